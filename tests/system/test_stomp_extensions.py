@@ -271,3 +271,24 @@ def test_an_upgrade_with_a_bad_key_is_refused():
     connection.request("GET", "/ws", headers=headers)
     assert connection.getresponse().status == 400
     connection.close()
+
+
+@pytest.mark.parametrize("padded", [{"login": " guest"}, {"host": " /"}])
+@pytest.mark.parametrize(
+    ("version", "answer"), [("1.0", "CONNECTED"), ("1.1", "ERROR"), ("1.2", "ERROR")]
+)
+def test_only_version_1_0_trims_the_headers_of_connect(stomp, padded, version, answer):
+    assert stomp.raw().login(version, **padded).command == answer
+
+
+@pytest.mark.parametrize(
+    ("name", "repeat"),
+    [("priority", "high"), ("timestamp", "noon"), ("type", "long" * 64)],
+    ids=["priority", "timestamp", "type"],
+)
+def test_the_repeat_of_a_header_need_not_be_usable(stomp, name, repeat):
+    client = stomp()
+    client.subscribe("/topic/t")
+    headers = [("destination", "/topic/t"), (name, 1), (name, repeat)]
+    client.write(encode("SEND", headers))
+    assert client.message()[name] == "1"

@@ -11,7 +11,7 @@ use ferrymq_net::{Output, Peer, Pulse};
 use crate::connected::Connected;
 use crate::error::Error;
 use crate::heart_beats::HeartBeats;
-use crate::parser::Frame;
+use crate::parser::{Frame, is_connect};
 use crate::writer::Writer;
 use crate::{Settings, Version};
 
@@ -50,11 +50,13 @@ impl Connecting {
             Error::new("Version mismatch", "Supported versions are 1.0,1.1,1.2\n")
         })?;
         let heart_beats = HeartBeats::asked(frame.text("heart-beat")?)?;
+        let padding: &[char] = if dialect.1 == Version::V1_0 { &[' '] } else { &[] };
+        let name = |header| frame.text(header).map(|it| Some(it?.trim_start_matches(padding)));
         let (login, passcode) = match &http_login {
             Some((user, password)) => (Some(user.as_str()), Some(password.as_slice())),
-            None => (frame.text("login")?, frame.get("passcode")),
+            None => (name("login")?, frame.get("passcode")),
         };
-        let vhost = frame.text("host")?.unwrap_or(&settings.default_vhost).to_owned();
+        let vhost = name("host")?.unwrap_or(&settings.default_vhost).to_owned();
         let credentials = match (login, passcode, &settings.default_login) {
             (Some(user), Some(password), _) => Credentials::Password { user, password },
             (None, None, _) if settings.certificate_login && peer.certificate().is_some() => {
@@ -142,8 +144,4 @@ impl Connecting {
         });
         Ok((Connected::new(link, peer, *version, session), self.heart_beats.pulse()))
     }
-}
-
-pub(crate) fn is_connect(command: &[u8]) -> bool {
-    matches!(command, b"CONNECT" | b"STOMP")
 }

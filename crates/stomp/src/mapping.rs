@@ -30,6 +30,7 @@ pub(crate) fn encode_properties(
     out: &mut Vec<u8>,
 ) -> Result<(), Error> {
     let (mut properties, mut others) = (Properties::default(), SmallVec::<[_; 8]>::new());
+    let (mut priority, mut timestamp) = (None, None);
     // Backwards, so that the first of a repeated header is the one that stays.
     for (name, value) in frame.headers.iter().rev() {
         let (name, value) = (&**name, &**value);
@@ -49,8 +50,8 @@ pub(crate) fn encode_properties(
                     b"persistent" => {
                         properties.delivery_mode = is_true(value).then_some(Properties::PERSISTENT)
                     }
-                    b"priority" => properties.priority = Some(number("priority", value)?),
-                    b"timestamp" => properties.timestamp = Some(number("timestamp", value)?),
+                    b"priority" => priority = Some(value),
+                    b"timestamp" => timestamp = Some(value),
                     b"message-id" => {
                         return Err(Error::new(
                             "Invalid header",
@@ -62,8 +63,12 @@ pub(crate) fn encode_properties(
                 continue;
             }
         };
-        *text = Some(short(name, value)?);
+        // Only the first of its name has to fit.
+        let first = || frame.headers.iter().find(|(it, _)| **it == *name).map_or(value, |it| &it.1);
+        *text = Some(short(name, if value.len() > MAX_NAME_LEN { first() } else { value })?);
     }
+    properties.priority = priority.map(|it| number("priority", it)).transpose()?;
+    properties.timestamp = timestamp.map(|it| number("timestamp", it)).transpose()?;
     others.reverse();
     others.sort_by_key(|(name, _)| *name);
     others.dedup_by_key(|(name, _)| *name);

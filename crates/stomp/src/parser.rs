@@ -60,6 +60,10 @@ pub(crate) fn is_true(value: &[u8]) -> bool {
     value.trim_ascii().eq_ignore_ascii_case(b"true")
 }
 
+pub(crate) fn is_connect(command: &[u8]) -> bool {
+    matches!(command, b"CONNECT" | b"STOMP")
+}
+
 /// Of the frame that `input` starts with, as soon as it shows. No command is longer than 16 bytes.
 pub(crate) fn first_command(input: &[u8]) -> Option<&[u8]> {
     let start = input.iter().position(|byte| !matches!(byte, b'\n' | b'\r' | 0))?;
@@ -176,19 +180,24 @@ fn parse_head<'a>(
                     "A frame may have {MAX_HEADERS} headers.\n"
                 )));
             }
-            line => frame.headers.push(parse_header(line, version)?),
+            line => frame.headers.push(parse_header(line, version, frame.command)?),
         }
     }
 }
 
 /// A CONNECT frame comes before any version is agreed, and so is read as 1.0, with no escapes.
+/// It keeps its spaces, since whether they are padding depends on the version that it asks for.
 #[inline]
-fn parse_header(line: &[u8], version: Version) -> Result<(Text<'_>, Text<'_>), Error> {
+fn parse_header<'a>(
+    line: &'a [u8],
+    version: Version,
+    command: &[u8],
+) -> Result<(Text<'a>, Text<'a>), Error> {
     let colon = line.iter().position(|byte| *byte == b':');
     let colon = colon.ok_or_else(|| Error::malformed("A header line has no colon.\n"))?;
     let (name, value) = (&line[..colon], &line[colon + 1..]);
     if version == Version::V1_0 || memchr(b'\\', line).is_none() {
-        let is_padded = version == Version::V1_0 && name != b"passcode";
+        let is_padded = version == Version::V1_0 && !is_connect(command);
         let padding = value.iter().take_while(|byte| is_padded && **byte == b' ').count();
         return Ok((name.into(), value[padding..].into()));
     }

@@ -5,10 +5,10 @@ use std::sync::Arc;
 use ferrymq_broker::{Broker, Closure, RefusalKind};
 use ferrymq_net::{Ending, Output, Peer, Pulse, Session, Upgrade, Wants};
 
-use crate::connect::{Connecting, is_connect};
+use crate::connect::Connecting;
 use crate::connected::Connected;
 use crate::error::Error;
-use crate::parser::{Frame, Parser, first_command};
+use crate::parser::{Frame, Parser, first_command, is_connect};
 use crate::{Settings, Version};
 
 pub struct StompSession {
