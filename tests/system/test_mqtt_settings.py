@@ -106,3 +106,21 @@ def test_a_stalled_subscriber_loses_only_its_own_messages_counted(idle_broker, m
 def test_without_a_mailbox_limit_nothing_is_dropped(idle_broker, mqtt):
     idle_broker.start("mqtt.mailbox_soft_limit = 0\n")
     assert len(flood(mqtt).payloads(FLOOD)) == FLOOD
+
+
+def test_the_last_topic_alias_is_not_followed_by_alias_0(idle_broker, mqtt):
+    most = 0xFFFF
+    idle_broker.start(
+        f"mqtt.topic_alias_maximum = {most}\nmqtt.mailbox_soft_limit = 0\n"
+    )
+    client = mqtt.subscriber("+", topic_alias_maximum=most)
+    for first in range(0, most + 1, 1024):
+        topics = range(first, first + 1024)
+        client.write(b"".join(map(client.publish_packet, topics)))
+        aliases = [client.receive().props.get("topic_alias") for _ in topics]
+    assert aliases[-2:] == [most, None]
+
+
+def test_no_packet_size_is_offered_that_mqtt_cannot_have(idle_broker, mqtt):
+    idle_broker.start("max_message_size = 512MiB\n")
+    assert mqtt().connack.props["maximum_packet_size"] == 5 + 268_435_455

@@ -211,8 +211,13 @@ FAULTS = {
     "disconnect flags": (packet(Kind.DISCONNECT, flags=2), 0x81),
     "unsubscribe flags": (packet(Kind.UNSUBSCRIBE, u16(1) + b"\0", flags=0), 0x81),
     "misplaced property": (publish(session_expiry=1), 0x81),
-    "subscription id from a client": (publish(subscription_ids=1), 0x81),
     "NUL in a user property": (publish(user=[("k", "\0")]), 0x81),
+    "subscription id from a client": (publish(subscription_ids=1), 0x82),
+    "puback with a pubrel's reason": (packet(Kind.PUBACK, u16(1) + b"\x92"), 0x82),
+    "pubrec with a suback's reason": (packet(Kind.PUBREC, u16(1) + b"\x01"), 0x82),
+    "pubrel with a puback's reason": (packet(Kind.PUBREL, u16(1) + b"\x80"), 0x82),
+    "pubcomp with a puback's reason": (packet(Kind.PUBCOMP, u16(1) + b"\x10"), 0x82),
+    "disconnect with a connack's reason": (packet(Kind.DISCONNECT, b"\x86"), 0x82),
     "payload format 2": (publish(payload_format=2), 0x82),
     "wildcard in response topic": (publish(response_topic="a/#"), 0x82),
     "subscribe to nothing": (packet(Kind.SUBSCRIBE, u16(1) + b"\0"), 0x82),
@@ -254,6 +259,46 @@ def test_a_faulty_connect_is_refused_and_what_follows_is_ignored(
     client.write(connect_packet("c", version, **options) + client.publish_packet("t"))
     assert [it.reason for it in client.until_closed()] == answers
     watcher.assert_quiet(0.05)
+
+
+def test_every_reason_that_an_acknowledgement_has_is_accepted(mqtt):
+    client = mqtt()
+    for kind in (Kind.PUBACK, Kind.PUBREC):
+        for reason in (0x00, 0x10, 0x80, 0x83, 0x87, 0x90, 0x91, 0x97, 0x99):
+            client.answer(kind, 1, reason)
+    for kind in (Kind.PUBREL, Kind.PUBCOMP):
+        for reason in (0x00, 0x92):
+            client.answer(kind, 1, reason)
+    client.ping()
+
+
+@pytest.mark.parametrize(("version", "reason"), [(V311, 0), (V5, 0x81)])
+def test_only_version_5_needs_the_shortest_length_in_connect(mqtt, version, reason):
+    client, hello = mqtt.raw(version), connect_packet("c", version)
+    client.write(bytes([hello[0], hello[1] | 0x80, 0]) + hello[2:])
+    assert client.expect(Kind.CONNACK).reason == reason
+
+
+@pytest.mark.parametrize(
+    ("options", "reason"),
+    [
+        ({"password": "wrong"}, 0x86),
+        ({"will": Will("a/#")}, 0x90),
+        ({"extra_flags": 0x01}, 0x81),
+        ({"receive_maximum": 0}, 0x82),
+        ({"user": [("k", "v" * 60_000)] * 5}, 0x95),
+    ],
+)
+def test_a_refusal_keeps_within_the_clients_packet_size(mqtt, options, reason):
+    refusal = mqtt.raw().connect(maximum_packet_size=20, **options)
+    assert (refusal.reason, refusal.props) == (reason, {})
+
+
+def test_a_wills_message_expiry_counts_from_its_publication(mqtt):
+    watcher = mqtt.subscriber("wills")
+    props = {"will_delay": 2, "message_expiry": 1}
+    mqtt.lasting(will=Will("wills", props=props)).close()
+    assert watcher.receive().props == {"message_expiry": 1}
 
 
 def retain_many(mqtt, count, qos=1, payload=b"v"):

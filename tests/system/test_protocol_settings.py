@@ -184,3 +184,12 @@ def test_a_refused_client_may_stay_connected(idle_broker, mqtt, version, ack, su
     client.ping()
     client.publish("#")
     assert all(it.kind == Kind.DISCONNECT for it in client.until_closed())
+
+
+def test_a_refused_unsubscribe_never_passes_for_done(idle_broker, mqtt, api):
+    idle_broker.start("mqtt.disconnect_on_unauthorized = false\n")
+    old, new = mqtt.subscriber("t", 1, V311), mqtt.subscriber("t", 1, V5)
+    api.grant("/", "guest", write="^$")
+    assert new.unsubscribe("t") == [0x87]
+    with pytest.raises(Closed):
+        old.unsubscribe("t")

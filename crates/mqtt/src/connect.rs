@@ -8,32 +8,28 @@ use ferrymq_broker::{Broker, Login};
 use ferrymq_net::Pulse;
 
 use crate::Settings;
-use crate::codec::Version;
 use crate::codec::connect::{Connect, Dialect};
 use crate::codec::encode::Encoder;
 use crate::codec::properties::{self as property, Value, put_property};
 use crate::codec::reason::{CLIENT_IDENTIFIER_NOT_VALID, Fault};
+use crate::codec::{MAX_PACKET_SIZE, Version};
 use crate::connected::{Connected, Terms};
 use crate::login::Door;
 use crate::mapping::{Scratch, to_draft};
 use crate::outlet::Outlet;
 
-/// `encoder` learns how to write to the client as soon as the packet says, for a refusal's sake.
 /// Returns `None` until `login` has its verdict.
 pub(crate) fn connect(
     body: &[u8],
-    encoder: &mut Encoder,
+    encoder: Encoder,
     door: &Door,
     login: &mut Option<Login>,
 ) -> Result<Option<Connected>, Fault> {
     let Door { broker, settings, peer } = door;
     let mut input = Cursor::new(body);
     let Dialect { version, is_bridge } = Dialect::decode(&mut input)?;
-    encoder.version = version;
     let packet = Connect::decode(input, version)?;
     let asked = |id| packet.properties.number(id);
-    encoder.max_size =
-        asked(property::MAXIMUM_PACKET_SIZE).map_or(usize::MAX, |size| size as usize);
 
     let mut granted = Vec::new();
     let assigned_id = assign_client_id(&packet, version, broker)?;
@@ -62,8 +58,10 @@ pub(crate) fn connect(
         shed_above: settings.mailbox_soft_limit,
     };
 
-    let max_packet_size =
-        broker.max_message_size().min(settings.max_packet_size.unwrap_or(usize::MAX));
+    let max_packet_size = broker
+        .max_message_size()
+        .min(settings.max_packet_size.unwrap_or(usize::MAX))
+        .min(MAX_PACKET_SIZE);
     let mut grant = |id, value| put_property(&mut granted, id, value);
     grant(property::MAXIMUM_PACKET_SIZE, Value::Number(max_packet_size as u32));
     grant(property::TOPIC_ALIAS_MAXIMUM, Value::Number(settings.max_aliases.into()));
@@ -80,7 +78,7 @@ pub(crate) fn connect(
 
     let (attachment, is_present) = Attachment::open(link, &connect)?;
     let mut outlet = Outlet::new(
-        *encoder,
+        encoder,
         settings.max_aliases.min(asked(property::TOPIC_ALIAS_MAXIMUM).unwrap_or(0) as u16),
     );
     attachment.turn(|session| {

@@ -162,7 +162,13 @@ impl Client {
                         reason::NO_SUBSCRIPTION_EXISTED
                     })
                 });
-                self.answer(kind::UNSUBACK, id, results.collect(), session)?;
+                let results = if version == Version::V5 {
+                    results.collect()
+                } else {
+                    // MQTT 3's UNSUBACK can only say that the subscriptions have gone.
+                    results.map(|it| it.map(Ok)).collect::<Result<_, _>>()?
+                };
+                self.answer(kind::UNSUBACK, id, results, session)?;
             }
             Packet::PingReq => {
                 self.outlet.packet(session.link().ticket(), packet(kind::PINGRESP, &[]), None)

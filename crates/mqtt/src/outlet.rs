@@ -143,10 +143,9 @@ impl Deliveries<'_, '_> {
     /// Returns false if there is no alias to be had, or no room for one.
     fn write_with_alias(&mut self, publish: Publish, after: Option<Ticket>) -> bool {
         let known = self.outlet.aliases.get(publish.topic).copied();
-        let alias = known.unwrap_or(self.outlet.aliases.len() as u16 + 1);
-        if alias > self.outlet.max_aliases {
-            return false;
-        }
+        let used = self.outlet.aliases.len() as u16;
+        let unused = (used < self.outlet.max_aliases).then(|| used + 1);
+        let Some(alias) = known.or(unused) else { return false };
         let without_alias = self.properties.len();
         put_property(&mut self.properties, TOPIC_ALIAS, Value::Number(alias.into()));
         let topic = if known.is_some() { &[] } else { publish.topic };

@@ -2,14 +2,15 @@
 
 use std::sync::Arc;
 
+use ferrymq_broker::codec::Cursor;
 use ferrymq_broker::{Broker, Closure, Login};
 use ferrymq_net::{Ending, Output, Peer, Pulse, Session, Wants};
 
 use crate::Settings;
-use crate::codec::connect::named_version;
+use crate::codec::connect::{encoder_for, named_version};
 use crate::codec::encode::Encoder;
 use crate::codec::reason::{self, Fault, MALFORMED_PACKET, PROTOCOL_ERROR};
-use crate::codec::{Version, kind, split_packet};
+use crate::codec::{kind, split_packet};
 use crate::connect::connect;
 use crate::connected::Connected;
 use crate::login::Door;
@@ -17,9 +18,15 @@ use crate::login::Door;
 pub struct MqttSession(Phase);
 
 enum Phase {
-    /// With the CONNECT whose login is being checked, if one has come.
-    Connecting(Box<Door>, Option<(Box<[u8]>, Login)>),
+    Connecting(Box<Door>, Option<Box<Waiting>>),
     Connected(Box<Connected>),
+}
+
+/// A CONNECT whose login is being checked.
+struct Waiting {
+    body: Box<[u8]>,
+    encoder: Encoder,
+    login: Login,
 }
 
 impl MqttSession {
@@ -30,14 +37,16 @@ impl MqttSession {
     fn handle_connect(
         &mut self,
         body: Result<&[u8], Fault>,
-        version: Version,
+        encoder: Encoder,
         mut login: Option<Login>,
         out: &mut Output,
     ) {
         let Phase::Connecting(door, waiting) = &mut self.0 else { return };
-        let mut encoder = Encoder::new(version);
-        match body.and_then(|body| Ok((body, connect(body, &mut encoder, door, &mut login)?))) {
-            Ok((body, None)) => *waiting = login.map(|login| (body.into(), login)),
+        match body.and_then(|body| Ok((body, connect(body, encoder, door, &mut login)?))) {
+            Ok((body, None)) => {
+                *waiting =
+                    login.map(|login| Box::new(Waiting { body: body.into(), encoder, login }))
+            }
             Ok((_, Some(connected))) => self.0 = Phase::Connected(Box::new(connected)),
             Err(fault) => {
                 tracing::warn!(peer = %door.peer.address, cause = ?fault.detail, "refused an MQTT connection");
@@ -59,7 +68,7 @@ impl Session for MqttSession {
             && let Some(body) =
                 split_connect(&mut input, door.settings.max_connect_size).transpose()
         {
-            self.handle_connect(body, named_version(bytes), None, out);
+            self.handle_connect(body, encoder_for(bytes), None, out);
         }
         if let Phase::Connected(connected) = &mut self.0 {
             connected.receive(&mut input, out);
@@ -69,9 +78,10 @@ impl Session for MqttSession {
 
     fn advance(&mut self, out: &mut Output) {
         if let Phase::Connecting(_, waiting) = &mut self.0
-            && let Some((body, login)) = waiting.take_if(|(_, login)| login.verdict().is_some())
+            && let Some(waiting) = waiting.take_if(|it| it.login.verdict().is_some())
         {
-            self.handle_connect(Ok(&body), Version::V3_1_1, Some(login), out);
+            let Waiting { body, encoder, login } = *waiting;
+            self.handle_connect(Ok(&body), encoder, Some(login), out);
         }
         if let Phase::Connected(connected) = &mut self.0 {
             connected.advance(out);
@@ -120,5 +130,6 @@ fn split_connect<'a>(input: &mut &'a [u8], max_size: usize) -> Result<Option<&'a
     if input.first().is_some_and(|first| *first != kind::CONNECT) {
         return Err(PROTOCOL_ERROR.because("the first packet is not CONNECT"));
     }
-    Ok(split_packet(input, Version::V3_1_1, max_size)?.map(|(_, body)| body))
+    let version = named_version(&mut Cursor::new(input));
+    Ok(split_packet(input, version, max_size)?.map(|(_, body)| body))
 }

@@ -3,10 +3,11 @@
 use ferrymq_broker::Qos;
 use ferrymq_broker::codec::Cursor;
 
+use super::encode::Encoder;
 use super::packet::{Publication, topic_name};
 use super::properties::{self as property, Properties};
 use super::reason::{Fault, MALFORMED_PACKET, PROTOCOL_ERROR, UNSUPPORTED_PROTOCOL_VERSION};
-use super::{Version, expect_end, kind, string, varint};
+use super::{Version, expect_end, kind, string, try_varint};
 
 /// Added to the protocol level by a broker that connects as a bridge.
 const BRIDGE: u8 = 0x80;
@@ -49,12 +50,21 @@ pub(crate) struct Connect<'a> {
     pub password: Option<&'a [u8]>,
 }
 
-/// For refusing a CONNECT that is too large to be read: what its start says, if that has come.
-pub(crate) fn named_version(packet: &[u8]) -> Version {
-    let mut input = Cursor::new(packet);
-    let is_connect = input.u8() == Ok(kind::CONNECT) && varint(&mut input).is_ok();
-    let dialect = Dialect::decode(&mut input).ok().filter(|_| is_connect);
+/// What the start of a CONNECT says, if that has come.
+pub(crate) fn named_version(input: &mut Cursor) -> Version {
+    let is_connect = input.u8() == Ok(kind::CONNECT) && try_varint(input, Version::V3_1_1).is_ok();
+    let dialect = Dialect::decode(input).ok().filter(|_| is_connect);
     dialect.map_or(Version::V3_1_1, |it| it.version)
+}
+
+/// How to answer a CONNECT, even one that is faulty or too large to be read.
+pub(crate) fn encoder_for(packet: &[u8]) -> Encoder {
+    const FLAGS_AND_KEEP_ALIVE: usize = 3;
+    let mut input = Cursor::new(packet);
+    let version = named_version(&mut input);
+    let has_properties = version == Version::V5 && input.take(FLAGS_AND_KEEP_ALIVE).is_ok();
+    let size = has_properties.then(|| Properties::peek(input, property::MAXIMUM_PACKET_SIZE));
+    Encoder::new(version, size.flatten().filter(|size| *size > 0))
 }
 
 impl Dialect {

@@ -5,7 +5,7 @@ use ferrymq_broker::codec::{Put, varint_len};
 
 use super::properties::{REASON_STRING, Value, put_property};
 use super::reason::{Fault, PACKET_TOO_LARGE, Reason, SUCCESS, UNSPECIFIED_ERROR};
-use super::{Version, kind};
+use super::{MAX_PACKET_SIZE, Version, kind};
 
 /// A reason string is cut to this, since it may quote what the client sent.
 const MAX_REASON_STRING: usize = 1000;
@@ -30,8 +30,9 @@ pub(crate) struct Publish<'a> {
 }
 
 impl Encoder {
-    pub(crate) fn new(version: Version) -> Self {
-        Self { version, max_size: usize::MAX }
+    pub(crate) fn new(version: Version, asked_size: Option<u32>) -> Self {
+        let asked_size = asked_size.map_or(usize::MAX, |size| size as usize);
+        Self { version, max_size: asked_size.min(MAX_PACKET_SIZE) }
     }
 
     /// Writes nothing and returns false if the packet would be too large for the client.
@@ -140,4 +141,18 @@ pub(crate) fn packet(kind: u8, body: &[u8]) -> Vec<u8> {
     let mut out = vec![kind];
     out.put_varbytes(body);
     out
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_message_whose_length_needs_a_fifth_byte_is_not_sent() {
+        let payload = vec![0; (1 << 28) - 3];
+        let publish = Publish { flags: 0, topic: b"t", id: 0, properties: &[], payload: &payload };
+        for (version, asked_size) in [(Version::V3_1_1, None), (Version::V5, Some(u32::MAX))] {
+            assert!(!Encoder::new(version, asked_size).publish(publish, &mut Vec::new()));
+        }
+    }
 }

@@ -11,6 +11,9 @@ use ferrymq_broker::codec::{Cursor, Malformed};
 
 use self::reason::{Fault, MALFORMED_PACKET, PACKET_TOO_LARGE};
 
+/// The first byte, four of length, and the most that those can count.
+pub(crate) const MAX_PACKET_SIZE: usize = 5 + 0x0fff_ffff;
+
 /// Packet types, as the upper half of the first byte.
 pub(crate) mod kind {
     pub(crate) const CONNECT: u8 = 0x10;

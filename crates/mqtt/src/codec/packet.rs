@@ -17,13 +17,14 @@ pub(crate) const DUPLICATE: u8 = 0x08;
 /// In one SUBSCRIBE or UNSUBSCRIBE, all of which are handled in one turn.
 const MAX_FILTERS: usize = 10_000;
 
-const PUBLISH_PROPERTIES: [u8; 6] = [
+const PUBLISH_PROPERTIES: [u8; 7] = [
     property::PAYLOAD_FORMAT,
     property::MESSAGE_EXPIRY,
     property::CONTENT_TYPE,
     property::RESPONSE_TOPIC,
     property::CORRELATION_DATA,
     property::TOPIC_ALIAS,
+    property::SUBSCRIPTION_ID,
 ];
 
 #[derive(Debug)]
@@ -79,6 +80,9 @@ pub(crate) fn decode_publish(
     };
     let id = if qos == Qos::AtMostOnce { 0 } else { packet_id(&mut input)? };
     let properties = Properties::decode(&mut input, version, &PUBLISH_PROPERTIES)?;
+    if properties.get(property::SUBSCRIPTION_ID).is_some() {
+        return Err(PROTOCOL_ERROR.because("only a server publishes a subscription identifier"));
+    }
     Ok((Publication { topic, qos, retain: first & 1 != 0, properties, payload: input.rest() }, id))
 }
 
@@ -99,7 +103,7 @@ impl<'a> Packet<'a> {
                 Self::Ack {
                     kind,
                     id,
-                    reason: outcome(&mut input, version, &[property::REASON_STRING])?.0,
+                    reason: outcome(kind, &mut input, version, &[property::REASON_STRING])?.0,
                 }
             }
             kind::SUBSCRIBE => {
@@ -124,7 +128,7 @@ impl<'a> Packet<'a> {
             kind::DISCONNECT => {
                 let allowed =
                     [property::SESSION_EXPIRY, property::REASON_STRING, property::SERVER_REFERENCE];
-                let (reason, properties) = outcome(&mut input, version, &allowed)?;
+                let (reason, properties) = outcome(kind, &mut input, version, &allowed)?;
                 Self::Disconnect {
                     reason,
                     session_expiry: properties.number(property::SESSION_EXPIRY),
@@ -160,6 +164,7 @@ fn packet_id(input: &mut Cursor) -> Result<u16, Fault> {
 /// A reason code and properties, either of which may be left out from the end.
 #[inline]
 fn outcome<'a>(
+    kind: u8,
     input: &mut Cursor<'a>,
     version: Version,
     allowed: &[u8],
@@ -168,6 +173,13 @@ fn outcome<'a>(
         return Ok((SUCCESS, Properties::default()));
     }
     let reason = Reason(input.u8()?);
+    if !reason.belongs_in(kind) {
+        return Err(PROTOCOL_ERROR.because(format_args!(
+            "packet type {} has no reason code {:#04x}",
+            kind >> 4,
+            reason.0
+        )));
+    }
     Ok((
         reason,
         if input.is_empty() {

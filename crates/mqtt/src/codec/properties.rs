@@ -122,6 +122,13 @@ impl<'a> Properties<'a> {
         Ok(Self { block, present })
     }
 
+    /// Looks for a number in a block that may be faulty or unfinished.
+    pub(super) fn peek(mut input: Cursor<'a>, id: u8) -> Option<u32> {
+        let len = varint(&mut input).ok()? as usize;
+        let block = input.rest().get(..len).unwrap_or(input.rest());
+        Self { block, present: 1 << id }.number(id)
+    }
+
     #[inline]
     pub(crate) fn is_empty(self) -> bool {
         self.present == 0

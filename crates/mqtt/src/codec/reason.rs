@@ -5,6 +5,8 @@ use std::fmt::Display;
 use ferrymq_broker::codec::Malformed;
 use ferrymq_broker::{Refusal, RefusalKind};
 
+use super::kind;
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Reason(pub u8);
 
@@ -36,6 +38,20 @@ pub(crate) const MAXIMUM_CONNECT_TIME: Reason = Reason(0xa0);
 impl Reason {
     pub(crate) fn is_error(self) -> bool {
         self.0 >= UNSPECIFIED_ERROR.0
+    }
+
+    /// Whether the standard lists it for a DISCONNECT or an acknowledgement of this `kind`.
+    #[inline]
+    pub(super) fn belongs_in(self, kind: u8) -> bool {
+        match kind {
+            kind::PUBACK | kind::PUBREC => {
+                matches!(self.0, 0x00 | 0x10 | 0x80 | 0x83 | 0x87 | 0x90 | 0x91 | 0x97 | 0x99)
+            }
+            kind::PUBREL | kind::PUBCOMP => matches!(self, SUCCESS | PACKET_IDENTIFIER_NOT_FOUND),
+            _ => {
+                matches!(self.0, 0x00 | 0x04 | 0x80..=0x83 | 0x87 | 0x89 | 0x8b..=0x90 | 0x93..=0xa2)
+            }
+        }
     }
 
     #[cold]
