@@ -301,6 +301,26 @@ def test_a_wills_message_expiry_counts_from_its_publication(mqtt):
     assert watcher.receive().props == {"message_expiry": 1}
 
 
+@pytest.mark.parametrize("version", [V311, V5])
+def test_qos2_that_a_full_queue_refuses_reaches_nobody_twice(mqtt, amqp, version):
+    limit = {"x-max-length": 1, "x-overflow": "reject-publish"}
+    amqp.channel.queue_declare("small", durable=True, arguments=limit)
+    amqp.channel.queue_bind("small", "amq.topic", "t")
+    watcher, publisher = mqtt.subscriber("t", 2), mqtt.lasting(version)
+    publisher.write(
+        publisher.publish_packet("t", "first", 2, id=1)
+        + publisher.publish_packet("t", "second", 2, id=2)
+    )
+    publisher.ping()
+    publisher.close()
+    assert amqp.get("small")[2] == b"first"
+    publisher = mqtt.lasting(version, publisher.client_id)
+    publisher.write(publisher.publish_packet("t", "second", 2, dup=True, id=2))
+    assert publisher.expect(Kind.PUBREC, 2).reason == 0
+    assert amqp.get("small")[2] == b"second"
+    assert [it.payload for it in watcher.drain()] == [b"first", b"second"]
+
+
 def retain_many(mqtt, count, qos=1, payload=b"v"):
     publisher = mqtt()
     for number in range(count):

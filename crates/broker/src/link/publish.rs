@@ -59,9 +59,23 @@ impl Link {
         entries: impl FnOnce(&mut Records),
     ) -> Result<Routing, Refusal> {
         let after_sync = matches!(draft.address, Address::Mqtt(it) if it.qos == Qos::ExactlyOnce);
-        let (routing, may_be_refused) = self.route_into_batch(draft, after_sync, true)?;
+        let (routing, may_be_refused) = self.route_into_batch(draft, after_sync, false, true)?;
         entries(&mut self.batch.records);
         Ok(if may_be_refused && self.flush_for_verdict() { Routing::Refused } else { routing })
+    }
+
+    /// As [`publish_with`](Self::publish_with) at QoS 2, but if one queue is full then none takes
+    /// the message. The publisher will send it again, and the others would have it twice.
+    pub(crate) fn publish_whole(
+        &mut self,
+        draft: &Draft,
+        entries: impl FnOnce(&mut Records),
+    ) -> Result<Routing, Refusal> {
+        let (routing, _) = self.route_into_batch(draft, true, true, true)?;
+        if routing != Routing::Refused {
+            entries(&mut self.batch.records);
+        }
+        Ok(routing)
     }
 
     /// Checks a draft as if publishing it, and keeps it for later.
@@ -72,16 +86,17 @@ impl Link {
     }
 
     /// Also returns whether a queue may refuse the message. If so, and `isolate` is set, the
-    /// batch holds nothing else.
+    /// batch holds nothing else. One that `insists` is refused here, or by no queue.
     #[inline(always)]
     pub(super) fn route_into_batch(
         &mut self,
         draft: &Draft,
         after_sync: bool,
+        insists: bool,
         isolate: bool,
     ) -> Result<(Routing, bool), Refusal> {
         let (wishes, now) = (Wishes::of(draft, &self.actor)?, self.now());
-        let treatment = Treatment { priority: wishes.priority, after_sync, insists: false };
+        let treatment = Treatment { priority: wishes.priority, after_sync, insists };
         let route = self.routes.get(&self.actor, &draft.address)?;
         let is_plain = !(wishes.has_more_keys || wishes.retain || wishes.delivery_time.is_some());
         if !self.tally.has_aimed()
@@ -168,6 +183,10 @@ impl Link {
         if queues.may_refuse && isolate {
             self.flush();
             self.now = Some(now);
+            let bytes = message.body().len() as u64;
+            if treatment.insists && queues.that_may_refuse().any(|it| !it.has_room(1, bytes)) {
+                return Ok((Routing::Refused, false));
+            }
         }
         found
             .iter()

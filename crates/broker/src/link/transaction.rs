@@ -106,7 +106,7 @@ impl Link {
         }
         let mut returned = Vec::new();
         for (message, mandatory) in transaction.messages {
-            let routing = self.route_into_batch(&message.to_draft(), true, false);
+            let routing = self.route_into_batch(&message.to_draft(), true, false, false);
             if routing.inspect_err(|_| self.batch = Batch::default())?.0 == Routing::Unrouted
                 && mandatory
             {

@@ -96,7 +96,7 @@ impl Session<'_> {
         let routing = self
             .connection
             .link
-            .publish_with(draft, |records| key.iter().for_each(|key| records.put(key, &[])))?;
+            .publish_whole(draft, |records| key.iter().for_each(|key| records.put(key, &[])))?;
         if routing != Routing::Refused {
             self.state.received.insert(id);
         }
