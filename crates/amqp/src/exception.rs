@@ -45,6 +45,7 @@ impl From<Refusal> for Exception {
             RefusalKind::ResourceLocked => 405,
             RefusalKind::PreconditionFailed => 406,
             RefusalKind::SyntaxError => 502,
+            RefusalKind::Unavailable => 506,
             RefusalKind::NotImplemented => 540,
         };
         Code(code, refusal.kind.name()).because(refusal.detail)

@@ -33,6 +33,21 @@ impl Broker {
         let set = self.parameter("cluster_name", |value| value.as_str().map(str::to_owned));
         set.or_else(|| self.settings.cluster_name.clone()).unwrap_or_else(|| "ferrymq".to_owned())
     }
+
+    pub(crate) fn close_members_of(&self, vhost: &str) {
+        for member in self.members().iter().filter(|member| *member.vhost == *vhost) {
+            member.close(&format!("vhost '{vhost}' is deleted"));
+        }
+    }
+
+    /// Removes what lies outside the catalogue, if there is no such virtual host.
+    pub(crate) fn clear_up(self: &Arc<Self>, vhost: &str) {
+        if !self.catalog.read().vhosts.contains_key(vhost) {
+            self.sessions.end_all(self, vhost);
+            self.forget_all_retained(vhost);
+            self.prepared.forget_all(self, vhost);
+        }
+    }
 }
 
 impl Administration<'_> {
@@ -63,7 +78,7 @@ impl Administration<'_> {
     ) -> Result<bool, Refusal> {
         let name = checked_name("vhost", name)?;
         // A crash may have come between the deletion of a namesake and its clearing up.
-        self.clear_up(&name);
+        self.0.clear_up(&name);
         self.edit(|edit| {
             let current = edit.definitions.vhosts.get(&name);
             let was_there = current.is_some();
@@ -75,15 +90,13 @@ impl Administration<'_> {
     }
 
     pub fn delete_vhost(&self, name: &str) -> bool {
-        let name = name.into();
+        let name: Arc<str> = name.into();
         let was_there = self.edit(|edit| {
             // First, so that clients hear this and not that their queues have gone.
-            for member in self.0.members().iter().filter(|member| member.vhost == name) {
-                member.close(&format!("vhost '{name}' is deleted"));
-            }
+            self.0.close_members_of(&name);
             edit.delete_vhost(&name)
         });
-        self.clear_up(&name);
+        self.0.clear_up(&name);
         was_there
     }
 
@@ -135,15 +148,6 @@ impl Administration<'_> {
 
     fn edit<T>(&self, change: impl FnOnce(&mut Edit) -> T) -> T {
         self.0.edit(change).0
-    }
-
-    /// Removes what lies outside the catalogue, if there is no such virtual host.
-    fn clear_up(&self, vhost: &str) {
-        if !self.0.catalog.read().vhosts.contains_key(vhost) {
-            self.0.sessions.end_all(self.0, vhost);
-            self.0.forget_all_retained(vhost);
-            self.0.prepared.forget_all(self.0, vhost);
-        }
     }
 }
 

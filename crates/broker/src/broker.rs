@@ -1,16 +1,18 @@
 //! The broker as a whole: opening it on a log, closing it, and its timers.
 
-use std::sync::Arc;
+use std::mem;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Weak, mpsc};
 use std::task::Waker;
 
 use base64::prelude::*;
-use ferrymq_store::{Id, Log, OnCommit, Position, Records, Replay};
+use ferrymq_store::{Fenced, Id, Log, OnCommit, Position, Records, Replay};
 use sha2::{Digest, Sha256};
 
 use crate::access::Gate;
 use crate::alarm::Alarms;
 use crate::catalog::{Catalog, Definition, Recovery};
+use crate::cluster::{Admission, Cluster, Dispatcher, Promise};
 use crate::codec::Malformed;
 use crate::entry::{Entry, Kind};
 use crate::link::Prepared;
@@ -33,6 +35,8 @@ pub struct Broker {
     pub(crate) gate: Gate,
     pub(crate) prepared: Prepared,
     pub(crate) alarms: Alarms,
+    /// `None` on a single machine.
+    pub(crate) cluster: Option<Arc<Cluster>>,
     secret: [u8; 32],
     boot: u64,
     serial: AtomicU64,
@@ -46,41 +50,85 @@ impl Broker {
     pub fn open(
         settings: Settings,
         log: Arc<dyn Log>,
-        mut replay: Replay,
+        replay: Replay,
         clock: Arc<dyn Clock>,
         secret: [u8; 32],
     ) -> Result<(Arc<Self>, Position), UnreadableEntry> {
-        let broker = Arc::new_cyclic(|broker| Self {
-            shard: Arc::new(Shard::new(log, clock, broker.clone())),
-            catalog: Catalog::new(settings.consumer_timeout),
-            settings,
-            sessions: Sessions::default(),
-            schedule: Schedule::default(),
-            roster: Roster::default(),
-            gate: Gate::default(),
-            prepared: Prepared::default(),
-            alarms: Alarms::default(),
-            secret,
-            // The low numbers are the schedule's.
-            boot: u64::from_be_bytes(derive(&secret, 0)) | 1 << 63,
-            serial: AtomicU64::new(1),
-        });
-        broker.schedule.recover(&mut replay.backlogs, &broker);
-        let is_new = replay.entries.is_empty();
-        let mut recovery = Recovery::new(&broker, replay.backlogs);
+        let broker = Self::new(settings, log, clock, secret, |_| None);
+        let position = broker.restore(replay)?;
+        Ok((broker, position))
+    }
+
+    /// As [`open`](Self::open), and joins a cluster. `log` is the node's own store. The fabric must
+    /// have the pen meanwhile, and nothing works until the dispatcher runs.
+    pub fn open_node(
+        settings: Settings,
+        log: Arc<dyn Log>,
+        mut replay: Replay,
+        clock: Arc<dyn Clock>,
+        secret: [u8; 32],
+        mut admission: Admission,
+    ) -> Result<(Arc<Self>, Dispatcher), UnreadableEntry> {
+        replay.entries.append(&mut mem::take(&mut admission.entries));
+        let (sender, events) = mpsc::channel();
+        let cluster = |broker: &Weak<Self>| Some(Cluster::new(&admission, broker.clone(), sender));
+        let broker = Self::new(settings, log, clock, secret, cluster);
+        broker.restore(replay)?;
+        broker.join();
+        let cluster = broker.cluster.clone().expect("it was made with one");
+        Ok((broker.clone(), Dispatcher::new(broker, cluster, events)))
+    }
+
+    fn new(
+        settings: Settings,
+        log: Arc<dyn Log>,
+        clock: Arc<dyn Clock>,
+        secret: [u8; 32],
+        cluster: impl FnOnce(&Weak<Self>) -> Option<Cluster>,
+    ) -> Arc<Self> {
+        Arc::new_cyclic(|broker| {
+            let cluster = cluster(broker).map(Arc::new);
+            Self {
+                shard: Arc::new(Shard::new(log, clock, broker.clone())),
+                catalog: Catalog::new(settings.consumer_timeout, cluster.is_some()),
+                settings,
+                cluster,
+                sessions: Sessions::default(),
+                schedule: Schedule::default(),
+                roster: Roster::default(),
+                gate: Gate::default(),
+                prepared: Prepared::default(),
+                alarms: Alarms::default(),
+                secret,
+                // The low numbers are the schedule's.
+                boot: u64::from_be_bytes(derive(&secret, 0)) | 1 << 63,
+                serial: AtomicU64::new(1),
+            }
+        })
+    }
+
+    fn restore(&self, mut replay: Replay) -> Result<Position, UnreadableEntry> {
+        self.schedule.recover(&mut replay.backlogs, self);
+        let is_new = match self.cluster {
+            Some(_) => !replay.entries.contains_key(&Kind::Seeded.key(&[])),
+            None => replay.entries.is_empty(),
+        };
+        let mut recovery = Recovery::new(self, replay.backlogs);
         for (key, value) in replay.entries {
-            let recovered = broker.recover(&mut recovery, &key, &value);
+            let recovered = self.recover(&mut recovery, &key, &value);
             recovered.map_err(|Malformed| UnreadableEntry { key })?;
         }
         if is_new {
-            broker.seed();
+            self.seed();
         }
         // The marks go stale with the first delivery, so a crash must not find them.
         let mut records = Records::default();
         records.delete(&Kind::Delivered.key(&[]));
-        broker.sessions.resume_after_restart(&broker, &mut records);
-        let position = broker.log().append(&records).position;
-        Ok((broker, position))
+        if self.cluster.is_some() {
+            recovery.discard_the_rest(&mut records);
+        }
+        self.sessions.resume_after_restart(self, &mut records);
+        Ok(self.log().append(&records).position)
     }
 
     pub(crate) fn recover(
@@ -91,10 +139,12 @@ impl Broker {
     ) -> Result<(), Malformed> {
         let entry = Entry::new(key, value)?;
         match entry.kind {
-            Kind::Seeded => Ok(()),
+            Kind::Seeded | Kind::Progress => Ok(()),
             Kind::Delivered => recovery.read_delivered_marks(entry.value),
             Kind::Lifetimes | Kind::Attempts => recovery.read_queue_state(entry),
-            Kind::Parameter
+            Kind::Node
+            | Kind::Claim
+            | Kind::Parameter
             | Kind::User
             | Kind::Vhost
             | Kind::Permissions
@@ -151,7 +201,23 @@ impl Broker {
 
     /// Calls `done` once all that has been done so far would survive a power cut.
     pub fn sync(&self, done: OnCommit) {
-        self.log().on_commit(self.log().append(&Records::default()).position, done);
+        let position = self.log().append(&Records::default()).position;
+        let Some(cluster) = self.cluster() else { return self.log().on_commit(position, done) };
+        let both = Promise::all(vec![Promise::of_commit(self.log(), position), cluster.settled()]);
+        both.then(|is_kept| done(is_kept.then_some(()).ok_or(Fenced)));
+    }
+
+    #[inline]
+    pub fn cluster(&self) -> Option<&Cluster> {
+        self.cluster.as_deref()
+    }
+
+    /// For work under a lock whose holder may be waiting for another node.
+    pub(crate) fn patiently<T>(&self, work: impl FnOnce() -> T) -> T {
+        match self.cluster() {
+            Some(cluster) => cluster.step_aside(work),
+            None => work(),
+        }
     }
 
     /// Does the next piece of timed work, and says whether any was due.

@@ -12,6 +12,11 @@ pub(crate) enum Kind {
     /// That a queue has held messages with a time to live of their own.
     Lifetimes = 0x03,
     Attempts = 0x04,
+    /// In a replicated shard: the last work of a node that it has logged.
+    Progress = 0x05,
+    /// A node of the cluster.
+    Node = 0x06,
+    Claim = 0x07,
     /// A global parameter.
     Parameter = 0x08,
     User = 0x10,
@@ -36,11 +41,18 @@ pub(crate) enum Kind {
 }
 
 impl Kind {
-    const ALL: [Self; 22] = [
+    /// Their keys start with a virtual host and a client id.
+    pub(crate) const OF_SESSIONS: [Self; 6] =
+        [Self::Session, Self::Subscription, Self::Received, Self::Flight, Self::Will, Self::Owed];
+
+    const ALL: [Self; 25] = [
         Self::Seeded,
         Self::Delivered,
         Self::Lifetimes,
         Self::Attempts,
+        Self::Progress,
+        Self::Node,
+        Self::Claim,
         Self::Parameter,
         Self::User,
         Self::Vhost,

@@ -3,15 +3,16 @@
 //! A protocol [logs in](Broker::login), [connects](Broker::connect) for a [`Link`], and does everything else through that.
 //! Whatever has to wait is announced in the connection's [`Inbox`].
 //!
-//! Lock order: the session registry, one session, shared groups, prepared transactions, the catalogue, queues by
+//! Lock order: the session registry, one session, prepared transactions, the catalogue, queues by
 //! ascending id, the schedule, the retained messages, the roster, a tap; last of all the timers, an inbox or the log.
-//! Nothing waits or does I/O under any of them.
+//! Nothing does I/O under any of them. In a [cluster] a thread may wait under the first three, and under no other.
 
 mod access;
 mod admin;
 mod alarm;
 mod broker;
 mod catalog;
+pub mod cluster;
 mod dead_letter;
 mod entry;
 mod events;
@@ -47,8 +48,8 @@ pub use admin::Administration;
 pub use alarm::{Alarm, Gauge};
 pub use broker::Broker;
 pub use catalog::{
-    ApplyTo, Destination, ExchangeKind, ExchangeSpec, Policy, PolicyKind, Scan, Tenure, User,
-    VhostSpec, audit,
+    ApplyTo, Change, Claim, Destination, ExchangeKind, ExchangeSpec, Policy, PolicyKind, Scan,
+    Tenure, User, VhostSpec, audit,
 };
 pub use dead_letter::DEAD_MESSAGE_QUEUE;
 pub use entry::UnreadableEntry;

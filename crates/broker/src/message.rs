@@ -14,6 +14,8 @@ use std::sync::Arc;
 
 use bytes::BufMut;
 
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
 use crate::codec::{Cursor, Malformed};
 use crate::selector::Facts;
 use crate::{Array, Properties, Timestamp, Value, topic};
@@ -109,6 +111,18 @@ pub(crate) struct Parts<'a> {
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Message(Arc<[u8]>);
+
+impl Serialize for Message {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_bytes(&self.0)
+    }
+}
+
+impl<'de> Deserialize<'de> for Message {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Self::decode(Deserialize::deserialize(deserializer)?).map_err(serde::de::Error::custom)
+    }
+}
 
 impl Message {
     #[inline]

@@ -2,7 +2,9 @@
 
 use std::fmt;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+use serde::{Deserialize, Serialize};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum RefusalKind {
     AccessRefused,
     NotFound,
@@ -10,6 +12,8 @@ pub enum RefusalKind {
     PreconditionFailed,
     NotImplemented,
     SyntaxError,
+    /// It may work later.
+    Unavailable,
 }
 
 impl RefusalKind {
@@ -21,6 +25,7 @@ impl RefusalKind {
             Self::PreconditionFailed => "PRECONDITION_FAILED",
             Self::NotImplemented => "NOT_IMPLEMENTED",
             Self::SyntaxError => "SYNTAX_ERROR",
+            Self::Unavailable => "RESOURCE_ERROR",
         }
     }
 
@@ -30,7 +35,7 @@ impl RefusalKind {
     }
 }
 
-#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error, Serialize, Deserialize)]
 #[error("{} - {detail}", kind.name())]
 pub struct Refusal {
     pub kind: RefusalKind,

@@ -11,7 +11,7 @@ use crate::{Broker, Timestamp};
 type Task = Box<dyn FnOnce(&Arc<Broker>) + Send>;
 type Key = (Timestamp, u64);
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Timers(Arc<Mutex<Schedule>>);
 
 #[derive(Default)]

@@ -8,6 +8,7 @@ mod definitions;
 mod imqbrokerd;
 mod listeners;
 mod logging;
+mod membership;
 mod node;
 mod open_mq;
 mod plugins;

@@ -11,6 +11,7 @@ use parking_lot::{Mutex, MutexGuard};
 use tokio::runtime::Runtime;
 use tokio::signal::unix::{SignalKind, signal};
 use tracing::level_filters::LevelFilter;
+use tracing_subscriber::filter::Targets;
 use tracing_subscriber::fmt::{self, MakeWriter};
 use tracing_subscriber::prelude::*;
 use tracing_subscriber::{Layer, Registry};
@@ -93,7 +94,10 @@ impl LogSettings {
     where
         W: for<'a> MakeWriter<'a> + Send + Sync + 'static,
     {
-        let level = form.level.unwrap_or(self.level);
+        // The cluster says what matters of its NATS client in its own words.
+        let level = Targets::new()
+            .with_default(form.level.unwrap_or(self.level))
+            .with_target("async_nats", LevelFilter::OFF);
         // A full disk or a closed pipe must not make the broker panic over its log.
         let layer = fmt::layer().with_writer(writer).with_target(false).log_internal_errors(false);
         if form.is_json {

@@ -1,6 +1,6 @@
 //! `ferrymq serve`: recover, listen, run, and stop cleanly.
 
-use std::future::poll_fn;
+use std::future::{pending, poll_fn};
 use std::io;
 use std::pin::pin;
 use std::sync::Arc;
@@ -18,7 +18,6 @@ use tokio::runtime::{self, Runtime};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::oneshot;
 
-use crate::announce;
 use crate::config::{Config, ConfigFile, Environment, OpenMqSources};
 use crate::control::ControlSocket;
 use crate::definitions::Definitions;
@@ -26,6 +25,7 @@ use crate::listeners::Plan;
 use crate::node::{Node, Setup};
 use crate::plugins::PluginFile;
 use crate::service::Placement;
+use crate::{announce, membership};
 
 /// Timers go by the wall clock, which may be set while the broker sleeps.
 const LONGEST_SLEEP: Duration = Duration::from_secs(60);
@@ -55,7 +55,7 @@ impl Options {
         let disk = Arc::new(disk);
         ferrymq_store::check_format(disk.clone())?;
         let control = ControlSocket::bind(&data_dir)?;
-        let runtime = new_runtime().context("cannot start the runtime")?;
+        let runtime = new_runtime(&config).context("cannot start the runtime")?;
         config.log.start(&data_dir, &runtime)?;
         warnings.into_iter().chain(plugins.warnings()).for_each(|it| tracing::warn!("{it}"));
         if let Err(error) = plugin_file.remember(&data_dir) {
@@ -70,14 +70,19 @@ impl Options {
         let mut secret = [0; 32];
         getrandom::fill(&mut secret)
             .map_err(|error| anyhow!("cannot get random bytes: {error}"))?;
-        let (broker, _) = Broker::open(
-            config.broker.clone(),
-            store.clone(),
-            replay,
-            Arc::new(SystemClock),
-            secret,
-        )
-        .map_err(|error| anyhow!("{error}; {ADVICE}"))?;
+        let (settings, clock) = (config.broker.clone(), Arc::new(SystemClock));
+        let (broker, member) = match membership::enter(&config.cluster, &data_dir, &replay)? {
+            Some((mut member, admission)) => {
+                let (broker, dispatcher) =
+                    Broker::open_node(settings, store.clone(), replay, clock, secret, admission)?;
+                member.serve(&broker, dispatcher).context("cannot start the cluster's threads")?;
+                (broker, Some(member))
+            }
+            None => {
+                let opened = Broker::open(settings, store.clone(), replay, clock, secret);
+                (opened.map_err(|error| anyhow!("{error}; {ADVICE}"))?.0, None)
+            }
+        };
         let threads = workers.spawn(give_up).context("cannot start the store's threads")?;
 
         let setup = Setup {
@@ -91,27 +96,41 @@ impl Options {
             let (mut terminate, mut interrupt) =
                 (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
             definitions.import(&broker)?;
-            synced(&broker).await?;
+            let mut lost = pin!(async {
+                match &member {
+                    Some(member) => member.lost().await,
+                    None => pending().await,
+                }
+            });
+            tokio::select! {
+                outcome = synced(&broker) => outcome?,
+                cause = &mut lost => return Ok(Some(cause)),
+            }
             let (node, management) = Node::start(setup, plugins, plan, broker.clone())?;
             let commands_ended = control.serve(management)?;
             let timers = tokio::spawn(run_timers(broker.clone()));
             announce::ready(&node, &broker);
-            tokio::select! {
-                _ = terminate.recv() => {}
-                _ = interrupt.recv() => {}
-                () = node.asked_to_stop() => {}
+            let loss = tokio::select! {
+                _ = terminate.recv() => None,
+                _ = interrupt.recv() => None,
+                () = node.asked_to_stop() => None,
+                cause = lost => Some(cause),
+            };
+            if loss.is_none() {
+                announce::stopping();
+                member.iter().for_each(ferrymq_cluster::Node::prepare_to_leave);
             }
-            announce::stopping();
             tokio::join!(node.shut_down(), commands_ended);
             timers.abort();
-            Ok(())
+            anyhow::Ok(loss)
         });
+        member.into_iter().for_each(ferrymq_cluster::Node::leave);
         drop(runtime);
         broker.close();
         threads.close();
         // While `store` still locks the folder, or this might remove a successor's socket.
         drop(control);
-        outcome
+        outcome?.map_or(Ok(()), |cause| Err(membership::start_over(&cause)))
     }
 }
 
@@ -129,10 +148,10 @@ fn raise_file_limit() {
     _ = setrlimit(Resource::Nofile, Rlimit { current: maximum.or(Some(10_240)), maximum });
 }
 
-/// With one core there is nobody to steal work from.
-fn new_runtime() -> io::Result<Runtime> {
+/// With one core there is nobody to steal work from, unless a thread steps aside to wait for a node.
+fn new_runtime(config: &Config) -> io::Result<Runtime> {
     let has_one_core = std::thread::available_parallelism().is_ok_and(|cores| cores.get() == 1);
-    if has_one_core {
+    if has_one_core && config.cluster.servers.is_empty() {
         runtime::Builder::new_current_thread()
     } else {
         runtime::Builder::new_multi_thread()

@@ -59,6 +59,9 @@ impl From<Refusal> for Error {
         match refusal.kind {
             RefusalKind::AccessRefused => Self::unauthorized(refusal.detail),
             RefusalKind::NotFound => Self::new(StatusCode::NOT_FOUND, "not_found", refusal.detail),
+            RefusalKind::Unavailable => {
+                Self::new(StatusCode::SERVICE_UNAVAILABLE, "unavailable", refusal.detail)
+            }
             _ => Self::bad_request(refusal.detail),
         }
     }

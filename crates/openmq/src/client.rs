@@ -125,7 +125,7 @@ impl Client {
         let name = &destination.name;
         match destination.domain {
             Domain::Queue if destination.is_temporary() => {
-                _ = self.link.topology(|it| it.delete_queue(name, false, false))?
+                _ = self.link.delete_queue(name, false, false)?
             }
             Domain::Topic if self.temporary_topics.remove(name) => {
                 self.link.topology(|it| it.delete_topic(name, Tenure::Temporary))?;

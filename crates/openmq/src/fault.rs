@@ -44,6 +44,7 @@ impl From<Refusal> for Fault {
             RefusalKind::ResourceLocked => Status::NotAllowed,
             RefusalKind::PreconditionFailed => Status::PreconditionFailed,
             RefusalKind::NotImplemented => Status::NotImplemented,
+            RefusalKind::Unavailable => Status::Error,
             RefusalKind::SyntaxError => Status::BadRequest,
         };
         status.because(refusal.detail)

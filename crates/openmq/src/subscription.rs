@@ -77,14 +77,14 @@ impl Client {
     /// Deletes a durable subscription, with its messages.
     pub(crate) fn unsubscribe(&mut self, name: &str) -> Result<(), Fault> {
         let queue = self.subscription_queue("durable", name);
-        self.link.topology(|topology| match topology.check_queue(&queue) {
+        match self.link.count_queue(&queue) {
             Err(_) => {
                 Err(Status::NotFound
                     .because(format_args!("there is no durable subscription '{name}'")))
             }
             Ok(counts) if counts.consumers > 0 => Err(active(name)),
-            Ok(_) => Ok(topology.delete_queue(&queue, true, false).map(drop)?),
-        })
+            Ok(_) => Ok(self.link.delete_queue(&queue, true, false).map(drop)?),
+        }
     }
 
     fn bind_queue(
@@ -162,7 +162,7 @@ impl Client {
                     "a shared and an unshared subscription cannot both be '{name}'"
                 )));
             }
-            self.link.topology(|topology| topology.delete_queue(queue, true, false))?;
+            self.link.delete_queue(queue, true, false)?;
         }
         Ok(())
     }

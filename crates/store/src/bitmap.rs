@@ -2,7 +2,7 @@ use std::ops::Range;
 
 /// A set of small numbers. An empty one allocates nothing.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub(crate) struct Bitmap(Vec<u8>);
+pub struct Bitmap(Vec<u8>);
 
 impl Bitmap {
     pub(crate) fn from_bytes(bytes: &[u8]) -> Self {
@@ -17,12 +17,12 @@ impl Bitmap {
         self.0.iter().map(|byte| byte.count_ones() as usize).sum()
     }
 
-    pub(crate) fn contains(&self, bit: usize) -> bool {
+    pub fn contains(&self, bit: usize) -> bool {
         self.0.get(bit / 8).is_some_and(|byte| byte >> (bit % 8) & 1 == 1)
     }
 
     /// Returns how many of `bits` are new to the set.
-    pub(crate) fn insert(&mut self, bits: Range<usize>) -> usize {
+    pub fn insert(&mut self, bits: Range<usize>) -> usize {
         if bits.is_empty() {
             return 0;
         }

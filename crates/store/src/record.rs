@@ -1,8 +1,10 @@
 //! The four things that can happen to a store, and their encoding in the journal.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 
 use bytes::BufMut;
+use serde::{Deserialize, Serialize};
 
 use crate::codec::{Cursor, Malformed, Put};
 
@@ -19,7 +21,7 @@ const ENQUEUE: u8 = 3;
 const SETTLE: u8 = 4;
 
 /// Names a queue, connection or consumer, uniquely across nodes and restarts.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Id {
     /// Drawn at random each time that a node starts.
     pub boot: u64,
@@ -47,7 +49,7 @@ pub struct Target {
 }
 
 /// Changes that take effect together.
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Records {
     pub(crate) bytes: Vec<u8>,
     durable: bool,
@@ -62,6 +64,27 @@ impl Records {
     /// Losing anything else at a power cut means at worst a redelivery.
     pub fn is_durable(&self) -> bool {
         self.durable
+    }
+
+    /// For [`Record::decode`].
+    pub fn as_bytes(&self) -> &[u8] {
+        &self.bytes
+    }
+
+    /// Divides them by what `place` says of each entry's key, and of `None` for all other records.
+    pub fn sorted<P: Ord>(self, place: impl Fn(Option<&[u8]>) -> P) -> BTreeMap<P, Self> {
+        let (mut input, mut parts) = (Cursor::new(&self.bytes), BTreeMap::<P, Self>::new());
+        while let (rest, Ok(record)) = (input.rest(), Record::decode(&mut input)) {
+            let (key, durable) = match record {
+                Record::Put { key, .. } | Record::Delete { key } => (Some(key), true),
+                Record::Enqueue { .. } => (None, self.durable),
+                Record::Settle { .. } => (None, false),
+            };
+            let part = parts.entry(place(key)).or_default();
+            part.bytes.extend_from_slice(&rest[..rest.len() - input.rest().len()]);
+            part.durable |= durable;
+        }
+        parts
     }
 
     /// Moves `later` behind these.
@@ -119,7 +142,7 @@ impl Records {
     }
 }
 
-pub(crate) enum Record<'a> {
+pub enum Record<'a> {
     Put {
         key: &'a [u8],
         value: &'a [u8],
@@ -140,7 +163,7 @@ pub(crate) enum Record<'a> {
 }
 
 impl<'a> Record<'a> {
-    pub(crate) fn decode(input: &mut Cursor<'a>) -> Result<Self, Malformed> {
+    pub fn decode(input: &mut Cursor<'a>) -> Result<Self, Malformed> {
         let tag = input.u8()?;
         let mut fields = Cursor::new(input.bytes32()?);
         Ok(match tag {
@@ -170,7 +193,7 @@ pub(crate) fn check_block(block: &[u8], messages: u16) -> Result<(), Malformed> 
 }
 
 impl Target {
-    pub(crate) fn decode(input: &mut Cursor) -> Result<Self, Malformed> {
+    pub fn decode(input: &mut Cursor) -> Result<Self, Malformed> {
         let target =
             Self { queue: Id::decode(input)?, first: input.varint()?, durable: input.u8()? != 0 };
         (target.first <= MAX_SEQ).then_some(target).ok_or(Malformed)

@@ -65,11 +65,11 @@ impl Channel {
             } => {
                 let (name, counts) = if passive || name.starts_with(DIRECT_REPLY_TO) {
                     let name = self.queue_name(name)?;
-                    (name.into(), link.topology(|it| it.check_queue(name))?)
+                    (name.into(), link.count_queue(name)?)
                 } else {
                     let spec =
                         QueueSpec { durable, exclusive, auto_delete, arguments: arguments.into() };
-                    link.topology(|it| it.declare_queue(name, spec))?
+                    link.declare_queue(name, spec)?
                 };
                 let number = self.number;
                 let name = self.last_declared.insert(name);
@@ -94,7 +94,7 @@ impl Channel {
             TopologyMethod::DeleteQueue { name, if_unused, if_empty } => {
                 let name = self.queue_name(name)?;
                 Reply::DeleteOk {
-                    messages: link.topology(|it| it.delete_queue(name, *if_unused, *if_empty))?,
+                    messages: link.delete_queue(name, *if_unused, *if_empty)?.unwrap_or(0),
                 }
             }
         };

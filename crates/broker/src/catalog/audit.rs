@@ -130,8 +130,8 @@ impl Audit<'_> {
     }
 
     fn provide_definition(&mut self, definition: &Definition) {
-        if let Some(key) = definition.key() {
-            self.provide(key, definition.value());
+        if let Some(key) = definition.key(false) {
+            self.provide(key, definition.value(self.broker));
         }
     }
 
@@ -163,7 +163,7 @@ impl Audit<'_> {
         let (vhost, name) = (RESCUE_VHOST.into(), rescue_name(id).into());
         let spec = QueueSpec { durable: true, ..QueueSpec::default() };
         let identity = Identity { id, vhost, name, spec, owner: None };
-        let queue = QueueHandle::new(identity, Stored::default(), self.broker.shard.clone());
+        let queue = self.broker.new_queue(identity, None, Stored::default());
         self.provide_definition(&Definition::Queue(queue));
     }
 }
@@ -204,6 +204,7 @@ fn describe_entry(key: &[u8]) -> String {
         Kind::Seeded => ("the note that the defaults were made", None),
         Kind::Delivered | Kind::Attempts => ("a note of which messages were delivered", None),
         Kind::Lifetimes => ("a note that a queue's messages expire", None),
+        Kind::Progress | Kind::Node | Kind::Claim => ("a note of a cluster's", None),
         Kind::Parameter => ("global parameter", Some(0)),
         Kind::User => ("user", Some(0)),
         Kind::Vhost => ("vhost", Some(0)),

@@ -5,13 +5,22 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
-use ferrymq_store::Position;
+use ferrymq_store::{Id, Position};
 
 use super::{Binding, Exchange, ExchangeSpec, Policy, Tenure, User, Vhost, VhostSpec};
+use crate::cluster::{NodeId, Roll};
 use crate::queue::QueueHandle;
 use crate::{Permissions, Principal, Refusal, RefusalKind, TableBuf, Timestamp, TopicPermissions};
 
 pub(crate) enum Definition {
+    Node {
+        name: Arc<str>,
+        id: Option<NodeId>,
+    },
+    Claim {
+        key: Vec<u8>,
+        node: Option<NodeId>,
+    },
     Parameter {
         name: Arc<str>,
         value: TableBuf,
@@ -57,11 +66,22 @@ pub(crate) enum Definition {
     },
 }
 
+impl Definition {
+    pub(super) fn bears_on_routes(&self) -> bool {
+        !matches!(self, Self::Claim { .. })
+    }
+}
+
 #[derive(Default)]
 pub(crate) struct Definitions {
     pub parameters: BTreeMap<Arc<str>, TableBuf>,
     pub users: BTreeMap<Arc<str>, User>,
     pub vhosts: HashMap<Arc<str>, Vhost>,
+    pub claims: BTreeMap<Vec<u8>, Option<NodeId>>,
+    /// Whether this is a cluster's catalogue. Only then are the next two kept.
+    pub(super) is_shared: bool,
+    pub nodes: Roll,
+    pub queues: HashMap<Id, QueueHandle>,
     /// The last edit that was logged. Finding a definition there is no promise until this commits.
     pub(super) logged: Position,
     /// For queues that set none of their own.
@@ -87,6 +107,8 @@ impl Definitions {
     /// `None` if something that the definition refers to is missing.
     pub(super) fn insert(&mut self, definition: Definition) -> Option<()> {
         match definition {
+            Definition::Node { name, id } => _ = self.nodes.insert(name, id),
+            Definition::Claim { key, node } => _ = self.claims.insert(key, node),
             Definition::User { name, user } => _ = self.users.insert(name, user),
             Definition::Parameter { name, value } => _ = self.parameters.insert(name, value),
             Definition::Vhost { name, spec, created } => match self.vhosts.entry(name.clone()) {
@@ -118,6 +140,7 @@ impl Definitions {
                 let vhost = self.vhosts.get_mut(&queue.vhost)?;
                 vhost.set_rules(&queue, self.consumer_timeout);
                 vhost.exclusive.extend(queue.owner.map(|owner| ((owner, queue.id), queue.clone())));
+                self.queues.extend(self.is_shared.then(|| (queue.id, queue.clone())));
                 vhost.queues.insert(queue.name.clone(), queue);
             }
             Definition::Binding { vhost, binding } => {
@@ -133,6 +156,8 @@ impl Definitions {
     /// `None` if it was not there.
     pub(super) fn remove(&mut self, definition: &Definition) -> Option<()> {
         match definition {
+            Definition::Node { name, .. } => _ = self.nodes.remove(name)?,
+            Definition::Claim { key, .. } => _ = self.claims.remove(key)?,
             Definition::User { name, .. } => _ = self.users.remove(name)?,
             Definition::Parameter { name, .. } => _ = self.parameters.remove(name)?,
             Definition::Vhost { name, .. } => _ = self.vhosts.remove(name)?,
@@ -161,6 +186,7 @@ impl Definitions {
             Definition::Queue(queue) => {
                 let vhost = self.vhosts.get_mut(&queue.vhost)?;
                 vhost.queues.remove(&queue.name)?;
+                self.queues.remove(&queue.id);
                 if let Some(owner) = queue.owner {
                     vhost.exclusive.remove(&(owner, queue.id));
                 }

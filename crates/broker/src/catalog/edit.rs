@@ -8,6 +8,7 @@ use ferrymq_store::{Position, Records};
 use parking_lot::RwLockWriteGuard;
 
 use super::{Binding, Definition, Definitions, Target};
+use crate::cluster::{Cluster, Pen};
 use crate::events::{Event, describe_queue};
 use crate::queue::{Conditions, QueueCounts, QueueHandle};
 use crate::tap::Tap;
@@ -26,13 +27,25 @@ pub(crate) struct Edit<'a> {
 
 impl Broker {
     /// Runs `change` alone on the catalogue. All that it did or saw holds once the returned
-    /// position commits.
+    /// position commits, and in a cluster, once that has [settled](Cluster::settled).
     pub(crate) fn edit<T>(&self, change: impl FnOnce(&mut Edit) -> T) -> (T, Position) {
+        self.edit_with(self.cluster().map(Cluster::pen), change)
+    }
+
+    /// For a change that no other node is to hear of. It never waits.
+    pub(crate) fn edit_here<T>(&self, change: impl FnOnce(&mut Edit) -> T) -> (T, Position) {
+        self.edit_with(None, change)
+    }
+
+    fn edit_with<T>(&self, pen: Option<Pen>, change: impl FnOnce(&mut Edit) -> T) -> (T, Position) {
         let definitions = self.catalog.definitions.write();
         let (records, events, to_review) = Default::default();
         let mut edit =
             Edit { definitions, records, broker: self, changed: false, events, to_review };
         let result = change(&mut edit);
+        if let Some(cluster) = self.cluster().filter(|_| pen.is_some()) {
+            cluster.share(&mut edit.records, &edit.definitions.nodes);
+        }
         if edit.records.is_durable() {
             edit.definitions.logged = self.log().append(&edit.records).position;
         } else if !edit.records.is_empty() {
@@ -42,7 +55,7 @@ impl Broker {
             self.catalog.generation.fetch_add(1, Ordering::Release);
         }
         let position = edit.definitions.logged;
-        drop(edit.definitions);
+        drop((edit.definitions, pen));
         if !edit.to_review.is_empty() {
             self.catalog.permissions_generation.fetch_add(1, Ordering::SeqCst);
             self.review_users(edit.to_review);
@@ -55,13 +68,31 @@ impl Broker {
 impl Edit<'_> {
     /// The caller has seen that all it refers to is there.
     pub(crate) fn define(&mut self, definition: Definition) {
-        let entry = definition.key().map(|key| (key, definition.value()));
+        let entry = definition
+            .key(self.definitions.is_shared)
+            .map(|key| (key, definition.value(self.broker)));
         self.note(&definition, true);
+        let bears_on_routes = definition.bears_on_routes();
         if self.definitions.insert(definition).is_some() {
-            self.changed = true;
+            self.changed |= bears_on_routes;
             if let Some((key, value)) = entry {
                 self.records.put(&key, &value);
             }
+        }
+    }
+
+    /// Repeats another node's change, which that node has logged and announced.
+    pub(super) fn imitate(&mut self, definition: Definition, is_deletion: bool) -> Option<()> {
+        self.changed |= definition.bears_on_routes();
+        if let Definition::Permissions { user, .. } | Definition::TopicPermissions { user, .. } =
+            &definition
+        {
+            self.to_review.insert(user.clone());
+        }
+        if is_deletion {
+            self.definitions.remove(&definition)
+        } else {
+            self.definitions.insert(definition)
         }
     }
 
@@ -152,11 +183,13 @@ impl Edit<'_> {
         queue: &QueueHandle,
         conditions: Conditions,
     ) -> Result<QueueCounts, Refusal> {
+        // A queue of a replicated shard is in the catalogue by another handle.
+        let queue = &self.definitions.queues.get(&queue.id).unwrap_or(queue).clone();
         let counts = queue.delete(conditions, &mut self.records)?;
-        self.undefine(&Definition::Queue(queue.clone()));
         let bindings =
             self.definitions.vhost(&queue.vhost)?.bindings_to(Target::Queue(queue.clone()));
         self.unbind(&queue.vhost, bindings);
+        self.undefine(&Definition::Queue(queue.clone()));
         Ok(counts)
     }
 
@@ -196,11 +229,11 @@ impl Edit<'_> {
 
     pub(crate) fn undefine(&mut self, definition: &Definition) -> bool {
         let was_defined = self.definitions.remove(definition).is_some();
-        self.changed |= was_defined;
+        self.changed |= was_defined && definition.bears_on_routes();
         if was_defined {
             self.note(definition, false);
         }
-        if was_defined && let Some(key) = definition.key() {
+        if was_defined && let Some(key) = definition.key(self.definitions.is_shared) {
             self.records.delete(&key);
         }
         was_defined

@@ -5,9 +5,11 @@
 
 pub mod audit;
 mod binding;
+mod claim;
 mod definitions;
 mod edit;
 mod exchange;
+mod mirror;
 mod policy;
 mod retained;
 mod stored;
@@ -19,10 +21,13 @@ use std::time::Duration;
 
 pub use binding::Destination;
 pub(crate) use binding::{Binding, Target};
+pub use claim::Claim;
+pub(crate) use claim::Claimed;
 pub(crate) use definitions::{Definition, Definitions};
 pub(crate) use edit::Edit;
 pub(crate) use exchange::Exchange;
 pub use exchange::{ExchangeKind, ExchangeSpec};
+pub use mirror::Change;
 use parking_lot::{RwLock, RwLockReadGuard};
 pub use policy::{ApplyTo, Policy, PolicyKind};
 pub use retained::Scan;
@@ -40,8 +45,8 @@ pub(crate) struct Catalog {
 }
 
 impl Catalog {
-    pub(crate) fn new(consumer_timeout: Option<Duration>) -> Self {
-        let definitions = Definitions { consumer_timeout, ..Definitions::default() };
+    pub(crate) fn new(consumer_timeout: Option<Duration>, is_shared: bool) -> Self {
+        let definitions = Definitions { consumer_timeout, is_shared, ..Definitions::default() };
         Self {
             definitions: RwLock::new(definitions),
             generation: AtomicU64::new(0),

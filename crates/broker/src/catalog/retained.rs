@@ -105,12 +105,29 @@ impl Broker {
     }
 
     pub(crate) fn forget_all_retained(&self, vhost: &str) {
-        let (mut shelves, mut records) = (self.catalog.retained.0.write(), Records::default());
-        for kept in shelves.topics.remove(vhost).unwrap_or_default().values() {
-            records
-                .delete(&Kind::Retained.key(&[vhost.as_bytes(), kept.message.topic().as_bytes()]));
+        let mut shelves = self.catalog.retained.0.write();
+        let all = shelves.topics.remove(vhost).unwrap_or_default();
+        self.log_as_cleared(vhost, all.values().map(|kept| kept.message.topic().into_owned()));
+    }
+
+    /// Under the lock of the shelves.
+    fn log_as_cleared(&self, vhost: &str, topics: impl Iterator<Item = String>) {
+        if let Some(cluster) = self.cluster() {
+            cluster.share_retained(topics.map(|topic| (vhost.into(), topic)).collect());
+            return;
         }
+        let mut records = Records::default();
+        topics.for_each(|topic| {
+            records.delete(&Kind::Retained.key(&[vhost.as_bytes(), topic.as_bytes()]))
+        });
         self.log().append(&records);
+    }
+
+    /// Another node has deleted this entry.
+    pub(super) fn unshelve(&self, mut entry: Entry) -> Result<(), Malformed> {
+        let (vhost, key) = (entry.name()?, sort_key(entry.name()?));
+        self.catalog.retained.0.write().topics.get_mut(vhost).map(|topics| topics.remove(&key));
+        Ok(())
     }
 
     pub(crate) fn recover_retained(&self, mut entry: Entry) -> Result<(), Malformed> {
@@ -146,9 +163,7 @@ impl Broker {
             && topics.get(&key).is_some_and(|kept| kept.version == version)
         {
             topics.remove(&key);
-            let mut records = Records::default();
-            records.delete(&Kind::Retained.key(&[vhost.as_bytes(), topic.as_bytes()]));
-            self.log().append(&records);
+            self.log_as_cleared(vhost, iter::once(topic.to_owned()));
         }
     }
 

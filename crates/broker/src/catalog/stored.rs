@@ -5,13 +5,14 @@ use std::iter;
 use std::sync::Arc;
 
 use bytes::BufMut;
-use ferrymq_store::{Backlog, Id};
+use ferrymq_store::{Backlog, Id, Records};
 
 use super::{
-    ApplyTo, Binding, Definition, ExchangeKind, ExchangeSpec, Policy, PolicyKind, Target, Tenure,
-    User, VhostSpec,
+    ApplyTo, Binding, Definition, Definitions, ExchangeKind, ExchangeSpec, Policy, PolicyKind,
+    Target, Tenure, User, VhostSpec,
 };
 
+use crate::cluster::{Home, NodeId};
 use crate::codec::{Cursor, Malformed, Put, utf8};
 use crate::entry::{Entry, Kind};
 use crate::queue::{Identity, QueueHandle, Stored, split_lane_id};
@@ -27,9 +28,11 @@ const TO_QUEUE: &[u8] = b"q";
 const TO_EXCHANGE: &[u8] = b"e";
 
 impl Definition {
-    /// `None` for what does not survive a restart.
-    pub(super) fn key(&self) -> Option<Vec<u8>> {
+    /// `None` for what does not survive a restart, unless other nodes have to know of it.
+    pub(super) fn key(&self, is_shared: bool) -> Option<Vec<u8>> {
         Some(match self {
+            Self::Node { name, .. } => Kind::Node.key(&[name.as_bytes()]),
+            Self::Claim { key, .. } => is_shared.then(|| key.clone())?,
             Self::User { name, .. } => Kind::User.key(&[name.as_bytes()]),
             Self::Parameter { name, .. } => Kind::Parameter.key(&[name.as_bytes()]),
             Self::Vhost { name, .. } => Kind::Vhost.key(&[name.as_bytes()]),
@@ -45,15 +48,15 @@ impl Definition {
             Self::Exchange { vhost, name, .. } => {
                 Kind::Exchange.key(&[vhost.as_bytes(), name.as_bytes()])
             }
-            Self::Topic { vhost, name, tenure: Tenure::Lasting } => {
+            Self::Topic { vhost, name, tenure } if is_shared || *tenure == Tenure::Lasting => {
                 Kind::Topic.key(&[vhost.as_bytes(), name.as_bytes()])
             }
             Self::Topic { .. } => return None,
-            Self::Queue(queue) if !queue.is_stored() => return None,
+            Self::Queue(queue) if !(is_shared || queue.is_stored()) => return None,
             Self::Queue(queue) => Kind::Queue.key(&[queue.vhost.as_bytes(), queue.name.as_bytes()]),
             Self::Binding { vhost, binding } => {
                 let (kind, target) = match &binding.target {
-                    Target::Queue(queue) if !queue.is_stored() => return None,
+                    Target::Queue(queue) if !(is_shared || queue.is_stored()) => return None,
                     Target::Queue(queue) => (TO_QUEUE, &queue.id.to_bytes()[..]),
                     Target::Exchange(name) => (TO_EXCHANGE, name.as_bytes()),
                 };
@@ -64,9 +67,12 @@ impl Definition {
         })
     }
 
-    pub(super) fn value(&self) -> Vec<u8> {
+    pub(super) fn value(&self, broker: &Broker) -> Vec<u8> {
         let mut out = Vec::new();
         match self {
+            Self::Node { id: node, .. } | Self::Claim { node, .. } => {
+                node.iter().for_each(|it| out.put_u64(it.0))
+            }
             Self::User { user, .. } => {
                 out.put_u8(user.password.algorithm() as u8);
                 out.put_varbytes(user.password.as_bytes());
@@ -102,11 +108,40 @@ impl Definition {
                 out.put_slice(&queue.id.to_bytes());
                 out.put_u8(queue.spec.auto_delete.into());
                 out.put_varbytes(queue.spec.arguments.as_table().as_bytes());
+                broker
+                    .home(queue)
+                    .into_iter()
+                    .for_each(|home| put_placement(&mut out, queue, home));
             }
-            Self::Topic { .. } | Self::Binding { .. } => {}
+            Self::Topic { tenure: Tenure::Lasting, .. } | Self::Binding { .. } => {}
+            Self::Topic { tenure, .. } => out.put_u8((*tenure == Tenure::Temporary).into()),
         }
         out
     }
+}
+
+/// What only a cluster records of a queue.
+fn put_placement(out: &mut Vec<u8>, queue: &Identity, home: Home) {
+    match home {
+        Home::Node(name) => out.put_varbytes(name.as_bytes()),
+        Home::Shard(number) => {
+            out.put_varbytes(&[]);
+            out.put_u16(number);
+        }
+    }
+    out.put_u8(queue.spec.durable.into());
+    queue.owner.iter().for_each(|owner| out.put_slice(&owner.to_bytes()));
+}
+
+fn read_placement(entry: &mut Entry, queue: &mut Identity) -> Result<Home, Malformed> {
+    let home = match entry.text()? {
+        "" => Home::Shard(entry.value.u16()?),
+        name => Home::Node(name.into()),
+    };
+    queue.spec.durable = entry.flag()?;
+    queue.owner = Id::decode(&mut entry.value).ok();
+    queue.spec.exclusive = queue.owner.is_some();
+    Ok(home)
 }
 
 fn put_tags(out: &mut Vec<u8>, tags: &[String]) {
@@ -183,13 +218,34 @@ impl<'a> Recovery<'a> {
     }
 
     pub(crate) fn define(&mut self, entry: Entry) -> Result<(), Malformed> {
-        let definition = self.decode(entry)?;
-        self.broker.catalog.definitions.write().insert(definition).ok_or(Malformed)
+        let mut definitions = self.broker.catalog.definitions.write();
+        let definition = self.decode(entry, &definitions)?;
+        definitions.insert(definition).ok_or(Malformed)
     }
 
-    fn decode(&mut self, mut entry: Entry) -> Result<Definition, Malformed> {
+    pub(crate) fn take_stored(&mut self, queue: Id) -> Stored {
+        self.stored.remove(&queue).unwrap_or_default()
+    }
+
+    /// In a cluster a queue can be deleted while its messages are out of reach.
+    pub(crate) fn discard_the_rest(self, records: &mut Records) {
+        self.stored.into_iter().for_each(|(queue, stored)| stored.discard(queue, records));
+    }
+
+    /// A queue that is among `known` comes back as the handle that it has there.
+    pub(super) fn decode(
+        &mut self,
+        mut entry: Entry,
+        known: &Definitions,
+    ) -> Result<Definition, Malformed> {
+        let node = |entry: &mut Entry| entry.value.u64().ok().map(NodeId);
+        if entry.kind == Kind::Claim {
+            let key = [&[Kind::Claim as u8], entry.key.rest()].concat();
+            return Ok(Definition::Claim { key, node: node(&mut entry) });
+        }
         let scope: Arc<str> = entry.name()?.into();
         Ok(match entry.kind {
+            Kind::Node => Definition::Node { name: scope, id: node(&mut entry) },
             Kind::User => {
                 let algorithm =
                     *HashAlgorithm::ALL.get(usize::from(entry.value.u8()?)).ok_or(Malformed)?;
@@ -256,14 +312,19 @@ impl<'a> Recovery<'a> {
             Kind::Topic => Definition::Topic {
                 vhost: scope,
                 name: entry.name()?.into(),
-                tenure: Tenure::Lasting,
+                tenure: match entry.flag() {
+                    Ok(true) => Tenure::Temporary,
+                    Ok(false) => Tenure::Automatic,
+                    Err(Malformed) => Tenure::Lasting,
+                },
             },
-            Kind::Queue => Definition::Queue(self.decode_queue(scope, entry)?),
+            Kind::Queue => Definition::Queue(self.decode_queue(scope, entry, known)?),
             Kind::Binding => {
                 let source: Arc<str> = entry.name()?.into();
                 let target = match (entry.key.bytes()?, entry.key.bytes()?) {
                     (TO_QUEUE, id) => {
-                        let queue = self.queues.get(&Id::decode(&mut Cursor::new(id))?);
+                        let id = Id::decode(&mut Cursor::new(id))?;
+                        let queue = self.queues.get(&id).or(known.queues.get(&id));
                         Target::Queue(queue.ok_or(Malformed)?.clone())
                     }
                     (TO_EXCHANGE, name) => Target::Exchange(utf8(name)?.into()),
@@ -284,8 +345,12 @@ impl<'a> Recovery<'a> {
         &mut self,
         vhost: Arc<str>,
         mut entry: Entry,
+        known: &Definitions,
     ) -> Result<QueueHandle, Malformed> {
         let id = Id::decode(&mut entry.value)?;
+        if let Some(queue) = known.queues.get(&id) {
+            return Ok(queue.clone());
+        }
         // With any of these it would write over another lane's messages.
         if split_lane_id(id).0 != id
             || BUCKET_IDS.contains(&id.boot)
@@ -299,12 +364,10 @@ impl<'a> Recovery<'a> {
             auto_delete: entry.flag()?,
             arguments: Table::parse(entry.value.bytes()?)?.into(),
         };
-        let identity = Identity { id, vhost, name: entry.name()?.into(), spec, owner: None };
-        let queue = QueueHandle::new(
-            identity,
-            self.stored.remove(&id).unwrap_or_default(),
-            self.broker.shard.clone(),
-        );
+        let mut identity = Identity { id, vhost, name: entry.name()?.into(), spec, owner: None };
+        let home =
+            known.is_shared.then(|| read_placement(&mut entry, &mut identity)).transpose()?;
+        let queue = self.broker.new_queue(identity, home, self.take_stored(id));
         self.queues.insert(id, queue.clone());
         Ok(queue)
     }

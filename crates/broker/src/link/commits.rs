@@ -7,6 +7,7 @@ use std::sync::Arc;
 use ferrymq_store::{Appended, Log, Position};
 
 use super::Link;
+use crate::cluster::Promise;
 use crate::{Alarm, Closure, Inbox};
 
 /// A connection with this many replies waiting for the disk is not read from.
@@ -33,6 +34,31 @@ pub(crate) struct Commits {
     has_message_waiting: bool,
     /// The last position that the log was asked to announce.
     watched: Position,
+    /// Only in a cluster.
+    promises: Option<Box<Promises>>,
+}
+
+/// The same, for what other sites commit.
+#[derive(Default)]
+struct Promises {
+    unsealed: Vec<Promise>,
+    waits: VecDeque<(Ticket, Promise)>,
+    congestion: Option<Promise>,
+}
+
+impl Promises {
+    fn seal(&mut self, last_safe: Ticket, inbox: &Arc<Inbox>) {
+        while self.waits.pop_front_if(|(_, promise)| promise.is_kept()).is_some() {}
+        for promise in self.unsealed.drain(..).filter(|it| !it.is_kept()) {
+            let inbox = inbox.clone();
+            promise.then(move |is_kept| tell(&inbox, is_kept));
+            self.waits.push_back((last_safe, promise));
+        }
+    }
+}
+
+fn tell(inbox: &Inbox, is_committed: bool) {
+    if is_committed { inbox.nudge() } else { inbox.close(Closure::Unavailable) }
 }
 
 impl Commits {
@@ -43,6 +69,19 @@ impl Commits {
         }
         if appended.congested {
             self.congestion = appended.position;
+        }
+    }
+
+    /// No later ticket is safe before they are kept.
+    #[inline]
+    pub(crate) fn note_promises(
+        &mut self,
+        promises: impl Iterator<Item = Promise>,
+        congestion: Option<Promise>,
+    ) {
+        promises.for_each(|promise| self.promises.get_or_insert_default().unsealed.push(promise));
+        if let Some(promises) = self.promises.as_mut().filter(|_| congestion.is_some()) {
+            promises.congestion = congestion;
         }
     }
 
@@ -70,15 +109,12 @@ impl Commits {
             }
             awaited = awaited.max(self.durable);
         }
+        self.promises.iter_mut().for_each(|it| it.seal(Ticket(self.sealed), inbox));
         self.sealed = self.issued;
         if awaited > committed.max(self.watched) {
             self.watched = awaited;
             let inbox = inbox.clone();
-            let tell = move |outcome| match outcome {
-                Ok(()) => inbox.nudge(),
-                Err(_) => inbox.close(Closure::Unavailable),
-            };
-            log.on_commit(awaited, Box::new(tell));
+            log.on_commit(awaited, Box::new(move |outcome| tell(&inbox, outcome.is_ok())));
         }
     }
 }
@@ -102,13 +138,25 @@ impl Link {
     pub fn last_safe(&self) -> Ticket {
         let committed = self.actor.broker.log().committed();
         let first_open = self.commits.waits.iter().find(|(_, position)| *position > committed);
-        first_open.map_or(Ticket(self.commits.sealed), |(last_safe, _)| *last_safe)
+        let here = first_open.map_or(Ticket(self.commits.sealed), |(last_safe, _)| *last_safe);
+        let mut promises = self.commits.promises.iter().flat_map(|it| &it.waits);
+        promises.find(|(_, promise)| !promise.is_kept()).map_or(here, |(there, _)| here.min(*there))
+    }
+
+    /// No later ticket is safe before all edits so far hold. The last of them ended at `position`.
+    pub(crate) fn depend_on_edits(&mut self, position: Position) {
+        self.commits.depend_on(position);
+        self.commits
+            .note_promises(self.actor.broker.cluster().map(|it| it.settled()).into_iter(), None);
     }
 
     /// Whether the disk is behind or the link is [held back](Self::held_back), so that nothing more
     /// should be read from the client. The inbox is nudged when that ends.
     pub fn is_congested(&self) -> bool {
-        self.commits.congestion > self.actor.broker.log().committed() || self.held_back().is_some()
+        let elsewhere = self.commits.promises.as_ref().and_then(|it| it.congestion.as_ref());
+        self.commits.congestion > self.actor.broker.log().committed()
+            || elsewhere.is_some_and(Promise::is_open)
+            || self.held_back().is_some()
     }
 
     /// Whether the client's next message may be taken. If not, it stays unread, so that not even a

@@ -229,8 +229,9 @@ impl Link {
         if is_abandoned {
             // A new consumer may have come since the last one left, and then the queue stays.
             let if_unused = Conditions { if_unused: true, ..Conditions::default() };
-            self.commits
-                .depend_on(self.actor.broker.edit(|edit| edit.delete_queue(queue, if_unused)).1);
+            self.depend_on_edits(
+                self.actor.broker.edit(|edit| edit.delete_queue(queue, if_unused)).1,
+            );
         }
     }
 

@@ -2,7 +2,7 @@
 
 use super::{Link, Topology};
 use crate::access::Right;
-use crate::catalog::Definition;
+use crate::catalog::{Claimed, Definition};
 use crate::{Address, DEAD_MESSAGE_QUEUE, QueueSpec, Refusal, Tenure};
 
 /// A JMS topic is its name as a key here.
@@ -30,6 +30,12 @@ impl Topology<'_, '_> {
             Tenure::Temporary => !was_there,
         };
         if is_wanted {
+            if tenure == Tenure::Temporary {
+                self.edit.claim(
+                    Claimed::Topic.key(&[&self.actor.vhost, name]),
+                    self.actor.broker.node_id(),
+                );
+            }
             self.edit.define(Definition::Topic {
                 vhost: self.actor.vhost.clone(),
                 name: name.into(),
@@ -56,6 +62,9 @@ impl Topology<'_, '_> {
             name: name.into(),
             tenure,
         });
+        if is_temporary {
+            self.edit.disclaim(Claimed::Topic.key(&[&self.actor.vhost, name]));
+        }
         Ok(definition.is_some_and(|it| self.edit.undefine(&it)))
     }
 

@@ -167,6 +167,7 @@ impl Link {
                 .into_iter()
                 .for_each(|(appended, durable)| self.commits.note(appended, durable));
             self.commits.note_settled(applied.consequences);
+            self.commits.note_promises(applied.promises.drain(..), applied.congestion.take());
         }
         self.tally.report(applied.acknowledged, now);
         self.lookout.report();

@@ -61,6 +61,9 @@ impl Link {
         let after_sync = matches!(draft.address, Address::Mqtt(it) if it.qos == Qos::ExactlyOnce);
         let (routing, may_be_refused) = self.route_into_batch(draft, after_sync, false, true)?;
         entries(&mut self.batch.records);
+        // In a cluster the message can fail alone, and its publisher must not then count it as taken.
+        let may_be_refused =
+            may_be_refused || (after_sync && self.actor.broker.cluster().is_some());
         Ok(if may_be_refused && self.flush_for_verdict() { Routing::Refused } else { routing })
     }
 

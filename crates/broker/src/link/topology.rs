@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::{Actor, DIRECT_REPLY_TO, Link};
 use crate::access::{Right, Role};
 use crate::catalog::{Binding, Definition, Edit, Target, Vhost};
+use crate::cluster::Question;
 use crate::queue::arguments::{DEAD_LETTER_EXCHANGE, DEAD_LETTER_KEY};
 use crate::queue::{Conditions, Identity, QueueHandle, Stored};
 use crate::refusal::Resource;
@@ -38,8 +39,63 @@ impl Link {
         let (actor, owns_queues) = (&self.actor, &mut self.owns_queues);
         let (result, position) =
             actor.broker.edit(|edit| change(&mut Topology { edit, actor, owns_queues }));
-        self.commits.depend_on(position);
+        self.depend_on_edits(position);
         result
+    }
+
+    /// A passive declaration, with the counts of a queue on any node.
+    pub fn count_queue(&mut self, name: &str) -> Result<QueueCounts, Refusal> {
+        let counts = self.topology(|topology| topology.check_queue(name))?;
+        self.ask_if_away(name, Question::Renew).unwrap_or(Ok(counts))
+    }
+
+    /// As [`Topology::declare_queue`], with the counts of a queue on any node.
+    pub fn declare_queue(
+        &mut self,
+        name: &str,
+        spec: QueueSpec,
+    ) -> Result<(Arc<str>, QueueCounts), Refusal> {
+        let (was_there, declared) =
+            self.topology(|it| (it.has_queue(name), it.declare_queue(name, spec)));
+        let (name, counts) = declared?;
+        let elsewhere = was_there.then(|| self.ask_if_away(&name, Question::Renew)).flatten();
+        Ok((name, elsewhere.unwrap_or(Ok(counts))?))
+    }
+
+    /// Returns how many messages were ready in it, if it was there.
+    pub fn delete_queue(
+        &mut self,
+        name: &str,
+        if_unused: bool,
+        if_empty: bool,
+    ) -> Result<Option<u64>, Refusal> {
+        let conditions = Conditions { if_unused, if_empty, if_expired: false };
+        let is_elsewhere = |queue: &QueueHandle| queue.away().is_some_and(|it| !it.is_down());
+        let found = self.topology(|topology| {
+            let vhost = topology.vhost()?;
+            vhost.allow_queue(&topology.actor.principal, Right::Configure, name)?;
+            let Some(queue) = vhost.queues.get(name) else { return Ok(None) };
+            let queue = topology.actor.unlocked(queue)?.clone();
+            let counts =
+                (!is_elsewhere(&queue)).then(|| topology.edit.delete_queue(&queue, conditions));
+            counts.transpose().map(Some)
+        })?;
+        let counts = match found {
+            Some(None) => self.ask_if_away(name, Question::Delete(conditions)).transpose(),
+            found => Ok(found.flatten()),
+        };
+        match counts {
+            // Somebody else was quicker.
+            Err(_) if !self.broker().has_queue(&self.actor.vhost, name) => Ok(None),
+            counts => Ok(counts?.map(|it| it.messages)),
+        }
+    }
+
+    fn ask_if_away(&self, name: &str, question: Question) -> Option<Result<QueueCounts, Refusal>> {
+        self.broker().cluster()?;
+        let queue =
+            self.broker().catalog.read().vhosts.get(&self.actor.vhost)?.queues.get(name)?.clone();
+        Some(queue.away().filter(|_| !name.starts_with(DIRECT_REPLY_TO))?.count(&queue, question))
     }
 }
 
@@ -101,7 +157,7 @@ impl Topology<'_, '_> {
         self.vhost().is_ok_and(|vhost| vhost.queues.contains_key(name))
     }
 
-    /// A passive declaration.
+    /// A passive declaration. The counts are zero for a queue that runs on another node.
     pub fn check_queue(&self, name: &str) -> Result<QueueCounts, Refusal> {
         // A responder may ask whether its requester is still there.
         if name.starts_with(DIRECT_REPLY_TO) && (name == DIRECT_REPLY_TO || self.has_queue(name)) {
@@ -180,23 +236,6 @@ impl Topology<'_, '_> {
         Ok(())
     }
 
-    /// Returns how many messages were ready in it.
-    pub fn delete_queue(
-        &mut self,
-        name: &str,
-        if_unused: bool,
-        if_empty: bool,
-    ) -> Result<u64, Refusal> {
-        let vhost = self.vhost()?;
-        vhost.allow_queue(&self.actor.principal, Right::Configure, name)?;
-        let Some(queue) = vhost.queues.get(name) else { return Ok(0) };
-        let queue = self.actor.unlocked(queue)?.clone();
-        Ok(self
-            .edit
-            .delete_queue(&queue, Conditions { if_unused, if_empty, if_expired: false })?
-            .messages)
-    }
-
     pub fn bind(&mut self, spec: BindingSpec) -> Result<(), Refusal> {
         let binding = self.resolve(spec)?;
         self.validate_binding(spec)?;
@@ -242,7 +281,8 @@ impl Topology<'_, '_> {
         let owner = spec.exclusive.then_some(*id);
         let identity =
             Identity { id: broker.new_id(), vhost: vhost.clone(), name: name.into(), spec, owner };
-        let queue = QueueHandle::new(identity, Stored::default(), broker.shard.clone());
+        let home = broker.cluster().map(|cluster| cluster.home_for(&identity));
+        let queue = broker.new_queue(identity, home, Stored::default());
         self.edit.define(Definition::Queue(queue.clone()));
         queue
     }

@@ -131,9 +131,11 @@ impl Link {
     }
 
     /// A dead letter otherwise moves in an append of its own, which a crash could part from the
-    /// rest of the transaction.
+    /// rest of the transaction. In a cluster it does.
     fn condemn_rejected(&mut self, settlements: &Settlements) {
-        if settlements.iter().all(|it| it.outcome != Outcome::Reject) {
+        if settlements.iter().all(|it| it.outcome != Outcome::Reject)
+            || self.broker().cluster().is_some()
+        {
             return;
         }
         let mut claimed = BTreeMap::new();

@@ -47,11 +47,18 @@ impl Funeral {
         }
         (&self.queue, Step::Bury(&self.dead))
     }
+
+    /// For letters that went to another log. Unless they arrived, they stay in this one.
+    fn conclude(self, has_arrived: bool) {
+        if has_arrived {
+            self.queue.run(|queue, effects| queue.bury(&self.dead, effects));
+        }
+    }
 }
 
 impl QueueHandle {
     /// Rejects deliveries, and leaves their move to a [batch](Batch::funerals) of the caller's.
-    /// Does nothing in a queue that has no dead-letter exchange.
+    /// Does nothing in a queue that has no dead-letter exchange. Not for a cluster.
     pub(crate) fn condemn(&self, seat: Seat, serials: Range<u64>) -> Option<Funeral> {
         let reject = |queue: &mut Queue, effects: &mut Effects| {
             let route = queue.rules.dead_letters.clone()?;
@@ -65,6 +72,14 @@ impl QueueHandle {
 impl Aftermath {
     pub(super) fn note(&mut self, position: Position) {
         self.position = self.position.max(position);
+    }
+
+    /// Takes on what is left to do in another shard. Returns the last append there.
+    pub(super) fn inherit(&mut self, other: Self) -> Position {
+        self.bells.extend(other.bells);
+        self.funerals.extend(other.funerals);
+        self.expired.extend(other.expired);
+        other.position
     }
 
     #[inline]
@@ -101,7 +116,16 @@ impl Aftermath {
                 budget = budget.saturating_sub(funeral.dead.len());
                 let (mut batch, now) = (Batch::default(), broker.now());
                 let burial = funeral.arrange(&broker, now, &mut batch);
-                batch.apply_steps(vec![burial], 0, &broker, now, &mut self);
+                let is_own = |it: &Shard| std::ptr::eq(it, &*broker.shard);
+                let is_local =
+                    || is_own(shard) && is_own(funeral.queue.shard()) && batch.stays_here();
+                if let Some(cluster) = broker.cluster().filter(|_| !is_local()) {
+                    batch
+                        .forward(&broker, cluster, now, &mut self)
+                        .then(|is_kept| funeral.conclude(is_kept));
+                } else {
+                    batch.apply_steps(vec![burial], 0, &broker.shard, &broker, now, &mut self);
+                }
             }
             if !self.funerals.is_empty() {
                 let rest = Self { funerals: mem::take(&mut self.funerals), ..Self::default() };
@@ -111,12 +135,11 @@ impl Aftermath {
                     .detach();
             }
             for queue in &self.expired {
-                _ = broker.edit(|edit| {
-                    edit.delete_queue(
-                        queue,
-                        Conditions { if_expired: true, ..Conditions::default() },
-                    )
-                });
+                let if_expired = Conditions { if_expired: true, ..Conditions::default() };
+                match broker.cluster() {
+                    Some(cluster) => cluster.delete_soon(queue.clone(), if_expired),
+                    None => _ = broker.edit(|edit| edit.delete_queue(queue, if_expired)),
+                }
             }
         }
         self.bells.iter().for_each(|bell| bell.inbox.ring(bell.consumer));

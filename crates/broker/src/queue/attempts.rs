@@ -11,7 +11,7 @@ use crate::entry::Kind;
 #[derive(Default)]
 pub(super) struct Attempts(BTreeMap<u64, u32>);
 
-fn key(lane: Id, seq: u64) -> Vec<u8> {
+pub(super) fn key(lane: Id, seq: u64) -> Vec<u8> {
     Kind::Attempts.key(&[&lane.to_bytes(), &seq.to_be_bytes()])
 }
 

@@ -6,11 +6,13 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use ferrymq_store::{Appended, MAX_RUN_BYTES, MAX_RUN_MESSAGES, Position, Records, Target};
+use serde::{Deserialize, Serialize};
 
 use super::aftermath::{Aftermath, Funeral};
 use super::effects::Death;
 use super::state::{Admission, Logging};
-use super::{Delivery, Outcome, QueueHandle, Seat};
+use super::{Delivery, Outcome, QueueHandle, Seat, Shard};
+use crate::cluster::Promise;
 use crate::schedule::Postponed;
 use crate::{Broker, Message, Timestamp};
 
@@ -55,7 +57,7 @@ impl Queues {
 }
 
 /// How queues are to take a message.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Treatment {
     pub priority: Option<u8>,
     /// Durable queues deliver it only once it is synced.
@@ -66,7 +68,7 @@ pub(crate) struct Treatment {
 
 /// Messages in a row that go to the same queues and are treated alike.
 pub(super) struct Run {
-    queues: Arc<[QueueHandle]>,
+    pub queues: Arc<[QueueHandle]>,
     pub messages: Vec<Message>,
     pub weight: usize,
     /// Of the bodies alone.
@@ -92,12 +94,14 @@ pub(crate) struct Settlement<'a> {
 
 #[derive(Default)]
 pub(crate) struct Batch {
-    runs: Vec<Run>,
+    pub(super) runs: Vec<Run>,
     pub postponed: Vec<Postponed>,
     /// Topics whose retained message has changed, each with its virtual host.
     pub retained: Vec<(Arc<str>, String)>,
     /// Entries that must change together with the queues. They do not if a message is refused.
     pub records: Records,
+    /// Entries that change even then, and tie no transient message to the log.
+    pub progress: Records,
     /// Dead letters that must move in the same append as the rest.
     pub funerals: Vec<Funeral>,
 }
@@ -116,6 +120,9 @@ pub(crate) struct Applied {
     pub consequences: Position,
     pub was_refused: bool,
     pub acknowledged: usize,
+    /// In a cluster: what other sites have to commit, and that of one which is behind.
+    pub promises: Vec<Promise>,
+    pub congestion: Option<Promise>,
 }
 
 impl Batch {
@@ -167,8 +174,24 @@ impl Batch {
         self.runs.iter_mut().for_each(|run| run.is_refusable = false);
     }
 
+    /// In a cluster this may wait, if a queue may refuse or the batch has entries.
+    #[inline]
     pub(crate) fn apply<'a>(
+        self,
+        settlements: impl Iterator<Item = Settlement<'a>>,
+        broker: &Broker,
+        now: Timestamp,
+    ) -> Applied {
+        match broker.cluster() {
+            Some(cluster) => self.apply_across(settlements, broker, cluster, now),
+            None => self.apply_in(&broker.shard, settlements, broker, now),
+        }
+    }
+
+    /// All its queues run in `shard`.
+    pub(crate) fn apply_in<'a>(
         mut self,
+        shard: &Shard,
         settlements: impl Iterator<Item = Settlement<'a>>,
         broker: &Broker,
         now: Timestamp,
@@ -177,8 +200,8 @@ impl Batch {
         let mut steps: Vec<_> = settlements.map(|it| (it.queue, Step::Settle(it))).collect();
         steps.extend(funerals.iter().map(|it| it.arrange(broker, now, &mut self)));
         let mut aftermath = Aftermath::default();
-        let applied = self.apply_steps(steps, own_runs, broker, now, &mut aftermath);
-        Applied { consequences: aftermath.carry_out(&broker.shard), ..applied }
+        let applied = self.apply_steps(steps, own_runs, shard, broker, now, &mut aftermath);
+        Applied { consequences: aftermath.carry_out(shard), ..applied }
     }
 
     /// The runs after `own_runs` are dead letters, whose refusal is no publisher's concern.
@@ -186,11 +209,12 @@ impl Batch {
         self,
         others: Vec<(&QueueHandle, Step)>,
         own_runs: usize,
+        shard: &Shard,
         broker: &Broker,
         now: Timestamp,
         aftermath: &mut Aftermath,
     ) -> Applied {
-        let Self { mut runs, postponed, retained, mut records, .. } = self;
+        let Self { mut runs, postponed, retained, mut records, mut progress, .. } = self;
         runs.iter_mut().for_each(|run| run.is_tied = !records.is_empty());
         let mut steps = others;
         for (index, run) in runs.iter().enumerate() {
@@ -231,6 +255,7 @@ impl Batch {
         if was_refused {
             records = Records::default();
         }
+        records.append(&mut progress);
         write_enqueues(&runs, targets, &mut records);
         let schedule =
             (!postponed.is_empty()).then(|| broker.schedule.add(postponed, broker, &mut records));
@@ -238,14 +263,14 @@ impl Batch {
             (!retained.is_empty()).then(|| broker.catalog.retained.save(retained, &mut records));
         let is_durable = records.is_durable();
         still_locked.iter_mut().for_each(|locked| locked.effects.move_records_to(&mut records));
-        let appended = (!records.is_empty()).then(|| broker.log().append(&records));
+        let appended = (!records.is_empty()).then(|| shard.log.append(&records));
         drop((schedule, shelves));
         still_locked.into_iter().for_each(|locked| locked.finish(aftermath));
 
         if let Some(Appended { position, .. }) = appended {
             aftermath.note(position);
             if !held.is_empty() {
-                broker.log().on_commit(
+                shard.log.on_commit(
                     position,
                     Box::new(move |outcome| outcome.into_iter().for_each(|()| release(&held))),
                 );
@@ -253,9 +278,9 @@ impl Batch {
         }
         Applied {
             appended: appended.map(|it| (it, is_durable)),
-            consequences: Position::default(),
             was_refused,
             acknowledged,
+            ..Applied::default()
         }
     }
 }

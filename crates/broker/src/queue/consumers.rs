@@ -14,7 +14,7 @@ use super::effects::Effects;
 
 /// A consumer's number in its queue.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) struct Seat(usize);
+pub(crate) struct Seat(pub(super) usize);
 
 #[derive(Default)]
 pub(super) struct Consumers {

@@ -9,6 +9,7 @@ use super::effects::Effects;
 use super::lane::Lane;
 use super::state::{Contents, Queue};
 use super::{ConsumerSpec, QueueHandle, QueueSpec};
+use crate::cluster::Home;
 use crate::figures::{FIGURES, Traffic};
 use crate::meter::Window;
 use crate::{Figure, Figures, Member, Policy, TableBuf, Timestamp};
@@ -27,6 +28,11 @@ pub struct QueueFacts {
     pub consumers: u32,
     /// How many of them could take another message now.
     pub hungry_consumers: u32,
+    /// In a cluster: the node that runs it now, and its shard if it is replicated.
+    pub node: Option<Arc<str>>,
+    pub shard: Option<u16>,
+    /// If not, its figures are all zero.
+    pub is_here: bool,
     pub(crate) owner: Option<Id>,
 }
 
@@ -105,8 +111,11 @@ impl Queue {
 
 impl QueueHandle {
     pub(crate) fn facts(&self) -> QueueFacts {
-        let now = self.shard().clock.now();
-        self.inspect(|queue| {
+        let (now, running) = (self.shard().clock.now(), self.running_here());
+        let broker = self.shard().broker.upgrade();
+        let home = broker.as_ref().and_then(|it| it.home(self));
+        let node = home.as_ref().and_then(|home| broker.as_ref()?.cluster()?.runner(home));
+        running.as_ref().unwrap_or(self).inspect(|queue| {
             let window = queue.meter.as_ref().map(|meter| meter.window).unwrap_or_default();
             let [ready_bytes, unacknowledged_bytes] = queue.bytes();
             let hungry =
@@ -122,12 +131,19 @@ impl QueueHandle {
                 memory: (size_of::<Queue>() + queue.resident()) as u64 + unacknowledged_bytes,
                 consumers: queue.consumers.subscribers(),
                 hungry_consumers: hungry.count() as u32,
+                node,
+                shard: if let Some(Home::Shard(number)) = home { Some(number) } else { None },
+                is_here: running.is_some(),
                 owner: self.owner,
             }
         })
     }
 
+    /// Those of this node's connections.
     pub(crate) fn consumers(&self) -> Vec<ConsumerFacts> {
+        if let Some(away) = self.away() {
+            return away.consumers(self);
+        }
         let facts = |consumer: &Consumer| ConsumerFacts {
             vhost: self.vhost.clone(),
             queue: self.name.clone(),
@@ -139,7 +155,9 @@ impl QueueHandle {
             is_standby: consumer.role == Role::Standby,
             unacknowledged: consumer.unsettled().len(),
         };
-        self.inspect(|queue| queue.consumers.iter().map(facts).collect())
+        self.inspect(|queue| {
+            queue.consumers.iter().filter(|it| !it.label.is_envoy).map(facts).collect()
+        })
     }
 
     /// How many messages it has dropped because its consumer was not reading.

@@ -7,18 +7,22 @@ use std::sync::atomic::{self, AtomicBool};
 
 use ferrymq_store::{Id, Position, Read, Records};
 use parking_lot::{Mutex, MutexGuard};
+use serde::{Deserialize, Serialize};
 
 use super::aftermath::Aftermath;
+use super::away::Away;
 use super::effects::{Effects, Fetch};
 use super::state::{EVERY_SERIAL, Queue};
 use super::{
     Bell, Collected, Outcome, QueueCounts, QueueSpec, QueueType, Rules, Seat, Shard, Stored, Terms,
 };
+use crate::cluster::{Answer, Question};
 use crate::refusal::Resource;
 use crate::timers::Timer;
 use crate::{Message, Refusal, RefusalKind, Timestamp, Value};
 
 /// What never changes about a queue.
+#[derive(Clone)]
 pub(crate) struct Identity {
     pub id: Id,
     pub vhost: Arc<str>,
@@ -48,7 +52,7 @@ impl Identity {
 }
 
 /// When a queue may be deleted.
-#[derive(Debug, Clone, Copy, Default)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Conditions {
     pub if_unused: bool,
     pub if_empty: bool,
@@ -67,6 +71,7 @@ struct Shared {
     /// A copy of [`Rules::may_refuse`], for routes.
     may_refuse: AtomicBool,
     guarded: Mutex<Guarded>,
+    away: Option<Box<Away>>,
 }
 
 struct Guarded {
@@ -114,7 +119,12 @@ impl Locked<'_> {
 }
 
 impl QueueHandle {
-    pub(crate) fn new(identity: Identity, stored: Stored, shard: Arc<Shard>) -> Self {
+    pub(super) fn new(
+        identity: Identity,
+        stored: Stored,
+        shard: Arc<Shard>,
+        away: Option<Away>,
+    ) -> Self {
         let mut queue = Queue::new(&identity, shard.clock.now());
         queue.recover(stored);
         let (kind, guarded) =
@@ -125,12 +135,25 @@ impl QueueHandle {
             shard,
             may_refuse: AtomicBool::new(false),
             guarded,
+            away: away.map(Box::new),
         }))
+    }
+
+    #[inline]
+    pub(crate) fn away(&self) -> Option<&Away> {
+        self.0.away.as_deref()
+    }
+
+    pub(super) fn kind(&self) -> QueueType {
+        self.0.kind
     }
 
     /// Only for the catalogue. Whatever the rules then demand is left to a timer, since
     /// dead-lettering needs the catalogue too.
     pub(crate) fn set_rules(&self, rules: Rules) {
+        if self.away().is_some() {
+            self.running_here().into_iter().for_each(|queue| queue.set_rules(rules.clone()));
+        }
         let (mut guarded, now) = (self.0.guarded.lock(), self.0.shard.clock.now());
         self.0.may_refuse.store(rules.may_refuse(), atomic::Ordering::Relaxed);
         let queue = &mut guarded.queue;
@@ -142,18 +165,23 @@ impl QueueHandle {
             || queue.counts().messages > 0
             || queue.next_timeout.is_some();
         queue.rules = rules;
-        if has_work {
+        if has_work && self.away().is_none() {
             self.wake_at(now, &mut guarded);
         }
     }
 
     #[inline]
     pub(super) fn may_refuse(&self) -> bool {
-        self.0.may_refuse.load(atomic::Ordering::Relaxed)
+        self.0.may_refuse.load(atomic::Ordering::Relaxed) || self.away().is_some_and(Away::is_down)
     }
 
     pub(crate) fn has_room(&self, count: u64, bytes: u64) -> bool {
-        self.inspect(|queue| queue.has_room(count, bytes))
+        match self.away() {
+            Some(away) => {
+                matches!(away.ask(self, Question::HasRoom { count, bytes }), Ok(Answer::Yes))
+            }
+            None => self.inspect(|queue| queue.has_room(count, bytes)),
+        }
     }
 
     /// For each lane, where its undelivered messages start.
@@ -161,8 +189,9 @@ impl QueueHandle {
         self.0.guarded.lock().queue.delivery_marks()
     }
 
-    /// A declaration, which counts as a use.
+    /// A declaration, which counts as a use. The counts are zero for a queue that is away.
     pub(crate) fn renew(&self) -> QueueCounts {
+        self.away().into_iter().for_each(|away| away.renew(self));
         let queue = &mut self.0.guarded.lock().queue;
         queue.last_used = self.0.shard.clock.now();
         queue.counts()
@@ -184,6 +213,9 @@ impl QueueHandle {
         terms: Terms,
         first_serial: u64,
     ) -> Result<Seat, Refusal> {
+        if let Some(away) = self.away() {
+            return away.add_consumer(self, bell, terms, first_serial);
+        }
         let add = |queue: &mut Queue, _: &mut Effects| {
             let is_taken = queue.consumers.is_exclusive()
                 || (terms.spec.exclusive && queue.consumers.subscribers() > 0);
@@ -200,6 +232,12 @@ impl QueueHandle {
     }
 
     pub(crate) fn collect(&self, seat: Seat, limit: usize) -> (Collected, Position) {
+        let now = || self.0.shard.clock.now();
+        if let Some(collected) =
+            self.with_proxy(seat, |it, cluster| it.collect(self, limit, now(), cluster))
+        {
+            return (collected, Position::default());
+        }
         let (mut collected, position) =
             self.run(|queue, effects| queue.collect(seat, limit, effects));
         let deliveries = collected.deliveries.iter_mut();
@@ -219,6 +257,9 @@ impl QueueHandle {
 
     /// The messages that the consumer holds under those serials, unless settling them removes nothing.
     pub(crate) fn held(&self, seat: Seat, serials: Range<u64>) -> Vec<Message> {
+        if let Some(held) = self.with_proxy(seat, |it, _| it.held(serials.clone())) {
+            return held.into_iter().filter(|_| self.0.kind != QueueType::Stream).collect();
+        }
         let mut guarded = self.0.guarded.lock();
         let held = guarded.queue.consumers.get(seat).unsettled().range(serials);
         held.filter(|_| self.0.kind != QueueType::Stream).map(|it| it.message.clone()).collect()
@@ -226,11 +267,17 @@ impl QueueHandle {
 
     /// Deals the consumer nothing until it next collects.
     pub(crate) fn pause(&self, seat: Seat) {
-        self.0.guarded.lock().queue.consumers.get(seat).pause();
+        if self.with_proxy(seat, |it, cluster| it.put_back_and_ask_for(0, cluster)).is_none() {
+            self.0.guarded.lock().queue.consumers.get(seat).pause();
+        }
     }
 
     /// Deals the consumer nothing more. Returns whether the queue is now to be auto-deleted.
     pub(crate) fn cancel(&self, seat: Seat) -> (bool, Position) {
+        if let Some(away) = self.away() {
+            away.leave(seat, false);
+            return Default::default();
+        }
         self.run(|queue, effects| {
             queue.cancel(seat, effects.now);
             self.spec.auto_delete && queue.is_abandoned()
@@ -239,6 +286,10 @@ impl QueueHandle {
 
     /// As [`cancel`](Self::cancel), and requeues what the consumer holds and frees its seat.
     pub(crate) fn release(&self, seat: Seat) -> (bool, Position) {
+        if let Some(away) = self.away() {
+            away.leave(seat, true);
+            return Default::default();
+        }
         self.run(|queue, effects| {
             queue.cancel(seat, effects.now);
             queue.settle(seat, EVERY_SERIAL, Outcome::Requeue, effects);
@@ -248,7 +299,11 @@ impl QueueHandle {
     }
 
     pub(crate) fn purge(&self) -> Result<(u64, Position), Refusal> {
-        self.refuse_if_stream("queue.purge").map(|()| self.run(Queue::purge))
+        self.refuse_if_stream("queue.purge")?;
+        match self.away() {
+            Some(away) => Ok((away.count(self, Question::Purge)?.messages, Position::default())),
+            None => Ok(self.run(Queue::purge)),
+        }
     }
 
     /// Only for the catalogue, which logs `records` together with the queue's removal.
@@ -257,6 +312,11 @@ impl QueueHandle {
         conditions: Conditions,
         records: &mut Records,
     ) -> Result<QueueCounts, Refusal> {
+        if let Some(away) = self.away() {
+            let counts = away.delete(self, conditions)?;
+            let was_deleted = std::mem::replace(&mut self.0.guarded.lock().queue.is_deleted, true);
+            return if was_deleted { Err(self.resource().not_found()) } else { Ok(counts) };
+        }
         let mut locked = self.lock(self.0.shard.clock.now());
         let (queue, now) = (&locked.guarded.queue, locked.effects.now);
         let counts = queue.counts();

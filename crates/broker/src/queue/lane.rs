@@ -18,6 +18,10 @@ use crate::Message;
 /// A lane's id is its queue's, with the priority in the top byte of the serial.
 const PRIORITY_SHIFT: u32 = 56;
 
+pub(super) fn lane_id(queue: Id, priority: u8) -> Id {
+    Id { serial: queue.serial | u64::from(priority) << PRIORITY_SHIFT, ..queue }
+}
+
 /// The queue and the priority.
 pub(crate) fn split_lane_id(lane: Id) -> (Id, u8) {
     (
@@ -80,7 +84,7 @@ pub(super) enum Next<T> {
 impl Lane {
     pub(super) fn new(queue: Id, priority: u8) -> Self {
         Self {
-            id: Id { serial: queue.serial | u64::from(priority) << PRIORITY_SHIFT, ..queue },
+            id: lane_id(queue, priority),
             next_seq: 0,
             first_undelivered: 0,
             redelivered_below: 0,

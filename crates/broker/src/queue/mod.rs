@@ -3,20 +3,24 @@
 //! [`state::Queue`] is plain data: commands and the time go in, and [`effects::Effects`] come out.
 //! A [`QueueHandle`] locks it, runs a command in place, and carries the effects out.
 
+mod across;
 mod aftermath;
 pub(crate) mod arguments;
 mod attempts;
+mod away;
 mod backlog;
 mod batch;
 mod consumer;
 mod consumers;
 mod effects;
+mod envoy;
 mod expiry;
 mod facts;
 mod handle;
 mod holds;
 mod lane;
 mod peek;
+mod proxy;
 mod rules;
 mod selection;
 mod shard;
@@ -27,16 +31,20 @@ mod terms;
 
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
+
 pub use arguments::JMS_PRIORITIES;
 pub(crate) use backlog::Stored;
 pub(crate) use batch::{Applied, Batch, Queues, Settlement, Treatment};
 pub(crate) use consumer::Bell;
 pub(crate) use consumers::Seat;
 pub(crate) use effects::Death;
+pub(crate) use envoy::Envoy;
 pub use facts::{ConsumerFacts, QueueFacts};
 pub(crate) use handle::{Conditions, Identity, QueueHandle};
 pub(crate) use lane::split_lane_id;
 pub use peek::{Peek, Place};
+pub(crate) use proxy::Proxies;
 pub(crate) use rules::{DeadLetterRoute, Rules};
 pub(crate) use shard::Shard;
 pub use spec::{QueueSpec, QueueType};
@@ -46,7 +54,7 @@ pub(crate) use terms::{Label, Terms};
 use crate::{Figure, Message, Refusal, RefusalKind, Timestamp};
 
 /// A message in one queue.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Delivery {
     pub message: Message,
     /// Its place in the queue, which it regains if it is requeued.
@@ -82,7 +90,7 @@ impl Delivery {
 }
 
 /// What a consumer says of a delivery.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Outcome {
     Acknowledge,
     Reject,
@@ -105,7 +113,7 @@ pub struct Collected {
     pub(crate) counted: Option<(Timestamp, [(Figure, u64); 2])>,
 }
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Supply {
     #[default]
     Open,
@@ -127,7 +135,7 @@ impl Supply {
     }
 }
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct QueueCounts {
     /// Those that are ready, without those that consumers hold.
     pub messages: u64,

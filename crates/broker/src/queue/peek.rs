@@ -5,10 +5,12 @@ use std::iter;
 use std::ops::Range;
 
 use ferrymq_store::{Id, Page, Read};
+use serde::{Deserialize, Serialize};
 
 use super::lane::Next;
 use super::state::{Contents, Queue};
 use super::{Delivery, QueueHandle, split_lane_id};
+use crate::cluster::{Answer, Question, Request};
 use crate::selector::Selector;
 use crate::{Message, Nesting, Refusal, Table};
 
@@ -17,7 +19,7 @@ const PAGE_BYTES: usize = 256 << 10;
 const PAGE_MESSAGES: usize = 1024;
 
 /// Where a message is in its queue.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Place {
     pub priority: u8,
     pub seq: u64,
@@ -59,6 +61,10 @@ impl Peek {
         Self { next, ..self }
     }
 
+    pub(crate) fn place(&self) -> Place {
+        self.next
+    }
+
     /// Leaves out what does not match the selector among `arguments`.
     pub fn selecting(self, arguments: Table) -> Result<Self, Refusal> {
         Ok(Self {
@@ -70,6 +76,9 @@ impl Peek {
     /// Gives `done` the next messages, at once or on another thread, and the cursor after them if
     /// that may not be the end.
     pub fn read(self, done: impl FnOnce(Vec<Delivery>, Option<Self>) + Send + 'static) {
+        if self.queue.away().is_some() {
+            return self.read_elsewhere(Box::new(done));
+        }
         match self.queue.inspect(|queue| self.glimpse(queue)) {
             Glimpse::End => done(Vec::new(), None),
             Glimpse::Here(page) => {
@@ -86,6 +95,21 @@ impl Peek {
                 log.read(Read { queue: lane, seqs, max_bytes: PAGE_BYTES, done });
             }
         }
+    }
+
+    fn read_elsewhere(self, done: Box<dyn FnOnce(Vec<Delivery>, Option<Self>) + Send>) {
+        let away = self.queue.away().filter(|it| it.cluster.can_reach(&it.home));
+        let Some((cluster, site)) = away.and_then(|it| Some((it.cluster.clone(), it.site()?)))
+        else {
+            return done(Vec::new(), None);
+        };
+        let request =
+            Request::Question { queue: self.queue.id, question: Question::Peek(self.next) };
+        cluster.call(site, request, |answer| match answer {
+            Some(Answer::Page(page, Some(next))) => self.hand_over(page, next, done),
+            Some(_) => done(Vec::new(), None),
+            None => self.read_elsewhere(done),
+        });
     }
 
     fn hand_over(

@@ -9,7 +9,7 @@ use crate::{Policy, Value};
 
 const DEFAULT_DELIVERY_LIMIT: u64 = 20;
 
-#[derive(Debug, Default)]
+#[derive(Debug, Clone, Default)]
 pub(crate) struct Rules {
     /// The policy and the operator policy that apply.
     pub policies: [Option<Arc<Policy>>; 2],

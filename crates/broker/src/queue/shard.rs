@@ -12,6 +12,7 @@ use crate::{Broker, Clock};
 /// Past this, queues keep only what their consumers are about to take.
 const BUDGET: usize = 32 << 20;
 
+#[derive(Clone)]
 pub(crate) struct Shard {
     pub log: Arc<dyn Log>,
     pub clock: Arc<dyn Clock>,
@@ -19,8 +20,8 @@ pub(crate) struct Shard {
     /// For what a queue needs routed or deleted.
     pub broker: Weak<Broker>,
     /// The messages that have died or been shed in any of its queues.
-    pub losses: Traffic,
-    resident: AtomicUsize,
+    pub losses: Arc<Traffic>,
+    resident: Arc<AtomicUsize>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -35,6 +36,11 @@ impl Shard {
     pub(crate) fn new(log: Arc<dyn Log>, clock: Arc<dyn Clock>, broker: Weak<Broker>) -> Self {
         let (timers, losses, resident) = Default::default();
         Self { log, clock, timers, broker, losses, resident }
+    }
+
+    /// A replicated shard, which shares all but the log with the node's own.
+    pub(crate) fn beside(&self, log: Arc<dyn Log>) -> Self {
+        Self { log, ..self.clone() }
     }
 
     pub(super) fn memory(&self) -> Memory {

@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
+
 use super::stream::{Filter, Start};
 use super::{Identity, QueueType};
 use crate::selector::Selector;
@@ -9,7 +11,7 @@ use crate::{Broker, Member, Refusal, RefusalKind, Table, TableBuf};
 
 const PRIORITY: &str = "x-priority";
 
-#[derive(Debug, Clone, Copy, Default)]
+#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
 pub struct ConsumerSpec {
     /// If not, a message leaves the queue as it is collected.
     pub acknowledges: bool,
@@ -33,6 +35,8 @@ pub(crate) struct Label {
     pub member: Option<Arc<Member>>,
     pub tag: Box<[u8]>,
     pub arguments: TableBuf,
+    /// Whether it stands for a consumer that another handle lists.
+    pub is_envoy: bool,
 }
 
 pub(crate) struct Terms {
@@ -90,7 +94,7 @@ impl Terms {
         }
         Ok(Self {
             spec,
-            label: Label { member: None, tag: tag.into(), arguments: arguments.into() },
+            label: Label { tag: tag.into(), arguments: arguments.into(), ..Label::default() },
             max_unacked_size: usize::MAX,
             is_get: false,
             priority,

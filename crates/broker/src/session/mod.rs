@@ -5,6 +5,7 @@
 //! middle of a batch, and the old connection can do nothing after it.
 
 mod adopt;
+mod custody;
 mod delivery;
 mod facts;
 mod flights;
@@ -25,7 +26,7 @@ pub use self::flights::Publication;
 pub(crate) use self::registry::Sessions;
 use self::registry::Slot;
 use self::state::{Connection, State};
-pub(crate) use self::subscribe::owns_queue;
+pub(crate) use self::subscribe::{owns_queue, session_of_queue, sweep_groups};
 pub use self::subscriptions::{Filter, Options, SendRetained};
 use crate::entry::Kind;
 use crate::{Broker, Draft, Link, Refusal, Routing};
@@ -53,7 +54,8 @@ pub struct Attachment {
 impl Attachment {
     /// Takes the session from whoever has it. Also returns whether it was there before.
     pub fn open(link: Link, connect: &Connect) -> Result<(Self, bool), Refusal> {
-        link.broker().clone().sessions.attach(link, connect)
+        let broker = link.broker().clone();
+        broker.patiently(|| broker.sessions.attach(link, connect))
     }
 
     /// Runs `work` and flushes the link, unless the session has been taken over.
@@ -69,7 +71,8 @@ impl Attachment {
 
 impl Drop for Attachment {
     fn drop(&mut self) {
-        self.broker.sessions.detach(&self.broker, &self.slot, self.generation);
+        let Self { broker, slot, generation } = self;
+        broker.patiently(|| broker.sessions.detach(broker, slot, *generation));
     }
 }
 

@@ -8,8 +8,9 @@ use ferrymq_store::{Position, Records};
 use parking_lot::Mutex;
 
 use super::adopt::{adopt, stored_queues};
+use super::custody::Doors;
 use super::state::{Client, Connection, State};
-use super::subscribe::Groups;
+use super::subscribe::{dissolve, recover_memberships, sweep_groups};
 use super::will::Will;
 use super::{Attachment, Connect, Session};
 use crate::access::Right;
@@ -21,7 +22,7 @@ use crate::{Broker, Closure, ExchangeKind, ExchangeSpec, Link, Refusal, Timestam
 #[derive(Default)]
 pub(crate) struct Sessions {
     pub(super) slots: Mutex<HashMap<Client, Arc<Mutex<Slot>>>>,
-    pub(super) groups: Groups,
+    pub(super) doors: Doors,
     /// Where the last stored session ended in the log. Its slot is gone at once, but its client
     /// must not be told that it has no session before this commits.
     last_end: Mutex<Position>,
@@ -35,7 +36,7 @@ pub(super) struct Slot {
     pub connection: Option<Connection>,
 }
 
-fn new_slot(client: &Client) -> Arc<Mutex<Slot>> {
+pub(super) fn new_slot(client: &Client) -> Arc<Mutex<Slot>> {
     Arc::new(Mutex::new(Slot {
         generation: 0,
         state: State::new(client.clone(), false),
@@ -60,6 +61,7 @@ impl Sessions {
             will = Some(Box::new(Will { author, message, delay: *delay, due: None }));
         }
 
+        let door = broker.cluster().map(|it| self.fetch(&broker, it, &client)).transpose()?;
         let mut slots = self.slots.lock();
         let shared_slot = slots.entry(client.clone()).or_insert_with(|| new_slot(&client)).clone();
         let mut slot = shared_slot.lock();
@@ -111,8 +113,9 @@ impl Sessions {
             state.will = will;
             state.save(connection.link.records());
         }
+        connection.link.depend_on_edits(Position::default());
         connection.link.flush();
-        drop(slot);
+        drop((slot, door));
         let attachment = Attachment { broker, slot: shared_slot, generation };
         restored.map(|()| (attachment, is_present))
     }
@@ -126,6 +129,7 @@ impl Sessions {
             disconnect(&mut slot.state, connection);
             if self.catch_up(broker, &mut slot.state) {
                 slots.remove(&slot.state.client);
+                self.let_go(broker, slot.state.client.clone());
             }
         }
     }
@@ -140,7 +144,21 @@ impl Sessions {
             disconnect(state, connection);
         }
         (state.ends, state.timer) = (Some(Timestamp::default()), None);
+        self.let_go(broker, client.clone());
         self.catch_up(broker, state)
+    }
+
+    /// Forgets a session that goes on at another node.
+    pub(super) fn evict(&self, broker: &Arc<Broker>, client: &Client) {
+        let mut slots = self.slots.lock();
+        let Some(slot) = slots.remove(client) else { return };
+        let Slot { state, connection, .. } = &mut *slot.lock();
+        if let Some(connection) = connection.take() {
+            connection.link.inbox.close(Closure::TakenOver);
+            disconnect(state, connection);
+        }
+        self.catch_up(broker, state);
+        state.timer = None;
     }
 
     pub(crate) fn end_all(&self, broker: &Arc<Broker>, vhost: &str) {
@@ -160,15 +178,11 @@ impl Sessions {
         // In order, so that wills which are due together are always published in the same one.
         for slot in slots.iter().collect::<BTreeMap<_, _>>().values() {
             let state = &mut slot.lock().state;
-            if state.ends.is_none() {
-                start_waiting(state, broker.now());
-                state.save(records);
-            }
-            self.groups.recover(state);
-            set_timer(broker, state);
+            resume(broker, state, records);
+            recover_memberships(broker, state);
         }
         drop(slots);
-        self.groups.sweep(broker);
+        broker.edit(sweep_groups);
     }
 
     fn on_timer(&self, broker: &Arc<Broker>, client: &Client) {
@@ -179,6 +193,7 @@ impl Sessions {
         });
         if has_ended {
             slots.remove(client);
+            self.let_go(broker, client.clone());
         }
     }
 
@@ -190,7 +205,7 @@ impl Sessions {
             state.logged = state.logged.max(will.publish(broker, &state.client));
         }
         if has_ended {
-            self.groups.dissolve(broker, state);
+            dissolve(broker, state);
             if state.is_stored {
                 let mut last_end = self.last_end.lock();
                 *last_end = state.logged.max(*last_end);
@@ -221,6 +236,15 @@ fn disconnect(state: &mut State, mut connection: Connection) {
     state.logged = state.logged.max(connection.link.commits.appended);
 }
 
+/// For a session that has been read from a log.
+pub(super) fn resume(broker: &Broker, state: &mut State, records: &mut Records) {
+    if state.ends.is_none() {
+        start_waiting(state, broker.now());
+        state.save(records);
+    }
+    set_timer(broker, state);
+}
+
 fn start_waiting(state: &mut State, now: Timestamp) {
     let after = |seconds: u32| Some(now + Duration::from_secs(seconds.into()));
     state.ends = after(state.expiry);
@@ -232,7 +256,8 @@ fn start_waiting(state: &mut State, now: Timestamp) {
 fn set_timer(broker: &Broker, state: &mut State) {
     let due = state.will.iter().map(|will| will.due).chain([state.ends]).flatten().min();
     let client = state.client.clone();
-    let task = move |broker: &Arc<Broker>| broker.sessions.on_timer(broker, &client);
+    let task =
+        move |broker: &Arc<Broker>| broker.patiently(|| broker.sessions.on_timer(broker, &client));
     state.timer = due.map(|due| broker.shard.timers.set(due, task));
 }
 

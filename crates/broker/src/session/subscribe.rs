@@ -3,14 +3,11 @@
 //! A session has one queue for its QoS 0 subscriptions and one for the rest. The members of a
 //! shared subscription are the consumers of one more, which goes when its last member does.
 
-use std::collections::HashMap;
 use std::sync::Arc;
-
-use parking_lot::Mutex;
 
 use super::state::{Client, State};
 use super::{Filter, Options, SendRetained, Session};
-use crate::catalog::{Binding, Edit};
+use crate::catalog::{Binding, Claimed, Definitions, Edit};
 use crate::entry::Kind;
 use crate::queue::arguments::QUEUE_TYPE;
 use crate::queue::{Conditions, QueueHandle};
@@ -62,23 +59,34 @@ impl Wiring {
     }
 }
 
-/// How many sessions are in each shared subscription, by virtual host and filter.
-#[derive(Default)]
-pub(super) struct Groups(Mutex<Members>);
-
-type Members = HashMap<(Arc<str>, String), usize>;
-
-fn group_key(client: &Client, filter: Filter) -> (Arc<str>, String) {
-    (client.vhost.clone(), Wiring::new(client, filter, Options::default()).queue)
+/// What a replicated queue of a session is placed by: its client id, or its group and filter.
+pub(crate) fn session_of_queue(queue: &str) -> Option<&str> {
+    let rest = queue.strip_prefix(PREFIX)?;
+    Some(LANES.iter().find_map(|lane| rest.strip_suffix(lane)).unwrap_or(rest))
 }
 
-fn leave(members: &mut Members, edit: &mut Edit, client: &Client, filter: Filter) {
-    let key = group_key(client, filter);
-    let Some(count) = members.get_mut(&key) else { return };
-    *count -= 1;
-    if *count == 0 {
-        members.remove(&key);
-        delete_stored_queue(edit, &key.0, &key.1);
+fn group_queue(client: &Client, filter: Filter) -> String {
+    Wiring::new(client, filter, Options::default()).queue
+}
+
+fn has_members(definitions: &Definitions, vhost: &str, queue: &str) -> bool {
+    definitions.claims_under(Claimed::Membership.key(&[vhost, queue])).next().is_some()
+}
+
+/// A session that is not stored ends with its node.
+fn join(edit: &mut Edit, broker: &Broker, state: &State, filter: Filter) {
+    let (client, node) = (&state.client, broker.node_id().filter(|_| !state.is_stored));
+    edit.claim(
+        Claimed::Membership.key(&[&client.vhost, &group_queue(client, filter), &client.id]),
+        node,
+    );
+}
+
+fn leave(edit: &mut Edit, client: &Client, filter: Filter) {
+    let queue = group_queue(client, filter);
+    edit.disclaim(Claimed::Membership.key(&[&client.vhost, &queue, &client.id]));
+    if !has_members(&edit.definitions, &client.vhost, &queue) {
+        delete_stored_queue(edit, &client.vhost, &queue);
     }
 }
 
@@ -89,48 +97,39 @@ pub(super) fn delete_stored_queue(edit: &mut Edit, vhost: &str, name: &str) {
     }
 }
 
-impl Groups {
-    pub(super) fn recover(&self, state: &State) {
-        for filter in state.subscriptions.shared() {
-            *self.0.lock().entry(group_key(&state.client, filter)).or_default() += 1;
-        }
+pub(super) fn recover_memberships(broker: &Broker, state: &State) {
+    for filter in state.subscriptions.shared() {
+        broker.edit(|edit| join(edit, broker, state, filter));
     }
+}
 
-    /// After a crash: deletes the queues of groups whose members all ended with it.
-    pub(super) fn sweep(&self, broker: &Broker) {
-        let members = self.0.lock();
-        let is_abandoned = |queue: &&QueueHandle| {
-            queue.spec.arguments.as_table().get(SHARED).is_some()
-                && !members.contains_key(&(queue.vhost.clone(), queue.name.to_string()))
-        };
-        broker.edit(|edit| {
-            let queues = edit.definitions.vhosts.values().flat_map(|vhost| vhost.queues.values());
-            for queue in queues.filter(is_abandoned).cloned().collect::<Vec<_>>() {
-                _ = edit.delete_queue(&queue, Conditions::default());
-            }
-        });
+/// After a crash: deletes the queues of groups whose members all ended with it.
+pub(crate) fn sweep_groups(edit: &mut Edit) {
+    let is_abandoned = |queue: &&QueueHandle| {
+        queue.spec.arguments.as_table().get(SHARED).is_some()
+            && !has_members(&edit.definitions, &queue.vhost, &queue.name)
+    };
+    let queues = edit.definitions.vhosts.values().flat_map(|vhost| vhost.queues.values());
+    for queue in queues.filter(is_abandoned).cloned().collect::<Vec<_>>() {
+        _ = edit.delete_queue(&queue, Conditions::default());
     }
+}
 
-    /// Removes all that a session has in the catalogue and the log, in one edit.
-    pub(super) fn dissolve(&self, broker: &Broker, state: &mut State) {
-        if !state.is_stored && state.subscriptions.shared().next().is_none() {
-            return;
-        }
-        let mut members = self.0.lock();
-        let ((), position) = broker.edit(|edit| {
-            state
-                .subscriptions
-                .shared()
-                .for_each(|it| leave(&mut members, edit, &state.client, it));
-            if state.is_stored {
-                for lane in 0..LANES.len() {
-                    delete_stored_queue(edit, &state.client.vhost, &own_queue(&state.client, lane));
-                }
-                state.erase(&mut edit.records);
-            }
-        });
-        state.logged = state.logged.max(position);
+/// Removes all that a session has in the catalogue and the log, in one edit.
+pub(super) fn dissolve(broker: &Broker, state: &mut State) {
+    if !state.is_stored && state.subscriptions.shared().next().is_none() {
+        return;
     }
+    let ((), position) = broker.edit(|edit| {
+        state.subscriptions.shared().for_each(|it| leave(edit, &state.client, it));
+        if state.is_stored {
+            for lane in 0..LANES.len() {
+                delete_stored_queue(edit, &state.client.vhost, &own_queue(&state.client, lane));
+            }
+            state.erase(&mut edit.records);
+        }
+    });
+    state.logged = state.logged.max(position);
 }
 
 impl Session<'_> {
@@ -169,10 +168,9 @@ impl Session<'_> {
             self.connection.link.release(consumer);
         }
         let (state, broker) = (&mut *self.state, self.connection.link.broker().clone());
-        let mut members = broker.sessions.groups.0.lock();
         self.connection.link.topology(|topology| {
             if filter.is_shared() {
-                leave(&mut members, topology.edit, &state.client, filter);
+                leave(topology.edit, &state.client, filter);
             } else {
                 topology.unbind(Wiring::new(&state.client, filter, options).binding(&broker))?;
             }
@@ -220,7 +218,6 @@ impl Session<'_> {
                 .chain([(QUEUE_TYPE.name, Value::text("classic"))])
                 .collect(),
         };
-        let mut members = broker.sessions.groups.0.lock();
         self.connection.link.topology(|topology| {
             // A queue that came from RabbitMQ keeps its arguments.
             let current =
@@ -234,12 +231,11 @@ impl Session<'_> {
             if let Some(key) = key.filter(|_| previous != Some(options)) {
                 topology.edit.records.put(&key, &options.encode());
             }
+            if filter.is_shared() {
+                join(topology.edit, &broker, state, filter);
+            }
             Ok(())
         })?;
-        if filter.is_shared() && previous.is_none() {
-            *members.entry(group_key(&state.client, filter)).or_default() += 1;
-        }
-        drop(members);
         let as_written: Arc<str> = filter.as_written.into();
         state.subscriptions.insert(as_written.clone(), options);
 

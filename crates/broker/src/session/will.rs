@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use bytes::BufMut;
-use ferrymq_store::{Position, Records};
+use ferrymq_store::Position;
 
 use super::state::Client;
 use crate::access::Warrant;
@@ -49,9 +49,7 @@ impl Will {
         let key = client.key(Kind::Will);
         let Ok(mut link) = broker.link(self.author.clone(), &client.vhost, WILLS, Arc::default())
         else {
-            let mut records = Records::default();
-            records.delete(&key);
-            return broker.log().append(&records).position;
+            return broker.edit(|edit| edit.records.delete(&key)).1;
         };
         link.actor.client_id = Some(client.id.clone());
         let properties = self.message.properties();

@@ -125,7 +125,7 @@ impl Link {
             patterns,
             intake: Intake::new(watch.pace, self.inbox.clone()),
         });
-        let (placed, _) = broker.edit(|edit| {
+        let (placed, _) = broker.edit_here(|edit| {
             let within = edit.definitions.vhost(&vhost)?;
             tap.allow(within)?;
             let own = within.taps.iter().filter(|it| it.principal.name == tap.principal.name);
@@ -158,7 +158,7 @@ impl Watcher {
 
 impl Drop for Watcher {
     fn drop(&mut self) {
-        self.broker.edit(|edit| {
+        self.broker.edit_here(|edit| {
             edit.change_taps(&self.vhost, |taps| taps.retain(|it| !Arc::ptr_eq(it, &self.tap)));
         });
     }

@@ -39,6 +39,7 @@ const JAVA_QUOTES: &str = "has double quotes, which are part of the value, as in
 #[derive(Debug, Default)]
 pub(crate) struct Config {
     pub broker: ferrymq_broker::Settings,
+    pub cluster: ferrymq_cluster::Settings,
     pub amqp: ferrymq_amqp::Settings,
     pub mqtt: ferrymq_mqtt::Settings,
     pub stomp: ferrymq_stomp::Settings,

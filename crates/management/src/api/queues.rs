@@ -95,12 +95,8 @@ pub(crate) fn put(call: &Call) -> Answer {
 }
 
 pub(crate) fn delete(call: &Call) -> Answer {
-    let name = call.part("name");
-    call.link()?.topology(|topology| {
-        let was_there = topology.has_queue(name);
-        topology.delete_queue(name, call.flag("if-unused"), call.flag("if-empty"))?;
-        deleted(was_there)
-    })
+    let (if_unused, if_empty) = (call.flag("if-unused"), call.flag("if-empty"));
+    deleted(call.link()?.delete_queue(call.part("name"), if_unused, if_empty)?.is_some())
 }
 
 pub(crate) fn purge(call: &Call) -> Answer {

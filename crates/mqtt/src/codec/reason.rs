@@ -88,7 +88,11 @@ impl From<Malformed> for Fault {
 impl From<Refusal> for Fault {
     #[cold]
     fn from(refusal: Refusal) -> Self {
-        let is_forbidden = refusal.kind == RefusalKind::AccessRefused;
-        if is_forbidden { NOT_AUTHORIZED } else { IMPLEMENTATION_SPECIFIC_ERROR }.because(refusal)
+        match refusal.kind {
+            RefusalKind::AccessRefused => NOT_AUTHORIZED,
+            RefusalKind::Unavailable => SERVER_BUSY,
+            _ => IMPLEMENTATION_SPECIFIC_ERROR,
+        }
+        .because(refusal)
     }
 }

@@ -184,7 +184,7 @@ impl Connected {
             self.end_subscription(consumer)
             && QueueHeaders::of(frame).durable == Some(true)
         {
-            self.link.topology(|topology| topology.delete_queue(&queue, false, false))?;
+            self.link.delete_queue(&queue, false, false)?;
         }
         Ok(())
     }

@@ -3,7 +3,7 @@
 mod reads;
 mod upkeep;
 
-use ferrymq_store::{Id, Target};
+use ferrymq_store::{Id, Records, Target};
 
 pub(super) use self::reads::Purpose;
 use super::batch::Run;
@@ -11,11 +11,11 @@ use super::consumer::Place;
 use super::consumers::Consumers;
 use super::effects::{Death, Effects};
 use super::expiry::{Expiry, deadline};
-use super::lane::{Lane, Next};
+use super::lane::{Lane, Next, lane_id};
 use super::rules::Overflow;
 use super::shard::Memory;
 use super::state::{Admission, Logging};
-use super::{Delivery, Identity, QueueType, Rules, arguments};
+use super::{Delivery, Identity, QueueType, Rules, arguments, attempts};
 use crate::entry::Kind;
 use crate::{JMS_PRIORITIES, Message, Timestamp, Value};
 
@@ -40,6 +40,20 @@ pub(crate) struct Stored {
     pub attempts: Vec<(u8, u64, u32)>,
     /// Whether it has a [`Kind::Lifetimes`] entry.
     pub has_lifetimes: bool,
+}
+
+impl Stored {
+    pub(crate) fn discard(self, queue: Id, records: &mut Records) {
+        for (priority, backlog, _) in self.lanes {
+            records.settle(lane_id(queue, priority), backlog.seqs);
+        }
+        for (priority, seq, _) in self.attempts {
+            records.delete(&attempts::key(lane_id(queue, priority), seq));
+        }
+        if self.has_lifetimes {
+            records.delete(&Kind::Lifetimes.key(&[&queue.to_bytes()]));
+        }
+    }
 }
 
 pub(super) struct Backlog {

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use ferrymq_store::{Id, Page, Target};
 
-pub(super) use self::reader::{Filter, Reader, Start};
+pub(super) use self::reader::{Filter, OFFSET, Reader, Start};
 use super::batch::Run;
 use super::effects::{Effects, Fetch};
 use super::holds::Holds;

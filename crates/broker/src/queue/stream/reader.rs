@@ -12,7 +12,7 @@ use crate::refusal::Resource;
 use crate::selector::Selector;
 use crate::{Message, Refusal, Table, Timestamp, Value};
 
-const OFFSET: &str = "x-stream-offset";
+pub(in crate::queue) const OFFSET: &str = "x-stream-offset";
 const FILTER: &str = "x-stream-filter";
 const MATCH_UNFILTERED: &str = "x-stream-match-unfiltered";
 /// The header of a message that filters go by.

@@ -3,6 +3,7 @@
 //! After a change, run `ferrymq config reference > docs/settings.md`.
 
 pub(super) mod access;
+mod cluster;
 mod foreign;
 mod limits;
 pub(super) mod listeners;
@@ -35,6 +36,7 @@ pub(super) const SECTIONS: &[(&str, &[Key])] = &[
     ("UMS", ums::KEYS),
     ("Limits", limits::KEYS),
     ("Definitions, management and metrics", operation::KEYS),
+    ("Cluster", cluster::KEYS),
     ("Logs", operation::LOGS),
     ("Keys that stop the start", foreign::REFUSED),
     ("Keys that have no effect", foreign::IGNORED),
@@ -46,6 +48,7 @@ pub(super) const SECTIONS: &[(&str, &[Key])] = &[
 pub(super) fn settle(config: &mut Config, warnings: &mut Vec<String>) -> Result<(), String> {
     listeners::settle(config);
     access::settle(config);
+    cluster::settle(config)?;
     open_mq::settle(config, warnings)?;
     oauth2::settle(config)
 }

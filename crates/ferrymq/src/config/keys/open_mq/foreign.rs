@@ -36,7 +36,7 @@ pub(in crate::config::keys) const IGNORED: &[Key] = &[
         "imqcmd uses the control socket, and needs no login",
     ),
     ignored("imq.authentication.client.response.timeout", "a client has 10 seconds to log in"),
-    ignored("imq.{cluster.*,brokerid}", "FerryMQ is one broker, and joins no cluster"),
+    ignored("imq.{cluster.*,brokerid}", "it is for Open MQ's clustering"),
     ignored(
         "imq.{primaryowner,broker.adminDefinedRoles}.*",
         "it describes the broker to a monitoring framework that FerryMQ lacks",

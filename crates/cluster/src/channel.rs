@@ -1,0 +1,175 @@
+//! Frames from one node to another, each once and in order, over core NATS, which may drop any.
+//!
+//! A channel is a stream of bytes each way. A packet has the sender, how much that has received,
+//! and the offset of the bytes that follow. What is not acknowledged in time is sent again.
+
+use std::collections::HashMap;
+use std::time::{Duration, Instant};
+
+use async_nats::Subscriber;
+use bytes::{Buf, BufMut, Bytes, BytesMut};
+use ferrymq_broker::cluster::{Cluster, NodeId};
+use ferrymq_store::codec::Cursor;
+use futures_util::StreamExt;
+use tokio::sync::mpsc;
+use tokio::time::{MissedTickBehavior, interval};
+
+use crate::watch::Watch;
+
+const PACKET_BYTES: usize = 256 << 10;
+/// How much may be unacknowledged. It is well below what makes NATS drop a slow client.
+const WINDOW_BYTES: usize = 4 << 20;
+const RESEND_AFTER: Duration = Duration::from_millis(250);
+/// An acknowledgement waits no longer than this for bytes to go with.
+const TICK: Duration = Duration::from_millis(20);
+
+pub(crate) fn subject(node: NodeId) -> String {
+    format!("fmq.node.{:016x}", node.0)
+}
+
+#[derive(Default)]
+struct Channel {
+    /// From the offset `acknowledged` on. The first `sent` of them are on their way.
+    outgoing: BytesMut,
+    acknowledged: u64,
+    sent: usize,
+    resend_at: Option<Instant>,
+    /// After a loss, one packet at a time until one arrives.
+    is_probing: bool,
+    /// The start of a frame.
+    incoming: BytesMut,
+    received: u64,
+    /// How many bytes have come since the last packet went.
+    owed: usize,
+}
+
+impl Channel {
+    fn push(&mut self, frame: &[u8]) {
+        self.outgoing.put_u64(frame.len() as u64);
+        self.outgoing.put_slice(frame);
+    }
+
+    fn is_idle(&self) -> bool {
+        self.outgoing.is_empty() && self.owed == 0
+    }
+
+    fn next_packet(&mut self, from: NodeId, now: Instant, is_tick: bool) -> Option<Bytes> {
+        if self.resend_at.take_if(|due| *due <= now).is_some() {
+            (self.sent, self.is_probing) = (0, true);
+        }
+        let window = if self.is_probing { PACKET_BYTES } else { WINDOW_BYTES };
+        let end = self.outgoing.len().min(self.sent + PACKET_BYTES).min(window).max(self.sent);
+        if end == self.sent && self.owed < if is_tick { 1 } else { WINDOW_BYTES / 4 } {
+            return None;
+        }
+        let mut packet = Vec::with_capacity(24 + end - self.sent);
+        [from.0, self.received, self.acknowledged + self.sent as u64]
+            .iter()
+            .for_each(|it| packet.put_u64(*it));
+        packet.put_slice(&self.outgoing[self.sent..end]);
+        self.resend_at = self.resend_at.or((end > 0).then(|| now + RESEND_AFTER));
+        (self.sent, self.owed) = (end, 0);
+        Some(packet.into())
+    }
+
+    /// Takes what follows the sender in a packet.
+    fn take(&mut self, mut packet: Cursor, now: Instant, mut deliver: impl FnMut(&[u8])) {
+        let (Ok(acknowledged), Ok(offset)) = (packet.u64(), packet.u64()) else { return };
+        let progress =
+            (acknowledged.saturating_sub(self.acknowledged) as usize).min(self.outgoing.len());
+        if progress > 0 {
+            self.outgoing.advance(progress);
+            self.acknowledged += progress as u64;
+            (self.sent, self.is_probing) = (self.sent.saturating_sub(progress), false);
+            self.resend_at = (self.sent > 0).then(|| now + RESEND_AFTER);
+        }
+        self.owed += packet.rest().len();
+        let known = self.received.checked_sub(offset);
+        let new = known.and_then(|known| packet.rest().get(known as usize..)).unwrap_or_default();
+        self.received += new.len() as u64;
+        self.incoming.put_slice(new);
+        while let Some((len, rest)) = self.incoming.split_first_chunk()
+            && let Some(frame) = rest.get(..u64::from_be_bytes(*len) as usize)
+        {
+            deliver(frame);
+            self.incoming.advance(8 + frame.len());
+        }
+        // A large message must not leave its buffer behind.
+        for buffer in [&mut self.incoming, &mut self.outgoing] {
+            if buffer.is_empty() {
+                *buffer = BytesMut::new();
+            }
+        }
+    }
+}
+
+/// Serves all of this node's channels.
+pub(crate) async fn carry(
+    cluster: &Cluster,
+    watch: &Watch,
+    mut packets: Subscriber,
+    mut frames: mpsc::UnboundedReceiver<(NodeId, Vec<u8>)>,
+) {
+    let (mut channels, mut ticks) = (HashMap::<NodeId, Channel>::new(), interval(TICK));
+    ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    let mut gathered = Vec::new();
+    loop {
+        let mut is_tick = false;
+        tokio::select! {
+            1.. = frames.recv_many(&mut gathered, 1024) => {
+                gathered.drain(..).for_each(|(to, frame)| channels.entry(to).or_default().push(&frame));
+            }
+            Some(packet) = packets.next() => {
+                let mut packet = Cursor::new(&packet.payload);
+                let Ok(from) = packet.u64().map(NodeId) else { continue };
+                channels.entry(from).or_default().take(packet, Instant::now(), |it| cluster.receive(from, it));
+            }
+            _ = ticks.tick(), if !channels.values().all(Channel::is_idle) => {
+                is_tick = true;
+                channels.retain(|node, _| !watch.has_departed(*node));
+            }
+            else => return,
+        }
+        for (to, channel) in &mut channels {
+            while let Some(packet) = channel.next_packet(cluster.id(), Instant::now(), is_tick) {
+                _ = watch.nats.client.publish(subject(*to), packet).await;
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn frames_arrive_once_and_in_order_whatever_happens_to_packets() {
+        let mut rng = fastrand::Rng::with_seed(1);
+        let (mut ends, mut now) = ([Channel::default(), Channel::default()], Instant::now());
+        let (mut sent, mut arrived, mut on_their_way) =
+            ([vec![], vec![]], [vec![], vec![]], Vec::new());
+        for round in 0..3000 {
+            now += TICK;
+            let side = rng.usize(..2);
+            if round < 500 {
+                let len = if rng.u8(..) < 4 { 3 * PACKET_BYTES } else { rng.usize(..100) };
+                sent[side].push(vec![rng.u8(..); len]);
+                ends[side].push(sent[side].last().unwrap());
+            }
+            while let Some(packet) = ends[side].next_packet(NodeId(0), now, true) {
+                // Lost, delivered, or delivered twice.
+                on_their_way.extend(
+                    (0..[0, 1, 1, 1, 2][rng.usize(..5)]).map(|_| (1 - side, packet.clone())),
+                );
+            }
+            while !on_their_way.is_empty() && rng.u8(..) > 30 {
+                let (to, packet): (usize, Bytes) =
+                    on_their_way.remove(rng.usize(..on_their_way.len().min(2)));
+                ends[to]
+                    .take(Cursor::new(&packet[8..]), now, |it| arrived[1 - to].push(it.to_vec()));
+            }
+        }
+        assert!(arrived == sent);
+        assert!(ends.iter().all(Channel::is_idle));
+    }
+}

@@ -1,0 +1,262 @@
+//! A stream as a log of batches, which one writer at a time appends to and anybody can follow.
+//!
+//! A batch is a note, copies of what is still needed from old batches, and new records. It is cut
+//! into stream records, and counts once the last of them is stored. Only one is ever on its way:
+//! after a takeover, a former writer's second record would match the new sequence.
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::{BufMut, Bytes};
+use ferrymq_broker::Change;
+use ferrymq_store::codec::{Cursor, Malformed, Put};
+use ferrymq_store::{Fenced, Records};
+use futures_util::{StreamExt, TryStreamExt, future, stream};
+use parking_lot::Mutex;
+use tokio::sync::watch;
+
+use crate::index::Index;
+use crate::stream::Stream;
+
+/// In base 64, as JetStream returns it, a record still fits the usual `max_payload`.
+const PART_BYTES: usize = 512 << 10;
+/// How many records are read at once.
+pub(crate) const READ_AHEAD: usize = 16;
+/// With each batch at least this much of the oldest is looked through, while the log is too long.
+const COPY_BYTES: usize = 128 << 10;
+/// Each time with another leader, if there is one.
+const READ_ATTEMPTS: u32 = 8;
+const READ_PAUSE: Duration = Duration::from_millis(500);
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum Gap {
+    /// Another writer has gone on, and no longer needs it.
+    #[error("the record has been purged")]
+    Purged,
+    #[error("no replica of {0} has a sound record {1}")]
+    Damaged(String, u64),
+}
+
+/// One record of the stream.
+struct Part {
+    /// The oldest batch that is needed to replay the log up to here.
+    floor: u64,
+    /// Which of its batch's parts it is.
+    number: u32,
+    is_last: bool,
+    bytes: Bytes,
+}
+
+impl Part {
+    fn encode(&self, seq: u64) -> Bytes {
+        let mut out = Vec::with_capacity(self.bytes.len() + 17);
+        out.put_u64(self.floor);
+        out.put_u32(self.number);
+        out.put_u8(self.is_last.into());
+        out.put_slice(&self.bytes);
+        out.put_u32(checksum(seq, &out));
+        out.into()
+    }
+
+    fn decode(seq: u64, record: Bytes) -> Option<Self> {
+        let (rest, sum) = record.split_last_chunk()?;
+        let mut input = Cursor::new(rest);
+        let (floor, number, is_last) =
+            (input.u64().ok()?, input.u32().ok()?, input.u8().ok()? != 0);
+        let bytes = record.slice_ref(input.rest());
+        (u32::from_be_bytes(*sum) == checksum(seq, rest)).then_some(Self {
+            floor,
+            number,
+            is_last,
+            bytes,
+        })
+    }
+
+    /// A damaged replica can lead, and then leaves records out without a word.
+    async fn read(stream: &Stream, seq: u64) -> Result<Self, Gap> {
+        for attempt in 0..READ_ATTEMPTS {
+            if let Some(part) = stream.get(seq).await.and_then(|it| Self::decode(seq, it.into())) {
+                return Ok(part);
+            } else if seq < *stream.seqs().await.start() && has_let_go(stream, seq).await {
+                return Err(Gap::Purged);
+            } else if attempt > 0 {
+                tracing::warn!(
+                    stream = stream.name,
+                    seq,
+                    "a record is missing or damaged; trying another replica"
+                );
+                stream.change_leader().await;
+            }
+            tokio::time::sleep(READ_PAUSE).await;
+        }
+        Err(Gap::Damaged(stream.name.clone(), seq))
+    }
+}
+
+/// Whether the last record says that `seq` is no longer needed.
+async fn has_let_go(stream: &Stream, seq: u64) -> bool {
+    let last = *stream.seqs().await.end();
+    stream
+        .get(last)
+        .await
+        .and_then(|it| Part::decode(last, it.into()))
+        .is_some_and(|it| it.floor > seq)
+}
+
+fn checksum(seq: u64, bytes: &[u8]) -> u32 {
+    let mut hasher = crc32fast::Hasher::new();
+    hasher.update(&seq.to_be_bytes());
+    hasher.update(bytes);
+    hasher.finalize()
+}
+
+/// The note, and where the copies and the new records start.
+fn sections(batch: &[u8]) -> Result<(&[u8], [usize; 2]), Malformed> {
+    let mut input = Cursor::new(batch);
+    let (note, copied) = (input.bytes()?, input.varint()? as usize);
+    let start = batch.len() - input.rest().len();
+    input.take(copied).map(|_| (note, [start, start + copied]))
+}
+
+/// At least those bytes of a batch, and how far into the batch they start.
+pub(crate) async fn read_within(
+    stream: &Stream,
+    batch: u64,
+    bytes: Range<usize>,
+) -> Result<(usize, Vec<u8>), Gap> {
+    let numbers = bytes.start / PART_BYTES..bytes.end.div_ceil(PART_BYTES);
+    let parts =
+        stream::iter(numbers.clone()).map(|number| Part::read(stream, batch + number as u64));
+    let join = |mut whole: Vec<u8>, part: Part| {
+        whole.extend_from_slice(&part.bytes);
+        future::ok(whole)
+    };
+    Ok((numbers.start * PART_BYTES, parts.buffered(READ_AHEAD).try_fold(Vec::new(), join).await?))
+}
+
+pub(crate) struct Chronicle {
+    pub stream: Stream,
+    /// While a batch is on its way this has it already. After a refusal it is of no more use,
+    /// unless that batch was empty.
+    pub index: Arc<Mutex<Index>>,
+    pub last_seq: u64,
+    /// Of the last whole batch.
+    pub note: Vec<u8>,
+    floor: u64,
+    /// The parts read so far of a batch whose writer may have died.
+    unfinished: Vec<u8>,
+    /// Unique, with the count of its attempts.
+    writer: (u64, u64),
+    purge_to: watch::Sender<u64>,
+}
+
+impl Chronicle {
+    /// Reads all that is needed. What is not is purged `grace` after this has written a batch.
+    pub(crate) async fn open(stream: Stream, grace: Duration) -> Result<Self, Gap> {
+        let end = *stream.seqs().await.end();
+        let floor = if end == 0 { 1 } else { Part::read(&stream, end).await?.floor.max(1) };
+        let (purge_to, floors) = watch::channel(0);
+        tokio::spawn(purge(stream.clone(), floors, grace));
+        let (index, note, unfinished) = Default::default();
+        let writer = (crate::node::random(), 0);
+        let mut this =
+            Self { stream, index, last_seq: floor - 1, note, floor, unfinished, writer, purge_to };
+        this.follow(end, None).await?;
+        Ok(this)
+    }
+
+    /// Reads on as far as `end`, which must be there.
+    pub(crate) async fn follow(
+        &mut self,
+        end: u64,
+        mut changes: Option<&mut Vec<Change>>,
+    ) -> Result<(), Gap> {
+        let source = self.stream.clone();
+        let mut parts = stream::iter(self.last_seq + 1..=end)
+            .map(|seq| Part::read(&source, seq))
+            .buffered(READ_AHEAD);
+        while let Some(Part { floor, number, is_last, bytes }) = parts.try_next().await? {
+            (self.last_seq, self.floor) = (self.last_seq + 1, floor);
+            if number == 0 {
+                self.unfinished.clear();
+            }
+            self.unfinished.extend_from_slice(&bytes);
+            if is_last {
+                let (first, batch) =
+                    (self.last_seq - u64::from(number), std::mem::take(&mut self.unfinished));
+                let apply = |(note, starts): (&[u8], _)| {
+                    self.note = note.to_vec();
+                    self.index.lock().apply(first, &batch, starts, changes.as_deref_mut())
+                };
+                sections(&batch)
+                    .and_then(apply)
+                    .map_err(|_| Gap::Damaged(source.name.clone(), first))?;
+            }
+        }
+        Ok(())
+    }
+
+    pub(crate) fn is_too_long(&self) -> bool {
+        self.index.lock().overdue(1).next().is_some()
+    }
+
+    /// What to copy forward beside `len` bytes of new records, so that copying keeps up with them.
+    pub(crate) async fn copies(&self, len: usize) -> Result<Records, Gap> {
+        let overdue: Vec<_> = self.index.lock().overdue(COPY_BYTES.max(2 * len)).collect();
+        let read = async |(seq, len)| Ok((seq, read_within(&self.stream, seq, 0..len).await?.1));
+        let (mut batches, mut copies) =
+            (stream::iter(overdue).map(read).buffered(READ_AHEAD), Records::default());
+        while let Some((seq, batch)) = batches.try_next().await? {
+            let (_, [start, _]) =
+                sections(&batch).map_err(|_| Gap::Damaged(self.stream.name.clone(), seq))?;
+            self.index.lock().copy_live(seq, &batch[start..], &mut copies);
+        }
+        Ok(copies)
+    }
+
+    pub(crate) async fn commit(
+        &mut self,
+        note: Vec<u8>,
+        copies: &Records,
+        records: &Records,
+    ) -> Result<(), Fenced> {
+        let (mut batch, first) = (Vec::new(), self.last_seq + 1);
+        batch.put_varbytes(&note);
+        batch.put_varbytes(copies.as_bytes());
+        batch.put_slice(records.as_bytes());
+        let floor = {
+            let mut index = self.index.lock();
+            let applied =
+                sections(&batch).and_then(|(_, starts)| index.apply(first, &batch, starts, None));
+            applied.expect("records decode as they were encoded");
+            index.floor().unwrap_or(first)
+        };
+        let batch = Bytes::from(batch);
+        for (number, bytes) in (0..).zip(batch.chunks(PART_BYTES)) {
+            let is_last = (number as usize + 1) * PART_BYTES >= batch.len();
+            let floor = if is_last { floor } else { self.floor };
+            let (seq, part) =
+                (self.last_seq + 1, Part { floor, number, is_last, bytes: batch.slice_ref(bytes) });
+            self.writer.1 += 1;
+            let id = format!("{:x}-{}", self.writer.0, self.writer.1);
+            if !self.stream.append(seq, &id, part.encode(seq)).await {
+                return Err(Fenced);
+            }
+            self.last_seq = seq;
+        }
+        (self.note, self.floor) = (note, floor);
+        self.purge_to.send_if_modified(|to| std::mem::replace(to, floor) != floor);
+        Ok(())
+    }
+}
+
+async fn purge(stream: Stream, mut floors: watch::Receiver<u64>, grace: Duration) {
+    while floors.changed().await.is_ok() {
+        let floor = *floors.borrow_and_update();
+        tokio::time::sleep(grace).await;
+        if floor > 1 && !stream.purge(floor).await {
+            floors.mark_changed();
+        }
+    }
+}

@@ -1,0 +1,203 @@
+//! The connection to NATS, and whether it leads to a quorum.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::{Duration, Instant};
+
+use async_nats::{
+    Client, ConnectErrorKind, ConnectOptions, HeaderMap, ReconnectToServer, Request, Server,
+};
+use bytes::Bytes;
+use parking_lot::Mutex;
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+
+use crate::{Error, Settings};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(1);
+/// Every request is safe to repeat, so one that may be lost is not waited for long. The limit
+/// rises with each failure, for servers that are only slow.
+const FIRST_TIMEOUT: Duration = Duration::from_secs(1);
+const MAX_TIMEOUT: Duration = Duration::from_secs(5);
+const RETRY_PAUSE: Duration = Duration::from_millis(100);
+const REMINDER_INTERVAL: Duration = Duration::from_secs(30);
+/// A longer time with no append stored is an outage.
+const MAX_LULL: Duration = Duration::from_millis(2500);
+const MIN_PAYLOAD: usize = 1 << 20;
+
+#[derive(Clone)]
+pub(crate) struct Nats {
+    pub client: Client,
+    /// The first and the last append that was stored since the last outage.
+    contact: Arc<Mutex<(Instant, Instant)>>,
+}
+
+/// Why a request to JetStream has no result.
+#[derive(Debug, Deserialize, thiserror::Error)]
+#[error("{description}")]
+pub(crate) struct Trouble {
+    /// Zero if there was no answer.
+    #[serde(default)]
+    pub err_code: u32,
+    pub description: String,
+}
+
+#[derive(Deserialize)]
+struct Failure {
+    error: Trouble,
+}
+
+impl Trouble {
+    fn other(cause: impl ToString) -> Self {
+        Self { err_code: 0, description: cause.to_string() }
+    }
+}
+
+/// Paces the attempts at one thing, and says in the log when it takes long.
+pub(crate) struct Patience {
+    timeout: Duration,
+    next_reminder: Instant,
+}
+
+impl Patience {
+    pub(crate) fn new() -> Self {
+        Self::with_first_reminder(MAX_TIMEOUT * 2)
+    }
+
+    pub(crate) fn with_first_reminder(after: Duration) -> Self {
+        Self { timeout: FIRST_TIMEOUT, next_reminder: Instant::now() + after }
+    }
+
+    pub(crate) async fn pause(&mut self, what: &str, cause: impl ToString) {
+        if Instant::now() >= self.next_reminder {
+            self.next_reminder = Instant::now() + REMINDER_INTERVAL;
+            tracing::warn!(cause = ?cause.to_string(), "waiting for NATS, to {what}");
+        }
+        tokio::time::sleep(RETRY_PAUSE).await;
+    }
+}
+
+impl Nats {
+    /// Waits for a server that is not up. Fails where trying again cannot help.
+    pub(crate) async fn connect(settings: &Settings, name: &str) -> Result<Self, Error> {
+        let mut patience = Patience::with_first_reminder(Duration::ZERO);
+        // Nodes start at different servers.
+        let turn = Arc::new(AtomicUsize::new(crc32fast::hash(name.as_bytes()) as usize));
+        loop {
+            match options(settings, name, turn.clone()).await?.connect(&settings.servers[..]).await
+            {
+                Ok(client) => {
+                    let nats = Self {
+                        client,
+                        contact: Arc::new(Mutex::new((Instant::now(), Instant::now()))),
+                    };
+                    return nats.check_server().map(|()| nats);
+                }
+                Err(error) => match error.kind() {
+                    ConnectErrorKind::Io | ConnectErrorKind::TimedOut | ConnectErrorKind::Dns => {
+                        patience.pause("connect", error).await;
+                    }
+                    _ => return Err(Error::Refused(error.to_string())),
+                },
+            }
+        }
+    }
+
+    /// Older servers let several writers win one race, or confirm a retry that has no quorum.
+    pub(crate) fn check_server(&self) -> Result<(), Error> {
+        let info = self.client.server_info();
+        let mut numbers = info.version.split(['.', '-']).map(|it| it.parse().unwrap_or(0_u32));
+        if (numbers.next(), numbers.next()) < (Some(2), Some(15)) {
+            Err(Error::TooOld(info.version.escape_debug().to_string()))
+        } else if info.max_payload < MIN_PAYLOAD {
+            Err(Error::SmallPayload(info.max_payload))
+        } else {
+            Ok(())
+        }
+    }
+
+    /// One attempt. The client's own JetStream layer is not used, since it gives some of the
+    /// errors that matter here no code.
+    pub(crate) async fn request<T: DeserializeOwned>(
+        &self,
+        subject: &str,
+        headers: Option<HeaderMap>,
+        payload: Bytes,
+        patience: &mut Patience,
+    ) -> Result<T, Trouble> {
+        let request = Request {
+            payload: Some(payload),
+            headers,
+            timeout: Some(Some(patience.timeout)),
+            inbox: None,
+        };
+        let reply =
+            self.client.send_request(subject.to_owned(), request).await.map_err(|error| {
+                if error.kind() == async_nats::RequestErrorKind::TimedOut {
+                    patience.timeout = MAX_TIMEOUT.min(patience.timeout + FIRST_TIMEOUT / 4);
+                }
+                Trouble::other(error)
+            })?;
+        // A failure has some of a result's fields too. It is short, and spares parsing a record twice.
+        match (reply.payload.len() < 4096).then(|| serde_json::from_slice(&reply.payload)) {
+            Some(Ok(Failure { error })) => Err(error),
+            _ => serde_json::from_slice(&reply.payload).map_err(Trouble::other),
+        }
+    }
+
+    pub(crate) fn note_stored(&self) {
+        let (first, last) = &mut *self.contact.lock();
+        if last.elapsed() > MAX_LULL {
+            *first = Instant::now();
+        }
+        *last = Instant::now();
+    }
+
+    pub(crate) fn since_stored(&self) -> Duration {
+        self.contact.lock().1.elapsed()
+    }
+
+    /// For how long appends have been stored with no outage.
+    pub(crate) fn healthy_for(&self) -> Duration {
+        let (first, last) = *self.contact.lock();
+        if last.elapsed() > MAX_LULL { Duration::ZERO } else { last - first }
+    }
+}
+
+async fn options(
+    settings: &Settings,
+    name: &str,
+    turn: Arc<AtomicUsize>,
+) -> Result<ConnectOptions, Error> {
+    // A server that is cut off still takes connections, so each attempt goes to the next.
+    let choose = move |mut servers: Vec<Server>, _| {
+        servers.sort_by_key(|it| (it.addr.host().to_owned(), it.addr.port()));
+        let next = servers.get(turn.fetch_add(1, Ordering::Relaxed) % servers.len().max(1));
+        let next = next
+            .map(|it| ReconnectToServer { addr: it.addr.clone(), delay: Some(RETRY_PAUSE / 4) });
+        async move { next }
+    };
+    let mut options = ConnectOptions::new()
+        .name(name)
+        .connection_timeout(CONNECT_TIMEOUT)
+        .ignore_discovered_servers()
+        .reconnect_to_server_callback(choose);
+    if let (Some(user), Some(password)) = (&settings.username, &settings.password) {
+        options = options.user_and_password(user.clone(), password.clone());
+    }
+    if let Some(token) = &settings.token {
+        options = options.token(token.clone());
+    }
+    if let Some(file) = &settings.credentials_file {
+        let unreadable = |error| Error::Refused(format!("cannot read {}: {error}", file.display()));
+        options = options.credentials_file(file).await.map_err(unreadable)?;
+    }
+    if let Some(file) = &settings.cacertfile {
+        options = options.add_root_certificates(file.clone()).require_tls(true);
+    }
+    if let (Some(certificate), Some(key)) = (&settings.certfile, &settings.keyfile) {
+        options =
+            options.add_client_certificate(certificate.clone(), key.clone()).require_tls(true);
+    }
+    Ok(options)
+}

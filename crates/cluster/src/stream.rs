@@ -1,0 +1,165 @@
+//! One JetStream stream, as numbered records. Each operation goes on trying until it has an answer.
+
+use std::ops::RangeInclusive;
+
+use async_nats::HeaderMap;
+use base64::prelude::*;
+use bytes::Bytes;
+use serde::Deserialize;
+use serde::de::{DeserializeOwned, IgnoredAny};
+use serde_json::{Value, json};
+
+use crate::nats::{Nats, Patience, Trouble};
+
+const NO_MESSAGE: u32 = 10037;
+const NAME_IN_USE: u32 = 10058;
+pub(crate) const NO_STREAM: u32 = 10059;
+const WRONG_LAST_SEQUENCE: u32 = 10071;
+
+#[derive(Clone)]
+pub(crate) struct Stream {
+    pub nats: Nats,
+    pub name: String,
+    pub subject: String,
+}
+
+#[derive(Deserialize)]
+pub(crate) struct Info {
+    pub config: Value,
+    state: State,
+}
+
+#[derive(Deserialize)]
+struct State {
+    first_seq: u64,
+    last_seq: u64,
+}
+
+#[derive(Deserialize)]
+pub(crate) struct Stored {
+    seq: u64,
+}
+
+#[derive(Deserialize)]
+struct Found {
+    message: Message,
+}
+
+#[derive(Deserialize)]
+struct Message {
+    #[serde(default)]
+    data: String,
+}
+
+impl Stream {
+    pub(crate) fn catalogue(nats: &Nats) -> Self {
+        Self { nats: nats.clone(), name: "FMQ_META".into(), subject: "fmq.meta".into() }
+    }
+
+    /// Its records mean nothing. That one is stored shows that its writer reaches a quorum.
+    pub(crate) fn leases(nats: &Nats) -> Self {
+        Self { nats: nats.clone(), name: "FMQ_NODES".into(), subject: "fmq.lease".into() }
+    }
+
+    pub(crate) fn shard(nats: &Nats, number: u16) -> Self {
+        Self {
+            nats: nats.clone(),
+            name: format!("FMQ_LOG_{number}"),
+            subject: format!("fmq.log.{number}"),
+        }
+    }
+
+    /// Leaves one that is there as it is. `config` has what differs from a log's.
+    pub(crate) async fn create(&self, config: Value) -> Result<(), Trouble> {
+        let mut whole = json!({
+            "name": self.name,
+            "subjects": [self.subject],
+            "storage": "file",
+            "num_replicas": 3,
+            "discard": "new",
+        });
+        config
+            .as_object()
+            .into_iter()
+            .flatten()
+            .for_each(|(key, value)| whole[key] = value.clone());
+        match self.try_api::<IgnoredAny>("CREATE", &whole, &mut Patience::new()).await {
+            Err(trouble) if trouble.err_code != NAME_IN_USE => Err(trouble),
+            _ => Ok(()),
+        }
+    }
+
+    pub(crate) async fn try_info(&self) -> Result<Info, Trouble> {
+        self.try_api("INFO", &json!({}), &mut Patience::new()).await
+    }
+
+    /// A server that has just lost its place may give an end that is out of date.
+    pub(crate) async fn seqs(&self) -> RangeInclusive<u64> {
+        let mut patience = Patience::new();
+        loop {
+            match self.try_api("INFO", &json!({}), &mut patience).await {
+                Ok(Info { state, .. }) => return state.first_seq..=state.last_seq,
+                Err(trouble) => patience.pause(&format!("open {}", self.name), trouble).await,
+            }
+        }
+    }
+
+    /// From the leader. `None` if that has no such record.
+    pub(crate) async fn get(&self, seq: u64) -> Option<Vec<u8>> {
+        let mut patience = Patience::new();
+        loop {
+            match self.try_api("MSG.GET", &json!({"seq": seq}), &mut patience).await {
+                Ok(Found { message }) => return BASE64_STANDARD.decode(message.data).ok(),
+                Err(trouble) if trouble.err_code == NO_MESSAGE => return None,
+                Err(trouble) => patience.pause(&format!("read {}", self.name), trouble).await,
+            }
+        }
+    }
+
+    /// Returns whether the record is stored as `seq`. If not, another writer has come first.
+    ///
+    /// `id` must be this record's alone: it lets JetStream say yes again when its first answer was lost.
+    pub(crate) async fn append(&self, seq: u64, id: &str, record: Bytes) -> bool {
+        let (mut headers, mut patience) = (HeaderMap::new(), Patience::new());
+        headers.insert("Nats-Expected-Last-Sequence", (seq - 1).to_string());
+        headers.insert("Nats-Msg-Id", id);
+        loop {
+            let headers = Some(headers.clone());
+            let trouble = match self
+                .nats
+                .request(&self.subject, headers, record.clone(), &mut patience)
+                .await
+            {
+                Ok(Stored { seq: stored }) if stored == seq => {
+                    self.nats.note_stored();
+                    return true;
+                }
+                Ok(Stored { seq: stored }) => format!("record {seq} was answered as {stored}"),
+                Err(trouble) if trouble.err_code == WRONG_LAST_SEQUENCE => return false,
+                Err(trouble) => trouble.description,
+            };
+            patience.pause(&format!("write {}", self.name), trouble).await;
+        }
+    }
+
+    /// One attempt to remove all below `seq`.
+    pub(crate) async fn purge(&self, seq: u64) -> bool {
+        self.try_api::<IgnoredAny>("PURGE", &json!({"seq": seq}), &mut Patience::new())
+            .await
+            .is_ok()
+    }
+
+    pub(crate) async fn change_leader(&self) {
+        _ = self.try_api::<IgnoredAny>("LEADER.STEPDOWN", &json!({}), &mut Patience::new()).await;
+    }
+
+    async fn try_api<T: DeserializeOwned>(
+        &self,
+        verb: &str,
+        body: &Value,
+        patience: &mut Patience,
+    ) -> Result<T, Trouble> {
+        let subject = format!("$JS.API.STREAM.{verb}.{}", self.name);
+        self.nats.request(&subject, None, body.to_string().into(), patience).await
+    }
+}

@@ -1,0 +1,238 @@
+//! What the nodes hear of each other, and who is gone.
+//!
+//! Each node sends all others a beat twice a second, and at once when it has news. A node is gone
+//! when nothing has listened on its subject for a while, or when it has been silent for long. Only
+//! a node whose own appends are being stored can tell.
+
+use std::collections::{HashMap, HashSet};
+use std::time::{Duration, Instant};
+
+use async_nats::{Request, RequestErrorKind, Subscriber};
+use bytes::Bytes;
+use ferrymq_broker::cluster::NodeId;
+use futures_util::StreamExt;
+use futures_util::future::join_all;
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+use tokio::sync::Notify;
+use tokio::time::{sleep, timeout};
+
+use crate::nats::{Nats, Patience};
+use crate::stream::{Stored, Stream};
+use crate::{Error, channel};
+
+pub(crate) const BEAT_SUBJECT: &str = "fmq.beat";
+const BEAT_INTERVAL: Duration = Duration::from_millis(500);
+const TICK: Duration = Duration::from_millis(200);
+/// A node that has been silent for this long is probed, and is not given the pen.
+const QUIET: Duration = Duration::from_millis(800);
+/// Long enough for a node to move from a server that is cut off to the next.
+const MAX_ABSENCE: Duration = Duration::from_secs(3);
+const MAX_SILENCE: Duration = Duration::from_secs(15);
+/// After an outage the others need this long to be heard again.
+const RECOVERY: Duration = Duration::from_secs(2);
+/// With no append stored for so long, a node tries the next server, says that it has no quorum, gives up.
+const NEXT_SERVER: Duration = Duration::from_secs(2);
+const NO_QUORUM: Duration = Duration::from_secs(5);
+const GIVE_UP: Duration = Duration::from_secs(30);
+
+#[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+struct Beat {
+    /// How far it has read the catalogue's log, and the edition that is there.
+    seq: u64,
+    edition: u64,
+    wants_pen: bool,
+}
+
+struct Peer {
+    beat: Beat,
+    heard: Instant,
+    /// Since when nothing has listened on its subject.
+    absent_since: Option<Instant>,
+}
+
+impl Peer {
+    fn new(beat: Beat) -> Self {
+        Self { beat, heard: Instant::now(), absent_since: None }
+    }
+}
+
+pub(crate) struct Watch {
+    id: NodeId,
+    pub nats: Nats,
+    known: Mutex<Known>,
+    /// For the catalogue's keeper.
+    pub has_news: Notify,
+    must_beat: Notify,
+}
+
+#[derive(Default)]
+struct Known {
+    own: Beat,
+    peers: HashMap<NodeId, Peer>,
+    members: Vec<NodeId>,
+    /// Those that were members. No id comes back.
+    departed: HashSet<NodeId>,
+    pen: Option<NodeId>,
+    head: u64,
+}
+
+impl Known {
+    /// The members, and the holder of the pen, which may be a node that is joining.
+    fn of_interest(&self) -> impl Iterator<Item = NodeId> {
+        self.members.iter().copied().chain(self.pen.filter(|it| !self.members.contains(it)))
+    }
+}
+
+impl Watch {
+    pub(crate) fn new(id: NodeId, nats: Nats) -> Self {
+        Self {
+            id,
+            nats,
+            known: Mutex::default(),
+            has_news: Notify::new(),
+            must_beat: Notify::new(),
+        }
+    }
+
+    pub(crate) fn report(&self, seq: u64, edition: u64, wants_pen: bool, pen: Option<NodeId>) {
+        let (mut known, beat) = (self.known.lock(), Beat { seq, edition, wants_pen });
+        known.pen = pen;
+        if std::mem::replace(&mut known.own, beat) != beat {
+            self.must_beat.notify_one();
+        }
+    }
+
+    pub(crate) fn note_members(&self, members: Vec<NodeId>) {
+        let known = &mut *self.known.lock();
+        known.departed.extend(known.members.iter().filter(|it| !members.contains(it)));
+        known.members = members;
+        self.has_news.notify_one();
+    }
+
+    pub(crate) fn has_departed(&self, node: NodeId) -> bool {
+        self.known.lock().departed.contains(&node)
+    }
+
+    /// The last record of the catalogue's log that anybody has spoken of.
+    pub(crate) fn head(&self) -> u64 {
+        self.known.lock().head
+    }
+
+    pub(crate) fn edition_everywhere(&self) -> u64 {
+        let known = self.known.lock();
+        let others = known.members.iter().filter(|it| **it != self.id);
+        others
+            .map(|it| known.peers.get(it).map_or(0, |it| it.beat.edition))
+            .fold(known.own.edition, u64::min)
+    }
+
+    /// The pen goes round in the order of ids.
+    pub(crate) fn next_to_want_pen(&self) -> Option<NodeId> {
+        let known = self.known.lock();
+        let wanting =
+            known.peers.iter().filter(|(_, it)| it.beat.wants_pen && it.heard.elapsed() < QUIET);
+        let wanting = wanting.map(|(id, _)| *id).filter(|id| !known.departed.contains(id));
+        wanting.min_by_key(|id| id.0.wrapping_sub(self.id.0))
+    }
+
+    pub(crate) fn is_gone(&self, node: NodeId) -> bool {
+        let known = self.known.lock();
+        let has_lapsed = |peer: &Peer| {
+            peer.heard.elapsed() > MAX_SILENCE
+                || peer.absent_since.is_some_and(|it| it.elapsed() > MAX_ABSENCE)
+        };
+        known.departed.contains(&node)
+            || (self.nats.healthy_for() >= RECOVERY
+                && known.peers.get(&node).is_some_and(has_lapsed))
+    }
+
+    pub(crate) fn has_quorum(&self) -> bool {
+        self.nats.since_stored() < NO_QUORUM
+    }
+
+    pub(crate) async fn beat(&self) {
+        loop {
+            let beat = postcard::to_stdvec(&(self.id, self.known.lock().own));
+            _ = self.nats.client.publish(BEAT_SUBJECT, beat.unwrap_or_default().into()).await;
+            _ = timeout(BEAT_INTERVAL, self.must_beat.notified()).await;
+        }
+    }
+
+    pub(crate) async fn listen(&self, mut beats: Subscriber, after_each: impl Fn()) {
+        while let Some(message) = beats.next().await {
+            match postcard::from_bytes::<(NodeId, Beat)>(&message.payload) {
+                Ok((from, beat)) if from != self.id => {
+                    let mut known = self.known.lock();
+                    known.head = known.head.max(beat.seq);
+                    known.peers.insert(from, Peer::new(beat));
+                }
+                _ => continue,
+            }
+            self.has_news.notify_one();
+            after_each();
+        }
+    }
+
+    /// So that an idle node too knows whether it reaches a quorum.
+    pub(crate) async fn renew_lease(&self) {
+        let Stream { nats, subject, .. } = Stream::leases(&self.nats);
+        loop {
+            let stored =
+                nats.request::<Stored>(&subject, None, Bytes::new(), &mut Patience::new()).await;
+            stored.iter().for_each(|_| nats.note_stored());
+            sleep(if stored.is_ok() { BEAT_INTERVAL } else { TICK }).await;
+        }
+    }
+
+    /// Calls `expel` for each member that is gone, until it says yes. Ends when this node has to give up.
+    pub(crate) async fn look_out(&self, expel: impl Fn(NodeId) -> bool) -> Error {
+        let (mut expelled, mut last_move) = (HashSet::new(), Instant::now());
+        loop {
+            tokio::join!(sleep(TICK), self.probe());
+            let members = self.known.lock().members.clone();
+            for member in members.into_iter().filter(|it| *it != self.id && self.is_gone(*it)) {
+                if !expelled.contains(&member) && expel(member) {
+                    expelled.insert(member);
+                }
+            }
+            self.has_news.notify_one();
+            let outage = self.nats.since_stored();
+            if let Err(error) = self.nats.check_server() {
+                return error;
+            } else if outage > GIVE_UP {
+                return Error::NoQuorum;
+            } else if outage.min(last_move.elapsed()) > NEXT_SERVER {
+                last_move = Instant::now();
+                _ = timeout(TICK, self.nats.client.force_reconnect()).await;
+            }
+        }
+    }
+
+    async fn probe(&self) {
+        let quiet: Vec<_> = {
+            let known = &mut *self.known.lock();
+            let wanted: Vec<_> = known.of_interest().filter(|it| *it != self.id).collect();
+            known
+                .peers
+                .retain(|id, peer| wanted.contains(id) || peer.heard.elapsed() < MAX_SILENCE);
+            let unheard = || Peer::new(Beat::default());
+            let is_quiet = |id: &NodeId| {
+                known.peers.entry(*id).or_insert_with(unheard).heard.elapsed() > QUIET
+            };
+            wanted.into_iter().filter(is_quiet).collect()
+        };
+        // Nobody answers a probe. NATS itself says so at once if nobody even listens.
+        let probe = async |id| {
+            let request = self.nats.client.send_request(channel::subject(id), Request::new());
+            let outcome = timeout(TICK, request).await;
+            let is_absent =
+                matches!(outcome, Ok(Err(it)) if it.kind() == RequestErrorKind::NoResponders);
+            if let Some(peer) = self.known.lock().peers.get_mut(&id) {
+                peer.absent_since =
+                    peer.absent_since.or(Some(Instant::now())).filter(|_| is_absent);
+            }
+        };
+        join_all(quiet.into_iter().map(probe)).await;
+    }
+}

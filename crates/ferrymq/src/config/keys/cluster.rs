@@ -1,0 +1,88 @@
+//! Being a node of a cluster.
+
+use super::{Key, key, some, store};
+use crate::config::Config;
+use crate::config::value::{Parsed, Value, expected};
+
+const MAX_SHARDS: u16 = 1024;
+
+pub(super) const KEYS: &[Key] = &[
+    key(
+        "cluster.nats.servers",
+        "",
+        "The NATS servers, with commas between. This makes the broker a node of a [cluster](cluster.md)",
+        |it, value| store(&mut it.cluster.servers, urls(value, &["nats", "tls"])),
+    ),
+    key("cluster.nats.username", "", "Its user in NATS", |it, value| {
+        some(&mut it.cluster.username, value.name())
+    }),
+    key("cluster.nats.password", "", "That user's password", |it, value| {
+        some(&mut it.cluster.password, value.password())
+    }),
+    key("cluster.nats.token", "", "Or a token", |it, value| {
+        some(&mut it.cluster.token, value.password())
+    }),
+    key("cluster.nats.credentials_file", "", "Or a `.creds` file", |it, value| {
+        some(&mut it.cluster.credentials_file, value.path())
+    }),
+    key(
+        "cluster.nats.ssl_options.cacertfile",
+        "",
+        "The authorities of the servers' certificates, if they are not the system's",
+        |it, value| some(&mut it.cluster.cacertfile, value.path()),
+    ),
+    key(
+        "cluster.nats.ssl_options.certfile",
+        "",
+        "The node's certificate, for servers that want one",
+        |it, value| some(&mut it.cluster.certfile, value.path()),
+    ),
+    key("cluster.nats.ssl_options.keyfile", "", "Its key", |it, value| {
+        some(&mut it.cluster.keyfile, value.path())
+    }),
+    key(
+        "cluster.nats.monitoring",
+        "",
+        "The servers' monitoring URLs, where a node looks at its start whether they sync always",
+        |it, value| store(&mut it.cluster.monitoring, urls(value, &["http"])),
+    ),
+    key(
+        "cluster.shards",
+        "64",
+        "How many replicated shards there are. It counts only when the cluster is founded",
+        |it, value| store(&mut it.cluster.shards, value.number(1..=MAX_SHARDS)),
+    ),
+];
+
+pub(super) fn settle(config: &Config) -> Result<(), String> {
+    let it = &config.cluster;
+    let pairs = [
+        (["username", "password"], [it.username.is_some(), it.password.is_some()]),
+        (
+            ["ssl_options.certfile", "ssl_options.keyfile"],
+            [it.certfile.is_some(), it.keyfile.is_some()],
+        ),
+    ];
+    match pairs.into_iter().find(|(_, [one, other])| one != other) {
+        Some(([set, missing], [true, _]) | ([missing, set], _)) => {
+            Err(format!("cluster.nats.{set} needs cluster.nats.{missing}"))
+        }
+        None => Ok(()),
+    }
+}
+
+/// Each is a host and a port, and has the first of `schemes` if it names none.
+fn urls(value: &Value, schemes: &[&str]) -> Parsed<Vec<String>> {
+    let url = |entry: Value| {
+        let text = entry.text.trim_end_matches('/').to_ascii_lowercase();
+        let (scheme, place) = text.split_once("://").unwrap_or((schemes[0], &text));
+        let is_place = |it: u8| it.is_ascii_alphanumeric() || b".-_:[]".contains(&it);
+        (schemes.contains(&scheme) && !place.is_empty() && place.bytes().all(is_place))
+            .then(|| format!("{scheme}://{place}"))
+    };
+    let urls = value.list().map(url).collect::<Option<Vec<_>>>().filter(|it| !it.is_empty());
+    let schemes = schemes.join(":// or ");
+    urls.ok_or_else(|| {
+        expected(format!("{schemes}:// URLs with commas between, and no user or path"))
+    })
+}

@@ -1,0 +1,101 @@
+//! A broker as a node of a cluster: its name, joining, and starting over when it has lost its place.
+
+use std::fs::{self, File};
+use std::io::{ErrorKind, Write};
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use ferrymq_broker::cluster::Admission;
+use ferrymq_cluster::{Error, Node, Settings};
+use ferrymq_store::Replay;
+
+use crate::text;
+
+/// In the data folder: the node's name and then its cluster's id, each on a line.
+const FILE: &str = "node";
+
+/// `None` for a single broker. A folder never changes from one kind to the other, since a node
+/// keeps its definitions in the cluster and a single broker keeps them beside its messages.
+pub(crate) fn enter(
+    settings: &Settings,
+    data_dir: &Path,
+    replay: &Replay,
+) -> Result<Option<(Node, Admission)>> {
+    let (file, folder) = (data_dir.join(FILE), data_dir.display());
+    let known = read(&file)?;
+    if settings.servers.is_empty() {
+        ensure!(
+            known.is_none(),
+            "{folder} belongs to a node of a cluster; set cluster.nats.servers, or choose another folder with --data-dir"
+        );
+        return Ok(None);
+    }
+    ensure!(
+        known.is_some() || replay.entries.is_empty(),
+        "{folder} holds a single broker's data; start the node in an empty folder, and bring the data over with `ferrymq migrate`"
+    );
+    let (name, cluster) = known.unzip();
+    let name = name.map_or_else(new_name, Ok)?;
+    let (node, admission) = match Node::enter(settings, &name, cluster.as_deref())
+        .context("cannot start the cluster's threads")?
+    {
+        Ok(entered) => entered,
+        Err(error @ (Error::Fenced | Error::Behind | Error::NoQuorum)) => {
+            return Err(start_over(&error));
+        }
+        Err(error) => bail!(error),
+    };
+    if cluster.is_none() {
+        write(&file, &name, node.cluster_id())
+            .with_context(|| format!("cannot write {}", file.display()))?;
+    }
+    ferrymq_cluster::warn_of_lax_syncing(&settings.monitoring);
+    tracing::info!(node = name, shards = admission.shards, "joining the cluster");
+    Ok(Some((node, admission)))
+}
+
+/// Replaces this process by a new run of it, which holds nothing that the cluster has since changed.
+/// Returns only if that fails.
+pub(crate) fn start_over(cause: &Error) -> anyhow::Error {
+    tracing::warn!("{cause}; starting over");
+    let mut arguments = std::env::args_os();
+    let called = arguments.next().unwrap_or_default();
+    // The binary may have been upgraded since, and then only the name that it was called by leads there.
+    let program = std::env::current_exe()
+        .ok()
+        .filter(|it| it.exists())
+        .unwrap_or_else(|| PathBuf::from(&called));
+    anyhow!("cannot start over: {}", Command::new(program).arg0(called).args(arguments).exec())
+}
+
+fn read(file: &Path) -> Result<Option<(String, String)>> {
+    if fs::metadata(file).is_err_and(|error| error.kind() == ErrorKind::NotFound) {
+        return Ok(None);
+    }
+    match String::from_utf8_lossy(&text::read_bytes(file, 1024)?)
+        .split_whitespace()
+        .collect::<Vec<_>>()[..]
+    {
+        [name, cluster] => Ok(Some((name.to_owned(), cluster.to_owned()))),
+        _ => bail!("{} must hold the node's name and its cluster's id", file.display()),
+    }
+}
+
+fn write(file: &Path, name: &str, cluster: &str) -> std::io::Result<()> {
+    let draft = file.with_extension("new");
+    let mut out = File::create(&draft)?;
+    writeln!(out, "{name}\n{cluster}")?;
+    out.sync_all()?;
+    fs::rename(&draft, file)?;
+    file.parent().map_or(Ok(()), |folder| File::open(folder)?.sync_all())
+}
+
+fn new_name() -> Result<String> {
+    let number = getrandom::u32().map_err(|error| anyhow!("cannot get random bytes: {error}"))?;
+    let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
+    let host: String =
+        host.chars().filter(|it| it.is_ascii_alphanumeric() || ".-".contains(*it)).collect();
+    Ok(format!("ferrymq-{number:08x}@{host}"))
+}
