@@ -87,10 +87,10 @@ def await_close(channel):
     pump(channel, lambda: False)
 
 
-def connect(user="guest", password="guest", vhost="/", **options):
+def connect(user="guest", password="guest", vhost="/", port=AMQP_PORT, **options):
     parameters = pika.ConnectionParameters(
         HOST,
-        AMQP_PORT,
+        port,
         vhost,
         pika.PlainCredentials(user, password),
         socket_timeout=PATIENCE,
@@ -322,8 +322,8 @@ def table(entries):
 class Wire:
     """An AMQP connection that sends exactly what it is told to."""
 
-    def __init__(self):
-        self.sock = socket.create_connection((HOST, AMQP_PORT), PATIENCE)
+    def __init__(self, port=AMQP_PORT):
+        self.sock = socket.create_connection((HOST, port), PATIENCE)
         self.sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
 
     def __enter__(self):

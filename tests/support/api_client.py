@@ -14,7 +14,8 @@ METRICS_PORT = 15692 + PORT_OFFSET
 class Api:
     """The management API. A path is given as segments, which are percent-encoded here."""
 
-    def __init__(self, user="guest", password="guest"):
+    def __init__(self, user="guest", password="guest", port=HTTP_PORT):
+        self.port = port
         self.http = requests.Session()
         self.http.trust_env = False
         self.http.auth = (user, password) if user else None
@@ -30,7 +31,7 @@ class Api:
 
     def request(self, verb, *path, **options):
         tail = "/".join(quote(str(segment), safe="") for segment in path)
-        url = f"http://{HOST}:{HTTP_PORT}/api/{tail}"
+        url = f"http://{HOST}:{self.port}/api/{tail}"
         return self.http.request(verb, url, timeout=PATIENCE, **options)
 
     def status(self, verb, *path, **options):
