@@ -2,12 +2,13 @@
 
 import contextlib
 
-from amqp_clients import Client
+from amqp_clients import Client, Wire
 from api_client import Api
 from broker import Broker
 from member import Member
 from mqtt_clients import V5, Mqtt
 from nats_server import NatsServer
+from pika.spec import Confirm
 from ports import free_offset, release_offset
 from relay import Relay
 from stomp_clients import HOST, Stomp, TcpLink
@@ -41,7 +42,7 @@ class Node(Member):
         return self.output.count("\n\n") // 2
 
     def is_ready(self):
-        return self.joins > 0
+        return self.is_running and self.joins > 0
 
     def command(self):
         return self.broker.command(self._config(), self.offset)
@@ -58,6 +59,13 @@ class Node(Member):
         self._links.append(client.conn)
         return client
 
+    def confirming(self):
+        """A bare AMQP connection in confirm mode, for when an answer may not come."""
+        wire = Wire(5672 + self.offset)
+        self._links.append(wire.sock)
+        assert isinstance(wire.open().call(Confirm.Select()), Confirm.SelectOk)
+        return wire
+
     def api(self, *login):
         api = Api(*login, port=15672 + self.offset)
         self._links.append(api.http)
@@ -67,6 +75,10 @@ class Node(Member):
         client = Mqtt(self._link(1883), version)
         assert client.connect(client_id, **options).reason == 0, client.connack
         return client
+
+    def lasting(self, client_id, **options):
+        """Starts or resumes an MQTT session that outlives its connection."""
+        return self.mqtt(client_id, clean=False, session_expiry=3600, **options)
 
     def stomp(self, **headers):
         client = Stomp(self._link(61613))
@@ -90,19 +102,16 @@ class Cluster(contextlib.ExitStack):
     `settings` go to every node. Only with `has_relays` can a member be cut off.
     """
 
-    def __init__(
-        self, folder, settings=None, has_relays=False, first_offset=None, servers=3
-    ):
+    def __init__(self, folder, settings=None, has_relays=False, first_offset=None):
         super().__init__()
         self._folder, self._has_relays = folder, has_relays
         self._settings = {"cluster.shards": SHARDS, **(settings or {})}
         self.nodes, self.servers = [], []
-        for number in range(servers):
+        for number in range(3):
             server = NatsServer(folder / f"nats{number}")
             self.servers.append(self.enter_context(server))
-        if servers > 1:
-            for server in self.servers:
-                server.route_to([self._route(server, it) for it in self.servers])
+        for server in self.servers:
+            server.route_to([self._route(server, it) for it in self.servers])
         for offset in (first_offset, None, None):
             self.add_node(offset)
 
@@ -124,6 +133,19 @@ class Cluster(contextlib.ExitStack):
         for members in (self.servers, self.nodes):
             start_together(members)
         return self
+
+    @contextlib.contextmanager
+    def lent(self):
+        """To one of several tests, which leaves it whole and without clients."""
+        yield self
+        for node in self.start().nodes:
+            node.close_clients()
+
+    def owners(self):
+        """The node of each queue in the default virtual host, as the first ready one says."""
+        named = {node.name: node for node in self.nodes if node.is_ready()}
+        with next(iter(named.values())).api() as api:
+            return {it["name"]: named.get(it["node"]) for it in api.get("queues", "/")}
 
     def _route(self, source, target):
         if source is target:

@@ -1,0 +1,266 @@
+"""What is left of a cluster's messages and sessions when nodes and NATS servers go."""
+
+import os
+import select
+
+import pytest
+from amqp_clients import QUORUM, bodies, publish_frames, unique
+from api_client import HTTP_PORT
+from cluster import Cluster, start_together
+from commands import Commands
+from fault_load import PERSISTENT, read_all
+from member import RECOVERY
+from mqtt_clients import Kind, Will
+from pika.exceptions import ChannelClosedByBroker
+from pika.spec import Basic, Queue
+from stomp_clients import HOST, eventually
+
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(150)]
+CLASSIC = {"x-queue-type": "classic"}
+MIB = 1 << 20
+# Enough of a kind for each node to own some.
+SPREAD = 8
+# Longer than a node waits for NATS before it tries again.
+SILENCE = 6
+
+
+@pytest.fixture(scope="module")
+def running(tmp_path_factory):
+    settings = {"default_queue_type": "quorum"}
+    with Cluster(tmp_path_factory.mktemp("cluster"), settings) as cluster:
+        yield cluster.start()
+
+
+@pytest.fixture
+def cluster(running):
+    with running.lent():
+        yield running
+
+
+def others(cluster, node):
+    return [it for it in cluster.nodes if it is not node]
+
+
+class Holdings:
+    """Several of each thing that is replicated."""
+
+    def __init__(self, node):
+        self.topic, client = unique(), node.amqp()
+        self.names = [unique() for _ in range(SPREAD)]
+        self.queues = [client.queue(it) for it in (QUORUM, None) * SPREAD]
+        for queue in self.queues:
+            client.ch.queue_bind(queue, "amq.topic", self.topic)
+        for name in self.names:
+            session = node.lasting(name)
+            session.subscribe(self.topic, 1)
+            session.disconnect()
+
+    def fill(self, node, text):
+        mqtt, stomp = node.mqtt(), node.stomp()
+        for name in self.names:
+            stomp.send(f"/queue/{name}", text)
+            mqtt.retain(f"{self.topic}/{name}", text)
+        mqtt.publish(self.topic, text, qos=1)
+
+    def take(self, node, text):
+        """Nothing that was taken before may come back."""
+        client = node.amqp()
+        for queue in self.queues + self.names:
+            assert bodies(client.drain(queue)) == [text]
+        for name in self.names:
+            session = node.lasting(name)
+            assert session.connack.session_present
+            assert session.payloads(1) == [text]
+            # Its answer waits for the log, so the acknowledgement before it is stored too.
+            session.subscribe(self.topic, 1)
+            session.disconnect()
+        late = node.mqtt()
+        late.subscribe(f"{self.topic}/+")
+        assert late.payloads(SPREAD) == [text] * SPREAD
+
+
+def test_what_is_replicated_outlives_each_node(cluster):
+    holdings = Holdings(cluster.nodes[0])
+    for node in cluster.nodes:
+        holdings.fill(node, str(node))
+        node.kill()
+        holdings.take(others(cluster, node)[0], str(node))
+        node.start()
+
+
+@pytest.mark.parametrize("how", ["stop", "kill"])
+def test_a_restart_of_everything_loses_nothing(cluster, how):
+    first, second, third = cluster.nodes
+    holdings, client = Holdings(first), first.amqp()
+    holdings.fill(second, "kept")
+    classic, user = client.queue(CLASSIC), first.api().user("management")
+    client.send(classic, "kept", delivery_mode=2)
+    for member in reversed(cluster.members):
+        getattr(member, how)()
+    cluster.start()
+    holdings.take(third, "kept")
+    assert bodies(third.amqp().drain(classic)) == ["kept"]
+    assert second.api(user, "secret").get("whoami")["name"] == user
+
+
+def test_a_classic_queue_serves_all_nodes_and_is_down_only_with_its_own(cluster):
+    home, near, far = cluster.nodes
+    queue = home.amqp().queue(CLASSIC)
+    for node in cluster.nodes:
+        node.amqp().send(queue, str(node), delivery_mode=2)
+    assert bodies([far.amqp().get(queue)]) == [str(home)]
+    home.kill()
+    with pytest.raises(ChannelClosedByBroker):
+        near.amqp().get(queue)
+    # It must not be made anew elsewhere, which would hide its messages.
+    with pytest.raises(ChannelClosedByBroker):
+        far.amqp().ch.queue_declare(queue, durable=True, arguments=CLASSIC)
+    meanwhile = near.confirming()
+    meanwhile.send(*publish_frames(1, queue, b"meanwhile", PERSISTENT))
+    home.start()
+    was_confirmed = isinstance(meanwhile.method(), Basic.Ack)
+    expected = [str(near), str(far)] + ["meanwhile"] * was_confirmed
+    assert bodies(far.amqp().drain(queue)) == expected
+
+
+def test_a_dead_nodes_wills_are_published_once_and_its_messages_return(cluster):
+    watching, doomed, living = cluster.nodes
+    topic, watcher = unique(), watching.mqtt()
+    watcher.subscribe(topic, 1)
+    wills = [str(number) for number in range(SPREAD)]
+    for text in wills[::2]:
+        doomed.mqtt(will=Will(topic, text, qos=1))
+    for text in wills[1::2]:
+        doomed.lasting(unique(), will=Will(topic, text, qos=1))
+    bystanders = [living.mqtt(will=Will(topic, "alive")) for _ in range(SPREAD)]
+    client = watching.amqp()
+    queues = [client.queue(it) for it in (CLASSIC, QUORUM)]
+    for queue in queues:
+        client.send(queue, "held")
+        doomed.amqp().get(queue, auto_ack=False)
+    doomed.kill()
+    assert sorted(watcher.payloads(SPREAD)) == wills
+    assert all(client.get(queue).method.redelivered for queue in queues)
+    doomed.start().mqtt().publish(topic, "back", qos=1)
+    assert watcher.payloads(1) == ["back"]
+    watcher.assert_quiet()
+    for bystander in bystanders:
+        bystander.ping()
+
+
+def test_without_a_quorum_nothing_is_acknowledged_and_nothing_is_lost(cluster):
+    first, second, third = cluster.nodes
+    topic, client, session = unique(), first.amqp(), third.lasting(unique())
+    queue, classic = client.queue(QUORUM), client.queue(CLASSIC)
+    session.subscribe(topic, 1)
+    client.send(queue, "before")
+    publishers = [node.confirming() for node in cluster.nodes]
+    declarer, mqtt, stomp = first.confirming(), second.mqtt(), third.stomp()
+    for server in cluster.servers[:2]:
+        server.kill()
+
+    for publisher in publishers:
+        publisher.send(*publish_frames(1, queue, b"during", PERSISTENT))
+    declarer.cast(Queue.Declare(queue=unique(), durable=True))
+    mqtt.write(mqtt.publish_packet(topic, "during", qos=1))
+    stomp.transmit(
+        "SEND", body="during", destination=f"/amq/queue/{queue}", receipt="r"
+    )
+    waiting = [*publishers, declarer, mqtt.link, stomp.link, session.link]
+    assert select.select([it.sock for it in waiting], [], [], SILENCE)[0] == []
+    client.send(classic, "local")
+    assert bodies(client.drain(classic)) == ["local"]
+
+    cluster.start()
+    assert all(isinstance(it.method(), Basic.Ack) for it in publishers)
+    assert isinstance(declarer.method(), Queue.DeclareOk)
+    assert mqtt.expect(Kind.PUBACK).reason == 0
+    assert stomp.expect("RECEIPT")["receipt-id"] == "r"
+    assert bodies(client.drain(queue)) == ["before"] + ["during"] * 4
+    assert session.payloads(1) == ["during"]
+
+
+def test_a_backlog_beyond_the_memory_budget_outlives_its_owner(cluster):
+    client = cluster.nodes[0].amqp()
+    queue = client.queue(QUORUM)
+    sent = [os.urandom(size) for size in [MIB // 4] * 80 + [16 * MIB] + [MIB // 4] * 80]
+    client.send(queue, *sent)
+    owner = cluster.owners()[queue]
+    owner.kill()
+    is_intact = read_all(others(cluster, owner)[0].amqp(), queue) == sent
+    assert is_intact
+
+
+def test_migration_brings_a_single_brokers_data_into_a_cluster(
+    cluster, broker, api, amqp
+):
+    user, exchange = api.user("management"), amqp.exchange("fanout", durable=True)
+    queues = [amqp.queue("", exchange, arguments=it) for it in (QUORUM, CLASSIC)]
+    sent = [str(number) for number in range(200)]
+    for text in sent:
+        amqp.publish("", text, exchange, delivery_mode=2)
+    entry, other, _ = cluster.nodes
+    Commands(entry.data)("migrate", f"http://guest:guest@{HOST}:{HTTP_PORT}")
+    assert [amqp.depth(queue) for queue in queues] == [0, 0]
+    client = other.amqp()
+    client.publish(exchange, "", "new")
+    assert bodies(client.drain(queues[1])) == [*sent, "new"]
+    entry.kill()
+    assert bodies(client.drain(queues[0])) == [*sent, "new"]
+    assert other.api(user, "secret").get("whoami")["name"] == user
+
+
+def test_shards_move_when_a_node_joins_or_stops_and_consumers_stay(tmp_path):
+    # With this many, it is next to impossible that a node is dealt no queue.
+    with Cluster(tmp_path, {"cluster.shards": 24}) as cluster:
+        staying, leaving, joining = cluster.nodes
+        start_together(cluster.servers)
+        start_together([staying, leaving])
+        client, sent = staying.amqp(), []
+        exchange, queues = client.exchange("fanout"), []
+        for _ in range(48):
+            queues.append(client.queue(QUORUM))
+            client.ch.queue_bind(queues[-1], exchange)
+        inboxes = [client.consume(queue, auto_ack=True) for queue in queues]
+
+        def send_and_see_owners():
+            sent.append(str(len(sent)))
+            client.publish(exchange, "", sent[-1])
+            return set(cluster.owners().values())
+
+        def wait_for_owners(*nodes):
+            what = f"the queues are on {nodes}"
+            eventually(lambda: send_and_see_owners() == set(nodes), what, RECOVERY)
+            assert all(bodies(it.wait(len(sent))) == sent for it in inboxes)
+
+        wait_for_owners(staying, leaving)
+        joining.launch()
+        joining.wait_until(
+            lambda: send_and_see_owners() and joining.is_ready(), "joins"
+        )
+        wait_for_owners(staying, leaving, joining)
+        leaving.stop()
+        wait_for_owners(staying, joining)
+
+
+def test_a_log_shrinks_after_a_drain_though_a_slow_queue_shares_it(tmp_path):
+    with Cluster(tmp_path, {"cluster.shards": 1}) as cluster:
+
+        def sizes():
+            logs = [server.streams()["FMQ_LOG_0"] for server in cluster.servers]
+            return [log["state"]["bytes"] for log in logs]
+
+        client = cluster.start().nodes[0].amqp()
+        slow, busy = client.queue(QUORUM), client.queue(QUORUM)
+        kept = [str(number) for number in range(64)]
+        for text in kept:
+            client.send(slow, text)
+            client.send(busy, os.urandom(MIB))
+        assert max(sizes()) > 64 * MIB
+        assert len(client.drain(busy)) == 64
+        eventually(lambda: max(sizes()) < 16 * MIB, "the log has shrunk", RECOVERY)
+        owner = cluster.owners()[slow]
+        owner.kill()
+        client = others(cluster, owner)[0].amqp()
+        assert bodies(client.drain(slow)) == kept
+        assert client.depth(busy) == 0
