@@ -81,6 +81,13 @@ def descendants(pid: int) -> Iterator[int]:
             yield from descendants(int(child))
 
 
+def report_of(loadgen: list[object]) -> Report:
+    run = subprocess.run([*map(str, loadgen)], stdout=subprocess.PIPE, check=False)
+    print(run.stdout.decode(), end="", file=sys.stderr, flush=True)
+    report: Report = json.loads(run.stdout)
+    return report
+
+
 @contextlib.contextmanager
 def new_folder() -> Iterator[Path]:
     """With a certificate in it. Not in /tmp, where a sync may cost nothing."""
@@ -153,9 +160,7 @@ class Bench:
         command += ["--peer", broker.name, "--pid", broker.pid]
         command += ["--offset", self._offset_of(broker.name), "--seconds", self.seconds]
         command += ["--authority", broker.folder / "certificate.pem"]
-        run = subprocess.run([*map(str, command)], stdout=subprocess.PIPE, check=False)
-        print(run.stdout.decode(), end="", file=sys.stderr, flush=True)
-        report: Report = json.loads(run.stdout)
+        report = report_of(command)
         self.has_failed |= not report["ok"]
         return report
 
