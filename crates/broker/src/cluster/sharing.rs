@@ -77,7 +77,8 @@ impl Cluster {
 
     /// The catalogue, which is still locked, has reached that edition.
     pub(crate) fn advance(&self, edition: u64, roll: &Roll) {
-        let members = (*self.roll.read() != *roll).then(|| {
+        let has_changed = *self.roll.read() != *roll;
+        let members = has_changed.then(|| {
             self.roll.write().clone_from(roll);
             let members: Vec<_> = roll.values().flatten().copied().collect();
             self.fabric.note_members(members.clone());
