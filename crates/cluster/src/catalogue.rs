@@ -10,8 +10,8 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use ferrymq_broker::Broker;
-use ferrymq_broker::cluster::{Job, NodeId};
-use ferrymq_store::Records;
+use ferrymq_broker::cluster::NodeId;
+use ferrymq_store::{Fenced, OnCommit, Records};
 use parking_lot::{Condvar, Mutex};
 use serde::{Deserialize, Serialize};
 use tokio::sync::{Notify, oneshot};
@@ -59,7 +59,7 @@ struct Desk {
     /// Each is told once a batch of this node's commits.
     inquirers: Vec<oneshot::Sender<()>>,
     /// What waits for an edition to be everywhere.
-    watchers: BTreeMap<u64, Vec<Job>>,
+    watchers: BTreeMap<u64, Vec<OnCommit>>,
 }
 
 impl From<Gap> for Error {
@@ -118,13 +118,15 @@ impl Catalogue {
         desk.edition
     }
 
-    pub(crate) fn when_everywhere(&self, edition: u64, done: Job) {
+    pub(crate) fn when_everywhere(&self, edition: u64, done: OnCommit) {
         let mut desk = self.desk.lock();
-        if edition > self.watch.edition_everywhere() {
-            return desk.watchers.entry(edition).or_default().push(done);
-        }
+        let outcome = match (desk.is_halted, edition <= self.watch.edition_everywhere()) {
+            (true, _) => Err(Fenced),
+            (false, true) => Ok(()),
+            (false, false) => return desk.watchers.entry(edition).or_default().push(done),
+        };
         drop(desk);
-        done();
+        done(outcome);
     }
 
     /// Returns once this node has every edit that was committed before the call. Only a write
@@ -142,6 +144,9 @@ impl Catalogue {
         let mut desk = self.desk.lock();
         desk.is_halted = true;
         self.grant(&mut desk);
+        let watchers = mem::take(&mut desk.watchers);
+        drop(desk);
+        watchers.into_values().flatten().for_each(|done| done(Err(Fenced)));
     }
 
     /// Tells those whose edition has reached every member.
@@ -150,7 +155,7 @@ impl Catalogue {
         let served: Vec<_> =
             desk.watchers.extract_if(..=self.watch.edition_everywhere(), |_, _| true).collect();
         drop(desk);
-        served.into_iter().flat_map(|(_, jobs)| jobs).for_each(|done| done());
+        served.into_iter().flat_map(|(_, jobs)| jobs).for_each(|done| done(Ok(())));
     }
 
     /// Ends when the node has lost its place.

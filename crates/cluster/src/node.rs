@@ -7,7 +7,7 @@ use std::{io, thread};
 use async_nats::Subscriber;
 use ferrymq_broker::Broker;
 use ferrymq_broker::cluster::{Admission, Dispatcher, Fabric, Job, NodeId};
-use ferrymq_store::Records;
+use ferrymq_store::{OnCommit, Records};
 use tokio::runtime::{Builder, Handle};
 use tokio::sync::{Notify, mpsc, watch};
 
@@ -51,19 +51,21 @@ impl Node {
     /// Waits for NATS, and then for the catalogue's pen, which it keeps until it [serves](Self::serve).
     /// `cluster` is the one that this node has been in before.
     pub fn enter(
-        settings: &Settings,
-        name: &str,
-        cluster: Option<&str>,
-    ) -> io::Result<Result<(Self, Admission), Error>> {
+        settings: Settings,
+        name: String,
+        cluster: Option<String>,
+    ) -> io::Result<impl Future<Output = Result<(Self, Admission), Error>>> {
         let mut builder = Builder::new_multi_thread();
         let runtime = builder
             .thread_name("cluster")
             .max_blocking_threads(JOB_THREADS)
             .enable_all()
             .build()?;
-        // It is never shut down, since the broker's threads may call on it to the end.
-        let runtime = Box::leak(Box::new(runtime));
-        Ok(runtime.block_on(Self::find_place(settings, name, cluster)))
+        let entering = runtime
+            .spawn(async move { Self::find_place(&settings, &name, cluster.as_deref()).await });
+        // The broker's threads may call on it to the very end.
+        std::mem::forget(runtime);
+        Ok(async { entering.await.unwrap_or(Err(Error::Fault)) })
     }
 
     async fn find_place(
@@ -244,7 +246,7 @@ impl Fabric for Ties {
         self.catalogue.share(records)
     }
 
-    fn when_everywhere(&self, edition: u64, done: Job) {
+    fn when_everywhere(&self, edition: u64, done: OnCommit) {
         self.catalogue.when_everywhere(edition, done);
     }
 

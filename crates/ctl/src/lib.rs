@@ -28,3 +28,6 @@ pub use imqcmd::Imqcmd;
 pub use instance::{Instance, USUAL_INSTANCE};
 pub use invocation::{Exit, NodeOptions, conclude, parse};
 pub use verbs::{Diagnostics, Operation};
+
+/// In the data folder of a cluster's node: its name and then its cluster's id, each on a line.
+pub const NODE_FILE: &str = "node";

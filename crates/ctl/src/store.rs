@@ -10,8 +10,8 @@ use ferrymq_broker::audit;
 use ferrymq_store::disk::RealDisk;
 use ferrymq_store::{Error, Survey, finish_repair};
 
-use crate::DataDir;
 use crate::output::{Printable, print};
+use crate::{DataDir, NODE_FILE};
 
 pub const ADVICE: &str =
     "`ferrymq store check` shows what is lost, and `ferrymq store repair` keeps the rest";
@@ -47,7 +47,7 @@ impl Command {
 }
 
 pub(crate) fn check(folder: &Path, disk: Arc<RealDisk>) -> Result<()> {
-    let (survey, findings) = examine(disk)?;
+    let (survey, findings) = examine(folder, disk)?;
     let (folder, contents) = (folder.display(), contents(&survey));
     show(&findings);
     ensure!(
@@ -70,7 +70,7 @@ fn repair(folder: &Path) -> Result<()> {
     if let Some(report) = finish_repair(disk.clone())? {
         show(&[format!("Finished an interrupted repair, whose report is {}", report.display())]);
     }
-    let (survey, findings) = examine(disk)?;
+    let (survey, findings) = examine(folder, disk)?;
     let (folder, contents) = (folder.display(), contents(&survey));
     if findings.is_empty() {
         return print(format_args!("{folder} is sound, with {contents}."));
@@ -82,9 +82,9 @@ fn repair(folder: &Path) -> Result<()> {
     print(format_args!("The files that it replaced are beside {}", report.display()))
 }
 
-fn examine(disk: Arc<RealDisk>) -> Result<(Survey, Vec<String>)> {
+fn examine(folder: &Path, disk: Arc<RealDisk>) -> Result<(Survey, Vec<String>)> {
     let mut survey = Survey::take(disk, audit::is_message).map_err(with_advice)?;
-    let findings = audit::audit(&mut survey)?;
+    let findings = audit::audit(&mut survey, folder.join(NODE_FILE).exists())?;
     Ok((survey, findings))
 }
 

@@ -9,21 +9,19 @@ use std::process::Command;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use ferrymq_broker::cluster::Admission;
 use ferrymq_cluster::{Error, Node, Settings};
+use ferrymq_ctl::NODE_FILE;
 use ferrymq_store::Replay;
 
 use crate::text;
 
-/// In the data folder: the node's name and then its cluster's id, each on a line.
-const FILE: &str = "node";
-
 /// `None` for a single broker. A folder never changes from one kind to the other, since a node
 /// keeps its definitions in the cluster and a single broker keeps them beside its messages.
-pub(crate) fn enter(
+pub(crate) async fn enter(
     settings: &Settings,
     data_dir: &Path,
     replay: &Replay,
 ) -> Result<Option<(Node, Admission)>> {
-    let (file, folder) = (data_dir.join(FILE), data_dir.display());
+    let (file, folder) = (data_dir.join(NODE_FILE), data_dir.display());
     let known = read(&file)?;
     if settings.servers.is_empty() {
         ensure!(
@@ -38,9 +36,8 @@ pub(crate) fn enter(
     );
     let (name, cluster) = known.unzip();
     let name = name.map_or_else(new_name, Ok)?;
-    let (node, admission) = match Node::enter(settings, &name, cluster.as_deref())
-        .context("cannot start the cluster's threads")?
-    {
+    let entering = Node::enter(settings.clone(), name.clone(), cluster.clone());
+    let (node, admission) = match entering.context("cannot start the cluster's threads")?.await {
         Ok(entered) => entered,
         Err(error @ (Error::Fenced | Error::Behind | Error::NoQuorum)) => {
             return Err(start_over(&error));

@@ -155,6 +155,9 @@ impl ferrymq_management::Node for Node {
     }
 
     fn snapshot(&self) -> Result<Box<dyn Read + Send>, String> {
+        if self.broker.cluster().is_some() {
+            return Err("a node's folder is only part of its cluster; back up NATS's streams, and export the definitions".into());
+        }
         Ok(Box::new(self.setup.store.snapshot().map_err(|error| error.to_string())?))
     }
 

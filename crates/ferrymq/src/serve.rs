@@ -71,7 +71,15 @@ impl Options {
         getrandom::fill(&mut secret)
             .map_err(|error| anyhow!("cannot get random bytes: {error}"))?;
         let (settings, clock) = (config.broker.clone(), Arc::new(SystemClock));
-        let (broker, member) = match membership::enter(&config.cluster, &data_dir, &replay)? {
+        let mut signalled = pin!(stop_signal(&runtime)?);
+        let entered = runtime.block_on(async {
+            tokio::select! {
+                entered = membership::enter(&config.cluster, &data_dir, &replay) => Some(entered),
+                () = &mut signalled => None,
+            }
+        });
+        let Some(entered) = entered else { return Ok(()) };
+        let (broker, member) = match entered? {
             Some((mut member, admission)) => {
                 let (broker, dispatcher) =
                     Broker::open_node(settings, store.clone(), replay, clock, secret, admission)?;
@@ -93,8 +101,6 @@ impl Options {
             store: store.clone(),
         };
         let outcome = runtime.block_on(async {
-            let (mut terminate, mut interrupt) =
-                (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
             definitions.import(&broker)?;
             let mut lost = pin!(async {
                 match &member {
@@ -103,16 +109,16 @@ impl Options {
                 }
             });
             tokio::select! {
-                outcome = synced(&broker) => outcome?,
+                biased;
                 cause = &mut lost => return Ok(Some(cause)),
+                outcome = synced(&broker) => outcome?,
             }
             let (node, management) = Node::start(setup, plugins, plan, broker.clone())?;
             let commands_ended = control.serve(management)?;
             let timers = tokio::spawn(run_timers(broker.clone()));
             announce::ready(&node, &broker);
             let loss = tokio::select! {
-                _ = terminate.recv() => None,
-                _ = interrupt.recv() => None,
+                () = signalled => None,
                 () = node.asked_to_stop() => None,
                 cause = lost => Some(cause),
             };
@@ -132,6 +138,19 @@ impl Options {
         drop(control);
         outcome?.map_or(Ok(()), |cause| Err(membership::start_over(&cause)))
     }
+}
+
+/// Hears signals from now on.
+fn stop_signal(runtime: &Runtime) -> io::Result<impl Future<Output = ()> + use<>> {
+    let _within = runtime.enter();
+    let (mut terminate, mut interrupt) =
+        (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    Ok(async move {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    })
 }
 
 /// After a failed sync nobody knows what is on the disk. Only recovery can find out.

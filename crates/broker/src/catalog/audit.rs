@@ -33,7 +33,9 @@ pub fn is_message(lane: Id, bytes: &[u8]) -> bool {
 
 /// Changes `survey` so that a broker opens it. Returns a line for each fault, loss and change, and
 /// so none for a sound folder. An entry of an unknown kind is refused, not dropped.
-pub fn audit(survey: &mut Survey) -> Result<Vec<String>, UnreadableEntry> {
+///
+/// A node of a cluster has its queues' definitions elsewhere, so there no message is an orphan.
+pub fn audit(survey: &mut Survey, is_node: bool) -> Result<Vec<String>, UnreadableEntry> {
     let settings = Settings { seeds_defaults: false, ..Settings::default() };
     let (broker, _) =
         Broker::open(settings, Arc::new(NoLog), Replay::default(), Arc::new(SystemClock), [0; 32])?;
@@ -45,7 +47,9 @@ pub fn audit(survey: &mut Survey) -> Result<Vec<String>, UnreadableEntry> {
     let queues: HashMap<_, _> = queues.map(|queue| (queue.id, queue.clone())).collect();
     drop(definitions);
     if audit.has_losses() {
-        audit.mend_backlogs(&queues);
+        if !is_node {
+            audit.mend_backlogs(&queues);
+        }
         // They may be an earlier stop's, and then call messages new that have been delivered.
         audit.survey.entries.remove(&Kind::Delivered.key(&[]));
     }
@@ -266,7 +270,7 @@ mod tests {
                 is_message(lane, bytes)
             };
             let mut survey = Survey::take(disk, note).unwrap();
-            assert_eq!(audit(&mut survey).unwrap(), [""; 0]);
+            assert_eq!(audit(&mut survey, false).unwrap(), [""; 0]);
             kinds.extend(survey.entries.keys().map(|key| key[0]));
         }
         assert_eq!(kinds, (0..=u8::MAX).filter(|it| Entry::new(&[*it], &[]).is_ok()).collect());

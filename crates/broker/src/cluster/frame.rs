@@ -143,6 +143,18 @@ impl Work {
         Self { entries, is_vital: true, ..Self::default() }
     }
 
+    /// Those in a row become one.
+    pub(crate) fn settle(&mut self, consumer: u64, serial: u64, outcome: Outcome) {
+        match self.settlements.last_mut() {
+            Some((same, last, alike))
+                if (*same, last.end, *alike) == (consumer, serial, outcome) =>
+            {
+                last.end += 1
+            }
+            _ => self.settlements.push((consumer, serial..serial + 1, outcome)),
+        }
+    }
+
     pub(super) fn weight(&self) -> usize {
         let messages = self.consignments.iter().flat_map(|it| &it.messages);
         size_of::<Self>()

@@ -21,7 +21,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Weak, mpsc};
 use std::time::Duration;
 
-use ferrymq_store::{Log, Records, Replay};
+use ferrymq_store::{Log, OnCommit, Records, Replay};
 use parking_lot::{Mutex, RwLock};
 use serde::{Deserialize, Serialize};
 
@@ -58,8 +58,8 @@ pub trait Fabric: Send + Sync {
     /// With the pen: has the others [mirror](Broker::mirror) a change. Returns its edition.
     fn share(&self, records: &Records) -> u64;
 
-    /// Calls `done` once that edition is committed and every member has it.
-    fn when_everywhere(&self, edition: u64, done: Job);
+    /// Calls `done` once that edition is committed and every member has it, or this node has halted.
+    fn when_everywhere(&self, edition: u64, done: OnCommit);
 
     fn note_members(&self, members: Vec<NodeId>);
     fn has_quorum(&self) -> bool;

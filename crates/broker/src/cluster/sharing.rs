@@ -95,7 +95,8 @@ impl Cluster {
         let promise = Promise::default();
         parts.push(promise.clone());
         let edition = self.edition.load(Ordering::Acquire);
-        self.fabric.when_everywhere(edition, Box::new(move || promise.decide(true)));
+        self.fabric
+            .when_everywhere(edition, Box::new(move |outcome| promise.decide(outcome.is_ok())));
         Promise::all(parts)
     }
 

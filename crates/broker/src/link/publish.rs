@@ -61,9 +61,6 @@ impl Link {
         let after_sync = matches!(draft.address, Address::Mqtt(it) if it.qos == Qos::ExactlyOnce);
         let (routing, may_be_refused) = self.route_into_batch(draft, after_sync, false, true)?;
         entries(&mut self.batch.records);
-        // In a cluster the message can fail alone, and its publisher must not then count it as taken.
-        let may_be_refused =
-            may_be_refused || (after_sync && self.actor.broker.cluster().is_some());
         Ok(if may_be_refused && self.flush_for_verdict() { Routing::Refused } else { routing })
     }
 
@@ -78,7 +75,9 @@ impl Link {
         if routing != Routing::Refused {
             entries(&mut self.batch.records);
         }
-        Ok(routing)
+        // In a cluster the message can fail alone, and a stored session must not count it as taken.
+        let may_fail = self.actor.broker.cluster().is_some() && !self.batch.records.is_empty();
+        Ok(if may_fail && self.flush_for_verdict() { Routing::Refused } else { routing })
     }
 
     /// Checks a draft as if publishing it, and keeps it for later.

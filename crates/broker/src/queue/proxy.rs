@@ -5,6 +5,7 @@
 //! the client holds then has gone back to the queue, and settling it does nothing.
 
 use std::collections::{HashMap, VecDeque};
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::mpsc;
@@ -15,7 +16,17 @@ use super::stream::OFFSET;
 use super::{Bell, Collected, ConsumerFacts, ConsumerSpec, Delivery, Label, Outcome};
 use super::{QueueHandle, QueueType, Seat, Supply, Terms};
 use crate::cluster::{Answer, Cluster, Request, Share, Site, Work};
-use crate::{Figure, Message, Timestamp, Unsettled, Value};
+use crate::{Figure, Message, Qos, Timestamp, Unsettled, Value};
+
+/// Exactly once holds through a move of the shard for a window of up to this many messages.
+const MAX_MOVED_OUT: usize = 1024;
+
+/// A place alone would not do: a queue that is empty when it moves numbers from zero again.
+fn fingerprint(delivery: &Delivery) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    (delivery.priority, delivery.seq, delivery.message.as_bytes()).hash(&mut hasher);
+    hasher.finish()
+}
 
 /// This node's proxies, by the numbers that their envoys know them under.
 #[derive(Default)]
@@ -69,9 +80,13 @@ pub(super) struct Proxy {
     shares: u64,
     told: (u64, usize),
     /// Each with its serial at the envoy, unless that is below `fresh_from` here.
-    held: Unsettled<(u64, Message)>,
+    held: Unsettled<(u64, Delivery)>,
     fresh_from: u64,
     next_serial: u64,
+    /// The last QoS 2 messages that its session has taken into its own custody. If the shard moves
+    /// before that is committed, the session's entry is sent again but the settlement cannot be, and
+    /// the queue offers them once more.
+    moved_out: VecDeque<u64>,
     /// In a stream: where to go on after a move.
     next_offset: Option<u64>,
 }
@@ -95,6 +110,7 @@ impl Proxy {
             held: Unsettled::default(),
             fresh_from: 0,
             next_serial: first_serial,
+            moved_out: VecDeque::new(),
             next_offset: None,
         }
     }
@@ -135,19 +151,27 @@ impl Proxy {
         now: Timestamp,
         cluster: &Cluster,
     ) -> Collected {
-        let deliveries: Vec<_> = self.arrived.drain(..limit.min(self.arrived.len())).collect();
-        let (first_serial, count) = (self.next_serial, deliveries.len() as u64);
-        let seen = self.unseen..self.unseen + count;
-        (self.next_serial, self.unseen) = (first_serial + count, seen.end);
-        if self.spec.acknowledges {
-            for ((serial, there), delivery) in (first_serial..).zip(seen).zip(&deliveries) {
+        let (first_serial, mut deliveries, mut work) =
+            (self.next_serial, Vec::new(), Work::default());
+        while let Some(delivery) = self.arrived.pop_front_if(|_| deliveries.len() < limit) {
+            let is_repeat = delivery.redelivered
+                && !self.moved_out.is_empty()
+                && self.moved_out.contains(&fingerprint(&delivery));
+            if self.spec.acknowledges && !is_repeat {
                 self.bell.inbox.unsettled.fetch_add(delivery.message.weight(), Ordering::Relaxed);
-                self.held.push(serial, (there, delivery.message.clone()));
+                self.held
+                    .push(first_serial + deliveries.len() as u64, (self.unseen, delivery.clone()));
+            } else {
+                work.settle(self.number, self.unseen, Outcome::Acknowledge);
             }
-        } else if count > 0 {
-            let settlements = vec![(self.number, seen, Outcome::Acknowledge)];
-            cluster.commission(self.site, Work { settlements, ..Work::default() }, None);
+            self.unseen += 1;
+            deliveries.extend((!is_repeat).then_some(delivery));
         }
+        if !work.settlements.is_empty() {
+            cluster.commission(self.site, work, None);
+        }
+        let count = deliveries.len() as u64;
+        self.next_serial += count;
         let allowance = if limit == usize::MAX { limit } else { limit - deliveries.len() };
         if queue.spec.queue_type() == QueueType::Stream {
             // No other consumer is kept from what waits here.
@@ -176,16 +200,15 @@ impl Proxy {
         work: &mut Work,
     ) -> usize {
         let (mut count, mut weight) = (0, 0);
-        self.held.remove(serials, |serial, (there, message)| {
-            (count, weight) = (count + 1, weight + message.weight());
-            match work.settlements.last_mut() {
-                _ if serial < self.fresh_from => {}
-                Some((number, last, same))
-                    if (*number, last.end, *same) == (self.number, there, outcome) =>
-                {
-                    last.end += 1;
-                }
-                _ => work.settlements.push((self.number, there..there + 1, outcome)),
+        self.held.remove(serials, |serial, (there, delivery)| {
+            (count, weight) = (count + 1, weight + delivery.message.weight());
+            if serial >= self.fresh_from {
+                work.settle(self.number, there, outcome);
+            }
+            let is_once = self.spec.is_subscription && delivery.message.qos() == Qos::ExactlyOnce;
+            if is_once && outcome == Outcome::Acknowledge {
+                self.moved_out.push_front(fingerprint(&delivery));
+                self.moved_out.truncate(MAX_MOVED_OUT);
             }
         });
         self.bell.inbox.unsettled.fetch_sub(weight, Ordering::Relaxed);
@@ -197,7 +220,7 @@ impl Proxy {
     }
 
     pub(super) fn held(&self, serials: Range<u64>) -> Vec<Message> {
-        self.held.range(serials).map(|(_, message)| message.clone()).collect()
+        self.held.range(serials).map(|(_, it)| it.message.clone()).collect()
     }
 
     pub(super) fn put_back_and_ask_for(&mut self, allowance: usize, cluster: &Cluster) {
