@@ -40,7 +40,7 @@ pub(crate) const FIGURES: usize = Figure::Unacknowledged as usize + 1;
 pub(crate) type Traffic = SharedMeter<FIGURES>;
 
 #[derive(Debug, Clone, Copy, Default)]
-pub struct Figures(pub(crate) [Reading; FIGURES]);
+pub struct Figures(pub [Reading; FIGURES]);
 
 impl Figures {
     /// Delivered or fetched, with or without acknowledgement.

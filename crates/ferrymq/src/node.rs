@@ -57,6 +57,7 @@ impl Node {
         broker: Arc<Broker>,
     ) -> Result<(Arc<Self>, Arc<Management>)> {
         let bound = plan.bind(&setup.config)?;
+        ferrymq_net::nodes::census::offer(&broker);
         let open_mq =
             ferrymq_openmq::Service::new(broker.clone(), setup.config.open_mq.settings.clone());
         let node = Arc::new(Self {

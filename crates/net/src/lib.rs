@@ -9,6 +9,7 @@ mod connection;
 mod driver;
 pub mod http;
 pub mod json;
+pub mod nodes;
 mod output;
 mod proxy;
 mod server;

@@ -39,6 +39,11 @@ impl Principal {
         Self { name: "operator".into(), warrant: Warrant::Unlimited }
     }
 
+    /// Whose login another node of the cluster has checked: an account, or the holder of `token`.
+    pub fn vouched_for(name: Arc<str>, token: Option<Arc<dyn Token>>) -> Self {
+        Self { name, warrant: token.map_or(Warrant::Account, Warrant::Token) }
+    }
+
     pub fn name(&self) -> &str {
         &self.name
     }
