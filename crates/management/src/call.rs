@@ -9,7 +9,9 @@ use hyper::HeaderMap;
 use serde::de::DeserializeOwned;
 
 use crate::answer::Error;
+use crate::cluster::Reach;
 use crate::login::Session;
+use crate::routes::Route;
 use crate::{Management, json};
 
 /// What its messages are counted under.
@@ -17,6 +19,10 @@ pub(crate) const PROTOCOL: &str = "http";
 
 pub(crate) struct Call {
     pub management: Arc<Management>,
+    /// `None` on the ports for metrics and examples.
+    pub route: Option<&'static Route>,
+    /// Whether another node has taken the request, and wants only this node's part of the answer.
+    pub is_relayed: bool,
     pub principal: Principal,
     /// If it comes from the console.
     pub session: Option<Arc<Session>>,
@@ -32,6 +38,10 @@ pub(crate) struct Call {
 impl Call {
     pub(crate) fn broker(&self) -> &Arc<Broker> {
         &self.management.broker
+    }
+
+    pub(crate) fn reach(&self) -> Reach {
+        self.route.filter(|_| self.broker().cluster().is_some()).map_or(Reach::Here, |it| it.reach)
     }
 
     /// `None` where the route has no such part.

@@ -16,7 +16,7 @@ use crate::answer::{Answer, Error, Response, empty};
 use crate::call::Call;
 use crate::login::{self, Session};
 use crate::routes::{Audience, Handler};
-use crate::{Management, Port, metrics, pages, wait};
+use crate::{Management, Port, cluster, metrics, pages, wait};
 
 impl Management {
     /// Serves HTTP/1.1 on one connection, until it ends or its peer's inbox is closed.
@@ -76,7 +76,7 @@ impl Management {
 
     async fn dispatch(self: Arc<Self>, request: Request<Incoming>, port: &Port) -> Answer {
         let (head, body) = request.into_parts();
-        let (handler, audience, parts): (Handler, _, _) = match port {
+        let (handler, audience, route, parts): (Handler, _, _, _) = match port {
             Port::Metrics(_) => {
                 let view = head.uri.path().strip_prefix(&self.settings.metrics_path);
                 let view = view.filter(|_| head.method.is_safe()).ok_or_else(Error::not_found)?;
@@ -85,10 +85,10 @@ impl Management {
                 } else {
                     Audience::Anybody
                 };
-                (metrics::scrape, audience, vec![("view".to_owned(), view.to_owned())])
+                (metrics::scrape, audience, None, vec![("view".to_owned(), view.to_owned())])
             }
             Port::Examples(_) if head.uri.path() == pages::EXAMPLE_PORTS => {
-                (pages::example_ports, Audience::Anybody, Vec::new())
+                (pages::example_ports, Audience::Anybody, None, Vec::new())
             }
             Port::Examples(_) => return pages::example(&head),
             Port::Api(peer) => {
@@ -102,11 +102,11 @@ impl Management {
                     return Ok(page);
                 }
                 let (route, parts) = self.router.find(&head.method, path)?;
-                (route.handler, route.audience, parts)
+                (route.handler, route.audience, Some(route), parts)
             }
             Port::Control => {
                 let (route, parts) = self.router.find(&head.method, head.uri.path())?;
-                (route.handler, route.audience, parts)
+                (route.handler, route.audience, Some(route), parts)
             }
         };
         let (principal, session) = self.admit(audience, &head.headers, port.peer()).await?;
@@ -114,6 +114,8 @@ impl Management {
         let max_body = if audience == Audience::Anybody { 0 } else { self.settings.max_body_size };
         let call = Call {
             management: self.clone(),
+            route,
+            is_relayed: false,
             principal,
             session,
             parts,
@@ -125,8 +127,8 @@ impl Management {
         let permit = self.handlers.clone().acquire_owned().await;
         let run = move || {
             let _permit = permit;
-            let response = handler(&call)?;
-            if !head.method.is_safe() {
+            let response = cluster::run(handler, &call)?;
+            if !head.method.is_safe() && response.status().is_success() {
                 wait::synced(call.broker(), wait::PATIENCE)?;
             }
             Ok(response)

@@ -165,7 +165,11 @@ pub(crate) fn secret<'de, D: Deserializer<'de>>(input: D) -> Result<Option<Strin
 /// Adds a figure, and beside it its rate.
 pub(crate) fn put_reading(object: &mut Json, name: &str, reading: Reading) {
     object[name] = reading.value.into();
-    object[format!("{name}_details")] = json!({"rate": (reading.rate * 10.0).round() / 10.0});
+    object[format!("{name}_details")] = json!({"rate": rounded(reading.rate)});
+}
+
+pub(crate) fn rounded(rate: f64) -> f64 {
+    (rate * 10.0).round() / 10.0
 }
 
 pub(crate) fn readings<'a>(readings: impl IntoIterator<Item = (&'a str, Reading)>) -> Json {

@@ -8,6 +8,7 @@
 mod answer;
 mod api;
 mod call;
+mod cluster;
 mod definitions;
 mod http;
 mod json;
@@ -141,10 +142,13 @@ pub struct Management {
 
 impl Management {
     pub fn new(broker: Arc<Broker>, node: Arc<dyn Node>, settings: Settings) -> Arc<Self> {
-        let (machine, router) = (Arc::new(Machine::new(&node, &settings)), Router::new());
+        let (machine, router) = (Arc::new(Machine::new(&broker, &node, &settings)), Router::new());
         broker.watch(machine.clone());
         let handlers = Arc::new(Semaphore::new(MAX_HANDLERS));
         let sessions = Sessions::load(&broker, node.data_dir());
-        Arc::new(Self { broker, node, settings, machine, router, sessions, handlers })
+        let this = Arc::new(Self { broker, node, settings, machine, router, sessions, handlers });
+        cluster::offer(&this);
+        login::offer(&this);
+        this
     }
 }

@@ -1,18 +1,35 @@
 //! Lists, filtered, sorted, paged and narrowed as the query asks.
 //!
 //! Items become JSON one at a time, and only those that are needed, so a page of a long list is cheap.
+//! In a cluster each node does that for its own items, and gives no more than could be on the page.
 
 use std::cmp::Ordering;
 
 use hyper::StatusCode;
 use regex::RegexBuilder;
+use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
-use crate::answer::{Answer, Error, JSON, respond};
+use crate::answer::{Answer, Error, JSON, document, respond};
 use crate::call::Call;
+use crate::cluster::Reach;
 
 const DEFAULT_PAGE_SIZE: usize = 100;
 const MAX_PAGE_SIZE: usize = 500;
+
+/// One node's share of a list.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Share {
+    counts: Counts,
+    /// The first, in order: the key that each is sorted by, and its JSON.
+    rows: Vec<(Value, String)>,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+struct Counts {
+    total: usize,
+    filtered: usize,
+}
 
 /// For what has no name to be filtered by.
 pub(crate) fn list<T>(call: &Call, items: Vec<T>, render: impl Fn(&T) -> Value) -> Answer {
@@ -38,7 +55,7 @@ pub(crate) fn long_list<T>(
     peek: impl Fn(&T, &str) -> Option<Value>,
     render: impl Fn(&T) -> Value,
 ) -> Answer {
-    let (page, total) = (call.number::<usize>("page")?, items.len());
+    let (page, total) = (page(call)?, items.len());
     if let Some(wanted) = call.option("name").filter(|_| page.is_some()) {
         let pattern =
             if call.flag("use_regex") { wanted.to_owned() } else { regex::escape(wanted) };
@@ -55,43 +72,80 @@ pub(crate) fn long_list<T>(
             has_it(&name(item)) || others.any(|it| it.as_str().is_some_and(has_it))
         });
     }
-    if let Some(column) = call.option("sort") {
-        let key = |item: &T| match column {
-            "name" => name(item).into(),
-            _ => peek(item, column)
-                .or_else(|| at(&render(item), column).cloned())
-                .unwrap_or_default(),
-        };
-        let mut keyed: Vec<_> = items.into_iter().map(|item| (key(&item), item)).collect();
-        keyed.sort_by(|(one, _), (other, _)| compare(one, other));
-        items = keyed.into_iter().map(|(_, item)| item).collect();
-    }
-    if call.flag("sort_reverse") {
-        items.reverse();
-    }
-    let array = |items: &[T]| {
-        let texts: Vec<_> =
-            items.iter().map(|item| narrowed(call, render(item)).to_string()).collect();
-        format!("[{}]", texts.join(","))
+    let is_share = call.reach() == Reach::Rows;
+    let key = |item: &T| match call.option("sort").or(is_share.then_some("name")) {
+        None => Value::Null,
+        Some("name") => name(item).into(),
+        Some(column) => {
+            peek(item, column).or_else(|| at(&render(item), column).cloned()).unwrap_or_default()
+        }
     };
-    let Some(page) = page else { return Ok(respond(StatusCode::OK, JSON, array(&items))) };
+    let rows = ordered(call, items.into_iter().map(|item| (key(&item), item)).collect());
+    let counts = Counts { total, filtered: rows.len() };
+    let text = |item: &T| narrowed(call, render(item)).to_string();
+    if !is_share {
+        return paged(call, &counts, &rows, text);
+    }
+    let rows = rows.into_iter().take(page.map_or(usize::MAX, |(it, size)| it.saturating_mul(size)));
+    document(json!(Share { counts, rows: rows.map(|(key, item)| (key, text(&item))).collect() }))
+}
 
+pub(crate) fn join(call: &Call, shares: Vec<Share>) -> Answer {
+    let (mut counts, mut rows) = (Counts::default(), Vec::new());
+    for mut share in shares {
+        counts.total += share.counts.total;
+        counts.filtered += share.counts.filtered;
+        // Rows with equal keys would otherwise be turned twice, and come on the wrong page.
+        if call.flag("sort_reverse") {
+            share.rows.reverse();
+        }
+        rows.append(&mut share.rows);
+    }
+    paged(call, &counts, &ordered(call, rows), String::clone)
+}
+
+fn ordered<T>(call: &Call, mut rows: Vec<(Value, T)>) -> Vec<(Value, T)> {
+    rows.sort_by(|(one, _), (other, _)| compare(one, other));
+    if call.flag("sort_reverse") {
+        rows.reverse();
+    }
+    rows
+}
+
+/// Its number and size.
+fn page(call: &Call) -> Result<Option<(usize, usize)>, Error> {
+    let Some(page) = call.number("page")? else { return Ok(None) };
     let size = call.number("page_size")?.unwrap_or(DEFAULT_PAGE_SIZE);
     if !(1..=MAX_PAGE_SIZE).contains(&size) {
         return Err(Error::bad_request(format_args!(
             "page_size must be from 1 to {MAX_PAGE_SIZE}"
         )));
     }
-    let pages = items.len().div_ceil(size);
+    Ok(Some((page, size)))
+}
+
+fn paged<T>(
+    call: &Call,
+    counts: &Counts,
+    rows: &[(Value, T)],
+    text: impl Fn(&T) -> String,
+) -> Answer {
+    let array = |rows: &[(Value, T)]| {
+        format!("[{}]", rows.iter().map(|(_, item)| text(item)).collect::<Vec<_>>().join(","))
+    };
+    let Some((page, size)) = page(call)? else {
+        return Ok(respond(StatusCode::OK, JSON, array(rows)));
+    };
+    let pages = counts.filtered.div_ceil(size);
     if !(1..=pages.max(1)).contains(&page) {
         let reason = format_args!("there is no page {page} of {pages}");
         return Err(Error::new(StatusCode::BAD_REQUEST, "page_out_of_range", reason));
     }
-    let shown = items.chunks(size).nth(page - 1).unwrap_or_default();
+    let shown = rows.chunks(size).nth(page - 1).unwrap_or_default();
     let counts = json!({
         "item_count": shown.len(),
-        "filtered_count": items.len(),
-        "total_count": total,
+        "filtered_count": counts.filtered,
+        "total_count": counts.total,
         "page": page,
         "page_count": pages,
         "page_size": size,

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::sync::{Arc, Weak};
 use std::time::Instant;
 
-use ferrymq_broker::{Alarm, Gauge};
+use ferrymq_broker::{Alarm, Broker, Gauge};
 use sysinfo::{Pid, Process, ProcessRefreshKind, ProcessesToUpdate, System};
 
 use crate::answer::Error;
@@ -41,7 +41,7 @@ impl Resources {
 }
 
 impl Machine {
-    pub(crate) fn new(node: &Arc<dyn Node>, settings: &Settings) -> Self {
+    pub(crate) fn new(broker: &Broker, node: &Arc<dyn Node>, settings: &Settings) -> Self {
         let total = of_process(|system, process| {
             let of_container = process.cgroup_limits().map(|it| it.total_memory);
             system.total_memory().min(of_container.unwrap_or(u64::MAX))
@@ -54,7 +54,9 @@ impl Machine {
         };
         let host = System::host_name().unwrap_or_else(|_| "localhost".to_owned());
         Self {
-            node_name: format!("ferrymq@{host}"),
+            node_name: broker
+                .cluster()
+                .map_or(format!("ferrymq@{host}"), |it| it.name().to_string()),
             started: Instant::now(),
             node: Arc::downgrade(node),
             data_dir: node.data_dir().to_owned(),

@@ -48,6 +48,15 @@ pub(crate) fn synced(broker: &Broker, patience: Duration) -> Result<(), Error> {
     outcome.recv_timeout(patience).map_err(|_| too_slow(patience))?.map_err(|_| cannot_write())
 }
 
+pub(crate) fn quorum(broker: &Broker) -> Result<(), Error> {
+    if broker.cluster().is_some_and(|it| !it.has_quorum()) {
+        return Err(Error::unavailable(
+            "no quorum: this node cannot reach most of the NATS servers",
+        ));
+    }
+    Ok(())
+}
+
 fn cannot_write() -> Error {
     Error::unavailable("the broker cannot write to its storage")
 }

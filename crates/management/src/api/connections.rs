@@ -13,6 +13,7 @@ use crate::call::Call;
 use crate::json::{from_bytes, from_table, merged, readings};
 use crate::listing::{list, long_list, named_list, narrowed};
 
+pub(crate) const REASON_HEADER: &str = "x-reason";
 const MAX_BINDINGS: usize = 20;
 
 struct Channel {
@@ -64,6 +65,7 @@ fn peek(call: &Call, member: &Member, column: &str) -> Option<Value> {
     Some(match column {
         "vhost" => json!(member.vhost),
         "user" => json!(member.user),
+        "node" => json!(call.management.machine.node_name),
         "protocol" => member.protocol_name().into(),
         "client_id" => json!(member.introduction.client_id),
         "user_provided_name" => member.label().into(),
@@ -99,7 +101,7 @@ pub(crate) fn close(call: &Call) -> Answer {
             "only an administrator may close another user's connection",
         ));
     }
-    let reason = call.headers.get("x-reason").map(|it| String::from_utf8_lossy(it.as_bytes()));
+    let reason = call.headers.get(REASON_HEADER).map(|it| String::from_utf8_lossy(it.as_bytes()));
     members
         .iter()
         .for_each(|it| it.close(reason.as_deref().unwrap_or("Closed via management plugin")));

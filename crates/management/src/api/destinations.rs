@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use ferrymq_broker::{Figure, QueueFacts, TOPIC_EXCHANGE, Tenure};
+use ferrymq_net::nodes::census;
 use serde_json::{Value, json};
 
 use crate::answer::{Answer, document};
@@ -13,8 +14,8 @@ const SUBSCRIPTIONS: [&str; 3] = ["jms-subscription-", "jms-durable-", "jms-shar
 
 pub(crate) fn all(call: &Call) -> Answer {
     let (broker, vhost) = (call.broker(), &call.broker().settings().default_vhost);
-    let queues: BTreeMap<_, _> =
-        broker.queues(vhost).into_iter().map(|queue| (queue.name.clone(), queue)).collect();
+    let queues = census::queues(broker, broker.queues(vhost)).into_iter();
+    let queues: BTreeMap<_, _> = queues.map(|(queue, _)| (queue.name.clone(), queue)).collect();
     let bindings = broker.bindings_from(vhost, TOPIC_EXCHANGE);
     let mut bound = BTreeMap::<_, BTreeSet<_>>::new();
     for binding in bindings.iter().filter(|it| it.is_to_queue) {

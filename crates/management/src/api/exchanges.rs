@@ -1,6 +1,7 @@
 //! Exchanges.
 
 use ferrymq_broker::{ExchangeFacts, ExchangeKind, ExchangeSpec};
+use ferrymq_net::nodes::census;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -41,14 +42,16 @@ impl Exchange {
 }
 
 pub(crate) fn all(call: &Call) -> Answer {
-    let exchanges = call.across(|broker, vhost| broker.exchanges(vhost))?;
+    let mut exchanges = call.across(|broker, vhost| broker.exchanges(vhost))?;
+    census::exchanges(call.broker(), &mut exchanges);
     named_list(call, exchanges, |(_, it)| it.name.to_string(), |(vhost, it)| describe(vhost, it))
 }
 
 pub(crate) fn one(call: &Call) -> Answer {
-    let vhost = call.vhost()?;
-    let exchange = call.broker().exchange(vhost, call.exchange("name"));
-    found(exchange.map(|exchange| narrowed(call, describe(vhost, &exchange))))
+    let mut exchange =
+        call.across(|broker, vhost| broker.exchange(vhost, call.exchange("name")))?;
+    census::exchanges(call.broker(), &mut exchange);
+    found(exchange.first().map(|(vhost, it)| narrowed(call, describe(vhost, it))))
 }
 
 pub(crate) fn put(call: &Call) -> Answer {

@@ -1,6 +1,7 @@
 //! Where a message would go, and why.
 
 use ferrymq_broker::{Address, Draft, Figure, Hop, MqttPublish, Qos, Verdict, topic};
+use ferrymq_net::nodes::census;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -47,10 +48,11 @@ pub(crate) fn explain(call: &Call) -> Answer {
         link.explain(&Draft { address, properties, is_untyped, jms: &[], body: &[] })?;
 
     let queues = explanation.queues.iter().filter_map(|name| call.broker().queue(vhost, name));
-    let queues = queues.take(MAX_QUEUES).map(|queue| {
-        let ready = queue.figures[Figure::Ready].value;
-        json!({"name": queue.name, "consumers": queue.consumers, "messages_ready": ready})
-    });
+    let queues =
+        census::queues(call.broker(), queues.take(MAX_QUEUES)).into_iter().map(|(queue, _)| {
+            let ready = queue.figures[Figure::Ready].value;
+            json!({"name": queue.name, "consumers": queue.consumers, "messages_ready": ready})
+        });
     document(json!({
         "exchange": explanation.exchange,
         "routing_key": explanation.key,

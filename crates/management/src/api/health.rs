@@ -13,9 +13,10 @@ use crate::wait;
 
 const SYNC_TIME: Duration = Duration::from_secs(5);
 
-/// On one node, every question of readiness comes down to whether the journal gets synced.
+/// Every question of readiness comes down to whether the journal gets synced.
 pub(crate) fn in_service(call: &Call) -> Answer {
-    verdict(wait::synced(call.broker(), SYNC_TIME).err().map(|error| error.reason))
+    let outcome = wait::quorum(call.broker()).and_then(|()| wait::synced(call.broker(), SYNC_TIME));
+    verdict(outcome.err().map(|error| error.reason))
 }
 
 pub(crate) fn alarms(call: &Call) -> Answer {
@@ -24,9 +25,9 @@ pub(crate) fn alarms(call: &Call) -> Answer {
         (resources.has_memory_alarm(), "memory use is above vm_memory_high_watermark"),
         (resources.has_disk_alarm(), "free disk space is below disk_free_limit"),
     ];
-    verdict(
-        alarms.into_iter().find(|(is_raised, _)| *is_raised).map(|(_, reason)| reason.to_owned()),
-    )
+    let place = call.broker().cluster().map(|it| format!(" on {}", it.name())).unwrap_or_default();
+    let raised = alarms.into_iter().find(|(is_raised, _)| *is_raised);
+    verdict(raised.map(|(_, reason)| format!("{reason}{place}")))
 }
 
 pub(crate) fn everything(call: &Call) -> Answer {
@@ -50,6 +51,9 @@ pub(crate) fn protocol_listener(call: &Call) -> Answer {
 
 /// Sends a message through a queue of its own.
 pub(crate) fn aliveness(call: &Call) -> Answer {
+    if let Err(error) = wait::quorum(call.broker()) {
+        return verdict(Some(error.reason));
+    }
     let (mut link, spec) = (call.link()?, QueueSpec { exclusive: true, ..QueueSpec::default() });
     let name = format!("aliveness-test-{}", call.broker().unique_name());
     link.topology(|topology| topology.declare_queue(&name, spec))?;

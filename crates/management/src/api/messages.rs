@@ -6,6 +6,7 @@ use ferrymq_broker::{
     Address, ConsumerId, ConsumerSpec, Delivery, Draft, Figure, Link, Message, Outcome,
     RefusalKind, Routing, Supply,
 };
+use ferrymq_net::nodes::census;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -193,7 +194,8 @@ pub(crate) fn replay(call: &Call) -> Answer {
     let (mut held, request) = (Held::new(call)?, call.json::<Replay>()?);
     held.link.peek(call.part("name"))?;
     let queue = call.broker().queue(call.part("vhost"), call.part("name"));
-    let ready = queue.map_or(0, |queue| queue.figures[Figure::Ready].value);
+    let queue = census::queues(call.broker(), queue).pop();
+    let ready = queue.map_or(0, |(queue, _)| queue.figures[Figure::Ready].value);
     let (mut replayed, mut left, mut cause) = (0, 0, None);
     for index in 0..ready.min(request.skip.saturating_add(request.count.unwrap_or(u64::MAX))) {
         if !held.take(call)? {

@@ -12,6 +12,7 @@ pub(crate) mod limits;
 mod message;
 pub(crate) mod messages;
 pub(crate) mod mqtt;
+pub(crate) mod nodes;
 pub(crate) mod overview;
 pub(crate) mod parameters;
 pub(crate) mod permissions;

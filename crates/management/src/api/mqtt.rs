@@ -108,7 +108,7 @@ fn describe_session(call: &Call, session: &SessionFacts) -> Value {
             "identifier": options.identifier,
         })
     });
-    json!({
+    let mut whole = json!({
         "client_id": session.client_id,
         "vhost": session.vhost,
         "connected": session.member.is_some(),
@@ -122,5 +122,9 @@ fn describe_session(call: &Call, session: &SessionFacts) -> Value {
         "messages_in_flight": session.in_flight,
         "messages_dropped": figures[Figure::Shed].value,
         "will_topic": session.will_topic,
-    })
+    });
+    if let Some(cluster) = call.broker().cluster() {
+        whole["node"] = json!(cluster.name());
+    }
+    whole
 }

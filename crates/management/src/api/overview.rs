@@ -1,14 +1,26 @@
-//! The broker and its node as a whole.
+//! The broker as a whole.
 
 use ferrymq_broker::{Churn, ExchangeKind, Figures, Role};
 use serde_json::{Map, Value, json};
 
 use super::{connections, stats};
-use crate::answer::{Answer, Error, document, found};
+use crate::answer::{Answer, document};
 use crate::call::Call;
 use crate::json::readings;
-use crate::listing::{list, narrowed};
+use crate::listing::narrowed;
 use crate::{Listener, RABBITMQ_VERSION, VERSION};
+
+/// What each node has a part of.
+pub(crate) const SUMMED: &[&str] = &[
+    "message_stats",
+    "message_stats_by_protocol",
+    "queue_totals",
+    "object_totals.connections",
+    "object_totals.channels",
+    "object_totals.consumers",
+    "listeners",
+    "churn_rates",
+];
 
 pub(crate) fn overview(call: &Call) -> Answer {
     let (broker, node) = (call.broker(), &call.management.machine.node_name);
@@ -64,43 +76,7 @@ pub(crate) fn overview(call: &Call) -> Answer {
     document(narrowed(call, overview))
 }
 
-pub(crate) fn nodes(call: &Call) -> Answer {
-    list(call, vec![describe_node(call)?], Value::clone)
-}
-
-pub(crate) fn node(call: &Call) -> Answer {
-    let is_this = call.part("name") == call.management.machine.node_name;
-    found(is_this.then_some(narrowed(call, describe_node(call)?)))
-}
-
-fn describe_node(call: &Call) -> Result<Value, Error> {
-    let (management, resources) = (&call.management, call.management.resources()?);
-    let plugins = management.node.plugins().into_iter().filter(|(_, is_enabled)| *is_enabled);
-    Ok(json!({
-        "name": management.machine.node_name,
-        "type": "disc",
-        "running": true,
-        "being_drained": false,
-        "partitions": [],
-        "os_pid": std::process::id().to_string(),
-        "uptime": management.machine.started.elapsed().as_millis() as u64,
-        "processors": std::thread::available_parallelism().map_or(1, usize::from),
-        "db_dir": management.node.data_dir().to_string_lossy(),
-        "enabled_plugins": plugins.map(|(name, _)| name).collect::<Vec<_>>(),
-        "exchange_types": exchange_types(),
-        "rates_mode": "basic",
-        "mem_used": resources.memory,
-        "mem_limit": resources.memory_limit,
-        "mem_alarm": resources.has_memory_alarm(),
-        "disk_free": resources.disk_free,
-        "disk_free_limit": resources.disk_free_limit,
-        "disk_free_alarm": resources.has_disk_alarm(),
-        "fd_used": resources.files,
-        "fd_total": resources.files_limit,
-    }))
-}
-
-fn exchange_types() -> Value {
+pub(super) fn exchange_types() -> Value {
     ExchangeKind::ALL.iter().map(|kind| json!({"name": kind.name(), "enabled": true})).collect()
 }
 

@@ -1,6 +1,7 @@
 //! Queues.
 
 use ferrymq_broker::{Figure, QueueFacts, QueueSpec, Topology, Value as Field};
+use ferrymq_net::nodes::census;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -11,6 +12,8 @@ use crate::call::{Call, short};
 use crate::json::{Fields, from_table, lenient, merged};
 use crate::listing::{long_list, narrowed};
 
+/// What the nodes of its clients know of a queue.
+pub(crate) const SUMMED: &[&str] = &["consumer_details", "owner_pid_details"];
 const QUEUE_TYPE: &str = "x-queue-type";
 
 #[derive(Deserialize, JsonSchema)]
@@ -50,11 +53,11 @@ pub(crate) fn all(call: &Call) -> Answer {
     let queues = call.across(|broker, vhost| broker.queues(vhost))?;
     long_list(
         call,
-        queues,
-        |(_, queue)| queue.name.to_string(),
+        census::queues(call.broker(), queues.into_iter().map(|(_, queue)| queue)),
+        |(queue, _)| queue.name.to_string(),
         &[],
-        |(_, queue), column| peek(queue, column),
-        |(_, queue)| describe(call, queue),
+        |(queue, _), column| peek(queue, column),
+        |(queue, is_up)| describe(call, queue, *is_up),
     )
 }
 
@@ -62,6 +65,7 @@ fn peek(queue: &QueueFacts, column: &str) -> Option<Value> {
     let figures = &queue.figures;
     Some(match column {
         "vhost" => json!(queue.vhost),
+        "node" => json!(queue.node.as_ref()?),
         "consumers" => queue.consumers.into(),
         "messages_ready" => figures[Figure::Ready].value.into(),
         "messages_unacknowledged" => figures[Figure::Unacknowledged].value.into(),
@@ -76,11 +80,15 @@ pub(crate) fn one(call: &Call) -> Answer {
     let queue = broker.queue(call.vhost()?, call.part("name")).ok_or_else(Error::not_found)?;
     let consumers =
         broker.consumers(&queue.vhost, Some(&queue.name)).into_iter().filter(|it| it.is_supplied);
-    let mut whole = describe(call, &queue);
-    whole["consumer_details"] =
-        consumers.map(|it| connections::describe_consumer(call, &it)).collect();
+    let consumers = consumers.map(|it| connections::describe_consumer(call, &it));
+    let mut whole = json!({"consumer_details": consumers.collect::<Value>()});
     if let Some(owner) = broker.owner(&queue) {
         whole["owner_pid_details"] = connections::summary(&owner);
+    }
+    if !call.is_relayed
+        && let Some((queue, is_up)) = census::queues(broker, [queue]).pop()
+    {
+        whole = merged(describe(call, &queue, is_up), whole);
     }
     document(narrowed(call, whole))
 }
@@ -121,17 +129,17 @@ pub(crate) fn definition(queue: &QueueFacts) -> Value {
     })
 }
 
-fn describe(call: &Call, queue: &QueueFacts) -> Value {
+fn describe(call: &Call, queue: &QueueFacts, is_up: bool) -> Value {
     let [policy, operator_policy] =
         queue.policies.each_ref().map(|it| it.as_ref().map(|it| &it.name));
     let can_take_more = queue.hungry_consumers > 0
         || (queue.consumers > 0 && queue.figures[Figure::Ready].value == 0);
     let capacity = f64::from(u8::from(can_take_more));
-    let facts = json!({
+    let mut facts = json!({
         "type": queue.spec.queue_type().name(),
         "exclusive": queue.spec.exclusive,
         "node": call.management.machine.node_name,
-        "state": "running",
+        "state": if is_up { "running" } else { "down" },
         "policy": policy,
         "operator_policy": operator_policy,
         "effective_policy_definition": effective_definition(queue),
@@ -144,6 +152,9 @@ fn describe(call: &Call, queue: &QueueFacts) -> Value {
         "message_bytes_unacknowledged": queue.unacknowledged_bytes,
         "message_stats": stats::of_queue(&queue.figures),
     });
+    if call.broker().cluster().is_some() {
+        (facts["node"], facts["shard"]) = (json!(queue.node), json!(queue.shard));
+    }
     merged(merged(facts, definition(queue)), stats::depths(&queue.figures))
 }
 

@@ -1,11 +1,12 @@
 //! Virtual hosts.
 
 use ferrymq_broker::{Administration, Broker, Permissions, QueueType, VhostFacts};
+use ferrymq_net::nodes::census;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::stats;
+use super::{nodes, stats};
 use crate::answer::{Answer, Error, deleted, found, stored};
 use crate::call::Call;
 use crate::json::{Tags, merged};
@@ -50,16 +51,20 @@ impl Metadata {
 }
 
 pub(crate) fn all(call: &Call) -> Answer {
-    named_list(
-        call,
-        call.across(Broker::vhost)?,
-        |(name, _)| name.to_string(),
-        |(_, it)| describe(call, it),
-    )
+    named_list(call, counted(call)?, |it| it.name.to_string(), |it| describe(call, it))
 }
 
 pub(crate) fn one(call: &Call) -> Answer {
-    found(call.broker().vhost(call.vhost()?).map(|vhost| narrowed(call, describe(call, &vhost))))
+    found(counted(call)?.first().map(|vhost| narrowed(call, describe(call, vhost))))
+}
+
+fn counted(call: &Call) -> Result<Vec<VhostFacts>, Error> {
+    let mut vhosts: Vec<_> = call.across(Broker::vhost)?.into_iter().map(|(_, it)| it).collect();
+    // The console and most commands ask for that first, and should not wait for a frozen node.
+    if call.option("columns") != Some("name") {
+        census::vhosts(call.broker(), &mut vhosts);
+    }
+    Ok(vhosts)
 }
 
 /// As in RabbitMQ, whoever makes one gets all permissions in it.
@@ -84,11 +89,15 @@ pub(crate) fn definition(broker: &Broker, VhostFacts { name, spec, .. }: &VhostF
 }
 
 fn describe(call: &Call, vhost: &VhostFacts) -> Value {
+    let states = nodes::roll(call).into_iter().map(|(name, is_running)| {
+        (name.to_string(), if is_running { "running" } else { "nodedown" })
+    });
     let facts = json!({
         "tracing": false,
-        "cluster_state": {&call.management.machine.node_name: "running"},
+        "cluster_state": states.collect::<Value>(),
         "message_stats": stats::of_traffic(&vhost.traffic),
     });
-    let depths = stats::depths(&stats::sum(&call.broker().queues(&vhost.name)));
+    // The census has put the depths of the other nodes' queues among the traffic.
+    let depths = stats::depths(&(stats::sum(&call.broker().queues(&vhost.name)) + vhost.traffic));
     merged(merged(facts, depths), definition(call.broker(), vhost))
 }

@@ -11,7 +11,7 @@ use hyper::HeaderMap;
 use hyper::header::AUTHORIZATION;
 
 pub(crate) use self::form::{MAX_FORM_BYTES, SESSION_PATH};
-pub(crate) use self::sessions::{Session, Sessions};
+pub(crate) use self::sessions::{Session, Sessions, offer};
 use crate::Management;
 use crate::answer::Error;
 

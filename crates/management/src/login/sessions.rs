@@ -1,5 +1,6 @@
 //! The console's sessions. Those of accounts are also in a file, so that an open console finds its
 //! way back after a restart. The file has only digests, with which nobody can log in.
+//! In a cluster each login and logout is passed on, since a balancer may pick any node next.
 
 use std::collections::HashMap;
 use std::fs::{self, File};
@@ -9,14 +10,18 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use ferrymq_broker::{Broker, Principal, Timestamp};
+use ferrymq_net::nodes::Inquiry;
 use hyper::StatusCode;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest as _, Sha256};
 use tempfile::NamedTempFile;
 
+use crate::Management;
 use crate::answer::Error;
 
+/// The sessions that have ended, and the one that has begun.
+const CHANGE: Inquiry<(Vec<Digest>, Option<Stored>), ()> = Inquiry::new("console-session");
 const FILE: &str = "console-sessions.json";
 /// For one user. A further login ends the oldest.
 const MAX_SESSIONS: usize = 100;
@@ -40,6 +45,19 @@ struct Stored {
     user: String,
     seal: Digest,
     ends: u64,
+}
+
+impl Stored {
+    /// `None` for a login by token.
+    fn of(secret: Digest, session: &Session) -> Option<Self> {
+        let user = session.principal.name().to_owned();
+        Some(Self { secret, user, seal: session.seal?, ends: session.ends.0 })
+    }
+
+    fn resume(self, broker: &Broker) -> Option<(Digest, Session)> {
+        let Self { secret, user, seal, ends } = self;
+        Some((secret, Session::new(broker.resume(&user, &seal)?, Some(seal), Timestamp(ends))))
+    }
 }
 
 impl Session {
@@ -69,6 +87,13 @@ pub(super) fn no_session() -> Error {
     Error::new(StatusCode::UNAUTHORIZED, "no_session", "the session has ended; log in again")
 }
 
+pub(crate) fn offer(management: &Arc<Management>) {
+    CHANGE.offer_blocking(&management.broker, management, |management, (ended, new)| {
+        let Management { broker, sessions, .. } = &*management;
+        _ = sessions.apply(broker, &ended, new.and_then(|it| it.resume(broker)));
+    });
+}
+
 pub(crate) struct Sessions {
     open: Mutex<HashMap<Digest, Arc<Session>>>,
     /// Locked around each change, so that the file is written in their order. No request that only
@@ -77,14 +102,14 @@ pub(crate) struct Sessions {
 }
 
 impl Sessions {
-    /// Without a readable file, everybody logs in again.
+    /// Without a readable file, everybody logs in again. So they do at a node of a cluster, which
+    /// may have missed a logout.
     pub(crate) fn load(broker: &Broker, folder: &Path) -> Arc<Self> {
-        let text = fs::read(folder.join(FILE)).unwrap_or_default();
-        let stored: Vec<Stored> = serde_json::from_slice(&text).unwrap_or_default();
-        let open = stored.into_iter().filter_map(|Stored { secret, user, seal, ends }| {
-            let session = Session::new(broker.resume(&user, &seal)?, Some(seal), Timestamp(ends));
-            Some((secret, Arc::new(session)))
-        });
+        let text = fs::read(folder.join(FILE)).ok().filter(|_| broker.cluster().is_none());
+        let stored: Vec<Stored> =
+            serde_json::from_slice(&text.unwrap_or_default()).unwrap_or_default();
+        let open = stored.into_iter().filter_map(|it| it.resume(broker));
+        let open = open.map(|(secret, session)| (secret, Arc::new(session)));
         Arc::new(Self { open: Mutex::new(open.collect()), folder: Mutex::new(folder.to_owned()) })
     }
 
@@ -99,22 +124,38 @@ impl Sessions {
         ended: &[Secret],
         new: Option<Session>,
     ) -> Result<Option<Secret>, Error> {
-        let ended: Vec<_> = ended.iter().filter_map(|it| self.get(it)).collect();
-        if ended.is_empty() && new.is_none() {
-            return Ok(None);
+        let ended: Vec<_> = ended.iter().map(digest).collect();
+        let secret = new.is_some().then(|| (broker.unique_name(), broker.unique_name()));
+        let new = secret.as_ref().map(digest).zip(new);
+        let stored = new.as_ref().and_then(|(secret, session)| Stored::of(*secret, session));
+        let others = CHANGE.ask_others(broker, &(ended.clone(), stored));
+        self.apply(broker, &ended, new)?;
+        others.for_each(drop);
+        Ok(secret)
+    }
+
+    fn apply(
+        &self,
+        broker: &Broker,
+        ended: &[Digest],
+        new: Option<(Digest, Session)>,
+    ) -> Result<(), Error> {
+        let ended: Vec<_> =
+            ended.iter().filter_map(|it| self.open.lock().get(it).cloned()).collect();
+        let is_logout = new.is_none();
+        if ended.is_empty() && is_logout {
+            return Ok(());
         }
         ended.iter().for_each(|session| session.close());
         let folder = self.folder.lock();
         let mut open = self.open.lock().clone();
-        let secret = new.map(|new| {
+        if let Some((secret, new)) = new {
             let own = open.values().filter(|it| it.principal.name() == new.principal.name());
             let mut own: Vec<_> = own.filter(|it| it.check(broker).is_ok()).collect();
             own.sort_by_key(|it| it.ends);
             own.iter().rev().skip(MAX_SESSIONS - 1).for_each(|it| it.close());
-            let secret = (broker.unique_name(), broker.unique_name());
-            open.insert(digest(&secret), Arc::new(new));
-            secret
-        });
+            open.insert(secret, Arc::new(new));
+        }
         open.retain(|_, session| session.check(broker).is_ok());
         // A full disk must not keep an operator out of the console. Nor may it let a session that
         // has ended come back.
@@ -126,10 +167,10 @@ impl Sessions {
         });
         *self.open.lock() = open;
         match saved {
-            Err(error) if secret.is_none() && error.kind() != io::ErrorKind::NotFound => {
+            Err(error) if is_logout && error.kind() != io::ErrorKind::NotFound => {
                 Err(Error::unavailable(format_args!("cannot change {FILE}: {error}")))
             }
-            _ => Ok(secret),
+            _ => Ok(()),
         }
     }
 }
@@ -139,10 +180,7 @@ fn digest((value, token): &Secret) -> Digest {
 }
 
 fn save(folder: &Path, open: &HashMap<Digest, Arc<Session>>) -> io::Result<()> {
-    let stored = open.iter().filter_map(|(secret, it)| {
-        let user = it.principal.name().to_owned();
-        Some(Stored { secret: *secret, user, seal: it.seal?, ends: it.ends.0 })
-    });
+    let stored = open.iter().filter_map(|(secret, it)| Stored::of(*secret, it));
     let mut file = NamedTempFile::new_in(folder)?;
     file.write_all(&serde_json::to_vec(&stored.collect::<Vec<_>>())?)?;
     file.as_file().sync_all()?;

@@ -132,8 +132,9 @@ impl Objects {
             broker.exchanges(vhost).into_iter().map(|it| (vhost.clone(), it)).collect::<Vec<_>>()
         };
         let members = broker.members().into_iter().filter(|member| is_wanted(&member.vhost));
+        let queues = vhosts.iter().flat_map(|vhost| broker.queues(vhost));
         Self {
-            queues: vhosts.iter().flat_map(|vhost| broker.queues(vhost)).collect(),
+            queues: queues.filter(|queue| queue.is_here).collect(),
             exchanges: vhosts.iter().flat_map(exchanges).collect(),
             members: members.map(|member| (member.name(), member)).collect(),
         }

@@ -10,6 +10,7 @@ use schemars::{JsonSchema, Schema, SchemaGenerator};
 pub(crate) use self::table::ROUTES;
 use crate::answer::{Answer, Error};
 use crate::call::Call;
+use crate::cluster::Reach;
 
 pub(crate) type Handler = fn(&Call) -> Answer;
 
@@ -29,6 +30,8 @@ pub(crate) struct Route {
     pub handler: Handler,
     pub summary: &'static str,
     pub audience: Audience,
+    /// How the other nodes of a cluster take part in its answer.
+    pub reach: Reach,
     /// Whether it answers with a [list](crate::listing).
     pub is_list: bool,
     /// The names in its query, beyond those of every list.
@@ -44,6 +47,7 @@ const fn get(path: &'static str, handler: Handler, summary: &'static str) -> Rou
         handler,
         summary,
         audience,
+        reach: Reach::Here,
         is_list: false,
         options: &[],
         body: None,
@@ -73,6 +77,24 @@ impl Route {
 
     const fn for_operator(self) -> Self {
         Self { audience: Audience::Operator, ..self }
+    }
+
+    const fn joined(self) -> Self {
+        Self { reach: Reach::Rows, ..self }
+    }
+
+    const fn summing(self, fields: &'static [&'static str]) -> Self {
+        Self { reach: Reach::Sum(fields), ..self }
+    }
+
+    /// Of an object that one node has.
+    const fn at_holder(self) -> Self {
+        Self { reach: Reach::FirstBut(StatusCode::NOT_FOUND), ..self }
+    }
+
+    /// It has that status only if it has on every node.
+    const fn unanimous(self, status: StatusCode) -> Self {
+        Self { reach: Reach::FirstBut(status), ..self }
     }
 
     const fn takes<T: JsonSchema>(self) -> Self {

@@ -1,28 +1,37 @@
 //! Every route, once. Each needs the tag `management` or a higher one, unless it says otherwise.
 
 use ferrymq_broker::Role::{Administrator, Monitoring, Policymaker};
+use hyper::StatusCode;
 
 use super::{Route, delete, get, list, post, put};
 use crate::api::{
     backup, bindings, connections, control, destinations, exchanges, explain, health, limits,
-    messages, mqtt, overview, parameters, permissions, policies, queues, tail, users, vhosts,
+    messages, mqtt, nodes, overview, parameters, permissions, policies, queues, tail, users,
+    vhosts,
 };
 use crate::{definitions, openapi};
 
 pub(crate) static ROUTES: &[Route] = &[
-    get("/api/overview", overview::overview, "The broker, its totals and its listeners"),
-    get("/api/nodes", overview::nodes, "The nodes, with their memory, disk and descriptors")
+    get("/api/overview", overview::overview, "The broker, its totals and its listeners")
+        .summing(overview::SUMMED),
+    get("/api/nodes", nodes::all, "The nodes, with their memory, disk and descriptors")
         .needs(Monitoring),
-    get("/api/nodes/{name}", overview::node, "One node").needs(Monitoring),
+    get("/api/nodes/{name}", nodes::one, "One node").needs(Monitoring),
+    get("/api/cluster", nodes::cluster, "The nodes, the owner of each shard, and the quorum"),
     get("/api/cluster-name", parameters::cluster_name, "The cluster's name"),
     put("/api/cluster-name", parameters::set_cluster_name, "Name the cluster")
         .needs(Administrator)
         .takes::<parameters::ClusterName>(),
     get("/api/whoami", users::whoami, "The caller's name and tags"),
     get("/api/openapi.json", openapi::describe, "This description"),
-    get("/api/health/checks/alarms", health::alarms, "Whether memory and disk are within limits"),
-    get("/api/health/checks/local-alarms", health::alarms, "The same as alarms"),
-    get("/api/health/checks/is-in-service", health::in_service, "Whether the journal gets synced"),
+    get("/api/health/checks/alarms", health::alarms, "Whether memory and disk are within limits")
+        .unanimous(StatusCode::OK),
+    get("/api/health/checks/local-alarms", health::alarms, "The same, of this node alone"),
+    get(
+        "/api/health/checks/is-in-service",
+        health::in_service,
+        "Whether there is a quorum, and the journal gets synced",
+    ),
     get(
         "/api/health/checks/ready-to-serve-clients",
         health::in_service,
@@ -46,18 +55,24 @@ pub(crate) static ROUTES: &[Route] = &[
     ),
     get("/api/healthchecks/node", health::everything, "Both alarms and is-in-service"),
     get("/api/aliveness-test/{vhost}", health::aliveness, "Send a message through a queue"),
-    list("/api/connections", connections::all, "The connections of every protocol"),
-    get("/api/connections/{name}", connections::one, "One connection, with its consumers"),
-    delete("/api/connections/{name}", connections::close, "Close it, for the reason in X-Reason"),
-    list("/api/connections/{name}/channels", connections::channels, "Its channels"),
-    list("/api/connections/username/{user}", connections::all, "A user's connections"),
-    delete("/api/connections/username/{user}", connections::close, "Close them"),
-    list("/api/vhosts/{vhost}/connections", connections::all, "A virtual host's connections"),
-    list("/api/vhosts/{vhost}/channels", connections::channels, "A virtual host's channels"),
-    list("/api/channels", connections::channels, "The AMQP channels"),
-    get("/api/channels/{name}", connections::channel, "One channel, with its consumers"),
-    list("/api/consumers", connections::consumers, "The consumers of every protocol"),
-    list("/api/consumers/{vhost}", connections::consumers, "A virtual host's consumers"),
+    list("/api/connections", connections::all, "The connections of every protocol").joined(),
+    get("/api/connections/{name}", connections::one, "One connection, with its consumers")
+        .at_holder(),
+    delete("/api/connections/{name}", connections::close, "Close it, for the reason in X-Reason")
+        .at_holder(),
+    list("/api/connections/{name}/channels", connections::channels, "Its channels").at_holder(),
+    list("/api/connections/username/{user}", connections::all, "A user's connections").joined(),
+    delete("/api/connections/username/{user}", connections::close, "Close them")
+        .unanimous(StatusCode::NO_CONTENT),
+    list("/api/vhosts/{vhost}/connections", connections::all, "A virtual host's connections")
+        .joined(),
+    list("/api/vhosts/{vhost}/channels", connections::channels, "A virtual host's channels")
+        .joined(),
+    list("/api/channels", connections::channels, "The AMQP channels").joined(),
+    get("/api/channels/{name}", connections::channel, "One channel, with its consumers")
+        .at_holder(),
+    list("/api/consumers", connections::consumers, "The consumers of every protocol").joined(),
+    list("/api/consumers/{vhost}", connections::consumers, "A virtual host's consumers").joined(),
     list("/api/exchanges", exchanges::all, "The exchanges"),
     list("/api/exchanges/{vhost}", exchanges::all, "A virtual host's exchanges"),
     get(
@@ -83,7 +98,8 @@ pub(crate) static ROUTES: &[Route] = &[
     list("/api/queues", queues::all, "The queues"),
     list("/api/queues/detailed", queues::all, "The same"),
     list("/api/queues/{vhost}", queues::all, "A virtual host's queues"),
-    get("/api/queues/{vhost}/{name}", queues::one, "One queue, with its consumers"),
+    get("/api/queues/{vhost}/{name}", queues::one, "One queue, with its consumers")
+        .summing(queues::SUMMED),
     put("/api/queues/{vhost}/{name}", queues::put, "Declare it").takes::<queues::Queue>(),
     delete("/api/queues/{vhost}/{name}", queues::delete, "Delete it")
         .asks(&["if-unused", "if-empty"]),
@@ -126,10 +142,10 @@ pub(crate) static ROUTES: &[Route] = &[
         .asks(&["exchange", "key", "truncate"]),
     post("/api/explain/{vhost}", explain::explain, "Tell where a message would go, and send none")
         .takes::<explain::Question>(),
-    list("/api/mqtt/sessions", mqtt::sessions, "The MQTT sessions, with their filters"),
-    list("/api/mqtt/sessions/{vhost}", mqtt::sessions, "A virtual host's sessions"),
-    get("/api/mqtt/sessions/{vhost}/{client_id}", mqtt::session, "One session"),
-    delete("/api/mqtt/sessions/{vhost}/{client_id}", mqtt::end_session, "End it"),
+    list("/api/mqtt/sessions", mqtt::sessions, "The MQTT sessions, with their filters").joined(),
+    list("/api/mqtt/sessions/{vhost}", mqtt::sessions, "A virtual host's sessions").joined(),
+    get("/api/mqtt/sessions/{vhost}/{client_id}", mqtt::session, "One session").at_holder(),
+    delete("/api/mqtt/sessions/{vhost}/{client_id}", mqtt::end_session, "End it").at_holder(),
     list("/api/mqtt/retained/{vhost}", mqtt::retained, "The retained messages")
         .asks(&["filter", "truncate"]),
     get("/api/mqtt/retained/{vhost}/{topic}", mqtt::one_retained, "One topic's"),
