@@ -9,11 +9,11 @@ use ferrymq_broker::{
 };
 
 use crate::Service;
+use crate::client_id::ClientId;
 use crate::destination::{Destination, Domain};
 use crate::envelope::{Envelope, fingerprint};
 use crate::fault::{Fault, Status};
 use crate::message_id::MessageId;
-use crate::service::ClientId;
 
 /// Names that start so are the broker's, and no client's use makes one.
 const RESERVED: &str = "mq.";

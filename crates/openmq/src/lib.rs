@@ -5,6 +5,7 @@
 //! an [`envelope::Envelope`] is a JMS message on its way to or from the core's one message type.
 
 mod client;
+mod client_id;
 mod destination;
 mod envelope;
 mod fault;

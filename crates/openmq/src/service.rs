@@ -1,14 +1,14 @@
 //! What all of Open MQ's listeners share.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use ferrymq_broker::{Broker, MAX_NAME_LEN};
+use ferrymq_broker::Broker;
 use parking_lot::Mutex;
 
-use crate::fault::{Fault, Status};
-use crate::jms::Presences;
+use crate::client_id::{self, ClientIds};
+use crate::envelope::fingerprint;
+use crate::jms::{self, Presences};
 
 #[derive(Debug, Clone)]
 pub struct Settings {
@@ -39,29 +39,29 @@ pub struct Service {
     pub(crate) settings: Settings,
     pub(crate) listings: Mutex<Vec<Listing>>,
     pub(crate) presences: Presences,
-    /// For each client id: how many connections hold it, and whether they share it.
-    client_ids: Mutex<HashMap<Arc<str>, (usize, bool)>>,
+    pub(crate) client_ids: ClientIds,
     last_id: AtomicU64,
-}
-
-/// A connection's hold on a client id.
-pub(crate) struct ClientId {
-    pub name: Arc<str>,
-    service: Arc<Service>,
 }
 
 impl Service {
     pub fn new(broker: Arc<Broker>, settings: Settings) -> Arc<Self> {
-        // Counted from the time, so that a client that outlives a restart meets no id twice.
-        let last_id = AtomicU64::new(broker.now().0 << 20);
-        Arc::new(Self {
+        // Counted from the time, so that a client that outlives a restart meets no id twice. Nodes
+        // that start together would meet each other's, so each starts at random.
+        let first_id = match broker.cluster() {
+            Some(_) => fingerprint(&broker.unique_name()) >> 2,
+            None => broker.now().0 << 20,
+        };
+        let service = Arc::new(Self {
             broker,
             settings,
             listings: Mutex::default(),
             presences: Presences::default(),
-            client_ids: Mutex::default(),
-            last_id,
-        })
+            client_ids: ClientIds::default(),
+            last_id: AtomicU64::new(first_id),
+        });
+        client_id::offer(&service);
+        jms::offer(&service);
+        service
     }
 
     /// Tells the port mapper what listens where.
@@ -77,29 +77,5 @@ impl Service {
     /// For a connection, session, producer or transaction.
     pub(crate) fn new_id(&self) -> u64 {
         self.last_id.fetch_add(1, Ordering::Relaxed) + 1
-    }
-
-    pub(crate) fn claim(self: &Arc<Self>, name: &str, shares: bool) -> Result<ClientId, Fault> {
-        if name.trim().is_empty() || name.len() > MAX_NAME_LEN {
-            return Err(Status::BadRequest
-                .because(format_args!("a client id must have 1 to {MAX_NAME_LEN} bytes")));
-        }
-        let (name, mut held) = (Arc::<str>::from(name), self.client_ids.lock());
-        let (holders, is_shared) = held.entry(name.clone()).or_insert((0, shares));
-        if *holders > 0 && !(shares && *is_shared) {
-            return Err(Status::Conflict.because(format_args!("the client id '{name}' is in use")));
-        }
-        *holders += 1;
-        Ok(ClientId { name, service: self.clone() })
-    }
-}
-
-impl Drop for ClientId {
-    fn drop(&mut self) {
-        let mut held = self.service.client_ids.lock();
-        match held.get_mut(&self.name) {
-            Some((holders @ 2.., _)) => *holders -= 1,
-            _ => _ = held.remove(&self.name),
-        }
     }
 }

@@ -12,6 +12,7 @@ use ferrymq_broker::{
 use ferrymq_net::{Output, Peer};
 
 use super::packet::{Packet, kind};
+use super::presence;
 use super::reply::{Reply, Request};
 use crate::client::Client;
 use crate::fault::{Fault, Status};
@@ -100,11 +101,13 @@ impl Handshake {
         peer: &Peer,
     ) -> Option<(Request, Result<Client, Fault>)> {
         let verdict = self.verdict.take().or_else(|| self.login.as_ref()?.1.verdict())?;
-        if let (Ok(user), Some(lost)) = (&verdict, self.predecessor)
-            && service.presences.end(lost, user, &peer.inbox)
-        {
-            self.verdict = Some(verdict);
-            return None;
+        if let (Ok(user), Some(lost)) = (&verdict, self.predecessor) {
+            let inbox = peer.inbox.clone();
+            if service.presences.end(lost, user, move || inbox.nudge()) {
+                self.verdict = Some(verdict);
+                return None;
+            }
+            presence::end_elsewhere(&service.broker, lost, user);
         }
         let (request, _) = self.login.take()?;
         let principal = verdict.map_err(|error| match error {

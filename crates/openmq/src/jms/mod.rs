@@ -1,5 +1,6 @@
 //! Open MQ's binary protocol, which its Java client speaks over TCP and WebSocket.
 
+mod branches;
 mod browsing;
 mod connected;
 mod consuming;
@@ -35,6 +36,12 @@ const PULSE: Pulse = Pulse {
     send_every: Some(Duration::from_secs(60)),
     silence_limit: Some(Duration::from_secs(180)),
 };
+
+/// Answers the other nodes of a cluster.
+pub(crate) fn offer(service: &Arc<Service>) {
+    branches::offer(service);
+    presence::offer(service);
+}
 
 pub struct JmsSession {
     service: Arc<Service>,

@@ -7,6 +7,7 @@ use std::collections::HashMap;
 
 use ferrymq_broker::Link;
 
+use super::branches;
 use super::connected::Connected;
 use super::packet::Packet;
 use super::reply::{Answer, Reply};
@@ -132,7 +133,7 @@ impl Connected {
         }
         match self.transactions.take_sound(packet, &mut self.client.link)? {
             Some(open) => self.hand_to_core(open)?,
-            None if self.client.link.prepared().iter().any(|xid| xid == packet.body) => {}
+            None if branches::prepared(&mut self.client.link).contains(&packet.body.to_vec()) => {}
             None => return Err(unknown()),
         }
         Ok(Reply::ok())
@@ -145,7 +146,7 @@ impl Connected {
                 let outcome = receivers.conclude(link, open.work, Link::commit_whole);
                 outcome.map_err(|refusal| Status::Error.because(refusal.detail))?;
             }
-            None if link.decide(packet.body, true) => {}
+            None if branches::decide(link, packet.body, true)? => {}
             None => return Err(unknown()),
         }
         Ok(Reply::ok())
@@ -159,7 +160,7 @@ impl Connected {
                     || (open.session.is_none() && open.xid.is_empty());
                 self.consuming.receivers.roll_back(&mut self.client.link, open.work, requeues);
             }
-            None if self.client.link.decide(packet.body, false) => {}
+            None if branches::decide(&mut self.client.link, packet.body, false)? => {}
             None => return Err(unknown()),
         }
         Ok(Reply::ok())
@@ -168,7 +169,7 @@ impl Connected {
     /// All come at the start of a scan. More at a later call would keep the scan going for ever.
     pub(super) fn recover(&mut self, packet: &Packet) -> Reply {
         let xids = if xa_flags(packet) & START_SCAN != 0 {
-            self.client.link.prepared()
+            branches::prepared(&mut self.client.link)
         } else {
             Vec::new()
         };

@@ -8,6 +8,7 @@ use ferrymq_net::Stream;
 use ferrymq_net::http::{self, Request, Response};
 use hyper::header::{self, HeaderName, HeaderValue};
 use hyper::{Method, StatusCode};
+use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
 use super::order::{Order, Reply, Verb};
@@ -22,7 +23,7 @@ const HEADROOM: usize = 64 << 10;
 /// A cause may quote its request, which may be long.
 const MAX_CAUSE_BYTES: usize = 1000;
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Serialize, Deserialize)]
 pub(super) enum Api {
     Simple,
     Soap,
@@ -48,6 +49,8 @@ impl Api {
 impl Ums {
     /// Serves one connection, until it ends or its peer's inbox is closed.
     pub async fn serve(self: Arc<Self>, stream: Box<dyn Stream>, peer: Peer) {
+        // Not before, since a change of plugins also makes some that never serve.
+        self.offered.call_once(|| self.offer());
         let ((listening, listener), inbox) = (watch::channel(()), peer.inbox.clone());
         let closed = async move {
             ferrymq_net::closed(&inbox).await;

@@ -4,6 +4,7 @@
 //! [`Reply`]. A request is a future that is dropped when its caller hangs up, so each step here
 //! leaves its session sound if it is the last.
 
+mod forward;
 mod http;
 mod monitor;
 mod order;
@@ -14,14 +15,15 @@ mod simple;
 mod soap;
 mod xml;
 
-use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, Once};
 use std::time::Duration;
 
 use ferrymq_broker::{Closure, Credentials, Peer, Principal};
 use ferrymq_net::http::Response;
 use tokio::sync::watch;
 
+use self::forward::Errands;
 use self::http::Api;
 use self::order::{Fields, Order, Reply, Verb};
 use self::session::Session;
@@ -59,6 +61,8 @@ pub struct Ums {
     service: Arc<Service>,
     settings: UmsSettings,
     sids: Arc<Sids>,
+    errands: Errands,
+    offered: Once,
     /// Whether each order is logged.
     is_debugging: AtomicBool,
 }
@@ -74,13 +78,34 @@ struct Caller {
 impl Ums {
     pub fn new(service: Arc<Service>, settings: UmsSettings) -> Arc<Self> {
         let sids = Sids::new(settings.idle_time, settings.max_sids);
-        Arc::new(Self { service, settings, sids, is_debugging: AtomicBool::new(false) })
+        Arc::new(Self {
+            service,
+            settings,
+            sids,
+            errands: Errands::default(),
+            offered: Once::new(),
+            is_debugging: AtomicBool::new(false),
+        })
     }
 
     async fn carry_out(&self, order: Order, api: Api, caller: Caller) -> Result<Response, Fault> {
+        self.trace(order.verb, &order.fields, &caller.peer);
+        match forward::holder(&self.service.broker, &order) {
+            Some(holder) => self.forward(holder, order, api, caller).await,
+            None => self.perform(order, api, caller, |reply| api.write(reply)).await,
+        }
+    }
+
+    /// A message is acknowledged only if `hand_over` succeeds.
+    async fn perform<T, F: Future<Output = Result<T, Fault>>>(
+        &self,
+        order: Order,
+        api: Api,
+        caller: Caller,
+        hand_over: impl FnOnce(Reply) -> F,
+    ) -> Result<T, Fault> {
         let Caller { peer, mut listener } = caller;
         let Order { verb, fields, destination, message } = order;
-        self.trace(verb, &fields, &peer);
         let mut reply = Reply::new(verb, destination.clone());
         match (verb, destination) {
             (Verb::Login, _) => {
@@ -105,7 +130,7 @@ impl Ums {
                     message = receipt.wait(wait) => message?,
                     _ = listener.changed() => return Err(Status::Error.because(Closure::Shutdown)),
                 };
-                let response = api.write(reply).await?;
+                let response = hand_over(reply).await?;
                 receipt.acknowledge();
                 return Ok(response);
             }
@@ -113,7 +138,7 @@ impl Ums {
                 return Err(Status::BadRequest.because("the field destination is missing"));
             }
         }
-        api.write(reply).await
+        hand_over(reply).await
     }
 
     /// That of the sid, or else one for this request alone.

@@ -1,6 +1,6 @@
 //! The GET services, which look at the broker and change no message.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::fmt::{Display, Write};
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -8,6 +8,7 @@ use std::time::{Duration, Instant, UNIX_EPOCH};
 
 use ferrymq_broker::{Closure, Figure, Peer, QueueFacts, Role, TOPIC_EXCHANGE};
 use ferrymq_net::http::Response;
+use ferrymq_net::nodes::census;
 use hyper::StatusCode;
 use tokio::sync::oneshot;
 
@@ -104,8 +105,13 @@ impl Ums {
         let wanted = fields.destination()?.ok_or_else(missing)?;
         let (broker, vhost) = (&self.service.broker, self.service.vhost());
         let counts = match wanted.domain {
-            Domain::Queue => broker.queue(vhost, &wanted.name).as_ref().map(Counts::of),
-            Domain::Topic => self.topics().into_iter().find(|it| it.0 == wanted).map(|it| it.1),
+            Domain::Queue => {
+                let queue = census::queues(broker, broker.queue(vhost, &wanted.name));
+                queue.first().map(|(it, _)| Counts::of(it))
+            }
+            Domain::Topic => {
+                self.destinations().into_iter().find(|it| it.0 == wanted).map(|it| it.1)
+            }
         };
         let counts =
             counts.ok_or_else(|| Status::NotFound.because(format_args!("there is no {wanted}")))?;
@@ -158,22 +164,24 @@ impl Ums {
     }
 
     fn destinations(&self) -> Vec<(Destination, Counts)> {
-        let queues = self.service.broker.queues(self.service.vhost());
-        let entry = |it: &QueueFacts| {
-            (Destination { domain: Domain::Queue, name: it.name.to_string() }, Counts::of(it))
+        let broker = &self.service.broker;
+        let queues = census::queues(broker, broker.queues(self.service.vhost()));
+        let queues = queues.iter().map(|(it, _)| (&*it.name, Counts::of(it))).collect();
+        let topics = self.topics(&queues);
+        let entry = |(name, counts): (&str, _)| {
+            (Destination { domain: Domain::Queue, name: name.to_owned() }, counts)
         };
-        queues.iter().map(entry).chain(self.topics()).collect()
+        queues.into_iter().map(entry).chain(topics).collect()
     }
 
     /// Each is counted by the queues that are bound to its very name.
-    fn topics(&self) -> Vec<(Destination, Counts)> {
+    fn topics(&self, queues: &BTreeMap<&str, Counts>) -> Vec<(Destination, Counts)> {
         let (broker, vhost) = (&self.service.broker, self.service.vhost());
         let mut by_key = HashMap::<_, Counts>::new();
         for binding in broker.bindings_from(vhost, TOPIC_EXCHANGE) {
-            if let Some(queue) =
-                broker.queue(vhost, &binding.destination).filter(|_| binding.is_to_queue)
+            if let Some(counts) = queues.get(&*binding.destination).filter(|_| binding.is_to_queue)
             {
-                by_key.entry(binding.key).or_default().add_subscription(Counts::of(&queue));
+                by_key.entry(binding.key).or_default().add_subscription(*counts);
             }
         }
         let entry = |(name, _): (Arc<str>, _)| {

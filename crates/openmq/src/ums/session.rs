@@ -13,6 +13,7 @@ use ferrymq_broker::{
 };
 use tokio::time::timeout;
 
+use super::forward;
 use crate::Service;
 use crate::client::Client;
 use crate::destination::Destination;
@@ -80,7 +81,9 @@ impl Session {
 
     /// It needs no escaping in a URL, and its second part is 128 bits that nobody can guess.
     pub(super) fn new_sid(&self) -> String {
-        format!("{}-{}", self.client.id, self.client.service.broker.unique_name())
+        let broker = &self.client.service.broker;
+        let node = broker.cluster().map(|it| forward::mark(it.name())).unwrap_or_default();
+        format!("{}-{}{node}", self.client.id, broker.unique_name())
     }
 
     pub(super) fn principal(&self) -> &Principal {
