@@ -95,3 +95,8 @@ pub(crate) fn read_json(body: Incoming, patience: Duration) -> Result<Value, Err
     serde_json::from_slice(&bytes)
         .map_err(|error| io::Error::other(format!("the answer is not JSON: {error}")).into())
 }
+
+/// An overview lists those of every node of a cluster.
+pub(crate) fn own_listeners(overview: &Value) -> impl Iterator<Item = &Value> {
+    items(&overview["listeners"]).iter().filter(|it| it["node"] == overview["node"])
+}

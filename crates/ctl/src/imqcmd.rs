@@ -7,7 +7,7 @@ use anyhow::{Context, Result, bail, ensure};
 use serde_json::Value;
 use unicode_width::UnicodeWidthStr;
 
-use crate::http::{items, text};
+use crate::http::{items, own_listeners, text};
 use crate::output::{Printable, print};
 use crate::{Control, DataDir, Error};
 
@@ -88,7 +88,7 @@ impl Imqcmd {
             let broker =
                 Control { patience: Duration::from_secs(self.rtm.into()), ..Control::new(&folder) };
             match broker.get("/api/overview") {
-                Ok(overview) if items(&overview["listeners"]).iter().any(is_mapper) => {
+                Ok(overview) if own_listeners(&overview).any(is_mapper) => {
                     return Ok(broker);
                 }
                 Ok(_) => notes += &format!("\nThe broker in {} has not.", folder.display()),

@@ -27,4 +27,4 @@ pub use http::Error;
 pub use imqcmd::Imqcmd;
 pub use instance::{Instance, USUAL_INSTANCE};
 pub use invocation::{Exit, NodeOptions, conclude, parse};
-pub use verbs::{Diagnostics, Operation};
+pub use verbs::{Cluster, Diagnostics, Operation};

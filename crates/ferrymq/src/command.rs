@@ -6,8 +6,8 @@ use anyhow::Result;
 use clap::{ArgAction, CommandFactory, Parser, Subcommand};
 use ferrymq_ctl::links::{self, Tool};
 use ferrymq_ctl::{
-    DataDir, Diagnostics, Imqcmd, NodeOptions, Operation, backup, completions, conclude, migrate,
-    parse, publish, store, tail,
+    Cluster, DataDir, Diagnostics, Imqcmd, NodeOptions, Operation, backup, completions, conclude,
+    migrate, parse, publish, store, tail,
 };
 
 use crate::imqbrokerd::Imqbrokerd;
@@ -32,6 +32,8 @@ enum Command {
     Config(config::Command),
     /// Switches services on and off, by the names of RabbitMQ's plugins
     Plugins(plugins::Command),
+    /// Shows the cluster that the broker is a node of
+    Cluster(Cluster),
     /// Copies the data folder of a running or stopped broker
     Backup(backup::Options),
     /// Checks or repairs the data folder of a stopped broker
@@ -119,6 +121,7 @@ fn run(Ferrymq { command, data_dir }: Ferrymq) -> Result<()> {
         Command::Serve(options) => options.run(&data_dir),
         Command::Config(command) => command.run(&data_dir),
         Command::Plugins(command) => command.run(&data_dir),
+        Command::Cluster(command) => command.run(&data_dir),
         Command::Backup(options) => options.run(&data_dir),
         Command::Store(command) => command.run(&data_dir),
         Command::Publish(options) => options.run(&data_dir),

@@ -14,7 +14,7 @@ use crate::output::Kind::{Fields, Pid, Plain, Protocol};
 use crate::output::{Printable, remark};
 
 const CONNECTIONS: Catalog = Catalog {
-    plain: "name user vhost state host port peer_host peer_port ssl ssl_protocol ssl_cipher \
+    plain: "name user vhost state node host port peer_host peer_port ssl ssl_protocol ssl_cipher \
             peer_cert_subject peer_cert_issuer auth_mechanism timeout frame_max channel_max \
             channels connected_at recv_oct send_oct",
     special: &[

@@ -6,9 +6,9 @@ use anyhow::{Context as _, Result};
 use serde_json::{Value, json};
 
 use super::node::{self, CHECK_PATIENCE};
-use super::{Context, Options, status};
+use super::{Context, Options, cluster, status};
 use crate::DataDir;
-use crate::http::{items, path, text};
+use crate::http::{own_listeners, path, text};
 use crate::links::Tool;
 use crate::output::{Formatter, print, print_json};
 
@@ -28,11 +28,16 @@ enum Check {
     Ping,
     /// Shows the broker's version, memory, disk, totals and listeners
     Status,
+    /// Shows the nodes of the cluster, their shards, and whether there is a quorum
+    ClusterStatus,
     /// Succeeds if the broker has started, and its journal gets synced
     #[command(name = "check_running", visible_aliases = ["is_running", "check_virtual_hosts"])]
     Running,
     /// Succeeds if memory and disk are within their limits
-    #[command(name = "check_local_alarms", visible_alias = "check_alarms")]
+    #[command(name = "check_local_alarms")]
+    LocalAlarms,
+    /// The same, on every node of a cluster
+    #[command(name = "check_alarms")]
     Alarms,
     /// Succeeds if every listener takes a connection
     #[command(name = "check_port_connectivity")]
@@ -53,11 +58,16 @@ impl Diagnostics {
         let finding = match self.check {
             Check::Ping => return node::Verb::Ping.run(cx),
             Check::Status => return status::print_status(cx),
+            Check::ClusterStatus => return cluster::print_status(cx),
             Check::Running => {
                 ask("is-in-service")?;
                 "FerryMQ is fully booted and running".to_owned()
             }
             Check::Alarms => {
+                ask("alarms")?;
+                "FerryMQ reported no alarms".to_owned()
+            }
+            Check::LocalAlarms => {
                 ask("local-alarms")?;
                 "FerryMQ reported no local alarms".to_owned()
             }
@@ -88,7 +98,7 @@ fn connect_to_each(cx: &Context) -> Result<Vec<String>> {
             .with_context(|| format!("cannot connect to {address}"))?;
         Ok(address.port().to_string())
     };
-    items(&cx.broker.get("/api/overview")?["listeners"]).iter().map(connect).collect()
+    own_listeners(&cx.broker.get("/api/overview")?).map(connect).collect()
 }
 
 fn way_to(listener: &Value) -> Option<SocketAddr> {

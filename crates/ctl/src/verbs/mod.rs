@@ -1,5 +1,6 @@
 //! rabbitmqctl's verbs, under its names and with its arguments, wording and exit codes.
 
+mod cluster;
 mod columns;
 mod connections;
 mod context;
@@ -21,6 +22,7 @@ use clap::{ArgMatches, Args, Command, FromArgMatches, Subcommand};
 
 use crate::DataDir;
 use crate::links::Tool;
+pub use cluster::Cluster;
 use context::{Context, Options};
 pub use diagnostics::Diagnostics;
 

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context as _, Result, bail};
 use serde_json::{Value, json};
 
-use super::{Context, status};
+use super::{Context, cluster, status};
 use crate::Error;
 use crate::http::text;
 use crate::output::{Formatter, print, print_json};
@@ -21,6 +21,8 @@ const STARTUP_POLL: Duration = Duration::from_millis(50);
 pub(super) enum Verb {
     /// Shows the broker's version, memory, disk, totals and listeners
     Status,
+    /// Shows the nodes of the cluster, their shards, and whether there is a quorum
+    ClusterStatus,
     /// Succeeds if the broker is healthy
     #[command(alias = "node_health_check")]
     Health,
@@ -53,6 +55,7 @@ impl Verb {
     pub(super) fn run(self, cx: &mut Context) -> Result<()> {
         match self {
             Self::Status => status::print_status(cx),
+            Self::ClusterStatus => cluster::print_status(cx),
             Self::Health => {
                 cx.broker.patience = cx.timeout.unwrap_or(CHECK_PATIENCE);
                 cx.broker.get("/control/health").context("Health check failed")?;

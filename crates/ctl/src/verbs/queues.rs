@@ -9,7 +9,7 @@ use crate::invocation::Exit;
 use crate::output::Kind::{Document, Fields, Plain};
 
 const QUEUES: Catalog = Catalog {
-    plain: "name type state durable auto_delete exclusive policy operator_policy consumers \
+    plain: "name type state node durable auto_delete exclusive policy operator_policy consumers \
             messages messages_ready messages_unacknowledged message_bytes \
             message_bytes_ready message_bytes_unacknowledged memory",
     special: &[
@@ -43,7 +43,7 @@ pub(super) enum Verb {
     ListQueues {
         #[command(flatten)]
         choice: Choice,
-        // Every queue is both.
+        // Ignored: the columns state and node tell.
         #[arg(long, alias = "local", hide = true)]
         online: bool,
     },

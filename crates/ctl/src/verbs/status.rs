@@ -5,7 +5,7 @@ use indicatif::HumanBytes;
 use serde_json::{Value, json};
 
 use super::Context;
-use crate::http::{items, text};
+use crate::http::{items, own_listeners, path, text};
 use crate::output::{Formatter, print, print_json};
 
 pub(super) fn print_status(cx: &Context) -> Result<()> {
@@ -50,13 +50,13 @@ pub(super) fn print_status(cx: &Context) -> Result<()> {
 
 fn gather(cx: &Context) -> Result<Value> {
     let overview = cx.broker.get("/api/overview")?;
-    let node = &cx.broker.get("/api/nodes")?[0];
+    let node = &cx.broker.get(path!("/api/nodes/{}", text(&overview["node"])))?;
     let vhosts = cx.broker.get("/api/vhosts?columns=name")?;
     let plugins = cx.broker.get("/control/plugins")?;
     let enabled = items(&plugins).iter().filter(|plugin| plugin["enabled"] == true);
     let alarms = [("memory", "mem_alarm"), ("disk", "disk_free_alarm")];
     let raised = alarms.iter().filter(|(_, key)| node[key] == true);
-    let listeners = items(&overview["listeners"]).iter().map(|it| {
+    let listeners = own_listeners(&overview).map(|it| {
         json!({
             "node": node["name"],
             "protocol": it["protocol"],
