@@ -1,7 +1,7 @@
 // Who is logged in, and which virtual hosts they see. The broker checks every request; the pages
 // use this only to leave out what would be refused.
 
-/** @import { User } from "./types.js" */
+/** @import { Cluster, User } from "./types.js" */
 import { get } from "./api.js";
 
 export const account = {
@@ -10,12 +10,15 @@ export const account = {
   tags: [],
   /** @type {string[]} */
   vhosts: [],
+  isClustered: false,
 };
 
 export async function loadAccount() {
   /** @type {User} */
   const { name, tags } = await get(["whoami"]);
-  Object.assign(account, { name, tags });
+  /** @type {Cluster} */
+  const { clustered } = await get(["cluster"]);
+  Object.assign(account, { name, tags, isClustered: clustered });
   await loadVhosts();
 }
 

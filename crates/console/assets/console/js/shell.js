@@ -8,6 +8,7 @@ import { account } from "./account.js";
 import { news } from "./api.js";
 import { h, patch } from "./dom.js";
 import { adminPage } from "./pages/admin/index.js";
+import { clusterPage } from "./pages/cluster.js";
 import { connectionPage, connectionsPage } from "./pages/connections.js";
 import { exchangePage, exchangesPage } from "./pages/exchanges.js";
 import { explainPage } from "./pages/explain.js";
@@ -29,6 +30,7 @@ const THEME = "ferrymq-theme";
  */
 const SECTIONS = [
   { path: "", title: "Overview", icon: "overview", all: overviewPage },
+  { path: "cluster", title: "Cluster", icon: "cluster", all: clusterPage },
   { path: "live", title: "Live", icon: "live", all: livePage },
   { path: "explain", title: "Explain a route", icon: "route", all: explainPage },
   {
@@ -91,7 +93,8 @@ export function brand() {
 
 /** @param {string | undefined} current */
 function links(current) {
-  return SECTIONS.map(({ path, title, icon: name, group }) => [
+  const shown = SECTIONS.filter((it) => it.path !== "cluster" || account.isClustered);
+  return shown.map(({ path, title, icon: name, group }) => [
     group && h("span", "group", group),
     h("a", { href: href([path]), "aria-current": path === current && "page" }, icon(name), title),
   ]);

@@ -16,20 +16,25 @@
  *   deliver_get_details: Rate, ack_details: Rate, redeliver_details: Rate }} Flow
  * @typedef {Flow & { drop_unroutable_details: Rate, return_unroutable_details: Rate }} Traffic
  * @typedef {{ messages: number, messages_ready: number, messages_unacknowledged: number }} Depths
- * @typedef {{ protocol: string, ip_address: string, port: number, path: string,
+ * @typedef {{ node: string, protocol: string, ip_address: string, port: number, path: string,
  *   tls: boolean }} Listener
  *
  * @typedef {object} Overview
  * @property {string} product_version
  * @property {string} cluster_name
+ * @property {string} node
  * @property {Traffic} message_stats
  * @property {Depths} queue_totals
  * @property {{ connections: number, consumers: number, queues: number }} object_totals
  * @property {Record<string, Traffic>} [message_stats_by_protocol]
  * @property {Listener[]} [listeners]
  *
- * @typedef {{ uptime: number, mem_used: number, mem_limit: number, mem_alarm: boolean,
- *   disk_free: number, disk_free_limit: number, disk_free_alarm: boolean }} Machine
+ * @typedef {{ name: string, running: boolean, uptime: number, mem_used: number, mem_limit: number,
+ *   mem_alarm: boolean, disk_free: number, disk_free_limit: number,
+ *   disk_free_alarm: boolean }} Machine Of one that is not running, only the name is known.
+ * @typedef {{ name: string, running: boolean, shards: number }} ClusterNode
+ * @typedef {{ name: string, node: string, clustered: boolean, quorum: boolean,
+ *   nodes: ClusterNode[], shards: (string | null)[] }} Cluster
  *
  * @typedef {object} Consumer
  * @property {string} consumer_tag
@@ -44,6 +49,7 @@
  * @typedef {Depths & { name: string, vhost: string, type: string, durable: boolean,
  *   exclusive: boolean, auto_delete: boolean, arguments: Table, policy: string | null,
  *   effective_policy_definition: Table, consumers: number, message_bytes: number,
+ *   node: string | null, shard?: number | null, state: string,
  *   message_stats: Flow, consumer_details?: Consumer[] }} Queue
  *
  * @typedef {{ name: string, vhost: string, type: string, durable: boolean, internal: boolean,
@@ -57,7 +63,8 @@
  *   peer_port: number, state: string, ssl_protocol: string | null, auth_mechanism: string,
  *   timeout: number, channels: number, connected_at: number, client_id?: string,
  *   user_provided_name?: string, client_properties: Table, recv_oct: number, send_oct: number,
- *   recv_oct_details: Rate, send_oct_details: Rate, consumer_details?: Consumer[] }} Connection
+ *   recv_oct_details: Rate, send_oct_details: Rate, node: string,
+ *   consumer_details?: Consumer[] }} Connection
  *
  * @typedef {{ filter: string, qos: number, no_local: boolean,
  *   retain_as_published: boolean }} Subscription
@@ -65,7 +72,7 @@
  *   connection_details: { name: string } | null, expiry_interval: number,
  *   expires_at: number | null, subscriptions: Subscription[], queues: string[],
  *   messages_ready: number, messages_in_flight: number, messages_dropped: number,
- *   will_topic: string | null }} MqttSession
+ *   will_topic: string | null, node?: string }} MqttSession
  *
  * @typedef {{ exchange: string, routing_key: string, topic: string, payload: string,
  *   payload_bytes: number, payload_encoding: "string" | "base64", published_at: number,

@@ -5,13 +5,13 @@
  * @import { Column } from "../ui/list.js"
  * @import { Page } from "../view.js"
  */
-import { hasTag } from "../account.js";
+import { account, hasTag } from "../account.js";
 import { h, patch } from "../dom.js";
 import { bytes, count, duration, family, moment } from "../format.js";
 import { meter } from "../ui/chart.js";
 import { vhostPicker } from "../ui/form.js";
 import { connectionLink, link, queueLink } from "../ui/links.js";
-import { figure, pagedList, shortTable, withVhost } from "../ui/list.js";
+import { figure, pagedList, shortTable, withNode, withVhost } from "../ui/list.js";
 import {
   badge,
   button,
@@ -75,7 +75,7 @@ export function connectionsPage(view) {
   ];
   const list = pagedList(view, {
     path: vhost ? ["vhosts", vhost, "connections"] : ["connections"],
-    columns: withVhost(columns),
+    columns: withVhost(withNode(columns)),
     search: "Search address, client, user or protocol",
     tools: vhostPicker(view, true),
     none: () =>
@@ -141,6 +141,7 @@ export function connectionPage(view) {
 function detailsOf(it) {
   return facts([
     ["Address", code(it.name)],
+    ["Node", account.isClustered && it.node],
     ["User", `${it.user}, by ${it.auth_mechanism}`],
     [
       "MQTT session",

@@ -1,7 +1,7 @@
 // Is it healthy?
 
 /**
- * @import { Listener, Machine, Overview, Traffic } from "../types.js"
+ * @import { Cluster, Listener, Machine, Overview, Traffic } from "../types.js"
  * @import { Page } from "../view.js"
  */
 import { account, hasTag } from "../account.js";
@@ -21,6 +21,7 @@ import {
   tile,
 } from "../ui/parts.js";
 import { href } from "../view.js";
+import { faultsOf } from "./cluster.js";
 
 /** By the API's name for a protocol, without its transport: what it is called, and its scheme. */
 const SERVICES = new Map([
@@ -53,16 +54,21 @@ export function overviewPage(view) {
   const seesNode = hasTag("monitoring");
 
   view.poll(async () => {
-    /** @type {[Overview, Machine[]]} */
-    const [overview, [node]] = await Promise.all([
+    /** @type {[Overview, Machine[], Cluster | null]} */
+    const [overview, nodes, cluster] = await Promise.all([
       view.get(["overview"]),
       seesNode ? view.get(["nodes"]) : [],
+      account.isClustered ? view.get(["cluster"]) : null,
     ]);
-    const troubles = node ? alarmsOf(node) : [];
-    const health = node && (troubles.length > 0 ? badge("Alarm", "bad") : badge("Healthy", "good"));
+    const node = nodes.find((it) => it.name === overview.node);
+    const troubles = nodes.flatMap(alarmsOf);
+    const faults = cluster ? faultsOf(cluster) : [];
+    const state = (troubles.length > 0 && "Alarm") || (faults.length > 0 && "Degraded");
+    const health = node && (state ? badge(state, "bad") : badge("Healthy", "good"));
     const about = [
       overview.cluster_name,
       `FerryMQ ${overview.product_version}`,
+      cluster && `seen from ${cluster.node}`,
       node && `up ${duration(node.uptime)}`,
     ];
     const watch = linkButton("Watch messages", href(["live"]), "live");
@@ -74,6 +80,7 @@ export function overviewPage(view) {
     patch(
       alarms,
       troubles.map((it) => notice("bad", it, " Publishers are held back until that changes.")),
+      faults.map((it) => notice("bad", it)),
       isUnused && notice("info", advice),
     );
     patch(tiles, tilesOf(overview));
@@ -85,10 +92,8 @@ export function overviewPage(view) {
       memory.add({ Used: node.mem_used }, `Alarm above ${bytes(node.mem_limit)}`);
       disk.add({ Free: node.disk_free }, `Alarm below ${bytes(node.disk_free_limit)}`);
     }
-    patch(
-      listeners,
-      overview.listeners && card("Listeners", null, listenerTable(overview.listeners)),
-    );
+    const own = overview.listeners?.filter((it) => it.node === overview.node);
+    patch(listeners, own && card("Listeners", null, listenerTable(own)));
   }, 1000);
 
   const rates = h("div", "columns", published.element, delivered.element);
@@ -102,12 +107,14 @@ export function overviewPage(view) {
 }
 
 /** @param {Machine} node */
-function alarmsOf({ mem_alarm, mem_used, mem_limit, disk_free_alarm, disk_free, disk_free_limit }) {
+function alarmsOf(node) {
+  const { mem_alarm, mem_used, mem_limit, disk_free_alarm, disk_free, disk_free_limit } = node;
+  const place = account.isClustered ? ` on ${node.name}` : "";
   return [
     mem_alarm &&
-      `Memory alarm: ${bytes(mem_used)} is in use, and vm_memory_high_watermark allows ${bytes(mem_limit)}.`,
+      `Memory alarm${place}: ${bytes(mem_used)} is in use, and vm_memory_high_watermark allows ${bytes(mem_limit)}.`,
     disk_free_alarm &&
-      `Disk alarm: ${bytes(disk_free)} is free, and disk_free_limit asks for ${bytes(disk_free_limit)}.`,
+      `Disk alarm${place}: ${bytes(disk_free)} is free, and disk_free_limit asks for ${bytes(disk_free_limit)}.`,
   ].filter(Boolean);
 }
 

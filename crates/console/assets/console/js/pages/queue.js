@@ -4,6 +4,7 @@
  * @import { Consumer, Queue } from "../types.js"
  * @import { Page } from "../view.js"
  */
+import { account } from "../account.js";
 import { send } from "../api.js";
 import { h, patch } from "../dom.js";
 import { bytes, compact, count, plural, rate } from "../format.js";
@@ -47,7 +48,12 @@ export function queuePage(view) {
     delete settings["x-queue-type"];
     ready = queue.messages_ready;
     purger.hidden = queue.type === "stream";
-    patch(about, `Queue in virtual host ${vhost}`, queueBadges(queue), chips(settings));
+    const place = [
+      `Queue in virtual host ${vhost}`,
+      account.isClustered && queue.node && `on ${queue.node}`,
+      typeof queue.shard === "number" && `in shard ${queue.shard}`,
+    ];
+    patch(about, place.filter(Boolean).join(", "), queueBadges(queue), chips(settings));
     const isStuck = queue.consumers === 0 && ready > 0;
     patch(
       tiles,

@@ -11,7 +11,7 @@ import { rate } from "../format.js";
 import { ask } from "../ui/dialog.js";
 import { given, parseTable, tableField, vhostField, vhostPicker } from "../ui/form.js";
 import { queueLink } from "../ui/links.js";
-import { figure, pagedList, withVhost } from "../ui/list.js";
+import { figure, pagedList, withNode, withVhost } from "../ui/list.js";
 import { badge, button, empty, heading } from "../ui/parts.js";
 import { go } from "../view.js";
 
@@ -31,6 +31,7 @@ export function queueBadges({ type, durable, exclusive, auto_delete, policy, ...
   return h(
     "span",
     "chips",
+    queue.state === "down" && badge("down", "bad"),
     type !== "classic" && badge(type, "info"),
     marks.map((it) => it && badge(it)),
   );
@@ -79,7 +80,7 @@ export function queuesPage(view) {
   };
   const list = pagedList(view, {
     path: vhost ? ["queues", vhost] : ["queues"],
-    columns: withVhost([name, ...FIGURES]),
+    columns: withVhost(withNode([name, ...FIGURES])),
     search: "Search queues",
     tools: vhostPicker(view, true),
     none: () =>

@@ -113,6 +113,7 @@ function detailsOf(it) {
   return facts([
     ["Connection", it.connection_details && connectionLink(it.connection_details.name)],
     ["User", it.user],
+    ["Node", it.node],
     ["Kept offline", it.expiry_interval > 0 ? lasting : "no"],
     ["Ends", it.expires_at && moment(it.expires_at)],
     ["Will", it.will_topic && code(it.will_topic)],

@@ -86,6 +86,22 @@ export function withVhost(columns) {
 }
 
 /**
+ * In a cluster, adds a column for the node after the first.
+ * @template {{ node: string | null }} T
+ * @param {Column<T>[]} columns
+ * @returns {Column<T>[]}
+ */
+export function withNode(columns) {
+  const [names, ...rest] = columns;
+  if (!names || !account.isClustered) return columns;
+  return [
+    names,
+    { title: "Node", class: "minor", sort: "node", cell: (it) => muted(it.node) },
+    ...rest,
+  ];
+}
+
+/**
  * @param {Child} position
  * @param {number} page
  * @param {boolean} hasMore
