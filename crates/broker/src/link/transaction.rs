@@ -106,7 +106,7 @@ impl Link {
         }
         let mut returned = Vec::new();
         for (message, mandatory) in transaction.messages {
-            let routing = self.route_into_batch(&message.to_draft(), true, false);
+            let routing = self.route_into_batch(&message.to_draft(), true, false, false);
             if routing.inspect_err(|_| self.batch = Batch::default())?.0 == Routing::Unrouted
                 && mandatory
             {
@@ -131,9 +131,11 @@ impl Link {
     }
 
     /// A dead letter otherwise moves in an append of its own, which a crash could part from the
-    /// rest of the transaction.
+    /// rest of the transaction. In a cluster it does.
     fn condemn_rejected(&mut self, settlements: &Settlements) {
-        if settlements.iter().all(|it| it.outcome != Outcome::Reject) {
+        if settlements.iter().all(|it| it.outcome != Outcome::Reject)
+            || self.broker().cluster().is_some()
+        {
             return;
         }
         let mut claimed = BTreeMap::new();
