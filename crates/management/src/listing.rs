@@ -49,7 +49,21 @@ pub(crate) fn named_list<T>(
 /// `search` looks into those that are `searched`, as well as the name.
 pub(crate) fn long_list<T>(
     call: &Call,
+    items: Vec<T>,
+    name: impl Fn(&T) -> String,
+    searched: &[&str],
+    peek: impl Fn(&T, &str) -> Option<Value>,
+    render: impl Fn(&T) -> Value,
+) -> Answer {
+    counted_list(call, items, |_| (), name, searched, peek, render)
+}
+
+/// `count` gives items their figures, which may take other nodes. It is called once, and only
+/// with those that are shown, unless the order depends on it.
+pub(crate) fn counted_list<T>(
+    call: &Call,
     mut items: Vec<T>,
+    count: impl Fn(Vec<&mut T>),
     name: impl Fn(&T) -> String,
     searched: &[&str],
     peek: impl Fn(&T, &str) -> Option<Value>,
@@ -72,6 +86,10 @@ pub(crate) fn long_list<T>(
             has_it(&name(item)) || others.any(|it| it.as_str().is_some_and(has_it))
         });
     }
+    let counts_all = !matches!(call.option("sort"), None | Some("name" | "vhost" | "node"));
+    if counts_all {
+        count(items.iter_mut().collect());
+    }
     let is_share = call.reach() == Reach::Rows;
     let key = |item: &T| match call.option("sort").or(is_share.then_some("name")) {
         None => Value::Null,
@@ -80,13 +98,18 @@ pub(crate) fn long_list<T>(
             peek(item, column).or_else(|| at(&render(item), column).cloned()).unwrap_or_default()
         }
     };
-    let rows = ordered(call, items.into_iter().map(|item| (key(&item), item)).collect());
+    let mut rows = ordered(call, items.into_iter().map(|item| (key(&item), item)).collect());
+    let end = page.map_or(usize::MAX, |(page, size)| page.saturating_mul(size));
+    if !counts_all {
+        let start = page.filter(|_| !is_share).map_or(0, |(_, size)| end.saturating_sub(size));
+        count(rows.iter_mut().take(end).skip(start).map(|(_, item)| item).collect());
+    }
     let counts = Counts { total, filtered: rows.len() };
     let text = |item: &T| narrowed(call, render(item)).to_string();
     if !is_share {
         return paged(call, &counts, &rows, text);
     }
-    let rows = rows.into_iter().take(page.map_or(usize::MAX, |(it, size)| it.saturating_mul(size)));
+    let rows = rows.into_iter().take(end);
     document(json!(Share { counts, rows: rows.map(|(key, item)| (key, text(&item))).collect() }))
 }
 

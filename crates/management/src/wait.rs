@@ -45,7 +45,10 @@ pub(crate) fn until<T>(inbox: &Inbox, mut attempt: impl FnMut() -> Option<T>) ->
 pub(crate) fn synced(broker: &Broker, patience: Duration) -> Result<(), Error> {
     let (done, outcome) = mpsc::channel();
     broker.sync(Box::new(move |outcome| _ = done.send(outcome)));
-    outcome.recv_timeout(patience).map_err(|_| too_slow(patience))?.map_err(|_| cannot_write())
+    let Ok(outcome) = outcome.recv_timeout(patience) else {
+        return quorum(broker).and(Err(too_slow(patience)));
+    };
+    outcome.map_err(|_| cannot_write())
 }
 
 pub(crate) fn quorum(broker: &Broker) -> Result<(), Error> {

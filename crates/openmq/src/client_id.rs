@@ -31,7 +31,7 @@ pub(crate) struct ClientId {
 }
 
 pub(crate) fn offer(service: &Arc<Service>) {
-    IS_UNSHARED.offer(&service.broker, service, async |service, name| {
+    IS_UNSHARED.offer(&service.broker, service, |service, name| async move {
         service.client_ids.0.lock().get(&name).is_some_and(|it| !it.shares)
     });
 }
@@ -52,7 +52,7 @@ impl Service {
         let (id, is_claimed) = (ClientId { name, service: self.clone() }, holders.claim.is_some());
         // In a cluster the rest waits for other nodes.
         drop(held);
-        if is_claimed {
+        if is_claimed || self.broker.cluster().is_none() {
             return Ok(id);
         } else if let Some(claim) = self.broker.claim(&format!("jms-client-id:{}", id.name)) {
             let mut held = self.client_ids.0.lock();

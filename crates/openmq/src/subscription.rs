@@ -2,9 +2,10 @@
 //! whose it is, and whose binding says what it asks for.
 
 use ferrymq_broker::{
-    BindingSpec, ConsumerId, ConsumerSpec, MAX_NAME_LEN, QueueSpec, SELECTOR, TOPIC_EXCHANGE,
-    Table, TableBuf, Value, check_selector,
+    BindingSpec, ConsumerId, ConsumerSpec, MAX_NAME_LEN, QueueSpec, RefusalKind, SELECTOR,
+    TOPIC_EXCHANGE, Table, TableBuf, Value, check_selector,
 };
+use ferrymq_net::nodes::census;
 
 use crate::client::{Client, queue_spec};
 use crate::destination::{Destination, Domain};
@@ -78,6 +79,7 @@ impl Client {
     pub(crate) fn unsubscribe(&mut self, name: &str) -> Result<(), Fault> {
         let queue = self.subscription_queue("durable", name);
         match self.link.count_queue(&queue) {
+            Err(refusal) if refusal.kind == RefusalKind::Unavailable => Err(refusal.into()),
             Err(_) => {
                 Err(Status::NotFound
                     .because(format_args!("there is no durable subscription '{name}'")))
@@ -146,7 +148,8 @@ impl Client {
         is_shared: bool,
     ) -> Result<(), Fault> {
         let (broker, vhost) = (&self.service.broker, self.service.vhost());
-        let Some(consumers) = broker.queue(vhost, queue).map(|it| it.consumers) else {
+        let found = census::queues(broker, broker.queue(vhost, queue));
+        let Some(consumers) = found.first().map(|(it, _)| it.consumers) else {
             return Ok(());
         };
         let mut bindings = broker.bindings_to(vhost, ferrymq_broker::Destination::Queue(queue));

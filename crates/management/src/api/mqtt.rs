@@ -2,37 +2,47 @@
 
 use ferrymq_broker::session::SessionFacts;
 use ferrymq_broker::{Figure, Figures, Message, QueueFacts, topic};
+use ferrymq_net::nodes::census;
 use serde_json::{Value, json};
 
 use super::message::describe_fully;
 use super::{connections, stats};
 use crate::answer::{Answer, Error, deleted, found};
 use crate::call::Call;
-use crate::listing::{long_list, narrowed};
+use crate::listing::{counted_list, long_list, narrowed};
 
 /// Unless the query says otherwise, a list shows no more of each body.
 const DEFAULT_TRUNCATE: usize = 4096;
 
+/// In a cluster its queues may run on another node.
+struct Session {
+    facts: SessionFacts,
+    queues: Vec<(QueueFacts, bool)>,
+}
+
 pub(crate) fn sessions(call: &Call) -> Answer {
     let sessions = call.across(|broker, vhost| broker.mqtt_sessions(vhost))?;
-    long_list(
+    counted_list(
         call,
-        sessions,
-        |(_, it)| it.client_id.to_string(),
+        sessions.into_iter().map(|(_, facts)| Session { facts, queues: Vec::new() }).collect(),
+        |sessions| find_queues(call, sessions),
+        |it| it.facts.client_id.to_string(),
         &[],
-        |(_, it), column| match column {
-            "vhost" => Some(json!(it.vhost)),
-            "connected" => Some(it.member.is_some().into()),
-            "messages_in_flight" => Some(it.in_flight.into()),
-            "messages_ready" => Some(backlog(call, it).1[Figure::Ready].value.into()),
+        |it, column| match column {
+            "vhost" => Some(json!(it.facts.vhost)),
+            "connected" => Some(it.facts.member.is_some().into()),
+            "messages_in_flight" => Some(it.facts.in_flight.into()),
+            "messages_ready" => Some(backlog(it)[Figure::Ready].value.into()),
             _ => None,
         },
-        |(_, it)| describe_session(call, it),
+        |it| describe_session(call, it),
     )
 }
 
 pub(crate) fn session(call: &Call) -> Answer {
-    let session = call.broker().mqtt_session(call.vhost()?, call.part("client_id"));
+    let facts = call.broker().mqtt_session(call.vhost()?, call.part("client_id"));
+    let mut session = facts.map(|facts| Session { facts, queues: Vec::new() });
+    find_queues(call, session.iter_mut().collect());
     found(session.map(|session| narrowed(call, describe_session(call, &session))))
 }
 
@@ -90,15 +100,20 @@ fn describe_retained(message: &Message, truncate: Option<usize>) -> Value {
     whole
 }
 
-fn backlog(call: &Call, session: &SessionFacts) -> (Vec<QueueFacts>, Figures) {
-    let queues: Vec<_> =
-        session.queues.iter().filter_map(|it| call.broker().queue(&session.vhost, it)).collect();
-    let figures = stats::sum(&queues);
-    (queues, figures)
+fn find_queues(call: &Call, mut sessions: Vec<&mut Session>) {
+    for Session { facts, queues } in &mut sessions {
+        let found = facts.queues.iter().filter_map(|it| call.broker().queue(&facts.vhost, it));
+        queues.extend(found.map(|queue| (queue, false)));
+    }
+    census::count(call.broker(), sessions.into_iter().flat_map(|it| &mut it.queues).collect());
 }
 
-fn describe_session(call: &Call, session: &SessionFacts) -> Value {
-    let (queues, figures) = backlog(call, session);
+fn backlog(session: &Session) -> Figures {
+    stats::sum(session.queues.iter().map(|(queue, _)| queue))
+}
+
+fn describe_session(call: &Call, session: &Session) -> Value {
+    let (figures, Session { facts: session, queues }) = (backlog(session), session);
     let subscriptions = session.subscriptions.iter().map(|(filter, options)| {
         json!({
             "filter": filter,
@@ -117,7 +132,7 @@ fn describe_session(call: &Call, session: &SessionFacts) -> Value {
         "expiry_interval": session.expiry,
         "expires_at": session.ends.map(|it| it.0),
         "subscriptions": subscriptions.collect::<Value>(),
-        "queues": queues.iter().map(|queue| &queue.name).collect::<Vec<_>>(),
+        "queues": queues.iter().map(|(queue, _)| &queue.name).collect::<Vec<_>>(),
         "messages_ready": figures[Figure::Ready].value,
         "messages_in_flight": session.in_flight,
         "messages_dropped": figures[Figure::Shed].value,

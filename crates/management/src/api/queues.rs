@@ -10,7 +10,7 @@ use super::{connections, stats};
 use crate::answer::{Answer, Error, deleted, document, done, stored};
 use crate::call::{Call, short};
 use crate::json::{Fields, from_table, lenient, merged};
-use crate::listing::{long_list, narrowed};
+use crate::listing::{counted_list, narrowed};
 
 /// What the nodes of its clients know of a queue.
 pub(crate) const SUMMED: &[&str] = &["consumer_details", "owner_pid_details"];
@@ -51,9 +51,10 @@ impl Queue {
 
 pub(crate) fn all(call: &Call) -> Answer {
     let queues = call.across(|broker, vhost| broker.queues(vhost))?;
-    long_list(
+    counted_list(
         call,
-        census::queues(call.broker(), queues.into_iter().map(|(_, queue)| queue)),
+        queues.into_iter().map(|(_, queue)| (queue, false)).collect(),
+        |queues| census::count(call.broker(), queues),
         |(queue, _)| queue.name.to_string(),
         &[],
         |(queue, _), column| peek(queue, column),

@@ -5,6 +5,7 @@
 use std::collections::HashMap;
 use std::ops::Add;
 use std::sync::Arc;
+use std::time::Duration;
 
 use ferrymq_broker::{Broker, ExchangeFacts, Figure, Figures, QueueFacts, Reading, VhostFacts};
 use serde::{Deserialize, Serialize};
@@ -24,7 +25,9 @@ enum Subject {
     Vhost,
 }
 
-const CENSUS: Inquiry<(Subject, Vec<Key>), Vec<Part>> = Inquiry::new("census");
+/// A node may take one in order to answer another inquiry, and must still be in time for that.
+const CENSUS: Inquiry<(Subject, Vec<Key>), Vec<Part>> =
+    Inquiry::new("census").within(Duration::from_secs(2));
 
 pub fn offer(broker: &Arc<Broker>) {
     CENSUS.offer_blocking(broker, broker, |broker, (subject, keys)| {
@@ -39,6 +42,12 @@ pub fn queues(
     queues: impl IntoIterator<Item = QueueFacts>,
 ) -> Vec<(QueueFacts, bool)> {
     let mut queues: Vec<_> = queues.into_iter().map(|it| (it, false)).collect();
+    count(broker, queues.iter_mut().collect());
+    queues
+}
+
+/// The same, in place.
+pub fn count(broker: &Broker, mut queues: Vec<&mut (QueueFacts, bool)>) {
     let (mut places, running) = (HashMap::<_, Vec<_>>::new(), others(broker));
     for (index, (queue, is_up)) in queues.iter_mut().enumerate() {
         *is_up = queue.is_here;
@@ -50,7 +59,7 @@ pub fn queues(
         }
     }
     gather(broker, Subject::Queue, places, |index, part| {
-        let (queue, is_up) = &mut queues[index];
+        let (queue, is_up) = &mut *queues[index];
         let Some((figures, levels)) = part.split_first_chunk() else { return };
         let Ok(levels) = <[Reading; 5]>::try_from(levels) else { return };
         let [ready, unacknowledged, memory, consumers, hungry] = levels.map(|it| it.value);
@@ -58,7 +67,6 @@ pub fn queues(
         (queue.ready_bytes, queue.unacknowledged_bytes) = (ready, unacknowledged);
         (queue.consumers, queue.hungry_consumers) = (consumers as u32, hungry as u32);
     });
-    queues
 }
 
 /// Each is given with its virtual host.

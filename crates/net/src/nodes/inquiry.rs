@@ -4,7 +4,8 @@ use std::marker::PhantomData;
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
-use ferrymq_broker::{Broker, Cluster};
+use ferrymq_broker::Broker;
+use ferrymq_broker::cluster::Cluster;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::runtime::Handle;
@@ -16,6 +17,7 @@ const PATIENCE: Duration = Duration::from_secs(3);
 
 pub struct Inquiry<Q, A> {
     name: &'static str,
+    patience: Duration,
     kinds: PhantomData<fn(Q) -> A>,
 }
 
@@ -33,7 +35,11 @@ where
     A: Serialize + DeserializeOwned + Send + 'static,
 {
     pub const fn new(name: &'static str) -> Self {
-        Self { name, kinds: PhantomData }
+        Self { name, patience: PATIENCE, kinds: PhantomData }
+    }
+
+    pub(super) const fn within(self, patience: Duration) -> Self {
+        Self { patience, ..self }
     }
 
     /// Has this node answer for as long as `owner` lives. On a single machine it does nothing.
@@ -86,7 +92,7 @@ where
             cluster.ask(&node, self.name, &encode(question), move |it| _ = done.send((name, it)));
             silent.push(node);
         }
-        Answers { arriving, deadline: Instant::now() + PATIENCE, silent, kind: PhantomData }
+        Answers { arriving, deadline: Instant::now() + self.patience, silent, kind: PhantomData }
     }
 
     fn serve<T, F>(

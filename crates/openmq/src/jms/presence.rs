@@ -32,7 +32,7 @@ struct Present {
 pub(super) struct Presence(Presences, u64);
 
 pub(super) fn offer(service: &Arc<Service>) {
-    END.offer(&service.broker, service, async |service, (id, user)| {
+    END.offer(&service.broker, service, |service, (id, user)| async move {
         let (tell, gone) = oneshot::channel();
         service.presences.end(id, &user.into_principal(), move || _ = tell.send(()));
         gone.await.is_ok()

@@ -9,7 +9,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use base64::prelude::*;
-use ferrymq_broker::{Broker, Closure, Cluster, Peer};
+use ferrymq_broker::cluster::Cluster;
+use ferrymq_broker::{Broker, Closure, Peer};
 use ferrymq_net::http::Response;
 use ferrymq_net::nodes::Inquiry;
 use parking_lot::Mutex;
@@ -90,7 +91,7 @@ pub(super) fn holder<'a>(broker: &'a Broker, order: &Order) -> Option<(&'a Clust
 impl Ums {
     pub(super) fn offer(self: &Arc<Self>) {
         ORDER.offer(&self.service.broker, self, Self::run_errand);
-        CONCLUDE.offer(&self.service.broker, self, async |ums, (id, is_taken)| {
+        CONCLUDE.offer(&self.service.broker, self, |ums, (id, is_taken)| async move {
             let errand = ums.errands.0.lock().remove(&id);
             errand
                 .map(|(task, taken)| if is_taken { taken.notify_one() } else { task.abort() })
