@@ -7,11 +7,13 @@ base64. The logins are left out, since that broker asked for a digest.
 
 import base64
 import contextlib
+import os
 import time
 import zlib
 from pathlib import Path
 
 import pytest
+from api_client import Api
 from broker import Broker
 from jms_client import (
     DELIVERY_COUNT,
@@ -36,8 +38,15 @@ ONCE = (1).to_bytes(4)
 
 @pytest.fixture(autouse=True)
 def broker(tmp_path):
+    """Each recording starts with no destinations."""
     with Broker(tmp_path) as broker:
-        yield broker.start()
+        if os.environ.get("CLUSTER"):
+            with Api() as api:
+                api.delete("vhosts", "/")
+                api.put("vhosts", "/")
+        else:
+            broker.start()
+        yield
 
 
 def sent_at(packet):

@@ -88,6 +88,13 @@ def test_a_client_id_is_shared_across_nodes(nodes, jms, name):
         at(nodes[2], jms).request(Kind.SET_CLIENT_ID, JMQClientID=name)
 
 
+def test_a_subscription_in_use_elsewhere_is_not_replaced(nodes, jms, name):
+    terms = {"JMQSharedSubscriptionName": name, "JMQJMSShare": True}
+    at(nodes[0], jms).consume(f"topic:{name}", **terms)
+    with pytest.raises(Refusal, match="has a consumer"):
+        at(nodes[1], jms).consume(f"topic:other.{name}", **terms)
+
+
 def test_a_client_that_reconnects_elsewhere_gets_all_that_it_held(nodes, jms, name):
     def settle_in(client):
         client.request(Kind.SET_CLIENT_ID, JMQClientID=name)

@@ -17,6 +17,8 @@ def shared(tmp_path_factory):
     folder = tmp_path_factory.mktemp("cluster")
     (folder / "key.pem").write_bytes(public_pem(SIGNER.key))
     settings = {
+        "auth_backends.1": "internal",
+        "auth_backends.2": "oauth2",
         "auth_oauth2.resource_server_id": "rabbitmq",
         "auth_oauth2.signing_keys.one": folder / "key.pem",
     }
@@ -53,7 +55,7 @@ def web(node, path, port=15672):
 
 
 def await_shards(node):
-    """Returns /api/cluster once every node runs and owns some, and all have an owner."""
+    """Returns /api/cluster once every node runs, and every shard has an owner."""
 
     def settled():
         it = api.get("cluster")
@@ -97,6 +99,9 @@ def test_a_queue_has_its_figures_and_consumers_on_every_node(nodes, vhost):
         deepest = api.get("queues", vhost, sort="messages", sort_reverse="true")
         assert column(deepest, "name") == [classic, quorum, private]
         assert set(column(deepest, "state")) == {"running"}
+        paged = [api.get("queues", vhost, page=it, page_size=1) for it in (1, 2, 3)]
+        depths = {it["items"][0]["name"]: it["items"][0]["messages"] for it in paged}
+        assert depths == {classic: 3, quorum: 1, private: 0}
 
 
 def test_totals_count_each_message_once(nodes, vhost):
@@ -205,6 +210,23 @@ def test_an_mqtt_session_is_shown_and_ended_from_any_node(nodes):
         assert api.status("GET", *path) == 404
 
 
+def test_a_session_counts_messages_that_wait_on_another_node(nodes):
+    ids, topic = [unique("s") for _ in range(6)], unique("t")
+    for client_id in ids:
+        client = nodes[0].lasting(client_id)
+        client.subscribe(topic, 1)
+        client.disconnect()
+        nodes[0].api().poll(
+            "mqtt", "sessions", "/", client_id, until=lambda it: not it["connected"]
+        )
+    nodes[1].mqtt().publish(topic, b"m", qos=1)
+    for sort in ("name", "messages_ready"):
+        listed = nodes[2].api().get("mqtt", "sessions", sort=sort, page=1)["items"]
+        assert [it["messages_ready"] for it in listed if it["client_id"] in ids] == [
+            1
+        ] * 6
+
+
 def test_metrics_name_only_the_queues_of_their_node(nodes, vhost):
     queue = nodes[1].amqp(vhost=vhost).queue()
     pages = [it.api().http.get(web(it, "/metrics/per-object", 15692)) for it in nodes]
@@ -250,6 +272,18 @@ def test_a_single_broker_says_that_it_is_in_no_cluster(broker):
     assert "is not in a cluster" in ferrymq("cluster", "status")
     status = ferrymq.json("cluster", "status")
     assert (status["clustered"], status["shards"]) == (False, [])
+
+
+def test_an_alarm_of_one_node_fails_the_check_of_all(nodes):
+    api, full = nodes[0].api(), nodes[2]
+    full.settings["disk_free_limit.absolute"] = "1000000GB"
+    full.restart("stop")
+    del full.settings["disk_free_limit.absolute"]
+    failure = api.request("GET", "health", "checks", "alarms")
+    assert failure.status_code == 503
+    assert full.name in failure.json()["reason"]
+    assert api.status("GET", "health", "checks", "local-alarms") == 200
+    full.stop()
 
 
 def test_a_frozen_node_is_left_out(nodes, vhost):
