@@ -12,7 +12,7 @@ use crate::codec::{Cursor, Malformed};
 use crate::extent::{Extent, ExtentKey};
 use crate::files::{File, FileId, Folder};
 use crate::index::Plan;
-use crate::{Error, Id, Result};
+use crate::{Error, Id, Result, stretches};
 
 /// The database starts one page in, so that its pages stay aligned.
 pub(crate) const DATABASE_OFFSET: u64 = 4096;
@@ -157,9 +157,7 @@ impl Checkpoint {
     pub(crate) fn commit(&mut self, plan: &Plan, copies: &[(ExtentKey, Extent)]) -> Result<()> {
         self.transact(|[journal, entries, extents]| {
             set(journal, FIRST_SEGMENT, Some(&plan.segment.to_be_bytes()))?;
-            for (key, value) in &plan.entries {
-                set(entries, key, value.as_deref())?;
-            }
+            stretches::set_all(entries, &plan.entries)?;
             // A copy may take the key of an extent that it replaces, so it goes in last.
             let copies = copies.iter().map(|(key, extent)| (*key, extent.encode()));
             for ((queue, first), value) in plan.descriptors.iter().cloned().chain(copies) {
@@ -201,14 +199,19 @@ fn scan(database: &Database, table: Table, contents: &mut Contents) -> Result<()
     Ok(())
 }
 
-type OpenTable<'a> = redb::Table<'a, &'static [u8], &'static [u8]>;
+pub(crate) type OpenTable<'a> = redb::Table<'a, &'static [u8], &'static [u8]>;
 
-fn set(table: &mut OpenTable, key: &[u8], value: Option<&[u8]>) -> Result<(), redb::Error> {
+pub(crate) fn row(table: &str, key: &[u8], value: &[u8]) -> Vec<u8> {
+    [value, &row_checksum(table, key, value)].concat()
+}
+
+pub(crate) fn set(
+    table: &mut OpenTable,
+    key: &[u8],
+    value: Option<&[u8]>,
+) -> Result<(), redb::Error> {
     match value {
-        Some(value) => {
-            let row = [value, &row_checksum(table.name(), key, value)].concat();
-            table.insert(key, &row[..])?
-        }
+        Some(value) => table.insert(key, &row(table.name(), key, value)[..])?,
         None => table.remove(key)?,
     };
     Ok(())

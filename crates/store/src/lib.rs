@@ -23,6 +23,7 @@ mod rescue;
 mod reserve;
 mod snapshot;
 mod store;
+mod stretches;
 mod workers;
 mod writer;
 

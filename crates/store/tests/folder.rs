@@ -179,3 +179,29 @@ fn a_folder_has_one_user_at_a_time() {
     drop(first);
     RealDisk::lock(&path).unwrap();
 }
+
+#[test]
+fn entries_that_come_and_go_in_stretches_are_checkpointed_like_any_others() {
+    let (disk, mut rng) = (SimulatedDisk::default(), fastrand::Rng::with_seed(1));
+    let mut model = std::collections::BTreeMap::new();
+    for round in 0..60u8 {
+        let mut opened = open(&disk).unwrap();
+        assert_eq!(opened.replay.entries, model);
+        let mut records = Records::default();
+        for _ in 0..5 {
+            let (first, step, is_put) = (rng.u16(..2000), rng.usize(1..3), rng.bool());
+            for number in (first..first + rng.u16(..600)).step_by(step) {
+                let key = number.to_be_bytes().to_vec();
+                if is_put != (rng.u8(..50) == 0) {
+                    records.put(&key, &[round; 40]);
+                    model.insert(key, vec![round; 40]);
+                } else {
+                    records.delete(&key);
+                    model.remove(&key);
+                }
+            }
+        }
+        opened.store.append(&records);
+        opened.workers.run_until_idle().unwrap();
+    }
+}
