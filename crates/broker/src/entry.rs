@@ -63,7 +63,9 @@ impl Kind {
 
     /// The key of the entry that `parts` identify.
     pub(crate) fn key(self, parts: &[&[u8]]) -> Vec<u8> {
-        let mut key = vec![self as u8];
+        // Two bytes hold the length of nearly every part.
+        let mut key = Vec::with_capacity(parts.iter().fold(1, |len, part| len + 2 + part.len()));
+        key.push(self as u8);
         parts.iter().for_each(|part| key.put_varbytes(part));
         key
     }

@@ -1,11 +1,12 @@
 //! Retained messages: the last one for each topic, and scans that pick them out a page at a time.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::btree_map::{self, BTreeMap};
 use std::iter;
 use std::ops::Bound;
 use std::sync::Arc;
 
 use ferrymq_store::Records;
+use hashbrown::HashMap;
 use parking_lot::{RwLock, RwLockReadGuard};
 
 use crate::codec::{Malformed, Put};
@@ -26,7 +27,7 @@ pub(crate) struct Retained(RwLock<Shelves>);
 #[derive(Default)]
 pub(crate) struct Shelves {
     /// For each virtual host, by [`sort_key`].
-    topics: HashMap<Arc<str>, BTreeMap<Vec<u8>, Kept>>,
+    topics: HashMap<Arc<str>, BTreeMap<Box<[u8]>, Kept>>,
     version: u64,
 }
 
@@ -37,12 +38,12 @@ struct Kept {
     version: u64,
     /// The version at which the topic last went from having no message to having one.
     since: u64,
-    _expiry: Option<Timer>,
+    _expiry: Option<Box<Timer>>,
 }
 
 /// No topic has a NUL, so with that for `/` the topics below any level lie together.
-fn sort_key(topic: &str) -> Vec<u8> {
-    topic.replace('/', "\0").into_bytes()
+fn sort_key(topic: &str) -> Box<[u8]> {
+    topic.bytes().map(|byte| if byte == b'/' { 0 } else { byte }).collect()
 }
 
 impl Retained {
@@ -55,12 +56,12 @@ impl Retained {
     ) -> RwLockReadGuard<'_, Shelves> {
         topics.sort_unstable();
         topics.dedup();
-        let shelves = self.0.read();
+        let (shelves, mut value) = (self.0.read(), Vec::new());
         for (vhost, topic) in topics {
             let key = Kind::Retained.key(&[vhost.as_bytes(), topic.as_bytes()]);
             match shelves.topics.get(&vhost).and_then(|topics| topics.get(&sort_key(&topic))) {
                 Some(Kept { message, author, .. }) => {
-                    let mut value = Vec::with_capacity(message.weight());
+                    value.clear();
                     value.put_varbytes(author.as_deref().unwrap_or_default().as_bytes());
                     value.put_varbytes(message.as_bytes());
                     records.put(&key, &value);
@@ -131,13 +132,17 @@ impl Broker {
         let (topic, version) = (message.topic(), shelves.version);
         let expiry = message.expires().map(|due| {
             let (vhost, topic) = (vhost.clone(), topic.to_string());
-            self.shard
-                .timers
-                .set(due, move |broker| broker.expire_retained(&vhost, &topic, version))
+            let expire = move |broker: &Arc<Self>| broker.expire_retained(&vhost, &topic, version);
+            Box::new(self.shard.timers.set(due, expire))
         });
         let (key, topics) = (sort_key(&topic), shelves.topics.entry(vhost.clone()).or_default());
-        let since = topics.get(&key).map_or(version, |kept| kept.since);
-        topics.insert(key, Kept { message, author, version, since, _expiry: expiry });
+        let kept = Kept { message, author, version, since: version, _expiry: expiry };
+        match topics.entry(key) {
+            btree_map::Entry::Vacant(place) => _ = place.insert(kept),
+            btree_map::Entry::Occupied(mut old) => {
+                _ = old.insert(Kept { since: old.get().since, ..kept })
+            }
+        }
     }
 
     fn expire_retained(&self, vhost: &str, topic: &str, version: u64) {
@@ -223,8 +228,9 @@ impl Scan {
             let Some(next) = self.next.take_if(|_| page.len() < limit && bytes < PAGE_BYTES) else {
                 break;
             };
-            let from_next = (Bound::Included(next), Bound::Unbounded);
-            let Some((key, kept)) = topics.and_then(|topics| topics.range(from_next).next()) else {
+            let from_next = (Bound::Included(&*next), Bound::Unbounded);
+            let Some((key, kept)) = topics.and_then(|it| it.range::<[u8], _>(from_next).next())
+            else {
                 break;
             };
             if let Err(later) = self.wanted.could_match(key) {
@@ -317,7 +323,7 @@ mod tests {
             }
             for key in topics.iter().map(|topic| sort_key(topic)) {
                 let Err(later) = wanted.could_match(&key) else { continue };
-                let is_before_later = |it: &Vec<u8>| later.as_ref().is_none_or(|later| it < later);
+                let is_before_later = |it: &[u8]| later.as_deref().is_none_or(|later| it < later);
                 assert!(is_before_later(&key));
                 assert!(!matching.iter().any(|it| *it >= key && is_before_later(it)));
             }
