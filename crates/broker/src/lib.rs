@@ -15,6 +15,7 @@ mod catalog;
 mod dead_letter;
 mod entry;
 mod events;
+mod few;
 mod figures;
 mod inbox;
 mod limits;

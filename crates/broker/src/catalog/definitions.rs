@@ -1,11 +1,11 @@
 //! What is defined now. Edits and recovery both build it with [`Definitions::insert`].
 
-use std::collections::hash_map::Entry;
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use ferrymq_store::Position;
+use hashbrown::hash_map::{Entry, HashMap};
 
 use super::{Binding, Exchange, ExchangeSpec, Policy, Tenure, User, Vhost, VhostSpec};
 use crate::queue::QueueHandle;
@@ -61,6 +61,7 @@ pub(crate) enum Definition {
 pub(crate) struct Definitions {
     pub parameters: BTreeMap<Arc<str>, TableBuf>,
     pub users: BTreeMap<Arc<str>, User>,
+    /// Only administrators name these, so the hash may be a fast one.
     pub vhosts: HashMap<Arc<str>, Vhost>,
     /// The last edit that was logged. Finding a definition there is no promise until this commits.
     pub(super) logged: Position,

@@ -7,6 +7,7 @@ use hashbrown::{DefaultHashBuilder, HashTable};
 
 use super::Actor;
 use crate::access::Right;
+use crate::catalog::{Definitions, Exchange, Vhost};
 use crate::meter::SharedMeter;
 use crate::queue::Queues;
 use crate::refusal::Resource;
@@ -28,7 +29,7 @@ pub(super) struct Route {
     pub meter: Arc<SharedMeter<2>>,
     /// The dotted form, uncut.
     pub key: Box<str>,
-    topic: Option<Box<str>>,
+    topic: Option<String>,
     /// `None` where that depends on the message's properties.
     pub queues: Option<Queues>,
     /// Those who watch the way to `queues`.
@@ -71,35 +72,77 @@ impl Route {
         previous: Option<&Self>,
     ) -> Result<Self, Refusal> {
         let (exchange, key) = resolve(actor, address)?;
-        let topic = if let Address::Mqtt(it) = address { Some(it.topic.into()) } else { None };
         let definitions = actor.broker.catalog.read();
         let vhost = definitions.vhost(&actor.vhost)?;
-        if previous.is_none_or(|it| *it.exchange != *exchange) {
-            vhost.allow_exchange(&actor.principal, Right::Write, exchange)?;
-        }
-        vhost.allow_key(actor.caller(), Right::Write, exchange, &key)?;
-        let exchange = vhost.exchange(exchange)?;
-        if exchange.spec.internal {
-            let exchange = Resource::exchange(&vhost.name, &exchange.name);
-            return Err(RefusalKind::AccessRefused
-                .because(format_args!("cannot publish to internal {exchange}")));
-        }
+        let exchange = enter(actor, vhost, exchange, &key, previous)?;
         let mut route = Self {
             exchange: exchange.name.clone(),
             meter: exchange.meter.clone(),
             key,
-            topic,
-            queues: None,
+            topic: if let Address::Mqtt(it) = address { Some(it.topic.into()) } else { None },
+            queues: previous.and_then(|it| it.queues.clone()),
             taps: Box::default(),
         };
-        let subject = Subject { key: &route.key, topic: route.topic.as_deref() };
-        let (facts, client_id) = (Facts::default(), actor.client_id.as_deref());
-        let found = walk(&definitions, vhost, exchange, &[subject], &facts, client_id);
-        route.taps = found.taps.into();
-        route.queues = (!found.is_particular)
-            .then(|| Queues::sharing(found.queues, previous.and_then(|it| it.queues.as_ref())));
+        route.find_queues(actor, &definitions, vhost, exchange);
         Ok(route)
     }
+
+    /// Becomes the route of another address in the same catalogue. It keeps what is the same,
+    /// which is mostly all but the key. If this is refused, it is unchanged.
+    fn redirect(&mut self, actor: &Actor, address: &Address) -> Result<(), Refusal> {
+        let (exchange, key) = resolve(actor, address)?;
+        let definitions = actor.broker.catalog.read();
+        let vhost = definitions.vhost(&actor.vhost)?;
+        let exchange = enter(actor, vhost, exchange, &key, Some(self))?;
+        if !Arc::ptr_eq(&self.meter, &exchange.meter) {
+            (self.exchange, self.meter) = (exchange.name.clone(), exchange.meter.clone());
+        }
+        self.key = key;
+        match address {
+            Address::Mqtt(it) => it.topic.clone_into(self.topic.get_or_insert_default()),
+            Address::Exchange { .. } => self.topic = None,
+        }
+        self.find_queues(actor, &definitions, vhost, exchange);
+        Ok(())
+    }
+
+    #[inline]
+    fn find_queues(
+        &mut self,
+        actor: &Actor,
+        definitions: &Definitions,
+        vhost: &Vhost,
+        exchange: &Exchange,
+    ) {
+        let subject = Subject { key: &self.key, topic: self.topic.as_deref() };
+        let (facts, client_id) = (Facts::default(), actor.client_id.as_deref());
+        let found = walk(definitions, vhost, exchange, &[subject], &facts, client_id);
+        self.taps = found.taps.into();
+        self.queues =
+            (!found.is_particular).then(|| Queues::sharing(found.queues, self.queues.take()));
+    }
+}
+
+/// The exchange of that name, if the actor may publish there with `key`.
+#[inline]
+fn enter<'a>(
+    actor: &Actor,
+    vhost: &'a Vhost,
+    exchange: &str,
+    key: &str,
+    previous: Option<&Route>,
+) -> Result<&'a Exchange, Refusal> {
+    if previous.is_none_or(|it| *it.exchange != *exchange) {
+        vhost.allow_exchange(&actor.principal, Right::Write, exchange)?;
+    }
+    vhost.allow_key(actor.caller(), Right::Write, exchange, key)?;
+    let exchange = vhost.exchange(exchange)?;
+    if exchange.spec.internal {
+        let exchange = Resource::exchange(&vhost.name, &exchange.name);
+        return Err(RefusalKind::AccessRefused
+            .because(format_args!("cannot publish to internal {exchange}")));
+    }
+    Ok(exchange)
 }
 
 /// The exchange and the uncut key that an address stands for.
@@ -155,19 +198,21 @@ impl Cache {
         if let Some(at) = self.index.find(hash, |at| self.known[*at].name() == name) {
             return Ok(*at);
         }
-        let route = Route::new(actor, address, self.known.last())?;
         if self.surplus == MAX_SURPLUS {
             self.index.clear();
+            self.known.clear();
             (self.bytes, self.surplus) = (0, 0);
         }
         let at = self.index.len();
-        let weight = 2 * route.key.len() + route.queues.as_ref().map_or(0, Queues::weight);
-        self.known.truncate(at);
-        self.known.push(route);
+        match self.known.get_mut(at) {
+            Some(surplus) => surplus.redirect(actor, address)?,
+            None => self.known.push(Route::new(actor, address, self.known.last())?),
+        }
         if at == MAX_ROUTES || self.bytes > MAX_BYTES {
             self.surplus += 1;
         } else {
-            self.bytes += weight;
+            let Route { key, queues, .. } = &self.known[at];
+            self.bytes += 2 * key.len() + queues.as_ref().map_or(0, Queues::weight);
             self.index.insert_unique(hash, at, |at| self.hasher.hash_one(self.known[*at].name()));
         }
         Ok(at)

@@ -27,13 +27,13 @@ impl Queues {
         Self::sharing(handles, None)
     }
 
-    /// Shares the list of `other` if that is the same.
-    pub(crate) fn sharing(mut handles: Vec<QueueHandle>, other: Option<&Self>) -> Self {
+    /// Keeps the list of `other` if that is the same.
+    pub(crate) fn sharing(mut handles: Vec<QueueHandle>, other: Option<Self>) -> Self {
         handles.sort_unstable();
         handles.dedup();
         let may_refuse = handles.iter().any(QueueHandle::may_refuse);
         let same = other.filter(|it| *it.handles == *handles);
-        Self { may_refuse, handles: same.map_or_else(|| handles.into(), |it| it.handles.clone()) }
+        Self { may_refuse, handles: same.map_or_else(|| handles.into(), |it| it.handles) }
     }
 
     pub(crate) fn names(&self) -> impl ExactSizeIterator<Item = &str> {

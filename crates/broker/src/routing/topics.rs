@@ -4,10 +4,10 @@
 //! dotted forms, as in RabbitMQ. The two agree on a filter with no `.` or `*`, so only such a
 //! filter is entered twice.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::trie::{Trie, Word};
+use crate::few::Few;
 use crate::topic;
 
 /// What a message is routed by.
@@ -37,8 +37,8 @@ impl HasPattern for Arc<str> {
 }
 
 pub(crate) struct TopicIndex<T> {
-    keys: Trie<BTreeSet<T>>,
-    filters: Trie<BTreeSet<T>>,
+    keys: Trie<Few<T, ()>>,
+    filters: Trie<Few<T, ()>>,
 }
 
 impl<T> Default for TopicIndex<T> {
@@ -49,7 +49,7 @@ impl<T> Default for TopicIndex<T> {
 
 impl<T: HasPattern> TopicIndex<T> {
     pub(crate) fn insert(&mut self, item: &T) {
-        self.update(item.pattern(), |items| _ = items.insert(item.clone()));
+        self.update(item.pattern(), |items| items.insert(item.clone(), ()));
     }
 
     pub(crate) fn remove(&mut self, item: &T) {
@@ -57,36 +57,37 @@ impl<T: HasPattern> TopicIndex<T> {
     }
 
     pub(crate) fn iter(&self) -> impl Iterator<Item = &T> {
-        let keys = self.keys.values().flatten();
+        let keys = self.keys.values().flat_map(Few::keys);
         let keys = keys.filter(|item| matches!(item.pattern(), Pattern::Key(_)));
-        keys.chain(self.filters.values().flatten())
+        keys.chain(self.filters.values().flat_map(Few::keys))
     }
 
     pub(crate) fn matches(&self, subject: Subject, mut found: impl FnMut(&T)) {
         let from_mqtt = subject.topic.is_some();
         // A leading wildcard does not match a topic that starts with `$`.
-        let may_see = |it: &str| !(subject.key.starts_with('$') && it.starts_with(['+', '#']));
-        for item in self.keys.matches(key_words(subject.key)).flatten() {
-            match item.pattern() {
+        let is_reserved = subject.key.starts_with('$');
+        let may_see = |it: &str| !(is_reserved && it.starts_with(['+', '#']));
+        self.keys.matches(key_words(subject.key), |items| {
+            items.keys().for_each(|item| match item.pattern() {
                 Pattern::Filter(filter) if from_mqtt || !may_see(filter) => {}
                 _ => found(item),
-            }
-        }
+            })
+        });
         let levels = subject.topic.map_or(split(subject.key, b'.'), |topic| split(topic, b'/'));
-        for item in self.filters.matches(levels).flatten() {
-            if let Pattern::Filter(filter) = item.pattern()
-                && may_see(filter)
-                && (from_mqtt || !reads_two_ways(filter))
-            {
-                found(item);
-            }
-        }
+        // Reading a binding's filter takes parsing its arguments, which a usual topic is spared.
+        let takes_all = from_mqtt && !is_reserved;
+        let takes = |item: &&T| {
+            takes_all
+                || matches!(item.pattern(), Pattern::Filter(filter)
+                    if may_see(filter) && (from_mqtt || !reads_two_ways(filter)))
+        };
+        self.filters.matches(levels, |items| items.keys().filter(takes).for_each(&mut found));
     }
 
-    fn update(&mut self, pattern: Pattern, change: impl Fn(&mut BTreeSet<T>)) {
+    fn update(&mut self, pattern: Pattern, change: impl Fn(&mut Few<T, ()>)) {
         let mut update_key = |key: &str| {
             let words = key_words(key).map(|word| word_of(word, b'*'));
-            self.keys.update(words, &change, BTreeSet::is_empty);
+            self.keys.update(words, &change, Few::is_empty);
         };
         match pattern {
             Pattern::Key(key) => update_key(key),
@@ -95,7 +96,7 @@ impl<T: HasPattern> TopicIndex<T> {
                     update_key(&topic::to_key(filter));
                 }
                 let levels = split(filter, b'/').map(|level| word_of(level, b'+'));
-                self.filters.update(levels, &change, BTreeSet::is_empty);
+                self.filters.update(levels, &change, Few::is_empty);
             }
         }
     }

@@ -21,8 +21,9 @@ const ROOT: usize = 0;
 /// Nodes lie in a slab and nothing here recurses, so a pattern's depth cannot overflow the stack.
 pub(super) struct Trie<T> {
     nodes: Slab<Node<T>>,
-    /// Every literal node, by its parent and word.
-    literals: HashTable<usize>,
+    /// Every literal node, by its parent and word. Each has its hash beside it, so that a table
+    /// that grows need not visit the nodes.
+    literals: HashTable<(u64, usize)>,
     hasher: RandomState,
 }
 
@@ -64,14 +65,35 @@ impl<T: Default> Trie<T> {
         }
     }
 
-    /// The values of the patterns that match `words`.
+    /// Gives `found` the values of the patterns that match `words`.
+    #[inline]
     pub(super) fn matches<'a>(
         &self,
         words: impl Iterator<Item = &'a [u8]>,
-    ) -> impl Iterator<Item = &T> {
+        mut found: impl FnMut(&T),
+    ) {
+        let (mut words, mut at) = (words, ROOT);
+        // As far as no pattern has a `#`, and none a `*` beside a word, there is only one way.
+        while self.nodes[at].many == ROOT {
+            let Some(word) = words.next() else { return found(&self.nodes[at].value) };
+            at = match (self.nodes[at].one, self.literal(at, word)) {
+                (ROOT, None) => return,
+                (ROOT, Some(only)) | (only, None) => only,
+                (one, Some(literal)) => return self.match_from(&[one, literal], words, found),
+            };
+        }
+        self.match_from(&[at], words, found);
+    }
+
+    fn match_from<'a>(
+        &self,
+        starts: &[usize],
+        words: impl Iterator<Item = &'a [u8]>,
+        found: impl FnMut(&T),
+    ) {
         let mut both = [States::new(), States::new()];
         let [mut states, mut next] = both.each_mut();
-        self.enter(ROOT, states);
+        starts.iter().for_each(|at| self.enter(*at, states));
         for word in words {
             while let Some(at) = states.pop() {
                 let node = &self.nodes[at];
@@ -95,7 +117,7 @@ impl<T: Default> Trie<T> {
                 break;
             }
         }
-        mem::take(states).into_iter().map(|at| &self.nodes[at].value)
+        states.iter().map(|at| &self.nodes[*at].value).for_each(found);
     }
 
     pub(super) fn values(&self) -> impl Iterator<Item = &T> {
@@ -120,8 +142,9 @@ impl<T: Default> Trie<T> {
         {
             return None;
         }
-        let is_it = |at: &usize| self.nodes[*at].parent == parent && *self.nodes[*at].word == *word;
-        self.literals.find(self.hasher.hash_one((parent, word)), is_it).copied()
+        let is_it = |at: usize| self.nodes[at].parent == parent && *self.nodes[at].word == *word;
+        let hash = self.hasher.hash_one((parent, word));
+        self.literals.find(hash, |it| it.0 == hash && is_it(it.1)).map(|it| it.1)
     }
 
     fn child(&mut self, parent: usize, word: Word) -> usize {
@@ -143,9 +166,8 @@ impl<T: Default> Trie<T> {
             Word::Literal(word) => {
                 self.nodes[at].word = word.into();
                 self.nodes[parent].newest = at;
-                let (nodes, hasher) = (&self.nodes, &self.hasher);
-                let hash = |at: &usize| hasher.hash_one((nodes[*at].parent, &*nodes[*at].word));
-                self.literals.insert_unique(hash(&at), at, hash);
+                let hash = self.hasher.hash_one((parent, word));
+                self.literals.insert_unique(hash, (hash, at), |it| it.0);
             }
         }
         at
@@ -165,7 +187,7 @@ impl<T: Default> Trie<T> {
                 parent.newest = ROOT;
             }
             let hash = self.hasher.hash_one((leaf.parent, &*leaf.word));
-            self.literals.find_entry(hash, |it| *it == at).expect("it is a literal").remove();
+            self.literals.find_entry(hash, |it| it.1 == at).expect("it is a literal").remove();
         }
         leaf.parent
     }
@@ -199,7 +221,8 @@ mod tests {
         }
         for (last, expected) in [("x", &[1, 2, 3][..]), ("y", &[])] {
             let key = std::iter::repeat_n("a", 100_000).chain([last]).map(str::as_bytes);
-            let found: Vec<_> = trie.matches(key).copied().filter(|it| *it > 0).collect();
+            let mut found = Vec::new();
+            trie.matches(key, |it| found.extend((*it > 0).then_some(*it)));
             assert_eq!(found, expected);
         }
     }
@@ -218,7 +241,8 @@ mod tests {
         for (n, pattern) in patterns.iter().enumerate() {
             let key: Vec<_> =
                 (0..rng.usize(..7)).map(|_| ["a", "b", ""][rng.usize(..3)].as_bytes()).collect();
-            let mut found: Vec<_> = trie.matches(key.iter().copied()).flatten().copied().collect();
+            let mut found = Vec::<usize>::new();
+            trie.matches(key.iter().copied(), |set| found.extend(set));
             found.sort_unstable();
             let expected = (n..patterns.len()).filter(|it| is_match(&patterns[*it], &key));
             assert_eq!(found, expected.collect::<Vec<_>>(), "{key:?}");
