@@ -274,7 +274,8 @@ impl<'a, N: AsRef<[u8]>> FromIterator<(N, Value<'a>)> for TableBuf {
     fn from_iter<I: IntoIterator<Item = (N, Value<'a>)>>(fields: I) -> Self {
         let mut table = Self::default();
         fields.into_iter().for_each(|(name, value)| table.push(name, value));
-        table
+        // Such a table is mostly kept, with a queue or a binding.
+        Self(table.0.as_slice().into())
     }
 }
 

@@ -1,7 +1,7 @@
 //! A virtual host, and all that is defined in it.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use ferrymq_store::Id;
@@ -51,6 +51,8 @@ pub(crate) struct Vhost {
     pub topics: BTreeMap<Arc<str>, Tenure>,
     /// Exclusive queues, by their owner and their own id.
     pub(super) exclusive: BTreeMap<(Id, Id), QueueHandle>,
+    /// One copy for all the queues that have no rules of their own.
+    plain_rules: OnceLock<Arc<Rules>>,
     pub traffic: Arc<Traffic>,
     pub taps: Vec<Arc<Tap>>,
 }
@@ -69,6 +71,7 @@ impl Vhost {
             bindings: BTreeSet::new(),
             topics: BTreeMap::new(),
             exclusive: BTreeMap::new(),
+            plain_rules: OnceLock::new(),
             traffic: Arc::default(),
             taps: Vec::new(),
         }
@@ -107,7 +110,12 @@ impl Vhost {
     pub(super) fn set_rules(&self, queue: &QueueHandle, consumer_timeout: Option<Duration>) {
         let policies = [PolicyKind::Ordinary, PolicyKind::Operator]
             .map(|kind| self.policies.applying(kind, &queue.name, Some(queue.spec.queue_type())));
-        queue.set_rules(Rules::new(&queue.spec, policies, consumer_timeout));
+        let rules = Rules::new(&queue.spec, policies, consumer_timeout);
+        queue.set_rules(if rules.is_plain(consumer_timeout) {
+            self.plain_rules.get_or_init(|| rules.into()).clone()
+        } else {
+            rules.into()
+        });
     }
 
     pub(crate) fn bindings_to(&self, target: Target) -> Vec<Arc<Binding>> {

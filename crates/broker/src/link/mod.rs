@@ -20,7 +20,6 @@ use std::mem;
 use std::sync::Arc;
 
 use ferrymq_store::{Id, Records};
-use hashbrown::HashMap;
 
 use self::commits::Commits;
 pub use self::commits::{Replies, Ticket};
@@ -36,6 +35,7 @@ use self::tally::Tally;
 pub use self::topology::{BindingSpec, Topology};
 pub use self::transaction::Transaction;
 use crate::catalog::Vhost;
+use crate::few::Few;
 
 use crate::queue::{Applied, Batch, Conditions, Settlement};
 use crate::tap::Lookout;
@@ -75,7 +75,7 @@ pub struct Link {
     /// The clock is read once for each batch.
     now: Option<Timestamp>,
     pub(crate) commits: Commits,
-    consumers: HashMap<ConsumerId, Seated>,
+    consumers: Few<ConsumerId, Seated>,
     consumers_made: u64,
     /// Consumers that wait for a window to open: those that got nothing last time, then the rest.
     starved: [Vec<ConsumerId>; 2],
@@ -114,7 +114,7 @@ impl Link {
             settlements: Settlements::default(),
             now: None,
             commits: Commits::default(),
-            consumers: HashMap::new(),
+            consumers: Few::None,
             consumers_made: 0,
             starved: Default::default(),
             next_serial: 1,

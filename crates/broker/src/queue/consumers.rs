@@ -25,7 +25,8 @@ pub(super) struct Consumers {
     /// Those that have a [`Place`], the one that has waited longest for a read first.
     placed: VecDeque<Seat>,
     /// Set if there is only a single active subscriber: the others, oldest first.
-    standby: Option<VecDeque<Seat>>,
+    #[expect(clippy::box_collection, reason = "few queues have one")]
+    standby: Option<Box<VecDeque<Seat>>>,
     subscribers: u32,
     getters: u32,
     /// The subscriber, if it is the only one there has been since the queue last had none.
@@ -34,7 +35,7 @@ pub(super) struct Consumers {
 
 impl Consumers {
     pub(super) fn new(single_active: bool) -> Self {
-        Self { standby: single_active.then(VecDeque::new), ..Self::default() }
+        Self { standby: single_active.then(Box::default), ..Self::default() }
     }
 
     pub(super) fn subscribers(&self) -> u32 {
@@ -103,6 +104,7 @@ impl Consumers {
         if self.seats.capacity() == 0 {
             // Most queues never have a second.
             self.seats.reserve_exact(1);
+            self.rotation.reserve_exact(1);
         }
         let seat = Seat(self.seats.vacant_key());
         if consumer.role == Role::Getter {

@@ -72,7 +72,7 @@ struct Shared {
 struct Guarded {
     queue: Queue,
     /// It is set again only for an earlier time. One that fires too soon finds nothing to do.
-    timer: Option<(Timestamp, Timer)>,
+    timer: Option<Box<(Timestamp, Timer)>>,
 }
 
 /// A locked queue, between the start of a command and its end.
@@ -130,7 +130,7 @@ impl QueueHandle {
 
     /// Only for the catalogue. Whatever the rules then demand is left to a timer, since
     /// dead-lettering needs the catalogue too.
-    pub(crate) fn set_rules(&self, rules: Rules) {
+    pub(crate) fn set_rules(&self, rules: Arc<Rules>) {
         let (mut guarded, now) = (self.0.guarded.lock(), self.0.shard.clock.now());
         self.0.may_refuse.store(rules.may_refuse(), atomic::Ordering::Relaxed);
         let queue = &mut guarded.queue;
@@ -301,7 +301,7 @@ impl QueueHandle {
     }
 
     fn wake_at(&self, due: Timestamp, guarded: &mut Guarded) {
-        if guarded.timer.as_ref().is_none_or(|(armed, _)| due < *armed) {
+        if guarded.timer.as_deref().is_none_or(|(armed, _)| due < *armed) {
             let shared = Arc::downgrade(&self.0);
             let wake = move |_: &_| {
                 if let Some(handle) = shared.upgrade().map(Self) {
@@ -309,7 +309,7 @@ impl QueueHandle {
                     handle.run(|_, _| {});
                 }
             };
-            guarded.timer = Some((due, self.0.shard.timers.set(due, wake)));
+            guarded.timer = Some(Box::new((due, self.0.shard.timers.set(due, wake))));
         }
     }
 }

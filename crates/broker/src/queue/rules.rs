@@ -96,6 +96,25 @@ impl Rules {
         }
     }
 
+    /// Whether no argument or policy has set anything, so that the broker's own timeout is all.
+    pub(crate) fn is_plain(&self, consumer_timeout: Option<Duration>) -> bool {
+        matches!(
+            self,
+            Self {
+                policies: [None, None],
+                message_ttl: None,
+                expires: None,
+                max_length: None,
+                max_bytes: None,
+                max_age: None,
+                overflow: Overflow::DropHead,
+                dead_letters: None,
+                delivery_limit: None,
+                consumer_timeout: own,
+            } if *own == consumer_timeout
+        )
+    }
+
     #[inline]
     pub(super) fn is_limited(&self) -> bool {
         self.max_length.is_some() || self.max_bytes.is_some()

@@ -1,6 +1,7 @@
 //! A queue as a state machine, with no lock, socket or clock.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use ferrymq_store::{Id, Page, Target};
 
@@ -23,7 +24,7 @@ pub(super) const EVERY_SERIAL: Range<u64> = 0..u64::MAX;
 pub(super) struct Queue {
     pub contents: Contents,
     pub consumers: Consumers,
-    pub rules: Rules,
+    pub rules: Arc<Rules>,
     /// Whom the one read that may be under way is for.
     reading: Option<Reading>,
     /// When it was last declared, or last had a consumer.
@@ -73,7 +74,7 @@ impl Queue {
             consumers: Consumers::new(
                 identity.spec.get(&arguments::SINGLE_ACTIVE).is_some_and(Value::is_true),
             ),
-            rules: Rules::default(),
+            rules: Arc::default(),
             reading: None,
             last_used: now,
             next_timeout: None,

@@ -125,7 +125,7 @@ impl Session<'_> {
                 None => sink.release(id),
             }
         }
-        self.state.flights.to_resend.is_empty()
+        self.state.flights.are_all_sent()
     }
 
     /// Until the session `is_current` the consumer takes nothing, so its queue deals to others.

@@ -62,11 +62,15 @@ impl Flight {
     }
 }
 
+/// Boxed, since many sessions are never sent anything above QoS 0.
 #[derive(Default)]
-pub(super) struct Flights {
+pub(super) struct Flights(Option<Box<Board>>);
+
+#[derive(Default)]
+struct Board {
     by_id: HashMap<u16, Flight>,
     /// Those that the present connection has not been sent yet.
-    pub to_resend: VecDeque<u16>,
+    to_resend: VecDeque<u16>,
     last_id: u16,
     last_order: u64,
 }
@@ -74,31 +78,37 @@ pub(super) struct Flights {
 impl Flights {
     /// How many count against the present connection's window.
     pub(super) fn in_transit(&self) -> usize {
-        self.by_id.len() - self.to_resend.len()
+        self.0.as_ref().map_or(0, |board| board.by_id.len() - board.to_resend.len())
     }
 
     /// Sorted, so that what is logged does not depend on the order of a hash map.
     pub(super) fn ids(&self) -> impl Iterator<Item = u16> + use<> {
-        let mut ids: Vec<_> = self.by_id.keys().copied().collect();
+        let mut ids: Vec<_> = self.0.iter().flat_map(|board| board.by_id.keys()).copied().collect();
         ids.sort_unstable();
         ids.into_iter()
     }
 
     pub(super) fn get(&mut self, id: u16) -> Option<&mut Flight> {
-        self.by_id.get_mut(&id)
+        self.0.as_mut()?.by_id.get_mut(&id)
+    }
+
+    pub(super) fn are_all_sent(&self) -> bool {
+        self.0.as_ref().is_none_or(|board| board.to_resend.is_empty())
     }
 
     /// The next to resend. A PUBLISH has to wait until the window `has_room`.
     pub(super) fn next_to_resend(&mut self, has_room: bool) -> Option<u16> {
-        self.to_resend.pop_front_if(|id| has_room || self.by_id[&*id].publication.is_none())
+        let Board { by_id, to_resend, .. } = self.0.as_deref_mut()?;
+        to_resend.pop_front_if(|id| has_room || by_id[&*id].publication.is_none())
     }
 
     /// An id that is free. There is one, since a window holds no more than there are ids.
     pub(super) fn next_id(&mut self) -> u16 {
+        let board = self.0.get_or_insert_default();
         loop {
-            self.last_id = self.last_id % u16::MAX + 1;
-            if !self.by_id.contains_key(&self.last_id) {
-                return self.last_id;
+            board.last_id = board.last_id % u16::MAX + 1;
+            if !board.by_id.contains_key(&board.last_id) {
+                return board.last_id;
             }
         }
     }
@@ -109,29 +119,31 @@ impl Flights {
         publication: Option<Publication>,
         custody: Custody,
     ) -> &mut Flight {
-        self.last_order += 1;
-        self.by_id
-            .entry(id)
-            .insert(Flight { order: self.last_order, publication, custody })
-            .into_mut()
+        let board = self.0.get_or_insert_default();
+        board.last_order += 1;
+        let flight = Flight { order: board.last_order, publication, custody };
+        board.by_id.entry(id).insert(flight).into_mut()
     }
 
     pub(super) fn remove(&mut self, id: u16) -> Option<Flight> {
-        self.to_resend.retain(|it| *it != id);
-        self.by_id.remove(&id)
+        let board = self.0.as_mut()?;
+        board.to_resend.retain(|it| *it != id);
+        board.by_id.remove(&id)
     }
 
     pub(super) fn recover(&mut self, id: u16, flight: Flight) {
-        self.last_order = self.last_order.max(flight.order);
-        self.by_id.insert(id, flight);
+        let board = self.0.get_or_insert_default();
+        board.last_order = board.last_order.max(flight.order);
+        board.by_id.insert(id, flight);
     }
 
     /// For a new connection. What a queue had in its custody has gone back to that queue.
     pub(super) fn start_over(&mut self) {
-        self.by_id.retain(|_, flight| !matches!(flight.custody, Custody::Queue(..)));
-        let mut ids: Vec<_> = self.ids().collect();
+        let Some(Board { by_id, to_resend, .. }) = self.0.as_deref_mut() else { return };
+        by_id.retain(|_, flight| !matches!(flight.custody, Custody::Queue(..)));
+        let mut ids: Vec<_> = by_id.keys().copied().collect();
         // Releases first, since they must not wait for the window.
-        ids.sort_by_key(|id| (self.by_id[id].publication.is_some(), self.by_id[id].order));
-        self.to_resend = ids.into();
+        ids.sort_by_key(|id| (by_id[id].publication.is_some(), by_id[id].order, *id));
+        *to_resend = ids.into();
     }
 }

@@ -10,6 +10,7 @@ use crate::routing::Pattern;
 use crate::{Qos, Scan};
 
 /// Each filter's scan, in the order of subscribing. After a restart a scan begins anew.
+/// A session has this only while it owes something.
 #[derive(Default)]
 pub(super) struct Owed {
     scans: BTreeMap<u64, (Arc<str>, Option<Scan>)>,
@@ -36,23 +37,24 @@ impl Owed {
 impl Session<'_> {
     pub(super) fn owe_retained(&mut self, filter: Filter) {
         let Some(scan) = self.start_scan(filter.as_written) else { return };
-        self.state.owed.add(filter.as_written.into(), Some(scan));
+        self.state.owed.get_or_insert_default().add(filter.as_written.into(), Some(scan));
         if let Some(key) = self.state.stored_key(Kind::Owed, filter.as_written.as_bytes()) {
             self.connection.link.records().put(&key, &[]);
         }
     }
 
     pub(super) fn forgive_retained(&mut self, filter: &str) {
-        if self.state.owed.remove(filter)
-            && let Some(key) = self.state.stored_key(Kind::Owed, filter.as_bytes())
-        {
+        let was_owed = self.state.owed.as_mut().is_some_and(|owed| owed.remove(filter));
+        self.state.owed.take_if(|owed| owed.turns.is_empty());
+        if was_owed && let Some(key) = self.state.stored_key(Kind::Owed, filter.as_bytes()) {
             self.connection.link.records().delete(&key);
         }
     }
 
     /// Sends a page of retained messages. Returns whether there are no more.
     pub(super) fn send_retained(&mut self, sink: &mut impl Sink) -> bool {
-        let Some((turn, (filter, scan))) = self.state.owed.scans.pop_first() else { return true };
+        let first = self.state.owed.as_mut().and_then(|owed| owed.scans.pop_first());
+        let Some((turn, (filter, scan))) = first else { return true };
         let options = self.state.subscriptions.get(&filter).unwrap_or_default();
         let (mut scan, limit) =
             (scan.or_else(|| self.start_scan(&filter)), self.room_at(options.lane()));
@@ -67,14 +69,14 @@ impl Session<'_> {
             self.connection.link.inbox.nudge();
         }
         let is_finished = scan.as_ref().is_none_or(Scan::is_finished);
-        self.state.owed.scans.insert(turn, (filter.clone(), scan));
+        self.state.owed.get_or_insert_default().scans.insert(turn, (filter.clone(), scan));
         if is_finished {
             // The debt is paid only together with keeping what is still in flight.
             self.park(|_| false);
             self.forgive_retained(&filter);
             self.connection.link.inbox.nudge();
         }
-        self.state.owed.scans.is_empty()
+        self.state.owed.is_none()
     }
 
     fn start_scan(&self, filter: &str) -> Option<Scan> {

@@ -16,6 +16,7 @@ use crate::access::Right;
 use crate::catalog::{Definition, Definitions};
 use crate::codec::Malformed;
 use crate::entry::Entry;
+use crate::few::Few;
 use crate::{Broker, Closure, ExchangeKind, ExchangeSpec, Link, Refusal, Timestamp};
 
 #[derive(Default)]
@@ -50,7 +51,9 @@ impl Sessions {
         connect: &Connect,
     ) -> Result<(Attachment, bool), Refusal> {
         let broker = link.broker().clone();
-        let client = Client { vhost: link.actor.vhost.clone(), id: connect.client_id.into() };
+        let known_id = link.actor.client_id.take().filter(|it| **it == *connect.client_id);
+        let id = known_id.unwrap_or_else(|| connect.client_id.into());
+        let client = Client { vhost: link.actor.vhost.clone(), id };
         link.actor.client_id = Some(client.id.clone());
         allow_takeover(&link, &client)?;
         provide_exchange(&broker, &client.vhost);
@@ -86,7 +89,7 @@ impl Sessions {
         state.flights.start_over();
         *generation += 1;
         let Connect { window, shed_above, .. } = *connect;
-        let (own, shared, memberships) = ([None; 2], BTreeMap::new(), BTreeMap::new());
+        let (own, shared, memberships) = ([None; 2], Few::None, Few::None);
         let connection = connection.insert(Connection {
             link,
             window,
@@ -233,7 +236,7 @@ fn set_timer(broker: &Broker, state: &mut State) {
     let due = state.will.iter().map(|will| will.due).chain([state.ends]).flatten().min();
     let client = state.client.clone();
     let task = move |broker: &Arc<Broker>| broker.sessions.on_timer(broker, &client);
-    state.timer = due.map(|due| broker.shard.timers.set(due, task));
+    state.timer = due.map(|due| Box::new(broker.shard.timers.set(due, task)));
 }
 
 /// Anybody can give any client id, and a clean start deletes the queues that are stored under it.

@@ -1,6 +1,6 @@
 //! What a session holds, and its entries in the log.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use bytes::BufMut;
@@ -12,6 +12,7 @@ use super::subscriptions::{Options, Subscriptions};
 use super::will::Will;
 use crate::codec::{Cursor, Malformed};
 use crate::entry::{Entry, Kind};
+use crate::few::Few;
 use crate::timers::Timer;
 use crate::{ConsumerId, Link, Timestamp};
 
@@ -44,10 +45,10 @@ pub(super) struct State {
     pub received: BTreeSet<u16>,
     pub flights: Flights,
     /// Retained messages that new subscriptions are still owed.
-    pub owed: Owed,
+    pub owed: Option<Box<Owed>>,
     pub will: Option<Box<Will>>,
     /// For the will or the end, whichever is next.
-    pub timer: Option<Timer>,
+    pub timer: Option<Box<Timer>>,
     /// All that earlier connections did is safe once this commits.
     pub logged: Position,
 }
@@ -62,8 +63,8 @@ pub(super) struct Connection {
     /// The consumers of the session's own queues, for QoS 0 and for the rest.
     pub own: [Option<ConsumerId>; 2],
     /// The consumers of shared subscriptions with their filters, and the other way round.
-    pub shared: BTreeMap<ConsumerId, Arc<str>>,
-    pub memberships: BTreeMap<Arc<str>, ConsumerId>,
+    pub shared: Few<ConsumerId, Arc<str>>,
+    pub memberships: Few<Arc<str>, ConsumerId>,
     /// Whether its consumers have been kept waiting for resent or retained messages.
     pub is_catching_up: bool,
 }
@@ -78,7 +79,7 @@ impl State {
             subscriptions: Subscriptions::default(),
             received: BTreeSet::new(),
             flights: Flights::default(),
-            owed: Owed::default(),
+            owed: None,
             will: None,
             timer: None,
             logged: Position::default(),
@@ -110,7 +111,10 @@ impl State {
         self.subscriptions
             .iter()
             .for_each(|(filter, _)| delete(Kind::Subscription, filter.as_bytes()));
-        self.owed.filters().for_each(|filter| delete(Kind::Owed, filter.as_bytes()));
+        self.owed
+            .iter()
+            .flat_map(|it| it.filters())
+            .for_each(|filter| delete(Kind::Owed, filter.as_bytes()));
         self.received.iter().for_each(|id| delete(Kind::Received, &id.to_be_bytes()));
         self.flights.ids().for_each(|id| delete(Kind::Flight, &id.to_be_bytes()));
     }
@@ -131,7 +135,7 @@ impl State {
             Kind::Flight => {
                 self.flights.recover(packet_id(&mut entry)?, Flight::decode(entry.value)?)
             }
-            Kind::Owed => self.owed.add(entry.name()?.into(), None),
+            Kind::Owed => self.owed.get_or_insert_default().add(entry.name()?.into(), None),
             Kind::Will => self.will = Some(Box::new(Will::decode(entry)?)),
             _ => return Err(Malformed),
         }

@@ -245,7 +245,7 @@ impl Session<'_> {
 
         if !filter.is_shared() {
             self.consume_own(options.lane())?;
-        } else if !self.connection.memberships.contains_key(&as_written) {
+        } else if self.connection.memberships.get(&as_written).is_none() {
             let spec = ConsumerSpec {
                 acknowledges: true,
                 is_patient: true,

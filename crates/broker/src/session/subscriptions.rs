@@ -1,6 +1,5 @@
 //! A session's subscriptions, and what they ask of each message.
 
-use std::collections::BTreeMap;
 use std::num::NonZeroU32;
 use std::sync::Arc;
 
@@ -8,6 +7,7 @@ use bytes::BufMut;
 
 use super::Publication;
 use crate::codec::{Cursor, Malformed};
+use crate::few::Few;
 use crate::routing::{Subject, TopicIndex};
 use crate::{Limits, Message, Qos, Refusal, RefusalKind, topic};
 
@@ -97,7 +97,7 @@ impl Options {
 
 #[derive(Default)]
 pub(super) struct Subscriptions {
-    by_filter: BTreeMap<Arc<str>, Options>,
+    by_filter: Few<Arc<str>, Options>,
     /// How many have an identifier.
     identified: usize,
     weight: usize,
@@ -185,7 +185,7 @@ impl Subscriptions {
         };
         let mut is_wanted = false;
         index.matches(Subject { key: &key, topic: topic.as_deref() }, |filter| {
-            let options = self.by_filter[filter];
+            let options = self.by_filter.get(filter).copied().unwrap_or_default();
             if options.lane() == lane && !filter.starts_with("$share/") {
                 *qos = options.qos.min(message.qos()).max(*qos);
                 *retain |= options.retain_as_published && message.is_retained();
