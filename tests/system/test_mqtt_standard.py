@@ -383,3 +383,23 @@ def test_websocket_pongs_are_no_keep_alive(mqtt):
             return client.next_packet(0.2).reason == 0x8D
 
     eventually(is_dropped, "the keep-alive runs out")
+
+
+@pytest.mark.parametrize("web", [False, True], ids=["tcp", "websocket"])
+def test_long_and_short_payloads_reach_a_slow_reader_whole_and_in_order(mqtt, web):
+    subscriber, publisher = mqtt.subscriber("mixed", 1, web=web), mqtt()
+    sizes = [1, 16_383, 16_384, 70_000, 0, 300_000, 20_000, 20_000] * 30
+    payloads = [bytes([number]) * size for number, size in enumerate(sizes)]
+    for payload in payloads:
+        publisher.publish("mixed", payload, qos=1)
+    assert [subscriber.receive().payload for _ in payloads] == payloads
+
+
+def test_a_publisher_with_more_topics_than_it_has_routes_reaches_the_right_ones(mqtt):
+    sides = {side: mqtt.subscriber(f"{side}/+") for side in ("left", "right")}
+    publisher, count = mqtt(), 7000
+    names = [f"{side}/{n}" for n in range(count) for side in (*sides, "nobody")]
+    publisher.write(b"".join(publisher.publish_packet(name) for name in names))
+    for side, subscriber in sides.items():
+        for number in range(count):
+            assert subscriber.receive().topic == f"{side}/{number}"

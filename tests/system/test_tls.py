@@ -165,6 +165,17 @@ def test_the_end_of_a_message_reaches_a_slow_reader(
     assert reader.message().body == body
 
 
+def test_long_payloads_reach_a_slow_mqtt_reader(idle_broker, ca, server, mqtt):
+    small = "mqtt.tcp_listen_options.sndbuf = 4096\n"
+    idle_broker.start(LISTENERS + tls_settings(server) + small)
+    reader, writer = mqtt.raw(V5, TlsLink(MQTTS, ca.trusting())), mqtt()
+    reader.connect()
+    reader.subscribe("t")
+    payloads = [os.urandom(size) for size in (20_000, 5, 260_000, 70_000) * 3]
+    writer.write(b"".join(writer.publish_packet("t", it) for it in payloads))
+    assert [reader.receive().payload for _ in payloads] == payloads
+
+
 def test_what_a_client_sent_counts_though_it_never_closed_tls(
     idle_broker, ca, server, mqtt
 ):

@@ -22,8 +22,12 @@ pub(crate) struct Outlet {
     /// Whether the CONNACK has gone.
     pub has_accepted: bool,
     /// The first topics that the client is sent keep their aliases for the whole connection.
-    aliases: HashMap<Box<[u8]>, u16>,
-    max_aliases: u16,
+    aliases: Option<Box<Aliases>>,
+}
+
+struct Aliases {
+    by_topic: HashMap<Box<[u8]>, u16>,
+    max: u16,
 }
 
 enum Reply {
@@ -38,8 +42,8 @@ impl Outlet {
             replies: Replies::default(),
             gates: 0,
             has_accepted: false,
-            aliases: HashMap::new(),
-            max_aliases,
+            aliases: (max_aliases > 0)
+                .then(|| Box::new(Aliases { by_topic: HashMap::new(), max: max_aliases })),
         }
     }
 
@@ -127,8 +131,7 @@ impl Deliveries<'_, '_> {
                 foreign_topic.as_bytes()
             }
         };
-        let publish =
-            Publish { flags, topic, id: sending.id, properties: &[], payload: message.body() };
+        let publish = Publish { flags, topic, id: sending.id, properties: &[], message };
         if self.outlet.encoder.version == Version::V5 {
             self.properties.clear();
             put_message_properties(message, sending.now, &mut self.properties);
@@ -136,24 +139,25 @@ impl Deliveries<'_, '_> {
                 put_property(&mut self.properties, SUBSCRIPTION_ID, Value::Number(id.get()));
             }
         }
-        (self.outlet.max_aliases > 0 && self.write_with_alias(publish, sending.after))
+        (self.outlet.aliases.is_some() && self.write_with_alias(publish, sending.after))
             || self.write(publish, sending.after)
     }
 
     /// Returns false if there is no alias to be had, or no room for one.
     fn write_with_alias(&mut self, publish: Publish, after: Option<Ticket>) -> bool {
-        let known = self.outlet.aliases.get(publish.topic).copied();
-        let alias = known.unwrap_or(self.outlet.aliases.len() as u16 + 1);
-        if alias > self.outlet.max_aliases {
-            return false;
-        }
+        let Some(Aliases { by_topic, max }) = self.outlet.aliases.as_deref() else { return false };
+        let known = by_topic.get(publish.topic).copied();
+        let next = (by_topic.len() < usize::from(*max)).then(|| by_topic.len() as u16 + 1);
+        let Some(alias) = known.or(next) else { return false };
         let without_alias = self.properties.len();
         put_property(&mut self.properties, TOPIC_ALIAS, Value::Number(alias.into()));
         let topic = if known.is_some() { &[] } else { publish.topic };
         let is_written = self.write(Publish { topic, ..publish }, after);
         self.properties.truncate(without_alias);
-        if is_written && known.is_none() {
-            self.outlet.aliases.insert(topic.into(), alias);
+        if let Some(aliases) =
+            self.outlet.aliases.as_mut().filter(|_| is_written && known.is_none())
+        {
+            aliases.by_topic.insert(topic.into(), alias);
         }
         is_written
     }
@@ -165,9 +169,10 @@ impl Deliveries<'_, '_> {
             return self.put_off(publish, after);
         }
         let publish = Publish { properties: &self.properties, ..publish };
-        self.out.frame(
+        self.out.frame_with_body(
+            publish.message,
             #[inline(always)]
-            |out| self.outlet.encoder.publish(publish, out),
+            |out| self.outlet.encoder.publish_head(publish, out),
         )
     }
 
@@ -175,7 +180,10 @@ impl Deliveries<'_, '_> {
     fn put_off(&mut self, publish: Publish, after: Option<Ticket>) -> bool {
         let mut bytes = Vec::new();
         let publish = Publish { properties: &self.properties, ..publish };
-        let fits = self.outlet.encoder.publish(publish, &mut bytes);
+        let fits = self.outlet.encoder.publish_head(publish, &mut bytes);
+        if fits {
+            bytes.extend_from_slice(publish.message.body());
+        }
         self.outlet.packet(after.unwrap_or_default(), bytes, None);
         fits
     }

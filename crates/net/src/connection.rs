@@ -37,6 +37,10 @@ impl<S: Session> Connection<S> {
         self.is_behind
     }
 
+    pub(crate) fn unused_input(&self) -> usize {
+        self.kept.len()
+    }
+
     /// Takes one turn, with `buffer[start..]` as new input. What lies before `start` is scratch
     /// space: a partial frame that fits there spares copying all the input behind it.
     /// Returns whether the input was a sign of life.

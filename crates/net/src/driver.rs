@@ -14,12 +14,17 @@ use std::task::{Context, Poll};
 use ferrymq_broker::{Clock, Closure, Inbox, SystemClock};
 use tokio::time::{Instant, Sleep, sleep_until};
 
+use crate::output::Bodies;
 use crate::vigil::{Duty, Vigil};
 use crate::wire::{Stream, Wire};
 use crate::{Connection, Output, Session};
 
 /// One turn reads no more than this, which bounds how long it keeps the others waiting.
 const READ_BYTES: usize = 128 << 10;
+/// Long frames cost a turn little besides its system calls, so a client that has sent this much of
+/// one is read from in larger pieces.
+const LONG_FRAME: usize = 4 << 10;
+const LONG_READ_BYTES: usize = 2 * READ_BYTES;
 /// Room before the input for the partial frame of the last read.
 const HEADROOM: usize = READ_BYTES;
 /// A thread's write buffer shrinks back to this after a large message.
@@ -35,7 +40,7 @@ struct Scratch {
 
 thread_local! {
     static SCRATCH: RefCell<Scratch> =
-        RefCell::new(Scratch { input: vec![0; HEADROOM + READ_BYTES].into(), output: Vec::new() });
+        RefCell::new(Scratch { input: vec![0; HEADROOM + LONG_READ_BYTES].into(), output: Vec::new() });
 }
 
 pub(crate) struct Driver<T, S> {
@@ -132,11 +137,13 @@ impl<T: Stream, S: Session> Driver<T, S> {
             self.inbox.poll(cx.waker(), may_deliver && connection.session().wants().deliveries);
 
         let is_reading = connection.wants_input() && self.wire.unread_replies < MAX_UNREAD_REPLIES;
+        let room =
+            if connection.unused_input() < LONG_FRAME { READ_BYTES } else { LONG_READ_BYTES };
         let mut read = None;
         if is_reading
             && !self.has_input_ended
             && news.is_ok()
-            && let Poll::Ready(len) = self.wire.read(cx, &mut scratch.input[HEADROOM..])?
+            && let Poll::Ready(len) = self.wire.read(cx, &mut scratch.input[HEADROOM..][..room])?
         {
             (read, self.has_input_ended) = (Some(len), len == 0);
         }
@@ -149,6 +156,7 @@ impl<T: Stream, S: Session> Driver<T, S> {
 
         scratch.output.clear();
         let mut out = Output::new(&mut scratch.output, may_deliver && !self.has_input_ended);
+        out.bodies = Some(Bodies::default());
         let had_room = out.has_room();
         let mut has_heard = false;
         match news {
@@ -176,17 +184,23 @@ impl<T: Stream, S: Session> Driver<T, S> {
         self.has_more = out.has_put_off_input || (had_room && !out.has_room());
         let owes_more = connection.session().wants().to_reply || connection.is_behind();
         let is_last = out.is_finished() || (self.has_input_ended && !owes_more);
-        self.inbox.count_octets(read.unwrap_or(0), scratch.output.len(), SystemClock.now());
-        if !scratch.output.is_empty() {
+        let bodies = out.bodies.unwrap_or_default();
+        let written = scratch.output.len() + bodies.bytes();
+        self.inbox.count_octets(read.unwrap_or(0), written, SystemClock.now());
+        if written > 0 {
             self.vigil.spoke(now);
             if is_last {
                 self.connection = None;
             }
-            self.wire.send(cx, &scratch.output);
+            if bodies.is_empty() {
+                self.wire.send(cx, &scratch.output);
+            } else {
+                self.wire.send_pieces(cx, &mut bodies.among(&scratch.output));
+            }
             scratch.output.clear();
             scratch.output.shrink_to(WRITE_BYTES);
         }
-        let is_full = self.has_more || self.turns_in_a_row > 1 || read == Some(READ_BYTES);
+        let is_full = self.has_more || self.turns_in_a_row > 1 || read >= Some(READ_BYTES);
         Poll::Ready(Ok(match (is_last, is_full) {
             (true, _) => Turn::Last,
             (false, true) => Turn::Full,

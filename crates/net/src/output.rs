@@ -1,9 +1,40 @@
 //! The bytes that one turn writes.
 
+use std::io::IoSlice;
+
+use ferrymq_broker::Message;
+
 use crate::websocket;
 
 /// A turn takes no more deliveries once it has written this much, so that others get theirs.
 const TURN_BYTES: usize = 256 << 10;
+/// A body this long goes to the socket from where it lies, since copying it would cost more.
+const LONG_BODY: usize = 16 << 10;
+
+/// Bodies that are not among a turn's bytes, each with the offset at which it belongs there.
+#[derive(Default)]
+pub(crate) struct Bodies(Vec<(usize, Message)>);
+
+impl Bodies {
+    pub(crate) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub(crate) fn bytes(&self) -> usize {
+        self.0.iter().map(|(_, message)| message.body().len()).sum()
+    }
+
+    /// All that the turn sends, in order.
+    pub(crate) fn among<'a>(&'a self, bytes: &'a [u8]) -> Vec<IoSlice<'a>> {
+        let (mut pieces, mut start) = (Vec::with_capacity(2 * self.0.len() + 1), 0);
+        for (offset, message) in &self.0 {
+            pieces.extend([&bytes[start..*offset], message.body()].map(IoSlice::new));
+            start = *offset;
+        }
+        pieces.push(IoSlice::new(&bytes[start..]));
+        pieces
+    }
+}
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Ending {
@@ -26,7 +57,10 @@ pub struct Output<'a> {
     pub(crate) framing: Framing,
     pub(crate) ending: Option<Ending>,
     pub(crate) has_put_off_input: bool,
-    takes_deliveries: bool,
+    /// `None` unless whoever sends `bytes` knows of such bodies.
+    pub(crate) bodies: Option<Bodies>,
+    /// The length of `bytes` from which there is no room for deliveries.
+    limit: usize,
 }
 
 impl<'a> Output<'a> {
@@ -37,7 +71,8 @@ impl<'a> Output<'a> {
             framing: Framing::Stream,
             ending: None,
             has_put_off_input: false,
-            takes_deliveries,
+            bodies: None,
+            limit: if takes_deliveries { TURN_BYTES } else { 0 },
         }
     }
 
@@ -50,10 +85,40 @@ impl<'a> Output<'a> {
         }
     }
 
+    /// A [frame](Self::frame) that ends in the body of `message`, unless `write_head` returns false.
+    #[inline(always)]
+    pub fn frame_with_body(
+        &mut self,
+        message: &Message,
+        write_head: impl FnOnce(&mut Vec<u8>) -> bool,
+    ) -> bool {
+        let body = message.body();
+        let is_apart =
+            body.len() >= LONG_BODY && self.framing == Framing::Stream && self.bodies.is_some();
+        let is_written = self.frame(
+            #[inline(always)]
+            |bytes| {
+                let is_written = write_head(bytes);
+                if is_written && !is_apart {
+                    bytes.extend_from_slice(body);
+                }
+                is_written
+            },
+        );
+        if is_apart
+            && is_written
+            && let Some(Bodies(bodies)) = &mut self.bodies
+        {
+            bodies.push((self.bytes.len(), message.clone()));
+            self.limit = self.limit.saturating_sub(body.len());
+        }
+        is_written
+    }
+
     /// Whether more deliveries should be collected. Replies are always written.
     #[inline]
     pub fn has_room(&self) -> bool {
-        self.takes_deliveries && self.bytes.len() < TURN_BYTES && self.ending.is_none()
+        self.bytes.len() < self.limit && self.ending.is_none()
     }
 
     /// The session has done enough for one turn. The input that it left comes again in the next.

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 use std::future::poll_fn;
-use std::io;
+use std::io::{self, IoSlice};
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
@@ -88,6 +88,21 @@ impl<T: Stream> Wire<T> {
         self.unsent.extend(bytes);
     }
 
+    /// As [`send`](Self::send) for each piece, with one system call for all.
+    pub(crate) fn send_pieces(&mut self, cx: &mut Context, mut pieces: &mut [IoSlice]) {
+        if self.is_stalled() {
+            return pieces.iter().for_each(|piece| self.send(cx, piece));
+        }
+        match Pin::new(&mut self.socket).poll_write_vectored(cx, pieces) {
+            Poll::Pending => {}
+            Poll::Ready(Ok(len @ 1..)) => IoSlice::advance_slices(&mut pieces, len),
+            Poll::Ready(_) => (self.is_broken, pieces) = (true, &mut []),
+        }
+        self.flush(cx);
+        self.unsent.reserve(pieces.iter().map(|piece| piece.len()).sum());
+        pieces.iter().for_each(|piece| self.unsent.extend(&**piece));
+    }
+
     /// Returns whether the socket took anything.
     pub(crate) fn send_unsent(&mut self, cx: &mut Context) -> bool {
         if !self.is_stalled() {
@@ -141,6 +156,22 @@ mod tests {
         let mut wire = Wire::new(near);
         wire.linger().await;
         assert_eq!(wire.socket.read(&mut [0; 100]).await.unwrap(), 7);
+    }
+
+    #[tokio::test]
+    async fn pieces_arrive_in_order_wherever_the_socket_stalls() {
+        for room in 1..12 {
+            let (near, mut far) = duplex(room);
+            let (mut wire, cx) = (Wire::new(near), &mut Context::from_waker(Waker::noop()));
+            for pieces in [["12", "345", ""], ["6", "78", "9"]] {
+                wire.send_pieces(cx, &mut pieces.map(|it| IoSlice::new(it.as_bytes())));
+            }
+            for expected in b'1'..=b'9' {
+                assert_eq!(far.read_u8().await.unwrap(), expected);
+                wire.send_unsent(cx);
+            }
+            assert!(!wire.is_stalled());
+        }
     }
 
     #[tokio::test]

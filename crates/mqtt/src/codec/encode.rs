@@ -1,6 +1,7 @@
 //! The packets that the broker sends.
 
 use bytes::BufMut;
+use ferrymq_broker::Message;
 use ferrymq_broker::codec::{Put, varint_len};
 
 use super::properties::{REASON_STRING, Value, put_property};
@@ -26,7 +27,7 @@ pub(crate) struct Publish<'a> {
     /// Zero at QoS 0.
     pub id: u16,
     pub properties: &'a [u8],
-    pub payload: &'a [u8],
+    pub message: &'a Message,
 }
 
 impl Encoder {
@@ -34,10 +35,12 @@ impl Encoder {
         Self { version, max_size: usize::MAX }
     }
 
-    /// Writes nothing and returns false if the packet would be too large for the client.
+    /// All of a PUBLISH but its payload. Writes nothing and returns false if the packet would be
+    /// too large for the client.
     #[inline(always)]
-    pub(crate) fn publish(self, publish: Publish, out: &mut Vec<u8>) -> bool {
-        let Publish { flags, topic, id, properties, payload } = publish;
+    pub(crate) fn publish_head(self, publish: Publish, out: &mut Vec<u8>) -> bool {
+        let Publish { flags, topic, id, properties, message } = publish;
+        let payload = message.body();
         let is_v5 = self.version == Version::V5;
         let properties_len =
             if is_v5 { varint_len(properties.len()) + properties.len() } else { 0 };
@@ -54,7 +57,6 @@ impl Encoder {
         if is_v5 {
             out.put_varbytes(properties);
         }
-        out.extend_from_slice(payload);
         true
     }
 
