@@ -168,8 +168,11 @@ def test_without_a_quorum_nothing_is_acknowledged_and_nothing_is_lost(cluster):
     )
     waiting = [*publishers, declarer, mqtt.link, stomp.link, session.link]
     assert select.select([it.sock for it in waiting], [], [], SILENCE)[0] == []
-    client.send(classic, "local")
-    assert bodies(client.drain(classic)) == ["local"]
+    # For all that a node knows by now it has been expelled, and its queues deleted.
+    publishers.append(first.confirming())
+    publishers[-1].send(*publish_frames(1, classic, b"local", PERSISTENT))
+    assert bodies([client.get(classic)]) == ["local"]
+    assert select.select([publishers[-1].sock], [], [], 1)[0] == []
 
     cluster.start()
     assert all(isinstance(it.method(), Basic.Ack) for it in publishers)

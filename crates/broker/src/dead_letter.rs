@@ -43,6 +43,9 @@ impl Broker {
         };
         let history = deaths(&letter);
         found.queues.retain(|target| !is_cycle(&history, &target.name));
+        if found.puts_off([&queue.vhost, &route.exchange], &letter, now, batch) {
+            return;
+        }
         found.show(&mut Lookout::new("dead-letter"), &letter, now);
         found.postpone(&queue.vhost, &letter, now, batch);
         if !found.queues.is_empty() {

@@ -13,6 +13,7 @@ use bytes::BufMut;
 use ferrymq_store::{Backlog, Id, MAX_RUN_BYTES, MAX_RUN_MESSAGES, Page, Read, Records, Target};
 use parking_lot::{Mutex, MutexGuard};
 
+use crate::cluster::RETRY_AFTER;
 use crate::codec::{Cursor, Malformed, Put, utf8};
 use crate::queue::{Batch, Queues, Treatment};
 use crate::tap::Lookout;
@@ -157,7 +158,13 @@ impl Schedule {
                 .iter()
                 .flat_map(|(_, it)| Postponed::decode(it))
                 .for_each(|it| it.release(broker, now, false, &mut batch));
-            batch.apply(std::iter::empty(), broker, now);
+            if batch.apply(std::iter::empty(), broker, now).has_failed {
+                let again = |broker: &Arc<Broker>| {
+                    broker.schedule.0.lock().is_reading = false;
+                    broker.schedule.turn(broker);
+                };
+                return broker.shard.timers.set(broker.now() + RETRY_AFTER, again).detach();
+            }
             wheel = self.0.lock();
         }
         let rest = wheel.buckets.remove(&span).map(|seqs| page.next..seqs.end);
@@ -261,7 +268,13 @@ impl Postponed {
         let mut parts = message.parts();
         parts.published = now;
         let message = Message::new(&parts);
-        if !self.is_delay {
+        let is_put_off = |batch: &mut Batch| {
+            let found = broker.find_queues(&vhost, &exchange, &message, None);
+            found.is_ok_and(|it| it.puts_off([&vhost, &exchange], &message, now, batch))
+        };
+        if broker.cluster().is_some() && is_put_off(batch) {
+            return;
+        } else if !self.is_delay {
             broker.retain_if_asked(&vhost, &message, None, batch);
         }
         let Ok(found) = broker.find_queues(&vhost, &exchange, &message, None) else { return };

@@ -14,6 +14,7 @@ mod index;
 mod nats;
 mod node;
 mod shard;
+mod standing;
 mod stream;
 mod watch;
 

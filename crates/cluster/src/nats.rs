@@ -21,7 +21,7 @@ const FIRST_TIMEOUT: Duration = Duration::from_secs(1);
 const MAX_TIMEOUT: Duration = Duration::from_secs(5);
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
 const REMINDER_INTERVAL: Duration = Duration::from_secs(30);
-/// A longer time with no append stored is an outage.
+/// A longer time with no append stored is an outage. No node is expelled for a shorter one.
 const MAX_LULL: Duration = Duration::from_millis(2500);
 const MIN_PAYLOAD: usize = 1 << 20;
 
@@ -151,6 +151,12 @@ impl Nats {
             *first = Instant::now();
         }
         *last = Instant::now();
+    }
+
+    /// When the present time with no outage began, unless there is one now.
+    pub(crate) fn healthy_since(&self) -> Option<Instant> {
+        let (first, last) = *self.contact.lock();
+        (last.elapsed() <= MAX_LULL).then_some(first)
     }
 
     pub(crate) fn since_stored(&self) -> Duration {

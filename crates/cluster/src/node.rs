@@ -15,6 +15,7 @@ use crate::catalogue::{Catalogue, PURGE_GRACE};
 use crate::charter::Charter;
 use crate::chronicle::{Chronicle, Gap};
 use crate::nats::Nats;
+use crate::standing::Standing;
 use crate::stream::Stream;
 use crate::watch::{BEAT_SUBJECT, Watch};
 use crate::{Error, Settings, channel, shard};
@@ -36,6 +37,7 @@ struct Ties {
     runtime: Handle,
     watch: Arc<Watch>,
     catalogue: Catalogue,
+    standing: Standing,
     frames: mpsc::UnboundedSender<(NodeId, Vec<u8>)>,
     has_new_members: Notify,
     /// Why it has lost its place.
@@ -95,6 +97,7 @@ impl Node {
             runtime: Handle::current(),
             catalogue: Catalogue::new(id, watch.clone()),
             watch,
+            standing: Standing::default(),
             frames,
             has_new_members: Notify::new(),
             fate: watch::Sender::new(None),
@@ -146,6 +149,11 @@ impl Node {
                 shard::keep(number, stream, it.cluster(), &it.catalogue, due).await
             });
         }
+        ties.start(async |it| {
+            it.standing
+                .uphold(&it.watch.nats, &it.catalogue, || !it.watch.has_departed(it.id))
+                .await;
+        });
         ties.start(async move |it| channel::carry(it.cluster(), &it.watch, packets, frames).await);
         ties.start(async move |it| {
             loop {
@@ -184,6 +192,8 @@ impl Node {
         broker.expel(ties.id);
         broker.sync(Box::new(move |_| _ = sender.send(())));
         _ = receiver.recv_timeout(LEAVING_TIME / 2);
+        // Whatever came of that: nothing may be delivered after the broker has noted what was.
+        ties.halt(Error::Expelled);
     }
 }
 
@@ -210,6 +220,7 @@ impl Ties {
     fn halt(&self, cause: Error) {
         self.fate.send_if_modified(|fate| fate.is_none() && fate.replace(cause).is_none());
         self.catalogue.halt();
+        self.standing.lose();
         self.catalogue
             .broker
             .get()
@@ -231,7 +242,9 @@ impl Ties {
 
 impl Fabric for Ties {
     fn send(&self, to: NodeId, frame: Vec<u8>) {
-        _ = self.frames.send((to, frame));
+        if self.fate.borrow().is_none() {
+            _ = self.frames.send((to, frame));
+        }
     }
 
     fn take_pen(&self) {
@@ -257,6 +270,14 @@ impl Fabric for Ties {
 
     fn has_quorum(&self) -> bool {
         self.fate.borrow().is_none() && self.watch.has_quorum()
+    }
+
+    fn is_in_good_standing(&self) -> bool {
+        self.standing.is_good(&self.watch.nats)
+    }
+
+    fn when_in_good_standing(&self, done: OnCommit) {
+        self.standing.when_good(done);
     }
 
     fn step_aside(&self, work: &mut dyn FnMut()) {

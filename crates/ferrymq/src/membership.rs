@@ -48,7 +48,6 @@ pub(crate) async fn enter(
         write(&file, &name, node.cluster_id())
             .with_context(|| format!("cannot write {}", file.display()))?;
     }
-    ferrymq_cluster::warn_of_lax_syncing(&settings.monitoring);
     tracing::info!(node = name, shards = admission.shards, "joining the cluster");
     Ok(Some((node, admission)))
 }

@@ -273,6 +273,8 @@ mod tests {
             assert_eq!(audit(&mut survey, false).unwrap(), [""; 0]);
             kinds.extend(survey.entries.keys().map(|key| key[0]));
         }
+        // Only a cluster has these, and its sample is in `tests/samples/cluster`.
+        kinds.extend([Kind::Progress, Kind::Node, Kind::Claim].map(|kind| kind as u8));
         assert_eq!(kinds, (0..=u8::MAX).filter(|it| Entry::new(&[*it], &[]).is_ok()).collect());
 
         let (delayed, queued): (Vec<_>, Vec<_>) =

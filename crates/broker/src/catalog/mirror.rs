@@ -48,8 +48,7 @@ impl Broker {
         let entry = Entry::new(&change.key, &change.value)?;
         let definition = match entry.kind {
             Kind::Seeded => return Ok(()),
-            Kind::Retained if change.is_deletion => return self.unshelve(entry),
-            Kind::Retained => return self.recover_retained(entry),
+            Kind::Retained => return self.mirror_retained(change),
             _ => Recovery::new(self, Default::default()).decode(entry, &edit.definitions)?,
         };
         match &definition {

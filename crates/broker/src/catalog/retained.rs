@@ -1,5 +1,6 @@
 //! Retained messages: the last one for each topic, and scans that pick them out a page at a time.
 
+use std::collections::HashSet;
 use std::collections::btree_map::{self, BTreeMap};
 use std::iter;
 use std::ops::Bound;
@@ -7,7 +8,7 @@ use std::sync::Arc;
 
 use ferrymq_store::Records;
 use hashbrown::HashMap;
-use parking_lot::{RwLock, RwLockReadGuard};
+use parking_lot::{Mutex, RwLock, RwLockReadGuard};
 
 use crate::codec::{Malformed, Put};
 use crate::entry::{Entry, Kind};
@@ -15,7 +16,7 @@ use crate::queue::Batch;
 use crate::routing::{HasPattern, Pattern, Subject, TopicIndex};
 use crate::selector::Selector;
 use crate::timers::Timer;
-use crate::{Broker, Message, topic};
+use crate::{Broker, Change, Message, topic};
 
 /// One page of a scan looks at no more topics than this, and ends once it holds this many bytes.
 const PAGE_TOPICS: usize = 1024;
@@ -29,6 +30,13 @@ pub(crate) struct Shelves {
     /// For each virtual host, by [`sort_key`].
     topics: HashMap<Arc<str>, BTreeMap<Box<[u8]>, Kept>>,
     version: u64,
+    /// In a cluster: the keys of entries that have changed here and are not saved yet. What other
+    /// nodes say of them meanwhile is older.
+    unshared: Mutex<HashSet<Vec<u8>>>,
+}
+
+fn entry_key(vhost: &str, topic: &str) -> Vec<u8> {
+    Kind::Retained.key(&[vhost.as_bytes(), topic.as_bytes()])
 }
 
 struct Kept {
@@ -57,8 +65,10 @@ impl Retained {
         topics.sort_unstable();
         topics.dedup();
         let (shelves, mut value) = (self.0.read(), Vec::new());
+        let mut unshared = shelves.unshared.lock();
         for (vhost, topic) in topics {
-            let key = Kind::Retained.key(&[vhost.as_bytes(), topic.as_bytes()]);
+            let key = entry_key(&vhost, &topic);
+            unshared.remove(&key);
             match shelves.topics.get(&vhost).and_then(|topics| topics.get(&sort_key(&topic))) {
                 Some(Kept { message, author, .. }) => {
                     value.clear();
@@ -69,6 +79,7 @@ impl Retained {
                 None => records.delete(&key),
             }
         }
+        drop(unshared);
         shelves
     }
 }
@@ -88,20 +99,29 @@ impl Broker {
         if message.body().is_empty() {
             self.forget_retained(vhost, &message.topic(), batch);
         } else {
-            self.shelve(
-                &mut self.catalog.retained.0.write(),
-                vhost,
-                message.clone(),
-                author.cloned(),
-            );
-            batch.retained.push((vhost.clone(), message.topic().into_owned()));
+            let mut shelves = self.catalog.retained.0.write();
+            self.shelve(&mut shelves, vhost, message.clone(), author.cloned());
+            self.note_change(&mut shelves, vhost, message.topic().into_owned(), batch);
         }
+    }
+
+    fn note_change(
+        &self,
+        shelves: &mut Shelves,
+        vhost: &Arc<str>,
+        topic: String,
+        batch: &mut Batch,
+    ) {
+        if self.cluster().is_some() {
+            shelves.unshared.get_mut().insert(entry_key(vhost, &topic));
+        }
+        batch.retained.push((vhost.clone(), topic));
     }
 
     /// Clears a topic, to be logged with `batch`. Returns whether it had a message.
     pub(crate) fn forget_retained(&self, vhost: &Arc<str>, topic: &str, batch: &mut Batch) -> bool {
         let mut shelves = self.catalog.retained.0.write();
-        batch.retained.push((vhost.clone(), topic.to_owned()));
+        self.note_change(&mut shelves, vhost, topic.to_owned(), batch);
         shelves.topics.get_mut(vhost).and_then(|topics| topics.remove(&sort_key(topic))).is_some()
     }
 
@@ -118,23 +138,31 @@ impl Broker {
             return;
         }
         let mut records = Records::default();
-        topics.for_each(|topic| {
-            records.delete(&Kind::Retained.key(&[vhost.as_bytes(), topic.as_bytes()]))
-        });
+        topics.for_each(|topic| records.delete(&entry_key(vhost, &topic)));
         self.log().append(&records);
     }
 
-    /// Another node has deleted this entry.
-    pub(super) fn unshelve(&self, mut entry: Entry) -> Result<(), Malformed> {
+    pub(super) fn mirror_retained(&self, change: &Change) -> Result<(), Malformed> {
+        let (mut entry, mut shelves) =
+            (Entry::new(&change.key, &change.value)?, self.catalog.retained.0.write());
+        if shelves.unshared.get_mut().contains(&change.key) {
+            return Ok(());
+        } else if !change.is_deletion {
+            return self.shelve_entry(&mut shelves, entry);
+        }
         let (vhost, key) = (entry.name()?, sort_key(entry.name()?));
-        self.catalog.retained.0.write().topics.get_mut(vhost).map(|topics| topics.remove(&key));
+        shelves.topics.get_mut(vhost).map(|topics| topics.remove(&key));
         Ok(())
     }
 
-    pub(crate) fn recover_retained(&self, mut entry: Entry) -> Result<(), Malformed> {
+    pub(crate) fn recover_retained(&self, entry: Entry) -> Result<(), Malformed> {
+        self.shelve_entry(&mut self.catalog.retained.0.write(), entry)
+    }
+
+    fn shelve_entry(&self, shelves: &mut Shelves, mut entry: Entry) -> Result<(), Malformed> {
         let author = Some(entry.text()?).filter(|it| !it.is_empty()).map(Into::into);
         let message = Message::decode(entry.value.bytes()?)?;
-        self.shelve(&mut self.catalog.retained.0.write(), &entry.name()?.into(), message, author);
+        self.shelve(shelves, &entry.name()?.into(), message, author);
         Ok(())
     }
 

@@ -97,6 +97,8 @@ impl Dispatcher {
             Event::Host { shard, epoch, log, replay } => {
                 let host = Host::of_shard(&self.broker, &self.cluster, shard, epoch, log, replay);
                 self.members.iter().for_each(|member| host.announce(*member));
+                // It may have lost the shard again while it made ready, and then nobody would write to it.
+                host.test_fence();
                 self.hosts.insert(Site::Shard(shard), host);
             }
             Event::Unhost(shard) => {

@@ -13,6 +13,9 @@ use super::{Answer, Cluster, Frame, Home, MAX_WAIT, NodeId, Promise, Request, Si
 /// Publishers are held back while a site has this much of this node's work to commit.
 const CONGESTED_BYTES: usize = 2 << 20;
 
+/// What has no publisher to hold back waits in the schedule while a site has this much.
+const JAMMED_BYTES: usize = 32 << 20;
+
 type Caller = Box<dyn FnOnce(Option<Answer>) + Send>;
 
 #[derive(Default)]
@@ -179,6 +182,10 @@ impl Cluster {
             .collect();
         drop(errands);
         self.wait_for(&Promise::all(last));
+    }
+
+    pub(crate) fn is_jammed(&self, site: Site) -> bool {
+        self.errands.lock().sites.get(&site).is_some_and(|it| it.weight > JAMMED_BYTES)
     }
 
     /// Whether a call there may yet be answered.

@@ -106,6 +106,7 @@ pub(crate) enum Answer {
     Yes,
     No,
     Refused(Refusal),
+    Seated { offset: Option<u64> },
     Counts(QueueCounts),
     Page(Vec<Delivery>, Option<Place>),
     Entries(Vec<(Vec<u8>, Vec<u8>)>),

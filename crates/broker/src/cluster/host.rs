@@ -175,8 +175,8 @@ impl Host {
                 });
                 match envoy {
                     Ok(envoy) => {
+                        caller.answer(Answer::Seated { offset: envoy.start });
                         self.envoys.insert((node, consumer), envoy);
-                        caller.answer(Answer::Yes);
                         self.serve((node, consumer));
                     }
                     Err(refusal) if caller.call > 0 => caller.answer(Answer::Refused(refusal)),

@@ -38,6 +38,9 @@ use crate::queue::{Proxies, Shard};
 /// How long an operation waits for another node before it fails.
 pub(crate) const MAX_WAIT: Duration = Duration::from_secs(30);
 
+/// How long it is until what could not reach another node is tried again.
+pub(crate) const RETRY_AFTER: Duration = Duration::from_secs(2);
+
 /// One run of a node, from joining until it stops or is expelled.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct NodeId(pub u64);
@@ -63,6 +66,12 @@ pub trait Fabric: Send + Sync {
 
     fn note_members(&self, members: Vec<NodeId>);
     fn has_quorum(&self) -> bool;
+
+    /// Whether the others surely still count this node, and so answer no edit that it lacks.
+    fn is_in_good_standing(&self) -> bool;
+
+    /// Calls `done` once it is, or has halted.
+    fn when_in_good_standing(&self, done: OnCommit);
 
     /// Runs `work` here, and lets this thread's other tasks go on elsewhere meanwhile.
     fn step_aside(&self, work: &mut dyn FnMut());

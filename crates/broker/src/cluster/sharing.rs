@@ -100,6 +100,18 @@ impl Cluster {
         Promise::all(parts)
     }
 
+    /// `None` if what this node has routed went by the cluster's catalogue. Otherwise it may have been
+    /// expelled unawares, and must acknowledge nothing until this is kept.
+    pub(crate) fn doubt(&self) -> Option<Promise> {
+        (!self.fabric.is_in_good_standing()).then(|| {
+            let promise = Promise::default();
+            let same = promise.clone();
+            self.fabric
+                .when_in_good_standing(Box::new(move |outcome| same.decide(outcome.is_ok())));
+            promise
+        })
+    }
+
     /// Has every node take what these topics hold here by the time this node has the pen. So all
     /// end with the same, whoever publishes last. Also returns whether sharing is behind.
     pub(crate) fn share_retained(&self, topics: Vec<(Arc<str>, String)>) -> (Promise, bool) {

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use ferrymq_store::{Appended, Log, Position};
 
 use super::Link;
-use crate::cluster::Promise;
+use crate::cluster::{Cluster, Promise};
 use crate::{Alarm, Closure, Inbox};
 
 /// A connection with this many replies waiting for the disk is not read from.
@@ -44,6 +44,7 @@ struct Promises {
     unsealed: Vec<Promise>,
     waits: VecDeque<(Ticket, Promise)>,
     congestion: Option<Promise>,
+    doubt: Option<Promise>,
 }
 
 impl Promises {
@@ -82,6 +83,15 @@ impl Commits {
         promises.for_each(|promise| self.promises.get_or_insert_default().unsealed.push(promise));
         if let Some(promises) = self.promises.as_mut().filter(|_| congestion.is_some()) {
             promises.congestion = congestion;
+        }
+    }
+
+    /// Something has been published.
+    pub(super) fn note_routing(&mut self, cluster: &Cluster) {
+        let promises = self.promises.get_or_insert_default();
+        if !promises.doubt.as_ref().is_some_and(Promise::is_open) {
+            promises.doubt = cluster.doubt();
+            promises.unsealed.extend(promises.doubt.clone());
         }
     }
 

@@ -169,6 +169,9 @@ impl Link {
             self.commits.note_settled(applied.consequences);
             self.commits.note_promises(applied.promises.drain(..), applied.congestion.take());
         }
+        if let Some(cluster) = broker.cluster().filter(|_| self.tally.has_published()) {
+            self.commits.note_routing(cluster);
+        }
         self.tally.report(applied.acknowledged, now);
         self.lookout.report();
         self.commits.seal(broker.log(), &self.inbox);

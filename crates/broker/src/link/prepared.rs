@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use ferrymq_store::{Position, Records};
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 
 use super::{Link, Transaction};
 use crate::codec::{Malformed, Put};
@@ -76,6 +76,10 @@ impl Pending {
 }
 
 impl Prepared {
+    fn lock(&self, broker: &Broker) -> MutexGuard<'_, Pending> {
+        broker.patiently(|| self.0.lock())
+    }
+
     pub(crate) fn recover(&self, mut entry: Entry) -> Result<(), Malformed> {
         let (name, user) =
             ((entry.name()?.into(), entry.key.bytes()?.to_vec()), entry.text()?.into());
@@ -87,7 +91,7 @@ impl Prepared {
     }
 
     pub(crate) fn forget_all(&self, broker: &Broker, vhost: &str) {
-        let (mut pending, mut records) = (self.0.lock(), Records::default());
+        let (mut pending, mut records) = (self.lock(broker), Records::default());
         let names: Vec<_> =
             pending.by_name.keys().filter(|(it, _)| **it == *vhost).cloned().collect();
         names.iter().for_each(|name| _ = pending.remove(name, &mut records));
@@ -113,7 +117,7 @@ impl Link {
         let (name, broker) = ((self.actor.vhost.clone(), id.to_vec()), self.broker().clone());
         let work = Work { user: self.actor.principal.name.clone(), messages };
         // Held until the entry is in the log, so that its deletion cannot get there first.
-        let mut pending = broker.prepared.0.lock();
+        let mut pending = broker.prepared.lock(&broker);
         self.commits.depend_on(pending.logged);
         if pending.by_name.contains_key(&name) {
             return Err(RefusalKind::PreconditionFailed
@@ -132,7 +136,7 @@ impl Link {
 
     /// The ids of those that this user may decide: their own, or for an administrator, all.
     pub fn prepared(&mut self) -> Vec<Vec<u8>> {
-        let pending = self.actor.broker.prepared.0.lock();
+        let pending = self.actor.broker.prepared.lock(&self.actor.broker);
         self.commits.depend_on(pending.logged);
         let all = pending
             .by_name
@@ -146,13 +150,13 @@ impl Link {
         self.flush();
         let (name, broker, now) =
             ((self.actor.vhost.clone(), id.to_vec()), self.broker().clone(), self.now());
-        let mut pending = broker.prepared.0.lock();
+        let mut pending = broker.prepared.lock(&broker);
         self.commits.depend_on(pending.logged);
         if !pending.by_name.get(&name).is_some_and(|work| self.may_decide(work)) {
             return false;
         }
         let work = pending.remove(&name, &mut self.batch.records);
-        for (queue, message) in work.into_iter().flat_map(|work| work.messages) {
+        for (queue, message) in work.iter().flat_map(|work| work.messages.iter().cloned()) {
             match (commits, &*queue) {
                 (true, "") => self.publish_prepared(message, now),
                 (true, _) | (false, "") => {}
@@ -172,7 +176,11 @@ impl Link {
                 }
             }
         }
-        self.flush();
+        // In a cluster its entry stays if a site fails, and the link closes. It can be decided again.
+        let has_failed = self.flush_for_verdict();
+        if let Some(work) = work.filter(|_| has_failed) {
+            pending.insert(name, work);
+        }
         pending.logged = self.commits.appended;
         true
     }

@@ -43,6 +43,11 @@ impl Tally {
         self.exchange.is_some()
     }
 
+    /// Since the last report.
+    pub(super) fn has_published(&self) -> bool {
+        self.counts.published > 0
+    }
+
     #[inline]
     pub(super) fn count(&mut self, routing: Routing) {
         self.counts.published += 1;

@@ -74,7 +74,7 @@ impl Applied {
         let has_committed = cluster.wait_for(&self.whole(broker));
         if !has_committed {
             self.promises.push(Promise::decided(false));
-            self.was_refused = true;
+            (self.was_refused, self.has_failed) = (true, true);
         }
         has_committed
     }
@@ -121,7 +121,9 @@ impl Batch {
             [&messages, &entries, &acks].iter().flat_map(|it| it.0.keys()).collect();
         sites.sort_unstable();
         sites.dedup();
-        let is_spread = sites.len() + usize::from(is_local) + usize::from(!retained.is_empty()) > 1;
+        // A promise so far is for a node that is down.
+        let others = [is_local, !retained.is_empty(), !applied.promises.is_empty()];
+        let is_spread = sites.len() + others.into_iter().filter(|it| *it).count() > 1;
         if !retained.is_empty() {
             applied.note_promise(cluster.share_retained(retained));
         }
@@ -167,6 +169,8 @@ impl Batch {
     ) -> Promise {
         let mut applied = Applied::default();
         self.take_foreign(&mut applied).send(cluster, &mut applied);
+        // A node has gone down since they were routed.
+        applied.promises.push(Promise::decided(!applied.was_refused));
         let mut local = Aftermath::default();
         self.apply_steps(Vec::new(), 0, &broker.shard, broker, now, &mut local);
         applied.consequences = aftermath.inherit(local);

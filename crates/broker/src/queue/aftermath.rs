@@ -13,6 +13,7 @@ use super::batch::{Batch, Step};
 use super::effects::{Death, Effects};
 use super::state::Queue;
 use super::{Bell, Conditions, DeadLetterRoute, Delivery, Outcome, QueueHandle, Seat, Shard};
+use crate::cluster::RETRY_AFTER;
 use crate::{Broker, DEAD_MESSAGE_QUEUE, Timestamp};
 
 /// Of the dead letters that other dead letters cause, this many are moved in one go. A timer takes
@@ -48,10 +49,15 @@ impl Funeral {
         (&self.queue, Step::Bury(&self.dead))
     }
 
-    /// For letters that went to another log. Unless they arrived, they stay in this one.
+    /// For letters that went to another log. Unless they arrived, they are sent again.
     fn conclude(self, has_arrived: bool) {
         if has_arrived {
             self.queue.run(|queue, effects| queue.bury(&self.dead, effects));
+        } else if !self.queue.inspect(|queue| queue.is_deleted) {
+            let shard = self.queue.shard().clone();
+            let again = Aftermath { funerals: [self].into(), ..Aftermath::default() };
+            let task = move |broker: &Arc<Broker>| _ = again.carry_out(&broker.shard);
+            shard.timers.set(shard.clock.now() + RETRY_AFTER, task).detach();
         }
     }
 }

@@ -65,6 +65,12 @@ impl QueueHandle {
         }
     }
 
+    /// Whether a message that has no publisher to go back to has to wait before it goes there.
+    pub(crate) fn is_out_of_reach(&self) -> bool {
+        let is_out = |away: &Away| away.site().is_none_or(|site| away.cluster.is_jammed(site));
+        self.away().is_some_and(|away| self.is_stored() && is_out(away))
+    }
+
     /// Runs `work` unless the seat is empty.
     pub(super) fn with_proxy<T>(
         &self,
@@ -100,9 +106,13 @@ impl Away {
         proxies[seat.0].seat(queue, seat, sender, &self.cluster);
         drop(proxies);
         // With no answer it is seated by the shard's next owner, or its supply ends.
-        if let Some(Some(Answer::Refused(refusal))) = self.cluster.wait(&receiver) {
-            self.leave(seat, true);
-            return Err(refusal);
+        match self.cluster.wait(&receiver).flatten() {
+            Some(Answer::Refused(refusal)) => {
+                self.leave(seat, true);
+                return Err(refusal);
+            }
+            Some(Answer::Seated { offset }) => self.proxies.lock()[seat.0].start_at(offset),
+            _ => {}
         }
         Ok(seat)
     }

@@ -123,6 +123,8 @@ pub(crate) struct Applied {
     /// In a cluster: what other sites have to commit, and that of one which is behind.
     pub promises: Vec<Promise>,
     pub congestion: Option<Promise>,
+    /// Whether its entries and settlements were left undone, since a site did not commit the rest.
+    pub has_failed: bool,
 }
 
 impl Batch {

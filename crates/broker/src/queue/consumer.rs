@@ -14,9 +14,9 @@ use super::{ConsumerSpec, Delivery, Label, Terms};
 use crate::{ConsumerId, Inbox, Timestamp, Unsettled};
 
 /// A share stops growing at this weight, which is all that a stalled client keeps from the others.
-const SHARE_WEIGHT: usize = 256 << 10;
+pub(super) const SHARE_WEIGHT: usize = 256 << 10;
 /// What a queue and a protocol together keep for a delivery until it is settled.
-const BOOKKEEPING_WEIGHT: usize = 256;
+pub(super) const BOOKKEEPING_WEIGHT: usize = 256;
 /// Deliveries are timed in groups, each of which spans this part of the timeout.
 const TIMED_GROUPS: u32 = 16;
 

@@ -8,12 +8,16 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::task::{Wake, Waker};
 
+use super::state::Contents;
+use super::stream::Reader;
 use super::{Bell, ConsumerSpec, Outcome, QueueHandle, Seat, Settlement, Supply, Terms};
 use crate::cluster::Share;
 use crate::{Broker, ConsumerId, Inbox, Refusal, RefusalKind, Table};
 
 pub(crate) struct Envoy {
     pub queue: QueueHandle,
+    /// In a stream: the offset that its terms came to.
+    pub start: Option<u64>,
     seat: Seat,
     inbox: Arc<Inbox>,
     waker: Waker,
@@ -53,11 +57,18 @@ impl Envoy {
         };
         terms.label.is_envoy = true;
         terms.max_unacked_size = broker.settings.max_unacked_size;
+        let start = queue.inspect(|queue| match (&queue.contents, &terms.reading) {
+            (Contents::Stream(stream), Some((start, _))) => {
+                Reader::new(stream, *start, None, None).start()
+            }
+            _ => None,
+        });
         let inbox = Arc::<Inbox>::default();
         let bell = Bell { inbox: inbox.clone(), consumer: ConsumerId::from(0) };
         let (seat, waker) = (queue.add_consumer(bell, terms, 0)?, Arc::new(Ring(ring)).into());
         Ok(Self {
             queue,
+            start,
             seat,
             inbox,
             waker,

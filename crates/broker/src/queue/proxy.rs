@@ -12,6 +12,7 @@ use std::sync::mpsc;
 
 use parking_lot::Mutex;
 
+use super::consumer::{BOOKKEEPING_WEIGHT, SHARE_WEIGHT};
 use super::stream::OFFSET;
 use super::{Bell, Collected, ConsumerFacts, ConsumerSpec, Delivery, Label, Outcome};
 use super::{QueueHandle, QueueType, Seat, Supply, Terms};
@@ -20,6 +21,10 @@ use crate::{Figure, Message, Qos, Timestamp, Unsettled, Value};
 
 /// Exactly once holds through a move of the shard for a window of up to this many messages.
 const MAX_MOVED_OUT: usize = 1024;
+
+fn held_weight(delivery: &Delivery) -> usize {
+    delivery.message.weight() + BOOKKEEPING_WEIGHT
+}
 
 /// A place alone would not do: a queue that is empty when it moves numbers from zero again.
 fn fingerprint(delivery: &Delivery) -> u64 {
@@ -82,6 +87,10 @@ pub(super) struct Proxy {
     /// Each with its serial at the envoy, unless that is below `fresh_from` here.
     held: Unsettled<(u64, Delivery)>,
     fresh_from: u64,
+    /// As for any consumer, since only this node knows what the whole connection holds.
+    held_weight: usize,
+    max_unacked_size: usize,
+    is_overdrawn: bool,
     next_serial: u64,
     /// The last QoS 2 messages that its session has taken into its own custody. If the shard moves
     /// before that is committed, the session's entry is sent again but the settlement cannot be, and
@@ -109,6 +118,9 @@ impl Proxy {
             told: (0, usize::MAX),
             held: Unsettled::default(),
             fresh_from: 0,
+            held_weight: 0,
+            max_unacked_size: terms.max_unacked_size,
+            is_overdrawn: false,
             next_serial: first_serial,
             moved_out: VecDeque::new(),
             next_offset: None,
@@ -158,7 +170,8 @@ impl Proxy {
                 && !self.moved_out.is_empty()
                 && self.moved_out.contains(&fingerprint(&delivery));
             if self.spec.acknowledges && !is_repeat {
-                self.bell.inbox.unsettled.fetch_add(delivery.message.weight(), Ordering::Relaxed);
+                self.held_weight += held_weight(&delivery);
+                self.bell.inbox.unsettled.fetch_add(held_weight(&delivery), Ordering::Relaxed);
                 self.held
                     .push(first_serial + deliveries.len() as u64, (self.unseen, delivery.clone()));
             } else {
@@ -172,7 +185,13 @@ impl Proxy {
         }
         let count = deliveries.len() as u64;
         self.next_serial += count;
-        let allowance = if limit == usize::MAX { limit } else { limit - deliveries.len() };
+        self.is_overdrawn = self.held_weight > SHARE_WEIGHT
+            && self.bell.inbox.unsettled.load(Ordering::Relaxed) > self.max_unacked_size;
+        let allowance = match limit {
+            _ if self.is_overdrawn => 0,
+            usize::MAX => limit,
+            _ => limit - deliveries.len(),
+        };
         if queue.spec.queue_type() == QueueType::Stream {
             // No other consumer is kept from what waits here.
             self.next_offset = deliveries.last().map(|it| it.seq + 1).or(self.next_offset);
@@ -201,7 +220,7 @@ impl Proxy {
     ) -> usize {
         let (mut count, mut weight) = (0, 0);
         self.held.remove(serials, |serial, (there, delivery)| {
-            (count, weight) = (count + 1, weight + delivery.message.weight());
+            (count, weight) = (count + 1, weight + held_weight(&delivery));
             if serial >= self.fresh_from {
                 work.settle(self.number, there, outcome);
             }
@@ -211,8 +230,17 @@ impl Proxy {
                 self.moved_out.truncate(MAX_MOVED_OUT);
             }
         });
+        self.held_weight -= weight;
         self.bell.inbox.unsettled.fetch_sub(weight, Ordering::Relaxed);
+        if std::mem::take(&mut self.is_overdrawn) {
+            self.bell.inbox.ring(self.bell.consumer);
+        }
         count
+    }
+
+    /// A stream's next owner would take "next" to mean a later message.
+    pub(super) fn start_at(&mut self, offset: Option<u64>) {
+        self.next_offset = self.next_offset.or(offset);
     }
 
     pub(super) fn site(&self) -> Site {

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use super::Subject;
 use crate::catalog::{Binding, Definitions, Exchange, Target, Vhost};
+use crate::cluster::RETRY_AFTER;
 use crate::queue::{Batch, QueueHandle, Queues};
 use crate::schedule::Postponed;
 use crate::selector::Facts;
@@ -42,6 +43,26 @@ impl Found {
     pub(crate) fn show(&self, lookout: &mut Lookout, message: &Message, now: Timestamp) {
         let passage = || (message.clone(), Queues::new(self.queues.clone()));
         lookout.show(&self.taps, now, !self.delays.is_empty(), passage);
+    }
+
+    /// For a message that nobody would take back: if a queue is out of reach, it is routed anew later.
+    /// Returns whether that is so.
+    pub(crate) fn puts_off(
+        &self,
+        [vhost, exchange]: [&str; 2],
+        message: &Message,
+        now: Timestamp,
+        batch: &mut Batch,
+    ) -> bool {
+        let must_wait = self.queues.iter().any(QueueHandle::is_out_of_reach);
+        batch.postponed.extend(must_wait.then(|| Postponed {
+            due: now + RETRY_AFTER,
+            vhost: vhost.into(),
+            exchange: exchange.into(),
+            message: message.clone(),
+            is_delay: false,
+        }));
+        must_wait
     }
 
     pub(crate) fn postpone(

@@ -16,15 +16,20 @@ use crate::catalog::Claimed;
 use crate::cluster::{Answer, Cluster, Home, MAX_WAIT, NodeId, Request, Site};
 use crate::entry::{Entry, Kind};
 use crate::queue::Batch;
+use crate::timers::Timer;
 use crate::{Broker, Refusal, RefusalKind};
 
 /// One of these is held while a session comes or goes, and comes first in the order of locks. Its
 /// holder waits for the catalogue and for shards, but never for another node's door.
-pub(super) struct Doors([Mutex<()>; 1024]);
+pub(super) struct Doors {
+    locks: [Mutex<()>; 1024],
+    /// For the next look for strays.
+    search: Mutex<Option<Timer>>,
+}
 
 impl Default for Doors {
     fn default() -> Self {
-        Self([const { Mutex::new(()) }; _])
+        Self { locks: [const { Mutex::new(()) }; _], search: Mutex::default() }
     }
 }
 
@@ -34,7 +39,7 @@ impl Doors {
             .id
             .bytes()
             .fold(0_usize, |sum, byte| sum.wrapping_mul(31).wrapping_add(byte.into()));
-        self.0[number % self.0.len()].lock()
+        self.locks[number % self.locks.len()].lock()
     }
 }
 
@@ -68,6 +73,7 @@ impl Sessions {
                 break;
             }
         }
+        self.look_for_strays(broker);
         Err(RefusalKind::Unavailable
             .because("the cluster cannot hand over this client id's session now"))
     }
@@ -81,14 +87,9 @@ impl Sessions {
         heir: NodeId,
     ) {
         let client = Client { vhost, id };
-        let door = self.doors.enter(&client);
+        let _door = self.doors.enter(&client);
         self.evict(broker, &client);
         pass_claim(broker, &client, Some(heir));
-        drop(door);
-        // It may have gone since it asked, and then nobody would look for this orphan.
-        if let Some(cluster) = broker.cluster().filter(|it| !it.is_member(heir)) {
-            _ = self.fetch(broker, cluster, &client);
-        }
     }
 
     /// For a session that has ended, unless it has begun again.
@@ -102,18 +103,36 @@ impl Sessions {
         });
     }
 
-    /// Takes this node's part of the sessions whose nodes are gone, so that their wills are
-    /// published and they expire.
+    /// A handover has failed, and may have left this node with a claim but not the session.
+    fn look_for_strays(&self, broker: &Broker) {
+        let look = |broker: &Arc<Broker>| {
+            broker
+                .cluster()
+                .into_iter()
+                .for_each(|it| it.spawn(|broker| broker.sessions.adopt_orphans(broker)));
+        };
+        *self.doors.search.lock() = Some(broker.shard.timers.set(broker.now() + MAX_WAIT, look));
+    }
+
+    /// Takes this node's part of the sessions whose nodes are gone, and its own strays, so that
+    /// their wills are published and they expire.
     pub(crate) fn adopt_orphans(&self, broker: &Broker) {
         let Some(cluster) = broker.cluster() else { return };
         let (due, definitions) = (cluster.due_shards(), broker.catalog.read());
-        let orphans: Vec<_> = (definitions.claims_under(Claimed::Session.key(&[])))
-            .filter(|(_, node)| !node.is_some_and(|it| cluster.is_member(it)))
-            .filter_map(|(key, _)| Claimed::Session.names(key))
-            .filter(|[vhost, id]| due[usize::from(cluster.shard_of(vhost, id))])
+        let is_its_own = |node: Option<NodeId>, [vhost, id]: [&str; 2]| match node
+            .filter(|it| cluster.is_member(*it))
+        {
+            Some(holder) => holder == cluster.id(),
+            None => due[usize::from(cluster.shard_of(vhost, id))],
+        };
+        let mut orphans: Vec<_> = (definitions.claims_under(Claimed::Session.key(&[])))
+            .filter_map(|(key, node)| {
+                Claimed::Session.names(key).filter(|it| is_its_own(node, *it))
+            })
             .map(|[vhost, id]| Client { vhost: vhost.into(), id: id.into() })
             .collect();
         drop(definitions);
+        orphans.retain(|client| !self.slots.lock().contains_key(client));
         for client in orphans {
             let _door = self.doors.enter(&client);
             if take_claim(broker, cluster, &client).is_none() {
@@ -175,11 +194,13 @@ fn take_claim(broker: &Broker, cluster: &Cluster, client: &Client) -> Option<Nod
 fn pass_claim(broker: &Broker, client: &Client, heir: Option<NodeId>) {
     let Some(cluster) = broker.cluster() else { return };
     if cluster.consult(&home(cluster, client), || Request::Entries(Vec::new())).is_none() {
-        return;
+        return broker.sessions.look_for_strays(broker);
     }
     let key = claim_key(client);
     broker.edit(|edit| match heir {
         _ if edit.definitions.claims.get(&key) != Some(&Some(cluster.id())) => {}
+        // It may have gone since it asked, and then nobody would look for this orphan.
+        Some(heir) if !cluster.is_member(heir) => broker.sessions.look_for_strays(broker),
         Some(_) => edit.claim(key, heir),
         None => _ = edit.disclaim(key),
     });

@@ -109,7 +109,10 @@ impl Session<'_> {
     /// The client's PUBREL. Returns whether `id` was known.
     pub fn release(&mut self, id: u16) -> bool {
         let was_known = self.state.received.remove(&id);
-        if was_known && let Some(key) = self.state.stored_key(Kind::Received, &id.to_be_bytes()) {
+        // In a cluster an earlier deletion may have failed.
+        let may_be_stored = was_known || self.connection.link.broker().cluster().is_some();
+        if may_be_stored && let Some(key) = self.state.stored_key(Kind::Received, &id.to_be_bytes())
+        {
             self.connection.link.records().delete(&key);
         }
         was_known

@@ -113,6 +113,11 @@ impl Reader {
         Self { next, seeking, pending: VecDeque::new(), filter, selector }
     }
 
+    /// Before it has been dealt anything: where it starts, unless it is still looking for that.
+    pub(in crate::queue) fn start(&self) -> Option<u64> {
+        self.seeking.is_none().then_some(self.next)
+    }
+
     pub(in crate::queue) fn take_from(&mut self, stream: &Stream) -> Option<Delivery> {
         let first_recent = stream.end - stream.recent.len() as u64;
         while self.pending.is_empty() && self.seeking.is_none() {

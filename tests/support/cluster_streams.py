@@ -1,0 +1,113 @@
+"""What a release has stored in NATS, the making of such a sample, and putting one back.
+
+    python tests/support/cluster_streams.py tests/samples/cluster/NAME.json
+
+A sample that a release has written is never made again.
+"""
+
+import base64
+import json
+import socket
+import sys
+import tempfile
+from pathlib import Path
+
+from amqp_clients import QUORUM, STREAM
+from broker import ROOT
+from cluster import Cluster, start_together
+from data_folders import LONGEST_SECONDS
+from mqtt_clients import Will
+from stomp_clients import HOST, WAIT, eventually
+
+SAMPLES = ROOT / "tests/samples/cluster"
+SETTINGS = {
+    "cluster.shards": 2,
+    "mqtt.max_session_expiry_interval_seconds": LONGEST_SECONDS,
+}
+
+
+class JetStream:
+    """As much of a NATS client as requests take."""
+
+    def __init__(self, server):
+        self._socket = socket.create_connection((HOST, server.port), WAIT)
+        self._lines = self._socket.makefile("rb")
+        self._socket.sendall(b'CONNECT {"verbose":false}\r\nSUB answers 1\r\n')
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self._lines.close()
+        self._socket.close()
+
+    def request(self, subject, payload):
+        head = f"PUB {subject} answers {len(payload)}\r\n".encode()
+        self._socket.sendall(head + payload + b"\r\n")
+        while not (line := self._lines.readline()).startswith(b"MSG"):
+            assert line and not line.startswith(b"-ERR"), line
+            if line.startswith(b"PING"):
+                self._socket.sendall(b"PONG\r\n")
+        return json.loads(self._lines.read(int(line.split()[-1])))
+
+    def stream(self, verb, name, **body):
+        subject = f"$JS.API.STREAM.{verb}.{name}"
+        return self.request(subject, json.dumps(body).encode())
+
+    def dump(self, name):
+        info = self.stream("INFO", name)
+        first, last = info["state"]["first_seq"], info["state"]["last_seq"]
+        seqs = range(first, last + 1) if name != "FMQ_NODES" else []
+        found = [self.stream("MSG.GET", name, seq=seq)["message"] for seq in seqs]
+        config = {**info["config"], "first_seq": first}
+        return {"config": config, "records": [it["data"] for it in found]}
+
+    def restore(self, config, records):
+        create = f"$JS.API.STREAM.CREATE.{config['name']}", json.dumps(config).encode()
+        eventually(lambda: "error" not in self.request(*create), "it is created")
+        for record in records:
+            stored = self.request(config["subjects"][0], base64.b64decode(record))
+            assert "error" not in stored, stored
+
+
+def leave_behind(node):
+    """Its node then dies, with the clients still connected."""
+    client = node.amqp()
+    client.ch.exchange_declare("orders", "fanout", durable=True)
+    for name, kind in (("quorum", QUORUM), ("stream", STREAM), ("wills", QUORUM)):
+        client.ch.queue_declare(name, durable=True, arguments=kind)
+    client.ch.queue_declare("classic", durable=True)
+    client.ch.queue_declare("exclusive", exclusive=True)
+    for queue in ("quorum", "stream", "exclusive"):
+        client.ch.queue_bind(queue, "orders")
+    client.ch.queue_bind("wills", "amq.topic", "wills")
+    for text in ("settled", "requeued", "ready"):
+        client.publish("orders", "", text)
+    client.get("quorum")
+    client.reject("quorum", requeue=True)
+    reader = node.mqtt("reader", clean=False, session_expiry=LONGEST_SECONDS)
+    reader.subscribe("news", 2)
+    reader.subscribe("$share/desk/jobs", 1)
+    sender = node.mqtt("sender", will=Will("wills", b"gone", qos=1))
+    sender.publish("news", "in flight", 2, retain=True)
+    reader.receive(ack=False)
+    reader.disconnect()
+    sender.publish("jobs", "shared", 1)
+    client.send("wills", "first")
+
+
+def make(scratch, target):
+    with Cluster(scratch, SETTINGS) as cluster:
+        start_together(cluster.servers)
+        leave_behind(node := cluster.nodes[0].start())
+        node.kill()
+        names = ["FMQ_NODES", "FMQ_LOG_0", "FMQ_LOG_1", "FMQ_META"]
+        with JetStream(cluster.servers[0]) as jet_stream:
+            streams = {name: jet_stream.dump(name) for name in names}
+    target.parent.mkdir(exist_ok=True)
+    target.write_text(json.dumps(streams, indent=1) + "\n")
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as folder:
+        make(Path(folder), Path(sys.argv[1]))
