@@ -106,9 +106,11 @@ def test_a_restart_of_everything_loses_nothing(cluster, how):
 def test_a_classic_queue_serves_all_nodes_and_is_down_only_with_its_own(cluster):
     home, near, far = cluster.nodes
     queue = home.amqp().queue(CLASSIC)
-    for node in cluster.nodes:
+    home.amqp().send(queue, "taken", delivery_mode=2)
+    assert bodies([far.amqp().get(queue)]) == ["taken"]
+    # Their confirms wait for a sync, which stores the removal above as well.
+    for node in (near, far):
         node.amqp().send(queue, str(node), delivery_mode=2)
-    assert bodies([far.amqp().get(queue)]) == [str(home)]
     home.kill()
     with pytest.raises(ChannelClosedByBroker):
         near.amqp().get(queue)
@@ -210,6 +212,17 @@ def test_migration_brings_a_single_brokers_data_into_a_cluster(
     assert other.api(user, "secret").get("whoami")["name"] == user
 
 
+def assert_got_in_order(inbox, sent):
+    """A message that was on its way when its shard moved may come again, with the flag."""
+    while sent[-1] not in bodies(inbox):
+        inbox.wait(len(inbox) + 1)
+    firsts = {}
+    for message in inbox:
+        assert message.method.redelivered or message.body not in firsts
+        firsts[message.body] = message
+    assert bodies(firsts.values()) == sent
+
+
 def test_shards_move_when_a_node_joins_or_stops_and_consumers_stay(tmp_path):
     # With this many, it is next to impossible that a node is dealt no queue.
     with Cluster(tmp_path, {"cluster.shards": 24}) as cluster:
@@ -231,7 +244,8 @@ def test_shards_move_when_a_node_joins_or_stops_and_consumers_stay(tmp_path):
         def wait_for_owners(*nodes):
             what = f"the queues are on {nodes}"
             eventually(lambda: send_and_see_owners() == set(nodes), what, RECOVERY)
-            assert all(bodies(it.wait(len(sent))) == sent for it in inboxes)
+            for inbox in inboxes:
+                assert_got_in_order(inbox, sent)
 
         wait_for_owners(staying, leaving)
         joining.launch()
