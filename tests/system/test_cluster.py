@@ -150,6 +150,20 @@ def test_topic_traffic_goes_once_to_a_node_with_subscribers_and_to_no_other(
     assert copies == pytest.approx([0, 1, 0], abs=0.3)
 
 
+def test_a_node_gets_one_copy_for_all_the_shards_that_it_runs(cluster):
+    source, topic, payload, count = cluster.nodes[0], unique(), "x" * 20_000, 30
+    for _ in range(48):
+        session = source.lasting(unique())
+        session.subscribe(topic, 1)
+        session.disconnect()
+    publisher, before = source.mqtt(), received_bytes(cluster)
+    for _ in range(count):
+        publisher.publish(topic, payload, 1)
+    grown = zip(before, received_bytes(cluster), strict=True)
+    copies = [(new - old) / (count * len(payload)) for old, new in grown]
+    assert copies == pytest.approx([0, 1, 1], abs=0.3)
+
+
 class TestMqtt:
     def test_a_session_follows_its_client_from_node_to_node(self, nodes):
         client_id, topic, publisher = unique(), unique(), nodes[0].mqtt()

@@ -5,6 +5,7 @@ use std::sync::{Arc, mpsc};
 
 use ferrymq_store::Replay;
 
+use super::frame::Shipment;
 use super::host::{Caller, Host};
 use super::{Answer, Cluster, Frame, NodeId, Request, ShardLog, Site};
 use crate::Broker;
@@ -119,6 +120,18 @@ impl Dispatcher {
         }
         let cluster = &self.cluster;
         match frame {
+            Frame::Shipment(Shipment { runs, orders, .. }) => {
+                for (order, places) in orders {
+                    let (site, call) = (order.site, order.call);
+                    self.stirred.push(site);
+                    if let Some(host) =
+                        self.hosts.get_mut(&site).filter(|it| it.epoch == order.epoch)
+                    {
+                        let caller = Caller { cluster: cluster.clone(), node: from, site, call };
+                        host.apply(caller, order, places.iter().map(|at| &*runs[*at]));
+                    }
+                }
+            }
             Frame::Request { site, epoch, call, request } => {
                 let caller = Caller { cluster: cluster.clone(), node: from, site, call };
                 self.take_request(caller, epoch, request);

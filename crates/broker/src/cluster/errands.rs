@@ -4,10 +4,11 @@
 //! node with the work itself, so its next owner can say what is missing, and nothing is done twice.
 //! Any other request is for one owner only: a call to the last one fails, and its caller asks again.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::sync::{Arc, mpsc};
 use std::time::Instant;
 
+use super::frame::{Order, Shipment};
 use super::{Answer, Cluster, Frame, Home, MAX_WAIT, NodeId, Promise, Request, Site, Work};
 
 /// Publishers are held back while a site has this much of this node's work to commit.
@@ -43,6 +44,30 @@ struct Pending {
     weight: usize,
     was_sent: bool,
     promise: Promise,
+}
+
+impl Pending {
+    /// Counts it as sent.
+    fn order(&mut self, site: Site, epoch: u64) -> Order {
+        let is_late = std::mem::replace(&mut self.was_sent, true);
+        Order {
+            site,
+            epoch,
+            call: self.call,
+            number: self.number,
+            is_late,
+            work: self.work.clone(),
+        }
+    }
+}
+
+/// Work that a site has been given.
+pub(crate) struct Commission {
+    pub promise: Promise,
+    /// Whether publishers should be held back until it is kept.
+    pub is_behind: bool,
+    /// If a queue may refuse: whether all took their messages.
+    pub verdict: Option<mpsc::Receiver<bool>>,
 }
 
 /// To be told once the errands are unlocked.
@@ -115,36 +140,48 @@ impl Outstanding {
 }
 
 impl Cluster {
-    /// Also returns whether the site is behind. `verdict` hears whether every queue took its messages.
+    /// Sends each site its part, in one frame for each node.
     pub(crate) fn commission(
         &self,
-        site: Site,
-        work: Work,
-        verdict: Option<mpsc::Sender<bool>>,
-    ) -> (Promise, bool) {
-        let (weight, work, mut errands) = (work.weight(), Arc::new(work), self.errands.lock());
-        let call = if verdict.is_some() { errands.new_call() } else { 0 };
-        let Some(outstanding) = errands.at(site, self) else {
-            return (Promise::decided(!work.is_vital), false);
+        parts: impl IntoIterator<Item = (Site, Work)>,
+    ) -> Vec<Commission> {
+        let (mut errands, mut shipments) = (self.errands.lock(), BTreeMap::<_, Shipment>::new());
+        let commission = |(site, work): (Site, Work)| {
+            let may_refuse = work.consignments.iter().any(|it| !it.treatment.insists);
+            let call = if may_refuse { errands.new_call() } else { 0 };
+            let (sender, verdict) = may_refuse.then(mpsc::channel).unzip();
+            let Some(it) = errands.at(site, self) else {
+                return Commission {
+                    promise: Promise::decided(!work.is_vital),
+                    is_behind: false,
+                    verdict,
+                };
+            };
+            if let Some(sender) = sender {
+                let tell = move |answer| _ = sender.send(matches!(answer, Some(Answer::Yes)));
+                it.calls.insert(call, Box::new(tell));
+            }
+            let (weight, work, promise) = (work.weight(), Arc::new(work), Promise::default());
+            (it.last_number, it.weight) = (it.last_number + 1, it.weight + weight);
+            let mut pending = Pending {
+                number: it.last_number,
+                call,
+                work,
+                weight,
+                was_sent: false,
+                promise: promise.clone(),
+            };
+            if let Some(owner) = it.owner {
+                shipments.entry(owner).or_default().add(pending.order(site, it.epoch));
+            }
+            it.work.push_back(pending);
+            Commission { promise, is_behind: it.weight > CONGESTED_BYTES, verdict }
         };
-        if let Some(verdict) = verdict {
-            let tell = move |answer| _ = verdict.send(matches!(answer, Some(Answer::Yes)));
-            outstanding.calls.insert(call, Box::new(tell));
-        }
-        outstanding.last_number += 1;
-        outstanding.weight += weight;
-        let (number, promise) = (outstanding.last_number, Promise::default());
-        let request = Request::Work { number, is_late: false, work: work.clone() };
-        let was_sent = outstanding.send(self, site, call, request);
-        outstanding.work.push_back(Pending {
-            number,
-            call,
-            work,
-            weight,
-            was_sent,
-            promise: promise.clone(),
-        });
-        (promise, outstanding.weight > CONGESTED_BYTES)
+        let commissions = parts.into_iter().map(commission).collect();
+        shipments
+            .into_iter()
+            .for_each(|(owner, shipment)| self.send(owner, Frame::Shipment(shipment)));
+        commissions
     }
 
     /// Returns the epoch that it was sent to, if it was. `done` must take no lock that is held now.
@@ -232,18 +269,17 @@ impl Cluster {
             (it.owner, it.epoch, is_latest) = (Some(owner), epoch, true);
             it.finish(done, &mut verdicts);
             let mut calls = std::mem::take(&mut it.calls);
-            for pending in std::mem::take(&mut it.work) {
+            for mut pending in std::mem::take(&mut it.work) {
                 if pending.was_sent && !pending.work.is_vital {
                     it.weight -= pending.weight;
                     verdicts.promises.push((pending.promise, true));
                     continue;
                 }
-                let Pending { number, call, .. } = pending;
-                it.calls.extend(calls.remove_entry(&call));
-                // The last owner may have said that it takes the messages, so this one must.
-                let (is_late, work) = (pending.was_sent, pending.work.clone());
-                it.send(self, site, call, Request::Work { number, is_late, work });
-                it.work.push_back(Pending { was_sent: true, ..pending });
+                it.calls.extend(calls.remove_entry(&pending.call));
+                let mut shipment = Shipment::default();
+                shipment.add(pending.order(site, epoch));
+                self.send(owner, Frame::Shipment(shipment));
+                it.work.push_back(pending);
             }
             verdicts.unanswered.extend(calls.into_values());
             verdicts

@@ -1,5 +1,6 @@
 //! What nodes say to each other. Variants are encoded by number, so a new one goes last.
 
+use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -12,6 +13,7 @@ use crate::{ConsumerSpec, Delivery, Message, Outcome, Place, QueueCounts, Refusa
 
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Frame {
+    Shipment(Shipment),
     /// A site ignores what was meant for another epoch of it. A `call` of zero wants no answer.
     Request {
         site: Site,
@@ -45,12 +47,6 @@ pub(crate) enum Frame {
 /// A consumer has a number from its own node, and a new one whenever it has to be seated again.
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Request {
-    /// Its answer says whether a queue refused, and does not wait for the commit.
-    Work {
-        number: u64,
-        is_late: bool,
-        work: Arc<Work>,
-    },
     Seat {
         consumer: u64,
         queue: Id,
@@ -113,6 +109,42 @@ pub(crate) enum Answer {
     Bytes(Vec<u8>),
 }
 
+/// What a batch has for all the sites on one node. A message is in it once.
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct Shipment {
+    pub runs: Vec<Arc<[Message]>>,
+    /// Each with the run of each of its consignments.
+    pub orders: Vec<(Order, Vec<usize>)>,
+    /// By the addresses of the runs.
+    #[serde(skip)]
+    places: HashMap<usize, usize>,
+}
+
+/// The answer to its `call` says whether a queue refused, and does not wait for the commit.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Order {
+    pub site: Site,
+    pub epoch: u64,
+    pub call: u64,
+    pub number: u64,
+    /// An earlier owner may have said that it takes the messages, so this one must.
+    pub is_late: bool,
+    pub work: Arc<Work>,
+}
+
+impl Shipment {
+    pub(super) fn add(&mut self, order: Order) {
+        let place = |Consignment { messages, .. }: &Consignment| {
+            *self.places.entry(Arc::as_ptr(messages).addr()).or_insert_with(|| {
+                self.runs.push(messages.clone());
+                self.runs.len() - 1
+            })
+        };
+        let runs = order.work.consignments.iter().map(place).collect();
+        self.orders.push((order, runs));
+    }
+}
+
 /// One site's part of a batch. It takes effect with one append.
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Work {
@@ -126,7 +158,9 @@ pub(crate) struct Work {
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Consignment {
     pub queues: Vec<Id>,
-    pub messages: Vec<Message>,
+    /// They travel in the [`Shipment`].
+    #[serde(skip)]
+    pub messages: Arc<[Message]>,
     pub treatment: Treatment,
 }
 
@@ -157,7 +191,7 @@ impl Work {
     }
 
     pub(super) fn weight(&self) -> usize {
-        let messages = self.consignments.iter().flat_map(|it| &it.messages);
+        let messages = self.consignments.iter().flat_map(|it| it.messages.iter());
         size_of::<Self>()
             + self.entries.as_bytes().len()
             + messages.map(Message::weight).sum::<usize>()

@@ -7,12 +7,13 @@ use std::sync::Arc;
 
 use ferrymq_store::{Id, Position, Records, Replay};
 
-use super::{Answer, Cluster, Event, Frame, Home, NodeId, Question, Request, ShardLog, Site, Work};
+use super::frame::Order;
+use super::{Answer, Cluster, Event, Frame, Home, NodeId, Question, Request, ShardLog, Site};
 use crate::catalog::Recovery;
 use crate::codec::Cursor;
 use crate::entry::{Entry, Kind};
 use crate::queue::{Batch, Conditions, Envoy, QueueHandle, Queues, Shard, Treatment};
-use crate::{Broker, Peek, QueueCounts, QueueType, Refusal, RefusalKind};
+use crate::{Broker, Message, Peek, QueueCounts, QueueType, Refusal, RefusalKind};
 
 /// Whom a request is from.
 pub(super) struct Caller {
@@ -166,7 +167,6 @@ impl Host {
     pub(super) fn take(&mut self, caller: Caller, request: Request) {
         let node = caller.node;
         match request {
-            Request::Work { number, is_late, work } => self.apply(caller, number, is_late, &work),
             Request::Seat { consumer, queue, spec, is_get, arguments } => {
                 let (cluster, site) = (self.cluster.clone(), self.site);
                 let ring = move || cluster.post(Event::Rung(site, (node, consumer)));
@@ -254,13 +254,19 @@ impl Host {
         }
     }
 
-    fn apply(&mut self, caller: Caller, number: u64, is_late: bool, work: &Work) {
-        let mut batch = Batch::default();
-        for consignment in &work.consignments {
+    /// `runs` has the messages of each of its consignments.
+    pub(super) fn apply<'a>(
+        &mut self,
+        caller: Caller,
+        order: Order,
+        runs: impl Iterator<Item = &'a [Message]>,
+    ) {
+        let (Order { number, is_late, work, .. }, mut batch) = (order, Batch::default());
+        for (consignment, messages) in work.consignments.iter().zip(runs) {
             let queues =
                 Queues::new(consignment.queues.iter().flat_map(|id| self.queue(*id)).collect());
             let insists = consignment.treatment.insists || is_late;
-            for message in consignment.messages.iter().filter(|_| !queues.is_empty()) {
+            for message in messages.iter().filter(|_| !queues.is_empty()) {
                 batch.push(
                     &queues,
                     message.clone(),

@@ -27,6 +27,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::dispatcher::Dispatcher;
 pub(crate) use self::dispatcher::Event;
+pub(crate) use self::errands::Commission;
 use self::errands::Errands;
 pub(crate) use self::frame::{Answer, Consignment, Frame, Question, Request, Share, Work};
 pub(crate) use self::placement::{Home, Site};
@@ -229,7 +230,8 @@ impl Cluster {
 
     pub(crate) fn send(&self, to: NodeId, frame: Frame) {
         // These may speak of a queue or a node that the receiver has yet to hear of.
-        let needs_catalogue = matches!(frame, Frame::Request { .. } | Frame::Opened { .. });
+        let needs_catalogue =
+            matches!(frame, Frame::Shipment(_) | Frame::Request { .. } | Frame::Opened { .. });
         let edition = if needs_catalogue { self.edition.load(Ordering::Acquire) } else { 0 };
         if to == self.id {
             self.post(Event::Frame { from: to, edition, frame });

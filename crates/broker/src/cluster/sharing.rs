@@ -64,11 +64,10 @@ impl Cluster {
             match keeper {
                 Keeper::Catalogue => self.advance(self.fabric.share(&part), roll),
                 Keeper::Shard(shard) => {
-                    let (promise, _) =
-                        self.commission(Site::Shard(shard), Work::of_entries(part), None);
+                    let sent = self.commission([(Site::Shard(shard), Work::of_entries(part))]);
                     let mut entries = self.unshared.entries.lock();
                     entries.retain(Promise::is_open);
-                    entries.push(promise);
+                    entries.extend(sent.into_iter().map(|it| it.promise));
                 }
                 Keeper::ThisNode => *records = part,
             }

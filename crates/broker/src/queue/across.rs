@@ -6,12 +6,12 @@
 
 use std::collections::BTreeMap;
 use std::mem;
-use std::sync::mpsc;
+use std::sync::{Arc, mpsc};
 
 use super::aftermath::Aftermath;
 use super::batch::{Applied, Batch, Run, Settlement};
 use super::{Outcome, QueueHandle, QueueType, Treatment};
-use crate::cluster::{Cluster, Consignment, Keeper, Promise, Site, Work};
+use crate::cluster::{Cluster, Commission, Consignment, Keeper, Promise, Site, Work};
 use crate::{Broker, Timestamp};
 
 /// The parts of a batch that go to other sites.
@@ -33,20 +33,23 @@ impl Parts {
         }
     }
 
-    fn send(self, cluster: &Cluster, applied: &mut Applied) {
-        for (site, work) in self.0 {
-            applied.note_promise(cluster.commission(site, work, None));
+    /// Returns the verdicts to come.
+    fn send(self, cluster: &Cluster, applied: &mut Applied) -> Vec<mpsc::Receiver<bool>> {
+        let note = |Commission { promise, is_behind, verdict }| {
+            applied.note_promise((promise, is_behind));
+            verdict
+        };
+        if self.0.is_empty() {
+            Vec::new()
+        } else {
+            cluster.commission(self.0).into_iter().filter_map(note).collect()
         }
     }
 
     /// Waits for each site that may refuse. One that does not answer in time counts as refusing.
     fn send_for_verdict(self, cluster: &Cluster, applied: &mut Applied) {
-        for (site, work) in self.0 {
-            let may_refuse = work.consignments.iter().any(|it| !it.treatment.insists);
-            let (sender, verdict) = may_refuse.then(mpsc::channel).unzip();
-            applied.note_promise(cluster.commission(site, work, sender));
-            applied.was_refused |= verdict.is_some_and(|it| cluster.wait(&it) != Some(true));
-        }
+        let verdicts = self.send(cluster, applied);
+        applied.was_refused |= verdicts.iter().any(|it| cluster.wait(it) != Some(true));
     }
 }
 
@@ -177,7 +180,7 @@ impl Batch {
         applied.whole(broker)
     }
 
-    /// Leaves only what is for this node's own store. A site gets one copy, however many queues it has.
+    /// Leaves only what is for this node's own store.
     fn take_foreign(&mut self, applied: &mut Applied) -> Parts {
         let mut parts = Parts::default();
         let is_here = |queue: &QueueHandle| queue.away().is_none();
@@ -197,10 +200,11 @@ impl Batch {
             }
             // A queue must not refuse a message whose publisher has no way to hear of it.
             let treatment = Treatment { insists: !run.is_refusable, ..run.treatment };
+            let messages = Arc::from(&run.messages[..]);
             for (site, queues) in by_site {
                 parts.at(site).consignments.push(Consignment {
                     queues,
-                    messages: run.messages.clone(),
+                    messages: Arc::clone(&messages),
                     treatment,
                 });
             }

@@ -181,7 +181,7 @@ impl Proxy {
             deliveries.extend((!is_repeat).then_some(delivery));
         }
         if !work.settlements.is_empty() {
-            cluster.commission(self.site, work, None);
+            cluster.commission([(self.site, work)]);
         }
         let count = deliveries.len() as u64;
         self.next_serial += count;
