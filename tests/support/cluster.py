@@ -91,9 +91,11 @@ class Node(Member):
 
     def close_clients(self):
         while self._links:
+            link = self._links.pop()
             # Each library has its own error for a connection that is gone already.
             with contextlib.suppress(Exception):
-                self._links.pop().close()
+                if getattr(link, "is_open", True):
+                    link.close()
 
 
 class Cluster(contextlib.ExitStack):

@@ -5,8 +5,10 @@ that consumers work on, and to one that is read only at the end. The second show
 order, and any double that a redelivered flag would excuse in the first.
 """
 
+import contextlib
 import itertools
 import math
+import time
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
@@ -32,6 +34,7 @@ class Delivery:
     label: tuple
     is_redelivered: bool
     is_acknowledged: bool = False
+    at: float = field(default_factory=time.monotonic)
 
 
 @dataclass
@@ -80,6 +83,15 @@ class History:
         gone = {it.client for it in self.disconnects if it.at < fault.struck}
         pauses = [at - fault.struck for it, at in resumed.items() if it not in gone]
         return max(pauses, default=math.inf)
+
+    @contextlib.contextmanager
+    def saved_in(self, file):
+        """One event a line, whatever ends the block."""
+        try:
+            yield self
+        finally:
+            events = itertools.chain(*vars(self).values())
+            file.write_text("".join(f"{event}\n" for event in events))
 
     def violations(self):
         """The first few cases of each promise that was broken."""

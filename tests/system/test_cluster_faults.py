@@ -5,6 +5,7 @@ of an earlier run, though not their timing.
 """
 
 import os
+import pprint
 import random
 
 import pytest
@@ -21,9 +22,9 @@ BLIND_STRIKES = 4
 @pytest.mark.timeout(300 + 600 * ROUNDS)
 def test_promises_hold_through_faults(tmp_path):
     seed = int(os.environ.get("FAULT_SEED", random.randrange(10**6)))
-    print(f"FAULT_SEED={seed}, logs in {tmp_path}")
-    history = History()
+    print(f"FAULT_SEED={seed}, history and logs in {tmp_path}")
     with (
+        History().saved_in(tmp_path / "history") as history,
         Cluster(tmp_path, has_relays=True) as cluster,
         Load(cluster.start(), history) as load,
     ):
@@ -37,7 +38,8 @@ def test_promises_hold_through_faults(tmp_path):
         load.finish()
     again = sum(it.is_redelivered for it in history.deliveries)
     print(f"{len(history.confirmed())} confirmed, {again} redelivered")
-    assert history.violations() == {}
+    violations = history.violations()
+    assert not violations, pprint.pformat(violations, width=120)
     assert again, "no fault caught a message on its way"
 
 
