@@ -16,6 +16,7 @@ pub mod cluster;
 mod dead_letter;
 mod entry;
 mod events;
+mod few;
 mod figures;
 mod inbox;
 mod limits;

@@ -1,11 +1,11 @@
 //! What is defined now. Edits and recovery both build it with [`Definitions::insert`].
 
-use std::collections::hash_map::Entry;
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use ferrymq_store::{Id, Position};
+use hashbrown::hash_map::{Entry, HashMap};
 
 use super::{Binding, Exchange, ExchangeSpec, Policy, Tenure, User, Vhost, VhostSpec};
 use crate::cluster::{NodeId, Roll};
@@ -76,6 +76,7 @@ impl Definition {
 pub(crate) struct Definitions {
     pub parameters: BTreeMap<Arc<str>, TableBuf>,
     pub users: BTreeMap<Arc<str>, User>,
+    /// Only administrators name these, so the hash may be a fast one.
     pub vhosts: HashMap<Arc<str>, Vhost>,
     pub claims: BTreeMap<Vec<u8>, Option<NodeId>>,
     /// Whether this is a cluster's catalogue. Only then are the next two kept.

@@ -1,12 +1,14 @@
 //! Retained messages: the last one for each topic, and scans that pick them out a page at a time.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashSet;
+use std::collections::btree_map::{self, BTreeMap};
 use std::iter;
 use std::ops::Bound;
 use std::sync::Arc;
 
 use ferrymq_store::Records;
-use parking_lot::{RwLock, RwLockReadGuard};
+use hashbrown::HashMap;
+use parking_lot::{Mutex, RwLock, RwLockReadGuard};
 
 use crate::codec::{Malformed, Put};
 use crate::entry::{Entry, Kind};
@@ -14,7 +16,7 @@ use crate::queue::Batch;
 use crate::routing::{HasPattern, Pattern, Subject, TopicIndex};
 use crate::selector::Selector;
 use crate::timers::Timer;
-use crate::{Broker, Message, topic};
+use crate::{Broker, Change, Message, topic};
 
 /// One page of a scan looks at no more topics than this, and ends once it holds this many bytes.
 const PAGE_TOPICS: usize = 1024;
@@ -26,8 +28,15 @@ pub(crate) struct Retained(RwLock<Shelves>);
 #[derive(Default)]
 pub(crate) struct Shelves {
     /// For each virtual host, by [`sort_key`].
-    topics: HashMap<Arc<str>, BTreeMap<Vec<u8>, Kept>>,
+    topics: HashMap<Arc<str>, BTreeMap<Box<[u8]>, Kept>>,
     version: u64,
+    /// In a cluster: the keys of entries that have changed here and are not saved yet. What other
+    /// nodes say of them meanwhile is older.
+    unshared: Mutex<HashSet<Vec<u8>>>,
+}
+
+fn entry_key(vhost: &str, topic: &str) -> Vec<u8> {
+    Kind::Retained.key(&[vhost.as_bytes(), topic.as_bytes()])
 }
 
 struct Kept {
@@ -37,12 +46,12 @@ struct Kept {
     version: u64,
     /// The version at which the topic last went from having no message to having one.
     since: u64,
-    _expiry: Option<Timer>,
+    _expiry: Option<Box<Timer>>,
 }
 
 /// No topic has a NUL, so with that for `/` the topics below any level lie together.
-fn sort_key(topic: &str) -> Vec<u8> {
-    topic.replace('/', "\0").into_bytes()
+fn sort_key(topic: &str) -> Box<[u8]> {
+    topic.bytes().map(|byte| if byte == b'/' { 0 } else { byte }).collect()
 }
 
 impl Retained {
@@ -55,12 +64,14 @@ impl Retained {
     ) -> RwLockReadGuard<'_, Shelves> {
         topics.sort_unstable();
         topics.dedup();
-        let shelves = self.0.read();
+        let (shelves, mut value) = (self.0.read(), Vec::new());
+        let mut unshared = shelves.unshared.lock();
         for (vhost, topic) in topics {
-            let key = Kind::Retained.key(&[vhost.as_bytes(), topic.as_bytes()]);
+            let key = entry_key(&vhost, &topic);
+            unshared.remove(&key);
             match shelves.topics.get(&vhost).and_then(|topics| topics.get(&sort_key(&topic))) {
                 Some(Kept { message, author, .. }) => {
-                    let mut value = Vec::with_capacity(message.weight());
+                    value.clear();
                     value.put_varbytes(author.as_deref().unwrap_or_default().as_bytes());
                     value.put_varbytes(message.as_bytes());
                     records.put(&key, &value);
@@ -68,6 +79,7 @@ impl Retained {
                 None => records.delete(&key),
             }
         }
+        drop(unshared);
         shelves
     }
 }
@@ -87,20 +99,29 @@ impl Broker {
         if message.body().is_empty() {
             self.forget_retained(vhost, &message.topic(), batch);
         } else {
-            self.shelve(
-                &mut self.catalog.retained.0.write(),
-                vhost,
-                message.clone(),
-                author.cloned(),
-            );
-            batch.retained.push((vhost.clone(), message.topic().into_owned()));
+            let mut shelves = self.catalog.retained.0.write();
+            self.shelve(&mut shelves, vhost, message.clone(), author.cloned());
+            self.note_change(&mut shelves, vhost, message.topic().into_owned(), batch);
         }
+    }
+
+    fn note_change(
+        &self,
+        shelves: &mut Shelves,
+        vhost: &Arc<str>,
+        topic: String,
+        batch: &mut Batch,
+    ) {
+        if self.cluster().is_some() {
+            shelves.unshared.get_mut().insert(entry_key(vhost, &topic));
+        }
+        batch.retained.push((vhost.clone(), topic));
     }
 
     /// Clears a topic, to be logged with `batch`. Returns whether it had a message.
     pub(crate) fn forget_retained(&self, vhost: &Arc<str>, topic: &str, batch: &mut Batch) -> bool {
         let mut shelves = self.catalog.retained.0.write();
-        batch.retained.push((vhost.clone(), topic.to_owned()));
+        self.note_change(&mut shelves, vhost, topic.to_owned(), batch);
         shelves.topics.get_mut(vhost).and_then(|topics| topics.remove(&sort_key(topic))).is_some()
     }
 
@@ -117,23 +138,31 @@ impl Broker {
             return;
         }
         let mut records = Records::default();
-        topics.for_each(|topic| {
-            records.delete(&Kind::Retained.key(&[vhost.as_bytes(), topic.as_bytes()]))
-        });
+        topics.for_each(|topic| records.delete(&entry_key(vhost, &topic)));
         self.log().append(&records);
     }
 
-    /// Another node has deleted this entry.
-    pub(super) fn unshelve(&self, mut entry: Entry) -> Result<(), Malformed> {
+    pub(super) fn mirror_retained(&self, change: &Change) -> Result<(), Malformed> {
+        let (mut entry, mut shelves) =
+            (Entry::new(&change.key, &change.value)?, self.catalog.retained.0.write());
+        if shelves.unshared.get_mut().contains(&change.key) {
+            return Ok(());
+        } else if !change.is_deletion {
+            return self.shelve_entry(&mut shelves, entry);
+        }
         let (vhost, key) = (entry.name()?, sort_key(entry.name()?));
-        self.catalog.retained.0.write().topics.get_mut(vhost).map(|topics| topics.remove(&key));
+        shelves.topics.get_mut(vhost).map(|topics| topics.remove(&key));
         Ok(())
     }
 
-    pub(crate) fn recover_retained(&self, mut entry: Entry) -> Result<(), Malformed> {
+    pub(crate) fn recover_retained(&self, entry: Entry) -> Result<(), Malformed> {
+        self.shelve_entry(&mut self.catalog.retained.0.write(), entry)
+    }
+
+    fn shelve_entry(&self, shelves: &mut Shelves, mut entry: Entry) -> Result<(), Malformed> {
         let author = Some(entry.text()?).filter(|it| !it.is_empty()).map(Into::into);
         let message = Message::decode(entry.value.bytes()?)?;
-        self.shelve(&mut self.catalog.retained.0.write(), &entry.name()?.into(), message, author);
+        self.shelve(shelves, &entry.name()?.into(), message, author);
         Ok(())
     }
 
@@ -148,13 +177,17 @@ impl Broker {
         let (topic, version) = (message.topic(), shelves.version);
         let expiry = message.expires().map(|due| {
             let (vhost, topic) = (vhost.clone(), topic.to_string());
-            self.shard
-                .timers
-                .set(due, move |broker| broker.expire_retained(&vhost, &topic, version))
+            let expire = move |broker: &Arc<Self>| broker.expire_retained(&vhost, &topic, version);
+            Box::new(self.shard.timers.set(due, expire))
         });
         let (key, topics) = (sort_key(&topic), shelves.topics.entry(vhost.clone()).or_default());
-        let since = topics.get(&key).map_or(version, |kept| kept.since);
-        topics.insert(key, Kept { message, author, version, since, _expiry: expiry });
+        let kept = Kept { message, author, version, since: version, _expiry: expiry };
+        match topics.entry(key) {
+            btree_map::Entry::Vacant(place) => _ = place.insert(kept),
+            btree_map::Entry::Occupied(mut old) => {
+                _ = old.insert(Kept { since: old.get().since, ..kept })
+            }
+        }
     }
 
     fn expire_retained(&self, vhost: &str, topic: &str, version: u64) {
@@ -238,8 +271,9 @@ impl Scan {
             let Some(next) = self.next.take_if(|_| page.len() < limit && bytes < PAGE_BYTES) else {
                 break;
             };
-            let from_next = (Bound::Included(next), Bound::Unbounded);
-            let Some((key, kept)) = topics.and_then(|topics| topics.range(from_next).next()) else {
+            let from_next = (Bound::Included(&*next), Bound::Unbounded);
+            let Some((key, kept)) = topics.and_then(|it| it.range::<[u8], _>(from_next).next())
+            else {
                 break;
             };
             if let Err(later) = self.wanted.could_match(key) {
@@ -332,7 +366,7 @@ mod tests {
             }
             for key in topics.iter().map(|topic| sort_key(topic)) {
                 let Err(later) = wanted.could_match(&key) else { continue };
-                let is_before_later = |it: &Vec<u8>| later.as_ref().is_none_or(|later| it < later);
+                let is_before_later = |it: &[u8]| later.as_deref().is_none_or(|later| it < later);
                 assert!(is_before_later(&key));
                 assert!(!matching.iter().any(|it| *it >= key && is_before_later(it)));
             }

@@ -29,13 +29,13 @@ impl Queues {
         Self::sharing(handles, None)
     }
 
-    /// Shares the list of `other` if that is the same.
-    pub(crate) fn sharing(mut handles: Vec<QueueHandle>, other: Option<&Self>) -> Self {
+    /// Keeps the list of `other` if that is the same.
+    pub(crate) fn sharing(mut handles: Vec<QueueHandle>, other: Option<Self>) -> Self {
         handles.sort_unstable();
         handles.dedup();
         let may_refuse = handles.iter().any(QueueHandle::may_refuse);
         let same = other.filter(|it| *it.handles == *handles);
-        Self { may_refuse, handles: same.map_or_else(|| handles.into(), |it| it.handles.clone()) }
+        Self { may_refuse, handles: same.map_or_else(|| handles.into(), |it| it.handles) }
     }
 
     pub(crate) fn names(&self) -> impl ExactSizeIterator<Item = &str> {
@@ -123,6 +123,8 @@ pub(crate) struct Applied {
     /// In a cluster: what other sites have to commit, and that of one which is behind.
     pub promises: Vec<Promise>,
     pub congestion: Option<Promise>,
+    /// Whether its entries and settlements were left undone, since a site did not commit the rest.
+    pub has_failed: bool,
 }
 
 impl Batch {

@@ -77,7 +77,7 @@ struct Shared {
 struct Guarded {
     queue: Queue,
     /// It is set again only for an earlier time. One that fires too soon finds nothing to do.
-    timer: Option<(Timestamp, Timer)>,
+    timer: Option<Box<(Timestamp, Timer)>>,
 }
 
 /// A locked queue, between the start of a command and its end.
@@ -150,7 +150,7 @@ impl QueueHandle {
 
     /// Only for the catalogue. Whatever the rules then demand is left to a timer, since
     /// dead-lettering needs the catalogue too.
-    pub(crate) fn set_rules(&self, rules: Rules) {
+    pub(crate) fn set_rules(&self, rules: Arc<Rules>) {
         if self.away().is_some() {
             self.running_here().into_iter().for_each(|queue| queue.set_rules(rules.clone()));
         }
@@ -361,7 +361,7 @@ impl QueueHandle {
     }
 
     fn wake_at(&self, due: Timestamp, guarded: &mut Guarded) {
-        if guarded.timer.as_ref().is_none_or(|(armed, _)| due < *armed) {
+        if guarded.timer.as_deref().is_none_or(|(armed, _)| due < *armed) {
             let shared = Arc::downgrade(&self.0);
             let wake = move |_: &_| {
                 if let Some(handle) = shared.upgrade().map(Self) {
@@ -369,7 +369,7 @@ impl QueueHandle {
                     handle.run(|_, _| {});
                 }
             };
-            guarded.timer = Some((due, self.0.shard.timers.set(due, wake)));
+            guarded.timer = Some(Box::new((due, self.0.shard.timers.set(due, wake))));
         }
     }
 }
