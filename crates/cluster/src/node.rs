@@ -25,11 +25,14 @@ const JOB_THREADS: usize = 32;
 /// How long a clean stop waits for other nodes and for NATS.
 const LEAVING_TIME: Duration = Duration::from_secs(5);
 
+/// A frame, and the node that it is for.
+type Outgoing = (NodeId, Vec<u8>);
+
 pub struct Node {
     ties: Arc<Ties>,
     charter: Charter,
     /// Until it serves.
-    unread: Option<(Subscriber, mpsc::UnboundedReceiver<(NodeId, Vec<u8>)>)>,
+    unread: Option<(Subscriber, mpsc::UnboundedReceiver<Outgoing>)>,
 }
 
 struct Ties {
@@ -38,7 +41,7 @@ struct Ties {
     watch: Arc<Watch>,
     catalogue: Catalogue,
     standing: Standing,
-    frames: mpsc::UnboundedSender<(NodeId, Vec<u8>)>,
+    frames: mpsc::UnboundedSender<Outgoing>,
     has_new_members: Notify,
     /// Why it has lost its place.
     fate: watch::Sender<Option<Error>>,

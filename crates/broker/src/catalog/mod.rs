@@ -31,6 +31,7 @@ pub use mirror::Change;
 use parking_lot::{RwLock, RwLockReadGuard};
 pub use policy::{ApplyTo, Policy, PolicyKind};
 pub use retained::Scan;
+pub(crate) use retained::Slot;
 pub(crate) use stored::Recovery;
 pub use user::User;
 pub(crate) use vhost::Vhost;

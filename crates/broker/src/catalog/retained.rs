@@ -22,6 +22,9 @@ use crate::{Broker, Change, Message, topic};
 const PAGE_TOPICS: usize = 1024;
 const PAGE_BYTES: usize = 64 << 10;
 
+/// A virtual host and a topic: the place of one retained message.
+pub(crate) type Slot = (Arc<str>, String);
+
 #[derive(Default)]
 pub(crate) struct Retained(RwLock<Shelves>);
 
@@ -59,7 +62,7 @@ impl Retained {
     /// ends with the value that memory has, whichever of two publishers flushes last.
     pub(crate) fn save(
         &self,
-        mut topics: Vec<(Arc<str>, String)>,
+        mut topics: Vec<Slot>,
         records: &mut Records,
     ) -> RwLockReadGuard<'_, Shelves> {
         topics.sort_unstable();

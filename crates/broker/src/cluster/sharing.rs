@@ -1,13 +1,13 @@
 //! Getting entries to whatever keeps them: the shared catalogue, a session's shard, or this node.
 
 use std::mem;
-use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use ferrymq_store::Records;
 use parking_lot::Mutex;
 
 use super::{Cluster, Event, Promise, Roll, Site, Work};
+use crate::catalog::Slot;
 use crate::entry::{Entry, Kind};
 
 /// Publishers are held back while this many retained messages have yet to be shared.
@@ -33,8 +33,8 @@ impl Drop for Pen<'_> {
 pub(super) struct Unshared {
     /// The session entries that edits have sent to their shards.
     entries: Mutex<Vec<Promise>>,
-    /// Topics whose retained message has changed here, each with its virtual host.
-    retained: Mutex<(Vec<(Arc<str>, String)>, Promise)>,
+    /// Where this node has changed the retained message.
+    retained: Mutex<(Vec<Slot>, Promise)>,
 }
 
 impl Cluster {
@@ -113,7 +113,7 @@ impl Cluster {
 
     /// Has every node take what these topics hold here by the time this node has the pen. So all
     /// end with the same, whoever publishes last. Also returns whether sharing is behind.
-    pub(crate) fn share_retained(&self, topics: Vec<(Arc<str>, String)>) -> (Promise, bool) {
+    pub(crate) fn share_retained(&self, topics: Vec<Slot>) -> (Promise, bool) {
         if topics.is_empty() {
             return (Promise::decided(true), false);
         }

@@ -12,6 +12,7 @@ use super::aftermath::{Aftermath, Funeral};
 use super::effects::Death;
 use super::state::{Admission, Logging};
 use super::{Delivery, Outcome, QueueHandle, Seat, Shard};
+use crate::catalog::Slot;
 use crate::cluster::Promise;
 use crate::schedule::Postponed;
 use crate::{Broker, Message, Timestamp};
@@ -96,8 +97,8 @@ pub(crate) struct Settlement<'a> {
 pub(crate) struct Batch {
     pub(super) runs: Vec<Run>,
     pub postponed: Vec<Postponed>,
-    /// Topics whose retained message has changed, each with its virtual host.
-    pub retained: Vec<(Arc<str>, String)>,
+    /// Where the retained message has changed.
+    pub retained: Vec<Slot>,
     /// Entries that must change together with the queues. They do not if a message is refused.
     pub records: Records,
     /// Entries that change even then, and tie no transient message to the log.

@@ -46,7 +46,7 @@ impl Encoder {
         let properties_len =
             if is_v5 { varint_len(properties.len()) + properties.len() } else { 0 };
         let len = 2 + topic.len() + if id == 0 { 0 } else { 2 } + properties_len + payload.len();
-        if 1 + varint_len(len) + len > self.max_size {
+        if !self.has_room_for(len) {
             return false;
         }
         out.push(kind::PUBLISH | flags);
@@ -59,6 +59,11 @@ impl Encoder {
             out.put_varbytes(properties);
         }
         true
+    }
+
+    #[inline(always)]
+    fn has_room_for(self, remaining_len: usize) -> bool {
+        1 + varint_len(remaining_len) + remaining_len <= self.max_size
     }
 
     /// PUBACK, PUBREC, PUBREL or PUBCOMP.
@@ -151,10 +156,9 @@ mod tests {
 
     #[test]
     fn a_message_whose_length_needs_a_fifth_byte_is_not_sent() {
-        let payload = vec![0; (1 << 28) - 3];
-        let publish = Publish { flags: 0, topic: b"t", id: 0, properties: &[], payload: &payload };
         for (version, asked_size) in [(Version::V3_1_1, None), (Version::V5, Some(u32::MAX))] {
-            assert!(!Encoder::new(version, asked_size).publish(publish, &mut Vec::new()));
+            let encoder = Encoder::new(version, asked_size);
+            assert!(encoder.has_room_for((1 << 28) - 1) && !encoder.has_room_for(1 << 28));
         }
     }
 }
