@@ -150,6 +150,20 @@ def test_a_dead_nodes_wills_are_published_once_and_its_messages_return(cluster):
         bystander.ping()
 
 
+def test_what_waited_for_a_dead_nodes_consumer_comes_late_only_as_redelivered(cluster):
+    home, doomed, _ = cluster.nodes
+    client, texts = home.amqp(), [str(number) for number in range(8)]
+    queue = client.queue(CLASSIC)
+    doomed.amqp().consume(queue)
+    inbox = client.consume(queue)
+    doomed.kill()
+    for text in texts:
+        client.send(queue, text)
+    assert sorted(bodies(inbox.wait(len(texts)))) == texts
+    unflagged = bodies([it for it in inbox if not it.method.redelivered])
+    assert unflagged == texts[1::2]
+
+
 def test_without_a_quorum_nothing_is_acknowledged_and_nothing_is_lost(cluster):
     first, second, third = cluster.nodes
     topic, client, session = unique(), first.amqp(), third.lasting(unique())

@@ -160,7 +160,7 @@ impl Host {
     /// Requeues what a node's consumers held.
     pub(super) fn lose(&mut self, node: NodeId) {
         let lost: Vec<_> = self.envoys.extract_if(|(of, _), _| *of == node).collect();
-        lost.iter().for_each(|(_, envoy)| envoy.pause());
+        lost.iter().for_each(|(_, envoy)| envoy.strand());
         lost.iter().for_each(|(_, envoy)| self.after_leaving(envoy, envoy.leave(u64::MAX, true)));
     }
 

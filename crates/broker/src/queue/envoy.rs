@@ -113,7 +113,14 @@ impl Envoy {
         self.inbox.set_stalled(true);
     }
 
-    pub(crate) fn pause(&self) {
+    /// Its node is gone. Other consumers have long overtaken the share that waits for it, so that is
+    /// made to count as delivered, and comes back with the flag that explains its lateness.
+    pub(crate) fn strand(&self) {
+        self.queue.collect(self.seat, self.allowance);
+        self.pause();
+    }
+
+    fn pause(&self) {
         self.queue.pause(self.seat);
     }
 
