@@ -1,8 +1,9 @@
 //! Holding publishers back while memory or disk is short.
 //!
 //! The gauge is read only while somebody publishes or an alarm lasts, so an idle broker does nothing.
+//! A reading delays the messages behind it, so it is taken no more often than the limits need.
 
-use std::sync::atomic::{AtomicU8, Ordering};
+use std::sync::atomic::{AtomicU8, AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -12,9 +13,11 @@ use crate::Broker;
 use crate::timers::Timer;
 
 /// What is published in this time is how far a limit can be overshot.
-const BUSY_INTERVAL: Duration = Duration::from_millis(20);
+const SHORTEST_INTERVAL: Duration = Duration::from_millis(20);
 /// This also bounds how often an alarm can come and go.
-const RAISED_INTERVAL: Duration = Duration::from_millis(500);
+const LONGEST_INTERVAL: Duration = Duration::from_millis(500);
+/// More than any network brings.
+const FASTEST_BYTES_PER_MS: u64 = 16 << 20;
 
 /// It reads as in RabbitMQ's `connection.blocked`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
@@ -27,7 +30,8 @@ pub enum Alarm {
 
 /// Reads the machine, within microseconds.
 pub trait Gauge: Send + Sync {
-    fn alarm(&self) -> Option<Alarm>;
+    /// How many bytes are left before the nearest limit.
+    fn headroom(&self) -> Result<u64, Alarm>;
 }
 
 /// The states besides the alarms: no reading is due, or one is.
@@ -38,6 +42,8 @@ const BUSY: u8 = 1;
 pub(crate) struct Alarms {
     gauge: OnceLock<Arc<dyn Gauge>>,
     state: AtomicU8,
+    /// As of the last reading.
+    headroom: AtomicU64,
     /// The next reading. Every change of `state` is made under this lock.
     timer: Mutex<Option<Timer>>,
 }
@@ -58,11 +64,12 @@ impl Broker {
 
     /// Raises or clears the alarm by what the gauge says now.
     pub fn read_gauge(&self) {
-        let alarm = self.alarms.gauge.get().and_then(|gauge| gauge.alarm());
-        let mut timer = self.alarms.timer.lock();
+        let Some(reading) = self.alarms.gauge.get().map(|gauge| gauge.headroom()) else { return };
+        let (alarm, mut timer) = (reading.err(), self.alarms.timer.lock());
+        self.alarms.headroom.store(reading.unwrap_or(0), Ordering::Relaxed);
         let before = self.alarm();
         self.alarms.state.store(alarm.map_or(RESTING, |it| it as u8), Ordering::Relaxed);
-        *timer = alarm.map(|_| self.read_gauge_in(RAISED_INTERVAL));
+        *timer = alarm.map(|_| self.read_gauge_in(LONGEST_INTERVAL));
         drop(timer);
         match (before, alarm) {
             (before, Some(alarm)) if before != Some(alarm) => {
@@ -87,7 +94,8 @@ impl Broker {
         let mut timer = self.alarms.timer.lock();
         if self.alarms.state.load(Ordering::Relaxed) == RESTING {
             self.alarms.state.store(BUSY, Ordering::Relaxed);
-            *timer = self.alarms.gauge.get().map(|_| self.read_gauge_in(BUSY_INTERVAL));
+            let interval = time_to_fill(self.alarms.headroom.load(Ordering::Relaxed));
+            *timer = self.alarms.gauge.get().map(|_| self.read_gauge_in(interval));
         }
         self.alarm().map_or(Ok(()), Err)
     }
@@ -95,4 +103,9 @@ impl Broker {
     fn read_gauge_in(&self, interval: Duration) -> Timer {
         self.shard.timers.set(self.now() + interval, |broker| broker.read_gauge())
     }
+}
+
+fn time_to_fill(headroom: u64) -> Duration {
+    Duration::from_millis(headroom / FASTEST_BYTES_PER_MS)
+        .clamp(SHORTEST_INTERVAL, LONGEST_INTERVAL)
 }

@@ -93,10 +93,13 @@ impl Machine {
 }
 
 impl Gauge for Machine {
-    fn alarm(&self) -> Option<Alarm> {
-        let resources = self.measure().ok()?;
-        let memory = resources.has_memory_alarm().then_some(Alarm::Memory);
-        memory.or(resources.has_disk_alarm().then_some(Alarm::Disk))
+    fn headroom(&self) -> Result<u64, Alarm> {
+        match self.measure() {
+            Ok(it) if it.has_memory_alarm() => Err(Alarm::Memory),
+            Ok(it) if it.has_disk_alarm() => Err(Alarm::Disk),
+            Ok(it) => Ok((it.memory_limit - it.memory).min(it.disk_free - it.disk_free_limit)),
+            Err(_) => Ok(0),
+        }
     }
 }
 

@@ -1,5 +1,6 @@
 //! The core through its own interface, on a simulated disk and a clock that the test sets.
 
+mod alarms;
 mod consumers;
 mod dead_letters;
 mod model;

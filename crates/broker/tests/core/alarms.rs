@@ -1,0 +1,30 @@
+//! When the machine is read.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use ferrymq_broker::{Alarm, Gauge};
+
+use crate::rig::Rig;
+
+struct Headroom(AtomicU64);
+
+impl Gauge for Headroom {
+    fn headroom(&self) -> Result<u64, Alarm> {
+        Some(self.0.load(Ordering::Relaxed)).filter(|it| *it > 0).ok_or(Alarm::Memory)
+    }
+}
+
+#[test]
+fn the_nearer_a_limit_is_the_sooner_a_publisher_meets_its_alarm() {
+    for (mebibytes, millis) in [(1, 20), (1600, 100), (1 << 20, 500)] {
+        let (mut rig, gauge) = (Rig::new(), Arc::new(Headroom(AtomicU64::new(mebibytes << 20))));
+        rig.link.broker().watch(gauge.clone());
+        assert!(rig.link.may_publish());
+        gauge.0.store(0, Ordering::Relaxed);
+        rig.pass(millis - 1);
+        assert!(rig.link.may_publish());
+        rig.pass(1);
+        assert!(!rig.link.may_publish());
+    }
+}
