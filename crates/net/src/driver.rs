@@ -147,7 +147,7 @@ impl<T: Stream, S: Session> Driver<T, S> {
         {
             (read, self.has_input_ended) = (Some(len), len == 0);
         }
-        let is_due = self.vigil.next().is_some() && timer.as_mut().poll(cx).is_ready();
+        let is_due = self.vigil.has_duties() && timer.as_mut().poll(cx).is_ready();
         if !(has_sent || news != Ok(false) || read.is_some() || is_due || self.has_more) {
             self.turns_in_a_row = 0;
             return Poll::Pending;

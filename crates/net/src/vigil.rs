@@ -39,6 +39,11 @@ impl Vigil {
         self.has_pinged = true;
     }
 
+    /// Whether there is a [next](Self::next) one, without working out when.
+    pub(crate) fn has_duties(&self) -> bool {
+        self.pulse.is_none_or(|it| it.send_every.or(it.silence_limit).is_some())
+    }
+
     pub(crate) fn next(&self) -> Option<(Instant, Duty)> {
         let Some(Pulse { send_every, silence_limit }) = self.pulse else {
             return Some((self.heard, Duty::GiveUp));

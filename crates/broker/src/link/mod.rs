@@ -36,8 +36,7 @@ pub use self::topology::{BindingSpec, Topology};
 pub use self::transaction::Transaction;
 use crate::catalog::Vhost;
 use crate::few::Few;
-
-use crate::queue::{Applied, Batch, Conditions, Settlement};
+use crate::queue::{Batch, Conditions, Settlement};
 use crate::tap::Lookout;
 use crate::{Broker, Inbox, Member, Principal, Timestamp};
 
@@ -153,29 +152,34 @@ impl Link {
 
     /// Returns whether a queue refused a message.
     fn flush_for_verdict(&mut self) -> bool {
-        let (broker, mut now) = (&self.actor.broker, self.now.take());
-        let mut now = || *now.get_or_insert_with(|| broker.now());
-        let mut applied = Applied::default();
-        if !(self.batch.is_empty() && self.settlements.is_empty()) {
-            let settlements = mem::take(&mut self.settlements).into_iter().filter_map(|it| {
-                let Seated { queue, seat } = self.consumers.get(&it.consumer)?;
-                Some(Settlement { queue, seat: *seat, serials: it.serials, outcome: it.outcome })
-            });
-            applied = mem::take(&mut self.batch).apply(settlements, broker, now());
-            applied
-                .appended
-                .into_iter()
-                .for_each(|(appended, durable)| self.commits.note(appended, durable));
-            self.commits.note_settled(applied.consequences);
-            self.commits.note_promises(applied.promises.drain(..), applied.congestion.take());
-        }
+        let has_work = !(self.batch.is_empty() && self.settlements.is_empty());
+        let (was_refused, acknowledged) = if has_work { self.apply_batch() } else { (false, 0) };
+        let (broker, now) = (&self.actor.broker, self.now.take());
         if let Some(cluster) = broker.cluster().filter(|_| self.tally.has_published()) {
             self.commits.note_routing(cluster);
         }
-        self.tally.report(applied.acknowledged, now);
+        self.tally.report(acknowledged, || now.unwrap_or_else(|| broker.now()));
         self.lookout.report();
         self.commits.seal(broker.log(), &self.inbox);
-        applied.was_refused
+        was_refused
+    }
+
+    /// Returns whether a queue refused a message, and how many were acknowledged. It stands apart
+    /// because most flushes of a turn find nothing to do.
+    #[inline(never)]
+    fn apply_batch(&mut self) -> (bool, usize) {
+        let now = self.now();
+        let settlements = mem::take(&mut self.settlements).into_iter().filter_map(|it| {
+            let Seated { queue, seat } = self.consumers.get(&it.consumer)?;
+            Some(Settlement { queue, seat: *seat, serials: it.serials, outcome: it.outcome })
+        });
+        let applied = mem::take(&mut self.batch).apply(settlements, &self.actor.broker, now);
+        if let Some((appended, durable)) = applied.appended {
+            self.commits.note(appended, durable);
+        }
+        self.commits.note_settled(applied.consequences);
+        self.commits.note_promises(applied.promises.into_iter(), applied.congestion);
+        (applied.was_refused, applied.acknowledged)
     }
 }
 

@@ -35,7 +35,7 @@ use serde::{Deserialize, Serialize};
 
 pub use arguments::JMS_PRIORITIES;
 pub(crate) use backlog::Stored;
-pub(crate) use batch::{Applied, Batch, Queues, Settlement, Treatment};
+pub(crate) use batch::{Batch, Queues, Settlement, Treatment};
 pub(crate) use consumer::Bell;
 pub(crate) use consumers::Seat;
 pub(crate) use effects::Death;

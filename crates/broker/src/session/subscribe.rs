@@ -27,7 +27,7 @@ pub(crate) fn owns_queue(client_id: &str, queue: &str) -> bool {
 }
 
 pub(super) fn own_queue(client: &Client, lane: usize) -> String {
-    format!("{PREFIX}{}{}", client.id, LANES[lane])
+    [PREFIX, &client.id, LANES[lane]].concat()
 }
 
 /// The queue and binding that a subscription stands for.
