@@ -210,6 +210,21 @@ def test_a_backlog_beyond_the_memory_budget_outlives_its_owner(cluster):
     assert is_intact
 
 
+def test_a_log_of_many_small_batches_is_taken_over_in_few_requests(cluster):
+    def requests():
+        return sum(it.report("jsz")["api"]["total"] for it in cluster.servers)
+
+    client, sent = cluster.nodes[0].amqp(), [str(number) for number in range(1000)]
+    queue = client.queue(QUORUM)
+    client.send(queue, *sent)
+    owner, before = cluster.owners()[queue], requests()
+    owner.kill()
+    client = others(cluster, owner)[0].amqp()
+    client.send(queue, "after")
+    assert requests() - before < len(sent) / 2
+    assert bodies(client.drain(queue)) == [*sent, "after"]
+
+
 def test_migration_brings_a_single_brokers_data_into_a_cluster(
     cluster, broker, api, amqp
 ):

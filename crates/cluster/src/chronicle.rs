@@ -4,7 +4,7 @@
 //! into stream records, and counts once the last of them is stored. Only one is ever on its way:
 //! after a takeover, a former writer's second record would match the new sequence.
 
-use std::ops::Range;
+use std::ops::{Range, RangeInclusive};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -71,6 +71,19 @@ impl Part {
             is_last,
             bytes,
         })
+    }
+
+    /// At least the first of `seqs`. A stored record never changes and its checksum covers its
+    /// sequence, so one that decodes is right, whichever replica has given it.
+    async fn read_some(stream: &Stream, seqs: RangeInclusive<u64>) -> Result<Vec<Self>, Gap> {
+        if seqs.end() - seqs.start() >= READ_AHEAD as u64 {
+            let skimmed = seqs.clone().zip(stream.skim(seqs.clone()).await);
+            let parts: Vec<_> = skimmed.map_while(|(seq, it)| Self::decode(seq, it)).collect();
+            if !parts.is_empty() {
+                return Ok(parts);
+            }
+        }
+        future::try_join_all(seqs.take(READ_AHEAD).map(|seq| Self::read(stream, seq))).await
     }
 
     /// A damaged replica can lead, and then leaves records out without a word.
@@ -172,29 +185,30 @@ impl Chronicle {
         end: u64,
         mut changes: Option<&mut Vec<Change>>,
     ) -> Result<(), Gap> {
-        let source = self.stream.clone();
-        let mut parts = stream::iter(self.last_seq + 1..=end)
-            .map(|seq| Part::read(&source, seq))
-            .buffered(READ_AHEAD);
-        while let Some(Part { floor, number, is_last, bytes }) = parts.try_next().await? {
-            (self.last_seq, self.floor) = (self.last_seq + 1, floor);
-            if number == 0 {
-                self.unfinished.clear();
-            }
-            self.unfinished.extend_from_slice(&bytes);
-            if is_last {
-                let (first, batch) =
-                    (self.last_seq - u64::from(number), std::mem::take(&mut self.unfinished));
-                let apply = |(note, starts): (&[u8], _)| {
-                    self.note = note.to_vec();
-                    self.index.lock().apply(first, &batch, starts, changes.as_deref_mut())
-                };
-                sections(&batch)
-                    .and_then(apply)
-                    .map_err(|_| Gap::Damaged(source.name.clone(), first))?;
+        while self.last_seq < end {
+            for part in Part::read_some(&self.stream, self.last_seq + 1..=end).await? {
+                self.take(part, changes.as_deref_mut())?;
             }
         }
         Ok(())
+    }
+
+    fn take(&mut self, part: Part, changes: Option<&mut Vec<Change>>) -> Result<(), Gap> {
+        (self.last_seq, self.floor) = (self.last_seq + 1, part.floor);
+        if part.number == 0 {
+            self.unfinished.clear();
+        }
+        self.unfinished.extend_from_slice(&part.bytes);
+        if !part.is_last {
+            return Ok(());
+        }
+        let (first, batch) =
+            (self.last_seq - u64::from(part.number), std::mem::take(&mut self.unfinished));
+        let apply = |(note, starts): (&[u8], _)| {
+            self.note = note.to_vec();
+            self.index.lock().apply(first, &batch, starts, changes)
+        };
+        sections(&batch).and_then(apply).map_err(|_| Gap::Damaged(self.stream.name.clone(), first))
     }
 
     pub(crate) fn is_too_long(&self) -> bool {

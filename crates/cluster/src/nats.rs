@@ -8,9 +8,12 @@ use async_nats::{
     Client, ConnectErrorKind, ConnectOptions, HeaderMap, ReconnectToServer, Request, Server,
 };
 use bytes::Bytes;
+use futures_util::StreamExt;
 use parking_lot::Mutex;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
+use tokio::sync::Semaphore;
+use tokio::time::timeout;
 
 use crate::{Error, Settings};
 
@@ -24,12 +27,15 @@ const REMINDER_INTERVAL: Duration = Duration::from_secs(30);
 /// A longer time with no append stored is an outage. No node is expelled for a shorter one.
 const MAX_LULL: Duration = Duration::from_millis(2500);
 const MIN_PAYLOAD: usize = 1 << 20;
+/// Many replies to one request have no flow control, and a server drops a client that is 64 MB behind.
+const MAX_FLOODS: usize = 8;
 
 #[derive(Clone)]
 pub(crate) struct Nats {
     pub client: Client,
     /// The first and the last append that was stored since the last outage.
     contact: Arc<Mutex<(Instant, Instant)>>,
+    floods: Arc<Semaphore>,
 }
 
 /// Why a request to JetStream has no result.
@@ -90,6 +96,7 @@ impl Nats {
                     let nats = Self {
                         client,
                         contact: Arc::new(Mutex::new((Instant::now(), Instant::now()))),
+                        floods: Arc::new(Semaphore::new(MAX_FLOODS)),
                     };
                     return nats.check_server().map(|()| nats);
                 }
@@ -143,6 +150,20 @@ impl Nats {
             Some(Ok(Failure { error })) => Err(error),
             _ => serde_json::from_slice(&reply.payload).map_err(Trouble::other),
         }
+    }
+
+    /// The replies to one request, up to the first that has a status or is late.
+    pub(crate) async fn request_many(&self, subject: String, payload: Bytes) -> Option<Vec<Bytes>> {
+        let (_turn, inbox) = (self.floods.acquire().await, self.client.new_inbox());
+        let mut replies = self.client.subscribe(inbox.clone()).await.ok()?;
+        self.client.publish_with_reply(subject, inbox, payload).await.ok()?;
+        let mut all = Vec::new();
+        while let Ok(Some(reply)) = timeout(FIRST_TIMEOUT, replies.next()).await
+            && reply.status.is_none()
+        {
+            all.push(reply.payload);
+        }
+        Some(all)
     }
 
     pub(crate) fn note_stored(&self) {

@@ -16,6 +16,9 @@ const NAME_IN_USE: u32 = 10058;
 pub(crate) const NO_STREAM: u32 = 10059;
 const WRONG_LAST_SEQUENCE: u32 = 10071;
 
+const SKIM_RECORDS: u64 = 4096;
+const SKIM_BYTES: usize = 2 << 20;
+
 #[derive(Clone)]
 pub(crate) struct Stream {
     pub nats: Nats,
@@ -77,6 +80,7 @@ impl Stream {
             "storage": "file",
             "num_replicas": 3,
             "discard": "new",
+            "allow_direct": true,
         });
         config
             .as_object()
@@ -114,6 +118,19 @@ impl Stream {
                 Err(trouble) => patience.pause(&format!("read {}", self.name), trouble).await,
             }
         }
+    }
+
+    /// One attempt at the first records of `seqs`, many times as fast as [`get`](Self::get). It goes
+    /// to any replica, which may be behind or leave some out, so the caller must check each.
+    pub(crate) async fn skim(&self, seqs: RangeInclusive<u64>) -> Vec<Bytes> {
+        let request = json!({
+            "seq": seqs.start(),
+            "next_by_subj": self.subject,
+            "batch": SKIM_RECORDS.min(seqs.end() + 1 - seqs.start()),
+            "max_bytes": SKIM_BYTES,
+        });
+        let subject = format!("$JS.API.DIRECT.GET.{}", self.name);
+        self.nats.request_many(subject, request.to_string().into()).await.unwrap_or_default()
     }
 
     /// Returns whether the record is stored as `seq`. If not, another writer has come first.
