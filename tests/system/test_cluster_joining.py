@@ -9,6 +9,8 @@ from amqp_clients import QUORUM, bodies, eventually
 from broker import Broker
 from certificates import authority
 from cluster import Cluster, start_together
+from commands import Commands
+from member import RECOVERY
 from nats_operator import operated
 from stomp_clients import HOST, WAIT
 
@@ -60,6 +62,22 @@ def test_a_waiting_node_can_be_stopped(cluster):
     node.wait_until(lambda: "waiting for NATS" in node.log, "waits")
     node.stop()
     assert node.output == ""
+
+
+def test_a_waiting_node_tells_commands_why(cluster):
+    node = cluster.nodes[0]
+    node.launch()
+    node.wait_until(lambda: "waiting for NATS" in node.log, "waits")
+    ferrymq = Commands(node.data)
+    for command in (["cluster", "status"], ["health"], ["ping"]):
+        assert "waits for NATS" in ferrymq.fails(*command)
+    ferrymq("stop")
+    eventually(lambda: not node.is_running)
+    node.launch()
+    node.wait_until(lambda: "waits for NATS" in ferrymq.fails("ping"), "waits again")
+    with ferrymq.spawn("await_startup") as waiting:
+        start_together(cluster.servers)
+        assert waiting.wait(RECOVERY) == 0
 
 
 def test_the_founder_fixes_the_number_of_shards(cluster):

@@ -1,5 +1,7 @@
 """The API, the console and the command line show the whole cluster, from any node."""
 
+import socket
+
 import pytest
 import requests
 from amqp_clients import QUORUM, await_close, connection_error, unique
@@ -156,6 +158,8 @@ def test_a_connection_is_shown_and_closed_from_another_node(nodes, vhost):
     assert api.get("connections", name)["node"] == nodes[1].name
     (channel,) = api.get("connections", name, "channels")
     assert api.get("channels", channel["name"])["confirm"]
+    elsewhere = {"node": nodes[0].name}
+    assert api.status("DELETE", "connections", name, params=elsewhere) == 404
     api.ok("DELETE", "connections", name, headers={"X-Reason": "maintenance"})
     with connection_error(320, "maintenance"):
         await_close(client.ch)
@@ -297,6 +301,31 @@ def test_a_frozen_node_is_left_out(nodes, vhost):
     ]
 
 
+def test_nothing_acts_on_what_a_frozen_node_has_not_said(nodes, vhost):
+    queue, api = nodes[2].amqp(vhost=vhost).queue(), nodes[0].api()
+    nodes[2].freeze()
+    refusal = Commands(nodes[0].data).fails("close_all_user_connections", "guest", "-")
+    assert f"{nodes[2].name} does not answer" in refusal
+    replay = api.request("POST", "queues", vhost, queue, "replay", json={})
+    assert replay.status_code == 503
+
+
+def test_a_node_is_forgotten_once_it_has_stopped_and_has_no_queues(nodes, vhost):
+    ferrymq, name = Commands(nodes[0].data), nodes[2].name
+    nodes[2].amqp(vhost=vhost).queue()
+    assert "is running" in ferrymq.fails("forget_cluster_node", name)
+    nodes[2].stop()
+    assert "delete its queues first" in ferrymq.fails("forget_cluster_node", name)
+    for queue in nodes[0].api().get("queues"):
+        if queue["node"] == name and queue["type"] == "classic":
+            ferrymq("delete_queue", "-p", queue["vhost"], queue["name"])
+    ferrymq("forget_cluster_node", name)
+    assert name not in column(nodes[1].api().get("cluster")["nodes"], "name")
+    assert "has no node" in ferrymq.fails("forget_cluster_node", name)
+    nodes[2].start().amqp().queue()
+    assert name in column(nodes[1].api().get("cluster")["nodes"], "name")
+
+
 def test_the_console_shows_nodes_and_what_is_on_them(nodes, vhost, page):
     def row(scope, text):
         return scope.get_by_role("row").filter(has_text=text)
@@ -330,6 +359,10 @@ def test_health_checks_fail_without_a_quorum(cluster):
     api = node.api()
     for server in cluster.servers[1:]:
         server.kill()
+    login = "Authorization: Basic Z3Vlc3Q6Z3Vlc3Q="
+    waiting = [socket.create_connection((HOST, 15672 + node.offset)) for _ in range(20)]
+    for number, change in enumerate(waiting):
+        change.sendall(f"PUT /api/vhosts/{number} HTTP/1.1\r\n{login}\r\n\r\n".encode())
     node.wait_until(lambda: not api.get("cluster")["quorum"], "misses the quorum")
     for path in (("health", "checks", "is-in-service"), ("aliveness-test", "/")):
         response = api.request("GET", *path)
@@ -338,4 +371,6 @@ def test_health_checks_fail_without_a_quorum(cluster):
     ferrymq = Commands(node.data)
     assert "no quorum" in ferrymq.fails("health")
     assert "Quorum: no" in ferrymq("cluster", "status")
+    for change in waiting:
+        change.close()
     ferrymq("stop")

@@ -1,8 +1,9 @@
-//! What administrators change: users, virtual hosts, permissions and global parameters.
+//! What administrators change: users, virtual hosts, permissions, global parameters and nodes.
 
 use std::sync::Arc;
 
 use crate::catalog::{Definition, Edit};
+use crate::cluster::Home;
 use crate::{
     Broker, MAX_NAME_LEN, Permissions, Principal, Refusal, RefusalKind, Role, TableBuf,
     TopicPermissions, User, Value, VhostSpec,
@@ -143,6 +144,24 @@ impl Administration<'_> {
         self.edit(|edit| {
             let current = edit.definitions.parameters.get(&name).cloned();
             Ok(replace(edit, current, new, |value| Definition::Parameter { name, value }))
+        })
+    }
+
+    /// Takes a stopped node off the roll. One that has queues stays, since they hold messages.
+    pub fn forget_node(&self, name: &str) -> Result<bool, Refusal> {
+        let refuse = |why| {
+            Err(RefusalKind::PreconditionFailed.because(format_args!("the node {name} {why}")))
+        };
+        self.edit(|edit| {
+            let Some(id) = edit.definitions.nodes.get(name).copied() else { return Ok(false) };
+            let home = Home::Node(name.into());
+            let queue =
+                edit.definitions.queues_at(&home).next().map(|it| it.resource().to_string());
+            match (id, queue) {
+                (Some(_), _) => refuse("is running; stop it first".to_owned()),
+                (None, Some(queue)) => refuse(format!("has {queue}; delete its queues first")),
+                (None, None) => Ok(edit.undefine(&Definition::Node { name: name.into(), id })),
+            }
         })
     }
 

@@ -1,21 +1,27 @@
 //! The socket in the data folder, by which the command line reaches the broker with no password.
 
 use std::fs;
+use std::future::{pending, ready};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use ferrymq_ctl::SocketPath;
 use ferrymq_management::{Management, Port};
+use ferrymq_net::http::{self, Request, Response};
 use rustix::fs::Mode;
 use rustix::process::umask;
 use tokio::net::UnixListener;
 use tokio::sync::mpsc;
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 
 /// Some commands, such as `tail`, never end by themselves.
 const LINGER: Duration = Duration::from_secs(1);
+/// Less than a health check waits.
+const JOINING_TIME: Duration = Duration::from_secs(4);
+const WAITING: &str = r#"{"reason":"this node has no quorum yet, and waits for NATS"}"#;
 
 /// Removes its file when it is dropped.
 pub(crate) struct ControlSocket {
@@ -42,8 +48,7 @@ impl ControlSocket {
         &self,
         management: Arc<Management>,
     ) -> Result<impl Future<Output = ()> + use<>> {
-        self.listener.set_nonblocking(true)?;
-        let listener = UnixListener::from_std(self.listener.try_clone()?)?;
+        let listener = self.listener()?;
         let (in_use, mut all_ended) = mpsc::channel::<()>(1);
         let acceptor = tokio::spawn(async move {
             loop {
@@ -60,6 +65,31 @@ impl ControlSocket {
             acceptor.abort();
             _ = timeout(LINGER, all_ended.recv()).await;
         })
+    }
+
+    /// While a node has yet to join: once that takes long, tells commands why, rather than have
+    /// them time out. Ends when one has asked to stop.
+    pub(crate) async fn excuse(&self) -> Result<()> {
+        sleep(JOINING_TIME).await;
+        let (listener, is_stopping) = (self.listener()?, AtomicBool::new(false));
+        let respond = |request: Request| {
+            let is_stop = request.uri().path() == "/control/stop";
+            is_stopping.store(is_stop, Ordering::Relaxed);
+            let (status, body) = if is_stop { (204, "") } else { (425, WAITING) };
+            let mut response = Response::new(body.into());
+            *response.status_mut() = status.try_into().unwrap_or_default();
+            ready(response)
+        };
+        while !is_stopping.load(Ordering::Relaxed) {
+            let (stream, _) = ferrymq_net::accept(|| listener.accept()).await;
+            _ = timeout(LINGER, http::serve(stream, None, pending::<()>(), respond)).await;
+        }
+        Ok(())
+    }
+
+    fn listener(&self) -> Result<UnixListener> {
+        self.listener.set_nonblocking(true)?;
+        Ok(UnixListener::from_std(self.listener.try_clone()?)?)
     }
 }
 

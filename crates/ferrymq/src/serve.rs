@@ -74,12 +74,13 @@ impl Options {
         let mut signalled = pin!(stop_signal(&runtime)?);
         let entered = runtime.block_on(async {
             tokio::select! {
-                entered = membership::enter(&config.cluster, &data_dir, &replay) => Some(entered),
-                () = &mut signalled => None,
+                entered = membership::enter(&config.cluster, &data_dir, &replay) => entered.map(Some),
+                () = &mut signalled => Ok(None),
+                stopped = control.excuse() => stopped.map(|()| None),
             }
         });
-        let Some(entered) = entered else { return Ok(()) };
-        let (broker, member) = match entered? {
+        let Some(entered) = entered? else { return Ok(()) };
+        let (broker, member) = match entered {
             Some((mut member, admission)) => {
                 let (broker, dispatcher) =
                     Broker::open_node(settings, store.clone(), replay, clock, secret, admission)?;

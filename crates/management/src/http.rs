@@ -124,11 +124,13 @@ impl Management {
             headers: head.headers,
             inbox: Arc::default(),
         };
-        let permit = self.handlers.clone().acquire_owned().await;
+        // What only the operator may ask, such as to stop, stores nothing and needs no quorum.
+        let is_change = !head.method.is_safe() && audience != Audience::Operator;
+        let permit = self.handlers[usize::from(is_change)].clone().acquire_owned().await;
         let run = move || {
             let _permit = permit;
             let response = cluster::run(handler, &call)?;
-            if !head.method.is_safe() && response.status().is_success() {
+            if is_change && response.status().is_success() {
                 wait::synced(call.broker(), wait::PATIENCE)?;
             }
             Ok(response)

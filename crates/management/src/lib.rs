@@ -38,7 +38,8 @@ use self::routes::Router;
 /// The release whose API this follows. Some clients choose their requests by it.
 const RABBITMQ_VERSION: &str = "4.2.5";
 const VERSION: &str = env!("CARGO_PKG_VERSION");
-/// How many handlers run at once. Further requests wait.
+/// How many handlers that read run at once, and how many that change. Further requests wait. They
+/// are counted apart so that changes which wait for a disk or a quorum hold up no health check.
 const MAX_HANDLERS: usize = 16;
 
 #[derive(Debug, Clone)]
@@ -137,14 +138,14 @@ pub struct Management {
     machine: Arc<Machine>,
     router: Router,
     sessions: Arc<Sessions>,
-    handlers: Arc<Semaphore>,
+    handlers: [Arc<Semaphore>; 2],
 }
 
 impl Management {
     pub fn new(broker: Arc<Broker>, node: Arc<dyn Node>, settings: Settings) -> Arc<Self> {
         let (machine, router) = (Arc::new(Machine::new(&broker, &node, &settings)), Router::new());
         broker.watch(machine.clone());
-        let handlers = Arc::new(Semaphore::new(MAX_HANDLERS));
+        let handlers = [(); 2].map(|()| Arc::new(Semaphore::new(MAX_HANDLERS)));
         let sessions = Sessions::load(&broker, node.data_dir());
         let this = Arc::new(Self { broker, node, settings, machine, router, sessions, handlers });
         cluster::offer(&this);

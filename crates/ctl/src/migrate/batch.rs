@@ -77,7 +77,7 @@ impl<'a> Batch<'a> {
 
     /// A queue that is over its limit would take the messages and drop its oldest.
     fn check_room(&self, deliveries: &[Delivery]) -> Result<(), Error> {
-        let queue = self.broker.get(path!("/api/queues/{}/{}", self.vhost, self.queue))?;
+        let queue = queue_with_figures(self.broker, self.vhost, self.queue)?;
         let bytes = deliveries.iter().map(|delivery| delivery.body.len()).sum();
         let is_exceeded = |limit: &str, held: &str, more: usize| {
             let total = queue[held].as_u64().unwrap_or(0) + more as u64;
@@ -110,4 +110,17 @@ fn to_json(delivery: &Delivery) -> Value {
         "properties": BASE64_STANDARD.encode(&delivery.properties),
         "payload": BASE64_STANDARD.encode(&delivery.body),
     })
+}
+
+/// The figures of one that is down are zero, whatever it holds.
+pub(super) fn queue_with_figures(
+    broker: &Control,
+    vhost: &str,
+    name: &str,
+) -> Result<Value, Error> {
+    let queue = broker.get(path!("/api/queues/{}/{}", vhost, name))?;
+    if queue["state"] == "down" {
+        return Err(Error::Refused { status: 503, reason: "the queue here is down".to_owned() });
+    }
+    Ok(queue)
 }

@@ -105,7 +105,7 @@ impl Verb {
                     it["name"] == connection || Pid.to_text(&it["name"], true) == connection
                 };
                 match find(cx, is_named)?.first() {
-                    Some(name) => close(cx, name, &reason)?,
+                    Some(found) => close(cx, found, &reason)?,
                     None => remark("There is no such connection."),
                 }
                 Ok(())
@@ -113,34 +113,34 @@ impl Verb {
             Self::CloseAllConnections { reason, global, limit, per_connection_delay } => {
                 let place = if global { String::new() } else { format!(" in vhost {vhost}") };
                 cx.announce(format_args!("Closing all connections{place}, reason: {reason}..."));
-                let mut names = find(cx, |it| global || it["vhost"] == *vhost)?;
-                names.truncate(limit.filter(|limit| *limit > 0).unwrap_or(usize::MAX));
-                for name in &names {
-                    close(cx, name, &reason)?;
+                let mut found = find(cx, |it| global || it["vhost"] == *vhost)?;
+                found.truncate(limit.filter(|limit| *limit > 0).unwrap_or(usize::MAX));
+                for connection in &found {
+                    close(cx, connection, &reason)?;
                     thread::sleep(Duration::from_millis(per_connection_delay));
                 }
-                cx.result(&format!("Closed {} connections", names.len()))
+                cx.result(&format!("Closed {} connections", found.len()))
             }
             Self::CloseAllUserConnections { username, reason } => {
                 cx.announce(format_args!(
                     "Closing connections of user {username}, reason: {reason}..."
                 ));
-                let names = find(cx, |it| it["user"] == username)?;
-                names.iter().try_for_each(|name| close(cx, name, &reason))
+                let found = find(cx, |it| it["user"] == username)?;
+                found.iter().try_for_each(|it| close(cx, it, &reason))
             }
         }
     }
 }
 
-fn find(cx: &Context, is_meant: impl Fn(&Value) -> bool) -> Result<Vec<String>> {
-    let all = cx.broker.get("/api/connections?columns=name,user,vhost")?;
-    let meant = items(&all).iter().filter(|connection| is_meant(connection));
-    Ok(meant.map(|connection| text(&connection["name"]).to_owned()).collect())
+fn find(cx: &Context, is_meant: impl Fn(&Value) -> bool) -> Result<Vec<Value>> {
+    let all = cx.broker.get("/api/connections?columns=name,node,user,vhost&complete=true")?;
+    Ok(items(&all).iter().filter(|connection| is_meant(connection)).cloned().collect())
 }
 
 /// One that has just gone by itself is as good as closed.
-fn close(cx: &Context, name: &str, reason: &str) -> Result<()> {
-    let request = Request::delete(path!("/api/connections/{}", name))
+fn close(cx: &Context, connection: &Value, reason: &str) -> Result<()> {
+    let [name, node] = ["name", "node"].map(|it| text(&connection[it]));
+    let request = Request::delete(path!("/api/connections/{}?node={}", name, node))
         .header("x-reason", Printable(reason).to_string().as_bytes());
     if_found(cx.broker.call(request, Vec::new()))?;
     Ok(())

@@ -65,7 +65,7 @@ impl Diagnostics {
             }
             Check::Alarms => {
                 ask("alarms")?;
-                "FerryMQ reported no alarms".to_owned()
+                "FerryMQ reported no local alarms".to_owned()
             }
             Check::LocalAlarms => {
                 ask("local-alarms")?;

@@ -6,14 +6,17 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context as _, Result, bail};
+use hyper::Request;
 use serde_json::{Value, json};
 
 use super::{Context, cluster, status};
 use crate::Error;
-use crate::http::text;
+use crate::http::{if_found, path, text};
 use crate::output::{Formatter, print, print_json};
 
 pub(super) const CHECK_PATIENCE: Duration = Duration::from_secs(5);
+/// The status with which a node answers while it waits for NATS.
+const TOO_EARLY: u16 = 425;
 const STARTUP_POLL: Duration = Duration::from_millis(50);
 
 #[derive(clap::Subcommand)]
@@ -23,6 +26,8 @@ pub(super) enum Verb {
     Status,
     /// Shows the nodes of the cluster, their shards, and whether there is a quorum
     ClusterStatus,
+    /// Removes a node that has stopped for good from the cluster's list
+    ForgetClusterNode { node: String },
     /// Succeeds if the broker is healthy
     #[command(alias = "node_health_check")]
     Health,
@@ -56,6 +61,12 @@ impl Verb {
         match self {
             Self::Status => status::print_status(cx),
             Self::ClusterStatus => cluster::print_status(cx),
+            Self::ForgetClusterNode { node } => {
+                cx.announce(format_args!("Removing node {node} from the cluster ..."));
+                let request = Request::delete(path!("/api/nodes/{}", &node));
+                let answer = if_found(cx.broker.call(request, Vec::new()))?;
+                answer.map(drop).with_context(|| format!("the cluster has no node {node}"))
+            }
             Self::Health => {
                 cx.broker.patience = cx.timeout.unwrap_or(CHECK_PATIENCE);
                 cx.broker.get("/control/health").context("Health check failed")?;
@@ -89,7 +100,7 @@ impl Verb {
 
 fn ping(cx: &Context) -> Result<(), Error> {
     match cx.broker.get("/control/health") {
-        Ok(_) | Err(Error::Refused { .. }) => Ok(()),
+        Ok(_) | Err(Error::Refused { status: 500.., .. }) => Ok(()),
         Err(error) => Err(error),
     }
 }
@@ -98,7 +109,11 @@ fn await_startup(cx: &Context) -> Result<()> {
     let deadline = Instant::now() + cx.broker.patience;
     loop {
         match ping(cx) {
-            Err(Error::NotRunning(_)) if Instant::now() < deadline => thread::sleep(STARTUP_POLL),
+            Err(Error::NotRunning(_) | Error::Refused { status: TOO_EARLY, .. })
+                if Instant::now() < deadline =>
+            {
+                thread::sleep(STARTUP_POLL)
+            }
             outcome => return Ok(outcome?),
         }
     }

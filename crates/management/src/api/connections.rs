@@ -93,6 +93,11 @@ fn describe_subscription(call: &Call, consumer: &ConsumerFacts) -> Value {
 }
 
 pub(crate) fn close(call: &Call) -> Answer {
+    // Behind local proxies, connections of two nodes can have one name.
+    let is_elsewhere = |node| node != call.management.machine.node_name;
+    if call.part_if_any("name").and(call.option("node")).is_some_and(is_elsewhere) {
+        return Err(Error::not_found());
+    }
     let members = addressed(call)?;
     if !call.has_role(Role::Administrator)
         && !members.iter().all(|it| it.belongs_to(&call.principal))

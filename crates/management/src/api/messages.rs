@@ -194,8 +194,10 @@ pub(crate) fn replay(call: &Call) -> Answer {
     let (mut held, request) = (Held::new(call)?, call.json::<Replay>()?);
     held.link.peek(call.part("name"))?;
     let queue = call.broker().queue(call.part("vhost"), call.part("name"));
-    let queue = census::queues(call.broker(), queue).pop();
-    let ready = queue.map_or(0, |(queue, _)| queue.figures[Figure::Ready].value);
+    let ready = match census::queues(call.broker(), queue).pop() {
+        Some((_, false)) => return Err(Error::unavailable("the queue is down")),
+        queue => queue.map_or(0, |(queue, _)| queue.figures[Figure::Ready].value),
+    };
     let (mut replayed, mut left, mut cause) = (0, 0, None);
     for index in 0..ready.min(request.skip.saturating_add(request.count.unwrap_or(u64::MAX))) {
         if !held.take(call)? {

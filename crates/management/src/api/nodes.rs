@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 
 use super::overview::exchange_types;
-use crate::answer::{Answer, Error, document, found};
+use crate::answer::{Answer, Error, deleted, document, found};
 use crate::call::Call;
 use crate::cluster;
 use crate::listing::{named_list, narrowed};
@@ -46,6 +46,10 @@ pub(crate) fn one(call: &Call) -> Answer {
     found(
         describe_all(call)?.into_iter().find(|it| it["name"] == name).map(|it| narrowed(call, it)),
     )
+}
+
+pub(crate) fn forget(call: &Call) -> Answer {
+    deleted(call.administer()?.forget_node(call.part("name"))?)
 }
 
 /// Each node's name, and whether it runs.

@@ -36,14 +36,18 @@ pub(crate) fn run(handler: Handler, call: &Call) -> Answer {
             match (found, others.silent().first()) {
                 (Some((_, reply)), _) => Ok(reply.into_response()),
                 (None, Some(node)) if call.route.is_some_and(|it| it.method != "GET") => {
-                    Err(Error::unavailable(format_args!("the node {node} does not answer")))
+                    Err(silence(node))
                 }
                 (None, _) => Ok(own),
             }
         }
         Reach::Rows if own.status().is_success() => {
             let own = (call.management.machine.node_name.as_str().into(), Reply::from(own));
-            let mut replies: Vec<_> = ask_others(call).chain([own]).collect();
+            let mut others = ask_others(call);
+            let mut replies: Vec<_> = others.by_ref().chain([own]).collect();
+            if let Some(node) = others.silent().first().filter(|_| call.flag("complete")) {
+                return Err(silence(node));
+            }
             // So that every node cuts the same pages.
             replies.sort_by(|(one, _), (other, _)| one.cmp(other));
             listing::join(call, replies.iter().filter_map(|(_, it)| it.json()).collect())
@@ -56,4 +60,8 @@ pub(crate) fn run(handler: Handler, call: &Call) -> Answer {
         }
         _ => Ok(own),
     }
+}
+
+fn silence(node: &str) -> Error {
+    Error::unavailable(format_args!("the node {node} does not answer"))
 }

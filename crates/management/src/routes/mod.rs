@@ -80,7 +80,7 @@ impl Route {
     }
 
     const fn joined(self) -> Self {
-        Self { reach: Reach::Rows, ..self }
+        Self { reach: Reach::Rows, options: &["complete"], ..self }
     }
 
     const fn summing(self, fields: &'static [&'static str]) -> Self {

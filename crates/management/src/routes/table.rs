@@ -17,6 +17,7 @@ pub(crate) static ROUTES: &[Route] = &[
     get("/api/nodes", nodes::all, "The nodes, with their memory, disk and descriptors")
         .needs(Monitoring),
     get("/api/nodes/{name}", nodes::one, "One node").needs(Monitoring),
+    delete("/api/nodes/{name}", nodes::forget, "Forget a stopped node").needs(Administrator),
     get("/api/cluster", nodes::cluster, "The nodes, the owner of each shard, and the quorum"),
     get("/api/cluster-name", parameters::cluster_name, "The cluster's name"),
     put("/api/cluster-name", parameters::set_cluster_name, "Name the cluster")
@@ -59,6 +60,7 @@ pub(crate) static ROUTES: &[Route] = &[
     get("/api/connections/{name}", connections::one, "One connection, with its consumers")
         .at_holder(),
     delete("/api/connections/{name}", connections::close, "Close it, for the reason in X-Reason")
+        .asks(&["node"])
         .at_holder(),
     list("/api/connections/{name}/channels", connections::channels, "Its channels").at_holder(),
     list("/api/connections/username/{user}", connections::all, "A user's connections").joined(),

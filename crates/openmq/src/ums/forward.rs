@@ -137,7 +137,8 @@ impl Ums {
         let response = api.write(reply).await?;
         recall.id = None;
         let taken = timeout(HANDOVER_TIME, CONCLUDE.ask(cluster, &holder, &(id, true))).await;
-        if taken == Ok(Some(true)) { Ok(response) } else { Err(lost()) }
+        // With no answer it may be acknowledged, and is better given twice than never.
+        if taken == Ok(Some(false)) { Err(lost()) } else { Ok(response) }
     }
 
     async fn run_errand(self: Arc<Self>, errand: Errand) -> Result<Option<String>, String> {
