@@ -121,9 +121,7 @@ class Bench:
         return self.binaries.get(name, name) is not None
 
     def _offset_of(self, name: str) -> int:
-        """FlashMQ cannot bind a port on which another broker's connections linger."""
-        apart = list(self.binaries).index(name) + 1 if name in self.binaries else 0
-        return self.offset + 10 * apart
+        return self.offset + 10 * [FERRYMQ, "RabbitMQ", *self.binaries].index(name)
 
     @contextlib.contextmanager
     def running(

@@ -1,8 +1,9 @@
 """Each scenario against the best peer that can run it, with the lead that FerryMQ aims for."""
 
-import statistics
+import contextlib
 import sys
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from .brokers import FERRYMQ, Bench, Report, new_folder
@@ -105,31 +106,46 @@ def named(names: list[str]) -> list[Race]:
 
 
 def run(bench: Bench, races: list[Race], rounds: int) -> list[Result]:
-    starts: dict[tuple[str, bool, bool], list[Heat]] = defaultdict(list)
-    for heat in dict.fromkeys(heat for race in races for heat in race.heats()):
+    """For each race, the round whose lead is the median."""
+    meets: dict[tuple[str, bool, bool], list[Race]] = defaultdict(list)
+    for race in races:
         # Memory can only be measured on a broker that has done nothing else.
-        is_alone = heat.scenario == "idle-connections"
-        starts[heat.broker, heat.is_pinned, is_alone].append(heat)
-    for name in {name for name, *_ in starts if not bench.has(name)}:
+        is_alone = race.scenario == "idle-connections"
+        meets[race.peer, race.is_pinned, is_alone].append(race)
+    for name in {name for name, *_ in meets if not bench.has(name)}:
         print(
             f"{name} is left out; give its binary with --{name.lower()}",
             file=sys.stderr,
         )
 
-    reports: dict[Heat, list[Report]] = defaultdict(list)
-    for (name, is_pinned, _), heats in [*starts.items()] * rounds:
-        if bench.has(name):
-            with new_folder() as folder, bench.running(name, folder, is_pinned) as it:
-                for heat in heats:
-                    reports[heat].append(bench.load(it, heat.scenario, *heat.options))
+    results: dict[Race, list[Result]] = defaultdict(list)
+    for meet in [*meets.values()] * rounds:
+        for result in run_meet(bench, meet):
+            results[result.race].append(result)
+    ranked = (
+        sorted(results[race], key=lambda it: it.lead() or it.ours) for race in races
+    )
+    return [each[(len(each) - 1) // 2] for each in ranked if each]
 
-    def median(heat: Heat, figure: str) -> float | None:
-        values = [float(report[figure]) for report in reports[heat] if report["ok"]]
-        return statistics.median(values) if values else None
 
-    figures = [[median(it, race.figure) for it in race.heats()] for race in races]
-    pairs = zip(races, figures, strict=True)
-    return [Result(race, ours, theirs) for race, (ours, theirs) in pairs if ours]
+def run_meet(bench: Bench, races: list[Race]) -> Iterator[Result]:
+    """One round against one peer. Both brokers stay up, and each race's two heats follow each other
+    at once, because the speed of a shared machine drifts."""
+    reports: dict[Heat, Report] = {}
+    with contextlib.ExitStack() as stack:
+        brokers = {}
+        for name in filter(bench.has, (FERRYMQ, races[0].peer)):
+            folder = stack.enter_context(new_folder())
+            running = bench.running(name, folder, races[0].is_pinned)
+            brokers[name] = stack.enter_context(running)
+        for heat in dict.fromkeys(heat for race in races for heat in race.heats()):
+            if broker := brokers.get(heat.broker):
+                reports[heat] = bench.load(broker, heat.scenario, *heat.options)
+    sound = {heat: report for heat, report in reports.items() if report["ok"]}
+    for race in races:
+        ours, theirs = (sound.get(it, {}).get(race.figure) for it in race.heats())
+        if ours:
+            yield Result(race, ours, theirs)
 
 
 def times(ratio: float) -> str:
