@@ -27,7 +27,7 @@ const TICK: Duration = Duration::from_millis(200);
 /// A node that has been silent for this long is probed, and is not given the pen.
 const QUIET: Duration = Duration::from_millis(800);
 /// Long enough for a node to move from a server that is cut off to the next.
-const MAX_ABSENCE: Duration = Duration::from_secs(3);
+const MAX_ABSENCE: Duration = Duration::from_millis(3500);
 const MAX_SILENCE: Duration = Duration::from_secs(15);
 /// After an outage the others need this long to be heard again.
 const RECOVERY: Duration = Duration::from_secs(2);
@@ -205,6 +205,8 @@ impl Watch {
             } else if outage.min(last_move.elapsed()) > NEXT_SERVER {
                 last_move = Instant::now();
                 _ = timeout(TICK, self.nats.client.force_reconnect()).await;
+                // The last server may have been cut off, and then it was this node that was absent.
+                self.known.lock().peers.values_mut().for_each(|peer| peer.absent_since = None);
             }
         }
     }
