@@ -272,7 +272,7 @@ impl From<Table<'_>> for TableBuf {
 
 impl<'a, N: AsRef<[u8]>> FromIterator<(N, Value<'a>)> for TableBuf {
     fn from_iter<I: IntoIterator<Item = (N, Value<'a>)>>(fields: I) -> Self {
-        let mut table = Self(Vec::with_capacity(128));
+        let mut table = Self::default();
         fields.into_iter().for_each(|(name, value)| table.push(name, value));
         // Such a table is mostly kept, with a queue or a binding.
         Self(table.0.as_slice().into())
