@@ -244,6 +244,20 @@ def test_migration_brings_a_single_brokers_data_into_a_cluster(
     assert other.api(user, "secret").get("whoami")["name"] == user
 
 
+def test_migration_takes_nothing_for_a_queue_that_is_down(cluster, broker, amqp):
+    entry, home, _ = cluster.nodes
+    queue = amqp.queue(arguments=CLASSIC)
+    amqp.publish(queue, "kept", "", delivery_mode=2)
+    home.amqp().ch.queue_declare(queue, durable=True, arguments=CLASSIC)
+    home.stop()
+    ferrymq, source = Commands(entry.data), f"http://guest:guest@{HOST}:{HTTP_PORT}"
+    assert "the queue here is down" in ferrymq.fails("migrate", source)
+    eventually(lambda: amqp.depth(queue) == 1, "the source has its message back")
+    home.start()
+    ferrymq("migrate", source)
+    assert bodies(entry.amqp().drain(queue)) == ["kept"]
+
+
 def assert_got_in_order(inbox, sent):
     """A message that was on its way when its shard moved may come again, with the flag."""
     while sent[-1] not in bodies(inbox):
