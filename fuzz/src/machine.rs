@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use ferrymq_broker::{Broker, Clock, Settings, Timestamp};
+use ferrymq_broker::{Broker, Clock, Settings, Timestamp, Uptime};
 use ferrymq_store::disk::SimulatedDisk;
 use ferrymq_store::{
     Appended, Log, OnCommit, Opened, Position, Read, Records, Replay, Store, Workers,
@@ -25,6 +25,10 @@ struct SetClock(AtomicU64);
 impl Clock for SetClock {
     fn now(&self) -> Timestamp {
         Timestamp(self.0.load(Ordering::Relaxed))
+    }
+
+    fn uptime(&self) -> Uptime {
+        Uptime(self.now().0)
     }
 }
 

@@ -19,6 +19,9 @@ const LONGEST_INTERVAL: Duration = Duration::from_millis(500);
 /// More than any network brings.
 const FASTEST_BYTES_PER_MS: u64 = 16 << 20;
 
+/// How much one alarm lets through, in all, of what clients had sent before they hung up.
+const HANG_UP_ALLOWANCE: u64 = 16 << 20;
+
 /// It reads as in RabbitMQ's `connection.blocked`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
 pub enum Alarm {
@@ -44,6 +47,8 @@ pub(crate) struct Alarms {
     state: AtomicU8,
     /// As of the last reading.
     headroom: AtomicU64,
+    /// How much of [`HANG_UP_ALLOWANCE`] this alarm has used.
+    let_through: AtomicU64,
     /// The next reading. Every change of `state` is made under this lock.
     timer: Mutex<Option<Timer>>,
 }
@@ -77,6 +82,7 @@ impl Broker {
             }
             (Some(alarm), None) => {
                 tracing::info!("no longer {alarm}: publishers go on");
+                self.alarms.let_through.store(0, Ordering::Relaxed);
                 self.members().iter().for_each(|member| member.peer.inbox.nudge());
             }
             _ => {}
@@ -87,6 +93,13 @@ impl Broker {
     #[inline]
     pub fn admit_message(&self) -> Result<(), Alarm> {
         if self.alarms.state.load(Ordering::Relaxed) == BUSY { Ok(()) } else { self.stir() }
+    }
+
+    /// Whether the last `bytes` of a client that has hung up may pass the alarm. Its connection
+    /// has to end either way, since what it holds may be what keeps the alarm up.
+    pub(crate) fn admit_last_input(&self, bytes: u64) -> bool {
+        let take = |used: u64| Some(used + bytes).filter(|sum| *sum <= HANG_UP_ALLOWANCE);
+        self.alarms.let_through.fetch_update(Ordering::Relaxed, Ordering::Relaxed, take).is_ok()
     }
 
     #[cold]
@@ -101,7 +114,11 @@ impl Broker {
     }
 
     fn read_gauge_in(&self, interval: Duration) -> Timer {
-        self.shard.timers.set(self.now() + interval, |broker| broker.read_gauge())
+        self.shard.timers.after(interval, |broker| {
+            // A reading replaces this timer, unless it panics.
+            *broker.alarms.timer.lock() = Some(broker.read_gauge_in(LONGEST_INTERVAL));
+            broker.read_gauge();
+        })
     }
 }
 

@@ -4,6 +4,7 @@ use std::mem;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Weak, mpsc};
 use std::task::Waker;
+use std::time::Duration;
 
 use base64::prelude::*;
 use ferrymq_store::{Fenced, Id, Log, OnCommit, Position, Records, Replay};
@@ -21,8 +22,8 @@ use crate::roster::Roster;
 use crate::schedule::Schedule;
 use crate::session::Sessions;
 use crate::{
-    Clock, Limits, Permissions, Refusal, RefusalKind, Settings, Timestamp, UnreadableEntry, User,
-    VhostSpec,
+    Clock, Discard, Limits, Permissions, Refusal, RefusalKind, Settings, Timestamp,
+    UnreadableEntry, Uptime, User, VhostSpec,
 };
 
 pub struct Broker {
@@ -197,6 +198,7 @@ impl Broker {
         let mut records = Records::default();
         records.put(&Kind::Delivered.key(&[]), &Recovery::delivered_marks(self));
         self.log().append(&records);
+        self.shard.warnings.flush();
     }
 
     /// Calls `done` once all that has been done so far would survive a power cut.
@@ -222,16 +224,25 @@ impl Broker {
 
     /// Does the next piece of timed work, and says whether any was due.
     pub fn run_timer(self: &Arc<Self>) -> bool {
-        self.shard.timers.take_due(self.now()).map(|task| task(self)).is_some()
+        self.shard.timers.take_due().map(|task| task(self)).is_some()
     }
 
-    /// When [`run_timer`](Self::run_timer) next has work. `waker` hears if that comes nearer.
-    pub fn next_timer(&self, waker: &Waker) -> Option<Timestamp> {
-        self.shard.timers.next_due(waker)
+    /// How long it is until [`run_timer`](Self::run_timer) has work. `waker` hears if that comes nearer.
+    pub fn time_to_next_timer(&self, waker: &Waker) -> Option<Duration> {
+        self.shard.timers.time_to_next(waker)
     }
 
     pub fn now(&self) -> Timestamp {
         self.shard.clock.now()
+    }
+
+    pub fn uptime(&self) -> Uptime {
+        self.shard.clock.uptime()
+    }
+
+    /// How many messages have been dropped for that reason since the start.
+    pub fn discarded(&self, reason: Discard) -> u64 {
+        self.shard.discards.total(reason)
     }
 
     pub fn settings(&self) -> &Settings {

@@ -55,6 +55,7 @@ struct News {
     ready: VecDeque<ConsumerId>,
     nudged: bool,
     closure: Option<Closure>,
+    unread_at_hang_up: Option<u64>,
     waker: Option<Waker>,
 }
 
@@ -106,6 +107,18 @@ impl Inbox {
 
     pub(crate) fn set_held_back(&self, held_back: bool) {
         self.held_back.store(held_back, Ordering::Relaxed);
+    }
+
+    /// The client has hung up while it was held back, with so many of its bytes yet to be handled.
+    pub fn note_hang_up(&self, unread: u64) {
+        self.post(|news| {
+            news.unread_at_hang_up = Some(unread);
+            news.nudged = true;
+        });
+    }
+
+    pub(crate) fn unread_at_hang_up(&self) -> Option<u64> {
+        self.news.lock().unread_at_hang_up
     }
 
     pub fn count_octets(&self, received: usize, sent: usize, now: Timestamp) {

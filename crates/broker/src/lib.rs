@@ -4,16 +4,19 @@
 //! Whatever has to wait is announced in the connection's [`Inbox`].
 //!
 //! Lock order: the session registry, one session, prepared transactions, the catalogue, queues by
-//! ascending id, the schedule, the retained messages, the roster, a tap; last of all the timers, an inbox or the log.
+//! ascending id, the schedule, the retained messages, the roster, a tap, the bounded log; last of all the
+//! timers, an inbox or the log.
 //! Nothing does I/O under any of them. In a [cluster] a thread may wait under the first three, and under no other.
 
 mod access;
 mod admin;
 mod alarm;
+mod bounded_log;
 mod broker;
 mod catalog;
 pub mod cluster;
 mod dead_letter;
+mod discards;
 mod entry;
 mod events;
 mod few;
@@ -53,6 +56,7 @@ pub use catalog::{
     Tenure, User, VhostSpec, audit,
 };
 pub use dead_letter::DEAD_MESSAGE_QUEUE;
+pub use discards::Discard;
 pub use entry::UnreadableEntry;
 pub use ferrymq_store::codec;
 pub use figures::{Churn, Figure, Figures};
@@ -77,5 +81,5 @@ pub use settings::Settings;
 pub use survey::{BindingFacts, ExchangeFacts, Grant, TopicGrant, VhostFacts};
 pub use table::{Array, ArrayBuf, Table, TableBuf, Value};
 pub use tap::{Pace, Sighting, Sightings, Watch, Watcher};
-pub use time::{Clock, SystemClock, Timestamp};
+pub use time::{Clock, SystemClock, Timestamp, Uptime};
 pub use unsettled::Unsettled;

@@ -163,7 +163,7 @@ impl Schedule {
                     broker.schedule.0.lock().is_reading = false;
                     broker.schedule.turn(broker);
                 };
-                return broker.shard.timers.set(broker.now() + RETRY_AFTER, again).detach();
+                return broker.shard.timers.after(RETRY_AFTER, again).detach();
             }
             wheel = self.0.lock();
         }

@@ -15,6 +15,7 @@ mod plugins;
 mod serve;
 mod service;
 mod text;
+mod timers;
 
 pub use command::main;
 pub use config::read_settings;

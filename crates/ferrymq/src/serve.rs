@@ -1,11 +1,9 @@
 //! `ferrymq serve`: recover, listen, run, and stop cleanly.
 
-use std::future::{pending, poll_fn};
+use std::future::pending;
 use std::io;
 use std::pin::pin;
 use std::sync::Arc;
-use std::task::{self, Poll};
-use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use ferrymq_broker::{Broker, SystemClock};
@@ -25,10 +23,7 @@ use crate::listeners::Plan;
 use crate::node::{Node, Setup};
 use crate::plugins::PluginFile;
 use crate::service::Placement;
-use crate::{announce, membership};
-
-/// Timers go by the wall clock, which may be set while the broker sleeps.
-const LONGEST_SLEEP: Duration = Duration::from_secs(60);
+use crate::{announce, membership, timers};
 
 #[derive(clap::Args, Default)]
 pub(crate) struct Options {
@@ -117,7 +112,7 @@ impl Options {
             }
             let (node, management) = Node::start(setup, plugins, plan, broker.clone())?;
             let commands_ended = control.serve(management)?;
-            let timers = tokio::spawn(run_timers(broker.clone()));
+            let timers = tokio::spawn(timers::run(broker.clone()));
             announce::ready(&node, &broker);
             let loss = tokio::select! {
                 () = signalled => None,
@@ -186,18 +181,4 @@ async fn synced(broker: &Broker) -> Result<()> {
     let (done, outcome) = oneshot::channel();
     broker.sync(Box::new(|outcome| _ = done.send(outcome)));
     outcome.await?.map_err(|_| anyhow!("the store closed during recovery"))
-}
-
-async fn run_timers(broker: Arc<Broker>) {
-    loop {
-        while broker.run_timer() {
-            tokio::task::yield_now().await;
-        }
-        let due =
-            poll_fn(|cx| broker.next_timer(cx.waker()).map_or(Poll::Pending, Poll::Ready)).await;
-        let mut sleep = pin!(tokio::time::sleep(due.since(broker.now()).min(LONGEST_SLEEP)));
-        let is_outdated =
-            |cx: &mut task::Context| broker.next_timer(cx.waker()).is_some_and(|next| next < due);
-        poll_fn(|cx| if is_outdated(cx) { Poll::Ready(()) } else { sleep.as_mut().poll(cx) }).await;
-    }
 }

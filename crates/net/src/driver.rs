@@ -14,9 +14,10 @@ use std::task::{Context, Poll};
 use ferrymq_broker::{Clock, Closure, Inbox, SystemClock};
 use tokio::time::{Instant, Sleep, sleep_until};
 
+use crate::liveness::{HangUpWatch, OverTcp};
 use crate::output::Bodies;
 use crate::vigil::{Duty, Vigil};
-use crate::wire::{Stream, Wire};
+use crate::wire::Wire;
 use crate::{Connection, Output, Session};
 
 /// One turn reads no more than this, which bounds how long it keeps the others waiting.
@@ -49,6 +50,8 @@ pub(crate) struct Driver<T, S> {
     connection: Option<Connection<S>>,
     inbox: Arc<Inbox>,
     vigil: Vigil,
+    /// It is there while an alarm holds the client back.
+    hang_up_watch: Option<Box<HangUpWatch>>,
     /// The last turn left work that nothing else would announce.
     has_more: bool,
     has_input_ended: bool,
@@ -64,7 +67,7 @@ enum Turn {
     Last,
 }
 
-impl<T: Stream, S: Session> Driver<T, S> {
+impl<T: OverTcp, S: Session> Driver<T, S> {
     pub(crate) fn new(
         socket: T,
         connection: Connection<S>,
@@ -78,6 +81,7 @@ impl<T: Stream, S: Session> Driver<T, S> {
             connection,
             inbox,
             vigil,
+            hang_up_watch: None,
             has_more: false,
             has_input_ended: false,
             has_panicked: false,
@@ -129,6 +133,19 @@ impl<T: Stream, S: Session> Driver<T, S> {
         mut timer: Pin<&mut Sleep>,
     ) -> Poll<io::Result<Turn>> {
         let Some(connection) = &mut self.connection else { return Poll::Ready(Ok(Turn::Last)) };
+        let socket = self.wire.socket().tcp();
+        if self.inbox.is_held_back() {
+            let silence_limit = self.vigil.pulse.and_then(|it| it.silence_limit);
+            let watch = match &mut self.hang_up_watch {
+                Some(watch) => watch,
+                unset => unset.insert(Box::new(HangUpWatch::start(socket, silence_limit)?)),
+            };
+            if let Poll::Ready(unread) = watch.poll(socket, cx)? {
+                self.inbox.note_hang_up(unread + connection.unused_input() as u64);
+            }
+        } else if let Some(watch) = self.hang_up_watch.take() {
+            watch.stop(socket)?;
+        }
         let has_sent = self.wire.send_unsent(cx);
         let is_stalled = self.wire.is_stalled();
         self.inbox.set_stalled(is_stalled);

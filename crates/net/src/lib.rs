@@ -9,6 +9,7 @@ mod connection;
 mod driver;
 pub mod http;
 pub mod json;
+mod liveness;
 pub mod nodes;
 mod output;
 mod proxy;

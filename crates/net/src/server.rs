@@ -16,6 +16,7 @@ use tokio::time::Instant;
 
 use crate::admission::Admitted;
 use crate::driver::Driver;
+use crate::liveness::OverTcp;
 use crate::{Admission, Connection, Peer, Session, Stream, WebSocketRules, http};
 
 /// Accepting fails at once, again and again, while there is no file descriptor to be had.
@@ -95,13 +96,13 @@ struct Arrival {
 
 /// Gives each admitted connection a task of its own, which is no larger than its stream needs.
 trait Host: Send + Sync + 'static {
-    fn spawn(&self, stream: impl Stream, arrival: Arrival);
+    fn spawn(&self, stream: impl OverTcp, arrival: Arrival);
 }
 
 struct Sessions<F>(F, Option<Arc<WebSocketRules>>);
 
 impl<S: Session, F: Fn(Peer) -> S + Send + Sync + 'static> Host for Sessions<F> {
-    fn spawn(&self, stream: impl Stream, Arrival { peer, login_deadline, registration }: Arrival) {
+    fn spawn(&self, stream: impl OverTcp, Arrival { peer, login_deadline, registration }: Arrival) {
         let (Self(new_session, websocket), inbox) = (self, peer.inbox.clone());
         let session = new_session(Peer { is_websocket: websocket.is_some(), ..peer });
         let connection = Connection::new(session, websocket.clone());
@@ -122,7 +123,7 @@ where
     T: Future<Output = ()> + Send + 'static,
     F: Fn(Box<dyn Stream>, Peer) -> T + Send + Sync + 'static,
 {
-    fn spawn(&self, stream: impl Stream, Arrival { peer, registration, .. }: Arrival) {
+    fn spawn(&self, stream: impl OverTcp, Arrival { peer, registration, .. }: Arrival) {
         let serving = match peer.check_limit() {
             Ok(()) => Ok(self.0(Box::new(stream), peer)),
             Err(cause) => Err(Box::pin(http::turn_away(stream, peer, cause))),

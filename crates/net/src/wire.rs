@@ -64,6 +64,10 @@ impl<T: Stream> Wire<T> {
         _ = timeout(LINGER, linger).await;
     }
 
+    pub(crate) fn socket(&self) -> &T {
+        &self.socket
+    }
+
     pub(crate) fn is_stalled(&self) -> bool {
         !self.unsent.is_empty() || self.is_unflushed
     }

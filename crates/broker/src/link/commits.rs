@@ -6,9 +6,9 @@ use std::sync::Arc;
 
 use ferrymq_store::{Appended, Log, Position};
 
-use super::Link;
+use super::{Actor, Link};
 use crate::cluster::{Cluster, Promise};
-use crate::{Alarm, Closure, Inbox};
+use crate::{Alarm, Closure, Discard, Inbox};
 
 /// A connection with this many replies waiting for the disk is not read from.
 const MAX_WAITING_REPLIES: usize = 1 << 16;
@@ -32,6 +32,8 @@ pub(crate) struct Commits {
     congestion: Position,
     /// For an alarm to end.
     has_message_waiting: bool,
+    /// This is decided once, when its client has hung up during an alarm.
+    passes_alarm: Option<bool>,
     /// The last position that the log was asked to announce.
     watched: Position,
     /// Only in a cluster.
@@ -173,16 +175,36 @@ impl Link {
     /// client that sends only one gets past an alarm.
     #[inline]
     pub fn may_publish(&mut self) -> bool {
-        let is_refused = self.actor.broker.admit_message().is_err();
-        if mem::replace(&mut self.commits.has_message_waiting, is_refused) != is_refused {
-            self.inbox.set_held_back(is_refused);
+        let is_held_back = self.actor.broker.admit_message().is_err() && !self.passes_alarm();
+        if mem::replace(&mut self.commits.has_message_waiting, is_held_back) != is_held_back {
+            self.inbox.set_held_back(is_held_back);
         }
-        !is_refused
+        !is_held_back
     }
 
     /// The alarm that its next message waits for.
     pub fn held_back(&self) -> Option<Alarm> {
-        self.actor.broker.alarm().filter(|_| self.commits.has_message_waiting)
+        let alarm = self.actor.broker.alarm().filter(|_| self.commits.has_message_waiting)?;
+        let must_decide =
+            self.commits.passes_alarm.is_none() && self.inbox.unread_at_hang_up().is_some();
+        (!must_decide).then_some(alarm)
+    }
+
+    /// A client that has hung up has the rest of its input taken, or else its connection closed.
+    #[cold]
+    fn passes_alarm(&mut self) -> bool {
+        let Some(unread) = self.inbox.unread_at_hang_up() else { return false };
+        *self.commits.passes_alarm.get_or_insert_with(|| {
+            let Actor { broker, principal, vhost, .. } = &self.actor;
+            let is_admitted = broker.admit_last_input(unread);
+            if !is_admitted {
+                let place =
+                    format_args!("a connection of '{}' to vhost '{vhost}'", principal.name());
+                broker.shard.discards.note(Discard::Unread, 1, place);
+                self.inbox.close(Closure::Forced("the client hung up during an alarm".into()));
+            }
+            is_admitted
+        })
     }
 }
 

@@ -5,6 +5,7 @@ use std::collections::VecDeque;
 use std::mem;
 use std::ops::Range;
 use std::sync::Arc;
+use std::time::Duration;
 
 use ferrymq_store::Position;
 use smallvec::SmallVec;
@@ -57,7 +58,7 @@ impl Funeral {
             let shard = self.queue.shard().clone();
             let again = Aftermath { funerals: [self].into(), ..Aftermath::default() };
             let task = move |broker: &Arc<Broker>| _ = again.carry_out(&broker.shard);
-            shard.timers.set(shard.clock.now() + RETRY_AFTER, task).detach();
+            shard.timers.after(RETRY_AFTER, task).detach();
         }
     }
 }
@@ -99,7 +100,7 @@ impl Aftermath {
             });
             self.funerals.push_back(Funeral { queue: handle.clone(), route, dead: effects.dying });
         }
-        if queue.lease_end().is_some_and(|end| end <= effects.now) {
+        if queue.lease_end().is_some_and(|end| end <= effects.uptime) {
             self.expired.push(handle.clone());
         }
     }
@@ -137,7 +138,7 @@ impl Aftermath {
                 let rest = Self { funerals: mem::take(&mut self.funerals), ..Self::default() };
                 shard
                     .timers
-                    .set(broker.now(), move |broker| _ = rest.carry_on(&broker.shard, 0))
+                    .after(Duration::ZERO, move |broker| _ = rest.carry_on(&broker.shard, 0))
                     .detach();
             }
             for queue in &self.expired {

@@ -227,9 +227,10 @@ impl Batch {
 
         let (mut targets, mut held, mut was_refused) = (Vec::new(), Vec::new(), false);
         let (mut still_locked, mut acknowledged) = (Vec::new(), 0);
+        let uptime = shard.clock.uptime();
         for steps in steps.chunk_by(|(one, _), (other, _)| one == other) {
             let (handle, targets_before) = (steps[0].0, targets.len());
-            let mut locked = handle.lock(now);
+            let mut locked = handle.lock(now, uptime);
             for (_, step) in steps {
                 locked.run(|queue, effects| match step {
                     Step::Settle(it) => {

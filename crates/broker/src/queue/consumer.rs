@@ -11,7 +11,7 @@ use super::effects::Effects;
 use super::selection::Selection;
 use super::stream::Reader;
 use super::{ConsumerSpec, Delivery, Label, Terms};
-use crate::{ConsumerId, Inbox, Timestamp, Unsettled};
+use crate::{ConsumerId, Inbox, Unsettled, Uptime};
 
 /// A share stops growing at this weight, which is all that a stalled client keeps from the others.
 pub(super) const SHARE_WEIGHT: usize = 256 << 10;
@@ -68,8 +68,8 @@ pub(super) struct Consumer {
 /// Deliveries below the serial `end`, made between two times.
 struct TimedGroup {
     end: u64,
-    first: Timestamp,
-    last: Timestamp,
+    first: Uptime,
+    last: Uptime,
 }
 
 impl Consumer {
@@ -218,7 +218,7 @@ impl Consumer {
     }
 
     /// It has just been handed deliveries that it must settle within `timeout`.
-    pub(super) fn start_timing(&mut self, now: Timestamp, timeout: Option<Duration>) {
+    pub(super) fn start_timing(&mut self, now: Uptime, timeout: Option<Duration>) {
         self.held_since();
         let (end, span) = (self.next_serial, timeout.map_or(Duration::MAX, |it| it / TIMED_GROUPS));
         match self.timed.back_mut().filter(|group| now.since(group.first) <= span) {
@@ -228,7 +228,7 @@ impl Consumer {
     }
 
     /// When it was handed the oldest delivery that it holds, or a little later.
-    pub(super) fn held_since(&mut self) -> Option<Timestamp> {
+    pub(super) fn held_since(&mut self) -> Option<Uptime> {
         let oldest = self.unsettled.first_key().unwrap_or(u64::MAX);
         while self.timed.pop_front_if(|group| group.end <= oldest).is_some() {}
         self.timed.front().map(|group| group.last)

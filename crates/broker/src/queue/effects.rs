@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 
 use super::shard::Memory;
 use super::{Bell, Delivery};
-use crate::{Figure, Timestamp};
+use crate::{Discard, Figure, Timestamp, Uptime};
 
 /// One command sends no more than this many messages to be dead-lettered. A timer does the rest.
 const MAX_DEATHS: usize = 4096;
@@ -29,10 +29,21 @@ impl Death {
             Self::DeliveryLimit => Figure::Exhausted,
         }
     }
+
+    /// What it counts as where it is the end of the message.
+    pub(crate) fn discard(self) -> Discard {
+        match self {
+            Self::Rejected => Discard::Rejected,
+            Self::Expired => Discard::Expired,
+            Self::MaxLength => Discard::MaxLength,
+            Self::DeliveryLimit => Discard::DeliveryLimit,
+        }
+    }
 }
 
 pub(super) struct Effects {
     pub now: Timestamp,
+    pub uptime: Uptime,
     pub memory: Memory,
     /// Messages that the log may forget, by lane.
     settled: SmallVec<[(Id, Range<u64>); 1]>,
@@ -40,9 +51,11 @@ pub(super) struct Effects {
     pub bells: SmallVec<[Bell; 1]>,
     /// These have left the queue, but not yet its log: that happens together with their move.
     pub dying: Vec<(Delivery, Death)>,
-    /// When the queue next has something to do by itself.
-    pub wake: Option<Timestamp>,
+    /// When the queue next has something to do by itself, on each clock.
+    pub deadline: Option<Timestamp>,
+    pub timeout: Option<Uptime>,
     pub counts: SmallVec<[(Figure, u32); 2]>,
+    pub discards: Vec<(Discard, u64)>,
 }
 
 /// What to fetch from the log.
@@ -53,17 +66,20 @@ pub(super) struct Fetch {
 }
 
 impl Effects {
-    pub(super) fn new(now: Timestamp, memory: Memory) -> Self {
+    pub(super) fn new(now: Timestamp, uptime: Uptime, memory: Memory) -> Self {
         let (settled, bells) = Default::default();
         Self {
             now,
+            uptime,
             memory,
             settled,
             entries: Records::default(),
             bells,
             dying: Vec::new(),
-            wake: None,
+            deadline: None,
+            timeout: None,
             counts: SmallVec::new(),
+            discards: Vec::new(),
         }
     }
 
@@ -84,15 +100,26 @@ impl Effects {
         }
     }
 
-    pub(super) fn wake_at(&mut self, due: Timestamp) {
-        self.wake = Some(self.wake.map_or(due, |wake| wake.min(due)));
+    pub(super) fn count_discards(&mut self, reason: Discard, amount: u64) {
+        match self.discards.iter_mut().find(|(counted, _)| *counted == reason) {
+            Some((_, sum)) => *sum += amount,
+            None => self.discards.push((reason, amount)),
+        }
+    }
+
+    pub(super) fn wake_at_deadline(&mut self, due: Timestamp) {
+        self.deadline = Some(self.deadline.map_or(due, |other| other.min(due)));
+    }
+
+    pub(super) fn wake_at(&mut self, due: Uptime) {
+        self.timeout = Some(self.timeout.map_or(due, |other| other.min(due)));
     }
 
     /// If not, the queue is woken again at once.
     pub(super) fn has_room_for_deaths(&mut self) -> bool {
         let has_room = self.dying.len() < MAX_DEATHS;
         if !has_room {
-            self.wake_at(self.now);
+            self.wake_at(self.uptime);
         }
         has_room
     }

@@ -5,7 +5,8 @@
 
 use std::time::Duration;
 
-use crate::{Message, Timestamp};
+use super::effects::Effects;
+use crate::{Message, Timestamp, Uptime};
 
 /// How much earlier than one ahead of it a message may be due, and still just wait its turn. It is
 /// also the shortest pause between sweeps.
@@ -45,9 +46,9 @@ pub(super) struct Expiry {
     latest: Timestamp,
     /// No message that the last sweep left, or that has come since, is due before this.
     earliest: Option<Timestamp>,
-    rests_until: Timestamp,
+    rests_until: Uptime,
     /// Where the sweep has got to on disk, and when it began.
-    pub sweep: Option<(u64, Timestamp)>,
+    pub sweep: Option<(u64, Uptime)>,
 }
 
 impl Expiry {
@@ -85,17 +86,23 @@ impl Expiry {
         self.earliest = self.earliest.into_iter().chain(deadline).min();
     }
 
-    pub(super) fn next_sweep(&self) -> Option<Timestamp> {
-        self.earliest
-            .filter(|_| self.lifetimes == Lifetimes::OutOfOrder && self.sweep.is_none())
-            .map(|earliest| earliest.max(self.rests_until))
+    /// If a sweep is still to come, the queue is woken for it.
+    pub(super) fn is_sweep_due(&self, effects: &mut Effects) -> bool {
+        let is_needed = self.lifetimes == Lifetimes::OutOfOrder && self.sweep.is_none();
+        match self.earliest.filter(|_| is_needed) {
+            None => {}
+            Some(earliest) if earliest > effects.now => effects.wake_at_deadline(earliest),
+            Some(_) if self.rests_until > effects.uptime => effects.wake_at(self.rests_until),
+            Some(_) => return true,
+        }
+        false
     }
 
-    pub(super) fn start_sweep(&mut self, now: Timestamp) {
+    pub(super) fn start_sweep(&mut self, now: Uptime) {
         (self.earliest, self.sweep) = (None, Some((0, now)));
     }
 
-    pub(super) fn finish_sweep(&mut self, now: Timestamp) {
+    pub(super) fn finish_sweep(&mut self, now: Uptime) {
         if let Some((_, began)) = self.sweep.take() {
             self.rests_until = now + (now.since(began) * REST_RATIO).max(SLACK);
         }

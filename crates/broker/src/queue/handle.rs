@@ -18,8 +18,8 @@ use super::{
 };
 use crate::cluster::{Answer, Question};
 use crate::refusal::Resource;
-use crate::timers::Timer;
-use crate::{Message, Refusal, RefusalKind, Timestamp, Value};
+use crate::timers::{Due, Timer};
+use crate::{Discard, Message, Refusal, RefusalKind, Timestamp, Uptime, Value};
 
 /// What never changes about a queue.
 #[derive(Clone)]
@@ -76,8 +76,14 @@ struct Shared {
 
 struct Guarded {
     queue: Queue,
-    /// It is set again only for an earlier time. One that fires too soon finds nothing to do.
-    timer: Option<Box<(Timestamp, Timer)>>,
+    timers: Option<Box<QueueTimers>>,
+}
+
+/// A timer is set again only for an earlier time. One that fires too soon finds nothing to do.
+#[derive(Default)]
+struct QueueTimers {
+    wall: Option<Timer>,
+    steady: Option<Timer>,
 }
 
 /// A locked queue, between the start of a command and its end.
@@ -105,7 +111,15 @@ impl Locked<'_> {
         }
         self.guarded.queue.record(&self.effects, &shard.losses);
         shard.account(self.resident, self.guarded.queue.resident());
-        self.effects.wake.into_iter().for_each(|due| handle.wake_at(due, &mut self.guarded));
+        for &(reason, count) in &self.effects.discards {
+            shard.discards.note(reason, count, handle.resource());
+        }
+        if let Some(due) = self.effects.deadline {
+            handle.wake_at(due.into(), &mut self.guarded);
+        }
+        if let Some(due) = self.effects.timeout {
+            handle.wake_at(due.into(), &mut self.guarded);
+        }
         aftermath.take_over(handle, &self.guarded.queue, self.effects);
         drop(self.guarded);
         if let Some(Fetch { id, seqs, max_bytes }) = fetch {
@@ -125,10 +139,10 @@ impl QueueHandle {
         shard: Arc<Shard>,
         away: Option<Away>,
     ) -> Self {
-        let mut queue = Queue::new(&identity, shard.clock.now());
-        queue.recover(stored);
+        let mut queue = Queue::new(&identity, shard.clock.uptime());
+        queue.recover(stored, shard.clock.now());
         let (kind, guarded) =
-            (identity.spec.queue_type(), Mutex::new(Guarded { queue, timer: None }));
+            (identity.spec.queue_type(), Mutex::new(Guarded { queue, timers: None }));
         Self(Arc::new(Shared {
             identity,
             kind,
@@ -154,7 +168,7 @@ impl QueueHandle {
         if self.away().is_some() {
             self.running_here().into_iter().for_each(|queue| queue.set_rules(rules.clone()));
         }
-        let (mut guarded, now) = (self.0.guarded.lock(), self.0.shard.clock.now());
+        let (mut guarded, now) = (self.0.guarded.lock(), self.0.shard.clock.uptime());
         self.0.may_refuse.store(rules.may_refuse(), atomic::Ordering::Relaxed);
         let queue = &mut guarded.queue;
         if rules.expires != queue.rules.expires {
@@ -166,7 +180,7 @@ impl QueueHandle {
             || queue.next_timeout.is_some();
         queue.rules = rules;
         if has_work && self.away().is_none() {
-            self.wake_at(now, &mut guarded);
+            self.wake_at(now.into(), &mut guarded);
         }
     }
 
@@ -193,7 +207,7 @@ impl QueueHandle {
     pub(crate) fn renew(&self) -> QueueCounts {
         self.away().into_iter().for_each(|away| away.renew(self));
         let queue = &mut self.0.guarded.lock().queue;
-        queue.last_used = self.0.shard.clock.now();
+        queue.last_used = self.0.shard.clock.uptime();
         queue.counts()
     }
 
@@ -279,7 +293,7 @@ impl QueueHandle {
             return Default::default();
         }
         self.run(|queue, effects| {
-            queue.cancel(seat, effects.now);
+            queue.cancel(seat, effects.uptime);
             self.spec.auto_delete && queue.is_abandoned()
         })
     }
@@ -291,7 +305,7 @@ impl QueueHandle {
             return Default::default();
         }
         self.run(|queue, effects| {
-            queue.cancel(seat, effects.now);
+            queue.cancel(seat, effects.uptime);
             queue.settle(seat, EVERY_SERIAL, Outcome::Requeue, effects);
             queue.consumers.remove(seat);
             self.spec.auto_delete && queue.is_abandoned()
@@ -317,8 +331,8 @@ impl QueueHandle {
             let was_deleted = std::mem::replace(&mut self.0.guarded.lock().queue.is_deleted, true);
             return if was_deleted { Err(self.resource().not_found()) } else { Ok(counts) };
         }
-        let mut locked = self.lock(self.0.shard.clock.now());
-        let (queue, now) = (&locked.guarded.queue, locked.effects.now);
+        let mut locked = self.lock_now();
+        let (queue, now) = (&locked.guarded.queue, locked.effects.uptime);
         let counts = queue.counts();
         let refuse = |why| {
             RefusalKind::PreconditionFailed.because(format_args!("{} {why}", self.resource()))
@@ -332,8 +346,11 @@ impl QueueHandle {
         } else if conditions.if_empty && counts.messages > 0 {
             return Err(refuse("not empty"));
         }
+        if conditions.if_expired {
+            locked.effects.count_discards(Discard::QueueExpired, counts.messages);
+        }
         locked.run(Queue::delete);
-        locked.guarded.timer = None;
+        locked.guarded.timers = None;
         locked.effects.move_records_to(records);
         let mut aftermath = Aftermath::default();
         locked.finish(&mut aftermath);
@@ -341,9 +358,14 @@ impl QueueHandle {
         Ok(counts)
     }
 
-    pub(super) fn lock(&self, now: Timestamp) -> Locked<'_> {
+    fn lock_now(&self) -> Locked<'_> {
+        let clock = &self.0.shard.clock;
+        self.lock(clock.now(), clock.uptime())
+    }
+
+    pub(super) fn lock(&self, now: Timestamp, uptime: Uptime) -> Locked<'_> {
         let (mut guarded, effects) =
-            (self.0.guarded.lock(), Effects::new(now, self.0.shard.memory()));
+            (self.0.guarded.lock(), Effects::new(now, uptime, self.0.shard.memory()));
         guarded.queue.catch_up(now);
         Locked { handle: self, resident: guarded.queue.resident(), guarded, effects }
     }
@@ -353,23 +375,28 @@ impl QueueHandle {
         &self,
         command: impl FnOnce(&mut Queue, &mut Effects) -> T,
     ) -> (T, Position) {
-        let (mut locked, mut aftermath) =
-            (self.lock(self.0.shard.clock.now()), Aftermath::default());
+        let (mut locked, mut aftermath) = (self.lock_now(), Aftermath::default());
         let result = locked.run(command);
         locked.finish(&mut aftermath);
         (result, aftermath.carry_out(&self.0.shard))
     }
 
-    fn wake_at(&self, due: Timestamp, guarded: &mut Guarded) {
-        if guarded.timer.as_deref().is_none_or(|(armed, _)| due < *armed) {
+    fn wake_at(&self, due: Due, guarded: &mut Guarded) {
+        let timers = guarded.timers.get_or_insert_default();
+        let timer = match due {
+            Due::Wall(_) => &mut timers.wall,
+            Due::Steady(_) => &mut timers.steady,
+        };
+        if timer.as_ref().is_none_or(|timer| due < timer.due()) {
             let shared = Arc::downgrade(&self.0);
             let wake = move |_: &_| {
                 if let Some(handle) = shared.upgrade().map(Self) {
-                    handle.0.guarded.lock().timer = None;
+                    // Every command asks anew for the timers that the queue needs.
+                    handle.0.guarded.lock().timers = None;
                     handle.run(|_, _| {});
                 }
             };
-            guarded.timer = Some(Box::new((due, self.0.shard.timers.set(due, wake))));
+            *timer = Some(self.0.shard.timers.set(due, wake));
         }
     }
 }

@@ -5,6 +5,8 @@ use std::sync::{Arc, Weak};
 
 use ferrymq_store::Log;
 
+use crate::bounded_log::BoundedLog;
+use crate::discards::Discards;
 use crate::figures::Traffic;
 use crate::timers::Timers;
 use crate::{Broker, Clock};
@@ -21,6 +23,8 @@ pub(crate) struct Shard {
     pub broker: Weak<Broker>,
     /// The messages that have died or been shed in any of its queues.
     pub losses: Arc<Traffic>,
+    pub discards: Arc<Discards>,
+    pub warnings: BoundedLog,
     resident: Arc<AtomicUsize>,
 }
 
@@ -34,8 +38,11 @@ pub(super) enum Memory {
 
 impl Shard {
     pub(crate) fn new(log: Arc<dyn Log>, clock: Arc<dyn Clock>, broker: Weak<Broker>) -> Self {
-        let (timers, losses, resident) = Default::default();
-        Self { log, clock, timers, broker, losses, resident }
+        let timers = Timers::new(clock.clone());
+        let warnings = BoundedLog::new(timers.clone());
+        let discards = Arc::new(Discards::new(warnings.clone()));
+        let (losses, resident) = (Arc::default(), Arc::default());
+        Self { log, clock, timers, broker, losses, discards, warnings, resident }
     }
 
     /// A replicated shard, which shares all but the log with the node's own.

@@ -17,7 +17,7 @@ use super::{
     Collected, Delivery, Identity, Outcome, QueueCounts, QueueType, Rules, Seat, Supply, Terms,
     arguments, split_lane_id,
 };
-use crate::{Figure, Timestamp, Value};
+use crate::{Discard, Figure, Timestamp, Uptime, Value};
 
 pub(super) const EVERY_SERIAL: Range<u64> = 0..u64::MAX;
 
@@ -28,9 +28,9 @@ pub(super) struct Queue {
     /// Whom the one read that may be under way is for.
     reading: Option<Reading>,
     /// When it was last declared, or last had a consumer.
-    pub last_used: Timestamp,
+    pub last_used: Uptime,
     /// No consumer times out before this.
-    pub next_timeout: Option<Timestamp>,
+    pub next_timeout: Option<Uptime>,
     /// Made when there is first something to count.
     pub meter: Option<Box<Meter>>,
     has_lost_subscriber: bool,
@@ -65,7 +65,7 @@ pub(super) struct Logging {
 }
 
 impl Queue {
-    pub(super) fn new(identity: &Identity, now: Timestamp) -> Self {
+    pub(super) fn new(identity: &Identity, now: Uptime) -> Self {
         Self {
             contents: match identity.spec.queue_type() {
                 QueueType::Stream => Contents::Stream(Box::new(Stream::new(identity.id))),
@@ -84,9 +84,9 @@ impl Queue {
         }
     }
 
-    pub(super) fn recover(&mut self, stored: Stored) {
+    pub(super) fn recover(&mut self, stored: Stored, now: Timestamp) {
         match &mut self.contents {
-            Contents::Backlog(backlog) => backlog.recover(stored, self.last_used),
+            Contents::Backlog(backlog) => backlog.recover(stored, now),
             Contents::Stream(stream) => stream.recover(&stored),
         }
     }
@@ -121,7 +121,7 @@ impl Queue {
     }
 
     /// When it is to be deleted, unless it is used before.
-    pub(super) fn lease_end(&self) -> Option<Timestamp> {
+    pub(super) fn lease_end(&self) -> Option<Uptime> {
         self.rules
             .expires
             .filter(|_| !self.consumers.is_attended() && !self.is_deleted)
@@ -133,6 +133,7 @@ impl Queue {
             _ if self.is_deleted => Admission::Taken(None),
             Contents::Backlog(backlog) if self.consumers.sheds(backlog.len()) => {
                 effects.count(Figure::Shed, run.messages.len());
+                effects.count_discards(Discard::SlowSubscriber, run.messages.len() as u64);
                 Admission::Taken(None)
             }
             Contents::Backlog(backlog) => {
@@ -227,9 +228,9 @@ impl Queue {
             backlog.note_delivered(&deliveries, consumer.spec.acknowledges, effects);
         }
         if consumer.spec.acknowledges && !consumer.spec.is_patient && !deliveries.is_empty() {
-            consumer.start_timing(effects.now, self.rules.consumer_timeout);
+            consumer.start_timing(effects.uptime, self.rules.consumer_timeout);
             self.next_timeout =
-                self.next_timeout.or(self.rules.consumer_timeout.map(|it| effects.now + it));
+                self.next_timeout.or(self.rules.consumer_timeout.map(|it| effects.uptime + it));
         }
         let is_answered = consumer.role == Role::Getter && (ready == 0 || !deliveries.is_empty());
         let figure = Figure::of_delivery(consumer.role == Role::Getter, consumer.spec.acknowledges);
@@ -250,7 +251,7 @@ impl Queue {
             None => Supply::Open,
         };
         if supply == Supply::Ended {
-            self.cancel(seat, effects.now);
+            self.cancel(seat, effects.uptime);
         }
         self.consumers.refresh(seat);
         Collected { deliveries, first_serial, ready, supply, counted }
@@ -311,7 +312,7 @@ impl Queue {
     }
 
     /// Deals it nothing more.
-    pub(super) fn cancel(&mut self, seat: Seat, now: Timestamp) {
+    pub(super) fn cancel(&mut self, seat: Seat, now: Uptime) {
         if self.consumers.get(seat).role != Role::Retired {
             self.last_used = now;
         }
@@ -397,7 +398,7 @@ impl Queue {
 
     /// What they hold is requeued at once, since their connections may never act again.
     fn time_out_consumers(&mut self, effects: &mut Effects) {
-        let now = effects.now;
+        let now = effects.uptime;
         let Some(timeout) =
             self.next_timeout.take_if(|due| *due <= now).and(self.rules.consumer_timeout)
         else {

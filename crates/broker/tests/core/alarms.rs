@@ -28,3 +28,16 @@ fn the_nearer_a_limit_is_the_sooner_a_publisher_meets_its_alarm() {
         assert!(!rig.link.may_publish());
     }
 }
+
+#[test]
+fn an_alarm_comes_and_goes_although_the_clock_is_set_back() {
+    let (mut rig, gauge) = (Rig::new(), Arc::new(Headroom(AtomicU64::new(1))));
+    rig.link.broker().watch(gauge.clone());
+    for headroom in [0, 1] {
+        assert_eq!(rig.link.may_publish(), headroom == 0);
+        gauge.0.store(headroom, Ordering::Relaxed);
+        rig.set_wall_clock(rig.now() - 3_600_000);
+        rig.pass(500);
+        assert_eq!(rig.link.may_publish(), headroom > 0);
+    }
+}

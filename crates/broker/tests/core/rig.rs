@@ -5,10 +5,11 @@ use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, mpsc};
 use std::task::Waker;
+use std::time::Duration;
 
 use ferrymq_broker::{
     Address, Broker, Clock, ConsumerId, ConsumerSpec, Delivery, Draft, Link, Message, Principal,
-    Properties, QueueSpec, Routing, Settings, TableBuf, Timestamp, Value,
+    Properties, QueueSpec, Routing, Settings, TableBuf, Timestamp, Uptime, Value,
 };
 use ferrymq_store::disk::SimulatedDisk;
 use ferrymq_store::{Appended, Log, OnCommit, Opened, Position, Read, Records, Store, Workers};
@@ -22,11 +23,19 @@ pub(crate) const TO_DEAD: [(&str, Value); 2] = [
     ("x-dead-letter-routing-key", Value::Text(b"dead")),
 ];
 
-struct SetClock(AtomicU64);
+#[derive(Default)]
+struct SetClock {
+    wall: AtomicU64,
+    steady: AtomicU64,
+}
 
 impl Clock for SetClock {
     fn now(&self) -> Timestamp {
-        Timestamp(self.0.load(Ordering::Relaxed))
+        Timestamp(self.wall.load(Ordering::Relaxed))
+    }
+
+    fn uptime(&self) -> Uptime {
+        Uptime(self.steady.load(Ordering::Relaxed))
     }
 }
 
@@ -100,8 +109,8 @@ impl Rig {
         let settings = ferrymq_store::Settings { segment_bytes: 1 << 20 };
         let Opened { store, replay, workers } =
             Store::open(Arc::new(disk.clone()), settings).unwrap();
-        let (log, clock) =
-            (Arc::new(CountingLog(store, AtomicU64::new(0))), Arc::new(SetClock(now.into())));
+        let log = Arc::new(CountingLog(store, AtomicU64::new(0)));
+        let clock = Arc::new(SetClock { wall: now.into(), ..SetClock::default() });
         let secret = std::array::from_fn(|index| now.to_be_bytes()[index % 8]);
         let (broker, _) =
             Broker::open(Settings::default(), log.clone(), replay, clock.clone(), secret).unwrap();
@@ -151,14 +160,21 @@ impl Rig {
     /// Moves the clock to the next timer, or to `limit` if that comes first, and works.
     pub(crate) fn step_towards(&mut self, limit: u64) {
         self.work();
-        let next = self.broker.next_timer(Waker::noop()).map_or(limit, |due| due.0.min(limit));
-        self.clock.0.store(next, Ordering::Relaxed);
+        let wait = self.broker.time_to_next_timer(Waker::noop()).unwrap_or(Duration::MAX);
+        self.jump(wait.min(Duration::from_millis(limit - self.now())).as_millis() as u64);
         self.work();
     }
 
     /// Moves the clock, and lets nothing notice yet.
     pub(crate) fn jump(&self, millis: u64) {
-        self.clock.0.fetch_add(millis, Ordering::Relaxed);
+        self.clock.wall.fetch_add(millis, Ordering::Relaxed);
+        self.clock.steady.fetch_add(millis, Ordering::Relaxed);
+    }
+
+    /// Sets the wall clock, as an operator does, while no time passes.
+    pub(crate) fn set_wall_clock(&mut self, now: u64) {
+        self.clock.wall.store(now, Ordering::Relaxed);
+        self.work();
     }
 
     pub(crate) fn pass(&mut self, millis: u64) {

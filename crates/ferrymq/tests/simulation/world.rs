@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::{env, fmt};
 
 use fastrand::Rng;
-use ferrymq_broker::{Clock, Timestamp};
+use ferrymq_broker::{Clock, Timestamp, Uptime};
 
 use crate::ledger::Ledger;
 
@@ -18,6 +18,10 @@ pub(crate) struct SimulatedClock(AtomicU64);
 impl Clock for SimulatedClock {
     fn now(&self) -> Timestamp {
         Timestamp(self.0.load(Ordering::Relaxed))
+    }
+
+    fn uptime(&self) -> Uptime {
+        Uptime(self.now().0)
     }
 }
 

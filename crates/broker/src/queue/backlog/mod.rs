@@ -17,7 +17,7 @@ use super::shard::Memory;
 use super::state::{Admission, Logging};
 use super::{Delivery, Identity, QueueType, Rules, arguments, attempts};
 use crate::entry::Kind;
-use crate::{JMS_PRIORITIES, Message, Timestamp, Value};
+use crate::{Discard, JMS_PRIORITIES, Message, Timestamp, Value};
 
 /// A lane this short stays in memory. A longer one goes to disk as it arrives.
 const SHORT_LANE: u64 = 256 << 10;
@@ -142,6 +142,10 @@ impl Backlog {
                     .iter()
                     .map(|it| (Delivery::new(it.clone(), 0, 0, false), Death::MaxLength));
                 effects.dying.extend(refused);
+            } else if run.messages.iter().any(Message::has_died) {
+                effects.count_discards(Discard::DeadLetterRefused, count);
+            } else {
+                effects.count_discards(Discard::Refused, count);
             }
             return Admission::Refused;
         }
@@ -305,7 +309,10 @@ impl Backlog {
         effects.count(death.figure(), 1);
         match rules.dead_letters {
             Some(_) => effects.dying.push((delivery, death)),
-            None => self.discard(&delivery, effects),
+            None => {
+                effects.count_discards(death.discard(), 1);
+                self.discard(&delivery, effects);
+            }
         }
     }
 

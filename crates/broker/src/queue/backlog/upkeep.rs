@@ -40,7 +40,7 @@ impl Backlog {
             && let Some(deadline) = deadline(&first.message, rules.message_ttl)
         {
             if deadline > effects.now || !effects.has_room_for_deaths() {
-                return effects.wake_at(deadline);
+                return effects.wake_at_deadline(deadline);
             }
             if let Next::Here(expired) = self.lanes[index].pop() {
                 self.kill(expired, Death::Expired, rules, effects);
@@ -52,22 +52,23 @@ impl Backlog {
     fn sweep_memory(&mut self, index: usize, rules: &Rules, effects: &mut Effects) {
         let (lane, now) = (&mut self.lanes[index], effects.now);
         let mut expired = Vec::new();
-        if lane.expiry.next_sweep().is_some_and(|due| due <= now) {
-            lane.expiry.start_sweep(now);
+        if lane.expiry.is_sweep_due(effects) {
+            lane.expiry.start_sweep(effects.uptime);
             expired = lane.remove_all(|delivery, expiry| is_swept(delivery, expiry, rules, now));
         }
         if lane.expiry.sweep.is_some_and(|(next, _)| lane.paged_from(next).is_none()) {
-            lane.expiry.finish_sweep(now);
+            lane.expiry.finish_sweep(effects.uptime);
             // It has not seen those.
             lane.expiry.note_survivor(lane.has_held_pages().then_some(now));
+            // That command works out when the next sweep is.
+            effects.wake_at(effects.uptime);
         }
-        lane.expiry.next_sweep().into_iter().for_each(|due| effects.wake_at(due));
         if !expired.is_empty() {
             expired
                 .into_iter()
                 .for_each(|delivery| self.kill(delivery, Death::Expired, rules, effects));
             // The head may be another now.
-            effects.wake_at(now);
+            effects.wake_at(effects.uptime);
         }
     }
 }

@@ -16,7 +16,7 @@ use super::shard::Memory;
 use super::state::Logging;
 use super::{Rules, Stored};
 use crate::codec::varint_len;
-use crate::{Message, Timestamp};
+use crate::{Discard, Message, Timestamp};
 
 /// How much of the tail stays in memory for readers that keep up.
 const RECENT_BYTES: usize = 1 << 20;
@@ -95,7 +95,7 @@ impl Stream {
         while let Some(&(published, size)) = self.oldest.front().filter(|_| self.can_trim()) {
             let too_old = rules.max_age.map(|age| published + age);
             if !self.is_too_large(rules) && too_old.is_none_or(|due| due > effects.now) {
-                too_old.into_iter().for_each(|due| effects.wake_at(due + TRIM_INTERVAL));
+                too_old.into_iter().for_each(|due| effects.wake_at_deadline(due + TRIM_INTERVAL));
                 break;
             }
             self.oldest.pop_front();
@@ -105,6 +105,7 @@ impl Stream {
         }
         if self.first > before {
             effects.settle(self.id, before..self.first);
+            effects.count_discards(Discard::Retention, self.first - before);
         }
     }
 

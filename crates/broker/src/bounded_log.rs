@@ -1,0 +1,78 @@
+//! Warnings of what may happen to every message, at a rate that no load can raise.
+//!
+//! The first of a kind and place is written at once, and the later ones are summed into a line a
+//! minute. A timer writes the lines, so a caller may hold a lock.
+
+use std::collections::BTreeMap;
+use std::fmt::Display;
+use std::mem;
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+
+use crate::timers::Timers;
+
+const INTERVAL: Duration = Duration::from_secs(60);
+/// With this many lines under way, further places share one line for each event.
+const MAX_LINES: usize = 32;
+const OTHER_PLACES: &str = "various others";
+
+/// An event, and where it happened.
+type Line = (String, String);
+
+#[derive(Clone)]
+pub(crate) struct BoundedLog {
+    /// How often each has happened since it was last written. Each has a timer.
+    counts: Arc<Mutex<BTreeMap<Line, u64>>>,
+    timers: Timers,
+}
+
+impl BoundedLog {
+    pub(crate) fn new(timers: Timers) -> Self {
+        Self { counts: Arc::default(), timers }
+    }
+
+    /// `event` must be one of a fixed few, so whatever a client has chosen belongs in `place`.
+    pub(crate) fn warn(&self, event: impl Display, count: u64, place: impl Display) {
+        let mut line = (event.to_string(), place.to_string());
+        let mut counts = self.counts.lock();
+        if counts.len() >= MAX_LINES && !counts.contains_key(&line) {
+            line.1 = OTHER_PLACES.to_owned();
+        }
+        if let Some(sum) = counts.get_mut(&line) {
+            *sum += count;
+        } else {
+            counts.insert(line.clone(), count);
+            self.write_after(Duration::ZERO, line);
+        }
+    }
+
+    /// Writes what is waiting for its minute, since the broker is about to stop.
+    pub(crate) fn flush(&self) {
+        let counts = mem::take(&mut *self.counts.lock());
+        for (line, count) in counts.iter().filter(|(_, count)| **count > 0) {
+            write(line, *count);
+        }
+    }
+
+    fn write_after(&self, delay: Duration, line: Line) {
+        self.timers.after(delay, |broker| broker.shard.warnings.write_or_forget(line)).detach();
+    }
+
+    fn write_or_forget(&self, line: Line) {
+        let mut counts = self.counts.lock();
+        let count = counts.get_mut(&line).map_or(0, mem::take);
+        if count == 0 {
+            counts.remove(&line);
+            return;
+        }
+        drop(counts);
+        write(&line, count);
+        self.write_after(INTERVAL, line);
+    }
+}
+
+fn write((event, place): &Line, count: u64) {
+    tracing::warn!(count, ?place, "{event}");
+}

@@ -1,0 +1,88 @@
+//! The task that runs the broker's timers.
+
+use std::future::poll_fn;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::pin::pin;
+use std::sync::Arc;
+use std::task::Poll;
+use std::time::Duration;
+
+use ferrymq_broker::Broker;
+use tokio::time::{Instant, sleep};
+
+/// Stored deadlines go by the wall clock, which may be set while this task sleeps.
+const LONGEST_SLEEP: Duration = Duration::from_secs(10);
+
+pub(crate) async fn run(broker: Arc<Broker>) {
+    loop {
+        match catch_unwind(AssertUnwindSafe(|| broker.run_timer())) {
+            Ok(true) => {}
+            Ok(false) => next_is_due(&broker).await,
+            Err(_) => tracing::error!("a timer has panicked; the others go on"),
+        }
+        tokio::task::yield_now().await;
+    }
+}
+
+async fn next_is_due(broker: &Broker) {
+    let mut timeout = pin!(sleep(LONGEST_SLEEP));
+    poll_fn(|cx| match broker.time_to_next_timer(cx.waker()) {
+        None => Poll::Pending,
+        Some(Duration::ZERO) => Poll::Ready(()),
+        Some(wait) => {
+            timeout.as_mut().reset(Instant::now() + wait.min(LONGEST_SLEEP));
+            timeout.as_mut().poll(cx)
+        }
+    })
+    .await;
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::atomic::{AtomicU32, Ordering};
+
+    use ferrymq_broker::{Alarm, Gauge, Settings, SystemClock};
+    use ferrymq_store::disk::SimulatedDisk;
+    use ferrymq_store::{Opened, Store};
+    use tokio::sync::Notify;
+
+    use super::*;
+
+    /// It raises an alarm, panics at its second reading, and has room at its third.
+    #[derive(Default)]
+    struct FragileGauge {
+        readings: AtomicU32,
+        has_room: Notify,
+    }
+
+    impl Gauge for FragileGauge {
+        fn headroom(&self) -> Result<u64, Alarm> {
+            match self.readings.fetch_add(1, Ordering::Relaxed) {
+                0 => Err(Alarm::Memory),
+                1 => panic!("planted"),
+                _ => {
+                    self.has_room.notify_one();
+                    Ok(u64::MAX)
+                }
+            }
+        }
+    }
+
+    #[tokio::test]
+    async fn a_timer_that_panics_ends_neither_the_timers_nor_the_alarms() {
+        let Opened { store, replay, .. } =
+            Store::open(Arc::new(SimulatedDisk::default()), Default::default()).unwrap();
+        let (broker, _) =
+            Broker::open(Settings::default(), store, replay, Arc::new(SystemClock), [1; 32])
+                .unwrap();
+        let gauge = Arc::new(FragileGauge::default());
+        broker.watch(gauge.clone());
+        assert_eq!(broker.alarm(), Some(Alarm::Memory));
+        tokio::select! {
+            () = run(broker.clone()) => {}
+            () = gauge.has_room.notified() => {}
+            () = sleep(Duration::from_secs(30)) => {}
+        }
+        assert_eq!(broker.alarm(), None);
+    }
+}

@@ -1,0 +1,102 @@
+//! Finding out that a client has gone while its socket is not being read.
+
+use std::io;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::io::{ioctl_fionread, retry_on_intr};
+use socket2::{SockRef, TcpKeepalive};
+use tokio::net::TcpStream;
+use tokio::time::{Instant, Interval, interval_at};
+use tokio_rustls::server::TlsStream;
+
+use crate::Stream;
+
+const CHECK_INTERVAL: Duration = Duration::from_secs(1);
+/// A machine that answers no probe is given up after twenty seconds.
+const QUICK_PROBING: Probing =
+    Probing { idle: Duration::from_secs(5), interval: Duration::from_secs(5), count: 3 };
+
+/// Only Linux tells of a peer's end of input while data before it is unread.
+#[cfg(target_os = "linux")]
+const END_OF_INPUT: PollFlags = PollFlags::RDHUP;
+#[cfg(not(target_os = "linux"))]
+const END_OF_INPUT: PollFlags = PollFlags::empty();
+
+/// A stream whose TCP socket can be asked directly.
+pub(crate) trait OverTcp: Stream {
+    fn tcp(&self) -> &TcpStream;
+}
+
+impl OverTcp for TcpStream {
+    fn tcp(&self) -> &TcpStream {
+        self
+    }
+}
+
+impl OverTcp for Box<TlsStream<TcpStream>> {
+    fn tcp(&self) -> &TcpStream {
+        self.get_ref().0
+    }
+}
+
+/// The timing of TCP's keepalive.
+struct Probing {
+    idle: Duration,
+    interval: Duration,
+    count: u32,
+}
+
+pub(crate) struct HangUpWatch {
+    checks: Interval,
+    /// The socket's own setting, which comes back afterwards.
+    keepalive: Option<Probing>,
+}
+
+impl HangUpWatch {
+    /// Has the kernel probe the client, since a machine that has vanished says nothing. Heartbeats
+    /// that go unanswered suspend those probes, so `silence_limit` bounds the wait for them.
+    pub(crate) fn start(socket: &TcpStream, silence_limit: Option<Duration>) -> io::Result<Self> {
+        let socket = SockRef::from(socket);
+        let timing = Probing {
+            idle: socket.tcp_keepalive_time()?,
+            interval: socket.tcp_keepalive_interval()?,
+            count: socket.tcp_keepalive_retries()?,
+        };
+        let keepalive = socket.keepalive()?.then_some(timing);
+        set_keepalive(&socket, Some(QUICK_PROBING))?;
+        #[cfg(target_os = "linux")]
+        socket.set_tcp_user_timeout(silence_limit)?;
+        Ok(Self { checks: interval_at(Instant::now() + CHECK_INTERVAL, CHECK_INTERVAL), keepalive })
+    }
+
+    /// Is ready once the client can send nothing more, with how many of its bytes are unread.
+    pub(crate) fn poll(&mut self, socket: &TcpStream, cx: &mut Context) -> Poll<io::Result<u64>> {
+        loop {
+            ready!(self.checks.poll_tick(cx));
+            // A reset or a timeout is reported without being asked for.
+            let mut polled = [PollFd::new(socket, END_OF_INPUT)];
+            if retry_on_intr(|| poll(&mut polled, Some(&Timespec::default())))? > 0 {
+                return Poll::Ready(Ok(ioctl_fionread(socket)?));
+            }
+        }
+    }
+
+    /// A device that sleeps between its messages must not go on being probed.
+    pub(crate) fn stop(self, socket: &TcpStream) -> io::Result<()> {
+        let socket = SockRef::from(socket);
+        #[cfg(target_os = "linux")]
+        socket.set_tcp_user_timeout(None)?;
+        set_keepalive(&socket, self.keepalive)
+    }
+}
+
+fn set_keepalive(socket: &SockRef, timing: Option<Probing>) -> io::Result<()> {
+    let Some(Probing { idle, interval, count }) = timing else {
+        return socket.set_keepalive(false);
+    };
+    socket.set_tcp_keepalive(
+        &TcpKeepalive::new().with_time(idle).with_interval(interval).with_retries(count),
+    )
+}
