@@ -22,9 +22,16 @@ EPMD_PORT = 4369
 PORTS = (1883, EPMD_PORT, 5671, 5672, 15671, 15672, 15674, 15675, 15692, 25672, 61613)
 BOOT_SECONDS = 120
 
+
+def _why_rabbitmq_is_missing():
+    failure = Path(f"{RABBITMQ.parent}.failed")
+    if failure.exists():
+        return failure.read_text().strip()
+    return "RabbitMQ is not installed; `bench/rabbitmq install` installs it"
+
+
 needs_rabbitmq = pytest.mark.skipif(
-    not (RABBITMQ / "rabbitmq-server").exists(),
-    reason="RabbitMQ is not installed; running bench/rabbitmq once installs it",
+    not (RABBITMQ / "rabbitmq-server").exists(), reason=_why_rabbitmq_is_missing()
 )
 
 
