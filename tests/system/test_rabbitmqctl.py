@@ -2,6 +2,7 @@
 
 import json
 import shlex
+import socket
 from pathlib import Path
 
 import neighbour
@@ -64,8 +65,8 @@ def test_the_transcript_holds_for_the_real_tool(tmp_path):
 @pytest.mark.parametrize(
     "arguments",
     [
-        "-n rabbit@host -l -t 10 -s -p list_users list_exchanges name",
-        "-sp list_users list_exchanges name --node=rabbit@host",
+        "-n rabbit@localhost -l -t 10 -s -p list_users list_exchanges name",
+        "-sp list_users list_exchanges name --node=rabbit@localhost",
         "-plist_users --silent list_exchanges name",
         "-q -p / list_exchanges -q --no-table-headers name -p list_users",
     ],
@@ -98,7 +99,7 @@ def test_json_has_rabbitmqctls_shapes(broker, rabbitmqctl):
 def test_rabbitmq_plugins_takes_that_tools_arguments(broker, tmp_path):
     plugins = Commands(broker.data).link(tmp_path / "bin", "rabbitmq-plugins")
     assert "rabbitmq_stomp" in plugins("-q", "list", "-e", "-m").split()
-    plugins("-n", "rabbit@host", "--online", "disable", "rabbitmq_stomp", "-q")
+    plugins("-n", "rabbit", "--online", "disable", "rabbitmq_stomp", "-q")
     assert "rabbitmq_stomp" not in plugins("list", "-E", "-m", "--silent").split()
     assert "nonesuch" in plugins.fails("enable", "nonesuch", code=70)
     plugins.fails("enable", code=64)
@@ -113,7 +114,7 @@ def diagnostics(idle_broker, tmp_path):
 def test_the_checks_of_probes_pass_only_while_the_broker_runs(broker, diagnostics):
     checks = [
         "-q ping",
-        "-n rabbit@host status -t 10",
+        "-n rabbit@localhost status -t 10",
         "-q check_running -q",
         "check_local_alarms --silent",
         "check_port_connectivity",
@@ -147,3 +148,15 @@ def test_links_can_be_made_again_but_replace_nothing(tmp_path):
     assert "rabbitmq-plugins is something else" in ferrymq.fails("links", tmp_path)
     assert (tmp_path / "rabbitmq-plugins").read_text() == "the real one"
     assert not (tmp_path / "rabbitmqctl").exists()
+
+
+def test_a_command_for_another_machines_node_is_refused(broker, api, tmp_path):
+    rabbitmqctl = Commands(broker.data).link(tmp_path, "rabbitmqctl")
+    api.put("queues", "/", "jobs")
+    deletion = ("delete_queue", "jobs", "-n")
+    assert "run it on mq.invalid" in rabbitmqctl.fails(
+        *deletion, "rabbit@mq.invalid", code=64
+    )
+    assert api.status("GET", "queues", "/", "jobs") == 200
+    rabbitmqctl(*deletion, f"rabbit@{socket.gethostname().upper()}")
+    assert api.status("GET", "queues", "/", "jobs") == 404

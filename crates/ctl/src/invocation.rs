@@ -2,6 +2,7 @@
 
 use std::ffi::OsString;
 use std::io::{self, ErrorKind};
+use std::net::IpAddr;
 use std::process::{self, ExitCode};
 
 use anyhow::Result;
@@ -36,12 +37,33 @@ impl Exit {
 // How RabbitMQ's tools find an Erlang node. Here the data folder says which broker is meant.
 #[derive(clap::Args)]
 pub struct NodeOptions {
-    #[arg(short, long, global = true, hide = true)]
+    #[arg(short, long, global = true, hide = true, value_parser = local_node)]
     node: Option<String>,
     #[arg(short, long, global = true, hide = true)]
     longnames: bool,
     #[arg(long, global = true, hide = true)]
     erlang_cookie: Option<String>,
+}
+
+/// A purge or a stop that is meant for another machine's node must not reach this one's.
+fn local_node(node: &str) -> Result<String, String> {
+    let Some((_, host)) = node.split_once('@') else { return Ok(node.to_owned()) };
+    let system = rustix::system::uname();
+    let own = system.nodename().to_string_lossy();
+    // Either name may lack its domain.
+    let is_short_for = |short: &str, long: &str| {
+        long.split_once('.').is_some_and(|(label, _)| label.eq_ignore_ascii_case(short))
+    };
+    let is_local = host.eq_ignore_ascii_case("localhost")
+        || host.parse().is_ok_and(|address: IpAddr| address.is_loopback())
+        || host.eq_ignore_ascii_case(&own)
+        || is_short_for(host, &own)
+        || is_short_for(&own, host);
+    if is_local {
+        Ok(node.to_owned())
+    } else {
+        Err(format!("commands reach only the broker of this machine, {own}; run it on {host}"))
+    }
 }
 
 /// Parses this process's arguments, or ends it with help or a complaint.
