@@ -293,6 +293,10 @@ def test_admin(console, api, tmp_path):
     console.get_by_role("link", name="Users").click()
     press(console, "Add a user")
     answer(console, "Save", {"Name": "ada", "Password": "p", "Tags": "management"})
+    created = api.get("users", "ada")
+    press(console, "Edit user “ada”")
+    answer(console, "Save", {"Tags": "monitoring"})
+    assert api.get("users", "ada") == {**created, "tags": ["monitoring"]}
     console.get_by_role("navigation", name="Admin").get_by_text("Permissions").click()
     press(console, "Grant")
     answer(console, "Save", {"User": "ada", "Read": "^public"})

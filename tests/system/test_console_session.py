@@ -119,7 +119,7 @@ def test_logging_out_ends_the_session_and_its_stream(console):
 def test_a_session_ends_with_its_password_or_its_account(broker, api):
     name, client = api.user("management"), Console()
     client.log_in(name, "secret")
-    api.put("users", name, tags="monitoring")
+    api.put("users", name, "tags", tags="monitoring")
     assert client.is_logged_in()
     api.put("users", name, password="another")
     assert not client.is_logged_in()

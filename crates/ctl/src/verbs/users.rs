@@ -64,17 +64,19 @@ impl Verb {
             Self::ChangePassword(login) => {
                 let (username, password) = login.complete()?;
                 cx.announce(format_args!("Changing password for user \"{username}\" ..."));
-                change(cx, &username, &json!({ "password": password }))
+                set_password(cx, &username, &json!({ "password": password }))
             }
             Self::ClearPassword { username } => {
                 cx.announce(format_args!("Clearing password for user \"{username}\" ..."));
-                change(cx, &username, &json!({ "password_hash": "" }))
+                set_password(cx, &username, &json!({ "password_hash": "" }))
             }
             Self::AuthenticateUser(login) => authenticate(cx, login),
             Self::SetUserTags { username, tags } => {
                 let listed = tags.join(", ");
                 cx.announce(format_args!("Setting tags for user \"{username}\" to [{listed}] ..."));
-                change(cx, &username, &json!({ "tags": tags }))
+                cx.find_user(&username, Exit::NoUser)?;
+                cx.broker.put(path!("/api/users/{}/tags", &username), &json!({ "tags": tags }))?;
+                Ok(())
             }
             Self::ListUsers => {
                 cx.preface("Listing users ...");
@@ -101,8 +103,8 @@ fn add(cx: &Context, login: Login, is_hashed: bool) -> Result<()> {
     Ok(())
 }
 
-/// The broker keeps whatever `fields` leaves out.
-fn change(cx: &Context, username: &str, fields: &Value) -> Result<()> {
+/// The broker keeps the user's tags and limits.
+fn set_password(cx: &Context, username: &str, fields: &Value) -> Result<()> {
     cx.find_user(username, Exit::NoUser)?;
     cx.broker.put(path!("/api/users/{}", username), fields)?;
     Ok(())

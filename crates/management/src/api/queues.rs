@@ -18,8 +18,9 @@ const QUEUE_TYPE: &str = "x-queue-type";
 
 #[derive(Deserialize, JsonSchema)]
 pub(crate) struct Queue {
+    /// By default false, but true in an import, as in RabbitMQ.
     #[serde(default, deserialize_with = "lenient")]
-    durable: bool,
+    durable: Option<bool>,
     #[serde(default, deserialize_with = "lenient")]
     auto_delete: bool,
     #[serde(default)]
@@ -31,6 +32,15 @@ pub(crate) struct Queue {
 }
 
 impl Queue {
+    pub(crate) fn assume_durable(&mut self) {
+        self.durable.get_or_insert(true);
+    }
+
+    /// The virtual host's default type then has no say. A type that the queue names still has.
+    pub(crate) fn assume_classic(&mut self) {
+        self.kind.get_or_insert_with(|| "classic".to_owned());
+    }
+
     pub(crate) fn into_plain_classic(self) -> Self {
         Self { arguments: Fields::default(), kind: Some("classic".to_owned()), ..self }
     }
@@ -43,6 +53,7 @@ impl Queue {
         if name.is_empty() {
             return Err(Error::bad_request("a queue needs a name"));
         }
+        let durable = durable.unwrap_or(false);
         let spec = QueueSpec { durable, exclusive: false, auto_delete, arguments };
         topology.declare_queue(short("a queue's name", name)?, spec)?;
         Ok(())

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use base64::prelude::*;
-use ferrymq_broker::{Administration, Broker, HashAlgorithm, PasswordHash, User};
+use ferrymq_broker::{Administration, Broker, HashAlgorithm, PasswordHash, RefusalKind, User};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -14,17 +14,24 @@ use crate::call::Call;
 use crate::json::{Fields, Tags, secret};
 use crate::listing::{named_list, narrowed};
 
-/// What is left out stays as it is.
+/// With neither a password nor a hash, the user has no password afterwards, as in RabbitMQ. Tags
+/// and limits that are left out stay as they are.
 #[derive(Deserialize, JsonSchema)]
 pub(crate) struct Account {
     #[serde(default, deserialize_with = "secret")]
     password: Option<String>,
-    /// In base64. With an empty one, or none yet, the user can log in only by certificate.
+    /// In base64. With an empty one, the user can log in only by certificate.
     #[serde(default, deserialize_with = "secret")]
     password_hash: Option<String>,
+    /// By default, the one that the broker is set to.
     hashing_algorithm: Option<String>,
     tags: Option<Tags>,
     limits: Option<Fields>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+pub(crate) struct UserTags {
+    tags: Tags,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -33,6 +40,11 @@ pub(crate) struct Usernames {
 }
 
 impl Account {
+    /// Takes the hash to be of `algorithm`, unless it names its own.
+    pub(crate) fn assume_algorithm(&mut self, algorithm: HashAlgorithm) {
+        self.hashing_algorithm.get_or_insert_with(|| algorithm.name().to_owned());
+    }
+
     /// Returns whether the user was there before.
     pub(crate) fn store(
         self,
@@ -43,34 +55,39 @@ impl Account {
         let password = self.hash(broker)?;
         Ok(admin.put_user(name, |current| {
             let mut user = current.unwrap_or_default();
-            user.password = password.unwrap_or(user.password);
+            user.password = password;
             user.tags = self.tags.map_or(user.tags, Tags::into_list);
             self.limits.map_or(Ok(()), |limits| user.replace_limits(limits.0.as_table()))?;
             Ok(user)
         })?)
     }
 
-    fn hash(&self, broker: &Broker) -> Result<Option<PasswordHash>, Error> {
+    fn hash(&self, broker: &Broker) -> Result<PasswordHash, Error> {
         match (self.password.as_deref(), &self.password_hash) {
             (Some(password), None) if !password.is_empty() => {
-                Ok(Some(broker.hash_password(password.as_bytes())))
+                Ok(broker.hash_password(password.as_bytes()))
             }
-            (Some(""), None) => Ok(Some(PasswordHash::default())),
-            (None, None) => Ok(None),
+            (None | Some(""), None) => Ok(PasswordHash::default()),
             (None | Some(""), Some(hash)) => {
-                // That is what RabbitMQ's tools make, whatever this broker is set to.
-                let name = self.hashing_algorithm.as_deref().unwrap_or("sha256");
-                let unknown =
-                    || Error::bad_request(format_args!("unknown hashing_algorithm '{name}'"));
                 let bytes = BASE64_STANDARD
                     .decode(hash)
                     .map_err(|_| Error::bad_request("password_hash is not base64"))?;
-                Ok(Some(PasswordHash::import(
-                    HashAlgorithm::from_name(name).ok_or_else(unknown)?,
-                    &bytes,
-                )?))
+                Ok(PasswordHash::import(self.algorithm(broker, &bytes)?, &bytes)?)
             }
             _ => Err(Error::bad_request("give a password or a password_hash, not both")),
+        }
+    }
+
+    fn algorithm(&self, broker: &Broker, hash: &[u8]) -> Result<HashAlgorithm, Error> {
+        match (&self.hashing_algorithm, broker.settings().password_hashing) {
+            (Some(name), _) => HashAlgorithm::from_name(name).ok_or_else(|| {
+                Error::bad_request(format_args!("unknown hashing_algorithm '{name}'"))
+            }),
+            // RabbitMQ has no Argon2id, so beside that setting its tools make their default.
+            (None, HashAlgorithm::Argon2id) if !hash.starts_with(b"$argon2") => {
+                Ok(HashAlgorithm::Sha256)
+            }
+            (None, configured) => Ok(configured),
         }
     }
 }
@@ -106,6 +123,14 @@ pub(crate) fn one(call: &Call) -> Answer {
 
 pub(crate) fn put(call: &Call) -> Answer {
     stored(call.json::<Account>()?.store(call.broker(), &call.administer()?, call.part("user"))?)
+}
+
+pub(crate) fn put_tags(call: &Call) -> Answer {
+    let (name, tags) = (call.part("user"), call.json::<UserTags>()?.tags.into_list());
+    let missing = || RefusalKind::NotFound.because(format_args!("no user '{name}'"));
+    call.administer()?
+        .put_user(name, |current| Ok(User { tags, ..current.ok_or_else(missing)? }))?;
+    done()
 }
 
 pub(crate) fn delete(call: &Call) -> Answer {

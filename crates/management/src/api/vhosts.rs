@@ -22,12 +22,13 @@ pub(crate) struct Metadata {
 }
 
 impl Metadata {
-    /// An export has some of it in two places.
+    /// An export has some of it in two places, and "undefined" for a type that it does not know.
     pub(crate) fn or(self, other: Self) -> Self {
+        let mut types = [self.default_queue_type, other.default_queue_type].into_iter().flatten();
         Self {
             description: self.description.or(other.description),
             tags: self.tags.or(other.tags),
-            default_queue_type: self.default_queue_type.or(other.default_queue_type),
+            default_queue_type: types.find(|name| name != "undefined"),
         }
     }
 
@@ -35,6 +36,10 @@ impl Metadata {
     pub(crate) fn store(self, admin: &Administration, name: &str) -> Result<bool, Error> {
         let kind = self.default_queue_type.as_deref().map(|name| match name {
             "" | "undefined" => Ok(None),
+            // RabbitMQ also takes, and then exports, the name of the type's Erlang module.
+            "rabbit_classic_queue" => Ok(Some(QueueType::Classic)),
+            "rabbit_quorum_queue" => Ok(Some(QueueType::Quorum)),
+            "rabbit_stream_queue" => Ok(Some(QueueType::Stream)),
             _ => QueueType::from_name(name).map(Some).ok_or_else(|| {
                 Error::bad_request("default_queue_type must be classic, quorum or stream")
             }),

@@ -11,6 +11,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+use super::release::Release;
 use crate::answer::{Answer, Error, document, done};
 use crate::api::bindings::Binding;
 use crate::api::exchanges::Exchange;
@@ -32,6 +33,10 @@ const FOREIGN_KEYS: [&str; 3] = ["ha-", "federation-", "queue-master-"];
 
 #[derive(Deserialize, JsonSchema)]
 pub(crate) struct Definitions {
+    /// The release of RabbitMQ that exported them.
+    rabbitmq_version: Option<Value>,
+    /// An older name for the same.
+    rabbit_version: Option<Value>,
     users: Option<Vec<Named<Account>>>,
     vhosts: Option<Vec<Named<Vhost>>>,
     permissions: Option<Vec<Granted<Rights>>>,
@@ -99,26 +104,44 @@ enum DestinationType {
     Exchange,
 }
 
+#[derive(Clone, Copy, PartialEq)]
+enum Origin {
+    File,
+    /// A broker that still runs, and whose clients have yet to move here.
+    Migration,
+}
+
 struct Import<'a> {
     broker: &'a Arc<Broker>,
     admin: Administration<'a>,
     principal: Principal,
     /// If set, everything goes there, and what belongs to no virtual host is passed over.
     vhost: Option<&'a str>,
+    origin: Origin,
+    release: Option<Release>,
     links: HashMap<String, Link>,
     warnings: Vec<String>,
 }
 
 pub(crate) fn import(call: &Call) -> Answer {
+    import_from(Origin::File, call)
+}
+
+pub(crate) fn migrate(call: &Call) -> Answer {
+    import_from(Origin::Migration, call)
+}
+
+fn import_from(origin: Origin, call: &Call) -> Answer {
     let vhost = call.part_if_any("vhost").map(|_| call.vhost()).transpose()?;
-    let warnings = Import::run(call.broker(), &call.principal, vhost, &call.body)?;
+    let warnings = Import::run(call.broker(), &call.principal, vhost, origin, &call.body)?;
     warnings.iter().for_each(|warning| tracing::warn!(?warning, "while importing definitions"));
     if warnings.is_empty() { done() } else { document(json!({"warnings": warnings})) }
 }
 
 /// Returns the warnings. It is durable after the broker's next [sync](Broker::sync).
 pub fn import_definitions(broker: &Arc<Broker>, json: &[u8]) -> Result<Vec<String>, String> {
-    Import::run(broker, &Principal::operator(), None, json).map_err(|error| error.reason)
+    Import::run(broker, &Principal::operator(), None, Origin::File, json)
+        .map_err(|error| error.reason)
 }
 
 fn naming<T>(what: impl Display, outcome: Result<T, Error>) -> Result<(), Error> {
@@ -130,6 +153,7 @@ impl<'a> Import<'a> {
         broker: &'a Arc<Broker>,
         caller: &Principal,
         vhost: Option<&'a str>,
+        origin: Origin,
         json: &[u8],
     ) -> Result<Vec<String>, Error> {
         let (admin, mut all) = (
@@ -137,8 +161,18 @@ impl<'a> Import<'a> {
             json::parse::<Definitions>(json, broker.limits().nesting)?,
         );
         let principal = broker.elevate(caller).unwrap_or_else(|| caller.clone());
-        let mut import =
-            Self { broker, admin, principal, vhost, links: HashMap::new(), warnings: Vec::new() };
+        let version = all.rabbitmq_version.as_ref().or(all.rabbit_version.as_ref());
+        let release = version.and_then(Value::as_str).and_then(Release::parse);
+        let mut import = Self {
+            broker,
+            admin,
+            principal,
+            vhost,
+            origin,
+            release,
+            links: HashMap::new(),
+            warnings: Vec::new(),
+        };
         if vhost.is_none() {
             import.accounts(&mut all)?;
         }
@@ -175,7 +209,10 @@ impl<'a> Import<'a> {
 
     fn accounts(&mut self, all: &mut Definitions) -> Result<(), Error> {
         let admin = &self.admin;
-        for Named { name, it, .. } in all.users.take().into_iter().flatten() {
+        for Named { name, mut it, .. } in all.users.take().into_iter().flatten() {
+            if let Some(algorithm) = self.release.and_then(Release::implied_hash_algorithm) {
+                it.assume_algorithm(algorithm);
+            }
             naming(format_args!("user '{name}'"), it.store(self.broker, admin, &name))?;
         }
         for Named { name, it, .. } in all.vhosts.take().into_iter().flatten() {
@@ -261,9 +298,14 @@ impl<'a> Import<'a> {
         )
     }
 
-    fn queue(&mut self, Named { name, vhost, it }: Named<Queue>) -> Result<(), Error> {
+    fn queue(&mut self, Named { name, vhost, mut it }: Named<Queue>) -> Result<(), Error> {
         if name.starts_with(RESERVED) {
             return Ok(());
+        }
+        let is_migrated = self.origin == Origin::Migration;
+        it.assume_durable();
+        if is_migrated || self.release.is_some_and(Release::exports_classic_queues_untyped) {
+            it.assume_classic();
         }
         // RabbitMQ gives it `x-expires`, and then the session could not declare it to subscribe.
         let is_of_session =

@@ -2,7 +2,8 @@
 
 mod export;
 mod import;
+mod release;
 
 pub(crate) use export::export;
 pub use import::import_definitions;
-pub(crate) use import::{Definitions, import};
+pub(crate) use import::{Definitions, import, migrate};

@@ -179,6 +179,9 @@ pub(crate) static ROUTES: &[Route] = &[
         .takes::<users::Account>(),
     delete("/api/users/{user}", users::delete, "Delete them, and close their connections")
         .needs(Administrator),
+    put("/api/users/{user}/tags", users::put_tags, "Replace their tags, and keep their password")
+        .needs(Administrator)
+        .takes::<users::UserTags>(),
     list("/api/users/{user}/permissions", permissions::all, "Their permissions")
         .needs(Administrator),
     list("/api/users/{user}/topic-permissions", permissions::all_topic, "Their topic permissions")
@@ -284,6 +287,8 @@ pub(crate) static ROUTES: &[Route] = &[
     get("/control/plugins", control::plugins, "The plugins").for_operator(),
     post("/control/plugins", control::set_plugins, "Enable or disable some").for_operator(),
     post("/control/authenticate", control::authenticate, "Check a password").for_operator(),
+    post("/control/definitions", definitions::migrate, "Take in another broker's definitions")
+        .for_operator(),
     get("/control/tail/{vhost}/{name}", tail::tail, "Watch an exchange")
         .for_operator()
         .asks(&["key"]),

@@ -7,7 +7,6 @@
  */
 import { h } from "../../dom.js";
 import { ask } from "../../ui/dialog.js";
-import { given } from "../../ui/form.js";
 import { pagedList } from "../../ui/list.js";
 import { badge, button, empty, muted } from "../../ui/parts.js";
 import { href } from "../../view.js";
@@ -93,7 +92,9 @@ function edit(view, user) {
       // The API would take it for an edit, and replace the password of whoever has that name.
       if (!user && (await view.get(["users", name]).catch(() => null)))
         throw new Error(`There is a user “${name}” already.`);
-      await save(view, ["users", name], { ...given({ password }), tags });
+      // A PUT of the whole user with no password would clear it.
+      if (password) await save(view, ["users", name], { password, tags });
+      else await save(view, ["users", name, "tags"], { tags });
     },
   );
 }
