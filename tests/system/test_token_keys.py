@@ -144,7 +144,8 @@ def test_the_issuer_says_where_its_keys_are(idle_broker, provider, admits, lines
     provider.pages[path] = {"jwks_uri": f"{provider.url}/moved"}
     provider.pages["/moved"] = "/keys"
     idle_broker.start(settings(*trusting(provider, "issuer", "/realm/"), *lines))
-    assert admits(signer.token())
+    assert admits(signer.token(iss=f"{provider.url}/realm"))
+    assert not admits(signer.token(iss=f"{provider.url}/other-realm"))
     assert provider.requests == [path, "/moved", "/keys"]
 
 

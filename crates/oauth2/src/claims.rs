@@ -24,6 +24,7 @@ const PERMISSIONS_PATH: &str = "authorization.permissions.scopes";
 #[derive(Debug)]
 pub(crate) struct ResourceServer {
     id: String,
+    issuer: Option<String>,
     scope_prefix: String,
     scope_paths: Vec<String>,
     aliases: BTreeMap<String, String>,
@@ -41,6 +42,7 @@ impl ResourceServer {
         let additional = settings.additional_scopes_key.split_ascii_whitespace();
         let preferred = settings.preferred_username_claims.iter().cloned();
         Ok(Self {
+            issuer: settings.issuer.as_deref().map(issuer_id).map(Into::into),
             scope_prefix: settings.scope_prefix.clone().unwrap_or_else(|| format!("{id}.")),
             scope_paths: additional.chain(["scope", PERMISSIONS_PATH]).map(Into::into).collect(),
             aliases: settings.scope_aliases.clone(),
@@ -53,6 +55,7 @@ impl ResourceServer {
 
     pub(crate) fn admit(&self, claims: &Claims, now: Timestamp) -> Result<Bearer, String> {
         let expires = self.check_times(claims, now)?;
+        self.check_issuer(claims)?;
         let mut audiences = claims.get("aud").into_iter().flat_map(words);
         if self.verifies_audience && !audiences.any(|audience| audience == self.id) {
             return Err(format!("the token's audience (aud) does not include '{}'", self.id));
@@ -74,6 +77,16 @@ impl ResourceServer {
             grants: ours.filter_map(|scope| Grant::parse(scope, variable)).collect(),
             expires,
         })
+    }
+
+    /// A provider may sign for all its tenants with one key, so the key alone does not tell.
+    fn check_issuer(&self, claims: &Claims) -> Result<(), String> {
+        let Some(expected) = &self.issuer else { return Ok(()) };
+        match claims.get("iss").and_then(Value::as_str) {
+            Some(issuer) if issuer.trim_end_matches('/') == expected => Ok(()),
+            Some(_) => Err("the token's issuer (iss) is not auth_oauth2.issuer".into()),
+            None => Err("the token names no issuer (iss), and auth_oauth2.issuer is set".into()),
+        }
     }
 
     /// Returns when the token ends.
@@ -110,6 +123,11 @@ impl ResourceServer {
         scopes.extend(meanings.iter().flat_map(|s| s.split_ascii_whitespace()).map(Cow::Borrowed));
         scopes
     }
+}
+
+/// The setting may also have a query, for discovery. Providers differ on the final slash.
+fn issuer_id(setting: &str) -> &str {
+    setting.split_once('?').map_or(setting, |(id, _)| id).trim_end_matches('/')
 }
 
 /// Gathers what a dotted path leads to, through objects and lists of objects. The parser bounds

@@ -12,6 +12,9 @@ use crate::key::Key;
 const PAUSE: Duration = Duration::from_secs(5);
 /// A key that the provider has withdrawn counts for this long at most, if the provider answers.
 const MAX_AGE: Duration = Duration::from_secs(300);
+/// While the provider does not answer, the keys count for this long after it last did. Whoever
+/// holds a withdrawn key must not keep it good by keeping the provider out of reach.
+const MAX_AGE_IN_OUTAGE: Duration = Duration::from_hours(12);
 /// A client reads this, and need not learn about the operator's network.
 const UNREACHABLE: &str = "the provider's keys cannot be fetched; the broker's log says why";
 
@@ -33,6 +36,7 @@ pub(crate) struct KeySet<S> {
 #[derive(Debug, Default)]
 struct Seen {
     keys: Keys,
+    fetched: Option<Instant>,
     /// When the last fetch ended, and whether it failed. A failure leaves the keys as they were.
     tried: Option<Instant>,
     has_failed: bool,
@@ -44,8 +48,13 @@ impl Seen {
         self.tried.is_none_or(|tried| now >= tried + if is_content { MAX_AGE } else { PAUSE })
     }
 
-    fn answer(&self, id: &Option<String>) -> Result<Option<Arc<Key>>, String> {
-        match self.keys.get(id) {
+    fn key(&self, id: &Option<String>, now: Instant) -> Option<&Arc<Key>> {
+        let is_trusted = self.fetched.is_some_and(|fetched| now < fetched + MAX_AGE_IN_OUTAGE);
+        self.keys.get(id).filter(|_| is_trusted)
+    }
+
+    fn answer(&self, id: &Option<String>, now: Instant) -> Result<Option<Arc<Key>>, String> {
+        match self.key(id, now) {
             None if self.has_failed => Err(UNREACHABLE.into()),
             key => Ok(key.cloned()),
         }
@@ -61,24 +70,28 @@ impl<S: Source> KeySet<S> {
         let id = id.map(String::from);
         let seen = self.seen.lock();
         if !seen.is_due(&id, now) {
-            return seen.answer(&id);
+            return seen.answer(&id, now);
         }
         // Only a login that is likely to gain by it waits for another's fetch. So a provider that
         // stays silent holds up one thread, and not all that check logins.
-        let waits = !seen.keys.contains_key(&id) && !seen.has_failed;
+        let waits = seen.key(&id, now).is_none() && !seen.has_failed;
         drop(seen);
         let turn = if waits { Some(self.turn.lock()) } else { self.turn.try_lock() };
         if turn.is_some() && self.seen.lock().is_due(&id, now) {
             self.refresh(now);
         }
-        self.seen.lock().answer(&id)
+        self.seen.lock().answer(&id, now)
     }
 
     fn refresh(&self, now: Instant) {
         let fetched = self.source.fetch().inspect_err(|failure| tracing::warn!("{failure}"));
         let mut seen = self.seen.lock();
         seen.tried = Some(now.max(Instant::now()));
-        seen.has_failed = fetched.map(|keys| seen.keys = keys).is_err();
+        seen.has_failed = fetched.is_err();
+        if let Ok(keys) = fetched {
+            seen.keys = keys;
+            seen.fetched = seen.tried;
+        }
     }
 }
 
@@ -136,6 +149,18 @@ mod tests {
             let outcome = (found.map(|key| key.is_some()), fetches.try_iter().count());
             assert_eq!(outcome, (expected, fetched), "{id} at {second} s");
         }
+    }
+
+    #[test]
+    fn keys_outlast_an_outage_only_for_a_time() {
+        let (set, _, _fetches) = scripted(&[Ok("a"), Err("down"), Err("down"), Ok("a")]);
+        let start = start();
+        let is_known = |time| set.find(Some("a"), time).map(|key| key.is_some());
+        let end = start + MAX_AGE_IN_OUTAGE;
+        assert_eq!(is_known(start), Ok(true));
+        assert_eq!(is_known(end - PAUSE), Ok(true));
+        assert_eq!(is_known(end), Err(UNREACHABLE.to_owned()));
+        assert_eq!(is_known(end + PAUSE), Ok(true));
     }
 
     #[test]

@@ -57,6 +57,23 @@ fn admit(settings: Settings, changes: Value) -> Arc<dyn Token> {
 }
 
 #[test]
+fn a_token_must_be_from_the_issuer_that_is_set() {
+    let verdict = |issuer: &str, iss: Value| {
+        let settings = Settings { issuer: Some(issuer.into()), https_verify: false, ..usual() };
+        verify(settings, &token(json!({"iss": iss})))
+    };
+    let shop = "https://login.example/shop";
+    for issuer in [shop, "https://login.example/shop/", "https://login.example/shop?app=1"] {
+        assert!(verdict(issuer, json!(shop)).is_ok(), "{issuer}");
+        assert!(verdict(issuer, json!(format!("{shop}/"))).is_ok(), "{issuer}");
+    }
+    for iss in [json!("https://login.example/shop2"), json!(""), json!([shop]), json!(null)] {
+        assert!(verdict(shop, iss).unwrap_err().contains("auth_oauth2.issuer"));
+    }
+    assert!(verify(usual(), &token(json!({"iss": "anybody"}))).is_ok());
+}
+
+#[test]
 fn each_refusal_names_its_cause_and_quotes_nothing() {
     let good = token(json!({}));
     let (message, signature) = good.rsplit_once('.').unwrap();

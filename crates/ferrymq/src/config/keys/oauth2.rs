@@ -108,7 +108,7 @@ pub(super) const KEYS: &[Key] = &[
     key(
         "auth_oauth2.issuer",
         "",
-        "The provider's address. Without `jwks_uri`, it is asked where its keys are",
+        "The provider's address, which each token's `iss` must equal. Without `jwks_uri`, it is asked where its keys are",
         |it, value| some(&mut it.oauth2.settings.issuer, text(value)),
     ),
     key(
