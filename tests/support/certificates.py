@@ -1,10 +1,13 @@
 """Authorities and certificates, made with the openssl command."""
 
+import datetime
 import ssl
 import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
 from stomp_clients import HOST, TcpLink, unique
 
 NEW_KEY = {
@@ -33,6 +36,24 @@ class Identity:
 
     def intermediate(self):
         return _make(self.key.parent, f"/CN={unique()}", AUTHORITY, self)
+
+    def reissue(self, holder, lasts):
+        """`holder`'s name and key anew, until `lasts` seconds from now, which may be past."""
+        old = x509.load_der_x509_certificate(holder.der)
+        now = datetime.datetime.now(datetime.UTC)
+        builder = x509.CertificateBuilder(
+            old.issuer,
+            old.subject,
+            old.public_key(),
+            x509.random_serial_number(),
+            now - datetime.timedelta(days=1),
+            now + datetime.timedelta(seconds=lasts),
+            list(old.extensions),
+        )
+        key = serialization.load_pem_private_key(self.key.read_bytes(), None)
+        new, path = builder.sign(key, hashes.SHA256()), self.key.with_name(unique())
+        path.write_bytes(new.public_bytes(serialization.Encoding.PEM))
+        return Identity(path, holder.key)
 
     def followed_by(self, *others):
         """The same key, with a file of several certificates."""

@@ -4,7 +4,7 @@ use std::fmt::Write;
 use std::net::IpAddr;
 
 use ferrymq_broker::{AlternativeName, Certificate};
-use rustls::pki_types::{CertificateDer, UnixTime};
+use rustls::pki_types::CertificateDer;
 use x509_parser::asn1_rs::{BmpString, Tag, ToDer};
 use x509_parser::prelude::{AttributeTypeAndValue, GeneralName, X509Certificate, X509Name};
 
@@ -54,14 +54,16 @@ pub(super) fn describe(
     }))
 }
 
-/// Adds the intermediates that `chain` lacks, as RabbitMQ does from its `cacertfile`.
+/// Adds the intermediates that `chain` lacks, as RabbitMQ does from its `cacertfile`. One that is
+/// in date is chosen before an expired one of the same name.
 pub(super) fn complete(chain: &Certificates, authorities: &Certificates) -> Certificates {
     let mut chain = chain.clone();
     while let Some(last) = chain.last().and_then(parse)
-        && let Some(issuer) = authorities.iter().find(|der| {
-            let is_issuer = |it: X509Certificate| it.subject() == last.issuer() && !is_root(&it);
-            !chain.contains(der) && parse(der).is_some_and(is_issuer)
-        })
+        && let Some((issuer, _)) = (authorities.iter())
+            .filter(|der| !chain.contains(der))
+            .filter_map(|der| Some((der, parse(der)?)))
+            .filter(|(_, it)| it.subject() == last.issuer() && !is_root(it))
+            .min_by_key(|(_, it)| !it.validity().is_valid())
     {
         chain.push(issuer.clone());
     }
@@ -72,19 +74,7 @@ pub(super) fn public_key<'a>(der: &'a CertificateDer) -> Option<&'a [u8]> {
     parse(der).map(|certificate| certificate.tbs_certificate.subject_pki.raw)
 }
 
-pub(super) fn issuer<'a>(der: &'a CertificateDer) -> Option<&'a [u8]> {
-    parse(der).map(|certificate| certificate.tbs_certificate.issuer.as_raw())
-}
-
-pub(super) fn is_current(der: &CertificateDer, now: UnixTime) -> bool {
-    parse(der).is_some_and(|certificate| {
-        let validity = certificate.validity();
-        (validity.not_before.timestamp()..=validity.not_after.timestamp())
-            .contains(&now.as_secs().cast_signed())
-    })
-}
-
-fn parse<'a>(der: &'a CertificateDer) -> Option<X509Certificate<'a>> {
+pub(super) fn parse<'a>(der: &'a CertificateDer) -> Option<X509Certificate<'a>> {
     x509_parser::parse_x509_certificate(der).ok().map(|(_, certificate)| certificate)
 }
 
@@ -107,7 +97,7 @@ fn alternative_name(name: &GeneralName) -> Option<(AlternativeName, String)> {
 }
 
 /// As RFC 4514 writes it: the last part first, and escaped so that no two names read the same.
-fn distinguished_name(name: &X509Name) -> String {
+pub(super) fn distinguished_name(name: &X509Name) -> String {
     let parts = name.iter().map(|part| part.iter().map(attribute).collect::<Vec<_>>().join("+"));
     let mut parts: Vec<_> = parts.collect();
     parts.reverse();

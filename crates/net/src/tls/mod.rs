@@ -1,10 +1,10 @@
 //! The server's side of TLS, from files that may be renewed while it runs.
 
+mod authorities;
 mod certificate;
 mod files;
 mod key_store;
 mod pem_files;
-mod pinned;
 mod terms;
 
 use std::io;
@@ -13,13 +13,15 @@ use std::time::{Duration, Instant};
 
 use ferrymq_broker::Tls;
 use parking_lot::Mutex;
-use rustls::{ProtocolVersion, ServerConfig};
+use rustls::pki_types::UnixTime;
+use rustls::{HandshakeKind, ProtocolVersion};
 use tokio::net::TcpStream;
 use tokio_rustls::TlsAcceptor;
 use tokio_rustls::server::TlsStream;
 
 use self::files::Contents;
 pub use self::files::TlsFiles;
+use self::terms::Configuration;
 
 /// The files are looked at only when a client comes, and no more often than this.
 const RENEWAL_INTERVAL: Duration = Duration::from_secs(1);
@@ -75,7 +77,7 @@ pub struct TlsServer {
 }
 
 struct Current {
-    config: Arc<ServerConfig>,
+    config: Configuration,
     checked: Instant,
 }
 
@@ -95,11 +97,18 @@ impl TlsServer {
             let server = self.clone();
             tokio::task::spawn_blocking(move || server.renew()).await?;
         }
-        let acceptor = TlsAcceptor::from(self.current.lock().config.clone());
-        let stream = (acceptor.accept(socket).await)
+        let Configuration { server, verifier } = self.current.lock().config.clone();
+        let stream = (TlsAcceptor::from(server).accept(socket).await)
             .map_err(|error| io::Error::new(error.kind(), format!("TLS failed: {error}")))?;
         let (_, connection) = stream.get_ref();
         let chain = connection.peer_certificates().unwrap_or_default();
+        // A resumed session brings its certificate unchecked, and can be resumed again without end.
+        if connection.handshake_kind() == Some(HandshakeKind::Resumed)
+            && let Some((own, intermediates)) = chain.split_first()
+        {
+            (verifier.verify_client_cert(own, intermediates, UnixTime::now()))
+                .map_err(|error| io::Error::other(format!("TLS failed: {error}")))?;
+        }
         let tls = Tls {
             version: match connection.protocol_version() {
                 Some(ProtocolVersion::TLSv1_3) => "tlsv1.3",

@@ -6,16 +6,23 @@ use rustls::crypto::{CryptoProvider, aws_lc_rs};
 use rustls::server::danger::ClientCertVerifier;
 use rustls::server::{NoServerSessionStorage, WebPkiClientVerifier};
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
-use rustls::{RootCertStore, ServerConfig, SupportedCipherSuite, version};
+use rustls::{ServerConfig, SupportedCipherSuite, version};
 
+use super::authorities::Authorities;
 use super::files::{Contents, Credentials};
-use super::pinned::Pinned;
 use super::{ClientCertificates, TlsFiles, TlsSettings, TlsVersion, certificate};
+
+#[derive(Clone)]
+pub(super) struct Configuration {
+    pub server: Arc<ServerConfig>,
+    /// The one that `server` has, which rustls does not give back.
+    pub verifier: Arc<dyn ClientCertVerifier>,
+}
 
 pub(super) fn configure(
     settings: &TlsSettings,
     contents: &Contents,
-) -> Result<Arc<ServerConfig>, String> {
+) -> Result<Configuration, String> {
     let credentials = &contents.open(settings.key_password.as_deref())?;
     let mut provider = aws_lc_rs::default_provider();
     if !settings.ciphers.is_empty() {
@@ -33,20 +40,21 @@ pub(super) fn configure(
     let versions: Vec<_> = versions.filter(has_cipher).collect();
 
     let (identity, provider) = (identity(settings, credentials, &provider)?, Arc::new(provider));
-    let builder = ServerConfig::builder_with_provider(provider.clone())
+    let verifier = verifier(settings, credentials, provider.clone())?;
+    let builder = ServerConfig::builder_with_provider(provider)
         .with_protocol_versions(&versions)
         .map_err(|_| {
             "the versions and ciphers leave nothing to offer; FerryMQ has TLS 1.2 and 1.3, \
              with ECDHE and AES-GCM or ChaCha20"
         })?
-        .with_client_cert_verifier(verifier(settings, credentials, provider)?);
+        .with_client_cert_verifier(verifier.clone());
     let mut config = builder.with_cert_resolver(Arc::new(SingleCertAndKey::from(identity)));
     config.ignore_client_order = settings.prefers_own_ciphers;
     if !settings.resumes_sessions {
         (config.session_storage, config.send_tls13_tickets) =
             (Arc::new(NoServerSessionStorage {}), 0);
     }
-    Ok(Arc::new(config))
+    Ok(Configuration { server: Arc::new(config), verifier })
 }
 
 /// The pair is matched here, since rustls would refuse a certificate of version 1, which clients
@@ -75,19 +83,15 @@ fn verifier(
     Credentials { authorities, .. }: &Credentials,
     provider: Arc<CryptoProvider>,
 ) -> Result<Arc<dyn ClientCertVerifier>, String> {
-    let mut roots = RootCertStore::empty();
-    roots.add_parsable_certificates(authorities.iter().cloned());
-    let builder = WebPkiClientVerifier::builder_with_provider(Arc::new(roots), provider);
-    let verifier = match settings.client_certificates {
+    let is_mandatory = match settings.client_certificates {
         ClientCertificates::NotAsked => return Ok(WebPkiClientVerifier::no_client_auth()),
-        ClientCertificates::Optional => builder.allow_unauthenticated().build(),
-        ClientCertificates::Required => builder.build(),
-    }
-    .map_err(|_| "verifying clients needs a cacertfile with an authority's certificate")?;
-    Ok(match settings.files {
-        TlsFiles::Pem { .. } => verifier,
-        TlsFiles::KeyStore(_) => Arc::new(Pinned::new(authorities, verifier)),
-    })
+        ClientCertificates::Optional => false,
+        ClientCertificates::Required => true,
+    };
+    let trusts_holders = matches!(settings.files, TlsFiles::KeyStore(_));
+    let authorities = Authorities::new(authorities, trusts_holders, is_mandatory, provider)
+        .ok_or("verifying clients needs a cacertfile with an authority's certificate")?;
+    Ok(Arc::new(authorities))
 }
 
 /// IANA's.

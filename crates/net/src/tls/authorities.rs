@@ -1,0 +1,179 @@
+//! Who vouches for a client's certificate today.
+//!
+//! To rustls every certificate in `cacertfile` is a trust anchor, and it never looks at an anchor's
+//! dates. So it is given only those that are in date, and is given them anew when that changes.
+
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use rustls::client::danger::HandshakeSignatureValid;
+use rustls::crypto::{CryptoProvider, verify_tls12_signature, verify_tls13_signature};
+use rustls::pki_types::{CertificateDer, UnixTime};
+use rustls::server::WebPkiClientVerifier;
+use rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
+use rustls::{
+    CertificateError, DigitallySignedStruct, DistinguishedName, Error, RootCertStore,
+    SignatureScheme,
+};
+use x509_parser::prelude::X509Certificate;
+
+use super::certificate;
+use super::files::Certificates;
+
+#[derive(Debug)]
+pub(super) struct Authorities {
+    all: Vec<Authority>,
+    /// Whether a client may also show one of the certificates as its own, whoever issued it, as it
+    /// may with a key store.
+    trusts_holders: bool,
+    is_mandatory: bool,
+    /// A client shows only a certificate whose issuer is named here.
+    hints: Vec<DistinguishedName>,
+    provider: Arc<CryptoProvider>,
+    anchors: Mutex<Anchors>,
+}
+
+#[derive(Debug)]
+struct Authority {
+    der: CertificateDer<'static>,
+    name: String,
+    subject: Vec<u8>,
+    issuer: Vec<u8>,
+    /// In seconds since 1970.
+    validity: RangeInclusive<i64>,
+}
+
+#[derive(Debug, Default)]
+struct Anchors {
+    /// Which authorities were in date when `verifier` was made.
+    in_date: Vec<bool>,
+    /// `None` if no authority counts.
+    verifier: Option<Arc<dyn ClientCertVerifier>>,
+}
+
+impl Authority {
+    fn new(der: &CertificateDer<'static>, parsed: &X509Certificate) -> Self {
+        let validity = parsed.validity();
+        Self {
+            der: der.clone(),
+            name: certificate::distinguished_name(parsed.subject()),
+            subject: parsed.subject().as_raw().to_vec(),
+            issuer: parsed.issuer().as_raw().to_vec(),
+            validity: validity.not_before.timestamp()..=validity.not_after.timestamp(),
+        }
+    }
+
+    fn is_in_date(&self, now: UnixTime) -> bool {
+        self.validity.contains(&now.as_secs().cast_signed())
+    }
+}
+
+impl Authorities {
+    /// `None` if no certificate can be read.
+    pub(super) fn new(
+        certificates: &Certificates,
+        trusts_holders: bool,
+        is_mandatory: bool,
+        provider: Arc<CryptoProvider>,
+    ) -> Option<Self> {
+        let read = |der| Some(Authority::new(der, &certificate::parse(der)?));
+        let all: Vec<_> = certificates.iter().filter_map(read).collect();
+        let issuers = all.iter().filter(|_| trusts_holders).map(|it| &it.issuer);
+        let mut names: Vec<_> = all.iter().map(|it| &it.subject).chain(issuers).collect();
+        names.sort();
+        names.dedup();
+        let hints = names.into_iter().map(|name| name.clone().into()).collect();
+        let anchors = Mutex::default();
+        (!all.is_empty()).then(|| Self {
+            all,
+            trusts_holders,
+            is_mandatory,
+            hints,
+            provider,
+            anchors,
+        })
+    }
+
+    fn verifier(&self, now: UnixTime) -> Option<Arc<dyn ClientCertVerifier>> {
+        let in_date: Vec<_> = self.all.iter().map(|it| it.is_in_date(now)).collect();
+        let mut anchors = self.anchors.lock();
+        if anchors.in_date != in_date {
+            let mut roots = RootCertStore::empty();
+            roots.add_parsable_certificates(self.counting(now).iter().map(|it| it.der.clone()));
+            let builder =
+                WebPkiClientVerifier::builder_with_provider(Arc::new(roots), self.provider.clone());
+            *anchors = Anchors { in_date, verifier: builder.build().ok() };
+        }
+        anchors.verifier.clone()
+    }
+
+    /// An authority counts while it is in date, and its issuer counts too or is not in the file.
+    fn counting(&self, now: UnixTime) -> Vec<&Authority> {
+        let (mut counting, mut lapsed): (Vec<_>, Vec<_>) =
+            self.all.iter().partition(|it| it.is_in_date(now));
+        // A renewed issuer has the subject of the one that it replaces.
+        let has_subject =
+            |among: &[&Authority], name: &[u8]| among.iter().any(|it| it.subject == name);
+        while let Some(orphan) = counting
+            .iter()
+            .position(|it| has_subject(&lapsed, &it.issuer) && !has_subject(&counting, &it.issuer))
+        {
+            lapsed.push(counting.swap_remove(orphan));
+        }
+        for authority in lapsed {
+            tracing::warn!(
+                subject = ?authority.name,
+                "an authority vouches for no client, since it or its issuer is out of date"
+            );
+        }
+        counting
+    }
+}
+
+impl ClientCertVerifier for Authorities {
+    fn client_auth_mandatory(&self) -> bool {
+        self.is_mandatory
+    }
+
+    fn root_hint_subjects(&self) -> &[DistinguishedName] {
+        &self.hints
+    }
+
+    fn verify_client_cert(
+        &self,
+        own: &CertificateDer,
+        intermediates: &[CertificateDer],
+        now: UnixTime,
+    ) -> Result<ClientCertVerified, Error> {
+        if self.trusts_holders && self.all.iter().any(|it| it.der == *own && it.is_in_date(now)) {
+            return Ok(ClientCertVerified::assertion());
+        }
+        let verifier = self.verifier(now).ok_or(CertificateError::UnknownIssuer)?;
+        verifier.verify_client_cert(own, intermediates, now)
+    }
+
+    fn verify_tls12_signature(
+        &self,
+        message: &[u8],
+        own: &CertificateDer,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, Error> {
+        let algorithms = &self.provider.signature_verification_algorithms;
+        verify_tls12_signature(message, own, signature, algorithms)
+    }
+
+    fn verify_tls13_signature(
+        &self,
+        message: &[u8],
+        own: &CertificateDer,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, Error> {
+        let algorithms = &self.provider.signature_verification_algorithms;
+        verify_tls13_signature(message, own, signature, algorithms)
+    }
+
+    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+        self.provider.signature_verification_algorithms.supported_schemes()
+    }
+}
