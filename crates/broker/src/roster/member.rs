@@ -1,13 +1,14 @@
 //! One open connection, as the core and its operators see it.
 
 use std::collections::BTreeMap;
-use std::net::SocketAddr;
+use std::num::NonZeroU64;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use ferrymq_store::Id;
 use parking_lot::Mutex;
 
+use super::name::Name;
 use crate::timers::Timer;
 use crate::{Closure, Peer, Principal, Reading, TableBuf, Timestamp};
 
@@ -49,6 +50,8 @@ pub struct Member {
     pub vhost: Arc<str>,
     pub introduction: Introduction,
     pub connected: Timestamp,
+    /// See [`Name::number`].
+    pub(super) number: Option<NonZeroU64>,
     /// Its link's.
     pub(crate) id: Id,
     pub(crate) has_published: AtomicBool,
@@ -64,13 +67,13 @@ pub(super) struct Standing {
 }
 
 impl Member {
+    /// No other open connection of this node has the same.
     pub fn name(&self) -> String {
-        format!("{} -> {}", self.peer.address, self.peer.local)
+        self.key().to_string()
     }
 
-    /// The client's address in such a name.
-    pub(super) fn address_in(name: &str) -> Option<SocketAddr> {
-        name.split_once(" -> ")?.0.parse().ok()
+    pub(super) fn key(&self) -> Name {
+        Name { client: self.peer.address, listener: self.peer.local, number: self.number }
     }
 
     /// The name that the client gave its connection.

@@ -2,10 +2,11 @@
 //! and closing those that lose their rights.
 
 mod member;
+mod name;
 mod review;
 
 use std::collections::{BTreeMap, HashMap};
-use std::net::SocketAddr;
+use std::num::NonZeroU64;
 use std::sync::Arc;
 
 use ferrymq_store::Id;
@@ -13,6 +14,7 @@ use parking_lot::Mutex;
 
 use self::member::Standing;
 pub use self::member::{ChannelMode, Introduction, Member, Protocol};
+use self::name::Name;
 use crate::catalog::{Definitions, Vhost};
 use crate::events::describe_connection;
 use crate::figures::{CHURNS, Traffic};
@@ -44,8 +46,9 @@ pub(crate) struct Roster {
 #[derive(Default)]
 struct Present {
     by_user: HashMap<Arc<str>, OfUser>,
-    /// By the client's address, which members on several listeners may share.
-    by_address: BTreeMap<(SocketAddr, Id), Arc<Member>>,
+    by_name: BTreeMap<Name, Arc<Member>>,
+    /// How many names have needed a number.
+    numbered: u64,
     /// How many members each virtual host has.
     by_vhost: HashMap<Arc<str>, u32>,
 }
@@ -74,18 +77,19 @@ impl Broker {
         let vhost = admitting(&definitions, &principal, vhost)?;
         let label = introduction.protocol.label;
         let mut link = Link::new(self.clone(), principal.clone(), vhost, label, peer.inbox.clone());
-        let member = Arc::new(Member {
+        let member = Member {
             peer: peer.clone(),
             user: principal.name.clone(),
             vhost: vhost.name.clone(),
             introduction,
             connected: self.now(),
+            number: None,
             id: link.actor.id,
             has_published: false.into(),
             standing: Mutex::new(self.standing(principal, peer, BTreeMap::new())),
-        });
+        };
         let limit = definitions.account(&link.actor.principal).and_then(|it| it.max_connections);
-        self.roster.enrol(&member, limit, vhost.spec.max_connections)?;
+        let member = self.roster.enrol(member, limit, vhost.spec.max_connections)?;
         self.note_churn(Churn::ConnectionOpened, 1);
         let event = self.event(&definitions, &vhost.name, "connection.created", || {
             describe_connection(&member)
@@ -120,13 +124,9 @@ impl Broker {
         members
     }
 
-    /// Those with this [name](Member::name), the oldest first.
-    pub fn members_named(&self, name: &str) -> Vec<Arc<Member>> {
-        let Some(address) = Member::address_in(name) else { return Vec::new() };
-        let present = self.roster.present.lock();
-        let from_first = present.by_address.range((address, Id { boot: 0, serial: 0 })..);
-        let there = from_first.take_while(|(key, _)| key.0 == address).map(|(_, member)| member);
-        there.filter(|member| member.name() == name).cloned().collect()
+    /// The one with this [name](Member::name).
+    pub fn member_named(&self, name: &str) -> Option<Arc<Member>> {
+        self.roster.present.lock().by_name.get(&Name::parse(name)?).cloned()
     }
 
     /// By the labels of the protocols that have been used.
@@ -193,11 +193,11 @@ impl Roster {
 
     fn enrol(
         &self,
-        member: &Arc<Member>,
+        mut member: Member,
         of_user: Option<u32>,
         of_vhost: Option<u32>,
-    ) -> Result<(), VhostError> {
-        let Present { by_user, by_address, by_vhost } = &mut *self.present.lock();
+    ) -> Result<Arc<Member>, VhostError> {
+        let Present { by_user, by_name, numbered, by_vhost } = &mut *self.present.lock();
         for (whose, limit, count) in [
             ("user", of_user, by_user.get(&member.user).map_or(0, |it| it.members.len() as u32)),
             ("vhost", of_vhost, by_vhost.get(&member.vhost).copied().unwrap_or(0)),
@@ -206,14 +206,19 @@ impl Roster {
                 return Err(VhostError::Full { whose, limit });
             }
         }
+        if by_name.contains_key(&member.key()) {
+            *numbered += 1;
+            member.number = NonZeroU64::new(*numbered);
+        }
+        let member = Arc::new(member);
         by_user.entry(member.user.clone()).or_default().members.insert(member.id, member.clone());
-        by_address.insert((member.peer.address, member.id), member.clone());
+        by_name.insert(member.key(), member.clone());
         *by_vhost.entry(member.vhost.clone()).or_default() += 1;
-        Ok(())
+        Ok(member)
     }
 
     fn strike(&self, member: &Member, channels: u32) {
-        let Present { by_user, by_address, by_vhost } = &mut *self.present.lock();
+        let Present { by_user, by_name, by_vhost, .. } = &mut *self.present.lock();
         if let Some(of_user) = by_user.get_mut(&member.user) {
             of_user.members.remove(&member.id);
             of_user.channels -= channels;
@@ -221,7 +226,7 @@ impl Roster {
                 by_user.remove(&member.user);
             }
         }
-        by_address.remove(&(member.peer.address, member.id));
+        by_name.remove(&member.key());
         match by_vhost.get_mut(&member.vhost) {
             Some(count @ 2..) => *count -= 1,
             _ => _ = by_vhost.remove(&member.vhost),

@@ -40,7 +40,7 @@ fn visible_among(call: &Call, mut members: Vec<Arc<Member>>) -> Result<Vec<Arc<M
 }
 
 fn named(call: &Call, name: &str) -> Result<Arc<Member>, Error> {
-    let members = visible_among(call, call.broker().members_named(name))?;
+    let members = visible_among(call, Vec::from_iter(call.broker().member_named(name)))?;
     members.into_iter().next().ok_or_else(Error::not_found)
 }
 
