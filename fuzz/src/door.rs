@@ -6,7 +6,8 @@ use ferrymq_amqp::AmqpSession;
 use ferrymq_broker::Peer;
 use ferrymq_broker::codec::{Cursor, Malformed, Put};
 use ferrymq_mqtt::MqttSession;
-use ferrymq_openmq::{ClientType, JmsSession, PortMapperSession, WebSession};
+use ferrymq_net::WebSession;
+use ferrymq_openmq::{ClientType, JmsSession, PortMapperSession, websocket_session};
 use ferrymq_stomp::StompSession;
 
 use crate::Conversation;
@@ -63,7 +64,8 @@ impl Door {
             Self::WebJms | Self::OpenMqStomp | Self::OpenMqJson => {
                 let origins = ["https://example.com".to_owned()];
                 let rules = ferrymq_openmq::websocket_rules("wsjms", &ClientType::ALL, &origins);
-                Client::new(WebSession::new(open_mq, peer), rules, inbox)
+                let session = |peer, path: &str| websocket_session(open_mq, peer, path);
+                Client::new(WebSession::new(peer, session), rules, inbox)
             }
             Self::PortMapper => Client::new(PortMapperSession::new(open_mq, &peer), None, inbox),
             Self::Ums => return None,
@@ -74,7 +76,7 @@ impl Door {
     pub(crate) fn greeting(self, number: u8, logs_in: bool) -> Vec<u8> {
         let upgrade = self.path().map(|path| {
             format!(
-                "GET {path} HTTP/1.1\r\nHost: h\r\nUpgrade: websocket\r\nConnection: upgrade\r\n\
+                "GET {path} HTTP/1.1\r\nHost: [::1]\r\nUpgrade: websocket\r\nConnection: upgrade\r\n\
                  Sec-WebSocket-Version: 13\r\nSec-WebSocket-Key: AAAAAAAAAAAAAAAAAAAAAA==\r\n\
                  Sec-WebSocket-Protocol: mqtt\r\n\r\n"
             )

@@ -123,7 +123,7 @@ def place(destination):
 
 
 class Jms(contextlib.ExitStack):
-    def __init__(self, transport="tcp"):
+    def __init__(self, transport="tcp", **options):
         super().__init__()
         self.unread, self._ids = [], itertools.count(1 << 40)
         if transport == "tcp":
@@ -131,7 +131,7 @@ class Jms(contextlib.ExitStack):
             self._stream = self.enter_context(self.socket.makefile("rb"))
             self.write = self.socket.sendall
         else:
-            self.socket, self._stream = open_socket("mqjms"), None
+            self.socket, self._stream = open_socket("mqjms", **options), None
             self.write = self.socket.send_binary
         self.callback(self.socket.shutdown if not self._stream else self.socket.close)
 

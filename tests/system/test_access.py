@@ -239,12 +239,16 @@ def test_a_refusal_of_a_password_is_held_back():
 
 
 def test_a_page_of_another_site_cannot_use_a_remembered_password(api):
+    login = (api.user("administrator"), "secret")
     for headers, status in [
         ({"Origin": "https://elsewhere.example"}, 401),
         ({"Sec-Fetch-Site": "same-site"}, 401),
         ({"Origin": "https://proxy.example", "Sec-Fetch-Site": "same-origin"}, 204),
     ]:
-        assert api.status("POST", "definitions", json={}, headers=headers) == status
+        assert (
+            api.status("POST", "definitions", json={}, headers=headers, auth=login)
+            == status
+        )
 
 
 def test_a_user_sees_and_closes_only_their_own_connections(api, call):

@@ -25,7 +25,7 @@ def test_the_prefix_and_the_origins_of_the_api(idle_broker):
         answer = get(
             HTTP_PORT, "/mq/api/whoami", auth=GUEST, headers={"Origin": origin}
         )
-        assert answer.json()["name"] == "guest"
+        assert answer.status_code == (200 if is_allowed else 401)
         assert ("Access-Control-Allow-Origin" in answer.headers) == is_allowed
 
 

@@ -53,6 +53,16 @@ def test_a_sid_carries_its_transaction_through_every_node(nodes, name):
     assert "unknown" in at(nodes[2], simple, "send", **where).text
 
 
+def test_guests_sid_is_of_no_use_to_a_foreign_page_on_any_node(nodes, name):
+    where = {"sid": at(nodes[0], simple_ok, "login").text, "destination": name}
+    at(nodes[1], simple_ok, "send", "private", **where)
+    foreign = {"Origin": "https://elsewhere.example"}
+    for node in nodes:
+        refusal = at(node, simple, "receive", "", foreign, **where)
+        assert "elsewhere.example" in refusal.text
+    assert at(nodes[2], simple_ok, "receive", **where).text == "private"
+
+
 def test_a_caller_who_hangs_up_on_another_node_loses_nothing(nodes, name):
     sid = at(nodes[0], simple_ok, "login").text
     waiting_receive(nodes[1], name, sid).close()

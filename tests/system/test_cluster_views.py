@@ -241,7 +241,7 @@ def test_a_console_login_and_logout_hold_on_every_node(nodes):
     with requests.Session() as browser:
         browser.trust_env = False
         # As through a balancer, which has one address for all.
-        browser.headers["Host"] = "mq.example"
+        browser.headers["Host"] = "mq.localhost"
         form = {"username": "guest", "password": "guest"}
         login = browser.post(web(nodes[0], "/session"), form, timeout=WAIT)
         browser.headers["Cookie"] = login.headers["Set-Cookie"].split(";")[0]

@@ -62,12 +62,13 @@ def test_the_files_need_no_login_and_allow_only_themselves(broker):
     assert client.fetch("POST", "/").status_code == 404
 
 
-def test_the_cookie_is_kept_from_scripts_and_other_sites(broker):
+def test_the_cookie_is_kept_from_scripts_and_other_sites(broker, api):
     cookie = cookie_of(Console().log_in())
     assert (cookie["httponly"], cookie["samesite"]) == (True, "Strict")
     assert not cookie["secure"]
     behind_proxy = {"Origin": "https://mq.example", "Sec-Fetch-Site": "same-origin"}
-    assert cookie_of(Console().log_in(headers=behind_proxy))["secure"]
+    login = Console().log_in(api.user("management"), "secret", headers=behind_proxy)
+    assert cookie_of(login)["secure"]
 
 
 def test_a_request_needs_both_the_cookie_and_its_token(console):

@@ -78,7 +78,7 @@ def as_json(command, **fields):
 
 def request(line, body="", length=None):
     login = "Authorization: Basic Z3Vlc3Q6Z3Vlc3Q=\r\n" * ("/api" in line)
-    head = f"{line} HTTP/1.1\r\nHost: h\r\n{login}Content-Type: text/xml\r\n"
+    head = f"{line} HTTP/1.1\r\nHost: localhost\r\n{login}Content-Type: text/xml\r\n"
     return f"{head}Content-Length: {length or len(body)}\r\n\r\n{body}".encode()
 
 

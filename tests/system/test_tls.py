@@ -199,6 +199,40 @@ def test_client_certificates(
     eventually(lambda: "UnknownIssuer" in idle_broker.log, "the refusal is logged")
 
 
+def test_an_authority_that_is_out_of_date_vouches_for_nobody(
+    idle_broker, ca, server, stomp, tmp_path
+):
+    old_root = authority(tmp_path)
+    expired, renewed, good = (ca.intermediate() for _ in range(3))
+    below_expired, below_old_root = expired.intermediate(), old_root.intermediate()
+    bundle = ca.followed_by(
+        old_root.reissue(old_root, -60),
+        *(ca.reissue(it, -60) for it in (expired, renewed)),
+        *(renewed, good, below_expired, below_old_root),
+    )
+    idle_broker.start(LISTENERS + tls_settings(server, bundle))
+    for issuer in expired, below_expired, old_root, below_old_root:
+        assert not gets_in(stomp, ca.trusting(issuer.issue("/CN=a")))
+    for issuer in ca, renewed, good:
+        assert gets_in(stomp, ca.trusting(issuer.issue("/CN=a")))
+    assert idle_broker.log.count("is out of date") == 5
+
+
+@pytest.mark.slow
+def test_an_authority_expires_while_the_broker_runs(idle_broker, ca, server, stomp):
+    middle = ca.intermediate()
+    context = ca.trusting(middle.issue("/CN=a"))
+    bundle = ca.followed_by(ca.reissue(middle, 4))
+    idle_broker.start(LISTENERS + tls_settings(server, bundle))
+    first = stomp.raw(TlsLink(STOMPS, context))
+    assert first.login().command == "CONNECTED"
+    eventually(lambda: not gets_in(stomp, context), "the authority expires")
+    resumed = stomp.raw(TlsLink(STOMPS, context, session=first.link.sock.session))
+    assert resumed.link.sock.session_reused
+    with pytest.raises((OSError, Closed)):
+        resumed.login()
+
+
 def test_depth(idle_broker, ca, server, stomp):
     idle_broker.start(LISTENERS + tls_settings(server, ca, depth=1))
     upper = ca.intermediate()
@@ -277,6 +311,9 @@ def test_a_client_id_from_the_certificate(idle_broker, ca, server, alice, mqtt):
     for client_id, reason in [("a@example.com", 0), ("one.example", 0x85)]:
         client = mqtt.raw(V5, TlsLink(MQTTS, ca.trusting(alice)))
         assert client.connect(client_id, username=None, password=None).reason == reason
+        client = mqtt.raw(V5, TlsLink(MQTTS, ca.trusting(alice)))
+        assert client.connect(client_id, username="alice").reason == reason
+    assert mqtt.raw().connect("any", username="alice").reason == 0
 
 
 @pytest.mark.parametrize(
@@ -317,7 +354,7 @@ def test_resuming_a_session(idle_broker, ca, server, stomp, reuses):
 
 def test_the_servers_chain_is_completed_from_the_authorities(idle_broker, ca, stomp):
     middle = ca.intermediate()
-    bundle = ca.followed_by(middle).certificate
+    bundle = ca.followed_by(ca.reissue(middle, -60), middle).certificate
     idle_broker.start(LISTENERS + tls_settings(middle.server(), cacertfile=bundle))
     assert gets_in(stomp, ca.trusting())
 

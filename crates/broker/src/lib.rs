@@ -24,6 +24,7 @@ mod figures;
 mod inbox;
 mod limits;
 mod link;
+mod locality;
 mod message;
 mod meter;
 mod peer;
@@ -66,9 +67,10 @@ pub use link::{
     BindingSpec, ConsumerId, DIRECT_REPLY_TO, Explanation, Hop, Link, ROLLED_BACK, Replies,
     Routing, TOPIC_EXCHANGE, Ticket, Topology, Transaction, Verdict,
 };
+pub use locality::Foreign;
 pub use message::{Address, Draft, MAX_NAME_LEN, Message, MqttPublish, Qos};
 pub use meter::Reading;
-pub use peer::{AlternativeName, Certificate, CertificateName, Peer, Tls};
+pub use peer::{AlternativeName, Certificate, CertificateName, Peer, Site, Tls, WebRequest};
 pub use properties::Properties;
 pub use queue::{
     Collected, ConsumerFacts, ConsumerSpec, Delivery, JMS_PRIORITIES, Outcome, Peek, Place,

@@ -4,6 +4,8 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Instant;
 
+use serde::{Deserialize, Serialize};
+
 use crate::{Inbox, VhostError};
 
 #[derive(Debug, Clone)]
@@ -15,6 +17,8 @@ pub struct Peer {
     /// Whether the client, and any proxy between, is on the broker's machine.
     pub is_loopback: bool,
     pub is_websocket: bool,
+    /// The HTTP request that is being served, or that opened its WebSocket.
+    pub request: Option<Arc<WebRequest>>,
     pub tls: Option<Arc<Tls>>,
     pub inbox: Arc<Inbox>,
     /// When it has to have logged in, or on HTTP to have made a request.
@@ -34,6 +38,7 @@ impl Peer {
             local,
             is_loopback,
             is_websocket: false,
+            request: None,
             tls: None,
             inbox,
             login_deadline: None,
@@ -49,6 +54,29 @@ impl Peer {
     pub fn certificate(&self) -> Option<&Certificate> {
         self.tls.as_ref()?.certificate.as_ref()
     }
+}
+
+/// What the headers of an HTTP request say of where it comes from.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct WebRequest {
+    /// The page that had a browser send it.
+    pub origin: Option<Site>,
+    /// The name by which the client knows the broker.
+    pub host: Option<Site>,
+    /// The name of a header that a proxy has added.
+    pub forwarding_header: Option<String>,
+    /// The key that lists the service's origins.
+    pub origins_setting: String,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Site {
+    /// The header's value, for a refusal to quote.
+    pub text: String,
+    /// The name or address in it, in lower case. It is empty if there is none.
+    pub host: String,
+    /// Whether the service's list of origins spells it out.
+    pub is_listed: bool,
 }
 
 #[derive(Debug)]

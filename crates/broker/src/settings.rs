@@ -19,6 +19,8 @@ pub struct Settings {
     pub default_vhost: String,
     /// Users who may log in only from the broker's own machine.
     pub loopback_users: Vec<String>,
+    /// That machine's name, which a request may give in place of `localhost`.
+    pub host_name: Option<String>,
     /// The user name and password of a client that gives none.
     pub anonymous_login: Option<(String, String)>,
     /// For passwords that are set from now on.
@@ -55,6 +57,7 @@ impl Default for Settings {
             default_permissions: [".*"; 3].map(str::to_owned),
             default_vhost: "/".to_owned(),
             loopback_users: vec![GUEST.to_owned()],
+            host_name: None,
             anonymous_login: Some((GUEST.to_owned(), GUEST.to_owned())),
             password_hashing: HashAlgorithm::default(),
             certificate_name: CertificateName::default(),

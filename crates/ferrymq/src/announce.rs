@@ -12,15 +12,10 @@ use crate::node::{Node, Setup};
 
 pub(crate) fn ready(node: &Node, broker: &Broker) {
     let (Setup { config, data_dir, .. }, version) = (&node.setup, env!("CARGO_PKG_VERSION"));
-    if broker.has_stock_login() {
-        let reach = if config.broker.loopback_users.iter().any(|user| user == "guest") {
-            "any web page open on this machine can use it over WebSocket or HTTP"
-        } else {
-            "anyone who can reach this machine, and any web page open on it, can use it"
-        };
+    if !broker.confines_stock_login() && broker.has_stock_login() {
         tracing::warn!(
-            "the login guest/guest exists, and {reach}; close it with: \
-             ferrymq change_password guest NEW_PASSWORD{}",
+            "the login guest/guest exists, and anyone who can reach this machine, and any web page \
+             open on it, can use it; close it with: ferrymq change_password guest NEW_PASSWORD{}",
             folder_option(data_dir)
         );
     }

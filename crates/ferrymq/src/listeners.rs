@@ -10,8 +10,8 @@ use ferrymq_amqp::AmqpSession;
 use ferrymq_broker::Broker;
 use ferrymq_management::{Management, Port};
 use ferrymq_mqtt::MqttSession;
-use ferrymq_net::{Admission, Server, TlsServer, WebSocketRules};
-use ferrymq_openmq::{JmsSession, Listing, PortMapperSession, Ums, WebSession};
+use ferrymq_net::{Admission, Peer, Server, Session, TlsServer, WebSocketRules};
+use ferrymq_openmq::{JmsSession, Listing, PortMapperSession, Ums};
 use ferrymq_stomp::StompSession;
 use tokio::net::TcpListener;
 
@@ -132,36 +132,46 @@ impl Bound {
             // JSON STOMP needs the most: four times the body that it holds, and its headers.
             let max_frame = 4 * u64::from(config.broker.max_message_size) + (1 << 20);
             let limited = |rules| WebSocketRules { max_frame, ..rules };
-            let websocket =
-                websocket_rules(service, &config.services[service].websocket).map(limited);
+            let websocket = &config.services[service].websocket;
             match service {
                 Service::Amqp => {
                     let settings = Arc::new(config.amqp.clone());
                     let session =
                         move |peer| AmqpSession::new(broker.clone(), settings.clone(), peer);
-                    server.serve(socket, admission, websocket, session);
+                    server.serve(socket, admission, session);
                 }
                 Service::Mqtt | Service::WebMqtt => {
                     let settings = Arc::new(config.mqtt.clone());
                     let session =
                         move |peer| MqttSession::new(broker.clone(), settings.clone(), peer);
-                    server.serve(socket, admission, websocket, session);
+                    if service == Service::Mqtt {
+                        server.serve(socket, admission, session);
+                    } else {
+                        let rules = limited(configured(ferrymq_mqtt::websocket_rules(), websocket));
+                        server.serve_websockets(socket, admission, rules, on_one_path(session));
+                    }
                 }
                 Service::Stomp | Service::WebStomp => {
                     let settings = Arc::new(config.stomp.clone());
                     let session =
                         move |peer| StompSession::new(broker.clone(), settings.clone(), peer);
-                    server.serve(socket, admission, websocket, session);
+                    if service == Service::Stomp {
+                        server.serve(socket, admission, session);
+                    } else {
+                        let rules =
+                            limited(configured(ferrymq_stomp::websocket_rules(), websocket));
+                        server.serve_websockets(socket, admission, rules, on_one_path(session));
+                    }
                 }
                 Service::PortMapper => {
                     let open_mq = open_mq.clone();
                     let session = move |peer| PortMapperSession::new(open_mq.clone(), &peer);
-                    server.serve(socket, admission, None, session);
+                    server.serve(socket, admission, session);
                 }
                 Service::Jms => {
                     let open_mq = open_mq.clone();
                     let session = move |peer| JmsSession::new(open_mq.clone(), peer);
-                    server.serve(socket, admission, None, session);
+                    server.serve(socket, admission, session);
                 }
                 Service::WebJms => {
                     let rules = config.open_mq.listener(&endpoint).and_then(|it| {
@@ -172,8 +182,12 @@ impl Bound {
                         )
                     });
                     let open_mq = open_mq.clone();
-                    let session = move |peer| WebSession::new(open_mq.clone(), peer);
-                    server.serve(socket, admission, rules.map(limited), session);
+                    let session = move |peer, path: &str| {
+                        ferrymq_openmq::websocket_session(open_mq.clone(), peer, path)
+                    };
+                    if let Some(rules) = rules {
+                        server.serve_websockets(socket, admission, limited(rules), session);
+                    }
                 }
                 Service::Ums => {
                     let ums = ums.clone();
@@ -197,19 +211,20 @@ impl Bound {
     }
 }
 
-fn websocket_rules(service: Service, options: &WebSocketOptions) -> Option<WebSocketRules> {
-    let usual = match service {
-        Service::WebMqtt => ferrymq_mqtt::websocket_rules(),
-        Service::WebStomp => ferrymq_stomp::websocket_rules(),
-        _ => return None,
-    };
-    Some(WebSocketRules {
+fn on_one_path<S: Session>(
+    new_session: impl Fn(Peer) -> S,
+) -> impl Fn(Peer, &str) -> Box<dyn Session> {
+    move |peer, _| Box::new(new_session(peer))
+}
+
+fn configured(usual: WebSocketRules, options: &WebSocketOptions) -> WebSocketRules {
+    WebSocketRules {
         path: options.path.clone(),
         allowed_origins: options.allowed_origins.clone(),
         strict_transport: options.strict_transport.clone(),
         sends_text: usual.sends_text && !options.is_binary,
         ..usual
-    })
+    }
 }
 
 impl Endpoint {

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use ferrymq_broker::{Peer, Principal, Role};
+use ferrymq_net::Origins;
 use ferrymq_net::http::{self, BodyError};
 use hyper::body::Incoming;
 use hyper::header::{self, HeaderMap, HeaderName, HeaderValue};
@@ -32,10 +33,16 @@ impl Management {
             }
         };
         let deadline = port.peer().and_then(|peer| peer.login_deadline);
-        http::serve(stream, deadline, closed, |request| self.clone().respond(request, &port)).await;
+        let respond = |request| self.clone().respond(request, port.clone());
+        http::serve(stream, deadline, closed, respond).await;
     }
 
-    async fn respond(self: Arc<Self>, request: Request<Incoming>, port: &Port) -> Response {
+    async fn respond(self: Arc<Self>, request: Request<Incoming>, mut port: Port) -> Response {
+        if let Port::Api(peer) | Port::Metrics(peer) = &mut port {
+            let origins =
+                Origins::new("management.cors.allow_origins", &self.settings.allowed_origins);
+            peer.request = Some(Arc::new(origins.describe(request.headers())));
+        }
         let is_allowed = |origin: &&HeaderValue| {
             self.settings.allowed_origins.iter().any(|it| it == "*" || it == *origin)
         };
@@ -52,7 +59,7 @@ impl Management {
                     "a page of another site needs management.cors.allow_origins",
                 ))
             }
-            _ => self.dispatch(request, port).await,
+            _ => self.dispatch(request, &port).await,
         };
         let mut response = answer.unwrap_or_else(Error::into_response);
         let needs_login = response.status() == StatusCode::UNAUTHORIZED && !has_login;

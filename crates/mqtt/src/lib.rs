@@ -67,6 +67,7 @@ pub fn websocket_rules() -> WebSocketRules {
         subprotocols: &["mqtt", "mqttv3.1"],
         needs_subprotocol: true,
         allowed_origins: Vec::new(),
+        origins_setting: "web_mqtt.allow_origins".to_owned(),
         follows_open_mq: false,
         strict_transport: None,
         accepts_text: false,

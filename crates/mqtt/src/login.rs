@@ -41,7 +41,9 @@ impl Door {
         let login = login.get_or_insert_with(|| self.broker.login(credentials, &self.peer));
         let Some(verdict) = login.verdict() else { return Ok(None) };
         let principal = verdict.map_err(|error| match error {
-            LoginError::LoopbackOnly(_) => NOT_AUTHORIZED.because(error),
+            LoginError::LoopbackOnly(_) | LoginError::NotLocal { .. } => {
+                NOT_AUTHORIZED.because(error)
+            }
             LoginError::Busy => SERVER_BUSY.because(error),
             _ => BAD_USER_NAME_OR_PASSWORD.because(error),
         })?;
@@ -75,6 +77,7 @@ impl Door {
         if packet.properties.get(AUTHENTICATION_METHOD).is_some() {
             return Err(BAD_AUTHENTICATION_METHOD.because("log in with a user name and password"));
         }
+        self.check_client_id(packet.client_id)?;
         let certificate = self.peer.certificate().filter(|_| self.settings.certificate_login);
         match (packet.user_name, packet.password, certificate) {
             (Some(name), Some(password), _) => {
@@ -85,11 +88,6 @@ impl Door {
                 ))
             }
             (None, None, Some(certificate)) => {
-                let required = self.settings.certificate_client_id.map(|it| certificate.name(it));
-                if required.is_some_and(|name| name != Some(packet.client_id)) {
-                    return Err(CLIENT_IDENTIFIER_NOT_VALID
-                        .because("the client id is not the one in the certificate (mqtt.ssl_cert_client_id_from)"));
-                }
                 Ok((Credentials::Certificate, self.look_up(VHOST_BY_SUBJECT, &certificate.subject)))
             }
             (None, None, None) if self.settings.allow_anonymous => {
@@ -99,6 +97,19 @@ impl Door {
                 .because("give a user name and password, since mqtt.allow_anonymous is false")),
             _ => Err(BAD_USER_NAME_OR_PASSWORD.because("give both a user name and a password")),
         }
+    }
+
+    /// A certificate ties the client id however its holder logs in.
+    fn check_client_id(&self, client_id: &str) -> Result<(), Fault> {
+        if let Some(which) = self.settings.certificate_client_id
+            && let Some(certificate) = self.peer.certificate()
+            && certificate.name(which) != Some(client_id)
+        {
+            return Err(CLIENT_IDENTIFIER_NOT_VALID.because(
+                "the client id is not the one in the certificate (mqtt.ssl_cert_client_id_from)",
+            ));
+        }
+        Ok(())
     }
 
     fn default_vhost(&self) -> String {

@@ -1,7 +1,7 @@
 //! The PROXY protocol, versions 1 and 2, by which a load balancer names the client behind it.
 
 use std::io;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 
 use ipnet::IpNet;
 use ppp::{PartialResult, v1, v2};
@@ -14,7 +14,7 @@ const MAX_V1_BYTES: usize = 107;
 
 #[derive(Debug, Clone, Default)]
 pub struct Proxies {
-    /// Who may connect. If empty, anyone.
+    /// Who may connect. If empty, loopback and the private networks.
     pub trusted: Vec<IpNet>,
 }
 
@@ -26,15 +26,26 @@ struct Header {
 }
 
 impl Proxies {
+    fn trusts(&self, proxy: IpAddr) -> bool {
+        if !self.trusted.is_empty() {
+            return self.trusted.iter().any(|network| network.contains(&proxy));
+        }
+        match proxy {
+            IpAddr::V4(address) => address.is_loopback() || address.is_private(),
+            IpAddr::V6(address) => address.is_loopback() || address.is_unique_local(),
+        }
+    }
+
     /// Reads the header and not a byte more, and makes `peer` the client that it names.
     pub(crate) async fn introduce(
         &self,
         socket: &mut TcpStream,
         peer: &mut Peer,
     ) -> io::Result<()> {
-        let is_trusted = |network: &IpNet| network.contains(&peer.address.ip());
-        if !self.trusted.is_empty() && !self.trusted.iter().any(is_trusted) {
-            return Err(io::Error::other("it is not among the trusted proxies"));
+        if !self.trusts(peer.address.ip()) {
+            return Err(io::Error::other(
+                "it is not among the trusted proxies; list its address in trusted_proxies",
+            ));
         }
         let (mut taken, mut ahead) = (Vec::new(), [0; 256]);
         loop {
@@ -141,6 +152,17 @@ mod tests {
             binary(2, 0, &[]),
         ] {
             assert!(parse(&bytes).is_err(), "{bytes:?}");
+        }
+    }
+
+    #[test]
+    fn with_no_list_only_loopback_and_private_networks_may_name_a_client() {
+        let trusts = |address: &str| Proxies::default().trusts(address.parse().unwrap());
+        for near in ["127.0.0.1", "10.1.2.3", "172.31.0.1", "192.168.0.1", "::1", "fd00::1"] {
+            assert!(trusts(near), "{near}");
+        }
+        for far in ["192.0.2.1", "172.32.0.1", "100.64.0.1", "2001:db8::1"] {
+            assert!(!trusts(far), "{far}");
         }
     }
 

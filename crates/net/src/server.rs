@@ -17,7 +17,7 @@ use tokio::time::Instant;
 use crate::admission::Admitted;
 use crate::driver::Driver;
 use crate::liveness::OverTcp;
-use crate::{Admission, Connection, Peer, Session, Stream, WebSocketRules, http};
+use crate::{Admission, Connection, Peer, Session, Stream, WebSession, WebSocketRules, http};
 
 /// Accepting fails at once, again and again, while there is no file descriptor to be had.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
@@ -104,8 +104,7 @@ struct Sessions<F>(F, Option<Arc<WebSocketRules>>);
 impl<S: Session, F: Fn(Peer) -> S + Send + Sync + 'static> Host for Sessions<F> {
     fn spawn(&self, stream: impl OverTcp, Arrival { peer, login_deadline, registration }: Arrival) {
         let (Self(new_session, websocket), inbox) = (self, peer.inbox.clone());
-        let session = new_session(Peer { is_websocket: websocket.is_some(), ..peer });
-        let connection = Connection::new(session, websocket.clone());
+        let connection = Connection::new(new_session(peer), websocket.clone());
         let mut driver = Driver::new(stream, connection, inbox, login_deadline);
         tokio::spawn(async move {
             if driver.serve().await.is_ok() {
@@ -152,10 +151,25 @@ impl Server {
         &mut self,
         listener: TcpListener,
         admission: Admission,
-        websocket: Option<WebSocketRules>,
         new_session: impl Fn(Peer) -> S + Send + Sync + 'static,
     ) {
-        self.listen(listener, admission, Sessions(new_session, websocket.map(Arc::new)));
+        self.listen(listener, admission, Sessions(new_session, None));
+    }
+
+    /// The same over WebSocket. `new_session` is also given the path that the client asked for.
+    pub fn serve_websockets(
+        &mut self,
+        listener: TcpListener,
+        admission: Admission,
+        rules: WebSocketRules,
+        new_session: impl Fn(Peer, &str) -> Box<dyn Session> + Send + Sync + 'static,
+    ) {
+        let new_session = Arc::new(new_session);
+        let on_upgrade = move |peer| {
+            let new_session = new_session.clone();
+            WebSession::new(peer, move |peer, path| new_session(peer, path))
+        };
+        self.listen(listener, admission, Sessions(on_upgrade, Some(Arc::new(rules))));
     }
 
     /// For HTTP, which does its own I/O. What `serve` returns must end when the peer's inbox

@@ -23,6 +23,6 @@ mod websocket;
 pub use jms::{JmsSession, PortMapperSession};
 pub use service::{Listing, Service, Settings};
 pub use ums::{Ums, UmsSettings};
-pub use websocket::{ClientType, WebSession, websocket_rules};
+pub use websocket::{ClientType, websocket_rules, websocket_session};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");

@@ -2,8 +2,7 @@
 
 use std::sync::Arc;
 
-use ferrymq_broker::Closure;
-use ferrymq_net::{Output, Peer, Pulse, Session, Upgrade, Wants, WebSocketRules};
+use ferrymq_net::{Peer, Session, WebSocketRules};
 
 use crate::stomp::{StompSession, Syntax};
 use crate::{JmsSession, Service};
@@ -40,6 +39,7 @@ pub fn websocket_rules(
         subprotocols: if kind == ClientType::Jms { &[] } else { &["v12.stomp"] },
         needs_subprotocol: false,
         allowed_origins: allowed_origins.to_vec(),
+        origins_setting: format!("imq.{service}.allowedOrigins"),
         follows_open_mq: true,
         strict_transport: None,
         accepts_text: kind != ClientType::Jms,
@@ -52,54 +52,11 @@ pub fn websocket_rules(
     Some(WebSocketRules { other_paths: all.map(Arc::new).collect(), ..first })
 }
 
-pub struct WebSession {
-    service: Arc<Service>,
-    peer: Peer,
-    chosen: Option<Box<dyn Session>>,
-}
-
-impl WebSession {
-    pub fn new(service: Arc<Service>, peer: Peer) -> Self {
-        Self { service, peer, chosen: None }
-    }
-}
-
-impl Session for WebSession {
-    fn upgraded(&mut self, upgrade: Upgrade) {
-        let (service, peer) = (self.service.clone(), self.peer.clone());
-        let kind = upgrade.path.rsplit('/').next().and_then(ClientType::from_name);
-        self.chosen = kind.map(|kind| -> Box<dyn Session> {
-            match kind {
-                ClientType::Jms => Box::new(JmsSession::new(service, peer)),
-                ClientType::Stomp => Box::new(StompSession::new(service, peer, Syntax::Frames)),
-                ClientType::JsonStomp => Box::new(StompSession::new(service, peer, Syntax::Json)),
-            }
-        });
-    }
-
-    fn receive(&mut self, input: &[u8], out: &mut Output) -> usize {
-        self.chosen.as_mut().map_or(0, |it| it.receive(input, out))
-    }
-
-    fn advance(&mut self, out: &mut Output) {
-        self.chosen.iter_mut().for_each(|it| it.advance(out));
-    }
-
-    fn wants(&self) -> Wants {
-        self.chosen.as_ref().map_or(Wants::ONLY_INPUT, |it| it.wants())
-    }
-
-    fn pulse(&self) -> Option<Pulse> {
-        self.chosen.as_ref()?.pulse()
-    }
-
-    fn heartbeat(&mut self, out: &mut Output) {
-        self.chosen.iter_mut().for_each(|it| it.heartbeat(out));
-    }
-
-    fn close(&mut self, closure: Closure, out: &mut Output) {
-        if let Some(chosen) = &mut self.chosen {
-            chosen.close(closure, out);
-        }
+/// The session for a client that has asked for `path`, which is one of those rules' paths.
+pub fn websocket_session(service: Arc<Service>, peer: Peer, path: &str) -> Box<dyn Session> {
+    match path.rsplit('/').next().and_then(ClientType::from_name) {
+        Some(ClientType::Stomp) => Box::new(StompSession::new(service, peer, Syntax::Frames)),
+        Some(ClientType::JsonStomp) => Box::new(StompSession::new(service, peer, Syntax::Json)),
+        Some(ClientType::Jms) | None => Box::new(JmsSession::new(service, peer)),
     }
 }

@@ -63,7 +63,7 @@ impl Connecting {
                 Credentials::Certificate
             }
             (None, None, Some((user, password))) => {
-                Credentials::Password { user, password: password.as_bytes() }
+                Credentials::Configured { user, password: password.as_bytes() }
             }
             (None | Some("guest"), None, _) => Credentials::Anonymous,
             // A token names its own user.

@@ -79,6 +79,7 @@ pub fn websocket_rules() -> WebSocketRules {
         subprotocols: &["v12.stomp", "v11.stomp", "v10.stomp"],
         needs_subprotocol: false,
         allowed_origins: Vec::new(),
+        origins_setting: "web_stomp.allow_origins".to_owned(),
         follows_open_mq: false,
         strict_transport: None,
         accepts_text: true,

@@ -11,6 +11,20 @@ use crate::error::Error;
 use crate::parser::{Frame, Parser, first_command, is_connect};
 use crate::{Settings, Version};
 
+/// The commands that may stand in for CONNECT under `stomp.implicit_connect`. Any web page can POST
+/// frames to this port, so nothing else may: its request line would log it in.
+const IMPLYING_CONNECT: [&[u8]; 9] = [
+    b"SEND",
+    b"SUBSCRIBE",
+    b"UNSUBSCRIBE",
+    b"ACK",
+    b"NACK",
+    b"BEGIN",
+    b"COMMIT",
+    b"ABORT",
+    b"DISCONNECT",
+];
+
 pub struct StompSession {
     broker: Arc<Broker>,
     settings: Arc<Settings>,
@@ -30,9 +44,6 @@ impl StompSession {
     }
 
     fn log_in(&mut self, frame: &Frame, out: &mut Output) -> Result<(), Error> {
-        if !is_connect(frame.command) && !self.settings.implicit_connect {
-            return Err(Error::new("Illegal command", "You must log in using CONNECT first\n"));
-        }
         let http_login = self.upgrade.take().and_then(|upgrade| upgrade.login);
         let connecting =
             Connecting::new(frame, http_login, &self.broker, &self.settings, &self.peer)?;
@@ -60,6 +71,13 @@ impl StompSession {
     }
 }
 
+fn expect_connect(frame: Frame) -> Result<Frame, Error> {
+    if !is_connect(frame.command) {
+        return Err(Error::new("Illegal command", "You must log in using CONNECT first\n"));
+    }
+    Ok(frame)
+}
+
 impl Session for StompSession {
     fn upgraded(&mut self, upgrade: Upgrade) {
         self.upgrade = self.settings.uses_http_login.then(|| Box::new(upgrade));
@@ -68,15 +86,17 @@ impl Session for StompSession {
     fn receive(&mut self, bytes: &[u8], out: &mut Output) -> usize {
         let mut input = bytes;
         while self.connecting.is_none() && self.connected.is_none() && !out.is_finished() {
-            let frame = if self.settings.implicit_connect
-                && first_command(input).is_some_and(|it| !is_connect(it))
-            {
+            let is_implicit = self.settings.implicit_connect
+                && first_command(input).is_some_and(|it| IMPLYING_CONNECT.contains(&it));
+            let frame = if is_implicit {
                 // The frame itself waits for the login, and for the limits that come with that.
-                Ok(Some(Frame::default()))
+                Ok(Frame::default())
             } else {
-                self.parser.next(&mut input, Version::V1_0, self.settings.max_body_before_login)
+                let max_body = self.settings.max_body_before_login;
+                let frame = self.parser.next(&mut input, Version::V1_0, max_body);
+                let Some(frame) = frame.transpose() else { break };
+                frame.and_then(expect_connect)
             };
-            let Some(frame) = frame.transpose() else { break };
             if let Err(error) = frame.and_then(|frame| self.log_in(&frame, out)) {
                 self.refuse(&error, out);
             }

@@ -9,14 +9,22 @@ use sha2::{Digest, Sha256};
 use super::throttle::{Attempt, Throttle};
 use super::verifiers::Verifiers;
 use super::{PasswordHash, Principal, Warrant};
-use crate::{Broker, Inbox, Peer};
+use crate::{Broker, Foreign, Inbox, Peer};
 
 const REFUSAL_DELAY: Duration = Duration::from_secs(1);
+/// The login that everybody knows.
+const STOCK_USER: &str = "guest";
+const STOCK_PASSWORD: &[u8] = b"guest";
 
 #[derive(Clone, Copy)]
 pub enum Credentials<'a> {
     /// A password that has the form of a token is taken for one, whatever the user.
     Password {
+        user: &'a str,
+        password: &'a [u8],
+    },
+    /// A protocol's own setting gives these for a client that names no user.
+    Configured {
         user: &'a str,
         password: &'a [u8],
     },
@@ -31,7 +39,7 @@ impl Credentials<'_> {
     /// The nearest mechanism of SASL.
     pub fn mechanism(self) -> &'static str {
         match self {
-            Self::Password { .. } | Self::Token(_) => "PLAIN",
+            Self::Password { .. } | Self::Configured { .. } | Self::Token(_) => "PLAIN",
             Self::Certificate => "EXTERNAL",
             Self::Anonymous => "ANONYMOUS",
         }
@@ -58,6 +66,11 @@ pub enum LoginError {
          or set loopback_users.{0} = false"
     )]
     LoopbackOnly(String),
+    #[error(
+        "user '{user}', with its stock password or anonymously, is only for this machine, \
+         and this request {cause}"
+    )]
+    NotLocal { user: String, cause: Foreign },
     #[error("too many logins are waiting to be checked; try again later")]
     Busy,
 }
@@ -113,7 +126,12 @@ impl Broker {
 
     /// Whether `guest`/`guest`, which everybody knows, would let somebody in.
     pub fn has_stock_login(&self) -> bool {
-        self.password_of("guest").verify(b"guest")
+        self.password_of(STOCK_USER).verify(STOCK_PASSWORD)
+    }
+
+    /// Whether other machines, and pages of any site, are kept from using that login.
+    pub fn confines_stock_login(&self) -> bool {
+        self.is_confined(STOCK_USER)
     }
 
     /// Stands for the password that an account has now. `None` if there is
@@ -143,6 +161,7 @@ impl Broker {
     ) -> Result<(), LoginError> {
         let (user, password, attempt) = match credentials {
             Credentials::Password { password: token, .. }
+            | Credentials::Configured { password: token, .. }
                 if self.settings.tokens.is_some() && is_token(token) =>
             {
                 return self.begin(Credentials::Token(token), peer, applicant);
@@ -157,14 +176,20 @@ impl Broker {
                 let (user, password) = login.ok_or(LoginError::NoAnonymousUser)?;
                 (user.as_str(), password.as_bytes(), None)
             }
-            Credentials::Password { user, password } => {
+            Credentials::Password { user, password }
+            | Credentials::Configured { user, password } => {
                 let throttle = self.gate.throttle.lock();
                 (user, password, Some(throttle.identify(peer.address.ip(), user, password)))
             }
         };
-        // Before the password, so that this refusal says nothing of it.
-        self.check_origin(user, peer)?;
-        let now = self.now();
+        // These come before the password is checked, so that their refusals say nothing of it.
+        self.check_address(user, peer)?;
+        let has_secret = matches!(credentials, Credentials::Password { .. })
+            && (user, password) != (STOCK_USER, STOCK_PASSWORD);
+        if !has_secret {
+            self.check_login_without_secret(user, peer)?;
+        }
+        let now = self.uptime();
         let turn = attempt.map_or(Some(now), |it| self.gate.throttle.lock().turn(it, now));
         let check = PasswordCheck { user: user.into(), password: password.into(), attempt };
         let applicant = applicant.clone();
@@ -180,19 +205,49 @@ impl Broker {
         Ok(())
     }
 
-    /// Whether the account may be used from where `peer` is.
-    pub fn check_origin(&self, user: &str, peer: &Peer) -> Result<(), LoginError> {
-        let is_confined = self.settings.loopback_users.iter().any(|it| it == user);
-        if is_confined && !peer.is_loopback && self.catalog.read().users.contains_key(user) {
+    /// Whether a login that was made earlier, and is kept as a session, may be used by `peer`.
+    pub fn check_resumed(&self, principal: &Principal, peer: &Peer) -> Result<(), LoginError> {
+        if !principal.is_account() {
+            return Ok(());
+        }
+        let user = principal.name();
+        self.check_address(user, peer)?;
+        // A slow hash that no login has proven since the start may be the stock password's. One
+        // new login settles that.
+        if user == STOCK_USER
+            && self.password_of(user).verify_quickly(STOCK_PASSWORD) != Some(false)
+        {
+            self.check_login_without_secret(user, peer)?;
+        }
+        Ok(())
+    }
+
+    fn is_confined(&self, user: &str) -> bool {
+        self.settings.loopback_users.iter().any(|it| it == user)
+            && self.catalog.read().users.contains_key(user)
+    }
+
+    fn check_address(&self, user: &str, peer: &Peer) -> Result<(), LoginError> {
+        if !peer.is_loopback && self.is_confined(user) {
             return Err(LoginError::LoopbackOnly(user.to_owned()));
         }
         Ok(())
     }
 
+    /// Only being local guards such a login, and any site can have a browser connect from loopback.
+    fn check_login_without_secret(&self, user: &str, peer: &Peer) -> Result<(), LoginError> {
+        match self.check_request(peer) {
+            Err(cause) if self.is_confined(user) => {
+                Err(LoginError::NotLocal { user: user.to_owned(), cause })
+            }
+            _ => Ok(()),
+        }
+    }
+
     fn check_certificate(&self, peer: &Peer) -> Verdict {
         let name = peer.certificate().and_then(|it| it.name(self.settings.certificate_name));
         let name = name.ok_or(LoginError::NoCertificate)?;
-        self.check_origin(name, peer)?;
+        self.check_address(name, peer)?;
         if !(self.settings.uses_accounts && self.catalog.read().users.contains_key(name)) {
             return Err(LoginError::UnknownHolder(name.to_owned()));
         }
@@ -243,7 +298,7 @@ impl Broker {
             }
             (false, None) => applicant.tell(Err(LoginError::NoAnonymousUser)),
             (false, Some(attempt)) => {
-                self.gate.throttle.lock().note_failure(attempt, self.now());
+                self.gate.throttle.lock().note_failure(attempt, self.uptime());
                 self.refuse_later(applicant, LoginError::BadCredentials);
             }
         }
@@ -267,8 +322,7 @@ impl Broker {
     }
 
     fn refuse_later(&self, applicant: Applicant, error: LoginError) {
-        let due = self.now() + REFUSAL_DELAY;
-        self.shard.timers.set(due, move |_| applicant.tell(Err(error))).detach();
+        self.shard.timers.after(REFUSAL_DELAY, move |_| applicant.tell(Err(error))).detach();
     }
 }
 

@@ -11,7 +11,7 @@ use std::mem;
 use std::net::IpAddr;
 use std::time::Duration;
 
-use crate::Timestamp;
+use crate::Uptime;
 
 const FREE_GUESSES: usize = 5;
 const TURN: Duration = Duration::from_millis(500);
@@ -26,13 +26,13 @@ pub(super) struct Throttle {
     hasher: RandomState,
     /// The recent ones, and those from before.
     suspects: [HashMap<u64, Suspect>; 2],
-    started: Timestamp,
+    started: Uptime,
 }
 
 #[derive(Default)]
 struct Suspect {
     guesses: Vec<u64>,
-    last_turn: Timestamp,
+    last_turn: Uptime,
 }
 
 /// Who tries what, with nothing of the password in it that could be read.
@@ -54,7 +54,7 @@ impl Throttle {
     }
 
     /// When the attempt may be checked, if at all.
-    pub(super) fn turn(&mut self, attempt: Attempt, now: Timestamp) -> Option<Timestamp> {
+    pub(super) fn turn(&mut self, attempt: Attempt, now: Uptime) -> Option<Uptime> {
         self.forget(now);
         let suspect = self.suspects.iter_mut().find_map(|it| it.get_mut(&attempt.suspect));
         let Some(suspect) = suspect
@@ -68,7 +68,7 @@ impl Throttle {
         Some(turn)
     }
 
-    pub(super) fn note_failure(&mut self, attempt: Attempt, now: Timestamp) {
+    pub(super) fn note_failure(&mut self, attempt: Attempt, now: Uptime) {
         self.forget(now);
         let [recent, earlier] = &mut self.suspects;
         let known = || earlier.remove(&attempt.suspect).unwrap_or_default();
@@ -78,7 +78,7 @@ impl Throttle {
         }
     }
 
-    fn forget(&mut self, now: Timestamp) {
+    fn forget(&mut self, now: Uptime) {
         let age = now.since(self.started);
         if age >= MEMORY || self.suspects[0].len() == MAX_SUSPECTS {
             let recent = mem::take(&mut self.suspects[0]);
@@ -92,7 +92,7 @@ impl Throttle {
 mod tests {
     use super::*;
 
-    const NOW: Timestamp = Timestamp(1_000_000);
+    const NOW: Uptime = Uptime(1_000_000);
 
     fn attempt(throttle: &Throttle, address: &str, password: usize) -> Attempt {
         throttle.identify(address.parse().unwrap(), "user", &password.to_be_bytes())

@@ -113,7 +113,7 @@ fn serve(place: Place) -> (Server, SocketAddr, Arc<Broker>) {
     let (mut server, address, shared) =
         (Server::new(2), listener.local_addr().unwrap(), broker.clone());
     let admission = Admission { proxies: None, tls: None, login_time: Duration::from_secs(60) };
-    server.serve(listener, admission, None, move |peer| Fragile {
+    server.serve(listener, admission, move |peer| Fragile {
         session: AmqpSession::new(shared.clone(), Arc::default(), peer),
         broker: shared.clone(),
         log: log.clone(),

@@ -6,8 +6,8 @@ use ferrymq_amqp::AmqpSession;
 use ferrymq_broker::codec::Put;
 use ferrymq_broker::{Broker, Clock, Link, Principal, Settings, SystemClock};
 use ferrymq_mqtt::MqttSession;
-use ferrymq_net::{Connection, Output, Peer, Session, Upgrade};
-use ferrymq_openmq::{JmsSession, Service, Ums, WebSession};
+use ferrymq_net::{Connection, Output, Peer, Session, Upgrade, WebSession};
+use ferrymq_openmq::{JmsSession, Service, Ums, websocket_session};
 use ferrymq_stomp::StompSession;
 use ferrymq_store::disk::SimulatedDisk;
 use ferrymq_store::{Log, Opened, Replay, Store, Workers};
@@ -84,8 +84,13 @@ impl Machine {
             Protocol::Mqtt => client(MqttSession::new(broker, Arc::default(), peer)),
             Protocol::Jms => client(JmsSession::new(open_mq, peer)),
             Protocol::OpenMqStomp => {
-                let mut session = WebSession::new(open_mq, peer);
-                session.upgraded(Upgrade { path: "/wsjms/mqstomp".into(), login: None });
+                let mut session =
+                    WebSession::new(peer, |peer, path| websocket_session(open_mq, peer, path));
+                session.upgraded(Upgrade {
+                    path: "/wsjms/mqstomp".into(),
+                    request: Arc::default(),
+                    login: None,
+                });
                 client(session)
             }
             Protocol::Ums => ums_client(Ums::new(open_mq, Default::default()), peer),

@@ -58,10 +58,7 @@ impl Management {
         let session =
             secrets(headers).find_map(|it| self.sessions.get(&it)).ok_or_else(no_session)?;
         session.check(&self.broker)?;
-        let user = &session.principal;
-        if user.is_account() && self.broker.check_origin(user.name(), peer).is_err() {
-            return Err(no_session());
-        }
+        self.broker.check_resumed(&session.principal, peer).map_err(|_| no_session())?;
         Ok(session)
     }
 

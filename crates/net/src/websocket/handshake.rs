@@ -7,11 +7,11 @@ use base64::prelude::*;
 use httparse::{EMPTY_HEADER, Request, Status};
 use sha1::{Digest, Sha1};
 
-use super::{Upgrade, WebSocketRules, origin};
+use super::{Upgrade, WebSocketRules};
+use crate::origin;
 
 const MAX_REQUEST_BYTES: usize = 32 << 10;
 const MAX_HEADERS: usize = 100;
-const MAX_LOGGED_BYTES: usize = 300;
 const NOT_FOUND: &str = "404 Not Found";
 const KEY_SUFFIX: &str = "258EAFA5-E914-47DA-95CA-C5AB0DC85B11";
 
@@ -48,7 +48,12 @@ pub(super) fn answer(
             match all().find(|it| Some(&*it.path) == path).map(|it| (it, upgrade(&parsed, it))) {
                 Some((rules, Ok(response))) => {
                     out.extend_from_slice(response.as_bytes());
-                    let upgrade = Upgrade { path: rules.path.clone(), login: basic_login(&parsed) };
+                    let headers = parsed.headers.iter().map(|it| (it.name, it.value));
+                    let upgrade = Upgrade {
+                        path: rules.path.clone(),
+                        request: Arc::new(rules.origins().describe_raw(headers)),
+                        login: basic_login(&parsed),
+                    };
                     return Ok(Some(Accepted { len, rules: rules.clone(), upgrade }));
                 }
                 Some((_, Err((_, advice)))) if rules.follows_open_mq => (NOT_FOUND, advice),
@@ -103,8 +108,12 @@ fn upgrade(request: &Request, rules: &WebSocketRules) -> Result<String, Refusal>
     }
     // Only browsers send an origin, and only they need stopping: any other client could lie.
     let host = tokens("Host").next().unwrap_or_default();
-    if let Some(origin) = tokens("Origin").find(|origin| !origin::is_allowed(origin, host, rules)) {
-        let origin = String::from_utf8_lossy(&origin[..origin.len().min(MAX_LOGGED_BYTES)]);
+    let is_allowed = |origin: &[u8]| {
+        rules.origins().admits(origin)
+            || (rules.follows_open_mq && origin::is_own_host(origin, host))
+    };
+    if let Some(origin) = tokens("Origin").find(|origin| !is_allowed(origin)) {
+        let origin = origin::quoted(&String::from_utf8_lossy(origin));
         tracing::warn!(?origin, protocol = rules.protocol, "refused a WebSocket for its origin");
         return Err(("403 Forbidden", "Pages of this origin may not connect.".to_owned()));
     }

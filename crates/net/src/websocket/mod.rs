@@ -5,19 +5,19 @@
 
 mod decoder;
 mod handshake;
-mod origin;
+mod session;
 
 use std::mem;
 use std::sync::Arc;
 
 use bytes::BufMut;
-use ferrymq_broker::Closure;
+use ferrymq_broker::{Closure, WebRequest};
 
 use self::decoder::{Decoder, Event};
 use self::handshake::Accepted;
-pub use self::origin::is_origin_listed;
+pub use self::session::WebSession;
 use crate::output::Framing;
-use crate::{Ending, Output, http};
+use crate::{Ending, Origins, Output, http};
 
 const FINAL: u8 = 0x80;
 const CONTINUATION: u8 = 0;
@@ -49,6 +49,8 @@ pub struct WebSocketRules {
     pub needs_subprotocol: bool,
     /// The pages that may connect, as browsers name them in `Origin`. If empty, any.
     pub allowed_origins: Vec<String>,
+    /// The key that lists them.
+    pub origins_setting: String,
     /// Whether origins are compared as Open MQ does, and every refusal is a 404.
     pub follows_open_mq: bool,
     /// The value of `Strict-Transport-Security`.
@@ -65,9 +67,20 @@ pub struct WebSocketRules {
     pub max_frame: u64,
 }
 
+impl WebSocketRules {
+    fn origins(&self) -> Origins<'_> {
+        Origins {
+            setting: &self.origins_setting,
+            listed: &self.allowed_origins,
+            ignores_ports: self.follows_open_mq,
+        }
+    }
+}
+
 /// What a session may want to know of the request that opened its WebSocket.
 pub struct Upgrade {
     pub path: String,
+    pub request: Arc<WebRequest>,
     /// The user name and password of `Authorization: Basic`.
     pub login: Option<(String, Vec<u8>)>,
 }

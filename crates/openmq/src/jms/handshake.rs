@@ -111,7 +111,9 @@ impl Handshake {
         }
         let (request, _) = self.login.take()?;
         let principal = verdict.map_err(|error| match error {
-            LoginError::LoopbackOnly(_) => Status::Forbidden.because(error),
+            LoginError::LoopbackOnly(_) | LoginError::NotLocal { .. } => {
+                Status::Forbidden.because(error)
+            }
             _ => Status::InvalidLogin.because(error),
         });
         let introduction = Introduction {

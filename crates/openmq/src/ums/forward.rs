@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use base64::prelude::*;
 use ferrymq_broker::cluster::Cluster;
-use ferrymq_broker::{Broker, Closure, Peer};
+use ferrymq_broker::{Broker, Closure, Peer, WebRequest};
 use ferrymq_net::http::Response;
 use ferrymq_net::nodes::Inquiry;
 use parking_lot::Mutex;
@@ -45,6 +45,7 @@ struct Errand {
     message: String,
     addresses: [SocketAddr; 2],
     is_loopback: bool,
+    request: Option<Arc<WebRequest>>,
 }
 
 /// Those that this node is carrying out for others, each with what tells it that its message is taken.
@@ -114,6 +115,7 @@ impl Ums {
             message: aside(move || BASE64_STANDARD.encode(message)).await?,
             addresses: [peer.address, peer.local],
             is_loopback: peer.is_loopback,
+            request: peer.request,
         };
         let lost = || {
             Status::Error
@@ -178,7 +180,11 @@ impl Errand {
         let verb_and_message = Verb::of(&fields).zip(BASE64_STANDARD.decode(self.message).ok());
         let (verb, message) = verb_and_message
             .ok_or_else(|| Status::Error.because("the sid's node cannot read the request"))?;
-        let peer = Peer { is_loopback: self.is_loopback, ..Peer::direct(address, local) };
+        let peer = Peer {
+            is_loopback: self.is_loopback,
+            request: self.request,
+            ..Peer::direct(address, local)
+        };
         Ok((Order::new(verb, fields, message.into())?, peer))
     }
 }

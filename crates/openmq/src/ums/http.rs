@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use ferrymq_broker::Peer;
-use ferrymq_net::Stream;
 use ferrymq_net::http::{self, Request, Response};
+use ferrymq_net::{Origins, Stream};
 use hyper::header::{self, HeaderName, HeaderValue};
 use hyper::{Method, StatusCode};
 use serde::{Deserialize, Serialize};
@@ -63,14 +63,14 @@ impl Ums {
         .await;
     }
 
-    async fn respond(self: Arc<Self>, request: Request, caller: Caller) -> Response {
+    async fn respond(self: Arc<Self>, request: Request, mut caller: Caller) -> Response {
+        let origins = Origins::new("ums.allow_origins", &self.settings.allowed_origins);
+        caller.peer.request = Some(Arc::new(origins.describe(request.headers())));
         let given = |name| request.headers().get(name).cloned();
         let (origin, asked) =
             (given(header::ORIGIN), given(header::ACCESS_CONTROL_REQUEST_HEADERS));
         // Any page can POST text without asking first, so withholding the answer is not enough.
-        let is_refused = origin.as_ref().is_some_and(|it| {
-            !ferrymq_net::is_origin_listed(it.as_bytes(), &self.settings.allowed_origins)
-        });
+        let is_refused = origin.as_ref().is_some_and(|it| !origins.admits(it.as_bytes()));
         let mut response = if is_refused {
             tracing::warn!(peer = %caller.peer.address, "refused a UMS request for its origin");
             line(StatusCode::FORBIDDEN, "pages of this origin need ums.allow_origins")

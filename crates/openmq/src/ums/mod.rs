@@ -164,12 +164,8 @@ impl Ums {
         let missing = || Status::NotFound.because("the field sid is missing");
         let session = self.sids.lease(fields.get("sid").ok_or_else(missing)?).await?;
         // A sid works on any connection, but not where its user could not have logged in.
-        if let principal = session.principal()
-            && principal.is_account()
-        {
-            let origin = self.service.broker.check_origin(principal.name(), peer);
-            origin.map_err(|error| Status::InvalidLogin.because(error))?;
-        }
+        (self.service.broker.check_resumed(session.principal(), peer))
+            .map_err(|error| Status::InvalidLogin.because(error))?;
         Ok(session)
     }
 

@@ -112,7 +112,7 @@ pub(super) const KEYS: &[Key] = &[
     key(
         "trusted_proxies.<name>",
         "",
-        "An address, or a network such as `10.0.0.0/8`, that may connect where a PROXY header is needed. With none, any may",
+        "An address, or a network such as `10.0.0.0/8`, that may connect where a PROXY header is needed. With none, loopback and the private networks may",
         |it, value| {
             let network =
                 value.text.parse().or_else(|_| value.text.parse::<IpAddr>().map(Into::into));
@@ -151,7 +151,7 @@ pub(super) const WEBSOCKET: &[Key] = &[
     key(
         "{web_mqtt,web_stomp}.allow_origins.<name>",
         "",
-        "An [origin](tls.md#allowed-origins) whose pages may connect. With none, any may",
+        "An [origin](tls.md#allowed-origins) whose pages may connect, also as the stock `guest`. With none, any may connect",
         |it, value| {
             it.services[value.service].websocket.allowed_origins.push(value.origin()?);
             Ok(())
@@ -197,6 +197,8 @@ fn place_listener(addresses: &mut Addresses, value: &Value) -> Parsed<()> {
 }
 
 pub(super) fn settle(config: &mut Config) {
+    let system = rustix::system::uname();
+    config.broker.host_name = Some(system.nodename().to_string_lossy().into_owned());
     let management = &mut config.services[Service::Management];
     match config.old_management {
         OldManagement { address, is_tls: true } => *management.secure.sole() = address,

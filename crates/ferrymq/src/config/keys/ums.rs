@@ -10,7 +10,7 @@ pub(super) const KEYS: &[Key] = &[
     key(
         "ums.allow_origins.<name>",
         "",
-        "An [origin](tls.md#allowed-origins) whose pages may call [UMS](ums.md). With none, any may",
+        "An [origin](tls.md#allowed-origins) whose pages may call [UMS](ums.md), also as the stock `guest`. With none, any may call",
         |it, value| {
             it.ums.allowed_origins.push(value.origin()?);
             Ok(())

@@ -1,0 +1,66 @@
+//! A session that starts only once its WebSocket is open, so that every protocol's login knows
+//! the request that opened it.
+
+use ferrymq_broker::Closure;
+
+use super::Upgrade;
+use crate::{Output, Peer, Pulse, Session, Wants};
+
+type Start = Box<dyn FnOnce(&Upgrade) -> Box<dyn Session> + Send>;
+
+pub struct WebSession {
+    start: Option<Start>,
+    started: Option<Box<dyn Session>>,
+}
+
+impl WebSession {
+    /// `new_session` is given the peer, and the path that it asked for.
+    pub fn new(
+        peer: Peer,
+        new_session: impl FnOnce(Peer, &str) -> Box<dyn Session> + Send + 'static,
+    ) -> Self {
+        let start = move |upgrade: &Upgrade| {
+            let request = Some(upgrade.request.clone());
+            new_session(Peer { is_websocket: true, request, ..peer }, &upgrade.path)
+        };
+        Self { start: Some(Box::new(start)), started: None }
+    }
+}
+
+impl Session for WebSession {
+    fn upgraded(&mut self, upgrade: Upgrade) {
+        if let Some(start) = self.start.take() {
+            self.started.insert(start(&upgrade)).upgraded(upgrade);
+        }
+    }
+
+    fn receive(&mut self, input: &[u8], out: &mut Output) -> usize {
+        self.started.as_mut().map_or(0, |it| it.receive(input, out))
+    }
+
+    fn advance(&mut self, out: &mut Output) {
+        if let Some(session) = &mut self.started {
+            session.advance(out);
+        }
+    }
+
+    fn wants(&self) -> Wants {
+        self.started.as_ref().map_or(Wants::ONLY_INPUT, |it| it.wants())
+    }
+
+    fn pulse(&self) -> Option<Pulse> {
+        self.started.as_ref()?.pulse()
+    }
+
+    fn heartbeat(&mut self, out: &mut Output) {
+        if let Some(session) = &mut self.started {
+            session.heartbeat(out);
+        }
+    }
+
+    fn close(&mut self, closure: Closure, out: &mut Output) {
+        if let Some(session) = &mut self.started {
+            session.close(closure, out);
+        }
+    }
+}
