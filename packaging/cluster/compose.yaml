@@ -1,9 +1,18 @@
 # Three nodes on three NATS servers, to try a cluster on one machine:
 #
-#   FERRYMQ_PASSWORD='a long one' docker compose up --build
+#   FERRYMQ_PASSWORD='a long one' NATS_PASSWORD=$(openssl rand -hex 16) docker compose up --build
 #
-# Log in as `ops`. NATS asks for no credentials here, and only the nodes can reach it.
+# Log in as `ops`. Only the nodes can reach NATS, and they log in to it as `ferrymq`. NATS_PASSWORD
+# goes into URLs, so make it of letters and digits.
 name: ferrymq
+
+# NATS reads a variable as it reads its file, so the value needs quotes of its own.
+x-nats-login: &nats-login
+  NATS_PASSWORD: '"${NATS_PASSWORD:?choose a password for NATS}"'
+  NATS_ROUTES: >-
+    ["nats://route:${NATS_PASSWORD}@nats1:6222",
+    "nats://route:${NATS_PASSWORD}@nats2:6222",
+    "nats://route:${NATS_PASSWORD}@nats3:6222"]
 
 x-nats: &nats
   image: nats:2.15
@@ -19,19 +28,20 @@ x-node: &node
   environment:
     RABBITMQ_DEFAULT_USER: ops
     RABBITMQ_DEFAULT_PASS: ${FERRYMQ_PASSWORD:?choose a password for the user ops}
+    NATS_PASSWORD: ${NATS_PASSWORD:?choose a password for NATS}
 
 services:
   nats1:
     <<: *nats
-    environment: { SERVER_NAME: nats1 }
+    environment: { <<: *nats-login, SERVER_NAME: nats1 }
     volumes: [nats1:/data, ./nats.conf:/etc/nats/nats.conf:ro]
   nats2:
     <<: *nats
-    environment: { SERVER_NAME: nats2 }
+    environment: { <<: *nats-login, SERVER_NAME: nats2 }
     volumes: [nats2:/data, ./nats.conf:/etc/nats/nats.conf:ro]
   nats3:
     <<: *nats
-    environment: { SERVER_NAME: nats3 }
+    environment: { <<: *nats-login, SERVER_NAME: nats3 }
     volumes: [nats3:/data, ./nats.conf:/etc/nats/nats.conf:ro]
 
   # AMQP, MQTT, STOMP and the console: at their usual ports, then 100 and 200 higher.

@@ -127,7 +127,12 @@ class Cluster(contextlib.ExitStack):
         self.nodes.append(self.enter_context(node))
         ports = [self._path(it.port, node) for it in self.servers]
         urls = ",".join(f"nats://{HOST}:{port}" for port in ports)
-        node.settings = {"cluster.nats.servers": urls, **self._settings}
+        node.settings = {
+            "cluster.nats.servers": urls,
+            # Or it would try port 8222, which may be somebody else's.
+            "cluster.nats.monitoring": ",".join(it.monitoring for it in self.servers),
+            **self._settings,
+        }
         return node
 
     def start(self):

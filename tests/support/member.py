@@ -16,6 +16,8 @@ class Member:
         folder.mkdir(parents=True)
         self.folder = folder
         self.relays = []
+        # What its command is run through, such as `nsenter` or `env`.
+        self.wrapper = []
         self._process = None
 
     def __repr__(self):
@@ -53,7 +55,8 @@ class Member:
             (self.folder / "output").open("w") as output,
             (self.folder / "log").open("a") as log,
         ):
-            self._process = subprocess.Popen(self.command(), stdout=output, stderr=log)
+            command = [*self.wrapper, *self.command()]
+            self._process = subprocess.Popen(command, stdout=output, stderr=log)
 
     def wait_until(self, check, what):
         def attempt():
@@ -73,6 +76,11 @@ class Member:
     def stop(self):
         self._process.terminate()
         assert self._process.wait(RECOVERY) == 0, self.log[-4000:]
+
+    def last_words(self):
+        """Waits for it to end with a failure, and returns the last line of its log."""
+        assert self._process.wait(RECOVERY) == 1, self.log[-4000:]
+        return self.log.splitlines()[-1]
 
     def kill(self):
         self._process.kill()

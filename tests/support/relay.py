@@ -32,6 +32,10 @@ class Relay:
     def heal(self):
         self._whole.set()
 
+    def alter(self, data):
+        """What is passed on for `data`. A subclass may damage it."""
+        return data
+
     def _accept(self):
         with contextlib.suppress(OSError):
             while True:
@@ -50,7 +54,7 @@ class Relay:
             sink.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             while data := source.recv(1 << 18):
                 self._whole.wait()
-                sink.sendall(data)
+                sink.sendall(self.alter(data))
         self._whole.wait()
         _hang_up(sink)
 

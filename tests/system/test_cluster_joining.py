@@ -16,7 +16,6 @@ from stomp_clients import HOST, WAIT
 
 pytestmark = pytest.mark.timeout(120)
 SECRET = "open-sesame"
-UNSYNCED = "does not sync always"
 
 
 @pytest.fixture
@@ -53,7 +52,9 @@ def test_nodes_wait_for_nats_and_keep_the_names_they_chose(cluster):
     assert first.name == names[0]
     assert_serves(first)
     connections = [server.report("connz")["connections"] for server in cluster.servers]
-    assert {it["name"] for each in connections for it in each} == set(names)
+    # A connection that only reads a server's greeting has no name.
+    found = {it.get("name") for each in connections for it in each}
+    assert found - {None} == set(names)
 
 
 def test_a_waiting_node_can_be_stopped(cluster):
@@ -166,19 +167,6 @@ def test_an_old_server_is_refused(cluster, version):
         node.settings["cluster.nats.servers"] = f"nats://{HOST}:{port}"
         complaint = node.complaint()
     assert version in complaint and "2.15" in complaint
-
-
-def test_only_a_server_that_does_not_sync_always_is_warned_of(cluster):
-    lax, node = cluster.servers[1], cluster.nodes[0]
-    del lax.settings["jetstream"]["sync_interval"]
-    urls = [server.monitoring for server in cluster.servers]
-    node.settings["cluster.nats.monitoring"] = ",".join(urls)
-    start_together(cluster.servers)
-    assert_serves(node.start())
-    eventually(lambda: UNSYNCED in node.log)
-    node.stop()
-    (warning,) = [line for line in node.log.splitlines() if UNSYNCED in line]
-    assert lax.monitoring in warning or str(lax) in warning
 
 
 def test_a_node_and_a_single_broker_refuse_each_others_folder(cluster):

@@ -168,7 +168,7 @@ impl Catalogue {
     }
 
     async fn step(&self, chronicle: &mut Chronicle) -> Result<(), Error> {
-        let Note { pen, edition } = read_note(chronicle);
+        let Note { pen, edition } = read_note(chronicle)?;
         let wants_pen = {
             let mut desk = self.desk.lock();
             desk.edition = desk.edition.max(edition);
@@ -194,7 +194,7 @@ impl Catalogue {
     }
 
     async fn follow(&self, chronicle: &mut Chronicle, end: u64) -> Result<(), Error> {
-        let before = read_note(chronicle).edition;
+        let before = read_note(chronicle)?.edition;
         {
             let mut desk = self.desk.lock();
             desk.is_open = false;
@@ -204,7 +204,7 @@ impl Catalogue {
         }
         let mut changes = Vec::new();
         chronicle.follow(end, Some(&mut changes)).await?;
-        let edition = read_note(chronicle).edition;
+        let edition = read_note(chronicle)?.edition;
         match self.broker.get().filter(|_| edition > before) {
             Some(broker) => {
                 broker.mirror(changes, edition).map_err(|it| Error::Damaged(it.to_string()))
@@ -261,6 +261,11 @@ fn note(pen: NodeId, edition: u64) -> Vec<u8> {
 }
 
 /// A log with no batch has none.
-fn read_note(chronicle: &Chronicle) -> Note {
-    postcard::from_bytes(&chronicle.note).unwrap_or_default()
+fn read_note(chronicle: &Chronicle) -> Result<Note, Error> {
+    let Some(note) = &chronicle.note else { return Ok(Note::default()) };
+    postcard::from_bytes(note).map_err(|_| {
+        let Chronicle { stream, last_seq, .. } = chronicle;
+        let name = &stream.name;
+        Error::Damaged(format!("the last note of {name}, up to record {last_seq}, cannot be read"))
+    })
 }

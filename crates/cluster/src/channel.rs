@@ -41,6 +41,9 @@ struct Channel {
     received: u64,
     /// How many bytes have come since the last packet went.
     owed: usize,
+    /// A frame could not be read. None behind it is delivered: work is confirmed by its last
+    /// number, so the confirm of later work would cover what was lost.
+    is_broken: bool,
 }
 
 impl Channel {
@@ -72,8 +75,9 @@ impl Channel {
         Some(packet.into())
     }
 
-    /// Takes what follows the sender in a packet.
-    fn take(&mut self, mut packet: Cursor, now: Instant, mut deliver: impl FnMut(&[u8])) {
+    /// Takes what follows the sender in a packet. `deliver` returns whether it could read the frame.
+    fn take(&mut self, mut packet: Cursor, now: Instant, mut deliver: impl FnMut(&[u8]) -> bool) {
+        // A packet that is cut short is not acknowledged, and so comes again.
         let (Ok(acknowledged), Ok(offset)) = (packet.u64(), packet.u64()) else { return };
         let progress =
             (acknowledged.saturating_sub(self.acknowledged) as usize).min(self.outgoing.len());
@@ -91,7 +95,7 @@ impl Channel {
         while let Some((len, rest)) = self.incoming.split_first_chunk()
             && let Some(frame) = rest.get(..u64::from_be_bytes(*len) as usize)
         {
-            deliver(frame);
+            self.is_broken = self.is_broken || !deliver(frame);
             self.incoming.advance(8 + frame.len());
         }
         // A large message must not leave its buffer behind.
@@ -121,8 +125,10 @@ pub(crate) async fn carry(
             }
             Some(packet) = packets.next() => {
                 let mut packet = Cursor::new(&packet.payload);
+                // A probe is empty.
                 let Ok(from) = packet.u64().map(NodeId) else { continue };
-                channels.entry(from).or_default().take(packet, Instant::now(), |it| cluster.receive(from, it));
+                let deliver = |frame: &[u8]| deliver(cluster, watch, from, frame);
+                channels.entry(from).or_default().take(packet, Instant::now(), deliver);
             }
             _ = ticks.tick(), if !channels.values().all(Channel::is_idle) => {
                 is_tick = true;
@@ -136,6 +142,18 @@ pub(crate) async fn carry(
             }
         }
     }
+}
+
+/// The sender of a frame that cannot be read is expelled. That fails all the work which it waits
+/// for, and closes its clients, so they know what was not confirmed.
+fn deliver(cluster: &Cluster, watch: &Watch, from: NodeId, frame: &[u8]) -> bool {
+    let Err(error) = cluster.receive(from, frame) else { return true };
+    tracing::error!(
+        node = cluster.name_of(from).as_deref(),
+        "cannot read a frame from another node, which is therefore expelled: {error}"
+    );
+    watch.note_unreadable(from);
+    false
 }
 
 #[cfg(test)]
@@ -165,11 +183,28 @@ mod tests {
             while !on_their_way.is_empty() && rng.u8(..) > 30 {
                 let (to, packet): (usize, Bytes) =
                     on_their_way.remove(rng.usize(..on_their_way.len().min(2)));
-                ends[to]
-                    .take(Cursor::new(&packet[8..]), now, |it| arrived[1 - to].push(it.to_vec()));
+                ends[to].take(Cursor::new(&packet[8..]), now, |frame| {
+                    arrived[1 - to].push(frame.to_vec());
+                    true
+                });
             }
         }
         assert!(arrived == sent);
         assert!(ends.iter().all(Channel::is_idle));
+    }
+
+    #[test]
+    fn nothing_behind_an_unreadable_frame_is_delivered() {
+        let (mut sender, mut receiver) = (Channel::default(), Channel::default());
+        let (now, mut offered) = (Instant::now(), Vec::new());
+        for frames in [[1, 0, 2], [3, 4, 5]] {
+            frames.iter().for_each(|frame| sender.push(&[*frame]));
+            let packet = sender.next_packet(NodeId(0), now, true).unwrap();
+            receiver.take(Cursor::new(&packet[8..]), now, |frame| {
+                offered.push(frame[0]);
+                frame != [0]
+            });
+        }
+        assert_eq!(offered, [1, 0]);
     }
 }

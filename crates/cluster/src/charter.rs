@@ -1,4 +1,4 @@
-//! Finding a cluster in NATS or founding one, and looking at the servers' settings.
+//! Finding a cluster in NATS or founding one.
 
 use std::time::Duration;
 
@@ -11,7 +11,6 @@ use crate::stream::{NO_STREAM, Stream};
 
 /// Of the streams' records and of the frames between nodes.
 const FORMAT: &str = "1";
-const MONITORING_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// What never changes about a cluster. It is in the metadata of the catalogue's stream.
 pub(crate) struct Charter {
@@ -36,7 +35,12 @@ impl Charter {
                 Err(trouble) => Some(trouble),
             };
             if let Some(trouble) = trouble {
-                patience.pause("find the cluster on three servers with JetStream", trouble).await;
+                // Servers that are full elect no leader, and do not say why.
+                let cause = match nats.storage.headroom() {
+                    Ok(_) => trouble.to_string(),
+                    Err(shortage) => format!("{trouble}; {shortage}"),
+                };
+                patience.pause("find the cluster on three servers with JetStream", cause).await;
             }
         }
     }
@@ -45,10 +49,14 @@ impl Charter {
         let field =
             |name: &str| metadata[name].as_str().unwrap_or_default().escape_debug().to_string();
         let (id, format) = (field("ferrymq.cluster"), field("ferrymq.format"));
-        let shards = field("ferrymq.shards").parse().ok().filter(|it| *it > 0 && format == FORMAT);
+        let shards = field("ferrymq.shards").parse().ok().filter(|it| *it > 0);
+        let lacks = |key| Error::Damaged(format!("the metadata of its stream has no valid {key}"));
         match own {
+            _ if format.is_empty() => Err(lacks("ferrymq.format")),
+            _ if format != FORMAT => Err(Error::Format(format)),
+            _ if id.is_empty() => Err(lacks("ferrymq.cluster")),
             Some(own) if own != id => Err(Error::Stranger { own: own.to_owned(), found: id }),
-            _ => Ok(Self { id, shards: shards.ok_or(Error::Format(format))? }),
+            _ => Ok(Self { id, shards: shards.ok_or_else(|| lacks("ferrymq.shards"))? }),
         }
     }
 
@@ -63,26 +71,5 @@ impl Charter {
             "ferrymq.shards": self.shards.to_string(),
         });
         Stream::catalogue(nats).create(json!({"metadata": metadata})).await
-    }
-}
-
-/// A client of NATS cannot see how a server syncs, but its monitoring endpoint says.
-pub fn warn_of_lax_syncing(monitoring: &[String]) {
-    let config = ureq::Agent::config_builder().proxy(None).max_redirects(0);
-    let agent = config.timeout_global(Some(MONITORING_TIMEOUT)).build().new_agent();
-    for server in monitoring {
-        let page = agent
-            .get(format!("{server}/jsz"))
-            .call()
-            .and_then(|mut it| it.body_mut().read_to_vec());
-        match page.map(|it| serde_json::from_slice::<Value>(&it)) {
-            Ok(Ok(page)) if page["config"]["sync_always"] == true => {}
-            Ok(Ok(_)) => tracing::warn!(
-                server,
-                "this NATS server does not sync always, so a power cut can lose what was \
-                 acknowledged; set jetstream {{ sync_interval: always }}"
-            ),
-            _ => tracing::warn!(server, "cannot see how this NATS server syncs"),
-        }
     }
 }

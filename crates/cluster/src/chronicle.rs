@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::{BufMut, Bytes};
-use ferrymq_broker::Change;
+use ferrymq_broker::{Change, UnreadableEntry};
 use ferrymq_store::codec::{Cursor, Malformed, Put};
 use ferrymq_store::{Fenced, Records};
 use futures_util::{StreamExt, TryStreamExt, future, stream};
@@ -25,6 +25,10 @@ const PART_BYTES: usize = 512 << 10;
 pub(crate) const READ_AHEAD: usize = 16;
 /// With each batch at least this much of the oldest is looked through, while the log is too long.
 const COPY_BYTES: usize = 128 << 10;
+/// A log may take twice what it holds and this much more. Then its oldest batches are copied forward.
+const SLACK_BYTES: u64 = 4 << 20;
+/// The slack of many logs would otherwise keep the disk alarm up with every queue empty.
+const SHORTAGE_SLACK_BYTES: u64 = 32 << 10;
 /// Each time with another leader, if there is one.
 const READ_ATTEMPTS: u32 = 8;
 const READ_PAUSE: Duration = Duration::from_millis(500);
@@ -36,6 +40,8 @@ pub(crate) enum Gap {
     Purged,
     #[error("no replica of {0} has a sound record {1}")]
     Damaged(String, u64),
+    #[error(transparent)]
+    Unreadable(UnreadableEntry),
 }
 
 /// One record of the stream.
@@ -155,7 +161,7 @@ pub(crate) struct Chronicle {
     pub index: Arc<Mutex<Index>>,
     pub last_seq: u64,
     /// Of the last whole batch.
-    pub note: Vec<u8>,
+    pub note: Option<Vec<u8>>,
     floor: u64,
     /// The parts read so far of a batch whose writer may have died.
     unfinished: Vec<u8>,
@@ -205,26 +211,33 @@ impl Chronicle {
         let (first, batch) =
             (self.last_seq - u64::from(part.number), std::mem::take(&mut self.unfinished));
         let apply = |(note, starts): (&[u8], _)| {
-            self.note = note.to_vec();
+            self.note = Some(note.to_vec());
             self.index.lock().apply(first, &batch, starts, changes)
         };
         sections(&batch).and_then(apply).map_err(|_| Gap::Damaged(self.stream.name.clone(), first))
     }
 
+    fn slack(&self) -> u64 {
+        if self.stream.nats.storage.is_short() { SHORTAGE_SLACK_BYTES } else { SLACK_BYTES }
+    }
+
     pub(crate) fn is_too_long(&self) -> bool {
-        self.index.lock().overdue(1).next().is_some()
+        self.index.lock().overdue(1, self.slack()).next().is_some()
     }
 
     /// What to copy forward beside `len` bytes of new records, so that copying keeps up with them.
     pub(crate) async fn copies(&self, len: usize) -> Result<Records, Gap> {
-        let overdue: Vec<_> = self.index.lock().overdue(COPY_BYTES.max(2 * len)).collect();
+        let budget = COPY_BYTES.max(2 * len);
+        let overdue: Vec<_> = self.index.lock().overdue(budget, self.slack()).collect();
         let read = async |(seq, len)| Ok((seq, read_within(&self.stream, seq, 0..len).await?.1));
         let (mut batches, mut copies) =
             (stream::iter(overdue).map(read).buffered(READ_AHEAD), Records::default());
         while let Some((seq, batch)) = batches.try_next().await? {
-            let (_, [start, _]) =
-                sections(&batch).map_err(|_| Gap::Damaged(self.stream.name.clone(), seq))?;
-            self.index.lock().copy_live(seq, &batch[start..], &mut copies);
+            let copy = |(_, [start, _]): (_, [usize; 2])| {
+                self.index.lock().copy_live(seq, &batch[start..], &mut copies)
+            };
+            let copied = sections(&batch).and_then(copy);
+            copied.map_err(|Malformed| Gap::Damaged(self.stream.name.clone(), seq))?;
         }
         Ok(copies)
     }
@@ -259,7 +272,7 @@ impl Chronicle {
             }
             self.last_seq = seq;
         }
-        (self.note, self.floor) = (note, floor);
+        (self.note, self.floor) = (Some(note), floor);
         self.purge_to.send_if_modified(|to| std::mem::replace(to, floor) != floor);
         Ok(())
     }

@@ -9,8 +9,6 @@ use ferrymq_broker::Change;
 use ferrymq_store::codec::{Cursor, Malformed};
 use ferrymq_store::{Backlog, Bitmap, Id, Record, Records, Replay, Target};
 
-/// A log may take twice what it holds and this much more. Then its oldest batches are copied forward.
-const SLACK_BYTES: u64 = 4 << 20;
 /// What a batch counts as beyond its bytes, since replay takes time for each.
 const BATCH_OVERHEAD: u64 = 1 << 10;
 
@@ -120,6 +118,9 @@ impl Index {
                     self.remove_entry(key).iter().for_each(|it| note(key, it, true))
                 }
                 Record::Enqueue { mut targets, messages: count @ 1.., block } => {
+                    // Readers take it on trust that the block has that many messages.
+                    let mut messages = Cursor::new(block);
+                    (0..count).try_for_each(|_| messages.bytes().map(drop))?;
                     while !targets.is_empty() {
                         let Target { queue, first, durable: is_durable } =
                             Target::decode(&mut targets)?;
@@ -186,11 +187,12 @@ impl Index {
     }
 
     /// The batches to copy forward now, with their lengths: about `budget` bytes of them, if any.
-    pub(crate) fn overdue(&self, budget: usize) -> impl Iterator<Item = (u64, usize)> {
+    /// The log may take twice what it holds, and `slack` bytes more.
+    pub(crate) fn overdue(&self, budget: usize, slack: u64) -> impl Iterator<Item = (u64, usize)> {
         let Tally { batches, written, live } = &self.tally;
         let is_due = move |(_, batch): &(&u64, &Batch)| {
             written - batch.written_before
-                > 2 * (live + batches.len() as u64 * BATCH_OVERHEAD) + SLACK_BYTES
+                > 2 * (live + batches.len() as u64 * BATCH_OVERHEAD) + slack
         };
         let lens = batches.iter().take_while(is_due).map(|(seq, batch)| (*seq, batch.len));
         lens.scan(0, move |bytes, (seq, len)| {
@@ -200,16 +202,22 @@ impl Index {
     }
 
     /// Adds to `copies` all that is still needed of the batch `seq`, whose records these are.
-    pub(crate) fn copy_live(&self, seq: u64, records: &[u8], copies: &mut Records) {
+    pub(crate) fn copy_live(
+        &self,
+        seq: u64,
+        records: &[u8],
+        copies: &mut Records,
+    ) -> Result<(), Malformed> {
         let mut input = Cursor::new(records);
-        while let Ok(record) = Record::decode(&mut input) {
-            match record {
+        while !input.is_empty() {
+            match Record::decode(&mut input)? {
                 Record::Put { key, .. } => {
                     let entry = self.entries.get(key).filter(|(_, batch)| *batch == seq);
                     entry.into_iter().for_each(|(value, _)| copies.put(key, value));
                 }
                 Record::Enqueue { mut targets, block, .. } => {
-                    while let Ok(target) = Target::decode(&mut targets) {
+                    while !targets.is_empty() {
+                        let target = Target::decode(&mut targets)?;
                         let run = self.runs.get(&(target.queue, target.first));
                         run.filter(|it| it.batch == seq)
                             .into_iter()
@@ -219,6 +227,7 @@ impl Index {
                 Record::Delete { .. } | Record::Settle { .. } => {}
             }
         }
+        Ok(())
     }
 
     fn remove_entry(&mut self, key: &[u8]) -> Option<Vec<u8>> {
@@ -269,6 +278,18 @@ mod tests {
     }
 
     #[test]
+    fn a_run_with_fewer_messages_than_it_counts_is_damage() {
+        let (mut records, target) =
+            (Records::default(), Target { queue: QUEUE, first: 0, durable: true });
+        records.enqueue(&[target], [&b"one"[..]].into_iter());
+        let mut batch = records.as_bytes().to_vec();
+        assert!(Index::default().apply(1, &batch, [0, 0], None).is_ok());
+        let count_at = batch.len() - b"\x03one".len() - 1;
+        batch[count_at] += 1;
+        assert!(Index::default().apply(1, &batch, [0, 0], None).is_err());
+    }
+
+    #[test]
     fn a_trimmed_log_replays_to_all_that_is_live_and_stays_within_its_bound() {
         let mut rng = fastrand::Rng::with_seed(1);
         let (mut index, mut log) = (Index::default(), BTreeMap::<u64, Vec<u8>>::new());
@@ -276,8 +297,8 @@ mod tests {
         for seq in 1..1500 {
             let mut records = Records::default();
             index
-                .overdue(64 << 10)
-                .for_each(|(old, _)| index.copy_live(old, &log[&old], &mut records));
+                .overdue(64 << 10, 4 << 20)
+                .for_each(|(old, _)| index.copy_live(old, &log[&old], &mut records).unwrap());
             let run: Vec<_> =
                 (0..rng.usize(1..6)).map(|_| vec![rng.u8(..); rng.usize(1..8000)]).collect();
             records.enqueue(

@@ -9,18 +9,19 @@
 mod catalogue;
 mod channel;
 mod charter;
+mod checks;
 mod chronicle;
 mod index;
 mod nats;
 mod node;
 mod shard;
 mod standing;
+mod storage;
 mod stream;
 mod watch;
 
 use std::path::PathBuf;
 
-pub use self::charter::warn_of_lax_syncing;
 pub use self::node::Node;
 
 #[derive(Debug, Clone)]
@@ -34,8 +35,12 @@ pub struct Settings {
     pub cacertfile: Option<PathBuf>,
     pub certfile: Option<PathBuf>,
     pub keyfile: Option<PathBuf>,
-    /// The servers' monitoring endpoints.
+    /// The servers' monitoring endpoints. With none, the usual port of each server is tried.
     pub monitoring: Vec<String>,
+    /// The operator's word that the servers sync always, for when none can be checked.
+    pub assumes_sync_always: bool,
+    /// Whether a server on another machine may let anybody in.
+    pub allows_no_login: bool,
     /// Counts only when the cluster is founded.
     pub shards: u16,
 }
@@ -52,6 +57,8 @@ impl Default for Settings {
             certfile: None,
             keyfile: None,
             monitoring: Vec::new(),
+            assumes_sync_always: false,
+            allows_no_login: false,
             shards: 64,
         }
     }
@@ -66,6 +73,25 @@ pub enum Error {
     TooOld(String),
     #[error("the NATS server's max_payload is {0} bytes, and a cluster needs the default of 1 MiB")]
     SmallPayload(usize),
+    #[error(
+        "the NATS server at {0} does not sync always, so a power cut can lose what was confirmed; \
+         give it jetstream {{ sync_interval: always }}"
+    )]
+    LaxSyncing(String),
+    #[error(
+        "cannot see whether any NATS server syncs always ({0}); give the servers http_port: 8222, \
+         list their monitoring URLs in cluster.nats.monitoring, or, if each has \
+         jetstream {{ sync_interval: always }}, set cluster.nats.assume_sync_always = true"
+    )]
+    SyncingUnknown(String),
+    #[error(
+        "the NATS server at {0} asks for no login, so whoever reaches it controls this broker; \
+         give it a user and set cluster.nats.username and cluster.nats.password, or, if this is \
+         meant, set cluster.nats.allow_no_login = true"
+    )]
+    NoLogin(String),
+    #[error("the NATS stream {stream} {fault}")]
+    UnsafeStream { stream: String, fault: String },
     #[error("this node belongs to cluster {own}, but these NATS servers hold cluster {found}")]
     Stranger { own: String, found: String },
     #[error("the cluster's streams have format {0}, which this FerryMQ does not know")]

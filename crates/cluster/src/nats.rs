@@ -15,6 +15,7 @@ use serde::de::DeserializeOwned;
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
+use crate::storage::Storage;
 use crate::{Error, Settings};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(1);
@@ -33,6 +34,7 @@ const MAX_FLOODS: usize = 8;
 #[derive(Clone)]
 pub(crate) struct Nats {
     pub client: Client,
+    pub storage: Arc<Storage>,
     /// The first and the last append that was stored since the last outage.
     contact: Arc<Mutex<(Instant, Instant)>>,
     floods: Arc<Semaphore>,
@@ -59,10 +61,27 @@ impl Trouble {
     }
 }
 
+/// Lets something that goes on into the log once in each [`REMINDER_INTERVAL`].
+pub(crate) struct Reminder(Instant);
+
+impl Reminder {
+    pub(crate) fn first_after(delay: Duration) -> Self {
+        Self(Instant::now() + delay)
+    }
+
+    pub(crate) fn is_due(&mut self) -> bool {
+        let is_due = Instant::now() >= self.0;
+        if is_due {
+            *self = Self::first_after(REMINDER_INTERVAL);
+        }
+        is_due
+    }
+}
+
 /// Paces the attempts at one thing, and says in the log when it takes long.
 pub(crate) struct Patience {
     timeout: Duration,
-    next_reminder: Instant,
+    reminder: Reminder,
 }
 
 impl Patience {
@@ -71,12 +90,11 @@ impl Patience {
     }
 
     pub(crate) fn with_first_reminder(after: Duration) -> Self {
-        Self { timeout: FIRST_TIMEOUT, next_reminder: Instant::now() + after }
+        Self { timeout: FIRST_TIMEOUT, reminder: Reminder::first_after(after) }
     }
 
     pub(crate) async fn pause(&mut self, what: &str, cause: impl ToString) {
-        if Instant::now() >= self.next_reminder {
-            self.next_reminder = Instant::now() + REMINDER_INTERVAL;
+        if self.reminder.is_due() {
             tracing::warn!(cause = ?cause.to_string(), "waiting for NATS, to {what}");
         }
         tokio::time::sleep(RETRY_PAUSE).await;
@@ -95,6 +113,7 @@ impl Nats {
                 Ok(client) => {
                     let nats = Self {
                         client,
+                        storage: Arc::default(),
                         contact: Arc::new(Mutex::new((Instant::now(), Instant::now()))),
                         floods: Arc::new(Semaphore::new(MAX_FLOODS)),
                     };
@@ -110,17 +129,10 @@ impl Nats {
         }
     }
 
-    /// Older servers let several writers win one race, or confirm a retry that has no quorum.
+    /// Checks the server that it is connected to now.
     pub(crate) fn check_server(&self) -> Result<(), Error> {
         let info = self.client.server_info();
-        let mut numbers = info.version.split(['.', '-']).map(|it| it.parse().unwrap_or(0_u32));
-        if (numbers.next(), numbers.next()) < (Some(2), Some(15)) {
-            Err(Error::TooOld(info.version.escape_debug().to_string()))
-        } else if info.max_payload < MIN_PAYLOAD {
-            Err(Error::SmallPayload(info.max_payload))
-        } else {
-            Ok(())
-        }
+        check_version(&info.version, info.max_payload)
     }
 
     /// One attempt. The client's own JetStream layer is not used, since it gives some of the
@@ -167,6 +179,7 @@ impl Nats {
     }
 
     pub(crate) fn note_stored(&self) {
+        self.storage.note_stored();
         let (first, last) = &mut *self.contact.lock();
         if last.elapsed() > MAX_LULL {
             *first = Instant::now();
@@ -188,6 +201,18 @@ impl Nats {
     pub(crate) fn healthy_for(&self) -> Duration {
         let (first, last) = *self.contact.lock();
         if last.elapsed() > MAX_LULL { Duration::ZERO } else { last - first }
+    }
+}
+
+/// Older servers let several writers win one race, or confirm a retry that has no quorum.
+pub(crate) fn check_version(version: &str, max_payload: usize) -> Result<(), Error> {
+    let mut numbers = version.split(['.', '-']).map(|it| it.parse().unwrap_or(0_u32));
+    if (numbers.next(), numbers.next()) < (Some(2), Some(15)) {
+        Err(Error::TooOld(version.escape_debug().to_string()))
+    } else if max_payload < MIN_PAYLOAD {
+        Err(Error::SmallPayload(max_payload))
+    } else {
+        Ok(())
     }
 }
 

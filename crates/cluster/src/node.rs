@@ -13,6 +13,7 @@ use tokio::sync::{Notify, mpsc, watch};
 
 use crate::catalogue::{Catalogue, PURGE_GRACE};
 use crate::charter::Charter;
+use crate::checks::Checks;
 use crate::chronicle::{Chronicle, Gap};
 use crate::nats::Nats;
 use crate::standing::Standing;
@@ -80,7 +81,12 @@ impl Node {
     ) -> Result<(Self, Admission), Error> {
         let (nats, id) = (Nats::connect(settings, name).await?, NodeId(random()));
         let proposed = Charter { id: format!("{:016x}", random()), shards: settings.shards };
+        let mut checks = Checks::new(&nats, settings)?;
+        checks.check_servers().await?;
         let charter = Charter::find(&nats, cluster, proposed).await?;
+        // That may have waited for servers which were down.
+        checks.check_servers().await?;
+        checks.check_streams(charter.shards).await?;
         let subscribe = async |subject| {
             nats.client.subscribe(subject).await.map_err(|it| Error::Refused(it.to_string()))
         };
@@ -106,6 +112,8 @@ impl Node {
             fate: watch::Sender::new(None),
             is_leaving: OnceLock::new(),
         });
+        let shards = charter.shards;
+        ties.start(async move |it| it.halt(checks.watch(shards).await));
         ties.start(async |it| it.watch.beat().await);
         ties.start(async |it| it.watch.renew_lease().await);
         ties.start(async move |it| it.watch.listen(beats, || it.catalogue.spread_news()).await);
@@ -116,14 +124,8 @@ impl Node {
             error = ties.lost() => return Err(error),
         }
         let (entries, edition) = (index.lock().entries(&[]).collect(), ties.catalogue.edition());
-        let admission = Admission {
-            name: name.into(),
-            id,
-            shards: charter.shards,
-            fabric: ties.clone(),
-            entries,
-            edition,
-        };
+        let admission =
+            Admission { name: name.into(), id, shards, fabric: ties.clone(), entries, edition };
         Ok((Self { ties, charter, unread: Some((packets, unsent)) }, admission))
     }
 
@@ -156,6 +158,14 @@ impl Node {
             it.standing
                 .uphold(&it.watch.nats, &it.catalogue, || !it.watch.has_departed(it.id))
                 .await;
+        });
+        // So that a node where nobody publishes names its own largest queues too.
+        let (mut shortages, broker) = (ties.watch.nats.storage.shortages(), broker.clone());
+        ties.start(async move |it| {
+            while shortages.changed().await.is_ok() {
+                let broker = broker.clone();
+                it.spawn(Box::new(move || broker.read_gauge()));
+            }
         });
         ties.start(async move |it| channel::carry(it.cluster(), &it.watch, packets, frames).await);
         ties.start(async move |it| {
@@ -273,6 +283,12 @@ impl Fabric for Ties {
 
     fn has_quorum(&self) -> bool {
         self.fate.borrow().is_none() && self.watch.has_quorum()
+    }
+
+    fn storage_headroom(&self) -> Result<u64, String> {
+        let storage = &self.watch.nats.storage;
+        storage.want_reading();
+        storage.headroom()
     }
 
     fn is_in_good_standing(&self) -> bool {

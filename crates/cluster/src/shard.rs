@@ -13,7 +13,7 @@ use ferrymq_broker::cluster::{Cluster, ShardLog};
 use ferrymq_store::{Appended, Fenced, Log, OnCommit, Page, Position, Read, Records};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use parking_lot::Mutex;
-use tokio::sync::{Notify, watch};
+use tokio::sync::{Notify, oneshot, watch};
 
 use crate::catalogue::Catalogue;
 use crate::chronicle::{Chronicle, Gap, READ_AHEAD, read_within};
@@ -92,6 +92,7 @@ impl ShardLog for ReplicatedLog {
 impl ReplicatedLog {
     /// Ends when another node has taken the shard.
     async fn write(self: &Arc<Self>, chronicle: &mut Chronicle) -> Result<Fenced, Gap> {
+        let mut shortages = self.stream.nats.storage.shortages();
         loop {
             let (records, reads, end) = {
                 let pending = &mut *self.pending.lock();
@@ -104,7 +105,11 @@ impl ReplicatedLog {
                 }
                 self.announce_commit(end);
             } else if reads.is_empty() {
-                self.has_work.notified().await;
+                tokio::select! {
+                    () = self.has_work.notified() => {}
+                    // The log may be too long now.
+                    _ = shortages.changed() => {}
+                }
             }
             reads.into_iter().for_each(|read| _ = tokio::spawn(self.clone().answer(read)));
         }
@@ -238,8 +243,12 @@ async fn run(
     let (stream, index) = (stream.clone(), chronicle.index.clone());
     let log = Arc::new(ReplicatedLog { stream, index, pending, has_work, committed });
     log.append(&spilled);
-    cluster.host(number, chronicle.last_seq, log.clone(), replay);
+    let (refuse, refusal) = oneshot::channel();
+    cluster.host(number, chronicle.last_seq, log.clone(), replay, |it| _ = refuse.send(it));
     let _tenure = Tenure(number, cluster, log.clone());
     tracing::debug!(shard = number, epoch = chronicle.last_seq, "took over a shard");
-    log.write(&mut chronicle).await
+    tokio::select! {
+        ending = log.write(&mut chronicle) => ending,
+        Ok(entry) = refusal => Err(Gap::Unreadable(entry)),
+    }
 }

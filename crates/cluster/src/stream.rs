@@ -11,6 +11,10 @@ use serde_json::{Value, json};
 
 use crate::nats::{Nats, Patience, Trouble};
 
+pub(crate) const REPLICAS: u64 = 3;
+
+const ACCOUNT_IS_FULL: u32 = 10002;
+const SERVER_IS_FULL: u32 = 10023;
 const NO_MESSAGE: u32 = 10037;
 const NAME_IN_USE: u32 = 10058;
 pub(crate) const NO_STREAM: u32 = 10059;
@@ -78,7 +82,7 @@ impl Stream {
             "name": self.name,
             "subjects": [self.subject],
             "storage": "file",
-            "num_replicas": 3,
+            "num_replicas": REPLICAS,
             "discard": "new",
             "allow_direct": true,
         });
@@ -142,11 +146,7 @@ impl Stream {
         headers.insert("Nats-Msg-Id", id);
         loop {
             let headers = Some(headers.clone());
-            let trouble = match self
-                .nats
-                .request(&self.subject, headers, record.clone(), &mut patience)
-                .await
-            {
+            let trouble = match self.try_store(headers, record.clone(), &mut patience).await {
                 Ok(Stored { seq: stored }) if stored == seq => {
                     self.nats.note_stored();
                     return true;
@@ -157,6 +157,20 @@ impl Stream {
             };
             patience.pause(&format!("write {}", self.name), trouble).await;
         }
+    }
+
+    /// One attempt to add a record.
+    pub(crate) async fn try_store(
+        &self,
+        headers: Option<HeaderMap>,
+        record: Bytes,
+        patience: &mut Patience,
+    ) -> Result<Stored, Trouble> {
+        self.nats.request(&self.subject, headers, record, patience).await.inspect_err(|trouble| {
+            if matches!(trouble.err_code, ACCOUNT_IS_FULL | SERVER_IS_FULL) {
+                self.nats.storage.note_refusal(&trouble.description);
+            }
+        })
     }
 
     /// One attempt to remove all below `seq`.

@@ -2,7 +2,7 @@
 //!
 //! Each node sends all others a beat twice a second, and at once when it has news. A node is gone
 //! when nothing has listened on its subject for a while, or when it has been silent for long. Only
-//! a node whose own appends are being stored can tell.
+//! a node whose own appends are being stored can tell. One whose frame cannot be read is gone too.
 
 use std::collections::{HashMap, HashSet};
 use std::time::{Duration, Instant};
@@ -17,8 +17,8 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
 
-use crate::nats::{Nats, Patience};
-use crate::stream::{Stored, Stream};
+use crate::nats::{Nats, Patience, Reminder};
+use crate::stream::Stream;
 use crate::{Error, channel};
 
 pub(crate) const BEAT_SUBJECT: &str = "fmq.beat";
@@ -73,6 +73,8 @@ struct Known {
     members: Vec<NodeId>,
     /// Those that were members. No id comes back.
     departed: HashSet<NodeId>,
+    /// Those that have sent a frame which this node cannot read.
+    unreadable: HashSet<NodeId>,
     pen: Option<NodeId>,
     head: u64,
 }
@@ -110,6 +112,11 @@ impl Watch {
         self.has_news.notify_one();
     }
 
+    /// That node counts as gone from now on.
+    pub(crate) fn note_unreadable(&self, node: NodeId) {
+        self.known.lock().unreadable.insert(node);
+    }
+
     pub(crate) fn has_departed(&self, node: NodeId) -> bool {
         self.known.lock().departed.contains(&node)
     }
@@ -143,6 +150,7 @@ impl Watch {
                 || peer.absent_since.is_some_and(|it| it.elapsed() > MAX_ABSENCE)
         };
         known.departed.contains(&node)
+            || known.unreadable.contains(&node)
             || (self.nats.healthy_for() >= RECOVERY
                 && known.peers.get(&node).is_some_and(has_lapsed))
     }
@@ -154,18 +162,24 @@ impl Watch {
     pub(crate) async fn beat(&self) {
         loop {
             let beat = postcard::to_stdvec(&(self.id, self.known.lock().own));
-            _ = self.nats.client.publish(BEAT_SUBJECT, beat.unwrap_or_default().into()).await;
+            let beat = beat.expect("a vector takes any beat");
+            _ = self.nats.client.publish(BEAT_SUBJECT, beat.into()).await;
             _ = timeout(BEAT_INTERVAL, self.must_beat.notified()).await;
         }
     }
 
     pub(crate) async fn listen(&self, mut beats: Subscriber, after_each: impl Fn()) {
+        let mut reminder = Reminder::first_after(Duration::ZERO);
         while let Some(message) = beats.next().await {
             match postcard::from_bytes::<(NodeId, Beat)>(&message.payload) {
                 Ok((from, beat)) if from != self.id => {
                     let mut known = self.known.lock();
                     known.head = known.head.max(beat.seq);
                     known.peers.insert(from, Peer::new(beat));
+                }
+                Err(error) if reminder.is_due() => {
+                    tracing::error!("cannot read a beat, so its node counts as silent: {error}");
+                    continue;
                 }
                 _ => continue,
             }
@@ -176,11 +190,10 @@ impl Watch {
 
     /// So that an idle node too knows whether it reaches a quorum.
     pub(crate) async fn renew_lease(&self) {
-        let Stream { nats, subject, .. } = Stream::leases(&self.nats);
+        let leases = Stream::leases(&self.nats);
         loop {
-            let stored =
-                nats.request::<Stored>(&subject, None, Bytes::new(), &mut Patience::new()).await;
-            stored.iter().for_each(|_| nats.note_stored());
+            let stored = leases.try_store(None, Bytes::new(), &mut Patience::new()).await;
+            stored.iter().for_each(|_| self.nats.note_stored());
             sleep(if stored.is_ok() { BEAT_INTERVAL } else { TICK }).await;
         }
     }

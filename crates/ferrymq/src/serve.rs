@@ -80,7 +80,6 @@ impl Options {
                 let (broker, dispatcher) =
                     Broker::open_node(settings, store.clone(), replay, clock, secret, admission)?;
                 member.serve(&broker, dispatcher).context("cannot start the cluster's threads")?;
-                ferrymq_cluster::warn_of_lax_syncing(&config.cluster.monitoring);
                 (broker, Some(member))
             }
             None => {

@@ -8,7 +8,7 @@ use ferrymq_store::Replay;
 use super::frame::Shipment;
 use super::host::{Caller, Host};
 use super::{Answer, Cluster, Frame, NodeId, Request, ShardLog, Site};
-use crate::Broker;
+use crate::{Broker, UnreadableEntry};
 
 /// After this many events it sends what has been committed, however many more there are.
 const EVENTS_PER_ROUND: usize = 64;
@@ -30,6 +30,7 @@ pub(crate) enum Event {
         epoch: u64,
         log: Arc<dyn ShardLog>,
         replay: Replay,
+        refuse: Box<dyn FnOnce(UnreadableEntry) + Send>,
     },
     Unhost(u16),
     /// A queue of that site has something for that node's consumer.
@@ -95,8 +96,12 @@ impl Dispatcher {
                     }
                 }
             }
-            Event::Host { shard, epoch, log, replay } => {
+            Event::Host { shard, epoch, log, replay, refuse } => {
                 let host = Host::of_shard(&self.broker, &self.cluster, shard, epoch, log, replay);
+                let host = match host {
+                    Ok(host) => host,
+                    Err(entry) => return refuse(entry),
+                };
                 self.members.iter().for_each(|member| host.announce(*member));
                 // It may have lost the shard again while it made ready, and then nobody would write to it.
                 host.test_fence();

@@ -10,10 +10,10 @@ use ferrymq_store::{Id, Position, Records, Replay};
 use super::frame::Order;
 use super::{Answer, Cluster, Event, Frame, Home, NodeId, Question, Request, ShardLog, Site};
 use crate::catalog::Recovery;
-use crate::codec::Cursor;
+use crate::codec::{Cursor, Malformed};
 use crate::entry::{Entry, Kind};
 use crate::queue::{Batch, Conditions, Envoy, QueueHandle, Queues, Shard, Treatment};
-use crate::{Broker, Message, Peek, QueueCounts, QueueType, Refusal, RefusalKind};
+use crate::{Broker, Message, Peek, QueueCounts, QueueType, Refusal, RefusalKind, UnreadableEntry};
 
 /// Whom a request is from.
 pub(super) struct Caller {
@@ -66,6 +66,11 @@ fn progress_key(node: NodeId) -> Vec<u8> {
     Kind::Progress.key(&[&node.0.to_be_bytes()])
 }
 
+/// A node, and the number of its last work.
+fn read_progress(mut entry: Entry) -> Result<(NodeId, u64), Malformed> {
+    Ok((NodeId(Cursor::new(entry.key.bytes()?).u64()?), entry.value.u64()?))
+}
+
 fn counts(outcome: Result<QueueCounts, Refusal>) -> Answer {
     outcome.map_or_else(Answer::Refused, Answer::Counts)
 }
@@ -94,27 +99,28 @@ impl Host {
         epoch: u64,
         log: Arc<dyn ShardLog>,
         replay: Replay,
-    ) -> Self {
+    ) -> Result<Self, UnreadableEntry> {
         let shard = Arc::new(broker.shard.beside(log.clone()));
         let (mut recovery, mut outdated) =
             (Recovery::new(broker, replay.backlogs), Records::default());
         let mut inherited = HashMap::new();
         let definitions = broker.catalog.read();
-        for mut entry in replay.entries.iter().flat_map(|(key, value)| Entry::new(key, value)) {
-            match entry.kind {
-                Kind::Lifetimes | Kind::Attempts => _ = recovery.read_queue_state(entry),
+        for (key, value) in replay.entries {
+            let read = |entry: Entry| match entry.kind {
+                Kind::Lifetimes | Kind::Attempts => recovery.read_queue_state(entry),
                 Kind::Progress => {
-                    let node = entry.key.bytes().and_then(|it| Cursor::new(it).u64()).map(NodeId);
-                    match node.ok().zip(entry.value.u64().ok()) {
-                        Some((node, done)) if cluster.is_member(node) => {
-                            _ = inherited.insert(node, done)
-                        }
-                        Some((node, _)) => outdated.delete(&progress_key(node)),
-                        None => {}
+                    let (node, done) = read_progress(entry)?;
+                    if cluster.is_member(node) {
+                        inherited.insert(node, done);
+                    } else {
+                        outdated.delete(&progress_key(node));
                     }
+                    Ok(())
                 }
-                _ => {}
-            }
+                // A session's entries are read by the node that takes the session.
+                _ => Ok(()),
+            };
+            Entry::new(&key, &value).and_then(read).map_err(|Malformed| UnreadableEntry { key })?;
         }
         *cluster.hosted[usize::from(number)].lock() = Some(shard.clone());
         for queue in definitions.queues_at(&Home::Shard(number)) {
@@ -124,14 +130,14 @@ impl Host {
         recovery.discard_the_rest(&mut outdated);
         log.append(&outdated);
         let site = Site::Shard(number);
-        Self {
+        Ok(Self {
             site,
             epoch,
             shard,
             replicated: Some(log),
             inherited,
             ..Self::of_node(broker, cluster)
-        }
+        })
     }
 
     pub(super) fn close(self) {

@@ -30,11 +30,12 @@ pub(crate) use self::dispatcher::Event;
 pub(crate) use self::errands::Commission;
 use self::errands::Errands;
 pub(crate) use self::frame::{Answer, Consignment, Frame, Question, Request, Share, Work};
+pub use self::placement::Medium;
 pub(crate) use self::placement::{Home, Site};
 pub(crate) use self::promise::Promise;
 pub(crate) use self::sharing::{Keeper, Pen};
-use crate::Broker;
 use crate::queue::{Proxies, Shard};
+use crate::{Broker, UnreadableEntry};
 
 /// How long an operation waits for another node before it fails.
 pub(crate) const MAX_WAIT: Duration = Duration::from_secs(30);
@@ -67,6 +68,10 @@ pub trait Fabric: Send + Sync {
 
     fn note_members(&self, members: Vec<NodeId>);
     fn has_quorum(&self) -> bool;
+
+    /// How many bytes the replicated logs may still grow before the disk alarm, or else its cause.
+    /// It answers from memory, and takes each call as a sign that a fresher figure is wanted.
+    fn storage_headroom(&self) -> Result<u64, String>;
 
     /// Whether the others surely still count this node, and so answer no edit that it lacks.
     fn is_in_good_standing(&self) -> bool;
@@ -170,6 +175,11 @@ impl Cluster {
         self.fabric.has_quorum()
     }
 
+    /// See [`Fabric::storage_headroom`].
+    pub fn storage_headroom(&self) -> Result<u64, String> {
+        self.fabric.storage_headroom()
+    }
+
     /// Puts a question to a service of that node. There is no answer if the node is or goes down.
     /// `done` must not wait.
     pub fn ask(
@@ -196,18 +206,25 @@ impl Cluster {
         self.services.write().insert(service, Arc::new(handler));
     }
 
-    /// Takes a frame that another node has [sent](Fabric::send).
-    pub fn receive(&self, from: NodeId, frame: &[u8]) {
-        match postcard::from_bytes(frame) {
-            Ok((edition, frame)) => self.post(Event::Frame { from, edition, frame }),
-            Err(error) => tracing::error!("cannot read a frame from another node: {error}"),
-        }
+    /// Takes a frame that another node has [sent](Fabric::send). After one that cannot be read no
+    /// other of that node may be taken, since it would be confirmed along with the lost one.
+    pub fn receive(&self, from: NodeId, frame: &[u8]) -> postcard::Result<()> {
+        let (edition, frame) = postcard::from_bytes(frame)?;
+        self.post(Event::Frame { from, edition, frame });
+        Ok(())
     }
 
     /// Runs a shard here from now on. `epoch` is above that of each earlier owner, and this node has
-    /// every edition that they had.
-    pub fn host(&self, shard: u16, epoch: u64, log: Arc<dyn ShardLog>, replay: Replay) {
-        self.post(Event::Host { shard, epoch, log, replay });
+    /// every edition that they had. If an entry cannot be read it calls `refuse`, and runs nothing.
+    pub fn host(
+        &self,
+        shard: u16,
+        epoch: u64,
+        log: Arc<dyn ShardLog>,
+        replay: Replay,
+        refuse: impl FnOnce(UnreadableEntry) + Send + 'static,
+    ) {
+        self.post(Event::Host { shard, epoch, log, replay, refuse: Box::new(refuse) });
     }
 
     /// Its log must take no more appends.

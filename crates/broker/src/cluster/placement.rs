@@ -19,6 +19,14 @@ pub(crate) enum Home {
     Shard(u16),
 }
 
+/// The kind of storage that a queue's messages take up.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Medium {
+    DataFolder,
+    /// The log of a replicated shard that this node runs.
+    ReplicatedLog,
+}
+
 /// Where errands go. A node that starts again is another site.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub(crate) enum Site {
@@ -73,7 +81,12 @@ impl Cluster {
             Home::Node(name) => return Some(name.clone()),
             Home::Shard(shard) => self.errands.lock().owner(Site::Shard(*shard))?,
         };
-        self.roll.read().iter().find(|(_, id)| **id == Some(owner)).map(|(name, _)| name.clone())
+        self.name_of(owner)
+    }
+
+    /// `None` for a node that is no member.
+    pub fn name_of(&self, node: NodeId) -> Option<Arc<str>> {
+        self.roll.read().iter().find(|(_, id)| **id == Some(node)).map(|(name, _)| name.clone())
     }
 
     pub(crate) fn is_member(&self, node: NodeId) -> bool {

@@ -19,6 +19,12 @@ pub(super) fn print_status(cx: &Context) -> Result<()> {
         [] => "(none)".to_owned(),
         names => names.iter().map(text).collect::<Vec<_>>().join(", "),
     };
+    let cause = status["disk_alarm_cause"].as_str();
+    let cause = cause.map(|it| format!("\nCause of the disk alarm: {it}")).unwrap_or_default();
+    let disk_free = match status["disk_free"].as_u64() {
+        Some(free) => HumanBytes(free).to_string(),
+        None => "unknown".to_owned(),
+    };
     let totals = &status["totals"];
     let lines = [
         format!("FerryMQ version: {}", text(&status["product_version"])),
@@ -29,9 +35,9 @@ pub(super) fn print_status(cx: &Context) -> Result<()> {
         format!("Node data directory: {}", text(&status["data_directory"])),
         format!("Enabled plugins: {}", list(&status["active_plugins"])),
         String::new(),
-        format!("Alarms: {}", list(&status["alarms"])),
+        format!("Alarms: {}{cause}", list(&status["alarms"])),
         format!("Total memory used: {}", bytes(&status["memory"]["total"]["rss"])),
-        format!("Free disk space: {}", bytes(&status["disk_free"])),
+        format!("Free disk space: {disk_free}"),
         String::new(),
         format!("Connection count: {}", totals["connection_count"]),
         format!("Queue count: {}", totals["queue_count"]),
@@ -78,6 +84,7 @@ fn gather(cx: &Context) -> Result<Value> {
         "vm_memory_high_watermark_limit": node["mem_limit"],
         "disk_free": node["disk_free"],
         "disk_free_limit": node["disk_free_limit"],
+        "disk_alarm_cause": node["disk_free_alarm_cause"],
         "file_descriptors": { "total_used": node["fd_used"], "total_limit": node["fd_total"] },
         "totals": {
             "connection_count": overview["object_totals"]["connections"],

@@ -2,13 +2,14 @@
 
 use std::time::Duration;
 
-use ferrymq_broker::{Address, ConsumerSpec, Draft, Properties, QueueSpec};
+use ferrymq_broker::{Address, ConsumerSpec, Draft, Properties, QueueSpec, Role};
 use hyper::StatusCode;
 use serde_json::json;
 
 use super::messages::fetch;
 use crate::answer::{Answer, Error, JSON, document, respond};
 use crate::call::Call;
+use crate::machine::MEMORY_CAUSE;
 use crate::wait;
 
 const SYNC_TIME: Duration = Duration::from_secs(5);
@@ -20,14 +21,17 @@ pub(crate) fn in_service(call: &Call) -> Answer {
 }
 
 pub(crate) fn alarms(call: &Call) -> Answer {
-    let resources = call.management.resources()?;
-    let alarms = [
-        (resources.has_memory_alarm(), "memory use is above vm_memory_high_watermark"),
-        (resources.has_disk_alarm(), "free disk space is below disk_free_limit"),
-    ];
-    let place = call.broker().cluster().map(|it| format!(" on {}", it.name())).unwrap_or_default();
-    let raised = alarms.into_iter().find(|(is_raised, _)| *is_raised);
-    verdict(raised.map(|(_, reason)| format!("{reason}{place}")))
+    let resources = call.management.resources();
+    let memory = resources.has_memory_alarm().then(|| MEMORY_CAUSE.to_owned());
+    let disk = if call.has_role(Role::Monitoring) {
+        call.management.machine.disk_alarm_cause(&resources)
+    } else {
+        resources.disk_shortage().map(|(_, shortage)| shortage)
+    };
+    let unmeasured = resources.disk_free.err().map(|it| format!("cannot measure the disk: {it}"));
+    let reasons: Vec<_> = [memory, unmeasured, disk].into_iter().flatten().collect();
+    let place = call.broker().cluster().map(|it| format!("on {}, ", it.name())).unwrap_or_default();
+    verdict((!reasons.is_empty()).then(|| format!("{place}{}", reasons.join("; "))))
 }
 
 pub(crate) fn everything(call: &Call) -> Answer {

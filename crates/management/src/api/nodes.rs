@@ -72,7 +72,7 @@ fn describe_all(call: &Call) -> Result<Vec<Value>, Error> {
 }
 
 fn describe_own(call: &Call) -> Result<Value, Error> {
-    let (management, resources) = (&call.management, call.management.resources()?);
+    let (management, resources) = (&call.management, call.management.resources());
     let plugins = management.node.plugins().into_iter().filter(|(_, is_enabled)| *is_enabled);
     Ok(json!({
         "name": management.machine.node_name,
@@ -90,9 +90,10 @@ fn describe_own(call: &Call) -> Result<Value, Error> {
         "mem_used": resources.memory,
         "mem_limit": resources.memory_limit,
         "mem_alarm": resources.has_memory_alarm(),
-        "disk_free": resources.disk_free,
+        "disk_free": resources.disk_free.ok(),
         "disk_free_limit": resources.disk_free_limit,
         "disk_free_alarm": resources.has_disk_alarm(),
+        "disk_free_alarm_cause": management.machine.disk_alarm_cause(&resources),
         "fd_used": resources.files,
         "fd_total": resources.files_limit,
     }))

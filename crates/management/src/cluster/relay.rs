@@ -82,7 +82,11 @@ fn run(management: Arc<Management>, relayed: Relayed) -> Answer {
 impl Reply {
     /// `None` for a refusal.
     pub(crate) fn json<T: DeserializeOwned>(&self) -> Option<T> {
-        serde_json::from_str(&self.body).ok().filter(|_| self.status == StatusCode::OK)
+        if self.status != StatusCode::OK {
+            return None;
+        }
+        let report = |_: &_| tracing::error!("cannot read a node's answer, so it is left out");
+        serde_json::from_str(&self.body).inspect_err(report).ok()
     }
 
     pub(super) fn into_response(self) -> Response {

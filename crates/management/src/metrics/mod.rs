@@ -43,7 +43,7 @@ pub(crate) fn scrape(call: &Call) -> Answer {
     match call.part("view").trim_end_matches('/') {
         view @ ("" | "/per-object") => {
             let objects = Objects::of(call, |_| true);
-            node(call, &call.management.resources()?, &mut out);
+            node(call, &call.management.resources(), &mut out);
             traffic(call.broker(), &mut out);
             objects.totals(&mut out);
             objects.expose(
@@ -95,7 +95,6 @@ fn node(call: &Call, resources: &Resources, out: &mut Exposition) {
         ),
         ("process_resident_memory_bytes", resources.memory, "Memory in use"),
         ("resident_memory_limit_bytes", resources.memory_limit, "Where the memory alarm is raised"),
-        ("disk_space_available_bytes", resources.disk_free, "Free space for the data folder"),
         (
             "disk_space_available_limit_bytes",
             resources.disk_free_limit,
@@ -114,6 +113,10 @@ fn node(call: &Call, resources: &Resources, out: &mut Exposition) {
         ("queues_deleted_total", churn(Churn::QueueDeleted), "Queues deleted"),
     ] {
         out.family(name, help).sample(&[], value);
+    }
+    if let Ok(free) = resources.disk_free {
+        let help = "Free space for the data folder";
+        out.family("disk_space_available_bytes", help).sample(&[], free);
     }
 }
 

@@ -60,12 +60,13 @@ pub fn count(broker: &Broker, mut queues: Vec<&mut (QueueFacts, bool)>) {
     }
     gather(broker, Subject::Queue, places, |index, part| {
         let (queue, is_up) = &mut *queues[index];
-        let Some((figures, levels)) = part.split_first_chunk() else { return };
-        let Ok(levels) = <[Reading; 5]>::try_from(levels) else { return };
+        let (figures, levels) = part.split_first_chunk()?;
+        let levels = <[Reading; 5]>::try_from(levels).ok()?;
         let [ready, unacknowledged, memory, consumers, hungry] = levels.map(|it| it.value);
         (queue.figures, queue.memory, *is_up) = (Figures(*figures), memory, true);
         (queue.ready_bytes, queue.unacknowledged_bytes) = (ready, unacknowledged);
         (queue.consumers, queue.hungry_consumers) = (consumers as u32, hungry as u32);
+        Some(())
     });
 }
 
@@ -73,9 +74,10 @@ pub fn count(broker: &Broker, mut queues: Vec<&mut (QueueFacts, bool)>) {
 pub fn exchanges(broker: &Broker, exchanges: &mut [(Arc<str>, ExchangeFacts)]) {
     let keys = exchanges.iter().map(|(vhost, it)| (vhost.clone(), it.name.clone()));
     gather(broker, Subject::Exchange, everywhere(broker, keys), |index, part| {
-        if let (&[published, routed], (_, it)) = (part, &mut exchanges[index]) {
-            (it.published, it.routed) = (it.published + published, it.routed + routed);
-        }
+        let [published, routed] = part.try_into().ok()?;
+        let (_, it) = &mut exchanges[index];
+        (it.published, it.routed) = (it.published + published, it.routed + routed);
+        Some(())
     });
 }
 
@@ -83,9 +85,8 @@ pub fn exchanges(broker: &Broker, exchanges: &mut [(Arc<str>, ExchangeFacts)]) {
 pub fn vhosts(broker: &Broker, vhosts: &mut [VhostFacts]) {
     let keys = vhosts.iter().map(|it| (it.name.clone(), Arc::default()));
     gather(broker, Subject::Vhost, everywhere(broker, keys), |index, part| {
-        if let Ok(figures) = part.try_into() {
-            vhosts[index].traffic = vhosts[index].traffic + Figures(figures);
-        }
+        vhosts[index].traffic = vhosts[index].traffic + Figures(part.try_into().ok()?);
+        Some(())
     });
 }
 
@@ -124,21 +125,26 @@ fn everywhere(broker: &Broker, keys: impl Iterator<Item = Key> + Clone) -> Place
     others(broker).into_iter().map(|node| (node, keys.clone().enumerate().collect())).collect()
 }
 
+/// `add` gives `None` for a part that has not the figures which it expects.
 fn gather(
     broker: &Broker,
     subject: Subject,
     places: Places,
-    mut add: impl FnMut(usize, &[Reading]),
+    mut add: impl FnMut(usize, &[Reading]) -> Option<()>,
 ) {
     let question = |of_node: &[(usize, Key)]| of_node.iter().map(|(_, it)| it.clone()).collect();
     let questions: Vec<_> =
         places.iter().map(|(node, it)| (node, (subject, question(it)))).collect();
     let questions = questions.iter().map(|(node, question)| (Arc::clone(node), question));
     for (node, parts) in CENSUS.ask_each(broker, questions) {
+        let mut is_whole = parts.len() == places[&node].len();
         for ((index, _), part) in places[&node].iter().zip(parts) {
             let Some(part) = part else { continue };
             let readings = part.into_iter().map(|(value, rate)| Reading { value, rate });
-            add(*index, &readings.collect::<Vec<_>>());
+            is_whole &= add(*index, &readings.collect::<Vec<_>>()).is_some();
+        }
+        if !is_whole {
+            tracing::error!(%node, "cannot read this node's figures, so they are left out");
         }
     }
 }

@@ -1,5 +1,6 @@
 //! A kind of question between nodes, with its kind of answer. Both travel as JSON.
 
+use std::any::type_name;
 use std::marker::PhantomData;
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
@@ -147,10 +148,23 @@ pub(super) fn others(broker: &Broker) -> Vec<Arc<str>> {
     running.map(|it| it.name).filter(|name| name != cluster.name()).collect()
 }
 
+/// What cannot be encoded travels as no bytes, which stand for no answer.
 fn encode<T: Serialize>(value: &T) -> Vec<u8> {
-    serde_json::to_vec(value).unwrap_or_default()
+    serde_json::to_vec(value).unwrap_or_else(|error| {
+        tracing::error!("cannot encode a {} for another node: {error}", type_name::<T>());
+        Vec::new()
+    })
 }
 
+/// A node whose answer cannot be read counts as one that has given none.
 fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Option<T> {
-    serde_json::from_slice(bytes).ok()
+    if bytes.is_empty() {
+        return None;
+    }
+    // The error's own text may quote the bytes, and those may hold a secret.
+    let report = |error: &serde_json::Error| {
+        let (kind, at) = (type_name::<T>(), error.column());
+        tracing::error!("cannot read a {kind} from another node, at byte {at}");
+    };
+    serde_json::from_slice(bytes).inspect_err(report).ok()
 }

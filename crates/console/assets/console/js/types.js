@@ -30,8 +30,9 @@
  * @property {Listener[]} [listeners]
  *
  * @typedef {{ name: string, running: boolean, uptime: number, mem_used: number, mem_limit: number,
- *   mem_alarm: boolean, disk_free: number, disk_free_limit: number,
- *   disk_free_alarm: boolean }} Machine Of one that is not running, only the name is known.
+ *   mem_alarm: boolean, disk_free: number | null, disk_free_limit: number,
+ *   disk_free_alarm: boolean, disk_free_alarm_cause: string | null }} Machine
+ *   Of one that is not running, only the name is known.
  * @typedef {{ name: string, running: boolean, shards: number }} ClusterNode
  * @typedef {{ name: string, node: string, clustered: boolean, quorum: boolean,
  *   nodes: ClusterNode[], shards: (string | null)[] }} Cluster

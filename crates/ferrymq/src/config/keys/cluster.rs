@@ -43,8 +43,20 @@ pub(super) const KEYS: &[Key] = &[
     key(
         "cluster.nats.monitoring",
         "",
-        "The servers' monitoring URLs, where a node looks at its start whether they sync always",
+        "The servers' monitoring URLs, where a node sees whether they sync always and how full they are. Without it, port 8222 of each server",
         |it, value| store(&mut it.cluster.monitoring, urls(value, &["http"])),
+    ),
+    key(
+        "cluster.nats.assume_sync_always",
+        "false",
+        "States that every server has `sync_interval: always`, so that a node joins although it can check none",
+        |it, value| store(&mut it.cluster.assumes_sync_always, value.flag()),
+    ),
+    key(
+        "cluster.nats.allow_no_login",
+        "false",
+        "Whether a node accepts a server on another machine that asks for no login",
+        |it, value| store(&mut it.cluster.allows_no_login, value.flag()),
     ),
     key(
         "cluster.shards",

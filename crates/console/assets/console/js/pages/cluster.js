@@ -84,7 +84,7 @@ function nodeTable(cluster, machines) {
   }
   const resources = [
     resource("Memory", (it) => bytes(it.mem_used)),
-    resource("Free disk", (it) => bytes(it.disk_free)),
+    resource("Free disk", (it) => (it.disk_free === null ? "unknown" : bytes(it.disk_free))),
     resource("Up", (it) => duration(it.uptime)),
   ];
   return table(

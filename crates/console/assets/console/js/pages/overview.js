@@ -90,7 +90,9 @@ export function overviewPage(view) {
     backlog.add({ Ready: messages_ready, Unacknowledged: messages_unacknowledged });
     if (node) {
       memory.add({ Used: node.mem_used }, `Alarm above ${bytes(node.mem_limit)}`);
-      disk.add({ Free: node.disk_free }, `Alarm below ${bytes(node.disk_free_limit)}`);
+      if (node.disk_free !== null) {
+        disk.add({ Free: node.disk_free }, `Alarm below ${bytes(node.disk_free_limit)}`);
+      }
     }
     const own = overview.listeners?.filter((it) => it.node === overview.node);
     patch(listeners, own && card("Listeners", null, listenerTable(own)));
@@ -108,13 +110,12 @@ export function overviewPage(view) {
 
 /** @param {Machine} node */
 function alarmsOf(node) {
-  const { mem_alarm, mem_used, mem_limit, disk_free_alarm, disk_free, disk_free_limit } = node;
+  const { mem_alarm, mem_used, mem_limit, disk_free_alarm, disk_free_alarm_cause } = node;
   const place = account.isClustered ? ` on ${node.name}` : "";
   return [
     mem_alarm &&
       `Memory alarm${place}: ${bytes(mem_used)} is in use, and vm_memory_high_watermark allows ${bytes(mem_limit)}.`,
-    disk_free_alarm &&
-      `Disk alarm${place}: ${bytes(disk_free)} is free, and disk_free_limit asks for ${bytes(disk_free_limit)}.`,
+    disk_free_alarm && `Disk alarm${place}: ${disk_free_alarm_cause}.`,
   ].filter(Boolean);
 }
 

@@ -3,6 +3,8 @@
 //! The gauge is read only while somebody publishes or an alarm lasts, so an idle broker does nothing.
 //! A reading delays the messages behind it, so it is taken no more often than the limits need.
 
+mod backlogs;
+
 use std::sync::atomic::{AtomicU8, AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
@@ -35,6 +37,11 @@ pub enum Alarm {
 pub trait Gauge: Send + Sync {
     /// How many bytes are left before the nearest limit.
     fn headroom(&self) -> Result<u64, Alarm>;
+
+    /// Why that alarm is up, for the log. It is asked once as the alarm comes, and may take longer.
+    fn cause(&self, _alarm: Alarm) -> Option<String> {
+        None
+    }
 }
 
 /// The states besides the alarms: no reading is due, or one is.
@@ -69,7 +76,8 @@ impl Broker {
 
     /// Raises or clears the alarm by what the gauge says now.
     pub fn read_gauge(&self) {
-        let Some(reading) = self.alarms.gauge.get().map(|gauge| gauge.headroom()) else { return };
+        let Some(gauge) = self.alarms.gauge.get() else { return };
+        let reading = gauge.headroom();
         let (alarm, mut timer) = (reading.err(), self.alarms.timer.lock());
         self.alarms.headroom.store(reading.unwrap_or(0), Ordering::Relaxed);
         let before = self.alarm();
@@ -78,7 +86,8 @@ impl Broker {
         drop(timer);
         match (before, alarm) {
             (before, Some(alarm)) if before != Some(alarm) => {
-                tracing::warn!("{alarm}: publishers are held back")
+                let cause = gauge.cause(alarm).map(|it| format!("; {it}")).unwrap_or_default();
+                tracing::warn!("{alarm}: publishers are held back{cause}")
             }
             (Some(alarm), None) => {
                 tracing::info!("no longer {alarm}: publishers go on");

@@ -1,0 +1,120 @@
+"""What a node cannot read, in a log or from another node, is never passed over."""
+
+import base64
+import contextlib
+import json
+import re
+import struct
+import zlib
+
+import pytest
+from amqp_clients import publish_frames
+from cluster import Cluster, start_together
+from cluster_streams import SAMPLES, SETTINGS, JetStream
+from fault_load import PERSISTENT, has_input
+from pika.spec import Basic
+from relay import Relay
+from stomp_clients import HOST
+
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(120)]
+PUT = 1
+
+
+@pytest.fixture
+def cluster(tmp_path):
+    with Cluster(tmp_path, SETTINGS) as cluster:
+        start_together(cluster.servers)
+        yield cluster
+
+
+@pytest.fixture
+def streams():
+    return json.loads((SAMPLES / "1.json").read_text())
+
+
+def restore(cluster, streams):
+    with JetStream(cluster.servers[0]) as jet_stream:
+        for stream in streams.values():
+            jet_stream.restore(**stream)
+
+
+def short(data):
+    return bytes([len(data)]) + data
+
+
+def add_batch(stream, note=b"", records=b""):
+    """With a sound checksum, so that only its contents are wrong."""
+    seq = stream["config"]["first_seq"] + len(stream["records"])
+    floor = base64.b64decode(stream["records"][-1])[:8]
+    part = floor + struct.pack(">IB", 0, 1) + short(note) + short(b"") + records
+    checksum = zlib.crc32(struct.pack(">Q", seq) + part)
+    stream["records"].append(base64.b64encode(part + struct.pack(">I", checksum)))
+
+
+def put(key, value):
+    fields = short(key) + value
+    return struct.pack(">BI", PUT, len(fields)) + fields
+
+
+@pytest.mark.parametrize("note", [b"", b"\x07"])
+def test_a_note_of_the_catalogue_that_cannot_be_read_stops_the_start(
+    cluster, streams, note
+):
+    add_batch(streams["FMQ_META"], note=note)
+    restore(cluster, streams)
+    node = cluster.nodes[0]
+    node.launch()
+    assert "the catalogue is damaged: the last note of FMQ_META" in node.last_words()
+
+
+@pytest.mark.parametrize(
+    "entry",
+    [
+        pytest.param(put(b"\xee", b""), id="unknown kind"),
+        pytest.param(put(b"\x04" + short(b"cut"), b""), id="delivery count"),
+        pytest.param(put(b"\x05" + short(bytes(8)), b"\x01"), id="progress"),
+    ],
+)
+def test_a_shard_with_an_entry_that_cannot_be_read_stays_down(cluster, streams, entry):
+    for name in ("FMQ_LOG_0", "FMQ_LOG_1"):
+        add_batch(streams[name], records=entry)
+    restore(cluster, streams)
+    node = cluster.nodes[0].start()
+    publisher = node.confirming()
+    publisher.send(*publish_frames(1, "quorum", b"m", PERSISTENT))
+    words = "cannot be read; a newer FerryMQ may have written it; the shard stays down"
+    node.wait_until(lambda: node.log.count(words) >= 2, "says so")
+    assert not has_input(publisher, 0)
+
+
+class Garbler(Relay):
+    """Gives the frame that has a certain message a kind that no node knows."""
+
+    MESSAGE = b"this one is garbled"
+
+    def alter(self, data):
+        # After the packet's head and the frame's length come an edition and the kind.
+        start = rb"(PUB fmq\.node\.\w+ \d+\r\n.{32})..(?=.*%s)" % self.MESSAGE
+        return re.sub(start, b"\\1\x00\x7f", data, flags=re.DOTALL)
+
+
+def test_a_frame_that_cannot_be_read_is_not_confirmed(cluster):
+    sender, owner, _ = cluster.nodes
+    with Garbler(cluster.servers[0].port) as garbler:
+        sender.settings["cluster.nats.servers"] = f"nats://{HOST}:{garbler.port}"
+        start_together([owner, sender])
+        client = owner.amqp()
+        queue = client.queue()
+        publisher = sender.confirming()
+        publisher.send(*publish_frames(1, queue, b"before", PERSISTENT))
+        assert isinstance(publisher.method(), Basic.Ack)
+        publisher.send(*publish_frames(1, queue, Garbler.MESSAGE, PERSISTENT))
+        owner.wait_until(lambda: "cannot read a frame" in owner.log, "says so")
+        with contextlib.suppress(OSError):
+            publisher.send(*publish_frames(1, queue, b"after", PERSISTENT))
+        while answer := publisher.frame():
+            assert struct.unpack_from(">I", answer.payload) != (Basic.Ack.INDEX,)
+        sender.wait_until(lambda: sender.joins == 2, "joins again")
+        assert sender.name in owner.log
+        sender.amqp().send(queue, "again")
+        assert [it.body for it in client.drain(queue)] == [b"before", b"again"]
