@@ -154,6 +154,7 @@ impl Broker {
             | Kind::Exchange
             | Kind::Topic
             | Kind::Queue
+            | Kind::Declarer
             | Kind::Binding => recovery.define(entry),
             Kind::Prepared => self.prepared.recover(entry),
             Kind::Retained => self.recover_retained(entry),

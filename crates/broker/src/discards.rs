@@ -24,12 +24,13 @@ pub enum Discard {
     DeadLetterUnroutable,
     DeadLetterCycle,
     DeadLetterRefused,
+    Forbidden,
     Unread,
     Damaged,
 }
 
 impl Discard {
-    pub const ALL: [Self; 18] = [
+    pub const ALL: [Self; 19] = [
         Self::Rejected,
         Self::Expired,
         Self::MaxLength,
@@ -46,6 +47,7 @@ impl Discard {
         Self::DeadLetterUnroutable,
         Self::DeadLetterCycle,
         Self::DeadLetterRefused,
+        Self::Forbidden,
         Self::Unread,
         Self::Damaged,
     ];
@@ -69,6 +71,7 @@ impl Discard {
             Self::DeadLetterUnroutable => "dead_letter_unroutable",
             Self::DeadLetterCycle => "dead_letter_cycle",
             Self::DeadLetterRefused => "dead_letter_refused",
+            Self::Forbidden => "forbidden",
             Self::Unread => "unread",
             Self::Damaged => "damaged",
         }
@@ -96,6 +99,7 @@ impl Discard {
             Self::DeadLetterUnroutable => "the dead-letter exchange routes them to no queue",
             Self::DeadLetterCycle => "their dead-letter route leads only to where they have died",
             Self::DeadLetterRefused => "they were dead letters, and the queue is full",
+            Self::Forbidden => "permissions do not let them go where they were going",
             Self::Unread => "an alarm held them back, and their publisher has gone",
             Self::Damaged => "their stored records are damaged",
         }

@@ -27,6 +27,8 @@ pub(crate) enum Kind {
     Exchange = 0x30,
     Topic = 0x38,
     Queue = 0x40,
+    /// Who named a queue's dead-letter exchange, or an exchange's alternate.
+    Declarer = 0x4c,
     Binding = 0x50,
     Retained = 0x60,
     Session = 0x70,
@@ -45,7 +47,7 @@ impl Kind {
     pub(crate) const OF_SESSIONS: [Self; 6] =
         [Self::Session, Self::Subscription, Self::Received, Self::Flight, Self::Will, Self::Owed];
 
-    const ALL: [Self; 25] = [
+    const ALL: [Self; 26] = [
         Self::Seeded,
         Self::Delivered,
         Self::Lifetimes,
@@ -62,6 +64,7 @@ impl Kind {
         Self::Exchange,
         Self::Topic,
         Self::Queue,
+        Self::Declarer,
         Self::Binding,
         Self::Retained,
         Self::Session,

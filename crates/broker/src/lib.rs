@@ -46,8 +46,8 @@ pub mod topic;
 mod unsettled;
 
 pub use access::{
-    Credentials, HashAlgorithm, Login, LoginError, PasswordHash, Permissions, Principal, Right,
-    Role, Token, TokenVerifier, TopicPermissions, is_token,
+    Credentials, Glob, GlobPart, HashAlgorithm, Login, LoginError, PasswordHash, Permissions,
+    Principal, Right, Role, Scope, Token, TokenVerifier, TopicKey, TopicPermissions, is_token,
 };
 pub use admin::Administration;
 pub use alarm::{Alarm, Gauge};

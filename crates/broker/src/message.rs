@@ -38,6 +38,7 @@ const MQTT_TOPIC: u8 = 1;
 const MQTT_PROPERTIES: u8 = 2;
 const BLIND_KEYS: u8 = 3;
 const JMS: u8 = 4;
+const MQTT_PUBLISHER: u8 = 5;
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Qos {
@@ -106,6 +107,7 @@ pub(crate) struct Parts<'a> {
     pub mqtt_properties: &'a [u8],
     pub blind_keys: &'a [u8],
     pub jms: &'a [u8],
+    pub mqtt_publisher: &'a [u8],
     pub body: &'a [u8],
 }
 
@@ -133,6 +135,7 @@ impl Message {
             (MQTT_PROPERTIES, parts.mqtt_properties),
             (BLIND_KEYS, parts.blind_keys),
             (JMS, parts.jms),
+            (MQTT_PUBLISHER, parts.mqtt_publisher),
         ];
         let extension = extension.iter().filter(|(_, value)| !value.is_empty());
         let extension_len: usize = extension.clone().map(|(_, value)| 5 + value.len()).sum();
@@ -181,6 +184,7 @@ impl Message {
             properties: self.encoded_properties(),
             mqtt_topic: self.mqtt_topic().unwrap_or_default(),
             mqtt_properties: self.mqtt_properties(),
+            mqtt_publisher: self.mqtt_publisher(),
             blind_keys: self.extension(BLIND_KEYS).unwrap_or_default(),
             jms: self.jms(),
             body: self.body(),
@@ -317,6 +321,11 @@ impl Message {
     #[inline]
     pub fn mqtt_properties(&self) -> &[u8] {
         self.extension(MQTT_PROPERTIES).unwrap_or_default()
+    }
+
+    /// Its publisher's client id, if that client has to be able to recognise it. Otherwise empty.
+    pub(crate) fn mqtt_publisher(&self) -> &[u8] {
+        self.extension(MQTT_PUBLISHER).unwrap_or_default()
     }
 
     /// See [`Draft::jms`].

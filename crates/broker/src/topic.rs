@@ -44,6 +44,24 @@ pub fn from_key(key: &str) -> String {
     if key.is_empty() { "_".to_owned() } else { key.chars().map(translate).collect() }
 }
 
+/// The topic of a routing key that `filter` has matched by its dotted form, written so that it
+/// matches as a topic too: with the filter's own dots, and no slash in a level that `+` stands for.
+pub(crate) fn from_key_under(filter: &str, key: &str) -> String {
+    let clean = |word: &str, forbidden: &[char]| word.replace(forbidden, "_");
+    let (mut words, mut levels) = (key.split('.'), Vec::new());
+    for level in filter.split('/') {
+        match level {
+            "#" => levels.extend(words.by_ref().map(|it| clean(it, &['+', '#', '\0']))),
+            "+" => levels.extend(words.next().map(|it| clean(it, &['+', '#', '\0', '/']))),
+            _ => {
+                words.nth(level.matches('.').count());
+                levels.push(level.to_owned());
+            }
+        }
+    }
+    Some(levels.join("/")).filter(|it| !it.is_empty()).unwrap_or_else(|| from_key(key))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -63,6 +81,19 @@ mod tests {
         for (key, topic) in [("a.b", "a/b"), ("", "_"), ("c++.#", "c__/_"), (".", "/")] {
             assert_eq!(from_key(key), topic);
             assert!(is_valid(topic));
+        }
+    }
+
+    #[test]
+    fn a_topic_is_written_as_its_filter_has_it() {
+        for (filter, key, topic) in [
+            ("v1.2/+", "v1.2.x", "v1.2/x"),
+            ("+/a.b.c/#", "x.a.b.c.y.z", "x/a.b.c/y/z"),
+            ("a.b/#", "a.b", "a.b"),
+            ("+/#", "a/b.c/d.e+", "a_b/c/d/e_"),
+            ("+", "", "_"),
+        ] {
+            assert_eq!(from_key_under(filter, key), topic);
         }
     }
 

@@ -64,6 +64,7 @@ pub(crate) fn connect(
         .min(MAX_PACKET_SIZE);
     let mut grant = |id, value| put_property(&mut granted, id, value);
     grant(property::MAXIMUM_PACKET_SIZE, Value::Number(max_packet_size as u32));
+    grant(property::RECEIVE_MAXIMUM, Value::Number(settings.receive_maximum.into()));
     grant(property::TOPIC_ALIAS_MAXIMUM, Value::Number(settings.max_aliases.into()));
     if expiry != asked_expiry {
         grant(property::SESSION_EXPIRY, Value::Number(expiry));
@@ -89,6 +90,7 @@ pub(crate) fn connect(
         is_bridge,
         max_packet_size,
         max_aliases: settings.max_aliases,
+        receive_maximum: settings.receive_maximum,
         disconnects_on_refusal: settings.disconnects_on_refusal,
         max_expiry: Some(settings.max_session_expiry).filter(|_| asked_expiry > 0),
         pulse: Pulse {

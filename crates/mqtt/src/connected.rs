@@ -1,5 +1,6 @@
 //! A connection that has its session: what each packet does there.
 
+use std::collections::BTreeSet;
 use std::net::SocketAddr;
 
 use ferrymq_broker::session::{Attachment, Filter, Options, QueueDeleted, SendRetained, Session};
@@ -23,6 +24,7 @@ pub(crate) struct Terms {
     pub is_bridge: bool,
     pub max_packet_size: usize,
     pub max_aliases: u16,
+    pub receive_maximum: u16,
     pub disconnects_on_refusal: bool,
     /// How far DISCONNECT may raise the session's expiry. Not at all, if CONNECT asked for none.
     pub max_expiry: Option<u32>,
@@ -44,6 +46,8 @@ struct Client {
     /// The topics of the client's aliases.
     aliases: Vec<Option<Box<str>>>,
     topic_bytes: usize,
+    /// In MQTT 5: the packet ids of this connection's QoS 2 publications that await their PUBREL.
+    unreleased: BTreeSet<u16>,
     is_ending: bool,
 }
 
@@ -54,8 +58,15 @@ impl Connected {
         terms: Terms,
         peer: SocketAddr,
     ) -> Self {
-        let client =
-            Client { outlet, terms, peer, aliases: Vec::new(), topic_bytes: 0, is_ending: false };
+        let client = Client {
+            outlet,
+            terms,
+            peer,
+            aliases: Vec::new(),
+            topic_bytes: 0,
+            unreleased: BTreeSet::new(),
+            is_ending: false,
+        };
         Self { attachment, client, is_congested: false }
     }
 
@@ -198,6 +209,9 @@ impl Client {
         session: &mut Session,
         scratch: &mut Scratch,
     ) -> Result<(), Fault> {
+        if publication.qos > Qos::AtMostOnce && self.outlet.encoder.version == Version::V5 {
+            self.check_receive_maximum(id)?;
+        }
         let topic = resolve_alias(&mut self.aliases, self.terms.max_aliases, &publication)?;
         self.topic_bytes += topic.len();
         let draft = to_draft(&Publication { topic, ..publication }, session.link().now(), scratch);
@@ -222,7 +236,24 @@ impl Client {
             Ok(Routing::Refused) => return Ok(()),
             Err(refusal) => self.forgive(refusal.into()).map(|()| reason::NOT_AUTHORIZED)?,
         };
+        if kind == kind::PUBREC && !reason.is_error() && self.outlet.encoder.version == Version::V5
+        {
+            self.unreleased.insert(id);
+        }
         self.outlet.ack(session.link().confirmation(), kind, id, reason);
+        Ok(())
+    }
+
+    /// MQTT 3 has no such limit. Its clients are only held back, once their replies pile up.
+    #[inline]
+    fn check_receive_maximum(&self, id: u16) -> Result<(), Fault> {
+        let max = self.terms.receive_maximum;
+        let in_flight = self.outlet.unsent_pubacks() + self.unreleased.len();
+        if in_flight >= max.into() && !self.unreleased.contains(&id) {
+            return Err(reason::RECEIVE_MAXIMUM_EXCEEDED.because(format_args!(
+                "a client may have {max} publications unacknowledged (mqtt.receive_maximum)"
+            )));
+        }
         Ok(())
     }
 
@@ -234,7 +265,10 @@ impl Client {
                 (None, session.complete(id, Some(Qos::ExactlyOnce)))
             }
             kind::PUBREC => (Some(kind::PUBREL), session.received(id)),
-            kind::PUBREL => (Some(kind::PUBCOMP), session.release(id)),
+            kind::PUBREL => {
+                self.unreleased.remove(&id);
+                (Some(kind::PUBCOMP), session.release(id))
+            }
             _ => (None, session.complete(id, None)),
         };
         if let Some(answer) = answer {

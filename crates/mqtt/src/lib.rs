@@ -24,7 +24,9 @@ pub struct Settings {
     pub vhost: String,
     /// How many deliveries a client may have unacknowledged. Zero leaves that to the client.
     pub prefetch: u16,
-    /// In seconds. It is also what a persistent session of MQTT 3 gets.
+    /// How many publications an MQTT 5 client may have unacknowledged.
+    pub receive_maximum: u16,
+    /// In seconds, or `u32::MAX` for no limit. It is also what a persistent session of MQTT 3 gets.
     pub max_session_expiry: u32,
     /// In seconds. Zero is no cap.
     pub max_keep_alive: u16,
@@ -47,7 +49,8 @@ impl Default for Settings {
             certificate_client_id: None,
             vhost: "/".to_owned(),
             prefetch: 10,
-            max_session_expiry: 86_400,
+            receive_maximum: 8192,
+            max_session_expiry: u32::MAX,
             max_keep_alive: 0,
             mailbox_soft_limit: 200,
             // Room for a will, a client id and a password, each of the greatest length there is.

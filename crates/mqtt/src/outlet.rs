@@ -19,6 +19,7 @@ pub(crate) struct Outlet {
     replies: Replies<Reply>,
     /// How many of the replies must go before any further PUBLISH.
     gates: usize,
+    unsent_pubacks: usize,
     /// Whether the CONNACK has gone.
     pub has_accepted: bool,
     /// The first topics that the client is sent keep their aliases for the whole connection.
@@ -41,6 +42,7 @@ impl Outlet {
             encoder,
             replies: Replies::default(),
             gates: 0,
+            unsent_pubacks: 0,
             has_accepted: false,
             aliases: (max_aliases > 0)
                 .then(|| Box::new(Aliases { by_topic: HashMap::new(), max: max_aliases })),
@@ -55,12 +57,17 @@ impl Outlet {
         self.replies.is_full()
     }
 
+    pub(crate) fn unsent_pubacks(&self) -> usize {
+        self.unsent_pubacks
+    }
+
     pub(crate) fn owes_replies(&self) -> bool {
         !self.replies.is_empty()
     }
 
     #[inline]
     pub(crate) fn ack(&mut self, ticket: Ticket, kind: u8, id: u16, reason: Reason) {
+        self.unsent_pubacks += usize::from(kind == kind::PUBACK);
         self.replies.push(ticket, Reply::Ack { kind, id, reason });
     }
 
@@ -74,6 +81,7 @@ impl Outlet {
         while let Some(reply) = self.replies.pop(last_safe) {
             match reply {
                 Reply::Ack { kind, id, reason } => {
+                    self.unsent_pubacks -= usize::from(kind == kind::PUBACK);
                     out.frame(|out| self.encoder.ack(kind, id, reason, out))
                 }
                 Reply::Packet { bytes, ending } => {
@@ -104,15 +112,15 @@ impl Sink for Deliveries<'_, '_> {
 
     #[inline]
     fn publish(&mut self, publication: &Publication, sending: Sending) -> bool {
-        let Publication { message, qos, retain, subscription_ids } = publication;
+        let Publication { message, topic, qos, retain, subscription_ids } = publication;
         let flags =
             if sending.duplicate { DUPLICATE } else { 0 } | (*qos as u8) << 1 | u8::from(*retain);
-        self.send(message, flags, subscription_ids, sending)
+        self.send(message, topic.as_deref(), flags, subscription_ids, sending)
     }
 
     #[inline]
-    fn publish_plain(&mut self, message: &Message, now: Timestamp) {
-        self.send(message, 0, &[], Sending { id: 0, duplicate: false, after: None, now });
+    fn publish_plain(&mut self, message: &Message, now: Timestamp) -> bool {
+        self.send(message, None, 0, &[], Sending { id: 0, duplicate: false, after: None, now })
     }
 
     fn release(&mut self, id: u16) {
@@ -122,9 +130,16 @@ impl Sink for Deliveries<'_, '_> {
 
 impl Deliveries<'_, '_> {
     #[inline(always)]
-    fn send(&mut self, message: &Message, flags: u8, ids: &[NonZeroU32], sending: Sending) -> bool {
+    fn send(
+        &mut self,
+        message: &Message,
+        topic: Option<&str>,
+        flags: u8,
+        ids: &[NonZeroU32],
+        sending: Sending,
+    ) -> bool {
         let foreign_topic;
-        let topic = match message.mqtt_topic() {
+        let topic = match topic.map(str::as_bytes).or(message.mqtt_topic()) {
             Some(topic) => topic,
             None => {
                 foreign_topic = message.topic();

@@ -8,7 +8,7 @@ use ferrymq_broker::{MAX_NAME_LEN, Timestamp};
 use serde_json::{Map, Value};
 
 use crate::Settings;
-use crate::scope::{Bearer, Grant};
+use crate::scope::{Bearer, parse_scope};
 
 pub(crate) type Claims = Map<String, Value>;
 
@@ -74,7 +74,7 @@ impl ResourceServer {
         Ok(Bearer {
             user: user.into(),
             tags: ours.clone().filter_map(|s| s.strip_prefix("tag:")).map(Into::into).collect(),
-            grants: ours.filter_map(|scope| Grant::parse(scope, variable)).collect(),
+            scopes: ours.filter_map(|scope| parse_scope(scope, variable)).collect(),
             expires,
         })
     }

@@ -1,71 +1,28 @@
 //! One part of a scope: URL-encoded text with `*` for any run of characters, and `{variables}`.
 
-use std::borrow::Cow;
-use std::mem::take;
-
+use ferrymq_broker::{Glob, GlobPart};
 use percent_encoding::percent_decode_str;
 
-#[derive(Debug)]
-pub(crate) struct Pattern {
-    /// What stands before each star.
-    starred: Vec<Literal>,
-    /// What follows the last star, or all of a pattern that has none.
-    tail: Literal,
-}
-
-/// Pieces of text, with `{vhost}` between each two. The other variables are filled in already.
-#[derive(Debug, Default)]
-struct Literal {
-    before_vhosts: Vec<String>,
-    end: String,
-}
-
-impl Literal {
-    fn text(&self, vhost: &str) -> Cow<'_, str> {
-        if self.before_vhosts.is_empty() {
-            return Cow::Borrowed(&self.end);
+/// `None` if `text` is malformed or names a claim that is missing. A claim's value is always
+/// plain text, so a user who names herself `*` gains nothing.
+pub(crate) fn parse<'a>(mut text: &str, claim: impl Fn(&str) -> Option<&'a str>) -> Option<Glob> {
+    let mut parts = Vec::new();
+    while let Some(at) = text.find(['*', '{']) {
+        parts.push(GlobPart::Text(decode(&text[..at])?));
+        if let Some(rest) = text[at..].strip_prefix('*') {
+            parts.push(GlobPart::Any);
+            text = rest;
+        } else {
+            let (name, rest) = text[at + 1..].split_once('}')?;
+            parts.push(match name {
+                "vhost" => GlobPart::Vhost,
+                _ => GlobPart::Value(claim(name)?.to_owned()),
+            });
+            text = rest;
         }
-        Cow::Owned([&self.before_vhosts.join(vhost), vhost, &self.end].concat())
     }
-}
-
-impl Pattern {
-    /// `None` if `text` is malformed or names a claim that is missing. A claim's value is always
-    /// plain text, so a user who names herself `*` gains nothing.
-    pub(crate) fn parse<'a>(
-        mut text: &str,
-        claim: impl Fn(&str) -> Option<&'a str>,
-    ) -> Option<Self> {
-        let mut starred = Vec::new();
-        let mut tail = Literal::default();
-        while let Some(at) = text.find(['*', '{']) {
-            tail.end += &decode(&text[..at])?;
-            if let Some(rest) = text[at..].strip_prefix('*') {
-                starred.push(take(&mut tail));
-                text = rest;
-            } else {
-                let (name, rest) = text[at + 1..].split_once('}')?;
-                match name {
-                    "vhost" => tail.before_vhosts.push(take(&mut tail.end)),
-                    _ => tail.end += claim(name)?,
-                }
-                text = rest;
-            }
-        }
-        tail.end += &decode(text)?;
-        Some(Self { starred, tail })
-    }
-
-    /// Takes linear time: with both ends fixed, the first place for each literal is always the best.
-    pub(crate) fn matches(&self, subject: &str, vhost: &str) -> bool {
-        let Some(rest) = subject.strip_suffix(&*self.tail.text(vhost)) else { return false };
-        let Some((head, middle)) = self.starred.split_first() else { return rest.is_empty() };
-        let Some(rest) = rest.strip_prefix(&*head.text(vhost)) else { return false };
-        middle
-            .iter()
-            .try_fold(rest, |rest, literal| Some(rest.split_once(&*literal.text(vhost))?.1))
-            .is_some()
-    }
+    parts.push(GlobPart::Text(decode(text)?));
+    Some(parts.into_iter().collect())
 }
 
 /// As in a query string, which is how RabbitMQ reads it: a plus is a space.
@@ -75,12 +32,14 @@ fn decode(text: &str) -> Option<String> {
 
 #[cfg(test)]
 mod tests {
+    use ferrymq_broker::TopicKey;
+
     use super::*;
 
     fn matches(pattern: &str, subject: &str) -> bool {
         let claims = [("sub", "ann"), ("odd", "*/%41{sub}")];
         let claim = |name: &str| Some(claims.iter().find(|claim| claim.0 == name)?.1);
-        Pattern::parse(pattern, claim).is_some_and(|pattern| pattern.matches(subject, "prod"))
+        parse(pattern, claim).is_some_and(|pattern| pattern.matches(subject, "prod"))
     }
 
     #[test]
@@ -101,9 +60,28 @@ mod tests {
     }
 
     #[test]
+    fn in_a_key_a_variable_stands_for_whole_levels() {
+        for (pattern, user, topic, expected) in [
+            ("user.{sub}.*", "ann", "user/ann/notes.txt", true),
+            ("user.{sub}.*", "ann", "user/ann.smith/x", false),
+            ("user.{sub}.*", "ann.smith", "user/ann.smith/x", true),
+            ("user.{sub}.*", "ann.smith", "user/ann/smith/x", false),
+            ("user.{sub}*", "ann", "user/ann/x", true),
+            ("user.{sub}*", "ann", "user/anna/x", false),
+            ("*{sub}*", "ann", "joann/ann/x", true),
+            ("*{sub}*", "ann", "joann/anna", false),
+            ("v1.2.{sub}-*", "ann", "v1.2/ann-phone", true),
+        ] {
+            let glob = parse(pattern, |_| Some(user)).unwrap();
+            let is_match = glob.matches_key(&TopicKey::of_topic(topic), "/");
+            assert_eq!(is_match, expected, "{topic} for {user} under {pattern}");
+        }
+    }
+
+    #[test]
     fn a_faulty_pattern_is_not_one() {
         for pattern in ["*{missing}*", "*{sub", "*{}", "*%FF"] {
-            assert!(Pattern::parse(pattern, |name| (name == "sub").then_some("ann")).is_none());
+            assert!(parse(pattern, |name| (name == "sub").then_some("ann")).is_none());
         }
     }
 

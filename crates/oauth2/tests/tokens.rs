@@ -7,7 +7,7 @@ use std::sync::Arc;
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use ferrymq_broker::Right::{Configure, Read, Write as Publish};
-use ferrymq_broker::{Timestamp, Token, TokenVerifier};
+use ferrymq_broker::{Scope, Timestamp, Token, TokenVerifier, TopicKey};
 use ferrymq_oauth2::{Algorithm, Settings};
 use jsonwebtoken::EncodingKey;
 use serde_json::{Value, json};
@@ -173,15 +173,20 @@ fn scopes_grant_what_they_name_and_no_more() {
         (Publish, "/", "wide", None, true),
         (Publish, "/", "wide", Some("/.ann.x"), false),
     ] {
-        assert_eq!(token.allows(right, vhost, name, key), expected, "{right} {name} {key:?}");
+        let allows_key = |scope: &Scope, key| {
+            scope.key.as_ref().is_some_and(|it| it.matches_key(&TopicKey::of_key(key), vhost))
+        };
+        let mut scopes = token.scopes().iter().filter(|it| it.allows(right, vhost, name));
+        let is_allowed = scopes.any(|scope| key.is_none_or(|key| allows_key(scope, key)));
+        assert_eq!(is_allowed, expected, "{right} {name} {key:?}");
     }
 }
 
 #[test]
 fn any_grant_opens_its_virtual_host_but_a_tag_opens_none() {
     let token = admit(usual(), json!({"scope": ["mq.read:prod*/q", "mq.tag:monitoring"]}));
-    assert!(token.allows_vhost("prod-eu"));
-    assert!(!token.allows_vhost("/"));
+    assert!(token.scopes().iter().any(|it| it.is_for("prod-eu")));
+    assert!(!token.scopes().iter().any(|it| it.is_for("/")));
     assert_eq!(token.tags(), ["monitoring"]);
 }
 

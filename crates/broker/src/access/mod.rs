@@ -1,20 +1,33 @@
 //! Who is acting, and what they may do.
 
+mod filter;
+mod grantee;
+mod key;
+mod levels;
 mod login;
 mod password;
 mod pattern;
 mod permissions;
+mod rule;
+mod scope;
 mod throttle;
 mod verifiers;
 
 use std::fmt;
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
+
+pub(crate) use self::filter::ReadFilter;
+pub(crate) use self::grantee::Grantee;
+pub use self::key::TopicKey;
 pub(crate) use self::login::Gate;
 pub use self::login::{Credentials, Login, LoginError, is_token};
 pub use self::password::{HashAlgorithm, PasswordHash};
 pub(crate) use self::pattern::NamePattern;
 pub use self::permissions::{Permissions, TopicPermissions};
+pub(crate) use self::rule::Caller;
+pub use self::scope::{Glob, GlobPart, Scope};
 use crate::{Broker, Timestamp};
 
 /// Proof of a login, and the only way to a [`Link`](crate::Link).
@@ -60,6 +73,15 @@ impl Principal {
     pub fn is_account(&self) -> bool {
         matches!(self.warrant, Warrant::Account)
     }
+
+    /// Those of its token, if it has one.
+    pub fn scopes(&self) -> &[Scope] {
+        if let Warrant::Token(token) = &self.warrant { token.scopes() } else { &[] }
+    }
+
+    pub(crate) fn is_unlimited(&self) -> bool {
+        matches!(self.warrant, Warrant::Unlimited)
+    }
 }
 
 /// Checks the tokens that an identity provider issues.
@@ -76,13 +98,10 @@ pub trait Token: fmt::Debug + Send + Sync {
 
     fn expires(&self) -> Option<Timestamp>;
 
-    fn allows_vhost(&self, vhost: &str) -> bool;
-
-    /// `key` is the routing or binding key, where `name` is a topic exchange.
-    fn allows(&self, right: Right, vhost: &str, name: &str, key: Option<&str>) -> bool;
+    fn scopes(&self) -> &[Scope];
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Right {
     Configure,
     Write,

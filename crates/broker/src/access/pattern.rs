@@ -5,12 +5,13 @@ use std::sync::Arc;
 
 use fancy_regex::{Regex, RegexBuilder};
 
+use super::TopicKey;
+use super::levels::{VARIABLES, with_whole_levels};
 use crate::{Refusal, RefusalKind};
 
 const MAX_PATTERN_BYTES: usize = 16 << 10;
 /// A match that needs more steps back than this counts as none.
 const MAX_BACKTRACKING: usize = 100_000;
-const VARIABLES: [&str; 3] = ["username", "client_id", "vhost"];
 
 #[derive(Debug, Clone)]
 pub(crate) struct NamePattern {
@@ -34,14 +35,17 @@ impl NamePattern {
     }
 }
 
-/// A pattern for routing keys, in which `{username}`, `{client_id}` and `{vhost}` stand for text.
+/// A pattern for routing keys, in which `{username}`, `{client_id}` and `{vhost}` stand for whole
+/// levels of plain text. An empty one matches nothing.
 ///
 /// It is compiled once for all its users. Their values go on lines before the key, and the pattern
 /// refers back to those, so no value can be taken for syntax.
 #[derive(Debug, Clone)]
 pub(super) struct KeyPattern {
-    pattern: NamePattern,
-    has_variables: bool,
+    /// It matches a key's dotted form, and a variable wherever its text stands.
+    plain: NamePattern,
+    /// Set if it has variables.
+    by_levels: Option<Arc<Regex>>,
 }
 
 impl KeyPattern {
@@ -52,29 +56,50 @@ impl KeyPattern {
         };
         let referring = substitute(|name| format!(r"\k<{name}>"));
         if referring == source {
-            return Ok(Self { pattern: NamePattern::new(source)?, has_variables: false });
+            return Ok(Self { plain: NamePattern::new(source)?, by_levels: None });
         }
         compile(&substitute(|_| "x".to_owned()), source)?;
         let values = VARIABLES.map(|name| format!(r"(?<{name}>(?>[^\n]*))\n")).concat();
-        let regex = Some(compile(&format!(r"\A{values}[^\n]*?(?m:{referring})"), source)?);
-        Ok(Self { pattern: NamePattern { source: source.into(), regex }, has_variables: true })
+        let after_values = |it: &str| compile(&format!(r"\A{values}[^\n]*?(?m:{it})"), source);
+        let plain = NamePattern { source: source.into(), regex: Some(after_values(&referring)?) };
+        Ok(Self { plain, by_levels: Some(after_values(&with_whole_levels(source))?) })
     }
 
     pub(super) fn as_str(&self) -> &str {
-        self.pattern.as_str()
+        self.plain.as_str()
+    }
+
+    pub(super) fn matches_everything(&self) -> bool {
+        self.plain.regex.is_none() && !self.as_str().is_empty()
+    }
+
+    pub(super) fn has_exceptions(&self) -> bool {
+        self.as_str().contains("(?!") || self.as_str().contains("(?<!")
+    }
+
+    pub(super) fn may_spell_out_wildcards(&self) -> bool {
+        self.as_str().contains(['#', '[']) || self.as_str().contains(r"\*")
     }
 
     /// `values` are in the order of [`VARIABLES`]. One that is missing, or that a binding would
     /// take for a wildcard, matches nothing.
-    pub(super) fn matches(&self, key: &str, values: [Option<&str>; 3]) -> bool {
-        if !self.has_variables {
-            return self.pattern.matches(key);
+    pub(super) fn matches(&self, key: &TopicKey, values: [Option<&str>; 3]) -> bool {
+        let Some(by_levels) = &self.by_levels else {
+            return !self.as_str().is_empty() && self.plain.matches(&key.dotted());
+        };
+        if key.text.contains('\n') {
+            return false;
         }
-        let longer_than_key = "?".repeat(key.len() + 1);
-        let [user, client, vhost] = values.map(|value| {
+        let longer_than_key = "?".repeat(key.text.len() + 1);
+        let values = values.map(|value| {
             value.filter(|it| !it.contains(['*', '#', '+', '\n'])).unwrap_or(&longer_than_key)
         });
-        !key.contains('\n') && self.pattern.matches(&[user, client, vhost, key].join("\n"))
+        let spelled = values.map(|value| key.spell(value)).join("\n");
+        let is_match = by_levels.is_match(&format!("{spelled}\n{}", key.text)).unwrap_or(false);
+        // Within an exception, a variable that matches less would let the pattern allow more.
+        is_match
+            && (!self.has_exceptions()
+                || self.plain.matches(&format!("{}\n{}", values.join("\n"), key.dotted())))
     }
 }
 
@@ -116,8 +141,48 @@ mod tests {
             ("secret\npublic.x", "ann", None, false),
             ("secret", "public.x", Some("public.x"), false),
         ] {
-            assert_eq!(pattern.matches(key, [Some(user), client, Some("/")]), expected, "{key}");
+            let values = [Some(user), client, Some("/")];
+            assert_eq!(pattern.matches(&TopicKey::of_key(key), values), expected, "{key}");
         }
         assert!(KeyPattern::new("{username})|(").is_err());
+    }
+
+    #[test]
+    fn a_variable_stands_for_whole_levels() {
+        for (source, user, topic, expected) in [
+            (r"^users\.{username}\.", "ann", "users/ann/notes.txt", true),
+            (r"^users\.{username}\.", "ann", "users/ann.smith/x", false),
+            (r"^users\.{username}\.", "ann", "users/ann.smith/ann", false),
+            (r"^users\.{username}\.", "ann", "users.ann/x", false),
+            (r"^users\.{username}\.", "ann.smith", "users/ann.smith/x", true),
+            (r"^users\.{username}\.", "ann.smith", "users/ann/smith/x", false),
+            (r"^users\.{username}", "ann", "users/ann", true),
+            (r"^users\.{username}", "ann", "users/anna/x", false),
+            (r"^users.{username}.*", "ann", "users/anna/x", false),
+            (r"^users.{username}.*", "ann", "users/ann/x", true),
+            (r"^({username}|(a|b)c)", "ann", "anna", false),
+            (r"^({username}|(a|b)c)-", "ann", "ann-1", true),
+            (r"{username}\.", "ann", "joann/x", false),
+            (r"{username}\.", "ann", "ann/x", true),
+            (r"^{username}-.*", "ann", "ann-phone/x", true),
+            (r"^dev-(?:x|{username})$", "ann", "dev-ann", true),
+            (r"^v1\.2\.{username}\.[a-z.]+$", "ann", "v1.2/ann/notes.txt", true),
+            (r"^{username}\.[^.]+$", "ann", "ann/notes.txt", false),
+            (r"^{username}\.[^].]+$", "ann", "ann/notes", true),
+            (r"^{username}\.[[:alpha:]-]+$", "ann", "ann/a-b", true),
+            (r"^(?!users\.(?!{username}\.))", "ann", "users/ann.smith/ann", false),
+            (r"^(?!users\.(?!{username}\.))", "ann", "users/ann/x", true),
+            (r"^(?!not\.{username}\.)", "ann", "not/ann.smith/x", false),
+        ] {
+            let (pattern, key) = (KeyPattern::new(source).unwrap(), TopicKey::of_topic(topic));
+            let is_match = pattern.matches(&key, [Some(user), None, Some("/")]);
+            assert_eq!(is_match, expected, "{topic} for {user} under {source}");
+        }
+    }
+
+    #[test]
+    fn a_nul_in_a_routing_key_is_no_dot() {
+        let pattern = KeyPattern::new(r"^public\.").unwrap();
+        assert!(!pattern.matches(&TopicKey::of_key("public\0x"), [None; 3]));
     }
 }

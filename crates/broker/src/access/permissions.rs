@@ -1,12 +1,15 @@
 //! Permissions, and the one access check.
 
 use std::fmt::Display;
+use std::sync::Arc;
 
 use super::pattern::{KeyPattern, NamePattern};
-use super::{Principal, Right, Role, Warrant};
-use crate::catalog::{Definitions, Exchange, Target, Vhost};
+use super::{Caller, Grantee, Principal, Right, Role, TopicKey, Warrant};
+use crate::catalog::{Binding, Definitions, Exchange, Target, Vhost};
 use crate::queue::QueueHandle;
 use crate::refusal::Resource;
+use crate::routing::{HasPattern, Subject};
+use crate::session::is_group_queue;
 use crate::{DIRECT_REPLY_TO, Refusal, RefusalKind};
 
 /// For each [`Right`], a pattern of the names that it covers. An empty one covers none.
@@ -24,7 +27,7 @@ impl Permissions {
     }
 }
 
-/// The keys that a user may publish with and bind by, on one topic exchange.
+/// The keys that a user may publish with, bind by and read, on one topic exchange.
 #[derive(Debug, Clone)]
 pub struct TopicPermissions([KeyPattern; 2]);
 
@@ -36,6 +39,10 @@ impl TopicPermissions {
 
     pub fn patterns(&self) -> [&str; 2] {
         self.0.each_ref().map(KeyPattern::as_str)
+    }
+
+    pub(super) fn pattern(&self, right: Right) -> &KeyPattern {
+        &self.0[usize::from(right == Right::Read)]
     }
 }
 
@@ -69,7 +76,7 @@ impl Vhost {
     pub(crate) fn admits(&self, user: &Principal) -> bool {
         match &user.warrant {
             Warrant::Account => self.permissions.contains_key(&user.name),
-            Warrant::Token(token) => token.allows_vhost(&self.name),
+            Warrant::Token(token) => token.scopes().iter().any(|it| it.is_for(&self.name)),
             Warrant::Unlimited => true,
         }
     }
@@ -92,31 +99,90 @@ impl Vhost {
         self.allow(user, right, Resource::exchange(&self.name, name))
     }
 
+    pub(crate) fn caller<'a>(
+        &'a self,
+        (principal, client_id): (&'a Principal, Option<&'a str>),
+    ) -> Caller<'a> {
+        let patterns =
+            self.topic_permissions.get(&principal.name).filter(|_| principal.is_account());
+        Caller { principal, client_id, patterns, vhost: &self.name }
+    }
+
     /// Checks a routing key for writing or a binding key for reading, if `exchange` routes by
     /// topic. An account with no topic permissions there may use any key.
-    pub(crate) fn allow_key(
+    pub(crate) fn allow_key<'a>(
         &self,
-        (user, client_id): (&Principal, Option<&str>),
+        caller: (&Principal, Option<&str>),
         right: Right,
         exchange: &str,
-        key: &str,
+        subject: impl Into<Subject<'a>>,
     ) -> Result<(), Refusal> {
-        let is_allowed = match &user.warrant {
-            Warrant::Account => {
-                let rules = self.topic_permissions.get(&user.name).and_then(|it| it.get(exchange));
-                rules.map(|rules| &rules.0[usize::from(right == Right::Read)]).is_none_or(|it| {
-                    let values = [Some(&*user.name), client_id, Some(&self.name)];
-                    !it.as_str().is_empty() && it.matches(key, values)
-                })
-            }
-            Warrant::Token(token) => token.allows(right, &self.name, exchange, Some(key)),
-            Warrant::Unlimited => true,
-        };
-        if is_allowed || !self.exchanges.get(exchange).is_some_and(Exchange::routes_by_topic) {
+        let (subject, rule) = (subject.into(), self.caller(caller).rule(right, exchange));
+        if rule.is_none_or(|it| it.allows(&TopicKey::of_subject(subject)))
+            || !self.routes_by_topic(exchange)
+        {
             return Ok(());
         }
-        let exchange = Resource::exchange(&self.name, exchange);
-        Err(refused(user, right, format_args!("topic '{key}' in {exchange}")))
+        Err(self.refuse_key(caller.0, right, exchange, subject))
+    }
+
+    /// Checks the keys of a message that comes to `exchange` from another exchange, or as a dead
+    /// letter. A token with no scope for that exchange is like an account with no topic permissions.
+    pub(crate) fn allow_passage(
+        &self,
+        writer: Caller,
+        exchange: &Exchange,
+        subjects: &[Subject],
+    ) -> Result<(), Refusal> {
+        let rule = exchange.routes_by_topic().then(|| writer.rule(Right::Write, &exchange.name));
+        let Some(rule) = rule.flatten().filter(|it| it.names_exchange()) else { return Ok(()) };
+        match subjects.iter().find(|it| !rule.allows(&TopicKey::of_subject(**it))) {
+            Some(it) => Err(self.refuse_key(writer.principal, Right::Write, &exchange.name, *it)),
+            None => Ok(()),
+        }
+    }
+
+    /// Whether one of those who made `binding` may read a message that it matches by `subject`,
+    /// and write it to where the binding leads.
+    #[inline]
+    pub(crate) fn lets_through(
+        &self,
+        source: &Exchange,
+        binding: &Arc<Binding>,
+        subject: Subject,
+        all_subjects: &[Subject],
+    ) -> bool {
+        let may_pass = |maker: &Grantee| {
+            let maker = maker.caller(self);
+            if !maker.may_be_restricted() {
+                return true;
+            }
+            let reading = source.routes_by_topic().then(|| maker.rule(Right::Read, &source.name));
+            let next = binding.target.exchange().and_then(|name| self.exchanges.get(name));
+            reading.flatten().is_none_or(|it| it.allows_through(subject, binding.pattern()))
+                && next.is_none_or(|it| self.allow_passage(maker, it, all_subjects).is_ok())
+        };
+        binding.makers.is_empty() || binding.makers.iter().any(may_pass)
+    }
+
+    /// Every member of a shared subscription may read its queue, which also holds what only other
+    /// members may read. So one whose topics are limited gets at it only by subscribing.
+    pub(crate) fn allow_unfiltered(
+        &self,
+        caller: (&Principal, Option<&str>),
+        queue: &QueueHandle,
+    ) -> Result<(), Refusal> {
+        let is_limited = |binding: &Arc<Binding>| {
+            self.routes_by_topic(&binding.source)
+                && self.caller(caller).rule(Right::Read, &binding.source).is_some()
+        };
+        if is_group_queue(queue)
+            && self.iter_bindings_to(Target::Queue(queue.clone())).any(is_limited)
+        {
+            let what = format_args!("all topics in {}, a shared subscription,", queue.resource());
+            return Err(refused(caller.0, Right::Read, what));
+        }
+        Ok(())
     }
 
     /// Whether a consumer may go on. If the queue is only its own subscription, what counts is
@@ -130,13 +196,24 @@ impl Vhost {
         if !queue.name.starts_with(DIRECT_REPLY_TO) {
             self.allow_queue(user, Right::Read, &queue.name)?;
         }
+        if !is_subscription {
+            self.allow_unfiltered(caller, queue)?;
+        }
         if is_subscription || queue.owner.is_some() {
             for binding in self.bindings_to(Target::Queue(queue.clone())) {
                 self.allow_exchange(user, Right::Read, &binding.source)?;
-                self.allow_key(caller, Right::Read, &binding.source, &binding.key)?;
+                self.allow_key(caller, Right::Read, &binding.source, binding.subject())?;
             }
         }
         Ok(())
+    }
+
+    fn refuse_key(&self, user: &Principal, right: Right, exchange: &str, key: Subject) -> Refusal {
+        let exchange = Resource::exchange(&self.name, exchange);
+        // The dotted form alone would hide why a level with a dot in it is not the user's.
+        let topic = key.topic.filter(|it| it.contains('.'));
+        let as_written = topic.map(|it| format!(" (written '{it}')")).unwrap_or_default();
+        refused(user, right, format_args!("topic '{}'{as_written} in {exchange}", key.key))
     }
 
     fn allow(&self, user: &Principal, right: Right, resource: Resource) -> Result<(), Refusal> {
@@ -145,7 +222,9 @@ impl Vhost {
                 let pattern = self.permissions.get(&user.name).map(|it| &it.0[right as usize]);
                 pattern.is_some_and(|it| !it.as_str().is_empty() && it.matches(resource.name))
             }
-            Warrant::Token(token) => token.allows(right, &self.name, resource.name, None),
+            Warrant::Token(token) => {
+                token.scopes().iter().any(|it| it.allows(right, &self.name, resource.name))
+            }
             Warrant::Unlimited => true,
         };
         if is_allowed { Ok(()) } else { Err(refused(user, right, resource)) }

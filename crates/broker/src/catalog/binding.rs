@@ -3,8 +3,9 @@
 use std::cmp::Ordering;
 use std::sync::Arc;
 
+use crate::access::Grantee;
 use crate::queue::QueueHandle;
-use crate::routing::{HasPattern, Pattern};
+use crate::routing::{HasPattern, Pattern, Subject};
 use crate::selector::Selector;
 use crate::{SELECTOR, Table, TableBuf, Value, topic};
 
@@ -24,6 +25,12 @@ pub(crate) enum Target {
     Exchange(Arc<str>),
 }
 
+impl Target {
+    pub(crate) fn exchange(&self) -> Option<&Arc<str>> {
+        if let Self::Exchange(name) = self { Some(name) } else { None }
+    }
+}
+
 /// Sorted by target first, so that the bindings that lead to one lie together.
 pub(crate) struct Binding {
     pub target: Target,
@@ -31,7 +38,10 @@ pub(crate) struct Binding {
     pub key: Box<str>,
     pub arguments: TableBuf,
     /// Its `x-selector`. A message that does not match does not follow the binding.
-    pub selector: Option<Box<Selector>>,
+    pub selector: Option<Arc<Selector>>,
+    /// A message follows it only if the topic permissions of one of these allow that, or if none
+    /// is known. They are no part of its identity.
+    pub makers: Box<[Grantee]>,
     is_subscription: bool,
 }
 
@@ -43,17 +53,39 @@ impl Binding {
         arguments: Table,
         selector: Option<Selector>,
     ) -> Self {
-        // The key is what permissions see, so a filter that says something else does not count.
-        let is_subscription = filter(arguments)
-            .is_some_and(|filter| topic::is_valid_filter(filter) && topic::to_key(filter) == key);
+        let is_subscription = Self::subject_of(key, arguments).topic.is_some();
         Self {
             target,
             source,
             key: key.into(),
             arguments: arguments.canonical(),
-            selector: selector.map(Box::new),
+            selector: selector.map(Arc::new),
+            makers: Box::default(),
             is_subscription,
         }
+    }
+
+    pub(crate) fn made_by(&self, makers: Vec<Grantee>) -> Self {
+        Self {
+            target: self.target.clone(),
+            source: self.source.clone(),
+            key: self.key.clone(),
+            arguments: self.arguments.clone(),
+            selector: self.selector.clone(),
+            makers: makers.into(),
+            is_subscription: self.is_subscription,
+        }
+    }
+
+    /// What permissions see of a binding. A filter that says something else than the key does not
+    /// count, there or in routing.
+    pub(crate) fn subject_of<'a>(key: &'a str, arguments: Table<'a>) -> Subject<'a> {
+        let agrees = |filter: &&str| topic::is_valid_filter(filter) && topic::to_key(filter) == key;
+        Subject { key, topic: filter(arguments).filter(agrees) }
+    }
+
+    pub(crate) fn subject(&self) -> Subject<'_> {
+        Self::subject_of(&self.key, self.arguments.as_table())
     }
 
     pub(crate) fn differs_only_in_selector(&self, other: &Self) -> bool {

@@ -7,7 +7,8 @@ use std::time::Duration;
 use ferrymq_store::{Id, Position};
 use hashbrown::hash_map::{Entry, HashMap};
 
-use super::{Binding, Exchange, ExchangeSpec, Policy, Tenure, User, Vhost, VhostSpec};
+use super::{Binding, Exchange, ExchangeSpec, Policy, Target, Tenure, User, Vhost, VhostSpec};
+use crate::access::Grantee;
 use crate::cluster::{NodeId, Roll};
 use crate::queue::QueueHandle;
 use crate::{Permissions, Principal, Refusal, RefusalKind, TableBuf, Timestamp, TopicPermissions};
@@ -60,6 +61,11 @@ pub(crate) enum Definition {
         tenure: Tenure,
     },
     Queue(QueueHandle),
+    Declarer {
+        vhost: Arc<str>,
+        target: Target,
+        declarer: Grantee,
+    },
     Binding {
         vhost: Arc<str>,
         binding: Arc<Binding>,
@@ -147,8 +153,18 @@ impl Definitions {
             Definition::Binding { vhost, binding } => {
                 let vhost = self.vhosts.get_mut(&vhost)?;
                 let source = vhost.exchanges.get_mut(&binding.source)?;
-                source.bindings += usize::from(vhost.bindings.insert(binding.clone()));
+                match vhost.bindings.replace(binding.clone()) {
+                    Some(replaced) => source.router.remove(&replaced),
+                    None => source.bindings += 1,
+                }
                 source.router.insert(binding);
+            }
+            Definition::Declarer { vhost, target, declarer } => {
+                let vhost = self.vhosts.get_mut(&vhost)?;
+                if let Target::Exchange(name) = &target {
+                    vhost.exchanges.get(name)?;
+                }
+                vhost.declarers.insert(target, declarer);
             }
         }
         Some(())
@@ -198,6 +214,9 @@ impl Definitions {
                 let source = vhost.exchanges.get_mut(&binding.source)?;
                 source.bindings -= 1;
                 source.router.remove(binding);
+            }
+            Definition::Declarer { vhost, target, .. } => {
+                self.vhosts.get_mut(vhost)?.declarers.remove(target)?;
             }
         }
         Some(())

@@ -106,7 +106,10 @@ impl Edit<'_> {
 
     pub(crate) fn delete_user(&mut self, name: &Arc<str>) -> bool {
         let vhosts: Vec<_> = self.definitions.vhosts.keys().cloned().collect();
-        vhosts.iter().for_each(|vhost| self.revoke(vhost, name));
+        for vhost in &vhosts {
+            self.freeze_rights(vhost, name);
+            self.revoke(vhost, name);
+        }
         self.undefine(&Definition::User { name: name.clone(), user: Default::default() })
     }
 
@@ -189,6 +192,7 @@ impl Edit<'_> {
         let bindings =
             self.definitions.vhost(&queue.vhost)?.bindings_to(Target::Queue(queue.clone()));
         self.unbind(&queue.vhost, bindings);
+        self.forget_declarer(&queue.vhost, Target::Queue(queue.clone()));
         self.undefine(&Definition::Queue(queue.clone()));
         Ok(counts)
     }
@@ -223,6 +227,7 @@ impl Edit<'_> {
         for binding in exchange.router.bindings() {
             self.undefine(&Definition::Binding { vhost: vhost.clone(), binding });
         }
+        self.forget_declarer(vhost, Target::Exchange(name.clone()));
         self.undefine(&Definition::Exchange { vhost: vhost.clone(), name, spec });
         inbound
     }

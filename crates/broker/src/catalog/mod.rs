@@ -9,6 +9,7 @@ mod claim;
 mod definitions;
 mod edit;
 mod exchange;
+mod grantees;
 mod mirror;
 mod policy;
 mod retained;

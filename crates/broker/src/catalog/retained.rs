@@ -13,10 +13,10 @@ use parking_lot::{Mutex, RwLock, RwLockReadGuard};
 use crate::codec::{Malformed, Put};
 use crate::entry::{Entry, Kind};
 use crate::queue::Batch;
-use crate::routing::{HasPattern, Pattern, Subject, TopicIndex};
+use crate::routing::{HasPattern, OwnedPattern, Pattern, Subject, TopicIndex};
 use crate::selector::Selector;
 use crate::timers::Timer;
-use crate::{Broker, Change, Message, topic};
+use crate::{Broker, Change, Discard, Message, topic};
 
 /// One page of a scan looks at no more topics than this, and ends once it holds this many bytes.
 const PAGE_TOPICS: usize = 1024;
@@ -199,6 +199,8 @@ impl Broker {
             && topics.get(&key).is_some_and(|kept| kept.version == version)
         {
             topics.remove(&key);
+            let place = format_args!("the retained messages of vhost '{vhost}'");
+            self.shard.discards.note(Discard::Expired, 1, place);
             self.log_as_cleared(vhost, iter::once(topic.to_owned()));
         }
     }
@@ -208,13 +210,9 @@ impl Broker {
     pub(crate) fn scan_retained(&self, vhost: &Arc<str>, pattern: Pattern) -> Option<Scan> {
         let shelves = self.catalog.retained.0.read();
         shelves.topics.get(vhost).filter(|topics| !topics.is_empty())?;
-        let wanted = match pattern {
-            Pattern::Key(key) => Wanted::Key(key.into()),
-            Pattern::Filter(filter) => Wanted::Filter(filter.into()),
-        };
         Some(Scan {
             vhost: vhost.clone(),
-            wanted,
+            wanted: pattern.into(),
             next: Some(Vec::new()),
             version: shelves.version,
             spares: None,
@@ -227,7 +225,7 @@ impl Broker {
 /// A place among the retained messages that match a pattern. It holds none of them.
 pub struct Scan {
     vhost: Arc<str>,
-    wanted: Wanted,
+    wanted: OwnedPattern,
     /// The lowest sort key not yet looked at.
     next: Option<Vec<u8>>,
     version: u64,
@@ -239,24 +237,13 @@ pub struct Scan {
     selector: Option<Selector>,
 }
 
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
-enum Wanted {
-    Key(Arc<str>),
-    Filter(Arc<str>),
-}
-
-impl HasPattern for Wanted {
-    fn pattern(&self) -> Pattern<'_> {
-        match self {
-            Self::Key(key) => Pattern::Key(key),
-            Self::Filter(filter) => Pattern::Filter(filter),
-        }
-    }
-}
-
 impl Scan {
     pub(crate) fn selecting(self, selector: Option<Selector>) -> Self {
         Self { selector, ..self }
+    }
+
+    pub(crate) fn pattern(&self) -> Pattern<'_> {
+        self.wanted.pattern()
     }
 
     pub fn is_finished(&self) -> bool {
@@ -300,7 +287,7 @@ impl Scan {
     }
 }
 
-impl Wanted {
+impl OwnedPattern {
     /// A filter goes by the message's topic, wherever it came from, and a key by its key.
     fn matches(&self, matcher: &TopicIndex<Self>, message: &Message) -> bool {
         let topic = message.topic();
@@ -357,8 +344,8 @@ mod tests {
             (0..300).map(|_| name(&["a", "a!", "a.b", "ab", "b", ""], "/")).collect();
         for round in 0..200 {
             let wanted = match round % 2 {
-                0 => Wanted::Filter(name(&["a", "a.b", "b", "", "+"], "/").into()),
-                _ => Wanted::Key(name(&["a", "b", "", "*", "#"], ".").into()),
+                0 => OwnedPattern::Filter(name(&["a", "a.b", "b", "", "+"], "/").into()),
+                _ => OwnedPattern::Key(name(&["a", "b", "", "*", "#"], ".").into()),
             };
             let mut matcher = TopicIndex::default();
             matcher.insert(&wanted);

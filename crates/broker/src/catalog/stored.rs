@@ -12,6 +12,7 @@ use super::{
     Target, Tenure, User, VhostSpec,
 };
 
+use crate::access::Grantee;
 use crate::cluster::{Home, NodeId};
 use crate::codec::{Cursor, Malformed, Put, utf8};
 use crate::entry::{Entry, Kind};
@@ -54,15 +55,15 @@ impl Definition {
             Self::Topic { .. } => return None,
             Self::Queue(queue) if !(is_shared || queue.is_stored()) => return None,
             Self::Queue(queue) => Kind::Queue.key(&[queue.vhost.as_bytes(), queue.name.as_bytes()]),
+            Self::Declarer { vhost, target, .. } => {
+                let (kind, target) = target_parts(target, is_shared)?;
+                Kind::Declarer.key(&[vhost.as_bytes(), kind, &target])
+            }
             Self::Binding { vhost, binding } => {
-                let (kind, target) = match &binding.target {
-                    Target::Queue(queue) if !(is_shared || queue.is_stored()) => return None,
-                    Target::Queue(queue) => (TO_QUEUE, &queue.id.to_bytes()[..]),
-                    Target::Exchange(name) => (TO_EXCHANGE, name.as_bytes()),
-                };
+                let (kind, target) = target_parts(&binding.target, is_shared)?;
                 let (source, key) = (binding.source.as_bytes(), binding.key.as_bytes());
                 let arguments = binding.arguments.as_table().as_bytes();
-                Kind::Binding.key(&[vhost.as_bytes(), source, kind, target, key, arguments])
+                Kind::Binding.key(&[vhost.as_bytes(), source, kind, &target, key, arguments])
             }
         })
     }
@@ -113,11 +114,31 @@ impl Definition {
                     .into_iter()
                     .for_each(|home| put_placement(&mut out, queue, home));
             }
-            Self::Topic { tenure: Tenure::Lasting, .. } | Self::Binding { .. } => {}
+            Self::Declarer { declarer, .. } => declarer.encode(&mut out),
+            Self::Binding { binding, .. } if binding.makers.is_empty() => {}
+            Self::Binding { binding, .. } => {
+                out.put_varint(binding.makers.len() as u64);
+                binding.makers.iter().for_each(|maker| maker.encode(&mut out));
+            }
+            Self::Topic { tenure: Tenure::Lasting, .. } => {}
             Self::Topic { tenure, .. } => out.put_u8((*tenure == Tenure::Temporary).into()),
         }
         out
     }
+}
+
+/// Two parts of a key. `None` for a queue that has no entry.
+fn target_parts(target: &Target, is_shared: bool) -> Option<(&'static [u8], Vec<u8>)> {
+    match target {
+        Target::Queue(queue) if !(is_shared || queue.is_stored()) => None,
+        Target::Queue(queue) => Some((TO_QUEUE, queue.id.to_bytes().to_vec())),
+        Target::Exchange(name) => Some((TO_EXCHANGE, name.as_bytes().to_vec())),
+    }
+}
+
+fn read_makers(value: &mut Cursor) -> Result<Box<[Grantee]>, Malformed> {
+    let count = if value.is_empty() { 0 } else { value.varint()? };
+    (0..count).map(|_| Grantee::decode(value)).collect()
 }
 
 /// What only a cluster records of a queue.
@@ -238,14 +259,17 @@ impl<'a> Recovery<'a> {
         mut entry: Entry,
         known: &Definitions,
     ) -> Result<Definition, Malformed> {
-        let node = |entry: &mut Entry| entry.value.u64().ok().map(NodeId);
+        // An empty value stands for no node.
+        let node = |entry: &mut Entry| {
+            (!entry.value.is_empty()).then(|| entry.value.u64().map(NodeId)).transpose()
+        };
         if entry.kind == Kind::Claim {
             let key = [&[Kind::Claim as u8], entry.key.rest()].concat();
-            return Ok(Definition::Claim { key, node: node(&mut entry) });
+            return Ok(Definition::Claim { key, node: node(&mut entry)? });
         }
         let scope: Arc<str> = entry.name()?.into();
         Ok(match entry.kind {
-            Kind::Node => Definition::Node { name: scope, id: node(&mut entry) },
+            Kind::Node => Definition::Node { name: scope, id: node(&mut entry)? },
             Kind::User => {
                 let algorithm =
                     *HashAlgorithm::ALL.get(usize::from(entry.value.u8()?)).ok_or(Malformed)?;
@@ -319,26 +343,36 @@ impl<'a> Recovery<'a> {
                 },
             },
             Kind::Queue => Definition::Queue(self.decode_queue(scope, entry, known)?),
+            Kind::Declarer => Definition::Declarer {
+                vhost: scope,
+                target: self.decode_target(&mut entry, known)?,
+                declarer: Grantee::decode(&mut entry.value)?,
+            },
             Kind::Binding => {
                 let source: Arc<str> = entry.name()?.into();
-                let target = match (entry.key.bytes()?, entry.key.bytes()?) {
-                    (TO_QUEUE, id) => {
-                        let id = Id::decode(&mut Cursor::new(id))?;
-                        let queue = self.queues.get(&id).or(known.queues.get(&id));
-                        Target::Queue(queue.ok_or(Malformed)?.clone())
-                    }
-                    (TO_EXCHANGE, name) => Target::Exchange(utf8(name)?.into()),
-                    _ => return Err(Malformed),
-                };
+                let target = self.decode_target(&mut entry, known)?;
                 let (key, arguments) = (entry.name()?, Table::parse(entry.key.bytes()?)?);
                 let selector =
                     Selector::among(arguments, Resource::exchange(&scope, &source), Nesting::MAX)
                         .map_err(|_| Malformed)?;
-                let binding = Arc::new(Binding::new(source, target, key, arguments, selector));
-                Definition::Binding { vhost: scope, binding }
+                let mut binding = Binding::new(source, target, key, arguments, selector);
+                binding.makers = read_makers(&mut entry.value)?;
+                Definition::Binding { vhost: scope, binding: Arc::new(binding) }
             }
             _ => return Err(Malformed),
         })
+    }
+
+    fn decode_target(&self, entry: &mut Entry, known: &Definitions) -> Result<Target, Malformed> {
+        match (entry.key.bytes()?, entry.key.bytes()?) {
+            (TO_QUEUE, id) => {
+                let id = Id::decode(&mut Cursor::new(id))?;
+                let queue = self.queues.get(&id).or(known.queues.get(&id));
+                Ok(Target::Queue(queue.ok_or(Malformed)?.clone()))
+            }
+            (TO_EXCHANGE, name) => Ok(Target::Exchange(utf8(name)?.into())),
+            _ => Err(Malformed),
+        }
     }
 
     fn decode_queue(

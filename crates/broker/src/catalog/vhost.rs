@@ -8,6 +8,7 @@ use ferrymq_store::Id;
 
 use super::policy::Policies;
 use super::{Binding, Exchange, Policy, PolicyKind, Target};
+use crate::access::Grantee;
 use crate::figures::Traffic;
 use crate::queue::{QueueHandle, Rules};
 use crate::refusal::Resource;
@@ -47,6 +48,9 @@ pub(crate) struct Vhost {
     pub exchanges: HashMap<Arc<str>, Exchange>,
     pub queues: HashMap<Arc<str>, QueueHandle>,
     pub bindings: BTreeSet<Arc<Binding>>,
+    /// Who declared each queue that names a dead-letter exchange, and each exchange that names an
+    /// alternate. Their topic permissions hold for what goes that way.
+    pub declarers: BTreeMap<Target, Grantee>,
     /// Routing knows nothing of these. They let a JMS topic be listed, owned or missing.
     pub topics: BTreeMap<Arc<str>, Tenure>,
     /// Exclusive queues, by their owner and their own id.
@@ -69,6 +73,7 @@ impl Vhost {
             exchanges: Exchange::standard().map(|it| (it.name.clone(), it)).collect(),
             queues: HashMap::new(),
             bindings: BTreeSet::new(),
+            declarers: BTreeMap::new(),
             topics: BTreeMap::new(),
             exclusive: BTreeMap::new(),
             plain_rules: OnceLock::new(),
@@ -79,6 +84,10 @@ impl Vhost {
 
     pub(crate) fn exchange(&self, name: &str) -> Result<&Exchange, Refusal> {
         self.exchanges.get(name).ok_or_else(|| Resource::exchange(&self.name, name).not_found())
+    }
+
+    pub(crate) fn routes_by_topic(&self, exchange: &str) -> bool {
+        self.exchanges.get(exchange).is_some_and(Exchange::routes_by_topic)
     }
 
     pub(crate) fn queue(&self, name: &str) -> Result<&QueueHandle, Refusal> {
@@ -119,8 +128,12 @@ impl Vhost {
     }
 
     pub(crate) fn bindings_to(&self, target: Target) -> Vec<Arc<Binding>> {
+        self.iter_bindings_to(target).cloned().collect()
+    }
+
+    pub(crate) fn iter_bindings_to(&self, target: Target) -> impl Iterator<Item = &Arc<Binding>> {
         let lowest = Binding::new(Arc::default(), target, "", Table::default(), None);
         let from_first = self.bindings.range::<Binding, _>(&lowest..);
-        from_first.take_while(|binding| binding.target == lowest.target).cloned().collect()
+        from_first.take_while(move |binding| binding.target == lowest.target)
     }
 }

@@ -53,6 +53,13 @@ pub(crate) enum Request {
         spec: ConsumerSpec,
         is_get: bool,
         arguments: Vec<u8>,
+        /// An encoded `ReadFilter`.
+        filter: Option<Vec<u8>>,
+    },
+    /// What its user may read has changed.
+    Restrict {
+        consumer: u64,
+        filter: Option<Vec<u8>>,
     },
     /// It has dealt with that many shares, and has room for so many more messages.
     Next {

@@ -173,11 +173,19 @@ impl Host {
     pub(super) fn take(&mut self, caller: Caller, request: Request) {
         let node = caller.node;
         match request {
-            Request::Seat { consumer, queue, spec, is_get, arguments } => {
+            Request::Seat { consumer, queue, spec, is_get, arguments, filter } => {
                 let (cluster, site) = (self.cluster.clone(), self.site);
                 let ring = move || cluster.post(Event::Rung(site, (node, consumer)));
                 let envoy = (self.queue(queue)).and_then(|queue| {
-                    Envoy::seat(queue, spec, is_get, &arguments, &self.broker, ring)
+                    Envoy::seat(
+                        queue,
+                        spec,
+                        is_get,
+                        &arguments,
+                        filter.as_deref(),
+                        &self.broker,
+                        ring,
+                    )
                 });
                 match envoy {
                     Ok(envoy) => {
@@ -194,6 +202,12 @@ impl Host {
             Request::Next { consumer, shares, allowance, put_back } => {
                 if let Some(envoy) = self.envoys.get_mut(&(node, consumer)) {
                     envoy.allow(shares, allowance, put_back);
+                    self.serve((node, consumer));
+                }
+            }
+            Request::Restrict { consumer, filter } => {
+                if let Some(envoy) = self.envoys.get(&(node, consumer)) {
+                    envoy.restrict(filter.as_deref());
                     self.serve((node, consumer));
                 }
             }

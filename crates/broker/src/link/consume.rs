@@ -90,14 +90,18 @@ impl Link {
         spec: ConsumerSpec,
         arguments: Table,
     ) -> Result<ConsumerId, Refusal> {
-        let queue = self.readable_queue(queue)?;
-        let terms = Terms::subscription(&queue, tag, spec, arguments, self.broker())?;
+        let queue = match spec.is_subscription {
+            true => self.readable_queue(queue)?,
+            false => self.wholly_readable_queue(queue)?,
+        };
+        let mut terms = Terms::subscription(&queue, tag, spec, arguments, self.broker())?;
+        terms.filter = spec.is_subscription.then(|| self.subscription_filter(&queue)).flatten();
         self.seat(queue, terms)
     }
 
     /// A consumer whose supply ends with one message, or with none if the queue is empty.
     pub fn get(&mut self, queue: &str, spec: ConsumerSpec) -> Result<ConsumerId, Refusal> {
-        let queue = self.readable_queue(queue)?;
+        let queue = self.wholly_readable_queue(queue)?;
         if spec.acknowledges && self.is_overdrawn() {
             return Err(RefusalKind::PreconditionFailed.because(self.overdraft()));
         }
@@ -203,12 +207,12 @@ impl Link {
     }
 
     pub fn peek(&mut self, queue: &str) -> Result<Peek, Refusal> {
-        Ok(Peek::new(self.readable_queue(queue)?, self.broker().limits().nesting))
+        Ok(Peek::new(self.wholly_readable_queue(queue)?, self.broker().limits().nesting))
     }
 
     /// Returns how many messages were ready. A [ticket](Self::ticket) covers this.
     pub fn purge(&mut self, queue: &str) -> Result<u64, Refusal> {
-        let (purged, position) = self.readable_queue(queue)?.purge()?;
+        let (purged, position) = self.wholly_readable_queue(queue)?.purge()?;
         self.commits.depend_on(position);
         Ok(purged)
     }
@@ -243,6 +247,13 @@ impl Link {
         self.actor.unlocked(vhost.queue(name)?).cloned()
     }
 
+    fn wholly_readable_queue(&mut self, name: &str) -> Result<QueueHandle, Refusal> {
+        let queue = self.readable_queue(name)?;
+        let definitions = self.actor.broker.catalog.read();
+        definitions.vhost(&self.actor.vhost)?.allow_unfiltered(self.actor.caller(), &queue)?;
+        Ok(queue)
+    }
+
     fn seat(&mut self, queue: QueueHandle, mut terms: Terms) -> Result<ConsumerId, Refusal> {
         let max = self.broker().limits().consumers;
         if self.consumers.len() >= max {
@@ -270,6 +281,9 @@ impl Link {
         let catalog = &self.actor.broker.catalog;
         if catalog.permissions_generation() == self.permissions_generation {
             return Ok(());
+        }
+        if is_subscription {
+            self.refresh_filter(&queue.name);
         }
         catalog.read().vhost(&queue.vhost)?.allow_consumer(
             self.actor.caller(),

@@ -11,7 +11,7 @@ use super::routes::{Route, resolve};
 use crate::catalog::{Binding, Exchange};
 use crate::message::Parts;
 use crate::queue::Queues;
-use crate::routing::{Step, trace, with_subjects};
+use crate::routing::{Publisher, Step, trace, with_subjects};
 use crate::{BindingFacts, Draft, ExchangeKind, Message, Refusal};
 
 /// How many bindings of one exchange are listed: of those that match, and of those that do not.
@@ -47,6 +47,8 @@ pub enum Verdict {
     Followed,
     /// It matches, but its selector turns the message away.
     Deselected,
+    /// It matches, but topic permissions keep the message from those who made it.
+    Withheld,
     Unmatched,
 }
 
@@ -68,13 +70,16 @@ impl Link {
             blind_keys: wishes.blind_keys.unwrap_or_default(),
             ..wishes.parts(draft, exchange, &key, actor.broker.now())
         });
-        let refusal = Route::new(actor, &draft.address, None).err();
+        let route = Route::new(actor, &draft.address, None);
+        let refusal = route.and_then(|it| it.allow_detours(actor, &message)).err();
 
         let definitions = actor.broker.catalog.read();
         let (vhost, mut visits) = (definitions.vhost(&actor.vhost)?, Vec::new());
         let found = vhost.exchanges.get(exchange).map(|first| {
             with_subjects(&message, |subjects, facts| {
-                trace(vhost, first, subjects, facts, None, |step| note(&mut visits, step))
+                trace(vhost, first, subjects, facts, Publisher::default(), |step| {
+                    note(&mut visits, step)
+                })
             })
         });
         let queues = Queues::new(found.unwrap_or_default().queues);
@@ -97,6 +102,9 @@ fn note<'a>(visits: &mut Vec<Visit<'a>>, step: Step<'a, '_>) {
         (Step::Follow(it), Some(last)) => _ = last.matches.insert((Verdict::Followed, it.clone())),
         (Step::Deselect(it), Some(last)) => {
             last.matches.insert((Verdict::Deselected, it.clone()));
+        }
+        (Step::Withhold(it), Some(last)) => {
+            last.matches.insert((Verdict::Withheld, it.clone()));
         }
         (Step::FallBack, Some(last)) => last.falls_back = true,
         (_, None) => {}

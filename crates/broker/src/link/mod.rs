@@ -11,6 +11,7 @@ mod jms;
 mod prepared;
 mod publish;
 mod retained;
+mod rights;
 mod routes;
 mod tally;
 mod topology;
@@ -49,6 +50,8 @@ pub(crate) struct Actor {
     pub id: Id,
     /// Its MQTT client id, for subscriptions that leave out the client's own messages.
     pub client_id: Option<Arc<str>>,
+    /// Whether its messages carry that id, so that its session can tell them from others'.
+    pub signs_messages: bool,
 }
 
 impl Actor {
@@ -103,6 +106,7 @@ impl Link {
                 principal,
                 vhost: vhost.name.clone(),
                 client_id: None,
+                signs_messages: false,
             },
             inbox,
             member: None,

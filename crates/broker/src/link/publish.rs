@@ -1,5 +1,6 @@
 //! Publishing: the checks that every protocol's messages pass, and their way into the batch.
 
+use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use ferrymq_store::Records;
@@ -38,6 +39,8 @@ pub(super) struct Wishes<'a> {
     /// The encoded array of `BCC`.
     pub blind_keys: Option<&'a [u8]>,
     delivery_time: Option<Timestamp>,
+    /// The client id that the message is to carry.
+    signature: Option<Arc<str>>,
     priority: Option<u8>,
     persistent: bool,
     retain: bool,
@@ -149,6 +152,9 @@ impl Link {
             blind_keys: wishes.blind_keys.unwrap_or_default(),
             ..wishes.parts(draft, &route.exchange, &route.key, now)
         });
+        if wishes.has_more_keys || route.queues.is_none() {
+            route.allow_detours(&self.actor, &message)?;
+        }
 
         if let Some(due) = wishes.delivery_time.filter(|due| *due > now) {
             // Bindings may yet be made, but a queue that is named has to be there.
@@ -217,6 +223,7 @@ impl<'a> Wishes<'a> {
                 .because("the message's properties are malformed or nested too deep")
         })?;
         let mut wishes = Self {
+            signature: actor.client_id.as_ref().filter(|_| actor.signs_messages).cloned(),
             priority: properties.priority,
             persistent: properties.is_persistent(),
             retain: matches!(draft.address, Address::Mqtt(it) if it.retain),
@@ -298,7 +305,7 @@ impl<'a> Wishes<'a> {
 
     #[inline]
     pub(super) fn parts<'b>(
-        &self,
+        &'b self,
         draft: &Draft<'b>,
         exchange: &'b str,
         key: &'b str,
@@ -323,6 +330,7 @@ impl<'a> Wishes<'a> {
             mqtt_properties,
             blind_keys: &[],
             jms: draft.jms,
+            mqtt_publisher: self.signature.as_deref().unwrap_or_default().as_bytes(),
             body: draft.body,
         }
     }

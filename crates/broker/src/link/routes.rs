@@ -11,10 +11,11 @@ use crate::catalog::{Definitions, Exchange, Vhost};
 use crate::meter::SharedMeter;
 use crate::queue::Queues;
 use crate::refusal::Resource;
-use crate::routing::{Subject, walk};
+use crate::routing::{Found, Publisher, Subject, trace, walk, with_subjects};
+use crate::schedule::DELAY;
 use crate::selector::Facts;
 use crate::tap::Tap;
-use crate::{Address, MAX_NAME_LEN, Refusal, RefusalKind, topic};
+use crate::{Address, MAX_NAME_LEN, Message, Refusal, RefusalKind, Value, topic};
 
 /// A link keeps no more routes than this, in no more memory. The bound also makes a fast hash safe
 /// on keys that clients choose.
@@ -34,6 +35,8 @@ pub(super) struct Route {
     pub queues: Option<Queues>,
     /// Those who watch the way to `queues`.
     pub taps: Box<[Arc<Tap>]>,
+    /// Whether the user has topic permissions, or a token.
+    may_be_restricted: bool,
 }
 
 /// Boxed, since many clients never publish.
@@ -74,17 +77,36 @@ impl Route {
         let (exchange, key) = resolve(actor, address)?;
         let definitions = actor.broker.catalog.read();
         let vhost = definitions.vhost(&actor.vhost)?;
-        let exchange = enter(actor, vhost, exchange, &key, previous)?;
+        let subject = Subject { key: &key, topic: mqtt_topic(address) };
+        let (exchange, found) = follow(actor, &definitions, vhost, exchange, subject, previous)?;
         let mut route = Self {
             exchange: exchange.name.clone(),
             meter: exchange.meter.clone(),
             key,
-            topic: if let Address::Mqtt(it) = address { Some(it.topic.into()) } else { None },
+            topic: mqtt_topic(address).map(Into::into),
             queues: previous.and_then(|it| it.queues.clone()),
             taps: Box::default(),
+            may_be_restricted: vhost.caller(actor.caller()).may_be_restricted(),
         };
-        route.find_queues(actor, &definitions, vhost, exchange);
+        route.lead_to(found);
         Ok(route)
+    }
+
+    /// Checks the way of a message whose properties may lead it elsewhere than its address does.
+    pub(super) fn allow_detours(&self, actor: &Actor, message: &Message) -> Result<(), Refusal> {
+        if !self.may_be_restricted {
+            return Ok(());
+        }
+        // Its publisher is no longer known when a delay ends, so the way beyond is checked now.
+        let undelayed =
+            message.properties().delay().map(|_| message.with_header(DELAY, Value::Integer(0)));
+        let definitions = actor.broker.catalog.read();
+        let vhost = definitions.vhost(&actor.vhost)?;
+        let first = vhost.exchange(&self.exchange)?;
+        let found = with_subjects(undelayed.as_ref().unwrap_or(message), |subjects, facts| {
+            trace(vhost, first, subjects, facts, publisher(actor, vhost), |_| {})
+        });
+        found.refusal.map_or(Ok(()), Err)
     }
 
     /// Becomes the route of another address in the same catalogue. It keeps what is the same,
@@ -93,49 +115,76 @@ impl Route {
         let (exchange, key) = resolve(actor, address)?;
         let definitions = actor.broker.catalog.read();
         let vhost = definitions.vhost(&actor.vhost)?;
-        let exchange = enter(actor, vhost, exchange, &key, Some(self))?;
+        let subject = Subject { key: &key, topic: mqtt_topic(address) };
+        let (exchange, found) = follow(actor, &definitions, vhost, exchange, subject, Some(self))?;
         if !Arc::ptr_eq(&self.meter, &exchange.meter) {
             (self.exchange, self.meter) = (exchange.name.clone(), exchange.meter.clone());
         }
         self.key = key;
-        match address {
-            Address::Mqtt(it) => it.topic.clone_into(self.topic.get_or_insert_default()),
-            Address::Exchange { .. } => self.topic = None,
+        match mqtt_topic(address) {
+            Some(topic) => topic.clone_into(self.topic.get_or_insert_default()),
+            None => self.topic = None,
         }
-        self.find_queues(actor, &definitions, vhost, exchange);
+        self.lead_to(found);
         Ok(())
     }
 
     #[inline]
-    fn find_queues(
-        &mut self,
-        actor: &Actor,
-        definitions: &Definitions,
-        vhost: &Vhost,
-        exchange: &Exchange,
-    ) {
-        let subject = Subject { key: &self.key, topic: self.topic.as_deref() };
-        let (facts, client_id) = (Facts::default(), actor.client_id.as_deref());
-        let found = walk(definitions, vhost, exchange, &[subject], &facts, client_id);
+    fn lead_to(&mut self, found: Found) {
         self.taps = found.taps.into();
         self.queues =
             (!found.is_particular).then(|| Queues::sharing(found.queues, self.queues.take()));
     }
 }
 
-/// The exchange of that name, if the actor may publish there with `key`.
+fn mqtt_topic<'a>(address: &Address<'a>) -> Option<&'a str> {
+    if let Address::Mqtt(it) = address { Some(it.topic) } else { None }
+}
+
+fn publisher<'a>(actor: &'a Actor, vhost: &'a Vhost) -> Publisher<'a> {
+    Publisher { client_id: actor.client_id.as_deref(), writer: Some(vhost.caller(actor.caller())) }
+}
+
+/// The exchange of that name and where it leads, if the actor may send `subject` all that way.
+#[inline]
+fn follow<'a>(
+    actor: &Actor,
+    definitions: &Definitions,
+    vhost: &'a Vhost,
+    exchange: &str,
+    subject: Subject,
+    previous: Option<&Route>,
+) -> Result<(&'a Exchange, Found), Refusal> {
+    let exchange = enter(actor, vhost, exchange, subject, previous)?;
+    let (facts, publisher) = (Facts::default(), publisher(actor, vhost));
+    let mut found = walk(definitions, vhost, exchange, &[subject], &facts, publisher);
+    // Where properties decide, a message need not take the way that was refused here.
+    match found.refusal.take().filter(|_| !found.is_particular) {
+        Some(refusal) => Err(refusal),
+        None => Ok((exchange, found)),
+    }
+}
+
+/// The exchange of that name, if the actor may publish `subject` there.
 #[inline]
 fn enter<'a>(
     actor: &Actor,
     vhost: &'a Vhost,
     exchange: &str,
-    key: &str,
+    subject: Subject,
     previous: Option<&Route>,
 ) -> Result<&'a Exchange, Refusal> {
     if previous.is_none_or(|it| *it.exchange != *exchange) {
         vhost.allow_exchange(&actor.principal, Right::Write, exchange)?;
     }
-    vhost.allow_key(actor.caller(), Right::Write, exchange, key)?;
+    vhost.allow_key(actor.caller(), Right::Write, exchange, subject)?;
+    // A slash in a routing key parts levels in the topic that MQTT clients see, and that is retained.
+    if subject.topic.is_none()
+        && subject.key.contains('/')
+        && exchange == actor.broker.settings.mqtt_exchange
+    {
+        vhost.allow_key(actor.caller(), Right::Write, exchange, &*subject.key.replace('/', "."))?;
+    }
     let exchange = vhost.exchange(exchange)?;
     if exchange.spec.internal {
         let exchange = Resource::exchange(&vhost.name, &exchange.name);

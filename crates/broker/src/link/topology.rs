@@ -129,11 +129,15 @@ impl Topology<'_, '_> {
             vhost.allow_exchange(user, Right::Read, name)?;
             vhost.allow_exchange(user, Right::Write, alternate)?;
         }
+        let has_alternate = spec.alternate().is_some();
         self.edit.define(Definition::Exchange {
             vhost: self.actor.vhost.clone(),
             name: name.into(),
             spec,
         });
+        if has_alternate {
+            self.note_declarer(Target::Exchange(name.into()));
+        }
         Ok(())
     }
 
@@ -210,7 +214,11 @@ impl Topology<'_, '_> {
                 vhost.name
             )));
         }
-        Ok((self.create_queue(name, spec).name.clone(), QueueCounts::default()))
+        let queue = self.create_queue(name, spec);
+        if queue.spec.get(&DEAD_LETTER_EXCHANGE).is_some() {
+            self.note_declarer(Target::Queue(queue.clone()));
+        }
+        Ok((queue.name.clone(), QueueCounts::default()))
     }
 
     /// Declares the queue that `binding` leads to, and binds it. If the user could not then
@@ -239,9 +247,8 @@ impl Topology<'_, '_> {
     pub fn bind(&mut self, spec: BindingSpec) -> Result<(), Refusal> {
         let binding = self.resolve(spec)?;
         self.validate_binding(spec)?;
-        if !self.vhost()?.bindings.contains(&binding) {
-            self.edit.define(Definition::Binding { vhost: self.actor.vhost.clone(), binding });
-        }
+        let makers = self.actor.join_makers(self.vhost()?, &binding);
+        self.edit.set_makers(&self.actor.vhost, &binding, makers);
         Ok(())
     }
 
@@ -287,6 +294,13 @@ impl Topology<'_, '_> {
         queue
     }
 
+    fn note_declarer(&mut self, target: Target) {
+        if let Some(declarer) = self.actor.as_declarer() {
+            let vhost = self.actor.vhost.clone();
+            self.edit.define(Definition::Declarer { vhost, target, declarer });
+        }
+    }
+
     fn allow_policies(&self, kind: PolicyKind) -> Result<(), Refusal> {
         let role =
             if kind == PolicyKind::Ordinary { Role::Policymaker } else { Role::Administrator };
@@ -314,7 +328,8 @@ impl Topology<'_, '_> {
             }
         }
         vhost.allow_exchange(user, Right::Read, spec.source)?;
-        vhost.allow_key(self.actor.caller(), Right::Read, spec.source, spec.key)
+        let subject = Binding::subject_of(spec.key, spec.arguments);
+        vhost.allow_key(self.actor.caller(), Right::Read, spec.source, subject)
     }
 
     fn resolve(&self, spec: BindingSpec) -> Result<Arc<Binding>, Refusal> {

@@ -13,8 +13,9 @@ use super::proxy::Proxy;
 use super::{
     Bell, Conditions, ConsumerFacts, Identity, QueueCounts, QueueHandle, Seat, Shard, Stored, Terms,
 };
+use crate::access::ReadFilter;
 use crate::cluster::{Answer, Cluster, Home, Question, Request, Site};
-use crate::{Broker, Refusal, RefusalKind};
+use crate::{Broker, Inbox, Refusal, RefusalKind};
 
 pub(crate) struct Away {
     pub home: Home,
@@ -122,6 +123,14 @@ impl Away {
         proxies[seat.0].leave(for_good, &self.cluster);
         if for_good {
             proxies.remove(seat.0);
+        }
+    }
+
+    pub(super) fn restrict(&self, inbox: &Arc<Inbox>, filter: Option<Arc<ReadFilter>>) {
+        for (_, proxy) in self.proxies.lock().iter_mut() {
+            if proxy.is_subscription_of(inbox) {
+                proxy.restrict(filter.clone(), &self.cluster);
+            }
         }
     }
 

@@ -151,6 +151,17 @@ impl Consumers {
         was_subscriber
     }
 
+    /// A consumer that has retired needs none.
+    pub(super) fn set_place(&mut self, seat: Seat, place: Option<Place>) {
+        let consumer = &mut self.seats[seat.0];
+        if consumer.role != Role::Retired {
+            self.placed.retain(|it| *it != seat);
+            self.placed.extend(place.is_some().then_some(seat));
+            consumer.place = place.map(Box::new);
+            self.refresh(seat);
+        }
+    }
+
     /// Frees the seat of a retired consumer.
     pub(super) fn remove(&mut self, seat: Seat) {
         self.seats.remove(seat.0);

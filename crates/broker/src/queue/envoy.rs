@@ -11,6 +11,7 @@ use std::task::{Wake, Waker};
 use super::state::Contents;
 use super::stream::Reader;
 use super::{Bell, ConsumerSpec, Outcome, QueueHandle, Seat, Settlement, Supply, Terms};
+use crate::access::ReadFilter;
 use crate::cluster::Share;
 use crate::{Broker, ConsumerId, Inbox, Refusal, RefusalKind, Table};
 
@@ -36,6 +37,11 @@ impl<F: Fn()> Wake for Ring<F> {
     }
 }
 
+fn decode_filter(filter: Option<&[u8]>) -> Result<Option<Arc<ReadFilter>>, Refusal> {
+    let filter = filter.map(ReadFilter::decode).transpose();
+    Ok(filter.map_err(|it| RefusalKind::SyntaxError.because(it))?.map(Arc::new))
+}
+
 impl Envoy {
     /// `ring` is called when there may be a [next share](Self::next_share).
     pub(crate) fn seat(
@@ -43,6 +49,7 @@ impl Envoy {
         mut spec: ConsumerSpec,
         is_get: bool,
         arguments: &[u8],
+        filter: Option<&[u8]>,
         broker: &Broker,
         ring: impl Fn() + Send + Sync + 'static,
     ) -> Result<Self, Refusal> {
@@ -55,6 +62,7 @@ impl Envoy {
             true => Terms::get(&queue, spec)?,
             false => Terms::subscription(&queue, &[], spec, arguments, broker)?,
         };
+        terms.filter = decode_filter(filter)?;
         terms.label.is_envoy = true;
         terms.max_unacked_size = broker.settings.max_unacked_size;
         let start = queue.inspect(|queue| match (&queue.contents, &terms.reading) {
@@ -107,6 +115,14 @@ impl Envoy {
             self.pause();
         }
         self.put_back(put_back);
+    }
+
+    /// A filter that cannot be read ends the consumer's supply.
+    pub(crate) fn restrict(&self, filter: Option<&[u8]>) {
+        match decode_filter(filter) {
+            Ok(filter) => self.queue.restrict(&self.inbox, filter),
+            Err(_) => _ = self.queue.cancel(self.seat),
+        }
     }
 
     pub(crate) fn stall(&self) {

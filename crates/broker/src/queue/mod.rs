@@ -21,6 +21,7 @@ mod holds;
 mod lane;
 mod peek;
 mod proxy;
+mod restrict;
 mod rules;
 mod selection;
 mod shard;

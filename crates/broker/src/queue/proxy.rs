@@ -8,7 +8,7 @@ use std::collections::{HashMap, VecDeque};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::mpsc;
+use std::sync::{Arc, mpsc};
 
 use parking_lot::Mutex;
 
@@ -16,8 +16,9 @@ use super::consumer::{BOOKKEEPING_WEIGHT, SHARE_WEIGHT};
 use super::stream::OFFSET;
 use super::{Bell, Collected, ConsumerFacts, ConsumerSpec, Delivery, Label, Outcome};
 use super::{QueueHandle, QueueType, Seat, Supply, Terms};
+use crate::access::ReadFilter;
 use crate::cluster::{Answer, Cluster, Request, Share, Site, Work};
-use crate::{Figure, Message, Qos, Timestamp, Unsettled, Value};
+use crate::{Figure, Inbox, Message, Qos, Timestamp, Unsettled, Value};
 
 /// Exactly once holds through a move of the shard for a window of up to this many messages.
 const MAX_MOVED_OUT: usize = 1024;
@@ -71,6 +72,7 @@ pub(super) struct Proxy {
     bell: Bell,
     spec: ConsumerSpec,
     label: Label,
+    filter: Option<Arc<ReadFilter>>,
     is_get: bool,
     site: Site,
     /// Its number and the epoch in which it was seated, if it has been.
@@ -106,6 +108,7 @@ impl Proxy {
             bell,
             spec: terms.spec,
             label: terms.label,
+            filter: terms.filter,
             is_get: terms.is_get,
             site,
             number: 0,
@@ -145,8 +148,8 @@ impl Proxy {
         }
         let (arguments, spec, is_get) =
             (arguments.as_table().as_bytes().to_vec(), self.spec, self.is_get);
-        let request =
-            Request::Seat { consumer: self.number, queue: queue.id, spec, is_get, arguments };
+        let (consumer, filter) = (self.number, self.filter.as_ref().map(|it| it.encode()));
+        let request = Request::Seat { consumer, queue: queue.id, spec, is_get, arguments, filter };
         self.epoch = match answer {
             Some(answer) => cluster.call(self.site, request, move |it| _ = answer.send(it)),
             None => cluster.tell(self.site, request),
@@ -236,6 +239,23 @@ impl Proxy {
             self.bell.inbox.ring(self.bell.consumer);
         }
         count
+    }
+
+    pub(super) fn is_subscription_of(&self, inbox: &Arc<Inbox>) -> bool {
+        self.spec.is_subscription && Arc::ptr_eq(&self.bell.inbox, inbox)
+    }
+
+    /// What has arrived under the old filter goes back.
+    pub(super) fn restrict(&mut self, filter: Option<Arc<ReadFilter>>, cluster: &Cluster) {
+        if filter == self.filter {
+            return;
+        }
+        let encoded = filter.as_ref().map(|it| it.encode());
+        cluster.tell(self.site, Request::Restrict { consumer: self.number, filter: encoded });
+        self.filter = filter;
+        if !self.arrived.is_empty() {
+            self.put_back_and_ask_for(self.told.1, cluster);
+        }
     }
 
     /// A stream's next owner would take "next" to mean a later message.

@@ -1,19 +1,33 @@
-//! A consumer's selector, and how far it has looked. It tests each message once.
+//! A consumer's selector and read filter, and how far it has looked. It tests each message once.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
+use std::sync::Arc;
 
 use ferrymq_store::Page;
 
 use super::Delivery;
 use super::expiry::Expiry;
 use super::lane::{Lane, Next};
+use crate::access::ReadFilter;
 use crate::selector::Selector;
 
 pub(super) struct Selection {
-    selector: Selector,
+    criteria: Criteria,
     /// By priority.
     cursors: BTreeMap<u8, Cursor>,
+}
+
+struct Criteria {
+    selector: Option<Arc<Selector>>,
+    filter: Option<Arc<ReadFilter>>,
+}
+
+impl Criteria {
+    fn are_met_by(&self, Delivery { message, .. }: &Delivery) -> bool {
+        self.selector.as_ref().is_none_or(|it| it.matches(&message.facts()))
+            && self.filter.as_ref().is_none_or(|it| it.admits(message))
+    }
 }
 
 #[derive(Default)]
@@ -25,8 +39,17 @@ struct Cursor {
 }
 
 impl Selection {
-    pub(super) fn new(selector: Selector) -> Self {
-        Self { selector, cursors: BTreeMap::new() }
+    /// `None` for a consumer that takes every message.
+    pub(super) fn new(
+        selector: Option<Arc<Selector>>,
+        filter: Option<Arc<ReadFilter>>,
+    ) -> Option<Self> {
+        (selector.is_some() || filter.is_some())
+            .then(|| Self { criteria: Criteria { selector, filter }, cursors: BTreeMap::new() })
+    }
+
+    pub(super) fn criteria(&self) -> (Option<Arc<Selector>>, Option<Arc<ReadFilter>>) {
+        (self.criteria.selector.clone(), self.criteria.filter.clone())
     }
 
     /// Takes the lane's first message that matches.
@@ -38,7 +61,7 @@ impl Selection {
                 None => match lane.first_from(cursor.next) {
                     Next::Here(candidate) => {
                         cursor.next = candidate.seq + 1;
-                        if !self.selector.matches(&candidate.message.facts()) {
+                        if !self.criteria.are_met_by(candidate) {
                             continue;
                         }
                         candidate.seq
@@ -62,7 +85,7 @@ impl Selection {
     /// Takes the answer to [`to_read`](Self::to_read). Only what matches stays in memory.
     pub(super) fn finish_read(&mut self, lane: &mut Lane, start: u64, page: Page) {
         let (cursor, end) = (self.cursors.entry(lane.priority()).or_default(), page.next);
-        let is_match = |delivery: &Delivery| self.selector.matches(&delivery.message.facts());
+        let is_match = |delivery: &Delivery| self.criteria.are_met_by(delivery);
         // Others may have picked some of these, or requeued some before them.
         let loose = lane.loose(cursor.next.min(end)..end).filter(|it| is_match(it));
         let loose: Vec<_> = loose.map(|it| it.seq).collect();
@@ -83,7 +106,7 @@ impl Selection {
         if cursor.found.len() > 2 * lane.loose_len() {
             cursor.found.retain(|seq| lane.loose(*seq..seq + 1).next().is_some());
         }
-        if delivery.seq < cursor.next && self.selector.matches(&delivery.message.facts()) {
+        if delivery.seq < cursor.next && self.criteria.are_met_by(delivery) {
             cursor.found.insert(delivery.seq);
         }
     }

@@ -210,7 +210,7 @@ impl Queue {
             (Contents::Stream(stream), Some((start, filter))) => {
                 Some(Place::Reader(Reader::new(stream, start, filter, selector)))
             }
-            _ => selector.map(|selector| Place::Selection(Selection::new(selector))),
+            _ => Selection::new(selector.map(Arc::new), terms.filter.take()).map(Place::Selection),
         };
         self.consumers.add(Consumer::new(bell, terms, place, first_serial))
     }
@@ -317,6 +317,11 @@ impl Queue {
             self.last_used = now;
         }
         self.has_lost_subscriber |= self.consumers.retire(seat);
+        self.take_back_share(seat);
+    }
+
+    /// A read that is under way for the consumer comes to nothing.
+    pub(super) fn take_back_share(&mut self, seat: Seat) {
         let share = self.consumers.get(seat).take_share();
         self.put_back(seat, share);
         if self.reading == Some(Reading::Consumer(seat)) {

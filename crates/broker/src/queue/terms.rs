@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::stream::{Filter, Start};
 use super::{Identity, QueueType};
+use crate::access::ReadFilter;
 use crate::selector::Selector;
 use crate::{Broker, Member, Refusal, RefusalKind, Table, TableBuf};
 
@@ -44,6 +45,8 @@ pub(crate) struct Terms {
     pub label: Label,
     /// See [`Settings::max_unacked_size`](crate::Settings::max_unacked_size).
     pub max_unacked_size: usize,
+    /// For a subscriber who may not read every topic. The rest is left for other consumers.
+    pub filter: Option<Arc<ReadFilter>>,
     /// It wants one message, or to hear that there is none.
     pub(super) is_get: bool,
     pub(super) priority: i64,
@@ -59,6 +62,7 @@ impl Terms {
             spec,
             label: Label::default(),
             max_unacked_size: usize::MAX,
+            filter: None,
             is_get: true,
             priority: i64::MAX,
             selector: None,
@@ -96,6 +100,7 @@ impl Terms {
             spec,
             label: Label { tag: tag.into(), arguments: arguments.into(), ..Label::default() },
             max_unacked_size: usize::MAX,
+            filter: None,
             is_get: false,
             priority,
             selector: Selector::among(arguments, resource, broker.limits().nesting)?,

@@ -9,6 +9,7 @@ use std::sync::Arc;
 use ferrymq_store::Id;
 
 use super::{Member, VhostError, admitting};
+use crate::access::ReadFilter;
 use crate::catalog::{Definitions, Vhost};
 use crate::queue::QueueHandle;
 use crate::{Broker, Closure, Link, Principal, Refusal, RefusalKind};
@@ -28,7 +29,25 @@ impl Broker {
             }
         }
         for vhost in vhosts.into_values() {
-            vhost.queues.values().for_each(|queue| review_consumers(vhost, queue, &admitted));
+            vhost.queues.values().for_each(|queue| self.review_consumers(vhost, queue, &admitted));
+        }
+    }
+
+    /// Closes the connection of a consumer that may not go on, and gives a subscription that may
+    /// the filter of its new rights.
+    fn review_consumers(&self, vhost: &Vhost, queue: &QueueHandle, admitted: &Admitted) {
+        for consumer in queue.consumers().into_iter().filter(|it| it.is_supplied) {
+            let Some(member) = &consumer.member else { continue };
+            let Some(principal) = admitted.get(&member.id) else { continue };
+            let caller = (principal, member.introduction.client_id.as_deref());
+            let is_subscription = consumer.spec.is_subscription;
+            if let Err(refusal) = vhost.allow_consumer(caller, queue, is_subscription) {
+                member.peer.inbox.close(Closure::Unauthorized(refusal.detail));
+            } else if is_subscription {
+                let exchange = &self.settings.mqtt_exchange;
+                let filter = ReadFilter::for_queue(vhost, caller, queue, exchange);
+                queue.restrict(&member.peer.inbox, filter);
+            }
         }
     }
 }
@@ -50,18 +69,6 @@ fn readmit<'a>(definitions: &'a Definitions, member: &Member) -> Option<(Princip
     None
 }
 
-fn review_consumers(vhost: &Vhost, queue: &QueueHandle, admitted: &Admitted) {
-    for consumer in queue.consumers().into_iter().filter(|it| it.is_supplied) {
-        if let Some(member) = &consumer.member
-            && let Some(principal) = admitted.get(&member.id)
-            && let caller = (principal, member.introduction.client_id.as_deref())
-            && let Err(refusal) = vhost.allow_consumer(caller, queue, consumer.spec.is_subscription)
-        {
-            member.peer.inbox.close(Closure::Unauthorized(refusal.detail));
-        }
-    }
-}
-
 impl Link {
     /// Goes on under a newer token of the same user, with that token's rights and lifetime.
     pub fn renew(&mut self, principal: Principal) -> Result<(), Refusal> {
@@ -81,9 +88,11 @@ impl Link {
             // Its own queues alone, since a whole fleet renews within each token's lifetime.
             if let Some((principal, vhost)) = readmit(&self.broker().catalog.read(), member) {
                 let admitted = Admitted::from([(member.id, principal)]);
-                self.consumed_queues().for_each(|queue| review_consumers(vhost, queue, &admitted));
+                self.consumed_queues()
+                    .for_each(|queue| self.broker().review_consumers(vhost, queue, &admitted));
             }
         }
+        self.renew_bindings();
         Ok(())
     }
 }

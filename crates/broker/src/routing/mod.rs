@@ -9,9 +9,9 @@ mod walk;
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
-pub(crate) use topics::{HasPattern, Pattern, Subject, TopicIndex};
+pub(crate) use topics::{HasPattern, OwnedPattern, Pattern, Subject, TopicIndex};
 
-pub(crate) use walk::{Step, trace, walk, with_subjects};
+pub(crate) use walk::{Found, Publisher, Step, trace, walk, with_subjects};
 
 use self::hash::HashedField;
 use crate::Properties;

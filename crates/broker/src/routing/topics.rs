@@ -1,14 +1,13 @@
 //! Topic matching for binding keys and MQTT filters together.
 //!
 //! From MQTT to MQTT the standard holds, on the topic as written. Every other pair goes by the
-//! dotted forms, as in RabbitMQ. The two agree on a filter with no `.` or `*`, so only such a
-//! filter is entered twice.
+//! dotted forms, as in RabbitMQ, except that a `*` in a filter stays plain text. The two agree on a
+//! filter with no `.`, so only one that has a dot is entered twice.
 
 use std::sync::Arc;
 
 use super::trie::{Trie, Word};
 use crate::few::Few;
-use crate::topic;
 
 /// What a message is routed by.
 #[derive(Debug, Clone, Copy)]
@@ -19,6 +18,12 @@ pub(crate) struct Subject<'a> {
     pub topic: Option<&'a str>,
 }
 
+impl<'a> From<&'a str> for Subject<'a> {
+    fn from(key: &'a str) -> Self {
+        Self { key, topic: None }
+    }
+}
+
 #[derive(Debug, Clone, Copy)]
 pub(crate) enum Pattern<'a> {
     Key(&'a str),
@@ -27,6 +32,30 @@ pub(crate) enum Pattern<'a> {
 
 pub(crate) trait HasPattern: Ord + Clone {
     fn pattern(&self) -> Pattern<'_>;
+}
+
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum OwnedPattern {
+    Key(Arc<str>),
+    Filter(Arc<str>),
+}
+
+impl From<Pattern<'_>> for OwnedPattern {
+    fn from(pattern: Pattern) -> Self {
+        match pattern {
+            Pattern::Key(key) => Self::Key(key.into()),
+            Pattern::Filter(filter) => Self::Filter(filter.into()),
+        }
+    }
+}
+
+impl HasPattern for OwnedPattern {
+    fn pattern(&self) -> Pattern<'_> {
+        match self {
+            Self::Key(key) => Pattern::Key(key),
+            Self::Filter(filter) => Pattern::Filter(filter),
+        }
+    }
 }
 
 /// A bare string is a filter.
@@ -85,15 +114,15 @@ impl<T: HasPattern> TopicIndex<T> {
     }
 
     fn update(&mut self, pattern: Pattern, change: impl Fn(&mut Few<T, ()>)) {
-        let mut update_key = |key: &str| {
-            let words = key_words(key).map(|word| word_of(word, b'*'));
-            self.keys.update(words, &change, Few::is_empty);
-        };
         match pattern {
-            Pattern::Key(key) => update_key(key),
+            Pattern::Key(key) => {
+                let words = key_words(key).map(|word| word_of(word, b'*'));
+                self.keys.update(words, &change, Few::is_empty);
+            }
             Pattern::Filter(filter) => {
                 if reads_two_ways(filter) {
-                    update_key(&topic::to_key(filter));
+                    let words = filter.split(['/', '.']).map(|it| word_of(it.as_bytes(), b'+'));
+                    self.keys.update(words, &change, Few::is_empty);
                 }
                 let levels = split(filter, b'/').map(|level| word_of(level, b'+'));
                 self.filters.update(levels, &change, Few::is_empty);
@@ -103,7 +132,7 @@ impl<T: HasPattern> TopicIndex<T> {
 }
 
 fn reads_two_ways(filter: &str) -> bool {
-    filter.contains(['.', '*'])
+    filter.contains('.')
 }
 
 /// The empty key has no words, but `a.` ends in an empty one.

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::Subject;
+use crate::access::Caller;
 use crate::catalog::{Binding, Definitions, Exchange, Target, Vhost};
 use crate::cluster::RETRY_AFTER;
 use crate::queue::{Batch, QueueHandle, Queues};
@@ -21,6 +22,17 @@ pub(crate) struct Found {
     /// Whether another message with the same keys might go elsewhere.
     pub is_particular: bool,
     pub taps: Vec<Arc<Tap>>,
+    /// Why the message's writer may not send it through a topic exchange, which it has left out.
+    pub refusal: Option<Refusal>,
+}
+
+/// Whom a message comes from, as far as that is known.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Publisher<'a> {
+    /// For subscriptions that leave out a client's own messages.
+    pub client_id: Option<&'a str>,
+    /// Whose right to write is checked at each topic exchange after the first.
+    pub writer: Option<Caller<'a>>,
 }
 
 /// What happens on a walk. All but the first two happen at the exchange that was last entered.
@@ -31,6 +43,8 @@ pub(crate) enum Step<'a, 'b> {
     Follow(&'b Arc<Binding>),
     /// The binding matches, but its selector does not.
     Deselect(&'b Arc<Binding>),
+    /// The binding matches, but topic permissions keep the message from those who made it.
+    Withhold(&'b Arc<Binding>),
     /// On to the alternate exchange.
     FallBack,
 }
@@ -88,6 +102,7 @@ impl Found {
 
 impl Broker {
     /// Routes one message by all its keys and headers. `client_id` is its publisher's.
+    /// A dead letter goes only where the declarer of its queue may write.
     pub(crate) fn find_queues(
         &self,
         vhost: &str,
@@ -98,9 +113,35 @@ impl Broker {
         with_subjects(message, |subjects, facts| {
             let definitions = self.catalog.read();
             let vhost = definitions.vhost(vhost)?;
-            Ok(walk(&definitions, vhost, vhost.exchange(exchange)?, subjects, facts, client_id))
+            let (first, writer) = (vhost.exchange(exchange)?, letter_writer(vhost, message, facts));
+            if let Some(Err(refusal)) = writer.map(|it| vhost.allow_passage(it, first, subjects)) {
+                return Ok(Found { refusal: Some(refusal), ..Found::default() });
+            }
+            Ok(walk(&definitions, vhost, first, subjects, facts, Publisher { client_id, writer }))
         })
     }
+}
+
+/// If `message` is a dead letter: who gave the queue where it died its dead-letter exchange.
+fn letter_writer<'a>(vhost: &'a Vhost, message: &Message, facts: &Facts) -> Option<Caller<'a>> {
+    if !message.has_died() || vhost.declarers.is_empty() {
+        return None;
+    }
+    let queue = vhost.queues.get(facts.properties.header("x-last-death-queue")?.as_str()?)?;
+    Some(vhost.declarers.get(&Target::Queue(queue.clone()))?.caller(vhost))
+}
+
+/// Whether whoever gave `exchange` its alternate may write the message there.
+fn may_fall_back(
+    vhost: &Vhost,
+    exchange: &Exchange,
+    alternate: &str,
+    subjects: &[Subject],
+) -> bool {
+    let declarer = vhost.declarers.get(&Target::Exchange(exchange.name.clone()));
+    declarer.zip(vhost.exchanges.get(alternate)).is_none_or(|(declarer, alternate)| {
+        vhost.allow_passage(declarer.caller(vhost), alternate, subjects).is_ok()
+    })
 }
 
 /// Gives `route` all that `message` is routed by.
@@ -127,10 +168,10 @@ pub(crate) fn walk(
     first: &Exchange,
     subjects: &[Subject],
     facts: &Facts,
-    client_id: Option<&str>,
+    publisher: Publisher,
 ) -> Found {
     let mut taps = Vec::new();
-    let found = trace(vhost, first, subjects, facts, client_id, |step| {
+    let found = trace(vhost, first, subjects, facts, publisher, |step| {
         let Step::Enter(exchange) = step else { return };
         for tap in &vhost.taps {
             if !taps.iter().any(|it| Arc::ptr_eq(it, tap))
@@ -149,13 +190,19 @@ pub(crate) fn trace<'a>(
     first: &'a Exchange,
     subjects: &[Subject],
     facts: &Facts,
-    client_id: Option<&str>,
+    Publisher { client_id, writer }: Publisher,
     mut note: impl FnMut(Step<'a, '_>),
 ) -> Found {
     let is_own = |queue: &str| client_id.is_some_and(|id| session::owns_queue(id, queue));
     let (mut found, mut seen) = (Found::default(), BTreeSet::new());
     let (mut start, mut to_visit) = (Some(first), Vec::new());
     while let Some(exchange) = start.take().or_else(|| to_visit.pop()) {
+        if let Some(writer) = writer.filter(|_| !std::ptr::eq(exchange, first))
+            && let Err(refusal) = vhost.allow_passage(writer, exchange, subjects)
+        {
+            found.refusal = Some(refusal);
+            continue;
+        }
         found.is_particular |= exchange.is_delayed || exchange.router.reads_properties();
         if let Some(delay) = exchange.is_delayed.then(|| facts.properties.delay()).flatten() {
             let delay = Duration::from_millis(delay.unsigned_abs());
@@ -174,6 +221,9 @@ pub(crate) fn trace<'a>(
                 found.queues.extend(vhost.queues.get(subject.key).cloned());
             }
             exchange.router.matches(*subject, &facts.properties, |binding| {
+                if !vhost.lets_through(exchange, binding, *subject, subjects) {
+                    return note(Step::Withhold(binding));
+                }
                 found.is_particular |= binding.selector.is_some();
                 if binding.selector.as_ref().is_some_and(|selector| !selector.matches(facts)) {
                     return note(Step::Deselect(binding));
@@ -187,7 +237,10 @@ pub(crate) fn trace<'a>(
                 }
             });
         }
-        if !matched && let Some(alternate) = &exchange.alternate {
+        if !matched
+            && let Some(alternate) = &exchange.alternate
+            && may_fall_back(vhost, exchange, alternate, subjects)
+        {
             note(Step::FallBack);
             follow(alternate);
         }

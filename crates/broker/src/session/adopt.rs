@@ -10,7 +10,7 @@ use crate::catalog::{Target, Vhost};
 use crate::entry::Kind;
 use crate::queue::QueueHandle;
 use crate::routing::{HasPattern, Pattern};
-use crate::{Broker, Qos, topic};
+use crate::{Broker, Discard, Qos, topic};
 
 /// Each with the QoS of its subscriptions.
 pub(super) fn stored_queues(vhost: &Vhost, client: &Client) -> Vec<(Qos, QueueHandle)> {
@@ -42,9 +42,10 @@ pub(super) fn adopt(broker: &Broker, client: &Client, clean_start: bool) -> Opti
     drop(definitions);
     if clean_start {
         broker.edit(|edit| {
-            (0..LANES.len()).for_each(|lane| {
-                delete_stored_queue(edit, &client.vhost, &own_queue(client, lane))
-            });
+            for queue in (0..LANES.len()).map(|lane| own_queue(client, lane)) {
+                let dropped = delete_stored_queue(edit, &client.vhost, &queue);
+                broker.shard.discards.note(Discard::SessionExpired, dropped, client);
+            }
         });
     }
     (!clean_start).then_some(state)

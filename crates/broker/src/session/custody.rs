@@ -111,7 +111,7 @@ impl Sessions {
                 .into_iter()
                 .for_each(|it| it.spawn(|broker| broker.sessions.adopt_orphans(broker)));
         };
-        *self.doors.search.lock() = Some(broker.shard.timers.set(broker.now() + MAX_WAIT, look));
+        *self.doors.search.lock() = Some(broker.shard.timers.after(MAX_WAIT, look));
     }
 
     /// Takes this node's part of the sessions whose nodes are gone, and its own strays, so that

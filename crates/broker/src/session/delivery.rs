@@ -4,9 +4,11 @@
 //! packet id and in one append, before it is sent: after a crash it goes out again under that id.
 
 use super::flights::{Custody, Flight};
-use super::{Publication, Session};
+use super::subscriptions::topic_in_group;
+use super::{Filter, Publication, Session};
 use crate::entry::Kind;
-use crate::{ConsumerId, Message, Outcome, Qos, Supply, Ticket, Timestamp};
+use crate::routing::Pattern;
+use crate::{ConsumerId, Discard, Message, Outcome, Qos, Supply, Ticket, Timestamp};
 
 /// The connection, as a session writes to it.
 pub trait Sink {
@@ -16,7 +18,7 @@ pub trait Sink {
     fn publish(&mut self, publication: &Publication, sending: Sending) -> bool;
 
     /// As [`publish`](Self::publish), at QoS 0 and with no flag or subscription identifier.
-    fn publish_plain(&mut self, message: &Message, now: Timestamp);
+    fn publish_plain(&mut self, message: &Message, now: Timestamp) -> bool;
 
     /// Sends a PUBREL again.
     fn release(&mut self, id: u16);
@@ -40,16 +42,22 @@ impl Session<'_> {
     /// Sends what is due, as far as the sink and the window have room.
     pub fn deliver(&mut self, sink: &mut impl Sink) -> Result<(), QueueDeleted> {
         let is_current = self.resend(sink) && self.send_retained(sink);
-        let mut has_caught_up = std::mem::replace(&mut self.connection.is_catching_up, !is_current);
-        let inbox = self.connection.link.inbox.clone();
+        let is_behind = !is_current || self.connection.precedence.is_some();
+        let mut has_caught_up = std::mem::replace(&mut self.connection.is_catching_up, is_behind);
+        let (inbox, qos0) = (self.connection.link.inbox.clone(), self.connection.own[0]);
+        if let Some(consumer) = qos0.filter(|_| is_current && is_behind && sink.has_room()) {
+            has_caught_up = true;
+            self.send_collected(consumer, true, sink)?;
+        }
         loop {
-            if is_current && (std::mem::take(&mut has_caught_up) || self.room() > 0) {
+            let is_open = is_current && self.connection.precedence.is_none();
+            if is_open && (std::mem::take(&mut has_caught_up) || self.room() > 0) {
                 self.connection.link.feed_starved();
             }
             let Some(consumer) = sink.has_room().then(|| inbox.next_ready()).flatten() else {
                 return Ok(());
             };
-            self.send_collected(consumer, is_current, sink)?;
+            self.send_collected(consumer, is_open || (is_current && Some(consumer) == qos0), sink)?;
         }
     }
 
@@ -99,6 +107,21 @@ impl Session<'_> {
         }
     }
 
+    /// What was sent under earlier rights is not sent again to a user who may not read it.
+    pub(super) fn drop_unreadable_flights(&mut self) {
+        let filters = self.state.subscriptions.iter().filter_map(|(it, _)| Filter::parse(it));
+        let patterns = filters.map(|it| Pattern::Filter(it.topics));
+        let Some(filter) = self.connection.link.topic_filter(patterns) else { return };
+        for id in self.state.flights.ids() {
+            let publication = self.state.flights.get(id).and_then(|it| it.publication.as_ref());
+            if let Some(qos) = publication.filter(|it| !filter.admits(&it.message)).map(|it| it.qos)
+            {
+                self.complete(id, Some(qos));
+                self.note_discard(Discard::Forbidden);
+            }
+        }
+    }
+
     /// How many more messages the subscriptions of a lane may be sent now.
     pub(super) fn room_at(&self, lane: usize) -> usize {
         if lane == 0 { usize::MAX } else { self.room() }
@@ -120,6 +143,7 @@ impl Session<'_> {
                 Some(publication) if !sink.publish(publication, sending) => {
                     let stage = Some(publication.qos);
                     self.complete(id, stage);
+                    self.note_discard(Discard::TooLarge);
                 }
                 Some(_) => {}
                 None => sink.release(id),
@@ -128,31 +152,42 @@ impl Session<'_> {
         self.state.flights.are_all_sent()
     }
 
-    /// Until the session `is_current` the consumer takes nothing, so its queue deals to others.
+    /// Unless it `may_send` the consumer takes nothing, so its queue deals to others.
     fn send_collected(
         &mut self,
         consumer: ConsumerId,
-        is_current: bool,
+        may_send: bool,
         sink: &mut impl Sink,
     ) -> Result<(), QueueDeleted> {
         let lane = self.connection.own.iter().position(|own| *own == Some(consumer));
-        let shared =
-            self.connection.shared.get(&consumer).and_then(|it| self.state.subscriptions.get(it));
+        let group = self.connection.shared.get(&consumer).cloned();
+        let shared = group.as_ref().and_then(|it| self.state.subscriptions.get(it));
+        let group = group.as_deref().and_then(Filter::parse);
         let Some(lane) = lane.or(shared.map(|options| options.lane())) else { return Ok(()) };
-        let limit = if is_current { self.room_at(lane) } else { 0 };
+        let limit = if may_send { self.room_at(lane) } else { 0 };
         let collected = self.connection.link.collect(consumer, limit);
         if collected.supply == Supply::Ended {
             return Err(QueueDeleted);
         }
         let (acknowledges, now) = (lane > 0 || shared.is_some(), self.connection.link.now());
+        if may_send && !acknowledges {
+            self.note_qos0_progress(collected.deliveries.len());
+        }
         for (serial, delivery) in (collected.first_serial..).zip(collected.deliveries) {
             if !acknowledges && self.state.subscriptions.leave_plain(&delivery.message) {
-                sink.publish_plain(&delivery.message, now);
+                if !sink.publish_plain(&delivery.message, now) {
+                    self.note_discard(Discard::TooLarge);
+                }
                 continue;
             }
-            let publication = match shared {
-                Some(options) => options.apply(delivery.message),
-                None => self.state.subscriptions.apply(lane, delivery.message),
+            let publication = match shared.zip(group) {
+                Some((options, filter)) => {
+                    let topic = topic_in_group(filter, &delivery.message);
+                    Publication { topic, ..options.apply(delivery.message) }
+                }
+                None => {
+                    self.state.subscriptions.apply(lane, delivery.message, &self.state.client.id)
+                }
             };
             let custody =
                 if acknowledges { Custody::Queue(consumer, serial) } else { Custody::Nobody };
@@ -173,6 +208,9 @@ impl Session<'_> {
         let after = (qos == Qos::ExactlyOnce && self.state.is_stored)
             .then(|| self.connection.link.ticket());
         let is_sent = sink.publish(&publication, Sending { id, duplicate: false, after, now });
+        if !is_sent {
+            self.note_discard(Discard::TooLarge);
+        }
         match qos {
             Qos::AtLeastOnce if is_sent => {
                 _ = self.state.flights.add(id, Some(publication), custody)
@@ -183,6 +221,11 @@ impl Session<'_> {
             }
             _ => self.discharge(id, custody),
         }
+    }
+
+    #[cold]
+    fn note_discard(&self, reason: Discard) {
+        self.connection.link.broker().shard.discards.note(reason, 1, &self.state.client);
     }
 
     /// Adds a flight that is in the session's own custody.

@@ -13,7 +13,7 @@ pub struct SessionFacts {
     pub vhost: Arc<str>,
     pub client_id: Arc<str>,
     pub member: Option<Arc<Member>>,
-    /// For how many seconds it outlives a connection, and without one, when it ends.
+    /// For how many seconds it outlives a connection, and without one, when it ends, if ever.
     pub expiry: u32,
     pub ends: Option<Timestamp>,
     pub subscriptions: Vec<(Arc<str>, Options)>,
@@ -65,7 +65,7 @@ fn facts(Slot { state, connection, .. }: &Slot) -> SessionFacts {
         client_id: state.client.id.clone(),
         member: connection.as_ref().and_then(|it| it.link.member.clone()),
         expiry: state.expiry,
-        ends: state.ends,
+        ends: state.ends.filter(|_| state.expiry < u32::MAX),
         subscriptions: state
             .subscriptions
             .iter()

@@ -6,13 +6,15 @@ use std::num::NonZeroU32;
 use bytes::BufMut;
 use hashbrown::HashMap;
 
-use crate::codec::{Cursor, Malformed, Put};
+use crate::codec::{Cursor, Malformed, Put, utf8};
 use crate::{ConsumerId, Message, Qos};
 
 /// A message as one client is to get it.
 #[derive(Debug, Clone)]
 pub struct Publication {
     pub message: Message,
+    /// Set if the filter that brought the message would not match its own topic.
+    pub topic: Option<Box<str>>,
     pub qos: Qos,
     pub retain: bool,
     pub subscription_ids: Vec<NonZeroU32>,
@@ -40,11 +42,14 @@ impl Flight {
     pub(super) fn encode(&self) -> Vec<u8> {
         let mut out = Vec::new();
         out.put_u64(self.order);
-        if let Some(Publication { message, qos, retain, subscription_ids }) = &self.publication {
+        if let Some(Publication { message, topic, qos, retain, subscription_ids }) =
+            &self.publication
+        {
             out.extend([*qos as u8, (*retain).into()]);
             out.put_varint(subscription_ids.len() as u64);
             subscription_ids.iter().for_each(|id| out.put_u32(id.get()));
             out.put_varbytes(message.as_bytes());
+            topic.iter().for_each(|topic| out.put_varbytes(topic.as_bytes()));
         }
         out
     }
@@ -56,7 +61,9 @@ impl Flight {
             let ids = (0..input.varint()?).map(|_| NonZeroU32::new(input.u32()?).ok_or(Malformed));
             let subscription_ids = ids.collect::<Result<_, _>>()?;
             let message = Message::decode(input.bytes()?)?;
-            flight.publication = Some(Publication { message, qos, retain, subscription_ids });
+            let topic = if input.is_empty() { None } else { Some(utf8(input.bytes()?)?.into()) };
+            flight.publication =
+                Some(Publication { message, topic, qos, retain, subscription_ids });
         }
         Ok(flight)
     }

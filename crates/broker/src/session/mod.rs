@@ -4,11 +4,13 @@
 //! and works on it a turn at a time under the session's lock. So a takeover never comes in the
 //! middle of a batch, and the old connection can do nothing after it.
 
+mod abandoned;
 mod adopt;
 mod custody;
 mod delivery;
 mod facts;
 mod flights;
+mod order;
 mod owed;
 mod registry;
 mod state;
@@ -26,7 +28,7 @@ pub use self::flights::Publication;
 pub(crate) use self::registry::Sessions;
 use self::registry::Slot;
 use self::state::{Connection, State};
-pub(crate) use self::subscribe::{owns_queue, session_of_queue, sweep_groups};
+pub(crate) use self::subscribe::{is_group_queue, owns_queue, session_of_queue, sweep_groups};
 pub use self::subscriptions::{Filter, Options, SendRetained};
 use crate::entry::Kind;
 use crate::{Broker, Draft, Link, Refusal, Routing};
@@ -34,7 +36,7 @@ use crate::{Broker, Draft, Link, Refusal, Routing};
 pub struct Connect<'a> {
     pub client_id: &'a str,
     pub clean_start: bool,
-    /// For how many seconds the session outlives this connection.
+    /// For how many seconds the session outlives this connection. `u32::MAX` is for ever.
     pub expiry: u32,
     /// The will, and for how many seconds it waits.
     pub will: Option<(Draft<'a>, u32)>,

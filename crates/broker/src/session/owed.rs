@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::flights::Custody;
-use super::{Filter, Publication, Session, Sink};
+use super::{Filter, Options, Publication, Session, Sink};
 use crate::entry::Kind;
 use crate::routing::Pattern;
 use crate::{Qos, Scan};
@@ -60,6 +60,7 @@ impl Session<'_> {
             (scan.or_else(|| self.start_scan(&filter)), self.room_at(options.lane()));
         if let Some(scan) = scan.as_mut().filter(|_| limit > 0 && sink.has_room()) {
             for message in self.connection.link.next_retained(scan, limit) {
+                let options = Options { lowered: None, ..options };
                 self.send(
                     Publication { retain: true, ..options.apply(message) },
                     Custody::Nobody,

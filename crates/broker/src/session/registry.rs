@@ -2,11 +2,13 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use ferrymq_store::{Position, Records};
 use parking_lot::Mutex;
 
+use super::abandoned::start_watching;
 use super::adopt::{adopt, stored_queues};
 use super::custody::Doors;
 use super::state::{Client, Connection, State};
@@ -24,6 +26,8 @@ use crate::{Broker, Closure, ExchangeKind, ExchangeSpec, Link, Refusal, Timestam
 pub(crate) struct Sessions {
     pub(super) slots: Mutex<HashMap<Client, Arc<Mutex<Slot>>>>,
     pub(super) doors: Doors,
+    /// Whether a look for abandoned ones is due.
+    pub(super) is_watched: AtomicBool,
     /// Where the last stored session ended in the log. Its slot is gone at once, but its client
     /// must not be told that it has no session before this commits.
     last_end: Mutex<Position>,
@@ -60,7 +64,7 @@ impl Sessions {
         provide_exchange(&broker, &client.vhost);
         let mut will = None;
         if let Some((draft, delay)) = &connect.will {
-            let (author, message) = (link.principal().clone(), link.admit(draft)?);
+            let (author, message) = (link.actor.as_writer(), link.admit(draft)?);
             will = Some(Box::new(Will { author, message, delay: *delay, due: None }));
         }
 
@@ -101,6 +105,7 @@ impl Sessions {
             shared,
             memberships,
             is_catching_up: false,
+            precedence: None,
         });
         let generation = *generation;
         drop(slots);
@@ -186,6 +191,7 @@ impl Sessions {
         }
         drop(slots);
         broker.edit(sweep_groups);
+        start_watching(broker);
     }
 
     fn on_timer(&self, broker: &Arc<Broker>, client: &Client) {

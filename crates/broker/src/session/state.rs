@@ -1,12 +1,14 @@
 //! What a session holds, and its entries in the log.
 
 use std::collections::BTreeSet;
+use std::fmt;
 use std::sync::Arc;
 
 use bytes::BufMut;
 use ferrymq_store::{Position, Records};
 
 use super::flights::{Flight, Flights};
+use super::order::Precedence;
 use super::owed::Owed;
 use super::subscriptions::{Options, Subscriptions};
 use super::will::Will;
@@ -20,6 +22,12 @@ use crate::{ConsumerId, Link, Timestamp};
 pub(super) struct Client {
     pub vhost: Arc<str>,
     pub id: Arc<str>,
+}
+
+impl fmt::Display for Client {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "MQTT session '{}' in vhost '{}'", self.id, self.vhost)
+    }
 }
 
 impl Client {
@@ -67,6 +75,7 @@ pub(super) struct Connection {
     pub memberships: Few<Arc<str>, ConsumerId>,
     /// Whether its consumers have been kept waiting for resent or retained messages.
     pub is_catching_up: bool,
+    pub precedence: Option<Box<Precedence>>,
 }
 
 impl State {

@@ -5,15 +5,16 @@
 
 use std::sync::Arc;
 
+use super::abandoned::start_watching;
 use super::state::{Client, State};
 use super::{Filter, Options, SendRetained, Session};
-use crate::catalog::{Binding, Claimed, Definitions, Edit};
+use crate::catalog::{Binding, Claimed, Definitions, Edit, Target};
 use crate::entry::Kind;
 use crate::queue::arguments::QUEUE_TYPE;
 use crate::queue::{Conditions, QueueHandle};
 use crate::{
-    BindingSpec, Broker, ConsumerSpec, Destination, QueueSpec, Refusal, Table, TableBuf, Value,
-    topic,
+    BindingSpec, Broker, ConsumerSpec, Destination, Discard, QueueSpec, Refusal, Table, TableBuf,
+    Value, topic,
 };
 
 const PREFIX: &str = "mqtt-subscription-";
@@ -24,6 +25,10 @@ const SHARED: &str = "x-mqtt-shared";
 pub(crate) fn owns_queue(client_id: &str, queue: &str) -> bool {
     let lane = queue.strip_prefix(PREFIX).and_then(|rest| rest.strip_prefix(client_id));
     lane.is_some_and(|lane| LANES.contains(&lane))
+}
+
+pub(crate) fn is_group_queue(queue: &QueueHandle) -> bool {
+    queue.name.starts_with(PREFIX) && queue.spec.arguments.as_table().get(SHARED).is_some()
 }
 
 pub(super) fn own_queue(client: &Client, lane: usize) -> String {
@@ -82,19 +87,39 @@ fn join(edit: &mut Edit, broker: &Broker, state: &State, filter: Filter) {
     );
 }
 
-fn leave(edit: &mut Edit, client: &Client, filter: Filter) {
+fn leave(edit: &mut Edit, broker: &Broker, client: &Client, filter: Filter) {
     let queue = group_queue(client, filter);
     edit.disclaim(Claimed::Membership.key(&[&client.vhost, &queue, &client.id]));
-    if !has_members(&edit.definitions, &client.vhost, &queue) {
-        delete_stored_queue(edit, &client.vhost, &queue);
+    if has_members(&edit.definitions, &client.vhost, &queue) {
+        forget_former_members(edit, &client.vhost, &queue);
+    } else {
+        let dropped = delete_stored_queue(edit, &client.vhost, &queue);
+        broker.shard.discards.note(Discard::SessionExpired, dropped, client);
     }
 }
 
-pub(super) fn delete_stored_queue(edit: &mut Edit, vhost: &str, name: &str) {
-    let queue = edit.definitions.vhost(vhost).and_then(|vhost| vhost.queue(name).cloned());
-    if let Some(queue) = queue.ok().filter(|queue| queue.is_stored()) {
-        _ = edit.delete_queue(&queue, Conditions::default());
+/// A group's queue must not fill with what only those who have left may read.
+fn forget_former_members(edit: &mut Edit, vhost: &Arc<str>, queue: &str) {
+    let Ok(within) = edit.definitions.vhost(vhost) else { return };
+    let Some(target) = within.queues.get(queue).cloned().map(Target::Queue) else { return };
+    for binding in within.bindings_to(target) {
+        let is_member = |client_id| {
+            edit.definitions
+                .claims
+                .contains_key(&Claimed::Membership.key(&[vhost, queue, client_id]))
+        };
+        let makers = binding.makers.iter().filter(|it| it.client_id().is_none_or(is_member));
+        let makers = makers.cloned().collect();
+        edit.set_makers(vhost, &binding, makers);
     }
+}
+
+/// Returns how many messages were waiting in it.
+pub(super) fn delete_stored_queue(edit: &mut Edit, vhost: &str, name: &str) -> u64 {
+    let queue = edit.definitions.vhost(vhost).and_then(|vhost| vhost.queue(name).cloned());
+    let queue = queue.ok().filter(|queue| queue.is_stored());
+    let counts = queue.and_then(|it| edit.delete_queue(&it, Conditions::default()).ok());
+    counts.map_or(0, |it| it.messages)
 }
 
 pub(super) fn recover_memberships(broker: &Broker, state: &State) {
@@ -103,15 +128,16 @@ pub(super) fn recover_memberships(broker: &Broker, state: &State) {
     }
 }
 
-/// After a crash: deletes the queues of groups whose members all ended with it.
+/// After a crash: takes the members that ended with it out of their groups, and deletes the queues
+/// of groups that have none left.
 pub(crate) fn sweep_groups(edit: &mut Edit) {
-    let is_abandoned = |queue: &&QueueHandle| {
-        queue.spec.arguments.as_table().get(SHARED).is_some()
-            && !has_members(&edit.definitions, &queue.vhost, &queue.name)
-    };
     let queues = edit.definitions.vhosts.values().flat_map(|vhost| vhost.queues.values());
-    for queue in queues.filter(is_abandoned).cloned().collect::<Vec<_>>() {
-        _ = edit.delete_queue(&queue, Conditions::default());
+    for queue in queues.filter(|it| is_group_queue(it)).cloned().collect::<Vec<_>>() {
+        if has_members(&edit.definitions, &queue.vhost, &queue.name) {
+            forget_former_members(edit, &queue.vhost, &queue.name);
+        } else {
+            _ = edit.delete_queue(&queue, Conditions::default());
+        }
     }
 }
 
@@ -121,10 +147,12 @@ pub(super) fn dissolve(broker: &Broker, state: &mut State) {
         return;
     }
     let ((), position) = broker.edit(|edit| {
-        state.subscriptions.shared().for_each(|it| leave(edit, &state.client, it));
+        state.subscriptions.shared().for_each(|it| leave(edit, broker, &state.client, it));
         if state.is_stored {
             for lane in 0..LANES.len() {
-                delete_stored_queue(edit, &state.client.vhost, &own_queue(&state.client, lane));
+                let queue = own_queue(&state.client, lane);
+                let dropped = delete_stored_queue(edit, &state.client.vhost, &queue);
+                broker.shard.discards.note(Discard::SessionExpired, dropped, &state.client);
             }
             state.erase(&mut edit.records);
         }
@@ -140,13 +168,24 @@ impl Session<'_> {
         options: Options,
         retained: SendRetained,
     ) -> Result<(), Refusal> {
-        let is_new = self.state.subscriptions.get(filter.as_written).is_none();
+        let previous = self.state.subscriptions.get(filter.as_written);
+        let is_new = previous.is_none();
         if is_new {
             self.state
                 .subscriptions
                 .check_room_for(filter, self.connection.link.broker().limits())?;
         }
-        self.establish(filter, options)?;
+        let previous = previous.filter(|_| !filter.is_shared());
+        let options =
+            previous.map_or(options, |it| options.replacing(it, self.connection.link.now()));
+        let queue = self.establish(filter, options)?;
+        if previous.is_some_and(|it| it.lane() < options.lane()) {
+            self.send_qos0_first();
+        }
+        // A wildcard that its user's permissions spell out widens what the subscriber may read.
+        if filter.topics.contains(['+', '#']) {
+            self.connection.link.refresh_filter(&queue);
+        }
         let wants_retained =
             retained == SendRetained::Always || (retained == SendRetained::IfNew && is_new);
         if wants_retained && !filter.is_shared() {
@@ -168,9 +207,9 @@ impl Session<'_> {
             self.connection.link.release(consumer);
         }
         let (state, broker) = (&mut *self.state, self.connection.link.broker().clone());
-        self.connection.link.topology(|topology| {
+        let removed = self.connection.link.topology(|topology| {
             if filter.is_shared() {
-                leave(topology.edit, &state.client, filter);
+                leave(topology.edit, &broker, &state.client, filter);
             } else {
                 topology.unbind(Wiring::new(&state.client, filter, options).binding(&broker))?;
             }
@@ -179,16 +218,25 @@ impl Session<'_> {
             }
             state.subscriptions.remove(filter.as_written);
             Ok(true)
-        })
+        });
+        self.connection.link.actor.signs_messages = state.subscriptions.mix_no_local();
+        removed
     }
 
     /// For a session that is resumed: checks the new user's permissions, makes again whatever has
     /// been deleted, and starts consuming.
     pub(super) fn restore_subscriptions(&mut self) -> Result<(), Refusal> {
+        // A subscription may have moved from the one queue to the other on an earlier connection.
+        let (broker, client) = (self.connection.link.broker(), &self.state.client);
+        if (0..LANES.len()).all(|lane| broker.has_queue(&client.vhost, &own_queue(client, lane))) {
+            self.send_qos0_first();
+        }
         let all: Vec<_> =
             self.state.subscriptions.iter().map(|(it, options)| (it.clone(), options)).collect();
         for (filter, options) in &all {
-            Filter::parse(filter).map_or(Ok(()), |filter| self.establish(filter, *options))?;
+            if let Some(filter) = Filter::parse(filter) {
+                self.establish(filter, *options)?;
+            }
         }
         // A queue may hold messages although its last subscription has gone.
         for lane in 0..LANES.len() {
@@ -197,10 +245,12 @@ impl Session<'_> {
                 self.consume_own(lane)?;
             }
         }
+        self.drop_unreadable_flights();
         Ok(())
     }
 
-    fn establish(&mut self, filter: Filter, options: Options) -> Result<(), Refusal> {
+    /// Returns the name of the subscription's queue.
+    fn establish(&mut self, filter: Filter, options: Options) -> Result<String, Refusal> {
         let (state, broker) = (&mut *self.state, self.connection.link.broker().clone());
         let previous = state.subscriptions.get(filter.as_written);
         let wiring = Wiring::new(&state.client, filter, options);
@@ -236,8 +286,12 @@ impl Session<'_> {
             }
             Ok(())
         })?;
+        if state.is_stored {
+            start_watching(&broker);
+        }
         let as_written: Arc<str> = filter.as_written.into();
         state.subscriptions.insert(as_written.clone(), options);
+        self.connection.link.actor.signs_messages = state.subscriptions.mix_no_local();
 
         if !filter.is_shared() {
             self.consume_own(options.lane())?;
@@ -260,7 +314,7 @@ impl Session<'_> {
             self.connection.shared.insert(consumer, as_written.clone());
             self.connection.memberships.insert(as_written, consumer);
         }
-        Ok(())
+        Ok(wiring.queue)
     }
 
     fn consume_own(&mut self, lane: usize) -> Result<(), Refusal> {

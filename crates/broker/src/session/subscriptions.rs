@@ -4,12 +4,13 @@ use std::num::NonZeroU32;
 use std::sync::Arc;
 
 use bytes::BufMut;
+use smallvec::SmallVec;
 
 use super::Publication;
 use crate::codec::{Cursor, Malformed};
 use crate::few::Few;
-use crate::routing::{Subject, TopicIndex};
-use crate::{Limits, Message, Qos, Refusal, RefusalKind, topic};
+use crate::routing::{Subject, TopicIndex, with_subjects};
+use crate::{Limits, Message, Qos, Refusal, RefusalKind, Timestamp, topic};
 
 /// Of all a session's filters, where each level counts as [`LEVEL_WEIGHT`] bytes more.
 const MAX_WEIGHT: usize = 64 << 20;
@@ -52,6 +53,9 @@ pub struct Options {
     pub no_local: bool,
     pub retain_as_published: bool,
     pub identifier: Option<NonZeroU32>,
+    /// When the client lowered its QoS to 0, as the session has noted. It stays with the queue that
+    /// it had, so that no message overtakes those that wait there.
+    pub lowered: Option<Timestamp>,
 }
 
 /// Whether subscribing brings the retained messages that match.
@@ -66,6 +70,7 @@ impl Options {
     pub(super) fn encode(&self) -> Vec<u8> {
         let mut out = vec![self.qos as u8, self.no_local.into(), self.retain_as_published.into()];
         out.put_u32(self.identifier.map_or(0, NonZeroU32::get));
+        self.lowered.iter().for_each(|time| out.put_u64(time.0));
         out
     }
 
@@ -75,31 +80,86 @@ impl Options {
             no_local: input.u8()? != 0,
             retain_as_published: input.u8()? != 0,
             identifier: NonZeroU32::new(input.u32()?),
+            lowered: input.u64().ok().map(Timestamp),
         })
+    }
+
+    /// These options in the place of `previous`, for a subscription that is not shared.
+    pub(super) fn replacing(self, previous: Self, now: Timestamp) -> Self {
+        let stays = self.qos == Qos::AtMostOnce && previous.lane() > 0;
+        Self { lowered: stays.then(|| previous.lowered.unwrap_or(now)), ..self }
     }
 
     /// Which of the session's two queues takes its messages.
     pub(super) fn lane(&self) -> usize {
-        (self.qos > Qos::AtMostOnce).into()
+        (self.qos > Qos::AtMostOnce || self.lowered.is_some()).into()
     }
 
     /// `message` as this subscription alone would have it.
     #[inline]
     pub(super) fn apply(&self, message: Message) -> Publication {
         Publication {
-            qos: self.qos.min(message.qos()),
+            qos: self.qos_for(&message),
             retain: self.retain_as_published && message.is_retained(),
             subscription_ids: self.identifier.map_or_else(Vec::new, |id| vec![id]),
+            topic: None,
             message,
         }
     }
+
+    /// What was waiting when the QoS was lowered is still acknowledged.
+    #[inline]
+    fn qos_for(&self, message: &Message) -> Qos {
+        let was_waiting = self.lowered.is_some_and(|time| message.published() < time);
+        message.qos().min(if was_waiting { Qos::AtLeastOnce } else { self.qos })
+    }
+
+    /// Whether a message's queue alone does not tell how it is to be sent.
+    fn affect_every_message(&self) -> bool {
+        self.identifier.is_some() || self.lowered.is_some()
+    }
+}
+
+/// Whether `message` may have come by a filter that its own topic does not match. `has_dots` says
+/// whether a filter has any.
+#[inline]
+pub(super) fn may_need_another_topic(message: &Message, has_dots: bool) -> bool {
+    message.mqtt_topic().is_none()
+        && (has_dots
+            || message.routing_key().contains(&b'/')
+            || message.properties().copied_keys().chain(message.blind_keys()).next().is_some())
+}
+
+/// The topic under which `filter` brings a message that it has matched by `subject`, unless that
+/// is the message's own.
+fn topic_under(filter: &str, subject: Subject, message: &Message) -> Option<Box<str>> {
+    let topic = subject.topic.is_none().then(|| topic::from_key_under(filter, subject.key))?;
+    (topic != message.topic()).then(|| topic.into())
+}
+
+/// The same for a shared subscription, whose queue has only this one filter.
+pub(super) fn topic_in_group(filter: Filter, message: &Message) -> Option<Box<str>> {
+    if !may_need_another_topic(message, filter.topics.contains('.')) {
+        return None;
+    }
+    let (mut index, mut topics) = (TopicIndex::default(), Vec::new());
+    index.insert(&Arc::<str>::from(filter.topics));
+    with_subjects(message, |subjects, _| {
+        for subject in subjects {
+            index.matches(*subject, |it| topics.push(topic_under(it, *subject, message)));
+        }
+    });
+    topics.into_iter().min().flatten()
 }
 
 #[derive(Default)]
 pub(super) struct Subscriptions {
     by_filter: Few<Arc<str>, Options>,
-    /// How many have an identifier.
-    identified: usize,
+    /// How many have options that affect every message.
+    particular: u32,
+    no_local: u32,
+    /// How many have a dot in their filter.
+    dotted: u32,
     weight: usize,
     /// The highest that any has had.
     highest_qos: Qos,
@@ -134,7 +194,9 @@ impl Subscriptions {
 
     pub(super) fn insert(&mut self, filter: Arc<str>, options: Options) {
         self.remove(&filter);
-        self.identified += usize::from(options.identifier.is_some());
+        self.particular += u32::from(options.affect_every_message());
+        self.no_local += u32::from(options.no_local);
+        self.dotted += u32::from(filter.contains('.'));
         self.weight += weight(&filter);
         self.highest_qos = self.highest_qos.max(options.qos);
         if let Some(index) = &mut self.index {
@@ -145,58 +207,83 @@ impl Subscriptions {
 
     pub(super) fn remove(&mut self, filter: &str) {
         let Some((filter, options)) = self.by_filter.remove_entry(filter) else { return };
-        self.identified -= usize::from(options.identifier.is_some());
+        self.particular -= u32::from(options.affect_every_message());
+        self.no_local -= u32::from(options.no_local);
+        self.dotted -= u32::from(filter.contains('.'));
         self.weight -= weight(&filter);
         if let Some(index) = &mut self.index {
             index.remove(&filter);
         }
     }
 
-    /// Whether `message` goes to the subscriptions at QoS 0 as it is, whichever of them match.
+    /// Whether a client's own message can reach it although one subscription leaves that out.
+    pub(super) fn mix_no_local(&self) -> bool {
+        (1..self.by_filter.len()).contains(&(self.no_local as usize))
+    }
+
+    /// Whether `message` goes out as its queue implies, whichever subscriptions match.
     #[inline]
     pub(super) fn leave_plain(&self, message: &Message) -> bool {
-        self.identified == 0 && !message.is_retained()
+        self.particular == 0
+            && !message.is_retained()
+            && !may_need_another_topic(message, self.dotted > 0)
     }
 
     /// `message` as all the matching subscriptions of one lane together would have it.
     #[inline]
-    pub(super) fn apply(&mut self, lane: usize, message: Message) -> Publication {
+    pub(super) fn apply(&mut self, lane: usize, message: Message, client_id: &str) -> Publication {
         let lane_qos = if lane == 0 { Qos::AtMostOnce } else { Qos::AtLeastOnce };
-        let options_matter =
-            self.identified > 0 || message.is_retained() || message.qos() > Qos::AtLeastOnce;
+        let options_matter = !self.leave_plain(&message) || message.qos() > Qos::AtLeastOnce;
         let mut publication = Options { qos: lane_qos, ..Options::default() }.apply(message);
         if options_matter {
-            self.add_matches(lane, &mut publication);
+            self.add_matches(lane, &mut publication, client_id);
         }
         publication
     }
 
-    fn add_matches(&mut self, lane: usize, publication: &mut Publication) {
+    fn add_matches(&mut self, lane: usize, publication: &mut Publication, client_id: &str) {
+        let Publication { message, topic, qos, retain, subscription_ids } = publication;
+        let mut matches = self.matches(lane, message, client_id);
+        // The message's own topic sorts first, and so is kept if any subscription matches it.
+        let Some(chosen) = matches.iter().map(|(topic, _)| topic).min().cloned() else {
+            // Its subscription has gone since it was queued, and may have been at QoS 2.
+            if lane > 0 {
+                *qos = self.highest_qos.min(message.qos()).max(*qos);
+            }
+            return;
+        };
+        matches.retain(|(topic, _)| *topic == chosen);
+        (*topic, *qos) = (chosen, Qos::AtMostOnce);
+        for (_, options) in matches {
+            *qos = options.qos_for(message).max(*qos);
+            *retain |= options.retain_as_published && message.is_retained();
+            subscription_ids.extend(options.identifier);
+        }
+        subscription_ids.truncate(MAX_IDENTIFIERS);
+    }
+
+    /// The subscriptions of one lane that want `message`, each with the topic that it needs.
+    fn matches(&mut self, lane: usize, message: &Message, client_id: &str) -> Matches {
         let index = self.index.get_or_insert_with(|| {
             let mut index = Box::<TopicIndex<_>>::default();
             self.by_filter.keys().for_each(|filter| index.insert(filter));
             index
         });
-        let Publication { message, qos, retain, subscription_ids } = publication;
-        let topic = message.mqtt_topic().map(String::from_utf8_lossy);
-        let key = match &topic {
-            Some(topic) => topic::to_key(topic).into(),
-            None => String::from_utf8_lossy(message.routing_key()),
-        };
-        let mut is_wanted = false;
-        index.matches(Subject { key: &key, topic: topic.as_deref() }, |filter| {
-            let options = self.by_filter.get(filter).copied().unwrap_or_default();
-            if options.lane() == lane && !filter.starts_with("$share/") {
-                *qos = options.qos.min(message.qos()).max(*qos);
-                *retain |= options.retain_as_published && message.is_retained();
-                subscription_ids.extend(options.identifier);
-                is_wanted = true;
+        let is_own = self.no_local > 0 && message.mqtt_publisher() == client_id.as_bytes();
+        let mut matches = Matches::new();
+        with_subjects(message, |subjects, _| {
+            for subject in subjects {
+                index.matches(*subject, |filter| {
+                    let options = self.by_filter.get(filter).copied().unwrap_or_default();
+                    let is_left_out = filter.starts_with("$share/") || (is_own && options.no_local);
+                    if options.lane() == lane && !is_left_out {
+                        matches.push((topic_under(filter, *subject, message), options));
+                    }
+                });
             }
         });
-        subscription_ids.truncate(MAX_IDENTIFIERS);
-        // Its subscription has gone since it was queued, and may have been at QoS 2.
-        if !is_wanted && lane > 0 {
-            *qos = self.highest_qos.min(message.qos()).max(*qos);
-        }
+        matches
     }
 }
+
+type Matches = SmallVec<[(Option<Box<str>>, Options); 2]>;

@@ -6,16 +6,16 @@ use bytes::BufMut;
 use ferrymq_store::Position;
 
 use super::state::Client;
-use crate::access::Warrant;
+use crate::access::{Glob, GlobPart, Grantee, Right, Scope};
 use crate::codec::{Malformed, Put};
 use crate::entry::{Entry, Kind};
-use crate::{Broker, Draft, Message, Principal, Properties, Routing, Timestamp};
+use crate::{Broker, Discard, Draft, Message, Principal, Properties, Routing, Timestamp, topic};
 
 /// What they are counted under, in the place of a protocol.
 const WILLS: &str = "will";
 
 pub(super) struct Will {
-    pub author: Principal,
+    pub author: Grantee,
     pub message: Message,
     /// In seconds.
     pub delay: u32,
@@ -26,11 +26,12 @@ pub(super) struct Will {
 impl Will {
     pub(super) fn encode(&self) -> Vec<u8> {
         let mut out = Vec::new();
-        out.put_varbytes(self.author.name().as_bytes());
+        out.put_varbytes(self.author.principal().name().as_bytes());
         out.put_varbytes(self.message.as_bytes());
         out.put_u32(self.delay);
         out.put_u64(self.due.unwrap_or_default().0);
-        out.put_u8(self.author.is_account().into());
+        out.put_u8(self.author.principal().is_account().into());
+        self.author.encode(&mut out);
         out
     }
 
@@ -38,32 +39,54 @@ impl Will {
         let (name, message) = (entry.text()?.into(), Message::decode(entry.value.bytes()?)?);
         let (delay, due) =
             (entry.value.u32()?, Some(Timestamp(entry.value.u64()?)).filter(|due| due.0 > 0));
-        // A token is not stored. It allowed this will when its client connected.
-        let warrant = if entry.flag()? { Warrant::Account } else { Warrant::Unlimited };
-        Ok(Self { author: Principal { name, warrant }, message, delay, due })
+        let is_account = entry.flag()?;
+        // An entry of format version 1 ends here.
+        let author = if !entry.value.is_empty() {
+            Grantee::decode(&mut entry.value)?
+        } else if is_account {
+            Grantee::new(&Principal::vouched_for(name, None), None, |_| false)
+        } else {
+            Grantee::with_scopes(name, vec![own_topic(&message)])
+        };
+        Ok(Self { author, message, delay, due })
     }
 
-    /// Publishes it as new, with its author's present permissions, and deletes its entry in the
-    /// same append. Returns where that is.
+    /// Publishes it as new, with its author's present permissions or the scopes that its author's
+    /// token had, and deletes its entry in the same append. Returns where that is.
     pub(super) fn publish(&self, broker: &Arc<Broker>, client: &Client) -> Position {
         let key = client.key(Kind::Will);
-        let Ok(mut link) = broker.link(self.author.clone(), &client.vhost, WILLS, Arc::default())
-        else {
+        let author = self.author.principal().clone();
+        let Ok(mut link) = broker.link(author, &client.vhost, WILLS, Arc::default()) else {
+            broker.shard.discards.note(Discard::Forbidden, 1, format_args!("the will of {client}"));
             return broker.edit(|edit| edit.records.delete(&key)).1;
         };
         link.actor.client_id = Some(client.id.clone());
+        // Its own session may still be there to get it.
+        link.actor.signs_messages = true;
         let properties = self.message.properties();
         let timestamp = properties.timestamp.map(|_| link.now().as_secs());
         let properties = Properties { timestamp, ..properties }.to_vec();
         let draft = Draft { properties: &properties, ..self.message.to_draft() };
         let routing = link.publish_with(&draft, |records| records.delete(&key));
+        if let Err(refusal) = &routing {
+            let place = format_args!("the will of {client}: {refusal}");
+            broker.shard.discards.note(Discard::Forbidden, 1, place);
+        }
         if !matches!(routing, Ok(Routing::Routed | Routing::Unrouted)) {
-            let cause = routing
-                .map_or_else(|refusal| refusal.to_string(), |_| "a queue is full".to_owned());
-            tracing::warn!(client_id = ?client.id, ?cause, "a will was refused");
             link.records().delete(&key);
         }
         link.flush();
         link.commits.appended
+    }
+}
+
+/// The one right that a token is known to have had, since it allowed this will.
+fn own_topic(will: &Message) -> Scope {
+    let exactly = |text: String| Glob::from_iter([GlobPart::Text(text)]);
+    Scope {
+        right: Right::Write,
+        vhost: Glob::from_iter([GlobPart::Any]),
+        name: exactly(String::from_utf8_lossy(will.exchange()).into_owned()),
+        key: Some(exactly(topic::to_key(&will.topic()))),
     }
 }

@@ -13,7 +13,7 @@ pub use self::intake::{Pace, Sighting, Sightings};
 pub(crate) use self::lookout::Lookout;
 use crate::catalog::{Definitions, Exchange, Vhost};
 use crate::events::EVENT_EXCHANGE;
-use crate::routing::{HasPattern, Pattern, Subject, TopicIndex};
+use crate::routing::{OwnedPattern, Subject, TopicIndex};
 use crate::{Broker, Link, Principal, Refusal, RefusalKind, Right, Role, topic};
 
 /// For one user in one virtual host.
@@ -32,23 +32,8 @@ pub struct Watch<'a> {
 pub(crate) struct Tap {
     principal: Principal,
     exchange: Option<Box<str>>,
-    patterns: TopicIndex<Spelling>,
+    patterns: TopicIndex<OwnedPattern>,
     intake: Intake,
-}
-
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
-enum Spelling {
-    Key(Box<str>),
-    Filter(Box<str>),
-}
-
-impl HasPattern for Spelling {
-    fn pattern(&self) -> Pattern<'_> {
-        match self {
-            Self::Key(key) => Pattern::Key(key),
-            Self::Filter(filter) => Pattern::Filter(filter),
-        }
-    }
 }
 
 impl Tap {
@@ -74,7 +59,7 @@ impl Tap {
         }
         if !name.is_empty() {
             return vhost.allow_exchange(user, Right::Read, name).is_ok()
-                && vhost.allow_key((user, None), Right::Read, name, subject.key).is_ok();
+                && vhost.allow_key((user, None), Right::Read, name, subject).is_ok();
         }
         // Nothing can be bound to the default exchange, so the queue's own rules decide.
         let is_private = vhost.queues.get(subject.key).is_some_and(|queue| queue.owner.is_some());
@@ -115,9 +100,9 @@ impl Link {
         let (broker, vhost) = (self.actor.broker.clone(), self.actor.vhost.clone());
         broker.limits().check_levels(watch.pattern)?;
         let mut patterns = TopicIndex::default();
-        patterns.insert(&Spelling::Key(watch.pattern.into()));
+        patterns.insert(&OwnedPattern::Key(watch.pattern.into()));
         if topic::is_valid_filter(watch.pattern) {
-            patterns.insert(&Spelling::Filter(watch.pattern.into()));
+            patterns.insert(&OwnedPattern::Filter(watch.pattern.into()));
         }
         let tap = Arc::new(Tap {
             principal: self.actor.principal.clone(),

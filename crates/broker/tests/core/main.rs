@@ -10,6 +10,7 @@ mod policies;
 mod recovery;
 mod rig;
 mod schedule;
+mod sessions;
 mod streams;
 mod taps;
 mod transactions;

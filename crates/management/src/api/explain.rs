@@ -80,6 +80,7 @@ fn describe(vhost: &str, hop: &Hop) -> Value {
         let verdict = match verdict {
             Verdict::Followed => "followed",
             Verdict::Deselected => "deselected",
+            Verdict::Withheld => "withheld",
             Verdict::Unmatched => "unmatched",
         };
         merged(bindings::definition(vhost, binding), json!({"verdict": verdict}))

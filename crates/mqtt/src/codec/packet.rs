@@ -233,7 +233,8 @@ fn request<'a>(
             Err(PROTOCOL_ERROR.because("a shared subscription cannot be No Local"))
         }
         (Some(qos), Some(retained)) => {
-            Ok((filter, Options { qos, no_local, retain_as_published, identifier }, *retained))
+            let options = Options { qos, no_local, retain_as_published, identifier, lowered: None };
+            Ok((filter, options, *retained))
         }
         _ => Err(PROTOCOL_ERROR.because("a subscription has QoS 3 or Retain Handling 3")),
     }

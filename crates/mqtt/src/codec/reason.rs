@@ -29,6 +29,7 @@ pub(crate) const SESSION_TAKEN_OVER: Reason = Reason(0x8e);
 pub(crate) const TOPIC_FILTER_INVALID: Reason = Reason(0x8f);
 pub(crate) const TOPIC_NAME_INVALID: Reason = Reason(0x90);
 pub(crate) const PACKET_IDENTIFIER_NOT_FOUND: Reason = Reason(0x92);
+pub(crate) const RECEIVE_MAXIMUM_EXCEEDED: Reason = Reason(0x93);
 pub(crate) const TOPIC_ALIAS_INVALID: Reason = Reason(0x94);
 pub(crate) const PACKET_TOO_LARGE: Reason = Reason(0x95);
 pub(crate) const QUOTA_EXCEEDED: Reason = Reason(0x97);

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use ferrymq_broker::{Broker, Principal, Right, Timestamp, Token};
+use ferrymq_broker::{Broker, Principal, Scope, Timestamp, Token};
 use serde::{Deserialize, Serialize};
 
 #[derive(Serialize, Deserialize)]
@@ -12,16 +12,14 @@ pub struct Voucher(Holder);
 enum Holder {
     Operator,
     Account(String),
-    Token(Scope),
+    Token(Bearer),
 }
 
-/// Of a token, only its tags and virtual hosts travel. So the node that vouches must have
-/// checked any permission on a queue or exchange itself.
 #[derive(Debug, Serialize, Deserialize)]
-struct Scope {
+struct Bearer {
     user: String,
     tags: Vec<String>,
-    vhosts: Vec<Arc<str>>,
+    scopes: Vec<Scope>,
 }
 
 impl Voucher {
@@ -30,9 +28,8 @@ impl Voucher {
         Self(if principal.is_account() {
             Holder::Account(user)
         } else if principal.has_token() {
-            let vhosts = broker.vhosts().into_iter().map(|it| it.name);
-            let vhosts = vhosts.filter(|it| broker.admits(principal, it)).collect();
-            Holder::Token(Scope { user, tags: broker.tags(principal), vhosts })
+            let scopes = principal.scopes().to_vec();
+            Holder::Token(Bearer { user, tags: broker.tags(principal), scopes })
         } else {
             Holder::Operator
         })
@@ -47,7 +44,7 @@ impl Voucher {
     }
 }
 
-impl Token for Scope {
+impl Token for Bearer {
     fn user(&self) -> &str {
         &self.user
     }
@@ -60,11 +57,7 @@ impl Token for Scope {
         None
     }
 
-    fn allows_vhost(&self, vhost: &str) -> bool {
-        self.vhosts.iter().any(|it| **it == *vhost)
-    }
-
-    fn allows(&self, _: Right, vhost: &str, _: &str, _: Option<&str>) -> bool {
-        self.allows_vhost(vhost)
+    fn scopes(&self) -> &[Scope] {
+        &self.scopes
     }
 }

@@ -82,7 +82,7 @@
  * @typedef {Message & { seen_at: number, origin: string, delayed: boolean, queues: string[],
  *   queue_count: number }} Sighting
  *
- * @typedef {Binding & { verdict: "followed" | "deselected" | "unmatched" }} TriedBinding
+ * @typedef {Binding & { verdict: "followed" | "deselected" | "withheld" | "unmatched" }} TriedBinding
  * @typedef {{ exchange: string, type: string, delay: number | null, alternate: string | null,
  *   bindings: TriedBinding[], binding_count: number }} Hop
  * @typedef {{ exchange: string, routing_key: string, refusal: string | null, hops: Hop[],

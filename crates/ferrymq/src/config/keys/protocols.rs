@@ -95,14 +95,20 @@ pub(super) const MQTT: &[Key] = &[
         |it, value| store(&mut it.mqtt.prefetch, value.number(0..=u16::MAX)),
     ),
     key(
+        "mqtt.receive_maximum",
+        "8192",
+        "How many publications an MQTT 5 client may have [unacknowledged](mqtt.md#connecting)",
+        |it, value| store(&mut it.mqtt.receive_maximum, value.number(1..=u16::MAX)),
+    ),
+    key(
         "mqtt.max_session_expiry_interval_seconds",
-        "86400",
-        "How long a session may outlive its connection, or `infinity`",
+        "infinity",
+        "A limit on how long a [session](mqtt.md#sessions) outlives its connection",
         |it, value| store(&mut it.mqtt.max_session_expiry, value.seconds(1)),
     ),
     key(
         "mqtt.subscription_ttl",
-        "86400000",
+        "infinity",
         "The older name of the same, in milliseconds",
         |it, value| store(&mut it.mqtt.max_session_expiry, value.seconds(1000)),
     ),

@@ -159,6 +159,8 @@ function deadEnd({ exchange, type, bindings, binding_count, alternate }, { hops,
   const isAstray = alternate !== null && !hops.some((hop) => hop.exchange === alternate);
   const further = isAstray ? `Its alternate exchange “${alternate}” is not there. ` : "";
   if (binding_count === 0) return `Nothing is bound to “${exchange}”. ${further}`;
+  if (has("withheld"))
+    return `A binding of “${exchange}” matches, but the topic permissions of whoever made it keep the message out. ${further}`;
   if (has("deselected"))
     return `A binding of “${exchange}” matches, but its selector turns the message away. ${further}`;
   return `No binding of “${exchange}” matches ${type === "headers" ? "these headers" : `“${routing_key}”`}. ${further}`;
@@ -171,6 +173,7 @@ function deadEnd({ exchange, type, bindings, binding_count, alternate }, { hops,
  * @param {string} key
  */
 function whyNot({ verdict, routing_key: bound }, type, key) {
+  if (verdict === "withheld") return "its maker’s topic permissions say no";
   if (verdict === "deselected") return "its selector says no";
   if (type === "headers") return "other headers";
   if (type === "x-consistent-hash") return "the hash picks another";
