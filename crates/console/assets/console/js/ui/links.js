@@ -24,4 +24,4 @@ export const exchangeLink = (vhost, name) =>
   link(exchangeName(name), "exchanges", vhost, exchangeName(name));
 
 /** @param {string} name */
-export const connectionLink = (name) => link(name.replace(/ -> .*/, ""), "connections", name);
+export const connectionLink = (name) => link(name.replace(/ -> \S*/, ""), "connections", name);
