@@ -8,6 +8,8 @@ use crate::meter::SharedMeter;
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Figure {
     Published,
+    /// Of those published: they found a queue, or wait for their time.
+    Routed,
     /// Of those published: no queue was there to take them, and they were dropped.
     Unroutable,
     /// The same, but they went back to their publishers.
@@ -69,10 +71,16 @@ impl Add for Figures {
 }
 
 impl Figure {
-    pub(crate) fn is_loss(self) -> bool {
+    /// Whether the node sums it over its queues. What queues hand out, the protocols count.
+    pub(crate) fn is_summed_over_queues(self) -> bool {
         matches!(
             self,
-            Self::Rejected | Self::Expired | Self::Overflowed | Self::Exhausted | Self::Shed
+            Self::Published
+                | Self::Rejected
+                | Self::Expired
+                | Self::Overflowed
+                | Self::Exhausted
+                | Self::Shed
         )
     }
 

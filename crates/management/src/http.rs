@@ -5,7 +5,7 @@ use std::future::pending;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use ferrymq_broker::{Peer, Principal, Role};
+use ferrymq_broker::{Peer, Principal};
 use ferrymq_net::Origins;
 use ferrymq_net::http::{self, BodyError};
 use hyper::body::Incoming;
@@ -84,14 +84,10 @@ impl Management {
     async fn dispatch(self: Arc<Self>, request: Request<Incoming>, port: &Port) -> Answer {
         let (head, body) = request.into_parts();
         let (handler, audience, route, parts): (Handler, _, _, _) = match port {
-            Port::Metrics(_) => {
+            Port::Metrics(peer) => {
                 let view = head.uri.path().strip_prefix(&self.settings.metrics_path);
                 let view = view.filter(|_| head.method.is_safe()).ok_or_else(Error::not_found)?;
-                let audience = if self.settings.metrics_need_login {
-                    Audience::Tagged(Role::Monitoring)
-                } else {
-                    Audience::Anybody
-                };
+                let audience = metrics::audience(&self.settings, view, self.broker.is_local(peer));
                 (metrics::scrape, audience, None, vec![("view".to_owned(), view.to_owned())])
             }
             Port::Examples(_) if head.uri.path() == pages::EXAMPLE_PORTS => {

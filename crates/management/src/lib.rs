@@ -58,6 +58,9 @@ pub struct Settings {
     /// Whether that path gives a series for each queue and connection, and not their sums.
     pub metrics_per_object: bool,
     pub metrics_need_login: bool,
+    /// Whether the operator asked for the service. If not, other machines get only its sums
+    /// without a login.
+    pub metrics_were_requested: bool,
 }
 
 impl Default for Settings {
@@ -72,6 +75,7 @@ impl Default for Settings {
             metrics_path: "/metrics".to_owned(),
             metrics_per_object: false,
             metrics_need_login: false,
+            metrics_were_requested: false,
         }
     }
 }

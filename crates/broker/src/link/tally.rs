@@ -61,13 +61,15 @@ impl Tally {
         }
         let (Counts { published, unroutable, returned, confirmed }, now) =
             (mem::take(&mut self.counts), now());
+        let routed = published - unroutable;
         if let Some(exchange) = self.exchange.as_ref().filter(|_| published > 0) {
-            exchange.add(now, [(0, published.into()), (1, (published - unroutable).into())]);
+            exchange.add(now, [(0, published.into()), (1, routed.into())]);
         }
         self.add(
             now,
             &[
                 (Figure::Published, published.into()),
+                (Figure::Routed, routed.into()),
                 (Figure::Unroutable, unroutable.saturating_sub(returned).into()),
                 (Figure::Returned, returned.into()),
                 (Figure::Confirmed, confirmed.into()),

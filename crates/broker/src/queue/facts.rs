@@ -69,7 +69,7 @@ impl Queue {
 
     /// Ends it.
     #[inline]
-    pub(super) fn record(&mut self, effects: &Effects, losses: &Traffic) {
+    pub(super) fn record(&mut self, effects: &Effects, totals: &Traffic) {
         if self.meter.is_none() && !effects.counts.is_empty() {
             self.meter = Some(Box::default());
             self.catch_up(effects.now);
@@ -77,8 +77,8 @@ impl Queue {
         let Some(meter) = &mut self.meter else { return };
         for &(figure, amount) in &effects.counts {
             meter.totals[figure as usize] += u64::from(amount);
-            if figure.is_loss() {
-                losses.add(effects.now, [(figure as usize, amount.into())]);
+            if figure.is_summed_over_queues() {
+                totals.add(effects.now, [(figure as usize, amount.into())]);
             }
         }
     }

@@ -76,6 +76,11 @@ impl Member {
         Name { client: self.peer.address, listener: self.peer.local, number: self.number }
     }
 
+    /// Tells it from the other connections since the start, and says nothing of its client.
+    pub fn serial(&self) -> u64 {
+        self.id.serial
+    }
+
     /// The name that the client gave its connection.
     pub fn label(&self) -> Option<&str> {
         self.introduction.properties.as_table().get("connection_name")?.as_str()

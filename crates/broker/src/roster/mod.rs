@@ -51,6 +51,8 @@ struct Present {
     numbered: u64,
     /// How many members each virtual host has.
     by_vhost: HashMap<Arc<str>, u32>,
+    /// The bytes from and to the members that have left.
+    past_octets: [u64; 2],
 }
 
 #[derive(Default)]
@@ -135,8 +137,15 @@ impl Broker {
         protocols.iter().map(|(label, meter)| (*label, Figures(meter.read(now)))).collect()
     }
 
-    /// Only the figures for messages that have died or been shed, which are no protocol's doing.
-    pub fn losses(&self) -> Figures {
+    /// The bytes from and to all connections since the start.
+    pub fn octets(&self) -> [u64; 2] {
+        // Under one lock, so that a member that is leaving counts exactly once.
+        let present = self.roster.present.lock();
+        present.by_name.values().fold(present.past_octets, |sum, member| plus_octets(sum, member))
+    }
+
+    /// How many messages all queues since the start have taken in, and how many died or were shed.
+    pub fn queue_totals(&self) -> Figures {
         Figures(self.shard.losses.read(self.now()))
     }
 
@@ -173,6 +182,11 @@ impl Broker {
     }
 }
 
+fn plus_octets([received, sent]: [u64; 2], member: &Member) -> [u64; 2] {
+    let own = member.peer.inbox.octets.totals();
+    [received + own[0], sent + own[1]]
+}
+
 fn admitting<'a>(
     definitions: &'a Definitions,
     principal: &Principal,
@@ -197,7 +211,7 @@ impl Roster {
         of_user: Option<u32>,
         of_vhost: Option<u32>,
     ) -> Result<Arc<Member>, VhostError> {
-        let Present { by_user, by_name, numbered, by_vhost } = &mut *self.present.lock();
+        let Present { by_user, by_name, numbered, by_vhost, .. } = &mut *self.present.lock();
         for (whose, limit, count) in [
             ("user", of_user, by_user.get(&member.user).map_or(0, |it| it.members.len() as u32)),
             ("vhost", of_vhost, by_vhost.get(&member.vhost).copied().unwrap_or(0)),
@@ -218,7 +232,8 @@ impl Roster {
     }
 
     fn strike(&self, member: &Member, channels: u32) {
-        let Present { by_user, by_name, by_vhost, .. } = &mut *self.present.lock();
+        let Present { by_user, by_name, by_vhost, past_octets, .. } = &mut *self.present.lock();
+        *past_octets = plus_octets(*past_octets, member);
         if let Some(of_user) = by_user.get_mut(&member.user) {
             of_user.members.remove(&member.id);
             of_user.channels -= channels;

@@ -1,10 +1,11 @@
 //! Metrics for Prometheus, under RabbitMQ's names. They are gathered when they are asked for.
 
 mod exposition;
+mod labels;
 mod objects;
 
 use ferrymq_broker::Figure::{self, *};
-use ferrymq_broker::{Broker, Churn, Figures};
+use ferrymq_broker::{Broker, Churn, Discard, Figures, Role};
 use hyper::StatusCode;
 
 use self::exposition::Exposition;
@@ -12,13 +13,15 @@ use self::objects::Objects;
 use crate::answer::{Answer, Error, respond};
 use crate::call::Call;
 use crate::machine::Resources;
-use crate::{RABBITMQ_VERSION, VERSION};
+use crate::routes::Audience;
+use crate::{RABBITMQ_VERSION, Settings, VERSION};
 
 /// The name between `global_messages_` and `_total`, and what it counts.
-const TRAFFIC: [(&str, Figure, &str); 12] = [
+const TRAFFIC: [(&str, Figure, &str); 13] = [
     ("received", Published, "Messages from publishers"),
     ("received_confirm", Confirmed, "Messages whose publishers ask to be told that they are safe"),
     ("confirmed", Confirmed, "Messages whose publishers are told that they are safe"),
+    ("routed", Routed, "Messages that found a queue"),
     ("unroutable_dropped", Unroutable, "Messages that found no queue and were dropped"),
     ("unroutable_returned", Returned, "Messages that found no queue and were returned"),
     ("delivered_consume_manual_ack", Delivered, "Deliveries that need an acknowledgement"),
@@ -37,6 +40,17 @@ const LOSSES: [(&str, Figure, &str); 5] = [
     ("dropped_qos0", Shed, "QoS 0 messages dropped for subscribers that were not reading"),
 ];
 
+/// Who may ask for `view`, which is what follows the path of the metrics.
+pub(crate) fn audience(settings: &Settings, view: &str, is_local: bool) -> Audience {
+    let names_objects = settings.metrics_per_object || !view.trim_end_matches('/').is_empty();
+    let is_open = !names_objects || is_local || settings.metrics_were_requested;
+    if is_open && !settings.metrics_need_login {
+        Audience::Anybody
+    } else {
+        Audience::Tagged(Role::Monitoring)
+    }
+}
+
 pub(crate) fn scrape(call: &Call) -> Answer {
     let mut out = Exposition::new("rabbitmq_");
     identity(call, &mut out);
@@ -46,11 +60,13 @@ pub(crate) fn scrape(call: &Call) -> Answer {
             node(call, &call.management.resources(), &mut out);
             traffic(call.broker(), &mut out);
             objects.totals(&mut out);
-            objects.expose(
-                !view.is_empty() || call.management.settings.metrics_per_object,
-                |_| true,
-                &mut out,
-            );
+            if view.is_empty() && !call.management.settings.metrics_per_object {
+                objects.expose_sums(call.broker(), &mut out);
+            } else {
+                objects.expose_each(call, |_| true, &mut out);
+            }
+            out.prefix = "ferrymq_";
+            discards(call.broker(), &mut out);
         }
         "/detailed" => {
             let asked = |option: &'static str| {
@@ -60,7 +76,7 @@ pub(crate) fn scrape(call: &Call) -> Answer {
                 asked("vhost").next().is_none() || asked("vhost").any(|it| it == vhost)
             });
             out.prefix = "rabbitmq_detailed_";
-            objects.expose(true, |family| asked("family").any(|it| it == family), &mut out);
+            objects.expose_each(call, |family| asked("family").any(|it| it == family), &mut out);
         }
         _ => return Err(Error::not_found()),
     }
@@ -120,6 +136,13 @@ fn node(call: &Call, resources: &Resources, out: &mut Exposition) {
     }
 }
 
+fn discards(broker: &Broker, out: &mut Exposition) {
+    let mut family = out.family("messages_discarded_total", "Messages that the broker has dropped");
+    for reason in Discard::ALL {
+        family.sample(&[("reason", reason.name())], broker.discarded(reason));
+    }
+}
+
 fn traffic(broker: &Broker, out: &mut Exposition) {
     let protocols = broker.traffic();
     let mut expose = |name: &str, help, value: &dyn Fn(&Figures) -> u64| {
@@ -128,10 +151,7 @@ fn traffic(broker: &Broker, out: &mut Exposition) {
     };
     TRAFFIC.into_iter().for_each(|(name, figure, help)| expose(name, help, &|it| it[figure].value));
     expose("delivered", "Deliveries and gets", &|it| it.handed_out().value);
-    expose("routed", "Messages that found a queue", &|it| {
-        it[Published].value.saturating_sub(it[Unroutable].value + it[Returned].value)
-    });
-    let losses = broker.losses();
+    let losses = broker.queue_totals();
     for (name, figure, help) in LOSSES {
         out.family(&format!("global_messages_{name}_total"), help)
             .sample(&[], losses[figure].value);

@@ -1,115 +1,137 @@
 //! The metrics of queues, exchanges and connections: for each, or summed.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use ferrymq_broker::Figure::{self, *};
-use ferrymq_broker::{ExchangeFacts, Member, QueueFacts, Timestamp};
+use ferrymq_broker::{Broker, ExchangeFacts, Member, QueueFacts, Timestamp};
 
 use super::exposition::Exposition;
+use super::labels::without_client_id;
 use crate::call::Call;
 
 /// RabbitMQ's name for a group of metrics, by which `/metrics/detailed` is asked for it.
 type Group = &'static str;
-type Metric<T> = (Group, &'static str, fn(&T) -> u64, &'static str);
+
+struct Metric<T> {
+    group: Group,
+    name: &'static str,
+    help: &'static str,
+    value: fn(&T) -> u64,
+    /// A counter's total since the start. A sum over the objects would fall when one of them goes.
+    total: Option<fn(&Broker) -> u64>,
+}
+
+const fn gauge<T>(
+    group: Group,
+    name: &'static str,
+    help: &'static str,
+    value: fn(&T) -> u64,
+) -> Metric<T> {
+    Metric { group, name, help, value, total: None }
+}
+
+const fn counter<T>(
+    group: Group,
+    name: &'static str,
+    help: &'static str,
+    value: fn(&T) -> u64,
+    total: fn(&Broker) -> u64,
+) -> Metric<T> {
+    Metric { group, name, help, value, total: Some(total) }
+}
 
 fn figure(queue: &QueueFacts, figure: Figure) -> u64 {
     queue.figures[figure].value
 }
 
+fn on_all_protocols(broker: &Broker, figure: Figure) -> u64 {
+    broker.traffic().iter().map(|(_, figures)| figures[figure].value).sum()
+}
+
+/// A counter of what queues hand out, which each protocol counts too.
+macro_rules! delivery {
+    ($name:literal, $figure:ident, $help:literal) => {
+        counter(
+            "queue_delivery_metrics",
+            $name,
+            $help,
+            |queue| figure(queue, $figure),
+            |broker| on_all_protocols(broker, $figure),
+        )
+    };
+}
+
 const COARSE: Group = "queue_coarse_metrics";
 const FINE: Group = "queue_metrics";
-const DELIVERY: Group = "queue_delivery_metrics";
 
 const OF_QUEUES: [Metric<QueueFacts>; 16] = [
-    (
-        COARSE,
-        "queue_messages",
-        |it| figure(it, Ready) + figure(it, Unacknowledged),
-        "Messages, ready or held",
-    ),
-    (COARSE, "queue_messages_ready", |it| figure(it, Ready), "Messages that are ready"),
-    (
-        COARSE,
-        "queue_messages_unacked",
-        |it| figure(it, Unacknowledged),
-        "Messages that consumers hold",
-    ),
-    ("queue_consumer_count", "queue_consumers", |it| it.consumers.into(), "Consumers"),
-    (FINE, "queue_process_memory_bytes", |it| it.memory, "Memory in use"),
-    (
-        FINE,
-        "queue_messages_bytes",
-        |it| it.ready_bytes + it.unacknowledged_bytes,
-        "Size of all bodies",
-    ),
-    (FINE, "queue_messages_ready_bytes", |it| it.ready_bytes, "Size of those that are ready"),
-    (
-        FINE,
-        "queue_messages_unacked_bytes",
-        |it| it.unacknowledged_bytes,
-        "Size of those that are held",
-    ),
-    (
+    gauge(COARSE, "queue_messages", "Messages, ready or held", |it| {
+        figure(it, Ready) + figure(it, Unacknowledged)
+    }),
+    gauge(COARSE, "queue_messages_ready", "Messages that are ready", |it| figure(it, Ready)),
+    gauge(COARSE, "queue_messages_unacked", "Messages that consumers hold", |it| {
+        figure(it, Unacknowledged)
+    }),
+    gauge("queue_consumer_count", "queue_consumers", "Consumers", |it| it.consumers.into()),
+    gauge(FINE, "queue_process_memory_bytes", "Memory in use", |it| it.memory),
+    gauge(FINE, "queue_messages_bytes", "Size of all bodies", |it| {
+        it.ready_bytes + it.unacknowledged_bytes
+    }),
+    gauge(FINE, "queue_messages_ready_bytes", "Size of those that are ready", |it| it.ready_bytes),
+    gauge(FINE, "queue_messages_unacked_bytes", "Size of those that are held", |it| {
+        it.unacknowledged_bytes
+    }),
+    counter(
         "channel_queue_exchange_metrics",
         "queue_messages_published_total",
-        |it| figure(it, Published),
         "Messages taken in",
+        |it| figure(it, Published),
+        |broker| broker.queue_totals()[Published].value,
     ),
-    (
-        DELIVERY,
+    delivery!(
         "queue_messages_delivered_ack_total",
-        |it| figure(it, Delivered),
-        "Deliveries that need an acknowledgement",
+        Delivered,
+        "Deliveries that need an acknowledgement"
     ),
-    (
-        DELIVERY,
-        "queue_messages_delivered_total",
-        |it| figure(it, DeliveredAutoAck),
-        "Deliveries that need none",
-    ),
-    (
-        DELIVERY,
-        "queue_get_ack_total",
-        |it| figure(it, Fetched),
-        "Gets that need an acknowledgement",
-    ),
-    (DELIVERY, "queue_get_total", |it| figure(it, FetchedAutoAck), "Gets that need none"),
-    (
-        DELIVERY,
-        "queue_get_empty_total",
-        |it| figure(it, FetchedNothing),
-        "Gets that found it empty",
-    ),
-    (
-        DELIVERY,
+    delivery!("queue_messages_delivered_total", DeliveredAutoAck, "Deliveries that need none"),
+    delivery!("queue_get_ack_total", Fetched, "Gets that need an acknowledgement"),
+    delivery!("queue_get_total", FetchedAutoAck, "Gets that need none"),
+    delivery!("queue_get_empty_total", FetchedNothing, "Gets that found it empty"),
+    delivery!(
         "queue_messages_redelivered_total",
-        |it| figure(it, Redelivered),
-        "Deliveries that were not the first",
+        Redelivered,
+        "Deliveries that were not the first"
     ),
-    (DELIVERY, "queue_messages_acked_total", |it| figure(it, Acknowledged), "Acknowledgements"),
+    delivery!("queue_messages_acked_total", Acknowledged, "Acknowledgements"),
 ];
 
-const OF_EXCHANGES: [Metric<ExchangeFacts>; 1] = [(
+const OF_EXCHANGES: [Metric<ExchangeFacts>; 1] = [counter(
     "exchange_metrics",
     "exchange_messages_published_total",
-    |it| it.published.value,
     "Messages published to it",
+    |it| it.published.value,
+    |broker| on_all_protocols(broker, Published),
 )];
 
 const OF_CONNECTIONS: [Metric<Member>; 3] = [
-    (
+    counter(
         "connection_coarse_metrics",
         "connection_incoming_bytes_total",
-        |it| octets(it)[0],
         "Bytes received",
+        |it| octets(it)[0],
+        |broker| broker.octets()[0],
     ),
-    (
+    counter(
         "connection_coarse_metrics",
         "connection_outgoing_bytes_total",
-        |it| octets(it)[1],
         "Bytes sent",
+        |it| octets(it)[1],
+        |broker| broker.octets()[1],
     ),
-    ("connection_metrics", "connection_channels", |it| it.channels().len() as u64, "Open channels"),
+    gauge("connection_metrics", "connection_channels", "Open channels", |it| {
+        it.channels().len() as u64
+    }),
 ];
 
 /// Only their rates depend on the time.
@@ -120,7 +142,7 @@ fn octets(member: &Member) -> [u64; 2] {
 pub(super) struct Objects {
     queues: Vec<QueueFacts>,
     exchanges: Vec<(Arc<str>, ExchangeFacts)>,
-    members: Vec<(String, Arc<Member>)>,
+    members: Vec<Arc<Member>>,
 }
 
 impl Objects {
@@ -136,14 +158,14 @@ impl Objects {
         Self {
             queues: queues.filter(|queue| queue.is_here).collect(),
             exchanges: vhosts.iter().flat_map(exchanges).collect(),
-            members: members.map(|member| (member.name(), member)).collect(),
+            members: members.collect(),
         }
     }
 
     pub(super) fn totals(&self, out: &mut Exposition) {
-        let channels = self.members.iter().map(|(_, member)| member.channels().len()).sum();
+        let channels = self.members.iter().map(|member| member.channels().len()).sum();
         let consumers = self.queues.iter().map(|queue| queue.consumers as usize).sum();
-        let publishers = self.members.iter().filter(|(_, member)| member.has_published()).count();
+        let publishers = self.members.iter().filter(|member| member.has_published()).count();
         for (name, count, help) in [
             ("connections", self.members.len(), "Open connections"),
             ("channels", channels, "Open channels"),
@@ -156,41 +178,61 @@ impl Objects {
         }
     }
 
-    pub(super) fn expose(
+    pub(super) fn expose_sums(&self, broker: &Broker, out: &mut Exposition) {
+        expose_sums(&OF_QUEUES, self.queues.iter(), broker, out);
+        expose_sums(&OF_EXCHANGES, self.exchanges.iter().map(|(_, it)| it), broker, out);
+        expose_sums(&OF_CONNECTIONS, self.members.iter().map(Arc::as_ref), broker, out);
+    }
+
+    pub(super) fn expose_each(
         &self,
-        per_object: bool,
+        call: &Call,
         is_wanted: impl Fn(Group) -> bool,
         out: &mut Exposition,
     ) {
-        let queues =
-            self.queues.iter().map(|it| ([("vhost", &*it.vhost), ("queue", &*it.name)], it));
-        let exchanges = self
-            .exchanges
-            .iter()
-            .map(|(vhost, it)| ([("vhost", &**vhost), ("exchange", &*it.name)], it));
-        let members = self
-            .members
-            .iter()
-            .map(|(name, it)| ([("vhost", &*it.vhost), ("channel", &**name)], &**it));
-        expose(&OF_QUEUES, queues, per_object, &is_wanted, out);
-        expose(&OF_EXCHANGES, exchanges, per_object, &is_wanted, out);
-        expose(&OF_CONNECTIONS, members, per_object, &is_wanted, out);
+        let is_anonymous = !call.principal.is_account() && !call.principal.has_token();
+        let queues = self.queues.iter().map(|it| {
+            let name = if is_anonymous { without_client_id(&it.name) } else { (*it.name).into() };
+            (&*it.vhost, name, it)
+        });
+        let exchanges = self.exchanges.iter().map(|(vhost, it)| (&**vhost, (*it.name).into(), it));
+        let members =
+            self.members.iter().map(|it| (&*it.vhost, it.serial().to_string().into(), &**it));
+        expose_each(&OF_QUEUES, "queue", queues, &is_wanted, out);
+        expose_each(&OF_EXCHANGES, "exchange", exchanges, &is_wanted, out);
+        // RabbitMQ labels connections as channels too.
+        expose_each(&OF_CONNECTIONS, "channel", members, &is_wanted, out);
     }
 }
 
-fn expose<'a, T: 'a>(
+fn expose_sums<'a, T: 'a>(
     metrics: &[Metric<T>],
-    objects: impl Iterator<Item = ([(&'a str, &'a str); 2], &'a T)> + Clone,
-    per_object: bool,
+    objects: impl Iterator<Item = &'a T> + Clone,
+    broker: &Broker,
+    out: &mut Exposition,
+) {
+    for metric in metrics {
+        let sum = match metric.total {
+            Some(total) => total(broker),
+            None => objects.clone().map(metric.value).sum(),
+        };
+        out.family(metric.name, metric.help).sample(&[], sum);
+    }
+}
+
+/// Each object comes with its virtual host, and with its value of `label`.
+fn expose_each<'a, T: 'a>(
+    metrics: &[Metric<T>],
+    label: &str,
+    objects: impl Iterator<Item = (&'a str, Cow<'a, str>, &'a T)>,
     is_wanted: impl Fn(Group) -> bool,
     out: &mut Exposition,
 ) {
-    for (_, name, value, help) in metrics.iter().filter(|(group, ..)| is_wanted(group)) {
-        let mut family = out.family(name, help);
-        if per_object {
-            objects.clone().for_each(|(labels, object)| family.sample(&labels, value(object)));
-        } else {
-            family.sample(&[], objects.clone().map(|(_, object)| value(object)).sum());
+    let objects: Vec<_> = objects.collect();
+    for metric in metrics.iter().filter(|metric| is_wanted(metric.group)) {
+        let mut family = out.family(metric.name, metric.help);
+        for (vhost, name, object) in &objects {
+            family.sample(&[("vhost", vhost), (label, name)], (metric.value)(object));
         }
     }
 }
