@@ -66,7 +66,7 @@ def test_a_file_is_read_and_a_definition_beats_it(start, file):
     assert status(f"{WS}/mqstomp", origin="https://dashboard.example") == 101
     assert status(f"{WS}/mqstomp", origin="https://other.example") == 404
     assert status(f"{WS}/mqjsonstomp") == 404
-    assert "config.properties" not in broker.log
+    assert "config.properties:" not in broker.log
 
 
 @pytest.mark.parametrize(

@@ -199,7 +199,8 @@ def test_definitions_that_cannot_be_imported_stop_the_start(idle_broker, tmp_pat
     assert f"cannot import {tmp_path}/d.json" in line
 
 
-def test_the_command_in_the_warning_closes_guest(broker):
+def test_the_command_in_the_warning_closes_guest(idle_broker):
+    broker = idle_broker.start("loopback_users = none")
     (warning,) = [line for line in broker.log.splitlines() if "guest/guest" in line]
     assert "any web page" in warning
     command = warning.split("ferrymq ", 1)[1].replace("NEW_PASSWORD", "better")
@@ -246,7 +247,7 @@ def test_json_logs_keep_a_clients_text_as_text_and_hold_no_secret(idle_broker, s
 def test_the_console_and_the_file_each_have_a_level_and_a_form(idle_broker, tmp_path):
     idle_broker.start(
         "log.console.level = error\nlog.dir = logs\nlog.file = rabbit.log\n"
-        "log.file.level = warning\nlog.file.formatter = json\n"
+        "log.file.level = warning\nlog.file.formatter = json\nhipe_compile = true\n"
     ).restart("stop")
     lines = (tmp_path / "logs/rabbit.log").read_text().splitlines()
     assert [json.loads(line)["level"] for line in lines] == ["WARN", "WARN"]

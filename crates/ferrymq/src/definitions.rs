@@ -1,24 +1,40 @@
 //! `load_definitions`: the files that are imported at each start.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use ferrymq_broker::Broker;
+use base64::prelude::{BASE64_STANDARD, Engine};
+use ferrymq_broker::{Broker, Principal, Value};
+use sha2::{Digest, Sha256};
 
 use crate::text;
 
 const MAX_FILE_BYTES: u64 = 256 << 20;
 
-/// Each is well-formed JSON.
+/// The global parameter that holds the digest of the last import, under RabbitMQ's name.
+const DIGEST_PARAMETER: &str = "imported_definition_hash_value";
+
+#[derive(Debug, Default)]
+pub(crate) struct DefinitionsSettings {
+    /// A file or a folder.
+    pub path: Option<PathBuf>,
+    pub skips_if_unchanged: bool,
+}
+
 #[derive(Default)]
-pub(crate) struct Definitions(Vec<(PathBuf, Vec<u8>)>);
+pub(crate) struct Definitions {
+    /// Each is well-formed JSON.
+    files: Vec<(PathBuf, Vec<u8>)>,
+    /// Of them all, if they are to be imported only once.
+    digest: Option<String>,
+}
 
 impl Definitions {
-    pub(crate) fn read(path: Option<&Path>) -> Result<Self> {
-        let Some(path) = path else { return Ok(Self::default()) };
+    pub(crate) fn read(settings: &DefinitionsSettings) -> Result<Self> {
+        let Some(path) = &settings.path else { return Ok(Self::default()) };
         let paths =
-            if path.is_dir() { text::files_in(path, "json")? } else { vec![path.to_owned()] };
+            if path.is_dir() { text::files_in(path, Some("json"))? } else { vec![path.to_owned()] };
         // With no default user either, nobody could log in.
         ensure!(!paths.is_empty(), "load_definitions: {} has no .json file", path.display());
         let read = |path: PathBuf| {
@@ -27,11 +43,19 @@ impl Definitions {
                 .map_err(|cause| anyhow!("{} is not JSON: {cause}", path.display()))?;
             Ok((path, json))
         };
-        paths.into_iter().map(read).collect::<Result<_>>().map(Self).context("load_definitions")
+        let files: Vec<_> =
+            paths.into_iter().map(read).collect::<Result<_>>().context("load_definitions")?;
+        let digest = settings.skips_if_unchanged.then(|| digest(&files));
+        Ok(Self { files, digest })
     }
 
     pub(crate) fn import(self, broker: &Arc<Broker>) -> Result<()> {
-        for (file, json) in self.0 {
+        let last = broker.parameter(DIGEST_PARAMETER, |value| value.as_str().map(str::to_owned));
+        if self.digest.is_some() && self.digest == last {
+            tracing::info!("the definitions have not changed, and are not imported again");
+            return Ok(());
+        }
+        for (file, json) in self.files {
             let warnings = ferrymq_management::import_definitions(broker, &json)
                 .map_err(|cause| anyhow!("cannot import {}: {cause}", file.display()))?;
             warnings
@@ -39,6 +63,19 @@ impl Definitions {
                 .for_each(|warning| tracing::warn!(?file, ?warning, "left out a definition"));
             tracing::info!(?file, "imported definitions");
         }
+        // The digest is logged last, so an import that a crash cuts short is made again.
+        if let Some(digest) = &self.digest {
+            let administration = broker.administer(&Principal::operator())?;
+            administration.set_parameter(DIGEST_PARAMETER, Some(Value::text(digest)))?;
+        }
         Ok(())
     }
+}
+
+fn digest(files: &[(PathBuf, Vec<u8>)]) -> String {
+    let mut digest = Sha256::new();
+    for (_, json) in files {
+        digest.update(json);
+    }
+    BASE64_STANDARD.encode(digest.finalize())
 }

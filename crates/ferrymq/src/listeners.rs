@@ -16,7 +16,7 @@ use ferrymq_stomp::StompSession;
 use tokio::net::TcpListener;
 
 use crate::config::Config;
-use crate::service::{Endpoint, Placement, Service, WebSocketOptions};
+use crate::service::{Endpoint, Service, WebSocketOptions};
 
 /// Listeners whose settings and TLS files are in order, and which are yet to be opened.
 pub(crate) struct Plan(Vec<(Endpoint, Admission)>);
@@ -28,34 +28,27 @@ pub(crate) struct Open {
 }
 
 impl Plan {
-    pub(crate) fn new(
-        config: &Config,
-        services: impl IntoIterator<Item = Service>,
-        placement: Placement,
-    ) -> Result<Self> {
+    pub(crate) fn new(config: &Config, endpoints: Vec<Endpoint>) -> Result<Self> {
         let (mut planned, mut tls_servers) = (Vec::new(), BTreeMap::new());
-        for service in services {
+        for endpoint in endpoints {
+            let service = endpoint.service;
             let (settings, (owner, family)) = (&config.services[service], service.tls_keys());
-            for endpoint in config.endpoints(service, placement)? {
-                let (named, owner) =
-                    (config.open_mq.listener(&endpoint), (owner, endpoint.open_mq));
-                if endpoint.is_tls && !tls_servers.contains_key(&owner) {
-                    let (name, settings) = match named {
-                        Some(named) => (&named.name, config.open_mq.tls(named)),
-                        None => (&family, config.services[owner.0].tls.settings(&family)),
-                    };
-                    let server = settings.and_then(|it| {
-                        TlsServer::load(it).map_err(|cause| format!("{name}: {cause}"))
-                    });
-                    tls_servers.insert(owner, server.map_err(anyhow::Error::msg)?);
-                }
-                let admission = Admission {
-                    proxies: settings.is_proxied.then(|| config.proxies.clone()),
-                    tls: tls_servers.get(&owner).filter(|_| endpoint.is_tls).cloned(),
-                    login_time: settings.login_time,
+            let (named, owner) = (config.open_mq.listener(&endpoint), (owner, endpoint.open_mq));
+            if endpoint.is_tls && !tls_servers.contains_key(&owner) {
+                let (name, settings) = match named {
+                    Some(named) => (&named.name, config.open_mq.tls(named)),
+                    None => (&family, config.services[owner.0].tls.settings(&family)),
                 };
-                planned.push((endpoint, admission));
+                let server = settings
+                    .and_then(|it| TlsServer::load(it).map_err(|cause| format!("{name}: {cause}")));
+                tls_servers.insert(owner, server.map_err(anyhow::Error::msg)?);
             }
+            let admission = Admission {
+                proxies: settings.is_proxied.then(|| config.proxies.clone()),
+                tls: tls_servers.get(&owner).filter(|_| endpoint.is_tls).cloned(),
+                login_time: settings.login_time,
+            };
+            planned.push((endpoint, admission));
         }
         Ok(Self(planned))
     }

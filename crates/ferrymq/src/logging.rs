@@ -8,13 +8,20 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use parking_lot::{Mutex, MutexGuard};
-use tokio::runtime::Runtime;
-use tokio::signal::unix::{SignalKind, signal};
+use tokio::runtime::{self, Runtime};
+use tokio::signal::unix::{Signal, SignalKind, signal};
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::fmt::{self, MakeWriter};
 use tracing_subscriber::prelude::*;
 use tracing_subscriber::{Layer, Registry};
+
+/// What logrotate's rules and operators send to daemons. Each would otherwise end the process.
+const REOPENING_SIGNALS: [(&str, SignalKind); 3] = [
+    ("SIGHUP", SignalKind::hangup()),
+    ("SIGUSR1", SignalKind::user_defined1()),
+    ("SIGUSR2", SignalKind::user_defined2()),
+];
 
 #[derive(Debug)]
 pub(crate) struct LogSettings {
@@ -51,20 +58,13 @@ impl LogSettings {
     /// A file that cannot be written is no reason to stay down: settings that came from RabbitMQ
     /// often name a folder that is RabbitMQ's own.
     pub(crate) fn start(&self, data_dir: &Path, runtime: &Runtime) -> Result<()> {
-        let (mut layers, mut failure) = (Vec::new(), None);
+        let (mut layers, mut log_file, mut failure) = (Vec::new(), None, None);
         if let Some(path) = self.file_path(data_dir) {
-            let _context = runtime.enter();
-            // From here on the signal no longer ends the process, even if nothing waits for it.
-            let mut hangups = signal(SignalKind::hangup())?;
             match open(&path) {
                 Ok(file) => {
                     let file = Arc::new(LogFile { path, file: Mutex::new(file) });
                     layers.push(self.layer(&self.file, file.clone()));
-                    runtime.spawn(async move {
-                        while hangups.recv().await.is_some() {
-                            drop(file.current());
-                        }
-                    });
+                    log_file = Some(file);
                 }
                 Err(error) => failure = Some((path, error)),
             }
@@ -75,6 +75,10 @@ impl LogSettings {
         tracing::subscriber::set_global_default(Registry::default().with(layers))?;
         if let Some((file, error)) = failure {
             tracing::error!(?file, %error, "logging here instead; change log.file or log.dir");
+        }
+        let _context = runtime.enter();
+        for (name, kind) in REOPENING_SIGNALS {
+            runtime.spawn(reopen_on(signal(kind)?, name, log_file.clone()));
         }
         Ok(())
     }
@@ -105,6 +109,23 @@ impl LogSettings {
         } else {
             layer.with_filter(level).boxed()
         }
+    }
+}
+
+/// Keeps the signals that reopen the log from ending a broker whose log has not yet started.
+pub(crate) fn catch_signals() -> io::Result<()> {
+    // Tokio's handler of a signal stays for the life of the process, and outlasts this runtime.
+    let runtime = runtime::Builder::new_current_thread().enable_io().build()?;
+    let _context = runtime.enter();
+    REOPENING_SIGNALS.into_iter().try_for_each(|(_, kind)| signal(kind).map(drop))
+}
+
+async fn reopen_on(mut signals: Signal, name: &'static str, file: Option<Arc<LogFile>>) {
+    while signals.recv().await.is_some() {
+        if let Some(file) = &file {
+            drop(file.current());
+        }
+        tracing::info!("got {name}, which reopens a log file; new settings need a restart");
     }
 }
 

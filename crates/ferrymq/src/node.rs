@@ -104,9 +104,9 @@ impl Node {
         let management = management.context("the broker is stopping")?;
         let running = self.state.lock().plugins.clone();
         let plugins = running.changed(names, enabled)?;
-        let (before, after) = (running.services(config), plugins.services(config));
-        let bound =
-            Plan::new(config, after.difference(&before).copied(), *placement)?.bind(config)?;
+        let before = config.endpoints(&running.services(config), *placement)?;
+        let after = config.endpoints(&plugins.services(config), *placement)?;
+        let bound = Plan::new(config, of_other_services(&after, &before))?.bind(config)?;
         // The file may have been edited for the next start, and that must not be lost.
         let filed = plugin_file.read_or(running)?;
         plugin_file.write(&filed.changed(names, enabled)?)?;
@@ -114,12 +114,19 @@ impl Node {
         let closing: Vec<_> = {
             let mut state = self.state.lock();
             state.plugins = plugins;
-            before.difference(&after).filter_map(|service| state.open.remove(service)).collect()
+            let gone = of_other_services(&before, &after);
+            gone.iter().filter_map(|endpoint| state.open.remove(&endpoint.service)).collect()
         };
         close(closing).await;
         tracing::info!(?names, enabled, "changed the plugins");
         Ok(())
     }
+}
+
+/// Those of `endpoints` whose service has none among `others`.
+fn of_other_services(endpoints: &[Endpoint], others: &[Endpoint]) -> Vec<Endpoint> {
+    let is_absent = |endpoint: &Endpoint| others.iter().all(|it| it.service != endpoint.service);
+    endpoints.iter().copied().filter(is_absent).collect()
 }
 
 async fn close(services: impl IntoIterator<Item = Open>) {

@@ -53,6 +53,8 @@ pub(crate) struct Listener {
     pub address: Address,
     /// The setting that moves it.
     pub port_key: String,
+    /// Whether a setting lists it, or gives it a port or an address.
+    pub is_named: bool,
     pub is_optional: bool,
     pub client_types: Vec<ClientType>,
     pub allowed_origins: Vec<String>,
@@ -68,7 +70,8 @@ impl OpenMq {
         let place = |(index, listener): (usize, &Listener)| {
             let endpoint =
                 placement.endpoint(service, listener.transport.is_secure(), listener.address, 0)?;
-            Ok(Endpoint { is_optional: listener.is_optional, open_mq: Some(index), ..endpoint })
+            let Listener { is_named, is_optional, .. } = *listener;
+            Ok(Endpoint { is_named, is_optional, open_mq: Some(index), ..endpoint })
         };
         let listeners = self.listeners.iter().enumerate();
         listeners.filter(|(_, it)| it.service == service).map(place).collect()

@@ -1,5 +1,6 @@
 //! `ferrymq serve`: recover, listen, run, and stop cleanly.
 
+use std::collections::BTreeMap;
 use std::future::pending;
 use std::io;
 use std::pin::pin;
@@ -22,8 +23,8 @@ use crate::definitions::Definitions;
 use crate::listeners::Plan;
 use crate::node::{Node, Setup};
 use crate::plugins::PluginFile;
-use crate::service::Placement;
-use crate::{announce, membership, timers};
+use crate::service::{Enabled, Placement, Service};
+use crate::{announce, logging, membership, timers};
 
 #[derive(clap::Args, Default)]
 pub(crate) struct Options {
@@ -37,13 +38,17 @@ pub(crate) struct Options {
 
 impl Options {
     pub(crate) fn run(self, data_dir: &DataDir) -> Result<()> {
+        logging::catch_signals().context("cannot catch signals")?;
         // All that can be wrong with the settings shows before recovery, which may take a while.
         let (environment, data_dir) = (Environment::of_process(), data_dir.to_serve()?);
-        let (config, warnings) = Config::load(&self.config, &self.open_mq, &environment)?;
+        let (mut config, warnings) = Config::load(&self.config, &self.open_mq, &environment)?;
         let plugin_file = PluginFile::find(&self.config, &environment, &data_dir);
-        let plugins = plugin_file.read()?;
-        let plan = Plan::new(&config, plugins.services(&config), self.placement)?;
-        let definitions = Definitions::read(config.definitions.as_deref())?;
+        let plugins = plugin_file.at_start()?;
+        let services = plugins.services(&config);
+        config.management.metrics_were_requested = config.mentions(Service::Prometheus)
+            || services.get(&Service::Prometheus) == Some(&Enabled::OnRequest);
+        let plan = Plan::new(&config, config.endpoints(&services, self.placement)?)?;
+        let definitions = Definitions::read(&config.definitions)?;
 
         let disk = RealDisk::lock(&data_dir)
             .map_err(|error| anyhow!("{error}; choose another folder with --data-dir"))?;
@@ -112,6 +117,7 @@ impl Options {
             let (node, management) = Node::start(setup, plugins, plan, broker.clone())?;
             let commands_ended = control.serve(management)?;
             let timers = tokio::spawn(timers::run(broker.clone()));
+            log_sources(&node.setup, &services);
             announce::ready(&node, &broker);
             let loss = tokio::select! {
                 () = signalled => None,
@@ -133,6 +139,22 @@ impl Options {
         // While `store` still locks the folder, or this might remove a successor's socket.
         drop(control);
         outcome?.map_or(Ok(()), |cause| Err(membership::start_over(&cause)))
+    }
+}
+
+fn log_sources(Setup { config, plugin_file, .. }: &Setup, services: &BTreeMap<Service, Enabled>) {
+    for file in &config.files {
+        tracing::info!(?file, "read the settings");
+    }
+    if let Some(source) = plugin_file.source() {
+        tracing::info!(source, "read the list of plugins");
+    }
+    if config.services.is_plain_amqp_off() && services.values().any(|it| *it == Enabled::ByDefault)
+    {
+        tracing::info!(
+            "with listeners.tcp = none, another service has a plain listener only if a setting \
+             places it or its plugin is enabled by name"
+        );
     }
 }
 

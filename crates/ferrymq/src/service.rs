@@ -1,6 +1,6 @@
 //! The services that listen, and where the settings put them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 use std::ops::{Index, IndexMut};
 use std::time::Duration;
@@ -98,11 +98,26 @@ impl Service {
     }
 }
 
+/// Why a service is on.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Enabled {
+    /// Nobody asked for it, so it opens no plain port that AMQP's settings would not.
+    ByDefault,
+    OnRequest,
+}
+
 /// What it leaves out is as usual.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub(crate) struct Address {
     pub ip: Option<IpAddr>,
     pub port: Option<u16>,
+}
+
+impl Address {
+    /// A key that gives only a port must not undo another that confines the listener to an address.
+    pub(crate) fn update(&mut self, given: Self) {
+        *self = Self { ip: given.ip.or(self.ip), port: given.port.or(self.port) };
+    }
 }
 
 /// A service's listeners of one kind, by the names that the settings give them.
@@ -195,6 +210,8 @@ pub(crate) struct Endpoint {
     /// If none, all the machine's addresses.
     pub ip: Option<IpAddr>,
     pub port: u16,
+    /// Whether a setting speaks of this very listener.
+    pub is_named: bool,
     /// No setting asked for it, so the broker starts without it if its port is taken.
     pub is_optional: bool,
     /// Which of Open MQ's named services it is.
@@ -217,7 +234,15 @@ impl Placement {
             format!("--port-offset {offset} moves {name} past port 65535; use at most {most}")
         })?;
         let ip = address.ip.or(self.bind);
-        Ok(Endpoint { service, is_tls, ip, port, is_optional: false, open_mq: None })
+        Ok(Endpoint {
+            service,
+            is_tls,
+            ip,
+            port,
+            is_named: true,
+            is_optional: false,
+            open_mq: None,
+        })
     }
 }
 
@@ -233,6 +258,7 @@ impl Services {
             let usual = (!is_tls && addresses.named.is_empty()).then(Address::default);
             for address in addresses.named.values().chain(&usual).filter(|_| !addresses.is_off) {
                 let endpoint = Endpoint {
+                    is_named: usual.is_none(),
                     is_optional: service.is_open_mq() && usual.is_some(),
                     ..placement.endpoint(service, is_tls, *address, ports[usize::from(is_tls)])?
                 };
@@ -242,5 +268,32 @@ impl Services {
             }
         }
         Ok(endpoints)
+    }
+
+    /// Whether AMQP takes no connections without TLS.
+    pub(crate) fn is_plain_amqp_off(&self) -> bool {
+        self[Service::Amqp].plain.is_off
+    }
+
+    /// What becomes of a plain listener that nobody asked for: it is off if AMQP's are, and
+    /// otherwise on their addresses, unless `--bind` has given it one.
+    pub(crate) fn follow_amqp(&self, endpoint: Endpoint) -> Vec<Endpoint> {
+        if self.is_plain_amqp_off() {
+            return Vec::new();
+        }
+        // If one of them names no address, AMQP is on all.
+        let named = self[Service::Amqp].plain.named.values().map(|address| address.ip);
+        let ips = named.collect::<Option<BTreeSet<_>>>().unwrap_or_default();
+        if ips.is_empty() || endpoint.ip.is_some() {
+            return vec![endpoint];
+        }
+        // One port cannot be bound both on a wildcard and on an address that the wildcard covers.
+        let is_covered = |ip: &IpAddr| {
+            ips.iter().any(|it| it != ip && it.is_unspecified() && (it.is_ipv6() || ip.is_ipv4()))
+        };
+        // A free port would differ on each address, and the port mapper can tell of only one.
+        let most = if endpoint.port == 0 { 1 } else { ips.len() };
+        let own = ips.iter().filter(|ip| !is_covered(ip)).take(most);
+        own.map(|ip| Endpoint { ip: Some(*ip), ..endpoint }).collect()
     }
 }

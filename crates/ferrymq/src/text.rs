@@ -37,12 +37,15 @@ pub(crate) fn lines(text: &str) -> impl Iterator<Item = (usize, &str)> {
     (1..).zip(text.lines().flat_map(|line| line.split('\r')))
 }
 
-/// The files of a folder in the order of their names, without hidden ones.
-pub(crate) fn files_in(folder: &Path, extension: &str) -> Result<Vec<PathBuf>> {
+/// The files of a folder in the order of their names, without hidden ones. With no `extension`,
+/// any will do.
+pub(crate) fn files_in(folder: &Path, extension: Option<&str>) -> Result<Vec<PathBuf>> {
     let paths = folder.read_dir().and_then(|entries| entries.map(|it| Ok(it?.path())).collect());
     let mut paths: Vec<_> = paths.with_context(|| format!("cannot read {}", folder.display()))?;
     paths.retain(|path| {
-        path.extension().is_some_and(|it| it.eq_ignore_ascii_case(extension))
+        let ends_in = |wanted| path.extension().is_some_and(|it| it.eq_ignore_ascii_case(wanted));
+        extension.is_none_or(ends_in)
+            && !path.is_dir()
             && !path.file_name().is_some_and(|it| it.as_encoded_bytes().starts_with(b"."))
     });
     paths.sort();

@@ -55,18 +55,14 @@ impl Check {
         let file = ConfigFile { chosen: self.file.or(self.config.chosen) };
         let environment = Environment::of_process();
         let (config, warnings) = Config::load(&file, &self.open_mq, &environment)?;
-        let plugins = PluginFile::find(&file, &environment, &data_dir.to_operate()?).read()?;
+        let plugins = PluginFile::find(&file, &environment, &data_dir.to_operate()?).at_start()?;
         for warning in warnings.into_iter().chain(plugins.warnings()) {
             eprintln!("warning: {warning}");
         }
-        let plan = Plan::new(&config, plugins.services(&config), self.placement)?;
-        Definitions::read(config.definitions.as_deref())?;
-        let files: Vec<_> = file
-            .files(&environment)?
-            .iter()
-            .chain(&self.open_mq.properties)
-            .map(|it| it.display().to_string())
-            .collect();
+        let plan =
+            Plan::new(&config, config.endpoints(&plugins.services(&config), self.placement)?)?;
+        Definitions::read(&config.definitions)?;
+        let files: Vec<_> = config.files.iter().map(|it| it.display().to_string()).collect();
         let verdict = match &files[..] {
             [] if !self.open_mq.definitions.is_empty() => {
                 "The settings are usable, and give".to_owned()

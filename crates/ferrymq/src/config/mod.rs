@@ -1,6 +1,7 @@
 //! Settings, from RabbitMQ's files and environment variables, and from Open MQ's properties.
 
 mod command;
+mod files;
 mod keys;
 mod open_mq_sources;
 mod pattern;
@@ -11,24 +12,27 @@ mod syntax;
 #[cfg(test)]
 mod tests;
 mod tls;
+mod unread;
 mod value;
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
 use ferrymq_net::Proxies;
 
 pub(crate) use self::command::Command;
+pub(crate) use self::files::ConfigFile;
 use self::keys::{Fault, Table};
 pub(crate) use self::open_mq_sources::OpenMqSources;
-pub(crate) use self::sources::{ConfigFile, Environment};
+pub(crate) use self::sources::Environment;
 use self::syntax::Line;
 pub(crate) use self::tls::TlsOptions;
+use crate::definitions::DefinitionsSettings;
 use crate::logging::LogSettings;
 use crate::open_mq::OpenMq;
 use crate::plugins::PluginFile;
-use crate::service::{Endpoint, Placement, Service, Services};
+use crate::service::{Enabled, Endpoint, Placement, Service, Services};
 
 /// Past this many, the file is probably something else altogether.
 const MAX_PROBLEMS: usize = 20;
@@ -49,23 +53,26 @@ pub(crate) struct Config {
     pub services: Services,
     pub proxies: Proxies,
     pub log: LogSettings,
-    /// A file or folder to import at each start.
-    pub definitions: Option<PathBuf>,
+    pub definitions: DefinitionsSettings,
+    /// The files that the settings came from, in the order in which they were read.
+    pub files: Vec<PathBuf>,
     /// The first words of the keys that are set.
     families: BTreeSet<String>,
     // What follows means something only in combination, once all lines are read.
     access: keys::access::Parts,
+    alarms: keys::operation::AlarmLimits,
     imq: keys::open_mq::Parts,
     oauth2: keys::oauth2::Parts,
     old_management: keys::listeners::OldManagement,
 }
 
-/// What is wrong with the settings. Each entry starts with its place, and never quotes a value,
-/// since any line may hold a secret.
+/// What reading the settings has found. Each warning and problem starts with its place, and never
+/// quotes a value, since any line may hold a secret.
 #[derive(Debug, Default)]
 pub(crate) struct Findings {
     pub warnings: Vec<String>,
     problems: Vec<String>,
+    files: Vec<PathBuf>,
 }
 
 impl Config {
@@ -82,17 +89,29 @@ impl Config {
         Self::from_lines(&lines, &folder, findings)
     }
 
+    /// Where `services` listen.
     pub(crate) fn endpoints(
         &self,
-        service: Service,
+        services: &BTreeMap<Service, Enabled>,
         placement: Placement,
     ) -> Result<Vec<Endpoint>> {
-        match service {
-            Service::PortMapper | Service::Jms | Service::WebJms => {
-                self.open_mq.endpoints(service, placement)
+        let mut all = Vec::new();
+        for (&service, &enabled) in services {
+            let endpoints = match service {
+                Service::PortMapper | Service::Jms | Service::WebJms => {
+                    self.open_mq.endpoints(service, placement)?
+                }
+                _ => self.services.endpoints(service, placement)?,
+            };
+            for endpoint in endpoints {
+                if endpoint.is_named || enabled == Enabled::OnRequest {
+                    all.push(endpoint);
+                } else {
+                    all.extend(self.services.follow_amqp(endpoint));
+                }
             }
-            _ => self.services.endpoints(service, placement),
         }
+        Ok(all)
     }
 
     /// Whether any key is set that starts as those of `service` do.
@@ -141,7 +160,8 @@ impl Config {
             };
             list.push(format!("{place}: {name} {finding}"));
         }
-        let Findings { mut warnings, mut problems } = findings;
+        let Findings { mut warnings, mut problems, files } = findings;
+        config.files = files;
         if problems.is_empty() {
             let mut late = Vec::new();
             problems.extend(keys::settle(&mut config, &mut late).err().map(|it| locate(it, lines)));
@@ -167,7 +187,7 @@ pub fn read_settings(folder: &Path) -> Result<()> {
         &OpenMqSources { properties, passfile, definitions: Vec::new() },
         &environment,
     )?;
-    PluginFile::find(&file, &environment, folder).read().map(drop)
+    PluginFile::find(&file, &environment, folder).at_start().map(drop)
 }
 
 /// Gives a finding the place of the key that it starts with.

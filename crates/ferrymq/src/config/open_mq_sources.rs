@@ -79,6 +79,7 @@ fn parent(file: &Path) -> &Path {
 
 fn read_file(path: &Path, findings: &mut Findings) -> Result<Vec<Property>> {
     let text = text::read_java(path, MAX_SETTINGS_BYTES)?;
+    findings.files.push(path.to_owned());
     Ok(properties::parse(&path.display().to_string(), &text, findings))
 }
 

@@ -94,6 +94,9 @@ fn interpolate(mut value: &str, environment: &Environment) -> Result<String, Str
             let is_name = name.bytes().all(|it| matches!(it, b'A'..=b'Z' | b'0'..=b'9' | b'_'));
             format!("the environment has no variable for $({})", if is_name { name } else { "…" })
         })?;
+        if substitute.contains(char::REPLACEMENT_CHARACTER) {
+            return Err(format!("the variable {} is not UTF-8 text", name.trim()));
+        }
         whole.extend([before, substitute]);
         value = after;
     }

@@ -85,7 +85,7 @@ fn values_are_quoted_and_filled_in_and_names_keep_their_case() {
     assert_eq!(broker.loopback_users, ["guest", "Ops.eu"]);
     assert_eq!(broker.cluster_name.unwrap(), "shop-eu-a#'$(REGION)");
     assert_eq!(
-        (definitions.unwrap().to_str(), broker.seeds_defaults),
+        (definitions.path.unwrap().to_str(), broker.seeds_defaults),
         (Some("/etc/d.json"), false)
     );
 }
@@ -191,6 +191,24 @@ fn keys_that_work_together_may_come_in_any_order() {
         amqp.mechanisms,
         [ferrymq_amqp::Mechanism::External, ferrymq_amqp::Mechanism::Plain]
     );
+}
+
+#[test]
+fn an_absolute_limit_beats_a_relative_one_in_any_order() {
+    use ferrymq_management::Limit::Bytes;
+    let mut lines = [
+        "disk_free_limit.absolute = 2GB",
+        "disk_free_limit.relative = 1.5",
+        "vm_memory_high_watermark.absolute = 1GB",
+        "vm_memory_high_watermark.relative = 0.4",
+    ];
+    for _ in 0..2 {
+        let (Config { management, .. }, warnings) = load(&lines.join("\n")).unwrap();
+        assert_eq!(management.disk_free_limit, Bytes(2_000_000_000));
+        assert_eq!(management.memory_limit, Bytes(1_000_000_000));
+        assert_eq!(warnings.iter().filter(|it| it.contains(".relative has no effect")).count(), 2);
+        lines.reverse();
+    }
 }
 
 #[test]

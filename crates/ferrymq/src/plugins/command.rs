@@ -12,6 +12,7 @@ use serde_json::{Value, json};
 
 use super::PluginFile;
 use super::catalog::{self, Kind, PLUGINS};
+use super::file::VARIABLE;
 use crate::config::{ConfigFile, Environment};
 
 #[derive(clap::Args)]
@@ -149,7 +150,11 @@ impl Keeper {
             };
         }
         if let Self::File { file, .. } = self {
-            report += &format!("Wrote {}, which counts from the next start.\n", file.0.display());
+            let when = match file.is_overridden() {
+                true => format!("once {VARIABLE} is unset"),
+                false => "from the next start".to_owned(),
+            };
+            report += &format!("Wrote {}, which counts {when}.\n", file.path.display());
         }
         Ok(report)
     }
@@ -162,7 +167,7 @@ impl Keeper {
             }
             Self::File { file, data_dir } => {
                 let plugins = file.read()?.changed(names, enabled)?;
-                if file.0.starts_with(data_dir) {
+                if file.path.starts_with(data_dir) {
                     (DirBuilder::new().recursive(true).mode(0o700).create(data_dir))
                         .with_context(|| format!("cannot create {}", data_dir.display()))?;
                 }

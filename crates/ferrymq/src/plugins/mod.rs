@@ -4,7 +4,7 @@ mod catalog;
 mod command;
 mod file;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Result, bail};
 
@@ -12,41 +12,57 @@ use self::catalog::{Kind, OPEN_MQ, PLUGINS};
 pub(crate) use self::command::Command;
 pub(crate) use self::file::PluginFile;
 use crate::config::Config;
-use crate::service::Service;
+use crate::service::{Enabled, Service};
 
-/// The names in `enabled_plugins`. Those that mean nothing here are kept, so that the file still
-/// serves RabbitMQ.
 #[derive(Debug, Clone, PartialEq)]
-pub(crate) struct Plugins(BTreeSet<String>);
+pub(crate) struct Plugins {
+    /// The names in `enabled_plugins`. Those that mean nothing here are kept, so that the file still
+    /// serves RabbitMQ.
+    names: BTreeSet<String>,
+    /// Those of them that nobody has asked for.
+    by_default: BTreeSet<String>,
+}
 
 impl Default for Plugins {
     fn default() -> Self {
         let is_usual = |kind| matches!(kind, Kind::Optional(it) if it != Service::Examples);
         let serving = PLUGINS.iter().filter(|it| is_usual(it.kind));
-        Self(serving.map(|plugin| plugin.name.to_owned()).collect())
+        let names: BTreeSet<_> = serving.map(|plugin| plugin.name.to_owned()).collect();
+        Self { by_default: names.clone(), names }
     }
 }
 
 impl Plugins {
-    pub(crate) fn services(&self, config: &Config) -> BTreeSet<Service> {
-        let service = |plugin: &catalog::Plugin| match plugin.kind {
-            Kind::Optional(service) if self.has(plugin.name) => Some(service),
-            _ => None,
-        };
-        let is_wanted =
-            |it: &Service| it.is_open_mq() && (self.has(OPEN_MQ) || config.mentions(*it));
-        let open_mq = Service::ALL.into_iter().filter(is_wanted);
-        PLUGINS.iter().filter_map(service).chain(open_mq).chain([Service::Amqp]).collect()
+    fn requested(names: impl IntoIterator<Item = String>) -> Self {
+        Self { names: names.into_iter().collect(), by_default: BTreeSet::new() }
+    }
+
+    pub(crate) fn services(&self, config: &Config) -> BTreeMap<Service, Enabled> {
+        let mut services = BTreeMap::from([(Service::Amqp, Enabled::OnRequest)]);
+        for plugin in PLUGINS {
+            if let (Kind::Optional(service), Some(enabled)) =
+                (plugin.kind, self.enabled(plugin.name))
+            {
+                services.insert(service, enabled);
+            }
+        }
+        for service in Service::ALL.into_iter().filter(|it| it.is_open_mq()) {
+            let by_settings = config.mentions(service).then_some(Enabled::ByDefault);
+            services.extend(self.enabled(OPEN_MQ).or(by_settings).map(|it| (service, it)));
+        }
+        services
     }
 
     /// Each plugin that can be switched, and whether it is on.
     pub(crate) fn switches(&self) -> Vec<(String, bool)> {
         let optional = PLUGINS.iter().filter(|it| matches!(it.kind, Kind::Optional(_)));
-        optional.map(|plugin| (plugin.name.to_owned(), self.has(plugin.name))).collect()
+        optional
+            .map(|plugin| (plugin.name.to_owned(), self.enabled(plugin.name).is_some()))
+            .collect()
     }
 
     pub(crate) fn warnings(&self) -> impl Iterator<Item = String> {
-        let complaints = self.0.iter().filter_map(|name| catalog::complaint(name));
+        let complaints = self.names.iter().filter_map(|name| catalog::complaint(name));
         complaints.map(|complaint| format!("enabled_plugins: {complaint}"))
     }
 
@@ -54,17 +70,25 @@ impl Plugins {
     pub(crate) fn changed(&self, names: &[String], enabled: bool) -> Result<Self> {
         let mut changed = self.clone();
         for name in names.iter().map(|name| name.to_ascii_lowercase()) {
-            let is_removable = self.0.contains(&name) || catalog::find(&name).is_some();
+            let is_removable = self.names.contains(&name) || catalog::find(&name).is_some();
             match catalog::complaint(&name) {
                 Some(complaint) if enabled || !is_removable => bail!(complaint),
-                _ if enabled => _ = changed.0.insert(name),
-                _ => changed.0.retain(|kept| catalog::with_needs(kept).all(|it| it != name)),
+                _ if enabled => {
+                    changed.by_default.remove(&name);
+                    changed.names.insert(name);
+                }
+                _ => changed.names.retain(|kept| catalog::with_needs(kept).all(|it| it != name)),
             }
         }
+        changed.by_default.retain(|name| changed.names.contains(name));
         Ok(changed)
     }
 
-    fn has(&self, name: &str) -> bool {
-        self.0.iter().flat_map(|listed| catalog::with_needs(listed)).any(|it| it == name)
+    fn enabled(&self, name: &str) -> Option<Enabled> {
+        let brings_it = |listed: &String| catalog::with_needs(listed).any(|it| it == name);
+        if self.names.difference(&self.by_default).any(brings_it) {
+            return Some(Enabled::OnRequest);
+        }
+        self.names.iter().any(brings_it).then_some(Enabled::ByDefault)
     }
 }

@@ -116,7 +116,7 @@ pub(super) const KEYS: &[Key] = &[
     key(
         "mqtt.ssl_cert_client_id_from",
         "",
-        "Which name in its certificate the client id of such an MQTT client must equal",
+        "Which name in its certificate the client id of an MQTT client that shows one must equal",
         |it, value| some(&mut it.mqtt.certificate_client_id, certificate_name(value)),
     ),
     key(

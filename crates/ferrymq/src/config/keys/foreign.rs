@@ -5,6 +5,8 @@ use super::{Key, ignored, ignored_unless, refused, refused_unless};
 
 const NO_REVOCATION: &str = "FerryMQ checks no revocation lists";
 const NO_BACKEND: &str = "FerryMQ has its own users and OAuth 2 tokens, and no other back end";
+pub(super) const NO_STAMPS: &str =
+    "FerryMQ stamps no messages, so consumers would trust what a publisher wrote";
 const ERLANG: &str = "it tunes Erlang, or RabbitMQ's own storage";
 const CURRENT_FIGURES: &str = "FerryMQ's figures are always on, and current";
 const FIXED_HTTP: &str = "FerryMQ's HTTP limits are fixed";
@@ -32,6 +34,11 @@ pub(super) const REFUSED: &[Key] = &[
         "mqtt.default_{user,pass}",
         "guest",
         "use anonymous_login_user and anonymous_login_pass, as in RabbitMQ 4",
+    ),
+    refused_unless(
+        "{message_interceptors.outgoing,mqtt.message_interceptors.incoming}.<name>.enabled",
+        "false",
+        NO_STAMPS,
     ),
     refused("definitions.https.url", "FerryMQ loads definitions only from a file or folder"),
     refused_unless(
@@ -124,8 +131,8 @@ pub(super) const IGNORED: &[Key] = &[
     ignored("{,mqtt.}message_interceptors.*", "FerryMQ adds no headers to messages"),
     ignored("{product.name,product.version,motd_file}", "FerryMQ goes by its own name"),
     ignored(
-        "definitions.{skip_if_unchanged,hashing.algorithm,tls.*}",
-        "definitions are imported from the disk at each start",
+        "definitions.{hashing.algorithm,tls.*}",
+        "definitions are read from the disk, and compared by SHA-256",
     ),
     ignored_unless(
         "mqtt.sparkplug",

@@ -193,7 +193,7 @@ fn name_listener(addresses: &mut Addresses, value: &Value) -> Parsed<()> {
 
 fn place_listener(addresses: &mut Addresses, value: &Value) -> Parsed<()> {
     addresses.is_off = value.is("none");
-    if addresses.is_off { Ok(()) } else { store(addresses.sole(), value.address()) }
+    if addresses.is_off { Ok(()) } else { value.address().map(|it| addresses.sole().update(it)) }
 }
 
 pub(super) fn settle(config: &mut Config) {
@@ -201,9 +201,9 @@ pub(super) fn settle(config: &mut Config) {
     config.broker.host_name = Some(system.nodename().to_string_lossy().into_owned());
     let management = &mut config.services[Service::Management];
     match config.old_management {
-        OldManagement { address, is_tls: true } => *management.secure.sole() = address,
+        OldManagement { address, is_tls: true } => management.secure.sole().update(address),
         OldManagement { address, .. } if address != Address::default() => {
-            *management.plain.sole() = address;
+            management.plain.sole().update(address);
         }
         OldManagement { .. } => {}
     }

@@ -9,7 +9,7 @@ mod limits;
 pub(super) mod listeners;
 pub(super) mod oauth2;
 pub(super) mod open_mq;
-mod operation;
+pub(super) mod operation;
 mod protocols;
 mod tls;
 mod ums;
@@ -48,6 +48,7 @@ pub(super) const SECTIONS: &[(&str, &[Key])] = &[
 pub(super) fn settle(config: &mut Config, warnings: &mut Vec<String>) -> Result<(), String> {
     listeners::settle(config);
     access::settle(config);
+    operation::settle(config, warnings);
     cluster::settle(config)?;
     open_mq::settle(config, warnings)?;
     oauth2::settle(config)

@@ -1,11 +1,14 @@
 //! Definitions, the management API, metrics and logs.
 
+use std::mem;
 use std::time::Duration;
 
 use ferrymq_management::Limit;
 use tracing::level_filters::LevelFilter;
 
+use super::foreign::NO_STAMPS;
 use super::{Fault, Key, key, some, store};
+use crate::config::Config;
 use crate::config::value::{Parsed, Value, expected};
 
 pub(super) const KEYS: &[Key] = &[
@@ -15,8 +18,14 @@ pub(super) const KEYS: &[Key] = &[
         "A file of definitions, or a folder of `.json` files, to import at each start before any listener opens. No default user or virtual host is made then",
         |it, value| {
             it.broker.seeds_defaults = false;
-            some(&mut it.definitions, value.path())
+            some(&mut it.definitions.path, value.path())
         },
+    ),
+    key(
+        "definitions.skip_if_unchanged",
+        "false",
+        "Whether they are imported only when they differ from those of the last such start, so that what was deleted or changed since stays so",
+        |it, value| store(&mut it.definitions.skips_if_unchanged, value.flag()),
     ),
     key("definitions.import_backend", "local_filesystem", "There is no other", |_, value| {
         let is_local = value.is("local_filesystem")
@@ -75,19 +84,33 @@ pub(super) const KEYS: &[Key] = &[
         "vm_memory_high_watermark.relative",
         "0.6",
         "The share of the machine's memory, or the container's, above which an [alarm](reliability.md#overload) holds publishers back",
-        |it, value| store(&mut it.management.memory_limit, share(value)),
+        |it, value| some(&mut it.alarms.memory.relative, share(value)),
     ),
-    key("vm_memory_high_watermark.absolute", "", "The same as a size", |it, value| {
-        store(&mut it.management.memory_limit, value.size(0..=u64::MAX).map(Limit::Bytes))
-    }),
+    key(
+        "vm_memory_high_watermark.absolute",
+        "",
+        "The same as a size, which counts if both are set",
+        |it, value| {
+            some(&mut it.alarms.memory.absolute, value.size(0..=u64::MAX).map(Limit::Bytes))
+        },
+    ),
     key("disk_free_limit.absolute", "50MB", "The free space below which one does", |it, value| {
-        store(&mut it.management.disk_free_limit, value.size(0..=u64::MAX).map(Limit::Bytes))
+        some(&mut it.alarms.disk.absolute, value.size(0..=u64::MAX).map(Limit::Bytes))
     }),
     key(
         "disk_free_limit.relative",
         "",
-        "The same as a multiple of the machine's memory",
-        |it, value| store(&mut it.management.disk_free_limit, share(value)),
+        "The same as a multiple of the machine's memory, unless that is set",
+        |it, value| some(&mut it.alarms.disk.relative, share(value)),
+    ),
+    key(
+        "message_interceptors.incoming.<name>.overwrite",
+        "",
+        "FerryMQ stamps no messages. `true` stops the start, since consumers would trust what a publisher wrote. `false` gets a warning",
+        |_, value| match value.flag()? {
+            true => Err(Fault::Refused(NO_STAMPS)),
+            false => Err(Fault::Ignored("FerryMQ adds no headers to messages")),
+        },
     ),
     key("cluster_name", "", "What the API calls this broker", |it, value| {
         some(&mut it.broker.cluster_name, value.name())
@@ -139,6 +162,32 @@ pub(super) const LOGS: &[Key] = &[
         store(&mut it.log.file.is_json, is_json(value))
     }),
 ];
+
+/// Each limit has two keys. As in RabbitMQ the absolute one counts, in whichever order they come.
+#[derive(Debug, Default)]
+pub(in crate::config) struct AlarmLimits {
+    memory: AlarmLimit,
+    disk: AlarmLimit,
+}
+
+#[derive(Debug, Default)]
+struct AlarmLimit {
+    absolute: Option<Limit>,
+    relative: Option<Limit>,
+}
+
+pub(super) fn settle(config: &mut Config, warnings: &mut Vec<String>) {
+    let AlarmLimits { memory, disk } = mem::take(&mut config.alarms);
+    for (family, AlarmLimit { absolute, relative }, limit) in [
+        ("vm_memory_high_watermark", memory, &mut config.management.memory_limit),
+        ("disk_free_limit", disk, &mut config.management.disk_free_limit),
+    ] {
+        if absolute.is_some() && relative.is_some() {
+            warnings.push(format!("{family}.relative has no effect: {family}.absolute is set"));
+        }
+        *limit = absolute.or(relative).unwrap_or(*limit);
+    }
+}
 
 fn share(value: &Value) -> Parsed<Limit> {
     let share = value.text.parse().ok().filter(|share| (0.0..=100.0).contains(share));

@@ -93,6 +93,14 @@ impl Parts {
         ))
     }
 
+    /// Whether a setting speaks of the listener that has this socket.
+    fn names(&self, socket: &Socket) -> bool {
+        self.active.is_some()
+            || self.host.is_some()
+            || socket.port.is_some()
+            || socket.host.is_some()
+    }
+
     /// `None` for a service that opens no port.
     fn listener(
         &mut self,
@@ -131,6 +139,7 @@ impl Parts {
             transport,
             address: Address { ip: socket.host.unwrap_or(self.host), port: socket.port.or(port) },
             port_key: format!("imq.{name}.{protocol}.port"),
+            is_named: self.names(&socket),
             is_optional: self.active.is_none() && socket.port.is_none(),
             client_types: terms.client_types.unwrap_or(ClientType::ALL.into()),
             allowed_origins: terms.allowed_origins,
@@ -150,6 +159,7 @@ impl Parts {
         match listeners.iter_mut().find(can_share) {
             Some(jms) => {
                 (jms.address, jms.port_key) = (address, port_key);
+                jms.is_named |= self.names(&self.mapper);
                 jms.is_optional &= is_optional;
             }
             None => listeners.push(Listener {
@@ -158,6 +168,7 @@ impl Parts {
                 transport: Transport::Tcp,
                 address,
                 port_key,
+                is_named: self.names(&self.mapper),
                 is_optional,
                 client_types: Vec::new(),
                 allowed_origins: Vec::new(),
