@@ -237,6 +237,16 @@ class TestSharedSubscriptions:
         other = mqtt.lasting(client_id=other.client_id)
         assert heard(other) == ["secret/before", "secret/after"]
 
+    def test_a_very_large_group_loses_and_leaks_nothing(self, api, mqtt):
+        other, ann = mqtt.subscriber(self.FILTER, 1), account(api, read=NO_SECRETS)
+        for _ in range(260):
+            member = mqtt.lasting(**ann)
+            member.subscribe(self.FILTER, 1)
+            member.disconnect()
+        member = mqtt.subscriber(self.FILTER, 1, **ann)
+        publish(mqtt, "secret/a", "secret/b")
+        assert (heard(other), heard(member)) == (["secret/a", "secret/b"], [])
+
     def test_nothing_piles_up_that_no_member_may_read(self, api, mqtt, amqp):
         mqtt.subscriber(self.FILTER, 1, **account(api, read=NO_SECRETS))
         mqtt.subscriber(self.FILTER, 1).unsubscribe(self.FILTER)

@@ -66,6 +66,10 @@ impl ReadFilter {
         Self::new(vhost, caller, exchange, patterns).map(Arc::new)
     }
 
+    pub(crate) fn has_spelled_out_wildcards(&self) -> bool {
+        self.spelled_out.iter().next().is_some()
+    }
+
     pub(crate) fn admits(&self, message: &Message) -> bool {
         // The default exchange addresses a message to the queue itself, and not to a topic.
         message.exchange().is_empty()

@@ -7,12 +7,24 @@ use crate::access::{Grantee, ReadFilter, Right};
 use crate::catalog::{Binding, Target, Vhost};
 use crate::queue::QueueHandle;
 use crate::routing::Pattern;
+use crate::session::is_group_queue;
+
+/// A binding is stored anew with each maker, so a larger group of MQTT clients has none. Its
+/// members' filters still hold.
+const MAX_GROUP_MAKERS: usize = 256;
 
 impl Actor {
     /// The makers of `binding` once this actor has made it too. Only a binding to or from a topic
     /// exchange has any, and an import of definitions is none.
     pub(super) fn join_makers(&self, vhost: &Vhost, binding: &Binding) -> Vec<Grantee> {
-        let mut makers = vhost.bindings.get(binding).map_or_else(Vec::new, |it| it.makers.to_vec());
+        let current = vhost.bindings.get(binding).map(|it| &it.makers);
+        // A group that does not know all its members takes everything, for as long as it lasts.
+        if matches!(&binding.target, Target::Queue(queue) if is_group_queue(queue))
+            && current.is_some_and(|it| it.is_empty() || it.len() >= MAX_GROUP_MAKERS)
+        {
+            return Vec::new();
+        }
+        let mut makers = current.map_or_else(Vec::new, |it| it.to_vec());
         if let Some(maker) = self.as_maker(vhost, binding) {
             match makers.iter_mut().find(|it| it.is_same_holder(&maker)) {
                 Some(earlier) => *earlier = maker,

@@ -3,6 +3,7 @@
 //! A session has one queue for its QoS 0 subscriptions and one for the rest. The members of a
 //! shared subscription are the consumers of one more, which goes when its last member does.
 
+use std::iter;
 use std::sync::Arc;
 
 use super::abandoned::start_watching;
@@ -12,6 +13,7 @@ use crate::catalog::{Binding, Claimed, Definitions, Edit, Target};
 use crate::entry::Kind;
 use crate::queue::arguments::QUEUE_TYPE;
 use crate::queue::{Conditions, QueueHandle};
+use crate::routing::Pattern;
 use crate::{
     BindingSpec, Broker, ConsumerSpec, Destination, Discard, QueueSpec, Refusal, Table, TableBuf,
     Value, topic,
@@ -183,7 +185,8 @@ impl Session<'_> {
             self.send_qos0_first();
         }
         // A wildcard that its user's permissions spell out widens what the subscriber may read.
-        if filter.topics.contains(['+', '#']) {
+        let alone = self.connection.link.topic_filter(iter::once(Pattern::Filter(filter.topics)));
+        if alone.is_some_and(|it| it.has_spelled_out_wildcards()) {
             self.connection.link.refresh_filter(&queue);
         }
         let wants_retained =
@@ -243,6 +246,8 @@ impl Session<'_> {
             let queue = own_queue(&self.state.client, lane);
             if self.connection.link.topology(|topology| topology.has_queue(&queue)) {
                 self.consume_own(lane)?;
+                // Bindings may have been made anew since its consumer was.
+                self.connection.link.refresh_filter(&queue);
             }
         }
         self.drop_unreadable_flights();

@@ -90,3 +90,28 @@ fn own_topic(will: &Message) -> Scope {
         key: Some(exactly(topic::to_key(&will.topic()))),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::TopicKey;
+    use crate::message::Parts;
+
+    #[test]
+    fn a_tokens_will_of_format_version_1_may_go_only_to_its_own_topic() {
+        let parts = Parts { exchange: b"amq.topic", mqtt_topic: b"ann/v1.2", ..Parts::default() };
+        let mut value = Vec::new();
+        value.put_varbytes(b"ann");
+        value.put_varbytes(Message::new(&parts).as_bytes());
+        // No delay, not due, and no account.
+        value.extend([0; 4 + 8 + 1]);
+        let will = Will::decode(Entry::new(&Kind::Will.key(&[]), &value).unwrap()).unwrap();
+
+        let [scope] = will.author.principal().scopes() else { panic!("it has one scope") };
+        assert!(scope.allows(Right::Write, "/", "amq.topic"));
+        assert!(!scope.allows(Right::Write, "/", "other"));
+        let allows =
+            |topic| scope.key.as_ref().unwrap().matches_key(&TopicKey::of_topic(topic), "/");
+        assert!(allows("ann/v1.2") && !allows("ann/other"));
+    }
+}
