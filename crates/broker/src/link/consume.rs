@@ -217,11 +217,6 @@ impl Link {
         Ok(purged)
     }
 
-    /// How many messages the consumer's queue has dropped because its client was not reading.
-    pub(crate) fn shed(&self, consumer: ConsumerId) -> u64 {
-        self.consumers.get(&consumer).map_or(0, |seated| seated.queue.shed())
-    }
-
     /// Each once.
     pub(crate) fn consumed_queues(&self) -> impl Iterator<Item = &QueueHandle> {
         let mut seen = HashSet::new();

@@ -159,9 +159,4 @@ impl QueueHandle {
             queue.consumers.iter().filter(|it| !it.label.is_envoy).map(facts).collect()
         })
     }
-
-    /// How many messages it has dropped because its consumer was not reading.
-    pub(crate) fn shed(&self) -> u64 {
-        self.inspect(|queue| queue.meter.as_ref().map_or(0, |it| it.totals[Figure::Shed as usize]))
-    }
 }

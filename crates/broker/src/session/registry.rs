@@ -100,7 +100,6 @@ impl Sessions {
             link,
             window,
             shed_above,
-            shed_before: 0,
             own,
             shared,
             memberships,
@@ -227,11 +226,6 @@ impl Sessions {
 }
 
 fn disconnect(state: &mut State, mut connection: Connection) {
-    let shed = connection.own[0]
-        .map_or(0, |consumer| connection.link.shed(consumer) - connection.shed_before);
-    if shed > 0 {
-        tracing::warn!(client_id = ?state.client.id, dropped = shed, "QoS 0 messages were dropped for a client that was not reading");
-    }
     start_waiting(state, connection.link.broker().now());
     if state.expiry > 0 {
         // What came from a shared subscription at QoS 1 goes back, for another member to take.

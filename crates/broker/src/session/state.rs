@@ -66,8 +66,6 @@ pub(super) struct Connection {
     pub link: Link,
     pub window: u16,
     pub shed_above: u32,
-    /// How many QoS 0 messages earlier connections had lost.
-    pub shed_before: u64,
     /// The consumers of the session's own queues, for QoS 0 and for the rest.
     pub own: [Option<ConsumerId>; 2],
     /// The consumers of shared subscriptions with their filters, and the other way round.

@@ -339,9 +339,6 @@ impl Session<'_> {
                 Table::default(),
             )?;
             self.connection.own[lane] = Some(consumer);
-            if lane == 0 {
-                self.connection.shed_before = self.connection.link.shed(consumer);
-            }
         }
         Ok(())
     }
