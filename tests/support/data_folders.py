@@ -1,6 +1,6 @@
 """The data folders that releases have written, and the making of one.
 
-    python tests/support/data_folders.py tests/samples/data/NAME
+    python tests/support/data_folders.py NAME
 
 A folder that a release has written is never made again. A new kind of entry gets a new folder.
 """
@@ -12,9 +12,11 @@ import tempfile
 import zlib
 from pathlib import Path
 
+import neighbour
 from amqp_clients import QUORUM, STREAM, Client
 from api_client import Api
 from broker import ROOT, Broker
+from commands import Commands
 from jms_client import Jms, xid
 from jms_client import Kind as JmsKind
 from mqtt_clients import RETAIN_AS_PUBLISHED, Kind, MqttClients, Will
@@ -126,10 +128,20 @@ def leave_unfinished(client, mqtt):
     lasting("testator", will=will)
 
 
+def save(data, target, amend=lambda journal: journal):
+    """Leaves out the zeros with which the journal ends."""
+    target.mkdir(parents=True)
+    for file in (data / "checkpoint", *data.glob("*.pack")):
+        shutil.copyfile(file, target / file.name)
+    (file,) = data.glob("*.journal")
+    journal = file.read_bytes()
+    *_, (last, records) = batches(journal)
+    end = last + BATCH_HEADER.size + len(records)
+    (target / file.name).write_bytes(amend(journal[:end]))
+
+
 def add_topic(journal):
     """Appends the one kind of entry that no client can make, and a closing batch."""
-    *_, (last, records) = batches(journal)
-    journal = journal[: last + BATCH_HEADER.size + len(records)]
     key = b"\x38\x01/\x04news"
     put = struct.pack(">BIB", 1, 1 + len(key), len(key)) + key
     for records in (put, b""):
@@ -140,7 +152,7 @@ def add_topic(journal):
     return journal
 
 
-def make(scratch, target):
+def make_version_1(scratch, target):
     settings = f"mqtt.max_session_expiry_interval_seconds = {LONGEST_SECONDS}"
     with Broker(scratch).start(settings) as broker:
         client, mqtt = Client(), MqttClients()
@@ -152,13 +164,22 @@ def make(scratch, target):
             publish(client, "new")
             client.get("classic")
             client.get("classic", auto_ack=False)
-    target.mkdir(parents=True)
-    for file in (broker.data / "checkpoint", *broker.data.glob("*.pack")):
-        shutil.copyfile(file, target / file.name)
-    (journal,) = broker.data.glob("*.journal")
-    (target / journal.name).write_bytes(add_topic(journal.read_bytes()))
+    save(broker.data, target, add_topic)
 
+
+def make_migrated(scratch, target):
+    """It has a queue whose expiry is held."""
+    (scratch / "old").mkdir()
+    with neighbour.ferrymq(scratch / "old") as old, Broker(scratch).start() as broker:
+        arguments = {"x-expires": 3000}
+        old.api("PUT", "queues", "/", "migrated", durable=True, arguments=arguments)
+        Commands(broker.data)("migrate", old.url())
+        broker.restart("stop")
+    save(broker.data, target)
+
+
+MAKERS = {"1": make_version_1, "migrated": make_migrated}
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
-        make(Path(folder), Path(sys.argv[1]))
+        MAKERS[sys.argv[1]](Path(folder), SAMPLES / sys.argv[1])

@@ -244,6 +244,27 @@ def test_migration_brings_a_single_brokers_data_into_a_cluster(
     assert other.api(user, "secret").get("whoami")["name"] == user
 
 
+def test_a_migrated_queue_expires_on_no_node_before_its_consumer(cluster, broker, amqp):
+    lease = {"x-expires": 3000}
+    queues = [amqp.queue(arguments=it | lease) for it in (QUORUM, CLASSIC, CLASSIC)]
+    for queue in queues:
+        amqp.publish(queue, "kept", "", delivery_mode=2)
+    entry, other, third = cluster.nodes
+    Commands(entry.data)("migrate", f"http://guest:guest@{HOST}:{HTTP_PORT}")
+    entry.restart("stop")
+    api, clock = other.api(), unique()
+
+    def is_gone(queue):
+        return api.status("GET", "queues", "/", queue) == 404
+
+    api.put("queues", "/", clock, arguments={"x-expires": 4000})
+    eventually(lambda: is_gone(clock), "a queue that was not migrated expires")
+    third.api().delete("queues", "/", queues.pop())
+    for queue in queues:
+        assert bodies(other.amqp().drain(queue)) == ["kept"]
+    eventually(lambda: all(map(is_gone, queues)), "the migrated queues expire")
+
+
 def test_migration_takes_nothing_for_a_queue_that_is_down(cluster, broker, amqp):
     entry, home, _ = cluster.nodes
     queue = amqp.queue(arguments=CLASSIC)

@@ -5,6 +5,8 @@ import json
 import os
 import pty
 import signal
+import time
+from datetime import UTC, datetime
 from decimal import Decimal
 
 import neighbour
@@ -19,6 +21,7 @@ from amqp_clients import (
     eventually,
     unique,
 )
+from api_client import Api
 from broker import ROOT
 from commands import Commands
 from mqtt_clients import Mqtt
@@ -70,8 +73,13 @@ class Old:
 @pytest.fixture(
     params=["other_ferrymq", pytest.param("rabbitmq", marks=neighbour.needs_rabbitmq)]
 )
-def old(request):
-    old = Old(request.getfixturevalue(request.param))
+def source(request):
+    return request.getfixturevalue(request.param)
+
+
+@pytest.fixture
+def old(source):
+    old = Old(source)
     yield old
     old.connection.close()
     old.broker.api("DELETE", "vhosts", old.vhost)
@@ -277,6 +285,189 @@ def test_an_offline_mqtt_session_gets_its_messages(old, ferrymq, mqtt):
     assert sensor.payloads(1) == ["open"]
     sensor.publish("commands/2", "shut", 1)
     assert sensor.payloads(1) == ["shut"]
+
+
+def queue_names(ferrymq, old):
+    return {it["name"] for it in ferrymq.json("list_queues", "-p", old.vhost)}
+
+
+@pytest.mark.slow
+def test_a_queue_does_not_expire_before_its_first_consumer(old, broker, ferrymq, api):
+    lease = 4000
+    policy = {"pattern": "^ruled", "definition": {"expires": lease}}
+    old.broker.api("PUT", "policies", old.vhost, "brief", **policy)
+    old.ch.queue_declare("empty", durable=True, arguments={"x-expires": lease})
+    old.fill("own", numbers(3), {"x-expires": lease})
+    old.fill("ruled", numbers(3))
+    ferrymq(*old.migration)
+    broker.restart("kill")
+    look = {"count": 1, "ackmode": "ack_requeue_true"}
+    api.post("queues", old.vhost, "own", "get", **look)
+    # This one is younger and was not migrated, so the others' time is up once it has gone.
+    api.put("queues", old.vhost, "clock", arguments={"x-expires": lease + 500})
+    eventually(lambda: "clock" not in queue_names(ferrymq, old), interval=0.2)
+    assert queue_names(ferrymq, old) == {"empty", "own", "ruled"}
+    assert bodies(arrived(old, "own")) == numbers(3)
+    with Client(vhost=old.vhost) as client:
+        assert bodies(client.drain("ruled")) == numbers(3)
+    eventually(lambda: queue_names(ferrymq, old) == {"empty"}, interval=0.2)
+
+
+@pytest.mark.slow
+def test_a_trial_of_the_clients_does_not_expose_the_messages(old, ferrymq, api):
+    old.fill("tried", numbers(3))
+    ferrymq(*old.migration, "--only", "definitions")
+    with Client(vhost=old.vhost) as client:
+        assert client.drain("tried") == []
+    api.policy(old.vhost, "^tried", {"expires": 4000})
+    ferrymq(*old.migration, "--only", "messages")
+    api.put("queues", old.vhost, "clock", arguments={"x-expires": 4500})
+    eventually(lambda: "clock" not in queue_names(ferrymq, old), interval=0.2)
+    assert bodies(arrived(old, "tried")) == numbers(3)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", [{}, QUORUM], ids=["classic", "quorum"])
+def test_a_message_that_a_get_holds_is_not_overlooked(old, ferrymq, kind):
+    old.fill("held", numbers(3), kind)
+    with old.connection.channel() as channel:
+        assert channel.basic_get("held")[2] == b"0"
+        report = ferrymq.fails(*old.migration)
+        assert "holds 1 unacknowledged" in report or "1 consumer(s)" in report
+    eventually(lambda: old.depth("held"))
+    ferrymq(*old.migration)
+    assert sorted(bodies(arrived(old, "held"))) == numbers(3)
+
+
+def test_messages_in_an_exclusive_queue_are_not_overlooked(old, ferrymq):
+    old.ch.queue_declare("private", exclusive=True)
+    assert "Retained MQTT messages" in ferrymq(*old.migration)
+    old.ch.confirm_delivery()
+    old.ch.basic_publish("", "private", "mine")
+    assert "1 still at the source, in an exclusive" in ferrymq.fails(*old.migration)
+
+
+@pytest.mark.parametrize("tag", ["monitoring", "administrator"])
+def test_a_virtual_host_that_the_user_cannot_enter_is_named(old, ferrymq, tag):
+    user = unique("u")
+    old.broker.api("PUT", "users", user, password="secret", tags=tag)
+    old.fill("unseen", numbers(3))
+    url = old.broker.url(f"{user}:secret")
+    assert old.vhost in ferrymq.fails("migrate", url, "--only", "messages")
+    assert old.depth("unseen") == 3
+
+
+@contextlib.contextmanager
+def without_guest(source):
+    """Gives the URL of another administrator."""
+    source.api("PUT", "users", "ops", password="secret", tags="administrator")
+    before = source.api("GET", "definitions")
+    with Api("ops", "secret", 15672 + source.offset) as ops:
+        ops.delete("users", "guest")
+        try:
+            yield source.url("ops:secret")
+        finally:
+            ops.post(
+                "definitions", **{it: before[it] for it in ("users", "permissions")}
+            )
+
+
+def test_the_stock_guest_goes_if_the_source_has_none(source, ferrymq):
+    with without_guest(source) as url:
+        migration = ("migrate", url, "--only", "definitions")
+        assert "Deleted the user guest" in ferrymq(*migration)
+        ferrymq.fails("authenticate_user", "guest", "guest")
+        ferrymq("add_user", "guest", "chosen here")
+        assert "the source lacks these users: guest" in ferrymq.run(*migration).stderr
+        ferrymq("authenticate_user", "guest", "chosen here")
+
+
+def test_guest_gains_no_virtual_host_on_the_way(old, ferrymq):
+    rights = old.broker.api("GET", "permissions", "/", "guest")
+    old.broker.api("DELETE", "permissions", "/", "guest")
+    try:
+        ferrymq(*old.migration, "--only", "definitions")
+    finally:
+        old.broker.api("PUT", "permissions", "/", "guest", **rights)
+    granted = ferrymq.json("list_user_permissions", "guest")
+    assert [it["vhost"] for it in granted] == [old.vhost]
+
+
+def test_a_put_without_a_password_clears_it_in_both_brokers(source):
+    user = unique("u")
+    source.api("PUT", "users", user, password="secret", tags="management")
+    source.api("PUT", "users", user, tags="management")
+    assert source.api("GET", "users", user)["password_hash"] == ""
+
+
+def test_a_virtual_hosts_default_type_stays_and_changes_no_queue(old, ferrymq, api):
+    old.fill("older", ["m"])
+    old.broker.api("PUT", "vhosts", old.vhost, default_queue_type="quorum")
+    ferrymq(*old.migration)
+    assert api.get("vhosts", old.vhost)["default_queue_type"] == "quorum"
+    assert api.get("queues", old.vhost, "older")["type"] == "classic"
+
+
+def expiring_into(queue, ttl):
+    route = {"x-dead-letter-exchange": "", "x-dead-letter-routing-key": queue}
+    return {"x-message-ttl": ttl * 1000, **route}
+
+
+@pytest.mark.slow
+def test_a_time_to_live_runs_on_where_the_age_is_known(old, ferrymq):
+    ttl, left = 3600, 8
+    then = int(time.time()) - ttl + left
+    stamp = {"timestamp_in_ms": then * 1000}
+    old.ch.queue_declare("due", durable=True)
+    old.fill("stamped", ["stamped"], expiring_into("due", ttl), headers=stamp)
+    old.fill("dated", ["dated"], expiring_into("due", ttl), timestamp=then)
+    own = expiring_into("due", 2 * ttl)
+    old.fill("own", ["own"], own, headers=stamp, expiration=str(ttl * 1000))
+    done = ferrymq.run(*old.migration)
+    assert (done.returncode, "unknown age" in done.stderr) == (0, False)
+    with Client(vhost=old.vhost) as client:
+        inbox = client.consume("due", auto_ack=True).wait(1)
+        assert time.time() >= then + ttl
+        assert sorted(bodies(inbox.wait(3))) == ["dated", "own", "stamped"]
+
+
+@pytest.mark.slow
+def test_a_dead_letter_keeps_its_place_in_a_chain_of_delays(old, ferrymq):
+    ttl = 12
+    old.ch.queue_declare("due", durable=True)
+    old.ch.queue_declare("second", durable=True, arguments=expiring_into("due", ttl))
+    old.fill("first", ["task"], expiring_into("second", 0))
+    began = time.time()
+    eventually(lambda: time.time() > began + ttl / 2)
+    assert "unknown age" not in ferrymq.run(*old.migration).stderr
+    with Client(vhost=old.vhost) as client:
+        (task,) = client.consume("due", auto_ack=True).wait(1)
+    last, first = (death["time"] for death in task.props.headers["x-death"])
+    assert ttl <= (last - first).total_seconds() < ttl * 1.5
+
+
+def test_a_queue_is_named_where_the_age_is_unknown(old, ferrymq):
+    ttl, now = 3600, int(time.time())
+    nearly_over = now - ttl + 1
+    death = {"queue": "plain", "count": 1, "routing-keys": ["again"]}
+    death["time"] = datetime.fromtimestamp(nearly_over, UTC)
+    doubtful = {
+        "bare": {},
+        "implausible": {"timestamp": 7},
+        "ahead": {"headers": {"timestamp_in_ms": (now + ttl) * 1000}},
+        "again": {"headers": {"x-death": [death]}},
+    }
+    old.fill("plain", ["m"])
+    for queue, properties in doubtful.items():
+        old.fill(queue, ["m"], expiring_into("plain", ttl), **properties)
+    old.fill("final", ["m"], {"x-message-ttl": ttl * 1000}, timestamp=nearly_over)
+    early = ferrymq.run(*old.migration, "--only", "definitions").stderr
+    late = ferrymq.run(*old.migration, "--only", "messages").stderr
+    for queue in (*doubtful, "final"):
+        assert f"{queue} in {old.vhost} has a time to live" in early
+        assert late.count(f"{queue} in {old.vhost} has messages of unknown age") == 1
+        assert bodies(arrived(old, queue)) == ["m"]
+    assert "plain" not in early + late
 
 
 def test_a_terminal_gets_a_progress_bar(old, ferrymq):

@@ -7,7 +7,7 @@ import re
 import shutil
 
 import pytest
-from amqp_clients import Client, bodies
+from amqp_clients import Client, bodies, eventually
 from broker import ROOT
 from commands import Commands
 from data_folders import A_THOUSAND_YEARS, SAMPLES, batches, record_tags
@@ -40,6 +40,15 @@ def test_no_message_has_run_out_or_come_due(idle_broker):
             "store", "check"
         )
         idle_broker.start().stop()
+
+
+@pytest.mark.slow
+def test_a_migrated_queue_still_waits_for_its_consumer(idle_broker, api):
+    shutil.copytree(SAMPLES / "migrated", idle_broker.data)
+    idle_broker.start()
+    api.put("queues", "/", "clock", arguments={"x-expires": 3500})
+    eventually(lambda: api.status("GET", "queues", "/", "clock") == 404)
+    assert api.get("queues", "/", "migrated")["arguments"]["x-expires"] == 3000
 
 
 def test_definitions(version_1, api):

@@ -154,6 +154,7 @@ impl Broker {
             | Kind::Exchange
             | Kind::Topic
             | Kind::Queue
+            | Kind::ExpiryHold
             | Kind::Declarer
             | Kind::Binding => recovery.define(entry),
             Kind::Prepared => self.prepared.recover(entry),

@@ -27,6 +27,8 @@ pub(crate) enum Kind {
     Exchange = 0x30,
     Topic = 0x38,
     Queue = 0x40,
+    /// That a queue does not expire before its next consumer has come.
+    ExpiryHold = 0x48,
     /// Who named a queue's dead-letter exchange, or an exchange's alternate.
     Declarer = 0x4c,
     Binding = 0x50,
@@ -47,7 +49,7 @@ impl Kind {
     pub(crate) const OF_SESSIONS: [Self; 6] =
         [Self::Session, Self::Subscription, Self::Received, Self::Flight, Self::Will, Self::Owed];
 
-    const ALL: [Self; 26] = [
+    const ALL: [Self; 27] = [
         Self::Seeded,
         Self::Delivered,
         Self::Lifetimes,
@@ -64,6 +66,7 @@ impl Kind {
         Self::Exchange,
         Self::Topic,
         Self::Queue,
+        Self::ExpiryHold,
         Self::Declarer,
         Self::Binding,
         Self::Retained,

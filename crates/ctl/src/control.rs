@@ -77,8 +77,8 @@ impl Control {
     }
 
     /// Also tells the user what was left out.
-    pub(crate) fn import_definitions(&self, json: Vec<u8>) -> Result<(), Error> {
-        let answer = self.call(Request::post("/api/definitions"), json)?;
+    pub(crate) fn import_definitions(&self, path: &str, json: Vec<u8>) -> Result<(), Error> {
+        let answer = self.call(Request::post(path), json)?;
         for warning in items(&answer["warnings"]) {
             remark(format_args!("Warning: {}", text(warning)));
         }

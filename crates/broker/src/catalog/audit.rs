@@ -218,6 +218,7 @@ fn describe_entry(key: &[u8]) -> String {
         Kind::Exchange => ("exchange", Some(1)),
         Kind::Topic => ("JMS topic", Some(1)),
         Kind::Queue => ("queue", Some(1)),
+        Kind::ExpiryHold => ("the hold on the expiry of queue", Some(1)),
         Kind::Declarer => ("a note of who declared a queue or an exchange in vhost", Some(0)),
         Kind::Binding => ("a binding from exchange", Some(1)),
         Kind::Retained => ("the retained message of topic", Some(1)),

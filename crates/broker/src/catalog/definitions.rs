@@ -61,6 +61,8 @@ pub(crate) enum Definition {
         tenure: Tenure,
     },
     Queue(QueueHandle),
+    /// The queue does not expire while this is defined.
+    ExpiryHold(QueueHandle),
     Declarer {
         vhost: Arc<str>,
         target: Target,
@@ -150,6 +152,11 @@ impl Definitions {
                 self.queues.extend(self.is_shared.then(|| (queue.id, queue.clone())));
                 vhost.queues.insert(queue.name.clone(), queue);
             }
+            Definition::ExpiryHold(queue) => {
+                let vhost = self.vhosts.get_mut(&queue.vhost)?;
+                vhost.expiry_holds.insert(queue.id);
+                vhost.set_rules(&queue, self.consumer_timeout);
+            }
             Definition::Binding { vhost, binding } => {
                 let vhost = self.vhosts.get_mut(&vhost)?;
                 let source = vhost.exchanges.get_mut(&binding.source)?;
@@ -207,6 +214,11 @@ impl Definitions {
                 if let Some(owner) = queue.owner {
                     vhost.exclusive.remove(&(owner, queue.id));
                 }
+            }
+            Definition::ExpiryHold(queue) => {
+                let vhost = self.vhosts.get_mut(&queue.vhost)?;
+                vhost.expiry_holds.take(&queue.id)?;
+                vhost.set_rules(queue, self.consumer_timeout);
             }
             Definition::Binding { vhost, binding } => {
                 let vhost = self.vhosts.get_mut(vhost)?;

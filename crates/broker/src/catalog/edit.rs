@@ -192,6 +192,7 @@ impl Edit<'_> {
         let bindings =
             self.definitions.vhost(&queue.vhost)?.bindings_to(Target::Queue(queue.clone()));
         self.unbind(&queue.vhost, bindings);
+        self.undefine(&Definition::ExpiryHold(queue.clone()));
         self.forget_declarer(&queue.vhost, Target::Queue(queue.clone()));
         self.undefine(&Definition::Queue(queue.clone()));
         Ok(counts)

@@ -53,7 +53,12 @@ impl Definition {
                 Kind::Topic.key(&[vhost.as_bytes(), name.as_bytes()])
             }
             Self::Topic { .. } => return None,
-            Self::Queue(queue) if !(is_shared || queue.is_stored()) => return None,
+            Self::Queue(queue) | Self::ExpiryHold(queue) if !(is_shared || queue.is_stored()) => {
+                return None;
+            }
+            Self::ExpiryHold(queue) => {
+                Kind::ExpiryHold.key(&[queue.vhost.as_bytes(), queue.name.as_bytes()])
+            }
             Self::Queue(queue) => Kind::Queue.key(&[queue.vhost.as_bytes(), queue.name.as_bytes()]),
             Self::Declarer { vhost, target, .. } => {
                 let (kind, target) = target_parts(target, is_shared)?;
@@ -120,7 +125,7 @@ impl Definition {
                 out.put_varint(binding.makers.len() as u64);
                 binding.makers.iter().for_each(|maker| maker.encode(&mut out));
             }
-            Self::Topic { tenure: Tenure::Lasting, .. } => {}
+            Self::Topic { tenure: Tenure::Lasting, .. } | Self::ExpiryHold(_) => {}
             Self::Topic { tenure, .. } => out.put_u8((*tenure == Tenure::Temporary).into()),
         }
         out
@@ -343,6 +348,10 @@ impl<'a> Recovery<'a> {
                 },
             },
             Kind::Queue => Definition::Queue(self.decode_queue(scope, entry, known)?),
+            Kind::ExpiryHold => {
+                let vhost = known.vhosts.get(&scope).ok_or(Malformed)?;
+                Definition::ExpiryHold(vhost.queues.get(entry.name()?).ok_or(Malformed)?.clone())
+            }
             Kind::Declarer => Definition::Declarer {
                 vhost: scope,
                 target: self.decode_target(&mut entry, known)?,

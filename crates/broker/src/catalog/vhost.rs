@@ -47,6 +47,8 @@ pub(crate) struct Vhost {
     pub policies: Policies,
     pub exchanges: HashMap<Arc<str>, Exchange>,
     pub queues: HashMap<Arc<str>, QueueHandle>,
+    /// The queues that do not expire before their next consumer has come.
+    pub expiry_holds: BTreeSet<Id>,
     pub bindings: BTreeSet<Arc<Binding>>,
     /// Who declared each queue that names a dead-letter exchange, and each exchange that names an
     /// alternate. Their topic permissions hold for what goes that way.
@@ -72,6 +74,7 @@ impl Vhost {
             policies: Policies::default(),
             exchanges: Exchange::standard().map(|it| (it.name.clone(), it)).collect(),
             queues: HashMap::new(),
+            expiry_holds: BTreeSet::new(),
             bindings: BTreeSet::new(),
             declarers: BTreeMap::new(),
             topics: BTreeMap::new(),
@@ -116,10 +119,22 @@ impl Vhost {
         }
     }
 
-    pub(super) fn set_rules(&self, queue: &QueueHandle, consumer_timeout: Option<Duration>) {
+    /// Whether its arguments or its policies have it deleted once it goes unused.
+    pub(crate) fn can_expire(&self, queue: &QueueHandle) -> bool {
+        self.rules(queue, None).expires.is_some()
+    }
+
+    fn rules(&self, queue: &QueueHandle, consumer_timeout: Option<Duration>) -> Rules {
         let policies = [PolicyKind::Ordinary, PolicyKind::Operator]
             .map(|kind| self.policies.applying(kind, &queue.name, Some(queue.spec.queue_type())));
-        let rules = Rules::new(&queue.spec, policies, consumer_timeout);
+        Rules::new(&queue.spec, policies, consumer_timeout)
+    }
+
+    pub(super) fn set_rules(&self, queue: &QueueHandle, consumer_timeout: Option<Duration>) {
+        let mut rules = self.rules(queue, consumer_timeout);
+        if self.expiry_holds.contains(&queue.id) {
+            rules.expires = None;
+        }
         queue.set_rules(if rules.is_plain(consumer_timeout) {
             self.plain_rules.get_or_init(|| rules.into()).clone()
         } else {

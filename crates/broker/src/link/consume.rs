@@ -268,6 +268,7 @@ impl Link {
         )?;
         self.consumers.insert(consumer, Seated { queue: queue.clone(), seat });
         self.recheck(&queue, is_subscription).inspect_err(|_| self.release(consumer))?;
+        self.end_expiry_hold(&queue);
         Ok(consumer)
     }
 

@@ -3,6 +3,8 @@
 //! That takes the permission to write to the default exchange, which reaches any queue too. A
 //! queue that is full takes them all the same, since nobody is there to take them back.
 
+use std::time::Duration;
+
 use super::Link;
 use super::publish::Wishes;
 use super::routes::text;
@@ -14,18 +16,22 @@ use crate::{Address, Draft, Message, Properties, Refusal, RefusalKind};
 
 impl Link {
     /// Adds all to the batch, or none. They come from another broker, whose record of their deaths
-    /// is believed.
-    pub fn deposit(&mut self, queue: &str, drafts: &[Draft]) -> Result<(), Refusal> {
+    /// is believed. Each has its age there, which counts against its time to live.
+    pub fn deposit(&mut self, queue: &str, drafts: &[(Draft, Duration)]) -> Result<(), Refusal> {
         let (queue, now) = (self.writable_queue(queue)?, self.now());
-        let make = |draft: &Draft| {
+        let make = |(draft, age): &(Draft, Duration)| {
             let wishes = Wishes::of(draft, &self.actor)?;
             let Address::Exchange { name, key } = draft.address else {
                 return Err(
                     RefusalKind::NotImplemented.because("a deposit needs an exchange and a key")
                 );
             };
-            let parts =
-                wishes.parts(draft, text("exchange name", name)?, text("routing key", key)?, now);
+            let parts = wishes.parts(
+                draft,
+                text("exchange name", name)?,
+                text("routing key", key)?,
+                now - *age,
+            );
             let has_died =
                 Properties::decode(draft.properties).is_ok_and(|it| it.header(X_DEATH).is_some());
             Ok(Message::new(&Parts { has_died, ..parts }))

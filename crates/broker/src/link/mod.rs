@@ -6,6 +6,7 @@
 mod commits;
 mod consume;
 mod deposit;
+mod expiry_hold;
 mod explain;
 mod jms;
 mod prepared;

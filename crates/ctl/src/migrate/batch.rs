@@ -1,11 +1,15 @@
 //! Messages on their way into one queue of this broker.
 
+use std::time::Duration;
+
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use indicatif::ProgressBar;
 use serde_json::{Value, json};
 
+use super::age::Ages;
 use super::amqp::Delivery;
+use super::inventory::limit;
 use crate::http::path;
 use crate::{Control, Error};
 
@@ -17,6 +21,7 @@ pub(super) struct Batch<'a> {
     vhost: &'a str,
     queue: &'a str,
     progress: &'a ProgressBar,
+    ages: &'a mut Ages,
     pending: Vec<Delivery>,
     pending_bytes: usize,
     /// How many messages the broker has confirmed.
@@ -31,12 +36,14 @@ impl<'a> Batch<'a> {
         vhost: &'a str,
         queue: &'a str,
         progress: &'a ProgressBar,
+        ages: &'a mut Ages,
     ) -> Self {
         Self {
             broker,
             vhost,
             queue,
             progress,
+            ages,
             pending: Vec::new(),
             pending_bytes: 0,
             stored: 0,
@@ -60,7 +67,7 @@ impl<'a> Batch<'a> {
     /// before the message that is at fault.
     fn store(&mut self, deliveries: &[Delivery]) -> Result<(), Error> {
         let Some(last) = deliveries.last() else { return Ok(()) };
-        match self.check_room(deliveries).and_then(|()| self.post(deliveries)) {
+        match self.post(deliveries) {
             Ok(()) => {
                 self.stored += deliveries.len() as u64;
                 self.confirmed_tag = Some(last.tag);
@@ -75,40 +82,39 @@ impl<'a> Batch<'a> {
         }
     }
 
-    /// A queue that is over its limit would take the messages and drop its oldest.
-    fn check_room(&self, deliveries: &[Delivery]) -> Result<(), Error> {
+    fn post(&mut self, deliveries: &[Delivery]) -> Result<(), Error> {
         let queue = queue_with_figures(self.broker, self.vhost, self.queue)?;
-        let bytes = deliveries.iter().map(|delivery| delivery.body.len()).sum();
-        let is_exceeded = |limit: &str, held: &str, more: usize| {
-            let total = queue[held].as_u64().unwrap_or(0) + more as u64;
-            let limits = [
-                &queue["arguments"][format!("x-{limit}")],
-                &queue["effective_policy_definition"][limit],
-            ];
-            limits.into_iter().filter_map(Value::as_u64).any(|limit| total > limit)
-        };
-        let is_full = is_exceeded("max-length", "messages_ready", deliveries.len())
-            || is_exceeded("max-length-bytes", "message_bytes_ready", bytes);
-        if is_full && queue["type"] != "stream" {
-            let reason = "the queue here is at its length limit".to_owned();
-            return Err(Error::Refused { status: 400, reason });
-        }
-        Ok(())
-    }
-
-    fn post(&self, deliveries: &[Delivery]) -> Result<(), Error> {
-        let messages: Value = deliveries.iter().map(to_json).collect();
+        check_room(&queue, deliveries)?;
+        let ages = self.ages.of(deliveries, &queue, self.broker, self.progress)?;
+        let messages: Value = deliveries.iter().zip(ages).map(to_json).collect();
         let path = path!("/control/queues/{}/{}/messages", self.vhost, self.queue);
         self.broker.post(path, &Value::from_iter([("messages", messages)])).map(drop)
     }
 }
 
-fn to_json(delivery: &Delivery) -> Value {
+/// A queue that is over its limit would take the messages and drop its oldest.
+fn check_room(queue: &Value, deliveries: &[Delivery]) -> Result<(), Error> {
+    let bytes = deliveries.iter().map(|delivery| delivery.body.len()).sum();
+    let is_exceeded = |key: &str, held: &str, more: usize| {
+        let total = queue[held].as_u64().unwrap_or(0) + more as u64;
+        limit(queue, key).is_some_and(|limit| total > limit)
+    };
+    let is_full = is_exceeded("max-length", "messages_ready", deliveries.len())
+        || is_exceeded("max-length-bytes", "message_bytes_ready", bytes);
+    if is_full && queue["type"] != "stream" {
+        let reason = "the queue here is at its length limit".to_owned();
+        return Err(Error::Refused { status: 400, reason });
+    }
+    Ok(())
+}
+
+fn to_json((delivery, age): (&Delivery, Duration)) -> Value {
     json!({
         "exchange": delivery.exchange,
         "routing_key": delivery.key,
         "properties": BASE64_STANDARD.encode(&delivery.properties),
         "payload": BASE64_STANDARD.encode(&delivery.body),
+        "age_ms": age.as_millis(),
     })
 }
 

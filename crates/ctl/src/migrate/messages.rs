@@ -1,5 +1,6 @@
 //! The tour of the source's queues, and the account of what moved and what did not.
 
+use std::collections::HashSet;
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -8,13 +9,15 @@ use indicatif::{ProgressBar, ProgressStyle};
 use serde_json::Value;
 
 use super::address::Address;
+use super::age::Ages;
 use super::amqp::Connection;
 use super::batch::Batch;
 use super::interrupt;
+use super::inventory::{self, Inventory, limit};
 use super::queue::{self, Taking};
 use super::source::{Source, Unreachable};
 use super::stream::{self, Bookmark};
-use crate::http::{if_found, items, path, text};
+use crate::http::{if_found, path, text};
 use crate::output::{Printable, print};
 use crate::{Control, Error};
 
@@ -28,6 +31,9 @@ struct Queue {
     name: String,
     /// None for a stream.
     taking: Option<Taking>,
+    /// After how many milliseconds without use the source deletes it.
+    expires: Option<u64>,
+    ages: Ages,
     moved: u64,
     /// Ready at the source, when last seen.
     left: u32,
@@ -43,7 +49,19 @@ impl Queue {
             _ => Some(Taking::ByGet),
         };
         let [vhost, name] = ["vhost", "name"].map(|key| text(&listed[key]).to_owned());
-        Self { vhost, name, taking, moved: 0, left: 0, obstacle: None }
+        let (expires, ages) = (limit(listed, "expires"), Ages::default());
+        Self { vhost, name, taking, expires, ages, moved: 0, left: 0, obstacle: None }
+    }
+
+    /// What keeps it from being finished, as far as AMQP has shown.
+    fn rest(&self) -> Option<String> {
+        match &self.obstacle {
+            Some(obstacle) => Some(format!("not finished: {obstacle}")),
+            None if self.left > 0 && self.taking.is_some() => {
+                Some(format!("{} still at the source", self.left))
+            }
+            None => None,
+        }
     }
 }
 
@@ -63,12 +81,14 @@ pub(super) fn move_all(
     vhost: Option<&str>,
 ) -> Result<()> {
     let started = Instant::now();
-    let scope = vhost.map(|vhost| path!("/{}", vhost).clone()).unwrap_or_default();
-    let listed = source.get(&format!("/api/queues{scope}?columns=vhost,name,type,exclusive"))?;
+    let listed = Inventory::take(source, vhost)?.queues;
     let (exclusive, shared): (Vec<_>, Vec<_>) =
-        items(&listed).iter().partition(|queue| queue["exclusive"] == true);
+        listed.iter().partition(|queue| queue["exclusive"] == true);
     let mut queues: Vec<_> = shared.into_iter().map(Queue::new).collect();
-    queues.sort_by(|a, b| (&a.vhost, &a.name).cmp(&(&b.vhost, &b.name)));
+    // With their consumers stopped, the source is about to delete those that expire.
+    queues.sort_by_cached_key(|it| {
+        (it.expires.unwrap_or(u64::MAX), it.vhost.clone(), it.name.clone())
+    });
 
     interrupt::listen()?;
     let progress = ProgressBar::new(0).with_style(ProgressStyle::with_template(BAR)?);
@@ -77,7 +97,7 @@ pub(super) fn move_all(
     tour.hang_up();
     progress.finish_and_clear();
 
-    let unfinished = report(&queues);
+    report(&queues);
     if !exclusive.is_empty() {
         let count = exclusive.len();
         _ = print(format_args!(
@@ -88,31 +108,44 @@ pub(super) fn move_all(
     let seconds = started.elapsed().as_secs_f64();
     _ = print(format_args!("Moved {moved} message(s) in {seconds:.1} s."));
     outcome?;
+    check_nothing_stays(source, vhost, &queues)
+}
+
+fn report(queues: &[Queue]) {
+    for queue @ Queue { vhost, name, taking, moved, .. } in queues {
+        let done = format!("{name} in {vhost}: {moved} {}", taking.map_or("copied", |_| "moved"));
+        // The exit code must tell of the migration, whether or not anyone reads this.
+        match queue.rest() {
+            Some(rest) => _ = print(format_args!("{done}, {rest}")),
+            None if *moved > 0 => _ = print(done),
+            None => {}
+        }
+    }
+}
+
+fn check_nothing_stays(source: &Source, vhost: Option<&str>, queues: &[Queue]) -> Result<()> {
+    let mut unfinished = queues.iter().filter(|queue| queue.rest().is_some()).count();
+    let accounted_for: HashSet<_> = queues
+        .iter()
+        .filter(|queue| queue.rest().is_some() || queue.taking.is_none())
+        .map(|queue| (queue.vhost.as_str(), queue.name.as_str()))
+        .collect();
+    if !interrupt::is_requested() {
+        for line in inventory::leftovers(source, vhost, &accounted_for)? {
+            _ = print(line);
+            unfinished += 1;
+        }
+    }
     if interrupt::is_requested() {
         bail!("interrupted; run this again to move the rest");
     }
+    if inventory::serves_mqtt(source)? {
+        _ = print("Retained MQTT messages, if there are any, are not moved: publish them again.");
+    }
     if unfinished > 0 {
-        bail!("{unfinished} queue(s) are not finished; see to them, and run this again");
+        bail!("messages may remain in {unfinished} place(s); see to them, and run this again");
     }
     Ok(())
-}
-
-/// Returns how many queues are not finished.
-fn report(queues: &[Queue]) -> usize {
-    let mut unfinished = 0;
-    for Queue { vhost, name, taking, moved, left, obstacle } in queues {
-        let done = format!("{name} in {vhost}: {moved} {}", taking.map_or("copied", |_| "moved"));
-        let rest = match obstacle {
-            Some(obstacle) => format!(", not finished: {obstacle}"),
-            None if *left > 0 && taking.is_some() => format!(", {left} still at the source"),
-            None if *moved > 0 => String::new(),
-            None => continue,
-        };
-        unfinished += usize::from(!rest.is_empty());
-        // The exit code must tell of the migration, whether or not anyone reads this.
-        _ = print(done + &rest);
-    }
-    unfinished
 }
 
 impl Tour<'_> {
@@ -185,7 +218,7 @@ impl Tour<'_> {
             bail!("this broker has no such queue");
         }
         self.progress.set_message(Printable(name).to_string());
-        let mut batch = Batch::new(broker, vhost, name, self.progress);
+        let mut batch = Batch::new(broker, vhost, name, self.progress, &mut queue.ages);
         let outcome = match queue.taking {
             Some(taking) => {
                 queue::drain(self.connect(vhost)?, name, taking, queue.left, &mut batch)

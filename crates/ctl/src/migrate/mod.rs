@@ -1,19 +1,20 @@
 //! `ferrymq migrate`: copies a running RabbitMQ's definitions here, and moves its messages.
 
 mod address;
+mod age;
 mod amqp;
 mod batch;
+mod definitions;
 mod interrupt;
+mod inventory;
 mod messages;
 mod queue;
 mod source;
 mod stream;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use clap::builder::NonEmptyStringValueParser;
 
-use crate::http::items;
-use crate::output::print;
 use crate::{Control, DataDir};
 use address::Tls;
 use source::Source;
@@ -52,19 +53,11 @@ impl Options {
         let moves_messages = self.only != Some(Step::Definitions);
         let amqp = moves_messages.then(|| source.find_amqp(self.amqp.as_deref())).transpose()?;
         if self.only != Some(Step::Messages) {
-            copy_definitions(&source, &broker)?;
+            definitions::copy(&source, &broker)?;
         }
-        amqp.map_or(Ok(()), |it| messages::move_all(&source, &it, &broker, self.vhost.as_deref()))
+        match amqp {
+            Some(amqp) => messages::move_all(&source, &amqp, &broker, self.vhost.as_deref()),
+            None => age::name_queues_with_ttl(&broker),
+        }
     }
-}
-
-fn copy_definitions(source: &Source, broker: &Control) -> Result<()> {
-    let definitions = source.get("/api/definitions")?;
-    broker
-        .import_definitions(definitions.to_string().into_bytes())
-        .context("this broker refused the source's definitions")?;
-    let counts = ["users", "vhosts", "policies", "exchanges", "queues", "bindings"]
-        .map(|section| format!("{section} {}", items(&definitions[section]).len()));
-    _ = print(format_args!("Copied the definitions: {}.", counts.join(", ")));
-    Ok(())
 }

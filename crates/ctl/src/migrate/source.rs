@@ -22,6 +22,13 @@ const API_PATIENCE: Duration = Duration::from_secs(300);
 #[error("the source's AMQP listener, which --amqp can name, is out of reach")]
 pub(super) struct Unreachable;
 
+#[derive(Debug, thiserror::Error)]
+#[error("{api} refused '{user}': the password is wrong, or that is no administrator")]
+pub(super) struct Unauthorized {
+    api: String,
+    user: String,
+}
+
 pub(super) struct Source {
     pub api: Address,
     user: String,
@@ -49,8 +56,8 @@ impl Source {
             .body(Full::default())?;
         let answer = http::send(api.connect(tls)?, request, API_PATIENCE);
         match answer.and_then(|body| http::read_json(body, API_PATIENCE)) {
-            Err(Error::Refused { status: 401, .. }) => {
-                bail!("{api} refused '{user}': the password is wrong, or that is no administrator")
+            Err(Error::Refused { status: 401 | 403, .. }) => {
+                bail!(Unauthorized { api: api.to_string(), user: user.clone() })
             }
             other => other.with_context(|| format!("cannot get {path} from the API at {api}")),
         }

@@ -72,7 +72,7 @@ fn import(cx: &Context, file: &Path) -> Result<()> {
     };
     let json =
         read.map_err(|error| Exit::BadData.because(format!("cannot read {name}: {error}")))?;
-    cx.broker.import_definitions(json)?;
+    cx.broker.import_definitions("/api/definitions", json)?;
     cx.announce("The definitions are imported.");
     Ok(())
 }

@@ -1,5 +1,7 @@
 //! What only the command line asks for, over the control socket.
 
+use std::time::Duration;
+
 use ferrymq_broker::{Address, Draft};
 use serde::Deserialize;
 use serde_json::json;
@@ -25,13 +27,16 @@ struct Deposit {
     messages: Vec<Moved>,
 }
 
-/// The last two are in base64, and the properties as AMQP encodes them.
 #[derive(Deserialize)]
 struct Moved {
     exchange: String,
     routing_key: String,
+    /// In base64, as AMQP encodes them.
     properties: String,
+    /// In base64.
     payload: String,
+    /// How much of its time to live it has used at the other broker.
+    age_ms: u64,
 }
 
 pub(crate) fn stop(call: &Call) -> Answer {
@@ -62,17 +67,16 @@ pub(crate) fn deposit(call: &Call) -> Answer {
     let decode = |it: Moved| {
         let [properties, body] =
             [it.properties, it.payload].map(|text| Encoding::Base64.decode(text));
-        Ok((it.exchange, it.routing_key, properties?, body?))
+        Ok((it.exchange, it.routing_key, properties?, body?, Duration::from_millis(it.age_ms)))
     };
     let messages: Vec<_> =
         call.json::<Deposit>()?.messages.into_iter().map(decode).collect::<Result<_, Error>>()?;
-    let drafts = messages.iter().map(|(exchange, key, properties, body)| Draft {
-        address: Address::Exchange { name: exchange.as_bytes(), key: key.as_bytes() },
-        properties,
-        is_untyped: false,
-        jms: &[],
-        body,
+    let drafts = messages.iter().map(|(exchange, key, properties, body, age)| {
+        let address = Address::Exchange { name: exchange.as_bytes(), key: key.as_bytes() };
+        (Draft { address, properties, is_untyped: false, jms: &[], body }, *age)
     });
-    call.publishing_link()?.deposit(call.part("name"), &drafts.collect::<Vec<_>>())?;
+    let (mut link, queue) = (call.publishing_link()?, call.part("name"));
+    link.topology(|topology| topology.hold_expiry(queue))?;
+    link.deposit(queue, &drafts.collect::<Vec<_>>())?;
     done()
 }

@@ -28,6 +28,8 @@ use crate::json::{self, Fields};
 /// The names that the broker makes, and that nobody can declare.
 const RESERVED: &str = "amq.";
 const MQTT_SESSION: &str = "mqtt-subscription-";
+/// Each broker keeps these global parameters for itself.
+const OWN_PARAMETERS: [&str; 2] = ["internal_cluster_id", "imported_definition_hash_value"];
 /// Policy keys for mirroring and federation start so.
 const FOREIGN_KEYS: [&str; 3] = ["ha-", "federation-", "queue-master-"];
 
@@ -238,7 +240,7 @@ impl<'a> Import<'a> {
             )?;
         }
         for Named { name, it, .. } in all.global_parameters.iter().flatten() {
-            if name != "internal_cluster_id" {
+            if !OWN_PARAMETERS.contains(&name.as_str()) {
                 naming(format_args!("global parameter '{name}'"), it.store(admin, name))?;
             }
         }
@@ -314,7 +316,14 @@ impl<'a> Import<'a> {
         self.declare(
             vhost,
             |topology| topology.has_queue(&name),
-            |topology| it.declare(topology, &name),
+            |topology| {
+                let declared = it.declare(topology, &name);
+                // In the same edit, so that even the shortest `x-expires` cannot come first.
+                if is_migrated && topology.has_queue(&name) {
+                    topology.hold_expiry(&name)?;
+                }
+                declared
+            },
         )
     }
 

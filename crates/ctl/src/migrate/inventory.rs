@@ -1,0 +1,146 @@
+//! What the source holds, as its API tells. AMQP counts only the ready messages of a known queue.
+
+use std::collections::HashSet;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use serde_json::Value;
+
+use super::interrupt;
+use super::source::{Source, Unauthorized};
+use crate::http::{items, path, text};
+
+const NAMES: &str = "columns=vhost,name";
+const DEFINITIONS: &str = "columns=vhost,name,type,exclusive,arguments,effective_policy_definition";
+/// With these options RabbitMQ asks its classic queues, and does not answer from its statistics.
+const TOTALS: &str = "disable_stats=true&enable_queue_totals=true\
+                      &columns=vhost,name,exclusive,messages,messages_unacknowledged";
+/// Totals may count what has been moved: a quorum queue renews them every 5 seconds, and a classic
+/// queue gives them before it has worked through its acknowledgements.
+const STALE_TOTALS: Duration = Duration::from_secs(12);
+const POLL: Duration = Duration::from_millis(500);
+
+#[derive(Default)]
+pub(super) struct Inventory {
+    pub queues: Vec<Value>,
+    open_vhosts: Vec<String>,
+    /// The user may not list their queues.
+    closed_vhosts: Vec<String>,
+}
+
+impl Inventory {
+    pub(super) fn take(source: &Source, vhost: Option<&str>) -> Result<Self> {
+        Self::with(DEFINITIONS, source, vhost)
+    }
+
+    /// RabbitMQ's totals leave out the queues that take over a second to answer. Those have a name
+    /// here, and no figures.
+    fn not_known_empty(source: &Source, vhost: Option<&str>) -> Result<Self> {
+        let mut inventory = Self::with(NAMES, source, vhost)?;
+        let totals = Self::with(TOTALS, source, vhost)?.queues;
+        let counted: HashSet<_> = totals.iter().map(identity).collect();
+        inventory.queues.retain(|queue| !counted.contains(&identity(queue)));
+        inventory.queues.extend(totals.iter().filter(|it| count(&it["messages"]) > 0).cloned());
+        Ok(inventory)
+    }
+
+    /// The list of all queues silently leaves out the virtual hosts that the user cannot enter, so
+    /// each is asked for by name.
+    fn with(query: &str, source: &Source, vhost: Option<&str>) -> Result<Self> {
+        let vhosts = match vhost {
+            Some(vhost) => vec![vhost.to_owned()],
+            None => {
+                let listed = source.get("/api/vhosts?columns=name")?;
+                items(&listed).iter().map(|it| text(&it["name"]).to_owned()).collect()
+            }
+        };
+        let mut inventory = Self::default();
+        for vhost in vhosts {
+            match source.get(&format!("{}?{query}", path!("/api/queues/{}", &vhost))) {
+                Ok(queues) => {
+                    inventory.queues.extend_from_slice(items(&queues));
+                    inventory.open_vhosts.push(vhost);
+                }
+                Err(error) if error.is::<Unauthorized>() => inventory.closed_vhosts.push(vhost),
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(inventory)
+    }
+}
+
+/// A line for each place where the source may still hold messages, apart from the queues that are
+/// `accounted_for`, by virtual host and name.
+pub(super) fn leftovers(
+    source: &Source,
+    vhost: Option<&str>,
+    accounted_for: &HashSet<(&str, &str)>,
+) -> Result<Vec<String>> {
+    let deadline = Instant::now() + STALE_TOTALS;
+    let inventory = loop {
+        let mut inventory = Inventory::not_known_empty(source, vhost)?;
+        inventory.queues.retain(|queue| !accounted_for.contains(&identity(queue)));
+        let may_be_stale = inventory.queues.iter().any(|queue| queue["exclusive"] != true);
+        if !may_be_stale || Instant::now() > deadline || interrupt::is_requested() {
+            break inventory;
+        }
+        thread::sleep(POLL);
+    };
+    let mut lines: Vec<_> = inventory.queues.iter().map(describe_leftover).collect();
+    for vhost in &inventory.open_vhosts {
+        lines.extend(delayed_messages(source, vhost)?);
+    }
+    lines.extend(inventory.closed_vhosts.iter().map(|vhost| {
+        format!("The virtual host {vhost}: not read, since the user has no permissions there")
+    }));
+    Ok(lines)
+}
+
+fn identity(queue: &Value) -> (&str, &str) {
+    (text(&queue["vhost"]), text(&queue["name"]))
+}
+
+fn describe_leftover(queue: &Value) -> String {
+    let (vhost, name) = identity(queue);
+    if queue["messages"].is_null() {
+        return format!("{name} in {vhost}: the source does not say what is left");
+    }
+    let cause = match count(&queue["messages_unacknowledged"]) {
+        _ if queue["exclusive"] == true => ", in an exclusive queue".to_owned(),
+        0 => String::new(),
+        held => format!(", of which a client holds {held} unacknowledged"),
+    };
+    format!("{name} in {vhost}: {} still at the source{cause}", queue["messages"])
+}
+
+/// No client can read what waits in an exchange of the delayed message plugin.
+fn delayed_messages(source: &Source, vhost: &str) -> Result<Vec<String>> {
+    let exchanges = source.get(path!("/api/exchanges/{}?columns=name,messages_delayed", vhost))?;
+    let waiting = items(&exchanges).iter().filter(|it| count(&it["messages_delayed"]) > 0);
+    let describe = |exchange: &Value| {
+        let (name, count) = (text(&exchange["name"]), &exchange["messages_delayed"]);
+        format!("The exchange {name} in {vhost}: {count} delayed at the source, and not yet due")
+    };
+    Ok(waiting.map(describe).collect())
+}
+
+/// RabbitMQ has no way to list its retained messages.
+pub(super) fn serves_mqtt(source: &Source) -> Result<bool> {
+    let overview = source.get("/api/overview")?;
+    Ok(items(&overview["listeners"]).iter().any(|it| text(&it["protocol"]).contains("mqtt")))
+}
+
+fn count(figure: &Value) -> u64 {
+    figure.as_u64().unwrap_or(0)
+}
+
+/// What a listed queue's arguments and then its policies say for a policy's key.
+pub(super) fn settings<'a>(queue: &'a Value, key: &str) -> [&'a Value; 2] {
+    [&queue["arguments"][format!("x-{key}")], &queue["effective_policy_definition"][key]]
+}
+
+/// For a key such as `max-length`, where the lowest of the [`settings`] holds.
+pub(super) fn limit(queue: &Value, key: &str) -> Option<u64> {
+    settings(queue, key).into_iter().filter_map(Value::as_u64).min()
+}
