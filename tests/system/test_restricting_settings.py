@@ -227,6 +227,8 @@ def test_unchanged_definitions_bring_no_deleted_user_back(idle_broker, tmp_path)
     file.write_text(define("ann"))
     idle_broker.start("load_definitions = d.json\ndefinitions.skip_if_unchanged = true")
     commands("delete_user", "ann")
+    stale = [{"name": "imported_definition_hash_value", "value": "an old export's"}]
+    commands("import_definitions", stdin=define(global_parameters=stale))
     idle_broker.restart("kill")
     assert "403" in refusal(user="ann", password="s3cret")
     file.write_text(define("bob"))
