@@ -51,6 +51,19 @@ def test_a_jms_message_reaches_amqp_with_its_headers_and_typed_properties(jms, a
     assert (got.priority, got.delivery_mode, got.message_id[:3]) == (7, 2, "ID:")
 
 
+def test_a_long_correlation_id_and_type_reach_selectors_and_amqp(jms, amqp):
+    client, long = jms(), "c" * 300
+    selector = f"JMSCorrelationID = '{long}' AND JMSType = '{long}'"
+    consumer = client.consume("replies", JMQSelector=selector)
+    items = {CORRELATION_ID: long.encode(), TYPE: long.encode()}
+    for queue in ("replies", "orders"):
+        client.send(queue, b"m", items=items)
+    message = client.message(consumer)
+    assert (message.items[CORRELATION_ID], message.properties) == (long.encode(), {})
+    headers = amqp.get("orders")[1].headers
+    assert headers == {"x-correlation-id": long, "x-jms-type": long}
+
+
 def test_an_amqp_message_reaches_jms_and_its_selector(jms, amqp):
     client, queue = jms(), amqp.queue(name="in-box")
     consumer = client.consume("mq.any.in-box", JMQSelector="n > 1 AND JMSType = 't'")

@@ -37,6 +37,9 @@ impl<'a> Properties<'a> {
     pub(crate) const CC: &'static str = "CC";
     /// The header that says when the message is to be routed, in milliseconds since the Unix epoch.
     pub const DELIVERY_TIME: &'static str = "x-delivery-time";
+    /// The headers for a correlation id and a type that are too long for their properties.
+    pub const LONG_CORRELATION_ID: &'static str = "x-correlation-id";
+    pub const LONG_TYPE: &'static str = "x-jms-type";
 
     /// A word of flags says, from its top bit down, which properties follow.
     // Inlined so that a caller pays only for the fields that it reads.

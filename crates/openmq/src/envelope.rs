@@ -124,6 +124,14 @@ impl<'a> Envelope<'a> {
             headers
                 .push(Properties::DELIVERY_TIME, Value::Integer(self.delivery_time.cast_signed()));
         }
+        for (name, text) in [
+            (Properties::LONG_CORRELATION_ID, &self.correlation_id),
+            (Properties::LONG_TYPE, &self.jms_type),
+        ] {
+            if let Some(text) = text.as_deref().filter(|it| short(it).is_none()) {
+                headers.push(name, Value::text(text));
+            }
+        }
         // The core counts a lifetime from when the message is routed.
         let lifetime = (self.expires > 0)
             .then(|| self.expires.saturating_sub(now.0.max(self.delivery_time)).to_string());
@@ -181,7 +189,14 @@ impl<'a> Envelope<'a> {
         let is_carried = |name: &[u8]| {
             [Properties::DELIVERY_TIME, ROLLED_BACK].iter().all(|it| it.as_bytes() != name)
         };
-        envelope.properties = headers.filter(is_carried);
+        let is_long =
+            |text: &Option<Cow<str>>| text.as_deref().is_some_and(|it| short(it).is_none());
+        let is_copy = |name: &[u8]| {
+            (name == Properties::LONG_CORRELATION_ID.as_bytes()
+                && is_long(&envelope.correlation_id))
+                || (name == Properties::LONG_TYPE.as_bytes() && is_long(&envelope.jms_type))
+        };
+        envelope.properties = headers.filter(|name| is_carried(name) && !is_copy(name));
         if let Some(given) = properties.content_type.filter(|_| !is_type_implied) {
             envelope.properties.push(CONTENT_TYPE, Value::Text(given));
         }

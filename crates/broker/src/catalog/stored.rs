@@ -21,8 +21,8 @@ use crate::refusal::Resource;
 use crate::schedule::BUCKET_IDS;
 use crate::selector::Selector;
 use crate::{
-    Broker, HashAlgorithm, Nesting, PasswordHash, Permissions, QueueSpec, QueueType, Table,
-    Timestamp, TopicPermissions,
+    Broker, HashAlgorithm, PasswordHash, Permissions, QueueSpec, QueueType, Table, Timestamp,
+    TopicPermissions,
 };
 
 const TO_QUEUE: &[u8] = b"q";
@@ -361,9 +361,8 @@ impl<'a> Recovery<'a> {
                 let source: Arc<str> = entry.name()?.into();
                 let target = self.decode_target(&mut entry, known)?;
                 let (key, arguments) = (entry.name()?, Table::parse(entry.key.bytes()?)?);
-                let selector =
-                    Selector::among(arguments, Resource::exchange(&scope, &source), Nesting::MAX)
-                        .map_err(|_| Malformed)?;
+                let selector = Selector::of_binding(arguments, Resource::exchange(&scope, &source))
+                    .map_err(|_| Malformed)?;
                 let mut binding = Binding::new(source, target, key, arguments, selector);
                 binding.makers = read_makers(&mut entry.value)?;
                 Definition::Binding { vhost: scope, binding: Arc::new(binding) }

@@ -11,8 +11,8 @@ use crate::queue::{Conditions, Identity, QueueHandle, Stored};
 use crate::refusal::Resource;
 use crate::selector::Selector;
 use crate::{
-    Churn, Destination, ExchangeSpec, Nesting, Policy, PolicyKind, QueueCounts, QueueSpec,
-    QueueType, Refusal, RefusalKind, SELECTOR, Table, Value,
+    Churn, Destination, ExchangeSpec, Policy, PolicyKind, QueueCounts, QueueSpec, QueueType,
+    Refusal, RefusalKind, SELECTOR, Table, Value,
 };
 
 const RESERVED_PREFIX: &str = "amq.";
@@ -342,11 +342,8 @@ impl Topology<'_, '_> {
             }
             Destination::Exchange(name) => Target::Exchange(vhost.exchange(name)?.name.clone()),
         };
-        let selector = Selector::among(
-            spec.arguments,
-            Resource::exchange(&vhost.name, spec.source),
-            Nesting::MAX,
-        )?;
+        let selector =
+            Selector::of_binding(spec.arguments, Resource::exchange(&vhost.name, spec.source))?;
         Ok(Arc::new(Binding::new(source, target, spec.key, spec.arguments, selector)))
     }
 

@@ -3,7 +3,7 @@
 use std::cmp::Ordering;
 
 use super::{Comparison, Expression, Facts, Literal};
-use crate::Value;
+use crate::{MAX_NAME_LEN, Properties, Value};
 
 const DEFAULT_PRIORITY: u8 = 4;
 
@@ -57,13 +57,19 @@ fn operand<'a>(expression: &'a Expression, facts: &Facts<'a>) -> Option<Operand<
                 *is_negated,
             )?
         }
-        Expression::In(value, items) => {
+        // A value of another type passes neither these tests nor their negations.
+        Expression::In { value, items, is_negated } => {
             let value = of(value)?;
-            items.iter().any(|item| compare(value, Comparison::Equal, item.into()))
+            if *is_negated {
+                items.iter().all(|item| compare(value, Comparison::Unequal, item.into()))
+            } else {
+                items.iter().any(|item| compare(value, Comparison::Equal, item.into()))
+            }
         }
-        Expression::Like(value, pattern) => {
-            matches!(of(value)?, Operand::Text(it) | Operand::Untyped(it) if pattern.is_match(it))
-        }
+        Expression::Like { value, pattern, is_negated } => match of(value)? {
+            Operand::Text(text) | Operand::Untyped(text) => pattern.is_match(text) != *is_negated,
+            _ => false,
+        },
         Expression::IsNull(value) => of(value).is_none(),
     };
     Some(Operand::Bool(truth))
@@ -128,10 +134,16 @@ fn calculate(left: Operand, operator: char, right: Operand) -> Option<Operand<'s
 fn look_up<'a>(name: &str, facts: &Facts<'a>) -> Option<Operand<'a>> {
     let properties = &facts.properties;
     let text = |bytes| str::from_utf8(bytes).map_or(Operand::Opaque, Operand::Text);
+    let long = |name| {
+        let value = properties.header(name)?.as_str()?;
+        (value.len() > MAX_NAME_LEN).then_some(value.as_bytes())
+    };
     Some(match name {
-        "JMSCorrelationID" => text(properties.correlation_id?),
+        "JMSCorrelationID" => {
+            text(properties.correlation_id.or_else(|| long(Properties::LONG_CORRELATION_ID))?)
+        }
         "JMSMessageID" => text(properties.message_id?),
-        "JMSType" => text(properties.kind?),
+        "JMSType" => text(properties.kind.or_else(|| long(Properties::LONG_TYPE))?),
         "JMSPriority" => Operand::Integer(properties.priority.unwrap_or(DEFAULT_PRIORITY).into()),
         "JMSTimestamp" => {
             let from_seconds = || properties.timestamp?.saturating_mul(1000).try_into().ok();

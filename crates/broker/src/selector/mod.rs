@@ -35,8 +35,16 @@ enum Expression {
     Compare(Box<[Expression; 2]>, Comparison),
     /// The value, then the bounds. It is negated if the flag is set.
     Between(Box<[Expression; 3]>, bool),
-    In(Box<Expression>, Vec<Literal>),
-    Like(Box<Expression>, Regex),
+    In {
+        value: Box<Expression>,
+        items: Vec<Literal>,
+        is_negated: bool,
+    },
+    Like {
+        value: Box<Expression>,
+        pattern: Regex,
+        is_negated: bool,
+    },
     IsNull(Box<Expression>),
     /// Operators of one precedence, from left to right.
     Arithmetic(Box<Expression>, Vec<(char, Expression)>),
@@ -48,6 +56,13 @@ enum Literal {
     Integer(i64),
     Float(f64),
     Text(Box<str>),
+}
+
+/// Whether the operands of `=`, `<>` and `IN` must have the types that JMS asks for.
+#[derive(Debug, Clone, Copy, PartialEq)]
+enum Typing {
+    Strict,
+    Lax,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -88,6 +103,21 @@ impl Selector {
         owner: Resource,
         nesting: Nesting,
     ) -> Result<Option<Self>, Refusal> {
+        Self::parse(arguments, owner, nesting, Typing::Strict)
+    }
+
+    /// The selector of a binding that may be there already. Stored bindings may compare unlike
+    /// types, and must still load and be unbound.
+    pub(crate) fn of_binding(arguments: Table, owner: Resource) -> Result<Option<Self>, Refusal> {
+        Self::parse(arguments, owner, Nesting::MAX, Typing::Lax)
+    }
+
+    fn parse(
+        arguments: Table,
+        owner: Resource,
+        nesting: Nesting,
+        typing: Typing,
+    ) -> Result<Option<Self>, Refusal> {
         let Some(value) = arguments.get(SELECTOR) else { return Ok(None) };
         let text = value.as_str().filter(|text| text.len() <= MAX_BYTES);
         let text = text.ok_or_else(|| {
@@ -96,8 +126,9 @@ impl Selector {
                 format_args!("it must be text of at most {MAX_BYTES} bytes"),
             )
         })?;
-        let parsed =
-            (!text.trim().is_empty()).then(|| parser::parse(text, nesting.selectors)).transpose();
+        let parsed = (!text.trim().is_empty())
+            .then(|| parser::parse(text, nesting.selectors, typing))
+            .transpose();
         Ok(parsed.map_err(|error| owner.invalid_argument(SELECTOR, error))?.map(Self))
     }
 
@@ -114,6 +145,10 @@ mod tests {
 
     const MAX_DEPTH: usize = Nesting::MAX.selectors;
 
+    fn parse(selector: &str) -> Result<Expression, SyntaxError> {
+        parser::parse(selector, MAX_DEPTH, Typing::Strict)
+    }
+
     fn truth(selector: &str, is_untyped: bool) -> Option<bool> {
         let headers = TableBuf::from_iter([
             ("n", Value::Integer(7)),
@@ -127,7 +162,7 @@ mod tests {
         let properties =
             Properties { headers, correlation_id, timestamp: Some(2), ..Properties::default() };
         evaluate::truth(
-            &parser::parse(selector, MAX_DEPTH).unwrap(),
+            &parse(selector).unwrap(),
             &Facts { properties, is_untyped, jms_timestamp: None },
         )
     }
@@ -174,6 +209,11 @@ mod tests {
             "digits > 1",
             "n = '7'",
             "s > digits",
+            "n IN ('7')",
+            "n NOT IN ('a')",
+            "yes NOT IN ('a')",
+            "n NOT LIKE 'a'",
+            "s NOT BETWEEN 1 AND 2",
             "N = 7 AND FALSE",
         ] {
             assert_eq!(truth(selector, false), Some(false), "{selector}");
@@ -198,20 +238,37 @@ mod tests {
             ("a = 1 AND 5", "expected a condition at position 11"),
             ("a + 'x' > 1", "expected a number at position 5"),
             ("a < 'x'", "expected a number at position 5"),
+            ("a NOT IN (1, 2)", "expected a string in single quotes at position 11"),
+            ("a IN ('1', TRUE)", "expected a string in single quotes at position 12"),
+            ("a + 1 IN ('1')", "expected text at position 1"),
+            ("TRUE = 0", "expected a condition at position 8"),
+            ("a + 1 <> 'x'", "expected a number at position 10"),
+            ("'1' = 1", "expected text at position 7"),
             ("a = NULL", "expected a value at position 5"),
             ("a LIKE 'x!' ESCAPE '!'", "the pattern ends in its escape character at position 8"),
             ("a = 99999999999999999999", "a number is malformed or too large at position 5"),
             ("a ? 1", "'?' has no meaning at position 3"),
             (&too_deep, "more than 50 levels of nesting at position 51"),
         ] {
-            assert_eq!(parser::parse(selector, MAX_DEPTH).unwrap_err().to_string(), fault);
+            assert_eq!(parse(selector).unwrap_err().to_string(), fault);
         }
+    }
+
+    #[test]
+    fn a_stored_binding_may_list_numbers() {
+        let arguments = TableBuf::from_iter([(SELECTOR, Value::text("n IN (7, 8) OR TRUE = 0"))]);
+        let owner = Resource::exchange("/", "x");
+        assert!(Selector::among(arguments.as_table(), owner, Nesting::MAX).is_err());
+        let selector = Selector::of_binding(arguments.as_table(), owner).unwrap().unwrap();
+        let headers = TableBuf::from_iter([("n", Value::Integer(7))]);
+        let properties = Properties { headers: Some(headers.as_table()), ..Properties::default() };
+        assert!(selector.matches(&Facts { properties, ..Facts::default() }));
     }
 
     /// Backtracking would try every way to place 40 wildcards in 100,000 characters.
     #[test]
     fn like_does_not_backtrack() {
-        let like = parser::parse(&format!("s LIKE '{}x'", "%a_".repeat(40)), MAX_DEPTH).unwrap();
+        let like = parse(&format!("s LIKE '{}x'", "%a_".repeat(40))).unwrap();
         for (end, expected) in [("x", true), ("y", false), ("xy", false)] {
             let text = "a".repeat(100_000) + end;
             let headers = TableBuf::from_iter([("s", Value::text(&text))]);

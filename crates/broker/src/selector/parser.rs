@@ -6,7 +6,7 @@ use std::vec;
 use regex::Regex;
 
 use super::lexer::{Token, tokens};
-use super::{Comparison, Expression, Literal, SyntaxError};
+use super::{Comparison, Expression, Literal, SyntaxError, Typing};
 
 const COMPARISONS: [(&str, Comparison); 6] = [
     ("=", Comparison::Equal),
@@ -27,8 +27,9 @@ enum Type {
     Text,
 }
 
-pub(super) fn parse(text: &str, max_depth: usize) -> Parsed {
-    let mut parser = Parser { tokens: tokens(text)?.into_iter().peekable(), depth: 0, max_depth };
+pub(super) fn parse(text: &str, max_depth: usize, typing: Typing) -> Parsed {
+    let mut parser =
+        Parser { tokens: tokens(text)?.into_iter().peekable(), depth: 0, max_depth, typing };
     let position = parser.position();
     let expression = parser.disjunction()?;
     match parser.tokens.next() {
@@ -41,6 +42,7 @@ struct Parser {
     tokens: Peekable<vec::IntoIter<(Token, usize)>>,
     depth: usize,
     max_depth: usize,
+    typing: Typing,
 }
 
 impl Parser {
@@ -83,43 +85,59 @@ impl Parser {
         if let Some((_, comparison)) = COMPARISONS.into_iter().find(|(symbol, _)| self.take(symbol))
         {
             let operands = match comparison {
-                Comparison::Equal | Comparison::Unequal => [left, self.sum()?],
+                Comparison::Equal | Comparison::Unequal => {
+                    let right = match type_of(&left).filter(|_| self.typing == Typing::Strict) {
+                        Some(expected) => self.typed(Self::sum, expected)?,
+                        None => self.sum()?,
+                    };
+                    [left, right]
+                }
                 _ => [of_type(left, Type::Number, position)?, self.typed(Self::sum, Type::Number)?],
             };
             return Ok(Expression::Compare(Box::new(operands), comparison));
         }
         let asks_for_null = self.take("IS");
         let is_negated = self.take("NOT");
-        let test = if asks_for_null {
+        if asks_for_null {
             self.expect("NULL")?;
-            Expression::IsNull(Box::new(left))
+            let test = Expression::IsNull(Box::new(left));
+            Ok(if is_negated { Expression::Not(Box::new(test)) } else { test })
         } else if self.take("BETWEEN") {
             let (value, low) =
                 (of_type(left, Type::Number, position)?, self.typed(Self::sum, Type::Number)?);
             self.expect("AND")?;
-            return Ok(Expression::Between(
-                Box::new([value, low, self.typed(Self::sum, Type::Number)?]),
-                is_negated,
-            ));
+            let high = self.typed(Self::sum, Type::Number)?;
+            Ok(Expression::Between(Box::new([value, low, high]), is_negated))
         } else if self.take("IN") {
-            Expression::In(Box::new(left), self.list()?)
+            let value = match self.typing {
+                Typing::Strict => of_type(left, Type::Text, position)?,
+                Typing::Lax => left,
+            };
+            Ok(Expression::In { value: Box::new(value), items: self.list()?, is_negated })
         } else if self.take("LIKE") {
-            Expression::Like(Box::new(of_type(left, Type::Text, position)?), self.pattern()?)
+            let value = Box::new(of_type(left, Type::Text, position)?);
+            Ok(Expression::Like { value, pattern: self.pattern()?, is_negated })
         } else if is_negated {
-            return Err(fault("expected BETWEEN, IN or LIKE", self.position()));
+            Err(fault("expected BETWEEN, IN or LIKE", self.position()))
         } else {
-            left
-        };
-        Ok(if is_negated { Expression::Not(Box::new(test)) } else { test })
+            Ok(left)
+        }
     }
 
     fn list(&mut self) -> Parsed<Vec<Literal>> {
         self.expect("(")?;
-        let mut items = vec![self.literal()?];
+        let mut items = vec![self.item()?];
         while self.take(",") {
-            items.push(self.literal()?);
+            items.push(self.item()?);
         }
         self.expect(")").map(|()| items)
+    }
+
+    fn item(&mut self) -> Parsed<Literal> {
+        match self.typing {
+            Typing::Strict => self.string().map(Literal::Text),
+            Typing::Lax => self.literal(),
+        }
     }
 
     /// As a regular expression, which matches without backtracking.
@@ -250,14 +268,18 @@ impl Parser {
 }
 
 /// An identifier's type is known only from each message.
-fn of_type(expression: Expression, expected: Type, position: usize) -> Parsed {
-    let found = match &expression {
-        Expression::Identifier(_) => expected,
-        Expression::Literal(Literal::Text(_)) => Type::Text,
+fn type_of(expression: &Expression) -> Option<Type> {
+    match expression {
+        Expression::Identifier(_) => None,
+        Expression::Literal(Literal::Text(_)) => Some(Type::Text),
         Expression::Literal(Literal::Integer(_) | Literal::Float(_))
-        | Expression::Arithmetic(..) => Type::Number,
-        _ => Type::Condition,
-    };
+        | Expression::Arithmetic(..) => Some(Type::Number),
+        _ => Some(Type::Condition),
+    }
+}
+
+fn of_type(expression: Expression, expected: Type, position: usize) -> Parsed {
+    let found = type_of(&expression).unwrap_or(expected);
     let problem = ["expected a condition", "expected a number", "expected text"][expected as usize];
     if found == expected { Ok(expression) } else { Err(fault(problem, position)) }
 }
