@@ -15,7 +15,8 @@ def application(queue_type):
         task_default_queue_type=queue_type,
         task_default_exchange_type="topic",
         task_acks_late=True,
-        worker_prefetch_multiplier=1,
+        # On a classic queue a task waits for its countdown in the worker, within its prefetch.
+        worker_prefetch_multiplier=0 if queue_type == "classic" else 1,
     )
 
     @app.task(name="flaky", bind=True, max_retries=3, shared=False)

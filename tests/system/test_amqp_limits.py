@@ -90,3 +90,17 @@ def test_the_largest_headers_still_fit_a_frame_once_dead_lettered(fresh):
         assert 122 << 10 < len(fresh.content()[0]) < 131072 - 20
         with channel_error(406, "properties and headers may have"):
             c.send(queue, "m", headers={"CC": ["k" * 255] * 481})
+
+
+def test_the_handshake_names_the_rabbitmq_that_it_stands_in_for(broker, api):
+    with Wire() as wire:
+        given = wire.start().server_properties
+    overview = api.get("overview")
+    assert (given["product"], given["version"]) == (
+        "RabbitMQ",
+        overview["rabbitmq_version"],
+    )
+    assert (given["product_name"], given["product_version"]) == (
+        "FerryMQ",
+        overview["product_version"],
+    )

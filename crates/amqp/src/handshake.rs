@@ -5,7 +5,8 @@ use std::mem;
 use std::sync::Arc;
 
 use ferrymq_broker::{
-    Broker, Introduction, Link, Login, Principal, Protocol, RefusalKind, TableBuf, Value,
+    Broker, Introduction, Link, Login, Principal, Protocol, RABBITMQ_VERSION, RefusalKind,
+    TableBuf, Value,
 };
 use ferrymq_net::{Output, Peer};
 
@@ -19,6 +20,7 @@ pub(crate) const PROTOCOL_HEADER: [u8; 8] = *b"AMQP\x00\x00\x09\x01";
 pub(crate) const OLD_PROTOCOL_HEADER: [u8; 8] = *b"AMQP\x01\x01\x00\x09";
 
 const PROTOCOL: Protocol = Protocol { name: "AMQP 0-9-1", label: "amqp091" };
+const VERSION: &str = env!("CARGO_PKG_VERSION");
 const FRAME_MIN: u32 = 4096;
 
 const CAPABILITIES: [&str; 9] = [
@@ -44,9 +46,6 @@ pub(crate) struct Terms {
     pub takes_cancels: bool,
     /// The same for `connection.blocked`.
     pub takes_blocked: bool,
-    /// Whether every prefetch is the channel's, as the specification has it. Celery's py-amqp
-    /// counts on that from any broker that is not called RabbitMQ, to hold tasks with a countdown.
-    pub shares_prefetch: bool,
 }
 
 pub(crate) struct Handshake {
@@ -78,8 +77,12 @@ impl Handshake {
             ("capabilities", Value::Table(capabilities.as_table())),
             ("cluster_name", Value::text(&broker.cluster_name())),
             ("platform", Value::text("Rust")),
-            ("product", Value::text("FerryMQ")),
-            ("version", Value::text(env!("CARGO_PKG_VERSION"))),
+            // Clients choose their behaviour by these two.
+            ("product", Value::text("RabbitMQ")),
+            ("version", Value::text(RABBITMQ_VERSION)),
+            ("product_name", Value::text("FerryMQ")),
+            ("product_version", Value::text(VERSION)),
+            ("information", Value::text(&format!("FerryMQ {VERSION}, standing in for RabbitMQ"))),
         ]);
         let is_usable =
             |it: &&Mechanism| **it != Mechanism::External || peer.certificate().is_some();
@@ -94,7 +97,6 @@ impl Handshake {
             heartbeat: 0,
             takes_cancels: false,
             takes_blocked: false,
-            shares_prefetch: false,
         };
         let (mechanism, client_properties) = (Mechanism::Anonymous, TableBuf::default());
         Self { broker, settings, step: Step::Started, mechanism, client_properties, terms }
@@ -138,8 +140,6 @@ impl Handshake {
                     self.terms.takes_cancels = has("consumer_cancel_notify");
                     self.terms.takes_blocked = has("connection.blocked");
                 }
-                self.terms.shares_prefetch =
-                    properties.get("product") == Some(Value::text("py-amqp"));
                 self.client_properties = properties.into();
                 self.advance(out)?;
             }

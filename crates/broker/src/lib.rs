@@ -85,3 +85,6 @@ pub use table::{Array, ArrayBuf, Table, TableBuf, Value};
 pub use tap::{Pace, Sighting, Sightings, Watch, Watcher};
 pub use time::{Clock, SystemClock, Timestamp, Uptime};
 pub use unsettled::Unsettled;
+
+/// The release of RabbitMQ that FerryMQ stands in for. Clients choose their behaviour by it.
+pub const RABBITMQ_VERSION: &str = "4.2.5";

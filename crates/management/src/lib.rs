@@ -35,8 +35,6 @@ use self::login::Sessions;
 use self::machine::Machine;
 use self::routes::Router;
 
-/// The release whose API this follows. Some clients choose their requests by it.
-const RABBITMQ_VERSION: &str = "4.2.5";
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 /// How many handlers that read run at once, and how many that change. Further requests wait. They
 /// are counted apart so that changes which wait for a disk or a quorum hold up no health check.

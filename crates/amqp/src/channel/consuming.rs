@@ -212,14 +212,11 @@ impl Consuming {
     }
 
     pub(super) fn set_prefetch(&mut self, count: u16, global: bool, context: &mut Context) {
-        // A stream wants each of its consumers to have a prefetch.
-        if !global {
-            self.prefetch =
-                if context.terms.shares_prefetch && count > 0 { u16::MAX } else { count };
-        }
-        if global || context.terms.shares_prefetch {
+        if global {
             self.shared_prefetch = count;
             context.link.feed_starved();
+        } else {
+            self.prefetch = count;
         }
     }
 

@@ -1,6 +1,6 @@
 //! The broker as a whole.
 
-use ferrymq_broker::{Churn, ExchangeKind, Figures, Role};
+use ferrymq_broker::{Churn, ExchangeKind, Figures, RABBITMQ_VERSION, Role};
 use serde_json::{Map, Value, json};
 
 use super::{connections, stats};
@@ -8,7 +8,7 @@ use crate::answer::{Answer, document};
 use crate::call::Call;
 use crate::json::readings;
 use crate::listing::narrowed;
-use crate::{Listener, RABBITMQ_VERSION, VERSION};
+use crate::{Listener, VERSION};
 
 /// What each node has a part of.
 pub(crate) const SUMMED: &[&str] = &[

@@ -2,14 +2,14 @@
 
 use std::collections::HashSet;
 
-use ferrymq_broker::{Broker, PolicyKind};
+use ferrymq_broker::{Broker, PolicyKind, RABBITMQ_VERSION};
 use serde_json::{Value, json};
 
+use crate::VERSION;
 use crate::answer::{Answer, document};
 use crate::api::{bindings, exchanges, parameters, permissions, policies, queues, users, vhosts};
 use crate::call::Call;
 use crate::json::merged;
-use crate::{RABBITMQ_VERSION, VERSION};
 
 pub(crate) fn export(call: &Call) -> Answer {
     let broker = call.broker();

@@ -5,7 +5,7 @@ mod labels;
 mod objects;
 
 use ferrymq_broker::Figure::{self, *};
-use ferrymq_broker::{Broker, Churn, Discard, Figures, Role};
+use ferrymq_broker::{Broker, Churn, Discard, Figures, RABBITMQ_VERSION, Role};
 use hyper::StatusCode;
 
 use self::exposition::Exposition;
@@ -14,7 +14,7 @@ use crate::answer::{Answer, Error, respond};
 use crate::call::Call;
 use crate::machine::Resources;
 use crate::routes::Audience;
-use crate::{RABBITMQ_VERSION, Settings, VERSION};
+use crate::{Settings, VERSION};
 
 /// The name between `global_messages_` and `_total`, and what it counts.
 const TRAFFIC: [(&str, Figure, &str); 13] = [
