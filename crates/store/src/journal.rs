@@ -137,6 +137,21 @@ impl Segment {
         Ok(self.find_header(|_, header| header.synced > self.end)?.is_some())
     }
 
+    /// How far anything was written behind the last whole batch. What is preallocated is zeros.
+    pub(crate) fn tail_len(&self) -> Result<u64> {
+        let mut end = self.file.size()?;
+        while end > self.end {
+            let start = end.saturating_sub(SCAN_BYTES).max(self.end);
+            let chunk = self.file.read(start, (end - start) as usize)?;
+            if chunk[0] != 0 || !is_all_one_byte(&chunk) {
+                let zeros = chunk.iter().rev().take_while(|byte| **byte == 0).count();
+                return Ok(end - zeros as u64 - self.end);
+            }
+            end = start;
+        }
+        Ok(0)
+    }
+
     /// Where the first batch behind the damaged one at `self.end` starts.
     pub(crate) fn next_header(&self) -> Result<Option<u64>> {
         if self.salt.is_none() {
@@ -150,8 +165,8 @@ impl Segment {
         for start in (self.end..size).step_by(SCAN_BYTES as usize) {
             let len = (size - start).min(SCAN_BYTES + BATCH_HEADER_LEN as u64);
             let chunk = self.file.read(start, len as usize)?;
-            if chunk[..chunk.len() - 1] == chunk[1..] {
-                continue; // All one byte, as where nothing was written.
+            if is_all_one_byte(&chunk) {
+                continue;
             }
             let mut candidates = (start..).zip(chunk.windows(BATCH_HEADER_LEN));
             let found = candidates.find(|&(offset, bytes)| {
@@ -179,4 +194,9 @@ impl Segment {
         hasher.update(&header[..20]);
         hasher.finalize()
     }
+}
+
+/// That is so where nothing was written, and one `memcmp` tells it.
+fn is_all_one_byte(chunk: &[u8]) -> bool {
+    chunk[..chunk.len() - 1] == chunk[1..]
 }

@@ -32,6 +32,7 @@ pub use error::{Error, Result};
 pub use files::check_format;
 pub use log::{Appended, Backlog, Fenced, Log, OnCommit, Page, Position, Read, Replay};
 pub use record::{Id, MAX_RUN_BYTES, MAX_RUN_MESSAGES, Record, Records, Target};
+pub use recovery::CutTail;
 pub use rescue::{Fault, Loss, Survey, finish_repair};
 pub use snapshot::{Snapshot, save_snapshot};
 pub use store::{Opened, Settings, Store};

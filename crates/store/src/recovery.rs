@@ -1,5 +1,8 @@
 //! Opening a data folder: load the checkpoint, then replay the journal behind it.
 
+use std::fmt;
+use std::path::PathBuf;
+
 use crate::checkpoint::Checkpoint;
 use crate::files::{FileId, Folder};
 use crate::index::Index;
@@ -12,6 +15,21 @@ pub(crate) struct Recovered {
     /// Positioned behind its last whole batch.
     pub last_segment: Option<Segment>,
     pub replay: Replay,
+    pub cut_tail: Option<CutTail>,
+}
+
+/// Bytes at the end of the journal that were no whole batch, and that recovery has left out.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct CutTail {
+    pub file: PathBuf,
+    pub offset: u64,
+    pub len: u64,
+}
+
+impl fmt::Display for CutTail {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{} bytes of {} at offset {}", self.len, self.file.display(), self.offset)
+    }
 }
 
 pub(crate) fn recover(folder: &Folder) -> Result<Recovered> {
@@ -42,12 +60,17 @@ pub(crate) fn recover(folder: &Folder) -> Result<Recovered> {
         files.binary_search(&file).map_err(|_| missing(file))?;
         let segment = Segment::open(folder, number)?;
         if let Some(previous) = &mut last_segment {
-            replay(previous, Some(segment.previous_end), &mut index)?;
+            replay(previous, segment.previous_end, &mut index)?;
+            if previous.end != segment.previous_end {
+                return Err(previous.file.damaged(previous.end, BAD_BATCH));
+            }
         }
         last_segment = Some(segment);
     }
+    let mut cut_tail = None;
     if let Some(last) = &mut last_segment {
-        replay(last, None, &mut index)?;
+        replay(last, u64::MAX, &mut index)?;
+        cut_tail = find_torn_tail(last, folder)?;
     }
 
     // On a full disk a pack goes as soon as all in it is settled, before any checkpoint says so.
@@ -71,24 +94,26 @@ pub(crate) fn recover(folder: &Folder) -> Result<Recovered> {
     let mut entries = contents.entries;
     index.update_entries(&mut entries);
     let replay = Replay { entries, backlogs: index.backlogs() };
-    Ok(Recovered { checkpoint, index, last_segment, replay })
+    Ok(Recovered { checkpoint, index, last_segment, replay, cut_tail })
 }
 
-/// Applies a segment's batches. Only the last segment has no known `end`, and may be torn.
-fn replay(segment: &mut Segment, end: Option<u64>, index: &mut Index) -> Result<()> {
+/// Applies a segment's whole batches, as far as `end`.
+fn replay(segment: &mut Segment, end: u64, index: &mut Index) -> Result<()> {
     let file = segment.file.id;
     index.add_file(file, 0);
-    let limit = end.unwrap_or(u64::MAX).min(segment.file.size()?);
+    let limit = end.min(segment.file.size()?);
     while let Some((offset, records)) = segment.next_batch(limit)? {
         let applied = index.apply(file, offset, &records, true);
         applied.map_err(|_| segment.file.damaged(offset, BAD_RECORD))?;
     }
-    let damaged = match end {
-        Some(end) => segment.end != end,
-        None => segment.was_synced_past_end()?,
-    };
-    if damaged {
-        return Err(segment.file.damaged(segment.end, BAD_BATCH));
-    }
     Ok(())
+}
+
+/// Only the last segment has no known end, and so may be torn.
+fn find_torn_tail(last: &Segment, folder: &Folder) -> Result<Option<CutTail>> {
+    match last.tail_len()? {
+        0 => Ok(None),
+        _ if last.was_synced_past_end()? => Err(last.file.damaged(last.end, BAD_BATCH)),
+        len => Ok(Some(CutTail { file: folder.path_of(last.file.id), offset: last.end, len })),
+    }
 }

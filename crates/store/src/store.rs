@@ -15,6 +15,7 @@ use crate::files::Folder;
 use crate::index::{Index, Plan};
 use crate::journal::BATCH_HEADER_LEN;
 use crate::reader::Reader;
+use crate::recovery::CutTail;
 use crate::reserve::Reserve;
 use crate::snapshot::Pins;
 use crate::writer::Writer;
@@ -49,6 +50,7 @@ pub struct Store {
     pub(crate) read_ready: Condvar,
     pub(crate) plan_ready: Condvar,
     committed: AtomicU64,
+    cut_tail: Option<CutTail>,
 }
 
 pub struct Opened {
@@ -127,6 +129,7 @@ impl Store {
             read_ready: Condvar::new(),
             plan_ready: Condvar::new(),
             committed: AtomicU64::new(0),
+            cut_tail: recovered.cut_tail,
         });
         let workers = Workers {
             writer: Writer::start(store.clone(), recovered.last_segment)?,
@@ -135,6 +138,11 @@ impl Store {
             store: store.clone(),
         };
         Ok(Opened { store, replay: recovered.replay, workers })
+    }
+
+    /// What opening it has left out, if anything.
+    pub fn cut_tail(&self) -> Option<&CutTail> {
+        self.cut_tail.as_ref()
     }
 
     /// Asks the writer to sync what has been appended, and then to end all work.

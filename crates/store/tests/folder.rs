@@ -101,8 +101,17 @@ fn a_large_body_is_stored_once_for_all_its_queues() {
 #[test]
 fn a_torn_tail_is_cut_off() {
     let disk = with_two_messages().0.after_kill();
-    damage(&disk, &files(&disk, ".journal")[0], b"the second");
-    assert_eq!(open(&disk).unwrap().replay.backlogs[&queue(0)].messages, 1);
+    let offset = damage(&disk, &files(&disk, ".journal")[0], b"the second");
+    let opened = open(&disk).unwrap();
+    assert_eq!(opened.replay.backlogs[&queue(0)].messages, 1);
+    let tail = opened.store.cut_tail().unwrap();
+    assert_eq!(tail.offset + tail.len, offset + b"the second".len() as u64);
+}
+
+#[test]
+fn a_journal_that_ends_with_a_whole_batch_has_no_cut_tail() {
+    let disk = with_two_messages().0.after_kill();
+    assert_eq!(open(&disk).unwrap().store.cut_tail(), None);
 }
 
 #[test]
