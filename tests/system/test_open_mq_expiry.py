@@ -25,9 +25,9 @@ def late_commit(request, jms, amqp):
     client.request(Kind.COMMIT, branch)
 
 
-def by_jms(jms, mq, queue="q"):
+def by_jms(jms, mq):
     client = jms()
-    return client.message(client.consume(queue)).body.decode()
+    return client.message(client.consume("q")).body.decode()
 
 
 def by_stomp(jms, mq):
@@ -41,9 +41,18 @@ def by_ums(jms, mq):
 
 
 @pytest.mark.parametrize("receive", [by_jms, by_stomp, by_ums])
-def test_it_is_dead_lettered_and_not_delivered(late_commit, jms, mq, receive):
+def test_it_is_dead_lettered_and_not_delivered(late_commit, jms, mq, amqp, receive):
     assert receive(jms, mq) == "fresh"
-    assert by_jms(jms, mq, "dead") == "stale"
+    properties, body = amqp.get("dead")[-2:]
+    assert (body, properties.headers["x-last-death-reason"]) == (b"stale", "expired")
+
+
+def test_an_expired_message_goes_to_the_dead_message_queue(jms):
+    client = jms()
+    client.send("orders", b"late", expires=int(time.time() * 1000) + 50)
+    letter = client.message(client.consume("mq.sys.dmq"))
+    assert letter.body == b"late"
+    assert letter["JMS_SUN_DMQ_UNDELIVERED_REASON"] == "EXPIRED"
 
 
 def test_a_browser_does_not_find_it(late_commit, jms):

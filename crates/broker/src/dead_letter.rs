@@ -1,13 +1,22 @@
 //! Dead-lettering: a message's record of its deaths, and its way to the next queue.
 
+use std::sync::Arc;
+
 use crate::message::Parts;
-use crate::queue::{Batch, DeadLetterRoute, Death, Identity, Queues, Treatment};
+use crate::queue::{Batch, Death, Identity, Queues, Treatment};
+use crate::routing::Found;
 use crate::table::ArrayBuf;
 use crate::tap::Lookout;
-use crate::{Broker, MAX_NAME_LEN, Message, Properties, Table, TableBuf, Timestamp, Value};
+use crate::{
+    Broker, Discard, MAX_NAME_LEN, Message, Principal, Properties, QueueType, Table, TableBuf,
+    Timestamp, Value,
+};
 
-/// Open MQ's name for where messages go that a consumer has given up on.
+/// Open MQ's name for where dead messages are kept that have no dead-letter exchange.
 pub const DEAD_MESSAGE_QUEUE: &str = "mq.sys.dmq";
+
+/// What dead letters are shown and counted under, in the place of a protocol.
+const LABEL: &str = "dead-letter";
 
 pub(crate) const X_DEATH: &str = "x-death";
 const FIRST: &str = "x-first-death-";
@@ -26,8 +35,24 @@ impl Death {
     }
 }
 
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) struct DeadLetterRoute {
+    pub exchange: Box<str>,
+    pub key: Option<Box<str>>,
+    /// Whether the letters must not be lost: they are stored, and a full queue takes them too.
+    pub at_least_once: bool,
+}
+
+impl DeadLetterRoute {
+    /// Only expired messages are held to that queue's limits.
+    pub(crate) fn to_dead_message_queue(death: Death) -> Self {
+        let key = Some(DEAD_MESSAGE_QUEUE.into());
+        Self { exchange: "".into(), key, at_least_once: death != Death::Expired }
+    }
+}
+
 impl Broker {
-    /// Adds the letter for `message` to `batch`, unless it has nowhere to go.
+    /// Adds the letter for `message` to `batch`, or says why it has nowhere to go.
     pub(crate) fn dead_letter(
         &self,
         message: &Message,
@@ -36,17 +61,12 @@ impl Broker {
         route: &DeadLetterRoute,
         now: Timestamp,
         batch: &mut Batch,
-    ) {
-        let letter = letter(message, death, &queue.name, route, now);
-        let Ok(mut found) = self.find_queues(&queue.vhost, &route.exchange, &letter, None) else {
-            return;
-        };
-        let history = deaths(&letter);
-        found.queues.retain(|target| !is_cycle(&history, &target.name));
+    ) -> Result<(), Discard> {
+        let (letter, found) = self.find_dead_letter_queues(message, death, queue, route, now)?;
         if found.puts_off([&queue.vhost, &route.exchange], &letter, now, batch) {
-            return;
+            return Ok(());
         }
-        found.show(&mut Lookout::new("dead-letter"), &letter, now);
+        found.show(&mut Lookout::new(LABEL), &letter, now);
         found.postpone(&queue.vhost, &letter, now, batch);
         if !found.queues.is_empty() {
             let priority = letter.properties().priority;
@@ -55,6 +75,40 @@ impl Broker {
                 letter,
                 Treatment { priority, after_sync: false, insists: route.at_least_once },
             );
+        }
+        Ok(())
+    }
+
+    /// The letter for `message`, and where it goes.
+    pub(crate) fn find_dead_letter_queues(
+        &self,
+        message: &Message,
+        death: Death,
+        queue: &Identity,
+        route: &DeadLetterRoute,
+        now: Timestamp,
+    ) -> Result<(Message, Found), Discard> {
+        let letter = letter(message, death, queue, route, now);
+        let mut found = self
+            .find_queues(&queue.vhost, &route.exchange, &letter, None)
+            .map_err(|_| Discard::DeadLetterExchangeMissing)?;
+        if found.is_empty() && found.refusal.is_some() {
+            return Err(Discard::Forbidden);
+        } else if found.is_empty() {
+            return Err(Discard::DeadLetterUnroutable);
+        }
+        let history = deaths(&letter);
+        found.queues.retain(|target| !is_cycle(&history, &target.name));
+        if found.is_empty() {
+            return Err(Discard::DeadLetterCycle);
+        }
+        Ok((letter, found))
+    }
+
+    /// Makes the virtual host's dead message queue, unless it is there.
+    pub(crate) fn provide_dead_message_queue(self: &Arc<Self>, vhost: &str) {
+        if let Ok(mut link) = self.link(Principal::operator(), vhost, LABEL, Arc::default()) {
+            link.topology(|topology| topology.provide_dead_message_queue());
         }
     }
 }
@@ -95,13 +149,13 @@ fn is_cycle(deaths: &[Table], queue: &str) -> bool {
 fn letter(
     message: &Message,
     death: Death,
-    queue: &str,
+    queue: &Identity,
     route: &DeadLetterRoute,
     now: Timestamp,
 ) -> Message {
     let (properties, mut history) = (message.properties(), deaths(message));
     let summary = [
-        ("queue", Value::text(queue)),
+        ("queue", Value::text(&queue.name)),
         ("reason", death.reason()),
         ("exchange", Value::Text(message.exchange())),
     ];
@@ -155,6 +209,8 @@ fn letter(
     (parts.exchange, parts.properties, parts.published) =
         (route.exchange.as_bytes(), &properties, now);
     (parts.has_died, parts.retain, parts.has_lifetime) = (true, false, false);
+    // A quorum queue had stored it whatever its delivery mode.
+    parts.persistent |= route.at_least_once && queue.spec.queue_type() == QueueType::Quorum;
     if let Some(key) = &route.key {
         (parts.key, parts.mqtt_topic, parts.mqtt_properties, parts.blind_keys) =
             (key.as_bytes(), &[], &[], &[]);

@@ -3,6 +3,7 @@
 use std::fmt::Display;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use crate::Broker;
 use crate::bounded_log::BoundedLog;
 
 /// Why a message was dropped.
@@ -26,11 +27,12 @@ pub enum Discard {
     DeadLetterRefused,
     Forbidden,
     Unread,
+    CutTail,
     Damaged,
 }
 
 impl Discard {
-    pub const ALL: [Self; 19] = [
+    pub const ALL: [Self; 20] = [
         Self::Rejected,
         Self::Expired,
         Self::MaxLength,
@@ -49,6 +51,7 @@ impl Discard {
         Self::DeadLetterRefused,
         Self::Forbidden,
         Self::Unread,
+        Self::CutTail,
         Self::Damaged,
     ];
 
@@ -73,11 +76,12 @@ impl Discard {
             Self::DeadLetterRefused => "dead_letter_refused",
             Self::Forbidden => "forbidden",
             Self::Unread => "unread",
+            Self::CutTail => "cut_tail",
             Self::Damaged => "damaged",
         }
     }
 
-    fn cause(self) -> &'static str {
+    pub(crate) fn cause(self) -> &'static str {
         match self {
             Self::Rejected => "they were rejected, and the queue has no dead-letter exchange",
             Self::Expired => "they expired, and there is no dead-letter exchange",
@@ -101,6 +105,7 @@ impl Discard {
             Self::DeadLetterRefused => "they were dead letters, and the queue is full",
             Self::Forbidden => "permissions do not let them go where they were going",
             Self::Unread => "an alarm held them back, and their publisher has gone",
+            Self::CutTail => "the journal ends in an unfinished write, as after a crash",
             Self::Damaged => "their stored records are damaged",
         }
     }
@@ -127,5 +132,12 @@ impl Discards {
 
     pub(crate) fn total(&self, reason: Discard) -> u64 {
         self.totals[reason as usize].load(Ordering::Relaxed)
+    }
+}
+
+impl Broker {
+    /// For what is dropped outside the core. `place` names where.
+    pub fn note_discard(&self, reason: Discard, count: u64, place: impl Display) {
+        self.shard.discards.note(reason, count, place);
     }
 }

@@ -23,6 +23,9 @@ use crate::{Array, Properties, Timestamp, Value, topic};
 /// The longest exchange name, routing key or text property, in bytes.
 pub const MAX_NAME_LEN: usize = 255;
 
+/// The header of a message that stands for stored bytes which were none.
+const DAMAGED: &str = "x-damaged";
+
 const HEADER_LEN: usize = 19;
 /// About what a queue spends on a message besides its bytes.
 const OVERHEAD: usize = 48;
@@ -201,24 +204,30 @@ impl Message {
     }
 
     /// Takes back what [`as_bytes`](Self::as_bytes) gave the store. Anything else has passed its
-    /// checksum by a miracle or by design, and becomes a body so that its queue can go on.
+    /// checksum by a miracle or by design. It becomes a body, marked as damaged, so that its queue can go on.
     #[inline]
     pub(crate) fn from_stored(bytes: Arc<[u8]>) -> Self {
-        let message = Self(bytes);
-        if message.is_whole() {
-            return message;
+        if Self::is_whole(&bytes) {
+            return Self(bytes);
         }
         let properties = &Properties::default().to_vec();
-        Self::new(&Parts { persistent: true, properties, body: &message.0, ..Parts::default() })
+        Self::new(&Parts { persistent: true, properties, body: &bytes, ..Parts::default() })
+            .with_header(DAMAGED, Value::Bool(true))
     }
 
     pub(crate) fn decode(bytes: &[u8]) -> Result<Self, Malformed> {
-        Some(Self(bytes.into())).filter(Self::is_whole).ok_or(Malformed)
+        Self::is_whole(bytes).then(|| Self(bytes.into())).ok_or(Malformed)
     }
 
+    /// Whether `bytes` are as long as the header that they start with says.
     #[inline]
-    fn is_whole(&self) -> bool {
-        self.0.len() >= HEADER_LEN && self.body_start() <= self.0.len()
+    pub(crate) fn is_whole(bytes: &[u8]) -> bool {
+        let Some((header, rest)) = bytes.split_first_chunk::<HEADER_LEN>() else { return false };
+        let [_, exchange, key, .., a, b, c, d, e, f, g, h] = *header;
+        let properties = u32::from_be_bytes([a, b, c, d]);
+        let extension = u32::from_be_bytes([e, f, g, h]);
+        let lengths = [exchange.into(), key.into(), properties, extension];
+        lengths.map(u64::from).iter().sum::<u64>() <= rest.len() as u64
     }
 
     pub(crate) fn as_bytes(&self) -> &[u8] {
@@ -420,7 +429,9 @@ mod tests {
     #[test]
     fn stored_bytes_that_are_no_message_become_a_body() {
         for bytes in [&b"short"[..], &[0xff; 40]] {
-            assert_eq!(Message::from_stored(bytes.into()).body(), bytes);
+            let message = Message::from_stored(bytes.into());
+            assert_eq!(message.body(), bytes);
+            assert_eq!(message.properties().header(DAMAGED), Some(Value::Bool(true)));
         }
     }
 }

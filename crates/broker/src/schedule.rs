@@ -15,10 +15,12 @@ use parking_lot::{Mutex, MutexGuard};
 
 use crate::cluster::RETRY_AFTER;
 use crate::codec::{Cursor, Malformed, Put, utf8};
+use crate::message::Parts;
 use crate::queue::{Batch, Queues, Treatment};
+use crate::refusal::Resource;
 use crate::tap::Lookout;
 use crate::timers::Timer;
-use crate::{Broker, Message, Timestamp, Value};
+use crate::{Broker, Discard, Message, Timestamp, Value};
 
 /// The header by which an `x-delayed-message` exchange holds a message back, in milliseconds.
 pub(crate) const DELAY: &str = "x-delay";
@@ -154,10 +156,14 @@ impl Schedule {
         } else {
             let (mut batch, now) = (Batch::default(), broker.now());
             batch.records = records;
-            page.messages
-                .iter()
-                .flat_map(|(_, it)| Postponed::decode(it))
-                .for_each(|it| it.release(broker, now, false, &mut batch));
+            for (_, bytes) in &page.messages {
+                match Postponed::decode(bytes) {
+                    Ok(postponed) => postponed.release(broker, now, false, &mut batch),
+                    Err(Malformed) => {
+                        broker.shard.discards.note(Discard::Damaged, 1, "the delayed messages")
+                    }
+                }
+            }
             if batch.apply(std::iter::empty(), broker, now).has_failed {
                 let again = |broker: &Arc<Broker>| {
                     broker.schedule.0.lock().is_reading = false;
@@ -243,6 +249,15 @@ impl Postponed {
         })
     }
 
+    /// A message that is older than its virtual host is taken for one of a deleted namesake. A
+    /// clock that has been set back must not make it look so.
+    pub(crate) fn date_after_its_vhost(&mut self, broker: &Broker) {
+        let created = broker.catalog.read().vhosts.get(&self.vhost).map(|it| it.created);
+        if let Some(published) = created.filter(|it| *it > self.message.published()) {
+            self.message = Message::new(&Parts { published, ..self.message.parts() });
+        }
+    }
+
     /// Routes it by the bindings of now. Its time to live starts only here.
     pub(crate) fn release(
         self,
@@ -252,6 +267,10 @@ impl Postponed {
         batch: &mut Batch,
     ) {
         let Self { vhost, exchange, mut message, .. } = self;
+        let discard = || {
+            let exchange = Resource::exchange(&vhost, &exchange);
+            broker.shard.discards.note(Discard::DelayedUnroutable, 1, exchange);
+        };
         if broker
             .catalog
             .read()
@@ -259,7 +278,7 @@ impl Postponed {
             .get(&vhost)
             .is_none_or(|it| it.created > message.published())
         {
-            return;
+            return discard();
         }
         // As in RabbitMQ's plugin, the sign says that the delay is over.
         if let Some(delay) = message.properties().delay().filter(|_| self.is_delay) {
@@ -277,7 +296,12 @@ impl Postponed {
         } else if !self.is_delay {
             broker.retain_if_asked(&vhost, &message, None, batch);
         }
-        let Ok(found) = broker.find_queues(&vhost, &exchange, &message, None) else { return };
+        let Ok(found) = broker.find_queues(&vhost, &exchange, &message, None) else {
+            return discard();
+        };
+        if found.is_empty() && !message.is_retained() {
+            discard();
+        }
         found.show(&mut Lookout::new("delay"), &message, now);
         found.postpone(&vhost, &message, now, batch);
         if !found.queues.is_empty() {

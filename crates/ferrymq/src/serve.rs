@@ -7,7 +7,7 @@ use std::pin::pin;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow};
-use ferrymq_broker::{Broker, SystemClock};
+use ferrymq_broker::{Broker, Discard, SystemClock};
 use ferrymq_ctl::DataDir;
 use ferrymq_ctl::store::{ADVICE, with_advice};
 use ferrymq_store::disk::RealDisk;
@@ -114,6 +114,10 @@ impl Options {
                 cause = &mut lost => return Ok(Some(cause)),
                 outcome = synced(&broker) => outcome?,
             }
+            if let Some(tail) = store.cut_tail() {
+                broker.note_discard(Discard::CutTail, 1, tail);
+            }
+            measured(&broker).await;
             let (node, management) = Node::start(setup, plugins, plan, broker.clone())?;
             let commands_ended = control.serve(management)?;
             let timers = tokio::spawn(timers::run(broker.clone()));
@@ -202,4 +206,11 @@ async fn synced(broker: &Broker) -> Result<()> {
     let (done, outcome) = oneshot::channel();
     broker.sync(Box::new(|outcome| _ = done.send(outcome)));
     outcome.await?.map_err(|_| anyhow!("the store closed during recovery"))
+}
+
+/// Waits until the queues know their sizes again, as far as a start waits for that.
+async fn measured(broker: &Broker) {
+    let (done, outcome) = oneshot::channel();
+    broker.measure_backlogs(|| _ = done.send(()));
+    _ = outcome.await;
 }

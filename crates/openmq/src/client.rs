@@ -171,6 +171,7 @@ impl Client {
         // Trying first costs nothing while the queue is there.
         let mut routing = self.link.publish(&draft)?;
         if routing == Routing::Unrouted && to.domain == Domain::Queue {
+            self.link.note_retry();
             self.provide(to)?;
             routing = self.link.publish(&draft)?;
         }

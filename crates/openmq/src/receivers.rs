@@ -124,7 +124,7 @@ impl<N: Hash + Eq + Clone, X> Receivers<N, X> {
             let envelope = Envelope::of(delivery, &source.queue);
             let is_local = receiver.no_local && envelope.origin == client.origin;
             if is_local || envelope.is_stale(delivery, now) {
-                let outcome = if is_local { Outcome::Acknowledge } else { Outcome::Reject };
+                let outcome = if is_local { Outcome::Acknowledge } else { Outcome::Expire };
                 client.link.settle(consumer, serial..serial + 1, outcome);
                 has_skipped = true;
                 continue;
@@ -156,9 +156,6 @@ impl<N: Hash + Eq + Clone, X> Receivers<N, X> {
         outcome: Outcome,
     ) {
         let Some(receiver) = self.0.get_mut(&consumer) else { return };
-        if outcome == Outcome::Abandon {
-            link.topology(|topology| topology.provide_dead_message_queue());
-        }
         for &serial in serials {
             receiver.forget(serial);
             link.settle(consumer, serial..serial + 1, outcome);

@@ -127,7 +127,7 @@ impl Vhost {
     fn rules(&self, queue: &QueueHandle, consumer_timeout: Option<Duration>) -> Rules {
         let policies = [PolicyKind::Ordinary, PolicyKind::Operator]
             .map(|kind| self.policies.applying(kind, &queue.name, Some(queue.spec.queue_type())));
-        Rules::new(&queue.spec, policies, consumer_timeout)
+        Rules::new(queue, policies, consumer_timeout)
     }
 
     pub(super) fn set_rules(&self, queue: &QueueHandle, consumer_timeout: Option<Duration>) {

@@ -163,7 +163,7 @@ impl Link {
         if let Some(cluster) = broker.cluster().filter(|_| self.tally.has_published()) {
             self.commits.note_routing(cluster);
         }
-        self.tally.report(acknowledged, || now.unwrap_or_else(|| broker.now()));
+        self.tally.report(&self.actor, acknowledged, || now.unwrap_or_else(|| broker.now()));
         self.lookout.report();
         self.commits.seal(broker.log(), &self.inbox);
         was_refused

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
+use std::time::Duration;
 
 use ferrymq_store::Records;
 
@@ -10,7 +11,7 @@ use super::{Actor, Link};
 use crate::access::{Right, Role};
 use crate::message::Parts;
 use crate::queue::{Queues, Treatment};
-use crate::schedule::Postponed;
+use crate::schedule::{DELAY, Postponed};
 use crate::{
     Address, Draft, Limits, Message, Properties, Qos, Refusal, RefusalKind, Table, Timestamp,
     Value, topic,
@@ -22,6 +23,8 @@ const BCC: &[u8] = b"BCC";
 /// Lets a publisher on any protocol set a retained message.
 const RETAIN: &[u8] = b"x-retain";
 const DELIVERY_TIME: &[u8] = Properties::DELIVERY_TIME.as_bytes();
+/// A century. A longer wait comes from a number in the wrong unit, and would never end.
+const MAX_DELAY: Duration = Duration::from_hours(36_525 * 24);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Routing {
@@ -109,7 +112,7 @@ impl Link {
         {
             member.has_published.store(true, Ordering::Relaxed);
         }
-        self.tally.aim(&route.meter, now);
+        self.tally.aim(&self.actor, &route.meter, now);
         let outcome = match route.queues.as_ref().filter(|queues| is_plain && !queues.may_refuse) {
             Some(queues) if queues.is_empty() => {
                 if !route.taps.is_empty() {
@@ -118,6 +121,7 @@ impl Link {
                         (Message::new(&parts), queues.clone())
                     });
                 }
+                self.tally.note_unroutable(&self.actor, route);
                 (Routing::Unrouted, false)
             }
             Some(queues) => {
@@ -129,7 +133,14 @@ impl Link {
                 self.batch.push(queues, message, treatment);
                 (Routing::Routed, false)
             }
-            None => self.route_with_care(draft, &wishes, treatment, isolate)?,
+            None => {
+                let outcome = self.route_with_care(draft, &wishes, treatment, isolate)?;
+                if outcome.0 == Routing::Unrouted {
+                    let route = self.routes.get(&self.actor, &draft.address)?;
+                    self.tally.note_unroutable(&self.actor, route);
+                }
+                outcome
+            }
         };
         self.tally.count(outcome.0);
         Ok(outcome)
@@ -184,6 +195,7 @@ impl Link {
             None => {
                 let found =
                     broker.find_queues(vhost, &route.exchange, &message, client_id.as_deref())?;
+                found.delays().try_for_each(|delay| check_delay(DELAY, delay))?;
                 found.show(&mut self.lookout, &message, now);
                 (Queues::new(found.queues.clone()), Some(found).filter(|it| !it.is_empty()))
             }
@@ -250,6 +262,9 @@ impl<'a> Wishes<'a> {
         }
         if let Some(headers) = properties.headers {
             wishes.read_headers(headers, !draft.jms.is_empty(), limits)?;
+            if let Some(due) = wishes.delivery_time {
+                check_delay(Properties::DELIVERY_TIME, due.since(actor.broker.now()))?;
+            }
             if wishes.has_more_keys {
                 allow_more_keys(&draft.address, headers, actor)?;
             }
@@ -334,6 +349,15 @@ impl<'a> Wishes<'a> {
             body: draft.body,
         }
     }
+}
+
+fn check_delay(header: &str, delay: Duration) -> Result<(), Refusal> {
+    if delay > MAX_DELAY {
+        return Err(RefusalKind::PreconditionFailed.because(format_args!(
+            "invalid message: the header {header} is over a century ahead; it counts milliseconds"
+        )));
+    }
+    Ok(())
 }
 
 /// Topic permissions hold for the keys in `CC` and `BCC` too.

@@ -117,7 +117,7 @@ impl Link {
         if insists {
             self.batch.insist();
         }
-        self.condemn_rejected(&transaction.settlements);
+        self.move_rejected_in_batch(&transaction.settlements);
         self.settlements = transaction.settlements;
         if self.flush_for_verdict() {
             return Err(RefusalKind::PreconditionFailed
@@ -132,7 +132,7 @@ impl Link {
 
     /// A dead letter otherwise moves in an append of its own, which a crash could part from the
     /// rest of the transaction. In a cluster it does.
-    fn condemn_rejected(&mut self, settlements: &Settlements) {
+    fn move_rejected_in_batch(&mut self, settlements: &Settlements) {
         if settlements.iter().all(|it| it.outcome != Outcome::Reject)
             || self.broker().cluster().is_some()
         {
@@ -145,8 +145,8 @@ impl Link {
                 && let Some(Seated { queue, seat }) = self.consumers.get(&settled.consumer)
             {
                 self.batch
-                    .funerals
-                    .extend(parts.into_iter().flat_map(|it| queue.condemn(*seat, it)));
+                    .moves
+                    .extend(parts.into_iter().flat_map(|it| queue.reject_in_batch(*seat, it)));
             }
         }
     }

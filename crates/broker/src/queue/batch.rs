@@ -8,10 +8,10 @@ use std::sync::Arc;
 use ferrymq_store::{Appended, MAX_RUN_BYTES, MAX_RUN_MESSAGES, Position, Records, Target};
 use serde::{Deserialize, Serialize};
 
-use super::aftermath::{Aftermath, Funeral};
-use super::effects::Death;
+use super::aftermath::Aftermath;
+use super::dead_letter_move::DeadLetterMove;
 use super::state::{Admission, Logging};
-use super::{Delivery, Outcome, QueueHandle, Seat, Shard};
+use super::{Outcome, QueueHandle, Seat, Shard};
 use crate::catalog::Slot;
 use crate::cluster::Promise;
 use crate::schedule::Postponed;
@@ -104,13 +104,13 @@ pub(crate) struct Batch {
     /// Entries that change even then, and tie no transient message to the log.
     pub progress: Records,
     /// Dead letters that must move in the same append as the rest.
-    pub funerals: Vec<Funeral>,
+    pub moves: Vec<DeadLetterMove>,
 }
 
 pub(super) enum Step<'a> {
     Settle(Settlement<'a>),
     Enqueue { run: usize },
-    Bury(&'a [(Delivery, Death)]),
+    Move(&'a DeadLetterMove),
 }
 
 #[derive(Default)]
@@ -134,7 +134,7 @@ impl Batch {
             && self.postponed.is_empty()
             && self.retained.is_empty()
             && self.records.is_empty()
-            && self.funerals.is_empty()
+            && self.moves.is_empty()
     }
 
     #[inline]
@@ -199,9 +199,9 @@ impl Batch {
         broker: &Broker,
         now: Timestamp,
     ) -> Applied {
-        let (funerals, own_runs) = (mem::take(&mut self.funerals), self.runs.len());
+        let (mut moves, own_runs) = (mem::take(&mut self.moves), self.runs.len());
         let mut steps: Vec<_> = settlements.map(|it| (it.queue, Step::Settle(it))).collect();
-        steps.extend(funerals.iter().map(|it| it.arrange(broker, now, &mut self)));
+        steps.extend(moves.iter_mut().map(|it| it.route(broker, now, &mut self)));
         let mut aftermath = Aftermath::default();
         let applied = self.apply_steps(steps, own_runs, shard, broker, now, &mut aftermath);
         Applied { consequences: aftermath.carry_out(shard), ..applied }
@@ -217,7 +217,8 @@ impl Batch {
         now: Timestamp,
         aftermath: &mut Aftermath,
     ) -> Applied {
-        let Self { mut runs, postponed, retained, mut records, mut progress, .. } = self;
+        let Self { mut runs, mut postponed, retained, mut records, mut progress, .. } = self;
+        postponed.iter_mut().for_each(|it| it.date_after_its_vhost(broker));
         runs.iter_mut().for_each(|run| run.is_tied = !records.is_empty());
         let mut steps = others;
         for (index, run) in runs.iter().enumerate() {
@@ -237,7 +238,7 @@ impl Batch {
                         acknowledged +=
                             queue.settle(it.seat, it.serials.clone(), it.outcome, effects);
                     }
-                    Step::Bury(dead) => queue.bury(dead, effects),
+                    Step::Move(letters) => queue.finish_move(letters, effects),
                     Step::Enqueue { run } => match queue.enqueue(&runs[*run], effects) {
                         Admission::Taken(Some(Logging { target, held: is_held })) => {
                             targets.push((*run, target));

@@ -51,6 +51,8 @@ pub(super) struct Effects {
     pub bells: SmallVec<[Bell; 1]>,
     /// These have left the queue, but not yet its log: that happens together with their move.
     pub dying: Vec<(Delivery, Death)>,
+    /// Dead letters that have been waiting for a route, and are to be routed again.
+    pub retries: Vec<(Delivery, Death)>,
     /// When the queue next has something to do by itself, on each clock.
     pub deadline: Option<Timestamp>,
     pub timeout: Option<Uptime>,
@@ -76,6 +78,7 @@ impl Effects {
             entries: Records::default(),
             bells,
             dying: Vec::new(),
+            retries: Vec::new(),
             deadline: None,
             timeout: None,
             counts: SmallVec::new(),

@@ -6,7 +6,6 @@ use ferrymq_store::Id;
 
 use super::consumer::{Consumer, Role};
 use super::effects::Effects;
-use super::lane::Lane;
 use super::state::{Contents, Queue};
 use super::{ConsumerSpec, QueueHandle, QueueSpec};
 use crate::cluster::Home;
@@ -21,8 +20,11 @@ pub struct QueueFacts {
     /// The policy and the operator policy that apply.
     pub policies: [Option<Arc<Policy>>; 2],
     pub figures: Figures,
-    /// Of bodies. For a backlog that has not been read since the restart it is an estimate.
+    /// Of bodies. Unless the queue `is_measured`, it is the larger size of the stored messages.
     pub ready_bytes: u64,
+    pub is_measured: bool,
+    /// Dead letters that wait for a route. They are not among its other messages.
+    pub waiting_dead_letters: u64,
     pub unacknowledged_bytes: u64,
     pub memory: u64,
     pub consumers: u32,
@@ -100,7 +102,7 @@ impl Queue {
             Contents::Backlog(backlog) => {
                 let held = self.consumers.iter().flat_map(Consumer::held);
                 [
-                    backlog.lanes().iter().map(Lane::estimated_bytes).sum(),
+                    backlog.estimated_bytes(),
                     held.map(|delivery| delivery.message.body().len() as u64).sum(),
                 ]
             }
@@ -115,7 +117,8 @@ impl QueueHandle {
         let broker = self.shard().broker.upgrade();
         let home = broker.as_ref().and_then(|it| it.home(self));
         let node = home.as_ref().and_then(|home| broker.as_ref()?.cluster()?.runner(home));
-        running.as_ref().unwrap_or(self).inspect(|queue| {
+        let handle = running.as_ref().unwrap_or(self);
+        let facts = handle.inspect(|queue| {
             let window = queue.meter.as_ref().map(|meter| meter.window).unwrap_or_default();
             let [ready_bytes, unacknowledged_bytes] = queue.bytes();
             let hungry =
@@ -127,6 +130,8 @@ impl QueueHandle {
                 policies: queue.rules.policies.clone(),
                 figures: Figures(window.read(now, queue.values())),
                 ready_bytes,
+                is_measured: queue.unmeasured_bytes() == 0,
+                waiting_dead_letters: queue.waiting_dead_letters(),
                 unacknowledged_bytes,
                 memory: (size_of::<Queue>() + queue.resident()) as u64 + unacknowledged_bytes,
                 consumers: queue.consumers.subscribers(),
@@ -136,7 +141,11 @@ impl QueueHandle {
                 is_here: running.is_some(),
                 owner: self.owner,
             }
-        })
+        });
+        if !facts.is_measured {
+            handle.measure_soon();
+        }
+        facts
     }
 
     /// Those of this node's connections.

@@ -5,7 +5,7 @@ use std::ops::{Deref, Range};
 use std::sync::Arc;
 use std::sync::atomic::{self, AtomicBool};
 
-use ferrymq_store::{Id, Position, Read, Records};
+use ferrymq_store::{Id, Page, Position, Read, Records};
 use parking_lot::{Mutex, MutexGuard};
 use serde::{Deserialize, Serialize};
 
@@ -19,7 +19,7 @@ use super::{
 use crate::cluster::{Answer, Question};
 use crate::refusal::Resource;
 use crate::timers::{Due, Timer};
-use crate::{Discard, Message, Refusal, RefusalKind, Timestamp, Uptime, Value};
+use crate::{Broker, Discard, Message, Refusal, RefusalKind, Timestamp, Uptime, Value};
 
 /// What never changes about a queue.
 #[derive(Clone)]
@@ -109,7 +109,7 @@ impl Locked<'_> {
             self.effects.move_records_to(&mut records);
             aftermath.note(shard.log.append(&records).position);
         }
-        self.guarded.queue.record(&self.effects, &shard.losses);
+        self.guarded.queue.record(&self.effects, &shard.queue_totals);
         shard.account(self.resident, self.guarded.queue.resident());
         for &(reason, count) in &self.effects.discards {
             shard.discards.note(reason, count, handle.resource());
@@ -124,7 +124,8 @@ impl Locked<'_> {
         drop(self.guarded);
         if let Some(Fetch { id, seqs, max_bytes }) = fetch {
             let (handle, start) = (handle.clone(), seqs.start);
-            let done = Box::new(move |page| {
+            let done = Box::new(move |page: Page| {
+                handle.report_damage(&page);
                 _ = handle.run(|queue, effects| queue.finish_read(id, start, page, effects))
             });
             shard.log.read(Read { queue: id, seqs, max_bytes, done });
@@ -177,6 +178,7 @@ impl QueueHandle {
         queue.next_timeout = queue.consumers.iter_mut().next().map(|_| now);
         let has_work = rules.expires.or(rules.max_age).is_some()
             || queue.counts().messages > 0
+            || queue.waiting_dead_letters() > 0
             || queue.next_timeout.is_some();
         queue.rules = rules;
         if has_work && self.away().is_none() {
@@ -334,6 +336,7 @@ impl QueueHandle {
         let mut locked = self.lock_now();
         let (queue, now) = (&locked.guarded.queue, locked.effects.uptime);
         let counts = queue.counts();
+        let messages = counts.messages + queue.waiting_dead_letters();
         let refuse = |why| {
             RefusalKind::PreconditionFailed.because(format_args!("{} {why}", self.resource()))
         };
@@ -343,11 +346,11 @@ impl QueueHandle {
             return Err(refuse("in use"));
         } else if conditions.if_expired && queue.lease_end().is_none_or(|end| end > now) {
             return Err(refuse("used again"));
-        } else if conditions.if_empty && counts.messages > 0 {
+        } else if conditions.if_empty && messages > 0 {
             return Err(refuse("not empty"));
         }
         if conditions.if_expired {
-            locked.effects.count_discards(Discard::QueueExpired, counts.messages);
+            locked.effects.count_discards(Discard::QueueExpired, messages);
         }
         locked.run(Queue::delete);
         locked.guarded.timers = None;
@@ -356,6 +359,15 @@ impl QueueHandle {
         locked.finish(&mut aftermath);
         aftermath.carry_out(&self.0.shard);
         Ok(counts)
+    }
+
+    fn report_damage(&self, page: &Page) {
+        let damaged = page.messages.iter().filter(|(_, bytes)| !Message::is_whole(bytes)).count();
+        if damaged > 0 {
+            let event =
+                "read damaged messages: each is delivered as a body, with the header x-damaged";
+            self.0.shard.warnings.warn(event, damaged as u64, self.resource());
+        }
     }
 
     fn lock_now(&self) -> Locked<'_> {
@@ -389,11 +401,15 @@ impl QueueHandle {
         };
         if timer.as_ref().is_none_or(|timer| due < timer.due()) {
             let shared = Arc::downgrade(&self.0);
-            let wake = move |_: &_| {
+            let wake = move |broker: &Arc<Broker>| {
                 if let Some(handle) = shared.upgrade().map(Self) {
                     // Every command asks anew for the timers that the queue needs.
                     handle.0.guarded.lock().timers = None;
-                    handle.run(|_, _| {});
+                    handle.run(|queue, effects| {
+                        if let Some(backlog) = queue.backlog() {
+                            backlog.check_routes(broker.catalog.generation(), effects.uptime);
+                        }
+                    });
                 }
             };
             *timer = Some(self.0.shard.timers.set(due, wake));

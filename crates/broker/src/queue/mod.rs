@@ -12,6 +12,7 @@ mod backlog;
 mod batch;
 mod consumer;
 mod consumers;
+mod dead_letter_move;
 mod effects;
 mod envoy;
 mod expiry;
@@ -19,6 +20,7 @@ mod facts;
 mod handle;
 mod holds;
 mod lane;
+mod measure;
 mod peek;
 mod proxy;
 mod restrict;
@@ -46,7 +48,7 @@ pub(crate) use handle::{Conditions, Identity, QueueHandle};
 pub(crate) use lane::split_lane_id;
 pub use peek::{Peek, Place};
 pub(crate) use proxy::Proxies;
-pub(crate) use rules::{DeadLetterRoute, Rules};
+pub(crate) use rules::Rules;
 pub(crate) use shard::Shard;
 pub use spec::{QueueSpec, QueueType};
 pub use terms::ConsumerSpec;
@@ -100,6 +102,8 @@ pub enum Outcome {
     PutBack,
     /// As a rejection, but with no dead-letter exchange it goes to [`DEAD_MESSAGE_QUEUE`](crate::DEAD_MESSAGE_QUEUE).
     Abandon,
+    /// Its lifetime has ended by a rule that only its consumer's protocol knows.
+    Expire,
 }
 
 #[derive(Debug, Default)]

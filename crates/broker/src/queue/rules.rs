@@ -4,10 +4,21 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::arguments::{self, Argument, Source, parse_age};
-use super::{QueueSpec, QueueType};
-use crate::{Policy, Value};
+use super::{Death, Identity, JMS_PRIORITIES, QueueType};
+use crate::dead_letter::DeadLetterRoute;
+use crate::{DEAD_MESSAGE_QUEUE, Policy, Value};
 
 const DEFAULT_DELIVERY_LIMIT: u64 = 20;
+/// The dead message queue takes no more expired messages once it has so many, or so many bytes.
+const DEAD_MESSAGE_QUEUE_LENGTH: u64 = 100_000;
+const DEAD_MESSAGE_QUEUE_BYTES: u64 = 256 << 20;
+/// These would drop what the dead message queue keeps, so no policy sets them there.
+const DROPPING: [&Argument; 4] = [
+    &arguments::MESSAGE_TTL,
+    &arguments::EXPIRES,
+    &arguments::OVERFLOW,
+    &arguments::DELIVERY_LIMIT,
+];
 
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Rules {
@@ -22,6 +33,9 @@ pub(crate) struct Rules {
     pub overflow: Overflow,
     pub dead_letters: Option<Arc<DeadLetterRoute>>,
     pub delivery_limit: Option<u64>,
+    is_default_delivery_limit: bool,
+    /// Whether it is a durable queue that Open MQ's clients have made.
+    keeps_expired: bool,
     pub consumer_timeout: Option<Duration>,
 }
 
@@ -33,25 +47,21 @@ pub(crate) enum Overflow {
     RejectAndDeadLetter,
 }
 
-#[derive(Debug, PartialEq)]
-pub(crate) struct DeadLetterRoute {
-    pub exchange: Box<str>,
-    pub key: Option<Box<str>>,
-    /// Whether a queue that is full must take the letters all the same.
-    pub at_least_once: bool,
-}
-
 impl Rules {
     pub(crate) fn new(
-        spec: &QueueSpec,
+        queue: &Identity,
         policies: [Option<Arc<Policy>>; 2],
         consumer_timeout: Option<Duration>,
     ) -> Self {
-        let kind = spec.queue_type();
+        let (spec, kind) = (&queue.spec, queue.spec.queue_type());
+        let is_dead_message_queue = *queue.name == *DEAD_MESSAGE_QUEUE && kind != QueueType::Stream;
         let values = |argument: &Argument| {
-            let [policy, operator] = policies
-                .each_ref()
-                .map(|it| it.as_ref()?.definition.as_table().get(argument.policy_key()));
+            let is_exempt =
+                is_dead_message_queue && DROPPING.iter().any(|it| it.name == argument.name);
+            let [policy, operator] = policies.each_ref().map(|policy| {
+                let policy = policy.as_ref().filter(|_| !is_exempt)?;
+                policy.definition.as_table().get(argument.policy_key())
+            });
             let mut values =
                 [spec.get(argument), policy, operator.filter(|_| argument.source == Source::Limit)];
             // RabbitMQ's one exception.
@@ -71,12 +81,20 @@ impl Rules {
             at_least_once: text(&arguments::DEAD_LETTER_STRATEGY) == Some("at-least-once"),
         });
         let own_timeout = numbers(&arguments::CONSUMER_TIMEOUT).next().map(Duration::from_millis);
+        let delivery_limit = numbers(&arguments::DELIVERY_LIMIT).min();
+        let is_default_delivery_limit =
+            delivery_limit.is_none() && kind == QueueType::Quorum && !is_dead_message_queue;
+        let is_jms = spec.arguments.as_table().get(JMS_PRIORITIES).is_some_and(Value::is_true);
         Self {
             policies: policies.clone(),
             message_ttl: numbers(&arguments::MESSAGE_TTL).min().map(Duration::from_millis),
             expires: numbers(&arguments::EXPIRES).min().map(Duration::from_millis),
-            max_length: numbers(&arguments::MAX_LENGTH).min(),
-            max_bytes: numbers(&arguments::MAX_BYTES).min(),
+            max_length: numbers(&arguments::MAX_LENGTH)
+                .min()
+                .or(is_dead_message_queue.then_some(DEAD_MESSAGE_QUEUE_LENGTH)),
+            max_bytes: numbers(&arguments::MAX_BYTES)
+                .min()
+                .or(is_dead_message_queue.then_some(DEAD_MESSAGE_QUEUE_BYTES)),
             max_age: values(&arguments::MAX_AGE)
                 .filter_map(Value::as_str)
                 .filter_map(parse_age)
@@ -84,12 +102,14 @@ impl Rules {
             overflow: match text(&arguments::OVERFLOW) {
                 Some("reject-publish") => Overflow::Reject,
                 Some("reject-publish-dlx") => Overflow::RejectAndDeadLetter,
+                None if is_dead_message_queue => Overflow::Reject,
                 _ => Overflow::DropHead,
             },
             dead_letters: dead_letters.map(Arc::new),
-            delivery_limit: numbers(&arguments::DELIVERY_LIMIT)
-                .min()
-                .or((kind == QueueType::Quorum).then_some(DEFAULT_DELIVERY_LIMIT)),
+            delivery_limit: delivery_limit
+                .or(is_default_delivery_limit.then_some(DEFAULT_DELIVERY_LIMIT)),
+            is_default_delivery_limit,
+            keeps_expired: is_jms && queue.is_stored() && !is_dead_message_queue,
             consumer_timeout: own_timeout
                 .or(consumer_timeout)
                 .filter(|it| !it.is_zero() && kind != QueueType::Stream),
@@ -110,9 +130,20 @@ impl Rules {
                 overflow: Overflow::DropHead,
                 dead_letters: None,
                 delivery_limit: None,
+                is_default_delivery_limit: false,
+                keeps_expired: false,
                 consumer_timeout: own,
             } if *own == consumer_timeout
         )
+    }
+
+    /// Whether a message that dies so goes to the dead message queue, for want of a dead-letter exchange.
+    pub(super) fn keeps(&self, death: Death) -> bool {
+        match death {
+            Death::DeliveryLimit => self.is_default_delivery_limit,
+            Death::Expired => self.keeps_expired,
+            Death::Rejected | Death::MaxLength => false,
+        }
     }
 
     #[inline]

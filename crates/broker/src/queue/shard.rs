@@ -21,8 +21,8 @@ pub(crate) struct Shard {
     pub timers: Timers,
     /// For what a queue needs routed or deleted.
     pub broker: Weak<Broker>,
-    /// The messages that have died or been shed in any of its queues.
-    pub losses: Arc<Traffic>,
+    /// What its queues have counted, those that are gone too.
+    pub queue_totals: Arc<Traffic>,
     pub discards: Arc<Discards>,
     pub warnings: BoundedLog,
     resident: Arc<AtomicUsize>,
@@ -41,8 +41,8 @@ impl Shard {
         let timers = Timers::new(clock.clone());
         let warnings = BoundedLog::new(timers.clone());
         let discards = Arc::new(Discards::new(warnings.clone()));
-        let (losses, resident) = (Arc::default(), Arc::default());
-        Self { log, clock, timers, broker, losses, discards, warnings, resident }
+        let (queue_totals, resident) = (Arc::default(), Arc::default());
+        Self { log, clock, timers, broker, queue_totals, discards, warnings, resident }
     }
 
     /// A replicated shard, which shares all but the log with the node's own.

@@ -9,6 +9,7 @@ use super::backlog::{Backlog, Purpose, Stored};
 use super::batch::Run;
 use super::consumer::{Bell, Consumer, Place, Role};
 use super::consumers::Consumers;
+use super::dead_letter_move::DeadLetterMove;
 use super::effects::{Death, Effects, Fetch};
 use super::facts::Meter;
 use super::selection::Selection;
@@ -275,6 +276,9 @@ impl Queue {
                 (Contents::Backlog(backlog), Outcome::Reject) => {
                     backlog.kill(delivery, Death::Rejected, rules, effects)
                 }
+                (Contents::Backlog(backlog), Outcome::Expire) => {
+                    backlog.kill(delivery, Death::Expired, rules, effects)
+                }
                 (Contents::Backlog(_), Outcome::Abandon) => {
                     effects.count(Figure::Rejected, 1);
                     effects.dying.push((delivery, Death::Rejected));
@@ -299,10 +303,27 @@ impl Queue {
         acknowledged
     }
 
-    /// These had died, and the same append takes them to where they go.
-    pub(super) fn bury(&mut self, dead: &[(Delivery, Death)], effects: &mut Effects) {
-        if let Contents::Backlog(backlog) = &mut self.contents {
-            dead.iter().for_each(|(delivery, _)| backlog.discard(delivery, effects));
+    /// Lets go of dead letters, since the same append takes them to where they go.
+    pub(super) fn finish_move(&mut self, letters: &DeadLetterMove, effects: &mut Effects) {
+        if let Contents::Backlog(backlog) = &mut self.contents
+            && !self.is_deleted
+        {
+            backlog.finish_move(letters, effects);
+        }
+    }
+
+    /// `None` for a stream.
+    pub(super) fn backlog(&mut self) -> Option<&mut Backlog> {
+        match &mut self.contents {
+            Contents::Backlog(backlog) => Some(backlog),
+            Contents::Stream(_) => None,
+        }
+    }
+
+    pub(super) fn waiting_dead_letters(&self) -> u64 {
+        match &self.contents {
+            Contents::Backlog(backlog) => backlog.waiting_dead_letters(),
+            Contents::Stream(_) => 0,
         }
     }
 
@@ -376,14 +397,18 @@ impl Queue {
         let for_consumer = |(seat, fetch)| (Reading::Consumer(seat), fetch);
         let for_backlog = |(purpose, fetch)| (Reading::Backlog(purpose), fetch);
         match &mut self.contents {
-            Contents::Backlog(backlog) if backlog.len() == 0 => None,
+            Contents::Backlog(backlog) if backlog.len() == 0 => {
+                backlog.waiting_to_read().map(for_backlog)
+            }
             Contents::Backlog(backlog) => {
                 let selected = |place: &Place| match place {
                     Place::Selection(selection) => backlog.selection_to_read(selection),
                     Place::Reader(_) => None,
                 };
+                let has_takers = self.consumers.has_takers();
                 let read = backlog
-                    .head_to_read(&self.rules, self.consumers.has_takers(), effects.memory)
+                    .waiting_to_read()
+                    .or_else(|| backlog.head_to_read(&self.rules, has_takers, effects.memory))
                     .map(for_backlog);
                 let read = read.or_else(|| self.consumers.next_to_read(selected).map(for_consumer));
                 read.or_else(|| backlog.upkeep_to_read(&self.rules).map(for_backlog))

@@ -146,7 +146,7 @@ impl Broker {
 
     /// How many messages all queues since the start have taken in, and how many died or were shed.
     pub fn queue_totals(&self) -> Figures {
-        Figures(self.shard.losses.read(self.now()))
+        Figures(self.shard.queue_totals.read(self.now()))
     }
 
     pub fn churn(&self, churn: Churn) -> Reading {

@@ -54,6 +54,10 @@ impl Found {
         self.queues.is_empty() && self.delays.is_empty()
     }
 
+    pub(crate) fn delays(&self) -> impl Iterator<Item = Duration> {
+        self.delays.iter().map(|(_, delay)| *delay)
+    }
+
     pub(crate) fn show(&self, lookout: &mut Lookout, message: &Message, now: Timestamp) {
         let passage = || (message.clone(), Queues::new(self.queues.clone()));
         lookout.show(&self.taps, now, !self.delays.is_empty(), passage);

@@ -2,7 +2,7 @@
 
 use ferrymq_broker::{Properties, Supply, Value};
 
-use crate::rig::{Rig, persistent};
+use crate::rig::{Rig, persistent, table};
 
 const HOUR: u64 = 3_600_000;
 
@@ -55,4 +55,15 @@ fn messages_expire_out_of_order_after_the_clock_is_set_back() {
         assert_eq!(rig.depth("q"), 1);
         rig.set_wall_clock(rig.now() - HOUR);
     }
+}
+
+#[test]
+fn a_delayed_message_arrives_after_the_clock_is_set_back() {
+    let mut rig = Rig::new();
+    rig.declare("q", &[]);
+    rig.set_wall_clock(rig.now() - HOUR);
+    let headers = table(&[("x-delivery-time", Value::Integer(rig.now().cast_signed() + 100))]);
+    rig.publish(["", "q"], 0, 8, Properties { headers: Some(headers.as_table()), ..persistent() });
+    rig.pass(200);
+    assert_eq!(rig.depth("q"), 1);
 }

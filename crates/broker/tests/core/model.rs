@@ -255,13 +255,15 @@ impl World {
                 Outcome::Requeue,
                 Outcome::PutBack,
                 Outcome::Abandon,
-            ][self.rng.usize(..5)];
+                Outcome::Expire,
+            ][self.rng.usize(..6)];
             self.rig.link.settle(id, serial..serial + 1, outcome);
             match outcome {
                 Outcome::Acknowledge => {}
                 Outcome::Reject | Outcome::Abandon => {
                     self.dead.push((item.number, "rejected".to_owned()))
                 }
+                Outcome::Expire => self.dead.push((item.number, "expired".to_owned())),
                 Outcome::Requeue => self.requeue(item),
                 Outcome::PutBack => self.ready.push(item),
             }

@@ -8,8 +8,9 @@ use std::task::Waker;
 use std::time::Duration;
 
 use ferrymq_broker::{
-    Address, Broker, Clock, ConsumerId, ConsumerSpec, Delivery, Draft, Link, Message, Principal,
-    Properties, QueueSpec, Routing, Settings, TableBuf, Timestamp, Uptime, Value,
+    Address, ApplyTo, BindingSpec, Broker, Clock, ConsumerId, ConsumerSpec, Delivery, Destination,
+    Draft, Link, Message, Outcome, Policy, PolicyKind, Principal, Properties, QueueFacts,
+    QueueSpec, Routing, Settings, Table, TableBuf, Timestamp, Uptime, Value,
 };
 use ferrymq_store::disk::SimulatedDisk;
 use ferrymq_store::{Appended, Log, OnCommit, Opened, Position, Read, Records, Store, Workers};
@@ -189,6 +190,23 @@ impl Rig {
         self.link.topology(|topology| topology.declare_queue(queue, spec)).unwrap();
     }
 
+    pub(crate) fn bind(&mut self, source: &str, key: &str, queue: &str) {
+        let (destination, arguments) = (Destination::Queue(queue), Table::default());
+        let binding = BindingSpec { source, destination, key, arguments };
+        self.link.topology(|topology| topology.bind(binding)).unwrap();
+    }
+
+    pub(crate) fn set_policy(&mut self, pattern: &str, definition: Fields) {
+        let definition = table(definition);
+        let policy =
+            Policy::new(PolicyKind::Ordinary, "p", pattern, ApplyTo::All, 0, definition.as_table());
+        self.link.topology(|topology| topology.set_policy(policy.unwrap())).unwrap();
+    }
+
+    pub(crate) fn facts(&self, queue: &str) -> QueueFacts {
+        self.broker.queue("/", queue).unwrap()
+    }
+
     pub(crate) fn publish(
         &mut self,
         [exchange, key]: [&str; 2],
@@ -246,6 +264,15 @@ impl Rig {
             }
             deliveries.extend(more);
         }
+    }
+
+    /// Takes all that is ready, and gives it this outcome.
+    pub(crate) fn settle_all(&mut self, queue: &str, outcome: Outcome) {
+        let consumer = self.consume(queue, &[]);
+        let (first, deliveries) = self.pull(consumer, u32::MAX as usize);
+        self.link.settle(consumer, first..first + deliveries.len() as u64, outcome);
+        self.link.release(consumer);
+        self.work();
     }
 
     /// Looks at all that is ready.

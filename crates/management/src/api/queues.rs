@@ -1,6 +1,6 @@
 //! Queues.
 
-use ferrymq_broker::{Figure, QueueFacts, QueueSpec, Topology, Value as Field};
+use ferrymq_broker::{Figure, QueueFacts, QueueSpec, QueueType, Topology, Value as Field};
 use ferrymq_net::nodes::census;
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -155,11 +155,16 @@ fn describe(call: &Call, queue: &QueueFacts, is_up: bool) -> Value {
         "consumer_capacity": capacity,
         "consumer_utilisation": capacity,
         "memory": queue.memory,
-        "message_bytes": queue.ready_bytes + queue.unacknowledged_bytes,
-        "message_bytes_ready": queue.ready_bytes,
         "message_bytes_unacknowledged": queue.unacknowledged_bytes,
         "message_stats": stats::of_queue(&queue.figures),
     });
+    if queue.is_measured {
+        facts["message_bytes"] = json!(queue.ready_bytes + queue.unacknowledged_bytes);
+        facts["message_bytes_ready"] = json!(queue.ready_bytes);
+    }
+    if queue.spec.queue_type() == QueueType::Quorum {
+        facts["messages_dlx"] = json!(queue.waiting_dead_letters);
+    }
     if call.broker().cluster().is_some() {
         (facts["node"], facts["shard"]) = (json!(queue.node), json!(queue.shard));
     }

@@ -20,6 +20,8 @@ struct Metric<T> {
     value: fn(&T) -> u64,
     /// A counter's total since the start. A sum over the objects would fall when one of them goes.
     total: Option<fn(&Broker) -> u64>,
+    /// A value that is not known yet is left out, and so is its sum.
+    is_known: fn(&T) -> bool,
 }
 
 const fn gauge<T>(
@@ -28,7 +30,7 @@ const fn gauge<T>(
     help: &'static str,
     value: fn(&T) -> u64,
 ) -> Metric<T> {
-    Metric { group, name, help, value, total: None }
+    Metric { group, name, help, value, total: None, is_known: |_| true }
 }
 
 const fn counter<T>(
@@ -38,7 +40,16 @@ const fn counter<T>(
     value: fn(&T) -> u64,
     total: fn(&Broker) -> u64,
 ) -> Metric<T> {
-    Metric { group, name, help, value, total: Some(total) }
+    Metric { group, name, help, value, total: Some(total), is_known: |_| true }
+}
+
+/// A gauge of the size of a queue's ready messages, which takes a while to learn after a restart.
+const fn size(
+    name: &'static str,
+    help: &'static str,
+    value: fn(&QueueFacts) -> u64,
+) -> Metric<QueueFacts> {
+    Metric { is_known: |queue| queue.is_measured, ..gauge(FINE, name, help, value) }
 }
 
 fn figure(queue: &QueueFacts, figure: Figure) -> u64 {
@@ -75,10 +86,10 @@ const OF_QUEUES: [Metric<QueueFacts>; 16] = [
     }),
     gauge("queue_consumer_count", "queue_consumers", "Consumers", |it| it.consumers.into()),
     gauge(FINE, "queue_process_memory_bytes", "Memory in use", |it| it.memory),
-    gauge(FINE, "queue_messages_bytes", "Size of all bodies", |it| {
+    size("queue_messages_bytes", "Size of all bodies", |it| {
         it.ready_bytes + it.unacknowledged_bytes
     }),
-    gauge(FINE, "queue_messages_ready_bytes", "Size of those that are ready", |it| it.ready_bytes),
+    size("queue_messages_ready_bytes", "Size of those that are ready", |it| it.ready_bytes),
     gauge(FINE, "queue_messages_unacked_bytes", "Size of those that are held", |it| {
         it.unacknowledged_bytes
     }),
@@ -211,7 +222,7 @@ fn expose_sums<'a, T: 'a>(
     broker: &Broker,
     out: &mut Exposition,
 ) {
-    for metric in metrics {
+    for metric in metrics.iter().filter(|metric| objects.clone().all(metric.is_known)) {
         let sum = match metric.total {
             Some(total) => total(broker),
             None => objects.clone().map(metric.value).sum(),
@@ -231,7 +242,7 @@ fn expose_each<'a, T: 'a>(
     let objects: Vec<_> = objects.collect();
     for metric in metrics.iter().filter(|metric| is_wanted(metric.group)) {
         let mut family = out.family(metric.name, metric.help);
-        for (vhost, name, object) in &objects {
+        for (vhost, name, object) in objects.iter().filter(|(.., it)| (metric.is_known)(it)) {
             family.sample(&[("vhost", vhost), (label, name)], (metric.value)(object));
         }
     }

@@ -61,11 +61,14 @@ pub fn count(broker: &Broker, mut queues: Vec<&mut (QueueFacts, bool)>) {
     gather(broker, Subject::Queue, places, |index, part| {
         let (queue, is_up) = &mut *queues[index];
         let (figures, levels) = part.split_first_chunk()?;
-        let levels = <[Reading; 5]>::try_from(levels).ok()?;
-        let [ready, unacknowledged, memory, consumers, hungry] = levels.map(|it| it.value);
+        let levels = <[Reading; 7]>::try_from(levels).ok()?;
+        let [ready, unacknowledged, memory, consumers, hungry, is_measured, waiting] =
+            levels.map(|it| it.value);
         (queue.figures, queue.memory, *is_up) = (Figures(*figures), memory, true);
         (queue.ready_bytes, queue.unacknowledged_bytes) = (ready, unacknowledged);
         (queue.consumers, queue.hungry_consumers) = (consumers as u32, hungry as u32);
+        queue.is_measured = is_measured == 1;
+        queue.waiting_dead_letters = waiting;
         Some(())
     });
 }
@@ -100,6 +103,8 @@ fn own_part(broker: &Broker, subject: Subject, (vhost, name): &Key) -> Option<Ve
                 queue.memory,
                 queue.consumers.into(),
                 queue.hungry_consumers.into(),
+                queue.is_measured.into(),
+                queue.waiting_dead_letters,
             ];
             let levels = levels.map(|value| Reading { value, rate: 0.0 });
             queue.figures.0.into_iter().chain(levels).collect()

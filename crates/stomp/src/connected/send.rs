@@ -63,15 +63,16 @@ impl Connected {
         // Trying first costs nothing while the queue is there, and notices when it has been deleted.
         let mut routing = self.link.publish(&draft).map_err(explain)?;
         if routing == Routing::Unrouted && declares {
+            self.link.note_retry();
             self.provide_queue(key, frame, false)?;
             routing = self.link.publish(&draft)?;
         }
+        if routing == Routing::Refused {
+            return Err(RefusalKind::PreconditionFailed
+                .because(format_args!("a queue that is full refused a message for '{text}'"))
+                .into());
+        }
         if let Some(receipt) = receipt {
-            if routing == Routing::Refused {
-                return Err(RefusalKind::PreconditionFailed
-                    .because(format_args!("a queue that is full refused a message for '{text}'"))
-                    .into());
-            }
             let ticket = self.link.confirmation();
             self.queue(ticket, receipt, false, None);
         }

@@ -2,22 +2,28 @@
 
 mod reads;
 mod upkeep;
+mod waiting;
+
+use std::sync::Arc;
 
 use ferrymq_store::{Id, Records, Target};
 
 pub(super) use self::reads::Purpose;
+use self::waiting::WaitingLetters;
 use super::batch::Run;
 use super::consumer::Place;
 use super::consumers::Consumers;
+use super::dead_letter_move::DeadLetterMove;
 use super::effects::{Death, Effects};
 use super::expiry::{Expiry, deadline};
 use super::lane::{Lane, Next, lane_id};
+use super::measure::Measurement;
 use super::rules::Overflow;
 use super::shard::Memory;
 use super::state::{Admission, Logging};
 use super::{Delivery, Identity, QueueType, Rules, arguments, attempts};
 use crate::entry::Kind;
-use crate::{Discard, JMS_PRIORITIES, Message, Timestamp, Value};
+use crate::{Discard, JMS_PRIORITIES, Message, Timestamp, Uptime, Value};
 
 /// A lane this short stays in memory. A longer one goes to disk as it arrives.
 const SHORT_LANE: u64 = 256 << 10;
@@ -69,6 +75,9 @@ pub(super) struct Backlog {
     high_streak: u8,
     /// Whether it has a [`Kind::Lifetimes`] entry.
     has_logged_lifetimes: bool,
+    waiting: Option<Box<WaitingLetters>>,
+    /// It is set while somebody wants the size of the recovered bodies.
+    measurement: Option<Arc<Measurement>>,
 }
 
 impl Backlog {
@@ -86,12 +95,18 @@ impl Backlog {
             lanes: Vec::new(),
             high_streak: 0,
             has_logged_lifetimes: false,
+            waiting: None,
+            measurement: None,
         }
     }
 
     pub(super) fn recover(&mut self, stored: Stored, now: Timestamp) {
         self.has_logged_lifetimes = stored.has_lifetimes;
         for (priority, backlog, first_undelivered) in stored.lanes {
+            if self.is_quorum && priority >= waiting::FIRST_LANE {
+                self.waiting().recover(priority, &backlog);
+                continue;
+            }
             let lane = self.lane(priority);
             lane.recover(&backlog, first_undelivered);
             lane.expiry = Expiry::recovered(stored.has_lifetimes, now);
@@ -122,9 +137,36 @@ impl Backlog {
         &self.lanes
     }
 
+    pub(super) fn waiting_dead_letters(&self) -> u64 {
+        self.waiting.as_ref().map_or(0, |waiting| waiting.len())
+    }
+
+    /// Dead letters that wait are tried again if the catalogue has changed.
+    pub(super) fn check_routes(&mut self, generation: u64, now: Uptime) {
+        if let Some(waiting) = &mut self.waiting {
+            waiting.check_routes(generation, now);
+        }
+    }
+
+    /// Whether the size of its bodies is known. That of recovered ones is not until they are read.
+    pub(super) fn is_measured(&self) -> bool {
+        self.lanes.iter().all(|lane| lane.first_unmeasured().is_none())
+    }
+
+    /// Has the recovered bodies read, and drops `measurement` when that is done.
+    pub(super) fn measure(&mut self, measurement: Arc<Measurement>) {
+        self.measurement.get_or_insert(measurement);
+    }
+
+    /// Of the bodies. It errs on the high side until they are [measured](Self::is_measured).
+    pub(super) fn estimated_bytes(&self) -> u64 {
+        self.lanes.iter().map(Lane::estimated_bytes).sum()
+    }
+
     /// Whether it would take that many more messages, with bodies of `bytes` in all.
     pub(super) fn has_room(&self, count: u64, bytes: u64, rules: &Rules) -> bool {
-        !(rules.may_refuse() && rules.is_exceeded_by(self.len() + count, self.bytes() + bytes))
+        !(rules.may_refuse()
+            && rules.is_exceeded_by(self.len() + count, self.estimated_bytes() + bytes))
     }
 
     pub(super) fn enqueue(
@@ -298,7 +340,7 @@ impl Backlog {
         self.put_back(delivery, consumers);
     }
 
-    /// A message that is no longer ready leaves for the dead-letter exchange, or else for good.
+    /// A message that is no longer ready becomes a dead letter, or else leaves for good.
     pub(super) fn kill(
         &mut self,
         delivery: Delivery,
@@ -307,11 +349,31 @@ impl Backlog {
         effects: &mut Effects,
     ) {
         effects.count(death.figure(), 1);
-        match rules.dead_letters {
-            Some(_) => effects.dying.push((delivery, death)),
-            None => {
-                effects.count_discards(death.discard(), 1);
-                self.discard(&delivery, effects);
+        if rules.dead_letters.is_some() || rules.keeps(death) {
+            effects.dying.push((delivery, death));
+        } else {
+            effects.count_discards(death.discard(), 1);
+            self.discard(&delivery, effects);
+        }
+    }
+
+    pub(super) fn finish_move(&mut self, letters: &DeadLetterMove, effects: &mut Effects) {
+        if letters.is_retry {
+            let waiting = self.waiting();
+            for letter in letters.letters.iter().filter(|it| !it.waits) {
+                waiting.remove(letter.delivery.seq, letter.death, effects);
+            }
+            return waiting.finish_routing();
+        }
+        for letter in &letters.letters {
+            self.discard(&letter.delivery, effects);
+            if letter.waits {
+                self.waiting().add(
+                    &letter.delivery.message,
+                    letter.death,
+                    letters.generation,
+                    effects,
+                );
             }
         }
     }
@@ -331,13 +393,20 @@ impl Backlog {
             let of_lane = held.iter().filter(|(priority, _)| *priority == lane.priority());
             lane.purge(&of_lane.map(|(_, seq)| *seq).collect::<Vec<_>>(), effects);
         }
+        self.waiting.iter_mut().for_each(|waiting| waiting.purge(effects));
     }
 
     pub(super) fn delete(&mut self, effects: &mut Effects) {
         self.lanes.iter_mut().for_each(|lane| lane.purge(&[], effects));
+        self.waiting.iter_mut().for_each(|waiting| waiting.purge(effects));
+        self.measurement = None;
         if self.has_logged_lifetimes {
             effects.entries.delete(&self.lifetimes_key());
         }
+    }
+
+    fn waiting(&mut self) -> &mut WaitingLetters {
+        self.waiting.get_or_insert_with(|| Box::new(WaitingLetters::new(self.id)))
     }
 
     fn lifetimes_key(&self) -> Vec<u8> {

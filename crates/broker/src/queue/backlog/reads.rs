@@ -26,8 +26,10 @@ const LANES_READ_AHEAD: usize = 2;
 pub(in crate::queue) enum Purpose {
     Head,
     Sweep,
-    /// To learn the size of recovered bodies, which a limit in bytes needs.
+    /// To learn the size of recovered bodies.
     Measure,
+    /// To route the dead letters that wait.
+    Retry,
 }
 
 impl Backlog {
@@ -61,13 +63,18 @@ impl Backlog {
     }
 
     pub(in crate::queue) fn upkeep_to_read(&self, rules: &Rules) -> Option<(Purpose, Fetch)> {
+        let measures = rules.max_bytes.is_some() || self.measurement.is_some();
         self.lanes.iter().find_map(|lane| {
             let measure =
-                rules.max_bytes.and(lane.first_unmeasured()).map(|next| (Purpose::Measure, next));
+                lane.first_unmeasured().filter(|_| measures).map(|next| (Purpose::Measure, next));
             let (purpose, next) =
                 measure.or(lane.expiry.sweep.map(|(next, _)| (Purpose::Sweep, next)))?;
             Some((purpose, fetch(lane, lane.paged_from(next)?, SELECTION_PAGE_BYTES)))
         })
+    }
+
+    pub(in crate::queue) fn waiting_to_read(&self) -> Option<(Purpose, Fetch)> {
+        Some((Purpose::Retry, self.waiting.as_ref()?.to_read()?))
     }
 
     pub(in crate::queue) fn before_read(&mut self) {
@@ -93,11 +100,12 @@ impl Backlog {
         rules: &Rules,
         effects: &mut Effects,
     ) {
-        let (lane, end, now) = (self.lane(priority), page.next, effects.now);
         match purpose {
-            Purpose::Head => lane.extend_head(start, page),
-            Purpose::Measure => _ = lane.pick(start, page, |_, _| false),
+            Purpose::Head => self.lane(priority).extend_head(start, page),
+            Purpose::Measure => _ = self.lane(priority).pick(start, page, |_, _| false),
+            Purpose::Retry => self.waiting().finish_read(priority, page, effects),
             Purpose::Sweep => {
+                let (lane, end, now) = (self.lane(priority), page.next, effects.now);
                 let picked = lane
                     .pick(start, page, |delivery, expiry| is_swept(delivery, expiry, rules, now));
                 lane.expiry.sweep.iter_mut().for_each(|(next, _)| *next = end);

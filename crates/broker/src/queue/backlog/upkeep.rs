@@ -19,6 +19,12 @@ impl Backlog {
             let Some(first) = self.take_first(Lane::pop) else { break };
             self.kill(first, Death::MaxLength, rules, effects);
         }
+        if let Some(waiting) = &mut self.waiting {
+            waiting.keep_up(effects);
+        }
+        if self.measurement.is_some() && self.is_measured() {
+            self.measurement = None;
+        }
     }
 
     /// Messages that wait for their sync do not count yet, since a consumer may be waiting for them.

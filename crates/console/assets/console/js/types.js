@@ -49,7 +49,7 @@
  *
  * @typedef {Depths & { name: string, vhost: string, type: string, durable: boolean,
  *   exclusive: boolean, auto_delete: boolean, arguments: Table, policy: string | null,
- *   effective_policy_definition: Table, consumers: number, message_bytes: number,
+ *   effective_policy_definition: Table, consumers: number, message_bytes?: number,
  *   node: string | null, shard?: number | null, state: string,
  *   message_stats: Flow, consumer_details?: Consumer[] }} Queue
  *

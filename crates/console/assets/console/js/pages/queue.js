@@ -57,7 +57,11 @@ export function queuePage(view) {
     const isStuck = queue.consumers === 0 && ready > 0;
     patch(
       tiles,
-      tile("Ready", count(ready), `${bytes(queue.message_bytes)} in all`),
+      tile(
+        "Ready",
+        count(ready),
+        queue.message_bytes === undefined ? "Measuring" : `${bytes(queue.message_bytes)} in all`,
+      ),
       tile("Unacknowledged", count(unacknowledged), `${rate(stats.ack_details.rate)} acknowledged`),
       tile(
         "Consumers",

@@ -1,0 +1,165 @@
+//! At-least-once dead letters that have no route yet.
+//!
+//! They stay in the log of their quorum queue, as they were when they died, in a lane for each way
+//! to die. Memory holds nothing for any one of them. After the catalogue has changed they are read
+//! and routed again, and those that still have no route are left where they are.
+
+use std::ops::Range;
+use std::time::Duration;
+
+use ferrymq_store::{Id, Page, Target};
+
+use crate::queue::Delivery;
+use crate::queue::effects::{Death, Effects, Fetch};
+use crate::queue::lane::lane_id;
+use crate::{Message, Uptime};
+
+/// The number of the first of these lanes. Those below it have the queue's ready messages.
+pub(super) const FIRST_LANE: u8 = 2;
+/// In the order of their lanes, which is part of the format.
+const DEATHS: [Death; 4] =
+    [Death::Rejected, Death::Expired, Death::MaxLength, Death::DeliveryLimit];
+
+const PAGE_BYTES: usize = 256 << 10;
+/// How often the queue looks whether the catalogue has changed.
+const CHECK_INTERVAL: Duration = Duration::from_millis(500);
+/// The queue rests this many times as long as its last retry took.
+const REST_RATIO: u32 = 9;
+
+pub(in crate::queue) struct WaitingLetters {
+    queue: Id,
+    lanes: [Lane; DEATHS.len()],
+    /// The oldest generation of the catalogue in which one of them was last tried. It is `None`
+    /// after a restart.
+    tried_in: Option<u64>,
+    /// When the retry began that is under way.
+    retry: Option<Uptime>,
+    /// Whether a page is being routed. No other is read meanwhile, or a letter could move twice.
+    is_routing: bool,
+    rests_until: Uptime,
+}
+
+#[derive(Default)]
+struct Lane {
+    seqs: Range<u64>,
+    len: u64,
+    /// Where the retry has got to.
+    next: u64,
+}
+
+impl WaitingLetters {
+    pub(super) fn new(queue: Id) -> Self {
+        Self {
+            queue,
+            lanes: Default::default(),
+            tried_in: None,
+            retry: None,
+            is_routing: false,
+            rests_until: Uptime::default(),
+        }
+    }
+
+    pub(super) fn recover(&mut self, number: u8, stored: &ferrymq_store::Backlog) {
+        if let Some(lane) = self.lanes.get_mut(usize::from(number - FIRST_LANE)) {
+            *lane = Lane { seqs: stored.seqs.clone(), len: stored.messages, next: 0 };
+        }
+    }
+
+    pub(super) fn len(&self) -> u64 {
+        self.lanes.iter().map(|lane| lane.len).sum()
+    }
+
+    /// `message` had no route in that generation of the catalogue.
+    pub(super) fn add(
+        &mut self,
+        message: &Message,
+        death: Death,
+        generation: u64,
+        effects: &mut Effects,
+    ) {
+        if self.len() == 0 || self.tried_in > Some(generation) {
+            self.tried_in = Some(generation);
+        }
+        let (queue, lane) = self.lane(death);
+        let target = Target { queue, first: lane.seqs.end, durable: true };
+        effects.entries.enqueue(&[target], [message.as_bytes()].into_iter());
+        lane.seqs.end += 1;
+        lane.len += 1;
+    }
+
+    /// A letter that was retried has moved.
+    pub(super) fn remove(&mut self, seq: u64, death: Death, effects: &mut Effects) {
+        let (id, lane) = self.lane(death);
+        // A purge may have come between.
+        if lane.seqs.contains(&seq) {
+            effects.settle(id, seq..seq + 1);
+            lane.len -= 1;
+            if seq == lane.seqs.start {
+                lane.seqs.start += 1;
+            }
+        }
+    }
+
+    pub(super) fn purge(&mut self, effects: &mut Effects) {
+        for death in DEATHS {
+            let (id, lane) = self.lane(death);
+            if lane.len > 0 {
+                effects.settle(id, lane.seqs.clone());
+            }
+            lane.seqs.start = lane.seqs.end;
+            lane.len = 0;
+        }
+    }
+
+    /// Starts a retry if the catalogue, which has `generation` now, may have a route for them.
+    pub(super) fn check_routes(&mut self, generation: u64, now: Uptime) {
+        if self.retry.is_none() && self.tried_in < Some(generation) && self.rests_until <= now {
+            self.tried_in = Some(generation);
+            self.retry = Some(now);
+            self.lanes.iter_mut().for_each(|lane| lane.next = 0);
+        }
+    }
+
+    pub(super) fn keep_up(&mut self, effects: &mut Effects) {
+        let now = effects.uptime;
+        let is_through = !self.is_routing && self.next_page().is_none();
+        if let Some(began) = self.retry.take_if(|_| is_through) {
+            self.rests_until = now + now.since(began) * REST_RATIO;
+        }
+        if self.retry.is_none() && self.len() > 0 {
+            effects.wake_at(self.rests_until.max(now + CHECK_INTERVAL));
+        }
+    }
+
+    pub(super) fn to_read(&self) -> Option<Fetch> {
+        self.next_page().filter(|_| self.retry.is_some() && !self.is_routing)
+    }
+
+    pub(super) fn finish_read(&mut self, number: u8, page: Page, effects: &mut Effects) {
+        let death = DEATHS[usize::from(number - FIRST_LANE)];
+        let (_, lane) = self.lane(death);
+        lane.next = page.next;
+        for (seq, bytes) in page.messages.into_iter().filter(|(seq, _)| lane.seqs.contains(seq)) {
+            let delivery = Delivery::new(Message::from_stored(bytes), number, seq, true);
+            effects.retries.push((delivery, death));
+        }
+        self.is_routing = !effects.retries.is_empty();
+    }
+
+    pub(super) fn finish_routing(&mut self) {
+        self.is_routing = false;
+    }
+
+    fn next_page(&self) -> Option<Fetch> {
+        (FIRST_LANE..).zip(&self.lanes).find_map(|(number, lane)| {
+            let seqs = lane.next.max(lane.seqs.start)..lane.seqs.end;
+            let id = lane_id(self.queue, number);
+            (lane.len > 0 && !seqs.is_empty()).then_some(Fetch { id, seqs, max_bytes: PAGE_BYTES })
+        })
+    }
+
+    fn lane(&mut self, death: Death) -> (Id, &mut Lane) {
+        let index = DEATHS.iter().position(|it| *it == death).expect("every death has a lane");
+        (lane_id(self.queue, FIRST_LANE + index as u8), &mut self.lanes[index])
+    }
+}
