@@ -13,13 +13,14 @@ import zlib
 from pathlib import Path
 
 import neighbour
-from amqp_clients import QUORUM, STREAM, Client
+from amqp_clients import QUORUM, STREAM, Client, connect
 from api_client import Api
 from broker import ROOT, Broker
 from commands import Commands
 from jms_client import Jms, xid
 from jms_client import Kind as JmsKind
 from mqtt_clients import RETAIN_AS_PUBLISHED, Kind, MqttClients, Will
+from provider import Signer, public_pem
 from stomp_clients import StompClients
 
 SAMPLES = ROOT / "tests/samples/data"
@@ -178,7 +179,42 @@ def make_migrated(scratch, target):
     save(broker.data, target)
 
 
-MAKERS = {"1": make_version_1, "migrated": make_migrated}
+def make_rights(scratch, target):
+    """It has bindings and a dead-letter route that go by the rights of those who made them."""
+    signer = Signer()
+    (scratch / "key.pem").write_bytes(public_pem(signer.key))
+    settings = (
+        "auth_backends.1 = internal\nauth_backends.2 = oauth2\n"
+        "auth_oauth2.resource_server_id = rabbitmq\n"
+        f"auth_oauth2.signing_keys.one = {scratch}/key.pem\n"
+    )
+    own = r"^{username}\."
+    with Broker(scratch).start(settings) as broker, Api() as api:
+        for user in "ann", "bob":
+            api.put("users", user, password="secret")
+            api.grant("/", user)
+            rule = {"exchange": "amq.topic", "write": own, "read": own}
+            api.put("topic-permissions", "/", user, **rule)
+        scopes = "configure:*/* write:*/* read:*/amq.topic/{sub}.*"
+        logins = {
+            "ann": "secret",
+            "bob": "secret",
+            "cy": signer.token(scopes, sub="cy"),
+        }
+        for user, password in logins.items():
+            with connect(user, password) as connection:
+                channel = connection.channel()
+                channel.queue_declare(user, durable=True)
+                channel.queue_bind(user, "amq.topic", f"{user}.#")
+        with connect("ann", "secret") as connection:
+            route = {"x-dead-letter-exchange": "amq.topic", "x-message-ttl": 0}
+            connection.channel().queue_declare("dying", durable=True, arguments=route)
+        api.delete("users", "bob")
+        broker.restart("stop")
+    save(broker.data, target)
+
+
+MAKERS = {"1": make_version_1, "migrated": make_migrated, "rights": make_rights}
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:

@@ -1,5 +1,7 @@
 """Each MQTT setting, away from its default."""
 
+import re
+
 import pytest
 from amqp_clients import Client
 from mqtt_clients import V5, V311, Kind
@@ -100,7 +102,9 @@ def test_a_stalled_subscriber_loses_only_its_own_messages_counted(idle_broker, m
     received = len(stalled.drain(1))
     assert 20 < received < FLOOD
     stalled.disconnect()
-    assert f'"{stalled.client_id}" dropped={FLOOD - received}' in idle_broker.log
+    idle_broker.stop()
+    line = rf"slow_subscriber.* count=(\d+) .*{stalled.client_id}"
+    assert sum(map(int, re.findall(line, idle_broker.log))) == FLOOD - received
 
 
 def test_without_a_mailbox_limit_nothing_is_dropped(idle_broker, mqtt):
