@@ -67,6 +67,14 @@ def test_a_note_of_the_catalogue_that_cannot_be_read_stops_the_start(
     assert "the catalogue is damaged: the last note of FMQ_META" in node.last_words()
 
 
+def test_a_member_whose_id_is_cut_short_stops_the_start(cluster, streams):
+    add_batch(streams["FMQ_META"], b"\x00\x63", put(b"\x06" + short(b"old"), b"\x01"))
+    restore(cluster, streams)
+    node = cluster.nodes[0]
+    node.launch()
+    assert re.search("the stored entry .*old.* cannot be read", node.last_words())
+
+
 @pytest.mark.parametrize(
     "entry",
     [

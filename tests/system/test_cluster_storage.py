@@ -1,11 +1,14 @@
 """JetStream's storage fills: the disk alarm comes while the queues can still be drained."""
 
+import socket
+
 import pytest
 from amqp_clients import QUORUM, eventually, publish_frames
 from cluster import Cluster, start_together
 from cluster_streams import JetStream
 from fault_load import PERSISTENT, has_input
 from pika.spec import Basic
+from stomp_clients import HOST
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(180)]
 MIB = 1 << 20
@@ -144,3 +147,29 @@ def test_storage_that_another_program_has_filled_is_named(tmp_path):
             for _ in range(6):
                 assert "error" not in jet_stream.request("other", bytes(MIB // 2))
         assert "3 MiB of the 4 MiB" in eventually(lambda: alarm_of(node))
+
+
+def test_with_no_monitoring_a_refused_write_raises_the_alarm(tmp_path):
+    """The servers are then given more room, and nothing that was confirmed is lost."""
+    with socket.socket() as closed, Cluster(tmp_path, {"cluster.shards": 1}) as cluster:
+        closed.bind((HOST, 0))
+        node = cluster.nodes[0]
+        node.settings |= {
+            "cluster.nats.monitoring": f"http://{HOST}:{closed.getsockname()[1]}",
+            "cluster.nats.assume_sync_always": "true",
+        }
+        limit_servers(cluster, 4 * MIB)
+        start_together(cluster.servers)
+        queue = node.start().amqp().queue(QUORUM)
+        publisher = Publisher(node, [queue])
+        while publisher.is_confirmed() or not alarm_of(node):
+            if publisher.confirmed == publisher.sent:
+                publisher.send(1)
+        assert "JetStream's storage is full" in alarm_of(node)
+        for server in cluster.servers:
+            server.kill()
+        limit_servers(cluster, 64 * MIB)
+        start_together(cluster.servers)
+        node.wait_until(lambda: "no longer low on disk" in node.log, "goes on")
+        count = publisher.confirmed
+        assert drain(node, queue, count) == list(range(count))
