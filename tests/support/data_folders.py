@@ -2,7 +2,8 @@
 
     python tests/support/data_folders.py NAME
 
-A folder that a release has written is never made again. A new kind of entry gets a new folder.
+A folder that a release has written is never made again. A new kind of entry gets a new folder,
+whose name starts with the format's version.
 """
 
 import shutil
@@ -19,12 +20,13 @@ from broker import ROOT, Broker
 from commands import Commands
 from jms_client import Jms, xid
 from jms_client import Kind as JmsKind
-from mqtt_clients import RETAIN_AS_PUBLISHED, Kind, MqttClients, Will
+from mqtt_clients import NO_LOCAL, RETAIN_AS_PUBLISHED, Kind, MqttClients, Will
 from provider import Signer, public_pem
 from stomp_clients import StompClients
 
 SAMPLES = ROOT / "tests/samples/data"
 FIRST_BATCH, BATCH_HEADER = 28, struct.Struct(">QQII")
+DEATHS = ["rejected", "expired", "maxlen", "delivery_limit"]
 
 # Deadlines are stored as absolute times. The nearest of these is 136 years away.
 LONGEST_SECONDS = 0xFFFF_FFF0
@@ -214,7 +216,41 @@ def make_rights(scratch, target):
     save(broker.data, target)
 
 
-MAKERS = {"1": make_version_1, "migrated": make_migrated, "rights": make_rights}
+def make_messages(scratch, target):
+    """It has a dead letter of each kind that waits for a route, and a message that names its MQTT client."""
+    with Broker(scratch).start() as broker:
+        client, mqtt = Client(), MqttClients()
+        arguments = {
+            **QUORUM,
+            "x-dead-letter-strategy": "at-least-once",
+            "x-dead-letter-exchange": "",
+            "x-dead-letter-routing-key": "dead",
+            "x-max-length": 1,
+            "x-delivery-limit": 0,
+        }
+        client.ch.queue_declare("q", durable=True, arguments=arguments)
+        client.send("q", "expired", expiration="0")
+        client.send("q", "maxlen", "rejected")
+        client.reject("q")
+        client.send("q", "delivery_limit")
+        client.reject("q", requeue=True)
+        client.wait_depth("q", 0)
+        client.ch.queue_declare("copies", durable=True)
+        client.ch.queue_bind("copies", "amq.topic", "m.#")
+        device = mqtt()
+        device.subscribe("m/+", 1, NO_LOCAL)
+        device.subscribe("m/#", 1)
+        device.publish("m/a", "signed", qos=1)
+        broker.restart("stop")
+    save(broker.data, target)
+
+
+MAKERS = {
+    "1": make_version_1,
+    "2-messages": make_messages,
+    "2-migrated": make_migrated,
+    "2-rights": make_rights,
+}
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:

@@ -10,7 +10,7 @@ import pytest
 from amqp_clients import Client, bodies, eventually
 from broker import ROOT
 from commands import Commands
-from data_folders import A_THOUSAND_YEARS, SAMPLES, batches, record_tags
+from data_folders import A_THOUSAND_YEARS, DEATHS, SAMPLES, batches, record_tags
 from jms_client import Kind as JmsKind
 from jms_client import xid
 from mqtt_clients import Kind
@@ -44,11 +44,29 @@ def test_no_message_has_run_out_or_come_due(idle_broker):
 
 @pytest.mark.slow
 def test_a_migrated_queue_still_waits_for_its_consumer(idle_broker, api):
-    shutil.copytree(SAMPLES / "migrated", idle_broker.data)
+    shutil.copytree(SAMPLES / "2-migrated", idle_broker.data)
     idle_broker.start()
     api.put("queues", "/", "clock", arguments={"x-expires": 3500})
     eventually(lambda: api.status("GET", "queues", "/", "clock") == 404)
     assert api.get("queues", "/", "migrated")["arguments"]["x-expires"] == 3000
+
+
+def test_dead_letters_still_wait_for_their_route(idle_broker):
+    shutil.copytree(SAMPLES / "2-messages", idle_broker.data)
+    idle_broker.start()
+    with Client() as c:
+        c.ch.queue_declare("dead", durable=True)
+        c.wait_depth("dead", len(DEATHS))
+        for letter, death in zip(c.drain("dead"), DEATHS, strict=True):
+            assert letter.props.headers["x-last-death-reason"] == death
+            assert letter.body.decode() == death
+
+
+def test_a_folder_of_version_1_is_closed_to_that_version_once_it_is_used(
+    version_1, idle_broker
+):
+    newest = max(idle_broker.data.glob("*.journal"))
+    assert newest.read_bytes()[:12] == b"FerryMQJ\0\0\0\2"
 
 
 def test_definitions(version_1, api):

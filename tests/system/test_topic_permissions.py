@@ -79,7 +79,7 @@ def bind_as(user, password, key):
 def test_the_sample_folder_keeps_everybodys_limits(broker, mqtt):
     broker.stop()
     shutil.rmtree(broker.data)
-    shutil.copytree(SAMPLES / "rights", broker.data)
+    shutil.copytree(SAMPLES / "2-rights", broker.data)
     broker.start()
     with Client() as guest:
         guest.ch.queue_bind("dying", "amq.fanout")

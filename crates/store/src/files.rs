@@ -9,7 +9,8 @@ use rustix::io::Errno;
 use crate::disk::{Disk, DiskFile, MemoryFile};
 use crate::{Error, Result};
 
-const FORMAT_VERSION: u32 = 1;
+/// Files of every earlier version are read as they are.
+const FORMAT_VERSION: u32 = 2;
 const MAGIC: &[u8; 7] = b"FerryMQ";
 /// The magic number, a letter for the kind of file, and the format version.
 pub(crate) const HEADER_LEN: u64 = 12;

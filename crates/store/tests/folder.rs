@@ -162,9 +162,9 @@ fn a_damaged_checkpoint_is_reported() {
 #[test]
 fn a_newer_format_is_refused_untouched() {
     let disk = with_two_messages().0.after_kill();
-    disk.open("checkpoint").unwrap().write_at(8, &2u32.to_be_bytes()).unwrap();
+    disk.open("checkpoint").unwrap().write_at(8, &3u32.to_be_bytes()).unwrap();
     let before = disk.changes();
-    assert!(matches!(open(&disk), Err(Error::NewerFormat { found: 2, known: 1, .. })));
+    assert!(matches!(open(&disk), Err(Error::NewerFormat { found: 3, known: 2, .. })));
     assert_eq!(disk.changes(), before);
 }
 

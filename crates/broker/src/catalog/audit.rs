@@ -285,7 +285,7 @@ mod tests {
         assert!(queued.iter().any(|(lane, _)| split_lane_id(*lane).1 > 0));
         assert_eq!(queued.iter().fold(0, |flags, (_, bytes)| flags | bytes[0]), 0b11_1111);
         let messages: Vec<_> = queued.iter().map(|it| Message::decode(&it.1).unwrap()).collect();
-        for tag in 1..=4 {
+        for tag in 1..=5 {
             assert!(messages.iter().any(|it| it.extension(tag).is_some()), "extension {tag}");
         }
     }
