@@ -339,6 +339,23 @@ def test_a_message_that_a_get_holds_is_not_overlooked(old, ferrymq, kind):
     assert sorted(bodies(arrived(old, "held"))) == numbers(3)
 
 
+@pytest.mark.slow
+def test_a_dead_letter_that_waits_for_a_route_is_not_overlooked(old, ferrymq):
+    arguments = {
+        **QUORUM,
+        "x-dead-letter-exchange": "missing",
+        "x-dead-letter-strategy": "at-least-once",
+        "x-overflow": "reject-publish",
+    }
+    old.fill("jobs", numbers(3), arguments)
+    with old.connection.channel() as channel:
+        channel.basic_reject(channel.basic_get("jobs")[0].delivery_tag, requeue=False)
+    assert f"jobs in {old.vhost}: 1 still at the source" in ferrymq.fails(
+        *old.migration
+    )
+    assert bodies(arrived(old, "jobs")) == ["1", "2"]
+
+
 def test_messages_in_an_exclusive_queue_are_not_overlooked(old, ferrymq):
     old.ch.queue_declare("private", exclusive=True)
     assert "Retained MQTT messages" in ferrymq(*old.migration)

@@ -15,10 +15,12 @@ const NAMES: &str = "columns=vhost,name";
 const DEFINITIONS: &str = "columns=vhost,name,type,exclusive,arguments,effective_policy_definition";
 /// With these options RabbitMQ asks its classic queues, and does not answer from its statistics.
 const TOTALS: &str = "disable_stats=true&enable_queue_totals=true\
-                      &columns=vhost,name,exclusive,messages,messages_unacknowledged";
+                      &columns=vhost,name,exclusive,messages,messages_unacknowledged,messages_dlx";
 /// Totals may count what has been moved: a quorum queue renews them every 5 seconds, and a classic
 /// queue gives them before it has worked through its acknowledgements.
 const STALE_TOTALS: Duration = Duration::from_secs(12);
+/// They may also lack what came since, and this is how long such a renewal takes at most.
+const RENEWAL: Duration = Duration::from_secs(6);
 const POLL: Duration = Duration::from_millis(500);
 
 #[derive(Default)]
@@ -41,7 +43,7 @@ impl Inventory {
         let totals = Self::with(TOTALS, source, vhost)?.queues;
         let counted: HashSet<_> = totals.iter().map(identity).collect();
         inventory.queues.retain(|queue| !counted.contains(&identity(queue)));
-        inventory.queues.extend(totals.iter().filter(|it| count(&it["messages"]) > 0).cloned());
+        inventory.queues.extend(totals.iter().filter(|queue| depth(queue) > 0).cloned());
         Ok(inventory)
     }
 
@@ -67,6 +69,19 @@ impl Inventory {
             }
         }
         Ok(inventory)
+    }
+}
+
+/// Whether dead letters may wait in it for a route. Only the totals show those.
+pub(super) fn keeps_dead_letters(queue: &Value) -> bool {
+    settings(queue, "dead-letter-strategy").into_iter().any(|it| it == "at-least-once")
+}
+
+/// Returns once the totals tell of what the source holds now.
+pub(super) fn await_fresh_totals() {
+    let deadline = Instant::now() + RENEWAL;
+    while Instant::now() < deadline && !interrupt::is_requested() {
+        thread::sleep(POLL);
     }
 }
 
@@ -106,12 +121,18 @@ fn describe_leftover(queue: &Value) -> String {
     if queue["messages"].is_null() {
         return format!("{name} in {vhost}: the source does not say what is left");
     }
-    let cause = match count(&queue["messages_unacknowledged"]) {
+    let cause = match (count(&queue["messages_unacknowledged"]), count(&queue["messages_dlx"])) {
         _ if queue["exclusive"] == true => ", in an exclusive queue".to_owned(),
-        0 => String::new(),
-        held => format!(", of which a client holds {held} unacknowledged"),
+        (0, 0) => String::new(),
+        (0, waiting) => format!(", of which {waiting} wait for a route as dead letters"),
+        (held, _) => format!(", of which a client holds {held} unacknowledged"),
     };
-    format!("{name} in {vhost}: {} still at the source{cause}", queue["messages"])
+    format!("{name} in {vhost}: {} still at the source{cause}", depth(queue))
+}
+
+/// RabbitMQ's totals have the dead letters that wait within `messages`, and FerryMQ's beside it.
+fn depth(queue: &Value) -> u64 {
+    count(&queue["messages"]) + count(&queue["messages_dlx"])
 }
 
 /// No client can read what waits in an exchange of the delayed message plugin.

@@ -108,6 +108,9 @@ pub(super) fn move_all(
     let seconds = started.elapsed().as_secs_f64();
     _ = print(format_args!("Moved {moved} message(s) in {seconds:.1} s."));
     outcome?;
+    if listed.iter().any(inventory::keeps_dead_letters) {
+        inventory::await_fresh_totals();
+    }
     check_nothing_stays(source, vhost, &queues)
 }
 
