@@ -102,6 +102,18 @@ def test_no_clients_address_or_id_shows_without_a_login(broker, mqtt):
     assert all(f'queue="{it}"' in page for it in queues)
 
 
+def test_a_temporary_queue_of_open_mq_names_no_client_without_a_login(broker, api):
+    names = [f"temporary_destination://queue/192.0.2.7/50000/{it}" for it in (1, 2)]
+    with Client() as client:
+        for name in names:
+            client.ch.queue_declare(name, exclusive=True)
+        keys = {key for key, _ in samples("/per-object")}
+        assert [key[0] for key in keys].count("rabbitmq_queue_messages") == 2
+        assert "192.0.2.7" not in get("/per-object").text
+        login = (api.user("monitoring"), "secret")
+        assert names[0] in get("/per-object", headers=ELSEWHERE, auth=login).text
+
+
 def test_another_machine_needs_a_login_for_all_but_the_totals(broker, api, mqtt):
     mqtt(client_id="sensor-17").subscribe_all([("a", 1)])
     login = (api.user("monitoring"), "secret")

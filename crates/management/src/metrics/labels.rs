@@ -1,8 +1,10 @@
-//! Keeps the ids of clients out of the metrics that anybody may read.
+//! Keeps the ids and addresses of clients out of the metrics that anybody may read.
 
 use std::borrow::Cow;
 use std::hash::{BuildHasher, RandomState};
 use std::sync::LazyLock;
+
+const TEMPORARY_QUEUE: &str = "temporary_destination://queue/";
 
 /// The key is secret, since ids such as serial numbers could otherwise be found by trying them.
 static KEY: LazyLock<RandomState> = LazyLock::new(RandomState::new);
@@ -17,8 +19,12 @@ pub(super) fn without_client_id(queue: &str) -> Cow<'_, str> {
     }
 }
 
-/// An MQTT session's queues and a named JMS subscription's are called after their client.
+/// An MQTT session's queues and a named JMS subscription's are called after their client. So is a
+/// temporary queue of Open MQ, which has the client's address if it has no id.
 fn split_at_client_id(queue: &str) -> Option<[&str; 3]> {
+    if let Some(owner) = queue.strip_prefix(TEMPORARY_QUEUE) {
+        return Some([TEMPORARY_QUEUE, owner, ""]);
+    }
     let prefixes = ["mqtt-subscription-", "jms-durable-", "jms-shared-"];
     let (prefix, rest) = prefixes.into_iter().find_map(|it| Some((it, queue.strip_prefix(it)?)))?;
     let id = if prefix.starts_with("mqtt") {
