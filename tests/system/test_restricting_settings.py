@@ -179,6 +179,7 @@ def test_an_address_in_advanced_config_stops_the_start(idle_broker, tmp_path, ne
         ("ENABLED_PLUGINS_FILE=/srv/plugins", "ENABLED_PLUGINS_FILE"),
         ('if true; then NODE_IP_ADDRESS="127.0.0.1"; fi', "NODE_IP_ADDRESS"),
         ('SERVER_START_ARGS="$MORE \\\n -rabbit tcp_listeners []"', "tcp_listeners"),
+        (': "${{NODE_IP_ADDRESS:=127.0.0.1}}"', "NODE_IP_ADDRESS"),
         (". /etc/default/rabbitmq", "another file"),
         ("CONFIG_FILE={folder}/rabbit.prod # as it is", None),
         ("ENABLED_PLUGINS_FILE={folder}/enabled_plugins", None),

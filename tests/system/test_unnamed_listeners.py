@@ -72,6 +72,11 @@ def test_they_follow_the_variable_too(places):
     assert found == on("127.0.0.2", OTHERS | {5672})
 
 
+def test_the_variable_of_the_port_keeps_the_files_address(places):
+    found = places(LOCAL, RABBITMQ_NODE_PORT="5000")
+    assert found == on("127.0.0.2", OTHERS | {5000})
+
+
 def test_bind_places_them_and_opens_none(places):
     bind = ("--bind", "127.0.0.3")
     assert places(LOCAL, *bind) == on("127.0.0.3", OTHERS) | {("127.0.0.2", 5672)}

@@ -59,6 +59,7 @@ pub(super) fn read(
     findings.warnings.extend(file.warnings(environment)?);
     unread::report(file, environment, findings)?;
     lines.extend(variables(environment, findings));
+    lines.extend(amqp_listener(environment, &lines));
     Ok(lines)
 }
 
@@ -74,19 +75,27 @@ fn variables(environment: &Environment, findings: &mut Findings) -> Vec<Line> {
             findings.problems.push(format!("{name} is not UTF-8 text"));
         }
     }
-    let line = |place: &str, key: &str, value| Line {
-        place: place.into(),
-        key: key.into(),
-        value,
-        java_folder: None,
-    };
     let plain = |(name, key)| Some(line(name, key, environment.get(name)?.to_owned()));
-    let mut lines: Vec<_> = VARIABLES.into_iter().filter_map(plain).collect();
-    let (ip, port) = ("RABBITMQ_NODE_IP_ADDRESS", "RABBITMQ_NODE_PORT");
-    let address = match (environment.get(ip), environment.get(port)) {
-        (Some(host), number) => Some((ip, format!("{host}:{}", number.unwrap_or("5672")))),
-        (None, number) => number.map(|number| (port, number.to_owned())),
+    VARIABLES.into_iter().filter_map(plain).collect()
+}
+
+/// A port alone keeps the address that `earlier` gives, since the other listeners follow that.
+fn amqp_listener(environment: &Environment, earlier: &[Line]) -> Option<Line> {
+    const KEY: &str = "listeners.tcp.default";
+    const IP: &str = "RABBITMQ_NODE_IP_ADDRESS";
+    const PORT: &str = "RABBITMQ_NODE_PORT";
+    if let Some(ip) = environment.get(IP) {
+        return Some(line(IP, KEY, format!("{ip}:{}", environment.get(PORT).unwrap_or("5672"))));
+    }
+    let port = environment.get(PORT)?;
+    let replaced = earlier.iter().rfind(|it| it.key.eq_ignore_ascii_case(KEY));
+    let address = match replaced.and_then(|it| it.value.rsplit_once(':')) {
+        Some((ip, _)) => format!("{ip}:{port}"),
+        None => port.to_owned(),
     };
-    lines.extend(address.map(|(name, value)| line(name, "listeners.tcp.default", value)));
-    lines
+    Some(line(PORT, KEY, address))
+}
+
+fn line(variable: &str, key: &str, value: String) -> Line {
+    Line { place: variable.into(), key: key.into(), value, java_folder: None }
 }

@@ -9,11 +9,12 @@ use super::{Contents, erlang};
 use crate::config::files::{identity, with_conf_ending};
 use crate::config::{ConfigFile, Environment};
 
-/// A comment, the command that runs another file, an assignment, or any other word.
+/// A comment, the command that runs another file, `${NAME:=default}`, an assignment, or any other word.
 static ITEM: LazyLock<Regex> = LazyLock::new(|| {
     let pattern = r#"(?x)
         \#.*
         | (?<source> (?:\.|source) [\ \t] )
+        | "? \$\{ (?<unset> \w+ ) :?= (?<default> [^}]* ) \} "?
         | (?<name> \w+ ) = (?<value> (?: "(?:\\(?s:.)|[^"\\])*" | '[^']*' | \\(?s:.) | [^\s;] )* )
         | [^\s;]+"#;
     Regex::new(pattern).expect("the pattern is valid")
@@ -27,7 +28,10 @@ pub(super) fn examine(text: &str, file: &ConfigFile, environment: &Environment) 
         if item.name("source").is_some() {
             return restriction("what it takes from another file".to_owned());
         }
-        let (Some(name), Some(value)) = (item.name("name"), item.name("value")) else { continue };
+        let pair = |name, value| item.name(name).zip(item.name(value));
+        let Some((name, value)) = pair("name", "value").or(pair("unset", "default")) else {
+            continue;
+        };
         let (name, value) = (name.as_str(), unquoted(value.as_str()));
         if let Contents::Restriction { what, .. } = erlang::examine_arguments(value) {
             return restriction(what);
