@@ -62,11 +62,24 @@ impl Aftermath {
         self.carry_on(shard, usize::MAX)
     }
 
+    /// For a caller that has the catalogue locked, which moves and deletions need.
+    pub(super) fn carry_out_or_defer(self, shard: &Shard) {
+        if self.needs_catalog() {
+            let task = move |broker: &Arc<Broker>| _ = self.carry_out(&broker.shard);
+            shard.timers.after(Duration::ZERO, task).detach();
+        } else {
+            self.carry_out(shard);
+        }
+    }
+
+    #[inline]
+    fn needs_catalog(&self) -> bool {
+        !(self.moves.is_empty() && self.expired.is_empty())
+    }
+
     /// The first `due_now` moves are made whatever their size.
     fn carry_on(mut self, shard: &Shard, due_now: usize) -> Position {
-        let broker = (!(self.moves.is_empty() && self.expired.is_empty()))
-            .then(|| shard.broker.upgrade())
-            .flatten();
+        let broker = self.needs_catalog().then(|| shard.broker.upgrade()).flatten();
         if let Some(broker) = broker {
             let mut budget = MAX_KNOCK_ON_LETTERS
                 + self.moves.iter().take(due_now).map(|it| it.letters.len()).sum::<usize>();

@@ -393,6 +393,14 @@ impl QueueHandle {
         (result, aftermath.carry_out(&self.0.shard))
     }
 
+    /// As [`run`](Self::run), for a caller that has the catalogue locked.
+    pub(super) fn run_under_catalog(&self, command: impl FnOnce(&mut Queue, &mut Effects)) {
+        let (mut locked, mut aftermath) = (self.lock_now(), Aftermath::default());
+        locked.run(command);
+        locked.finish(&mut aftermath);
+        aftermath.carry_out_or_defer(&self.0.shard);
+    }
+
     fn wake_at(&self, due: Due, guarded: &mut Guarded) {
         let timers = guarded.timers.get_or_insert_default();
         let timer = match due {

@@ -11,11 +11,12 @@ use crate::access::ReadFilter;
 
 impl QueueHandle {
     /// Sets the filter of each subscription here that belongs to the connection with that `inbox`.
+    /// The caller may have the catalogue locked.
     pub(crate) fn restrict(&self, inbox: &Arc<Inbox>, filter: Option<Arc<ReadFilter>>) {
         if let Some(away) = self.away() {
             return away.restrict(inbox, filter);
         }
-        self.run(|queue, _| {
+        self.run_under_catalog(|queue, _| {
             let seats = queue.consumers.iter_mut().filter_map(|(seat, it)| {
                 (it.spec.is_subscription && Arc::ptr_eq(&it.bell.inbox, inbox)).then_some(seat)
             });
