@@ -1,12 +1,14 @@
 """A subscription gets only what its subscriber may read, and no way leads round the right to write."""
 
 import shutil
+import time
 
 import pytest
 from amqp_clients import Client, bodies, channel_error, connect
 from api_client import Api
 from callers import CALLERS
 from data_folders import SAMPLES
+from jms_client import Kind
 from live import Live
 from mqtt_clients import Will
 from provider import Signer, public_pem
@@ -158,6 +160,24 @@ class TestReading:
             publish(mqtt, "secret/a", "open")
             assert heard(client) == waiting("the-queue") == expected
 
+    def test_a_change_of_permissions_may_find_expired_messages(self, api, jms):
+        """The subscriber reads nothing, so what it has been dealt expires unseen."""
+        account(api)
+        subscriber, publisher = jms(user="ann", password="secret"), jms()
+        subscriber.request(Kind.SET_CLIENT_ID, JMQClientID="ann")
+        subscriber.consume("topic:news", JMQDurableName="d")
+
+        def depths():
+            return {it["name"]: it["messages"] for it in api.get("queues")}
+
+        for _ in range(300):
+            expires = time.time_ns() // 10**6 + 2000
+            publisher.send("topic:news", bytes(50_000), expires=expires)
+        eventually(lambda: time.time() > expires / 1000 + 0.5, "all have expired")
+        api.delete("queues", "/", "mq.sys.dmq")
+        limit(api, "ann", NO_SECRETS)
+        eventually(lambda: depths().get("mq.sys.dmq"), "they are dead letters")
+
     def test_what_was_queued_under_other_rights_is_held_back(self, api, mqtt):
         ann = account(api)
         client = mqtt.lasting(receive_maximum=1, **ann)
@@ -195,6 +215,17 @@ class TestReading:
         publish(mqtt, "secret/door")
         assert waiting("the-queue") == ["secret/door"]
 
+    def test_a_binding_keeps_only_its_latest_tokens(self, mqtt, signer):
+        bind_as("", signer.token(sub="first"), "users.ann.#")
+        scopes = QUEUE_SCOPES + " read:*/amq.topic/users.{team}.*"
+        for number in range(256):
+            if number == 255:
+                publish(mqtt, "users/ann.smith/before")
+            token = signer.token(scopes, sub=f"worker{number}", team="ann")
+            bind_as("", token, "users.ann.#")
+        publish(mqtt, "users/ann.smith/after", "users/ann/x")
+        assert waiting("the-queue") == ["users/ann.smith/before", "users/ann/x"]
+
     def test_a_renewed_token_limits_the_bindings_of_its_connection(self, mqtt, signer):
         with Client(user="", password=signer.token()) as client:
             inbox = client.consume(client.bound("amq.topic", "users.ann.#"))
@@ -220,6 +251,13 @@ class TestSharedSubscriptions:
         secrets = [f"secret/{number}" for number in range(6)]
         publish(mqtt, *secrets)
         assert (heard(other), heard(ann)) == (secrets, [])
+
+    def test_a_slash_in_a_key_parts_levels_for_each_member(self, api, mqtt, amqp):
+        ann = mqtt.subscriber(self.FILTER, 1, **account(api, read=NO_SECRETS))
+        other = mqtt.subscriber(self.FILTER, 1)
+        for _ in range(6):
+            amqp.publish("secret/door")
+        assert (heard(other), heard(ann)) == (["secret/door"] * 6, [])
 
     @RESTARTS
     def test_a_message_waits_for_a_member_who_may(self, broker, api, mqtt, how):
@@ -300,8 +338,23 @@ class TestWriting:
 
     def test_a_slash_in_a_key_is_no_way_to_a_topic(self, api):
         limit(api, "ann", write=NO_SECRETS)
-        with as_ann() as ann, channel_error(403, "topic 'secret.door'"):
-            ann.publish("amq.topic", "secret/door", headers={"x-retain": True})
+        with Client() as guest:
+            guest.ch.exchange_bind("amq.topic", "amq.fanout")
+        for exchange, key, headers in [
+            ("amq.topic", "secret/door", {"x-retain": True}),
+            ("amq.topic", "open", {"CC": ["secret/door"]}),
+            ("amq.fanout", "secret/door", {}),
+        ]:
+            with as_ann() as ann, channel_error(403, "topic 'secret.door'"):
+                ann.publish(exchange, key, headers=headers)
+
+    @pytest.mark.parametrize("kind", ["account", "token"])
+    def test_a_slash_that_is_spelled_out_keeps_working(self, api, signer, kind):
+        limit(api, "ann", write="^files/")
+        token = signer.token("write:*/amq.topic/files%2F*")
+        with Client(user="ann", password=token if kind == "token" else "secret") as ann:
+            ann.publish("amq.topic", "files/a", "hers")
+        assert waiting("the-queue") == ["hers"]
 
     @pytest.mark.parametrize("may_pass", [True, False])
     def test_a_stored_will_has_its_tokens_rights(self, broker, mqtt, signer, may_pass):

@@ -91,7 +91,7 @@ impl Broker {
             let cluster = cluster(broker).map(Arc::new);
             Self {
                 shard: Arc::new(Shard::new(log, clock, broker.clone())),
-                catalog: Catalog::new(settings.consumer_timeout, cluster.is_some()),
+                catalog: Catalog::new(&settings, cluster.is_some()),
                 settings,
                 cluster,
                 sessions: Sessions::default(),

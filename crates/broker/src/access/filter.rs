@@ -20,6 +20,8 @@ pub(crate) struct ReadFilter {
     reader: Grantee,
     vhost: Arc<str>,
     exchange: Arc<str>,
+    /// Whether the subscriber is sent topics, and not routing keys.
+    is_mqtt: bool,
     /// Those of the subscription's patterns in which the reader's rule spells out a wildcard.
     spelled_out: TopicIndex<OwnedPattern>,
 }
@@ -34,6 +36,8 @@ impl ReadFilter {
     ) -> Option<Self> {
         let rule = vhost.caller(caller).rule(Right::Read, exchange)?;
         let exchange = vhost.exchanges.get(exchange).filter(|it| it.routes_by_topic())?;
+        let mut patterns = patterns.peekable();
+        let is_mqtt = matches!(patterns.peek(), Some(Pattern::Filter(_)));
         let mut spelled_out = TopicIndex::default();
         if rule.may_spell_out_wildcards() {
             for pattern in patterns.filter(|it| !rule.spelled_out_wildcards(*it).is_empty()) {
@@ -43,7 +47,7 @@ impl ReadFilter {
         let is_needed = |scope: &Scope| scope.allows(Right::Read, &vhost.name, &exchange.name);
         let reader = Grantee::new(user, client_id.map(Into::into), is_needed).frozen(vhost);
         let (vhost, exchange) = (vhost.name.clone(), exchange.name.clone());
-        Some(Self { reader, vhost, exchange, spelled_out })
+        Some(Self { reader, vhost, exchange, is_mqtt, spelled_out })
     }
 
     /// For a queue that stands for a subscription.
@@ -51,19 +55,20 @@ impl ReadFilter {
         vhost: &Vhost,
         caller: (&Principal, Option<&str>),
         queue: &QueueHandle,
-        mqtt_exchange: &str,
     ) -> Option<Arc<Self>> {
         if !vhost.caller(caller).may_be_restricted() {
             return None;
         }
         let bindings = || vhost.iter_bindings_to(Target::Queue(queue.clone()));
         // A session's queue may hold messages although its last binding has gone.
-        let exchange = match session_of_queue(&queue.name) {
-            Some(_) => mqtt_exchange,
-            None => bindings().map(|it| &*it.source).find(|it| vhost.routes_by_topic(it))?,
+        let is_mqtt = session_of_queue(&queue.name).is_some();
+        let exchange = if is_mqtt {
+            &*vhost.mqtt_exchange
+        } else {
+            bindings().map(|it| &*it.source).find(|it| vhost.routes_by_topic(it))?
         };
         let patterns = bindings().filter(|it| *it.source == *exchange).map(HasPattern::pattern);
-        Self::new(vhost, caller, exchange, patterns).map(Arc::new)
+        Self::new(vhost, caller, exchange, patterns).map(|it| Arc::new(Self { is_mqtt, ..it }))
     }
 
     pub(crate) fn has_spelled_out_wildcards(&self) -> bool {
@@ -79,7 +84,9 @@ impl ReadFilter {
     pub(crate) fn allows(&self, subject: Subject) -> bool {
         let reader = self.reader.frozen_caller(&self.vhost);
         let Some(rule) = reader.rule(Right::Read, &self.exchange) else { return true };
-        let mut is_allowed = rule.allows(&TopicKey::of_subject(subject));
+        let as_topic = self.is_mqtt.then(|| rule.key_as_topic(subject)).flatten();
+        let as_seen = as_topic.as_deref().map_or(subject, Subject::from);
+        let mut is_allowed = rule.allows(&TopicKey::of_subject(as_seen));
         self.spelled_out.matches(subject, |it| {
             is_allowed = is_allowed || rule.allows_through(subject, it.pattern());
         });
@@ -92,6 +99,7 @@ impl ReadFilter {
         self.reader.encode(&mut out);
         out.put_varbytes(self.vhost.as_bytes());
         out.put_varbytes(self.exchange.as_bytes());
+        out.put_u8(self.is_mqtt.into());
         for pattern in self.spelled_out.iter() {
             let (OwnedPattern::Key(text) | OwnedPattern::Filter(text)) = pattern;
             out.put_u8(matches!(pattern, OwnedPattern::Filter(_)).into());
@@ -105,12 +113,13 @@ impl ReadFilter {
         let reader = Grantee::decode(&mut input)?;
         let vhost = utf8(input.bytes()?)?.into();
         let exchange = utf8(input.bytes()?)?.into();
+        let is_mqtt = input.u8()? != 0;
         let mut spelled_out = TopicIndex::default();
         while !input.is_empty() {
             let kind = if input.u8()? == 0 { OwnedPattern::Key } else { OwnedPattern::Filter };
             spelled_out.insert(&kind(utf8(input.bytes()?)?.into()));
         }
-        Ok(Self { reader, vhost, exchange, spelled_out })
+        Ok(Self { reader, vhost, exchange, is_mqtt, spelled_out })
     }
 }
 

@@ -1,9 +1,11 @@
 //! Permissions, and the one access check.
 
 use std::fmt::Display;
+use std::iter;
 use std::sync::Arc;
 
 use super::pattern::{KeyPattern, NamePattern};
+use super::rule::KeyRule;
 use super::{Caller, Grantee, Principal, Right, Role, TopicKey, Warrant};
 use crate::catalog::{Binding, Definitions, Exchange, Target, Vhost};
 use crate::queue::QueueHandle;
@@ -117,13 +119,9 @@ impl Vhost {
         exchange: &str,
         subject: impl Into<Subject<'a>>,
     ) -> Result<(), Refusal> {
-        let (subject, rule) = (subject.into(), self.caller(caller).rule(right, exchange));
-        if rule.is_none_or(|it| it.allows(&TopicKey::of_subject(subject)))
-            || !self.routes_by_topic(exchange)
-        {
-            return Ok(());
-        }
-        Err(self.refuse_key(caller.0, right, exchange, subject))
+        let rule = self.caller(caller).rule(right, exchange);
+        let Some(rule) = rule.filter(|_| self.routes_by_topic(exchange)) else { return Ok(()) };
+        self.allow_by_rule(&rule, caller.0, right, exchange, subject.into())
     }
 
     /// Checks the keys of a message that comes to `exchange` from another exchange, or as a dead
@@ -136,10 +134,9 @@ impl Vhost {
     ) -> Result<(), Refusal> {
         let rule = exchange.routes_by_topic().then(|| writer.rule(Right::Write, &exchange.name));
         let Some(rule) = rule.flatten().filter(|it| it.names_exchange()) else { return Ok(()) };
-        match subjects.iter().find(|it| !rule.allows(&TopicKey::of_subject(**it))) {
-            Some(it) => Err(self.refuse_key(writer.principal, Right::Write, &exchange.name, *it)),
-            None => Ok(()),
-        }
+        subjects.iter().try_for_each(|subject| {
+            self.allow_by_rule(&rule, writer.principal, Right::Write, &exchange.name, *subject)
+        })
     }
 
     /// Whether one of those who made `binding` may read a message that it matches by `subject`,
@@ -206,6 +203,24 @@ impl Vhost {
             }
         }
         Ok(())
+    }
+
+    /// Whoever writes a key to the MQTT exchange also writes the topic that MQTT clients see.
+    fn allow_by_rule(
+        &self,
+        rule: &KeyRule,
+        user: &Principal,
+        right: Right,
+        exchange: &str,
+        subject: Subject,
+    ) -> Result<(), Refusal> {
+        let writes_topic = right == Right::Write && *exchange == *self.mqtt_exchange;
+        let as_topic = writes_topic.then(|| rule.key_as_topic(subject)).flatten();
+        let mut forms = iter::once(subject).chain(as_topic.as_deref().map(Subject::from));
+        match forms.find(|form| !rule.allows(&TopicKey::of_subject(*form))) {
+            Some(form) => Err(self.refuse_key(user, right, exchange, form)),
+            None => Ok(()),
+        }
     }
 
     fn refuse_key(&self, user: &Principal, right: Right, exchange: &str, key: Subject) -> Refusal {

@@ -86,10 +86,8 @@ impl KeyRule<'_> {
 
     /// Whether a message may be read that has come by a binding with this `pattern`.
     pub(super) fn allows_through(&self, subject: Subject, pattern: Pattern) -> bool {
-        // To an MQTT subscriber, a slash in a routing key parts levels too.
-        let has_slashes = subject.topic.is_none() && subject.key.contains('/');
-        let as_seen = (has_slashes && matches!(pattern, Pattern::Filter(_)))
-            .then(|| subject.key.replace('/', "."));
+        let is_mqtt = matches!(pattern, Pattern::Filter(_));
+        let as_seen = is_mqtt.then(|| self.key_as_topic(subject)).flatten();
         let key = TopicKey::of_subject(as_seen.as_deref().map_or(subject, Subject::from));
         if self.allows(&key) {
             return true;
@@ -97,6 +95,17 @@ impl KeyRule<'_> {
         let spelled_out = self.spelled_out_wildcards(pattern);
         !spelled_out.is_empty()
             && self.allows(&key.generalised(&TopicKey::of_pattern(pattern), &spelled_out))
+    }
+
+    /// The key that the rule has to allow for `subject` as an MQTT topic, if that is another. A
+    /// rule that allows slashes by name, as `^files/` does, is written for the key as it is.
+    pub(super) fn key_as_topic(&self, subject: Subject) -> Option<String> {
+        subject.key_without_slashes().filter(|_| match self {
+            Self::Pattern(pattern, _) => {
+                !pattern.as_str().contains('/') || pattern.has_exceptions()
+            }
+            Self::Scopes(keys) => !keys.globs().any(Glob::spells_out_slashes),
+        })
     }
 
     pub(super) fn may_spell_out_wildcards(&self) -> bool {

@@ -85,6 +85,10 @@ impl Glob {
         self.0.iter().any(|part| matches!(part, GlobPart::Text(it) if it.contains(['*', '#'])))
     }
 
+    pub(super) fn spells_out_slashes(&self) -> bool {
+        self.0.iter().any(|part| matches!(part, GlobPart::Text(it) if it.contains('/')))
+    }
+
     fn encode(&self, out: &mut Vec<u8>) {
         out.put_varint(self.0.len() as u64);
         for part in self.0.iter() {

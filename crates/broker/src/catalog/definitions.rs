@@ -95,6 +95,7 @@ pub(crate) struct Definitions {
     pub(super) logged: Position,
     /// For queues that set none of their own.
     pub(super) consumer_timeout: Option<Duration>,
+    pub(super) mqtt_exchange: Arc<str>,
 }
 
 impl Definitions {
@@ -122,7 +123,9 @@ impl Definitions {
             Definition::Parameter { name, value } => _ = self.parameters.insert(name, value),
             Definition::Vhost { name, spec, created } => match self.vhosts.entry(name.clone()) {
                 Entry::Occupied(mut vhost) => vhost.get_mut().spec = spec,
-                Entry::Vacant(place) => _ = place.insert(Vhost::new(name, spec, created)),
+                Entry::Vacant(place) => {
+                    place.insert(Vhost::new(name, spec, created, self.mqtt_exchange.clone()));
+                }
             },
             Definition::TopicPermissions { vhost, user, exchange, permissions } => {
                 let by_user = &mut self.vhosts.get_mut(&vhost)?.topic_permissions;

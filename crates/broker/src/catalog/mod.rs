@@ -18,7 +18,6 @@ mod user;
 mod vhost;
 
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::time::Duration;
 
 pub use binding::Destination;
 pub(crate) use binding::{Binding, Target};
@@ -38,6 +37,8 @@ pub use user::User;
 pub(crate) use vhost::Vhost;
 pub use vhost::{Tenure, VhostSpec};
 
+use crate::Settings;
+
 pub(crate) struct Catalog {
     definitions: RwLock<Definitions>,
     generation: AtomicU64,
@@ -47,8 +48,13 @@ pub(crate) struct Catalog {
 }
 
 impl Catalog {
-    pub(crate) fn new(consumer_timeout: Option<Duration>, is_shared: bool) -> Self {
-        let definitions = Definitions { consumer_timeout, is_shared, ..Definitions::default() };
+    pub(crate) fn new(settings: &Settings, is_shared: bool) -> Self {
+        let definitions = Definitions {
+            consumer_timeout: settings.consumer_timeout,
+            mqtt_exchange: settings.mqtt_exchange.as_str().into(),
+            is_shared,
+            ..Definitions::default()
+        };
         Self {
             definitions: RwLock::new(definitions),
             generation: AtomicU64::new(0),

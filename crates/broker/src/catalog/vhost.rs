@@ -41,6 +41,8 @@ pub(crate) struct Vhost {
     pub spec: VhostSpec,
     /// A delayed message from before this was for a namesake that has been deleted.
     pub created: Timestamp,
+    /// The exchange whose keys are MQTT's topics.
+    pub mqtt_exchange: Arc<str>,
     /// By user, and the next by exchange too.
     pub permissions: BTreeMap<Arc<str>, Permissions>,
     pub topic_permissions: BTreeMap<Arc<str>, BTreeMap<Arc<str>, TopicPermissions>>,
@@ -64,11 +66,17 @@ pub(crate) struct Vhost {
 }
 
 impl Vhost {
-    pub(super) fn new(name: Arc<str>, spec: VhostSpec, created: Timestamp) -> Self {
+    pub(super) fn new(
+        name: Arc<str>,
+        spec: VhostSpec,
+        created: Timestamp,
+        mqtt_exchange: Arc<str>,
+    ) -> Self {
         Self {
             name,
             spec,
             created,
+            mqtt_exchange,
             permissions: BTreeMap::new(),
             topic_permissions: BTreeMap::new(),
             policies: Policies::default(),

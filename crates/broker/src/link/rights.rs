@@ -12,6 +12,12 @@ use crate::session::is_group_queue;
 /// A binding is stored anew with each maker, so a larger group of MQTT clients has none. Its
 /// members' filters still hold.
 const MAX_GROUP_MAKERS: usize = 256;
+/// Tokens and client ids come and go without limit, so any other binding keeps only the latest.
+const MAX_PASSING_MAKERS: usize = 256;
+
+fn is_passing(maker: &Grantee) -> bool {
+    maker.principal().has_token() || maker.client_id().is_some()
+}
 
 impl Actor {
     /// The makers of `binding` once this actor has made it too. Only a binding to or from a topic
@@ -30,6 +36,11 @@ impl Actor {
                 Some(earlier) => *earlier = maker,
                 None => makers.push(maker),
             }
+        }
+        if makers.iter().filter(|it| is_passing(it)).count() > MAX_PASSING_MAKERS
+            && let Some(oldest) = makers.iter().position(is_passing)
+        {
+            makers.remove(oldest);
         }
         makers
     }
@@ -67,14 +78,14 @@ impl Link {
         let Actor { broker, vhost, .. } = &self.actor;
         let definitions = broker.catalog.read();
         let vhost = definitions.vhosts.get(vhost)?;
-        ReadFilter::new(vhost, self.actor.caller(), &broker.settings.mqtt_exchange, patterns)
+        ReadFilter::new(vhost, self.actor.caller(), &vhost.mqtt_exchange, patterns)
     }
 
     pub(super) fn subscription_filter(&self, queue: &QueueHandle) -> Option<Arc<ReadFilter>> {
         let Actor { broker, vhost, .. } = &self.actor;
         let definitions = broker.catalog.read();
         let vhost = definitions.vhosts.get(vhost)?;
-        ReadFilter::for_queue(vhost, self.actor.caller(), queue, &broker.settings.mqtt_exchange)
+        ReadFilter::for_queue(vhost, self.actor.caller(), queue)
     }
 
     /// Brings the filter of its subscription in that queue up to date with the queue's bindings,
@@ -86,8 +97,7 @@ impl Link {
         if let Some(vhost) = definitions.vhosts.get(vhost)
             && let Some(queue) = vhost.queues.get(queue)
         {
-            let exchange = &broker.settings.mqtt_exchange;
-            let filter = ReadFilter::for_queue(vhost, self.actor.caller(), queue, exchange);
+            let filter = ReadFilter::for_queue(vhost, self.actor.caller(), queue);
             queue.restrict(&self.inbox, filter);
         }
     }

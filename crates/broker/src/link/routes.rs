@@ -178,13 +178,6 @@ fn enter<'a>(
         vhost.allow_exchange(&actor.principal, Right::Write, exchange)?;
     }
     vhost.allow_key(actor.caller(), Right::Write, exchange, subject)?;
-    // A slash in a routing key parts levels in the topic that MQTT clients see, and that is retained.
-    if subject.topic.is_none()
-        && subject.key.contains('/')
-        && exchange == actor.broker.settings.mqtt_exchange
-    {
-        vhost.allow_key(actor.caller(), Right::Write, exchange, &*subject.key.replace('/', "."))?;
-    }
     let exchange = vhost.exchange(exchange)?;
     if exchange.spec.internal {
         let exchange = Resource::exchange(&vhost.name, &exchange.name);

@@ -29,25 +29,7 @@ impl Broker {
             }
         }
         for vhost in vhosts.into_values() {
-            vhost.queues.values().for_each(|queue| self.review_consumers(vhost, queue, &admitted));
-        }
-    }
-
-    /// Closes the connection of a consumer that may not go on, and gives a subscription that may
-    /// the filter of its new rights.
-    fn review_consumers(&self, vhost: &Vhost, queue: &QueueHandle, admitted: &Admitted) {
-        for consumer in queue.consumers().into_iter().filter(|it| it.is_supplied) {
-            let Some(member) = &consumer.member else { continue };
-            let Some(principal) = admitted.get(&member.id) else { continue };
-            let caller = (principal, member.introduction.client_id.as_deref());
-            let is_subscription = consumer.spec.is_subscription;
-            if let Err(refusal) = vhost.allow_consumer(caller, queue, is_subscription) {
-                member.peer.inbox.close(Closure::Unauthorized(refusal.detail));
-            } else if is_subscription {
-                let exchange = &self.settings.mqtt_exchange;
-                let filter = ReadFilter::for_queue(vhost, caller, queue, exchange);
-                queue.restrict(&member.peer.inbox, filter);
-            }
+            vhost.queues.values().for_each(|queue| review_consumers(vhost, queue, &admitted));
         }
     }
 }
@@ -69,6 +51,23 @@ fn readmit<'a>(definitions: &'a Definitions, member: &Member) -> Option<(Princip
     None
 }
 
+/// Closes the connection of a consumer that may not go on, and gives a subscription that may
+/// the filter of its new rights.
+fn review_consumers(vhost: &Vhost, queue: &QueueHandle, admitted: &Admitted) {
+    for consumer in queue.consumers().into_iter().filter(|it| it.is_supplied) {
+        let Some(member) = &consumer.member else { continue };
+        let Some(principal) = admitted.get(&member.id) else { continue };
+        let caller = (principal, member.introduction.client_id.as_deref());
+        let is_subscription = consumer.spec.is_subscription;
+        if let Err(refusal) = vhost.allow_consumer(caller, queue, is_subscription) {
+            member.peer.inbox.close(Closure::Unauthorized(refusal.detail));
+        } else if is_subscription {
+            let filter = ReadFilter::for_queue(vhost, caller, queue);
+            queue.restrict(&member.peer.inbox, filter);
+        }
+    }
+}
+
 impl Link {
     /// Goes on under a newer token of the same user, with that token's rights and lifetime.
     pub fn renew(&mut self, principal: Principal) -> Result<(), Refusal> {
@@ -88,8 +87,7 @@ impl Link {
             // Its own queues alone, since a whole fleet renews within each token's lifetime.
             if let Some((principal, vhost)) = readmit(&self.broker().catalog.read(), member) {
                 let admitted = Admitted::from([(member.id, principal)]);
-                self.consumed_queues()
-                    .for_each(|queue| self.broker().review_consumers(vhost, queue, &admitted));
+                self.consumed_queues().for_each(|queue| review_consumers(vhost, queue, &admitted));
             }
         }
         self.renew_bindings();

@@ -18,6 +18,14 @@ pub(crate) struct Subject<'a> {
     pub topic: Option<&'a str>,
 }
 
+impl Subject<'_> {
+    /// To an MQTT client a slash in a routing key parts levels too. This is the key with a dot for
+    /// each, if it has any.
+    pub(crate) fn key_without_slashes(&self) -> Option<String> {
+        (self.topic.is_none() && self.key.contains('/')).then(|| self.key.replace('/', "."))
+    }
+}
+
 impl<'a> From<&'a str> for Subject<'a> {
     fn from(key: &'a str) -> Self {
         Self { key, topic: None }
