@@ -1,7 +1,9 @@
 """What the disk alarm says, and a disk that cannot be measured."""
 
+import time
+
 import pytest
-from amqp_clients import Client, eventually
+from amqp_clients import QUORUM, Client, eventually
 from api_client import Api
 from callers import CALLERS, Refused
 
@@ -36,6 +38,23 @@ def test_the_alarm_names_the_largest_queues_and_offline_sessions(broker, api, mq
     with Api(user, "secret") as outsider:
         assert "disk_free_limit" in reason(outsider)
         assert "large" not in reason(outsider)
+
+
+def test_the_alarm_names_delayed_messages_and_dead_letters_that_wait(broker, api):
+    route = {
+        "x-dead-letter-exchange": "typo",
+        "x-dead-letter-strategy": "at-least-once",
+    }
+    in_an_hour = {"x-delivery-time": time.time_ns() // 10**6 + 3_600_000}
+    with Client() as client:
+        client.ch.queue_declare("q", durable=True, arguments=QUORUM | route)
+        client.send("q", bytes(MB))
+        client.reject("q")
+        client.send("q", bytes(2 * MB), headers=in_an_hour)
+    broker.stop()
+    broker.start("disk_free_limit.absolute = 1000000GB")
+    backlogs = 'delayed messages (2.0 MB), queue "q" in vhost "/" (1.0 MB)'
+    assert reason(api).endswith(backlogs)
 
 
 def test_a_disk_that_cannot_be_measured_leaves_the_memory_alarm_on(idle_broker, api):

@@ -82,6 +82,8 @@ pub(crate) struct Wheel {
     buckets: BTreeMap<Span, Range<u64>>,
     /// For all buckets together, so that one that is emptied and filled again never repeats one.
     next_seq: u64,
+    /// About how much all buckets hold.
+    bytes: u64,
     is_reading: bool,
     timer: Option<(Span, Timer)>,
 }
@@ -92,9 +94,15 @@ impl Schedule {
         let mut wheel = self.0.lock();
         for (id, backlog) in backlogs.extract_if(.., |id, _| BUCKET_IDS.contains(&id.boot)) {
             wheel.next_seq = wheel.next_seq.max(backlog.seqs.end);
+            wheel.bytes += backlog.bytes;
             wheel.buckets.insert(Span::around(id.serial, id.boot as u8), backlog.seqs);
         }
         wheel.set_timer(broker);
+    }
+
+    /// About how much of the disk the delayed messages take.
+    pub(crate) fn bytes(&self) -> u64 {
+        self.0.lock().bytes
     }
 
     /// Keep the guard until `records` are appended.
@@ -175,6 +183,8 @@ impl Schedule {
         }
         let rest = wheel.buckets.remove(&span).map(|seqs| page.next..seqs.end);
         wheel.buckets.extend(rest.filter(|seqs| !seqs.is_empty()).map(|seqs| (span, seqs)));
+        let taken = page.messages.iter().map(|(_, it)| it.len() as u64).sum();
+        wheel.bytes = if wheel.buckets.is_empty() { 0 } else { wheel.bytes.saturating_sub(taken) };
         wheel.is_reading = false;
         drop(wheel);
         self.turn(broker);
@@ -198,6 +208,7 @@ impl Wheel {
     ) {
         let mut messages: Vec<_> = messages.collect();
         messages.sort_by_key(|(span, _)| *span);
+        self.bytes += messages.iter().map(|(_, it)| it.len() as u64).sum::<u64>();
         let (mut bytes, mut count) = (0, 0);
         let is_one_run = |(span, last): &(Span, &[u8]), (next_span, next): &(Span, &[u8])| {
             (bytes, count) = (bytes + last.len(), count + 1);

@@ -15,37 +15,42 @@ const LARGEST: usize = 5;
 
 #[derive(PartialEq, Eq, PartialOrd, Ord, Hash)]
 enum Holder {
-    Queue(Arc<str>),
-    /// By its client id. Its queues count together.
-    OfflineSession(String),
-}
-
-struct Backlog {
-    vhost: Arc<str>,
-    holder: Holder,
-    bytes: u64,
+    Queue {
+        vhost: Arc<str>,
+        name: Arc<str>,
+    },
+    /// Its queues count together.
+    OfflineSession {
+        vhost: Arc<str>,
+        client_id: String,
+    },
+    /// Those of all virtual hosts are stored together.
+    DelayedMessages,
 }
 
 impl Holder {
     /// A session consumes from its queues for as long as its client is connected. Going by that
     /// takes no session's lock, and holds where the session is on another node.
     fn of(queue: &QueueFacts) -> Self {
+        let vhost = queue.vhost.clone();
         match session_of_queue(&queue.name) {
             Some(client_id) if queue.consumers == 0 && owns_queue(client_id, &queue.name) => {
-                Self::OfflineSession(client_id.to_owned())
+                Self::OfflineSession { vhost, client_id: client_id.to_owned() }
             }
-            _ => Self::Queue(queue.name.clone()),
+            _ => Self::Queue { vhost, name: queue.name.clone() },
         }
     }
 }
 
-impl fmt::Display for Backlog {
+impl fmt::Display for Holder {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        match &self.holder {
-            Holder::Queue(name) => write!(out, "queue {name:?}")?,
-            Holder::OfflineSession(client_id) => write!(out, "offline MQTT session {client_id:?}")?,
+        match self {
+            Self::Queue { vhost, name } => write!(out, "queue {name:?} in vhost {vhost:?}"),
+            Self::OfflineSession { vhost, client_id } => {
+                write!(out, "offline MQTT session {client_id:?} in vhost {vhost:?}")
+            }
+            Self::DelayedMessages => write!(out, "delayed messages"),
         }
-        write!(out, " in vhost {:?} ({:.1} MB)", self.vhost, self.bytes as f64 / 1e6)
     }
 }
 
@@ -55,17 +60,21 @@ impl Broker {
         let vhosts: Vec<_> = self.catalog.read().vhosts.keys().cloned().collect();
         let mut sizes = HashMap::<_, u64>::new();
         for queue in vhosts.iter().flat_map(|vhost| self.queues(vhost)) {
-            let bytes = queue.ready_bytes + queue.unacknowledged_bytes;
-            if bytes > 0 && queue.shard.is_some() == (medium == Medium::ReplicatedLog) {
-                *sizes.entry((queue.vhost.clone(), Holder::of(&queue))).or_default() += bytes;
+            if queue.shard.is_some() == (medium == Medium::ReplicatedLog) {
+                *sizes.entry(Holder::of(&queue)).or_default() +=
+                    queue.ready_bytes + queue.unacknowledged_bytes + queue.waiting_bytes;
             }
         }
+        if medium == Medium::DataFolder {
+            sizes.insert(Holder::DelayedMessages, self.schedule.bytes());
+        }
+        sizes.retain(|_, bytes| *bytes > 0);
         let mut sizes: Vec<_> =
-            sizes.into_iter().map(|(key, bytes)| (Reverse(bytes), key)).collect();
+            sizes.into_iter().map(|(holder, bytes)| (Reverse(bytes), holder)).collect();
         sizes.sort_unstable();
         let largest = sizes.into_iter().take(LARGEST);
         largest
-            .map(|(Reverse(bytes), (vhost, holder))| Backlog { vhost, holder, bytes }.to_string())
+            .map(|(Reverse(bytes), holder)| format!("{holder} ({:.1} MB)", bytes as f64 / 1e6))
             .collect()
     }
 }

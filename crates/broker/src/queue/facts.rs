@@ -25,6 +25,8 @@ pub struct QueueFacts {
     pub is_measured: bool,
     /// Dead letters that wait for a route. They are not among its other messages.
     pub waiting_dead_letters: u64,
+    /// Of those letters, with their properties.
+    pub waiting_bytes: u64,
     pub unacknowledged_bytes: u64,
     pub memory: u64,
     pub consumers: u32,
@@ -132,6 +134,7 @@ impl QueueHandle {
                 ready_bytes,
                 is_measured: queue.unmeasured_bytes() == 0,
                 waiting_dead_letters: queue.waiting_dead_letters(),
+                waiting_bytes: queue.waiting_bytes(),
                 unacknowledged_bytes,
                 memory: (size_of::<Queue>() + queue.resident()) as u64 + unacknowledged_bytes,
                 consumers: queue.consumers.subscribers(),

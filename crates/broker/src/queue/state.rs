@@ -320,6 +320,13 @@ impl Queue {
         }
     }
 
+    pub(super) fn waiting_bytes(&self) -> u64 {
+        match &self.contents {
+            Contents::Backlog(backlog) => backlog.waiting_bytes(),
+            Contents::Stream(_) => 0,
+        }
+    }
+
     pub(super) fn waiting_dead_letters(&self) -> u64 {
         match &self.contents {
             Contents::Backlog(backlog) => backlog.waiting_dead_letters(),

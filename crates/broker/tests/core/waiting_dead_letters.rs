@@ -1,6 +1,6 @@
 //! At-least-once dead letters that have no route.
 
-use ferrymq_broker::{Discard, Outcome, Properties, Value};
+use ferrymq_broker::{Discard, Outcome, Properties, Routing, Value};
 
 use crate::rig::{QUORUM, Rig, TO_DEAD, numbers, persistent};
 
@@ -82,6 +82,21 @@ fn a_power_cut_at_any_write_neither_loses_nor_doubles_one() {
         if is_complete {
             break;
         }
+    }
+}
+
+#[test]
+fn they_count_against_a_limit_that_refuses_until_they_have_moved() {
+    for (limit, value) in [("max-length", 3), ("max-length-bytes", 3500)] {
+        let mut rig = rejected(3, 1000);
+        let overflow = ("overflow", Value::text("reject-publish"));
+        rig.set_policy("^q$", &[(limit, Value::Integer(value)), overflow]);
+        assert_eq!(rig.publish(["", "q"], 3, 1000, persistent()), Routing::Refused, "{limit}");
+        rig.crash();
+        assert_eq!(rig.publish(["", "q"], 3, 1000, persistent()), Routing::Refused, "{limit}");
+        rig.declare("dead", &[]);
+        rig.pass(500);
+        assert_eq!(rig.publish(["", "q"], 3, 3500, persistent()), Routing::Routed, "{limit}");
     }
 }
 

@@ -141,6 +141,10 @@ impl Backlog {
         self.waiting.as_ref().map_or(0, |waiting| waiting.len())
     }
 
+    pub(super) fn waiting_bytes(&self) -> u64 {
+        self.waiting.as_ref().map_or(0, |waiting| waiting.bytes())
+    }
+
     /// Dead letters that wait are tried again if the catalogue has changed.
     pub(super) fn check_routes(&mut self, generation: u64, now: Uptime) {
         if let Some(waiting) = &mut self.waiting {
@@ -163,10 +167,14 @@ impl Backlog {
         self.lanes.iter().map(Lane::estimated_bytes).sum()
     }
 
-    /// Whether it would take that many more messages, with bodies of `bytes` in all.
+    /// Whether it would take that many more messages, with bodies of `bytes` in all. Dead letters
+    /// that wait take up room, or a missing route would let a limited queue fill the disk.
     pub(super) fn has_room(&self, count: u64, bytes: u64, rules: &Rules) -> bool {
         !(rules.may_refuse()
-            && rules.is_exceeded_by(self.len() + count, self.estimated_bytes() + bytes))
+            && rules.is_exceeded_by(
+                self.len() + self.waiting_dead_letters() + count,
+                self.estimated_bytes() + self.waiting_bytes() + bytes,
+            ))
     }
 
     pub(super) fn enqueue(
@@ -361,7 +369,7 @@ impl Backlog {
         if letters.is_retry {
             let waiting = self.waiting();
             for letter in letters.letters.iter().filter(|it| !it.waits) {
-                waiting.remove(letter.delivery.seq, letter.death, effects);
+                waiting.remove(&letter.delivery, letter.death, effects);
             }
             return waiting.finish_routing();
         }

@@ -43,6 +43,8 @@ pub(in crate::queue) struct WaitingLetters {
 struct Lane {
     seqs: Range<u64>,
     len: u64,
+    /// Of the whole messages. After a restart it is an estimate.
+    bytes: u64,
     /// Where the retry has got to.
     next: u64,
 }
@@ -61,12 +63,21 @@ impl WaitingLetters {
 
     pub(super) fn recover(&mut self, number: u8, stored: &ferrymq_store::Backlog) {
         if let Some(lane) = self.lanes.get_mut(usize::from(number - FIRST_LANE)) {
-            *lane = Lane { seqs: stored.seqs.clone(), len: stored.messages, next: 0 };
+            *lane = Lane {
+                seqs: stored.seqs.clone(),
+                len: stored.messages,
+                bytes: stored.bytes,
+                next: 0,
+            };
         }
     }
 
     pub(super) fn len(&self) -> u64 {
         self.lanes.iter().map(|lane| lane.len).sum()
+    }
+
+    pub(super) fn bytes(&self) -> u64 {
+        self.lanes.iter().map(|lane| lane.bytes).sum()
     }
 
     /// `message` had no route in that generation of the catalogue.
@@ -85,15 +96,18 @@ impl WaitingLetters {
         effects.entries.enqueue(&[target], [message.as_bytes()].into_iter());
         lane.seqs.end += 1;
         lane.len += 1;
+        lane.bytes += message.as_bytes().len() as u64;
     }
 
     /// A letter that was retried has moved.
-    pub(super) fn remove(&mut self, seq: u64, death: Death, effects: &mut Effects) {
+    pub(super) fn remove(&mut self, letter: &Delivery, death: Death, effects: &mut Effects) {
+        let (seq, size) = (letter.seq, letter.message.as_bytes().len() as u64);
         let (id, lane) = self.lane(death);
         // A purge may have come between.
         if lane.seqs.contains(&seq) {
             effects.settle(id, seq..seq + 1);
             lane.len -= 1;
+            lane.bytes = if lane.len == 0 { 0 } else { lane.bytes.saturating_sub(size) };
             if seq == lane.seqs.start {
                 lane.seqs.start += 1;
             }
@@ -108,6 +122,7 @@ impl WaitingLetters {
             }
             lane.seqs.start = lane.seqs.end;
             lane.len = 0;
+            lane.bytes = 0;
         }
     }
 
