@@ -5,8 +5,9 @@ import time
 
 import pytest
 import requests
-from amqp_clients import HOST, QUORUM, STREAM, Client, channel_error, eventually
+from amqp_clients import HOST, QUORUM, STREAM, Client, Wire, channel_error, eventually
 from api_client import METRICS_PORT
+from pika.spec import Basic
 
 FULL = {"x-max-length": 0, "x-overflow": "reject-publish"}
 CENTURY_MS = 100 * 366 * 86_400_000
@@ -81,6 +82,18 @@ def test_rejections_limits_and_retention(client):
     eventually(lambda: discarded() == dict.fromkeys(reasons, 1))
 
 
+def test_a_queue_that_goes_with_its_consumer_or_owner(broker, client):
+    auto_delete = client.queue(auto_delete=True)
+    client.send(auto_delete, *"abc", delivery_mode=2)
+    with Wire() as wire:
+        wire.open().call(Basic.Consume(queue=auto_delete))
+    (line,) = eventually(lambda: lines(broker, "queue_abandoned"))
+    assert f"queue '{auto_delete}'" in line
+    with Client() as owner:
+        owner.send(owner.queue(exclusive=True), "m")
+    eventually(lambda: discarded() == {"queue_abandoned": 4})
+
+
 def test_only_a_message_that_vanishes_is_unroutable(broker, client, stomp, mqtt, jms):
     assert not client.routes("", "returned")
     mqtt().publish("no/subscriber", "m", qos=1)
@@ -106,6 +119,14 @@ def test_the_log_is_bounded_and_leaves_out_none(broker, client):
     counts = [int(re.search(r"count=(\d+)", it)[1]) for it in lines(broker, "maxlen")]
     assert sum(counts) == 150
     assert len(counts) <= 2 * 33
+
+
+def test_a_common_reason_does_not_hide_the_place_of_a_rare_one(broker, client):
+    for queue in [client.queue({"x-max-length": 0}) for _ in range(40)]:
+        client.send(queue, "m")
+    client.publish("amq.direct", "typo")
+    (line,) = eventually(lambda: lines(broker, "unroutable"))
+    assert "exchange 'amq.direct'" in line
 
 
 def test_a_name_cannot_forge_a_line(broker, client):

@@ -14,7 +14,8 @@ use parking_lot::Mutex;
 use crate::timers::Timers;
 
 const INTERVAL: Duration = Duration::from_secs(60);
-/// With this many lines under way, further places share one line for each event.
+/// With this many lines under way for an event, its further places share one. Each event has its
+/// own allowance, so that a common one cannot hide where a rare one happened.
 const MAX_LINES: usize = 32;
 const OTHER_PLACES: &str = "various others";
 
@@ -37,7 +38,7 @@ impl BoundedLog {
     pub(crate) fn warn(&self, event: impl Display, count: u64, place: impl Display) {
         let mut line = (event.to_string(), place.to_string());
         let mut counts = self.counts.lock();
-        if counts.len() >= MAX_LINES && !counts.contains_key(&line) {
+        if !counts.contains_key(&line) && lines_of(&line.0, &counts) >= MAX_LINES {
             line.1 = OTHER_PLACES.to_owned();
         }
         if let Some(sum) = counts.get_mut(&line) {
@@ -71,6 +72,11 @@ impl BoundedLog {
         write(&line, count);
         self.write_after(INTERVAL, line);
     }
+}
+
+fn lines_of(event: &str, counts: &BTreeMap<Line, u64>) -> usize {
+    let from_first = counts.range((event.to_owned(), String::new())..);
+    from_first.take_while(|((other, _), _)| other == event).count()
 }
 
 fn write((event, place): &Line, count: u64) {

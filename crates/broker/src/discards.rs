@@ -18,6 +18,7 @@ pub enum Discard {
     TooLarge,
     Retention,
     QueueExpired,
+    QueueAbandoned,
     SessionExpired,
     Unroutable,
     DelayedUnroutable,
@@ -32,7 +33,7 @@ pub enum Discard {
 }
 
 impl Discard {
-    pub const ALL: [Self; 20] = [
+    pub const ALL: [Self; 21] = [
         Self::Rejected,
         Self::Expired,
         Self::MaxLength,
@@ -42,6 +43,7 @@ impl Discard {
         Self::TooLarge,
         Self::Retention,
         Self::QueueExpired,
+        Self::QueueAbandoned,
         Self::SessionExpired,
         Self::Unroutable,
         Self::DelayedUnroutable,
@@ -67,6 +69,7 @@ impl Discard {
             Self::TooLarge => "too_large",
             Self::Retention => "retention",
             Self::QueueExpired => "queue_expired",
+            Self::QueueAbandoned => "queue_abandoned",
             Self::SessionExpired => "session_expired",
             Self::Unroutable => "unroutable",
             Self::DelayedUnroutable => "delayed_unroutable",
@@ -96,6 +99,7 @@ impl Discard {
             Self::TooLarge => "they were larger than their subscriber accepts",
             Self::Retention => "they were past the stream's retention",
             Self::QueueExpired => "the queue went unused for its x-expires, and was deleted",
+            Self::QueueAbandoned => "the queue was deleted with its last consumer or its owner",
             Self::SessionExpired => "their MQTT session has ended",
             Self::Unroutable => "no queue was there to take them",
             Self::DelayedUnroutable => "no queue was there to take them when their delay ended",

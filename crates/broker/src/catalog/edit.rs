@@ -12,7 +12,7 @@ use crate::cluster::{Cluster, Pen};
 use crate::events::{Event, describe_queue};
 use crate::queue::{Conditions, QueueCounts, QueueHandle};
 use crate::tap::Tap;
-use crate::{Broker, Churn, DIRECT_REPLY_TO, Refusal};
+use crate::{Broker, Churn, DIRECT_REPLY_TO, Discard, Refusal};
 
 pub(crate) struct Edit<'a> {
     pub definitions: RwLockWriteGuard<'a, Definitions>,
@@ -196,6 +196,19 @@ impl Edit<'_> {
         self.forget_declarer(&queue.vhost, Target::Queue(queue.clone()));
         self.undefine(&Definition::Queue(queue.clone()));
         Ok(counts)
+    }
+
+    /// Deletes a queue whose last consumer or owner has gone, and accounts for what it held.
+    pub(crate) fn delete_abandoned_queue(&mut self, queue: &QueueHandle, conditions: Conditions) {
+        let Ok(QueueCounts { messages, .. }) = self.delete_queue(queue, conditions) else { return };
+        let discards = &self.broker.shard.discards;
+        if queue.is_stored() {
+            discards.note(Discard::QueueAbandoned, messages, queue.resource());
+        } else {
+            // Each subscriber has one of its own, so a line for each would flood the log.
+            let place = format_args!("temporary queues in vhost '{}'", queue.vhost);
+            discards.note(Discard::QueueAbandoned, messages, place);
+        }
     }
 
     pub(crate) fn delete_exchange(&mut self, vhost: &Arc<str>, name: &str) {

@@ -334,7 +334,10 @@ impl Host {
     fn after_leaving(&self, envoy: &Envoy, is_abandoned: bool) {
         if is_abandoned {
             let if_unused = Conditions { if_unused: true, ..Conditions::default() };
-            self.cluster.delete_soon(envoy.queue.clone(), if_unused);
+            let queue = envoy.queue.clone();
+            self.cluster.spawn(move |broker| {
+                broker.edit(|edit| edit.delete_abandoned_queue(&queue, if_unused));
+            });
         }
     }
 

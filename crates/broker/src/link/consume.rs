@@ -229,7 +229,7 @@ impl Link {
             // A new consumer may have come since the last one left, and then the queue stays.
             let if_unused = Conditions { if_unused: true, ..Conditions::default() };
             self.depend_on_edits(
-                self.actor.broker.edit(|edit| edit.delete_queue(queue, if_unused)).1,
+                self.actor.broker.edit(|edit| edit.delete_abandoned_queue(queue, if_unused)).1,
             );
         }
     }

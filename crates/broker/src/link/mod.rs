@@ -196,7 +196,7 @@ impl Drop for Link {
             broker.edit(|edit| {
                 let owned = edit.definitions.vhost(vhost).map(|it| it.queues_owned_by(*id));
                 for queue in owned.unwrap_or_default() {
-                    _ = edit.delete_queue(&queue, Conditions::default());
+                    edit.delete_abandoned_queue(&queue, Conditions::default());
                 }
             });
         }

@@ -138,7 +138,7 @@ pub(crate) fn sweep_groups(edit: &mut Edit) {
         if has_members(&edit.definitions, &queue.vhost, &queue.name) {
             forget_former_members(edit, &queue.vhost, &queue.name);
         } else {
-            _ = edit.delete_queue(&queue, Conditions::default());
+            edit.delete_abandoned_queue(&queue, Conditions::default());
         }
     }
 }
