@@ -43,6 +43,12 @@ def by_jms(stack):
     return client.socket
 
 
+def by_mqtt(stack):
+    device = stack.enter_context(MqttClients())()
+    device.publish("results", "last")
+    return device.link.sock
+
+
 def hang_up(sock, how):
     if how == "reset":
         sock.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
@@ -81,6 +87,19 @@ def test_a_worker_that_dies_gives_back_its_job_and_loses_no_result(
     with Client() as client:
         assert client.get("jobs").method.redelivered
         assert client.get("results").body == b"last"
+
+
+@pytest.mark.parametrize("work", [by_amqp, by_stomp, by_web_stomp, by_jms, by_mqtt])
+def test_a_close_that_is_stuck_behind_unsent_data_is_noticed(alarmed, api, work):
+    with contextlib.ExitStack() as stack:
+        sock = work(stack)
+        eventually(lambda: blocked(api))
+        sock.setblocking(False)
+        with contextlib.suppress(BlockingIOError):
+            while True:
+                sock.send(bytes(MIB))
+        socket.close(sock.detach())
+        eventually(lambda: not api.get("connections"))
 
 
 def test_a_device_that_publishes_and_leaves_is_heard(alarmed, api):

@@ -139,6 +139,13 @@ impl Connected {
         client.is_ending |= turn.is_none();
     }
 
+    /// PINGRESP is the one packet that asks nothing of a client.
+    pub(crate) fn heartbeat(&self, out: &mut Output) {
+        if self.client.outlet.has_accepted {
+            out.frame(|out| out.extend_from_slice(&packet(kind::PINGRESP, &[])));
+        }
+    }
+
     /// The broker ends the connection at once, whatever replies are outstanding.
     pub(crate) fn interrupt(&self, fault: &Fault, out: &mut Output) {
         let outlet = &self.client.outlet;

@@ -102,6 +102,12 @@ impl Session for MqttSession {
         Some(connected.pulse())
     }
 
+    fn heartbeat(&mut self, out: &mut Output) {
+        if let Phase::Connected(connected) = &self.0 {
+            connected.heartbeat(out);
+        }
+    }
+
     fn close(&mut self, closure: Closure, out: &mut Output) {
         let Phase::Connected(connected) = &self.0 else { return };
         let fault = match closure {

@@ -14,7 +14,7 @@ use std::task::{Context, Poll};
 use ferrymq_broker::{Clock, Closure, Inbox, SystemClock};
 use tokio::time::{Instant, Sleep, sleep_until};
 
-use crate::liveness::{HangUpWatch, OverTcp};
+use crate::liveness::{Finding, HangUpWatch, OverTcp};
 use crate::output::Bodies;
 use crate::vigil::{Duty, Vigil};
 use crate::wire::Wire;
@@ -134,14 +134,19 @@ impl<T: OverTcp, S: Session> Driver<T, S> {
     ) -> Poll<io::Result<Turn>> {
         let Some(connection) = &mut self.connection else { return Poll::Ready(Ok(Turn::Last)) };
         let socket = self.wire.socket().tcp();
+        let mut needs_heartbeat = false;
         if self.inbox.is_held_back() {
             let silence_limit = self.vigil.pulse.and_then(|it| it.silence_limit);
             let watch = match &mut self.hang_up_watch {
                 Some(watch) => watch,
                 unset => unset.insert(Box::new(HangUpWatch::start(socket, silence_limit)?)),
             };
-            if let Poll::Ready(unread) = watch.poll(socket, cx)? {
-                self.inbox.note_hang_up(unread + connection.unused_input() as u64);
+            match watch.poll(socket, cx)? {
+                Poll::Ready(Finding::HungUp { unread }) => {
+                    self.inbox.note_hang_up(unread + connection.unused_input() as u64);
+                }
+                Poll::Ready(Finding::NeedsHeartbeat) => needs_heartbeat = true,
+                Poll::Pending => {}
             }
         } else if let Some(watch) = self.hang_up_watch.take() {
             watch.stop(socket)?;
@@ -165,7 +170,8 @@ impl<T: OverTcp, S: Session> Driver<T, S> {
             (read, self.has_input_ended) = (Some(len), len == 0);
         }
         let is_due = self.vigil.has_duties() && timer.as_mut().poll(cx).is_ready();
-        if !(has_sent || news != Ok(false) || read.is_some() || is_due || self.has_more) {
+        let has_work = is_due || needs_heartbeat || self.has_more;
+        if !(has_sent || news != Ok(false) || read.is_some() || has_work) {
             self.turns_in_a_row = 0;
             return Poll::Pending;
         }
@@ -185,6 +191,10 @@ impl<T: OverTcp, S: Session> Driver<T, S> {
                 )
             }
             Err(closure) => connection.close(closure, &mut out),
+        }
+
+        if needs_heartbeat && !is_stalled && !out.is_finished() {
+            connection.heartbeat(&mut out);
         }
 
         let (now, pulse) = (Instant::now(), connection.session().pulse());

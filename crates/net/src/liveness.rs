@@ -14,6 +14,8 @@ use tokio_rustls::server::TlsStream;
 use crate::Stream;
 
 const CHECK_INTERVAL: Duration = Duration::from_secs(1);
+/// With this much unread, the socket may be too full for the client's last bytes and its close.
+const MAYBE_FULL: u64 = 16 << 10;
 /// A machine that answers no probe is given up after twenty seconds.
 const QUICK_PROBING: Probing =
     Probing { idle: Duration::from_secs(5), interval: Duration::from_secs(5), count: 3 };
@@ -48,6 +50,14 @@ struct Probing {
     count: u32,
 }
 
+pub(crate) enum Finding {
+    /// The client can send nothing more, and so many of its bytes are unread.
+    HungUp { unread: u64 },
+    /// A close would be stuck behind what the client has yet to send, and its kernel would go on
+    /// answering keepalive probes for minutes. Only data makes that kernel reset the connection.
+    NeedsHeartbeat,
+}
+
 pub(crate) struct HangUpWatch {
     checks: Interval,
     /// The socket's own setting, which comes back afterwards.
@@ -71,14 +81,21 @@ impl HangUpWatch {
         Ok(Self { checks: interval_at(Instant::now() + CHECK_INTERVAL, CHECK_INTERVAL), keepalive })
     }
 
-    /// Is ready once the client can send nothing more, with how many of its bytes are unread.
-    pub(crate) fn poll(&mut self, socket: &TcpStream, cx: &mut Context) -> Poll<io::Result<u64>> {
+    pub(crate) fn poll(
+        &mut self,
+        socket: &TcpStream,
+        cx: &mut Context,
+    ) -> Poll<io::Result<Finding>> {
         loop {
             ready!(self.checks.poll_tick(cx));
             // A reset or a timeout is reported without being asked for.
             let mut polled = [PollFd::new(socket, END_OF_INPUT)];
-            if retry_on_intr(|| poll(&mut polled, Some(&Timespec::default())))? > 0 {
-                return Poll::Ready(Ok(ioctl_fionread(socket)?));
+            let has_hung_up = retry_on_intr(|| poll(&mut polled, Some(&Timespec::default())))? > 0;
+            let unread = ioctl_fionread(socket)?;
+            if has_hung_up {
+                return Poll::Ready(Ok(Finding::HungUp { unread }));
+            } else if unread >= MAYBE_FULL {
+                return Poll::Ready(Ok(Finding::NeedsHeartbeat));
             }
         }
     }

@@ -22,7 +22,8 @@ pub trait Session: Send + 'static {
     /// `None` until the client has logged in, which it has only so long to do.
     fn pulse(&self) -> Option<Pulse>;
 
-    /// Nothing has been written for [`Pulse::send_every`].
+    /// Nothing has been written for [`Pulse::send_every`], or only a write can show whether a client
+    /// that is held back is still there.
     fn heartbeat(&mut self, _out: &mut Output) {}
 
     /// The connection ends now. This is the session's chance to say why.
