@@ -356,6 +356,18 @@ def test_a_dead_letter_that_waits_for_a_route_is_not_overlooked(old, ferrymq):
     assert bodies(arrived(old, "jobs")) == ["1", "2"]
 
 
+def test_messages_that_another_ferrymq_delays_are_not_overlooked(tmp_path, ferrymq):
+    (tmp_path / "source").mkdir()
+    with neighbour.ferrymq(tmp_path / "source") as source:
+        old = Old(source)
+        for queue, delay in (("late", 3600_000), ("soon", 1500)):
+            due = {"x-delivery-time": int(time.time() * 1000) + delay}
+            old.fill(queue, numbers(3), headers=due)
+        eventually(lambda: old.depth("soon") == 3)
+        assert ": 3 delayed at the source" in ferrymq.fails(*old.migration)
+        old.connection.close()
+
+
 def test_messages_in_an_exclusive_queue_are_not_overlooked(old, ferrymq):
     old.ch.queue_declare("private", exclusive=True)
     assert "Retained MQTT messages" in ferrymq(*old.migration)

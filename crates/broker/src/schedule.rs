@@ -82,10 +82,18 @@ pub(crate) struct Wheel {
     buckets: BTreeMap<Span, Range<u64>>,
     /// For all buckets together, so that one that is emptied and filled again never repeats one.
     next_seq: u64,
+    messages: u64,
     /// About how much all buckets hold.
     bytes: u64,
     is_reading: bool,
     timer: Option<(Span, Timer)>,
+}
+
+impl Broker {
+    /// How many messages wait for their time on this node, in all virtual hosts.
+    pub fn delayed_messages(&self) -> u64 {
+        self.schedule.0.lock().messages
+    }
 }
 
 impl Schedule {
@@ -94,6 +102,7 @@ impl Schedule {
         let mut wheel = self.0.lock();
         for (id, backlog) in backlogs.extract_if(.., |id, _| BUCKET_IDS.contains(&id.boot)) {
             wheel.next_seq = wheel.next_seq.max(backlog.seqs.end);
+            wheel.messages += backlog.messages;
             wheel.bytes += backlog.bytes;
             wheel.buckets.insert(Span::around(id.serial, id.boot as u8), backlog.seqs);
         }
@@ -183,6 +192,7 @@ impl Schedule {
         }
         let rest = wheel.buckets.remove(&span).map(|seqs| page.next..seqs.end);
         wheel.buckets.extend(rest.filter(|seqs| !seqs.is_empty()).map(|seqs| (span, seqs)));
+        wheel.messages = wheel.messages.saturating_sub(page.messages.len() as u64);
         let taken = page.messages.iter().map(|(_, it)| it.len() as u64).sum();
         wheel.bytes = if wheel.buckets.is_empty() { 0 } else { wheel.bytes.saturating_sub(taken) };
         wheel.is_reading = false;
@@ -208,6 +218,7 @@ impl Wheel {
     ) {
         let mut messages: Vec<_> = messages.collect();
         messages.sort_by_key(|(span, _)| *span);
+        self.messages += messages.len() as u64;
         self.bytes += messages.iter().map(|(_, it)| it.len() as u64).sum::<u64>();
         let (mut bytes, mut count) = (0, 0);
         let is_one_run = |(span, last): &(Span, &[u8]), (next_span, next): &(Span, &[u8])| {

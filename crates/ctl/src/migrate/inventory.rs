@@ -106,6 +106,11 @@ pub(super) fn leftovers(
     for vhost in &inventory.open_vhosts {
         lines.extend(delayed_messages(source, vhost)?);
     }
+    // FerryMQ keeps the delayed messages of all virtual hosts together.
+    if let delayed @ 1.. = count(&source.get("/api/overview")?["messages_delayed"]) {
+        lines
+            .push(format!("In any virtual host: {delayed} delayed at the source, and not yet due"));
+    }
     lines.extend(inventory.closed_vhosts.iter().map(|vhost| {
         format!("The virtual host {vhost}: not read, since the user has no permissions there")
     }));

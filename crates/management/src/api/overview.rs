@@ -19,6 +19,7 @@ pub(crate) const SUMMED: &[&str] = &[
     "object_totals.channels",
     "object_totals.consumers",
     "listeners",
+    "messages_delayed",
     "churn_rates",
 ];
 
@@ -59,6 +60,7 @@ pub(crate) fn overview(call: &Call) -> Answer {
             .into_iter()
             .map(|(label, it)| (label.to_owned(), stats::of_traffic(&it)));
         overview["listeners"] = listeners.iter().map(|it| listener(it, node)).collect();
+        overview["messages_delayed"] = broker.delayed_messages().into();
         overview["message_stats_by_protocol"] = by_protocol.collect::<Map<_, _>>().into();
         overview["churn_rates"] = readings(
             [
