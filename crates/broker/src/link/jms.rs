@@ -3,7 +3,7 @@
 use super::{Link, Topology};
 use crate::access::Right;
 use crate::catalog::{Claimed, Definition};
-use crate::{Address, DEAD_MESSAGE_QUEUE, QueueSpec, Refusal, Tenure};
+use crate::{Address, DEAD_MESSAGE_QUEUE, QueueSpec, QueueType, Refusal, Tenure};
 
 /// A JMS topic is its name as a key here.
 pub const TOPIC_EXCHANGE: &str = "amq.topic";
@@ -71,11 +71,19 @@ impl Topology<'_, '_> {
     /// It is the broker's own, so making it takes no permission.
     pub fn provide_dead_message_queue(&mut self) {
         if self.vhost().is_ok() && !self.has_queue(DEAD_MESSAGE_QUEUE) {
-            self.create_queue(
-                DEAD_MESSAGE_QUEUE,
-                QueueSpec { durable: true, ..QueueSpec::default() },
-            );
+            let mut spec = QueueSpec { durable: true, ..QueueSpec::default() };
+            if let Some(kind) = self.built_in_queue_type(DEAD_MESSAGE_QUEUE) {
+                spec.default_to(kind, DEAD_MESSAGE_QUEUE);
+            }
+            self.create_queue(DEAD_MESSAGE_QUEUE, spec);
         }
+    }
+
+    /// A cluster replicates its dead message queue, or messages from quorum queues would come to
+    /// depend on one node. A declaration that names no type gets the same, and so still matches.
+    pub(super) fn built_in_queue_type(&self, name: &str) -> Option<QueueType> {
+        let is_replicated = name == DEAD_MESSAGE_QUEUE && self.actor.broker.cluster().is_some();
+        is_replicated.then_some(QueueType::Quorum)
     }
 
     fn allow_topic(&self, tenure: Tenure) -> Result<(), Refusal> {

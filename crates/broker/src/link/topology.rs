@@ -183,9 +183,8 @@ impl Topology<'_, '_> {
         vhost.allow_queue(&self.actor.principal, Right::Configure, name)?;
         // A classic queue that is older than the default can still be declared as it always was.
         if vhost.queues.get(name).is_none_or(|it| it.spec.queue_type() != QueueType::Classic) {
-            let default = vhost
-                .spec
-                .default_queue_type
+            let default = (self.built_in_queue_type(name))
+                .or(vhost.spec.default_queue_type)
                 .unwrap_or(self.actor.broker.settings.default_queue_type);
             spec.default_to(default, name);
         }
