@@ -20,6 +20,7 @@ from mqtt_clients import Will
 from stomp_clients import HOST, WAIT, eventually
 
 SAMPLES = ROOT / "tests/samples/cluster"
+FORMAT = "2"
 SETTINGS = {
     "cluster.shards": 2,
     "mqtt.max_session_expiry_interval_seconds": LONGEST_SECONDS,
@@ -50,6 +51,11 @@ class JetStream:
                 self._socket.sendall(b"PONG\r\n")
         return json.loads(self._lines.read(int(line.split()[-1])))
 
+    def subscribe(self, subject):
+        self._socket.sendall(f"SUB {subject} 2\r\nPING\r\n".encode())
+        while not (line := self._lines.readline()).startswith(b"PONG"):
+            assert line and not line.startswith(b"-ERR"), line
+
     def stream(self, verb, name, **body):
         subject = f"$JS.API.STREAM.{verb}.{name}"
         return self.request(subject, json.dumps(body).encode())
@@ -68,6 +74,20 @@ class JetStream:
         for record in records:
             stored = self.request(config["subjects"][0], base64.b64decode(record))
             assert "error" not in stored, stored
+
+
+def sample(name, format=None):
+    """With the current `format` in place of its own, a node joins with no wait."""
+    streams = json.loads((SAMPLES / f"{name}.json").read_text())
+    if format:
+        streams["FMQ_META"]["config"]["metadata"]["ferrymq.format"] = format
+    return streams
+
+
+def restore(cluster, streams):
+    with JetStream(cluster.servers[0]) as jet_stream:
+        for stream in streams.values():
+            jet_stream.restore(**stream)
 
 
 def leave_behind(node):

@@ -2,19 +2,19 @@
 
 import base64
 import contextlib
-import json
 import re
 import struct
 import zlib
 
 import pytest
-from amqp_clients import publish_frames
+from amqp_clients import bodies, publish_frames
 from cluster import Cluster, start_together
-from cluster_streams import SAMPLES, SETTINGS, JetStream
+from cluster_streams import FORMAT, SETTINGS, restore, sample
 from fault_load import PERSISTENT, has_input
+from mqtt_clients import V5, Mqtt
 from pika.spec import Basic
 from relay import Relay
-from stomp_clients import HOST
+from stomp_clients import HOST, TcpLink
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(120)]
 PUT = 1
@@ -29,13 +29,7 @@ def cluster(tmp_path):
 
 @pytest.fixture
 def streams():
-    return json.loads((SAMPLES / "1.json").read_text())
-
-
-def restore(cluster, streams):
-    with JetStream(cluster.servers[0]) as jet_stream:
-        for stream in streams.values():
-            jet_stream.restore(**stream)
+    return sample("1", FORMAT)
 
 
 def short(data):
@@ -93,6 +87,38 @@ def test_a_shard_with_an_entry_that_cannot_be_read_stays_down(cluster, streams, 
     words = "cannot be read; a newer FerryMQ may have written it; the shard stays down"
     node.wait_until(lambda: node.log.count(words) >= 2, "says so")
     assert not has_input(publisher, 0)
+
+
+def test_a_session_that_cannot_be_read_holds_up_no_other(cluster, streams):
+    """`reader` is adopted before `sender`, which has the will."""
+    entry = put(b"\x70" + short(b"/") + short(b"reader"), b"\x01")
+    add_batch(streams["FMQ_LOG_1"], records=entry)
+    restore(cluster, streams)
+    node = cluster.nodes[0].start()
+    assert bodies(node.amqp().consume("wills").wait(2)) == ["first", "gone"]
+    for _ in range(5):
+        with contextlib.closing(TcpLink(1883 + node.offset)) as link:
+            connack = Mqtt(link, V5).connect("reader", clean=False)
+            assert connack.reason != 0
+            assert "session cannot be read" in connack.props["reason_string"]
+    words = "a stored entry of a session cannot be read"
+    node.wait_until(lambda: words in node.log, "says so")
+    (line,) = [it for it in node.log.splitlines() if words in it]
+    assert "MQTT session 'reader' in vhost '/'" in line
+
+
+def test_a_shard_that_stays_down_holds_up_no_session_of_another(cluster, streams):
+    """These sessions, some of which are in that shard, are adopted before `sender`."""
+    session = b"\x07" + short(b"\x01") + short(b"/")
+    catalogue = b"".join(map(base64.b64decode, streams["FMQ_META"]["records"]))
+    holder = catalogue.partition(session + short(b"sender"))[2][:8]
+    claims = b"".join(put(session + short(bytes([it])), holder) for it in b"abcdefgh")
+    add_batch(streams["FMQ_META"], b"\x00\x63", claims)
+    add_batch(streams["FMQ_LOG_0"], records=put(b"\xee", b""))
+    restore(cluster, streams)
+    node = cluster.nodes[0].start()
+    client = node.amqp()
+    node.wait_until(lambda: client.depth("wills") == 2, "publishes the will")
 
 
 class Garbler(Relay):

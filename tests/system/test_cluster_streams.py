@@ -1,13 +1,12 @@
 """What a release stored in NATS opens, whole, in every later one, and damage is never passed over."""
 
 import base64
-import json
 import select
 
 import pytest
 from amqp_clients import bodies, channel_error, publish_frames
 from cluster import Cluster, start_together
-from cluster_streams import SAMPLES, SETTINGS, JetStream
+from cluster_streams import FORMAT, SETTINGS, JetStream, restore, sample
 from fault_load import PERSISTENT
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(120)]
@@ -20,20 +19,30 @@ def cluster(tmp_path):
         yield cluster
 
 
-@pytest.fixture
-def version_1():
-    return json.loads((SAMPLES / "1.json").read_text())
-
-
-def restore(cluster, streams):
+def stored_config(cluster):
     with JetStream(cluster.servers[0]) as jet_stream:
-        for stream in streams.values():
-            jet_stream.restore(**stream)
+        return jet_stream.stream("INFO", "FMQ_META")["config"]
 
 
-def test_version_1(cluster, version_1):
-    restore(cluster, version_1)
-    node = cluster.nodes[0].start()
+def stored_format(cluster):
+    return stored_config(cluster)["metadata"]["ferrymq.format"]
+
+
+def test_a_new_cluster_has_version_2(cluster):
+    cluster.nodes[0].start()
+    assert stored_format(cluster) == "2"
+
+
+def test_version_1(cluster):
+    """Its node has crashed, and is still a member."""
+    restore(cluster, sample("1"))
+    expected = stored_config(cluster)
+    expected["metadata"]["ferrymq.format"] = "2"
+    node = cluster.nodes[0]
+    node.launch()
+    node.wait_until(lambda: "raised the cluster's streams" in node.log, "raises them")
+    node.wait_ready()
+    assert stored_config(cluster) == expected
     client = node.amqp()
     client.publish("orders", "", "new")
     first, *rest = client.drain("quorum")
@@ -51,13 +60,44 @@ def test_version_1(cluster, version_1):
     assert session.receive().retain
 
 
-def test_a_shard_with_a_record_that_no_replica_has_stays_down(cluster, version_1):
+@pytest.mark.timeout(180)
+def test_version_1_is_not_raised_while_one_of_its_nodes_is_connected(cluster):
+    restore(cluster, sample("1"))
+    words = "stop all older nodes first"
+    with JetStream(cluster.servers[1]) as frozen_node:
+        frozen_node.subscribe("fmq.beat")
+        for node in cluster.nodes:
+            node.launch()
+        # The third reminder comes well after the time that a node waits in any case.
+        for count in (1, 2, 3):
+            for node in cluster.nodes:
+                node.wait_until(
+                    lambda n=node, c=count: n.log.count(words) >= c, "waits"
+                )
+        assert stored_format(cluster) == "1"
+        assert not any(node.is_ready() for node in cluster.nodes)
+    for node in cluster.nodes:
+        node.wait_until(lambda: stored_format(cluster) == "2", "sees them raised")
+        node.wait_ready()
+    assert cluster.nodes[2].amqp().get("quorum").body == b"requeued"
+
+
+def test_a_node_that_refuses_the_streams_does_not_raise_them(cluster):
+    streams = sample("1")
+    streams["FMQ_LOG_0"]["config"]["max_msgs"] = 1000
+    restore(cluster, streams)
+    assert "max_msgs" in cluster.nodes[0].complaint()
+    assert stored_format(cluster) == "1"
+
+
+def test_a_shard_with_a_record_that_no_replica_has_stays_down(cluster):
+    streams = sample("1", FORMAT)
     for name in ("FMQ_LOG_0", "FMQ_LOG_1"):
-        records = version_1[name]["records"]
+        records = streams[name]["records"]
         damaged = bytearray(base64.b64decode(records[-2]))
         damaged[len(damaged) // 2] ^= 1
         records[-2] = base64.b64encode(damaged).decode()
-    restore(cluster, version_1)
+    restore(cluster, streams)
     node = cluster.nodes[0].start()
     publisher = node.confirming()
     publisher.send(*publish_frames(1, "quorum", b"m", PERSISTENT))
@@ -66,7 +106,6 @@ def test_a_shard_with_a_record_that_no_replica_has_stays_down(cluster, version_1
     assert select.select([publisher.sock], [], [], 0)[0] == []
 
 
-def test_a_later_format_is_refused(cluster, version_1):
-    version_1["FMQ_META"]["config"]["metadata"]["ferrymq.format"] = "2"
-    restore(cluster, version_1)
-    assert "format 2" in cluster.nodes[0].complaint()
+def test_a_later_format_is_refused(cluster):
+    restore(cluster, sample("1", "3"))
+    assert "format 3" in cluster.nodes[0].complaint()

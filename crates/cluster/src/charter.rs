@@ -10,12 +10,16 @@ use crate::nats::{Nats, Patience, Trouble};
 use crate::stream::{NO_STREAM, Stream};
 
 /// Of the streams' records and of the frames between nodes.
-const FORMAT: &str = "1";
+pub(crate) const FORMAT: &str = "2";
+/// A node [raises](crate::upgrade) this one before it joins.
+pub(crate) const OLD_FORMAT: &str = "1";
+pub(crate) const FORMAT_KEY: &str = "ferrymq.format";
 
-/// What never changes about a cluster. It is in the metadata of the catalogue's stream.
+/// What the metadata of the catalogue's stream says of a cluster.
 pub(crate) struct Charter {
     pub id: String,
     pub shards: u16,
+    pub has_old_format: bool,
 }
 
 impl Charter {
@@ -48,15 +52,20 @@ impl Charter {
     fn read(metadata: &Value, own: Option<&str>) -> Result<Self, Error> {
         let field =
             |name: &str| metadata[name].as_str().unwrap_or_default().escape_debug().to_string();
-        let (id, format) = (field("ferrymq.cluster"), field("ferrymq.format"));
+        let (id, format) = (field("ferrymq.cluster"), field(FORMAT_KEY));
         let shards = field("ferrymq.shards").parse().ok().filter(|it| *it > 0);
         let lacks = |key| Error::Damaged(format!("the metadata of its stream has no valid {key}"));
+        let has_old_format = format == OLD_FORMAT;
         match own {
-            _ if format.is_empty() => Err(lacks("ferrymq.format")),
-            _ if format != FORMAT => Err(Error::Format(format)),
+            _ if format.is_empty() => Err(lacks(FORMAT_KEY)),
+            _ if format != FORMAT && !has_old_format => Err(Error::Format(format)),
             _ if id.is_empty() => Err(lacks("ferrymq.cluster")),
             Some(own) if own != id => Err(Error::Stranger { own: own.to_owned(), found: id }),
-            _ => Ok(Self { id, shards: shards.ok_or_else(|| lacks("ferrymq.shards"))? }),
+            _ => Ok(Self {
+                id,
+                shards: shards.ok_or_else(|| lacks("ferrymq.shards"))?,
+                has_old_format,
+            }),
         }
     }
 
@@ -67,7 +76,7 @@ impl Charter {
         stream::iter(0..self.shards).map(create).buffer_unordered(4).try_collect::<()>().await?;
         let metadata = json!({
             "ferrymq.cluster": self.id,
-            "ferrymq.format": FORMAT,
+            FORMAT_KEY: FORMAT,
             "ferrymq.shards": self.shards.to_string(),
         });
         Stream::catalogue(nats).create(json!({"metadata": metadata})).await

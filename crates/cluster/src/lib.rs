@@ -18,6 +18,7 @@ mod shard;
 mod standing;
 mod storage;
 mod stream;
+mod upgrade;
 mod watch;
 
 use std::path::PathBuf;

@@ -5,7 +5,8 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
 use async_nats::{
-    Client, ConnectErrorKind, ConnectOptions, HeaderMap, ReconnectToServer, Request, Server,
+    Client, ConnectErrorKind, ConnectOptions, HeaderMap, ReconnectToServer, Request,
+    RequestErrorKind, Server,
 };
 use bytes::Bytes;
 use futures_util::StreamExt;
@@ -152,7 +153,7 @@ impl Nats {
         };
         let reply =
             self.client.send_request(subject.to_owned(), request).await.map_err(|error| {
-                if error.kind() == async_nats::RequestErrorKind::TimedOut {
+                if error.kind() == RequestErrorKind::TimedOut {
                     patience.timeout = MAX_TIMEOUT.min(patience.timeout + FIRST_TIMEOUT / 4);
                 }
                 Trouble::other(error)
@@ -176,6 +177,12 @@ impl Nats {
             all.push(reply.payload);
         }
         Some(all)
+    }
+
+    /// Sends an empty probe, which nobody answers. NATS itself says so at once if nobody even listens.
+    pub(crate) async fn has_no_subscriber(&self, subject: String, wait: Duration) -> bool {
+        let outcome = timeout(wait, self.client.send_request(subject, Request::new())).await;
+        matches!(outcome, Ok(Err(it)) if it.kind() == RequestErrorKind::NoResponders)
     }
 
     pub(crate) fn note_stored(&self) {

@@ -19,7 +19,7 @@ use crate::nats::Nats;
 use crate::standing::Standing;
 use crate::stream::Stream;
 use crate::watch::{BEAT_SUBJECT, Watch};
-use crate::{Error, Settings, channel, shard};
+use crate::{Error, Settings, channel, shard, upgrade};
 
 /// For jobs that wait on the catalogue or a shard. None waits for another of this node's.
 const JOB_THREADS: usize = 32;
@@ -80,13 +80,21 @@ impl Node {
         cluster: Option<&str>,
     ) -> Result<(Self, Admission), Error> {
         let (nats, id) = (Nats::connect(settings, name).await?, NodeId(random()));
-        let proposed = Charter { id: format!("{:016x}", random()), shards: settings.shards };
+        let proposed = Charter {
+            id: format!("{:016x}", random()),
+            shards: settings.shards,
+            has_old_format: false,
+        };
         let mut checks = Checks::new(&nats, settings)?;
         checks.check_servers().await?;
         let charter = Charter::find(&nats, cluster, proposed).await?;
         // That may have waited for servers which were down.
         checks.check_servers().await?;
         checks.check_streams(charter.shards).await?;
+        // After the checks, so that a node which they refuse leaves the streams to the older version.
+        if charter.has_old_format {
+            upgrade::raise_format(&nats).await;
+        }
         let subscribe = async |subject| {
             nats.client.subscribe(subject).await.map_err(|it| Error::Refused(it.to_string()))
         };

@@ -97,6 +97,11 @@ impl Stream {
         }
     }
 
+    /// One attempt to replace its whole configuration.
+    pub(crate) async fn try_update(&self, config: &Value) -> Result<(), Trouble> {
+        self.try_api::<IgnoredAny>("UPDATE", config, &mut Patience::new()).await.map(drop)
+    }
+
     pub(crate) async fn try_info(&self) -> Result<Info, Trouble> {
         self.try_api("INFO", &json!({}), &mut Patience::new()).await
     }

@@ -7,7 +7,7 @@
 use std::collections::{HashMap, HashSet};
 use std::time::{Duration, Instant};
 
-use async_nats::{Request, RequestErrorKind, Subscriber};
+use async_nats::Subscriber;
 use bytes::Bytes;
 use ferrymq_broker::cluster::NodeId;
 use futures_util::StreamExt;
@@ -177,7 +177,8 @@ impl Watch {
                     known.head = known.head.max(beat.seq);
                     known.peers.insert(from, Peer::new(beat));
                 }
-                Err(error) if reminder.is_due() => {
+                // An empty one is the probe of a node that has yet to see the raised format.
+                Err(error) if !message.payload.is_empty() && reminder.is_due() => {
                     tracing::error!("cannot read a beat, so its node counts as silent: {error}");
                     continue;
                 }
@@ -237,12 +238,8 @@ impl Watch {
             };
             wanted.into_iter().filter(is_quiet).collect()
         };
-        // Nobody answers a probe. NATS itself says so at once if nobody even listens.
         let probe = async |id| {
-            let request = self.nats.client.send_request(channel::subject(id), Request::new());
-            let outcome = timeout(TICK, request).await;
-            let is_absent =
-                matches!(outcome, Ok(Err(it)) if it.kind() == RequestErrorKind::NoResponders);
+            let is_absent = self.nats.has_no_subscriber(channel::subject(id), TICK).await;
             if let Some(peer) = self.known.lock().peers.get_mut(&id) {
                 peer.absent_since =
                     peer.absent_since.or(Some(Instant::now())).filter(|_| is_absent);

@@ -21,7 +21,7 @@ use tokio::time::{sleep, timeout};
 const LINGER: Duration = Duration::from_secs(1);
 /// Less than a health check waits.
 const JOINING_TIME: Duration = Duration::from_secs(4);
-const WAITING: &str = r#"{"reason":"this node has no quorum yet, and waits for NATS"}"#;
+const WAITING: &str = r#"{"reason":"this node has not joined yet, and waits for NATS or for an upgrade; see its log"}"#;
 
 /// Removes its file when it is dropped.
 pub(crate) struct ControlSocket {

@@ -1,0 +1,62 @@
+//! Raising a cluster's streams from format 1.
+//!
+//! The records stay as they are. But a node of format 1 confirms frames and passes over entries
+//! that it cannot read, so none may run beside a later one. It checks the format only as it starts.
+
+use std::time::{Duration, Instant};
+
+use tokio::time::sleep;
+
+use crate::charter::{FORMAT, FORMAT_KEY, OLD_FORMAT};
+use crate::nats::{Nats, Patience, Reminder, Trouble};
+use crate::stream::Stream;
+use crate::watch::BEAT_SUBJECT;
+
+/// A node of format 1 that is cut off from NATS looks like one that has ended. It gives up after
+/// 30 s, and then checks the format anew.
+const MIN_ABSENCE: Duration = Duration::from_secs(32);
+const PROBE_INTERVAL: Duration = Duration::from_millis(500);
+const PROBE_TIMEOUT: Duration = Duration::from_secs(3);
+
+/// Returns once the format is no longer 1, whichever node has raised it.
+pub(crate) async fn raise_format(nats: &Nats) {
+    tracing::info!(
+        "the cluster's streams have format {OLD_FORMAT}; this node raises it to {FORMAT} once no \
+         older node has been connected for {MIN_ABSENCE:?}"
+    );
+    let mut patience = Patience::new();
+    while let Err(trouble) = try_raise_format(nats).await {
+        patience.pause("raise the streams' format", trouble).await;
+    }
+}
+
+/// Each attempt counts the absence anew, since no node can be seen while NATS is in trouble.
+async fn try_raise_format(nats: &Nats) -> Result<(), Trouble> {
+    let catalogue = Stream::catalogue(nats);
+    let mut reminder = Reminder::first_after(Duration::ZERO);
+    let mut absent_since = Instant::now();
+    loop {
+        // Every node that has passed its check of the format listens here, even a frozen one.
+        let is_absent = nats.has_no_subscriber(BEAT_SUBJECT.to_owned(), PROBE_TIMEOUT).await;
+        // The format is read second, since the subscriber may be a node that has just raised it.
+        let mut config = catalogue.try_info().await?.config;
+        if config["metadata"][FORMAT_KEY] != OLD_FORMAT {
+            return Ok(());
+        }
+        if !is_absent {
+            absent_since = Instant::now();
+            if reminder.is_due() {
+                tracing::warn!(
+                    "a node of an older FerryMQ is still connected to NATS, and this one cannot \
+                     run beside it; stop all older nodes first, and this one then joins"
+                );
+            }
+        } else if absent_since.elapsed() >= MIN_ABSENCE {
+            config["metadata"][FORMAT_KEY] = FORMAT.into();
+            catalogue.try_update(&config).await?;
+            tracing::info!("raised the cluster's streams to format {FORMAT}");
+            return Ok(());
+        }
+        sleep(PROBE_INTERVAL).await;
+    }
+}
