@@ -4,6 +4,7 @@
 //! runs it as a single machine would. All that it stores goes to the shard of its client id. A node
 //! that wants it has the holder hand over the claim, and then reads it from there.
 
+use std::collections::HashSet;
 use std::iter;
 use std::sync::Arc;
 use std::time::Instant;
@@ -43,6 +44,13 @@ impl Doors {
     }
 }
 
+/// Why a session could not be read from its shard.
+enum LoadError {
+    NoAnswer,
+    /// One of its entries cannot be read. They all stay stored as they are.
+    Damaged,
+}
+
 fn claim_key(client: &Client) -> Vec<u8> {
     Claimed::Session.key(&[&client.vhost, &client.id])
 }
@@ -59,10 +67,14 @@ impl Sessions {
         while start.elapsed() < MAX_WAIT {
             let door = self.doors.enter(client);
             let Some(holder) = take_claim(broker, cluster, client) else {
-                if self.load(broker, cluster, client) {
-                    return Ok(door);
+                match self.load(broker, cluster, client) {
+                    Ok(()) => return Ok(door),
+                    Err(LoadError::NoAnswer) => break,
+                    Err(LoadError::Damaged) => {
+                        return Err(RefusalKind::Unavailable
+                            .because("this client id's stored session cannot be read"));
+                    }
                 }
-                break;
             };
             drop(door);
             let (sender, receiver) = std::sync::mpsc::channel();
@@ -133,25 +145,36 @@ impl Sessions {
             .collect();
         drop(definitions);
         orphans.retain(|client| !self.slots.lock().contains_key(client));
+        // A shard that stays down is waited for only once, so that the others get their turn.
+        let mut silent_shards = HashSet::new();
         for client in orphans {
-            let _door = self.doors.enter(&client);
-            if take_claim(broker, cluster, &client).is_none() {
-                while !self.load(broker, cluster, &client)
-                    && cluster.can_reach(&home(cluster, &client))
-                {}
+            let shard = cluster.shard_of(&client.vhost, &client.id);
+            if silent_shards.contains(&shard) {
+                continue;
             }
+            let _door = self.doors.enter(&client);
+            if take_claim(broker, cluster, &client).is_some() {
+                continue;
+            }
+            match self.load(broker, cluster, &client) {
+                Ok(()) | Err(LoadError::Damaged) => {}
+                Err(LoadError::NoAnswer) => _ = silent_shards.insert(shard),
+            }
+        }
+        if !silent_shards.is_empty() {
+            self.look_for_strays(broker);
         }
     }
 
-    /// With the claim. Returns whether the session is here now.
-    fn load(&self, broker: &Broker, cluster: &Cluster, client: &Client) -> bool {
+    /// Brings a session whose claim this node holds into its memory. Damage is logged.
+    fn load(&self, broker: &Broker, cluster: &Cluster, client: &Client) -> Result<(), LoadError> {
         if self.slots.lock().contains_key(client) {
-            return true;
+            return Ok(());
         }
         let request = || Request::Entries(Kind::OF_SESSIONS.map(|kind| client.key(kind)).into());
         let Some(Answer::Entries(entries)) = cluster.consult(&home(cluster, client), request)
         else {
-            return false;
+            return Err(LoadError::NoAnswer);
         };
         let (slot, mut batch) = (new_slot(client), Batch::default());
         let mut slots = self.slots.lock();
@@ -161,14 +184,15 @@ impl Sessions {
                 entry.name().and(entry.name()).and_then(|_| state.recover(entry))
             });
             if recovered.is_err() {
-                tracing::error!(client_id = ?client.id, "a stored entry of a session cannot be read");
-                return false;
+                let event = "a stored entry of a session cannot be read; its client is refused";
+                broker.shard.warnings.warn(event, 1, client);
+                return Err(LoadError::Damaged);
             }
         }
         resume(broker, state, &mut batch.records);
         batch.apply(iter::empty(), broker, broker.now());
         slots.insert(client.clone(), slot.clone());
-        true
+        Ok(())
     }
 }
 
