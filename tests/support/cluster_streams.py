@@ -33,7 +33,8 @@ class JetStream:
     def __init__(self, server):
         self._socket = socket.create_connection((HOST, server.port), WAIT)
         self._lines = self._socket.makefile("rb")
-        self._socket.sendall(b'CONNECT {"verbose":false}\r\nSUB answers 1\r\n')
+        options = json.dumps({"verbose": False, "headers": True, "no_responders": True})
+        self._socket.sendall(f"CONNECT {options}\r\nSUB answers 1\r\n".encode())
 
     def __enter__(self):
         return self
@@ -43,13 +44,19 @@ class JetStream:
         self._socket.close()
 
     def request(self, subject, payload):
+        """A server may not have heard yet that a new stream's leader listens."""
+        return eventually(lambda: self._try_request(subject, payload), "NATS answers")
+
+    def _try_request(self, subject, payload):
+        """Returns `None` if nobody listens, which is the only answer with a header."""
         head = f"PUB {subject} answers {len(payload)}\r\n".encode()
         self._socket.sendall(head + payload + b"\r\n")
-        while not (line := self._lines.readline()).startswith(b"MSG"):
+        while not (line := self._lines.readline()).startswith((b"MSG", b"HMSG")):
             assert line and not line.startswith(b"-ERR"), line
             if line.startswith(b"PING"):
                 self._socket.sendall(b"PONG\r\n")
-        return json.loads(self._lines.read(int(line.split()[-1])))
+        answer = self._lines.read(int(line.split()[-1]))
+        return json.loads(answer) if line.startswith(b"MSG") else None
 
     def subscribe(self, subject):
         self._socket.sendall(f"SUB {subject} 2\r\nPING\r\n".encode())
