@@ -182,7 +182,7 @@ impl Session<'_> {
             previous.map_or(options, |it| options.replacing(it, self.connection.link.now()));
         let queue = self.establish(filter, options)?;
         if previous.is_some_and(|it| it.lane() < options.lane()) {
-            self.send_qos0_first();
+            self.send_routed_qos0_first();
         }
         // A wildcard that its user's permissions spell out widens what the subscriber may read.
         let alone = self.connection.link.topic_filter(iter::once(Pattern::Filter(filter.topics)));

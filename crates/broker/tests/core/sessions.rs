@@ -3,12 +3,14 @@
 use std::fmt::{Debug, Write};
 use std::sync::{Arc, Mutex};
 
-use ferrymq_broker::Principal;
-use ferrymq_broker::session::{Attachment, Connect, Filter, Options, SendRetained};
+use ferrymq_broker::session::{
+    Attachment, Connect, Filter, Options, Publication, SendRetained, Sending, Sink,
+};
+use ferrymq_broker::{Message, Principal, Qos, Timestamp};
 use tracing::field::Field;
 use tracing::{Event, Metadata, Subscriber, span};
 
-use crate::rig::{Rig, persistent};
+use crate::rig::{Rig, number, persistent};
 
 const HOUR: u64 = 3_600_000;
 
@@ -42,8 +44,28 @@ impl Subscriber for Lines {
     fn exit(&self, _: &span::Id) {}
 }
 
-/// The session is subscribed to its own client id.
-fn leave_session(rig: &Rig, client_id: &str) {
+/// The numbers of the messages that a client is sent.
+#[derive(Default)]
+struct Received(Vec<u64>);
+
+impl Sink for Received {
+    fn has_room(&self) -> bool {
+        true
+    }
+
+    fn publish(&mut self, publication: &Publication, sending: Sending) -> bool {
+        self.publish_plain(&publication.message, sending.now)
+    }
+
+    fn publish_plain(&mut self, message: &Message, _: Timestamp) -> bool {
+        self.0.push(number(message));
+        true
+    }
+
+    fn release(&mut self, _: u16) {}
+}
+
+fn connect(rig: &Rig, client_id: &str) -> Attachment {
     let link = rig.link.broker().link(Principal::operator(), "/", "test", Arc::default()).unwrap();
     let connect = Connect {
         client_id,
@@ -53,11 +75,28 @@ fn leave_session(rig: &Rig, client_id: &str) {
         window: 1,
         shed_above: 0,
     };
-    let (attachment, _) = Attachment::open(link, &connect).unwrap();
-    let filter = Filter::parse(client_id).unwrap();
-    let subscribed =
-        attachment.turn(|it| it.subscribe(filter, Options::default(), SendRetained::Never));
-    subscribed.unwrap().unwrap();
+    Attachment::open(link, &connect).unwrap().0
+}
+
+fn subscribe(session: &Attachment, filter: &str, qos: Qos) {
+    let (filter, options) = (Filter::parse(filter).unwrap(), Options { qos, ..Options::default() });
+    session.turn(|it| it.subscribe(filter, options, SendRetained::Never)).unwrap().unwrap();
+}
+
+#[test]
+fn raising_the_qos_lets_nothing_overtake_a_message_that_is_on_its_way() {
+    let mut rig = Rig::new();
+    let (session, mut received) = (connect(&rig, "client"), Received::default());
+    subscribe(&session, "other", Qos::AtLeastOnce);
+    subscribe(&session, "t", Qos::AtMostOnce);
+    rig.publish(["amq.topic", "t"], 0, 8, persistent());
+    subscribe(&session, "t", Qos::AtLeastOnce);
+    rig.publish(["amq.topic", "t"], 1, 8, persistent());
+    for _ in 0..5 {
+        rig.pass(50);
+        session.turn(|it| it.deliver(&mut received)).unwrap().unwrap();
+    }
+    assert_eq!(received.0, [0, 1]);
 }
 
 #[test]
@@ -66,7 +105,7 @@ fn a_long_offline_session_is_named_daily_if_its_backlog_is_large() {
     let _logging = tracing::subscriber::set_default(lines.clone());
     let mut rig = Rig::new();
     for (client_id, count) in [("large", 10_000), ("small", 10)] {
-        leave_session(&rig, client_id);
+        subscribe(&connect(&rig, client_id), client_id, Qos::AtMostOnce);
         for number in 0..count {
             rig.publish(["amq.topic", client_id], number, 8, persistent());
         }
