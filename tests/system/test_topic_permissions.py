@@ -142,6 +142,17 @@ class TestReading:
         by_stomp.assert_quiet()
         assert heard(mqtt.subscriber("#", 1)) == ["secret/door", "the/door"]
 
+    def test_another_exchange_still_reaches_a_subscriptions_queue(self, api, stomp):
+        account(api, read=OWN_LEVEL)
+        with Client() as guest:
+            guest.ch.queue_declare("hers", durable=True)
+            guest.ch.queue_bind("hers", "amq.direct", "job")
+            subscriber = stomp(login="ann", passcode="secret")
+            named = {"x-queue-name": "hers", "durable": "true", "auto-delete": "false"}
+            subscriber.subscribe("/topic/users.ann.#", named)
+            guest.publish("amq.direct", "job", "for her")
+        assert subscriber.bodies(1) == ["for her"]
+
     def test_a_wildcard_that_is_spelled_out_keeps_working(self, api, mqtt):
         ann = account(api, read=r"^(own|news\.#|room\.\*\.heat)$")
         publish(mqtt, "news/old", retain=True)

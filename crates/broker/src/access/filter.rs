@@ -3,6 +3,7 @@
 //! Routing keeps out of a subscription's queue what none of its subscribers may read. This covers
 //! the rest: what only another member of a group may read, and what was queued under other rights.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use bytes::BufMut;
@@ -22,6 +23,8 @@ pub(crate) struct ReadFilter {
     exchange: Arc<str>,
     /// Whether the subscriber is sent topics, and not routing keys.
     is_mqtt: bool,
+    /// The other exchanges that the queue is bound to, where the reader has no such limits.
+    open_sources: BTreeSet<Box<[u8]>>,
     /// Those of the subscription's patterns in which the reader's rule spells out a wildcard.
     spelled_out: TopicIndex<OwnedPattern>,
 }
@@ -47,7 +50,7 @@ impl ReadFilter {
         let is_needed = |scope: &Scope| scope.allows(Right::Read, &vhost.name, &exchange.name);
         let reader = Grantee::new(user, client_id.map(Into::into), is_needed).frozen(vhost);
         let (vhost, exchange) = (vhost.name.clone(), exchange.name.clone());
-        Some(Self { reader, vhost, exchange, is_mqtt, spelled_out })
+        Some(Self { reader, vhost, exchange, is_mqtt, open_sources: BTreeSet::new(), spelled_out })
     }
 
     /// For a queue that stands for a subscription.
@@ -68,7 +71,14 @@ impl ReadFilter {
             bindings().map(|it| &*it.source).find(|it| vhost.routes_by_topic(it))?
         };
         let patterns = bindings().filter(|it| *it.source == *exchange).map(HasPattern::pattern);
-        Self::new(vhost, caller, exchange, patterns).map(|it| Arc::new(Self { is_mqtt, ..it }))
+        let filter = Self::new(vhost, caller, exchange, patterns)?;
+        let is_open = |source: &&str| {
+            !vhost.routes_by_topic(source)
+                || vhost.caller(caller).rule(Right::Read, source).is_none()
+        };
+        let sources = bindings().map(|it| &*it.source).filter(|it| *it != exchange);
+        let open_sources = sources.filter(is_open).map(|it| it.as_bytes().into()).collect();
+        Some(Arc::new(Self { is_mqtt, open_sources, ..filter }))
     }
 
     pub(crate) fn has_spelled_out_wildcards(&self) -> bool {
@@ -78,6 +88,7 @@ impl ReadFilter {
     pub(crate) fn admits(&self, message: &Message) -> bool {
         // The default exchange addresses a message to the queue itself, and not to a topic.
         message.exchange().is_empty()
+            || self.open_sources.contains(message.exchange())
             || with_subjects(message, |subjects, _| subjects.iter().any(|it| self.allows(*it)))
     }
 
@@ -100,6 +111,8 @@ impl ReadFilter {
         out.put_varbytes(self.vhost.as_bytes());
         out.put_varbytes(self.exchange.as_bytes());
         out.put_u8(self.is_mqtt.into());
+        out.put_varint(self.open_sources.len() as u64);
+        self.open_sources.iter().for_each(|source| out.put_varbytes(source));
         for pattern in self.spelled_out.iter() {
             let (OwnedPattern::Key(text) | OwnedPattern::Filter(text)) = pattern;
             out.put_u8(matches!(pattern, OwnedPattern::Filter(_)).into());
@@ -114,12 +127,14 @@ impl ReadFilter {
         let vhost = utf8(input.bytes()?)?.into();
         let exchange = utf8(input.bytes()?)?.into();
         let is_mqtt = input.u8()? != 0;
+        let open_sources = (0..input.varint()?).map(|_| input.bytes().map(Into::into));
+        let open_sources = open_sources.collect::<Result<_, _>>()?;
         let mut spelled_out = TopicIndex::default();
         while !input.is_empty() {
             let kind = if input.u8()? == 0 { OwnedPattern::Key } else { OwnedPattern::Filter };
             spelled_out.insert(&kind(utf8(input.bytes()?)?.into()));
         }
-        Ok(Self { reader, vhost, exchange, is_mqtt, spelled_out })
+        Ok(Self { reader, vhost, exchange, is_mqtt, open_sources, spelled_out })
     }
 }
 
