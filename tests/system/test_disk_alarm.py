@@ -40,7 +40,7 @@ def test_the_alarm_names_the_largest_queues_and_offline_sessions(broker, api, mq
         assert "large" not in reason(outsider)
 
 
-def test_the_alarm_names_delayed_messages_and_dead_letters_that_wait(broker, api):
+def test_the_alarm_names_messages_that_are_in_no_backlog(broker, api):
     route = {
         "x-dead-letter-exchange": "typo",
         "x-dead-letter-strategy": "at-least-once",
@@ -51,9 +51,13 @@ def test_the_alarm_names_delayed_messages_and_dead_letters_that_wait(broker, api
         client.send("q", bytes(MB))
         client.reject("q")
         client.send("q", bytes(2 * MB), headers=in_an_hour)
+        client.publish("amq.topic", "t", bytes(3 * MB), headers={"x-retain": True})
     broker.stop()
     broker.start("disk_free_limit.absolute = 1000000GB")
-    backlogs = 'delayed messages (2.0 MB), queue "q" in vhost "/" (1.0 MB)'
+    backlogs = (
+        'retained messages in vhost "/" (3.0 MB), '
+        'delayed messages (2.0 MB), queue "q" in vhost "/" (1.0 MB)'
+    )
     assert reason(api).endswith(backlogs)
 
 

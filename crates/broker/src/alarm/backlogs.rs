@@ -24,6 +24,9 @@ enum Holder {
         vhost: Arc<str>,
         client_id: String,
     },
+    RetainedMessages {
+        vhost: Arc<str>,
+    },
     /// Those of all virtual hosts are stored together.
     DelayedMessages,
 }
@@ -49,6 +52,7 @@ impl fmt::Display for Holder {
             Self::OfflineSession { vhost, client_id } => {
                 write!(out, "offline MQTT session {client_id:?} in vhost {vhost:?}")
             }
+            Self::RetainedMessages { vhost } => write!(out, "retained messages in vhost {vhost:?}"),
             Self::DelayedMessages => write!(out, "delayed messages"),
         }
     }
@@ -67,6 +71,11 @@ impl Broker {
         }
         if medium == Medium::DataFolder {
             sizes.insert(Holder::DelayedMessages, self.schedule.bytes());
+        }
+        if self.cluster().is_some() == (medium == Medium::ReplicatedLog) {
+            for (vhost, bytes) in self.catalog.retained.bytes() {
+                sizes.insert(Holder::RetainedMessages { vhost }, bytes);
+            }
         }
         sizes.retain(|_, bytes| *bytes > 0);
         let mut sizes: Vec<_> =

@@ -58,6 +58,14 @@ fn sort_key(topic: &str) -> Box<[u8]> {
 }
 
 impl Retained {
+    /// The size of the messages of each virtual host. This looks at every one.
+    pub(crate) fn bytes(&self) -> Vec<(Arc<str>, u64)> {
+        let size = |kept: &Kept| kept.message.as_bytes().len() as u64;
+        let shelves = self.0.read();
+        let vhosts = shelves.topics.iter();
+        vhosts.map(|(vhost, topics)| (vhost.clone(), topics.values().map(size).sum())).collect()
+    }
+
     /// Logs what these topics hold now. Keep the guard until `records` are appended: then the log
     /// ends with the value that memory has, whichever of two publishers flushes last.
     pub(crate) fn save(
