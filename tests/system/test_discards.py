@@ -7,6 +7,7 @@ import pytest
 import requests
 from amqp_clients import HOST, QUORUM, STREAM, Client, Wire, channel_error, eventually
 from api_client import METRICS_PORT
+from mqtt_clients import V311
 from pika.spec import Basic
 
 FULL = {"x-max-length": 0, "x-overflow": "reject-publish"}
@@ -103,6 +104,18 @@ def test_only_a_message_that_vanishes_is_unroutable(broker, client, stomp, mqtt,
     (line,) = eventually(lambda: lines(broker, "unroutable"))
     assert "exchange 'amq.direct' in vhost '/'" in line
     assert discarded() == {"unroutable": 1}
+
+
+def test_a_forbidden_topic_that_does_not_disconnect(idle_broker, api, mqtt):
+    idle_broker.start("mqtt.disconnect_on_unauthorized = false")
+    rule = {"exchange": "amq.topic", "read": "", "write": ""}
+    api.put("topic-permissions", "/", "guest", **rule)
+    device = mqtt(V311)
+    for qos in range(3):
+        device.publish("t", "m", qos)
+    assert discarded() == {"forbidden": 3}
+    (line, *_) = eventually(lambda: lines(idle_broker, "forbidden"))
+    assert "user 'guest'" in line
 
 
 def test_a_delayed_message_whose_queue_has_gone(client):

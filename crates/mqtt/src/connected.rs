@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::net::SocketAddr;
 
 use ferrymq_broker::session::{Attachment, Filter, Options, QueueDeleted, SendRetained, Session};
-use ferrymq_broker::{Qos, Routing};
+use ferrymq_broker::{Discard, Qos, Refusal, Routing};
 use ferrymq_net::{Ending, Output, Pulse, Wants};
 
 use crate::codec::encode::packet;
@@ -228,7 +228,7 @@ impl Client {
                     .link()
                     .publish(&draft)
                     .map(drop)
-                    .or_else(|it| self.forgive(it.into()));
+                    .or_else(|refusal| self.drop_refused(refusal, session));
             }
             Qos::AtLeastOnce => (kind::PUBACK, session.link().publish(&draft)),
             Qos::ExactlyOnce => (kind::PUBREC, session.publish_once(id, &draft)),
@@ -241,7 +241,7 @@ impl Client {
             }
             // MQTT 3 cannot say no. Unanswered, the client sends it again when it next connects.
             Ok(Routing::Refused) => return Ok(()),
-            Err(refusal) => self.forgive(refusal.into()).map(|()| reason::NOT_AUTHORIZED)?,
+            Err(refusal) => self.drop_refused(refusal, session).map(|()| reason::NOT_AUTHORIZED)?,
         };
         if kind == kind::PUBREC && !reason.is_error() && self.outlet.encoder.version == Version::V5
         {
@@ -315,6 +315,16 @@ impl Client {
         self.outlet.encoder.expect_to_fit(&packet)?;
         self.outlet.packet(session.link().ticket(), packet, None);
         results.into_iter().filter_map(Result::err).try_for_each(|fault| self.forgive(fault))
+    }
+
+    /// Accounts for a refused message, unless the refusal ends the connection.
+    #[cold]
+    fn drop_refused(&self, refusal: Refusal, session: &mut Session) -> Result<(), Fault> {
+        self.forgive(refusal.into())?;
+        let link = session.link();
+        let place = format_args!("the MQTT publications of user '{}'", link.principal().name());
+        link.broker().note_discard(Discard::Forbidden, 1, place);
+        Ok(())
     }
 
     /// Fails unless the connection may outlive `fault`.
