@@ -6,6 +6,7 @@ A sample that a release has written is never made again.
 """
 
 import base64
+import contextlib
 import json
 import socket
 import sys
@@ -76,9 +77,13 @@ class JetStream:
         return {"config": config, "records": [it["data"] for it in found]}
 
     def restore(self, config, records):
+        """Goes on where an earlier attempt has stopped."""
         create = f"$JS.API.STREAM.CREATE.{config['name']}", json.dumps(config).encode()
         eventually(lambda: "error" not in self.request(*create), "it is created")
-        for record in records:
+        state = eventually(
+            lambda: self.stream("INFO", config["name"]).get("state"), "it has a leader"
+        )
+        for record in records[state["messages"] :]:
             stored = self.request(config["subjects"][0], base64.b64decode(record))
             assert "error" not in stored, stored
 
@@ -92,9 +97,18 @@ def sample(name, format=None):
 
 
 def restore(cluster, streams):
-    with JetStream(cluster.servers[0]) as jet_stream:
-        for stream in streams.values():
+    """While JetStream elects a leader it may leave a request unanswered, so this tries again."""
+
+    def attempt(stream):
+        with (
+            contextlib.suppress(TimeoutError),
+            JetStream(cluster.servers[0]) as jet_stream,
+        ):
             jet_stream.restore(**stream)
+            return True
+
+    for stream in streams.values():
+        assert any(attempt(stream) for _ in range(3)), "NATS does not answer"
 
 
 def leave_behind(node):

@@ -1,6 +1,7 @@
 """What the management API has beyond RabbitMQ's, and what it keeps through a crash."""
 
 import json
+import time
 from pathlib import Path
 
 import pytest
@@ -80,7 +81,8 @@ def test_a_deleted_vhost_leaves_nothing_to_its_namesake(broker, api, mqtt):
     client.retain("t", "old")
     with Client(vhost="v") as c:
         c.ch.queue_declare("q", durable=True)
-        c.send("q", "late", delivery_mode=2, headers={"x-delivery-time": 2**62})
+        tomorrow = int(time.time() + 86_400) * 1000
+        c.send("q", "late", delivery_mode=2, headers={"x-delivery-time": tomorrow})
     api.delete("vhosts", "v")
     broker.restart("kill")
     api.put("vhosts", "v")
