@@ -118,6 +118,16 @@ def test_a_forbidden_topic_that_does_not_disconnect(idle_broker, api, mqtt):
     assert "user 'guest'" in line
 
 
+def test_an_ended_session_counts_what_was_queued_and_in_flight(broker, mqtt):
+    device = mqtt.lasting(receive_maximum=1, session_expiry=1)
+    device.subscribe("t", 1)
+    for payload in "abc":
+        mqtt().publish("t", payload, qos=1)
+    device.receive(ack=False)
+    device.close()
+    eventually(lambda: discarded() == {"session_expired": 3})
+
+
 def test_a_delayed_message_whose_queue_has_gone(client):
     queue = client.queue()
     client.send(queue, "m", headers={"x-delivery-time": time.time_ns() // 10**6 + 1000})

@@ -384,3 +384,14 @@ class TestWriting:
         else:
             eventually(lambda: "the will of" in broker.log, "the will is refused")
             assert waiting("wills") == []
+
+
+def test_a_limited_member_cannot_take_a_jms_groups_messages_by_name(api, jms):
+    account(api, read=NO_SECRETS)
+    terms = {"JMQDurableName": "group", "JMQJMSShare": True}
+    jms().consume("topic:secret.door", **terms)
+    with (
+        Client(user="ann", password="secret") as ann,
+        channel_error(403, "a shared subscription"),
+    ):
+        ann.ch.basic_get("jms-durable-:group")

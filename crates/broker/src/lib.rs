@@ -64,8 +64,8 @@ pub use figures::{Churn, Figure, Figures};
 pub use inbox::{Closure, Inbox};
 pub use limits::{Limits, Nesting};
 pub use link::{
-    BindingSpec, ConsumerId, DIRECT_REPLY_TO, Explanation, Hop, Link, ROLLED_BACK, Replies,
-    Routing, TOPIC_EXCHANGE, Ticket, Topology, Transaction, Verdict,
+    BindingSpec, ConsumerId, DIRECT_REPLY_TO, Explanation, Hop, JMS_SHARED, Link, ROLLED_BACK,
+    Replies, Routing, TOPIC_EXCHANGE, Ticket, Topology, Transaction, Verdict,
 };
 pub use locality::Foreign;
 pub use message::{Address, Draft, MAX_NAME_LEN, Message, MqttPublish, Qos};

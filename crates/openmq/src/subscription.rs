@@ -2,8 +2,8 @@
 //! whose it is, and whose binding says what it asks for.
 
 use ferrymq_broker::{
-    BindingSpec, ConsumerId, ConsumerSpec, MAX_NAME_LEN, QueueSpec, RefusalKind, SELECTOR,
-    TOPIC_EXCHANGE, Table, TableBuf, Value, check_selector,
+    BindingSpec, ConsumerId, ConsumerSpec, JMS_SHARED, MAX_NAME_LEN, QueueSpec, RefusalKind,
+    SELECTOR, TOPIC_EXCHANGE, Table, TableBuf, Value, check_selector,
 };
 use ferrymq_net::nodes::census;
 
@@ -13,7 +13,6 @@ use crate::envelope::fingerprint;
 use crate::fault::{Fault, Status};
 
 const NO_LOCAL: &str = "x-jms-no-local";
-const SHARED: &str = "x-jms-shared";
 
 #[derive(Default)]
 pub(crate) struct Terms<'a> {
@@ -110,7 +109,7 @@ impl Client {
         let key = topic.binding_key()?;
         let queue = match terms.name {
             Some(name) => {
-                let marks = [(NO_LOCAL, terms.no_local), (SHARED, terms.is_shared)];
+                let marks = [(NO_LOCAL, terms.no_local), (JMS_SHARED, terms.is_shared)];
                 marks
                     .into_iter()
                     .filter(|(_, is_set)| *is_set)
@@ -159,7 +158,9 @@ impl Client {
         if consumers > 0 && !(is_shared && is_same) {
             return Err(active(name));
         } else if !is_same {
-            if bindings.iter().any(|it| it.arguments.as_table().get(SHARED).is_some() != is_shared)
+            if bindings
+                .iter()
+                .any(|it| it.arguments.as_table().get(JMS_SHARED).is_some() != is_shared)
             {
                 return Err(Status::Conflict.because(format_args!(
                     "a shared and an unshared subscription cannot both be '{name}'"

@@ -12,7 +12,7 @@ use crate::queue::QueueHandle;
 use crate::refusal::Resource;
 use crate::routing::{HasPattern, Subject};
 use crate::session::is_group_queue;
-use crate::{DIRECT_REPLY_TO, Refusal, RefusalKind};
+use crate::{DIRECT_REPLY_TO, JMS_SHARED, Refusal, RefusalKind};
 
 /// For each [`Right`], a pattern of the names that it covers. An empty one covers none.
 #[derive(Debug, Clone)]
@@ -169,12 +169,14 @@ impl Vhost {
         caller: (&Principal, Option<&str>),
         queue: &QueueHandle,
     ) -> Result<(), Refusal> {
-        let is_limited = |binding: &Arc<Binding>| {
-            self.routes_by_topic(&binding.source)
-                && self.caller(caller).rule(Right::Read, &binding.source).is_some()
+        let reader = self.caller(caller);
+        let is_shared_and_limited = |binding: &Arc<Binding>| {
+            (is_group_queue(queue) || binding.arguments.as_table().get(JMS_SHARED).is_some())
+                && self.routes_by_topic(&binding.source)
+                && reader.rule(Right::Read, &binding.source).is_some()
         };
-        if is_group_queue(queue)
-            && self.iter_bindings_to(Target::Queue(queue.clone())).any(is_limited)
+        if reader.may_be_restricted()
+            && self.iter_bindings_to(Target::Queue(queue.clone())).any(is_shared_and_limited)
         {
             let what = format_args!("all topics in {}, a shared subscription,", queue.resource());
             return Err(refused(caller.0, Right::Read, what));

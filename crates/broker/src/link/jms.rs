@@ -8,6 +8,9 @@ use crate::{Address, DEAD_MESSAGE_QUEUE, QueueSpec, QueueType, Refusal, Tenure};
 /// A JMS topic is its name as a key here.
 pub const TOPIC_EXCHANGE: &str = "amq.topic";
 
+/// The argument that marks the binding of a shared subscription.
+pub const JMS_SHARED: &str = "x-jms-shared";
+
 /// Further automatic topics work, but are not listed.
 const MAX_TOPICS: usize = 100_000;
 

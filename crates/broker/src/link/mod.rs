@@ -28,7 +28,7 @@ pub use self::commits::{Replies, Ticket};
 pub use self::consume::{ConsumerId, DIRECT_REPLY_TO};
 use self::consume::{Seated, Settlements};
 pub use self::explain::{Explanation, Hop, Verdict};
-pub use self::jms::TOPIC_EXCHANGE;
+pub use self::jms::{JMS_SHARED, TOPIC_EXCHANGE};
 pub(crate) use self::prepared::Prepared;
 pub use self::prepared::ROLLED_BACK;
 pub use self::publish::Routing;

@@ -88,6 +88,12 @@ impl Flights {
         self.0.as_ref().map_or(0, |board| board.by_id.len() - board.to_resend.len())
     }
 
+    /// How many of them have a message that the client has not acknowledged.
+    pub(super) fn unacknowledged(&self) -> usize {
+        let flights = self.0.iter().flat_map(|board| board.by_id.values());
+        flights.filter(|flight| flight.publication.is_some()).count()
+    }
+
     /// Sorted, so that what is logged does not depend on the order of a hash map.
     pub(super) fn ids(&self) -> impl Iterator<Item = u16> + use<> {
         let mut ids: Vec<_> = self.0.iter().flat_map(|board| board.by_id.keys()).copied().collect();

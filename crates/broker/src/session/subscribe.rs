@@ -156,6 +156,8 @@ pub(super) fn dissolve(broker: &Broker, state: &mut State) {
                 let dropped = delete_stored_queue(edit, &state.client.vhost, &queue);
                 broker.shard.discards.note(Discard::SessionExpired, dropped, &state.client);
             }
+            let in_flight = state.flights.unacknowledged() as u64;
+            broker.shard.discards.note(Discard::SessionExpired, in_flight, &state.client);
             state.erase(&mut edit.records);
         }
     });
