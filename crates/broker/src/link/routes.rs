@@ -146,7 +146,7 @@ fn publisher<'a>(actor: &'a Actor, vhost: &'a Vhost) -> Publisher<'a> {
 }
 
 /// The exchange of that name and where it leads, if the actor may send `subject` all that way.
-#[inline]
+#[inline(always)]
 fn follow<'a>(
     actor: &Actor,
     definitions: &Definitions,
@@ -211,7 +211,7 @@ pub(super) fn text<'a>(what: &str, bytes: &'a [u8]) -> Result<&'a str, Refusal> 
 }
 
 impl Routes {
-    #[inline]
+    #[inline(always)]
     pub(super) fn get(&mut self, actor: &Actor, address: &Address) -> Result<&Route, Refusal> {
         let name: Name = match address {
             Address::Exchange { name, key } => (Some(name), key),

@@ -124,10 +124,14 @@ impl Options {
 /// whether a filter has any.
 #[inline]
 pub(super) fn may_need_another_topic(message: &Message, has_dots: bool) -> bool {
-    message.mqtt_topic().is_none()
-        && (has_dots
-            || message.routing_key().contains(&b'/')
-            || message.properties().copied_keys().chain(message.blind_keys()).next().is_some())
+    message.mqtt_topic().is_none() && (has_dots || has_slash_or_more_keys(message))
+}
+
+/// It stands apart so that the test for a message from MQTT stays small enough to be inlined.
+#[inline(never)]
+fn has_slash_or_more_keys(message: &Message) -> bool {
+    message.routing_key().contains(&b'/')
+        || message.properties().copied_keys().chain(message.blind_keys()).next().is_some()
 }
 
 /// The topic under which `filter` brings a message that it has matched by `subject`, unless that
