@@ -140,8 +140,8 @@ impl Message {
             (JMS, parts.jms),
             (MQTT_PUBLISHER, parts.mqtt_publisher),
         ];
-        let extension = extension.iter().filter(|(_, value)| !value.is_empty());
-        let extension_len: usize = extension.clone().map(|(_, value)| 5 + value.len()).sum();
+        let field_len = |value: &[u8]| if value.is_empty() { 0 } else { 5 + value.len() };
+        let extension_len: usize = extension.iter().map(|(_, value)| field_len(value)).sum();
         let flag = |flag, is_set: bool| flag * u8::from(is_set);
 
         let len =
@@ -164,10 +164,16 @@ impl Message {
         out.put_slice(exchange);
         out.put_slice(key);
         out.put_slice(properties);
-        for (tag, value) in extension {
-            out.put_u8(*tag);
-            out.put_u32(value.len() as u32);
-            out.put_slice(value);
+        // Most messages have no field, or only the first.
+        let mut fields = extension.iter();
+        while out.len() > body.len()
+            && let Some((tag, value)) = fields.next()
+        {
+            if !value.is_empty() {
+                out.put_u8(*tag);
+                out.put_u32(value.len() as u32);
+                out.put_slice(value);
+            }
         }
         out.put_slice(body);
         Self(bytes)

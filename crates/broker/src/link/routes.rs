@@ -217,8 +217,11 @@ impl Routes {
             Address::Exchange { name, key } => (Some(name), key),
             Address::Mqtt(publish) => (None, publish.topic.as_bytes()),
         };
-        let (cache, generation) =
-            (self.0.get_or_insert_default(), actor.broker.catalog.generation());
+        let generation = actor.broker.catalog.generation();
+        let cache = match &mut self.0 {
+            Some(cache) => cache,
+            unset => unset.insert(Box::default()),
+        };
         if generation != cache.generation {
             **cache = Cache { generation, ..Cache::default() };
         }
