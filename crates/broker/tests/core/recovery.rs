@@ -1,9 +1,9 @@
-//! Entries that pass their checksums, and that no broker could have written.
+//! Entries and records that pass their checksums, and that no broker could have written.
 
 use std::sync::Arc;
 
-use ferrymq_broker::{Broker, Settings, SystemClock};
-use ferrymq_store::{Opened, Store};
+use ferrymq_broker::{Broker, Discard, Settings, SystemClock};
+use ferrymq_store::{Id, Opened, Records, Store, Target};
 
 use crate::rig::Rig;
 
@@ -24,4 +24,15 @@ fn a_queue_with_the_id_of_another_lane_is_refused() {
     assert!(!opens(|id, other| id.copy_from_slice(other)), "another queue's");
     assert!(!opens(|id, _| id[8] = 1), "a priority's");
     assert!(!opens(|id, _| id[..8].fill(0)), "a bucket's");
+}
+
+#[test]
+fn a_delayed_message_that_cannot_be_read_is_counted() {
+    let mut rig = Rig::new();
+    let first_bucket = Target { queue: Id { boot: 0, serial: 0 }, first: 0, durable: true };
+    let mut records = Records::default();
+    records.enqueue(&[first_bucket], [&b"no message"[..]].into_iter());
+    rig.append(&records);
+    rig.crash();
+    assert_eq!(rig.link.broker().discarded(Discard::Damaged), 1);
 }

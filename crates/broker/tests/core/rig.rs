@@ -140,6 +140,11 @@ impl Rig {
         self.clock.now().0
     }
 
+    /// Writes to the log behind the broker's back.
+    pub(crate) fn append(&self, records: &Records) {
+        self.log.append(records);
+    }
+
     pub(crate) fn reads(&self) -> u64 {
         self.log.1.load(Ordering::Relaxed)
     }
