@@ -33,5 +33,9 @@ class Machine(contextlib.ExitStack):
             machine._ip("link set cable up")
         return other
 
+    def unplug(self):
+        """Its neighbour hears nothing more, not even that it has gone."""
+        self._ip("address flush dev cable")
+
     def _ip(self, words):
         subprocess.run([*self.enter, "ip", *words.split()], check=True)

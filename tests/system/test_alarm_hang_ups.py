@@ -3,13 +3,17 @@
 import contextlib
 import socket
 import struct
+import subprocess
 
 import pytest
 from amqp_clients import Client, Wire, eventually, publish_frames
+from commands import Commands
 from jms_client import DESTINATION, PERSISTENT, QUEUE, Jms, Kind, Packet
 from mqtt_clients import MqttClients
+from networks import Machine
 from pika.spec import Basic
-from stomp_clients import StompClients
+from stomp_clients import OFFSET, StompClients
+from stomp_clients import eventually as within
 
 ALARM = "vm_memory_high_watermark.absolute = 1MB"
 MIB = 1 << 20
@@ -131,3 +135,27 @@ def test_those_who_hang_up_cannot_bring_in_more_than_the_allowance(alarmed, api)
     with Client() as client:
         assert client.depth("results") == fitting
     eventually(lambda: "discarded messages (unread)" in alarmed.log)
+
+
+@pytest.mark.slow
+def test_a_client_whose_machine_vanishes_is_given_up(idle_broker):
+    def states():
+        listed = Commands(idle_broker.data).json("list_connections", "state")
+        return [it["state"] for it in listed]
+
+    with Machine() as machine:
+        device = machine.neighbour("192.0.2.1", "192.0.2.2")
+        command = idle_broker.command(f"{ALARM}\nloopback_users = none")
+        command[command.index("--bind") + 1] = "192.0.2.1"
+        idle_broker.start(command=machine.enter + command)
+        nc = [*device.enter, "nc.openbsd", "192.0.2.1", str(61613 + OFFSET)]
+        with subprocess.Popen(
+            nc, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, bufsize=0
+        ) as client:
+            try:
+                client.stdin.write(b"CONNECT\n\n\0SEND\ndestination:/queue/q\n\nm\0")
+                eventually(lambda: states() == ["blocked"])
+                device.unplug()
+                within(lambda: not states(), "it is given up", seconds=60)
+            finally:
+                client.kill()
