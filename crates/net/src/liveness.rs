@@ -16,6 +16,8 @@ use crate::Stream;
 const CHECK_INTERVAL: Duration = Duration::from_secs(1);
 /// With this much unread, the socket may be too full for the client's last bytes and its close.
 const MAYBE_FULL: u64 = 16 << 10;
+/// Each heartbeat starts a client's read timeout anew, so they come no more often than the probes.
+const HEARTBEAT_INTERVAL: Duration = QUICK_PROBING.interval;
 /// A machine that answers no probe is given up after twenty seconds.
 const QUICK_PROBING: Probing =
     Probing { idle: Duration::from_secs(5), interval: Duration::from_secs(5), count: 3 };
@@ -60,6 +62,7 @@ pub(crate) enum Finding {
 
 pub(crate) struct HangUpWatch {
     checks: Interval,
+    next_heartbeat: Instant,
     /// The socket's own setting, which comes back afterwards.
     keepalive: Option<Probing>,
 }
@@ -78,7 +81,9 @@ impl HangUpWatch {
         set_keepalive(&socket, Some(QUICK_PROBING))?;
         #[cfg(target_os = "linux")]
         socket.set_tcp_user_timeout(silence_limit)?;
-        Ok(Self { checks: interval_at(Instant::now() + CHECK_INTERVAL, CHECK_INTERVAL), keepalive })
+        let now = Instant::now();
+        let checks = interval_at(now + CHECK_INTERVAL, CHECK_INTERVAL);
+        Ok(Self { checks, next_heartbeat: now + HEARTBEAT_INTERVAL, keepalive })
     }
 
     pub(crate) fn poll(
@@ -87,14 +92,15 @@ impl HangUpWatch {
         cx: &mut Context,
     ) -> Poll<io::Result<Finding>> {
         loop {
-            ready!(self.checks.poll_tick(cx));
+            let tick = ready!(self.checks.poll_tick(cx));
             // A reset or a timeout is reported without being asked for.
             let mut polled = [PollFd::new(socket, END_OF_INPUT)];
             let has_hung_up = retry_on_intr(|| poll(&mut polled, Some(&Timespec::default())))? > 0;
             let unread = ioctl_fionread(socket)?;
             if has_hung_up {
                 return Poll::Ready(Ok(Finding::HungUp { unread }));
-            } else if unread >= MAYBE_FULL {
+            } else if unread >= MAYBE_FULL && tick >= self.next_heartbeat {
+                self.next_heartbeat = tick + HEARTBEAT_INTERVAL;
                 return Poll::Ready(Ok(Finding::NeedsHeartbeat));
             }
         }
