@@ -143,6 +143,16 @@ def save(data, target, amend=lambda journal: journal):
     (target / file.name).write_bytes(amend(journal[:end]))
 
 
+def with_checksums(journal):
+    """Makes the checksums of each batch right for the records that it has now."""
+    mended, salt = bytearray(journal), int.from_bytes(journal[12:16])
+    for start, records in batches(journal):
+        fields = journal[start : start + 16] + zlib.crc32(records).to_bytes(4)
+        checksum = zlib.crc32(start.to_bytes(8) + fields, salt)
+        mended[start : start + BATCH_HEADER.size] = fields + checksum.to_bytes(4)
+    return bytes(mended)
+
+
 def add_topic(journal):
     """Appends the one kind of entry that no client can make, and a closing batch."""
     key = b"\x38\x01/\x04news"

@@ -7,6 +7,7 @@ import pytest
 import requests
 from amqp_clients import HOST, QUORUM, STREAM, Client, Wire, channel_error, eventually
 from api_client import METRICS_PORT
+from data_folders import with_checksums
 from mqtt_clients import V311
 from pika.spec import Basic
 
@@ -170,6 +171,23 @@ def test_a_cut_tail_is_reported(broker, client):
     (line,) = eventually(lambda: lines(broker, "cut_tail"))
     assert journal.name in line
     assert discarded() == {"cut_tail": 1}
+
+
+def test_a_record_that_is_no_message_is_logged_and_marked(broker, client):
+    queue = client.queue()
+    client.send(queue, "the body", delivery_mode=2)
+    broker.stop()
+    journal = max(broker.data.glob("*.journal"))
+    stored = journal.read_bytes()
+    # The length of the extension comes last before the routing key.
+    key = stored.rindex(queue.encode(), 0, stored.index(b"the body"))
+    journal.write_bytes(with_checksums(stored[: key - 4] + b"\xff" * 4 + stored[key:]))
+    broker.start()
+    with Client() as reader:
+        message = reader.get(queue)
+    assert message.props.headers == {"x-damaged": True}
+    assert message.body.endswith(b"the body")
+    eventually(lambda: re.search(f"read damaged messages.*{queue}", broker.log))
 
 
 def test_dead_letters_that_wait_are_shown_and_follow_a_mended_policy(
