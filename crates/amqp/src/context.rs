@@ -6,8 +6,8 @@ use ferrymq_broker::{ConsumerId, Inbox, Link, Login, Replies, Routing, Ticket};
 use ferrymq_net::{Ending, Output};
 use hashbrown::HashMap;
 
+use crate::codec::Method;
 use crate::handshake::Terms;
-use crate::reply::Reply;
 
 pub(crate) struct Context {
     pub link: Link,
@@ -74,18 +74,18 @@ impl Context {
     }
 
     /// Replies once the publications and definitions so far are safe.
-    pub(crate) fn reply(&mut self, channel: u16, reply: Reply, out: &mut Output) {
+    pub(crate) fn reply(&mut self, channel: u16, reply: Method, out: &mut Output) {
         let ticket = self.link.ticket();
         self.queue(ticket, channel, reply, false, out);
     }
 
     /// Replies once the settlements so far are safe too.
-    pub(crate) fn reply_settled(&mut self, channel: u16, reply: Reply, out: &mut Output) {
+    pub(crate) fn reply_settled(&mut self, channel: u16, reply: Method, out: &mut Output) {
         let ticket = self.link.barrier();
         self.queue(ticket, channel, reply, false, out);
     }
 
-    pub(crate) fn reply_and_close(&mut self, reply: Reply, out: &mut Output) {
+    pub(crate) fn reply_and_close(&mut self, reply: Method, out: &mut Output) {
         let ticket = self.link.barrier();
         self.queue(ticket, 0, reply, true, out);
     }
@@ -94,7 +94,7 @@ impl Context {
         &mut self,
         ticket: Ticket,
         channel: u16,
-        reply: Reply,
+        reply: Method,
         is_last: bool,
         out: &mut Output,
     ) {
@@ -120,11 +120,13 @@ impl Context {
                     {
                         (tag, next) = (later, self.pending.pop(last_safe));
                     }
-                    out.frame(|out| Reply::Ack { tag, multiple: tag > first }.encode(channel, out));
+                    out.frame(|out| {
+                        Method::BasicAck { tag, multiple: tag > first }.encode(channel, out)
+                    });
                 }
-                Pending::Refusal { channel, tag } => {
-                    out.frame(|out| Reply::Nack { tag }.encode(channel, out))
-                }
+                Pending::Refusal { channel, tag } => out.frame(|out| {
+                    Method::BasicNack { tag, multiple: false, requeue: false }.encode(channel, out)
+                }),
                 Pending::Method { frame, is_last } => {
                     out.frame(|out| out.extend_from_slice(&frame));
                     self.is_replying = is_last;

@@ -5,6 +5,8 @@ use std::fmt::Display;
 use ferrymq_broker::codec::Malformed;
 use ferrymq_broker::{Refusal, RefusalKind};
 
+use crate::codec::{Close, DecodeError, MAX_SHORT_STRING, MethodId};
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Code(pub u16, &'static str);
 
@@ -34,6 +36,11 @@ impl Exception {
     pub(crate) fn is_confined_to_channel(&self) -> bool {
         (400..500).contains(&self.code)
     }
+
+    pub(crate) fn to_close(&self, cause: MethodId) -> Close<'_> {
+        let text = &self.text.as_bytes()[..self.text.floor_char_boundary(MAX_SHORT_STRING)];
+        Close { code: self.code, text, cause }
+    }
 }
 
 impl From<Refusal> for Exception {
@@ -54,6 +61,16 @@ impl From<Refusal> for Exception {
 
 impl From<Malformed> for Exception {
     fn from(Malformed: Malformed) -> Self {
-        FRAME_ERROR.because("a field is truncated, is not UTF-8, or is a table that is malformed or nested too deep")
+        DecodeError::MalformedField.into()
+    }
+}
+
+impl From<DecodeError> for Exception {
+    #[cold]
+    fn from(error: DecodeError) -> Self {
+        match error {
+            DecodeError::NotAClientMethod { .. } => COMMAND_INVALID.because(error),
+            _ => FRAME_ERROR.because(error),
+        }
     }
 }

@@ -10,12 +10,10 @@ use ferrymq_broker::{
 };
 use ferrymq_net::{Output, Peer};
 
+use crate::codec::{LongString, Method};
 use crate::exception::{COMMAND_INVALID, Exception, NOT_ALLOWED};
-use crate::method::ConnectionMethod;
-use crate::reply::Reply;
 use crate::{Mechanism, Settings};
 
-pub(crate) const PROTOCOL_HEADER: [u8; 8] = *b"AMQP\x00\x00\x09\x01";
 /// What Celery's py-amqp has sent for the same protocol.
 pub(crate) const OLD_PROTOCOL_HEADER: [u8; 8] = *b"AMQP\x01\x01\x00\x09";
 
@@ -88,8 +86,11 @@ impl Handshake {
             |it: &&Mechanism| **it != Mechanism::External || peer.certificate().is_some();
         let mechanisms: Vec<_> =
             settings.mechanisms.iter().filter(is_usable).map(|it| it.name()).collect();
-        let start =
-            Reply::Start { properties: properties.as_table(), mechanisms: &mechanisms.join(" ") };
+        let mechanisms = mechanisms.join(" ");
+        let start = Method::ConnectionStart {
+            properties: properties.as_table(),
+            mechanisms: LongString(mechanisms.as_bytes()),
+        };
         out.frame(|out| start.encode(0, out));
         let terms = Terms {
             channel_max: settings.channel_max,
@@ -114,7 +115,9 @@ impl Handshake {
             self.step =
                 Step::LoggedIn(verdict.map_err(|error| refusal(self.mechanism.name(), error))?);
             let Settings { channel_max, frame_max, heartbeat, .. } = *self.settings;
-            out.frame(|out| Reply::Tune { channel_max, frame_max, heartbeat }.encode(0, out));
+            out.frame(|out| {
+                Method::ConnectionTune { channel_max, frame_max, heartbeat }.encode(0, out)
+            });
         }
         Ok(())
     }
@@ -122,16 +125,16 @@ impl Handshake {
     /// Returns the link once the connection is open.
     pub(crate) fn handle(
         &mut self,
-        method: ConnectionMethod,
+        method: Method,
         peer: &Peer,
         out: &mut Output,
     ) -> Result<Option<Link>, Exception> {
         match (&self.step, method) {
-            (Step::Started, ConnectionMethod::StartOk { properties, mechanism, response }) => {
+            (Step::Started, Method::ConnectionStartOk { properties, mechanism, response }) => {
                 let offered = self.settings.mechanisms.iter().find(|it| it.name() == mechanism);
                 self.mechanism =
                     *offered.ok_or_else(|| refusal(mechanism, "the broker does not offer it"))?;
-                let credentials = self.mechanism.credentials(response);
+                let credentials = self.mechanism.credentials(response.0);
                 let credentials =
                     credentials.ok_or_else(|| refusal(mechanism, "the response is malformed"))?;
                 self.step = Step::LoggingIn(self.broker.login(credentials, peer));
@@ -145,7 +148,7 @@ impl Handshake {
             }
             (
                 Step::LoggedIn(principal),
-                ConnectionMethod::TuneOk { channel_max, frame_max, heartbeat },
+                Method::ConnectionTuneOk { channel_max, frame_max, heartbeat },
             ) => {
                 let offer = &self.settings;
                 self.terms.channel_max =
@@ -156,7 +159,7 @@ impl Handshake {
                 self.terms.heartbeat = heartbeat;
                 self.step = Step::Tuned(principal.clone());
             }
-            (Step::Tuned(principal), ConnectionMethod::Open { vhost }) => {
+            (Step::Tuned(principal), Method::ConnectionOpen { vhost }) => {
                 let introduction = Introduction {
                     protocol: &PROTOCOL,
                     mechanism: self.mechanism.name(),
@@ -168,7 +171,7 @@ impl Handshake {
                 };
                 let link = self.broker.connect(principal.clone(), vhost, peer, introduction);
                 let link = link.map_err(|error| NOT_ALLOWED.because(error))?;
-                out.frame(|out| Reply::OpenOk.encode(0, out));
+                out.frame(|out| Method::ConnectionOpenOk.encode(0, out));
                 return Ok(Some(link));
             }
             _ => return Err(self.out_of_turn()),

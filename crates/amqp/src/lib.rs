@@ -1,14 +1,12 @@
 //! AMQP 0-9-1 with RabbitMQ's extensions: a codec, and a session on the broker's core.
 
 mod channel;
+pub mod codec;
 mod context;
 mod exception;
-mod frame;
 mod handshake;
 mod mechanism;
-mod method;
 mod open;
-mod reply;
 mod session;
 
 pub use mechanism::Mechanism;

@@ -8,12 +8,13 @@ use ferrymq_net::{Output, Peer, Wants};
 use hashbrown::HashMap;
 
 use crate::channel::Channel;
+use crate::codec::{
+    BASIC_PUBLISH, CONNECTION_CLASS, Fields, Frame, Frames, HEARTBEAT, METHOD, Method, MethodId,
+    Sender, UPDATE_SECRET,
+};
 use crate::context::Context;
 use crate::exception::{CHANNEL_ERROR, COMMAND_INVALID, Exception, NOT_ALLOWED, UNEXPECTED_FRAME};
-use crate::frame::{Frame, Frames, HEARTBEAT, METHOD};
 use crate::handshake::Terms;
-use crate::method::{BASIC_PUBLISH, ConnectionMethod, Fields, Method, MethodId, UPDATE_SECRET};
-use crate::reply::{Reply, ok};
 
 pub(crate) struct Open {
     context: Context,
@@ -51,7 +52,7 @@ impl Open {
         let mut frames = Frames { input: *input, frame_max: self.context.terms.frame_max };
         while !self.context.is_waiting() {
             let (mut cause, unread) = (MethodId::default(), frames.input);
-            match frames.next() {
+            match frames.next_frame() {
                 Ok(Some(frame)) if is_publish(frame) && !self.context.link.may_publish() => {
                     frames.input = unread;
                     out.put_off_input();
@@ -63,7 +64,7 @@ impl Open {
                     }
                 }
                 Ok(None) => break,
-                Err(exception) => self.fail(0, &exception, cause, out),
+                Err(error) => self.fail(0, &error.into(), cause, out),
             }
         }
         *input = frames.input;
@@ -121,37 +122,39 @@ impl Open {
                 return channel.begin_publishing(fields.publish()?, frames, context, out);
             }
         }
-        match (fields.method(id)?, channel) {
-            (Method::Connection(ConnectionMethod::Close), _) if number == 0 => {
-                context.reply_and_close(ok::CONNECTION_CLOSE, out)
+        match (fields.method(id, Sender::Client)?, channel) {
+            (Method::ConnectionClose(_), _) if number == 0 => {
+                context.reply_and_close(Method::ConnectionCloseOk, out)
             }
-            (Method::Connection(ConnectionMethod::UpdateSecret { secret }), _) if number == 0 => {
+            (Method::ConnectionUpdateSecret { secret }, _) if number == 0 => {
                 // A password does not run out, so there is nothing to renew.
                 if context.link.principal().has_token() {
                     context.renewal =
-                        Some(context.link.broker().login(Credentials::Token(secret), &self.peer));
+                        Some(context.link.broker().login(Credentials::Token(secret.0), &self.peer));
                 } else {
-                    context.reply(0, ok::UPDATE_SECRET, out);
+                    context.reply(0, Method::ConnectionUpdateSecretOk, out);
                 }
             }
-            (Method::Connection(_), _) => {
+            _ if id.0 == CONNECTION_CLASS => {
                 return Err(COMMAND_INVALID.because("unexpected method of the class connection"));
             }
             (Method::ChannelOpen, None) if number != 0 => self.open_channel(number, out)?,
             (Method::ChannelOpen, Some(Some(_))) => {
                 return Err(CHANNEL_ERROR.because("second 'channel.open' seen"));
             }
-            (Method::ChannelClose, Some(Some(_))) => {
+            (Method::ChannelClose(_), Some(Some(_))) => {
                 self.channels
                     .remove(&number)
                     .flatten()
                     .into_iter()
                     .for_each(|channel| channel.end(context));
                 context.link.close_channel(number);
-                context.reply_settled(number, ok::CHANNEL_CLOSE, out);
+                context.reply_settled(number, Method::ChannelCloseOk, out);
             }
             // The two closes crossed.
-            (Method::ChannelClose, Some(None)) => context.reply(number, ok::CHANNEL_CLOSE, out),
+            (Method::ChannelClose(_), Some(None)) => {
+                context.reply(number, Method::ChannelCloseOk, out)
+            }
             (Method::ChannelCloseOk, Some(None) | None) => _ = self.channels.remove(&number),
             (_, Some(None)) => {}
             (method, Some(Some(channel))) => channel.handle(method, context, out)?,
@@ -165,7 +168,12 @@ impl Open {
         if mem::replace(&mut self.is_blocked, alarm.is_some()) != alarm.is_some()
             && !out.is_finished()
         {
-            out.frame(|out| alarm.map_or(Reply::Unblocked, Reply::Blocked).encode(0, out));
+            out.frame(|out| match alarm {
+                Some(alarm) => {
+                    Method::ConnectionBlocked { reason: &alarm.to_string() }.encode(0, out)
+                }
+                None => Method::ConnectionUnblocked.encode(0, out),
+            });
         }
     }
 
@@ -178,7 +186,7 @@ impl Open {
             self.context.link.renew(it).map_err(|it| NOT_ALLOWED.because(it.detail))
         });
         match renewed {
-            Ok(()) => self.context.reply(0, ok::UPDATE_SECRET, out),
+            Ok(()) => self.context.reply(0, Method::ConnectionUpdateSecretOk, out),
             Err(exception) => self.fail(0, &exception, UPDATE_SECRET, out),
         }
     }
@@ -195,24 +203,24 @@ impl Open {
             .open_channel(number)
             .map_err(|refusal| NOT_ALLOWED.because(refusal.detail))?;
         self.channels.insert(number, Some(Box::new(Channel::new(number))));
-        self.context.reply(number, Reply::ChannelOpenOk, out);
+        self.context.reply(number, Method::ChannelOpenOk, out);
         Ok(())
     }
 
     #[cold]
     fn fail(&mut self, number: u16, exception: &Exception, cause: MethodId, out: &mut Output) {
-        let close = Reply::Close { exception, cause };
+        let close = exception.to_close(cause);
         let confined =
             self.channels.get_mut(&number).filter(|_| exception.is_confined_to_channel());
         match confined.and_then(Option::take) {
             Some(channel) => {
                 channel.end(&mut self.context);
                 self.context.link.close_channel(number);
-                self.context.reply(number, close, out);
+                self.context.reply(number, Method::ChannelClose(close), out);
             }
             None => {
                 tracing::warn!(peer = %self.peer.address, cause = ?exception.text, "closed an AMQP connection");
-                self.context.reply_and_close(close, out);
+                self.context.reply_and_close(Method::ConnectionClose(close), out);
             }
         }
     }

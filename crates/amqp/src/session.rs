@@ -8,12 +8,13 @@ use ferrymq_broker::{Broker, Closure, RefusalKind};
 use ferrymq_net::{Ending, Output, Peer, Pulse, Session, Wants};
 
 use crate::Settings;
+use crate::codec::{
+    Fields, Frame, Frames, HEARTBEAT, METHOD, Method, MethodId, PROTOCOL_HEADER, START_OK, Sender,
+    put_heartbeat,
+};
 use crate::exception::{CONNECTION_FORCED, Exception, INTERNAL_ERROR};
-use crate::frame::{Frame, Frames, HEARTBEAT, METHOD, put_frame};
-use crate::handshake::{Handshake, OLD_PROTOCOL_HEADER, PROTOCOL_HEADER};
-use crate::method::{ConnectionMethod, Fields, Method, MethodId, START_OK};
+use crate::handshake::{Handshake, OLD_PROTOCOL_HEADER};
 use crate::open::Open;
-use crate::reply::{Reply, ok};
 
 /// A client may miss two heartbeats.
 const HEARTBEATS_TO_SILENCE: u32 = 3;
@@ -36,7 +37,7 @@ impl AmqpSession {
 
     fn refuse(&self, exception: &Exception, cause: MethodId, out: &mut Output) {
         tracing::warn!(peer = %self.peer.address, cause = ?exception.text, "refused an AMQP connection");
-        out.frame(|out| Reply::Close { exception, cause }.encode(0, out));
+        out.frame(|out| Method::ConnectionClose(exception.to_close(cause)).encode(0, out));
         out.finish(Ending::Normal);
     }
 
@@ -52,7 +53,7 @@ impl AmqpSession {
             return Ok(false);
         }
         let mut frames = Frames { input: *input, frame_max: handshake.terms.frame_max };
-        let Some(Frame { kind, channel, payload }) = frames.next()? else { return Ok(false) };
+        let Some(Frame { kind, channel, payload }) = frames.next_frame()? else { return Ok(false) };
         *input = frames.input;
         match (kind, channel) {
             (HEARTBEAT, 0) => return Ok(true),
@@ -61,18 +62,17 @@ impl AmqpSession {
         }
         let (id, fields) = Fields::of(payload)?;
         *cause = id;
-        match fields.method(id)? {
-            Method::Connection(ConnectionMethod::Close) => {
-                out.frame(|out| ok::CONNECTION_CLOSE.encode(0, out));
+        match fields.method(id, Sender::Client)? {
+            Method::ConnectionClose(_) => {
+                out.frame(|out| Method::ConnectionCloseOk.encode(0, out));
                 out.finish(Ending::Normal);
             }
-            Method::Connection(method) => {
+            method => {
                 if let Some(link) = handshake.handle(method, &self.peer, out)? {
                     self.phase =
                         Phase::Open(Box::new(Open::new(link, &self.peer, handshake.terms)));
                 }
             }
-            _ => return Err(handshake.out_of_turn()),
         }
         Ok(!out.is_finished())
     }
@@ -145,7 +145,7 @@ impl Session for AmqpSession {
     }
 
     fn heartbeat(&mut self, out: &mut Output) {
-        out.frame(|out| put_frame(out, HEARTBEAT, 0, |_| {}));
+        out.frame(put_heartbeat);
     }
 
     fn close(&mut self, closure: Closure, out: &mut Output) {
@@ -167,7 +167,9 @@ impl Session for AmqpSession {
             Closure::Silence | Closure::TakenOver => return,
         };
         if !matches!(self.phase, Phase::AwaitingHeader(..)) {
-            out.frame(|out| Reply::Close { exception, cause: MethodId::default() }.encode(0, out));
+            out.frame(|out| {
+                Method::ConnectionClose(exception.to_close(MethodId::default())).encode(0, out)
+            });
         }
     }
 }

@@ -10,12 +10,10 @@ use ferrymq_broker::{
 use ferrymq_net::Output;
 use smallvec::SmallVec;
 
-use super::{Channel, Mode};
+use super::{Channel, Mode, message_count};
+use crate::codec::{Consume, Deliver, Method, put_content};
 use crate::context::Context;
 use crate::exception::{Exception, NOT_ALLOWED};
-use crate::frame::put_content;
-use crate::method::Consume;
-use crate::reply::{Reply, put_deliver};
 
 const EVERY_TAG: Range<u64> = 0..u64::MAX;
 
@@ -87,7 +85,7 @@ impl Channel {
         };
         self.consuming.by_tag.insert(tag.clone(), id);
         if !consume.no_wait {
-            context.reply(self.number, Reply::ConsumeOk { tag: &tag }, out);
+            context.reply(self.number, Method::BasicConsumeOk { tag: &tag }, out);
         }
         self.add_consumer(id, Some(tag), acknowledges, context);
         Ok(())
@@ -146,10 +144,16 @@ impl Channel {
             for (serial, delivery) in (collected.first_serial..).zip(collected.deliveries) {
                 this.last_tag += 1;
                 let (tag, message) = (this.last_tag, &delivery.message);
+                let (exchange, key) = (message.exchange(), message.routing_key());
+                let redelivered = delivery.is_redelivered();
                 match &consumer.tag {
-                    Some(consumer_tag) => put_deliver(out, channel, consumer_tag, tag, &delivery),
-                    None => Reply::GetOk { tag, delivery: &delivery, ready: collected.ready }
+                    Some(consumer_tag) => Deliver { consumer_tag, tag, redelivered, exchange, key }
                         .encode(channel, out),
+                    None => {
+                        let messages = message_count(collected.ready);
+                        Method::BasicGetOk { tag, redelivered, exchange, key, messages }
+                            .encode(channel, out);
+                    }
                 }
                 put_content(
                     out,
@@ -166,9 +170,9 @@ impl Channel {
         if collected.supply == Supply::Ended && consumer.is_supplied {
             match &consumer.tag {
                 Some(tag) if context.terms.takes_cancels => {
-                    out.frame(|out| Reply::Cancel { tag }.encode(channel, out))
+                    out.frame(|out| Method::BasicCancel { tag, no_wait: true }.encode(channel, out))
                 }
-                None if count == 0 => out.frame(|out| Reply::GetEmpty.encode(channel, out)),
+                None if count == 0 => out.frame(|out| Method::BasicGetEmpty.encode(channel, out)),
                 _ => {}
             }
             context.is_getting &= consumer.tag.is_some();

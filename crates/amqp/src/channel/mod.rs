@@ -7,15 +7,14 @@ mod topology;
 use std::mem;
 use std::sync::Arc;
 
-use ferrymq_broker::{RefusalKind, Transaction};
+use ferrymq_broker::{Outcome, RefusalKind, Transaction};
 use ferrymq_net::Output;
 
 use self::consuming::{Consuming, Settled};
 use self::publishing::Incoming;
+use crate::codec::Method;
 use crate::context::Context;
-use crate::exception::{COMMAND_INVALID, Exception};
-use crate::method::Method;
-use crate::reply::{Reply, ok};
+use crate::exception::Exception;
 
 pub(crate) struct Channel {
     number: u16,
@@ -61,40 +60,49 @@ impl Channel {
     ) -> Result<(), Exception> {
         let not_implemented = |what| Err(RefusalKind::NotImplemented.because(what).into());
         let (reply, no_wait) = match method {
-            Method::Settle { tag, multiple, outcome } => {
-                return self.settle(tag, multiple, outcome, context);
+            Method::BasicAck { tag, multiple } => {
+                return self.settle(tag, multiple, Outcome::Acknowledge, context);
             }
-            Method::Topology { method, no_wait } => {
-                return self.change_topology(method, no_wait, context, out);
+            Method::BasicNack { tag, multiple, requeue } => {
+                return self.settle(tag, multiple, rejection(requeue), context);
             }
-            Method::Consume(consume) => return self.consume(&consume, context, out),
-            Method::Get { queue, no_ack } => return self.get(&queue, no_ack, context),
-            Method::Cancel { tag, no_wait } => {
+            Method::BasicReject { tag, requeue } => {
+                let multiple = false;
+                return self.settle(tag, multiple, rejection(requeue), context);
+            }
+            Method::BasicConsume(consume) => return self.consume(&consume, context, out),
+            Method::BasicGet { queue, no_ack } => return self.get(&queue, no_ack, context),
+            Method::BasicCancel { tag, no_wait } => {
                 self.consuming.cancel(tag, context);
-                (Reply::CancelOk { tag }, no_wait)
+                (Method::BasicCancelOk { tag }, no_wait)
             }
-            Method::CancelOk => return Ok(()),
-            Method::Qos { prefetch_size: 1.., .. } => return not_implemented("prefetch_size!=0"),
-            Method::Qos { prefetch_count, global, .. } => {
+            Method::BasicCancelOk { .. } => return Ok(()),
+            Method::BasicQos { prefetch_size: 1.., .. } => {
+                return not_implemented("prefetch_size!=0");
+            }
+            Method::BasicQos { prefetch_count, global, .. } => {
                 self.consuming.set_prefetch(prefetch_count, global, context);
                 context.link.describe_channel(self.number, |it| {
                     *(if global { &mut it.shared_prefetch } else { &mut it.prefetch }) =
                         prefetch_count;
                 });
-                (ok::QOS, false)
+                (Method::BasicQosOk, false)
             }
-            Method::Recover { requeue: false, .. } => return not_implemented("requeue=false"),
-            Method::Recover { no_wait, .. } => {
+            Method::BasicRecover { requeue: false }
+            | Method::BasicRecoverAsync { requeue: false } => {
+                return not_implemented("requeue=false");
+            }
+            Method::BasicRecover { .. } | Method::BasicRecoverAsync { .. } => {
                 self.consuming.requeue_all(context);
-                (ok::RECOVER, no_wait)
+                (Method::BasicRecoverOk, matches!(method, Method::BasicRecoverAsync { .. }))
             }
-            Method::Flow { active: false } => return not_implemented("active=false"),
-            Method::Flow { active: true } => (Reply::FlowOk, false),
-            Method::AccessRequest => (Reply::AccessOk, false),
+            Method::ChannelFlow { active: false } => return not_implemented("active=false"),
+            Method::ChannelFlow { active: true } => (Method::ChannelFlowOk { active: true }, false),
+            Method::AccessRequest => (Method::AccessRequestOk, false),
             Method::ConfirmSelect { no_wait } => {
                 self.select(Mode::Confirming { published: 0 })?;
                 context.link.describe_channel(self.number, |it| it.confirms = true);
-                (ok::CONFIRM_SELECT, no_wait)
+                (Method::ConfirmSelectOk, no_wait)
             }
             Method::TxSelect => {
                 self.select(Mode::Transactional {
@@ -102,16 +110,16 @@ impl Channel {
                     settled: Vec::new(),
                 })?;
                 context.link.describe_channel(self.number, |it| it.is_transactional = true);
-                (ok::TX_SELECT, false)
+                (Method::TxSelectOk, false)
             }
             Method::TxCommit => return self.commit(context, out),
             Method::TxRollback => {
                 let (transaction, settled) = self.take_transaction()?;
                 context.link.roll_back(transaction);
                 self.consuming.unsettle(settled);
-                (ok::TX_ROLLBACK, false)
+                (Method::TxRollbackOk, false)
             }
-            _ => return Err(COMMAND_INVALID.because("unexpected method on an open channel")),
+            _ => return self.change_topology(method, context, out),
         };
         if !no_wait {
             context.reply(self.number, reply, out);
@@ -147,7 +155,7 @@ impl Channel {
             self.give_back(&message.to_draft(), context, out);
         }
         settled.iter().for_each(|it| self.consuming.note_settled(it.consumer, 1, context));
-        context.reply_settled(self.number, ok::TX_COMMIT, out);
+        context.reply_settled(self.number, Method::TxCommitOk, out);
         Ok(())
     }
 
@@ -166,4 +174,13 @@ impl Channel {
         let name = if name.is_empty() { self.last_declared.as_deref() } else { Some(name) };
         name.ok_or_else(|| RefusalKind::NotFound.because("no previously declared queue").into())
     }
+}
+
+fn rejection(requeue: bool) -> Outcome {
+    if requeue { Outcome::Requeue } else { Outcome::Reject }
+}
+
+/// A count of messages as a method can carry it.
+fn message_count(messages: u64) -> u32 {
+    messages.try_into().unwrap_or(u32::MAX)
 }

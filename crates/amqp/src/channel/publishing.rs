@@ -4,16 +4,16 @@ use ferrymq_broker::{Address, DIRECT_REPLY_TO, Draft, Properties, RefusalKind, R
 use ferrymq_net::Output;
 
 use super::{Channel, Mode};
+use crate::codec::{BODY, Frame, Frames, HEADER, Method, Publish, content_header, put_content};
 use crate::context::Context;
 use crate::exception::{Exception, FRAME_ERROR, UNEXPECTED_FRAME};
-use crate::frame::{BODY, Frame, Frames, HEADER, content_header, put_content};
-use crate::method::Publish;
-use crate::reply::Reply;
 
 /// No further message may begin while a connection's channels have this much announced and unfinished.
 const MAX_ASSEMBLING: u64 = 256 << 20;
 /// In the first byte of the property flags.
 const HAS_REPLY_TO: u8 = 0x02;
+/// The reply code of a mandatory message that reached no queue.
+const NO_ROUTE: u16 = 312;
 
 pub(super) struct Incoming {
     exchange: Vec<u8>,
@@ -169,7 +169,8 @@ impl Channel {
     pub(super) fn give_back(&self, draft: &Draft, context: &Context, out: &mut Output) {
         let Address::Exchange { name: exchange, key } = draft.address else { return };
         out.frame(|out| {
-            Reply::NoRoute { exchange, key }.encode(self.number, out);
+            Method::BasicReturn { code: NO_ROUTE, text: "NO_ROUTE", exchange, key }
+                .encode(self.number, out);
             put_content(out, self.number, context.terms.frame_max, draft.properties, draft.body);
         });
     }

@@ -5,32 +5,31 @@ use ferrymq_broker::{
 };
 use ferrymq_net::Output;
 
-use super::Channel;
+use super::{Channel, message_count};
+use crate::codec::{Binding, Method};
 use crate::context::Context;
-use crate::exception::Exception;
-use crate::method::{Binding, TopologyMethod};
-use crate::reply::{Reply, ok};
+use crate::exception::{COMMAND_INVALID, Exception};
 
 impl Channel {
     pub(super) fn change_topology(
         &mut self,
-        method: TopologyMethod,
-        no_wait: bool,
+        method: Method,
         context: &mut Context,
         out: &mut Output,
     ) -> Result<(), Exception> {
         let link = &mut context.link;
-        let reply = match &method {
-            TopologyMethod::DeclareExchange { name, passive: true, .. } => {
+        let (reply, no_wait) = match method {
+            Method::ExchangeDeclare { ref name, passive: true, no_wait, .. } => {
                 link.topology(|it| it.check_exchange(name))?;
-                ok::EXCHANGE_DECLARE
+                (Method::ExchangeDeclareOk, no_wait)
             }
-            &TopologyMethod::DeclareExchange {
+            Method::ExchangeDeclare {
                 ref name,
                 kind,
                 durable,
                 auto_delete,
                 internal,
+                no_wait,
                 arguments,
                 ..
             } => {
@@ -41,26 +40,27 @@ impl Channel {
                         ExchangeSpec { kind, durable, auto_delete, internal, arguments },
                     )
                 })?;
-                ok::EXCHANGE_DECLARE
+                (Method::ExchangeDeclareOk, no_wait)
             }
-            TopologyMethod::DeleteExchange { name, if_unused } => {
-                link.topology(|it| it.delete_exchange(name, *if_unused))?;
-                ok::EXCHANGE_DELETE
+            Method::ExchangeDelete { ref name, if_unused, no_wait } => {
+                link.topology(|it| it.delete_exchange(name, if_unused))?;
+                (Method::ExchangeDeleteOk, no_wait)
             }
-            TopologyMethod::BindExchange(binding) => {
+            Method::ExchangeBind(ref binding) => {
                 link.topology(|it| it.bind(to_exchange(binding)))?;
-                ok::EXCHANGE_BIND
+                (Method::ExchangeBindOk, binding.no_wait)
             }
-            TopologyMethod::UnbindExchange(binding) => {
+            Method::ExchangeUnbind(ref binding) => {
                 link.topology(|it| it.unbind(to_exchange(binding)))?;
-                ok::EXCHANGE_UNBIND
+                (Method::ExchangeUnbindOk, binding.no_wait)
             }
-            &TopologyMethod::DeclareQueue {
+            Method::QueueDeclare {
                 ref name,
                 passive,
                 durable,
                 exclusive,
                 auto_delete,
+                no_wait,
                 arguments,
             } => {
                 let (name, counts) = if passive || name.starts_with(DIRECT_REPLY_TO) {
@@ -71,32 +71,30 @@ impl Channel {
                         QueueSpec { durable, exclusive, auto_delete, arguments: arguments.into() };
                     link.declare_queue(name, spec)?
                 };
-                let number = self.number;
                 let name = self.last_declared.insert(name);
-                if !no_wait {
-                    context.reply(number, Reply::QueueDeclareOk { name, counts }, out);
-                }
-                return Ok(());
+                let messages = message_count(counts.messages);
+                (Method::QueueDeclareOk { name, messages, consumers: counts.consumers }, no_wait)
             }
-            TopologyMethod::BindQueue(binding) => {
-                let binding = self.to_queue(binding)?;
-                link.topology(|it| it.bind(binding))?;
-                ok::QUEUE_BIND
+            Method::QueueBind(binding) => {
+                let spec = self.to_queue(&binding)?;
+                link.topology(|it| it.bind(spec))?;
+                (Method::QueueBindOk, binding.no_wait)
             }
-            TopologyMethod::UnbindQueue(binding) => {
-                let binding = self.to_queue(binding)?;
-                link.topology(|it| it.unbind(binding))?;
-                ok::QUEUE_UNBIND
+            Method::QueueUnbind { destination, source, key, arguments } => {
+                let binding = Binding { destination, source, key, no_wait: false, arguments };
+                let spec = self.to_queue(&binding)?;
+                link.topology(|it| it.unbind(spec))?;
+                (Method::QueueUnbindOk, binding.no_wait)
             }
-            TopologyMethod::PurgeQueue { name } => {
-                Reply::PurgeOk { messages: link.purge(self.queue_name(name)?)? }
+            Method::QueuePurge { name, no_wait } => {
+                let purged = link.purge(self.queue_name(&name)?)?;
+                (Method::QueuePurgeOk { messages: message_count(purged) }, no_wait)
             }
-            TopologyMethod::DeleteQueue { name, if_unused, if_empty } => {
-                let name = self.queue_name(name)?;
-                Reply::DeleteOk {
-                    messages: link.delete_queue(name, *if_unused, *if_empty)?.unwrap_or(0),
-                }
+            Method::QueueDelete { name, if_unused, if_empty, no_wait } => {
+                let deleted = link.delete_queue(self.queue_name(&name)?, if_unused, if_empty)?;
+                (Method::QueueDeleteOk { messages: message_count(deleted.unwrap_or(0)) }, no_wait)
             }
+            _ => return Err(COMMAND_INVALID.because("unexpected method on an open channel")),
         };
         if !no_wait {
             context.reply(self.number, reply, out);
@@ -117,7 +115,7 @@ impl Channel {
 }
 
 fn to_exchange<'a>(binding: &'a Binding) -> BindingSpec<'a> {
-    let Binding { destination, source, key, arguments } = binding;
+    let Binding { destination, source, key, arguments, .. } = binding;
     BindingSpec {
         source,
         destination: Destination::Exchange(destination),

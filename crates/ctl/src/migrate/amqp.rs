@@ -4,8 +4,12 @@ use std::io::{self, ErrorKind};
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail, ensure};
-use bytes::{Buf, BufMut, Bytes, BytesMut};
-use ferrymq_broker::codec::{Cursor, Malformed, Put};
+use bytes::{Buf, Bytes, BytesMut};
+use ferrymq_amqp::codec::{
+    BODY, CONNECTION_CLASS, Close, Consume, Deliver, Frames, HEADER, HEARTBEAT, LongString,
+    MAX_SHORT_STRING, METHOD, Method, PROTOCOL_HEADER, Sender, content_header,
+};
+use ferrymq_broker::codec::Cursor;
 use ferrymq_broker::{Table, TableBuf, Value};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
@@ -15,39 +19,14 @@ use crate::wait::within;
 pub(super) const PATIENCE: Duration = Duration::from_secs(60);
 const FRAME_MAX: u32 = 128 << 10;
 /// RabbitMQ sends a content header whole, even one that is larger than a frame may be.
-const LARGEST_FRAME: usize = 16 << 20;
+const LARGEST_FRAME: u32 = 16 << 20;
 /// The most that RabbitMQ can be set to take.
 const LARGEST_BODY: u64 = 512 << 20;
 
-const METHOD: u8 = 1;
-const HEADER: u8 = 2;
-const BODY: u8 = 3;
-const HEARTBEAT: u8 = 8;
-const FRAME_END: u8 = 0xce;
-
-/// A class and a method in it. The answer to a request is the next method of its class.
-type Method = (u16, u16);
-const START: Method = (10, 10);
-const START_OK: Method = (10, 11);
-const TUNE: Method = (10, 30);
-const TUNE_OK: Method = (10, 31);
-const OPEN: Method = (10, 40);
-const CLOSE: Method = (10, 50);
-const CLOSE_OK: Method = (10, 51);
-const CHANNEL_OPEN: Method = (20, 10);
-const CHANNEL_CLOSE: Method = (20, 40);
-const DECLARE: Method = (50, 10);
-const QOS: Method = (60, 10);
-const CONSUME: Method = (60, 20);
-const CANCEL: Method = (60, 30);
-const CANCEL_OK: Method = (60, 31);
-const DELIVER: Method = (60, 60);
-const GET: Method = (60, 70);
-const GET_OK: Method = (60, 71);
-const GET_EMPTY: Method = (60, 72);
-const ACK: Method = (60, 80);
-
+const CHANNEL: u16 = 1;
 const CONSUMER_TAG: &[u8] = b"ferrymq-migrate";
+const REPLY_SUCCESS: u16 = 200;
+const NOT_AMQP: &str = "the source's answer is not AMQP 0-9-1";
 
 pub(super) struct Delivery {
     pub tag: u64,
@@ -67,7 +46,7 @@ pub(super) struct Depth {
 pub(super) struct Connection {
     stream: Box<dyn Stream>,
     input: BytesMut,
-    /// Sent before the next wait.
+    /// This is sent before the next wait.
     output: Vec<u8>,
 }
 
@@ -78,186 +57,164 @@ impl Connection {
         password: &str,
         vhost: &str,
     ) -> Result<Self> {
-        let mut this = Self { stream, input: BytesMut::new(), output: b"AMQP\0\0\x09\x01".into() };
-        this.expect(START)?;
-        let (mut capabilities, mut client) = (TableBuf::default(), TableBuf::default());
-        capabilities.push("authentication_failure_close", Value::Bool(true));
-        capabilities.push("consumer_cancel_notify", Value::Bool(true));
-        client.push("capabilities", Value::Table(capabilities.as_table()));
-        client.push("connection_name", Value::text("ferrymq migrate"));
-        this.send(START_OK, |out| {
-            out.put_bytes32(client.as_table().as_bytes());
-            out.put_bytes8(b"PLAIN");
-            out.put_bytes32(format!("\0{user}\0{password}").as_bytes());
-            out.put_bytes8(b"en_US");
+        let mut this = Self { stream, input: BytesMut::new(), output: PROTOCOL_HEADER.into() };
+        this.expect(|method| matches!(method, Method::ConnectionStart { .. }))?;
+        let capabilities = TableBuf::from_iter([
+            ("authentication_failure_close", Value::Bool(true)),
+            ("consumer_cancel_notify", Value::Bool(true)),
+        ]);
+        let properties = TableBuf::from_iter([
+            ("capabilities", Value::Table(capabilities.as_table())),
+            ("connection_name", Value::text("ferrymq migrate")),
+        ]);
+        this.send(Method::ConnectionStartOk {
+            properties: properties.as_table(),
+            mechanism: "PLAIN",
+            response: LongString(format!("\0{user}\0{password}").as_bytes()),
         });
-        let tune = this.expect(TUNE)?;
-        let offered = fields(&tune, |it| it.u16().and_then(|_channel_max| it.u32()))?;
-        this.send(TUNE_OK, |out| {
-            out.put_u16(1);
-            out.put_u32(if offered == 0 { FRAME_MAX } else { offered.min(FRAME_MAX) });
-            // No heartbeats: none could be sent while a batch is being stored.
-            out.put_u16(0);
-        });
-        let vhost = short(vhost)?;
-        this.call(OPEN, |out| {
-            out.put_bytes8(vhost);
-            out.put_u16(0);
+        let frame_max = this.receive(|method| match *method {
+            Method::ConnectionTune { frame_max: 0, .. } => Some(FRAME_MAX),
+            Method::ConnectionTune { frame_max, .. } => Some(frame_max.min(FRAME_MAX)),
+            _ => None,
         })?;
-        this.call(CHANNEL_OPEN, |out| out.put_u8(0))?;
+        // No heartbeat could be sent while a batch is being stored.
+        this.send(Method::ConnectionTuneOk { channel_max: CHANNEL, frame_max, heartbeat: 0 });
+        this.send(Method::ConnectionOpen { vhost: short_string(vhost)? });
+        this.expect(|method| matches!(method, Method::ConnectionOpenOk))?;
+        this.send(Method::ChannelOpen);
+        this.expect(|method| matches!(method, Method::ChannelOpenOk))?;
         Ok(this)
     }
 
-    /// Its answer also shows that the source has read everything that was sent before.
+    /// The answer also shows that the source has read everything that was sent before.
     pub(super) fn depth(&mut self, queue: &str) -> Result<Depth> {
-        const PASSIVE: u8 = 1;
-        let queue = short(queue)?;
-        let answer = self.call(DECLARE, |out| {
-            out.put_u16(0);
-            out.put_bytes8(queue);
-            out.put_u8(PASSIVE);
-            out.put_bytes32(&[]);
-        })?;
-        fields(&answer, |it| {
-            it.bytes8()?;
-            Ok(Depth { ready: it.u32()?, consumers: it.u32()? })
+        self.send(Method::QueueDeclare {
+            name: short_string(queue)?.into(),
+            passive: true,
+            durable: false,
+            exclusive: false,
+            auto_delete: false,
+            no_wait: false,
+            arguments: Table::default(),
+        });
+        self.receive(|method| match *method {
+            Method::QueueDeclareOk { messages, consumers, .. } => {
+                Some(Depth { ready: messages, consumers })
+            }
+            _ => None,
         })
     }
 
     /// Asks for one message. [`Self::next`] gives the answer.
     pub(super) fn get(&mut self, queue: &str) -> Result<()> {
-        let queue = short(queue)?;
-        self.send(GET, |out| {
-            out.put_u16(0);
-            out.put_bytes8(queue);
-            out.put_u8(0);
-        });
+        self.send(Method::BasicGet { queue: short_string(queue)?.into(), no_ack: false });
         Ok(())
     }
 
     pub(super) fn consume(&mut self, queue: &str, prefetch: u16, arguments: Table) -> Result<()> {
-        let queue = short(queue)?;
-        self.call(QOS, |out| {
-            out.put_u32(0);
-            out.put_u16(prefetch);
-            out.put_u8(0);
-        })?;
-        self.call(CONSUME, |out| {
-            out.put_u16(0);
-            out.put_bytes8(queue);
-            out.put_bytes8(CONSUMER_TAG);
-            out.put_u8(0);
-            out.put_bytes32(arguments.as_bytes());
-        })?;
-        Ok(())
+        let queue = short_string(queue)?.into();
+        self.send(Method::BasicQos { prefetch_size: 0, prefetch_count: prefetch, global: false });
+        self.expect(|method| matches!(method, Method::BasicQosOk))?;
+        let consume = Consume { queue, tag: CONSUMER_TAG, arguments, ..Consume::default() };
+        self.send(Method::BasicConsume(consume));
+        self.expect(|method| matches!(method, Method::BasicConsumeOk { .. }))
     }
 
     /// Deliveries may still come, until [`Self::next`] gives none.
     pub(super) fn cancel(&mut self) {
-        self.send(CANCEL, |out| {
-            out.put_bytes8(CONSUMER_TAG);
-            out.put_u8(0);
-        });
+        self.send(Method::BasicCancel { tag: CONSUMER_TAG, no_wait: false });
     }
 
     pub(super) fn acknowledge_up_to(&mut self, tag: u64) -> Result<()> {
-        const MULTIPLE: u8 = 1;
-        self.send(ACK, |out| {
-            out.put_u64(tag);
-            out.put_u8(MULTIPLE);
-        });
+        self.send(Method::BasicAck { tag, multiple: true });
         Ok(self.flush()?)
     }
 
     /// Whether the source sends anything within `limit`.
     pub(super) fn has_more_within(&mut self, limit: Duration) -> Result<bool> {
-        match self.fill(1, limit) {
+        self.flush()?;
+        if !self.input.is_empty() {
+            return Ok(true);
+        }
+        match self.read(limit) {
+            Ok(()) => Ok(true),
             Err(error) if error.kind() == ErrorKind::TimedOut => Ok(false),
-            outcome => Ok(outcome.map(|()| true)?),
+            Err(error) => Err(error.into()),
         }
     }
 
     /// The next message, or none for a get that found nothing or a consumer that is cancelled.
     pub(super) fn next(&mut self) -> Result<Option<Delivery>> {
-        let (method, arguments) = self.method()?;
-        match method {
-            DELIVER | GET_OK => {}
-            GET_EMPTY | CANCEL_OK => return Ok(None),
-            CANCEL => bail!("the queue was deleted at the source"),
-            _ => bail!("the source sent the method {method:?} in place of a message"),
-        }
-        let (tag, exchange, key) = fields(&arguments, |it| {
-            if method == DELIVER {
-                it.bytes8()?;
-            }
-            let (tag, _redelivered) = (it.u64()?, it.u8()?);
-            Ok((tag, it.bytes8()?, it.bytes8()?))
-        })?;
+        let payload = self.frame_of(METHOD)?;
+        let (tag, exchange, key) = match self.decode(&payload)? {
+            Method::BasicDeliver(Deliver { tag, exchange, key, .. })
+            | Method::BasicGetOk { tag, exchange, key, .. } => (tag, exchange, key),
+            Method::BasicGetEmpty | Method::BasicCancelOk { .. } => return Ok(None),
+            Method::BasicCancel { .. } => bail!("the queue was deleted at the source"),
+            other => bail!("the source sent the method {:?} in place of a message", other.id()),
+        };
         let header = self.frame_of(HEADER)?;
-        let (size, properties) = fields(&header, |it| {
-            let _class_and_weight = it.u32()?;
-            Ok((it.u64()?, it.rest().to_vec()))
-        })?;
+        let (size, properties) = content_header(&header).map_err(|_| anyhow!(NOT_AMQP))?;
         ensure!(size <= LARGEST_BODY, "the source announced a message of {size} bytes");
         let mut body = Vec::new();
         while (body.len() as u64) < size {
             body.extend_from_slice(&self.frame_of(BODY)?);
         }
-        let name = |bytes| String::from_utf8_lossy(bytes).into_owned();
-        Ok(Some(Delivery { tag, exchange: name(exchange), key: name(key), properties, body }))
+        Ok(Some(Delivery {
+            tag,
+            exchange: String::from_utf8_lossy(exchange).into_owned(),
+            key: String::from_utf8_lossy(key).into_owned(),
+            properties: properties.to_vec(),
+            body,
+        }))
     }
 
     /// Whatever is not acknowledged by now goes back to its queue.
     pub(super) fn close(mut self) {
-        self.send(CLOSE, |out| {
-            out.put_u16(200);
-            out.put_bytes8(b"");
-            out.put_u32(0);
-        });
+        self.send(Method::ConnectionClose(Close { code: REPLY_SUCCESS, ..Close::default() }));
         // Hanging up with input unread would reset the connection, which can lose what was sent.
         while let Ok((kind, payload)) = self.frame() {
-            let method = fields(&payload, |it| Ok((it.u16()?, it.u16()?)));
-            if kind == METHOD && matches!(method, Ok(CLOSE_OK | CLOSE)) {
+            if kind == METHOD
+                && let Ok(Method::ConnectionCloseOk | Method::ConnectionClose(_)) =
+                    Method::decode(&payload, Sender::Server)
+            {
                 break;
             }
         }
     }
 
-    fn send(&mut self, (class, method): Method, arguments: impl FnOnce(&mut Vec<u8>)) {
-        self.output.put_u8(METHOD);
-        self.output.put_u16(u16::from(class != OPEN.0));
-        self.output.put_sized(|out| {
-            out.put_u16(class);
-            out.put_u16(method);
-            arguments(out);
-        });
-        self.output.put_u8(FRAME_END);
+    fn send(&mut self, method: Method) {
+        let (class, _) = method.id();
+        let channel = if class == CONNECTION_CLASS { 0 } else { CHANNEL };
+        method.encode(channel, &mut self.output);
     }
 
-    fn call(&mut self, method: Method, arguments: impl FnOnce(&mut Vec<u8>)) -> Result<Bytes> {
-        self.send(method, arguments);
-        self.expect((method.0, method.1 + 1))
+    fn expect(&mut self, is_expected: impl FnOnce(&Method) -> bool) -> Result<()> {
+        self.receive(|method| is_expected(method).then_some(()))
     }
 
-    fn expect(&mut self, expected: Method) -> Result<Bytes> {
-        let (method, arguments) = self.method()?;
-        ensure!(method == expected, "the source sent the method {method:?}, not {expected:?}");
-        Ok(arguments)
-    }
-
-    fn method(&mut self) -> Result<(Method, Bytes)> {
+    /// Waits for the next method. `extract` gives `None` for one that should not have come.
+    fn receive<T>(&mut self, extract: impl FnOnce(&Method) -> Option<T>) -> Result<T> {
         let payload = self.frame_of(METHOD)?;
-        let method = fields(&payload, |it| Ok((it.u16()?, it.u16()?)))?;
-        let arguments = payload.slice(4..);
-        if matches!(method, CLOSE | CHANNEL_CLOSE) {
-            let reason = fields(&arguments, |it| it.u16().and_then(|_code| it.bytes8()))?;
-            if method == CLOSE {
-                self.send(CLOSE_OK, |_| {});
+        let method = self.decode(&payload)?;
+        extract(&method)
+            .ok_or_else(|| anyhow!("the source sent the method {:?} out of turn", method.id()))
+    }
+
+    /// A method that closes the channel or the connection becomes an error with its reason.
+    fn decode<'a>(&mut self, payload: &'a [u8]) -> Result<Method<'a>> {
+        let method = Method::decode(payload, Sender::Server)
+            .map_err(|error| anyhow!("{NOT_AMQP}: {error}"))?;
+        let close = match method {
+            Method::ChannelClose(close) => close,
+            Method::ConnectionClose(close) => {
+                self.send(Method::ConnectionCloseOk);
                 _ = self.flush();
+                close
             }
-            bail!("the source says {}", String::from_utf8_lossy(reason));
-        }
-        Ok((method, arguments))
+            method => return Ok(method),
+        };
+        bail!("the source says {}", String::from_utf8_lossy(close.text))
     }
 
     fn frame_of(&mut self, expected: u8) -> Result<Bytes> {
@@ -270,29 +227,27 @@ impl Connection {
         }
     }
 
+    /// Waits for the next frame, and gives its type and payload.
     fn frame(&mut self) -> Result<(u8, Bytes)> {
-        const HEAD: usize = 7;
-        self.fill(HEAD, PATIENCE)?;
-        let (kind, size) = (self.input[0], (&self.input[3..]).get_u32() as usize);
-        ensure!(
-            matches!(kind, METHOD | HEADER | BODY | HEARTBEAT) && size <= LARGEST_FRAME,
-            NOT_AMQP
-        );
-        self.fill(HEAD + size + 1, PATIENCE)?;
-        let frame = self.input.split_to(HEAD + size + 1).freeze();
-        ensure!(frame[HEAD + size] == FRAME_END, NOT_AMQP);
-        Ok((kind, frame.slice(HEAD..HEAD + size)))
+        self.flush()?;
+        loop {
+            let mut frames = Frames { input: Cursor::new(&self.input), frame_max: LARGEST_FRAME };
+            if let Some(frame) = frames.next_frame().map_err(|_| anyhow!(NOT_AMQP))? {
+                let received = (frame.kind, Bytes::copy_from_slice(frame.payload));
+                let used = self.input.len() - frames.input.rest().len();
+                self.input.advance(used);
+                return Ok(received);
+            }
+            self.read(PATIENCE)?;
+        }
     }
 
-    fn fill(&mut self, length: usize, limit: Duration) -> io::Result<()> {
-        self.flush()?;
-        while self.input.len() < length {
-            self.input.reserve(FRAME_MAX as usize);
-            if within(limit, self.stream.read_buf(&mut self.input))? == 0 {
-                return Err(io::Error::other("the source hung up"));
-            }
+    fn read(&mut self, limit: Duration) -> io::Result<()> {
+        self.input.reserve(FRAME_MAX as usize);
+        match within(limit, self.stream.read_buf(&mut self.input))? {
+            0 => Err(io::Error::other("the source hung up")),
+            _ => Ok(()),
         }
-        Ok(())
     }
 
     fn flush(&mut self) -> io::Result<()> {
@@ -308,16 +263,7 @@ impl Connection {
     }
 }
 
-const NOT_AMQP: &str = "the source's answer is not AMQP 0-9-1";
-
-fn fields<'a, T>(
-    payload: &'a [u8],
-    read: impl FnOnce(&mut Cursor<'a>) -> Result<T, Malformed>,
-) -> Result<T> {
-    read(&mut Cursor::new(payload)).map_err(|Malformed| anyhow!(NOT_AMQP))
-}
-
-fn short(name: &str) -> Result<&[u8]> {
-    ensure!(name.len() <= u8::MAX.into(), "the name is too long for AMQP 0-9-1");
-    Ok(name.as_bytes())
+fn short_string(name: &str) -> Result<&str> {
+    ensure!(name.len() <= MAX_SHORT_STRING, "the name is too long for AMQP 0-9-1");
+    Ok(name)
 }

@@ -3,19 +3,22 @@
 use bytes::BufMut;
 use ferrymq_broker::codec::{Cursor, Malformed, Put};
 
-use crate::exception::{Exception, FRAME_ERROR};
+use super::error::DecodeError;
 
-pub(crate) const METHOD: u8 = 1;
-pub(crate) const HEADER: u8 = 2;
-pub(crate) const BODY: u8 = 3;
-pub(crate) const HEARTBEAT: u8 = 8;
+/// What a client sends first.
+pub const PROTOCOL_HEADER: [u8; 8] = *b"AMQP\x00\x00\x09\x01";
+
+pub const METHOD: u8 = 1;
+pub const HEADER: u8 = 2;
+pub const BODY: u8 = 3;
+pub const HEARTBEAT: u8 = 8;
 
 const END: u8 = 0xce;
 const OVERHEAD: usize = 8;
 const BASIC_CLASS: u16 = 60;
 
 #[derive(Debug, Clone, Copy)]
-pub(crate) struct Frame<'a> {
+pub struct Frame<'a> {
     pub kind: u8,
     pub channel: u16,
     pub payload: &'a [u8],
@@ -23,7 +26,7 @@ pub(crate) struct Frame<'a> {
 
 /// The whole frames at the start of some input.
 #[derive(Clone, Copy)]
-pub(crate) struct Frames<'a> {
+pub struct Frames<'a> {
     pub input: Cursor<'a>,
     /// Like RabbitMQ, this forgives the clients that count only the payload against it.
     pub frame_max: u32,
@@ -31,27 +34,23 @@ pub(crate) struct Frames<'a> {
 
 impl<'a> Frames<'a> {
     #[inline]
-    pub(crate) fn next(&mut self) -> Result<Option<Frame<'a>>, Exception> {
+    pub fn next_frame(&mut self) -> Result<Option<Frame<'a>>, DecodeError> {
         let mut input = self.input;
         let (Ok(kind), Ok(channel), Ok(size)) = (input.u8(), input.u16(), input.u32()) else {
             return Ok(None);
         };
         if !matches!(kind, METHOD | HEADER | BODY | HEARTBEAT) {
-            return Err(FRAME_ERROR.because(format_args!("unknown frame type {kind}")));
+            return Err(DecodeError::UnknownFrameType(kind));
         }
         if size > self.frame_max {
-            let max = self.frame_max;
-            return Err(FRAME_ERROR
-                .because(format_args!("a frame of {size} bytes is larger than frame_max {max}")));
+            return Err(DecodeError::FrameTooLarge { size, max: self.frame_max });
         }
         match (input.take(size as usize), input.u8()) {
             (Ok(payload), Ok(END)) => {
                 self.input = input;
                 Ok(Some(Frame { kind, channel, payload }))
             }
-            (Ok(_), Ok(end)) => {
-                Err(FRAME_ERROR.because(format_args!("invalid frame end marker {end}")))
-            }
+            (Ok(_), Ok(end)) => Err(DecodeError::InvalidFrameEnd(end)),
             _ => Ok(None),
         }
     }
@@ -59,10 +58,10 @@ impl<'a> Frames<'a> {
     /// The properties and body that follow a publish on `channel`, if they are here, next, and in
     /// one piece. Nearly always they are, and then nothing has to be copied.
     #[inline]
-    pub(crate) fn whole_content(&mut self, channel: u16) -> Option<(&'a [u8], &'a [u8])> {
+    pub fn whole_content(&mut self, channel: u16) -> Option<(&'a [u8], &'a [u8])> {
         let mut ahead = *self;
         let mut expect =
-            |kind| ahead.next().ok()?.filter(|it| (it.kind, it.channel) == (kind, channel));
+            |kind| ahead.next_frame().ok()?.filter(|it| (it.kind, it.channel) == (kind, channel));
         let (size, properties) = content_header(expect(HEADER)?.payload).ok()?;
         let body = if size == 0 { &[] } else { expect(BODY)?.payload };
         (body.len() as u64 == size).then(|| {
@@ -74,14 +73,14 @@ impl<'a> Frames<'a> {
 
 /// The size of the body, and the encoded properties.
 #[inline]
-pub(crate) fn content_header(payload: &[u8]) -> Result<(u64, &[u8]), Malformed> {
+pub fn content_header(payload: &[u8]) -> Result<(u64, &[u8]), Malformed> {
     let mut input = Cursor::new(payload);
     let (class, _weight, size) = (input.u16()?, input.u16()?, input.u64()?);
     if class == BASIC_CLASS { Ok((size, input.rest())) } else { Err(Malformed) }
 }
 
 #[inline]
-pub(crate) fn put_frame(
+pub(super) fn put_frame(
     out: &mut Vec<u8>,
     kind: u8,
     channel: u16,
@@ -93,8 +92,13 @@ pub(crate) fn put_frame(
     out.push(END);
 }
 
+pub fn put_heartbeat(out: &mut Vec<u8>) {
+    put_frame(out, HEARTBEAT, 0, |_| {});
+}
+
+/// Appends the header and body frames that follow a method with content.
 #[inline]
-pub(crate) fn put_content(
+pub fn put_content(
     out: &mut Vec<u8>,
     channel: u16,
     frame_max: u32,

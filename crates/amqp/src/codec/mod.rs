@@ -1,0 +1,21 @@
+//! The wire format of AMQP 0-9-1, for the broker's sessions and for clients alike.
+//!
+//! Decoding borrows from the input, and encoding appends to a buffer. Nothing here knows the broker.
+
+mod error;
+mod field;
+mod frame;
+mod method;
+#[cfg(test)]
+mod tests;
+
+pub use error::DecodeError;
+pub use field::{LongString, MAX_SHORT_STRING, Name};
+pub use frame::{
+    BODY, Frame, Frames, HEADER, HEARTBEAT, METHOD, PROTOCOL_HEADER, content_header, put_content,
+    put_heartbeat,
+};
+pub use method::{
+    BASIC_PUBLISH, Binding, CONNECTION_CLASS, Close, Consume, Deliver, Fields, Method, MethodId,
+    Publish, START_OK, Sender, UPDATE_SECRET,
+};
