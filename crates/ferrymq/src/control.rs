@@ -11,6 +11,7 @@ use anyhow::{Context, Result};
 use ferrymq_ctl::SocketPath;
 use ferrymq_management::{Management, Port};
 use ferrymq_net::http::{self, Request, Response};
+use ferrymq_supervisor::keep_running;
 use rustix::fs::Mode;
 use rustix::process::umask;
 use tokio::net::UnixListener;
@@ -51,15 +52,8 @@ impl ControlSocket {
         let listener = self.listener()?;
         let (in_use, mut all_ended) = mpsc::channel::<()>(1);
         let acceptor = tokio::spawn(async move {
-            loop {
-                let (stream, _) = ferrymq_net::accept(|| listener.accept()).await;
-                let (serving, in_use) =
-                    (management.clone().serve(stream, Port::Control), in_use.clone());
-                tokio::spawn(async move {
-                    serving.await;
-                    drop(in_use);
-                });
-            }
+            keep_running("control socket", || accept_commands(&listener, &management, &in_use))
+                .await;
         });
         Ok(async move {
             acceptor.abort();
@@ -90,6 +84,23 @@ impl ControlSocket {
     fn listener(&self) -> Result<UnixListener> {
         self.listener.set_nonblocking(true)?;
         Ok(UnixListener::from_std(self.listener.try_clone()?)?)
+    }
+}
+
+/// Each command holds a clone of `in_use` until it has ended.
+async fn accept_commands(
+    listener: &UnixListener,
+    management: &Arc<Management>,
+    in_use: &mpsc::Sender<()>,
+) {
+    loop {
+        let (stream, _) = ferrymq_net::accept(|| listener.accept()).await;
+        let serving = management.clone().serve(stream, Port::Control);
+        let in_use = in_use.clone();
+        tokio::spawn(async move {
+            serving.await;
+            drop(in_use);
+        });
     }
 }
 

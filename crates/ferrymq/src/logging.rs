@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::Result;
+use ferrymq_supervisor::keep_running;
 use parking_lot::{Mutex, MutexGuard};
 use tokio::runtime::{self, Runtime};
 use tokio::signal::unix::{Signal, SignalKind, signal};
@@ -78,7 +79,12 @@ impl LogSettings {
         }
         let _context = runtime.enter();
         for (name, kind) in REOPENING_SIGNALS {
-            runtime.spawn(reopen_on(signal(kind)?, name, log_file.clone()));
+            // The stream outlives a restart of its task, so that no signal is missed.
+            let signals = tokio::sync::Mutex::new(signal(kind)?);
+            let log_file = log_file.clone();
+            runtime.spawn(async move {
+                keep_running(name, || reopen_on(&signals, name, log_file.as_deref())).await;
+            });
         }
         Ok(())
     }
@@ -120,9 +126,10 @@ pub(crate) fn catch_signals() -> io::Result<()> {
     REOPENING_SIGNALS.into_iter().try_for_each(|(_, kind)| signal(kind).map(drop))
 }
 
-async fn reopen_on(mut signals: Signal, name: &'static str, file: Option<Arc<LogFile>>) {
+async fn reopen_on(signals: &tokio::sync::Mutex<Signal>, name: &str, file: Option<&LogFile>) {
+    let mut signals = signals.lock().await;
     while signals.recv().await.is_some() {
-        if let Some(file) = &file {
+        if let Some(file) = file {
             drop(file.current());
         }
         tracing::info!("got {name}, which reopens a log file; new settings need a restart");

@@ -12,6 +12,7 @@ use ferrymq_ctl::DataDir;
 use ferrymq_ctl::store::{ADVICE, with_advice};
 use ferrymq_store::disk::RealDisk;
 use ferrymq_store::{Opened, Store};
+use ferrymq_supervisor::spawn_critical;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::runtime::{self, Runtime};
 use tokio::signal::unix::{SignalKind, signal};
@@ -92,7 +93,9 @@ impl Options {
                 (opened.map_err(|error| anyhow!("{error}; {ADVICE}"))?.0, None)
             }
         };
-        let threads = workers.spawn(give_up).context("cannot start the store's threads")?;
+        let threads = workers
+            .spawn(|name, work| spawn_critical(name, || work().map_err(explain_stop)))
+            .context("cannot start the store's threads")?;
 
         let setup = Setup {
             config,
@@ -176,10 +179,11 @@ fn stop_signal(runtime: &Runtime) -> io::Result<impl Future<Output = ()> + use<>
 }
 
 /// After a failed sync nobody knows what is on the disk. Only recovery can find out.
-fn give_up(error: ferrymq_store::Error) {
-    let error = with_advice(error);
-    tracing::error!("{error}; stopping, so that nothing is acknowledged that may not be stored");
-    std::process::exit(1);
+fn explain_stop(error: ferrymq_store::Error) -> String {
+    format!(
+        "{}; stopping, so that nothing is acknowledged that may not be stored",
+        with_advice(error)
+    )
 }
 
 /// Each connection takes a descriptor, and the soft limit is often 1024.

@@ -8,16 +8,22 @@ use std::task::Poll;
 use std::time::Duration;
 
 use ferrymq_broker::Broker;
+use ferrymq_supervisor::keep_running;
 use tokio::time::{Instant, sleep};
 
 /// Stored deadlines go by the wall clock, which may be set while this task sleeps.
 const LONGEST_SLEEP: Duration = Duration::from_secs(10);
 
 pub(crate) async fn run(broker: Arc<Broker>) {
+    keep_running("timers", || run_due_timers(&broker)).await;
+}
+
+/// A panic in one timer is caught here, so that the others do not wait for a restart.
+async fn run_due_timers(broker: &Arc<Broker>) {
     loop {
         match catch_unwind(AssertUnwindSafe(|| broker.run_timer())) {
             Ok(true) => {}
-            Ok(false) => next_is_due(&broker).await,
+            Ok(false) => next_is_due(broker).await,
             Err(_) => tracing::error!("a timer has panicked; the others go on"),
         }
         tokio::task::yield_now().await;

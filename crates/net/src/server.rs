@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ferrymq_broker::{Closure, Inbox};
+use ferrymq_supervisor::keep_running;
 use parking_lot::Mutex;
 use rustix::process::{Resource, getrlimit};
 use slab::Slab;
@@ -197,6 +198,7 @@ impl Server {
         let (registry, admission, host) =
             (self.registry.clone(), Arc::new(admission), Arc::new(host));
         self.acceptors.spawn(async move {
+let accept_clients = || async {
             let mut was_full = false;
             loop {
                 let (socket, address) = accept(|| listener.accept()).await;
@@ -221,6 +223,8 @@ impl Server {
                     tokio::spawn(admit(socket, arrival, admission.clone(), host.clone()));
                 }
             }
+};
+keep_running("listener", accept_clients).await;
         });
     }
 }

@@ -26,8 +26,6 @@ pub enum Error {
     Sync { file: PathBuf, cause: io::Error },
     #[error("cannot use {}: {cause}", .file.display())]
     Checkpoint { file: PathBuf, cause: Box<redb::Error> },
-    #[error("the store's {0} thread panicked")]
-    Panicked(&'static str),
 }
 
 impl Error {

@@ -36,4 +36,4 @@ pub use recovery::CutTail;
 pub use rescue::{Fault, Loss, Survey, finish_repair};
 pub use snapshot::{Snapshot, save_snapshot};
 pub use store::{Opened, Settings, Store};
-pub use workers::{Threads, Workers};
+pub use workers::{Threads, WorkerLoop, Workers};

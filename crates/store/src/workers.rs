@@ -1,6 +1,7 @@
 //! The store's three workers, run on threads or stepped by a simulation.
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::io;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
@@ -8,7 +9,7 @@ use std::time::Duration;
 use crate::checkpointer::Checkpointer;
 use crate::reader::Reader;
 use crate::writer::Writer;
-use crate::{Error, Result, Store};
+use crate::{Result, Store};
 
 pub(crate) const SHORTAGE_PAUSE: Duration = Duration::from_secs(1);
 
@@ -55,17 +56,23 @@ impl Workers {
         self.store.work.lock().closed
     }
 
-    /// Gives each worker a thread. If one fails, the store commits nothing more and calls
-    /// `on_failure`, which should end the process.
-    pub fn spawn(self, on_failure: fn(Error)) -> std::io::Result<Threads> {
+    /// Has `start_thread` give each worker a named thread. If a worker fails or panics, the store
+    /// commits nothing more, and that thread should end the process.
+    pub fn spawn(
+        self,
+        start_thread: impl Fn(&'static str, WorkerLoop) -> io::Result<JoinHandle<()>>,
+    ) -> io::Result<Threads> {
         let handles = [
-            spawn(self.writer, self.store.clone(), on_failure)?,
-            spawn(self.reader, self.store.clone(), on_failure)?,
-            spawn(self.checkpointer, self.store.clone(), on_failure)?,
+            start_thread(Writer::NAME, worker_loop(self.writer, &self.store))?,
+            start_thread(Reader::NAME, worker_loop(self.reader, &self.store))?,
+            start_thread(Checkpointer::NAME, worker_loop(self.checkpointer, &self.store))?,
         ];
         Ok(Threads { store: self.store, handles })
     }
 }
+
+/// Runs a worker until the store has closed.
+pub type WorkerLoop = Box<dyn FnOnce() -> Result<()> + Send>;
 
 fn step(worker: &mut impl Worker, store: &Store) -> Result<bool> {
     worker.step().inspect_err(|error| {
@@ -85,23 +92,20 @@ impl Threads {
     pub fn close(self) {
         self.store.close();
         for handle in self.handles {
-            // A panic has gone to `on_failure` already.
+            // The thread has dealt with its own failure.
             let _ = handle.join();
         }
     }
 }
 
-fn spawn<W: Worker>(
-    mut worker: W,
-    store: Arc<Store>,
-    on_failure: fn(Error),
-) -> std::io::Result<JoinHandle<()>> {
-    thread::Builder::new().name(W::NAME.to_owned()).spawn(move || {
+fn worker_loop(mut worker: impl Worker, store: &Arc<Store>) -> WorkerLoop {
+    let store = store.clone();
+    Box::new(move || {
         let outcome = catch_unwind(AssertUnwindSafe(|| run(&mut worker, &store)));
-        if let Err(error) = outcome.unwrap_or(Err(Error::Panicked(W::NAME))) {
+        if !matches!(outcome, Ok(Ok(()))) {
             store.fence();
-            on_failure(error);
         }
+        outcome.unwrap_or_else(|panic| resume_unwind(panic))
     })
 }
 
