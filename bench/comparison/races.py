@@ -1,4 +1,4 @@
-"""Each scenario against the best peer that can run it, with the lead that FerryMQ aims for."""
+"""Each scenario against the best peer that can run it."""
 
 import contextlib
 import sys
@@ -30,7 +30,6 @@ class Heat:
 class Race:
     scenario: str
     peer: str
-    goal: float = 1
     figure: str = "msg_per_s"
     options: tuple[str, ...] = ()
     is_pinned: bool = True
@@ -49,27 +48,27 @@ class Race:
 
 
 RACES = [
-    Race("mqtt-qos0", FLASHMQ, 2),
-    Race("mqtt-qos1", FLASHMQ, 1.5),
-    Race("mqtt-fanout", FLASHMQ, 3),
-    Race("mqtt-fanin", FLASHMQ, 1.3),
+    Race("mqtt-qos0", FLASHMQ),
+    Race("mqtt-qos1", FLASHMQ),
+    Race("mqtt-fanout", FLASHMQ),
+    Race("mqtt-fanin", FLASHMQ),
     *(
-        Race(scenario, FLASHMQ, 1 / 1.1, figure, peer_scenario="latency-mqtt")
+        Race(scenario, FLASHMQ, figure, peer_scenario="latency-mqtt")
         for scenario in ("latency-mqtt", "latency-amqp")
         for figure in ("p50_us", "p99_us")
     ),
-    Race("amqp-transient", RABBITMQ, 40),
-    Race("amqp-acked", RABBITMQ, 40),
-    Race("amqp-durable", RABBITMQ, 30, options=QUORUM),
-    Race("amqp-fanout", RABBITMQ, 80),
-    Race("stomp-queue", RABBITMQ, 120),
-    Race("stomp-topic", RABBITMQ, 120),
-    Race("webstomp-fanout", RABBITMQ, 150),
-    Race("mqtt-to-amqp", RABBITMQ, 35),
-    Race("backlog", RABBITMQ, 20, "fill_per_s"),
-    Race("backlog", RABBITMQ, 20, "drain_per_s"),
-    Race("idle-connections", MOSQUITTO, 0.5, "rss_bytes_per_connection"),
-    Race("idle-connections", FLASHMQ, 1, "connects_per_s"),
+    Race("amqp-transient", RABBITMQ),
+    Race("amqp-acked", RABBITMQ),
+    Race("amqp-durable", RABBITMQ, options=QUORUM),
+    Race("amqp-fanout", RABBITMQ),
+    Race("stomp-queue", RABBITMQ),
+    Race("stomp-topic", RABBITMQ),
+    Race("webstomp-fanout", RABBITMQ),
+    Race("mqtt-to-amqp", RABBITMQ),
+    Race("backlog", RABBITMQ, "fill_per_s"),
+    Race("backlog", RABBITMQ, "drain_per_s"),
+    Race("idle-connections", MOSQUITTO, "rss_bytes_per_connection"),
+    Race("idle-connections", FLASHMQ, "connects_per_s"),
     *(
         Race(f"mqtt-{it}", FLASHMQ)
         for it in ("1k", "64k", "lockstep", "topics", "properties", "qos2", "tls")
@@ -159,19 +158,17 @@ def table(results: list[Result]) -> str:
         return "" if value is None else f"{value:,.{int(value < 100)}f}"
 
     lines = [
-        "| Scenario | FerryMQ | Peer | | Lead | Aim |",
-        "|---|--:|--:|---|--:|--:|",
+        "| Scenario | FerryMQ | Peer | | Lead |",
+        "|---|--:|--:|---|--:|",
     ]
     for result in results:
         race, lead = result.race, result.lead()
-        missed = "**" if lead and lead < race.goal else ""
         cells = [
             f"`{race.scenario}` {race.detail()}".strip(),
             number(result.ours),
             number(result.theirs),
             race.peer,
-            f"{missed}{times(lead)}{missed}" if lead else "",
-            times(race.goal),
+            times(lead) if lead else "",
         ]
         lines.append(f"| {' | '.join(cells)} |")
     return "\n".join(lines)
