@@ -15,7 +15,7 @@ use super::parcel::Parcel;
 use super::xml::{self, Element, Escaped, Namespace, SOAP, UMS};
 use crate::fault::{Fault, Status};
 
-/// `None` if it names no service that there is.
+/// Gives `None` if the request names an unknown service.
 pub(super) fn read(
     content_type: String,
     content: Bytes,
@@ -34,7 +34,7 @@ pub(super) fn read(
         return Err(Status::BadRequest.because("domain must be queue or topic"));
     }
     let message =
-        (verb == Verb::Send).then(|| wrapping.around(&outline.with(&text, "")).to_stored());
+        (verb == Verb::Send).then(|| wrapping.around(&outline.with_block(&text, "")).to_stored());
     Order::new(verb, fields, message.unwrap_or_default()).map(Some)
 }
 
@@ -81,14 +81,14 @@ fn forward(parcel: &Parcel, block: &str) -> Result<Response, Fault> {
     let outline = Outline::of(&text, Nesting::MAX)?;
     // SOAP gives this status to every fault, whoever wrote it.
     let status = if outline.is_fault { StatusCode::INTERNAL_SERVER_ERROR } else { StatusCode::OK };
-    Ok(wrapping.around(&outline.with(&text, block)).into_response(status))
+    Ok(wrapping.around(&outline.with_block(&text, block)).into_response(status))
 }
 
 /// Where the parts of an envelope are in its text.
 #[derive(Default)]
 struct Outline<'a> {
     envelope: Range<usize>,
-    /// Of the first `Header`: its tag, and its end tag or else its `/>`.
+    /// The first `Header`'s tag, and where its end tag is, or else its `/>`.
     header: Option<(&'a str, Range<usize>)>,
     body_start: Option<usize>,
     /// UMS's header blocks.
@@ -110,8 +110,8 @@ impl<'a> Outline<'a> {
     }
 
     fn note(&mut self, path: &[Element<'a>]) {
-        let soap = |it: &Element, name| it.name == (Namespace::SOAP, name);
-        let ums = |it: &Element, name| it.name == (Namespace::UMS, name);
+        let soap = |it: &Element, name| it.namespace == Namespace::Soap && it.local_name == name;
+        let ums = |it: &Element, name| it.namespace == Namespace::Ums && it.local_name == name;
         match path {
             [root, ..] if !soap(root, "Envelope") => {}
             [envelope] => self.envelope = envelope.start..envelope.end.end,
@@ -126,9 +126,9 @@ impl<'a> Outline<'a> {
                 match within {
                     [] => self.blocks.push(block.start..block.end.end),
                     [service] if ums(service, "Service") && self.fields.is_none() => {
-                        let own = service.attributes.iter().filter(|it| it.0.0 == Namespace::UMS);
                         let own =
-                            own.map(|((_, name), value)| (name.to_string(), value.to_string()));
+                            service.attributes.iter().filter(|it| it.namespace == Namespace::Ums);
+                        let own = own.map(|it| (it.local_name.to_owned(), it.value.to_string()));
                         self.fields = Some(Fields(own.collect()));
                     }
                     _ => {}
@@ -139,8 +139,8 @@ impl<'a> Outline<'a> {
     }
 
     /// The envelope with `block` as its last header block, and without those that UMS had there.
-    fn with(&self, text: &str, block: &str) -> String {
-        let addition = match self.header.clone() {
+    fn with_block(&self, text: &str, block: &str) -> String {
+        let (place, addition) = match self.header.clone() {
             Some((tag, end)) if text[end.clone()] == *"/>" => (end, format!(">{block}</{tag}>")),
             Some((_, end)) => (end.start..end.start, block.to_owned()),
             None => {
@@ -150,9 +150,10 @@ impl<'a> Outline<'a> {
             }
         };
         let mut edits: Vec<_> = self.blocks.iter().map(|it| (it.clone(), "")).collect();
-        edits.push((addition.0, &addition.1));
+        edits.push((place, &addition));
         edits.sort_by_key(|(range, _)| range.start);
-        let (mut edited, mut done) = (String::new(), self.envelope.start);
+        let mut edited = String::new();
+        let mut done = self.envelope.start;
         for (range, replacement) in edits {
             edited.extend([&text[done..range.start], replacement]);
             done = range.end;
@@ -179,7 +180,7 @@ mod tests {
                 |it: &str| format!("<e:Envelope xmlns:e='{SOAP}'>{it}<e:Body/></e:Envelope>");
             let text = format!("<?xml version='1.0'?>{}\n", wrap(&before));
             assert_eq!(
-                Outline::of(&text, Nesting::MAX).unwrap().with(&text, "<new/>"),
+                Outline::of(&text, Nesting::MAX).unwrap().with_block(&text, "<new/>"),
                 wrap(after)
             );
         }

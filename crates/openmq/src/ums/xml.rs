@@ -1,48 +1,60 @@
 //! Checking XML and writing text into it.
 //!
-//! A request is read before its caller has logged in, so this builds no tree: it adds nesting,
-//! namespaces and references to a tokenizer, in one pass and in linear time.
+//! A request is read before its caller has logged in, so this builds no tree, and takes linear time.
+//! `xmlparser` checks the syntax strictly, and the resolver of `quick_xml` keeps the namespaces.
 
 use std::borrow::Cow;
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 use std::fmt::{self, Display, Write};
 use std::ops::Range;
 
+use quick_xml::name::{self, NamespaceResolver, PrefixDeclaration, QName, ResolveResult};
 use xmlparser::{ElementEnd, Reference, StrSpan, Stream, Token, Tokenizer, XmlCharExt};
 
 use crate::fault::{Fault, Status};
 
 pub(super) const SOAP: &str = "http://schemas.xmlsoap.org/soap/envelope/";
 pub(super) const UMS: &str = "https://mq.java.net/ums";
-const XML: &str = "http://www.w3.org/XML/1998/namespace";
 
-/// Of one element, with its declarations of namespaces.
+/// An element's declarations of namespaces count as attributes too.
 const MAX_ATTRIBUTES: usize = 10_000;
+/// Resolving a name takes time in proportion to each of these two limits.
+const MAX_NAMESPACES_IN_SCOPE: usize = 128;
+const MAX_NAMESPACE_BYTES: usize = 1000;
 const TYPOGRAPHIC_QUOTES: [char; 6] = ['“', '”', '„', '‘', '’', '″'];
 
-/// Numbered within a document, so that comparing two does not depend on their length.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub(super) struct Namespace(usize);
-
-impl Namespace {
-    const KNOWN: [&str; 4] = ["", XML, SOAP, UMS];
-    const NONE: Self = Self(0);
-    const XML: Self = Self(1);
-    pub(super) const SOAP: Self = Self(2);
-    pub(super) const UMS: Self = Self(3);
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Namespace {
+    Soap,
+    Ums,
+    Other,
 }
 
-pub(super) type Name<'a> = (Namespace, &'a str);
+impl Namespace {
+    fn of(uri: &str) -> Self {
+        match uri {
+            SOAP => Self::Soap,
+            UMS => Self::Ums,
+            _ => Self::Other,
+        }
+    }
+}
 
 pub(super) struct Element<'a> {
-    pub name: Name<'a>,
-    /// Its name as it is written.
+    pub namespace: Namespace,
+    pub local_name: &'a str,
+    /// The name as it is written, with its prefix.
     pub tag: &'a str,
-    pub attributes: Vec<(Name<'a>, Cow<'a, str>)>,
+    pub attributes: Vec<Attribute<'a>>,
     pub start: usize,
-    /// Its end tag, or its `/>`.
+    /// Where its end tag is, or its `/>`.
     pub end: Range<usize>,
-    prefixes: HashSet<&'a str>,
+}
+
+pub(super) struct Attribute<'a> {
+    pub namespace: Namespace,
+    pub local_name: &'a str,
+    pub value: Cow<'a, str>,
 }
 
 /// Tells `visit` of each element that has ended, as the last of a path from the root.
@@ -60,7 +72,9 @@ pub(super) fn walk<'a>(
             return Err(flaw(text, token.span().start(), cause));
         }
         if let Some(end) = reader.take(token)? {
-            reader.path.last_mut().into_iter().for_each(|it| it.end = end.clone());
+            if let Some(element) = reader.path.last_mut() {
+                element.end = end;
+            }
             visit(&reader.path);
             reader.leave();
             has_root = true;
@@ -78,39 +92,29 @@ struct Reader<'a> {
     path: Vec<Element<'a>>,
     /// The start tag that is being read: its name with `<`, and its attributes so far.
     tag: Option<StrSpan<'a>>,
-    attributes: Vec<(Written<'a>, Cow<'a, str>)>,
-    /// What each prefix has stood for along the path.
-    scopes: HashMap<&'a str, Vec<Namespace>>,
-    namespaces: HashMap<Cow<'a, str>, Namespace>,
+    attributes: Vec<UnresolvedAttribute<'a>>,
+    namespaces: NamespaceResolver,
     /// Where the last token ended.
     done: usize,
 }
 
-/// A name whose prefix is yet to be looked up.
-#[derive(Clone, Copy)]
-struct Written<'a> {
-    prefix: &'a str,
-    local: &'a str,
-    at: usize,
+struct UnresolvedAttribute<'a> {
+    name: QName<'a>,
+    value: Cow<'a, str>,
+    start: usize,
 }
 
 impl<'a> Reader<'a> {
     fn new(text: &'a str) -> Self {
-        let known = Namespace::KNOWN.into_iter().map(Cow::from).zip((0..).map(Namespace));
-        Self {
-            text,
-            path: Vec::new(),
-            tag: None,
-            attributes: Vec::new(),
-            scopes: [("", vec![Namespace::NONE]), ("xml", vec![Namespace::XML])].into(),
-            namespaces: known.collect(),
-            done: 0,
-        }
+        let mut namespaces = NamespaceResolver::default();
+        namespaces.set_max_namespace_bindings(MAX_NAMESPACES_IN_SCOPE);
+        Self { text, path: Vec::new(), tag: None, attributes: Vec::new(), namespaces, done: 0 }
     }
 
     /// Returns the token's place if it ends an element.
     fn take(&mut self, token: Token<'a>) -> Result<Option<Range<usize>>, Fault> {
-        let (text, place) = (self.text, token.span().range());
+        let text = self.text;
+        let place = token.span().range();
         let refuse = |cause: fmt::Arguments| Err(flaw(text, place.start, cause));
         self.done = place.end;
         match token {
@@ -121,10 +125,10 @@ impl<'a> Reader<'a> {
                 return refuse(format_args!("an element may have {MAX_ATTRIBUTES} attributes"));
             }
             Token::ElementStart { span, .. } => self.tag = Some(span),
-            Token::Attribute { prefix, local, value, .. } => {
-                let name =
-                    Written { prefix: prefix.as_str(), local: local.as_str(), at: place.start };
-                self.attributes.push((name, self.unescape(value)?));
+            Token::Attribute { local, value, .. } => {
+                let name = QName(&text[place.start..local.end()]);
+                let value = self.unescape(value)?;
+                self.attributes.push(UnresolvedAttribute { name, value, start: place.start });
             }
             Token::ElementEnd { end: ElementEnd::Open, .. } => self.enter()?,
             Token::ElementEnd { end: ElementEnd::Empty, .. } => {
@@ -145,61 +149,87 @@ impl<'a> Reader<'a> {
 
     fn enter(&mut self) -> Result<(), Fault> {
         let Some(span) = self.tag.take() else { return Ok(()) };
-        let text = self.text;
-        let repeated = |it: Written| flaw(text, it.at, format_args!("{} is given twice", it.local));
-        let (mut prefixes, mut plain) = (HashSet::new(), Vec::new());
-        for (name, value) in self.attributes.drain(..) {
-            let prefix = match (name.prefix, name.local) {
-                ("xmlns", _) if value.is_empty() => {
-                    return Err(flaw(text, name.at, "a prefix needs a namespace"));
-                }
-                ("xmlns", prefix) | (prefix @ "", "xmlns") => prefix,
-                _ => {
-                    plain.push((name, value));
-                    continue;
-                }
-            };
-            if !prefixes.insert(prefix) {
-                return Err(repeated(name));
+        let unresolved = std::mem::take(&mut self.attributes);
+        self.namespaces.set_level(self.namespaces.level() + 1);
+        for attribute in &unresolved {
+            if let Some(prefix) = attribute.name.as_namespace_binding() {
+                let declared = self.declare(prefix, &attribute.value);
+                declared.map_err(|cause| flaw(self.text, attribute.start, cause))?;
             }
-            let next = Namespace(self.namespaces.len());
-            let namespace = *self.namespaces.entry(value).or_insert(next);
-            self.scopes.entry(prefix).or_default().push(namespace);
         }
-        let (mut seen, mut attributes) = (HashSet::new(), Vec::new());
-        for (written, value) in plain {
-            // The default namespace is only for elements.
-            let is_bare = written.prefix.is_empty();
-            let name =
-                if is_bare { (Namespace::NONE, written.local) } else { self.resolve(written)? };
-            if !seen.insert(name) {
-                return Err(repeated(written));
+        let mut seen = HashSet::new();
+        let mut attributes = Vec::new();
+        for UnresolvedAttribute { name, value, start } in unresolved {
+            let (resolved, local_name) = self.namespaces.resolve_attribute(name);
+            let uri = self.uri(resolved, start)?;
+            let local_name = local_name.into_inner();
+            if !seen.insert((uri, local_name)) {
+                return Err(flaw(self.text, start, format_args!("{local_name} is given twice")));
             }
-            attributes.push((name, value));
+            attributes.push(Attribute { namespace: Namespace::of(uri), local_name, value });
         }
-        let (tag, start) = (&span.as_str()[1..], span.start());
-        let (prefix, local) = tag.split_once(':').unwrap_or(("", tag));
-        let name = self.resolve(Written { prefix, local, at: start })?;
-        self.path.push(Element { name, tag, attributes, start, end: start..start, prefixes });
+        let tag = &span.as_str()[1..];
+        let start = span.start();
+        let (resolved, local_name) = self.namespaces.resolve_element(QName(tag));
+        let namespace = Namespace::of(self.uri(resolved, start)?);
+        let local_name = local_name.into_inner();
+        self.path.push(Element {
+            namespace,
+            local_name,
+            tag,
+            attributes,
+            start,
+            end: start..start,
+        });
         Ok(())
     }
 
     fn leave(&mut self) {
-        for prefix in self.path.pop().into_iter().flat_map(|it| it.prefixes) {
-            self.scopes.get_mut(prefix).map(Vec::pop);
-        }
+        self.path.pop();
+        self.namespaces.pop();
     }
 
-    fn resolve(&self, Written { prefix, local, at }: Written<'a>) -> Result<Name<'a>, Fault> {
-        let unknown = || flaw(self.text, at, format_args!("the prefix {prefix} is not declared"));
-        Ok((*self.scopes.get(prefix).and_then(|it| it.last()).ok_or_else(unknown)?, local))
+    fn declare(&mut self, prefix: PrefixDeclaration, uri: &str) -> Result<(), String> {
+        if uri.len() > MAX_NAMESPACE_BYTES {
+            return Err(format!("the name of a namespace may have {MAX_NAMESPACE_BYTES} bytes"));
+        }
+        let sample = match prefix {
+            PrefixDeclaration::Default => "name".to_owned(),
+            PrefixDeclaration::Named(_) if uri.is_empty() => {
+                return Err("a prefix needs a namespace".to_owned());
+            }
+            PrefixDeclaration::Named(prefix) => format!("{prefix}:name"),
+        };
+        // Some writers repeat a declaration on every element, which must not count against the limit.
+        let namespace = name::Namespace(uri);
+        if self.namespaces.resolve_element(QName(&sample)).0 == ResolveResult::Bound(namespace) {
+            return Ok(());
+        }
+        self.namespaces.add(prefix, namespace).map_err(|error| match error {
+            name::NamespaceError::TooManyBindings(max) => {
+                format!("{max} namespaces may be in scope at once")
+            }
+            error => error.to_string(),
+        })
+    }
+
+    /// A name that is in no namespace gets an empty URI.
+    fn uri<'n>(&self, resolved: ResolveResult<'n>, at: usize) -> Result<&'n str, Fault> {
+        match resolved {
+            ResolveResult::Bound(namespace) => Ok(namespace.into_inner()),
+            ResolveResult::Unbound => Ok(""),
+            ResolveResult::Unknown(prefix) => {
+                Err(flaw(self.text, at, format_args!("the prefix {prefix} is not declared")))
+            }
+        }
     }
 
     fn unescape(&self, span: StrSpan<'a>) -> Result<Cow<'a, str>, Fault> {
         if !span.contains('&') {
             return Ok(span.as_str().into());
         }
-        let (mut input, mut plain) = (Stream::from_substr(self.text, span.range()), String::new());
+        let mut input = Stream::from_substr(self.text, span.range());
+        let mut plain = String::new();
         loop {
             plain += input.consume_bytes(|_, byte| byte != b'&').as_str();
             if input.at_end() {
@@ -286,7 +316,7 @@ mod tests {
     }
 
     #[test]
-    fn a_flaw_is_named_with_its_place() {
+    fn a_refusal_names_its_place() {
         for (text, expected) in [
             ("", "line 1, column 1: it ends before"),
             ("<a>\n <b></a>", "line 2, column 5: expected </b>, not </a>"),
@@ -300,6 +330,9 @@ mod tests {
             ("<a b=“1”/>", "line 1, column 6: the typographic quote “"),
             ("<a><b xmlns:p='u'/><p:c/></a>", "line 1, column 20: the prefix p is not"),
             ("<a xmlns:p='u' xmlns:q='u' p:b='' q:b=''/>", "line 1, column 35: b is given twice"),
+            ("<a xmlns:p='u' xmlns:p='u'/>", "line 1, column 16: p is given twice"),
+            ("<a xmlns='u' xmlns='v'/>", "line 1, column 14: xmlns is given twice"),
+            ("<a xmlns:p=''/>", "line 1, column 4: a prefix needs a namespace"),
             ("<!DOCTYPE a [<!ENTITY b 'c'>]><a>&b;</a>", "line 1, column 1: a DOCTYPE"),
             (&"<a>".repeat(MAX_DEPTH + 1), "line 1, column 3001: elements may be nested"),
         ] {
@@ -308,11 +341,29 @@ mod tests {
     }
 
     #[test]
+    fn namespaces_have_limits_that_repeating_one_does_not_reach() {
+        let declaring = |count| {
+            let declarations: String = (0..count).map(|it| format!(" xmlns:p{it}='u'")).collect();
+            format!("<a{declarations}/>")
+        };
+        walk(&declaring(MAX_NAMESPACES_IN_SCOPE), MAX_DEPTH, |_| {}).unwrap();
+        assert!(refusal(&declaring(MAX_NAMESPACES_IN_SCOPE + 1)).contains("128 namespaces may be"));
+        let long = format!("<a xmlns='{}'/>", "u".repeat(MAX_NAMESPACE_BYTES + 1));
+        assert!(refusal(&long).contains("may have 1000 bytes"));
+
+        let start = format!("<s:a xmlns='u' xmlns:s='{SOAP}'>");
+        let nested = start.repeat(MAX_DEPTH) + &"</s:a>".repeat(MAX_DEPTH);
+        let mut namespaces = Vec::new();
+        walk(&nested, MAX_DEPTH, |path| namespaces.push(path[path.len() - 1].namespace)).unwrap();
+        assert_eq!(namespaces, [Namespace::Soap; MAX_DEPTH]);
+    }
+
+    #[test]
     fn escaped_text_comes_back_from_an_attribute() {
         let text = "<a> & \"b\" ]]> 'é'\r\n\t";
         let mut values = Vec::new();
         let document = format!("<a b=\"{0}\">{0}</a>", Escaped(text));
-        walk(&document, MAX_DEPTH, |path| values.push(path[0].attributes[0].1.to_string()))
+        walk(&document, MAX_DEPTH, |path| values.push(path[0].attributes[0].value.to_string()))
             .unwrap();
         assert_eq!(values, [text]);
     }
