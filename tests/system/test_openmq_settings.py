@@ -88,6 +88,22 @@ def test_a_file_means_the_same_however_it_was_saved(check, content):
 
 
 @pytest.mark.parametrize(
+    ("encoding", "read_as", "is_warned"),
+    [
+        ("latin-1", "café", True),
+        ("utf-8", "cafÃ©", True),
+        ("utf-8-sig", "café", False),
+        ("utf-16", "café", False),
+    ],
+)
+def test_a_file_with_no_byte_order_mark_is_latin_1(check, encoding, read_as, is_warned):
+    text = "imq.service.activelist=wssjms\nimq.keystore.file.name=café\n"
+    said = check(text.encode(encoding)).stderr
+    assert f"{read_as} needs imq.keystore.password" in said
+    assert (":2: the line is not ASCII" in said) == is_warned
+
+
+@pytest.mark.parametrize(
     ("line", "cause"),
     [
         ("imq.service.activlist=jms", "the nearest key is imq.service.activelist"),

@@ -15,14 +15,6 @@ pub(crate) fn read(path: &Path, max_bytes: u64) -> Result<String> {
     Ok(encoding_rs::UTF_8.decode(&read_bytes(path, max_bytes)?).0.into_owned())
 }
 
-/// The same, but a file that is not UTF-8 is Latin-1, which is what Java writes properties in.
-pub(crate) fn read_java(path: &Path, max_bytes: u64) -> Result<String> {
-    let bytes = read_bytes(path, max_bytes)?;
-    let is_utf8 = str::from_utf8(&bytes).is_ok();
-    let encoding = if is_utf8 { encoding_rs::UTF_8 } else { encoding_rs::WINDOWS_1252 };
-    Ok(encoding.decode(&bytes).0.into_owned())
-}
-
 pub(crate) fn read_bytes(path: &Path, max_bytes: u64) -> Result<Vec<u8>> {
     let mut bytes = Vec::new();
     File::open(path)

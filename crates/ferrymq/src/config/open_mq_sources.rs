@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
+use encoding_rs::WINDOWS_1252;
 
 use super::properties::{self, Property};
 use super::syntax::{Line, MAX_KEY_BYTES};
@@ -15,6 +16,8 @@ const OBFUSCATED: &str = "4D5101F4}";
 /// References may be nested this deep, and so cannot go round for ever.
 const MAX_DEPTH: usize = 4;
 const MAX_PATH_BYTES: usize = 4096;
+const READ_AS_LATIN_1: &str = "the line is not ASCII, and is read as Latin-1, as in Java; if the file \
+    is UTF-8, save it with a byte order mark, or write \\u escapes";
 
 #[derive(clap::Args, Debug, Default, Clone)]
 pub(crate) struct OpenMqSources {
@@ -78,13 +81,20 @@ fn parent(file: &Path) -> &Path {
 }
 
 fn read_file(path: &Path, findings: &mut Findings) -> Result<Vec<Property>> {
-    let text = text::read_java(path, MAX_SETTINGS_BYTES)?;
+    // Java reads properties as Latin-1, and WINDOWS_1252 is what the web's standard has for that.
+    let bytes = text::read_bytes(path, MAX_SETTINGS_BYTES)?;
+    let (text, encoding, _) = WINDOWS_1252.decode(&bytes);
     findings.files.push(path.to_owned());
-    Ok(properties::parse(&path.display().to_string(), &text, findings))
+    let properties = properties::parse(&path.display().to_string(), &text, findings);
+    if encoding == WINDOWS_1252 {
+        let ambiguous = properties.iter().filter(|it| !it.is_ascii);
+        findings.warnings.extend(ambiguous.map(|it| format!("{}: {READ_AS_LATIN_1}", it.place)));
+    }
+    Ok(properties)
 }
 
 /// Java keeps the blanks at the end of a value, which only a password can have meant.
-fn line(Property { place, key, mut value }: Property, folder: &Path) -> Line {
+fn line(Property { place, key, mut value, .. }: Property, folder: &Path) -> Line {
     if !key.to_ascii_lowercase().ends_with("password") {
         value.truncate(value.trim_end().len());
     }
@@ -93,7 +103,15 @@ fn line(Property { place, key, mut value }: Property, folder: &Path) -> Line {
 
 fn argument(key: &str, value: &str) -> Line {
     let place = "the command line".to_owned();
-    line(Property { place, key: key.to_owned(), value: value.to_owned() }, Path::new(""))
+    line(
+        Property {
+            place,
+            key: key.to_owned(),
+            value: value.to_owned(),
+            is_ascii: value.is_ascii(),
+        },
+        Path::new(""),
+    )
 }
 
 /// An obfuscated value is a check, a colon, and the password in base64.
@@ -107,7 +125,7 @@ fn reveal(property: Property) -> Result<Property> {
     let value = value.ok_or_else(|| {
         anyhow!("{}: the obfuscated password is damaged; write it in the clear", property.place)
     })?;
-    Ok(Property { key: key.to_owned(), value, place: property.place })
+    Ok(Property { key: key.to_owned(), value, ..property })
 }
 
 /// An instance keeps these in `etc`, beside the `props` that holds its properties.

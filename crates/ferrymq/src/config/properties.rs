@@ -10,6 +10,8 @@ pub(super) struct Property {
     pub place: String,
     pub key: String,
     pub value: String,
+    /// Whether the line is ASCII as it is written, and so means the same in any encoding.
+    pub is_ascii: bool,
 }
 
 pub(super) fn parse(file: &str, text: &str, findings: &mut Findings) -> Vec<Property> {
@@ -25,8 +27,10 @@ pub(super) fn parse(file: &str, text: &str, findings: &mut Findings) -> Vec<Prop
             line = lines.next().unwrap_or_default().1;
         }
         let place = format!("{file}:{number}");
-        match split(&(whole + line)) {
-            Ok((key, value)) => properties.push(Property { place, key, value }),
+        whole += line;
+        let is_ascii = whole.is_ascii();
+        match split(&whole) {
+            Ok((key, value)) => properties.push(Property { place, key, value, is_ascii }),
             Err(problem) => findings.problems.push(format!("{place}: {problem}")),
         }
     }
@@ -42,7 +46,7 @@ fn split(line: &str) -> Result<(String, String), &'static str> {
     });
     let (key, rest) = line.split_at(end.unwrap_or(line.len()));
     if line.contains('\0') {
-        return Err("the line is not text; save the file as UTF-8");
+        return Err("the line is not text; save the file as Latin-1, or with a byte order mark");
     } else if !(1..=MAX_KEY_BYTES).contains(&key.len()) {
         return Err("expected a line of the form key=value");
     }
