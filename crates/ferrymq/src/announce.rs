@@ -11,7 +11,8 @@ use crate::listeners;
 use crate::node::{Node, Setup};
 
 pub(crate) fn ready(node: &Node, broker: &Broker) {
-    let (Setup { config, data_dir, .. }, version) = (&node.setup, env!("CARGO_PKG_VERSION"));
+    let Setup { config, data_dir, .. } = &node.setup;
+    let version = env!("CARGO_PKG_VERSION");
     if !broker.confines_stock_login() && broker.has_stock_login() {
         tracing::warn!(
             "the login guest/guest exists, and anyone who can reach this machine, and any web page \
@@ -22,7 +23,8 @@ pub(crate) fn ready(node: &Node, broker: &Broker) {
     tell_systemd(NotifyState::Ready);
     let endpoints = node.endpoints();
     if config.log.allows_banner() {
-        let (table, data_dir) = (listeners::table(config, endpoints), data_dir.display());
+        let table = listeners::table(config, endpoints);
+        let data_dir = data_dir.display();
         tracing::info!(version, "ready");
         // Nobody may be reading this, and that is no reason to stop.
         _ = write!(
@@ -31,7 +33,8 @@ pub(crate) fn ready(node: &Node, broker: &Broker) {
         );
     } else {
         for endpoint in endpoints {
-            let (service, at) = (endpoint.service.facts().name, endpoint.place(config));
+            let service = endpoint.service.info().name;
+            let at = endpoint.location(config);
             tracing::info!(service, at, "listening");
         }
         tracing::info!(version, data_dir = %data_dir.display(), "ready");

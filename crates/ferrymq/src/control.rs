@@ -20,7 +20,7 @@ use tokio::time::{sleep, timeout};
 
 /// Some commands, such as `tail`, never end by themselves.
 const LINGER: Duration = Duration::from_secs(1);
-/// Less than a health check waits.
+/// This is less than a health check waits.
 const JOINING_TIME: Duration = Duration::from_secs(4);
 const WAITING: &str = r#"{"reason":"this node has not joined yet, and waits for NATS or for an upgrade; see its log"}"#;
 
@@ -61,11 +61,12 @@ impl ControlSocket {
         })
     }
 
-    /// While a node has yet to join: once that takes long, tells commands why, rather than have
-    /// them time out. Ends when one has asked to stop.
-    pub(crate) async fn excuse(&self) -> Result<()> {
+    /// Once joining takes long, this tells commands why, rather than have them time out. It ends
+    /// when one of them has asked to stop.
+    pub(crate) async fn answer_while_joining(&self) -> Result<()> {
         sleep(JOINING_TIME).await;
-        let (listener, is_stopping) = (self.listener()?, AtomicBool::new(false));
+        let listener = self.listener()?;
+        let is_stopping = AtomicBool::new(false);
         let respond = |request: Request| {
             let is_stop = request.uri().path() == "/control/stop";
             is_stopping.store(is_stop, Ordering::Relaxed);

@@ -26,7 +26,7 @@ pub(crate) struct DefinitionsSettings {
 pub(crate) struct Definitions {
     /// Each is well-formed JSON.
     files: Vec<(PathBuf, Vec<u8>)>,
-    /// Of them all, if they are to be imported only once.
+    /// The digest of all files, if they are to be imported only once.
     digest: Option<String>,
 }
 
@@ -58,9 +58,9 @@ impl Definitions {
         for (file, json) in self.files {
             let warnings = ferrymq_management::import_definitions(broker, &json)
                 .map_err(|cause| anyhow!("cannot import {}: {cause}", file.display()))?;
-            warnings
-                .iter()
-                .for_each(|warning| tracing::warn!(?file, ?warning, "left out a definition"));
+            for warning in &warnings {
+                tracing::warn!(?file, ?warning, "left out a definition");
+            }
             tracing::info!(?file, "imported definitions");
         }
         // The digest is logged last, so an import that a crash cuts short is made again.

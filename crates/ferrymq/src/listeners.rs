@@ -21,23 +21,25 @@ use crate::service::{Endpoint, Service, WebSocketOptions};
 /// Listeners whose settings and TLS files are in order, and which are yet to be opened.
 pub(crate) struct Plan(Vec<(Endpoint, Admission)>);
 
-/// A service that is listening.
-pub(crate) struct Open {
+pub(crate) struct RunningService {
     pub server: Server,
     pub endpoints: Vec<Endpoint>,
 }
 
 impl Plan {
     pub(crate) fn new(config: &Config, endpoints: Vec<Endpoint>) -> Result<Self> {
-        let (mut planned, mut tls_servers) = (Vec::new(), BTreeMap::new());
+        let mut planned = Vec::new();
+        let mut tls_servers = BTreeMap::new();
         for endpoint in endpoints {
             let service = endpoint.service;
-            let (settings, (owner, family)) = (&config.services[service], service.tls_keys());
-            let (named, owner) = (config.open_mq.listener(&endpoint), (owner, endpoint.open_mq));
+            let settings = &config.services[service];
+            let (tls_service, family) = service.tls_keys();
+            let named = config.open_mq.listener(&endpoint);
+            let owner = (tls_service, endpoint.open_mq);
             if endpoint.is_tls && !tls_servers.contains_key(&owner) {
                 let (name, settings) = match named {
                     Some(named) => (&named.name, config.open_mq.tls(named)),
-                    None => (&family, config.services[owner.0].tls.settings(&family)),
+                    None => (&family, config.services[tls_service].tls.settings(&family)),
                 };
                 let server = settings
                     .and_then(|it| TlsServer::load(it).map_err(|cause| format!("{name}: {cause}")));
@@ -58,7 +60,7 @@ impl Plan {
     }
 
     /// Takes every port that a setting asked for, or none.
-    pub(crate) fn bind(mut self, config: &Config) -> Result<Bound> {
+    pub(crate) fn bind(mut self, config: &Config) -> Result<BoundListeners> {
         // An optional listener gives way to one of our own too.
         self.0.sort_by_key(|(endpoint, _)| endpoint.is_optional);
         let mut bound = Vec::new();
@@ -67,7 +69,8 @@ impl Plan {
             match ferrymq_net::bind(endpoint.ip, endpoint.port, options) {
                 Ok(socket) => {
                     let address = socket.local_addr()?;
-                    let (ip, port) = (Some(address.ip()), address.port());
+                    let ip = Some(address.ip());
+                    let port = address.port();
                     bound.push((Endpoint { ip, port, ..endpoint }, admission, socket));
                 }
                 Err(error) if endpoint.is_optional && error.kind() == io::ErrorKind::AddrInUse => {
@@ -79,13 +82,13 @@ impl Plan {
                 Err(error) => return Err(explain(&error, endpoint, config)),
             }
         }
-        Ok(Bound(bound))
+        Ok(BoundListeners(bound))
     }
 }
 
-pub(crate) struct Bound(Vec<(Endpoint, Admission, TcpListener)>);
+pub(crate) struct BoundListeners(Vec<(Endpoint, Admission, TcpListener)>);
 
-impl Bound {
+impl BoundListeners {
     /// What Open MQ's port mapper says of these listeners.
     fn listings(&self, config: &Config) -> Vec<Listing> {
         let listing = |(endpoint, ..): &(Endpoint, _, _)| {
@@ -106,7 +109,7 @@ impl Bound {
         broker: &Arc<Broker>,
         management: &Arc<Management>,
         open_mq: &Arc<ferrymq_openmq::Service>,
-    ) -> BTreeMap<Service, Open> {
+    ) -> BTreeMap<Service, RunningService> {
         // Open MQ's services open all at once, or none of them is here.
         if self.0.iter().any(|(endpoint, ..)| endpoint.open_mq.is_some()) {
             open_mq.announce(self.listings(config));
@@ -115,12 +118,14 @@ impl Bound {
         // A sid works on all of its listeners.
         let ums = Ums::new(open_mq.clone(), config.ums.clone());
         for (endpoint, admission, socket) in self.0 {
-            let (service, broker, management) =
-                (endpoint.service, broker.clone(), management.clone());
-            let Open { server, endpoints } = open.entry(service).or_insert_with(|| Open {
-                server: Server::new(config.services[service].max_connections),
-                endpoints: Vec::new(),
-            });
+            let service = endpoint.service;
+            let broker = broker.clone();
+            let management = management.clone();
+            let RunningService { server, endpoints } =
+                open.entry(service).or_insert_with(|| RunningService {
+                    server: Server::new(config.services[service].max_connections),
+                    endpoints: Vec::new(),
+                });
             endpoints.push(endpoint);
             // JSON STOMP needs the most: four times the body that it holds, and its headers.
             let max_frame = 4 * u64::from(config.broker.max_message_size) + (1 << 20);
@@ -225,9 +230,9 @@ impl Endpoint {
         SocketAddr::new(self.ip.unwrap_or(Ipv6Addr::UNSPECIFIED.into()), self.port)
     }
 
-    /// Of its URL, if it has one.
+    /// The path of the endpoint's URL, if it has one.
     pub(crate) fn path(&self, config: &Config) -> Option<String> {
-        self.service.facts().schemes?;
+        self.service.info().schemes?;
         let path = match self.service {
             Service::Management => config.management.path_prefix.as_str(),
             Service::Prometheus => &config.management.metrics_path,
@@ -241,11 +246,12 @@ impl Endpoint {
         Some(path.to_owned())
     }
 
-    /// Where a client finds it.
-    pub(crate) fn place(&self, config: &Config) -> String {
-        let (address, path) = (self.address(), self.path(config).unwrap_or_default());
-        match self.service.facts().schemes {
-            Some(schemes) => format!("{}://{address}{path}", schemes[usize::from(self.is_tls)]),
+    /// The URL or address at which a client finds the endpoint.
+    pub(crate) fn location(&self, config: &Config) -> String {
+        let address = self.address();
+        let path = self.path(config).unwrap_or_default();
+        match self.service.info().schemes {
+            Some(schemes) => format!("{}://{address}{path}", schemes.get(self.is_tls)),
             None if self.is_tls => format!("{address} (TLS)"),
             None => address.to_string(),
         }
@@ -253,13 +259,14 @@ impl Endpoint {
 }
 
 pub(crate) fn table(config: &Config, endpoints: impl IntoIterator<Item = Endpoint>) -> String {
-    let row = |it: Endpoint| format!("  {:<12}{}\n", it.service.facts().name, it.place(config));
+    let row = |it: Endpoint| format!("  {:<12}{}\n", it.service.info().name, it.location(config));
     endpoints.into_iter().map(row).collect()
 }
 
 fn explain(error: &io::Error, endpoint: Endpoint, config: &Config) -> anyhow::Error {
     let Endpoint { service, is_tls, ip, port, .. } = endpoint;
-    let (name, named) = (service.facts().name, config.open_mq.listener(&endpoint));
+    let name = service.info().name;
+    let named = config.open_mq.listener(&endpoint);
     let setting = named.map_or_else(|| service.port_key(is_tls), |it| it.port_key.clone());
     match (error.kind(), ip) {
         (io::ErrorKind::AddrInUse, _) => {

@@ -28,27 +28,26 @@ const REOPENING_SIGNALS: [(&str, SignalKind); 3] = [
 pub(crate) struct LogSettings {
     pub level: LevelFilter,
     pub has_console: bool,
-    pub console: Form,
-    pub file: Form,
+    pub console: LogFormat,
+    pub file: LogFormat,
     pub folder: Option<PathBuf>,
-    /// If the settings say either way.
+    /// This is `None` unless the settings name a file, or say that there is none.
     pub file_name: Option<Option<PathBuf>>,
 }
 
 #[derive(Debug, Default)]
-pub(crate) struct Form {
+pub(crate) struct LogFormat {
     pub level: Option<LevelFilter>,
     pub is_json: bool,
 }
 
 impl Default for LogSettings {
     fn default() -> Self {
-        let (console, file) = Default::default();
         Self {
             level: LevelFilter::INFO,
             has_console: true,
-            console,
-            file,
+            console: LogFormat::default(),
+            file: LogFormat::default(),
             folder: None,
             file_name: None,
         }
@@ -59,7 +58,9 @@ impl LogSettings {
     /// A file that cannot be written is no reason to stay down: settings that came from RabbitMQ
     /// often name a folder that is RabbitMQ's own.
     pub(crate) fn start(&self, data_dir: &Path, runtime: &Runtime) -> Result<()> {
-        let (mut layers, mut log_file, mut failure) = (Vec::new(), None, None);
+        let mut layers = Vec::new();
+        let mut log_file = None;
+        let mut failure = None;
         if let Some(path) = self.file_path(data_dir) {
             match open(&path) {
                 Ok(file) => {
@@ -100,7 +101,7 @@ impl LogSettings {
         Some(self.folder.clone().unwrap_or_else(|| data_dir.join("log")).join(name))
     }
 
-    fn layer<W>(&self, form: &Form, writer: W) -> Box<dyn Layer<Registry> + Send + Sync>
+    fn layer<W>(&self, form: &LogFormat, writer: W) -> Box<dyn Layer<Registry> + Send + Sync>
     where
         W: for<'a> MakeWriter<'a> + Send + Sync + 'static,
     {

@@ -14,14 +14,15 @@ use ferrymq_store::Replay;
 
 use crate::text;
 
-/// `None` for a single broker. A folder never changes from one kind to the other, since a node
+/// Gives `None` for a single broker. A folder never changes from one kind to the other, since a node
 /// keeps its definitions in the cluster and a single broker keeps them beside its messages.
 pub(crate) async fn enter(
     settings: &Settings,
     data_dir: &Path,
     replay: &Replay,
 ) -> Result<Option<(Node, Admission)>> {
-    let (file, folder) = (data_dir.join(NODE_FILE), data_dir.display());
+    let file = data_dir.join(NODE_FILE);
+    let folder = data_dir.display();
     let known = read(&file)?;
     if settings.servers.is_empty() {
         ensure!(

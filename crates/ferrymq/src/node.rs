@@ -16,7 +16,7 @@ use tokio::sync::Notify;
 use tokio::task::JoinSet;
 
 use crate::config::Config;
-use crate::listeners::{Bound, Open, Plan};
+use crate::listeners::{BoundListeners, Plan, RunningService};
 use crate::plugins::{PluginFile, Plugins};
 use crate::service::{Endpoint, Placement, Service};
 
@@ -32,12 +32,12 @@ pub(crate) struct Setup {
 pub(crate) struct Node {
     pub setup: Setup,
     broker: Arc<Broker>,
-    /// One for all of Open MQ's listeners, so that a client id is unique among them.
+    /// One service stands behind all of Open MQ's listeners, so that a client id is unique among them.
     open_mq: Arc<ferrymq_openmq::Service>,
     management: OnceLock<Weak<Management>>,
     runtime: Handle,
     state: Mutex<State>,
-    /// Held for a whole change of plugins, which waits for connections and for the disk. It says
+    /// This is held for a whole change of plugins, which waits for connections and for the disk. It says
     /// whether the node has been shut down.
     changing: tokio::sync::Mutex<bool>,
     stop: Notify,
@@ -45,7 +45,7 @@ pub(crate) struct Node {
 
 struct State {
     plugins: Plugins,
-    open: BTreeMap<Service, Open>,
+    open: BTreeMap<Service, RunningService>,
 }
 
 impl Node {
@@ -91,7 +91,7 @@ impl Node {
         close(open.into_values()).await;
     }
 
-    fn serve(&self, bound: Bound, management: &Arc<Management>) {
+    fn serve(&self, bound: BoundListeners, management: &Arc<Management>) {
         let mut state = self.state.lock();
         state.open.extend(bound.serve(&self.setup.config, &self.broker, management, &self.open_mq));
     }
@@ -129,7 +129,7 @@ fn of_other_services(endpoints: &[Endpoint], others: &[Endpoint]) -> Vec<Endpoin
     endpoints.iter().copied().filter(is_absent).collect()
 }
 
-async fn close(services: impl IntoIterator<Item = Open>) {
+async fn close(services: impl IntoIterator<Item = RunningService>) {
     let closing: JoinSet<_> = services.into_iter().map(|open| open.server.shut_down()).collect();
     closing.join_all().await;
 }
@@ -141,7 +141,7 @@ impl ferrymq_management::Node for Node {
 
     fn listeners(&self) -> Vec<Listener> {
         let describe = |endpoint: Endpoint| Listener {
-            protocol: endpoint.service.facts().protocols[usize::from(endpoint.is_tls)],
+            protocol: endpoint.service.info().protocol.get(endpoint.is_tls),
             address: endpoint.address(),
             is_tls: endpoint.is_tls,
             path: endpoint.path(&self.setup.config).unwrap_or_default(),

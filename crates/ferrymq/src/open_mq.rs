@@ -28,7 +28,12 @@ impl Transport {
     pub(crate) const ALL: [Self; 4] = [Self::Tcp, Self::Tls, Self::Ws, Self::Wss];
 
     pub(crate) fn name(self) -> &'static str {
-        ["tcp", "tls", "ws", "wss"][self as usize]
+        match self {
+            Self::Tcp => "tcp",
+            Self::Tls => "tls",
+            Self::Ws => "ws",
+            Self::Wss => "wss",
+        }
     }
 
     pub(crate) fn is_secure(self) -> bool {
@@ -46,7 +51,7 @@ impl Transport {
 #[derive(Debug)]
 pub(crate) struct Listener {
     pub service: Service,
-    /// As the port mapper lists it, and as the path of its WebSocket starts.
+    /// The port mapper lists this name, and the path of a WebSocket starts with it.
     pub name: String,
     pub transport: Transport,
     /// With no port, or 0, it takes a free one.

@@ -41,7 +41,8 @@ impl Options {
     pub(crate) fn run(self, data_dir: &DataDir) -> Result<()> {
         logging::catch_signals().context("cannot catch signals")?;
         // All that can be wrong with the settings shows before recovery, which may take a while.
-        let (environment, data_dir) = (Environment::of_process(), data_dir.to_serve()?);
+        let environment = Environment::of_process();
+        let data_dir = data_dir.to_serve()?;
         let (mut config, warnings) = Config::load(&self.config, &self.open_mq, &environment)?;
         let plugin_file = PluginFile::find(&self.config, &environment, &data_dir);
         let plugins = plugin_file.at_start()?;
@@ -71,13 +72,14 @@ impl Options {
         let mut secret = [0; 32];
         getrandom::fill(&mut secret)
             .map_err(|error| anyhow!("cannot get random bytes: {error}"))?;
-        let (settings, clock) = (config.broker.clone(), Arc::new(SystemClock));
+        let settings = config.broker.clone();
+        let clock = Arc::new(SystemClock);
         let mut signalled = pin!(stop_signal(&runtime)?);
         let entered = runtime.block_on(async {
             tokio::select! {
                 entered = membership::enter(&config.cluster, &data_dir, &replay) => entered.map(Some),
                 () = &mut signalled => Ok(None),
-                stopped = control.excuse() => stopped.map(|()| None),
+                stopped = control.answer_while_joining() => stopped.map(|()| None),
             }
         });
         let Some(entered) = entered? else { return Ok(()) };
@@ -133,17 +135,21 @@ impl Options {
             };
             if loss.is_none() {
                 announce::stopping();
-                member.iter().for_each(ferrymq_cluster::Node::prepare_to_leave);
+                if let Some(member) = &member {
+                    member.prepare_to_leave();
+                }
             }
             tokio::join!(node.shut_down(), commands_ended);
             timers.abort();
             anyhow::Ok(loss)
         });
-        member.into_iter().for_each(ferrymq_cluster::Node::leave);
+        if let Some(member) = member {
+            member.leave();
+        }
         drop(runtime);
         broker.close();
         threads.close();
-        // While `store` still locks the folder, or this might remove a successor's socket.
+        // This must happen while `store` still locks the folder, or it might remove a successor's socket.
         drop(control);
         outcome?.map_or(Ok(()), |cause| Err(membership::start_over(&cause)))
     }
@@ -165,11 +171,11 @@ fn log_sources(Setup { config, plugin_file, .. }: &Setup, services: &BTreeMap<Se
     }
 }
 
-/// Hears signals from now on.
+/// The future ends at the first SIGTERM or SIGINT after this call.
 fn stop_signal(runtime: &Runtime) -> io::Result<impl Future<Output = ()> + use<>> {
     let _within = runtime.enter();
-    let (mut terminate, mut interrupt) =
-        (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
     Ok(async move {
         tokio::select! {
             _ = terminate.recv() => {}

@@ -26,16 +26,32 @@ pub(crate) enum Service {
     Prometheus,
 }
 
-/// Each pair is for a plain listener, and for one with TLS.
-pub(crate) struct Facts {
+/// A value for a plain listener, and another for one with TLS.
+#[derive(Clone, Copy)]
+pub(crate) struct ByTransport<T> {
+    pub plain: T,
+    pub tls: T,
+}
+
+impl<T: Copy> ByTransport<T> {
+    fn new([plain, tls]: [T; 2]) -> Self {
+        Self { plain, tls }
+    }
+
+    pub(crate) fn get(self, is_tls: bool) -> T {
+        if is_tls { self.tls } else { self.plain }
+    }
+}
+
+pub(crate) struct ServiceInfo {
     pub name: &'static str,
     /// How its settings start.
     pub prefix: &'static str,
-    pub ports: [u16; 2],
-    /// As RabbitMQ's API lists listeners.
-    pub protocols: [&'static str; 2],
-    /// If it has a URL, and so only one listener of each kind.
-    pub schemes: Option<[&'static str; 2]>,
+    pub port: ByTransport<u16>,
+    /// What RabbitMQ's API calls its listeners.
+    pub protocol: ByTransport<&'static str>,
+    /// A service that has a URL has only one listener of each kind.
+    pub schemes: Option<ByTransport<&'static str>>,
 }
 
 impl Service {
@@ -55,8 +71,9 @@ impl Service {
     ];
 
     #[rustfmt::skip]
-    pub(crate) fn facts(self) -> Facts {
-        let (ws, http) = (Some(["ws", "wss"]), Some(["http", "https"]));
+    pub(crate) fn info(self) -> ServiceInfo {
+let ws = Some(["ws", "wss"]);
+let http = Some(["http", "https"]);
         let (name, prefix, ports, protocols, schemes) = match self {
             Self::Amqp => ("AMQP 0-9-1", "", [5672, 5671], ["amqp", "amqp/ssl"], None),
             Self::Mqtt => ("MQTT", "mqtt.", [1883, 8883], ["mqtt", "mqtt/ssl"], None),
@@ -71,18 +88,24 @@ impl Service {
             Self::Management => ("Management", "management.", [15672, 15671], ["http", "https"], http),
             Self::Prometheus => ("Prometheus", "prometheus.", [15692, 15691], ["http/prometheus", "https/prometheus"], http),
         };
-        Facts { name, prefix, ports, protocols, schemes }
+        ServiceInfo {
+            name,
+            prefix,
+            port: ByTransport::new(ports),
+            protocol: ByTransport::new(protocols),
+            schemes: schemes.map(ByTransport::new),
+        }
     }
 
     /// Whether it is one of Open MQ's, which are switched on together.
     pub(crate) fn is_open_mq(self) -> bool {
-        self == Self::Ums || self.facts().prefix.starts_with("imq.")
+        self == Self::Ums || self.info().prefix.starts_with("imq.")
     }
 
     /// The setting that moves a listener.
     pub(crate) fn port_key(self, is_tls: bool) -> String {
-        let (Facts { prefix, schemes, .. }, kind) =
-            (self.facts(), if is_tls { "ssl" } else { "tcp" });
+        let ServiceInfo { prefix, schemes, .. } = self.info();
+        let kind = if is_tls { "ssl" } else { "tcp" };
         match schemes {
             Some(_) => format!("{prefix}{kind}.port"),
             None => format!("{prefix}listeners.{kind}.default"),
@@ -91,9 +114,9 @@ impl Service {
 
     /// The service whose TLS settings it uses, and how their keys start.
     pub(crate) fn tls_keys(self) -> (Self, String) {
-        match self.facts() {
-            Facts { schemes: None, .. } => (Self::Amqp, "ssl_options".to_owned()),
-            Facts { prefix, .. } => (self, format!("{prefix}ssl")),
+        match self.info() {
+            ServiceInfo { schemes: None, .. } => (Self::Amqp, "ssl_options".to_owned()),
+            ServiceInfo { prefix, .. } => (self, format!("{prefix}ssl")),
         }
     }
 }
@@ -106,7 +129,7 @@ pub(crate) enum Enabled {
     OnRequest,
 }
 
-/// What it leaves out is as usual.
+/// A part that is `None` has its default.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub(crate) struct Address {
     pub ip: Option<IpAddr>,
@@ -207,7 +230,7 @@ pub(crate) struct Placement {
 pub(crate) struct Endpoint {
     pub service: Service,
     pub is_tls: bool,
-    /// If none, all the machine's addresses.
+    /// With none, it listens on all the machine's addresses.
     pub ip: Option<IpAddr>,
     pub port: u16,
     /// Whether a setting speaks of this very listener.
@@ -230,7 +253,8 @@ impl Placement {
         let port = address.port.unwrap_or(usual_port);
         let offset = if port == 0 { 0 } else { self.port_offset };
         let port = port.checked_add(offset).with_context(|| {
-            let (name, most) = (service.facts().name, u16::MAX - port);
+            let name = service.info().name;
+            let most = u16::MAX - port;
             format!("--port-offset {offset} moves {name} past port 65535; use at most {most}")
         })?;
         let ip = address.ip.or(self.bind);
@@ -252,7 +276,7 @@ impl Services {
         service: Service,
         placement: Placement,
     ) -> Result<Vec<Endpoint>> {
-        let (Facts { ports, .. }, settings) = (service.facts(), &self[service]);
+        let settings = &self[service];
         let mut endpoints = Vec::new();
         for (is_tls, addresses) in [(false, &settings.plain), (true, &settings.secure)] {
             let usual = (!is_tls && addresses.named.is_empty()).then(Address::default);
@@ -260,7 +284,12 @@ impl Services {
                 let endpoint = Endpoint {
                     is_named: usual.is_none(),
                     is_optional: service.is_open_mq() && usual.is_some(),
-                    ..placement.endpoint(service, is_tls, *address, ports[usize::from(is_tls)])?
+                    ..placement.endpoint(
+                        service,
+                        is_tls,
+                        *address,
+                        service.info().port.get(is_tls),
+                    )?
                 };
                 if !endpoints.contains(&endpoint) {
                     endpoints.push(endpoint);

@@ -9,7 +9,7 @@ use anyhow::{Context, Result, ensure};
 /// The size that a file of settings or plugins may have.
 pub(crate) const MAX_SETTINGS_BYTES: u64 = 4 << 20;
 
-/// UTF-8, or what a byte order mark says. A byte that is neither becomes U+FFFD, which does no
+/// Reads UTF-8, or what a byte order mark says. A byte that is neither becomes U+FFFD, which does no
 /// harm in a comment.
 pub(crate) fn read(path: &Path, max_bytes: u64) -> Result<String> {
     Ok(encoding_rs::UTF_8.decode(&read_bytes(path, max_bytes)?).0.into_owned())
@@ -24,7 +24,7 @@ pub(crate) fn read_bytes(path: &Path, max_bytes: u64) -> Result<Vec<u8>> {
     Ok(bytes)
 }
 
-/// Numbered from 1, whichever way they end.
+/// The lines are numbered from 1, whichever way they end.
 pub(crate) fn lines(text: &str) -> impl Iterator<Item = (usize, &str)> {
     (1..).zip(text.lines().flat_map(|line| line.split('\r')))
 }
@@ -44,7 +44,7 @@ pub(crate) fn files_in(folder: &Path, extension: Option<&str>) -> Result<Vec<Pat
     Ok(paths)
 }
 
-/// With the number of edits that lie between.
+/// Finds the word that is most like `typed`, and the number of edits between the two.
 pub(crate) fn nearest<T: AsRef<str>>(
     typed: &str,
     known: impl IntoIterator<Item = T>,

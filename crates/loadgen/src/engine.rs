@@ -15,7 +15,7 @@ use crate::wire::{Client, Event, Publisher};
 const BATCHES_PER_WINDOW: u64 = 10;
 const LONGEST_POLL: Duration = Duration::from_millis(10);
 /// What has not arrived after this much silence is lost.
-const PATIENCE: Duration = Duration::from_secs(5);
+const SILENCE_LIMIT: Duration = Duration::from_secs(5);
 
 /// How much each publisher sends, as far as its window allows.
 pub enum Pace {
@@ -49,7 +49,7 @@ pub struct Engine {
     events: Events,
     /// Tokens number the publishers first, then the subscribers.
     publishers: Vec<Publisher>,
-    /// Each with its place in the ledger.
+    /// Each subscriber comes with its place in the ledger.
     subscribers: Vec<(Client, usize)>,
     /// How many messages one publisher may have undelivered or unconfirmed.
     window: u64,
@@ -105,11 +105,11 @@ impl Engine {
             if engine.progress() != last_change.0 {
                 last_change = (engine.progress(), now);
             }
-            engine.is_finished() || now >= end || now >= last_change.1 + PATIENCE
+            engine.is_finished() || now >= end || now >= last_change.1 + SILENCE_LIMIT
         })
     }
 
-    /// For messages that another run has sent.
+    /// Expects no confirms, since another run has sent the messages.
     pub fn forget_confirms(&mut self) {
         self.publishers.iter_mut().for_each(|publisher| publisher.confirmed = None);
     }

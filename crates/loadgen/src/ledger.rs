@@ -35,7 +35,7 @@ impl Ledger {
         }
     }
 
-    /// Returns its number.
+    /// Returns the subscriber's number.
     pub fn add_subscriber(&mut self) -> usize {
         self.streams.push(vec![Stream::default(); self.sent.len()]);
         self.streams.len() - 1
@@ -45,7 +45,7 @@ impl Ledger {
         self.sent[publisher] += count;
     }
 
-    /// Books a message, and returns its sequence number if it counts as delivered.
+    /// Records a message, and returns its sequence number if it counts as delivered.
     pub fn record_received(&mut self, subscriber: usize, body: &[u8]) -> Option<u64> {
         let Some(stamp) = payload::read(body, &self.blank)
             .filter(|stamp| self.sent.get(stamp.publisher).is_some_and(|&n| stamp.sequence < n))

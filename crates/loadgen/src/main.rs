@@ -18,13 +18,26 @@ use clap::Parser;
 use rustix::process::{Resource, getrlimit, setrlimit};
 
 use options::Options;
+use scenario::Selection;
+
+/// Measures a broker on 127.0.0.1, as guest/guest, and prints one JSON line per scenario.
+#[derive(Parser)]
+#[command(version, after_help = scenario::help())]
+struct CommandLine {
+    /// Scenario names, or a prefix such as `amqp` or `latency`, or `all`
+    #[arg(required = true, value_parser = scenario::select)]
+    scenarios: Vec<Selection>,
+
+    #[command(flatten)]
+    options: Options,
+}
 
 fn main() -> ExitCode {
-    let options = Options::parse();
+    let CommandLine { scenarios, options } = CommandLine::parse();
     raise_open_files_limit();
 
     let mut all_ok = true;
-    for scenario in options.scenarios.iter().flatten() {
+    for scenario in scenarios.iter().flatten() {
         let report = scenario.run(&options);
         all_ok &= report.is_ok();
         println!("{report}");

@@ -33,7 +33,8 @@ impl Probe {
     }
 
     pub fn read(&self) -> Result<Usage> {
-        let (stat, status) = (self.file("stat")?, self.file("status")?);
+        let stat = self.file("stat")?;
+        let status = self.file("status")?;
         let ticks = cpu_ticks(&stat).context("no CPU time in /proc")?;
         let bytes = |field| memory_bytes(&status, field).context("no memory figures in /proc");
         Ok(Usage {

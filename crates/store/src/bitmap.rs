@@ -59,7 +59,8 @@ mod tests {
     fn behaves_as_a_set() {
         let mut rng = fastrand::Rng::with_seed(1);
         for _ in 0..200 {
-            let (mut bitmap, mut model) = (Bitmap::default(), BTreeSet::new());
+            let mut bitmap = Bitmap::default();
+            let mut model = BTreeSet::new();
             for _ in 0..5 {
                 let start = rng.usize(..60);
                 let bits = start..start + rng.usize(..20);

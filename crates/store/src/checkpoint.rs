@@ -6,39 +6,33 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use parking_lot::Mutex;
-use redb::{BackendError, Database, ReadableDatabase, ReadableTable, TableDefinition, TableHandle};
+use redb::{BackendError, Database, ReadableDatabase, ReadableTable, TableHandle};
 
 use crate::codec::{Cursor, Malformed};
 use crate::extent::{Extent, ExtentKey};
 use crate::files::{File, FileId, Folder};
 use crate::index::Plan;
-use crate::{Error, Id, Result, stretches};
+use crate::tables::{ENTRIES, EXTENTS, JOURNAL, OpenTable, TABLES, Table, row_checksum, set};
+use crate::{Error, Id, Result, entry_runs};
 
 /// The database starts one page in, so that its pages stay aligned.
 pub(crate) const DATABASE_OFFSET: u64 = 4096;
 /// The database is read once, at the start, so a cache would only take memory.
 const CACHE_BYTES: usize = 1 << 20;
 
-// Keys and values are our own bytes: redb's encodings of other types change between versions.
-pub(crate) type Table = TableDefinition<'static, &'static [u8], &'static [u8]>;
-pub(crate) const ENTRIES: Table = TableDefinition::new("entries");
-pub(crate) const EXTENTS: Table = TableDefinition::new("extents");
-const JOURNAL: Table = TableDefinition::new("journal");
-/// In the order of their names.
-pub(crate) const TABLES: [Table; 3] = [ENTRIES, EXTENTS, JOURNAL];
 const FIRST_SEGMENT: &[u8] = b"first segment";
 const BAD_PAGE: &str = "a page of its database is cut short or fails its checksum";
 
 pub(crate) struct Checkpoint {
     file: File,
-    trace: Arc<Trace>,
-    /// None after a failed commit, since redb then does nothing more until it is opened again.
+    state: Arc<BackendState>,
+    /// This is `None` after a failed commit, since redb then does nothing more until it is opened again.
     database: Option<Database>,
 }
 
-/// What the file saw of redb, whose own errors do not tell.
+/// What the backend has seen. redb's own errors give neither the offset nor the disk's error.
 #[derive(Debug, Default)]
-struct Trace {
+struct BackendState {
     /// redb stops at the first page that fails its checksum.
     last_read: AtomicU64,
     failure: Mutex<Option<Error>>,
@@ -71,15 +65,6 @@ impl Contents {
     }
 }
 
-/// redb's own checksums cover whole pages. This one lets a repair keep a damaged page's other rows.
-fn row_checksum(table: &str, key: &[u8], value: &[u8]) -> [u8; 4] {
-    let mut hasher = crc32fast::Hasher::new();
-    for part in [table.as_bytes(), &(key.len() as u32).to_be_bytes(), key, value] {
-        hasher.update(part);
-    }
-    hasher.finalize().to_be_bytes()
-}
-
 impl Checkpoint {
     pub(crate) fn create(folder: &Folder) -> Result<Self> {
         let mut checkpoint = Self::draft(folder, FileId::Checkpoint)?.1;
@@ -91,30 +76,30 @@ impl Checkpoint {
     pub(crate) fn draft(folder: &Folder, id: FileId) -> Result<(File, Self)> {
         let file = folder.draft(id)?;
         file.preallocate(DATABASE_OFFSET)?;
-        let checkpoint = Self::over(&file)?;
+        let checkpoint = Self::in_file(&file)?;
         Ok((file, checkpoint))
     }
 
     pub(crate) fn open(folder: &Folder) -> Result<Self> {
-        Self::existing(&folder.open(FileId::Checkpoint)?)
+        Self::in_existing_file(&folder.open(FileId::Checkpoint)?)
     }
 
     /// Loads a copy, because redb writes to whatever it opens.
     pub(crate) fn peek(file: &File) -> Result<Contents> {
-        Self::existing(&file.in_memory()?)?.load()
+        Self::in_existing_file(&file.in_memory()?)?.load()
     }
 
-    fn existing(file: &File) -> Result<Self> {
+    fn in_existing_file(file: &File) -> Result<Self> {
         if file.size()? <= DATABASE_OFFSET {
             return Err(file.damaged(DATABASE_OFFSET, "the file ends early"));
         }
         // What a killed process left in the page cache is about to be relied on.
         file.sync()?;
-        Self::over(file)
+        Self::in_file(file)
     }
 
-    fn over(file: &File) -> Result<Self> {
-        let mut checkpoint = Self { file: file.clone(), trace: Arc::default(), database: None };
+    fn in_file(file: &File) -> Result<Self> {
+        let mut checkpoint = Self { file: file.clone(), state: Arc::default(), database: None };
         checkpoint.database = Some(checkpoint.open_database()?);
         Ok(checkpoint)
     }
@@ -123,7 +108,7 @@ impl Checkpoint {
         let opened = Database::builder()
             .set_cache_size(CACHE_BYTES)
             .set_check_integrity_on_open(true)
-            .create_with_backend(Backend { file: self.file.clone(), trace: self.trace.clone() });
+            .create_with_backend(Backend { file: self.file.clone(), state: self.state.clone() });
         opened.map_err(|_| self.damage())
     }
 
@@ -137,8 +122,8 @@ impl Checkpoint {
 
     /// While the database is opened and read, all is damage that is not a failure of the disk.
     fn damage(&self) -> Error {
-        let offset = DATABASE_OFFSET + self.trace.last_read.load(Ordering::Relaxed);
-        let failure = self.trace.failure.lock().take();
+        let offset = DATABASE_OFFSET + self.state.last_read.load(Ordering::Relaxed);
+        let failure = self.state.failure.lock().take();
         failure.unwrap_or_else(|| self.file.damaged(offset, BAD_PAGE))
     }
 
@@ -157,7 +142,7 @@ impl Checkpoint {
     pub(crate) fn commit(&mut self, plan: &Plan, copies: &[(ExtentKey, Extent)]) -> Result<()> {
         self.transact(|[journal, entries, extents]| {
             set(journal, FIRST_SEGMENT, Some(&plan.segment.to_be_bytes()))?;
-            stretches::set_all(entries, &plan.entries)?;
+            entry_runs::set_all(entries, &plan.entries)?;
             // A copy may take the key of an extent that it replaces, so it goes in last.
             let copies = copies.iter().map(|(key, extent)| (*key, extent.encode()));
             for ((queue, first), value) in plan.descriptors.iter().cloned().chain(copies) {
@@ -183,7 +168,8 @@ impl Checkpoint {
         };
         self.with_database(|this, database| {
             commit(database).map_err(|cause| {
-                let (failure, file) = (this.trace.failure.lock().take(), this.file.path.clone());
+                let failure = this.state.failure.lock().take();
+                let file = this.file.path.clone();
                 failure.unwrap_or(Error::Checkpoint { file, cause: cause.into() })
             })
         })
@@ -199,36 +185,18 @@ fn scan(database: &Database, table: Table, contents: &mut Contents) -> Result<()
     Ok(())
 }
 
-pub(crate) type OpenTable<'a> = redb::Table<'a, &'static [u8], &'static [u8]>;
-
-pub(crate) fn row(table: &str, key: &[u8], value: &[u8]) -> Vec<u8> {
-    [value, &row_checksum(table, key, value)].concat()
-}
-
-pub(crate) fn set(
-    table: &mut OpenTable,
-    key: &[u8],
-    value: Option<&[u8]>,
-) -> Result<(), redb::Error> {
-    match value {
-        Some(value) => table.insert(key, &row(table.name(), key, value)[..])?,
-        None => table.remove(key)?,
-    };
-    Ok(())
-}
-
 #[derive(Debug)]
 struct Backend {
     file: File,
-    trace: Arc<Trace>,
+    state: Arc<BackendState>,
 }
 
 impl Backend {
     /// Keeps the first failure, unless that is a shortage: a failed sync must never pass for one.
-    fn traced<T>(&self, outcome: Result<T>) -> Result<T, BackendError> {
+    fn record_failure<T>(&self, outcome: Result<T>) -> Result<T, BackendError> {
         outcome.map_err(|error| {
             let summary = io::Error::other(error.to_string());
-            let mut failure = self.trace.failure.lock();
+            let mut failure = self.state.failure.lock();
             if failure.as_ref().is_none_or(Error::is_shortage) {
                 *failure = Some(error);
             }
@@ -239,23 +207,23 @@ impl Backend {
 
 impl redb::StorageBackend for Backend {
     fn len(&self) -> Result<u64, BackendError> {
-        Ok(self.traced(self.file.size())?.saturating_sub(DATABASE_OFFSET))
+        Ok(self.record_failure(self.file.size())?.saturating_sub(DATABASE_OFFSET))
     }
 
     fn read(&self, offset: u64, out: &mut [u8]) -> Result<(), BackendError> {
-        self.trace.last_read.store(offset, Ordering::Relaxed);
-        self.traced(self.file.read_into(DATABASE_OFFSET + offset, out))
+        self.state.last_read.store(offset, Ordering::Relaxed);
+        self.record_failure(self.file.read_into(DATABASE_OFFSET + offset, out))
     }
 
     fn set_len(&self, len: u64) -> Result<(), BackendError> {
-        self.traced(self.file.resize(DATABASE_OFFSET + len))
+        self.record_failure(self.file.resize(DATABASE_OFFSET + len))
     }
 
     fn sync_data(&self) -> Result<(), BackendError> {
-        self.traced(self.file.sync())
+        self.record_failure(self.file.sync())
     }
 
     fn write(&self, offset: u64, data: &[u8]) -> Result<(), BackendError> {
-        self.traced(self.file.write_at(DATABASE_OFFSET + offset, data))
+        self.record_failure(self.file.write_at(DATABASE_OFFSET + offset, data))
     }
 }

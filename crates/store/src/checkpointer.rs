@@ -8,7 +8,7 @@ use crate::files::FileId;
 use crate::index::Plan;
 use crate::pack::{self, Pack};
 use crate::store::{Store, Work};
-use crate::workers::{SHORTAGE_PAUSE, Worker};
+use crate::worker::{SHORTAGE_PAUSE, Worker};
 use crate::{Error, Result};
 
 pub(crate) struct Checkpointer {
@@ -40,7 +40,7 @@ impl Checkpointer {
                 *phase = Phase::Commit(pack::write(&store.folder, plan).inspect_err(discard)?);
             }
             Phase::Commit(pack) => {
-                let _no_snapshot = store.pins.lock();
+                let _pins = store.pins.lock();
                 store.reserve.spend_on(|| self.checkpoint.commit(plan, &pack.extents))?;
                 store.index.lock().install(plan, std::mem::take(&mut pack.extents), pack.size);
                 *phase = Phase::Remove;
@@ -62,8 +62,8 @@ fn make_room(store: &Store, plan: &mut Plan) -> Result<()> {
     if index.is_ahead_of_sync {
         return Ok(());
     }
-    index.lighten(plan);
-    let mut spent = BTreeSet::from_iter(index.forget_spent_packs());
+    index.skip_settled(plan);
+    let mut spent = BTreeSet::from_iter(index.remove_empty_packs());
     drop(index);
     plan.emptied.retain(|file| !spent.contains(file));
     remove(store, &mut spent)
@@ -101,7 +101,8 @@ impl Worker for Checkpointer {
     }
 
     fn wait(&self) -> bool {
-        let (store, mut work) = (&self.store, self.store.work.lock());
+        let store = &self.store;
+        let mut work = self.store.work.lock();
         let is_idle = |work: &mut Work| work.plan.is_none() && !work.closed;
         store.plan_ready.wait_while(&mut work, |work| is_idle(work) && !store.is_short_of_space());
         store.plan_ready.wait_while_for(&mut work, is_idle, SHORTAGE_PAUSE);

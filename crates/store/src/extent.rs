@@ -95,7 +95,8 @@ impl Extent {
             len: fields.u32()?,
             checksum: fields.u32()?,
         };
-        let (slots, filled) = (fields.u16()?, fields.u16()?);
+        let slots = fields.u16()?;
+        let filled = fields.u16()?;
         let settled = Bitmap::from_bytes(fields.bytes()?);
         let live = usize::from(slots).saturating_sub(settled.count()) as u16;
         if !(1..=filled).contains(&live) {

@@ -94,7 +94,7 @@ impl Folder {
         Ok(ids)
     }
 
-    /// As [`Self::list`], unless a file has a newer format. Nothing may be written before this.
+    /// Lists the files, and fails if one has a newer format. Nothing may be written before this.
     pub(crate) fn list_known(&self) -> Result<Vec<FileId>> {
         let ids = self.list()?;
         for &id in &ids {
@@ -103,7 +103,7 @@ impl Folder {
         Ok(ids)
     }
 
-    /// As [`Self::list_known`], for whoever needs a store to be there, and not half repaired.
+    /// Lists the files of a store that must be there, in a known format, and not half repaired.
     pub(crate) fn list_existing(&self) -> Result<Vec<FileId>> {
         let ids = self.list_known()?;
         match ids.last() {
@@ -124,7 +124,7 @@ impl Folder {
         Ok(file)
     }
 
-    /// The same, with no header.
+    /// Starts a file that has no header yet.
     pub(crate) fn draft_empty(&self, id: FileId) -> Result<File> {
         let path = self.path_of(id);
         let handle = self.0.create(id.draft_name()).map_err(failure("create", &path))?;
@@ -154,7 +154,7 @@ impl Folder {
         Ok(file)
     }
 
-    /// Whatever its header says.
+    /// Opens a file whatever its header says.
     pub(crate) fn open_unchecked(&self, id: FileId) -> Result<File> {
         let path = self.path_of(id);
         match self.0.open(&id.name()) {
@@ -172,7 +172,7 @@ impl Folder {
         self.0.rename(&from.name(), &to.name()).map_err(failure("rename", &self.path_of(from)))
     }
 
-    /// Whether the file system says so, or will not say.
+    /// A file system that does not tell its free space counts as having room.
     pub(crate) fn has_room_for(&self, bytes: u64) -> bool {
         self.0.free_space().unwrap_or(bytes) >= bytes
     }

@@ -20,6 +20,15 @@ const TINY_PACK_RATIO: u64 = 64;
 /// New values by key, where `None` deletes.
 pub(crate) type EntryChanges = BTreeMap<Vec<u8>, Option<Vec<u8>>>;
 
+/// Where a batch of records comes from.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Origin {
+    /// This process has just written it.
+    Append,
+    /// It was read from disk, so it is checked, and its transient messages are left out.
+    Replay,
+}
+
 #[derive(Default)]
 pub(crate) struct Index {
     extents: BTreeMap<ExtentKey, Extent>,
@@ -37,7 +46,7 @@ pub(crate) struct Index {
 
 #[derive(Default)]
 struct Usage {
-    /// The size of a pack. Zero for a segment, which every checkpoint empties anyway.
+    /// The size of a pack. It is zero for a segment, which every checkpoint empties anyway.
     size: u64,
     live_bytes: u64,
     extents: BTreeSet<ExtentKey>,
@@ -118,14 +127,13 @@ impl Index {
         }
     }
 
-    /// Applies a batch of `records` that lies at `offset` in a journal segment. One that
-    /// `is_replayed` is taken on no trust, and without its transient messages.
+    /// Applies a batch of `records` that lies at `offset` in a journal segment.
     pub(crate) fn apply(
         &mut self,
         file: FileId,
         offset: u64,
         records: &[u8],
-        is_replayed: bool,
+        origin: Origin,
     ) -> Result<(), Malformed> {
         let mut input = Cursor::new(records);
         while !input.is_empty() {
@@ -143,7 +151,7 @@ impl Index {
                     }
                 }
                 Record::Enqueue { mut targets, messages, block } => {
-                    if is_replayed {
+                    if origin == Origin::Replay {
                         check_block(block, messages)?;
                     }
                     let block = Block {
@@ -155,9 +163,11 @@ impl Index {
                     while !targets.is_empty() {
                         let Target { queue, first, durable } = Target::decode(&mut targets)?;
                         let seqs = first..first + u64::from(messages);
-                        match (is_replayed, durable) {
-                            (true, false) => {}
-                            (true, _) if self.overlapping(queue, &seqs).next().is_some() => {
+                        match (origin, durable) {
+                            (Origin::Replay, false) => {}
+                            (Origin::Replay, true)
+                                if self.overlapping(queue, &seqs).next().is_some() =>
+                            {
                                 return Err(Malformed);
                             }
                             _ => self.insert((queue, first), Extent::new(block, messages, durable)),
@@ -204,8 +214,12 @@ impl Index {
         self.plan_to_empty(segment, self.files_to_empty(segment_bytes))
     }
 
-    /// As [`Self::plan`], but for a checkpoint that starts from nothing.
-    pub(crate) fn plan_afresh(&mut self, segment: u64, mut emptied: BTreeSet<FileId>) -> Plan {
+    /// Plans a checkpoint that starts from nothing, as a repair needs.
+    pub(crate) fn plan_from_scratch(
+        &mut self,
+        segment: u64,
+        mut emptied: BTreeSet<FileId>,
+    ) -> Plan {
         emptied.retain(|&file| self.has_file(file));
         self.stale = self.extents.keys().copied().collect();
         self.plan_to_empty(segment, emptied)
@@ -239,7 +253,8 @@ impl Index {
 
     /// Every segment, every pack with nothing live, and about a segment's worth of sparse packs.
     fn files_to_empty(&self, segment_bytes: u64) -> BTreeSet<FileId> {
-        let (mut bytes_copied, mut packs_copied) = (0, 0);
+        let mut bytes_copied = 0;
+        let mut packs_copied = 0;
         let mut chosen = BTreeSet::new();
         for (&file, usage) in &self.files {
             if matches!(file, FileId::Pack(_)) && !usage.extents.is_empty() {
@@ -256,17 +271,17 @@ impl Index {
     }
 
     /// Drops the packs in which all is settled, and returns them.
-    pub(crate) fn forget_spent_packs(&mut self) -> Vec<FileId> {
-        let is_spent = |file: &FileId, usage: &mut Usage| {
+    pub(crate) fn remove_empty_packs(&mut self) -> Vec<FileId> {
+        let is_empty = |file: &FileId, usage: &mut Usage| {
             matches!(file, FileId::Pack(_)) && usage.extents.is_empty()
         };
-        let spent: Vec<_> = self.files.extract_if(.., is_spent).collect();
+        let spent: Vec<_> = self.files.extract_if(.., is_empty).collect();
         self.garbage -= spent.iter().map(|(_, usage)| usage.garbage()).sum::<u64>();
         spent.into_iter().map(|(file, _)| file).collect()
     }
 
-    /// Spares `plan` the copying of what has been settled since it was made.
-    pub(crate) fn lighten(&self, plan: &mut Plan) {
+    /// Takes out of `plan` the copying of what has been settled since it was made.
+    pub(crate) fn skip_settled(&self, plan: &mut Plan) {
         let mut adjoins = true;
         plan.moves.retain_mut(|source| {
             adjoins &= source.adjoins;
@@ -315,7 +330,8 @@ impl Index {
             let before = extent.live_bytes();
             extent.settle(first, seqs);
             let freed = before - extent.live_bytes();
-            let (file, finished) = (extent.block.file, extent.live == 0);
+            let file = extent.block.file;
+            let finished = extent.live == 0;
             if finished {
                 self.extents.remove(&key);
             }
@@ -345,14 +361,16 @@ mod tests {
     use crate::Records;
 
     fn enqueue(first: u64, messages: &[&[u8]]) -> Vec<u8> {
-        let (mut records, queue) = (Records::default(), Id { boot: 7, serial: 1 });
+        let mut records = Records::default();
+        let queue = Id { boot: 7, serial: 1 };
         records.enqueue(&[Target { queue, first, durable: true }], messages.iter().copied());
         records.bytes
     }
 
     #[test]
     fn a_replay_refuses_records_that_no_queue_could_have_written() {
-        let replay = |records: &[u8]| Index::default().apply(FileId::Journal(1), 0, records, true);
+        let replay =
+            |records: &[u8]| Index::default().apply(FileId::Journal(1), 0, records, Origin::Replay);
         let sound = enqueue(0, &[b"a", b"b"]);
         assert_eq!(replay(&sound), Ok(()));
         // The last bytes are the count, and each message behind its length.

@@ -25,8 +25,8 @@ pub(crate) fn segment_numbers(files: &[FileId]) -> impl Iterator<Item = u64> {
 pub(crate) struct Segment {
     pub number: u64,
     pub file: File,
-    /// Mixed into each batch header's checksum, so that a message cannot pose as a batch.
-    /// `None` where it was lost with the segment's header.
+    /// The salt is mixed into each batch header's checksum, so that a message cannot pose as a batch.
+    /// It is `None` where it was lost with the segment's header.
     salt: Option<u32>,
     pub previous_end: u64,
     /// Where the next batch goes.
@@ -66,23 +66,23 @@ impl Segment {
     /// Opens a segment for [`Self::next_batch`]. Nothing in it is taken to be synced: a process
     /// that was killed leaves its writes in the page cache.
     pub(crate) fn open(folder: &Folder, number: u64) -> Result<Self> {
-        Self::over(folder.open(FileId::Journal(number))?, number)
+        Self::in_file(folder.open(FileId::Journal(number))?, number)
     }
 
-    pub(crate) fn over(file: File, number: u64) -> Result<Self> {
+    pub(crate) fn in_file(file: File, number: u64) -> Result<Self> {
         let header = file.read(HEADER_LEN, (FIRST_BATCH - HEADER_LEN) as usize)?;
         let mut fields = Cursor::new(&header);
         match (fields.u32(), fields.u64(), fields.u32()) {
             (Ok(salt), Ok(previous_end), Ok(sum)) if sum == crc32fast::hash(&header[..12]) => {
-                Ok(Self { salt: Some(salt), previous_end, ..Self::headless(file, number) })
+                Ok(Self { salt: Some(salt), previous_end, ..Self::without_header(file, number) })
             }
             _ => Err(file.damaged(HEADER_LEN, "the segment header fails its checksum")),
         }
     }
 
-    /// For a segment whose header is damaged. Its batches can be followed from the first, but none
+    /// Opens a segment whose header is damaged. Its batches can be followed from the first, but none
     /// can be found behind a damaged one, since a message might pose as it.
-    pub(crate) fn headless(file: File, number: u64) -> Self {
+    pub(crate) fn without_header(file: File, number: u64) -> Self {
         Self { number, file, salt: None, previous_end: 0, end: FIRST_BATCH, synced: 0 }
     }
 
@@ -181,7 +181,8 @@ impl Segment {
 
     fn parse_header(&self, offset: u64, bytes: &[u8]) -> Option<BatchHeader> {
         let mut fields = Cursor::new(bytes);
-        let (len, synced) = (fields.u64().ok()?, fields.u64().ok()?);
+        let len = fields.u64().ok()?;
+        let synced = fields.u64().ok()?;
         let checksum = fields.u32().ok()?;
         let valid = (FIRST_BATCH..=offset).contains(&synced)
             && (self.salt.is_none() || fields.u32().ok()? == self.header_checksum(offset, bytes));
@@ -196,7 +197,7 @@ impl Segment {
     }
 }
 
-/// That is so where nothing was written, and one `memcmp` tells it.
+/// A chunk where nothing was written is all zeros, and one `memcmp` tells that.
 fn is_all_one_byte(chunk: &[u8]) -> bool {
     chunk[..chunk.len() - 1] == chunk[1..]
 }

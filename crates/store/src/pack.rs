@@ -85,8 +85,13 @@ struct Merger {
 
 impl Merger {
     fn new(key: ExtentKey) -> Self {
-        let (gaps, transient) = Default::default();
-        Self { key, bytes: Vec::new(), slots: 0, gaps, transient }
+        Self {
+            key,
+            bytes: Vec::new(),
+            slots: 0,
+            gaps: Bitmap::default(),
+            transient: Bitmap::default(),
+        }
     }
 
     fn fits(&self, source: &Move) -> bool {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use crate::extent::{BlockReader, Extent};
 use crate::store::Store;
-use crate::workers::Worker;
+use crate::worker::Worker;
 use crate::{Page, Read, Result};
 
 /// Bounds the files that one read has open, however scattered the queue is.
@@ -23,7 +23,9 @@ impl Reader {
     /// About enough extents to fill the page, and the sequence number at which they stop.
     fn locate(&self, read: &Read) -> (Vec<(u64, Extent)>, u64) {
         let index = self.store.index.lock();
-        let (mut extents, mut bytes, mut files) = (Vec::<(u64, Extent)>::new(), 0, 0);
+        let mut extents = Vec::<(u64, Extent)>::new();
+        let mut bytes = 0;
+        let mut files = 0;
         for (first, extent) in index.overlapping(read.queue, &read.seqs) {
             let previous = extents.last().map(|(_, previous)| previous.block.file);
             files += usize::from(previous != Some(extent.block.file));
@@ -37,10 +39,11 @@ impl Reader {
     }
 
     fn page(&self, read: &Read) -> Result<Page> {
-        let _files_stay = self.store.reading.lock();
+        let _reading = self.store.reading.lock();
         let (extents, next) = self.locate(read);
         let mut blocks = BlockReader::new(&self.store.folder);
-        let (mut messages, mut bytes) = (Vec::new(), 0);
+        let mut messages = Vec::new();
+        let mut bytes = 0;
         for (first, extent) in extents {
             for (slot, message) in extent.messages(&blocks.read(extent.block)?) {
                 let seq = first + slot as u64;

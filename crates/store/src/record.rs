@@ -175,7 +175,8 @@ impl<'a> Record<'a> {
                 block: fields.rest(),
             },
             SETTLE => {
-                let (queue, start) = (Id::decode(&mut fields)?, fields.varint()?);
+                let queue = Id::decode(&mut fields)?;
+                let start = fields.varint()?;
                 Self::Settle { queue, seqs: start..start.saturating_add(fields.varint()?) }
             }
             _ => return Err(Malformed),

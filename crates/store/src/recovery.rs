@@ -5,14 +5,14 @@ use std::path::PathBuf;
 
 use crate::checkpoint::Checkpoint;
 use crate::files::{FileId, Folder};
-use crate::index::Index;
+use crate::index::{Index, Origin};
 use crate::journal::{BAD_BATCH, BAD_RECORD, Segment, segment_numbers};
 use crate::{Error, Replay, Result};
 
 pub(crate) struct Recovered {
     pub checkpoint: Checkpoint,
     pub index: Index,
-    /// Positioned behind its last whole batch.
+    /// The segment is positioned behind its last whole batch.
     pub last_segment: Option<Segment>,
     pub replay: Replay,
     pub cut_tail: Option<CutTail>,
@@ -74,7 +74,7 @@ pub(crate) fn recover(folder: &Folder) -> Result<Recovered> {
     }
 
     // On a full disk a pack goes as soon as all in it is settled, before any checkpoint says so.
-    index.forget_spent_packs();
+    index.remove_empty_packs();
     for pack in packs {
         if index.has_file(pack) {
             index.add_file(pack, folder.open(pack)?.size()?);
@@ -103,7 +103,7 @@ fn replay(segment: &mut Segment, end: u64, index: &mut Index) -> Result<()> {
     index.add_file(file, 0);
     let limit = end.min(segment.file.size()?);
     while let Some((offset, records)) = segment.next_batch(limit)? {
-        let applied = index.apply(file, offset, &records, true);
+        let applied = index.apply(file, offset, &records, Origin::Replay);
         applied.map_err(|_| segment.file.damaged(offset, BAD_RECORD))?;
     }
     Ok(())

@@ -3,7 +3,7 @@
 //! For each file the stream has the length of its name `u8`, the name, its size `u64` and its
 //! bytes. An empty name ends it.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::VecDeque;
 use std::io::{self, Read};
 use std::sync::Arc;
 
@@ -17,52 +17,26 @@ use crate::{Error, Result, Store};
 
 const PIECE_BYTES: u64 = 256 << 10;
 
-/// The files that snapshots have yet to read. Holding them open would take a descriptor for each.
-#[derive(Default)]
-pub(crate) struct Pins(BTreeMap<FileId, Pin>);
-
-#[derive(Default)]
-struct Pin {
-    snapshots: usize,
-    is_obsolete: bool,
-}
-
-impl Pins {
-    pub(crate) fn remove_when_free(&mut self, folder: &Folder, file: FileId) -> Result<()> {
-        match self.0.get_mut(&file) {
-            Some(pin) => pin.is_obsolete = true,
-            None => folder.remove(file)?,
-        }
-        Ok(())
-    }
-
-    fn release(&mut self, folder: &Folder, file: FileId) {
-        let Some(pin) = self.0.get_mut(&file) else { return };
-        pin.snapshots -= 1;
-        if pin.snapshots == 0
-            && self.0.remove(&file).is_some_and(|pin| pin.is_obsolete)
-            && let Err(error) = folder.remove(file)
-        {
-            tracing::warn!("{error}; the next start will");
-        }
-    }
-}
-
 /// A store as it was at one moment, to be [read](Read) and [saved](save_snapshot).
 pub struct Snapshot {
     folder: Folder,
-    /// If it is running.
+    /// A stopped store has none, and needs no pins.
     store: Option<Arc<Store>>,
-    /// Not begun yet, each with the offset at which it is cut off, if it is.
+    /// The files that are not begun yet, each with the offset at which it is cut off, if it is.
     waiting: VecDeque<(FileId, Option<u64>)>,
-    /// With how far it has been read, and how far it is to be.
-    current: Option<(File, u64, u64)>,
+    current: Option<OpenFile>,
     piece: io::Cursor<Vec<u8>>,
     has_ended: bool,
 }
 
+struct OpenFile {
+    file: File,
+    offset: u64,
+    end: u64,
+}
+
 impl Store {
-    /// Has all that is committed. Checkpoints wait only while their own file is read into memory.
+    /// The snapshot has all that is committed. Checkpoints wait only while their own file is read into memory.
     pub fn snapshot(self: &Arc<Self>) -> Result<Snapshot> {
         let mut pins = self.pins.lock();
         let checkpoint = self.folder.open(FileId::Checkpoint)?.in_memory()?;
@@ -71,7 +45,8 @@ impl Store {
 
         let listed = self.folder.list()?;
         let index = self.index.lock();
-        let (mut files, (synced_segment, synced_end)) = (index.files(), self.work.lock().synced_to);
+        let mut files = index.files();
+        let (synced_segment, synced_end) = self.work.lock().synced_to;
         drop(index);
         let newest = segment_numbers(&files).max();
         let end = if newest == Some(synced_segment) { synced_end } else { FIRST_BATCH };
@@ -79,7 +54,7 @@ impl Store {
         let pending = newest.map(FileId::Pack).filter(|pack| !files.contains(pack));
         files.extend(pending.filter(|pack| listed.contains(pack)));
         for file in files {
-            pins.0.entry(file).or_default().snapshots += 1;
+            pins.add(file);
             let is_growing = newest.map(FileId::Journal) == Some(file);
             snapshot.waiting.push_back((file, is_growing.then_some(end)));
         }
@@ -88,7 +63,7 @@ impl Store {
 }
 
 impl Snapshot {
-    /// Of a store that is not running: its files as they are, damaged or not.
+    /// Takes the files of a store that is not running as they are, damaged or not.
     pub fn of_stopped(disk: Arc<dyn Disk>) -> Result<Self> {
         let mut snapshot = Self::new(Folder::new(disk), None);
         snapshot.waiting = snapshot.folder.list_existing()?.iter().map(|it| (*it, None)).collect();
@@ -96,20 +71,30 @@ impl Snapshot {
     }
 
     fn new(folder: Folder, store: Option<Arc<Store>>) -> Self {
-        let (waiting, piece) = Default::default();
-        Self { folder, store, waiting, current: None, piece, has_ended: false }
+        Self {
+            folder,
+            store,
+            waiting: VecDeque::new(),
+            current: None,
+            piece: io::Cursor::default(),
+            has_ended: false,
+        }
     }
 
     fn begin(&mut self, file: File, end: Option<u64>) -> Result<()> {
-        let (mut head, size) = (Vec::new(), end.map_or_else(|| file.size(), Ok)?);
+        let mut head = Vec::new();
+        let size = end.map_or_else(|| file.size(), Ok)?;
         head.put_bytes8(file.id.name().as_bytes());
         head.put_u64(size);
-        (self.piece, self.current) = (io::Cursor::new(head), Some((file, 0, size)));
+        self.piece = io::Cursor::new(head);
+        self.current = Some(OpenFile { file, offset: 0, end: size });
         Ok(())
     }
 
     fn next_piece(&mut self) -> Result<()> {
-        if let Some((file, offset, end)) = self.current.as_mut().filter(|it| it.1 < it.2) {
+        if let Some(OpenFile { file, offset, end }) = &mut self.current
+            && offset < end
+        {
             let len = PIECE_BYTES.min(*end - *offset);
             self.piece = io::Cursor::new(file.read(*offset, len as usize)?);
             *offset += len;
@@ -119,7 +104,9 @@ impl Snapshot {
             self.release(id);
             self.begin(opened?, end)?;
         } else {
-            (self.piece, self.current, self.has_ended) = (io::Cursor::new(vec![0]), None, true);
+            self.piece = io::Cursor::new(vec![0]);
+            self.current = None;
+            self.has_ended = true;
         }
         Ok(())
     }
@@ -142,7 +129,9 @@ impl Read for Snapshot {
 
 impl Drop for Snapshot {
     fn drop(&mut self) {
-        self.waiting.iter().for_each(|(file, _)| self.release(*file));
+        for (file, _) in &self.waiting {
+            self.release(*file);
+        }
     }
 }
 
@@ -155,7 +144,8 @@ pub fn save_snapshot(mut snapshot: impl Read, disk: Arc<dyn Disk>) -> Result<()>
         let mut bytes = vec![0; len as usize];
         snapshot.read_exact(&mut bytes).map(|()| bytes).map_err(broken)
     };
-    let (mut checkpoint, mut newest) = (None, None);
+    let mut checkpoint = None;
+    let mut newest = None;
     // A folder without any file would pass for a new store.
     folder.publish(&folder.draft(FileId::Journal(0))?)?;
     while let [len @ 1..=u8::MAX] = take(1)?[..] {

@@ -4,22 +4,17 @@
 
 use std::collections::VecDeque;
 use std::mem;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use parking_lot::{Condvar, Mutex};
 
-use crate::checkpointer::Checkpointer;
-use crate::disk::Disk;
 use crate::files::Folder;
 use crate::index::{Index, Plan};
 use crate::journal::BATCH_HEADER_LEN;
-use crate::reader::Reader;
+use crate::pins::Pins;
 use crate::recovery::CutTail;
 use crate::reserve::Reserve;
-use crate::snapshot::Pins;
-use crate::writer::Writer;
-use crate::{Appended, Fenced, Log, OnCommit, Position, Read, Records, Replay, Result, Workers};
+use crate::{Appended, Fenced, Log, OnCommit, Position, Read, Records};
 
 /// Publishers are held back while this much waits to be written.
 const CONGESTED_BYTES: usize = 2 << 20;
@@ -40,9 +35,9 @@ pub struct Store {
     pub(crate) settings: Settings,
     pub(crate) folder: Folder,
     pub(crate) reserve: Reserve,
-    /// Held throughout a checkpoint's commit, so that a snapshot sees all of that or none.
+    /// This is held throughout a checkpoint's commit, so that a snapshot sees all of that or none.
     pub(crate) pins: Mutex<Pins>,
-    /// Held throughout a read, from looking up its files until it is done with them.
+    /// A read holds this from looking up its files until it is done with them.
     pub(crate) reading: Mutex<()>,
     pub(crate) index: Mutex<Index>,
     pub(crate) work: Mutex<Work>,
@@ -51,13 +46,6 @@ pub struct Store {
     pub(crate) plan_ready: Condvar,
     committed: AtomicU64,
     cut_tail: Option<CutTail>,
-}
-
-pub struct Opened {
-    pub store: Arc<Store>,
-    pub replay: Replay,
-    /// Nothing is written or read until these run.
-    pub workers: Workers,
 }
 
 #[derive(Default)]
@@ -75,6 +63,13 @@ pub(crate) struct Work {
     pub garbage: u64,
     pub closing: bool,
     pub closed: bool,
+}
+
+/// How far the writer must take the batch.
+#[derive(PartialEq)]
+enum Durability {
+    Written,
+    Synced,
 }
 
 /// What the writer does in one turn.
@@ -112,35 +107,30 @@ impl Batch {
 }
 
 impl Store {
-    /// Recovers what `disk` holds, or starts a new store on it.
-    pub fn open(disk: Arc<dyn Disk>, settings: Settings) -> Result<Opened> {
-        let folder = Folder::new(disk);
-        let reserve = Reserve::find(folder.clone(), settings.segment_bytes);
-        let recovered = reserve.spend_on(|| crate::recovery::recover(&folder))?;
-        let store = Arc::new(Self {
+    pub(crate) fn new(
+        settings: Settings,
+        folder: Folder,
+        reserve: Reserve,
+        index: Index,
+        cut_tail: Option<CutTail>,
+    ) -> Self {
+        Self {
             settings,
             folder,
             reserve,
             pins: Mutex::default(),
             reading: Mutex::default(),
-            index: Mutex::new(recovered.index),
+            index: Mutex::new(index),
             work: Mutex::default(),
             write_ready: Condvar::new(),
             read_ready: Condvar::new(),
             plan_ready: Condvar::new(),
             committed: AtomicU64::new(0),
-            cut_tail: recovered.cut_tail,
-        });
-        let workers = Workers {
-            writer: Writer::start(store.clone(), recovered.last_segment)?,
-            reader: Reader::new(store.clone()),
-            checkpointer: Checkpointer::new(store.clone(), recovered.checkpoint),
-            store: store.clone(),
-        };
-        Ok(Opened { store, replay: recovered.replay, workers })
+            cut_tail,
+        }
     }
 
-    /// What opening it has left out, if anything.
+    /// What recovery has left out of the journal, if anything.
     pub fn cut_tail(&self) -> Option<&CutTail> {
         self.cut_tail.as_ref()
     }
@@ -161,7 +151,7 @@ impl Store {
     /// out for the shortage's end.
     pub(crate) fn note_lack_of_space(&self) {
         self.reserve.note_shortage();
-        self.submit(&mut self.work.lock(), true);
+        self.submit(&mut self.work.lock(), Durability::Synced);
         self.plan_ready.notify_one();
     }
 
@@ -172,7 +162,9 @@ impl Store {
         let served = work.waiters.extract_if(.., |(position, _)| *position <= end);
         let served: Vec<_> = served.collect();
         drop(work);
-        served.into_iter().for_each(|(_, done)| done(Ok(())));
+        for (_, done) in served {
+            done(Ok(()));
+        }
     }
 
     pub(crate) fn finish_write(&self, index: &Index, reads: &mut Vec<Read>) {
@@ -210,11 +202,13 @@ impl Store {
         for ready in [&self.write_ready, &self.read_ready, &self.plan_ready] {
             ready.notify_one();
         }
-        waiters.into_iter().for_each(|(_, done)| done(Err(Fenced)));
+        for (_, done) in waiters {
+            done(Err(Fenced));
+        }
     }
 
-    fn submit(&self, work: &mut Work, must_sync: bool) {
-        work.batch.must_sync |= must_sync;
+    fn submit(&self, work: &mut Work, durability: Durability) {
+        work.batch.must_sync |= durability == Durability::Synced;
         work.batch.end = work.appended;
         self.write_ready.notify_one();
     }
@@ -225,7 +219,9 @@ impl Log for Store {
         let mut work = self.work.lock();
         work.batch.bytes.extend_from_slice(&records.bytes);
         work.appended.0 += 1;
-        self.submit(&mut work, records.is_durable());
+        let durability =
+            if records.is_durable() { Durability::Synced } else { Durability::Written };
+        self.submit(&mut work, durability);
         Appended { position: work.appended, congested: work.batch.bytes.len() > CONGESTED_BYTES }
     }
 
@@ -241,7 +237,7 @@ impl Log for Store {
             Err(Fenced)
         } else {
             work.waiters.push((position, done));
-            return self.submit(&mut work, true);
+            return self.submit(&mut work, Durability::Synced);
         };
         drop(work);
         done(outcome);
@@ -252,7 +248,7 @@ impl Log for Store {
         // Nobody would answer it, and it may refer to a queue that refers to the store.
         if !work.closed {
             work.batch.reads.push(read);
-            self.submit(&mut work, false);
+            self.submit(&mut work, Durability::Written);
         }
     }
 }

@@ -4,25 +4,12 @@ use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
-use std::time::Duration;
 
 use crate::checkpointer::Checkpointer;
 use crate::reader::Reader;
+use crate::worker::{SHORTAGE_PAUSE, Worker};
 use crate::writer::Writer;
 use crate::{Result, Store};
-
-pub(crate) const SHORTAGE_PAUSE: Duration = Duration::from_secs(1);
-
-pub(crate) trait Worker: Send + 'static {
-    const NAME: &'static str;
-
-    /// Does one piece of work, and says whether there was any. After a
-    /// [shortage](Error::is_shortage), the next call tries the same piece again.
-    fn step(&mut self) -> Result<bool>;
-
-    /// Blocks until there is work. False once the store has closed.
-    fn wait(&self) -> bool;
-}
 
 /// Each step does one piece of work and says whether there was any. They may come in any order.
 /// As on threads, the store commits nothing more after a failure that is not a shortage.

@@ -4,9 +4,10 @@
 use std::mem;
 use std::sync::Arc;
 
+use crate::index::Origin;
 use crate::journal::Segment;
 use crate::store::{Batch, Store, Work};
-use crate::workers::Worker;
+use crate::worker::Worker;
 use crate::{Error, Result};
 
 /// A segment outgrows its size while the last checkpoint is still running, up to this many times.
@@ -16,7 +17,7 @@ const MAX_SEGMENT_OVERRUN: u64 = 4;
 pub(crate) struct Writer {
     store: Arc<Store>,
     segment: Segment,
-    /// Taken from the store, and kept here until it is written.
+    /// This is taken from the store, and kept here until it is written.
     batch: Batch,
 }
 
@@ -60,7 +61,8 @@ impl Writer {
     }
 
     fn write(&mut self) -> Result<()> {
-        let (store, batch) = (&self.store, &mut self.batch);
+        let store = &self.store;
+        let batch = &mut self.batch;
         if batch.is_empty() {
             mem::swap(batch, &mut store.work.lock().batch);
         }
@@ -75,7 +77,8 @@ impl Writer {
         let mut index = store.index.lock();
         index.is_ahead_of_sync = !self.segment.is_synced();
         if let Some(offset) = offset {
-            let applied = index.apply(self.segment.file.id, offset, batch.records(), false);
+            let applied =
+                index.apply(self.segment.file.id, offset, batch.records(), Origin::Append);
             applied.expect("records decode as they were encoded");
         }
         store.finish_write(&index, &mut batch.reads);
@@ -128,7 +131,8 @@ impl Worker for Writer {
 
     fn step(&mut self) -> Result<bool> {
         let work = self.store.work.lock();
-        let (task, is_closing) = (self.next_task(&work), work.closing);
+        let task = self.next_task(&work);
+        let is_closing = work.closing;
         drop(work);
         let Some(task) = task else { return Ok(false) };
         let store = self.store.clone();

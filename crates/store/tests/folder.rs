@@ -191,14 +191,17 @@ fn a_folder_has_one_user_at_a_time() {
 
 #[test]
 fn entries_that_come_and_go_in_stretches_are_checkpointed_like_any_others() {
-    let (disk, mut rng) = (SimulatedDisk::default(), fastrand::Rng::with_seed(1));
+    let disk = SimulatedDisk::default();
+    let mut rng = fastrand::Rng::with_seed(1);
     let mut model = std::collections::BTreeMap::new();
     for round in 0..60u8 {
         let mut opened = open(&disk).unwrap();
         assert_eq!(opened.replay.entries, model);
         let mut records = Records::default();
         for _ in 0..5 {
-            let (first, step, is_put) = (rng.u16(..2000), rng.usize(1..3), rng.bool());
+            let first = rng.u16(..2000);
+            let step = rng.usize(1..3);
+            let is_put = rng.bool();
             for number in (first..first + rng.u16(..600)).step_by(step) {
                 let key = number.to_be_bytes().to_vec();
                 if is_put != (rng.u8(..50) == 0) {

@@ -99,8 +99,8 @@ impl<'a> Process<'a> {
         let position = self.opened.store.append(&records).position;
         self.history.states.push(model);
         if self.rng.bool() {
-            let (committed, state) =
-                (self.history.committed.clone(), self.history.states.len() - 1);
+            let committed = self.history.committed.clone();
+            let state = self.history.states.len() - 1;
             let note = move |outcome: Result<_, _>| {
                 if outcome.is_ok() {
                     committed.fetch_max(state, Ordering::Relaxed);
@@ -183,8 +183,8 @@ fn a_power_cut_at_every_single_change_loses_nothing_committed() {
 
     for cut in 0..=whole.changes() {
         println!("cut after {cut} changes");
-        let (disk, mut history) =
-            (SimulatedDisk::default(), History::starting_at(Model::default()));
+        let disk = SimulatedDisk::default();
+        let mut history = History::starting_at(Model::default());
         disk.fail_after(cut);
         live(&disk, &mut history, 7, 150);
         Process::start(&disk.after_power_cut(cut), &mut history, 0).unwrap();

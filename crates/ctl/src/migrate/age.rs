@@ -24,7 +24,7 @@ const SLACK: Duration = Duration::from_secs(5);
 /// Finds the ages of one queue's messages.
 #[derive(Default)]
 pub(super) struct Ages {
-    /// Of the queues that messages have died in, by name.
+    /// The routes of the queues that messages were dead-lettered from, by name.
     dead_letter_routes: HashMap<String, Option<DeadLetterRoute>>,
     has_warned: bool,
 }
@@ -112,7 +112,7 @@ impl Ages {
         Ok(properties.timestamp.filter(|_| is_kept_at_expiry).map(end_of_second))
     }
 
-    /// `None` unless that death brought it to `queue`. A client may have published it again with
+    /// Gives `None` unless that death brought it to `queue`. A client may have published it again with
     /// its old headers, and of repeated deaths RabbitMQ gives the time of the first.
     fn time_of_death(
         &mut self,

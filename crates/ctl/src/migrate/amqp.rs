@@ -1,4 +1,4 @@
-//! As much of an AMQP 0-9-1 client as taking messages needs. It never decodes their properties.
+//! As much of an AMQP 0-9-1 client as fetch messages needs. It never decodes their properties.
 
 use std::io::{self, ErrorKind};
 use std::time::Duration;
@@ -16,7 +16,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use super::address::Stream;
 use crate::wait::within;
 
-pub(super) const PATIENCE: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(60);
 const FRAME_MAX: u32 = 128 << 10;
 /// RabbitMQ sends a content header whole, even one that is larger than a frame may be.
 const LARGEST_FRAME: u32 = 16 << 20;
@@ -238,7 +238,7 @@ impl Connection {
                 self.input.advance(used);
                 return Ok(received);
             }
-            self.read(PATIENCE)?;
+            self.read(TIMEOUT)?;
         }
     }
 
@@ -259,7 +259,7 @@ impl Connection {
             self.stream.write_all(&output).await?;
             self.stream.flush().await
         };
-        within(PATIENCE, sending).map_err(|error| io::Error::other(format!("cannot send: {error}")))
+        within(TIMEOUT, sending).map_err(|error| io::Error::other(format!("cannot send: {error}")))
     }
 }
 

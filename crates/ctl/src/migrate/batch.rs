@@ -13,7 +13,7 @@ use super::inventory::limit;
 use crate::http::path;
 use crate::{Control, Error};
 
-/// So much is held in memory, and one message more.
+/// A batch holds this much in memory, and one message more.
 const BATCH_BYTES: usize = 4 << 20;
 
 pub(super) struct Batch<'a> {
@@ -83,7 +83,7 @@ impl<'a> Batch<'a> {
     }
 
     fn post(&mut self, deliveries: &[Delivery]) -> Result<(), Error> {
-        let queue = queue_with_figures(self.broker, self.vhost, self.queue)?;
+        let queue = queue_with_counts(self.broker, self.vhost, self.queue)?;
         check_room(&queue, deliveries)?;
         let ages = self.ages.of(deliveries, &queue, self.broker, self.progress)?;
         let messages: Value = deliveries.iter().zip(ages).map(to_json).collect();
@@ -118,12 +118,8 @@ fn to_json((delivery, age): (&Delivery, Duration)) -> Value {
     })
 }
 
-/// The figures of one that is down are zero, whatever it holds.
-pub(super) fn queue_with_figures(
-    broker: &Control,
-    vhost: &str,
-    name: &str,
-) -> Result<Value, Error> {
+/// Fails for a queue that is down, whose counts are zero whatever it holds.
+pub(super) fn queue_with_counts(broker: &Control, vhost: &str, name: &str) -> Result<Value, Error> {
     let queue = broker.get(path!("/api/queues/{}/{}", vhost, name))?;
     if queue["state"] == "down" {
         return Err(Error::Refused { status: 503, reason: "the queue here is down".to_owned() });

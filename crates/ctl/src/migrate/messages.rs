@@ -1,4 +1,4 @@
-//! The tour of the source's queues, and the account of what moved and what did not.
+//! Going through the source's queues, and reporting what moved and what did not.
 
 use std::collections::HashSet;
 use std::thread;
@@ -14,7 +14,7 @@ use super::amqp::Connection;
 use super::batch::Batch;
 use super::interrupt;
 use super::inventory::{self, Inventory, limit};
-use super::queue::{self, Taking};
+use super::queue::{self, Fetch};
 use super::source::{Source, Unreachable};
 use super::stream::{self, Bookmark};
 use crate::http::{if_found, path, text};
@@ -23,41 +23,42 @@ use crate::{Control, Error};
 
 /// A message can expire into a queue that was emptied a moment ago, so queues are visited again.
 const ROUNDS: usize = 3;
-const SETTLING: Duration = Duration::from_secs(10);
+const CANCEL_TIMEOUT: Duration = Duration::from_secs(10);
 const BAR: &str = "{bar:30} {human_pos}/{human_len} messages, {eta} left  {wide_msg}";
 
 struct Queue {
     vhost: String,
     name: String,
-    /// None for a stream.
-    taking: Option<Taking>,
+    /// A stream has none, since it is copied.
+    fetch: Option<Fetch>,
     /// After how many milliseconds without use the source deletes it.
     expires: Option<u64>,
     ages: Ages,
     moved: u64,
-    /// Ready at the source, when last seen.
+    /// How many messages were ready at the source, when last seen.
     left: u32,
     /// Why it is not visited again.
-    obstacle: Option<String>,
+    skip_reason: Option<String>,
 }
 
 impl Queue {
     fn new(listed: &Value) -> Self {
-        let taking = match text(&listed["type"]) {
+        let fetch = match text(&listed["type"]) {
             "stream" => None,
-            "quorum" => Some(Taking::ByConsumer),
-            _ => Some(Taking::ByGet),
+            "quorum" => Some(Fetch::ByConsumer),
+            _ => Some(Fetch::ByGet),
         };
         let [vhost, name] = ["vhost", "name"].map(|key| text(&listed[key]).to_owned());
-        let (expires, ages) = (limit(listed, "expires"), Ages::default());
-        Self { vhost, name, taking, expires, ages, moved: 0, left: 0, obstacle: None }
+        let expires = limit(listed, "expires");
+        let ages = Ages::default();
+        Self { vhost, name, fetch, expires, ages, moved: 0, left: 0, skip_reason: None }
     }
 
-    /// What keeps it from being finished, as far as AMQP has shown.
-    fn rest(&self) -> Option<String> {
-        match &self.obstacle {
-            Some(obstacle) => Some(format!("not finished: {obstacle}")),
-            None if self.left > 0 && self.taking.is_some() => {
+    /// What keeps the queue from being finished, as far as AMQP has shown.
+    fn why_unfinished(&self) -> Option<String> {
+        match &self.skip_reason {
+            Some(skip_reason) => Some(format!("not finished: {skip_reason}")),
+            None if self.left > 0 && self.fetch.is_some() => {
                 Some(format!("{} still at the source", self.left))
             }
             None => None,
@@ -65,12 +66,12 @@ impl Queue {
     }
 }
 
-struct Tour<'a> {
+struct Migration<'a> {
     source: &'a Source,
     amqp: &'a Address,
     broker: &'a Control,
     progress: &'a ProgressBar,
-    /// With its virtual host.
+    /// The open connection, with the name of its virtual host.
     connection: Option<(String, Connection)>,
 }
 
@@ -92,9 +93,9 @@ pub(super) fn move_all(
 
     interrupt::listen()?;
     let progress = ProgressBar::new(0).with_style(ProgressStyle::with_template(BAR)?);
-    let mut tour = Tour { source, amqp, broker, progress: &progress, connection: None };
-    let outcome = tour.run(&mut queues);
-    tour.hang_up();
+    let mut migration = Migration { source, amqp, broker, progress: &progress, connection: None };
+    let outcome = migration.run(&mut queues);
+    migration.disconnect();
     progress.finish_and_clear();
 
     report(&queues);
@@ -115,10 +116,10 @@ pub(super) fn move_all(
 }
 
 fn report(queues: &[Queue]) {
-    for queue @ Queue { vhost, name, taking, moved, .. } in queues {
-        let done = format!("{name} in {vhost}: {moved} {}", taking.map_or("copied", |_| "moved"));
+    for queue @ Queue { vhost, name, fetch, moved, .. } in queues {
+        let done = format!("{name} in {vhost}: {moved} {}", fetch.map_or("copied", |_| "moved"));
         // The exit code must tell of the migration, whether or not anyone reads this.
-        match queue.rest() {
+        match queue.why_unfinished() {
             Some(rest) => _ = print(format_args!("{done}, {rest}")),
             None if *moved > 0 => _ = print(done),
             None => {}
@@ -127,10 +128,10 @@ fn report(queues: &[Queue]) {
 }
 
 fn check_nothing_stays(source: &Source, vhost: Option<&str>, queues: &[Queue]) -> Result<()> {
-    let mut unfinished = queues.iter().filter(|queue| queue.rest().is_some()).count();
+    let mut unfinished = queues.iter().filter(|queue| queue.why_unfinished().is_some()).count();
     let accounted_for: HashSet<_> = queues
         .iter()
-        .filter(|queue| queue.rest().is_some() || queue.taking.is_none())
+        .filter(|queue| queue.why_unfinished().is_some() || queue.fetch.is_none())
         .map(|queue| (queue.vhost.as_str(), queue.name.as_str()))
         .collect();
     if !interrupt::is_requested() {
@@ -151,21 +152,24 @@ fn check_nothing_stays(source: &Source, vhost: Option<&str>, queues: &[Queue]) -
     Ok(())
 }
 
-impl Tour<'_> {
+impl Migration<'_> {
     fn run(&mut self, queues: &mut [Queue]) -> Result<()> {
         self.visit(queues, Self::count)?;
         for round in 0..ROUNDS {
-            let is_due = |queue: &Queue| match queue.taking {
+            let is_due = |queue: &Queue| match queue.fetch {
                 Some(_) => queue.left > 0,
                 None => round == 0,
             };
-            let due = queues.iter().filter(|queue| queue.obstacle.is_none() && is_due(queue));
+            let due = queues.iter().filter(|queue| queue.skip_reason.is_none() && is_due(queue));
             if due.clone().next().is_none() {
                 break;
             }
             let expected: u64 = due.map(|queue| u64::from(queue.left)).sum();
             self.progress.set_length(self.progress.position() + expected);
-            self.visit(queues, |tour, it| if is_due(it) { tour.transfer(it) } else { Ok(()) })?;
+            self.visit(
+                queues,
+                |migration, it| if is_due(it) { migration.transfer(it) } else { Ok(()) },
+            )?;
             self.visit(queues, Self::count)?;
         }
         Ok(())
@@ -177,19 +181,19 @@ impl Tour<'_> {
         queues: &mut [Queue],
         step: impl Fn(&mut Self, &mut Queue) -> Result<()>,
     ) -> Result<()> {
-        for queue in queues.iter_mut().filter(|queue| queue.obstacle.is_none()) {
+        for queue in queues.iter_mut().filter(|queue| queue.skip_reason.is_none()) {
             if interrupt::is_requested() {
                 break;
             }
             let Err(error) = step(self, queue) else { continue };
-            self.hang_up();
+            self.disconnect();
             match error.downcast_ref() {
                 Some(Error::Refused { reason, .. }) => {
-                    queue.obstacle = Some(format!("this broker refused a message: {reason}"));
+                    queue.skip_reason = Some(format!("this broker refused a message: {reason}"));
                 }
                 Some(_) => return Err(error.context("lost touch with this broker")),
                 None if error.is::<Unreachable>() => return Err(error),
-                None => queue.obstacle = Some(format!("{error:#}")),
+                None => queue.skip_reason = Some(format!("{error:#}")),
             }
         }
         Ok(())
@@ -197,35 +201,37 @@ impl Tour<'_> {
 
     fn count(&mut self, queue: &mut Queue) -> Result<()> {
         let source = self.connect(&queue.vhost)?;
-        let (mut depth, deadline) = (source.depth(&queue.name)?, Instant::now() + SETTLING);
+        let mut depth = source.depth(&queue.name)?;
+        let deadline = Instant::now() + CANCEL_TIMEOUT;
         // A quorum queue counts our cancelled consumer until it has synced the acknowledgements.
         while depth.consumers > 0
             && queue.moved > 0
-            && queue.taking.is_some()
+            && queue.fetch.is_some()
             && Instant::now() < deadline
         {
-            thread::sleep(SETTLING / 1000);
+            thread::sleep(CANCEL_TIMEOUT / 1000);
             depth = source.depth(&queue.name)?;
         }
         queue.left = depth.ready;
         // They would share the messages with us, and may give back those that they hold.
-        if depth.consumers > 0 && queue.taking.is_some() {
-            queue.obstacle = Some(format!("it has {} consumer(s) at the source", depth.consumers));
+        if depth.consumers > 0 && queue.fetch.is_some() {
+            queue.skip_reason =
+                Some(format!("it has {} consumer(s) at the source", depth.consumers));
         }
         Ok(())
     }
 
     fn transfer(&mut self, queue: &mut Queue) -> Result<()> {
-        let (broker, vhost, name) = (self.broker, &queue.vhost, &queue.name);
+        let broker = self.broker;
+        let vhost = &queue.vhost;
+        let name = &queue.name;
         if if_found(broker.get(path!("/api/queues/{}/{}", vhost, name)))?.is_none() {
             bail!("this broker has no such queue");
         }
         self.progress.set_message(Printable(name).to_string());
         let mut batch = Batch::new(broker, vhost, name, self.progress, &mut queue.ages);
-        let outcome = match queue.taking {
-            Some(taking) => {
-                queue::drain(self.connect(vhost)?, name, taking, queue.left, &mut batch)
-            }
+        let outcome = match queue.fetch {
+            Some(fetch) => queue::drain(self.connect(vhost)?, name, fetch, queue.left, &mut batch),
             None => self.copy_stream(&Bookmark { broker, vhost, stream: name }, &mut batch),
         };
         queue.moved += batch.stored;
@@ -235,10 +241,10 @@ impl Tour<'_> {
 
     fn copy_stream(&mut self, bookmark: &Bookmark, batch: &mut Batch) -> Result<()> {
         let end = stream::find_end(self.connect(bookmark.vhost)?, bookmark.stream)?;
-        self.hang_up();
+        self.disconnect();
         if let Some(end) = end {
             stream::copy(self.connect(bookmark.vhost)?, end, bookmark, batch)?;
-            self.hang_up();
+            self.disconnect();
         }
         Ok(())
     }
@@ -247,14 +253,14 @@ impl Tour<'_> {
         let open = match self.connection.take_if(|(open, _)| open == vhost) {
             Some(open) => open,
             None => {
-                self.hang_up();
+                self.disconnect();
                 (vhost.to_owned(), self.source.open(self.amqp, vhost)?)
             }
         };
         Ok(&mut self.connection.insert(open).1)
     }
 
-    fn hang_up(&mut self) {
+    fn disconnect(&mut self) {
         if let Some((_, connection)) = self.connection.take() {
             connection.close();
         }

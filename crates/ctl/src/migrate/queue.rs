@@ -1,6 +1,6 @@
 //! Moving a queue's messages, one window at a time: take, store here, acknowledge there.
 //!
-//! Between windows the source has nothing on loan, so stopping there neither doubles a message nor
+//! Between windows no message is unacknowledged, so stopping there neither doubles a message nor
 //! counts against a quorum queue's delivery limit.
 
 use std::time::Duration;
@@ -18,7 +18,7 @@ pub(super) const WINDOW: u16 = 1000;
 const QUIET: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Taking {
+pub(super) enum Fetch {
     /// An auto-delete queue would go, messages and all, with its first consumer.
     ByGet,
     /// A quorum queue syncs for each get, and refuses them if it has a single active consumer.
@@ -29,7 +29,7 @@ pub(super) enum Taking {
 pub(super) fn drain(
     source: &mut Connection,
     queue: &str,
-    taking: Taking,
+    fetch: Fetch,
     count: u32,
     batch: &mut Batch,
 ) -> Result<()> {
@@ -37,9 +37,9 @@ pub(super) fn drain(
     while left > 0 && !interrupt::is_requested() {
         let window = left.min(WINDOW.into()) as u16;
         let before = batch.stored;
-        let outcome = match taking {
-            Taking::ByGet => get(source, queue, window, batch),
-            Taking::ByConsumer => consume(source, queue, window, batch),
+        let outcome = match fetch {
+            Fetch::ByGet => get(source, queue, window, batch),
+            Fetch::ByConsumer => consume(source, queue, window, batch),
         };
         let outcome = outcome.and_then(|()| Ok(batch.flush()?));
         // Even after a failure, what is stored here must leave the source.

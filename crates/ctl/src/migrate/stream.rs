@@ -8,7 +8,7 @@ use ferrymq_broker::{Properties, TableBuf, Value};
 use serde_json::json;
 
 use super::amqp::{Connection, Delivery};
-use super::batch::{Batch, queue_with_figures};
+use super::batch::{Batch, queue_with_counts};
 use super::interrupt;
 use super::queue::WINDOW;
 use crate::Control;
@@ -38,9 +38,9 @@ impl Bookmark<'_> {
         path!("{}/{}", self.vhost, self.stream).clone()
     }
 
-    /// It is void if the stream here is empty, as when it was deleted to start again.
+    /// The bookmark does not count if the stream here is empty, as when it was deleted to start again.
     fn read(&self) -> Result<Option<i64>> {
-        let here = queue_with_figures(self.broker, self.vhost, self.stream)?;
+        let here = queue_with_counts(self.broker, self.vhost, self.stream)?;
         Ok(self.all()?[self.key()].as_i64().filter(|_| here["messages"] != 0))
     }
 

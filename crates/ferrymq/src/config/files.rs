@@ -68,7 +68,8 @@ impl ConfigFile {
 
     /// Names the files that an operator may believe to be read, and which are not.
     pub(super) fn warnings(&self, environment: &Environment) -> Result<Vec<String>> {
-        let (mut warnings, read) = (Vec::new(), self.conf_files(environment)?);
+        let mut warnings = Vec::new();
+        let read = self.conf_files(environment)?;
         let system = system_folder(environment);
         if let Some(main) = self.path(environment)
             && !read.contains(&main)

@@ -1,5 +1,8 @@
 //! Patterns of keys. `{a,b}` is either, `<name>` is any one word, and a last `*` is any words.
 
+/// Sorts keys by their last word, as a number if it is one.
+pub(super) type Rank = (Option<u32>, String);
+
 /// The patterns without alternatives that `pattern` stands for.
 pub(super) fn expand(pattern: &str) -> Vec<String> {
     let choice =
@@ -15,7 +18,8 @@ pub(super) fn words(key: &str) -> Vec<String> {
 
 /// What the wildcards of an expanded pattern stand for, if `words` fit it.
 pub(super) fn capture(pattern: &str, words: &[String]) -> Option<Vec<String>> {
-    let (mut names, mut words) = (Vec::new(), words.iter());
+    let mut names = Vec::new();
+    let mut words = words.iter();
     for part in pattern.split('.') {
         let word = words.next().filter(|word| !word.is_empty() || part.is_empty())?;
         if part == "*" {

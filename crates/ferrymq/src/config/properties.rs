@@ -60,7 +60,8 @@ fn unescape(text: &str) -> Result<String, &'static str> {
     let unit = |chars: &mut Chars| {
         (0..4).try_fold(0, |unit, _| Some(unit << 4 | chars.next()?.to_digit(16)? as u16))
     };
-    let (mut units, mut chars) = (Vec::new(), text.chars());
+    let mut units = Vec::new();
+    let mut chars = text.chars();
     while let Some(next) = chars.next() {
         let plain = match (next == '\\').then(|| chars.next()).flatten() {
             None => next,

@@ -1,13 +1,13 @@
 //! The reference page, written from the declared keys.
 
-use super::keys::{Fate, Key, SECTIONS};
+use super::keys::{Handling, Key, SECTIONS};
 use super::pattern;
 
 pub(super) fn page() -> String {
     let mut page = include_str!("reference.md").to_owned();
     for (heading, keys) in SECTIONS {
-        let columns = match keys.first().map(|key| &key.fate) {
-            Some(Fate::Honoured { .. }) => "| Key | Meaning | Default |\n|---|---|---|",
+        let columns = match keys.first().map(|key| &key.handling) {
+            Some(Handling::Honoured { .. }) => "| Key | Meaning | Default |\n|---|---|---|",
             _ => "| Key | Why | Unless it is |\n|---|---|---|",
         };
         page += &format!("\n## {heading}\n\n{columns}\n");
@@ -17,16 +17,16 @@ pub(super) fn page() -> String {
 }
 
 fn row(key: &Key) -> String {
-    let (text, value) = match key.fate {
-        Fate::Honoured { default, meaning, .. } => (meaning.to_owned(), default),
-        Fate::Ignored { why, unless } | Fate::Refused { why, unless } => {
+    let (text, value) = match key.handling {
+        Handling::Honoured { default, meaning, .. } => (meaning.to_owned(), default),
+        Handling::Ignored { why, unless } | Handling::Refused { why, unless } => {
             (sentence(why), unless.unwrap_or_default())
         }
     };
     let value = if value.is_empty() { String::new() } else { format!("`{value}`") };
     // Keys that work are written out, so that a search finds them.
     let is_spelt_out =
-        matches!(key.fate, Fate::Honoured { .. }) || key.pattern.matches('{').count() < 2;
+        matches!(key.handling, Handling::Honoured { .. }) || key.pattern.matches('{').count() < 2;
     let names = if is_spelt_out {
         pattern::expand(key.pattern)
     } else {

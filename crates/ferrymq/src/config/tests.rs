@@ -1,8 +1,9 @@
 use std::collections::HashSet;
+use std::path::Path;
 
 use ferrymq_broker::{AlternativeName, CertificateName};
 
-use super::keys::{Fate, SECTIONS};
+use super::keys::{Handling, SECTIONS, Table};
 use super::*;
 use crate::service::{Placement, Service};
 
@@ -37,7 +38,8 @@ fn the_reference_page_is_current() {
 
 #[test]
 fn no_key_is_declared_twice_or_hidden_by_another() {
-    let (table, mut seen) = (Table::new(), HashSet::new());
+    let table = Table::new();
+    let mut seen = HashSet::new();
     for (pattern, _) in &table.0 {
         assert!(seen.insert(pattern), "{pattern}");
         assert_eq!(table.find(&example(pattern)).unwrap().pattern, pattern);
@@ -48,7 +50,7 @@ fn no_key_is_declared_twice_or_hidden_by_another() {
 fn each_documented_default_is_the_real_one() {
     let untouched = described("");
     for key in SECTIONS.iter().flat_map(|(_, keys)| *keys) {
-        if let Fate::Honoured { default, .. } = key.fate
+        if let Handling::Honoured { default, .. } = key.handling
             && !default.is_empty()
         {
             let lines =

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use ferrymq_net::{ClientCertificates, TlsFiles, TlsSettings, TlsVersion};
 
-use super::value::Rank;
+use super::pattern::Rank;
 
 #[derive(Debug, Default)]
 pub(crate) struct TlsOptions {

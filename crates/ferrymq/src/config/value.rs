@@ -9,27 +9,39 @@ use std::time::Duration;
 
 use ferrymq_broker::MAX_NAME_LEN;
 
-use super::keys::Fault;
+use super::pattern::Rank;
 use crate::service::{Address, Service};
 
-pub(super) type Parsed<T> = Result<T, Fault>;
-pub(super) type Rank = (Option<u32>, String);
+pub(super) type Parsed<T> = Result<T, ValueError>;
+
+/// Why a line was not honoured.
+#[derive(Debug)]
+pub(super) enum ValueError {
+    /// What the value should have been.
+    Expected(String),
+    /// It means nothing here, and gets a warning.
+    Ignored(&'static str),
+    /// The rest of it counts, and it gets a warning.
+    Partly(&'static str),
+    /// Starting without it would be less safe than its author believes.
+    Refused(&'static str),
+}
 
 /// The right side of a line, and what its left side says about it.
 pub(super) struct Value<'a> {
     pub text: &'a str,
-    /// As the line spells it.
+    /// The key, as the line spells it.
     pub key: &'a str,
     /// What the wildcards of the key stand for.
     pub names: &'a [String],
-    /// The one whose prefix the key has, or else AMQP.
+    /// The service whose prefix the key has, or else AMQP.
     pub service: Service,
     /// Where relative paths start.
     pub folder: &'a Path,
 }
 
-pub(super) fn expected(what: impl Display) -> Fault {
-    Fault::Expected(what.to_string())
+pub(super) fn expected(what: impl Display) -> ValueError {
+    ValueError::Expected(what.to_string())
 }
 
 impl Value<'_> {
@@ -65,7 +77,7 @@ impl Value<'_> {
             .map_err(|_| expected("true or false"))
     }
 
-    /// For a key whose only value is `none`.
+    /// Parses a key whose only value is `none`.
     pub(super) fn none(&self) -> Parsed<()> {
         self.choice(&[("none", ())])
     }
@@ -88,7 +100,7 @@ impl Value<'_> {
         self.text.parse().map_err(|_| expected("a whole number or infinity"))
     }
 
-    /// In bytes. As in RabbitMQ, `MB` is a million, and `M`, `Mi` and `MiB` are 2²⁰.
+    /// Parses a size in bytes. As in RabbitMQ, `MB` is a million, and `M`, `Mi` and `MiB` are 2²⁰.
     pub(super) fn size<T>(&self, range: RangeInclusive<T>) -> Parsed<T>
     where
         T: TryFrom<u64> + PartialOrd + Display,
@@ -130,7 +142,7 @@ impl Value<'_> {
         self.number(1..=u32::MAX).map(|millis| Duration::from_millis(millis.into()))
     }
 
-    /// In milliseconds, or off.
+    /// Parses a time in milliseconds, which may be off.
     pub(super) fn timeout(&self) -> Parsed<Option<Duration>> {
         if ["infinity", "undefined", "false"].iter().any(|word| self.is(word)) {
             return Ok(None);
@@ -149,7 +161,7 @@ impl Value<'_> {
     pub(super) fn password(&self) -> Parsed<String> {
         match self.text {
             "" => Err(expected("a password, in single quotes if it has a #")),
-            text if text.starts_with("encrypted:") => Err(Fault::Refused(
+            text if text.starts_with("encrypted:") => Err(ValueError::Refused(
                 "FerryMQ cannot open RabbitMQ's encrypted values; pass the secret as $(VARIABLE)",
             )),
             text => Ok(text.to_owned()),
@@ -162,14 +174,14 @@ impl Value<'_> {
             .ok_or_else(|| expected("a path"))
     }
 
-    /// It gains the first slash, if that is left out.
+    /// The path gains its first slash, if that is left out.
     pub(super) fn url_path(&self) -> Parsed<String> {
         let is_valid = self.text.bytes().all(|it| it.is_ascii_graphic() && !b"?#\"".contains(&it));
         (is_valid.then(|| format!("/{}", self.text.trim_start_matches('/'))))
             .ok_or_else(|| expected("the path of a URL, such as /ws"))
     }
 
-    /// As browsers write it: in lower case, with no last slash and no usual port.
+    /// Gives the origin as browsers write it: in lower case, with no last slash and no usual port.
     pub(super) fn origin(&self) -> Parsed<String> {
         let origin = self.text.trim_end_matches('/').to_ascii_lowercase();
         let is_host = |host: &str| {

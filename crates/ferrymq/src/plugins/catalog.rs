@@ -6,7 +6,7 @@ use crate::text;
 pub(super) struct Plugin {
     pub name: &'static str,
     pub kind: Kind,
-    /// Is enabled along with it, as in RabbitMQ.
+    /// The plugin that is enabled along with it, as in RabbitMQ.
     pub needs: Option<&'static str>,
 }
 
@@ -93,7 +93,7 @@ pub(super) fn with_needs(name: &str) -> impl Iterator<Item = &str> {
 }
 
 /// Why FerryMQ cannot give what `name` asks for.
-pub(super) fn complaint(name: &str) -> Option<String> {
+pub(super) fn why_unavailable(name: &str) -> Option<String> {
     match find(name) {
         Some(plugin) => {
             (plugin.kind == Kind::Lacking).then(|| format!("FerryMQ does not have {name}"))

@@ -79,41 +79,41 @@ struct Listing {
 
 type Switches = Vec<(String, bool)>;
 
-/// Whoever keeps the plugins just now.
-enum Keeper {
+/// Where a change of plugins goes: to the running broker, or else to the file.
+enum PluginTarget {
     Broker(Control),
     File { file: PluginFile, data_dir: PathBuf },
 }
 
 impl Command {
     pub(crate) fn run(self, data_dir: &DataDir) -> Result<()> {
-        let keeper = self.keeper(data_dir.to_operate()?)?;
+        let target = self.target(data_dir.to_operate()?)?;
         let report = match self.verb {
-            Verb::Enable(names) => names.switch(&keeper, true)?,
-            Verb::Disable(names) => names.switch(&keeper, false)?,
-            Verb::Set { names } => set_only(&keeper, &names)?,
-            Verb::IsEnabled { names } => confirm_enabled(&keeper, &names)?,
-            Verb::List(listing) => listing.show(&keeper)?,
+            Verb::Enable(names) => names.switch(&target, true)?,
+            Verb::Disable(names) => names.switch(&target, false)?,
+            Verb::Set { names } => set_only(&target, &names)?,
+            Verb::IsEnabled { names } => confirm_enabled(&target, &names)?,
+            Verb::List(listing) => listing.show(&target)?,
         };
         // A reader may have seen enough.
         _ = io::stdout().write_all(report.as_bytes());
         Ok(())
     }
 
-    fn keeper(&self, data_dir: PathBuf) -> Result<Keeper> {
+    fn target(&self, data_dir: PathBuf) -> Result<PluginTarget> {
         if !self.offline {
             let control = Control::new(&data_dir);
             match control.get("/control/plugins") {
                 Err(Error::NotRunning(_)) if !self.online => {}
-                answer => return Ok(answer.map(|_| Keeper::Broker(control))?),
+                answer => return Ok(answer.map(|_| PluginTarget::Broker(control))?),
             }
         }
         let file = PluginFile::recall(&self.config, &Environment::of_process(), &data_dir);
-        Ok(Keeper::File { file, data_dir })
+        Ok(PluginTarget::File { file, data_dir })
     }
 }
 
-impl Keeper {
+impl PluginTarget {
     fn switches(&self) -> Result<Switches> {
         match self {
             Self::File { file, .. } => Ok(file.read()?.switches()),
@@ -127,7 +127,7 @@ impl Keeper {
         }
     }
 
-    /// With those that are built in.
+    /// The states include the plugins that are built in.
     fn states(&self) -> Result<Switches> {
         let built_in = PLUGINS.iter().filter(|plugin| plugin.kind == Kind::BuiltIn);
         let mut states = self.switches()?;
@@ -178,29 +178,29 @@ impl Keeper {
 }
 
 impl Names {
-    fn switch(mut self, keeper: &Keeper, enabled: bool) -> Result<String> {
-        let before = keeper.switches()?;
+    fn switch(mut self, target: &PluginTarget, enabled: bool) -> Result<String> {
+        let before = target.switches()?;
         if self.all {
             self.names.extend(before.iter().map(|(name, _)| name.clone()));
         }
-        keeper.set(&self.names, enabled)?;
-        keeper.report(&before, &self.names, enabled)
+        target.set(&self.names, enabled)?;
+        target.report(&before, &self.names, enabled)
     }
 }
 
 /// Enabling comes first, since it is what fails for a wrong name or a port that is taken.
-fn set_only(keeper: &Keeper, names: &[String]) -> Result<String> {
+fn set_only(target: &PluginTarget, names: &[String]) -> Result<String> {
     let names: Vec<_> = names.iter().map(|name| name.to_ascii_lowercase()).collect();
     let wanted: Vec<_> = names.iter().flat_map(|name| catalog::with_needs(name)).collect();
     let others = PLUGINS.iter().map(|plugin| plugin.name).filter(|name| !wanted.contains(name));
-    let before = keeper.switches()?;
-    keeper.set(&names, true)?;
-    keeper.set(&others.map(str::to_owned).collect::<Vec<_>>(), false)?;
-    keeper.report(&before, &names, true)
+    let before = target.switches()?;
+    target.set(&names, true)?;
+    target.set(&others.map(str::to_owned).collect::<Vec<_>>(), false)?;
+    target.report(&before, &names, true)
 }
 
-fn confirm_enabled(keeper: &Keeper, names: &[String]) -> Result<String> {
-    let states = keeper.states()?;
+fn confirm_enabled(target: &PluginTarget, names: &[String]) -> Result<String> {
+    let states = target.states()?;
     let confirm = |name: &String| match states.contains(&(name.to_ascii_lowercase(), true)) {
         true => Ok(format!("Plugin {name} is enabled\n")),
         false => Err(Exit::Unavailable.because(format!("Plugin {name} is not enabled"))),
@@ -209,18 +209,20 @@ fn confirm_enabled(keeper: &Keeper, names: &[String]) -> Result<String> {
 }
 
 impl Listing {
-    fn show(&self, keeper: &Keeper) -> Result<String> {
-        let mut rows = keeper.states()?;
+    fn show(&self, target: &PluginTarget) -> Result<String> {
+        let mut rows = target.states()?;
         rows.retain(|(name, is_on)| {
             self.pattern.as_ref().is_none_or(|it| it.is_match(name)) && (*is_on || !self.enabled)
         });
         Ok(match self.formatter {
-            Some(_) => format!("{}\n", self.document(&rows, matches!(keeper, Keeper::Broker(_)))),
+            Some(_) => {
+                format!("{}\n", self.document(&rows, matches!(target, PluginTarget::Broker(_))))
+            }
             None => rows.iter().map(|(name, is_on)| self.line(name, *is_on)).collect(),
         })
     }
 
-    /// With RabbitMQ's mark for what is enabled, which scripts look for.
+    /// The line has RabbitMQ's mark for what is enabled, which scripts look for.
     fn line(&self, name: &str, is_on: bool) -> String {
         if self.minimal {
             return format!("{name}\n");

@@ -15,7 +15,7 @@ use crate::config::{ConfigFile, Environment};
 use crate::text::{self, MAX_SETTINGS_BYTES};
 
 const NAME: &str = "enabled_plugins";
-/// In the data folder. It leads to the file of the last start, for commands that come without the
+/// This link in the data folder leads to the file of the last start, for commands that come without the
 /// broker's arguments and environment.
 const LINK: &str = "enabled_plugins.link";
 pub(super) const VARIABLE: &str = "RABBITMQ_ENABLED_PLUGINS";
@@ -32,7 +32,7 @@ pub(crate) struct PluginFile {
 }
 
 impl PluginFile {
-    /// The one that a start reads, or where it would be made.
+    /// Finds the file that a start reads, or where it would be made.
     pub(crate) fn find(config: &ConfigFile, environment: &Environment, data_dir: &Path) -> Self {
         // An empty list is a list: in RabbitMQ it turns every plugin off.
         let variable = environment.get_or_empty(VARIABLE).map(str::to_owned);
@@ -51,7 +51,7 @@ impl PluginFile {
         Self { path, if_missing: Plugins::default(), variable }
     }
 
-    /// As [`Self::find`], but where nothing names a place, the one of the last start.
+    /// Where nothing names a place, this finds the file of the last start.
     pub(super) fn recall(config: &ConfigFile, environment: &Environment, data_dir: &Path) -> Self {
         let is_named =
             config.folder(environment).is_some() || environment.get(FILE_VARIABLE).is_some();
@@ -110,7 +110,7 @@ impl PluginFile {
         })
     }
 
-    /// In place, since the file may be mounted by itself, or be all that is writable in its folder.
+    /// Writes in place, since the file may be mounted by itself, or be all that is writable in its folder.
     pub(crate) fn write(&self, plugins: &Plugins) -> Result<()> {
         let write = || {
             let is_new = !self.path.exists();
@@ -145,7 +145,8 @@ fn parse(text: &str) -> Option<Plugins> {
     }
     let list = code.trim().trim_end_matches('.').trim_end().strip_prefix('[')?.strip_suffix(']')?;
     let comment = text::lines(text).find_map(|(_, line)| line.trim().strip_prefix(BY_DEFAULT));
-    let (names, by_default) = (names(list)?, names(comment.unwrap_or_default())?);
+    let names = names(list)?;
+    let by_default = names(comment.unwrap_or_default())?;
     Some(Plugins { by_default: &by_default & &names, names })
 }
 

@@ -62,8 +62,8 @@ impl Plugins {
     }
 
     pub(crate) fn warnings(&self) -> impl Iterator<Item = String> {
-        let complaints = self.names.iter().filter_map(|name| catalog::complaint(name));
-        complaints.map(|complaint| format!("enabled_plugins: {complaint}"))
+        let reasons = self.names.iter().filter_map(|name| catalog::why_unavailable(name));
+        reasons.map(|reason| format!("enabled_plugins: {reason}"))
     }
 
     /// Disabling a plugin disables those that need it too.
@@ -71,8 +71,8 @@ impl Plugins {
         let mut changed = self.clone();
         for name in names.iter().map(|name| name.to_ascii_lowercase()) {
             let is_removable = self.names.contains(&name) || catalog::find(&name).is_some();
-            match catalog::complaint(&name) {
-                Some(complaint) if enabled || !is_removable => bail!(complaint),
+            match catalog::why_unavailable(&name) {
+                Some(reason) if enabled || !is_removable => bail!(reason),
                 _ if enabled => {
                     changed.by_default.remove(&name);
                     changed.names.insert(name);

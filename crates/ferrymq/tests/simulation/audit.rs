@@ -7,26 +7,28 @@ use ferrymq_broker::{BindingSpec, Destination, Link, QueueSpec, Table, TableBuf,
 
 use crate::clients::transaction_of;
 use crate::ledger::Contents;
-use crate::letter::{
-    ARCHIVE, BRIEF, Number, ON_TOPIC, PLAIN, QUORUM, RANKED, STREAM, TOPIC, WORK_QUEUES,
+use crate::node::{Down, Node};
+use crate::workload::{
+    ARCHIVE, EXPIRING, Number, ON_TOPIC, PLAIN, PRIORITY, QUORUM, STREAM, TOPIC, WORK_QUEUES,
     dead_letters_of, number_in,
 };
-use crate::node::{Down, Node};
 use crate::world::{Event, World};
 
-pub(crate) fn furnish(node: &mut Node, world: &World) -> Result<(), Down> {
-    let (mut link, mut names) = (node.machine.link(), Vec::new());
+pub(crate) fn declare_topology(node: &mut Node, world: &World) -> Result<(), Down> {
+    let mut link = node.machine.link();
+    let mut names = Vec::new();
     let mut declare = |name: &str, arguments: TableBuf| {
         let spec = QueueSpec { durable: true, arguments, ..QueueSpec::default() };
         link.topology(|topology| topology.declare_queue(name, spec)).unwrap();
         names.push(format!("queue {name}"));
     };
-    for queue in [PLAIN, RANKED, QUORUM, BRIEF, STREAM, ARCHIVE] {
-        let (kind, number) = (|it| ("x-queue-type", Value::text(it)), Value::Integer);
+    for queue in [PLAIN, PRIORITY, QUORUM, EXPIRING, STREAM, ARCHIVE] {
+        let kind = |it| ("x-queue-type", Value::text(it));
+        let number = Value::Integer;
         let mut arguments = TableBuf::from_iter(match queue {
-            RANKED => vec![("x-max-priority", number(9))],
+            PRIORITY => vec![("x-max-priority", number(9))],
             QUORUM => vec![kind("quorum"), ("x-delivery-limit", number(2))],
-            BRIEF => vec![("x-message-ttl", number(300)), ("x-max-length", number(4))],
+            EXPIRING => vec![("x-message-ttl", number(300)), ("x-max-length", number(4))],
             STREAM => vec![kind("stream")],
             _ => Vec::new(),
         });
@@ -38,7 +40,8 @@ pub(crate) fn furnish(node: &mut Node, world: &World) -> Result<(), Down> {
         declare(queue, arguments);
     }
     for queue in ON_TOPIC {
-        let (destination, arguments) = (Destination::Queue(queue), Table::default());
+        let destination = Destination::Queue(queue);
+        let arguments = Table::default();
         let binding = BindingSpec { source: "amq.topic", destination, key: TOPIC, arguments };
         link.topology(|topology| topology.bind(binding)).unwrap();
         names.push(format!("binding amq.topic {queue}"));
@@ -61,7 +64,8 @@ pub(crate) fn furnish(node: &mut Node, world: &World) -> Result<(), Down> {
 /// Before any client has connected. What it finds is synced, so it must be found again.
 pub(crate) fn audit(node: &mut Node, world: &World) -> Result<(), Down> {
     node.sync()?;
-    let (broker, mut link) = (node.machine.broker.clone(), node.machine.link());
+    let broker = node.machine.broker.clone();
+    let mut link = node.machine.link();
     let mut found = BTreeMap::new();
     let mut queues = world.ledger().queues();
     queues.extend(WORK_QUEUES.into_iter().chain([STREAM, ARCHIVE]));
@@ -103,7 +107,8 @@ pub(crate) fn audit(node: &mut Node, world: &World) -> Result<(), Down> {
 
 /// A queue that is not there holds nothing.
 fn peek(node: &mut Node, link: &mut Link, queue: &str) -> Result<Vec<Number>, Down> {
-    let (mut numbers, mut cursor) = (Vec::new(), link.peek(queue).ok());
+    let mut numbers = Vec::new();
+    let mut cursor = link.peek(queue).ok();
     while let Some(peek) = cursor {
         let (sender, answer) = mpsc::channel();
         peek.read(move |page, rest| _ = sender.send((page, rest)));

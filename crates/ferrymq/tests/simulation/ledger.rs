@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use ferrymq_broker::Clock;
 
-use crate::letter::{BRIEF, Letter, Number, ON_TOPIC, QUORUM, RANKED, STREAM, To};
+use crate::workload::{EXPIRING, Message, Number, ON_TOPIC, PRIORITY, QUORUM, STREAM, To};
 use crate::world::SimulatedClock;
 
 /// A set of the places where one queue's copy of a message may be.
@@ -25,7 +25,7 @@ type Queue = &'static str;
 pub(crate) type TransactionId = usize;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub(crate) enum Verdict {
+pub(crate) enum Settlement {
     Acknowledge,
     Reject,
 }
@@ -44,7 +44,7 @@ struct QueueCopy {
 pub(crate) struct Transaction {
     /// The first is persistent and not delayed, so it shows whether the transaction took effect.
     pub published: Vec<Number>,
-    pub settled: Vec<(Queue, Number, Verdict)>,
+    pub settled: Vec<(Queue, Number, Settlement)>,
     is_in_doubt: bool,
     is_committed: bool,
 }
@@ -54,14 +54,14 @@ pub(crate) struct Transaction {
 pub(crate) struct Contents {
     pub queued: Vec<Number>,
     pub dead: Vec<Number>,
-    /// How many more an MQTT session may have in flight.
+    /// How many more an MQTT session may have in publication.
     pub unseen: usize,
 }
 
 pub(crate) struct Ledger {
     clock: Arc<SimulatedClock>,
     prints: bool,
-    letters: Vec<Letter>,
+    messages: Vec<Message>,
     copies: BTreeMap<(Number, Queue), QueueCopy>,
     transactions: Vec<Transaction>,
     /// The values that each definition may have. Zero is none, as for one that is not listed.
@@ -70,18 +70,18 @@ pub(crate) struct Ledger {
     pub subscriptions: BTreeMap<Queue, bool>,
     /// How many clients take from each queue. Only one that is alone sees it in order.
     pub consumers: BTreeMap<Queue, usize>,
-    last_delivered: BTreeMap<(Queue, Lane), Number>,
+    last_delivered: BTreeMap<(Queue, OrderingKey), Number>,
 }
 
-/// Messages keep their order among those of one author and priority. MQTT orders each QoS apart.
-type Lane = (&'static str, u8, bool);
+/// Messages keep their order among those of one publisher and priority. MQTT orders each QoS apart.
+type OrderingKey = (&'static str, u8, bool);
 
 /// In these a message may become a dead letter at any time.
 fn stored_in(queue: Queue) -> Places {
-    if [BRIEF, QUORUM].contains(&queue) { QUEUED | DEAD } else { QUEUED }
+    if [EXPIRING, QUORUM].contains(&queue) { QUEUED | DEAD } else { QUEUED }
 }
 
-impl Verdict {
+impl Settlement {
     fn place(self) -> Places {
         if self == Self::Acknowledge { GONE } else { DEAD }
     }
@@ -89,12 +89,12 @@ impl Verdict {
 
 impl Ledger {
     pub(crate) fn new(clock: Arc<SimulatedClock>, prints: bool) -> Self {
-        let (letters, copies, transactions, definitions) = Default::default();
+        let (messages, copies, transactions, definitions) = Default::default();
         let (subscriptions, consumers, last_delivered) = Default::default();
         Self {
             clock,
             prints,
-            letters,
+            messages,
             copies,
             transactions,
             definitions,
@@ -105,8 +105,8 @@ impl Ledger {
     }
 
     /// Gives a new message its number. It is nowhere until it is [sent](Self::send).
-    pub(crate) fn write(&mut self, letter: Letter) -> Letter {
-        let queues: Vec<_> = match letter.to {
+    pub(crate) fn write(&mut self, message: Message) -> Message {
+        let queues: Vec<_> = match message.to {
             To::Queue(queue) => vec![(queue, true)],
             To::Topic => ON_TOPIC
                 .map(|it| (it, true))
@@ -114,25 +114,25 @@ impl Ledger {
                 .chain(self.subscriptions.clone())
                 .collect(),
         };
-        self.write_to(letter, &queues)
+        self.write_to(message, &queues)
     }
 
     /// With each queue goes whether the message is sure to be routed there.
-    pub(crate) fn write_to(&mut self, letter: Letter, queues: &[(Queue, bool)]) -> Letter {
-        let letter = Letter { number: self.letters.len() as u64 + 1, ..letter };
+    pub(crate) fn write_to(&mut self, message: Message, queues: &[(Queue, bool)]) -> Message {
+        let message = Message { number: self.messages.len() as u64 + 1, ..message };
         for &(queue, is_sure) in queues {
             let copy = QueueCopy {
                 places: UNSTORED,
-                is_promised: is_sure && letter.is_persistent,
-                keeps_order: letter.due.is_none(),
+                is_promised: is_sure && message.is_persistent,
+                keeps_order: message.due.is_none(),
                 was_delivered: false,
                 in_doubt: None,
             };
-            self.copies.insert((letter.number, queue), copy);
+            self.copies.insert((message.number, queue), copy);
         }
-        self.note(format_args!("wrote {letter:?}"));
-        self.letters.push(letter);
-        letter
+        self.note(format_args!("wrote {message:?}"));
+        self.messages.push(message);
+        message
     }
 
     pub(crate) fn send(&mut self, number: Number) {
@@ -154,26 +154,27 @@ impl Ledger {
             self.conclude(id, is_committed);
         }
         self.expect(queue, number, QUEUED);
-        let (letter, is_alone) = (self.letter(number), self.consumers[queue] == 1);
+        let message = self.message(number);
+        let is_alone = self.consumers[queue] == 1;
         let copy = self.copy(queue, number);
         copy.places = copy.places & UNSTORED | stored_in(queue);
         if !std::mem::replace(&mut copy.was_delivered, true) && copy.keeps_order && is_alone {
-            let lane = (letter.author, letter.priority, letter.is_held_back);
-            let last = self.last_delivered.insert((queue, lane), number);
+            let key = (message.publisher, message.priority, message.is_held_back);
+            let last = self.last_delivered.insert((queue, key), number);
             assert!(last < Some(number), "{queue} delivered m{number} out of order");
         }
-        if letter.is_held_back || [QUORUM, STREAM].contains(&queue) {
+        if message.is_held_back || [QUORUM, STREAM].contains(&queue) {
             self.confirm(number);
         }
     }
 
-    pub(crate) fn settle(&mut self, queue: Queue, number: Number, verdict: Verdict) {
-        self.copy(queue, number).places |= verdict.place();
+    pub(crate) fn settle(&mut self, queue: Queue, number: Number, settlement: Settlement) {
+        self.copy(queue, number).places |= settlement.place();
     }
 
-    pub(crate) fn confirm_settled(&mut self, queue: Queue, number: Number, verdict: Verdict) {
-        self.note(format_args!("{queue} confirmed {verdict:?} of m{number}"));
-        self.copy(queue, number).narrow(verdict.place());
+    pub(crate) fn confirm_settled(&mut self, queue: Queue, number: Number, settlement: Settlement) {
+        self.note(format_args!("{queue} confirmed {settlement:?} of m{number}"));
+        self.copy(queue, number).narrow(settlement.place());
     }
 
     /// All that a queue has been sent so far, and that may be there.
@@ -184,7 +185,7 @@ impl Ledger {
     }
 
     /// The rollback of a prepared transaction puts a message at the end of its queue.
-    pub(crate) fn excuse_from_order(&mut self, queue: Queue, number: Number) {
+    pub(crate) fn exempt_from_order(&mut self, queue: Queue, number: Number) {
         self.copy(queue, number).keeps_order = false;
     }
 
@@ -215,8 +216,8 @@ impl Ledger {
             self.send(number);
             self.copies_of(number).for_each(|(_, copy)| copy.in_doubt = Some(id));
         }
-        for (queue, number, verdict) in settled {
-            self.settle(queue, number, verdict);
+        for (queue, number, settlement) in settled {
+            self.settle(queue, number, settlement);
             self.copy(queue, number).in_doubt = Some(id);
         }
     }
@@ -236,10 +237,14 @@ impl Ledger {
                 copy.narrow(if is_committed { !UNSTORED } else { UNSTORED });
             }
         }
-        for (queue, number, verdict) in settled {
+        for (queue, number, settlement) in settled {
             let copy = self.copy(queue, number);
             copy.in_doubt = None;
-            copy.narrow(if is_committed { verdict.place() } else { UNSTORED | stored_in(queue) });
+            copy.narrow(if is_committed {
+                settlement.place()
+            } else {
+                UNSTORED | stored_in(queue)
+            });
         }
     }
 
@@ -296,12 +301,12 @@ impl Ledger {
         let now = self.clock.now().0;
         for (&(number, queue), copy) in &mut self.copies {
             let is_waiting =
-                self.letters[number as usize - 1].due.is_some_and(|due| now < due + DELAY_TICK);
+                self.messages[number as usize - 1].due.is_some_and(|due| now < due + DELAY_TICK);
             if is_waiting || places.contains_key(&(number, queue)) {
                 continue;
             }
-            let (may_be_missing, unseen) =
-                (copy.places & (UNSTORED | GONE) != 0, unseen.entry(queue).or_default());
+            let may_be_missing = copy.places & (UNSTORED | GONE) != 0;
+            let unseen = unseen.entry(queue).or_default();
             if found.get(queue).is_some_and(|it| it.unseen > 0) && (may_be_missing || *unseen > 0) {
                 *unseen -= usize::from(!may_be_missing);
                 continue;
@@ -322,19 +327,23 @@ impl Ledger {
     }
 
     fn check_order(&mut self, queue: Queue, numbers: &[Number]) {
-        let (mut last, mut last_priority) = (BTreeMap::new(), u8::MAX);
+        let mut last = BTreeMap::new();
+        let mut last_priority = u8::MAX;
         for &number in numbers {
-            let Letter { author, priority, .. } = self.letter(number);
-            let is_ranked = queue != RANKED || priority <= last_priority;
+            let Message { publisher, priority, .. } = self.message(number);
+            let is_by_priority = queue != PRIORITY || priority <= last_priority;
             let is_in_turn = !self.copy(queue, number).keeps_order
-                || last.insert((author, priority), number) < Some(number);
-            assert!(is_ranked && is_in_turn, "m{number} is out of order in {queue}: {numbers:?}");
+                || last.insert((publisher, priority), number) < Some(number);
+            assert!(
+                is_by_priority && is_in_turn,
+                "m{number} is out of order in {queue}: {numbers:?}"
+            );
             last_priority = priority;
         }
     }
 
     fn expect(&mut self, queue: Queue, number: Number, place: Places) {
-        let is_early = self.letter(number).due > Some(self.clock.now().0);
+        let is_early = self.message(number).due > Some(self.clock.now().0);
         assert!(!is_early, "m{number} is in {queue} before its time");
         let places = self.copy(queue, number).places;
         let fault = if places == UNSTORED { "was never stored" } else { "had left" };
@@ -342,8 +351,8 @@ impl Ledger {
         assert!(places & place != 0, "m{number} is in {within}{queue}, but {fault}");
     }
 
-    fn letter(&self, number: Number) -> Letter {
-        self.letters[number as usize - 1]
+    fn message(&self, number: Number) -> Message {
+        self.messages[number as usize - 1]
     }
 
     fn copy(&mut self, queue: Queue, number: Number) -> &mut QueueCopy {

@@ -6,15 +6,15 @@
 
 mod audit;
 mod clients;
-mod funnel;
+mod connection;
+mod delayed_log;
 mod ledger;
-mod letter;
-mod line;
 mod node;
 mod run;
 #[expect(dead_code, reason = "the tests of sessions use the rest")]
 #[path = "../support/mod.rs"]
 mod support;
+mod workload;
 mod world;
 
 use std::ops::Range;
@@ -22,7 +22,7 @@ use std::{env, panic, thread};
 
 use ferrymq_store::disk::SimulatedDisk;
 
-use crate::world::Tally;
+use crate::world::EventCounts;
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -36,7 +36,7 @@ fn seeds() -> Range<u64> {
 }
 
 /// The trace's digest and what happened, or else what went wrong.
-fn simulate(seed: u64, disk: SimulatedDisk) -> Result<(u64, Tally), String> {
+fn simulate(seed: u64, disk: SimulatedDisk) -> Result<(u64, EventCounts), String> {
     panic::catch_unwind(panic::AssertUnwindSafe(|| run::run(seed, disk))).map_err(|cause| {
         let text = cause.downcast_ref::<String>().map(String::as_str);
         text.or(cause.downcast_ref::<&str>().copied()).unwrap_or_default().to_owned()
@@ -45,24 +45,25 @@ fn simulate(seed: u64, disk: SimulatedDisk) -> Result<(u64, Tally), String> {
 
 #[test]
 fn nothing_acknowledged_is_lost_and_nothing_deleted_comes_back() {
-    let (seeds, threads) = (seeds(), thread::available_parallelism().unwrap().get());
+    let seeds = seeds();
+    let threads = thread::available_parallelism().unwrap().get();
     let run_share = |share| {
-        let mut total = Tally::default();
+        let mut total = EventCounts::default();
         for seed in seeds.clone().skip(share).step_by(threads) {
-            let (_, tally) = simulate(seed, SimulatedDisk::default()).map_err(|it| (seed, it))?;
-            total.absorb(tally);
+            let (_, counts) = simulate(seed, SimulatedDisk::default()).map_err(|it| (seed, it))?;
+            total.add(counts);
         }
         Ok(total)
     };
-    let shares: Vec<Result<Tally, (u64, String)>> = thread::scope(|scope| {
+    let shares: Vec<Result<EventCounts, (u64, String)>> = thread::scope(|scope| {
         let running: Vec<_> = (0..threads).map(|it| scope.spawn(move || run_share(it))).collect();
         running.into_iter().map(|it| it.join().unwrap()).collect()
     });
     if let Some((seed, fault)) = shares.iter().filter_map(|it| it.as_ref().err()).min() {
         panic!("seed {seed}: {fault}\nTo see it again: SEEDS={seed}..{} TRACE=1", seed + 1);
     }
-    let mut total = Tally::default();
-    shares.into_iter().flatten().for_each(|tally| total.absorb(tally));
+    let mut total = EventCounts::default();
+    shares.into_iter().flatten().for_each(|counts| total.add(counts));
     println!("{total}");
     if seeds.count() >= USUAL_SEEDS.count() {
         total.assert_that_all_happened();
@@ -76,7 +77,8 @@ fn a_seed_gives_the_same_trace_every_time() {
     let mut last = 0;
     for seed in some {
         // A new thread has new keys for its hash maps.
-        let (here, there) = (digest(seed), thread::spawn(move || digest(seed)).join().unwrap());
+        let here = digest(seed);
+        let there = thread::spawn(move || digest(seed)).join().unwrap();
         assert_eq!(here, there, "seed {seed}");
         assert_ne!(here, std::mem::replace(&mut last, here));
     }

@@ -7,7 +7,7 @@ use ferrymq_broker::Settings;
 use ferrymq_store::disk::SimulatedDisk;
 use ferrymq_store::{Error, Opened, Store, Workers};
 
-use crate::funnel::Funnel;
+use crate::delayed_log::DelayedLog;
 use crate::support::Machine;
 use crate::world::{Event, World};
 
@@ -16,7 +16,7 @@ pub(crate) struct Down;
 
 pub(crate) struct Node {
     pub machine: Machine,
-    pub funnel: Arc<Funnel>,
+    pub log: Arc<DelayedLog>,
     world: Rc<World>,
 }
 
@@ -29,10 +29,11 @@ impl Node {
     ) -> Result<Self, Down> {
         let opened = Store::open(Arc::new(disk.clone()), ferrymq_store::Settings { segment_bytes });
         let Opened { store, replay, workers } = opened.map_err(|error| down(world, &error))?;
-        let (funnel, clock) = (Arc::new(Funnel::new(store)), world.clock.clone());
-        let log = (funnel.clone() as _, replay, workers);
-        let machine = Machine::assemble(disk.clone(), log, Settings::default(), clock, life);
-        Ok(Self { machine, funnel, world: world.clone() })
+        let log = Arc::new(DelayedLog::new(store));
+        let clock = world.clock.clone();
+        let parts = (log.clone() as _, replay, workers);
+        let machine = Machine::assemble(disk.clone(), parts, Settings::default(), clock, life);
+        Ok(Self { machine, log, world: world.clone() })
     }
 
     /// Returns whether the worker has something to do.
@@ -53,12 +54,12 @@ impl Node {
     /// Does all that can be done with no client and no passing of time.
     pub(crate) fn settle(&mut self) -> Result<(), Down> {
         loop {
-            while self.funnel.drip() {}
+            while self.log.forward_one() {}
             let has_worked = self.step(Workers::step_journal)?
                 | self.step(Workers::step_read)?
                 | self.step(Workers::step_checkpoint)?
                 | self.machine.broker.run_timer();
-            if !(has_worked || self.funnel.drip()) {
+            if !(has_worked || self.log.forward_one()) {
                 return Ok(());
             }
         }
@@ -70,11 +71,11 @@ impl Node {
         self.settle()
     }
 
-    /// Once every session is gone.
+    /// Every session must be gone by now.
     pub(crate) fn stop(&mut self) -> Result<(), Down> {
         self.machine.broker.close();
-        while self.funnel.drip() {}
-        self.funnel.store.close();
+        while self.log.forward_one() {}
+        self.log.store.close();
         while self.step(Workers::step_journal)? {}
         Ok(())
     }
@@ -83,11 +84,11 @@ impl Node {
 /// What is left waiting refers to the queues, and they to the log. By now the disk takes no write.
 impl Drop for Node {
     fn drop(&mut self) {
-        self.funnel.store.close();
+        self.log.store.close();
         while !self.machine.workers.have_ended() {
             _ = self.machine.workers.step_journal();
         }
-        while self.funnel.drip() {}
+        while self.log.forward_one() {}
     }
 }
 

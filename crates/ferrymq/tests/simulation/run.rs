@@ -6,34 +6,34 @@ use ferrymq_store::Workers;
 use ferrymq_store::disk::{Disk, SimulatedDisk};
 use rustix::io::Errno;
 
-use crate::audit::{audit, furnish};
+use crate::audit::{audit, declare_topology};
 use crate::clients::{self, Actor};
 use crate::node::{Down, Node};
-use crate::world::{Event, Tally, World};
+use crate::world::{Event, EventCounts, World};
 
 /// Longer than any message is delayed.
 const LONGEST_DELAY: u64 = 100_000;
-/// In which a broker that is left alone must have answered all that it was asked.
-const CALM_ROUNDS: usize = 500;
+/// Within this many rounds a broker that is left alone must have answered all that it was asked.
+const FINAL_ROUNDS: usize = 500;
 
 struct Run {
     world: Rc<World>,
     disk: SimulatedDisk,
     actors: Vec<Actor>,
     segment_bytes: u64,
-    /// In percent. A slow journal leaves more unsynced, and a slow checkpoint more to replay.
+    /// The paces are in percent. A slow journal leaves more unsynced, and a slow checkpoint more to replay.
     journal_pace: u64,
     checkpoint_pace: u64,
     life: u8,
 }
 
 /// Panics at the first fault. Returns a digest of all that was sent, received and written.
-pub(crate) fn run(seed: u64, disk: SimulatedDisk) -> (u64, Tally) {
+pub(crate) fn run(seed: u64, disk: SimulatedDisk) -> (u64, EventCounts) {
     // The journal draws its salts from this thread's generator.
     fastrand::seed(seed);
     let world = Rc::new(World::new(seed));
     let mut run = Run {
-        actors: clients::cast(&world),
+        actors: clients::choose_clients(&world),
         segment_bytes: world.pick(&[4 << 10, 8 << 10, 32 << 10]),
         journal_pace: world.pick(&[15, 50, 100]),
         checkpoint_pace: world.pick(&[20, 100]),
@@ -44,7 +44,7 @@ pub(crate) fn run(seed: u64, disk: SimulatedDisk) -> (u64, Tally) {
     for _ in 0..world.number(2..6) {
         run.live();
     }
-    run.end_well().unwrap_or_else(|Down| panic!("the store has failed on a sound disk"));
+    run.wind_down().unwrap_or_else(|Down| panic!("the store has failed on a sound disk"));
     world.summary()
 }
 
@@ -56,13 +56,14 @@ impl Run {
     }
 
     fn live(&mut self) {
-        let (world, is_first) = (self.world.clone(), self.life == 0);
+        let world = self.world.clone();
+        let is_first = self.life == 0;
         if !is_first {
             self.plan_faults();
         }
         let mut node = self.start().ok();
         let recovered = node.as_mut().ok_or(Down).and_then(|node| match is_first {
-            true => furnish(node, &world).map(|()| self.plan_faults()),
+            true => declare_topology(node, &world).map(|()| self.plan_faults()),
             false if world.chance(75) => audit(node, &world),
             false => Ok(()),
         });
@@ -74,7 +75,8 @@ impl Run {
     }
 
     fn plan_faults(&self) {
-        let (world, disk) = (&self.world, &self.disk);
+        let world = &self.world;
+        let disk = &self.disk;
         // Recovery takes about 30 changes.
         let moment = || world.number(0..world.pick(&[35, 120, 250]));
         if world.chance(65) {
@@ -92,12 +94,14 @@ impl Run {
         let world = self.world.clone();
         let outcome = (0..world.number(50..700)).try_for_each(|_| self.step(node));
         if outcome.is_ok() && world.chance(15) {
-            self.actors.iter().for_each(|actor| actor.line.lose_broker());
-            node.stop().into_iter().for_each(|()| world.count(Event::CleanStop));
+            self.actors.iter().for_each(|actor| actor.connection.lose_broker());
+            if node.stop().is_ok() {
+                world.count(Event::CleanStop);
+            }
         } else if world.chance(80) {
             // The process takes a moment to end, and clients believe all that it says until then.
             for actor in &mut self.actors {
-                actor.line.serve(&node.machine);
+                actor.connection.serve(&node.machine);
                 actor.poll();
             }
         }
@@ -110,14 +114,14 @@ impl Run {
         match world.number(0..100) {
             0..62 => {
                 actor.poll();
-                actor.line.serve(&node.machine);
+                actor.connection.serve(&node.machine);
                 if world.chance(80) {
                     actor.poll();
                 }
             }
             62..78 if world.chance(self.journal_pace) => {
                 let calls = if world.chance(60) { u64::MAX } else { world.number(1..6) };
-                _ = (0..calls).all(|_| node.funnel.drip());
+                _ = (0..calls).all(|_| node.log.forward_one());
                 node.step(Workers::step_journal)?;
             }
             78..83 if world.chance(self.checkpoint_pace) => {
@@ -128,7 +132,7 @@ impl Run {
             96..98 => world.pass(world.number(0..world.pick(&[20, 400]))),
             98.. => {
                 world.count(Event::CutConnection);
-                actor.line.cut();
+                actor.connection.cut();
             }
             _ => {}
         }
@@ -146,29 +150,31 @@ impl Run {
         world.trace("broker", &format!("ends: {event:?}"), b"");
         world.count(event);
         self.disk = disk;
-        self.actors.iter().for_each(|actor| actor.line.lose_broker());
+        self.actors.iter().for_each(|actor| actor.connection.lose_broker());
         drop(node);
         world.pass(world.number(1..world.pick(&[10, 3000])));
     }
 
     /// Every client finishes what it was doing, and MQTT's subscribers take all that is theirs.
-    fn end_well(&mut self) -> Result<(), Down> {
-        let (world, mut node) = (self.world.clone(), self.start()?);
+    fn wind_down(&mut self) -> Result<(), Down> {
+        let world = self.world.clone();
+        let mut node = self.start()?;
         audit(&mut node, &world)?;
-        world.is_calm.set(true);
+        world.is_winding_down.set(true);
         for round in 0.. {
             for actor in &mut self.actors {
                 actor.poll();
-                actor.line.serve(&node.machine);
+                actor.connection.serve(&node.machine);
                 actor.poll();
             }
             // Again and again, since a client may have had a delayed message on its way.
             world.pass(if round < 10 { LONGEST_DELAY } else { 0 });
             node.settle()?;
-            let busy = self.actors.iter().find(|actor| actor.is_busy()).map(|it| it.line.name);
+            let busy =
+                self.actors.iter().find(|actor| actor.is_busy()).map(|it| it.connection.name);
             match (busy, world.ledger().undelivered()) {
                 (None, None) => break,
-                _ if round < CALM_ROUNDS => {}
+                _ if round < FINAL_ROUNDS => {}
                 (Some(name), _) => panic!("{name} never gets its answer"),
                 (_, Some((number, queue))) => panic!("m{number} is lost on its way from {queue}"),
             }

@@ -28,26 +28,26 @@ impl Clock for SimulatedClock {
 pub(crate) struct World {
     pub clock: Arc<SimulatedClock>,
     /// Nothing fails any more, and clients publish nothing more.
-    pub is_calm: Cell<bool>,
+    pub is_winding_down: Cell<bool>,
     rng: RefCell<Rng>,
     ledger: RefCell<Ledger>,
-    tally: RefCell<Tally>,
+    counts: RefCell<EventCounts>,
     trace: RefCell<DefaultHasher>,
     prints_trace: bool,
 }
 
 impl World {
     pub(crate) fn new(seed: u64) -> Self {
-        let (clock, prints_trace) =
-            (Arc::new(SimulatedClock(1_800_000_000_000.into())), env::var("TRACE").is_ok());
+        let clock = Arc::new(SimulatedClock(1_800_000_000_000.into()));
+        let prints_trace = env::var("TRACE").is_ok();
         let ledger = RefCell::new(Ledger::new(clock.clone(), prints_trace));
-        let (is_calm, tally, trace) = Default::default();
+        let (is_winding_down, counts, trace) = Default::default();
         Self {
             clock,
-            is_calm,
+            is_winding_down,
             rng: Rng::with_seed(seed).into(),
             ledger,
-            tally,
+            counts,
             trace,
             prints_trace,
         }
@@ -83,11 +83,11 @@ impl World {
     }
 
     pub(crate) fn count(&self, event: Event) {
-        *self.tally.borrow_mut().0.entry(event).or_default() += 1;
+        *self.counts.borrow_mut().0.entry(event).or_default() += 1;
     }
 
-    pub(crate) fn summary(&self) -> (u64, Tally) {
-        (self.trace.borrow().finish(), self.tally.take())
+    pub(crate) fn summary(&self) -> (u64, EventCounts) {
+        (self.trace.borrow().finish(), self.counts.take())
     }
 }
 
@@ -114,10 +114,10 @@ pub(crate) enum Event {
 }
 
 #[derive(Default)]
-pub(crate) struct Tally(BTreeMap<Event, u64>);
+pub(crate) struct EventCounts(BTreeMap<Event, u64>);
 
-impl Tally {
-    pub(crate) fn absorb(&mut self, other: Self) {
+impl EventCounts {
+    pub(crate) fn add(&mut self, other: Self) {
         other.0.into_iter().for_each(|(event, count)| *self.0.entry(event).or_default() += count);
     }
 
@@ -126,7 +126,7 @@ impl Tally {
     }
 }
 
-impl fmt::Display for Tally {
+impl fmt::Display for EventCounts {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         self.0.iter().try_for_each(|(event, count)| writeln!(out, "{count:>12} {event:?}"))
     }

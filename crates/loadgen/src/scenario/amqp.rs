@@ -52,7 +52,8 @@ pub fn fanout(run: &mut Run) -> Result<()> {
 }
 
 pub fn lockstep(run: &mut Run) -> Result<()> {
-    let (queue, queue_type) = (run.name(0), run.options.queue_type.as_str());
+    let queue = run.name(0);
+    let queue_type = run.options.queue_type.as_str();
     run.report.set("queue_type", queue_type);
     let mut queues = Queues::new(run.target);
     let consumer = queues.declare(&queue, queue_type)?.into_consumer(&queue, Acks::Batched)?;
@@ -66,11 +67,13 @@ pub fn lockstep(run: &mut Run) -> Result<()> {
 
 pub fn parallel_queues(run: &mut Run) -> Result<()> {
     let mut queues = Queues::new(run.target);
-    let (mut publishers, mut consumers) = (Vec::new(), Vec::new());
+    let mut publishers = Vec::new();
+    let mut consumers = Vec::new();
     for index in 0..PARALLEL_QUEUES {
         let queue = run.name(index);
         consumers.push(queues.declare(&queue, "classic")?.into_consumer(&queue, Acks::Batched)?);
-        let (source, route) = (Connection::open(run.target)?, Route::to_queue(&queue));
+        let source = Connection::open(run.target)?;
+        let route = Route::to_queue(&queue);
         publishers.push(source.into_publisher(route, Delivery::Transient, &run.body)?);
     }
     let mut engine = run.engine(publishers, 1, WINDOW)?;

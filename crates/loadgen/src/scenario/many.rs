@@ -11,7 +11,8 @@ const TOPIC_EXCHANGE: &str = "amq.topic";
 const GROUP: u32 = 1000;
 
 pub fn queues(run: &mut Run) -> Result<()> {
-    let (names, mut connection) = (names(run, ""), Connection::open(run.target)?);
+    let names = names(run, "");
+    let mut connection = Connection::open(run.target)?;
     timed(run, "declare", |_| connection.declare_durable_queues(&names, "classic"))?;
     timed(run, "route", |run| connection.publish_to_each("", &names, &run.body))?;
     let held = timed(run, "delete", |_| connection.delete_queues(&names))?;
@@ -21,7 +22,9 @@ pub fn queues(run: &mut Run) -> Result<()> {
 
 /// They are not durable, since a sync for each would hide what the routing table costs.
 pub fn bindings(run: &mut Run) -> Result<()> {
-    let (patterns, keys, queue) = (names(run, ".*"), names(run, ".reading"), [run.name("all")]);
+    let patterns = names(run, ".*");
+    let keys = names(run, ".reading");
+    let queue = [run.name("all")];
     let mut connection = Connection::open(run.target)?;
     connection.declare_exclusive_queue(&queue[0])?;
     timed(run, "declare", |_| connection.bind(&queue[0], TOPIC_EXCHANGE, &patterns))?;
@@ -34,7 +37,8 @@ pub fn bindings(run: &mut Run) -> Result<()> {
 /// To route one is to subscribe to its topic and receive it.
 pub fn retained(run: &mut Run) -> Result<()> {
     let topics: Vec<_> = names(run, "").iter().map(|it| it.replace('.', "/")).collect();
-    let (mut publisher, groups) = (run.mqtt('p', 0)?, topics.chunks(GROUP as usize));
+    let mut publisher = run.mqtt('p', 0)?;
+    let groups = topics.chunks(GROUP as usize);
     timed(run, "declare", |run| groups.clone().try_for_each(|it| publisher.retain(it, &run.body)))?;
     timed(run, "route", |run| {
         groups.clone().try_for_each(|it| run.mqtt('s', 0)?.fetch_retained(it, &run.body))
@@ -49,7 +53,8 @@ fn names(run: &mut Run, suffix: &str) -> Vec<String> {
 }
 
 fn timed<T>(run: &mut Run, name: &str, work: impl FnOnce(&Run) -> Result<T>) -> Result<T> {
-    let (phase, result) = (Phase::start(run)?, work(run)?);
+    let phase = Phase::start(run)?;
+    let result = work(run)?;
     if let Some((_, after)) = phase.end(run, name, run.options.objects.into())? {
         run.report.set_mib("rss_peak_mib", after.peak_rss_bytes);
     }

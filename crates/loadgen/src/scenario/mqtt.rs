@@ -46,7 +46,8 @@ pub fn latency_in_flood(run: &mut Run) -> Result<()> {
         let mut engine = run.engine(vec![publisher(run, index, Qos::AtMostOnce)?], 1, WINDOW)?;
         engine.add_subscriber([subscriber]).map(|()| engine)
     };
-    let (bystanders, flood) = (pair(0)?, pair(1)?);
+    let bystanders = pair(0)?;
+    let flood = pair(1)?;
     measure_beside(run, bystanders, flood)
 }
 
@@ -60,7 +61,7 @@ pub fn lockstep(run: &mut Run) -> Result<()> {
 
 pub fn new_topics(run: &mut Run) -> Result<()> {
     let subscriber = run.mqtt('s', 0)?.into_subscriber(&run.topic("0/+"), Qos::AtMostOnce)?;
-    let publisher = run.mqtt('p', 0)?.into_roaming_publisher(&run.topic(0), &run.body);
+    let publisher = run.mqtt('p', 0)?.into_publisher_to_new_topics(&run.topic(0), &run.body);
     measure(run, vec![publisher], vec![subscriber], Load::Flood { window: WINDOW })
 }
 

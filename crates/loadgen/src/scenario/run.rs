@@ -118,7 +118,7 @@ impl<'a> Run<'a> {
 
     /// Reports what became of the messages of a finished run.
     pub fn conclude(&mut self, engine: &Engine) -> Result<()> {
-        self.report.set_verdict(engine);
+        self.report.set_outcome(engine);
         let in_time = Instant::now() < self.target.deadline;
         ensure!(in_time, "timed out; what counts as lost may still have been on its way");
         Ok(())

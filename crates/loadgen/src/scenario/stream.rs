@@ -78,7 +78,8 @@ pub fn drive(
     load: Load,
     mut run_until: impl FnMut(&mut Engine, Instant) -> Result<()>,
 ) -> Result<()> {
-    let (options, deadline) = (run.options, run.target.deadline);
+    let options = run.options;
+    let deadline = run.target.deadline;
     let start = Instant::now();
     ensure!(start + options.warmup + options.seconds < deadline, "--timeout is too short");
     engine.pace = match load {

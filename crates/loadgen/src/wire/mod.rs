@@ -30,7 +30,7 @@ pub trait Decoder {
     fn decode(&mut self, input: &[u8], reply: &mut Vec<u8>, on: &mut Listener) -> Result<usize>;
 
     /// The bytes that close the connection politely.
-    fn farewell(&self) -> Vec<u8>;
+    fn close_frame(&self) -> Vec<u8>;
 }
 
 /// A connection that is ready for load.
@@ -52,7 +52,7 @@ impl Client {
 
 impl Drop for Client {
     fn drop(&mut self) {
-        self.link.output().extend(self.decoder.farewell());
+        self.link.output().extend(self.decoder.close_frame());
         let _ = self.link.flush();
     }
 }
@@ -67,7 +67,9 @@ pub struct Publisher {
 /// The bodies that `decoder` finds in `bytes` when they arrive one at a time, and its reply.
 #[cfg(test)]
 fn decode_bytewise(mut decoder: impl Decoder, bytes: &[u8]) -> (Vec<Vec<u8>>, Vec<u8>) {
-    let (mut bodies, mut reply, mut start) = (Vec::new(), Vec::new(), 0);
+    let mut bodies = Vec::new();
+    let mut reply = Vec::new();
+    let mut start = 0;
     for end in 0..=bytes.len() {
         let mut on = |event: Event| {
             if let Event::Message(body) = event {

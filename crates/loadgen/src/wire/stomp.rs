@@ -94,7 +94,7 @@ impl Decoder for StompDecoder {
         Ok(input.len() - rest.len())
     }
 
-    fn farewell(&self) -> Vec<u8> {
+    fn close_frame(&self) -> Vec<u8> {
         b"DISCONNECT\n\n\0".to_vec()
     }
 }

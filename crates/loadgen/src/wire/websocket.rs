@@ -92,15 +92,15 @@ impl<D: Decoder> Decoder for WebSocketDecoder<D> {
         Ok(used)
     }
 
-    fn farewell(&self) -> Vec<u8> {
-        text(&self.inner.farewell())
+    fn close_frame(&self) -> Vec<u8> {
+        text(&self.inner.close_frame())
     }
 }
 
 struct Frame<'a> {
     opcode: u8,
     content: &'a [u8],
-    /// Of the whole frame.
+    /// The length of the whole frame.
     length: usize,
 }
 

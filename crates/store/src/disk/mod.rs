@@ -18,7 +18,7 @@ pub trait Disk: Send + Sync {
     /// Where the folder is, for error messages.
     fn path(&self) -> &Path;
     fn list(&self) -> io::Result<Vec<String>>;
-    /// In bytes.
+    /// The space is counted in bytes.
     fn free_space(&self) -> io::Result<u64>;
     /// Makes an empty file, in place of any of that name.
     fn create(&self, name: &str) -> io::Result<Box<dyn DiskFile>>;

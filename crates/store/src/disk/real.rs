@@ -14,21 +14,28 @@ pub struct RealDisk {
     is_writable: bool,
 }
 
+#[derive(PartialEq)]
+enum Access {
+    Read,
+    Write,
+}
+
 impl RealDisk {
     /// Creates the folder if need be, for its owner alone: it holds password hashes.
     pub fn lock(path: &Path) -> Result<Self> {
         let failed = |action, cause| Error::Io { action, file: path.to_owned(), cause };
         let path = std::path::absolute(path).map_err(|cause| failed("find", cause))?;
         create_folder(&path).map_err(|cause| failed("create", cause))?;
-        Self::hold(path, true)
+        Self::hold(path, Access::Write)
     }
 
-    /// An existing folder, only to be read. Others may read it too, but no broker can start on it.
+    /// Opens an existing folder, only to be read. Others may read it too, but no broker can start on it.
     pub fn inspect(path: &Path) -> Result<Self> {
-        Self::hold(path.to_owned(), false)
+        Self::hold(path.to_owned(), Access::Read)
     }
 
-    fn hold(path: PathBuf, is_writable: bool) -> Result<Self> {
+    fn hold(path: PathBuf, access: Access) -> Result<Self> {
+        let is_writable = access == Access::Write;
         let failed = |action, cause| Error::Io { action, file: path.clone(), cause };
         let folder = File::open(&path).map_err(|cause| failed("open", cause))?;
         match if is_writable { folder.try_lock() } else { folder.try_lock_shared() } {

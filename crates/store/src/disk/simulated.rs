@@ -30,7 +30,7 @@ struct State {
     /// How many bytes the files may have together.
     capacity: Option<u64>,
     /// By the count of `changes` at which each comes: an error, and how many times in a row.
-    mishaps: BTreeMap<u64, (Errno, u32)>,
+    planned_errors: BTreeMap<u64, (Errno, u32)>,
     ignores_syncs: bool,
     digest: crc32fast::Hasher,
 }
@@ -160,7 +160,7 @@ impl SimulatedDisk {
     pub fn falter_after(&self, count: u64, error: Errno, times: u32) {
         let mut state = self.0.lock();
         let due = state.changes + count;
-        state.mishaps.insert(due, (error, times));
+        state.planned_errors.insert(due, (error, times));
     }
 
     /// From now on a sync succeeds and does nothing, as on a disk whose cache lies.
@@ -182,14 +182,15 @@ impl SimulatedDisk {
     pub fn after_kill(&self) -> Self {
         let mut state = self.0.lock();
         state.changes_left = Some(0);
-        state.mishaps.clear();
+        state.planned_errors.clear();
         let next = State { changes_left: None, changes: 0, ..state.clone() };
         Self(Arc::new(Mutex::new(next)))
     }
 
     /// The disk as the next process finds it after a power cut.
     pub fn after_power_cut(&self, seed: u64) -> Self {
-        let (next, mut rng) = (self.after_kill(), Rng::with_seed(seed));
+        let next = self.after_kill();
+        let mut rng = Rng::with_seed(seed);
         let mut guard = next.0.lock();
         let State { names, inodes, .. } = &mut *guard;
         names.lose_power(&mut rng);
@@ -208,17 +209,20 @@ impl SimulatedDisk {
         next
     }
 
-    /// `spoil` does what is left of the change if it fails with the power on.
-    fn for_change_or(&self, spoil: impl FnOnce(&mut State)) -> io::Result<MutexGuard<'_, State>> {
+    /// `apply_partly` does what is left of the change if it fails with the power on.
+    fn for_change_or(
+        &self,
+        apply_partly: impl FnOnce(&mut State),
+    ) -> io::Result<MutexGuard<'_, State>> {
         let mut state = self.0.lock();
         if let Some(left) = &mut state.changes_left {
             *left = left.checked_sub(1).ok_or_else(|| io::Error::other("the power is off"))?;
         }
         let changes = state.changes;
-        if let Some((error, times @ 1..)) = state.mishaps.get_mut(&changes) {
+        if let Some((error, times @ 1..)) = state.planned_errors.get_mut(&changes) {
             *times -= 1;
             let error = *error;
-            spoil(&mut state);
+            apply_partly(&mut state);
             return Err(error.into());
         }
         state.changes += 1;
@@ -313,7 +317,8 @@ impl DiskFile for SimulatedFile {
     }
 
     fn read_at(&self, offset: u64, buffer: &mut [u8]) -> io::Result<()> {
-        let (state, offset) = (self.disk.0.lock(), offset as usize);
+        let state = self.disk.0.lock();
+        let offset = offset as usize;
         let data = &state.inodes[self.inode].current;
         if offset + buffer.len() > data.size {
             return Err(io::ErrorKind::UnexpectedEof.into());
@@ -381,7 +386,8 @@ mod tests {
         file.write_at(SECTOR as u64, &[2; 2 * SECTOR]).unwrap();
         disk.create("unsynced").unwrap();
 
-        let (mut contents, mut listings) = (BTreeSet::new(), BTreeSet::new());
+        let mut contents = BTreeSet::new();
+        let mut listings = BTreeSet::new();
         for seed in 0..100 {
             let after = disk.after_power_cut(seed);
             let mut bytes = [0; 3 * SECTOR];

@@ -2,6 +2,7 @@
 //!
 //! Where recovery stops at the first damage, a [`Survey`] notes it and reads on.
 
+mod fault;
 mod pages;
 mod rebuild;
 mod replay;
@@ -9,6 +10,8 @@ mod replay;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use self::fault::catch_damage;
+pub use self::fault::{Fault, Loss};
 pub use self::rebuild::finish_repair;
 use crate::checkpoint::{Checkpoint, Contents};
 use crate::codec::Cursor;
@@ -18,50 +21,14 @@ use crate::files::{FileId, Folder, HEADER_LEN};
 use crate::index::Index;
 use crate::{Backlog, Error, Id, Result};
 
-/// Damage, and what went with it.
-#[derive(Debug)]
-pub struct Fault {
-    pub error: Error,
-    /// Each with how many.
-    pub losses: BTreeMap<Loss, u64>,
-    /// Whether only the damaged bytes themselves tell of the losses, which may then be others.
-    pub is_guess: bool,
-}
-
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Loss {
-    /// Of this queue, which may have settled some of them since.
-    Messages(Id),
-    /// Of this queue's messages, which are therefore back.
-    Settlements(Id),
-    /// The value, or the deletion, of the entry with this key.
-    Entry(Vec<u8>),
-    /// Too little is left to tell.
-    Unknown,
-}
-
-impl Fault {
-    fn new(error: Error) -> Self {
-        Self { error, losses: BTreeMap::new(), is_guess: false }
-    }
-
-    fn total(error: Error) -> Self {
-        Self { losses: [(Loss::Unknown, 1)].into(), ..Self::new(error) }
-    }
-
-    fn lose(&mut self, loss: Loss, count: u64) {
-        *self.losses.entry(loss).or_default() += count;
-    }
-}
-
 /// What is intact in a folder. Only [`Survey::rebuild`] changes the folder.
 pub struct Survey {
     folder: Folder,
     files: Vec<FileId>,
     index: Index,
     /// Packs to be set aside, once their intact extents are copied.
-    condemned: BTreeSet<FileId>,
-    /// As a rebuild will store them.
+    files_to_replace: BTreeSet<FileId>,
+    /// The entries, as a rebuild will store them.
     pub entries: BTreeMap<Vec<u8>, Vec<u8>>,
     pub faults: Vec<Fault>,
 }
@@ -71,8 +38,14 @@ impl Survey {
     pub fn take(disk: Arc<dyn Disk>, is_message: impl Fn(Id, &[u8]) -> bool) -> Result<Self> {
         let folder = Folder::new(disk);
         let files = folder.list_existing()?;
-        let (index, condemned, entries, faults) = Default::default();
-        let mut survey = Self { folder, files, index, condemned, entries, faults };
+        let mut survey = Self {
+            folder,
+            files,
+            index: Index::default(),
+            files_to_replace: BTreeSet::new(),
+            entries: BTreeMap::new(),
+            faults: Vec::new(),
+        };
 
         let contents = survey.read_checkpoint()?;
         let has_lost_rows = survey.faults.iter().any(|fault| !fault.losses.is_empty());
@@ -80,7 +53,7 @@ impl Survey {
             survey.index.insert(key, extent);
         }
         if has_lost_rows {
-            survey.condemn_partly_known_packs()?;
+            survey.replace_partly_known_packs()?;
         }
         survey.replay(contents.first_segment)?;
         survey.entries = contents.entries;
@@ -100,12 +73,15 @@ impl Survey {
         self.index.backlogs()
     }
 
-    /// For a queue that is settled only from its start, and counts on that: moves its older
-    /// messages up to the newer ones. Returns how many have a new sequence number.
+    /// Moves a queue's older messages up to its newer ones, for a queue that counts on being
+    /// settled only from its start.
+    /// Returns how many have a new sequence number.
     pub fn close_gaps(&mut self, queue: Id) -> u64 {
         let firsts: Vec<_> =
             self.index.overlapping(queue, &(0..u64::MAX)).map(|(first, _)| first).collect();
-        let (mut next, mut moved, mut is_trimmed) = (None, 0, false);
+        let mut next = None;
+        let mut moved = 0;
+        let mut is_trimmed = false;
         for first in firsts.into_iter().rev() {
             // What lies before a settled message was settled too, in a batch that is lost.
             let removed = self.index.remove((queue, first));
@@ -126,15 +102,15 @@ impl Survey {
     }
 
     fn read_checkpoint(&mut self) -> Result<Contents> {
-        let file = match damage_apart(self.folder.open_unchecked(FileId::Checkpoint))? {
+        let file = match catch_damage(self.folder.open_unchecked(FileId::Checkpoint))? {
             Ok(file) => file,
             Err(error) => {
                 self.faults.push(Fault::total(error));
                 return Ok(Contents::default());
             }
         };
-        self.faults.extend(damage_apart(file.check_header())?.err().map(Fault::new));
-        damage_apart(Checkpoint::peek(&file))?.or_else(|error| {
+        self.faults.extend(catch_damage(file.check_header())?.err().map(Fault::new));
+        catch_damage(Checkpoint::peek(&file))?.or_else(|error| {
             let mut fault = Fault::new(error);
             let contents = pages::salvage(&file, &mut fault)?;
             self.faults.push(fault);
@@ -143,7 +119,7 @@ impl Survey {
     }
 
     /// A pack may hold messages that only lost rows led to. Compaction would delete those.
-    fn condemn_partly_known_packs(&mut self) -> Result<()> {
+    fn replace_partly_known_packs(&mut self) -> Result<()> {
         let blocks: BTreeSet<_> = self.index.extents().values().map(|it| it.block).collect();
         let mut known = BTreeMap::new();
         for block in blocks {
@@ -151,7 +127,7 @@ impl Survey {
         }
         for (pack, bytes) in known {
             if self.files.contains(&pack) && bytes < self.folder.open_unchecked(pack)?.size()? {
-                self.condemned.insert(pack);
+                self.files_to_replace.insert(pack);
             }
         }
         Ok(())
@@ -167,14 +143,14 @@ impl Survey {
         let mut fault = match file {
             // On a full disk a pack goes as soon as all in it is settled.
             FileId::Pack(_) if keys.is_empty() && !self.files.contains(&file) => None,
-            FileId::Pack(_) => damage_apart(self.folder.open(file))?.err().map(Fault::new),
+            FileId::Pack(_) => catch_damage(self.folder.open(file))?.err().map(Fault::new),
             _ => None,
         };
         let mut blocks = BlockReader::new(&self.folder);
         keys.sort_by_key(|key| self.index.extents()[key].block);
         for key in keys {
             let extent = &self.index.extents()[&key];
-            let error = match damage_apart(blocks.read(extent.block))? {
+            let error = match catch_damage(blocks.read(extent.block))? {
                 Err(error) => error,
                 Ok(bytes) if holds_messages(extent, &bytes, |it| is_message(key.0, it)) => continue,
                 Ok(_) => Error::Damaged {
@@ -187,7 +163,7 @@ impl Survey {
             self.index.remove(key);
         }
         if let Some(fault) = fault {
-            self.condemned.insert(file);
+            self.files_to_replace.insert(file);
             self.faults.push(fault);
         }
         Ok(())
@@ -199,13 +175,4 @@ fn holds_messages(extent: &Extent, block: &[u8], is_message: impl Fn(&[u8]) -> b
     (0..extent.slots).all(|_| slots.bytes().is_ok())
         && slots.is_empty()
         && extent.messages(block).all(|(_, message)| is_message(message))
-}
-
-/// Damage is the inner error, which a survey goes on after. Any other ends it: a file that cannot
-/// be opened just now is not lost.
-fn damage_apart<T>(outcome: Result<T>) -> Result<Result<T>> {
-    match outcome {
-        Err(error) if !error.is_damage() => Err(error),
-        outcome => Ok(outcome),
-    }
 }

@@ -1,17 +1,22 @@
 //! The intact rows of a checkpoint that redb refuses to open.
 //!
-//! This walks redb's trees (file format 3, little-endian) and trusts nothing in them: a row counts
+//! redb's own API cannot give them. After a crash it opens no database in which a page fails its
+//! checksum, and otherwise it may panic on that page. One flipped bit would then cost every
+//! definition, and every message that is in a pack.
+//!
+//! So this walks redb's trees (file format 3, little-endian) and trusts nothing in them: a row counts
 //! only if it passes its own checksum. It does not search loose pages, where deleted rows linger.
 
 use std::collections::BTreeSet;
 
 use redb::TableHandle;
 
-use super::{Fault, Loss, damage_apart};
-use crate::checkpoint::{Contents, DATABASE_OFFSET, ENTRIES, EXTENTS, TABLES, Table};
+use super::fault::{Fault, Loss, catch_damage};
+use crate::checkpoint::{Contents, DATABASE_OFFSET};
 use crate::codec::Cursor;
 use crate::extent::Extent;
 use crate::files::File;
+use crate::tables::{ENTRIES, EXTENTS, TABLES, Table};
 use crate::{Id, Result};
 
 const PAGE_BYTES: u64 = 4096;
@@ -30,7 +35,7 @@ type Row = (Vec<u8>, Vec<u8>);
 /// Adds to `fault` what is not in the result.
 pub(super) fn salvage(file: &File, fault: &mut Fault) -> Result<Contents> {
     let mut contents = Contents::default();
-    let header = damage_apart(file.read(DATABASE_OFFSET, PAGE_BYTES as usize))?.unwrap_or_default();
+    let header = catch_damage(file.read(DATABASE_OFFSET, PAGE_BYTES as usize))?.unwrap_or_default();
     let newer = usize::from(header.get(FLAGS).unwrap_or(&0) & 1);
     for commit in [newer, 1 - newer] {
         let tables = rows(file, number::<8>(&header, COMMIT_ROOTS[commit]))?;
@@ -82,23 +87,27 @@ fn salvage_table(
 
 /// Whatever looks like a row in the tree at `root`.
 fn rows(file: &File, root: Option<u64>) -> Result<Vec<Row>> {
-    let (mut rows, mut seen, mut waiting) = (Vec::new(), BTreeSet::new(), Vec::from_iter(root));
+    let mut rows = Vec::new();
+    let mut seen = BTreeSet::new();
+    let mut waiting = Vec::from_iter(root);
     let size = file.size()?;
     while let Some(page) = waiting.pop() {
         // The top five bits are its size as a power of two, and the low twenty its place in a
         // region, of which the next twenty are the number.
-        let (order, region) = (page >> 59, page >> 20 & 0xf_ffff);
+        let order = page >> 59;
+        let region = page >> 20 & 0xf_ffff;
         let index = (region << 20) + ((page & 0xf_ffff >> order) << order);
-        let (offset, len) = (DATABASE_OFFSET + (1 + index) * PAGE_BYTES, PAGE_BYTES << order);
+        let offset = DATABASE_OFFSET + (1 + index) * PAGE_BYTES;
+        let len = PAGE_BYTES << order;
         if offset + len > size || !seen.insert(offset) {
             continue;
         }
-        let page = damage_apart(file.read(offset, len as usize))?.unwrap_or_default();
+        let page = catch_damage(file.read(offset, len as usize))?.unwrap_or_default();
         let count = number::<2>(&page, 2).unwrap_or(0) as usize;
         match page.first() {
             Some(&LEAF) => rows.extend((0..count).filter_map(|row| leaf_row(&page, count, row))),
             Some(&BRANCH) => {
-                // Behind a checksum of 16 bytes for each.
+                // The page numbers follow a checksum of 16 bytes for each child.
                 let child = |child| number::<8>(&page, 8 + 16 * (count + 1) + 8 * child);
                 waiting.extend((0..=count).filter_map(child));
             }
@@ -121,4 +130,33 @@ fn leaf_row(page: &[u8], count: usize, row: usize) -> Option<Row> {
 fn number<const N: usize>(bytes: &[u8], offset: usize) -> Option<u64> {
     let bytes = bytes.get(offset..)?.first_chunk::<N>()?;
     Some(bytes.iter().rfold(0, |number, byte| number << 8 | u64::from(*byte)))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use super::*;
+    use crate::checkpoint::Checkpoint;
+    use crate::disk::SimulatedDisk;
+    use crate::files::{FileId, Folder};
+    use crate::index::Index;
+
+    /// This fails if a new version of redb lays its pages out differently.
+    #[test]
+    fn finds_every_row_that_redb_has_written() {
+        let folder = Folder::new(Arc::new(SimulatedDisk::default()));
+        let mut checkpoint = Checkpoint::create(&folder).unwrap();
+        let mut index = Index::default();
+        for number in 0..3000_usize {
+            let len = if number % 500 == 0 { 20_000 } else { number % 300 };
+            index.entries.insert(number.to_be_bytes().to_vec(), Some(vec![number as u8; len]));
+        }
+        checkpoint.commit(&index.plan(7, 1 << 20), &[]).unwrap();
+
+        let file = folder.open(FileId::Checkpoint).unwrap();
+        let found = salvage(&file, &mut Fault::new(file.damaged(0, "assumed"))).unwrap();
+        assert_eq!((found.first_segment, found.entries.len()), (Some(7), 3000));
+        assert!(found.entries == checkpoint.load().unwrap().entries);
+    }
 }

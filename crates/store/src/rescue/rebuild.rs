@@ -26,9 +26,9 @@ impl Survey {
         let number = numbers.fold(folder.last_repair()?, u64::max).saturating_add(1);
         folder.write_report(number, report)?;
 
-        self.condemned.extend(segment_numbers(&self.files).map(FileId::Journal));
+        self.files_to_replace.extend(segment_numbers(&self.files).map(FileId::Journal));
         self.index.entries = self.entries.into_iter().map(|(key, it)| (key, Some(it))).collect();
-        let plan = self.index.plan_afresh(number, self.condemned);
+        let plan = self.index.plan_from_scratch(number, self.files_to_replace);
         let pack = pack::write(folder, &plan)?;
         let (file, mut checkpoint) = Checkpoint::draft(folder, FileId::Repaired)?;
         checkpoint.commit(&plan, &pack.extents)?;

@@ -1,9 +1,11 @@
 //! Replaying a journal around its damage. A batch is kept or lost whole, as transactions need.
 
-use super::{Fault, Loss, Survey, damage_apart};
+use super::Survey;
+use super::fault::{Fault, Loss, catch_damage};
 use crate::Result;
 use crate::codec::{Cursor, Malformed};
 use crate::files::FileId;
+use crate::index::Origin;
 use crate::journal::{BAD_BATCH, BAD_RECORD, BATCH_HEADER_LEN, Segment, segment_numbers};
 use crate::record::{Record, Target};
 
@@ -33,7 +35,7 @@ impl Survey {
     }
 
     fn open_segment(&mut self, number: u64) -> Result<Option<Segment>> {
-        let error = match damage_apart(Segment::open(&self.folder, number))? {
+        let error = match catch_damage(Segment::open(&self.folder, number))? {
             Ok(segment) => return Ok(Some(segment)),
             Err(error) => error,
         };
@@ -42,18 +44,20 @@ impl Survey {
             self.faults.push(Fault::total(error));
             return Ok(None);
         }
-        if let Ok(segment) = damage_apart(Segment::over(self.folder.open_unchecked(id)?, number))? {
+        if let Ok(segment) =
+            catch_damage(Segment::in_file(self.folder.open_unchecked(id)?, number))?
+        {
             self.faults.push(Fault::new(error));
             return Ok(Some(segment));
         }
         // Without the salt there is no telling whether its batches end where they seem to.
         self.faults.push(Fault::total(error));
-        Ok(Some(Segment::headless(self.folder.open_unchecked(id)?, number)))
+        Ok(Some(Segment::without_header(self.folder.open_unchecked(id)?, number)))
     }
 
     /// A segment whose `end` is unknown may be torn.
     fn replay_segment(&mut self, mut segment: Segment, end: Option<u64>) -> Result<()> {
-        let outcome = damage_apart(self.replay_batches(&mut segment, end))?;
+        let outcome = catch_damage(self.replay_batches(&mut segment, end))?;
         self.faults.extend(outcome.err().map(Fault::total));
         Ok(())
     }
@@ -89,7 +93,8 @@ impl Survey {
     }
 
     fn apply(&mut self, file: FileId, offset: u64, records: &[u8]) -> Result<(), Malformed> {
-        let (mut input, mut decoded) = (Cursor::new(records), Vec::new());
+        let mut input = Cursor::new(records);
+        let mut decoded = Vec::new();
         while !input.is_empty() {
             let start = records.len() - input.rest().len();
             let targets = durable_targets(&Record::decode(&mut input)?)?;
@@ -104,7 +109,7 @@ impl Survey {
                     self.index.remove((queue, first));
                 }
             }
-            self.index.apply(file, offset + span.start as u64, &records[span], true)?;
+            self.index.apply(file, offset + span.start as u64, &records[span], Origin::Replay)?;
         }
         Ok(())
     }

@@ -49,7 +49,7 @@ fn used(files: &Files, kind: &str) -> usize {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
-enum Harm {
+enum Damage {
     FlipBit,
     Zero,
     Garble,
@@ -58,7 +58,7 @@ enum Harm {
 }
 
 /// Returns the file's name, and the bytes that are hit.
-fn harm(files: &mut Files, kind: &str, how: Harm, rng: &mut Rng) -> (String, Vec<usize>) {
+fn damage(files: &mut Files, kind: &str, how: Damage, rng: &mut Rng) -> (String, Vec<usize>) {
     let names: Vec<_> = files.keys().filter(|name| name.ends_with(kind)).cloned().collect();
     let name = rng.choice(names).unwrap();
     let before = files[&name].clone();
@@ -69,14 +69,14 @@ fn harm(files: &mut Files, kind: &str, how: Harm, rng: &mut Rng) -> (String, Vec
     let start = (0..50).map(|_| rng.usize(places.clone())).find(|at| bytes[*at] != 0).unwrap_or(0);
     let end = bytes.len().min(start + rng.usize(1..600));
     match how {
-        Harm::FlipBit => bytes[start] ^= 1 << rng.u8(..8),
-        Harm::Zero => bytes[start..end].fill(0),
-        Harm::Garble => rng.fill(&mut bytes[start..end]),
-        Harm::Truncate => bytes.truncate(start),
-        Harm::Remove => bytes.clear(),
+        Damage::FlipBit => bytes[start] ^= 1 << rng.u8(..8),
+        Damage::Zero => bytes[start..end].fill(0),
+        Damage::Garble => rng.fill(&mut bytes[start..end]),
+        Damage::Truncate => bytes.truncate(start),
+        Damage::Remove => bytes.clear(),
     }
     let hit = (0..before.len()).filter(|at| bytes.get(*at) != Some(&before[*at])).collect();
-    if how == Harm::Remove {
+    if how == Damage::Remove {
         files.remove(&name);
     }
     (name, hit)
@@ -111,9 +111,10 @@ fn names(error: &Error, name: &str) -> bool {
 }
 
 /// Returns whether the damage mattered.
-fn damage_and_repair(stopped: &Stopped, kind: &str, how: Harm, rng: &mut Rng) -> bool {
-    let (truth, mut damaged) = (stopped.truth(), stopped.files.clone());
-    let (name, hit) = harm(&mut damaged, kind, how, rng);
+fn damage_and_repair(stopped: &Stopped, kind: &str, how: Damage, rng: &mut Rng) -> bool {
+    let truth = stopped.truth();
+    let mut damaged = stopped.files.clone();
+    let (name, hit) = damage(&mut damaged, kind, how, rng);
     println!("{how:?} in {name} at {:?}..={:?}", hit.first(), hit.last());
     let disk = disk_with(&damaged);
     let start = match Contents::of(&disk) {
@@ -136,12 +137,14 @@ fn damage_and_repair(stopped: &Stopped, kind: &str, how: Harm, rng: &mut Rng) ->
     }
     assert!(names(&found.faults[0].error, &name), "{:?}", found.faults);
 
-    let (told, is_guess) = (losses(&found), found.faults.iter().any(|fault| fault.is_guess));
+    let told = losses(&found);
+    let is_guess = found.faults.iter().any(|fault| fault.is_guess);
     found.rebuild("the report").unwrap();
     assert!(survey(&disk).unwrap().faults.is_empty());
-    let (kept, repaired) = (Contents::of(&disk).unwrap(), files(&disk));
+    let kept = Contents::of(&disk).unwrap();
+    let repaired = files(&disk);
     let aside = |(other, bytes): (&String, _)| other.ends_with(&name) && damaged[&name] == bytes;
-    assert!(how == Harm::Remove || repaired.iter().map(|(n, b)| (n, &b[..])).any(aside));
+    assert!(how == Damage::Remove || repaired.iter().map(|(n, b)| (n, &b[..])).any(aside));
 
     let was_there = |is_in: &dyn Fn(&Contents) -> bool| stopped.states.iter().rev().any(is_in);
     assert!(kept.messages.iter().all(|(k, it)| was_there(&|s| s.messages.get(k) == Some(it))));
@@ -157,7 +160,7 @@ fn damage_and_repair(stopped: &Stopped, kind: &str, how: Harm, rng: &mut Rng) ->
         let mut gone = truth.messages.iter().filter(|(key, _)| !kept.messages.contains_key(key));
         assert!(gone.all(|(_, message)| holds(message)), "a message of another file is gone");
     }
-    if how == Harm::FlipBit && kind != "checkpoint" {
+    if how == Damage::FlipBit && kind != "checkpoint" {
         assert!(lost.len() <= 1, "one bit took more than its batch or block: {lost:?}");
     }
     true
@@ -165,13 +168,15 @@ fn damage_and_repair(stopped: &Stopped, kind: &str, how: Harm, rng: &mut Rng) ->
 
 #[test]
 fn damage_anywhere_is_reported_and_a_repair_keeps_the_rest() {
-    let harms = [Harm::FlipBit, Harm::FlipBit, Harm::Zero, Harm::Garble, Harm::Truncate];
+    let damages =
+        [Damage::FlipBit, Damage::FlipBit, Damage::Zero, Damage::Garble, Damage::Truncate];
     for seed in seeds(2) {
         println!("seed {seed}");
-        let (stopped, mut rng) = (Stopped::new(seed), Rng::with_seed(seed));
+        let stopped = Stopped::new(seed);
+        let mut rng = Rng::with_seed(seed);
         for kind in KINDS {
-            let harms = harms.into_iter().cycle().take(49).chain([Harm::Remove]);
-            let mattered = harms.filter(|how| damage_and_repair(&stopped, kind, *how, &mut rng));
+            let damages = damages.into_iter().cycle().take(49).chain([Damage::Remove]);
+            let mattered = damages.filter(|how| damage_and_repair(&stopped, kind, *how, &mut rng));
             assert!(mattered.count() >= 10, "the damage to {kind} is mostly harmless");
         }
     }
@@ -255,7 +260,8 @@ fn one_file_of_a_newer_format_has_everything_refused_untouched() {
         let mut newer = stopped.files.clone();
         newer.iter_mut().find(|(name, _)| name.ends_with(kind)).unwrap().1[VERSION.end - 1] = 3;
         let disk = disk_with(&newer);
-        let (before, shared) = (disk.changes(), Arc::new(disk.clone()) as Arc<dyn Disk>);
+        let before = disk.changes();
+        let shared = Arc::new(disk.clone()) as Arc<dyn Disk>;
         for refusal in [
             open(&disk).err(),
             survey(&disk).err(),

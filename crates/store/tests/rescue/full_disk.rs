@@ -93,8 +93,8 @@ fn fill(disk: &SimulatedDisk, opened: &mut Opened, free: u64) -> u64 {
     disk.leave_free(free);
     let mut count = 0;
     while !opened.store.is_short_of_space() {
-        let (mut records, target) =
-            (Records::default(), Target { queue: queue(0), first: count, durable: true });
+        let mut records = Records::default();
+        let target = Target { queue: queue(0), first: count, durable: true };
         records.enqueue(&[target], [&[count as u8; 1000][..]].into_iter());
         opened.store.append(&records);
         work(&mut opened.workers);

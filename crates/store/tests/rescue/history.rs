@@ -42,7 +42,8 @@ pub(crate) struct History {
 impl History {
     pub(crate) fn new(seed: u64) -> Self {
         let disk = SimulatedDisk::default();
-        let (opened, states) = (open(&disk).unwrap(), vec![Contents::default()]);
+        let opened = open(&disk).unwrap();
+        let states = vec![Contents::default()];
         Self { disk, opened, states, rng: Rng::with_seed(seed), next_seq: 0 }
     }
 
@@ -59,8 +60,10 @@ impl History {
     }
 
     pub(crate) fn append(&mut self) {
-        let (mut state, mut records) = (self.now().clone(), Records::default());
-        let (rng, id) = (&mut self.rng, queue(self.next_seq % QUEUES));
+        let mut state = self.now().clone();
+        let mut records = Records::default();
+        let rng = &mut self.rng;
+        let id = queue(self.next_seq % QUEUES);
         let bytes = rng.u64(..).to_be_bytes().repeat(rng.usize(2..40));
         let key = rng.u8(..60).to_string().into_bytes();
         match (rng.u8(..10), rng.choice(state.messages.keys().copied())) {
@@ -88,7 +91,8 @@ impl History {
 
     /// Settles the oldest message, and says whether there was one.
     pub(crate) fn consume(&mut self) -> bool {
-        let (mut state, mut records) = (self.now().clone(), Records::default());
+        let mut state = self.now().clone();
+        let mut records = Records::default();
         let Some(&(id, seq)) = state.messages.keys().min_by_key(|(_, seq)| *seq) else {
             return false;
         };

@@ -29,7 +29,8 @@ fn a_snapshot_is_of_one_moment_however_many_checkpoints_pass_while_it_is_read() 
             }
         }
         let moment = history.committed();
-        let (mut snapshot, mut bytes) = (history.opened.store.snapshot().unwrap(), Vec::new());
+        let mut snapshot = history.opened.store.snapshot().unwrap();
+        let mut bytes = Vec::new();
         let abandoned = history.opened.store.snapshot().unwrap();
         snapshot.by_ref().take(history.rng.u64(..100_000)).read_to_end(&mut bytes).unwrap();
         history.run(100);

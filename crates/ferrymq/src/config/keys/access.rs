@@ -1,13 +1,12 @@
 //! Who may log in, and how.
 
-use std::collections::BTreeMap;
-
 use ferrymq_amqp::Mechanism;
 use ferrymq_broker::{AlternativeName, CertificateName, HashAlgorithm, Permissions};
 
-use super::{Fault, Key, enlist, key, some, store};
+use super::{Key, ValueError, key, some, store, store_membership};
 use crate::config::Config;
-use crate::config::value::{Parsed, Rank, Value, expected};
+use crate::config::partial::{Alternative, Backend};
+use crate::config::value::{Parsed, Value, expected};
 use crate::service::Service;
 
 pub(super) const KEYS: &[Key] = &[
@@ -21,7 +20,7 @@ pub(super) const KEYS: &[Key] = &[
         "default_user_tags.<tag>",
         "",
         "Whether it has this tag. It is an `administrator` unless that is `false`, or other tags are given",
-        |it, value| enlist(it.access.default_tags.get_or_insert_default(), value),
+        |it, value| store_membership(it.access.default_tags.get_or_insert_default(), value),
     ),
     key(
         "default_permissions.configure",
@@ -45,7 +44,7 @@ pub(super) const KEYS: &[Key] = &[
         "loopback_users.<user>",
         "",
         "Whether the user may connect only from the broker's machine, as `guest` may",
-        |it, value| enlist(&mut it.broker.loopback_users, value),
+        |it, value| store_membership(&mut it.broker.loopback_users, value),
     ),
     key("loopback_users", "", "`none` lets every user connect from anywhere", |it, value| {
         value.none().map(|()| it.broker.loopback_users.clear())
@@ -125,7 +124,7 @@ pub(super) const KEYS: &[Key] = &[
         "The kind of alternative name, for the user and for the client id. Or `ip`, `email` or `uri`",
         |it, value| {
             if value.is("other_name") {
-                return Err(Fault::Refused("FerryMQ reads no alternative names of this kind"));
+                return Err(ValueError::Refused("FerryMQ reads no alternative names of this kind"));
             }
             let kind = value.choice(&[
                 ("dns", AlternativeName::Dns),
@@ -133,44 +132,13 @@ pub(super) const KEYS: &[Key] = &[
                 ("email", AlternativeName::Email),
                 ("uri", AlternativeName::Uri),
             ]);
-            store(&mut alternative(it, value).0, kind)
+            store(&mut alternative(it, value).kind, kind)
         },
     ),
     key("{,mqtt.}ssl_cert_login_san_index", "0", "Which one of that kind", |it, value| {
-        store(&mut alternative(it, value).1, value.number(0..=u16::MAX.into()))
+        store(&mut alternative(it, value).index, value.number(0..=u16::MAX.into()))
     }),
 ];
-
-#[derive(Debug, Default)]
-pub(in crate::config) struct Parts {
-    default_tags: Option<Vec<String>>,
-    backends: BTreeMap<String, Backend>,
-    mechanisms: BTreeMap<Rank, Mechanism>,
-    user_name: Alternative,
-    client_id: Alternative,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq)]
-enum Backend {
-    Accounts,
-    Tokens,
-}
-
-#[derive(Debug, Clone, Copy)]
-struct Alternative(AlternativeName, usize);
-
-impl Default for Alternative {
-    fn default() -> Self {
-        Self(AlternativeName::Dns, 0)
-    }
-}
-
-impl Parts {
-    /// Whether `auth_backends` names OAuth 2.
-    pub(super) fn uses_tokens(&self) -> bool {
-        self.backends.values().any(|it| *it == Backend::Tokens)
-    }
-}
 
 fn add_backend(config: &mut Config, value: &Value) -> Parsed<()> {
     let backend = value.choice(&[
@@ -181,9 +149,9 @@ fn add_backend(config: &mut Config, value: &Value) -> Parsed<()> {
         ("rabbit_auth_backend_oauth2", Backend::Tokens),
     ]);
     let backend =
-        backend.map_err(|_| Fault::Refused("FerryMQ's back ends are internal and oauth2"))?;
+        backend.map_err(|_| ValueError::Refused("FerryMQ's back ends are internal and oauth2"))?;
     if *config.access.backends.entry(value.label()).or_insert(backend) != backend {
-        return Err(Fault::Refused(
+        return Err(ValueError::Refused(
             "the back end that logs a user in also says what the user may do",
         ));
     }
@@ -212,8 +180,8 @@ fn alternative<'a>(config: &'a mut Config, value: &Value) -> &'a mut Alternative
     }
 }
 
-pub(super) fn settle(Config { access, broker, amqp, mqtt, .. }: &mut Config) {
-    let refine = |name, Alternative(kind, index)| match name {
+pub(super) fn finish(Config { access, broker, amqp, mqtt, .. }: &mut Config) {
+    let refine = |name, Alternative { kind, index }| match name {
         CertificateName::Alternative(..) => CertificateName::Alternative(kind, index),
         name => name,
     };

@@ -4,6 +4,7 @@ use std::net::IpAddr;
 
 use super::{Key, key, some, store};
 use crate::config::Config;
+use crate::config::partial::OldManagement;
 use crate::config::value::{Parsed, Value, expected};
 use crate::service::{Address, Addresses, Service};
 
@@ -179,13 +180,6 @@ pub(super) const WEBSOCKET: &[Key] = &[
     ),
 ];
 
-/// `management.listener.*`, where one key decides what the others mean.
-#[derive(Debug, Default)]
-pub(in crate::config) struct OldManagement {
-    address: Address,
-    is_tls: bool,
-}
-
 fn name_listener(addresses: &mut Addresses, value: &Value) -> Parsed<()> {
     addresses.named.insert(value.label().to_lowercase(), value.address()?);
     Ok(())
@@ -196,7 +190,7 @@ fn place_listener(addresses: &mut Addresses, value: &Value) -> Parsed<()> {
     if addresses.is_off { Ok(()) } else { value.address().map(|it| addresses.sole().update(it)) }
 }
 
-pub(super) fn settle(config: &mut Config) {
+pub(super) fn finish(config: &mut Config) {
     let system = rustix::system::uname();
     config.broker.host_name = Some(system.nodename().to_string_lossy().into_owned());
     let management = &mut config.services[Service::Management];
@@ -207,7 +201,7 @@ pub(super) fn settle(config: &mut Config) {
         }
         OldManagement { .. } => {}
     }
-    for service in Service::ALL.into_iter().filter(|it| it.facts().schemes.is_some()) {
+    for service in Service::ALL.into_iter().filter(|it| it.info().schemes.is_some()) {
         let settings = &mut config.services[service];
         if settings.tls.certificate_file.is_some() {
             settings.secure.sole();

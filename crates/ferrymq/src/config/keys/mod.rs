@@ -2,27 +2,33 @@
 //!
 //! After a change, run `ferrymq config reference > docs/settings.md`.
 
-pub(super) mod access;
+mod access;
 mod cluster;
+mod declaration;
 mod foreign;
 mod limits;
-pub(super) mod listeners;
-pub(super) mod oauth2;
+mod listeners;
+mod oauth2;
 pub(super) mod open_mq;
-pub(super) mod operation;
+mod operation;
 mod protocols;
 mod tls;
 mod ums;
 
+use std::mem;
 use std::path::Path;
 
+pub(super) use self::declaration::{Handling, Key};
+use self::declaration::{
+    ignored, ignored_unless, key, refused, refused_unless, some, store, store_membership,
+};
 use super::syntax::Line;
-use super::value::{Parsed, Value};
+use super::value::{Parsed, Value, ValueError};
 use super::{Config, pattern};
 use crate::service::Service;
 use crate::text;
 
-/// With their headings in the reference. The first key that fits a line is taken.
+/// The keys, under their headings in the reference. The first key that fits a line is taken.
 pub(super) const SECTIONS: &[(&str, &[Key])] = &[
     ("Listeners", listeners::KEYS),
     ("WebSocket", listeners::WEBSOCKET),
@@ -45,92 +51,13 @@ pub(super) const SECTIONS: &[(&str, &[Key])] = &[
 ];
 
 /// Works out what keys mean together, once all are set.
-pub(super) fn settle(config: &mut Config, warnings: &mut Vec<String>) -> Result<(), String> {
-    listeners::settle(config);
-    access::settle(config);
-    operation::settle(config, warnings);
+pub(super) fn finish(config: &mut Config, warnings: &mut Vec<String>) -> Result<(), String> {
+    listeners::finish(config);
+    access::finish(config);
+    operation::finish(config, warnings);
     cluster::settle(config)?;
-    open_mq::settle(config, warnings)?;
-    oauth2::settle(config)
-}
-
-/// A [pattern] of keys, and what becomes of them.
-pub(super) struct Key {
-    pub pattern: &'static str,
-    pub fate: Fate,
-}
-
-pub(super) enum Fate {
-    Honoured {
-        /// A value that changes nothing, or nothing if there is none.
-        default: &'static str,
-        meaning: &'static str,
-        set: fn(&mut Config, &Value) -> Parsed<()>,
-    },
-    /// `unless` is a value that asks for what FerryMQ does anyway.
-    Ignored {
-        why: &'static str,
-        unless: Option<&'static str>,
-    },
-    Refused {
-        why: &'static str,
-        unless: Option<&'static str>,
-    },
-}
-
-/// Why a line was not honoured.
-#[derive(Debug)]
-pub(super) enum Fault {
-    /// What the value should have been.
-    Expected(String),
-    /// It means nothing here, and gets a warning.
-    Ignored(&'static str),
-    /// The rest of it counts, and it gets a warning.
-    Partly(&'static str),
-    /// Starting without it would be less safe than its author believes.
-    Refused(&'static str),
-}
-
-const fn key(
-    pattern: &'static str,
-    default: &'static str,
-    meaning: &'static str,
-    set: fn(&mut Config, &Value) -> Parsed<()>,
-) -> Key {
-    Key { pattern, fate: Fate::Honoured { default, meaning, set } }
-}
-
-const fn ignored(pattern: &'static str, why: &'static str) -> Key {
-    Key { pattern, fate: Fate::Ignored { why, unless: None } }
-}
-
-const fn ignored_unless(pattern: &'static str, value: &'static str, why: &'static str) -> Key {
-    Key { pattern, fate: Fate::Ignored { why, unless: Some(value) } }
-}
-
-const fn refused(pattern: &'static str, why: &'static str) -> Key {
-    Key { pattern, fate: Fate::Refused { why, unless: None } }
-}
-
-const fn refused_unless(pattern: &'static str, value: &'static str, why: &'static str) -> Key {
-    Key { pattern, fate: Fate::Refused { why, unless: Some(value) } }
-}
-
-fn store<T>(setting: &mut T, value: Parsed<T>) -> Parsed<()> {
-    value.map(|value| *setting = value)
-}
-
-/// For a setting that is optional.
-fn some<T>(setting: &mut Option<T>, value: Parsed<T>) -> Parsed<()> {
-    store(setting, value.map(Some))
-}
-
-/// For keys such as `loopback_users.<user>`, which say whether their last word is in a list.
-fn enlist(list: &mut Vec<String>, value: &Value) -> Parsed<()> {
-    let (name, is_member) = (value.label(), value.flag()?);
-    list.retain(|known| *known != name);
-    list.extend(is_member.then_some(name));
-    Ok(())
+    config.open_mq.listeners = mem::take(&mut config.imq).into_listeners(warnings)?;
+    oauth2::finish(config)
 }
 
 /// All keys, with their alternatives written out.
@@ -139,7 +66,7 @@ pub(super) struct Table(pub Vec<(String, &'static Key)>);
 /// A key as a line spells it.
 pub(super) struct Found<'a> {
     pub pattern: &'a str,
-    fate: &'static Fate,
+    handling: &'static Handling,
     names: Vec<String>,
 }
 
@@ -154,12 +81,16 @@ impl Table {
     pub(super) fn find(&self, key: &str) -> Option<Found<'_>> {
         let words = pattern::words(key);
         self.0.iter().find_map(|(pattern, key)| {
-            Some(Found { pattern, fate: &key.fate, names: pattern::capture(pattern, &words)? })
+            Some(Found {
+                pattern,
+                handling: &key.handling,
+                names: pattern::capture(pattern, &words)?,
+            })
         })
     }
 
     /// What to say of a key that is not here.
-    pub(super) fn advise(&self, key: &str) -> String {
+    pub(super) fn suggest(&self, key: &str) -> String {
         let words = pattern::words(key);
         let known = self.0.iter().map(|(pattern, _)| pattern::fill(pattern, &words));
         let (nearest, distance) = text::nearest(key, known).unwrap_or_default();
@@ -170,26 +101,27 @@ impl Table {
 }
 
 impl<'a> Found<'a> {
-    /// The same for two lines that set the same thing.
+    /// This is the same for two lines that set the same thing.
     pub(super) fn identity(&self) -> (&'a str, Vec<String>) {
         (self.pattern, self.names.clone())
     }
 
     pub(super) fn set(&self, config: &mut Config, line: &Line, folder: &Path) -> Parsed<()> {
         let folder = line.java_folder.as_deref().unwrap_or(folder);
-        let owns = |service: &Service| self.pattern.starts_with(service.facts().prefix);
+        let owns = |service: &Service| self.pattern.starts_with(service.info().prefix);
         let service = Service::ALL.into_iter().rfind(owns).unwrap_or(Service::Amqp);
         let value =
             Value { text: &line.value, key: &line.key, names: &self.names, service, folder };
-        match *self.fate {
-            Fate::Honoured { set, .. } => set(config, &value),
-            Fate::Ignored { unless: Some(word), .. } | Fate::Refused { unless: Some(word), .. }
+        match *self.handling {
+            Handling::Honoured { set, .. } => set(config, &value),
+            Handling::Ignored { unless: Some(word), .. }
+            | Handling::Refused { unless: Some(word), .. }
                 if value.is(word) =>
             {
                 Ok(())
             }
-            Fate::Ignored { why, .. } => Err(Fault::Ignored(why)),
-            Fate::Refused { why, .. } => Err(Fault::Refused(why)),
+            Handling::Ignored { why, .. } => Err(ValueError::Ignored(why)),
+            Handling::Refused { why, .. } => Err(ValueError::Refused(why)),
         }
     }
 }

@@ -1,13 +1,13 @@
 //! Login by token.
 
-use std::collections::BTreeMap;
 use std::mem::take;
 
-use ferrymq_oauth2::{Algorithm, Settings};
+use ferrymq_oauth2::Algorithm;
 
-use super::{Fault, Key, key, some, store};
+use super::{Key, ValueError, key, some, store};
 use crate::config::Config;
-use crate::config::value::{Parsed, Rank, Value};
+use crate::config::partial::OAuth2Keys;
+use crate::config::value::{Parsed, Value};
 
 /// The most intermediate certificates that rustls follows.
 const CHAIN_DEPTH: usize = 6;
@@ -156,7 +156,7 @@ pub(super) const KEYS: &[Key] = &[
         "The provider's chain may have 6 intermediate certificates. A lower number stops the start",
         |_, value| {
             if value.limit()? < CHAIN_DEPTH {
-                return Err(Fault::Refused(
+                return Err(ValueError::Refused(
                     "FerryMQ follows up to 6 intermediate certificates; remove the line",
                 ));
             }
@@ -164,15 +164,6 @@ pub(super) const KEYS: &[Key] = &[
         },
     ),
 ];
-
-#[derive(Debug, Default)]
-pub(in crate::config) struct Parts {
-    settings: Settings,
-    user_claims: BTreeMap<Rank, String>,
-    /// An alias and its scopes, which come on lines of their own.
-    aliases: BTreeMap<String, (Option<String>, Option<String>)>,
-    verify: Option<bool>,
-}
 
 fn text(value: &Value) -> Parsed<String> {
     Ok(value.text.to_owned())
@@ -182,8 +173,8 @@ fn verifies(value: &Value) -> Parsed<bool> {
     value.choice(&[("verify_peer", true), ("verify_none", false)])
 }
 
-pub(super) fn settle(config: &mut Config) -> Result<(), String> {
-    let Parts { mut settings, user_claims, aliases, verify } = take(&mut config.oauth2);
+pub(super) fn finish(config: &mut Config) -> Result<(), String> {
+    let OAuth2Keys { mut settings, user_claims, aliases, verify } = take(&mut config.oauth2);
     if !config.access.uses_tokens() {
         return Ok(());
     }

@@ -7,8 +7,9 @@ use ferrymq_management::Limit;
 use tracing::level_filters::LevelFilter;
 
 use super::foreign::NO_STAMPS;
-use super::{Fault, Key, key, some, store};
+use super::{Key, ValueError, key, some, store};
 use crate::config::Config;
+use crate::config::partial::{AlarmLimit, AlarmLimits};
 use crate::config::value::{Parsed, Value, expected};
 
 pub(super) const KEYS: &[Key] = &[
@@ -33,7 +34,7 @@ pub(super) const KEYS: &[Key] = &[
             || value.is("rabbit_definitions_import_local_filesystem");
         is_local
             .then_some(())
-            .ok_or(Fault::Refused("FerryMQ loads definitions only from a file or folder"))
+            .ok_or(ValueError::Refused("FerryMQ loads definitions only from a file or folder"))
     }),
     key(
         "management.path_prefix",
@@ -108,8 +109,8 @@ pub(super) const KEYS: &[Key] = &[
         "",
         "FerryMQ stamps no messages. `true` stops the start, since consumers would trust what a publisher wrote. `false` gets a warning",
         |_, value| match value.flag()? {
-            true => Err(Fault::Refused(NO_STAMPS)),
-            false => Err(Fault::Ignored("FerryMQ adds no headers to messages")),
+            true => Err(ValueError::Refused(NO_STAMPS)),
+            false => Err(ValueError::Ignored("FerryMQ adds no headers to messages")),
         },
     ),
     key("cluster_name", "", "What the API calls this broker", |it, value| {
@@ -163,20 +164,7 @@ pub(super) const LOGS: &[Key] = &[
     }),
 ];
 
-/// Each limit has two keys. As in RabbitMQ the absolute one counts, in whichever order they come.
-#[derive(Debug, Default)]
-pub(in crate::config) struct AlarmLimits {
-    memory: AlarmLimit,
-    disk: AlarmLimit,
-}
-
-#[derive(Debug, Default)]
-struct AlarmLimit {
-    absolute: Option<Limit>,
-    relative: Option<Limit>,
-}
-
-pub(super) fn settle(config: &mut Config, warnings: &mut Vec<String>) {
+pub(super) fn finish(config: &mut Config, warnings: &mut Vec<String>) {
     let AlarmLimits { memory, disk } = mem::take(&mut config.alarms);
     for (family, AlarmLimit { absolute, relative }, limit) in [
         ("vm_memory_high_watermark", memory, &mut config.management.memory_limit),

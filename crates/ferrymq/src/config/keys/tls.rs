@@ -2,7 +2,7 @@
 
 use ferrymq_net::TlsVersion;
 
-use super::{Fault, Key, key, some, store};
+use super::{Key, ValueError, key, some, store};
 use crate::config::value::Value;
 use crate::config::{Config, TlsOptions};
 
@@ -69,8 +69,9 @@ pub(super) const KEYS: &[Key] = &[
                 ("tlsv1", None),
             ])?;
             let versions = family(it, value).versions.get_or_insert_default();
-            versions
-                .push(version.ok_or(Fault::Ignored("FerryMQ offers nothing older than TLS 1.2"))?);
+            versions.push(
+                version.ok_or(ValueError::Ignored("FerryMQ offers nothing older than TLS 1.2"))?,
+            );
             Ok(())
         },
     ),

@@ -55,8 +55,10 @@ static FLAG: LazyLock<Regex> =
 
 /// The file is `[{application, [{key, value}, …]}, …]`.
 pub(super) fn examine_file(text: &str) -> Contents {
-    let (mut contents, mut tokens) = (Contents::Nothing, tokens(text).into_iter());
-    let (mut application, mut depth) = ("", 0);
+    let mut contents = Contents::Nothing;
+    let mut tokens = tokens(text).into_iter();
+    let mut application = "";
+    let mut depth = 0;
     while let Some(token) = tokens.next() {
         let restriction = |what| Contents::Restriction { what, offset: token.start() };
         match (token.as_str(), depth) {
@@ -142,7 +144,8 @@ fn words_of_term<'a>(
 
 /// `value` has the words of the value, without its brackets.
 fn restricts(application: &str, key: &str, value: &[&str]) -> bool {
-    let (application, key) = (application.to_ascii_lowercase(), key.to_ascii_lowercase());
+    let application = application.to_ascii_lowercase();
+    let key = key.to_ascii_lowercase();
     if application == "ssl" {
         return key.contains("version");
     }
@@ -159,7 +162,7 @@ fn restricts(application: &str, key: &str, value: &[&str]) -> bool {
 
 fn is_no_stricter_than_default(key: &str, value: &[&str]) -> bool {
     let is_usual_place = |word: &&str| {
-        let is_usual_port = |port: u16| Service::ALL.iter().any(|it| it.facts().ports[0] == port);
+        let is_usual_port = |port: u16| Service::ALL.iter().any(|it| it.info().port.plain == port);
         ["port", "ip", "ssl", "false", "\"0.0.0.0\"", "\"::\""].contains(word)
             || word.parse().is_ok_and(is_usual_port)
     };

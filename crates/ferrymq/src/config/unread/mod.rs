@@ -1,6 +1,7 @@
 //! RabbitMQ's settings in Erlang terms and in shell code. FerryMQ takes none of them, so it must not
 //! start where one restricts who gets in, or what a client can pass off as the broker's word.
 
+mod contents;
 mod erlang;
 mod shell;
 
@@ -8,6 +9,7 @@ use std::path::Path;
 
 use anyhow::Result;
 
+use self::contents::Contents;
 use super::{ConfigFile, Environment, Findings};
 use crate::text::{self, MAX_SETTINGS_BYTES};
 
@@ -21,18 +23,6 @@ const ARGUMENT_VARIABLES: [&str; 6] = [
     "ERL_ZFLAGS",
 ];
 
-/// What a text that FerryMQ does not read has in it.
-#[derive(Debug, PartialEq)]
-enum Contents {
-    Nothing,
-    Harmless,
-    /// `what` names the setting, and never its value. `offset` is where it starts in the text.
-    Restriction {
-        what: String,
-        offset: usize,
-    },
-}
-
 pub(super) fn report(
     file: &ConfigFile,
     environment: &Environment,
@@ -45,8 +35,8 @@ pub(super) fn report(
         report_file(&path, |text| shell::examine(text, file, environment), findings)?;
     }
     for name in ARGUMENT_VARIABLES {
-        let (why, advice) =
-            ("FerryMQ takes no arguments of Erlang", "move what you need into rabbitmq.conf");
+        let why = "FerryMQ takes no arguments of Erlang";
+        let advice = "move what you need into rabbitmq.conf";
         match erlang::examine_arguments(environment.get(name).unwrap_or_default()) {
             Contents::Restriction { what, .. } => findings.problems.push(format!(
                 "{name}: {why}, and {what} may be a security setting; {advice}, and take it out \

@@ -32,7 +32,8 @@ pub(super) fn examine(text: &str, file: &ConfigFile, environment: &Environment) 
         let Some((name, value)) = pair("name", "value").or(pair("unset", "default")) else {
             continue;
         };
-        let (name, value) = (name.as_str(), unquoted(value.as_str()));
+        let name = name.as_str();
+        let value = unquoted(value.as_str());
         if let Contents::Restriction { what, .. } = erlang::examine_arguments(value) {
             return restriction(what);
         }

@@ -3,17 +3,17 @@
 use ferrymq_broker::codec::{Cursor, Put};
 use ferrymq_broker::{Properties, TableBuf, Value};
 
-use super::worker::{Client, Tray};
-use crate::ledger::Verdict;
-use crate::letter::{Letter, STREAM, TOPIC, To, body};
-use crate::line::Outcome;
+use super::worker::{Client, Subscription};
+use crate::connection::Outcome;
+use crate::ledger::Settlement;
 use crate::support::{Protocol, amqp_frame, amqp_hello, amqp_method};
+use crate::workload::{Message, STREAM, TOPIC, To, body};
 
 const BASIC_ACK: [u8; 2] = [60, 80];
 const BASIC_DELIVER: [u8; 2] = [60, 60];
 
 pub(super) struct Amqp {
-    tray: Tray,
+    subscription: Subscription,
     /// How many publications the broker has confirmed, and how many of those the script knows of.
     confirmed: u64,
     answered: u64,
@@ -22,7 +22,8 @@ pub(super) struct Amqp {
 
 fn frame(input: &[u8]) -> Option<((u8, Vec<u8>), usize)> {
     let mut cursor = Cursor::new(input);
-    let ([kind, _, _], payload) = (cursor.array().ok()?, cursor.bytes32().ok()?);
+    let [kind, _, _] = cursor.array().ok()?;
+    let payload = cursor.bytes32().ok()?;
     cursor.u8().ok().map(|_| ((kind, payload.to_vec()), payload.len() + 8))
 }
 
@@ -35,14 +36,14 @@ pub(super) fn names(names: &[&str]) -> Vec<u8> {
 
 impl Amqp {
     /// Opens a channel for confirms or for transactions.
-    pub(super) async fn log_in(tray: Tray) -> Outcome<Self> {
-        tray.line.dial(Protocol::Amqp);
-        tray.line.send(&amqp_hello());
-        let mut client = Self { tray, confirmed: 0, answered: 0, delivery_tag: Vec::new() };
+    pub(super) async fn log_in(subscription: Subscription) -> Outcome<Self> {
+        subscription.connection.dial(Protocol::Amqp);
+        subscription.connection.send(&amqp_hello());
+        let mut client = Self { subscription, confirmed: 0, answered: 0, delivery_tag: Vec::new() };
         for reply in [[10, 10], [10, 30], [10, 41], [20, 11]] {
             client.expect(reply).await?;
         }
-        match client.tray.is_transacted {
+        match client.subscription.is_transacted {
             true => client.call([90, 10], b"").await?,
             false => client.call([85, 10], b"\0").await?,
         }
@@ -50,29 +51,34 @@ impl Amqp {
     }
 
     pub(super) async fn call(&mut self, method: [u8; 2], fields: &[u8]) -> Outcome {
-        self.tray.line.send(&amqp_method(1, method, fields));
+        self.subscription.connection.send(&amqp_method(1, method, fields));
         self.expect([method[0], method[1] + 1]).await
     }
 
-    pub(super) fn publish_to(&self, exchange: &str, key: &str, letter: &Letter) {
-        let due = letter.due.map(|due| (Properties::DELIVERY_TIME, Value::Integer(due as i64)));
-        let (headers, body) = (TableBuf::from_iter(due), body(letter.number));
+    pub(super) fn publish_to(&self, exchange: &str, key: &str, message: &Message) {
+        let due = message.due.map(|due| (Properties::DELIVERY_TIME, Value::Integer(due as i64)));
+        let headers = TableBuf::from_iter(due);
+        let body = body(message.number);
         let properties = Properties {
-            delivery_mode: Some(1 + u8::from(letter.is_persistent)),
-            priority: Some(letter.priority),
+            delivery_mode: Some(1 + u8::from(message.is_persistent)),
+            priority: Some(message.priority),
             headers: due.map(|_| headers.as_table()),
             ..Properties::default()
         };
         let size = (body.len() as u64).to_be_bytes();
-        let line = &self.tray.line;
-        line.send(&amqp_method(1, [60, 40], &[names(&[exchange, key]), vec![0]].concat()));
-        line.send(&amqp_frame(2, 1, &[&[0, 60, 0, 0], &size[..], &properties.to_vec()].concat()));
-        line.send(&amqp_frame(3, 1, &body));
+        let connection = &self.subscription.connection;
+        connection.send(&amqp_method(1, [60, 40], &[names(&[exchange, key]), vec![0]].concat()));
+        connection.send(&amqp_frame(
+            2,
+            1,
+            &[&[0, 60, 0, 0], &size[..], &properties.to_vec()].concat(),
+        ));
+        connection.send(&amqp_frame(3, 1, &body));
     }
 
     async fn expect(&mut self, reply: [u8; 2]) -> Outcome {
         loop {
-            let frame = self.tray.line.read(frame).await?;
+            let frame = self.subscription.connection.read(frame).await?;
             if self.handle(frame, Some(reply)) {
                 return Ok(());
             }
@@ -85,11 +91,12 @@ impl Amqp {
             1 => {}
             2 => return false,
             _ => {
-                self.tray.put(&payload, &self.delivery_tag);
+                self.subscription.put(&payload, &self.delivery_tag);
                 return false;
             }
         }
-        let (method, mut fields) = ([payload[1], payload[3]], Cursor::new(&payload[4..]));
+        let method = [payload[1], payload[3]];
+        let mut fields = Cursor::new(&payload[4..]);
         match method {
             BASIC_DELIVER => {
                 fields.bytes8().unwrap();
@@ -103,37 +110,39 @@ impl Amqp {
 }
 
 impl Client for Amqp {
-    const REJECTS: [bool; 2] = [true, true];
+    const REJECTS: bool = true;
+    const REJECTS_IN_TRANSACTION: bool = true;
     const HAS_RECEIPTS: bool = false;
 
-    async fn open(tray: Tray) -> Outcome<Self> {
-        let (mut client, mut arguments) = (Self::log_in(tray).await?, TableBuf::default());
-        let mut prefetch = client.tray.line.world.pick(&[1, 3, 8]);
-        if client.tray.queue == STREAM {
+    async fn open(subscription: Subscription) -> Outcome<Self> {
+        let mut client = Self::log_in(subscription).await?;
+        let mut arguments = TableBuf::default();
+        let mut prefetch = client.subscription.connection.world.pick(&[1, 3, 8]);
+        if client.subscription.queue == STREAM {
             arguments.push("x-stream-offset", Value::text("first"));
             prefetch = u8::MAX;
         }
         client.call([60, 10], &[0, 0, 0, 0, 0, prefetch, 0]).await?;
-        let mut fields = [names(&[client.tray.queue, "c"]), vec![0]].concat();
+        let mut fields = [names(&[client.subscription.queue, "c"]), vec![0]].concat();
         fields.put_bytes32(arguments.as_table().as_bytes());
         client.call([60, 20], &fields).await.map(|()| client)
     }
 
-    fn tray(&mut self) -> &mut Tray {
-        &mut self.tray
+    fn subscription(&mut self) -> &mut Subscription {
+        &mut self.subscription
     }
 
-    async fn publish(&mut self, letter: &Letter) -> Outcome {
-        match letter.to {
-            To::Queue(queue) => self.publish_to("", queue, letter),
-            To::Topic => self.publish_to("amq.topic", TOPIC, letter),
+    async fn publish(&mut self, message: &Message) -> Outcome {
+        match message.to {
+            To::Queue(queue) => self.publish_to("", queue, message),
+            To::Topic => self.publish_to("amq.topic", TOPIC, message),
         }
         Ok(())
     }
 
-    fn settle(&mut self, tag: &[u8], verdict: Verdict, _: bool) {
-        let method = if verdict == Verdict::Reject { [60, 90] } else { BASIC_ACK };
-        self.tray.line.send(&amqp_method(1, method, &[tag, &[0]].concat()));
+    fn settle(&mut self, tag: &[u8], settlement: Settlement, _: bool) {
+        let method = if settlement == Settlement::Reject { [60, 90] } else { BASIC_ACK };
+        self.subscription.connection.send(&amqp_method(1, method, &[tag, &[0]].concat()));
     }
 
     async fn answer(&mut self) -> Outcome {
@@ -145,7 +154,7 @@ impl Client for Amqp {
     }
 
     async fn fetch(&mut self) -> Outcome {
-        while let Some(frame) = self.tray.line.take(frame)? {
+        while let Some(frame) = self.subscription.connection.take(frame)? {
             self.handle(frame, None);
         }
         Ok(())

@@ -2,11 +2,11 @@
 
 use ferrymq_broker::codec::{Cursor, Put};
 
-use super::worker::{Client, Tray};
-use crate::ledger::Verdict;
-use crate::letter::{Letter, TOPIC, To, body};
-use crate::line::Outcome;
+use super::worker::{Client, Subscription};
+use crate::connection::Outcome;
+use crate::ledger::Settlement;
 use crate::support::Protocol;
+use crate::workload::{Message, TOPIC, To, body};
 
 const BYTES_MESSAGE: u16 = 2;
 const HELLO: u16 = 10;
@@ -82,14 +82,14 @@ impl Packet {
 }
 
 pub(super) struct Jms {
-    tray: Tray,
+    subscription: Subscription,
     transaction: Option<u64>,
 }
 
 impl Jms {
-    pub(super) async fn log_in(tray: Tray) -> Outcome<Self> {
-        tray.line.dial(Protocol::Jms);
-        let mut client = Self { tray, transaction: None };
+    pub(super) async fn log_in(subscription: Subscription) -> Outcome<Self> {
+        subscription.connection.dial(Protocol::Jms);
+        let mut client = Self { subscription, transaction: None };
         client.call(HELLO, &[], b"").await?;
         client.answer().await?;
         client.call(AUTHENTICATE, &[], b"\0\x05guest\0\x08Z3Vlc3Q=").await?;
@@ -98,7 +98,7 @@ impl Jms {
 
     pub(super) async fn subscribe(&mut self) -> Outcome {
         let source = [
-            ("JMQDestination", Property::Text(self.tray.queue)),
+            ("JMQDestination", Property::Text(self.subscription.queue)),
             ("JMQDestType", Property::Number(1)),
         ];
         self.send(Request { kind: START, ..Request::default() });
@@ -134,7 +134,7 @@ impl Jms {
 
     async fn reply(&mut self) -> Outcome<Packet> {
         loop {
-            let packet = self.tray.line.read(Packet::parse).await?;
+            let packet = self.subscription.connection.read(Packet::parse).await?;
             if !packet.is_message() {
                 return Ok(packet);
             }
@@ -144,11 +144,12 @@ impl Jms {
 
     /// It is settled by its consumer and its message id.
     fn take_delivery(&mut self, packet: &Packet) {
-        self.tray.put(packet.body(), &[&packet.0[64..72], &packet.0[20..52]].concat());
+        self.subscription.put(packet.body(), &[&packet.0[64..72], &packet.0[20..52]].concat());
     }
 
     fn send(&self, mut request: Request) {
-        let (mut items, mut properties) = (Vec::new(), Vec::new());
+        let mut items = Vec::new();
+        let mut properties = Vec::new();
         request
             .items
             .extend(self.transaction.map(|id| (TRANSACTION_ITEM, id.to_be_bytes().into())));
@@ -186,7 +187,7 @@ impl Jms {
             &properties,
             request.body,
         ];
-        self.tray.line.send(&parts.concat());
+        self.subscription.connection.send(&parts.concat());
     }
 }
 
@@ -195,39 +196,40 @@ fn assert_ok(reply: &Packet) {
 }
 
 impl Client for Jms {
-    const REJECTS: [bool; 2] = [true, false];
+    const REJECTS: bool = true;
+    const REJECTS_IN_TRANSACTION: bool = false;
     const HAS_RECEIPTS: bool = true;
 
-    async fn open(tray: Tray) -> Outcome<Self> {
-        let mut client = Self::log_in(tray).await?;
+    async fn open(subscription: Subscription) -> Outcome<Self> {
+        let mut client = Self::log_in(subscription).await?;
         client.subscribe().await.map(|()| client)
     }
 
-    fn tray(&mut self) -> &mut Tray {
-        &mut self.tray
+    fn subscription(&mut self) -> &mut Subscription {
+        &mut self.subscription
     }
 
-    async fn publish(&mut self, letter: &Letter) -> Outcome {
+    async fn publish(&mut self, message: &Message) -> Outcome {
         let (name, mut flags) =
-            if let To::Queue(queue) = letter.to { (queue, TO_QUEUE) } else { (TOPIC, 0) };
-        flags |= if letter.is_persistent { PERSISTENT } else { 0 };
-        flags |= if self.tray.is_transacted { 0 } else { WANTS_REPLY };
+            if let To::Queue(queue) = message.to { (queue, TO_QUEUE) } else { (TOPIC, 0) };
+        flags |= if message.is_persistent { PERSISTENT } else { 0 };
+        flags |= if self.subscription.is_transacted { 0 } else { WANTS_REPLY };
         let mut items = vec![(DESTINATION_ITEM, name.into())];
-        items.extend(letter.due.map(|due| (DELIVERY_TIME_ITEM, due.to_be_bytes().into())));
+        items.extend(message.due.map(|due| (DELIVERY_TIME_ITEM, due.to_be_bytes().into())));
         self.send(Request {
             kind: BYTES_MESSAGE,
             flags,
-            priority: letter.priority,
-            message_id: letter.number,
+            priority: message.priority,
+            message_id: message.number,
             items,
             properties: &[],
-            body: &body(letter.number),
+            body: &body(message.number),
         });
         Ok(())
     }
 
-    fn settle(&mut self, tag: &[u8], verdict: Verdict, wants_receipt: bool) {
-        let as_dead = Property::Number(if verdict == Verdict::Reject { 2 } else { 0 });
+    fn settle(&mut self, tag: &[u8], settlement: Settlement, wants_receipt: bool) {
+        let as_dead = Property::Number(if settlement == Settlement::Reject { 2 } else { 0 });
         self.send(Request {
             kind: ACKNOWLEDGE,
             flags: if wants_receipt { WANTS_REPLY } else { 0 },
@@ -242,7 +244,7 @@ impl Client for Jms {
     }
 
     async fn fetch(&mut self) -> Outcome {
-        while let Some(packet) = self.tray.line.take(Packet::parse)? {
+        while let Some(packet) = self.subscription.connection.take(Packet::parse)? {
             assert!(packet.is_message(), "{}", packet.0.escape_ascii());
             self.take_delivery(&packet);
         }

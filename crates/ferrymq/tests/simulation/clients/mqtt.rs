@@ -4,11 +4,11 @@ use std::collections::BTreeSet;
 
 use ferrymq_broker::codec::{Cursor, Put};
 
-use super::{Script, plain_letter};
-use crate::ledger::Verdict::Acknowledge;
-use crate::letter::{ARCHIVE, Letter, Number, TOPIC, To, body, number_in};
-use crate::line::{Line, Outcome};
+use super::{Script, plain_message};
+use crate::connection::{Connection, Outcome};
+use crate::ledger::Settlement::Acknowledge;
 use crate::support::Protocol;
+use crate::workload::{ARCHIVE, Message, Number, TOPIC, To, body, number_in};
 use crate::world::Event;
 
 pub(super) const SHARED_QUEUE: &str = "mqtt-subscription-g/t:shared";
@@ -28,7 +28,7 @@ const DUPLICATE: u8 = 0x08;
 const RETAIN: u8 = 0x01;
 
 struct Mqtt {
-    line: Line,
+    connection: Connection,
     is_v5: bool,
 }
 
@@ -43,8 +43,8 @@ fn text(text: &[u8]) -> Vec<u8> {
 }
 
 impl Mqtt {
-    fn new(line: &Line) -> Self {
-        Self { line: line.clone(), is_v5: line.world.chance(50) }
+    fn new(connection: &Connection) -> Self {
+        Self { connection: connection.clone(), is_v5: connection.world.chance(50) }
     }
 
     fn no_properties(&self) -> &'static [u8] {
@@ -54,19 +54,21 @@ impl Mqtt {
     fn send(&self, first: u8, parts: &[&[u8]]) {
         let mut bytes = vec![first];
         bytes.put_varbytes(&parts.concat());
-        self.line.send(&bytes);
+        self.connection.send(&bytes);
     }
 
     /// A clean start ends the session, and leaves none behind. Returns whether there was one.
     async fn connect(&self, is_clean: bool, will: Option<Number>) -> Outcome<bool> {
-        let (line, session) = (&self.line, format!("session {}", self.line.name));
+        let connection = &self.connection;
+        let session = format!("session {}", self.connection.name);
         let flags = u8::from(is_clean) << 1 | if will.is_some() { 0x14 } else { 0 };
         let lasting =
             if self.is_v5 && !is_clean { b"\x05\x11\0\x01\0\0" } else { self.no_properties() };
         let will = will.map(|it| [self.no_properties(), &text(b"will"), &text(&body(it))].concat());
-        let could_be = line.world.ledger().ask(&session, (!is_clean).into());
-        line.dial(Protocol::Mqtt);
-        let (head, id) = ([4 + u8::from(self.is_v5), flags, 0, 0], text(line.name.as_bytes()));
+        let could_be = connection.world.ledger().ask(&session, (!is_clean).into());
+        connection.dial(Protocol::Mqtt);
+        let head = [4 + u8::from(self.is_v5), flags, 0, 0];
+        let id = text(connection.name.as_bytes());
         self.send(CONNECT, &[&text(b"MQTT"), &head, lasting, &id, &will.unwrap_or_default()]);
         let answer = self.expect(CONNACK).await?;
         assert_eq!(answer[1], 0, "a connection is refused");
@@ -74,12 +76,12 @@ impl Mqtt {
             is_clean || could_be.contains(&answer[0].into()),
             "{session} is lost or has come back"
         );
-        line.world.ledger().learn(&session, (!is_clean).into());
+        connection.world.ledger().learn(&session, (!is_clean).into());
         Ok(answer[0] == 1)
     }
 
     async fn expect(&self, kind: u8) -> Outcome<Vec<u8>> {
-        let (first, rest) = self.line.read(packet).await?;
+        let (first, rest) = self.connection.read(packet).await?;
         assert_eq!(first, kind, "{}", rest.escape_ascii());
         Ok(rest)
     }
@@ -90,98 +92,112 @@ impl Mqtt {
     }
 
     fn subscribe(&self, filter: &str) {
-        self.line.world.ledger().ask(&self.subscription(filter), 1);
+        self.connection.world.ledger().ask(&self.subscription(filter), 1);
         self.send(SUBSCRIBE, &[&[0, 1], self.no_properties(), &text(filter.as_bytes()), &[2]]);
     }
 
     fn subscription(&self, filter: &str) -> String {
-        format!("subscription {} {filter}", self.line.name)
+        format!("subscription {} {filter}", self.connection.name)
     }
 }
 
 /// A publication that is not finished.
-struct Flight {
+struct InFlight {
     id: u16,
-    letter: Letter,
+    message: Message,
     is_released: bool,
 }
 
 /// Publishes at QoS 1 and 2 under very few packet ids, and leaves a will at some connections.
-pub(super) async fn publish(line: Line) {
-    let (client, mut flights) = (Mqtt::new(&line), Vec::new());
-    while !(line.world.is_calm.get() && flights.is_empty()) {
-        _ = publish_until_cut(&client, &mut flights).await;
+pub(super) async fn publish(connection: Connection) {
+    let client = Mqtt::new(&connection);
+    let mut in_flight = Vec::new();
+    while !(connection.world.is_winding_down.get() && in_flight.is_empty()) {
+        _ = publish_until_cut(&client, &mut in_flight).await;
     }
 }
 
-async fn publish_until_cut(client: &Mqtt, flights: &mut Vec<Flight>) -> Outcome {
-    let (line, world) = (&client.line, &client.line.world);
+async fn publish_until_cut(client: &Mqtt, in_flight: &mut Vec<InFlight>) -> Outcome {
+    let connection = &client.connection;
+    let world = &client.connection.world;
     // Sent again, one at QoS 1 may rightly arrive twice. So it is given up.
-    flights.retain(|flight| flight.letter.is_held_back);
+    in_flight.retain(|publication| publication.message.is_held_back);
     let will = world.chance(30).then(|| {
-        let will = world.ledger().write(plain_letter(line, To::Queue(ARCHIVE))).number;
-        world.ledger().excuse_from_order(ARCHIVE, will);
+        let will = world.ledger().write(plain_message(connection, To::Queue(ARCHIVE))).number;
+        world.ledger().exempt_from_order(ARCHIVE, will);
         world.ledger().send(will);
         will
     });
     client.connect(false, will).await?;
-    will.into_iter().for_each(|will| world.ledger().confirm(will));
-    let transmit = |flight: &Flight, flags| {
-        let Flight { id, letter, is_released } = flight;
+    if let Some(will) = will {
+        world.ledger().confirm(will);
+    }
+    let transmit = |publication: &InFlight, flags| {
+        let InFlight { id, message, is_released } = publication;
         if *is_released {
             return client.send(PUBREL, &[&id.to_be_bytes()]);
         }
-        world.ledger().send(letter.number);
+        world.ledger().send(message.number);
         client.publish(
-            flags | 2 << u8::from(letter.is_held_back),
+            flags | 2 << u8::from(message.is_held_back),
             TOPIC,
             *id,
-            &body(letter.number),
+            &body(message.number),
         );
     };
-    for flight in &*flights {
+    for publication in &*in_flight {
         world.count(Event::Qos2Resent);
-        transmit(flight, DUPLICATE);
+        transmit(publication, DUPLICATE);
     }
     loop {
         for id in 1..=3 {
-            if flights.iter().all(|it| it.id != id) && !world.is_calm.get() && world.chance(60) {
-                let letter =
-                    Letter { is_held_back: world.chance(65), ..plain_letter(line, To::Topic) };
-                let flight =
-                    Flight { id, letter: world.ledger().write(letter), is_released: false };
-                transmit(&flight, 0);
-                flights.push(flight);
+            if in_flight.iter().all(|it| it.id != id)
+                && !world.is_winding_down.get()
+                && world.chance(60)
+            {
+                let message = Message {
+                    is_held_back: world.chance(65),
+                    ..plain_message(connection, To::Topic)
+                };
+                let publication =
+                    InFlight { id, message: world.ledger().write(message), is_released: false };
+                transmit(&publication, 0);
+                in_flight.push(publication);
             }
         }
-        match flights.is_empty() {
-            true if world.is_calm.get() => return Ok(()),
+        match in_flight.is_empty() {
+            true if world.is_winding_down.get() => return Ok(()),
             true => continue,
             false => {}
         }
-        let (kind, rest) = line.read(packet).await?;
-        let index = flights.iter().position(|it| rest.starts_with(&it.id.to_be_bytes())).unwrap();
+        let (kind, rest) = connection.read(packet).await?;
+        let index = in_flight.iter().position(|it| rest.starts_with(&it.id.to_be_bytes())).unwrap();
         if kind != PUBCOMP {
             assert!(rest.get(2).is_none_or(|reason| *reason == 0), "a message is refused");
-            world.ledger().confirm(flights[index].letter.number);
+            world.ledger().confirm(in_flight[index].message.number);
             world.count(Event::Confirm);
         }
         if kind == PUBREC {
-            flights[index].is_released = true;
-            transmit(&flights[index], 0);
+            in_flight[index].is_released = true;
+            transmit(&in_flight[index], 0);
         } else {
-            flights.remove(index);
+            in_flight.remove(index);
         }
     }
 }
 
 /// Subscribes at QoS 2 for good. `queue` is where the broker keeps its messages.
-pub(super) fn subscribe(line: Line, filter: &'static str, queue: &'static str) -> Script {
-    line.world.ledger().subscriptions.insert(queue, false);
-    *line.world.ledger().consumers.entry(queue).or_default() += 1;
+pub(super) fn subscribe(
+    connection: Connection,
+    filter: &'static str,
+    queue: &'static str,
+) -> Script {
+    connection.world.ledger().subscriptions.insert(queue, false);
+    *connection.world.ledger().consumers.entry(queue).or_default() += 1;
     Box::pin(async move {
-        let (client, mut unreleased, mut is_subscribed) =
-            (Mqtt::new(&line), BTreeSet::new(), false);
+        let client = Mqtt::new(&connection);
+        let mut unreleased = BTreeSet::new();
+        let mut is_subscribed = false;
         loop {
             _ = take_until_cut(&client, [filter, queue], &mut unreleased, &mut is_subscribed).await;
         }
@@ -194,13 +210,13 @@ async fn take_until_cut(
     unreleased: &mut BTreeSet<[u8; 2]>,
     is_subscribed: &mut bool,
 ) -> Outcome {
-    let world = &client.line.world;
+    let world = &client.connection.world;
     client.connect(false, None).await?;
     if !*is_subscribed {
         client.subscribe(filter);
     }
     loop {
-        let (first, rest) = client.line.read(packet).await?;
+        let (first, rest) = client.connection.read(packet).await?;
         let mut fields = Cursor::new(&rest);
         if first == SUBACK {
             world.ledger().learn(&client.subscription(filter), 1);
@@ -211,7 +227,8 @@ async fn take_until_cut(
             client.send(PUBCOMP, &[&rest[..2]]);
         } else {
             assert_eq!((first & 0xf0, fields.bytes16()), (PUBLISH, Ok(TOPIC.as_bytes())));
-            let (id, is_qos_2) = (fields.array().unwrap(), first & 4 != 0);
+            let id = fields.array().unwrap();
+            let is_qos_2 = first & 4 != 0;
             client.is_v5.then(|| fields.bytes());
             let number = number_in(fields.rest());
             if !is_qos_2 || unreleased.insert(id) {
@@ -227,25 +244,28 @@ async fn take_until_cut(
 }
 
 /// Starts and ends sessions, subscribes and unsubscribes, and sets and clears retained messages.
-pub(super) async fn wander(line: Line) {
-    let client = Mqtt::new(&line);
-    while !line.world.is_calm.get() {
-        _ = wander_until_cut(&client).await;
+pub(super) async fn change_sessions(connection: Connection) {
+    let client = Mqtt::new(&connection);
+    while !connection.world.is_winding_down.get() {
+        _ = change_sessions_until_cut(&client).await;
     }
 }
 
-async fn wander_until_cut(client: &Mqtt) -> Outcome {
+async fn change_sessions_until_cut(client: &Mqtt) -> Outcome {
     const FILTERS: [&str; 2] = ["a", "$share/h/b"];
-    let (world, is_clean) = (&client.line.world, client.line.world.chance(30));
+    let world = &client.connection.world;
+    let is_clean = client.connection.world.chance(30);
     let mut own = FILTERS.map(|it| client.subscription(it)).to_vec();
     own.extend(["nomadqos1", "h/b:shared"].map(|it| format!("queue mqtt-subscription-{it}")));
     own.iter().filter(|_| is_clean).for_each(|name| _ = world.ledger().ask(name, 0));
     if !client.connect(is_clean, None).await? {
         own.iter().for_each(|name| world.ledger().learn(name, 0));
     }
-    while !(is_clean || world.is_calm.get() || world.chance(15)) {
-        let (index, topic) = (world.pick(&[0, 1]), world.pick(&["r/1", "r/2"]));
-        let (subscription, queue) = (own[index].clone(), own[index + 2].clone());
+    while !(is_clean || world.is_winding_down.get() || world.chance(15)) {
+        let index = world.pick(&[0, 1]);
+        let topic = world.pick(&["r/1", "r/2"]);
+        let subscription = own[index].clone();
+        let queue = own[index + 2].clone();
         let (changes, answer) = match world.number(0..4) {
             0 => {
                 client.subscribe(FILTERS[index]);

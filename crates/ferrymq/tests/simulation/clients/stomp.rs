@@ -2,17 +2,17 @@
 
 use ferrymq_stomp::codec::{Parser, Version, Writer};
 
-use super::worker::{Client, Tray};
-use crate::ledger::Verdict;
-use crate::letter::{Letter, TOPIC, To, body};
-use crate::line::Outcome;
+use super::worker::{Client, Subscription};
+use crate::connection::Outcome;
+use crate::ledger::Settlement;
 use crate::support::Protocol;
+use crate::workload::{Message, TOPIC, To, body};
 
 const RECEIPT: (&str, &str) = ("receipt", "r");
 const TRANSACTION: (&str, &str) = ("transaction", "t");
 
 pub(super) struct Stomp<const IS_OPEN_MQ: bool> {
-    tray: Tray,
+    subscription: Subscription,
 }
 
 /// Its command, its header `ack` and its body.
@@ -33,7 +33,7 @@ impl<const IS_OPEN_MQ: bool> Stomp<IS_OPEN_MQ> {
         let mut writer = Writer::new(command, Version::V1_2, &mut bytes);
         headers.iter().for_each(|(name, value)| writer.header(name, value.as_bytes()));
         writer.end(body);
-        self.tray.line.send(&bytes);
+        self.subscription.connection.send(&bytes);
     }
 
     fn path(to: To) -> String {
@@ -47,19 +47,25 @@ impl<const IS_OPEN_MQ: bool> Stomp<IS_OPEN_MQ> {
     /// Returns whether it is an answer.
     fn handle(&mut self, [command, ack, body]: Frame) -> bool {
         if command == b"MESSAGE" {
-            self.tray.put(&body, &ack);
+            self.subscription.put(&body, &ack);
         }
         command != b"MESSAGE"
     }
 }
 
 impl<const IS_OPEN_MQ: bool> Client for Stomp<IS_OPEN_MQ> {
-    const REJECTS: [bool; 2] = [true, !IS_OPEN_MQ];
+    const REJECTS: bool = true;
+    const REJECTS_IN_TRANSACTION: bool = !IS_OPEN_MQ;
     const HAS_RECEIPTS: bool = true;
 
-    async fn open(tray: Tray) -> Outcome<Self> {
-        tray.line.dial(if IS_OPEN_MQ { Protocol::OpenMqStomp } else { Protocol::Stomp });
-        let (source, mut client) = (Self::path(To::Queue(tray.queue)), Self { tray });
+    async fn open(subscription: Subscription) -> Outcome<Self> {
+        subscription.connection.dial(if IS_OPEN_MQ {
+            Protocol::OpenMqStomp
+        } else {
+            Protocol::Stomp
+        });
+        let source = Self::path(To::Queue(subscription.queue));
+        let mut client = Self { subscription };
         let login = [("accept-version", "1.2"), ("login", "guest"), ("passcode", "guest")];
         client.send("CONNECT", &login, b"");
         client.answer().await?;
@@ -68,35 +74,36 @@ impl<const IS_OPEN_MQ: bool> Client for Stomp<IS_OPEN_MQ> {
         Ok(client)
     }
 
-    fn tray(&mut self) -> &mut Tray {
-        &mut self.tray
+    fn subscription(&mut self) -> &mut Subscription {
+        &mut self.subscription
     }
 
-    fn adapt(letter: Letter) -> Letter {
-        Letter { is_persistent: letter.is_persistent || IS_OPEN_MQ, ..letter }
+    fn adapt(message: Message) -> Message {
+        Message { is_persistent: message.is_persistent || IS_OPEN_MQ, ..message }
     }
 
-    async fn publish(&mut self, letter: &Letter) -> Outcome {
-        let (to, priority) = (Self::path(letter.to), letter.priority.to_string());
-        let due = letter.due.map(|due| due.to_string());
+    async fn publish(&mut self, message: &Message) -> Outcome {
+        let to = Self::path(message.to);
+        let priority = message.priority.to_string();
+        let due = message.due.map(|due| due.to_string());
         let mut headers = vec![("destination", &*to), ("priority", &priority)];
-        headers.push(("persistent", if letter.is_persistent { "true" } else { "false" }));
-        headers.push(if self.tray.is_transacted { TRANSACTION } else { RECEIPT });
+        headers.push(("persistent", if message.is_persistent { "true" } else { "false" }));
+        headers.push(if self.subscription.is_transacted { TRANSACTION } else { RECEIPT });
         headers.extend(due.as_deref().map(|due| ("x-delivery-time", due)));
-        self.send("SEND", &headers, &body(letter.number));
+        self.send("SEND", &headers, &body(message.number));
         Ok(())
     }
 
-    fn settle(&mut self, tag: &[u8], verdict: Verdict, wants_receipt: bool) {
+    fn settle(&mut self, tag: &[u8], settlement: Settlement, wants_receipt: bool) {
         let mut headers = vec![("id", str::from_utf8(tag).unwrap()), ("requeue", "false")];
-        headers.extend(self.tray.is_transacted.then_some(TRANSACTION));
+        headers.extend(self.subscription.is_transacted.then_some(TRANSACTION));
         headers.extend(wants_receipt.then_some(RECEIPT));
-        self.send(if verdict == Verdict::Reject { "NACK" } else { "ACK" }, &headers, b"");
+        self.send(if settlement == Settlement::Reject { "NACK" } else { "ACK" }, &headers, b"");
     }
 
     async fn answer(&mut self) -> Outcome {
         loop {
-            let frame = self.tray.line.read(frame).await?;
+            let frame = self.subscription.connection.read(frame).await?;
             if self.handle(frame) {
                 return Ok(());
             }
@@ -104,7 +111,7 @@ impl<const IS_OPEN_MQ: bool> Client for Stomp<IS_OPEN_MQ> {
     }
 
     async fn fetch(&mut self) -> Outcome {
-        while let Some(frame) = self.tray.line.take(frame)? {
+        while let Some(frame) = self.subscription.connection.take(frame)? {
             assert!(!self.handle(frame), "an answer has come unasked");
         }
         Ok(())

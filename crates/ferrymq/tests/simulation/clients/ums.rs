@@ -1,21 +1,21 @@
 //! UMS's Simple API. It receives only in transactions: otherwise a message counts as taken once its
 //! response is written, and is lost with the connection.
 
-use super::worker::{Client, Tray};
-use crate::ledger::Verdict;
-use crate::letter::{Letter, TOPIC, To, body};
-use crate::line::{Cut, Outcome};
+use super::worker::{Client, Subscription};
+use crate::connection::{Cut, Outcome};
+use crate::ledger::Settlement;
 use crate::support::{Protocol, ums_post};
+use crate::workload::{Message, TOPIC, To, body};
 
 /// A receive waits in real time, so the client hangs up after this many turns.
-const PATIENCE: usize = 12;
+const MAX_TURNS: usize = 12;
 
 pub(super) struct Ums {
-    tray: Tray,
+    subscription: Subscription,
     sid: String,
 }
 
-/// Its body.
+/// Gives the body of the response at the start of `input`, and the length of the whole.
 fn response(input: &[u8]) -> Option<(Vec<u8>, usize)> {
     let (head, rest) = str::from_utf8(input).unwrap().split_once("\r\n\r\n")?;
     if rest.starts_with("the broker cannot write to its storage") {
@@ -30,54 +30,60 @@ fn response(input: &[u8]) -> Option<(Vec<u8>, usize)> {
 
 impl Ums {
     fn post(&self, service: &str, body: &[u8]) {
-        self.tray.line.send(&ums_post(&format!("sid={}&service={service}", self.sid), body));
+        self.subscription
+            .connection
+            .send(&ums_post(&format!("sid={}&service={service}", self.sid), body));
     }
 }
 
 impl Client for Ums {
-    const REJECTS: [bool; 2] = [false, false];
+    const REJECTS: bool = false;
+    const REJECTS_IN_TRANSACTION: bool = false;
     const HAS_RECEIPTS: bool = false;
 
-    async fn open(tray: Tray) -> Outcome<Self> {
-        tray.line.dial(Protocol::Ums);
-        tray.line.send(&ums_post(&format!("service=login&transacted={}", tray.is_transacted), b""));
-        let sid = String::from_utf8(tray.line.read(response).await?).unwrap();
-        Ok(Self { tray, sid })
+    async fn open(subscription: Subscription) -> Outcome<Self> {
+        subscription.connection.dial(Protocol::Ums);
+        subscription.connection.send(&ums_post(
+            &format!("service=login&transacted={}", subscription.is_transacted),
+            b"",
+        ));
+        let sid = String::from_utf8(subscription.connection.read(response).await?).unwrap();
+        Ok(Self { subscription, sid })
     }
 
-    fn tray(&mut self) -> &mut Tray {
-        &mut self.tray
+    fn subscription(&mut self) -> &mut Subscription {
+        &mut self.subscription
     }
 
-    fn adapt(letter: Letter) -> Letter {
-        Letter { priority: 4, is_persistent: true, due: None, ..letter }
+    fn adapt(message: Message) -> Message {
+        Message { priority: 4, is_persistent: true, due: None, ..message }
     }
 
-    async fn publish(&mut self, letter: &Letter) -> Outcome {
-        let service = match letter.to {
+    async fn publish(&mut self, message: &Message) -> Outcome {
+        let service = match message.to {
             To::Queue(queue) => format!("send&destination={queue}"),
             To::Topic => format!("send&domain=topic&destination={TOPIC}"),
         };
-        self.post(&service, &body(letter.number));
-        if self.tray.is_transacted { self.answer().await } else { Ok(()) }
+        self.post(&service, &body(message.number));
+        if self.subscription.is_transacted { self.answer().await } else { Ok(()) }
     }
 
-    /// Receiving has done that.
-    fn settle(&mut self, _: &[u8], _: Verdict, _: bool) {}
+    /// In UMS a message is settled by receiving it.
+    fn settle(&mut self, _: &[u8], _: Settlement, _: bool) {}
 
     async fn answer(&mut self) -> Outcome {
-        self.tray.line.read(response).await.map(drop)
+        self.subscription.connection.read(response).await.map(drop)
     }
 
     async fn fetch(&mut self) -> Outcome {
-        if !(self.tray.is_transacted && self.tray.line.world.chance(40)) {
+        if !(self.subscription.is_transacted && self.subscription.connection.world.chance(40)) {
             return Ok(());
         }
-        self.post(&format!("receive&timeout=60000&destination={}", self.tray.queue), b"");
-        for _ in 0..PATIENCE {
-            self.tray.line.pause().await;
-            if let Some(body) = self.tray.line.take(response)? {
-                self.tray.put(&body, b"");
+        self.post(&format!("receive&timeout=60000&destination={}", self.subscription.queue), b"");
+        for _ in 0..MAX_TURNS {
+            self.subscription.connection.pause().await;
+            if let Some(body) = self.subscription.connection.take(response)? {
+                self.subscription.put(&body, b"");
                 return Ok(());
             }
         }

@@ -1,9 +1,9 @@
 //! A transaction manager over JMS. It sees each branch through to its end, across any crashes.
 
 use super::jms::{COMMIT, Jms, Property, ROLLBACK};
-use super::worker::{Tray, fill};
+use super::worker::{Subscription, fill};
+use crate::connection::{Connection, Outcome};
 use crate::ledger::TransactionId;
-use crate::line::{Line, Outcome};
 use crate::world::Event;
 
 const CREATE_DESTINATION: u16 = 34;
@@ -28,50 +28,59 @@ pub(crate) fn transaction_of(xid: &[u8]) -> TransactionId {
     str::from_utf8(xid).unwrap().parse().unwrap()
 }
 
-pub(super) async fn manage(line: Line, queue: &'static str) {
-    let (mut branch, mut queues_made) = (None, 0);
-    while branch.is_some() || !line.world.is_calm.get() {
-        _ = connect(&line, queue, &mut branch, &mut queues_made).await;
+pub(super) async fn manage(connection: Connection, queue: &'static str) {
+    let mut branch = None;
+    let mut queues_made = 0;
+    while branch.is_some() || !connection.world.is_winding_down.get() {
+        _ = connect(&connection, queue, &mut branch, &mut queues_made).await;
     }
 }
 
 async fn connect(
-    line: &Line,
+    connection: &Connection,
     queue: &'static str,
     log: &mut Option<Branch>,
     queues_made: &mut u32,
 ) -> Outcome {
-    let (world, mut client) = (&line.world, Jms::log_in(Tray::new(line, queue, true)).await?);
+    let world = &connection.world;
+    let mut client = Jms::log_in(Subscription::new(connection, queue, true)).await?;
     if let Some(branch) = log {
-        finish(&mut client, line, branch, true).await?;
+        finish(&mut client, connection, branch, true).await?;
         *log = None;
     }
     if *queues_made < 3 {
-        create_queue(&mut client, line, &format!("made{queues_made}")).await?;
+        create_queue(&mut client, connection, &format!("made{queues_made}")).await?;
         *queues_made += 1;
     }
     client.subscribe().await?;
-    while !world.is_calm.get() {
+    while !world.is_winding_down.get() {
         let id = world.ledger().reserve();
         client.start(&xid(id)).await?;
         let transaction = fill(&mut client).await?;
         for (queue, number, _) in &transaction.settled {
-            world.ledger().excuse_from_order(queue, *number);
+            world.ledger().exempt_from_order(queue, *number);
         }
         world.ledger().enter(id, transaction);
         // A branch that has ended is prepared by the broker if its connection goes.
         world.ledger().ask(&format!("prepared {id}"), 1);
         let branch = log.insert(Branch { id, decision: None });
         client.call(END, &[], &xid(id)).await?;
-        finish(&mut client, line, branch, false).await?;
+        finish(&mut client, connection, branch, false).await?;
         *log = None;
     }
     Ok(())
 }
 
 /// Each answer is taken at its word, as a real manager takes it before it forgets the branch.
-async fn finish(client: &mut Jms, line: &Line, branch: &mut Branch, is_retry: bool) -> Outcome {
-    let (world, xid, name) = (&line.world, xid(branch.id), format!("prepared {}", branch.id));
+async fn finish(
+    client: &mut Jms,
+    connection: &Connection,
+    branch: &mut Branch,
+    is_retry: bool,
+) -> Outcome {
+    let world = &connection.world;
+    let xid = xid(branch.id);
+    let name = format!("prepared {}", branch.id);
     let mut is_there = true;
     if is_retry && world.chance(50) {
         let listed =
@@ -101,11 +110,11 @@ async fn finish(client: &mut Jms, line: &Line, branch: &mut Branch, is_retry: bo
     Ok(())
 }
 
-async fn create_queue(client: &mut Jms, line: &Line, queue: &str) -> Outcome {
+async fn create_queue(client: &mut Jms, connection: &Connection, queue: &str) -> Outcome {
     let destination =
         [("JMQDestination", Property::Text(queue)), ("JMQDestType", Property::Number(1))];
-    line.world.ledger().ask(&format!("queue {queue}"), 1);
+    connection.world.ledger().ask(&format!("queue {queue}"), 1);
     client.call(CREATE_DESTINATION, &destination, b"").await?;
-    line.world.ledger().learn(&format!("queue {queue}"), 1);
+    connection.world.ledger().learn(&format!("queue {queue}"), 1);
     Ok(())
 }

@@ -116,7 +116,8 @@ impl Connection {
     /// Publishes one transient message under each key, and waits until all are confirmed.
     pub fn publish_to_each(&mut self, exchange: &str, keys: &[String], body: &[u8]) -> Result<()> {
         self.call(frame::CONFIRM_SELECT, |m| m.octet(0))?;
-        let (mut decoder, mut unconfirmed) = (AmqpDecoder::new(None), 0);
+        let mut decoder = AmqpDecoder::new(None);
+        let mut unconfirmed = 0;
         for keys in keys.chunks(PIPELINE) {
             let mut bytes = Vec::new();
             for key in keys {
@@ -200,7 +201,8 @@ impl Connection {
     fn tune(&mut self) -> Result<()> {
         let offer = self.expect(frame::CONNECTION_TUNE)?;
         let mut fields = Fields(&offer);
-        let (channel_max, frame_max) = (fields.short()?, fields.long()?);
+        let channel_max = fields.short()?;
+        let frame_max = fields.long()?;
         if frame_max != 0 {
             self.frame_max = frame_max.clamp(FRAME_MIN, FRAME_MAX);
         }
@@ -252,7 +254,7 @@ fn binding(method: Builder, queue: &str, exchange: &str, key: &str) -> Builder {
     method.short(RESERVED).short_string(queue).short_string(exchange).short_string(key)
 }
 
-/// Holds for every method used here.
+/// The answer is the next method of the class, for every method that is used here.
 fn answer_to((class, method): MethodId) -> MethodId {
     (class, method + 1)
 }

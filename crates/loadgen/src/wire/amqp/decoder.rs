@@ -86,7 +86,7 @@ impl Decoder for AmqpDecoder {
         Ok(used)
     }
 
-    fn farewell(&self) -> Vec<u8> {
+    fn close_frame(&self) -> Vec<u8> {
         close()
     }
 }

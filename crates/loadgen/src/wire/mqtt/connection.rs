@@ -103,7 +103,7 @@ impl Connection {
     }
 
     /// Each message has a topic of its own, one level below `parent`. At QoS 0 and in MQTT 3.
-    pub fn into_roaming_publisher(self, parent: &str, body: &[u8]) -> Publisher {
+    pub fn into_publisher_to_new_topics(self, parent: &str, body: &[u8]) -> Publisher {
         let topic = format!("{parent}/{}", "0".repeat(payload::WORD));
         let mut publisher = self.into_publisher(&topic, Qos::AtMostOnce, body);
         publisher.template.topic_number_at = Some(publisher.template.body_at - payload::WORD);

@@ -35,7 +35,7 @@ impl Decoder for MqttDecoder {
         Ok(used)
     }
 
-    fn farewell(&self) -> Vec<u8> {
+    fn close_frame(&self) -> Vec<u8> {
         packet(DISCONNECT, &[])
     }
 }

@@ -15,7 +15,7 @@ pub const DISCONNECT: u8 = 0xE0;
 
 pub const RETAIN: u8 = 1;
 
-/// With their length: an expiry of an hour, a content type, a response topic, correlation data and
+/// These properties start with their length: an expiry of an hour, a content type, a response topic, correlation data and
 /// two user properties. A broker may change their order and the expiry, but not their length.
 pub const PROPERTIES: &[u8] = b"\x52\x02\0\0\x0e\x10\x03\0\x0atext/plain\x08\0\x0dreplies/first\
     \x09\0\x0812345678\x26\0\x04site\0\x05north\x26\0\x04unit\0\x0ecelsius-tenths";
@@ -23,7 +23,7 @@ pub const PROPERTIES: &[u8] = b"\x52\x02\0\0\x0e\x10\x03\0\x0atext/plain\x08\0\x
 pub struct Packet<'a> {
     pub header: u8,
     pub content: &'a [u8],
-    /// Of the whole packet.
+    /// The length of the whole packet.
     pub length: usize,
 }
 

@@ -9,10 +9,9 @@ use ferrymq_openmq::ClientType;
 use tracing::level_filters::LevelFilter;
 
 pub(super) use self::foreign::{IGNORED, REFUSED};
-pub(in crate::config) use self::services::Parts;
-pub(super) use self::services::settle;
+pub(in crate::config) use self::services::ServiceKeys;
 use super::protocols::MAX_MESSAGE_BYTES;
-use super::{Fault, Key, key, some, store};
+use super::{Key, ValueError, key, some, store};
 use crate::config::value::{Parsed, Value, expected};
 use crate::open_mq::Transport;
 
@@ -77,7 +76,7 @@ pub(super) const KEYS: &[Key] = &[
             if it.imq.service(value).client_types.insert(known.collect()).is_empty() {
                 return Err(expected("a list of mqjms, mqstomp and mqjsonstomp"));
             } else if types.contains(&None) {
-                return Err(Fault::Partly("an entry is not mqjms, mqstomp or mqjsonstomp"));
+                return Err(ValueError::Partly("an entry is not mqjms, mqstomp or mqjsonstomp"));
             }
             Ok(())
         },

@@ -1,5 +1,5 @@
-//! Writing a checkpoint's entries. Keys that share a prefix come and go in stretches, and the
-//! database takes a whole stretch several times faster than its rows one by one.
+//! Writing a checkpoint's entries. Keys that share a prefix come and go in runs, and the
+//! database takes a whole run several times faster than its rows one by one.
 
 use std::collections::btree_map;
 use std::iter::Peekable;
@@ -7,17 +7,18 @@ use std::ops::Bound::{Excluded, Included, Unbounded};
 
 use redb::{Error, ReadableTable, TableHandle};
 
-use crate::checkpoint::{ENTRIES, OpenTable, row, set};
 use crate::index::EntryChanges;
+use crate::tables::{ENTRIES, OpenTable, row, set};
 
-/// Looking for a stretch costs a search, so scattered changes pay for only one in so many.
+/// Looking for a run costs a search, so scattered changes pay for only one in so many.
 const LOOK_EVERY: usize = 16;
 
 type Changes<'a> = Peekable<btree_map::Iter<'a, Vec<u8>, Option<Vec<u8>>>>;
 
-/// `table` is that of the entries.
+/// Applies `changes` to `table`, which must be the table of entries.
 pub(crate) fn set_all(table: &mut OpenTable, changes: &EntryChanges) -> Result<(), Error> {
-    let (mut changes, mut count) = (changes.iter().peekable(), 0);
+    let mut changes = changes.iter().peekable();
+    let mut count = 0;
     while let Some((key, value)) = changes.next() {
         set(table, key, value.as_deref())?;
         count += 1;

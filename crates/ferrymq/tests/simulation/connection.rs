@@ -15,7 +15,7 @@ pub(crate) struct Cut;
 pub(crate) type Outcome<T = ()> = Result<T, Cut>;
 
 #[derive(Clone)]
-pub(crate) struct Line {
+pub(crate) struct Connection {
     pub name: &'static str,
     pub world: Rc<World>,
     wire: Rc<RefCell<Wire>>,
@@ -33,7 +33,7 @@ struct Wire {
 }
 
 /// The client's end.
-impl Line {
+impl Connection {
     pub(crate) fn new(name: &'static str, world: Rc<World>) -> Self {
         Self { name, world, wire: Rc::default() }
     }
@@ -77,10 +77,11 @@ impl Line {
 }
 
 /// The scheduler's end.
-impl Line {
+impl Connection {
     /// Gives the session a turn, with some or all of what the client has sent.
     pub(crate) fn serve(&self, machine: &Machine) {
-        let (wire, world) = (&mut *self.wire.borrow_mut(), &self.world);
+        let wire = &mut *self.wire.borrow_mut();
+        let world = &self.world;
         wire.orphan.take_if(|_| world.chance(30));
         let Some(protocol) = wire.protocol else { return };
         let session = wire.session.get_or_insert_with(|| machine.accept(protocol, LOOPBACK));

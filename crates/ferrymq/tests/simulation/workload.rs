@@ -4,15 +4,15 @@
 pub(crate) type Number = u64;
 
 pub(crate) const PLAIN: &str = "plain";
-pub(crate) const RANKED: &str = "ranked";
+pub(crate) const PRIORITY: &str = "priority";
 pub(crate) const QUORUM: &str = "quorum";
 /// Its messages expire, and are pushed out by newer ones.
-pub(crate) const BRIEF: &str = "brief";
+pub(crate) const EXPIRING: &str = "expiring";
 pub(crate) const STREAM: &str = "stream";
 /// Nobody consumes from it, so a message that was published twice is there twice.
 pub(crate) const ARCHIVE: &str = "archive";
 /// Each has a queue for its dead letters.
-pub(crate) const WORK_QUEUES: [&str; 4] = [PLAIN, RANKED, QUORUM, BRIEF];
+pub(crate) const WORK_QUEUES: [&str; 4] = [PLAIN, PRIORITY, QUORUM, EXPIRING];
 
 pub(crate) const TOPIC: &str = "t";
 /// MQTT sessions subscribe to it too.
@@ -29,9 +29,9 @@ pub(crate) enum To {
 }
 
 #[derive(Debug, Clone, Copy)]
-pub(crate) struct Letter {
+pub(crate) struct Message {
     pub number: Number,
-    pub author: &'static str,
+    pub publisher: &'static str,
     pub to: To,
     pub priority: u8,
     pub is_persistent: bool,

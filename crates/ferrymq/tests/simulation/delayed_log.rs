@@ -16,18 +16,18 @@ enum Call {
     Read(Read),
 }
 
-pub(crate) struct Funnel {
+pub(crate) struct DelayedLog {
     pub store: Arc<Store>,
     waiting: Mutex<(VecDeque<Call>, Position)>,
 }
 
-impl Funnel {
+impl DelayedLog {
     pub(crate) fn new(store: Arc<Store>) -> Self {
         Self { store, waiting: Mutex::default() }
     }
 
     /// Passes the oldest call on, and says whether there was one.
-    pub(crate) fn drip(&self) -> bool {
+    pub(crate) fn forward_one(&self) -> bool {
         let call = self.waiting.lock().0.pop_front();
         match call {
             Some(Call::Append(records, at)) => assert_eq!(self.store.append(&records).position, at),
@@ -39,7 +39,7 @@ impl Funnel {
     }
 }
 
-impl Log for Funnel {
+impl Log for DelayedLog {
     fn append(&self, records: &Records) -> Appended {
         let (calls, position) = &mut *self.waiting.lock();
         position.0 += 1;
