@@ -12,8 +12,8 @@ use super::{Config, ConfigFile, Environment, Findings, OpenMqSources, sources};
 use crate::plugins::PluginFile;
 
 /// Past this many problems, the file is probably something else altogether.
-const MAX_PROBLEMS: usize = 20;
-const QUOTES: &str =
+pub(super) const MAX_PROBLEMS: usize = 20;
+pub(super) const QUOTES: &str =
     "has double quotes, which are part of the value, as in RabbitMQ; single quotes are not";
 const JAVA_QUOTES: &str = "has double quotes, which are part of the value, as in Java";
 

@@ -4,6 +4,7 @@ use std::path::Path;
 use ferrymq_broker::{AlternativeName, CertificateName};
 
 use super::keys::{Handling, SECTIONS, Table};
+use super::load::{MAX_PROBLEMS, QUOTES};
 use super::*;
 use crate::service::{Placement, Service};
 

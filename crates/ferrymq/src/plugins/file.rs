@@ -76,7 +76,7 @@ impl PluginFile {
                     |it: &&Plugin| matches!(it.kind, Kind::Optional(_)) && it.name != OPEN_MQ;
                 Ok(Plugins::requested(PLUGINS.iter().filter(is_wanted).map(|it| it.name.into())))
             }
-            Some(list) => names(list).map(Plugins::requested).with_context(|| {
+            Some(list) => parse_names(list).map(Plugins::requested).with_context(|| {
                 format!("{VARIABLE} must be names with commas between, such as rabbitmq_mqtt")
             }),
         }
@@ -145,12 +145,12 @@ fn parse(text: &str) -> Option<Plugins> {
     }
     let list = code.trim().trim_end_matches('.').trim_end().strip_prefix('[')?.strip_suffix(']')?;
     let comment = text::lines(text).find_map(|(_, line)| line.trim().strip_prefix(BY_DEFAULT));
-    let names = names(list)?;
-    let by_default = names(comment.unwrap_or_default())?;
+    let names = parse_names(list)?;
+    let by_default = parse_names(comment.unwrap_or_default())?;
     Some(Plugins { by_default: &by_default & &names, names })
 }
 
-fn names(list: &str) -> Option<BTreeSet<String>> {
+fn parse_names(list: &str) -> Option<BTreeSet<String>> {
     let names = list.split(',').map(|name| name.trim().trim_matches(['\'', '"']));
     let is_name = |name: &str| name.bytes().all(|it| it.is_ascii_alphanumeric() || it == b'_');
     let names = names.filter(|name| !name.is_empty());
