@@ -7,7 +7,6 @@
 use std::collections::BTreeMap;
 use std::mem;
 use std::sync::{Arc, OnceLock};
-use std::time::Duration;
 
 use ferrymq_broker::Broker;
 use ferrymq_broker::cluster::NodeId;
@@ -19,9 +18,6 @@ use tokio::sync::{Notify, oneshot};
 use crate::Error;
 use crate::chronicle::{Chronicle, Gap};
 use crate::watch::Watch;
-
-/// Longer than a member can lag before it is expelled.
-pub(crate) const PURGE_GRACE: Duration = Duration::from_secs(30);
 
 #[derive(Default, Serialize, Deserialize)]
 struct Note {

@@ -18,12 +18,14 @@ mod shard;
 mod standing;
 mod storage;
 mod stream;
+mod timeouts;
 mod upgrade;
 mod watch;
 
 use std::path::PathBuf;
 
 pub use self::node::Node;
+pub use self::timeouts::NodeTimeout;
 
 #[derive(Debug, Clone)]
 pub struct Settings {
@@ -44,6 +46,7 @@ pub struct Settings {
     pub allows_no_login: bool,
     /// Counts only when the cluster is founded.
     pub shards: u16,
+    pub node_timeout: NodeTimeout,
 }
 
 impl Default for Settings {
@@ -61,6 +64,7 @@ impl Default for Settings {
             assumes_sync_always: false,
             allows_no_login: false,
             shards: 64,
+            node_timeout: NodeTimeout::default(),
         }
     }
 }

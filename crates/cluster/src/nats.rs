@@ -17,6 +17,7 @@ use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
 use crate::storage::Storage;
+use crate::timeouts::MAX_LULL;
 use crate::{Error, Settings};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(1);
@@ -26,8 +27,6 @@ const FIRST_TIMEOUT: Duration = Duration::from_secs(1);
 const MAX_TIMEOUT: Duration = Duration::from_secs(5);
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
 const REMINDER_INTERVAL: Duration = Duration::from_secs(30);
-/// A longer time with no append stored is an outage. No node is expelled for a shorter one.
-const MAX_LULL: Duration = Duration::from_millis(2500);
 const MIN_PAYLOAD: usize = 1 << 20;
 /// Many replies to one request have no flow control, and a server drops a client that is 64 MB behind.
 const MAX_FLOODS: usize = 8;

@@ -11,7 +11,7 @@ use ferrymq_store::{OnCommit, Records};
 use tokio::runtime::{Builder, Handle};
 use tokio::sync::{Notify, mpsc, watch};
 
-use crate::catalogue::{Catalogue, PURGE_GRACE};
+use crate::catalogue::Catalogue;
 use crate::charter::Charter;
 use crate::checks::Checks;
 use crate::chronicle::{Chronicle, Gap};
@@ -100,15 +100,17 @@ impl Node {
         };
         let (packets, beats) =
             (subscribe(channel::subject(id)).await?, subscribe(BEAT_SUBJECT.to_owned()).await?);
+        let purge_grace = settings.node_timeout.purge_grace();
         let chronicle = loop {
-            match Chronicle::open(Stream::catalogue(&nats), PURGE_GRACE).await {
+            match Chronicle::open(Stream::catalogue(&nats), purge_grace).await {
                 Err(Gap::Purged) => {}
                 outcome => break outcome?,
             }
         };
         nats.note_stored();
-        let (watch, (frames, unsent), index) =
-            (Arc::new(Watch::new(id, nats)), mpsc::unbounded_channel(), chronicle.index.clone());
+        let watch = Arc::new(Watch::new(id, nats, settings.node_timeout));
+        let (frames, unsent) = mpsc::unbounded_channel();
+        let index = chronicle.index.clone();
         let ties = Arc::new(Ties {
             id,
             runtime: Handle::current(),

@@ -13,7 +13,7 @@ use crate::stream::Stream;
 use crate::watch::BEAT_SUBJECT;
 
 /// A node of format 1 that is cut off from NATS looks like one that has ended. It gives up after
-/// 30 s, and then checks the format anew.
+/// 30 s, and then checks the format anew. No setting changes that, so none changes this.
 const MIN_ABSENCE: Duration = Duration::from_secs(32);
 const PROBE_INTERVAL: Duration = Duration::from_millis(500);
 const PROBE_TIMEOUT: Duration = Duration::from_secs(3);

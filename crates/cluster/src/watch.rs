@@ -19,6 +19,7 @@ use tokio::time::{sleep, timeout};
 
 use crate::nats::{Nats, Patience, Reminder};
 use crate::stream::Stream;
+use crate::timeouts::{MAX_ABSENCE, NodeTimeout};
 use crate::{Error, channel};
 
 pub(crate) const BEAT_SUBJECT: &str = "fmq.beat";
@@ -26,15 +27,12 @@ const BEAT_INTERVAL: Duration = Duration::from_millis(500);
 const TICK: Duration = Duration::from_millis(200);
 /// A node that has been silent for this long is probed, and is not given the pen.
 const QUIET: Duration = Duration::from_millis(800);
-/// Long enough for a node to move from a server that is cut off to the next.
-const MAX_ABSENCE: Duration = Duration::from_millis(3500);
-const MAX_SILENCE: Duration = Duration::from_secs(15);
 /// After an outage the others need this long to be heard again.
 const RECOVERY: Duration = Duration::from_secs(2);
-/// With no append stored for so long, a node tries the next server, says that it has no quorum, gives up.
+/// With no append stored for so long, a node tries the next server.
 const NEXT_SERVER: Duration = Duration::from_secs(2);
+/// With no append stored for so long, a node says that it has no quorum.
 const NO_QUORUM: Duration = Duration::from_secs(5);
-const GIVE_UP: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 struct Beat {
@@ -60,6 +58,7 @@ impl Peer {
 pub(crate) struct Watch {
     id: NodeId,
     pub nats: Nats,
+    node_timeout: NodeTimeout,
     known: Mutex<Known>,
     /// For the catalogue's keeper.
     pub has_news: Notify,
@@ -87,10 +86,11 @@ impl Known {
 }
 
 impl Watch {
-    pub(crate) fn new(id: NodeId, nats: Nats) -> Self {
+    pub(crate) fn new(id: NodeId, nats: Nats, node_timeout: NodeTimeout) -> Self {
         Self {
             id,
             nats,
+            node_timeout,
             known: Mutex::default(),
             has_news: Notify::new(),
             must_beat: Notify::new(),
@@ -146,7 +146,7 @@ impl Watch {
     pub(crate) fn is_gone(&self, node: NodeId) -> bool {
         let known = self.known.lock();
         let has_lapsed = |peer: &Peer| {
-            peer.heard.elapsed() > MAX_SILENCE
+            peer.heard.elapsed() > self.node_timeout.max_silence()
                 || peer.absent_since.is_some_and(|it| it.elapsed() > MAX_ABSENCE)
         };
         known.departed.contains(&node)
@@ -214,7 +214,7 @@ impl Watch {
             let outage = self.nats.since_stored();
             if let Err(error) = self.nats.check_server() {
                 return error;
-            } else if outage > GIVE_UP {
+            } else if outage > self.node_timeout.max_outage() {
                 return Error::NoQuorum;
             } else if outage.min(last_move.elapsed()) > NEXT_SERVER {
                 last_move = Instant::now();
@@ -229,9 +229,9 @@ impl Watch {
         let quiet: Vec<_> = {
             let known = &mut *self.known.lock();
             let wanted: Vec<_> = known.of_interest().filter(|it| *it != self.id).collect();
-            known
-                .peers
-                .retain(|id, peer| wanted.contains(id) || peer.heard.elapsed() < MAX_SILENCE);
+            known.peers.retain(|id, peer| {
+                wanted.contains(id) || peer.heard.elapsed() < self.node_timeout.max_silence()
+            });
             let unheard = || Peer::new(Beat::default());
             let is_quiet = |id: &NodeId| {
                 known.peers.entry(*id).or_insert_with(unheard).heard.elapsed() > QUIET

@@ -1,5 +1,7 @@
 //! Being a node of a cluster.
 
+use ferrymq_cluster::NodeTimeout;
+
 use super::{Key, key, some, store};
 use crate::config::Config;
 use crate::config::value::{Parsed, Value, expected};
@@ -63,6 +65,15 @@ pub(super) const KEYS: &[Key] = &[
         "64",
         "How many replicated shards there are. It counts only when the cluster is founded",
         |it, value| store(&mut it.cluster.shards, value.number(1..=MAX_SHARDS)),
+    ),
+    key(
+        "cluster.node_timeout",
+        "15000",
+        "Milliseconds, from 6000 to 300000, after which a silent node is [expelled](cluster.md#the-node-timeout). A node that has no quorum for twice as long starts over",
+        |it, value| {
+            let millis = value.number(NodeTimeout::MILLISECONDS);
+            store(&mut it.cluster.node_timeout, millis.map(NodeTimeout::from_millis))
+        },
     ),
 ];
 
