@@ -2,13 +2,10 @@
 
 use std::sync::Arc;
 
-use ferrymq_amqp::AmqpSession;
 use ferrymq_broker::Peer;
 use ferrymq_broker::codec::{Cursor, Malformed, Put};
-use ferrymq_mqtt::MqttSession;
 use ferrymq_net::WebSession;
-use ferrymq_openmq::{ClientType, JmsSession, PortMapperSession, websocket_session};
-use ferrymq_stomp::StompSession;
+use ferrymq_openmq::{ClientType, PortMapperSession, jms_session, websocket_session};
 
 use crate::Conversation;
 use crate::client::Client;
@@ -51,16 +48,18 @@ impl Door {
         let (broker, open_mq) = (conversation.machine.broker.clone(), conversation.open_mq.clone());
         let (inbox, is_web) = (peer.inbox.clone(), peer.is_websocket);
         Some(match self {
-            Self::Amqp => Client::new(AmqpSession::new(broker, Arc::default(), peer), None, inbox),
+            Self::Amqp => {
+                Client::new(ferrymq_amqp::new_session(broker, Arc::default(), peer), None, inbox)
+            }
             Self::Mqtt | Self::WebMqtt => {
                 let rules = is_web.then(ferrymq_mqtt::websocket_rules);
-                Client::new(MqttSession::new(broker, Arc::default(), peer), rules, inbox)
+                Client::new(ferrymq_mqtt::new_session(broker, Arc::default(), peer), rules, inbox)
             }
             Self::Stomp | Self::WebStomp => {
                 let rules = is_web.then(ferrymq_stomp::websocket_rules);
-                Client::new(StompSession::new(broker, Arc::default(), peer), rules, inbox)
+                Client::new(ferrymq_stomp::new_session(broker, Arc::default(), peer), rules, inbox)
             }
-            Self::Jms => Client::new(JmsSession::new(open_mq, peer), None, inbox),
+            Self::Jms => Client::new(jms_session(open_mq, peer), None, inbox),
             Self::WebJms | Self::OpenMqStomp | Self::OpenMqJson => {
                 let origins = ["https://example.com".to_owned()];
                 let rules = ferrymq_openmq::websocket_rules("wsjms", &ClientType::ALL, &origins);

@@ -2,139 +2,136 @@
 
 use std::sync::Arc;
 
-use ferrymq_broker::{ConsumerId, Inbox, Link, Login, Replies, Routing, Ticket};
-use ferrymq_net::{Ending, Output};
+use ferrymq_broker::{ConsumerId, Inbox, Link, Routing, Ticket};
+use ferrymq_net::{Ack, Ending, Outbox, Output, ReplyKind, Wants};
 use hashbrown::HashMap;
 
 use crate::codec::Method;
-use crate::handshake::Terms;
+use crate::handshake::Negotiated;
 
 pub(crate) struct Context {
     pub link: Link,
     pub inbox: Arc<Inbox>,
-    pub terms: Terms,
+    pub negotiated: Negotiated,
     /// The channel of each consumer.
     pub consumers: HashMap<ConsumerId, u16>,
     /// The bytes announced by the messages that are only partly here.
     pub assembling: u64,
     /// A `basic.get` has not been answered yet.
     pub is_getting: bool,
-    /// A method's reply waits for the disk. No input is taken and nothing is delivered meanwhile,
-    /// so nothing overtakes it.
-    pub is_replying: bool,
-    /// A new token that is being checked.
-    pub renewal: Option<Login>,
-    pending: Replies<Pending>,
+    outbox: Outbox<Confirm>,
 }
 
-enum Pending {
-    Confirm { channel: u16, tag: u64 },
-    Refusal { channel: u16, tag: u64 },
-    Method { frame: Box<[u8]>, is_last: bool },
+/// A publisher confirm.
+enum Confirm {
+    Ack { channel: u16, tag: u64, multiple: bool },
+    Nack { channel: u16, tag: u64 },
+}
+
+impl Ack for Confirm {
+    /// Acks in a row on one channel leave as one.
+    #[inline]
+    fn merge(&mut self, next: &Self) -> bool {
+        match (self, next) {
+            (
+                Self::Ack { channel, tag, multiple },
+                Self::Ack { channel: next_channel, tag: next_tag, .. },
+            ) if channel == next_channel => {
+                *tag = *next_tag;
+                *multiple = true;
+                true
+            }
+            _ => false,
+        }
+    }
+}
+
+impl Confirm {
+    fn encode(self, out: &mut Vec<u8>) {
+        match self {
+            Self::Ack { channel, tag, multiple } => {
+                Method::BasicAck { tag, multiple }.encode(channel, out)
+            }
+            Self::Nack { channel, tag } => {
+                Method::BasicNack { tag, multiple: false, requeue: false }.encode(channel, out)
+            }
+        }
+    }
 }
 
 impl Context {
-    pub(crate) fn new(link: Link, inbox: Arc<Inbox>, terms: Terms) -> Self {
-        let (consumers, pending) = (HashMap::new(), Replies::default());
+    pub(crate) fn new(link: Link, inbox: Arc<Inbox>, negotiated: Negotiated) -> Self {
         Self {
             link,
             inbox,
-            terms,
-            consumers,
+            negotiated,
+            consumers: HashMap::new(),
             assembling: 0,
             is_getting: false,
-            is_replying: false,
-            renewal: None,
-            pending,
+            outbox: Outbox::default(),
         }
+    }
+
+    /// Whether a method's reply waits for the disk. No input is taken and nothing is delivered
+    /// meanwhile, so nothing overtakes it.
+    #[inline]
+    pub(crate) fn is_replying(&self) -> bool {
+        self.outbox.holds_deliveries()
     }
 
     /// Whether the next method has to wait for the last one's answer.
     #[inline]
     pub(crate) fn is_waiting(&self) -> bool {
-        self.is_replying || self.is_getting || self.renewal.is_some()
+        self.is_replying() || self.is_getting || self.outbox.is_ending()
     }
 
-    pub(crate) fn is_backed_up(&self) -> bool {
-        self.pending.is_full() || self.link.is_congested()
-    }
-
-    pub(crate) fn owes_replies(&self) -> bool {
-        !self.pending.is_empty()
+    pub(crate) fn wants(&self) -> Wants {
+        let wants = self.outbox.wants();
+        Wants { input: wants.input && !self.is_waiting(), ..wants }
     }
 
     #[inline]
     pub(crate) fn confirm(&mut self, channel: u16, tag: u64, routing: Routing) {
-        let pending = if routing == Routing::Refused {
-            Pending::Refusal { channel, tag }
+        let confirm = if routing == Routing::Refused {
+            Confirm::Nack { channel, tag }
         } else {
-            Pending::Confirm { channel, tag }
+            Confirm::Ack { channel, tag, multiple: false }
         };
-        self.pending.push(self.link.confirmation(), pending);
+        self.outbox.push_ack(self.link.confirmation(), confirm);
     }
 
     /// Replies once the publications and definitions so far are safe.
     pub(crate) fn reply(&mut self, channel: u16, reply: Method, out: &mut Output) {
         let ticket = self.link.ticket();
-        self.queue(ticket, channel, reply, false, out);
+        self.enqueue(ticket, channel, reply, ReplyKind::BeforeDeliveries, out);
     }
 
     /// Replies once the settlements so far are safe too.
     pub(crate) fn reply_settled(&mut self, channel: u16, reply: Method, out: &mut Output) {
         let ticket = self.link.barrier();
-        self.queue(ticket, channel, reply, false, out);
+        self.enqueue(ticket, channel, reply, ReplyKind::BeforeDeliveries, out);
     }
 
     pub(crate) fn reply_and_close(&mut self, reply: Method, out: &mut Output) {
         let ticket = self.link.barrier();
-        self.queue(ticket, 0, reply, true, out);
+        self.enqueue(ticket, 0, reply, ReplyKind::Last(Ending::Normal), out);
     }
 
-    fn queue(
+    pub(crate) fn send_safe_replies(&mut self, out: &mut Output) {
+        self.outbox.send_safe_with(&mut self.link, out, Confirm::encode);
+    }
+
+    fn enqueue(
         &mut self,
         ticket: Ticket,
         channel: u16,
         reply: Method,
-        is_last: bool,
+        kind: ReplyKind,
         out: &mut Output,
     ) {
         let mut frame = Vec::new();
         reply.encode(channel, &mut frame);
-        self.pending.push(ticket, Pending::Method { frame: frame.into(), is_last });
-        self.is_replying = true;
-        self.link.flush();
+        self.outbox.push(ticket, frame, kind);
         self.send_safe_replies(out);
-    }
-
-    /// Confirms in a row on one channel leave as one.
-    pub(crate) fn send_safe_replies(&mut self, out: &mut Output) {
-        let last_safe = self.link.last_safe();
-        let mut next = self.pending.pop(last_safe);
-        while let Some(pending) = next {
-            next = self.pending.pop(last_safe);
-            match pending {
-                Pending::Confirm { channel, mut tag } => {
-                    let first = tag;
-                    while let Some(Pending::Confirm { channel: same, tag: later }) = next
-                        && same == channel
-                    {
-                        (tag, next) = (later, self.pending.pop(last_safe));
-                    }
-                    out.frame(|out| {
-                        Method::BasicAck { tag, multiple: tag > first }.encode(channel, out)
-                    });
-                }
-                Pending::Refusal { channel, tag } => out.frame(|out| {
-                    Method::BasicNack { tag, multiple: false, requeue: false }.encode(channel, out)
-                }),
-                Pending::Method { frame, is_last } => {
-                    out.frame(|out| out.extend_from_slice(&frame));
-                    self.is_replying = is_last;
-                    if is_last {
-                        out.finish(Ending::Normal);
-                    }
-                }
-            }
-        }
     }
 }

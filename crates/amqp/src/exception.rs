@@ -32,7 +32,7 @@ pub(crate) struct Exception {
 }
 
 impl Exception {
-    /// If not, it closes the connection.
+    /// Any other exception closes the whole connection.
     pub(crate) fn is_confined_to_channel(&self) -> bool {
         (400..500).contains(&self.code)
     }

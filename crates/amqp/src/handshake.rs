@@ -5,12 +5,11 @@ use std::mem;
 use std::sync::Arc;
 
 use ferrymq_broker::{
-    Broker, Introduction, Link, Login, Principal, Protocol, RABBITMQ_VERSION, RefusalKind,
-    TableBuf, Value,
+    Broker, Introduction, Link, Principal, Protocol, RABBITMQ_VERSION, RefusalKind, TableBuf, Value,
 };
-use ferrymq_net::{Output, Peer};
+use ferrymq_net::{Output, Peer, log_in};
 
-use crate::codec::{LongString, Method};
+use crate::codec::{LongString, Method, Sender};
 use crate::exception::{COMMAND_INVALID, Exception, NOT_ALLOWED};
 use crate::{Mechanism, Settings};
 
@@ -35,14 +34,14 @@ const CAPABILITIES: [&str; 9] = [
 
 /// What the two sides have agreed on.
 #[derive(Debug, Clone, Copy)]
-pub(crate) struct Terms {
+pub(crate) struct Negotiated {
     pub channel_max: u16,
     pub frame_max: u32,
-    /// In seconds. Zero is none.
+    /// The interval in seconds, or zero for none.
     pub heartbeat: u16,
     /// Whether the client understands a `basic.cancel` from the broker.
     pub takes_cancels: bool,
-    /// The same for `connection.blocked`.
+    /// Whether the client understands `connection.blocked`.
     pub takes_blocked: bool,
 }
 
@@ -52,12 +51,12 @@ pub(crate) struct Handshake {
     step: Step,
     mechanism: Mechanism,
     client_properties: TableBuf,
-    pub terms: Terms,
+    pub negotiated: Negotiated,
 }
 
 enum Step {
     Started,
-    LoggingIn(Login),
+
     LoggedIn(Principal),
     Tuned(Principal),
 }
@@ -92,37 +91,62 @@ impl Handshake {
             mechanisms: LongString(mechanisms.as_bytes()),
         };
         out.frame(|out| start.encode(0, out));
-        let terms = Terms {
+        let negotiated = Negotiated {
             channel_max: settings.channel_max,
             frame_max: settings.initial_frame_max,
             heartbeat: 0,
             takes_cancels: false,
             takes_blocked: false,
         };
-        let (mechanism, client_properties) = (Mechanism::Anonymous, TableBuf::default());
-        Self { broker, settings, step: Step::Started, mechanism, client_properties, terms }
-    }
-
-    pub(crate) fn is_logging_in(&self) -> bool {
-        matches!(self.step, Step::LoggingIn(_))
-    }
-
-    /// Goes on if the verdict on the login has come.
-    pub(crate) fn advance(&mut self, out: &mut Output) -> Result<(), Exception> {
-        if let Step::LoggingIn(login) = &self.step
-            && let Some(verdict) = login.verdict()
-        {
-            self.step =
-                Step::LoggedIn(verdict.map_err(|error| refusal(self.mechanism.name(), error))?);
-            let Settings { channel_max, frame_max, heartbeat, .. } = *self.settings;
-            out.frame(|out| {
-                Method::ConnectionTune { channel_max, frame_max, heartbeat }.encode(0, out)
-            });
+        Self {
+            broker,
+            settings,
+            step: Step::Started,
+            mechanism: Mechanism::Anonymous,
+            client_properties: TableBuf::default(),
+            negotiated,
         }
+    }
+
+    /// Whether `method` is the one for [`Self::log_in`].
+    pub(crate) fn is_login(&self, method: &Method) -> bool {
+        matches!((&self.step, method), (Step::Started, Method::ConnectionStartOk { .. }))
+    }
+
+    /// Handles the payload of `connection.start-ok`.
+    pub(crate) async fn log_in(
+        &mut self,
+        payload: &[u8],
+        peer: &Peer,
+        out: &mut Output<'_>,
+    ) -> Result<(), Exception> {
+        let Method::ConnectionStartOk { properties, mechanism, response } =
+            Method::decode(payload, Sender::Client)?
+        else {
+            return Err(self.unexpected_method());
+        };
+        let offered = self.settings.mechanisms.iter().find(|it| it.name() == mechanism);
+        self.mechanism =
+            *offered.ok_or_else(|| refusal(mechanism, "the broker does not offer it"))?;
+        let credentials = self.mechanism.credentials(response.0);
+        let credentials =
+            credentials.ok_or_else(|| refusal(mechanism, "the response is malformed"))?;
+        let verdict = log_in(&self.broker, credentials, peer).await;
+        self.step = Step::LoggedIn(verdict.map_err(|error| refusal(mechanism, error))?);
+        if let Some(Value::Table(capabilities)) = properties.get("capabilities") {
+            let has = |name| capabilities.get(name).is_some_and(Value::is_true);
+            self.negotiated.takes_cancels = has("consumer_cancel_notify");
+            self.negotiated.takes_blocked = has("connection.blocked");
+        }
+        self.client_properties = properties.into();
+        let Settings { channel_max, frame_max, heartbeat, .. } = *self.settings;
+        out.frame(|out| {
+            Method::ConnectionTune { channel_max, frame_max, heartbeat }.encode(0, out)
+        });
         Ok(())
     }
 
-    /// Returns the link once the connection is open.
+    /// Handles the methods after the login. Returns the link once the connection is open.
     pub(crate) fn handle(
         &mut self,
         method: Method,
@@ -130,33 +154,17 @@ impl Handshake {
         out: &mut Output,
     ) -> Result<Option<Link>, Exception> {
         match (&self.step, method) {
-            (Step::Started, Method::ConnectionStartOk { properties, mechanism, response }) => {
-                let offered = self.settings.mechanisms.iter().find(|it| it.name() == mechanism);
-                self.mechanism =
-                    *offered.ok_or_else(|| refusal(mechanism, "the broker does not offer it"))?;
-                let credentials = self.mechanism.credentials(response.0);
-                let credentials =
-                    credentials.ok_or_else(|| refusal(mechanism, "the response is malformed"))?;
-                self.step = Step::LoggingIn(self.broker.login(credentials, peer));
-                if let Some(Value::Table(capabilities)) = properties.get("capabilities") {
-                    let has = |name| capabilities.get(name).is_some_and(Value::is_true);
-                    self.terms.takes_cancels = has("consumer_cancel_notify");
-                    self.terms.takes_blocked = has("connection.blocked");
-                }
-                self.client_properties = properties.into();
-                self.advance(out)?;
-            }
             (
                 Step::LoggedIn(principal),
                 Method::ConnectionTuneOk { channel_max, frame_max, heartbeat },
             ) => {
                 let offer = &self.settings;
-                self.terms.channel_max =
+                self.negotiated.channel_max =
                     negotiate("channel_max", channel_max.into(), 1, offer.channel_max.into())?
                         as u16;
-                self.terms.frame_max =
+                self.negotiated.frame_max =
                     negotiate("frame_max", frame_max, FRAME_MIN, offer.frame_max)?;
-                self.terms.heartbeat = heartbeat;
+                self.negotiated.heartbeat = heartbeat;
                 self.step = Step::Tuned(principal.clone());
             }
             (Step::Tuned(principal), Method::ConnectionOpen { vhost }) => {
@@ -165,24 +173,24 @@ impl Handshake {
                     mechanism: self.mechanism.name(),
                     client_id: None,
                     properties: mem::take(&mut self.client_properties),
-                    heartbeat: self.terms.heartbeat.into(),
-                    frame_max: self.terms.frame_max,
-                    channel_max: self.terms.channel_max,
+                    heartbeat: self.negotiated.heartbeat.into(),
+                    frame_max: self.negotiated.frame_max,
+                    channel_max: self.negotiated.channel_max,
                 };
                 let link = self.broker.connect(principal.clone(), vhost, peer, introduction);
                 let link = link.map_err(|error| NOT_ALLOWED.because(error))?;
                 out.frame(|out| Method::ConnectionOpenOk.encode(0, out));
                 return Ok(Some(link));
             }
-            _ => return Err(self.out_of_turn()),
+            _ => return Err(self.unexpected_method()),
         }
         Ok(None)
     }
 
-    pub(crate) fn out_of_turn(&self) -> Exception {
+    pub(crate) fn unexpected_method(&self) -> Exception {
         let expected = match self.step {
             Step::Started => "start-ok",
-            Step::LoggingIn(_) | Step::LoggedIn(_) => "tune-ok",
+            Step::LoggedIn(_) => "tune-ok",
             Step::Tuned(_) => "open",
         };
         COMMAND_INVALID.because(format_args!("expected 'connection.{expected}'"))

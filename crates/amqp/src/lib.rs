@@ -8,31 +8,8 @@ mod handshake;
 mod mechanism;
 mod open;
 mod session;
+mod settings;
 
 pub use mechanism::Mechanism;
-pub use session::AmqpSession;
-
-#[derive(Debug, Clone)]
-pub struct Settings {
-    /// What `connection.tune` offers. The heartbeat is in seconds.
-    pub heartbeat: u16,
-    pub frame_max: u32,
-    pub channel_max: u16,
-    /// Whatever is negotiated afterwards, a login may need this much for its token.
-    pub initial_frame_max: u32,
-    /// In the order in which they are offered.
-    pub mechanisms: Vec<Mechanism>,
-}
-
-impl Default for Settings {
-    fn default() -> Self {
-        let mechanisms = vec![Mechanism::Plain, Mechanism::AmqPlain, Mechanism::Anonymous];
-        Self {
-            heartbeat: 60,
-            frame_max: 128 << 10,
-            channel_max: 2047,
-            initial_frame_max: 128 << 10,
-            mechanisms,
-        }
-    }
-}
+pub use session::new_session;
+pub use settings::Settings;

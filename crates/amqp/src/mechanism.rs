@@ -8,13 +8,18 @@ pub enum Mechanism {
     Plain,
     AmqPlain,
     Anonymous,
-    /// By the client's certificate. It is offered only to a client that has shown one.
+    /// The client's certificate is its login. This is offered only to a client that has shown one.
     External,
 }
 
 impl Mechanism {
     pub fn name(self) -> &'static str {
-        ["PLAIN", "AMQPLAIN", "ANONYMOUS", "EXTERNAL"][self as usize]
+        match self {
+            Self::Plain => "PLAIN",
+            Self::AmqPlain => "AMQPLAIN",
+            Self::Anonymous => "ANONYMOUS",
+            Self::External => "EXTERNAL",
+        }
     }
 
     pub fn from_name(name: &str) -> Option<Self> {
@@ -22,7 +27,7 @@ impl Mechanism {
         all.into_iter().find(|it| it.name().eq_ignore_ascii_case(name))
     }
 
-    /// `None` if the client's response is malformed.
+    /// Returns `None` if the client's response is malformed.
     pub(crate) fn credentials(self, response: &[u8]) -> Option<Credentials<'_>> {
         let (user, password) = match self {
             // RFC 4616: an identity to act as, the user and the password, with NULs between.

@@ -4,78 +4,64 @@ use std::mem;
 
 use ferrymq_broker::codec::Cursor;
 use ferrymq_broker::{Credentials, Link};
-use ferrymq_net::{Output, Peer, Wants};
+use ferrymq_net::{FrameHandler, Output, Peer, Step, Wants, log_in};
 use hashbrown::HashMap;
 
-use crate::channel::Channel;
+use crate::channel::{Channel, Handled};
 use crate::codec::{
     BASIC_PUBLISH, CONNECTION_CLASS, Fields, Frame, Frames, HEARTBEAT, METHOD, Method, MethodId,
-    Sender, UPDATE_SECRET,
+    Sender, peek_method,
 };
 use crate::context::Context;
 use crate::exception::{CHANNEL_ERROR, COMMAND_INVALID, Exception, NOT_ALLOWED, UNEXPECTED_FRAME};
-use crate::handshake::Terms;
+use crate::handshake::Negotiated;
 
 pub(crate) struct Open {
     context: Context,
     peer: Peer,
-    /// `None` for a channel that the broker has closed, until the client agrees.
+    /// A channel that the broker has closed is `None` until the client agrees.
     channels: HashMap<u16, Option<Box<Channel>>>,
     /// What the client was last told.
     is_blocked: bool,
 }
 
+/// A copy of a method frame whose handling may have to wait.
+pub(crate) struct MethodFrame {
+    channel: u16,
+    id: MethodId,
+    payload: Box<[u8]>,
+}
+
 impl Open {
-    pub(crate) fn new(link: Link, peer: &Peer, terms: Terms) -> Self {
+    pub(crate) fn new(link: Link, peer: &Peer, negotiated: Negotiated) -> Self {
         Self {
-            context: Context::new(link, peer.inbox.clone(), terms),
+            context: Context::new(link, peer.inbox.clone(), negotiated),
             peer: peer.clone(),
             channels: HashMap::new(),
             is_blocked: false,
         }
     }
 
-    pub(crate) fn terms(&self) -> Terms {
-        self.context.terms
+    pub(crate) fn negotiated(&self) -> Negotiated {
+        self.context.negotiated
     }
 
     pub(crate) fn wants(&self) -> Wants {
-        let context = &self.context;
-        Wants {
-            input: !context.is_waiting() && !context.is_backed_up(),
-            deliveries: !context.is_replying,
-            to_reply: context.owes_replies(),
-        }
+        self.context.wants()
     }
 
-    pub(crate) fn receive(&mut self, input: &mut Cursor, out: &mut Output) {
-        let mut frames = Frames { input: *input, frame_max: self.context.terms.frame_max };
-        while !self.context.is_waiting() {
-            let (mut cause, unread) = (MethodId::default(), frames.input);
-            match frames.next_frame() {
-                Ok(Some(frame)) if is_publish(frame) && !self.context.link.may_publish() => {
-                    frames.input = unread;
-                    out.put_off_input();
-                    break;
-                }
-                Ok(Some(frame)) => {
-                    if let Err(exception) = self.handle(frame, &mut frames, &mut cause, out) {
-                        self.fail(frame.channel, &exception, cause, out);
-                    }
-                }
-                Ok(None) => break,
-                Err(error) => self.fail(0, &error.into(), cause, out),
-            }
-        }
-        *input = frames.input;
+    /// Handles a method that may have to wait.
+    pub(crate) async fn perform(&mut self, frame: MethodFrame, out: &mut Output<'_>) {
         self.context.link.flush();
+        if let Err(exception) = self.perform_method(&frame, out).await {
+            self.fail(frame.channel, &exception, frame.id, out);
+        }
     }
 
     pub(crate) fn advance(&mut self, out: &mut Output) {
-        self.finish_renewal(out);
         self.context.send_safe_replies(out);
-        self.tell_of_alarm(out);
-        while !self.context.is_replying
+        self.notify_blocked(out);
+        while !self.context.is_replying()
             && out.has_room()
             && let Some(consumer) = self.context.inbox.next_ready()
         {
@@ -88,6 +74,8 @@ impl Open {
         }
     }
 
+    /// Sets `cause` to the method that an exception would be about. Returns the method if it may
+    /// have to wait, and so has not been handled.
     #[inline]
     fn handle(
         &mut self,
@@ -95,10 +83,11 @@ impl Open {
         frames: &mut Frames,
         cause: &mut MethodId,
         out: &mut Output,
-    ) -> Result<(), Exception> {
-        let (context, number) = (&mut self.context, frame.channel);
+    ) -> Result<Option<MethodFrame>, Exception> {
+        let context = &mut self.context;
+        let number = frame.channel;
         let (id, fields) = match (frame.kind, number) {
-            (HEARTBEAT, 0) => return Ok(()),
+            (HEARTBEAT, 0) => return Ok(None),
             (HEARTBEAT, _) => {
                 return Err(
                     UNEXPECTED_FRAME.because(format_args!("a heartbeat on channel {number}"))
@@ -107,11 +96,10 @@ impl Open {
             (METHOD, _) => Fields::of(frame.payload)?,
             _ => {
                 *cause = BASIC_PUBLISH;
-                return match self.channels.get_mut(&number) {
-                    Some(Some(channel)) => channel.receive_content(frame, context, out),
-                    Some(None) => Ok(()),
-                    None => Err(not_open()),
-                };
+                if let Some(channel) = self.channels.get_mut(&number).ok_or_else(not_open)? {
+                    channel.receive_content(frame, context, out)?;
+                }
+                return Ok(None);
             }
         };
         *cause = id;
@@ -119,22 +107,16 @@ impl Open {
         if let Some(Some(channel)) = channel {
             channel.expect_no_content()?;
             if id == BASIC_PUBLISH {
-                return channel.begin_publishing(fields.publish()?, frames, context, out);
+                channel.begin_publishing(fields.publish()?, frames, context, out)?;
+                return Ok(None);
             }
         }
+        let copy = || MethodFrame { channel: number, id, payload: frame.payload.into() };
         match (fields.method(id, Sender::Client)?, channel) {
             (Method::ConnectionClose(_), _) if number == 0 => {
                 context.reply_and_close(Method::ConnectionCloseOk, out)
             }
-            (Method::ConnectionUpdateSecret { secret }, _) if number == 0 => {
-                // A password does not run out, so there is nothing to renew.
-                if context.link.principal().has_token() {
-                    context.renewal =
-                        Some(context.link.broker().login(Credentials::Token(secret.0), &self.peer));
-                } else {
-                    context.reply(0, Method::ConnectionUpdateSecretOk, out);
-                }
-            }
+            (Method::ConnectionUpdateSecret { .. }, _) if number == 0 => return Ok(Some(copy())),
             _ if id.0 == CONNECTION_CLASS => {
                 return Err(COMMAND_INVALID.because("unexpected method of the class connection"));
             }
@@ -143,12 +125,9 @@ impl Open {
                 return Err(CHANNEL_ERROR.because("second 'channel.open' seen"));
             }
             (Method::ChannelClose(_), Some(Some(_))) => {
-                self.channels
-                    .remove(&number)
-                    .flatten()
-                    .into_iter()
-                    .for_each(|channel| channel.end(context));
-                context.link.close_channel(number);
+                if let Some(Some(channel)) = self.channels.remove(&number) {
+                    channel.end(context);
+                }
                 context.reply_settled(number, Method::ChannelCloseOk, out);
             }
             // The two closes crossed.
@@ -157,14 +136,18 @@ impl Open {
             }
             (Method::ChannelCloseOk, Some(None) | None) => _ = self.channels.remove(&number),
             (_, Some(None)) => {}
-            (method, Some(Some(channel))) => channel.handle(method, context, out)?,
+            (method, Some(Some(channel))) => {
+                if channel.handle(method, context, out)? == Handled::MayWait {
+                    return Ok(Some(copy()));
+                }
+            }
             (_, None) => return Err(not_open()),
         }
-        Ok(())
+        Ok(None)
     }
 
-    fn tell_of_alarm(&mut self, out: &mut Output) {
-        let alarm = self.context.link.held_back().filter(|_| self.context.terms.takes_blocked);
+    fn notify_blocked(&mut self, out: &mut Output) {
+        let alarm = self.context.link.held_back().filter(|_| self.context.negotiated.takes_blocked);
         if mem::replace(&mut self.is_blocked, alarm.is_some()) != alarm.is_some()
             && !out.is_finished()
         {
@@ -177,22 +160,35 @@ impl Open {
         }
     }
 
-    fn finish_renewal(&mut self, out: &mut Output) {
-        let Some(verdict) = self.context.renewal.as_ref().and_then(|login| login.verdict()) else {
-            return;
-        };
-        self.context.renewal = None;
-        let renewed = verdict.map_err(|error| NOT_ALLOWED.because(error)).and_then(|it| {
-            self.context.link.renew(it).map_err(|it| NOT_ALLOWED.because(it.detail))
-        });
-        match renewed {
-            Ok(()) => self.context.reply(0, Method::ConnectionUpdateSecretOk, out),
-            Err(exception) => self.fail(0, &exception, UPDATE_SECRET, out),
+    async fn perform_method(
+        &mut self,
+        frame: &MethodFrame,
+        out: &mut Output<'_>,
+    ) -> Result<(), Exception> {
+        match (
+            Method::decode(&frame.payload, Sender::Client)?,
+            self.channels.get_mut(&frame.channel),
+        ) {
+            (Method::ConnectionUpdateSecret { secret }, _) => self.renew_token(secret.0, out).await,
+            (method, Some(Some(channel))) => channel.perform(method, &mut self.context, out).await,
+            _ => Err(not_open()),
         }
     }
 
+    async fn renew_token(&mut self, token: &[u8], out: &mut Output<'_>) -> Result<(), Exception> {
+        let link = &mut self.context.link;
+        // A password does not run out, so there is nothing to renew.
+        if link.principal().has_token() {
+            let verdict = log_in(link.broker(), Credentials::Token(token), &self.peer).await;
+            let principal = verdict.map_err(|error| NOT_ALLOWED.because(error))?;
+            link.renew(principal).map_err(|refusal| NOT_ALLOWED.because(refusal.detail))?;
+        }
+        self.context.reply(0, Method::ConnectionUpdateSecretOk, out);
+        Ok(())
+    }
+
     fn open_channel(&mut self, number: u16, out: &mut Output) -> Result<(), Exception> {
-        let max = self.context.terms.channel_max;
+        let max = self.context.negotiated.channel_max;
         if self.channels.len() >= max.into() {
             return Err(NOT_ALLOWED.because(format_args!(
                 "number of channels opened has reached the negotiated channel_max ({max})"
@@ -215,7 +211,6 @@ impl Open {
         match confined.and_then(Option::take) {
             Some(channel) => {
                 channel.end(&mut self.context);
-                self.context.link.close_channel(number);
                 self.context.reply(number, Method::ChannelClose(close), out);
             }
             None => {
@@ -226,9 +221,37 @@ impl Open {
     }
 }
 
-#[inline]
-fn is_publish(frame: Frame) -> bool {
-    frame.kind == METHOD && Fields::of(frame.payload).is_ok_and(|(id, _)| id == BASIC_PUBLISH)
+impl FrameHandler for Open {
+    type Operation = MethodFrame;
+
+    #[inline]
+    fn takes_frames(&self) -> bool {
+        !self.context.is_waiting()
+    }
+
+    #[inline]
+    fn publishing_link(&mut self, input: &[u8]) -> Option<&mut Link> {
+        (peek_method(input)? == BASIC_PUBLISH).then_some(&mut self.context.link)
+    }
+
+    #[inline]
+    fn handle_frame(&mut self, input: &mut &[u8], out: &mut Output) -> Step<MethodFrame> {
+        let frame_max = self.context.negotiated.frame_max;
+        let mut frames = Frames { input: Cursor::new(input), frame_max };
+        let mut cause = MethodId::default();
+        let mut step = Step::Next;
+        match frames.next_frame() {
+            Ok(Some(frame)) => match self.handle(frame, &mut frames, &mut cause, out) {
+                Ok(None) => {}
+                Ok(Some(method)) => step = Step::Await(method),
+                Err(exception) => self.fail(frame.channel, &exception, cause, out),
+            },
+            Ok(None) => step = Step::Stop,
+            Err(error) => self.fail(0, &error.into(), cause, out),
+        }
+        *input = frames.input.rest();
+        step
+    }
 }
 
 fn not_open() -> Exception {

@@ -4,8 +4,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ferrymq_broker::codec::Cursor;
-use ferrymq_broker::{Broker, Closure, RefusalKind};
-use ferrymq_net::{Ending, Output, Peer, Pulse, Session, Wants};
+use ferrymq_broker::{Broker, Closure, Inbox, Link, RefusalKind};
+use ferrymq_net::{
+    AsyncSession, ControlFrames, Ending, FrameHandler, Heartbeat, Input, Output, Peer, Session,
+    Step, Suspendable, Wants,
+};
 
 use crate::Settings;
 use crate::codec::{
@@ -14,12 +17,16 @@ use crate::codec::{
 };
 use crate::exception::{CONNECTION_FORCED, Exception, INTERNAL_ERROR};
 use crate::handshake::{Handshake, OLD_PROTOCOL_HEADER};
-use crate::open::Open;
+use crate::open::{MethodFrame, Open};
 
 /// A client may miss two heartbeats.
 const HEARTBEATS_TO_SILENCE: u32 = 3;
 
-pub struct AmqpSession {
+pub fn new_session(broker: Arc<Broker>, settings: Arc<Settings>, peer: Peer) -> impl Session {
+    Suspendable::new(AmqpSession { peer, phase: Phase::AwaitingHeader(broker, settings) })
+}
+
+struct AmqpSession {
     peer: Peer,
     phase: Phase,
 }
@@ -30,35 +37,37 @@ enum Phase {
     Open(Box<Open>),
 }
 
-impl AmqpSession {
-    pub fn new(broker: Arc<Broker>, settings: Arc<Settings>, peer: Peer) -> Self {
-        Self { peer, phase: Phase::AwaitingHeader(broker, settings) }
-    }
+enum Operation {
+    /// This holds the payload of `connection.start-ok`.
+    LogIn(Box<[u8]>),
+    Method(MethodFrame),
+}
 
+impl AmqpSession {
     fn refuse(&self, exception: &Exception, cause: MethodId, out: &mut Output) {
         tracing::warn!(peer = %self.peer.address, cause = ?exception.text, "refused an AMQP connection");
         out.frame(|out| Method::ConnectionClose(exception.to_close(cause)).encode(0, out));
         out.finish(Ending::Normal);
     }
 
-    /// Handles one frame before the connection is open. Returns whether there was one.
-    fn shake_hands(
+    /// Sets `cause` to the method that an exception would be about.
+    fn handle_handshake_frame(
         &mut self,
-        input: &mut Cursor,
+        input: &mut &[u8],
         cause: &mut MethodId,
         out: &mut Output,
-    ) -> Result<bool, Exception> {
-        let Phase::Handshake(handshake) = &mut self.phase else { return Ok(false) };
-        if handshake.is_logging_in() {
-            return Ok(false);
-        }
-        let mut frames = Frames { input: *input, frame_max: handshake.terms.frame_max };
-        let Some(Frame { kind, channel, payload }) = frames.next_frame()? else { return Ok(false) };
-        *input = frames.input;
+    ) -> Result<Step<Operation>, Exception> {
+        let Phase::Handshake(handshake) = &mut self.phase else { return Ok(Step::Stop) };
+        let frame_max = handshake.negotiated.frame_max;
+        let mut frames = Frames { input: Cursor::new(input), frame_max };
+        let Some(Frame { kind, channel, payload }) = frames.next_frame()? else {
+            return Ok(Step::Stop);
+        };
+        *input = frames.input.rest();
         match (kind, channel) {
-            (HEARTBEAT, 0) => return Ok(true),
+            (HEARTBEAT, 0) => return Ok(Step::Next),
             (METHOD, 0) => {}
-            _ => return Err(handshake.out_of_turn()),
+            _ => return Err(handshake.unexpected_method()),
         }
         let (id, fields) = Fields::of(payload)?;
         *cause = id;
@@ -67,109 +76,149 @@ impl AmqpSession {
                 out.frame(|out| Method::ConnectionCloseOk.encode(0, out));
                 out.finish(Ending::Normal);
             }
+            method if handshake.is_login(&method) => {
+                return Ok(Step::Await(Operation::LogIn(payload.into())));
+            }
             method => {
                 if let Some(link) = handshake.handle(method, &self.peer, out)? {
                     self.phase =
-                        Phase::Open(Box::new(Open::new(link, &self.peer, handshake.terms)));
+                        Phase::Open(Box::new(Open::new(link, &self.peer, handshake.negotiated)));
                 }
             }
         }
-        Ok(!out.is_finished())
+        Ok(Step::Next)
     }
 }
 
-impl Session for AmqpSession {
-    fn receive(&mut self, bytes: &[u8], out: &mut Output) -> usize {
-        let mut input = Cursor::new(bytes);
-        if let Phase::AwaitingHeader(broker, settings) = &self.phase {
-            match input.array() {
-                Ok(PROTOCOL_HEADER | OLD_PROTOCOL_HEADER) => {
-                    let handshake =
-                        Handshake::start(broker.clone(), settings.clone(), &self.peer, out);
-                    self.phase = Phase::Handshake(Box::new(handshake));
-                }
-                Ok(_) => {
-                    out.frame(|out| out.extend_from_slice(&PROTOCOL_HEADER));
-                    out.finish(Ending::Malformed);
-                }
-                Err(_) => {}
-            }
-        }
-        loop {
-            let mut cause = MethodId::default();
-            match self.shake_hands(&mut input, &mut cause, out) {
-                Ok(true) => {}
-                Ok(false) => break,
-                Err(exception) => {
-                    self.refuse(&exception, cause, out);
-                    break;
-                }
-            }
-        }
-        if let Phase::Open(open) = &mut self.phase {
-            open.receive(&mut input, out);
-        }
-        bytes.len() - input.rest().len()
+/// The session itself handles the frames until the connection is open.
+impl FrameHandler for AmqpSession {
+    type Operation = Operation;
+
+    fn takes_frames(&self) -> bool {
+        !matches!(self.phase, Phase::Open(_))
     }
 
-    fn advance(&mut self, out: &mut Output) {
-        match &mut self.phase {
-            Phase::Open(open) => open.advance(out),
-            Phase::Handshake(handshake) => {
-                if let Err(exception) = handshake.advance(out) {
+    fn publishing_link(&mut self, _: &[u8]) -> Option<&mut Link> {
+        None
+    }
+
+    fn handle_frame(&mut self, input: &mut &[u8], out: &mut Output) -> Step<Operation> {
+        let Phase::AwaitingHeader(broker, settings) = &self.phase else {
+            let mut cause = MethodId::default();
+            return self.handle_handshake_frame(input, &mut cause, out).unwrap_or_else(
+                |exception| {
+                    self.refuse(&exception, cause, out);
+                    Step::Stop
+                },
+            );
+        };
+        let Some((header, rest)) = input.split_first_chunk() else { return Step::Stop };
+        *input = rest;
+        if matches!(*header, PROTOCOL_HEADER | OLD_PROTOCOL_HEADER) {
+            let handshake = Handshake::start(broker.clone(), settings.clone(), &self.peer, out);
+            self.phase = Phase::Handshake(Box::new(handshake));
+        } else {
+            out.frame(|out| out.extend_from_slice(&PROTOCOL_HEADER));
+            out.finish(Ending::Malformed);
+        }
+        Step::Next
+    }
+}
+
+impl AsyncSession for AmqpSession {
+    type Operation = Operation;
+    type Control = Control;
+
+    fn receive(&mut self, input: &mut Input, out: &mut Output) -> Option<Operation> {
+        if let Some(login) = input.feed(self, out) {
+            return Some(login);
+        }
+        let Phase::Open(open) = &mut self.phase else { return None };
+        input.feed(&mut **open, out).map(Operation::Method)
+    }
+
+    async fn perform(&mut self, operation: Operation, out: &mut Output<'_>) {
+        match (operation, &mut self.phase) {
+            (Operation::LogIn(payload), Phase::Handshake(handshake)) => {
+                if let Err(exception) = handshake.log_in(&payload, &self.peer, out).await {
                     self.refuse(&exception, START_OK, out);
                 }
             }
-            Phase::AwaitingHeader(..) => {}
+            (Operation::Method(frame), Phase::Open(open)) => open.perform(frame, out).await,
+            _ => unreachable!("an operation runs in the phase that gave it"),
+        }
+    }
+
+    fn advance(&mut self, out: &mut Output) {
+        if let Phase::Open(open) = &mut self.phase {
+            open.advance(out);
         }
     }
 
     fn wants(&self) -> Wants {
         match &self.phase {
             Phase::Open(open) => open.wants(),
-            Phase::Handshake(handshake) => {
-                Wants { input: !handshake.is_logging_in(), ..Wants::ONLY_INPUT }
-            }
-            Phase::AwaitingHeader(..) => Wants::ONLY_INPUT,
+            Phase::AwaitingHeader(..) | Phase::Handshake(_) => Wants::ONLY_INPUT,
         }
     }
 
-    fn pulse(&self) -> Option<Pulse> {
+    fn heartbeat(&self) -> Option<Heartbeat> {
         let Phase::Open(open) = &self.phase else { return None };
-        let interval =
-            Some(Duration::from_secs(open.terms().heartbeat.into())).filter(|it| !it.is_zero());
-        Some(Pulse {
+        let seconds = open.negotiated().heartbeat;
+        let interval = (seconds > 0).then(|| Duration::from_secs(seconds.into()));
+        Some(Heartbeat {
             send_every: interval.map(|it| it / 2),
             silence_limit: interval.map(|it| it * HEARTBEATS_TO_SILENCE),
         })
     }
 
-    fn heartbeat(&mut self, out: &mut Output) {
+    fn control(&self) -> Control {
+        match self.phase {
+            Phase::AwaitingHeader(..) => Control::AwaitingHeader,
+            Phase::Handshake(_) => Control::Handshake,
+            Phase::Open(_) => Control::Open,
+        }
+    }
+
+    fn inbox(&self) -> &Arc<Inbox> {
+        &self.peer.inbox
+    }
+}
+
+/// What the broker says when it closes a connection depends on the connection's phase.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Control {
+    AwaitingHeader,
+    Handshake,
+    Open,
+}
+
+impl ControlFrames for Control {
+    fn write_heartbeat(self, out: &mut Output) {
         out.frame(put_heartbeat);
     }
 
-    fn close(&mut self, closure: Closure, out: &mut Output) {
+    fn write_goodbye(self, closure: Closure, out: &mut Output) {
         let forced = |reason| {
             CONNECTION_FORCED
                 .because(format_args!("broker forced connection closure with reason '{reason}'"))
         };
-        let exception = &match closure {
+        let exception = match closure {
             Closure::Shutdown => forced("shutdown"),
             Closure::Unavailable => forced("storage unavailable"),
             Closure::Forced(reason) => CONNECTION_FORCED.because(reason),
             Closure::Expired => RefusalKind::AccessRefused.because("the token has expired").into(),
             Closure::Unauthorized(cause) => RefusalKind::AccessRefused.because(cause).into(),
             Closure::Fault => INTERNAL_ERROR.because(closure),
-            Closure::Silence if !matches!(self.phase, Phase::Open(_)) => {
+            Closure::Silence if self != Self::Open => {
                 CONNECTION_FORCED.because("the connection was not opened in time")
             }
             // The specification has a silent peer dropped without a word.
             Closure::Silence | Closure::TakenOver => return,
         };
-        if !matches!(self.phase, Phase::AwaitingHeader(..)) {
-            out.frame(|out| {
-                Method::ConnectionClose(exception.to_close(MethodId::default())).encode(0, out)
-            });
+        if self != Self::AwaitingHeader {
+            let close = Method::ConnectionClose(exception.to_close(MethodId::default()));
+            out.frame(|out| close.encode(0, out));
         }
     }
 }

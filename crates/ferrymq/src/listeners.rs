@@ -6,20 +6,17 @@ use std::net::{Ipv6Addr, SocketAddr};
 use std::sync::Arc;
 
 use anyhow::{Result, anyhow};
-use ferrymq_amqp::AmqpSession;
 use ferrymq_broker::Broker;
 use ferrymq_management::{Management, Port};
-use ferrymq_mqtt::MqttSession;
-use ferrymq_net::{Admission, Peer, Server, Session, TlsServer, WebSocketRules};
-use ferrymq_openmq::{JmsSession, Listing, PortMapperSession, Ums};
-use ferrymq_stomp::StompSession;
+use ferrymq_net::{HandshakeSettings, Peer, Server, Session, TlsServer, WebSocketRules};
+use ferrymq_openmq::{Listing, PortMapperSession, Ums, jms_session};
 use tokio::net::TcpListener;
 
 use crate::config::Config;
 use crate::service::{Endpoint, Service, WebSocketOptions};
 
 /// Listeners whose settings and TLS files are in order, and which are yet to be opened.
-pub(crate) struct Plan(Vec<(Endpoint, Admission)>);
+pub(crate) struct Plan(Vec<(Endpoint, HandshakeSettings)>);
 
 pub(crate) struct RunningService {
     pub server: Server,
@@ -45,12 +42,12 @@ impl Plan {
                     .and_then(|it| TlsServer::load(it).map_err(|cause| format!("{name}: {cause}")));
                 tls_servers.insert(owner, server.map_err(anyhow::Error::msg)?);
             }
-            let admission = Admission {
+            let handshake = HandshakeSettings {
                 proxies: settings.is_proxied.then(|| config.proxies.clone()),
                 tls: tls_servers.get(&owner).filter(|_| endpoint.is_tls).cloned(),
                 login_time: settings.login_time,
             };
-            planned.push((endpoint, admission));
+            planned.push((endpoint, handshake));
         }
         Ok(Self(planned))
     }
@@ -64,14 +61,14 @@ impl Plan {
         // An optional listener gives way to one of our own too.
         self.0.sort_by_key(|(endpoint, _)| endpoint.is_optional);
         let mut bound = Vec::new();
-        for (endpoint, admission) in self.0 {
+        for (endpoint, handshake) in self.0 {
             let options = &config.services[endpoint.service].socket;
             match ferrymq_net::bind(endpoint.ip, endpoint.port, options) {
                 Ok(socket) => {
                     let address = socket.local_addr()?;
                     let ip = Some(address.ip());
                     let port = address.port();
-                    bound.push((Endpoint { ip, port, ..endpoint }, admission, socket));
+                    bound.push((Endpoint { ip, port, ..endpoint }, handshake, socket));
                 }
                 Err(error) if endpoint.is_optional && error.kind() == io::ErrorKind::AddrInUse => {
                     tracing::warn!(
@@ -86,7 +83,7 @@ impl Plan {
     }
 }
 
-pub(crate) struct BoundListeners(Vec<(Endpoint, Admission, TcpListener)>);
+pub(crate) struct BoundListeners(Vec<(Endpoint, HandshakeSettings, TcpListener)>);
 
 impl BoundListeners {
     /// What Open MQ's port mapper says of these listeners.
@@ -117,7 +114,7 @@ impl BoundListeners {
         let mut open = BTreeMap::new();
         // A sid works on all of its listeners.
         let ums = Ums::new(open_mq.clone(), config.ums.clone());
-        for (endpoint, admission, socket) in self.0 {
+        for (endpoint, handshake, socket) in self.0 {
             let service = endpoint.service;
             let broker = broker.clone();
             let management = management.clone();
@@ -134,42 +131,45 @@ impl BoundListeners {
             match service {
                 Service::Amqp => {
                     let settings = Arc::new(config.amqp.clone());
-                    let session =
-                        move |peer| AmqpSession::new(broker.clone(), settings.clone(), peer);
-                    server.serve(socket, admission, session);
+                    let session = move |peer| {
+                        ferrymq_amqp::new_session(broker.clone(), settings.clone(), peer)
+                    };
+                    server.serve(socket, handshake, session);
                 }
                 Service::Mqtt | Service::WebMqtt => {
                     let settings = Arc::new(config.mqtt.clone());
-                    let session =
-                        move |peer| MqttSession::new(broker.clone(), settings.clone(), peer);
+                    let session = move |peer| {
+                        ferrymq_mqtt::new_session(broker.clone(), settings.clone(), peer)
+                    };
                     if service == Service::Mqtt {
-                        server.serve(socket, admission, session);
+                        server.serve(socket, handshake, session);
                     } else {
                         let rules = limited(configured(ferrymq_mqtt::websocket_rules(), websocket));
-                        server.serve_websockets(socket, admission, rules, on_one_path(session));
+                        server.serve_websockets(socket, handshake, rules, on_one_path(session));
                     }
                 }
                 Service::Stomp | Service::WebStomp => {
                     let settings = Arc::new(config.stomp.clone());
-                    let session =
-                        move |peer| StompSession::new(broker.clone(), settings.clone(), peer);
+                    let session = move |peer| {
+                        ferrymq_stomp::new_session(broker.clone(), settings.clone(), peer)
+                    };
                     if service == Service::Stomp {
-                        server.serve(socket, admission, session);
+                        server.serve(socket, handshake, session);
                     } else {
                         let rules =
                             limited(configured(ferrymq_stomp::websocket_rules(), websocket));
-                        server.serve_websockets(socket, admission, rules, on_one_path(session));
+                        server.serve_websockets(socket, handshake, rules, on_one_path(session));
                     }
                 }
                 Service::PortMapper => {
                     let open_mq = open_mq.clone();
                     let session = move |peer| PortMapperSession::new(open_mq.clone(), &peer);
-                    server.serve(socket, admission, session);
+                    server.serve(socket, handshake, session);
                 }
                 Service::Jms => {
                     let open_mq = open_mq.clone();
-                    let session = move |peer| JmsSession::new(open_mq.clone(), peer);
-                    server.serve(socket, admission, session);
+                    let session = move |peer| jms_session(open_mq.clone(), peer);
+                    server.serve(socket, handshake, session);
                 }
                 Service::WebJms => {
                     let rules = config.open_mq.listener(&endpoint).and_then(|it| {
@@ -184,24 +184,24 @@ impl BoundListeners {
                         ferrymq_openmq::websocket_session(open_mq.clone(), peer, path)
                     };
                     if let Some(rules) = rules {
-                        server.serve_websockets(socket, admission, limited(rules), session);
+                        server.serve_websockets(socket, handshake, limited(rules), session);
                     }
                 }
                 Service::Ums => {
                     let ums = ums.clone();
                     let serve = move |stream, peer| ums.clone().serve(stream, peer);
-                    server.serve_streams(socket, admission, serve);
+                    server.serve_streams(socket, handshake, serve);
                 }
                 Service::Examples => {
                     let serve =
                         move |stream, peer| management.clone().serve(stream, Port::Examples(peer));
-                    server.serve_streams(socket, admission, serve);
+                    server.serve_streams(socket, handshake, serve);
                 }
                 Service::Management | Service::Prometheus => {
                     let port =
                         if service == Service::Management { Port::Api } else { Port::Metrics };
                     let serve = move |stream, peer| management.clone().serve(stream, port(peer));
-                    server.serve_streams(socket, admission, serve);
+                    server.serve_streams(socket, handshake, serve);
                 }
             }
         }

@@ -1,11 +1,11 @@
-//! CONNECT: the terms of the connection, and taking up the session.
+//! CONNECT: what is negotiated, and attaching to the session.
 
 use std::time::Duration;
 
+use ferrymq_broker::Broker;
 use ferrymq_broker::codec::Cursor;
 use ferrymq_broker::session::{self, Attachment};
-use ferrymq_broker::{Broker, Login};
-use ferrymq_net::Pulse;
+use ferrymq_net::Heartbeat;
 
 use crate::Settings;
 use crate::codec::connect::{Connect, Dialect};
@@ -13,19 +13,17 @@ use crate::codec::encode::Encoder;
 use crate::codec::properties::{self as property, Value, put_property};
 use crate::codec::reason::{CLIENT_IDENTIFIER_NOT_VALID, Fault};
 use crate::codec::{MAX_PACKET_SIZE, Version};
-use crate::connected::{Connected, Terms};
-use crate::login::Door;
+use crate::connected::{Connected, Negotiated};
+use crate::login::NewConnection;
 use crate::mapping::{Scratch, to_draft};
-use crate::outlet::Outlet;
+use crate::sender::Sender;
 
-/// Returns `None` until `login` has its verdict.
-pub(crate) fn connect(
+pub(crate) async fn connect(
     body: &[u8],
     encoder: Encoder,
-    door: &Door,
-    login: &mut Option<Login>,
-) -> Result<Option<Connected>, Fault> {
-    let Door { broker, settings, peer } = door;
+    connection: &NewConnection,
+) -> Result<Connected, Fault> {
+    let NewConnection { broker, settings, peer } = connection;
     let mut input = Cursor::new(body);
     let Dialect { version, is_bridge } = Dialect::decode(&mut input)?;
     let packet = Connect::decode(input, version)?;
@@ -35,14 +33,14 @@ pub(crate) fn connect(
     let assigned_id = assign_client_id(&packet, version, broker)?;
     let keep_alive = keep_alive(&packet, version, settings)?;
     let client_id = assigned_id.as_deref().unwrap_or(packet.client_id);
-    let Some(link) = door.log_in(&packet, version, client_id, login)? else { return Ok(None) };
+    let link = connection.log_in(&packet, version, client_id).await?;
     let asked_expiry = match version {
         Version::V5 => asked(property::SESSION_EXPIRY).unwrap_or(0),
         _ if packet.clean_start => 0,
         _ => u32::MAX,
     };
     let expiry = asked_expiry.min(settings.max_session_expiry);
-    let window = [asked(property::RECEIVE_MAXIMUM).unwrap_or(0) as u16, settings.prefetch];
+    let window_limits = [asked(property::RECEIVE_MAXIMUM).unwrap_or(0) as u16, settings.prefetch];
     let mut scratch = Scratch::default();
     let connect = session::Connect {
         client_id,
@@ -54,7 +52,7 @@ pub(crate) fn connect(
                 will.properties.number(property::WILL_DELAY).unwrap_or(0),
             )
         }),
-        window: window.into_iter().filter(|limit| *limit > 0).min().unwrap_or(u16::MAX),
+        window: window_limits.into_iter().filter(|limit| *limit > 0).min().unwrap_or(u16::MAX),
         shed_above: settings.mailbox_soft_limit,
     };
 
@@ -78,28 +76,28 @@ pub(crate) fn connect(
     encoder.expect_to_fit(&encoder.accept(false, &granted))?;
 
     let (attachment, is_present) = Attachment::open(link, &connect)?;
-    let mut outlet = Outlet::new(
+    let mut sender = Sender::new(
         encoder,
         settings.max_aliases.min(asked(property::TOPIC_ALIAS_MAXIMUM).unwrap_or(0) as u16),
     );
     attachment.turn(|session| {
-        outlet.packet(session.link().ticket(), encoder.accept(is_present, &granted), None)
+        sender.push_packet(session.link().ticket(), encoder.accept(is_present, &granted))
     });
 
-    let terms = Terms {
+    let negotiated = Negotiated {
         is_bridge,
         max_packet_size,
         max_aliases: settings.max_aliases,
         receive_maximum: settings.receive_maximum,
         disconnects_on_refusal: settings.disconnects_on_refusal,
         max_expiry: Some(settings.max_session_expiry).filter(|_| asked_expiry > 0),
-        pulse: Pulse {
+        heartbeat: Heartbeat {
             send_every: None,
             silence_limit: (keep_alive > 0)
                 .then(|| Duration::from_millis(u64::from(keep_alive) * 1500)),
         },
     };
-    Ok(Some(Connected::new(attachment, outlet, terms, peer.address)))
+    Ok(Connected::new(attachment, sender, negotiated, peer.address))
 }
 
 fn assign_client_id(
@@ -120,7 +118,8 @@ fn assign_client_id(
 }
 
 fn keep_alive(packet: &Connect, version: Version, settings: &Settings) -> Result<u16, Fault> {
-    let (asked, cap) = (packet.keep_alive, settings.max_keep_alive);
+    let asked = packet.keep_alive;
+    let cap = settings.max_keep_alive;
     if cap == 0 || (1..=cap).contains(&asked) {
         Ok(asked)
     } else if version == Version::V5 {

@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 use std::net::SocketAddr;
 
 use ferrymq_broker::session::{Attachment, Filter, Options, QueueDeleted, SendRetained, Session};
-use ferrymq_broker::{Discard, Qos, Refusal, Routing};
-use ferrymq_net::{Ending, Output, Pulse, Wants};
+use ferrymq_broker::{Discard, Link, Qos, Refusal, Routing};
+use ferrymq_net::{Ending, FrameHandler, Heartbeat, Input, Output, ReplyKind, Step};
 
 use crate::codec::encode::packet;
 use crate::codec::packet::{Packet, Publication, decode_publish};
@@ -13,186 +13,185 @@ use crate::codec::properties::TOPIC_ALIAS;
 use crate::codec::reason::{self, Fault, MALFORMED_PACKET, PROTOCOL_ERROR, Reason, SUCCESS};
 use crate::codec::{Version, kind, split_packet};
 use crate::mapping::{Scratch, to_draft};
-use crate::outlet::Outlet;
+use crate::sender::Sender;
 
 /// An alias makes a long topic of a short packet. A turn takes no more input once its topics come
 /// to this much.
 const TOPIC_BYTES_PER_TURN: usize = 1 << 20;
 
-/// What CONNECT settled.
-pub(crate) struct Terms {
+/// What the client and the broker agreed on in CONNECT and CONNACK.
+pub(crate) struct Negotiated {
     pub is_bridge: bool,
     pub max_packet_size: usize,
     pub max_aliases: u16,
     pub receive_maximum: u16,
     pub disconnects_on_refusal: bool,
-    /// How far DISCONNECT may raise the session's expiry. Not at all, if CONNECT asked for none.
+    /// How far DISCONNECT may raise the session's expiry, if CONNECT asked for one.
     pub max_expiry: Option<u32>,
-    pub pulse: Pulse,
+    pub heartbeat: Heartbeat,
 }
 
 pub(crate) struct Connected {
     attachment: Attachment,
     client: Client,
-    /// As of the last turn.
-    is_congested: bool,
 }
 
-/// Apart from the attachment, so that a turn can borrow it.
+/// The connection's state. It stands apart from the attachment, so that a turn can borrow it.
 struct Client {
-    outlet: Outlet,
-    terms: Terms,
+    sender: Sender,
+    negotiated: Negotiated,
     peer: SocketAddr,
     /// The topics of the client's aliases.
     aliases: Vec<Option<Box<str>>>,
     topic_bytes: usize,
-    /// In MQTT 5: the packet ids of this connection's QoS 2 publications that await their PUBREL.
+    /// The packet ids of this connection's QoS 2 publications that await their PUBREL, in MQTT 5.
     unreleased: BTreeSet<u16>,
-    is_ending: bool,
+}
+
+/// A SUBSCRIBE or an UNSUBSCRIBE, not yet decoded.
+pub(crate) struct SubscriptionPacket {
+    first: u8,
+    body: Box<[u8]>,
+}
+
+/// A client with its session, whose lock is held for all the packets of one read.
+struct Turn<'a, 'b> {
+    client: &'a mut Client,
+    session: &'a mut Session<'b>,
+    scratch: Scratch,
 }
 
 impl Connected {
     pub(crate) fn new(
         attachment: Attachment,
-        outlet: Outlet,
-        terms: Terms,
+        sender: Sender,
+        negotiated: Negotiated,
         peer: SocketAddr,
     ) -> Self {
         let client = Client {
-            outlet,
-            terms,
+            sender,
+            negotiated,
             peer,
             aliases: Vec::new(),
             topic_bytes: 0,
             unreleased: BTreeSet::new(),
-            is_ending: false,
         };
-        Self { attachment, client, is_congested: false }
+        Self { attachment, client }
     }
 
-    pub(crate) fn pulse(&self) -> Pulse {
-        self.client.terms.pulse
+    pub(crate) fn heartbeat(&self) -> Heartbeat {
+        self.client.negotiated.heartbeat
     }
 
-    pub(crate) fn wants(&self) -> Wants {
-        let Client { outlet, is_ending, .. } = &self.client;
-        Wants {
-            input: !(*is_ending || outlet.is_full() || self.is_congested),
-            deliveries: !outlet.is_gated(),
-            to_reply: outlet.owes_replies(),
-        }
+    pub(crate) fn sender(&self) -> &Sender {
+        &self.client.sender
     }
 
-    pub(crate) fn receive(&mut self, input: &mut &[u8], out: &mut Output) {
-        self.client.topic_bytes = 0;
-        let (client, mut scratch) = (&mut self.client, Scratch::default());
-        let turn = self.attachment.turn(|session| {
-            while !client.is_ending {
-                if client.topic_bytes > TOPIC_BYTES_PER_TURN {
-                    return out.put_off_input();
-                }
-                if input.first().is_some_and(|first| first & 0xf0 == kind::PUBLISH)
-                    && !session.link().may_publish()
-                {
-                    return out.put_off_input();
-                }
-                let packet = split_packet(
-                    input,
-                    client.outlet.encoder.version,
-                    client.terms.max_packet_size,
-                );
-                let Some(packet) = packet.transpose() else { break };
-                if let Err(fault) = packet
-                    .and_then(|(first, body)| client.handle(first, body, session, &mut scratch))
-                {
-                    client.fail(&fault, session);
-                }
+    pub(crate) fn receive(
+        &mut self,
+        input: &mut Input,
+        out: &mut Output,
+    ) -> Option<SubscriptionPacket> {
+        self.turn(|client, session| {
+            input.feed(&mut Turn { client, session, scratch: Scratch::default() }, out)
+        })?
+    }
+
+    pub(crate) async fn change_subscriptions(&mut self, packet: SubscriptionPacket) {
+        self.turn(|client, session| {
+            if let Err(fault) = client.handle(packet.first, &packet.body, session) {
+                client.fail(&fault, session);
             }
         });
-        // Taken over. The inbox is about to say so.
-        client.is_ending |= turn.is_none();
     }
 
     pub(crate) fn advance(&mut self, out: &mut Output) {
-        let client = &mut self.client;
-        let turn = self.attachment.turn(|session| {
+        self.client.topic_bytes = 0;
+        self.turn(|client, session| {
             loop {
-                session.link().flush();
-                client.outlet.send_safe_replies(session.link().last_safe(), out);
-                if client.outlet.is_gated() || out.is_finished() {
+                client.sender.send_safe_replies(session.link(), out);
+                if client.sender.holds_deliveries() || out.is_finished() {
                     break;
                 }
-                if let Err(QueueDeleted) = session.deliver(&mut client.outlet.sink(out)) {
-                    client.fail(
-                        &reason::ADMINISTRATIVE_ACTION
-                            .because("a queue of the session has been deleted"),
-                        session,
-                    );
+                if let Err(QueueDeleted) = session.deliver(&mut client.sender.sink(out)) {
+                    let fault = reason::ADMINISTRATIVE_ACTION
+                        .because("a queue of the session has been deleted");
+                    client.fail(&fault, session);
                 }
-                if !client.outlet.is_gated() {
+                if !client.sender.holds_deliveries() {
                     break;
                 }
             }
-            session.link().flush();
-            self.is_congested = session.link().is_congested();
         });
-        client.is_ending |= turn.is_none();
     }
 
-    /// PINGRESP is the one packet that asks nothing of a client.
-    pub(crate) fn heartbeat(&self, out: &mut Output) {
-        if self.client.outlet.has_accepted {
-            out.frame(|out| out.extend_from_slice(&packet(kind::PINGRESP, &[])));
+    /// Returns `None` if the session has been taken over, which the inbox is about to say.
+    #[inline]
+    fn turn<T>(&mut self, work: impl FnOnce(&mut Client, &mut Session) -> T) -> Option<T> {
+        let result = self.attachment.turn(|session| work(&mut self.client, session));
+        if result.is_none() {
+            self.client.sender.outbox.stop_input();
         }
+        result
+    }
+}
+
+impl FrameHandler for Turn<'_, '_> {
+    type Operation = SubscriptionPacket;
+
+    #[inline]
+    fn takes_frames(&self) -> bool {
+        !self.client.sender.outbox.is_ending()
     }
 
-    /// The broker ends the connection at once, whatever replies are outstanding.
-    pub(crate) fn interrupt(&self, fault: &Fault, out: &mut Output) {
-        let outlet = &self.client.outlet;
-        if outlet.has_accepted {
-            out.frame(|out| out.extend_from_slice(&outlet.encoder.disconnect(fault)));
+    #[inline]
+    fn publishing_link(&mut self, input: &[u8]) -> Option<&mut Link> {
+        (input.first()? & 0xf0 == kind::PUBLISH).then(|| self.session.link())
+    }
+
+    #[inline]
+    fn handle_frame(&mut self, input: &mut &[u8], out: &mut Output) -> Step<SubscriptionPacket> {
+        let Self { client, session, scratch } = self;
+        if client.topic_bytes > TOPIC_BYTES_PER_TURN {
+            out.defer_input();
+            return Step::Stop;
         }
+        let version = client.sender.encoder.version;
+        let outcome = match split_packet(input, version, client.negotiated.max_packet_size) {
+            Ok(Some((first, body))) => match first & 0xf0 {
+                kind::PUBLISH => {
+                    decode_publish(first, body, version).and_then(|(publication, id)| {
+                        client.publish(publication, id, session, scratch)
+                    })
+                }
+                kind::SUBSCRIBE | kind::UNSUBSCRIBE => {
+                    return Step::Await(SubscriptionPacket { first, body: body.into() });
+                }
+                _ => client.handle(first, body, session),
+            },
+            Ok(None) => return Step::Stop,
+            Err(fault) => Err(fault),
+        };
+        if let Err(fault) = outcome {
+            client.fail(&fault, session);
+        }
+        Step::Next
     }
 }
 
 impl Client {
+    /// Handles any packet but a PUBLISH.
     #[inline]
-    fn handle(
-        &mut self,
-        first: u8,
-        body: &[u8],
-        session: &mut Session,
-        scratch: &mut Scratch,
-    ) -> Result<(), Fault> {
-        let version = self.outlet.encoder.version;
-        if first & 0xf0 == kind::PUBLISH {
-            let (publication, id) = decode_publish(first, body, version)?;
-            return self.publish(publication, id, session, scratch);
-        }
-        match Packet::decode(first, body, version)? {
+    fn handle(&mut self, first: u8, body: &[u8], session: &mut Session) -> Result<(), Fault> {
+        match Packet::decode(first, body, self.sender.encoder.version)? {
             Packet::Ack { kind, id, reason } => self.acknowledge(kind, id, reason, session),
             Packet::Subscribe { id, requests } => self.subscribe(id, requests, session)?,
-            Packet::Unsubscribe { id, filters } => {
-                let results = filters.into_iter().map(|filter| {
-                    Ok(if session.unsubscribe(filter)? {
-                        SUCCESS
-                    } else {
-                        reason::NO_SUBSCRIPTION_EXISTED
-                    })
-                });
-                let results = if version == Version::V5 {
-                    results.collect()
-                } else {
-                    // MQTT 3's UNSUBACK can only say that the subscriptions have gone.
-                    results.map(|it| it.map(Ok)).collect::<Result<_, _>>()?
-                };
-                self.answer(kind::UNSUBACK, id, results, session)?;
-            }
+            Packet::Unsubscribe { id, filters } => self.unsubscribe(id, filters, session)?,
             Packet::PingReq => {
-                self.outlet.packet(session.link().ticket(), packet(kind::PINGRESP, &[]), None)
+                self.sender.push_packet(session.link().ticket(), packet(kind::PINGRESP, &[]));
             }
             Packet::Disconnect { reason, session_expiry } => {
-                match (session_expiry, self.terms.max_expiry) {
+                match (session_expiry, self.negotiated.max_expiry) {
                     (Some(1..), None) => return Err(PROTOCOL_ERROR.because(
                         "a session that was to end with its connection cannot be given an expiry",
                     )),
@@ -216,10 +215,10 @@ impl Client {
         session: &mut Session,
         scratch: &mut Scratch,
     ) -> Result<(), Fault> {
-        if publication.qos > Qos::AtMostOnce && self.outlet.encoder.version == Version::V5 {
+        if publication.qos > Qos::AtMostOnce && self.sender.encoder.version == Version::V5 {
             self.check_receive_maximum(id)?;
         }
-        let topic = resolve_alias(&mut self.aliases, self.terms.max_aliases, &publication)?;
+        let topic = resolve_alias(&mut self.aliases, self.negotiated.max_aliases, &publication)?;
         self.topic_bytes += topic.len();
         let draft = to_draft(&Publication { topic, ..publication }, session.link().now(), scratch);
         let (kind, routing) = match publication.qos {
@@ -236,26 +235,26 @@ impl Client {
         let reason = match routing {
             Ok(Routing::Routed) => SUCCESS,
             Ok(Routing::Unrouted) => reason::NO_MATCHING_SUBSCRIBERS,
-            Ok(Routing::Refused) if self.outlet.encoder.version == Version::V5 => {
+            Ok(Routing::Refused) if self.sender.encoder.version == Version::V5 => {
                 reason::IMPLEMENTATION_SPECIFIC_ERROR
             }
             // MQTT 3 cannot say no. Unanswered, the client sends it again when it next connects.
             Ok(Routing::Refused) => return Ok(()),
             Err(refusal) => self.drop_refused(refusal, session).map(|()| reason::NOT_AUTHORIZED)?,
         };
-        if kind == kind::PUBREC && !reason.is_error() && self.outlet.encoder.version == Version::V5
+        if kind == kind::PUBREC && !reason.is_error() && self.sender.encoder.version == Version::V5
         {
             self.unreleased.insert(id);
         }
-        self.outlet.ack(session.link().confirmation(), kind, id, reason);
+        self.sender.push_ack(session.link().confirmation(), kind, id, reason);
         Ok(())
     }
 
     /// MQTT 3 has no such limit. Its clients are only held back, once their replies pile up.
     #[inline]
     fn check_receive_maximum(&self, id: u16) -> Result<(), Fault> {
-        let max = self.terms.receive_maximum;
-        let in_flight = self.outlet.unsent_pubacks() + self.unreleased.len();
+        let max = self.negotiated.receive_maximum;
+        let in_flight = self.sender.unsent_pubacks() + self.unreleased.len();
         if in_flight >= max.into() && !self.unreleased.contains(&id) {
             return Err(reason::RECEIVE_MAXIMUM_EXCEEDED.because(format_args!(
                 "a client may have {max} publications unacknowledged (mqtt.receive_maximum)"
@@ -280,7 +279,7 @@ impl Client {
         };
         if let Some(answer) = answer {
             let reason = if is_known { SUCCESS } else { reason::PACKET_IDENTIFIER_NOT_FOUND };
-            self.outlet.ack(session.link().ticket(), answer, id, reason);
+            self.sender.push_ack(session.link().ticket(), answer, id, reason);
         }
     }
 
@@ -290,7 +289,7 @@ impl Client {
         requests: Vec<(Filter, Options, SendRetained)>,
         session: &mut Session,
     ) -> Result<(), Fault> {
-        let is_bridge = self.terms.is_bridge;
+        let is_bridge = self.negotiated.is_bridge;
         let results = requests.into_iter().map(|(filter, mut options, retained)| {
             // A bridge gets no echo, and has to know what to retain on its own side.
             options.no_local |= is_bridge;
@@ -299,6 +298,25 @@ impl Client {
             Ok(Reason(options.qos as u8))
         });
         self.answer(kind::SUBACK, id, results.collect(), session)
+    }
+
+    fn unsubscribe(
+        &mut self,
+        id: u16,
+        filters: Vec<Filter>,
+        session: &mut Session,
+    ) -> Result<(), Fault> {
+        let mut results = Vec::new();
+        for filter in filters {
+            results.push(match session.unsubscribe(filter) {
+                Ok(true) => Ok(SUCCESS),
+                Ok(false) => Ok(reason::NO_SUBSCRIPTION_EXISTED),
+                Err(refusal) if self.sender.encoder.version == Version::V5 => Err(refusal.into()),
+                // MQTT 3's UNSUBACK can only say that the subscriptions have gone.
+                Err(refusal) => return Err(refusal.into()),
+            });
+        }
+        self.answer(kind::UNSUBACK, id, results, session)
     }
 
     /// As in RabbitMQ, a client that is refused a filter is told which, and then disconnected.
@@ -311,16 +329,16 @@ impl Client {
     ) -> Result<(), Fault> {
         let reasons: Vec<_> =
             results.iter().map(|it| *it.as_ref().unwrap_or_else(|fault| &fault.reason)).collect();
-        let packet = self.outlet.encoder.results(kind, id, &reasons);
-        self.outlet.encoder.expect_to_fit(&packet)?;
-        self.outlet.packet(session.link().ticket(), packet, None);
-        results.into_iter().filter_map(Result::err).try_for_each(|fault| self.forgive(fault))
+        let packet = self.sender.encoder.results(kind, id, &reasons);
+        self.sender.encoder.expect_to_fit(&packet)?;
+        self.sender.push_packet(session.link().ticket(), packet);
+        results.into_iter().filter_map(Result::err).try_for_each(|fault| self.tolerate(fault))
     }
 
     /// Accounts for a refused message, unless the refusal ends the connection.
     #[cold]
     fn drop_refused(&self, refusal: Refusal, session: &mut Session) -> Result<(), Fault> {
-        self.forgive(refusal.into())?;
+        self.tolerate(refusal.into())?;
         let link = session.link();
         let place = format_args!("the MQTT publications of user '{}'", link.principal().name());
         link.broker().note_discard(Discard::Forbidden, 1, place);
@@ -329,11 +347,11 @@ impl Client {
 
     /// Fails unless the connection may outlive `fault`.
     #[cold]
-    fn forgive(&self, fault: Fault) -> Result<(), Fault> {
-        if self.terms.disconnects_on_refusal || fault.reason != reason::NOT_AUTHORIZED {
+    fn tolerate(&self, fault: Fault) -> Result<(), Fault> {
+        if self.negotiated.disconnects_on_refusal || fault.reason != reason::NOT_AUTHORIZED {
             return Err(fault);
         }
-        // Not a warning, since a client could then fill the log as fast as it can publish.
+        // This is no warning, since a client could then fill the log as fast as it can publish.
         tracing::debug!(peer = %self.peer, cause = ?fault.detail, "refused an MQTT client a topic");
         Ok(())
     }
@@ -346,12 +364,11 @@ impl Client {
         } else {
             Ending::Normal
         };
-        self.end(self.outlet.encoder.disconnect(fault), ending, session);
+        self.end(self.sender.encoder.disconnect(fault), ending, session);
     }
 
     fn end(&mut self, last_packet: Vec<u8>, ending: Ending, session: &mut Session) {
-        self.is_ending = true;
-        self.outlet.packet(session.link().ticket(), last_packet, Some(ending));
+        self.sender.outbox.push(session.link().ticket(), last_packet, ReplyKind::Last(ending));
     }
 }
 

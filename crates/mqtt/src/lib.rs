@@ -5,78 +5,19 @@ mod connect;
 mod connected;
 mod login;
 mod mapping;
-mod outlet;
+mod sender;
 mod session;
+mod settings;
 
-use ferrymq_broker::CertificateName;
 use ferrymq_net::WebSocketRules;
-pub use session::MqttSession;
-
-#[derive(Debug, Clone)]
-pub struct Settings {
-    /// Whether a client with no user name is let in.
-    pub allow_anonymous: bool,
-    /// Whether such a client logs in by its certificate, if it has shown one.
-    pub certificate_login: bool,
-    /// The name in its certificate that its client id must then equal.
-    pub certificate_client_id: Option<CertificateName>,
-    /// For a user name that has no `vhost:` before it.
-    pub vhost: String,
-    /// How many deliveries a client may have unacknowledged. Zero leaves that to the client.
-    pub prefetch: u16,
-    /// How many publications an MQTT 5 client may have unacknowledged.
-    pub receive_maximum: u16,
-    /// In seconds, or `u32::MAX` for no limit. It is also what a persistent session of MQTT 3 gets.
-    pub max_session_expiry: u32,
-    /// In seconds. Zero is no cap.
-    pub max_keep_alive: u16,
-    /// How many QoS 0 messages wait for a client that is not reading. Zero is all of them.
-    pub mailbox_soft_limit: u32,
-    pub max_connect_size: usize,
-    /// For later packets, if it is less than the longest body that the broker takes.
-    pub max_packet_size: Option<usize>,
-    /// How many topic aliases a connection has, in each direction.
-    pub max_aliases: u16,
-    /// Whether a client that lacks the permission for a topic or filter loses its connection.
-    pub disconnects_on_refusal: bool,
-}
-
-impl Default for Settings {
-    fn default() -> Self {
-        Self {
-            allow_anonymous: true,
-            certificate_login: false,
-            certificate_client_id: None,
-            vhost: "/".to_owned(),
-            prefetch: 10,
-            receive_maximum: 8192,
-            max_session_expiry: u32::MAX,
-            max_keep_alive: 0,
-            mailbox_soft_limit: 200,
-            // Room for a will, a client id and a password, each of the greatest length there is.
-            max_connect_size: 256 << 10,
-            max_packet_size: None,
-            max_aliases: 16,
-            disconnects_on_refusal: true,
-        }
-    }
-}
+pub use session::new_session;
+pub use settings::Settings;
 
 pub fn websocket_rules() -> WebSocketRules {
     WebSocketRules {
-        protocol: "MQTT",
-        path: "/ws".to_owned(),
-        other_paths: Vec::new(),
         subprotocols: &["mqtt", "mqttv3.1"],
         needs_subprotocol: true,
-        allowed_origins: Vec::new(),
         origins_setting: "web_mqtt.allow_origins".to_owned(),
-        follows_open_mq: false,
-        strict_transport: None,
-        accepts_text: false,
-        reads_messages: false,
-        sends_text: false,
-        pings: false,
-        max_frame: u64::MAX,
+        ..WebSocketRules::new("MQTT", "/ws".to_owned())
     }
 }

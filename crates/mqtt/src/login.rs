@@ -3,10 +3,9 @@
 use std::sync::Arc;
 
 use ferrymq_broker::{
-    Broker, Credentials, Introduction, Link, Login, LoginError, Protocol, TableBuf, Value,
-    VhostError,
+    Broker, Credentials, Introduction, Link, LoginError, Protocol, TableBuf, Value, VhostError,
 };
-use ferrymq_net::Peer;
+use ferrymq_net::{Peer, log_in};
 
 use crate::Settings;
 use crate::codec::Version;
@@ -21,25 +20,22 @@ use crate::codec::reason::{
 const VHOST_BY_SUBJECT: &str = "mqtt_default_vhosts";
 const VHOST_BY_PORT: &str = "mqtt_port_to_vhost_mapping";
 
-/// What a client meets when it connects.
-pub(crate) struct Door {
+/// A connection whose CONNECT has not been accepted yet.
+pub(crate) struct NewConnection {
     pub broker: Arc<Broker>,
     pub settings: Arc<Settings>,
     pub peer: Peer,
 }
 
-impl Door {
-    /// `None` until `login` has its verdict. Then call this again with the same packet.
-    pub(crate) fn log_in(
+impl NewConnection {
+    pub(crate) async fn log_in(
         &self,
-        packet: &Connect,
+        packet: &Connect<'_>,
         version: Version,
         client_id: &str,
-        login: &mut Option<Login>,
-    ) -> Result<Option<Link>, Fault> {
+    ) -> Result<Link, Fault> {
         let (credentials, named_vhost) = self.credentials(packet)?;
-        let login = login.get_or_insert_with(|| self.broker.login(credentials, &self.peer));
-        let Some(verdict) = login.verdict() else { return Ok(None) };
+        let verdict = log_in(&self.broker, credentials, &self.peer).await;
         let principal = verdict.map_err(|error| match error {
             LoginError::LoopbackOnly(_) | LoginError::NotLocal { .. } => {
                 NOT_AUTHORIZED.because(error)
@@ -62,14 +58,14 @@ impl Door {
         };
         let vhost = named_vhost.unwrap_or_else(|| self.default_vhost());
         let link = self.broker.connect(principal, &vhost, &self.peer, introduction);
-        link.map(Some).map_err(|error| match error {
+        link.map_err(|error| match error {
             VhostError::NotFound { .. } => BAD_USER_NAME_OR_PASSWORD.because(error),
             VhostError::Forbidden { .. } => NOT_AUTHORIZED.because(error),
             VhostError::Full { .. } => QUOTA_EXCEEDED.because(error),
         })
     }
 
-    /// With the virtual host that they name.
+    /// Also returns the virtual host that the credentials name.
     fn credentials<'a>(
         &self,
         packet: &Connect<'a>,
@@ -99,7 +95,7 @@ impl Door {
         }
     }
 
-    /// A certificate ties the client id however its holder logs in.
+    /// A certificate fixes the client id, however its holder logs in.
     fn check_client_id(&self, client_id: &str) -> Result<(), Fault> {
         if let Some(which) = self.settings.certificate_client_id
             && let Some(certificate) = self.peer.certificate()

@@ -64,17 +64,20 @@ fn map_properties(publication: &Publication, now: Timestamp, scratch: &mut Scrat
         Properties::PERSISTENT
     };
     let mut properties = Properties { delivery_mode: Some(mode), ..Properties::default() };
-    let (headers, mut names, mut lifetime) = (&mut scratch.headers, BTreeSet::new(), None);
+    let mut names = BTreeSet::new();
+    let mut lifetime = None;
+    let headers = &mut scratch.headers;
     headers.clear();
-    let mut add_header = |name: &[u8], bytes: &[u8], is_text: bool| {
+    let mut add_header = |name: &[u8], value: Header| {
+        let (Header::Text(bytes) | Header::Bytes(bytes)) = value else { return };
         if name.len() <= MAX_NAME_LEN
             && headers.as_table().as_bytes().len() + name.len() + bytes.len() < MAX_HEADER_BYTES
         {
-            headers.push(name, if is_text { Header::Text(bytes) } else { Header::Bytes(bytes) });
+            headers.push(name, value);
         }
     };
     if publication.topic.len() > MAX_NAME_LEN {
-        add_header(WHOLE_TOPIC.as_bytes(), publication.topic.as_bytes(), true);
+        add_header(WHOLE_TOPIC.as_bytes(), Header::text(publication.topic));
     }
     scratch.forwarded.clear();
     for (id, value) in publication.properties.iter() {
@@ -87,11 +90,11 @@ fn map_properties(publication: &Publication, now: Timestamp, scratch: &mut Scrat
             }
             (property::RESPONSE_TOPIC, Value::Text(name)) => {
                 let key = topic::to_key(str::from_utf8(name).unwrap_or_default());
-                add_header(REPLY_TOPIC.as_bytes(), key.as_bytes(), true)
+                add_header(REPLY_TOPIC.as_bytes(), Header::text(&key))
             }
             (property::CORRELATION_DATA, Value::Binary(data)) => match as_string(data) {
                 Some(text) if text.len() <= MAX_NAME_LEN => properties.correlation_id = Some(data),
-                _ => add_header(CORRELATION_ID.as_bytes(), data, false),
+                _ => add_header(CORRELATION_ID.as_bytes(), Header::Bytes(data)),
             },
             (property::MESSAGE_EXPIRY, Value::Number(seconds)) => {
                 lifetime = Some(u64::from(seconds) * 1000)
@@ -99,7 +102,7 @@ fn map_properties(publication: &Publication, now: Timestamp, scratch: &mut Scrat
             (property::USER, Value::Pair(name, text))
                 if !is_reserved(name) && names.insert(name) =>
             {
-                add_header(name, text, true);
+                add_header(name, Header::Text(text));
             }
             _ => {}
         }

@@ -3,113 +3,144 @@
 use std::sync::Arc;
 
 use ferrymq_broker::codec::Cursor;
-use ferrymq_broker::{Broker, Closure, Login};
-use ferrymq_net::{Ending, Output, Peer, Pulse, Session, Wants};
+use ferrymq_broker::{Broker, Closure, Inbox, Link};
+use ferrymq_net::{
+    AsyncSession, ControlFrames, Ending, FrameHandler, Heartbeat, Input, Output, Peer, Session,
+    Step, Suspendable, Wants,
+};
 
 use crate::Settings;
 use crate::codec::connect::{encoder_for, named_version};
-use crate::codec::encode::Encoder;
+use crate::codec::encode::{Encoder, packet};
 use crate::codec::reason::{self, Fault, MALFORMED_PACKET, PROTOCOL_ERROR};
 use crate::codec::{kind, split_packet};
 use crate::connect::connect;
-use crate::connected::Connected;
-use crate::login::Door;
+use crate::connected::{Connected, SubscriptionPacket};
+use crate::login::NewConnection;
 
-pub struct MqttSession(Phase);
+pub fn new_session(broker: Arc<Broker>, settings: Arc<Settings>, peer: Peer) -> impl Session {
+    let inbox = peer.inbox.clone();
+    let phase = Phase::New(Box::new(NewConnection { broker, settings, peer }));
+    Suspendable::new(MqttSession { inbox, phase })
+}
+
+struct MqttSession {
+    inbox: Arc<Inbox>,
+    phase: Phase,
+}
 
 enum Phase {
-    Connecting(Box<Door>, Option<Box<Waiting>>),
+    New(Box<NewConnection>),
     Connected(Box<Connected>),
 }
 
-/// A CONNECT whose login is being checked.
-struct Waiting {
-    body: Box<[u8]>,
-    encoder: Encoder,
-    login: Login,
+pub(crate) enum Operation {
+    Connect { body: Box<[u8]>, encoder: Encoder },
+    ChangeSubscriptions(SubscriptionPacket),
 }
 
-impl MqttSession {
-    pub fn new(broker: Arc<Broker>, settings: Arc<Settings>, peer: Peer) -> Self {
-        Self(Phase::Connecting(Box::new(Door { broker, settings, peer }), None))
-    }
+impl AsyncSession for MqttSession {
+    type Operation = Operation;
+    type Control = Control;
 
-    fn handle_connect(
-        &mut self,
-        body: Result<&[u8], Fault>,
-        encoder: Encoder,
-        mut login: Option<Login>,
-        out: &mut Output,
-    ) {
-        let Phase::Connecting(door, waiting) = &mut self.0 else { return };
-        match body.and_then(|body| Ok((body, connect(body, encoder, door, &mut login)?))) {
-            Ok((body, None)) => {
-                *waiting =
-                    login.map(|login| Box::new(Waiting { body: body.into(), encoder, login }))
-            }
-            Ok((_, Some(connected))) => self.0 = Phase::Connected(Box::new(connected)),
-            Err(fault) => {
-                tracing::warn!(peer = %door.peer.address, cause = ?fault.detail, "refused an MQTT connection");
-                out.frame(|out| out.extend_from_slice(&encoder.refuse(&fault)));
-                out.finish(if fault.reason == MALFORMED_PACKET {
-                    Ending::Malformed
-                } else {
-                    Ending::Normal
-                });
+    fn receive(&mut self, input: &mut Input, out: &mut Output) -> Option<Operation> {
+        match &mut self.phase {
+            Phase::New(connection) => input.feed(&mut **connection, out),
+            Phase::Connected(connected) => {
+                connected.receive(input, out).map(Operation::ChangeSubscriptions)
             }
         }
     }
-}
 
-impl Session for MqttSession {
-    fn receive(&mut self, bytes: &[u8], out: &mut Output) -> usize {
-        let mut input = bytes;
-        if let Phase::Connecting(door, None) = &self.0
-            && let Some(body) =
-                split_connect(&mut input, door.settings.max_connect_size).transpose()
-        {
-            self.handle_connect(body, encoder_for(bytes), None, out);
+    async fn perform(&mut self, operation: Operation, out: &mut Output<'_>) {
+        match (operation, &mut self.phase) {
+            (Operation::Connect { body, encoder }, Phase::New(connection)) => {
+                match connect(&body, encoder, connection).await {
+                    Ok(connected) => self.phase = Phase::Connected(Box::new(connected)),
+                    Err(fault) => refuse(&connection.peer, &fault, encoder, out),
+                }
+            }
+            (Operation::ChangeSubscriptions(packet), Phase::Connected(connected)) => {
+                connected.change_subscriptions(packet).await;
+            }
+            _ => unreachable!("an operation runs in the phase that gave it"),
         }
-        if let Phase::Connected(connected) = &mut self.0 {
-            connected.receive(&mut input, out);
-        }
-        bytes.len() - input.len()
     }
 
     fn advance(&mut self, out: &mut Output) {
-        if let Phase::Connecting(_, waiting) = &mut self.0
-            && let Some(waiting) = waiting.take_if(|it| it.login.verdict().is_some())
-        {
-            let Waiting { body, encoder, login } = *waiting;
-            self.handle_connect(Ok(&body), encoder, Some(login), out);
-        }
-        if let Phase::Connected(connected) = &mut self.0 {
+        if let Phase::Connected(connected) = &mut self.phase {
             connected.advance(out);
         }
     }
 
     fn wants(&self) -> Wants {
-        match &self.0 {
-            Phase::Connecting(_, waiting) => {
-                Wants { input: waiting.is_none(), ..Wants::ONLY_INPUT }
+        self.connected().map_or(Wants::ONLY_INPUT, |it| it.sender().outbox.wants())
+    }
+
+    fn heartbeat(&self) -> Option<Heartbeat> {
+        self.connected().map(Connected::heartbeat)
+    }
+
+    fn control(&self) -> Control {
+        let sender = self.connected().map(Connected::sender);
+        Control(sender.filter(|it| it.has_sent_connack()).map(|it| it.encoder))
+    }
+
+    fn inbox(&self) -> &Arc<Inbox> {
+        &self.inbox
+    }
+}
+
+impl MqttSession {
+    fn connected(&self) -> Option<&Connected> {
+        match &self.phase {
+            Phase::New(_) => None,
+            Phase::Connected(connected) => Some(connected),
+        }
+    }
+}
+
+impl FrameHandler for NewConnection {
+    type Operation = Operation;
+
+    fn takes_frames(&self) -> bool {
+        true
+    }
+
+    fn publishing_link(&mut self, _: &[u8]) -> Option<&mut Link> {
+        None
+    }
+
+    fn handle_frame(&mut self, input: &mut &[u8], out: &mut Output) -> Step<Operation> {
+        let packet = *input;
+        match split_connect(input, self.settings.max_connect_size) {
+            Ok(Some(body)) => {
+                return Step::Await(Operation::Connect {
+                    body: body.into(),
+                    encoder: encoder_for(packet),
+                });
             }
-            Phase::Connected(connected) => connected.wants(),
+            Ok(None) => {}
+            Err(fault) => refuse(&self.peer, &fault, encoder_for(packet), out),
+        }
+        Step::Stop
+    }
+}
+
+/// There is no encoder until the CONNACK has been sent, since nothing may come before that.
+#[derive(Clone, Copy)]
+struct Control(Option<Encoder>);
+
+impl ControlFrames for Control {
+    /// PINGRESP is the one packet that asks nothing of a client.
+    fn write_heartbeat(self, out: &mut Output) {
+        if self.0.is_some() {
+            out.frame(|out| out.extend_from_slice(&packet(kind::PINGRESP, &[])));
         }
     }
 
-    fn pulse(&self) -> Option<Pulse> {
-        let Phase::Connected(connected) = &self.0 else { return None };
-        Some(connected.pulse())
-    }
-
-    fn heartbeat(&mut self, out: &mut Output) {
-        if let Phase::Connected(connected) = &self.0 {
-            connected.heartbeat(out);
-        }
-    }
-
-    fn close(&mut self, closure: Closure, out: &mut Output) {
-        let Phase::Connected(connected) = &self.0 else { return };
+    fn write_goodbye(self, closure: Closure, out: &mut Output) {
+        let Some(encoder) = self.0 else { return };
         let fault = match closure {
             Closure::Shutdown => {
                 reason::SERVER_SHUTTING_DOWN.because("the broker is shutting down")
@@ -127,8 +158,14 @@ impl Session for MqttSession {
             Closure::Silence => reason::KEEP_ALIVE_TIMEOUT
                 .because("nothing came for one and a half keep-alive intervals"),
         };
-        connected.interrupt(&fault, out);
+        out.frame(|out| out.extend_from_slice(&encoder.disconnect(&fault)));
     }
+}
+
+fn refuse(peer: &Peer, fault: &Fault, encoder: Encoder, out: &mut Output) {
+    tracing::warn!(peer = %peer.address, cause = ?fault.detail, "refused an MQTT connection");
+    out.frame(|out| out.extend_from_slice(&encoder.refuse(fault)));
+    out.finish(if fault.reason == MALFORMED_PACKET { Ending::Malformed } else { Ending::Normal });
 }
 
 /// Something that is not MQTT is refused at its first byte.

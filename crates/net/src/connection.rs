@@ -13,15 +13,15 @@ pub struct Connection<S> {
     session: S,
     websocket: Option<Box<WebSocket>>,
     /// Input that the session has not used. An idle connection has none, and so owns no buffer.
-    kept: Vec<u8>,
-    /// Whether `kept` may hold whole frames, because the session stopped to wait.
+    unparsed: Vec<u8>,
+    /// Whether `unparsed` may hold whole frames, because the session stopped to wait.
     is_behind: bool,
 }
 
 impl<S: Session> Connection<S> {
     pub fn new(session: S, websocket: Option<Arc<WebSocketRules>>) -> Self {
         let websocket = websocket.map(|rules| Box::new(WebSocket::new(rules)));
-        Self { session, websocket, kept: Vec::new(), is_behind: false }
+        Self { session, websocket, unparsed: Vec::new(), is_behind: false }
     }
 
     pub fn session(&self) -> &S {
@@ -37,33 +37,37 @@ impl<S: Session> Connection<S> {
         self.is_behind
     }
 
-    pub(crate) fn unused_input(&self) -> usize {
-        self.kept.len()
+    pub(crate) fn unparsed_len(&self) -> usize {
+        self.unparsed.len()
     }
 
     /// Takes one turn, with `buffer[start..]` as new input. What lies before `start` is scratch
     /// space: a partial frame that fits there spares copying all the input behind it.
     /// Returns whether the input was a sign of life.
     pub fn turn(&mut self, buffer: &mut [u8], start: usize, out: &mut Output) -> bool {
-        let (mut end, known) = (buffer.len(), self.kept.len());
+        let mut end = buffer.len();
+        let earlier_len = self.unparsed.len();
         if let Some(websocket) = &mut self.websocket {
             let upgraded = |upgrade| self.session.upgraded(upgrade);
-            end = start + websocket.unwrap(&mut buffer[start..], &mut self.kept, out, upgraded);
+            end = start + websocket.decode(&mut buffer[start..], &mut self.unparsed, out, upgraded);
         }
-        let has_input = end > start || self.kept.len() > known;
-        self.adopt(out);
+        let has_input = end > start || self.unparsed.len() > earlier_len;
+        self.set_framing(out);
         if has_input {
             // Of the partial frame and the new input, the shorter is copied to the other.
-            match start.checked_sub(self.kept.len()).filter(|_| self.kept.len() <= end - start) {
+            match start
+                .checked_sub(self.unparsed.len())
+                .filter(|_| self.unparsed.len() <= end - start)
+            {
                 Some(first) => {
-                    buffer[first..start].copy_from_slice(&self.kept);
+                    buffer[first..start].copy_from_slice(&self.unparsed);
                     let used = self.session.receive(&buffer[first..end], out);
-                    self.kept = buffer[first + used..end].to_vec();
+                    self.unparsed = buffer[first + used..end].to_vec();
                     self.note_progress(out);
                 }
                 None => {
-                    self.kept.extend_from_slice(&buffer[start..end]);
-                    self.receive_kept(out);
+                    self.unparsed.extend_from_slice(&buffer[start..end]);
+                    self.receive_unparsed(out);
                 }
             }
         }
@@ -71,62 +75,66 @@ impl<S: Session> Connection<S> {
             self.session.advance(out);
             if !(self.is_behind && self.session.wants().input)
                 || out.is_finished()
-                || out.has_put_off_input
+                || out.has_deferred_input
             {
                 break;
             }
-            self.receive_kept(out);
+            self.receive_unparsed(out);
         }
-        if !self.is_behind && self.websocket.as_ref().is_some_and(|websocket| websocket.has_ended())
+        if self.websocket.as_ref().is_some_and(|websocket| websocket.has_ended())
+            && !self.is_behind
+            && !self.session.is_suspended()
         {
             out.finish(Ending::Normal);
         }
-        self.seal(out);
+        self.close_websocket_if_finished(out);
         has_input
             || (buffer.len() > start
                 && self.websocket.as_ref().is_some_and(|websocket| websocket.pings()))
     }
 
-    pub(crate) fn heartbeat(&mut self, out: &mut Output) {
-        self.adopt(out);
-        self.session.heartbeat(out);
+    pub(crate) fn write_heartbeat(&mut self, out: &mut Output) {
+        self.set_framing(out);
+        self.session.write_heartbeat(out);
     }
 
     /// Asks the client's WebSocket for a sign of life, if that is the transport and it counts.
     pub(crate) fn ping(&self, out: &mut Output) {
-        self.websocket.iter().for_each(|websocket| websocket.ping(out));
+        if let Some(websocket) = &self.websocket {
+            websocket.ping(out);
+        }
     }
 
     pub fn close(&mut self, closure: Closure, out: &mut Output) {
-        self.adopt(out);
+        self.set_framing(out);
         match &self.websocket {
-            Some(websocket) if !websocket.is_upgraded() => websocket.give_up(&closure, out),
+            Some(websocket) if !websocket.is_upgraded() => websocket.abort_upgrade(&closure, out),
             _ => self.session.close(closure, out),
         }
         out.finish(Ending::Normal);
-        self.seal(out);
+        self.close_websocket_if_finished(out);
     }
 
-    fn receive_kept(&mut self, out: &mut Output) {
-        let used = self.session.receive(&self.kept, out);
+    fn receive_unparsed(&mut self, out: &mut Output) {
+        let used = self.session.receive(&self.unparsed, out);
         if used > 0 {
-            let mut kept = mem::take(&mut self.kept);
-            self.kept = kept.split_off(used);
+            let mut unparsed = mem::take(&mut self.unparsed);
+            self.unparsed = unparsed.split_off(used);
         }
         self.note_progress(out);
     }
 
     fn note_progress(&mut self, out: &Output) {
         self.is_behind =
-            !self.kept.is_empty() && (out.has_put_off_input || !self.session.wants().input);
+            !self.unparsed.is_empty() && (out.has_deferred_input || !self.session.wants().input);
     }
 
-    fn adopt(&self, out: &mut Output) {
+    fn set_framing(&self, out: &mut Output) {
         out.framing =
             self.websocket.as_ref().map_or(Framing::Stream, |websocket| websocket.framing());
     }
 
-    fn seal(&self, out: &mut Output) {
+    fn close_websocket_if_finished(&self, out: &mut Output) {
         if let (Some(websocket), Some(ending)) = (&self.websocket, out.ending) {
             websocket.close(ending, out);
         }

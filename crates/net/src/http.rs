@@ -19,7 +19,7 @@ use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::io;
 use tokio::time::{sleep_until, timeout};
 
-use crate::wire::{LINGER, Wire};
+use crate::buffered::{BufferedSocket, LINGER};
 use crate::{Peer, Stream};
 
 const MAX_HEAD_BYTES: usize = 64 << 10;
@@ -61,10 +61,10 @@ pub async fn serve<F, B>(
         }
         () = late => TOO_LATE,
     };
-    let mut wire = Wire::new(stream);
-    wire.send(&mut Context::from_waker(Waker::noop()), last_words);
+    let mut socket = BufferedSocket::new(stream);
+    socket.send(&mut Context::from_waker(Waker::noop()), last_words);
     tokio::select! {
-        () = wire.linger() => {}
+        () = socket.linger() => {}
         _ = closed => {}
     }
 }

@@ -1,38 +1,47 @@
 //! Listeners, TLS, WebSocket, and the one driver that runs every protocol's sessions.
 //!
-//! A protocol is a [`Session`]: a state machine with no socket and no clock. A [`Connection`] puts
-//! the framing of its transport around it, still without I/O. The driver owns the socket, the
-//! deadlines and the back-pressure.
+//! A [`Session`] is a state machine with no socket and no clock. A [`Connection`] puts the framing
+//! of its transport around it, still without I/O. The driver owns the socket, the deadlines and
+//! the back-pressure.
+//!
+//! A protocol implements [`AsyncSession`], and so can await the core without blocking a thread. It
+//! gets its frames from an [`Input`], and queues its replies in an [`Outbox`].
 
-mod admission;
+mod async_session;
+mod buffered;
 mod connection;
+mod deadlines;
 mod driver;
+mod handshake;
+mod hang_up;
 pub mod http;
+mod input;
 pub mod json;
-mod liveness;
 pub mod nodes;
 mod origin;
+mod outbox;
 mod output;
 mod proxy;
 mod server;
 mod session;
 mod socket;
 mod tls;
-mod vigil;
 mod wait;
 mod websocket;
-mod wire;
 
-pub use admission::Admission;
+pub use async_session::{AsyncSession, ControlFrames, Suspendable};
+pub use buffered::Stream;
 pub use connection::Connection;
 pub use ferrymq_broker::Peer;
+pub use handshake::HandshakeSettings;
+pub use input::{FrameHandler, Input, Step};
 pub use origin::Origins;
+pub use outbox::{Ack, Outbox, ReplyKind};
 pub use output::{Ending, Output};
 pub use proxy::Proxies;
 pub use server::{Server, accept};
-pub use session::{Pulse, Session, Wants};
+pub use session::{Heartbeat, Session, Wants};
 pub use socket::{SocketOptions, bind};
 pub use tls::{ClientCertificates, TlsFiles, TlsServer, TlsSettings, TlsVersion};
 pub use wait::{closed, log_in};
 pub use websocket::{END_OF_MESSAGE, Upgrade, WebSession, WebSocketRules};
-pub use wire::Stream;

@@ -71,7 +71,7 @@ impl<'a> Origins<'a> {
             });
             site(&authority, is_listed)
         });
-        let mut names = headers.iter().map(|(name, _)| quoted(&name.to_ascii_lowercase()));
+        let mut names = headers.iter().map(|(name, _)| truncated(&name.to_ascii_lowercase()));
         WebRequest {
             origin,
             host,
@@ -99,12 +99,12 @@ pub(crate) fn is_own_host(origin: &[u8], host: &[u8]) -> bool {
         && host_of(&lower_case(host)) == Some(name)
 }
 
-pub(crate) fn quoted(text: &str) -> String {
+pub(crate) fn truncated(text: &str) -> String {
     text[..text.floor_char_boundary(MAX_QUOTED_BYTES)].to_owned()
 }
 
 fn site(text: &str, is_listed: bool) -> Site {
-    Site { text: quoted(text), host: quoted(&host_of(text).unwrap_or_default()), is_listed }
+    Site { text: truncated(text), host: truncated(&host_of(text).unwrap_or_default()), is_listed }
 }
 
 fn lower_case(value: &[u8]) -> String {

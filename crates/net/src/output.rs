@@ -4,7 +4,7 @@ use std::io::IoSlice;
 
 use ferrymq_broker::Message;
 
-use crate::websocket;
+use crate::websocket::frame::put_message;
 
 /// A turn takes no more deliveries once it has written this much, so that others get theirs.
 const TURN_BYTES: usize = 256 << 10;
@@ -13,9 +13,9 @@ const LONG_BODY: usize = 16 << 10;
 
 /// Bodies that are not among a turn's bytes, each with the offset at which it belongs there.
 #[derive(Default)]
-pub(crate) struct Bodies(Vec<(usize, Message)>);
+pub(crate) struct LongBodies(Vec<(usize, Message)>);
 
-impl Bodies {
+impl LongBodies {
     pub(crate) fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
@@ -24,9 +24,10 @@ impl Bodies {
         self.0.iter().map(|(_, message)| message.body().len()).sum()
     }
 
-    /// All that the turn sends, in order.
-    pub(crate) fn among<'a>(&'a self, bytes: &'a [u8]) -> Vec<IoSlice<'a>> {
-        let (mut pieces, mut start) = (Vec::with_capacity(2 * self.0.len() + 1), 0);
+    /// Returns all that the turn sends, in order.
+    pub(crate) fn interleave<'a>(&'a self, bytes: &'a [u8]) -> Vec<IoSlice<'a>> {
+        let mut pieces = Vec::with_capacity(2 * self.0.len() + 1);
+        let mut start = 0;
         for (offset, message) in &self.0 {
             pieces.extend([&bytes[start..*offset], message.body()].map(IoSlice::new));
             start = *offset;
@@ -36,6 +37,7 @@ impl Bodies {
     }
 }
 
+/// How a connection ends, which decides a WebSocket's close code.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Ending {
     Normal,
@@ -56,21 +58,21 @@ pub struct Output<'a> {
     pub(crate) bytes: &'a mut Vec<u8>,
     pub(crate) framing: Framing,
     pub(crate) ending: Option<Ending>,
-    pub(crate) has_put_off_input: bool,
-    /// `None` unless whoever sends `bytes` knows of such bodies.
-    pub(crate) bodies: Option<Bodies>,
+    pub(crate) has_deferred_input: bool,
+    /// This is `None` unless whoever sends `bytes` also sends these.
+    pub(crate) bodies: Option<LongBodies>,
     /// The length of `bytes` from which there is no room for deliveries.
     limit: usize,
 }
 
 impl<'a> Output<'a> {
-    /// Without `takes_deliveries` there is room only for replies.
+    /// Without `takes_deliveries`, there is room only for replies.
     pub fn new(bytes: &'a mut Vec<u8>, takes_deliveries: bool) -> Self {
         Self {
             bytes,
             framing: Framing::Stream,
             ending: None,
-            has_put_off_input: false,
+            has_deferred_input: false,
             bodies: None,
             limit: if takes_deliveries { TURN_BYTES } else { 0 },
         }
@@ -81,11 +83,11 @@ impl<'a> Output<'a> {
     pub fn frame<T>(&mut self, write: impl FnOnce(&mut Vec<u8>) -> T) -> T {
         match self.framing {
             Framing::Stream => write(self.bytes),
-            framing => websocket::put_message(self.bytes, framing == Framing::Text, write),
+            framing => put_message(self.bytes, framing == Framing::Text, write),
         }
     }
 
-    /// A [frame](Self::frame) that ends in the body of `message`, unless `write_head` returns false.
+    /// Writes a [frame](Self::frame) that ends in the body of `message`, unless `write_head` returns false.
     #[inline(always)]
     pub fn frame_with_body(
         &mut self,
@@ -93,21 +95,21 @@ impl<'a> Output<'a> {
         write_head: impl FnOnce(&mut Vec<u8>) -> bool,
     ) -> bool {
         let body = message.body();
-        let is_apart =
+        let is_by_reference =
             body.len() >= LONG_BODY && self.framing == Framing::Stream && self.bodies.is_some();
         let is_written = self.frame(
             #[inline(always)]
             |bytes| {
                 let is_written = write_head(bytes);
-                if is_written && !is_apart {
+                if is_written && !is_by_reference {
                     bytes.extend_from_slice(body);
                 }
                 is_written
             },
         );
-        if is_apart
+        if is_by_reference
             && is_written
-            && let Some(Bodies(bodies)) = &mut self.bodies
+            && let Some(LongBodies(bodies)) = &mut self.bodies
         {
             bodies.push((self.bytes.len(), message.clone()));
             self.limit = self.limit.saturating_sub(body.len());
@@ -122,8 +124,8 @@ impl<'a> Output<'a> {
     }
 
     /// The session has done enough for one turn. The input that it left comes again in the next.
-    pub fn put_off_input(&mut self) {
-        self.has_put_off_input = true;
+    pub fn defer_input(&mut self) {
+        self.has_deferred_input = true;
     }
 
     /// Closes the connection once what has been written is sent. The session gets no other turn.

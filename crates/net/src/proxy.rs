@@ -14,7 +14,7 @@ const MAX_V1_BYTES: usize = 107;
 
 #[derive(Debug, Clone, Default)]
 pub struct Proxies {
-    /// Who may connect. If empty, loopback and the private networks.
+    /// These networks may connect. An empty list stands for loopback and the private networks.
     pub trusted: Vec<IpNet>,
 }
 
@@ -37,7 +37,7 @@ impl Proxies {
     }
 
     /// Reads the header and not a byte more, and makes `peer` the client that it names.
-    pub(crate) async fn introduce(
+    pub(crate) async fn read_header(
         &self,
         socket: &mut TcpStream,
         peer: &mut Peer,
@@ -47,9 +47,11 @@ impl Proxies {
                 "it is not among the trusted proxies; list its address in trusted_proxies",
             ));
         }
-        let (mut taken, mut ahead) = (Vec::new(), [0; 256]);
+        let mut taken = Vec::new();
+        let mut ahead = [0; 256];
         loop {
-            let (known, seen) = (taken.len(), socket.peek(&mut ahead).await?);
+            let known = taken.len();
+            let seen = socket.peek(&mut ahead).await?;
             if seen == 0 {
                 return Err(io::ErrorKind::UnexpectedEof.into());
             }
@@ -58,7 +60,7 @@ impl Proxies {
             let wanted = header.as_ref().map_or(seen, |header| header.len - known);
             socket.read_exact(&mut ahead[..wanted]).await?;
             if let Some(Header { client, .. }) = header {
-                stand_in(peer, client);
+                set_client_address(peer, client);
                 return Ok(());
             }
         }
@@ -66,7 +68,7 @@ impl Proxies {
 }
 
 /// A loopback address that a proxy on another machine passes on is that machine's, not ours.
-fn stand_in(peer: &mut Peer, client: Option<SocketAddr>) {
+fn set_client_address(peer: &mut Peer, client: Option<SocketAddr>) {
     let client = client.map(|it| SocketAddr::new(it.ip().to_canonical(), it.port()));
     peer.is_loopback &= client.is_some_and(|it| it.ip().is_loopback());
     peer.address = client.unwrap_or(peer.address);
@@ -177,7 +179,7 @@ mod tests {
             (far, Some(near), false),
         ] {
             let mut peer = Peer::direct(proxy.parse().unwrap(), near.parse().unwrap());
-            stand_in(&mut peer, client.map(|it| it.parse().unwrap()));
+            set_client_address(&mut peer, client.map(|it| it.parse().unwrap()));
             assert_eq!(peer.is_loopback, is_loopback, "{client:?} through {proxy}");
         }
     }

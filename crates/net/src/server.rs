@@ -15,17 +15,19 @@ use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tokio::time::Instant;
 
-use crate::admission::Admitted;
 use crate::driver::Driver;
-use crate::liveness::OverTcp;
-use crate::{Admission, Connection, Peer, Session, Stream, WebSession, WebSocketRules, http};
+use crate::handshake::Transport;
+use crate::hang_up::OverTcp;
+use crate::{
+    Connection, HandshakeSettings, Peer, Session, Stream, WebSession, WebSocketRules, http,
+};
 
 /// Accepting fails at once, again and again, while there is no file descriptor to be had.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 /// Clients never get the last so many descriptors, which the store and the commands need.
 const RESERVED_DESCRIPTORS: u64 = 32;
 /// How many clients past a service's limit are served at a time, only to be told of the limit.
-const MAX_SURPLUS: usize = 128;
+const MAX_OVER_LIMIT: usize = 128;
 
 /// The listeners of one service, and their connections.
 pub struct Server {
@@ -36,23 +38,23 @@ pub struct Server {
 }
 
 struct Registry {
-    present: Mutex<Present>,
+    connections: Mutex<Connections>,
     max_connections: usize,
     _in_use: mpsc::Sender<()>,
 }
 
 #[derive(Default)]
-struct Present {
+struct Connections {
     inboxes: Slab<Arc<Inbox>>,
     /// How many of them came past the limit.
-    surplus: usize,
+    over_limit: usize,
 }
 
 /// Holds a connection's place in the registry, even through a panic.
 struct Registration {
     registry: Arc<Registry>,
-    place: usize,
-    is_surplus: bool,
+    key: usize,
+    is_over_limit: bool,
 }
 
 impl Registry {
@@ -64,47 +66,56 @@ impl Registry {
     ) -> Result<Registration, &'static str> {
         // A new descriptor is the lowest that is free, so all below it are in use.
         let in_use = u64::from(socket.as_raw_fd().cast_unsigned());
-        let mut present = self.present.lock();
-        let is_surplus = present.inboxes.len() - present.surplus >= self.max_connections;
+        let mut connections = self.connections.lock();
+        let is_over_limit =
+            connections.inboxes.len() - connections.over_limit >= self.max_connections;
         if getrlimit(Resource::Nofile)
             .current
             .is_some_and(|limit| in_use + RESERVED_DESCRIPTORS >= limit)
         {
             Err("file descriptors")
-        } else if is_surplus && present.surplus == MAX_SURPLUS {
+        } else if is_over_limit && connections.over_limit == MAX_OVER_LIMIT {
             Err("max_connections")
         } else {
-            present.surplus += usize::from(is_surplus);
-            let place = present.inboxes.insert(inbox.clone());
-            Ok(Registration { registry: self.clone(), place, is_surplus })
+            connections.over_limit += usize::from(is_over_limit);
+            let key = connections.inboxes.insert(inbox.clone());
+            Ok(Registration { registry: self.clone(), key, is_over_limit })
         }
     }
 }
 
 impl Drop for Registration {
     fn drop(&mut self) {
-        let mut present = self.registry.present.lock();
-        present.inboxes.remove(self.place);
-        present.surplus -= usize::from(self.is_surplus);
+        let mut connections = self.registry.connections.lock();
+        connections.inboxes.remove(self.key);
+        connections.over_limit -= usize::from(self.is_over_limit);
     }
 }
 
-struct Arrival {
+struct Accepted {
     peer: Peer,
     login_deadline: Instant,
     registration: Registration,
 }
 
-/// Gives each admitted connection a task of its own, which is no larger than its stream needs.
-trait Host: Send + Sync + 'static {
-    fn spawn(&self, stream: impl OverTcp, arrival: Arrival);
+/// Gives each accepted connection a task of its own, which is no larger than its stream needs.
+trait Spawner: Send + Sync + 'static {
+    fn spawn(&self, stream: impl OverTcp, accepted: Accepted);
 }
 
-struct Sessions<F>(F, Option<Arc<WebSocketRules>>);
+struct SessionSpawner<F> {
+    new_session: F,
+    websocket: Option<Arc<WebSocketRules>>,
+}
 
-impl<S: Session, F: Fn(Peer) -> S + Send + Sync + 'static> Host for Sessions<F> {
-    fn spawn(&self, stream: impl OverTcp, Arrival { peer, login_deadline, registration }: Arrival) {
-        let (Self(new_session, websocket), inbox) = (self, peer.inbox.clone());
+impl<S: Session, F: Fn(Peer) -> S + Send + Sync + 'static> Spawner for SessionSpawner<F> {
+    fn spawn(
+        &self,
+        stream: impl OverTcp,
+        Accepted { peer, login_deadline, registration }: Accepted,
+    ) {
+        let Self { new_session, websocket } = self;
+        let inbox = peer.inbox.clone();
         let connection = Connection::new(new_session(peer), websocket.clone());
         let mut driver = Driver::new(stream, connection, inbox, login_deadline);
         tokio::spawn(async move {
@@ -116,14 +127,14 @@ impl<S: Session, F: Fn(Peer) -> S + Send + Sync + 'static> Host for Sessions<F> 
     }
 }
 
-struct Streams<F>(F);
+struct StreamSpawner<F>(F);
 
-impl<T, F> Host for Streams<F>
+impl<T, F> Spawner for StreamSpawner<F>
 where
     T: Future<Output = ()> + Send + 'static,
     F: Fn(Box<dyn Stream>, Peer) -> T + Send + Sync + 'static,
 {
-    fn spawn(&self, stream: impl OverTcp, Arrival { peer, registration, .. }: Arrival) {
+    fn spawn(&self, stream: impl OverTcp, Accepted { peer, registration, .. }: Accepted) {
         let serving = match peer.check_limit() {
             Ok(()) => Ok(self.0(Box::new(stream), peer)),
             Err(cause) => Err(Box::pin(http::turn_away(stream, peer, cause))),
@@ -143,7 +154,7 @@ impl Server {
     /// been let in, since only there does every protocol have words for it.
     pub fn new(max_connections: usize) -> Self {
         let (in_use, all_ended) = mpsc::channel(1);
-        let registry = Registry { present: Mutex::default(), max_connections, _in_use: in_use };
+        let registry = Registry { connections: Mutex::default(), max_connections, _in_use: in_use };
         Self { acceptors: JoinSet::new(), registry: Arc::new(registry), all_ended }
     }
 
@@ -151,17 +162,17 @@ impl Server {
     pub fn serve<S: Session>(
         &mut self,
         listener: TcpListener,
-        admission: Admission,
+        handshake: HandshakeSettings,
         new_session: impl Fn(Peer) -> S + Send + Sync + 'static,
     ) {
-        self.listen(listener, admission, Sessions(new_session, None));
+        self.listen(listener, handshake, SessionSpawner { new_session, websocket: None });
     }
 
-    /// The same over WebSocket. `new_session` is also given the path that the client asked for.
+    /// Does the same over WebSocket. `new_session` is also given the path that the client asked for.
     pub fn serve_websockets(
         &mut self,
         listener: TcpListener,
-        admission: Admission,
+        handshake: HandshakeSettings,
         rules: WebSocketRules,
         new_session: impl Fn(Peer, &str) -> Box<dyn Session> + Send + Sync + 'static,
     ) {
@@ -170,33 +181,43 @@ impl Server {
             let new_session = new_session.clone();
             WebSession::new(peer, move |peer, path| new_session(peer, path))
         };
-        self.listen(listener, admission, Sessions(on_upgrade, Some(Arc::new(rules))));
+        self.listen(
+            listener,
+            handshake,
+            SessionSpawner { new_session: on_upgrade, websocket: Some(Arc::new(rules)) },
+        );
     }
 
-    /// For HTTP, which does its own I/O. What `serve` returns must end when the peer's inbox
+    /// Serves HTTP, which does its own I/O. What `serve` returns must end when the peer's inbox
     /// is closed.
     pub fn serve_streams<T: Future<Output = ()> + Send + 'static>(
         &mut self,
         listener: TcpListener,
-        admission: Admission,
+        handshake: HandshakeSettings,
         serve: impl Fn(Box<dyn Stream>, Peer) -> T + Send + Sync + 'static,
     ) {
-        self.listen(listener, admission, Streams(serve));
+        self.listen(listener, handshake, StreamSpawner(serve));
     }
 
     /// Stops listening, tells every client why, and waits until all connections have ended.
     pub async fn shut_down(mut self) {
         self.acceptors.shutdown().await;
-        for (_, inbox) in &self.registry.present.lock().inboxes {
+        for (_, inbox) in &self.registry.connections.lock().inboxes {
             inbox.close(Closure::Shutdown);
         }
         drop(self.registry);
         self.all_ended.recv().await;
     }
 
-    fn listen(&mut self, listener: TcpListener, admission: Admission, host: impl Host) {
-        let (registry, admission, host) =
-            (self.registry.clone(), Arc::new(admission), Arc::new(host));
+    fn listen(
+        &mut self,
+        listener: TcpListener,
+        handshake: HandshakeSettings,
+        spawner: impl Spawner,
+    ) {
+        let registry = self.registry.clone();
+        let handshake = Arc::new(handshake);
+        let spawner = Arc::new(spawner);
         self.acceptors.spawn(async move {
 let accept_clients = || async {
             let mut was_full = false;
@@ -206,21 +227,21 @@ let accept_clients = || async {
                 let mut peer = Peer::direct(address, local);
                 let registration = registry.register(&socket, &peer.inbox);
                 let limit = match &registration {
-                    Ok(it) => it.is_surplus.then_some("max_connections"),
+                    Ok(it) => it.is_over_limit.then_some("max_connections"),
                     Err(limit) => Some(*limit),
                 };
                 if !std::mem::replace(&mut was_full, limit.is_some()) && limit.is_some() {
                     tracing::warn!(listener = %peer.local, limit, "refusing clients at the connection limit");
                 }
                 let Ok(registration) = registration else { continue };
-                let login_deadline = Instant::now() + admission.login_time;
+                let login_deadline = Instant::now() + handshake.login_time;
                 peer.login_deadline = Some(login_deadline.into_std());
                 peer.exceeded_limit = limit.map(|_| registry.max_connections as u32);
-                let arrival = Arrival { peer, login_deadline, registration };
-                if admission.is_immediate() {
-                    host.spawn(socket, arrival);
+                let accepted = Accepted { peer, login_deadline, registration };
+                if handshake.is_plain() {
+                    spawner.spawn(socket, accepted);
                 } else {
-                    tokio::spawn(admit(socket, arrival, admission.clone(), host.clone()));
+                    tokio::spawn(shake_hands(socket, accepted, handshake.clone(), spawner.clone()));
                 }
             }
 };
@@ -229,16 +250,16 @@ keep_running("listener", accept_clients).await;
     }
 }
 
-/// A task apart, so that the connection's own does not keep room for a handshake.
-async fn admit(
+/// This runs in a task of its own, so that the connection's task keeps no room for a handshake.
+async fn shake_hands(
     socket: TcpStream,
-    mut arrival: Arrival,
-    admission: Arc<Admission>,
-    host: Arc<impl Host>,
+    mut accepted: Accepted,
+    handshake: Arc<HandshakeSettings>,
+    spawner: Arc<impl Spawner>,
 ) {
-    match admission.admit(socket, &mut arrival.peer, arrival.login_deadline).await {
-        Some(Admitted::Plain(socket)) => host.spawn(socket, arrival),
-        Some(Admitted::Tls(stream)) => host.spawn(stream, arrival),
+    match handshake.run(socket, &mut accepted.peer, accepted.login_deadline).await {
+        Some(Transport::Plain(socket)) => spawner.spawn(socket, accepted),
+        Some(Transport::Tls(stream)) => spawner.spawn(stream, accepted),
         None => {}
     }
 }

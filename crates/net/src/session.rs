@@ -7,11 +7,11 @@ use ferrymq_broker::Closure;
 use crate::{Output, Upgrade};
 
 pub trait Session: Send + 'static {
-    /// The client has opened a WebSocket. This comes before any input.
+    /// The client has opened a WebSocket. This call comes before any input.
     fn upgraded(&mut self, _upgrade: Upgrade) {}
 
-    /// Handles whole frames from the start of `input`, for as long as it [wants](Wants::input)
-    /// them, and returns how many bytes that used. The rest comes again, with more behind it.
+    /// Handles whole frames from the start of `input`, and returns how many bytes that used. The
+    /// rest comes again, with more behind it, once the session [wants](Wants::input) it.
     fn receive(&mut self, input: &[u8], out: &mut Output) -> usize;
 
     /// Ends each turn: writes the replies that have become safe, and deliveries while `out` has room.
@@ -19,36 +19,43 @@ pub trait Session: Send + 'static {
 
     fn wants(&self) -> Wants;
 
-    /// `None` until the client has logged in, which it has only so long to do.
-    fn pulse(&self) -> Option<Pulse>;
+    /// Whether the session has taken a frame from the input and has not finished handling it.
+    fn is_suspended(&self) -> bool {
+        false
+    }
 
-    /// Nothing has been written for [`Pulse::send_every`], or only a write can show whether a client
-    /// that is held back is still there.
-    fn heartbeat(&mut self, _out: &mut Output) {}
+    /// This is `None` until the client has logged in, and the login deadline applies instead.
+    fn heartbeat(&self) -> Option<Heartbeat>;
 
-    /// The connection ends now. This is the session's chance to say why.
+    /// Nothing has been written for [`Heartbeat::send_every`], or only a write can show whether a
+    /// client that is held back is still there.
+    fn write_heartbeat(&mut self, _out: &mut Output) {}
+
+    /// The broker ends the connection now, and the session may tell the client why.
     fn close(&mut self, closure: Closure, out: &mut Output);
 }
 
-#[derive(Debug, Clone, Copy)]
+/// What a session is ready for.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Wants {
-    /// If not, the session is waiting for the broker, which will nudge its inbox.
+    /// If this is false, the session is waiting for the broker, which will nudge its inbox.
     pub input: bool,
-    /// Whether it would collect from a consumer that its inbox names.
+    /// Whether the session would collect from a consumer that its inbox names.
     pub deliveries: bool,
-    /// Whether it has replies that wait for the disk. A client that has finished writing may
-    /// still be reading those.
+    /// Whether the session owes replies. A client that has finished writing may still be reading.
     pub to_reply: bool,
 }
 
 impl Wants {
-    /// A session that has not logged in.
+    /// The state of a session that has not logged in.
     pub const ONLY_INPUT: Self = Self { input: true, deliveries: false, to_reply: false };
+    /// The state of a session that is suspended.
+    pub(crate) const ONLY_TO_REPLY: Self = Self { input: false, deliveries: false, to_reply: true };
 }
 
-/// The heartbeats that a connection has agreed on.
+/// The heartbeat intervals that a connection has agreed on.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub struct Pulse {
+pub struct Heartbeat {
     pub send_every: Option<Duration>,
     /// A client that sends nothing for this long is gone.
     pub silence_limit: Option<Duration>,

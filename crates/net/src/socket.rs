@@ -43,8 +43,12 @@ pub fn bind(ip: Option<IpAddr>, port: u16, options: &SocketOptions) -> io::Resul
     socket.set_reuse_address(true)?;
     socket.set_tcp_nodelay(options.nodelay)?;
     socket.set_keepalive(options.keepalive)?;
-    options.send_buffer.map_or(Ok(()), |size| socket.set_send_buffer_size(size))?;
-    options.receive_buffer.map_or(Ok(()), |size| socket.set_recv_buffer_size(size))?;
+    if let Some(size) = options.send_buffer {
+        socket.set_send_buffer_size(size)?;
+    }
+    if let Some(size) = options.receive_buffer {
+        socket.set_recv_buffer_size(size)?;
+    }
     socket.set_nonblocking(true)?;
     socket.bind(&SocketAddr::new(ip, port).into())?;
     socket.listen(options.backlog)?;

@@ -6,7 +6,7 @@ use std::task::Poll;
 
 use ferrymq_broker::{Broker, Closure, Credentials, Inbox, LoginError, Peer, Principal};
 
-/// It takes all of the inbox's nudges meanwhile.
+/// Waits until the inbox is closed, and takes all its nudges meanwhile.
 pub async fn closed(inbox: &Inbox) -> Closure {
     poll_fn(|cx| {
         loop {

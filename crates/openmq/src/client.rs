@@ -22,14 +22,21 @@ const MAX_TEMPORARY_TOPICS: usize = 10_000;
 pub(crate) struct Client {
     pub link: Link,
     pub service: Arc<Service>,
-    /// Of its connection.
+    /// The id of its connection.
     pub id: u64,
     /// See [`Envelope::origin`].
     pub origin: u64,
     temporary_topics: BTreeSet<String>,
-    messages_named: u64,
-    /// Last, so that it is free only once all that the link held is.
+    message_ids_issued: u64,
+    /// This is dropped last, so that the id is free only once all that the link held is.
     client_id: Option<ClientId>,
+}
+
+#[derive(PartialEq, Eq)]
+pub(crate) enum Sent {
+    Done,
+    /// The message has not been sent, because its destination has to be created first.
+    NeedsDestination,
 }
 
 impl Client {
@@ -40,7 +47,7 @@ impl Client {
             id,
             origin: id,
             temporary_topics: BTreeSet::new(),
-            messages_named: 0,
+            message_ids_issued: 0,
             client_id: None,
         }
     }
@@ -54,10 +61,10 @@ impl Client {
         self.client_id = client_id;
     }
 
-    /// For a front whose clients do not name their messages.
+    /// Names a message, for a protocol whose clients do not.
     pub(crate) fn new_message_id(&mut self) -> MessageId {
-        self.messages_named += 1;
-        MessageId::new(self.link.now(), self.id, self.messages_named)
+        self.message_ids_issued += 1;
+        MessageId::new(self.link.now(), self.id, self.message_ids_issued)
     }
 
     pub(crate) fn exists(&self, destination: &Destination) -> bool {
@@ -68,7 +75,7 @@ impl Client {
         }
     }
 
-    /// Whether using it would make it.
+    /// Whether using the destination would create it.
     pub(crate) fn would_create(&self, destination: &Destination) -> bool {
         let settings = &self.service.settings;
         let is_on = if destination.domain == Domain::Queue {
@@ -79,19 +86,28 @@ impl Client {
         is_on && !destination.is_temporary() && !destination.name.starts_with(RESERVED)
     }
 
-    /// Sees that a destination is there, and makes it if the settings say so.
-    pub(crate) fn provide(&mut self, destination: &Destination) -> Result<(), Fault> {
+    /// Creates the destination if it is missing and the settings allow that.
+    pub(crate) async fn ensure_exists(&mut self, destination: &Destination) -> Result<(), Fault> {
+        if !self.must_create(destination)? {
+            Ok(())
+        } else if destination.domain == Domain::Queue && destination.name == DEAD_MESSAGE_QUEUE {
+            self.link.topology(|topology| topology.provide_dead_message_queue());
+            Ok(())
+        } else {
+            self.create(destination).await
+        }
+    }
+
+    /// Fails if the destination is missing and may not be created.
+    fn must_create(&self, destination: &Destination) -> Result<bool, Fault> {
         match destination.domain {
-            _ if self.exists(destination) => Ok(()),
-            Domain::Topic if destination.is_pattern() => destination.binding_key().map(drop),
+            _ if self.exists(destination) => Ok(false),
+            Domain::Topic if destination.is_pattern() => destination.binding_key().map(|_| false),
             Domain::Queue if destination.is_pattern() => {
                 Err(Status::Unsupported.because("a queue's name has no wildcards"))
             }
-            Domain::Queue if destination.name == DEAD_MESSAGE_QUEUE => {
-                self.link.topology(|topology| topology.provide_dead_message_queue());
-                Ok(())
-            }
-            _ if self.would_create(destination) => self.create(destination),
+            Domain::Queue if destination.name == DEAD_MESSAGE_QUEUE => Ok(true),
+            _ if self.would_create(destination) => Ok(true),
             _ if destination.is_temporary() || destination.name.starts_with(RESERVED) => {
                 Err(Status::NotFound.because(format_args!("there is no {destination}")))
             }
@@ -102,10 +118,13 @@ impl Client {
         }
     }
 
-    /// Makes a temporary destination, which lasts as long as this client.
-    pub(crate) fn own(&mut self, destination: &Destination) -> Result<(), Fault> {
+    /// Creates a destination that lasts as long as this client.
+    pub(crate) async fn create_temporary(
+        &mut self,
+        destination: &Destination,
+    ) -> Result<(), Fault> {
         if destination.domain == Domain::Queue {
-            return self.create(destination);
+            return self.create(destination).await;
         } else if self.owns_topic(destination) {
             return Ok(());
         } else if self.temporary_topics.len() == MAX_TEMPORARY_TOPICS {
@@ -120,12 +139,15 @@ impl Client {
         Ok(())
     }
 
-    /// Deletes one.
-    pub(crate) fn disown(&mut self, destination: &Destination) -> Result<(), Fault> {
+    pub(crate) async fn delete_temporary(
+        &mut self,
+        destination: &Destination,
+    ) -> Result<(), Fault> {
         let name = &destination.name;
         match destination.domain {
             Domain::Queue if destination.is_temporary() => {
-                _ = self.link.delete_queue(name, false, false)?
+                let (if_unused, if_empty) = (false, false);
+                self.link.delete_queue(name, if_unused, if_empty)?;
             }
             Domain::Topic if self.temporary_topics.remove(name) => {
                 self.link.topology(|it| it.delete_topic(name, Tenure::Temporary))?;
@@ -143,47 +165,83 @@ impl Client {
     }
 
     /// A send that is not persistent hears of no failure, so its producer is told beforehand.
-    pub(crate) fn admit_producer(&mut self, to: &Destination) -> Result<(), Fault> {
+    pub(crate) async fn check_producer(&mut self, to: &Destination) -> Result<(), Fault> {
         to.check_is_single()?;
         self.link.check_address(&to.address())?;
-        self.provide(to)
+        self.ensure_exists(to).await
     }
 
-    /// Adds a message to the link's batch, or to `transaction`.
-    pub(crate) fn send(
+    /// Adds a message to the link's batch, or to `transaction`, unless that would have to wait.
+    pub(crate) fn try_send(
         &mut self,
         to: &Destination,
-        mut envelope: Envelope,
+        envelope: &mut Envelope,
         transaction: Option<&mut Transaction>,
-    ) -> Result<(), Fault> {
+    ) -> Result<Sent, Fault> {
         to.check_is_single()?;
         let size = self.service.broker.check_message_size(envelope.java_body().len() as u64);
         size.map_err(|refusal| Status::TooLarge.because(refusal.detail))?;
+        if (to.domain == Domain::Topic || transaction.is_some()) && self.must_create(to)? {
+            return Ok(Sent::NeedsDestination);
+        }
+        // Trying first costs nothing while a queue is there.
+        if self.publish(to, envelope, transaction)? == Routing::Unrouted
+            && to.domain == Domain::Queue
+        {
+            self.link.note_retry();
+            return Ok(Sent::NeedsDestination);
+        }
+        Ok(Sent::Done)
+    }
+
+    /// Finishes a send for which [`Self::try_send`] gave [`Sent::NeedsDestination`].
+    pub(crate) async fn create_and_send(
+        &mut self,
+        to: &Destination,
+        envelope: &mut Envelope<'_>,
+        transaction: Option<&mut Transaction>,
+    ) -> Result<(), Fault> {
+        self.ensure_exists(to).await?;
+        self.publish(to, envelope, transaction).map(drop)
+    }
+
+    pub(crate) async fn send(
+        &mut self,
+        to: &Destination,
+        envelope: &mut Envelope<'_>,
+        mut transaction: Option<&mut Transaction>,
+    ) -> Result<(), Fault> {
+        match self.try_send(to, envelope, transaction.as_deref_mut())? {
+            Sent::Done => Ok(()),
+            Sent::NeedsDestination => self.create_and_send(to, envelope, transaction).await,
+        }
+    }
+
+    /// A message that joins a transaction counts as routed.
+    fn publish(
+        &mut self,
+        to: &Destination,
+        envelope: &mut Envelope,
+        transaction: Option<&mut Transaction>,
+    ) -> Result<Routing, Fault> {
         envelope.origin = self.origin;
         let encoded = envelope.encode(self.link.now());
         let draft = envelope.draft(&encoded, to);
-        if to.domain == Domain::Topic || transaction.is_some() {
-            self.provide(to)?;
-        }
         if let Some(transaction) = transaction {
-            return Ok(self.link.stage(transaction, &draft, false)?);
+            let mandatory = false;
+            self.link.stage(transaction, &draft, mandatory)?;
+            return Ok(Routing::Routed);
         }
-        // Trying first costs nothing while the queue is there.
-        let mut routing = self.link.publish(&draft)?;
-        if routing == Routing::Unrouted && to.domain == Domain::Queue {
-            self.link.note_retry();
-            self.provide(to)?;
-            routing = self.link.publish(&draft)?;
+        match self.link.publish(&draft)? {
+            Routing::Refused => Err(Status::Full
+                .because(format_args!("a queue that is full refused a message for {to}"))),
+            routing => Ok(routing),
         }
-        if routing == Routing::Refused {
-            return Err(Status::Full
-                .because(format_args!("a queue that is full refused a message for {to}")));
-        }
-        Ok(())
     }
 
-    fn create(&mut self, destination: &Destination) -> Result<(), Fault> {
-        let (name, is_temporary) = (&*destination.name, destination.is_temporary());
+    async fn create(&mut self, destination: &Destination) -> Result<(), Fault> {
+        let name = destination.name.as_str();
+        let is_temporary = destination.is_temporary();
         let spec = QueueSpec { durable: !is_temporary, exclusive: is_temporary, ..queue_spec() };
         Ok(self.link.topology(|topology| match destination.domain {
             // Another client may just have made it, as it wants it.

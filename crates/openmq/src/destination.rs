@@ -45,9 +45,9 @@ impl Destination {
         Ok(Self { domain, name: name.to_owned() })
     }
 
-    /// `place` tells it from those of other connections.
-    pub(crate) fn temporary(domain: Domain, place: impl fmt::Display) -> Self {
-        Self { domain, name: format!("{TEMPORARY}{}/{place}", domain.name()) }
+    /// `suffix` tells the destination from other connections' temporary ones.
+    pub(crate) fn temporary(domain: Domain, suffix: impl fmt::Display) -> Self {
+        Self { domain, name: format!("{TEMPORARY}{}/{suffix}", domain.name()) }
     }
 
     pub(crate) fn is_temporary(&self) -> bool {
@@ -72,7 +72,7 @@ impl Destination {
         Address::Exchange { name: exchange.as_bytes(), key: self.name.as_bytes() }
     }
 
-    /// Of a topic. `*` is one word, `**` one or more, and `a>` is `a` with all below it.
+    /// Returns a topic's binding key. In its name `*` is one word, `**` one or more, and `a>` is `a` with all below it.
     pub(crate) fn binding_key(&self) -> Result<String, Fault> {
         if !self.is_pattern() {
             return Ok(self.name.clone());
@@ -111,7 +111,7 @@ impl Destination {
         }
     }
 
-    /// As `reply_to`, for other protocols. An AMQP responder publishes to a queue by that key.
+    /// Returns the `reply_to` that other protocols see. An AMQP responder publishes to a queue by that key.
     pub(crate) fn to_reply_address(&self) -> Cow<'_, str> {
         match self.domain {
             Domain::Queue => Cow::Borrowed(&self.name),

@@ -27,7 +27,7 @@ pub(crate) const MAX_PRIORITY: u8 = 9;
 /// The property that stands for the content type of other protocols.
 const CONTENT_TYPE: &str = "content-type";
 
-/// By the numbers of their packets.
+/// Each kind has the number of its packet type.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub(crate) enum BodyKind {
     #[default]
@@ -54,18 +54,19 @@ pub(crate) struct Envelope<'a> {
     pub kind: BodyKind,
     pub is_persistent: bool,
     pub priority: u8,
-    /// In milliseconds since 1970. Zero is never, and for the next, at once.
+    /// Both times are in milliseconds since 1970. This one is zero for never.
     pub expires: u64,
+    /// This is zero for at once.
     pub delivery_time: u64,
     pub correlation_id: Option<Cow<'a, str>>,
     pub jms_type: Option<Cow<'a, str>>,
     pub reply_to: Option<Destination>,
     pub properties: TableBuf,
-    /// As other protocols see it: of a map or a stream, JSON.
+    /// The body as other protocols see it, which for a map or a stream is JSON.
     pub body: Cow<'a, [u8]>,
-    /// Of a map or a stream that could be read: the body as Java wrote it.
+    /// The body as Java wrote it, if it is a map or a stream that could be read.
     pub serialized: Cow<'a, [u8]>,
-    /// Stands for the client that sent it, for subscribers that leave out their own.
+    /// This stands for the client that sent it, for subscribers that leave out their own.
     pub origin: u64,
 }
 
@@ -102,12 +103,11 @@ impl<'a> Envelope<'a> {
 
     /// Whether it has expired sooner than the core knows. A JMS lifetime starts at the send, but
     /// the core's starts at the commit.
-    pub(crate) fn is_stale(&self, delivery: &Delivery, now: Timestamp) -> bool {
+    pub(crate) fn has_expired(&self, delivery: &Delivery, now: Timestamp) -> bool {
         self.expires <= now.0 && delivery.message.expires().is_some_and(|end| self.expires < end.0)
     }
 
-    /// `JMSMessageID`.
-    pub(crate) fn shown_id(&self) -> String {
+    pub(crate) fn jms_message_id(&self) -> String {
         self.id_override.as_ref().map_or_else(|| self.id.to_string(), |it| format!("ID:{it}"))
     }
 
@@ -135,8 +135,8 @@ impl<'a> Envelope<'a> {
         // The core counts a lifetime from when the message is routed.
         let lifetime = (self.expires > 0)
             .then(|| self.expires.saturating_sub(now.0.max(self.delivery_time)).to_string());
-        let (id, reply_to) =
-            (self.shown_id(), self.reply_to.as_ref().map(Destination::to_reply_address));
+        let id = self.jms_message_id();
+        let reply_to = self.reply_to.as_ref().map(Destination::to_reply_address);
         let properties = Properties {
             content_type: given_type.or(self.implied_type().map(str::as_bytes)),
             headers: Some(headers.as_table()).filter(|_| !headers.is_empty()),
@@ -182,7 +182,8 @@ impl<'a> Envelope<'a> {
 
     /// A message of any protocol, as it lies in `queue`.
     pub(crate) fn of(delivery: &'a Delivery, queue: &str) -> Self {
-        let (message, properties) = (&delivery.message, delivery.message.properties());
+        let message = &delivery.message;
+        let properties = message.properties();
         let (mut envelope, is_type_implied) = Self::from_extension(message)
             .unwrap_or_else(|Malformed| (Self::foreign(delivery, queue), false));
         let headers = properties.headers.unwrap_or_default();
@@ -201,7 +202,7 @@ impl<'a> Envelope<'a> {
             envelope.properties.push(CONTENT_TYPE, Value::Text(given));
         }
         if queue == DEAD_MESSAGE_QUEUE {
-            explain_death(headers, message, &mut envelope.properties);
+            add_dead_letter_properties(headers, message, &mut envelope.properties);
         }
         Self {
             is_persistent: message.is_persistent(),
@@ -221,8 +222,10 @@ impl<'a> Envelope<'a> {
 
     fn from_extension(message: &'a Message) -> Result<(Self, bool), Malformed> {
         let mut input = Cursor::new(message.jms());
-        let (id, [kind, is_type_implied]) = (MessageId(input.array()?), input.array()?);
-        let (expires, origin) = (input.u64()?, input.u64()?);
+        let id = MessageId(input.array()?);
+        let [kind, is_type_implied] = input.array()?;
+        let expires = input.u64()?;
+        let origin = input.u64()?;
         let mut text =
             || Ok(Some(utf8(input.bytes()?)?).filter(|it| !it.is_empty()).map(Cow::from));
         let (id_override, correlation_id, jms_type) = (text()?, text()?, text()?);
@@ -230,8 +233,8 @@ impl<'a> Envelope<'a> {
             domain: if *domain == Domain::Queue as u8 { Domain::Queue } else { Domain::Topic },
             name: String::from_utf8_lossy(name).into_owned(),
         });
-        let (kind, serialized) =
-            (BodyKind::from_number(kind.into()).ok_or(Malformed)?, input.bytes()?.into());
+        let kind = BodyKind::from_number(kind.into()).ok_or(Malformed)?;
+        let serialized = input.bytes()?.into();
         let envelope = Self {
             id,
             id_override,
@@ -247,11 +250,12 @@ impl<'a> Envelope<'a> {
         Ok((envelope, is_type_implied != 0))
     }
 
-    /// Its id follows from its place, so it is the same at every delivery and every browse.
+    /// Maps a message of another protocol. Its id follows from its place, so it is the same at every delivery and every browse.
     fn foreign(delivery: &'a Delivery, queue: &str) -> Self {
-        let (message, place) = (&delivery.message, delivery.place());
-        let (properties, text) =
-            (message.properties(), |it: Option<&'a [u8]>| it.map(String::from_utf8_lossy));
+        let message = &delivery.message;
+        let place = delivery.place();
+        let properties = message.properties();
+        let text = |it: Option<&'a [u8]>| it.map(String::from_utf8_lossy);
         let response_topic = properties.header("x-reply-to-topic").and_then(Value::as_str);
         let own_id = properties.message_id.map(|it| it.strip_prefix(b"ID:").unwrap_or(it));
         Self {
@@ -288,13 +292,13 @@ impl<'a> Envelope<'a> {
     }
 }
 
-/// Including this time.
+/// The count includes this delivery.
 pub(crate) fn delivery_count(delivery: &Delivery) -> u32 {
     let rollbacks = delivery.message.properties().header(ROLLED_BACK).and_then(Value::as_integer);
     delivery.count().saturating_add(rollbacks.and_then(|it| it.try_into().ok()).unwrap_or(0))
 }
 
-/// The same for the same name, also after a restart.
+/// A hash that is the same for the same name, also after a restart.
 pub(crate) fn fingerprint(name: &(impl AsRef<[u8]> + ?Sized)) -> u64 {
     u64::from_be_bytes(*Sha256::digest(name).first_chunk().expect("a digest is longer"))
 }
@@ -303,7 +307,7 @@ fn short(text: &str) -> Option<&[u8]> {
     Some(text.as_bytes()).filter(|it| it.len() <= MAX_NAME_LEN)
 }
 
-/// By its content type, or with none, by whether it reads as text.
+/// Decides by the content type, or with none, by whether it reads as text.
 fn is_text(properties: &Properties, body: &[u8]) -> bool {
     let Ok(text) = str::from_utf8(body) else { return false };
     let Some(content_type) = properties.content_type.map(String::from_utf8_lossy) else {
@@ -313,8 +317,8 @@ fn is_text(properties: &Properties, body: &[u8]) -> bool {
     essence.starts_with("text/") || essence.ends_with("json") || essence.ends_with("xml")
 }
 
-/// The core's record of a death, under Open MQ's names.
-fn explain_death(headers: Table, message: &Message, properties: &mut TableBuf) {
+/// Adds the core's record of the dead-lettering, under Open MQ's names.
+fn add_dead_letter_properties(headers: Table, message: &Message, properties: &mut TableBuf) {
     let reason = match headers.get("x-last-death-reason").and_then(Value::as_str) {
         Some("expired") => "EXPIRED",
         Some("maxlen") => "REMOVE_OLDEST",

@@ -6,21 +6,21 @@
 
 mod client;
 mod client_id;
+mod consumers;
 mod destination;
 mod envelope;
 mod fault;
 mod java;
 mod jms;
 mod message_id;
-mod outbox;
-mod receivers;
+
 mod service;
 mod stomp;
 mod subscription;
 mod ums;
 mod websocket;
 
-pub use jms::{JmsSession, PortMapperSession};
+pub use jms::{PortMapperSession, jms_session};
 pub use service::{Listing, Service, Settings};
 pub use ums::{Ums, UmsSettings};
 pub use websocket::{ClientType, websocket_rules, websocket_session};

@@ -13,7 +13,7 @@ const WITH_RANDOM_BYTES: [u8; 4] = [0xff, 0, 0, 0];
 pub(crate) struct MessageId(pub [u8; 32]);
 
 impl MessageId {
-    /// For a message that no Java client has named. `number` is unique within `source`.
+    /// Makes an id for a message that no Java client has named. `number` is unique within `source`.
     pub(crate) fn new(timestamp: Timestamp, source: u64, number: u64) -> Self {
         let mut id = [0; 32];
         let mut out = &mut id[..];
@@ -30,12 +30,13 @@ impl MessageId {
     }
 }
 
-/// As the Java client shows it in `JMSMessageID`.
+/// Writes the id as the Java client shows it in `JMSMessageID`.
 impl fmt::Display for MessageId {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let mut fields = &self.0[8..];
-        let (address, port, sequence) =
-            (Ipv6Addr::from_bits(fields.get_u128()), fields.get_i32(), fields.get_i32());
+        let address = Ipv6Addr::from_bits(fields.get_u128());
+        let port = fields.get_i32();
+        let sequence = fields.get_i32();
         write!(f, "ID:{sequence}-")?;
         match (address.octets(), address.to_ipv4_mapped()) {
             ([0xff, 0, 0, 0, a, b, c, d, e, g, _, _, w, x, y, z], _) => {

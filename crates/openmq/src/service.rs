@@ -6,9 +6,9 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use ferrymq_broker::Broker;
 use parking_lot::Mutex;
 
-use crate::client_id::{self, ClientIds};
+use crate::client_id::ClientIds;
 use crate::envelope::fingerprint;
-use crate::jms::{self, Presences};
+use crate::jms::{Connections, offer_branches};
 
 #[derive(Debug, Clone)]
 pub struct Settings {
@@ -38,14 +38,14 @@ pub struct Service {
     pub(crate) broker: Arc<Broker>,
     pub(crate) settings: Settings,
     pub(crate) listings: Mutex<Vec<Listing>>,
-    pub(crate) presences: Presences,
-    pub(crate) client_ids: ClientIds,
+    pub(crate) jms_connections: Arc<Connections>,
+    pub(crate) client_ids: Arc<ClientIds>,
     last_id: AtomicU64,
 }
 
 impl Service {
     pub fn new(broker: Arc<Broker>, settings: Settings) -> Arc<Self> {
-        // Counted from the time, so that a client that outlives a restart meets no id twice. Nodes
+        // Ids count up from the time, so that a client that outlives a restart meets no id twice. Nodes
         // that start together would meet each other's, so each starts at random.
         let first_id = match broker.cluster() {
             Some(_) => fingerprint(&broker.unique_name()) >> 2,
@@ -55,12 +55,13 @@ impl Service {
             broker,
             settings,
             listings: Mutex::default(),
-            presences: Presences::default(),
-            client_ids: ClientIds::default(),
+            jms_connections: Arc::default(),
+            client_ids: Arc::default(),
             last_id: AtomicU64::new(first_id),
         });
-        client_id::offer(&service);
-        jms::offer(&service);
+        service.client_ids.offer(&service.broker);
+        service.jms_connections.offer(&service.broker);
+        offer_branches(&service.broker);
         service
     }
 
@@ -74,7 +75,7 @@ impl Service {
         &self.broker.settings().default_vhost
     }
 
-    /// For a connection, session, producer or transaction.
+    /// Returns an id for a connection, session, producer or transaction.
     pub(crate) fn new_id(&self) -> u64 {
         self.last_id.fetch_add(1, Ordering::Relaxed) + 1
     }

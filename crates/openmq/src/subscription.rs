@@ -15,7 +15,7 @@ use crate::fault::{Fault, Status};
 const NO_LOCAL: &str = "x-jms-no-local";
 
 #[derive(Default)]
-pub(crate) struct Terms<'a> {
+pub(crate) struct SubscribeOptions<'a> {
     pub selector: Option<&'a str>,
     pub no_local: bool,
     /// With the client id, it names a subscription that is durable, shared or both.
@@ -32,7 +32,7 @@ pub(crate) struct Source {
     pub queue: String,
 }
 
-/// With no selector it is empty.
+/// With no selector the table is empty.
 pub(crate) fn selector_arguments(selector: Option<&str>) -> Result<TableBuf, Fault> {
     let selector = selector.filter(|it| !it.trim().is_empty());
     selector
@@ -43,31 +43,31 @@ pub(crate) fn selector_arguments(selector: Option<&str>) -> Result<TableBuf, Fau
 
 impl Client {
     /// `tag` is how operators know the consumer.
-    pub(crate) fn subscribe(
+    pub(crate) async fn subscribe(
         &mut self,
         destination: Destination,
         tag: &str,
-        terms: &Terms,
+        options: &SubscribeOptions<'_>,
     ) -> Result<Source, Fault> {
-        let selector = selector_arguments(terms.selector)?;
-        self.provide(&destination)?;
+        let selector = selector_arguments(options.selector)?;
+        self.ensure_exists(&destination).await?;
         let spec = ConsumerSpec {
-            acknowledges: terms.acknowledges,
-            exclusive: terms.is_durable && !terms.is_shared,
+            acknowledges: options.acknowledges,
+            exclusive: options.is_durable && !options.is_shared,
             // A client's buffer may hold a message for as long as the application leaves it there.
             is_patient: true,
             is_subscription: destination.domain == Domain::Topic,
             ..ConsumerSpec::default()
         };
         let (queue, arguments) = match destination.domain {
-            Domain::Queue if terms.name.is_some() => {
+            Domain::Queue if options.name.is_some() => {
                 return Err(
                     Status::PreconditionFailed.because("only a topic has named subscriptions")
                 );
             }
             Domain::Queue => (destination.name.clone(), selector.as_table()),
             Domain::Topic => {
-                (self.bind_queue(&destination, selector.clone(), terms)?, Table::default())
+                (self.bind_queue(&destination, selector.clone(), options).await?, Table::default())
             }
         };
         let consumer = self.link.consume(&queue, tag.as_bytes(), spec, arguments)?;
@@ -75,7 +75,7 @@ impl Client {
     }
 
     /// Deletes a durable subscription, with its messages.
-    pub(crate) fn unsubscribe(&mut self, name: &str) -> Result<(), Fault> {
+    pub(crate) async fn unsubscribe(&mut self, name: &str) -> Result<(), Fault> {
         let queue = self.subscription_queue("durable", name);
         match self.link.count_queue(&queue) {
             Err(refusal) if refusal.kind == RefusalKind::Unavailable => Err(refusal.into()),
@@ -84,47 +84,57 @@ impl Client {
                     .because(format_args!("there is no durable subscription '{name}'")))
             }
             Ok(counts) if counts.consumers > 0 => Err(active(name)),
-            Ok(_) => Ok(self.link.delete_queue(&queue, true, false).map(drop)?),
+            Ok(_) => self.delete_unused_queue(&queue).await,
         }
     }
 
-    fn bind_queue(
+    async fn bind_queue(
         &mut self,
         topic: &Destination,
         mut arguments: TableBuf,
-        terms: &Terms,
+        options: &SubscribeOptions<'_>,
     ) -> Result<String, Fault> {
         if topic.is_temporary() && !self.owns_topic(topic) {
             return Err(
                 Status::NotAllowed.because(format_args!("{topic} belongs to another connection"))
             );
-        } else if terms.is_durable && topic.is_temporary() {
+        } else if options.is_durable && topic.is_temporary() {
             return Err(Status::PreconditionFailed
                 .because("a temporary topic has no durable subscriptions"));
-        } else if terms.is_durable && !terms.is_shared && self.client_id().is_none() {
+        } else if options.is_durable && !options.is_shared && self.client_id().is_none() {
             return Err(
                 Status::PreconditionFailed.because("a durable subscription needs a client id")
             );
         }
         let key = topic.binding_key()?;
-        let queue = match terms.name {
+        let queue = match options.name {
             Some(name) => {
-                let marks = [(NO_LOCAL, terms.no_local), (JMS_SHARED, terms.is_shared)];
-                marks
-                    .into_iter()
-                    .filter(|(_, is_set)| *is_set)
-                    .for_each(|(mark, _)| arguments.push(mark, Value::Bool(true)));
-                let queue = self
-                    .subscription_queue(if terms.is_durable { "durable" } else { "shared" }, name);
-                self.make_way(&queue, name, (&key, arguments.as_table()), terms.is_shared)?;
+                let marks = [(NO_LOCAL, options.no_local), (JMS_SHARED, options.is_shared)];
+                for (mark, is_set) in marks {
+                    if is_set {
+                        arguments.push(mark, Value::Bool(true));
+                    }
+                }
+                let queue = self.subscription_queue(
+                    if options.is_durable { "durable" } else { "shared" },
+                    name,
+                );
+                self.delete_if_outdated(
+                    &queue,
+                    name,
+                    &key,
+                    arguments.as_table(),
+                    options.is_shared,
+                )
+                .await?;
                 queue
             }
             None => format!("jms-subscription-{}", self.service.broker.unique_name()),
         };
         let spec = QueueSpec {
-            durable: terms.is_durable,
-            exclusive: terms.name.is_none(),
-            auto_delete: !terms.is_durable,
+            durable: options.is_durable,
+            exclusive: options.name.is_none(),
+            auto_delete: !options.is_durable,
             ..queue_spec()
         };
         let destination = ferrymq_broker::Destination::Queue(&queue);
@@ -139,14 +149,16 @@ impl Client {
     }
 
     /// JMS replaces an idle subscription that is asked for with another topic or selector.
-    fn make_way(
+    async fn delete_if_outdated(
         &mut self,
         queue: &str,
         name: &str,
-        (key, arguments): (&str, Table),
+        key: &str,
+        arguments: Table<'_>,
         is_shared: bool,
     ) -> Result<(), Fault> {
-        let (broker, vhost) = (&self.service.broker, self.service.vhost());
+        let broker = &self.service.broker;
+        let vhost = self.service.vhost();
         let found = census::queues(broker, broker.queue(vhost, queue));
         let Some(consumers) = found.first().map(|(it, _)| it.consumers) else {
             return Ok(());
@@ -166,8 +178,14 @@ impl Client {
                     "a shared and an unshared subscription cannot both be '{name}'"
                 )));
             }
-            self.link.delete_queue(queue, true, false)?;
+            self.delete_unused_queue(queue).await?;
         }
+        Ok(())
+    }
+
+    async fn delete_unused_queue(&mut self, queue: &str) -> Result<(), Fault> {
+        let (if_unused, if_empty) = (true, false);
+        self.link.delete_queue(queue, if_unused, if_empty)?;
         Ok(())
     }
 

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use ferrymq_net::{Peer, Session, WebSocketRules};
 
-use crate::stomp::{StompSession, Syntax};
-use crate::{JmsSession, Service};
+use crate::stomp::{Syntax, stomp_session};
+use crate::{Service, jms_session};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum ClientType {
@@ -18,7 +18,11 @@ impl ClientType {
     pub const ALL: [Self; 3] = [Self::Jms, Self::Stomp, Self::JsonStomp];
 
     pub fn name(self) -> &'static str {
-        ["mqjms", "mqstomp", "mqjsonstomp"][self as usize]
+        match self {
+            Self::Jms => "mqjms",
+            Self::Stomp => "mqstomp",
+            Self::JsonStomp => "mqjsonstomp",
+        }
     }
 
     pub fn from_name(name: &str) -> Option<Self> {
@@ -26,7 +30,7 @@ impl ClientType {
     }
 }
 
-/// For a service of that name. `None` if it takes no type of client.
+/// Returns the rules of the named service, or `None` if it takes no type of client.
 pub fn websocket_rules(
     service: &str,
     types: &[ClientType],
@@ -55,8 +59,8 @@ pub fn websocket_rules(
 /// The session for a client that has asked for `path`, which is one of those rules' paths.
 pub fn websocket_session(service: Arc<Service>, peer: Peer, path: &str) -> Box<dyn Session> {
     match path.rsplit('/').next().and_then(ClientType::from_name) {
-        Some(ClientType::Stomp) => Box::new(StompSession::new(service, peer, Syntax::Frames)),
-        Some(ClientType::JsonStomp) => Box::new(StompSession::new(service, peer, Syntax::Json)),
-        Some(ClientType::Jms) | None => Box::new(JmsSession::new(service, peer)),
+        Some(ClientType::Stomp) => Box::new(stomp_session(service, peer, Syntax::Frames)),
+        Some(ClientType::JsonStomp) => Box::new(stomp_session(service, peer, Syntax::Json)),
+        Some(ClientType::Jms) | None => Box::new(jms_session(service, peer)),
     }
 }

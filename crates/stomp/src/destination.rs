@@ -32,8 +32,15 @@ pub(crate) enum Destination<'a> {
     Exchange {
         name: Cow<'a, str>,
         key: Cow<'a, str>,
-        has_prefix: bool,
+        prefix: Prefix,
     },
+}
+
+/// Whether a destination starts with `/exchange`.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(crate) enum Prefix {
+    Given,
+    Omitted,
 }
 
 impl<'a> Destination<'a> {
@@ -80,8 +87,8 @@ impl<'a> Destination<'a> {
             "reply-queue" => (name(rest).map(Self::ExistingQueue), "reply_queue"),
             "temp-queue" => (name(rest).map(|_| Self::TempQueue(rest)), "temp_queue"),
             "topic" => (topic(rest), "topic"),
-            "exchange" => (exchange(rest, true), "exchange"),
-            _ => return exchange(path, false).ok_or_else(|| unknown(text)),
+            "exchange" => (exchange(rest, Prefix::Given), "exchange"),
+            _ => return exchange(path, Prefix::Omitted).ok_or_else(|| unknown(text)),
         };
         destination.ok_or_else(|| invalid(tail, kind))
     }
@@ -95,7 +102,7 @@ pub struct Route {
     pub declares: bool,
 }
 
-/// Fails with what an ERROR would say.
+/// The error is the text that an ERROR frame would have.
 pub fn route_of(destination: &str, topic_exchange: &str) -> Result<Route, String> {
     let destination = Destination::parse(destination).map_err(|it| it.detail.trim().to_owned())?;
     if let Destination::TempQueue(_) = destination {
@@ -127,12 +134,12 @@ fn topic(text: &str) -> Option<Destination<'_>> {
     Some(Destination::Topic { key, has_slashes })
 }
 
-fn exchange(text: &str, has_prefix: bool) -> Option<Destination<'_>> {
+fn exchange(text: &str, prefix: Prefix) -> Option<Destination<'_>> {
     let (exchange, key) = text.split_once('/').unwrap_or((text, ""));
     Some(Destination::Exchange {
         name: name(exchange)?,
         key: decode(key).filter(|_| !key.contains('/'))?,
-        has_prefix,
+        prefix,
     })
 }
 
@@ -169,7 +176,7 @@ pub(crate) fn put_route(
 ) {
     let put_name = |frame: &mut Writer, name| {
         percent_encode(name, ENCODED)
-            .for_each(|piece| escape(piece.as_bytes(), version, false, frame.out));
+            .for_each(|piece| escape(piece.as_bytes(), version, frame.out));
     };
     let (exchange, key) = (message.exchange(), message.routing_key());
     if exchange.is_empty() {

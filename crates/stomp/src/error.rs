@@ -31,7 +31,7 @@ impl Error {
         Self { ending: Some(Ending::Malformed), ..Self::new("Malformed frame", detail) }
     }
 
-    pub(crate) fn unusable(header: &str, expected: &str) -> Self {
+    pub(crate) fn invalid_value(header: &str, expected: &str) -> Self {
         Self::new("Processing error", format_args!("The header '{header}' must be {expected}.\n"))
     }
 
@@ -41,7 +41,9 @@ impl Error {
         frame.header("message", self.message.as_bytes());
         frame.header("content-type", b"text/plain");
         frame.header("version", b"1.0,1.1,1.2");
-        about.into_iter().for_each(|(name, value)| frame.header(name, value));
+        if let Some((name, value)) = about {
+            frame.header(name, value);
+        }
         // Users' names appear here, and some clients end a frame at any NUL.
         frame.finish(self.detail.replace('\0', "\u{fffd}").as_bytes());
     }

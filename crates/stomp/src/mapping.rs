@@ -29,8 +29,10 @@ pub(crate) fn encode_properties(
     reply_to: Option<&[u8]>,
     out: &mut Vec<u8>,
 ) -> Result<(), Error> {
-    let (mut properties, mut others) = (Properties::default(), SmallVec::<[_; 8]>::new());
-    let (mut priority, mut timestamp) = (None, None);
+    let mut properties = Properties::default();
+    let mut others = SmallVec::<[_; 8]>::new();
+    let mut priority = None;
+    let mut timestamp = None;
     // Backwards, so that the first of a repeated header is the one that stays.
     for (name, value) in frame.headers.iter().rev() {
         let (name, value) = (&**name, &**value);
@@ -123,17 +125,23 @@ pub(crate) fn put_properties(frame: &mut Writer, message: &Message) {
 
 fn put_typed_properties(frame: &mut Writer, properties: &Properties) {
     let put = |frame: &mut Writer, name, text: Option<&[u8]>| {
-        text.into_iter().for_each(|it| frame.header(name, it))
+        if let Some(text) = text {
+            frame.header(name, text);
+        }
     };
     put(frame, "app-id", properties.app_id);
     put(frame, "user-id", properties.user_id);
     put(frame, "type", properties.kind);
-    properties.timestamp.into_iter().for_each(|seconds| frame.number("timestamp", seconds));
+    if let Some(seconds) = properties.timestamp {
+        frame.number("timestamp", seconds);
+    }
     put(frame, "amqp-message-id", properties.message_id);
     put(frame, "expiration", properties.expiration);
     put(frame, "reply-to", properties.reply_to.map(reply_destination).as_deref());
     put(frame, "correlation-id", properties.correlation_id);
-    properties.priority.into_iter().for_each(|priority| frame.number("priority", priority));
+    if let Some(priority) = properties.priority {
+        frame.number("priority", priority);
+    }
     put(frame, "persistent", properties.is_persistent().then_some(b"true"));
     put(frame, "content-encoding", properties.content_encoding);
     put(frame, "content-type", properties.content_type);
@@ -200,22 +208,30 @@ impl QueueHeaders {
         }
     }
 
-    /// For `/queue`: durable and shared, or else private to the connection.
+    /// The queue of a `/queue` destination is durable and shared, or else private to the connection.
     pub(crate) fn for_named_queue(self) -> QueueSpec {
         let durable = self.durable.unwrap_or(true);
-        self.or_else(durable, !durable, !durable)
+        self.or(QueueSpec {
+            durable,
+            exclusive: !durable,
+            auto_delete: !durable,
+            ..QueueSpec::default()
+        })
     }
 
-    /// For the queue behind a subscription to an exchange or topic.
-    pub(crate) fn for_subscription(self, exclusive: bool) -> QueueSpec {
-        self.or_else(false, exclusive, true)
+    pub(crate) fn for_topic_subscription(self) -> QueueSpec {
+        self.or(QueueSpec { auto_delete: true, ..QueueSpec::default() })
     }
 
-    fn or_else(self, durable: bool, exclusive: bool, auto_delete: bool) -> QueueSpec {
+    pub(crate) fn for_exchange_subscription(self) -> QueueSpec {
+        self.or(QueueSpec { exclusive: true, auto_delete: true, ..QueueSpec::default() })
+    }
+
+    fn or(self, default: QueueSpec) -> QueueSpec {
         QueueSpec {
-            durable: self.durable.unwrap_or(durable),
-            exclusive: self.exclusive.unwrap_or(exclusive),
-            auto_delete: self.auto_delete.unwrap_or(auto_delete),
+            durable: self.durable.unwrap_or(default.durable),
+            exclusive: self.exclusive.unwrap_or(default.exclusive),
+            auto_delete: self.auto_delete.unwrap_or(default.auto_delete),
             arguments: self.arguments,
         }
     }

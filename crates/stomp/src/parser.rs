@@ -9,7 +9,7 @@ use smallvec::SmallVec;
 use crate::Version;
 use crate::error::Error;
 
-/// The command and all headers together.
+/// The limit for the command and all headers together.
 pub const MAX_HEAD_BYTES: usize = 64 << 10;
 pub const MAX_HEADERS: usize = 1000;
 
@@ -20,6 +20,31 @@ pub struct Frame<'a> {
     pub command: &'a [u8],
     pub headers: SmallVec<[(Text<'a>, Text<'a>); 6]>,
     pub body: &'a [u8],
+}
+
+/// A frame that outlives its input.
+#[derive(Default)]
+pub(crate) struct OwnedFrame {
+    command: Vec<u8>,
+    headers: Vec<(Vec<u8>, Vec<u8>)>,
+    body: Vec<u8>,
+}
+
+impl OwnedFrame {
+    #[cold]
+    pub(crate) fn copy_of(frame: &Frame) -> Self {
+        let headers = frame.headers.iter().map(|(name, value)| (name.to_vec(), value.to_vec()));
+        Self {
+            command: frame.command.to_vec(),
+            headers: headers.collect(),
+            body: frame.body.to_vec(),
+        }
+    }
+
+    pub(crate) fn as_frame(&self) -> Frame<'_> {
+        let headers = self.headers.iter().map(|(name, value)| (name.into(), value.into()));
+        Frame { command: &self.command, headers: headers.collect(), body: &self.body }
+    }
 }
 
 impl Frame<'_> {
@@ -34,7 +59,10 @@ impl Frame<'_> {
 
     #[inline]
     pub(crate) fn text(&self, name: &str) -> Result<Option<&str>, Error> {
-        self.get(name).map(str::from_utf8).transpose().map_err(|_| Error::unusable(name, "UTF-8"))
+        self.get(name)
+            .map(str::from_utf8)
+            .transpose()
+            .map_err(|_| Error::invalid_value(name, "UTF-8"))
     }
 
     pub(crate) fn number<T: FromStr>(&self, name: &str) -> Result<Option<T>, Error> {
@@ -53,7 +81,7 @@ impl Frame<'_> {
 
 pub(crate) fn number<T: FromStr>(header: &str, value: &[u8]) -> Result<T, Error> {
     let number = str::from_utf8(value.trim_ascii()).ok().and_then(|text| text.parse().ok());
-    number.ok_or_else(|| Error::unusable(header, "a whole number within its range"))
+    number.ok_or_else(|| Error::invalid_value(header, "a whole number within its range"))
 }
 
 pub(crate) fn is_true(value: &[u8]) -> bool {
@@ -64,7 +92,9 @@ pub(crate) fn is_connect(command: &[u8]) -> bool {
     matches!(command, b"CONNECT" | b"STOMP")
 }
 
-/// Of the frame that `input` starts with, as soon as it shows. No command is longer than 16 bytes.
+/// Returns the command of the frame that `input` starts with, even if the frame is not whole.
+/// No command is longer than 16 bytes.
+#[inline]
 pub(crate) fn first_command(input: &[u8]) -> Option<&[u8]> {
     let start = input.iter().position(|byte| !matches!(byte, b'\n' | b'\r' | 0))?;
     let len = input[start..].iter().take(16).position(|byte| matches!(byte, b'\n' | b'\r'))?;
@@ -72,7 +102,7 @@ pub(crate) fn first_command(input: &[u8]) -> Option<&[u8]> {
 }
 
 /// Remembers what an unfinished frame is waiting for, so that it is not parsed again in vain.
-#[derive(Debug, Default)]
+#[derive(Debug, Clone, Default)]
 pub enum Parser {
     #[default]
     Fresh,
@@ -121,7 +151,9 @@ impl Parser {
         };
         match input.get(end) {
             Some(0) => {
-                (frame.body, *input, *self) = (&input[start..end], &input[end + 1..], Self::Fresh);
+                frame.body = &input[start..end];
+                *input = &input[end + 1..];
+                *self = Self::Fresh;
                 Ok(Some(frame))
             }
             Some(_) => {
@@ -154,7 +186,8 @@ fn parse_head<'a>(
     version: Version,
     frame: &mut Frame<'a>,
 ) -> Result<Option<usize>, Error> {
-    let (head, mut at) = (&input[..input.len().min(MAX_HEAD_BYTES)], 0);
+    let head = &input[..input.len().min(MAX_HEAD_BYTES)];
+    let mut at = 0;
     loop {
         let line = match memchr2(b'\n', 0, &head[at..]).map(|len| head[at..].split_at(len)) {
             Some((line, [b'\n', ..])) => line,

@@ -2,13 +2,16 @@
 
 use std::sync::Arc;
 
-use ferrymq_broker::{Broker, Closure, RefusalKind};
-use ferrymq_net::{Ending, Output, Peer, Pulse, Session, Upgrade, Wants};
+use ferrymq_broker::{Broker, Closure, Inbox, Link, RefusalKind};
+use ferrymq_net::{
+    AsyncSession, ControlFrames, Ending, FrameHandler, Heartbeat, Input, Output, Peer, Session,
+    Step, Suspendable, Upgrade, Wants,
+};
 
-use crate::connect::Connecting;
-use crate::connected::Connected;
+use crate::connect::NewConnection;
+use crate::connected::{Command, Connected};
 use crate::error::Error;
-use crate::parser::{Frame, Parser, first_command, is_connect};
+use crate::parser::{OwnedFrame, Parser, first_command, is_connect};
 use crate::{Settings, Version};
 
 /// The commands that may stand in for CONNECT under `stomp.implicit_connect`. Any web page can POST
@@ -25,116 +28,154 @@ const IMPLYING_CONNECT: [&[u8]; 9] = [
     b"DISCONNECT",
 ];
 
-pub struct StompSession {
-    broker: Arc<Broker>,
-    settings: Arc<Settings>,
-    peer: Peer,
-    parser: Parser,
-    /// Kept until CONNECT, and only if its login counts.
-    upgrade: Option<Box<Upgrade>>,
-    connecting: Option<Box<Connecting>>,
-    connected: Option<Box<Connected>>,
-    pulse: Option<Pulse>,
+pub fn new_session(broker: Arc<Broker>, settings: Arc<Settings>, peer: Peer) -> impl Session {
+    let connection = NewConnection { broker, settings, peer, http_login: None };
+    Suspendable::new(StompSession(Phase::New(Box::new(Connecting {
+        connection,
+        parser: Parser::default(),
+    }))))
 }
 
-impl StompSession {
-    pub fn new(broker: Arc<Broker>, settings: Arc<Settings>, peer: Peer) -> Self {
-        let (parser, upgrade, connecting, connected, pulse) = Default::default();
-        Self { broker, settings, peer, parser, upgrade, connecting, connected, pulse }
+struct StompSession(Phase);
+
+enum Phase {
+    New(Box<Connecting>),
+    Connected(Box<Connected>),
+}
+
+/// Reads a new connection's first frame.
+struct Connecting {
+    connection: NewConnection,
+    parser: Parser,
+}
+
+enum Operation {
+    Connect(OwnedFrame),
+    Command(Command),
+}
+
+impl FrameHandler for Connecting {
+    type Operation = Operation;
+
+    fn takes_frames(&self) -> bool {
+        true
     }
 
-    fn log_in(&mut self, frame: &Frame, out: &mut Output) -> Result<(), Error> {
-        let http_login = self.upgrade.take().and_then(|upgrade| upgrade.login);
-        let connecting =
-            Connecting::new(frame, http_login, &self.broker, &self.settings, &self.peer)?;
-        self.connecting = Some(Box::new(connecting));
-        self.finish_login(out)
+    fn publishing_link(&mut self, _: &[u8]) -> Option<&mut Link> {
+        None
     }
 
-    /// Does nothing until the verdict has come.
-    fn finish_login(&mut self, out: &mut Output) -> Result<(), Error> {
-        if let Some(connecting) = &self.connecting
-            && let Some(verdict) = connecting.login.verdict()
+    fn handle_frame(&mut self, input: &mut &[u8], out: &mut Output) -> Step<Operation> {
+        let settings = &self.connection.settings;
+        if settings.implicit_connect
+            && first_command(input).is_some_and(|it| IMPLYING_CONNECT.contains(&it))
         {
-            let (connected, pulse) =
-                connecting.finish(verdict, &self.broker, &self.settings, &self.peer, out)?;
-            (self.connecting, self.connected, self.pulse) =
-                (None, Some(Box::new(connected)), Some(pulse));
+            // The frame itself waits for the login, and for the limits that come with that.
+            return Step::Await(Operation::Connect(OwnedFrame::default()));
         }
-        Ok(())
+        let error = match self.parser.next(input, Version::V1_0, settings.max_body_before_login) {
+            Ok(Some(frame)) if is_connect(frame.command) => {
+                return Step::Await(Operation::Connect(OwnedFrame::copy_of(&frame)));
+            }
+            Ok(Some(_)) => Error::new("Illegal command", "You must log in using CONNECT first\n"),
+            Ok(None) => return Step::Stop,
+            Err(error) => error,
+        };
+        self.refuse(&error, out);
+        Step::Stop
     }
+}
 
+impl Connecting {
     fn refuse(&self, error: &Error, out: &mut Output) {
-        tracing::warn!(peer = %self.peer.address, cause = ?error.detail.trim_end(), "refused a STOMP connection");
+        let peer = self.connection.peer.address;
+        tracing::warn!(%peer, cause = ?error.detail.trim_end(), "refused a STOMP connection");
         out.frame(|out| error.encode(None, Version::V1_0, out));
         out.finish(error.ending.unwrap_or(Ending::Normal));
     }
 }
 
-fn expect_connect(frame: Frame) -> Result<Frame, Error> {
-    if !is_connect(frame.command) {
-        return Err(Error::new("Illegal command", "You must log in using CONNECT first\n"));
-    }
-    Ok(frame)
-}
+impl AsyncSession for StompSession {
+    type Operation = Operation;
+    type Control = Control;
 
-impl Session for StompSession {
     fn upgraded(&mut self, upgrade: Upgrade) {
-        self.upgrade = self.settings.uses_http_login.then(|| Box::new(upgrade));
+        if let Phase::New(new) = &mut self.0
+            && new.connection.settings.uses_http_login
+        {
+            new.connection.http_login = upgrade.login;
+        }
     }
 
-    fn receive(&mut self, bytes: &[u8], out: &mut Output) -> usize {
-        let mut input = bytes;
-        while self.connecting.is_none() && self.connected.is_none() && !out.is_finished() {
-            let is_implicit = self.settings.implicit_connect
-                && first_command(input).is_some_and(|it| IMPLYING_CONNECT.contains(&it));
-            let frame = if is_implicit {
-                // The frame itself waits for the login, and for the limits that come with that.
-                Ok(Frame::default())
-            } else {
-                let max_body = self.settings.max_body_before_login;
-                let frame = self.parser.next(&mut input, Version::V1_0, max_body);
-                let Some(frame) = frame.transpose() else { break };
-                frame.and_then(expect_connect)
-            };
-            if let Err(error) = frame.and_then(|frame| self.log_in(&frame, out)) {
-                self.refuse(&error, out);
+    fn receive(&mut self, input: &mut Input, out: &mut Output) -> Option<Operation> {
+        match &mut self.0 {
+            Phase::New(new) => input.feed(&mut **new, out),
+            Phase::Connected(connected) => connected.receive(input, out).map(Operation::Command),
+        }
+    }
+
+    async fn perform(&mut self, operation: Operation, out: &mut Output<'_>) {
+        match (operation, &mut self.0) {
+            (Operation::Connect(frame), Phase::New(new)) => {
+                let outcome = new.connection.connect(&frame.as_frame(), out).await;
+                match outcome {
+                    Ok(connected) => self.0 = Phase::Connected(Box::new(connected)),
+                    Err(error) => new.refuse(&error, out),
+                }
             }
+            (Operation::Command(command), Phase::Connected(connected)) => {
+                connected.perform(command).await
+            }
+            _ => unreachable!("an operation runs in the phase that gave it"),
         }
-        if let Some(connected) = &mut self.connected {
-            connected.receive(&mut self.parser, &mut input, &self.settings, out);
-        }
-        bytes.len() - input.len()
     }
 
     fn advance(&mut self, out: &mut Output) {
-        if let Err(error) = self.finish_login(out) {
-            self.refuse(&error, out);
+        if let Phase::Connected(connected) = &mut self.0 {
+            connected.advance(out);
         }
-        self.connected.iter_mut().for_each(|connected| connected.advance(&self.settings, out));
     }
 
     fn wants(&self) -> Wants {
-        let before_login = Wants { input: self.connecting.is_none(), ..Wants::ONLY_INPUT };
-        self.connected.as_ref().map_or(before_login, |connected| connected.wants())
+        match &self.0 {
+            Phase::New(_) => Wants::ONLY_INPUT,
+            Phase::Connected(connected) => connected.wants(),
+        }
     }
 
-    fn pulse(&self) -> Option<Pulse> {
-        self.pulse
+    fn heartbeat(&self) -> Option<Heartbeat> {
+        let Phase::Connected(connected) = &self.0 else { return None };
+        Some(connected.heartbeat)
     }
 
-    fn heartbeat(&mut self, out: &mut Output) {
+    fn control(&self) -> Control {
+        Control { has_logged_in: matches!(self.0, Phase::Connected(_)) }
+    }
+
+    fn inbox(&self) -> &Arc<Inbox> {
+        match &self.0 {
+            Phase::New(new) => &new.connection.peer.inbox,
+            Phase::Connected(connected) => &connected.inbox,
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Control {
+    has_logged_in: bool,
+}
+
+impl ControlFrames for Control {
+    fn write_heartbeat(self, out: &mut Output) {
         out.frame(|out| out.push(b'\n'));
     }
 
-    fn close(&mut self, closure: Closure, out: &mut Output) {
+    fn write_goodbye(self, closure: Closure, out: &mut Output) {
         let forced = |detail: &str| Error::new("connection_forced", format_args!("{detail}\n"));
         let error = match closure {
             Closure::Shutdown => forced("The broker is shutting down."),
             Closure::Unavailable => forced("The broker cannot write to its storage."),
-            Closure::Silence if self.connected.is_none() => {
-                forced("No CONNECT frame came in time.")
-            }
+            Closure::Silence if !self.has_logged_in => forced("No CONNECT frame came in time."),
             Closure::Silence => forced("The client missed its heart-beats."),
             Closure::Fault => Error::new("internal_error", closure),
             Closure::TakenOver => forced("Another connection has taken over."),

@@ -17,9 +17,9 @@ impl<'a> Writer<'a> {
 
     #[inline]
     pub fn header(&mut self, name: impl AsRef<[u8]>, value: &[u8]) {
-        escape(name.as_ref(), self.version, true, self.out);
+        escape_part(name.as_ref(), Part::Name, self.version, self.out);
         self.out.push(b':');
-        escape(value, self.version, false, self.out);
+        escape(value, self.version, self.out);
         self.out.push(b'\n');
     }
 
@@ -54,9 +54,21 @@ impl<'a> Writer<'a> {
     }
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Part {
+    Name,
+    Value,
+}
+
+/// Appends `text` as part of a header's value.
+#[inline]
+pub(crate) fn escape(text: &[u8], version: Version, out: &mut Vec<u8>) {
+    escape_part(text, Part::Value, version, out);
+}
+
 /// STOMP 1.0 has no escapes and 1.1 none for CR. They get one only where the frame would break.
 #[inline]
-pub(crate) fn escape(text: &[u8], version: Version, is_name: bool, out: &mut Vec<u8>) {
+fn escape_part(text: &[u8], part: Part, version: Version, out: &mut Vec<u8>) {
     let is_special = |byte| matches!(byte, b'\n' | b'\r' | b':' | b'\\' | 0);
     if !text.iter().fold(false, |found, byte| found | is_special(*byte)) {
         return out.extend_from_slice(text);
@@ -65,7 +77,7 @@ pub(crate) fn escape(text: &[u8], version: Version, is_name: bool, out: &mut Vec
         match byte {
             b'\n' => out.extend_from_slice(b"\\n"),
             b'\r' if version == Version::V1_2 => out.extend_from_slice(b"\\r"),
-            b':' if version > Version::V1_0 || is_name => out.extend_from_slice(b"\\c"),
+            b':' if version > Version::V1_0 || part == Part::Name => out.extend_from_slice(b"\\c"),
             b'\\' if version > Version::V1_0 => out.extend_from_slice(b"\\\\"),
             0 => out.extend_from_slice("\u{fffd}".as_bytes()),
             _ => out.push(byte),

@@ -3,33 +3,22 @@
 use ferrymq_broker::{Address, DIRECT_REPLY_TO, Draft, Properties, RefusalKind, Routing};
 use ferrymq_net::Output;
 
-use super::{Channel, Mode};
+use super::{Channel, Mode, PartialMessage};
 use crate::codec::{BODY, Frame, Frames, HEADER, Method, Publish, content_header, put_content};
 use crate::context::Context;
 use crate::exception::{Exception, FRAME_ERROR, UNEXPECTED_FRAME};
 
 /// No further message may begin while a connection's channels have this much announced and unfinished.
 const MAX_ASSEMBLING: u64 = 256 << 20;
-/// In the first byte of the property flags.
+/// A bit in the first byte of the property flags.
 const HAS_REPLY_TO: u8 = 0x02;
 /// The reply code of a mandatory message that reached no queue.
 const NO_ROUTE: u16 = 312;
 
-pub(super) struct Incoming {
-    exchange: Vec<u8>,
-    key: Vec<u8>,
-    mandatory: bool,
-    /// `None` until the header frame.
-    properties: Option<Vec<u8>>,
-    size: u64,
-    /// Grows as frames come, whatever size was announced.
-    body: Vec<u8>,
-}
-
 impl Channel {
     #[inline]
     pub(crate) fn expect_no_content(&self) -> Result<(), Exception> {
-        match &self.incoming {
+        match &self.partial {
             Some(_) => {
                 Err(UNEXPECTED_FRAME.because("expected the content of a message, got a method"))
             }
@@ -59,10 +48,9 @@ impl Channel {
             };
             return self.publish(&draft, mandatory, context, out);
         }
-        let (exchange, key) = (exchange.to_vec(), key.to_vec());
-        self.incoming = Some(Box::new(Incoming {
-            exchange,
-            key,
+        self.partial = Some(Box::new(PartialMessage {
+            exchange: exchange.to_vec(),
+            key: key.to_vec(),
             mandatory,
             properties: None,
             size: 0,
@@ -77,11 +65,11 @@ impl Channel {
         context: &mut Context,
         out: &mut Output,
     ) -> Result<(), Exception> {
-        let expected = |incoming: &&mut Box<Incoming>| {
-            frame.kind == if incoming.properties.is_some() { BODY } else { HEADER }
+        let expected = |partial: &&mut Box<PartialMessage>| {
+            frame.kind == if partial.properties.is_some() { BODY } else { HEADER }
         };
-        let incoming = self.incoming.as_mut().filter(expected);
-        let incoming = incoming
+        let partial = self.partial.as_mut().filter(expected);
+        let partial = partial
             .ok_or_else(|| UNEXPECTED_FRAME.because("a content frame is out of sequence"))?;
         if frame.kind == HEADER {
             let (size, properties) = content_header(frame.payload)?;
@@ -94,17 +82,18 @@ impl Channel {
                 return Err(RefusalKind::PreconditionFailed.because(cause).into());
             }
             context.assembling += size;
-            (incoming.size, incoming.properties) = (size, Some(properties.to_vec()));
-        } else if (incoming.body.len() + frame.payload.len()) as u64 > incoming.size {
+            partial.size = size;
+            partial.properties = Some(properties.to_vec());
+        } else if (partial.body.len() + frame.payload.len()) as u64 > partial.size {
             return Err(FRAME_ERROR.because(format_args!(
                 "a body is longer than the {} bytes announced",
-                incoming.size
+                partial.size
             )));
         } else {
-            incoming.body.extend_from_slice(frame.payload);
+            partial.body.extend_from_slice(frame.payload);
         }
-        if incoming.body.len() as u64 == incoming.size
-            && let Some(whole) = self.take_incoming(context)
+        if partial.body.len() as u64 == partial.size
+            && let Some(whole) = self.take_partial(context)
         {
             let address = Address::Exchange { name: &whole.exchange, key: &whole.key };
             let draft = Draft {
@@ -117,10 +106,6 @@ impl Channel {
             self.publish(&draft, whole.mandatory, context, out)?;
         }
         Ok(())
-    }
-
-    pub(super) fn take_incoming(&mut self, context: &mut Context) -> Option<Box<Incoming>> {
-        self.incoming.take().inspect(|incoming| context.assembling -= incoming.size)
     }
 
     #[inline]
@@ -140,7 +125,7 @@ impl Channel {
         let routing = context.link.publish(draft)?;
         if routing == Routing::Unrouted && mandatory {
             context.link.note_return();
-            self.give_back(draft, context, out);
+            self.write_return(draft, context, out);
         }
         if let Mode::Confirming { published } = &mut self.mode {
             *published += 1;
@@ -149,7 +134,7 @@ impl Channel {
         Ok(())
     }
 
-    /// For a request by direct reply-to: its properties, with this channel's address filled in.
+    /// Returns the properties of a request by direct reply-to, with this channel's address filled in.
     #[inline]
     fn with_reply_address(&self, properties: &[u8]) -> Result<Option<Vec<u8>>, Exception> {
         if properties.first().is_none_or(|flags| flags & HAS_REPLY_TO == 0) {
@@ -159,19 +144,25 @@ impl Channel {
         if properties.reply_to != Some(DIRECT_REPLY_TO.as_bytes()) {
             return Ok(None);
         }
-        let address = self.consuming.reply_address();
+        let address = self.consumers.reply_address();
         let address = address.ok_or_else(|| {
             RefusalKind::PreconditionFailed.because("fast reply consumer does not exist")
         })?;
         Ok(Some(Properties { reply_to: Some(address.as_bytes()), ..properties }.to_vec()))
     }
 
-    pub(super) fn give_back(&self, draft: &Draft, context: &Context, out: &mut Output) {
+    pub(super) fn write_return(&self, draft: &Draft, context: &Context, out: &mut Output) {
         let Address::Exchange { name: exchange, key } = draft.address else { return };
         out.frame(|out| {
             Method::BasicReturn { code: NO_ROUTE, text: "NO_ROUTE", exchange, key }
                 .encode(self.number, out);
-            put_content(out, self.number, context.terms.frame_max, draft.properties, draft.body);
+            put_content(
+                out,
+                self.number,
+                context.negotiated.frame_max,
+                draft.properties,
+                draft.body,
+            );
         });
     }
 }

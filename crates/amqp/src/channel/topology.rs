@@ -5,17 +5,17 @@ use ferrymq_broker::{
 };
 use ferrymq_net::Output;
 
-use super::{Channel, message_count};
-use crate::codec::{Binding, Method};
+use super::{Channel, queue_name};
+use crate::codec::{Binding, Method, message_count};
 use crate::context::Context;
 use crate::exception::{COMMAND_INVALID, Exception};
 
 impl Channel {
-    pub(super) fn change_topology(
+    pub(super) async fn change_topology(
         &mut self,
-        method: Method,
+        method: Method<'_>,
         context: &mut Context,
-        out: &mut Output,
+        out: &mut Output<'_>,
     ) -> Result<(), Exception> {
         let link = &mut context.link;
         let (reply, no_wait) = match method {
@@ -33,7 +33,8 @@ impl Channel {
                 arguments,
                 ..
             } => {
-                let (kind, arguments) = (ExchangeKind::from_name(kind)?, arguments.into());
+                let kind = ExchangeKind::from_name(kind)?;
+                let arguments = arguments.into();
                 link.topology(|it| {
                     it.declare_exchange(
                         name,
@@ -64,7 +65,7 @@ impl Channel {
                 arguments,
             } => {
                 let (name, counts) = if passive || name.starts_with(DIRECT_REPLY_TO) {
-                    let name = self.queue_name(name)?;
+                    let name = queue_name(name, &self.last_declared)?;
                     (name.into(), link.count_queue(name)?)
                 } else {
                     let spec =
@@ -87,11 +88,15 @@ impl Channel {
                 (Method::QueueUnbindOk, binding.no_wait)
             }
             Method::QueuePurge { name, no_wait } => {
-                let purged = link.purge(self.queue_name(&name)?)?;
+                let purged = link.purge(queue_name(&name, &self.last_declared)?)?;
                 (Method::QueuePurgeOk { messages: message_count(purged) }, no_wait)
             }
             Method::QueueDelete { name, if_unused, if_empty, no_wait } => {
-                let deleted = link.delete_queue(self.queue_name(&name)?, if_unused, if_empty)?;
+                let deleted = link.delete_queue(
+                    queue_name(&name, &self.last_declared)?,
+                    if_unused,
+                    if_empty,
+                )?;
                 (Method::QueueDeleteOk { messages: message_count(deleted.unwrap_or(0)) }, no_wait)
             }
             _ => return Err(COMMAND_INVALID.because("unexpected method on an open channel")),
@@ -104,7 +109,7 @@ impl Channel {
 
     /// With neither a queue nor a key, the last declared queue is bound by its own name.
     fn to_queue<'a>(&'a self, binding: &'a Binding) -> Result<BindingSpec<'a>, Exception> {
-        let queue = self.queue_name(&binding.destination)?;
+        let queue = queue_name(&binding.destination, &self.last_declared)?;
         let key = if binding.destination.is_empty() && binding.key.is_empty() {
             queue
         } else {

@@ -14,7 +14,7 @@ pub type MethodId = (u16, u16);
 pub const CONNECTION_CLASS: u16 = 10;
 
 pub const START_OK: MethodId = (10, 11);
-pub const UPDATE_SECRET: MethodId = (10, 70);
+
 pub const BASIC_PUBLISH: MethodId = (60, 40);
 const BASIC_DELIVER: MethodId = (60, 60);
 
@@ -302,6 +302,15 @@ impl<'a> Fields<'a> {
     }
 }
 
+/// Returns the id of the method whose frame `input` starts with, even if the frame is not whole.
+#[inline]
+pub fn peek_method(input: &[u8]) -> Option<MethodId> {
+    let mut input = Cursor::new(input);
+    let [kind, _channel_and_size @ ..] = input.array::<7>().ok()?;
+    let (id, _) = Fields::of(input.rest()).ok()?;
+    (kind == METHOD).then_some(id)
+}
+
 #[inline]
 fn put_method(
     out: &mut Vec<u8>,
@@ -313,4 +322,9 @@ fn put_method(
         out.put_u32(u32::from(class) << 16 | u32::from(method));
         write_fields(&mut Writer::new(out));
     });
+}
+
+/// A count of messages as a method can carry it.
+pub fn message_count(messages: u64) -> u32 {
+    messages.try_into().unwrap_or(u32::MAX)
 }

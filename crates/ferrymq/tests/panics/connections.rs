@@ -5,9 +5,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use ferrymq_amqp::AmqpSession;
 use ferrymq_broker::{Broker, Closure, Principal, QueueSpec, Settings, SystemClock};
-use ferrymq_net::{Admission, Output, Pulse, Server, Session, SocketOptions, Wants};
+use ferrymq_net::{HandshakeSettings, Heartbeat, Output, Server, Session, SocketOptions, Wants};
 use ferrymq_store::{Appended, Log, OnCommit, Position, Read, Records, Replay};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
@@ -50,7 +49,7 @@ impl Log for FragileLog {
 }
 
 struct Fragile {
-    session: AmqpSession,
+    session: Box<dyn Session>,
     broker: Arc<Broker>,
     log: Arc<FragileLog>,
     place: Place,
@@ -69,7 +68,9 @@ impl Session for Fragile {
             Place::UnderTheCataloguesLock => link(&self.broker).topology(|_| panic!("planted")),
             Place::UnderTheQueuesLock => {
                 self.log.0.store(true, Ordering::Relaxed);
-                self.session.receive(&amqp_publish(), out)
+                self.session.receive(&amqp_publish(), out);
+                self.session.advance(out);
+                input.len()
             }
         }
     }
@@ -83,8 +84,8 @@ impl Session for Fragile {
         self.session.wants()
     }
 
-    fn pulse(&self) -> Option<Pulse> {
-        self.session.pulse()
+    fn heartbeat(&self) -> Option<Heartbeat> {
+        self.session.heartbeat()
     }
 
     fn close(&mut self, closure: Closure, out: &mut Output) {
@@ -112,9 +113,10 @@ fn serve(place: Place) -> (Server, SocketAddr, Arc<Broker>) {
         ferrymq_net::bind(Some(Ipv4Addr::LOCALHOST.into()), 0, &SocketOptions::default()).unwrap();
     let (mut server, address, shared) =
         (Server::new(2), listener.local_addr().unwrap(), broker.clone());
-    let admission = Admission { proxies: None, tls: None, login_time: Duration::from_secs(60) };
-    server.serve(listener, admission, move |peer| Fragile {
-        session: AmqpSession::new(shared.clone(), Arc::default(), peer),
+    let handshake =
+        HandshakeSettings { proxies: None, tls: None, login_time: Duration::from_secs(60) };
+    server.serve(listener, handshake, move |peer| Fragile {
+        session: Box::new(ferrymq_amqp::new_session(shared.clone(), Arc::default(), peer)),
         broker: shared.clone(),
         log: log.clone(),
         place,

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 use std::{env, io};
 
-use ferrymq_net::{Admission, Server, SocketOptions};
+use ferrymq_net::{HandshakeSettings, Server, SocketOptions};
 use ferrymq_store::disk::SimulatedDisk;
 use ferrymq_store::{Log, Opened, Records, Store};
 use ferrymq_supervisor::{keep_running, spawn_critical};
@@ -26,10 +26,10 @@ async fn a_listener_goes_on_after_a_panic_in_its_accept_loop() {
     let listener =
         ferrymq_net::bind(Some(Ipv4Addr::LOCALHOST.into()), 0, &SocketOptions::default()).unwrap();
     let address = listener.local_addr().unwrap();
-    let admission = Admission { proxies: None, tls: None, login_time: TIMEOUT };
+    let handshake = HandshakeSettings { proxies: None, tls: None, login_time: TIMEOUT };
     let is_first = AtomicBool::new(true);
     let mut server = Server::new(1);
-    server.serve_streams(listener, admission, move |mut stream, _| {
+    server.serve_streams(listener, handshake, move |mut stream, _| {
         assert!(!is_first.swap(false, Ordering::Relaxed), "planted");
         async move { stream.write_all(b"served").await.unwrap() }
     });

@@ -2,13 +2,10 @@
 
 use std::sync::Arc;
 
-use ferrymq_amqp::AmqpSession;
 use ferrymq_broker::codec::Put;
 use ferrymq_broker::{Broker, Clock, Link, Principal, Settings, SystemClock};
-use ferrymq_mqtt::MqttSession;
 use ferrymq_net::{Connection, Output, Peer, Session, Upgrade, WebSession};
-use ferrymq_openmq::{JmsSession, Service, Ums, websocket_session};
-use ferrymq_stomp::StompSession;
+use ferrymq_openmq::{Service, Ums, jms_session, websocket_session};
 use ferrymq_store::disk::SimulatedDisk;
 use ferrymq_store::{Log, Opened, Replay, Store, Workers};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -79,10 +76,10 @@ impl Machine {
         let (broker, open_mq) = (self.broker.clone(), self.open_mq.clone());
         let peer = Peer::direct(address.parse().unwrap(), LOOPBACK.parse().unwrap());
         match protocol {
-            Protocol::Amqp => client(AmqpSession::new(broker, Arc::default(), peer)),
-            Protocol::Stomp => client(StompSession::new(broker, Arc::default(), peer)),
-            Protocol::Mqtt => client(MqttSession::new(broker, Arc::default(), peer)),
-            Protocol::Jms => client(JmsSession::new(open_mq, peer)),
+            Protocol::Amqp => client(ferrymq_amqp::new_session(broker, Arc::default(), peer)),
+            Protocol::Stomp => client(ferrymq_stomp::new_session(broker, Arc::default(), peer)),
+            Protocol::Mqtt => client(ferrymq_mqtt::new_session(broker, Arc::default(), peer)),
+            Protocol::Jms => client(jms_session(open_mq, peer)),
             Protocol::OpenMqStomp => {
                 let mut session =
                     WebSession::new(peer, |peer, path| websocket_session(open_mq, peer, path));

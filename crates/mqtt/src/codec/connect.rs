@@ -9,7 +9,7 @@ use super::properties::{self as property, Properties};
 use super::reason::{Fault, MALFORMED_PACKET, PROTOCOL_ERROR, UNSUPPORTED_PROTOCOL_VERSION};
 use super::{Version, expect_end, kind, string, try_varint};
 
-/// Added to the protocol level by a broker that connects as a bridge.
+/// A broker that connects as a bridge adds this to the protocol level.
 const BRIDGE: u8 = 0x80;
 
 const PROPERTIES: [u8; 8] = [
@@ -69,7 +69,8 @@ pub(crate) fn encoder_for(packet: &[u8]) -> Encoder {
 
 impl Dialect {
     pub(crate) fn decode(input: &mut Cursor) -> Result<Self, Fault> {
-        let (name, level) = (input.bytes16()?, input.u8()?);
+        let name = input.bytes16()?;
+        let level = input.u8()?;
         let version = match (name, level) {
             (b"MQIsdp", 3 | 0x83) => Version::V3_1,
             (b"MQTT", 4 | 0x84) => Version::V3_1_1,
@@ -97,8 +98,8 @@ impl<'a> Connect<'a> {
             MALFORMED_PACKET
                 .because(format_args!("the connect flags {flags:#010b} contradict each other"))
         })?;
-        let (keep_alive, properties) =
-            (input.u16()?, Properties::decode(&mut input, version, &PROPERTIES)?);
+        let keep_alive = input.u16()?;
+        let properties = Properties::decode(&mut input, version, &PROPERTIES)?;
         if properties.get(property::AUTHENTICATION_DATA).is_some()
             && properties.get(property::AUTHENTICATION_METHOD).is_none()
         {

@@ -24,7 +24,7 @@ pub(crate) struct Publish<'a> {
     /// The lower half of the first byte.
     pub flags: u8,
     pub topic: &'a [u8],
-    /// Zero at QoS 0.
+    /// The packet id, which is zero at QoS 0.
     pub id: u16,
     pub properties: &'a [u8],
     pub message: &'a Message,
@@ -97,7 +97,7 @@ impl Encoder {
         packet(kind::CONNACK, &body)
     }
 
-    /// For a reply that the client cannot do without.
+    /// Fails if a reply that the client cannot do without is too large for it.
     pub(crate) fn expect_to_fit(self, packet: &[u8]) -> Result<(), Fault> {
         if packet.len() > self.max_size {
             return Err(PACKET_TOO_LARGE.because(format_args!(
@@ -117,7 +117,7 @@ impl Encoder {
         }
     }
 
-    /// Empty before MQTT 5, where the broker just hangs up.
+    /// The result is empty before MQTT 5, where the broker just hangs up.
     pub(crate) fn disconnect(self, fault: &Fault) -> Vec<u8> {
         if self.version == Version::V5 {
             self.explain(kind::DISCONNECT, &[fault.reason.0], fault)

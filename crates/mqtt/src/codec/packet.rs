@@ -14,7 +14,7 @@ use super::reason::{
 use super::{Version, expect_end, kind, string};
 
 pub(crate) const DUPLICATE: u8 = 0x08;
-/// In one SUBSCRIBE or UNSUBSCRIBE, all of which are handled in one turn.
+/// The limit for one SUBSCRIBE or UNSUBSCRIBE, whose filters are all handled in one turn.
 const MAX_FILTERS: usize = 10_000;
 
 const PUBLISH_PROPERTIES: [u8; 7] = [
@@ -87,10 +87,11 @@ pub(crate) fn decode_publish(
 }
 
 impl<'a> Packet<'a> {
-    /// For everything but PUBLISH.
+    /// Decodes any packet but PUBLISH.
     #[inline]
     pub(crate) fn decode(first: u8, body: &'a [u8], version: Version) -> Result<Self, Fault> {
-        let (kind, mut input) = (first & 0xf0, Cursor::new(body));
+        let kind = first & 0xf0;
+        let mut input = Cursor::new(body);
         // MQTT 3.1 marks whatever it sends again as a duplicate.
         let flags = first & if version == Version::V3_1 { 0x07 } else { 0x0f };
         if flags != kind::fixed_flags(kind) {

@@ -19,7 +19,7 @@ use rustls::{
 use x509_parser::prelude::X509Certificate;
 
 use super::certificate;
-use super::files::Certificates;
+use super::credentials::Certificates;
 
 #[derive(Debug)]
 pub(super) struct Authorities {

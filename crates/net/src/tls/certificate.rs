@@ -8,7 +8,7 @@ use rustls::pki_types::CertificateDer;
 use x509_parser::asn1_rs::{BmpString, Tag, ToDer};
 use x509_parser::prelude::{AttributeTypeAndValue, GeneralName, X509Certificate, X509Name};
 
-use super::files::Certificates;
+use super::credentials::Certificates;
 
 /// The names that RabbitMQ gives to attributes, which its users' names are made of.
 const ATTRIBUTES: [(&str, &str); 18] = [

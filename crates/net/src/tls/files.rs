@@ -3,42 +3,26 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use rustls::pki_types::{CertificateDer, PrivateKeyDer};
-
+use super::credentials::{Credentials, Snapshot};
 use super::{key_store, pem_files};
-
-pub(super) type Certificates = Vec<CertificateDer<'static>>;
 
 #[derive(Clone)]
 pub enum TlsFiles {
     Pem {
         certificate: PathBuf,
         key: PathBuf,
-        /// Who may vouch for clients. It also supplies the links that the server's own chain lacks.
+        /// These authorities verify clients. They also supply the links that the server's own chain lacks.
         authorities: Option<PathBuf>,
     },
     /// JKS or PKCS #12. As in Java, each certificate in it is trusted, and may vouch for others.
     KeyStore(PathBuf),
 }
 
-/// A file as it was read.
-#[derive(Clone, PartialEq)]
-pub(super) struct Snapshot {
-    pub path: PathBuf,
-    pub bytes: Vec<u8>,
-}
-
-/// Cheap to read and to compare, which what is decrypted from it is not.
+/// The raw files are cheap to read and to compare, unlike the keys that are decrypted from them.
 #[derive(Clone, PartialEq)]
 pub(super) enum Contents {
     Pem { certificate: Snapshot, key: Snapshot, authorities: Option<Snapshot> },
     KeyStore(Snapshot),
-}
-
-pub(super) struct Credentials {
-    pub chain: Certificates,
-    pub authorities: Certificates,
-    pub key: PrivateKeyDer<'static>,
 }
 
 impl TlsFiles {

@@ -7,7 +7,7 @@ use p12_keystore::{KeyStoreEntry, Pkcs12ImportPolicy};
 use rustls::pki_types::PrivatePkcs8KeyDer;
 use sha1::{Digest, Sha1};
 
-use super::files::{Certificates, Credentials};
+use super::credentials::{Certificates, Credentials};
 
 /// What Open MQ's `imqkeytool` calls its key.
 const USUAL_ALIAS: &str = "imq";

@@ -2,10 +2,12 @@
 
 mod authorities;
 mod certificate;
+mod config;
+mod credentials;
 mod files;
 mod key_store;
 mod pem_files;
-mod terms;
+mod settings;
 
 use std::io;
 use std::sync::Arc;
@@ -19,55 +21,13 @@ use tokio::net::TcpStream;
 use tokio_rustls::TlsAcceptor;
 use tokio_rustls::server::TlsStream;
 
+use self::config::Configuration;
 use self::files::Contents;
 pub use self::files::TlsFiles;
-use self::terms::Configuration;
+pub use self::settings::{ClientCertificates, TlsSettings, TlsVersion};
 
 /// The files are looked at only when a client comes, and no more often than this.
 const RENEWAL_INTERVAL: Duration = Duration::from_secs(1);
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum TlsVersion {
-    V1_2,
-    V1_3,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum ClientCertificates {
-    NotAsked,
-    Optional,
-    Required,
-}
-
-#[derive(Clone)]
-pub struct TlsSettings {
-    pub files: TlsFiles,
-    pub key_password: Option<String>,
-    pub client_certificates: ClientCertificates,
-    /// How many certificates may lie between a client's and its authority.
-    pub max_intermediates: Option<usize>,
-    pub versions: Vec<TlsVersion>,
-    /// By IANA's or OpenSSL's names, the best first. If empty, all that rustls has.
-    pub ciphers: Vec<String>,
-    pub prefers_own_ciphers: bool,
-    pub resumes_sessions: bool,
-}
-
-impl TlsSettings {
-    /// With all versions and ciphers, and no question for a client's certificate.
-    pub fn new(files: TlsFiles, key_password: Option<String>) -> Self {
-        Self {
-            files,
-            key_password,
-            client_certificates: ClientCertificates::NotAsked,
-            max_intermediates: None,
-            versions: vec![TlsVersion::V1_3, TlsVersion::V1_2],
-            ciphers: Vec::new(),
-            prefers_own_ciphers: false,
-            resumes_sessions: true,
-        }
-    }
-}
 
 pub struct TlsServer {
     settings: TlsSettings,
@@ -84,7 +44,7 @@ struct Current {
 impl TlsServer {
     pub fn load(settings: TlsSettings) -> Result<Arc<Self>, String> {
         let contents = settings.files.read()?;
-        let config = terms::configure(&settings, &contents)?;
+        let config = config::configure(&settings, &contents)?;
         let current = Mutex::new(Current { config, checked: Instant::now() });
         Ok(Arc::new(Self { settings, current, last_read: Mutex::new(Ok(contents)) }))
     }
@@ -93,7 +53,7 @@ impl TlsServer {
         self: &Arc<Self>,
         socket: TcpStream,
     ) -> io::Result<(TlsStream<TcpStream>, Tls)> {
-        if self.take_turn_to_renew() {
+        if self.claim_renewal_check() {
             let server = self.clone();
             tokio::task::spawn_blocking(move || server.renew()).await?;
         }
@@ -114,15 +74,16 @@ impl TlsServer {
                 Some(ProtocolVersion::TLSv1_3) => "tlsv1.3",
                 _ => "tlsv1.2",
             },
-            cipher: connection.negotiated_cipher_suite().map(terms::name).unwrap_or_default(),
+            cipher: connection.negotiated_cipher_suite().map(config::name).unwrap_or_default(),
             certificate: certificate::describe(chain, self.settings.max_intermediates)
                 .map_err(io::Error::other)?,
         };
         Ok((stream, tls))
     }
 
-    fn take_turn_to_renew(&self) -> bool {
-        let (mut current, now) = (self.current.lock(), Instant::now());
+    fn claim_renewal_check(&self) -> bool {
+        let mut current = self.current.lock();
+        let now = Instant::now();
         let is_due = now - current.checked >= RENEWAL_INTERVAL;
         if is_due {
             current.checked = now;
@@ -139,7 +100,7 @@ impl TlsServer {
             return;
         }
         let (file, _) = self.settings.files.identity();
-        match read.clone().and_then(|contents| terms::configure(&self.settings, &contents)) {
+        match read.clone().and_then(|contents| config::configure(&self.settings, &contents)) {
             Ok(config) => {
                 self.current.lock().config = config;
                 tracing::info!(?file, "took up renewed TLS files");

@@ -3,7 +3,7 @@
 use pkcs8::EncryptedPrivateKeyInfoRef;
 use rustls::pki_types::{PrivateKeyDer, PrivatePkcs8KeyDer};
 
-use super::files::{Certificates, Snapshot};
+use super::credentials::{Certificates, Snapshot};
 
 pub(super) fn key(
     file: &Snapshot,
@@ -32,7 +32,7 @@ pub(super) fn certificates(file: &Snapshot) -> Result<Certificates, String> {
     Ok(sections(file, "CERTIFICATE")?.into_iter().map(|it| it.into_contents().into()).collect())
 }
 
-/// At least one.
+/// Fails unless there is at least one section of that kind.
 fn sections(Snapshot { path, bytes }: &Snapshot, kind: &str) -> Result<Vec<pem::Pem>, String> {
     const BEGIN: &[u8] = b"-----BEGIN ";
     let file = path.display();

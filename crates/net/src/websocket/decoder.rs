@@ -4,9 +4,10 @@ use std::mem;
 
 use ferrymq_broker::codec::{Cursor, Malformed};
 
-use super::{
+use super::WebSocketRules;
+use super::frame::{
     BINARY, CLOSE, CONTINUATION, FINAL, INVALID_PAYLOAD, NORMAL_CLOSURE, PING, PONG,
-    PROTOCOL_ERROR, TEXT, TOO_BIG, UNSUPPORTED_DATA, WebSocketRules,
+    PROTOCOL_ERROR, TEXT, TOO_BIG, UNSUPPORTED_DATA,
 };
 
 const MASKED: u8 = 0x80;
@@ -15,9 +16,9 @@ const MAX_CONTROL_PAYLOAD: u64 = 125;
 #[derive(Debug, PartialEq, Eq)]
 pub(super) enum Event {
     Ping(Vec<u8>),
-    /// Only if the protocol reads messages.
+    /// This comes only if the protocol reads messages.
     EndOfMessage,
-    /// With the code to answer.
+    /// The connection must close, with this code in the answer.
     Close(u16),
 }
 
@@ -27,7 +28,7 @@ pub(super) struct Decoder {
     reads_messages: bool,
     max_frame: u64,
     /// The header so far, or the payload so far of a control frame.
-    gathered: Vec<u8>,
+    partial: Vec<u8>,
     frame: Option<Frame>,
     /// The opcode of a message that has more fragments to come.
     message: Option<u8>,
@@ -36,10 +37,10 @@ pub(super) struct Decoder {
 }
 
 struct Frame {
-    /// Its first byte: the final bit, the reserved bits and the opcode.
+    /// The frame's first byte: the final bit, the reserved bits and the opcode.
     head: u8,
     is_masked: bool,
-    /// Rotated so that it starts with the next byte's.
+    /// The mask is rotated so that it starts at the next byte of the payload.
     mask: [u8; 4],
     remaining: u64,
 }
@@ -110,7 +111,7 @@ impl Decoder {
             let is_control = frame.opcode() >= CLOSE;
             let ends_message = !is_control && frame.remaining == 0 && frame.head & FINAL != 0;
             if is_control {
-                self.gathered.extend_from_slice(&buffer[payload]);
+                self.partial.extend_from_slice(&buffer[payload]);
             } else if self.message == Some(TEXT)
                 && !self.is_text(&buffer[payload.clone()], ends_message)
             {
@@ -125,10 +126,10 @@ impl Decoder {
             }
             self.message.take_if(|_| ends_message);
             match frame.opcode() {
-                PING => return Some(Event::Ping(mem::take(&mut self.gathered))),
-                CLOSE => return Some(Event::Close(answer_to_close(&self.gathered))),
+                PING => return Some(Event::Ping(mem::take(&mut self.partial))),
+                CLOSE => return Some(Event::Close(answer_to_close(&self.partial))),
                 _ if ends_message && self.reads_messages => return Some(Event::EndOfMessage),
-                _ => self.gathered.clear(),
+                _ => self.partial.clear(),
             }
         }
     }
@@ -136,9 +137,9 @@ impl Decoder {
     fn header(&mut self, buffer: &[u8], read: &mut usize) -> Option<Frame> {
         for byte in &buffer[*read..] {
             *read += 1;
-            self.gathered.push(*byte);
-            if let Ok(frame) = Frame::decode(&self.gathered) {
-                self.gathered.clear();
+            self.partial.push(*byte);
+            if let Ok(frame) = Frame::decode(&self.partial) {
+                self.partial.clear();
                 return Some(frame);
             }
         }

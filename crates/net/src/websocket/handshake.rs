@@ -18,9 +18,9 @@ const KEY_SUFFIX: &str = "258EAFA5-E914-47DA-95CA-C5AB0DC85B11";
 pub(super) struct Refused;
 
 pub(super) struct Accepted {
-    /// Of the request.
+    /// The length of the request.
     pub len: usize,
-    /// Of the path that it names.
+    /// The rules of the path that the request names.
     pub rules: Arc<WebSocketRules>,
     pub upgrade: Upgrade,
 }
@@ -113,7 +113,7 @@ fn upgrade(request: &Request, rules: &WebSocketRules) -> Result<String, Refusal>
             || (rules.follows_open_mq && origin::is_own_host(origin, host))
     };
     if let Some(origin) = tokens("Origin").find(|origin| !is_allowed(origin)) {
-        let origin = origin::quoted(&String::from_utf8_lossy(origin));
+        let origin = origin::truncated(&String::from_utf8_lossy(origin));
         tracing::warn!(?origin, protocol = rules.protocol, "refused a WebSocket for its origin");
         return Err(("403 Forbidden", "Pages of this origin may not connect.".to_owned()));
     }

@@ -4,7 +4,7 @@
 use ferrymq_broker::Closure;
 
 use super::Upgrade;
-use crate::{Output, Peer, Pulse, Session, Wants};
+use crate::{Heartbeat, Output, Peer, Session, Wants};
 
 type Start = Box<dyn FnOnce(&Upgrade) -> Box<dyn Session> + Send>;
 
@@ -48,13 +48,17 @@ impl Session for WebSession {
         self.started.as_ref().map_or(Wants::ONLY_INPUT, |it| it.wants())
     }
 
-    fn pulse(&self) -> Option<Pulse> {
-        self.started.as_ref()?.pulse()
+    fn is_suspended(&self) -> bool {
+        self.started.as_ref().is_some_and(|it| it.is_suspended())
     }
 
-    fn heartbeat(&mut self, out: &mut Output) {
+    fn heartbeat(&self) -> Option<Heartbeat> {
+        self.started.as_ref()?.heartbeat()
+    }
+
+    fn write_heartbeat(&mut self, out: &mut Output) {
         if let Some(session) = &mut self.started {
-            session.heartbeat(out);
+            session.write_heartbeat(out);
         }
     }
 

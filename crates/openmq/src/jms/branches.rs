@@ -6,69 +6,79 @@ use std::sync::Arc;
 use std::task::Poll;
 use std::time::Duration;
 
-use ferrymq_broker::{Inbox, Link};
+use ferrymq_broker::{Broker, Inbox, Link};
 use ferrymq_net::nodes::{Inquiry, Voucher};
 use tokio::time::timeout;
 
-use crate::Service;
 use crate::fault::{Fault, Status};
 
-/// For a disk that has stopped answering.
+/// This limits the wait for a disk that has stopped answering.
 const SYNC_TIME: Duration = Duration::from_secs(30);
 
 type Xid = Vec<u8>;
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Decision {
+    Commit,
+    RollBack,
+}
+
 const RECOVER: Inquiry<Voucher, Option<Vec<Xid>>> = Inquiry::new("xa-recover");
-/// With whether to commit it. The answer is whether it was there.
+/// The flag says whether to commit the branch. The answer is whether it was there.
 const DECIDE: Inquiry<(Voucher, Xid, bool), Option<bool>> = Inquiry::new("xa-decide");
 
-pub(super) fn offer(service: &Arc<Service>) {
-    RECOVER.offer(&service.broker, service, |service, user| safely(service, user, Link::prepared));
-    DECIDE.offer(&service.broker, service, |service, (user, xid, commits)| {
-        safely(service, user, move |link| link.decide(&xid, commits))
+/// Answers the other nodes of a cluster.
+pub(crate) fn offer_branches(broker: &Arc<Broker>) {
+    RECOVER.offer(broker, broker, |broker, user| run_synced(broker, user, Link::prepared));
+    DECIDE.offer(broker, broker, |broker, (user, xid, commits)| {
+        run_synced(broker, user, move |link| link.decide(&xid, commits))
     });
 }
 
-/// Without those of a node that is down, which a later scan finds.
-pub(super) fn prepared(link: &mut Link) -> Vec<Xid> {
+/// Leaves out the branches of a node that is down, which a later scan finds.
+pub(super) async fn prepared(link: &mut Link) -> Vec<Xid> {
     let others = RECOVER.ask_others(link.broker(), &Voucher::new(link.broker(), link.principal()));
     link.prepared().into_iter().chain(others.filter_map(|(_, it)| it).flatten()).collect()
 }
 
 /// Returns whether there was such a branch.
-pub(super) fn decide(link: &mut Link, xid: &[u8], commits: bool) -> Result<bool, Fault> {
-    let (was_here, broker) = (link.decide(xid, commits), link.broker());
+pub(super) async fn decide(link: &mut Link, xid: &[u8], decision: Decision) -> Result<bool, Fault> {
+    let commits = decision == Decision::Commit;
+    let was_here = link.decide(xid, commits);
+    let broker = link.broker();
     let Some(cluster) = broker.cluster().filter(|_| !was_here && !xid.is_empty()) else {
         return Ok(was_here);
     };
-    let mut unheard: Vec<_> = cluster.nodes().into_iter().map(|it| it.name).collect();
-    unheard.retain(|it| it != cluster.name());
+    let mut silent: Vec<_> = cluster.nodes().into_iter().map(|it| it.name).collect();
+    silent.retain(|it| it != cluster.name());
     let question = (Voucher::new(broker, link.principal()), xid.to_vec(), commits);
     for (node, was_there) in DECIDE.ask_others(broker, &question) {
         match was_there {
             Some(true) => return Ok(true),
-            Some(false) => unheard.retain(|it| *it != node),
+            Some(false) => silent.retain(|it| *it != node),
             None => {}
         }
     }
     // Told that there is none, a transaction manager would forget the branch for good.
-    unheard.first().map_or(Ok(false), |node| {
+    silent.first().map_or(Ok(false), |node| {
         Err(Status::Error.because(format_args!(
             "the branch may be on the node {node}, which does not answer; try again"
         )))
     })
 }
 
-/// What `act` comes to on a link of its own, once that is safe to tell.
-async fn safely<T>(
-    service: Arc<Service>,
+/// Runs `act` on a link of its own, and returns its result once that is synced.
+async fn run_synced<T>(
+    broker: Arc<Broker>,
     user: Voucher,
     act: impl FnOnce(&mut Link) -> T,
 ) -> Option<T> {
     let inbox = Arc::<Inbox>::default();
-    let link = service.broker.link(user.into_principal(), service.vhost(), "jms", inbox.clone());
+    let link =
+        broker.link(user.into_principal(), &broker.settings().default_vhost, "jms", inbox.clone());
     let mut link = link.ok()?;
-    let (outcome, ticket) = (act(&mut link), link.barrier());
+    let outcome = act(&mut link);
+    let ticket = link.barrier();
     link.flush();
     let synced = poll_fn(move |cx| {
         loop {

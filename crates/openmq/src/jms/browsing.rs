@@ -5,22 +5,22 @@
 use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::sync::Arc;
 
-use ferrymq_broker::{Delivery, Inbox, Peek, Place, Timestamp};
+use ferrymq_broker::{DEAD_MESSAGE_QUEUE, Delivery, Inbox, Peek, Place, Timestamp, Value};
 use ferrymq_net::Output;
 use parking_lot::Mutex;
 
-use super::connected::{Connected, destination};
 use super::message;
 use super::packet::{Packet, flag};
 use super::reply::{Reply, Request};
+use crate::client::Client;
+use crate::consumers::Outgoing;
 use crate::destination::{Destination, Domain};
 use crate::envelope::{Envelope, delivery_count};
 use crate::fault::{Fault, Status};
 use crate::message_id::MessageId;
-use crate::receivers::Arrival;
 use crate::subscription::selector_arguments;
 
-/// Of one browse, and of all that a connection remembers.
+/// The limit for one browse, and for all that a connection remembers.
 const MAX_IDS: usize = 1_000_000;
 const MAX_BROWSES: usize = 64;
 
@@ -28,14 +28,14 @@ type Page = (Vec<Delivery>, Option<Peek>);
 
 #[derive(Default)]
 pub(super) struct Browsing {
-    /// By the id that each was given, so the oldest first.
+    /// The browses by their ids, so the oldest comes first.
     browses: BTreeMap<u64, Browse>,
     reading: Option<Reading>,
 }
 
 struct Browse {
     queue: Destination,
-    /// Of the messages that have not been asked for yet.
+    /// The places of the messages that have not been asked for yet.
     places: HashMap<MessageId, Place>,
 }
 
@@ -57,53 +57,59 @@ enum Purpose {
     },
 }
 
-impl Connected {
-    pub(super) fn browse(&mut self, packet: &Packet) -> Result<Option<Reply>, Fault> {
-        let (queue, selector) =
-            (destination(packet)?, selector_arguments(packet.text("JMQSelector"))?);
+impl Browsing {
+    /// Starts to list a queue's message ids. Returns a reply only if there is nothing to read.
+    pub(super) fn list(
+        &mut self,
+        packet: &Packet,
+        client: &mut Client,
+        inbox: &Arc<Inbox>,
+    ) -> Result<Option<Reply>, Fault> {
+        let queue = packet.destination()?;
+        let selector = selector_arguments(packet.text("JMQSelector"))?;
         if queue.domain != Domain::Queue {
             return Err(Status::Unsupported.because("only a queue can be browsed"));
-        } else if let Some(reply) = self.absence(&queue) {
+        } else if let Some(reply) = reply_if_missing(client, &queue) {
             return Ok(Some(reply));
         }
-        let peek = self.client.link.peek(&queue.name)?.selecting(selector.as_table())?;
-        let (browse, purpose) = (self.client.service.new_id(), Purpose::Listing(Vec::new()));
-        self.begin(
-            Reading { request: packet.into(), browse, queue, page: Arc::default(), purpose },
-            peek,
-        )
+        let peek = client.link.peek(&queue.name)?.selecting(selector.as_table())?;
+        let reading = Reading {
+            request: packet.into(),
+            browse: client.service.new_id(),
+            queue,
+            page: Arc::default(),
+            purpose: Purpose::Listing(Vec::new()),
+        };
+        self.reading.insert(reading).read(peek, inbox);
+        Ok(None)
     }
 
-    pub(super) fn fetch_browsed(&mut self, packet: &Packet) -> Result<Option<Reply>, Fault> {
+    /// Starts to send the listed messages that `packet` asks for.
+    pub(super) fn fetch(
+        &mut self,
+        packet: &Packet,
+        client: &mut Client,
+        inbox: &Arc<Inbox>,
+    ) -> Result<(), Fault> {
         let id = packet.id_of("JMQConsumerID").unwrap_or_default();
-        let browse = self.browsing.browses.get_mut(&id).ok_or_else(nothing_left)?;
+        let browse = self.browses.get_mut(&id).ok_or_else(nothing_left)?;
         let ids = packet.body.as_chunks().0.iter();
         let mut wanted: Vec<_> =
             ids.filter_map(|id| browse.places.remove(&MessageId(*id))).collect();
         wanted.sort();
         let queue = browse.queue.clone();
         if browse.places.is_empty() {
-            self.browsing.browses.remove(&id);
+            self.browses.remove(&id);
         }
-        let peek = self
-            .client
-            .link
-            .peek(&queue.name)?
-            .starting_at(*wanted.first().ok_or_else(nothing_left)?);
+        let peek =
+            client.link.peek(&queue.name)?.starting_at(*wanted.first().ok_or_else(nothing_left)?);
         let purpose = Purpose::Fetching { wanted: wanted.into(), waiting: None };
-        self.begin(
-            Reading { request: packet.into(), browse: id, queue, page: Arc::default(), purpose },
-            peek,
-        )
+        let reading =
+            Reading { request: packet.into(), browse: id, queue, page: Arc::default(), purpose };
+        self.reading.insert(reading).read(peek, inbox);
+        Ok(())
     }
 
-    fn begin(&mut self, reading: Reading, peek: Peek) -> Result<Option<Reply>, Fault> {
-        self.browsing.reading.insert(reading).read(peek, &self.inbox);
-        Ok(None)
-    }
-}
-
-impl Browsing {
     pub(super) fn is_reading(&self) -> bool {
         self.reading.is_some()
     }
@@ -114,7 +120,11 @@ impl Browsing {
         let Some((page, rest)) = reading.page.lock().take() else { return };
         match reading.take(page, rest, now, out) {
             Some(rest) => reading.read(rest, inbox),
-            None => self.reading.take().into_iter().for_each(|reading| self.finish(reading, out)),
+            None => {
+                if let Some(reading) = self.reading.take() {
+                    self.finish(reading, out);
+                }
+            }
         }
     }
 
@@ -143,7 +153,9 @@ impl Browsing {
     }
 
     fn remember(&mut self, id: u64, browse: Browse) {
-        self.browses.extend(Some((id, browse)).filter(|(_, it)| !it.places.is_empty()));
+        if !browse.places.is_empty() {
+            self.browses.insert(id, browse);
+        }
         while self.browses.len() > MAX_BROWSES
             || self.browses.values().map(|it| it.places.len()).sum::<usize>() > MAX_IDS
         {
@@ -154,7 +166,8 @@ impl Browsing {
 
 impl Reading {
     fn read(&self, peek: Peek, inbox: &Arc<Inbox>) {
-        let (slot, inbox) = (self.page.clone(), inbox.clone());
+        let slot = self.page.clone();
+        let inbox = inbox.clone();
         peek.read(move |page, rest| {
             *slot.lock() = Some((page, rest));
             inbox.nudge();
@@ -173,7 +186,7 @@ impl Reading {
             Purpose::Listing(found) => {
                 found.extend(page.iter().filter_map(|it| {
                     let envelope = Envelope::of(it, &self.queue.name);
-                    (!envelope.is_stale(it, now)).then(|| (envelope.id, it.place()))
+                    (!envelope.has_expired(it, now)).then(|| (envelope.id, it.place()))
                 }));
                 rest.filter(|_| found.len() <= MAX_IDS)
             }
@@ -195,12 +208,22 @@ impl Reading {
 }
 
 fn send(delivery: &Delivery, queue: &Destination, browse: u64, flags: u16, out: &mut Output) {
-    let arrival = Arrival {
+    let outgoing = Outgoing {
         envelope: Envelope::of(delivery, &queue.name),
         destination: queue,
         count: delivery_count(delivery),
     };
-    out.frame(|out| message::encode(&arrival, browse, flags, out));
+    out.frame(|out| message::encode(&outgoing, browse, flags, out));
+}
+
+/// Returns the reply for a destination that is not there, with which a browser goes on all the same.
+pub(super) fn reply_if_missing(client: &Client, destination: &Destination) -> Option<Reply> {
+    if client.exists(destination) {
+        return None;
+    }
+    let can_create = client.would_create(destination) || destination.name == DEAD_MESSAGE_QUEUE;
+    let missing = Status::NotFound.because(format_args!("there is no {destination}"));
+    Some(Reply::from(missing).with("JMQCanCreate", Value::Bool(can_create)))
 }
 
 fn nothing_left() -> Fault {

@@ -6,13 +6,11 @@ use std::sync::Arc;
 
 use base64::prelude::*;
 use ferrymq_broker::codec::Cursor;
-use ferrymq_broker::{
-    Credentials, Introduction, Login, LoginError, Principal, Protocol, TableBuf, Value,
-};
-use ferrymq_net::{Output, Peer};
+use ferrymq_broker::{Credentials, Introduction, LoginError, Protocol, TableBuf, Value};
+use ferrymq_net::{Output, Peer, log_in};
 
 use super::packet::{Packet, kind};
-use super::presence;
+
 use super::reply::{Reply, Request};
 use crate::client::Client;
 use crate::fault::{Fault, Status};
@@ -29,33 +27,26 @@ pub(super) struct Handshake {
     client_properties: Option<TableBuf>,
     /// The connection that the client has lost, if it is reconnecting.
     predecessor: Option<u64>,
-    login: Option<(Request, Login)>,
-    /// It waits here until the predecessor has gone.
-    verdict: Option<Result<Principal, LoginError>>,
+}
+
+/// What an AUTHENTICATE says.
+pub(super) struct Authenticate {
+    pub request: Request,
+    user: String,
+    password: Vec<u8>,
 }
 
 impl Handshake {
     pub(super) fn new(connection_id: u64) -> Self {
-        Self {
-            connection_id,
-            client_properties: None,
-            predecessor: None,
-            login: None,
-            verdict: None,
-        }
+        Self { connection_id, client_properties: None, predecessor: None }
     }
 
-    pub(super) fn is_logging_in(&self) -> bool {
-        self.login.is_some()
-    }
-
+    /// Returns what [`Self::log_in`] needs, once that has come.
     pub(super) fn handle(
         &mut self,
         packet: &Packet,
-        service: &Service,
-        peer: &Peer,
         out: &mut Output,
-    ) -> Result<(), Fault> {
+    ) -> Result<Option<Authenticate>, Fault> {
         match (packet.kind, &self.client_properties) {
             (kind::HELLO, None) => {
                 // With no JMQBrokerSessionID, no two XA resources count as one, and so a branch
@@ -76,14 +67,16 @@ impl Handshake {
             }
             (kind::AUTHENTICATE, Some(_)) => {
                 let mut body = Cursor::new(packet.body);
-                let (user, mut encoded) = (java::text(body.bytes16()?)?, body.bytes16()?.to_vec());
+                let user = java::text(body.bytes16()?)?;
+                let mut encoded = body.bytes16()?.to_vec();
                 encoded.retain(|byte| !byte.is_ascii_whitespace());
-                // One that is not base64 is simply wrong.
+                // A password that is not base64 is simply wrong.
                 let password = BASE64_STANDARD.decode(encoded).unwrap_or_default();
-                let login = service
-                    .broker
-                    .login(Credentials::Password { user: &user, password: &password }, peer);
-                self.login = Some((packet.into(), login));
+                return Ok(Some(Authenticate {
+                    request: packet.into(),
+                    user: user.into(),
+                    password,
+                }));
             }
             (kind::PING, _) => {}
             (other, _) => {
@@ -91,31 +84,26 @@ impl Handshake {
                     .because(format_args!("a packet of type {other} came before the login")));
             }
         }
-        Ok(())
+        Ok(None)
     }
 
-    /// `None` until the verdict has come, and the predecessor has gone.
-    pub(super) fn finish(
+    /// Also waits until the client's lost connection has gone.
+    pub(super) async fn log_in(
         &mut self,
+        Authenticate { user, password, .. }: &Authenticate,
         service: &Arc<Service>,
         peer: &Peer,
-    ) -> Option<(Request, Result<Client, Fault>)> {
-        let verdict = self.verdict.take().or_else(|| self.login.as_ref()?.1.verdict())?;
-        if let (Ok(user), Some(lost)) = (&verdict, self.predecessor) {
-            let inbox = peer.inbox.clone();
-            if service.presences.end(lost, user, move || inbox.nudge()) {
-                self.verdict = Some(verdict);
-                return None;
-            }
-            presence::end_elsewhere(&service.broker, lost, user);
-        }
-        let (request, _) = self.login.take()?;
+    ) -> Result<Client, Fault> {
+        let verdict = log_in(&service.broker, Credentials::Password { user, password }, peer).await;
         let principal = verdict.map_err(|error| match error {
             LoginError::LoopbackOnly(_) | LoginError::NotLocal { .. } => {
                 Status::Forbidden.because(error)
             }
             _ => Status::InvalidLogin.because(error),
-        });
+        })?;
+        if let Some(lost) = self.predecessor {
+            service.jms_connections.end(&service.broker, lost, &principal).await;
+        }
         let introduction = Introduction {
             protocol: &PROTOCOL,
             mechanism: "PLAIN",
@@ -125,8 +113,7 @@ impl Handshake {
             frame_max: 0,
             channel_max: 0,
         };
-        let link = principal
-            .and_then(|it| Ok(service.broker.connect(it, service.vhost(), peer, introduction)?));
-        Some((request, link.map(|link| Client::new(link, service.clone(), self.connection_id))))
+        let link = service.broker.connect(principal, service.vhost(), peer, introduction)?;
+        Ok(Client::new(link, service.clone(), self.connection_id))
     }
 }

@@ -8,10 +8,10 @@ use ferrymq_broker::codec::Put;
 use flate2::read::ZlibDecoder;
 
 use super::packet::{Packet, flag};
+use crate::consumers::Outgoing;
 use crate::destination::{Destination, Domain};
 use crate::envelope::{BodyKind, Envelope, MAX_PRIORITY};
 use crate::fault::{Fault, Status};
-use crate::receivers::Arrival;
 
 const DESTINATION: u16 = 1;
 const ID_OVERRIDE: u16 = 2;
@@ -74,7 +74,7 @@ pub(super) fn decode<'a>(
 }
 
 pub(super) fn encode(
-    Arrival { envelope, destination, count }: &Arrival,
+    Outgoing { envelope, destination, count }: &Outgoing,
     consumer: u64,
     flags: u16,
     out: &mut Vec<u8>,
@@ -99,8 +99,9 @@ pub(super) fn encode(
         (CORRELATION_ID, &envelope.correlation_id),
         (TYPE, &envelope.jms_type),
     ] {
-        text.iter()
-            .for_each(|text| put(kind, text[..text.floor_char_boundary(MAX_ITEM_LEN)].as_bytes()));
+        if let Some(text) = text {
+            put(kind, text[..text.floor_char_boundary(MAX_ITEM_LEN)].as_bytes());
+        }
     }
     if envelope.delivery_time > 0 {
         put(DELIVERY_TIME, &envelope.delivery_time.to_be_bytes());

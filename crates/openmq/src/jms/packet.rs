@@ -6,6 +6,7 @@ use bytes::BufMut;
 use ferrymq_broker::codec::{Cursor, Malformed, Put};
 use ferrymq_broker::{MAX_NAME_LEN, Table, TableBuf, Value};
 
+use crate::destination::{Destination, Domain};
 use crate::fault::{Fault, Status};
 use crate::java;
 use crate::message_id::MessageId;
@@ -14,6 +15,8 @@ const MAGIC: [u8; 4] = [0x1b, 0xff, 0xe3, 0xc2];
 pub(super) const PACKET_VERSION: u16 = 301;
 const HEADER_LEN: usize = 72;
 const PROPERTIES_FORMAT: u32 = 1;
+/// The bit of `JMQDestType` that says queue.
+const QUEUE_TYPE: i64 = 1;
 /// For each type of property from 1 on, the octet of the same type in the core's tables.
 const TYPES: [u8; 8] = *b"tbsIlfdS";
 
@@ -86,16 +89,28 @@ impl<'a> Packet<'a> {
         }
         let Some(header) = input.get(MAGIC.len()..HEADER_LEN) else { return Ok(None) };
         let mut header = Cursor::new(header);
-        let (version, kind, size) = (header.u16()?, header.u16()?, header.u32()? as usize);
+        let version = header.u16()?;
+        let kind = header.u16()?;
+        let size = header.u32()? as usize;
         if version != PACKET_VERSION || size < HEADER_LEN {
             return Err(Status::BadRequest.because(format_args!(
                 "a packet of version {version} and {size} bytes cannot be read"
             )));
         }
-        let (expires, message_id, _places) =
-            (header.u64()?, MessageId(header.array()?), header.u64()?);
-        let ([priority, _encryption], flags, id) = (header.array()?, header.u16()?, header.u64()?);
+        let expires = header.u64()?;
+        let message_id = MessageId(header.array()?);
+        let _properties_offset_and_len = header.u64()?;
+        let [priority, _encryption] = header.array()?;
+        let flags = header.u16()?;
+        let id = header.u64()?;
         Ok(Some((size, Self { kind, expires, message_id, priority, flags, id, ..Self::default() })))
+    }
+
+    /// Decodes a whole packet.
+    pub(super) fn decode(bytes: &'a [u8]) -> Result<Self, Fault> {
+        let (_, mut packet) = Self::peek(bytes)?.ok_or(Malformed)?;
+        packet.fill(bytes)?;
+        Ok(packet)
     }
 
     /// Adds the rest of `bytes`, whose header this is.
@@ -117,7 +132,8 @@ impl<'a> Packet<'a> {
         encode_properties(self.properties.as_table(), out);
         let properties_len = out.len() - start - offset;
         out.put_slice(self.body);
-        let (size, mut header) = (out.len() - start, &mut out[start..]);
+        let size = out.len() - start;
+        let mut header = &mut out[start..];
         header.put_slice(&MAGIC);
         header.put_u16(PACKET_VERSION);
         header.put_u16(self.kind);
@@ -155,7 +171,7 @@ impl<'a> Packet<'a> {
         self.item(wanted).map(java::text).transpose()
     }
 
-    /// Zero is left out.
+    /// Zero counts as absent.
     pub(super) fn item_number(&self, wanted: u16) -> Option<u64> {
         Cursor::new(self.item(wanted)?).u64().ok().filter(|number| *number > 0)
     }
@@ -168,7 +184,14 @@ impl<'a> Packet<'a> {
         self.properties.as_table().get(name)?.as_integer()
     }
 
-    /// Of a session, a consumer or the like.
+    /// The destination that a request names.
+    pub(super) fn destination(&self) -> Result<Destination, Fault> {
+        let is_queue = self.number("JMQDestType").is_some_and(|it| it & QUEUE_TYPE != 0);
+        let domain = if is_queue { Domain::Queue } else { Domain::Topic };
+        Destination::new(domain, self.text("JMQDestination").unwrap_or_default())
+    }
+
+    /// Reads the id of a session, a consumer or the like.
     pub(super) fn id_of(&self, name: &str) -> Option<u64> {
         self.number(name).map(i64::cast_unsigned)
     }
@@ -179,7 +202,8 @@ impl<'a> Packet<'a> {
 }
 
 fn decode_properties(bytes: &[u8]) -> Result<TableBuf, Fault> {
-    let (mut input, mut table) = (Cursor::new(bytes), TableBuf::default());
+    let mut input = Cursor::new(bytes);
+    let mut table = TableBuf::default();
     if bytes.is_empty() {
         return Ok(table);
     }
@@ -216,7 +240,8 @@ fn decode_properties(bytes: &[u8]) -> Result<TableBuf, Fault> {
 /// A header that JMS has no type for is left out.
 fn encode_properties(table: Table, out: &mut Vec<u8>) {
     let java = |bytes| cesu8::to_java_cesu8(&String::from_utf8_lossy(bytes)).into_owned();
-    let (start, mut count) = (out.len(), 0u32);
+    let start = out.len();
+    let mut count = 0u32;
     out.put_u32(PROPERTIES_FORMAT);
     out.put_u32(0);
     for (name, kind, value) in table.typed() {

@@ -4,7 +4,7 @@ use std::io::Write;
 use std::sync::Arc;
 
 use ferrymq_broker::Closure;
-use ferrymq_net::{Ending, Output, Peer, Pulse, Session, Wants};
+use ferrymq_net::{Ending, Heartbeat, Output, Peer, Session, Wants};
 
 use super::packet::PACKET_VERSION;
 use crate::Service;
@@ -54,7 +54,7 @@ impl Session for PortMapperSession {
         Wants::ONLY_INPUT
     }
 
-    fn pulse(&self) -> Option<Pulse> {
+    fn heartbeat(&self) -> Option<Heartbeat> {
         None
     }
 

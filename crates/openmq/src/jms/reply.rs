@@ -2,7 +2,7 @@
 
 use ferrymq_broker::{TableBuf, Value};
 
-use super::packet::{Packet, kind};
+use super::packet::{Packet, flag, kind};
 use crate::envelope::BodyKind;
 use crate::fault::{Fault, Status};
 
@@ -18,11 +18,12 @@ pub(super) type Answer = Result<Reply, Fault>;
 pub(super) struct Request {
     pub kind: u16,
     pub id: u64,
+    pub wants_reply: bool,
 }
 
 /// Why the broker says goodbye.
 #[derive(Clone, Copy)]
-pub(super) enum Parting {
+pub(super) enum GoodbyeReason {
     Shutdown = 1,
     Administrator = 3,
     Error = 4,
@@ -77,13 +78,13 @@ impl From<Fault> for Reply {
 
 impl From<&Packet<'_>> for Request {
     fn from(packet: &Packet) -> Self {
-        Self { kind: packet.kind, id: packet.id }
+        Self { kind: packet.kind, id: packet.id, wants_reply: packet.has(flag::WANTS_REPLY) }
     }
 }
 
-pub(super) fn goodbye(parting: Parting, reason: &str) -> Vec<u8> {
+pub(super) fn goodbye(reason_code: GoodbyeReason, reason: &str) -> Vec<u8> {
     Reply::ok()
-        .int("JMQGoodbyeReason", parting as i32)
+        .int("JMQGoodbyeReason", reason_code as i32)
         .with("JMQGoodbyeReasonString", Value::text(reason))
         .with("JMQExit", Value::Bool(false))
         .into_packet(kind::GOODBYE, 0)

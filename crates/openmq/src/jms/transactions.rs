@@ -7,14 +7,17 @@ use std::collections::HashMap;
 
 use ferrymq_broker::Link;
 
-use super::branches;
-use super::connected::Connected;
+use super::branches::{self, Decision};
+use super::message::TRANSACTION;
 use super::packet::Packet;
 use super::reply::{Answer, Reply};
+use super::sessions::Flow;
+use crate::Service;
+use crate::consumers::{Consumers, JmsTransaction, Rollback};
 use crate::fault::{Fault, Status};
-use crate::receivers::Work;
+use crate::message_id::MessageId;
 
-/// Unless the settings say otherwise.
+/// The settings may give another limit.
 const MAX_OPEN: usize = 65_536;
 const XID_LEN: usize = 136;
 
@@ -26,30 +29,38 @@ const FAIL: i64 = 0x2000_0000;
 
 #[derive(Default)]
 pub(super) struct Transactions {
-    open: HashMap<u64, Open>,
+    open: HashMap<u64, OpenTransaction>,
     by_xid: HashMap<Vec<u8>, u64>,
 }
 
-pub(super) struct Open {
-    pub work: Work,
-    /// Of a local one, unless a container runs it.
+pub(super) struct OpenTransaction {
+    pub transaction: JmsTransaction,
+    /// A local transaction has a session, unless a container runs it.
     session: Option<u64>,
-    /// Empty for a local one.
+    /// This is empty for a local transaction.
     xid: Vec<u8>,
     has_ended: bool,
     /// Why it can only be rolled back.
     failure: Option<String>,
 }
 
-impl Open {
-    pub(super) fn spoil(&mut self, reason: &str) {
+impl OpenTransaction {
+    pub(super) fn mark_rollback_only(&mut self, reason: &str) {
         self.failure.get_or_insert_with(|| reason.to_owned());
     }
 }
 
 impl Transactions {
-    pub(super) fn open(&mut self, id: u64) -> Result<&mut Open, Fault> {
+    pub(super) fn open(&mut self, id: u64) -> Result<&mut OpenTransaction, Fault> {
         self.open.get_mut(&id).ok_or_else(unknown)
+    }
+
+    /// Returns the transaction that a message is sent in, if any.
+    pub(super) fn named_by_message(
+        &mut self,
+        packet: &Packet,
+    ) -> Result<Option<&mut OpenTransaction>, Fault> {
+        packet.item_number(TRANSACTION).map(|id| self.open(id)).transpose()
     }
 
     fn id_in(&self, packet: &Packet) -> Option<u64> {
@@ -61,16 +72,20 @@ impl Transactions {
         id.filter(|id| self.open.contains_key(id))
     }
 
-    fn take(&mut self, id: u64) -> Option<Open> {
+    fn take(&mut self, id: u64) -> Option<OpenTransaction> {
         self.open.remove(&id).inspect(|open| _ = self.by_xid.remove(&open.xid))
     }
 
-    /// One that cannot commit stays, for the rollback that the client sends next.
-    fn take_sound(&mut self, packet: &Packet, link: &mut Link) -> Result<Option<Open>, Fault> {
+    /// A transaction that cannot commit stays, for the rollback that the client sends next.
+    fn take_committable(
+        &mut self,
+        packet: &Packet,
+        link: &mut Link,
+    ) -> Result<Option<OpenTransaction>, Fault> {
         let Some(id) = self.id_in(packet) else { return Ok(None) };
         let open = self.open(id)?;
-        if let Err(refusal) = link.vet(&open.work.transaction) {
-            open.spoil(&refusal.detail);
+        if let Err(refusal) = link.vet(&open.transaction.staged) {
+            open.mark_rollback_only(&refusal.detail);
         }
         if let Some(reason) = &open.failure {
             return Err(Status::Conflict
@@ -78,132 +93,153 @@ impl Transactions {
         }
         Ok(self.take(id))
     }
-}
 
-impl Connected {
-    /// It never answers 409, at which the client would try again without end.
-    pub(super) fn start_transaction(&mut self, packet: &Packet) -> Answer {
-        let (transactions, xid) = (&mut self.transactions, packet.body);
+    /// This never answers 409, at which the client would try again without end.
+    pub(super) fn start(&mut self, packet: &Packet, service: &Service) -> Answer {
+        let xid = packet.body;
         let goes_on = xa_flags(packet) & JOIN_OR_RESUME != 0;
-        let max_open = self.client.service.broker.limits().open_transactions.unwrap_or(MAX_OPEN);
-        let id = match transactions.by_xid.get(xid).copied() {
+        let max_open = service.broker.limits().open_transactions.unwrap_or(MAX_OPEN);
+        let id = match self.by_xid.get(xid).copied() {
             Some(id) if goes_on => id,
             Some(_) => return Err(Status::Error.because("a branch of that Xid is open already")),
             None if goes_on => return Err(unknown()),
             None if ![0, XID_LEN].contains(&xid.len()) => {
                 return Err(Status::BadRequest.because("that is not an Xid"));
             }
-            None if transactions.open.len() >= max_open => {
+            None if self.open.len() >= max_open => {
                 return Err(Status::Full
                     .because(format_args!("a connection may have {max_open} open transactions")));
             }
             None => {
-                let (id, session) = (self.client.service.new_id(), packet.id_of("JMQSessionID"));
-                let open = Open {
-                    work: Work::new(id),
+                let id = service.new_id();
+                let session = packet.id_of("JMQSessionID");
+                let open = OpenTransaction {
+                    transaction: JmsTransaction::new(id),
                     session,
                     xid: xid.to_vec(),
                     has_ended: false,
                     failure: None,
                 };
-                transactions.open.insert(id, open);
-                transactions.by_xid.extend((!xid.is_empty()).then(|| (xid.to_vec(), id)));
+                self.open.insert(id, open);
+                if !xid.is_empty() {
+                    self.by_xid.insert(xid.to_vec(), id);
+                }
                 id
             }
         };
-        transactions.open(id)?.has_ended = false;
+        self.open(id)?.has_ended = false;
         Ok(Reply::ok().long("JMQTransactionID", id))
     }
 
-    pub(super) fn end_transaction(&mut self, packet: &Packet) -> Answer {
-        let id = self.transactions.id_in(packet).ok_or_else(unknown)?;
-        let open = Some(self.transactions.open(id)?)
-            .filter(|it| !it.xid.is_empty())
-            .ok_or_else(unknown)?;
+    pub(super) fn end(&mut self, packet: &Packet) -> Answer {
+        let id = self.id_in(packet).ok_or_else(unknown)?;
+        let open = self.open(id)?;
+        if open.xid.is_empty() {
+            return Err(unknown());
+        }
         if xa_flags(packet) & FAIL != 0 {
-            open.spoil("its branch was ended as failed");
+            open.mark_rollback_only("its branch was ended as failed");
         }
         open.has_ended = xa_flags(packet) & SUSPEND == 0 && !packet.is_true("JMQNoOp");
         Ok(Reply::ok().long("JMQTransactionID", id))
     }
 
-    pub(super) fn prepare(&mut self, packet: &Packet) -> Answer {
+    pub(super) async fn prepare(
+        &mut self,
+        packet: &Packet<'_>,
+        link: &mut Link,
+        consumers: &mut Consumers<MessageId, Flow>,
+    ) -> Answer {
         if packet.body.len() != XID_LEN {
             return Err(Status::BadRequest.because("only an XA branch can be prepared"));
         }
-        match self.transactions.take_sound(packet, &mut self.client.link)? {
-            Some(open) => self.hand_to_core(open)?,
-            None if branches::prepared(&mut self.client.link).contains(&packet.body.to_vec()) => {}
-            None => return Err(unknown()),
+        match self.take_committable(packet, link)? {
+            Some(open) => consumers.prepare(link, &open.xid, open.transaction)?,
+            None => {
+                if !branches::prepared(link).await.iter().any(|xid| xid == packet.body) {
+                    return Err(unknown());
+                }
+            }
         }
         Ok(Reply::ok())
     }
 
-    pub(super) fn commit(&mut self, packet: &Packet) -> Answer {
-        let (link, receivers) = (&mut self.client.link, &mut self.consuming.receivers);
-        match self.transactions.take_sound(packet, link)? {
+    pub(super) async fn commit(
+        &mut self,
+        packet: &Packet<'_>,
+        link: &mut Link,
+        consumers: &mut Consumers<MessageId, Flow>,
+    ) -> Answer {
+        match self.take_committable(packet, link)? {
             Some(open) => {
-                let outcome = receivers.conclude(link, open.work, Link::commit_whole);
+                let outcome = consumers.commit(link, open.transaction).await;
                 outcome.map_err(|refusal| Status::Error.because(refusal.detail))?;
             }
-            None if branches::decide(link, packet.body, true)? => {}
-            None => return Err(unknown()),
+            None => decide(link, packet.body, Decision::Commit).await?,
         }
         Ok(Reply::ok())
     }
 
     /// A session has asked for its messages again before this. A container leaves that to the broker.
-    pub(super) fn roll_back(&mut self, packet: &Packet) -> Answer {
-        match self.transactions.id_in(packet).and_then(|id| self.transactions.take(id)) {
+    pub(super) async fn roll_back(
+        &mut self,
+        packet: &Packet<'_>,
+        link: &mut Link,
+        consumers: &mut Consumers<MessageId, Flow>,
+    ) -> Answer {
+        match self.id_in(packet).and_then(|id| self.take(id)) {
             Some(open) => {
                 let requeues = packet.is_true("JMQRedeliver")
                     || (open.session.is_none() && open.xid.is_empty());
-                self.consuming.receivers.roll_back(&mut self.client.link, open.work, requeues);
+                let rollback = if requeues { Rollback::Requeue } else { Rollback::Keep };
+                consumers.roll_back(link, open.transaction, rollback);
             }
-            None if branches::decide(&mut self.client.link, packet.body, false)? => {}
-            None => return Err(unknown()),
+            None => decide(link, packet.body, Decision::RollBack).await?,
         }
         Ok(Reply::ok())
     }
 
-    /// All come at the start of a scan. More at a later call would keep the scan going for ever.
-    pub(super) fn recover(&mut self, packet: &Packet) -> Reply {
+    /// All branches come at the start of a scan. More at a later call would keep the scan going for ever.
+    pub(super) async fn recover(packet: &Packet<'_>, link: &mut Link) -> Reply {
         let xids = if xa_flags(packet) & START_SCAN != 0 {
-            branches::prepared(&mut self.client.link)
+            branches::prepared(link).await
         } else {
             Vec::new()
         };
         Reply::ok().int("JMQQuantity", xids.len() as i32).body(xids.concat())
     }
 
-    pub(super) fn roll_back_session(&mut self, session: u64) {
-        for (_, open) in self
-            .transactions
-            .open
-            .extract_if(|_, open| open.session == Some(session) && open.xid.is_empty())
+    pub(super) fn roll_back_session(
+        &mut self,
+        session: u64,
+        link: &mut Link,
+        consumers: &mut Consumers<MessageId, Flow>,
+    ) {
+        for (_, open) in
+            self.open.extract_if(|_, open| open.session == Some(session) && open.xid.is_empty())
         {
-            self.consuming.receivers.roll_back(&mut self.client.link, open.work, false);
+            consumers.roll_back(link, open.transaction, Rollback::Keep);
         }
     }
 
     /// An application may close its connection before its transaction manager decides. So a branch
     /// that has ended outlives the connection, as if it had been prepared.
-    pub(super) fn detach_ended_branches(&mut self) {
-        let ended =
-            self.transactions.open.extract_if(|_, open| open.has_ended && open.failure.is_none());
-        for (_, open) in ended.collect::<Vec<_>>() {
-            if let Err(fault) = self.hand_to_core(open) {
-                tracing::warn!(cause = ?fault.reason, "rolled back an XA branch whose connection has gone");
+    pub(super) fn detach_ended_branches(
+        &mut self,
+        link: &mut Link,
+        consumers: &mut Consumers<MessageId, Flow>,
+    ) {
+        let ended = self.open.extract_if(|_, open| open.has_ended && open.failure.is_none());
+        for (_, open) in ended {
+            if let Err(refusal) = consumers.prepare(link, &open.xid, open.transaction) {
+                tracing::warn!(cause = ?refusal.detail, "rolled back an XA branch whose connection has gone");
             }
         }
     }
+}
 
-    fn hand_to_core(&mut self, Open { work, xid, .. }: Open) -> Result<(), Fault> {
-        Ok(self
-            .consuming
-            .receivers
-            .conclude(&mut self.client.link, work, |link, it| link.prepare(&xid, it))?)
-    }
+async fn decide(link: &mut Link, xid: &[u8], decision: Decision) -> Result<(), Fault> {
+    if branches::decide(link, xid, decision).await? { Ok(()) } else { Err(unknown()) }
 }
 
 fn xa_flags(packet: &Packet) -> i64 {

@@ -4,18 +4,18 @@ use std::collections::HashMap;
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use ferrymq_broker::{ConsumerId, Inbox, Link, MAX_NAME_LEN, Outcome};
+use ferrymq_broker::{ConsumerId, Inbox, MAX_NAME_LEN, Outcome, Transaction};
 use ferrymq_net::{Output, Peer};
 
 use super::mapping;
 use super::syntax::{Command, Syntax};
-use crate::client::Client;
+use crate::client::{Client, Sent};
 use crate::destination::{Destination, Domain};
 use crate::envelope::Envelope;
 use crate::fault::{Fault, Status};
-use crate::outbox::Precedence;
-use crate::receivers::{Receivers, Work};
-use crate::subscription::Terms;
+
+use crate::consumers::{Consumers, JmsTransaction, Rollback};
+use crate::subscription::SubscribeOptions;
 
 const MAX_ALIASES: usize = 10_000;
 const DURABLE_NAME: &str = "durable-subscriber-name";
@@ -25,12 +25,12 @@ pub(super) struct Connected {
     inbox: Arc<Inbox>,
     address: IpAddr,
     /// Messages go by their `message-id`.
-    receivers: Receivers<String, Subscription>,
+    consumers: Consumers<String, Subscription>,
     by_id: HashMap<String, ConsumerId>,
     /// The temporary destinations that the client's own names stand for.
-    aliases: HashMap<(Domain, String), Destination>,
-    /// There is only ever one.
-    transaction: Option<(String, Work)>,
+    aliases: HashMap<Destination, Destination>,
+    /// A connection has at most one open transaction.
+    transaction: Option<(String, JmsTransaction)>,
     last_aborted: Option<String>,
 }
 
@@ -44,43 +44,76 @@ enum AckMode {
     Auto,
     Individual,
     Cumulative,
-    /// Cumulative, and always within the open transaction.
+    /// Acknowledgements are cumulative, and always within the open transaction.
     Transactional,
+}
+
+/// What remains to be done for a command that may have to wait.
+pub(super) enum Continuation {
+    /// The SEND names a temporary destination that does not exist yet.
+    CreateTemporariesAndSend,
+    CreateAndSend,
+    Subscribe,
+    Unsubscribe,
+    Commit,
 }
 
 impl Connected {
     pub(super) fn new(client: Client, peer: &Peer) -> Self {
-        let (receivers, by_id, aliases, transaction, last_aborted) = Default::default();
-        let (inbox, address) = (peer.inbox.clone(), peer.address.ip());
-        Self { client, inbox, address, receivers, by_id, aliases, transaction, last_aborted }
+        Self {
+            client,
+            inbox: peer.inbox.clone(),
+            address: peer.address.ip(),
+            consumers: Consumers::default(),
+            by_id: HashMap::new(),
+            aliases: HashMap::new(),
+            transaction: None,
+            last_aborted: None,
+        }
     }
 
-    /// Returns how its receipt stands to deliveries.
-    pub(super) fn handle(&mut self, command: Command) -> Result<Precedence, Fault> {
+    /// Handles a command, or returns what has to be awaited for it.
+    pub(super) fn handle(&mut self, command: &Command) -> Result<Option<Continuation>, Fault> {
         match &*command.name {
-            "SEND" => self.send(&command)?,
-            "SUBSCRIBE" => return self.subscribe(&command).map(|()| Precedence::Gate),
-            "UNSUBSCRIBE" => self.unsubscribe(&command)?,
-            "ACK" => self.settle(&command, Outcome::Acknowledge)?,
-            "NACK" => self.settle(&command, Outcome::Abandon)?,
-            "BEGIN" => self.begin(required(&command, "transaction")?)?,
-            "COMMIT" => self.commit(required(&command, "transaction")?)?,
-            "ABORT" => self.abort(required(&command, "transaction")?)?,
+            "SEND" => return self.try_send(command),
+            "SUBSCRIBE" => return Ok(Some(Continuation::Subscribe)),
+            "UNSUBSCRIBE" => return Ok(Some(Continuation::Unsubscribe)),
+            "COMMIT" => return Ok(Some(Continuation::Commit)),
+            "ACK" => self.settle(command, Outcome::Acknowledge)?,
+            "NACK" => self.settle(command, Outcome::Abandon)?,
+            "BEGIN" => self.begin(required(command, "transaction")?)?,
+            "ABORT" => self.abort(required(command, "transaction")?)?,
             _ => return Err(Status::BadRequest.because("the connection has logged in already")),
         }
-        Ok(Precedence::Ordinary)
+        Ok(None)
+    }
+
+    pub(super) async fn perform(
+        &mut self,
+        command: &Command<'_>,
+        continuation: Continuation,
+    ) -> Result<(), Fault> {
+        self.client.link.flush();
+        match continuation {
+            Continuation::CreateTemporariesAndSend | Continuation::CreateAndSend => {
+                self.send(command, continuation).await
+            }
+            Continuation::Subscribe => self.subscribe(command).await,
+            Continuation::Unsubscribe => self.unsubscribe(command).await,
+            Continuation::Commit => self.commit(required(command, "transaction")?).await,
+        }
     }
 
     pub(super) fn deliver(&mut self, syntax: Syntax, out: &mut Output) {
         while out.has_room()
             && let Some(consumer) = self.inbox.next_ready()
         {
-            let is_supplied = self.receivers.deliver(
+            let is_active = self.consumers.deliver(
                 &mut self.client,
                 consumer,
                 usize::MAX,
-                |subscription, arrival| {
-                    let id = arrival.envelope.shown_id();
+                |subscription, outgoing| {
+                    let id = outgoing.envelope.jms_message_id();
                     let mut headers = vec![
                         ("subscription", subscription.id.as_str().into()),
                         ("message-id", id.as_str().into()),
@@ -89,20 +122,20 @@ impl Connected {
                         (subscription.mode != AckMode::Auto)
                             .then(|| ("ack", [&*subscription.id, &id].concat().into())),
                     );
-                    mapping::add_headers(arrival, &mut headers);
+                    mapping::add_headers(outgoing, &mut headers);
                     out.frame(|out| {
                         syntax.write(
                             "MESSAGE",
                             &headers,
-                            Some(mapping::body(&arrival.envelope)),
+                            Some(mapping::body(&outgoing.envelope)),
                             out,
                         )
                     });
                     id
                 },
             );
-            if !is_supplied
-                && let Some(id) = self.receivers.get(consumer).map(|it| it.front.id.clone())
+            if !is_active
+                && let Some(id) = self.consumers.get(consumer).map(|it| it.front.id.clone())
             {
                 out.frame(|out| {
                     out.extend(syntax.error(
@@ -115,24 +148,54 @@ impl Connected {
         }
     }
 
-    fn send(&mut self, command: &Command) -> Result<(), Fault> {
-        let to = self.destination(required(command, "destination")?)?;
-        let reply_to = command.get("reply-to").map(|it| self.destination(it)).transpose()?;
-        let envelope = Envelope {
-            id: self.client.new_message_id(),
-            reply_to,
-            ..mapping::envelope(command, self.client.link.now())?
+    fn try_send(&mut self, command: &Command) -> Result<Option<Continuation>, Fault> {
+        let Some(to) = self.known_destination(required(command, "destination")?)? else {
+            return Ok(Some(Continuation::CreateTemporariesAndSend));
         };
-        let work =
-            command.get("transaction").map(|name| open(&mut self.transaction, name)).transpose()?;
-        match self.client.send(&to, envelope, work.map(|work| &mut work.transaction)) {
-            // A reply is no worse for its requester having gone.
-            Err(fault) if fault.status == Status::NotFound && to.is_temporary() => Ok(()),
-            outcome => outcome,
+        let reply_to =
+            match command.get("reply-to").map(|it| self.known_destination(it)).transpose()? {
+                Some(None) => return Ok(Some(Continuation::CreateTemporariesAndSend)),
+                known => known.flatten(),
+            };
+        let mut envelope = self.envelope(command, reply_to)?;
+        let transaction = staged_in(&mut self.transaction, command)?;
+        match self.client.try_send(&to, &mut envelope, transaction) {
+            Ok(Sent::NeedsDestination) => Ok(Some(Continuation::CreateAndSend)),
+            outcome => ignore_missing_requester(&to, outcome.map(drop)).map(|()| None),
         }
     }
 
-    fn subscribe(&mut self, command: &Command) -> Result<(), Fault> {
+    async fn send(
+        &mut self,
+        command: &Command<'_>,
+        continuation: Continuation,
+    ) -> Result<(), Fault> {
+        let to = self.destination(required(command, "destination")?).await?;
+        let reply_to = match command.get("reply-to") {
+            Some(path) => Some(self.destination(path).await?),
+            None => None,
+        };
+        let mut envelope = self.envelope(command, reply_to)?;
+        let transaction = staged_in(&mut self.transaction, command)?;
+        let outcome = match continuation {
+            Continuation::CreateAndSend => {
+                self.client.create_and_send(&to, &mut envelope, transaction).await
+            }
+            _ => self.client.send(&to, &mut envelope, transaction).await,
+        };
+        ignore_missing_requester(&to, outcome)
+    }
+
+    fn envelope<'a>(
+        &mut self,
+        command: &'a Command,
+        reply_to: Option<Destination>,
+    ) -> Result<Envelope<'a>, Fault> {
+        let id = self.client.new_message_id();
+        Ok(Envelope { id, reply_to, ..mapping::envelope(command, self.client.link.now())? })
+    }
+
+    async fn subscribe(&mut self, command: &Command<'_>) -> Result<(), Fault> {
         let id = required(command, "id")?;
         if self.by_id.contains_key(id) || id.len() > MAX_NAME_LEN {
             return Err(Status::BadRequest.because(format_args!(
@@ -150,8 +213,8 @@ impl Connected {
             (None, Some("client-individual")) => AckMode::Individual,
             (None, _) => AckMode::Auto,
         };
-        let destination = self.destination(required(command, "destination")?)?;
-        let terms = Terms {
+        let destination = self.destination(required(command, "destination")?).await?;
+        let options = SubscribeOptions {
             selector: command.get("selector"),
             no_local: command.get("no-local").is_some_and(|it| it.eq_ignore_ascii_case("true")),
             name: command.get(DURABLE_NAME),
@@ -159,54 +222,55 @@ impl Connected {
             is_shared: false,
             acknowledges: mode != AckMode::Auto,
         };
-        if terms.no_local && destination.domain == Domain::Queue {
+        if options.no_local && destination.domain == Domain::Queue {
             return Err(Status::BadRequest.because("no-local is only for topics"));
         }
-        let source = self.client.subscribe(destination, id, &terms)?;
-        let consumer = self.receivers.add(source, &terms, Subscription { id: id.to_owned(), mode });
+        let source = self.client.subscribe(destination, id, &options).await?;
+        let consumer =
+            self.consumers.add(source, &options, Subscription { id: id.to_owned(), mode });
         self.by_id.insert(id.to_owned(), consumer);
         Ok(())
     }
 
-    fn unsubscribe(&mut self, command: &Command) -> Result<(), Fault> {
+    async fn unsubscribe(&mut self, command: &Command<'_>) -> Result<(), Fault> {
         let was_open = command.get("id").is_some_and(|id| self.end_subscription(id));
         match command.get(DURABLE_NAME) {
-            Some(name) => self.client.unsubscribe(name),
+            Some(name) => self.client.unsubscribe(name).await,
             None if was_open => Ok(()),
             None => Err(Status::NotFound.because("there is no subscription of that id")),
         }
     }
 
     fn end_subscription(&mut self, id: &str) -> bool {
-        let consumer = self.by_id.remove(id);
-        consumer
-            .inspect(|it| self.receivers.close(&mut self.client.link, *it, 0, Outcome::Requeue))
-            .is_some()
+        let Some(consumer) = self.by_id.remove(id) else { return false };
+        self.consumers.close(&mut self.client.link, consumer, 0, Outcome::Requeue);
+        true
     }
 
     fn settle(&mut self, command: &Command, outcome: Outcome) -> Result<(), Fault> {
         let ack = required(command, "id")?;
-        // It is the subscription's id and then the message's, and either may have `ID:` in it.
+        // The header has the subscription's id and then the message's, and either may have `ID:` in it.
         let splits = ack.match_indices("ID:").map(|(at, _)| ack.split_at(at));
         let found = splits.take_while(|(id, _)| id.len() <= MAX_NAME_LEN).find_map(
             |(subscription, message)| {
                 let consumer = *self.by_id.get(subscription)?;
-                let receiver = self.receivers.get(consumer)?;
-                let (last, mode) = (receiver.find(&message.to_owned())?, receiver.front.mode);
+                let entry = self.consumers.get(consumer)?;
+                let last = entry.find(&message.to_owned())?;
+                let mode = entry.front.mode;
                 let is_cumulative = mode != AckMode::Individual && outcome == Outcome::Acknowledge;
                 Some((
                     consumer,
                     mode,
-                    receiver.unacknowledged(if is_cumulative { 0..=last } else { last..=last }),
+                    entry.unacknowledged(if is_cumulative { 0..=last } else { last..=last }),
                 ))
             },
         );
         let found = found.filter(|(.., serials)| !serials.is_empty());
         let (consumer, mode, serials) = found
             .ok_or_else(|| Status::NotFound.because("no message waits for that acknowledgement"))?;
-        let work = match (command.get("transaction"), &mut self.transaction) {
+        let transaction = match (command.get("transaction"), &mut self.transaction) {
             (Some(name), transaction) => Some(open(transaction, name)?),
-            (None, Some((_, work))) if mode == AckMode::Transactional => Some(work),
+            (None, Some((_, transaction))) if mode == AckMode::Transactional => Some(transaction),
             (None, None) if mode == AckMode::Transactional => {
                 return Err(
                     Status::BadRequest.because("this subscription needs an open transaction")
@@ -214,9 +278,9 @@ impl Connected {
             }
             (None, _) => None,
         };
-        match work.filter(|_| outcome == Outcome::Acknowledge) {
-            Some(work) => self.receivers.promise(work, consumer, &serials),
-            None => self.receivers.settle(&mut self.client.link, consumer, &serials, outcome),
+        match transaction.filter(|_| outcome == Outcome::Acknowledge) {
+            Some(transaction) => self.consumers.acknowledge_in(transaction, consumer, &serials),
+            None => self.consumers.settle(&mut self.client.link, consumer, &serials, outcome),
         }
         Ok(())
     }
@@ -227,21 +291,22 @@ impl Connected {
                 Status::Conflict.because(format_args!("the transaction '{open}' is still open"))
             );
         }
-        self.transaction = Some((name.to_owned(), Work::new(self.client.service.new_id())));
+        self.transaction =
+            Some((name.to_owned(), JmsTransaction::new(self.client.service.new_id())));
         Ok(())
     }
 
-    fn commit(&mut self, name: &str) -> Result<(), Fault> {
-        let (_, work) =
+    async fn commit(&mut self, name: &str) -> Result<(), Fault> {
+        let (_, transaction) =
             self.transaction.take_if(|(open, _)| open == name).ok_or_else(|| not_open(name))?;
-        self.receivers.conclude(&mut self.client.link, work, Link::commit_whole)?;
+        self.consumers.commit(&mut self.client.link, transaction).await?;
         Ok(())
     }
 
-    /// Repeating the last one succeeds.
+    /// Repeating the last ABORT succeeds.
     fn abort(&mut self, name: &str) -> Result<(), Fault> {
-        if let Some((name, work)) = self.transaction.take_if(|(open, _)| open == name) {
-            self.receivers.roll_back(&mut self.client.link, work, true);
+        if let Some((name, transaction)) = self.transaction.take_if(|(open, _)| open == name) {
+            self.consumers.roll_back(&mut self.client.link, transaction, Rollback::Requeue);
             self.last_aborted = Some(name);
         } else if self.last_aborted.as_deref() != Some(name) {
             return Err(not_open(name));
@@ -249,35 +314,73 @@ impl Connected {
         Ok(())
     }
 
-    /// A temporary one is made when its alias is first used.
-    fn destination(&mut self, path: &str) -> Result<Destination, Fault> {
-        let (prefix, name) =
-            path.strip_prefix('/').and_then(|it| it.split_once('/')).unwrap_or_default();
-        let domain = match prefix.trim_start_matches("temp-") {
-            "queue" => Domain::Queue,
-            "topic" => Domain::Topic,
-            _ => {
-                return Err(Status::BadRequest.because(
-                    "a destination starts with /queue/, /topic/, /temp-queue/ or /temp-topic/",
-                ));
-            }
+    /// Returns `None` for the alias of a temporary destination that has not been created yet.
+    fn known_destination(&self, path: &str) -> Result<Option<Destination>, Fault> {
+        Ok(match parse_path(path)? {
+            Path::Name(destination) => Some(destination),
+            Path::Alias(alias) => self.aliases.get(&alias).cloned(),
+        })
+    }
+
+    /// A temporary destination is created when its alias is first used.
+    async fn destination(&mut self, path: &str) -> Result<Destination, Fault> {
+        let alias = match parse_path(path)? {
+            Path::Name(destination) => return Ok(destination),
+            Path::Alias(alias) => alias,
         };
-        let destination = Destination::new(domain, name.trim())?;
-        if !prefix.starts_with("temp-") || destination.is_temporary() {
-            return Ok(destination);
-        } else if let Some(known) = self.aliases.get(&(domain, destination.name.clone())) {
+        if let Some(known) = self.aliases.get(&alias) {
             return Ok(known.clone());
         } else if self.aliases.len() == MAX_ALIASES {
             return Err(Status::Full.because(format_args!(
                 "a connection may have {MAX_ALIASES} temporary destinations"
             )));
         }
-        let place = format_args!("{}/{}/{}", self.address, self.client.id, self.aliases.len() + 1);
-        let temporary = Destination::temporary(domain, place);
-        self.client.own(&temporary)?;
-        self.aliases.insert((domain, destination.name), temporary.clone());
+        let suffix = format!("{}/{}/{}", self.address, self.client.id, self.aliases.len() + 1);
+        let temporary = Destination::temporary(alias.domain, suffix);
+        self.client.create_temporary(&temporary).await?;
+        self.aliases.insert(alias, temporary.clone());
         Ok(temporary)
     }
+}
+
+enum Path {
+    Name(Destination),
+    /// The client's own name for a temporary destination.
+    Alias(Destination),
+}
+
+fn parse_path(path: &str) -> Result<Path, Fault> {
+    let (prefix, name) =
+        path.strip_prefix('/').and_then(|it| it.split_once('/')).unwrap_or_default();
+    let domain = match prefix.trim_start_matches("temp-") {
+        "queue" => Domain::Queue,
+        "topic" => Domain::Topic,
+        _ => {
+            return Err(Status::BadRequest.because(
+                "a destination starts with /queue/, /topic/, /temp-queue/ or /temp-topic/",
+            ));
+        }
+    };
+    let destination = Destination::new(domain, name.trim())?;
+    let is_alias = prefix.starts_with("temp-") && !destination.is_temporary();
+    Ok(if is_alias { Path::Alias(destination) } else { Path::Name(destination) })
+}
+
+/// A reply is no worse for its requester having gone.
+fn ignore_missing_requester(to: &Destination, outcome: Result<(), Fault>) -> Result<(), Fault> {
+    match outcome {
+        Err(fault) if fault.status == Status::NotFound && to.is_temporary() => Ok(()),
+        outcome => outcome,
+    }
+}
+
+/// Returns the transaction that a SEND names, if any.
+fn staged_in<'a>(
+    transaction: &'a mut Option<(String, JmsTransaction)>,
+    command: &Command,
+) -> Result<Option<&'a mut Transaction>, Fault> {
+    let Some(name) = command.get("transaction") else { return Ok(None) };
+    Ok(Some(&mut open(transaction, name)?.staged))
 }
 
 fn required<'a>(command: &'a Command, header: &str) -> Result<&'a str, Fault> {
@@ -287,13 +390,13 @@ fn required<'a>(command: &'a Command, header: &str) -> Result<&'a str, Fault> {
 }
 
 fn open<'a>(
-    transaction: &'a mut Option<(String, Work)>,
+    transaction: &'a mut Option<(String, JmsTransaction)>,
     name: &str,
-) -> Result<&'a mut Work, Fault> {
+) -> Result<&'a mut JmsTransaction, Fault> {
     transaction
         .as_mut()
         .filter(|(open, _)| open == name)
-        .map(|(_, work)| work)
+        .map(|(_, transaction)| transaction)
         .ok_or_else(|| not_open(name))
 }
 

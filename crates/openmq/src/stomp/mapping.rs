@@ -5,10 +5,10 @@ use std::borrow::Cow;
 use ferrymq_broker::{MAX_NAME_LEN, TableBuf, Timestamp, Value};
 
 use super::syntax::{Body, Command};
+use crate::consumers::Outgoing;
 use crate::destination::Destination;
 use crate::envelope::{BodyKind, DEFAULT_PRIORITY, Envelope, MAX_PRIORITY};
 use crate::fault::{Fault, Status};
-use crate::receivers::Arrival;
 
 /// The headers of SEND that do not become properties.
 const RESERVED: [&str; 15] = [
@@ -29,7 +29,7 @@ const RESERVED: [&str; 15] = [
     "type",
 ];
 
-/// All but its id and `reply-to`. As in Open MQ, every message is persistent.
+/// Maps all of a SEND but its id and `reply-to`. As in Open MQ, every message is persistent.
 pub(super) fn envelope<'a>(command: &'a Command, now: Timestamp) -> Result<Envelope<'a>, Fault> {
     let number = |name: &str, max: u64, default: u64| {
         let number =
@@ -68,7 +68,7 @@ pub(super) fn envelope<'a>(command: &'a Command, now: Timestamp) -> Result<Envel
 
 /// Adds all but `subscription`, `message-id` and `ack`. The broker's own come first, and so win.
 pub(super) fn add_headers<'a>(
-    Arrival { envelope, destination, count }: &'a Arrival,
+    Outgoing { envelope, destination, count }: &'a Outgoing,
     headers: &mut Vec<(&'a str, Cow<'a, str>)>,
 ) {
     headers.extend([

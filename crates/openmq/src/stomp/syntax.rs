@@ -32,6 +32,15 @@ pub(super) struct Command<'a> {
 }
 
 impl Command<'_> {
+    pub(super) fn into_owned(self) -> Command<'static> {
+        Command {
+            name: self.name,
+            headers: self.headers,
+            body: self.body.into_owned().into(),
+            is_bytes: self.is_bytes,
+        }
+    }
+
     pub(super) fn get(&self, name: &str) -> Option<&str> {
         self.headers.get(name).map(String::as_str)
     }
@@ -52,7 +61,7 @@ struct JsonFrame {
     body: JsonBody,
 }
 
-/// Holds them to the limits of a frame as they are read, since a map takes many times their bytes.
+/// This holds headers to the limits of a frame as they are read, since a map takes many times their bytes.
 struct JsonHeaders;
 
 impl JsonHeaders {
@@ -69,7 +78,8 @@ impl<'de> Visitor<'de> for JsonHeaders {
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Self::Value, A::Error> {
-        let (mut headers, mut bytes) = (BTreeMap::new(), 0);
+        let mut headers = BTreeMap::new();
+        let mut bytes = 0;
         while let Some((name, value)) = map.next_entry::<String, String>()? {
             bytes += name.len() + value.len();
             headers.insert(name, value);
@@ -107,9 +117,10 @@ enum JsonEncoder {
     Base64,
 }
 
+#[derive(Clone)]
 pub(super) enum Reader {
     Frames(Parser),
-    /// With how much of an unfinished message has been searched for its end.
+    /// The number is how much of an unfinished message has been searched for its end.
     Json(usize),
 }
 
@@ -203,7 +214,9 @@ impl Syntax {
                     if command == "CONNECTED" { Version::V1_0 } else { Version::V1_2 },
                     out,
                 );
-                unique.iter().for_each(|(name, value)| frame.header(name, value.as_bytes()));
+                for (name, value) in unique {
+                    frame.header(name, value.as_bytes());
+                }
                 frame.end(bytes);
             }
             Self::Json => {
@@ -232,11 +245,15 @@ impl Syntax {
         out
     }
 
+    pub(super) fn receipt(self, id: &str) -> Vec<u8> {
+        self.to_vec("RECEIPT", &[("receipt-id", id.into())], None)
+    }
+
     pub(super) fn error(self, message: &str, receipt: Option<&str>) -> Vec<u8> {
-        let headers: Vec<_> = [("message", Some(message)), ("receipt-id", receipt)]
-            .into_iter()
-            .filter_map(|(name, value)| Some((name, value?.into())))
-            .collect();
+        let mut headers = vec![("message", message.into())];
+        if let Some(id) = receipt {
+            headers.push(("receipt-id", id.into()));
+        }
         self.to_vec("ERROR", &headers, Some(Body::Text(message)))
     }
 }

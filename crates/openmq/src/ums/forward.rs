@@ -1,9 +1,8 @@
-//! In a cluster a sid names the node that holds its session, and other nodes send its orders there.
+//! In a cluster a sid names the node that holds its session, and other nodes send its commands there.
 //!
-//! The holder acknowledges a received message only when the other node says that its caller is
+//! The owner acknowledges a received message only when the other node says that its caller is
 //! still there. So neither a caller who hangs up nor a node that dies during a wait loses one.
 
-use std::collections::HashMap;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
@@ -13,17 +12,19 @@ use ferrymq_broker::cluster::Cluster;
 use ferrymq_broker::{Broker, Closure, Peer, WebRequest};
 use ferrymq_net::http::Response;
 use ferrymq_net::nodes::Inquiry;
-use parking_lot::Mutex;
+
 use serde::{Deserialize, Serialize};
 use tokio::sync::{Notify, oneshot, watch};
-use tokio::task::AbortHandle;
+
 use tokio::time::timeout;
 
-use super::http::{Api, aside};
-use super::order::{Fields, Order, Reply, Verb};
-use super::session::SYNC_TIME;
+use super::api::Api;
+use super::blocking::run_blocking;
+use super::command::{Command, Fields, Reply, Verb};
+use super::running::RunningCommand;
+use super::session::{SYNC_TIME, node_suffix};
 use super::{Caller, Ums, UmsSettings};
-use crate::envelope::fingerprint;
+
 use crate::fault::{Fault, Status};
 
 const FORWARD_TIME: Duration = UmsSettings::MAX_RECEIVE_TIME.saturating_add(SYNC_TIME);
@@ -31,88 +32,99 @@ const FORWARD_TIME: Duration = UmsSettings::MAX_RECEIVE_TIME.saturating_add(SYNC
 const HANDOVER_TIME: Duration = Duration::from_secs(10);
 
 /// The answer has any message in base64, or else the cause of a failure.
-const ORDER: Inquiry<Errand, Result<Option<String>, String>> = Inquiry::new("ums-order");
-/// Ends the errand of that id, with whether its caller takes the message. The answer is whether it
+const RUN: Inquiry<ForwardedCommand, Result<Option<String>, String>> = Inquiry::new("ums-order");
+/// Ends the forwarded command of that id, with whether its caller takes the message. The answer is whether it
 /// was still under way.
-const CONCLUDE: Inquiry<(u64, bool), bool> = Inquiry::new("ums-conclude");
+const FINISH: Inquiry<(u64, bool), bool> = Inquiry::new("ums-conclude");
 
 #[derive(Serialize, Deserialize)]
-struct Errand {
+struct ForwardedCommand {
     id: u64,
     api: Api,
     fields: Vec<(String, String)>,
-    /// In base64.
+    /// The body is in base64.
     message: String,
     addresses: [SocketAddr; 2],
     is_loopback: bool,
     request: Option<Arc<WebRequest>>,
 }
 
-/// Those that this node is carrying out for others, each with what tells it that its message is taken.
-#[derive(Default)]
-pub(super) struct Errands(Mutex<HashMap<u64, (AbortHandle, Arc<Notify>)>>);
-
-/// Holds an errand's place, however it ends.
-struct Entry(Arc<Ums>, u64);
+/// Takes a command off the list of those running, however it ends.
+struct Entry {
+    ums: Arc<Ums>,
+    id: u64,
+}
 
 impl Drop for Entry {
     fn drop(&mut self) {
-        self.0.errands.0.lock().remove(&self.1);
+        self.ums.running.lock().remove(&self.id);
     }
 }
 
-/// Calls an errand off if it is dropped with its id, as it is when the caller hangs up.
-struct Recall<'a> {
+/// Dropping this while it has an id cancels the forwarded command, as when the caller hangs up.
+struct CancelOnDrop<'a> {
     cluster: &'a Cluster,
-    holder: &'a str,
+    owner: &'a str,
     id: Option<u64>,
 }
 
-impl Drop for Recall<'_> {
+impl Drop for CancelOnDrop<'_> {
     fn drop(&mut self) {
         if let Some(id) = self.id {
-            drop(CONCLUDE.ask(self.cluster, self.holder, &(id, false)));
+            drop(FINISH.ask(self.cluster, self.owner, &(id, false)));
         }
     }
 }
 
-/// How the sids of a node end. Its name would not fit their form, and tells more than a caller needs.
-pub(super) fn mark(node: &str) -> String {
-    format!("-{:016x}", fingerprint(node))
-}
-
-/// The cluster and the node, if another one that runs holds the order's sid.
-pub(super) fn holder<'a>(broker: &'a Broker, order: &Order) -> Option<(&'a Cluster, Arc<str>)> {
-    let cluster = broker.cluster().filter(|_| order.verb != Verb::Login)?;
-    let sid = order.fields.get("sid").filter(|it| !it.ends_with(&mark(cluster.name())))?;
+/// The cluster and the node, if another one that runs holds the command's sid.
+fn owner<'a>(broker: &'a Broker, command: &Command) -> Option<(&'a Cluster, Arc<str>)> {
+    let cluster = broker.cluster().filter(|_| command.verb != Verb::Login)?;
+    let sid = command.fields.get("sid").filter(|it| !it.ends_with(&node_suffix(cluster.name())))?;
     let mut nodes = cluster.nodes().into_iter();
-    Some((cluster, nodes.find(|it| it.is_running && sid.ends_with(&mark(&it.name)))?.name))
+    Some((cluster, nodes.find(|it| it.is_running && sid.ends_with(&node_suffix(&it.name)))?.name))
 }
 
 impl Ums {
+    /// Runs a command here, or on the node that has its sid.
+    pub(super) async fn dispatch(
+        &self,
+        command: Command,
+        api: Api,
+        caller: Caller,
+    ) -> Result<Response, Fault> {
+        self.trace(command.verb, &command.fields, &caller.peer);
+        match owner(&self.service.broker, &command) {
+            Some(owner) => self.forward(owner, command, api, caller).await,
+            None => self.perform(command, api, caller, |reply| api.write(reply)).await,
+        }
+    }
+
     pub(super) fn offer(self: &Arc<Self>) {
-        ORDER.offer(&self.service.broker, self, Self::run_errand);
-        CONCLUDE.offer(&self.service.broker, self, |ums, (id, is_taken)| async move {
-            let errand = ums.errands.0.lock().remove(&id);
-            errand
-                .map(|(task, taken)| if is_taken { taken.notify_one() } else { task.abort() })
-                .is_some()
+        RUN.offer(&self.service.broker, self, Self::run_forwarded);
+        FINISH.offer(&self.service.broker, self, |ums, (id, is_taken)| async move {
+            let Some(command) = ums.running.lock().remove(&id) else { return false };
+            if is_taken {
+                command.taken.notify_one();
+            } else {
+                command.task.abort();
+            }
+            true
         });
     }
 
-    pub(super) async fn forward(
+    async fn forward(
         &self,
-        (cluster, holder): (&Cluster, Arc<str>),
-        Order { verb, fields, destination, message }: Order,
+        (cluster, owner): (&Cluster, Arc<str>),
+        Command { verb, fields, destination, message }: Command,
         api: Api,
         Caller { peer, mut listener }: Caller,
     ) -> Result<Response, Fault> {
         let id = self.service.new_id();
-        let errand = Errand {
+        let forwarded = ForwardedCommand {
             id,
             api,
             fields: fields.0,
-            message: aside(move || BASE64_STANDARD.encode(message)).await?,
+            message: run_blocking(move || BASE64_STANDARD.encode(message)).await?,
             addresses: [peer.address, peer.local],
             is_loopback: peer.is_loopback,
             request: peer.request,
@@ -121,31 +133,37 @@ impl Ums {
             Status::Error
                 .because("the node that holds the sid does not answer; the outcome is unknown")
         };
-        let mut recall = Recall { cluster, holder: &holder, id: Some(id) };
+        let mut cancel = CancelOnDrop { cluster, owner: &owner, id: Some(id) };
         let answer = tokio::select! {
-            answer = timeout(FORWARD_TIME, ORDER.ask(cluster, &holder, &errand)) => answer,
+            answer = timeout(FORWARD_TIME, RUN.ask(cluster, &owner, &forwarded)) => answer,
             _ = listener.changed(), if verb == Verb::Receive => {
                 return Err(Status::Error.because(Closure::Shutdown));
             }
         };
         let answer = answer.ok().flatten().ok_or_else(lost)?;
-        recall.id = recall.id.filter(|_| matches!(answer, Ok(Some(_))));
+        cancel.id = cancel.id.filter(|_| matches!(answer, Ok(Some(_))));
         let mut reply = Reply::new(verb, destination);
         let Some(message) = answer.map_err(|reason| Status::Error.because(reason))? else {
             return api.write(reply).await;
         };
-        let message = aside(move || BASE64_STANDARD.decode(message)).await?;
+        let message = run_blocking(move || BASE64_STANDARD.decode(message)).await?;
         reply.message = Some(message.map_err(|_| lost())?.into());
         let response = api.write(reply).await?;
-        recall.id = None;
-        let taken = timeout(HANDOVER_TIME, CONCLUDE.ask(cluster, &holder, &(id, true))).await;
+        cancel.id = None;
+        let taken = timeout(HANDOVER_TIME, FINISH.ask(cluster, &owner, &(id, true))).await;
         // With no answer it may be acknowledged, and is better given twice than never.
         if taken == Ok(Some(false)) { Err(lost()) } else { Ok(response) }
     }
 
-    async fn run_errand(self: Arc<Self>, errand: Errand) -> Result<Option<String>, String> {
-        let (id, taken, (tell, told)) = (errand.id, Arc::new(Notify::new()), oneshot::channel());
-        let (entry, is_taken) = (Entry(self.clone(), id), taken.clone());
+    async fn run_forwarded(
+        self: Arc<Self>,
+        forwarded: ForwardedCommand,
+    ) -> Result<Option<String>, String> {
+        let id = forwarded.id;
+        let entry = Entry { ums: self.clone(), id };
+        let taken = Arc::new(Notify::new());
+        let is_taken = taken.clone();
+        let (tell, told) = oneshot::channel();
         let hand_over = move |reply: Reply| async move {
             let has_message = reply.message.is_some();
             _ = tell.send(reply.message);
@@ -155,28 +173,30 @@ impl Ums {
             Ok(())
         };
         let task = {
-            // Locked first, or the task might leave before it has been entered.
-            let mut errands = self.errands.0.lock();
+            // The lock comes first, or the task might end before it is on the list.
+            let mut running = self.running.lock();
             let task = tokio::spawn(async move {
                 let entry = entry;
-                let (api, (_listening, listener)) = (errand.api, watch::channel(()));
-                let (order, peer) = aside(|| errand.unpack()).await??;
-                entry.0.perform(order, api, Caller { peer, listener }, hand_over).await
+                let api = forwarded.api;
+                let (_listening, listener) = watch::channel(());
+                let (command, peer) = run_blocking(|| forwarded.unpack()).await??;
+                entry.ums.perform(command, api, Caller { peer, listener }, hand_over).await
             });
-            errands.insert(id, (task.abort_handle(), taken));
+            running.insert(id, RunningCommand { task: task.abort_handle(), taken });
             task
         };
         let outcome = match told.await {
-            Ok(message) => aside(|| message.map(|it| BASE64_STANDARD.encode(it))).await,
+            Ok(message) => run_blocking(|| message.map(|it| BASE64_STANDARD.encode(it))).await,
             Err(_) => task.await.map_err(|error| error.to_string())?.map(|()| None),
         };
         outcome.map_err(|fault| fault.reason)
     }
 }
 
-impl Errand {
-    fn unpack(self) -> Result<(Order, Peer), Fault> {
-        let (fields, [address, local]) = (Fields(self.fields), self.addresses);
+impl ForwardedCommand {
+    fn unpack(self) -> Result<(Command, Peer), Fault> {
+        let fields = Fields(self.fields);
+        let [address, local] = self.addresses;
         let verb_and_message = Verb::of(&fields).zip(BASE64_STANDARD.decode(self.message).ok());
         let (verb, message) = verb_and_message
             .ok_or_else(|| Status::Error.because("the sid's node cannot read the request"))?;
@@ -185,6 +205,6 @@ impl Errand {
             request: self.request,
             ..Peer::direct(address, local)
         };
-        Ok((Order::new(verb, fields, message.into())?, peer))
+        Ok((Command::new(verb, fields, message.into())?, peer))
     }
 }

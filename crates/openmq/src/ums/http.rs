@@ -1,4 +1,4 @@
-//! From a connection to an order: paths, methods, and pages of other sites.
+//! From a connection to a command: paths, methods, and pages of other sites.
 
 use std::sync::Arc;
 
@@ -8,55 +8,34 @@ use ferrymq_net::http::{self, Request, Response};
 use ferrymq_net::{Origins, Stream};
 use hyper::header::{self, HeaderName, HeaderValue};
 use hyper::{Method, StatusCode};
-use serde::{Deserialize, Serialize};
+
 use tokio::sync::watch;
 
-use super::order::{Order, Reply, Verb};
+use super::api::Api;
+use super::blocking::run_blocking;
+use super::command::{Command, Verb};
+use super::response::line;
 use super::{Caller, Ums, simple, soap};
-use crate::envelope::BodyKind;
+
 use crate::fault::{Fault, Status};
 
-pub(super) const TEXT: &str = "text/plain;charset=UTF-8";
 const METHODS: &str = "GET, HEAD, POST, OPTIONS";
 /// What a request's body may have beyond the largest message, for UMS's own header in XML.
 const HEADROOM: usize = 64 << 10;
-/// A cause may quote its request, which may be long.
-const MAX_CAUSE_BYTES: usize = 1000;
-
-#[derive(Clone, Copy, Serialize, Deserialize)]
-pub(super) enum Api {
-    Simple,
-    Soap,
-}
-
-impl Api {
-    pub(super) fn body_kind(self) -> BodyKind {
-        match self {
-            Self::Simple => BodyKind::Text,
-            Self::Soap => BodyKind::Bytes,
-        }
-    }
-
-    pub(super) async fn write(self, reply: Reply) -> Result<Response, Fault> {
-        match self {
-            Self::Simple => Ok(simple::write(reply)),
-            Self::Soap if reply.message.is_none() => Ok(soap::write(&reply)),
-            Self::Soap => aside(move || soap::write(&reply)).await,
-        }
-    }
-}
 
 impl Ums {
     /// Serves one connection, until it ends or its peer's inbox is closed.
     pub async fn serve(self: Arc<Self>, stream: Box<dyn Stream>, peer: Peer) {
-        // Not before, since a change of plugins also makes some that never serve.
+        // This waits for a first client, since a change of plugins also makes a `Ums` that never serves.
         self.offered.call_once(|| self.offer());
-        let ((listening, listener), inbox) = (watch::channel(()), peer.inbox.clone());
+        let (listening, listener) = watch::channel(());
+        let inbox = peer.inbox.clone();
         let closed = async move {
             ferrymq_net::closed(&inbox).await;
             drop(listening);
         };
-        let (deadline, caller) = (peer.login_deadline, Caller { peer, listener });
+        let deadline = peer.login_deadline;
+        let caller = Caller { peer, listener };
         http::serve(stream, deadline, closed, move |request| {
             self.clone().respond(request, caller.clone())
         })
@@ -67,8 +46,8 @@ impl Ums {
         let origins = Origins::new("ums.allow_origins", &self.settings.allowed_origins);
         caller.peer.request = Some(Arc::new(origins.describe(request.headers())));
         let given = |name| request.headers().get(name).cloned();
-        let (origin, asked) =
-            (given(header::ORIGIN), given(header::ACCESS_CONTROL_REQUEST_HEADERS));
+        let origin = given(header::ORIGIN);
+        let asked = given(header::ACCESS_CONTROL_REQUEST_HEADERS);
         // Any page can POST text without asking first, so withholding the answer is not enough.
         let is_refused = origin.as_ref().is_some_and(|it| !origins.admits(it.as_bytes()));
         let mut response = if is_refused {
@@ -126,8 +105,8 @@ impl Ums {
         let body = self.read_body(request).await?;
         match Verb::of(&fields) {
             Some(verb) => {
-                let order = Order::new(verb, fields, simple::text(body))?;
-                self.carry_out(order, Api::Simple, caller).await
+                let command = Command::new(verb, fields, simple::text(body))?;
+                self.dispatch(command, Api::Simple, caller).await
             }
             None if fields.get("service") == Some("admin") => {
                 self.debug("admin", &fields, &caller.peer).await
@@ -145,8 +124,8 @@ impl Ums {
         let content_type = content_type.unwrap_or_default().to_owned();
         let body = self.read_body(request).await?;
         let nesting = self.service.broker.limits().nesting;
-        match aside(move || soap::read(content_type, body, nesting)).await?? {
-            Some(order) => self.carry_out(order, Api::Soap, caller).await,
+        match run_blocking(move || soap::read(content_type, body, nesting)).await?? {
+            Some(command) => self.dispatch(command, Api::Soap, caller).await,
             None => Ok(line(StatusCode::NO_CONTENT, "")),
         }
     }
@@ -156,34 +135,4 @@ impl Ums {
         let body = http::read_body(request.into_body(), limit).await;
         body.map_err(|error| Status::BadRequest.because(error))
     }
-}
-
-/// For work that grows with a message or with the catalogue, so that it delays no other client.
-pub(super) async fn aside<T: Send + 'static>(
-    work: impl FnOnce() -> T + Send + 'static,
-) -> Result<T, Fault> {
-    let done = tokio::task::spawn_blocking(work).await;
-    done.map_err(|_| Status::Error.because("an internal error; see the broker's log"))
-}
-
-/// A content type that no header can hold is left out.
-pub(super) fn response(status: StatusCode, content_type: &str, body: impl Into<Bytes>) -> Response {
-    let mut response = Response::new(body.into().into());
-    *response.status_mut() = status;
-    let content_type = HeaderValue::from_str(content_type).ok();
-    response.headers_mut().extend(content_type.map(|it| (header::CONTENT_TYPE, it)));
-    response
-}
-
-fn line(status: StatusCode, text: &str) -> Response {
-    response(status, TEXT, one_line(text))
-}
-
-/// Short, and with its control characters spelled out.
-pub(super) fn one_line(text: &str) -> String {
-    let mut line = String::new();
-    for it in text[..text.floor_char_boundary(MAX_CAUSE_BYTES)].chars() {
-        if it.is_control() { line.extend(it.escape_default()) } else { line.push(it) }
-    }
-    line
 }

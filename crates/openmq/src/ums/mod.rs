@@ -1,73 +1,52 @@
 //! UMS, the Universal Message Service: JMS over plain HTTP requests.
 //!
-//! Its two APIs, [`simple`] and [`soap`], only differ in how they write an [`Order`] and a
+//! Its two APIs, [`simple`] and [`soap`], only differ in how they write a [`Command`] and a
 //! [`Reply`]. A request is a future that is dropped when its caller hangs up, so each step here
 //! leaves its session sound if it is the last.
 
+mod api;
+mod blocking;
+mod command;
 mod forward;
 mod http;
 mod monitor;
-mod order;
-mod parcel;
+mod response;
+mod running;
 mod session;
+mod settings;
 mod sids;
 mod simple;
 mod soap;
+mod soap_message;
 mod xml;
 
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Once};
-use std::time::Duration;
 
 use ferrymq_broker::{Closure, Credentials, Peer, Principal};
-use ferrymq_net::http::Response;
+
 use tokio::sync::watch;
 
-use self::forward::Errands;
-use self::http::Api;
-use self::order::{Fields, Order, Reply, Verb};
+use self::api::Api;
+use self::command::{Command, Fields, Reply, Verb};
+use self::running::RunningCommands;
 use self::session::Session;
+pub use self::settings::UmsSettings;
 use self::sids::{Lease, Sids};
 use crate::Service;
 use crate::fault::{Fault, Status};
-
-#[derive(Debug, Clone)]
-pub struct UmsSettings {
-    /// The origins whose pages may call. With none, any may.
-    pub allowed_origins: Vec<String>,
-    /// How long a sid lasts without a request.
-    pub idle_time: Duration,
-    /// For a receive that names no wait, or one out of range.
-    pub receive_time: Duration,
-    pub max_sids: usize,
-}
-
-impl UmsSettings {
-    pub const MAX_RECEIVE_TIME: Duration = Duration::from_secs(60);
-}
-
-impl Default for UmsSettings {
-    fn default() -> Self {
-        Self {
-            allowed_origins: Vec::new(),
-            idle_time: Duration::from_secs(7 * 60),
-            receive_time: Duration::from_secs(7),
-            max_sids: 100_000,
-        }
-    }
-}
 
 pub struct Ums {
     service: Arc<Service>,
     settings: UmsSettings,
     sids: Arc<Sids>,
-    errands: Errands,
+    running: RunningCommands,
     offered: Once,
-    /// Whether each order is logged.
+    /// Whether each command is logged.
     is_debugging: AtomicBool,
 }
 
-/// The connection that a request came on.
+/// The connection that a request received on.
 #[derive(Clone)]
 struct Caller {
     peer: Peer,
@@ -82,30 +61,22 @@ impl Ums {
             service,
             settings,
             sids,
-            errands: Errands::default(),
+            running: RunningCommands::default(),
             offered: Once::new(),
             is_debugging: AtomicBool::new(false),
         })
     }
 
-    async fn carry_out(&self, order: Order, api: Api, caller: Caller) -> Result<Response, Fault> {
-        self.trace(order.verb, &order.fields, &caller.peer);
-        match forward::holder(&self.service.broker, &order) {
-            Some(holder) => self.forward(holder, order, api, caller).await,
-            None => self.perform(order, api, caller, |reply| api.write(reply)).await,
-        }
-    }
-
     /// A message is acknowledged only if `hand_over` succeeds.
     async fn perform<T, F: Future<Output = Result<T, Fault>>>(
         &self,
-        order: Order,
+        command: Command,
         api: Api,
         caller: Caller,
         hand_over: impl FnOnce(Reply) -> F,
     ) -> Result<T, Fault> {
         let Caller { peer, mut listener } = caller;
-        let Order { verb, fields, destination, message } = order;
+        let Command { verb, fields, destination, message } = command;
         let mut reply = Reply::new(verb, destination.clone());
         match (verb, destination) {
             (Verb::Login, _) => {
@@ -124,14 +95,14 @@ impl Ums {
             }
             (Verb::Receive, Some(from)) => {
                 let mut session = self.session(&fields, &peer).await?;
-                let mut receipt = session.receive(from)?;
+                let mut receive = session.receive(from).await?;
                 let wait = fields.wait().unwrap_or(self.settings.receive_time);
                 reply.message = tokio::select! {
-                    message = receipt.wait(wait) => message?,
+                    message = receive.wait(wait) => message?,
                     _ = listener.changed() => return Err(Status::Error.because(Closure::Shutdown)),
                 };
                 let response = hand_over(reply).await?;
-                receipt.acknowledge();
+                receive.acknowledge();
                 return Ok(response);
             }
             (Verb::Send | Verb::Receive, None) => {
@@ -141,11 +112,14 @@ impl Ums {
         hand_over(reply).await
     }
 
-    /// That of the sid, or else one for this request alone.
+    /// Returns the session of the sid, or else one for this request alone.
     async fn session(&self, fields: &Fields, peer: &Peer) -> Result<Lease, Fault> {
         match fields.get("sid") {
             Some(_) => self.resume(fields, peer).await,
-            None => self.open(fields, peer, false).await.map(sids::lease_alone),
+            None => {
+                let is_transacted = false;
+                self.open(fields, peer, is_transacted).await.map(sids::lease_alone)
+            }
         }
     }
 

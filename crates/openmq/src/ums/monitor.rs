@@ -13,15 +13,22 @@ use hyper::StatusCode;
 use tokio::sync::oneshot;
 
 use super::Ums;
-use super::http::{TEXT, aside, one_line, response};
-use super::order::{Fields, Verb};
+use super::blocking::run_blocking;
+use super::command::{Fields, Verb};
+use super::response::{TEXT, one_line, response};
 use super::session::{SYNC_TIME, too_slow};
 use super::xml::{Escaped, UMS};
 use crate::VERSION;
 use crate::destination::{Destination, Domain};
 use crate::fault::{Fault, Status};
 
-type View = fn(&Ums, &Fields, &Peer) -> Result<Response, Fault>;
+/// The services that need the tag `monitoring`.
+enum View {
+    ListDestinations,
+    QueryDestination,
+    Configuration,
+    BrokerInfo,
+}
 
 impl Ums {
     pub(super) async fn monitor(
@@ -29,13 +36,13 @@ impl Ums {
         fields: Fields,
         peer: &Peer,
     ) -> Result<Response, Fault> {
-        let view: View = match fields.get("service").unwrap_or_default() {
+        let view = match fields.get("service").unwrap_or_default() {
             "ping" => return self.ping(&fields, peer).await,
             "debug" => return self.debug("debug", &fields, peer).await,
-            "listDestinations" => Self::list_destinations,
-            "queryDestination" => Self::query_destination,
-            "getConfiguration" => Self::configuration,
-            "getBrokerInfo" => Self::broker_info,
+            "listDestinations" => View::ListDestinations,
+            "queryDestination" => View::QueryDestination,
+            "getConfiguration" => View::Configuration,
+            "getBrokerInfo" => View::BrokerInfo,
             _ => {
                 return Err(Status::BadRequest.because(
                     "service must be ping, listDestinations, queryDestination, getConfiguration, \
@@ -43,9 +50,13 @@ impl Ums {
                 ));
             }
         };
-        self.admit(&fields, peer, Some(Role::Monitoring)).await?;
-        let peer = peer.clone();
-        aside(move || view(&self, &fields, &peer)).await?
+        self.authorize(&fields, peer, Some(Role::Monitoring)).await?;
+        match view {
+            View::ListDestinations => self.list_destinations().await,
+            View::QueryDestination => self.query_destination(&fields).await,
+            View::Configuration => self.configuration(peer),
+            View::BrokerInfo => self.broker_info(&fields, peer).await,
+        }
     }
 
     /// `service` is the name that it was called by.
@@ -55,13 +66,13 @@ impl Ums {
         fields: &Fields,
         peer: &Peer,
     ) -> Result<Response, Fault> {
-        self.admit(fields, peer, Some(Role::Administrator)).await?;
+        self.authorize(fields, peer, Some(Role::Administrator)).await?;
         let is_on = fields.is_true("debug");
         self.is_debugging.store(is_on, Ordering::Relaxed);
         Ok(text(format!("service={service}, debug={is_on}")))
     }
 
-    /// Without the sid or the password.
+    /// Logs a request without its sid or password.
     pub(super) fn trace(&self, verb: Verb, fields: &Fields, peer: &Peer) {
         if self.is_debugging.load(Ordering::Relaxed) {
             let destination = fields.get("destination").map(one_line).unwrap_or_default();
@@ -69,7 +80,12 @@ impl Ums {
         }
     }
 
-    async fn admit(&self, fields: &Fields, peer: &Peer, role: Option<Role>) -> Result<(), Fault> {
+    async fn authorize(
+        &self,
+        fields: &Fields,
+        peer: &Peer,
+        role: Option<Role>,
+    ) -> Result<(), Fault> {
         let missing = || Status::InvalidLogin.because("this service needs user and password");
         let principal = self.log_in(fields.credentials()?.ok_or_else(missing)?, peer).await?;
         match role.filter(|it| !self.service.broker.has_role(&principal, *it)) {
@@ -81,8 +97,9 @@ impl Ums {
 
     /// The round trip is to the disk.
     async fn ping(&self, fields: &Fields, peer: &Peer) -> Result<Response, Fault> {
-        self.admit(fields, peer, None).await?;
-        let (start, (done, synced)) = (Instant::now(), oneshot::channel());
+        self.authorize(fields, peer, None).await?;
+        let start = Instant::now();
+        let (done, synced) = oneshot::channel();
         self.service.broker.sync(Box::new(move |outcome| _ = done.send(outcome)));
         let Ok(Ok(())) = tokio::time::timeout(SYNC_TIME, synced).await.map_err(|_| too_slow())?
         else {
@@ -92,25 +109,29 @@ impl Ums {
         Ok(text(format!("Broker is alive, round trip = {time} milli secs.")))
     }
 
-    fn list_destinations(&self, _: &Fields, _: &Peer) -> Result<Response, Fault> {
+    async fn list_destinations(self: &Arc<Self>) -> Result<Response, Fault> {
         let entry = |(Destination { domain, name }, counts): (Destination, Counts)| {
-            let (name, domain, messages) = (one_line(&name), domain.name(), counts.messages);
+            let name = one_line(&name);
+            let domain = domain.name();
+            let messages = counts.messages;
             format!("destination={name}\ndomain={domain}\nstate=Running\nnumOfMsgs={messages}\n\n")
         };
-        Ok(text(self.destinations().into_iter().map(entry).collect()))
+        let all = self.destinations().await?;
+        run_blocking(move || text(all.into_iter().map(entry).collect())).await
     }
 
-    fn query_destination(&self, fields: &Fields, _: &Peer) -> Result<Response, Fault> {
+    async fn query_destination(self: &Arc<Self>, fields: &Fields) -> Result<Response, Fault> {
         let missing = || Status::BadRequest.because("the field destination is missing");
         let wanted = fields.destination()?.ok_or_else(missing)?;
-        let (broker, vhost) = (&self.service.broker, self.service.vhost());
+        let broker = &self.service.broker;
+        let vhost = self.service.vhost();
         let counts = match wanted.domain {
             Domain::Queue => {
                 let queue = census::queues(broker, broker.queue(vhost, &wanted.name));
                 queue.first().map(|(it, _)| Counts::of(it))
             }
             Domain::Topic => {
-                self.destinations().into_iter().find(|it| it.0 == wanted).map(|it| it.1)
+                self.destinations().await?.into_iter().find(|it| it.0 == wanted).map(|it| it.1)
             }
         };
         let counts =
@@ -119,7 +140,7 @@ impl Ums {
         Ok(text(format!("destination={name}\ndomain={domain}\nnumOfMsgs={}\n\n", counts.messages)))
     }
 
-    fn configuration(&self, _: &Fields, peer: &Peer) -> Result<Response, Fault> {
+    fn configuration(&self, peer: &Peer) -> Result<Response, Fault> {
         Ok(document(&elements([
             ("BrokerAddress", &peer.local as &dyn Display),
             ("JMSAuthenticate", &true),
@@ -131,7 +152,22 @@ impl Ums {
         ])))
     }
 
-    fn broker_info(&self, fields: &Fields, peer: &Peer) -> Result<Response, Fault> {
+    async fn broker_info(
+        self: &Arc<Self>,
+        fields: &Fields,
+        peer: &Peer,
+    ) -> Result<Response, Fault> {
+        let mut body = String::new();
+        if fields.get("cmd") == Some("getDestinations") {
+            let all = self.destinations().await?;
+            let wanted = fields.get("dest-elements").map(str::to_owned);
+            body = run_blocking(move || {
+                let wanted = wanted.as_ref().map(|it| it.split(',').map(str::trim).collect());
+                let all = all.into_iter().map(|(it, counts)| describe(&it, counts, &wanted));
+                format!("<Destinations>{}</Destinations>", all.collect::<String>())
+            })
+            .await?;
+        }
         let now = self.service.broker.now().0;
         let date = elements([
             ("Milliseconds", &now as &dyn Display),
@@ -149,24 +185,24 @@ impl Ums {
             ("Host", &peer.local.ip()),
             ("Version", &VERSION),
         ]);
-        let mut body = String::new();
-        if fields.get("cmd") == Some("getDestinations") {
-            let wanted =
-                fields.get("dest-elements").map(|it| it.split(',').map(str::trim).collect());
-            let all =
-                self.destinations().into_iter().map(|(it, counts)| describe(&it, counts, &wanted));
-            body = format!("<Destinations>{}</Destinations>", all.collect::<String>());
-        }
         Ok(document(&format!(
             "<BrokerInfo><Header><GeneratedDate>{date}</GeneratedDate><RequestProperties{asked}/>\
              <Broker>{broker}</Broker></Header><Body>{body}</Body></BrokerInfo>"
         )))
     }
 
-    fn destinations(&self) -> Vec<(Destination, Counts)> {
-        let broker = &self.service.broker;
-        let queues = census::queues(broker, broker.queues(self.service.vhost()));
-        let queues = queues.iter().map(|(it, _)| (&*it.name, Counts::of(it))).collect();
+    async fn destinations(self: &Arc<Self>) -> Result<Vec<(Destination, Counts)>, Fault> {
+        let service = self.service.clone();
+        let local = run_blocking(move || service.broker.queues(service.vhost())).await?;
+        let queues = census::queues(&self.service.broker, local);
+        let ums = self.clone();
+        run_blocking(move || {
+            ums.with_topics(queues.iter().map(|(it, _)| (&*it.name, Counts::of(it))).collect())
+        })
+        .await
+    }
+
+    fn with_topics(&self, queues: BTreeMap<&str, Counts>) -> Vec<(Destination, Counts)> {
         let topics = self.topics(&queues);
         let entry = |(name, counts): (&str, _)| {
             (Destination { domain: Domain::Queue, name: name.to_owned() }, counts)
@@ -174,9 +210,10 @@ impl Ums {
         queues.into_iter().map(entry).chain(topics).collect()
     }
 
-    /// Each is counted by the queues that are bound to its very name.
+    /// Each topic is counted by the queues that are bound to its very name.
     fn topics(&self, queues: &BTreeMap<&str, Counts>) -> Vec<(Destination, Counts)> {
-        let (broker, vhost) = (&self.service.broker, self.service.vhost());
+        let broker = &self.service.broker;
+        let vhost = self.service.vhost();
         let mut by_key = HashMap::<_, Counts>::new();
         for binding in broker.bindings_from(vhost, TOPIC_EXCHANGE) {
             if let Some(counts) = queues.get(&*binding.destination).filter(|_| binding.is_to_queue)
@@ -194,12 +231,12 @@ impl Ums {
 
 #[derive(Clone, Copy, Default)]
 struct Counts {
-    /// With those that are unacknowledged.
+    /// This includes those that are unacknowledged.
     messages: u64,
     bytes: u64,
     unacknowledged: u64,
-    came: u64,
-    went: u64,
+    received: u64,
+    delivered: u64,
     consumers: u32,
 }
 
@@ -210,8 +247,8 @@ impl Counts {
             messages: queue.figures[Figure::Ready].value + unacknowledged,
             bytes: queue.ready_bytes + queue.unacknowledged_bytes,
             unacknowledged,
-            came: queue.figures[Figure::Published].value,
-            went: queue.figures.handed_out().value,
+            received: queue.figures[Figure::Published].value,
+            delivered: queue.figures.handed_out().value,
             consumers: queue.consumers,
         }
     }
@@ -219,13 +256,16 @@ impl Counts {
     /// Subscriptions share their messages, so a topic has those of the one that is furthest behind.
     fn add_subscription(&mut self, other: Self) {
         let consumers = self.consumers + other.consumers;
-        let fullest =
-            if (other.messages, other.came) > (self.messages, self.came) { other } else { *self };
+        let fullest = if (other.messages, other.received) > (self.messages, self.received) {
+            other
+        } else {
+            *self
+        };
         *self = Self { consumers, ..fullest };
     }
 }
 
-/// With only the `wanted` children, if any are named.
+/// Describes a destination with only the `wanted` children, if any are named.
 fn describe(destination: &Destination, counts: Counts, wanted: &Option<Vec<&str>>) -> String {
     let kind = &destination.domain.name()[..1];
     let all = [
@@ -235,15 +275,15 @@ fn describe(destination: &Destination, counts: Counts, wanted: &Option<Vec<&str>
         ("StateLabel", &"Running"),
         ("Temporary", &destination.is_temporary()),
         ("NumMsgs", &counts.messages),
-        ("NumMsgsIn", &counts.came),
-        ("NumMsgsOut", &counts.went),
+        ("NumMsgsIn", &counts.received),
+        ("NumMsgsOut", &counts.delivered),
         ("NumMsgsPendingAcks", &counts.unacknowledged),
         ("TotalMsgBytes", &counts.bytes),
         ("NumConsumers", &counts.consumers),
     ];
     let is_wanted = |(name, _): &(&str, _)| wanted.as_ref().is_none_or(|it| it.contains(name));
-    let (name, children) =
-        (Escaped(&destination.name), elements(all.into_iter().filter(is_wanted)));
+    let name = Escaped(&destination.name);
+    let children = elements(all.into_iter().filter(is_wanted));
     format!("<Destination Name=\"{name}\" Type=\"{kind}\">{children}</Destination>")
 }
 

@@ -8,41 +8,39 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use ferrymq_broker::{
-    Closure, ConsumerId, Inbox, Introduction, Link, Outcome, Peer, Principal, Protocol, TableBuf,
-    Ticket,
+    Closure, ConsumerId, Inbox, Introduction, Outcome, Peer, Principal, Protocol, TableBuf, Ticket,
 };
 use tokio::time::timeout;
 
-use super::forward;
 use crate::Service;
 use crate::client::Client;
+use crate::consumers::{Consumers, JmsTransaction, Rollback};
 use crate::destination::Destination;
-use crate::envelope::{BodyKind, DEFAULT_PRIORITY, Envelope};
+use crate::envelope::{BodyKind, DEFAULT_PRIORITY, Envelope, fingerprint};
 use crate::fault::{Fault, Status};
-use crate::receivers::{Receivers, Work};
-use crate::subscription::Terms;
+use crate::subscription::SubscribeOptions;
 
-/// For a disk that has stopped answering.
+/// This limits the wait for a disk that has stopped answering.
 pub(super) const SYNC_TIME: Duration = Duration::from_secs(30);
-/// In one transaction.
+/// One transaction may receive this many messages.
 const MAX_RECEIVED: usize = 100_000;
 
-/// Dropping it rolls back.
+/// Dropping a session rolls its transaction back.
 pub(super) struct Session {
     client: Client,
     inbox: Arc<Inbox>,
     /// Messages go by number, counted in `offered`.
-    receivers: Receivers<u64, ()>,
+    consumers: Consumers<u64, ()>,
     offered: u64,
-    /// It is dealt nothing between receives.
+    /// The consumer is sent nothing between receives.
     consumer: Option<(Destination, ConsumerId)>,
-    /// If it is transacted: the transaction, and how many messages that has received.
-    work: Option<(Work, usize)>,
+    /// A transacted session's transaction, and how many messages that has received.
+    transaction: Option<(JmsTransaction, usize)>,
     has_ended: bool,
 }
 
 /// A receive under way. Its message goes back to its place unless it is acknowledged.
-pub(super) struct Receipt<'a> {
+pub(super) struct Receive<'a> {
     session: &'a mut Session,
     consumer: ConsumerId,
     serial: Option<u64>,
@@ -56,7 +54,7 @@ impl Session {
         peer: &Peer,
         is_transacted: bool,
     ) -> Result<Self, Fault> {
-        // It is not tied to the connection that it was opened on.
+        // A session is not tied to the connection that it was opened on.
         let peer = Peer { inbox: Arc::default(), ..peer.clone() };
         let introduction = Introduction {
             protocol: &Protocol { name: "Open MQ UMS", label: "ums" },
@@ -71,18 +69,18 @@ impl Session {
         Ok(Self {
             client: Client::new(link, service.clone(), service.new_id()),
             inbox: peer.inbox,
-            receivers: Receivers::default(),
+            consumers: Consumers::default(),
             offered: 0,
             consumer: None,
-            work: is_transacted.then(|| (Work::new(service.new_id()), 0)),
+            transaction: is_transacted.then(|| (JmsTransaction::new(service.new_id()), 0)),
             has_ended: false,
         })
     }
 
-    /// It needs no escaping in a URL, and its second part is 128 bits that nobody can guess.
+    /// A sid needs no escaping in a URL, and its second part is 128 bits that nobody can guess.
     pub(super) fn new_sid(&self) -> String {
         let broker = &self.client.service.broker;
-        let node = broker.cluster().map(|it| forward::mark(it.name())).unwrap_or_default();
+        let node = broker.cluster().map(|it| node_suffix(it.name())).unwrap_or_default();
         format!("{}-{}{node}", self.client.id, broker.unique_name())
     }
 
@@ -90,7 +88,7 @@ impl Session {
         self.client.link.principal()
     }
 
-    /// Waits until it has been closed. Gives the cause, unless a caller has been told of it.
+    /// Waits until the session has been closed. Gives the cause, unless a caller has been told of it.
     pub(super) fn ended(&self) -> impl Future<Output = Option<Closure>> + use<> {
         let inbox = (!self.has_ended).then(|| self.inbox.clone());
         async move { Some(ferrymq_net::closed(&*inbox?).await) }
@@ -104,7 +102,7 @@ impl Session {
     ) -> Result<(), Fault> {
         let admitted = self.client.link.broker().admit_message();
         admitted.map_err(|alarm| Status::Full.because(format_args!("the broker is {alarm}")))?;
-        let envelope = Envelope {
+        let mut envelope = Envelope {
             id: self.client.new_message_id(),
             kind,
             is_persistent: true,
@@ -112,14 +110,17 @@ impl Session {
             body: body.into(),
             ..Envelope::default()
         };
-        let transaction = self.work.as_mut().map(|(work, _)| &mut work.transaction);
-        self.client.send(to, envelope, transaction).inspect_err(|_| self.client.link.flush())?;
+        let transaction = self.transaction.as_mut().map(|(transaction, _)| &mut transaction.staged);
+        self.client
+            .send(to, &mut envelope, transaction)
+            .await
+            .inspect_err(|_| self.client.link.flush())?;
         let ticket = self.client.link.ticket();
         self.sync(ticket).await
     }
 
-    pub(super) fn receive(&mut self, from: Destination) -> Result<Receipt<'_>, Fault> {
-        if self.work.as_ref().is_some_and(|(_, received)| *received == MAX_RECEIVED) {
+    pub(super) async fn receive(&mut self, from: Destination) -> Result<Receive<'_>, Fault> {
+        if self.transaction.as_ref().is_some_and(|(_, received)| *received == MAX_RECEIVED) {
             return Err(Status::Full.because(format_args!(
                 "a transaction may receive {MAX_RECEIVED} messages; commit sooner"
             )));
@@ -128,29 +129,30 @@ impl Session {
         let consumer = match known.filter(|it| self.pause(*it)) {
             Some(consumer) => consumer,
             None => {
-                let terms = Terms { acknowledges: true, ..Terms::default() };
-                let source = self.client.subscribe(from.clone(), "ums", &terms)?;
-                let consumer = self.receivers.add(source, &terms, ());
+                let options =
+                    SubscribeOptions { acknowledges: true, ..SubscribeOptions::default() };
+                let source = self.client.subscribe(from.clone(), "ums", &options).await?;
+                let consumer = self.consumers.add(source, &options, ());
                 self.close_consumer();
                 self.consumer = Some((from, consumer));
                 consumer
             }
         };
-        Ok(Receipt { session: self, consumer, serial: None })
+        Ok(Receive { session: self, consumer, serial: None })
     }
 
     pub(super) async fn commit(&mut self) -> Result<(), Fault> {
-        let work = self.next_transaction()?;
+        let transaction = self.next_transaction()?;
         let link = &mut self.client.link;
-        let committed = self.receivers.conclude(link, work, Link::commit_whole);
+        let committed = self.consumers.commit(link, transaction).await;
         let ticket = link.barrier();
         self.sync(ticket).await?;
         Ok(committed?)
     }
 
     pub(super) fn roll_back(&mut self) -> Result<(), Fault> {
-        let work = self.next_transaction()?;
-        self.receivers.roll_back(&mut self.client.link, work, true);
+        let transaction = self.next_transaction()?;
+        self.consumers.roll_back(&mut self.client.link, transaction, Rollback::Requeue);
         self.client.link.flush();
         Ok(())
     }
@@ -158,7 +160,7 @@ impl Session {
     /// When this returns, nothing that the session has received can come again.
     pub(super) async fn close(&mut self) -> Result<(), Fault> {
         self.has_ended = true;
-        if self.work.is_some() {
+        if self.transaction.is_some() {
             self.roll_back()?;
         }
         self.close_consumer();
@@ -166,37 +168,37 @@ impl Session {
         self.sync(ticket).await
     }
 
-    /// Returns the one before.
-    fn next_transaction(&mut self) -> Result<Work, Fault> {
-        let work = self.work.as_mut().ok_or_else(|| {
+    /// Starts a new transaction, and returns the one before.
+    fn next_transaction(&mut self) -> Result<JmsTransaction, Fault> {
+        let transaction = self.transaction.as_mut().ok_or_else(|| {
             Status::NotAllowed.because("this sid has no transaction; log in with transacted=true")
         })?;
-        Ok(mem::replace(work, (Work::new(self.client.service.new_id()), 0)).0)
+        Ok(mem::replace(transaction, (JmsTransaction::new(self.client.service.new_id()), 0)).0)
     }
 
     fn close_consumer(&mut self) {
         if let Some((_, consumer)) = self.consumer.take() {
-            self.receivers.close(&mut self.client.link, consumer, 0, Outcome::PutBack);
+            self.consumers.close(&mut self.client.link, consumer, 0, Outcome::PutBack);
         }
     }
 
     /// Takes up to `limit` messages, which is 0 or 1, and returns whether its queue is still there.
     fn collect(&mut self, consumer: ConsumerId, limit: usize) -> (Option<Bytes>, bool) {
         let mut body = None;
-        let is_supplied = self.receivers.deliver(&mut self.client, consumer, limit, |(), it| {
+        let is_active = self.consumers.deliver(&mut self.client, consumer, limit, |(), it| {
             body = Some(Bytes::copy_from_slice(&it.envelope.body));
             self.offered += 1;
             self.offered
         });
-        (body, is_supplied)
+        (body, is_active)
     }
 
-    /// Has the consumer dealt nothing until it next collects. Returns whether it still could.
+    /// The consumer is sent nothing until it next collects. Returns whether its queue is still there.
     fn pause(&mut self, consumer: ConsumerId) -> bool {
-        let (_, is_supplied) = self.collect(consumer, 0);
+        let (_, is_active) = self.collect(consumer, 0);
         // The link keeps a note of each pause until it is told this.
         self.client.link.feed_starved();
-        is_supplied
+        is_active
     }
 
     async fn sync(&mut self, ticket: Ticket) -> Result<(), Fault> {
@@ -231,7 +233,7 @@ impl Session {
     }
 }
 
-impl Receipt<'_> {
+impl Receive<'_> {
     /// The body of the next message, if one comes in time.
     pub(super) async fn wait(&mut self, time: Duration) -> Result<Option<Bytes>, Fault> {
         let consumer = self.consumer;
@@ -241,31 +243,31 @@ impl Receipt<'_> {
         });
         let Ok(body) = timeout(time, next).await else { return Ok(None) };
         let body = body?.ok_or_else(|| Status::NotFound.because("the queue has been deleted"))?;
-        let Session { receivers, offered, .. } = self.session;
-        self.serial = receivers.get(consumer).and_then(|it| it.find(offered));
+        let Session { consumers, offered, .. } = self.session;
+        self.serial = consumers.get(consumer).and_then(|it| it.find(offered));
         Ok(Some(body))
     }
 
     pub(super) fn acknowledge(mut self) {
         let Some(serial) = self.serial.take() else { return };
-        let Session { receivers, client, work, .. } = self.session;
-        match work {
-            Some((work, received)) => {
-                receivers.promise(work, self.consumer, &[serial]);
+        let Session { consumers, client, transaction, .. } = self.session;
+        match transaction {
+            Some((transaction, received)) => {
+                consumers.acknowledge_in(transaction, self.consumer, &[serial]);
                 *received += 1;
             }
             None => {
-                receivers.settle(&mut client.link, self.consumer, &[serial], Outcome::Acknowledge)
+                consumers.settle(&mut client.link, self.consumer, &[serial], Outcome::Acknowledge)
             }
         }
     }
 }
 
-impl Drop for Receipt<'_> {
+impl Drop for Receive<'_> {
     fn drop(&mut self) {
         self.session.pause(self.consumer);
-        let Session { receivers, client, .. } = self.session;
-        receivers.settle(&mut client.link, self.consumer, self.serial.as_slice(), Outcome::PutBack);
+        let Session { consumers, client, .. } = self.session;
+        consumers.settle(&mut client.link, self.consumer, self.serial.as_slice(), Outcome::PutBack);
         client.link.flush();
     }
 }
@@ -273,4 +275,9 @@ impl Drop for Receipt<'_> {
 pub(super) fn too_slow() -> Fault {
     let seconds = SYNC_TIME.as_secs();
     Status::Error.because(format_args!("the disk has not answered for {seconds} seconds"))
+}
+
+/// How the sids of a node end. Its name would not fit their form, and tells more than a caller needs.
+pub(super) fn node_suffix(node: &str) -> String {
+    format!("-{:016x}", fingerprint(node))
 }

@@ -1,6 +1,6 @@
 //! The sessions that outlive a request.
 //!
-//! Each has a keeper, a task that lends it to one request at a time. Between requests the keeper
+//! Each has a task that leases it to one request at a time. Between requests the task
 //! has it, and ends it if it is idle for too long or the broker closes it. The next request
 //! is told why the broker did.
 
@@ -18,50 +18,56 @@ use crate::fault::{Fault, Status};
 /// How many requests may wait for their turn at one sid.
 const MAX_WAITING: usize = 1000;
 
-/// Dropping it gives the session back.
+/// Dropping a lease gives the session back.
 pub(super) type Lease = OwnedMutexGuard<Session>;
 
-type Borrower = oneshot::Sender<Result<Lease, Fault>>;
+type LeaseRequest = oneshot::Sender<Result<Lease, Fault>>;
 
 pub(super) struct Sids {
-    keepers: parking_lot::Mutex<HashMap<String, mpsc::Sender<Borrower>>>,
+    tasks: parking_lot::Mutex<HashMap<String, mpsc::Sender<LeaseRequest>>>,
     idle_time: Duration,
     max: usize,
 }
 
 /// Holds a sid's place, even through a panic.
-struct Entry(Weak<Sids>, String);
+struct Entry {
+    sids: Weak<Sids>,
+    sid: String,
+}
 
 impl Drop for Entry {
     fn drop(&mut self) {
-        self.0.upgrade().map(|sids| sids.keepers.lock().remove(&self.1));
+        if let Some(sids) = self.sids.upgrade() {
+            sids.tasks.lock().remove(&self.sid);
+        }
     }
 }
 
 impl Sids {
     pub(super) fn new(idle_time: Duration, max: usize) -> Arc<Self> {
-        Arc::new(Self { keepers: parking_lot::Mutex::default(), idle_time, max })
+        Arc::new(Self { tasks: parking_lot::Mutex::default(), idle_time, max })
     }
 
-    /// Returns its sid.
+    /// Returns the session's sid.
     pub(super) fn keep(self: &Arc<Self>, session: Session) -> Result<String, Fault> {
-        let (sid, (keeper, borrowers)) = (session.new_sid(), mpsc::channel(MAX_WAITING));
-        let mut keepers = self.keepers.lock();
-        if keepers.len() == self.max {
+        let sid = session.new_sid();
+        let (sender, requests) = mpsc::channel(MAX_WAITING);
+        let mut tasks = self.tasks.lock();
+        if tasks.len() == self.max {
             return Err(Status::Full.because(format_args!("{} sids are open already", self.max)));
         }
-        keepers.insert(sid.clone(), keeper);
-        drop(keepers);
-        let entry = Entry(Arc::downgrade(self), sid.clone());
-        tokio::spawn(lend(session, borrowers, self.idle_time, entry));
+        tasks.insert(sid.clone(), sender);
+        drop(tasks);
+        let entry = Entry { sids: Arc::downgrade(self), sid: sid.clone() };
+        tokio::spawn(serve_leases(session, requests, self.idle_time, entry));
         Ok(sid)
     }
 
-    /// Waits for the requests that came before.
+    /// Waits for the requests that received before.
     pub(super) async fn lease(&self, sid: &str) -> Result<Lease, Fault> {
         let unknown = || Status::NotFound.because("the sid is unknown, or has ended; log in again");
-        let (borrower, lease) = oneshot::channel();
-        let asked = self.keepers.lock().get(sid).ok_or_else(unknown)?.try_send(borrower);
+        let (request, lease) = oneshot::channel();
+        let asked = self.tasks.lock().get(sid).ok_or_else(unknown)?.try_send(request);
         if let Err(TrySendError::Full(_)) = asked {
             return Err(Status::Full
                 .because(format_args!("{MAX_WAITING} requests wait for this sid already")));
@@ -70,33 +76,33 @@ impl Sids {
     }
 }
 
-/// Of a session that has no sid, and so ends with the lease.
+/// Leases a session that has no sid, and so ends with the lease.
 pub(super) fn lease_alone(session: Session) -> Lease {
     Arc::new(Mutex::new(session)).try_lock_owned().expect("nobody else has the lock")
 }
 
-async fn lend(
+async fn serve_leases(
     session: Session,
-    mut borrowers: mpsc::Receiver<Borrower>,
+    mut requests: mpsc::Receiver<LeaseRequest>,
     idle_time: Duration,
     _entry: Entry,
 ) {
     let shared = Arc::new(Mutex::new(session));
     let closure = loop {
         let session = shared.clone().lock_owned().await;
-        let borrower = tokio::select! {
+        let request = tokio::select! {
             biased;
             closure = session.ended() => break closure,
-            borrower = timeout(idle_time, borrowers.recv()) => borrower,
+            request = timeout(idle_time, requests.recv()) => request,
         };
-        let Ok(Some(borrower)) = borrower else { return };
-        _ = borrower.send(Ok(session));
+        let Ok(Some(request)) = request else { return };
+        _ = request.send(Ok(session));
     };
     drop(shared);
     if let Some(closure) = closure
-        && let Ok(Some(borrower)) = timeout(idle_time, borrowers.recv()).await
+        && let Ok(Some(request)) = timeout(idle_time, requests.recv()).await
     {
-        _ = borrower
+        _ = request
             .send(Err(Status::NotFound.because(format_args!("the sid has ended: {closure}"))));
     }
 }

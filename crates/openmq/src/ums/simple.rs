@@ -8,9 +8,9 @@ use hyper::StatusCode;
 use hyper::header::{HeaderName, HeaderValue};
 use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, utf8_percent_encode};
 
-use super::http::{TEXT, response};
-use super::order::{Fields, Reply};
-use super::parcel::Parcel;
+use super::command::{Fields, Reply};
+use super::response::{TEXT, response};
+use super::soap_message::SoapMessage;
 
 pub(super) const REPLY_HEADERS: &str =
     "ums.service, ums.status, ums.mom, ums.destination, ums.domain";
@@ -31,7 +31,7 @@ pub(super) fn fields(request: &Request) -> Fields {
     Fields(in_query.chain(in_headers).collect())
 }
 
-/// With U+FFFD for what is not UTF-8.
+/// Replaces what is not UTF-8 with U+FFFD.
 pub(super) fn text(body: Bytes) -> Bytes {
     match String::from_utf8_lossy(&body) {
         Cow::Owned(repaired) => repaired.into(),
@@ -45,8 +45,8 @@ pub(super) fn write(reply: Reply) -> Response {
         HeaderName::try_from(format!("ums.{name}")).ok().zip(HeaderValue::try_from(value).ok())
     });
     let body = reply.sid.map(Bytes::from).or(reply.message).unwrap_or_default();
-    let mut response = match Parcel::from_stored(&body) {
-        Some(parcel) => parcel.into_response(StatusCode::OK),
+    let mut response = match SoapMessage::from_stored(&body) {
+        Some(soap_message) => soap_message.into_response(StatusCode::OK),
         None if str::from_utf8(&body).is_ok() => response(StatusCode::OK, TEXT, body),
         None => response(StatusCode::OK, "application/octet-stream", body),
     };

@@ -9,9 +9,9 @@ use ferrymq_broker::Nesting;
 use ferrymq_net::http::Response;
 use hyper::StatusCode;
 
-use super::http::one_line;
-use super::order::{Fields, Order, Reply, Verb};
-use super::parcel::Parcel;
+use super::command::{Command, Fields, Reply, Verb};
+use super::response::one_line;
+use super::soap_message::SoapMessage;
 use super::xml::{self, Element, Escaped, Namespace, SOAP, UMS};
 use crate::fault::{Fault, Status};
 
@@ -20,9 +20,9 @@ pub(super) fn read(
     content_type: String,
     content: Bytes,
     nesting: Nesting,
-) -> Result<Option<Order>, Fault> {
-    let parcel = Parcel { content_type, content };
-    let (text, wrapping) = parcel.open()?;
+) -> Result<Option<Command>, Fault> {
+    let soap_message = SoapMessage { content_type, content };
+    let (text, wrapping) = soap_message.open()?;
     let mut outline = Outline::of(&text, nesting)?;
     let fields = outline.fields.take().ok_or_else(|| {
         Status::BadRequest.because(format_args!(
@@ -35,7 +35,7 @@ pub(super) fn read(
     }
     let message =
         (verb == Verb::Send).then(|| wrapping.around(&outline.with_block(&text, "")).to_stored());
-    Order::new(verb, fields, message.unwrap_or_default()).map(Some)
+    Command::new(verb, fields, message.unwrap_or_default()).map(Some)
 }
 
 /// A message that is not SOAP becomes the text of the body or, if XML cannot hold it, an attachment.
@@ -48,14 +48,14 @@ pub(super) fn write(reply: &Reply) -> Response {
          <ums:Service{attributes}/></ums:MessageHeader>"
     );
     let message = reply.message.clone().unwrap_or_default();
-    if let Some(Ok(response)) = Parcel::from_stored(&message).map(|it| forward(&it, &block)) {
+    if let Some(Ok(response)) = SoapMessage::from_stored(&message).map(|it| forward(&it, &block)) {
         return response;
     }
-    let parcel = match str::from_utf8(&message).ok().filter(|it| xml::can_hold(it)) {
-        Some(text) => Parcel::new(envelope(&block, Escaped(text))),
-        None => Parcel::with_attachment(&envelope(&block, ""), &message),
+    let soap_message = match str::from_utf8(&message).ok().filter(|it| xml::can_hold(it)) {
+        Some(text) => SoapMessage::new(envelope(&block, Escaped(text))),
+        None => SoapMessage::with_attachment(&envelope(&block, ""), &message),
     };
-    parcel.into_response(StatusCode::OK)
+    soap_message.into_response(StatusCode::OK)
 }
 
 /// Clients look for the cause where Open MQ has its stack trace.
@@ -66,7 +66,7 @@ pub(super) fn fault(cause: &str) -> Response {
          <detail><ums:StackTrace xmlns:ums=\"{UMS}\">{}</ums:StackTrace></detail></SOAP-ENV:Fault>",
         Escaped(&one_line(cause))
     );
-    Parcel::new(envelope("", fault)).into_response(StatusCode::INTERNAL_SERVER_ERROR)
+    SoapMessage::new(envelope("", fault)).into_response(StatusCode::INTERNAL_SERVER_ERROR)
 }
 
 fn envelope(header: &str, body: impl std::fmt::Display) -> String {
@@ -76,8 +76,8 @@ fn envelope(header: &str, body: impl std::fmt::Display) -> String {
     )
 }
 
-fn forward(parcel: &Parcel, block: &str) -> Result<Response, Fault> {
-    let (text, wrapping) = parcel.open()?;
+fn forward(soap_message: &SoapMessage, block: &str) -> Result<Response, Fault> {
+    let (text, wrapping) = soap_message.open()?;
     let outline = Outline::of(&text, Nesting::MAX)?;
     // SOAP gives this status to every fault, whoever wrote it.
     let status = if outline.is_fault { StatusCode::INTERNAL_SERVER_ERROR } else { StatusCode::OK };

@@ -69,7 +69,7 @@ pub(super) fn walk<'a>(
         let token = token.map_err(|error| reader.explain(error))?;
         if matches!(token, Token::ElementStart { .. }) && reader.path.len() == max_depth {
             let cause = format_args!("elements may be nested {max_depth} deep");
-            return Err(flaw(text, token.span().start(), cause));
+            return Err(syntax_error(text, token.span().start(), cause));
         }
         if let Some(end) = reader.take(token)? {
             if let Some(element) = reader.path.last_mut() {
@@ -81,9 +81,11 @@ pub(super) fn walk<'a>(
         }
     }
     match reader.path.last() {
-        Some(open) => Err(flaw(text, open.start, format_args!("<{}> is never closed", open.tag))),
+        Some(open) => {
+            Err(syntax_error(text, open.start, format_args!("<{}> is never closed", open.tag)))
+        }
         None if has_root => Ok(()),
-        None => Err(flaw(text, text.len(), "it ends before its first element does")),
+        None => Err(syntax_error(text, text.len(), "it ends before its first element does")),
     }
 }
 
@@ -115,7 +117,7 @@ impl<'a> Reader<'a> {
     fn take(&mut self, token: Token<'a>) -> Result<Option<Range<usize>>, Fault> {
         let text = self.text;
         let place = token.span().range();
-        let refuse = |cause: fmt::Arguments| Err(flaw(text, place.start, cause));
+        let refuse = |cause: fmt::Arguments| Err(syntax_error(text, place.start, cause));
         self.done = place.end;
         match token {
             Token::DtdStart { .. } | Token::EmptyDtd { .. } => {
@@ -154,7 +156,7 @@ impl<'a> Reader<'a> {
         for attribute in &unresolved {
             if let Some(prefix) = attribute.name.as_namespace_binding() {
                 let declared = self.declare(prefix, &attribute.value);
-                declared.map_err(|cause| flaw(self.text, attribute.start, cause))?;
+                declared.map_err(|cause| syntax_error(self.text, attribute.start, cause))?;
             }
         }
         let mut seen = HashSet::new();
@@ -164,7 +166,11 @@ impl<'a> Reader<'a> {
             let uri = self.uri(resolved, start)?;
             let local_name = local_name.into_inner();
             if !seen.insert((uri, local_name)) {
-                return Err(flaw(self.text, start, format_args!("{local_name} is given twice")));
+                return Err(syntax_error(
+                    self.text,
+                    start,
+                    format_args!("{local_name} is given twice"),
+                ));
             }
             attributes.push(Attribute { namespace: Namespace::of(uri), local_name, value });
         }
@@ -218,9 +224,11 @@ impl<'a> Reader<'a> {
         match resolved {
             ResolveResult::Bound(namespace) => Ok(namespace.into_inner()),
             ResolveResult::Unbound => Ok(""),
-            ResolveResult::Unknown(prefix) => {
-                Err(flaw(self.text, at, format_args!("the prefix {prefix} is not declared")))
-            }
+            ResolveResult::Unknown(prefix) => Err(syntax_error(
+                self.text,
+                at,
+                format_args!("the prefix {prefix} is not declared"),
+            )),
         }
     }
 
@@ -238,7 +246,7 @@ impl<'a> Reader<'a> {
             let at = input.pos();
             let Ok(Reference::Char(it)) = input.consume_reference() else {
                 let cause = "& must start &amp; &lt; &gt; &quot; &apos; or a character's number";
-                return Err(flaw(self.text, at, cause));
+                return Err(syntax_error(self.text, at, cause));
             };
             plain.push(it);
         }
@@ -255,18 +263,22 @@ impl<'a> Reader<'a> {
             Some((name.end() + at, quote))
         });
         let Some((at, quote)) = quote else {
-            return flaw(
+            return syntax_error(
                 self.text,
                 self.text.len() - self.text[self.done..].trim_start().len(),
                 error,
             );
         };
-        flaw(self.text, at, format_args!("the typographic quote {quote} stands where \" belongs"))
+        syntax_error(
+            self.text,
+            at,
+            format_args!("the typographic quote {quote} stands where \" belongs"),
+        )
     }
 }
 
 #[cold]
-pub(super) fn flaw(text: &str, at: usize, cause: impl Display) -> Fault {
+pub(super) fn syntax_error(text: &str, at: usize, cause: impl Display) -> Fault {
     let before = &text[..at];
     let line = 1 + before.matches('\n').count();
     let column = 1 + before.chars().rev().take_while(|it| *it != '\n').count();

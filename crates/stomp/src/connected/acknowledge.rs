@@ -4,7 +4,7 @@ use ferrymq_broker::Outcome;
 
 use super::Connected;
 use super::deliver::RETAINED_MARK;
-use super::subscribe::{AckMode, Tag};
+use super::subscriptions::{AckMode, Tag};
 use crate::Version;
 use crate::error::Error;
 use crate::parser::Frame;
@@ -58,7 +58,7 @@ impl Connected {
     }
 }
 
-/// From the right, since a tag may have the separator in it.
+/// Splits from the right, since a tag may have the separator in it.
 fn split_id(id: &[u8]) -> Option<(&[u8], &[u8], &str)> {
     let split = |text| memchr::memmem::rfind(text, b"@@").map(|at| (&text[..at], &text[at + 2..]));
     let (rest, serial) = split(id)?;

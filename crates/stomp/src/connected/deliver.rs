@@ -4,7 +4,7 @@ use ferrymq_broker::{ConsumerId, Message, Supply};
 use ferrymq_net::Output;
 
 use super::Connected;
-use super::subscribe::{AckMode, Origin, Subscription};
+use super::subscriptions::{AckMode, Origin, Subscription};
 use crate::Version;
 use crate::destination::{TEMP_QUEUE, put_route};
 use crate::error::Error;
@@ -15,25 +15,29 @@ use crate::writer::Writer;
 pub(super) const RETAINED_MARK: &str = "r";
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Occasion {
+enum DeliveryKind {
     First,
     Redelivered,
     Retained,
 }
 
 impl Connected {
-    pub(super) fn deliver(&mut self, topic_exchange: &str, out: &mut Output) {
-        self.send_retained(topic_exchange, out);
+    pub(crate) fn advance(&mut self, out: &mut Output) {
+        self.outbox.send_safe(Some(&mut self.link), out);
+        if self.outbox.holds_deliveries() {
+            return;
+        }
+        self.send_retained(out);
         while self.wants().deliveries
             && out.has_room()
             && let Some(consumer) = self.inbox.next_ready()
         {
-            self.send_collected(consumer, topic_exchange, out);
+            self.send_collected(consumer, out);
         }
     }
 
     /// Sends one page. Retained messages go before any that were published since.
-    fn send_retained(&mut self, topic_exchange: &str, out: &mut Output) {
+    fn send_retained(&mut self, out: &mut Output) {
         let Some((consumer, scan)) = self.scans.front_mut().filter(|_| out.has_room()) else {
             return;
         };
@@ -45,10 +49,10 @@ impl Connected {
                 put_message(
                     out,
                     self.version,
-                    topic_exchange,
+                    &self.settings.topic_exchange,
                     subscription,
                     &number,
-                    Occasion::Retained,
+                    DeliveryKind::Retained,
                     &message,
                 )
             });
@@ -57,21 +61,24 @@ impl Connected {
         self.inbox.nudge();
     }
 
-    fn send_collected(&mut self, consumer: ConsumerId, topic_exchange: &str, out: &mut Output) {
+    fn send_collected(&mut self, consumer: ConsumerId, out: &mut Output) {
         let Some(subscription) = self.subscriptions.by_consumer.get(&consumer) else { return };
-        let (collected, mut digits) =
-            (self.link.collect(consumer, usize::MAX), itoa::Buffer::new());
+        let collected = self.link.collect(consumer, usize::MAX);
+        let mut digits = itoa::Buffer::new();
         for (serial, delivery) in (collected.first_serial..).zip(collected.deliveries) {
-            let occasion =
-                if delivery.is_redelivered() { Occasion::Redelivered } else { Occasion::First };
+            let kind = if delivery.is_redelivered() {
+                DeliveryKind::Redelivered
+            } else {
+                DeliveryKind::First
+            };
             out.frame(|out| {
                 put_message(
                     out,
                     self.version,
-                    topic_exchange,
+                    &self.settings.topic_exchange,
                     subscription,
                     digits.format(serial),
-                    occasion,
+                    kind,
                     &delivery.message,
                 )
             });
@@ -104,7 +111,7 @@ fn put_message(
     topic_exchange: &str,
     subscription: &Subscription,
     number: &str,
-    occasion: Occasion,
+    kind: DeliveryKind,
     message: &Message,
 ) {
     let put_id = |frame: &mut Writer, name: &[u8]| {
@@ -128,7 +135,7 @@ fn put_message(
         ),
     }
     put_id(&mut frame, b"message-id:");
-    frame.raw(if occasion == Occasion::Redelivered {
+    frame.raw(if kind == DeliveryKind::Redelivered {
         b"redelivered:true\n"
     } else {
         b"redelivered:false\n"
@@ -136,7 +143,7 @@ fn put_message(
     if version == Version::V1_2 && subscription.mode != AckMode::Auto {
         put_id(&mut frame, b"ack:");
     }
-    if occasion == Occasion::Retained {
+    if kind == DeliveryKind::Retained {
         frame.raw(b"x-retained:true\n");
     }
     put_properties(&mut frame, message);

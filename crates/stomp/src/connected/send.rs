@@ -1,9 +1,10 @@
-//! SEND.
+//! SEND. Nearly every one is published at once, and the others first await what they declare.
 
 use ferrymq_broker::{Address, Draft, Refusal, RefusalKind, Routing};
+use ferrymq_net::ReplyKind;
 
-use super::Connected;
-use crate::destination::{self, Destination};
+use super::{Connected, receipt};
+use crate::destination::{self, Destination, Prefix, TEMP_QUEUE};
 use crate::error::Error;
 use crate::mapping::{QueueHeaders, encode_properties};
 use crate::parser::Frame;
@@ -11,86 +12,196 @@ use crate::parser::Frame;
 /// A connection forgets which queues it has declared when there are this many.
 const MAX_DECLARED: usize = 10_000;
 
+#[derive(PartialEq, Eq)]
+pub(super) enum Sent {
+    Done,
+    /// Nothing has been done, and the frame is one for [`Connected::declare_and_send`].
+    NeedsDeclaration,
+    /// Its `/queue` is not there, and the frame is one for [`Connected::declare_and_retry`].
+    FoundNoQueue,
+}
+
 impl Connected {
     #[inline]
-    pub(super) fn send(
+    pub(super) fn try_send(
         &mut self,
         frame: &Frame,
-        topic_exchange: &str,
         properties: &mut Vec<u8>,
-    ) -> Result<(), Error> {
+    ) -> Result<Sent, Error> {
         let (destination, text) = Destination::of(frame)?;
         let is_transacted = self.transactions.named_by(frame)?.is_some();
-        let reply_to = self.reply_address(frame)?;
-        encode_properties(frame, reply_to.as_deref().map(str::as_bytes), properties)?;
-        let temp_queue;
-        let (exchange, key) = match &destination {
+        let reply_queue = temp_reply_queue(frame).map(|name| self.temp_queues.get(name));
+        let lacks_reply_queue =
+            reply_queue.is_some_and(|it| it.is_none_or(|it| it.subscribers == 0));
+        let lacks_queue = match &destination {
+            Destination::TempQueue(name) => self.temp_queues.get(name).is_none(),
+            // A transaction is routed only at its commit, too late to notice a missing queue.
+            Destination::Queue(name) => {
+                self.describes_new_queue(frame, name)
+                    || (is_transacted && !self.link.broker().has_queue(&self.vhost, name))
+            }
+            _ => false,
+        };
+        if lacks_reply_queue || lacks_queue {
+            return Ok(Sent::NeedsDeclaration);
+        }
+        self.encode_properties(frame, properties)?;
+        self.publish(frame, &destination, text, properties)
+    }
+
+    pub(super) async fn declare_and_send(&mut self, frame: &Frame<'_>) -> Result<(), Error> {
+        let (destination, text) = Destination::of(frame)?;
+        if let Some(name) = temp_reply_queue(frame) {
+            self.subscribe_to_replies(name).await?;
+        }
+        let mut properties = Vec::new();
+        self.encode_properties(frame, &mut properties)?;
+        match &destination {
             Destination::TempQueue(name) => {
-                temp_queue = self.temp_queue(name)?;
-                ("", &*temp_queue)
+                _ = self.temp_queues.ensure(name, &mut self.link).await?
             }
-            other => other.route(topic_exchange),
-        };
-        let draft = Draft {
-            address: Address::Exchange { name: exchange.as_bytes(), key: key.as_bytes() },
-            properties,
-            is_untyped: true,
-            jms: &[],
-            body: frame.body,
-        };
-
-        let declares = matches!(destination, Destination::Queue(_));
-        if declares && QueueHeaders::are_in(frame) && !self.declared.contains(key) {
-            self.provide_queue(key, frame, true)?;
-            if self.declared.len() == MAX_DECLARED {
-                self.declared.clear();
+            Destination::Queue(name) if self.describes_new_queue(frame, name) => {
+                self.declare_queue(name, frame).await?;
+                if self.declared.len() == MAX_DECLARED {
+                    self.declared.clear();
+                }
+                self.declared.insert(name.as_ref().into());
             }
-            self.declared.insert(key.into());
-        } else if declares && is_transacted {
-            self.provide_queue(key, frame, false)?;
+            Destination::Queue(name) if frame.get("transaction").is_some() => {
+                self.ensure_queue(name, frame).await?
+            }
+            _ => {}
         }
-        let is_short_form = matches!(destination, Destination::Exchange { has_prefix: false, .. });
-        let explain = |refusal: Refusal| match refusal.kind {
-            RefusalKind::NotFound if is_short_form => destination::unknown(text),
-            _ => refusal.into(),
-        };
-
-        let receipt = frame.get("receipt").map(|id| self.receipt(id));
-        if let Some(open) = self.transactions.named_by(frame)? {
-            self.link.stage(&mut open.transaction, &draft, false).map_err(explain)?;
-            return receipt.map_or(Ok(()), |receipt| open.defer(receipt));
-        }
-        // Trying first costs nothing while the queue is there, and notices when it has been deleted.
-        let mut routing = self.link.publish(&draft).map_err(explain)?;
-        if routing == Routing::Unrouted && declares {
-            self.link.note_retry();
-            self.provide_queue(key, frame, false)?;
-            routing = self.link.publish(&draft)?;
-        }
-        if routing == Routing::Refused {
-            return Err(RefusalKind::PreconditionFailed
-                .because(format_args!("a queue that is full refused a message for '{text}'"))
-                .into());
-        }
-        if let Some(receipt) = receipt {
-            let ticket = self.link.confirmation();
-            self.queue(ticket, receipt, false, None);
+        if self.publish(frame, &destination, text, &properties)? == Sent::FoundNoQueue {
+            self.declare_and_retry(frame).await?;
         }
         Ok(())
     }
 
-    /// Declares a `/queue` as the frame describes it. One that exists is compared only if `strictly`.
-    pub(super) fn provide_queue(
+    /// Trying first costs nothing while the queue is there, and notices when it has been deleted.
+    pub(super) async fn declare_and_retry(&mut self, frame: &Frame<'_>) -> Result<(), Error> {
+        let (destination, text) = Destination::of(frame)?;
+        if let Destination::Queue(name) = &destination {
+            self.ensure_queue(name, frame).await?;
+        }
+        let mut properties = Vec::new();
+        self.encode_properties(frame, &mut properties)?;
+        let draft =
+            draft(destination.route(&self.settings.topic_exchange), &properties, frame.body);
+        let routing = self.link.publish(&draft)?;
+        self.confirm(frame, routing, text)
+    }
+
+    /// Declares a `/queue` as the frame describes it, and fails if it exists with other properties.
+    pub(super) async fn declare_queue(
         &mut self,
         name: &str,
-        frame: &Frame,
-        strictly: bool,
+        frame: &Frame<'_>,
+    ) -> Result<(), Error> {
+        let spec = QueueHeaders::of(frame).for_named_queue();
+        self.link.topology(|topology| topology.declare_queue(name, spec))?;
+        Ok(())
+    }
+
+    /// Declares a `/queue` as the frame describes it, unless it exists.
+    pub(super) async fn ensure_queue(
+        &mut self,
+        name: &str,
+        frame: &Frame<'_>,
     ) -> Result<(), Error> {
         self.link.topology(|topology| {
-            if strictly || !topology.has_queue(name) {
+            if !topology.has_queue(name) {
                 topology.declare_queue(name, QueueHeaders::of(frame).for_named_queue())?;
             }
-            Ok(())
-        })
+            Ok::<_, Refusal>(())
+        })?;
+        Ok(())
     }
+
+    #[inline]
+    fn describes_new_queue(&self, frame: &Frame, name: &str) -> bool {
+        QueueHeaders::are_in(frame) && !self.declared.contains(name)
+    }
+
+    /// A `reply-to` that names a temporary queue becomes that queue's real name.
+    #[inline]
+    fn encode_properties(&self, frame: &Frame, out: &mut Vec<u8>) -> Result<(), Error> {
+        let has_temp_queues = !self.temp_queues.is_empty();
+        let reply_queue = has_temp_queues.then(|| self.temp_queues.get(temp_reply_queue(frame)?));
+        encode_properties(frame, reply_queue.flatten().map(|it| it.queue.as_bytes()), out)
+    }
+
+    /// `text` is the destination as the client wrote it.
+    #[inline]
+    fn publish(
+        &mut self,
+        frame: &Frame,
+        destination: &Destination,
+        text: &str,
+        properties: &[u8],
+    ) -> Result<Sent, Error> {
+        let route = match destination {
+            Destination::TempQueue(name) if let Some(it) = self.temp_queues.get(name) => {
+                ("", &*it.queue)
+            }
+            other => other.route(&self.settings.topic_exchange),
+        };
+        let draft = draft(route, properties, frame.body);
+        let explain = |refusal: Refusal| match (refusal.kind, destination) {
+            (RefusalKind::NotFound, Destination::Exchange { prefix: Prefix::Omitted, .. }) => {
+                destination::unknown(text)
+            }
+            _ => refusal.into(),
+        };
+        if let Some(open) = self.transactions.named_by(frame)? {
+            let mandatory = false;
+            self.link.stage(&mut open.transaction, &draft, mandatory).map_err(explain)?;
+            if let Some(id) = frame.get("receipt") {
+                open.defer(receipt(id, self.version))?;
+            }
+            return Ok(Sent::Done);
+        }
+        let routing = self.link.publish(&draft).map_err(explain)?;
+        if routing == Routing::Unrouted && matches!(destination, Destination::Queue(_)) {
+            self.link.note_retry();
+            return Ok(Sent::FoundNoQueue);
+        }
+        self.confirm(frame, routing, text)?;
+        Ok(Sent::Done)
+    }
+
+    #[inline]
+    fn confirm(&mut self, frame: &Frame, routing: Routing, destination: &str) -> Result<(), Error> {
+        if routing == Routing::Refused {
+            return Err(RefusalKind::PreconditionFailed
+                .because(format_args!("a queue that is full refused a message for '{destination}'"))
+                .into());
+        }
+        if let Some(id) = frame.get("receipt") {
+            let receipt = receipt(id, self.version);
+            self.outbox.push(self.link.confirmation(), receipt, ReplyKind::Ordinary);
+        }
+        Ok(())
+    }
+}
+
+#[inline]
+fn draft<'a>(
+    (exchange, key): (&'a str, &'a str),
+    properties: &'a [u8],
+    body: &'a [u8],
+) -> Draft<'a> {
+    Draft {
+        address: Address::Exchange { name: exchange.as_bytes(), key: key.as_bytes() },
+        properties,
+        is_untyped: true,
+        jms: &[],
+        body,
+    }
+}
+
+/// The connection's name for the temporary queue in a frame's `reply-to`.
+#[inline]
+fn temp_reply_queue<'a>(frame: &'a Frame) -> Option<&'a str> {
+    str::from_utf8(frame.get("reply-to")?).ok()?.strip_prefix(TEMP_QUEUE)
 }

@@ -1,84 +1,28 @@
 //! SUBSCRIBE and UNSUBSCRIBE, and the queues that subscriptions to exchanges get.
 
-use std::collections::HashMap;
-
 use base64::prelude::*;
 use ferrymq_broker::codec::Put;
-use ferrymq_broker::{BindingSpec, ConsumerId, ConsumerSpec, MAX_NAME_LEN};
+use ferrymq_broker::{BindingSpec, ConsumerId, ConsumerSpec, MAX_NAME_LEN, QueueSpec, Table};
 use md5::{Digest, Md5};
 
 use super::Connected;
-use crate::destination::{self, Destination, TEMP_QUEUE};
+use super::subscriptions::{AckMode, Origin, Subscription, Tag};
+use crate::destination::{self, Destination, Prefix, TEMP_QUEUE};
 use crate::error::Error;
 use crate::mapping::{QueueHeaders, consumer_arguments, selector};
 use crate::parser::Frame;
 use crate::writer::escape;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum AckMode {
-    Auto,
-    /// An acknowledgement covers the subscription's earlier messages too.
-    Client,
-    ClientIndividual,
-}
-
-/// Names a subscription within its connection, and starts the id of each of its messages.
-#[derive(Clone, PartialEq, Eq, Hash)]
-pub(super) struct Tag(pub Vec<u8>);
-
-impl Tag {
-    pub(super) fn with_id(id: &[u8]) -> Self {
-        Self([b"T_", id].concat())
-    }
-
-    /// STOMP 1.0 needs no id, and then the destination serves.
-    fn of(frame: &Frame) -> Option<Self> {
-        frame
-            .get("id")
-            .map(Self::with_id)
-            .or_else(|| Some(Self([b"Q_", frame.get("destination")?].concat())))
-    }
-
-    pub(super) fn id(&self) -> Option<&[u8]> {
-        self.0.strip_prefix(b"T_")
-    }
-}
-
-/// Where a subscription's messages come from, as far as that matters afterwards.
-pub(super) enum Origin {
-    Other,
-    Topic {
-        queue: String,
-        has_slashes: bool,
-    },
-    TempQueue(Box<str>),
-    /// A temporary queue that the client named in `reply-to` and has not subscribed to.
-    Replies(Box<str>),
-}
-
-pub(super) struct Subscription {
-    pub tag: Tag,
-    pub mode: AckMode,
-    pub origin: Origin,
-    /// Its `subscription` header line, and its message ids up to the number, both escaped.
-    pub header_line: Vec<u8>,
-    pub id_prefix: Vec<u8>,
-}
-
-#[derive(Default)]
-pub(super) struct Subscriptions {
-    pub by_consumer: hashbrown::HashMap<ConsumerId, Subscription>,
-    pub by_tag: HashMap<Tag, ConsumerId>,
-}
-
 impl Connected {
-    pub(super) fn subscribe(&mut self, frame: &Frame, topic_exchange: &str) -> Result<(), Error> {
+    pub(super) async fn subscribe(&mut self, frame: &Frame<'_>) -> Result<(), Error> {
         let (destination, text) = Destination::of(frame)?;
         let mode = match frame.get("ack") {
             None | Some(b"auto") => AckMode::Auto,
             Some(b"client") => AckMode::Client,
             Some(b"client-individual") => AckMode::ClientIndividual,
-            Some(_) => return Err(Error::unusable("ack", "auto, client or client-individual")),
+            Some(_) => {
+                return Err(Error::invalid_value("ack", "auto, client or client-individual"));
+            }
         };
         let prefetch = frame.number("prefetch-count")?.unwrap_or(0);
         let spec = ConsumerSpec {
@@ -87,9 +31,9 @@ impl Connected {
             ..ConsumerSpec::default()
         };
         let tag = Tag::of(frame).unwrap_or_else(|| Tag::with_id(b""));
-        // It is in every MESSAGE up to three times.
+        // The id is in every MESSAGE up to three times.
         if tag.id().is_some_and(|id| id.len() > MAX_NAME_LEN) {
-            return Err(Error::unusable("id", "of at most 255 bytes"));
+            return Err(Error::invalid_value("id", "of at most 255 bytes"));
         }
         let mut arguments = consumer_arguments(frame)?;
 
@@ -112,36 +56,50 @@ impl Connected {
             ));
         }
 
+        let settings = self.settings.clone();
+        let topic_exchange = settings.topic_exchange.as_str();
         let (queue, origin, binding) = match &destination {
             Destination::Queue(name) => {
-                self.provide_queue(name, frame, QueueHeaders::are_in(frame))?;
+                if QueueHeaders::are_in(frame) {
+                    self.declare_queue(name, frame).await?;
+                } else {
+                    self.ensure_queue(name, frame).await?;
+                }
                 (name.to_string(), Origin::Other, None)
             }
             Destination::ExistingQueue(name) => (name.to_string(), Origin::Other, None),
             Destination::TempQueue(name) => {
-                (self.temp_queue(name)?.to_string(), Origin::TempQueue((*name).into()), None)
+                let temp_queue = self.temp_queues.ensure(name, &mut self.link).await?;
+                (temp_queue.queue.to_string(), Origin::TempQueue((*name).into()), None)
             }
             &Destination::Topic { ref key, has_slashes } => {
-                let queue = self.bind_queue(topic_exchange, key, frame, false)?;
+                let spec = QueueHeaders::of(frame).for_topic_subscription();
+                let queue = self.bind_queue(topic_exchange, key, spec, frame).await?;
                 (queue.clone(), Origin::Topic { queue, has_slashes }, Some((topic_exchange, key)))
             }
-            Destination::Exchange { name, key, has_prefix } => {
-                if !has_prefix
+            Destination::Exchange { name, key, prefix } => {
+                if *prefix == Prefix::Omitted
                     && self.link.topology(|topology| topology.check_exchange(name)).is_err()
                 {
                     return Err(destination::unknown(text));
                 }
-                (self.bind_queue(name, key, frame, true)?, Origin::Other, Some((&**name, key)))
+                let spec = QueueHeaders::of(frame).for_exchange_subscription();
+                let queue = self.bind_queue(name, key, spec, frame).await?;
+                (queue, Origin::Other, Some((&**name, key)))
             }
         };
         // With a binding, the selector keeps what does not match out of the queue altogether.
         if binding.is_none() {
-            selector(frame).as_table().iter().for_each(|(name, value)| arguments.push(name, value));
+            for (name, value) in selector(frame).as_table().iter() {
+                arguments.push(name, value);
+            }
         }
         let spec = ConsumerSpec { is_subscription: binding.is_some(), ..spec };
         let consumer = self.link.consume(&queue, &tag.0, spec, arguments.as_table())?;
         self.add_subscription(consumer, tag, mode, origin);
-        replaced.into_iter().for_each(|replaced| _ = self.end_subscription(replaced));
+        if let Some(replaced) = replaced {
+            self.end_subscription(replaced);
+        }
         if let Some((exchange, key)) = binding.filter(|_| frame.flag("x-retained") == Some(true)) {
             let arguments = selector(frame);
             self.scans.extend(
@@ -153,7 +111,29 @@ impl Connected {
         Ok(())
     }
 
-    pub(super) fn unsubscribe(&mut self, frame: &Frame) -> Result<(), Error> {
+    /// Replies to a temporary queue that the client has not subscribed to arrive under a
+    /// subscription whose id is the `reply-to`.
+    pub(super) async fn subscribe_to_replies(&mut self, name: &str) -> Result<(), Error> {
+        let temp_queue = self.temp_queues.ensure(name, &mut self.link).await?;
+        if temp_queue.subscribers == 0 {
+            let id = [TEMP_QUEUE, name].concat().into_bytes();
+            let consumer = self.link.consume(
+                &temp_queue.queue,
+                &id,
+                ConsumerSpec::default(),
+                Table::default(),
+            )?;
+            self.add_subscription(
+                consumer,
+                Tag::with_id(&id),
+                AckMode::Auto,
+                Origin::Replies(name.into()),
+            );
+        }
+        Ok(())
+    }
+
+    pub(super) async fn unsubscribe(&mut self, frame: &Frame<'_>) -> Result<(), Error> {
         let missing = || {
             Error::new(
                 "Missing destination or id",
@@ -165,10 +145,8 @@ impl Connected {
         let consumer = consumer
             .filter(|it| !matches!(self.subscriptions.by_consumer[it].origin, Origin::Replies(_)));
         let Some(consumer) = consumer else {
-            let (header, name) = (
-                if tag.id().is_some() { "id" } else { "destination" },
-                String::from_utf8_lossy(&tag.0[2..]),
-            );
+            let header = if tag.id().is_some() { "id" } else { "destination" };
+            let name = String::from_utf8_lossy(&tag.0[2..]);
             if header == "id" && name.starts_with(TEMP_QUEUE) {
                 return Err(Error::new(
                     "Invalid id",
@@ -184,32 +162,27 @@ impl Connected {
             self.end_subscription(consumer)
             && QueueHeaders::of(frame).durable == Some(true)
         {
-            self.link.delete_queue(&queue, false, false)?;
+            let (if_unused, if_empty) = (false, false);
+            self.link.delete_queue(&queue, if_unused, if_empty)?;
         }
         Ok(())
     }
 
-    pub(super) fn add_subscription(
-        &mut self,
-        consumer: ConsumerId,
-        tag: Tag,
-        mode: AckMode,
-        origin: Origin,
-    ) {
-        let (mut header_line, mut id_prefix) = (Vec::new(), Vec::new());
+    fn add_subscription(&mut self, consumer: ConsumerId, tag: Tag, mode: AckMode, origin: Origin) {
+        let mut header_line = Vec::new();
+        let mut id_prefix = Vec::new();
         if let Some(id) = tag.id() {
             header_line.extend_from_slice(b"subscription:");
-            escape(id, self.version, false, &mut header_line);
+            escape(id, self.version, &mut header_line);
             header_line.push(b'\n');
         }
         escape(
             &[&tag.0, &b"@@"[..], self.session.as_bytes(), b"@@"].concat(),
             self.version,
-            false,
             &mut id_prefix,
         );
         if let Origin::TempQueue(name) | Origin::Replies(name) = &origin {
-            self.temp_queues.note_subscriber(name);
+            self.temp_queues.add_subscriber(name);
         }
         self.subscriptions.by_tag.insert(tag.clone(), consumer);
         self.subscriptions
@@ -217,14 +190,14 @@ impl Connected {
             .insert(consumer, Subscription { tag, mode, origin, header_line, id_prefix });
     }
 
-    /// What it holds goes back to the queue, once no open transaction could still acknowledge it.
+    /// What the subscription holds goes back to the queue, once no open transaction could still acknowledge it.
     pub(super) fn end_subscription(&mut self, consumer: ConsumerId) -> Option<Subscription> {
         let subscription = self.subscriptions.by_consumer.remove(&consumer)?;
         if self.subscriptions.by_tag.get(&subscription.tag) == Some(&consumer) {
             self.subscriptions.by_tag.remove(&subscription.tag);
         }
         if let Origin::TempQueue(name) | Origin::Replies(name) = &subscription.origin {
-            self.temp_queues.note_departure(name);
+            self.temp_queues.remove_subscriber(name);
         }
         self.scans.retain(|(owner, _)| *owner != consumer);
         self.transactions.release_when_idle(consumer, &mut self.link);
@@ -232,19 +205,18 @@ impl Connected {
     }
 
     /// Declares a subscription's queue, binds it, and returns its name.
-    fn bind_queue(
+    async fn bind_queue(
         &mut self,
         exchange: &str,
         key: &str,
-        frame: &Frame,
-        exclusive: bool,
+        spec: QueueSpec,
+        frame: &Frame<'_>,
     ) -> Result<String, Error> {
-        let spec = QueueHeaders::of(frame).for_subscription(exclusive);
         let no_id =
             || Error::new("Missing Header", "Header 'id' is required for durable subscriptions");
         let queue = match frame.text("x-queue-name")? {
             Some(name) if (1..=MAX_NAME_LEN).contains(&name.len()) => name.to_owned(),
-            Some(_) => return Err(Error::unusable("x-queue-name", "of 1 to 255 bytes")),
+            Some(_) => return Err(Error::invalid_value("x-queue-name", "of 1 to 255 bytes")),
             None if spec.durable => durable_queue_name(key, frame.get("id").ok_or_else(no_id)?),
             None => format!("stomp-subscription-{}", self.link.broker().unique_name()),
         };

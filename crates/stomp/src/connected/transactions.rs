@@ -5,33 +5,31 @@ use std::ops::Range;
 
 use ferrymq_broker::{ConsumerId, Limits, Link, Outcome, Transaction};
 
-use super::Connected;
 use crate::error::Error;
 use crate::parser::Frame;
 
-/// Unless the settings say otherwise.
+/// The settings may give another limit.
 const MAX_OPEN: usize = 100;
-/// Besides its messages, which the broker limits: the acknowledgements of one transaction, and
-/// the bytes of its receipts.
+/// The core limits a transaction's messages. These limit its acknowledgements and its receipts.
 const MAX_SETTLEMENTS: usize = 100_000;
 const MAX_RECEIPT_BYTES: usize = 8 << 20;
 
 #[derive(Default)]
 pub(super) struct Transactions {
-    open: HashMap<Box<[u8]>, Open>,
+    open: HashMap<Box<[u8]>, OpenTransaction>,
     /// Ended subscriptions, whose messages an open transaction may have acknowledged.
-    lingering: Vec<ConsumerId>,
+    cancelled: Vec<ConsumerId>,
 }
 
 #[derive(Default)]
-pub(super) struct Open {
+pub(super) struct OpenTransaction {
     pub transaction: Transaction,
     /// A SEND's receipt says that the message is safe, so it waits for the commit.
     receipts: Vec<Vec<u8>>,
     receipt_bytes: usize,
 }
 
-impl Open {
+impl OpenTransaction {
     pub(super) fn defer(&mut self, receipt: Vec<u8>) -> Result<(), Error> {
         self.receipt_bytes += receipt.len();
         self.receipts.push(receipt);
@@ -62,7 +60,7 @@ impl Transactions {
                 format_args!("Transaction \"{}\" is open already\n", String::from_utf8_lossy(name)),
             ));
         }
-        self.open.insert(name.into(), Open::default());
+        self.open.insert(name.into(), OpenTransaction::default());
         within_limit(
             self.open.len(),
             limits.open_transactions.unwrap_or(MAX_OPEN),
@@ -72,45 +70,52 @@ impl Transactions {
 
     /// The transaction that the frame is part of, if any.
     #[inline]
-    pub(super) fn named_by(&mut self, frame: &Frame) -> Result<Option<&mut Open>, Error> {
+    pub(super) fn named_by(
+        &mut self,
+        frame: &Frame,
+    ) -> Result<Option<&mut OpenTransaction>, Error> {
         frame
             .get("transaction")
             .map(|name| self.open.get_mut(name).ok_or_else(|| unknown(name)))
             .transpose()
     }
 
-    pub(super) fn release_when_idle(&mut self, consumer: ConsumerId, link: &mut Link) {
-        link.cancel(consumer);
-        self.lingering.push(consumer);
-        self.release_lingering(link);
+    /// Returns the receipts of the transaction's SENDs.
+    pub(super) async fn commit(
+        &mut self,
+        frame: &Frame<'_>,
+        link: &mut Link,
+    ) -> Result<Vec<Vec<u8>>, Error> {
+        let OpenTransaction { transaction, receipts, .. } = self.take(frame)?;
+        link.commit_whole(transaction)?;
+        self.release_cancelled(link);
+        Ok(receipts)
     }
 
-    fn release_lingering(&mut self, link: &mut Link) {
+    pub(super) fn abort(&mut self, frame: &Frame, link: &mut Link) -> Result<(), Error> {
+        link.roll_back(self.take(frame)?.transaction);
+        self.release_cancelled(link);
+        Ok(())
+    }
+
+    /// Cancels a consumer now, and releases it once no open transaction has acknowledged anything.
+    pub(super) fn release_when_idle(&mut self, consumer: ConsumerId, link: &mut Link) {
+        link.cancel(consumer);
+        self.cancelled.push(consumer);
+        self.release_cancelled(link);
+    }
+
+    fn release_cancelled(&mut self, link: &mut Link) {
         if self.open.values().all(|open| open.transaction.settlements() == 0) {
-            self.lingering.drain(..).for_each(|consumer| link.release(consumer));
+            for consumer in self.cancelled.drain(..) {
+                link.release(consumer);
+            }
         }
     }
 
-    fn take(&mut self, frame: &Frame) -> Result<Open, Error> {
+    fn take(&mut self, frame: &Frame) -> Result<OpenTransaction, Error> {
         let name = required_name(frame)?;
         self.open.remove(name).ok_or_else(|| unknown(name))
-    }
-}
-
-impl Connected {
-    pub(super) fn commit(&mut self, frame: &Frame) -> Result<(), Error> {
-        let Open { transaction, receipts, .. } = self.transactions.take(frame)?;
-        self.link.commit_whole(transaction)?;
-        self.transactions.release_lingering(&mut self.link);
-        let ticket = self.link.barrier();
-        receipts.into_iter().for_each(|receipt| self.queue(ticket, receipt, false, None));
-        Ok(())
-    }
-
-    pub(super) fn abort(&mut self, frame: &Frame) -> Result<(), Error> {
-        self.link.roll_back(self.transactions.take(frame)?.transaction);
-        self.transactions.release_lingering(&mut self.link);
-        Ok(())
     }
 }
 

@@ -11,35 +11,36 @@ use tokio_rustls::server::TlsStream;
 use crate::{Peer, Proxies, TlsServer, closed};
 
 #[derive(Clone)]
-pub struct Admission {
+pub struct HandshakeSettings {
     /// If given, every connection must start with a header of the PROXY protocol.
     pub proxies: Option<Proxies>,
     pub tls: Option<Arc<TlsServer>>,
-    /// From connecting to being logged in, with every handshake between.
+    /// A client has this long from connecting to being logged in, all handshakes included.
     pub login_time: Duration,
 }
 
-pub(crate) enum Admitted {
+pub(crate) enum Transport {
     Plain(TcpStream),
     Tls(Box<TlsStream<TcpStream>>),
 }
 
-impl Admission {
-    pub(crate) fn is_immediate(&self) -> bool {
+impl HandshakeSettings {
+    /// Whether the protocol starts at once, with no handshake.
+    pub(crate) fn is_plain(&self) -> bool {
         self.proxies.is_none() && self.tls.is_none()
     }
 
-    /// Adds to `peer` what the handshakes tell of it.
-    pub(crate) async fn admit(
+    /// Runs the handshakes, and adds to `peer` what they tell of it.
+    pub(crate) async fn run(
         &self,
         socket: TcpStream,
         peer: &mut Peer,
         deadline: Instant,
-    ) -> Option<Admitted> {
+    ) -> Option<Transport> {
         let inbox = peer.inbox.clone();
         let error = tokio::select! {
-            outcome = self.shake_hands(socket, peer) => match outcome {
-                Ok(admitted) => return Some(admitted),
+            outcome = self.run_without_deadline(socket, peer) => match outcome {
+                Ok(transport) => return Some(transport),
                 Err(error) => error,
             },
             () = sleep_until(deadline) => io::Error::other("the handshake took too long"),
@@ -55,13 +56,17 @@ impl Admission {
         None
     }
 
-    async fn shake_hands(&self, mut socket: TcpStream, peer: &mut Peer) -> io::Result<Admitted> {
+    async fn run_without_deadline(
+        &self,
+        mut socket: TcpStream,
+        peer: &mut Peer,
+    ) -> io::Result<Transport> {
         if let Some(proxies) = &self.proxies {
-            proxies.introduce(&mut socket, peer).await?;
+            proxies.read_header(&mut socket, peer).await?;
         }
-        let Some(server) = &self.tls else { return Ok(Admitted::Plain(socket)) };
+        let Some(server) = &self.tls else { return Ok(Transport::Plain(socket)) };
         let (stream, tls) = server.accept(socket).await?;
         peer.tls = Some(Arc::new(tls));
-        Ok(Admitted::Tls(Box::new(stream)))
+        Ok(Transport::Tls(Box::new(stream)))
     }
 }

@@ -1,7 +1,6 @@
 //! A channel's consumers and gets, its delivery tags, and its prefetch limits.
 
 use std::collections::BTreeMap;
-
 use std::ops::Range;
 
 use ferrymq_broker::{
@@ -10,25 +9,25 @@ use ferrymq_broker::{
 use ferrymq_net::Output;
 use smallvec::SmallVec;
 
-use super::{Channel, Mode, message_count};
-use crate::codec::{Consume, Deliver, Method, put_content};
+use crate::codec::{Consume, Deliver, Method, message_count, put_content};
 use crate::context::Context;
 use crate::exception::{Exception, NOT_ALLOWED};
 
 const EVERY_TAG: Range<u64> = 0..u64::MAX;
 
 #[derive(Default)]
-pub(super) struct Consuming {
-    /// Those that are still supplied, or still hold something.
-    consumers: BTreeMap<ConsumerId, Consumer>,
-    /// Those that are still supplied.
+pub(super) struct Consumers {
+    channel: u16,
+    /// The consumers that are active, or still hold something.
+    by_id: BTreeMap<ConsumerId, Consumer>,
+    /// The consumers that are active.
     by_tag: BTreeMap<Box<[u8]>, ConsumerId>,
     /// For each delivery tag, its consumer and its serial there.
     unsettled: Unsettled<(ConsumerId, u64)>,
     last_tag: u64,
-    /// For each consumer that starts from now on.
+    /// The limit for each consumer that starts from now on.
     prefetch: u16,
-    /// For the channel as a whole, with how much of it is used.
+    /// The limit for the channel as a whole, and how much of it is used.
     shared_prefetch: u16,
     shared_held: usize,
 
@@ -37,69 +36,83 @@ pub(super) struct Consuming {
 }
 
 struct Consumer {
-    /// `None` for a get.
+    /// A get has no tag.
     tag: Option<Box<[u8]>>,
     acknowledges: bool,
-    is_supplied: bool,
+    /// Whether the queue still sends it messages.
+    is_active: bool,
     held: usize,
 }
 
 /// A settlement that waits for its transaction's commit.
-pub(super) struct Settled {
+pub(super) struct StagedSettlement {
     tag: u64,
     pub consumer: ConsumerId,
     pub serial: u64,
     pub outcome: Outcome,
 }
 
-impl Channel {
-    pub(super) fn consume(
-        &mut self,
-        consume: &Consume,
-        context: &mut Context,
-        out: &mut Output,
-    ) -> Result<(), Exception> {
-        let tag: Box<[u8]> = match consume.tag {
+impl Consumers {
+    pub(super) fn new(channel: u16) -> Self {
+        Self { channel, ..Self::default() }
+    }
+
+    /// Returns the tag for a new consumer. The broker makes one up if `asked` is empty.
+    pub(super) fn new_tag(&self, asked: &[u8], context: &Context) -> Result<Box<[u8]>, Exception> {
+        let tag: Box<[u8]> = match asked {
             [] => format!("amq.ctag-{}", context.link.broker().unique_name()).into_bytes().into(),
             tag => tag.into(),
         };
-        if self.consuming.by_tag.contains_key(&tag) {
+        if self.by_tag.contains_key(&tag) {
             return Err(NOT_ALLOWED.because(format_args!(
                 "attempt to reuse consumer tag '{}'",
                 String::from_utf8_lossy(&tag)
             )));
         }
-        let (acknowledges, channel) = (!consume.no_ack, self.number);
+        Ok(tag)
+    }
+
+    pub(super) async fn consume(
+        &mut self,
+        queue: &str,
+        tag: Box<[u8]>,
+        consume: &Consume<'_>,
+        context: &mut Context,
+        out: &mut Output<'_>,
+    ) -> Result<(), Exception> {
+        let acknowledges = !consume.no_ack;
         let id = if consume.queue == DIRECT_REPLY_TO {
-            self.consuming.consume_replies(&tag, channel, acknowledges, context)?
+            self.consume_replies(&tag, acknowledges, context).await?
         } else {
-            let (prefetch, exclusive) = (self.consuming.prefetch.into(), consume.exclusive);
             let spec = ConsumerSpec {
                 acknowledges,
-                prefetch,
-                exclusive,
-                channel,
+                prefetch: self.prefetch.into(),
+                exclusive: consume.exclusive,
+                channel: self.channel,
                 ..ConsumerSpec::default()
             };
-            context.link.consume(self.queue_name(&consume.queue)?, &tag, spec, consume.arguments)?
+            context.link.consume(queue, &tag, spec, consume.arguments)?
         };
-        self.consuming.by_tag.insert(tag.clone(), id);
+        self.by_tag.insert(tag.clone(), id);
         if !consume.no_wait {
-            context.reply(self.number, Method::BasicConsumeOk { tag: &tag }, out);
+            context.reply(self.channel, Method::BasicConsumeOk { tag: &tag }, out);
         }
         self.add_consumer(id, Some(tag), acknowledges, context);
         Ok(())
     }
 
-    pub(super) fn get(
+    pub(super) async fn get(
         &mut self,
         queue: &str,
         no_ack: bool,
         context: &mut Context,
     ) -> Result<(), Exception> {
-        let spec =
-            ConsumerSpec { acknowledges: !no_ack, channel: self.number, ..ConsumerSpec::default() };
-        let id = context.link.get(self.queue_name(queue)?, spec)?;
+        let spec = ConsumerSpec {
+            acknowledges: !no_ack,
+            channel: self.channel,
+            ..ConsumerSpec::default()
+        };
+        let id = context.link.get(queue, spec)?;
         self.add_consumer(id, None, !no_ack, context);
         context.is_getting = true;
         Ok(())
@@ -112,25 +125,23 @@ impl Channel {
         acknowledges: bool,
         context: &mut Context,
     ) {
-        self.consuming
-            .consumers
-            .insert(id, Consumer { tag, acknowledges, is_supplied: true, held: 0 });
-        context.consumers.insert(id, self.number);
+        self.by_id.insert(id, Consumer { tag, acknowledges, is_active: true, held: 0 });
+        context.consumers.insert(id, self.channel);
     }
 
     /// Collects what the queue has for one consumer, and sends it.
-    pub(crate) fn deliver(
+    pub(super) fn deliver(
         &mut self,
         id: ConsumerId,
         context: &mut Context,
         out: &mut Output,
     ) -> Result<(), Exception> {
-        let (channel, this) = (self.number, &mut self.consuming);
-        let Some(consumer) = this.consumers.get_mut(&id) else { return Ok(()) };
+        let channel = self.channel;
+        let Some(consumer) = self.by_id.get_mut(&id) else { return Ok(()) };
         let shares_prefetch = consumer.acknowledges && consumer.tag.is_some();
-        let limit = match this.shared_prefetch {
+        let limit = match self.shared_prefetch {
             prefetch @ 1.. if shares_prefetch => {
-                usize::from(prefetch).saturating_sub(this.shared_held)
+                usize::from(prefetch).saturating_sub(self.shared_held)
             }
             _ => usize::MAX,
         };
@@ -138,13 +149,15 @@ impl Channel {
         let count = collected.deliveries.len();
         collected.supply.check()?;
         consumer.held += if consumer.acknowledges { count } else { 0 };
-        this.shared_held += if shares_prefetch { count } else { 0 };
+        self.shared_held += if shares_prefetch { count } else { 0 };
 
         out.frame(|out| {
             for (serial, delivery) in (collected.first_serial..).zip(collected.deliveries) {
-                this.last_tag += 1;
-                let (tag, message) = (this.last_tag, &delivery.message);
-                let (exchange, key) = (message.exchange(), message.routing_key());
+                self.last_tag += 1;
+                let tag = self.last_tag;
+                let message = &delivery.message;
+                let exchange = message.exchange();
+                let key = message.routing_key();
                 let redelivered = delivery.is_redelivered();
                 match &consumer.tag {
                     Some(consumer_tag) => Deliver { consumer_tag, tag, redelivered, exchange, key }
@@ -158,59 +171,54 @@ impl Channel {
                 put_content(
                     out,
                     channel,
-                    context.terms.frame_max,
+                    context.negotiated.frame_max,
                     message.encoded_properties(),
                     message.body(),
                 );
                 if consumer.acknowledges {
-                    this.unsettled.push(tag, (id, serial));
+                    self.unsettled.push(tag, (id, serial));
                 }
             }
         });
-        if collected.supply == Supply::Ended && consumer.is_supplied {
+        if collected.supply == Supply::Ended && consumer.is_active {
             match &consumer.tag {
-                Some(tag) if context.terms.takes_cancels => {
+                Some(tag) if context.negotiated.takes_cancels => {
                     out.frame(|out| Method::BasicCancel { tag, no_wait: true }.encode(channel, out))
                 }
                 None if count == 0 => out.frame(|out| Method::BasicGetEmpty.encode(channel, out)),
                 _ => {}
             }
             context.is_getting &= consumer.tag.is_some();
-            this.stop_supply(id, context);
+            self.deactivate(id, context);
         }
         Ok(())
     }
 
-    pub(super) fn settle(
+    /// Returns the delivery tags that an acknowledgement or a rejection covers.
+    #[inline]
+    pub(super) fn covered_tags(&self, tag: u64, multiple: bool) -> Result<Range<u64>, Exception> {
+        match (tag, multiple) {
+            (0, true) => Ok(EVERY_TAG),
+            _ if !self.unsettled.contains(tag) => Err(RefusalKind::PreconditionFailed
+                .because(format_args!("unknown delivery tag {tag}"))
+                .into()),
+            (_, true) => Ok(0..tag + 1),
+            (_, false) => Ok(tag..tag + 1),
+        }
+    }
+
+    /// Moves deliveries into a transaction's settlements.
+    pub(super) fn stage(
         &mut self,
-        tag: u64,
-        multiple: bool,
+        tags: Range<u64>,
         outcome: Outcome,
-        context: &mut Context,
-    ) -> Result<(), Exception> {
-        let tags = match (tag, multiple) {
-            (0, true) => EVERY_TAG,
-            _ if !self.consuming.unsettled.contains(tag) => {
-                return Err(RefusalKind::PreconditionFailed
-                    .because(format_args!("unknown delivery tag {tag}"))
-                    .into());
-            }
-            (_, true) => 0..tag + 1,
-            (_, false) => tag..tag + 1,
-        };
-        match &mut self.mode {
-            Mode::Transactional { settled, .. } => {
-                self.consuming.unsettled.remove(tags, |tag, (consumer, serial)| {
-                    settled.push(Settled { tag, consumer, serial, outcome });
-                })
-            }
-            _ => self.consuming.settle(tags, outcome, context),
-        }
-        Ok(())
+        staged: &mut Vec<StagedSettlement>,
+    ) {
+        self.unsettled.remove(tags, |tag, (consumer, serial)| {
+            staged.push(StagedSettlement { tag, consumer, serial, outcome });
+        });
     }
-}
 
-impl Consuming {
     pub(super) fn reply_address(&self) -> Option<&str> {
         self.replies.as_ref().map(|(_, address)| address.as_str())
     }
@@ -224,11 +232,11 @@ impl Consuming {
         }
     }
 
-    /// What it holds stays unacknowledged. An unknown tag is no error.
+    /// What the consumer holds stays unacknowledged. An unknown tag is no error.
     pub(super) fn cancel(&mut self, tag: &[u8], context: &mut Context) {
         if let Some(&id) = self.by_tag.get(tag) {
             context.link.cancel(id);
-            self.stop_supply(id, context);
+            self.deactivate(id, context);
         }
     }
 
@@ -236,20 +244,22 @@ impl Consuming {
         self.settle(EVERY_TAG, Outcome::Requeue, context);
     }
 
-    /// A rollback: these are unacknowledged again, and are not redelivered.
-    pub(super) fn unsettle(&mut self, settled: Vec<Settled>) {
+    /// After a rollback these deliveries are unacknowledged again, and are not redelivered.
+    pub(super) fn unsettle(&mut self, settled: Vec<StagedSettlement>) {
         if settled.is_empty() {
             return;
         }
         let mut all: Vec<_> = settled.iter().map(|it| (it.tag, (it.consumer, it.serial))).collect();
         self.unsettled.remove(EVERY_TAG, |tag, delivery| all.push((tag, delivery)));
         all.sort_unstable();
-        all.into_iter().for_each(|(tag, delivery)| self.unsettled.push(tag, delivery));
+        for (tag, delivery) in all {
+            self.unsettled.push(tag, delivery);
+        }
     }
 
     /// The link has been told that `count` of a consumer's deliveries are settled.
     pub(super) fn note_settled(&mut self, id: ConsumerId, count: usize, context: &mut Context) {
-        let Some(consumer) = self.consumers.get_mut(&id) else { return };
+        let Some(consumer) = self.by_id.get_mut(&id) else { return };
         consumer.held -= count;
         self.shared_held -= if consumer.tag.is_some() { count } else { 0 };
         if self.shared_prefetch > 0 {
@@ -259,15 +269,16 @@ impl Consuming {
     }
 
     pub(super) fn end(self, context: &mut Context) {
-        self.consumers.keys().for_each(|id| _ = context.consumers.remove(id));
-        context.is_getting &= self.consumers.values().all(|it| it.tag.is_some() || !it.is_supplied);
-        context.link.release_all(self.consumers.into_keys().collect());
+        for id in self.by_id.keys() {
+            context.consumers.remove(id);
+        }
+        context.is_getting &= self.by_id.values().all(|it| it.tag.is_some() || !it.is_active);
+        context.link.release_all(self.by_id.into_keys().collect());
     }
 
-    fn consume_replies(
+    async fn consume_replies(
         &mut self,
         tag: &[u8],
-        channel: u16,
         acknowledges: bool,
         context: &mut Context,
     ) -> Result<ConsumerId, Exception> {
@@ -277,11 +288,11 @@ impl Consuming {
                 .because(format_args!("reply consumer {why}"))
                 .into());
         }
-        Ok(self.replies.insert(context.link.consume_replies(tag, channel)?).0)
+        Ok(self.replies.insert(context.link.consume_replies(tag, self.channel)?).0)
     }
 
     #[inline]
-    fn settle(&mut self, tags: Range<u64>, outcome: Outcome, context: &mut Context) {
+    pub(super) fn settle(&mut self, tags: Range<u64>, outcome: Outcome, context: &mut Context) {
         let mut counts: SmallVec<[(ConsumerId, usize); 2]> = SmallVec::new();
         self.unsettled.remove(tags, |_, (id, serial)| {
             context.link.settle(id, serial..serial + 1, outcome);
@@ -290,20 +301,24 @@ impl Consuming {
                 _ => counts.push((id, 1)),
             }
         });
-        counts.into_iter().for_each(|(id, count)| self.note_settled(id, count, context));
+        for (id, count) in counts {
+            self.note_settled(id, count, context);
+        }
     }
 
-    fn stop_supply(&mut self, id: ConsumerId, context: &mut Context) {
-        let Some(consumer) = self.consumers.get_mut(&id) else { return };
-        consumer.is_supplied = false;
-        consumer.tag.iter().for_each(|tag| _ = self.by_tag.remove(tag));
+    fn deactivate(&mut self, id: ConsumerId, context: &mut Context) {
+        let Some(consumer) = self.by_id.get_mut(&id) else { return };
+        consumer.is_active = false;
+        if let Some(tag) = &consumer.tag {
+            self.by_tag.remove(tag);
+        }
         self.replies.take_if(|(replies, _)| *replies == id);
         self.release_if_done(id, context);
     }
 
     fn release_if_done(&mut self, id: ConsumerId, context: &mut Context) {
-        if self.consumers.get(&id).is_some_and(|it| !it.is_supplied && it.held == 0) {
-            self.consumers.remove(&id);
+        if self.by_id.get(&id).is_some_and(|it| !it.is_active && it.held == 0) {
+            self.by_id.remove(&id);
             context.consumers.remove(&id);
             context.link.release(id);
         }

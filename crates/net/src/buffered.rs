@@ -21,7 +21,7 @@ pub trait Stream: AsyncRead + AsyncWrite + Unpin + Send + 'static {}
 
 impl<T: AsyncRead + AsyncWrite + Unpin + Send + 'static> Stream for T {}
 
-pub(crate) struct Wire<T> {
+pub(crate) struct BufferedSocket<T> {
     socket: T,
     unsent: VecDeque<u8>,
     /// TLS has taken bytes that its socket has not. Only flushing moves them on.
@@ -33,7 +33,7 @@ pub(crate) struct Wire<T> {
     pub is_broken: bool,
 }
 
-impl<T: Stream> Wire<T> {
+impl<T: Stream> BufferedSocket<T> {
     pub(crate) fn new(socket: T) -> Self {
         Self {
             socket,
@@ -46,25 +46,25 @@ impl<T: Stream> Wire<T> {
 
     /// Sends what is left, tells the client that nothing more will come, and waits for it to go.
     pub(crate) async fn linger(&mut self) {
-        let mut allowance = LINGER_BYTES;
+        let mut bytes_left = LINGER_BYTES;
         let linger = poll_fn(|cx| -> Poll<io::Result<()>> {
             self.send_unsent(cx);
             let is_flushed = !self.is_stalled();
             if is_flushed {
                 ready!(Pin::new(&mut self.socket).poll_shutdown(cx))?;
             }
-            let mut waste = [0; 16 << 10];
-            while allowance > 0 {
-                let room = allowance.min(waste.len());
-                let len = ready!(self.read(cx, &mut waste[..room]))?;
-                allowance = if len == 0 { 0 } else { allowance - len };
+            let mut discarded = [0; 16 << 10];
+            while bytes_left > 0 {
+                let room = bytes_left.min(discarded.len());
+                let len = ready!(self.read(cx, &mut discarded[..room]))?;
+                bytes_left = if len == 0 { 0 } else { bytes_left - len };
             }
             if is_flushed { Poll::Ready(Ok(())) } else { Poll::Pending }
         });
         _ = timeout(LINGER, linger).await;
     }
 
-    pub(crate) fn socket(&self) -> &T {
+    pub(crate) fn inner(&self) -> &T {
         &self.socket
     }
 
@@ -92,19 +92,27 @@ impl<T: Stream> Wire<T> {
         self.unsent.extend(bytes);
     }
 
-    /// As [`send`](Self::send) for each piece, with one system call for all.
+    /// Does what [`send`](Self::send) would for each piece, with one system call for all.
     pub(crate) fn send_pieces(&mut self, cx: &mut Context, mut pieces: &mut [IoSlice]) {
         if self.is_stalled() {
-            return pieces.iter().for_each(|piece| self.send(cx, piece));
+            for piece in pieces {
+                self.send(cx, piece);
+            }
+            return;
         }
         match Pin::new(&mut self.socket).poll_write_vectored(cx, pieces) {
             Poll::Pending => {}
             Poll::Ready(Ok(len @ 1..)) => IoSlice::advance_slices(&mut pieces, len),
-            Poll::Ready(_) => (self.is_broken, pieces) = (true, &mut []),
+            Poll::Ready(_) => {
+                self.is_broken = true;
+                pieces = &mut [];
+            }
         }
         self.flush(cx);
         self.unsent.reserve(pieces.iter().map(|piece| piece.len()).sum());
-        pieces.iter().for_each(|piece| self.unsent.extend(&**piece));
+        for piece in pieces {
+            self.unsent.extend(&**piece);
+        }
     }
 
     /// Returns whether the socket took anything.
@@ -120,7 +128,8 @@ impl<T: Stream> Wire<T> {
             self.unsent.drain(..sent);
         }
         if self.unsent.is_empty() {
-            (self.unsent, self.unread_replies) = Default::default();
+            self.unsent = VecDeque::new();
+            self.unread_replies = 0;
             self.flush(cx);
         }
         self.unsent.len() < before || !self.is_stalled()
@@ -157,39 +166,40 @@ mod tests {
     async fn a_client_that_goes_on_writing_is_heard_for_one_mebibyte() {
         let (near, mut far) = duplex(2 * LINGER_BYTES);
         far.write_all(&vec![0; LINGER_BYTES + 7]).await.unwrap();
-        let mut wire = Wire::new(near);
-        wire.linger().await;
-        assert_eq!(wire.socket.read(&mut [0; 100]).await.unwrap(), 7);
+        let mut buffered = BufferedSocket::new(near);
+        buffered.linger().await;
+        assert_eq!(buffered.socket.read(&mut [0; 100]).await.unwrap(), 7);
     }
 
     #[tokio::test]
     async fn pieces_arrive_in_order_wherever_the_socket_stalls() {
         for room in 1..12 {
             let (near, mut far) = duplex(room);
-            let (mut wire, cx) = (Wire::new(near), &mut Context::from_waker(Waker::noop()));
+            let (mut buffered, cx) =
+                (BufferedSocket::new(near), &mut Context::from_waker(Waker::noop()));
             for pieces in [["12", "345", ""], ["6", "78", "9"]] {
-                wire.send_pieces(cx, &mut pieces.map(|it| IoSlice::new(it.as_bytes())));
+                buffered.send_pieces(cx, &mut pieces.map(|it| IoSlice::new(it.as_bytes())));
             }
             for expected in b'1'..=b'9' {
                 assert_eq!(far.read_u8().await.unwrap(), expected);
-                wire.send_unsent(cx);
+                buffered.send_unsent(cx);
             }
-            assert!(!wire.is_stalled());
+            assert!(!buffered.is_stalled());
         }
     }
 
     #[tokio::test]
     async fn bytes_that_a_stream_holds_back_are_flushed_as_the_client_reads() {
         let (near, mut far) = duplex(4);
-        let (mut wire, cx) =
-            (Wire::new(BufWriter::new(near)), &mut Context::from_waker(Waker::noop()));
+        let (mut buffered, cx) =
+            (BufferedSocket::new(BufWriter::new(near)), &mut Context::from_waker(Waker::noop()));
         let mut received = [0; 4];
-        wire.send(cx, b"12345678");
-        assert!(wire.is_stalled());
-        assert!(!wire.send_unsent(cx));
+        buffered.send(cx, b"12345678");
+        assert!(buffered.is_stalled());
+        assert!(!buffered.send_unsent(cx));
         far.read_exact(&mut received).await.unwrap();
-        assert!(wire.send_unsent(cx));
-        assert!(!wire.is_stalled());
+        assert!(buffered.send_unsent(cx));
+        assert!(!buffered.is_stalled());
         far.read_exact(&mut received).await.unwrap();
         assert_eq!(&received, b"5678");
     }

@@ -17,7 +17,7 @@ use hyper::StatusCode;
 use memchr::{memchr, memmem};
 use mime::Mime;
 
-use super::http::response;
+use super::response::response;
 use super::xml;
 use crate::envelope::fingerprint;
 use crate::fault::{Fault, Status};
@@ -30,19 +30,19 @@ const MAX_PART_HEADERS: usize = 100;
 /// Open MQ stores all of a request's headers.
 const MAX_STORED_HEADER_BYTES: usize = 1 << 20;
 
-pub(super) struct Parcel {
+pub(super) struct SoapMessage {
     pub content_type: String,
     pub content: Bytes,
 }
 
-/// A parcel with its envelope taken out.
+/// A soap_message with its envelope taken out.
 pub(super) struct Wrapping<'a> {
     content_type: &'a str,
     before: Vec<u8>,
     after: &'a [u8],
 }
 
-impl Parcel {
+impl SoapMessage {
     pub(super) fn new(envelope: String) -> Self {
         Self { content_type: XML.to_owned(), content: envelope.into() }
     }
@@ -123,9 +123,9 @@ impl Parcel {
 }
 
 impl Wrapping<'_> {
-    pub(super) fn around(self, envelope: &str) -> Parcel {
+    pub(super) fn around(self, envelope: &str) -> SoapMessage {
         let content = [&self.before, envelope.as_bytes(), self.after].concat().into();
-        Parcel { content_type: self.content_type.to_owned(), content }
+        SoapMessage { content_type: self.content_type.to_owned(), content }
     }
 }
 
@@ -153,7 +153,7 @@ fn first_part(content: &[u8], boundary: &str) -> Option<Range<usize>> {
     Some(start..end).filter(|_| !boundary.is_empty())
 }
 
-/// By its byte order mark, or else the content type, or else its declaration, as RFC 7303 says.
+/// The byte order mark decides, or else the content type, or else the declaration (RFC 7303).
 fn decode<'a>(envelope: &'a [u8], kind: Option<&Mime>) -> Result<Cow<'a, str>, Fault> {
     let given = kind.and_then(|it| it.get_param(mime::CHARSET)).map(|it| it.as_str());
     let label = given.or_else(|| xml::declared_encoding(envelope));
@@ -162,7 +162,7 @@ fn decode<'a>(envelope: &'a [u8], kind: Option<&Mime>) -> Result<Cow<'a, str>, F
         (text, _, false) => Ok(text),
         (text, encoding, true) => {
             let at = text.find(char::REPLACEMENT_CHARACTER).unwrap_or_default();
-            Err(xml::flaw(&text, at, format_args!("the bytes are not {}", encoding.name())))
+            Err(xml::syntax_error(&text, at, format_args!("the bytes are not {}", encoding.name())))
         }
     }
 }

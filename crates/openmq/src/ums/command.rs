@@ -39,7 +39,7 @@ impl Fields {
         self.get("destination").map(|name| Destination::new(domain, name)).transpose()
     }
 
-    /// `None` also if it is out of range, as zero is.
+    /// Returns `None` also if the wait is out of range, as zero is.
     pub(super) fn wait(&self) -> Option<Duration> {
         let wait = Duration::from_millis(self.get("timeout")?.parse().ok()?);
         Some(wait).filter(|it| !it.is_zero() && *it <= UmsSettings::MAX_RECEIVE_TIME)
@@ -64,20 +64,27 @@ impl Verb {
     }
 
     pub(super) fn name(self) -> &'static str {
-        ["login", "send", "receive", "commit", "rollback", "close"][self as usize]
+        match self {
+            Self::Login => "login",
+            Self::Send => "send",
+            Self::Receive => "receive",
+            Self::Commit => "commit",
+            Self::Rollback => "rollback",
+            Self::Close => "close",
+        }
     }
 }
 
-pub(super) struct Order {
+pub(super) struct Command {
     pub verb: Verb,
     pub fields: Fields,
-    /// Only of a send or a receive.
+    /// Only a send or a receive has a destination.
     pub destination: Option<Destination>,
     /// The body to store.
     pub message: Bytes,
 }
 
-impl Order {
+impl Command {
     pub(super) fn new(verb: Verb, fields: Fields, message: Bytes) -> Result<Self, Fault> {
         if fields.get("mom").is_some_and(|it| it != MOM) {
             return Err(Status::BadRequest.because(format_args!("mom must be {MOM}")));
@@ -101,7 +108,7 @@ impl Reply {
         Self { verb, destination, sid: None, message: None }
     }
 
-    /// All but the sid.
+    /// Returns all fields but the sid.
     pub(super) fn fields(&self) -> Vec<(&'static str, String)> {
         let has_timed_out = self.verb == Verb::Receive && self.message.is_none();
         let mut fields = vec![

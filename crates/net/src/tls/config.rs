@@ -9,13 +9,14 @@ use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use rustls::{ServerConfig, SupportedCipherSuite, version};
 
 use super::authorities::Authorities;
-use super::files::{Contents, Credentials};
+use super::credentials::Credentials;
+use super::files::Contents;
 use super::{ClientCertificates, TlsFiles, TlsSettings, TlsVersion, certificate};
 
 #[derive(Clone)]
 pub(super) struct Configuration {
     pub server: Arc<ServerConfig>,
-    /// The one that `server` has, which rustls does not give back.
+    /// This is the verifier inside `server`, which rustls does not give back.
     pub verifier: Arc<dyn ClientCertVerifier>,
 }
 
@@ -39,7 +40,8 @@ pub(super) fn configure(
         |version: &&_| provider.cipher_suites.iter().any(|it| it.version() == *version);
     let versions: Vec<_> = versions.filter(has_cipher).collect();
 
-    let (identity, provider) = (identity(settings, credentials, &provider)?, Arc::new(provider));
+    let identity = identity(settings, credentials, &provider)?;
+    let provider = Arc::new(provider);
     let verifier = verifier(settings, credentials, provider.clone())?;
     let builder = ServerConfig::builder_with_provider(provider)
         .with_protocol_versions(&versions)
@@ -51,8 +53,8 @@ pub(super) fn configure(
     let mut config = builder.with_cert_resolver(Arc::new(SingleCertAndKey::from(identity)));
     config.ignore_client_order = settings.prefers_own_ciphers;
     if !settings.resumes_sessions {
-        (config.session_storage, config.send_tls13_tickets) =
-            (Arc::new(NoServerSessionStorage {}), 0);
+        config.session_storage = Arc::new(NoServerSessionStorage {});
+        config.send_tls13_tickets = 0;
     }
     Ok(Configuration { server: Arc::new(config), verifier })
 }
@@ -94,7 +96,7 @@ fn verifier(
     Ok(Arc::new(authorities))
 }
 
-/// IANA's.
+/// Returns IANA's name for the suite.
 pub(super) fn name(suite: SupportedCipherSuite) -> String {
     format!("{:?}", suite.suite()).replace("TLS13_", "TLS_")
 }

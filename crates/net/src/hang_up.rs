@@ -17,10 +17,10 @@ const CHECK_INTERVAL: Duration = Duration::from_secs(1);
 /// With this much unread, the socket may be too full for the client's last bytes and its close.
 const MAYBE_FULL: u64 = 16 << 10;
 /// Each heartbeat starts a client's read timeout anew, so they come no more often than the probes.
-const HEARTBEAT_INTERVAL: Duration = QUICK_PROBING.interval;
+const HEARTBEAT_INTERVAL: Duration = QUICK_KEEPALIVE.interval;
 /// A machine that answers no probe is given up after twenty seconds.
-const QUICK_PROBING: Probing =
-    Probing { idle: Duration::from_secs(5), interval: Duration::from_secs(5), count: 3 };
+const QUICK_KEEPALIVE: Keepalive =
+    Keepalive { idle: Duration::from_secs(5), interval: Duration::from_secs(5), count: 3 };
 
 /// Only Linux tells of a peer's end of input while data before it is unread.
 #[cfg(target_os = "linux")]
@@ -46,14 +46,15 @@ impl OverTcp for Box<TlsStream<TcpStream>> {
 }
 
 /// The timing of TCP's keepalive.
-struct Probing {
+struct Keepalive {
     idle: Duration,
     interval: Duration,
     count: u32,
 }
 
-pub(crate) enum Finding {
-    /// The client can send nothing more, and so many of its bytes are unread.
+/// What a look at the socket has found.
+pub(crate) enum Probe {
+    /// The client can send nothing more, and `unread` of its bytes are unread.
     HungUp { unread: u64 },
     /// A close would be stuck behind what the client has yet to send, and its kernel would go on
     /// answering keepalive probes for minutes. Only data makes that kernel reset the connection.
@@ -64,7 +65,7 @@ pub(crate) struct HangUpWatch {
     checks: Interval,
     next_heartbeat: Instant,
     /// The socket's own setting, which comes back afterwards.
-    keepalive: Option<Probing>,
+    keepalive: Option<Keepalive>,
 }
 
 impl HangUpWatch {
@@ -72,13 +73,13 @@ impl HangUpWatch {
     /// that go unanswered suspend those probes, so `silence_limit` bounds the wait for them.
     pub(crate) fn start(socket: &TcpStream, silence_limit: Option<Duration>) -> io::Result<Self> {
         let socket = SockRef::from(socket);
-        let timing = Probing {
+        let timing = Keepalive {
             idle: socket.tcp_keepalive_time()?,
             interval: socket.tcp_keepalive_interval()?,
             count: socket.tcp_keepalive_retries()?,
         };
         let keepalive = socket.keepalive()?.then_some(timing);
-        set_keepalive(&socket, Some(QUICK_PROBING))?;
+        set_keepalive(&socket, Some(QUICK_KEEPALIVE))?;
         #[cfg(target_os = "linux")]
         socket.set_tcp_user_timeout(silence_limit)?;
         let now = Instant::now();
@@ -86,11 +87,7 @@ impl HangUpWatch {
         Ok(Self { checks, next_heartbeat: now + HEARTBEAT_INTERVAL, keepalive })
     }
 
-    pub(crate) fn poll(
-        &mut self,
-        socket: &TcpStream,
-        cx: &mut Context,
-    ) -> Poll<io::Result<Finding>> {
+    pub(crate) fn poll(&mut self, socket: &TcpStream, cx: &mut Context) -> Poll<io::Result<Probe>> {
         loop {
             let tick = ready!(self.checks.poll_tick(cx));
             // A reset or a timeout is reported without being asked for.
@@ -98,10 +95,10 @@ impl HangUpWatch {
             let has_hung_up = retry_on_intr(|| poll(&mut polled, Some(&Timespec::default())))? > 0;
             let unread = ioctl_fionread(socket)?;
             if has_hung_up {
-                return Poll::Ready(Ok(Finding::HungUp { unread }));
+                return Poll::Ready(Ok(Probe::HungUp { unread }));
             } else if unread >= MAYBE_FULL && tick >= self.next_heartbeat {
                 self.next_heartbeat = tick + HEARTBEAT_INTERVAL;
-                return Poll::Ready(Ok(Finding::NeedsHeartbeat));
+                return Poll::Ready(Ok(Probe::NeedsHeartbeat));
             }
         }
     }
@@ -115,8 +112,8 @@ impl HangUpWatch {
     }
 }
 
-fn set_keepalive(socket: &SockRef, timing: Option<Probing>) -> io::Result<()> {
-    let Some(Probing { idle, interval, count }) = timing else {
+fn set_keepalive(socket: &SockRef, timing: Option<Keepalive>) -> io::Result<()> {
+    let Some(Keepalive { idle, interval, count }) = timing else {
         return socket.set_keepalive(false);
     };
     socket.set_tcp_keepalive(

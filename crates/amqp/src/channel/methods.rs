@@ -1,0 +1,186 @@
+//! Which method does what on an open channel, and the methods of the classes confirm and tx.
+
+use std::mem;
+use std::ops::Range;
+
+use ferrymq_broker::{Outcome, RefusalKind, Transaction};
+use ferrymq_net::Output;
+
+use super::consumers::StagedSettlement;
+use super::{Channel, Mode, queue_name};
+use crate::codec::Method;
+use crate::context::Context;
+use crate::exception::Exception;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Handled {
+    Done,
+    /// Nothing has been done, and the method is one for [`Channel::perform`].
+    MayWait,
+}
+
+impl Channel {
+    /// Handles the methods that never wait.
+    pub(crate) fn handle(
+        &mut self,
+        method: Method,
+        context: &mut Context,
+        out: &mut Output,
+    ) -> Result<Handled, Exception> {
+        let not_implemented = |what| Err(RefusalKind::NotImplemented.because(what).into());
+        let (reply, no_wait) = match method {
+            Method::BasicAck { tag, multiple } => {
+                let tags = self.consumers.covered_tags(tag, multiple)?;
+                return Ok(self.settle(tags, Outcome::Acknowledge, context));
+            }
+            Method::BasicNack { tag, multiple, requeue } => {
+                let tags = self.consumers.covered_tags(tag, multiple)?;
+                return Ok(self.settle(tags, rejection(requeue), context));
+            }
+            Method::BasicReject { tag, requeue } => {
+                let multiple = false;
+                let tags = self.consumers.covered_tags(tag, multiple)?;
+                return Ok(self.settle(tags, rejection(requeue), context));
+            }
+            Method::BasicCancel { tag, no_wait } => {
+                self.consumers.cancel(tag, context);
+                (Method::BasicCancelOk { tag }, no_wait)
+            }
+            Method::BasicCancelOk { .. } => return Ok(Handled::Done),
+            Method::BasicQos { prefetch_size: 1.., .. } => {
+                return not_implemented("prefetch_size!=0");
+            }
+            Method::BasicQos { prefetch_count, global, .. } => {
+                self.consumers.set_prefetch(prefetch_count, global, context);
+                context.link.describe_channel(self.number, |it| {
+                    if global {
+                        it.shared_prefetch = prefetch_count;
+                    } else {
+                        it.prefetch = prefetch_count;
+                    }
+                });
+                (Method::BasicQosOk, false)
+            }
+            Method::BasicRecover { requeue: false }
+            | Method::BasicRecoverAsync { requeue: false } => {
+                return not_implemented("requeue=false");
+            }
+            Method::BasicRecover { .. } | Method::BasicRecoverAsync { .. } => {
+                self.consumers.requeue_all(context);
+                (Method::BasicRecoverOk, matches!(method, Method::BasicRecoverAsync { .. }))
+            }
+            Method::ChannelFlow { active: false } => return not_implemented("active=false"),
+            Method::ChannelFlow { active: true } => (Method::ChannelFlowOk { active: true }, false),
+            Method::AccessRequest => (Method::AccessRequestOk, false),
+            Method::ConfirmSelect { no_wait } => {
+                self.select(Mode::Confirming { published: 0 })?;
+                context.link.describe_channel(self.number, |it| it.confirms = true);
+                (Method::ConfirmSelectOk, no_wait)
+            }
+            Method::TxSelect => {
+                self.select(Mode::Transactional {
+                    transaction: Transaction::default(),
+                    settled: Vec::new(),
+                })?;
+                context.link.describe_channel(self.number, |it| it.is_transactional = true);
+                (Method::TxSelectOk, false)
+            }
+
+            Method::TxRollback => {
+                let (transaction, settled) = self.take_transaction()?;
+                context.link.roll_back(transaction);
+                self.consumers.unsettle(settled);
+                (Method::TxRollbackOk, false)
+            }
+            _ => return Ok(Handled::MayWait),
+        };
+        if !no_wait {
+            context.reply(self.number, reply, out);
+        }
+        Ok(Handled::Done)
+    }
+
+    /// Handles all other methods.
+    pub(crate) async fn perform(
+        &mut self,
+        method: Method<'_>,
+        context: &mut Context,
+        out: &mut Output<'_>,
+    ) -> Result<(), Exception> {
+        match method {
+            Method::BasicConsume(consume) => {
+                let tag = self.consumers.new_tag(consume.tag, context)?;
+                let queue = queue_name(&consume.queue, &self.last_declared)?;
+                self.consumers.consume(queue, tag, &consume, context, out).await
+            }
+            Method::BasicGet { queue, no_ack } => {
+                let queue = queue_name(&queue, &self.last_declared)?;
+                self.consumers.get(queue, no_ack, context).await
+            }
+            Method::TxCommit => self.commit(context, out).await,
+            _ => self.change_topology(method, context, out).await,
+        }
+    }
+
+    #[inline]
+    fn settle(&mut self, tags: Range<u64>, outcome: Outcome, context: &mut Context) -> Handled {
+        match &mut self.mode {
+            Mode::Transactional { settled, .. } => self.consumers.stage(tags, outcome, settled),
+            _ => self.consumers.settle(tags, outcome, context),
+        }
+        Handled::Done
+    }
+
+    fn select(&mut self, mode: Mode) -> Result<(), Exception> {
+        let refuse = |switch| {
+            Err(RefusalKind::PreconditionFailed
+                .because(format_args!("cannot switch from {switch} mode"))
+                .into())
+        };
+        match (&self.mode, &mode) {
+            (Mode::Plain, _) => self.mode = mode,
+            (Mode::Confirming { .. }, Mode::Transactional { .. }) => {
+                return refuse("confirm to tx");
+            }
+            (Mode::Transactional { .. }, Mode::Confirming { .. }) => {
+                return refuse("tx to confirm");
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    async fn commit(
+        &mut self,
+        context: &mut Context,
+        out: &mut Output<'_>,
+    ) -> Result<(), Exception> {
+        let (mut transaction, settled) = self.take_transaction()?;
+        for it in &settled {
+            transaction.settle(it.consumer, it.serial..it.serial + 1, it.outcome);
+        }
+        for message in context.link.commit(transaction)? {
+            self.write_return(&message.to_draft(), context, out);
+        }
+        for it in &settled {
+            self.consumers.note_settled(it.consumer, 1, context);
+        }
+        context.reply_settled(self.number, Method::TxCommitOk, out);
+        Ok(())
+    }
+
+    fn take_transaction(&mut self) -> Result<(Transaction, Vec<StagedSettlement>), Exception> {
+        match &mut self.mode {
+            Mode::Transactional { transaction, settled } => {
+                Ok((mem::take(transaction), mem::take(settled)))
+            }
+            _ => {
+                Err(RefusalKind::PreconditionFailed.because("channel is not transactional").into())
+            }
+        }
+    }
+}
+
+fn rejection(requeue: bool) -> Outcome {
+    if requeue { Outcome::Requeue } else { Outcome::Reject }
+}

@@ -1,0 +1,28 @@
+//! What operators can set.
+
+use crate::Mechanism;
+
+#[derive(Debug, Clone)]
+pub struct Settings {
+    /// What `connection.tune` offers. The heartbeat is in seconds.
+    pub heartbeat: u16,
+    pub frame_max: u32,
+    pub channel_max: u16,
+    /// Whatever is negotiated afterwards, a login may need this much for its token.
+    pub initial_frame_max: u32,
+    /// They are offered in this order.
+    pub mechanisms: Vec<Mechanism>,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        let mechanisms = vec![Mechanism::Plain, Mechanism::AmqPlain, Mechanism::Anonymous];
+        Self {
+            heartbeat: 60,
+            frame_max: 128 << 10,
+            channel_max: 2047,
+            initial_frame_max: 128 << 10,
+            mechanisms,
+        }
+    }
+}

@@ -1,0 +1,160 @@
+//! A session's replies, which leave in order, each once what it speaks for is synced.
+
+use std::collections::VecDeque;
+use std::convert::Infallible;
+
+use ferrymq_broker::{Link, Ticket};
+
+use crate::{Ending, Output, Wants};
+
+/// A connection with this many replies waiting is not read from.
+const MAX_WAITING_REPLIES: usize = 1 << 16;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum ReplyKind {
+    /// Deliveries may overtake the reply.
+    Ordinary,
+    /// Nothing is delivered until the reply has been sent.
+    BeforeDeliveries,
+    /// Nothing more is read or delivered, and the connection ends after the reply.
+    Last(Ending),
+}
+
+/// A reply that comes once for each message, and so waits in a form that needs no allocation.
+pub trait Ack {
+    /// Extends this acknowledgement to cover `next`, if the protocol can. Returns whether it did.
+    #[inline]
+    fn merge(&mut self, _next: &Self) -> bool {
+        false
+    }
+}
+
+/// For a protocol that encodes all its replies before it queues them.
+impl Ack for Infallible {}
+
+/// It also says when the session must not be read from: while the link is congested or held back
+/// by an alarm, or too many replies wait.
+pub struct Outbox<A = Infallible> {
+    replies: VecDeque<(Ticket, Reply<A>)>,
+    /// How many of the replies hold deliveries back.
+    before_deliveries: u32,
+    is_ending: bool,
+    /// The link's state at the last [`Self::send_safe_with`]. The inbox is nudged when it clears.
+    is_congested: bool,
+}
+
+enum Reply<A> {
+    Ack(A),
+    Frame(Box<[u8]>, ReplyKind),
+}
+
+impl<A> Default for Outbox<A> {
+    fn default() -> Self {
+        Self {
+            replies: VecDeque::new(),
+            before_deliveries: 0,
+            is_ending: false,
+            is_congested: false,
+        }
+    }
+}
+
+impl<A: Ack> Outbox<A> {
+    /// A session with no link gives the default ticket, which is always safe.
+    pub fn push(&mut self, ticket: Ticket, frame: Vec<u8>, kind: ReplyKind) {
+        self.before_deliveries += u32::from(kind != ReplyKind::Ordinary);
+        self.is_ending |= matches!(kind, ReplyKind::Last(_));
+        self.replies.push_back((ticket, Reply::Frame(frame.into(), kind)));
+    }
+
+    /// An acknowledgement is an [ordinary](ReplyKind::Ordinary) reply.
+    #[inline]
+    pub fn push_ack(&mut self, ticket: Ticket, ack: A) {
+        self.replies.push_back((ticket, Reply::Ack(ack)));
+    }
+
+    /// Stops the input with no last reply, for a connection that is about to be closed.
+    pub fn stop_input(&mut self) {
+        self.is_ending = true;
+    }
+
+    /// Whether the session must handle no further frame.
+    #[inline]
+    pub fn is_ending(&self) -> bool {
+        self.is_ending
+    }
+
+    #[inline]
+    pub fn holds_deliveries(&self) -> bool {
+        self.before_deliveries > 0
+    }
+
+    #[inline]
+    pub fn wants(&self) -> Wants {
+        let is_full = self.replies.len() >= MAX_WAITING_REPLIES;
+        Wants {
+            input: !(self.is_ending || self.is_congested || is_full),
+            deliveries: !self.holds_deliveries(),
+            to_reply: !self.replies.is_empty(),
+        }
+    }
+
+    /// Flushes the link, and writes the replies that are safe. Returns whether there were any.
+    /// A session calls this in every turn.
+    #[inline]
+    pub fn send_safe_with(
+        &mut self,
+        link: &mut Link,
+        out: &mut Output,
+        encode_ack: impl FnMut(A, &mut Vec<u8>),
+    ) -> bool {
+        link.flush();
+        self.is_congested = link.is_congested();
+        !self.replies.is_empty() && self.send_up_to(link.last_safe(), out, encode_ack)
+    }
+
+    fn send_up_to(
+        &mut self,
+        last_safe: Ticket,
+        out: &mut Output,
+        mut encode_ack: impl FnMut(A, &mut Vec<u8>),
+    ) -> bool {
+        let waiting = self.replies.len();
+        while let Some((_, reply)) = self.replies.pop_front_if(|(ticket, _)| *ticket <= last_safe) {
+            match reply {
+                Reply::Ack(mut ack) => {
+                    while let Some((ticket, Reply::Ack(next))) = self.replies.front()
+                        && *ticket <= last_safe
+                        && ack.merge(next)
+                    {
+                        self.replies.pop_front();
+                    }
+                    out.frame(|out| encode_ack(ack, out));
+                }
+                Reply::Frame(bytes, kind) => {
+                    out.frame(|out| out.extend_from_slice(&bytes));
+                    self.before_deliveries -= u32::from(kind != ReplyKind::Ordinary);
+                    if let ReplyKind::Last(ending) = kind {
+                        out.finish(ending);
+                    }
+                }
+            }
+        }
+        if self.replies.is_empty() {
+            // An idle connection owns no buffer.
+            self.replies = VecDeque::new();
+        }
+        self.replies.len() < waiting
+    }
+}
+
+impl Outbox {
+    /// See [`Self::send_safe_with`]. Before the login there is no link, and nothing to wait for.
+    #[inline]
+    pub fn send_safe(&mut self, link: Option<&mut Link>, out: &mut Output) {
+        match link {
+            Some(link) => self.send_safe_with(link, out, |never, _| match never {}),
+            None => self.send_up_to(Ticket::default(), out, |never, _| match never {}),
+        };
+    }
+}

@@ -1,0 +1,307 @@
+//! A connection's consumers, what each holds, and which of that a transaction has acknowledged.
+//!
+//! Open MQ's clients settle messages by name, and may do so after closing their consumer. So a
+//! consumer that is closed stays until it holds nothing.
+
+use std::collections::{BTreeMap, HashMap};
+use std::hash::Hash;
+use std::ops::RangeBounds;
+
+use ferrymq_broker::{ConsumerId, Delivery, Link, Outcome, Refusal, Supply, Transaction};
+use smallvec::SmallVec;
+
+use crate::client::Client;
+use crate::destination::{Destination, Domain};
+use crate::envelope::{Envelope, delivery_count};
+use crate::subscription::{Source, SubscribeOptions};
+
+/// `N` names a message, and `X` is what else the front keeps for a consumer.
+pub(crate) struct Consumers<N, X>(HashMap<ConsumerId, Consumer<N, X>>);
+
+pub(crate) struct Consumer<N, X> {
+    pub front: X,
+    pub is_closed: bool,
+    source: Source,
+    acknowledges: bool,
+    no_local: bool,
+    /// The messages by serial, each with the transaction that has acknowledged it.
+    held: BTreeMap<u64, (N, Option<u64>)>,
+    /// Dead-lettering can bring one message to a queue twice.
+    serials: HashMap<N, SmallVec<[u64; 1]>>,
+}
+
+/// A message on its way to a client.
+pub(crate) struct Outgoing<'a> {
+    pub envelope: Envelope<'a>,
+    /// For a wildcard, the topic that it was sent to.
+    pub destination: &'a Destination,
+    pub count: u32,
+}
+
+/// A transaction, and the messages that it has acknowledged.
+pub(crate) struct JmsTransaction {
+    pub id: u64,
+    /// What the core will apply at the commit.
+    pub staged: Transaction,
+    acknowledged: Vec<(ConsumerId, u64)>,
+}
+
+/// What a rollback does with the messages that the transaction has acknowledged.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Rollback {
+    Requeue,
+    /// They stay with their consumers, unacknowledged again.
+    Keep,
+}
+
+impl JmsTransaction {
+    pub(crate) fn new(id: u64) -> Self {
+        Self { id, staged: Transaction::default(), acknowledged: Vec::new() }
+    }
+}
+
+impl<N, X> Default for Consumers<N, X> {
+    fn default() -> Self {
+        Self(HashMap::new())
+    }
+}
+
+impl<N: Hash + Eq + Clone, X> Consumer<N, X> {
+    /// The serial of the oldest message of that name that it holds.
+    pub(crate) fn find(&self, name: &N) -> Option<u64> {
+        self.serials.get(name)?.first().copied()
+    }
+
+    /// Returns the held serials that no transaction has acknowledged.
+    pub(crate) fn unacknowledged(&self, serials: impl RangeBounds<u64>) -> Vec<u64> {
+        self.held
+            .range(serials)
+            .filter(|(_, (_, transaction))| transaction.is_none())
+            .map(|(serial, _)| *serial)
+            .collect()
+    }
+
+    fn forget(&mut self, serial: u64) {
+        if let Some((name, _)) = self.held.remove(&serial)
+            && let Some(serials) = self.serials.get_mut(&name)
+        {
+            serials.retain(|it| *it != serial);
+            if serials.is_empty() {
+                self.serials.remove(&name);
+            }
+        }
+    }
+}
+
+impl<N: Hash + Eq + Clone, X> Consumers<N, X> {
+    pub(crate) fn add(
+        &mut self,
+        source: Source,
+        options: &SubscribeOptions,
+        front: X,
+    ) -> ConsumerId {
+        let consumer = source.consumer;
+        let entry = Consumer {
+            front,
+            is_closed: false,
+            acknowledges: options.acknowledges,
+            no_local: options.no_local && source.destination.domain == Domain::Topic,
+            source,
+            held: BTreeMap::new(),
+            serials: HashMap::new(),
+        };
+        self.0.insert(consumer, entry);
+        consumer
+    }
+
+    pub(crate) fn get(&mut self, consumer: ConsumerId) -> Option<&mut Consumer<N, X>> {
+        self.0.get_mut(&consumer)
+    }
+
+    pub(crate) fn iter(&self) -> impl Iterator<Item = (ConsumerId, &Consumer<N, X>)> {
+        self.0.iter().map(|(consumer, entry)| (*consumer, entry))
+    }
+
+    /// Has `send` write up to `limit` messages, and say their names. Returns false if the
+    /// consumer's queue has been deleted.
+    pub(crate) fn deliver(
+        &mut self,
+        client: &mut Client,
+        consumer: ConsumerId,
+        limit: usize,
+        mut send: impl FnMut(&mut X, &Outgoing) -> N,
+    ) -> bool {
+        let Some(entry) = self.0.get_mut(&consumer).filter(|it| !it.is_closed) else {
+            return true;
+        };
+        let collected = client.link.collect(consumer, limit);
+        let source = &entry.source;
+        let is_pattern =
+            source.destination.domain == Domain::Topic && source.destination.is_pattern();
+        let now = client.link.now();
+        let mut has_skipped = false;
+        for (serial, delivery) in (collected.first_serial..).zip(&collected.deliveries) {
+            let envelope = Envelope::of(delivery, &source.queue);
+            let is_local = entry.no_local && envelope.origin == client.origin;
+            if is_local || envelope.has_expired(delivery, now) {
+                let outcome = if is_local { Outcome::Acknowledge } else { Outcome::Expire };
+                client.link.settle(consumer, serial..serial + 1, outcome);
+                has_skipped = true;
+                continue;
+            }
+            let topic = is_pattern.then(|| topic_of(delivery));
+            let destination = topic.as_ref().unwrap_or(&source.destination);
+            let name = send(
+                &mut entry.front,
+                &Outgoing { envelope, destination, count: delivery_count(delivery) },
+            );
+            if entry.acknowledges {
+                entry.serials.entry(name.clone()).or_default().push(serial);
+                entry.held.insert(serial, (name, None));
+            }
+        }
+        if has_skipped {
+            // They took none of the client's window.
+            client.link.feed_starved();
+            client.link.flush();
+        }
+        collected.supply == Supply::Open
+    }
+
+    pub(crate) fn settle(
+        &mut self,
+        link: &mut Link,
+        consumer: ConsumerId,
+        serials: &[u64],
+        outcome: Outcome,
+    ) {
+        let Some(entry) = self.0.get_mut(&consumer) else { return };
+        for &serial in serials {
+            entry.forget(serial);
+            link.settle(consumer, serial..serial + 1, outcome);
+        }
+        self.release_if_done(link, consumer);
+    }
+
+    /// The acknowledgements take effect when the transaction commits.
+    pub(crate) fn acknowledge_in(
+        &mut self,
+        transaction: &mut JmsTransaction,
+        consumer: ConsumerId,
+        serials: &[u64],
+    ) {
+        let Some(entry) = self.0.get_mut(&consumer) else { return };
+        for &serial in serials {
+            if let Some((_, acknowledged_in @ None)) = entry.held.get_mut(&serial) {
+                *acknowledged_in = Some(transaction.id);
+                transaction.acknowledged.push((consumer, serial));
+            }
+        }
+    }
+
+    /// The consumer is sent nothing more. What it holds from `first` on goes back, unless a transaction has it.
+    pub(crate) fn close(
+        &mut self,
+        link: &mut Link,
+        consumer: ConsumerId,
+        first: u64,
+        outcome: Outcome,
+    ) {
+        let Some(entry) = self.0.get_mut(&consumer) else { return };
+        if !std::mem::replace(&mut entry.is_closed, true) {
+            link.cancel(consumer);
+        }
+        let serials = entry.unacknowledged(first..);
+        self.settle(link, consumer, &serials, outcome);
+    }
+
+    /// If the commit fails, what the transaction acknowledged is requeued.
+    pub(crate) async fn commit(
+        &mut self,
+        link: &mut Link,
+        mut transaction: JmsTransaction,
+    ) -> Result<(), Refusal> {
+        let acknowledged = self.stage_acknowledgements(&mut transaction);
+        let outcome = link.commit_whole(transaction.staged).map(drop);
+        self.finish_transaction(link, acknowledged, outcome)
+    }
+
+    /// Hands an XA branch to the core. If that fails, what it acknowledged is requeued.
+    pub(crate) fn prepare(
+        &mut self,
+        link: &mut Link,
+        xid: &[u8],
+        mut transaction: JmsTransaction,
+    ) -> Result<(), Refusal> {
+        let acknowledged = self.stage_acknowledgements(&mut transaction);
+        let outcome = link.prepare(xid, transaction.staged);
+        self.finish_transaction(link, acknowledged, outcome)
+    }
+
+    /// The messages of a closed consumer are requeued, whatever `rollback` says.
+    pub(crate) fn roll_back(
+        &mut self,
+        link: &mut Link,
+        transaction: JmsTransaction,
+        rollback: Rollback,
+    ) {
+        for (consumer, serial) in self.still_held(&transaction) {
+            match self.0.get_mut(&consumer) {
+                Some(entry) if rollback == Rollback::Keep && !entry.is_closed => {
+                    entry
+                        .held
+                        .entry(serial)
+                        .and_modify(|(_, acknowledged_in)| *acknowledged_in = None);
+                }
+                _ => self.settle(link, consumer, &[serial], Outcome::Requeue),
+            }
+        }
+        link.roll_back(transaction.staged);
+    }
+
+    fn stage_acknowledgements(&self, transaction: &mut JmsTransaction) -> Vec<(ConsumerId, u64)> {
+        let acknowledged = self.still_held(transaction);
+        for &(consumer, serial) in &acknowledged {
+            transaction.staged.settle(consumer, serial..serial + 1, Outcome::Acknowledge);
+        }
+        acknowledged
+    }
+
+    fn finish_transaction(
+        &mut self,
+        link: &mut Link,
+        acknowledged: Vec<(ConsumerId, u64)>,
+        outcome: Result<(), Refusal>,
+    ) -> Result<(), Refusal> {
+        for (consumer, serial) in acknowledged {
+            if outcome.is_err() {
+                self.settle(link, consumer, &[serial], Outcome::Requeue);
+            } else if let Some(entry) = self.0.get_mut(&consumer) {
+                entry.forget(serial);
+            }
+            self.release_if_done(link, consumer);
+        }
+        outcome
+    }
+
+    fn still_held(&self, transaction: &JmsTransaction) -> Vec<(ConsumerId, u64)> {
+        let is_held = |(consumer, serial): &&(ConsumerId, u64)| {
+            self.0.get(consumer).is_some_and(|it| it.held.contains_key(serial))
+        };
+        transaction.acknowledged.iter().filter(is_held).copied().collect()
+    }
+
+    fn release_if_done(&mut self, link: &mut Link, consumer: ConsumerId) {
+        if self.0.get(&consumer).is_some_and(|it| it.is_closed && it.held.is_empty()) {
+            self.0.remove(&consumer);
+            link.release(consumer);
+        }
+    }
+}
+
+fn topic_of(delivery: &Delivery) -> Destination {
+    Destination {
+        domain: Domain::Topic,
+        name: String::from_utf8_lossy(delivery.message.routing_key()).into_owned(),
+    }
+}
