@@ -256,7 +256,7 @@ async fn change_sessions_until_cut(client: &Mqtt) -> Outcome {
     let world = &client.connection.world;
     let is_clean = client.connection.world.chance(30);
     let mut own = FILTERS.map(|it| client.subscription(it)).to_vec();
-    own.extend(["nomadqos1", "h/b:shared"].map(|it| format!("queue mqtt-subscription-{it}")));
+    own.extend(["sessionsqos1", "h/b:shared"].map(|it| format!("queue mqtt-subscription-{it}")));
     own.iter().filter(|_| is_clean).for_each(|name| _ = world.ledger().ask(name, 0));
     if !client.connect(is_clean, None).await? {
         own.iter().for_each(|name| world.ledger().learn(name, 0));
