@@ -388,7 +388,8 @@ mod tests {
             b"GET / HTTP/1.1\r\nHost: h\r\nUpgrade: websocket\r\nConnection: upgrade\r\n\
               Sec-WebSocket-Version: 13\r\nSec-WebSocket-Key: AAAAAAAAAAAAAAAAAAAAAA==\r\n\r\n",
         );
-        let (message, close) = (b"\x82\x81\0\0\0\0w", b"\x88\x80\0\0\0\0");
+        let message = b"\x82\x81\0\0\0\0w";
+        let close = b"\x88\x80\0\0\0\0";
         assert_eq!(client.turn(&[&message[..], close].concat()), b"");
         assert!(!client.is_finished);
         client.permits.add_permits(1);

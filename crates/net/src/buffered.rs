@@ -175,8 +175,8 @@ mod tests {
     async fn pieces_arrive_in_order_wherever_the_socket_stalls() {
         for room in 1..12 {
             let (near, mut far) = duplex(room);
-            let (mut buffered, cx) =
-                (BufferedSocket::new(near), &mut Context::from_waker(Waker::noop()));
+            let mut buffered = BufferedSocket::new(near);
+            let cx = &mut Context::from_waker(Waker::noop());
             for pieces in [["12", "345", ""], ["6", "78", "9"]] {
                 buffered.send_pieces(cx, &mut pieces.map(|it| IoSlice::new(it.as_bytes())));
             }
@@ -191,8 +191,8 @@ mod tests {
     #[tokio::test]
     async fn bytes_that_a_stream_holds_back_are_flushed_as_the_client_reads() {
         let (near, mut far) = duplex(4);
-        let (mut buffered, cx) =
-            (BufferedSocket::new(BufWriter::new(near)), &mut Context::from_waker(Waker::noop()));
+        let mut buffered = BufferedSocket::new(BufWriter::new(near));
+        let cx = &mut Context::from_waker(Waker::noop());
         let mut received = [0; 4];
         buffered.send(cx, b"12345678");
         assert!(buffered.is_stalled());

@@ -233,11 +233,14 @@ impl<T: OverTcp, S: Session> Driver<T, S> {
             buffers.output.shrink_to(WRITE_BYTES);
         }
         let is_long = self.has_more || self.turns_in_a_row > 1 || read >= Some(READ_BYTES);
-        Poll::Ready(Ok(match (is_last, is_long) {
-            (true, _) => Turn::Last,
-            (false, true) => Turn::Long,
-            (false, false) => Turn::Short,
-        }))
+        let turn = if is_last {
+            Turn::Last
+        } else if is_long {
+            Turn::Long
+        } else {
+            Turn::Short
+        };
+        Poll::Ready(Ok(turn))
     }
 }
 

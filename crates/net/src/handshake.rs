@@ -46,7 +46,8 @@ impl HandshakeSettings {
             () = sleep_until(deadline) => io::Error::other("the handshake took too long"),
             _ = closed(&inbox) => return None,
         };
-        let (listener, cause) = (peer.local, error.to_string());
+        let listener = peer.local;
+        let cause = error.to_string();
         // A load balancer's health check connects and hangs up.
         if matches!(error.kind(), ErrorKind::UnexpectedEof | ErrorKind::ConnectionReset) {
             tracing::debug!(peer = %peer.address, %listener, "a client left during the handshake");

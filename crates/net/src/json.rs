@@ -6,7 +6,9 @@ pub struct TooDeep(usize);
 
 /// Whether `json` is well formed is left to the parser.
 pub fn check_nesting(json: &[u8], max: usize) -> Result<(), TooDeep> {
-    let (mut depth, mut is_in_string, mut bytes) = (0_usize, false, json.iter());
+    let mut depth = 0_usize;
+    let mut is_in_string = false;
+    let mut bytes = json.iter();
     while let Some(byte) = bytes.next() {
         match (byte, is_in_string) {
             (b'"', _) => is_in_string = !is_in_string,

@@ -29,10 +29,10 @@ pub trait Ack {
     }
 }
 
-/// For a protocol that encodes all its replies before it queues them.
+/// This serves a protocol that encodes all its replies before it queues them.
 impl Ack for Infallible {}
 
-/// It also says when the session must not be read from: while the link is congested or held back
+/// An outbox also says when its session must not be read from: while the link is congested or held back
 /// by an alarm, or too many replies wait.
 pub struct Outbox<A = Infallible> {
     replies: VecDeque<(Ticket, Reply<A>)>,

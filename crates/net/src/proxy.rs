@@ -170,7 +170,8 @@ mod tests {
 
     #[test]
     fn a_client_is_local_only_if_its_proxy_is_too() {
-        let (near, far) = ("127.0.0.1:1", "192.0.2.1:1");
+        let near = "127.0.0.1:1";
+        let far = "192.0.2.1:1";
         for (proxy, client, is_loopback) in [
             (near, Some(near), true),
             (near, Some("[::ffff:127.0.0.1]:1"), true),

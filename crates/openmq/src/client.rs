@@ -68,7 +68,8 @@ impl Client {
     }
 
     pub(crate) fn exists(&self, destination: &Destination) -> bool {
-        let (broker, vhost) = (&self.service.broker, self.service.vhost());
+        let broker = &self.service.broker;
+        let vhost = self.service.vhost();
         match destination.domain {
             Domain::Queue => broker.has_queue(vhost, &destination.name),
             Domain::Topic => broker.has_topic(vhost, &destination.name),

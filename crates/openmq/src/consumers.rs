@@ -33,7 +33,7 @@ pub(crate) struct Consumer<N, X> {
 /// A message on its way to a client.
 pub(crate) struct Outgoing<'a> {
     pub envelope: Envelope<'a>,
-    /// For a wildcard, the topic that it was sent to.
+    /// For a wildcard, this is the topic that the message was sent to.
     pub destination: &'a Destination,
     pub count: u32,
 }

@@ -228,7 +228,9 @@ impl<'a> Envelope<'a> {
         let origin = input.u64()?;
         let mut text =
             || Ok(Some(utf8(input.bytes()?)?).filter(|it| !it.is_empty()).map(Cow::from));
-        let (id_override, correlation_id, jms_type) = (text()?, text()?, text()?);
+        let id_override = text()?;
+        let correlation_id = text()?;
+        let jms_type = text()?;
         let reply_to = input.bytes()?.split_first().map(|(domain, name)| Destination {
             domain: if *domain == Domain::Queue as u8 { Domain::Queue } else { Domain::Topic },
             name: String::from_utf8_lossy(name).into_owned(),

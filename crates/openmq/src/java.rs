@@ -10,6 +10,8 @@ use serde_json::{Map, Value};
 
 const STREAM_HEADER: [u8; 4] = [0xac, 0xed, 0, 5];
 const FIRST_HANDLE: u32 = 0x7e_0000;
+/// A number's class has `java.lang.Number` for its parent, and no class here has more.
+const MAX_ANCESTORS: u8 = 1;
 
 const NULL: u8 = 0x70;
 const REFERENCE: u8 = 0x71;
@@ -26,11 +28,11 @@ pub(crate) fn text(bytes: &[u8]) -> Result<Cow<'_, str>, Malformed> {
     cesu8::from_java_cesu8(bytes).map_err(|_| Malformed)
 }
 
-/// One `HashMap` or `Hashtable` with text for keys. It may come to about `limit` bytes of JSON.
+/// Reads one `HashMap` or `Hashtable` with text for keys. It may come to about `limit` bytes of JSON.
 pub(crate) fn read_map(bytes: &[u8], limit: usize) -> Result<Map<String, Value>, Malformed> {
     let mut reader = Reader::new(bytes, limit)?;
     if reader.input.u8()? != OBJECT
-        || !matches!(reader.class(true)?, b"java.util.HashMap" | b"java.util.Hashtable")
+        || !matches!(reader.class()?, b"java.util.HashMap" | b"java.util.Hashtable")
     {
         return Err(Malformed);
     }
@@ -48,9 +50,10 @@ pub(crate) fn read_map(bytes: &[u8], limit: usize) -> Result<Map<String, Value>,
     (0..count).map(entry).collect()
 }
 
-/// One value after another.
+/// Reads one value after another.
 pub(crate) fn read_stream(bytes: &[u8], limit: usize) -> Result<Vec<Value>, Malformed> {
-    let (mut reader, mut values) = (Reader::new(bytes, limit)?, Vec::new());
+    let mut reader = Reader::new(bytes, limit)?;
+    let mut values = Vec::new();
     while !reader.input.is_empty() {
         values.push(reader.value()?);
     }
@@ -59,7 +62,7 @@ pub(crate) fn read_stream(bytes: &[u8], limit: usize) -> Result<Vec<Value>, Malf
 
 /// A `Hashtable` of one entry, whose texts are each shorter than 64 KiB.
 pub(crate) fn table_of(key: &str, value: &str) -> Vec<u8> {
-    // Its version, that it writes itself, and its two fields.
+    // This is the class's name, its version, the flag that it writes itself, and its two fields.
     const TABLE: &[u8] = b"\0\x13java.util.Hashtable\x13\xbb\x0f\x25\x21\x4a\xe4\xb8\x03\
                            \0\x02F\0\x0aloadFactorI\0\x09threshold";
     let mut out = [&STREAM_HEADER[..], &[OBJECT, CLASS], TABLE, &[END_OF_BLOCK, NULL]].concat();
@@ -116,7 +119,7 @@ impl<'a> Reader<'a> {
     }
 
     fn new_value(&mut self, tag: u8) -> Result<Value, Malformed> {
-        let class = if matches!(tag, OBJECT | ARRAY) { self.class(true)? } else { b"" };
+        let class = if matches!(tag, OBJECT | ARRAY) { self.class()? } else { b"" };
         let input = &mut self.input;
         Ok(match (tag, class) {
             (STRING, _) => text(input.bytes16()?)?.into(),
@@ -131,7 +134,7 @@ impl<'a> Reader<'a> {
             (OBJECT, b"java.lang.Character") => String::from_utf16_lossy(&[input.u16()?]).into(),
             (OBJECT, b"java.lang.Integer") => input.u32()?.cast_signed().into(),
             (OBJECT, b"java.lang.Long") => input.u64()?.cast_signed().into(),
-            // By its shortest digits, so that 0.1 stays 0.1.
+            // A float goes by its shortest digits, so that 0.1 stays 0.1.
             (OBJECT, b"java.lang.Float") => {
                 f32::from_bits(input.u32()?).to_string().parse::<f64>().ok().into()
             }
@@ -140,8 +143,13 @@ impl<'a> Reader<'a> {
         })
     }
 
-    /// Its name. A class here has at most one parent, and only fields of primitive types.
-    fn class(&mut self, may_have_parent: bool) -> Result<&'a [u8], Malformed> {
+    /// Reads a class's description, and returns its name.
+    fn class(&mut self) -> Result<&'a [u8], Malformed> {
+        self.class_with_ancestors(MAX_ANCESTORS)
+    }
+
+    /// A class here has only fields of primitive types.
+    fn class_with_ancestors(&mut self, max_ancestors: u8) -> Result<&'a [u8], Malformed> {
         match self.input.u8()? {
             NULL => Ok(b""),
             REFERENCE => match self.referent()? {
@@ -154,14 +162,15 @@ impl<'a> Reader<'a> {
                 // The version and the flags.
                 self.input.take(9)?;
                 for _ in 0..self.input.u16()? {
-                    let (_type, _name) = (self.input.u8()?, self.input.bytes16()?);
+                    let _type = self.input.u8()?;
+                    let _name = self.input.bytes16()?;
                 }
                 if self.input.u8()? != END_OF_BLOCK {
                     return Err(Malformed);
                 }
-                match may_have_parent {
-                    true => self.class(false).map(|_| name),
-                    false => (self.input.u8()? == NULL).then_some(name).ok_or(Malformed),
+                match max_ancestors.checked_sub(1) {
+                    Some(remaining) => self.class_with_ancestors(remaining).map(|_| name),
+                    None => (self.input.u8()? == NULL).then_some(name).ok_or(Malformed),
                 }
             }
             _ => Err(Malformed),

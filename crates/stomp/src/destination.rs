@@ -175,10 +175,12 @@ pub(crate) fn put_route(
     version: Version,
 ) {
     let put_name = |frame: &mut Writer, name| {
-        percent_encode(name, ENCODED)
-            .for_each(|piece| escape(piece.as_bytes(), version, frame.out));
+        for piece in percent_encode(name, ENCODED) {
+            escape(piece.as_bytes(), version, frame.out);
+        }
     };
-    let (exchange, key) = (message.exchange(), message.routing_key());
+    let exchange = message.exchange();
+    let key = message.routing_key();
     if exchange.is_empty() {
         frame.raw(b"destination:/queue/");
     } else if exchange == topic_exchange.as_bytes() {

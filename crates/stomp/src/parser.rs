@@ -238,7 +238,8 @@ fn parse_header<'a>(
 }
 
 fn unescape(text: &[u8]) -> Result<Vec<u8>, Error> {
-    let (mut plain, mut bytes) = (Vec::with_capacity(text.len()), text.iter());
+    let mut plain = Vec::with_capacity(text.len());
+    let mut bytes = text.iter();
     while let Some(&byte) = bytes.next() {
         plain.push(match (byte == b'\\').then(|| bytes.next()) {
             None => byte,
@@ -262,7 +263,9 @@ mod tests {
 
     /// Feeds `stream` in pieces, and describes each frame or the error.
     fn parse(stream: &[u8], piece: usize, version: Version) -> Vec<String> {
-        let (mut parser, mut kept, mut seen) = (Parser::default(), Vec::new(), Vec::new());
+        let mut parser = Parser::default();
+        let mut kept = Vec::new();
+        let mut seen = Vec::new();
         for piece in stream.chunks(piece) {
             kept.extend_from_slice(piece);
             let mut input = &kept[..];

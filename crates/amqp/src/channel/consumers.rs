@@ -22,7 +22,7 @@ pub(super) struct Consumers {
     by_id: BTreeMap<ConsumerId, Consumer>,
     /// The consumers that are active.
     by_tag: BTreeMap<Box<[u8]>, ConsumerId>,
-    /// For each delivery tag, its consumer and its serial there.
+    /// This maps each delivery tag to its consumer, and its serial there.
     unsettled: Unsettled<(ConsumerId, u64)>,
     last_tag: u64,
     /// The limit for each consumer that starts from now on.

@@ -75,7 +75,9 @@ impl<'a> Frames<'a> {
 #[inline]
 pub fn content_header(payload: &[u8]) -> Result<(u64, &[u8]), Malformed> {
     let mut input = Cursor::new(payload);
-    let (class, _weight, size) = (input.u16()?, input.u16()?, input.u64()?);
+    let class = input.u16()?;
+    let _weight = input.u16()?;
+    let size = input.u64()?;
     if class == BASIC_CLASS { Ok((size, input.rest())) } else { Err(Malformed) }
 }
 

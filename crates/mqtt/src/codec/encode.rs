@@ -36,8 +36,8 @@ impl Encoder {
         Self { version, max_size: asked_size.min(MAX_PACKET_SIZE) }
     }
 
-    /// All of a PUBLISH but its payload. Writes nothing and returns false if the packet would be
-    /// too large for the client.
+    /// Writes all of a PUBLISH but its payload. Writes nothing and returns false if the packet
+    /// would be too large for the client.
     #[inline(always)]
     pub(crate) fn publish_head(self, publish: Publish, out: &mut Vec<u8>) -> bool {
         let Publish { flags, topic, id, properties, message } = publish;
@@ -66,10 +66,11 @@ impl Encoder {
         1 + varint_len(remaining_len) + remaining_len <= self.max_size
     }
 
-    /// PUBACK, PUBREC, PUBREL or PUBCOMP.
+    /// Writes a PUBACK, PUBREC, PUBREL or PUBCOMP.
     #[inline]
     pub(crate) fn ack(self, kind: u8, id: u16, reason: Reason, out: &mut Vec<u8>) {
-        let (first, [high, low]) = (kind | kind::fixed_flags(kind), id.to_be_bytes());
+        let first = kind | kind::fixed_flags(kind);
+        let [high, low] = id.to_be_bytes();
         if self.version == Version::V5 && reason != SUCCESS {
             out.extend_from_slice(&[first, 3, high, low, reason.0]);
         } else {
@@ -77,7 +78,7 @@ impl Encoder {
         }
     }
 
-    /// SUBACK or UNSUBACK.
+    /// Returns a SUBACK or an UNSUBACK.
     pub(crate) fn results(self, kind: u8, id: u16, reasons: &[Reason]) -> Vec<u8> {
         let mut body = id.to_be_bytes().to_vec();
         if self.version == Version::V5 {

@@ -41,7 +41,7 @@ pub(crate) fn split_packet<'a>(
     Ok(body.inspect(|_| *input = fields.rest()).map(|body| (first, body)))
 }
 
-/// `None` if the input ends within the number.
+/// Returns `None` if the input ends within the number.
 #[inline]
 fn try_varint(input: &mut Cursor, version: Version) -> Result<Option<u32>, Fault> {
     let mut value = 0;
@@ -67,7 +67,7 @@ fn string<'a>(input: &mut Cursor<'a>) -> Result<&'a str, Fault> {
         .ok_or_else(|| MALFORMED_PACKET.because("a string is not UTF-8, or has a NUL"))
 }
 
-/// `bytes`, if MQTT can carry them as a string.
+/// Returns `bytes` as a string, if MQTT can carry them as one.
 pub(crate) fn as_string(bytes: &[u8]) -> Option<&str> {
     str::from_utf8(bytes).ok().filter(|text| text.len() <= u16::MAX.into() && !text.contains('\0'))
 }

@@ -53,7 +53,7 @@ pub(crate) enum Packet<'a> {
 /// What a PUBLISH and a will have in common.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Publication<'a> {
-    /// In a PUBLISH it is empty if an alias stands for it.
+    /// In a PUBLISH the topic is empty if an alias stands for it.
     pub topic: &'a str,
     pub qos: Qos,
     pub retain: bool,
@@ -104,7 +104,13 @@ impl<'a> Packet<'a> {
                 Self::Ack {
                     kind,
                     id,
-                    reason: outcome(kind, &mut input, version, &[property::REASON_STRING])?.0,
+                    reason: reason_and_properties(
+                        kind,
+                        &mut input,
+                        version,
+                        &[property::REASON_STRING],
+                    )?
+                    .0,
                 }
             }
             kind::SUBSCRIBE => {
@@ -129,7 +135,8 @@ impl<'a> Packet<'a> {
             kind::DISCONNECT => {
                 let allowed =
                     [property::SESSION_EXPIRY, property::REASON_STRING, property::SERVER_REFERENCE];
-                let (reason, properties) = outcome(kind, &mut input, version, &allowed)?;
+                let (reason, properties) =
+                    reason_and_properties(kind, &mut input, version, &allowed)?;
                 Self::Disconnect {
                     reason,
                     session_expiry: properties.number(property::SESSION_EXPIRY),
@@ -162,9 +169,9 @@ fn packet_id(input: &mut Cursor) -> Result<u16, Fault> {
         .ok_or_else(|| PROTOCOL_ERROR.because("a packet identifier is 0"))
 }
 
-/// A reason code and properties, either of which may be left out from the end.
+/// Either may be left out from the end of the packet.
 #[inline]
-fn outcome<'a>(
+fn reason_and_properties<'a>(
     kind: u8,
     input: &mut Cursor<'a>,
     version: Version,
@@ -222,13 +229,15 @@ fn request<'a>(
     version: Version,
     identifier: Option<NonZeroU32>,
 ) -> Result<(Filter<'a>, Options, SendRetained), Fault> {
-    let (filter, bits) = (filter(input)?, input.u8()?);
+    let filter = filter(input)?;
+    let bits = input.u8()?;
     if bits & if version == Version::V5 { 0xc0 } else { 0xfc } != 0 {
         return Err(MALFORMED_PACKET.because("a subscription has reserved bits set"));
     }
     let retained = [SendRetained::Always, SendRetained::IfNew, SendRetained::Never]
         .get(usize::from(bits >> 4));
-    let (no_local, retain_as_published) = (bits & 0x04 != 0, bits & 0x08 != 0);
+    let no_local = bits & 0x04 != 0;
+    let retain_as_published = bits & 0x08 != 0;
     match (Qos::from_level(bits & 3), retained) {
         _ if no_local && filter.is_shared() => {
             Err(PROTOCOL_ERROR.because("a shared subscription cannot be No Local"))

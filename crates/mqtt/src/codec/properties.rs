@@ -31,7 +31,7 @@ pub(crate) const TOPIC_ALIAS: u8 = 0x23;
 pub(crate) const USER: u8 = 0x26;
 pub(crate) const MAXIMUM_PACKET_SIZE: u8 = 0x27;
 
-/// Those of a message that its subscribers get unchanged.
+/// The properties of a message that its subscribers get unchanged.
 pub(crate) const FORWARDED: [u8; 5] =
     [PAYLOAD_FORMAT, CONTENT_TYPE, RESPONSE_TOPIC, CORRELATION_DATA, USER];
 
@@ -98,7 +98,8 @@ impl<'a> Properties<'a> {
         }
         let len = varint(input)?;
         let block = input.take(len as usize)?;
-        let (mut input, mut present) = (Cursor::new(block), 0u64);
+        let mut input = Cursor::new(block);
+        let mut present = 0u64;
         while !input.is_empty() {
             let id = input.u8()?;
             let encoding = encoding(id).ok_or_else(|| {
@@ -199,6 +200,9 @@ pub(crate) fn put_property(out: &mut Vec<u8>, id: u8, value: Value) {
         (Value::Number(number), Some(Encoding::Varint)) => out.put_varint(number.into()),
         (Value::Number(number), _) => out.put_u32(number),
         (Value::Text(bytes) | Value::Binary(bytes), _) => out.put_bytes16(bytes),
-        (Value::Pair(name, value), _) => [name, value].iter().for_each(|it| out.put_bytes16(it)),
+        (Value::Pair(name, value), _) => {
+            out.put_bytes16(name);
+            out.put_bytes16(value);
+        }
     }
 }

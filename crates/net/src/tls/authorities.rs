@@ -40,7 +40,7 @@ struct Authority {
     name: String,
     subject: Vec<u8>,
     issuer: Vec<u8>,
-    /// In seconds since 1970.
+    /// Both ends are in seconds since 1970.
     validity: RangeInclusive<i64>,
 }
 
@@ -48,7 +48,7 @@ struct Authority {
 struct Anchors {
     /// Which authorities were in date when `verifier` was made.
     in_date: Vec<bool>,
-    /// `None` if no authority counts.
+    /// This is `None` if no authority is valid.
     verifier: Option<Arc<dyn ClientCertVerifier>>,
 }
 
@@ -70,7 +70,7 @@ impl Authority {
 }
 
 impl Authorities {
-    /// `None` if no certificate can be read.
+    /// Returns `None` if no certificate can be read.
     pub(super) fn new(
         certificates: &Certificates,
         trusts_holders: bool,
@@ -100,7 +100,7 @@ impl Authorities {
         let mut anchors = self.anchors.lock();
         if anchors.in_date != in_date {
             let mut roots = RootCertStore::empty();
-            roots.add_parsable_certificates(self.counting(now).iter().map(|it| it.der.clone()));
+            roots.add_parsable_certificates(self.valid(now).iter().map(|it| it.der.clone()));
             let builder =
                 WebPkiClientVerifier::builder_with_provider(Arc::new(roots), self.provider.clone());
             *anchors = Anchors { in_date, verifier: builder.build().ok() };
@@ -108,26 +108,26 @@ impl Authorities {
         anchors.verifier.clone()
     }
 
-    /// An authority counts while it is in date, and its issuer counts too or is not in the file.
-    fn counting(&self, now: UnixTime) -> Vec<&Authority> {
-        let (mut counting, mut lapsed): (Vec<_>, Vec<_>) =
+    /// An authority is valid while it is in date, and its issuer is valid too or is not in the file.
+    fn valid(&self, now: UnixTime) -> Vec<&Authority> {
+        let (mut valid, mut expired): (Vec<_>, Vec<_>) =
             self.all.iter().partition(|it| it.is_in_date(now));
         // A renewed issuer has the subject of the one that it replaces.
         let has_subject =
             |among: &[&Authority], name: &[u8]| among.iter().any(|it| it.subject == name);
-        while let Some(orphan) = counting
+        while let Some(orphan) = valid
             .iter()
-            .position(|it| has_subject(&lapsed, &it.issuer) && !has_subject(&counting, &it.issuer))
+            .position(|it| has_subject(&expired, &it.issuer) && !has_subject(&valid, &it.issuer))
         {
-            lapsed.push(counting.swap_remove(orphan));
+            expired.push(valid.swap_remove(orphan));
         }
-        for authority in lapsed {
+        for authority in expired {
             tracing::warn!(
                 subject = ?authority.name,
                 "an authority vouches for no client, since it or its issuer is out of date"
             );
         }
-        counting
+        valid
     }
 }
 

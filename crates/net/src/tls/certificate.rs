@@ -96,7 +96,7 @@ fn alternative_name(name: &GeneralName) -> Option<(AlternativeName, String)> {
     })
 }
 
-/// As RFC 4514 writes it: the last part first, and escaped so that no two names read the same.
+/// Writes a name as RFC 4514 does: the last part first, and escaped so that no two names read the same.
 pub(super) fn distinguished_name(name: &X509Name) -> String {
     let parts = name.iter().map(|part| part.iter().map(attribute).collect::<Vec<_>>().join("+"));
     let mut parts: Vec<_> = parts.collect();

@@ -67,7 +67,8 @@ fn identity(
     provider: &CryptoProvider,
 ) -> Result<CertifiedKey, String> {
     let (certificate_file, key_file) = settings.files.identity();
-    let (certificate_file, key_file) = (certificate_file.display(), key_file.display());
+    let certificate_file = certificate_file.display();
+    let key_file = key_file.display();
     let key = provider.key_provider.load_private_key(key.clone_key()).map_err(|_| {
         format!("the key in {key_file} is not RSA of 2048 bits or more, ECDSA or Ed25519")
     })?;

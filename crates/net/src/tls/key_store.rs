@@ -15,7 +15,7 @@ const WRONG_PASSWORD: &str = "the password does not open it, or it is damaged";
 
 #[derive(Default)]
 struct Entries {
-    /// By alias: the key as PKCS #8 if the password opens it, and its chain.
+    /// For each alias, this has the key as PKCS #8 if the password opens it, and its chain.
     keys: BTreeMap<String, (Option<Vec<u8>>, Certificates)>,
     trusted: Certificates,
 }
@@ -45,7 +45,8 @@ fn read_jks(bytes: &[u8], password: &str) -> Result<Entries, String> {
     if Sha1::digest([&wide[..], b"Mighty Aphrodite", body].concat())[..] != digest[..] {
         return Err(WRONG_PASSWORD.to_owned());
     }
-    let (mut store, mut entries) = (jks::KeyStore::new(), Entries::default());
+    let mut store = jks::KeyStore::new();
+    let mut entries = Entries::default();
     store.load(bytes, &password).map_err(|error| error.to_string())?;
     for alias in store.aliases() {
         if let Ok(entry) = store.get_trusted_certificate_entry(&alias) {
@@ -71,7 +72,8 @@ fn read_pkcs12(bytes: &[u8], password: &str) -> Result<Entries, String> {
     for (alias, entry) in store.entries() {
         match entry {
             KeyStoreEntry::PrivateKeyChain(it) => {
-                let (key, chain) = (it.key().as_der().to_vec(), it.certs().iter().map(der));
+                let key = it.key().as_der().to_vec();
+                let chain = it.certs().iter().map(der);
                 entries.keys.insert(alias.clone(), (Some(key), chain.collect()));
             }
             KeyStoreEntry::Certificate(it) => entries.trusted.push(der(it)),

@@ -10,7 +10,8 @@ pub(super) fn key(
     password: Option<&str>,
 ) -> Result<PrivateKeyDer<'static>, String> {
     let section = sections(file, "PRIVATE KEY")?.swap_remove(0);
-    let (file, der) = (file.path.display(), section.contents());
+    let file = file.path.display();
+    let der = section.contents();
     let unusable = |cause: &dyn std::fmt::Display| {
         format!("cannot use the key in {file}: {cause}; `openssl pkcs8 -topk8` converts keys")
     };

@@ -204,9 +204,11 @@ mod tests {
 
     fn decode_in_pieces(stream: &[u8], size: usize) -> (Vec<u8>, Vec<Event>) {
         let mut decoder = Decoder { accepts_text: true, max_frame: 1000, ..Decoder::default() };
-        let (mut payload, mut events) = (Vec::new(), Vec::new());
+        let mut payload = Vec::new();
+        let mut events = Vec::new();
         for mut piece in stream.chunks(size).map(<[u8]>::to_vec) {
-            let (mut read, mut written) = (0, 0);
+            let mut read = 0;
+            let mut written = 0;
             while !matches!(events.last(), Some(Event::Close(_)))
                 && let Some(event) = decoder.decode(&mut piece, &mut read, &mut written)
             {

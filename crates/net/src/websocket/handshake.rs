@@ -65,8 +65,8 @@ pub(super) fn answer(
             }
         }
     };
-    let (protocol, paths) =
-        (rules.protocol, all().map(|it| &*it.path).collect::<Vec<_>>().join(" or "));
+    let protocol = rules.protocol;
+    let paths = all().map(|it| &*it.path).collect::<Vec<_>>().join(" or ");
     let body =
         format!("{advice}\nThis port speaks {protocol} over WebSocket, at the path {paths}.\n");
     // Any page may read this, so that a SockJS client's author finds it in the console.

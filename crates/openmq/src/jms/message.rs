@@ -61,7 +61,7 @@ pub(super) fn decode<'a>(
     let mut body = Cow::from(packet.body);
     if packet.has(flag::COMPRESSED) {
         let mut inflated = Vec::new();
-        // One byte too many, so that the check of its size refuses it.
+        // This reads one byte too many, so that the size check refuses a body that is too long.
         let outcome =
             ZlibDecoder::new(packet.body).take(max_body as u64 + 1).read_to_end(&mut inflated);
         outcome.map_err(|error| {

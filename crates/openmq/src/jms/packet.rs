@@ -116,7 +116,8 @@ impl<'a> Packet<'a> {
     /// Adds the rest of `bytes`, whose header this is.
     pub(super) fn fill(&mut self, bytes: &'a [u8]) -> Result<(), Fault> {
         let mut places = Cursor::new(&bytes[52..]);
-        let (offset, len) = (places.u32()? as usize, places.u32()? as usize);
+        let offset = places.u32()? as usize;
+        let len = places.u32()? as usize;
         let mut input = Cursor::new(&bytes[HEADER_LEN..]);
         self.items = input.take(offset.checked_sub(HEADER_LEN).ok_or(Malformed)?)?;
         self.properties = decode_properties(input.take(len)?)?;
@@ -160,7 +161,8 @@ impl<'a> Packet<'a> {
     pub(super) fn item(&self, wanted: u16) -> Option<&'a [u8]> {
         let mut items = Cursor::new(self.items);
         loop {
-            let (kind, value) = (items.u16().ok().filter(|kind| *kind > 0)?, items.bytes16().ok()?);
+            let kind = items.u16().ok().filter(|kind| *kind > 0)?;
+            let value = items.bytes16().ok()?;
             if kind == wanted {
                 return Some(value);
             }
@@ -207,7 +209,8 @@ fn decode_properties(bytes: &[u8]) -> Result<TableBuf, Fault> {
     if bytes.is_empty() {
         return Ok(table);
     }
-    let (_format, count) = (input.u32()?, input.u32()?);
+    let _format = input.u32()?;
+    let count = input.u32()?;
     for _ in 0..count {
         let name = java::text(input.bytes16()?)?;
         let kind = TYPES

@@ -1,7 +1,7 @@
 //! Which connections there are, so that a client that reconnects can end the one it has lost.
 //!
-//! Until the broker notices the loss, the lost connection holds its client id, its subscriptions, its temporary
-//! destinations and its messages, and the client's recovery would fail on them.
+//! Until the broker notices the loss, the lost connection holds its client id, its subscriptions,
+//! its temporary destinations and its messages, and the client's recovery would fail on them.
 
 use std::collections::HashMap;
 use std::sync::Arc;

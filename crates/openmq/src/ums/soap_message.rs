@@ -35,7 +35,7 @@ pub(super) struct SoapMessage {
     pub content: Bytes,
 }
 
-/// A soap_message with its envelope taken out.
+/// A SOAP message with its envelope taken out.
 pub(super) struct Wrapping<'a> {
     content_type: &'a str,
     before: Vec<u8>,
@@ -61,10 +61,11 @@ impl SoapMessage {
         }
     }
 
-    /// `None` for any other message.
+    /// Returns `None` for a message that is not SOAP.
     pub(super) fn from_stored(stored: &Bytes) -> Option<Self> {
         let mut input = Cursor::new(stored);
-        let (headers, content) = (input.bytes32().ok()?, input.bytes32().ok()?);
+        let headers = input.bytes32().ok()?;
+        let content = input.bytes32().ok()?;
         if headers.len() > MAX_STORED_HEADER_BYTES || !input.is_empty() {
             return None;
         }
@@ -76,7 +77,8 @@ impl SoapMessage {
     }
 
     pub(super) fn to_stored(&self) -> Bytes {
-        let (headers, mut stored) = (java::table_of(CONTENT_TYPE, &self.content_type), Vec::new());
+        let headers = java::table_of(CONTENT_TYPE, &self.content_type);
+        let mut stored = Vec::new();
         for part in [&*headers, &*self.content] {
             stored.put_u32(part.len() as u32);
             stored.put_slice(part);
@@ -88,7 +90,7 @@ impl SoapMessage {
         response(status, &self.content_type, self.content)
     }
 
-    /// The text of its envelope, and the rest.
+    /// Returns the text of the envelope, and the rest.
     pub(super) fn open(&self) -> Result<(Cow<'_, str>, Wrapping<'_>), Fault> {
         let kind = soap_type(&self.content_type)?;
         if kind.type_() != mime::MULTIPART {
@@ -141,7 +143,7 @@ fn soap_type(content_type: &str) -> Result<Mime, Fault> {
     )
 }
 
-/// From its headers to the line break before the next boundary.
+/// The part runs from its headers to the line break before the next boundary.
 fn first_part(content: &[u8], boundary: &str) -> Option<Range<usize>> {
     let delimiter = format!("\n--{boundary}");
     let is_first = content.starts_with(&delimiter.as_bytes()[1..]);

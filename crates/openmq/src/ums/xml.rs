@@ -298,7 +298,7 @@ pub(super) fn can_hold(text: &str) -> bool {
     text.chars().all(|it| it.is_xml_char())
 }
 
-/// For an element's text or an attribute's value. What XML cannot hold becomes U+FFFD.
+/// This escapes an element's text or an attribute's value. What XML cannot hold becomes U+FFFD.
 pub(super) struct Escaped<'a>(pub &'a str);
 
 impl Display for Escaped<'_> {

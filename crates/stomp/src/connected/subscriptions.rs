@@ -52,8 +52,9 @@ pub(super) struct Subscription {
     pub tag: Tag,
     pub mode: AckMode,
     pub origin: Origin,
-    /// Its `subscription` header line, and its message ids up to the number, both escaped.
+    /// The `subscription` header of its messages, escaped.
     pub header_line: Vec<u8>,
+    /// Its message ids up to their number, escaped.
     pub id_prefix: Vec<u8>,
 }
 
