@@ -53,7 +53,7 @@ impl ResourceServer {
         })
     }
 
-    pub(crate) fn admit(&self, claims: &Claims, now: Timestamp) -> Result<Bearer, String> {
+    pub(crate) fn accept(&self, claims: &Claims, now: Timestamp) -> Result<Bearer, String> {
         let expires = self.check_times(claims, now)?;
         self.check_issuer(claims)?;
         let mut audiences = claims.get("aud").into_iter().flat_map(words);

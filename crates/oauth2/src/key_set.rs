@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
+use tokio::sync::watch;
 
 use crate::key::Key;
 
@@ -21,31 +22,36 @@ const UNREACHABLE: &str = "the provider's keys cannot be fetched; the broker's l
 /// By key id, which a lone key may lack.
 pub(crate) type Keys = HashMap<Option<String>, Arc<Key>>;
 
-pub(crate) trait Source {
-    fn fetch(&self) -> Result<Keys, String>;
+pub(crate) trait Source: Send + Sync + 'static {
+    /// It must end within a time limit of its own.
+    fn fetch(&self) -> impl Future<Output = Result<Keys, String>> + Send;
 }
 
 #[derive(Debug)]
 pub(crate) struct KeySet<S> {
     source: S,
-    seen: Mutex<Seen>,
-    /// Held through a fetch, so that there is one at a time. It guards no data.
-    turn: Mutex<()>,
+    cache: Mutex<Cache>,
 }
 
 #[derive(Debug, Default)]
-struct Seen {
+struct Cache {
     keys: Keys,
     fetched: Option<Instant>,
     /// When the last fetch ended, and whether it failed. A failure leaves the keys as they were.
     tried: Option<Instant>,
     has_failed: bool,
+    /// This channel carries nothing, and closes when the latest fetch ends.
+    latest_fetch: Option<watch::Receiver<()>>,
 }
 
-impl Seen {
-    fn is_due(&self, id: &Option<String>, now: Instant) -> bool {
-        let is_content = self.keys.contains_key(id) && !self.has_failed;
-        self.tried.is_none_or(|tried| now >= tried + if is_content { MAX_AGE } else { PAUSE })
+impl Cache {
+    fn is_fetch_due(&self, id: &Option<String>, now: Instant) -> bool {
+        let is_known = self.keys.contains_key(id) && !self.has_failed;
+        self.tried.is_none_or(|tried| now >= tried + if is_known { MAX_AGE } else { PAUSE })
+    }
+
+    fn running_fetch(&self) -> Option<watch::Receiver<()>> {
+        self.latest_fetch.clone().filter(|fetch| fetch.has_changed().is_ok())
     }
 
     fn key(&self, id: &Option<String>, now: Instant) -> Option<&Arc<Key>> {
@@ -62,67 +68,107 @@ impl Seen {
 }
 
 impl<S: Source> KeySet<S> {
-    pub(crate) fn new(source: S) -> Self {
-        Self { source, seen: Mutex::default(), turn: Mutex::default() }
+    pub(crate) fn new(source: S) -> Arc<Self> {
+        Arc::new(Self { source, cache: Mutex::default() })
     }
 
-    pub(crate) fn find(&self, id: Option<&str>, now: Instant) -> Result<Option<Arc<Key>>, String> {
+    /// Waits for one fetch at most.
+    pub(crate) async fn find(
+        self: &Arc<Self>,
+        id: Option<&str>,
+        now: Instant,
+    ) -> Result<Option<Arc<Key>>, String> {
         let id = id.map(String::from);
-        let seen = self.seen.lock();
-        if !seen.is_due(&id, now) {
-            return seen.answer(&id, now);
+        if let Some(mut fetch) = self.fetch_to_wait_for(&id, now) {
+            _ = fetch.changed().await;
         }
-        // Only a login that is likely to gain by it waits for another's fetch. So a provider that
-        // stays silent holds up one thread, and not all that check logins.
-        let waits = seen.key(&id, now).is_none() && !seen.has_failed;
-        drop(seen);
-        let turn = if waits { Some(self.turn.lock()) } else { self.turn.try_lock() };
-        if turn.is_some() && self.seen.lock().is_due(&id, now) {
-            self.refresh(now);
-        }
-        self.seen.lock().answer(&id, now)
+        self.cache.lock().answer(&id, now)
     }
 
-    fn refresh(&self, now: Instant) {
-        let fetched = self.source.fetch().inspect_err(|failure| tracing::warn!("{failure}"));
-        let mut seen = self.seen.lock();
-        seen.tried = Some(now.max(Instant::now()));
-        seen.has_failed = fetched.is_err();
+    /// Starts a fetch if one is due and none runs. The fetch is a task of its own, so it goes on if
+    /// the client that caused it hangs up.
+    fn fetch_to_wait_for(
+        self: &Arc<Self>,
+        id: &Option<String>,
+        now: Instant,
+    ) -> Option<watch::Receiver<()>> {
+        let mut cache = self.cache.lock();
+        if !cache.is_fetch_due(id, now) {
+            return None;
+        }
+        if let Some(running) = cache.running_fetch() {
+            // Only a login that is likely to gain by it waits for another's fetch. So a provider
+            // that stays silent delays one login at a time.
+            return (cache.key(id, now).is_none() && !cache.has_failed).then_some(running);
+        }
+        let (is_running, fetch) = watch::channel(());
+        cache.latest_fetch = Some(fetch.clone());
+        let set = self.clone();
+        tokio::spawn(async move {
+            set.refresh(now).await;
+            drop(is_running);
+        });
+        Some(fetch)
+    }
+
+    async fn refresh(&self, now: Instant) {
+        let fetched = self.source.fetch().await.inspect_err(|failure| tracing::warn!("{failure}"));
+        let mut cache = self.cache.lock();
+        cache.tried = Some(now.max(Instant::now()));
+        cache.has_failed = fetched.is_err();
         if let Ok(keys) = fetched {
-            seen.keys = keys;
-            seen.fetched = seen.tried;
+            cache.keys = keys;
+            cache.fetched = cache.tried;
         }
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use std::sync::mpsc::{Receiver, Sender, channel};
+    use std::pin::Pin;
+    use std::sync::atomic::{AtomicUsize, Ordering};
+    use std::task::{Context, Waker};
+
+    use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
+    use tokio::time::timeout;
 
     use super::*;
 
     type Answer = Result<&'static str, &'static str>;
 
-    /// Announces each fetch, and answers it with the id of its one key, or with a failure.
+    /// Counts the fetches, and answers each with the id of its one key, or with a failure.
     struct Scripted {
-        asked: Sender<()>,
-        answers: Mutex<Receiver<Answer>>,
+        fetches: AtomicUsize,
+        answers: tokio::sync::Mutex<UnboundedReceiver<Answer>>,
     }
 
     impl Source for Scripted {
-        fn fetch(&self) -> Result<Keys, String> {
-            self.asked.send(()).unwrap();
-            let id = self.answers.lock().recv_timeout(Duration::from_secs(20)).unwrap()?;
+        async fn fetch(&self) -> Result<Keys, String> {
+            self.fetches.fetch_add(1, Ordering::Relaxed);
+            let mut answers = self.answers.lock().await;
+            let id = timeout(Duration::from_secs(20), answers.recv()).await.unwrap().unwrap()?;
             let jwk = serde_json::json!({"kty": "oct", "k": "A".repeat(43)});
             let key = Key::from_jwk(&serde_json::from_value(jwk).unwrap())?;
             Ok(Keys::from([(Some(id.into()), Arc::new(key))]))
         }
     }
 
-    fn scripted(script: &[Answer]) -> (KeySet<Scripted>, Sender<Answer>, Receiver<()>) {
-        let ((asked, fetches), (answer, answers)) = (channel(), channel());
+    fn scripted(script: &[Answer]) -> (Arc<KeySet<Scripted>>, UnboundedSender<Answer>) {
+        let (answer, answers) = unbounded_channel();
         script.iter().for_each(|step| answer.send(*step).unwrap());
-        (KeySet::new(Scripted { asked, answers: Mutex::new(answers) }), answer, fetches)
+        (KeySet::new(Scripted { fetches: AtomicUsize::new(0), answers: answers.into() }), answer)
+    }
+
+    /// How many there have been since the last call.
+    fn fetches(set: &KeySet<Scripted>) -> usize {
+        set.source.fetches.swap(0, Ordering::Relaxed)
+    }
+
+    /// Starts a login, and checks that it waits.
+    fn waiting<F: Future>(login: F) -> Pin<Box<F>> {
+        let mut login = Box::pin(login);
+        assert!(login.as_mut().poll(&mut Context::from_waker(Waker::noop())).is_pending());
+        login
     }
 
     /// Ahead of the real clock, so that only the test moves time.
@@ -130,9 +176,9 @@ mod tests {
         Instant::now() + Duration::from_secs(3600)
     }
 
-    #[test]
-    fn keys_are_fetched_when_unknown_or_old_but_never_in_a_hurry() {
-        let (set, _, fetches) = scripted(&[Ok("a"), Ok("b"), Ok("c"), Err("down"), Ok("d")]);
+    #[tokio::test]
+    async fn keys_are_fetched_when_unknown_or_old_but_never_in_a_hurry() {
+        let (set, _) = scripted(&[Ok("a"), Ok("b"), Ok("c"), Err("down"), Ok("d")]);
         let start = start();
         for (second, id, expected, fetched) in [
             (0, "a", Ok(true), 1),
@@ -145,51 +191,50 @@ mod tests {
             (609, "d", Err(UNREACHABLE.to_owned()), 0),
             (610, "c", Ok(false), 1),
         ] {
-            let found = set.find(Some(id), start + Duration::from_secs(second));
-            let outcome = (found.map(|key| key.is_some()), fetches.try_iter().count());
+            let found = set.find(Some(id), start + Duration::from_secs(second)).await;
+            let outcome = (found.map(|key| key.is_some()), fetches(&set));
             assert_eq!(outcome, (expected, fetched), "{id} at {second} s");
         }
     }
 
-    #[test]
-    fn keys_outlast_an_outage_only_for_a_time() {
-        let (set, _, _fetches) = scripted(&[Ok("a"), Err("down"), Err("down"), Ok("a")]);
+    #[tokio::test]
+    async fn keys_outlast_an_outage_only_for_a_time() {
+        let (set, _) = scripted(&[Ok("a"), Err("down"), Err("down"), Ok("a")]);
         let start = start();
-        let is_known = |time| set.find(Some("a"), time).map(|key| key.is_some());
+        let is_known = async |time| set.find(Some("a"), time).await.map(|key| key.is_some());
         let end = start + MAX_AGE_IN_OUTAGE;
-        assert_eq!(is_known(start), Ok(true));
-        assert_eq!(is_known(end - PAUSE), Ok(true));
-        assert_eq!(is_known(end), Err(UNREACHABLE.to_owned()));
-        assert_eq!(is_known(end + PAUSE), Ok(true));
+        assert_eq!(is_known(start).await, Ok(true));
+        assert_eq!(is_known(end - PAUSE).await, Ok(true));
+        assert_eq!(is_known(end).await, Err(UNREACHABLE.to_owned()));
+        assert_eq!(is_known(end + PAUSE).await, Ok(true));
     }
 
-    #[test]
-    fn logins_that_come_together_share_a_fetch() {
-        let (set, answer, fetches) = scripted(&[]);
+    #[tokio::test]
+    async fn logins_that_come_together_share_a_fetch() {
+        let (set, answer) = scripted(&[]);
         let now = start();
-        std::thread::scope(|threads| {
-            for _ in 0..4 {
-                threads.spawn(|| set.find(Some("a"), now).unwrap().unwrap());
-            }
-            fetches.recv().unwrap();
-            answer.send(Ok("a")).unwrap();
-        });
-        assert_eq!(fetches.try_iter().count(), 0);
+        let mut logins: Vec<_> = (0..4).map(|_| waiting(set.find(Some("a"), now))).collect();
+        // The client that caused the fetch hangs up.
+        drop(logins.remove(0));
+        answer.send(Ok("a")).unwrap();
+        for login in logins {
+            assert!(login.await.unwrap().is_some());
+        }
+        assert_eq!(fetches(&set), 1);
     }
 
-    #[test]
-    fn a_silent_provider_holds_up_one_login() {
-        let (set, answer, fetches) = scripted(&[Ok("a"), Err("down")]);
+    #[tokio::test]
+    async fn a_silent_provider_holds_up_one_login() {
+        let (set, answer) = scripted(&[Ok("a"), Err("down")]);
         let start = start();
-        set.find(Some("a"), start).unwrap();
-        set.find(Some("b"), start + PAUSE).unwrap_err();
+        set.find(Some("a"), start).await.unwrap();
+        set.find(Some("b"), start + PAUSE).await.unwrap_err();
         let later = start + PAUSE * 2;
-        std::thread::scope(|threads| {
-            threads.spawn(|| set.find(Some("b"), later).unwrap().unwrap());
-            assert_eq!(fetches.iter().take(3).count(), 3);
-            assert!(set.find(Some("a"), later).unwrap().is_some());
-            assert_eq!(set.find(Some("b"), later).unwrap_err(), UNREACHABLE);
-            answer.send(Ok("b")).unwrap();
-        });
+        let first = waiting(set.find(Some("b"), later));
+        assert!(set.find(Some("a"), later).await.unwrap().is_some());
+        assert_eq!(set.find(Some("b"), later).await.unwrap_err(), UNREACHABLE);
+        answer.send(Ok("b")).unwrap();
+        assert!(first.await.unwrap().is_some());
+        assert_eq!(fetches(&set), 3);
     }
 }

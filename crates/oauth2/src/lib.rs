@@ -9,67 +9,18 @@ mod key_set;
 mod pattern;
 mod provider;
 mod scope;
+mod settings;
 mod signature;
 
-use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::pin::Pin;
 use std::sync::Arc;
 
 use ferrymq_broker::{Timestamp, Token, TokenVerifier};
 pub use jsonwebtoken::Algorithm;
 
 use crate::claims::ResourceServer;
+pub use crate::settings::Settings;
 use crate::signature::Signers;
-
-/// Each field is the key of that name under `auth_oauth2`.
-#[derive(Debug, Clone)]
-pub struct Settings {
-    pub resource_server_id: String,
-    /// `None` stands for the id and a dot.
-    pub scope_prefix: Option<String>,
-    /// Paths of claims, with spaces between them.
-    pub additional_scopes_key: String,
-    /// Each alias, and its scopes with spaces between them.
-    pub scope_aliases: BTreeMap<String, String>,
-    pub preferred_username_claims: Vec<String>,
-    pub verify_aud: bool,
-    pub require_exp: bool,
-    /// Empty allows each key all the algorithms of its kind.
-    pub algorithms: Vec<Algorithm>,
-    /// The file of each key id.
-    pub signing_keys: BTreeMap<String, PathBuf>,
-    pub default_key: Option<String>,
-    pub jwks_uri: Option<String>,
-    pub issuer: Option<String>,
-    pub discovery_endpoint_path: String,
-    pub discovery_endpoint_params: Vec<(String, String)>,
-    /// `None` trusts the system's authorities.
-    pub https_cacertfile: Option<PathBuf>,
-    pub https_verify: bool,
-}
-
-impl Default for Settings {
-    fn default() -> Self {
-        Self {
-            resource_server_id: String::new(),
-            scope_prefix: None,
-            additional_scopes_key: String::new(),
-            scope_aliases: BTreeMap::new(),
-            preferred_username_claims: Vec::new(),
-            verify_aud: true,
-            require_exp: true,
-            algorithms: Vec::new(),
-            signing_keys: BTreeMap::new(),
-            default_key: None,
-            jwks_uri: None,
-            issuer: None,
-            discovery_endpoint_path: ".well-known/openid-configuration".into(),
-            discovery_endpoint_params: Vec::new(),
-            https_cacertfile: None,
-            https_verify: true,
-        }
-    }
-}
 
 /// Reads the files that `settings` names. The provider is not asked until a token needs it, so the
 /// broker starts while the provider is down.
@@ -84,9 +35,27 @@ struct Verifier {
     server: ResourceServer,
 }
 
+type Verification<'a> = Pin<Box<dyn Future<Output = Result<Arc<dyn Token>, String>> + Send + 'a>>;
+
+impl Verifier {
+    /// Waits only for the provider's keys, and for those no longer than one fetch may take. The
+    /// future must be polled within a tokio runtime.
+    fn verify<'a>(&'a self, token: &'a str, now: Timestamp) -> Verification<'a> {
+        Box::pin(async move {
+            let claims = self.signers.signed_claims(token).await?;
+            Ok(Arc::new(self.server.accept(&claims, now)?) as Arc<dyn Token>)
+        })
+    }
+}
+
 impl TokenVerifier for Verifier {
+    /// The core calls this on a thread that has no runtime.
     fn verify(&self, token: &str, now: Timestamp) -> Result<Arc<dyn Token>, String> {
-        let claims = self.signers.signed_claims(token)?;
-        Ok(Arc::new(self.server.admit(&claims, now)?))
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+        let runtime = runtime.map_err(|error| format!("cannot check the token: {error}"))?;
+        let outcome = runtime.block_on(Verifier::verify(self, token, now));
+        // A lookup of the provider's name may outlast the fetch's time limit.
+        runtime.shutdown_background();
+        outcome
     }
 }

@@ -1,37 +1,36 @@
 //! Fetches a provider's key set over HTTPS, from a given address or by OpenID discovery.
 
+use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
+use ferrymq_http_client::tls::{self, Trust};
+use ferrymq_http_client::{Client, Url};
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
-use ureq::Agent;
-use ureq::http::Uri;
-use ureq::tls::{Certificate, RootCerts, TlsConfig};
+use tokio::time::Instant;
 
 use crate::Settings;
 use crate::key::{Jwk, Key, read_text};
 use crate::key_set::{Keys, Source};
 
-/// For discovery and the key set together. A client that logs in waits this long at most.
+/// Discovery and the key set may take this long together, and so may a client that logs in wait.
 const TIMEOUT: Duration = Duration::from_secs(5);
-const MAX_DOCUMENT_LEN: u64 = 1 << 20;
+const MAX_DOCUMENT_LEN: usize = 1 << 20;
 const MAX_REDIRECTS: u32 = 3;
 
-#[derive(Debug)]
 pub(crate) struct Provider {
-    agent: Agent,
+    client: Client,
     address: Address,
 }
 
-#[derive(Debug)]
 enum Address {
-    KeySet(Uri),
-    Discovery(Uri),
+    KeySet(Url),
+    Discovery(Url),
 }
 
 #[derive(Deserialize)]
@@ -54,60 +53,53 @@ impl Provider {
             }
             (None, None) => return Ok(None),
         };
-        let authorities = match &settings.https_cacertfile {
-            _ if !settings.https_verify => Vec::new(),
-            Some(path) => read_authorities(path).map_err(|cause| {
+        let trust = match &settings.https_cacertfile {
+            _ if !settings.https_verify => Trust::Anybody,
+            Some(path) => Trust::Authorities(read_authorities(path).map_err(|cause| {
                 format!("auth_oauth2.https.cacertfile: {}: {cause}", path.display())
-            })?,
-            None => system_authorities()?,
+            })?),
+            None => Trust::Authorities(system_authorities()?),
         };
-        let authorities = authorities.iter().map(|der| Certificate::from_der(der).to_owned());
-        let crypto = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
-        let tls = TlsConfig::builder()
-            .unversioned_rustls_crypto_provider(crypto)
-            .root_certs(RootCerts::Specific(Arc::new(authorities.collect())))
-            .disable_verification(!settings.https_verify);
-        let config = Agent::config_builder()
-            .tls_config(tls.build())
-            .https_only(true)
-            .proxy(None)
-            .max_redirects(MAX_REDIRECTS)
-            .max_idle_connections(0)
-            .accept("application/json");
-        Ok(Some(Self { agent: config.build().new_agent(), address }))
+        let client = Client {
+            tls: Some(tls::connector(trust, None).map_err(|error| error.to_string())?),
+            max_redirects: MAX_REDIRECTS,
+            max_body_bytes: MAX_DOCUMENT_LEN,
+        };
+        Ok(Some(Self { client, address }))
     }
 
-    fn get<T: DeserializeOwned>(
+    async fn get<T: DeserializeOwned>(
         &self,
         what: &str,
-        uri: &Uri,
+        uri: &Url,
         deadline: Instant,
     ) -> Result<T, String> {
         // The rest of an address may hold a password or an API key.
-        let place = format!("the {what} at {}{}", uri.host().unwrap_or_default(), uri.path());
-        let timeout = deadline.saturating_duration_since(Instant::now());
-        let request = self.agent.get(uri).config().timeout_global(Some(timeout)).build();
-        let body = request
-            .call()
-            .and_then(|mut reply| {
-                reply.body_mut().with_config().limit(MAX_DOCUMENT_LEN).read_to_vec()
-            })
-            .map_err(|error| format!("cannot fetch {place}: {error}"))?;
+        let place = format!("the {what} at {}{}", uri.host_str().unwrap_or_default(), uri.path());
+        let body = self.client.get(uri, deadline).await;
+        let body = body.map_err(|error| format!("cannot fetch {place}: {error}"))?;
         serde_json::from_slice(&body).map_err(|_| format!("{place} is not the expected JSON"))
     }
 }
 
+/// It leaves out the address, which may hold a password or an API key.
+impl fmt::Debug for Provider {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        out.debug_struct("Provider").finish_non_exhaustive()
+    }
+}
+
 impl Source for Provider {
-    fn fetch(&self) -> Result<Keys, String> {
+    async fn fetch(&self) -> Result<Keys, String> {
         let deadline = Instant::now() + TIMEOUT;
         let uri = match &self.address {
             Address::KeySet(uri) => uri.clone(),
             Address::Discovery(uri) => {
-                let found: Discovery = self.get("OpenID configuration", uri, deadline)?;
+                let found: Discovery = self.get("OpenID configuration", uri, deadline).await?;
                 https(&found.jwks_uri, "the jwks_uri of the issuer's OpenID configuration")?
             }
         };
-        let published: Published = self.get("key set", &uri, deadline)?;
+        let published: Published = self.get("key set", &uri, deadline).await?;
         Ok(published.keys.into_iter().filter_map(signing_key).collect())
     }
 }
@@ -119,8 +111,8 @@ fn signing_key(jwk: Value) -> Option<(Option<String>, Arc<Key>)> {
     Some((jwk.kid, Arc::new(key)))
 }
 
-fn https(address: &str, what: &str) -> Result<Uri, String> {
-    let uri = address.parse().ok().filter(|uri: &Uri| uri.scheme_str() == Some("https"));
+fn https(address: &str, what: &str) -> Result<Url, String> {
+    let uri = address.parse().ok().filter(|uri: &Url| uri.scheme() == "https");
     uri.ok_or_else(|| format!("{what} must be an address that starts with https://"))
 }
 

@@ -32,7 +32,7 @@ struct Header {
 #[derive(Debug)]
 pub(crate) struct Signers {
     files: BTreeMap<String, Arc<Key>>,
-    published: Option<KeySet<Provider>>,
+    published: Option<Arc<KeySet<Provider>>>,
     default_key: Option<String>,
     algorithms: Vec<Algorithm>,
 }
@@ -61,7 +61,7 @@ impl Signers {
         Ok(Self { files, published, default_key, algorithms: settings.algorithms.clone() })
     }
 
-    pub(crate) fn signed_claims(&self, token: &str) -> Result<Claims, String> {
+    pub(crate) async fn signed_claims(&self, token: &str) -> Result<Claims, String> {
         if token.len() > MAX_TOKEN_LEN {
             return Err(format!("the token has more than {MAX_TOKEN_LEN} bytes"));
         }
@@ -75,14 +75,14 @@ impl Signers {
         if !self.algorithms.is_empty() && !self.algorithms.contains(&algorithm) {
             return Err(format!("auth_oauth2.algorithms does not list the token's {algorithm:?}"));
         }
-        let key = self.key(header.kid.as_deref().or(self.default_key.as_deref()))?;
+        let key = self.key(header.kid.as_deref().or(self.default_key.as_deref())).await?;
         key.check(algorithm, message, signature)?;
         decode(claims)
     }
 
-    fn key(&self, id: Option<&str>) -> Result<Arc<Key>, String> {
+    async fn key(&self, id: Option<&str>) -> Result<Arc<Key>, String> {
         let key = match (id.and_then(|id| self.files.get(id)), &self.published) {
-            (None, Some(published)) => published.find(id, Instant::now())?,
+            (None, Some(published)) => published.find(id, Instant::now()).await?,
             (key, _) => key.cloned(),
         };
         key.ok_or_else(|| match id {

@@ -2,14 +2,13 @@
 
 use std::convert::Infallible;
 use std::net::Ipv6Addr;
-use std::thread;
 use std::time::Duration;
 
 use async_nats::ServerAddr;
+use bytes::Bytes;
+use ferrymq_http_client::{Client, Url};
 use serde::Deserialize;
-use tokio::sync::oneshot;
-use tokio::time::sleep;
-use ureq::Agent;
+use tokio::time::{Instant, sleep};
 
 use super::{Greeting, RETRY_PAUSE};
 use crate::Error;
@@ -17,6 +16,7 @@ use crate::storage::{Limiter, Storage, Usage};
 
 const USUAL_PORT: u16 = 8222;
 const TIMEOUT: Duration = Duration::from_secs(2);
+const CLIENT: Client = Client { tls: None, max_redirects: 0, max_body_bytes: 10 << 20 };
 
 /// The page `/jsz`.
 #[derive(Deserialize)]
@@ -38,7 +38,6 @@ struct Config {
 
 pub(super) struct Monitor {
     url: String,
-    agent: Agent,
     /// Where the URL is a guess: the server that it must speak for, since a machine may have several.
     guessed_for: Option<ServerAddr>,
     /// The run of that server which it last spoke for.
@@ -49,12 +48,10 @@ pub(super) struct Monitor {
 
 impl Monitor {
     pub(super) fn at(url: String) -> Self {
-        let config = Agent::config_builder().proxy(None).max_redirects(0);
-        let agent = config.timeout_global(Some(TIMEOUT)).build().new_agent();
-        Self { url, agent, guessed_for: None, server_id: None, failure: None }
+        Self { url, guessed_for: None, server_id: None, failure: None }
     }
 
-    /// At the usual port of that server's machine.
+    /// Guesses that it is at the usual port of that server's machine.
     pub(super) fn beside(server: &ServerAddr) -> Self {
         let url = match server.host().parse::<Ipv6Addr>() {
             Ok(address) => format!("http://[{address}]:{USUAL_PORT}"),
@@ -107,7 +104,7 @@ impl Monitor {
     }
 
     async fn read(&mut self) -> Result<Report, String> {
-        let page = self.fetch().await.map_err(|error| error.to_string())?;
+        let page = self.fetch().await?;
         let report: Report =
             serde_json::from_slice(&page).map_err(|_| "this is no monitoring port of NATS")?;
         if report.disabled {
@@ -125,12 +122,8 @@ impl Monitor {
         Ok(report)
     }
 
-    /// The request has a thread of its own, since the runtime's may all be waiting for a shard.
-    async fn fetch(&self) -> Result<Vec<u8>, ureq::Error> {
-        let (request, (sender, page)) =
-            (self.agent.get(format!("{}/jsz", self.url)), oneshot::channel());
-        let fetch = move || request.call()?.body_mut().read_to_vec();
-        thread::Builder::new().spawn(move || _ = sender.send(fetch()))?;
-        page.await.map_err(std::io::Error::other)?
+    async fn fetch(&self) -> Result<Bytes, String> {
+        let url = Url::parse(&format!("{}/jsz", self.url)).map_err(|error| error.to_string())?;
+        CLIENT.get(&url, Instant::now() + TIMEOUT).await.map_err(|error| error.to_string())
     }
 }
