@@ -30,7 +30,8 @@ pub struct Options {
 
 impl Options {
     pub fn run(&self, data_dir: &DataDir) -> Result<()> {
-        let (source, target) = (data_dir.to_operate()?, &self.target);
+        let source = data_dir.to_operate()?;
+        let target = &self.target;
         let snapshot = take_snapshot(&source)?;
         let is_empty = match fs::read_dir(target) {
             // A file system of its own has this folder.
@@ -52,12 +53,13 @@ fn take_snapshot(source: &Path) -> Result<Box<dyn Read>> {
             let disk = Arc::new(RealDisk::inspect(source)?);
             Box::new(Snapshot::of_stopped(disk).map_err(with_advice)?)
         }
-        body => Box::new(Download { body: body?, piece: Bytes::new(), patience: broker.patience }),
+        body => Box::new(Download { body: body?, piece: Bytes::new(), timeout: broker.timeout }),
     })
 }
 
 fn copy_plugin_file(source: &Path, target: &Path) -> io::Result<()> {
-    let (original, copy) = (source.join(PLUGIN_FILE), target.join(PLUGIN_FILE));
+    let original = source.join(PLUGIN_FILE);
+    let copy = target.join(PLUGIN_FILE);
     if original.symlink_metadata().is_ok_and(|it| it.is_file()) {
         fs::copy(original, &copy)?;
         File::open(copy)?.sync_all()?;
@@ -69,7 +71,7 @@ fn copy_plugin_file(source: &Path, target: &Path) -> io::Result<()> {
 struct Download {
     body: Incoming,
     piece: Bytes,
-    patience: Duration,
+    timeout: Duration,
 }
 
 impl Read for Download {
@@ -79,7 +81,7 @@ impl Read for Download {
                 let frame = self.body.frame().await.and_then(Result::ok);
                 frame.ok_or_else(|| io::Error::other("the broker broke off; see its log"))
             };
-            self.piece = within(self.patience, next)?.into_data().unwrap_or_default();
+            self.piece = within(self.timeout, next)?.into_data().unwrap_or_default();
         }
         (&mut self.piece).reader().read(buffer)
     }

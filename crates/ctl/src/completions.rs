@@ -13,7 +13,8 @@ pub struct Options {
 
 impl Options {
     pub fn run(&self, mut command: Command) -> Result<()> {
-        let (name, mut script) = (command.get_name().to_owned(), Vec::new());
+        let name = command.get_name().to_owned();
+        let mut script = Vec::new();
         clap_complete::generate(self.shell, &mut command, name, &mut script);
         Ok(io::stdout().write_all(&script)?)
     }

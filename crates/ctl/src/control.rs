@@ -7,15 +7,18 @@ use std::os::unix::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use ferrymq_api::ImportWarnings;
 use http_body_util::Full;
 use hyper::Request;
 use hyper::body::Incoming;
 use hyper::header::{CONTENT_TYPE, HOST};
 use hyper::http::request;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tokio::net::UnixStream;
 
-use crate::http::{self, Error, items, text};
+use crate::http::{self, Error, typed};
 use crate::output::remark;
 use crate::wait::within;
 
@@ -52,24 +55,30 @@ impl AsRef<Path> for SocketPath {
 /// A blocking client of the broker that serves a data folder.
 pub struct Control {
     pub(crate) data_dir: PathBuf,
-    pub(crate) patience: Duration,
+    pub(crate) timeout: Duration,
 }
 
 impl Control {
     pub fn new(data_dir: &Path) -> Self {
-        Self { data_dir: data_dir.to_owned(), patience: Duration::from_secs(300) }
+        Self { data_dir: data_dir.to_owned(), timeout: Duration::from_secs(300) }
     }
 
+    /// The answer to a GET, as one of the types of [`ferrymq_api`].
+    pub fn read<T: DeserializeOwned>(&self, path: &str) -> Result<T, Error> {
+        typed(self.get(path)?)
+    }
+
+    /// The answer to a GET, for a caller that passes it on whole or picks fields by name.
     pub fn get(&self, path: &str) -> Result<Value, Error> {
         self.call(Request::get(path), Vec::new())
     }
 
-    pub fn post(&self, path: &str, body: &Value) -> Result<Value, Error> {
-        self.call(Request::post(path), body.to_string().into_bytes())
+    pub fn post(&self, path: &str, body: &impl Serialize) -> Result<Value, Error> {
+        self.call(Request::post(path), serde_json::to_vec(body).map_err(io::Error::from)?)
     }
 
-    pub fn put(&self, path: &str, body: &Value) -> Result<Value, Error> {
-        self.call(Request::put(path), body.to_string().into_bytes())
+    pub fn put(&self, path: &str, body: &impl Serialize) -> Result<Value, Error> {
+        self.call(Request::put(path), serde_json::to_vec(body).map_err(io::Error::from)?)
     }
 
     pub fn delete(&self, path: &str) -> Result<Value, Error> {
@@ -78,9 +87,9 @@ impl Control {
 
     /// Also tells the user what was left out.
     pub(crate) fn import_definitions(&self, path: &str, json: Vec<u8>) -> Result<(), Error> {
-        let answer = self.call(Request::post(path), json)?;
-        for warning in items(&answer["warnings"]) {
-            remark(format_args!("Warning: {}", text(warning)));
+        let answer: Option<ImportWarnings> = typed(self.call(Request::post(path), json)?)?;
+        for warning in answer.into_iter().flat_map(|it| it.warnings) {
+            remark(format_args!("Warning: {warning}"));
         }
         Ok(())
     }
@@ -90,7 +99,7 @@ impl Control {
     }
 
     pub(crate) fn call(&self, head: request::Builder, body: Vec<u8>) -> Result<Value, Error> {
-        http::read_json(self.open(head, body)?, self.patience)
+        http::read_json(self.open(head, body)?, self.timeout)
     }
 
     /// Leaves the answer's body to be read.
@@ -109,12 +118,12 @@ impl Control {
                 reason: "a name cannot be empty".to_owned(),
             });
         }
-        http::send(self.connect()?, request, self.patience)
+        http::send(Box::new(self.connect()?), request, self.timeout)
     }
 
     fn connect(&self) -> Result<UnixStream, Error> {
         let connecting = async { UnixStream::connect(&SocketPath::new(&self.data_dir)?).await };
-        within(self.patience, connecting).map_err(|error| match error.kind() {
+        within(self.timeout, connecting).map_err(|error| match error.kind() {
             // A broker that was killed leaves its socket behind.
             ErrorKind::NotFound | ErrorKind::ConnectionRefused => {
                 Error::NotRunning(self.data_dir.clone())

@@ -2,9 +2,9 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
-use etcetera::BaseStrategy;
+use anyhow::Result;
 
+use crate::instance::user_data_dir;
 use crate::{Control, Instance, instance};
 
 /// Where the packaged service keeps its data.
@@ -21,7 +21,7 @@ impl DataDir {
     /// The folder to serve. It is never the service's unasked, which could not open what another
     /// user wrote there.
     pub fn to_serve(&self) -> Result<PathBuf> {
-        self.chosen().map_or_else(users_own, Ok)
+        self.chosen().map_or_else(user_data_dir, Ok)
     }
 
     /// The folder of the broker to operate. Unless one is chosen, that is the user's own while a
@@ -31,7 +31,7 @@ impl DataDir {
             return Ok(chosen);
         }
         let service = Path::new(SERVICE_FOLDER);
-        match users_own() {
+        match user_data_dir() {
             own if !service.is_dir() => own,
             Ok(own) if Control::new(&own).is_listening() => Ok(own),
             Ok(own) if own.is_dir() && service.read_dir().is_err() => Ok(own),
@@ -46,7 +46,7 @@ impl DataDir {
 
     /// Where a broker may run, for a command that knows it by its port.
     pub(crate) fn candidates(&self) -> Vec<PathBuf> {
-        let usual = || users_own().into_iter().chain([SERVICE_FOLDER.into()]);
+        let usual = || user_data_dir().into_iter().chain([SERVICE_FOLDER.into()]);
         self.chosen().map_or_else(|| usual().chain(instance::data_dirs()).collect(), |it| vec![it])
     }
 
@@ -54,10 +54,4 @@ impl DataDir {
         let from_environment = || std::env::var_os("FERRYMQ_DATA_DIR").filter(|it| !it.is_empty());
         self.data_dir.clone().or_else(|| from_environment().map(PathBuf::from))
     }
-}
-
-pub(crate) fn users_own() -> Result<PathBuf> {
-    let folders = etcetera::choose_base_strategy()
-        .context("there is no home folder; choose a place with --data-dir")?;
-    Ok(folders.data_dir().join("ferrymq"))
 }

@@ -5,12 +5,13 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use bytes::Bytes;
-use http_body_util::{BodyExt, Full, Limited};
+use ferrymq_api::ErrorBody;
+use ferrymq_http_client::Stream;
+use http_body_util::Full;
 use hyper::body::Incoming;
 use hyper::{Request, Response};
-use hyper_util::rt::TokioIo;
+use serde::de::DeserializeOwned;
 use serde_json::Value;
-use tokio::io::{AsyncRead, AsyncWrite};
 
 use crate::wait::within;
 
@@ -48,47 +49,40 @@ pub(crate) fn if_found<T>(outcome: Result<T, Error>) -> Result<Option<T>, Error>
     }
 }
 
-/// The items of a list in an answer.
+/// The items of a list in an answer that has no type, such as one of RabbitMQ.
 pub(crate) fn items(list: &Value) -> &[Value] {
     list.as_array().map_or(&[], Vec::as_slice)
 }
 
-/// A text in an answer.
+/// A text in an answer that has no type.
 pub(crate) fn text(value: &Value) -> &str {
     value.as_str().unwrap_or_default()
 }
 
 /// Returns once the head of a successful answer is here.
 pub(crate) fn send(
-    stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+    stream: Box<dyn Stream>,
     request: Request<Full<Bytes>>,
-    patience: Duration,
+    timeout: Duration,
 ) -> Result<Incoming, Error> {
-    let exchange = async {
-        let (mut sender, connection) =
-            hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
-        tokio::spawn(connection);
-        sender.send_request(request).await
-    };
-    let response = within(patience, async { exchange.await.map_err(io::Error::other) })?;
+    let response = within(timeout, ferrymq_http_client::send(stream, request))?;
     if response.status().is_success() {
         Ok(response.into_body())
     } else {
-        Err(refusal(response, patience))
+        Err(refusal(response, timeout))
     }
 }
 
-fn refusal(response: Response<Incoming>, patience: Duration) -> Error {
+fn refusal(response: Response<Incoming>, timeout: Duration) -> Error {
     let status = response.status();
-    let answer = read_json(response.into_body(), patience).unwrap_or_default();
-    let reason = answer["reason"].as_str().map_or_else(|| format!("HTTP {status}"), str::to_owned);
+    let answer = read_json(response.into_body(), timeout).and_then(typed::<ErrorBody>);
+    let reason = answer.map_or_else(|_| format!("HTTP {status}"), |it| it.reason);
     Error::Refused { status: status.as_u16(), reason }
 }
 
 /// An empty body is `null`.
-pub(crate) fn read_json(body: Incoming, patience: Duration) -> Result<Value, Error> {
-    let whole = Limited::new(body, LARGEST_ANSWER).collect();
-    let bytes = within(patience, async { whole.await.map_err(io::Error::other) })?.to_bytes();
+pub(crate) fn read_json(body: Incoming, timeout: Duration) -> Result<Value, Error> {
+    let bytes = within(timeout, ferrymq_http_client::read_body(body, LARGEST_ANSWER))?;
     if bytes.is_empty() {
         return Ok(Value::Null);
     }
@@ -96,7 +90,10 @@ pub(crate) fn read_json(body: Incoming, patience: Duration) -> Result<Value, Err
         .map_err(|error| io::Error::other(format!("the answer is not JSON: {error}")).into())
 }
 
-/// An overview lists those of every node of a cluster.
-pub(crate) fn own_listeners(overview: &Value) -> impl Iterator<Item = &Value> {
-    items(&overview["listeners"]).iter().filter(|it| it["node"] == overview["node"])
+/// Reads an answer of FerryMQ as one of the types of [`ferrymq_api`].
+pub(crate) fn typed<T: DeserializeOwned>(answer: Value) -> Result<T, Error> {
+    serde_json::from_value(answer).map_err(|error| {
+        let reason = format!("cannot read the answer; is the broker of another version? {error}");
+        io::Error::other(reason).into()
+    })
 }

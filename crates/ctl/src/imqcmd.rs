@@ -4,10 +4,9 @@ use std::net::{ToSocketAddrs, UdpSocket};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use serde_json::Value;
+use ferrymq_api::{BrokerSummary, DestinationInfo, DestinationKind, ListenerInfo};
 use unicode_width::UnicodeWidthStr;
 
-use crate::http::{items, own_listeners, text};
 use crate::output::{Printable, print};
 use crate::{Control, DataDir, Error};
 
@@ -53,21 +52,24 @@ pub struct Imqcmd {
 impl Imqcmd {
     pub fn run(self) -> Result<()> {
         let (host, port) = address(self.broker.as_deref().unwrap_or_default())?;
-        let destinations = self.find_broker(port)?.get("/control/destinations")?;
+        let destinations: Vec<DestinationInfo> =
+            self.find_broker(port)?.read("/control/destinations")?;
         if self.silent {
             return Ok(());
         }
-        let domain = self.domain.as_deref().map(|it| if it == "q" { "queue" } else { "topic" });
-        let is_wanted = |it: &&Value| {
-            domain.is_none_or(|domain| it["type"] == domain)
-                && (self.tmp || it["temporary"] != true)
+        let (kind, adjective) = match self.domain.as_deref() {
+            None => (None, ""),
+            Some("q") => (Some(DestinationKind::Queue), "queue "),
+            Some(_) => (Some(DestinationKind::Topic), "topic "),
         };
-        let is_for_queues = domain == Some("queue");
-        let rows = items(&destinations).iter().filter(is_wanted).map(|it| row(it, is_for_queues));
+        let is_wanted = |it: &&DestinationInfo| {
+            kind.is_none_or(|kind| it.kind == kind) && (self.tmp || !it.temporary)
+        };
+        let is_for_queues = kind == Some(DestinationKind::Queue);
+        let rows = destinations.iter().filter(is_wanted).map(|it| row(it, is_for_queues));
         let report = format!(
-            "Listing all the {}destinations on the broker specified by:\n\n{}\n{}\n\
+            "Listing all the {adjective}destinations on the broker specified by:\n\n{}\n{}\n\
              Successfully listed destinations.\n\n",
-            domain.map(|it| format!("{it} ")).unwrap_or_default(),
             table(
                 &[("", &["Host"]), ("", &["Primary Port"])],
                 4,
@@ -80,15 +82,15 @@ impl Imqcmd {
 
     /// Brokers are reached through their data folders, so this asks each where it listens.
     fn find_broker(&self, port: u16) -> Result<Control> {
-        let is_mapper = |it: &Value| {
-            it["port"] == port && ["jms", "portmapper"].contains(&text(&it["protocol"]))
+        let is_mapper = |it: &ListenerInfo| {
+            it.port == port && ["jms", "portmapper"].contains(&it.protocol.as_str())
         };
         let mut notes = String::new();
         for folder in self.data_dir.candidates() {
             let broker =
-                Control { patience: Duration::from_secs(self.rtm.into()), ..Control::new(&folder) };
-            match broker.get("/api/overview") {
-                Ok(overview) if own_listeners(&overview).any(is_mapper) => {
+                Control { timeout: Duration::from_secs(self.rtm.into()), ..Control::new(&folder) };
+            match broker.read::<BrokerSummary>("/api/overview") {
+                Ok(overview) if overview.own_listeners().any(is_mapper) => {
                     return Ok(broker);
                 }
                 Ok(_) => notes += &format!("\nThe broker in {} has not.", folder.display()),
@@ -139,24 +141,26 @@ fn headings(is_for_queues: bool) -> [Group<'static>; 6] {
 }
 
 /// A dash stands for what FerryMQ does not count.
-fn row(destination: &Value, is_for_queues: bool) -> Vec<String> {
-    let figure = |name: &str| destination[name].to_string();
-    let number = |name: &str| destination[name].as_f64().unwrap_or_default();
-    let kind = if destination["type"] == "queue" { "Queue" } else { "Topic" };
-    let tenure = if destination["temporary"] == true { " (temporary)" } else { "" };
-    let name = Printable(text(&destination["name"])).to_string();
-    let mut row = vec![name, format!("{kind}{tenure}"), "RUNNING".to_owned(), "-".to_owned()];
-    match is_for_queues {
-        true => row.extend([figure("consumers"), "0".to_owned()]),
-        false => row.extend(["-".to_owned(), figure("consumers"), "-".to_owned()]),
+fn row(destination: &DestinationInfo, is_for_queues: bool) -> Vec<String> {
+    let DestinationInfo { name, kind, temporary, consumers, messages, unacknowledged, bytes } =
+        destination;
+    let kind = if *kind == DestinationKind::Queue { "Queue" } else { "Topic" };
+    let suffix = if *temporary { " (temporary)" } else { "" };
+    let name = Printable(name).to_string();
+    let mut row = vec![name, format!("{kind}{suffix}"), "RUNNING".to_owned(), "-".to_owned()];
+    if is_for_queues {
+        row.extend([consumers.to_string(), "0".to_owned()]);
+    } else {
+        row.extend(["-".to_owned(), consumers.to_string(), "-".to_owned()]);
     }
-    row.extend([figure("messages"), "0".to_owned(), figure("unacknowledged"), "-".to_owned()]);
-    row.push(format!("{:.1}", number("bytes") / number("messages").max(1.0)));
+    row.extend([messages.to_string(), "0".to_owned(), unacknowledged.to_string(), "-".to_owned()]);
+    row.push(format!("{:.1}", *bytes as f64 / (*messages).max(1) as f64));
     row
 }
 
 fn table(groups: &[Group], gap: usize, rows: Vec<Vec<String>>) -> String {
-    let (mut upper, mut lower) = (Vec::new(), Vec::new());
+    let mut upper = Vec::new();
+    let mut lower = Vec::new();
     for (heading, columns) in groups {
         for (at, column) in columns.iter().enumerate() {
             upper.push(if at == 0 { *heading } else { "" }.to_owned());

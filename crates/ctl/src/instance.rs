@@ -2,12 +2,11 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, ensure};
-
-use crate::data_dir::users_own;
+use anyhow::{Context, Result, ensure};
+use etcetera::BaseStrategy;
 
 pub const USUAL_INSTANCE: &str = "imqbroker";
-/// In an instance's folder, so that Open MQ's own files there stay as they are.
+/// The data folder lies inside an instance's folder, so that Open MQ's own files there stay as they are.
 const DATA: &str = "ferrymq";
 
 pub struct Instance {
@@ -31,13 +30,13 @@ impl Instance {
     /// With nothing to tell it apart, it is the broker that `ferrymq serve` runs.
     pub(crate) fn data_dir(&self) -> Result<PathBuf> {
         match self.var_home.as_deref() {
-            None if self.name == USUAL_INSTANCE => users_own(),
+            None if self.name == USUAL_INSTANCE => user_data_dir(),
             var_home => Ok(instances(var_home)?.join(&self.name).join(DATA)),
         }
     }
 }
 
-/// Of all instances that can be found with no argument.
+/// The data folders of all instances that can be found with no argument.
 pub(crate) fn data_dirs() -> Vec<PathBuf> {
     let homes = named_var_home().into_iter().map(Some).chain([None]);
     let folders = homes.filter_map(|home| instances(home.as_deref()).ok()?.read_dir().ok());
@@ -51,6 +50,13 @@ fn named_var_home() -> Option<PathBuf> {
 fn instances(var_home: Option<&Path>) -> Result<PathBuf> {
     match var_home {
         Some(home) => Ok(home.join("instances")),
-        None => Ok(users_own()?.with_file_name("ferrymq-instances")),
+        None => Ok(user_data_dir()?.with_file_name("ferrymq-instances")),
     }
+}
+
+/// The data folder of the usual instance, which is also the default of `ferrymq serve`.
+pub(crate) fn user_data_dir() -> Result<PathBuf> {
+    let folders = etcetera::choose_base_strategy()
+        .context("there is no home folder; choose a place with --data-dir")?;
+    Ok(folders.data_dir().join("ferrymq"))
 }

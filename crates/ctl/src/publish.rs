@@ -7,11 +7,12 @@ use std::os::unix::ffi::OsStrExt;
 use anyhow::{Context, Result, ensure};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
+use ferrymq_api::Published;
 use ferrymq_broker::Properties;
 use serde_json::{Value, json};
 
 use crate::control::LARGEST_REQUEST;
-use crate::http::{if_found, path};
+use crate::http::{if_found, path, typed};
 use crate::output::remark;
 use crate::place::{DEFAULT_EXCHANGE, Place};
 use crate::{Control, DataDir};
@@ -91,7 +92,8 @@ impl Options {
         let vhost = &self.place.vhost;
         let path = path!("/api/exchanges/{}/{}/publish", vhost, exchange);
         let answer = if_found(broker.post(path, &message))?;
-        let is_routed = answer.with_context(|| self.place.missing(exchange))?["routed"] == true;
+        let answer = answer.with_context(|| self.place.missing(exchange))?;
+        let is_routed = typed::<Published>(answer)?.routed;
         ensure!(is_routed || !self.queue, "there is no queue '{key}' in vhost '{vhost}'");
         Ok(is_routed)
     }

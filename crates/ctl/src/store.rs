@@ -48,7 +48,8 @@ impl Command {
 
 pub(crate) fn check(folder: &Path, disk: Arc<RealDisk>) -> Result<()> {
     let (survey, findings) = examine(folder, disk)?;
-    let (folder, contents) = (folder.display(), contents(&survey));
+    let folder = folder.display();
+    let contents = contents(&survey);
     show(&findings);
     ensure!(
         findings.is_empty(),
@@ -71,7 +72,8 @@ fn repair(folder: &Path) -> Result<()> {
         show(&[format!("Finished an interrupted repair, whose report is {}", report.display())]);
     }
     let (survey, findings) = examine(folder, disk)?;
-    let (folder, contents) = (folder.display(), contents(&survey));
+    let folder = folder.display();
+    let contents = contents(&survey);
     if findings.is_empty() {
         return print(format_args!("{folder} is sound, with {contents}."));
     }

@@ -3,11 +3,13 @@
 use std::io::{self, Write};
 
 use anyhow::{Context, Result, bail};
+use ferrymq_api::{Dropped, MessageSummary, PayloadEncoding};
 use http_body_util::BodyExt;
 use hyper::Request;
+use serde::Deserialize;
 use serde_json::Value;
 
-use crate::http::{if_found, path, text};
+use crate::http::{if_found, path};
 use crate::output::{Formatter, Printable, print_json, remark};
 use crate::place::Place;
 use crate::wait::RUNTIME;
@@ -36,7 +38,8 @@ impl Options {
         let mut body = if_found(broker.open(Request::get(path), Vec::new()))?
             .with_context(|| self.place.missing(exchange))?;
         remark(format_args!("Watching {key} on {exchange} ..."));
-        let (mut line, mut shown) = (Vec::new(), 0);
+        let mut line = Vec::new();
+        let mut shown = 0;
         while let Some(Ok(frame)) = RUNTIME.block_on(body.frame()) {
             for piece in frame.into_data().unwrap_or_default().split_inclusive(|it| *it == b'\n') {
                 line.extend_from_slice(piece);
@@ -54,13 +57,15 @@ impl Options {
 
     /// Tells whether the item was a message.
     fn show(&self, item: &Value) -> Result<bool> {
-        if let Some(count) = item.get("dropped") {
-            remark(format_args!("{count} message(s) went by too fast to show."));
+        if let Ok(Dropped { dropped }) = Dropped::deserialize(item) {
+            remark(format_args!("{dropped} message(s) went by too fast to show."));
             return Ok(false);
         }
-        let name = text(&item[if self.key.contains('/') { "topic" } else { "routing_key" }]);
-        let encoding = if item["payload_encoding"] == "base64" { "base64:" } else { "" };
-        let (name, payload) = (Printable(name), Printable(text(&item["payload"])));
+        let MessageSummary { content, topic } = MessageSummary::deserialize(item)?;
+        let name = Printable(if self.key.contains('/') { topic } else { content.routing_key });
+        let is_base64 = content.payload_encoding == PayloadEncoding::Base64;
+        let encoding = if is_base64 { "base64:" } else { "" };
+        let payload = Printable(content.payload);
         match self.formatter {
             Formatter::Json => print_json(item)?,
             Formatter::PrettyTable => writeln!(io::stdout(), "{name}  {encoding}{payload}")?,

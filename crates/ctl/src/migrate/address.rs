@@ -1,25 +1,20 @@
 //! Where the other broker is, and connecting to it.
 
 use std::fmt;
-use std::io;
 use std::path::PathBuf;
-use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
+pub(super) use ferrymq_http_client::Stream;
+use ferrymq_http_client::tls::{self, Identity, TlsConnector, Trust};
 use hyper::Uri;
 use percent_encoding::percent_decode_str;
-use rustls::crypto::aws_lc_rs;
 use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
-use rustls::{ClientConfig, RootCertStore};
-use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::net::TcpStream;
-use tokio_rustls::TlsConnector;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 
 use crate::wait::within;
 
-const CONNECT_PATIENCE: Duration = Duration::from_secs(10);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// The schemes of one protocol, plain and with TLS, each with its usual port.
 pub(super) type Schemes = [(&'static str, u16); 2];
@@ -32,7 +27,7 @@ pub(super) struct Address {
     pub host: String,
     pub port: u16,
     pub is_tls: bool,
-    /// With no slash at its end.
+    /// The path has no slash at its end.
     pub path: String,
 }
 
@@ -69,15 +64,8 @@ impl Address {
 
     pub(super) fn connect(&self, tls: &Tls) -> Result<Box<dyn Stream>> {
         let connector = self.is_tls.then(|| tls.connector()).transpose()?;
-        let host = self.host.trim_matches(['[', ']']);
-        let connecting = async {
-            let tcp = TcpStream::connect((host, self.port)).await?;
-            tcp.set_nodelay(true)?;
-            let Some(connector) = connector else { return Ok(Box::new(tcp) as Box<dyn Stream>) };
-            let name = ServerName::try_from(host.to_owned()).map_err(io::Error::other)?;
-            Ok(Box::new(connector.connect(name, tcp).await?))
-        };
-        within(CONNECT_PATIENCE, connecting).with_context(|| format!("cannot connect to {self}"))
+        let connecting = ferrymq_http_client::connect(&self.host, self.port, connector.as_ref());
+        within(CONNECT_TIMEOUT, connecting).with_context(|| format!("cannot connect to {self}"))
     }
 }
 
@@ -86,10 +74,6 @@ impl fmt::Display for Address {
         write!(out, "{}:{}", self.host, self.port)
     }
 }
-
-pub(super) trait Stream: AsyncRead + AsyncWrite + Unpin + Send {}
-
-impl<T: AsyncRead + AsyncWrite + Unpin + Send> Stream for T {}
 
 #[derive(clap::Args, Clone)]
 pub(super) struct Tls {
@@ -112,22 +96,18 @@ impl Tls {
                 .and_then(Iterator::collect::<Result<Vec<_>, _>>)
                 .with_context(|| unreadable(file))
         };
-        let mut roots = RootCertStore::empty();
-        roots.add_parsable_certificates(match &self.cacert {
+        let authorities = match &self.cacert {
             Some(file) => certificates(file)?,
             None => rustls_native_certs::load_native_certs().certs,
-        });
-        let builder = ClientConfig::builder_with_provider(aws_lc_rs::default_provider().into())
-            .with_safe_default_protocol_versions()?
-            .with_root_certificates(roots);
-        let config = match self.cert.as_ref().zip(self.key.as_ref()) {
+        };
+        let identity = match self.cert.as_ref().zip(self.key.as_ref()) {
             Some((cert, key)) => {
                 let key = PrivateKeyDer::from_pem_file(key).with_context(|| unreadable(key))?;
-                builder.with_client_auth_cert(certificates(cert)?, key)?
+                Some(Identity { chain: certificates(cert)?, key })
             }
-            None => builder.with_no_client_auth(),
+            None => None,
         };
-        Ok(Arc::new(config).into())
+        Ok(tls::connector(Trust::Authorities(authorities), identity)?)
     }
 }
 

@@ -6,13 +6,14 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
+use ferrymq_api::{QueueSettings, QueueSummary};
 use ferrymq_broker::{Clock, Properties, SystemClock, Table, Timestamp, Value as Field};
 use indicatif::ProgressBar;
 use serde_json::Value;
 
 use super::amqp::Delivery;
-use super::inventory::{limit, settings};
-use crate::http::{if_found, items, path, text};
+use super::target::{is_stream, limit, setting, vhost};
+use crate::http::{if_found, path};
 use crate::output::remark;
 use crate::{Control, Error};
 
@@ -35,11 +36,11 @@ struct DeadLetterRoute {
 }
 
 impl DeadLetterRoute {
-    fn of(queue: &Value) -> Option<Self> {
-        let setting = |key| settings(queue, key).into_iter().find_map(Value::as_str);
+    fn of(queue: &QueueSettings) -> Option<Self> {
+        let text = |key| setting(queue, key).find_map(Value::as_str);
         Some(Self {
-            exchange: setting("dead-letter-exchange")?.to_owned(),
-            key: setting("dead-letter-routing-key").map(str::to_owned),
+            exchange: text("dead-letter-exchange")?.to_owned(),
+            key: text("dead-letter-routing-key").map(str::to_owned),
         })
     }
 
@@ -56,21 +57,22 @@ impl DeadLetterRoute {
 }
 
 impl Ages {
-    /// `queue` is the one here, as the API shows it. An age that is unknown counts as zero, and
+    /// `summary` is of the queue here. An age that is unknown counts as zero, and
     /// the first of those gets the queue named.
     pub(super) fn of(
         &mut self,
         deliveries: &[Delivery],
-        queue: &Value,
+        summary: &QueueSummary,
         broker: &Control,
         progress: &ProgressBar,
     ) -> Result<Vec<Duration>, Error> {
+        let queue = &summary.settings;
         let queue_ttl = limit(queue, "message-ttl").map(Duration::from_millis);
         let mut ages = Vec::with_capacity(deliveries.len());
         for delivery in deliveries {
             let properties = Properties::decode(&delivery.properties).unwrap_or_default();
             let ttl = properties.time_to_live().into_iter().chain(queue_ttl).min();
-            let Some(ttl) = ttl.filter(|_| queue["type"] != "stream") else {
+            let Some(ttl) = ttl.filter(|_| !is_stream(summary)) else {
                 ages.push(Duration::ZERO);
                 continue;
             };
@@ -81,8 +83,8 @@ impl Ages {
                     remark(format_args!(
                         "Warning: {} in {} has messages of unknown age, whose time to live of {} s \
                          starts anew",
-                        text(&queue["name"]),
-                        text(&queue["vhost"]),
+                        queue.definition.name,
+                        vhost(queue),
                         ttl.as_secs_f64()
                     ));
                 });
@@ -96,7 +98,7 @@ impl Ages {
         &mut self,
         delivery: &Delivery,
         properties: &Properties,
-        queue: &Value,
+        queue: &QueueSettings,
         broker: &Control,
     ) -> Result<Option<Timestamp>, Error> {
         // Its other times are from before it died.
@@ -118,7 +120,7 @@ impl Ages {
         &mut self,
         delivery: &Delivery,
         death: Table,
-        queue: &Value,
+        queue: &QueueSettings,
         broker: &Control,
     ) -> Result<Option<Timestamp>, Error> {
         let (Some(died_in), Some(Field::Timestamp(seconds)), Some(1)) = (
@@ -129,13 +131,13 @@ impl Ages {
             return Ok(None);
         };
         if !self.dead_letter_routes.contains_key(died_in) {
-            let path = path!("/api/queues/{}/{}", text(&queue["vhost"]), died_in);
-            let route = if_found(broker.get(path))?.as_ref().and_then(DeadLetterRoute::of);
+            let path = path!("/api/queues/{}/{}", vhost(queue), died_in);
+            let route = if_found(broker.read(path))?.as_ref().and_then(DeadLetterRoute::of);
             self.dead_letter_routes.insert(died_in.to_owned(), route);
         }
         let route = self.dead_letter_routes[died_in].as_ref();
-        let is_cause =
-            queue["name"] != died_in && route.is_some_and(|it| it.has_brought(delivery, death));
+        let is_cause = *queue.definition.name != *died_in
+            && route.is_some_and(|it| it.has_brought(delivery, death));
         Ok(is_cause.then(|| end_of_second(seconds)))
     }
 }
@@ -151,13 +153,14 @@ fn plausible_age(arrival: Timestamp, ttl: Duration, now: Timestamp) -> Option<Du
 
 /// Tells the operator of these while there is still time to let them run empty at the source.
 pub(super) fn name_queues_with_ttl(broker: &Control) -> anyhow::Result<()> {
-    let queues =
-        broker.get("/api/queues?columns=vhost,name,arguments,effective_policy_definition")?;
-    for queue in items(&queues).iter().filter(|queue| limit(queue, "message-ttl").is_some()) {
+    let path =
+        "/api/queues?columns=vhost,name,durable,auto_delete,arguments,effective_policy_definition";
+    let queues: Vec<QueueSettings> = broker.read(path)?;
+    for queue in queues.iter().filter(|queue| limit(queue, "message-ttl").is_some()) {
         remark(format_args!(
             "Warning: {} in {} has a time to live, which starts anew for moved messages of unknown age",
-            text(&queue["name"]),
-            text(&queue["vhost"])
+            queue.definition.name,
+            vhost(queue)
         ));
     }
     Ok(())

@@ -1,4 +1,4 @@
-//! As much of an AMQP 0-9-1 client as fetch messages needs. It never decodes their properties.
+//! As much of an AMQP 0-9-1 client as fetching messages needs. It never decodes their properties.
 
 use std::io::{self, ErrorKind};
 use std::time::Duration;

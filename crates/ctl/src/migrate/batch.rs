@@ -4,12 +4,12 @@ use std::time::Duration;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
+use ferrymq_api::{Deposit, MovedMessage, QueueSummary};
 use indicatif::ProgressBar;
-use serde_json::{Value, json};
 
 use super::age::Ages;
 use super::amqp::Delivery;
-use super::inventory::limit;
+use super::target::{is_stream, limit, queue_with_counts};
 use crate::http::path;
 use crate::{Control, Error};
 
@@ -86,43 +86,33 @@ impl<'a> Batch<'a> {
         let queue = queue_with_counts(self.broker, self.vhost, self.queue)?;
         check_room(&queue, deliveries)?;
         let ages = self.ages.of(deliveries, &queue, self.broker, self.progress)?;
-        let messages: Value = deliveries.iter().zip(ages).map(to_json).collect();
+        let messages = deliveries.iter().zip(ages).map(to_moved).collect();
         let path = path!("/control/queues/{}/{}/messages", self.vhost, self.queue);
-        self.broker.post(path, &Value::from_iter([("messages", messages)])).map(drop)
+        self.broker.post(path, &Deposit { messages }).map(drop)
     }
 }
 
 /// A queue that is over its limit would take the messages and drop its oldest.
-fn check_room(queue: &Value, deliveries: &[Delivery]) -> Result<(), Error> {
+fn check_room(queue: &QueueSummary, deliveries: &[Delivery]) -> Result<(), Error> {
     let bytes = deliveries.iter().map(|delivery| delivery.body.len()).sum();
-    let is_exceeded = |key: &str, held: &str, more: usize| {
-        let total = queue[held].as_u64().unwrap_or(0) + more as u64;
-        limit(queue, key).is_some_and(|limit| total > limit)
+    let is_exceeded = |key: &str, held: u64, more: usize| {
+        limit(&queue.settings, key).is_some_and(|limit| held + more as u64 > limit)
     };
-    let is_full = is_exceeded("max-length", "messages_ready", deliveries.len())
-        || is_exceeded("max-length-bytes", "message_bytes_ready", bytes);
-    if is_full && queue["type"] != "stream" {
+    let is_full = is_exceeded("max-length", queue.depths.messages_ready, deliveries.len())
+        || is_exceeded("max-length-bytes", queue.message_bytes_ready.unwrap_or(0), bytes);
+    if is_full && !is_stream(queue) {
         let reason = "the queue here is at its length limit".to_owned();
         return Err(Error::Refused { status: 400, reason });
     }
     Ok(())
 }
 
-fn to_json((delivery, age): (&Delivery, Duration)) -> Value {
-    json!({
-        "exchange": delivery.exchange,
-        "routing_key": delivery.key,
-        "properties": BASE64_STANDARD.encode(&delivery.properties),
-        "payload": BASE64_STANDARD.encode(&delivery.body),
-        "age_ms": age.as_millis(),
-    })
-}
-
-/// Fails for a queue that is down, whose counts are zero whatever it holds.
-pub(super) fn queue_with_counts(broker: &Control, vhost: &str, name: &str) -> Result<Value, Error> {
-    let queue = broker.get(path!("/api/queues/{}/{}", vhost, name))?;
-    if queue["state"] == "down" {
-        return Err(Error::Refused { status: 503, reason: "the queue here is down".to_owned() });
+fn to_moved((delivery, age): (&Delivery, Duration)) -> MovedMessage {
+    MovedMessage {
+        exchange: delivery.exchange.clone(),
+        routing_key: delivery.key.clone(),
+        properties: BASE64_STANDARD.encode(&delivery.properties),
+        payload: BASE64_STANDARD.encode(&delivery.body),
+        age_ms: age.as_millis() as u64,
     }
-    Ok(queue)
 }

@@ -3,7 +3,8 @@
 use std::collections::HashSet;
 
 use anyhow::{Context, Result};
-use serde_json::{Value, json};
+use ferrymq_api::{Name, PasswordCheck, PermissionInfo};
+use serde_json::Value;
 
 use super::source::Source;
 use crate::http::{if_found, items, path, text};
@@ -45,7 +46,8 @@ fn add_vhost_metadata(definitions: &mut Value, listed: &Value) {
 }
 
 fn has_stock_guest(broker: &Control) -> Result<bool, Error> {
-    match broker.post("/control/authenticate", &json!({"username": GUEST, "password": GUEST})) {
+    let login = PasswordCheck { username: GUEST.into(), password: GUEST.into() };
+    match broker.post("/control/authenticate", &login) {
         Err(Error::Refused { status: 400, .. }) => Ok(false),
         outcome => outcome.map(|_| true),
     }
@@ -58,10 +60,10 @@ fn match_guest_to_source(definitions: &Value, broker: &Control) -> Result<()> {
         _ = print("Deleted the user guest, which the source does not have.");
         return Ok(());
     }
-    for grant in items(&broker.get(path!("/api/users/{}/permissions", GUEST))?) {
-        let is_same = |it: &Value| it["user"] == GUEST && it["vhost"] == grant["vhost"];
+    let grants: Vec<PermissionInfo> = broker.read(path!("/api/users/{}/permissions", GUEST))?;
+    for PermissionInfo { vhost, .. } in &grants {
+        let is_same = |it: &Value| it["user"] == GUEST && it["vhost"] == **vhost;
         if !items(&definitions["permissions"]).iter().any(is_same) {
-            let vhost = text(&grant["vhost"]);
             broker.delete(path!("/api/permissions/{}/{}", vhost, GUEST))?;
             _ = print(format_args!("Cleared guest's permissions in {vhost}, as at the source."));
         }
@@ -72,8 +74,9 @@ fn match_guest_to_source(definitions: &Value, broker: &Control) -> Result<()> {
 /// The operator made these, by a command or a setting, and so they stay.
 fn name_other_users(definitions: &Value, broker: &Control) -> Result<()> {
     let there: HashSet<_> = names(&definitions["users"]).collect();
-    let here = broker.get("/api/users?columns=name")?;
-    let others: Vec<_> = names(&here).filter(|name| !there.contains(name)).collect();
+    let here: Vec<Name> = broker.read("/api/users?columns=name")?;
+    let others: Vec<_> =
+        here.iter().map(|it| it.name.as_str()).filter(|name| !there.contains(name)).collect();
     if !others.is_empty() {
         remark(format_args!("Warning: the source lacks these users: {}", others.join(", ")));
     }

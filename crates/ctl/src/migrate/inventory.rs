@@ -74,7 +74,7 @@ impl Inventory {
 
 /// Whether dead letters may wait in it for a route. Only the totals show those.
 pub(super) fn keeps_dead_letters(queue: &Value) -> bool {
-    settings(queue, "dead-letter-strategy").into_iter().any(|it| it == "at-least-once")
+    settings(queue, "dead-letter-strategy").any(|it| it == "at-least-once")
 }
 
 /// Returns once the totals tell of what the source holds now.
@@ -145,7 +145,8 @@ fn delayed_messages(source: &Source, vhost: &str) -> Result<Vec<String>> {
     let exchanges = source.get(path!("/api/exchanges/{}?columns=name,messages_delayed", vhost))?;
     let waiting = items(&exchanges).iter().filter(|it| count(&it["messages_delayed"]) > 0);
     let describe = |exchange: &Value| {
-        let (name, count) = (text(&exchange["name"]), &exchange["messages_delayed"]);
+        let name = text(&exchange["name"]);
+        let count = &exchange["messages_delayed"];
         format!("The exchange {name} in {vhost}: {count} delayed at the source, and not yet due")
     };
     Ok(waiting.map(describe).collect())
@@ -161,12 +162,12 @@ fn count(figure: &Value) -> u64 {
     figure.as_u64().unwrap_or(0)
 }
 
-/// What a listed queue's arguments and then its policies say for a policy's key.
-pub(super) fn settings<'a>(queue: &'a Value, key: &str) -> [&'a Value; 2] {
-    [&queue["arguments"][format!("x-{key}")], &queue["effective_policy_definition"][key]]
-}
-
 /// For a key such as `max-length`, where the lowest of the [`settings`] holds.
 pub(super) fn limit(queue: &Value, key: &str) -> Option<u64> {
-    settings(queue, key).into_iter().filter_map(Value::as_u64).min()
+    settings(queue, key).filter_map(Value::as_u64).min()
+}
+
+fn settings<'a>(queue: &'a Value, key: &str) -> impl Iterator<Item = &'a Value> {
+    let [arguments, policies] = ["arguments", "effective_policy_definition"].map(|it| &queue[it]);
+    [&arguments[format!("x-{key}")], &policies[key]].into_iter()
 }

@@ -11,6 +11,7 @@ mod messages;
 mod queue;
 mod source;
 mod stream;
+mod target;
 
 use anyhow::{Result, ensure};
 use clap::builder::NonEmptyStringValueParser;

@@ -1,10 +1,10 @@
-//! The broker that is being left.
+//! The broker that is being left. Its answers are read field by field, with no types, since every
+//! release of RabbitMQ has other fields, and leaves some out.
 
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
-use base64::Engine;
-use base64::prelude::BASE64_STANDARD;
+use ferrymq_http_client::basic_authorization;
 use http_body_util::Full;
 use hyper::Request;
 use hyper::header::{AUTHORIZATION, HOST};
@@ -16,7 +16,7 @@ use crate::http::{self, items};
 use crate::{Error, password};
 
 /// Exporting many thousands of queues takes RabbitMQ a while.
-const API_PATIENCE: Duration = Duration::from_secs(300);
+const API_TIMEOUT: Duration = Duration::from_secs(300);
 
 #[derive(Debug, thiserror::Error)]
 #[error("the source's AMQP listener, which --amqp can name, is out of reach")]
@@ -49,13 +49,12 @@ impl Source {
 
     pub(super) fn get(&self, path: &str) -> Result<Value> {
         let Self { api, user, password, tls } = self;
-        let login = BASE64_STANDARD.encode(format!("{user}:{password}"));
         let request = Request::get(format!("{}{path}", api.path.trim_end_matches("/api")))
             .header(HOST, api.to_string())
-            .header(AUTHORIZATION, format!("Basic {login}"))
+            .header(AUTHORIZATION, basic_authorization(user, password))
             .body(Full::default())?;
-        let answer = http::send(api.connect(tls)?, request, API_PATIENCE);
-        match answer.and_then(|body| http::read_json(body, API_PATIENCE)) {
+        let answer = http::send(api.connect(tls)?, request, API_TIMEOUT);
+        match answer.and_then(|body| http::read_json(body, API_TIMEOUT)) {
             Err(Error::Refused { status: 401 | 403, .. }) => {
                 bail!(Unauthorized { api: api.to_string(), user: user.clone() })
             }

@@ -4,13 +4,15 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
+use ferrymq_api::GlobalParameter;
 use ferrymq_broker::{Properties, TableBuf, Value};
 use serde_json::json;
 
 use super::amqp::{Connection, Delivery};
-use super::batch::{Batch, queue_with_counts};
+use super::batch::Batch;
 use super::interrupt;
 use super::queue::WINDOW;
+use super::target::queue_with_counts;
 use crate::Control;
 use crate::http::{if_found, path};
 
@@ -30,8 +32,8 @@ pub(super) struct Bookmark<'a> {
 
 impl Bookmark<'_> {
     fn all(&self) -> Result<serde_json::Value> {
-        let parameter = if_found(self.broker.get(BOOKMARKS))?.unwrap_or_default();
-        Ok(Some(&parameter["value"]).filter(|it| it.is_object()).cloned().unwrap_or(json!({})))
+        let parameter: Option<GlobalParameter> = if_found(self.broker.read(BOOKMARKS))?;
+        Ok(parameter.map(|it| it.value).filter(|it| it.is_object()).unwrap_or(json!({})))
     }
 
     fn key(&self) -> String {
@@ -41,7 +43,7 @@ impl Bookmark<'_> {
     /// The bookmark does not count if the stream here is empty, as when it was deleted to start again.
     fn read(&self) -> Result<Option<i64>> {
         let here = queue_with_counts(self.broker, self.vhost, self.stream)?;
-        Ok(self.all()?[self.key()].as_i64().filter(|_| here["messages"] != 0))
+        Ok(self.all()?[self.key()].as_i64().filter(|_| here.depths.messages != 0))
     }
 
     fn write(&self, offset: i64) -> Result<()> {

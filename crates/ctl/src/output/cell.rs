@@ -42,8 +42,8 @@ impl Kind {
 
 const AMQP: &str = "AMQP 0-9-1";
 
-/// One word, so that a shell loop can pass it on.
-fn pid(name: &str) -> String {
+/// A name as one word, so that a shell loop can pass it on.
+pub(crate) fn pid(name: &str) -> String {
     format!("<{}>", name.replace(' ', ""))
 }
 

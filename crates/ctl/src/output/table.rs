@@ -6,10 +6,21 @@ use anyhow::Result;
 use serde_json::Value;
 use unicode_width::UnicodeWidthStr;
 
-use super::{Formatter, Json, Kind, Printable};
+use super::cell::Kind;
+use super::escape::{Json, Printable};
 
 /// A cell that is wider than this does not widen its column for the other rows.
 const WIDEST_COLUMN: usize = 80;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+#[value(rename_all = "snake_case")]
+pub(crate) enum Formatter {
+    // Aligned columns, for people.
+    PrettyTable,
+    // Columns with a tab between them.
+    Table,
+    Json,
+}
 
 pub(crate) struct Table<'a> {
     pub columns: Vec<(&'a str, Kind)>,

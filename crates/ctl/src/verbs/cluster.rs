@@ -1,12 +1,11 @@
 //! `cluster status`, which is also rabbitmqctl's `cluster_status`.
 
 use anyhow::Result;
+use ferrymq_api::ClusterInfo;
 use serde_json::{Value, json};
 
-use super::columns::Columns;
-use super::{Context, Options};
+use super::{Context, Options, tables};
 use crate::DataDir;
-use crate::http::{items, text};
 use crate::links::Tool;
 use crate::output::{Formatter, print, print_json};
 
@@ -33,37 +32,37 @@ impl Cluster {
 }
 
 pub(super) fn print_status(cx: &Context) -> Result<()> {
-    let cluster = cx.broker.get("/api/cluster")?;
-    let (node, nodes) = (text(&cluster["node"]), items(&cluster["nodes"]));
+    let cluster: ClusterInfo = cx.broker.read("/api/cluster")?;
+    let ClusterInfo { name, node, clustered, quorum, nodes, shards } = &cluster;
     if cx.formatter == Formatter::Json {
         return print_json(&with_rabbitmqctl_keys(&cluster));
     }
     cx.preface(format_args!("Cluster status of node {node} ..."));
-    if cluster["clustered"] != true {
+    if !clustered {
         return print(format_args!(
             "{node} is not in a cluster. The setting cluster.nats.servers makes it a node of one."
         ));
     }
-    let shards = items(&cluster["shards"]);
-    let ownerless = shards.iter().filter(|owner| owner.is_null()).count();
+    let ownerless = shards.iter().filter(|owner| owner.is_none()).count();
     let lines = [
-        format!("Cluster name: {}", text(&cluster["name"])),
+        format!("Cluster name: {name}"),
         format!("This node: {node}"),
-        format!("Quorum: {}", if cluster["quorum"] == true { "yes" } else { "no" }),
+        format!("Quorum: {}", if *quorum { "yes" } else { "no" }),
         format!("Shards: {}, of which {ownerless} have no owner", shards.len()),
         String::new(),
     ];
     lines.iter().try_for_each(print)?;
-    cx.table(&Columns::plain("name running shards"), nodes)
+    let nodes: Vec<_> = nodes.iter().map(|it| json!(it)).collect();
+    cx.table(&tables::NODES.default_columns()?, &nodes)
 }
 
 /// Scripts wait on these for a cluster to form.
-fn with_rabbitmqctl_keys(cluster: &Value) -> Value {
-    let (mut whole, nodes) = (cluster.clone(), items(&cluster["nodes"]));
-    let running = nodes.iter().filter(|it| it["running"] == true);
-    whole["cluster_name"] = cluster["name"].clone();
-    whole["disk_nodes"] = nodes.iter().map(|it| it["name"].clone()).collect();
-    whole["running_nodes"] = running.map(|it| it["name"].clone()).collect();
+fn with_rabbitmqctl_keys(cluster: &ClusterInfo) -> Value {
+    let running = cluster.nodes.iter().filter(|it| it.running);
+    let mut whole = json!(cluster);
+    whole["cluster_name"] = json!(cluster.name);
+    whole["disk_nodes"] = cluster.nodes.iter().map(|it| &*it.name).collect();
+    whole["running_nodes"] = running.map(|it| &*it.name).collect();
     whole["partitions"] = json!({});
     whole
 }

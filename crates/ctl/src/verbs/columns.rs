@@ -1,4 +1,4 @@
-//! The columns of the `list_*` verbs, and where each is found in the API's answer.
+//! Choosing the columns of a table, and finding each in the API's answer.
 
 use anyhow::Result;
 use serde_json::Value;
@@ -7,10 +7,10 @@ use crate::invocation::Exit;
 use crate::output::Kind;
 
 /// Every column that one verb has.
-pub(super) struct Catalog {
-    /// Those that the API has under the same name, with spaces between.
+pub(super) struct TableSpec {
+    /// The columns that the API has under the same name, with spaces between.
     pub plain: &'static str,
-    /// The others: name, JSON pointer and kind.
+    /// The other columns: name, JSON pointer and kind.
     pub special: &'static [(&'static str, &'static str, Kind)],
     pub default: &'static str,
 }
@@ -22,55 +22,74 @@ pub(super) struct Choice {
     columns: Vec<String>,
 }
 
-pub(super) struct Columns(Vec<(&'static str, String, Kind)>);
+#[derive(Clone)]
+struct Column {
+    name: &'static str,
+    pointer: String,
+    kind: Kind,
+}
 
-impl Catalog {
+pub(super) struct Columns(Vec<Column>);
+
+impl TableSpec {
+    /// A table that always shows these plain columns.
+    pub(super) const fn plain(names: &'static str) -> Self {
+        Self { plain: names, special: &[], default: names }
+    }
+
     pub(super) fn choose(&self, choice: &Choice) -> Result<Columns> {
         let names = choice.columns.join(" ");
-        let names = if names.is_empty() { self.default } else { &names };
-        let mut columns: Vec<(&str, _, _)> = Vec::new();
+        self.columns_named(if names.is_empty() { self.default } else { &names })
+    }
+
+    pub(super) fn default_columns(&self) -> Result<Columns> {
+        self.columns_named(self.default)
+    }
+
+    pub(super) fn all_columns(&self) -> Columns {
+        let plain = |name| Column { name, pointer: format!("/{name}"), kind: Kind::Plain };
+        let special = self.special.iter().map(|&(name, pointer, kind)| Column {
+            name,
+            pointer: pointer.to_owned(),
+            kind,
+        });
+        Columns(self.plain.split_whitespace().map(plain).chain(special).collect())
+    }
+
+    fn columns_named(&self, names: &str) -> Result<Columns> {
+        let Columns(all) = self.all_columns();
+        let mut chosen: Vec<Column> = Vec::new();
         for name in names.split([' ', ',']).filter(|name| !name.is_empty()) {
-            let Some(column) = self.all().find(|(known, ..)| *known == name) else {
-                let mut known: Vec<_> = self.all().map(|(name, ..)| name).collect();
+            let Some(column) = all.iter().find(|it| it.name == name) else {
+                let mut known: Vec<_> = all.iter().map(|it| it.name).collect();
                 known.sort_unstable();
                 let known = known.join(", ");
                 return Err(Exit::Usage.because(format!("There is no column {name}, only {known}")));
             };
-            if !columns.iter().any(|(chosen, ..)| *chosen == name) {
-                columns.push(column);
+            if !chosen.iter().any(|it| it.name == name) {
+                chosen.push(column.clone());
             }
         }
-        Ok(Columns(columns))
-    }
-
-    fn all(&self) -> impl Iterator<Item = (&'static str, String, Kind)> {
-        let special = self.special.iter().map(|(name, at, kind)| (*name, (*at).to_owned(), *kind));
-        Columns::plain(self.plain).0.into_iter().chain(special)
+        Ok(Columns(chosen))
     }
 }
 
 impl Columns {
-    /// Columns that the API has under these names, with spaces between.
-    pub(super) fn plain(names: &'static str) -> Self {
-        Self(names.split_whitespace().map(|name| (name, format!("/{name}"), Kind::Plain)).collect())
-    }
-
-    pub(super) fn and(mut self, name: &'static str, pointer: &str, kind: Kind) -> Self {
-        self.0.push((name, pointer.to_owned(), kind));
-        self
-    }
-
     pub(super) fn headings(&self) -> Vec<(&'static str, Kind)> {
-        self.0.iter().map(|(name, _, kind)| (*name, *kind)).collect()
+        self.0.iter().map(|it| (it.name, it.kind)).collect()
     }
 
     pub(super) fn cells<'a>(&self, item: &'a Value) -> Vec<&'a Value> {
-        self.0.iter().map(|(_, at, _)| item.pointer(at).unwrap_or(&Value::Null)).collect()
+        self.0.iter().map(|it| item.pointer(&it.pointer).unwrap_or(&Value::Null)).collect()
+    }
+
+    /// Their names in the API, where a dot leads into an object.
+    pub(super) fn fields(&self) -> impl Iterator<Item = String> {
+        self.0.iter().map(|it| it.pointer[1..].replace('/', "."))
     }
 
     /// A query that spares the broker from sending any other field.
     pub(super) fn query(&self) -> String {
-        let fields: Vec<_> = self.0.iter().map(|(_, at, _)| at[1..].replace('/', ".")).collect();
-        format!("?columns={}", fields.join(","))
+        format!("?columns={}", self.fields().collect::<Vec<_>>().join(","))
     }
 }

@@ -4,43 +4,14 @@ use std::thread;
 use std::time::Duration;
 
 use anyhow::Result;
+use ferrymq_api::ConnectionIdentity;
 use hyper::Request;
-use serde_json::Value;
 
 use super::Context;
-use super::columns::{Catalog, Choice};
-use crate::http::{if_found, items, path, text};
-use crate::output::Kind::{Fields, Pid, Plain, Protocol};
-use crate::output::{Printable, remark};
-
-const CONNECTIONS: Catalog = Catalog {
-    plain: "name user vhost state node host port peer_host peer_port ssl ssl_protocol ssl_cipher \
-            peer_cert_subject peer_cert_issuer auth_mechanism timeout frame_max channel_max \
-            channels connected_at recv_oct send_oct",
-    special: &[
-        ("pid", "/name", Pid),
-        ("protocol", "/protocol", Protocol),
-        ("client_properties", "/client_properties", Fields),
-    ],
-    default: "user peer_host peer_port state",
-};
-
-const CHANNELS: Catalog = Catalog {
-    plain: "name number user vhost transactional confirm consumer_count messages_unacknowledged \
-            prefetch_count",
-    special: &[("pid", "/name", Pid), ("connection", "/connection_details/name", Pid)],
-    default: "pid user consumer_count messages_unacknowledged",
-};
-
-const CONSUMERS: Catalog = Catalog {
-    plain: "consumer_tag ack_required prefetch_count active activity_status",
-    special: &[
-        ("queue_name", "/queue/name", Plain),
-        ("channel_pid", "/channel_details/name", Pid),
-        ("arguments", "/arguments", Fields),
-    ],
-    default: "queue_name channel_pid consumer_tag ack_required prefetch_count active arguments",
-};
+use super::columns::Choice;
+use super::tables;
+use crate::http::{if_found, path};
+use crate::output::{Printable, pid, remark};
 
 #[derive(clap::Subcommand)]
 #[command(rename_all = "snake_case")]
@@ -85,25 +56,24 @@ impl Verb {
         let vhost = &cx.vhost;
         match self {
             Self::ListConnections(choice) => {
-                let columns = CONNECTIONS.choose(&choice)?;
+                let columns = tables::CONNECTIONS.choose(&choice)?;
                 cx.preface("Listing connections ...");
                 cx.list(&columns, &format!("/api/connections{}", columns.query()))
             }
             Self::ListChannels(choice) => {
-                let columns = CHANNELS.choose(&choice)?;
+                let columns = tables::CHANNELS.choose(&choice)?;
                 cx.preface("Listing channels ...");
                 cx.list(&columns, &format!("/api/channels{}", columns.query()))
             }
             Self::ListConsumers(choice) => {
-                let columns = CONSUMERS.choose(&choice)?;
+                let columns = tables::CONSUMERS.choose(&choice)?;
                 cx.preface(format_args!("Listing consumers in vhost {vhost} ..."));
                 cx.list(&columns, path!("/api/consumers/{}", cx.existing_vhost()?))
             }
             Self::CloseConnection { connection, reason } => {
                 cx.announce(format_args!("Closing connection {connection}, reason: {reason}..."));
-                let is_named = |it: &Value| {
-                    it["name"] == connection || Pid.to_text(&it["name"], true) == connection
-                };
+                let is_named =
+                    |it: &ConnectionIdentity| it.name == connection || pid(&it.name) == connection;
                 match find(cx, is_named)?.first() {
                     Some(found) => close(cx, found, &reason)?,
                     None => remark("There is no such connection."),
@@ -113,7 +83,7 @@ impl Verb {
             Self::CloseAllConnections { reason, global, limit, per_connection_delay } => {
                 let place = if global { String::new() } else { format!(" in vhost {vhost}") };
                 cx.announce(format_args!("Closing all connections{place}, reason: {reason}..."));
-                let mut found = find(cx, |it| global || it["vhost"] == *vhost)?;
+                let mut found = find(cx, |it| global || *it.vhost == **vhost)?;
                 found.truncate(limit.filter(|limit| *limit > 0).unwrap_or(usize::MAX));
                 for connection in &found {
                     close(cx, connection, &reason)?;
@@ -125,21 +95,26 @@ impl Verb {
                 cx.announce(format_args!(
                     "Closing connections of user {username}, reason: {reason}..."
                 ));
-                let found = find(cx, |it| it["user"] == username)?;
+                let found = find(cx, |it| *it.user == *username)?;
                 found.iter().try_for_each(|it| close(cx, it, &reason))
             }
         }
     }
 }
 
-fn find(cx: &Context, is_meant: impl Fn(&Value) -> bool) -> Result<Vec<Value>> {
-    let all = cx.broker.get("/api/connections?columns=name,node,user,vhost&complete=true")?;
-    Ok(items(&all).iter().filter(|connection| is_meant(connection)).cloned().collect())
+fn find(
+    cx: &Context,
+    is_meant: impl Fn(&ConnectionIdentity) -> bool,
+) -> Result<Vec<ConnectionIdentity>> {
+    let path = "/api/connections?columns=name,node,user,vhost&complete=true";
+    let mut connections: Vec<_> = cx.broker.read(path)?;
+    connections.retain(is_meant);
+    Ok(connections)
 }
 
-/// One that has just gone by itself is as good as closed.
-fn close(cx: &Context, connection: &Value, reason: &str) -> Result<()> {
-    let [name, node] = ["name", "node"].map(|it| text(&connection[it]));
+/// A connection that has just gone by itself is as good as closed.
+fn close(cx: &Context, connection: &ConnectionIdentity, reason: &str) -> Result<()> {
+    let ConnectionIdentity { name, node, .. } = connection;
     let request = Request::delete(path!("/api/connections/{}?node={}", name, node))
         .header("x-reason", Printable(reason).to_string().as_bytes());
     if_found(cx.broker.call(request, Vec::new()))?;

@@ -54,7 +54,7 @@ impl Context {
         let formatter = options.formatter.unwrap_or(usual);
         let timeout = options.timeout.map(|seconds| Duration::from_secs(seconds.into()));
         let mut broker = Control::new(&data_dir.to_operate()?);
-        broker.patience = timeout.unwrap_or(broker.patience);
+        broker.timeout = timeout.unwrap_or(broker.timeout);
         Ok(Self {
             broker,
             vhost: options.vhost,

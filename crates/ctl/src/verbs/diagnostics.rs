@@ -3,12 +3,13 @@
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpStream};
 
 use anyhow::{Context as _, Result};
-use serde_json::{Value, json};
+use ferrymq_api::{BrokerSummary, ListenerInfo};
+use serde_json::json;
 
-use super::node::{self, CHECK_PATIENCE};
+use super::node::{self, CHECK_TIMEOUT};
 use super::{Context, Options, cluster, status};
 use crate::DataDir;
-use crate::http::{own_listeners, path, text};
+use crate::http::path;
 use crate::links::Tool;
 use crate::output::{Formatter, print, print_json};
 
@@ -53,7 +54,7 @@ enum Check {
 impl Diagnostics {
     pub fn run(self, data_dir: &DataDir) -> Result<()> {
         let cx = &mut Context::new(self.options, data_dir, Tool::Rabbitmqctl)?;
-        cx.broker.patience = cx.timeout.unwrap_or(CHECK_PATIENCE);
+        cx.broker.timeout = cx.timeout.unwrap_or(CHECK_TIMEOUT);
         let ask = |check: &str| cx.broker.get(&format!("/api/health/checks/{check}"));
         let finding = match self.check {
             Check::Ping => return node::Verb::Ping.run(cx),
@@ -92,22 +93,23 @@ impl Diagnostics {
 
 /// Returns the ports.
 fn connect_to_each(cx: &Context) -> Result<Vec<String>> {
-    let connect = |listener: &Value| {
-        let address = way_to(listener).context("the broker named a listener with no address")?;
-        TcpStream::connect_timeout(&address, cx.broker.patience)
+    let connect = |listener: &ListenerInfo| {
+        let address = local_address(listener);
+        TcpStream::connect_timeout(&address, cx.broker.timeout)
             .with_context(|| format!("cannot connect to {address}"))?;
         Ok(address.port().to_string())
     };
-    own_listeners(&cx.broker.get("/api/overview")?).map(connect).collect()
+    cx.broker.read::<BrokerSummary>("/api/overview")?.own_listeners().map(connect).collect()
 }
 
-fn way_to(listener: &Value) -> Option<SocketAddr> {
-    let ip = match text(&listener["ip_address"]).parse().ok()? {
+/// Where this machine reaches the listener.
+fn local_address(listener: &ListenerInfo) -> SocketAddr {
+    let ip = match listener.ip_address {
         // Such a listener takes IPv4 too, and a container often has no IPv6 loopback.
         IpAddr::V4(Ipv4Addr::UNSPECIFIED) | IpAddr::V6(Ipv6Addr::UNSPECIFIED) => {
             Ipv4Addr::LOCALHOST.into()
         }
         named => named,
     };
-    Some(SocketAddr::new(ip, listener["port"].as_u64()?.try_into().ok()?))
+    SocketAddr::new(ip, listener.port)
 }

@@ -1,14 +1,16 @@
 //! The limits of virtual hosts and of users.
 
 use anyhow::{Result, bail};
+use ferrymq_api::LimitValues;
 use serde_json::{Value, json};
 
 use super::Context;
-use super::columns::Columns;
+use super::columns::TableSpec;
 use super::context::document;
-use crate::http::{if_found, items, path};
+use super::tables;
+use crate::http::{if_found, path};
 use crate::invocation::Exit;
-use crate::output::{Formatter, Kind, print, print_json};
+use crate::output::{Formatter, print, print_json};
 
 #[derive(clap::Subcommand)]
 #[command(rename_all = "snake_case")]
@@ -49,14 +51,23 @@ pub(super) enum Verb {
     },
 }
 
-/// A kind of thing that has limits.
-struct Holder {
+/// What has limits: a virtual host or a user.
+struct LimitScope {
     noun: &'static str,
     limits: [&'static str; 2],
+    table: TableSpec,
 }
 
-const VHOST: Holder = Holder { noun: "vhost", limits: ["max-connections", "max-queues"] };
-const USER: Holder = Holder { noun: "user", limits: ["max-connections", "max-channels"] };
+const VHOST: LimitScope = LimitScope {
+    noun: "vhost",
+    limits: ["max-connections", "max-queues"],
+    table: tables::VHOST_LIMITS,
+};
+const USER: LimitScope = LimitScope {
+    noun: "user",
+    limits: ["max-connections", "max-channels"],
+    table: tables::USER_LIMITS,
+};
 
 impl Verb {
     pub(super) fn run(self, cx: &Context) -> Result<()> {
@@ -101,7 +112,7 @@ impl Verb {
     }
 }
 
-impl Holder {
+impl LimitScope {
     /// The API sets one limit at a time, so all are checked before the first is sent.
     fn parse(&self, definition: &str) -> Result<Value> {
         let limits = document(definition)?;
@@ -135,9 +146,9 @@ impl Holder {
 
     fn list(&self, cx: &Context, name: &str) -> Result<()> {
         cx.preface(format_args!("Listing limits for {} \"{name}\" ...", self.noun));
-        let listed = cx.broker.get(&self.path(path!("/{}", name)))?;
-        match items(&listed).first() {
-            Some(item) => print_json(&item["value"]),
+        let listed: Vec<LimitValues> = cx.broker.read(&self.path(path!("/{}", name)))?;
+        match listed.first() {
+            Some(item) => print_json(&json!(item.value)),
             None if cx.formatter == Formatter::Table => print(""),
             None => print_json(&json!({})),
         }
@@ -145,6 +156,6 @@ impl Holder {
 
     fn list_all(&self, cx: &Context) -> Result<()> {
         cx.preface(format_args!("Listing limits for all {}s ...", self.noun));
-        cx.list(&Columns::plain(self.noun).and("limits", "/value", Kind::Document), &self.path(""))
+        cx.list(&self.table.default_columns()?, &self.path(""))
     }
 }

@@ -13,6 +13,7 @@ mod permissions;
 mod policies;
 mod queues;
 mod status;
+mod tables;
 mod users;
 mod vhosts;
 

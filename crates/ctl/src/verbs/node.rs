@@ -6,15 +6,16 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context as _, Result, bail};
+use ferrymq_api::BrokerSummary;
 use hyper::Request;
 use serde_json::{Value, json};
 
 use super::{Context, cluster, status};
 use crate::Error;
-use crate::http::{if_found, path, text};
+use crate::http::{if_found, path};
 use crate::output::{Formatter, print, print_json};
 
-pub(super) const CHECK_PATIENCE: Duration = Duration::from_secs(5);
+pub(super) const CHECK_TIMEOUT: Duration = Duration::from_secs(5);
 /// The status with which a node answers while it waits for NATS.
 const TOO_EARLY: u16 = 425;
 const STARTUP_POLL: Duration = Duration::from_millis(50);
@@ -68,12 +69,12 @@ impl Verb {
                 answer.map(drop).with_context(|| format!("the cluster has no node {node}"))
             }
             Self::Health => {
-                cx.broker.patience = cx.timeout.unwrap_or(CHECK_PATIENCE);
+                cx.broker.timeout = cx.timeout.unwrap_or(CHECK_TIMEOUT);
                 cx.broker.get("/control/health").context("Health check failed")?;
                 cx.result("Health check passed")
             }
             Self::Ping => {
-                cx.broker.patience = cx.timeout.unwrap_or(CHECK_PATIENCE);
+                cx.broker.timeout = cx.timeout.unwrap_or(CHECK_TIMEOUT);
                 cx.preface(format_args!(
                     "Will ping the broker on {}",
                     cx.broker.data_dir.display()
@@ -85,7 +86,7 @@ impl Verb {
             Self::Stop { no_wait, .. } => stop(cx, no_wait),
             Self::Version => {
                 let version = if cx.is_rabbitmqctl {
-                    text(&cx.broker.get("/api/overview")?["rabbitmq_version"]).to_owned()
+                    cx.broker.read::<BrokerSummary>("/api/overview")?.rabbitmq_version
                 } else {
                     env!("CARGO_PKG_VERSION").to_owned()
                 };
@@ -106,7 +107,7 @@ fn ping(cx: &Context) -> Result<(), Error> {
 }
 
 fn await_startup(cx: &Context) -> Result<()> {
-    let deadline = Instant::now() + cx.broker.patience;
+    let deadline = Instant::now() + cx.broker.timeout;
     loop {
         match ping(cx) {
             Err(Error::NotRunning(_) | Error::Refused { status: TOO_EARLY, .. })
@@ -130,8 +131,8 @@ fn stop(cx: &Context, no_wait: bool) -> Result<()> {
     let folder = File::open(data_dir)?;
     let (done, released) = mpsc::channel();
     thread::spawn(move || done.send(folder.lock_shared()));
-    match released.recv_timeout(cx.broker.patience) {
+    match released.recv_timeout(cx.broker.timeout) {
         Ok(outcome) => Ok(outcome?),
-        Err(_) => bail!("the broker has not stopped after {} s", cx.broker.patience.as_secs()),
+        Err(_) => bail!("the broker has not stopped after {} s", cx.broker.timeout.as_secs()),
     }
 }

@@ -1,13 +1,13 @@
 //! Global parameters, of which the cluster's name is one.
 
 use anyhow::{Context as _, Result};
+use ferrymq_api::Name;
 use serde_json::json;
 
 use super::Context;
-use super::columns::Columns;
 use super::context::document;
+use super::tables;
 use crate::http::{if_found, path};
-use crate::output::Kind;
 
 #[derive(clap::Subcommand)]
 #[command(rename_all = "snake_case")]
@@ -39,12 +39,12 @@ impl Verb {
             }
             Self::ListGlobalParameters => {
                 cx.preface("Listing global runtime parameters ...");
-                let columns = Columns::plain("name").and("value", "/value", Kind::Document);
+                let columns = tables::GLOBAL_PARAMETERS.default_columns()?;
                 cx.list(&columns, "/api/global-parameters")?;
             }
             Self::SetClusterName { name } => {
                 cx.announce(format_args!("Setting cluster name to {name} ..."));
-                cx.broker.put("/api/cluster-name", &json!({ "name": name }))?;
+                cx.broker.put("/api/cluster-name", &Name { name })?;
             }
         }
         Ok(())

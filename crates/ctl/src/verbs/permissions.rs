@@ -1,11 +1,12 @@
 //! What users may do in a virtual host, and on its topic exchanges.
 
 use anyhow::Result;
+use ferrymq_api::Name;
 use serde_json::json;
 
 use super::Context;
-use super::columns::Columns;
-use crate::http::{if_found, items, path, text};
+use super::tables;
+use crate::http::{if_found, path};
 use crate::invocation::Exit;
 
 #[derive(clap::Subcommand)]
@@ -63,8 +64,8 @@ impl Verb {
                 cx.announce(format_args!(
                     "Setting permissions for user \"{username}\" in all virtual hosts ..."
                 ));
-                let vhosts = cx.broker.get("/api/vhosts?columns=name")?;
-                items(&vhosts).iter().try_for_each(|vhost| grant.apply(cx, text(&vhost["name"])))
+                let vhosts: Vec<Name> = cx.broker.read("/api/vhosts?columns=name")?;
+                vhosts.iter().try_for_each(|vhost| grant.apply(cx, &vhost.name))
             }
             Self::ClearPermissions { username } => {
                 cx.announce(format_args!("Clearing permissions {}", whose(&username)));
@@ -74,13 +75,13 @@ impl Verb {
             Self::ListPermissions => {
                 cx.preface(format_args!("Listing permissions for vhost \"{vhost}\" ..."));
                 let path = path!("/api/vhosts/{}/permissions", cx.existing_vhost()?);
-                cx.list(&Columns::plain("user configure write read"), path)
+                cx.list(&tables::VHOST_PERMISSIONS.default_columns()?, path)
             }
             Self::ListUserPermissions { username } => {
                 cx.preface(format_args!("Listing permissions for user \"{username}\" ..."));
                 cx.find_user(&username, Exit::Unavailable)?;
                 let path = path!("/api/users/{}/permissions", &username);
-                cx.list(&Columns::plain("vhost configure write read"), path)
+                cx.list(&tables::USER_PERMISSIONS.default_columns()?, path)
             }
             Self::SetTopicPermissions { username, exchange, write, read } => {
                 let whose = whose(&username);
@@ -103,7 +104,7 @@ impl Verb {
             Self::ListTopicPermissions => {
                 cx.preface(format_args!("Listing topic permissions for vhost \"{vhost}\" ..."));
                 let path = path!("/api/vhosts/{}/topic-permissions", cx.existing_vhost()?);
-                cx.list(&Columns::plain("user exchange write read"), path)
+                cx.list(&tables::VHOST_TOPIC_PERMISSIONS.default_columns()?, path)
             }
             Self::ListUserTopicPermissions { username } => {
                 cx.preface(format_args!("Listing topic permissions for user \"{username}\" ..."));
@@ -111,7 +112,7 @@ impl Verb {
                 let path = path!("/api/users/{}/topic-permissions", &username);
                 // rabbitmqctl gives this one list no header.
                 cx.has_headers &= !cx.is_rabbitmqctl;
-                cx.list(&Columns::plain("vhost exchange write read"), path)
+                cx.list(&tables::USER_TOPIC_PERMISSIONS.default_columns()?, path)
             }
         }
     }

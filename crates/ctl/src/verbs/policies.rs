@@ -4,11 +4,10 @@ use anyhow::{Context as _, Result};
 use serde_json::json;
 
 use super::Context;
-use super::columns::Columns;
 use super::context::document;
+use super::tables;
 use crate::http::{if_found, path};
 use crate::invocation::Exit;
-use crate::output::Kind;
 
 #[derive(clap::Subcommand)]
 #[command(rename_all = "snake_case")]
@@ -63,7 +62,8 @@ impl Verb {
 }
 
 fn set(cx: &Context, root: &str, noun: &str, policy: &Policy) -> Result<()> {
-    let (Policy { name, pattern, definition, priority, apply_to }, vhost) = (policy, &cx.vhost);
+    let Policy { name, pattern, definition, priority, apply_to } = policy;
+    let vhost = &cx.vhost;
     cx.announce(format_args!(
         "Setting {noun} \"{name}\" for pattern \"{pattern}\" to \"{definition}\" \
          with priority \"{priority}\" for vhost \"{vhost}\" ..."
@@ -89,8 +89,6 @@ fn clear(cx: &Context, root: &str, noun: &str, name: &str) -> Result<()> {
 
 fn list(cx: &Context, root: &str, nouns: &str) -> Result<()> {
     cx.preface(format_args!("Listing {nouns} for vhost \"{}\" ...", cx.vhost));
-    let columns = Columns::plain("vhost name pattern apply-to")
-        .and("definition", "/definition", Kind::Document)
-        .and("priority", "/priority", Kind::Plain);
+    let columns = tables::POLICIES.default_columns()?;
     cx.list(&columns, &[root, path!("/{}", cx.existing_vhost()?)].concat())
 }

@@ -1,40 +1,13 @@
 //! Queues, exchanges and bindings.
 
 use anyhow::Result;
+use ferrymq_api::Depths;
 
 use super::Context;
-use super::columns::{Catalog, Choice};
+use super::columns::Choice;
+use super::tables;
 use crate::http::{if_found, items, path};
 use crate::invocation::Exit;
-use crate::output::Kind::{Document, Fields, Plain};
-
-const QUEUES: Catalog = Catalog {
-    plain: "name type state node durable auto_delete exclusive policy operator_policy consumers \
-            messages messages_ready messages_unacknowledged message_bytes \
-            message_bytes_ready message_bytes_unacknowledged memory",
-    special: &[
-        ("arguments", "/arguments", Fields),
-        ("effective_policy_definition", "/effective_policy_definition", Document),
-    ],
-    default: "name messages",
-};
-
-const EXCHANGES: Catalog = Catalog {
-    plain: "name type durable auto_delete internal policy",
-    special: &[("arguments", "/arguments", Fields)],
-    default: "name type",
-};
-
-const BINDINGS: Catalog = Catalog {
-    plain: "source_kind routing_key",
-    special: &[
-        ("source_name", "/source", Plain),
-        ("destination_name", "/destination", Plain),
-        ("destination_kind", "/destination_type", Plain),
-        ("arguments", "/arguments", Fields),
-    ],
-    default: "source_name source_kind destination_name destination_kind routing_key arguments",
-};
 
 #[derive(clap::Subcommand)]
 #[command(rename_all = "snake_case")]
@@ -70,24 +43,24 @@ impl Verb {
         let vhost = &cx.vhost;
         match self {
             Self::ListQueues { choice, .. } => {
-                let columns = QUEUES.choose(&choice)?;
-                cx.preface(format_args!("Timeout: {}.0 seconds ...", cx.broker.patience.as_secs()));
+                let columns = tables::QUEUES.choose(&choice)?;
+                cx.preface(format_args!("Timeout: {}.0 seconds ...", cx.broker.timeout.as_secs()));
                 cx.preface(format_args!("Listing queues for vhost {vhost} ..."));
                 let path = path!("/api/queues/{}", cx.existing_vhost()?);
                 cx.list(&columns, &format!("{path}{}", columns.query()))
             }
             Self::ListExchanges(choice) => {
-                let columns = EXCHANGES.choose(&choice)?;
+                let columns = tables::EXCHANGES.choose(&choice)?;
                 cx.preface(format_args!("Listing exchanges for vhost {vhost} ..."));
                 cx.list(&columns, path!("/api/exchanges/{}", cx.existing_vhost()?))
             }
             Self::ListBindings(choice) => {
-                let columns = BINDINGS.choose(&choice)?;
+                let columns = tables::BINDINGS.choose(&choice)?;
                 cx.preface(format_args!("Listing bindings for vhost {vhost}..."));
                 let mut bindings =
                     cx.broker.get(path!("/api/bindings/{}", cx.existing_vhost()?))?;
                 for binding in bindings.as_array_mut().into_iter().flatten() {
-                    binding["source_kind"] = "exchange".into();
+                    binding[tables::SOURCE_KIND] = "exchange".into();
                 }
                 cx.table(&columns, items(&bindings))
             }
@@ -115,8 +88,8 @@ fn delete(cx: &Context, queue: &str, if_empty: bool, if_unused: bool) -> Result<
     };
     cx.announce(format_args!("Deleting queue '{queue}' on vhost '{}' {condition}...", cx.vhost));
     let path = path!("/api/queues/{}/{}", &cx.vhost, queue);
-    let found = if_found(cx.broker.get(path))?;
-    let Some(ready) = found.and_then(|queue| queue["messages_ready"].as_u64()) else {
+    let found = if_found(cx.broker.read::<Depths>(path))?;
+    let Some(ready) = found.map(|queue| queue.messages_ready) else {
         return Err(Exit::Usage.because(NO_QUEUE));
     };
     cx.broker.delete(&format!("{path}?if-empty={if_empty}&if-unused={if_unused}"))?;

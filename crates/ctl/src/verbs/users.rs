@@ -1,13 +1,13 @@
 //! Users, their passwords and their tags.
 
 use anyhow::Result;
+use ferrymq_api::PasswordCheck;
 use serde_json::{Value, json};
 
 use super::Context;
-use super::columns::Columns;
+use super::tables;
 use crate::http::{if_found, path};
 use crate::invocation::Exit;
-use crate::output::Kind;
 use crate::{Error, password};
 
 #[derive(clap::Subcommand)]
@@ -80,8 +80,7 @@ impl Verb {
             }
             Self::ListUsers => {
                 cx.preface("Listing users ...");
-                let user = Columns::plain("").and("user", "/name", Kind::Plain);
-                cx.list(&user.and("tags", "/tags", Kind::Plain), "/api/users")
+                cx.list(&tables::USERS.default_columns()?, "/api/users")
             }
         }
     }
@@ -113,7 +112,7 @@ fn set_password(cx: &Context, username: &str, fields: &Value) -> Result<()> {
 fn authenticate(cx: &Context, login: Login) -> Result<()> {
     let (username, password) = login.complete()?;
     cx.announce(format_args!("Authenticating user \"{username}\" ..."));
-    let credentials = json!({ "username": username, "password": password });
+    let credentials = PasswordCheck { username: username.clone(), password };
     match cx.broker.post("/control/authenticate", &credentials) {
         Ok(_) => cx.result("Success"),
         Err(Error::Refused { status: 400, reason }) => Err(Exit::BadData

@@ -4,15 +4,10 @@ use anyhow::Result;
 use serde_json::json;
 
 use super::Context;
-use super::columns::{Catalog, Choice};
+use super::columns::Choice;
+use super::tables;
 use crate::http::path;
 use crate::invocation::Exit;
-
-const VHOSTS: Catalog = Catalog {
-    plain: "name description tags default_queue_type tracing",
-    special: &[],
-    default: "name",
-};
 
 #[derive(clap::Subcommand)]
 #[command(rename_all = "snake_case")]
@@ -69,7 +64,7 @@ impl Verb {
                 Ok(())
             }
             Self::ListVhosts(choice) => {
-                let columns = VHOSTS.choose(&choice)?;
+                let columns = tables::VHOSTS.choose(&choice)?;
                 cx.preface("Listing vhosts ...");
                 cx.list(&columns, "/api/vhosts")
             }

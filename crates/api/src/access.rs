@@ -1,0 +1,71 @@
+//! Users, permissions and limits.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+/// The limits that are set, by names such as `max-connections`.
+pub type Limits = BTreeMap<String, u32>;
+
+#[derive(Serialize, JsonSchema)]
+pub struct CurrentUser {
+    pub name: String,
+    pub tags: Vec<String>,
+    /// False for a login by token.
+    pub is_internal_user: bool,
+}
+
+/// The answer to a login at the console.
+#[derive(Serialize)]
+pub struct SessionToken {
+    pub token: String,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct UserInfo {
+    pub name: String,
+    /// In base64.
+    pub password_hash: String,
+    pub hashing_algorithm: &'static str,
+    pub tags: Vec<String>,
+    pub limits: Limits,
+}
+
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
+pub struct PermissionInfo {
+    pub user: Arc<str>,
+    pub vhost: Arc<str>,
+    pub configure: String,
+    pub write: String,
+    pub read: String,
+}
+
+#[derive(Clone, Serialize, JsonSchema)]
+pub struct TopicPermissionInfo {
+    pub user: Arc<str>,
+    pub vhost: Arc<str>,
+    pub exchange: Arc<str>,
+    pub write: String,
+    pub read: String,
+}
+
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
+pub struct LimitValues {
+    pub value: Limits,
+}
+
+#[derive(Clone, Serialize, JsonSchema)]
+pub struct VhostLimits {
+    pub vhost: Arc<str>,
+    #[serde(flatten)]
+    pub limits: LimitValues,
+}
+
+#[derive(Clone, Serialize, JsonSchema)]
+pub struct UserLimits {
+    pub user: Arc<str>,
+    #[serde(flatten)]
+    pub limits: LimitValues,
+}

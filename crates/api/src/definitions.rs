@@ -1,0 +1,132 @@
+//! Exported definitions. The export of one virtual host leaves out every `vhost`.
+
+use std::sync::Arc;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::{Limits, Object, PermissionInfo, TopicPermissionInfo, UserInfo};
+
+#[derive(Serialize, JsonSchema)]
+pub struct ExportedDefinitions {
+    pub rabbit_version: &'static str,
+    pub rabbitmq_version: &'static str,
+    pub product_name: &'static str,
+    pub product_version: &'static str,
+    pub parameters: Vec<VhostParameter>,
+    pub policies: Vec<PolicyInfo>,
+    pub queues: Vec<QueueDefinition>,
+    pub exchanges: Vec<ExchangeDefinition>,
+    pub bindings: Vec<BindingDefinition>,
+    #[serde(flatten)]
+    pub global: Option<GlobalDefinitions>,
+}
+
+/// What belongs to no virtual host, and so is only in the export of the whole broker.
+#[derive(Serialize, JsonSchema)]
+pub struct GlobalDefinitions {
+    pub users: Vec<UserInfo>,
+    pub vhosts: Vec<VhostDefinition>,
+    pub permissions: Vec<PermissionInfo>,
+    pub topic_permissions: Vec<TopicPermissionInfo>,
+    pub global_parameters: Vec<GlobalParameter>,
+}
+
+/// What an import has left out. An import that has left out nothing is answered with no body.
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct ImportWarnings {
+    pub warnings: Vec<String>,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct VhostDefinition {
+    pub name: Arc<str>,
+    pub metadata: VhostMetadata,
+    // RabbitMQ has the same fields in both places.
+    #[serde(flatten)]
+    pub inline_metadata: VhostMetadata,
+}
+
+#[derive(Clone, Serialize, JsonSchema)]
+pub struct VhostMetadata {
+    pub description: String,
+    pub tags: Vec<String>,
+    pub default_queue_type: &'static str,
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct QueueDefinition {
+    pub name: Arc<str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub vhost: Option<Arc<str>>,
+    pub durable: bool,
+    pub auto_delete: bool,
+    pub arguments: Object,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct ExchangeDefinition {
+    pub name: Arc<str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub vhost: Option<Arc<str>>,
+    #[serde(rename = "type")]
+    pub kind: &'static str,
+    pub durable: bool,
+    pub auto_delete: bool,
+    pub internal: bool,
+    pub arguments: Object,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct BindingDefinition {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub vhost: Option<Arc<str>>,
+    pub source: Arc<str>,
+    pub destination: Arc<str>,
+    /// `queue` or `exchange`.
+    pub destination_type: &'static str,
+    pub routing_key: Box<str>,
+    pub arguments: Object,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct PolicyInfo {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub vhost: Option<Arc<str>>,
+    pub name: Arc<str>,
+    #[serde(flatten)]
+    pub rule: PolicyRule,
+}
+
+#[derive(Clone, Serialize, JsonSchema)]
+pub struct PolicyRule {
+    pub pattern: String,
+    pub definition: Object,
+    pub priority: i64,
+    #[serde(rename = "apply-to")]
+    pub apply_to: &'static str,
+}
+
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
+pub struct GlobalParameter {
+    pub name: String,
+    pub value: Value,
+}
+
+/// A virtual host's limits, or one of its operator policies.
+#[derive(Clone, Serialize, JsonSchema)]
+pub struct VhostParameter {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub vhost: Option<Arc<str>>,
+    pub component: &'static str,
+    pub name: Arc<str>,
+    pub value: VhostParameterValue,
+}
+
+#[derive(Clone, Serialize, JsonSchema)]
+#[serde(untagged)]
+pub enum VhostParameterValue {
+    Limits(Limits),
+    OperatorPolicy(PolicyRule),
+}

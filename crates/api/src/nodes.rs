@@ -1,0 +1,139 @@
+//! The broker as a whole, its nodes and its cluster.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::{ChurnRates, Depths, TrafficStats};
+
+#[derive(Serialize, JsonSchema)]
+pub struct Overview {
+    #[serde(flatten)]
+    pub summary: BrokerSummary,
+    pub management_version: &'static str,
+    /// It is empty. Strict clients insist on this field, and on the next three.
+    pub erlang_version: &'static str,
+    pub erlang_full_version: &'static str,
+    pub statistics_db_event_queue: u64,
+    pub rates_mode: &'static str,
+    pub cluster_name: String,
+    pub default_queue_type: &'static str,
+    pub exchange_types: Vec<ExchangeType>,
+    pub message_stats: TrafficStats,
+    pub queue_totals: Depths,
+    #[serde(flatten)]
+    pub monitoring: Option<MonitoringTotals>,
+}
+
+/// The part of the overview that commands read.
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct BrokerSummary {
+    pub product_name: String,
+    pub product_version: String,
+    pub rabbitmq_version: String,
+    /// The node that answers.
+    pub node: Arc<str>,
+    pub object_totals: ObjectTotals,
+    /// Those of every node. It needs the tag `monitoring`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub listeners: Option<Vec<ListenerInfo>>,
+}
+
+impl BrokerSummary {
+    /// The listeners of the node that answers.
+    pub fn own_listeners(&self) -> impl Iterator<Item = &ListenerInfo> {
+        self.listeners.iter().flatten().filter(|it| it.node == self.node)
+    }
+}
+
+/// These need the tag `monitoring`.
+#[derive(Serialize, JsonSchema)]
+pub struct MonitoringTotals {
+    pub messages_delayed: u64,
+    pub message_stats_by_protocol: BTreeMap<&'static str, TrafficStats>,
+    pub churn_rates: ChurnRates,
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct ObjectTotals {
+    pub connections: usize,
+    pub channels: usize,
+    pub consumers: u64,
+    pub exchanges: usize,
+    pub queues: usize,
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct ListenerInfo {
+    pub node: Arc<str>,
+    /// By RabbitMQ's name, such as `amqp/ssl` or `http/web-stomp`.
+    pub protocol: String,
+    pub ip_address: IpAddr,
+    pub port: u16,
+    pub tls: bool,
+    pub path: String,
+}
+
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
+pub struct ExchangeType {
+    pub name: String,
+    pub enabled: bool,
+}
+
+/// A node that gives no answer has only its name, its type and `running`.
+#[derive(Clone, Serialize, JsonSchema)]
+pub struct NodeInfo {
+    pub name: Arc<str>,
+    #[serde(rename = "type")]
+    pub kind: &'static str,
+    pub running: bool,
+    #[serde(flatten)]
+    pub status: Option<NodeStatus>,
+}
+
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
+pub struct NodeStatus {
+    pub being_drained: bool,
+    pub partitions: Vec<String>,
+    pub os_pid: String,
+    /// In milliseconds.
+    pub uptime: u64,
+    pub processors: usize,
+    pub db_dir: String,
+    pub enabled_plugins: Vec<String>,
+    pub exchange_types: Vec<ExchangeType>,
+    pub rates_mode: String,
+    pub mem_used: u64,
+    pub mem_limit: u64,
+    pub mem_alarm: bool,
+    /// It is null if the disk cannot be measured.
+    pub disk_free: Option<u64>,
+    pub disk_free_limit: u64,
+    pub disk_free_alarm: bool,
+    pub disk_free_alarm_cause: Option<String>,
+    pub fd_used: u64,
+    pub fd_total: u64,
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct ClusterInfo {
+    pub name: String,
+    /// The node that answers.
+    pub node: Arc<str>,
+    pub clustered: bool,
+    pub quorum: bool,
+    pub nodes: Vec<ClusterNode>,
+    /// The owner of each shard.
+    pub shards: Vec<Option<Arc<str>>>,
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct ClusterNode {
+    pub name: Arc<str>,
+    pub running: bool,
+    /// How many it owns.
+    pub shards: usize,
+}

@@ -1,0 +1,158 @@
+//! Virtual hosts, queues, exchanges and bindings, and the way of a message through them.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    BindingDefinition, ConnectionSummary, ConsumerInfo, Depths, ExchangeDefinition, ExchangeStats,
+    Object, QueueDefinition, QueueStats, TrafficStats, VhostDefinition,
+};
+
+#[derive(Serialize, JsonSchema)]
+pub struct VhostInfo {
+    #[serde(flatten)]
+    pub definition: VhostDefinition,
+    #[serde(flatten)]
+    pub depths: Depths,
+    pub tracing: bool,
+    /// For each node, `running` or `nodedown`.
+    pub cluster_state: BTreeMap<Arc<str>, &'static str>,
+    pub message_stats: TrafficStats,
+}
+
+/// What a queue was declared with, and what its policies add.
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct QueueSettings {
+    #[serde(flatten)]
+    pub definition: QueueDefinition,
+    pub effective_policy_definition: Object,
+}
+
+/// The fields of a queue that commands read.
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct QueueSummary {
+    #[serde(flatten)]
+    pub settings: QueueSettings,
+    #[serde(flatten)]
+    pub depths: Depths,
+    /// `classic`, `quorum` or `stream`.
+    #[serde(rename = "type")]
+    pub kind: String,
+    pub state: QueueState,
+    /// It is absent until the queue has measured its backlog after a start.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub message_bytes_ready: Option<u64>,
+}
+
+/// The figures of a queue that is down are zero.
+#[derive(PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum QueueState {
+    Running,
+    Down,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct QueueInfo {
+    #[serde(flatten)]
+    pub summary: QueueSummary,
+    pub exclusive: bool,
+    /// It is null while no node of a cluster runs the queue.
+    pub node: Option<Arc<str>>,
+    #[serde(flatten)]
+    pub placement: Option<QueuePlacement>,
+    pub policy: Option<Arc<str>>,
+    pub operator_policy: Option<Arc<str>>,
+    pub consumers: u32,
+    pub consumer_capacity: f64,
+    pub consumer_utilisation: f64,
+    pub memory: u64,
+    /// It is absent until the queue has measured its backlog after a start.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub message_bytes: Option<u64>,
+    pub message_bytes_unacknowledged: u64,
+    /// The dead letters of a quorum queue that wait for a route.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub messages_dlx: Option<u64>,
+    pub message_stats: QueueStats,
+}
+
+/// Only the queues of a cluster have this.
+#[derive(Serialize, JsonSchema)]
+pub struct QueuePlacement {
+    /// It is null for a queue that is not replicated.
+    pub shard: Option<u16>,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct QueueDetails {
+    // A node that gives only its part of the answer leaves this out.
+    #[serde(flatten)]
+    pub queue: Option<QueueInfo>,
+    pub consumer_details: Vec<ConsumerInfo>,
+    /// The connection that an exclusive queue belongs to.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub owner_pid_details: Option<ConnectionSummary>,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct ExchangeInfo {
+    #[serde(flatten)]
+    pub definition: ExchangeDefinition,
+    pub policy: Option<Arc<str>>,
+    pub message_stats: ExchangeStats,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct BindingInfo {
+    #[serde(flatten)]
+    pub definition: BindingDefinition,
+    /// Tells apart the bindings between one source and one destination.
+    pub properties_key: String,
+}
+
+/// Where a message would go, and why.
+#[derive(Serialize, JsonSchema)]
+pub struct RouteExplanation {
+    pub exchange: Box<str>,
+    pub routing_key: Box<str>,
+    /// Why the message would be refused.
+    pub refusal: Option<String>,
+    pub hops: Vec<RouteHop>,
+    /// The first of the queues that it would reach.
+    pub queues: Vec<ReachedQueue>,
+    pub queue_count: usize,
+    /// Whether sending to this STOMP destination would declare its queue.
+    pub declares_queue: bool,
+}
+
+/// An exchange that the message would pass.
+#[derive(Serialize, JsonSchema)]
+pub struct RouteHop {
+    pub exchange: Arc<str>,
+    #[serde(rename = "type")]
+    pub kind: &'static str,
+    /// In milliseconds.
+    pub delay: Option<u64>,
+    pub alternate: Option<Box<str>>,
+    pub bindings: Vec<TriedBinding>,
+    pub binding_count: usize,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct TriedBinding {
+    #[serde(flatten)]
+    pub definition: BindingDefinition,
+    /// `followed`, `deselected`, `withheld` or `unmatched`.
+    pub verdict: &'static str,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct ReachedQueue {
+    pub name: Arc<str>,
+    pub consumers: u32,
+    pub messages_ready: u64,
+}
