@@ -49,14 +49,15 @@ impl Definitions {
         Ok(Self { files, digest })
     }
 
-    pub(crate) fn import(self, broker: &Arc<Broker>) -> Result<()> {
+    pub(crate) async fn import(self, broker: &Arc<Broker>) -> Result<()> {
         let last = broker.parameter(DIGEST_PARAMETER, |value| value.as_str().map(str::to_owned));
         if self.digest.is_some() && self.digest == last {
             tracing::info!("the definitions have not changed, and are not imported again");
             return Ok(());
         }
         for (file, json) in self.files {
-            let warnings = ferrymq_management::import_definitions(broker, &json)
+            let warnings = ferrymq_management::import_definitions(broker, json)
+                .await
                 .map_err(|cause| anyhow!("cannot import {}: {cause}", file.display()))?;
             for warning in &warnings {
                 tracing::warn!(?file, ?warning, "left out a definition");

@@ -12,6 +12,7 @@ mod membership;
 mod node;
 mod open_mq;
 mod plugins;
+mod resources;
 mod serve;
 mod service;
 mod text;

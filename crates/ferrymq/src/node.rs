@@ -8,16 +8,18 @@ use std::sync::{Arc, OnceLock, Weak};
 
 use anyhow::{Context, Result};
 use ferrymq_broker::Broker;
-use ferrymq_management::{Listener, Management};
+use ferrymq_management::{Listener, Management, Resources};
 use ferrymq_store::Store;
+use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
-use tokio::runtime::Handle;
+use sysinfo::System;
 use tokio::sync::Notify;
-use tokio::task::JoinSet;
+use tokio::task::{JoinSet, spawn_blocking};
 
 use crate::config::Config;
 use crate::listeners::{BoundListeners, Plan, RunningService};
 use crate::plugins::{PluginFile, Plugins};
+use crate::resources::ResourceMonitor;
 use crate::service::{Endpoint, Placement, Service};
 
 /// What a node is started from.
@@ -31,11 +33,12 @@ pub(crate) struct Setup {
 
 pub(crate) struct Node {
     pub setup: Setup,
+    name: Arc<str>,
     broker: Arc<Broker>,
     /// One service stands behind all of Open MQ's listeners, so that a client id is unique among them.
     open_mq: Arc<ferrymq_openmq::Service>,
     management: OnceLock<Weak<Management>>,
-    runtime: Handle,
+    resources: Arc<ResourceMonitor>,
     state: Mutex<State>,
     /// This is held for a whole change of plugins, which waits for connections and for the disk. It says
     /// whether the node has been shut down.
@@ -60,12 +63,15 @@ impl Node {
         ferrymq_net::nodes::census::offer(&broker);
         let open_mq =
             ferrymq_openmq::Service::new(broker.clone(), setup.config.open_mq.settings.clone());
+        let limits = &setup.config.resource_limits;
+        let resources = ResourceMonitor::start(&broker, &setup.store, &setup.data_dir, limits);
         let node = Arc::new(Self {
             setup,
+            name: node_name(&broker),
             broker: broker.clone(),
             open_mq,
             management: OnceLock::new(),
-            runtime: Handle::current(),
+            resources,
             state: Mutex::new(State { plugins, open: BTreeMap::new() }),
             changing: tokio::sync::Mutex::new(false),
             stop: Notify::new(),
@@ -96,12 +102,27 @@ impl Node {
         state.open.extend(bound.serve(&self.setup.config, &self.broker, management, &self.open_mq));
     }
 
-    /// If a port cannot be had, or the file cannot be written, nothing changes.
-    async fn change_plugins(&self, names: &[String], enabled: bool) -> Result<()> {
-        let Setup { config, placement, plugin_file, .. } = &self.setup;
+    async fn change_plugins(self: Arc<Self>, names: Vec<String>, enabled: bool) -> Result<()> {
         let is_shut_down = self.changing.lock().await;
         let management = self.management.get().and_then(Weak::upgrade).filter(|_| !*is_shut_down);
         let management = management.context("the broker is stopping")?;
+        let node = self.clone();
+        let changed = names.clone();
+        let closing = spawn_blocking(move || node.switch_plugins(&changed, enabled, &management));
+        close(closing.await??).await;
+        tracing::info!(?names, enabled, "changed the plugins");
+        Ok(())
+    }
+
+    /// Opens the new services, and returns those that are to be closed. If a port cannot be had, or
+    /// the file cannot be written, nothing changes.
+    fn switch_plugins(
+        &self,
+        names: &[String],
+        enabled: bool,
+        management: &Arc<Management>,
+    ) -> Result<Vec<RunningService>> {
+        let Setup { config, placement, plugin_file, .. } = &self.setup;
         let running = self.state.lock().plugins.clone();
         let plugins = running.changed(names, enabled)?;
         let before = config.endpoints(&running.services(config), *placement)?;
@@ -110,17 +131,20 @@ impl Node {
         // The file may have been edited for the next start, and that must not be lost.
         let filed = plugin_file.read_or(running)?;
         plugin_file.write(&filed.changed(names, enabled)?)?;
-        self.serve(bound, &management);
-        let closing: Vec<_> = {
-            let mut state = self.state.lock();
-            state.plugins = plugins;
-            let gone = of_other_services(&before, &after);
-            gone.iter().filter_map(|endpoint| state.open.remove(&endpoint.service)).collect()
-        };
-        close(closing).await;
-        tracing::info!(?names, enabled, "changed the plugins");
-        Ok(())
+        self.serve(bound, management);
+        let mut state = self.state.lock();
+        state.plugins = plugins;
+        let gone = of_other_services(&before, &after);
+        Ok(gone.iter().filter_map(|endpoint| state.open.remove(&endpoint.service)).collect())
     }
+}
+
+fn node_name(broker: &Broker) -> Arc<str> {
+    if let Some(cluster) = broker.cluster() {
+        return cluster.name().clone();
+    }
+    let host = System::host_name().unwrap_or_else(|_| "localhost".to_owned());
+    format!("ferrymq@{host}").into()
 }
 
 /// Those of `endpoints` whose service has none among `others`.
@@ -135,6 +159,10 @@ async fn close(services: impl IntoIterator<Item = RunningService>) {
 }
 
 impl ferrymq_management::Node for Node {
+    fn name(&self) -> &Arc<str> {
+        &self.name
+    }
+
     fn data_dir(&self) -> &Path {
         &self.setup.data_dir
     }
@@ -157,9 +185,13 @@ impl ferrymq_management::Node for Node {
         self.state.lock().plugins.switches()
     }
 
-    fn set_plugins(&self, names: &[String], enabled: bool) -> Result<(), String> {
-        let outcome = self.runtime.block_on(self.change_plugins(names, enabled));
-        outcome.map_err(|error| format!("{error:#}"))
+    fn set_plugins(
+        self: Arc<Self>,
+        names: Vec<String>,
+        enabled: bool,
+    ) -> BoxFuture<'static, Result<(), String>> {
+        let change = self.change_plugins(names, enabled);
+        Box::pin(async { change.await.map_err(|error| format!("{error:#}")) })
     }
 
     fn snapshot(&self) -> Result<Box<dyn Read + Send>, String> {
@@ -169,12 +201,8 @@ impl ferrymq_management::Node for Node {
         Ok(Box::new(self.setup.store.snapshot().map_err(|error| error.to_string())?))
     }
 
-    fn is_short_of_space(&self) -> bool {
-        self.setup.store.is_short_of_space()
-    }
-
-    fn release_memory(&self) {
-        mimalloc::collect(true);
+    fn resources(&self) -> Resources {
+        self.resources.report()
     }
 
     fn stop(&self) {

@@ -107,7 +107,7 @@ impl Options {
             store: store.clone(),
         };
         let outcome = runtime.block_on(async {
-            definitions.import(&broker)?;
+            definitions.import(&broker).await?;
             let mut lost = pin!(async {
                 match &member {
                     Some(member) => member.lost().await,

@@ -1,18 +1,38 @@
-//! What a handler comes to: a response, or an error in RabbitMQ's form.
+//! What a handler returns: a response, or an error in RabbitMQ's form.
 
 use std::convert::Infallible;
 use std::fmt::Display;
+use std::marker::PhantomData;
 
 use bytes::Bytes;
+use ferrymq_api::ErrorBody;
 use ferrymq_broker::{Refusal, RefusalKind, VhostError};
 use http_body_util::combinators::UnsyncBoxBody;
 use http_body_util::{BodyExt, Full};
 use hyper::StatusCode;
 use hyper::header::{CONTENT_TYPE, HeaderValue};
-use serde_json::{Value, json};
+use serde::Serialize;
+use serde_json::Value;
+use tokio::task::JoinError;
 
 pub(crate) type Response = hyper::Response<UnsyncBoxBody<Bytes, Infallible>>;
-pub(crate) type Answer = Result<Response, Error>;
+pub(crate) type Answer<T = NoDocument> = Result<Typed<T>, Error>;
+
+/// A response whose body is the JSON of a `T`. The OpenAPI description takes its schema from that.
+pub(crate) struct Typed<T> {
+    pub response: Response,
+    body: PhantomData<fn() -> T>,
+}
+
+/// The body is empty, or is not JSON.
+pub(crate) enum NoDocument {}
+
+impl<T> Typed<T> {
+    /// The caller answers for the body being what `T` says.
+    pub(crate) fn new(response: Response) -> Self {
+        Self { response, body: PhantomData }
+    }
+}
 
 pub(crate) const JSON: &str = "application/json";
 
@@ -45,12 +65,19 @@ impl Error {
         Self::new(StatusCode::SERVICE_UNAVAILABLE, "service_unavailable", reason)
     }
 
-    pub(crate) fn to_json(&self) -> Value {
-        json!({"error": self.name, "reason": self.reason})
+    pub(crate) fn into_body(self) -> ErrorBody {
+        ErrorBody { error: self.name.to_owned(), reason: self.reason }
     }
 
     pub(crate) fn into_response(self) -> Response {
-        respond(self.status, JSON, self.to_json().to_string())
+        respond_json(self.status, &self.into_body())
+    }
+}
+
+/// A task has panicked.
+impl From<JoinError> for Error {
+    fn from(_: JoinError) -> Self {
+        Self::new(StatusCode::INTERNAL_SERVER_ERROR, "internal_error", "see the broker's log")
     }
 }
 
@@ -93,20 +120,29 @@ pub(crate) fn empty(status: StatusCode) -> Response {
     response
 }
 
-pub(crate) fn document(value: Value) -> Answer {
-    Ok(respond(StatusCode::OK, JSON, value.to_string()))
+/// The fields of each object come in alphabetical order, so that two exports can be compared.
+pub(crate) fn to_json(body: &impl Serialize) -> Value {
+    serde_json::to_value(body).expect("the maps of an answer have texts for keys")
 }
 
-pub(crate) fn found(value: Option<Value>) -> Answer {
-    document(value.ok_or_else(Error::not_found)?)
+pub(crate) fn respond_json(status: StatusCode, body: &impl Serialize) -> Response {
+    respond(status, JSON, to_json(body).to_string())
+}
+
+pub(crate) fn document<T: Serialize>(body: T) -> Answer<T> {
+    Ok(Typed::new(respond_json(StatusCode::OK, &body)))
+}
+
+pub(crate) fn found<T: Serialize>(body: Option<T>) -> Answer<T> {
+    document(body.ok_or_else(Error::not_found)?)
 }
 
 pub(crate) fn done() -> Answer {
-    Ok(empty(StatusCode::NO_CONTENT))
+    Ok(Typed::new(empty(StatusCode::NO_CONTENT)))
 }
 
 pub(crate) fn stored(was_there: bool) -> Answer {
-    Ok(empty(if was_there { StatusCode::NO_CONTENT } else { StatusCode::CREATED }))
+    if was_there { done() } else { Ok(Typed::new(empty(StatusCode::CREATED))) }
 }
 
 pub(crate) fn deleted(was_there: bool) -> Answer {

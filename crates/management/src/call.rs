@@ -4,44 +4,58 @@ use std::str::FromStr;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use ferrymq_broker::{Administration, Broker, Inbox, Link, MAX_NAME_LEN, Principal, Role};
+use ferrymq_broker::{Administration, Broker, Inbox, Link, Principal, Role};
 use hyper::HeaderMap;
 use serde::de::DeserializeOwned;
+use tokio::task::spawn_blocking;
 
 use crate::answer::Error;
 use crate::cluster::Reach;
+use crate::json;
 use crate::login::Session;
-use crate::routes::Route;
-use crate::{Management, json};
+use crate::state::State;
 
-/// What its messages are counted under.
+/// The protocol that the API's messages are counted under.
 pub(crate) const PROTOCOL: &str = "http";
+/// This header says why a connection is closed.
+pub(crate) const REASON_HEADER: &str = "x-reason";
 
+#[derive(Clone)]
 pub(crate) struct Call {
-    pub management: Arc<Management>,
-    /// `None` on the ports for metrics and examples.
-    pub route: Option<&'static Route>,
+    pub state: Arc<State>,
+    /// How the other nodes take part. On a single machine it is always [`Reach::Here`].
+    pub reach: Reach,
     /// Whether another node has taken the request, and wants only this node's part of the answer.
     pub is_relayed: bool,
     pub principal: Principal,
-    /// If it comes from the console.
+    /// A request of the console has one.
     pub session: Option<Arc<Session>>,
     /// The parts of the path that the route names, decoded.
     pub parts: Vec<(String, String)>,
     pub query: Vec<(String, String)>,
     pub headers: HeaderMap,
     pub body: Bytes,
-    /// Of the links that it opens.
+    /// The inbox of the links that the request opens.
     pub inbox: Arc<Inbox>,
 }
 
 impl Call {
     pub(crate) fn broker(&self) -> &Arc<Broker> {
-        &self.management.broker
+        &self.state.broker
     }
 
-    pub(crate) fn reach(&self) -> Reach {
-        self.route.filter(|_| self.broker().cluster().is_some()).map_or(Reach::Here, |it| it.reach)
+    pub(crate) fn node_name(&self) -> &Arc<str> {
+        self.state.node.name()
+    }
+
+    /// Runs work that is heavy on the processor or on files, so that it delays no connection. The
+    /// work must not wait for the log or for another node.
+    pub(crate) async fn on_blocking_pool<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Self) -> Result<T, Error> + Send + 'static,
+    ) -> Result<T, Error> {
+        let call = self.clone();
+        spawn_blocking(move || work(&call)).await?
     }
 
     /// `None` where the route has no such part.
@@ -58,7 +72,7 @@ impl Call {
         Some(self.part(part)).filter(|name| *name != "amq.default").unwrap_or_default()
     }
 
-    /// An empty one counts as absent.
+    /// A value of the query. An empty value counts as absent.
     pub(crate) fn option(&self, name: &str) -> Option<&str> {
         let value = self.query.iter().find(|(it, _)| it == name);
         value.map(|(_, value)| value.as_str()).filter(|value| !value.is_empty())
@@ -74,11 +88,9 @@ impl Call {
     }
 
     /// No body is the same as `{}`.
-    pub(crate) fn json<T: DeserializeOwned>(&self) -> Result<T, Error> {
-        json::parse(
-            if self.body.is_empty() { b"{}" } else { &self.body },
-            self.broker().limits().nesting,
-        )
+    pub(crate) async fn json<T: DeserializeOwned + Send + 'static>(&self) -> Result<T, Error> {
+        let body = if self.body.is_empty() { Bytes::from_static(b"{}") } else { self.body.clone() };
+        json::parse(body, self.broker().limits().nesting).await
     }
 
     pub(crate) fn has_role(&self, role: Role) -> bool {
@@ -95,7 +107,7 @@ impl Call {
         Ok(name)
     }
 
-    /// The one in the path, or if there is none, all that the caller may look into.
+    /// The virtual host in the path, or if there is none, all that the caller may look into.
     pub(crate) fn vhosts(&self) -> Result<Vec<Arc<str>>, Error> {
         if self.part_if_any("vhost").is_some() {
             return Ok(vec![self.vhost()?.into()]);
@@ -115,12 +127,12 @@ impl Call {
         Ok(self.vhosts()?.into_iter().flat_map(within).collect())
     }
 
-    /// Into the virtual host in the path, with the caller's permissions.
+    /// A link into the virtual host in the path, with the caller's permissions.
     pub(crate) fn link(&self) -> Result<Link, Error> {
         self.link_as(self.principal.clone())
     }
 
-    /// The same, unless an alarm holds publishers back. A request cannot be left waiting for that.
+    /// A link, unless an alarm holds publishers back. A request cannot be left waiting for that.
     pub(crate) fn publishing_link(&self) -> Result<Link, Error> {
         let link = self.link()?;
         self.broker()
@@ -147,12 +159,4 @@ impl Call {
     fn can_see(&self, vhost: &str) -> bool {
         self.has_role(Role::Monitoring) || self.broker().admits(&self.principal, vhost)
     }
-}
-
-/// AMQP's framing keeps names and keys this short, and so everything behind it counts on that.
-pub(crate) fn short<'a>(what: &str, name: &'a str) -> Result<&'a str, Error> {
-    if name.len() > MAX_NAME_LEN {
-        return Err(Error::bad_request(format_args!("{what} may have {MAX_NAME_LEN} bytes")));
-    }
-    Ok(name)
 }

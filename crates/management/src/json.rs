@@ -1,22 +1,35 @@
-//! JSON, to and from the broker's tables and counters.
+//! Reading JSON, and converting it to and from the broker's tables.
 
 use std::borrow::Cow;
 use std::str::FromStr;
 
 use base64::prelude::*;
-use ferrymq_broker::{ArrayBuf, Nesting, Reading, Table, TableBuf, Value};
+use bytes::Bytes;
+use ferrymq_api::Object;
+use ferrymq_broker::{ArrayBuf, Nesting, Table, TableBuf, Value};
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::de::{self, DeserializeOwned};
 use serde::{Deserialize, Deserializer};
-use serde_json::{Map, Value as Json, json};
+use serde_json::{Map, Value as Json};
+use tokio::task::spawn_blocking;
 
 use crate::answer::Error;
-use crate::call::short;
+use crate::names::checked_name;
 
-/// It may start with a byte order mark, as some editors save it.
-pub(crate) fn parse<T: DeserializeOwned>(bytes: &[u8], nesting: Nesting) -> Result<T, Error> {
-    ferrymq_net::json::check_nesting(bytes, nesting.json).map_err(Error::bad_request)?;
-    parse_json(bytes).map_err(Error::bad_request)
+/// A larger body is parsed on the blocking pool.
+const MAX_INLINE_BYTES: usize = 64 << 10;
+
+/// The text may start with a byte order mark, as some editors save it.
+pub(crate) async fn parse<T: DeserializeOwned + Send + 'static>(
+    bytes: Bytes,
+    nesting: Nesting,
+) -> Result<T, Error> {
+    let is_large = bytes.len() > MAX_INLINE_BYTES;
+    let parse = move || {
+        ferrymq_net::json::check_nesting(&bytes, nesting.json).map_err(Error::bad_request)?;
+        parse_json(&bytes).map_err(Error::bad_request)
+    };
+    if is_large { spawn_blocking(parse).await? } else { parse() }
 }
 
 /// The bytes are UTF-8, or what a byte order mark says. To replace one that is neither would change
@@ -30,10 +43,10 @@ pub fn parse_json<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, String> {
     serde_json::from_str(&text).map_err(|error| error.to_string())
 }
 
-pub(crate) fn from_table(table: Table) -> Json {
+pub(crate) fn from_table(table: Table) -> Object {
     let field = |(name, value)| (String::from_utf8_lossy(name).into_owned(), from_value(value));
     // Of a repeated name the first counts.
-    Json::Object(table.iter().map(field).collect::<Vec<_>>().into_iter().rev().collect())
+    table.iter().map(field).collect::<Vec<_>>().into_iter().rev().collect()
 }
 
 pub(crate) fn from_value(value: Value) -> Json {
@@ -44,22 +57,29 @@ pub(crate) fn from_value(value: Value) -> Json {
         Value::Float(value) => value.into(),
         Value::Decimal { scale, digits } => (f64::from(digits) / 10f64.powi(scale.into())).into(),
         Value::Timestamp(seconds) => seconds.into(),
-        Value::Text(bytes) | Value::Bytes(bytes) => from_bytes(bytes),
+        Value::Text(bytes) | Value::Bytes(bytes) => from_bytes(bytes).into(),
         Value::Array(items) => items.iter().map(from_value).collect(),
-        Value::Table(table) => from_table(table),
+        Value::Table(table) => from_table(table).into(),
     }
 }
 
-/// As text if it is that, and otherwise as RabbitMQ shows it.
-pub(crate) fn from_bytes(bytes: &[u8]) -> Json {
+/// Bytes that are not UTF-8 are shown as RabbitMQ shows them.
+pub(crate) fn from_bytes(bytes: &[u8]) -> String {
     let shown = |_| format!("Not UTF-8, base64 is: {}", BASE64_STANDARD.encode(bytes));
-    str::from_utf8(bytes).map_or_else(shown, str::to_owned).into()
+    str::from_utf8(bytes).map_or_else(shown, str::to_owned)
 }
 
-/// Gives `read` the same as a value of a table.
-pub(crate) fn with_value<T>(json: &Json, read: impl FnOnce(Value) -> T) -> Result<T, Error> {
-    let table = to_table(&Map::from_iter([(String::new(), json.clone())]))?;
-    Ok(read(table.as_table().get("").unwrap_or(Value::Void)))
+/// A JSON value in the encoding of a table's values.
+pub(crate) struct ValueBuf(TableBuf);
+
+impl ValueBuf {
+    pub(crate) fn new(json: &Json) -> Result<Self, Error> {
+        to_table(&Map::from_iter([(String::new(), json.clone())])).map(Self)
+    }
+
+    pub(crate) fn as_value(&self) -> Value<'_> {
+        self.0.as_table().get("").unwrap_or(Value::Void)
+    }
 }
 
 fn to_table(object: &Map<String, Json>) -> Result<TableBuf, Error> {
@@ -72,7 +92,7 @@ fn to_table(object: &Map<String, Json>) -> Result<TableBuf, Error> {
 fn unchecked_table(object: &Map<String, Json>) -> Result<TableBuf, Error> {
     let mut table = TableBuf::default();
     for (name, json) in object {
-        let name = short("a name in a table", name)?;
+        let name = checked_name("a name in a table", name)?;
         convert(json, &mut |value| table.push(name, value))?;
     }
     Ok(table)
@@ -162,26 +182,7 @@ pub(crate) fn secret<'de, D: Deserializer<'de>>(input: D) -> Result<Option<Strin
         .map_err(|_| de::Error::custom("a password or its hash must be text, in quotes"))
 }
 
-/// Adds a figure, and beside it its rate.
-pub(crate) fn put_reading(object: &mut Json, name: &str, reading: Reading) {
-    object[name] = reading.value.into();
-    object[format!("{name}_details")] = json!({"rate": rounded(reading.rate)});
-}
-
+/// The API gives rates to one decimal place.
 pub(crate) fn rounded(rate: f64) -> f64 {
     (rate * 10.0).round() / 10.0
-}
-
-pub(crate) fn readings<'a>(readings: impl IntoIterator<Item = (&'a str, Reading)>) -> Json {
-    let mut object = json!({});
-    readings.into_iter().for_each(|(name, reading)| put_reading(&mut object, name, reading));
-    object
-}
-
-/// The fields of both.
-pub(crate) fn merged(mut object: Json, more: Json) -> Json {
-    if let (Json::Object(object), Json::Object(more)) = (&mut object, more) {
-        object.extend(more);
-    }
-    object
 }

@@ -1,31 +1,33 @@
 //! The OpenAPI description, made from the table of routes.
 
-use schemars::SchemaGenerator;
+use ferrymq_api::ErrorBody;
 use schemars::generate::SchemaSettings;
+use schemars::{Schema, SchemaGenerator};
 use serde_json::{Value, json};
 
-use crate::VERSION;
-use crate::answer::{Answer, JSON, document};
-use crate::call::Call;
-use crate::routes::{Audience, ROUTES, Route};
+use crate::answer::JSON;
+use crate::routes::{Audience, Route};
+use crate::{Settings, VERSION};
 
 const LIST_OPTIONS: &[&str] =
     &["columns", "sort", "sort_reverse", "page", "page_size", "name", "use_regex", "search"];
 
-pub(crate) fn describe(call: &Call) -> Answer {
-    let settings = SchemaSettings::draft2020_12()
-        .with(|it| it.definitions_path = "/components/schemas".into());
-    let (mut schemas, mut paths) = (settings.into_generator(), json!({}));
-    for route in ROUTES {
+pub(crate) fn describe(routes: &[Route], settings: &Settings) -> Value {
+    let mut schemas = SchemaSettings::draft2020_12()
+        .with(|it| it.definitions_path = "/components/schemas".into())
+        .into_generator();
+    let refusal = content("The cause", schemas.subschema_for::<ErrorBody>());
+    let mut paths = json!({});
+    for route in routes {
         if let Audience::Tagged(role) = route.audience {
             paths[route.path][route.method.to_lowercase()] =
                 operation(route, role.tag(), &mut schemas);
         }
     }
-    document(json!({
+    json!({
         "openapi": "3.1.0",
         "info": {"title": "FerryMQ management API", "version": VERSION},
-        "servers": [{"url": format!("{}/", call.management.settings.path_prefix)}],
+        "servers": [{"url": format!("{}/", settings.path_prefix)}],
         "security": [{"password": []}, {"token": []}],
         "paths": paths,
         "components": {
@@ -34,27 +36,23 @@ pub(crate) fn describe(call: &Call) -> Answer {
                 "password": {"type": "http", "scheme": "basic"},
                 "token": {"type": "http", "scheme": "bearer"},
             },
-            "responses": {"Refusal": content("The cause", json!({
-                "type": "object",
-                "properties": {"error": {"type": "string"}, "reason": {"type": "string"}},
-            }))},
+            "responses": {"Refusal": refusal},
         },
-    }))
+    })
 }
 
 fn operation(route: &Route, tag: &str, schemas: &mut SchemaGenerator) -> Value {
-    let parameter = |name: &str, place: &str| json!({"name": name, "in": place, "required": place == "path", "schema": {"type": "string"}});
     let in_path = route.path.split('/').filter_map(|it| it.strip_prefix('{')?.strip_suffix('}'));
     let in_query = route.options.iter().chain(LIST_OPTIONS.iter().filter(|_| route.is_list));
     let parameters =
         in_path.map(|it| parameter(it, "path")).chain(in_query.map(|it| parameter(it, "query")));
-    let success = match route.method {
-        _ if route.is_list => content(
-            "A list, or with `page` an object that has it as `items`",
-            json!({"type": ["array", "object"]}),
-        ),
-        "GET" => content("What was asked for", json!({})),
-        _ => json!({"description": "Done, and synced to disk"}),
+    let outcome = match route.method {
+        "GET" => "What was asked for. With `columns`, it has only those fields",
+        _ => "Done, and synced to disk",
+    };
+    let success = match route.handler.schema(schemas) {
+        Some(schema) => content(outcome, schema),
+        None => json!({"description": outcome}),
     };
     let mut operation = json!({
         "summary": route.summary,
@@ -69,6 +67,10 @@ fn operation(route: &Route, tag: &str, schemas: &mut SchemaGenerator) -> Value {
     operation
 }
 
-fn content(description: &str, schema: Value) -> Value {
+fn parameter(name: &str, place: &str) -> Value {
+    json!({"name": name, "in": place, "required": place == "path", "schema": {"type": "string"}})
+}
+
+fn content(description: &str, schema: Schema) -> Value {
     json!({"description": description, "content": {JSON: {"schema": schema}}})
 }

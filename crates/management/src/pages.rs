@@ -1,12 +1,13 @@
 //! The console's files and the example pages. Neither holds anything of the broker's, so neither
 //! needs a login.
 
+use std::collections::BTreeMap;
+
 use ferrymq_console::Site;
 use http_body_util::{BodyExt, Full};
 use hyper::StatusCode;
 use hyper::header::{HeaderValue, LOCATION};
 use hyper::http::request::Parts;
-use serde_json::Value;
 
 use crate::answer::{Answer, Error, Response, document, empty};
 use crate::call::Call;
@@ -26,14 +27,14 @@ pub(crate) fn console(head: &Parts, prefix: &str, path: &str) -> Option<Response
     Some(response)
 }
 
-pub(crate) fn example(head: &Parts) -> Answer {
+pub(crate) fn example(head: &Parts) -> Result<Response, Error> {
     file(Site::Examples, head, head.uri.path()).ok_or_else(Error::not_found)
 }
 
-pub(crate) fn example_ports(call: &Call) -> Answer {
-    let listeners = call.management.node.listeners().into_iter();
+pub(crate) async fn example_ports(call: &Call) -> Answer<BTreeMap<&'static str, u16>> {
+    let listeners = call.state.node.listeners().into_iter();
     let wanted = listeners.filter(|it| EXAMPLE_PROTOCOLS.contains(&it.protocol));
-    document(wanted.map(|it| (it.protocol, it.address.port())).collect::<Value>())
+    document(wanted.map(|it| (it.protocol, it.address.port())).collect())
 }
 
 fn file(site: Site, head: &Parts, path: &str) -> Option<Response> {

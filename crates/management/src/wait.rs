@@ -1,57 +1,58 @@
-//! How a handler's thread waits for the broker.
+//! How a handler waits for the broker, and for how long.
 
-use std::sync::{Arc, mpsc};
-use std::task::{Wake, Waker};
-use std::thread::{self, Thread};
-use std::time::{Duration, Instant};
+use std::future::poll_fn;
+use std::task::Poll;
+use std::time::Duration;
 
 use ferrymq_broker::{Broker, Inbox};
+use tokio::sync::oneshot;
+use tokio::task::coop::consume_budget;
+use tokio::time::timeout;
 
 use crate::answer::Error;
 
-/// For a disk that has stopped answering.
-pub(crate) const PATIENCE: Duration = Duration::from_secs(30);
+/// After this long, a disk counts as having stopped.
+pub(crate) const DISK_TIMEOUT: Duration = Duration::from_secs(30);
 
-struct Unpark(Thread);
-
-impl Wake for Unpark {
-    fn wake(self: Arc<Self>) {
-        self.0.unpark();
-    }
-}
-
-pub(crate) fn too_slow(patience: Duration) -> Error {
-    Error::unavailable(format_args!("the disk has not answered for {} seconds", patience.as_secs()))
+pub(crate) fn too_slow(limit: Duration) -> Error {
+    Error::unavailable(format_args!("the disk has not answered for {} seconds", limit.as_secs()))
 }
 
 /// Tries `attempt` now and whenever `inbox` has news, until it gives something.
-pub(crate) fn until<T>(inbox: &Inbox, mut attempt: impl FnMut() -> Option<T>) -> Result<T, Error> {
-    let (waker, deadline) =
-        (Waker::from(Arc::new(Unpark(thread::current()))), Instant::now() + PATIENCE);
-    loop {
-        while inbox.next_ready().is_some() {}
-        if let Some(result) = attempt() {
-            return Ok(result);
+pub(crate) async fn until<T>(
+    inbox: &Inbox,
+    mut attempt: impl FnMut() -> Option<T>,
+) -> Result<T, Error> {
+    // A caller that goes through a whole queue must let other tasks run.
+    consume_budget().await;
+    let outcome = poll_fn(|cx| {
+        loop {
+            while inbox.next_ready().is_some() {}
+            if let Some(result) = attempt() {
+                return Poll::Ready(Ok(result));
+            }
+            match inbox.poll(cx.waker(), true) {
+                Ok(true) => {}
+                Ok(false) => return Poll::Pending,
+                Err(_) => return Poll::Ready(Err(cannot_write())),
+            }
         }
-        let left =
-            deadline.checked_duration_since(Instant::now()).ok_or_else(|| too_slow(PATIENCE))?;
-        if !inbox.poll(&waker, true).map_err(|_| cannot_write())? {
-            thread::park_timeout(left);
-        }
-    }
+    });
+    timeout(DISK_TIMEOUT, outcome).await.map_err(|_| too_slow(DISK_TIMEOUT))?
 }
 
-/// Until all that has been done so far is on the disk.
-pub(crate) fn synced(broker: &Broker, patience: Duration) -> Result<(), Error> {
-    let (done, outcome) = mpsc::channel();
+/// Waits until all that has been done so far is on the disk.
+pub(crate) async fn synced(broker: &Broker, limit: Duration) -> Result<(), Error> {
+    let (done, outcome) = oneshot::channel();
     broker.sync(Box::new(move |outcome| _ = done.send(outcome)));
-    let Ok(outcome) = outcome.recv_timeout(patience) else {
-        return quorum(broker).and(Err(too_slow(patience)));
+    let Ok(Ok(outcome)) = timeout(limit, outcome).await else {
+        check_quorum(broker)?;
+        return Err(too_slow(limit));
     };
     outcome.map_err(|_| cannot_write())
 }
 
-pub(crate) fn quorum(broker: &Broker) -> Result<(), Error> {
+pub(crate) fn check_quorum(broker: &Broker) -> Result<(), Error> {
     if broker.cluster().is_some_and(|it| !it.has_quorum()) {
         return Err(Error::unavailable(
             "no quorum: this node cannot reach most of the NATS servers",

@@ -23,16 +23,17 @@ use crate::buffered::{BufferedSocket, LINGER};
 use crate::{Peer, Stream};
 
 const MAX_HEAD_BYTES: usize = 64 << 10;
-/// For a request's head, counted from the last response, and again for its body.
-const READ_TIME: Duration = Duration::from_secs(60);
+/// A request's head may take this long after the last response, and its body as long again.
+const READ_TIMEOUT: Duration = Duration::from_secs(60);
 pub(crate) const TOO_LATE: &[u8] =
     b"HTTP/1.1 408 Request Timeout\r\nConnection: close\r\nContent-Length: 0\r\n\r\n";
 
 pub type Request = hyper::Request<Incoming>;
 pub type Response = hyper::Response<Full<Bytes>>;
 
-/// Until the connection ends, or `closed` does. If a client hangs up before it has been answered,
-/// the future that `respond` gave is dropped. The head of the first request is due by `deadline`.
+/// Serves until the connection ends, or `closed` does. If a client hangs up before it has been
+/// answered, the future that `respond` gave is dropped. The head of the first request is due by
+/// `deadline`.
 pub async fn serve<F, B>(
     mut stream: impl Stream,
     deadline: Option<Instant>,
@@ -42,7 +43,8 @@ pub async fn serve<F, B>(
     F: Future<Output = hyper::Response<B>>,
     B: Body<Data = Bytes, Error = Infallible> + 'static,
 {
-    let (mut closed, has_asked) = (pin!(closed), AtomicBool::new(false));
+    let mut closed = pin!(closed);
+    let has_asked = AtomicBool::new(false);
     let respond = |request| {
         has_asked.store(true, Ordering::Relaxed);
         respond(request)
@@ -55,22 +57,22 @@ pub async fn serve<F, B>(
             pending().await
         }
     };
-    let last_words = tokio::select! {
-        must_linger = converse(&mut stream, closed.as_mut(), respond) => {
+    let final_bytes = tokio::select! {
+        must_linger = serve_requests(&mut stream, closed.as_mut(), respond) => {
             if must_linger { &[][..] } else { return }
         }
         () = late => TOO_LATE,
     };
     let mut socket = BufferedSocket::new(stream);
-    socket.send(&mut Context::from_waker(Waker::noop()), last_words);
+    socket.send(&mut Context::from_waker(Waker::noop()), final_bytes);
     tokio::select! {
         () = socket.linger() => {}
         _ = closed => {}
     }
 }
 
-/// Returns whether it ended by the protocol, with a client that may still be writing.
-async fn converse<F, B>(
+/// Returns whether the connection ended by the protocol, with a client that may still be writing.
+async fn serve_requests<F, B>(
     stream: &mut impl Stream,
     closed: impl Future,
     respond: impl Fn(Request) -> F,
@@ -84,11 +86,12 @@ where
         async move { Ok::<_, Infallible>(response.await) }
     });
     // Hyper does not see a hang-up behind input that it has not used, such as a stray line break.
-    let ((mut input, output), (piped, mut pipe)) = (io::split(stream), io::duplex(MAX_HEAD_BYTES));
+    let (mut input, output) = io::split(stream);
+    let (piped, mut pipe) = io::duplex(MAX_HEAD_BYTES);
     let mut connection = pin!(
         http1::Builder::new()
             .timer(TokioTimer::new())
-            .header_read_timeout(READ_TIME)
+            .header_read_timeout(READ_TIMEOUT)
             .max_buf_size(MAX_HEAD_BYTES)
             .serve_connection(TokioIo::new(io::join(piped, output)), service)
     );
@@ -126,7 +129,7 @@ pub(crate) async fn turn_away(stream: impl Stream, peer: Peer, cause: VhostError
 pub enum BodyError {
     #[error("the body of a request may have {0} bytes")]
     TooLarge(usize),
-    #[error("the body did not come within {} seconds", READ_TIME.as_secs())]
+    #[error("the body did not come within {} seconds", READ_TIMEOUT.as_secs())]
     TooSlow,
     #[error("{0}")]
     Broken(Box<hyper::Error>),
@@ -136,7 +139,7 @@ pub async fn read_body(body: Incoming, limit: usize) -> Result<Bytes, BodyError>
     if body.size_hint().lower() > limit as u64 {
         return Err(BodyError::TooLarge(limit));
     }
-    match timeout(READ_TIME, Limited::new(body, limit).collect()).await {
+    match timeout(READ_TIMEOUT, Limited::new(body, limit).collect()).await {
         Ok(Ok(whole)) => Ok(whole.to_bytes()),
         Ok(Err(error)) => {
             Err(error.downcast().map_or(BodyError::TooLarge(limit), BodyError::Broken))

@@ -61,7 +61,11 @@ impl ClientIds {
         } else if let Some(claim) = broker.claim(&format!("jms-client-id:{name}")) {
             self.0.lock().entry(id.name.clone()).and_modify(|it| it.claim = Some(claim));
         } else if sharing == Sharing::Exclusive
-            || IS_UNSHARED.ask_others(broker, &id.name).any(|(_, it)| it)
+            || IS_UNSHARED
+                .ask_others(broker, &id.name)
+                .find(|is_unshared| *is_unshared)
+                .await
+                .is_some()
         {
             return Err(in_use());
         }

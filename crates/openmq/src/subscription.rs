@@ -159,7 +159,7 @@ impl Client {
     ) -> Result<(), Fault> {
         let broker = &self.service.broker;
         let vhost = self.service.vhost();
-        let found = census::queues(broker, broker.queue(vhost, queue));
+        let found = census::queues(broker, broker.queue(vhost, queue)).await;
         let Some(consumers) = found.first().map(|(it, _)| it.consumers) else {
             return Ok(());
         };

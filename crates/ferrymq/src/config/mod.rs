@@ -35,6 +35,7 @@ pub(crate) use self::tls::TlsOptions;
 use crate::definitions::DefinitionsSettings;
 use crate::logging::LogSettings;
 use crate::open_mq::OpenMq;
+use crate::resources::ResourceLimits;
 use crate::service::{Enabled, Endpoint, Placement, Service, Services};
 
 #[derive(Debug, Default)]
@@ -46,6 +47,7 @@ pub(crate) struct Config {
     pub stomp: ferrymq_stomp::Settings,
     pub ums: ferrymq_openmq::UmsSettings,
     pub management: ferrymq_management::Settings,
+    pub resource_limits: ResourceLimits,
     pub open_mq: OpenMq,
     pub services: Services,
     pub proxies: Proxies,

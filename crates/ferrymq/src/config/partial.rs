@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 
 use ferrymq_amqp::Mechanism;
 use ferrymq_broker::AlternativeName;
-use ferrymq_management::Limit;
 
 use super::pattern::Rank;
+use crate::resources::Limit;
 use crate::service::Address;
 
 #[derive(Debug, Default)]

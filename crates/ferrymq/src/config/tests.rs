@@ -198,7 +198,7 @@ fn keys_that_work_together_may_come_in_any_order() {
 
 #[test]
 fn an_absolute_limit_beats_a_relative_one_in_any_order() {
-    use ferrymq_management::Limit::Bytes;
+    use crate::resources::Limit::Bytes;
     let mut lines = [
         "disk_free_limit.absolute = 2GB",
         "disk_free_limit.relative = 1.5",
@@ -206,9 +206,9 @@ fn an_absolute_limit_beats_a_relative_one_in_any_order() {
         "vm_memory_high_watermark.relative = 0.4",
     ];
     for _ in 0..2 {
-        let (Config { management, .. }, warnings) = load(&lines.join("\n")).unwrap();
-        assert_eq!(management.disk_free_limit, Bytes(2_000_000_000));
-        assert_eq!(management.memory_limit, Bytes(1_000_000_000));
+        let (Config { resource_limits, .. }, warnings) = load(&lines.join("\n")).unwrap();
+        assert_eq!(resource_limits.disk_free, Bytes(2_000_000_000));
+        assert_eq!(resource_limits.memory, Bytes(1_000_000_000));
         assert_eq!(warnings.iter().filter(|it| it.contains(".relative has no effect")).count(), 2);
         lines.reverse();
     }

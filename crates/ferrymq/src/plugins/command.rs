@@ -6,6 +6,7 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
+use ferrymq_api::{PluginChange, PluginState};
 use ferrymq_ctl::{Control, DataDir, Error, Exit};
 use regex::Regex;
 use serde_json::{Value, json};
@@ -118,11 +119,8 @@ impl PluginTarget {
         match self {
             Self::File { file, .. } => Ok(file.read()?.switches()),
             Self::Broker(control) => {
-                let switch =
-                    |it: &Value| Some((it["name"].as_str()?.to_owned(), it["enabled"].as_bool()?));
-                let answer = control.get("/control/plugins")?;
-                let switches = answer.as_array().and_then(|list| list.iter().map(switch).collect());
-                switches.context("the broker did not answer with a list of plugins")
+                let plugins: Vec<PluginState> = control.read("/control/plugins")?;
+                Ok(plugins.into_iter().map(|it| (it.name, it.enabled)).collect())
             }
         }
     }
@@ -162,7 +160,8 @@ impl PluginTarget {
     fn set(&self, names: &[String], enabled: bool) -> Result<()> {
         match self {
             Self::Broker(control) => {
-                control.post("/control/plugins", &json!({ "names": names, "enabled": enabled }))?;
+                control
+                    .post("/control/plugins", &PluginChange { names: names.to_vec(), enabled })?;
                 Ok(())
             }
             Self::File { file, data_dir } => {

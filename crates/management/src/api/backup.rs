@@ -10,15 +10,16 @@ use hyper::StatusCode;
 use hyper::body::Frame;
 use tokio::sync::mpsc;
 
-use crate::answer::{Answer, Error, respond};
+use crate::answer::{Answer, Error, Typed, respond};
 use crate::call::Call;
 
 const PIECE_BYTES: u64 = 256 << 10;
 
-pub(crate) fn backup(call: &Call) -> Answer {
-    let mut snapshot = call.management.node.snapshot().map_err(Error::unavailable)?;
+pub(crate) async fn backup(call: &Call) -> Answer {
+    let open = |call: &Call| call.state.node.snapshot().map_err(Error::unavailable);
+    let mut snapshot = call.on_blocking_pool(open).await?;
     let (sender, mut pieces) = mpsc::channel(2);
-    // It ends when the command hangs up. A snapshot marks its own end, so one cut short shows.
+    // The copy ends when the command hangs up. A snapshot marks its own end, so one cut short shows.
     tokio::task::spawn_blocking(move || {
         loop {
             let mut piece = Vec::with_capacity(PIECE_BYTES as usize);
@@ -33,5 +34,5 @@ pub(crate) fn backup(call: &Call) -> Answer {
     let frames =
         stream::poll_fn(move |cx| pieces.poll_recv(cx).map(|it| it.map(Frame::data).map(Ok)));
     let response = respond(StatusCode::OK, "application/octet-stream", "");
-    Ok(response.map(|_| StreamBody::new(frames).boxed_unsync()))
+    Ok(Typed::new(response.map(|_| StreamBody::new(frames).boxed_unsync())))
 }

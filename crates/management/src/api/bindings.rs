@@ -2,18 +2,19 @@
 
 use std::sync::Arc;
 
+use ferrymq_api::{BindingDefinition, BindingInfo, Listing};
 use ferrymq_broker::{BindingFacts, BindingSpec, Broker, Destination, Topology};
 use hyper::StatusCode;
 use hyper::header::{HeaderValue, LOCATION};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use schemars::JsonSchema;
 use serde::Deserialize;
-use serde_json::{Value, json};
 
-use crate::answer::{Answer, Error, document, done, empty};
-use crate::call::{Call, short};
+use crate::answer::{Answer, Error, Typed, document, done, empty};
+use crate::call::Call;
 use crate::json::{Fields, from_table};
-use crate::listing::{list, named_list};
+use crate::listing::{Item, list};
+use crate::names::checked_name;
 
 #[derive(Deserialize, JsonSchema)]
 pub(crate) struct Binding {
@@ -34,52 +35,86 @@ impl Binding {
         source: &str,
         destination: Destination,
     ) -> Result<(), Error> {
-        let (key, arguments) = (short("a routing key", self.key())?, self.arguments.0.as_table());
+        let key = checked_name("a routing key", self.key())?;
+        let arguments = self.arguments.0.as_table();
         Ok(topology.bind(BindingSpec { source, destination, key, arguments })?)
     }
 }
 
-pub(crate) fn all(call: &Call) -> Answer {
-    let bindings = call.across(|broker, vhost| {
-        let implied: Vec<_> =
-            broker.queues(vhost).into_iter().map(|queue| implied(queue.name)).collect();
-        implied.into_iter().chain(broker.bindings(vhost))
-    })?;
-    list(call, bindings, |(vhost, binding)| describe(vhost, binding))
+/// A binding with its virtual host.
+impl Item for (Arc<str>, BindingFacts) {
+    type Info = BindingInfo;
+
+    fn describe(&self, _: &Call) -> BindingInfo {
+        describe(&self.0, &self.1)
+    }
 }
 
-pub(crate) fn of_queue(call: &Call) -> Answer {
-    let (vhost, name) = (call.vhost()?, call.part("name"));
-    list_in(call, vhost, leading_to(call.broker(), vhost, Destination::Queue(name))?)
+/// A binding of the queue or exchange in the path. These can be searched by their ends and key.
+struct OwnBinding(BindingFacts);
+
+impl Item for OwnBinding {
+    type Info = BindingInfo;
+
+    fn name(&self) -> String {
+        let BindingFacts { source, key, destination, .. } = &self.0;
+        format!("{source} {key} {destination}")
+    }
+
+    fn describe(&self, call: &Call) -> BindingInfo {
+        describe(call.part("vhost"), &self.0)
+    }
 }
 
-pub(crate) fn to_exchange(call: &Call) -> Answer {
-    let (vhost, name) = (call.vhost()?, call.exchange("name"));
-    list_in(call, vhost, leading_to(call.broker(), vhost, Destination::Exchange(name))?)
-}
-
-pub(crate) fn from_exchange(call: &Call) -> Answer {
-    let (broker, vhost, name) = (call.broker(), call.vhost()?, call.exchange("name"));
-    broker.exchange(vhost, name).ok_or_else(Error::not_found)?;
-    let bindings = match name {
-        "" => broker.queues(vhost).into_iter().map(|queue| implied(queue.name)).collect(),
-        _ => broker.bindings_from(vhost, name),
+pub(crate) async fn all(call: &Call) -> Answer<Listing<BindingInfo>> {
+    let in_vhost = |broker: &Broker, vhost: &str| {
+        all_implied(broker, vhost).into_iter().chain(broker.bindings(vhost))
     };
-    list_in(call, vhost, bindings)
+    list(call, move |call| call.across(in_vhost)).await
 }
 
-pub(crate) fn between(call: &Call) -> Answer {
-    list_in(call, call.vhost()?, of_pair(call)?)
+pub(crate) async fn of_queue(call: &Call) -> Answer<Listing<BindingInfo>> {
+    list_own(call, |call| {
+        leading_to(call.broker(), call.vhost()?, Destination::Queue(call.part("name")))
+    })
+    .await
 }
 
-pub(crate) fn one(call: &Call) -> Answer {
-    document(describe(call.vhost()?, &addressed(call)?))
+pub(crate) async fn to_exchange(call: &Call) -> Answer<Listing<BindingInfo>> {
+    list_own(call, |call| {
+        leading_to(call.broker(), call.vhost()?, Destination::Exchange(call.exchange("name")))
+    })
+    .await
 }
 
-pub(crate) fn create(call: &Call) -> Answer {
-    let (mut link, binding) = (call.link()?, call.json::<Binding>()?);
-    let (source, destination) = (call.exchange("source"), destination(call)?);
-    link.topology(|topology| binding.bind(topology, source, destination))?;
+pub(crate) async fn from_exchange(call: &Call) -> Answer<Listing<BindingInfo>> {
+    list_own(call, |call| {
+        let broker = call.broker();
+        let vhost = call.vhost()?;
+        let name = call.exchange("name");
+        broker.exchange(vhost, name).ok_or_else(Error::not_found)?;
+        Ok(if name.is_empty() {
+            all_implied(broker, vhost)
+        } else {
+            broker.bindings_from(vhost, name)
+        })
+    })
+    .await
+}
+
+pub(crate) async fn between(call: &Call) -> Answer<Listing<BindingInfo>> {
+    list_own(call, of_pair).await
+}
+
+pub(crate) async fn one(call: &Call) -> Answer<BindingInfo> {
+    document(describe(call.vhost()?, &call.on_blocking_pool(addressed).await?))
+}
+
+pub(crate) async fn create(call: &Call) -> Answer {
+    let mut link = call.link()?;
+    let binding: Binding = call.json().await?;
+    let destination = destination(call)?;
+    link.topology(|topology| binding.bind(topology, call.exchange("source"), destination))?;
     let key = properties_key(
         binding.key(),
         binding.arguments.0.as_table().canonical().as_table().as_bytes(),
@@ -87,30 +122,34 @@ pub(crate) fn create(call: &Call) -> Answer {
     let location = [call.part("destination"), &key]
         .map(|it| utf8_percent_encode(it, NON_ALPHANUMERIC).to_string());
     let mut response = empty(StatusCode::CREATED);
-    response
-        .headers_mut()
-        .extend(HeaderValue::try_from(location.join("/")).map(|it| (LOCATION, it)));
-    Ok(response)
+    if let Ok(location) = HeaderValue::try_from(location.join("/")) {
+        response.headers_mut().insert(LOCATION, location);
+    }
+    Ok(Typed::new(response))
 }
 
-pub(crate) fn delete(call: &Call) -> Answer {
-    let (mut link, binding) = (call.link()?, addressed(call)?);
-    let (source, key, arguments) = (&*binding.source, &*binding.key, binding.arguments.as_table());
-    let spec = BindingSpec { source, destination: destination(call)?, key, arguments };
+pub(crate) async fn delete(call: &Call) -> Answer {
+    let mut link = call.link()?;
+    let binding = call.on_blocking_pool(addressed).await?;
+    let spec = BindingSpec {
+        source: &binding.source,
+        destination: destination(call)?,
+        key: &binding.key,
+        arguments: binding.arguments.as_table(),
+    };
     link.topology(|topology| topology.unbind(spec))?;
     done()
 }
 
-/// As it is exported.
-pub(crate) fn definition(vhost: &str, binding: &BindingFacts) -> Value {
-    json!({
-        "vhost": vhost,
-        "source": binding.source,
-        "destination": binding.destination,
-        "destination_type": if binding.is_to_queue { "queue" } else { "exchange" },
-        "routing_key": binding.key,
-        "arguments": from_table(binding.arguments.as_table()),
-    })
+pub(crate) fn definition(vhost: &str, binding: &BindingFacts) -> BindingDefinition {
+    BindingDefinition {
+        vhost: Some(vhost.into()),
+        source: binding.source.clone(),
+        destination: binding.destination.clone(),
+        destination_type: if binding.is_to_queue { "queue" } else { "exchange" },
+        routing_key: binding.key.clone(),
+        arguments: from_table(binding.arguments.as_table()),
+    }
 }
 
 fn destination(call: &Call) -> Result<Destination<'_>, Error> {
@@ -161,15 +200,19 @@ fn implied(queue: Arc<str>) -> BindingFacts {
     BindingFacts { source, key: (*queue).into(), destination: queue, is_to_queue: true, arguments }
 }
 
-fn list_in(call: &Call, vhost: &str, bindings: Vec<BindingFacts>) -> Answer {
-    let ends = |it: &BindingFacts| format!("{} {} {}", it.source, it.key, it.destination);
-    named_list(call, bindings, ends, |binding| describe(vhost, binding))
+fn all_implied(broker: &Broker, vhost: &str) -> Vec<BindingFacts> {
+    broker.queues(vhost).into_iter().map(|queue| implied(queue.name)).collect()
 }
 
-fn describe(vhost: &str, binding: &BindingFacts) -> Value {
-    let mut whole = definition(vhost, binding);
-    whole["properties_key"] = key_of(binding).into();
-    whole
+async fn list_own(
+    call: &Call,
+    gather: fn(&Call) -> Result<Vec<BindingFacts>, Error>,
+) -> Answer<Listing<BindingInfo>> {
+    list(call, move |call| Ok(gather(call)?.into_iter().map(OwnBinding).collect())).await
+}
+
+fn describe(vhost: &str, binding: &BindingFacts) -> BindingInfo {
+    BindingInfo { definition: definition(vhost, binding), properties_key: key_of(binding) }
 }
 
 fn key_of(binding: &BindingFacts) -> String {

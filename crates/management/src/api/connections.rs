@@ -5,15 +5,21 @@
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
+use ferrymq_api::{
+    BindingSource, ChannelDetails, ChannelInfo, ConnectionDetails, ConnectionIdentity,
+    ConnectionInfo, ConnectionSummary, ConsumerChannel, ConsumerInfo, ConsumerWithBindings,
+    Listing, QueueName,
+};
 use ferrymq_broker::{ChannelMode, ConsumerFacts, Destination, Member, Role};
-use serde_json::{Value, json};
+use serde_json::Value;
 
-use crate::answer::{Answer, Error, document, done, found};
-use crate::call::Call;
-use crate::json::{from_bytes, from_table, merged, readings};
-use crate::listing::{list, long_list, named_list, narrowed};
+use super::stats::rate;
+use crate::answer::{Answer, Error, done};
+use crate::call::{Call, REASON_HEADER};
+use crate::json::{from_bytes, from_table};
+use crate::listing::{Item, list, narrowed};
 
-pub(crate) const REASON_HEADER: &str = "x-reason";
+/// How many of the bindings of a consumer's queue are shown.
 const MAX_BINDINGS: usize = 20;
 
 struct Channel {
@@ -27,7 +33,7 @@ pub(super) fn visible(call: &Call) -> Result<Vec<Arc<Member>>, Error> {
     visible_among(call, call.broker().members())
 }
 
-/// Only those of the virtual host or user in the path, if it has one.
+/// Keeps only the connections of the virtual host or user in the path, if it has one.
 fn visible_among(call: &Call, mut members: Vec<Arc<Member>>) -> Result<Vec<Arc<Member>>, Error> {
     let vhost = call.part_if_any("vhost").map(|_| call.vhost()).transpose()?;
     let sees_all = call.has_role(Role::Monitoring);
@@ -44,61 +50,39 @@ fn named(call: &Call, name: &str) -> Result<Arc<Member>, Error> {
     members.into_iter().next().ok_or_else(Error::not_found)
 }
 
-/// The one that the path names, or else all that it covers.
+/// The connection that the path names, or else all that it covers.
 fn addressed(call: &Call) -> Result<Vec<Arc<Member>>, Error> {
     call.part_if_any("name").map_or_else(|| visible(call), |name| Ok(vec![named(call, name)?]))
 }
 
-pub(crate) fn all(call: &Call) -> Answer {
-    long_list(
-        call,
-        visible(call)?,
-        |member| member.name(),
-        &["user", "protocol", "client_id", "user_provided_name"],
-        |member, column| peek(call, member, column),
-        |member| describe(call, member),
-    )
+pub(crate) async fn all(call: &Call) -> Answer<Listing<ConnectionInfo>> {
+    list(call, visible).await
 }
 
-fn peek(call: &Call, member: &Member, column: &str) -> Option<Value> {
-    let octets = || member.octets(call.broker().now());
-    Some(match column {
-        "vhost" => json!(member.vhost),
-        "user" => json!(member.user),
-        "node" => json!(call.management.machine.node_name),
-        "protocol" => member.protocol_name().into(),
-        "client_id" => json!(member.introduction.client_id),
-        "user_provided_name" => member.label().into(),
-        "connected_at" => member.connected.0.into(),
-        "recv_oct_details.rate" => octets()[0].rate.into(),
-        "send_oct_details.rate" => octets()[1].rate.into(),
-        _ => return None,
+pub(crate) async fn one(call: &Call) -> Answer<ConnectionDetails> {
+    call.on_blocking_pool(|call| {
+        let member = named(call, call.part("name"))?;
+        let consumers = consumers_of(call, &member).into_iter().filter(|it| it.is_supplied);
+        let consumer_details = consumers.map(|it| with_bindings(call, &it)).collect();
+        narrowed(call, ConnectionDetails { connection: member.describe(call), consumer_details })
     })
+    .await
 }
 
-pub(crate) fn one(call: &Call) -> Answer {
-    let member = named(call, call.part("name"))?;
-    let consumers = consumers_of(call, &member).into_iter().filter(|it| it.is_supplied);
-    let consumers = consumers.map(|it| describe_subscription(call, &it));
-    let details = json!({"consumer_details": consumers.collect::<Value>()});
-    document(narrowed(call, merged(describe(call, &member), details)))
-}
-
-/// A consumer, and the first of the bindings that feed its queue.
-fn describe_subscription(call: &Call, consumer: &ConsumerFacts) -> Value {
+fn with_bindings(call: &Call, consumer: &ConsumerFacts) -> ConsumerWithBindings {
     let bindings = call.broker().bindings_to(&consumer.vhost, Destination::Queue(&consumer.queue));
-    let bindings = bindings.iter().take(MAX_BINDINGS);
-    let bindings = bindings.map(|it| json!({"source": it.source, "routing_key": it.key}));
-    merged(describe_consumer(call, consumer), json!({"bindings": bindings.collect::<Value>()}))
+    let bindings = bindings.into_iter().take(MAX_BINDINGS);
+    let bindings = bindings.map(|it| BindingSource { source: it.source, routing_key: it.key });
+    ConsumerWithBindings { consumer: consumer.describe(call), bindings: bindings.collect() }
 }
 
-pub(crate) fn close(call: &Call) -> Answer {
+pub(crate) async fn close(call: &Call) -> Answer {
     // Behind local proxies, connections of two nodes can have one name.
-    let is_elsewhere = |node| node != call.management.machine.node_name;
+    let is_elsewhere = |node| node != &**call.node_name();
     if call.part_if_any("name").and(call.option("node")).is_some_and(is_elsewhere) {
         return Err(Error::not_found());
     }
-    let members = addressed(call)?;
+    let members = call.on_blocking_pool(addressed).await?;
     if !call.has_role(Role::Administrator)
         && !members.iter().all(|it| it.belongs_to(&call.principal))
     {
@@ -107,35 +91,35 @@ pub(crate) fn close(call: &Call) -> Answer {
         ));
     }
     let reason = call.headers.get(REASON_HEADER).map(|it| String::from_utf8_lossy(it.as_bytes()));
-    members
-        .iter()
-        .for_each(|it| it.close(reason.as_deref().unwrap_or("Closed via management plugin")));
+    for member in &members {
+        member.close(reason.as_deref().unwrap_or("Closed via management plugin"));
+    }
     done()
 }
 
-pub(crate) fn channels(call: &Call) -> Answer {
-    let members = addressed(call)?;
-    let name = |channel: &Channel| channel_name(&channel.member, channel.number);
-    named_list(call, channels_of(call, members), name, |channel| describe_channel(call, channel))
+pub(crate) async fn channels(call: &Call) -> Answer<Listing<ChannelInfo>> {
+    list(call, |call| Ok(channels_of(call, addressed(call)?))).await
 }
 
-pub(crate) fn channel(call: &Call) -> Answer {
-    let name = call.part("name");
-    let member = named(call, name.rsplit_once(" (").ok_or_else(Error::not_found)?.0)?;
-    let channel = channels_of(call, vec![member])
-        .into_iter()
-        .find(|it| channel_name(&it.member, it.number) == name);
-    found(channel.map(|channel| {
+pub(crate) async fn channel(call: &Call) -> Answer<ChannelDetails> {
+    call.on_blocking_pool(|call| {
+        let name = call.part("name");
+        let (connection_name, _) = name.rsplit_once(" (").ok_or_else(Error::not_found)?;
+        let channels = channels_of(call, vec![named(call, connection_name)?]);
+        let channel = channels.iter().find(|it| it.name() == name).ok_or_else(Error::not_found)?;
         let consumers = channel.consumers.iter().filter(|it| it.is_supplied);
-        let details = json!({"consumer_details": consumers.map(|it| describe_consumer(call, it)).collect::<Value>()});
-        narrowed(call, merged(describe_channel(call, &channel), details))
-    }))
+        let consumer_details = consumers.map(|it| it.describe(call)).collect();
+        narrowed(call, ChannelDetails { channel: channel.describe(call), consumer_details })
+    })
+    .await
 }
 
-pub(crate) fn consumers(call: &Call) -> Answer {
-    let mut consumers = call.across(|broker, vhost| broker.consumers(vhost, None))?;
-    consumers.retain(|(_, consumer)| consumer.is_supplied);
-    list(call, consumers, |(_, consumer)| describe_consumer(call, consumer))
+pub(crate) async fn consumers(call: &Call) -> Answer<Listing<ConsumerInfo>> {
+    list(call, |call| {
+        let consumers = call.across(|broker, vhost| broker.consumers(vhost, None))?;
+        Ok(consumers.into_iter().map(|(_, it)| it).filter(|it| it.is_supplied).collect())
+    })
+    .await
 }
 
 fn consumers_of(call: &Call, member: &Arc<Member>) -> Vec<ConsumerFacts> {
@@ -166,94 +150,139 @@ fn channel_name(member: &Member, number: u16) -> String {
     format!("{} ({number})", member.name())
 }
 
-fn describe(call: &Call, member: &Member) -> Value {
-    let Member { peer, introduction, .. } = member;
-    let (tls, [received, sent]) = (peer.tls.as_deref(), member.octets(call.broker().now()));
-    let mut properties = from_table(introduction.properties.as_table());
-    let mut connection = json!({
-        "vhost": member.vhost,
-        "user": member.user,
-        "node": call.management.machine.node_name,
-        "type": "network",
-        "state": match call.broker().alarm() {
-            Some(_) if peer.inbox.is_held_back() => "blocked",
-            Some(_) => "blocking",
-            None => "running",
-        },
-        "protocol": member.protocol_name(),
-        "auth_mechanism": introduction.mechanism,
-        "host": peer.local.ip(),
-        "port": peer.local.port(),
-        "ssl": tls.is_some(),
-        "ssl_protocol": tls.map(|it| it.version),
-        "ssl_cipher": tls.map(|it| &it.cipher),
-        "peer_cert_subject": peer.certificate().map(|it| &it.subject),
-        "peer_cert_issuer": peer.certificate().map(|it| &it.issuer),
-        "connected_at": member.connected.0,
-        "timeout": introduction.heartbeat,
-        "frame_max": introduction.frame_max,
-        "channel_max": introduction.channel_max,
-        "channels": member.channels().len(),
-    });
-    if let Some(client_id) = &introduction.client_id {
-        (connection["client_id"], properties["client_id"]) = (json!(client_id), json!(client_id));
+pub(super) fn summary(member: &Member) -> ConnectionSummary {
+    let address = member.peer.address;
+    ConnectionSummary { name: member.name(), peer_host: address.ip(), peer_port: address.port() }
+}
+
+impl Item for Arc<Member> {
+    type Info = ConnectionInfo;
+
+    const SEARCHED: &[&str] = &["user", "protocol", "client_id", "user_provided_name"];
+
+    fn name(&self) -> String {
+        Member::name(self)
     }
-    if let Some(label) = member.label() {
-        connection["user_provided_name"] = label.into();
+
+    fn quick_column(&self, call: &Call, column: &str) -> Option<Value> {
+        let octets = || self.octets(call.broker().now());
+        Some(match column {
+            "vhost" => (*self.vhost).into(),
+            "user" => (*self.user).into(),
+            "node" => (**call.node_name()).into(),
+            "protocol" => self.protocol_name().into(),
+            "client_id" => self.introduction.client_id.as_deref().into(),
+            "user_provided_name" => self.label().into(),
+            "connected_at" => self.connected.0.into(),
+            "recv_oct_details.rate" => octets()[0].rate.into(),
+            "send_oct_details.rate" => octets()[1].rate.into(),
+            _ => return None,
+        })
     }
-    connection["client_properties"] = properties;
-    merged(
-        merged(connection, summary(member)),
-        readings([("recv_oct", received), ("send_oct", sent)]),
-    )
+
+    fn describe(&self, call: &Call) -> ConnectionInfo {
+        let Member { peer, introduction, .. } = &**self;
+        let tls = peer.tls.as_deref();
+        let [received, sent] = self.octets(call.broker().now());
+        let mut client_properties = from_table(introduction.properties.as_table());
+        if let Some(client_id) = introduction.client_id.as_deref() {
+            client_properties.insert("client_id".to_owned(), client_id.into());
+        }
+        ConnectionInfo {
+            identity: ConnectionIdentity {
+                name: self.name(),
+                node: call.node_name().clone(),
+                user: self.user.clone(),
+                vhost: self.vhost.clone(),
+            },
+            kind: "network",
+            state: match call.broker().alarm() {
+                Some(_) if peer.inbox.is_held_back() => "blocked",
+                Some(_) => "blocking",
+                None => "running",
+            },
+            protocol: self.protocol_name(),
+            auth_mechanism: introduction.mechanism,
+            host: peer.local.ip(),
+            port: peer.local.port(),
+            peer_host: peer.address.ip(),
+            peer_port: peer.address.port(),
+            ssl: tls.is_some(),
+            ssl_protocol: tls.map(|it| it.version),
+            ssl_cipher: tls.map(|it| it.cipher.clone()),
+            peer_cert_subject: peer.certificate().map(|it| it.subject.clone()),
+            peer_cert_issuer: peer.certificate().map(|it| it.issuer.clone()),
+            connected_at: self.connected.0,
+            timeout: introduction.heartbeat,
+            frame_max: introduction.frame_max,
+            channel_max: introduction.channel_max,
+            channels: self.channels().len(),
+            client_id: introduction.client_id.clone(),
+            user_provided_name: self.label().map(str::to_owned),
+            client_properties,
+            recv_oct: received.value,
+            recv_oct_details: rate(received),
+            send_oct: sent.value,
+            send_oct_details: rate(sent),
+        }
+    }
 }
 
-pub(super) fn summary(member: &Member) -> Value {
-    json!({"name": member.name(), "peer_host": member.peer.address.ip(), "peer_port": member.peer.address.port()})
+impl Item for Channel {
+    type Info = ChannelInfo;
+
+    fn name(&self) -> String {
+        channel_name(&self.member, self.number)
+    }
+
+    fn describe(&self, call: &Call) -> ChannelInfo {
+        let Self { member, number, mode, consumers } = self;
+        ChannelInfo {
+            name: self.name(),
+            number: *number,
+            vhost: member.vhost.clone(),
+            user: member.user.clone(),
+            node: call.node_name().clone(),
+            state: "running",
+            connection_details: summary(member),
+            confirm: mode.confirms,
+            transactional: mode.is_transactional,
+            prefetch_count: mode.prefetch,
+            global_prefetch_count: mode.shared_prefetch,
+            consumer_count: consumers.iter().filter(|it| it.is_supplied).count(),
+            messages_unacknowledged: consumers.iter().map(|it| it.unacknowledged).sum(),
+        }
+    }
 }
 
-fn describe_channel(call: &Call, Channel { member, number, mode, consumers }: &Channel) -> Value {
-    json!({
-        "name": channel_name(member, *number),
-        "number": number,
-        "vhost": member.vhost,
-        "user": member.user,
-        "node": call.management.machine.node_name,
-        "state": "running",
-        "connection_details": summary(member),
-        "confirm": mode.confirms,
-        "transactional": mode.is_transactional,
-        "prefetch_count": mode.prefetch,
-        "global_prefetch_count": mode.shared_prefetch,
-        "consumer_count": consumers.iter().filter(|it| it.is_supplied).count(),
-        "messages_unacknowledged": consumers.iter().map(|it| it.unacknowledged).sum::<usize>(),
-    })
-}
+impl Item for ConsumerFacts {
+    type Info = ConsumerInfo;
 
-pub(super) fn describe_consumer(call: &Call, consumer: &ConsumerFacts) -> Value {
-    let channel = consumer.member.as_ref().map_or(json!({}), |member| {
-        merged(
-            summary(member),
-            json!({
-                "name": channel_name(member, consumer.spec.channel),
-                "number": consumer.spec.channel,
-                "connection_name": member.name(),
-                "protocol": member.protocol_name(),
-                "user": member.user,
-                "node": call.management.machine.node_name,
-            }),
-        )
-    });
-    json!({
-        "consumer_tag": from_bytes(&consumer.tag),
-        "queue": {"name": consumer.queue, "vhost": consumer.vhost},
-        "channel_details": channel,
-        "ack_required": consumer.spec.acknowledges,
-        "prefetch_count": consumer.spec.prefetch,
-        "exclusive": consumer.spec.exclusive,
-        "active": !consumer.is_standby,
-        "activity_status": if consumer.is_standby { "waiting" } else { "up" },
-        "arguments": from_table(consumer.arguments.as_table()),
-        "messages_unacknowledged": consumer.unacknowledged,
-    })
+    fn describe(&self, call: &Call) -> ConsumerInfo {
+        let channel_details = match &self.member {
+            Some(member) => ConsumerChannel::Connected {
+                name: channel_name(member, self.spec.channel),
+                number: self.spec.channel,
+                connection_name: member.name(),
+                peer_host: member.peer.address.ip(),
+                peer_port: member.peer.address.port(),
+                protocol: member.protocol_name(),
+                user: member.user.clone(),
+                node: call.node_name().clone(),
+            },
+            None => ConsumerChannel::Unconnected {},
+        };
+        ConsumerInfo {
+            consumer_tag: from_bytes(&self.tag),
+            queue: QueueName { name: self.queue.clone(), vhost: self.vhost.clone() },
+            channel_details,
+            ack_required: self.spec.acknowledges,
+            prefetch_count: self.spec.prefetch,
+            exclusive: self.spec.exclusive,
+            active: !self.is_standby,
+            activity_status: if self.is_standby { "waiting" } else { "up" },
+            arguments: from_table(self.arguments.as_table()),
+            messages_unacknowledged: self.unacknowledged,
+        }
+    }
 }

@@ -1,10 +1,11 @@
 //! Queues and topics as Open MQ's tools see them, in the virtual host of its clients.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
-use ferrymq_broker::{Figure, QueueFacts, TOPIC_EXCHANGE, Tenure};
+use ferrymq_api::{DestinationInfo, DestinationKind};
+use ferrymq_broker::{Broker, Figure, QueueFacts, TOPIC_EXCHANGE, Tenure};
 use ferrymq_net::nodes::census;
-use serde_json::{Value, json};
 
 use crate::answer::{Answer, document};
 use crate::call::Call;
@@ -12,10 +13,15 @@ use crate::call::Call;
 /// How the names start of the queues that stand for Open MQ's subscriptions to a topic.
 const SUBSCRIPTIONS: [&str; 3] = ["jms-subscription-", "jms-durable-", "jms-shared-"];
 
-pub(crate) fn all(call: &Call) -> Answer {
-    let (broker, vhost) = (call.broker(), &call.broker().settings().default_vhost);
-    let queues = census::queues(broker, broker.queues(vhost)).into_iter();
-    let queues: BTreeMap<_, _> = queues.map(|(queue, _)| (queue.name.clone(), queue)).collect();
+pub(crate) async fn all(call: &Call) -> Answer<Vec<DestinationInfo>> {
+    let find = |call: &Call| Ok(call.broker().queues(&call.broker().settings().default_vhost));
+    let queues = census::queues(call.broker(), call.on_blocking_pool(find).await?).await;
+    call.on_blocking_pool(|call| document(destinations(call.broker(), queues))).await
+}
+
+fn destinations(broker: &Broker, queues: Vec<(QueueFacts, bool)>) -> Vec<DestinationInfo> {
+    let vhost = &broker.settings().default_vhost;
+    let queues: BTreeMap<_, _> = queues.into_iter().map(|(it, _)| (it.name.clone(), it)).collect();
     let bindings = broker.bindings_from(vhost, TOPIC_EXCHANGE);
     let mut bound = BTreeMap::<_, BTreeSet<_>>::new();
     for binding in bindings.iter().filter(|it| it.is_to_queue) {
@@ -24,30 +30,36 @@ pub(crate) fn all(call: &Call) -> Answer {
     let mut all = BTreeMap::new();
     for (name, queue) in &queues {
         if !SUBSCRIPTIONS.iter().any(|start| name.starts_with(start)) {
-            all.insert((name.clone(), "queue"), describe(&[queue], queue.spec.exclusive));
+            let info = describe(name, DestinationKind::Queue, &[queue], queue.spec.exclusive);
+            all.insert((name.clone(), info.kind), info);
         }
     }
     for (name, tenure) in broker.topics(vhost) {
         let subscriptions = bound.get(&*name).into_iter().flatten();
         let subscriptions: Vec<_> = subscriptions.filter_map(|it| queues.get(*it)).collect();
-        all.insert((name, "topic"), describe(&subscriptions, tenure == Tenure::Temporary));
+        let is_temporary = tenure == Tenure::Temporary;
+        let info = describe(&name, DestinationKind::Topic, &subscriptions, is_temporary);
+        all.insert((name, info.kind), info);
     }
-    let named = all.into_iter().map(|((name, kind), mut figures)| {
-        (figures["name"], figures["type"]) = (json!(name), json!(kind));
-        figures
-    });
-    document(named.collect())
+    all.into_values().collect()
 }
 
-/// The sums of a destination's queues.
-fn describe(queues: &[&QueueFacts], is_temporary: bool) -> Value {
+/// A destination's figures are the sums of its queues'.
+fn describe(
+    name: &Arc<str>,
+    kind: DestinationKind,
+    queues: &[&QueueFacts],
+    is_temporary: bool,
+) -> DestinationInfo {
     let sum = |figure: fn(&QueueFacts) -> u64| queues.iter().map(|it| figure(it)).sum::<u64>();
     let unacknowledged = sum(|it| it.figures[Figure::Unacknowledged].value);
-    json!({
-        "temporary": is_temporary,
-        "consumers": sum(|it| it.consumers.into()),
-        "messages": sum(|it| it.figures[Figure::Ready].value) + unacknowledged,
-        "unacknowledged": unacknowledged,
-        "bytes": sum(|it| it.ready_bytes + it.unacknowledged_bytes),
-    })
+    DestinationInfo {
+        name: name.clone(),
+        kind,
+        temporary: is_temporary,
+        consumers: sum(|it| it.consumers.into()),
+        messages: sum(|it| it.figures[Figure::Ready].value) + unacknowledged,
+        unacknowledged,
+        bytes: sum(|it| it.ready_bytes + it.unacknowledged_bytes),
+    }
 }

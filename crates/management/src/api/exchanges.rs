@@ -1,15 +1,19 @@
 //! Exchanges.
 
-use ferrymq_broker::{ExchangeFacts, ExchangeKind, ExchangeSpec};
+use std::sync::Arc;
+
+use ferrymq_api::{ExchangeDefinition, ExchangeInfo, ExchangeStats, Listing};
+use ferrymq_broker::{Broker, ExchangeFacts, ExchangeKind, ExchangeSpec};
 use ferrymq_net::nodes::census;
 use schemars::JsonSchema;
 use serde::Deserialize;
-use serde_json::{Value, json};
 
-use crate::answer::{Answer, Error, deleted, found, stored};
-use crate::call::{Call, short};
-use crate::json::{Fields, from_table, lenient, readings};
-use crate::listing::{named_list, narrowed};
+use super::stats::rate;
+use crate::answer::{Answer, Error, deleted, stored};
+use crate::call::Call;
+use crate::json::{Fields, from_table, lenient};
+use crate::listing::{Item, list_of, narrowed};
+use crate::names::checked_name;
 
 #[derive(Deserialize, JsonSchema)]
 pub(crate) struct Exchange {
@@ -29,7 +33,7 @@ pub(crate) struct Exchange {
 
 impl Exchange {
     pub(crate) fn into_spec(self, name: &str) -> Result<ExchangeSpec, Error> {
-        short("an exchange's name", name)?;
+        checked_name("an exchange's name", name)?;
         let Self { kind, durable, auto_delete, internal, arguments: Fields(arguments) } = self;
         Ok(ExchangeSpec {
             kind: kind.as_deref().map_or(Ok(ExchangeKind::Direct), ExchangeKind::from_name)?,
@@ -41,22 +45,22 @@ impl Exchange {
     }
 }
 
-pub(crate) fn all(call: &Call) -> Answer {
-    let mut exchanges = call.across(|broker, vhost| broker.exchanges(vhost))?;
-    census::exchanges(call.broker(), &mut exchanges);
-    named_list(call, exchanges, |(_, it)| it.name.to_string(), |(vhost, it)| describe(vhost, it))
+pub(crate) async fn all(call: &Call) -> Answer<Listing<ExchangeInfo>> {
+    let mut exchanges = call.on_blocking_pool(|call| call.across(Broker::exchanges)).await?;
+    census::exchanges(call.broker(), &mut exchanges).await;
+    list_of(call, exchanges).await
 }
 
-pub(crate) fn one(call: &Call) -> Answer {
-    let mut exchange =
-        call.across(|broker, vhost| broker.exchange(vhost, call.exchange("name")))?;
-    census::exchanges(call.broker(), &mut exchange);
-    found(exchange.first().map(|(vhost, it)| narrowed(call, describe(vhost, it))))
+pub(crate) async fn one(call: &Call) -> Answer<ExchangeInfo> {
+    let mut found = call.across(|broker, vhost| broker.exchange(vhost, call.exchange("name")))?;
+    census::exchanges(call.broker(), &mut found).await;
+    narrowed(call, found.first().ok_or_else(Error::not_found)?.describe(call))
 }
 
-pub(crate) fn put(call: &Call) -> Answer {
-    let (mut link, name) = (call.link()?, call.exchange("name"));
-    let spec = call.json::<Exchange>()?.into_spec(name)?;
+pub(crate) async fn put(call: &Call) -> Answer {
+    let mut link = call.link()?;
+    let name = call.exchange("name");
+    let spec = call.json::<Exchange>().await?.into_spec(name)?;
     link.topology(|topology| {
         let was_there = topology.check_exchange(name).is_ok();
         topology.declare_exchange(name, spec)?;
@@ -64,7 +68,7 @@ pub(crate) fn put(call: &Call) -> Answer {
     })
 }
 
-pub(crate) fn delete(call: &Call) -> Answer {
+pub(crate) async fn delete(call: &Call) -> Answer {
     let name = call.exchange("name");
     call.link()?.topology(|topology| {
         let was_there = topology.check_exchange(name).is_ok();
@@ -73,23 +77,38 @@ pub(crate) fn delete(call: &Call) -> Answer {
     })
 }
 
-/// As it is exported.
-pub(crate) fn definition(vhost: &str, ExchangeFacts { name, spec, .. }: &ExchangeFacts) -> Value {
-    json!({
-        "name": name,
-        "vhost": vhost,
-        "type": spec.kind.name(),
-        "durable": spec.durable,
-        "auto_delete": spec.auto_delete,
-        "internal": spec.internal,
-        "arguments": from_table(spec.arguments.as_table()),
-    })
+pub(crate) fn definition(vhost: &Arc<str>, exchange: &ExchangeFacts) -> ExchangeDefinition {
+    let ExchangeFacts { name, spec, .. } = exchange;
+    ExchangeDefinition {
+        name: name.clone(),
+        vhost: Some(vhost.clone()),
+        kind: spec.kind.name(),
+        durable: spec.durable,
+        auto_delete: spec.auto_delete,
+        internal: spec.internal,
+        arguments: from_table(spec.arguments.as_table()),
+    }
 }
 
-fn describe(vhost: &str, exchange: &ExchangeFacts) -> Value {
-    let mut whole = definition(vhost, exchange);
-    whole["policy"] = json!(exchange.policy.as_ref().map(|policy| &policy.name));
-    whole["message_stats"] =
-        readings([("publish_in", exchange.published), ("publish_out", exchange.routed)]);
-    whole
+/// An exchange with its virtual host.
+impl Item for (Arc<str>, ExchangeFacts) {
+    type Info = ExchangeInfo;
+
+    fn name(&self) -> String {
+        self.1.name.to_string()
+    }
+
+    fn describe(&self, _: &Call) -> ExchangeInfo {
+        let (vhost, exchange) = self;
+        ExchangeInfo {
+            definition: definition(vhost, exchange),
+            policy: exchange.policy.as_ref().map(|policy| policy.name.clone()),
+            message_stats: ExchangeStats {
+                publish_in: exchange.published.value,
+                publish_in_details: rate(exchange.published),
+                publish_out: exchange.routed.value,
+                publish_out_details: rate(exchange.routed),
+            },
+        }
+    }
 }

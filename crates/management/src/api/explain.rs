@@ -1,21 +1,20 @@
 //! Where a message would go, and why.
 
+use ferrymq_api::{ReachedQueue, RouteExplanation, RouteHop, TriedBinding};
 use ferrymq_broker::{Address, Draft, Figure, Hop, MqttPublish, Qos, Verdict, topic};
 use ferrymq_net::nodes::census;
 use schemars::JsonSchema;
 use serde::Deserialize;
-use serde_json::{Value, json};
 
 use super::bindings;
 use super::message::GivenProperties;
 use crate::answer::{Answer, Error, document};
 use crate::call::Call;
-use crate::json::merged;
 
 /// How many of the queues that are reached are described.
 const MAX_QUEUES: usize = 100;
 
-/// It has one of `exchange`, `topic` and `destination`.
+/// A question has one of `exchange`, `topic` and `destination`.
 #[derive(Deserialize, JsonSchema)]
 pub(crate) struct Question {
     exchange: Option<String>,
@@ -30,9 +29,11 @@ pub(crate) struct Question {
     properties: GivenProperties,
 }
 
-pub(crate) fn explain(call: &Call) -> Answer {
-    let (link, question, vhost) = (call.link()?, call.json::<Question>()?, call.part("vhost"));
-    let topic_exchange = call.management.node.stomp_topic_exchange();
+pub(crate) async fn explain(call: &Call) -> Answer<RouteExplanation> {
+    let link = call.link()?;
+    let question: Question = call.json().await?;
+    let vhost = call.part("vhost");
+    let topic_exchange = call.state.node.stomp_topic_exchange();
     let stomp =
         question.destination.as_deref().map(|it| ferrymq_stomp::route_of(it, topic_exchange));
     let stomp = stomp.transpose().map_err(Error::bad_request)?;
@@ -43,25 +44,28 @@ pub(crate) fn explain(call: &Call) -> Answer {
         (None, None, Some(route)) => by_key(&route.exchange, &route.key),
         _ => return Err(Error::bad_request("give one of exchange, topic and destination")),
     };
-    let (properties, is_untyped) = (&question.properties.encode()?, question.exchange.is_none());
+    let properties = &question.properties.encode()?;
+    let is_untyped = question.exchange.is_none();
     let explanation =
         link.explain(&Draft { address, properties, is_untyped, jms: &[], body: &[] })?;
 
     let queues = explanation.queues.iter().filter_map(|name| call.broker().queue(vhost, name));
-    let queues =
-        census::queues(call.broker(), queues.take(MAX_QUEUES)).into_iter().map(|(queue, _)| {
-            let ready = queue.figures[Figure::Ready].value;
-            json!({"name": queue.name, "consumers": queue.consumers, "messages_ready": ready})
-        });
-    document(json!({
-        "exchange": explanation.exchange,
-        "routing_key": explanation.key,
-        "refusal": explanation.refusal.as_ref().map(|it| &it.detail),
-        "hops": explanation.hops.iter().map(|hop| describe(vhost, hop)).collect::<Value>(),
-        "queues": queues.collect::<Value>(),
-        "queue_count": explanation.queues.len(),
-        "declares_queue": explanation.queues.is_empty() && stomp.as_ref().is_some_and(|it| it.declares),
-    }))
+    let queues: Vec<_> = queues.take(MAX_QUEUES).collect();
+    let queues = census::queues(call.broker(), queues).await;
+    let queues = queues.into_iter().map(|(queue, _)| ReachedQueue {
+        consumers: queue.consumers,
+        messages_ready: queue.figures[Figure::Ready].value,
+        name: queue.name,
+    });
+    document(RouteExplanation {
+        exchange: explanation.exchange,
+        routing_key: explanation.key,
+        refusal: explanation.refusal.map(|it| it.detail.into()),
+        hops: explanation.hops.iter().map(|hop| describe(vhost, hop)).collect(),
+        queues: queues.collect(),
+        queue_count: explanation.queues.len(),
+        declares_queue: explanation.queues.is_empty() && stomp.is_some_and(|it| it.declares),
+    })
 }
 
 fn by_key<'a>(exchange: &'a str, key: &'a str) -> Address<'a> {
@@ -75,7 +79,7 @@ fn by_topic(topic: &str) -> Result<Address<'_>, Error> {
     Ok(Address::Mqtt(MqttPublish { topic, qos: Qos::AtMostOnce, retain: false, properties: &[] }))
 }
 
-fn describe(vhost: &str, hop: &Hop) -> Value {
+fn describe(vhost: &str, hop: &Hop) -> RouteHop {
     let bindings = hop.bindings.iter().map(|(binding, verdict)| {
         let verdict = match verdict {
             Verdict::Followed => "followed",
@@ -83,14 +87,14 @@ fn describe(vhost: &str, hop: &Hop) -> Value {
             Verdict::Withheld => "withheld",
             Verdict::Unmatched => "unmatched",
         };
-        merged(bindings::definition(vhost, binding), json!({"verdict": verdict}))
+        TriedBinding { definition: bindings::definition(vhost, binding), verdict }
     });
-    json!({
-        "exchange": hop.exchange,
-        "type": hop.routes_as.name(),
-        "delay": hop.delay.map(|it| it.as_millis() as u64),
-        "alternate": hop.alternate,
-        "bindings": bindings.collect::<Value>(),
-        "binding_count": hop.binding_count,
-    })
+    RouteHop {
+        exchange: hop.exchange.clone(),
+        kind: hop.routes_as.name(),
+        delay: hop.delay.map(|it| it.as_millis() as u64),
+        alternate: hop.alternate.clone(),
+        bindings: bindings.collect(),
+        binding_count: hop.binding_count,
+    }
 }

@@ -2,75 +2,72 @@
 
 use std::time::Duration;
 
+use ferrymq_api::Health;
 use ferrymq_broker::{Address, ConsumerSpec, Draft, Properties, QueueSpec, Role};
 use hyper::StatusCode;
-use serde_json::json;
 
 use super::messages::fetch;
-use crate::answer::{Answer, Error, JSON, document, respond};
+use crate::answer::{Answer, Error, Typed, document, respond_json};
 use crate::call::Call;
-use crate::machine::MEMORY_CAUSE;
 use crate::wait;
 
-const SYNC_TIME: Duration = Duration::from_secs(5);
+const SYNC_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Every question of readiness comes down to whether the journal gets synced.
-pub(crate) fn in_service(call: &Call) -> Answer {
-    let outcome = wait::quorum(call.broker()).and_then(|()| wait::synced(call.broker(), SYNC_TIME));
-    verdict(outcome.err().map(|error| error.reason))
+pub(crate) async fn in_service(call: &Call) -> Answer<Health> {
+    if let Err(error) = wait::check_quorum(call.broker()) {
+        return verdict(Some(error.reason));
+    }
+    verdict(wait::synced(call.broker(), SYNC_TIMEOUT).await.err().map(|error| error.reason))
 }
 
-pub(crate) fn alarms(call: &Call) -> Answer {
-    let resources = call.management.resources();
-    let memory = resources.has_memory_alarm().then(|| MEMORY_CAUSE.to_owned());
-    let disk = if call.has_role(Role::Monitoring) {
-        call.management.machine.disk_alarm_cause(&resources)
-    } else {
-        resources.disk_shortage().map(|(_, shortage)| shortage)
-    };
+pub(crate) async fn alarms(call: &Call) -> Answer<Health> {
+    let resources = call.on_blocking_pool(|call| Ok(call.state.node.resources())).await?;
+    let sees_all = call.has_role(Role::Monitoring);
+    let disk = resources.disk_alarm.map(|it| if sees_all { it.cause } else { it.shortage });
     let unmeasured = resources.disk_free.err().map(|it| format!("cannot measure the disk: {it}"));
-    let reasons: Vec<_> = [memory, unmeasured, disk].into_iter().flatten().collect();
+    let reasons: Vec<_> =
+        [resources.memory_alarm, unmeasured, disk].into_iter().flatten().collect();
     let place = call.broker().cluster().map(|it| format!("on {}, ", it.name())).unwrap_or_default();
     verdict((!reasons.is_empty()).then(|| format!("{place}{}", reasons.join("; "))))
 }
 
-pub(crate) fn everything(call: &Call) -> Answer {
-    let response = alarms(call)?;
-    if response.status().is_success() { in_service(call) } else { Ok(response) }
+pub(crate) async fn everything(call: &Call) -> Answer<Health> {
+    let answer = alarms(call).await?;
+    if answer.response.status().is_success() { in_service(call).await } else { Ok(answer) }
 }
 
-pub(crate) fn port_listener(call: &Call) -> Answer {
+pub(crate) async fn port_listener(call: &Call) -> Answer<Health> {
     let port: u16 =
         call.part("port").parse().map_err(|_| Error::bad_request("that is not a port"))?;
-    let is_open = call.management.node.listeners().iter().any(|it| it.address.port() == port);
+    let is_open = call.state.node.listeners().iter().any(|it| it.address.port() == port);
     verdict((!is_open).then(|| format!("nothing listens on port {port}")))
 }
 
-pub(crate) fn protocol_listener(call: &Call) -> Answer {
-    let listeners = call.management.node.listeners();
+pub(crate) async fn protocol_listener(call: &Call) -> Answer<Health> {
+    let listeners = call.state.node.listeners();
     let is_missing = |asked: &&str| listeners.iter().all(|it| it.protocol != protocol(asked));
     let asked = call.part("protocols").to_lowercase();
     verdict(asked.split(',').find(is_missing).map(|asked| format!("nothing listens for {asked}")))
 }
 
 /// Sends a message through a queue of its own.
-pub(crate) fn aliveness(call: &Call) -> Answer {
-    if let Err(error) = wait::quorum(call.broker()) {
+pub(crate) async fn aliveness(call: &Call) -> Answer<Health> {
+    if let Err(error) = wait::check_quorum(call.broker()) {
         return verdict(Some(error.reason));
     }
-    let (mut link, spec) = (call.link()?, QueueSpec { exclusive: true, ..QueueSpec::default() });
+    let mut link = call.link()?;
+    let spec = QueueSpec { exclusive: true, ..QueueSpec::default() };
     let name = format!("aliveness-test-{}", call.broker().unique_name());
     link.topology(|topology| topology.declare_queue(&name, spec))?;
-    let (address, properties) =
-        (Address::Exchange { name: b"", key: name.as_bytes() }, Properties::default().to_vec());
     link.publish(&Draft {
-        address,
-        properties: &properties,
+        address: Address::Exchange { name: b"", key: name.as_bytes() },
+        properties: &Properties::default().to_vec(),
         is_untyped: false,
         jms: &[],
         body: b"alive",
     })?;
-    let fetched = fetch(call, &mut link, &name, ConsumerSpec::default())?;
+    let fetched = fetch(call, &mut link, &name, ConsumerSpec::default()).await?;
     verdict(fetched.is_none().then(|| "the test message did not arrive".to_owned()))
 }
 
@@ -92,11 +89,7 @@ fn protocol(name: &str) -> &str {
     }
 }
 
-fn verdict(failure: Option<String>) -> Answer {
-    let Some(reason) = failure else { return document(json!({"status": "ok"})) };
-    Ok(respond(
-        StatusCode::SERVICE_UNAVAILABLE,
-        JSON,
-        json!({"status": "failed", "reason": reason}).to_string(),
-    ))
+fn verdict(failure: Option<String>) -> Answer<Health> {
+    let Some(reason) = failure else { return document(Health::Ok) };
+    Ok(Typed::new(respond_json(StatusCode::SERVICE_UNAVAILABLE, &Health::Failed { reason })))
 }

@@ -1,14 +1,14 @@
 //! Limits of virtual hosts and of users.
 
+use ferrymq_api::{LimitValues, Limits, Listing, UserLimits, VhostLimits};
 use ferrymq_broker::{Administration, Broker, Refusal, RefusalKind, Table, User, VhostSpec};
 use schemars::JsonSchema;
 use serde::Deserialize;
-use serde_json::{Map, Value, json};
 
 use crate::answer::{Answer, Error, done};
 use crate::call::Call;
 use crate::json::lenient;
-use crate::listing::list;
+use crate::listing::{Item, list};
 
 #[derive(Deserialize, JsonSchema)]
 pub(crate) struct LimitValue {
@@ -20,9 +20,8 @@ pub(crate) struct LimitValue {
 pub(crate) trait Limited: Clone {
     fn limits(&mut self) -> [(&'static str, &mut Option<u32>); 2];
 
-    fn describe_limits(&self) -> Map<String, Value> {
-        let set =
-            |(name, limit): (&str, &mut Option<u32>)| Some((name.to_owned(), (*limit)?.into()));
+    fn describe_limits(&self) -> Limits {
+        let set = |(name, limit): (&str, &mut Option<u32>)| Some((name.to_owned(), (*limit)?));
         self.clone().limits().into_iter().filter_map(set).collect()
     }
 
@@ -62,32 +61,61 @@ impl Limited for VhostSpec {
     }
 }
 
-pub(crate) fn of_vhosts(call: &Call) -> Answer {
-    let limits =
-        |broker: &Broker, vhost: &str| broker.vhost(vhost).map(|it| it.spec.describe_limits());
-    let limits = call.across(|broker, vhost| limits(broker, vhost).filter(|it| !it.is_empty()))?;
-    list(call, limits, |(vhost, limits)| json!({"vhost": vhost, "value": limits}))
+impl Item for VhostLimits {
+    type Info = Self;
+
+    fn describe(&self, _: &Call) -> Self {
+        self.clone()
+    }
 }
 
-pub(crate) fn of_users(call: &Call) -> Answer {
-    let mut users = match call.part_if_any("user") {
+impl Item for UserLimits {
+    type Info = Self;
+
+    fn describe(&self, _: &Call) -> Self {
+        self.clone()
+    }
+}
+
+pub(crate) async fn of_vhosts(call: &Call) -> Answer<Listing<VhostLimits>> {
+    list(call, vhost_limits).await
+}
+
+/// A virtual host that has no limits is left out.
+pub(super) fn vhost_limits(call: &Call) -> Result<Vec<VhostLimits>, Error> {
+    let all = call.across(Broker::vhost)?.into_iter().map(|(vhost, it)| VhostLimits {
+        vhost,
+        limits: LimitValues { value: it.spec.describe_limits() },
+    });
+    Ok(all.filter(|it| !it.limits.value.is_empty()).collect())
+}
+
+pub(crate) async fn of_users(call: &Call) -> Answer<Listing<UserLimits>> {
+    list(call, user_limits).await
+}
+
+fn user_limits(call: &Call) -> Result<Vec<UserLimits>, Error> {
+    let users = match call.part_if_any("user") {
         Some(name) => vec![(name.into(), call.broker().user(name).ok_or_else(Error::not_found)?)],
         None => call.broker().users(),
     };
-    users.retain(|(_, user)| !user.describe_limits().is_empty());
-    list(call, users, |(name, user)| json!({"user": name, "value": user.describe_limits()}))
+    let all = users
+        .into_iter()
+        .map(|(user, it)| UserLimits { user, limits: LimitValues { value: it.describe_limits() } });
+    Ok(all.filter(|it| !it.limits.value.is_empty()).collect())
 }
 
-pub(crate) fn set(call: &Call) -> Answer {
-    change(call, call.json::<LimitValue>()?.value)
+pub(crate) async fn set(call: &Call) -> Answer {
+    let LimitValue { value } = call.json().await?;
+    change(call, value).await
 }
 
-pub(crate) fn clear(call: &Call) -> Answer {
-    change(call, -1)
+pub(crate) async fn clear(call: &Call) -> Answer {
+    change(call, -1).await
 }
 
-pub(crate) fn change_vhost(
-    admin: &Administration,
+pub(crate) async fn change_vhost(
+    admin: &Administration<'_>,
     vhost: &str,
     change: impl FnOnce(&mut VhostSpec) -> Result<(), Refusal>,
 ) -> Result<(), Error> {
@@ -95,14 +123,13 @@ pub(crate) fn change_vhost(
     Ok(())
 }
 
-fn change(call: &Call, value: i64) -> Answer {
-    let (admin, name) = (call.administer()?, call.part("name"));
-    match call.part_if_any("user") {
-        Some(user) => {
-            _ = admin
-                .put_user(user, |current| changed(current, user, |it| it.set_limit(name, value)))?
-        }
-        None => change_vhost(&admin, call.part("vhost"), |spec| spec.set_limit(name, value))?,
+async fn change(call: &Call, value: i64) -> Answer {
+    let admin = call.administer()?;
+    let name = call.part("name");
+    if let Some(user) = call.part_if_any("user") {
+        admin.put_user(user, |current| changed(current, user, |it| it.set_limit(name, value)))?;
+    } else {
+        change_vhost(&admin, call.part("vhost"), |spec| spec.set_limit(name, value)).await?;
     }
     done()
 }

@@ -1,14 +1,16 @@
 //! A message in JSON, both ways.
 
 use base64::prelude::*;
+use ferrymq_api::{
+    MessageContent, MessageInfo, MessageProperties, MessageSummary, PayloadEncoding,
+};
 use ferrymq_broker::{Message, Properties};
 use schemars::JsonSchema;
 use serde::Deserialize;
-use serde_json::{Map, Value, json};
 
 use crate::answer::Error;
-use crate::call::short;
 use crate::json::{Fields, from_bytes, from_table, lenient};
+use crate::names::checked_name;
 
 /// How a body is shown.
 #[derive(Clone, Copy, Default, PartialEq, Deserialize, JsonSchema)]
@@ -61,7 +63,7 @@ pub(crate) struct GivenProperties {
 impl GivenProperties {
     pub(super) fn encode(&self) -> Result<Vec<u8>, Error> {
         fn text(value: &Option<String>) -> Result<Option<&[u8]>, Error> {
-            value.as_deref().map(|it| short("a property", it).map(str::as_bytes)).transpose()
+            value.as_deref().map(|it| checked_name("a property", it).map(str::as_bytes)).transpose()
         }
         let expiration = self.expiration.map(|millis| millis.to_string());
         let properties = Properties {
@@ -84,49 +86,56 @@ impl GivenProperties {
     }
 }
 
-/// With no more of its body than `truncate` bytes.
-pub(super) fn describe(message: &Message, encoding: Encoding, truncate: Option<usize>) -> Value {
-    let (body, len) = (message.body(), truncate.unwrap_or(usize::MAX));
-    let (payload, encoding) = match str::from_utf8(body) {
+/// The payload has no more of the body than `truncate` bytes.
+pub(super) fn content(
+    message: &Message,
+    encoding: Encoding,
+    truncate: Option<usize>,
+) -> MessageContent {
+    let body = message.body();
+    let len = truncate.unwrap_or(usize::MAX).min(body.len());
+    let (payload, payload_encoding) = match str::from_utf8(body) {
         Ok(text) if encoding != Encoding::Base64 => {
-            (text[..text.floor_char_boundary(len)].to_owned(), "string")
+            (text[..text.floor_char_boundary(len)].to_owned(), PayloadEncoding::String)
         }
-        _ => (BASE64_STANDARD.encode(&body[..len.min(body.len())]), "base64"),
+        _ => (BASE64_STANDARD.encode(&body[..len]), PayloadEncoding::Base64),
     };
-    json!({
-        "exchange": from_bytes(message.exchange()),
-        "routing_key": from_bytes(message.routing_key()),
-        "properties": describe_properties(&message.properties()),
-        "payload": payload,
-        "payload_bytes": body.len(),
-        "payload_encoding": encoding,
-    })
+    MessageContent {
+        exchange: from_bytes(message.exchange()),
+        routing_key: from_bytes(message.routing_key()),
+        payload,
+        payload_bytes: body.len(),
+        payload_encoding,
+    }
 }
 
-/// The same, with what RabbitMQ's API does not tell.
-pub(super) fn describe_fully(message: &Message, truncate: Option<usize>) -> Value {
-    let mut whole = describe(message, Encoding::Auto, truncate);
-    whole["topic"] = message.topic().into();
-    whole["published_at"] = message.published().0.into();
-    whole
+pub(super) fn describe(message: &Message, truncate: Option<usize>) -> MessageInfo {
+    MessageInfo {
+        summary: MessageSummary {
+            content: content(message, Encoding::Auto, truncate),
+            topic: message.topic().into_owned(),
+        },
+        properties: properties(message),
+        published_at: message.published().0,
+    }
 }
 
-fn describe_properties(it: &Properties) -> Map<String, Value> {
-    let fields = [
-        ("content_type", it.content_type.map(from_bytes)),
-        ("content_encoding", it.content_encoding.map(from_bytes)),
-        ("headers", it.headers.map(from_table)),
-        ("delivery_mode", it.delivery_mode.map(Value::from)),
-        ("priority", it.priority.map(Value::from)),
-        ("correlation_id", it.correlation_id.map(from_bytes)),
-        ("reply_to", it.reply_to.map(from_bytes)),
-        ("expiration", it.expiration.map(from_bytes)),
-        ("message_id", it.message_id.map(from_bytes)),
-        ("timestamp", it.timestamp.map(Value::from)),
-        ("type", it.kind.map(from_bytes)),
-        ("user_id", it.user_id.map(from_bytes)),
-        ("app_id", it.app_id.map(from_bytes)),
-        ("cluster_id", it.cluster_id.map(from_bytes)),
-    ];
-    fields.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?))).collect()
+pub(super) fn properties(message: &Message) -> MessageProperties {
+    let it = message.properties();
+    MessageProperties {
+        content_type: it.content_type.map(from_bytes),
+        content_encoding: it.content_encoding.map(from_bytes),
+        headers: it.headers.map(from_table),
+        delivery_mode: it.delivery_mode,
+        priority: it.priority,
+        correlation_id: it.correlation_id.map(from_bytes),
+        reply_to: it.reply_to.map(from_bytes),
+        expiration: it.expiration.map(from_bytes),
+        message_id: it.message_id.map(from_bytes),
+        timestamp: it.timestamp,
+        kind: it.kind.map(from_bytes),
+        user_id: it.user_id.map(from_bytes),
+        app_id: it.app_id.map(from_bytes),
+        cluster_id: it.cluster_id.map(from_bytes),
+    }
 }

@@ -1,7 +1,6 @@
 //! Publishing, getting, peeking, and sending dead letters back.
 
-use std::sync::mpsc;
-
+use ferrymq_api::{FetchedMessage, PeekedMessage, Published, Replayed};
 use ferrymq_broker::{
     Address, ConsumerId, ConsumerSpec, Delivery, Draft, Figure, Link, Message, Outcome,
     RefusalKind, Routing, Supply,
@@ -9,13 +8,15 @@ use ferrymq_broker::{
 use ferrymq_net::nodes::census;
 use schemars::JsonSchema;
 use serde::Deserialize;
-use serde_json::{Value, json};
+use tokio::sync::oneshot;
+use tokio::task::coop::consume_budget;
+use tokio::time::timeout;
 
-use super::message::{Encoding, GivenProperties, describe, describe_fully};
+use super::message::{self, Encoding, GivenProperties};
 use crate::answer::{Answer, Error, document};
 use crate::call::Call;
-use crate::json::{lenient, merged};
-use crate::wait::{self, PATIENCE, too_slow};
+use crate::json::lenient;
+use crate::wait::{self, DISK_TIMEOUT, too_slow};
 
 /// A peek takes no further message once it holds this much. Each counts as 1 KiB more than it is.
 const MAX_HELD_BYTES: usize = 64 << 20;
@@ -85,24 +86,26 @@ impl Held {
     }
 
     /// Returns false if the queue has no more, or the request holds enough.
-    fn take(&mut self, call: &Call) -> Result<bool, Error> {
+    async fn take(&mut self, call: &Call) -> Result<bool, Error> {
         if self.link.is_overdrawn() {
             return Ok(false);
         }
         let spec = ConsumerSpec { acknowledges: true, ..ConsumerSpec::default() };
-        let Some(fetched) = fetch(call, &mut self.link, call.part("name"), spec)? else {
+        let Some(fetched) = fetch(call, &mut self.link, call.part("name"), spec).await? else {
             return Ok(false);
         };
         self.messages.push(fetched);
         Ok(true)
     }
 
-    fn settle_from(&mut self, first: usize, outcome: Outcome) {
+    /// Returns the messages that it has settled.
+    fn settle_from(&mut self, first: usize, outcome: Outcome) -> Vec<Fetched> {
         let settled = self.messages.split_off(first);
         for Fetched { consumer, serial, .. } in &settled {
             self.link.settle(*consumer, *serial..serial + 1, outcome);
         }
         self.link.release_all(settled.iter().map(|it| it.consumer).collect());
+        settled
     }
 }
 
@@ -116,7 +119,7 @@ fn weight(message: &Message) -> usize {
     message.body().len() + message.encoded_properties().len() + 1024
 }
 
-pub(super) fn fetch(
+pub(super) async fn fetch(
     call: &Call,
     link: &mut Link,
     queue: &str,
@@ -124,99 +127,117 @@ pub(super) fn fetch(
 ) -> Result<Option<Fetched>, Error> {
     let consumer = link.get(queue, spec)?;
     let answer = || Some(link.collect(consumer, 1)).filter(|it| it.supply != Supply::Open);
-    let mut collected = wait::until(&call.inbox, answer)?;
-    let (serial, ready) = (collected.first_serial, collected.ready);
+    let mut collected = wait::until(&call.inbox, answer).await?;
+    let serial = collected.first_serial;
+    let ready = collected.ready;
     Ok(collected.deliveries.pop().map(|delivery| Fetched { consumer, serial, delivery, ready }))
 }
 
-pub(crate) fn publish(call: &Call) -> Answer {
-    let (mut link, request) = (call.publishing_link()?, call.json::<Publish>()?);
+pub(crate) async fn publish(call: &Call) -> Answer<Published> {
+    let mut link = call.publishing_link()?;
+    let Publish { routing_key, payload, payload_encoding, properties } = call.json().await?;
+    let properties = properties.encode()?;
+    let body = call.on_blocking_pool(move |_| payload_encoding.decode(payload)).await?;
     let routing = link.publish(&Draft {
         address: Address::Exchange {
             name: call.exchange("name").as_bytes(),
-            key: request.routing_key.as_bytes(),
+            key: routing_key.as_bytes(),
         },
-        properties: &request.properties.encode()?,
+        properties: &properties,
         is_untyped: false,
         jms: &[],
-        body: &request.payload_encoding.decode(request.payload)?,
+        body: &body,
     })?;
     if routing == Routing::Refused {
         return Err(Error::bad_request("a queue that is full refused the message"));
     }
-    document(json!({"routed": routing == Routing::Routed}))
+    document(Published { routed: routing == Routing::Routed })
 }
 
-pub(crate) fn get(call: &Call) -> Answer {
-    let (mut held, request) = (Held::new(call)?, call.json::<Get>()?);
-    while held.messages.len() < request.count && held.take(call)? {}
-    let messages = held.messages.iter().map(|Fetched { delivery, ready, .. }| {
-        let place = json!({"redelivered": delivery.is_redelivered(), "message_count": ready});
-        merged(describe(&delivery.message, request.encoding, request.truncate), place)
-    });
-    let messages: Value = messages.collect();
-    held.settle_from(
-        0,
-        match request.ackmode {
-            AckMode::AckRequeueFalse => Outcome::Acknowledge,
-            AckMode::RejectRequeueFalse => Outcome::Reject,
-            AckMode::AckRequeueTrue | AckMode::RejectRequeueTrue => Outcome::Requeue,
-        },
-    );
-    document(messages)
+pub(crate) async fn get(call: &Call) -> Answer<Vec<FetchedMessage>> {
+    let mut held = Held::new(call)?;
+    let Get { count, ackmode, encoding, truncate } = call.json().await?;
+    while held.messages.len() < count && held.take(call).await? {}
+    let outcome = match ackmode {
+        AckMode::AckRequeueFalse => Outcome::Acknowledge,
+        AckMode::RejectRequeueFalse => Outcome::Reject,
+        AckMode::AckRequeueTrue | AckMode::RejectRequeueTrue => Outcome::Requeue,
+    };
+    let fetched = held.settle_from(0, outcome);
+    drop(held);
+    let describe = move |Fetched { delivery, ready, .. }| FetchedMessage {
+        content: message::content(&delivery.message, encoding, truncate),
+        properties: message::properties(&delivery.message),
+        redelivered: delivery.is_redelivered(),
+        message_count: ready,
+    };
+    call.on_blocking_pool(move |_| document(fetched.into_iter().map(describe).collect())).await
 }
 
-pub(crate) fn peek(call: &Call) -> Answer {
-    let (count, truncate) =
-        (call.number("count")?.unwrap_or(DEFAULT_PEEK), call.number("truncate")?);
+pub(crate) async fn peek(call: &Call) -> Answer<Vec<PeekedMessage>> {
+    let count = call.number("count")?.unwrap_or(DEFAULT_PEEK);
+    let truncate = call.number("truncate")?;
     let mut to_skip: usize = call.number("skip")?.unwrap_or(0);
-    let (mut place, mut shown, mut bytes) =
-        (Some(call.link()?.peek(call.part("name"))?), Vec::new(), 0);
-    while let Some(peek) = place.take_if(|_| shown.len() < count && bytes < MAX_HELD_BYTES) {
-        let (done, answer) = mpsc::channel();
+    let mut next = Some(call.link()?.peek(call.part("name"))?);
+    let mut shown = Vec::new();
+    let mut bytes = 0;
+    while let Some(peek) = next.take_if(|_| shown.len() < count && bytes < MAX_HELD_BYTES) {
+        consume_budget().await;
+        let (done, answer) = oneshot::channel();
         peek.read(move |page, rest| _ = done.send((page, rest)));
-        let (page, rest) = answer.recv_timeout(PATIENCE).map_err(|_| too_slow(PATIENCE))?;
-        for delivery in page.iter().skip(to_skip).take(count - shown.len()) {
+        let Ok(Ok((page, rest))) = timeout(DISK_TIMEOUT, answer).await else {
+            return Err(too_slow(DISK_TIMEOUT));
+        };
+        let skipped = to_skip.min(page.len());
+        for delivery in page.into_iter().skip(skipped).take(count - shown.len()) {
             bytes += weight(&delivery.message);
-            let redelivered = json!({"redelivered": delivery.is_redelivered()});
-            shown.push(merged(describe_fully(&delivery.message, truncate), redelivered));
+            shown.push(delivery);
             if bytes >= MAX_HELD_BYTES {
                 break;
             }
         }
-        (to_skip, place) = (to_skip.saturating_sub(page.len()), rest);
+        to_skip -= skipped;
+        next = rest;
     }
-    document(shown.into())
+    let describe = move |delivery: Delivery| PeekedMessage {
+        message: message::describe(&delivery.message, truncate),
+        redelivered: delivery.is_redelivered(),
+    };
+    call.on_blocking_pool(move |_| document(shown.into_iter().map(describe).collect())).await
 }
 
 /// Goes through no more than the queue holds at the start, since a letter may die again at once.
-pub(crate) fn replay(call: &Call) -> Answer {
-    let (mut held, request) = (Held::new(call)?, call.json::<Replay>()?);
+pub(crate) async fn replay(call: &Call) -> Answer<Replayed> {
+    let mut held = Held::new(call)?;
+    let Replay { count, skip } = call.json().await?;
     held.link.peek(call.part("name"))?;
     let queue = call.broker().queue(call.part("vhost"), call.part("name"));
-    let ready = match census::queues(call.broker(), queue).pop() {
+    let ready = match census::queues(call.broker(), queue).await.pop() {
         Some((_, false)) => return Err(Error::unavailable("the queue is down")),
         queue => queue.map_or(0, |(queue, _)| queue.figures[Figure::Ready].value),
     };
-    let (mut replayed, mut left, mut cause) = (0, 0, None);
-    for index in 0..ready.min(request.skip.saturating_add(request.count.unwrap_or(u64::MAX))) {
-        if !held.take(call)? {
+    let mut report = Replayed { replayed: 0, left: 0, reason: None };
+    for index in 0..ready.min(skip.saturating_add(count.unwrap_or(u64::MAX))) {
+        if !held.take(call).await? {
             break;
         }
+        if index < skip {
+            continue;
+        }
         let last = held.messages.len() - 1;
-        match (index >= request.skip)
-            .then(|| held.link.send_back(&held.messages[last].delivery.message))
-        {
-            None => {}
-            Some(Ok(())) => {
+        match held.link.send_back(&held.messages[last].delivery.message) {
+            Ok(()) => {
                 held.settle_from(last, Outcome::Acknowledge);
-                replayed += 1;
+                report.replayed += 1;
             }
-            Some(Err(refusal)) if refusal.kind == RefusalKind::AccessRefused => {
+            Err(refusal) if refusal.kind == RefusalKind::AccessRefused => {
                 return Err(refusal.into());
             }
-            Some(Err(refusal)) => (left, cause) = (left + 1, cause.or(Some(refusal.detail))),
+            Err(refusal) => {
+                report.left += 1;
+                report.reason.get_or_insert(refusal.detail.into());
+            }
         }
     }
-    document(json!({"replayed": replayed, "left": left, "reason": cause}))
+    document(report)
 }

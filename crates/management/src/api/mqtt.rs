@@ -1,77 +1,67 @@
 //! MQTT sessions and retained messages.
 
+use ferrymq_api::{Listing, MqttSessionInfo, MqttSubscription, RetainedMessage};
 use ferrymq_broker::session::SessionFacts;
-use ferrymq_broker::{Figure, Figures, Message, QueueFacts, topic};
+use ferrymq_broker::{Broker, Figure, Figures, Message, QueueFacts, topic};
 use ferrymq_net::nodes::census;
-use serde_json::{Value, json};
+use serde_json::Value;
 
-use super::message::describe_fully;
-use super::{connections, stats};
+use super::{connections, message, stats};
 use crate::answer::{Answer, Error, deleted, found};
 use crate::call::Call;
-use crate::listing::{counted_list, long_list, narrowed};
+use crate::listing::{Item, WithQueues, list, list_with_census, narrowed};
 
 /// Unless the query says otherwise, a list shows no more of each body.
 const DEFAULT_TRUNCATE: usize = 4096;
 
-/// In a cluster its queues may run on another node.
+/// In a cluster a session's queues may run on another node.
 struct Session {
     facts: SessionFacts,
     queues: Vec<(QueueFacts, bool)>,
 }
 
-pub(crate) fn sessions(call: &Call) -> Answer {
-    let sessions = call.across(|broker, vhost| broker.mqtt_sessions(vhost))?;
-    counted_list(
-        call,
-        sessions.into_iter().map(|(_, facts)| Session { facts, queues: Vec::new() }).collect(),
-        |sessions| find_queues(call, sessions),
-        |it| it.facts.client_id.to_string(),
-        &[],
-        |it, column| match column {
-            "vhost" => Some(json!(it.facts.vhost)),
-            "connected" => Some(it.facts.member.is_some().into()),
-            "messages_in_flight" => Some(it.facts.in_flight.into()),
-            "messages_ready" => Some(backlog(it)[Figure::Ready].value.into()),
-            _ => None,
-        },
-        |it| describe_session(call, it),
-    )
+struct Retained {
+    message: Message,
+    truncate: Option<usize>,
 }
 
-pub(crate) fn session(call: &Call) -> Answer {
+pub(crate) async fn sessions(call: &Call) -> Answer<Listing<MqttSessionInfo>> {
+    list_with_census(call, |call| {
+        let sessions = call.across(|broker, vhost| broker.mqtt_sessions(vhost))?;
+        Ok(sessions.into_iter().map(|(_, facts)| Session { facts, queues: Vec::new() }).collect())
+    })
+    .await
+}
+
+pub(crate) async fn session(call: &Call) -> Answer<MqttSessionInfo> {
     let facts = call.broker().mqtt_session(call.vhost()?, call.part("client_id"));
-    let mut session = facts.map(|facts| Session { facts, queues: Vec::new() });
-    find_queues(call, session.iter_mut().collect());
-    found(session.map(|session| narrowed(call, describe_session(call, &session))))
+    let facts = facts.ok_or_else(Error::not_found)?;
+    let queues = census::queues(call.broker(), queues_of(call.broker(), &facts)).await;
+    narrowed(call, Session { facts, queues }.describe(call))
 }
 
-pub(crate) fn end_session(call: &Call) -> Answer {
+pub(crate) async fn end_session(call: &Call) -> Answer {
     deleted(call.link()?.end_mqtt_session(call.part("client_id"))?)
 }
 
-pub(crate) fn retained(call: &Call) -> Answer {
+pub(crate) async fn retained(call: &Call) -> Answer<Listing<RetainedMessage>> {
     let truncate = call.number("truncate")?.or(Some(DEFAULT_TRUNCATE));
-    let messages = scan(call, call.option("filter"))?;
-    long_list(
-        call,
-        messages,
-        |it| it.topic().into_owned(),
-        &[],
-        |it, column| match column {
-            "payload_bytes" => Some(it.body().len().into()),
-            "published_at" => Some(it.published().0.into()),
-            _ => None,
-        },
-        |it| describe_retained(it, truncate),
-    )
+    list(call, move |call| {
+        let messages = scan(call, call.option("filter"))?;
+        Ok(messages.into_iter().map(|message| Retained { message, truncate }).collect())
+    })
+    .await
 }
 
-pub(crate) fn one_retained(call: &Call) -> Answer {
-    found(scan(call, Some(exact_topic(call)?))?.first().map(|it| describe_retained(it, None)))
+pub(crate) async fn one_retained(call: &Call) -> Answer<RetainedMessage> {
+    call.on_blocking_pool(|call| {
+        let message = scan(call, Some(exact_topic(call)?))?.into_iter().next();
+        found(message.map(|message| Retained { message, truncate: None }.describe(call)))
+    })
+    .await
 }
 
-pub(crate) fn clear_retained(call: &Call) -> Answer {
+pub(crate) async fn clear_retained(call: &Call) -> Answer {
     deleted(call.link()?.forget_retained(exact_topic(call)?)?)
 }
 
@@ -85,7 +75,8 @@ fn scan(call: &Call, filter: Option<&str>) -> Result<Vec<Message>, Error> {
     if let Some(filter) = filter.filter(|it| !topic::is_valid_filter(it)) {
         return Err(Error::bad_request(format_args!("'{filter}' is not a topic filter")));
     }
-    let (link, mut messages) = (call.link()?, Vec::new());
+    let link = call.link()?;
+    let mut messages = Vec::new();
     let mut scan = link.scan_topics(filter)?;
     while let Some(scan) = scan.as_mut().filter(|scan| !scan.is_finished()) {
         messages.extend(link.next_retained(scan, usize::MAX));
@@ -93,53 +84,93 @@ fn scan(call: &Call, filter: Option<&str>) -> Result<Vec<Message>, Error> {
     Ok(messages)
 }
 
-fn describe_retained(message: &Message, truncate: Option<usize>) -> Value {
-    let mut whole = describe_fully(message, truncate);
-    whole["qos"] = (message.qos() as u8).into();
-    whole["expires_at"] = json!(message.expires().map(|it| it.0));
-    whole
-}
+impl Item for Retained {
+    type Info = RetainedMessage;
 
-fn find_queues(call: &Call, mut sessions: Vec<&mut Session>) {
-    for Session { facts, queues } in &mut sessions {
-        let found = facts.queues.iter().filter_map(|it| call.broker().queue(&facts.vhost, it));
-        queues.extend(found.map(|queue| (queue, false)));
+    fn name(&self) -> String {
+        self.message.topic().into_owned()
     }
-    census::count(call.broker(), sessions.into_iter().flat_map(|it| &mut it.queues).collect());
-}
 
-fn backlog(session: &Session) -> Figures {
-    stats::sum(session.queues.iter().map(|(queue, _)| queue))
-}
-
-fn describe_session(call: &Call, session: &Session) -> Value {
-    let (figures, Session { facts: session, queues }) = (backlog(session), session);
-    let subscriptions = session.subscriptions.iter().map(|(filter, options)| {
-        json!({
-            "filter": filter,
-            "qos": options.qos as u8,
-            "no_local": options.no_local,
-            "retain_as_published": options.retain_as_published,
-            "identifier": options.identifier,
-        })
-    });
-    let mut whole = json!({
-        "client_id": session.client_id,
-        "vhost": session.vhost,
-        "connected": session.member.is_some(),
-        "connection_details": session.member.as_deref().map(connections::summary),
-        "user": session.member.as_ref().map(|member| &member.user),
-        "expiry_interval": session.expiry,
-        "expires_at": session.ends.map(|it| it.0),
-        "subscriptions": subscriptions.collect::<Value>(),
-        "queues": queues.iter().map(|(queue, _)| &queue.name).collect::<Vec<_>>(),
-        "messages_ready": figures[Figure::Ready].value,
-        "messages_in_flight": session.in_flight,
-        "messages_dropped": figures[Figure::Shed].value,
-        "will_topic": session.will_topic,
-    });
-    if let Some(cluster) = call.broker().cluster() {
-        whole["node"] = json!(cluster.name());
+    fn quick_column(&self, _: &Call, column: &str) -> Option<Value> {
+        match column {
+            "payload_bytes" => Some(self.message.body().len().into()),
+            "published_at" => Some(self.message.published().0.into()),
+            _ => None,
+        }
     }
-    whole
+
+    fn describe(&self, _: &Call) -> RetainedMessage {
+        RetainedMessage {
+            message: message::describe(&self.message, self.truncate),
+            qos: self.message.qos() as u8,
+            expires_at: self.message.expires().map(|it| it.0),
+        }
+    }
+}
+
+fn queues_of(broker: &Broker, session: &SessionFacts) -> Vec<QueueFacts> {
+    session.queues.iter().filter_map(|name| broker.queue(&session.vhost, name)).collect()
+}
+
+impl Session {
+    fn figures(&self) -> Figures {
+        stats::sum(self.queues.iter().map(|(queue, _)| queue))
+    }
+}
+
+impl WithQueues for Session {
+    fn find_queues(&mut self, broker: &Broker) {
+        self.queues = queues_of(broker, &self.facts).into_iter().map(|it| (it, false)).collect();
+    }
+
+    fn queues(&mut self) -> &mut [(QueueFacts, bool)] {
+        &mut self.queues
+    }
+}
+
+impl Item for Session {
+    type Info = MqttSessionInfo;
+
+    fn name(&self) -> String {
+        self.facts.client_id.to_string()
+    }
+
+    fn quick_column(&self, _: &Call, column: &str) -> Option<Value> {
+        match column {
+            "vhost" => Some((*self.facts.vhost).into()),
+            "connected" => Some(self.facts.member.is_some().into()),
+            "messages_in_flight" => Some(self.facts.in_flight.into()),
+            "messages_ready" => Some(self.figures()[Figure::Ready].value.into()),
+            _ => None,
+        }
+    }
+
+    fn describe(&self, call: &Call) -> MqttSessionInfo {
+        let session = &self.facts;
+        let figures = self.figures();
+        let subscriptions =
+            session.subscriptions.iter().map(|(filter, options)| MqttSubscription {
+                filter: filter.clone(),
+                qos: options.qos as u8,
+                no_local: options.no_local,
+                retain_as_published: options.retain_as_published,
+                identifier: options.identifier,
+            });
+        MqttSessionInfo {
+            client_id: session.client_id.clone(),
+            vhost: session.vhost.clone(),
+            node: call.broker().cluster().map(|it| it.name().clone()),
+            connected: session.member.is_some(),
+            connection_details: session.member.as_deref().map(connections::summary),
+            user: session.member.as_ref().map(|member| member.user.clone()),
+            expiry_interval: session.expiry,
+            expires_at: session.ends.map(|it| it.0),
+            subscriptions: subscriptions.collect(),
+            queues: self.queues.iter().map(|(queue, _)| queue.name.clone()).collect(),
+            messages_ready: figures[Figure::Ready].value,
+            messages_in_flight: session.in_flight,
+            messages_dropped: figures[Figure::Shed].value,
+            will_topic: session.will_topic.clone(),
+        }
+    }
 }

@@ -1,14 +1,15 @@
 //! The broker as a whole.
 
-use ferrymq_broker::{Churn, ExchangeKind, Figures, RABBITMQ_VERSION, Role};
-use serde_json::{Map, Value, json};
+use ferrymq_api::{
+    BrokerSummary, ExchangeType, ListenerInfo, MonitoringTotals, ObjectTotals, Overview,
+};
+use ferrymq_broker::{Broker, ExchangeKind, Figures, RABBITMQ_VERSION, Role};
 
 use super::{connections, stats};
-use crate::answer::{Answer, document};
+use crate::VERSION;
+use crate::answer::{Answer, Error};
 use crate::call::Call;
-use crate::json::readings;
 use crate::listing::narrowed;
-use crate::{Listener, VERSION};
 
 /// What each node has a part of.
 pub(crate) const SUMMED: &[&str] = &[
@@ -23,72 +24,80 @@ pub(crate) const SUMMED: &[&str] = &[
     "churn_rates",
 ];
 
-pub(crate) fn overview(call: &Call) -> Answer {
-    let (broker, node) = (call.broker(), &call.management.machine.node_name);
-    let (vhosts, queues) =
-        (call.across(|it, vhost| it.vhost(vhost))?, call.across(|it, vhost| it.queues(vhost))?);
-    let traffic = vhosts.iter().fold(Figures::default(), |sum, (_, vhost)| sum + vhost.traffic);
+pub(crate) async fn overview(call: &Call) -> Answer<Overview> {
+    call.on_blocking_pool(|call| narrowed(call, describe(call)?)).await
+}
+
+fn describe(call: &Call) -> Result<Overview, Error> {
+    let broker = call.broker();
+    let vhosts = call.across(Broker::vhost)?;
+    let queues = call.across(Broker::queues)?;
     let members = connections::visible(call)?;
-    let mut overview = json!({
-        "product_name": "FerryMQ",
-        "product_version": VERSION,
-        "rabbitmq_version": RABBITMQ_VERSION,
-        "management_version": RABBITMQ_VERSION,
-        // Strict clients insist on these.
-        "erlang_version": "",
-        "erlang_full_version": "",
-        "statistics_db_event_queue": 0,
-        "rates_mode": "basic",
-        "cluster_name": broker.cluster_name(),
-        "node": node,
-        "default_queue_type": broker.settings().default_queue_type.name(),
-        "exchange_types": exchange_types(),
-        "message_stats": stats::of_traffic(&traffic),
-        "queue_totals": stats::depths(&stats::sum(queues.iter().map(|(_, queue)| queue))),
-        "object_totals": {
-            "connections": members.len(),
-            "channels": members.iter().map(|member| member.channels().len()).sum::<usize>(),
-            "consumers": queues.iter().map(|(_, queue)| u64::from(queue.consumers)).sum::<u64>(),
-            "exchanges": vhosts.iter().map(|(_, vhost)| vhost.exchanges).sum::<usize>(),
-            "queues": queues.len(),
+    let traffic = vhosts.iter().fold(Figures::default(), |sum, (_, vhost)| sum + vhost.traffic);
+    let sees_all = call.has_role(Role::Monitoring);
+    Ok(Overview {
+        summary: BrokerSummary {
+            product_name: "FerryMQ".to_owned(),
+            product_version: VERSION.to_owned(),
+            rabbitmq_version: RABBITMQ_VERSION.to_owned(),
+            node: call.node_name().clone(),
+            object_totals: ObjectTotals {
+                connections: members.len(),
+                channels: members.iter().map(|member| member.channels().len()).sum(),
+                consumers: queues.iter().map(|(_, queue)| u64::from(queue.consumers)).sum(),
+                exchanges: vhosts.iter().map(|(_, vhost)| vhost.exchanges).sum(),
+                queues: queues.len(),
+            },
+            listeners: sees_all.then(|| listeners(call)),
         },
-    });
-    if call.has_role(Role::Monitoring) {
-        let listeners = call.management.node.listeners();
-        let by_protocol = broker
-            .traffic()
-            .into_iter()
-            .map(|(label, it)| (label.to_owned(), stats::of_traffic(&it)));
-        overview["listeners"] = listeners.iter().map(|it| listener(it, node)).collect();
-        overview["messages_delayed"] = broker.delayed_messages().into();
-        overview["message_stats_by_protocol"] = by_protocol.collect::<Map<_, _>>().into();
-        overview["churn_rates"] = readings(
-            [
-                ("connection_created", Churn::ConnectionOpened),
-                ("connection_closed", Churn::ConnectionClosed),
-                ("channel_created", Churn::ChannelOpened),
-                ("channel_closed", Churn::ChannelClosed),
-                ("queue_declared", Churn::QueueDeclared),
-                ("queue_created", Churn::QueueCreated),
-                ("queue_deleted", Churn::QueueDeleted),
-            ]
-            .map(|(name, churn)| (name, broker.churn(churn))),
-        );
-    }
-    document(narrowed(call, overview))
-}
-
-pub(super) fn exchange_types() -> Value {
-    ExchangeKind::ALL.iter().map(|kind| json!({"name": kind.name(), "enabled": true})).collect()
-}
-
-fn listener(listener: &Listener, node: &str) -> Value {
-    json!({
-        "node": node,
-        "protocol": listener.protocol,
-        "ip_address": listener.address.ip(),
-        "port": listener.address.port(),
-        "tls": listener.is_tls,
-        "path": listener.path,
+        management_version: RABBITMQ_VERSION,
+        erlang_version: "",
+        erlang_full_version: "",
+        statistics_db_event_queue: 0,
+        rates_mode: "basic",
+        cluster_name: broker.cluster_name(),
+        default_queue_type: broker.settings().default_queue_type.name(),
+        exchange_types: exchange_types(),
+        message_stats: stats::of_traffic(&traffic),
+        queue_totals: stats::depths(&stats::sum(queues.iter().map(|(_, queue)| queue))),
+        monitoring: sees_all.then(|| monitoring_totals(broker)),
     })
+}
+
+fn monitoring_totals(broker: &Broker) -> MonitoringTotals {
+    let by_protocol = broker.traffic().into_iter().map(|(name, it)| (name, stats::of_traffic(&it)));
+    MonitoringTotals {
+        messages_delayed: broker.delayed_messages(),
+        message_stats_by_protocol: by_protocol.collect(),
+        churn_rates: stats::churn(broker),
+    }
+}
+
+pub(super) fn exchange_types() -> Vec<ExchangeType> {
+    let kinds = ExchangeKind::ALL.iter();
+    kinds.map(|kind| ExchangeType { name: kind.name().to_owned(), enabled: true }).collect()
+}
+
+fn listeners(call: &Call) -> Vec<ListenerInfo> {
+    let listeners = call.state.node.listeners().into_iter().map(|it| ListenerInfo {
+        node: call.node_name().clone(),
+        protocol: it.protocol.to_owned(),
+        ip_address: it.address.ip(),
+        port: it.address.port(),
+        tls: it.is_tls,
+        path: it.path,
+    });
+    listeners.collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn what_is_summed_is_in_the_answer() {
+        for field in SUMMED {
+            assert!(ferrymq_api::has_field::<Overview>(field), "{field}");
+        }
+    }
 }

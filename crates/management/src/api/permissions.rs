@@ -1,13 +1,14 @@
 //! Permissions and topic permissions.
 
+use ferrymq_api::{Listing, PermissionInfo, TopicPermissionInfo};
 use ferrymq_broker::{Administration, Broker, Grant, Permissions, TopicGrant, TopicPermissions};
 use schemars::JsonSchema;
 use serde::Deserialize;
-use serde_json::{Value, json};
 
 use crate::answer::{Answer, Error, deleted, found, stored};
-use crate::call::{Call, short};
-use crate::listing::named_list;
+use crate::call::Call;
+use crate::listing::{Item, list};
+use crate::names::checked_name;
 
 /// Regular expressions for the names of queues and exchanges. An empty one allows nothing.
 #[derive(Deserialize, JsonSchema)]
@@ -27,9 +28,9 @@ pub(crate) struct TopicRights {
 
 impl Rights {
     /// Returns whether the user had permissions there before.
-    pub(crate) fn store(
+    pub(crate) async fn store(
         &self,
-        admin: &Administration,
+        admin: &Administration<'_>,
         vhost: &str,
         user: &str,
     ) -> Result<bool, Error> {
@@ -41,13 +42,13 @@ impl Rights {
 }
 
 impl TopicRights {
-    pub(crate) fn store(
+    pub(crate) async fn store(
         &self,
-        admin: &Administration,
+        admin: &Administration<'_>,
         vhost: &str,
         user: &str,
     ) -> Result<bool, Error> {
-        let place = [vhost, user, short("an exchange's name", &self.exchange)?];
+        let place = [vhost, user, checked_name("an exchange's name", &self.exchange)?];
         let permissions = TopicPermissions::new([&self.write, &self.read])?;
         admin
             .set_topic_permissions(place, Some(permissions))
@@ -55,45 +56,66 @@ impl TopicRights {
     }
 }
 
-pub(crate) fn all(call: &Call) -> Answer {
-    named_list(call, grants(call)?, holder, Value::clone)
+impl Item for PermissionInfo {
+    type Info = Self;
+
+    fn name(&self) -> String {
+        self.user.to_string()
+    }
+
+    fn describe(&self, _: &Call) -> Self {
+        self.clone()
+    }
 }
 
-pub(crate) fn one(call: &Call) -> Answer {
-    found(grants(call)?.pop())
+impl Item for TopicPermissionInfo {
+    type Info = Self;
+
+    fn name(&self) -> String {
+        self.user.to_string()
+    }
+
+    fn describe(&self, _: &Call) -> Self {
+        self.clone()
+    }
 }
 
-pub(crate) fn put(call: &Call) -> Answer {
-    stored(call.json::<Rights>()?.store(
-        &call.administer()?,
-        call.part("vhost"),
-        call.part("user"),
-    )?)
+pub(crate) async fn all(call: &Call) -> Answer<Listing<PermissionInfo>> {
+    list(call, grants).await
 }
 
-pub(crate) fn delete(call: &Call) -> Answer {
+pub(crate) async fn one(call: &Call) -> Answer<PermissionInfo> {
+    found(call.on_blocking_pool(grants).await?.pop())
+}
+
+pub(crate) async fn put(call: &Call) -> Answer {
+    let rights: Rights = call.json().await?;
+    stored(rights.store(&call.administer()?, call.part("vhost"), call.part("user")).await?)
+}
+
+pub(crate) async fn delete(call: &Call) -> Answer {
     deleted(call.administer()?.set_permissions(call.part("vhost"), call.part("user"), None)?)
 }
 
-pub(crate) fn all_topic(call: &Call) -> Answer {
-    named_list(call, topic_grants(call)?, holder, Value::clone)
+pub(crate) async fn all_topic(call: &Call) -> Answer<Listing<TopicPermissionInfo>> {
+    list(call, topic_grants).await
 }
 
-pub(crate) fn topic_of_pair(call: &Call) -> Answer {
-    found(Some(topic_grants(call)?).filter(|grants| !grants.is_empty()).map(Value::Array))
+pub(crate) async fn topic_of_pair(call: &Call) -> Answer<Vec<TopicPermissionInfo>> {
+    let grants = call.on_blocking_pool(topic_grants).await?;
+    found(Some(grants).filter(|grants| !grants.is_empty()))
 }
 
-pub(crate) fn put_topic(call: &Call) -> Answer {
-    stored(call.json::<TopicRights>()?.store(
-        &call.administer()?,
-        call.part("vhost"),
-        call.part("user"),
-    )?)
+pub(crate) async fn put_topic(call: &Call) -> Answer {
+    let rights: TopicRights = call.json().await?;
+    stored(rights.store(&call.administer()?, call.part("vhost"), call.part("user")).await?)
 }
 
-/// For the exchange in the path, or for all.
-pub(crate) fn delete_topic(call: &Call) -> Answer {
-    let (admin, vhost, user) = (call.administer()?, call.vhost()?, call.part("user"));
+/// Lifts the permissions for the exchange in the path, or for all.
+pub(crate) async fn delete_topic(call: &Call) -> Answer {
+    let admin = call.administer()?;
+    let vhost = call.vhost()?;
+    let user = call.part("user");
     let mut grants = call.broker().topic_grants(vhost);
     grants.retain(|it| {
         *it.user == *user && call.part_if_any("exchange").is_none_or(|name| *it.exchange == *name)
@@ -104,29 +126,25 @@ pub(crate) fn delete_topic(call: &Call) -> Answer {
     deleted(!grants.is_empty())
 }
 
-/// Of the virtual host and the user that the path names, if it does.
-pub(crate) fn grants(call: &Call) -> Result<Vec<Value>, Error> {
+/// The permissions of the virtual host and the user that the path names, if it does.
+pub(crate) fn grants(call: &Call) -> Result<Vec<PermissionInfo>, Error> {
     let describe = |(vhost, Grant { user, permissions })| {
-        let [configure, write, read] = permissions.patterns();
-        json!({"user": user, "vhost": vhost, "configure": configure, "write": write, "read": read})
+        let [configure, write, read] = permissions.patterns().map(str::to_owned);
+        PermissionInfo { user, vhost, configure, write, read }
     };
     let wanted = wanted_user(call)?;
     let grants = call.across(Broker::grants)?.into_iter();
     Ok(grants.filter(|(_, it)| wanted.is_none_or(|user| *it.user == *user)).map(describe).collect())
 }
 
-pub(crate) fn topic_grants(call: &Call) -> Result<Vec<Value>, Error> {
+pub(crate) fn topic_grants(call: &Call) -> Result<Vec<TopicPermissionInfo>, Error> {
     let describe = |(vhost, TopicGrant { user, exchange, permissions })| {
-        let [write, read] = permissions.patterns();
-        json!({"user": user, "vhost": vhost, "exchange": exchange, "write": write, "read": read})
+        let [write, read] = permissions.patterns().map(str::to_owned);
+        TopicPermissionInfo { user, vhost, exchange, write, read }
     };
     let wanted = wanted_user(call)?;
     let grants = call.across(Broker::topic_grants)?.into_iter();
     Ok(grants.filter(|(_, it)| wanted.is_none_or(|user| *it.user == *user)).map(describe).collect())
-}
-
-fn holder(grant: &Value) -> String {
-    grant["user"].as_str().unwrap_or_default().to_owned()
 }
 
 fn wanted_user(call: &Call) -> Result<Option<&str>, Error> {

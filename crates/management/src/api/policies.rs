@@ -1,19 +1,24 @@
-//! Policies and operator policies. The handlers take a flag for which of the two.
+//! Policies and operator policies.
 
 use std::sync::Arc;
 
+use ferrymq_api::{Listing, PolicyInfo, PolicyRule};
 use ferrymq_broker::{ApplyTo, Broker, Policy, PolicyKind};
 use schemars::JsonSchema;
 use serde::Deserialize;
-use serde_json::{Value, json};
 
 use crate::answer::{Answer, Error, deleted, found, stored};
-use crate::call::{Call, short};
-use crate::json::{Fields, from_table, lenient, merged};
-use crate::listing::named_list;
+use crate::call::Call;
+use crate::json::{Fields, from_table, lenient};
+use crate::listing::{Item, list};
+use crate::names::checked_name;
+
+// The handlers' parameter, which cannot be a `PolicyKind`.
+pub(crate) const ORDINARY: bool = false;
+pub(crate) const OPERATOR: bool = true;
 
 #[derive(Deserialize, JsonSchema)]
-pub(crate) struct Terms {
+pub(crate) struct Rule {
     /// A regular expression for names.
     pattern: String,
     pub definition: Fields,
@@ -23,10 +28,11 @@ pub(crate) struct Terms {
     apply_to: Option<String>,
 }
 
-impl Terms {
+impl Rule {
     pub(crate) fn to_policy(&self, kind: PolicyKind, name: &str) -> Result<Policy, Error> {
         let apply_to = self.apply_to.as_deref().map_or(Ok(ApplyTo::All), ApplyTo::from_name)?;
-        let (name, definition) = (short("a policy's name", name)?, self.definition.0.as_table());
+        let name = checked_name("a policy's name", name)?;
+        let definition = self.definition.0.as_table();
         Ok(Policy::new(kind, name, &self.pattern, apply_to, self.priority, definition)?)
     }
 }
@@ -35,46 +41,53 @@ const fn kind(is_operator: bool) -> PolicyKind {
     if is_operator { PolicyKind::Operator } else { PolicyKind::Ordinary }
 }
 
-pub(crate) fn all<const OPERATOR: bool>(call: &Call) -> Answer {
-    let policies = of_kind(call, kind(OPERATOR))?;
-    named_list(call, policies, |(_, it)| it.name.to_string(), |(vhost, it)| definition(vhost, it))
+pub(crate) async fn all<const KIND: bool>(call: &Call) -> Answer<Listing<PolicyInfo>> {
+    list(call, |call| of_kind(call, kind(KIND))).await
 }
 
-pub(crate) fn one<const OPERATOR: bool>(call: &Call) -> Answer {
-    let policy =
-        of_kind(call, kind(OPERATOR))?.into_iter().find(|(_, it)| *it.name == *call.part("name"));
-    found(policy.map(|(vhost, policy)| definition(&vhost, &policy)))
+pub(crate) async fn one<const KIND: bool>(call: &Call) -> Answer<PolicyInfo> {
+    let policies = of_kind(call, kind(KIND))?;
+    let policy = policies.iter().find(|(_, it)| *it.name == *call.part("name"));
+    found(policy.map(|it| it.describe(call)))
 }
 
-pub(crate) fn put<const OPERATOR: bool>(call: &Call) -> Answer {
+pub(crate) async fn put<const KIND: bool>(call: &Call) -> Answer {
     let mut link = call.elevated_link()?;
-    let policy = call.json::<Terms>()?.to_policy(kind(OPERATOR), call.part("name"))?;
+    let policy = call.json::<Rule>().await?.to_policy(kind(KIND), call.part("name"))?;
     stored(link.topology(|topology| topology.set_policy(policy))?)
 }
 
-pub(crate) fn delete<const OPERATOR: bool>(call: &Call) -> Answer {
-    deleted(
-        call.elevated_link()?.topology(|it| it.clear_policy(kind(OPERATOR), call.part("name")))?,
-    )
+pub(crate) async fn delete<const KIND: bool>(call: &Call) -> Answer {
+    let mut link = call.elevated_link()?;
+    deleted(link.topology(|topology| topology.clear_policy(kind(KIND), call.part("name")))?)
 }
 
-type Placed = (Arc<str>, Arc<Policy>);
+type VhostPolicy = (Arc<str>, Arc<Policy>);
 
-pub(crate) fn of_kind(call: &Call, kind: PolicyKind) -> Result<Vec<Placed>, Error> {
+pub(crate) fn of_kind(call: &Call, kind: PolicyKind) -> Result<Vec<VhostPolicy>, Error> {
     let mut policies = call.across(Broker::policies)?;
     policies.retain(|(_, policy)| policy.kind == kind);
     Ok(policies)
 }
 
-pub(crate) fn terms(policy: &Policy) -> Value {
-    json!({
-        "pattern": policy.pattern(),
-        "definition": from_table(policy.definition.as_table()),
-        "priority": policy.priority,
-        "apply-to": policy.apply_to.name(),
-    })
+pub(super) fn rule(policy: &Policy) -> PolicyRule {
+    PolicyRule {
+        pattern: policy.pattern().to_owned(),
+        definition: from_table(policy.definition.as_table()),
+        priority: policy.priority,
+        apply_to: policy.apply_to.name(),
+    }
 }
 
-pub(crate) fn definition(vhost: &str, policy: &Policy) -> Value {
-    merged(json!({"vhost": vhost, "name": policy.name}), terms(policy))
+impl Item for VhostPolicy {
+    type Info = PolicyInfo;
+
+    fn name(&self) -> String {
+        self.1.name.to_string()
+    }
+
+    fn describe(&self, _: &Call) -> PolicyInfo {
+        let (vhost, policy) = self;
+        PolicyInfo { vhost: Some(vhost.clone()), name: policy.name.clone(), rule: rule(policy) }
+    }
 }

@@ -1,16 +1,23 @@
 //! Queues.
 
-use ferrymq_broker::{Figure, QueueFacts, QueueSpec, QueueType, Topology, Value as Field};
+use std::slice;
+
+use ferrymq_api::{
+    Listing, Object, QueueDefinition, QueueDetails, QueueInfo, QueuePlacement, QueueSettings,
+    QueueState, QueueSummary,
+};
+use ferrymq_broker::{Broker, Figure, QueueFacts, QueueSpec, QueueType, Topology, Value as Field};
 use ferrymq_net::nodes::census;
 use schemars::JsonSchema;
 use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::{connections, stats};
-use crate::answer::{Answer, Error, deleted, document, done, stored};
-use crate::call::{Call, short};
-use crate::json::{Fields, from_table, lenient, merged};
-use crate::listing::{counted_list, narrowed};
+use crate::answer::{Answer, Error, deleted, done, stored};
+use crate::call::Call;
+use crate::json::{Fields, from_table, lenient};
+use crate::listing::{Item, WithQueues, list_with_census, narrowed};
+use crate::names::checked_name;
 
 /// What the nodes of its clients know of a queue.
 pub(crate) const SUMMED: &[&str] = &["consumer_details", "owner_pid_details"];
@@ -55,58 +62,40 @@ impl Queue {
         }
         let durable = durable.unwrap_or(false);
         let spec = QueueSpec { durable, exclusive: false, auto_delete, arguments };
-        topology.declare_queue(short("a queue's name", name)?, spec)?;
+        topology.declare_queue(checked_name("a queue's name", name)?, spec)?;
         Ok(())
     }
 }
 
-pub(crate) fn all(call: &Call) -> Answer {
-    let queues = call.across(|broker, vhost| broker.queues(vhost))?;
-    counted_list(
-        call,
-        queues.into_iter().map(|(_, queue)| (queue, false)).collect(),
-        |queues| census::count(call.broker(), queues),
-        |(queue, _)| queue.name.to_string(),
-        &[],
-        |(queue, _), column| peek(queue, column),
-        |(queue, is_up)| describe(call, queue, *is_up),
-    )
-}
-
-fn peek(queue: &QueueFacts, column: &str) -> Option<Value> {
-    let figures = &queue.figures;
-    Some(match column {
-        "vhost" => json!(queue.vhost),
-        "node" => json!(queue.node.as_ref()?),
-        "consumers" => queue.consumers.into(),
-        "messages_ready" => figures[Figure::Ready].value.into(),
-        "messages_unacknowledged" => figures[Figure::Unacknowledged].value.into(),
-        "message_stats.publish_details.rate" => figures[Figure::Published].rate.into(),
-        "message_stats.deliver_get_details.rate" => figures.handed_out().rate.into(),
-        _ => return None,
+pub(crate) async fn all(call: &Call) -> Answer<Listing<QueueInfo>> {
+    list_with_census(call, |call| {
+        Ok(call.across(Broker::queues)?.into_iter().map(|(_, queue)| (queue, false)).collect())
     })
+    .await
 }
 
-pub(crate) fn one(call: &Call) -> Answer {
+pub(crate) async fn one(call: &Call) -> Answer<QueueDetails> {
     let broker = call.broker();
     let queue = broker.queue(call.vhost()?, call.part("name")).ok_or_else(Error::not_found)?;
-    let consumers =
-        broker.consumers(&queue.vhost, Some(&queue.name)).into_iter().filter(|it| it.is_supplied);
-    let consumers = consumers.map(|it| connections::describe_consumer(call, &it));
-    let mut whole = json!({"consumer_details": consumers.collect::<Value>()});
-    if let Some(owner) = broker.owner(&queue) {
-        whole["owner_pid_details"] = connections::summary(&owner);
-    }
-    if !call.is_relayed
-        && let Some((queue, is_up)) = census::queues(broker, [queue]).pop()
-    {
-        whole = merged(describe(call, &queue, is_up), whole);
-    }
-    document(narrowed(call, whole))
+    let owner_pid_details = broker.owner(&queue).as_deref().map(connections::summary);
+    let queue = if call.is_relayed { None } else { census::queues(broker, [queue]).await.pop() };
+    call.on_blocking_pool(move |call| {
+        let consumers = call.broker().consumers(call.part("vhost"), Some(call.part("name")));
+        let consumers = consumers.iter().filter(|it| it.is_supplied);
+        let details = QueueDetails {
+            queue: queue.map(|it| it.describe(call)),
+            consumer_details: consumers.map(|it| it.describe(call)).collect(),
+            owner_pid_details,
+        };
+        narrowed(call, details)
+    })
+    .await
 }
 
-pub(crate) fn put(call: &Call) -> Answer {
-    let (mut link, name, queue) = (call.link()?, call.part("name"), call.json::<Queue>()?);
+pub(crate) async fn put(call: &Call) -> Answer {
+    let mut link = call.link()?;
+    let name = call.part("name");
+    let queue: Queue = call.json().await?;
     link.topology(|topology| {
         let was_there = topology.has_queue(name);
         queue.declare(topology, name)?;
@@ -114,75 +103,120 @@ pub(crate) fn put(call: &Call) -> Answer {
     })
 }
 
-pub(crate) fn delete(call: &Call) -> Answer {
-    let (if_unused, if_empty) = (call.flag("if-unused"), call.flag("if-empty"));
+pub(crate) async fn delete(call: &Call) -> Answer {
+    let if_unused = call.flag("if-unused");
+    let if_empty = call.flag("if-empty");
     deleted(call.link()?.delete_queue(call.part("name"), if_unused, if_empty)?.is_some())
 }
 
-pub(crate) fn purge(call: &Call) -> Answer {
+pub(crate) async fn purge(call: &Call) -> Answer {
     call.link()?.purge(call.part("name"))?;
     done()
 }
 
-/// As it is exported. The type is always named, since another broker may have another default.
-pub(crate) fn definition(queue: &QueueFacts) -> Value {
+/// The type is always named, since another broker may have another default.
+pub(crate) fn definition(queue: &QueueFacts) -> QueueDefinition {
     let mut arguments = from_table(queue.spec.arguments.as_table());
-    arguments[QUEUE_TYPE] = queue.spec.queue_type().name().into();
-    json!({
-        "name": queue.name,
-        "vhost": queue.vhost,
-        "durable": queue.spec.durable,
-        "auto_delete": queue.spec.auto_delete,
-        "arguments": arguments,
-    })
+    arguments.insert(QUEUE_TYPE.to_owned(), queue.spec.queue_type().name().into());
+    QueueDefinition {
+        name: queue.name.clone(),
+        vhost: Some(queue.vhost.clone()),
+        durable: queue.spec.durable,
+        auto_delete: queue.spec.auto_delete,
+        arguments,
+    }
 }
 
-fn describe(call: &Call, queue: &QueueFacts, is_up: bool) -> Value {
-    let [policy, operator_policy] =
-        queue.policies.each_ref().map(|it| it.as_ref().map(|it| &it.name));
-    let can_take_more = queue.hungry_consumers > 0
-        || (queue.consumers > 0 && queue.figures[Figure::Ready].value == 0);
-    let capacity = f64::from(u8::from(can_take_more));
-    let mut facts = json!({
-        "type": queue.spec.queue_type().name(),
-        "exclusive": queue.spec.exclusive,
-        "node": call.management.machine.node_name,
-        "state": if is_up { "running" } else { "down" },
-        "policy": policy,
-        "operator_policy": operator_policy,
-        "effective_policy_definition": effective_definition(queue),
-        "consumers": queue.consumers,
-        "consumer_capacity": capacity,
-        "consumer_utilisation": capacity,
-        "memory": queue.memory,
-        "message_bytes_unacknowledged": queue.unacknowledged_bytes,
-        "message_stats": stats::of_queue(&queue.figures),
-    });
-    if queue.is_measured {
-        facts["message_bytes"] = json!(queue.ready_bytes + queue.unacknowledged_bytes);
-        facts["message_bytes_ready"] = json!(queue.ready_bytes);
+impl WithQueues for (QueueFacts, bool) {
+    fn queues(&mut self) -> &mut [Self] {
+        slice::from_mut(self)
     }
-    if queue.spec.queue_type() == QueueType::Quorum {
-        facts["messages_dlx"] = json!(queue.waiting_dead_letters);
+}
+
+/// A queue, and whether it is up.
+impl Item for (QueueFacts, bool) {
+    type Info = QueueInfo;
+
+    fn name(&self) -> String {
+        self.0.name.to_string()
     }
-    if call.broker().cluster().is_some() {
-        (facts["node"], facts["shard"]) = (json!(queue.node), json!(queue.shard));
+
+    fn quick_column(&self, _: &Call, column: &str) -> Option<Value> {
+        let (queue, _) = self;
+        let figures = &queue.figures;
+        Some(match column {
+            "vhost" => (*queue.vhost).into(),
+            "node" => queue.node.as_deref()?.into(),
+            "consumers" => queue.consumers.into(),
+            "messages_ready" => figures[Figure::Ready].value.into(),
+            "messages_unacknowledged" => figures[Figure::Unacknowledged].value.into(),
+            "message_stats.publish_details.rate" => figures[Figure::Published].rate.into(),
+            "message_stats.deliver_get_details.rate" => figures.handed_out().rate.into(),
+            _ => return None,
+        })
     }
-    merged(merged(facts, definition(queue)), stats::depths(&queue.figures))
+
+    fn describe(&self, call: &Call) -> QueueInfo {
+        let (queue, is_up) = self;
+        let [policy, operator_policy] =
+            queue.policies.each_ref().map(|it| it.as_ref().map(|it| it.name.clone()));
+        let can_take_more = queue.hungry_consumers > 0
+            || (queue.consumers > 0 && queue.figures[Figure::Ready].value == 0);
+        let capacity = if can_take_more { 1.0 } else { 0.0 };
+        let is_clustered = call.broker().cluster().is_some();
+        let queue_type = queue.spec.queue_type();
+        let ready_bytes = queue.is_measured.then_some(queue.ready_bytes);
+        QueueInfo {
+            summary: QueueSummary {
+                settings: QueueSettings {
+                    definition: definition(queue),
+                    effective_policy_definition: effective_definition(queue),
+                },
+                depths: stats::depths(&queue.figures),
+                kind: queue_type.name().to_owned(),
+                state: if *is_up { QueueState::Running } else { QueueState::Down },
+                message_bytes_ready: ready_bytes,
+            },
+            exclusive: queue.spec.exclusive,
+            node: if is_clustered { queue.node.clone() } else { Some(call.node_name().clone()) },
+            placement: is_clustered.then_some(QueuePlacement { shard: queue.shard }),
+            policy,
+            operator_policy,
+            consumers: queue.consumers,
+            consumer_capacity: capacity,
+            consumer_utilisation: capacity,
+            memory: queue.memory,
+            message_bytes: ready_bytes.map(|ready| ready + queue.unacknowledged_bytes),
+            message_bytes_unacknowledged: queue.unacknowledged_bytes,
+            messages_dlx: (queue_type == QueueType::Quorum).then_some(queue.waiting_dead_letters),
+            message_stats: stats::of_queue(&queue.figures),
+        }
+    }
 }
 
 /// The policy's keys, with the operator policy's limits where those are lower.
-fn effective_definition(queue: &QueueFacts) -> Value {
-    let mut effective = json!({});
+fn effective_definition(queue: &QueueFacts) -> Object {
+    let mut effective = Object::new();
     for policy in queue.policies.iter().flatten() {
-        let Value::Object(definition) = from_table(policy.definition.as_table()) else { continue };
-        for (key, value) in definition {
+        for (key, value) in from_table(policy.definition.as_table()) {
             // A negative number is no limit.
-            let [known, new] = [&effective[&key], &value].map(Value::as_u64);
-            if known.is_none_or(|known| new.is_some_and(|new| new < known)) {
-                effective[key] = value;
+            let known = effective.get(&key).and_then(Value::as_u64);
+            if known.is_none_or(|known| value.as_u64().is_some_and(|new| new < known)) {
+                effective.insert(key, value);
             }
         }
     }
     effective
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn what_is_summed_is_in_the_answer() {
+        for field in SUMMED {
+            assert!(ferrymq_api::has_field::<QueueDetails>(field), "{field}");
+        }
+    }
 }

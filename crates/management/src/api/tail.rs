@@ -7,19 +7,20 @@ use std::task::Poll;
 use std::time::Duration;
 
 use bytes::Bytes;
+use ferrymq_api::{Dropped, LiveLine, LiveMessage};
 use ferrymq_broker::{Broker, Inbox, Pace, Principal, Role, Sighting, Sightings, Watch, Watcher};
 use http_body_util::{BodyExt, StreamBody};
 use hyper::StatusCode;
 use hyper::body::Frame;
 use hyper::header::HeaderValue;
-use serde_json::{Value, json};
+use serde::Serialize;
 use tokio::time::timeout;
 
-use super::message::describe_fully;
-use crate::answer::{Answer, Error, respond};
-use crate::call::{Call, short};
-use crate::json::merged;
+use super::message;
+use crate::answer::{Answer, Error, Response, Typed, respond, to_json};
+use crate::call::Call;
 use crate::login::{Session, allow_role};
+use crate::names::checked_name;
 
 /// While no message comes, this is how often it looks at the reader's rights.
 const TICK: Duration = Duration::from_secs(1);
@@ -45,18 +46,18 @@ struct Feed {
     form: Form,
 }
 
-pub(crate) fn tail(call: &Call) -> Answer {
-    open(call, Some(call.exchange("name")), Pace::Full, Form::Tail)
+pub(crate) async fn tail(call: &Call) -> Answer {
+    open(call, Some(call.exchange("name")), Pace::Full, Form::Tail).map(Typed::new)
 }
 
-pub(crate) fn live(call: &Call) -> Answer {
+pub(crate) async fn live(call: &Call) -> Answer<LiveLine> {
     let exchange = call.option("exchange").map(|it| if it == "amq.default" { "" } else { it });
     let truncate = call.number("truncate")?.unwrap_or(DEFAULT_TRUNCATE);
-    open(call, exchange, Pace::Sampled, Form::Live { truncate })
+    open(call, exchange, Pace::Sampled, Form::Live { truncate }).map(Typed::new)
 }
 
-fn open(call: &Call, exchange: Option<&str>, pace: Pace, form: Form) -> Answer {
-    let pattern = short("a pattern", call.option("key").unwrap_or("#"))?;
+fn open(call: &Call, exchange: Option<&str>, pace: Pace, form: Form) -> Result<Response, Error> {
+    let pattern = checked_name("a pattern", call.option("key").unwrap_or("#"))?;
     let feed = Feed {
         watcher: call.link()?.watch(Watch { exchange, pattern, pace })?,
         broker: call.broker().clone(),
@@ -89,7 +90,9 @@ impl Feed {
             let lines = match (self.take(), self.form) {
                 (Ok(sightings), _) => self.lines(&sightings),
                 (Err(_), Form::Tail) => return None,
-                (Err(error), Form::Live { .. }) => return Some((line(error.to_json()), None)),
+                (Err(error), Form::Live { .. }) => {
+                    return Some((line(&LiveLine::End(error.into_body())), None));
+                }
             };
             if !lines.is_empty() {
                 return Some((lines, Some(self)));
@@ -107,26 +110,29 @@ impl Feed {
     }
 
     fn lines(&self, Sightings { seen, missed }: &Sightings) -> String {
+        let mut lines: String = seen.iter().map(|it| self.describe(it)).collect();
         let is_heartbeat = seen.is_empty() && self.form != Form::Tail;
-        let dropped = (*missed > 0 || is_heartbeat).then(|| json!({"dropped": missed}));
-        seen.iter().map(|it| self.describe(it)).chain(dropped).map(line).collect()
+        if *missed > 0 || is_heartbeat {
+            lines += &line(&LiveLine::Dropped(Dropped { dropped: *missed }));
+        }
+        lines
     }
 
-    fn describe(&self, sighting: &Sighting) -> Value {
+    fn describe(&self, sighting: &Sighting) -> String {
         let Form::Live { truncate } = self.form else {
-            return describe_fully(&sighting.message, None);
+            return line(&message::describe(&sighting.message, None));
         };
-        let passage = json!({
-            "seen_at": sighting.time.0,
-            "origin": sighting.origin,
-            "delayed": sighting.is_delayed,
-            "queues": sighting.queues().take(MAX_QUEUES).collect::<Value>(),
-            "queue_count": sighting.queues().len(),
-        });
-        merged(describe_fully(&sighting.message, Some(truncate)), passage)
+        line(&LiveLine::Message(Box::new(LiveMessage {
+            message: message::describe(&sighting.message, Some(truncate)),
+            seen_at: sighting.time.0,
+            origin: sighting.origin,
+            delayed: sighting.is_delayed,
+            queues: sighting.queues().take(MAX_QUEUES).map(str::to_owned).collect(),
+            queue_count: sighting.queues().len(),
+        })))
     }
 }
 
-fn line(value: Value) -> String {
-    value.to_string() + "\n"
+fn line(body: &impl Serialize) -> String {
+    to_json(body).to_string() + "\n"
 }

@@ -1,18 +1,21 @@
 //! Users.
 
 use std::collections::HashSet;
+use std::sync::Arc;
 
 use base64::prelude::*;
+use ferrymq_api::{CurrentUser, Listing, UserInfo};
 use ferrymq_broker::{Administration, Broker, HashAlgorithm, PasswordHash, RefusalKind, User};
 use schemars::JsonSchema;
 use serde::Deserialize;
-use serde_json::{Value, json};
+use tokio::task::coop::consume_budget;
+use tokio::task::spawn_blocking;
 
 use super::limits::Limited;
-use crate::answer::{Answer, Error, deleted, document, done, found, stored};
+use crate::answer::{Answer, Error, deleted, document, done, stored};
 use crate::call::Call;
 use crate::json::{Fields, Tags, secret};
-use crate::listing::{named_list, narrowed};
+use crate::listing::{Item, list, narrowed};
 
 /// With neither a password nor a hash, the user has no password afterwards, as in RabbitMQ. Tags
 /// and limits that are left out stay as they are.
@@ -46,13 +49,13 @@ impl Account {
     }
 
     /// Returns whether the user was there before.
-    pub(crate) fn store(
+    pub(crate) async fn store(
         self,
-        broker: &Broker,
-        admin: &Administration,
+        broker: &Arc<Broker>,
+        admin: &Administration<'_>,
         name: &str,
     ) -> Result<bool, Error> {
-        let password = self.hash(broker)?;
+        let password = self.hash(broker).await?;
         Ok(admin.put_user(name, |current| {
             let mut user = current.unwrap_or_default();
             user.password = password;
@@ -62,10 +65,13 @@ impl Account {
         })?)
     }
 
-    fn hash(&self, broker: &Broker) -> Result<PasswordHash, Error> {
+    async fn hash(&self, broker: &Arc<Broker>) -> Result<PasswordHash, Error> {
         match (self.password.as_deref(), &self.password_hash) {
             (Some(password), None) if !password.is_empty() => {
-                Ok(broker.hash_password(password.as_bytes()))
+                let broker = broker.clone();
+                let password = password.to_owned();
+                // The hash may be slow by design.
+                Ok(spawn_blocking(move || broker.hash_password(password.as_bytes())).await?)
             }
             (None | Some(""), None) => Ok(PasswordHash::default()),
             (None | Some(""), Some(hash)) => {
@@ -92,63 +98,79 @@ impl Account {
     }
 }
 
-pub(crate) fn whoami(call: &Call) -> Answer {
+pub(crate) async fn whoami(call: &Call) -> Answer<CurrentUser> {
     let principal = &call.principal;
-    document(
-        json!({"name": principal.name(), "tags": call.broker().tags(principal), "is_internal_user": !principal.has_token()}),
-    )
+    document(CurrentUser {
+        name: principal.name().to_owned(),
+        tags: call.broker().tags(principal),
+        is_internal_user: !principal.has_token(),
+    })
 }
 
-pub(crate) fn all(call: &Call) -> Answer {
-    named_list(
-        call,
-        call.broker().users(),
-        |(name, _)| name.to_string(),
-        |(name, user)| definition(name, user),
-    )
+pub(crate) async fn all(call: &Call) -> Answer<Listing<UserInfo>> {
+    list(call, |call| Ok(call.broker().users())).await
 }
 
-pub(crate) fn without_permissions(call: &Call) -> Answer {
-    let granted: HashSet<_> =
-        call.across(Broker::grants)?.into_iter().map(|(_, grant)| grant.user).collect();
-    let mut users = call.broker().users();
-    users.retain(|(name, _)| !granted.contains(name));
-    named_list(call, users, |(name, _)| name.to_string(), |(name, user)| definition(name, user))
+pub(crate) async fn without_permissions(call: &Call) -> Answer<Listing<UserInfo>> {
+    list(call, |call| {
+        let granted: HashSet<_> =
+            call.across(Broker::grants)?.into_iter().map(|(_, grant)| grant.user).collect();
+        let mut users = call.broker().users();
+        users.retain(|(name, _)| !granted.contains(name));
+        Ok(users)
+    })
+    .await
 }
 
-pub(crate) fn one(call: &Call) -> Answer {
+pub(crate) async fn one(call: &Call) -> Answer<UserInfo> {
     let name = call.part("user");
-    found(call.broker().user(name).map(|user| narrowed(call, definition(name, &user))))
+    let user = call.broker().user(name).ok_or_else(Error::not_found)?;
+    narrowed(call, (Arc::from(name), user).describe(call))
 }
 
-pub(crate) fn put(call: &Call) -> Answer {
-    stored(call.json::<Account>()?.store(call.broker(), &call.administer()?, call.part("user"))?)
+pub(crate) async fn put(call: &Call) -> Answer {
+    let account: Account = call.json().await?;
+    stored(account.store(call.broker(), &call.administer()?, call.part("user")).await?)
 }
 
-pub(crate) fn put_tags(call: &Call) -> Answer {
-    let (name, tags) = (call.part("user"), call.json::<UserTags>()?.tags.into_list());
+pub(crate) async fn put_tags(call: &Call) -> Answer {
+    let name = call.part("user");
+    let tags = call.json::<UserTags>().await?.tags.into_list();
     let missing = || RefusalKind::NotFound.because(format_args!("no user '{name}'"));
     call.administer()?
         .put_user(name, |current| Ok(User { tags, ..current.ok_or_else(missing)? }))?;
     done()
 }
 
-pub(crate) fn delete(call: &Call) -> Answer {
+pub(crate) async fn delete(call: &Call) -> Answer {
     deleted(call.administer()?.delete_user(call.part("user")))
 }
 
-pub(crate) fn delete_many(call: &Call) -> Answer {
+pub(crate) async fn delete_many(call: &Call) -> Answer {
     let admin = call.administer()?;
-    call.json::<Usernames>()?.users.iter().for_each(|name| _ = admin.delete_user(name));
+    let Usernames { users } = call.json().await?;
+    for name in &users {
+        consume_budget().await;
+        admin.delete_user(name);
+    }
     done()
 }
 
-pub(crate) fn definition(name: &str, user: &User) -> Value {
-    json!({
-        "name": name,
-        "password_hash": BASE64_STANDARD.encode(user.password.as_bytes()),
-        "hashing_algorithm": user.password.algorithm().name(),
-        "tags": user.tags,
-        "limits": user.describe_limits(),
-    })
+impl Item for (Arc<str>, User) {
+    type Info = UserInfo;
+
+    fn name(&self) -> String {
+        self.0.to_string()
+    }
+
+    fn describe(&self, _: &Call) -> UserInfo {
+        let (name, user) = self;
+        UserInfo {
+            name: name.to_string(),
+            password_hash: BASE64_STANDARD.encode(user.password.as_bytes()),
+            hashing_algorithm: user.password.algorithm().name(),
+            tags: user.tags.clone(),
+            limits: user.describe_limits(),
+        }
+    }
 }

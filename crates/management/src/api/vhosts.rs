@@ -1,16 +1,16 @@
 //! Virtual hosts.
 
+use ferrymq_api::{Listing, VhostDefinition, VhostInfo, VhostMetadata};
 use ferrymq_broker::{Administration, Broker, Permissions, QueueType, VhostFacts};
 use ferrymq_net::nodes::census;
 use schemars::JsonSchema;
 use serde::Deserialize;
-use serde_json::{Value, json};
 
 use super::{nodes, stats};
-use crate::answer::{Answer, Error, deleted, found, stored};
+use crate::answer::{Answer, Error, deleted, stored};
 use crate::call::Call;
-use crate::json::{Tags, merged};
-use crate::listing::{named_list, narrowed};
+use crate::json::Tags;
+use crate::listing::{Item, list_of, narrowed};
 
 /// What is left out stays as it is.
 #[derive(Default, Deserialize, JsonSchema)]
@@ -33,7 +33,7 @@ impl Metadata {
     }
 
     /// Returns whether the virtual host was there before.
-    pub(crate) fn store(self, admin: &Administration, name: &str) -> Result<bool, Error> {
+    pub(crate) async fn store(self, admin: &Administration<'_>, name: &str) -> Result<bool, Error> {
         let kind = self.default_queue_type.as_deref().map(|name| match name {
             "" | "undefined" => Ok(None),
             // RabbitMQ also takes, and then exports, the name of the type's Erlang module.
@@ -55,54 +55,69 @@ impl Metadata {
     }
 }
 
-pub(crate) fn all(call: &Call) -> Answer {
-    named_list(call, counted(call)?, |it| it.name.to_string(), |it| describe(call, it))
+pub(crate) async fn all(call: &Call) -> Answer<Listing<VhostInfo>> {
+    list_of(call, with_census(call).await?).await
 }
 
-pub(crate) fn one(call: &Call) -> Answer {
-    found(counted(call)?.first().map(|vhost| narrowed(call, describe(call, vhost))))
+pub(crate) async fn one(call: &Call) -> Answer<VhostInfo> {
+    let vhost = with_census(call).await?.pop().ok_or_else(Error::not_found)?;
+    call.on_blocking_pool(move |call| narrowed(call, vhost.describe(call))).await
 }
 
-fn counted(call: &Call) -> Result<Vec<VhostFacts>, Error> {
+async fn with_census(call: &Call) -> Result<Vec<VhostFacts>, Error> {
     let mut vhosts: Vec<_> = call.across(Broker::vhost)?.into_iter().map(|(_, it)| it).collect();
     // The console and most commands ask for that first, and should not wait for a frozen node.
     if call.option("columns") != Some("name") {
-        census::vhosts(call.broker(), &mut vhosts);
+        census::vhosts(call.broker(), &mut vhosts).await;
     }
     Ok(vhosts)
 }
 
-/// As in RabbitMQ, whoever makes one gets all permissions in it.
-pub(crate) fn put(call: &Call) -> Answer {
-    let (admin, name) = (call.administer()?, call.part("vhost"));
-    let was_there = call.json::<Metadata>()?.store(&admin, name)?;
+/// As in RabbitMQ, whoever makes a virtual host gets all permissions in it.
+pub(crate) async fn put(call: &Call) -> Answer {
+    let admin = call.administer()?;
+    let name = call.part("vhost");
+    let was_there = call.json::<Metadata>().await?.store(&admin, name).await?;
     if !was_there && call.principal.is_account() {
         admin.set_permissions(name, call.principal.name(), Some(Permissions::new([".*"; 3])?))?;
     }
     stored(was_there)
 }
 
-pub(crate) fn delete(call: &Call) -> Answer {
+pub(crate) async fn delete(call: &Call) -> Answer {
     deleted(call.administer()?.delete_vhost(call.part("vhost")))
 }
 
-/// As it is exported.
-pub(crate) fn definition(broker: &Broker, VhostFacts { name, spec, .. }: &VhostFacts) -> Value {
-    let kind = spec.default_queue_type.unwrap_or(broker.settings().default_queue_type);
-    let metadata = json!({"description": spec.description, "tags": spec.tags, "default_queue_type": kind.name()});
-    merged(json!({"name": name, "metadata": metadata}), metadata)
+pub(crate) fn definition(broker: &Broker, vhost: &VhostFacts) -> VhostDefinition {
+    let VhostFacts { name, spec, .. } = vhost;
+    let queue_type = spec.default_queue_type.unwrap_or(broker.settings().default_queue_type);
+    let metadata = VhostMetadata {
+        description: spec.description.clone(),
+        tags: spec.tags.clone(),
+        default_queue_type: queue_type.name(),
+    };
+    VhostDefinition { name: name.clone(), inline_metadata: metadata.clone(), metadata }
 }
 
-fn describe(call: &Call, vhost: &VhostFacts) -> Value {
-    let states = nodes::roll(call).into_iter().map(|(name, is_running)| {
-        (name.to_string(), if is_running { "running" } else { "nodedown" })
-    });
-    let facts = json!({
-        "tracing": false,
-        "cluster_state": states.collect::<Value>(),
-        "message_stats": stats::of_traffic(&vhost.traffic),
-    });
-    // The census has put the depths of the other nodes' queues among the traffic.
-    let depths = stats::depths(&(stats::sum(&call.broker().queues(&vhost.name)) + vhost.traffic));
-    merged(merged(facts, depths), definition(call.broker(), vhost))
+impl Item for VhostFacts {
+    type Info = VhostInfo;
+
+    fn name(&self) -> String {
+        self.name.to_string()
+    }
+
+    fn describe(&self, call: &Call) -> VhostInfo {
+        let states = nodes::known_nodes(call).into_iter();
+        let states = states
+            .map(|(name, is_running)| (name, if is_running { "running" } else { "nodedown" }));
+        // The census has put the depths of the other nodes' queues among the traffic.
+        let figures = stats::sum(&call.broker().queues(&self.name)) + self.traffic;
+        VhostInfo {
+            definition: definition(call.broker(), self),
+            depths: stats::depths(&figures),
+            tracing: false,
+            cluster_state: states.collect(),
+            message_stats: stats::of_traffic(&self.traffic),
+        }
+    }
 }

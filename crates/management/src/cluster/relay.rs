@@ -1,87 +1,48 @@
-//! A request, run again on the other nodes in its caller's name.
-
-use std::sync::Arc;
+//! Passing a request on to the other nodes, which run it in its caller's name.
 
 use ferrymq_net::nodes::{Answers, Inquiry, Voucher};
 use futures_util::FutureExt;
 use http_body_util::BodyExt;
-use hyper::header::{HeaderName, HeaderValue};
-use hyper::{HeaderMap, StatusCode};
+use hyper::StatusCode;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::answer::{Answer, Error, JSON, Response, empty, respond};
-use crate::api::connections::REASON_HEADER;
-use crate::call::Call;
-use crate::routes::ROUTES;
-use crate::{Management, wait};
+use crate::answer::{JSON, Response, empty, respond};
+use crate::call::{Call, REASON_HEADER};
+use crate::routes::Route;
 
-const RELAY: Inquiry<Relayed, Reply> = Inquiry::new("api");
+pub(crate) const RELAY: Inquiry<RelayedRequest, NodeResponse> = Inquiry::new("api");
 
 #[derive(Serialize, Deserialize)]
-struct Relayed {
-    /// Its method and path, as the table has them.
-    route: Option<(String, String)>,
-    caller: Voucher,
-    parts: Vec<(String, String)>,
-    query: Vec<(String, String)>,
-    reason: Option<Vec<u8>>,
+pub(crate) struct RelayedRequest {
+    /// The method and the path, as the table has them.
+    pub route: (String, String),
+    pub caller: Voucher,
+    pub parts: Vec<(String, String)>,
+    pub query: Vec<(String, String)>,
+    pub reason: Option<Vec<u8>>,
 }
 
 #[derive(Serialize, Deserialize)]
-pub(crate) struct Reply {
+pub(crate) struct NodeResponse {
     pub status: u16,
     body: String,
 }
 
-pub(crate) fn offer(management: &Arc<Management>) {
-    // These take no place among the handlers, or two busy nodes would wait for each other.
-    RELAY.offer_blocking(&management.broker, management, |management, relayed| {
-        run(management, relayed).unwrap_or_else(Error::into_response).into()
-    });
-}
-
-pub(crate) fn ask_others(call: &Call) -> Answers<Reply> {
-    let relayed = Relayed {
-        route: call.route.map(|it| (it.method.to_owned(), it.path.to_owned())),
+pub(super) fn ask_others(route: &Route, call: &Call) -> Answers<NodeResponse> {
+    let request = RelayedRequest {
+        route: (route.method.to_owned(), route.path.to_owned()),
         caller: Voucher::new(call.broker(), &call.principal),
         parts: call.parts.clone(),
         query: call.query.clone(),
         reason: call.headers.get(REASON_HEADER).map(|it| it.as_bytes().to_vec()),
     };
-    RELAY.ask_others(call.broker(), &relayed)
+    RELAY.ask_others(call.broker(), &request)
 }
 
-fn run(management: Arc<Management>, relayed: Relayed) -> Answer {
-    let Relayed { route, caller, parts, query, reason } = relayed;
-    let (method, path) = route.ok_or_else(Error::not_found)?;
-    let route = ROUTES.iter().find(|it| it.method == method && it.path == path);
-    let route = route.ok_or_else(Error::not_found)?;
-    let reason = reason.and_then(|it| HeaderValue::try_from(it).ok());
-    let call = Call {
-        management,
-        route: Some(route),
-        is_relayed: true,
-        principal: caller.into_principal(),
-        session: None,
-        parts,
-        query,
-        headers: HeaderMap::from_iter(
-            reason.map(|it| (HeaderName::from_static(REASON_HEADER), it)),
-        ),
-        body: Default::default(),
-        inbox: Arc::default(),
-    };
-    let response = (route.handler)(&call)?;
-    if method != "GET" {
-        wait::synced(call.broker(), wait::PATIENCE)?;
-    }
-    Ok(response)
-}
-
-impl Reply {
-    /// `None` for a refusal.
-    pub(crate) fn json<T: DeserializeOwned>(&self) -> Option<T> {
+impl NodeResponse {
+    /// A refusal gives `None`.
+    pub(super) fn json<T: DeserializeOwned>(&self) -> Option<T> {
         if self.status != StatusCode::OK {
             return None;
         }
@@ -96,7 +57,7 @@ impl Reply {
 }
 
 /// No route that is relayed has an endless body, so all of it is there.
-impl From<Response> for Reply {
+impl From<Response> for NodeResponse {
     fn from(response: Response) -> Self {
         let status = response.status().as_u16();
         let body = response.into_body().collect().now_or_never().and_then(Result::ok);

@@ -2,17 +2,29 @@
 
 use std::collections::HashSet;
 
+use ferrymq_api::{ExportedDefinitions, GlobalDefinitions};
 use ferrymq_broker::{Broker, PolicyKind, RABBITMQ_VERSION};
-use serde_json::{Value, json};
 
 use crate::VERSION;
-use crate::answer::{Answer, document};
-use crate::api::{bindings, exchanges, parameters, permissions, policies, queues, users, vhosts};
+use crate::answer::{Answer, Error, document};
+use crate::api::{bindings, exchanges, parameters, permissions, policies, queues, vhosts};
 use crate::call::Call;
-use crate::json::merged;
+use crate::listing::Item;
 
-pub(crate) fn export(call: &Call) -> Answer {
-    let broker = call.broker();
+pub(crate) async fn export(call: &Call) -> Answer<ExportedDefinitions> {
+    call.on_blocking_pool(|call| {
+        let mut definitions = of_vhosts(call)?;
+        if call.part_if_any("vhost").is_some() {
+            leave_out_vhost(&mut definitions);
+        } else {
+            definitions.global = Some(global(call)?);
+        }
+        document(definitions)
+    })
+    .await
+}
+
+fn of_vhosts(call: &Call) -> Result<ExportedDefinitions, Error> {
     let mut queues = call.across(Broker::queues)?;
     queues.retain(|(_, queue)| !queue.spec.exclusive && !queue.name.starts_with("amq."));
     let exported: HashSet<_> = queues.iter().map(|(vhost, queue)| (vhost, &queue.name)).collect();
@@ -22,36 +34,36 @@ pub(crate) fn export(call: &Call) -> Answer {
     let mut bindings = call.across(Broker::bindings)?;
     bindings.retain(|(vhost, it)| !it.is_to_queue || exported.contains(&(vhost, &it.destination)));
     let policies = policies::of_kind(call, PolicyKind::Ordinary)?;
+    Ok(ExportedDefinitions {
+        rabbit_version: RABBITMQ_VERSION,
+        rabbitmq_version: RABBITMQ_VERSION,
+        product_name: "FerryMQ",
+        product_version: VERSION,
+        parameters: parameters::of_vhosts(call)?,
+        policies: policies.iter().map(|it| it.describe(call)).collect(),
+        queues: queues.iter().map(|(_, queue)| queues::definition(queue)).collect(),
+        exchanges: exchanges.iter().map(|(vhost, it)| exchanges::definition(vhost, it)).collect(),
+        bindings: bindings.iter().map(|(vhost, it)| bindings::definition(vhost, it)).collect(),
+        global: None,
+    })
+}
 
-    let is_one_vhost = call.part_if_any("vhost").is_some();
-    let section = |mut items: Vec<Value>| {
-        for item in items.iter_mut().filter_map(Value::as_object_mut).filter(|_| is_one_vhost) {
-            item.remove("vhost");
-        }
-        items
-    };
-    let definitions = json!({
-        "rabbit_version": RABBITMQ_VERSION,
-        "rabbitmq_version": RABBITMQ_VERSION,
-        "product_name": "FerryMQ",
-        "product_version": VERSION,
-        "parameters": section(parameters::of_vhosts(call)?),
-        "policies": section(policies.iter().map(|(vhost, it)| policies::definition(vhost, it)).collect()),
-        "queues": section(queues.iter().map(|(_, queue)| queues::definition(queue)).collect()),
-        "exchanges": section(exchanges.iter().map(|(vhost, it)| exchanges::definition(vhost, it)).collect()),
-        "bindings": section(bindings.iter().map(|(vhost, it)| bindings::definition(vhost, it)).collect()),
-    });
-    if is_one_vhost {
-        return document(definitions);
-    }
-    document(merged(
-        definitions,
-        json!({
-            "users": broker.users().iter().map(|(name, user)| users::definition(name, user)).collect::<Value>(),
-            "vhosts": broker.vhosts().iter().map(|vhost| vhosts::definition(broker, vhost)).collect::<Value>(),
-            "permissions": permissions::grants(call)?,
-            "topic_permissions": permissions::topic_grants(call)?,
-            "global_parameters": parameters::globals(broker),
-        }),
-    ))
+fn global(call: &Call) -> Result<GlobalDefinitions, Error> {
+    let broker = call.broker();
+    Ok(GlobalDefinitions {
+        users: broker.users().iter().map(|it| it.describe(call)).collect(),
+        vhosts: broker.vhosts().iter().map(|it| vhosts::definition(broker, it)).collect(),
+        permissions: permissions::grants(call)?,
+        topic_permissions: permissions::topic_grants(call)?,
+        global_parameters: parameters::globals(broker),
+    })
+}
+
+/// The export of one virtual host can then be imported into another.
+fn leave_out_vhost(definitions: &mut ExportedDefinitions) {
+    definitions.parameters.iter_mut().for_each(|it| it.vhost = None);
+    definitions.policies.iter_mut().for_each(|it| it.vhost = None);
+    definitions.queues.iter_mut().for_each(|it| it.vhost = None);
+    definitions.exchanges.iter_mut().for_each(|it| it.vhost = None);
+    definitions.bindings.iter_mut().for_each(|it| it.vhost = None);
 }

@@ -3,22 +3,24 @@
 
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
-use std::fmt::Display;
 use std::sync::Arc;
 
+use bytes::Bytes;
+use ferrymq_api::ImportWarnings;
 use ferrymq_broker::{Administration, Broker, Destination, Link, PolicyKind, Principal, Topology};
 use schemars::JsonSchema;
 use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::Value;
+use tokio::task::coop::consume_budget;
 
 use super::release::Release;
-use crate::answer::{Answer, Error, document, done};
+use crate::answer::{Answer, Error, Typed, document, done};
 use crate::api::bindings::Binding;
 use crate::api::exchanges::Exchange;
 use crate::api::limits::{Limited, change_vhost};
 use crate::api::parameters::{OPERATOR_POLICY, Parameter, VHOST_LIMITS};
 use crate::api::permissions::{Rights, TopicRights};
-use crate::api::policies::Terms;
+use crate::api::policies::Rule;
 use crate::api::queues::Queue;
 use crate::api::users::Account;
 use crate::api::vhosts::Metadata;
@@ -45,7 +47,7 @@ pub(crate) struct Definitions {
     topic_permissions: Option<Vec<Granted<TopicRights>>>,
     global_parameters: Option<Vec<Named<Parameter>>>,
     parameters: Option<Vec<Named<Component>>>,
-    policies: Option<Vec<Named<Terms>>>,
+    policies: Option<Vec<Named<Rule>>>,
     exchanges: Option<Vec<Named<Exchange>>>,
     queues: Option<Vec<Named<Queue>>>,
     bindings: Option<Vec<Bound>>,
@@ -125,43 +127,56 @@ struct Import<'a> {
     warnings: Vec<String>,
 }
 
-pub(crate) fn import(call: &Call) -> Answer {
-    import_from(Origin::File, call)
+pub(crate) async fn import(call: &Call) -> Answer<ImportWarnings> {
+    import_from(Origin::File, call).await
 }
 
-pub(crate) fn migrate(call: &Call) -> Answer {
-    import_from(Origin::Migration, call)
+pub(crate) async fn migrate(call: &Call) -> Answer<ImportWarnings> {
+    import_from(Origin::Migration, call).await
 }
 
-fn import_from(origin: Origin, call: &Call) -> Answer {
+async fn import_from(origin: Origin, call: &Call) -> Answer<ImportWarnings> {
     let vhost = call.part_if_any("vhost").map(|_| call.vhost()).transpose()?;
-    let warnings = Import::run(call.broker(), &call.principal, vhost, origin, &call.body)?;
-    warnings.iter().for_each(|warning| tracing::warn!(?warning, "while importing definitions"));
-    if warnings.is_empty() { done() } else { document(json!({"warnings": warnings})) }
+    let json = call.body.clone();
+    let warnings = Import::run(call.broker(), &call.principal, vhost, origin, json).await?;
+    if warnings.is_empty() {
+        return Ok(Typed::new(done()?.response));
+    }
+    for warning in &warnings {
+        tracing::warn!(?warning, "while importing definitions");
+    }
+    document(ImportWarnings { warnings })
 }
 
-/// Returns the warnings. It is durable after the broker's next [sync](Broker::sync).
-pub fn import_definitions(broker: &Arc<Broker>, json: &[u8]) -> Result<Vec<String>, String> {
-    Import::run(broker, &Principal::operator(), None, Origin::File, json)
+/// Returns the warnings. The import is durable after the broker's next [sync](Broker::sync).
+pub async fn import_definitions(
+    broker: &Arc<Broker>,
+    json: Vec<u8>,
+) -> Result<Vec<String>, String> {
+    Import::run(broker, &Principal::operator(), None, Origin::File, json.into())
+        .await
         .map_err(|error| error.reason)
 }
 
-fn naming<T>(what: impl Display, outcome: Result<T, Error>) -> Result<(), Error> {
-    outcome.map(drop).map_err(|error| Error::bad_request(format_args!("{what}: {}", error.reason)))
+/// Imports one definition, which an error names as `what`. A long import lets other tasks run.
+async fn step<T>(what: String, work: impl Future<Output = Result<T, Error>>) -> Result<(), Error> {
+    consume_budget().await;
+    match work.await {
+        Ok(_) => Ok(()),
+        Err(error) => Err(Error::bad_request(format_args!("{what}: {}", error.reason))),
+    }
 }
 
 impl<'a> Import<'a> {
-    fn run(
+    async fn run(
         broker: &'a Arc<Broker>,
         caller: &Principal,
         vhost: Option<&'a str>,
         origin: Origin,
-        json: &[u8],
+        json: Bytes,
     ) -> Result<Vec<String>, Error> {
-        let (admin, mut all) = (
-            broker.administer(caller)?,
-            json::parse::<Definitions>(json, broker.limits().nesting)?,
-        );
+        let admin = broker.administer(caller)?;
+        let mut all: Definitions = json::parse(json, broker.limits().nesting).await?;
         let principal = broker.elevate(caller).unwrap_or_else(|| caller.clone());
         let version = all.rabbitmq_version.as_ref().or(all.rabbit_version.as_ref());
         let release = version.and_then(Value::as_str).and_then(Release::parse);
@@ -176,86 +191,79 @@ impl<'a> Import<'a> {
             warnings: Vec::new(),
         };
         if vhost.is_none() {
-            import.accounts(&mut all)?;
+            import.accounts(&mut all).await?;
         }
         // Policies go first, since each has to be tried on every queue that is there.
         for Named { name, vhost, it } in all.policies.into_iter().flatten() {
-            naming(
-                format_args!("policy '{name}'"),
-                import.policy(PolicyKind::Ordinary, &name, vhost, it),
-            )?;
+            step(format!("policy '{name}'"), import.policy(PolicyKind::Ordinary, &name, vhost, it))
+                .await?;
         }
         for parameter in all.parameters.into_iter().flatten() {
-            naming(
-                format_args!("parameter '{}'", parameter.name.clone()),
-                import.parameter(parameter),
-            )?;
+            step(format!("parameter '{}'", parameter.name), import.parameter(parameter)).await?;
         }
         for exchange in all.exchanges.into_iter().flatten() {
-            naming(
-                format_args!("exchange '{}'", exchange.name.clone()),
-                import.exchange(exchange),
-            )?;
+            step(format!("exchange '{}'", exchange.name), import.exchange(exchange)).await?;
         }
         for queue in all.queues.into_iter().flatten() {
-            naming(format_args!("queue '{}'", queue.name.clone()), import.queue(queue))?;
+            step(format!("queue '{}'", queue.name), import.queue(queue)).await?;
         }
         for it in all.bindings.iter().flatten() {
-            naming(
-                format_args!("the binding from '{}' to '{}'", it.source, it.destination),
+            step(
+                format!("the binding from '{}' to '{}'", it.source, it.destination),
                 import.binding(it),
-            )?;
+            )
+            .await?;
         }
         Ok(import.warnings)
     }
 
-    fn accounts(&mut self, all: &mut Definitions) -> Result<(), Error> {
+    async fn accounts(&mut self, all: &mut Definitions) -> Result<(), Error> {
         let admin = &self.admin;
         for Named { name, mut it, .. } in all.users.take().into_iter().flatten() {
             if let Some(algorithm) = self.release.and_then(Release::implied_hash_algorithm) {
                 it.assume_algorithm(algorithm);
             }
-            naming(format_args!("user '{name}'"), it.store(self.broker, admin, &name))?;
+            step(format!("user '{name}'"), it.store(self.broker, admin, &name)).await?;
         }
         for Named { name, it, .. } in all.vhosts.take().into_iter().flatten() {
-            let (inner, outer) = (it.metadata.unwrap_or_default(), it.rest);
+            let inner = it.metadata.unwrap_or_default();
+            let outer = it.rest;
             if inner.protected_from_deletion.or(outer.protected_from_deletion) == Some(true) {
                 self.warnings.push(format!(
                     "vhost '{name}': protected_from_deletion is left out, so it can be deleted"
                 ));
             }
-            naming(format_args!("vhost '{name}'"), inner.kept.or(outer.kept).store(admin, &name))?;
+            step(format!("vhost '{name}'"), inner.kept.or(outer.kept).store(admin, &name)).await?;
         }
         // The narrower kind goes first, so that nobody has the wider without it for a moment.
         for Granted { user, vhost, it } in all.topic_permissions.iter().flatten() {
-            naming(
-                format_args!("the topic permissions of '{user}' in '{vhost}'"),
+            step(
+                format!("the topic permissions of '{user}' in '{vhost}'"),
                 it.store(admin, vhost, user),
-            )?;
+            )
+            .await?;
         }
         for Granted { user, vhost, it } in all.permissions.iter().flatten() {
-            naming(
-                format_args!("the permissions of '{user}' in '{vhost}'"),
-                it.store(admin, vhost, user),
-            )?;
+            step(format!("the permissions of '{user}' in '{vhost}'"), it.store(admin, vhost, user))
+                .await?;
         }
         for Named { name, it, .. } in all.global_parameters.iter().flatten() {
             if !OWN_PARAMETERS.contains(&name.as_str()) {
-                naming(format_args!("global parameter '{name}'"), it.store(admin, name))?;
+                step(format!("global parameter '{name}'"), it.store(admin, name)).await?;
             }
         }
         Ok(())
     }
 
-    fn policy(
+    async fn policy(
         &mut self,
         kind: PolicyKind,
         name: &str,
         vhost: Option<String>,
-        mut terms: Terms,
+        mut rule: Rule,
     ) -> Result<(), Error> {
         let is_foreign = |key: &[u8]| FOREIGN_KEYS.iter().any(|it| key.starts_with(it.as_bytes()));
-        let definition = terms.definition.0.as_table();
+        let definition = rule.definition.0.as_table();
         for (key, _) in definition.iter().filter(|(key, _)| is_foreign(key)) {
             let key = String::from_utf8_lossy(key);
             self.warnings.push(format!(
@@ -263,22 +271,26 @@ impl<'a> Import<'a> {
             ));
         }
         // Even an empty policy keeps those of lower priority off its queues.
-        terms.definition = Fields(definition.filter(|key| !is_foreign(key)));
-        let policy = terms.to_policy(kind, name)?;
-        self.edit(vhost, |topology| Ok(topology.set_policy(policy).map(drop)?))
+        rule.definition = Fields(definition.filter(|key| !is_foreign(key)));
+        let policy = rule.to_policy(kind, name)?;
+        self.edit(vhost, |topology| Ok(topology.set_policy(policy).map(drop)?)).await
     }
 
-    fn parameter(&mut self, Named { name, vhost, it }: Named<Component>) -> Result<(), Error> {
+    async fn parameter(
+        &mut self,
+        Named { name, vhost, it }: Named<Component>,
+    ) -> Result<(), Error> {
         match it.component.as_str() {
             OPERATOR_POLICY => {
-                let terms = Terms::deserialize(it.value).map_err(Error::bad_request)?;
-                self.policy(PolicyKind::Operator, &name, vhost, terms)
+                let rule = Rule::deserialize(it.value).map_err(Error::bad_request)?;
+                self.policy(PolicyKind::Operator, &name, vhost, rule).await
             }
             VHOST_LIMITS => {
                 let limits = Fields::deserialize(it.value).map_err(Error::bad_request)?;
                 change_vhost(&self.admin, &self.place(vhost)?, |spec| {
                     spec.replace_limits(limits.0.as_table())
                 })
+                .await
             }
             other => {
                 self.warnings
@@ -288,7 +300,7 @@ impl<'a> Import<'a> {
         }
     }
 
-    fn exchange(&mut self, Named { name, vhost, it }: Named<Exchange>) -> Result<(), Error> {
+    async fn exchange(&mut self, Named { name, vhost, it }: Named<Exchange>) -> Result<(), Error> {
         if name.is_empty() || name.starts_with(RESERVED) {
             return Ok(());
         }
@@ -298,9 +310,10 @@ impl<'a> Import<'a> {
             |it| it.check_exchange(&name).is_ok(),
             |it| Ok(it.declare_exchange(&name, spec)?),
         )
+        .await
     }
 
-    fn queue(&mut self, Named { name, vhost, mut it }: Named<Queue>) -> Result<(), Error> {
+    async fn queue(&mut self, Named { name, vhost, mut it }: Named<Queue>) -> Result<(), Error> {
         if name.starts_with(RESERVED) {
             return Ok(());
         }
@@ -325,16 +338,17 @@ impl<'a> Import<'a> {
                 declared
             },
         )
+        .await
     }
 
-    /// One that is there with other settings stays as it is.
-    fn declare(
+    /// A queue or an exchange that is there with other settings stays as it is.
+    async fn declare(
         &mut self,
         vhost: Option<String>,
         is_there: impl FnOnce(&Topology) -> bool,
         declare: impl FnOnce(&mut Topology) -> Result<(), Error>,
     ) -> Result<(), Error> {
-        match self.edit(vhost, |topology| Ok((is_there(topology), declare(topology))))? {
+        match self.edit(vhost, |topology| Ok((is_there(topology), declare(topology)))).await? {
             (true, Err(error)) => {
                 self.warnings.push(format!("left as it is: {}", error.reason));
                 Ok(())
@@ -343,7 +357,7 @@ impl<'a> Import<'a> {
         }
     }
 
-    fn binding(
+    async fn binding(
         &mut self,
         Bound { vhost, source, destination, destination_type, it }: &Bound,
     ) -> Result<(), Error> {
@@ -354,18 +368,20 @@ impl<'a> Import<'a> {
             DestinationType::Queue => Destination::Queue(destination),
             DestinationType::Exchange => Destination::Exchange(destination),
         };
-        let is_bound = self.edit(vhost.clone(), |topology| {
-            let is_foreign =
-                source.starts_with("amq.rabbitmq.") && topology.check_exchange(source).is_err();
-            if is_foreign {
-                Ok(false)
-            } else {
-                it.bind(topology, source, destination).map(|()| true)
-            }
-        })?;
-        self.warnings.extend(
-            (!is_bound).then(|| format!("a binding is left out, as FerryMQ has no {source}")),
-        );
+        let is_bound = self
+            .edit(vhost.clone(), |topology| {
+                let is_foreign =
+                    source.starts_with("amq.rabbitmq.") && topology.check_exchange(source).is_err();
+                if is_foreign {
+                    Ok(false)
+                } else {
+                    it.bind(topology, source, destination).map(|()| true)
+                }
+            })
+            .await?;
+        if !is_bound {
+            self.warnings.push(format!("a binding is left out, as FerryMQ has no {source}"));
+        }
         Ok(())
     }
 
@@ -375,7 +391,7 @@ impl<'a> Import<'a> {
         self.vhost.map(str::to_owned).or(named).ok_or_else(unnamed)
     }
 
-    fn edit<T>(
+    async fn edit<T>(
         &mut self,
         vhost: Option<String>,
         change: impl FnOnce(&mut Topology) -> Result<T, Error>,

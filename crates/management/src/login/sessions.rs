@@ -16,26 +16,30 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest as _, Sha256};
 use tempfile::NamedTempFile;
+use tokio::task::spawn_blocking;
 
-use crate::Management;
 use crate::answer::Error;
 
 /// The sessions that have ended, and the one that has begun.
 const CHANGE: Inquiry<(Vec<Digest>, Option<Stored>), ()> = Inquiry::new("console-session");
 const FILE: &str = "console-sessions.json";
-/// For one user. A further login ends the oldest.
+/// One user may have this many. A further login ends the oldest.
 const MAX_SESSIONS: usize = 100;
 
-/// The two halves: the cookie's value, and the page's token.
-pub(super) type Secret = (String, String);
+/// A request needs both halves.
+pub(super) struct Secret {
+    pub cookie: String,
+    pub token: String,
+}
+
 type Digest = [u8; 32];
 
 pub(crate) struct Session {
     pub principal: Principal,
-    /// Of the password that the account logged in with.
+    /// The digest of the password that the account logged in with.
     seal: Option<Digest>,
     ends: Timestamp,
-    /// For a stream that is under way, and still holds the session.
+    /// This tells a stream that is under way, and still holds the session.
     is_closed: AtomicBool,
 }
 
@@ -48,7 +52,7 @@ struct Stored {
 }
 
 impl Stored {
-    /// `None` for a login by token.
+    /// A login by token is not stored.
     fn of(secret: Digest, session: &Session) -> Option<Self> {
         let user = session.principal.name().to_owned();
         Some(Self { secret, user, seal: session.seal?, ends: session.ends.0 })
@@ -67,7 +71,7 @@ impl Session {
         Self { principal, seal, ends, is_closed: AtomicBool::new(false) }
     }
 
-    /// It ends with its time, a logout, a new password, or its account.
+    /// A session ends with its time, a logout, a new password, or its account.
     pub(crate) fn check(&self, broker: &Broker) -> Result<(), Error> {
         let is_open = !self.is_closed.load(Ordering::Relaxed) && broker.now() < self.ends;
         let is_sealed = || self.seal.is_some() && self.seal == broker.seal(self.principal.name());
@@ -87,14 +91,8 @@ pub(super) fn no_session() -> Error {
     Error::new(StatusCode::UNAUTHORIZED, "no_session", "the session has ended; log in again")
 }
 
-pub(crate) fn offer(management: &Arc<Management>) {
-    CHANGE.offer_blocking(&management.broker, management, |management, (ended, new)| {
-        let Management { broker, sessions, .. } = &*management;
-        _ = sessions.apply(broker, &ended, new.and_then(|it| it.resume(broker)));
-    });
-}
-
 pub(crate) struct Sessions {
+    broker: Arc<Broker>,
     open: Mutex<HashMap<Digest, Arc<Session>>>,
     /// Locked around each change, so that the file is written in their order. No request that only
     /// looks a session up waits for that.
@@ -104,42 +102,49 @@ pub(crate) struct Sessions {
 impl Sessions {
     /// Without a readable file, everybody logs in again. So they do at a node of a cluster, which
     /// may have missed a logout.
-    pub(crate) fn load(broker: &Broker, folder: &Path) -> Arc<Self> {
+    pub(crate) fn load(broker: Arc<Broker>, folder: &Path) -> Arc<Self> {
         let text = fs::read(folder.join(FILE)).ok().filter(|_| broker.cluster().is_none());
         let stored: Vec<Stored> =
             serde_json::from_slice(&text.unwrap_or_default()).unwrap_or_default();
-        let open = stored.into_iter().filter_map(|it| it.resume(broker));
+        let open = stored.into_iter().filter_map(|it| it.resume(&broker));
         let open = open.map(|(secret, session)| (secret, Arc::new(session)));
-        Arc::new(Self { open: Mutex::new(open.collect()), folder: Mutex::new(folder.to_owned()) })
+        let open = Mutex::new(open.collect());
+        Arc::new(Self { broker, open, folder: Mutex::new(folder.to_owned()) })
+    }
+
+    /// Takes in the logins and logouts of other nodes.
+    pub(crate) fn offer(self: &Arc<Self>) {
+        CHANGE.offer_blocking(&self.broker, self, |sessions, (ended, new)| {
+            _ = sessions.apply(&ended, new.and_then(|it| it.resume(&sessions.broker)));
+        });
     }
 
     pub(super) fn get(&self, secret: &Secret) -> Option<Arc<Session>> {
         self.open.lock().get(&digest(secret)).cloned()
     }
 
-    /// Ends some sessions and opens another, whose secret it returns. It blocks until that is synced.
-    pub(super) fn replace(
-        &self,
-        broker: &Broker,
+    /// Ends some sessions and opens another, whose secret it returns once that is synced.
+    pub(super) async fn replace(
+        self: &Arc<Self>,
         ended: &[Secret],
         new: Option<Session>,
     ) -> Result<Option<Secret>, Error> {
+        let broker = &self.broker;
         let ended: Vec<_> = ended.iter().map(digest).collect();
-        let secret = new.is_some().then(|| (broker.unique_name(), broker.unique_name()));
+        let new_secret = || Secret { cookie: broker.unique_name(), token: broker.unique_name() };
+        let secret = new.is_some().then(new_secret);
         let new = secret.as_ref().map(digest).zip(new);
         let stored = new.as_ref().and_then(|(secret, session)| Stored::of(*secret, session));
-        let others = CHANGE.ask_others(broker, &(ended.clone(), stored));
-        self.apply(broker, &ended, new)?;
-        others.for_each(drop);
+        let mut others = CHANGE.ask_others(broker, &(ended.clone(), stored));
+        let sessions = self.clone();
+        spawn_blocking(move || sessions.apply(&ended, new)).await??;
+        others.all().await;
         Ok(secret)
     }
 
-    fn apply(
-        &self,
-        broker: &Broker,
-        ended: &[Digest],
-        new: Option<(Digest, Session)>,
-    ) -> Result<(), Error> {
+    /// This writes and syncs the file, so it runs on the blocking pool.
+    fn apply(&self, ended: &[Digest], new: Option<(Digest, Session)>) -> Result<(), Error> {
+        let broker = &self.broker;
         let ended: Vec<_> =
             ended.iter().filter_map(|it| self.open.lock().get(it).cloned()).collect();
         let is_logout = new.is_none();
@@ -175,8 +180,8 @@ impl Sessions {
     }
 }
 
-fn digest((value, token): &Secret) -> Digest {
-    Sha256::new().chain_update(value).chain_update(";").chain_update(token).finalize().into()
+fn digest(Secret { cookie, token }: &Secret) -> Digest {
+    Sha256::new().chain_update(cookie).chain_update(";").chain_update(token).finalize().into()
 }
 
 fn save(folder: &Path, open: &HashMap<Digest, Arc<Session>>) -> io::Result<()> {

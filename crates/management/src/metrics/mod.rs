@@ -10,11 +10,10 @@ use hyper::StatusCode;
 
 use self::exposition::Exposition;
 use self::objects::Objects;
-use crate::answer::{Answer, Error, respond};
+use crate::answer::{Answer, Error, Typed, respond};
 use crate::call::Call;
-use crate::machine::Resources;
 use crate::routes::Audience;
-use crate::{Settings, VERSION};
+use crate::{Resources, Settings, VERSION};
 
 /// The name between `global_messages_` and `_total`, and what it counts.
 const TRAFFIC: [(&str, Figure, &str); 13] = [
@@ -51,16 +50,21 @@ pub(crate) fn audience(settings: &Settings, view: &str, is_local: bool) -> Audie
     }
 }
 
-pub(crate) fn scrape(call: &Call) -> Answer {
+pub(crate) async fn scrape(call: &Call) -> Answer {
+    let text = call.on_blocking_pool(gather).await?;
+    Ok(Typed::new(respond(StatusCode::OK, "text/plain; version=0.0.4; charset=utf-8", text)))
+}
+
+fn gather(call: &Call) -> Result<String, Error> {
     let mut out = Exposition::new("rabbitmq_");
     identity(call, &mut out);
     match call.part("view").trim_end_matches('/') {
         view @ ("" | "/per-object") => {
             let objects = Objects::of(call, |_| true);
-            node(call, &call.management.resources(), &mut out);
+            node(call, &call.state.node.resources(), &mut out);
             traffic(call.broker(), &mut out);
             objects.totals(&mut out);
-            if view.is_empty() && !call.management.settings.metrics_per_object {
+            if view.is_empty() && !call.state.settings.metrics_per_object {
                 objects.expose_sums(call.broker(), &mut out);
             } else {
                 objects.expose_each(call, |_| true, &mut out);
@@ -80,12 +84,12 @@ pub(crate) fn scrape(call: &Call) -> Answer {
         }
         _ => return Err(Error::not_found()),
     }
-    Ok(respond(StatusCode::OK, "text/plain; version=0.0.4; charset=utf-8", out.text))
+    Ok(out.text)
 }
 
 fn identity(call: &Call, out: &mut Exposition) {
     let labels = [
-        ("rabbitmq_node", &*call.management.machine.node_name),
+        ("rabbitmq_node", &**call.node_name()),
         ("rabbitmq_cluster", &call.broker().cluster_name()),
         // RabbitMQ's dashboards choose among a node's endpoints by this.
         (
@@ -104,11 +108,7 @@ fn identity(call: &Call, out: &mut Exposition) {
 fn node(call: &Call, resources: &Resources, out: &mut Exposition) {
     let churn = |it| call.broker().churn(it).value;
     for (name, value, help) in [
-        (
-            "erlang_uptime_seconds",
-            call.management.machine.started.elapsed().as_secs(),
-            "Time since the start",
-        ),
+        ("erlang_uptime_seconds", call.state.started.elapsed().as_secs(), "Time since the start"),
         ("process_resident_memory_bytes", resources.memory, "Memory in use"),
         ("resident_memory_limit_bytes", resources.memory_limit, "Where the memory alarm is raised"),
         (
@@ -118,8 +118,16 @@ fn node(call: &Call, resources: &Resources, out: &mut Exposition) {
         ),
         ("process_open_fds", resources.files, "Open file descriptors"),
         ("process_max_fds", resources.files_limit, "How many there may be"),
-        ("alarms_memory_used_watermark", resources.has_memory_alarm().into(), "The memory alarm"),
-        ("alarms_free_disk_space_watermark", resources.has_disk_alarm().into(), "The disk alarm"),
+        (
+            "alarms_memory_used_watermark",
+            resources.memory_alarm.is_some().into(),
+            "The memory alarm",
+        ),
+        (
+            "alarms_free_disk_space_watermark",
+            resources.disk_alarm.is_some().into(),
+            "The disk alarm",
+        ),
         ("connections_opened_total", churn(Churn::ConnectionOpened), "Connections opened"),
         ("connections_closed_total", churn(Churn::ConnectionClosed), "Connections closed"),
         ("channels_opened_total", churn(Churn::ChannelOpened), "Channels opened"),

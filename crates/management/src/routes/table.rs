@@ -2,300 +2,308 @@
 
 use ferrymq_broker::Role::{Administrator, Monitoring, Policymaker};
 use hyper::StatusCode;
+use serde_json::Value;
 
-use super::{Route, delete, get, list, post, put};
+use super::route::{Route, delete, get, list, post, put};
+use crate::answer::{Answer, document};
+use crate::api::policies::{OPERATOR, ORDINARY};
 use crate::api::{
     backup, bindings, connections, control, destinations, exchanges, explain, health, limits,
     messages, mqtt, nodes, overview, parameters, permissions, policies, queues, tail, users,
     vhosts,
 };
+use crate::call::Call;
 use crate::{definitions, openapi};
 
 pub(crate) static ROUTES: &[Route] = &[
-    get("/api/overview", overview::overview, "The broker, its totals and its listeners")
+    get("/api/overview", &overview::overview, "The broker, its totals and its listeners")
         .summing(overview::SUMMED),
-    get("/api/nodes", nodes::all, "The nodes, with their memory, disk and descriptors")
+    get("/api/nodes", &nodes::all, "The nodes, with their memory, disk and descriptors")
         .needs(Monitoring),
-    get("/api/nodes/{name}", nodes::one, "One node").needs(Monitoring),
-    delete("/api/nodes/{name}", nodes::forget, "Forget a stopped node").needs(Administrator),
-    get("/api/cluster", nodes::cluster, "The nodes, the owner of each shard, and the quorum"),
-    get("/api/cluster-name", parameters::cluster_name, "The cluster's name"),
-    put("/api/cluster-name", parameters::set_cluster_name, "Name the cluster")
+    get("/api/nodes/{name}", &nodes::one, "One node").needs(Monitoring),
+    delete("/api/nodes/{name}", &nodes::forget, "Forget a stopped node").needs(Administrator),
+    get("/api/cluster", &nodes::cluster, "The nodes, the owner of each shard, and the quorum"),
+    get("/api/cluster-name", &parameters::cluster_name, "The cluster's name"),
+    put("/api/cluster-name", &parameters::set_cluster_name, "Name the cluster")
         .needs(Administrator)
-        .takes::<parameters::ClusterName>(),
-    get("/api/whoami", users::whoami, "The caller's name and tags"),
-    get("/api/openapi.json", openapi::describe, "This description"),
-    get("/api/health/checks/alarms", health::alarms, "Whether memory and disk are within limits")
+        .takes::<ferrymq_api::Name>(),
+    get("/api/whoami", &users::whoami, "The caller's name and tags"),
+    get("/api/openapi.json", &describe, "This description"),
+    get("/api/health/checks/alarms", &health::alarms, "Whether memory and disk are within limits")
         .unanimous(StatusCode::OK),
-    get("/api/health/checks/local-alarms", health::alarms, "The same, of this node alone"),
+    get("/api/health/checks/local-alarms", &health::alarms, "The same, of this node alone"),
     get(
         "/api/health/checks/is-in-service",
-        health::in_service,
+        &health::in_service,
         "Whether there is a quorum, and the journal gets synced",
     ),
     get(
         "/api/health/checks/ready-to-serve-clients",
-        health::in_service,
+        &health::in_service,
         "The same as is-in-service",
     ),
-    get("/api/health/checks/virtual-hosts", health::in_service, "The same as is-in-service"),
+    get("/api/health/checks/virtual-hosts", &health::in_service, "The same as is-in-service"),
     get(
         "/api/health/checks/node-is-quorum-critical",
-        health::in_service,
+        &health::in_service,
         "The same as is-in-service",
     ),
     get(
         "/api/health/checks/port-listener/{port}",
-        health::port_listener,
+        &health::port_listener,
         "Whether that port is open",
     ),
     get(
         "/api/health/checks/protocol-listener/{protocols}",
-        health::protocol_listener,
+        &health::protocol_listener,
         "Whether each of these protocols has a listener",
     ),
-    get("/api/healthchecks/node", health::everything, "Both alarms and is-in-service"),
-    get("/api/aliveness-test/{vhost}", health::aliveness, "Send a message through a queue"),
-    list("/api/connections", connections::all, "The connections of every protocol").joined(),
-    get("/api/connections/{name}", connections::one, "One connection, with its consumers")
+    get("/api/healthchecks/node", &health::everything, "Both alarms and is-in-service"),
+    get("/api/aliveness-test/{vhost}", &health::aliveness, "Send a message through a queue"),
+    list("/api/connections", &connections::all, "The connections of every protocol").joined(),
+    get("/api/connections/{name}", &connections::one, "One connection, with its consumers")
         .at_holder(),
-    delete("/api/connections/{name}", connections::close, "Close it, for the reason in X-Reason")
+    delete("/api/connections/{name}", &connections::close, "Close it, for the reason in X-Reason")
         .asks(&["node"])
         .at_holder(),
-    list("/api/connections/{name}/channels", connections::channels, "Its channels").at_holder(),
-    list("/api/connections/username/{user}", connections::all, "A user's connections").joined(),
-    delete("/api/connections/username/{user}", connections::close, "Close them")
+    list("/api/connections/{name}/channels", &connections::channels, "Its channels").at_holder(),
+    list("/api/connections/username/{user}", &connections::all, "A user's connections").joined(),
+    delete("/api/connections/username/{user}", &connections::close, "Close them")
         .unanimous(StatusCode::NO_CONTENT),
-    list("/api/vhosts/{vhost}/connections", connections::all, "A virtual host's connections")
+    list("/api/vhosts/{vhost}/connections", &connections::all, "A virtual host's connections")
         .joined(),
-    list("/api/vhosts/{vhost}/channels", connections::channels, "A virtual host's channels")
+    list("/api/vhosts/{vhost}/channels", &connections::channels, "A virtual host's channels")
         .joined(),
-    list("/api/channels", connections::channels, "The AMQP channels").joined(),
-    get("/api/channels/{name}", connections::channel, "One channel, with its consumers")
+    list("/api/channels", &connections::channels, "The AMQP channels").joined(),
+    get("/api/channels/{name}", &connections::channel, "One channel, with its consumers")
         .at_holder(),
-    list("/api/consumers", connections::consumers, "The consumers of every protocol").joined(),
-    list("/api/consumers/{vhost}", connections::consumers, "A virtual host's consumers").joined(),
-    list("/api/exchanges", exchanges::all, "The exchanges"),
-    list("/api/exchanges/{vhost}", exchanges::all, "A virtual host's exchanges"),
+    list("/api/consumers", &connections::consumers, "The consumers of every protocol").joined(),
+    list("/api/consumers/{vhost}", &connections::consumers, "A virtual host's consumers").joined(),
+    list("/api/exchanges", &exchanges::all, "The exchanges"),
+    list("/api/exchanges/{vhost}", &exchanges::all, "A virtual host's exchanges"),
     get(
         "/api/exchanges/{vhost}/{name}",
-        exchanges::one,
+        &exchanges::one,
         "One exchange. The default is amq.default",
     ),
-    put("/api/exchanges/{vhost}/{name}", exchanges::put, "Declare it")
+    put("/api/exchanges/{vhost}/{name}", &exchanges::put, "Declare it")
         .takes::<exchanges::Exchange>(),
-    delete("/api/exchanges/{vhost}/{name}", exchanges::delete, "Delete it").asks(&["if-unused"]),
+    delete("/api/exchanges/{vhost}/{name}", &exchanges::delete, "Delete it").asks(&["if-unused"]),
     list(
         "/api/exchanges/{vhost}/{name}/bindings/source",
-        bindings::from_exchange,
+        &bindings::from_exchange,
         "The bindings that start there",
     ),
     list(
         "/api/exchanges/{vhost}/{name}/bindings/destination",
-        bindings::to_exchange,
+        &bindings::to_exchange,
         "The bindings that lead there",
     ),
-    post("/api/exchanges/{vhost}/{name}/publish", messages::publish, "Publish a message")
+    post("/api/exchanges/{vhost}/{name}/publish", &messages::publish, "Publish a message")
         .takes::<messages::Publish>(),
-    list("/api/queues", queues::all, "The queues"),
-    list("/api/queues/detailed", queues::all, "The same"),
-    list("/api/queues/{vhost}", queues::all, "A virtual host's queues"),
-    get("/api/queues/{vhost}/{name}", queues::one, "One queue, with its consumers")
+    list("/api/queues", &queues::all, "The queues"),
+    list("/api/queues/detailed", &queues::all, "The same"),
+    list("/api/queues/{vhost}", &queues::all, "A virtual host's queues"),
+    get("/api/queues/{vhost}/{name}", &queues::one, "One queue, with its consumers")
         .summing(queues::SUMMED),
-    put("/api/queues/{vhost}/{name}", queues::put, "Declare it").takes::<queues::Queue>(),
-    delete("/api/queues/{vhost}/{name}", queues::delete, "Delete it")
+    put("/api/queues/{vhost}/{name}", &queues::put, "Declare it").takes::<queues::Queue>(),
+    delete("/api/queues/{vhost}/{name}", &queues::delete, "Delete it")
         .asks(&["if-unused", "if-empty"]),
-    delete("/api/queues/{vhost}/{name}/contents", queues::purge, "Purge it"),
-    list("/api/queues/{vhost}/{name}/bindings", bindings::of_queue, "Its bindings"),
-    post("/api/queues/{vhost}/{name}/get", messages::get, "Take messages from it")
+    delete("/api/queues/{vhost}/{name}/contents", &queues::purge, "Purge it"),
+    list("/api/queues/{vhost}/{name}/bindings", &bindings::of_queue, "Its bindings"),
+    post("/api/queues/{vhost}/{name}/get", &messages::get, "Take messages from it")
         .takes::<messages::Get>(),
     get(
         "/api/queues/{vhost}/{name}/messages",
-        messages::peek,
+        &messages::peek,
         "Look at its messages, and change nothing",
     )
     .asks(&["count", "skip", "truncate"]),
     post(
         "/api/queues/{vhost}/{name}/replay",
-        messages::replay,
+        &messages::replay,
         "Send its dead letters back to where they died",
     )
     .takes::<messages::Replay>(),
-    list("/api/bindings", bindings::all, "The bindings"),
-    list("/api/bindings/{vhost}", bindings::all, "A virtual host's bindings"),
+    list("/api/bindings", &bindings::all, "The bindings"),
+    list("/api/bindings/{vhost}", &bindings::all, "A virtual host's bindings"),
     list(
         "/api/bindings/{vhost}/e/{source}/{kind}/{destination}",
-        bindings::between,
+        &bindings::between,
         "Those to a queue (q) or an exchange (e)",
     ),
-    post("/api/bindings/{vhost}/e/{source}/{kind}/{destination}", bindings::create, "Bind them")
+    post("/api/bindings/{vhost}/e/{source}/{kind}/{destination}", &bindings::create, "Bind them")
         .takes::<bindings::Binding>(),
     get(
         "/api/bindings/{vhost}/e/{source}/{kind}/{destination}/{properties_key}",
-        bindings::one,
+        &bindings::one,
         "One binding",
     ),
     delete(
         "/api/bindings/{vhost}/e/{source}/{kind}/{destination}/{properties_key}",
-        bindings::delete,
+        &bindings::delete,
         "Delete it",
     ),
-    get("/api/live/{vhost}", tail::live, "Watch messages pass, as an endless body of JSON lines")
+    get("/api/live/{vhost}", &tail::live, "Watch messages pass, as an endless body of JSON lines")
         .asks(&["exchange", "key", "truncate"]),
-    post("/api/explain/{vhost}", explain::explain, "Tell where a message would go, and send none")
+    post("/api/explain/{vhost}", &explain::explain, "Tell where a message would go, and send none")
         .takes::<explain::Question>(),
-    list("/api/mqtt/sessions", mqtt::sessions, "The MQTT sessions, with their filters").joined(),
-    list("/api/mqtt/sessions/{vhost}", mqtt::sessions, "A virtual host's sessions").joined(),
-    get("/api/mqtt/sessions/{vhost}/{client_id}", mqtt::session, "One session").at_holder(),
-    delete("/api/mqtt/sessions/{vhost}/{client_id}", mqtt::end_session, "End it").at_holder(),
-    list("/api/mqtt/retained/{vhost}", mqtt::retained, "The retained messages")
+    list("/api/mqtt/sessions", &mqtt::sessions, "The MQTT sessions, with their filters").joined(),
+    list("/api/mqtt/sessions/{vhost}", &mqtt::sessions, "A virtual host's sessions").joined(),
+    get("/api/mqtt/sessions/{vhost}/{client_id}", &mqtt::session, "One session").at_holder(),
+    delete("/api/mqtt/sessions/{vhost}/{client_id}", &mqtt::end_session, "End it").at_holder(),
+    list("/api/mqtt/retained/{vhost}", &mqtt::retained, "The retained messages")
         .asks(&["filter", "truncate"]),
-    get("/api/mqtt/retained/{vhost}/{topic}", mqtt::one_retained, "One topic's"),
-    delete("/api/mqtt/retained/{vhost}/{topic}", mqtt::clear_retained, "Clear it"),
-    list("/api/vhosts", vhosts::all, "The virtual hosts"),
-    get("/api/vhosts/{vhost}", vhosts::one, "One virtual host"),
-    put("/api/vhosts/{vhost}", vhosts::put, "Make or change it")
+    get("/api/mqtt/retained/{vhost}/{topic}", &mqtt::one_retained, "One topic's"),
+    delete("/api/mqtt/retained/{vhost}/{topic}", &mqtt::clear_retained, "Clear it"),
+    list("/api/vhosts", &vhosts::all, "The virtual hosts"),
+    get("/api/vhosts/{vhost}", &vhosts::one, "One virtual host"),
+    put("/api/vhosts/{vhost}", &vhosts::put, "Make or change it")
         .needs(Administrator)
         .takes::<vhosts::Metadata>(),
-    delete("/api/vhosts/{vhost}", vhosts::delete, "Delete it, with all that is in it")
+    delete("/api/vhosts/{vhost}", &vhosts::delete, "Delete it, with all that is in it")
         .needs(Administrator),
-    list("/api/vhosts/{vhost}/permissions", permissions::all, "Its permissions")
+    list("/api/vhosts/{vhost}/permissions", &permissions::all, "Its permissions")
         .needs(Administrator),
-    list("/api/vhosts/{vhost}/topic-permissions", permissions::all_topic, "Its topic permissions")
+    list("/api/vhosts/{vhost}/topic-permissions", &permissions::all_topic, "Its topic permissions")
         .needs(Administrator),
-    list("/api/users", users::all, "The users").needs(Administrator),
+    list("/api/users", &users::all, "The users").needs(Administrator),
     list(
         "/api/users/without-permissions",
-        users::without_permissions,
+        &users::without_permissions,
         "Those with no virtual host",
     )
     .needs(Administrator),
-    post("/api/users/bulk-delete", users::delete_many, "Delete several")
+    post("/api/users/bulk-delete", &users::delete_many, "Delete several")
         .needs(Administrator)
         .takes::<users::Usernames>(),
-    get("/api/users/{user}", users::one, "One user").needs(Administrator),
-    put("/api/users/{user}", users::put, "Make or change them")
+    get("/api/users/{user}", &users::one, "One user").needs(Administrator),
+    put("/api/users/{user}", &users::put, "Make or change them")
         .needs(Administrator)
         .takes::<users::Account>(),
-    delete("/api/users/{user}", users::delete, "Delete them, and close their connections")
+    delete("/api/users/{user}", &users::delete, "Delete them, and close their connections")
         .needs(Administrator),
-    put("/api/users/{user}/tags", users::put_tags, "Replace their tags, and keep their password")
+    put("/api/users/{user}/tags", &users::put_tags, "Replace their tags, and keep their password")
         .needs(Administrator)
         .takes::<users::UserTags>(),
-    list("/api/users/{user}/permissions", permissions::all, "Their permissions")
+    list("/api/users/{user}/permissions", &permissions::all, "Their permissions")
         .needs(Administrator),
-    list("/api/users/{user}/topic-permissions", permissions::all_topic, "Their topic permissions")
+    list("/api/users/{user}/topic-permissions", &permissions::all_topic, "Their topic permissions")
         .needs(Administrator),
-    list("/api/permissions", permissions::all, "All permissions").needs(Administrator),
-    get("/api/permissions/{vhost}/{user}", permissions::one, "A user's, in a virtual host")
+    list("/api/permissions", &permissions::all, "All permissions").needs(Administrator),
+    get("/api/permissions/{vhost}/{user}", &permissions::one, "A user's, in a virtual host")
         .needs(Administrator),
-    put("/api/permissions/{vhost}/{user}", permissions::put, "Set them")
+    put("/api/permissions/{vhost}/{user}", &permissions::put, "Set them")
         .needs(Administrator)
         .takes::<permissions::Rights>(),
-    delete("/api/permissions/{vhost}/{user}", permissions::delete, "Take them away")
+    delete("/api/permissions/{vhost}/{user}", &permissions::delete, "Take them away")
         .needs(Administrator),
-    list("/api/topic-permissions", permissions::all_topic, "All topic permissions")
+    list("/api/topic-permissions", &permissions::all_topic, "All topic permissions")
         .needs(Administrator),
     get(
         "/api/topic-permissions/{vhost}/{user}",
-        permissions::topic_of_pair,
+        &permissions::topic_of_pair,
         "A user's, in a virtual host",
     )
     .needs(Administrator),
     put(
         "/api/topic-permissions/{vhost}/{user}",
-        permissions::put_topic,
+        &permissions::put_topic,
         "Set them for an exchange",
     )
     .needs(Administrator)
     .takes::<permissions::TopicRights>(),
-    delete("/api/topic-permissions/{vhost}/{user}", permissions::delete_topic, "Lift them all")
+    delete("/api/topic-permissions/{vhost}/{user}", &permissions::delete_topic, "Lift them all")
         .needs(Administrator),
     delete(
         "/api/topic-permissions/{vhost}/{user}/{exchange}",
-        permissions::delete_topic,
+        &permissions::delete_topic,
         "Lift them for an exchange",
     )
     .needs(Administrator),
-    list("/api/policies", policies::all::<false>, "The policies"),
-    list("/api/policies/{vhost}", policies::all::<false>, "A virtual host's policies"),
-    get("/api/policies/{vhost}/{name}", policies::one::<false>, "One policy"),
-    put("/api/policies/{vhost}/{name}", policies::put::<false>, "Set it")
+    list("/api/policies", &policies::all::<ORDINARY>, "The policies"),
+    list("/api/policies/{vhost}", &policies::all::<ORDINARY>, "A virtual host's policies"),
+    get("/api/policies/{vhost}/{name}", &policies::one::<ORDINARY>, "One policy"),
+    put("/api/policies/{vhost}/{name}", &policies::put::<ORDINARY>, "Set it")
         .needs(Policymaker)
-        .takes::<policies::Terms>(),
-    delete("/api/policies/{vhost}/{name}", policies::delete::<false>, "Delete it")
+        .takes::<policies::Rule>(),
+    delete("/api/policies/{vhost}/{name}", &policies::delete::<ORDINARY>, "Delete it")
         .needs(Policymaker),
-    list("/api/operator-policies", policies::all::<true>, "The operator policies"),
+    list("/api/operator-policies", &policies::all::<OPERATOR>, "The operator policies"),
     list(
         "/api/operator-policies/{vhost}",
-        policies::all::<true>,
+        &policies::all::<OPERATOR>,
         "A virtual host's operator policies",
     ),
-    get("/api/operator-policies/{vhost}/{name}", policies::one::<true>, "One operator policy"),
-    put("/api/operator-policies/{vhost}/{name}", policies::put::<true>, "Set it")
+    get("/api/operator-policies/{vhost}/{name}", &policies::one::<OPERATOR>, "One operator policy"),
+    put("/api/operator-policies/{vhost}/{name}", &policies::put::<OPERATOR>, "Set it")
         .needs(Administrator)
-        .takes::<policies::Terms>(),
-    delete("/api/operator-policies/{vhost}/{name}", policies::delete::<true>, "Delete it")
+        .takes::<policies::Rule>(),
+    delete("/api/operator-policies/{vhost}/{name}", &policies::delete::<OPERATOR>, "Delete it")
         .needs(Administrator),
-    list("/api/vhost-limits", limits::of_vhosts, "The limits of virtual hosts"),
-    list("/api/vhost-limits/{vhost}", limits::of_vhosts, "Those of one"),
-    put("/api/vhost-limits/{vhost}/{name}", limits::set, "Set max-connections or max-queues")
-        .needs(Administrator)
-        .takes::<limits::LimitValue>(),
-    delete("/api/vhost-limits/{vhost}/{name}", limits::clear, "Lift it").needs(Administrator),
-    list("/api/user-limits", limits::of_users, "The limits of users").needs(Administrator),
-    list("/api/user-limits/{user}", limits::of_users, "Those of one").needs(Administrator),
-    put("/api/user-limits/{user}/{name}", limits::set, "Set max-connections or max-channels")
+    list("/api/vhost-limits", &limits::of_vhosts, "The limits of virtual hosts"),
+    list("/api/vhost-limits/{vhost}", &limits::of_vhosts, "Those of one"),
+    put("/api/vhost-limits/{vhost}/{name}", &limits::set, "Set max-connections or max-queues")
         .needs(Administrator)
         .takes::<limits::LimitValue>(),
-    delete("/api/user-limits/{user}/{name}", limits::clear, "Lift it").needs(Administrator),
-    list("/api/global-parameters", parameters::all_global, "The global parameters")
+    delete("/api/vhost-limits/{vhost}/{name}", &limits::clear, "Lift it").needs(Administrator),
+    list("/api/user-limits", &limits::of_users, "The limits of users").needs(Administrator),
+    list("/api/user-limits/{user}", &limits::of_users, "Those of one").needs(Administrator),
+    put("/api/user-limits/{user}/{name}", &limits::set, "Set max-connections or max-channels")
+        .needs(Administrator)
+        .takes::<limits::LimitValue>(),
+    delete("/api/user-limits/{user}/{name}", &limits::clear, "Lift it").needs(Administrator),
+    list("/api/global-parameters", &parameters::all_global, "The global parameters")
         .needs(Administrator),
-    get("/api/global-parameters/{name}", parameters::one_global, "One global parameter")
+    get("/api/global-parameters/{name}", &parameters::one_global, "One global parameter")
         .needs(Administrator),
-    put("/api/global-parameters/{name}", parameters::put_global, "Set it")
+    put("/api/global-parameters/{name}", &parameters::put_global, "Set it")
         .needs(Administrator)
         .takes::<parameters::Parameter>(),
-    delete("/api/global-parameters/{name}", parameters::delete_global, "Delete it")
+    delete("/api/global-parameters/{name}", &parameters::delete_global, "Delete it")
         .needs(Administrator),
-    list("/api/parameters", parameters::all, "Limits and operator policies, as parameters")
+    list("/api/parameters", &parameters::all, "Limits and operator policies, as parameters")
         .needs(Policymaker),
-    list("/api/parameters/{component}", parameters::all, "Those of one component")
+    list("/api/parameters/{component}", &parameters::all, "Those of one component")
         .needs(Policymaker),
-    list("/api/parameters/{component}/{vhost}", parameters::all, "Those in one virtual host")
+    list("/api/parameters/{component}/{vhost}", &parameters::all, "Those in one virtual host")
         .needs(Policymaker),
     put(
         "/api/parameters/{component}/{vhost}/{name}",
-        parameters::unsupported,
+        &parameters::unsupported,
         "Refused, with the reason",
     )
     .needs(Policymaker),
-    get("/api/definitions", definitions::export, "Export everything but messages")
+    get("/api/definitions", &definitions::export, "Export everything but messages")
         .needs(Administrator),
-    post("/api/definitions", definitions::import, "Import it, also as a form's field named file")
+    post("/api/definitions", &definitions::import, "Import it, also as a form's field named file")
         .needs(Administrator)
         .takes::<definitions::Definitions>(),
-    get("/api/definitions/{vhost}", definitions::export, "Export one virtual host")
+    get("/api/definitions/{vhost}", &definitions::export, "Export one virtual host")
         .needs(Administrator),
-    post("/api/definitions/{vhost}", definitions::import, "Import into one virtual host")
+    post("/api/definitions/{vhost}", &definitions::import, "Import into one virtual host")
         .needs(Administrator)
         .takes::<definitions::Definitions>(),
-    get("/control/health", health::everything, "Both alarms and is-in-service").for_operator(),
-    get("/control/backup", backup::backup, "A copy of the data folder").for_operator(),
-    post("/control/stop", control::stop, "Stop the broker").for_operator(),
-    get("/control/destinations", destinations::all, "Open MQ's queues and topics").for_operator(),
-    get("/control/plugins", control::plugins, "The plugins").for_operator(),
-    post("/control/plugins", control::set_plugins, "Enable or disable some").for_operator(),
-    post("/control/authenticate", control::authenticate, "Check a password").for_operator(),
-    post("/control/definitions", definitions::migrate, "Take in another broker's definitions")
+    get("/control/health", &health::everything, "Both alarms and is-in-service").for_operator(),
+    get("/control/backup", &backup::backup, "A copy of the data folder").for_operator(),
+    post("/control/stop", &control::stop, "Stop the broker").for_operator(),
+    get("/control/destinations", &destinations::all, "Open MQ's queues and topics").for_operator(),
+    get("/control/plugins", &control::plugins, "The plugins").for_operator(),
+    post("/control/plugins", &control::set_plugins, "Enable or disable some").for_operator(),
+    post("/control/authenticate", &control::authenticate, "Check a password").for_operator(),
+    post("/control/definitions", &definitions::migrate, "Take in another broker's definitions")
         .for_operator(),
-    get("/control/tail/{vhost}/{name}", tail::tail, "Watch an exchange")
+    get("/control/tail/{vhost}/{name}", &tail::tail, "Watch an exchange")
         .for_operator()
         .asks(&["key"]),
     post(
         "/control/queues/{vhost}/{name}/messages",
-        control::deposit,
+        &control::deposit,
         "Take in messages from another broker",
     )
     .for_operator(),
 ];
+
+async fn describe(call: &Call) -> Answer<Value> {
+    call.on_blocking_pool(|call| document(openapi::describe(ROUTES, &call.state.settings))).await
+}

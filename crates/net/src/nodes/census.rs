@@ -1,6 +1,5 @@
 //! Every node knows every queue, exchange and virtual host, but has only its own part of their
-//! figures. These add the parts of the others, and block for that. On a single machine there is
-//! nothing to add.
+//! figures. A census asks the other nodes for theirs. On a single machine it is ready at once.
 
 use std::collections::HashMap;
 use std::ops::Add;
@@ -10,13 +9,14 @@ use std::time::Duration;
 use ferrymq_broker::{Broker, ExchangeFacts, Figure, Figures, QueueFacts, Reading, VhostFacts};
 use serde::{Deserialize, Serialize};
 
-use super::Inquiry;
-use super::inquiry::others;
+use super::inquiry::{Answers, Inquiry, other_nodes};
 
 /// A virtual host, and a name in it.
 type Key = (Arc<str>, Arc<str>);
 /// Values with their rates, or `None` from a node that has no part in them.
 type Part = Option<Vec<(u64, f64)>>;
+/// For each node: what it is asked about, and the index of each among the caller's.
+type Questions = HashMap<Arc<str>, Vec<(usize, Key)>>;
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
 enum Subject {
@@ -25,7 +25,7 @@ enum Subject {
     Vhost,
 }
 
-/// A node may take one in order to answer another inquiry, and must still be in time for that.
+/// A node may take a census in order to answer another inquiry, and must still be in time for that.
 const CENSUS: Inquiry<(Subject, Vec<Key>), Vec<Part>> =
     Inquiry::new("census").within(Duration::from_secs(2));
 
@@ -36,58 +36,84 @@ pub fn offer(broker: &Arc<Broker>) {
     });
 }
 
-/// Each comes with whether it is up. If not, its figures are zero.
-pub fn queues(
+/// Each queue comes with whether it is up. If it is not, its figures are zero.
+pub async fn queues(
     broker: &Broker,
     queues: impl IntoIterator<Item = QueueFacts>,
 ) -> Vec<(QueueFacts, bool)> {
     let mut queues: Vec<_> = queues.into_iter().map(|it| (it, false)).collect();
-    count(broker, queues.iter_mut().collect());
+    let mut census = QueueCensus::start(broker, queues.iter().map(|(queue, _)| queue));
+    census.wait().await;
+    census.apply(queues.iter_mut().collect());
     queues
 }
 
-/// The same, in place.
-pub fn count(broker: &Broker, mut queues: Vec<&mut (QueueFacts, bool)>) {
-    let (mut places, running) = (HashMap::<_, Vec<_>>::new(), others(broker));
-    for (index, (queue, is_up)) in queues.iter_mut().enumerate() {
-        *is_up = queue.is_here;
-        if let Some(node) = queue.node.clone().filter(|it| running.contains(it)) {
-            places
-                .entry(node)
-                .or_default()
-                .push((index, (queue.vhost.clone(), queue.name.clone())));
+/// The steps of [`queues`], for a caller that has so many that it takes the first and the last step
+/// on the blocking pool.
+pub struct QueueCensus(Census);
+
+impl QueueCensus {
+    pub fn start<'a>(broker: &Broker, queues: impl IntoIterator<Item = &'a QueueFacts>) -> Self {
+        let running = other_nodes(broker);
+        let mut questions = Questions::new();
+        for (index, queue) in queues.into_iter().enumerate() {
+            if let Some(node) = queue.node.clone().filter(|it| running.contains(it)) {
+                let key = (queue.vhost.clone(), queue.name.clone());
+                questions.entry(node).or_default().push((index, key));
+            }
         }
+        Self(Census::start(broker, Subject::Queue, questions))
     }
-    gather(broker, Subject::Queue, places, |index, part| {
-        let (queue, is_up) = &mut *queues[index];
-        let (figures, levels) = part.split_first_chunk()?;
-        let levels = <[Reading; 7]>::try_from(levels).ok()?;
-        let [ready, unacknowledged, memory, consumers, hungry, is_measured, waiting] =
-            levels.map(|it| it.value);
-        (queue.figures, queue.memory, *is_up) = (Figures(*figures), memory, true);
-        (queue.ready_bytes, queue.unacknowledged_bytes) = (ready, unacknowledged);
-        (queue.consumers, queue.hungry_consumers) = (consumers as u32, hungry as u32);
-        queue.is_measured = is_measured == 1;
-        queue.waiting_dead_letters = waiting;
-        Some(())
-    });
+
+    pub async fn wait(&mut self) {
+        self.0.wait().await;
+    }
+
+    /// `queues` are those that it started with, in the same order.
+    pub fn apply(self, mut queues: Vec<&mut (QueueFacts, bool)>) {
+        for (queue, is_up) in &mut queues {
+            *is_up = queue.is_here;
+        }
+        self.0.apply(|index, part| {
+            let (queue, is_up) = &mut *queues[index];
+            let (figures, levels) = part.split_first_chunk()?;
+            let levels = <[Reading; 7]>::try_from(levels).ok()?;
+            let [ready, unacknowledged, memory, consumers, hungry, is_measured, waiting] =
+                levels.map(|it| it.value);
+            *is_up = true;
+            queue.figures = Figures(*figures);
+            queue.ready_bytes = ready;
+            queue.unacknowledged_bytes = unacknowledged;
+            queue.memory = memory;
+            queue.consumers = consumers as u32;
+            queue.hungry_consumers = hungry as u32;
+            queue.is_measured = is_measured == 1;
+            queue.waiting_dead_letters = waiting;
+            Some(())
+        });
+    }
 }
 
-/// Each is given with its virtual host.
-pub fn exchanges(broker: &Broker, exchanges: &mut [(Arc<str>, ExchangeFacts)]) {
+/// Each exchange is given with its virtual host.
+pub async fn exchanges(broker: &Broker, exchanges: &mut [(Arc<str>, ExchangeFacts)]) {
     let keys = exchanges.iter().map(|(vhost, it)| (vhost.clone(), it.name.clone()));
-    gather(broker, Subject::Exchange, everywhere(broker, keys), |index, part| {
+    let mut census = Census::start(broker, Subject::Exchange, to_every_node(broker, keys));
+    census.wait().await;
+    census.apply(|index, part| {
         let [published, routed] = part.try_into().ok()?;
-        let (_, it) = &mut exchanges[index];
-        (it.published, it.routed) = (it.published + published, it.routed + routed);
+        let (_, exchange) = &mut exchanges[index];
+        exchange.published = exchange.published + published;
+        exchange.routed = exchange.routed + routed;
         Some(())
     });
 }
 
 /// Their traffic also gains how many messages their queues on other nodes hold.
-pub fn vhosts(broker: &Broker, vhosts: &mut [VhostFacts]) {
+pub async fn vhosts(broker: &Broker, vhosts: &mut [VhostFacts]) {
     let keys = vhosts.iter().map(|it| (it.name.clone(), Arc::default()));
-    gather(broker, Subject::Vhost, everywhere(broker, keys), |index, part| {
+    let mut census = Census::start(broker, Subject::Vhost, to_every_node(broker, keys));
+    census.wait().await;
+    census.apply(|index, part| {
         vhosts[index].traffic = vhosts[index].traffic + Figures(part.try_into().ok()?);
         Some(())
     });
@@ -113,7 +139,8 @@ fn own_part(broker: &Broker, subject: Subject, (vhost, name): &Key) -> Option<Ve
             broker.exchange(vhost, name).map(|it| vec![it.published, it.routed])?
         }
         Subject::Vhost => {
-            let (mut traffic, queues) = (broker.vhost(vhost)?.traffic, broker.queues(vhost));
+            let mut traffic = broker.vhost(vhost)?.traffic;
+            let queues = broker.queues(vhost);
             for depth in [Figure::Ready, Figure::Unacknowledged] {
                 let depths = queues.iter().map(|it| it.figures[depth]);
                 traffic.0[depth as usize] = depths.fold(Reading::default(), Add::add);
@@ -123,33 +150,42 @@ fn own_part(broker: &Broker, subject: Subject, (vhost, name): &Key) -> Option<Ve
     })
 }
 
-/// For each node: what it is asked about, and the index of each among the caller's.
-type Places = HashMap<Arc<str>, Vec<(usize, Key)>>;
-
-fn everywhere(broker: &Broker, keys: impl Iterator<Item = Key> + Clone) -> Places {
-    others(broker).into_iter().map(|node| (node, keys.clone().enumerate().collect())).collect()
+fn to_every_node(broker: &Broker, keys: impl Iterator<Item = Key> + Clone) -> Questions {
+    other_nodes(broker).into_iter().map(|node| (node, keys.clone().enumerate().collect())).collect()
 }
 
-/// `add` gives `None` for a part that has not the figures which it expects.
-fn gather(
-    broker: &Broker,
-    subject: Subject,
-    places: Places,
-    mut add: impl FnMut(usize, &[Reading]) -> Option<()>,
-) {
-    let question = |of_node: &[(usize, Key)]| of_node.iter().map(|(_, it)| it.clone()).collect();
-    let questions: Vec<_> =
-        places.iter().map(|(node, it)| (node, (subject, question(it)))).collect();
-    let questions = questions.iter().map(|(node, question)| (Arc::clone(node), question));
-    for (node, parts) in CENSUS.ask_each(broker, questions) {
-        let mut is_whole = parts.len() == places[&node].len();
-        for ((index, _), part) in places[&node].iter().zip(parts) {
-            let Some(part) = part else { continue };
-            let readings = part.into_iter().map(|(value, rate)| Reading { value, rate });
-            is_whole &= add(*index, &readings.collect::<Vec<_>>()).is_some();
-        }
-        if !is_whole {
-            tracing::error!(%node, "cannot read this node's figures, so they are left out");
+struct Census {
+    questions: Questions,
+    pending: Answers<Vec<Part>>,
+    received: Vec<(Arc<str>, Vec<Part>)>,
+}
+
+impl Census {
+    fn start(broker: &Broker, subject: Subject, questions: Questions) -> Self {
+        let keys = |of_node: &[(usize, Key)]| of_node.iter().map(|(_, it)| it.clone()).collect();
+        let sent: Vec<_> = questions.iter().map(|(node, it)| (node, (subject, keys(it)))).collect();
+        let sent = sent.iter().map(|(node, question)| (Arc::clone(node), question));
+        let pending = CENSUS.ask_each(broker, sent);
+        Self { questions, pending, received: Vec::new() }
+    }
+
+    async fn wait(&mut self) {
+        self.received = self.pending.all().await;
+    }
+
+    /// `add` gives `None` for a part that lacks the figures which it expects.
+    fn apply(self, mut add: impl FnMut(usize, &[Reading]) -> Option<()>) {
+        for (node, parts) in self.received {
+            let asked = &self.questions[&node];
+            let mut is_whole = parts.len() == asked.len();
+            for ((index, _), part) in asked.iter().zip(parts) {
+                let Some(part) = part else { continue };
+                let readings = part.into_iter().map(|(value, rate)| Reading { value, rate });
+                is_whole &= add(*index, &readings.collect::<Vec<_>>()).is_some();
+            }
+            if !is_whole {
+                tracing::error!(%node, "cannot read this node's figures, so they are left out");
+            }
         }
     }
 }

@@ -37,8 +37,10 @@ pub(crate) fn offer_branches(broker: &Arc<Broker>) {
 
 /// Leaves out the branches of a node that is down, which a later scan finds.
 pub(super) async fn prepared(link: &mut Link) -> Vec<Xid> {
-    let others = RECOVER.ask_others(link.broker(), &Voucher::new(link.broker(), link.principal()));
-    link.prepared().into_iter().chain(others.filter_map(|(_, it)| it).flatten()).collect()
+    let user = Voucher::new(link.broker(), link.principal());
+    let mut answers = RECOVER.ask_others(link.broker(), &user);
+    let others = answers.all().await.into_iter().filter_map(|(_, it)| it).flatten();
+    link.prepared().into_iter().chain(others).collect()
 }
 
 /// Returns whether there was such a branch.
@@ -52,7 +54,8 @@ pub(super) async fn decide(link: &mut Link, xid: &[u8], decision: Decision) -> R
     let mut silent: Vec<_> = cluster.nodes().into_iter().map(|it| it.name).collect();
     silent.retain(|it| it != cluster.name());
     let question = (Voucher::new(broker, link.principal()), xid.to_vec(), commits);
-    for (node, was_there) in DECIDE.ask_others(broker, &question) {
+    let mut answers = DECIDE.ask_others(broker, &question);
+    while let Some((node, was_there)) = answers.next().await {
         match was_there {
             Some(true) => return Ok(true),
             Some(false) => silent.retain(|it| *it != node),

@@ -53,8 +53,8 @@ impl Connections {
     /// Closes a connection of `user` on any node, and waits until it has gone.
     pub(super) async fn end(&self, broker: &Broker, id: u64, user: &Principal) {
         if !self.end_local(id, user).await {
-            END.ask_others(broker, &(id, Voucher::new(broker, user)))
-                .any(|(_, was_there)| was_there);
+            let mut answers = END.ask_others(broker, &(id, Voucher::new(broker, user)));
+            answers.find(|was_there| *was_there).await;
         }
     }
 

@@ -127,7 +127,7 @@ impl Ums {
         let vhost = self.service.vhost();
         let counts = match wanted.domain {
             Domain::Queue => {
-                let queue = census::queues(broker, broker.queue(vhost, &wanted.name));
+                let queue = census::queues(broker, broker.queue(vhost, &wanted.name)).await;
                 queue.first().map(|(it, _)| Counts::of(it))
             }
             Domain::Topic => {
@@ -194,7 +194,7 @@ impl Ums {
     async fn destinations(self: &Arc<Self>) -> Result<Vec<(Destination, Counts)>, Fault> {
         let service = self.service.clone();
         let local = run_blocking(move || service.broker.queues(service.vhost())).await?;
-        let queues = census::queues(&self.service.broker, local);
+        let queues = census::queues(&self.service.broker, local).await;
         let ums = self.clone();
         run_blocking(move || {
             ums.with_topics(queues.iter().map(|(it, _)| (&*it.name, Counts::of(it))).collect())

@@ -3,7 +3,6 @@
 use std::mem;
 use std::time::Duration;
 
-use ferrymq_management::Limit;
 use tracing::level_filters::LevelFilter;
 
 use super::foreign::NO_STAMPS;
@@ -11,6 +10,7 @@ use super::{Key, ValueError, key, some, store};
 use crate::config::Config;
 use crate::config::partial::{AlarmLimit, AlarmLimits};
 use crate::config::value::{Parsed, Value, expected};
+use crate::resources::Limit;
 
 pub(super) const KEYS: &[Key] = &[
     key(
@@ -167,8 +167,8 @@ pub(super) const LOGS: &[Key] = &[
 pub(super) fn finish(config: &mut Config, warnings: &mut Vec<String>) {
     let AlarmLimits { memory, disk } = mem::take(&mut config.alarms);
     for (family, AlarmLimit { absolute, relative }, limit) in [
-        ("vm_memory_high_watermark", memory, &mut config.management.memory_limit),
-        ("disk_free_limit", disk, &mut config.management.disk_free_limit),
+        ("vm_memory_high_watermark", memory, &mut config.resource_limits.memory),
+        ("disk_free_limit", disk, &mut config.resource_limits.disk_free),
     ] {
         if absolute.is_some() && relative.is_some() {
             warnings.push(format!("{family}.relative has no effect: {family}.absolute is set"));

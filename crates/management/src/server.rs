@@ -3,23 +3,65 @@
 use std::convert::Infallible;
 use std::future::pending;
 use std::sync::Arc;
+use std::time::Instant;
 
 use bytes::Bytes;
-use ferrymq_broker::{Peer, Principal};
+use ferrymq_broker::{Broker, Peer, Principal};
 use ferrymq_net::Origins;
 use ferrymq_net::http::{self, BodyError};
 use hyper::body::Incoming;
 use hyper::header::{self, HeaderMap, HeaderName, HeaderValue};
 use hyper::{Method, Request, StatusCode};
 use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::sync::Semaphore;
 
-use crate::answer::{Answer, Error, Response, empty};
+use crate::answer::{Error, Response, empty};
 use crate::call::Call;
-use crate::login::{self, Session};
-use crate::routes::{Audience, Handler};
-use crate::{Management, Port, cluster, metrics, pages, wait};
+use crate::cluster::Reach;
+use crate::cross_site::is_cross_site;
+use crate::login::{self, Session, Sessions};
+use crate::routes::{Audience, ROUTES, Route, Router};
+use crate::state::State;
+use crate::wait::{self, DISK_TIMEOUT};
+use crate::{Node, Settings, api, cluster, metrics, pages, relayed};
+
+/// How many handlers that read run at once, and how many that change. Further requests wait. They
+/// are counted apart so that changes which wait for a disk or a quorum hold up no health check.
+const MAX_HANDLERS: usize = 16;
+
+/// Where a connection came in.
+#[derive(Clone)]
+pub enum Port {
+    Api(Peer),
+    Metrics(Peer),
+    /// The example pages, which need no login.
+    Examples(Peer),
+    /// The socket in the data folder. Whoever can open it is the operator.
+    Control,
+}
+
+pub struct Management {
+    state: Arc<State>,
+    router: Router,
+    read_permits: Arc<Semaphore>,
+    change_permits: Arc<Semaphore>,
+}
 
 impl Management {
+    pub fn new(broker: Arc<Broker>, node: Arc<dyn Node>, settings: Settings) -> Arc<Self> {
+        let sessions = Sessions::load(broker.clone(), node.data_dir());
+        let state = Arc::new(State { broker, node, settings, sessions, started: Instant::now() });
+        relayed::offer(&state);
+        api::nodes::offer(&state);
+        state.sessions.offer();
+        Arc::new(Self {
+            state,
+            router: Router::new(ROUTES),
+            read_permits: Arc::new(Semaphore::new(MAX_HANDLERS)),
+            change_permits: Arc::new(Semaphore::new(MAX_HANDLERS)),
+        })
+    }
+
     /// Serves HTTP/1.1 on one connection, until it ends or its peer's inbox is closed.
     pub async fn serve(
         self: Arc<Self>,
@@ -40,11 +82,11 @@ impl Management {
     async fn respond(self: Arc<Self>, request: Request<Incoming>, mut port: Port) -> Response {
         if let Port::Api(peer) | Port::Metrics(peer) = &mut port {
             let origins =
-                Origins::new("management.cors.allow_origins", &self.settings.allowed_origins);
+                Origins::new("management.cors.allow_origins", &self.state.settings.allowed_origins);
             peer.request = Some(Arc::new(origins.describe(request.headers())));
         }
         let is_allowed = |origin: &&HeaderValue| {
-            self.settings.allowed_origins.iter().any(|it| it == "*" || it == *origin)
+            self.state.settings.allowed_origins.iter().any(|it| it == "*" || it == *origin)
         };
         let allowed_origin = request.headers().get(header::ORIGIN).filter(is_allowed).cloned();
         let has_login = login::is_offered(request.headers());
@@ -81,69 +123,69 @@ impl Management {
         response
     }
 
-    async fn dispatch(self: Arc<Self>, request: Request<Incoming>, port: &Port) -> Answer {
+    async fn dispatch(&self, request: Request<Incoming>, port: &Port) -> Result<Response, Error> {
+        let State { broker, settings, .. } = &*self.state;
         let (head, body) = request.into_parts();
-        let (handler, audience, route, parts): (Handler, _, _, _) = match port {
+        let (route, parts) = match port {
             Port::Metrics(peer) => {
-                let view = head.uri.path().strip_prefix(&self.settings.metrics_path);
+                let view = head.uri.path().strip_prefix(&settings.metrics_path);
                 let view = view.filter(|_| head.method.is_safe()).ok_or_else(Error::not_found)?;
-                let audience = metrics::audience(&self.settings, view, self.broker.is_local(peer));
-                (metrics::scrape, audience, None, vec![("view".to_owned(), view.to_owned())])
+                let audience = metrics::audience(settings, view, broker.is_local(peer));
+                let parts = vec![("view".to_owned(), view.to_owned())];
+                (Route::unlisted(&metrics::scrape, audience), parts)
             }
             Port::Examples(_) if head.uri.path() == pages::EXAMPLE_PORTS => {
-                (pages::example_ports, Audience::Anybody, None, Vec::new())
+                (Route::unlisted(&pages::example_ports, Audience::Anybody), Vec::new())
             }
             Port::Examples(_) => return pages::example(&head),
             Port::Api(peer) => {
-                let prefix = &self.settings.path_prefix;
+                let prefix = &settings.path_prefix;
                 let path = head.uri.path().strip_prefix(prefix).ok_or_else(Error::not_found)?;
                 if path == login::SESSION_PATH {
                     let form = read_body(body, &head.headers, login::MAX_FORM_BYTES).await?;
-                    return self.answer_session(&head, &form, peer).await;
+                    return login::answer_session(&self.state, &head, &form, peer).await;
                 }
                 if let Some(page) = pages::console(&head, prefix, path) {
                     return Ok(page);
                 }
-                let (route, parts) = self.router.find(&head.method, path)?;
-                (route.handler, route.audience, Some(route), parts)
+                self.router.find(&head.method, path)?
             }
-            Port::Control => {
-                let (route, parts) = self.router.find(&head.method, head.uri.path())?;
-                (route.handler, route.audience, Some(route), parts)
-            }
+            Port::Control => self.router.find(&head.method, head.uri.path())?,
         };
-        let (principal, session) = self.admit(audience, &head.headers, port.peer()).await?;
-        let query = form_urlencoded::parse(head.uri.query().unwrap_or_default().as_bytes());
-        let max_body = if audience == Audience::Anybody { 0 } else { self.settings.max_body_size };
+        let audience = route.audience;
+        let (principal, session) = self.authorize(audience, &head.headers, port.peer()).await?;
+        let max_body = if audience == Audience::Anybody { 0 } else { settings.max_body_size };
+        let body = read_body(body, &head.headers, max_body).await?;
+        let query = head.uri.query().unwrap_or_default();
         let call = Call {
-            management: self.clone(),
-            route,
+            state: self.state.clone(),
+            reach: if broker.cluster().is_some() { route.reach } else { Reach::Here },
             is_relayed: false,
             principal,
             session,
             parts,
-            query: query.into_owned().collect(),
-            body: read_body(body, &head.headers, max_body).await?,
+            query: form_urlencoded::parse(query.as_bytes()).into_owned().collect(),
+            body,
             headers: head.headers,
             inbox: Arc::default(),
         };
         // What only the operator may ask, such as to stop, stores nothing and needs no quorum.
         let is_change = !head.method.is_safe() && audience != Audience::Operator;
-        let permit = self.handlers[usize::from(is_change)].clone().acquire_owned().await;
-        let run = move || {
+        let permits = if is_change { &self.change_permits } else { &self.read_permits };
+        let permit = permits.clone().acquire_owned().await;
+        // As a task of its own, a handler is not cut short if its client hangs up.
+        let handler = tokio::spawn(async move {
             let _permit = permit;
-            let response = cluster::run(handler, &call)?;
+            let response = cluster::run(&route, &call).await?;
             if is_change && response.status().is_success() {
-                wait::synced(call.broker(), wait::PATIENCE)?;
+                wait::synced(call.broker(), DISK_TIMEOUT).await?;
             }
             Ok(response)
-        };
-        tokio::task::spawn_blocking(run).await.map_err(|_| {
-            Error::new(StatusCode::INTERNAL_SERVER_ERROR, "internal_error", "see the broker's log")
-        })?
+        });
+        handler.await?
     }
 
-    async fn admit(
+    async fn authorize(
         &self,
         audience: Audience,
         headers: &HeaderMap,
@@ -154,8 +196,8 @@ impl Management {
             (Audience::Operator, Some(_)) => return Err(Error::not_found()),
             (Audience::Tagged(role), Some(peer)) => (role, peer),
         };
-        let (principal, session) = self.identify(headers, peer).await?;
-        login::allow_role(&self.broker, &principal, role)?;
+        let (principal, session) = login::identify(&self.state, headers, peer).await?;
+        login::allow_role(&self.state.broker, &principal, role)?;
         Ok((principal, session))
     }
 }
@@ -169,17 +211,7 @@ impl Port {
     }
 }
 
-/// A browser sends the password that it remembers also with a form on another site.
-pub(crate) fn is_cross_site(headers: &HeaderMap) -> bool {
-    let text = |name: &str| headers.get(name).map(|it| it.to_str().unwrap_or_default());
-    match (text("sec-fetch-site"), text("origin")) {
-        (Some(site), _) => !matches!(site, "same-origin" | "none"),
-        (None, Some(origin)) => origin.split_once("://").map(|(_, host)| host) != text("host"),
-        (None, None) => false,
-    }
-}
-
-/// Of a form, it is the field `file`.
+/// The body of a multipart form is its field `file`.
 async fn read_body(body: Incoming, headers: &HeaderMap, max_bytes: usize) -> Result<Bytes, Error> {
     let whole = http::read_body(body, max_bytes).await.map_err(|error| match error {
         BodyError::TooLarge(_) => Error::new(StatusCode::PAYLOAD_TOO_LARGE, "too_large", error),

@@ -1,0 +1,36 @@
+//! What a list needs to know of its items.
+
+use ferrymq_broker::{Broker, QueueFacts};
+use serde::Serialize;
+use serde_json::Value;
+
+use crate::call::Call;
+
+pub(crate) trait Item: Send + 'static {
+    /// The type that the API shows it as.
+    type Info: Serialize;
+
+    /// The [quick columns](Self::quick_column) that `search` looks into, as well as the name.
+    const SEARCHED: &[&str] = &[];
+
+    /// What the query's `name` and `search` are matched with.
+    fn name(&self) -> String {
+        String::new()
+    }
+
+    /// Gives some columns without describing the whole item, which makes sorting by them quick.
+    fn quick_column(&self, _call: &Call, _column: &str) -> Option<Value> {
+        None
+    }
+
+    fn describe(&self, call: &Call) -> Self::Info;
+}
+
+/// An item that shows figures of queues, which may run on other nodes.
+pub(crate) trait WithQueues: Item {
+    /// This is called once, and only for the items whose figures are needed.
+    fn find_queues(&mut self, _broker: &Broker) {}
+
+    /// Each queue comes with whether it is up.
+    fn queues(&mut self) -> &mut [(QueueFacts, bool)];
+}

@@ -1,0 +1,25 @@
+//! Checking credentials and tags.
+
+use std::sync::Arc;
+
+use ferrymq_broker::{Broker, Credentials, Peer, Principal, Role};
+
+use crate::answer::Error;
+
+pub(super) async fn check_credentials(
+    broker: &Arc<Broker>,
+    credentials: Credentials<'_>,
+    peer: &Peer,
+) -> Result<Principal, Error> {
+    ferrymq_net::log_in(broker, credentials, peer).await.map_err(|error| {
+        tracing::warn!(peer = %peer.address, cause = ?error.to_string(), "refused an HTTP request");
+        Error::unauthorized(error)
+    })
+}
+
+pub(crate) fn allow_role(broker: &Broker, principal: &Principal, role: Role) -> Result<(), Error> {
+    if !broker.has_role(principal, role) {
+        return Err(Error::unauthorized(format_args!("Not {} user", role.tag())));
+    }
+    Ok(())
+}

@@ -1,0 +1,70 @@
+//! What the API needs of the process that the broker runs in.
+
+use std::io::Read;
+use std::net::SocketAddr;
+use std::path::Path;
+use std::sync::Arc;
+
+use futures_util::future::BoxFuture;
+
+pub trait Node: Send + Sync {
+    fn name(&self) -> &Arc<str>;
+
+    fn data_dir(&self) -> &Path;
+
+    fn listeners(&self) -> Vec<Listener>;
+
+    /// Where STOMP's `/topic/` leads.
+    fn stomp_topic_exchange(&self) -> &str;
+
+    /// The name of each plugin, and whether it is enabled.
+    fn plugins(&self) -> Vec<(String, bool)>;
+
+    /// The future ends when the plugins' listeners are open, or closed.
+    fn set_plugins(
+        self: Arc<Self>,
+        names: Vec<String>,
+        enabled: bool,
+    ) -> BoxFuture<'static, Result<(), String>>;
+
+    /// A consistent copy of the data folder, in the store's encoding. This reads files, and is
+    /// called on the blocking pool.
+    fn snapshot(&self) -> Result<Box<dyn Read + Send>, String>;
+
+    /// This counts the open descriptors, and is called on the blocking pool.
+    fn resources(&self) -> Resources;
+
+    fn stop(&self);
+}
+
+#[derive(Debug, Clone)]
+pub struct Listener {
+    /// By RabbitMQ's name, such as `amqp/ssl` or `http/web-stomp`.
+    pub protocol: &'static str,
+    pub address: SocketAddr,
+    pub is_tls: bool,
+    /// The path of its URL, if it has one.
+    pub path: String,
+}
+
+/// What the process uses, and may use, in bytes or in descriptors.
+pub struct Resources {
+    pub memory: u64,
+    pub memory_limit: u64,
+    /// The cause of the memory alarm, while it is raised.
+    pub memory_alarm: Option<String>,
+    /// The error says why the disk cannot be measured.
+    pub disk_free: Result<u64, String>,
+    pub disk_free_limit: u64,
+    pub disk_alarm: Option<DiskAlarm>,
+    pub files: u64,
+    pub files_limit: u64,
+}
+
+pub struct DiskAlarm {
+    /// Which limit has been reached.
+    pub shortage: String,
+    /// The shortage, and what holds the space. This names queues of every virtual host, so it is
+    /// not for every user.
+    pub cause: String,
+}

@@ -1,0 +1,17 @@
+//! What all requests share.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use ferrymq_broker::Broker;
+
+use crate::login::Sessions;
+use crate::{Node, Settings};
+
+pub(crate) struct State {
+    pub broker: Arc<Broker>,
+    pub node: Arc<dyn Node>,
+    pub settings: Settings,
+    pub sessions: Arc<Sessions>,
+    pub started: Instant,
+}
