@@ -28,14 +28,15 @@ def reader(api, pattern):
     return user
 
 
-def topics_heard(mqtt, user, topic_filter, topics):
+def topics_heard(mqtt, user, topic_filter, topics, at_least=0):
     """Refusing the subscription is as good as filtering it."""
     client = mqtt(username=user, password="secret")
     if client.subscribe_all([(topic_filter, 1)])[0] >= 0x80:
         return []
     for topic in topics:
         mqtt().publish(topic, "x", qos=1)
-    return [it.topic for it in client.drain() if it.kind == Kind.PUBLISH]
+    messages = client.drain(at_least=at_least)
+    return [it.topic for it in messages if it.kind == Kind.PUBLISH]
 
 
 # Leaks
@@ -82,9 +83,8 @@ def test_a_foreign_host_name_is_not_guest(api):
 
 def test_a_name_in_a_pattern_is_a_whole_level(mqtt, api):
     user = reader(api, r"^users\.{username}\.")
-    assert topics_heard(mqtt, user, f"users/{user}/#", [f"users/{user}/a"]) == [
-        f"users/{user}/a"
-    ]
+    own = [f"users/{user}/a"]
+    assert topics_heard(mqtt, user, f"users/{user}/#", own, at_least=1) == own
     assert (
         topics_heard(mqtt, user, f"users/{user}.smith/#", [f"users/{user}.smith/a"])
         == []

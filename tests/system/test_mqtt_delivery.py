@@ -19,7 +19,7 @@ def test_a_topic_matches_the_filter_that_brought_it(mqtt, amqp, group, qos):
     ]:
         client = mqtt.subscriber(group + topic_filter, qos)
         amqp.publish(key, headers=headers, delivery_mode=2)
-        assert [it.topic for it in client.drain()] == topics
+        assert [it.topic for it in client.drain(at_least=len(topics))] == topics
         client.disconnect()
 
 
@@ -62,7 +62,7 @@ def test_lowering_the_qos_keeps_the_order(broker, mqtt, restarts):
         client.disconnect()
         broker.restart("stop")
         client = mqtt.lasting(client_id=client.client_id)
-    messages = client.drain()
+    messages = client.drain(at_least=10)
     assert numbers(messages) == list(range(10))
     assert [it.qos for it in messages[:3] + messages[5:]] == [1] * 3 + [0] * 5
 

@@ -99,7 +99,7 @@ def flood(mqtt):
 def test_a_stalled_subscriber_loses_only_its_own_messages_counted(idle_broker, mqtt):
     idle_broker.start("mqtt.mailbox_soft_limit = 20\n")
     stalled = flood(mqtt)
-    received = len(stalled.drain(1))
+    received = len(stalled.drain(1, at_least=21))
     assert 20 < received < FLOOD
     stalled.disconnect()
     idle_broker.stop()

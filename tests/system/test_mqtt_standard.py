@@ -318,7 +318,7 @@ def test_qos2_that_a_full_queue_refuses_reaches_nobody_twice(mqtt, amqp, version
     publisher.write(publisher.publish_packet("t", "second", 2, dup=True, id=2))
     assert publisher.expect(Kind.PUBREC, 2).reason == 0
     assert amqp.get("small")[2] == b"second"
-    assert [it.payload for it in watcher.drain()] == [b"first", b"second"]
+    assert [it.payload for it in watcher.drain(at_least=2)] == [b"first", b"second"]
 
 
 def retain_many(mqtt, count, qos=1, payload=b"v"):
@@ -351,7 +351,7 @@ def test_unsubscribing_ends_the_retained_messages(mqtt):
     retain_many(mqtt, 30)
     client = mqtt.subscriber("r/#", 1)
     client.unsubscribe("r/#")
-    assert len(client.drain()) == 10
+    assert len(client.drain(at_least=10)) == 10
 
 
 @pytest.mark.parametrize("how", ["stop", "kill"])
@@ -363,7 +363,7 @@ def test_retained_messages_that_are_owed_outlast_a_restart(broker, mqtt, how):
     client.close()
     broker.restart(how)
     client = mqtt.lasting(V5, client.client_id)
-    assert len(topics | {message.topic for message in client.drain()}) == 30
+    assert len(topics | {message.topic for message in client.drain(at_least=25)}) == 30
     client.disconnect()
     broker.restart("stop")
     assert mqtt.lasting(V5, client.client_id).drain() == []
@@ -373,7 +373,7 @@ def test_a_slow_reader_gets_a_value_for_topics_that_change_meanwhile(mqtt):
     retain_many(mqtt, 1500, 0, bytes(10_000))
     client = mqtt.subscriber("r/#")
     retain_many(mqtt, 1500, 0, bytes(10_001))
-    assert len({message.topic for message in client.drain(1)}) == 1500
+    assert len({message.topic for message in client.drain(1, at_least=1500)}) == 1500
 
 
 def test_no_local_covers_retained_messages(broker, mqtt):
@@ -382,7 +382,7 @@ def test_no_local_covers_retained_messages(broker, mqtt):
     broker.restart("kill")
     client = mqtt(client_id="me")
     client.subscribe("r/#", options=NO_LOCAL)
-    assert [message.payload for message in client.drain()] == [b"theirs"]
+    assert [message.payload for message in client.drain(at_least=1)] == [b"theirs"]
 
 
 def test_what_was_queued_at_qos2_stays_so_after_unsubscribing(mqtt):

@@ -185,6 +185,10 @@ class Publisher(Wire):
                 self.confirmed = self.method().delivery_tag
         return is_enough()
 
+    def publish_until_held_back(self, has_cause):
+        """A pause without that cause may only be a slow sync, so it goes on after one."""
+        eventually(lambda: not self.publish_until(lambda: False) and has_cause())
+
 
 def drained_numbers(count):
     with Client() as client:
@@ -201,8 +205,7 @@ def test_a_full_disk_loses_nothing_and_the_broker_goes_on(idle_broker, disk, api
     api.put("queues", "/", "q", durable=True)
     with Publisher() as publisher:
         disk.fill(leaving=room)
-        assert not publisher.publish_until(lambda: False)
-        assert "No space left" in idle_broker.log
+        publisher.publish_until_held_back(lambda: "No space left" in idle_broker.log)
         disk.clear()
         goal = publisher.confirmed + 200
         eventually(lambda: publisher.publish_until(lambda: publisher.confirmed >= goal))
@@ -216,9 +219,10 @@ def test_a_backlog_that_has_raised_the_alarm_can_be_drained(idle_broker, disk, a
     start_on(disk, idle_broker)
     api.put("queues", "/", "q", durable=True)
     with Publisher() as publisher:
-        assert not publisher.publish_until(lambda: False)
+        publisher.publish_until_held_back(
+            lambda: api.get("nodes")[0]["disk_free_alarm"]
+        )
         count = publisher.confirmed
-        assert api.get("nodes")[0]["disk_free_alarm"]
         assert drained_numbers(count)[:count] == list(range(1, count + 1))
         eventually(lambda: publisher.publish_until(lambda: publisher.confirmed > count))
 

@@ -93,7 +93,7 @@ def test_retained_messages(broker, mqtt, how):
     publisher.retain("r/cleared", "value")
     publisher.retain("r/cleared", "")
     broker.restart(how)
-    (message,) = mqtt.subscriber("r/#", 1).drain()
+    (message,) = mqtt.subscriber("r/#", 1).drain(at_least=1)
     assert (message.topic, message.payload, message.retain) == ("r/kept", b"new", True)
     assert message.props == {"user": [("k", "1"), ("k", "2")]}
 

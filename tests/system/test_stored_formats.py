@@ -138,8 +138,10 @@ def test_mqtt_sessions(version_1, mqtt):
     reader.assert_quiet()
 
     retained = {f"retained {number}".encode() for number in range(3)}
-    assert {it.payload for it in mqtt.lasting(client_id="slow").drain()} == retained
-    assert {it.payload for it in mqtt.subscriber("r/#", 1).drain()} == retained
+    slow = mqtt.lasting(client_id="slow")
+    assert {it.payload for it in slow.drain(at_least=3)} == retained
+    late = mqtt.subscriber("r/#", 1)
+    assert {it.payload for it in late.drain(at_least=3)} == retained
 
     heir = mqtt.subscriber("wills", 1)
     mqtt(client_id="testator")

@@ -59,8 +59,8 @@ def publish(mqtt, *topics, **options):
         client.publish(topic, topic, qos=1, **options)
 
 
-def heard(client):
-    return [it.topic for it in client.drain()]
+def assert_hears(client, topics):
+    assert [it.topic for it in client.drain(at_least=len(topics))] == topics
 
 
 def waiting(queue):
@@ -122,7 +122,7 @@ class TestReading:
         bind_as("ann", ann["password"], "users.ann.#")
         hers = mqtt.subscriber("users/ann.smith/#", 1, **smith)
         publish(mqtt, "users/ann.smith/x", "users/ann/notes.txt")
-        assert heard(hers) == ["users/ann.smith/x"]
+        assert_hears(hers, ["users/ann.smith/x"])
         assert waiting("the-queue") == ["users/ann/notes.txt"]
 
     def test_the_live_tap_goes_by_whole_levels(self, api, mqtt):
@@ -135,12 +135,12 @@ class TestReading:
     def test_retained_messages_are_filtered(self, api, mqtt, stomp):
         ann = account(api, read=NO_SECRETS)
         publish(mqtt, "secret/door", "the/door", retain=True)
-        assert heard(mqtt.subscriber("#", 1, **ann)) == ["the/door"]
+        assert_hears(mqtt.subscriber("#", 1, **ann), ["the/door"])
         by_stomp = stomp(login="ann", passcode="secret")
         by_stomp.subscribe("/topic/#", {"x-retained": "true"})
         assert by_stomp.bodies(1) == ["the/door"]
         by_stomp.assert_quiet()
-        assert heard(mqtt.subscriber("#", 1)) == ["secret/door", "the/door"]
+        assert_hears(mqtt.subscriber("#", 1), ["secret/door", "the/door"])
 
     def test_another_exchange_still_reaches_a_subscriptions_queue(self, api, stomp):
         account(api, read=OWN_LEVEL)
@@ -160,7 +160,7 @@ class TestReading:
         client.subscribe("news/#", 1)
         client.subscribe("room/+/heat", 1)
         publish(mqtt, "news/a/b", "room/1/heat")
-        assert heard(client) == ["news/old", "news/a/b", "room/1/heat"]
+        assert_hears(client, ["news/old", "news/a/b", "room/1/heat"])
         assert mqtt(**ann).subscribe_all([("#", 1)]) == [NOT_AUTHORIZED]
 
     def test_a_change_of_permissions_holds_at_once(self, api, mqtt):
@@ -169,7 +169,8 @@ class TestReading:
         for read, expected in (NO_SECRETS, ["open"]), (".*", ["secret/a", "open"]):
             limit(api, "ann", read)
             publish(mqtt, "secret/a", "open")
-            assert heard(client) == waiting("the-queue") == expected
+            assert_hears(client, expected)
+            assert waiting("the-queue") == expected
 
     def test_a_change_of_permissions_may_find_expired_messages(self, api, jms):
         """The subscriber reads nothing, so what it has been dealt expires unseen."""
@@ -198,9 +199,9 @@ class TestReading:
         client.disconnect()
         limit(api, "ann", NO_SECRETS)
         client = mqtt.lasting(client_id=client.client_id, **ann)
-        assert heard(client) == ["open"]
+        assert_hears(client, ["open"])
         limit(api, "ann")
-        assert heard(client) == ["secret/queued"]
+        assert_hears(client, ["secret/queued"])
 
     @RESTARTS
     @pytest.mark.parametrize("kind", ["account", "deleted account", "token"])
@@ -261,14 +262,16 @@ class TestSharedSubscriptions:
         other = mqtt.subscriber(self.FILTER, 1)
         secrets = [f"secret/{number}" for number in range(6)]
         publish(mqtt, *secrets)
-        assert (heard(other), heard(ann)) == (secrets, [])
+        assert_hears(other, secrets)
+        assert_hears(ann, [])
 
     def test_a_slash_in_a_key_parts_levels_for_each_member(self, api, mqtt, amqp):
         ann = mqtt.subscriber(self.FILTER, 1, **account(api, read=NO_SECRETS))
         other = mqtt.subscriber(self.FILTER, 1)
         for _ in range(6):
             amqp.publish("secret/door")
-        assert (heard(other), heard(ann)) == (["secret/door"] * 6, [])
+        assert_hears(other, ["secret/door"] * 6)
+        assert_hears(ann, [])
 
     @RESTARTS
     def test_a_message_waits_for_a_member_who_may(self, broker, api, mqtt, how):
@@ -280,11 +283,11 @@ class TestSharedSubscriptions:
         broker.restart(how)
         member = mqtt.subscriber(self.FILTER, 1, **ann)
         publish(mqtt, "secret/after", "open")
-        assert heard(member) == ["open"]
+        assert_hears(member, ["open"])
         with as_ann() as client, channel_error(403, "shared subscription"):
             client.channel().basic_get(self.QUEUE)
         other = mqtt.lasting(client_id=other.client_id)
-        assert heard(other) == ["secret/before", "secret/after"]
+        assert_hears(other, ["secret/before", "secret/after"])
 
     def test_a_very_large_group_loses_and_leaks_nothing(self, api, mqtt):
         other, ann = mqtt.subscriber(self.FILTER, 1), account(api, read=NO_SECRETS)
@@ -294,7 +297,8 @@ class TestSharedSubscriptions:
             member.disconnect()
         member = mqtt.subscriber(self.FILTER, 1, **ann)
         publish(mqtt, "secret/a", "secret/b")
-        assert (heard(other), heard(member)) == (["secret/a", "secret/b"], [])
+        assert_hears(other, ["secret/a", "secret/b"])
+        assert_hears(member, [])
 
     def test_nothing_piles_up_that_no_member_may_read(self, api, mqtt, amqp):
         mqtt.subscriber(self.FILTER, 1, **account(api, read=NO_SECRETS))
