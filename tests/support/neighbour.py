@@ -2,8 +2,6 @@
 
 import contextlib
 import os
-import random
-import socket
 import subprocess
 import time
 from pathlib import Path
@@ -14,12 +12,14 @@ import pytest
 import requests
 from broker import ROOT, Broker
 from certificates import authority, tls_settings
+from ports import STANDARD_PORTS, free_offset
 from stomp_clients import HOST
 
 CACHE = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache"))
 RABBITMQ = Path(os.environ.get("RABBIT_PREFIX", CACHE / "peers/rabbitmq")) / "bin"
 EPMD_PORT = 4369
-PORTS = (1883, EPMD_PORT, 5671, 5672, 15671, 15672, 15674, 15675, 15692, 25672, 61613)
+DISTRIBUTION_PORT = 25672
+PORTS = (*STANDARD_PORTS, EPMD_PORT, DISTRIBUTION_PORT)
 BOOT_SECONDS = 120
 
 
@@ -35,21 +35,11 @@ needs_rabbitmq = pytest.mark.skipif(
 )
 
 
-def _free_offset():
-    """Below those of the broker under test."""
-    for offset in random.sample(range(1200, 1990), 100):
-        with contextlib.suppress(OSError):
-            for port in PORTS:
-                socket.create_server((HOST, port + offset)).close()
-            return offset
-    pytest.fail("no ports are free")
-
-
 class Neighbour:
     """It also listens with TLS, for clients that have a certificate from its authority."""
 
     def __init__(self, folder):
-        self.offset = _free_offset()
+        self.offset = free_offset(PORTS)
         self.authority = authority(folder)
         self.http = requests.Session()
         self.http.trust_env = False
@@ -115,6 +105,8 @@ def rabbitmq(folder):
         "ERL_EPMD_ADDRESS": HOST,
         "ERL_EPMD_PORT": str(EPMD_PORT + offset),
         "RABBITMQ_NODENAME": f"reference{offset}@localhost",
+        # Erlang's schedulers would otherwise spin while they wait, at the cost of other tests.
+        "ERL_FLAGS": "+sbwt none +sbwtdcpu none +sbwtdio none",
         "RABBIT_PREFIX": str(RABBITMQ.parent),
         "RABBIT_STATE": str(folder / "rabbitmq"),
         "RABBIT_CONF": neighbour.settings(offset),

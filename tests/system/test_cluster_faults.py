@@ -19,6 +19,7 @@ BLIND_STRIKES = 4
 
 
 @pytest.mark.slow
+@pytest.mark.alone
 @pytest.mark.timeout(300 + 600 * ROUNDS)
 def test_promises_hold_through_faults(tmp_path):
     seed = int(os.environ.get("FAULT_SEED", random.randrange(10**6)))

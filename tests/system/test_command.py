@@ -8,6 +8,7 @@ import pytest
 from amqp_clients import AMQP_PORT, Client, Wire, bodies, connect, refusal
 from broker import BINARY, Broker
 from mqtt_clients import MQTT_PORT, WEB_MQTT_PORT, Kind, Mqtt
+from ports import free_offset
 from stomp_clients import HOST, OFFSET, STOMP_PORT, WEB_STOMP_PORT, TcpLink
 
 
@@ -55,7 +56,7 @@ def test_a_port_in_use_says_what_to_change(idle_broker):
 
 
 def test_a_locked_data_folder_says_what_to_change(broker):
-    line = broker.complaint(offset=OFFSET + 1)
+    line = broker.complaint(offset=free_offset())
     assert f"{broker.data} is in use" in line
     assert "--data-dir" in line
 

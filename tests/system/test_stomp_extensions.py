@@ -212,7 +212,7 @@ def test_a_pong_counts_as_a_heart_beat(stomp):
     assert ["heart-beats" in it.text for it in gone.until_closed()] == [True]
 
 
-@pytest.mark.parametrize("port", [WEB_STOMP_PORT, WEB_MQTT_PORT])
+@pytest.mark.parametrize("port", [WEB_STOMP_PORT, WEB_MQTT_PORT], ids=["stomp", "mqtt"])
 @pytest.mark.parametrize(
     ("path", "status"), [("/ws", 426), ("/", 404), ("/stomp/info?t=1", 404)]
 )
