@@ -2,7 +2,7 @@ FROM rust:1.95-slim-trixie AS build
 WORKDIR /source
 COPY Cargo.toml Cargo.lock ./
 COPY crates crates
-RUN cargo install --locked --path crates/ferrymq --root /built
+RUN cargo install --locked --profile dist --path crates/ferrymq --root /built
 
 FROM debian:trixie-slim
 # For the keys of an OAuth 2 provider, and for `ferrymq migrate`.

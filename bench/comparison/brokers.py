@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 ROOT = Path(__file__).resolve().parents[2]
-RELEASE = ROOT / "target/release"
+BUILT = ROOT / "target/dist"
 FERRYMQ = "FerryMQ"
 START_SECONDS = 600
 MQTT_PORT = 1883
@@ -154,7 +154,7 @@ class Bench:
 
     def load(self, broker: Running, scenario: str, *options: object) -> Report:
         command: list[object] = [*(pinned(1) if broker.is_pinned else [])]
-        command += [RELEASE / "loadgen", scenario, *options, "--timeout", 900]
+        command += [BUILT / "loadgen", scenario, *options, "--timeout", 900]
         command += ["--peer", broker.name, "--pid", broker.pid]
         command += ["--offset", self._offset_of(broker.name), "--seconds", self.seconds]
         command += ["--authority", broker.folder / "certificate.pem"]
@@ -179,7 +179,7 @@ class Bench:
         ours = ["serve", "--bind", "127.0.0.1", "--port-offset", self.offset]
         commands: dict[str, tuple[list[object], str]] = {
             FERRYMQ: (
-                [RELEASE / "ferrymq", *ours, "--config", conf, "--data-dir", data],
+                [BUILT / "ferrymq", *ours, "--config", conf, "--data-dir", data],
                 RABBITMQ_CONF,
             ),
             "RabbitMQ": ([ROOT / "bench/rabbitmq", offset], RABBITMQ_CONF),

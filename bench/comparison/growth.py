@@ -6,7 +6,7 @@ import signal
 import time
 from pathlib import Path
 
-from .brokers import FERRYMQ, RELEASE, Bench, new_folder
+from .brokers import BUILT, FERRYMQ, Bench, new_folder
 
 BACKLOG = 20_000_000
 OBJECTS = {"queues": 100_000, "bindings": 1_000_000, "retained": 1_000_000}
@@ -53,7 +53,7 @@ def cpu_nanoseconds(pid: int) -> int:
 
 def empty(bench: Bench) -> str:
     # Of a binary that has just been written, Linux maps in megabytes that are never run.
-    with (RELEASE / "ferrymq").open("rb") as binary:
+    with (BUILT / "ferrymq").open("rb") as binary:
         os.fsync(binary)
         os.posix_fadvise(binary.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
     with new_folder() as folder, bench.running(FERRYMQ, folder) as broker:

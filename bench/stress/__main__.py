@@ -10,7 +10,7 @@ ROOT = Path(__file__).resolve().parents[2]
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--binary", default=str(ROOT / "target/release/ferrymq"))
+    parser.add_argument("--binary", default=str(ROOT / "target/dist/ferrymq"))
     parser.add_argument("--port-offset", default="1700")
     trials = parser.add_subparsers(dest="trial", required=True)
     neglect = trials.add_parser("neglect", help="clients that do not read or settle")
