@@ -36,7 +36,7 @@ PORT_MAPPER = 3
 
 
 def loosened(packet: bytes) -> bytes:
-    """In the form that src/door.rs makes a packet from."""
+    """In the form that src/protocol.rs makes a packet from."""
     offset, size = struct.unpack_from(">II", packet, 52)
     cuts = 0, 72, offset, offset + size, len(packet)
     header, items, table, body = (
@@ -45,7 +45,7 @@ def loosened(packet: bytes) -> bytes:
     return header + len32(items) + len32(table) + body
 
 
-def replay(recording: Path, door: int = 0) -> bytes:
+def replay(recording: Path, protocol: int = 0) -> bytes:
     """The start of the clients' side, with the ids that FerryMQ will give out."""
     script, clients, ids = b"", set(), dict[bytes, bytes]()
     counter = itertools.count(LAST_ID + 1)
@@ -54,7 +54,7 @@ def replay(recording: Path, door: int = 0) -> bytes:
         packet, client = base64.b64decode(encoded), int(number) % 2
         if client not in clients:
             clients.add(client)
-            script += connect(client, door)
+            script += connect(client, protocol)
             next(counter)
         if speaker == "broker":
             for kind, recorded in NEW_ID.findall(packet):

@@ -5,7 +5,7 @@ import re
 CONNECTS, RAW, CUT_UP = 4, 8, 16
 SECOND, MINUTE = 5 << 5, 6 << 5
 NOWHERE, UPGRADED, LOGGED_IN = range(3)
-# The doors of clients 2 and 3. Those of 0 and 1 are numbered by each target.
+# The protocols of clients 2 and 3. Those of 0 and 1 are numbered by each target.
 AMQP, MQTT, _, STOMP, _, JMS, _, OPEN_MQ_STOMP, OPEN_MQ_JSON, UMS = range(10)
 IN_MEMORY, ON_DISK = b"M", b"D"
 
@@ -38,8 +38,8 @@ def each(control: int, *frames: bytes) -> bytes:
     return b"".join(step(control, frame) for frame in frames)
 
 
-def connect(client: int, door: int = 0, progress: int = LOGGED_IN) -> bytes:
-    return step(CONNECTS | client, bytes([door, progress]))
+def connect(client: int, protocol: int = 0, progress: int = LOGGED_IN) -> bytes:
+    return step(CONNECTS | client, bytes([protocol, progress]))
 
 
 def upgrade(path: bytes) -> bytes:
@@ -52,7 +52,7 @@ def upgrade(path: bytes) -> bytes:
     )
 
 
-def by_hand(door: int, path: bytes, opcode: int, hello: bytes) -> bytes:
+def by_hand(protocol: int, path: bytes, opcode: int, hello: bytes) -> bytes:
     """An upgrade, a message in two fragments with a ping between, and a close."""
 
     def frame(head: int, payload: bytes) -> bytes:
@@ -60,4 +60,6 @@ def by_hand(door: int, path: bytes, opcode: int, hello: bytes) -> bytes:
 
     frames = frame(opcode, hello[:5]), b"\x89\x81maska", frame(0x80, hello[5:])
     close = b"\x88\x83\0\0\0\0\x03\xe8a"
-    return connect(0, door, NOWHERE) + each(RAW | CUT_UP, upgrade(path), *frames, close)
+    return connect(0, protocol, NOWHERE) + each(
+        RAW | CUT_UP, upgrade(path), *frames, close
+    )

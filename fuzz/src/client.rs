@@ -4,8 +4,8 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::task::Waker;
 
-use ferrymq_broker::{Closure, Inbox};
 use ferrymq_net::{Connection, Output, Session, WebSocketRules};
+use ferrymq_queue::{CloseReason, Inbox};
 
 /// So little that a partial frame sometimes fits there, and sometimes does not.
 const HEADROOM: usize = 16;
@@ -21,7 +21,7 @@ pub(crate) struct Client {
 /// A [`Connection`], whatever its session.
 trait Turns {
     fn wants_input(&self) -> bool;
-    fn turn(&mut self, news: Result<&mut [u8], Closure>, out: &mut Output);
+    fn turn(&mut self, news: Result<&mut [u8], CloseReason>, out: &mut Output);
 }
 
 impl<S: Session> Turns for Connection<S> {
@@ -29,10 +29,10 @@ impl<S: Session> Turns for Connection<S> {
         self.wants_input()
     }
 
-    fn turn(&mut self, news: Result<&mut [u8], Closure>, out: &mut Output) {
+    fn turn(&mut self, news: Result<&mut [u8], CloseReason>, out: &mut Output) {
         match news {
             Ok(buffer) => _ = self.turn(buffer, HEADROOM, out),
-            Err(closure) => self.close(closure, out),
+            Err(reason) => self.close(reason, out),
         }
     }
 }
@@ -54,15 +54,18 @@ impl Client {
             let news = self.inbox.poll(Waker::noop(), !has_turned);
             let read = self.reads.pop_front_if(|_| self.connection.wants_input());
             if read.is_none() && (has_turned || news == Ok(false)) && news.is_ok() {
-                // A nudge that this has taken is for the next round.
-                news.into_iter().filter(|it| *it).for_each(|_| self.inbox.nudge());
+                // A request for a turn that this has taken is for the next round.
+                if news == Ok(true) {
+                    self.inbox.request_turn();
+                }
                 break;
             }
             let mut buffer = [&[0; HEADROOM], &read.unwrap_or_default()[..]].concat();
             let mut written = Vec::new();
             let mut out = Output::new(&mut written, true);
             self.connection.turn(news.map(|_| &mut buffer[..]), &mut out);
-            (self.has_ended, has_turned) = (out.is_finished(), true);
+            self.has_ended = out.is_finished();
+            has_turned = true;
         }
         has_turned
     }

@@ -2,8 +2,8 @@
 
 mod client;
 mod conversation;
-mod door;
 mod machine;
+mod protocol;
 mod script;
 mod selector;
 mod ums;
@@ -12,8 +12,8 @@ use std::alloc::System;
 
 use cap::Cap;
 pub use conversation::{Conversation, converse};
-pub use door::Door;
 pub use machine::Machine;
+pub use protocol::Protocol;
 pub use script::steps;
 pub use selector::select;
 

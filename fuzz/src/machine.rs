@@ -3,11 +3,13 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use ferrymq_broker::{Broker, Clock, Settings, Timestamp, Uptime};
+use ferrymq_broker::{Broker, BrokerSetup, Settings};
+use ferrymq_message::Timestamp;
 use ferrymq_store::disk::SimulatedDisk;
 use ferrymq_store::{
     Appended, Log, OnCommit, Opened, Position, Read, Records, Replay, Store, Workers,
 };
+use ferrymq_task::{Clock, Uptime};
 
 /// When the conversations in `tests/samples/openmq` were recorded. Open MQ's ids count from it.
 const START: u64 = 0x01a2_ae17_0000;
@@ -73,7 +75,8 @@ impl Machine {
     ) -> anyhow::Result<Self> {
         let settings = Settings { max_message_size: 1 << 20, ..Settings::default() };
         let clock = Arc::new(SetClock(START.into()));
-        let (broker, _) = Broker::open(settings, log, replay, clock.clone(), [boot; 32])?;
+        let setup = BrokerSetup { settings, log, clock: clock.clone(), secret: [boot; 32] };
+        let (broker, _) = Broker::open(setup, replay)?;
         Ok(Self { broker, clock, workers })
     }
 
@@ -83,7 +86,7 @@ impl Machine {
 
     /// Does what the timers and the store have to do.
     pub fn work(&mut self) -> ferrymq_store::Result<()> {
-        _ = (0..MAX_TIMERS_AT_ONCE).all(|_| self.broker.run_timer());
+        _ = (0..MAX_TIMERS_AT_ONCE).all(|_| self.broker.timers.run_next());
         self.workers.as_mut().map_or(Ok(()), Workers::run_until_idle)
     }
 }

@@ -1,7 +1,7 @@
 //! An input as a list of steps, with lengths that stay right when what they measure is mutated.
 //! `seeds/script.py` writes this notation.
 
-use ferrymq_broker::codec::Put;
+use ferrymq_message::codec::Put;
 
 /// The next byte stands for itself.
 const LITERAL: u8 = 0xf7;

@@ -1,22 +1,29 @@
 //! Selectors: parsed, and then evaluated on headers of every type.
 
 use std::cell::RefCell;
+use std::pin::pin;
 use std::sync::Arc;
+use std::task::Waker;
 
-use ferrymq_broker::{
-    Address, Draft, Link, Principal, Properties, QueueSpec, SELECTOR, TableBuf, Value,
-};
+use ferrymq_task::poll_once;
+
+use ferrymq_access::Principal;
+use ferrymq_broker::Gateway;
+use ferrymq_message::{Address, Draft, Properties, SELECTOR, TableBuf, Value};
+use ferrymq_queue::QueueSpec;
 
 use crate::Machine;
 
 thread_local! {
-    static LINK: RefCell<Link> = RefCell::new(link_to_messages());
+    static GATEWAY: RefCell<Gateway> = RefCell::new(gateway_to_messages());
 }
 
-fn link_to_messages() -> Link {
+fn gateway_to_messages() -> Gateway {
     let broker = Machine::without_disk().broker;
-    let mut link = broker.link(Principal::operator(), "/", "fuzzer", Arc::default()).unwrap();
-    link.topology(|it| it.declare_queue("q", QueueSpec::default())).unwrap();
+    let mut gateway =
+        Gateway::for_request(&broker, Principal::operator(), "/", "fuzzer", Arc::default())
+            .unwrap();
+    at_once(gateway.topology(|it| it.declare_queue("q", QueueSpec::default()))).unwrap();
     let headers = TableBuf::from_iter([
         ("n", Value::Integer(7)),
         ("m", Value::Integer(i64::MIN)),
@@ -33,16 +40,20 @@ fn link_to_messages() -> Link {
     for is_untyped in [false, true] {
         let address = Address::Exchange { name: b"", key: b"q" };
         let draft = Draft { address, properties: &properties, is_untyped, jms: &[], body: &[] };
-        link.publish(&draft).unwrap();
+        gateway.publish(&draft).unwrap();
     }
-    link.flush();
-    link
+    gateway.flush();
+    gateway
+}
+
+fn at_once<T>(call: impl Future<Output = T>) -> T {
+    poll_once(&mut pin!(call), Waker::noop()).expect("with no disk, nothing waits")
 }
 
 pub fn select(input: &[u8]) {
     let arguments = TableBuf::from_iter([(SELECTOR, Value::Text(input))]);
-    let everything = LINK.with_borrow_mut(|link| link.peek("q")).unwrap();
+    let everything = GATEWAY.with_borrow_mut(|gateway| gateway.peek("q")).unwrap();
     if let Ok(matching) = everything.selecting(arguments.as_table()) {
-        matching.read(|_, _| {});
+        at_once(matching.read());
     }
 }

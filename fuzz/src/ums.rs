@@ -8,12 +8,12 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt, duplex};
 use tokio::runtime::{Builder, Runtime};
 use tokio::time::timeout;
 
-use crate::door::peer;
+use crate::protocol::peer;
 
 /// In a request it stands for the sid of the last login on the Simple API.
 const SID: &[u8] = b"$SID";
 /// Longer than a receive may wait.
-const PATIENCE: Duration = Duration::from_secs(100);
+const TIMEOUT: Duration = Duration::from_secs(100);
 
 pub(crate) struct Caller {
     ums: Arc<Ums>,
@@ -45,7 +45,7 @@ impl Caller {
                 near.write_all(&request).await?;
                 near.read_buf(&mut response).await.inspect(|_| drop(near))
             };
-            _ = timeout(PATIENCE, async { tokio::join!(serving, calling) }).await;
+            _ = timeout(TIMEOUT, async { tokio::join!(serving, calling) }).await;
         });
         if find(&response, b"ums.service: login_reply").is_some() {
             self.sid = response.rsplit(|it| *it == b'\n').next().unwrap_or_default().to_vec();

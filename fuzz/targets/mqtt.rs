@@ -2,6 +2,6 @@
 
 #![no_main]
 
-use ferrymq_fuzz::{Door, converse};
+use ferrymq_fuzz::{Protocol, converse};
 
-libfuzzer_sys::fuzz_target!(|input: &[u8]| converse(input, &[Door::Mqtt, Door::WebMqtt]));
+libfuzzer_sys::fuzz_target!(|input: &[u8]| converse(input, &[Protocol::Mqtt, Protocol::WebMqtt]));

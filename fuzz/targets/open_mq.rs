@@ -2,9 +2,9 @@
 
 #![no_main]
 
-use ferrymq_fuzz::{Door, converse};
+use ferrymq_fuzz::{Protocol, converse};
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| converse(
     input,
-    &[Door::Jms, Door::WebJms, Door::Ums, Door::PortMapper]
+    &[Protocol::Jms, Protocol::WebJms, Protocol::Ums, Protocol::PortMapper]
 ));

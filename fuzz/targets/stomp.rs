@@ -2,9 +2,9 @@
 
 #![no_main]
 
-use ferrymq_fuzz::{Door, converse};
+use ferrymq_fuzz::{Protocol, converse};
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| converse(
     input,
-    &[Door::Stomp, Door::WebStomp, Door::OpenMqStomp, Door::OpenMqJson]
+    &[Protocol::Stomp, Protocol::WebStomp, Protocol::OpenMqStomp, Protocol::OpenMqJson]
 ));

@@ -8,7 +8,7 @@
 
 use std::sync::LazyLock;
 
-use ferrymq_fuzz::{Conversation, Door, Machine, steps};
+use ferrymq_fuzz::{Conversation, Machine, Protocol, steps};
 use ferrymq_store::disk::{Disk, SimulatedDisk};
 use ferrymq_store::{Settings, Store};
 
@@ -49,7 +49,7 @@ fn journal(steps: &[(u8, Vec<u8>)]) -> Vec<u8> {
 fn serve(disk: &SimulatedDisk, steps: &[(u8, Vec<u8>)], boot: u8) -> anyhow::Result<()> {
     let mut conversation = Conversation::new(Machine::on(disk, boot)?);
     for (control, bytes) in steps.iter().filter(|(it, _)| ![BATCH, DAMAGE].contains(it)) {
-        conversation.step(*control, bytes, &[Door::Amqp])?;
+        conversation.step(*control, bytes, &[Protocol::Amqp])?;
     }
     Ok(conversation.machine.work()?)
 }

@@ -72,7 +72,7 @@ class Node(Member):
         return api
 
     def mqtt(self, client_id=None, version=V5, **options):
-        client = Mqtt(self._link(1883), version)
+        client = Mqtt(self.link(1883), version)
         assert client.connect(client_id, **options).reason == 0, client.connack
         return client
 
@@ -81,11 +81,11 @@ class Node(Member):
         return self.mqtt(client_id, clean=False, session_expiry=3600, **options)
 
     def stomp(self, **headers):
-        client = Stomp(self._link(61613))
+        client = Stomp(self.link(61613))
         assert client.login(**headers).command == "CONNECTED", client.connected
         return client
 
-    def _link(self, port):
+    def link(self, port):
         self._links.append(TcpLink(port + self.offset))
         return self._links[-1]
 

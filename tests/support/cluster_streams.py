@@ -64,6 +64,10 @@ class JetStream:
         while not (line := self._lines.readline()).startswith(b"PONG"):
             assert line and not line.startswith(b"-ERR"), line
 
+    def publish(self, subject, payload):
+        head = f"PUB {subject} {len(payload)}\r\n".encode()
+        self._socket.sendall(head + payload + b"\r\n")
+
     def stream(self, verb, name, **body):
         subject = f"$JS.API.STREAM.{verb}.{name}"
         return self.request(subject, json.dumps(body).encode())

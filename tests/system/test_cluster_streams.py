@@ -8,6 +8,7 @@ from amqp_clients import bodies, channel_error, publish_frames
 from cluster import Cluster, start_together
 from cluster_streams import FORMAT, SETTINGS, JetStream, restore, sample
 from fault_load import PERSISTENT
+from stomp_clients import eventually
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(120)]
 
@@ -109,3 +110,23 @@ def test_a_shard_with_a_record_that_no_replica_has_stays_down(cluster):
 def test_a_later_format_is_refused(cluster):
     restore(cluster, sample("1", "3"))
     assert "format 3" in cluster.nodes[0].complaint()
+
+
+def test_a_node_does_not_join_beside_one_of_another_protocol_version(cluster):
+    running, joining, _ = cluster.nodes
+    running.start()
+    with JetStream(cluster.servers[0]) as other_version:
+
+        def hears(node, words):
+            other_version.publish("fmq.beat", bytes([99]))
+            return words in node.log
+
+        running.wait_until(lambda: hears(running, "version 99"), "logs the other node")
+        # The running node has the lease, so the new one is still joining while it is frozen.
+        running.freeze()
+        joining.launch()
+        eventually(lambda: hears(joining, "speaks version 99"), "it refuses to join")
+        eventually(lambda: not joining.is_running, "it ends")
+        running.thaw()
+    assert joining.joins == 0
+    assert running.amqp().queue()

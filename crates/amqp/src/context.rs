@@ -1,16 +1,18 @@
-//! What the channels of one connection share: its link, its consumers, and its replies.
+//! What the channels of one connection share: its gateway, its consumers, and its replies.
 
 use std::sync::Arc;
 
-use ferrymq_broker::{ConsumerId, Inbox, Link, Routing, Ticket};
+use ferrymq_broker::{Gateway, Routing, Ticket};
 use ferrymq_net::{Ack, Ending, Outbox, Output, ReplyKind, Wants};
+use ferrymq_queue::{ConsumerId, Inbox};
+use ferrymq_task::Promise;
 use hashbrown::HashMap;
 
 use crate::codec::Method;
 use crate::handshake::Negotiated;
 
 pub(crate) struct Context {
-    pub link: Link,
+    pub gateway: Gateway,
     pub inbox: Arc<Inbox>,
     pub negotiated: Negotiated,
     /// The channel of each consumer.
@@ -24,8 +26,21 @@ pub(crate) struct Context {
 
 /// A publisher confirm.
 enum Confirm {
-    Ack { channel: u16, tag: u64, multiple: bool },
-    Nack { channel: u16, tag: u64 },
+    Ack {
+        channel: u16,
+        tag: u64,
+        multiple: bool,
+    },
+    Nack {
+        channel: u16,
+        tag: u64,
+    },
+    /// Another node decides which of the two it is, and has done so when the ticket is safe.
+    Pending {
+        channel: u16,
+        tag: u64,
+        is_taken: Promise,
+    },
 }
 
 impl Ack for Confirm {
@@ -52,7 +67,10 @@ impl Confirm {
             Self::Ack { channel, tag, multiple } => {
                 Method::BasicAck { tag, multiple }.encode(channel, out)
             }
-            Self::Nack { channel, tag } => {
+            Self::Pending { channel, tag, is_taken } if is_taken.has_succeeded() => {
+                Method::BasicAck { tag, multiple: false }.encode(channel, out)
+            }
+            Self::Nack { channel, tag } | Self::Pending { channel, tag, .. } => {
                 Method::BasicNack { tag, multiple: false, requeue: false }.encode(channel, out)
             }
         }
@@ -60,9 +78,9 @@ impl Confirm {
 }
 
 impl Context {
-    pub(crate) fn new(link: Link, inbox: Arc<Inbox>, negotiated: Negotiated) -> Self {
+    pub(crate) fn new(gateway: Gateway, inbox: Arc<Inbox>, negotiated: Negotiated) -> Self {
         Self {
-            link,
+            gateway,
             inbox,
             negotiated,
             consumers: HashMap::new(),
@@ -92,33 +110,33 @@ impl Context {
 
     #[inline]
     pub(crate) fn confirm(&mut self, channel: u16, tag: u64, routing: Routing) {
-        let confirm = if routing == Routing::Refused {
-            Confirm::Nack { channel, tag }
-        } else {
-            Confirm::Ack { channel, tag, multiple: false }
+        let confirm = match routing {
+            Routing::Routed | Routing::Unrouted => Confirm::Ack { channel, tag, multiple: false },
+            Routing::Refused => Confirm::Nack { channel, tag },
+            Routing::Pending(is_taken) => Confirm::Pending { channel, tag, is_taken },
         };
-        self.outbox.push_ack(self.link.confirmation(), confirm);
+        self.outbox.push_ack(self.gateway.confirmation(), confirm);
     }
 
     /// Replies once the publications and definitions so far are safe.
     pub(crate) fn reply(&mut self, channel: u16, reply: Method, out: &mut Output) {
-        let ticket = self.link.ticket();
+        let ticket = self.gateway.ticket();
         self.enqueue(ticket, channel, reply, ReplyKind::BeforeDeliveries, out);
     }
 
     /// Replies once the settlements so far are safe too.
     pub(crate) fn reply_settled(&mut self, channel: u16, reply: Method, out: &mut Output) {
-        let ticket = self.link.barrier();
+        let ticket = self.gateway.barrier();
         self.enqueue(ticket, channel, reply, ReplyKind::BeforeDeliveries, out);
     }
 
     pub(crate) fn reply_and_close(&mut self, reply: Method, out: &mut Output) {
-        let ticket = self.link.barrier();
+        let ticket = self.gateway.barrier();
         self.enqueue(ticket, 0, reply, ReplyKind::Last(Ending::Normal), out);
     }
 
     pub(crate) fn send_safe_replies(&mut self, out: &mut Output) {
-        self.outbox.send_safe_with(&mut self.link, out, Confirm::encode);
+        self.outbox.send_safe_with(&mut self.gateway, out, Confirm::encode);
     }
 
     fn enqueue(

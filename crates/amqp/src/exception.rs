@@ -2,8 +2,8 @@
 
 use std::fmt::Display;
 
-use ferrymq_broker::codec::Malformed;
-use ferrymq_broker::{Refusal, RefusalKind};
+use ferrymq_message::codec::Malformed;
+use ferrymq_message::{Refusal, RefusalKind};
 
 use crate::codec::{Close, DecodeError, MAX_SHORT_STRING, MethodId};
 

@@ -4,10 +4,10 @@ use std::fmt::Display;
 use std::mem;
 use std::sync::Arc;
 
-use ferrymq_broker::{
-    Broker, Introduction, Link, Principal, Protocol, RABBITMQ_VERSION, RefusalKind, TableBuf, Value,
-};
-use ferrymq_net::{Output, Peer, log_in};
+use ferrymq_access::Principal;
+use ferrymq_broker::{Broker, ClientInfo, Gateway, Protocol, RABBITMQ_VERSION};
+use ferrymq_message::{RefusalKind, TableBuf, Value};
+use ferrymq_net::{Output, Peer};
 
 use crate::codec::{LongString, Method, Sender};
 use crate::exception::{COMMAND_INVALID, Exception, NOT_ALLOWED};
@@ -72,7 +72,7 @@ impl Handshake {
             CAPABILITIES.iter().map(|name| (name, Value::Bool(true))).collect();
         let properties = TableBuf::from_iter([
             ("capabilities", Value::Table(capabilities.as_table())),
-            ("cluster_name", Value::text(&broker.cluster_name())),
+            ("cluster_name", Value::text(&broker.catalog.cluster_name())),
             ("platform", Value::text("Rust")),
             // Clients choose their behaviour by these two.
             ("product", Value::text("RabbitMQ")),
@@ -131,7 +131,7 @@ impl Handshake {
         let credentials = self.mechanism.credentials(response.0);
         let credentials =
             credentials.ok_or_else(|| refusal(mechanism, "the response is malformed"))?;
-        let verdict = log_in(&self.broker, credentials, peer).await;
+        let verdict = self.broker.logins.login(credentials, peer).await;
         self.step = Step::LoggedIn(verdict.map_err(|error| refusal(mechanism, error))?);
         if let Some(Value::Table(capabilities)) = properties.get("capabilities") {
             let has = |name| capabilities.get(name).is_some_and(Value::is_true);
@@ -146,13 +146,13 @@ impl Handshake {
         Ok(())
     }
 
-    /// Handles the methods after the login. Returns the link once the connection is open.
+    /// Handles the methods after the login. Returns the gateway once the connection is open.
     pub(crate) fn handle(
         &mut self,
         method: Method,
         peer: &Peer,
         out: &mut Output,
-    ) -> Result<Option<Link>, Exception> {
+    ) -> Result<Option<Gateway>, Exception> {
         match (&self.step, method) {
             (
                 Step::LoggedIn(principal),
@@ -168,7 +168,7 @@ impl Handshake {
                 self.step = Step::Tuned(principal.clone());
             }
             (Step::Tuned(principal), Method::ConnectionOpen { vhost }) => {
-                let introduction = Introduction {
+                let client_info = ClientInfo {
                     protocol: &PROTOCOL,
                     mechanism: self.mechanism.name(),
                     client_id: None,
@@ -177,10 +177,11 @@ impl Handshake {
                     frame_max: self.negotiated.frame_max,
                     channel_max: self.negotiated.channel_max,
                 };
-                let link = self.broker.connect(principal.clone(), vhost, peer, introduction);
-                let link = link.map_err(|error| NOT_ALLOWED.because(error))?;
+                let gateway =
+                    Gateway::connect(&self.broker, principal.clone(), vhost, peer, client_info);
+                let gateway = gateway.map_err(|error| NOT_ALLOWED.because(error))?;
                 out.frame(|out| Method::ConnectionOpenOk.encode(0, out));
-                return Ok(Some(link));
+                return Ok(Some(gateway));
             }
             _ => return Err(self.unexpected_method()),
         }

@@ -1,7 +1,8 @@
 //! The SASL mechanisms by which a client logs in.
 
-use ferrymq_broker::codec::utf8;
-use ferrymq_broker::{Credentials, Table};
+use ferrymq_broker::Credentials;
+use ferrymq_message::Table;
+use ferrymq_message::codec::utf8;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Mechanism {

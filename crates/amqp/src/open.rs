@@ -2,9 +2,9 @@
 
 use std::mem;
 
-use ferrymq_broker::codec::Cursor;
-use ferrymq_broker::{Credentials, Link};
-use ferrymq_net::{FrameHandler, Output, Peer, Step, Wants, log_in};
+use ferrymq_broker::{Credentials, Gateway};
+use ferrymq_message::codec::Cursor;
+use ferrymq_net::{FrameHandler, Output, Peer, Step, Wants};
 use hashbrown::HashMap;
 
 use crate::channel::{Channel, Handled};
@@ -33,9 +33,9 @@ pub(crate) struct MethodFrame {
 }
 
 impl Open {
-    pub(crate) fn new(link: Link, peer: &Peer, negotiated: Negotiated) -> Self {
+    pub(crate) fn new(gateway: Gateway, peer: &Peer, negotiated: Negotiated) -> Self {
         Self {
-            context: Context::new(link, peer.inbox.clone(), negotiated),
+            context: Context::new(gateway, peer.inbox.clone(), negotiated),
             peer: peer.clone(),
             channels: HashMap::new(),
             is_blocked: false,
@@ -52,7 +52,7 @@ impl Open {
 
     /// Handles a method that may have to wait.
     pub(crate) async fn perform(&mut self, frame: MethodFrame, out: &mut Output<'_>) {
-        self.context.link.flush();
+        self.context.gateway.flush();
         if let Err(exception) = self.perform_method(&frame, out).await {
             self.fail(frame.channel, &exception, frame.id, out);
         }
@@ -113,10 +113,11 @@ impl Open {
         }
         let copy = || MethodFrame { channel: number, id, payload: frame.payload.into() };
         match (fields.method(id, Sender::Client)?, channel) {
-            (Method::ConnectionClose(_), _) if number == 0 => {
-                context.reply_and_close(Method::ConnectionCloseOk, out)
+            (Method::ConnectionClose(_) | Method::ConnectionUpdateSecret { .. }, _)
+                if number == 0 =>
+            {
+                return Ok(Some(copy()));
             }
-            (Method::ConnectionUpdateSecret { .. }, _) if number == 0 => return Ok(Some(copy())),
             _ if id.0 == CONNECTION_CLASS => {
                 return Err(COMMAND_INVALID.because("unexpected method of the class connection"));
             }
@@ -147,7 +148,8 @@ impl Open {
     }
 
     fn notify_blocked(&mut self, out: &mut Output) {
-        let alarm = self.context.link.held_back().filter(|_| self.context.negotiated.takes_blocked);
+        let alarm =
+            self.context.gateway.held_back().filter(|_| self.context.negotiated.takes_blocked);
         if mem::replace(&mut self.is_blocked, alarm.is_some()) != alarm.is_some()
             && !out.is_finished()
         {
@@ -169,6 +171,12 @@ impl Open {
             Method::decode(&frame.payload, Sender::Client)?,
             self.channels.get_mut(&frame.channel),
         ) {
+            (Method::ConnectionClose(_), _) => {
+                // A client that has its answer may declare its exclusive queues again at once.
+                self.context.gateway.shut_down().await;
+                self.context.reply_and_close(Method::ConnectionCloseOk, out);
+                Ok(())
+            }
             (Method::ConnectionUpdateSecret { secret }, _) => self.renew_token(secret.0, out).await,
             (method, Some(Some(channel))) => channel.perform(method, &mut self.context, out).await,
             _ => Err(not_open()),
@@ -176,12 +184,15 @@ impl Open {
     }
 
     async fn renew_token(&mut self, token: &[u8], out: &mut Output<'_>) -> Result<(), Exception> {
-        let link = &mut self.context.link;
+        let gateway = &mut self.context.gateway;
         // A password does not run out, so there is nothing to renew.
-        if link.principal().has_token() {
-            let verdict = log_in(link.broker(), Credentials::Token(token), &self.peer).await;
+        if gateway.principal().has_token() {
+            let verdict = gateway.core().logins.login(Credentials::Token(token), &self.peer).await;
             let principal = verdict.map_err(|error| NOT_ALLOWED.because(error))?;
-            link.renew(principal).map_err(|refusal| NOT_ALLOWED.because(refusal.detail))?;
+            gateway
+                .renew(principal)
+                .await
+                .map_err(|refusal| NOT_ALLOWED.because(refusal.detail))?;
         }
         self.context.reply(0, Method::ConnectionUpdateSecretOk, out);
         Ok(())
@@ -195,7 +206,7 @@ impl Open {
             )));
         }
         self.context
-            .link
+            .gateway
             .open_channel(number)
             .map_err(|refusal| NOT_ALLOWED.because(refusal.detail))?;
         self.channels.insert(number, Some(Box::new(Channel::new(number))));
@@ -230,8 +241,8 @@ impl FrameHandler for Open {
     }
 
     #[inline]
-    fn publishing_link(&mut self, input: &[u8]) -> Option<&mut Link> {
-        (peek_method(input)? == BASIC_PUBLISH).then_some(&mut self.context.link)
+    fn publishing_gateway(&mut self, input: &[u8]) -> Option<&mut Gateway> {
+        (peek_method(input)? == BASIC_PUBLISH).then_some(&mut self.context.gateway)
     }
 
     #[inline]

@@ -3,12 +3,14 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use ferrymq_broker::codec::Cursor;
-use ferrymq_broker::{Broker, Closure, Inbox, Link, RefusalKind};
+use ferrymq_broker::{Broker, Gateway};
+use ferrymq_message::RefusalKind;
+use ferrymq_message::codec::Cursor;
 use ferrymq_net::{
     AsyncSession, ControlFrames, Ending, FrameHandler, Heartbeat, Input, Output, Peer, Session,
     Step, Suspendable, Wants,
 };
+use ferrymq_queue::{CloseReason, Inbox};
 
 use crate::Settings;
 use crate::codec::{
@@ -80,9 +82,9 @@ impl AmqpSession {
                 return Ok(Step::Await(Operation::LogIn(payload.into())));
             }
             method => {
-                if let Some(link) = handshake.handle(method, &self.peer, out)? {
+                if let Some(gateway) = handshake.handle(method, &self.peer, out)? {
                     self.phase =
-                        Phase::Open(Box::new(Open::new(link, &self.peer, handshake.negotiated)));
+                        Phase::Open(Box::new(Open::new(gateway, &self.peer, handshake.negotiated)));
                 }
             }
         }
@@ -98,7 +100,7 @@ impl FrameHandler for AmqpSession {
         !matches!(self.phase, Phase::Open(_))
     }
 
-    fn publishing_link(&mut self, _: &[u8]) -> Option<&mut Link> {
+    fn publishing_gateway(&mut self, _: &[u8]) -> Option<&mut Gateway> {
         None
     }
 
@@ -198,23 +200,25 @@ impl ControlFrames for Control {
         out.frame(put_heartbeat);
     }
 
-    fn write_goodbye(self, closure: Closure, out: &mut Output) {
+    fn write_goodbye(self, close_reason: CloseReason, out: &mut Output) {
         let forced = |reason| {
             CONNECTION_FORCED
                 .because(format_args!("broker forced connection closure with reason '{reason}'"))
         };
-        let exception = match closure {
-            Closure::Shutdown => forced("shutdown"),
-            Closure::Unavailable => forced("storage unavailable"),
-            Closure::Forced(reason) => CONNECTION_FORCED.because(reason),
-            Closure::Expired => RefusalKind::AccessRefused.because("the token has expired").into(),
-            Closure::Unauthorized(cause) => RefusalKind::AccessRefused.because(cause).into(),
-            Closure::Fault => INTERNAL_ERROR.because(closure),
-            Closure::Silence if self != Self::Open => {
+        let exception = match close_reason {
+            CloseReason::Shutdown => forced("shutdown"),
+            CloseReason::Unavailable => forced("storage unavailable"),
+            CloseReason::Forced(reason) => CONNECTION_FORCED.because(reason),
+            CloseReason::Expired => {
+                RefusalKind::AccessRefused.because("the token has expired").into()
+            }
+            CloseReason::Unauthorized(cause) => RefusalKind::AccessRefused.because(cause).into(),
+            CloseReason::Fault => INTERNAL_ERROR.because(close_reason),
+            CloseReason::Silence if self != Self::Open => {
                 CONNECTION_FORCED.because("the connection was not opened in time")
             }
             // The specification has a silent peer dropped without a word.
-            Closure::Silence | Closure::TakenOver => return,
+            CloseReason::Silence | CloseReason::TakenOver => return,
         };
         if self != Self::AwaitingHeader {
             let close = Method::ConnectionClose(exception.to_close(MethodId::default()));

@@ -1,59 +1,41 @@
-//! What administrators change: users, virtual hosts, permissions, global parameters and nodes.
+//! What administrators change: users, virtual hosts, permissions and global parameters.
 
 use std::sync::Arc;
 
-use crate::catalog::{Definition, Edit};
-use crate::cluster::Home;
-use crate::{
-    Broker, MAX_NAME_LEN, Permissions, Principal, Refusal, RefusalKind, Role, TableBuf,
-    TopicPermissions, User, Value, VhostSpec,
-};
+use ferrymq_access::{Permissions, Principal, Role, TopicPermissions};
+use ferrymq_message::{MAX_NAME_LEN, Refusal, RefusalKind, TableBuf, Value};
 
-/// The field of the table in which a parameter's value is kept.
-const VALUE: &str = "value";
+use crate::broker::Broker;
+use crate::catalog::definitions::Definition;
+use crate::catalog::info::PARAMETER_VALUE;
+use crate::catalog::user::User;
+use crate::catalog::vhost::VhostSpec;
+use crate::edit::Edit;
 
-/// Each change holds for open connections when its method returns, and is durable after the next
-/// [sync](Broker::sync). Those that return a flag say whether the thing was there before.
-pub struct Administration<'a>(&'a Arc<Broker>);
+/// The right to administer. Each change holds for open connections when its method returns, and is
+/// durable after the next [sync](crate::Core::sync). The methods that return a flag say whether the
+/// thing was there before.
+pub struct Administration<'a>(&'a Broker);
 
 impl Broker {
-    pub fn administer(
-        self: &Arc<Self>,
-        principal: &Principal,
-    ) -> Result<Administration<'_>, Refusal> {
-        self.catalog.read().allow_role(principal, Role::Administrator)?;
+    pub fn administer(&self, principal: &Principal) -> Result<Administration<'_>, Refusal> {
+        self.catalog.read().authorize_role(principal, Role::Administrator)?;
         Ok(Administration(self))
     }
 
-    /// Gives `read` the value of a global parameter.
-    pub fn parameter<T>(&self, name: &str, read: impl FnOnce(Value) -> Option<T>) -> Option<T> {
-        read(self.catalog.read().parameters.get(name)?.as_table().get(VALUE)?)
-    }
-
-    pub fn cluster_name(&self) -> String {
-        let set = self.parameter("cluster_name", |value| value.as_str().map(str::to_owned));
-        set.or_else(|| self.settings.cluster_name.clone()).unwrap_or_else(|| "ferrymq".to_owned())
-    }
-
-    pub(crate) fn close_members_of(&self, vhost: &str) {
-        for member in self.members().iter().filter(|member| *member.vhost == *vhost) {
-            member.close(&format!("vhost '{vhost}' is deleted"));
-        }
-    }
-
     /// Removes what lies outside the catalogue, if there is no such virtual host.
-    pub(crate) fn clear_up(self: &Arc<Self>, vhost: &str) {
+    pub async fn remove_remains_of_vhost(&self, vhost: &str) {
         if !self.catalog.read().vhosts.contains_key(vhost) {
-            self.sessions.end_all(self, vhost);
-            self.forget_all_retained(vhost);
-            self.prepared.forget_all(self, vhost);
+            self.sessions.end_all(vhost).await;
+            self.retained.remove_all(vhost);
+            self.prepared.remove_all(vhost, self.log()).await;
         }
     }
 }
 
 impl Administration<'_> {
-    /// `make` is given the user as it is now.
-    pub fn put_user(
+    /// Adds or replaces a user. `make` is given the user as it is now.
+    pub async fn put_user(
         &self,
         name: &str,
         make: impl FnOnce(Option<User>) -> Result<User, Refusal>,
@@ -65,21 +47,23 @@ impl Administration<'_> {
             edit.define(Definition::User { name, user: make(current)? });
             Ok(was_there)
         })
+        .await
     }
 
-    pub fn delete_user(&self, name: &str) -> bool {
-        self.edit(|edit| edit.delete_user(&name.into()))
+    pub async fn delete_user(&self, name: &str) -> bool {
+        self.edit(|edit| edit.delete_user(&name.into())).await
     }
 
-    /// `make` is given the virtual host as it is now.
-    pub fn put_vhost(
+    /// Adds or replaces a virtual host. `make` is given it as it is now.
+    pub async fn put_vhost(
         &self,
         name: &str,
         make: impl FnOnce(Option<VhostSpec>) -> Result<VhostSpec, Refusal>,
     ) -> Result<bool, Refusal> {
         let name = checked_name("vhost", name)?;
-        // A crash may have come between the deletion of a namesake and its clearing up.
-        self.0.clear_up(&name);
+        // A crash may have come between the deletion of a virtual host of this name and its
+        // clean-up.
+        self.0.remove_remains_of_vhost(&name).await;
         self.edit(|edit| {
             let current = edit.definitions.vhosts.get(&name);
             let was_there = current.is_some();
@@ -88,21 +72,25 @@ impl Administration<'_> {
             edit.define(Definition::Vhost { name, spec, created });
             Ok(was_there)
         })
+        .await
     }
 
-    pub fn delete_vhost(&self, name: &str) -> bool {
+    pub async fn delete_vhost(&self, name: &str) -> bool {
         let name: Arc<str> = name.into();
-        let was_there = self.edit(|edit| {
-            // First, so that clients hear this and not that their queues have gone.
-            self.0.close_members_of(&name);
-            edit.delete_vhost(&name)
-        });
-        self.0.clear_up(&name);
+        let was_there = self
+            .edit(|edit| {
+                // The connections are closed first, so that clients hear this reason and not that
+                // their queues have gone.
+                self.0.connections.close_all_in(&name);
+                edit.delete_vhost(&name)
+            })
+            .await;
+        self.0.remove_remains_of_vhost(&name).await;
         was_there
     }
 
     /// `None` takes the user's access to the virtual host away.
-    pub fn set_permissions(
+    pub async fn set_permissions(
         &self,
         vhost: &str,
         user: &str,
@@ -117,12 +105,15 @@ impl Administration<'_> {
                 permissions,
             }))
         })
+        .await
     }
 
     /// `None` lets the user use any key on the exchange.
-    pub fn set_topic_permissions(
+    pub async fn set_topic_permissions(
         &self,
-        [vhost, user, exchange]: [&str; 3],
+        vhost: &str,
+        user: &str,
+        exchange: &str,
         new: Option<TopicPermissions>,
     ) -> Result<bool, Refusal> {
         self.edit(|edit| {
@@ -136,37 +127,26 @@ impl Administration<'_> {
                 permissions,
             }))
         })
+        .await
     }
 
-    pub fn set_parameter(&self, name: &str, value: Option<Value>) -> Result<bool, Refusal> {
+    pub async fn set_parameter(
+        &self,
+        name: &str,
+        value: Option<Value<'_>>,
+    ) -> Result<bool, Refusal> {
         let name = checked_name("parameter", name)?;
-        let new = value.map(|value| TableBuf::from_iter([(VALUE, value)]));
+        let new = value.map(|value| TableBuf::from_iter([(PARAMETER_VALUE, value)]));
         self.edit(|edit| {
             let current = edit.definitions.parameters.get(&name).cloned();
             Ok(replace(edit, current, new, |value| Definition::Parameter { name, value }))
         })
+        .await
     }
 
-    /// Takes a stopped node off the roll. One that has queues stays, since they hold messages.
-    pub fn forget_node(&self, name: &str) -> Result<bool, Refusal> {
-        let refuse = |why| {
-            Err(RefusalKind::PreconditionFailed.because(format_args!("the node {name} {why}")))
-        };
-        self.edit(|edit| {
-            let Some(id) = edit.definitions.nodes.get(name).copied() else { return Ok(false) };
-            let home = Home::Node(name.into());
-            let queue =
-                edit.definitions.queues_at(&home).next().map(|it| it.resource().to_string());
-            match (id, queue) {
-                (Some(_), _) => refuse("is running; stop it first".to_owned()),
-                (None, Some(queue)) => refuse(format!("has {queue}; delete its queues first")),
-                (None, None) => Ok(edit.undefine(&Definition::Node { name: name.into(), id })),
-            }
-        })
-    }
-
-    fn edit<T>(&self, change: impl FnOnce(&mut Edit) -> T) -> T {
-        self.0.edit(change).0
+    async fn edit<T>(&self, change: impl FnOnce(&mut Edit) -> T) -> T {
+        let (result, _) = self.0.edit(change).await;
+        result
     }
 }
 

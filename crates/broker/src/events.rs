@@ -5,60 +5,67 @@
 use std::iter;
 use std::sync::Arc;
 
-use crate::catalog::Definitions;
-use crate::message::Parts;
-use crate::queue::{Batch, Identity, Queues, Treatment};
-use crate::tap::Lookout;
-use crate::{Broker, Member, Message, Properties, TableBuf, Timestamp, Value};
+use ferrymq_message::{Message, MessageParts, Properties, TableBuf, Timestamp, Value};
+use ferrymq_queue::{EnqueueOptions, QueueIdentity, Queues};
 
-pub(crate) const EVENT_EXCHANGE: &str = "amq.rabbitmq.event";
+use crate::batch::Batch;
+use crate::catalog::definitions::Definitions;
+use crate::connections::info::ConnectionInfo;
+use crate::core::Core;
+use crate::names::EVENT_EXCHANGE;
+use crate::settings::Settings;
+use crate::tap::writer::TapWriter;
 
 pub(crate) struct Event {
     /// The virtual hosts in which something is bound to the exchange, or watches it.
-    audience: Vec<Arc<str>>,
+    vhosts: Vec<Arc<str>>,
     key: &'static str,
     headers: TableBuf,
 }
 
-impl Broker {
-    /// `None`, at no further cost, if nobody listens.
-    pub(crate) fn event(
-        &self,
+impl Event {
+    /// An event, or `None` at no further cost if nobody listens.
+    pub(crate) fn new(
+        settings: &Settings,
         definitions: &Definitions,
         vhost: &str,
         key: &'static str,
         describe: impl FnOnce() -> TableBuf,
-    ) -> Option<Event> {
-        let central = self.settings.event_vhost.as_deref().filter(|it| *it != vhost);
-        let audience: Vec<_> = iter::once(vhost)
+    ) -> Option<Self> {
+        let central = settings.event_vhost.as_deref().filter(|it| *it != vhost);
+        let vhosts: Vec<_> = iter::once(vhost)
             .chain(central)
             .filter_map(|name| definitions.vhosts.get(name))
             .filter(|it| {
                 it.exchanges.get(EVENT_EXCHANGE).is_some_and(|it| it.bindings > 0)
-                    || it.taps.iter().any(|tap| tap.names(EVENT_EXCHANGE))
+                    || it.taps.iter().any(|tap| tap.is_on(EVENT_EXCHANGE))
             })
             .map(|it| it.name.clone())
             .collect();
-        (!audience.is_empty()).then(|| {
+        (!vhosts.is_empty()).then(|| {
             let mut headers = describe();
             headers.push("vhost", Value::text(vhost));
-            Event { audience, key, headers }
+            Self { vhosts, key, headers }
         })
     }
 
-    /// With the catalogue unlocked.
-    pub(crate) fn announce(&self, events: impl IntoIterator<Item = Event>) {
-        for Event { audience, key, headers } in events {
-            let (mut batch, now) = (Batch::default(), self.now());
-            let message = message(key, headers, now);
-            for vhost in audience {
-                if let Ok(found) = self.find_queues(&vhost, EVENT_EXCHANGE, &message, None) {
-                    found.show(&mut Lookout::new("event"), &message, now);
-                    batch.push(&Queues::new(found.queues), message.clone(), Treatment::default());
-                }
+    /// Routes the event. The catalogue must not be locked.
+    pub(crate) fn publish(self, core: &Core) {
+        let now = core.now();
+        let message = message(self.key, self.headers, now);
+        let mut batch = Batch::default();
+        for vhost in self.vhosts {
+            if let Ok(found) = core.catalog.find_queues(&vhost, EVENT_EXCHANGE, &message, None) {
+                found.copy_to_taps(&mut TapWriter::new("event"), &message, now);
+                batch.queues.push(
+                    &Queues::new(found.queues),
+                    message.clone(),
+                    EnqueueOptions::default(),
+                );
             }
-            batch.apply(iter::empty(), self, now);
         }
+        // Only entries and settlements make a batch go in stages, and this has neither.
+        drop(batch.apply(core, now));
     }
 }
 
@@ -70,17 +77,17 @@ fn message(key: &str, mut headers: TableBuf, now: Timestamp) -> Message {
         timestamp: Some(now.as_secs()),
         ..Properties::default()
     };
-    Message::new(&Parts {
+    Message::new(&MessageParts {
         persistent: true,
         published: now,
         exchange: EVENT_EXCHANGE.as_bytes(),
         key: key.as_bytes(),
         properties: &properties.to_vec(),
-        ..Parts::default()
+        ..MessageParts::default()
     })
 }
 
-pub(crate) fn describe_queue(queue: &Identity) -> TableBuf {
+pub(crate) fn describe_queue(queue: &QueueIdentity) -> TableBuf {
     TableBuf::from_iter([
         ("name", Value::text(&queue.name)),
         ("type", Value::text(queue.spec.queue_type().name())),
@@ -91,25 +98,28 @@ pub(crate) fn describe_queue(queue: &Identity) -> TableBuf {
     ])
 }
 
-pub(crate) fn describe_connection(member: &Member) -> TableBuf {
-    let (peer, introduction) = (&member.peer, &member.introduction);
-    let (name, protocol) = (member.name(), member.protocol_name());
+pub(crate) fn describe_connection(connection: &ConnectionInfo) -> TableBuf {
+    let ConnectionInfo { peer, client, .. } = connection;
+    let name = connection.name();
+    let protocol = connection.protocol_name();
     let [host, peer_host] = [peer.local, peer.address].map(|it| it.ip().to_string());
     let mut headers = TableBuf::from_iter([
         ("name", Value::text(&name)),
-        ("user", Value::text(&member.user)),
+        ("user", Value::text(&connection.user)),
         ("protocol", Value::text(&protocol)),
         ("host", Value::text(&host)),
         ("port", Value::Integer(peer.local.port().into())),
         ("peer_host", Value::text(&peer_host)),
         ("peer_port", Value::Integer(peer.address.port().into())),
         ("ssl", Value::Bool(peer.tls.is_some())),
-        ("connected_at", Value::Integer(member.connected.0.cast_signed())),
+        ("connected_at", Value::Integer(connection.connected.0.cast_signed())),
     ]);
     for (header, value) in
-        [("client_id", introduction.client_id.as_deref()), ("user_provided_name", member.label())]
+        [("client_id", client.client_id.as_deref()), ("user_provided_name", connection.label())]
     {
-        value.into_iter().for_each(|value| headers.push(header, Value::text(value)));
+        if let Some(value) = value {
+            headers.push(header, Value::text(value));
+        }
     }
     headers
 }

@@ -1,90 +1,104 @@
-//! FerryMQ's core: messages, routing, queues and access. It knows no wire format and no socket.
+//! FerryMQ's core: the catalogue, routing, connections and MQTT sessions. It has no socket.
 //!
-//! A protocol [logs in](Broker::login), [connects](Broker::connect) for a [`Link`], and does everything else through that.
-//! Whatever has to wait is announced in the connection's [`Inbox`].
+//! A protocol [logs in](Logins::login), [connects](Gateway::connect) for a [`Gateway`], and does
+//! everything else through that. No call holds up its thread: what may have to wait is `async`, or
+//! is covered by a [`Ticket`]. `docs/architecture.md` has a map of the modules.
 //!
-//! Lock order: the session registry, one session, prepared transactions, the catalogue, queues by
-//! ascending id, the schedule, the retained messages, the roster, a tap, the bounded log; last of all the
-//! timers, an inbox or the log.
-//! Nothing does I/O under any of them. In a [cluster] a thread may wait under the first three, and under no other.
+//! Locks are taken in this order: one session, the catalogue, queues by ascending id, the delayed
+//! messages, the retained messages, the connections, a tap, the bounded log; and last of all the
+//! timers, an inbox or the log. Nothing waits or does I/O under any of them.
 
-mod access;
 mod admin;
-mod alarm;
-mod bounded_log;
+mod alarms;
+mod apply;
+mod audit;
+mod backlogs;
+mod batch;
 mod broker;
 mod catalog;
-pub mod cluster;
+mod claim;
+mod connections;
+mod core;
 mod dead_letter;
-mod discards;
-mod entry;
+mod delayed;
+mod edit;
 mod events;
-mod few;
-mod figures;
-mod inbox;
-mod limits;
-mod link;
-mod locality;
-mod message;
-mod meter;
+mod gateway;
+mod ids;
+mod login;
+mod mqtt_queues;
+mod names;
 mod peer;
-mod properties;
-mod queue;
-mod refusal;
-mod roster;
+mod prepared;
+mod queue_host;
+mod replication;
+mod retained;
 mod routing;
-mod schedule;
-mod selector;
-pub mod session;
+mod session;
 mod settings;
-mod survey;
-mod table;
-mod tap;
-mod time;
-mod timers;
-pub mod topic;
-mod unsettled;
+mod standalone;
+mod start;
 
-pub use access::{
-    Credentials, Glob, GlobPart, HashAlgorithm, Login, LoginError, PasswordHash, Permissions,
-    Principal, Right, Role, Scope, Token, TokenVerifier, TopicKey, TopicPermissions, is_token,
+mod tap;
+mod vhost_error;
+
+pub use self::admin::Administration;
+pub use self::alarms::{Alarm, Alarms, ResourceMonitor};
+pub use self::audit::{audit, is_stored_message};
+pub use self::batch::{Applied, Applying, Batch, RoomCheck};
+pub use self::broker::{Broker, BrokerSetup};
+pub use self::catalog::Catalog;
+pub use self::catalog::binding::{Binding, Destination, Target};
+pub use self::catalog::claims::ClaimKind;
+pub use self::catalog::definitions::{Definition, Definitions};
+pub use self::catalog::exchange::Exchange;
+pub use self::catalog::exchange_spec::{ExchangeKind, ExchangeSpec};
+pub use self::catalog::hash::HashedField;
+pub use self::catalog::info::{BindingInfo, ExchangeInfo, Grant, TopicGrant, VhostInfo};
+pub use self::catalog::router::Router;
+pub use self::catalog::user::User;
+pub use self::catalog::vhost::{TopicLifetime, Vhost, VhostSpec};
+pub use self::claim::Claim;
+pub use self::connections::Connections;
+pub use self::connections::info::{ChannelMode, ClientInfo, ConnectionInfo, Protocol};
+pub use self::core::Core;
+pub use self::delayed::DelayedMessages;
+pub use self::edit::Edit;
+pub use self::gateway::Gateway;
+pub use self::gateway::commits::Ticket;
+pub use self::gateway::explain::{BindingMatch, Explanation, Hop};
+pub use self::gateway::topology::{BindingSpec, Topology};
+pub use self::gateway::transaction::Transaction;
+pub use self::gateway::two_phase::{Decision, ROLLED_BACK};
+pub use self::gateway::verdict::Routing;
+pub use self::ids::{IdSource, NodeId};
+pub use self::login::Logins;
+pub use self::login::credentials::{Credentials, LoginError};
+pub use self::login::locality::NonLocalRequest;
+pub use self::login::token::{TokenVerifier, is_token};
+pub use self::mqtt_queues::session_of_queue;
+pub use self::names::{DIRECT_REPLY_TO, JMS_SHARED, TOPIC_EXCHANGE};
+pub use self::peer::{
+    AlternativeName, Certificate, CertificateName, HeaderHost, Peer, Tls, WebRequest,
 };
-pub use admin::Administration;
-pub use alarm::{Alarm, Gauge};
-pub use broker::Broker;
-pub use catalog::{
-    ApplyTo, Change, Claim, Destination, ExchangeKind, ExchangeSpec, Policy, PolicyKind, Scan,
-    Tenure, User, VhostSpec, audit,
-};
-pub use dead_letter::DEAD_MESSAGE_QUEUE;
-pub use discards::Discard;
-pub use entry::UnreadableEntry;
-pub use ferrymq_store::codec;
-pub use figures::{Churn, Figure, Figures};
-pub use inbox::{Closure, Inbox};
-pub use limits::{Limits, Nesting};
-pub use link::{
-    BindingSpec, ConsumerId, DIRECT_REPLY_TO, Explanation, Hop, JMS_SHARED, Link, ROLLED_BACK,
-    Replies, Routing, TOPIC_EXCHANGE, Ticket, Topology, Transaction, Verdict,
-};
-pub use locality::Foreign;
-pub use message::{Address, Draft, MAX_NAME_LEN, Message, MqttPublish, Qos};
-pub use meter::Reading;
-pub use peer::{AlternativeName, Certificate, CertificateName, Peer, Site, Tls, WebRequest};
-pub use properties::Properties;
-pub use queue::{
-    Collected, ConsumerFacts, ConsumerSpec, Delivery, JMS_PRIORITIES, Outcome, Peek, Place,
-    QueueCounts, QueueFacts, QueueSpec, QueueType, Supply,
-};
-pub use refusal::{Refusal, RefusalKind};
-pub use roster::{ChannelMode, Introduction, Member, Protocol, VhostError};
-pub use selector::{SELECTOR, check_selector};
-pub use settings::Settings;
-pub use survey::{BindingFacts, ExchangeFacts, Grant, TopicGrant, VhostFacts};
-pub use table::{Array, ArrayBuf, Table, TableBuf, Value};
-pub use tap::{Pace, Sighting, Sightings, Watch, Watcher};
-pub use time::{Clock, SystemClock, Timestamp, Uptime};
-pub use unsettled::Unsettled;
+pub use self::replication::{Replication, StorageKind, StorageLayout, WriteLease};
+pub use self::retained::key::RetainedKey;
+pub use self::retained::scan::RetainedScan;
+pub use self::retained::{RetainedMessages, RetainedState};
+pub use self::session::attachment::{Attachment, SessionRequest};
+pub use self::session::delivery::{PacketSink, QueueDeleted, Sending};
+pub use self::session::in_flight::Publication;
+pub use self::session::info::SessionInfo;
+pub use self::session::key::SessionKey;
+pub use self::session::ownership::{SessionGuard, SessionOwnership};
+pub use self::session::registry::Sessions;
+pub use self::session::subscriptions::{SendRetained, SubscriptionOptions, TopicFilter};
+pub use self::session::turn::SessionTurn;
+pub use self::settings::Settings;
+pub use self::tap::Tap;
+pub use self::tap::buffer::{TapMode, TappedMessage, TappedMessages};
+pub use self::tap::reader::{TapReader, TapSpec};
+pub use self::vhost_error::VhostError;
 
 /// The release of RabbitMQ that FerryMQ stands in for. Clients choose their behaviour by it.
 pub const RABBITMQ_VERSION: &str = "4.2.5";

@@ -4,15 +4,16 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Instant;
 
+use ferrymq_queue::Inbox;
 use serde::{Deserialize, Serialize};
 
-use crate::{Inbox, VhostError};
+use crate::vhost_error::VhostError;
 
 #[derive(Debug, Clone)]
 pub struct Peer {
     /// The client's own address, also behind a proxy that passes it on.
     pub address: SocketAddr,
-    /// The listener's.
+    /// The listener's address.
     pub local: SocketAddr,
     /// Whether the client, and any proxy between, is on the broker's machine.
     pub is_loopback: bool,
@@ -21,26 +22,25 @@ pub struct Peer {
     pub request: Option<Arc<WebRequest>>,
     pub tls: Option<Arc<Tls>>,
     pub inbox: Arc<Inbox>,
-    /// When it has to have logged in, or on HTTP to have made a request.
+    /// When the client has to have logged in, or on HTTP to have made a request.
     pub login_deadline: Option<Instant>,
-    /// The limit of connections, if its service had reached that. It is served only to be told so.
+    /// The limit of connections, if its service had reached that. The client is served only to be
+    /// told so.
     pub exceeded_limit: Option<u32>,
 }
 
 impl Peer {
     /// A client that came over plain TCP.
     pub fn direct(address: SocketAddr, local: SocketAddr) -> Self {
-        let [address, local] =
-            [address, local].map(|it| SocketAddr::new(it.ip().to_canonical(), it.port()));
-        let (is_loopback, inbox) = (address.ip().is_loopback(), Arc::default());
+        let canonical = |it: SocketAddr| SocketAddr::new(it.ip().to_canonical(), it.port());
         Self {
-            address,
-            local,
-            is_loopback,
+            address: canonical(address),
+            local: canonical(local),
+            is_loopback: canonical(address).ip().is_loopback(),
             is_websocket: false,
             request: None,
             tls: None,
-            inbox,
+            inbox: Arc::default(),
             login_deadline: None,
             exceeded_limit: None,
         }
@@ -60,9 +60,9 @@ impl Peer {
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct WebRequest {
     /// The page that had a browser send it.
-    pub origin: Option<Site>,
+    pub origin: Option<HeaderHost>,
     /// The name by which the client knows the broker.
-    pub host: Option<Site>,
+    pub host: Option<HeaderHost>,
     /// The name of a header that a proxy has added.
     pub forwarding_header: Option<String>,
     /// The key that lists the service's origins.
@@ -70,7 +70,7 @@ pub struct WebRequest {
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Site {
+pub struct HeaderHost {
     /// The header's value, for a refusal to quote.
     pub text: String,
     /// The name or address in it, in lower case. It is empty if there is none.
@@ -81,10 +81,10 @@ pub struct Site {
 
 #[derive(Debug)]
 pub struct Tls {
-    /// Such as `tlsv1.3`.
+    /// The version, such as `tlsv1.3`.
     pub version: &'static str,
     pub cipher: String,
-    /// The client's, once it has been verified.
+    /// The client's certificate, once it has been verified.
     pub certificate: Option<Certificate>,
 }
 
@@ -111,7 +111,7 @@ pub enum CertificateName {
     #[default]
     Distinguished,
     Common,
-    /// The one at this index among those of its kind.
+    /// The alternative name at this index among those of its kind.
     Alternative(AlternativeName, usize),
 }
 

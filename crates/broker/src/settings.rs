@@ -3,7 +3,12 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::{CertificateName, HashAlgorithm, Limits, QueueType, TokenVerifier};
+use ferrymq_access::HashAlgorithm;
+use ferrymq_message::{Limits, Refusal, RefusalKind};
+use ferrymq_queue::QueueType;
+
+use crate::login::token::TokenVerifier;
+use crate::peer::CertificateName;
 
 const GUEST: &str = "guest";
 
@@ -23,9 +28,9 @@ pub struct Settings {
     pub host_name: Option<String>,
     /// The user name and password of a client that gives none.
     pub anonymous_login: Option<(String, String)>,
-    /// For passwords that are set from now on.
+    /// The algorithm for passwords that are set from now on.
     pub password_hashing: HashAlgorithm,
-    /// The user of a client that logs in by certificate.
+    /// Which name in a client's certificate is its user.
     pub certificate_name: CertificateName,
     /// Whether the catalogue's users can log in.
     pub uses_accounts: bool,
@@ -39,9 +44,9 @@ pub struct Settings {
     pub consumer_timeout: Option<Duration>,
     /// About how many bytes a connection may hold unsettled.
     pub max_unacked_size: usize,
-    /// For virtual hosts that name none.
+    /// The default type of queue in virtual hosts that name none.
     pub default_queue_type: QueueType,
-    /// Until the global parameter of that name is set.
+    /// The cluster's name, until the global parameter of that name is set.
     pub cluster_name: Option<String>,
     /// The virtual host that hears the events of all others too.
     pub event_vhost: Option<String>,
@@ -72,5 +77,19 @@ impl Default for Settings {
             cluster_name: None,
             event_vhost: None,
         }
+    }
+}
+
+impl Settings {
+    /// Lets a protocol refuse a body by its declared size, before any of it has come.
+    #[inline]
+    pub fn check_message_size(&self, size: u64) -> Result<(), Refusal> {
+        let max = self.max_message_size;
+        if size > max.into() {
+            return Err(RefusalKind::PreconditionFailed.because(format_args!(
+                "message size {size} is larger than configured max size {max}"
+            )));
+        }
+        Ok(())
     }
 }

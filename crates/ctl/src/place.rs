@@ -1,6 +1,6 @@
 //! The exchange that `publish` and `tail` work on.
 
-use ferrymq_broker::topic;
+use ferrymq_message::topic;
 
 #[derive(clap::Args)]
 pub(crate) struct Place {

@@ -8,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use ferrymq_api::Published;
-use ferrymq_broker::Properties;
+use ferrymq_message::Properties;
 use serde_json::{Value, json};
 
 use crate::control::LARGEST_REQUEST;

@@ -5,7 +5,9 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
-use ferrymq_broker::{Broker, Principal, Value};
+use ferrymq_access::Principal;
+use ferrymq_broker::Broker;
+use ferrymq_message::Value;
 use sha2::{Digest, Sha256};
 
 use crate::text;
@@ -50,7 +52,8 @@ impl Definitions {
     }
 
     pub(crate) async fn import(self, broker: &Arc<Broker>) -> Result<()> {
-        let last = broker.parameter(DIGEST_PARAMETER, |value| value.as_str().map(str::to_owned));
+        let last =
+            broker.catalog.parameter(DIGEST_PARAMETER, |value| value.as_str().map(str::to_owned));
         if self.digest.is_some() && self.digest == last {
             tracing::info!("the definitions have not changed, and are not imported again");
             return Ok(());
@@ -67,7 +70,7 @@ impl Definitions {
         // The digest is logged last, so an import that a crash cuts short is made again.
         if let Some(digest) = &self.digest {
             let administration = broker.administer(&Principal::operator())?;
-            administration.set_parameter(DIGEST_PARAMETER, Some(Value::text(digest)))?;
+            administration.set_parameter(DIGEST_PARAMETER, Some(Value::text(digest))).await?;
         }
         Ok(())
     }

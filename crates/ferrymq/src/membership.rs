@@ -7,20 +7,21 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use ferrymq_broker::cluster::Admission;
-use ferrymq_cluster::{Error, Node, Settings};
 use ferrymq_ctl::NODE_FILE;
+use ferrymq_nats::{Error, NatsNode, Settings};
+use ferrymq_replication::Membership;
 use ferrymq_store::Replay;
 
 use crate::text;
 
 /// Gives `None` for a single broker. A folder never changes from one kind to the other, since a node
 /// keeps its definitions in the cluster and a single broker keeps them beside its messages.
-pub(crate) async fn enter(
+/// For a node, `replay` gains the cluster's catalogue.
+pub(crate) async fn connect(
     settings: &Settings,
     data_dir: &Path,
-    replay: &Replay,
-) -> Result<Option<(Node, Admission)>> {
+    replay: &mut Replay,
+) -> Result<Option<(NatsNode, Membership)>> {
     let file = data_dir.join(NODE_FILE);
     let folder = data_dir.display();
     let known = read(&file)?;
@@ -37,20 +38,22 @@ pub(crate) async fn enter(
     );
     let (name, cluster) = known.unzip();
     let name = name.map_or_else(new_name, Ok)?;
-    let entering = Node::enter(settings.clone(), name.clone(), cluster.clone());
-    let (node, admission) = match entering.context("cannot start the cluster's threads")?.await {
-        Ok(entered) => entered,
-        Err(error @ (Error::Fenced | Error::Behind | Error::NoQuorum)) => {
-            return Err(start_over(&error));
-        }
-        Err(error) => bail!(error),
-    };
+    let connecting = NatsNode::connect(settings.clone(), name.clone(), cluster.clone());
+    let (node, membership, mut catalog) =
+        match connecting.context("cannot start the cluster's threads")?.await {
+            Ok(connected) => connected,
+            Err(error @ (Error::Fenced | Error::Behind | Error::NoQuorum)) => {
+                return Err(start_over(&error));
+            }
+            Err(error) => bail!(error),
+        };
     if cluster.is_none() {
         write(&file, &name, node.cluster_id())
             .with_context(|| format!("cannot write {}", file.display()))?;
     }
-    tracing::info!(node = name, shards = admission.shards, "joining the cluster");
-    Ok(Some((node, admission)))
+    tracing::info!(node = name, shards = membership.shards, "joining the cluster");
+    replay.entries.append(&mut catalog);
+    Ok(Some((node, membership)))
 }
 
 /// Replaces this process by a new run of it, which holds nothing that the cluster has since changed.

@@ -9,6 +9,7 @@ use std::sync::{Arc, OnceLock, Weak};
 use anyhow::{Context, Result};
 use ferrymq_broker::Broker;
 use ferrymq_management::{Listener, Management, Resources};
+use ferrymq_replication::Cluster;
 use ferrymq_store::Store;
 use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
@@ -19,7 +20,7 @@ use tokio::task::{JoinSet, spawn_blocking};
 use crate::config::Config;
 use crate::listeners::{BoundListeners, Plan, RunningService};
 use crate::plugins::{PluginFile, Plugins};
-use crate::resources::ResourceMonitor;
+use crate::resources::MachineMonitor;
 use crate::service::{Endpoint, Placement, Service};
 
 /// What a node is started from.
@@ -38,7 +39,7 @@ pub(crate) struct Node {
     /// One service stands behind all of Open MQ's listeners, so that a client id is unique among them.
     open_mq: Arc<ferrymq_openmq::Service>,
     management: OnceLock<Weak<Management>>,
-    resources: Arc<ResourceMonitor>,
+    resources: Arc<MachineMonitor>,
     state: Mutex<State>,
     /// This is held for a whole change of plugins, which waits for connections and for the disk. It says
     /// whether the node has been shut down.
@@ -60,11 +61,10 @@ impl Node {
         broker: Arc<Broker>,
     ) -> Result<(Arc<Self>, Arc<Management>)> {
         let bound = plan.bind(&setup.config)?;
-        ferrymq_net::nodes::census::offer(&broker);
         let open_mq =
             ferrymq_openmq::Service::new(broker.clone(), setup.config.open_mq.settings.clone());
         let limits = &setup.config.resource_limits;
-        let resources = ResourceMonitor::start(&broker, &setup.store, &setup.data_dir, limits);
+        let resources = MachineMonitor::start(&broker, &setup.store, &setup.data_dir, limits);
         let node = Arc::new(Self {
             setup,
             name: node_name(&broker),
@@ -140,7 +140,7 @@ impl Node {
 }
 
 fn node_name(broker: &Broker) -> Arc<str> {
-    if let Some(cluster) = broker.cluster() {
+    if let Some(cluster) = Cluster::of(broker) {
         return cluster.name().clone();
     }
     let host = System::host_name().unwrap_or_else(|_| "localhost".to_owned());
@@ -195,7 +195,7 @@ impl ferrymq_management::Node for Node {
     }
 
     fn snapshot(&self) -> Result<Box<dyn Read + Send>, String> {
-        if self.broker.cluster().is_some() {
+        if Cluster::of(&self.broker).is_some() {
             return Err("a node's folder is only part of its cluster; back up NATS's streams, and export the definitions".into());
         }
         Ok(Box::new(self.setup.store.snapshot().map_err(|error| error.to_string())?))

@@ -5,9 +5,10 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
-use ferrymq_broker::cluster::Medium;
-use ferrymq_broker::{Alarm, Broker, Gauge};
+use ferrymq_broker::StorageKind;
+use ferrymq_broker::{Alarm, Broker, ResourceMonitor};
 use ferrymq_management::{DiskAlarm, Resources};
+use ferrymq_replication::Cluster;
 use ferrymq_store::Store;
 use parking_lot::Mutex;
 use sysinfo::{Pid, Process, ProcessRefreshKind, ProcessesToUpdate, System};
@@ -36,7 +37,7 @@ pub(crate) enum Limit {
     ShareOfMemory(f64),
 }
 
-pub(crate) struct ResourceMonitor {
+pub(crate) struct MachineMonitor {
     broker: Weak<Broker>,
     store: Weak<Store>,
     data_dir: PathBuf,
@@ -44,7 +45,7 @@ pub(crate) struct ResourceMonitor {
     disk_free_limit: u64,
     is_disk_unmeasured: AtomicBool,
     /// The backlogs that were last named, with where they lie and when they were found.
-    backlogs: Mutex<Option<(Medium, Instant, String)>>,
+    backlogs: Mutex<Option<(StorageKind, Instant, String)>>,
 }
 
 /// The room for messages, at one moment.
@@ -56,7 +57,7 @@ struct Space {
     replicated_headroom: Result<u64, String>,
 }
 
-impl ResourceMonitor {
+impl MachineMonitor {
     /// From now on, the broker raises its alarms by what this measures.
     pub(crate) fn start(
         broker: &Arc<Broker>,
@@ -81,7 +82,7 @@ impl ResourceMonitor {
             is_disk_unmeasured: AtomicBool::new(false),
             backlogs: Mutex::default(),
         });
-        broker.watch(monitor.clone());
+        broker.alarms.watch(monitor.clone());
         monitor
     }
 
@@ -89,7 +90,7 @@ impl ResourceMonitor {
     pub(crate) fn report(&self) -> Resources {
         // An alarm that is reported must also hold publishers back.
         if let Some(broker) = self.broker.upgrade() {
-            broker.read_gauge();
+            broker.alarms.read_monitor();
         }
         let memory = self.memory();
         let space = self.space();
@@ -121,7 +122,7 @@ impl ResourceMonitor {
 
     fn space(&self) -> Space {
         let broker = self.broker.upgrade();
-        let cluster = broker.as_ref().and_then(|it| it.cluster());
+        let cluster = broker.as_ref().and_then(|it| Cluster::of(it));
         Space {
             disk_free: self.disk_free(),
             is_store_full: self.store.upgrade().is_some_and(|store| store.is_short_of_space()),
@@ -145,44 +146,44 @@ impl ResourceMonitor {
 
     /// What is short of space, and by which limit. A disk that cannot be measured raises no alarm
     /// until the store finds it full.
-    fn shortage(&self, space: &Space) -> Option<(Medium, String)> {
+    fn shortage(&self, space: &Space) -> Option<(StorageKind, String)> {
         if let Err(cause) = &space.replicated_headroom {
-            Some((Medium::ReplicatedLog, cause.clone()))
+            Some((StorageKind::ReplicatedLog, cause.clone()))
         } else if let Some(free) = space.disk_free.ok().filter(|it| *it < self.disk_free_limit) {
             let [free, limit] = [free, self.disk_free_limit].map(|it| it / 1_000_000);
             let cause = format!("free disk space, {free} MB, is below disk_free_limit, {limit} MB");
-            Some((Medium::DataFolder, cause))
+            Some((StorageKind::DataFolder, cause))
         } else {
             let cause = "the data folder's disk, or its quota, is full";
-            space.is_store_full.then(|| (Medium::DataFolder, cause.to_owned()))
+            space.is_store_full.then(|| (StorageKind::DataFolder, cause.to_owned()))
         }
     }
 
     fn disk_alarm(&self, space: &Space) -> Option<DiskAlarm> {
-        let (medium, shortage) = self.shortage(space)?;
-        let place = match medium {
-            Medium::DataFolder => "",
-            Medium::ReplicatedLog => " in this node's shards",
+        let (storage, shortage) = self.shortage(space)?;
+        let place = match storage {
+            StorageKind::DataFolder => "",
+            StorageKind::ReplicatedLog => " in this node's shards",
         };
-        let cause = match &*self.largest_backlogs(medium) {
+        let cause = match &*self.largest_backlogs(storage) {
             "" => format!("{shortage}; no queue{place} has a backlog"),
             backlogs => format!("{shortage}; the largest backlogs{place}: {backlogs}"),
         };
         Some(DiskAlarm { shortage, cause })
     }
 
-    fn largest_backlogs(&self, medium: Medium) -> String {
+    fn largest_backlogs(&self, storage: StorageKind) -> String {
         let mut last = self.backlogs.lock();
-        last.take_if(|(of, found, _)| *of != medium || found.elapsed() > BACKLOGS_MAX_AGE);
+        last.take_if(|(of, found, _)| *of != storage || found.elapsed() > BACKLOGS_MAX_AGE);
         let (_, _, names) = last.get_or_insert_with(|| {
-            let backlogs = self.broker.upgrade().map(|it| it.largest_backlogs(medium));
-            (medium, Instant::now(), backlogs.unwrap_or_default().join(", "))
+            let backlogs = self.broker.upgrade().map(|it| it.largest_backlogs(storage));
+            (storage, Instant::now(), backlogs.unwrap_or_default().join(", "))
         });
         names.clone()
     }
 }
 
-impl Gauge for ResourceMonitor {
+impl ResourceMonitor for MachineMonitor {
     fn headroom(&self) -> Result<u64, Alarm> {
         let memory = self.memory();
         let space = self.space();

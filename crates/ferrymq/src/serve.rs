@@ -6,17 +6,19 @@ use std::io;
 use std::pin::pin;
 use std::sync::Arc;
 
-use anyhow::{Context, Result, anyhow};
-use ferrymq_broker::{Broker, Discard, SystemClock};
+use anyhow::{Context, Result, anyhow, ensure};
+use ferrymq_broker::{Broker, BrokerSetup};
 use ferrymq_ctl::DataDir;
 use ferrymq_ctl::store::{ADVICE, with_advice};
+use ferrymq_queue::Discard;
+use ferrymq_replication::ClusterNode;
 use ferrymq_store::disk::RealDisk;
 use ferrymq_store::{Opened, Store};
 use ferrymq_supervisor::spawn_critical;
+use ferrymq_task::SystemClock;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::runtime::{self, Runtime};
 use tokio::signal::unix::{SignalKind, signal};
-use tokio::sync::oneshot;
 
 use crate::config::{Config, ConfigFile, Environment, OpenMqSources};
 use crate::control::ControlSocket;
@@ -57,7 +59,7 @@ impl Options {
         let disk = Arc::new(disk);
         ferrymq_store::check_format(disk.clone())?;
         let control = ControlSocket::bind(&data_dir)?;
-        let runtime = new_runtime(&config).context("cannot start the runtime")?;
+        let runtime = new_runtime().context("cannot start the runtime")?;
         config.log.start(&data_dir, &runtime)?;
         warnings.into_iter().chain(plugins.warnings()).for_each(|it| tracing::warn!("{it}"));
         if let Err(error) = plugin_file.remember(&data_dir) {
@@ -67,31 +69,35 @@ impl Options {
         }
         raise_file_limit();
 
-        let Opened { store, replay, workers } =
+        let Opened { store, mut replay, workers } =
             Store::open(disk, ferrymq_store::Settings::default()).map_err(with_advice)?;
         let mut secret = [0; 32];
         getrandom::fill(&mut secret)
             .map_err(|error| anyhow!("cannot get random bytes: {error}"))?;
-        let settings = config.broker.clone();
-        let clock = Arc::new(SystemClock);
+        let broker_setup = BrokerSetup {
+            settings: config.broker.clone(),
+            log: store.clone(),
+            clock: Arc::new(SystemClock),
+            secret,
+        };
         let mut signalled = pin!(stop_signal(&runtime)?);
-        let entered = runtime.block_on(async {
+        let connected = runtime.block_on(async {
             tokio::select! {
-                entered = membership::enter(&config.cluster, &data_dir, &replay) => entered.map(Some),
+                connected = membership::connect(&config.cluster, &data_dir, &mut replay) => connected.map(Some),
                 () = &mut signalled => Ok(None),
                 stopped = control.answer_while_joining() => stopped.map(|()| None),
             }
         });
-        let Some(entered) = entered? else { return Ok(()) };
-        let (broker, member) = match entered {
-            Some((mut member, admission)) => {
-                let (broker, dispatcher) =
-                    Broker::open_node(settings, store.clone(), replay, clock, secret, admission)?;
-                member.serve(&broker, dispatcher).context("cannot start the cluster's threads")?;
-                (broker, Some(member))
+        let Some(connected) = connected? else { return Ok(()) };
+        let (broker, nats) = match connected {
+            Some((mut nats, membership)) => {
+                let (node, dispatcher) =
+                    runtime.block_on(ClusterNode::join(broker_setup, replay, membership))?;
+                nats.serve(&node, dispatcher).context("cannot start the cluster's threads")?;
+                (node.broker, Some(nats))
             }
             None => {
-                let opened = Broker::open(settings, store.clone(), replay, clock, secret);
+                let opened = Broker::open(broker_setup, replay);
                 (opened.map_err(|error| anyhow!("{error}; {ADVICE}"))?.0, None)
             }
         };
@@ -109,23 +115,23 @@ impl Options {
         let outcome = runtime.block_on(async {
             definitions.import(&broker).await?;
             let mut lost = pin!(async {
-                match &member {
-                    Some(member) => member.lost().await,
+                match &nats {
+                    Some(nats) => nats.halted().await,
                     None => pending().await,
                 }
             });
             tokio::select! {
                 biased;
                 cause = &mut lost => return Ok(Some(cause)),
-                outcome = synced(&broker) => outcome?,
+                is_synced = broker.sync() => ensure!(is_synced, "the store closed during recovery"),
             }
             if let Some(tail) = store.cut_tail() {
-                broker.note_discard(Discard::CutTail, 1, tail);
+                broker.context.discards.note(Discard::CutTail, 1, tail);
             }
-            measured(&broker).await;
+            broker.measure_backlogs().await;
             let (node, management) = Node::start(setup, plugins, plan, broker.clone())?;
             let commands_ended = control.serve(management)?;
-            let timers = tokio::spawn(timers::run(broker.clone()));
+            tokio::spawn(timers::run(broker.clone()));
             log_sources(&node.setup, &services);
             announce::ready(&node, &broker);
             let loss = tokio::select! {
@@ -135,16 +141,16 @@ impl Options {
             };
             if loss.is_none() {
                 announce::stopping();
-                if let Some(member) = &member {
-                    member.prepare_to_leave();
+                if let Some(nats) = &nats {
+                    nats.prepare_to_leave();
                 }
             }
             tokio::join!(node.shut_down(), commands_ended);
-            timers.abort();
+
             anyhow::Ok(loss)
         });
-        if let Some(member) = member {
-            member.leave();
+        if let Some(nats) = nats {
+            runtime.block_on(nats.leave());
         }
         drop(runtime);
         broker.close();
@@ -199,28 +205,14 @@ fn raise_file_limit() {
     _ = setrlimit(Resource::Nofile, Rlimit { current: maximum.or(Some(10_240)), maximum });
 }
 
-/// With one core there is nobody to steal work from, unless a thread steps aside to wait for a node.
-fn new_runtime(config: &Config) -> io::Result<Runtime> {
+/// With one core there is nobody to steal work from.
+fn new_runtime() -> io::Result<Runtime> {
     let has_one_core = std::thread::available_parallelism().is_ok_and(|cores| cores.get() == 1);
-    if has_one_core && config.cluster.servers.is_empty() {
+    if has_one_core {
         runtime::Builder::new_current_thread()
     } else {
         runtime::Builder::new_multi_thread()
     }
     .enable_all()
     .build()
-}
-
-/// Waits until what recovery and the definitions have written is on the disk.
-async fn synced(broker: &Broker) -> Result<()> {
-    let (done, outcome) = oneshot::channel();
-    broker.sync(Box::new(|outcome| _ = done.send(outcome)));
-    outcome.await?.map_err(|_| anyhow!("the store closed during recovery"))
-}
-
-/// Waits until the queues know their sizes again, as far as a start waits for that.
-async fn measured(broker: &Broker) {
-    let (done, outcome) = oneshot::channel();
-    broker.measure_backlogs(|| _ = done.send(()));
-    _ = outcome.await;
 }

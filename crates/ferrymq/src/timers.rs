@@ -21,7 +21,7 @@ pub(crate) async fn run(broker: Arc<Broker>) {
 /// A panic in one timer is caught here, so that the others do not wait for a restart.
 async fn run_due_timers(broker: &Arc<Broker>) {
     loop {
-        match catch_unwind(AssertUnwindSafe(|| broker.run_timer())) {
+        match catch_unwind(AssertUnwindSafe(|| broker.timers.run_next())) {
             Ok(true) => {}
             Ok(false) => next_is_due(broker).await,
             Err(_) => tracing::error!("a timer has panicked; the others go on"),
@@ -32,7 +32,7 @@ async fn run_due_timers(broker: &Arc<Broker>) {
 
 async fn next_is_due(broker: &Broker) {
     let mut timeout = pin!(sleep(LONGEST_SLEEP));
-    poll_fn(|cx| match broker.time_to_next_timer(cx.waker()) {
+    poll_fn(|cx| match broker.timers.time_to_next(cx.waker()) {
         None => Poll::Pending,
         Some(Duration::ZERO) => Poll::Ready(()),
         Some(wait) => {
@@ -47,21 +47,22 @@ async fn next_is_due(broker: &Broker) {
 mod tests {
     use std::sync::atomic::{AtomicU32, Ordering};
 
-    use ferrymq_broker::{Alarm, Gauge, Settings, SystemClock};
+    use ferrymq_broker::{Alarm, BrokerSetup, ResourceMonitor, Settings};
     use ferrymq_store::disk::SimulatedDisk;
     use ferrymq_store::{Opened, Store};
+    use ferrymq_task::SystemClock;
     use tokio::sync::Notify;
 
     use super::*;
 
     /// It raises an alarm, panics at its second reading, and has room at its third.
     #[derive(Default)]
-    struct FragileGauge {
+    struct FragileMonitor {
         readings: AtomicU32,
         has_room: Notify,
     }
 
-    impl Gauge for FragileGauge {
+    impl ResourceMonitor for FragileMonitor {
         fn headroom(&self) -> Result<u64, Alarm> {
             match self.readings.fetch_add(1, Ordering::Relaxed) {
                 0 => Err(Alarm::Memory),
@@ -78,17 +79,24 @@ mod tests {
     async fn a_timer_that_panics_ends_neither_the_timers_nor_the_alarms() {
         let Opened { store, replay, .. } =
             Store::open(Arc::new(SimulatedDisk::default()), Default::default()).unwrap();
-        let (broker, _) =
-            Broker::open(Settings::default(), store, replay, Arc::new(SystemClock), [1; 32])
-                .unwrap();
-        let gauge = Arc::new(FragileGauge::default());
-        broker.watch(gauge.clone());
-        assert_eq!(broker.alarm(), Some(Alarm::Memory));
+        let (broker, _) = Broker::open(
+            BrokerSetup {
+                settings: Settings::default(),
+                log: store,
+                clock: Arc::new(SystemClock),
+                secret: [1; 32],
+            },
+            replay,
+        )
+        .unwrap();
+        let monitor = Arc::new(FragileMonitor::default());
+        broker.alarms.watch(monitor.clone());
+        assert_eq!(broker.alarms.current(), Some(Alarm::Memory));
         tokio::select! {
             () = run(broker.clone()) => {}
-            () = gauge.has_room.notified() => {}
+            () = monitor.has_room.notified() => {}
             () = sleep(Duration::from_secs(30)) => {}
         }
-        assert_eq!(broker.alarm(), None);
+        assert_eq!(broker.alarms.current(), None);
     }
 }

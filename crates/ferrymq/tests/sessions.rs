@@ -5,10 +5,13 @@ mod panics;
 #[expect(dead_code, reason = "the simulation uses the rest")]
 mod support;
 
-use ferrymq_broker::{BindingSpec, Destination, QueueSpec, Settings, Table};
+use ferrymq_broker::{BindingSpec, Destination, Settings};
+use ferrymq_message::Table;
+use ferrymq_queue::QueueSpec;
 use support::Protocol::{self, Amqp, Mqtt, Stomp};
 use support::{
-    LOOPBACK, MQTT_HELLO, Machine, STOMP_HELLO, amqp_frame, amqp_hello, amqp_method, ums_post,
+    LOOPBACK, MQTT_HELLO, Machine, STOMP_HELLO, amqp_frame, amqp_hello, amqp_method, at_once,
+    ums_post,
 };
 
 /// A machine with a durable queue `q`, bound to the topic `t`.
@@ -21,13 +24,14 @@ fn machine() -> Machine {
         arguments: Table::default(),
     };
     let spec = QueueSpec { durable: true, ..QueueSpec::default() };
-    machine.link().topology(|topology| topology.declare_bound_queue(spec, binding)).unwrap();
+    at_once(machine.gateway().topology(|topology| topology.declare_bound_queue(spec, binding)))
+        .unwrap();
     machine.sync();
     machine
 }
 
 fn depth(machine: &Machine, queue: &str) -> u64 {
-    machine.link().topology(|topology| topology.check_queue(queue)).unwrap().messages
+    at_once(machine.gateway().count_queue(queue)).unwrap().messages
 }
 
 fn amqp_publish() -> Vec<u8> {

@@ -4,7 +4,9 @@ use std::str::FromStr;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use ferrymq_broker::{Administration, Broker, Inbox, Link, Principal, Role};
+use ferrymq_access::{Principal, Role};
+use ferrymq_broker::{Administration, Broker, Catalog, Gateway};
+use ferrymq_queue::Inbox;
 use hyper::HeaderMap;
 use serde::de::DeserializeOwned;
 use tokio::task::spawn_blocking;
@@ -35,7 +37,7 @@ pub(crate) struct Call {
     pub query: Vec<(String, String)>,
     pub headers: HeaderMap,
     pub body: Bytes,
-    /// The inbox of the links that the request opens.
+    /// The inbox of the gateways that the request opens.
     pub inbox: Arc<Inbox>,
 }
 
@@ -94,13 +96,13 @@ impl Call {
     }
 
     pub(crate) fn has_role(&self, role: Role) -> bool {
-        self.broker().has_role(&self.principal, role)
+        self.broker().catalog.has_role(&self.principal, role)
     }
 
     /// The virtual host in the path, which the caller may look into.
     pub(crate) fn vhost(&self) -> Result<&str, Error> {
         let name = self.part("vhost");
-        self.broker().vhost(name).ok_or_else(Error::not_found)?;
+        self.broker().catalog.vhost(name).ok_or_else(Error::not_found)?;
         if !self.can_see(name) {
             return Err(Error::unauthorized("User not authorised to access virtual host"));
         }
@@ -112,39 +114,43 @@ impl Call {
         if self.part_if_any("vhost").is_some() {
             return Ok(vec![self.vhost()?.into()]);
         }
-        let names = self.broker().vhosts().into_iter().map(|vhost| vhost.name);
+        let names = self.broker().catalog.vhosts().into_iter().map(|vhost| vhost.name);
         Ok(names.filter(|name| self.can_see(name)).collect())
     }
 
     /// What `find` finds in each of [those](Self::vhosts).
     pub(crate) fn across<T, I: IntoIterator<Item = T>>(
         &self,
-        find: impl Fn(&Broker, &str) -> I,
+        find: impl Fn(&Catalog, &str) -> I,
     ) -> Result<Vec<(Arc<str>, T)>, Error> {
         let within = |vhost: Arc<str>| {
-            find(self.broker(), &vhost).into_iter().map(move |it| (vhost.clone(), it))
+            find(&self.broker().catalog, &vhost).into_iter().map(move |it| (vhost.clone(), it))
         };
         Ok(self.vhosts()?.into_iter().flat_map(within).collect())
     }
 
-    /// A link into the virtual host in the path, with the caller's permissions.
-    pub(crate) fn link(&self) -> Result<Link, Error> {
-        self.link_as(self.principal.clone())
+    /// A gateway into the virtual host in the path, with the caller's permissions.
+    pub(crate) fn gateway(&self) -> Result<Gateway, Error> {
+        self.gateway_as(self.principal.clone())
     }
 
-    /// A link, unless an alarm holds publishers back. A request cannot be left waiting for that.
-    pub(crate) fn publishing_link(&self) -> Result<Link, Error> {
-        let link = self.link()?;
+    /// A gateway, unless an alarm holds publishers back. A request cannot be left waiting for that.
+    pub(crate) fn publishing_gateway(&self) -> Result<Gateway, Error> {
+        let gateway = self.gateway()?;
         self.broker()
+            .alarms
             .admit_message()
             .map_err(|alarm| Error::unavailable(format_args!("the broker is {alarm}")))?;
-        Ok(link)
+        Ok(gateway)
     }
 
-    /// As [`link`](Self::link), but an administrator needs no permissions.
-    pub(crate) fn elevated_link(&self) -> Result<Link, Error> {
-        self.link_as(
-            self.broker().elevate(&self.principal).unwrap_or_else(|| self.principal.clone()),
+    /// As [`gateway`](Self::gateway), but an administrator needs no permissions.
+    pub(crate) fn elevated_gateway(&self) -> Result<Gateway, Error> {
+        self.gateway_as(
+            self.broker()
+                .catalog
+                .elevate(&self.principal)
+                .unwrap_or_else(|| self.principal.clone()),
         )
     }
 
@@ -152,11 +158,12 @@ impl Call {
         Ok(self.broker().administer(&self.principal)?)
     }
 
-    fn link_as(&self, principal: Principal) -> Result<Link, Error> {
-        Ok(self.broker().link(principal, self.part("vhost"), PROTOCOL, self.inbox.clone())?)
+    fn gateway_as(&self, principal: Principal) -> Result<Gateway, Error> {
+        let vhost = self.part("vhost");
+        Ok(Gateway::for_request(self.broker(), principal, vhost, PROTOCOL, self.inbox.clone())?)
     }
 
     fn can_see(&self, vhost: &str) -> bool {
-        self.has_role(Role::Monitoring) || self.broker().admits(&self.principal, vhost)
+        self.has_role(Role::Monitoring) || self.broker().catalog.admits(&self.principal, vhost)
     }
 }

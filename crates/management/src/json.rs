@@ -6,7 +6,7 @@ use std::str::FromStr;
 use base64::prelude::*;
 use bytes::Bytes;
 use ferrymq_api::Object;
-use ferrymq_broker::{ArrayBuf, Nesting, Table, TableBuf, Value};
+use ferrymq_message::{ArrayBuf, Nesting, Table, TableBuf, Value};
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::de::{self, DeserializeOwned};
 use serde::{Deserialize, Deserializer};

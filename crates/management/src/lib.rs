@@ -7,11 +7,11 @@
 //! list never delays a message. A request that changes anything is answered after the sync.
 
 mod answer;
-mod api;
 mod call;
 mod cluster;
 mod cross_site;
 mod definitions;
+mod handlers;
 mod json;
 mod listing;
 mod login;
@@ -22,6 +22,7 @@ mod openapi;
 mod pages;
 mod relayed;
 mod routes;
+mod runtime;
 mod server;
 mod settings;
 mod state;

@@ -1,6 +1,6 @@
 //! Checks of the names that a request gives.
 
-use ferrymq_broker::MAX_NAME_LEN;
+use ferrymq_message::MAX_NAME_LEN;
 
 use crate::answer::Error;
 

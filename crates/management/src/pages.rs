@@ -21,7 +21,7 @@ pub(crate) fn console(head: &Parts, prefix: &str, path: &str) -> Option<Response
     if !path.is_empty() {
         return file(Site::Console, head, path);
     }
-    // The pages' links are relative, and so need the slash.
+    // The pages' gateways are relative, and so need the slash.
     let mut response = empty(StatusCode::FOUND);
     response.headers_mut().insert(LOCATION, HeaderValue::try_from(format!("{prefix}/")).ok()?);
     Some(response)

@@ -10,12 +10,13 @@ use crate::answer::{Error, Response};
 use crate::call::{Call, REASON_HEADER};
 use crate::cluster::{NodeResponse, RELAY, RelayedRequest};
 use crate::routes::ROUTES;
+use crate::runtime::task_spawner;
 use crate::state::State;
 use crate::wait::{self, DISK_TIMEOUT};
 
 /// These requests take no permit, or two busy nodes would wait for each other.
 pub(crate) fn offer(state: &Arc<State>) {
-    RELAY.offer(&state.broker, state, |state, request| async {
+    RELAY.offer_on(task_spawner(), &state.broker, state, |state, request| async {
         NodeResponse::from(run(state, request).await.unwrap_or_else(Error::into_response))
     });
 }

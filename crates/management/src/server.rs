@@ -6,9 +6,11 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use bytes::Bytes;
-use ferrymq_broker::{Broker, Peer, Principal};
+use ferrymq_access::Principal;
+use ferrymq_broker::{Broker, Peer};
 use ferrymq_net::Origins;
 use ferrymq_net::http::{self, BodyError};
+use ferrymq_replication::{Cluster, remote_stats};
 use hyper::body::Incoming;
 use hyper::header::{self, HeaderMap, HeaderName, HeaderValue};
 use hyper::{Method, Request, StatusCode};
@@ -21,9 +23,10 @@ use crate::cluster::Reach;
 use crate::cross_site::is_cross_site;
 use crate::login::{self, Session, Sessions};
 use crate::routes::{Audience, ROUTES, Route, Router};
+use crate::runtime::blocking_pool;
 use crate::state::State;
 use crate::wait::{self, DISK_TIMEOUT};
-use crate::{Node, Settings, api, cluster, metrics, pages, relayed};
+use crate::{Node, Settings, cluster, handlers, metrics, pages, relayed};
 
 /// How many handlers that read run at once, and how many that change. Further requests wait. They
 /// are counted apart so that changes which wait for a disk or a quorum hold up no health check.
@@ -51,8 +54,9 @@ impl Management {
     pub fn new(broker: Arc<Broker>, node: Arc<dyn Node>, settings: Settings) -> Arc<Self> {
         let sessions = Sessions::load(broker.clone(), node.data_dir());
         let state = Arc::new(State { broker, node, settings, sessions, started: Instant::now() });
+        remote_stats::offer(&state.broker, blocking_pool());
         relayed::offer(&state);
-        api::nodes::offer(&state);
+        handlers::nodes::offer(&state);
         state.sessions.offer();
         Arc::new(Self {
             state,
@@ -130,7 +134,11 @@ impl Management {
             Port::Metrics(peer) => {
                 let view = head.uri.path().strip_prefix(&settings.metrics_path);
                 let view = view.filter(|_| head.method.is_safe()).ok_or_else(Error::not_found)?;
-                let audience = metrics::audience(settings, view, broker.is_local(peer));
+                let audience = metrics::audience(
+                    settings,
+                    view,
+                    peer.is_local(broker.settings.host_name.as_deref()),
+                );
                 let parts = vec![("view".to_owned(), view.to_owned())];
                 (Route::unlisted(&metrics::scrape, audience), parts)
             }
@@ -159,7 +167,7 @@ impl Management {
         let query = head.uri.query().unwrap_or_default();
         let call = Call {
             state: self.state.clone(),
-            reach: if broker.cluster().is_some() { route.reach } else { Reach::Here },
+            reach: if Cluster::of(broker).is_some() { route.reach } else { Reach::Here },
             is_relayed: false,
             principal,
             session,

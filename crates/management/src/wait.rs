@@ -4,8 +4,9 @@ use std::future::poll_fn;
 use std::task::Poll;
 use std::time::Duration;
 
-use ferrymq_broker::{Broker, Inbox};
-use tokio::sync::oneshot;
+use ferrymq_broker::{Core, Gateway};
+use ferrymq_queue::Inbox;
+use ferrymq_replication::Cluster;
 use tokio::task::coop::consume_budget;
 use tokio::time::timeout;
 
@@ -42,18 +43,34 @@ pub(crate) async fn until<T>(
 }
 
 /// Waits until all that has been done so far is on the disk.
-pub(crate) async fn synced(broker: &Broker, limit: Duration) -> Result<(), Error> {
-    let (done, outcome) = oneshot::channel();
-    broker.sync(Box::new(move |outcome| _ = done.send(outcome)));
-    let Ok(Ok(outcome)) = timeout(limit, outcome).await else {
-        check_quorum(broker)?;
-        return Err(too_slow(limit));
-    };
-    outcome.map_err(|_| cannot_write())
+pub(crate) async fn synced(broker: &Core, limit: Duration) -> Result<(), Error> {
+    committed(broker, limit, broker.sync()).await
 }
 
-pub(crate) fn check_quorum(broker: &Broker) -> Result<(), Error> {
-    if broker.cluster().is_some_and(|it| !it.has_quorum()) {
+/// Ends a gateway's work, and waits until that is stored, also where its queues run on other nodes.
+pub(crate) async fn finish(gateway: &mut Gateway) -> Result<(), Error> {
+    let core = gateway.core().clone();
+    let outcome = async {
+        gateway.shut_down().await;
+        gateway.sync().await
+    };
+    committed(&core, DISK_TIMEOUT, outcome).await
+}
+
+async fn committed(
+    broker: &Core,
+    limit: Duration,
+    outcome: impl Future<Output = bool>,
+) -> Result<(), Error> {
+    match timeout(limit, outcome).await {
+        Ok(true) => Ok(()),
+        Ok(false) => Err(cannot_write()),
+        Err(_) => check_quorum(broker).and(Err(too_slow(limit))),
+    }
+}
+
+pub(crate) fn check_quorum(broker: &Core) -> Result<(), Error> {
+    if Cluster::of(broker).is_some_and(|it| !it.has_quorum()) {
         return Err(Error::unavailable(
             "no quorum: this node cannot reach most of the NATS servers",
         ));

@@ -2,9 +2,8 @@
 
 use std::time::Duration;
 
-use ferrymq_broker::Broker;
-use ferrymq_broker::codec::Cursor;
-use ferrymq_broker::session::{self, Attachment};
+use ferrymq_broker::{Attachment, Broker, SessionRequest};
+use ferrymq_message::codec::Cursor;
 use ferrymq_net::Heartbeat;
 
 use crate::Settings;
@@ -33,7 +32,7 @@ pub(crate) async fn connect(
     let assigned_id = assign_client_id(&packet, version, broker)?;
     let keep_alive = keep_alive(&packet, version, settings)?;
     let client_id = assigned_id.as_deref().unwrap_or(packet.client_id);
-    let link = connection.log_in(&packet, version, client_id).await?;
+    let gateway = connection.log_in(&packet, version, client_id).await?;
     let asked_expiry = match version {
         Version::V5 => asked(property::SESSION_EXPIRY).unwrap_or(0),
         _ if packet.clean_start => 0,
@@ -42,7 +41,7 @@ pub(crate) async fn connect(
     let expiry = asked_expiry.min(settings.max_session_expiry);
     let window_limits = [asked(property::RECEIVE_MAXIMUM).unwrap_or(0) as u16, settings.prefetch];
     let mut scratch = Scratch::default();
-    let connect = session::Connect {
+    let request = SessionRequest {
         client_id,
         clean_start: packet.clean_start,
         expiry,
@@ -56,8 +55,7 @@ pub(crate) async fn connect(
         shed_above: settings.mailbox_soft_limit,
     };
 
-    let max_packet_size = broker
-        .max_message_size()
+    let max_packet_size = (broker.settings.max_message_size as usize)
         .min(settings.max_packet_size.unwrap_or(usize::MAX))
         .min(MAX_PACKET_SIZE);
     let mut grant = |id, value| put_property(&mut granted, id, value);
@@ -75,13 +73,13 @@ pub(crate) async fn connect(
     }
     encoder.expect_to_fit(&encoder.accept(false, &granted))?;
 
-    let (attachment, is_present) = Attachment::open(link, &connect)?;
+    let (attachment, is_present) = Attachment::open(&broker.sessions, gateway, &request).await?;
     let mut sender = Sender::new(
         encoder,
         settings.max_aliases.min(asked(property::TOPIC_ALIAS_MAXIMUM).unwrap_or(0) as u16),
     );
     attachment.turn(|session| {
-        sender.push_packet(session.link().ticket(), encoder.accept(is_present, &granted))
+        sender.push_packet(session.gateway().ticket(), encoder.accept(is_present, &granted))
     });
 
     let negotiated = Negotiated {
@@ -112,7 +110,7 @@ fn assign_client_id(
         ("", Version::V3_1_1) if !packet.clean_start => {
             Err(CLIENT_IDENTIFIER_NOT_VALID.because("a persistent session needs a client id"))
         }
-        ("", _) => Ok(Some(broker.unique_name())),
+        ("", _) => Ok(Some(broker.ids.unique_name())),
         _ => Ok(None),
     }
 }

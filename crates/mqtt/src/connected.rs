@@ -1,11 +1,14 @@
 //! A connection that has its session: what each packet does there.
 
-use std::collections::BTreeSet;
 use std::net::SocketAddr;
 
-use ferrymq_broker::session::{Attachment, Filter, Options, QueueDeleted, SendRetained, Session};
-use ferrymq_broker::{Discard, Link, Qos, Refusal, Routing};
+use ferrymq_broker::{
+    Attachment, Gateway, QueueDeleted, Routing, SendRetained, SessionTurn, SubscriptionOptions,
+    TopicFilter, WriteLease,
+};
+use ferrymq_message::{Qos, Refusal};
 use ferrymq_net::{Ending, FrameHandler, Heartbeat, Input, Output, ReplyKind, Step};
+use ferrymq_queue::Discard;
 
 use crate::codec::encode::packet;
 use crate::codec::packet::{Packet, Publication, decode_publish};
@@ -44,8 +47,6 @@ struct Client {
     /// The topics of the client's aliases.
     aliases: Vec<Option<Box<str>>>,
     topic_bytes: usize,
-    /// The packet ids of this connection's QoS 2 publications that await their PUBREL, in MQTT 5.
-    unreleased: BTreeSet<u16>,
 }
 
 /// A SUBSCRIBE or an UNSUBSCRIBE, not yet decoded.
@@ -57,7 +58,7 @@ pub(crate) struct SubscriptionPacket {
 /// A client with its session, whose lock is held for all the packets of one read.
 struct Turn<'a, 'b> {
     client: &'a mut Client,
-    session: &'a mut Session<'b>,
+    session: &'a mut SessionTurn<'b>,
     scratch: Scratch,
 }
 
@@ -68,14 +69,7 @@ impl Connected {
         negotiated: Negotiated,
         peer: SocketAddr,
     ) -> Self {
-        let client = Client {
-            sender,
-            negotiated,
-            peer,
-            aliases: Vec::new(),
-            topic_bytes: 0,
-            unreleased: BTreeSet::new(),
-        };
+        let client = Client { sender, negotiated, peer, aliases: Vec::new(), topic_bytes: 0 };
         Self { attachment, client }
     }
 
@@ -98,8 +92,9 @@ impl Connected {
     }
 
     pub(crate) async fn change_subscriptions(&mut self, packet: SubscriptionPacket) {
+        let lease = self.attachment.write_lease().await;
         self.turn(|client, session| {
-            if let Err(fault) = client.handle(packet.first, &packet.body, session) {
+            if let Err(fault) = client.change_subscriptions(&packet, &lease, session) {
                 client.fail(&fault, session);
             }
         });
@@ -109,7 +104,7 @@ impl Connected {
         self.client.topic_bytes = 0;
         self.turn(|client, session| {
             loop {
-                client.sender.send_safe_replies(session.link(), out);
+                client.sender.send_safe_replies(session.gateway(), out);
                 if client.sender.holds_deliveries() || out.is_finished() {
                     break;
                 }
@@ -127,7 +122,7 @@ impl Connected {
 
     /// Returns `None` if the session has been taken over, which the inbox is about to say.
     #[inline]
-    fn turn<T>(&mut self, work: impl FnOnce(&mut Client, &mut Session) -> T) -> Option<T> {
+    fn turn<T>(&mut self, work: impl FnOnce(&mut Client, &mut SessionTurn) -> T) -> Option<T> {
         let result = self.attachment.turn(|session| work(&mut self.client, session));
         if result.is_none() {
             self.client.sender.outbox.stop_input();
@@ -145,8 +140,8 @@ impl FrameHandler for Turn<'_, '_> {
     }
 
     #[inline]
-    fn publishing_link(&mut self, input: &[u8]) -> Option<&mut Link> {
-        (input.first()? & 0xf0 == kind::PUBLISH).then(|| self.session.link())
+    fn publishing_gateway(&mut self, input: &[u8]) -> Option<&mut Gateway> {
+        (input.first()? & 0xf0 == kind::PUBLISH).then(|| self.session.gateway())
     }
 
     #[inline]
@@ -180,15 +175,29 @@ impl FrameHandler for Turn<'_, '_> {
 }
 
 impl Client {
-    /// Handles any packet but a PUBLISH.
+    fn change_subscriptions(
+        &mut self,
+        packet: &SubscriptionPacket,
+        lease: &WriteLease,
+        session: &mut SessionTurn,
+    ) -> Result<(), Fault> {
+        match Packet::decode(packet.first, &packet.body, self.sender.encoder.version)? {
+            Packet::Subscribe { id, requests } => self.subscribe(id, requests, lease, session),
+            Packet::Unsubscribe { id, filters } => self.unsubscribe(id, filters, lease, session),
+            _ => unreachable!("the first byte gives a packet's type"),
+        }
+    }
+
+    /// Handles any packet but a PUBLISH, a SUBSCRIBE or an UNSUBSCRIBE.
     #[inline]
-    fn handle(&mut self, first: u8, body: &[u8], session: &mut Session) -> Result<(), Fault> {
+    fn handle(&mut self, first: u8, body: &[u8], session: &mut SessionTurn) -> Result<(), Fault> {
         match Packet::decode(first, body, self.sender.encoder.version)? {
             Packet::Ack { kind, id, reason } => self.acknowledge(kind, id, reason, session),
-            Packet::Subscribe { id, requests } => self.subscribe(id, requests, session)?,
-            Packet::Unsubscribe { id, filters } => self.unsubscribe(id, filters, session)?,
+            Packet::Subscribe { .. } | Packet::Unsubscribe { .. } => {
+                unreachable!("the first byte gives a packet's type")
+            }
             Packet::PingReq => {
-                self.sender.push_packet(session.link().ticket(), packet(kind::PINGRESP, &[]));
+                self.sender.push_packet(session.gateway().ticket(), packet(kind::PINGRESP, &[]));
             }
             Packet::Disconnect { reason, session_expiry } => {
                 match (session_expiry, self.negotiated.max_expiry) {
@@ -212,7 +221,7 @@ impl Client {
         &mut self,
         publication: Publication,
         id: u16,
-        session: &mut Session,
+        session: &mut SessionTurn,
         scratch: &mut Scratch,
     ) -> Result<(), Fault> {
         if publication.qos > Qos::AtMostOnce && self.sender.encoder.version == Version::V5 {
@@ -220,20 +229,25 @@ impl Client {
         }
         let topic = resolve_alias(&mut self.aliases, self.negotiated.max_aliases, &publication)?;
         self.topic_bytes += topic.len();
-        let draft = to_draft(&Publication { topic, ..publication }, session.link().now(), scratch);
+        let draft =
+            to_draft(&Publication { topic, ..publication }, session.gateway().now(), scratch);
         let (kind, routing) = match publication.qos {
             Qos::AtMostOnce => {
                 return session
-                    .link()
+                    .gateway()
                     .publish(&draft)
                     .map(drop)
                     .or_else(|refusal| self.drop_refused(refusal, session));
             }
-            Qos::AtLeastOnce => (kind::PUBACK, session.link().publish(&draft)),
+            Qos::AtLeastOnce => (kind::PUBACK, session.gateway().publish(&draft)),
             Qos::ExactlyOnce => (kind::PUBREC, session.publish_once(id, &draft)),
         };
         let reason = match routing {
             Ok(Routing::Routed) => SUCCESS,
+            Ok(Routing::Pending(is_taken)) => {
+                self.sender.push_pending_ack(session.gateway().confirmation(), kind, id, is_taken);
+                return Ok(());
+            }
             Ok(Routing::Unrouted) => reason::NO_MATCHING_SUBSCRIBERS,
             Ok(Routing::Refused) if self.sender.encoder.version == Version::V5 => {
                 reason::IMPLEMENTATION_SPECIFIC_ERROR
@@ -242,11 +256,8 @@ impl Client {
             Ok(Routing::Refused) => return Ok(()),
             Err(refusal) => self.drop_refused(refusal, session).map(|()| reason::NOT_AUTHORIZED)?,
         };
-        if kind == kind::PUBREC && !reason.is_error() && self.sender.encoder.version == Version::V5
-        {
-            self.unreleased.insert(id);
-        }
-        self.sender.push_ack(session.link().confirmation(), kind, id, reason);
+
+        self.sender.push_ack(session.gateway().confirmation(), kind, id, reason);
         Ok(())
     }
 
@@ -254,8 +265,7 @@ impl Client {
     #[inline]
     fn check_receive_maximum(&self, id: u16) -> Result<(), Fault> {
         let max = self.negotiated.receive_maximum;
-        let in_flight = self.sender.unsent_pubacks() + self.unreleased.len();
-        if in_flight >= max.into() && !self.unreleased.contains(&id) {
+        if self.sender.in_flight() >= max.into() && !self.sender.is_unreleased(id) {
             return Err(reason::RECEIVE_MAXIMUM_EXCEEDED.because(format_args!(
                 "a client may have {max} publications unacknowledged (mqtt.receive_maximum)"
             )));
@@ -264,7 +274,7 @@ impl Client {
     }
 
     #[inline]
-    fn acknowledge(&mut self, kind: u8, id: u16, reason: Reason, session: &mut Session) {
+    fn acknowledge(&mut self, kind: u8, id: u16, reason: Reason, session: &mut SessionTurn) {
         let (answer, is_known) = match kind {
             kind::PUBACK => (None, session.complete(id, Some(Qos::AtLeastOnce))),
             kind::PUBREC if reason.is_error() => {
@@ -272,29 +282,30 @@ impl Client {
             }
             kind::PUBREC => (Some(kind::PUBREL), session.received(id)),
             kind::PUBREL => {
-                self.unreleased.remove(&id);
+                self.sender.release(id);
                 (Some(kind::PUBCOMP), session.release(id))
             }
             _ => (None, session.complete(id, None)),
         };
         if let Some(answer) = answer {
             let reason = if is_known { SUCCESS } else { reason::PACKET_IDENTIFIER_NOT_FOUND };
-            self.sender.push_ack(session.link().ticket(), answer, id, reason);
+            self.sender.push_ack(session.gateway().ticket(), answer, id, reason);
         }
     }
 
     fn subscribe(
         &mut self,
         id: u16,
-        requests: Vec<(Filter, Options, SendRetained)>,
-        session: &mut Session,
+        requests: Vec<(TopicFilter, SubscriptionOptions, SendRetained)>,
+        lease: &WriteLease,
+        session: &mut SessionTurn,
     ) -> Result<(), Fault> {
         let is_bridge = self.negotiated.is_bridge;
         let results = requests.into_iter().map(|(filter, mut options, retained)| {
             // A bridge gets no echo, and has to know what to retain on its own side.
             options.no_local |= is_bridge;
             options.retain_as_published |= is_bridge;
-            session.subscribe(filter, options, retained)?;
+            session.subscribe(lease, filter, options, retained)?;
             Ok(Reason(options.qos as u8))
         });
         self.answer(kind::SUBACK, id, results.collect(), session)
@@ -303,12 +314,13 @@ impl Client {
     fn unsubscribe(
         &mut self,
         id: u16,
-        filters: Vec<Filter>,
-        session: &mut Session,
+        filters: Vec<TopicFilter>,
+        lease: &WriteLease,
+        session: &mut SessionTurn,
     ) -> Result<(), Fault> {
         let mut results = Vec::new();
         for filter in filters {
-            results.push(match session.unsubscribe(filter) {
+            results.push(match session.unsubscribe(lease, filter) {
                 Ok(true) => Ok(SUCCESS),
                 Ok(false) => Ok(reason::NO_SUBSCRIPTION_EXISTED),
                 Err(refusal) if self.sender.encoder.version == Version::V5 => Err(refusal.into()),
@@ -325,23 +337,23 @@ impl Client {
         kind: u8,
         id: u16,
         results: Vec<Result<Reason, Fault>>,
-        session: &mut Session,
+        session: &mut SessionTurn,
     ) -> Result<(), Fault> {
         let reasons: Vec<_> =
             results.iter().map(|it| *it.as_ref().unwrap_or_else(|fault| &fault.reason)).collect();
         let packet = self.sender.encoder.results(kind, id, &reasons);
         self.sender.encoder.expect_to_fit(&packet)?;
-        self.sender.push_packet(session.link().ticket(), packet);
+        self.sender.push_packet(session.gateway().ticket(), packet);
         results.into_iter().filter_map(Result::err).try_for_each(|fault| self.tolerate(fault))
     }
 
     /// Accounts for a refused message, unless the refusal ends the connection.
     #[cold]
-    fn drop_refused(&self, refusal: Refusal, session: &mut Session) -> Result<(), Fault> {
+    fn drop_refused(&self, refusal: Refusal, session: &mut SessionTurn) -> Result<(), Fault> {
         self.tolerate(refusal.into())?;
-        let link = session.link();
-        let place = format_args!("the MQTT publications of user '{}'", link.principal().name());
-        link.broker().note_discard(Discard::Forbidden, 1, place);
+        let gateway = session.gateway();
+        let place = format_args!("the MQTT publications of user '{}'", gateway.principal().name());
+        gateway.core().context.discards.note(Discard::Forbidden, 1, place);
         Ok(())
     }
 
@@ -357,7 +369,7 @@ impl Client {
     }
 
     #[cold]
-    fn fail(&mut self, fault: &Fault, session: &mut Session) {
+    fn fail(&mut self, fault: &Fault, session: &mut SessionTurn) {
         tracing::warn!(peer = %self.peer, cause = ?fault.detail, "closed an MQTT connection");
         let ending = if [MALFORMED_PACKET, PROTOCOL_ERROR].contains(&fault.reason) {
             Ending::Malformed
@@ -367,8 +379,8 @@ impl Client {
         self.end(self.sender.encoder.disconnect(fault), ending, session);
     }
 
-    fn end(&mut self, last_packet: Vec<u8>, ending: Ending, session: &mut Session) {
-        self.sender.outbox.push(session.link().ticket(), last_packet, ReplyKind::Last(ending));
+    fn end(&mut self, last_packet: Vec<u8>, ending: Ending, session: &mut SessionTurn) {
+        self.sender.outbox.push(session.gateway().ticket(), last_packet, ReplyKind::Last(ending));
     }
 }
 

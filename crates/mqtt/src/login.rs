@@ -2,10 +2,9 @@
 
 use std::sync::Arc;
 
-use ferrymq_broker::{
-    Broker, Credentials, Introduction, Link, LoginError, Protocol, TableBuf, Value, VhostError,
-};
-use ferrymq_net::{Peer, log_in};
+use ferrymq_broker::{Broker, ClientInfo, Credentials, Gateway, LoginError, Protocol, VhostError};
+use ferrymq_message::{TableBuf, Value};
+use ferrymq_net::Peer;
 
 use crate::Settings;
 use crate::codec::Version;
@@ -33,9 +32,9 @@ impl NewConnection {
         packet: &Connect<'_>,
         version: Version,
         client_id: &str,
-    ) -> Result<Link, Fault> {
+    ) -> Result<Gateway, Fault> {
         let (credentials, named_vhost) = self.credentials(packet)?;
-        let verdict = log_in(&self.broker, credentials, &self.peer).await;
+        let verdict = self.broker.logins.login(credentials, &self.peer).await;
         let principal = verdict.map_err(|error| match error {
             LoginError::LoopbackOnly(_) | LoginError::NotLocal { .. } => {
                 NOT_AUTHORIZED.because(error)
@@ -43,7 +42,7 @@ impl NewConnection {
             LoginError::Busy => SERVER_BUSY.because(error),
             _ => BAD_USER_NAME_OR_PASSWORD.because(error),
         })?;
-        let introduction = Introduction {
+        let client_info = ClientInfo {
             protocol: match version {
                 Version::V3_1 => &Protocol { name: "MQTT 3-1-0", label: "mqtt310" },
                 Version::V3_1_1 => &Protocol { name: "MQTT 3-1-1", label: "mqtt311" },
@@ -57,8 +56,8 @@ impl NewConnection {
             channel_max: 0,
         };
         let vhost = named_vhost.unwrap_or_else(|| self.default_vhost());
-        let link = self.broker.connect(principal, &vhost, &self.peer, introduction);
-        link.map_err(|error| match error {
+        let gateway = Gateway::connect(&self.broker, principal, &vhost, &self.peer, client_info);
+        gateway.map_err(|error| match error {
             VhostError::NotFound { .. } => BAD_USER_NAME_OR_PASSWORD.because(error),
             VhostError::Forbidden { .. } => NOT_AUTHORIZED.because(error),
             VhostError::Full { .. } => QUOTA_EXCEEDED.because(error),
@@ -114,7 +113,7 @@ impl NewConnection {
     }
 
     fn look_up(&self, parameter: &str, key: &str) -> Option<String> {
-        self.broker.parameter(parameter, |value| match value {
+        self.broker.catalog.parameter(parameter, |value| match value {
             Value::Table(mapping) => mapping.get(key)?.as_str().map(str::to_owned),
             _ => None,
         })

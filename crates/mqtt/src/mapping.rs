@@ -5,8 +5,8 @@
 use std::borrow::Cow;
 use std::collections::BTreeSet;
 
-use ferrymq_broker::Value as Header;
-use ferrymq_broker::{
+use ferrymq_message::Value as Header;
+use ferrymq_message::{
     Address, Draft, MAX_NAME_LEN, Message, MqttPublish, Properties, Qos, TableBuf, Timestamp, topic,
 };
 

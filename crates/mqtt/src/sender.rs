@@ -1,16 +1,17 @@
 //! All that goes to one client: replies in order, each once it is safe, and then deliveries.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::num::NonZeroU32;
 
-use ferrymq_broker::session::{Publication, Sending, Sink};
-use ferrymq_broker::{Link, Message, Ticket, Timestamp};
+use ferrymq_broker::{Gateway, PacketSink, Publication, Sending, Ticket};
+use ferrymq_message::{Message, Timestamp};
 use ferrymq_net::{Ack, Outbox, Output, ReplyKind};
+use ferrymq_task::Promise;
 
 use crate::codec::encode::{Encoder, Publish};
 use crate::codec::packet::DUPLICATE;
 use crate::codec::properties::{SUBSCRIPTION_ID, TOPIC_ALIAS, Value, put_property};
-use crate::codec::reason::{Reason, SUCCESS};
+use crate::codec::reason::{IMPLEMENTATION_SPECIFIC_ERROR, Reason, SUCCESS};
 use crate::codec::{Version, kind};
 use crate::mapping::put_message_properties;
 
@@ -18,6 +19,8 @@ pub(crate) struct Sender {
     pub encoder: Encoder,
     pub outbox: Outbox<Acknowledgement>,
     unsent_pubacks: usize,
+    /// The packet ids of the client's QoS 2 publications that await their PUBREL, in MQTT 5.
+    unreleased: BTreeSet<u16>,
     has_sent_connack: bool,
     /// The first topics that the client is sent keep their aliases for the whole connection.
     aliases: Option<Box<Aliases>>,
@@ -33,6 +36,8 @@ pub(crate) struct Acknowledgement {
     kind: u8,
     id: u16,
     reason: Reason,
+    /// If another node decides whether the message is taken, it has done so when the ticket is safe.
+    is_taken: Option<Promise>,
 }
 
 impl Ack for Acknowledgement {}
@@ -43,6 +48,7 @@ impl Sender {
             encoder,
             outbox: Outbox::default(),
             unsent_pubacks: 0,
+            unreleased: BTreeSet::new(),
             has_sent_connack: false,
             aliases: (max_aliases > 0)
                 .then(|| Box::new(Aliases { by_topic: HashMap::new(), max: max_aliases })),
@@ -54,8 +60,19 @@ impl Sender {
         self.outbox.holds_deliveries()
     }
 
-    pub(crate) fn unsent_pubacks(&self) -> usize {
-        self.unsent_pubacks
+    /// Counts the client's publications that MQTT 5's Receive Maximum applies to.
+    #[inline]
+    pub(crate) fn in_flight(&self) -> usize {
+        self.unsent_pubacks + self.unreleased.len()
+    }
+
+    pub(crate) fn is_unreleased(&self, id: u16) -> bool {
+        self.unreleased.contains(&id)
+    }
+
+    /// The client's PUBREL has come.
+    pub(crate) fn release(&mut self, id: u16) {
+        self.unreleased.remove(&id);
     }
 
     pub(crate) fn has_sent_connack(&self) -> bool {
@@ -64,8 +81,28 @@ impl Sender {
 
     #[inline]
     pub(crate) fn push_ack(&mut self, ticket: Ticket, kind: u8, id: u16, reason: Reason) {
-        self.unsent_pubacks += usize::from(kind == kind::PUBACK);
-        self.outbox.push_ack(ticket, Acknowledgement { kind, id, reason });
+        self.push(ticket, Acknowledgement { kind, id, reason, is_taken: None });
+    }
+
+    /// Queues the PUBACK or PUBREC of a message that a queue on another node may yet refuse.
+    pub(crate) fn push_pending_ack(
+        &mut self,
+        ticket: Ticket,
+        kind: u8,
+        id: u16,
+        is_taken: Promise,
+    ) {
+        self.push(ticket, Acknowledgement { kind, id, reason: SUCCESS, is_taken: Some(is_taken) });
+    }
+
+    #[inline]
+    fn push(&mut self, ticket: Ticket, ack: Acknowledgement) {
+        self.unsent_pubacks += usize::from(ack.kind == kind::PUBACK);
+        if ack.kind == kind::PUBREC && !ack.reason.is_error() && self.encoder.version == Version::V5
+        {
+            self.unreleased.insert(ack.id);
+        }
+        self.outbox.push_ack(ticket, ack);
     }
 
     /// Queues a packet that no delivery may overtake.
@@ -73,13 +110,20 @@ impl Sender {
         self.outbox.push(ticket, packet, ReplyKind::BeforeDeliveries);
     }
 
-    pub(crate) fn send_safe_replies(&mut self, link: &mut Link, out: &mut Output) {
-        let encode = |Acknowledgement { kind, id, reason }, out: &mut Vec<u8>| {
+    pub(crate) fn send_safe_replies(&mut self, gateway: &mut Gateway, out: &mut Output) {
+        let encode = |Acknowledgement { kind, id, reason, is_taken }, out: &mut Vec<u8>| {
             self.unsent_pubacks -= usize::from(kind == kind::PUBACK);
-            self.encoder.ack(kind, id, reason, out);
+            if is_taken.is_none_or(|it| it.has_succeeded()) {
+                self.encoder.ack(kind, id, reason, out);
+            } else if self.encoder.version == Version::V5 {
+                if kind == kind::PUBREC {
+                    self.unreleased.remove(&id);
+                }
+                self.encoder.ack(kind, id, IMPLEMENTATION_SPECIFIC_ERROR, out);
+            }
         };
         // The first reply of all is the CONNACK.
-        self.has_sent_connack |= self.outbox.send_safe_with(link, out, encode);
+        self.has_sent_connack |= self.outbox.send_safe_with(gateway, out, encode);
     }
 
     pub(crate) fn sink<'a, 'b>(&'a mut self, out: &'a mut Output<'b>) -> Deliveries<'a, 'b> {
@@ -93,7 +137,7 @@ pub(crate) struct Deliveries<'a, 'b> {
     properties: Vec<u8>,
 }
 
-impl Sink for Deliveries<'_, '_> {
+impl PacketSink for Deliveries<'_, '_> {
     #[inline]
     fn has_room(&self) -> bool {
         self.out.has_room() && !self.sender.holds_deliveries()

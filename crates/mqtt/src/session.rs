@@ -2,12 +2,13 @@
 
 use std::sync::Arc;
 
-use ferrymq_broker::codec::Cursor;
-use ferrymq_broker::{Broker, Closure, Inbox, Link};
+use ferrymq_broker::{Broker, Gateway};
+use ferrymq_message::codec::Cursor;
 use ferrymq_net::{
     AsyncSession, ControlFrames, Ending, FrameHandler, Heartbeat, Input, Output, Peer, Session,
     Step, Suspendable, Wants,
 };
+use ferrymq_queue::{CloseReason, Inbox};
 
 use crate::Settings;
 use crate::codec::connect::{encoder_for, named_version};
@@ -107,7 +108,7 @@ impl FrameHandler for NewConnection {
         true
     }
 
-    fn publishing_link(&mut self, _: &[u8]) -> Option<&mut Link> {
+    fn publishing_gateway(&mut self, _: &[u8]) -> Option<&mut Gateway> {
         None
     }
 
@@ -139,23 +140,23 @@ impl ControlFrames for Control {
         }
     }
 
-    fn write_goodbye(self, closure: Closure, out: &mut Output) {
+    fn write_goodbye(self, close_reason: CloseReason, out: &mut Output) {
         let Some(encoder) = self.0 else { return };
-        let fault = match closure {
-            Closure::Shutdown => {
+        let fault = match close_reason {
+            CloseReason::Shutdown => {
                 reason::SERVER_SHUTTING_DOWN.because("the broker is shutting down")
             }
-            Closure::Unavailable => {
+            CloseReason::Unavailable => {
                 reason::UNSPECIFIED_ERROR.because("the broker cannot write to its storage")
             }
-            Closure::TakenOver => {
+            CloseReason::TakenOver => {
                 reason::SESSION_TAKEN_OVER.because("another connection has the same client id")
             }
-            Closure::Forced(reason) => reason::ADMINISTRATIVE_ACTION.because(reason),
-            Closure::Expired => reason::MAXIMUM_CONNECT_TIME.because("the token has expired"),
-            Closure::Unauthorized(cause) => reason::NOT_AUTHORIZED.because(cause),
-            Closure::Fault => reason::UNSPECIFIED_ERROR.because(closure),
-            Closure::Silence => reason::KEEP_ALIVE_TIMEOUT
+            CloseReason::Forced(reason) => reason::ADMINISTRATIVE_ACTION.because(reason),
+            CloseReason::Expired => reason::MAXIMUM_CONNECT_TIME.because("the token has expired"),
+            CloseReason::Unauthorized(cause) => reason::NOT_AUTHORIZED.because(cause),
+            CloseReason::Fault => reason::UNSPECIFIED_ERROR.because(close_reason),
+            CloseReason::Silence => reason::KEEP_ALIVE_TIMEOUT
                 .because("nothing came for one and a half keep-alive intervals"),
         };
         out.frame(|out| out.extend_from_slice(&encoder.disconnect(&fault)));

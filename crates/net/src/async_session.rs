@@ -3,17 +3,17 @@
 //! A session handles publishes, acknowledgements and deliveries synchronously, straight from the
 //! read buffer. It copies any frame that may have to wait into an *operation*, whose handler is an
 //! `async fn`. The whole session moves into that handler's future, which is polled at once. On one
-//! machine it is nearly always ready then. Otherwise the session is *suspended* until the future's
-//! waker nudges its inbox: it reads nothing and delivers nothing, so the frames keep their order.
+//! machine it is nearly always ready then. Otherwise the session is *suspended* until the future
+//! wakes its inbox: it reads nothing and delivers nothing, so the frames keep their order.
 
 use std::future::poll_fn;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::pin::{Pin, pin};
 use std::sync::Arc;
-use std::task::{Context, Poll, Wake, Waker};
+use std::task::{Context, Poll, Waker};
 use std::thread;
 
-use ferrymq_broker::{Closure, Inbox};
+use ferrymq_queue::{CloseReason, Inbox};
 
 use crate::output::Framing;
 use crate::{Ending, Heartbeat, Input, Output, Session, Upgrade, Wants};
@@ -55,7 +55,7 @@ pub trait ControlFrames: Copy + Send + 'static {
     fn write_heartbeat(self, out: &mut Output);
 
     /// See [`Session::close`].
-    fn write_goodbye(self, closure: Closure, out: &mut Output);
+    fn write_goodbye(self, close_reason: CloseReason, out: &mut Output);
 }
 
 /// Holds either a session, or the future that owns it for the time of one operation.
@@ -80,14 +80,6 @@ struct Performed<S> {
     outcome: thread::Result<()>,
 }
 
-struct Nudge(Arc<Inbox>);
-
-impl Wake for Nudge {
-    fn wake(self: Arc<Self>) {
-        self.0.nudge();
-    }
-}
-
 impl<S: AsyncSession> Suspendable<S> {
     pub fn new(session: S) -> Self {
         Self { session: Some(session), suspended: None }
@@ -97,7 +89,7 @@ impl<S: AsyncSession> Suspendable<S> {
     fn start(&mut self, operation: S::Operation, out: &mut Output) {
         let Some(session) = self.session.take() else { return };
         self.suspended = Some(Box::new(Suspended {
-            waker: Waker::from(Arc::new(Nudge(session.inbox().clone()))),
+            waker: Waker::from(session.inbox().clone()),
             heartbeat: session.heartbeat(),
             control: session.control(),
             future: Box::pin(perform(session, operation, out.framing)),
@@ -206,9 +198,9 @@ impl<S: AsyncSession> Session for Suspendable<S> {
         }
     }
 
-    fn close(&mut self, closure: Closure, out: &mut Output) {
+    fn close(&mut self, close_reason: CloseReason, out: &mut Output) {
         if let Some(control) = self.control() {
-            control.write_goodbye(closure, out);
+            control.write_goodbye(close_reason, out);
         }
     }
 }
@@ -217,7 +209,7 @@ impl<S: AsyncSession> Session for Suspendable<S> {
 mod tests {
     use std::sync::atomic::{AtomicBool, Ordering};
 
-    use ferrymq_broker::Link;
+    use ferrymq_broker::Gateway;
     use tokio::sync::Semaphore;
 
     use super::*;
@@ -241,7 +233,7 @@ mod tests {
             out.frame(|out| out.push(b'.'));
         }
 
-        fn write_goodbye(self, _: Closure, out: &mut Output) {
+        fn write_goodbye(self, _: CloseReason, out: &mut Output) {
             out.frame(|out| out.extend(b"bye"));
         }
     }
@@ -253,7 +245,7 @@ mod tests {
             true
         }
 
-        fn publishing_link(&mut self, _: &[u8]) -> Option<&mut Link> {
+        fn publishing_gateway(&mut self, _: &[u8]) -> Option<&mut Gateway> {
             None
         }
 
@@ -368,7 +360,7 @@ mod tests {
         let mut bytes = Vec::new();
         let mut out = Output::new(&mut bytes, true);
         client.connection.write_heartbeat(&mut out);
-        client.connection.close(Closure::Shutdown, &mut out);
+        client.connection.close(CloseReason::Shutdown, &mut out);
         assert_eq!(bytes, b".bye");
         drop(client.connection);
         assert!(client.is_dropped.load(Ordering::Relaxed));

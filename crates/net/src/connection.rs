@@ -3,7 +3,7 @@
 use std::mem;
 use std::sync::Arc;
 
-use ferrymq_broker::Closure;
+use ferrymq_queue::CloseReason;
 
 use crate::output::Framing;
 use crate::websocket::WebSocket;
@@ -105,11 +105,13 @@ impl<S: Session> Connection<S> {
         }
     }
 
-    pub fn close(&mut self, closure: Closure, out: &mut Output) {
+    pub fn close(&mut self, close_reason: CloseReason, out: &mut Output) {
         self.set_framing(out);
         match &self.websocket {
-            Some(websocket) if !websocket.is_upgraded() => websocket.abort_upgrade(&closure, out),
-            _ => self.session.close(closure, out),
+            Some(websocket) if !websocket.is_upgraded() => {
+                websocket.abort_upgrade(&close_reason, out)
+            }
+            _ => self.session.close(close_reason, out),
         }
         out.finish(Ending::Normal);
         self.close_websocket_if_finished(out);

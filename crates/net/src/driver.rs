@@ -11,7 +11,8 @@ use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
-use ferrymq_broker::{Clock, Closure, Inbox, SystemClock};
+use ferrymq_queue::{CloseReason, Inbox};
+use ferrymq_task::{Clock, SystemClock};
 use tokio::time::{Instant, Sleep, sleep_until};
 
 use crate::buffered::BufferedSocket;
@@ -120,7 +121,7 @@ impl<T: OverTcp, S: Session> Driver<T, S> {
             return Turn::Last;
         }
         tracing::error!("closing a connection after a panic");
-        self.inbox.close(Closure::Fault);
+        self.inbox.close(CloseReason::Fault);
         Turn::Short
     }
 
@@ -191,7 +192,7 @@ impl<T: OverTcp, S: Session> Driver<T, S> {
                     &mut out,
                 )
             }
-            Err(closure) => connection.close(closure, &mut out),
+            Err(close_reason) => connection.close(close_reason, &mut out),
         }
 
         if needs_heartbeat && !is_stalled && !out.is_finished() {
@@ -254,7 +255,7 @@ fn act_on_deadlines<S: Session>(
         && let Some((_, action)) = deadlines.next().filter(|(due, _)| *due <= now)
     {
         match action {
-            Action::Close => connection.close(Closure::Silence, out),
+            Action::Close => connection.close(CloseReason::Silence, out),
             Action::SendHeartbeat => {
                 connection.write_heartbeat(out);
                 deadlines.note_sent(now);

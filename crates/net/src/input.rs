@@ -1,6 +1,6 @@
 //! The one loop in which a session takes frames off its input, and stops at an alarm.
 
-use ferrymq_broker::Link;
+use ferrymq_broker::Gateway;
 
 use crate::Output;
 
@@ -15,8 +15,8 @@ pub trait FrameHandler {
     /// Whether the next frame may be handled now.
     fn takes_frames(&self) -> bool;
 
-    /// If `input` starts with a message, even a partial one, returns the link that would publish it.
-    fn publishing_link(&mut self, input: &[u8]) -> Option<&mut Link>;
+    /// If `input` starts with a message, even a partial one, returns the gateway that would publish it.
+    fn publishing_gateway(&mut self, input: &[u8]) -> Option<&mut Gateway>;
 
     /// Takes one frame off `input`, and handles it unless that may have to wait.
     fn handle_frame(&mut self, input: &mut &[u8], out: &mut Output) -> Step<Self::Operation>;
@@ -41,7 +41,7 @@ impl Input<'_> {
         out: &mut Output,
     ) -> Option<H::Operation> {
         while !self.0.is_empty() && handler.takes_frames() && !out.is_finished() {
-            if handler.publishing_link(self.0).is_some_and(|link| !link.may_publish()) {
+            if handler.publishing_gateway(self.0).is_some_and(|gateway| !gateway.may_publish()) {
                 out.defer_input();
                 break;
             }

@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use ferrymq_broker::{Site, WebRequest};
+use ferrymq_broker::{HeaderHost, WebRequest};
 use hyper::HeaderMap;
 use hyper::http::uri::Authority;
 
@@ -59,7 +59,7 @@ impl<'a> Origins<'a> {
             let values: Vec<_> = named.map(|(_, value)| lower_case(value)).collect();
             (!values.is_empty()).then(|| values.join(", "))
         };
-        // A browser sends no `Origin` for a link or an image, and the page may withhold `Referer`.
+        // A browser sends no `Origin` for a gateway or an image, and the page may withhold `Referer`.
         let is_cross_site = value("sec-fetch-site").is_some_and(|it| it == "cross-site");
         let origin = value("origin")
             .or_else(|| value("referer").map(|url| without_path(&url).to_owned()))
@@ -103,8 +103,12 @@ pub(crate) fn truncated(text: &str) -> String {
     text[..text.floor_char_boundary(MAX_QUOTED_BYTES)].to_owned()
 }
 
-fn site(text: &str, is_listed: bool) -> Site {
-    Site { text: truncated(text), host: truncated(&host_of(text).unwrap_or_default()), is_listed }
+fn site(text: &str, is_listed: bool) -> HeaderHost {
+    HeaderHost {
+        text: truncated(text),
+        host: truncated(&host_of(text).unwrap_or_default()),
+        is_listed,
+    }
 }
 
 fn lower_case(value: &[u8]) -> String {

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::convert::Infallible;
 
-use ferrymq_broker::{Link, Ticket};
+use ferrymq_broker::{Gateway, Ticket};
 
 use crate::{Ending, Output, Wants};
 
@@ -32,14 +32,14 @@ pub trait Ack {
 /// This serves a protocol that encodes all its replies before it queues them.
 impl Ack for Infallible {}
 
-/// An outbox also says when its session must not be read from: while the link is congested or held back
+/// An outbox also says when its session must not be read from: while the gateway is congested or held back
 /// by an alarm, or too many replies wait.
 pub struct Outbox<A = Infallible> {
     replies: VecDeque<(Ticket, Reply<A>)>,
     /// How many of the replies hold deliveries back.
     before_deliveries: u32,
     is_ending: bool,
-    /// The link's state at the last [`Self::send_safe_with`]. The inbox is nudged when it clears.
+    /// The gateway's state at the last [`Self::send_safe_with`]. The inbox is woken when it clears.
     is_congested: bool,
 }
 
@@ -60,7 +60,7 @@ impl<A> Default for Outbox<A> {
 }
 
 impl<A: Ack> Outbox<A> {
-    /// A session with no link gives the default ticket, which is always safe.
+    /// A session with no gateway gives the default ticket, which is always safe.
     pub fn push(&mut self, ticket: Ticket, frame: Vec<u8>, kind: ReplyKind) {
         self.before_deliveries += u32::from(kind != ReplyKind::Ordinary);
         self.is_ending |= matches!(kind, ReplyKind::Last(_));
@@ -99,18 +99,18 @@ impl<A: Ack> Outbox<A> {
         }
     }
 
-    /// Flushes the link, and writes the replies that are safe. Returns whether there were any.
+    /// Flushes the gateway, and writes the replies that are safe. Returns whether there were any.
     /// A session calls this in every turn.
     #[inline]
     pub fn send_safe_with(
         &mut self,
-        link: &mut Link,
+        gateway: &mut Gateway,
         out: &mut Output,
         encode_ack: impl FnMut(A, &mut Vec<u8>),
     ) -> bool {
-        link.flush();
-        self.is_congested = link.is_congested();
-        !self.replies.is_empty() && self.send_up_to(link.last_safe(), out, encode_ack)
+        gateway.flush();
+        self.is_congested = gateway.is_congested();
+        !self.replies.is_empty() && self.send_up_to(gateway.last_safe(), out, encode_ack)
     }
 
     fn send_up_to(
@@ -149,11 +149,11 @@ impl<A: Ack> Outbox<A> {
 }
 
 impl Outbox {
-    /// See [`Self::send_safe_with`]. Before the login there is no link, and nothing to wait for.
+    /// See [`Self::send_safe_with`]. Before the login there is no gateway, and nothing to wait for.
     #[inline]
-    pub fn send_safe(&mut self, link: Option<&mut Link>, out: &mut Output) {
-        match link {
-            Some(link) => self.send_safe_with(link, out, |never, _| match never {}),
+    pub fn send_safe(&mut self, gateway: Option<&mut Gateway>, out: &mut Output) {
+        match gateway {
+            Some(gateway) => self.send_safe_with(gateway, out, |never, _| match never {}),
             None => self.send_up_to(Ticket::default(), out, |never, _| match never {}),
         };
     }

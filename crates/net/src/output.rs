@@ -2,7 +2,7 @@
 
 use std::io::IoSlice;
 
-use ferrymq_broker::Message;
+use ferrymq_message::Message;
 
 use crate::websocket::frame::put_message;
 

@@ -5,7 +5,7 @@ use std::os::fd::AsRawFd;
 use std::sync::Arc;
 use std::time::Duration;
 
-use ferrymq_broker::{Closure, Inbox};
+use ferrymq_queue::{CloseReason, Inbox};
 use ferrymq_supervisor::keep_running;
 use parking_lot::Mutex;
 use rustix::process::{Resource, getrlimit};
@@ -203,7 +203,7 @@ impl Server {
     pub async fn shut_down(mut self) {
         self.acceptors.shutdown().await;
         for (_, inbox) in &self.registry.connections.lock().inboxes {
-            inbox.close(Closure::Shutdown);
+            inbox.close(CloseReason::Shutdown);
         }
         drop(self.registry);
         self.all_ended.recv().await;

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use ferrymq_broker::Closure;
+use ferrymq_queue::CloseReason;
 
 use crate::{Output, Upgrade};
 
@@ -32,13 +32,13 @@ pub trait Session: Send + 'static {
     fn write_heartbeat(&mut self, _out: &mut Output) {}
 
     /// The broker ends the connection now, and the session may tell the client why.
-    fn close(&mut self, closure: Closure, out: &mut Output);
+    fn close(&mut self, close_reason: CloseReason, out: &mut Output);
 }
 
 /// What a session is ready for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Wants {
-    /// If this is false, the session is waiting for the broker, which will nudge its inbox.
+    /// If this is false, the session is waiting for the broker, which will wake its inbox.
     pub input: bool,
     /// Whether the session would collect from a consumer that its inbox names.
     pub deliveries: bool,

@@ -1,36 +1,21 @@
-//! Waiting for the broker, for code that is a future and no [`Session`](crate::Session).
+//! Waiting for the end of a connection, for code that is a future and no [`Session`](crate::Session).
 
 use std::future::poll_fn;
-use std::sync::Arc;
+
 use std::task::Poll;
 
-use ferrymq_broker::{Broker, Closure, Credentials, Inbox, LoginError, Peer, Principal};
+use ferrymq_queue::{CloseReason, Inbox};
 
-/// Waits until the inbox is closed, and takes all its nudges meanwhile.
-pub async fn closed(inbox: &Inbox) -> Closure {
+/// Waits until the inbox is closed, and takes all its wakes meanwhile.
+pub async fn closed(inbox: &Inbox) -> CloseReason {
     poll_fn(|cx| {
         loop {
             match inbox.poll(cx.waker(), false) {
                 Ok(true) => {}
                 Ok(false) => return Poll::Pending,
-                Err(closure) => return Poll::Ready(closure),
+                Err(close_reason) => return Poll::Ready(close_reason),
             }
         }
-    })
-    .await
-}
-
-pub async fn log_in(
-    broker: &Arc<Broker>,
-    credentials: Credentials<'_>,
-    peer: &Peer,
-) -> Result<Principal, LoginError> {
-    // The connection's own inbox is being watched for its end.
-    let peer = Peer { inbox: Arc::default(), ..peer.clone() };
-    let login = broker.login(credentials, &peer);
-    poll_fn(|cx| {
-        while peer.inbox.poll(cx.waker(), false) == Ok(true) {}
-        login.verdict().map_or(Poll::Pending, Poll::Ready)
     })
     .await
 }

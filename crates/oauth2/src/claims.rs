@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use ferrymq_broker::{MAX_NAME_LEN, Timestamp};
+use ferrymq_message::{MAX_NAME_LEN, Timestamp};
 use serde_json::{Map, Value};
 
 use crate::Settings;

@@ -12,10 +12,12 @@ mod scope;
 mod settings;
 mod signature;
 
-use std::pin::Pin;
 use std::sync::Arc;
 
-use ferrymq_broker::{Timestamp, Token, TokenVerifier};
+use ferrymq_access::Token;
+use ferrymq_broker::TokenVerifier;
+use ferrymq_message::Timestamp;
+use ferrymq_task::Pending;
 pub use jsonwebtoken::Algorithm;
 
 use crate::claims::ResourceServer;
@@ -26,36 +28,26 @@ use crate::signature::Signers;
 /// broker starts while the provider is down.
 pub fn verifier(settings: Settings) -> Result<Arc<dyn TokenVerifier>, String> {
     let server = ResourceServer::new(&settings)?;
-    Ok(Arc::new(Verifier { server, signers: Signers::new(&settings)? }))
+    let signers = Signers::new(&settings)?;
+    Ok(Arc::new(Verifier { signers: Arc::new(signers), server: Arc::new(server) }))
 }
 
 #[derive(Debug)]
 struct Verifier {
-    signers: Signers,
-    server: ResourceServer,
-}
-
-type Verification<'a> = Pin<Box<dyn Future<Output = Result<Arc<dyn Token>, String>> + Send + 'a>>;
-
-impl Verifier {
-    /// Waits only for the provider's keys, and for those no longer than one fetch may take. The
-    /// future must be polled within a tokio runtime.
-    fn verify<'a>(&'a self, token: &'a str, now: Timestamp) -> Verification<'a> {
-        Box::pin(async move {
-            let claims = self.signers.signed_claims(token).await?;
-            Ok(Arc::new(self.server.accept(&claims, now)?) as Arc<dyn Token>)
-        })
-    }
+    signers: Arc<Signers>,
+    server: Arc<ResourceServer>,
 }
 
 impl TokenVerifier for Verifier {
-    /// The core calls this on a thread that has no runtime.
-    fn verify(&self, token: &str, now: Timestamp) -> Result<Arc<dyn Token>, String> {
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-        let runtime = runtime.map_err(|error| format!("cannot check the token: {error}"))?;
-        let outcome = runtime.block_on(Verifier::verify(self, token, now));
-        // A lookup of the provider's name may outlast the fetch's time limit.
-        runtime.shutdown_background();
-        outcome
+    /// Waits only for the provider's keys, and for those no longer than one fetch may take. A fetch
+    /// needs the tokio runtime of whoever polls the result.
+    fn verify(&self, token: &str, now: Timestamp) -> Pending<Result<Arc<dyn Token>, String>> {
+        let signers = self.signers.clone();
+        let server = self.server.clone();
+        let token = token.to_owned();
+        Box::pin(async move {
+            let claims = signers.signed_claims(&token).await?;
+            Ok(Arc::new(server.accept(&claims, now)?) as Arc<dyn Token>)
+        })
     }
 }

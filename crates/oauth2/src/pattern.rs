@@ -1,6 +1,6 @@
 //! One part of a scope: URL-encoded text with `*` for any run of characters, and `{variables}`.
 
-use ferrymq_broker::{Glob, GlobPart};
+use ferrymq_access::{Glob, GlobPart};
 use percent_encoding::percent_decode_str;
 
 /// `None` if `text` is malformed or names a claim that is missing. A claim's value is always
@@ -32,7 +32,7 @@ fn decode(text: &str) -> Option<String> {
 
 #[cfg(test)]
 mod tests {
-    use ferrymq_broker::TopicKey;
+    use ferrymq_access::TopicKey;
 
     use super::*;
 

@@ -1,6 +1,7 @@
 //! What a token's scopes let its bearer do.
 
-use ferrymq_broker::{Right, Scope, Timestamp, Token};
+use ferrymq_access::{Right, Scope, Token};
+use ferrymq_message::Timestamp;
 
 use crate::pattern;
 

@@ -3,12 +3,16 @@
 
 use std::io::Write;
 use std::sync::Arc;
+use std::task::Waker;
 
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
-use ferrymq_broker::Right::{Configure, Read, Write as Publish};
-use ferrymq_broker::{Scope, Timestamp, Token, TokenVerifier, TopicKey};
+use ferrymq_access::Right::{Configure, Read, Write as Publish};
+use ferrymq_access::{Scope, Token, TopicKey};
+use ferrymq_broker::TokenVerifier;
+use ferrymq_message::Timestamp;
 use ferrymq_oauth2::{Algorithm, Settings};
+use ferrymq_task::poll_once;
 use jsonwebtoken::EncodingKey;
 use serde_json::{Value, json};
 
@@ -33,7 +37,9 @@ fn usual() -> Settings {
 }
 
 fn verify(settings: Settings, token: &str) -> Verdict {
-    with_key(&secret_key(), settings).unwrap().verify(token, Timestamp(NOW * 1000))
+    let verifier = with_key(&secret_key(), settings).unwrap();
+    let mut verdict = verifier.verify(token, Timestamp(NOW * 1000));
+    poll_once(&mut verdict, Waker::noop()).expect("a key in a file needs no wait")
 }
 
 /// A null in `changes` takes that claim away.

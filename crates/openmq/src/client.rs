@@ -1,12 +1,13 @@
-//! One of Open MQ's clients, on any of its services: its link, its client id, and its sending.
+//! One of Open MQ's clients, on any of its services: its gateway, its client id, and its sending.
 
 use std::collections::BTreeSet;
+use std::mem;
 use std::sync::Arc;
 
-use ferrymq_broker::{
-    DEAD_MESSAGE_QUEUE, JMS_PRIORITIES, Link, QueueSpec, Routing, TableBuf, Tenure, Transaction,
-    Value,
-};
+use ferrymq_broker::{Gateway, Routing, TopicLifetime, Topology, Transaction};
+use ferrymq_message::{TableBuf, Value};
+use ferrymq_queue::arguments::JMS_PRIORITIES;
+use ferrymq_queue::{DEAD_MESSAGE_QUEUE, DeleteConditions, QueueSpec};
 
 use crate::Service;
 use crate::client_id::ClientId;
@@ -20,7 +21,7 @@ const RESERVED: &str = "mq.";
 const MAX_TEMPORARY_TOPICS: usize = 10_000;
 
 pub(crate) struct Client {
-    pub link: Link,
+    pub gateway: Gateway,
     pub service: Arc<Service>,
     /// The id of its connection.
     pub id: u64,
@@ -28,21 +29,22 @@ pub(crate) struct Client {
     pub origin: u64,
     temporary_topics: BTreeSet<String>,
     message_ids_issued: u64,
-    /// This is dropped last, so that the id is free only once all that the link held is.
+
     client_id: Option<ClientId>,
 }
 
-#[derive(PartialEq, Eq)]
-pub(crate) enum Sent {
-    Done,
-    /// The message has not been sent, because its destination has to be created first.
+/// What a send still has to wait for.
+pub(crate) enum UnfinishedSend {
+    /// The message has not been published, because its destination has to be created first.
     NeedsDestination,
+    /// The message has been published, and a queue on another node may yet refuse it.
+    Pending(Routing),
 }
 
 impl Client {
-    pub(crate) fn new(link: Link, service: Arc<Service>, id: u64) -> Self {
+    pub(crate) fn new(gateway: Gateway, service: Arc<Service>, id: u64) -> Self {
         Self {
-            link,
+            gateway,
             service,
             id,
             origin: id,
@@ -56,23 +58,30 @@ impl Client {
         self.client_id.as_ref().map(|it| &*it.name)
     }
 
-    pub(crate) fn set_client_id(&mut self, client_id: Option<ClientId>) {
-        self.origin = client_id.as_ref().map_or(self.id, |it| fingerprint(&*it.name));
-        self.client_id = client_id;
+    pub(crate) fn set_client_id(&mut self, client_id: ClientId) {
+        self.origin = fingerprint(&*client_id.name);
+        self.client_id = Some(client_id);
+    }
+
+    pub(crate) async fn release_client_id(&mut self) {
+        self.origin = self.id;
+        if let Some(client_id) = self.client_id.take() {
+            client_id.release().await;
+        }
     }
 
     /// Names a message, for a protocol whose clients do not.
     pub(crate) fn new_message_id(&mut self) -> MessageId {
         self.message_ids_issued += 1;
-        MessageId::new(self.link.now(), self.id, self.message_ids_issued)
+        MessageId::new(self.gateway.now(), self.id, self.message_ids_issued)
     }
 
     pub(crate) fn exists(&self, destination: &Destination) -> bool {
         let broker = &self.service.broker;
         let vhost = self.service.vhost();
         match destination.domain {
-            Domain::Queue => broker.has_queue(vhost, &destination.name),
-            Domain::Topic => broker.has_topic(vhost, &destination.name),
+            Domain::Queue => broker.catalog.has_queue(vhost, &destination.name),
+            Domain::Topic => broker.catalog.has_topic(vhost, &destination.name),
         }
     }
 
@@ -92,7 +101,7 @@ impl Client {
         if !self.must_create(destination)? {
             Ok(())
         } else if destination.domain == Domain::Queue && destination.name == DEAD_MESSAGE_QUEUE {
-            self.link.topology(|topology| topology.provide_dead_message_queue());
+            self.gateway.topology(|topology| topology.provide_dead_message_queue()).await;
             Ok(())
         } else {
             self.create(destination).await
@@ -132,7 +141,11 @@ impl Client {
             return Err(Status::Full.because(format_args!(
                 "a connection may have {MAX_TEMPORARY_TOPICS} temporary topics"
             )));
-        } else if self.link.topology(|it| it.declare_topic(&destination.name, Tenure::Temporary))? {
+        } else if self
+            .gateway
+            .topology(|it| it.declare_topic(&destination.name, TopicLifetime::Temporary))
+            .await?
+        {
             return Err(Status::NotAllowed
                 .because(format_args!("{destination} belongs to another connection")));
         }
@@ -147,11 +160,10 @@ impl Client {
         let name = &destination.name;
         match destination.domain {
             Domain::Queue if destination.is_temporary() => {
-                let (if_unused, if_empty) = (false, false);
-                self.link.delete_queue(name, if_unused, if_empty)?;
+                self.gateway.delete_queue(name, DeleteConditions::default()).await?;
             }
             Domain::Topic if self.temporary_topics.remove(name) => {
-                self.link.topology(|it| it.delete_topic(name, Tenure::Temporary))?;
+                self.gateway.topology(|it| it.delete_topic(name, TopicLifetime::Temporary)).await?;
             }
             _ => {
                 return Err(Status::NotAllowed
@@ -168,42 +180,52 @@ impl Client {
     /// A send that is not persistent hears of no failure, so its producer is told beforehand.
     pub(crate) async fn check_producer(&mut self, to: &Destination) -> Result<(), Fault> {
         to.check_is_single()?;
-        self.link.check_address(&to.address())?;
+        self.gateway.check_address(&to.address())?;
         self.ensure_exists(to).await
     }
 
-    /// Adds a message to the link's batch, or to `transaction`, unless that would have to wait.
+    /// Adds a message to the gateway's batch, or to `transaction`. Returns what is left to wait for.
     pub(crate) fn try_send(
         &mut self,
         to: &Destination,
         envelope: &mut Envelope,
         transaction: Option<&mut Transaction>,
-    ) -> Result<Sent, Fault> {
+    ) -> Result<Option<UnfinishedSend>, Fault> {
         to.check_is_single()?;
-        let size = self.service.broker.check_message_size(envelope.java_body().len() as u64);
+        let size =
+            self.service.broker.settings.check_message_size(envelope.java_body().len() as u64);
         size.map_err(|refusal| Status::TooLarge.because(refusal.detail))?;
         if (to.domain == Domain::Topic || transaction.is_some()) && self.must_create(to)? {
-            return Ok(Sent::NeedsDestination);
+            return Ok(Some(UnfinishedSend::NeedsDestination));
         }
         // Trying first costs nothing while a queue is there.
-        if self.publish(to, envelope, transaction)? == Routing::Unrouted
-            && to.domain == Domain::Queue
-        {
-            self.link.note_retry();
-            return Ok(Sent::NeedsDestination);
+        match self.publish(to, envelope, transaction)? {
+            Routing::Unrouted if to.domain == Domain::Queue => {
+                self.gateway.note_retry();
+                Ok(Some(UnfinishedSend::NeedsDestination))
+            }
+            Routing::Routed | Routing::Unrouted => Ok(None),
+            Routing::Refused => Err(queue_is_full(to)),
+            routing @ Routing::Pending(_) => Ok(Some(UnfinishedSend::Pending(routing))),
         }
-        Ok(Sent::Done)
     }
 
-    /// Finishes a send for which [`Self::try_send`] gave [`Sent::NeedsDestination`].
-    pub(crate) async fn create_and_send(
+    /// Awaits what [`Self::try_send`] has left to do.
+    pub(crate) async fn finish_send(
         &mut self,
+        unfinished: UnfinishedSend,
         to: &Destination,
         envelope: &mut Envelope<'_>,
         transaction: Option<&mut Transaction>,
     ) -> Result<(), Fault> {
-        self.ensure_exists(to).await?;
-        self.publish(to, envelope, transaction).map(drop)
+        let routing = match unfinished {
+            UnfinishedSend::NeedsDestination => {
+                self.ensure_exists(to).await?;
+                self.publish(to, envelope, transaction)?
+            }
+            UnfinishedSend::Pending(routing) => routing,
+        };
+        if routing.is_refused().await { Err(queue_is_full(to)) } else { Ok(()) }
     }
 
     pub(crate) async fn send(
@@ -213,9 +235,24 @@ impl Client {
         mut transaction: Option<&mut Transaction>,
     ) -> Result<(), Fault> {
         match self.try_send(to, envelope, transaction.as_deref_mut())? {
-            Sent::Done => Ok(()),
-            Sent::NeedsDestination => self.create_and_send(to, envelope, transaction).await,
+            Some(unfinished) => self.finish_send(unfinished, to, envelope, transaction).await,
+            None => Ok(()),
         }
+    }
+
+    /// Deletes the client's temporary destinations, requeues what it holds, and then frees its
+    /// client id. Dropping a client does not delete its temporary topics.
+    pub(crate) async fn shut_down(&mut self) {
+        if !self.temporary_topics.is_empty() {
+            let delete_all = |topology: &mut Topology| {
+                for name in mem::take(&mut self.temporary_topics) {
+                    _ = topology.delete_topic(&name, TopicLifetime::Temporary);
+                }
+            };
+            self.gateway.topology(delete_all).await;
+        }
+        self.gateway.shut_down().await;
+        self.release_client_id().await;
     }
 
     /// A message that joins a transaction counts as routed.
@@ -226,39 +263,34 @@ impl Client {
         transaction: Option<&mut Transaction>,
     ) -> Result<Routing, Fault> {
         envelope.origin = self.origin;
-        let encoded = envelope.encode(self.link.now());
+        let encoded = envelope.encode(self.gateway.now());
         let draft = envelope.draft(&encoded, to);
         if let Some(transaction) = transaction {
             let mandatory = false;
-            self.link.stage(transaction, &draft, mandatory)?;
+            self.gateway.stage(transaction, &draft, mandatory)?;
             return Ok(Routing::Routed);
         }
-        match self.link.publish(&draft)? {
-            Routing::Refused => Err(Status::Full
-                .because(format_args!("a queue that is full refused a message for {to}"))),
-            routing => Ok(routing),
-        }
+        Ok(self.gateway.publish(&draft)?)
     }
 
     async fn create(&mut self, destination: &Destination) -> Result<(), Fault> {
         let name = destination.name.as_str();
         let is_temporary = destination.is_temporary();
         let spec = QueueSpec { durable: !is_temporary, exclusive: is_temporary, ..queue_spec() };
-        Ok(self.link.topology(|topology| match destination.domain {
-            // Another client may just have made it, as it wants it.
-            Domain::Queue if topology.has_queue(name) => topology.check_queue(name).map(drop),
-            Domain::Queue => topology.declare_queue(name, spec).map(drop),
-            Domain::Topic => topology.declare_topic(name, Tenure::Automatic).map(drop),
-        })?)
+        Ok(self
+            .gateway
+            .topology(|topology| match destination.domain {
+                // Another client may just have made it, as it wants it.
+                Domain::Queue if topology.has_queue(name) => topology.check_queue(name),
+                Domain::Queue => topology.declare_queue(name, spec).map(drop),
+                Domain::Topic => topology.declare_topic(name, TopicLifetime::Automatic).map(drop),
+            })
+            .await?)
     }
 }
 
-impl Drop for Client {
-    fn drop(&mut self) {
-        for name in &self.temporary_topics {
-            _ = self.link.topology(|topology| topology.delete_topic(name, Tenure::Temporary));
-        }
-    }
+fn queue_is_full(to: &Destination) -> Fault {
+    Status::Full.because(format_args!("a queue that is full refused a message for {to}"))
 }
 
 /// What all the queues that are made for JMS have in common.

@@ -3,14 +3,15 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use ferrymq_broker::{Broker, Claim, MAX_NAME_LEN};
-use ferrymq_net::nodes::Inquiry;
+use ferrymq_broker::{Broker, Claim};
+use ferrymq_message::MAX_NAME_LEN;
+use ferrymq_replication::{Cluster, Rpc};
 use parking_lot::Mutex;
 
 use crate::fault::{Fault, Status};
 
 /// Whether a connection of that node has this client id, and does not share it.
-const IS_UNSHARED: Inquiry<Arc<str>, bool> = Inquiry::new("jms-client-id");
+const IS_UNSHARED: Rpc<Arc<str>, bool> = Rpc::new("jms-client-id");
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Sharing {
@@ -32,7 +33,8 @@ struct Holders {
 /// A connection's hold on a client id.
 pub(crate) struct ClientId {
     pub name: Arc<str>,
-    registry: Arc<ClientIds>,
+    /// This is `None` once the id has been given up.
+    registry: Option<Arc<ClientIds>>,
 }
 
 impl ClientIds {
@@ -56,9 +58,9 @@ impl ClientIds {
         let in_use = || Status::Conflict.because(format_args!("the client id '{name}' is in use"));
         let id = self.hold(name, sharing).ok_or_else(in_use)?;
         let is_claimed = self.0.lock().get(name).is_some_and(|it| it.claim.is_some());
-        if is_claimed || broker.cluster().is_none() {
+        if is_claimed || Cluster::of(broker).is_none() {
             return Ok(id);
-        } else if let Some(claim) = broker.claim(&format!("jms-client-id:{name}")) {
+        } else if let Some(claim) = Claim::take(broker, &format!("jms-client-id:{name}")).await {
             self.0.lock().entry(id.name.clone()).and_modify(|it| it.claim = Some(claim));
         } else if sharing == Sharing::Exclusive
             || IS_UNSHARED
@@ -82,20 +84,30 @@ impl ClientIds {
             return None;
         }
         holders.count += 1;
-        Some(ClientId { name, registry: self.clone() })
+        Some(ClientId { name, registry: Some(self.clone()) })
+    }
+}
+
+impl ClientId {
+    /// Any node can take the id when this returns. Dropping it tells the others in the background.
+    pub(crate) async fn release(mut self) {
+        if let Some(claim) = self.give_up() {
+            claim.release().await;
+        }
+    }
+
+    /// Returns this node's claim, if this was the last holder here.
+    fn give_up(&mut self) -> Option<Claim> {
+        let registry = self.registry.take()?;
+        let mut held = registry.0.lock();
+        let holders = held.get_mut(&self.name)?;
+        holders.count -= 1;
+        if holders.count > 0 { None } else { held.remove(&self.name)?.claim }
     }
 }
 
 impl Drop for ClientId {
     fn drop(&mut self) {
-        let mut held = self.registry.0.lock();
-        let Some(holders) = held.get_mut(&self.name) else { return };
-        holders.count -= 1;
-        if holders.count == 0 {
-            let holders = held.remove(&self.name);
-            // Giving up a claim may wait.
-            drop(held);
-            drop(holders);
-        }
+        self.give_up();
     }
 }

@@ -7,7 +7,9 @@ use std::collections::{BTreeMap, HashMap};
 use std::hash::Hash;
 use std::ops::RangeBounds;
 
-use ferrymq_broker::{ConsumerId, Delivery, Link, Outcome, Refusal, Supply, Transaction};
+use ferrymq_broker::{Gateway, Transaction};
+use ferrymq_message::Refusal;
+use ferrymq_queue::{ConsumerId, ConsumerStatus, Delivery, Outcome};
 use smallvec::SmallVec;
 
 use crate::client::Client;
@@ -134,18 +136,18 @@ impl<N: Hash + Eq + Clone, X> Consumers<N, X> {
         let Some(entry) = self.0.get_mut(&consumer).filter(|it| !it.is_closed) else {
             return true;
         };
-        let collected = client.link.collect(consumer, limit);
+        let collected = client.gateway.collect(consumer, limit);
         let source = &entry.source;
         let is_pattern =
             source.destination.domain == Domain::Topic && source.destination.is_pattern();
-        let now = client.link.now();
+        let now = client.gateway.now();
         let mut has_skipped = false;
         for (serial, delivery) in (collected.first_serial..).zip(&collected.deliveries) {
             let envelope = Envelope::of(delivery, &source.queue);
             let is_local = entry.no_local && envelope.origin == client.origin;
             if is_local || envelope.has_expired(delivery, now) {
                 let outcome = if is_local { Outcome::Acknowledge } else { Outcome::Expire };
-                client.link.settle(consumer, serial..serial + 1, outcome);
+                client.gateway.settle(consumer, serial..serial + 1, outcome);
                 has_skipped = true;
                 continue;
             }
@@ -162,15 +164,15 @@ impl<N: Hash + Eq + Clone, X> Consumers<N, X> {
         }
         if has_skipped {
             // They took none of the client's window.
-            client.link.feed_starved();
-            client.link.flush();
+            client.gateway.resume_consumers();
+            client.gateway.flush();
         }
-        collected.supply == Supply::Open
+        collected.status == ConsumerStatus::Active
     }
 
     pub(crate) fn settle(
         &mut self,
-        link: &mut Link,
+        gateway: &mut Gateway,
         consumer: ConsumerId,
         serials: &[u64],
         outcome: Outcome,
@@ -178,9 +180,9 @@ impl<N: Hash + Eq + Clone, X> Consumers<N, X> {
         let Some(entry) = self.0.get_mut(&consumer) else { return };
         for &serial in serials {
             entry.forget(serial);
-            link.settle(consumer, serial..serial + 1, outcome);
+            gateway.settle(consumer, serial..serial + 1, outcome);
         }
-        self.release_if_done(link, consumer);
+        self.release_if_done(gateway, consumer);
     }
 
     /// The acknowledgements take effect when the transaction commits.
@@ -202,46 +204,46 @@ impl<N: Hash + Eq + Clone, X> Consumers<N, X> {
     /// The consumer is sent nothing more. What it holds from `first` on goes back, unless a transaction has it.
     pub(crate) fn close(
         &mut self,
-        link: &mut Link,
+        gateway: &mut Gateway,
         consumer: ConsumerId,
         first: u64,
         outcome: Outcome,
     ) {
         let Some(entry) = self.0.get_mut(&consumer) else { return };
         if !std::mem::replace(&mut entry.is_closed, true) {
-            link.cancel(consumer);
+            gateway.cancel(consumer);
         }
         let serials = entry.unacknowledged(first..);
-        self.settle(link, consumer, &serials, outcome);
+        self.settle(gateway, consumer, &serials, outcome);
     }
 
     /// If the commit fails, what the transaction acknowledged is requeued.
     pub(crate) async fn commit(
         &mut self,
-        link: &mut Link,
+        gateway: &mut Gateway,
         mut transaction: JmsTransaction,
     ) -> Result<(), Refusal> {
         let acknowledged = self.stage_acknowledgements(&mut transaction);
-        let outcome = link.commit_whole(transaction.staged).map(drop);
-        self.finish_transaction(link, acknowledged, outcome)
+        let outcome = gateway.commit_whole(transaction.staged).await;
+        self.finish_transaction(gateway, acknowledged, outcome)
     }
 
     /// Hands an XA branch to the core. If that fails, what it acknowledged is requeued.
-    pub(crate) fn prepare(
+    pub(crate) async fn prepare(
         &mut self,
-        link: &mut Link,
+        gateway: &mut Gateway,
         xid: &[u8],
         mut transaction: JmsTransaction,
     ) -> Result<(), Refusal> {
         let acknowledged = self.stage_acknowledgements(&mut transaction);
-        let outcome = link.prepare(xid, transaction.staged);
-        self.finish_transaction(link, acknowledged, outcome)
+        let outcome = gateway.prepare(xid, transaction.staged).await;
+        self.finish_transaction(gateway, acknowledged, outcome)
     }
 
     /// The messages of a closed consumer are requeued, whatever `rollback` says.
     pub(crate) fn roll_back(
         &mut self,
-        link: &mut Link,
+        gateway: &mut Gateway,
         transaction: JmsTransaction,
         rollback: Rollback,
     ) {
@@ -253,10 +255,10 @@ impl<N: Hash + Eq + Clone, X> Consumers<N, X> {
                         .entry(serial)
                         .and_modify(|(_, acknowledged_in)| *acknowledged_in = None);
                 }
-                _ => self.settle(link, consumer, &[serial], Outcome::Requeue),
+                _ => self.settle(gateway, consumer, &[serial], Outcome::Requeue),
             }
         }
-        link.roll_back(transaction.staged);
+        gateway.roll_back(transaction.staged);
     }
 
     fn stage_acknowledgements(&self, transaction: &mut JmsTransaction) -> Vec<(ConsumerId, u64)> {
@@ -269,17 +271,17 @@ impl<N: Hash + Eq + Clone, X> Consumers<N, X> {
 
     fn finish_transaction(
         &mut self,
-        link: &mut Link,
+        gateway: &mut Gateway,
         acknowledged: Vec<(ConsumerId, u64)>,
         outcome: Result<(), Refusal>,
     ) -> Result<(), Refusal> {
         for (consumer, serial) in acknowledged {
             if outcome.is_err() {
-                self.settle(link, consumer, &[serial], Outcome::Requeue);
+                self.settle(gateway, consumer, &[serial], Outcome::Requeue);
             } else if let Some(entry) = self.0.get_mut(&consumer) {
                 entry.forget(serial);
             }
-            self.release_if_done(link, consumer);
+            self.release_if_done(gateway, consumer);
         }
         outcome
     }
@@ -291,10 +293,10 @@ impl<N: Hash + Eq + Clone, X> Consumers<N, X> {
         transaction.acknowledged.iter().filter(is_held).copied().collect()
     }
 
-    fn release_if_done(&mut self, link: &mut Link, consumer: ConsumerId) {
+    fn release_if_done(&mut self, gateway: &mut Gateway, consumer: ConsumerId) {
         if self.0.get(&consumer).is_some_and(|it| it.is_closed && it.held.is_empty()) {
             self.0.remove(&consumer);
-            link.release(consumer);
+            gateway.release(consumer);
         }
     }
 }

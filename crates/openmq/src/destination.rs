@@ -4,7 +4,8 @@
 use std::borrow::Cow;
 use std::fmt;
 
-use ferrymq_broker::{Address, MAX_NAME_LEN, TOPIC_EXCHANGE};
+use ferrymq_broker::TOPIC_EXCHANGE;
+use ferrymq_message::{Address, MAX_NAME_LEN};
 
 use crate::fault::{Fault, Status};
 

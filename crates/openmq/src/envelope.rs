@@ -11,11 +11,12 @@
 use std::borrow::Cow;
 
 use bytes::BufMut;
-use ferrymq_broker::codec::{Cursor, Malformed, Put, utf8};
-use ferrymq_broker::{
-    DEAD_MESSAGE_QUEUE, Delivery, Draft, MAX_NAME_LEN, Message, Properties, ROLLED_BACK, Table,
-    TableBuf, Timestamp, Value,
+use ferrymq_broker::ROLLED_BACK;
+use ferrymq_message::codec::{Cursor, Malformed, Put, utf8};
+use ferrymq_message::{
+    Draft, MAX_NAME_LEN, Message, Properties, Table, TableBuf, Timestamp, Value,
 };
+use ferrymq_queue::{DEAD_MESSAGE_QUEUE, Delivery};
 use sha2::{Digest, Sha256};
 
 use crate::destination::{Destination, Domain};
@@ -255,7 +256,7 @@ impl<'a> Envelope<'a> {
     /// Maps a message of another protocol. Its id follows from its place, so it is the same at every delivery and every browse.
     fn foreign(delivery: &'a Delivery, queue: &str) -> Self {
         let message = &delivery.message;
-        let place = delivery.place();
+        let place = delivery.position();
         let properties = message.properties();
         let text = |it: Option<&'a [u8]>| it.map(String::from_utf8_lossy);
         let response_topic = properties.header("x-reply-to-topic").and_then(Value::as_str);

@@ -2,8 +2,9 @@
 
 use std::fmt::Display;
 
-use ferrymq_broker::codec::Malformed;
-use ferrymq_broker::{Refusal, RefusalKind, VhostError};
+use ferrymq_broker::VhostError;
+use ferrymq_message::codec::Malformed;
+use ferrymq_message::{Refusal, RefusalKind};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Status {

@@ -5,7 +5,7 @@ use std::borrow::Cow;
 
 use base64::prelude::*;
 use bytes::BufMut;
-use ferrymq_broker::codec::{Cursor, Malformed};
+use ferrymq_message::codec::{Cursor, Malformed};
 use serde_json::{Map, Value};
 
 const STREAM_HEADER: [u8; 4] = [0xac, 0xed, 0, 5];

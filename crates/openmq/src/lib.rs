@@ -15,6 +15,7 @@ mod jms;
 mod message_id;
 
 mod service;
+mod shut_down;
 mod stomp;
 mod subscription;
 mod ums;

@@ -4,7 +4,7 @@ use std::fmt;
 use std::net::Ipv6Addr;
 
 use bytes::{Buf, BufMut};
-use ferrymq_broker::Timestamp;
+use ferrymq_message::Timestamp;
 
 /// An address that starts so has six random bytes next, and an IPv4 address at its end.
 const WITH_RANDOM_BYTES: [u8; 4] = [0xff, 0, 0, 0];

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use ferrymq_broker::Broker;
+use ferrymq_replication::Cluster;
 use parking_lot::Mutex;
 
 use crate::client_id::ClientIds;
@@ -47,8 +48,8 @@ impl Service {
     pub fn new(broker: Arc<Broker>, settings: Settings) -> Arc<Self> {
         // Ids count up from the time, so that a client that outlives a restart meets no id twice. Nodes
         // that start together would meet each other's, so each starts at random.
-        let first_id = match broker.cluster() {
-            Some(_) => fingerprint(&broker.unique_name()) >> 2,
+        let first_id = match Cluster::of(&broker) {
+            Some(_) => fingerprint(&broker.ids.unique_name()) >> 2,
             None => broker.now().0 << 20,
         };
         let service = Arc::new(Self {
@@ -72,7 +73,7 @@ impl Service {
 
     /// Open MQ knows no virtual hosts, so all its clients work in this one.
     pub(crate) fn vhost(&self) -> &str {
-        &self.broker.settings().default_vhost
+        &self.broker.settings.default_vhost
     }
 
     /// Returns an id for a connection, session, producer or transaction.

@@ -1,11 +1,12 @@
 //! Consuming from a destination. A subscription to a topic is a queue bound to it, whose name says
 //! whose it is, and whose binding says what it asks for.
 
-use ferrymq_broker::{
-    BindingSpec, ConsumerId, ConsumerSpec, JMS_SHARED, MAX_NAME_LEN, QueueSpec, RefusalKind,
-    SELECTOR, TOPIC_EXCHANGE, Table, TableBuf, Value, check_selector,
+use ferrymq_broker::{BindingSpec, JMS_SHARED, TOPIC_EXCHANGE};
+use ferrymq_message::{
+    MAX_NAME_LEN, RefusalKind, SELECTOR, Table, TableBuf, Value, check_selector,
 };
-use ferrymq_net::nodes::census;
+use ferrymq_queue::{ConsumerId, ConsumerSpec, DeleteConditions, QueueSpec};
+use ferrymq_replication::remote_stats;
 
 use crate::client::{Client, queue_spec};
 use crate::destination::{Destination, Domain};
@@ -55,7 +56,7 @@ impl Client {
             acknowledges: options.acknowledges,
             exclusive: options.is_durable && !options.is_shared,
             // A client's buffer may hold a message for as long as the application leaves it there.
-            is_patient: true,
+            has_no_timeout: true,
             is_subscription: destination.domain == Domain::Topic,
             ..ConsumerSpec::default()
         };
@@ -70,14 +71,14 @@ impl Client {
                 (self.bind_queue(&destination, selector.clone(), options).await?, Table::default())
             }
         };
-        let consumer = self.link.consume(&queue, tag.as_bytes(), spec, arguments)?;
+        let consumer = self.gateway.consume(&queue, tag.as_bytes(), spec, arguments).await?;
         Ok(Source { consumer, destination, queue })
     }
 
     /// Deletes a durable subscription, with its messages.
     pub(crate) async fn unsubscribe(&mut self, name: &str) -> Result<(), Fault> {
         let queue = self.subscription_queue("durable", name);
-        match self.link.count_queue(&queue) {
+        match self.gateway.count_queue(&queue).await {
             Err(refusal) if refusal.kind == RefusalKind::Unavailable => Err(refusal.into()),
             Err(_) => {
                 Err(Status::NotFound
@@ -129,7 +130,7 @@ impl Client {
                 .await?;
                 queue
             }
-            None => format!("jms-subscription-{}", self.service.broker.unique_name()),
+            None => format!("jms-subscription-{}", self.service.broker.ids.unique_name()),
         };
         let spec = QueueSpec {
             durable: options.is_durable,
@@ -144,7 +145,7 @@ impl Client {
             key: &key,
             arguments: arguments.as_table(),
         };
-        self.link.topology(|topology| topology.declare_bound_queue(spec, binding))?;
+        self.gateway.topology(|topology| topology.declare_bound_queue(spec, binding)).await?;
         Ok(queue)
     }
 
@@ -159,11 +160,12 @@ impl Client {
     ) -> Result<(), Fault> {
         let broker = &self.service.broker;
         let vhost = self.service.vhost();
-        let found = census::queues(broker, broker.queue(vhost, queue)).await;
+        let found = remote_stats::queues(broker, broker.catalog.queue(vhost, queue)).await;
         let Some(consumers) = found.first().map(|(it, _)| it.consumers) else {
             return Ok(());
         };
-        let mut bindings = broker.bindings_to(vhost, ferrymq_broker::Destination::Queue(queue));
+        let mut bindings =
+            broker.catalog.bindings_to(vhost, ferrymq_broker::Destination::Queue(queue));
         bindings.retain(|it| *it.source == *TOPIC_EXCHANGE);
         let is_same = bindings.is_empty()
             || bindings.iter().any(|it| *it.key == *key && it.arguments == arguments.canonical());
@@ -184,8 +186,8 @@ impl Client {
     }
 
     async fn delete_unused_queue(&mut self, queue: &str) -> Result<(), Fault> {
-        let (if_unused, if_empty) = (true, false);
-        self.link.delete_queue(queue, if_unused, if_empty)?;
+        let conditions = DeleteConditions { if_unused: true, ..DeleteConditions::default() };
+        self.gateway.delete_queue(queue, conditions).await?;
         Ok(())
     }
 

@@ -3,9 +3,10 @@
 use std::sync::Arc;
 
 use ferrymq_broker::{
-    Broker, Credentials, Introduction, LoginError, Protocol, TableBuf, VhostError, is_token,
+    Broker, ClientInfo, Credentials, Gateway, LoginError, Protocol, VhostError, is_token,
 };
-use ferrymq_net::{Output, Peer, log_in};
+use ferrymq_message::TableBuf;
+use ferrymq_net::{Output, Peer};
 
 use crate::connected::{Connected, Negotiated};
 use crate::error::Error;
@@ -55,9 +56,9 @@ impl NewConnection {
         let vhost = name("host")?.unwrap_or(&settings.default_vhost);
 
         let credentials = self.credentials(login, passcode)?;
-        let verdict = log_in(broker, credentials, peer).await;
+        let verdict = broker.logins.login(credentials, peer).await;
         let principal = verdict.map_err(|error| refusal(login.unwrap_or("guest"), &error))?;
-        let introduction = Introduction {
+        let client_info = ClientInfo {
             protocol,
             mechanism: credentials.mechanism(),
             client_id: None,
@@ -66,15 +67,18 @@ impl NewConnection {
             frame_max: 0,
             channel_max: 0,
         };
-        let link =
-            broker.connect(principal, vhost, peer, introduction).map_err(|error| match error {
-                VhostError::Full { .. } => Error::new("Bad CONNECT", error),
-                _ => {
-                    Error::new("Bad CONNECT", format_args!("Virtual host '{vhost}' access denied"))
+        let gateway =
+            Gateway::connect(broker, principal, vhost, peer, client_info).map_err(|error| {
+                match error {
+                    VhostError::Full { .. } => Error::new("Bad CONNECT", error),
+                    _ => Error::new(
+                        "Bad CONNECT",
+                        format_args!("Virtual host '{vhost}' access denied"),
+                    ),
                 }
             })?;
 
-        let session = format!("session-{}", broker.unique_name());
+        let session = format!("session-{}", broker.ids.unique_name());
         if is_connect(frame.command) {
             out.frame(|out| {
                 let mut connected = Writer::new("CONNECTED", Version::V1_0, out);
@@ -93,7 +97,7 @@ impl NewConnection {
             vhost: vhost.into(),
             session,
         };
-        Ok(Connected::new(link, settings.clone(), peer, negotiated))
+        Ok(Connected::new(gateway, settings.clone(), peer, negotiated))
     }
 
     fn credentials<'a>(
@@ -112,7 +116,7 @@ impl NewConnection {
             }
             (None | Some("guest"), None, _) => Ok(Credentials::Anonymous),
             // A token names its own user.
-            (None, Some(token), _) if broker.settings().tokens.is_some() => {
+            (None, Some(token), _) if broker.settings.tokens.is_some() => {
                 Ok(Credentials::Token(token))
             }
             _ => Err(Error::new("Bad CONNECT", "Give both a login and a passcode, or neither")),

@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use ferrymq_broker::{MAX_NAME_LEN, Message};
+use ferrymq_message::{MAX_NAME_LEN, Message};
 use percent_encoding::{AsciiSet, CONTROLS, percent_encode};
 
 use crate::Version;

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::fmt::Display;
 
-use ferrymq_broker::Refusal;
+use ferrymq_message::Refusal;
 use ferrymq_net::Ending;
 
 use crate::Version;

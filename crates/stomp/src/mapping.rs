@@ -1,8 +1,7 @@
 //! Headers to a message's properties, and back.
 
-use ferrymq_broker::{
-    ArrayBuf, MAX_NAME_LEN, Message, Properties, QueueSpec, SELECTOR, TableBuf, Value,
-};
+use ferrymq_message::{ArrayBuf, MAX_NAME_LEN, Message, Properties, SELECTOR, TableBuf, Value};
+use ferrymq_queue::QueueSpec;
 use smallvec::SmallVec;
 
 use crate::destination::{PREFIXES, REPLY_QUEUE};

@@ -2,11 +2,13 @@
 
 use std::sync::Arc;
 
-use ferrymq_broker::{Broker, Closure, Inbox, Link, RefusalKind};
+use ferrymq_broker::{Broker, Gateway};
+use ferrymq_message::RefusalKind;
 use ferrymq_net::{
     AsyncSession, ControlFrames, Ending, FrameHandler, Heartbeat, Input, Output, Peer, Session,
     Step, Suspendable, Upgrade, Wants,
 };
+use ferrymq_queue::{CloseReason, Inbox};
 
 use crate::connect::NewConnection;
 use crate::connected::{Command, Connected};
@@ -61,7 +63,7 @@ impl FrameHandler for Connecting {
         true
     }
 
-    fn publishing_link(&mut self, _: &[u8]) -> Option<&mut Link> {
+    fn publishing_gateway(&mut self, _: &[u8]) -> Option<&mut Gateway> {
         None
     }
 
@@ -170,18 +172,20 @@ impl ControlFrames for Control {
         out.frame(|out| out.push(b'\n'));
     }
 
-    fn write_goodbye(self, closure: Closure, out: &mut Output) {
+    fn write_goodbye(self, close_reason: CloseReason, out: &mut Output) {
         let forced = |detail: &str| Error::new("connection_forced", format_args!("{detail}\n"));
-        let error = match closure {
-            Closure::Shutdown => forced("The broker is shutting down."),
-            Closure::Unavailable => forced("The broker cannot write to its storage."),
-            Closure::Silence if !self.has_logged_in => forced("No CONNECT frame came in time."),
-            Closure::Silence => forced("The client missed its heart-beats."),
-            Closure::Fault => Error::new("internal_error", closure),
-            Closure::TakenOver => forced("Another connection has taken over."),
-            Closure::Forced(reason) => forced(&reason),
-            Closure::Expired => RefusalKind::AccessRefused.because("the token has expired").into(),
-            Closure::Unauthorized(cause) => RefusalKind::AccessRefused.because(cause).into(),
+        let error = match close_reason {
+            CloseReason::Shutdown => forced("The broker is shutting down."),
+            CloseReason::Unavailable => forced("The broker cannot write to its storage."),
+            CloseReason::Silence if !self.has_logged_in => forced("No CONNECT frame came in time."),
+            CloseReason::Silence => forced("The client missed its heart-beats."),
+            CloseReason::Fault => Error::new("internal_error", close_reason),
+            CloseReason::TakenOver => forced("Another connection has taken over."),
+            CloseReason::Forced(reason) => forced(&reason),
+            CloseReason::Expired => {
+                RefusalKind::AccessRefused.because("the token has expired").into()
+            }
+            CloseReason::Unauthorized(cause) => RefusalKind::AccessRefused.because(cause).into(),
         };
         out.frame(|out| error.encode(None, Version::V1_0, out));
     }

@@ -8,12 +8,12 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use parking_lot::Mutex;
 use redb::{BackendError, Database, ReadableDatabase, ReadableTable, TableHandle};
 
-use crate::codec::{Cursor, Malformed};
 use crate::extent::{Extent, ExtentKey};
 use crate::files::{File, FileId, Folder};
 use crate::index::Plan;
 use crate::tables::{ENTRIES, EXTENTS, JOURNAL, OpenTable, TABLES, Table, row_checksum, set};
 use crate::{Error, Id, Result, entry_runs};
+use ferrymq_message::codec::{Cursor, Malformed};
 
 /// The database starts one page in, so that its pages stay aligned.
 pub(crate) const DATABASE_OFFSET: u64 = 4096;

@@ -7,9 +7,9 @@ use std::ops::Range;
 use bytes::BufMut;
 
 use crate::bitmap::Bitmap;
-use crate::codec::{Cursor, Malformed, Put};
 use crate::files::{File, FileId, Folder};
 use crate::{Id, Result};
+use ferrymq_message::codec::{Cursor, Malformed, Put};
 
 /// A queue and the sequence number of an extent's first slot. A queue's extents never overlap.
 pub(crate) type ExtentKey = (Id, u64);

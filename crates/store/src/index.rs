@@ -6,11 +6,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::mem;
 use std::ops::Range;
 
-use crate::codec::{Cursor, Malformed};
 use crate::extent::{Block, Extent, ExtentKey};
 use crate::files::FileId;
 use crate::record::{Record, Target, check_block};
 use crate::{Backlog, Id};
+use ferrymq_message::codec::{Cursor, Malformed};
 
 /// One checkpoint copies from no more packs than this, which bounds its open files.
 const MAX_PACKS_COPIED: usize = 32;

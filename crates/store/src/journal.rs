@@ -3,8 +3,8 @@
 use bytes::BufMut;
 
 use crate::Result;
-use crate::codec::Cursor;
 use crate::files::{File, FileId, Folder, HEADER_LEN};
+use ferrymq_message::codec::Cursor;
 
 /// The file header, then the salt, where the previous segment ends, and a checksum of those two.
 pub(crate) const FIRST_BATCH: u64 = HEADER_LEN + 16;

@@ -7,8 +7,9 @@
 mod bitmap;
 mod checkpoint;
 mod checkpointer;
-pub mod codec;
+
 pub mod disk;
+mod entry;
 mod entry_runs;
 mod error;
 mod extent;
@@ -32,6 +33,7 @@ mod workers;
 mod writer;
 
 pub use bitmap::Bitmap;
+pub use entry::{Entry, EntryKind, UnreadableEntry};
 pub use error::{Error, Result};
 pub use files::check_format;
 pub use log::{Appended, Backlog, Fenced, Log, OnCommit, Page, Position, Read, Replay};

@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 
 use crate::bitmap::Bitmap;
-use crate::codec::Put;
 use crate::extent::{Block, BlockReader, Extent, ExtentKey};
 use crate::files::{File, FileId, Folder, HEADER_LEN};
 use crate::index::{Move, Plan};
 use crate::{MAX_RUN_BYTES, MAX_RUN_MESSAGES, Result};
+use ferrymq_message::codec::Put;
 
 /// A block of this size stays shared among its queues. Smaller ones are copied for each queue,
 /// because a descriptor in memory would cost too large a part of what sharing saves.

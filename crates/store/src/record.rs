@@ -4,9 +4,8 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use bytes::BufMut;
-use serde::{Deserialize, Serialize};
 
-use crate::codec::{Cursor, Malformed, Put};
+use ferrymq_message::codec::{Cursor, Malformed, Put};
 
 /// The most messages in one [`Records::enqueue`], and in one extent.
 pub const MAX_RUN_MESSAGES: usize = 4096;
@@ -21,7 +20,7 @@ const ENQUEUE: u8 = 3;
 const SETTLE: u8 = 4;
 
 /// Names a queue, connection or consumer, uniquely across nodes and restarts.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Id {
     /// Drawn at random each time that a node starts.
     pub boot: u64,
@@ -49,13 +48,31 @@ pub struct Target {
 }
 
 /// Changes that take effect together.
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default)]
 pub struct Records {
     pub(crate) bytes: Vec<u8>,
     durable: bool,
 }
 
 impl Records {
+    /// Takes back what [`as_bytes`](Self::as_bytes) gave.
+    pub fn decode(bytes: &[u8]) -> Result<Self, Malformed> {
+        let mut input = Cursor::new(bytes);
+        let mut durable = false;
+        while !input.is_empty() {
+            match Record::decode(&mut input)? {
+                Record::Put { .. } | Record::Delete { .. } => durable = true,
+                Record::Enqueue { mut targets, .. } => {
+                    while !targets.is_empty() {
+                        durable |= Target::decode(&mut targets)?.durable;
+                    }
+                }
+                Record::Settle { .. } => {}
+            }
+        }
+        Ok(Self { bytes: bytes.to_vec(), durable })
+    }
+
     pub fn is_empty(&self) -> bool {
         self.bytes.is_empty()
     }

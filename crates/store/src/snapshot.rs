@@ -9,11 +9,11 @@ use std::sync::Arc;
 
 use bytes::BufMut;
 
-use crate::codec::Put;
 use crate::disk::Disk;
 use crate::files::{File, FileId, Folder};
 use crate::journal::{BATCH_HEADER_LEN, FIRST_BATCH, Segment, segment_numbers};
 use crate::{Error, Result, Store};
+use ferrymq_message::codec::Put;
 
 const PIECE_BYTES: u64 = 256 << 10;
 

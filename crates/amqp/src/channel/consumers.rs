@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use ferrymq_broker::{
-    ConsumerId, ConsumerSpec, DIRECT_REPLY_TO, Outcome, RefusalKind, Supply, Unsettled,
-};
+use ferrymq_broker::DIRECT_REPLY_TO;
+use ferrymq_message::RefusalKind;
 use ferrymq_net::Output;
+use ferrymq_queue::{ConsumerId, ConsumerSpec, ConsumerStatus, Outcome, Unsettled};
 use smallvec::SmallVec;
 
 use crate::codec::{Consume, Deliver, Method, message_count, put_content};
@@ -60,7 +60,9 @@ impl Consumers {
     /// Returns the tag for a new consumer. The broker makes one up if `asked` is empty.
     pub(super) fn new_tag(&self, asked: &[u8], context: &Context) -> Result<Box<[u8]>, Exception> {
         let tag: Box<[u8]> = match asked {
-            [] => format!("amq.ctag-{}", context.link.broker().unique_name()).into_bytes().into(),
+            [] => {
+                format!("amq.ctag-{}", context.gateway.core().ids.unique_name()).into_bytes().into()
+            }
             tag => tag.into(),
         };
         if self.by_tag.contains_key(&tag) {
@@ -91,7 +93,7 @@ impl Consumers {
                 channel: self.channel,
                 ..ConsumerSpec::default()
             };
-            context.link.consume(queue, &tag, spec, consume.arguments)?
+            context.gateway.consume(queue, &tag, spec, consume.arguments).await?
         };
         self.by_tag.insert(tag.clone(), id);
         if !consume.no_wait {
@@ -112,7 +114,7 @@ impl Consumers {
             channel: self.channel,
             ..ConsumerSpec::default()
         };
-        let id = context.link.get(queue, spec)?;
+        let id = context.gateway.get(queue, spec).await?;
         self.add_consumer(id, None, !no_ack, context);
         context.is_getting = true;
         Ok(())
@@ -145,9 +147,9 @@ impl Consumers {
             }
             _ => usize::MAX,
         };
-        let collected = context.link.collect(id, limit);
+        let collected = context.gateway.collect(id, limit);
         let count = collected.deliveries.len();
-        collected.supply.check()?;
+        collected.status.check()?;
         consumer.held += if consumer.acknowledges { count } else { 0 };
         self.shared_held += if shares_prefetch { count } else { 0 };
 
@@ -180,7 +182,7 @@ impl Consumers {
                 }
             }
         });
-        if collected.supply == Supply::Ended && consumer.is_active {
+        if collected.status == ConsumerStatus::Ended && consumer.is_active {
             match &consumer.tag {
                 Some(tag) if context.negotiated.takes_cancels => {
                     out.frame(|out| Method::BasicCancel { tag, no_wait: true }.encode(channel, out))
@@ -226,7 +228,7 @@ impl Consumers {
     pub(super) fn set_prefetch(&mut self, count: u16, global: bool, context: &mut Context) {
         if global {
             self.shared_prefetch = count;
-            context.link.feed_starved();
+            context.gateway.resume_consumers();
         } else {
             self.prefetch = count;
         }
@@ -235,7 +237,7 @@ impl Consumers {
     /// What the consumer holds stays unacknowledged. An unknown tag is no error.
     pub(super) fn cancel(&mut self, tag: &[u8], context: &mut Context) {
         if let Some(&id) = self.by_tag.get(tag) {
-            context.link.cancel(id);
+            context.gateway.cancel(id);
             self.deactivate(id, context);
         }
     }
@@ -257,13 +259,13 @@ impl Consumers {
         }
     }
 
-    /// The link has been told that `count` of a consumer's deliveries are settled.
+    /// The gateway has been told that `count` of a consumer's deliveries are settled.
     pub(super) fn note_settled(&mut self, id: ConsumerId, count: usize, context: &mut Context) {
         let Some(consumer) = self.by_id.get_mut(&id) else { return };
         consumer.held -= count;
         self.shared_held -= if consumer.tag.is_some() { count } else { 0 };
         if self.shared_prefetch > 0 {
-            context.link.feed_starved();
+            context.gateway.resume_consumers();
         }
         self.release_if_done(id, context);
     }
@@ -273,7 +275,7 @@ impl Consumers {
             context.consumers.remove(id);
         }
         context.is_getting &= self.by_id.values().all(|it| it.tag.is_some() || !it.is_active);
-        context.link.release_all(self.by_id.into_keys().collect());
+        context.gateway.release_all(self.by_id.into_keys().collect());
     }
 
     async fn consume_replies(
@@ -288,14 +290,14 @@ impl Consumers {
                 .because(format_args!("reply consumer {why}"))
                 .into());
         }
-        Ok(self.replies.insert(context.link.consume_replies(tag, self.channel)?).0)
+        Ok(self.replies.insert(context.gateway.consume_replies(tag, self.channel).await?).0)
     }
 
     #[inline]
     pub(super) fn settle(&mut self, tags: Range<u64>, outcome: Outcome, context: &mut Context) {
         let mut counts: SmallVec<[(ConsumerId, usize); 2]> = SmallVec::new();
         self.unsettled.remove(tags, |_, (id, serial)| {
-            context.link.settle(id, serial..serial + 1, outcome);
+            context.gateway.settle(id, serial..serial + 1, outcome);
             match counts.last_mut() {
                 Some((last, count)) if *last == id => *count += 1,
                 _ => counts.push((id, 1)),
@@ -320,7 +322,7 @@ impl Consumers {
         if self.by_id.get(&id).is_some_and(|it| !it.is_active && it.held == 0) {
             self.by_id.remove(&id);
             context.consumers.remove(&id);
-            context.link.release(id);
+            context.gateway.release(id);
         }
     }
 }

@@ -3,8 +3,10 @@
 use std::mem;
 use std::ops::Range;
 
-use ferrymq_broker::{Outcome, RefusalKind, Transaction};
+use ferrymq_broker::Transaction;
+use ferrymq_message::RefusalKind;
 use ferrymq_net::Output;
+use ferrymq_queue::Outcome;
 
 use super::consumers::StagedSettlement;
 use super::{Channel, Mode, queue_name};
@@ -52,7 +54,7 @@ impl Channel {
             }
             Method::BasicQos { prefetch_count, global, .. } => {
                 self.consumers.set_prefetch(prefetch_count, global, context);
-                context.link.describe_channel(self.number, |it| {
+                context.gateway.describe_channel(self.number, |it| {
                     if global {
                         it.shared_prefetch = prefetch_count;
                     } else {
@@ -74,7 +76,7 @@ impl Channel {
             Method::AccessRequest => (Method::AccessRequestOk, false),
             Method::ConfirmSelect { no_wait } => {
                 self.select(Mode::Confirming { published: 0 })?;
-                context.link.describe_channel(self.number, |it| it.confirms = true);
+                context.gateway.describe_channel(self.number, |it| it.confirms = true);
                 (Method::ConfirmSelectOk, no_wait)
             }
             Method::TxSelect => {
@@ -82,13 +84,13 @@ impl Channel {
                     transaction: Transaction::default(),
                     settled: Vec::new(),
                 })?;
-                context.link.describe_channel(self.number, |it| it.is_transactional = true);
+                context.gateway.describe_channel(self.number, |it| it.is_transactional = true);
                 (Method::TxSelectOk, false)
             }
 
             Method::TxRollback => {
                 let (transaction, settled) = self.take_transaction()?;
-                context.link.roll_back(transaction);
+                context.gateway.roll_back(transaction);
                 self.consumers.unsettle(settled);
                 (Method::TxRollbackOk, false)
             }
@@ -159,7 +161,7 @@ impl Channel {
         for it in &settled {
             transaction.settle(it.consumer, it.serial..it.serial + 1, it.outcome);
         }
-        for message in context.link.commit(transaction)? {
+        for message in context.gateway.commit(transaction).await? {
             self.write_return(&message.to_draft(), context, out);
         }
         for it in &settled {

@@ -7,8 +7,10 @@ mod topology;
 
 use std::sync::Arc;
 
-use ferrymq_broker::{ConsumerId, RefusalKind, Transaction};
+use ferrymq_broker::Transaction;
+use ferrymq_message::RefusalKind;
 use ferrymq_net::Output;
+use ferrymq_queue::ConsumerId;
 
 use self::consumers::{Consumers, StagedSettlement};
 pub(crate) use self::methods::Handled;
@@ -57,10 +59,10 @@ impl Channel {
     pub(crate) fn end(mut self, context: &mut Context) {
         self.take_partial(context);
         if let Mode::Transactional { transaction, .. } = self.mode {
-            context.link.roll_back(transaction);
+            context.gateway.roll_back(transaction);
         }
         self.consumers.end(context);
-        context.link.close_channel(self.number);
+        context.gateway.close_channel(self.number);
     }
 
     #[inline]

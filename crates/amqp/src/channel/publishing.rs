@@ -1,6 +1,7 @@
 //! Putting a published message together from its frames, and handing it to the broker.
 
-use ferrymq_broker::{Address, DIRECT_REPLY_TO, Draft, Properties, RefusalKind, Routing};
+use ferrymq_broker::{DIRECT_REPLY_TO, Routing};
+use ferrymq_message::{Address, Draft, Properties, RefusalKind};
 use ferrymq_net::Output;
 
 use super::{Channel, Mode, PartialMessage};
@@ -73,7 +74,7 @@ impl Channel {
             .ok_or_else(|| UNEXPECTED_FRAME.because("a content frame is out of sequence"))?;
         if frame.kind == HEADER {
             let (size, properties) = content_header(frame.payload)?;
-            context.link.broker().check_message_size(size)?;
+            context.gateway.core().settings.check_message_size(size)?;
             if context.assembling > MAX_ASSEMBLING {
                 let cause = format_args!(
                     "over {} MiB of this connection's messages are unfinished",
@@ -120,11 +121,11 @@ impl Channel {
         let draft =
             &Draft { properties: readdressed.as_deref().unwrap_or(draft.properties), ..*draft };
         if let Mode::Transactional { transaction, .. } = &mut self.mode {
-            return Ok(context.link.stage(transaction, draft, mandatory)?);
+            return Ok(context.gateway.stage(transaction, draft, mandatory)?);
         }
-        let routing = context.link.publish(draft)?;
-        if routing == Routing::Unrouted && mandatory {
-            context.link.note_return();
+        let routing = context.gateway.publish(draft)?;
+        if mandatory && matches!(routing, Routing::Unrouted) {
+            context.gateway.note_return();
             self.write_return(draft, context, out);
         }
         if let Mode::Confirming { published } = &mut self.mode {

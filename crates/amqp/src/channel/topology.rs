@@ -1,9 +1,8 @@
 //! The methods of the classes exchange and queue.
 
-use ferrymq_broker::{
-    BindingSpec, DIRECT_REPLY_TO, Destination, ExchangeKind, ExchangeSpec, QueueSpec,
-};
+use ferrymq_broker::{BindingSpec, DIRECT_REPLY_TO, Destination, ExchangeKind, ExchangeSpec};
 use ferrymq_net::Output;
+use ferrymq_queue::{DeleteConditions, QueueSpec};
 
 use super::{Channel, queue_name};
 use crate::codec::{Binding, Method, message_count};
@@ -17,10 +16,10 @@ impl Channel {
         context: &mut Context,
         out: &mut Output<'_>,
     ) -> Result<(), Exception> {
-        let link = &mut context.link;
+        let gateway = &mut context.gateway;
         let (reply, no_wait) = match method {
             Method::ExchangeDeclare { ref name, passive: true, no_wait, .. } => {
-                link.topology(|it| it.check_exchange(name))?;
+                gateway.topology(|it| it.check_exchange(name)).await?;
                 (Method::ExchangeDeclareOk, no_wait)
             }
             Method::ExchangeDeclare {
@@ -35,24 +34,26 @@ impl Channel {
             } => {
                 let kind = ExchangeKind::from_name(kind)?;
                 let arguments = arguments.into();
-                link.topology(|it| {
-                    it.declare_exchange(
-                        name,
-                        ExchangeSpec { kind, durable, auto_delete, internal, arguments },
-                    )
-                })?;
+                gateway
+                    .topology(|it| {
+                        it.declare_exchange(
+                            name,
+                            ExchangeSpec { kind, durable, auto_delete, internal, arguments },
+                        )
+                    })
+                    .await?;
                 (Method::ExchangeDeclareOk, no_wait)
             }
             Method::ExchangeDelete { ref name, if_unused, no_wait } => {
-                link.topology(|it| it.delete_exchange(name, if_unused))?;
+                gateway.topology(|it| it.delete_exchange(name, if_unused)).await?;
                 (Method::ExchangeDeleteOk, no_wait)
             }
             Method::ExchangeBind(ref binding) => {
-                link.topology(|it| it.bind(to_exchange(binding)))?;
+                gateway.topology(|it| it.bind(to_exchange(binding))).await?;
                 (Method::ExchangeBindOk, binding.no_wait)
             }
             Method::ExchangeUnbind(ref binding) => {
-                link.topology(|it| it.unbind(to_exchange(binding)))?;
+                gateway.topology(|it| it.unbind(to_exchange(binding))).await?;
                 (Method::ExchangeUnbindOk, binding.no_wait)
             }
             Method::QueueDeclare {
@@ -66,11 +67,11 @@ impl Channel {
             } => {
                 let (name, counts) = if passive || name.starts_with(DIRECT_REPLY_TO) {
                     let name = queue_name(name, &self.last_declared)?;
-                    (name.into(), link.count_queue(name)?)
+                    (name.into(), gateway.count_queue(name).await?)
                 } else {
                     let spec =
                         QueueSpec { durable, exclusive, auto_delete, arguments: arguments.into() };
-                    link.declare_queue(name, spec)?
+                    gateway.declare_queue(name, spec).await?
                 };
                 let name = self.last_declared.insert(name);
                 let messages = message_count(counts.messages);
@@ -78,25 +79,26 @@ impl Channel {
             }
             Method::QueueBind(binding) => {
                 let spec = self.to_queue(&binding)?;
-                link.topology(|it| it.bind(spec))?;
+                gateway.topology(|it| it.bind(spec)).await?;
                 (Method::QueueBindOk, binding.no_wait)
             }
             Method::QueueUnbind { destination, source, key, arguments } => {
                 let binding = Binding { destination, source, key, no_wait: false, arguments };
                 let spec = self.to_queue(&binding)?;
-                link.topology(|it| it.unbind(spec))?;
+                gateway.topology(|it| it.unbind(spec)).await?;
                 (Method::QueueUnbindOk, binding.no_wait)
             }
             Method::QueuePurge { name, no_wait } => {
-                let purged = link.purge(queue_name(&name, &self.last_declared)?)?;
+                let purged = gateway.purge(queue_name(&name, &self.last_declared)?).await?;
                 (Method::QueuePurgeOk { messages: message_count(purged) }, no_wait)
             }
             Method::QueueDelete { name, if_unused, if_empty, no_wait } => {
-                let deleted = link.delete_queue(
-                    queue_name(&name, &self.last_declared)?,
-                    if_unused,
-                    if_empty,
-                )?;
+                let deleted = gateway
+                    .delete_queue(
+                        queue_name(&name, &self.last_declared)?,
+                        DeleteConditions { if_unused, if_empty, ..DeleteConditions::default() },
+                    )
+                    .await?;
                 (Method::QueueDeleteOk { messages: message_count(deleted.unwrap_or(0)) }, no_wait)
             }
             _ => return Err(COMMAND_INVALID.because("unexpected method on an open channel")),

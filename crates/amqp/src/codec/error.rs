@@ -1,6 +1,6 @@
 //! Why some bytes are not AMQP 0-9-1.
 
-use ferrymq_broker::codec::Malformed;
+use ferrymq_message::codec::Malformed;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
 pub enum DecodeError {

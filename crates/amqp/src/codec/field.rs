@@ -3,8 +3,8 @@
 use std::borrow::Cow;
 
 use bytes::BufMut;
-use ferrymq_broker::Table;
-use ferrymq_broker::codec::{Cursor, Malformed, Put, utf8};
+use ferrymq_message::Table;
+use ferrymq_message::codec::{Cursor, Malformed, Put, utf8};
 
 /// A field of the type `&[u8]`, `&str` or [`Name`] is a short string. Encoding cuts a longer one.
 pub const MAX_SHORT_STRING: usize = u8::MAX as usize;

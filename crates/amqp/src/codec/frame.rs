@@ -1,7 +1,7 @@
 //! Frames: a type, a channel, a sized payload and an end octet.
 
 use bytes::BufMut;
-use ferrymq_broker::codec::{Cursor, Malformed, Put};
+use ferrymq_message::codec::{Cursor, Malformed, Put};
 
 use super::error::DecodeError;
 

@@ -1,8 +1,8 @@
 //! The methods of both peers. One table gives each method's layout, for decoding and encoding.
 
 use bytes::BufMut;
-use ferrymq_broker::Table;
-use ferrymq_broker::codec::{Cursor, Malformed};
+use ferrymq_message::Table;
+use ferrymq_message::codec::{Cursor, Malformed};
 
 use super::error::DecodeError;
 use super::field::{Field, LongString, Name, Reader, Writer, field_group};

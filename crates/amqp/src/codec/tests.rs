@@ -1,8 +1,8 @@
 use std::collections::BTreeSet;
 
 use fastrand::Rng;
-use ferrymq_broker::codec::Cursor;
-use ferrymq_broker::{TableBuf, Value};
+use ferrymq_message::codec::Cursor;
+use ferrymq_message::{TableBuf, Value};
 
 use super::*;
 

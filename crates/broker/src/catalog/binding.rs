@@ -3,11 +3,11 @@
 use std::cmp::Ordering;
 use std::sync::Arc;
 
-use crate::access::Grantee;
-use crate::queue::QueueHandle;
-use crate::routing::{HasPattern, Pattern, Subject};
-use crate::selector::Selector;
-use crate::{SELECTOR, Table, TableBuf, Value, topic};
+use ferrymq_access::Grantee;
+use ferrymq_message::{
+    HasPattern, Pattern, RoutingKey, SELECTOR, Selector, Table, TableBuf, Value, topic,
+};
+use ferrymq_queue::QueueHandle;
 
 const MQTT_FILTER: &str = "x-mqtt-filter";
 const MQTT_NO_LOCAL: &str = "x-mqtt-no-local";
@@ -20,7 +20,7 @@ pub enum Destination<'a> {
 }
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Target {
+pub enum Target {
     Queue(QueueHandle),
     Exchange(Arc<str>),
 }
@@ -31,17 +31,17 @@ impl Target {
     }
 }
 
-/// Sorted by target first, so that the bindings that lead to one lie together.
-pub(crate) struct Binding {
+/// Bindings sort by target first, so that those that lead to one target lie together.
+pub struct Binding {
     pub target: Target,
     pub source: Arc<str>,
     pub key: Box<str>,
     pub arguments: TableBuf,
-    /// Its `x-selector`. A message that does not match does not follow the binding.
+    /// The binding's `x-selector`. A message that does not match does not follow the binding.
     pub selector: Option<Arc<Selector>>,
-    /// A message follows it only if the topic permissions of one of these allow that, or if none
-    /// is known. They are no part of its identity.
-    pub makers: Box<[Grantee]>,
+    /// Who made the binding. A message follows it only if the topic permissions of one of them
+    /// allow that, or if none is known. They are no part of the binding's identity.
+    pub creators: Box<[Grantee]>,
     is_subscription: bool,
 }
 
@@ -53,39 +53,39 @@ impl Binding {
         arguments: Table,
         selector: Option<Selector>,
     ) -> Self {
-        let is_subscription = Self::subject_of(key, arguments).topic.is_some();
+        let is_subscription = Self::routing_key_of(key, arguments).topic.is_some();
         Self {
             target,
             source,
             key: key.into(),
             arguments: arguments.canonical(),
             selector: selector.map(Arc::new),
-            makers: Box::default(),
+            creators: Box::default(),
             is_subscription,
         }
     }
 
-    pub(crate) fn made_by(&self, makers: Vec<Grantee>) -> Self {
+    pub(crate) fn with_creators(&self, creators: Vec<Grantee>) -> Self {
         Self {
             target: self.target.clone(),
             source: self.source.clone(),
             key: self.key.clone(),
             arguments: self.arguments.clone(),
             selector: self.selector.clone(),
-            makers: makers.into(),
+            creators: creators.into(),
             is_subscription: self.is_subscription,
         }
     }
 
     /// What permissions see of a binding. A filter that says something else than the key does not
     /// count, there or in routing.
-    pub(crate) fn subject_of<'a>(key: &'a str, arguments: Table<'a>) -> Subject<'a> {
+    pub(crate) fn routing_key_of<'a>(key: &'a str, arguments: Table<'a>) -> RoutingKey<'a> {
         let agrees = |filter: &&str| topic::is_valid_filter(filter) && topic::to_key(filter) == key;
-        Subject { key, topic: filter(arguments).filter(agrees) }
+        RoutingKey { dotted: key, topic: filter(arguments).filter(agrees) }
     }
 
-    pub(crate) fn subject(&self) -> Subject<'_> {
-        Self::subject_of(&self.key, self.arguments.as_table())
+    pub(crate) fn routing_key(&self) -> RoutingKey<'_> {
+        Self::routing_key_of(&self.key, self.arguments.as_table())
     }
 
     pub(crate) fn differs_only_in_selector(&self, other: &Self) -> bool {
@@ -133,7 +133,7 @@ fn filter(arguments: Table<'_>) -> Option<&str> {
     arguments.get(MQTT_FILTER)?.as_str()
 }
 
-impl HasPattern for Arc<Binding> {
+impl HasPattern for Binding {
     fn pattern(&self) -> Pattern<'_> {
         let filter = self.is_subscription.then(|| filter(self.arguments.as_table())).flatten();
         filter.map_or(Pattern::Key(&self.key), Pattern::Filter)

@@ -4,20 +4,20 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use ferrymq_access::{Grantee, Permissions, Principal, TopicPermissions};
+use ferrymq_message::{Refusal, RefusalKind, TableBuf, Timestamp};
+use ferrymq_queue::{Policy, QueueHandle};
 use ferrymq_store::{Id, Position};
 use hashbrown::hash_map::{Entry, HashMap};
 
-use super::{Binding, Exchange, ExchangeSpec, Policy, Target, Tenure, User, Vhost, VhostSpec};
-use crate::access::Grantee;
-use crate::cluster::{NodeId, Roll};
-use crate::queue::QueueHandle;
-use crate::{Permissions, Principal, Refusal, RefusalKind, TableBuf, Timestamp, TopicPermissions};
+use crate::catalog::binding::{Binding, Target};
+use crate::catalog::exchange::Exchange;
+use crate::catalog::exchange_spec::ExchangeSpec;
+use crate::catalog::user::User;
+use crate::catalog::vhost::{TopicLifetime, Vhost, VhostSpec};
+use crate::ids::NodeId;
 
-pub(crate) enum Definition {
-    Node {
-        name: Arc<str>,
-        id: Option<NodeId>,
-    },
+pub enum Definition {
     Claim {
         key: Vec<u8>,
         node: Option<NodeId>,
@@ -58,7 +58,7 @@ pub(crate) enum Definition {
     Topic {
         vhost: Arc<str>,
         name: Arc<str>,
-        tenure: Tenure,
+        lifetime: TopicLifetime,
     },
     Queue(QueueHandle),
     /// The queue does not expire while this is defined.
@@ -75,25 +75,24 @@ pub(crate) enum Definition {
 }
 
 impl Definition {
-    pub(super) fn bears_on_routes(&self) -> bool {
+    pub(crate) fn affects_routes(&self) -> bool {
         !matches!(self, Self::Claim { .. })
     }
 }
 
 #[derive(Default)]
-pub(crate) struct Definitions {
+pub struct Definitions {
     pub parameters: BTreeMap<Arc<str>, TableBuf>,
     pub users: BTreeMap<Arc<str>, User>,
     /// Only administrators name these, so the hash may be a fast one.
     pub vhosts: HashMap<Arc<str>, Vhost>,
+    /// The claims, each with the run of a node that it ends with, if there is one.
     pub claims: BTreeMap<Vec<u8>, Option<NodeId>>,
-    /// Whether this is a cluster's catalogue. Only then are the next two kept.
-    pub(super) is_shared: bool,
-    pub nodes: Roll,
+    /// The queues of all virtual hosts.
     pub queues: HashMap<Id, QueueHandle>,
     /// The last edit that was logged. Finding a definition there is no promise until this commits.
-    pub(super) logged: Position,
-    /// For queues that set none of their own.
+    pub(crate) logged: Position,
+    /// The timeout of queues that set none of their own.
     pub(super) consumer_timeout: Option<Duration>,
     pub(super) mqtt_exchange: Arc<str>,
 }
@@ -109,15 +108,14 @@ impl Definitions {
         self.users.get(name).ok_or_else(not_found)
     }
 
-    /// `None` also for the bearer of a token, whatever its name.
+    /// The account of `principal`. The bearer of a token has none, whatever its name.
     pub(crate) fn account(&self, principal: &Principal) -> Option<&User> {
         self.users.get(&principal.name).filter(|_| principal.is_account())
     }
 
-    /// `None` if something that the definition refers to is missing.
-    pub(super) fn insert(&mut self, definition: Definition) -> Option<()> {
+    /// Adds or replaces a definition. `None` if something that it refers to is missing.
+    pub(crate) fn insert(&mut self, definition: Definition) -> Option<()> {
         match definition {
-            Definition::Node { name, id } => _ = self.nodes.insert(name, id),
             Definition::Claim { key, node } => _ = self.claims.insert(key, node),
             Definition::User { name, user } => _ = self.users.insert(name, user),
             Definition::Parameter { name, value } => _ = self.parameters.insert(name, value),
@@ -136,8 +134,8 @@ impl Definitions {
             }
             Definition::Policy { vhost, policy } => {
                 let vhost = self.vhosts.get_mut(&vhost)?;
-                let key = (policy.kind, policy.name.clone());
-                let replaced = vhost.policies.0.insert(key, policy.clone());
+
+                let replaced = vhost.policies.insert(policy.clone());
                 let changed: Vec<_> = replaced.into_iter().chain([policy]).collect();
                 vhost.apply_policies(&changed, self.consumer_timeout);
             }
@@ -145,14 +143,16 @@ impl Definitions {
                 let vhost = self.vhosts.get_mut(&vhost)?;
                 vhost.exchanges.insert(name.clone(), Exchange::new(name, spec, &vhost.policies));
             }
-            Definition::Topic { vhost, name, tenure } => {
-                _ = self.vhosts.get_mut(&vhost)?.topics.insert(name, tenure)
+            Definition::Topic { vhost, name, lifetime } => {
+                _ = self.vhosts.get_mut(&vhost)?.topics.insert(name, lifetime)
             }
             Definition::Queue(queue) => {
                 let vhost = self.vhosts.get_mut(&queue.vhost)?;
                 vhost.set_rules(&queue, self.consumer_timeout);
-                vhost.exclusive.extend(queue.owner.map(|owner| ((owner, queue.id), queue.clone())));
-                self.queues.extend(self.is_shared.then(|| (queue.id, queue.clone())));
+                if let Some(owner) = queue.owner {
+                    vhost.exclusive.insert((owner, queue.id), queue.clone());
+                }
+                self.queues.insert(queue.id, queue.clone());
                 vhost.queues.insert(queue.name.clone(), queue);
             }
             Definition::ExpiryHold(queue) => {
@@ -180,10 +180,9 @@ impl Definitions {
         Some(())
     }
 
-    /// `None` if it was not there.
-    pub(super) fn remove(&mut self, definition: &Definition) -> Option<()> {
+    /// Removes a definition. `None` if it was not there.
+    pub(crate) fn remove(&mut self, definition: &Definition) -> Option<()> {
         match definition {
-            Definition::Node { name, .. } => _ = self.nodes.remove(name)?,
             Definition::Claim { key, .. } => _ = self.claims.remove(key)?,
             Definition::User { name, .. } => _ = self.users.remove(name)?,
             Definition::Parameter { name, .. } => _ = self.parameters.remove(name)?,
@@ -201,7 +200,7 @@ impl Definitions {
             }
             Definition::Policy { vhost, policy } => {
                 let vhost = self.vhosts.get_mut(vhost)?;
-                let removed = vhost.policies.0.remove(&(policy.kind, policy.name.clone()))?;
+                let removed = vhost.policies.remove(policy)?;
                 vhost.apply_policies(&[removed], self.consumer_timeout);
             }
             Definition::Exchange { vhost, name, .. } => {

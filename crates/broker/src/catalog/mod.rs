@@ -1,79 +1,81 @@
-//! The catalogue: users, virtual hosts, policies, exchanges, queues, bindings and retained messages.
+//! The catalogue: users, virtual hosts, policies, exchanges, queues and bindings.
 //!
-//! Definitions change only through an [`Edit`], which compares and sets under one lock and logs
-//! all its changes as one. Whoever keeps a result watches the [generation](Catalog::generation).
+//! Definitions change only through an [`Edit`](crate::Edit), which compares and sets under one lock
+//! and logs all its changes as one. Whoever keeps a result watches the
+//! [generation](Catalog::generation).
 
-pub mod audit;
-mod binding;
-mod claim;
-mod definitions;
-mod edit;
-mod exchange;
-mod grantees;
-mod mirror;
-mod policy;
-mod retained;
-mod stored;
-mod user;
-mod vhost;
+pub(crate) mod binding;
+pub(crate) mod checks;
+pub(crate) mod claims;
+pub(crate) mod definitions;
+pub(crate) mod exchange;
+pub(crate) mod exchange_spec;
+pub(crate) mod hash;
+pub(crate) mod headers;
+pub(crate) mod info;
+pub(crate) mod read_filter;
+pub(crate) mod router;
+pub(crate) mod user;
+pub(crate) mod vhost;
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-pub use binding::Destination;
-pub(crate) use binding::{Binding, Target};
-pub use claim::Claim;
-pub(crate) use claim::Claimed;
-pub(crate) use definitions::{Definition, Definitions};
-pub(crate) use edit::Edit;
-pub(crate) use exchange::Exchange;
-pub use exchange::{ExchangeKind, ExchangeSpec};
-pub use mirror::Change;
-use parking_lot::{RwLock, RwLockReadGuard};
-pub use policy::{ApplyTo, Policy, PolicyKind};
-pub use retained::Scan;
-pub(crate) use retained::Slot;
-pub(crate) use stored::Recovery;
-pub use user::User;
-pub(crate) use vhost::Vhost;
-pub use vhost::{Tenure, VhostSpec};
+use ferrymq_task::Timers;
+use parking_lot::{RwLock, RwLockReadGuard, RwLockWriteGuard};
 
-use crate::Settings;
+use crate::catalog::definitions::Definitions;
+use crate::settings::Settings;
 
-pub(crate) struct Catalog {
+pub struct Catalog {
     definitions: RwLock<Definitions>,
     generation: AtomicU64,
-    /// The same, for changes of permissions alone.
+    /// This rises with changes of permissions alone.
     permissions_generation: AtomicU64,
-    pub retained: retained::Retained,
+    settings: Arc<Settings>,
+    timers: Timers,
 }
 
 impl Catalog {
-    pub(crate) fn new(settings: &Settings, is_shared: bool) -> Self {
+    pub(crate) fn new(settings: Arc<Settings>, timers: Timers) -> Self {
         let definitions = Definitions {
             consumer_timeout: settings.consumer_timeout,
             mqtt_exchange: settings.mqtt_exchange.as_str().into(),
-            is_shared,
             ..Definitions::default()
         };
         Self {
             definitions: RwLock::new(definitions),
             generation: AtomicU64::new(0),
             permissions_generation: AtomicU64::new(0),
-            retained: retained::Retained::default(),
+            settings,
+            timers,
         }
     }
 
-    pub(crate) fn read(&self) -> RwLockReadGuard<'_, Definitions> {
+    pub fn read(&self) -> RwLockReadGuard<'_, Definitions> {
         self.definitions.read()
     }
 
-    /// Rises with every change of a definition. Read it before the definitions.
+    /// Only edits and recovery call this.
+    pub(crate) fn write(&self) -> RwLockWriteGuard<'_, Definitions> {
+        self.definitions.write()
+    }
+
+    /// A number that rises whenever a route may have changed. Read it before the definitions.
     #[inline]
     pub(crate) fn generation(&self) -> u64 {
         self.generation.load(Ordering::Acquire)
     }
 
+    pub(crate) fn raise_generation(&self) {
+        self.generation.fetch_add(1, Ordering::Release);
+    }
+
     pub(crate) fn permissions_generation(&self) -> u64 {
         self.permissions_generation.load(Ordering::SeqCst)
+    }
+
+    pub(crate) fn raise_permissions_generation(&self) {
+        self.permissions_generation.fetch_add(1, Ordering::SeqCst);
     }
 }

@@ -4,22 +4,20 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use ferrymq_access::{Grantee, Permissions, TopicPermissions};
+use ferrymq_message::{Refusal, Resource, Table, Timestamp};
+use ferrymq_queue::{Policies, Policy, PolicyKind, QueueHandle, QueueRules, QueueType, Traffic};
 use ferrymq_store::Id;
 
-use super::policy::Policies;
-use super::{Binding, Exchange, Policy, PolicyKind, Target};
-use crate::access::Grantee;
-use crate::figures::Traffic;
-use crate::queue::{QueueHandle, Rules};
-use crate::refusal::Resource;
+use crate::catalog::binding::{Binding, Target};
+use crate::catalog::exchange::Exchange;
 use crate::tap::Tap;
-use crate::{Permissions, QueueType, Refusal, Table, Timestamp, TopicPermissions};
 
 #[derive(Debug, Clone, Default)]
 pub struct VhostSpec {
     pub description: String,
     pub tags: Vec<String>,
-    /// For queues that are declared with no type, and could have any.
+    /// The type of queues that are declared with none, and could have any.
     pub default_queue_type: Option<QueueType>,
     pub max_connections: Option<u32>,
     pub max_queues: Option<u32>,
@@ -27,23 +25,24 @@ pub struct VhostSpec {
 
 /// How long the entry of a JMS topic lasts.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Tenure {
-    /// An administrator made it, and it survives a restart.
+pub enum TopicLifetime {
+    /// An administrator made the topic, and it survives a restart.
     Lasting,
-    /// A client's use made it, and it lasts until the broker stops.
+    /// A client's use made the topic, and it lasts until the broker stops.
     Automatic,
-    /// It goes with the link that made it.
+    /// The topic goes with the gateway that made it.
     Temporary,
 }
 
-pub(crate) struct Vhost {
+pub struct Vhost {
     pub name: Arc<str>,
     pub spec: VhostSpec,
-    /// A delayed message from before this was for a namesake that has been deleted.
+    /// When the virtual host was made. An older delayed message was for a deleted one of the same
+    /// name.
     pub created: Timestamp,
     /// The exchange whose keys are MQTT's topics.
     pub mqtt_exchange: Arc<str>,
-    /// By user, and the next by exchange too.
+    /// The permissions by user, and the topic permissions by user and exchange.
     pub permissions: BTreeMap<Arc<str>, Permissions>,
     pub topic_permissions: BTreeMap<Arc<str>, BTreeMap<Arc<str>, TopicPermissions>>,
     pub policies: Policies,
@@ -55,12 +54,12 @@ pub(crate) struct Vhost {
     /// Who declared each queue that names a dead-letter exchange, and each exchange that names an
     /// alternate. Their topic permissions hold for what goes that way.
     pub declarers: BTreeMap<Target, Grantee>,
-    /// Routing knows nothing of these. They let a JMS topic be listed, owned or missing.
-    pub topics: BTreeMap<Arc<str>, Tenure>,
+    /// The JMS topics. Routing knows nothing of them. They let a topic be listed, owned or missing.
+    pub topics: BTreeMap<Arc<str>, TopicLifetime>,
     /// Exclusive queues, by their owner and their own id.
     pub(super) exclusive: BTreeMap<(Id, Id), QueueHandle>,
     /// One copy for all the queues that have no rules of their own.
-    plain_rules: OnceLock<Arc<Rules>>,
+    plain_rules: OnceLock<Arc<QueueRules>>,
     pub traffic: Arc<Traffic>,
     pub taps: Vec<Arc<Tap>>,
 }
@@ -107,11 +106,11 @@ impl Vhost {
 
     pub(crate) fn queues_owned_by(&self, owner: Id) -> Vec<QueueHandle> {
         let from_first = self.exclusive.range((owner, Id { boot: 0, serial: 0 })..);
-        from_first.take_while(|(key, _)| key.0 == owner).map(|(_, queue)| queue.clone()).collect()
+        from_first.take_while(|((it, _), _)| *it == owner).map(|(_, queue)| queue.clone()).collect()
     }
 
-    /// To what `changed` match, which have come or gone. Trying every policy on every queue
-    /// instead would make an import take the square of their number for each queue.
+    /// Applies the policies anew to what the `changed` ones match. Trying every policy on every
+    /// queue would make an import take the square of their number for each queue.
     pub(super) fn apply_policies(
         &mut self,
         changed: &[Arc<Policy>],
@@ -119,7 +118,7 @@ impl Vhost {
     ) {
         let is_touched = |name: &str, queue| changed.iter().any(|it| it.matches(name, queue));
         for exchange in self.exchanges.values_mut().filter(|it| is_touched(&it.name, None)) {
-            exchange.apply(&self.policies);
+            exchange.apply_policies(&self.policies);
         }
         let queues = self.queues.values();
         for queue in queues.filter(|it| is_touched(&it.name, Some(it.spec.queue_type()))) {
@@ -127,15 +126,15 @@ impl Vhost {
         }
     }
 
-    /// Whether its arguments or its policies have it deleted once it goes unused.
+    /// Whether the queue's arguments or policies have it deleted once it goes unused.
     pub(crate) fn can_expire(&self, queue: &QueueHandle) -> bool {
         self.rules(queue, None).expires.is_some()
     }
 
-    fn rules(&self, queue: &QueueHandle, consumer_timeout: Option<Duration>) -> Rules {
+    fn rules(&self, queue: &QueueHandle, consumer_timeout: Option<Duration>) -> QueueRules {
         let policies = [PolicyKind::Ordinary, PolicyKind::Operator]
             .map(|kind| self.policies.applying(kind, &queue.name, Some(queue.spec.queue_type())));
-        Rules::new(queue, policies, consumer_timeout)
+        QueueRules::new(queue, policies, consumer_timeout)
     }
 
     pub(super) fn set_rules(&self, queue: &QueueHandle, consumer_timeout: Option<Duration>) {
@@ -143,7 +142,7 @@ impl Vhost {
         if self.expiry_holds.contains(&queue.id) {
             rules.expires = None;
         }
-        queue.set_rules(if rules.is_plain(consumer_timeout) {
+        queue.operations().set_rules(if rules.is_plain(consumer_timeout) {
             self.plain_rules.get_or_init(|| rules.into()).clone()
         } else {
             rules.into()

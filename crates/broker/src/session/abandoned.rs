@@ -8,111 +8,119 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
+use ferrymq_queue::{QueueHandle, QueueInfo, Stat};
 use ferrymq_store::Id;
+use ferrymq_task::Uptime;
 
-use super::state::Client;
-use super::subscribe::session_of_queue;
-use crate::queue::QueueHandle;
-use crate::{Broker, Figure, QueueFacts, Uptime};
+use crate::catalog::Catalog;
+use crate::mqtt_queues::session_of_queue;
+use crate::session::key::SessionKey;
+use crate::session::registry::Sessions;
 
-const FIRST_LOOK: Duration = Duration::from_secs(60);
-const LOOK_EVERY: Duration = Duration::from_secs(3600);
-/// A session is named once it has been offline this long, and again each time that this passes.
-const LONG: Duration = Duration::from_secs(86_400);
+const FIRST_CHECK: Duration = Duration::from_secs(60);
+const CHECK_INTERVAL: Duration = Duration::from_secs(3600);
+/// A session is reported once it has been offline this long, and again each time that this passes.
+const LONG_OFFLINE: Duration = Duration::from_secs(86_400);
 const MANY_MESSAGES: u64 = 10_000;
 const MANY_BYTES: u64 = 10 << 20;
-/// In one look. The others have their turn in a later one.
-const MAX_NAMED: usize = 10;
+/// So many are reported in one check. The others have their turn in a later one.
+const MAX_REPORTED: usize = 10;
 
-/// A session's queue that has had a large backlog and no consumer at each look since `first_seen`.
+/// A session's queue that has had a large backlog and no consumer at each check since `first_seen`.
 #[derive(Clone, Copy)]
-struct Suspect {
+struct Unattended {
     first_seen: Uptime,
-    last_named: Option<Uptime>,
+    last_reported: Option<Uptime>,
 }
 
-/// At a start, and whenever a client subscribes with a queue that is stored.
-pub(super) fn start_watching(broker: &Broker) {
-    if !broker.sessions.is_watched.swap(true, Ordering::SeqCst) {
-        look_after(FIRST_LOOK, broker, HashMap::new());
+impl Sessions {
+    /// Has a check made soon, unless one is due. Checks go on for as long as a session's queue is
+    /// stored.
+    pub fn watch_for_abandoned(self: &Arc<Self>) {
+        if !self.is_watched.swap(true, Ordering::SeqCst) {
+            self.check_after(FIRST_CHECK, HashMap::new());
+        }
+    }
+
+    fn check_after(self: &Arc<Self>, delay: Duration, known: HashMap<Id, Unattended>) {
+        let this = self.clone();
+        let check_now = move || {
+            // This comes first, so that a queue made from now on is either seen or starts a new
+            // watch.
+            this.is_watched.store(false, Ordering::SeqCst);
+            let queues = session_queues(&this.core.catalog);
+            if !queues.is_empty() && !this.is_watched.swap(true, Ordering::SeqCst) {
+                this.check_after(CHECK_INTERVAL, check(&this, queues, &known));
+            }
+        };
+        self.core.timers.after(delay, check_now).detach();
     }
 }
 
-fn look_after(delay: Duration, broker: &Broker, known: HashMap<Id, Suspect>) {
-    let task = move |broker: &Arc<Broker>| {
-        // First, so that a queue which is made from now on is either seen or starts a new watch.
-        broker.sessions.is_watched.store(false, Ordering::SeqCst);
-        let queues = session_queues(broker);
-        // A node of a cluster may come to run the queues of sessions that begin elsewhere.
-        let goes_on = !queues.is_empty() || broker.cluster().is_some();
-        if goes_on && !broker.sessions.is_watched.swap(true, Ordering::SeqCst) {
-            look_after(LOOK_EVERY, broker, look(broker, queues, &known));
-        }
-    };
-    broker.shard.timers.after(delay, task).detach();
-}
-
-/// Returns the suspects of now.
-fn look(
-    broker: &Broker,
+/// Reports the sessions that are due, and returns the queues that are unattended now.
+fn check(
+    sessions: &Sessions,
     queues: Vec<QueueHandle>,
-    known: &HashMap<Id, Suspect>,
-) -> HashMap<Id, Suspect> {
-    let now = broker.shard.clock.uptime();
-    let (mut suspects, mut due) = (HashMap::new(), Vec::new());
-    for (queue, facts) in queues.into_iter().filter_map(unattended_backlog) {
-        let new = Suspect { first_seen: now, last_named: None };
-        let suspect = known.get(&queue.id).copied().unwrap_or(new);
-        suspects.insert(queue.id, suspect);
-        let offline = time_offline(broker, &queue).unwrap_or(now.since(suspect.first_seen));
-        if offline >= LONG && suspect.last_named.is_none_or(|it| now.since(it) >= LONG) {
-            due.push((queue, facts, offline));
+    known: &HashMap<Id, Unattended>,
+) -> HashMap<Id, Unattended> {
+    let now = sessions.core.uptime();
+    let mut unattended = HashMap::new();
+    let mut due = Vec::new();
+    for (queue, info) in queues.into_iter().filter_map(unattended_backlog) {
+        let new = Unattended { first_seen: now, last_reported: None };
+        let seen = known.get(&queue.id).copied().unwrap_or(new);
+        unattended.insert(queue.id, seen);
+        let offline = time_offline(sessions, &queue).unwrap_or(now.since(seen.first_seen));
+        if offline >= LONG_OFFLINE
+            && seen.last_reported.is_none_or(|it| now.since(it) >= LONG_OFFLINE)
+        {
+            due.push((queue, info, offline));
         }
     }
-    due.sort_by_key(|(_, facts, _)| Reverse(facts.ready_bytes));
-    for (queue, facts, offline) in due.iter().take(MAX_NAMED) {
+    due.sort_by_key(|(_, info, _)| Reverse(info.ready_bytes));
+    for (queue, info, offline) in due.iter().take(MAX_REPORTED) {
         tracing::warn!(
             vhost = ?queue.vhost,
             session = ?session_of_queue(&queue.name).unwrap_or_default(),
             offline_hours = offline.as_secs() / 3600,
-            messages = ready(facts),
-            bytes = facts.ready_bytes,
+            messages = ready_messages(info),
+            bytes = info.ready_bytes,
             "an MQTT session has long been offline, and holds a large backlog; delete it, or set \
              mqtt.max_session_expiry_interval_seconds"
         );
-        suspects.entry(queue.id).and_modify(|it| it.last_named = Some(now));
+        unattended.entry(queue.id).and_modify(|it| it.last_reported = Some(now));
     }
-    if due.len() > MAX_NAMED {
-        let count = due.len() - MAX_NAMED;
+    if due.len() > MAX_REPORTED {
+        let count = due.len() - MAX_REPORTED;
         tracing::warn!(count, "more MQTT sessions have long been offline with large backlogs");
     }
-    suspects
+    unattended
 }
 
-fn session_queues(broker: &Broker) -> Vec<QueueHandle> {
-    let definitions = broker.catalog.read();
-    let queues = definitions.vhosts.values().flat_map(|vhost| vhost.queues.values());
+fn session_queues(catalog: &Catalog) -> Vec<QueueHandle> {
+    let definitions = catalog.read();
+    let queues = definitions.queues.values();
     queues.filter(|it| it.is_stored() && session_of_queue(&it.name).is_some()).cloned().collect()
 }
 
-/// A queue that runs on another node has no figures here, so only its own node names it.
-fn unattended_backlog(queue: QueueHandle) -> Option<(QueueHandle, QueueFacts)> {
-    let facts = queue.facts();
-    let is_large = ready(&facts) >= MANY_MESSAGES || facts.ready_bytes >= MANY_BYTES;
-    (is_large && facts.consumers == 0).then_some((queue, facts))
+/// A queue that runs on another node has no stats here, so only its own node reports it.
+fn unattended_backlog(queue: QueueHandle) -> Option<(QueueHandle, QueueInfo)> {
+    let info = queue.operations().info();
+    let is_large = ready_messages(&info) >= MANY_MESSAGES || info.ready_bytes >= MANY_BYTES;
+    (is_large && info.consumers == 0).then_some((queue, info))
 }
 
-fn ready(facts: &QueueFacts) -> u64 {
-    facts.figures[Figure::Ready].value
+fn ready_messages(info: &QueueInfo) -> u64 {
+    info.stats[Stat::Ready].value
 }
 
-/// `None` for a group's queue, and where the session is on another node or still to be adopted.
-fn time_offline(broker: &Broker, queue: &QueueHandle) -> Option<Duration> {
-    let client = Client { vhost: queue.vhost.clone(), id: session_of_queue(&queue.name)?.into() };
-    broker.patiently(|| {
-        let slot = broker.sessions.slots.lock().get(&client).cloned()?;
-        let state = &slot.lock().state;
-        let left = state.ends.map(|ends| ends - Duration::from_secs(state.expiry.into()));
-        Some(left.map_or(Duration::ZERO, |left| broker.now().since(left)))
-    })
+/// How long the queue's session has been offline. `None` for a group's queue, and where the session
+/// is not in this node's memory.
+fn time_offline(sessions: &Sessions, queue: &QueueHandle) -> Option<Duration> {
+    let key =
+        SessionKey { vhost: queue.vhost.clone(), client_id: session_of_queue(&queue.name)?.into() };
+    let entry = sessions.find(&key)?;
+    let state = &entry.lock().state;
+    let left = state.ends.map(|ends| ends - Duration::from_secs(state.expiry.into()));
+    Some(left.map_or(Duration::ZERO, |left| sessions.core.now().since(left)))
 }

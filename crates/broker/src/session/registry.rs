@@ -1,288 +1,271 @@
-//! All sessions, and their lives: starting, takeover, resuming, expiry and recovery.
+//! All sessions of this node, and their lives without a connection: waiting, ending and recovery.
+//!
+//! Whoever starts, ends or moves a session holds its [`SessionGuard`], and may wait meanwhile. The
+//! map is locked only to look up, add or remove an entry, so no session holds up another.
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
-use std::time::Duration;
 
-use ferrymq_store::{Position, Records};
+use ferrymq_message::codec::Malformed;
+use ferrymq_message::{Refusal, Timestamp};
+use ferrymq_queue::CloseReason;
+use ferrymq_store::{Entry, Position, Records};
+use ferrymq_task::KeyedLock;
 use parking_lot::Mutex;
 
-use super::abandoned::start_watching;
-use super::adopt::{adopt, stored_queues};
-use super::custody::Doors;
-use super::state::{Client, Connection, State};
-use super::subscribe::{dissolve, recover_memberships, sweep_groups};
-use super::will::Will;
-use super::{Attachment, Connect, Session};
-use crate::access::Right;
-use crate::catalog::{Definition, Definitions};
-use crate::codec::Malformed;
-use crate::entry::Entry;
-use crate::few::Few;
-use crate::{Broker, Closure, ExchangeKind, ExchangeSpec, Link, Refusal, Timestamp};
+use crate::batch::Batch;
+use crate::core::Core;
+use crate::replication::WriteLease;
+use crate::session::key::SessionKey;
+use crate::session::ownership::{SessionGuard, SessionOwnership};
+use crate::session::state::{SessionEntry, SessionState};
+use crate::session::turn::SessionTurn;
 
-#[derive(Default)]
-pub(crate) struct Sessions {
-    pub(super) slots: Mutex<HashMap<Client, Arc<Mutex<Slot>>>>,
-    pub(super) doors: Doors,
-    /// Whether a look for abandoned ones is due.
+pub struct Sessions {
+    pub(super) core: Arc<Core>,
+    pub(super) entries: Mutex<HashMap<SessionKey, Arc<Mutex<SessionEntry>>>>,
+    locks: KeyedLock<SessionKey>,
+    ownership: Arc<dyn SessionOwnership>,
+    /// Whether a check for abandoned sessions is due.
     pub(super) is_watched: AtomicBool,
-    /// Where the last stored session ended in the log. Its slot is gone at once, but its client
+    /// Where the last stored session ended in the log. Its entry is gone at once, but its client
     /// must not be told that it has no session before this commits.
     last_end: Mutex<Position>,
 }
 
-/// The place of one client id. A clean start puts a new state in it.
-pub(super) struct Slot {
-    /// Rises with each connection.
-    pub generation: u64,
-    pub state: State,
-    pub connection: Option<Connection>,
-}
-
-pub(super) fn new_slot(client: &Client) -> Arc<Mutex<Slot>> {
-    Arc::new(Mutex::new(Slot {
-        generation: 0,
-        state: State::new(client.clone(), false),
-        connection: None,
-    }))
-}
-
 impl Sessions {
-    pub(super) fn attach(
-        &self,
-        mut link: Link,
-        connect: &Connect,
-    ) -> Result<(Attachment, bool), Refusal> {
-        let broker = link.broker().clone();
-        let known_id = link.actor.client_id.take().filter(|it| **it == *connect.client_id);
-        let id = known_id.unwrap_or_else(|| connect.client_id.into());
-        let client = Client { vhost: link.actor.vhost.clone(), id };
-        link.actor.client_id = Some(client.id.clone());
-        allow_takeover(&link, &client)?;
-        provide_exchange(&broker, &client.vhost);
-        let mut will = None;
-        if let Some((draft, delay)) = &connect.will {
-            let (author, message) = (link.actor.as_writer(), link.admit(draft)?);
-            will = Some(Box::new(Will { author, message, delay: *delay, due: None }));
+    pub(crate) fn new(core: Arc<Core>, ownership: Arc<dyn SessionOwnership>) -> Self {
+        Self {
+            core,
+            entries: Mutex::default(),
+            locks: KeyedLock::default(),
+            ownership,
+            is_watched: AtomicBool::new(false),
+            last_end: Mutex::default(),
         }
-
-        let door = broker.cluster().map(|it| self.fetch(&broker, it, &client)).transpose()?;
-        let mut slots = self.slots.lock();
-        let shared_slot = slots.entry(client.clone()).or_insert_with(|| new_slot(&client)).clone();
-        let mut slot = shared_slot.lock();
-        let Slot { generation, state, connection } = &mut *slot;
-        if let Some(old) = connection.take() {
-            old.link.inbox.close(Closure::TakenOver);
-            disconnect(state, old);
-        }
-        if connect.clean_start || state.ends.is_none() {
-            state.ends = Some(Timestamp::default());
-        }
-        let has_ended = self.catch_up(&broker, state);
-        link.commits.depend_on(state.logged.max(*self.last_end.lock()));
-        let adopted = has_ended.then(|| adopt(&broker, &client, connect.clean_start)).flatten();
-        let (is_adopted, is_present) = (adopted.is_some(), adopted.is_some() || !has_ended);
-        if has_ended {
-            *state = adopted.unwrap_or_else(|| State::new(client, connect.expiry > 0));
-        }
-        if is_adopted {
-            // It must outlast a client that turns out not to be allowed to resume it.
-            state.expiry = u32::MAX;
-        }
-        (state.ends, state.timer) = (None, None);
-        state.flights.start_over();
-        *generation += 1;
-        let Connect { window, shed_above, .. } = *connect;
-        let (own, shared, memberships) = ([None; 2], Few::None, Few::None);
-        let connection = connection.insert(Connection {
-            link,
-            window,
-            shed_above,
-            own,
-            shared,
-            memberships,
-            is_catching_up: false,
-            precedence: None,
-        });
-        let generation = *generation;
-        drop(slots);
-
-        let mut session = Session { state, connection };
-        let restored = if is_present { session.restore_subscriptions() } else { Ok(()) };
-        if restored.is_ok() {
-            session.withdraw_will();
-            session.set_expiry(connect.expiry);
-            if is_adopted {
-                session.finish_adoption();
-            }
-            state.will = will;
-            state.save(connection.link.records());
-        }
-        connection.link.depend_on_edits(Position::default());
-        connection.link.flush();
-        drop((slot, door));
-        let attachment = Attachment { broker, slot: shared_slot, generation };
-        restored.map(|()| (attachment, is_present))
     }
 
-    pub(super) fn detach(&self, broker: &Arc<Broker>, slot: &Mutex<Slot>, generation: u64) {
-        let mut slots = self.slots.lock();
-        let mut slot = slot.lock();
-        if slot.generation == generation
-            && let Some(connection) = slot.connection.take()
+    pub async fn lock(&self, key: &SessionKey) -> SessionGuard {
+        self.locks.lock(key).await
+    }
+
+    /// Whether the session is in this node's memory.
+    pub fn contains(&self, key: &SessionKey) -> bool {
+        self.entries.lock().contains_key(key)
+    }
+
+    /// Takes a session into memory from its stored entries, as a restart would.
+    pub async fn load(
+        self: &Arc<Self>,
+        guard: &SessionGuard,
+        entries: &[(Vec<u8>, Vec<u8>)],
+    ) -> Result<(), Malformed> {
+        let entry = SessionEntry::new(guard.key());
+        let mut batch = Batch::default();
         {
-            disconnect(&mut slot.state, connection);
-            if self.catch_up(broker, &mut slot.state) {
-                slots.remove(&slot.state.client);
-                self.let_go(broker, slot.state.client.clone());
+            let state = &mut entry.lock().state;
+            for (key, value) in entries {
+                let mut stored = Entry::new(key, value)?;
+                SessionKey::of_entry(&mut stored)?;
+                state.recover(stored)?;
+            }
+            self.resume(state, &mut batch.queues.records);
+        }
+        self.entries.lock().insert(guard.key().clone(), entry);
+        batch.apply(&self.core, self.core.now()).finish().await;
+        Ok(())
+    }
+
+    /// Closes and forgets a session that goes on at another node.
+    pub async fn evict(self: &Arc<Self>, guard: &SessionGuard) {
+        let Some(entry) = self.entries.lock().remove(guard.key()) else { return };
+        self.disconnect(&entry, Some(CloseReason::TakenOver)).await;
+        self.do_what_is_due(&entry).await;
+        entry.lock().state.timer = None;
+    }
+
+    pub(crate) async fn end_all(self: &Arc<Self>, vhost: &str) {
+        let mut keys: Vec<_> =
+            self.entries.lock().keys().filter(|it| *it.vhost == *vhost).cloned().collect();
+        keys.sort_unstable();
+        for key in keys {
+            self.end(key).await;
+        }
+    }
+
+    pub(crate) fn recover(&self, mut stored: Entry) -> Result<(), Malformed> {
+        let key = SessionKey::of_entry(&mut stored)?;
+        self.entries
+            .lock()
+            .entry(key)
+            .or_insert_with_key(SessionEntry::new)
+            .lock()
+            .state
+            .recover(stored)
+    }
+
+    /// Clients that were connected at a crash count as having lost their connections just now.
+    pub(crate) fn resume_after_restart(
+        self: &Arc<Self>,
+        lease: &WriteLease,
+        records: &mut Records,
+    ) {
+        // The entries are sorted, so that wills which are due together are always published in the
+        // same one.
+        let entries: BTreeMap<_, _> = self.entries.lock().clone().into_iter().collect();
+        self.core.edit_with(lease, |edit| {
+            for entry in entries.values() {
+                edit.rejoin_groups(&entry.lock().state);
+            }
+            edit.sweep_groups();
+        });
+        for entry in entries.values() {
+            self.resume(&mut entry.lock().state, records);
+        }
+        self.watch_for_abandoned();
+    }
+
+    pub(super) async fn acquire(&self, key: SessionKey) -> Result<SessionGuard, Refusal> {
+        self.ownership.acquire(key, self.locks.clone()).await
+    }
+
+    pub(super) fn find(&self, key: &SessionKey) -> Option<Arc<Mutex<SessionEntry>>> {
+        self.entries.lock().get(key).cloned()
+    }
+
+    pub(super) fn find_or_add(&self, guard: &SessionGuard) -> Arc<Mutex<SessionEntry>> {
+        self.entries.lock().entry(guard.key().clone()).or_insert_with_key(SessionEntry::new).clone()
+    }
+
+    pub(super) fn last_end(&self) -> Position {
+        *self.last_end.lock()
+    }
+
+    /// The connection of that generation has ended.
+    pub(super) async fn detach(self: Arc<Self>, entry: Arc<Mutex<SessionEntry>>, generation: u64) {
+        let key = entry.lock().state.key.clone();
+        let guard = self.lock(&key).await;
+        let is_attached = {
+            let entry = entry.lock();
+            entry.generation == generation && entry.connection.is_some()
+        };
+        if is_attached {
+            self.disconnect(&entry, None).await;
+            if self.do_what_is_due(&entry).await {
+                self.forget(&guard);
             }
         }
     }
 
     /// Ends a session before its time. Returns whether there was one.
-    pub(super) fn end(&self, broker: &Arc<Broker>, client: &Client) -> bool {
-        let mut slots = self.slots.lock();
-        let Some(slot) = slots.remove(client) else { return false };
-        let Slot { state, connection, .. } = &mut *slot.lock();
-        if let Some(connection) = connection.take() {
-            connection.link.inbox.close(Closure::Forced("the session has been deleted".into()));
-            disconnect(state, connection);
+    pub(super) async fn end(self: &Arc<Self>, key: SessionKey) -> bool {
+        let this = self.clone();
+        let ending = async move {
+            let guard = this.lock(&key).await;
+            let Some(entry) = this.find(&key) else { return false };
+            this.disconnect(
+                &entry,
+                Some(CloseReason::Forced("the session has been deleted".into())),
+            )
+            .await;
+            entry.lock().state.ends = Some(Timestamp::default());
+            this.do_what_is_due(&entry).await;
+            this.forget(&guard);
+            true
+        };
+        self.core.timers.to_completion(ending).await
+    }
+
+    /// Takes the connection from a session, if it has one, and closes it for `reason`.
+    /// The caller holds the session's guard.
+    pub(super) async fn disconnect(
+        &self,
+        entry: &Mutex<SessionEntry>,
+        reason: Option<CloseReason>,
+    ) {
+        let mut gateway = {
+            let SessionEntry { state, connection, .. } = &mut *entry.lock();
+            let Some(mut connection) = connection.take() else { return };
+            if let Some(reason) = reason {
+                connection.gateway.inbox.close(reason);
+            }
+            state.start_waiting(self.core.now());
+            if state.expiry > 0 {
+                // What came from a shared subscription at QoS 1 goes back, for another member to
+                // take.
+                let own = connection.own;
+                SessionTurn { state, connection: &mut connection }
+                    .take_over_in_flight(|consumer| own.contains(&Some(consumer)));
+                state.in_flight.start_over();
+                state.save(connection.gateway.records());
+            }
+            connection.gateway
+        };
+        gateway.shut_down().await;
+        let state = &mut entry.lock().state;
+        state.logged = state.logged.max(gateway.commits.appended);
+    }
+
+    /// Publishes the will and ends the session, if their times have come. Returns whether it has
+    /// ended. The caller holds the session's guard, and the session has no connection.
+    pub(super) async fn do_what_is_due(self: &Arc<Self>, entry: &Mutex<SessionEntry>) -> bool {
+        let now = Some(self.core.now());
+        let (key, has_ended, will) = {
+            let state = &mut entry.lock().state;
+            let has_ended = state.ends <= now;
+            (state.key.clone(), has_ended, state.will.take_if(|will| has_ended || will.due <= now))
+        };
+        if let Some(will) = will {
+            let position = will.publish(&self.core, &key).await;
+            let state = &mut entry.lock().state;
+            state.logged = state.logged.max(position);
         }
-        (state.ends, state.timer) = (Some(Timestamp::default()), None);
-        self.let_go(broker, client.clone());
-        self.catch_up(broker, state)
-    }
-
-    /// Forgets a session that goes on at another node.
-    pub(super) fn evict(&self, broker: &Arc<Broker>, client: &Client) {
-        let mut slots = self.slots.lock();
-        let Some(slot) = slots.remove(client) else { return };
-        let Slot { state, connection, .. } = &mut *slot.lock();
-        if let Some(connection) = connection.take() {
-            connection.link.inbox.close(Closure::TakenOver);
-            disconnect(state, connection);
-        }
-        self.catch_up(broker, state);
-        state.timer = None;
-    }
-
-    pub(crate) fn end_all(&self, broker: &Arc<Broker>, vhost: &str) {
-        let clients: Vec<_> =
-            self.slots.lock().keys().filter(|it| *it.vhost == *vhost).cloned().collect();
-        clients.iter().for_each(|client| _ = self.end(broker, client));
-    }
-
-    pub(crate) fn recover(&self, mut entry: Entry) -> Result<(), Malformed> {
-        let client = Client { vhost: entry.name()?.into(), id: entry.name()?.into() };
-        self.slots.lock().entry(client).or_insert_with_key(new_slot).lock().state.recover(entry)
-    }
-
-    /// Clients that were connected at a crash count as having lost their connections just now.
-    pub(crate) fn resume_after_restart(&self, broker: &Broker, records: &mut Records) {
-        let slots = self.slots.lock();
-        // In order, so that wills which are due together are always published in the same one.
-        for slot in slots.iter().collect::<BTreeMap<_, _>>().values() {
-            let state = &mut slot.lock().state;
-            resume(broker, state, records);
-            recover_memberships(broker, state);
-        }
-        drop(slots);
-        broker.edit(sweep_groups);
-        start_watching(broker);
-    }
-
-    fn on_timer(&self, broker: &Arc<Broker>, client: &Client) {
-        let mut slots = self.slots.lock();
-        let has_ended = slots.get(client).is_some_and(|slot| {
-            let mut slot = slot.lock();
-            slot.connection.is_none() && self.catch_up(broker, &mut slot.state)
-        });
-        if has_ended {
-            slots.remove(client);
-            self.let_go(broker, client.clone());
-        }
-    }
-
-    /// Does what has come due for a session that has no connection. Returns whether it has ended.
-    fn catch_up(&self, broker: &Arc<Broker>, state: &mut State) -> bool {
-        let now = Some(broker.now());
-        let has_ended = state.ends <= now;
-        if let Some(will) = state.will.take_if(|will| has_ended || will.due <= now) {
-            state.logged = state.logged.max(will.publish(broker, &state.client));
-        }
-        if has_ended {
-            dissolve(broker, state);
+        if !has_ended {
+            self.set_timer(&mut entry.lock().state);
+            self.watch_for_abandoned();
+        } else if entry.lock().state.is_in_catalog() {
+            let lease = self.core.replication.write_lease().await;
+            let state = &mut entry.lock().state;
+            let ((), position) = self.core.edit_with(&lease, |edit| edit.delete_session(state));
+            state.logged = state.logged.max(position);
             if state.is_stored {
                 let mut last_end = self.last_end.lock();
                 *last_end = state.logged.max(*last_end);
             }
-        } else {
-            set_timer(broker, state);
         }
         has_ended
     }
-}
 
-fn disconnect(state: &mut State, mut connection: Connection) {
-    start_waiting(state, connection.link.broker().now());
-    if state.expiry > 0 {
-        // What came from a shared subscription at QoS 1 goes back, for another member to take.
-        let own = connection.own;
-        Session { state, connection: &mut connection }
-            .park(|consumer| own.contains(&Some(consumer)));
-        state.flights.start_over();
-        state.save(connection.link.records());
+    fn forget(&self, guard: &SessionGuard) {
+        let _entry = self.entries.lock().remove(guard.key());
+        self.ownership.release(guard.key());
     }
-    connection.link.flush();
-    state.logged = state.logged.max(connection.link.commits.appended);
-}
 
-/// For a session that has been read from a log.
-pub(super) fn resume(broker: &Broker, state: &mut State, records: &mut Records) {
-    if state.ends.is_none() {
-        start_waiting(state, broker.now());
-        state.save(records);
+    /// Starts the timer of a session that has been read from a log.
+    fn resume(self: &Arc<Self>, state: &mut SessionState, records: &mut Records) {
+        if state.ends.is_none() {
+            state.start_waiting(self.core.now());
+            state.save(records);
+        }
+        self.set_timer(state);
     }
-    set_timer(broker, state);
-}
 
-fn start_waiting(state: &mut State, now: Timestamp) {
-    let after = |seconds: u32| Some(now + Duration::from_secs(seconds.into()));
-    state.ends = after(state.expiry);
-    if let Some(will) = &mut state.will {
-        will.due = after(will.delay);
+    fn set_timer(self: &Arc<Self>, state: &mut SessionState) {
+        let due = state.will.iter().map(|will| will.due).chain([state.ends]).flatten().min();
+        let this = self.clone();
+        let key = state.key.clone();
+        let on_due = move || this.core.timers.spawn(this.clone().on_timer(key));
+        state.timer = due.map(|due| Box::new(self.core.timers.set(due, on_due)));
     }
-}
 
-fn set_timer(broker: &Broker, state: &mut State) {
-    let due = state.will.iter().map(|will| will.due).chain([state.ends]).flatten().min();
-    let client = state.client.clone();
-    let task =
-        move |broker: &Arc<Broker>| broker.patiently(|| broker.sessions.on_timer(broker, &client));
-    state.timer = due.map(|due| Box::new(broker.shard.timers.set(due, task)));
-}
-
-/// Anybody can give any client id, and a clean start deletes the queues that are stored under it.
-fn allow_takeover(link: &Link, client: &Client) -> Result<(), Refusal> {
-    let definitions = link.broker().catalog.read();
-    let vhost = definitions.vhost(&client.vhost)?;
-    let allow = |name: &str| vhost.allow_queue(link.principal(), Right::Configure, name);
-    stored_queues(vhost, client).iter().try_for_each(|(_, queue)| allow(&queue.name))
-}
-
-/// The operator named this exchange, so no client needs the right to declare it.
-fn provide_exchange(broker: &Broker, vhost: &Arc<str>) {
-    let name = broker.settings.mqtt_exchange.as_str();
-    let is_missing =
-        |all: &Definitions| all.vhost(vhost).is_ok_and(|it| !it.exchanges.contains_key(name));
-    if is_missing(&broker.catalog.read()) {
-        broker.edit(|edit| {
-            if is_missing(&edit.definitions) {
-                let spec = ExchangeSpec::durable(ExchangeKind::Topic);
-                edit.define(Definition::Exchange { vhost: vhost.clone(), name: name.into(), spec });
-            }
-        });
+    async fn on_timer(self: Arc<Self>, key: SessionKey) {
+        let guard = self.lock(&key).await;
+        let offline = self.find(&key).filter(|entry| entry.lock().connection.is_none());
+        if let Some(entry) = offline
+            && self.do_what_is_due(&entry).await
+        {
+            self.forget(&guard);
+        }
     }
 }

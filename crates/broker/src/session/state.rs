@@ -1,149 +1,189 @@
 //! What a session holds, and its entries in the log.
 
-use std::collections::BTreeSet;
-use std::fmt;
+use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::BufMut;
-use ferrymq_store::{Position, Records};
+use ferrymq_message::codec::{Cursor, Malformed};
+use ferrymq_message::{SmallMap, Timestamp};
+use ferrymq_queue::ConsumerId;
+use ferrymq_store::{Entry, EntryKind, Position, Records};
+use ferrymq_task::{Promise, Timer};
+use parking_lot::Mutex;
 
-use super::flights::{Flight, Flights};
-use super::order::Precedence;
-use super::owed::Owed;
-use super::subscriptions::{Options, Subscriptions};
-use super::will::Will;
-use crate::codec::{Cursor, Malformed};
-use crate::entry::{Entry, Kind};
-use crate::few::Few;
-use crate::timers::Timer;
-use crate::{ConsumerId, Link, Timestamp};
+use crate::gateway::Gateway;
+use crate::mqtt_queues::SessionQueue;
+use crate::session::in_flight::{InFlight, InFlightMessages};
+use crate::session::key::SessionKey;
+use crate::session::pending_retained::PendingRetained;
+use crate::session::precedence::Precedence;
+use crate::session::subscriptions::{SubscriptionOptions, Subscriptions};
+use crate::session::will::Will;
 
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(super) struct Client {
-    pub vhost: Arc<str>,
-    pub id: Arc<str>,
-}
-
-impl fmt::Display for Client {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "MQTT session '{}' in vhost '{}'", self.id, self.vhost)
-    }
-}
-
-impl Client {
-    pub(super) fn key(&self, kind: Kind) -> Vec<u8> {
-        kind.key(&[self.vhost.as_bytes(), self.id.as_bytes()])
-    }
-
-    pub(super) fn key_of(&self, kind: Kind, part: &[u8]) -> Vec<u8> {
-        kind.key(&[self.vhost.as_bytes(), self.id.as_bytes(), part])
-    }
-}
-
-pub(super) struct State {
-    pub client: Client,
-    /// Whether it and its queues survive a restart. Fixed when it starts.
+pub(super) struct SessionState {
+    pub key: SessionKey,
+    /// Whether the session and its queues survive a restart. This is fixed when it starts.
     pub is_stored: bool,
-    /// In seconds.
+    /// For how many seconds the session outlives a connection.
     pub expiry: u32,
-    /// When it ends. `None` while a client is connected.
+    /// When the session ends. `None` while a client is connected.
     pub ends: Option<Timestamp>,
     pub subscriptions: Subscriptions,
-    /// The ids of QoS 2 publications that the client has not yet released.
-    pub received: BTreeSet<u16>,
-    pub flights: Flights,
-    /// Retained messages that new subscriptions are still owed.
-    pub owed: Option<Box<Owed>>,
+    /// The ids of QoS 2 publications that the client has not yet released. One whose verdict was
+    /// pending has that with it, and does not count if it fails.
+    pub received: BTreeMap<u16, Option<Promise>>,
+    pub in_flight: InFlightMessages,
+    /// Retained messages that new subscriptions are still to be sent.
+    pub pending_retained: Option<Box<PendingRetained>>,
     pub will: Option<Box<Will>>,
-    /// For the will or the end, whichever is next.
+    /// The timer for the will or the end, whichever is next.
     pub timer: Option<Box<Timer>>,
     /// All that earlier connections did is safe once this commits.
     pub logged: Position,
 }
 
 /// The part of a session that lasts only as long as a connection.
-pub(super) struct Connection {
-    pub link: Link,
+pub(super) struct SessionConnection {
+    pub gateway: Gateway,
     pub window: u16,
     pub shed_above: u32,
     /// The consumers of the session's own queues, for QoS 0 and for the rest.
-    pub own: [Option<ConsumerId>; 2],
+    pub own: [Option<ConsumerId>; SessionQueue::BOTH.len()],
     /// The consumers of shared subscriptions with their filters, and the other way round.
-    pub shared: Few<ConsumerId, Arc<str>>,
-    pub memberships: Few<Arc<str>, ConsumerId>,
+    pub shared: SmallMap<ConsumerId, Arc<str>>,
+    pub memberships: SmallMap<Arc<str>, ConsumerId>,
     /// Whether its consumers have been kept waiting for resent or retained messages.
     pub is_catching_up: bool,
     pub precedence: Option<Box<Precedence>>,
 }
 
-impl State {
-    pub(super) fn new(client: Client, is_stored: bool) -> Self {
+impl SessionConnection {
+    pub(super) fn new(gateway: Gateway, window: u16, shed_above: u32) -> Self {
         Self {
-            client,
-            is_stored,
+            gateway,
+            window,
+            shed_above,
+            own: [None; _],
+            shared: SmallMap::None,
+            memberships: SmallMap::None,
+            is_catching_up: false,
+            precedence: None,
+        }
+    }
+
+    #[inline]
+    pub(super) fn own_consumer(&self, queue: SessionQueue) -> Option<ConsumerId> {
+        self.own[queue as usize]
+    }
+}
+
+/// What the registry has for one client id. A clean start puts a new state in it.
+pub(super) struct SessionEntry {
+    /// This rises with each connection.
+    pub generation: u64,
+    pub state: SessionState,
+    pub connection: Option<SessionConnection>,
+}
+
+impl SessionEntry {
+    pub(super) fn new(key: &SessionKey) -> Arc<Mutex<Self>> {
+        Arc::new(Mutex::new(Self {
+            generation: 0,
+            state: SessionState::new(key.clone()),
+            connection: None,
+        }))
+    }
+}
+
+impl SessionState {
+    pub(super) fn new(key: SessionKey) -> Self {
+        Self {
+            key,
+            is_stored: false,
             expiry: 0,
             ends: None,
             subscriptions: Subscriptions::default(),
-            received: BTreeSet::new(),
-            flights: Flights::default(),
-            owed: None,
+            received: BTreeMap::new(),
+            in_flight: InFlightMessages::default(),
+            pending_retained: None,
             will: None,
             timer: None,
             logged: Position::default(),
         }
     }
 
-    /// The key of one of its entries, if it has entries.
-    pub(super) fn stored_key(&self, kind: Kind, part: &[u8]) -> Option<Vec<u8>> {
-        self.is_stored.then(|| self.client.key_of(kind, part))
+    /// The client has gone, so the time to the session's end and to its will starts to run.
+    pub(super) fn start_waiting(&mut self, now: Timestamp) {
+        let after = |seconds: u32| Some(now + Duration::from_secs(seconds.into()));
+        self.ends = after(self.expiry);
+        if let Some(will) = &mut self.will {
+            will.due = after(will.delay);
+        }
     }
 
-    /// Logs its lifetime and its will. A will is stored even if its session is not, so that it is
-    /// published after a crash.
+    /// Whether the session has queues, entries or memberships that outlast its connection.
+    pub(super) fn is_in_catalog(&self) -> bool {
+        self.is_stored || self.subscriptions.shared().next().is_some()
+    }
+
+    /// The key of one of the session's entries, if it has entries.
+    pub(super) fn stored_key(&self, kind: EntryKind, part: &[u8]) -> Option<Vec<u8>> {
+        self.is_stored.then(|| self.key.entry_key_of(kind, part))
+    }
+
+    /// Logs the session's lifetime and its will. A will is stored even if its session is not, so
+    /// that it is published after a crash.
     pub(super) fn save(&self, records: &mut Records) {
         if self.is_stored {
             let mut value = Vec::new();
             value.put_u32(self.expiry);
             value.put_u64(self.ends.unwrap_or_default().0);
-            records.put(&self.client.key(Kind::Session), &value);
+            records.put(&self.key.entry_key(EntryKind::Session), &value);
         }
         if let Some(will) = &self.will {
-            records.put(&self.client.key(Kind::Will), &will.encode());
+            records.put(&self.key.entry_key(EntryKind::Will), &will.encode());
         }
     }
 
     pub(super) fn erase(&self, records: &mut Records) {
-        records.delete(&self.client.key(Kind::Session));
-        let mut delete = |kind, part: &[u8]| records.delete(&self.client.key_of(kind, part));
-        self.subscriptions
-            .iter()
-            .for_each(|(filter, _)| delete(Kind::Subscription, filter.as_bytes()));
-        self.owed
-            .iter()
-            .flat_map(|it| it.filters())
-            .for_each(|filter| delete(Kind::Owed, filter.as_bytes()));
-        self.received.iter().for_each(|id| delete(Kind::Received, &id.to_be_bytes()));
-        self.flights.ids().for_each(|id| delete(Kind::Flight, &id.to_be_bytes()));
+        records.delete(&self.key.entry_key(EntryKind::Session));
+        let mut delete = |kind, part: &[u8]| records.delete(&self.key.entry_key_of(kind, part));
+        for (filter, _) in self.subscriptions.iter() {
+            delete(EntryKind::Subscription, filter.as_bytes());
+        }
+        for filter in self.pending_retained.iter().flat_map(|it| it.filters()) {
+            delete(EntryKind::PendingRetained, filter.as_bytes());
+        }
+        for id in self.received.keys() {
+            delete(EntryKind::Received, &id.to_be_bytes());
+        }
+        for id in self.in_flight.ids() {
+            delete(EntryKind::InFlight, &id.to_be_bytes());
+        }
     }
 
-    /// Takes one of its entries, whose key has been read as far as the client id.
+    /// Takes one of the session's entries, whose key has been read as far as the client id.
     pub(super) fn recover(&mut self, mut entry: Entry) -> Result<(), Malformed> {
         let packet_id = |entry: &mut Entry| Cursor::new(entry.key.bytes()?).u16();
         match entry.kind {
-            Kind::Session => {
+            EntryKind::Session => {
                 self.is_stored = true;
                 self.expiry = entry.value.u32()?;
                 self.ends = Some(Timestamp(entry.value.u64()?)).filter(|ends| ends.0 > 0);
             }
-            Kind::Subscription => {
-                self.subscriptions.insert(entry.name()?.into(), Options::decode(&mut entry.value)?);
+            EntryKind::Subscription => {
+                self.subscriptions
+                    .insert(entry.name()?.into(), SubscriptionOptions::decode(&mut entry.value)?);
             }
-            Kind::Received => _ = self.received.insert(packet_id(&mut entry)?),
-            Kind::Flight => {
-                self.flights.recover(packet_id(&mut entry)?, Flight::decode(entry.value)?)
+            EntryKind::Received => _ = self.received.insert(packet_id(&mut entry)?, None),
+            EntryKind::InFlight => {
+                self.in_flight.recover(packet_id(&mut entry)?, InFlight::decode(entry.value)?)
             }
-            Kind::Owed => self.owed.get_or_insert_default().add(entry.name()?.into(), None),
-            Kind::Will => self.will = Some(Box::new(Will::decode(entry)?)),
+            EntryKind::PendingRetained => {
+                self.pending_retained.get_or_insert_default().add(entry.name()?.into(), None)
+            }
+            EntryKind::Will => self.will = Some(Box::new(Will::decode(entry)?)),
             _ => return Err(Malformed),
         }
         Ok(())

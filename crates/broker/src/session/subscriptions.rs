@@ -4,15 +4,18 @@ use std::num::NonZeroU32;
 use std::sync::Arc;
 
 use bytes::BufMut;
+use ferrymq_message::codec::{Cursor, Malformed};
+use ferrymq_message::{
+    Limits, Message, Qos, Refusal, RefusalKind, RoutingKey, SmallMap, Timestamp, TopicIndex, topic,
+    with_routing_keys,
+};
 use smallvec::SmallVec;
 
-use super::Publication;
-use crate::codec::{Cursor, Malformed};
-use crate::few::Few;
-use crate::routing::{Subject, TopicIndex, with_subjects};
-use crate::{Limits, Message, Qos, Refusal, RefusalKind, Timestamp, topic};
+use crate::mqtt_queues::{SessionQueue, group_queue_name};
+use crate::session::in_flight::Publication;
 
-/// Of all a session's filters, where each level counts as [`LEVEL_WEIGHT`] bytes more.
+/// The most that all of a session's filters may take, where each level counts as [`LEVEL_WEIGHT`]
+/// bytes more.
 const MAX_WEIGHT: usize = 64 << 20;
 const LEVEL_WEIGHT: usize = 64;
 /// No more of the subscriptions that match one message are named in it.
@@ -24,14 +27,14 @@ fn weight(filter: &str) -> usize {
 
 /// A valid topic filter, which may name a group to share its messages with.
 #[derive(Debug, Clone, Copy)]
-pub struct Filter<'a> {
+pub struct TopicFilter<'a> {
     pub(super) as_written: &'a str,
     pub(super) group: Option<&'a str>,
     /// What follows the group.
     pub(super) topics: &'a str,
 }
 
-impl<'a> Filter<'a> {
+impl<'a> TopicFilter<'a> {
     pub fn parse(as_written: &'a str) -> Option<Self> {
         let (group, topics) = match as_written.strip_prefix("$share/") {
             Some(rest) => rest.split_once('/').map(|(group, topics)| (Some(group), topics))?,
@@ -44,10 +47,15 @@ impl<'a> Filter<'a> {
     pub fn is_shared(&self) -> bool {
         self.group.is_some()
     }
+
+    /// The name of its group's queue, if it is shared.
+    pub(super) fn group_queue(self) -> Option<String> {
+        self.group.map(|group| group_queue_name(group, self.topics))
+    }
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub struct Options {
+pub struct SubscriptionOptions {
     pub qos: Qos,
     /// The client is not sent what it publishes itself.
     pub no_local: bool,
@@ -66,11 +74,13 @@ pub enum SendRetained {
     Never,
 }
 
-impl Options {
+impl SubscriptionOptions {
     pub(super) fn encode(&self) -> Vec<u8> {
         let mut out = vec![self.qos as u8, self.no_local.into(), self.retain_as_published.into()];
         out.put_u32(self.identifier.map_or(0, NonZeroU32::get));
-        self.lowered.iter().for_each(|time| out.put_u64(time.0));
+        if let Some(time) = self.lowered {
+            out.put_u64(time.0);
+        }
         out
     }
 
@@ -86,13 +96,17 @@ impl Options {
 
     /// These options in the place of `previous`, for a subscription that is not shared.
     pub(super) fn replacing(self, previous: Self, now: Timestamp) -> Self {
-        let stays = self.qos == Qos::AtMostOnce && previous.lane() > 0;
+        let stays = self.qos == Qos::AtMostOnce && previous.queue() == SessionQueue::Qos1;
         Self { lowered: stays.then(|| previous.lowered.unwrap_or(now)), ..self }
     }
 
     /// Which of the session's two queues takes its messages.
-    pub(super) fn lane(&self) -> usize {
-        (self.qos > Qos::AtMostOnce || self.lowered.is_some()).into()
+    pub(super) fn queue(&self) -> SessionQueue {
+        if self.qos > Qos::AtMostOnce || self.lowered.is_some() {
+            SessionQueue::Qos1
+        } else {
+            SessionQueue::Qos0
+        }
     }
 
     /// `message` as this subscription alone would have it.
@@ -127,30 +141,32 @@ pub(super) fn may_need_another_topic(message: &Message, has_dots: bool) -> bool 
     message.mqtt_topic().is_none() && (has_dots || has_slash_or_more_keys(message))
 }
 
-/// It stands apart so that the test for a message from MQTT stays small enough to be inlined.
+/// This stands apart so that the test for a message from MQTT stays small enough to be inlined.
 #[inline(never)]
 fn has_slash_or_more_keys(message: &Message) -> bool {
     message.routing_key().contains(&b'/')
-        || message.properties().copied_keys().chain(message.blind_keys()).next().is_some()
+        || message.properties().cc_keys().chain(message.bcc_keys()).next().is_some()
 }
 
-/// The topic under which `filter` brings a message that it has matched by `subject`, unless that
-/// is the message's own.
-fn topic_under(filter: &str, subject: Subject, message: &Message) -> Option<Box<str>> {
-    let topic = subject.topic.is_none().then(|| topic::from_key_under(filter, subject.key))?;
+/// The topic under which `filter` brings a message that it has matched by `routing_key`, unless
+/// that is the message's own.
+fn topic_under(filter: &str, routing_key: RoutingKey, message: &Message) -> Option<Box<str>> {
+    let topic =
+        routing_key.topic.is_none().then(|| topic::from_key_under(filter, routing_key.dotted))?;
     (topic != message.topic()).then(|| topic.into())
 }
 
-/// The same for a shared subscription, whose queue has only this one filter.
-pub(super) fn topic_in_group(filter: Filter, message: &Message) -> Option<Box<str>> {
+/// As [`topic_under`], for a shared subscription, whose queue has only this one filter.
+pub(super) fn topic_in_group(filter: TopicFilter, message: &Message) -> Option<Box<str>> {
     if !may_need_another_topic(message, filter.topics.contains('.')) {
         return None;
     }
-    let (mut index, mut topics) = (TopicIndex::default(), Vec::new());
+    let mut index = TopicIndex::default();
+    let mut topics = Vec::new();
     index.insert(&Arc::<str>::from(filter.topics));
-    with_subjects(message, |subjects, _| {
-        for subject in subjects {
-            index.matches(*subject, |it| topics.push(topic_under(it, *subject, message)));
+    with_routing_keys(message, |routing_keys, _| {
+        for routing_key in routing_keys {
+            index.matches(*routing_key, |it| topics.push(topic_under(it, *routing_key, message)));
         }
     });
     topics.into_iter().min().flatten()
@@ -158,21 +174,25 @@ pub(super) fn topic_in_group(filter: Filter, message: &Message) -> Option<Box<st
 
 #[derive(Default)]
 pub(super) struct Subscriptions {
-    by_filter: Few<Arc<str>, Options>,
-    /// How many have options that affect every message.
-    particular: u32,
+    by_filter: SmallMap<Arc<str>, SubscriptionOptions>,
+    /// How many subscriptions have options that affect every message.
+    with_per_message_options: u32,
     no_local: u32,
-    /// How many have a dot in their filter.
+    /// How many subscriptions have a dot in their filter.
     dotted: u32,
     weight: usize,
-    /// The highest that any has had.
+    /// The highest QoS that any subscription has had.
     highest_qos: Qos,
-    /// Made when a message first needs it, which most sessions never see.
+    /// The index is made when a message first needs it, which most sessions never see.
     index: Option<Box<TopicIndex<Arc<str>>>>,
 }
 
 impl Subscriptions {
-    pub(super) fn check_room_for(&self, filter: Filter, limits: &Limits) -> Result<(), Refusal> {
+    pub(super) fn check_room_for(
+        &self,
+        filter: TopicFilter,
+        limits: &Limits,
+    ) -> Result<(), Refusal> {
         limits.check_levels(filter.as_written)?;
         let max = limits.subscriptions;
         if self.by_filter.len() >= max || self.weight + weight(filter.as_written) > MAX_WEIGHT {
@@ -184,21 +204,24 @@ impl Subscriptions {
         Ok(())
     }
 
-    pub(super) fn get(&self, filter: &str) -> Option<Options> {
+    pub(super) fn get(&self, filter: &str) -> Option<SubscriptionOptions> {
         self.by_filter.get(filter).copied()
     }
 
-    pub(super) fn iter(&self) -> impl Iterator<Item = (&Arc<str>, Options)> {
+    pub(super) fn iter(&self) -> impl Iterator<Item = (&Arc<str>, SubscriptionOptions)> {
         self.by_filter.iter().map(|(filter, options)| (filter, *options))
     }
 
-    pub(super) fn shared(&self) -> impl Iterator<Item = Filter<'_>> {
-        self.by_filter.keys().filter_map(|filter| Filter::parse(filter)).filter(Filter::is_shared)
+    pub(super) fn shared(&self) -> impl Iterator<Item = TopicFilter<'_>> {
+        self.by_filter
+            .keys()
+            .filter_map(|filter| TopicFilter::parse(filter))
+            .filter(TopicFilter::is_shared)
     }
 
-    pub(super) fn insert(&mut self, filter: Arc<str>, options: Options) {
+    pub(super) fn insert(&mut self, filter: Arc<str>, options: SubscriptionOptions) {
         self.remove(&filter);
-        self.particular += u32::from(options.affect_every_message());
+        self.with_per_message_options += u32::from(options.affect_every_message());
         self.no_local += u32::from(options.no_local);
         self.dotted += u32::from(filter.contains('.'));
         self.weight += weight(&filter);
@@ -211,7 +234,7 @@ impl Subscriptions {
 
     pub(super) fn remove(&mut self, filter: &str) {
         let Some((filter, options)) = self.by_filter.remove_entry(filter) else { return };
-        self.particular -= u32::from(options.affect_every_message());
+        self.with_per_message_options -= u32::from(options.affect_every_message());
         self.no_local -= u32::from(options.no_local);
         self.dotted -= u32::from(filter.contains('.'));
         self.weight -= weight(&filter);
@@ -221,43 +244,50 @@ impl Subscriptions {
     }
 
     /// Whether a client's own message can reach it although one subscription leaves that out.
-    pub(super) fn mix_no_local(&self) -> bool {
+    pub(super) fn has_mixed_no_local(&self) -> bool {
         (1..self.by_filter.len()).contains(&(self.no_local as usize))
     }
 
     /// Whether `message` goes out as its queue implies, whichever subscriptions match.
     #[inline]
-    pub(super) fn leave_plain(&self, message: &Message) -> bool {
-        self.particular == 0
+    pub(super) fn is_plain_delivery(&self, message: &Message) -> bool {
+        self.with_per_message_options == 0
             && !message.is_retained()
             && !may_need_another_topic(message, self.dotted > 0)
     }
 
-    /// `message` as all the matching subscriptions of one lane together would have it.
+    /// `message` as all the matching subscriptions of one queue together would have it.
     #[inline]
-    pub(super) fn apply(&mut self, lane: usize, message: Message, client_id: &str) -> Publication {
-        let lane_qos = if lane == 0 { Qos::AtMostOnce } else { Qos::AtLeastOnce };
-        let options_matter = !self.leave_plain(&message) || message.qos() > Qos::AtLeastOnce;
-        let mut publication = Options { qos: lane_qos, ..Options::default() }.apply(message);
+    pub(super) fn apply(
+        &mut self,
+        queue: SessionQueue,
+        message: Message,
+        client_id: &str,
+    ) -> Publication {
+        let options_matter = !self.is_plain_delivery(&message) || message.qos() > Qos::AtLeastOnce;
+        let mut publication =
+            SubscriptionOptions { qos: queue.qos(), ..SubscriptionOptions::default() }
+                .apply(message);
         if options_matter {
-            self.add_matches(lane, &mut publication, client_id);
+            self.add_matches(queue, &mut publication, client_id);
         }
         publication
     }
 
-    fn add_matches(&mut self, lane: usize, publication: &mut Publication, client_id: &str) {
+    fn add_matches(&mut self, queue: SessionQueue, publication: &mut Publication, client_id: &str) {
         let Publication { message, topic, qos, retain, subscription_ids } = publication;
-        let mut matches = self.matches(lane, message, client_id);
+        let mut matches = self.matches(queue, message, client_id);
         // The message's own topic sorts first, and so is kept if any subscription matches it.
         let Some(chosen) = matches.iter().map(|(topic, _)| topic).min().cloned() else {
-            // Its subscription has gone since it was queued, and may have been at QoS 2.
-            if lane > 0 {
+            // The subscription has gone since the message was queued, and may have been at QoS 2.
+            if queue == SessionQueue::Qos1 {
                 *qos = self.highest_qos.min(message.qos()).max(*qos);
             }
             return;
         };
         matches.retain(|(topic, _)| *topic == chosen);
-        (*topic, *qos) = (chosen, Qos::AtMostOnce);
+        *topic = chosen;
+        *qos = Qos::AtMostOnce;
         for (_, options) in matches {
             *qos = options.qos_for(message).max(*qos);
             *retain |= options.retain_as_published && message.is_retained();
@@ -266,22 +296,24 @@ impl Subscriptions {
         subscription_ids.truncate(MAX_IDENTIFIERS);
     }
 
-    /// The subscriptions of one lane that want `message`, each with the topic that it needs.
-    fn matches(&mut self, lane: usize, message: &Message, client_id: &str) -> Matches {
+    /// The subscriptions of one queue that want `message`, each with the topic that it needs.
+    fn matches(&mut self, queue: SessionQueue, message: &Message, client_id: &str) -> Matches {
         let index = self.index.get_or_insert_with(|| {
             let mut index = Box::<TopicIndex<_>>::default();
-            self.by_filter.keys().for_each(|filter| index.insert(filter));
+            for filter in self.by_filter.keys() {
+                index.insert(filter);
+            }
             index
         });
         let is_own = self.no_local > 0 && message.mqtt_publisher() == client_id.as_bytes();
         let mut matches = Matches::new();
-        with_subjects(message, |subjects, _| {
-            for subject in subjects {
-                index.matches(*subject, |filter| {
+        with_routing_keys(message, |routing_keys, _| {
+            for routing_key in routing_keys {
+                index.matches(*routing_key, |filter| {
                     let options = self.by_filter.get(filter).copied().unwrap_or_default();
                     let is_left_out = filter.starts_with("$share/") || (is_own && options.no_local);
-                    if options.lane() == lane && !is_left_out {
-                        matches.push((topic_under(filter, *subject, message), options));
+                    if options.queue() == queue && !is_left_out {
+                        matches.push((topic_under(filter, *routing_key, message), options));
                     }
                 });
             }
@@ -290,4 +322,4 @@ impl Subscriptions {
     }
 }
 
-type Matches = SmallVec<[(Option<Box<str>>, Options); 2]>;
+type Matches = SmallVec<[(Option<Box<str>>, SubscriptionOptions); 2]>;

@@ -3,23 +3,25 @@
 use std::sync::Arc;
 
 use bytes::BufMut;
-use ferrymq_store::Position;
+use ferrymq_access::{Glob, GlobPart, Grantee, Principal, Right, Scope};
+use ferrymq_message::codec::{Malformed, Put};
+use ferrymq_message::{Draft, Message, Properties, Timestamp, topic};
+use ferrymq_queue::Discard;
+use ferrymq_store::{Entry, EntryKind, Position};
 
-use super::state::Client;
-use crate::access::{Glob, GlobPart, Grantee, Right, Scope};
-use crate::codec::{Malformed, Put};
-use crate::entry::{Entry, Kind};
-use crate::{Broker, Discard, Draft, Message, Principal, Properties, Routing, Timestamp, topic};
+use crate::core::Core;
+use crate::gateway::Gateway;
+use crate::session::key::SessionKey;
 
-/// What they are counted under, in the place of a protocol.
+/// What wills are counted under, in the place of a protocol.
 const WILLS: &str = "will";
 
 pub(super) struct Will {
     pub author: Grantee,
     pub message: Message,
-    /// In seconds.
+    /// For how many seconds the will waits.
     pub delay: u32,
-    /// `None` while its client is connected.
+    /// When the will is published. `None` while its client is connected.
     pub due: Option<Timestamp>,
 }
 
@@ -36,47 +38,61 @@ impl Will {
     }
 
     pub(super) fn decode(mut entry: Entry) -> Result<Self, Malformed> {
-        let (name, message) = (entry.text()?.into(), Message::decode(entry.value.bytes()?)?);
-        let (delay, due) =
-            (entry.value.u32()?, Some(Timestamp(entry.value.u64()?)).filter(|due| due.0 > 0));
+        let name = entry.text()?.into();
+        let message = Message::decode(entry.value.bytes()?)?;
+        let delay = entry.value.u32()?;
+        let due = Some(Timestamp(entry.value.u64()?)).filter(|due| due.0 > 0);
         let is_account = entry.flag()?;
         // An entry of format version 1 ends here.
         let author = if !entry.value.is_empty() {
             Grantee::decode(&mut entry.value)?
         } else if is_account {
-            Grantee::new(&Principal::vouched_for(name, None), None, |_| false)
+            Grantee::new(&Principal::account(name), None, |_| false)
         } else {
             Grantee::with_scopes(name, vec![own_topic(&message)])
         };
         Ok(Self { author, message, delay, due })
     }
 
-    /// Publishes it as new, with its author's present permissions or the scopes that its author's
-    /// token had, and deletes its entry in the same append. Returns where that is.
-    pub(super) fn publish(&self, broker: &Arc<Broker>, client: &Client) -> Position {
-        let key = client.key(Kind::Will);
+    /// Publishes the will as new, with its author's present permissions or the scopes that its
+    /// author's token had, and deletes its entry in the same append. Returns where that is.
+    pub(super) async fn publish(&self, core: &Core, session: &SessionKey) -> Position {
+        let key = session.entry_key(EntryKind::Will);
         let author = self.author.principal().clone();
-        let Ok(mut link) = broker.link(author, &client.vhost, WILLS, Arc::default()) else {
-            broker.shard.discards.note(Discard::Forbidden, 1, format_args!("the will of {client}"));
-            return broker.edit(|edit| edit.records.delete(&key)).1;
+        let Ok(mut gateway) =
+            Gateway::for_request(core, author, &session.vhost, WILLS, Arc::default())
+        else {
+            core.context.discards.note(
+                Discard::Forbidden,
+                1,
+                format_args!("the will of {session}"),
+            );
+            let ((), position) = core.edit(|edit| edit.records.delete(&key)).await;
+            return position;
         };
-        link.actor.client_id = Some(client.id.clone());
-        // Its own session may still be there to get it.
-        link.actor.signs_messages = true;
+        gateway.actor.client_id = Some(session.client_id.clone());
+        // The will's own session may still be there to get it.
+        gateway.actor.adds_client_id = true;
         let properties = self.message.properties();
-        let timestamp = properties.timestamp.map(|_| link.now().as_secs());
+        let timestamp = properties.timestamp.map(|_| gateway.now().as_secs());
         let properties = Properties { timestamp, ..properties }.to_vec();
         let draft = Draft { properties: &properties, ..self.message.to_draft() };
-        let routing = link.publish_with(&draft, |records| records.delete(&key));
-        if let Err(refusal) = &routing {
-            let place = format_args!("the will of {client}: {refusal}");
-            broker.shard.discards.note(Discard::Forbidden, 1, place);
+        let is_entry_left = match gateway.publish_with(&draft, |records| records.delete(&key)) {
+            Ok(routing) => routing.is_refused().await,
+            Err(refusal) => {
+                core.context.discards.note(
+                    Discard::Forbidden,
+                    1,
+                    format_args!("the will of {session}: {refusal}"),
+                );
+                true
+            }
+        };
+        if is_entry_left {
+            gateway.records().delete(&key);
         }
-        if !matches!(routing, Ok(Routing::Routed | Routing::Unrouted)) {
-            link.records().delete(&key);
-        }
-        link.flush();
-        link.commits.appended
+        gateway.finish_earlier_work().await;
+        gateway.commits.appended
     }
 }
 
@@ -93,19 +109,24 @@ fn own_topic(will: &Message) -> Scope {
 
 #[cfg(test)]
 mod tests {
+    use ferrymq_access::TopicKey;
+    use ferrymq_message::MessageParts;
+
     use super::*;
-    use crate::TopicKey;
-    use crate::message::Parts;
 
     #[test]
     fn a_tokens_will_of_format_version_1_may_go_only_to_its_own_topic() {
-        let parts = Parts { exchange: b"amq.topic", mqtt_topic: b"ann/v1.2", ..Parts::default() };
+        let parts = MessageParts {
+            exchange: b"amq.topic",
+            mqtt_topic: b"ann/v1.2",
+            ..MessageParts::default()
+        };
         let mut value = Vec::new();
         value.put_varbytes(b"ann");
         value.put_varbytes(Message::new(&parts).as_bytes());
         // No delay, not due, and no account.
         value.extend([0; 4 + 8 + 1]);
-        let will = Will::decode(Entry::new(&Kind::Will.key(&[]), &value).unwrap()).unwrap();
+        let will = Will::decode(Entry::new(&EntryKind::Will.key(&[]), &value).unwrap()).unwrap();
 
         let [scope] = will.author.principal().scopes() else { panic!("it has one scope") };
         assert!(scope.allows(Right::Write, "/", "amq.topic"));

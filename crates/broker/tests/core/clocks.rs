@@ -1,6 +1,7 @@
 //! Setting the wall clock moves the stored deadlines, and no other wait.
 
-use ferrymq_broker::{Properties, Supply, Value};
+use ferrymq_message::{Properties, Value};
+use ferrymq_queue::ConsumerStatus;
 
 use crate::rig::{Rig, persistent, table};
 
@@ -16,9 +17,9 @@ fn a_consumer_times_out_after_its_timeout_however_the_clock_is_set() {
         rig.pull(consumer, 1);
         rig.set_wall_clock(rig.now().saturating_add_signed(step));
         rig.pass(15_999);
-        assert_eq!(rig.link.collect(consumer, 0).supply, Supply::Open);
+        assert_eq!(rig.gateway.collect(consumer, 0).status, ConsumerStatus::Active);
         rig.pass(1);
-        assert!(matches!(rig.link.collect(consumer, 0).supply, Supply::TimedOut(_)));
+        assert!(matches!(rig.gateway.collect(consumer, 0).status, ConsumerStatus::TimedOut(_)));
     }
 }
 
@@ -30,7 +31,7 @@ fn an_unused_queue_lasts_for_its_time_however_the_clock_is_set() {
         rig.set_wall_clock(rig.now().saturating_add_signed(step));
         for (millis, exists) in [(4999, true), (1, false)] {
             rig.pass(millis);
-            assert_eq!(rig.link.topology(|topology| topology.has_queue("q")), exists);
+            assert_eq!(rig.topology(|topology| topology.has_queue("q")), exists);
         }
     }
 }

@@ -2,10 +2,9 @@
 
 use std::time::Duration;
 
-use ferrymq_broker::{
-    BindingSpec, Destination, ExchangeKind, ExchangeSpec, Outcome, Properties, Supply, Table,
-    TableBuf, Value,
-};
+use ferrymq_broker::{BindingSpec, Destination, ExchangeKind, ExchangeSpec};
+use ferrymq_message::{Properties, Table, TableBuf, Value};
+use ferrymq_queue::{ConsumerStatus, Outcome};
 
 use crate::rig::{QUORUM, Rig, numbers, persistent};
 
@@ -35,12 +34,15 @@ fn the_timeout_counts_from_the_oldest_delivery_that_is_still_held() {
     let (first, _) = rig.pull(consumer, 1);
     rig.pass(10_000);
     rig.pull(consumer, 1);
-    rig.link.settle(consumer, first..first + 1, Outcome::Acknowledge);
+    rig.gateway.settle(consumer, first..first + 1, Outcome::Acknowledge);
     rig.pass(15_999);
-    assert_eq!(rig.link.collect(consumer, 0).supply, Supply::Open);
+    assert_eq!(rig.gateway.collect(consumer, 0).status, ConsumerStatus::Active);
     rig.pass(1);
     assert_eq!(rig.depth("q"), 1);
-    assert_eq!(rig.link.collect(consumer, 0).supply, Supply::TimedOut(Duration::from_secs(16)));
+    assert_eq!(
+        rig.gateway.collect(consumer, 0).status,
+        ConsumerStatus::TimedOut(Duration::from_secs(16))
+    );
 }
 
 #[test]
@@ -84,7 +86,7 @@ fn consistent_hashing_follows_the_weights_and_moves_only_what_it_must() {
         internal: false,
         arguments: TableBuf::default(),
     };
-    rig.link.topology(|topology| topology.declare_exchange("x", spec)).unwrap();
+    rig.topology(|topology| topology.declare_exchange("x", spec)).unwrap();
     let binding = |queue, key| BindingSpec {
         source: "x",
         destination: Destination::Queue(queue),
@@ -93,7 +95,7 @@ fn consistent_hashing_follows_the_weights_and_moves_only_what_it_must() {
     };
     for (queue, weight) in [("a", "1"), ("b", "1"), ("c", "2")] {
         rig.declare(queue, &[]);
-        rig.link.topology(|topology| topology.bind(binding(queue, weight))).unwrap();
+        rig.topology(|topology| topology.bind(binding(queue, weight))).unwrap();
     }
     let spread = |rig: &mut Rig| {
         (0..2000).for_each(|number| {
@@ -105,11 +107,11 @@ fn consistent_hashing_follows_the_weights_and_moves_only_what_it_must() {
     assert_eq!(before.each_ref().map(|it| (it.len() + 50) / 100), [5, 5, 10]);
     rig.crash();
     assert_eq!(spread(&mut rig), before);
-    rig.link.topology(|topology| topology.unbind(binding("b", "1"))).unwrap();
+    rig.topology(|topology| topology.unbind(binding("b", "1"))).unwrap();
     let after = spread(&mut rig);
     assert_eq!(after[0].len() + after[2].len(), 2000);
     assert!([0, 2].iter().all(|&queue| before[queue].iter().all(|it| after[queue].contains(it))));
-    let refusal = rig.link.topology(|topology| topology.bind(binding("b", "one"))).unwrap_err();
+    let refusal = rig.topology(|topology| topology.bind(binding("b", "one"))).unwrap_err();
     assert!(refusal.detail.contains("must be an integer"));
 }
 
@@ -121,7 +123,7 @@ fn what_a_selector_holds_is_not_read_back_with_later_messages() {
     let consumer = rig.consume("q", &[("x-selector", Value::text("JMSType = 'rare'"))]);
     rig.publish(["", "q"], 1, 8, Properties { kind: Some(b"rare"), ..persistent() });
     assert_eq!(numbers(&rig.pull(consumer, 1).1), [1]);
-    rig.link.cancel(consumer);
+    rig.gateway.cancel(consumer);
     rig.fill("q", 2..5, 300_000);
     assert_eq!(numbers(&rig.drain("q")), [0, 2, 3, 4]);
 }
@@ -131,10 +133,10 @@ fn no_time_to_live_still_reaches_a_waiting_consumer_after_a_slow_sync() {
     let mut rig = Rig::new();
     rig.declare("q", &[QUORUM, ("x-message-ttl", Value::Integer(0))]);
     let consumer = rig.consume("q", &[("x-selector", Value::text("TRUE"))]);
-    rig.link.collect(consumer, 10);
+    rig.gateway.collect(consumer, 10);
     for (number, priority) in [(0, 9), (1, 0)] {
         rig.publish(["", "q"], number, 8, Properties { priority: Some(priority), ..persistent() });
-        rig.link.flush();
+        rig.gateway.flush();
         rig.jump(50);
         rig.work();
     }

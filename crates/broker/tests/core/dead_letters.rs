@@ -1,8 +1,10 @@
 //! Dead-lettering under power cuts, and expiry in a backlog on disk.
 
-use ferrymq_broker::{BindingSpec, Destination, Outcome, Properties, Table, Value};
+use ferrymq_broker::{BindingSpec, Destination};
+use ferrymq_message::{Properties, Table, Value};
+use ferrymq_queue::Outcome;
 
-use crate::rig::{QUORUM, Rig, TO_DEAD, numbers, persistent};
+use crate::rig::{QUORUM, Rig, TO_DEAD, at_once, numbers, persistent};
 
 #[test]
 fn a_power_cut_at_any_write_neither_loses_nor_doubles_a_dead_letter() {
@@ -16,7 +18,7 @@ fn a_power_cut_at_any_write_neither_loses_nor_doubles_a_dead_letter() {
         let (first, _) = rig.pull(consumer, 12);
         rig.disk.fail_after(cut);
         let is_complete = (first..first + 12).all(|serial| {
-            rig.link.settle(consumer, serial..serial + 1, Outcome::Reject);
+            rig.gateway.settle(consumer, serial..serial + 1, Outcome::Reject);
             rig.try_work().is_ok()
         });
         let mut rig = Rig::boot(rig.disk.after_power_cut(cut), rig.now() + 1);
@@ -94,10 +96,10 @@ fn an_unused_queue_expires_after_a_restart_too() {
     rig.crash();
     for (millis, exists) in [(4999, true), (1, false)] {
         rig.pass(millis);
-        assert_eq!(rig.link.topology(|topology| topology.has_queue("q")), exists);
+        assert_eq!(rig.topology(|topology| topology.has_queue("q")), exists);
     }
     rig.crash();
-    assert!(!rig.link.topology(|topology| topology.has_queue("q")));
+    assert!(!rig.topology(|topology| topology.has_queue("q")));
 }
 
 #[test]
@@ -128,10 +130,10 @@ fn queues_that_feed_each_other_do_so_in_instalments() {
             key: "",
             arguments: Table::default(),
         };
-        rig.link.topology(|topology| topology.bind(binding)).unwrap();
+        rig.topology(|topology| topology.bind(binding)).unwrap();
     }
     rig.publish(["amq.fanout", ""], 0, 8, Properties::default());
-    let at_once = rig.link.topology(|topology| topology.check_queue("witness")).unwrap().messages;
+    let at_once = at_once(rig.gateway.count_queue("witness")).unwrap().messages;
     // One copy for each way through the six that visits none twice.
     assert!(at_once < 1100, "{at_once}");
     assert_eq!(rig.depth("witness"), 1957);

@@ -1,6 +1,8 @@
 //! What goes to `mq.sys.dmq`, and what stays there.
 
-use ferrymq_broker::{DEAD_MESSAGE_QUEUE, Discard, JMS_PRIORITIES, Outcome, Properties, Value};
+use ferrymq_message::{Properties, Value};
+use ferrymq_queue::arguments::JMS_PRIORITIES;
+use ferrymq_queue::{DEAD_MESSAGE_QUEUE, Discard, Outcome};
 
 use crate::rig::{Fields, QUORUM, Rig, TO_DEAD, numbers, persistent};
 
@@ -18,7 +20,7 @@ fn poisoned(mut rig: Rig, arguments: Fields) -> Rig {
 }
 
 fn has_dead_message_queue(rig: &Rig) -> bool {
-    rig.link.broker().has_queue("/", DEAD_MESSAGE_QUEUE)
+    rig.gateway.core().catalog.has_queue("/", DEAD_MESSAGE_QUEUE)
 }
 
 #[test]
@@ -29,7 +31,7 @@ fn the_default_delivery_limit_destroys_nothing() {
         rig.crash();
         let letters = rig.drain(DEAD_MESSAGE_QUEUE);
         assert_eq!(numbers(&letters), [7]);
-        rig.link.send_back(&letters[0].message).unwrap();
+        rig.gateway.send_back(&letters[0].message).unwrap();
         assert_eq!(numbers(&rig.drain("q")), [7]);
     }
 }
@@ -46,7 +48,7 @@ fn a_dead_letter_queue_takes_it_even_if_full() {
 #[test]
 fn a_delivery_limit_that_somebody_set_discards() {
     let rig = poisoned(Rig::new(), &[("x-delivery-limit", Value::Integer(20))]);
-    assert_eq!(rig.link.broker().discarded(Discard::DeliveryLimit), 1);
+    assert_eq!(rig.gateway.core().context.discards.total(Discard::DeliveryLimit), 1);
     assert!(!has_dead_message_queue(&rig));
 }
 
@@ -83,7 +85,7 @@ fn expired_messages_of_open_mqs_queues_go_there_until_it_is_full() {
     let mut rig = poisoned(rig, &[]);
     assert_eq!(numbers(&rig.drain(DEAD_MESSAGE_QUEUE)), [1, 2, 7]);
     let discarded = [Discard::Expired, Discard::DeadLetterRefused];
-    assert_eq!(discarded.map(|reason| rig.link.broker().discarded(reason)), [1, 1]);
+    assert_eq!(discarded.map(|reason| rig.gateway.core().context.discards.total(reason)), [1, 1]);
 }
 
 #[test]

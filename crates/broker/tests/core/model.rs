@@ -6,15 +6,17 @@
 use std::cmp::Reverse;
 
 use fastrand::Rng;
-use ferrymq_broker::{ConsumerId, Figure, Outcome, Properties, Routing, Value};
+use ferrymq_broker::Routing;
+use ferrymq_message::{Properties, Value};
+use ferrymq_queue::{ConsumerId, Outcome, Stat};
 
-use crate::rig::{QUORUM, Rig, TO_DEAD, number, numbers, table};
+use crate::rig::{QUORUM, Rig, TO_DEAD, at_once, number, numbers, table};
 
 const STEP: u64 = 10_000;
 const COLOURS: i64 = 3;
 
 #[derive(Debug, Clone, Default)]
-struct Rules {
+struct QueueRules {
     is_quorum: bool,
     max_priority: u8,
     ttl: Option<u64>,
@@ -46,7 +48,7 @@ struct Consumer {
 struct World {
     rig: Rig,
     rng: Rng,
-    rules: Rules,
+    rules: QueueRules,
     ready: Vec<Item>,
     consumers: Vec<Consumer>,
     /// Since the last check: the number and the reason.
@@ -58,7 +60,7 @@ fn time_to_live(rng: &mut Rng) -> u64 {
     rng.u64(..30) * STEP + STEP / 2
 }
 
-impl Rules {
+impl QueueRules {
     fn random(rng: &mut Rng) -> Self {
         let is_quorum = rng.u8(..3) == 0;
         Self {
@@ -98,7 +100,7 @@ impl Rules {
 impl World {
     fn new(seed: u64) -> Self {
         let (mut rig, mut rng) = (Rig::new(), Rng::with_seed(seed));
-        let rules = Rules::random(&mut rng);
+        let rules = QueueRules::random(&mut rng);
         println!("seed {seed}: {rules:?}");
         rig.declare("dead", &[QUORUM]);
         rig.declare("q", &rules.arguments());
@@ -139,8 +141,8 @@ impl World {
     fn check(&mut self) {
         assert_eq!(self.rig.depth("q"), self.ready.len() as u64);
         let held: usize = self.consumers.iter().map(|consumer| consumer.held.len()).sum();
-        let figures = self.rig.link.broker().queue("/", "q").unwrap().figures;
-        assert_eq!(figures[Figure::Unacknowledged].value, held as u64);
+        let stats = self.rig.gateway.core().catalog.queue("/", "q").unwrap().stats;
+        assert_eq!(stats[Stat::Unacknowledged].value, held as u64);
         if self.rng.u8(..8) == 0 {
             assert_eq!(
                 numbers(&self.rig.peek("q")),
@@ -166,7 +168,7 @@ impl World {
             for (serial, _) in
                 consumer.held.extract_if(.., |(_, item)| item.deadline.is_some_and(|it| it <= now))
             {
-                self.rig.link.settle(consumer.id, serial..serial + 1, Outcome::Acknowledge);
+                self.rig.gateway.settle(consumer.id, serial..serial + 1, Outcome::Acknowledge);
             }
         }
     }
@@ -257,7 +259,7 @@ impl World {
                 Outcome::Abandon,
                 Outcome::Expire,
             ][self.rng.usize(..6)];
-            self.rig.link.settle(id, serial..serial + 1, outcome);
+            self.rig.gateway.settle(id, serial..serial + 1, outcome);
             match outcome {
                 Outcome::Acknowledge => {}
                 Outcome::Reject | Outcome::Abandon => {
@@ -283,18 +285,18 @@ impl World {
     /// It keeps what it holds, but the queue may go back to paging.
     fn cancel(&mut self) {
         let Some(consumer) = self.rng.choice(&mut self.consumers) else { return };
-        self.rig.link.cancel(consumer.id);
+        self.rig.gateway.cancel(consumer.id);
         consumer.colour = Some(COLOURS);
     }
 
     fn unsubscribe(&mut self) {
         let Some(consumer) = self.consumers.pop() else { return };
-        self.rig.link.release(consumer.id);
+        self.rig.gateway.release(consumer.id);
         consumer.held.into_iter().for_each(|(_, item)| self.requeue(item));
     }
 
     fn purge(&mut self) {
-        assert_eq!(self.rig.link.purge("q"), Ok(self.ready.len() as u64));
+        assert_eq!(at_once(self.rig.gateway.purge("q")), Ok(self.ready.len() as u64));
         self.ready.clear();
     }
 

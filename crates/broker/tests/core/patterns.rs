@@ -1,6 +1,7 @@
 //! Patterns on which backtracking would never end, wherever a key is matched.
 
-use ferrymq_broker::{BindingSpec, Destination, Pace, Properties, Routing, Table, Value, Watch};
+use ferrymq_broker::{BindingSpec, Destination, Routing, TapMode, TapSpec};
+use ferrymq_message::{Properties, Table, Value};
 
 use crate::rig::{Rig, number, table};
 
@@ -12,9 +13,9 @@ fn many_wildcards_cost_a_binding_a_tap_and_a_retained_scan_one_pass() {
         rig.declare("q", &[]);
         let (destination, arguments) = (Destination::Queue("q"), Table::default());
         let binding = BindingSpec { source: "amq.topic", destination, key: &pattern, arguments };
-        rig.link.topology(|topology| topology.bind(binding)).unwrap();
-        let watch = Watch { exchange: None, pattern: &pattern, pace: Pace::Sampled };
-        let watcher = rig.link.watch(watch).unwrap();
+        rig.topology(|topology| topology.bind(binding)).unwrap();
+        let watch = TapSpec { exchange: None, pattern: &pattern, mode: TapMode::Sampled };
+        let reader = rig.gateway.tap(watch).unwrap();
 
         let retain = table(&[("x-retain", Value::Bool(true))]);
         let properties = Properties { headers: Some(retain.as_table()), ..Properties::default() };
@@ -24,10 +25,11 @@ fn many_wildcards_cost_a_binding_a_tap_and_a_retained_scan_one_pass() {
         }
         rig.work();
 
-        let seen = watcher.take().unwrap().seen;
+        let seen = reader.take().unwrap().seen;
         assert_eq!(seen.iter().map(|it| number(&it.message)).collect::<Vec<_>>(), [1]);
-        let mut scan = rig.link.scan_retained("amq.topic", &pattern, arguments).unwrap().unwrap();
-        let retained = rig.link.next_retained(&mut scan, 10);
+        let mut scan =
+            rig.gateway.scan_retained("amq.topic", &pattern, arguments).unwrap().unwrap();
+        let retained = rig.gateway.next_retained(&mut scan, 10);
         assert_eq!(retained.iter().map(number).collect::<Vec<_>>(), [1]);
     }
 }

@@ -1,7 +1,9 @@
 //! Policies and operator policies, on queues and exchanges that are in use.
 
-use ferrymq_broker::PolicyKind::{self, Operator, Ordinary};
-use ferrymq_broker::{ApplyTo, BindingSpec, Destination, Policy, Routing, Table, Value};
+use ferrymq_broker::{BindingSpec, Destination, Routing};
+use ferrymq_message::{Table, Value};
+use ferrymq_queue::PolicyKind::{self, Operator, Ordinary};
+use ferrymq_queue::{ApplyTo, Policy};
 
 use crate::rig::{Fields, QUORUM, Rig, numbers, persistent, table};
 
@@ -14,7 +16,7 @@ fn set(
 ) {
     let policy =
         Policy::new(kind, name, pattern, apply_to, priority, table(definition).as_table()).unwrap();
-    rig.link.topology(|topology| topology.set_policy(policy)).unwrap();
+    rig.topology(|topology| topology.set_policy(policy)).unwrap();
 }
 
 fn max_length(count: i64) -> [(&'static str, Value<'static>); 1] {
@@ -40,7 +42,7 @@ fn a_limit_cuts_a_backlog_on_disk_at_once_and_survives_a_crash() {
     rig.crash();
     rig.fill("q", 100..101, 50_000);
     assert_eq!(numbers(&rig.drain("dead")), Vec::from_iter(0..91));
-    assert_eq!(rig.link.topology(|topology| topology.clear_policy(Ordinary, "p")), Ok(true));
+    assert_eq!(rig.topology(|topology| topology.clear_policy(Ordinary, "p")), Ok(true));
     rig.crash();
     rig.fill("q", 101..103, 50_000);
     assert_eq!(rig.depth("q"), 12);
@@ -99,7 +101,7 @@ fn a_policy_that_moves_on_or_goes_leaves_its_queues_to_the_next() {
         set(&mut rig, Ordinary, "p", (pattern, ApplyTo::Queues, 1), &max_length(2));
         assert_eq!(depths(&mut rig), expected);
     }
-    rig.link.topology(|topology| topology.clear_policy(Ordinary, "p")).unwrap();
+    rig.topology(|topology| topology.clear_policy(Ordinary, "p")).unwrap();
     assert_eq!(depths(&mut rig), [1, 1]);
 }
 
@@ -113,7 +115,7 @@ fn a_publisher_sees_a_policy_at_once_although_it_has_the_route_cached() {
         key: "",
         arguments: Table::default(),
     };
-    rig.link.topology(|topology| topology.bind(binding)).unwrap();
+    rig.topology(|topology| topology.bind(binding)).unwrap();
     let publish = |rig: &mut Rig| rig.publish(["amq.direct", "k"], 0, 8, persistent());
     assert_eq!(publish(&mut rig), Routing::Unrouted);
     set(

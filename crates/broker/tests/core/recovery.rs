@@ -2,8 +2,10 @@
 
 use std::sync::Arc;
 
-use ferrymq_broker::{Broker, Discard, Settings, SystemClock};
+use ferrymq_broker::{Broker, BrokerSetup, Settings};
+use ferrymq_queue::Discard;
 use ferrymq_store::{Id, Opened, Records, Store, Target};
+use ferrymq_task::SystemClock;
 
 use crate::rig::Rig;
 
@@ -18,7 +20,16 @@ fn a_queue_with_the_id_of_another_lane_is_refused() {
             Store::open(Arc::new(rig.disk.after_kill()), Default::default()).unwrap();
         let id_of_a = replay.entries[&b"\x40\x01/\x01a"[..]].clone();
         change(replay.entries.get_mut(&b"\x40\x01/\x01b"[..]).unwrap(), &id_of_a);
-        Broker::open(Settings::default(), store, replay, Arc::new(SystemClock), [0; 32]).is_ok()
+        Broker::open(
+            BrokerSetup {
+                settings: Settings::default(),
+                log: store,
+                clock: Arc::new(SystemClock),
+                secret: [0; 32],
+            },
+            replay,
+        )
+        .is_ok()
     };
     assert!(opens(|_, _| {}));
     assert!(!opens(|id, other| id.copy_from_slice(other)), "another queue's");
@@ -34,5 +45,5 @@ fn a_delayed_message_that_cannot_be_read_is_counted() {
     records.enqueue(&[first_bucket], [&b"no message"[..]].into_iter());
     rig.append(&records);
     rig.crash();
-    assert_eq!(rig.link.broker().discarded(Discard::Damaged), 1);
+    assert_eq!(rig.gateway.core().context.discards.total(Discard::Damaged), 1);
 }

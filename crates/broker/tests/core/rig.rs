@@ -2,18 +2,22 @@
 
 use std::ops::Range;
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, mpsc};
 use std::task::Waker;
 use std::time::Duration;
 
+use ferrymq_access::Principal;
 use ferrymq_broker::{
-    Address, ApplyTo, BindingSpec, Broker, Clock, ConsumerId, ConsumerSpec, Delivery, Destination,
-    Draft, Link, Message, Outcome, Policy, PolicyKind, Principal, Properties, QueueFacts,
-    QueueSpec, Routing, Settings, Table, TableBuf, Timestamp, Uptime, Value,
+    BindingSpec, Broker, BrokerSetup, Destination, Gateway, Routing, Settings, Topology,
+};
+use ferrymq_message::{Address, Draft, Message, Properties, Table, TableBuf, Timestamp, Value};
+use ferrymq_queue::{
+    ApplyTo, ConsumerId, ConsumerSpec, Delivery, Outcome, Policy, PolicyKind, QueueInfo, QueueSpec,
 };
 use ferrymq_store::disk::SimulatedDisk;
 use ferrymq_store::{Appended, Log, OnCommit, Opened, Position, Read, Records, Store, Workers};
+use ferrymq_task::{Clock, Uptime, poll_once};
 
 pub(crate) type Fields<'a> = &'a [(&'a str, Value<'a>)];
 
@@ -63,9 +67,9 @@ impl Log for CountingLog {
 }
 
 pub(crate) struct Rig {
-    pub link: Link,
+    pub gateway: Gateway,
     pub disk: SimulatedDisk,
-    broker: Arc<Broker>,
+    pub broker: Arc<Broker>,
     clock: Arc<SetClock>,
     log: Arc<CountingLog>,
     workers: Workers,
@@ -74,10 +78,15 @@ pub(crate) struct Rig {
 /// What is left waiting in an open store refers to its queues, and they to the store.
 impl Drop for Rig {
     fn drop(&mut self) {
-        self.link = open_link(&self.broker);
+        self.gateway = open_gateway(&self.broker);
         self.log.0.close();
         _ = self.workers.run_until_idle();
     }
+}
+
+/// On one machine no call waits, unless it reads the disk.
+pub(crate) fn at_once<T>(call: impl Future<Output = T>) -> T {
+    poll_once(&mut Box::pin(call), Waker::noop()).expect("the call has had to wait")
 }
 
 pub(crate) fn table(fields: Fields) -> TableBuf {
@@ -97,8 +106,8 @@ pub(crate) fn persistent() -> Properties<'static> {
     Properties { delivery_mode: Some(Properties::PERSISTENT), ..Properties::default() }
 }
 
-fn open_link(broker: &Arc<Broker>) -> Link {
-    broker.link(Principal::operator(), "/", "test", Arc::default()).unwrap()
+fn open_gateway(broker: &Arc<Broker>) -> Gateway {
+    Gateway::for_request(broker, Principal::operator(), "/", "test", Arc::default()).unwrap()
 }
 
 impl Rig {
@@ -113,9 +122,17 @@ impl Rig {
         let log = Arc::new(CountingLog(store, AtomicU64::new(0)));
         let clock = Arc::new(SetClock { wall: now.into(), ..SetClock::default() });
         let secret = std::array::from_fn(|index| now.to_be_bytes()[index % 8]);
-        let (broker, _) =
-            Broker::open(Settings::default(), log.clone(), replay, clock.clone(), secret).unwrap();
-        let mut rig = Self { link: open_link(&broker), disk, broker, clock, log, workers };
+        let (broker, _) = Broker::open(
+            BrokerSetup {
+                settings: Settings::default(),
+                log: log.clone(),
+                clock: clock.clone(),
+                secret,
+            },
+            replay,
+        )
+        .unwrap();
+        let mut rig = Self { gateway: open_gateway(&broker), disk, broker, clock, log, workers };
         rig.work();
         rig
     }
@@ -130,7 +147,7 @@ impl Rig {
 
     /// A clean stop and start.
     pub(crate) fn restart(&mut self) {
-        self.link = open_link(&self.broker);
+        self.gateway = open_gateway(&self.broker);
         self.work();
         self.broker.close();
         self.crash();
@@ -150,9 +167,9 @@ impl Rig {
     }
 
     pub(crate) fn try_work(&mut self) -> ferrymq_store::Result<()> {
-        self.link.flush();
+        self.gateway.flush();
         self.workers.run_until_idle()?;
-        while self.broker.run_timer() {
+        while self.broker.timers.run_next() {
             self.workers.run_until_idle()?;
         }
         Ok(())
@@ -166,7 +183,7 @@ impl Rig {
     /// Moves the clock to the next timer, or to `limit` if that comes first, and works.
     pub(crate) fn step_towards(&mut self, limit: u64) {
         self.work();
-        let wait = self.broker.time_to_next_timer(Waker::noop()).unwrap_or(Duration::MAX);
+        let wait = self.broker.timers.time_to_next(Waker::noop()).unwrap_or(Duration::MAX);
         self.jump(wait.min(Duration::from_millis(limit - self.now())).as_millis() as u64);
         self.work();
     }
@@ -190,26 +207,30 @@ impl Rig {
         }
     }
 
+    pub(crate) fn topology<T>(&mut self, change: impl FnOnce(&mut Topology) -> T) -> T {
+        at_once(self.gateway.topology(change))
+    }
+
     pub(crate) fn declare(&mut self, queue: &str, arguments: Fields) {
         let spec = QueueSpec { durable: true, arguments: table(arguments), ..QueueSpec::default() };
-        self.link.topology(|topology| topology.declare_queue(queue, spec)).unwrap();
+        self.topology(|topology| topology.declare_queue(queue, spec)).unwrap();
     }
 
     pub(crate) fn bind(&mut self, source: &str, key: &str, queue: &str) {
         let (destination, arguments) = (Destination::Queue(queue), Table::default());
         let binding = BindingSpec { source, destination, key, arguments };
-        self.link.topology(|topology| topology.bind(binding)).unwrap();
+        self.topology(|topology| topology.bind(binding)).unwrap();
     }
 
     pub(crate) fn set_policy(&mut self, pattern: &str, definition: Fields) {
         let definition = table(definition);
         let policy =
             Policy::new(PolicyKind::Ordinary, "p", pattern, ApplyTo::All, 0, definition.as_table());
-        self.link.topology(|topology| topology.set_policy(policy.unwrap())).unwrap();
+        self.topology(|topology| topology.set_policy(policy.unwrap())).unwrap();
     }
 
-    pub(crate) fn facts(&self, queue: &str) -> QueueFacts {
-        self.broker.queue("/", queue).unwrap()
+    pub(crate) fn info(&self, queue: &str) -> QueueInfo {
+        self.broker.catalog.queue("/", queue).unwrap()
     }
 
     pub(crate) fn publish(
@@ -222,7 +243,7 @@ impl Rig {
         let mut body = number.to_be_bytes().to_vec();
         body.resize(size.max(8), 0);
         let address = Address::Exchange { name: exchange.as_bytes(), key: key.as_bytes() };
-        self.link
+        self.gateway
             .publish(&Draft {
                 address,
                 properties: &properties.to_vec(),
@@ -237,34 +258,35 @@ impl Rig {
     pub(crate) fn fill(&mut self, queue: &str, numbers: Range<u64>, size: usize) {
         for number in numbers {
             self.publish(["", queue], number, size, persistent());
-            self.link.flush();
+            self.gateway.flush();
         }
         self.work();
     }
 
     pub(crate) fn depth(&mut self, queue: &str) -> u64 {
         self.work();
-        self.link.topology(|topology| topology.check_queue(queue)).unwrap().messages
+        at_once(self.gateway.count_queue(queue)).unwrap().messages
     }
 
     /// A consumer that acknowledges, and is dealt nothing between two [pulls](Self::pull).
     pub(crate) fn consume(&mut self, queue: &str, arguments: Fields) -> ConsumerId {
         let spec =
             ConsumerSpec { acknowledges: true, prefetch: u32::MAX, ..ConsumerSpec::default() };
-        let consumer = self.link.consume(queue, b"", spec, table(arguments).as_table()).unwrap();
-        self.link.collect(consumer, 0);
+        let consumer =
+            at_once(self.gateway.consume(queue, b"", spec, table(arguments).as_table())).unwrap();
+        self.gateway.collect(consumer, 0);
         consumer
     }
 
     /// Up to `limit` deliveries, with the serial of the first.
     pub(crate) fn pull(&mut self, consumer: ConsumerId, limit: usize) -> (u64, Vec<Delivery>) {
-        let first = self.link.collect(consumer, limit);
+        let first = self.gateway.collect(consumer, limit);
         let mut deliveries = first.deliveries;
         loop {
             self.work();
-            let more = self.link.collect(consumer, limit - deliveries.len()).deliveries;
+            let more = self.gateway.collect(consumer, limit - deliveries.len()).deliveries;
             if more.is_empty() {
-                self.link.collect(consumer, 0);
+                self.gateway.collect(consumer, 0);
                 return (first.first_serial, deliveries);
             }
             deliveries.extend(more);
@@ -275,19 +297,20 @@ impl Rig {
     pub(crate) fn settle_all(&mut self, queue: &str, outcome: Outcome) {
         let consumer = self.consume(queue, &[]);
         let (first, deliveries) = self.pull(consumer, u32::MAX as usize);
-        self.link.settle(consumer, first..first + deliveries.len() as u64, outcome);
-        self.link.release(consumer);
+        self.gateway.settle(consumer, first..first + deliveries.len() as u64, outcome);
+        self.gateway.release(consumer);
         self.work();
     }
 
     /// Looks at all that is ready.
     pub(crate) fn peek(&mut self, queue: &str) -> Vec<Delivery> {
-        let (mut seen, mut place) = (Vec::new(), self.link.peek(queue).ok());
+        let (mut seen, mut place) = (Vec::new(), self.gateway.peek(queue).ok());
         while let Some(peek) = place {
-            let (sender, answer) = mpsc::channel();
-            peek.read(move |page, rest| _ = sender.send((page, rest)));
-            self.work();
-            let (page, rest) = answer.try_recv().unwrap();
+            let mut reading = Box::pin(peek.read());
+            let (page, rest) = poll_once(&mut reading, Waker::noop()).unwrap_or_else(|| {
+                self.work();
+                at_once(reading)
+            });
             seen.extend(page);
             place = rest;
         }
@@ -296,12 +319,11 @@ impl Rig {
 
     /// Takes all that is ready.
     pub(crate) fn drain(&mut self, queue: &str) -> Vec<Delivery> {
-        let consumer = self
-            .link
-            .consume(queue, b"", ConsumerSpec::default(), TableBuf::default().as_table())
-            .unwrap();
+        let consumer =
+            at_once(self.gateway.consume(queue, b"", ConsumerSpec::default(), Table::default()))
+                .unwrap();
         let (_, deliveries) = self.pull(consumer, usize::MAX);
-        self.link.release(consumer);
+        self.gateway.release(consumer);
         deliveries
     }
 }

@@ -1,9 +1,8 @@
 //! Delayed delivery, from a millisecond to years.
 
-use ferrymq_broker::{
-    BindingSpec, Destination, ExchangeKind, ExchangeSpec, Outcome, Properties, Routing, Table,
-    Value,
-};
+use ferrymq_broker::{BindingSpec, Destination, ExchangeKind, ExchangeSpec, Routing};
+use ferrymq_message::{Properties, Table, Value};
+use ferrymq_queue::Outcome;
 
 use crate::rig::{Rig, number, numbers, table};
 
@@ -29,9 +28,7 @@ fn rig() -> Rig {
         key: "k",
         arguments: Table::default(),
     };
-    rig.link
-        .topology(|it| it.declare_exchange("later", spec).and_then(|()| it.bind(binding)))
-        .unwrap();
+    rig.topology(|it| it.declare_exchange("later", spec).and_then(|()| it.bind(binding))).unwrap();
     rig
 }
 
@@ -127,10 +124,10 @@ fn a_transient_message_is_not_released_again_after_an_answered_acknowledgement()
     let consumer = rig.consume("classic", &[]);
     rig.pass(100 + LATEST);
     let (serial, _) = rig.pull(consumer, 1);
-    rig.link.settle(consumer, serial..serial + 1, Outcome::Acknowledge);
-    let answer = rig.link.barrier();
+    rig.gateway.settle(consumer, serial..serial + 1, Outcome::Acknowledge);
+    let answer = rig.gateway.barrier();
     rig.work();
-    assert!(rig.link.last_safe() >= answer);
+    assert!(rig.gateway.last_safe() >= answer);
     for seed in 0..10 {
         let mut after = Rig::boot(rig.disk.after_power_cut(seed), rig.now() + 1);
         assert_eq!(numbers(&after.drain("classic")), [0; 0]);

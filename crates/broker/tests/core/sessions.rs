@@ -3,14 +3,17 @@
 use std::fmt::{Debug, Write};
 use std::sync::{Arc, Mutex};
 
-use ferrymq_broker::session::{
-    Attachment, Connect, Filter, Options, Publication, SendRetained, Sending, Sink,
+use ferrymq_access::Principal;
+use ferrymq_broker::Gateway;
+use ferrymq_broker::{
+    Attachment, PacketSink, Publication, SendRetained, Sending, SessionRequest,
+    SubscriptionOptions, TopicFilter,
 };
-use ferrymq_broker::{Message, Principal, Qos, Timestamp};
+use ferrymq_message::{Message, Qos, Timestamp};
 use tracing::field::Field;
 use tracing::{Event, Metadata, Subscriber, span};
 
-use crate::rig::{Rig, number, persistent};
+use crate::rig::{Rig, at_once, number, persistent};
 
 const HOUR: u64 = 3_600_000;
 
@@ -48,7 +51,7 @@ impl Subscriber for Lines {
 #[derive(Default)]
 struct Received(Vec<u64>);
 
-impl Sink for Received {
+impl PacketSink for Received {
     fn has_room(&self) -> bool {
         true
     }
@@ -66,8 +69,10 @@ impl Sink for Received {
 }
 
 fn connect(rig: &Rig, client_id: &str) -> Attachment {
-    let link = rig.link.broker().link(Principal::operator(), "/", "test", Arc::default()).unwrap();
-    let connect = Connect {
+    let gateway =
+        Gateway::for_request(&rig.broker, Principal::operator(), "/", "test", Arc::default())
+            .unwrap();
+    let connect = SessionRequest {
         client_id,
         clean_start: false,
         expiry: u32::MAX,
@@ -75,12 +80,16 @@ fn connect(rig: &Rig, client_id: &str) -> Attachment {
         window: 1,
         shed_above: 0,
     };
-    Attachment::open(link, &connect).unwrap().0
+    at_once(Attachment::open(&rig.broker.sessions, gateway, &connect)).unwrap().0
 }
 
 fn subscribe(session: &Attachment, filter: &str, qos: Qos) {
-    let (filter, options) = (Filter::parse(filter).unwrap(), Options { qos, ..Options::default() });
-    session.turn(|it| it.subscribe(filter, options, SendRetained::Never)).unwrap().unwrap();
+    let (filter, options) = (
+        TopicFilter::parse(filter).unwrap(),
+        SubscriptionOptions { qos, ..SubscriptionOptions::default() },
+    );
+    let lease = at_once(session.write_lease());
+    session.turn(|it| it.subscribe(&lease, filter, options, SendRetained::Never)).unwrap().unwrap();
 }
 
 #[test]

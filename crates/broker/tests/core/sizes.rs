@@ -1,8 +1,8 @@
 //! The size of a queue's bodies after a restart.
 
-use std::sync::mpsc;
-
-use ferrymq_broker::{Outcome, Properties, Routing, Value};
+use ferrymq_broker::Routing;
+use ferrymq_message::{Properties, Value};
+use ferrymq_queue::Outcome;
 
 use crate::rig::{Rig, persistent, table};
 
@@ -17,7 +17,7 @@ fn recovered() -> Rig {
     }
     let consumer = rig.consume("q", &[]);
     let (first, _) = rig.pull(consumer, 100);
-    rig.link.settle(consumer, first..first + 100, Outcome::Acknowledge);
+    rig.gateway.settle(consumer, first..first + 100, Outcome::Acknowledge);
     rig.crash();
     rig
 }
@@ -25,22 +25,21 @@ fn recovered() -> Rig {
 #[test]
 fn a_start_measures_a_short_backlog() {
     let mut rig = recovered();
-    let (sender, done) = mpsc::channel();
-    rig.link.broker().measure_backlogs(move || sender.send(()).unwrap());
-    assert!(done.try_recv().is_err());
+    let measured = rig.broker.measure_backlogs();
+    assert!(measured.is_pending());
     rig.work();
-    done.try_recv().unwrap();
-    let facts = rig.facts("q");
-    assert_eq!((facts.is_measured, facts.ready_bytes), (true, 4000));
+    assert!(measured.has_succeeded());
+    let info = rig.info("q");
+    assert_eq!((info.is_measured, info.ready_bytes), (true, 4000));
 }
 
 #[test]
 fn any_other_is_measured_when_somebody_asks() {
     let mut rig = recovered();
-    assert_eq!((rig.reads(), rig.facts("q").is_measured), (0, false));
+    assert_eq!((rig.reads(), rig.info("q").is_measured), (0, false));
     rig.work();
-    let facts = rig.facts("q");
-    assert_eq!((facts.is_measured, facts.ready_bytes), (true, 4000));
+    let info = rig.info("q");
+    assert_eq!((info.is_measured, info.ready_bytes), (true, 4000));
 }
 
 #[test]

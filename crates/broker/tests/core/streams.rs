@@ -1,6 +1,6 @@
 //! Streams: offsets, retention and filters, in memory and on disk.
 
-use ferrymq_broker::{ArrayBuf, Properties, Value};
+use ferrymq_message::{ArrayBuf, Properties, Value};
 
 use crate::rig::{Fields, Rig, number, persistent, table};
 
@@ -10,7 +10,7 @@ const STREAM: (&str, Value) = ("x-queue-type", Value::Text(b"stream"));
 fn read(rig: &mut Rig, offset: Value, arguments: Fields) -> Vec<u64> {
     let consumer = rig.consume("s", &[&[("x-stream-offset", offset)], arguments].concat());
     let (_, deliveries) = rig.pull(consumer, usize::MAX);
-    rig.link.release(consumer);
+    rig.gateway.release(consumer);
     let numbered = deliveries
         .iter()
         .map(|it| (number(&it.message), it.message.properties().header("x-stream-offset")));

@@ -1,19 +1,20 @@
 //! What a tap sees, and how it samples.
 
-use ferrymq_broker::{Pace, Properties, Routing, Sighting, Value, Watch, Watcher};
+use ferrymq_broker::{Routing, TapMode, TapReader, TapSpec, TappedMessage};
+use ferrymq_message::{Properties, Value};
 
 use crate::rig::{Rig, TO_DEAD, number, table};
 
-fn watch(rig: &Rig, pace: Pace) -> Watcher {
-    rig.link.watch(Watch { exchange: None, pattern: "#", pace }).unwrap()
+fn watch(rig: &Rig, mode: TapMode) -> TapReader {
+    rig.gateway.tap(TapSpec { exchange: None, pattern: "#", mode }).unwrap()
 }
 
 /// All that it has seen, and how many it has missed.
-fn drain(rig: &mut Rig, watcher: &Watcher) -> (Vec<Sighting>, u64) {
+fn drain(rig: &mut Rig, reader: &TapReader) -> (Vec<TappedMessage>, u64) {
     rig.work();
     let (mut seen, mut missed) = (Vec::new(), 0);
     loop {
-        let taken = watcher.take().unwrap();
+        let taken = reader.take().unwrap();
         missed += taken.missed;
         if taken.seen.is_empty() {
             return (seen, missed);
@@ -29,47 +30,47 @@ fn flood(rig: &mut Rig, count: u64, size: usize) {
     }
 }
 
-fn counts(rig: &mut Rig, watcher: &Watcher) -> (usize, u64) {
-    let (seen, missed) = drain(rig, watcher);
+fn counts(rig: &mut Rig, reader: &TapReader) -> (usize, u64) {
+    let (seen, missed) = drain(rig, reader);
     (seen.len(), missed)
 }
 
 #[test]
 fn a_burst_is_seen_whole_and_a_flood_is_sampled_and_counted() {
     let mut rig = Rig::new();
-    let watcher = watch(&rig, Pace::Sampled);
+    let reader = watch(&rig, TapMode::Sampled);
     flood(&mut rig, 3000, 8);
-    assert_eq!(counts(&mut rig, &watcher), (1000, 2000));
+    assert_eq!(counts(&mut rig, &reader), (1000, 2000));
     for _ in 0..1000 {
         rig.jump(1);
         flood(&mut rig, 10, 8);
-        rig.link.flush();
+        rig.gateway.flush();
     }
-    assert_eq!(counts(&mut rig, &watcher), (200, 9800));
+    assert_eq!(counts(&mut rig, &reader), (200, 9800));
     rig.jump(60_000);
     flood(&mut rig, 1001, 8);
-    assert_eq!(counts(&mut rig, &watcher), (1000, 1));
+    assert_eq!(counts(&mut rig, &reader), (1000, 1));
 }
 
 #[test]
 fn a_reader_that_falls_behind_holds_only_so_much() {
     let mut rig = Rig::new();
-    let watcher = watch(&rig, Pace::Full);
+    let reader = watch(&rig, TapMode::Full);
     flood(&mut rig, 10_050, 8);
-    let (seen, missed) = drain(&mut rig, &watcher);
+    let (seen, missed) = drain(&mut rig, &reader);
     assert!(seen.iter().map(|it| number(&it.message)).eq(0..10_000));
     assert_eq!(missed, 50);
     flood(&mut rig, 40, 1 << 20);
-    assert_eq!(counts(&mut rig, &watcher), (32, 8));
+    assert_eq!(counts(&mut rig, &reader), (32, 8));
 }
 
 #[test]
 fn a_route_that_was_cached_before_the_tap_is_seen() {
     let mut rig = Rig::new();
     flood(&mut rig, 1, 8);
-    let watcher = watch(&rig, Pace::Full);
+    let reader = watch(&rig, TapMode::Full);
     flood(&mut rig, 2, 8);
-    assert_eq!(counts(&mut rig, &watcher), (2, 0));
+    assert_eq!(counts(&mut rig, &reader), (2, 0));
 }
 
 #[test]
@@ -77,13 +78,13 @@ fn what_the_broker_routes_itself_is_seen_too() {
     let mut rig = Rig::new();
     rig.declare("dead", &[]);
     rig.declare("work", &[TO_DEAD[0], TO_DEAD[1], ("x-message-ttl", Value::Integer(10))]);
-    let watcher = watch(&rig, Pace::Full);
+    let reader = watch(&rig, TapMode::Full);
     let later = table(&[("x-delivery-time", Value::Integer(rig.now().cast_signed() + 500))]);
     let properties = Properties { headers: Some(later.as_table()), ..Properties::default() };
     rig.publish(["", "work"], 1, 8, Properties::default());
     rig.publish(["", "dead"], 2, 8, properties);
     rig.pass(2000);
-    let (seen, _) = drain(&mut rig, &watcher);
+    let (seen, _) = drain(&mut rig, &reader);
     let ways: Vec<_> =
         seen.iter().map(|it| (number(&it.message), it.origin, it.queues().collect())).collect();
     let expected =
@@ -94,9 +95,9 @@ fn what_the_broker_routes_itself_is_seen_too() {
 #[test]
 fn a_tap_that_is_dropped_makes_room_for_another() {
     let rig = Rig::new();
-    let mut watchers: Vec<_> = (0..32).map(|_| watch(&rig, Pace::Full)).collect();
-    let another = Watch { exchange: None, pattern: "#", pace: Pace::Full };
-    assert!(rig.link.watch(another).is_err());
+    let mut watchers: Vec<_> = (0..32).map(|_| watch(&rig, TapMode::Full)).collect();
+    let another = TapSpec { exchange: None, pattern: "#", mode: TapMode::Full };
+    assert!(rig.gateway.tap(another).is_err());
     watchers.pop();
-    assert!(rig.link.watch(another).is_ok());
+    assert!(rig.gateway.tap(another).is_ok());
 }

@@ -1,8 +1,11 @@
 //! Transactions that reject messages, and what is said of prepared ones.
 
-use ferrymq_broker::{Link, Outcome, Principal, Transaction, Value};
+use ferrymq_access::Principal;
+use ferrymq_broker::{Decision, Gateway, Transaction};
+use ferrymq_message::Value;
+use ferrymq_queue::Outcome;
 
-use crate::rig::{Rig, TO_DEAD, numbers};
+use crate::rig::{Rig, TO_DEAD, at_once, numbers};
 
 #[test]
 fn the_first_settlement_counts_and_a_letter_that_is_refused_fails_no_commit() {
@@ -18,19 +21,20 @@ fn the_first_settlement_counts_and_a_letter_that_is_refused_fails_no_commit() {
     let mut transaction = Transaction::default();
     transaction.settle(consumer, 0..first + 2, Outcome::Acknowledge);
     transaction.settle(consumer, 0..first + 5, Outcome::Reject);
-    rig.link.commit(transaction).unwrap();
+    at_once(rig.gateway.commit(transaction)).unwrap();
     rig.crash();
     assert_eq!(numbers(&rig.drain("dead")), [2, 3]);
     assert_eq!(numbers(&rig.drain("q")), [5]);
 }
 
 #[test]
-fn an_answer_about_a_prepared_transaction_waits_for_what_another_link_did_to_it() {
+fn an_answer_about_a_prepared_transaction_waits_for_what_another_gateway_did_to_it() {
     let mut rig = Rig::new();
-    let broker = rig.link.broker().clone();
-    let waits = |rig: &mut Rig, ask: fn(&mut Link) -> bool| {
+    let broker = rig.broker.clone();
+    let waits = |rig: &mut Rig, ask: fn(&mut Gateway) -> bool| {
         let mut other =
-            broker.link(Principal::operator(), "/", "test", Default::default()).unwrap();
+            Gateway::for_request(&broker, Principal::operator(), "/", "test", Default::default())
+                .unwrap();
         assert!(ask(&mut other));
         let ticket = other.barrier();
         other.flush();
@@ -38,8 +42,8 @@ fn an_answer_about_a_prepared_transaction_waits_for_what_another_link_did_to_it(
         rig.work();
         assert!(other.last_safe() >= ticket);
     };
-    rig.link.prepare(b"x", Transaction::default()).unwrap();
-    waits(&mut rig, |other| other.prepared() == [b"x"]);
-    assert!(rig.link.decide(b"x", true));
-    waits(&mut rig, |other| !other.decide(b"x", true));
+    at_once(rig.gateway.prepare(b"x", Transaction::default())).unwrap();
+    waits(&mut rig, |other| at_once(other.prepared()) == [b"x"]);
+    assert!(at_once(rig.gateway.decide(b"x", Decision::Commit)));
+    waits(&mut rig, |other| !at_once(other.decide(b"x", Decision::Commit)));
 }

@@ -1,8 +1,10 @@
 //! At-least-once dead letters that have no route.
 
-use ferrymq_broker::{Discard, Outcome, Properties, Routing, Value};
+use ferrymq_broker::Routing;
+use ferrymq_message::{Properties, Value};
+use ferrymq_queue::{DeleteConditions, Discard, Outcome};
 
-use crate::rig::{QUORUM, Rig, TO_DEAD, numbers, persistent};
+use crate::rig::{QUORUM, Rig, TO_DEAD, at_once, numbers, persistent};
 
 const AT_LEAST_ONCE: (&str, Value) = ("x-dead-letter-strategy", Value::Text(b"at-least-once"));
 
@@ -17,7 +19,7 @@ fn rejected(count: u64, size: usize) -> Rig {
 }
 
 fn waiting(rig: &Rig) -> u64 {
-    rig.facts("q").waiting_dead_letters
+    rig.info("q").waiting_dead_letters
 }
 
 #[test]
@@ -33,7 +35,9 @@ fn they_wait_through_a_crash_and_then_move_in_order() {
     assert_eq!((numbers(&letters), waiting(&rig)), (Vec::from_iter(0..100), 0));
     let reason = letters[0].message.properties().header("x-first-death-reason");
     assert_eq!(reason, Some(Value::text("rejected")));
-    assert!(Discard::ALL.iter().all(|reason| rig.link.broker().discarded(*reason) == 0));
+    assert!(
+        Discard::ALL.iter().all(|reason| rig.gateway.core().context.discards.total(*reason) == 0)
+    );
 }
 
 #[test]
@@ -103,8 +107,16 @@ fn they_count_against_a_limit_that_refuses_until_they_have_moved() {
 #[test]
 fn they_keep_their_queue_from_being_empty_until_a_purge() {
     let mut rig = rejected(3, 8);
-    assert!(rig.link.delete_queue("q", false, true).is_err());
-    rig.link.purge("q").unwrap();
+    assert!(
+        at_once(
+            rig.gateway.delete_queue(
+                "q",
+                DeleteConditions { if_empty: true, ..DeleteConditions::default() }
+            )
+        )
+        .is_err()
+    );
+    at_once(rig.gateway.purge("q")).unwrap();
     rig.publish(["", "q"], 3, 8, persistent());
     rig.settle_all("q", Outcome::Reject);
     rig.crash();

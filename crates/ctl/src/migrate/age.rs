@@ -7,7 +7,8 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use ferrymq_api::{QueueSettings, QueueSummary};
-use ferrymq_broker::{Clock, Properties, SystemClock, Table, Timestamp, Value as Field};
+use ferrymq_message::{Properties, Table, Timestamp, Value as Field};
+use ferrymq_task::{Clock, SystemClock};
 use indicatif::ProgressBar;
 use serde_json::Value;
 

@@ -9,8 +9,8 @@ use ferrymq_amqp::codec::{
     BODY, CONNECTION_CLASS, Close, Consume, Deliver, Frames, HEADER, HEARTBEAT, LongString,
     MAX_SHORT_STRING, METHOD, Method, PROTOCOL_HEADER, Sender, content_header,
 };
-use ferrymq_broker::codec::Cursor;
-use ferrymq_broker::{Table, TableBuf, Value};
+use ferrymq_message::codec::Cursor;
+use ferrymq_message::{Table, TableBuf, Value};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use super::address::Stream;

@@ -6,7 +6,7 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use ferrymq_broker::Table;
+use ferrymq_message::Table;
 
 use super::amqp::Connection;
 use super::batch::Batch;

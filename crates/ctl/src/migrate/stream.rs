@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
 use ferrymq_api::GlobalParameter;
-use ferrymq_broker::{Properties, TableBuf, Value};
+use ferrymq_message::{Properties, TableBuf, Value};
 use serde_json::json;
 
 use super::amqp::{Connection, Delivery};

@@ -41,7 +41,7 @@ use crate::service::{Enabled, Endpoint, Placement, Service, Services};
 #[derive(Debug, Default)]
 pub(crate) struct Config {
     pub broker: ferrymq_broker::Settings,
-    pub cluster: ferrymq_cluster::Settings,
+    pub cluster: ferrymq_nats::Settings,
     pub amqp: ferrymq_amqp::Settings,
     pub mqtt: ferrymq_mqtt::Settings,
     pub stomp: ferrymq_stomp::Settings,

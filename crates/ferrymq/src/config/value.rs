@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::time::Duration;
 
-use ferrymq_broker::MAX_NAME_LEN;
+use ferrymq_message::MAX_NAME_LEN;
 
 use super::pattern::Rank;
 use crate::service::{Address, Service};

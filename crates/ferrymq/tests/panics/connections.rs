@@ -5,14 +5,17 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use ferrymq_broker::{Broker, Closure, Principal, QueueSpec, Settings, SystemClock};
+use ferrymq_access::Principal;
+use ferrymq_broker::{Broker, BrokerSetup, Gateway, Settings};
 use ferrymq_net::{HandshakeSettings, Heartbeat, Output, Server, Session, SocketOptions, Wants};
+use ferrymq_queue::{CloseReason, QueueSpec};
 use ferrymq_store::{Appended, Log, OnCommit, Position, Read, Records, Replay};
+use ferrymq_task::SystemClock;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
 use crate::amqp_publish;
-use crate::support::{amqp_hello, amqp_method};
+use crate::support::{amqp_hello, amqp_method, at_once};
 
 /// No AMQP frame starts with it.
 const TRIGGER: &[u8] = b"!";
@@ -65,7 +68,9 @@ impl Session for Fragile {
         out.frame(|out| out.extend(b"half a frame"));
         match self.place {
             Place::Session | Place::Everywhere => panic!("planted"),
-            Place::UnderTheCataloguesLock => link(&self.broker).topology(|_| panic!("planted")),
+            Place::UnderTheCataloguesLock => {
+                at_once(gateway(&self.broker).topology(|_| panic!("planted")))
+            }
             Place::UnderTheQueuesLock => {
                 self.log.0.store(true, Ordering::Relaxed);
                 self.session.receive(&amqp_publish(), out);
@@ -88,8 +93,8 @@ impl Session for Fragile {
         self.session.heartbeat()
     }
 
-    fn close(&mut self, closure: Closure, out: &mut Output) {
-        self.session.close(closure, out);
+    fn close(&mut self, reason: CloseReason, out: &mut Output) {
+        self.session.close(reason, out);
     }
 }
 
@@ -99,16 +104,21 @@ impl Drop for Fragile {
     }
 }
 
-fn link(broker: &Arc<Broker>) -> ferrymq_broker::Link {
-    broker.link(Principal::operator(), "/", "test", Arc::default()).unwrap()
+fn gateway(broker: &Arc<Broker>) -> Gateway {
+    Gateway::for_request(broker, Principal::operator(), "/", "test", Arc::default()).unwrap()
 }
 
 fn serve(place: Place) -> (Server, SocketAddr, Arc<Broker>) {
-    let (log, clock) = (Arc::<FragileLog>::default(), Arc::new(SystemClock));
-    let (broker, _) =
-        Broker::open(Settings::default(), log.clone(), Replay::default(), clock, [1; 32]).unwrap();
+    let log = Arc::<FragileLog>::default();
+    let setup = BrokerSetup {
+        settings: Settings::default(),
+        log: log.clone(),
+        clock: Arc::new(SystemClock),
+        secret: [1; 32],
+    };
+    let (broker, _) = Broker::open(setup, Replay::default()).unwrap();
     let spec = QueueSpec { durable: true, ..QueueSpec::default() };
-    link(&broker).topology(|it| it.declare_queue("q", spec)).unwrap();
+    at_once(gateway(&broker).topology(|it| it.declare_queue("q", spec))).unwrap();
     let listener =
         ferrymq_net::bind(Some(Ipv4Addr::LOCALHOST.into()), 0, &SocketOptions::default()).unwrap();
     let (mut server, address, shared) =
@@ -147,7 +157,7 @@ async fn survives(place: Place) {
     ask(&mut victim, &opening, DELIVER).await;
     let mut other = TcpStream::connect(address).await.unwrap();
     ask(&mut other, &amqp_hello(), b"\0\x14\0\x0b").await;
-    assert!(link(&broker).topology(|it| it.has_queue("mine")));
+    assert!(at_once(gateway(&broker).topology(|it| it.has_queue("mine"))));
 
     victim.write_all(TRIGGER).await.unwrap();
     let mut last_words = Vec::new();
@@ -156,7 +166,7 @@ async fn survives(place: Place) {
     assert!(!holds(&last_words, b"half a frame"));
     drop(victim);
 
-    assert!(!link(&broker).topology(|it| it.has_queue("mine")));
+    assert!(!at_once(gateway(&broker).topology(|it| it.has_queue("mine"))));
     let [first, redelivered] = [b"\x01c\0\0\0\0\0\0\0\x01", &b"\x01"[..]];
     ask(&mut other, &consume, &[DELIVER, first, redelivered].concat()).await;
     let last = [&amqp_publish()[..amqp_publish().len() - 2], b"~\xce"].concat();

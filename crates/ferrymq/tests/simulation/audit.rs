@@ -1,13 +1,19 @@
 //! The queues that every run starts with, and looking through all that a restarted broker holds.
 
 use std::collections::BTreeMap;
-use std::sync::mpsc;
+use std::pin::pin;
+use std::task::Waker;
 
-use ferrymq_broker::{BindingSpec, Destination, Link, QueueSpec, Table, TableBuf, Value};
+use ferrymq_task::poll_once;
+
+use ferrymq_broker::{BindingSpec, Destination, Gateway};
+use ferrymq_message::{Table, TableBuf, Value};
+use ferrymq_queue::QueueSpec;
 
 use crate::clients::transaction_of;
 use crate::ledger::Contents;
 use crate::node::{Down, Node};
+use crate::support::at_once;
 use crate::workload::{
     ARCHIVE, EXPIRING, Number, ON_TOPIC, PLAIN, PRIORITY, QUORUM, STREAM, TOPIC, WORK_QUEUES,
     dead_letters_of, number_in,
@@ -15,11 +21,11 @@ use crate::workload::{
 use crate::world::{Event, World};
 
 pub(crate) fn declare_topology(node: &mut Node, world: &World) -> Result<(), Down> {
-    let mut link = node.machine.link();
+    let mut gateway = node.machine.gateway();
     let mut names = Vec::new();
     let mut declare = |name: &str, arguments: TableBuf| {
         let spec = QueueSpec { durable: true, arguments, ..QueueSpec::default() };
-        link.topology(|topology| topology.declare_queue(name, spec)).unwrap();
+        at_once(gateway.topology(|topology| topology.declare_queue(name, spec))).unwrap();
         names.push(format!("queue {name}"));
     };
     for queue in [PLAIN, PRIORITY, QUORUM, EXPIRING, STREAM, ARCHIVE] {
@@ -43,7 +49,7 @@ pub(crate) fn declare_topology(node: &mut Node, world: &World) -> Result<(), Dow
         let destination = Destination::Queue(queue);
         let arguments = Table::default();
         let binding = BindingSpec { source: "amq.topic", destination, key: TOPIC, arguments };
-        link.topology(|topology| topology.bind(binding)).unwrap();
+        at_once(gateway.topology(|topology| topology.bind(binding))).unwrap();
         names.push(format!("binding amq.topic {queue}"));
     }
     let will = BindingSpec {
@@ -52,7 +58,7 @@ pub(crate) fn declare_topology(node: &mut Node, world: &World) -> Result<(), Dow
         key: "will",
         arguments: Table::default(),
     };
-    link.topology(|topology| topology.bind(will)).unwrap();
+    at_once(gateway.topology(|topology| topology.bind(will))).unwrap();
     node.sync()?;
     for name in names {
         world.ledger().ask(&name, 1);
@@ -65,25 +71,26 @@ pub(crate) fn declare_topology(node: &mut Node, world: &World) -> Result<(), Dow
 pub(crate) fn audit(node: &mut Node, world: &World) -> Result<(), Down> {
     node.sync()?;
     let broker = node.machine.broker.clone();
-    let mut link = node.machine.link();
+    let mut gateway = node.machine.gateway();
     let mut found = BTreeMap::new();
     let mut queues = world.ledger().queues();
     queues.extend(WORK_QUEUES.into_iter().chain([STREAM, ARCHIVE]));
-    let sessions = broker.mqtt_sessions("/");
+    let sessions = broker.sessions.list("/");
     let in_flight = sessions.iter().map(|session| session.in_flight).sum();
     for queue in queues {
-        let queued = peek(node, &mut link, queue)?;
-        let dead = peek(node, &mut link, &dead_letters_of(queue))?;
+        let queued = peek(node, &mut gateway, queue)?;
+        let dead = peek(node, &mut gateway, &dead_letters_of(queue))?;
         dead.iter().for_each(|_| world.count(Event::DeadLetterFound));
         let unseen = if queue.starts_with("mqtt") { in_flight } else { 0 };
         found.insert(queue, Contents { queued, dead, unseen });
     }
-    let prepared: Vec<_> = link.prepared().iter().map(|xid| transaction_of(xid)).collect();
+    let prepared: Vec<_> =
+        at_once(gateway.prepared()).iter().map(|xid| transaction_of(xid)).collect();
 
     let mut names: Vec<_> = prepared.iter().map(|id| format!("prepared {id}")).collect();
-    names.extend(broker.queues("/").iter().map(|it| format!("queue {}", it.name)));
-    names.extend(broker.exchanges("/").iter().map(|it| format!("exchange {}", it.name)));
-    let bindings = broker.bindings("/");
+    names.extend(broker.catalog.queues("/").iter().map(|it| format!("queue {}", it.name)));
+    names.extend(broker.catalog.exchanges("/").iter().map(|it| format!("exchange {}", it.name)));
+    let bindings = broker.catalog.bindings("/");
     names.extend(bindings.iter().map(|it| format!("binding {} {}", it.source, it.destination)));
     for session in &sessions {
         let id = &session.client_id;
@@ -91,9 +98,9 @@ pub(crate) fn audit(node: &mut Node, world: &World) -> Result<(), Down> {
         names.extend(session.subscriptions.iter().map(|it| format!("subscription {id} {}", it.0)));
     }
     let mut definitions: BTreeMap<_, _> = names.into_iter().map(|name| (name, 1)).collect();
-    if let Some(mut scan) = link.scan_topics(None).unwrap() {
+    if let Some(mut scan) = gateway.scan_topics(None).unwrap() {
         while !scan.is_finished() {
-            for message in link.next_retained(&mut scan, usize::MAX) {
+            for message in gateway.next_retained(&mut scan, usize::MAX) {
                 definitions
                     .insert(format!("retained {}", message.topic()), number_in(message.body()));
             }
@@ -106,21 +113,23 @@ pub(crate) fn audit(node: &mut Node, world: &World) -> Result<(), Down> {
 }
 
 /// A queue that is not there holds nothing.
-fn peek(node: &mut Node, link: &mut Link, queue: &str) -> Result<Vec<Number>, Down> {
+fn peek(node: &mut Node, gateway: &mut Gateway, queue: &str) -> Result<Vec<Number>, Down> {
     let mut numbers = Vec::new();
-    let mut cursor = link.peek(queue).ok();
+    let mut cursor = gateway.peek(queue).ok();
     while let Some(peek) = cursor {
-        let (sender, answer) = mpsc::channel();
-        peek.read(move |page, rest| _ = sender.send((page, rest)));
+        let mut reading = pin!(peek.read());
+        let in_memory = poll_once(&mut reading, Waker::noop());
         node.settle()?;
-        let (page, rest) = answer.try_recv().expect("a read is answered");
+        let (page, rest) = in_memory.unwrap_or_else(|| at_once(reading));
         numbers.extend(page.iter().map(|it| number_in(it.message.body())));
         cursor = rest;
     }
-    let counted =
-        node.machine.broker.has_queue("/", queue).then(|| {
-            link.topology(|topology| topology.check_queue(queue)).unwrap().messages as usize
-        });
+    let counted = node
+        .machine
+        .broker
+        .catalog
+        .has_queue("/", queue)
+        .then(|| at_once(gateway.count_queue(queue)).unwrap().messages as usize);
     assert_eq!(numbers.len(), counted.unwrap_or(0), "{queue} miscounts its messages");
     Ok(numbers)
 }

@@ -6,7 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use ferrymq_broker::Clock;
+use ferrymq_task::Clock;
 
 use crate::workload::{EXPIRING, Message, Number, ON_TOPIC, PRIORITY, QUORUM, STREAM, To};
 use crate::world::SimulatedClock;

@@ -58,7 +58,7 @@ impl Node {
             let has_worked = self.step(Workers::step_journal)?
                 | self.step(Workers::step_read)?
                 | self.step(Workers::step_checkpoint)?
-                | self.machine.broker.run_timer();
+                | self.machine.broker.timers.run_next();
             if !(has_worked || self.log.forward_one()) {
                 return Ok(());
             }
@@ -67,7 +67,7 @@ impl Node {
 
     pub(crate) fn sync(&mut self) -> Result<(), Down> {
         self.settle()?;
-        self.machine.broker.sync(Box::new(drop));
+        self.machine.broker.sync();
         self.settle()
     }
 

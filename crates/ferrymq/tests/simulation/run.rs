@@ -128,7 +128,7 @@ impl Run {
                 _ = node.step(Workers::step_checkpoint)?
             }
             83..92 => while node.step(Workers::step_read)? && world.chance(70) {},
-            92..96 => _ = node.machine.broker.run_timer(),
+            92..96 => _ = node.machine.broker.timers.run_next(),
             96..98 => world.pass(world.number(0..world.pick(&[20, 400]))),
             98.. => {
                 world.count(Event::CutConnection);

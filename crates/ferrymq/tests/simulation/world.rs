@@ -9,7 +9,8 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::{env, fmt};
 
 use fastrand::Rng;
-use ferrymq_broker::{Clock, Timestamp, Uptime};
+use ferrymq_message::Timestamp;
+use ferrymq_task::{Clock, Uptime};
 
 use crate::ledger::Ledger;
 

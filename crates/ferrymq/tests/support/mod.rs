@@ -1,13 +1,18 @@
 //! The whole broker in one thread: real sessions and store, on a simulated disk and no sockets.
 
+use std::pin::pin;
 use std::sync::Arc;
+use std::task::Waker;
 
-use ferrymq_broker::codec::Put;
-use ferrymq_broker::{Broker, Clock, Link, Principal, Settings, SystemClock};
+use ferrymq_access::Principal;
+use ferrymq_broker::{Broker, BrokerSetup, Gateway, Settings};
+use ferrymq_message::codec::Put;
 use ferrymq_net::{Connection, Output, Peer, Session, Upgrade, WebSession};
 use ferrymq_openmq::{Service, Ums, jms_session, websocket_session};
 use ferrymq_store::disk::SimulatedDisk;
 use ferrymq_store::{Log, Opened, Replay, Store, Workers};
+use ferrymq_task::poll_once;
+use ferrymq_task::{Clock, SystemClock};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 pub(crate) const LOOPBACK: &str = "127.0.0.1:1";
@@ -41,7 +46,9 @@ impl Machine {
         clock: Arc<dyn Clock>,
         secret: u8,
     ) -> Self {
-        let (broker, _) = Broker::open(settings, log, replay, clock, [secret; 32]).unwrap();
+        let (broker, _) =
+            Broker::open(BrokerSetup { settings, log, clock, secret: [secret; 32] }, replay)
+                .unwrap();
         Self { open_mq: Service::new(broker.clone(), Default::default()), broker, disk, workers }
     }
 
@@ -54,8 +61,9 @@ impl Machine {
         Self::boot(self.disk.after_power_cut(seed), Settings::default(), 2)
     }
 
-    pub(crate) fn link(&self) -> Link {
-        self.broker.link(Principal::operator(), "/", "test", Arc::default()).unwrap()
+    pub(crate) fn gateway(&self) -> Gateway {
+        Gateway::for_request(&self.broker, Principal::operator(), "/", "test", Arc::default())
+            .unwrap()
     }
 
     /// Connects from `address`, sends `hello`, and returns the client with the answer.
@@ -93,6 +101,11 @@ impl Machine {
             Protocol::Ums => ums_client(Ums::new(open_mq, Default::default()), peer),
         }
     }
+}
+
+/// On one machine the core's calls are ready at their first poll, unless they read from the disk.
+pub(crate) fn at_once<T>(call: impl Future<Output = T>) -> T {
+    poll_once(&mut pin!(call), Waker::noop()).expect("the call has nothing to wait for")
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]

@@ -1,7 +1,7 @@
-//! Answers for the whole cluster. A route whose objects lie on several nodes says so by its
+//! Responses for the whole cluster. A route whose objects lie on several nodes says so by its
 //! [`Reach`]. Its handler knows only its own node, runs on each, and the answers are merged.
-//! Queues, exchanges and virtual hosts are known everywhere, and take only a
-//! [census](ferrymq_net::nodes::census) of their figures.
+//! Queues, exchanges and virtual hosts are known everywhere, so other nodes are only asked for their
+//! [statistics](ferrymq_replication::remote_stats).
 
 mod merge;
 mod reach;

@@ -1,6 +1,6 @@
 //! Passing a request on to the other nodes, which run it in its caller's name.
 
-use ferrymq_net::nodes::{Answers, Inquiry, Voucher};
+use ferrymq_replication::{RemotePrincipal, Responses, Rpc};
 use futures_util::FutureExt;
 use http_body_util::BodyExt;
 use hyper::StatusCode;
@@ -11,13 +11,13 @@ use crate::answer::{JSON, Response, empty, respond};
 use crate::call::{Call, REASON_HEADER};
 use crate::routes::Route;
 
-pub(crate) const RELAY: Inquiry<RelayedRequest, NodeResponse> = Inquiry::new("api");
+pub(crate) const RELAY: Rpc<RelayedRequest, NodeResponse> = Rpc::new("api");
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct RelayedRequest {
     /// The method and the path, as the table has them.
     pub route: (String, String),
-    pub caller: Voucher,
+    pub caller: RemotePrincipal,
     pub parts: Vec<(String, String)>,
     pub query: Vec<(String, String)>,
     pub reason: Option<Vec<u8>>,
@@ -29,10 +29,10 @@ pub(crate) struct NodeResponse {
     body: String,
 }
 
-pub(super) fn ask_others(route: &Route, call: &Call) -> Answers<NodeResponse> {
+pub(super) fn ask_others(route: &Route, call: &Call) -> Responses<NodeResponse> {
     let request = RelayedRequest {
         route: (route.method.to_owned(), route.path.to_owned()),
-        caller: Voucher::new(call.broker(), &call.principal),
+        caller: RemotePrincipal::new(call.broker(), &call.principal),
         parts: call.parts.clone(),
         query: call.query.clone(),
         reason: call.headers.get(REASON_HEADER).map(|it| it.as_bytes().to_vec()),

@@ -3,12 +3,13 @@
 use std::collections::HashSet;
 
 use ferrymq_api::{ExportedDefinitions, GlobalDefinitions};
-use ferrymq_broker::{Broker, PolicyKind, RABBITMQ_VERSION};
+use ferrymq_broker::{Catalog, RABBITMQ_VERSION};
+use ferrymq_queue::PolicyKind;
 
 use crate::VERSION;
 use crate::answer::{Answer, Error, document};
-use crate::api::{bindings, exchanges, parameters, permissions, policies, queues, vhosts};
 use crate::call::Call;
+use crate::handlers::{bindings, exchanges, parameters, permissions, policies, queues, vhosts};
 use crate::listing::Item;
 
 pub(crate) async fn export(call: &Call) -> Answer<ExportedDefinitions> {
@@ -25,13 +26,13 @@ pub(crate) async fn export(call: &Call) -> Answer<ExportedDefinitions> {
 }
 
 fn of_vhosts(call: &Call) -> Result<ExportedDefinitions, Error> {
-    let mut queues = call.across(Broker::queues)?;
+    let mut queues = call.across(Catalog::queues)?;
     queues.retain(|(_, queue)| !queue.spec.exclusive && !queue.name.starts_with("amq."));
     let exported: HashSet<_> = queues.iter().map(|(vhost, queue)| (vhost, &queue.name)).collect();
-    let mut exchanges = call.across(Broker::exchanges)?;
+    let mut exchanges = call.across(Catalog::exchanges)?;
     exchanges
         .retain(|(_, exchange)| !exchange.name.is_empty() && !exchange.name.starts_with("amq."));
-    let mut bindings = call.across(Broker::bindings)?;
+    let mut bindings = call.across(Catalog::bindings)?;
     bindings.retain(|(vhost, it)| !it.is_to_queue || exported.contains(&(vhost, &it.destination)));
     let policies = policies::of_kind(call, PolicyKind::Ordinary)?;
     Ok(ExportedDefinitions {
@@ -51,8 +52,8 @@ fn of_vhosts(call: &Call) -> Result<ExportedDefinitions, Error> {
 fn global(call: &Call) -> Result<GlobalDefinitions, Error> {
     let broker = call.broker();
     Ok(GlobalDefinitions {
-        users: broker.users().iter().map(|it| it.describe(call)).collect(),
-        vhosts: broker.vhosts().iter().map(|it| vhosts::definition(broker, it)).collect(),
+        users: broker.catalog.users().iter().map(|it| it.describe(call)).collect(),
+        vhosts: broker.catalog.vhosts().iter().map(|it| vhosts::definition(broker, it)).collect(),
         permissions: permissions::grants(call)?,
         topic_permissions: permissions::topic_grants(call)?,
         global_parameters: parameters::globals(broker),

@@ -6,8 +6,10 @@ use std::collections::hash_map::Entry;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use ferrymq_access::Principal;
 use ferrymq_api::ImportWarnings;
-use ferrymq_broker::{Administration, Broker, Destination, Link, PolicyKind, Principal, Topology};
+use ferrymq_broker::{Administration, Broker, Destination, Gateway, Topology};
+use ferrymq_queue::PolicyKind;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
@@ -15,16 +17,16 @@ use tokio::task::coop::consume_budget;
 
 use super::release::Release;
 use crate::answer::{Answer, Error, Typed, document, done};
-use crate::api::bindings::Binding;
-use crate::api::exchanges::Exchange;
-use crate::api::limits::{Limited, change_vhost};
-use crate::api::parameters::{OPERATOR_POLICY, Parameter, VHOST_LIMITS};
-use crate::api::permissions::{Rights, TopicRights};
-use crate::api::policies::Rule;
-use crate::api::queues::Queue;
-use crate::api::users::Account;
-use crate::api::vhosts::Metadata;
 use crate::call::{Call, PROTOCOL};
+use crate::handlers::bindings::Binding;
+use crate::handlers::exchanges::Exchange;
+use crate::handlers::limits::{Limited, change_vhost};
+use crate::handlers::parameters::{OPERATOR_POLICY, Parameter, VHOST_LIMITS};
+use crate::handlers::permissions::{Rights, TopicRights};
+use crate::handlers::policies::Rule;
+use crate::handlers::queues::Queue;
+use crate::handlers::users::Account;
+use crate::handlers::vhosts::Metadata;
 use crate::json::{self, Fields};
 
 /// The names that the broker makes, and that nobody can declare.
@@ -123,7 +125,7 @@ struct Import<'a> {
     vhost: Option<&'a str>,
     origin: Origin,
     release: Option<Release>,
-    links: HashMap<String, Link>,
+    gateways: HashMap<String, Gateway>,
     warnings: Vec<String>,
 }
 
@@ -177,7 +179,7 @@ impl<'a> Import<'a> {
     ) -> Result<Vec<String>, Error> {
         let admin = broker.administer(caller)?;
         let mut all: Definitions = json::parse(json, broker.limits().nesting).await?;
-        let principal = broker.elevate(caller).unwrap_or_else(|| caller.clone());
+        let principal = broker.catalog.elevate(caller).unwrap_or_else(|| caller.clone());
         let version = all.rabbitmq_version.as_ref().or(all.rabbit_version.as_ref());
         let release = version.and_then(Value::as_str).and_then(Release::parse);
         let mut import = Self {
@@ -187,7 +189,7 @@ impl<'a> Import<'a> {
             vhost,
             origin,
             release,
-            links: HashMap::new(),
+            gateways: HashMap::new(),
             warnings: Vec::new(),
         };
         if vhost.is_none() {
@@ -397,18 +399,19 @@ impl<'a> Import<'a> {
         change: impl FnOnce(&mut Topology) -> Result<T, Error>,
     ) -> Result<T, Error> {
         let vhost = self.place(vhost)?;
-        let link = match self.links.entry(vhost) {
-            Entry::Occupied(link) => link.into_mut(),
+        let gateway = match self.gateways.entry(vhost) {
+            Entry::Occupied(gateway) => gateway.into_mut(),
             Entry::Vacant(place) => {
-                let link = self.broker.link(
+                let gateway = Gateway::for_request(
+                    self.broker,
                     self.principal.clone(),
                     place.key(),
                     PROTOCOL,
                     Arc::default(),
                 )?;
-                place.insert(link)
+                place.insert(gateway)
             }
         };
-        link.topology(change)
+        gateway.topology(change).await
     }
 }

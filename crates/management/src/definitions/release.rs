@@ -1,6 +1,6 @@
 //! What an export leaves unsaid, because the release of RabbitMQ that wrote it had no need to say.
 
-use ferrymq_broker::HashAlgorithm;
+use ferrymq_access::HashAlgorithm;
 
 /// The major, minor and patch numbers.
 #[derive(Clone, Copy)]

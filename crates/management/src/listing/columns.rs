@@ -7,7 +7,7 @@ use serde_json::{Map, Value};
 use crate::answer::{Answer, JSON, Typed, respond, to_json};
 use crate::call::Call;
 
-/// Answers with one object, narrowed as a list's items are.
+/// Responses with one object, narrowed as a list's items are.
 pub(crate) fn narrowed<T: Serialize>(call: &Call, object: T) -> Answer<T> {
     Ok(Typed::new(respond(StatusCode::OK, JSON, keep_columns(call, to_json(&object)).to_string())))
 }

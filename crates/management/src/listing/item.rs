@@ -1,6 +1,7 @@
 //! What a list needs to know of its items.
 
-use ferrymq_broker::{Broker, QueueFacts};
+use ferrymq_broker::Broker;
+use ferrymq_queue::QueueInfo;
 use serde::Serialize;
 use serde_json::Value;
 
@@ -26,11 +27,11 @@ pub(crate) trait Item: Send + 'static {
     fn describe(&self, call: &Call) -> Self::Info;
 }
 
-/// An item that shows figures of queues, which may run on other nodes.
+/// An item that shows stats of queues, which may run on other nodes.
 pub(crate) trait WithQueues: Item {
-    /// This is called once, and only for the items whose figures are needed.
+    /// This is called once, and only for the items whose stats are needed.
     fn find_queues(&mut self, _broker: &Broker) {}
 
     /// Each queue comes with whether it is up.
-    fn queues(&mut self) -> &mut [(QueueFacts, bool)];
+    fn queues(&mut self) -> &mut [(QueueInfo, bool)];
 }

@@ -11,4 +11,4 @@ mod selection;
 pub(crate) use self::columns::narrowed;
 pub(crate) use self::item::{Item, WithQueues};
 pub(crate) use self::page::join;
-pub(crate) use self::selection::{list, list_of, list_with_census};
+pub(crate) use self::selection::{list, list_of, list_with_remote_stats};

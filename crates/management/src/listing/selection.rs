@@ -1,7 +1,7 @@
 //! From all the items of a list to its answer. The work is done on the blocking pool.
 
 use ferrymq_api::Listing;
-use ferrymq_net::nodes::census::QueueCensus;
+use ferrymq_replication::remote_stats::QueueStatsRequest;
 use hyper::StatusCode;
 use regex::RegexBuilder;
 use serde_json::Value;
@@ -30,29 +30,29 @@ pub(crate) async fn list_of<T: Item>(call: &Call, items: Vec<T>) -> Answer<Listi
     list(call, |_| Ok(items)).await
 }
 
-/// Like [`list`], but asks the other nodes for figures. It asks only about the items that are
-/// shown, unless the order depends on the figures.
-pub(crate) async fn list_with_census<T: WithQueues>(
+/// Like [`list`], but asks the other nodes for stats. It asks only about the items that are
+/// shown, unless the order depends on the stats.
+pub(crate) async fn list_with_remote_stats<T: WithQueues>(
     call: &Call,
     gather: fn(&Call) -> Result<Vec<T>, Error>,
 ) -> Answer<Listing<T::Info>> {
     let start = move |call: &Call| {
         let mut selection = Selection::new(call, gather(call)?)?;
-        if !is_sorted_by_figures(call) {
+        if !is_sorted_by_stats(call) {
             selection.sort(call);
         }
-        for item in selection.in_census(call) {
+        for item in selection.needing_stats(call) {
             item.find_queues(call.broker());
         }
-        let queues = selection.in_census(call).flat_map(T::queues).map(|(queue, _)| &*queue);
-        let census = QueueCensus::start(call.broker(), queues);
-        Ok((selection, census))
+        let queues = selection.needing_stats(call).flat_map(T::queues).map(|(queue, _)| &*queue);
+        let request = QueueStatsRequest::send(call.broker(), queues);
+        Ok((selection, request))
     };
-    let (mut selection, mut census) = call.on_blocking_pool(start).await?;
-    census.wait().await;
+    let (mut selection, mut request) = call.on_blocking_pool(start).await?;
+    request.wait().await;
     call.on_blocking_pool(move |call| {
-        census.apply(selection.in_census(call).flat_map(T::queues).collect());
-        if is_sorted_by_figures(call) {
+        request.apply(selection.needing_stats(call).flat_map(T::queues).collect());
+        if is_sorted_by_stats(call) {
             selection.sort(call);
         }
         selection.answer(call)
@@ -60,7 +60,7 @@ pub(crate) async fn list_with_census<T: WithQueues>(
     .await
 }
 
-fn is_sorted_by_figures(call: &Call) -> bool {
+fn is_sorted_by_stats(call: &Call) -> bool {
     !matches!(call.option("sort"), None | Some("name" | "vhost" | "node"))
 }
 
@@ -107,9 +107,9 @@ impl<T: Item> Selection<T> {
         sort_rows(call, &mut self.rows);
     }
 
-    /// The items whose figures are needed. Any of a node's first rows may end up on a joined page.
-    fn in_census(&mut self, call: &Call) -> impl Iterator<Item = &mut T> + use<'_, T> {
-        let (start, end) = match self.page.filter(|_| !is_sorted_by_figures(call)) {
+    /// The items whose stats are needed. Any of a node's first rows may end up on a joined page.
+    fn needing_stats(&mut self, call: &Call) -> impl Iterator<Item = &mut T> + use<'_, T> {
+        let (start, end) = match self.page.filter(|_| !is_sorted_by_stats(call)) {
             None => (0, usize::MAX),
             Some(page) if self.is_partial => (0, page.end()),
             Some(page) => (page.start(), page.end()),

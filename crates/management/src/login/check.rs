@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use ferrymq_broker::{Broker, Credentials, Peer, Principal, Role};
+use ferrymq_access::{Principal, Role};
+use ferrymq_broker::{Broker, Credentials, Peer};
 
 use crate::answer::Error;
 
@@ -11,14 +12,14 @@ pub(super) async fn check_credentials(
     credentials: Credentials<'_>,
     peer: &Peer,
 ) -> Result<Principal, Error> {
-    ferrymq_net::log_in(broker, credentials, peer).await.map_err(|error| {
+    broker.logins.login(credentials, peer).await.map_err(|error| {
         tracing::warn!(peer = %peer.address, cause = ?error.to_string(), "refused an HTTP request");
         Error::unauthorized(error)
     })
 }
 
 pub(crate) fn allow_role(broker: &Broker, principal: &Principal, role: Role) -> Result<(), Error> {
-    if !broker.has_role(principal, role) {
+    if !broker.catalog.has_role(principal, role) {
         return Err(Error::unauthorized(format_args!("Not {} user", role.tag())));
     }
     Ok(())

@@ -6,8 +6,9 @@
 
 use std::sync::Arc;
 
+use ferrymq_access::Role;
 use ferrymq_api::SessionToken;
-use ferrymq_broker::{Credentials, Peer, Role};
+use ferrymq_broker::{Credentials, Peer};
 use hyper::header::{COOKIE, HOST, HeaderValue, ORIGIN, SET_COOKIE};
 use hyper::http::request::Parts;
 use hyper::http::uri::Authority;
@@ -60,7 +61,7 @@ pub(super) fn find_session(
 ) -> Result<Arc<Session>, Error> {
     let session = secrets(headers).find_map(|it| state.sessions.get(&it)).ok_or_else(no_session)?;
     session.check(&state.broker)?;
-    state.broker.check_resumed(&session.principal, peer).map_err(|_| no_session())?;
+    state.broker.logins.check_resumed(&session.principal, peer).map_err(|_| no_session())?;
     Ok(session)
 }
 
@@ -75,17 +76,17 @@ async fn log_in_by_form(state: &State, form: &[u8], peer: &Peer) -> Result<Sessi
     let user = field("username")?;
     let password = field("password")?;
     // Read before the check, so that a change during it ends the session too.
-    let seal = broker.seal(&user);
+    let fingerprint = broker.logins.password_fingerprint(&user);
     let credentials = Credentials::Password { user: &user, password: password.as_bytes() };
     let principal = check_credentials(broker, credentials, peer).await?;
-    if !broker.has_role(&principal, Role::Management) {
+    if !broker.catalog.has_role(&principal, Role::Management) {
         return Err(Error::unauthorized(format_args!(
             "user '{}' needs the tag management, or a higher one, to use the console",
             principal.name()
         )));
     }
     let ends = broker.now() + state.settings.session_lifetime;
-    Ok(Session::new(principal, seal, ends))
+    Ok(Session::new(principal, fingerprint, ends))
 }
 
 /// The header `Set-Cookie`. With no value it clears the cookie.

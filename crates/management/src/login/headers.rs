@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use base64::prelude::*;
-use ferrymq_broker::{Broker, Credentials, Peer, Principal};
+use ferrymq_access::Principal;
+use ferrymq_broker::{Broker, Credentials, Peer};
 use hyper::HeaderMap;
 use hyper::header::AUTHORIZATION;
 

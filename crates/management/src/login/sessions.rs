@@ -9,8 +9,10 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use ferrymq_broker::{Broker, Principal, Timestamp};
-use ferrymq_net::nodes::Inquiry;
+use ferrymq_access::Principal;
+use ferrymq_broker::Broker;
+use ferrymq_message::Timestamp;
+use ferrymq_replication::{Cluster, Rpc};
 use hyper::StatusCode;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
@@ -19,9 +21,10 @@ use tempfile::NamedTempFile;
 use tokio::task::spawn_blocking;
 
 use crate::answer::Error;
+use crate::runtime::blocking_pool;
 
 /// The sessions that have ended, and the one that has begun.
-const CHANGE: Inquiry<(Vec<Digest>, Option<Stored>), ()> = Inquiry::new("console-session");
+const CHANGE: Rpc<(Vec<Digest>, Option<Stored>), ()> = Rpc::new("console-session");
 const FILE: &str = "console-sessions.json";
 /// One user may have this many. A further login ends the oldest.
 const MAX_SESSIONS: usize = 100;
@@ -37,7 +40,7 @@ type Digest = [u8; 32];
 pub(crate) struct Session {
     pub principal: Principal,
     /// The digest of the password that the account logged in with.
-    seal: Option<Digest>,
+    fingerprint: Option<Digest>,
     ends: Timestamp,
     /// This tells a stream that is under way, and still holds the session.
     is_closed: AtomicBool,
@@ -47,7 +50,9 @@ pub(crate) struct Session {
 struct Stored {
     secret: Digest,
     user: String,
-    seal: Digest,
+    /// The file has had this name for it since its first format.
+    #[serde(rename = "seal")]
+    fingerprint: Digest,
     ends: u64,
 }
 
@@ -55,27 +60,37 @@ impl Stored {
     /// A login by token is not stored.
     fn of(secret: Digest, session: &Session) -> Option<Self> {
         let user = session.principal.name().to_owned();
-        Some(Self { secret, user, seal: session.seal?, ends: session.ends.0 })
+        Some(Self { secret, user, fingerprint: session.fingerprint?, ends: session.ends.0 })
     }
 
     fn resume(self, broker: &Broker) -> Option<(Digest, Session)> {
-        let Self { secret, user, seal, ends } = self;
-        Some((secret, Session::new(broker.resume(&user, &seal)?, Some(seal), Timestamp(ends))))
+        let Self { secret, user, fingerprint, ends } = self;
+        Some((
+            secret,
+            Session::new(
+                broker.logins.resume(&user, &fingerprint)?,
+                Some(fingerprint),
+                Timestamp(ends),
+            ),
+        ))
     }
 }
 
 impl Session {
-    pub(super) fn new(principal: Principal, seal: Option<Digest>, ends: Timestamp) -> Self {
+    pub(super) fn new(principal: Principal, fingerprint: Option<Digest>, ends: Timestamp) -> Self {
         let ends = principal.expires().map_or(ends, |expires| expires.min(ends));
-        let seal = seal.filter(|_| principal.is_account());
-        Self { principal, seal, ends, is_closed: AtomicBool::new(false) }
+        let fingerprint = fingerprint.filter(|_| principal.is_account());
+        Self { principal, fingerprint, ends, is_closed: AtomicBool::new(false) }
     }
 
     /// A session ends with its time, a logout, a new password, or its account.
     pub(crate) fn check(&self, broker: &Broker) -> Result<(), Error> {
         let is_open = !self.is_closed.load(Ordering::Relaxed) && broker.now() < self.ends;
-        let is_sealed = || self.seal.is_some() && self.seal == broker.seal(self.principal.name());
-        if is_open && (self.principal.has_token() || is_sealed()) {
+        let has_same_password = || {
+            self.fingerprint.is_some()
+                && self.fingerprint == broker.logins.password_fingerprint(self.principal.name())
+        };
+        if is_open && (self.principal.has_token() || has_same_password()) {
             return Ok(());
         }
         Err(no_session())
@@ -103,7 +118,7 @@ impl Sessions {
     /// Without a readable file, everybody logs in again. So they do at a node of a cluster, which
     /// may have missed a logout.
     pub(crate) fn load(broker: Arc<Broker>, folder: &Path) -> Arc<Self> {
-        let text = fs::read(folder.join(FILE)).ok().filter(|_| broker.cluster().is_none());
+        let text = fs::read(folder.join(FILE)).ok().filter(|_| Cluster::of(&broker).is_none());
         let stored: Vec<Stored> =
             serde_json::from_slice(&text.unwrap_or_default()).unwrap_or_default();
         let open = stored.into_iter().filter_map(|it| it.resume(&broker));
@@ -114,7 +129,7 @@ impl Sessions {
 
     /// Takes in the logins and logouts of other nodes.
     pub(crate) fn offer(self: &Arc<Self>) {
-        CHANGE.offer_blocking(&self.broker, self, |sessions, (ended, new)| {
+        CHANGE.offer_blocking(blocking_pool(), &self.broker, self, |sessions, (ended, new)| {
             _ = sessions.apply(&ended, new.and_then(|it| it.resume(&sessions.broker)));
         });
     }
@@ -131,7 +146,8 @@ impl Sessions {
     ) -> Result<Option<Secret>, Error> {
         let broker = &self.broker;
         let ended: Vec<_> = ended.iter().map(digest).collect();
-        let new_secret = || Secret { cookie: broker.unique_name(), token: broker.unique_name() };
+        let new_secret =
+            || Secret { cookie: broker.ids.unique_name(), token: broker.ids.unique_name() };
         let secret = new.is_some().then(new_secret);
         let new = secret.as_ref().map(digest).zip(new);
         let stored = new.as_ref().and_then(|(secret, session)| Stored::of(*secret, session));

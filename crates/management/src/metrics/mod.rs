@@ -4,19 +4,21 @@ mod exposition;
 mod labels;
 mod objects;
 
-use ferrymq_broker::Figure::{self, *};
-use ferrymq_broker::{Broker, Churn, Discard, Figures, RABBITMQ_VERSION, Role};
+use ferrymq_access::Role;
+use ferrymq_broker::{Broker, RABBITMQ_VERSION};
+use ferrymq_queue::Stat::{self, *};
+use ferrymq_queue::{Churn, Discard, Stats};
 use hyper::StatusCode;
 
 use self::exposition::Exposition;
-use self::objects::Objects;
+use self::objects::{Objects, queue_totals};
 use crate::answer::{Answer, Error, Typed, respond};
 use crate::call::Call;
 use crate::routes::Audience;
 use crate::{Resources, Settings, VERSION};
 
 /// The name between `global_messages_` and `_total`, and what it counts.
-const TRAFFIC: [(&str, Figure, &str); 13] = [
+const TRAFFIC: [(&str, Stat, &str); 13] = [
     ("received", Published, "Messages from publishers"),
     ("received_confirm", Confirmed, "Messages whose publishers ask to be told that they are safe"),
     ("confirmed", Confirmed, "Messages whose publishers are told that they are safe"),
@@ -31,7 +33,7 @@ const TRAFFIC: [(&str, Figure, &str); 13] = [
     ("redelivered", Redelivered, "Deliveries that were not the first"),
     ("acknowledged", Acknowledged, "Messages that consumers have acknowledged"),
 ];
-const LOSSES: [(&str, Figure, &str); 5] = [
+const LOSSES: [(&str, Stat, &str); 5] = [
     ("dead_lettered_rejected", Rejected, "Messages that consumers have rejected"),
     ("dead_lettered_expired", Expired, "Messages that have expired"),
     ("dead_lettered_maxlen", Overflowed, "Messages pushed out of full queues"),
@@ -90,7 +92,7 @@ fn gather(call: &Call) -> Result<String, Error> {
 fn identity(call: &Call, out: &mut Exposition) {
     let labels = [
         ("rabbitmq_node", &**call.node_name()),
-        ("rabbitmq_cluster", &call.broker().cluster_name()),
+        ("rabbitmq_cluster", &call.broker().catalog.cluster_name()),
         // RabbitMQ's dashboards choose among a node's endpoints by this.
         (
             "rabbitmq_endpoint",
@@ -106,7 +108,7 @@ fn identity(call: &Call, out: &mut Exposition) {
 }
 
 fn node(call: &Call, resources: &Resources, out: &mut Exposition) {
-    let churn = |it| call.broker().churn(it).value;
+    let churn = |it| call.broker().connections.churn(it).value;
     for (name, value, help) in [
         ("erlang_uptime_seconds", call.state.started.elapsed().as_secs(), "Time since the start"),
         ("process_resident_memory_bytes", resources.memory, "Memory in use"),
@@ -147,19 +149,19 @@ fn node(call: &Call, resources: &Resources, out: &mut Exposition) {
 fn discards(broker: &Broker, out: &mut Exposition) {
     let mut family = out.family("messages_discarded_total", "Messages that the broker has dropped");
     for reason in Discard::ALL {
-        family.sample(&[("reason", reason.name())], broker.discarded(reason));
+        family.sample(&[("reason", reason.name())], broker.context.discards.total(reason));
     }
 }
 
 fn traffic(broker: &Broker, out: &mut Exposition) {
-    let protocols = broker.traffic();
-    let mut expose = |name: &str, help, value: &dyn Fn(&Figures) -> u64| {
+    let protocols = broker.connections.traffic();
+    let mut expose = |name: &str, help, value: &dyn Fn(&Stats) -> u64| {
         let mut family = out.family(&format!("global_messages_{name}_total"), help);
         protocols.iter().for_each(|(label, it)| family.sample(&[("protocol", label)], value(it)));
     };
     TRAFFIC.into_iter().for_each(|(name, figure, help)| expose(name, help, &|it| it[figure].value));
     expose("delivered", "Deliveries and gets", &|it| it.handed_out().value);
-    let losses = broker.queue_totals();
+    let losses = queue_totals(broker);
     for (name, figure, help) in LOSSES {
         out.family(&format!("global_messages_{name}_total"), help)
             .sample(&[], losses[figure].value);

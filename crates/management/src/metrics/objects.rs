@@ -3,8 +3,10 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use ferrymq_broker::Figure::{self, *};
-use ferrymq_broker::{Broker, ExchangeFacts, Member, QueueFacts, Timestamp};
+use ferrymq_broker::{Broker, ConnectionInfo, ExchangeInfo};
+use ferrymq_message::Timestamp;
+use ferrymq_queue::Stat::{self, *};
+use ferrymq_queue::{QueueInfo, Stats};
 
 use super::exposition::Exposition;
 use super::labels::without_client_id;
@@ -47,17 +49,17 @@ const fn counter<T>(
 const fn size(
     name: &'static str,
     help: &'static str,
-    value: fn(&QueueFacts) -> u64,
-) -> Metric<QueueFacts> {
+    value: fn(&QueueInfo) -> u64,
+) -> Metric<QueueInfo> {
     Metric { is_known: |queue| queue.is_measured, ..gauge(FINE, name, help, value) }
 }
 
-fn figure(queue: &QueueFacts, figure: Figure) -> u64 {
-    queue.figures[figure].value
+fn figure(queue: &QueueInfo, figure: Stat) -> u64 {
+    queue.stats[figure].value
 }
 
-fn on_all_protocols(broker: &Broker, figure: Figure) -> u64 {
-    broker.traffic().iter().map(|(_, figures)| figures[figure].value).sum()
+fn on_all_protocols(broker: &Broker, figure: Stat) -> u64 {
+    broker.connections.traffic().iter().map(|(_, stats)| stats[figure].value).sum()
 }
 
 /// A counter of what queues hand out, which each protocol counts too.
@@ -76,7 +78,7 @@ macro_rules! delivery {
 const COARSE: Group = "queue_coarse_metrics";
 const FINE: Group = "queue_metrics";
 
-const OF_QUEUES: [Metric<QueueFacts>; 16] = [
+const OF_QUEUES: [Metric<QueueInfo>; 16] = [
     gauge(COARSE, "queue_messages", "Messages, ready or held", |it| {
         figure(it, Ready) + figure(it, Unacknowledged)
     }),
@@ -98,7 +100,7 @@ const OF_QUEUES: [Metric<QueueFacts>; 16] = [
         "queue_messages_published_total",
         "Messages taken in",
         |it| figure(it, Published),
-        |broker| broker.queue_totals()[Published].value,
+        |broker| queue_totals(broker)[Published].value,
     ),
     delivery!(
         "queue_messages_delivered_ack_total",
@@ -117,7 +119,7 @@ const OF_QUEUES: [Metric<QueueFacts>; 16] = [
     delivery!("queue_messages_acked_total", Acknowledged, "Acknowledgements"),
 ];
 
-const OF_EXCHANGES: [Metric<ExchangeFacts>; 1] = [counter(
+const OF_EXCHANGES: [Metric<ExchangeInfo>; 1] = [counter(
     "exchange_metrics",
     "exchange_messages_published_total",
     "Messages published to it",
@@ -125,60 +127,77 @@ const OF_EXCHANGES: [Metric<ExchangeFacts>; 1] = [counter(
     |broker| on_all_protocols(broker, Published),
 )];
 
-const OF_CONNECTIONS: [Metric<Member>; 3] = [
+const OF_CONNECTIONS: [Metric<ConnectionInfo>; 3] = [
     counter(
         "connection_coarse_metrics",
         "connection_incoming_bytes_total",
         "Bytes received",
         |it| octets(it)[0],
-        |broker| broker.octets()[0],
+        |broker| broker.connections.octets()[0],
     ),
     counter(
         "connection_coarse_metrics",
         "connection_outgoing_bytes_total",
         "Bytes sent",
         |it| octets(it)[1],
-        |broker| broker.octets()[1],
+        |broker| broker.connections.octets()[1],
     ),
     gauge("connection_metrics", "connection_channels", "Open channels", |it| {
         it.channels().len() as u64
     }),
 ];
 
+/// The counts of all queues, also of those that are gone.
+pub(super) fn queue_totals(broker: &Broker) -> Stats {
+    Stats(broker.context.queue_totals.read(broker.now()))
+}
+
 /// Only their rates depend on the time.
-fn octets(member: &Member) -> [u64; 2] {
-    member.octets(Timestamp::default()).map(|reading| reading.value)
+fn octets(connection: &ConnectionInfo) -> [u64; 2] {
+    connection.octets(Timestamp::default()).map(|reading| reading.value)
 }
 
 pub(super) struct Objects {
-    queues: Vec<QueueFacts>,
-    exchanges: Vec<(Arc<str>, ExchangeFacts)>,
-    members: Vec<Arc<Member>>,
+    queues: Vec<QueueInfo>,
+    exchanges: Vec<(Arc<str>, ExchangeInfo)>,
+    connections: Vec<Arc<ConnectionInfo>>,
 }
 
 impl Objects {
     pub(super) fn of(call: &Call, is_wanted: impl Fn(&str) -> bool) -> Self {
         let broker = call.broker();
-        let vhosts: Vec<_> =
-            broker.vhosts().into_iter().map(|it| it.name).filter(|it| is_wanted(it)).collect();
+        let vhosts: Vec<_> = broker
+            .catalog
+            .vhosts()
+            .into_iter()
+            .map(|it| it.name)
+            .filter(|it| is_wanted(it))
+            .collect();
         let exchanges = |vhost: &Arc<str>| {
-            broker.exchanges(vhost).into_iter().map(|it| (vhost.clone(), it)).collect::<Vec<_>>()
+            broker
+                .catalog
+                .exchanges(vhost)
+                .into_iter()
+                .map(|it| (vhost.clone(), it))
+                .collect::<Vec<_>>()
         };
-        let members = broker.members().into_iter().filter(|member| is_wanted(&member.vhost));
-        let queues = vhosts.iter().flat_map(|vhost| broker.queues(vhost));
+        let connections =
+            broker.connections.list().into_iter().filter(|connection| is_wanted(&connection.vhost));
+        let queues = vhosts.iter().flat_map(|vhost| broker.catalog.queues(vhost));
         Self {
             queues: queues.filter(|queue| queue.is_here).collect(),
             exchanges: vhosts.iter().flat_map(exchanges).collect(),
-            members: members.collect(),
+            connections: connections.collect(),
         }
     }
 
     pub(super) fn totals(&self, out: &mut Exposition) {
-        let channels = self.members.iter().map(|member| member.channels().len()).sum();
+        let channels = self.connections.iter().map(|connection| connection.channels().len()).sum();
         let consumers = self.queues.iter().map(|queue| queue.consumers as usize).sum();
-        let publishers = self.members.iter().filter(|member| member.has_published()).count();
+        let publishers =
+            self.connections.iter().filter(|connection| connection.has_published()).count();
         for (name, count, help) in [
-            ("connections", self.members.len(), "Open connections"),
+            ("connections", self.connections.len(), "Open connections"),
             ("channels", channels, "Open channels"),
             ("consumers", consumers, "Consumers"),
             ("global_consumers", consumers, "Consumers"),
@@ -192,7 +211,7 @@ impl Objects {
     pub(super) fn expose_sums(&self, broker: &Broker, out: &mut Exposition) {
         expose_sums(&OF_QUEUES, self.queues.iter(), broker, out);
         expose_sums(&OF_EXCHANGES, self.exchanges.iter().map(|(_, it)| it), broker, out);
-        expose_sums(&OF_CONNECTIONS, self.members.iter().map(Arc::as_ref), broker, out);
+        expose_sums(&OF_CONNECTIONS, self.connections.iter().map(Arc::as_ref), broker, out);
     }
 
     pub(super) fn expose_each(
@@ -207,12 +226,12 @@ impl Objects {
             (&*it.vhost, name, it)
         });
         let exchanges = self.exchanges.iter().map(|(vhost, it)| (&**vhost, (*it.name).into(), it));
-        let members =
-            self.members.iter().map(|it| (&*it.vhost, it.serial().to_string().into(), &**it));
+        let connections =
+            self.connections.iter().map(|it| (&*it.vhost, it.serial().to_string().into(), &**it));
         expose_each(&OF_QUEUES, "queue", queues, &is_wanted, out);
         expose_each(&OF_EXCHANGES, "exchange", exchanges, &is_wanted, out);
         // RabbitMQ labels connections as channels too.
-        expose_each(&OF_CONNECTIONS, "channel", members, &is_wanted, out);
+        expose_each(&OF_CONNECTIONS, "channel", connections, &is_wanted, out);
     }
 }
 

@@ -1,6 +1,6 @@
 //! What a route is, and the words that the table is written in.
 
-use ferrymq_broker::Role;
+use ferrymq_access::Role;
 use hyper::StatusCode;
 use schemars::{JsonSchema, Schema, SchemaGenerator};
 

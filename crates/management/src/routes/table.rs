@@ -1,18 +1,18 @@
 //! Every route, once. Each needs the tag `management` or a higher one, unless it says otherwise.
 
-use ferrymq_broker::Role::{Administrator, Monitoring, Policymaker};
+use ferrymq_access::Role::{Administrator, Monitoring, Policymaker};
 use hyper::StatusCode;
 use serde_json::Value;
 
 use super::route::{Route, delete, get, list, post, put};
 use crate::answer::{Answer, document};
-use crate::api::policies::{OPERATOR, ORDINARY};
-use crate::api::{
+use crate::call::Call;
+use crate::handlers::policies::{OPERATOR, ORDINARY};
+use crate::handlers::{
     backup, bindings, connections, control, destinations, exchanges, explain, health, limits,
     messages, mqtt, nodes, overview, parameters, permissions, policies, queues, tail, users,
     vhosts,
 };
-use crate::call::Call;
 use crate::{definitions, openapi};
 
 pub(crate) static ROUTES: &[Route] = &[
@@ -144,8 +144,12 @@ pub(crate) static ROUTES: &[Route] = &[
         &bindings::delete,
         "Delete it",
     ),
-    get("/api/live/{vhost}", &tail::live, "Watch messages pass, as an endless body of JSON lines")
-        .asks(&["exchange", "key", "truncate"]),
+    get(
+        "/api/live/{vhost}",
+        &tail::live,
+        "TapSpec messages pass, as an endless body of JSON lines",
+    )
+    .asks(&["exchange", "key", "truncate"]),
     post("/api/explain/{vhost}", &explain::explain, "Tell where a message would go, and send none")
         .takes::<explain::Question>(),
     list("/api/mqtt/sessions", &mqtt::sessions, "The MQTT sessions, with their filters").joined(),
@@ -293,7 +297,7 @@ pub(crate) static ROUTES: &[Route] = &[
     post("/control/authenticate", &control::authenticate, "Check a password").for_operator(),
     post("/control/definitions", &definitions::migrate, "Take in another broker's definitions")
         .for_operator(),
-    get("/control/tail/{vhost}/{name}", &tail::tail, "Watch an exchange")
+    get("/control/tail/{vhost}/{name}", &tail::tail, "TapSpec an exchange")
         .for_operator()
         .asks(&["key"]),
     post(

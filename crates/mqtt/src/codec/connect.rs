@@ -1,7 +1,7 @@
 //! The CONNECT packet.
 
-use ferrymq_broker::Qos;
-use ferrymq_broker::codec::Cursor;
+use ferrymq_message::Qos;
+use ferrymq_message::codec::Cursor;
 
 use super::encode::Encoder;
 use super::packet::{Publication, topic_name};

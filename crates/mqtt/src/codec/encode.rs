@@ -1,8 +1,8 @@
 //! The packets that the broker sends.
 
 use bytes::BufMut;
-use ferrymq_broker::Message;
-use ferrymq_broker::codec::{Put, varint_len};
+use ferrymq_message::Message;
+use ferrymq_message::codec::{Put, varint_len};
 
 use super::properties::{REASON_STRING, Value, put_property};
 use super::reason::{Fault, PACKET_TOO_LARGE, Reason, SUCCESS, UNSPECIFIED_ERROR};

@@ -8,7 +8,7 @@ pub(crate) mod packet;
 pub(crate) mod properties;
 pub(crate) mod reason;
 
-use ferrymq_broker::codec::{Cursor, Malformed};
+use ferrymq_message::codec::{Cursor, Malformed};
 
 use self::reason::{Fault, MALFORMED_PACKET, PACKET_TOO_LARGE};
 

@@ -2,9 +2,9 @@
 
 use std::num::NonZeroU32;
 
-use ferrymq_broker::codec::Cursor;
-use ferrymq_broker::session::{Filter, Options, SendRetained};
-use ferrymq_broker::{Qos, topic};
+use ferrymq_broker::{SendRetained, SubscriptionOptions, TopicFilter};
+use ferrymq_message::codec::Cursor;
+use ferrymq_message::{Qos, topic};
 
 use super::properties::{self as property, Properties};
 use super::reason::{
@@ -37,11 +37,11 @@ pub(crate) enum Packet<'a> {
     },
     Subscribe {
         id: u16,
-        requests: Vec<(Filter<'a>, Options, SendRetained)>,
+        requests: Vec<(TopicFilter<'a>, SubscriptionOptions, SendRetained)>,
     },
     Unsubscribe {
         id: u16,
-        filters: Vec<Filter<'a>>,
+        filters: Vec<TopicFilter<'a>>,
     },
     PingReq,
     Disconnect {
@@ -217,9 +217,9 @@ fn at_least_one<'a, T>(
     }
 }
 
-fn filter<'a>(input: &mut Cursor<'a>) -> Result<Filter<'a>, Fault> {
+fn filter<'a>(input: &mut Cursor<'a>) -> Result<TopicFilter<'a>, Fault> {
     let text = string(input)?;
-    Filter::parse(text).ok_or_else(|| {
+    TopicFilter::parse(text).ok_or_else(|| {
         TOPIC_FILTER_INVALID.because(format_args!("'{text}' is not a valid topic filter"))
     })
 }
@@ -228,7 +228,7 @@ fn request<'a>(
     input: &mut Cursor<'a>,
     version: Version,
     identifier: Option<NonZeroU32>,
-) -> Result<(Filter<'a>, Options, SendRetained), Fault> {
+) -> Result<(TopicFilter<'a>, SubscriptionOptions, SendRetained), Fault> {
     let filter = filter(input)?;
     let bits = input.u8()?;
     if bits & if version == Version::V5 { 0xc0 } else { 0xfc } != 0 {
@@ -243,7 +243,13 @@ fn request<'a>(
             Err(PROTOCOL_ERROR.because("a shared subscription cannot be No Local"))
         }
         (Some(qos), Some(retained)) => {
-            let options = Options { qos, no_local, retain_as_published, identifier, lowered: None };
+            let options = SubscriptionOptions {
+                qos,
+                no_local,
+                retain_as_published,
+                identifier,
+                lowered: None,
+            };
             Ok((filter, options, *retained))
         }
         _ => Err(PROTOCOL_ERROR.because("a subscription has QoS 3 or Retain Handling 3")),

@@ -3,8 +3,8 @@
 use std::iter;
 
 use bytes::BufMut;
-use ferrymq_broker::codec::{Cursor, Put};
-use ferrymq_broker::topic;
+use ferrymq_message::codec::{Cursor, Put};
+use ferrymq_message::topic;
 
 use super::reason::{Fault, MALFORMED_PACKET, PROTOCOL_ERROR};
 use super::{Version, string, varint};

@@ -2,7 +2,7 @@
 
 use std::mem;
 
-use ferrymq_broker::codec::{Cursor, Malformed};
+use ferrymq_message::codec::{Cursor, Malformed};
 
 use super::WebSocketRules;
 use super::frame::{

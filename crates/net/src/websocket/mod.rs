@@ -12,7 +12,7 @@ mod session;
 use std::mem;
 use std::sync::Arc;
 
-use ferrymq_broker::Closure;
+use ferrymq_queue::CloseReason;
 
 use self::decoder::{Decoder, Event};
 use self::frame::{
@@ -108,8 +108,8 @@ impl WebSocket {
     }
 
     /// Answers a request for the upgrade that has not come whole.
-    pub(crate) fn abort_upgrade(&self, closure: &Closure, out: &mut Output) {
-        if *closure == Closure::Silence {
+    pub(crate) fn abort_upgrade(&self, close_reason: &CloseReason, out: &mut Output) {
+        if *close_reason == CloseReason::Silence {
             out.bytes.extend_from_slice(http::TOO_LATE);
         }
     }

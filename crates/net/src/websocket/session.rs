@@ -1,7 +1,7 @@
 //! A session that starts only once its WebSocket is open, so that every protocol's login knows
 //! the request that opened it.
 
-use ferrymq_broker::Closure;
+use ferrymq_queue::CloseReason;
 
 use super::Upgrade;
 use crate::{Heartbeat, Output, Peer, Session, Wants};
@@ -62,9 +62,9 @@ impl Session for WebSession {
         }
     }
 
-    fn close(&mut self, closure: Closure, out: &mut Output) {
+    fn close(&mut self, close_reason: CloseReason, out: &mut Output) {
         if let Some(session) = &mut self.started {
-            session.close(closure, out);
+            session.close(close_reason, out);
         }
     }
 }

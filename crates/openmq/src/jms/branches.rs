@@ -1,14 +1,11 @@
 //! A prepared XA branch stays on the node that prepared it, and its transaction manager may come
 //! back through any other.
 
-use std::future::poll_fn;
 use std::sync::Arc;
-use std::task::Poll;
 use std::time::Duration;
 
-use ferrymq_broker::{Broker, Inbox, Link};
-use ferrymq_net::nodes::{Inquiry, Voucher};
-use tokio::time::timeout;
+use ferrymq_broker::{Broker, Core, Decision, Gateway};
+use ferrymq_replication::{Cluster, RemotePrincipal, Rpc};
 
 use crate::fault::{Fault, Status};
 
@@ -17,43 +14,48 @@ const SYNC_TIME: Duration = Duration::from_secs(30);
 
 type Xid = Vec<u8>;
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Decision {
-    Commit,
-    RollBack,
-}
-
-const RECOVER: Inquiry<Voucher, Option<Vec<Xid>>> = Inquiry::new("xa-recover");
+const RECOVER: Rpc<RemotePrincipal, Option<Vec<Xid>>> = Rpc::new("xa-recover");
 /// The flag says whether to commit the branch. The answer is whether it was there.
-const DECIDE: Inquiry<(Voucher, Xid, bool), Option<bool>> = Inquiry::new("xa-decide");
+const DECIDE: Rpc<(RemotePrincipal, Xid, bool), Option<bool>> = Rpc::new("xa-decide");
 
 /// Answers the other nodes of a cluster.
 pub(crate) fn offer_branches(broker: &Arc<Broker>) {
-    RECOVER.offer(broker, broker, |broker, user| run_synced(broker, user, Link::prepared));
-    DECIDE.offer(broker, broker, |broker, (user, xid, commits)| {
-        run_synced(broker, user, move |link| link.decide(&xid, commits))
+    RECOVER.offer(broker, broker, |broker, user| async move {
+        let mut gateway = open_gateway(&broker, user)?;
+        let prepared = gateway.prepared().await;
+        sync(gateway).await.then_some(prepared)
+    });
+    DECIDE.offer(broker, broker, |broker, (user, xid, commits)| async move {
+        let mut gateway = open_gateway(&broker, user)?;
+        let decision = if commits { Decision::Commit } else { Decision::RollBack };
+        let was_here = gateway.decide(&xid, decision).await;
+        sync(gateway).await.then_some(was_here)
     });
 }
 
 /// Leaves out the branches of a node that is down, which a later scan finds.
-pub(super) async fn prepared(link: &mut Link) -> Vec<Xid> {
-    let user = Voucher::new(link.broker(), link.principal());
-    let mut answers = RECOVER.ask_others(link.broker(), &user);
+pub(super) async fn prepared(gateway: &mut Gateway) -> Vec<Xid> {
+    let user = RemotePrincipal::new(gateway.core(), gateway.principal());
+    let mut answers = RECOVER.ask_others(gateway.core(), &user);
     let others = answers.all().await.into_iter().filter_map(|(_, it)| it).flatten();
-    link.prepared().into_iter().chain(others).collect()
+    gateway.prepared().await.into_iter().chain(others).collect()
 }
 
 /// Returns whether there was such a branch.
-pub(super) async fn decide(link: &mut Link, xid: &[u8], decision: Decision) -> Result<bool, Fault> {
+pub(super) async fn decide(
+    gateway: &mut Gateway,
+    xid: &[u8],
+    decision: Decision,
+) -> Result<bool, Fault> {
     let commits = decision == Decision::Commit;
-    let was_here = link.decide(xid, commits);
-    let broker = link.broker();
-    let Some(cluster) = broker.cluster().filter(|_| !was_here && !xid.is_empty()) else {
+    let was_here = gateway.decide(xid, decision).await;
+    let broker = gateway.core();
+    let Some(cluster) = Cluster::of(broker).filter(|_| !was_here && !xid.is_empty()) else {
         return Ok(was_here);
     };
     let mut silent: Vec<_> = cluster.nodes().into_iter().map(|it| it.name).collect();
     silent.retain(|it| it != cluster.name());
-    let question = (Voucher::new(broker, link.principal()), xid.to_vec(), commits);
+    let question = (RemotePrincipal::new(broker, gateway.principal()), xid.to_vec(), commits);
     let mut answers = DECIDE.ask_others(broker, &question);
     while let Some((node, was_there)) = answers.next().await {
         match was_there {
@@ -70,27 +72,13 @@ pub(super) async fn decide(link: &mut Link, xid: &[u8], decision: Decision) -> R
     })
 }
 
-/// Runs `act` on a link of its own, and returns its result once that is synced.
-async fn run_synced<T>(
-    broker: Arc<Broker>,
-    user: Voucher,
-    act: impl FnOnce(&mut Link) -> T,
-) -> Option<T> {
-    let inbox = Arc::<Inbox>::default();
-    let link =
-        broker.link(user.into_principal(), &broker.settings().default_vhost, "jms", inbox.clone());
-    let mut link = link.ok()?;
-    let outcome = act(&mut link);
-    let ticket = link.barrier();
-    link.flush();
-    let synced = poll_fn(move |cx| {
-        loop {
-            match inbox.poll(cx.waker(), false) {
-                Ok(true) => {}
-                Ok(false) if link.last_safe() < ticket => return Poll::Pending,
-                news => return Poll::Ready(news.ok()),
-            }
-        }
-    });
-    timeout(SYNC_TIME, synced).await.ok()?.map(|_| outcome)
+fn open_gateway(core: &Core, user: RemotePrincipal) -> Option<Gateway> {
+    let vhost = &core.settings.default_vhost;
+    Gateway::for_request(core, user.into_principal(), vhost, "jms", Arc::default()).ok()
+}
+
+/// Returns whether all that the gateway has done became safe in time.
+async fn sync(mut gateway: Gateway) -> bool {
+    let timers = gateway.core().timers.clone();
+    timers.timeout(SYNC_TIME, gateway.sync()).await == Some(true)
 }

@@ -4,10 +4,13 @@
 
 use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::sync::Arc;
+use std::task::Waker;
 
-use ferrymq_broker::{DEAD_MESSAGE_QUEUE, Delivery, Inbox, Peek, Place, Timestamp, Value};
+use ferrymq_message::{Timestamp, Value};
+use ferrymq_queue::{DEAD_MESSAGE_QUEUE, Delivery, Inbox, Peek, QueuePosition};
+use ferrymq_task::{Pending, poll_once};
+
 use ferrymq_net::Output;
-use parking_lot::Mutex;
 
 use super::message;
 use super::packet::{Packet, flag};
@@ -36,7 +39,7 @@ pub(super) struct Browsing {
 struct Browse {
     queue: Destination,
     /// The places of the messages that have not been asked for yet.
-    places: HashMap<MessageId, Place>,
+    places: HashMap<MessageId, QueuePosition>,
 }
 
 /// A request that is being answered, a page of the queue at a time.
@@ -44,15 +47,15 @@ struct Reading {
     request: Request,
     browse: u64,
     queue: Destination,
-    page: Arc<Mutex<Option<Page>>>,
+    page: Pending<Page>,
     purpose: Purpose,
 }
 
 enum Purpose {
-    Listing(Vec<(MessageId, Place)>),
+    Listing(Vec<(MessageId, QueuePosition)>),
     /// The last message has to be marked, so each waits until the next is found.
     Fetching {
-        wanted: VecDeque<Place>,
+        wanted: VecDeque<QueuePosition>,
         waiting: Option<Delivery>,
     },
 }
@@ -63,7 +66,6 @@ impl Browsing {
         &mut self,
         packet: &Packet,
         client: &mut Client,
-        inbox: &Arc<Inbox>,
     ) -> Result<Option<Reply>, Fault> {
         let queue = packet.destination()?;
         let selector = selector_arguments(packet.text("JMQSelector"))?;
@@ -72,25 +74,20 @@ impl Browsing {
         } else if let Some(reply) = reply_if_missing(client, &queue) {
             return Ok(Some(reply));
         }
-        let peek = client.link.peek(&queue.name)?.selecting(selector.as_table())?;
+        let peek = client.gateway.peek(&queue.name)?.selecting(selector.as_table())?;
         let reading = Reading {
             request: packet.into(),
             browse: client.service.new_id(),
             queue,
-            page: Arc::default(),
+            page: Box::pin(peek.read()),
             purpose: Purpose::Listing(Vec::new()),
         };
-        self.reading.insert(reading).read(peek, inbox);
+        self.reading = Some(reading);
         Ok(None)
     }
 
     /// Starts to send the listed messages that `packet` asks for.
-    pub(super) fn fetch(
-        &mut self,
-        packet: &Packet,
-        client: &mut Client,
-        inbox: &Arc<Inbox>,
-    ) -> Result<(), Fault> {
+    pub(super) fn fetch(&mut self, packet: &Packet, client: &mut Client) -> Result<(), Fault> {
         let id = packet.id_of("JMQConsumerID").unwrap_or_default();
         let browse = self.browses.get_mut(&id).ok_or_else(nothing_left)?;
         let ids = packet.body.as_chunks().0.iter();
@@ -101,12 +98,19 @@ impl Browsing {
         if browse.places.is_empty() {
             self.browses.remove(&id);
         }
-        let peek =
-            client.link.peek(&queue.name)?.starting_at(*wanted.first().ok_or_else(nothing_left)?);
+        let peek = client
+            .gateway
+            .peek(&queue.name)?
+            .starting_at(*wanted.first().ok_or_else(nothing_left)?);
         let purpose = Purpose::Fetching { wanted: wanted.into(), waiting: None };
-        let reading =
-            Reading { request: packet.into(), browse: id, queue, page: Arc::default(), purpose };
-        self.reading.insert(reading).read(peek, inbox);
+        let reading = Reading {
+            request: packet.into(),
+            browse: id,
+            queue,
+            page: Box::pin(peek.read()),
+            purpose,
+        };
+        self.reading = Some(reading);
         Ok(())
     }
 
@@ -117,9 +121,13 @@ impl Browsing {
     /// Takes one page, if it has come.
     pub(super) fn advance(&mut self, inbox: &Arc<Inbox>, now: Timestamp, out: &mut Output) {
         let Some(reading) = self.reading.as_mut().filter(|_| out.has_room()) else { return };
-        let Some((page, rest)) = reading.page.lock().take() else { return };
+        let waker = Waker::from(inbox.clone());
+        let Some((page, rest)) = poll_once(&mut reading.page, &waker) else { return };
         match reading.take(page, rest, now, out) {
-            Some(rest) => reading.read(rest, inbox),
+            Some(rest) => {
+                reading.page = Box::pin(rest.read());
+                inbox.request_turn();
+            }
             None => {
                 if let Some(reading) = self.reading.take() {
                     self.finish(reading, out);
@@ -165,15 +173,6 @@ impl Browsing {
 }
 
 impl Reading {
-    fn read(&self, peek: Peek, inbox: &Arc<Inbox>) {
-        let slot = self.page.clone();
-        let inbox = inbox.clone();
-        peek.read(move |page, rest| {
-            *slot.lock() = Some((page, rest));
-            inbox.nudge();
-        });
-    }
-
     /// Returns where to read next, unless that was all.
     fn take(
         &mut self,
@@ -186,15 +185,15 @@ impl Reading {
             Purpose::Listing(found) => {
                 found.extend(page.iter().filter_map(|it| {
                     let envelope = Envelope::of(it, &self.queue.name);
-                    (!envelope.has_expired(it, now)).then(|| (envelope.id, it.place()))
+                    (!envelope.has_expired(it, now)).then(|| (envelope.id, it.position()))
                 }));
                 rest.filter(|_| found.len() <= MAX_IDS)
             }
             Purpose::Fetching { .. } if page.is_empty() => rest,
             Purpose::Fetching { wanted, waiting } => {
                 for delivery in page {
-                    while wanted.pop_front_if(|place| *place < delivery.place()).is_some() {}
-                    if wanted.pop_front_if(|place| *place == delivery.place()).is_some() {
+                    while wanted.pop_front_if(|place| *place < delivery.position()).is_some() {}
+                    if wanted.pop_front_if(|place| *place == delivery.position()).is_some() {
                         match waiting.replace(delivery) {
                             Some(earlier) => send(&earlier, &self.queue, self.browse, 0, out),
                             None => out.frame(|out| out.extend(Reply::ok().to(self.request))),

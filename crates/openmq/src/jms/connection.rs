@@ -3,13 +3,14 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use ferrymq_broker::{Closure, Inbox, Link, Ticket};
+use ferrymq_broker::{Gateway, Ticket};
 use ferrymq_net::{
     AsyncSession, ControlFrames, Ending, FrameHandler, Heartbeat, Input, Outbox, Output, Peer,
     ReplyKind, Session, Step, Suspendable, Wants,
 };
+use ferrymq_queue::{CloseReason, Inbox};
 
-use super::connected::{Connected, Handled};
+use super::connected::{Connected, Continuation, Handled};
 use super::handshake::{Authenticate, Handshake};
 use super::packet::{Packet, flag, kind};
 use super::port_mapper;
@@ -18,6 +19,7 @@ use crate::Service;
 use crate::client::Client;
 use crate::envelope::BodyKind;
 use crate::fault::{Fault, Status};
+use crate::shut_down::ShutDownOnDrop;
 
 /// A packet may have this much besides its body. Before the login it is the limit for all of it.
 const MAX_OVERHEAD: usize = 256 << 10;
@@ -42,14 +44,12 @@ struct JmsConnection {
 
 enum Phase {
     Handshake(Handshake),
-    Connected(Box<Connected>),
-    /// The client has said goodbye, and all that it held is free. It closes the socket itself.
-    Closed,
+    Connected(ShutDownOnDrop<Connected>),
 }
 
 enum Operation {
     LogIn(Authenticate),
-    Packet(Request, Box<[u8]>),
+    Packet(Request, Box<[u8]>, Continuation),
 }
 
 impl JmsConnection {
@@ -79,24 +79,23 @@ impl JmsConnection {
                     return Ok(Step::Await(Operation::LogIn(authenticate)));
                 }
             }
+            Phase::Connected(connected) if connected.is_closed() => {}
             Phase::Connected(connected) => match decoded.and_then(|()| connected.handle(&packet)) {
                 Ok(Handled::Reply(reply)) => self.answer(request, Ok(reply)),
                 Ok(Handled::NoReply) => {}
-                Ok(Handled::MayWait) => {
-                    return Ok(Step::Await(Operation::Packet(request, bytes.into())));
+                Ok(Handled::Await(continuation)) => {
+                    return Ok(Step::Await(Operation::Packet(request, bytes.into(), continuation)));
                 }
                 Err(fault) => self.answer(request, Err(fault)),
             },
-            Phase::Closed => {}
         }
         Ok(Step::Next)
     }
 
     fn max_packet_size(&self) -> usize {
-        match self.phase {
-            Phase::Connected(_) => MAX_OVERHEAD + self.service.broker.max_message_size(),
-            Phase::Handshake(_) | Phase::Closed => MAX_OVERHEAD,
-        }
+        let max_body =
+            if self.is_open() { self.service.broker.settings.max_message_size } else { 0 };
+        MAX_OVERHEAD + max_body as usize
     }
 
     fn answer(&mut self, request: Request, answer: Answer) {
@@ -114,7 +113,7 @@ impl JmsConnection {
     }
 
     fn enqueue(&mut self, packet: Vec<u8>, kind: ReplyKind) {
-        let ticket = self.link().map_or_else(Ticket::default, Link::barrier);
+        let ticket = self.gateway().map_or_else(Ticket::default, Gateway::barrier);
         self.outbox.push(ticket, packet, kind);
     }
 
@@ -122,8 +121,10 @@ impl JmsConnection {
         match outcome {
             Ok(client) => {
                 self.enqueue(Reply::ok().to(request), ReplyKind::Ordinary);
-                self.phase =
-                    Phase::Connected(Box::new(Connected::new(client, self.peer.inbox.clone())));
+                self.phase = Phase::Connected(ShutDownOnDrop::new(Connected::new(
+                    client,
+                    self.peer.inbox.clone(),
+                )));
             }
             Err(fault) => {
                 let reason = fault.reason.clone();
@@ -139,9 +140,13 @@ impl JmsConnection {
         self.enqueue(goodbye(GoodbyeReason::Error, reason), ReplyKind::Last(Ending::Normal));
     }
 
-    fn link(&mut self) -> Option<&mut Link> {
+    fn gateway(&mut self) -> Option<&mut Gateway> {
         let Phase::Connected(connected) = &mut self.phase else { return None };
-        Some(&mut connected.client.link)
+        Some(&mut connected.client.gateway)
+    }
+
+    fn is_open(&self) -> bool {
+        matches!(&self.phase, Phase::Connected(connected) if !connected.is_closed())
     }
 
     fn is_waiting(&self) -> bool {
@@ -156,12 +161,13 @@ impl FrameHandler for JmsConnection {
         !self.outbox.is_ending() && !self.is_waiting()
     }
 
-    fn publishing_link(&mut self, input: &[u8]) -> Option<&mut Link> {
+    fn publishing_gateway(&mut self, input: &[u8]) -> Option<&mut Gateway> {
         let (size, packet) = Packet::peek(input).ok()??;
         // A packet that is too large is refused at once, also during an alarm.
-        let is_message =
-            BodyKind::from_number(packet.kind).is_some() && size <= self.max_packet_size();
-        self.link().filter(|_| is_message)
+        let is_message = self.is_open()
+            && BodyKind::from_number(packet.kind).is_some()
+            && size <= self.max_packet_size();
+        self.gateway().filter(|_| is_message)
     }
 
     fn handle_frame(&mut self, input: &mut &[u8], out: &mut Output) -> Step<Operation> {
@@ -194,11 +200,10 @@ impl AsyncSession for JmsConnection {
                 let outcome = handshake.log_in(&authenticate, &self.service, &self.peer).await;
                 self.finish_login(authenticate.request, outcome);
             }
-            (Operation::Packet(request, bytes), Phase::Connected(connected)) => {
-                let outcome = async { connected.perform(&Packet::decode(&bytes)?).await }.await;
-                if let Some(answer) = outcome.transpose() {
-                    self.answer(request, answer);
-                }
+            (Operation::Packet(request, bytes, continuation), Phase::Connected(connected)) => {
+                let answer =
+                    async { connected.perform(&Packet::decode(&bytes)?, continuation).await }.await;
+                self.answer(request, answer);
             }
             _ => unreachable!("an operation runs in the phase that gave it"),
         }
@@ -208,23 +213,13 @@ impl AsyncSession for JmsConnection {
         let Phase::Connected(connected) = &mut self.phase else {
             return self.outbox.send_safe(None, out);
         };
-        self.outbox.send_safe(Some(&mut connected.client.link), out);
-        let wants = self.outbox.wants();
-        if !wants.to_reply
-            && let Some(request) = connected.safe_goodbye()
-        {
-            // What the reply tells the client must be so by then: its client id is free again.
-            self.phase = Phase::Closed;
-            // The link's congestion must not keep the client's close from being read.
-            self.outbox = Outbox::default();
-            if request.wants_reply {
-                out.frame(|out| out.extend(Reply::ok().to(request)));
-            }
-        } else if wants.deliveries
+        self.outbox.send_safe(Some(&mut connected.client.gateway), out);
+        if !self.outbox.holds_deliveries()
+            && !connected.is_closed()
             && let Err(fault) = connected.deliver(out)
         {
             self.fail(&fault.reason);
-            self.peer.inbox.nudge();
+            self.peer.inbox.request_turn();
         }
     }
 
@@ -233,7 +228,7 @@ impl AsyncSession for JmsConnection {
         let is_waiting = self.is_waiting();
         Wants {
             input: wants.input && !is_waiting,
-            deliveries: wants.deliveries && matches!(self.phase, Phase::Connected(_)),
+            deliveries: wants.deliveries && self.is_open(),
             to_reply: wants.to_reply || is_waiting,
         }
     }
@@ -260,12 +255,12 @@ impl ControlFrames for Control {
         out.frame(|out| ping.encode(out));
     }
 
-    fn write_goodbye(self, closure: Closure, out: &mut Output) {
-        let reason = match closure {
-            Closure::Shutdown => GoodbyeReason::Shutdown,
-            Closure::Forced(_) => GoodbyeReason::Administrator,
+    fn write_goodbye(self, close_reason: CloseReason, out: &mut Output) {
+        let reason = match close_reason {
+            CloseReason::Shutdown => GoodbyeReason::Shutdown,
+            CloseReason::Forced(_) => GoodbyeReason::Administrator,
             _ => GoodbyeReason::Error,
         };
-        out.frame(|out| out.extend(goodbye(reason, &closure.to_string())));
+        out.frame(|out| out.extend(goodbye(reason, &close_reason.to_string())));
     }
 }

@@ -5,9 +5,10 @@
 use std::sync::Arc;
 
 use base64::prelude::*;
-use ferrymq_broker::codec::Cursor;
-use ferrymq_broker::{Credentials, Introduction, LoginError, Protocol, TableBuf, Value};
-use ferrymq_net::{Output, Peer, log_in};
+use ferrymq_broker::{ClientInfo, Credentials, Gateway, LoginError, Protocol};
+use ferrymq_message::codec::Cursor;
+use ferrymq_message::{TableBuf, Value};
+use ferrymq_net::{Output, Peer};
 
 use super::packet::{Packet, kind};
 
@@ -94,7 +95,8 @@ impl Handshake {
         service: &Arc<Service>,
         peer: &Peer,
     ) -> Result<Client, Fault> {
-        let verdict = log_in(&service.broker, Credentials::Password { user, password }, peer).await;
+        let verdict =
+            service.broker.logins.login(Credentials::Password { user, password }, peer).await;
         let principal = verdict.map_err(|error| match error {
             LoginError::LoopbackOnly(_) | LoginError::NotLocal { .. } => {
                 Status::Forbidden.because(error)
@@ -104,7 +106,7 @@ impl Handshake {
         if let Some(lost) = self.predecessor {
             service.jms_connections.end(&service.broker, lost, &principal).await;
         }
-        let introduction = Introduction {
+        let client_info = ClientInfo {
             protocol: &PROTOCOL,
             mechanism: "PLAIN",
             client_id: None,
@@ -113,7 +115,8 @@ impl Handshake {
             frame_max: 0,
             channel_max: 0,
         };
-        let link = service.broker.connect(principal, service.vhost(), peer, introduction)?;
-        Ok(Client::new(link, service.clone(), self.connection_id))
+        let gateway =
+            Gateway::connect(&service.broker, principal, service.vhost(), peer, client_info)?;
+        Ok(Client::new(gateway, service.clone(), self.connection_id))
     }
 }

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::io::Read;
 
 use bytes::BufMut;
-use ferrymq_broker::codec::Put;
+use ferrymq_message::codec::Put;
 use flate2::read::ZlibDecoder;
 
 use super::packet::{Packet, flag};

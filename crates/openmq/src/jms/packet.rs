@@ -3,8 +3,8 @@
 use std::borrow::Cow;
 
 use bytes::BufMut;
-use ferrymq_broker::codec::{Cursor, Malformed, Put};
-use ferrymq_broker::{MAX_NAME_LEN, Table, TableBuf, Value};
+use ferrymq_message::codec::{Cursor, Malformed, Put};
+use ferrymq_message::{MAX_NAME_LEN, Table, TableBuf, Value};
 
 use crate::destination::{Destination, Domain};
 use crate::fault::{Fault, Status};

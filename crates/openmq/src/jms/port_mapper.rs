@@ -3,8 +3,8 @@
 use std::io::Write;
 use std::sync::Arc;
 
-use ferrymq_broker::Closure;
 use ferrymq_net::{Ending, Heartbeat, Output, Peer, Session, Wants};
+use ferrymq_queue::CloseReason;
 
 use super::packet::PACKET_VERSION;
 use crate::Service;
@@ -58,5 +58,5 @@ impl Session for PortMapperSession {
         None
     }
 
-    fn close(&mut self, _: Closure, _: &mut Output) {}
+    fn close(&mut self, _: CloseReason, _: &mut Output) {}
 }

@@ -6,14 +6,16 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use ferrymq_broker::{Broker, Closure, Inbox, Principal};
-use ferrymq_net::nodes::{Inquiry, Voucher};
+use ferrymq_access::Principal;
+use ferrymq_broker::Broker;
+use ferrymq_queue::{CloseReason, Inbox};
+use ferrymq_replication::{RemotePrincipal, Rpc};
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
 /// Ends the connection of that id and user. The answer comes once it has gone, and says whether it
 /// was there.
-const END: Inquiry<(u64, Voucher), bool> = Inquiry::new("jms-reconnect");
+const END: Rpc<(u64, RemotePrincipal), bool> = Rpc::new("jms-reconnect");
 
 /// This node's JMS connections, by their ids.
 #[derive(Default)]
@@ -53,7 +55,7 @@ impl Connections {
     /// Closes a connection of `user` on any node, and waits until it has gone.
     pub(super) async fn end(&self, broker: &Broker, id: u64, user: &Principal) {
         if !self.end_local(id, user).await {
-            let mut answers = END.ask_others(broker, &(id, Voucher::new(broker, user)));
+            let mut answers = END.ask_others(broker, &(id, RemotePrincipal::new(broker, user)));
             answers.find(|was_there| *was_there).await;
         }
     }
@@ -64,7 +66,7 @@ impl Connections {
             it.user.name() == user.name() && it.user.is_account() == user.is_account()
         };
         let alive = self.0.lock().get(&id).filter(is_own).map(|lost| {
-            lost.inbox.close(Closure::TakenOver);
+            lost.inbox.close(CloseReason::TakenOver);
             lost.alive.subscribe()
         });
         let Some(mut alive) = alive else { return false };

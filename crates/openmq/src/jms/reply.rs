@@ -1,6 +1,6 @@
 //! Replies. The client casts each property to an exact type, so an int and a long differ.
 
-use ferrymq_broker::{TableBuf, Value};
+use ferrymq_message::{TableBuf, Value};
 
 use super::packet::{Packet, flag, kind};
 use crate::envelope::BodyKind;

@@ -2,9 +2,10 @@
 
 use std::collections::HashMap;
 
-use ferrymq_broker::codec::{Cursor, Malformed};
-use ferrymq_broker::{ConsumerId, Inbox, Link, Outcome};
+use ferrymq_broker::Gateway;
+use ferrymq_message::codec::{Cursor, Malformed};
 use ferrymq_net::Output;
+use ferrymq_queue::{ConsumerId, Inbox, Outcome};
 
 use super::message;
 use super::packet::{Packet, flag, kind};
@@ -87,16 +88,16 @@ impl Sessions {
         Ok(Reply::ok().long("JMQSessionID", id))
     }
 
-    pub(super) fn destroy(&mut self, session: u64, link: &mut Link) {
+    pub(super) fn destroy(&mut self, session: u64, gateway: &mut Gateway) {
         self.is_session_started.remove(&session);
         let of_session = self.consumers.iter().filter(|(_, it)| it.front.session == Some(session));
         for consumer in of_session.map(|(consumer, _)| consumer).collect::<Vec<_>>() {
-            self.consumers.close(link, consumer, 0, Outcome::Requeue);
+            self.consumers.close(gateway, consumer, 0, Outcome::Requeue);
         }
     }
 
     /// Handles START and STOP, of one session or of the whole connection.
-    pub(super) fn start_or_stop(&mut self, packet: &Packet, link: &mut Link) -> Reply {
+    pub(super) fn start_or_stop(&mut self, packet: &Packet, gateway: &mut Gateway) -> Reply {
         let is_started = packet.kind == kind::START;
         match packet.id_of("JMQSessionID") {
             Some(session) => {
@@ -104,22 +105,17 @@ impl Sessions {
             }
             None => self.is_started = is_started,
         }
-        link.feed_starved();
+        gateway.resume_consumers();
         Reply::ok()
     }
 
-    /// Nothing is delivered after the client's goodbye.
-    pub(super) fn stop_all(&mut self) {
-        self.is_started = false;
-    }
-
     /// The client's number replaces the credit.
-    pub(super) fn resume_flow(&mut self, packet: &Packet, link: &mut Link) -> Reply {
+    pub(super) fn resume_flow(&mut self, packet: &Packet, gateway: &mut Gateway) -> Reply {
         if let Some(id) = packet.id_of("JMQConsumerID")
             && let Some(entry) = self.consumers.get(self.numbering.consumer(id))
         {
             entry.front.credit = window(packet);
-            link.feed_starved();
+            gateway.resume_consumers();
         }
         Reply::ok()
     }
@@ -171,15 +167,20 @@ impl Sessions {
         let last_seen =
             packet.body.first_chunk().and_then(|id| self.serial(consumer, MessageId(*id)));
         let first_unseen = last_seen.map_or(0, |serial| serial + 1);
-        self.consumers.close(&mut client.link, consumer, first_unseen, Outcome::PutBack);
+        self.consumers.close(&mut client.gateway, consumer, first_unseen, Outcome::PutBack);
         Ok(Reply::ok().long("JMQConsumerID", id))
     }
 
     /// Settles the messages that `packet` names. One that is not held any more is passed over.
-    pub(super) fn settle(&mut self, packet: &Packet, outcome: Outcome, link: &mut Link) -> Answer {
+    pub(super) fn settle(
+        &mut self,
+        packet: &Packet,
+        outcome: Outcome,
+        gateway: &mut Gateway,
+    ) -> Answer {
         for (consumer, id) in self.numbering.blocks(packet.body)? {
             let serial = self.serial(consumer, id);
-            self.consumers.settle(link, consumer, serial.as_slice(), outcome);
+            self.consumers.settle(gateway, consumer, serial.as_slice(), outcome);
         }
         Ok(Reply::ok())
     }

@@ -5,9 +5,9 @@
 
 use std::collections::HashMap;
 
-use ferrymq_broker::Link;
+use ferrymq_broker::{Decision, Gateway};
 
-use super::branches::{self, Decision};
+use super::branches;
 use super::message::TRANSACTION;
 use super::packet::Packet;
 use super::reply::{Answer, Reply};
@@ -77,14 +77,14 @@ impl Transactions {
     }
 
     /// A transaction that cannot commit stays, for the rollback that the client sends next.
-    fn take_committable(
+    async fn take_committable(
         &mut self,
-        packet: &Packet,
-        link: &mut Link,
+        packet: &Packet<'_>,
+        gateway: &mut Gateway,
     ) -> Result<Option<OpenTransaction>, Fault> {
         let Some(id) = self.id_in(packet) else { return Ok(None) };
         let open = self.open(id)?;
-        if let Err(refusal) = link.vet(&open.transaction.staged) {
+        if let Err(refusal) = gateway.check_transaction(&open.transaction.staged).await {
             open.mark_rollback_only(&refusal.detail);
         }
         if let Some(reason) = &open.failure {
@@ -147,16 +147,16 @@ impl Transactions {
     pub(super) async fn prepare(
         &mut self,
         packet: &Packet<'_>,
-        link: &mut Link,
+        gateway: &mut Gateway,
         consumers: &mut Consumers<MessageId, Flow>,
     ) -> Answer {
         if packet.body.len() != XID_LEN {
             return Err(Status::BadRequest.because("only an XA branch can be prepared"));
         }
-        match self.take_committable(packet, link)? {
-            Some(open) => consumers.prepare(link, &open.xid, open.transaction)?,
+        match self.take_committable(packet, gateway).await? {
+            Some(open) => consumers.prepare(gateway, &open.xid, open.transaction).await?,
             None => {
-                if !branches::prepared(link).await.iter().any(|xid| xid == packet.body) {
+                if !branches::prepared(gateway).await.iter().any(|xid| xid == packet.body) {
                     return Err(unknown());
                 }
             }
@@ -167,15 +167,15 @@ impl Transactions {
     pub(super) async fn commit(
         &mut self,
         packet: &Packet<'_>,
-        link: &mut Link,
+        gateway: &mut Gateway,
         consumers: &mut Consumers<MessageId, Flow>,
     ) -> Answer {
-        match self.take_committable(packet, link)? {
+        match self.take_committable(packet, gateway).await? {
             Some(open) => {
-                let outcome = consumers.commit(link, open.transaction).await;
+                let outcome = consumers.commit(gateway, open.transaction).await;
                 outcome.map_err(|refusal| Status::Error.because(refusal.detail))?;
             }
-            None => decide(link, packet.body, Decision::Commit).await?,
+            None => decide(gateway, packet.body, Decision::Commit).await?,
         }
         Ok(Reply::ok())
     }
@@ -184,7 +184,7 @@ impl Transactions {
     pub(super) async fn roll_back(
         &mut self,
         packet: &Packet<'_>,
-        link: &mut Link,
+        gateway: &mut Gateway,
         consumers: &mut Consumers<MessageId, Flow>,
     ) -> Answer {
         match self.id_in(packet).and_then(|id| self.take(id)) {
@@ -192,17 +192,17 @@ impl Transactions {
                 let requeues = packet.is_true("JMQRedeliver")
                     || (open.session.is_none() && open.xid.is_empty());
                 let rollback = if requeues { Rollback::Requeue } else { Rollback::Keep };
-                consumers.roll_back(link, open.transaction, rollback);
+                consumers.roll_back(gateway, open.transaction, rollback);
             }
-            None => decide(link, packet.body, Decision::RollBack).await?,
+            None => decide(gateway, packet.body, Decision::RollBack).await?,
         }
         Ok(Reply::ok())
     }
 
     /// All branches come at the start of a scan. More at a later call would keep the scan going for ever.
-    pub(super) async fn recover(packet: &Packet<'_>, link: &mut Link) -> Reply {
+    pub(super) async fn recover(packet: &Packet<'_>, gateway: &mut Gateway) -> Reply {
         let xids = if xa_flags(packet) & START_SCAN != 0 {
-            branches::prepared(link).await
+            branches::prepared(gateway).await
         } else {
             Vec::new()
         };
@@ -212,34 +212,37 @@ impl Transactions {
     pub(super) fn roll_back_session(
         &mut self,
         session: u64,
-        link: &mut Link,
+        gateway: &mut Gateway,
         consumers: &mut Consumers<MessageId, Flow>,
     ) {
         for (_, open) in
             self.open.extract_if(|_, open| open.session == Some(session) && open.xid.is_empty())
         {
-            consumers.roll_back(link, open.transaction, Rollback::Keep);
+            consumers.roll_back(gateway, open.transaction, Rollback::Keep);
         }
     }
 
     /// An application may close its connection before its transaction manager decides. So a branch
     /// that has ended outlives the connection, as if it had been prepared.
-    pub(super) fn detach_ended_branches(
+    pub(super) async fn detach_ended_branches(
         &mut self,
-        link: &mut Link,
+        gateway: &mut Gateway,
         consumers: &mut Consumers<MessageId, Flow>,
     ) {
-        let ended = self.open.extract_if(|_, open| open.has_ended && open.failure.is_none());
-        for (_, open) in ended {
-            if let Err(refusal) = consumers.prepare(link, &open.xid, open.transaction) {
+        let has_ended = |open: &OpenTransaction| open.has_ended && open.failure.is_none();
+        let ended: Vec<_> =
+            self.open.iter().filter(|(_, it)| has_ended(it)).map(|(id, _)| *id).collect();
+        for id in ended {
+            let Some(open) = self.take(id) else { continue };
+            if let Err(refusal) = consumers.prepare(gateway, &open.xid, open.transaction).await {
                 tracing::warn!(cause = ?refusal.detail, "rolled back an XA branch whose connection has gone");
             }
         }
     }
 }
 
-async fn decide(link: &mut Link, xid: &[u8], decision: Decision) -> Result<(), Fault> {
-    if branches::decide(link, xid, decision).await? { Ok(()) } else { Err(unknown()) }
+async fn decide(gateway: &mut Gateway, xid: &[u8], decision: Decision) -> Result<(), Fault> {
+    if branches::decide(gateway, xid, decision).await? { Ok(()) } else { Err(unknown()) }
 }
 
 fn xa_flags(packet: &Packet) -> i64 {

@@ -4,17 +4,21 @@ use std::collections::HashMap;
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use ferrymq_broker::{ConsumerId, Inbox, MAX_NAME_LEN, Outcome, Transaction};
+use ferrymq_broker::Transaction;
+use ferrymq_message::MAX_NAME_LEN;
 use ferrymq_net::{Output, Peer};
+use ferrymq_queue::{ConsumerId, Inbox, Outcome};
+use ferrymq_task::Timers;
 
 use super::mapping;
 use super::syntax::{Command, Syntax};
-use crate::client::{Client, Sent};
+use crate::client::{Client, UnfinishedSend};
 use crate::destination::{Destination, Domain};
 use crate::envelope::Envelope;
 use crate::fault::{Fault, Status};
 
 use crate::consumers::{Consumers, JmsTransaction, Rollback};
+use crate::shut_down::ShutDown;
 use crate::subscription::SubscribeOptions;
 
 const MAX_ALIASES: usize = 10_000;
@@ -52,7 +56,7 @@ enum AckMode {
 pub(super) enum Continuation {
     /// The SEND names a temporary destination that does not exist yet.
     CreateTemporariesAndSend,
-    CreateAndSend,
+    FinishSend(UnfinishedSend),
     Subscribe,
     Unsubscribe,
     Commit,
@@ -93,11 +97,10 @@ impl Connected {
         command: &Command<'_>,
         continuation: Continuation,
     ) -> Result<(), Fault> {
-        self.client.link.flush();
+        self.client.gateway.flush();
         match continuation {
-            Continuation::CreateTemporariesAndSend | Continuation::CreateAndSend => {
-                self.send(command, continuation).await
-            }
+            Continuation::CreateTemporariesAndSend => self.send(command, None).await,
+            Continuation::FinishSend(unfinished) => self.send(command, Some(unfinished)).await,
             Continuation::Subscribe => self.subscribe(command).await,
             Continuation::Unsubscribe => self.unsubscribe(command).await,
             Continuation::Commit => self.commit(required(command, "transaction")?).await,
@@ -160,15 +163,15 @@ impl Connected {
         let mut envelope = self.envelope(command, reply_to)?;
         let transaction = staged_in(&mut self.transaction, command)?;
         match self.client.try_send(&to, &mut envelope, transaction) {
-            Ok(Sent::NeedsDestination) => Ok(Some(Continuation::CreateAndSend)),
-            outcome => ignore_missing_requester(&to, outcome.map(drop)).map(|()| None),
+            Ok(unfinished) => Ok(unfinished.map(Continuation::FinishSend)),
+            Err(fault) => ignore_missing_requester(&to, Err(fault)).map(|()| None),
         }
     }
 
     async fn send(
         &mut self,
         command: &Command<'_>,
-        continuation: Continuation,
+        unfinished: Option<UnfinishedSend>,
     ) -> Result<(), Fault> {
         let to = self.destination(required(command, "destination")?).await?;
         let reply_to = match command.get("reply-to") {
@@ -177,11 +180,11 @@ impl Connected {
         };
         let mut envelope = self.envelope(command, reply_to)?;
         let transaction = staged_in(&mut self.transaction, command)?;
-        let outcome = match continuation {
-            Continuation::CreateAndSend => {
-                self.client.create_and_send(&to, &mut envelope, transaction).await
+        let outcome = match unfinished {
+            Some(unfinished) => {
+                self.client.finish_send(unfinished, &to, &mut envelope, transaction).await
             }
-            _ => self.client.send(&to, &mut envelope, transaction).await,
+            None => self.client.send(&to, &mut envelope, transaction).await,
         };
         ignore_missing_requester(&to, outcome)
     }
@@ -192,7 +195,7 @@ impl Connected {
         reply_to: Option<Destination>,
     ) -> Result<Envelope<'a>, Fault> {
         let id = self.client.new_message_id();
-        Ok(Envelope { id, reply_to, ..mapping::envelope(command, self.client.link.now())? })
+        Ok(Envelope { id, reply_to, ..mapping::envelope(command, self.client.gateway.now())? })
     }
 
     async fn subscribe(&mut self, command: &Command<'_>) -> Result<(), Fault> {
@@ -243,7 +246,7 @@ impl Connected {
 
     fn end_subscription(&mut self, id: &str) -> bool {
         let Some(consumer) = self.by_id.remove(id) else { return false };
-        self.consumers.close(&mut self.client.link, consumer, 0, Outcome::Requeue);
+        self.consumers.close(&mut self.client.gateway, consumer, 0, Outcome::Requeue);
         true
     }
 
@@ -280,7 +283,7 @@ impl Connected {
         };
         match transaction.filter(|_| outcome == Outcome::Acknowledge) {
             Some(transaction) => self.consumers.acknowledge_in(transaction, consumer, &serials),
-            None => self.consumers.settle(&mut self.client.link, consumer, &serials, outcome),
+            None => self.consumers.settle(&mut self.client.gateway, consumer, &serials, outcome),
         }
         Ok(())
     }
@@ -299,14 +302,14 @@ impl Connected {
     async fn commit(&mut self, name: &str) -> Result<(), Fault> {
         let (_, transaction) =
             self.transaction.take_if(|(open, _)| open == name).ok_or_else(|| not_open(name))?;
-        self.consumers.commit(&mut self.client.link, transaction).await?;
+        self.consumers.commit(&mut self.client.gateway, transaction).await?;
         Ok(())
     }
 
     /// Repeating the last ABORT succeeds.
     fn abort(&mut self, name: &str) -> Result<(), Fault> {
         if let Some((name, transaction)) = self.transaction.take_if(|(open, _)| open == name) {
-            self.consumers.roll_back(&mut self.client.link, transaction, Rollback::Requeue);
+            self.consumers.roll_back(&mut self.client.gateway, transaction, Rollback::Requeue);
             self.last_aborted = Some(name);
         } else if self.last_aborted.as_deref() != Some(name) {
             return Err(not_open(name));
@@ -340,6 +343,16 @@ impl Connected {
         self.client.create_temporary(&temporary).await?;
         self.aliases.insert(alias, temporary.clone());
         Ok(temporary)
+    }
+}
+
+impl ShutDown for Connected {
+    async fn shut_down(&mut self) {
+        self.client.shut_down().await;
+    }
+
+    fn timers(&self) -> &Timers {
+        &self.client.service.broker.timers
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use ferrymq_broker::{MAX_NAME_LEN, TableBuf, Timestamp, Value};
+use ferrymq_message::{MAX_NAME_LEN, TableBuf, Timestamp, Value};
 
 use super::syntax::{Body, Command};
 use crate::consumers::Outgoing;

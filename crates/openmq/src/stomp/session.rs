@@ -3,11 +3,13 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use ferrymq_broker::{Closure, Credentials, Inbox, Introduction, Link, Protocol, TableBuf, Ticket};
+use ferrymq_broker::{ClientInfo, Credentials, Gateway, Protocol, Ticket};
+use ferrymq_message::TableBuf;
 use ferrymq_net::{
     AsyncSession, ControlFrames, Ending, FrameHandler, Heartbeat, Input, Outbox, Output, Peer,
-    ReplyKind, Session, Step, Suspendable, Wants, log_in,
+    ReplyKind, Session, Step, Suspendable, Wants,
 };
+use ferrymq_queue::{CloseReason, Inbox};
 use ferrymq_stomp::codec::HeartBeats;
 
 use super::connected::{Connected, Continuation};
@@ -15,6 +17,7 @@ use super::syntax::{Command, Reader, Syntax};
 use crate::client::Client;
 use crate::client_id::Sharing;
 use crate::fault::{Fault, Status};
+use crate::shut_down::{ShutDown, ShutDownOnDrop};
 use crate::{Service, VERSION};
 
 const COMMANDS: [&str; 11] = [
@@ -51,12 +54,13 @@ struct StompSession {
     syntax: Syntax,
     reader: Reader,
     outbox: Outbox,
-    connected: Option<Connected>,
+    connected: Option<ShutDownOnDrop<Connected>>,
     heartbeat: Option<Heartbeat>,
 }
 
 enum Operation {
     Connect(Command<'static>),
+    Disconnect(Command<'static>),
     Command(Command<'static>, Continuation),
 }
 
@@ -66,10 +70,7 @@ impl StompSession {
             (name, _) if !COMMANDS.contains(&name) => {
                 self.fail("there is no such command", command.get("receipt"))
             }
-            ("DISCONNECT", _) => {
-                let receipt = command.get("receipt").map(|id| self.syntax.receipt(id));
-                self.enqueue(receipt.unwrap_or_default(), LAST);
-            }
+            ("DISCONNECT", _) => return Step::Await(Operation::Disconnect(command.into_owned())),
             ("CONNECT" | "STOMP", None) => {
                 return Step::Await(Operation::Connect(command.into_owned()));
             }
@@ -113,7 +114,7 @@ impl StompSession {
             headers.push(("receipt-id", id.replace(['\r', '\n'], "").into()));
         }
         self.enqueue(self.syntax.to_vec("CONNECTED", &headers, None), ReplyKind::Ordinary);
-        self.connected = Some(Connected::new(client, &self.peer));
+        self.connected = Some(ShutDownOnDrop::new(Connected::new(client, &self.peer)));
         self.heartbeat = Some(heart_beats.deadlines());
     }
 
@@ -124,7 +125,7 @@ impl StompSession {
         heart_beats: HeartBeats,
     ) -> Result<Client, Fault> {
         let service = &self.service;
-        let verdict = log_in(&service.broker, credentials, &self.peer).await;
+        let verdict = service.broker.logins.login(credentials, &self.peer).await;
         let principal = verdict.map_err(|error| Status::InvalidLogin.because(error))?;
         let client_id = match client_id {
             Some(name) => {
@@ -132,7 +133,7 @@ impl StompSession {
             }
             None => None,
         };
-        let introduction = Introduction {
+        let client_info = ClientInfo {
             protocol: match self.syntax {
                 Syntax::Frames => &Protocol { name: "Open MQ STOMP", label: "mqstomp" },
                 Syntax::Json => &Protocol { name: "Open MQ JSON STOMP", label: "mqjsonstomp" },
@@ -144,10 +145,22 @@ impl StompSession {
             frame_max: 0,
             channel_max: 0,
         };
-        let link = service.broker.connect(principal, service.vhost(), &self.peer, introduction)?;
-        let mut client = Client::new(link, service.clone(), service.new_id());
-        client.set_client_id(client_id);
+        let gateway =
+            Gateway::connect(&service.broker, principal, service.vhost(), &self.peer, client_info)?;
+        let mut client = Client::new(gateway, service.clone(), service.new_id());
+        if let Some(client_id) = client_id {
+            client.set_client_id(client_id);
+        }
         Ok(client)
+    }
+
+    /// A client that has its receipt may connect with the same client id at once.
+    async fn disconnect(&mut self, command: &Command<'_>) {
+        if let Some(connected) = &mut self.connected {
+            connected.shut_down().await;
+        }
+        let receipt = command.get("receipt").map(|id| self.syntax.receipt(id));
+        self.enqueue(receipt.unwrap_or_default(), LAST);
     }
 
     fn answer(&mut self, command: &Command, outcome: Result<(), Fault>) {
@@ -176,18 +189,21 @@ impl StompSession {
     }
 
     fn enqueue(&mut self, frame: Vec<u8>, kind: ReplyKind) {
-        let ticket = self.link().map_or_else(Ticket::default, Link::barrier);
+        let ticket = self.gateway().map_or_else(Ticket::default, Gateway::barrier);
         self.outbox.push(ticket, frame, kind);
     }
 
-    fn link(&mut self) -> Option<&mut Link> {
-        self.connected.as_mut().map(|it| &mut it.client.link)
+    fn gateway(&mut self) -> Option<&mut Gateway> {
+        self.connected.as_mut().map(|it| &mut it.client.gateway)
     }
 
     /// Returns the longest body, which is `None` before the login, and the deepest JSON.
     fn limits(&self) -> (Option<usize>, usize) {
         let broker = &self.service.broker;
-        (self.connected.as_ref().map(|_| broker.max_message_size()), broker.limits().nesting.json)
+        (
+            self.connected.as_ref().map(|_| broker.settings.max_message_size as usize),
+            broker.limits().nesting.json,
+        )
     }
 }
 
@@ -211,14 +227,14 @@ impl FrameHandler for StompSession {
         !self.outbox.is_ending()
     }
 
-    fn publishing_link(&mut self, mut input: &[u8]) -> Option<&mut Link> {
+    fn publishing_gateway(&mut self, mut input: &[u8]) -> Option<&mut Gateway> {
         // Only a whole parse finds the command, so it is spared unless an alarm is on or has just ended.
-        if self.service.broker.alarm().is_none() && !self.peer.inbox.is_held_back() {
+        if self.service.broker.alarms.current().is_none() && !self.peer.inbox.is_held_back() {
             return None;
         }
         let (max_body, max_nesting) = self.limits();
         let command = self.reader.clone().next(&mut input, max_body, max_nesting).ok()??;
-        self.link().filter(|_| command.name == "SEND")
+        self.gateway().filter(|_| command.name == "SEND")
     }
 
     fn handle_frame(&mut self, input: &mut &[u8], _: &mut Output) -> Step<Operation> {
@@ -244,6 +260,7 @@ impl AsyncSession for StompSession {
 
     async fn perform(&mut self, operation: Operation, _: &mut Output<'_>) {
         match (operation, &mut self.connected) {
+            (Operation::Disconnect(command), _) => self.disconnect(&command).await,
             (Operation::Connect(command), None) => self.connect(&command).await,
             (Operation::Command(command, continuation), Some(connected)) => {
                 let outcome = connected.perform(&command, continuation).await;
@@ -254,7 +271,7 @@ impl AsyncSession for StompSession {
     }
 
     fn advance(&mut self, out: &mut Output) {
-        self.outbox.send_safe(self.connected.as_mut().map(|it| &mut it.client.link), out);
+        self.outbox.send_safe(self.connected.as_mut().map(|it| &mut it.client.gateway), out);
         if let Some(connected) = &mut self.connected
             && !self.outbox.holds_deliveries()
         {
@@ -284,7 +301,7 @@ impl ControlFrames for Syntax {
         out.frame(|out| out.push(b'\n'));
     }
 
-    fn write_goodbye(self, closure: Closure, out: &mut Output) {
-        out.frame(|out| out.extend(self.error(&closure.to_string(), None)));
+    fn write_goodbye(self, close_reason: CloseReason, out: &mut Output) {
+        out.frame(|out| out.extend(self.error(&close_reason.to_string(), None)));
     }
 }

@@ -8,12 +8,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use base64::prelude::*;
-use ferrymq_broker::cluster::Cluster;
-use ferrymq_broker::{Broker, Closure, Peer, WebRequest};
+use ferrymq_broker::{Broker, Peer, WebRequest};
 use ferrymq_net::http::Response;
-use ferrymq_net::nodes::Inquiry;
+use ferrymq_queue::CloseReason;
+use ferrymq_replication::{Cluster, Rpc};
 
 use serde::{Deserialize, Serialize};
+use tokio::runtime::Handle;
 use tokio::sync::{Notify, oneshot, watch};
 
 use tokio::time::timeout;
@@ -32,10 +33,10 @@ const FORWARD_TIME: Duration = UmsSettings::MAX_RECEIVE_TIME.saturating_add(SYNC
 const HANDOVER_TIME: Duration = Duration::from_secs(10);
 
 /// The answer has any message in base64, or else the cause of a failure.
-const RUN: Inquiry<ForwardedCommand, Result<Option<String>, String>> = Inquiry::new("ums-order");
+const RUN: Rpc<ForwardedCommand, Result<Option<String>, String>> = Rpc::new("ums-order");
 /// Ends the forwarded command of that id, with whether its caller takes the message. The answer is whether it
 /// was still under way.
-const FINISH: Inquiry<(u64, bool), bool> = Inquiry::new("ums-conclude");
+const FINISH: Rpc<(u64, bool), bool> = Rpc::new("ums-conclude");
 
 #[derive(Serialize, Deserialize)]
 struct ForwardedCommand {
@@ -78,7 +79,7 @@ impl Drop for CancelOnDrop<'_> {
 
 /// The cluster and the node, if another one that runs holds the command's sid.
 fn owner<'a>(broker: &'a Broker, command: &Command) -> Option<(&'a Cluster, Arc<str>)> {
-    let cluster = broker.cluster().filter(|_| command.verb != Verb::Login)?;
+    let cluster = Cluster::of(broker).filter(|_| command.verb != Verb::Login)?;
     let sid = command.fields.get("sid").filter(|it| !it.ends_with(&node_suffix(cluster.name())))?;
     let mut nodes = cluster.nodes().into_iter();
     Some((cluster, nodes.find(|it| it.is_running && sid.ends_with(&node_suffix(&it.name)))?.name))
@@ -100,7 +101,9 @@ impl Ums {
     }
 
     pub(super) fn offer(self: &Arc<Self>) {
-        RUN.offer(&self.service.broker, self, Self::run_forwarded);
+        let runtime = Handle::current();
+        let spawn = move |task| _ = runtime.spawn(task);
+        RUN.offer_on(spawn, &self.service.broker, self, Self::run_forwarded);
         FINISH.offer(&self.service.broker, self, |ums, (id, is_taken)| async move {
             let Some(command) = ums.running.lock().remove(&id) else { return false };
             if is_taken {
@@ -137,7 +140,7 @@ impl Ums {
         let answer = tokio::select! {
             answer = timeout(FORWARD_TIME, RUN.ask(cluster, &owner, &forwarded)) => answer,
             _ = listener.changed(), if verb == Verb::Receive => {
-                return Err(Status::Error.because(Closure::Shutdown));
+                return Err(Status::Error.because(CloseReason::Shutdown));
             }
         };
         let answer = answer.ok().flatten().ok_or_else(lost)?;

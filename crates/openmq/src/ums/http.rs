@@ -131,7 +131,7 @@ impl Ums {
     }
 
     async fn read_body(&self, request: Request) -> Result<Bytes, Fault> {
-        let limit = self.service.broker.max_message_size() + HEADROOM;
+        let limit = self.service.broker.settings.max_message_size as usize + HEADROOM;
         let body = http::read_body(request.into_body(), limit).await;
         body.map_err(|error| Status::BadRequest.because(error))
     }

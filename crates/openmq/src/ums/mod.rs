@@ -23,7 +23,9 @@ mod xml;
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Once};
 
-use ferrymq_broker::{Closure, Credentials, Peer, Principal};
+use ferrymq_access::Principal;
+use ferrymq_broker::{Credentials, Peer};
+use ferrymq_queue::CloseReason;
 
 use tokio::sync::watch;
 
@@ -78,6 +80,8 @@ impl Ums {
         let Caller { peer, mut listener } = caller;
         let Command { verb, fields, destination, message } = command;
         let mut reply = Reply::new(verb, destination.clone());
+        // A commit and a new consumer must not stop half done when the caller hangs up.
+        let timers = &self.service.broker.timers;
         match (verb, destination) {
             (Verb::Login, _) => {
                 let is_transacted = fields.is_true("transacted");
@@ -88,18 +92,27 @@ impl Ums {
                 Err(fault) if fault.status == Status::NotFound => {}
                 Err(fault) => return Err(fault),
             },
-            (Verb::Commit, _) => self.resume(&fields, &peer).await?.commit().await?,
+            (Verb::Commit, _) => {
+                let mut session = self.resume(&fields, &peer).await?;
+                let commit = async move { (session.commit().await, session) };
+                let (outcome, mut session) = timers.to_completion(commit).await;
+                session.sync_settlements().await?;
+                outcome?;
+            }
             (Verb::Rollback, _) => self.resume(&fields, &peer).await?.roll_back()?,
             (Verb::Send, Some(to)) => {
                 self.session(&fields, &peer).await?.send(&to, api.body_kind(), &message).await?;
             }
             (Verb::Receive, Some(from)) => {
                 let mut session = self.session(&fields, &peer).await?;
-                let mut receive = session.receive(from).await?;
+                let subscribe =
+                    async move { session.consumer_of(from).await.map(|it| (session, it)) };
+                let (mut session, consumer) = timers.to_completion(subscribe).await?;
+                let mut receive = session.receive(consumer);
                 let wait = fields.wait().unwrap_or(self.settings.receive_time);
                 reply.message = tokio::select! {
                     message = receive.wait(wait) => message?,
-                    _ = listener.changed() => return Err(Status::Error.because(Closure::Shutdown)),
+                    _ = listener.changed() => return Err(Status::Error.because(CloseReason::Shutdown)),
                 };
                 let response = hand_over(reply).await?;
                 receive.acknowledge();
@@ -138,13 +151,13 @@ impl Ums {
         let missing = || Status::NotFound.because("the field sid is missing");
         let session = self.sids.lease(fields.get("sid").ok_or_else(missing)?).await?;
         // A sid works on any connection, but not where its user could not have logged in.
-        (self.service.broker.check_resumed(session.principal(), peer))
+        (self.service.broker.logins.check_resumed(session.principal(), peer))
             .map_err(|error| Status::InvalidLogin.because(error))?;
         Ok(session)
     }
 
     async fn log_in(&self, credentials: Credentials<'_>, peer: &Peer) -> Result<Principal, Fault> {
-        ferrymq_net::log_in(&self.service.broker, credentials, peer).await.map_err(|error| {
+        self.service.broker.logins.login(credentials, peer).await.map_err(|error| {
             tracing::warn!(peer = %peer.address, cause = ?error.to_string(), "refused a UMS request");
             Status::InvalidLogin.because(error)
         })

@@ -6,11 +6,12 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant, UNIX_EPOCH};
 
-use ferrymq_broker::{Closure, Figure, Peer, QueueFacts, Role, TOPIC_EXCHANGE};
+use ferrymq_access::Role;
+use ferrymq_broker::{Peer, TOPIC_EXCHANGE};
 use ferrymq_net::http::Response;
-use ferrymq_net::nodes::census;
+use ferrymq_queue::{CloseReason, QueueInfo, Stat};
+use ferrymq_replication::remote_stats;
 use hyper::StatusCode;
-use tokio::sync::oneshot;
 
 use super::Ums;
 use super::blocking::run_blocking;
@@ -88,7 +89,7 @@ impl Ums {
     ) -> Result<(), Fault> {
         let missing = || Status::InvalidLogin.because("this service needs user and password");
         let principal = self.log_in(fields.credentials()?.ok_or_else(missing)?, peer).await?;
-        match role.filter(|it| !self.service.broker.has_role(&principal, *it)) {
+        match role.filter(|it| !self.service.broker.catalog.has_role(&principal, *it)) {
             Some(role) => Err(Status::Forbidden
                 .because(format_args!("this service needs a user with the tag {}", role.tag()))),
             None => Ok(()),
@@ -99,12 +100,10 @@ impl Ums {
     async fn ping(&self, fields: &Fields, peer: &Peer) -> Result<Response, Fault> {
         self.authorize(fields, peer, None).await?;
         let start = Instant::now();
-        let (done, synced) = oneshot::channel();
-        self.service.broker.sync(Box::new(move |outcome| _ = done.send(outcome)));
-        let Ok(Ok(())) = tokio::time::timeout(SYNC_TIME, synced).await.map_err(|_| too_slow())?
-        else {
-            return Err(Status::Error.because(Closure::Unavailable));
-        };
+        let synced = self.service.broker.sync();
+        if !tokio::time::timeout(SYNC_TIME, synced).await.map_err(|_| too_slow())? {
+            return Err(Status::Error.because(CloseReason::Unavailable));
+        }
         let time = start.elapsed().as_millis();
         Ok(text(format!("Broker is alive, round trip = {time} milli secs.")))
     }
@@ -127,7 +126,8 @@ impl Ums {
         let vhost = self.service.vhost();
         let counts = match wanted.domain {
             Domain::Queue => {
-                let queue = census::queues(broker, broker.queue(vhost, &wanted.name)).await;
+                let queue =
+                    remote_stats::queues(broker, broker.catalog.queue(vhost, &wanted.name)).await;
                 queue.first().map(|(it, _)| Counts::of(it))
             }
             Domain::Topic => {
@@ -178,7 +178,7 @@ impl Ums {
             .filter_map(|name| Some(format!(" {name}=\"{}\"", Escaped(fields.get(name)?))))
             .collect();
         let broker = elements([
-            ("BrokerID", &self.service.broker.cluster_name() as &dyn Display),
+            ("BrokerID", &self.service.broker.catalog.cluster_name() as &dyn Display),
             ("Embedded", &false),
             ("InstanceName", &self.service.settings.instance_name),
             ("Port", &peer.local.port()),
@@ -193,8 +193,8 @@ impl Ums {
 
     async fn destinations(self: &Arc<Self>) -> Result<Vec<(Destination, Counts)>, Fault> {
         let service = self.service.clone();
-        let local = run_blocking(move || service.broker.queues(service.vhost())).await?;
-        let queues = census::queues(&self.service.broker, local).await;
+        let local = run_blocking(move || service.broker.catalog.queues(service.vhost())).await?;
+        let queues = remote_stats::queues(&self.service.broker, local).await;
         let ums = self.clone();
         run_blocking(move || {
             ums.with_topics(queues.iter().map(|(it, _)| (&*it.name, Counts::of(it))).collect())
@@ -215,7 +215,7 @@ impl Ums {
         let broker = &self.service.broker;
         let vhost = self.service.vhost();
         let mut by_key = HashMap::<_, Counts>::new();
-        for binding in broker.bindings_from(vhost, TOPIC_EXCHANGE) {
+        for binding in broker.catalog.bindings_from(vhost, TOPIC_EXCHANGE) {
             if let Some(counts) = queues.get(&*binding.destination).filter(|_| binding.is_to_queue)
             {
                 by_key.entry(binding.key).or_default().add_subscription(*counts);
@@ -225,7 +225,7 @@ impl Ums {
             let counts = by_key.get(&*name).copied().unwrap_or_default();
             (Destination { domain: Domain::Topic, name: name.to_string() }, counts)
         };
-        broker.topics(vhost).into_iter().map(entry).collect()
+        broker.catalog.topics(vhost).into_iter().map(entry).collect()
     }
 }
 
@@ -241,14 +241,14 @@ struct Counts {
 }
 
 impl Counts {
-    fn of(queue: &QueueFacts) -> Self {
-        let unacknowledged = queue.figures[Figure::Unacknowledged].value;
+    fn of(queue: &QueueInfo) -> Self {
+        let unacknowledged = queue.stats[Stat::Unacknowledged].value;
         Self {
-            messages: queue.figures[Figure::Ready].value + unacknowledged,
+            messages: queue.stats[Stat::Ready].value + unacknowledged,
             bytes: queue.ready_bytes + queue.unacknowledged_bytes,
             unacknowledged,
-            received: queue.figures[Figure::Published].value,
-            delivered: queue.figures.handed_out().value,
+            received: queue.stats[Stat::Published].value,
+            delivered: queue.stats.handed_out().value,
             consumers: queue.consumers,
         }
     }

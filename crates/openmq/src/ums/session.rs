@@ -7,9 +7,11 @@ use std::task::Poll;
 use std::time::Duration;
 
 use bytes::Bytes;
-use ferrymq_broker::{
-    Closure, ConsumerId, Inbox, Introduction, Outcome, Peer, Principal, Protocol, TableBuf, Ticket,
-};
+use ferrymq_access::Principal;
+use ferrymq_broker::{ClientInfo, Gateway, Peer, Protocol, Ticket};
+use ferrymq_message::TableBuf;
+use ferrymq_queue::{CloseReason, ConsumerId, Inbox, Outcome};
+use ferrymq_replication::Cluster;
 use tokio::time::timeout;
 
 use crate::Service;
@@ -56,7 +58,7 @@ impl Session {
     ) -> Result<Self, Fault> {
         // A session is not tied to the connection that it was opened on.
         let peer = Peer { inbox: Arc::default(), ..peer.clone() };
-        let introduction = Introduction {
+        let client_info = ClientInfo {
             protocol: &Protocol { name: "Open MQ UMS", label: "ums" },
             mechanism,
             client_id: None,
@@ -65,9 +67,10 @@ impl Session {
             frame_max: 0,
             channel_max: 0,
         };
-        let link = service.broker.connect(principal, service.vhost(), &peer, introduction)?;
+        let gateway =
+            Gateway::connect(&service.broker, principal, service.vhost(), &peer, client_info)?;
         Ok(Self {
-            client: Client::new(link, service.clone(), service.new_id()),
+            client: Client::new(gateway, service.clone(), service.new_id()),
             inbox: peer.inbox,
             consumers: Consumers::default(),
             offered: 0,
@@ -80,16 +83,16 @@ impl Session {
     /// A sid needs no escaping in a URL, and its second part is 128 bits that nobody can guess.
     pub(super) fn new_sid(&self) -> String {
         let broker = &self.client.service.broker;
-        let node = broker.cluster().map(|it| node_suffix(it.name())).unwrap_or_default();
-        format!("{}-{}{node}", self.client.id, broker.unique_name())
+        let node = Cluster::of(broker).map(|it| node_suffix(it.name())).unwrap_or_default();
+        format!("{}-{}{node}", self.client.id, broker.ids.unique_name())
     }
 
     pub(super) fn principal(&self) -> &Principal {
-        self.client.link.principal()
+        self.client.gateway.principal()
     }
 
     /// Waits until the session has been closed. Gives the cause, unless a caller has been told of it.
-    pub(super) fn ended(&self) -> impl Future<Output = Option<Closure>> + use<> {
+    pub(super) fn ended(&self) -> impl Future<Output = Option<CloseReason>> + use<> {
         let inbox = (!self.has_ended).then(|| self.inbox.clone());
         async move { Some(ferrymq_net::closed(&*inbox?).await) }
     }
@@ -100,7 +103,7 @@ impl Session {
         kind: BodyKind,
         body: &[u8],
     ) -> Result<(), Fault> {
-        let admitted = self.client.link.broker().admit_message();
+        let admitted = self.client.gateway.core().alarms.admit_message();
         admitted.map_err(|alarm| Status::Full.because(format_args!("the broker is {alarm}")))?;
         let mut envelope = Envelope {
             id: self.client.new_message_id(),
@@ -114,46 +117,50 @@ impl Session {
         self.client
             .send(to, &mut envelope, transaction)
             .await
-            .inspect_err(|_| self.client.link.flush())?;
-        let ticket = self.client.link.ticket();
+            .inspect_err(|_| self.client.gateway.flush())?;
+        let ticket = self.client.gateway.ticket();
         self.sync(ticket).await
     }
 
-    pub(super) async fn receive(&mut self, from: Destination) -> Result<Receive<'_>, Fault> {
+    /// Returns the session's consumer of `from`, which is sent nothing until [`Self::receive`].
+    pub(super) async fn consumer_of(&mut self, from: Destination) -> Result<ConsumerId, Fault> {
         if self.transaction.as_ref().is_some_and(|(_, received)| *received == MAX_RECEIVED) {
             return Err(Status::Full.because(format_args!(
                 "a transaction may receive {MAX_RECEIVED} messages; commit sooner"
             )));
         }
         let known = self.consumer.as_ref().filter(|(it, _)| *it == from).map(|(_, it)| *it);
-        let consumer = match known.filter(|it| self.pause(*it)) {
-            Some(consumer) => consumer,
-            None => {
-                let options =
-                    SubscribeOptions { acknowledges: true, ..SubscribeOptions::default() };
-                let source = self.client.subscribe(from.clone(), "ums", &options).await?;
-                let consumer = self.consumers.add(source, &options, ());
-                self.close_consumer();
-                self.consumer = Some((from, consumer));
-                consumer
-            }
-        };
-        Ok(Receive { session: self, consumer, serial: None })
+        if let Some(consumer) = known.filter(|it| self.pause(*it)) {
+            return Ok(consumer);
+        }
+        let options = SubscribeOptions { acknowledges: true, ..SubscribeOptions::default() };
+        let source = self.client.subscribe(from.clone(), "ums", &options).await?;
+        let consumer = self.consumers.add(source, &options, ());
+        self.close_consumer();
+        self.consumer = Some((from, consumer));
+        self.pause(consumer);
+        Ok(consumer)
     }
 
+    pub(super) fn receive(&mut self, consumer: ConsumerId) -> Receive<'_> {
+        Receive { session: self, consumer, serial: None }
+    }
+
+    /// The caller must [sync](Self::sync_settlements) before it tells anybody of the outcome.
     pub(super) async fn commit(&mut self) -> Result<(), Fault> {
         let transaction = self.next_transaction()?;
-        let link = &mut self.client.link;
-        let committed = self.consumers.commit(link, transaction).await;
-        let ticket = link.barrier();
-        self.sync(ticket).await?;
-        Ok(committed?)
+        Ok(self.consumers.commit(&mut self.client.gateway, transaction).await?)
+    }
+
+    pub(super) async fn sync_settlements(&mut self) -> Result<(), Fault> {
+        let ticket = self.client.gateway.barrier();
+        self.sync(ticket).await
     }
 
     pub(super) fn roll_back(&mut self) -> Result<(), Fault> {
         let transaction = self.next_transaction()?;
-        self.consumers.roll_back(&mut self.client.link, transaction, Rollback::Requeue);
-        self.client.link.flush();
+        self.consumers.roll_back(&mut self.client.gateway, transaction, Rollback::Requeue);
+        self.client.gateway.flush();
         Ok(())
     }
 
@@ -164,8 +171,7 @@ impl Session {
             self.roll_back()?;
         }
         self.close_consumer();
-        let ticket = self.client.link.barrier();
-        self.sync(ticket).await
+        self.sync_settlements().await
     }
 
     /// Starts a new transaction, and returns the one before.
@@ -178,7 +184,7 @@ impl Session {
 
     fn close_consumer(&mut self) {
         if let Some((_, consumer)) = self.consumer.take() {
-            self.consumers.close(&mut self.client.link, consumer, 0, Outcome::PutBack);
+            self.consumers.close(&mut self.client.gateway, consumer, 0, Outcome::PutBack);
         }
     }
 
@@ -196,15 +202,15 @@ impl Session {
     /// The consumer is sent nothing until it next collects. Returns whether its queue is still there.
     fn pause(&mut self, consumer: ConsumerId) -> bool {
         let (_, is_active) = self.collect(consumer, 0);
-        // The link keeps a note of each pause until it is told this.
-        self.client.link.feed_starved();
+        // The gateway keeps a note of each pause until it is told this.
+        self.client.gateway.resume_consumers();
         is_active
     }
 
     async fn sync(&mut self, ticket: Ticket) -> Result<(), Fault> {
-        self.client.link.flush();
-        let synced = self.until(|Self { client: Client { link, .. }, .. }| {
-            (link.last_safe() >= ticket && !link.is_congested()).then_some(())
+        self.client.gateway.flush();
+        let synced = self.until(|Self { client: Client { gateway, .. }, .. }| {
+            (gateway.last_safe() >= ticket && !gateway.is_congested()).then_some(())
         });
         timeout(SYNC_TIME, synced).await.map_err(|_| too_slow())?
     }
@@ -222,9 +228,9 @@ impl Session {
                     Ok(false) => {
                         return attempt(self).map_or(Poll::Pending, |it| Poll::Ready(Ok(it)));
                     }
-                    Err(closure) => {
+                    Err(close_reason) => {
                         self.has_ended = true;
-                        return Poll::Ready(Err(Status::Forbidden.because(closure)));
+                        return Poll::Ready(Err(Status::Forbidden.because(close_reason)));
                     }
                 }
             }
@@ -256,9 +262,12 @@ impl Receive<'_> {
                 consumers.acknowledge_in(transaction, self.consumer, &[serial]);
                 *received += 1;
             }
-            None => {
-                consumers.settle(&mut client.link, self.consumer, &[serial], Outcome::Acknowledge)
-            }
+            None => consumers.settle(
+                &mut client.gateway,
+                self.consumer,
+                &[serial],
+                Outcome::Acknowledge,
+            ),
         }
     }
 }
@@ -267,8 +276,13 @@ impl Drop for Receive<'_> {
     fn drop(&mut self) {
         self.session.pause(self.consumer);
         let Session { consumers, client, .. } = self.session;
-        consumers.settle(&mut client.link, self.consumer, self.serial.as_slice(), Outcome::PutBack);
-        client.link.flush();
+        consumers.settle(
+            &mut client.gateway,
+            self.consumer,
+            self.serial.as_slice(),
+            Outcome::PutBack,
+        );
+        client.gateway.flush();
     }
 }
 

@@ -88,21 +88,21 @@ async fn serve_leases(
     _entry: Entry,
 ) {
     let shared = Arc::new(Mutex::new(session));
-    let closure = loop {
+    let close_reason = loop {
         let session = shared.clone().lock_owned().await;
         let request = tokio::select! {
             biased;
-            closure = session.ended() => break closure,
+            close_reason = session.ended() => break close_reason,
             request = timeout(idle_time, requests.recv()) => request,
         };
         let Ok(Some(request)) = request else { return };
         _ = request.send(Ok(session));
     };
     drop(shared);
-    if let Some(closure) = closure
+    if let Some(close_reason) = close_reason
         && let Ok(Some(request)) = timeout(idle_time, requests.recv()).await
     {
         _ = request
-            .send(Err(Status::NotFound.because(format_args!("the sid has ended: {closure}"))));
+            .send(Err(Status::NotFound.because(format_args!("the sid has ended: {close_reason}"))));
     }
 }

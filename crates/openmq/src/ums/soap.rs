@@ -5,7 +5,7 @@
 use std::ops::Range;
 
 use bytes::Bytes;
-use ferrymq_broker::Nesting;
+use ferrymq_message::Nesting;
 use ferrymq_net::http::Response;
 use hyper::StatusCode;
 

@@ -11,7 +11,7 @@ use std::ops::Range;
 
 use bytes::{BufMut, Bytes};
 use encoding_rs::{Encoding, UTF_8};
-use ferrymq_broker::codec::Cursor;
+use ferrymq_message::codec::Cursor;
 use ferrymq_net::http::Response;
 use hyper::StatusCode;
 use memchr::{memchr, memmem};

@@ -320,7 +320,7 @@ impl Display for Escaped<'_> {
 mod tests {
     use super::*;
 
-    const MAX_DEPTH: usize = ferrymq_broker::Nesting::MAX.xml;
+    const MAX_DEPTH: usize = ferrymq_message::Nesting::MAX.xml;
 
     fn refusal(text: &str) -> String {
         let fault = walk(text, MAX_DEPTH, |_| {}).expect_err(text);

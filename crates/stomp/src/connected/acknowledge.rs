@@ -1,6 +1,6 @@
 //! ACK and NACK. A message's id names its subscription and its serial, so nothing is kept here.
 
-use ferrymq_broker::Outcome;
+use ferrymq_queue::Outcome;
 
 use super::Connected;
 use super::deliver::RETAINED_MARK;
@@ -52,7 +52,7 @@ impl Connected {
         let serials = if is_cumulative { 0 } else { serial }..serial.saturating_add(1);
         match transaction {
             Some(open) => open.settle(consumer, serials, outcome)?,
-            None => self.link.settle(consumer, serials, outcome),
+            None => self.gateway.settle(consumer, serials, outcome),
         }
         Ok(())
     }

@@ -1,7 +1,8 @@
 //! Which command does what, and which commands may have to wait.
 
-use ferrymq_broker::{Link, Outcome};
+use ferrymq_broker::{Gateway, Routing};
 use ferrymq_net::{Ending, FrameHandler, Input, Output, ReplyKind, Step};
+use ferrymq_queue::Outcome;
 
 use super::send::Sent;
 use super::{Connected, receipt};
@@ -17,6 +18,8 @@ pub(crate) struct Command {
 enum CommandKind {
     DeclareAndSend,
     DeclareAndRetry,
+    Confirm(Routing),
+    Disconnect,
     Subscribe,
     Unsubscribe,
     Commit,
@@ -39,8 +42,8 @@ impl FrameHandler for Turn<'_> {
     }
 
     #[inline]
-    fn publishing_link(&mut self, input: &[u8]) -> Option<&mut Link> {
-        (first_command(input)? == b"SEND").then_some(&mut self.connected.link)
+    fn publishing_gateway(&mut self, input: &[u8]) -> Option<&mut Gateway> {
+        (first_command(input)? == b"SEND").then_some(&mut self.connected.gateway)
     }
 
     #[inline]
@@ -63,13 +66,13 @@ impl FrameHandler for Turn<'_> {
 
 impl Connected {
     pub(crate) fn receive(&mut self, input: &mut Input, out: &mut Output) -> Option<Command> {
-        let max_body =
-            self.link.broker().max_message_size().min(self.settings.max_body.unwrap_or(usize::MAX));
+        let max_body = (self.gateway.core().settings.max_message_size as usize)
+            .min(self.settings.max_body.unwrap_or(usize::MAX));
         input.feed(&mut Turn { connected: self, max_body, scratch: Vec::new() }, out)
     }
 
     pub(crate) async fn perform(&mut self, command: Command) {
-        self.link.flush();
+        self.gateway.flush();
         let frame = command.frame.as_frame();
         if let Err(error) = self.perform_frame(command.kind, &frame).await {
             self.fail(&error, frame.get("receipt"));
@@ -89,6 +92,7 @@ impl Connected {
                     Sent::Done => None,
                     Sent::NeedsDeclaration => Some(CommandKind::DeclareAndSend),
                     Sent::FoundNoQueue => Some(CommandKind::DeclareAndRetry),
+                    Sent::Pending(routing) => Some(CommandKind::Confirm(routing)),
                 });
             }
             b"SUBSCRIBE" => return Ok(Some(CommandKind::Subscribe)),
@@ -99,14 +103,9 @@ impl Connected {
                 self.acknowledge(frame, Outcome::Requeue)?
             }
             b"NACK" => self.acknowledge(frame, Outcome::Reject)?,
-            b"BEGIN" => self.transactions.begin(frame, self.link.broker().limits())?,
-            b"ABORT" => self.transactions.abort(frame, &mut self.link)?,
-            b"DISCONNECT" => {
-                let receipt =
-                    frame.get("receipt").map(|id| receipt(id, self.version)).unwrap_or_default();
-                self.outbox.push(self.link.barrier(), receipt, ReplyKind::Last(Ending::Normal));
-                return Ok(None);
-            }
+            b"BEGIN" => self.transactions.begin(frame, self.gateway.core().limits())?,
+            b"ABORT" => self.transactions.abort(frame, &mut self.gateway)?,
+            b"DISCONNECT" => return Ok(Some(CommandKind::Disconnect)),
             b"CONNECT" | b"STOMP" => {
                 return Err(Error::new("Illegal command", "You have logged in already\n").fatal());
             }
@@ -125,6 +124,14 @@ impl Connected {
         match kind {
             CommandKind::DeclareAndSend => self.declare_and_send(frame).await?,
             CommandKind::DeclareAndRetry => self.declare_and_retry(frame).await?,
+            CommandKind::Confirm(routing) => self.confirm_when_decided(frame, routing).await?,
+            CommandKind::Disconnect => {
+                // A client that has its receipt may subscribe to the same exclusive queues at once.
+                self.gateway.shut_down().await;
+                let receipt =
+                    frame.get("receipt").map(|id| receipt(id, self.version)).unwrap_or_default();
+                self.outbox.push(self.gateway.barrier(), receipt, ReplyKind::Last(Ending::Normal));
+            }
             CommandKind::Subscribe => {
                 self.subscribe(frame).await?;
                 self.push_receipt(frame, ReplyKind::BeforeDeliveries);
@@ -134,8 +141,8 @@ impl Connected {
                 self.push_receipt(frame, ReplyKind::Ordinary);
             }
             CommandKind::Commit => {
-                let receipts = self.transactions.commit(frame, &mut self.link).await?;
-                let ticket = self.link.barrier();
+                let receipts = self.transactions.commit(frame, &mut self.gateway).await?;
+                let ticket = self.gateway.barrier();
                 for receipt in receipts {
                     self.outbox.push(ticket, receipt, ReplyKind::Ordinary);
                 }
@@ -150,7 +157,7 @@ impl Connected {
     fn push_receipt(&mut self, frame: &Frame, kind: ReplyKind) {
         if let Some(id) = frame.get("receipt") {
             let receipt = receipt(id, self.version);
-            self.outbox.push(self.link.barrier(), receipt, kind);
+            self.outbox.push(self.gateway.barrier(), receipt, kind);
         }
     }
 }

@@ -1,7 +1,8 @@
 //! MESSAGE.
 
-use ferrymq_broker::{ConsumerId, Message, Supply};
+use ferrymq_message::Message;
 use ferrymq_net::Output;
+use ferrymq_queue::{ConsumerId, ConsumerStatus};
 
 use super::Connected;
 use super::subscriptions::{AckMode, Origin, Subscription};
@@ -23,7 +24,7 @@ enum DeliveryKind {
 
 impl Connected {
     pub(crate) fn advance(&mut self, out: &mut Output) {
-        self.outbox.send_safe(Some(&mut self.link), out);
+        self.outbox.send_safe(Some(&mut self.gateway), out);
         if self.outbox.holds_deliveries() {
             return;
         }
@@ -42,7 +43,7 @@ impl Connected {
             return;
         };
         let subscription = &self.subscriptions.by_consumer[&*consumer];
-        for message in self.link.next_retained(scan, usize::MAX) {
+        for message in self.gateway.next_retained(scan, usize::MAX) {
             self.retained_sent += 1;
             let number = format!("{RETAINED_MARK}{}", self.retained_sent);
             out.frame(|out| {
@@ -58,12 +59,12 @@ impl Connected {
             });
         }
         self.scans.pop_front_if(|(_, scan)| scan.is_finished());
-        self.inbox.nudge();
+        self.inbox.request_turn();
     }
 
     fn send_collected(&mut self, consumer: ConsumerId, out: &mut Output) {
         let Some(subscription) = self.subscriptions.by_consumer.get(&consumer) else { return };
-        let collected = self.link.collect(consumer, usize::MAX);
+        let collected = self.gateway.collect(consumer, usize::MAX);
         let mut digits = itoa::Buffer::new();
         for (serial, delivery) in (collected.first_serial..).zip(collected.deliveries) {
             let kind = if delivery.is_redelivered() {
@@ -83,11 +84,11 @@ impl Connected {
                 )
             });
         }
-        if let Err(refusal) = collected.supply.check() {
+        if let Err(refusal) = collected.status.check() {
             self.fail(&refusal.into(), None);
-            self.link.flush();
-            self.inbox.nudge();
-        } else if collected.supply == Supply::Ended {
+            self.gateway.flush();
+            self.inbox.request_turn();
+        } else if collected.status == ConsumerStatus::Ended {
             let error = Error::new(
                 "Server cancelled subscription",
                 "The subscription's queue has been deleted.\n",

@@ -13,8 +13,9 @@ use std::collections::{HashSet, VecDeque};
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-use ferrymq_broker::{ConsumerId, Inbox, Link, Scan};
+use ferrymq_broker::{Gateway, RetainedScan};
 use ferrymq_net::{Heartbeat, Outbox, Peer, ReplyKind, Wants};
+use ferrymq_queue::{ConsumerId, Inbox};
 
 pub(crate) use self::commands::Command;
 use self::subscriptions::Subscriptions;
@@ -34,7 +35,7 @@ pub(crate) struct Negotiated {
 }
 
 pub(crate) struct Connected {
-    link: Link,
+    gateway: Gateway,
     pub inbox: Arc<Inbox>,
     settings: Arc<Settings>,
     peer: SocketAddr,
@@ -45,7 +46,7 @@ pub(crate) struct Connected {
     session: String,
     subscriptions: Subscriptions,
     /// The retained messages that new subscriptions have yet to be sent.
-    scans: VecDeque<(ConsumerId, Scan)>,
+    scans: VecDeque<(ConsumerId, RetainedScan)>,
     retained_sent: u64,
     temp_queues: TempQueues,
     transactions: Transactions,
@@ -56,14 +57,14 @@ pub(crate) struct Connected {
 
 impl Connected {
     pub(crate) fn new(
-        link: Link,
+        gateway: Gateway,
         settings: Arc<Settings>,
         peer: &Peer,
         negotiated: Negotiated,
     ) -> Self {
         let Negotiated { version, heartbeat, vhost, session } = negotiated;
         Self {
-            link,
+            gateway,
             inbox: peer.inbox.clone(),
             settings,
             peer: peer.address,
@@ -96,7 +97,7 @@ impl Connected {
         let mut frame = Vec::new();
         error.encode(receipt.map(|id| ("receipt-id", id)), self.version, &mut frame);
         let kind = error.ending.map_or(ReplyKind::Ordinary, ReplyKind::Last);
-        self.outbox.push(self.link.ticket(), frame, kind);
+        self.outbox.push(self.gateway.ticket(), frame, kind);
     }
 }
 

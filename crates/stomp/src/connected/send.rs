@@ -1,6 +1,7 @@
 //! SEND. Nearly every one is published at once, and the others first await what they declare.
 
-use ferrymq_broker::{Address, Draft, Refusal, RefusalKind, Routing};
+use ferrymq_broker::Routing;
+use ferrymq_message::{Address, Draft, Refusal, RefusalKind};
 use ferrymq_net::ReplyKind;
 
 use super::{Connected, receipt};
@@ -12,13 +13,14 @@ use crate::parser::Frame;
 /// A connection forgets which queues it has declared when there are this many.
 const MAX_DECLARED: usize = 10_000;
 
-#[derive(PartialEq, Eq)]
 pub(super) enum Sent {
     Done,
     /// Nothing has been done, and the frame is one for [`Connected::declare_and_send`].
     NeedsDeclaration,
     /// Its `/queue` is not there, and the frame is one for [`Connected::declare_and_retry`].
     FoundNoQueue,
+    /// Another node decides, and the frame is one for [`Connected::confirm_when_decided`].
+    Pending(Routing),
 }
 
 impl Connected {
@@ -38,7 +40,7 @@ impl Connected {
             // A transaction is routed only at its commit, too late to notice a missing queue.
             Destination::Queue(name) => {
                 self.describes_new_queue(frame, name)
-                    || (is_transacted && !self.link.broker().has_queue(&self.vhost, name))
+                    || (is_transacted && !self.gateway.core().catalog.has_queue(&self.vhost, name))
             }
             _ => false,
         };
@@ -58,7 +60,7 @@ impl Connected {
         self.encode_properties(frame, &mut properties)?;
         match &destination {
             Destination::TempQueue(name) => {
-                _ = self.temp_queues.ensure(name, &mut self.link).await?
+                _ = self.temp_queues.ensure(name, &mut self.gateway).await?
             }
             Destination::Queue(name) if self.describes_new_queue(frame, name) => {
                 self.declare_queue(name, frame).await?;
@@ -72,15 +74,16 @@ impl Connected {
             }
             _ => {}
         }
-        if self.publish(frame, &destination, text, &properties)? == Sent::FoundNoQueue {
-            self.declare_and_retry(frame).await?;
+        match self.publish(frame, &destination, text, &properties)? {
+            Sent::FoundNoQueue => self.declare_and_retry(frame).await,
+            Sent::Pending(routing) => self.confirm_when_decided(frame, routing).await,
+            Sent::Done | Sent::NeedsDeclaration => Ok(()),
         }
-        Ok(())
     }
 
     /// Trying first costs nothing while the queue is there, and notices when it has been deleted.
     pub(super) async fn declare_and_retry(&mut self, frame: &Frame<'_>) -> Result<(), Error> {
-        let (destination, text) = Destination::of(frame)?;
+        let (destination, _) = Destination::of(frame)?;
         if let Destination::Queue(name) = &destination {
             self.ensure_queue(name, frame).await?;
         }
@@ -88,8 +91,21 @@ impl Connected {
         self.encode_properties(frame, &mut properties)?;
         let draft =
             draft(destination.route(&self.settings.topic_exchange), &properties, frame.body);
-        let routing = self.link.publish(&draft)?;
-        self.confirm(frame, routing, text)
+        let routing = self.gateway.publish(&draft)?;
+        self.confirm_when_decided(frame, routing).await
+    }
+
+    /// A refusal ends the connection, so no later frame may be handled before the verdict.
+    pub(super) async fn confirm_when_decided(
+        &mut self,
+        frame: &Frame<'_>,
+        routing: Routing,
+    ) -> Result<(), Error> {
+        if routing.is_refused().await {
+            return Err(queue_is_full(Destination::of(frame)?.1));
+        }
+        self.confirm(frame);
+        Ok(())
     }
 
     /// Declares a `/queue` as the frame describes it, and fails if it exists with other properties.
@@ -99,7 +115,7 @@ impl Connected {
         frame: &Frame<'_>,
     ) -> Result<(), Error> {
         let spec = QueueHeaders::of(frame).for_named_queue();
-        self.link.topology(|topology| topology.declare_queue(name, spec))?;
+        self.gateway.topology(|topology| topology.declare_queue(name, spec)).await?;
         Ok(())
     }
 
@@ -109,12 +125,14 @@ impl Connected {
         name: &str,
         frame: &Frame<'_>,
     ) -> Result<(), Error> {
-        self.link.topology(|topology| {
-            if !topology.has_queue(name) {
-                topology.declare_queue(name, QueueHeaders::of(frame).for_named_queue())?;
-            }
-            Ok::<_, Refusal>(())
-        })?;
+        self.gateway
+            .topology(|topology| {
+                if !topology.has_queue(name) {
+                    topology.declare_queue(name, QueueHeaders::of(frame).for_named_queue())?;
+                }
+                Ok::<_, Refusal>(())
+            })
+            .await?;
         Ok(())
     }
 
@@ -155,34 +173,39 @@ impl Connected {
         };
         if let Some(open) = self.transactions.named_by(frame)? {
             let mandatory = false;
-            self.link.stage(&mut open.transaction, &draft, mandatory).map_err(explain)?;
+            self.gateway.stage(&mut open.transaction, &draft, mandatory).map_err(explain)?;
             if let Some(id) = frame.get("receipt") {
                 open.defer(receipt(id, self.version))?;
             }
             return Ok(Sent::Done);
         }
-        let routing = self.link.publish(&draft).map_err(explain)?;
-        if routing == Routing::Unrouted && matches!(destination, Destination::Queue(_)) {
-            self.link.note_retry();
-            return Ok(Sent::FoundNoQueue);
+        match self.gateway.publish(&draft).map_err(explain)? {
+            Routing::Unrouted if matches!(destination, Destination::Queue(_)) => {
+                self.gateway.note_retry();
+                Ok(Sent::FoundNoQueue)
+            }
+            Routing::Routed | Routing::Unrouted => {
+                self.confirm(frame);
+                Ok(Sent::Done)
+            }
+            Routing::Refused => Err(queue_is_full(text)),
+            routing @ Routing::Pending(_) => Ok(Sent::Pending(routing)),
         }
-        self.confirm(frame, routing, text)?;
-        Ok(Sent::Done)
     }
 
     #[inline]
-    fn confirm(&mut self, frame: &Frame, routing: Routing, destination: &str) -> Result<(), Error> {
-        if routing == Routing::Refused {
-            return Err(RefusalKind::PreconditionFailed
-                .because(format_args!("a queue that is full refused a message for '{destination}'"))
-                .into());
-        }
+    fn confirm(&mut self, frame: &Frame) {
         if let Some(id) = frame.get("receipt") {
             let receipt = receipt(id, self.version);
-            self.outbox.push(self.link.confirmation(), receipt, ReplyKind::Ordinary);
+            self.outbox.push(self.gateway.confirmation(), receipt, ReplyKind::Ordinary);
         }
-        Ok(())
     }
+}
+
+fn queue_is_full(destination: &str) -> Error {
+    RefusalKind::PreconditionFailed
+        .because(format_args!("a queue that is full refused a message for '{destination}'"))
+        .into()
 }
 
 #[inline]

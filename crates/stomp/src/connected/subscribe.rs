@@ -1,8 +1,10 @@
 //! SUBSCRIBE and UNSUBSCRIBE, and the queues that subscriptions to exchanges get.
 
 use base64::prelude::*;
-use ferrymq_broker::codec::Put;
-use ferrymq_broker::{BindingSpec, ConsumerId, ConsumerSpec, MAX_NAME_LEN, QueueSpec, Table};
+use ferrymq_broker::BindingSpec;
+use ferrymq_message::codec::Put;
+use ferrymq_message::{MAX_NAME_LEN, Table};
+use ferrymq_queue::{ConsumerId, ConsumerSpec, DeleteConditions, QueueSpec};
 use md5::{Digest, Md5};
 
 use super::Connected;
@@ -69,7 +71,7 @@ impl Connected {
             }
             Destination::ExistingQueue(name) => (name.to_string(), Origin::Other, None),
             Destination::TempQueue(name) => {
-                let temp_queue = self.temp_queues.ensure(name, &mut self.link).await?;
+                let temp_queue = self.temp_queues.ensure(name, &mut self.gateway).await?;
                 (temp_queue.queue.to_string(), Origin::TempQueue((*name).into()), None)
             }
             &Destination::Topic { ref key, has_slashes } => {
@@ -79,7 +81,11 @@ impl Connected {
             }
             Destination::Exchange { name, key, prefix } => {
                 if *prefix == Prefix::Omitted
-                    && self.link.topology(|topology| topology.check_exchange(name)).is_err()
+                    && self
+                        .gateway
+                        .topology(|topology| topology.check_exchange(name))
+                        .await
+                        .is_err()
                 {
                     return Err(destination::unknown(text));
                 }
@@ -95,7 +101,7 @@ impl Connected {
             }
         }
         let spec = ConsumerSpec { is_subscription: binding.is_some(), ..spec };
-        let consumer = self.link.consume(&queue, &tag.0, spec, arguments.as_table())?;
+        let consumer = self.gateway.consume(&queue, &tag.0, spec, arguments.as_table()).await?;
         self.add_subscription(consumer, tag, mode, origin);
         if let Some(replaced) = replaced {
             self.end_subscription(replaced);
@@ -103,7 +109,7 @@ impl Connected {
         if let Some((exchange, key)) = binding.filter(|_| frame.flag("x-retained") == Some(true)) {
             let arguments = selector(frame);
             self.scans.extend(
-                self.link
+                self.gateway
                     .scan_retained(exchange, key, arguments.as_table())?
                     .map(|scan| (consumer, scan)),
             );
@@ -114,15 +120,13 @@ impl Connected {
     /// Replies to a temporary queue that the client has not subscribed to arrive under a
     /// subscription whose id is the `reply-to`.
     pub(super) async fn subscribe_to_replies(&mut self, name: &str) -> Result<(), Error> {
-        let temp_queue = self.temp_queues.ensure(name, &mut self.link).await?;
+        let temp_queue = self.temp_queues.ensure(name, &mut self.gateway).await?;
         if temp_queue.subscribers == 0 {
             let id = [TEMP_QUEUE, name].concat().into_bytes();
-            let consumer = self.link.consume(
-                &temp_queue.queue,
-                &id,
-                ConsumerSpec::default(),
-                Table::default(),
-            )?;
+            let consumer = self
+                .gateway
+                .consume(&temp_queue.queue, &id, ConsumerSpec::default(), Table::default())
+                .await?;
             self.add_subscription(
                 consumer,
                 Tag::with_id(&id),
@@ -162,8 +166,7 @@ impl Connected {
             self.end_subscription(consumer)
             && QueueHeaders::of(frame).durable == Some(true)
         {
-            let (if_unused, if_empty) = (false, false);
-            self.link.delete_queue(&queue, if_unused, if_empty)?;
+            self.gateway.delete_queue(&queue, DeleteConditions::default()).await?;
         }
         Ok(())
     }
@@ -200,7 +203,7 @@ impl Connected {
             self.temp_queues.remove_subscriber(name);
         }
         self.scans.retain(|(owner, _)| *owner != consumer);
-        self.transactions.release_when_idle(consumer, &mut self.link);
+        self.transactions.release_when_idle(consumer, &mut self.gateway);
         Some(subscription)
     }
 
@@ -218,13 +221,13 @@ impl Connected {
             Some(name) if (1..=MAX_NAME_LEN).contains(&name.len()) => name.to_owned(),
             Some(_) => return Err(Error::invalid_value("x-queue-name", "of 1 to 255 bytes")),
             None if spec.durable => durable_queue_name(key, frame.get("id").ok_or_else(no_id)?),
-            None => format!("stomp-subscription-{}", self.link.broker().unique_name()),
+            None => format!("stomp-subscription-{}", self.gateway.core().ids.unique_name()),
         };
         let destination = ferrymq_broker::Destination::Queue(&queue);
         let arguments = selector(frame);
         let binding =
             BindingSpec { source: exchange, destination, key, arguments: arguments.as_table() };
-        self.link.topology(|topology| topology.declare_bound_queue(spec, binding))?;
+        self.gateway.topology(|topology| topology.declare_bound_queue(spec, binding)).await?;
         Ok(queue)
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use ferrymq_broker::ConsumerId;
+use ferrymq_queue::ConsumerId;
 
 use crate::parser::Frame;
 

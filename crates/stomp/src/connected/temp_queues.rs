@@ -3,7 +3,9 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use ferrymq_broker::{Link, QueueSpec, Refusal};
+use ferrymq_broker::Gateway;
+use ferrymq_message::Refusal;
+use ferrymq_queue::QueueSpec;
 
 #[derive(Default)]
 pub(super) struct TempQueues(HashMap<Box<str>, TempQueue>);
@@ -27,11 +29,11 @@ impl TempQueues {
     pub(super) async fn ensure(
         &mut self,
         name: &str,
-        link: &mut Link,
+        gateway: &mut Gateway,
     ) -> Result<&TempQueue, Refusal> {
         if !self.0.contains_key(name) {
             let spec = QueueSpec { exclusive: true, auto_delete: true, ..QueueSpec::default() };
-            let (queue, _) = link.topology(|topology| topology.declare_queue("", spec))?;
+            let queue = gateway.topology(|topology| topology.declare_queue("", spec)).await?;
             self.0.insert(name.into(), TempQueue { queue, subscribers: 0 });
         }
         Ok(&self.0[name])

@@ -3,7 +3,9 @@
 use std::collections::HashMap;
 use std::ops::Range;
 
-use ferrymq_broker::{ConsumerId, Limits, Link, Outcome, Transaction};
+use ferrymq_broker::{Gateway, Transaction};
+use ferrymq_message::Limits;
+use ferrymq_queue::{ConsumerId, Outcome};
 
 use crate::error::Error;
 use crate::parser::Frame;
@@ -84,31 +86,31 @@ impl Transactions {
     pub(super) async fn commit(
         &mut self,
         frame: &Frame<'_>,
-        link: &mut Link,
+        gateway: &mut Gateway,
     ) -> Result<Vec<Vec<u8>>, Error> {
         let OpenTransaction { transaction, receipts, .. } = self.take(frame)?;
-        link.commit_whole(transaction)?;
-        self.release_cancelled(link);
+        gateway.commit_whole(transaction).await?;
+        self.release_cancelled(gateway);
         Ok(receipts)
     }
 
-    pub(super) fn abort(&mut self, frame: &Frame, link: &mut Link) -> Result<(), Error> {
-        link.roll_back(self.take(frame)?.transaction);
-        self.release_cancelled(link);
+    pub(super) fn abort(&mut self, frame: &Frame, gateway: &mut Gateway) -> Result<(), Error> {
+        gateway.roll_back(self.take(frame)?.transaction);
+        self.release_cancelled(gateway);
         Ok(())
     }
 
     /// Cancels a consumer now, and releases it once no open transaction has acknowledged anything.
-    pub(super) fn release_when_idle(&mut self, consumer: ConsumerId, link: &mut Link) {
-        link.cancel(consumer);
+    pub(super) fn release_when_idle(&mut self, consumer: ConsumerId, gateway: &mut Gateway) {
+        gateway.cancel(consumer);
         self.cancelled.push(consumer);
-        self.release_cancelled(link);
+        self.release_cancelled(gateway);
     }
 
-    fn release_cancelled(&mut self, link: &mut Link) {
+    fn release_cancelled(&mut self, gateway: &mut Gateway) {
         if self.open.values().all(|open| open.transaction.settlements() == 0) {
             for consumer in self.cancelled.drain(..) {
-                link.release(consumer);
+                gateway.release(consumer);
             }
         }
     }

@@ -14,12 +14,12 @@ use self::fault::catch_damage;
 pub use self::fault::{Fault, Loss};
 pub use self::rebuild::finish_repair;
 use crate::checkpoint::{Checkpoint, Contents};
-use crate::codec::Cursor;
 use crate::disk::Disk;
 use crate::extent::{BlockReader, Extent, ExtentKey};
 use crate::files::{FileId, Folder, HEADER_LEN};
 use crate::index::Index;
 use crate::{Backlog, Error, Id, Result};
+use ferrymq_message::codec::Cursor;
 
 /// What is intact in a folder. Only [`Survey::rebuild`] changes the folder.
 pub struct Survey {

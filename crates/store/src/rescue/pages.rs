@@ -13,11 +13,11 @@ use redb::TableHandle;
 
 use super::fault::{Fault, Loss, catch_damage};
 use crate::checkpoint::{Contents, DATABASE_OFFSET};
-use crate::codec::Cursor;
 use crate::extent::Extent;
 use crate::files::File;
 use crate::tables::{ENTRIES, EXTENTS, TABLES, Table};
 use crate::{Id, Result};
+use ferrymq_message::codec::Cursor;
 
 const PAGE_BYTES: u64 = 4096;
 /// In the first page: the byte whose lowest bit says which of two commits is the newer.

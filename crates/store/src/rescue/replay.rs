@@ -3,11 +3,11 @@
 use super::Survey;
 use super::fault::{Fault, Loss, catch_damage};
 use crate::Result;
-use crate::codec::{Cursor, Malformed};
 use crate::files::FileId;
 use crate::index::Origin;
 use crate::journal::{BAD_BATCH, BAD_RECORD, BATCH_HEADER_LEN, Segment, segment_numbers};
 use crate::record::{Record, Target};
+use ferrymq_message::codec::{Cursor, Malformed};
 
 impl Survey {
     /// With no `first` segment known, it starts at the oldest that there is.

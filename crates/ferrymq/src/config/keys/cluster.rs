@@ -1,6 +1,6 @@
 //! Being a node of a cluster.
 
-use ferrymq_cluster::NodeTimeout;
+use ferrymq_nats::NodeTimeout;
 
 use super::{Key, key, some, store};
 use crate::config::Config;

@@ -1,6 +1,6 @@
 //! What one client may send or hold, where no single protocol's keys say it.
 
-use ferrymq_broker::{Limits, Nesting};
+use ferrymq_message::{Limits, Nesting};
 
 use super::{Key, key, some, store};
 

@@ -1,6 +1,6 @@
 //! What each protocol offers and allows.
 
-use ferrymq_broker::QueueType;
+use ferrymq_queue::QueueType;
 
 use super::{Key, key, some, store};
 use crate::config::Config;

@@ -1,7 +1,7 @@
 //! AMQP 0-9-1 on one channel.
 
-use ferrymq_broker::codec::{Cursor, Put};
-use ferrymq_broker::{Properties, TableBuf, Value};
+use ferrymq_message::codec::{Cursor, Put};
+use ferrymq_message::{Properties, TableBuf, Value};
 
 use super::worker::{Client, Subscription};
 use crate::connection::Outcome;

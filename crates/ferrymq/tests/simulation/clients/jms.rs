@@ -1,6 +1,6 @@
 //! Open MQ's binary protocol, as its Java client speaks it.
 
-use ferrymq_broker::codec::{Cursor, Put};
+use ferrymq_message::codec::{Cursor, Put};
 
 use super::worker::{Client, Subscription};
 use crate::connection::Outcome;

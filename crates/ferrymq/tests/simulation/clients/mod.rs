@@ -14,7 +14,7 @@ use std::pin::Pin;
 use std::rc::Rc;
 use std::task::{Context, Waker};
 
-use ferrymq_broker::Clock;
+use ferrymq_task::Clock;
 
 pub(crate) use self::xa::transaction_of;
 use crate::connection::Connection;

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use ferrymq_broker::codec::{Cursor, Put};
+use ferrymq_message::codec::{Cursor, Put};
 
 use super::{Script, plain_message};
 use crate::connection::{Connection, Outcome};

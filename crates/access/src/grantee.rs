@@ -1,0 +1,178 @@
+//! Whose rights a binding, a dead-letter route or a will goes by, long after the connection is
+//! gone.
+
+use std::sync::Arc;
+
+use bytes::BufMut;
+use ferrymq_message::Timestamp;
+use ferrymq_message::codec::{Cursor, Malformed, Put, utf8};
+
+use crate::permissions::TopicPermissions;
+use crate::principal::{Authority, Identity, Principal, Token};
+use crate::rule::{AccountPatterns, TopicAccess};
+use crate::scope::Scope;
+
+const ACCOUNT: u8 = 0;
+const FROZEN_ACCOUNT: u8 = 1;
+const TOKEN: u8 = 2;
+const UNLIMITED: u8 = 3;
+
+/// A principal whose rights are kept with something that it has made. An account goes by its
+/// permissions as they are at each check, and a token by the scopes that it had.
+#[derive(Clone)]
+pub struct Grantee {
+    pub(super) principal: Principal,
+    client_id: Option<Arc<str>>,
+    /// The topic permissions of an account for which they are no longer looked up in the catalogue.
+    frozen: Option<Arc<AccountPatterns>>,
+}
+
+/// What is kept of a token. It is no proof of a login.
+#[derive(Debug)]
+struct KeptScopes {
+    user: Arc<str>,
+    scopes: Vec<Scope>,
+}
+
+impl Token for KeptScopes {
+    fn user(&self) -> &str {
+        &self.user
+    }
+
+    fn tags(&self) -> &[String] {
+        &[]
+    }
+
+    fn expires(&self) -> Option<Timestamp> {
+        None
+    }
+
+    fn scopes(&self) -> &[Scope] {
+        &self.scopes
+    }
+}
+
+impl Grantee {
+    /// A grantee for `principal`. Of a token it keeps the scopes that `is_needed` picks.
+    pub fn new(
+        principal: &Principal,
+        client_id: Option<Arc<str>>,
+        is_needed: impl Fn(&Scope) -> bool,
+    ) -> Self {
+        let Authority::Token(token) = &principal.authority else {
+            return Self { principal: principal.clone(), client_id, frozen: None };
+        };
+        let scopes = token.scopes().iter().filter(|it| is_needed(it)).cloned().collect();
+        Self { client_id, ..Self::with_scopes(principal.name.clone(), scopes) }
+    }
+
+    pub fn with_scopes(user: Arc<str>, scopes: Vec<Scope>) -> Self {
+        let authority = Authority::Token(Arc::new(KeptScopes { user: user.clone(), scopes }));
+        Self { principal: Principal { name: user, authority }, client_id: None, frozen: None }
+    }
+
+    pub fn principal(&self) -> &Principal {
+        &self.principal
+    }
+
+    #[inline]
+    pub fn identity(&self) -> Identity<'_> {
+        Identity { principal: &self.principal, client_id: self.client_id() }
+    }
+
+    pub fn client_id(&self) -> Option<&str> {
+        self.client_id.as_deref()
+    }
+
+    /// Whether the grantee follows the permissions of the account of that name.
+    pub fn follows_account(&self, user: &str) -> bool {
+        self.principal.is_account() && self.frozen.is_none() && self.principal.name() == user
+    }
+
+    /// Whether `other` is the same MQTT session, under whichever user, or else the same user.
+    pub fn is_same_holder(&self, other: &Self) -> bool {
+        let is_same_user = self.principal.name == other.principal.name
+            && self.principal.has_token() == other.principal.has_token();
+        self.client_id == other.client_id && (self.client_id.is_some() || is_same_user)
+    }
+
+    /// A copy that keeps `patterns`, which are the topic permissions that its account has now.
+    pub fn frozen(&self, patterns: Option<&AccountPatterns>) -> Self {
+        let frozen = self.frozen.clone().or_else(|| patterns.cloned().map(Arc::new));
+        Self { frozen, ..self.clone() }
+    }
+
+    #[inline]
+    pub fn is_frozen(&self) -> bool {
+        self.frozen.is_some()
+    }
+
+    /// The access of a grantee that is [frozen](Self::frozen), and so needs no catalogue.
+    pub fn frozen_access<'a>(&'a self, vhost: &'a str) -> TopicAccess<'a> {
+        TopicAccess { identity: self.identity(), patterns: self.frozen.as_deref(), vhost }
+    }
+
+    pub fn encode(&self, out: &mut Vec<u8>) {
+        out.put_varbytes(self.principal.name.as_bytes());
+        out.put_varbytes(self.client_id().unwrap_or_default().as_bytes());
+        match (&self.principal.authority, &self.frozen) {
+            (Authority::Account, None) => out.put_u8(ACCOUNT),
+            (Authority::Account, Some(patterns)) => {
+                out.put_u8(FROZEN_ACCOUNT);
+                out.put_varint(patterns.len() as u64);
+                for (exchange, permissions) in patterns.iter() {
+                    out.put_varbytes(exchange.as_bytes());
+                    for pattern in permissions.patterns() {
+                        out.put_varbytes(pattern.as_bytes());
+                    }
+                }
+            }
+            (Authority::Token(token), _) => {
+                out.put_u8(TOKEN);
+                out.put_varint(token.scopes().len() as u64);
+                for scope in token.scopes() {
+                    scope.encode(out);
+                }
+            }
+            (Authority::Unlimited, _) => out.put_u8(UNLIMITED),
+        }
+    }
+
+    pub fn decode(input: &mut Cursor) -> Result<Self, Malformed> {
+        let name: Arc<str> = utf8(input.bytes()?)?.into();
+        let client_id = Some(utf8(input.bytes()?)?).filter(|it| !it.is_empty()).map(Into::into);
+        let (authority, frozen) = match input.u8()? {
+            ACCOUNT => (Authority::Account, None),
+            FROZEN_ACCOUNT => (Authority::Account, Some(Arc::new(decode_patterns(input)?))),
+            TOKEN => {
+                let scopes = (0..input.varint()?).map(|_| Scope::decode(input));
+                let scopes = scopes.collect::<Result<_, _>>()?;
+                return Ok(Self { client_id, ..Self::with_scopes(name, scopes) });
+            }
+            UNLIMITED => (Authority::Unlimited, None),
+            _ => return Err(Malformed),
+        };
+        Ok(Self { principal: Principal { name, authority }, client_id, frozen })
+    }
+
+    fn to_bytes(&self) -> Vec<u8> {
+        let mut out = Vec::new();
+        self.encode(&mut out);
+        out
+    }
+}
+
+impl PartialEq for Grantee {
+    fn eq(&self, other: &Self) -> bool {
+        self.is_same_holder(other) && self.to_bytes() == other.to_bytes()
+    }
+}
+
+fn decode_patterns(input: &mut Cursor) -> Result<AccountPatterns, Malformed> {
+    let entries = (0..input.varint()?).map(|_| {
+        let exchange = utf8(input.bytes()?)?.into();
+        let patterns = [utf8(input.bytes()?)?, utf8(input.bytes()?)?];
+        Ok((exchange, TopicPermissions::new(patterns).map_err(|_| Malformed)?))
+    });
+    entries.collect()
+}

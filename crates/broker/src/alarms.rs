@@ -1,0 +1,157 @@
+//! Holding publishers back while memory or disk is short.
+//!
+//! The monitor is read only while somebody publishes or an alarm lasts, so an idle broker does
+//! nothing. A reading delays the messages behind it, so it is taken no more often than the limits
+//! need.
+
+use std::sync::atomic::{AtomicU8, AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use ferrymq_task::{Timer, Timers};
+use parking_lot::Mutex;
+
+use crate::connections::Connections;
+
+/// What is published in this time is how far a limit can be overshot.
+const SHORTEST_INTERVAL: Duration = Duration::from_millis(20);
+/// This also bounds how often an alarm can come and go.
+const LONGEST_INTERVAL: Duration = Duration::from_millis(500);
+/// This rate is more than any network brings.
+const FASTEST_BYTES_PER_MS: u64 = 16 << 20;
+
+/// How much one alarm lets through, in all, of what clients had sent before they hung up.
+const HANG_UP_ALLOWANCE: u64 = 16 << 20;
+
+/// What is short. Its text is that of RabbitMQ's `connection.blocked`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
+pub enum Alarm {
+    #[error("low on memory")]
+    Memory = 2,
+    #[error("low on disk")]
+    Disk,
+}
+
+/// What tells how much memory and disk is left. A reading takes microseconds.
+pub trait ResourceMonitor: Send + Sync {
+    /// How many bytes are left before the nearest limit.
+    fn headroom(&self) -> Result<u64, Alarm>;
+
+    /// Why that alarm is up, for the log. It is asked once as the alarm comes, and may take longer.
+    fn cause(&self, _alarm: Alarm) -> Option<String> {
+        None
+    }
+}
+
+/// The states besides the alarms: no reading is due, or one is.
+const IDLE: u8 = 0;
+const READING_DUE: u8 = 1;
+
+pub struct Alarms {
+    monitor: OnceLock<Arc<dyn ResourceMonitor>>,
+    state: AtomicU8,
+    /// The bytes that were left before the nearest limit, at the last reading.
+    headroom: AtomicU64,
+    /// How much of [`HANG_UP_ALLOWANCE`] this alarm has used.
+    let_through: AtomicU64,
+    /// The next reading. Every change of `state` is made under this lock.
+    timer: Mutex<Option<Timer>>,
+    connections: Arc<Connections>,
+    timers: Timers,
+}
+
+impl Alarms {
+    pub(crate) fn new(connections: Arc<Connections>, timers: Timers) -> Self {
+        Self {
+            monitor: OnceLock::new(),
+            state: AtomicU8::new(IDLE),
+            headroom: AtomicU64::new(0),
+            let_through: AtomicU64::new(0),
+            timer: Mutex::default(),
+            connections,
+            timers,
+        }
+    }
+
+    /// Starts watching `monitor`. Only the first one counts.
+    pub fn watch(self: &Arc<Self>, monitor: Arc<dyn ResourceMonitor>) {
+        _ = self.monitor.set(monitor);
+        self.read_monitor();
+    }
+
+    /// The alarm that was up at the last reading.
+    #[inline]
+    pub fn current(&self) -> Option<Alarm> {
+        let state = self.state.load(Ordering::Relaxed);
+        [Alarm::Memory, Alarm::Disk].into_iter().find(|alarm| *alarm as u8 == state)
+    }
+
+    /// Raises or clears the alarm by what the monitor says now.
+    pub fn read_monitor(self: &Arc<Self>) {
+        let Some(monitor) = self.monitor.get() else { return };
+        let reading = monitor.headroom();
+        let alarm = reading.err();
+        let mut timer = self.timer.lock();
+        self.headroom.store(reading.unwrap_or(0), Ordering::Relaxed);
+        let before = self.current();
+        self.state.store(alarm.map_or(IDLE, |it| it as u8), Ordering::Relaxed);
+        *timer = alarm.map(|_| self.read_after(LONGEST_INTERVAL));
+        drop(timer);
+        match (before, alarm) {
+            (before, Some(alarm)) if before != Some(alarm) => {
+                let cause = monitor.cause(alarm).map(|it| format!("; {it}")).unwrap_or_default();
+                tracing::warn!("{alarm}: publishers are held back{cause}")
+            }
+            (Some(alarm), None) => {
+                tracing::info!("no longer {alarm}: publishers go on");
+                self.let_through.store(0, Ordering::Relaxed);
+                for connection in self.connections.list() {
+                    connection.peer.inbox.request_turn();
+                }
+            }
+            _ => {}
+        }
+    }
+
+    /// A protocol asks this before each message is taken from a client.
+    #[inline]
+    pub fn admit_message(self: &Arc<Self>) -> Result<(), Alarm> {
+        if self.state.load(Ordering::Relaxed) == READING_DUE {
+            Ok(())
+        } else {
+            self.schedule_reading()
+        }
+    }
+
+    /// Whether the last `bytes` of a client that has hung up may pass the alarm. Its connection
+    /// has to end either way, since what it holds may be what keeps the alarm up.
+    pub(crate) fn admit_last_input(&self, bytes: u64) -> bool {
+        let take = |used: u64| Some(used + bytes).filter(|sum| *sum <= HANG_UP_ALLOWANCE);
+        self.let_through.fetch_update(Ordering::Relaxed, Ordering::Relaxed, take).is_ok()
+    }
+
+    #[cold]
+    fn schedule_reading(self: &Arc<Self>) -> Result<(), Alarm> {
+        let mut timer = self.timer.lock();
+        if self.state.load(Ordering::Relaxed) == IDLE {
+            self.state.store(READING_DUE, Ordering::Relaxed);
+            let interval = time_to_fill(self.headroom.load(Ordering::Relaxed));
+            *timer = self.monitor.get().map(|_| self.read_after(interval));
+        }
+        self.current().map_or(Ok(()), Err)
+    }
+
+    fn read_after(self: &Arc<Self>, interval: Duration) -> Timer {
+        let alarms = self.clone();
+        self.timers.after(interval, move || {
+            // A reading replaces this timer, unless it panics.
+            *alarms.timer.lock() = Some(alarms.read_after(LONGEST_INTERVAL));
+            alarms.read_monitor();
+        })
+    }
+}
+
+fn time_to_fill(headroom: u64) -> Duration {
+    Duration::from_millis(headroom / FASTEST_BYTES_PER_MS)
+        .clamp(SHORTEST_INTERVAL, LONGEST_INTERVAL)
+}

@@ -1,0 +1,83 @@
+//! Applying a batch: to the queues, the delayed messages and the retained messages at once.
+
+use ferrymq_message::{Message, Resource, Timestamp};
+use ferrymq_queue::{AppliedLocally, DeferredEffects, QueueContext};
+use ferrymq_store::{Appended, Records};
+
+use crate::batch::{Applied, Applying, Batch};
+use crate::core::Core;
+use crate::delayed::message::DelayedMessage;
+use crate::replication::RETRY_AFTER;
+use crate::routing::Destinations;
+
+impl Batch {
+    #[inline]
+    pub(crate) fn apply(mut self, core: &Core, now: Timestamp) -> Applying {
+        match core.replication.forward(&mut self, now) {
+            Some(applying) => applying,
+            None => Applying::Done(self.apply_in(&core.context, core, now)),
+        }
+    }
+
+    /// Applies a batch whose queues all run in `context`, and does all that follows from it.
+    pub fn apply_in(self, context: &QueueContext, core: &Core, now: Timestamp) -> Applied {
+        let mut deferred = DeferredEffects::default();
+        let applied = self.apply_deferring(context, core, now, &mut deferred);
+        Applied { last_append: deferred.carry_out(), ..applied }
+    }
+
+    /// As [`apply_in`](Self::apply_in), but what follows from it is left in `deferred`.
+    #[inline]
+    pub fn apply_deferring(
+        self,
+        context: &QueueContext,
+        core: &Core,
+        now: Timestamp,
+        deferred: &mut DeferredEffects,
+    ) -> Applied {
+        let Self { queues, mut delayed, retained, .. } = self;
+        for message in &mut delayed {
+            message.date_after_its_vhost(&core.catalog);
+        }
+        let add_records = |records: &mut Records| {
+            let delayed = (!delayed.is_empty()).then(|| core.delayed.add(delayed, records));
+            let retained = (!retained.is_empty()).then(|| core.retained.save(retained, records));
+            (delayed, retained)
+        };
+        let AppliedLocally { appended, is_durable, was_refused, acknowledged } =
+            queues.apply(context, now, deferred, add_records);
+        let mut applied = Applied { was_refused, acknowledged, ..Applied::default() };
+        if let Some(Appended { position, congested }) = appended {
+            applied.last_append = position;
+            if is_durable {
+                applied.durable = position;
+            }
+            if congested {
+                applied.congested_until = position;
+            }
+        }
+        applied
+    }
+
+    /// Has a message that nobody would take back routed anew from `exchange` later, if one of its
+    /// queues cannot be reached. Returns whether that is so.
+    pub(crate) fn retry_if_unreachable(
+        &mut self,
+        found: &Destinations,
+        exchange: Resource,
+        message: &Message,
+        now: Timestamp,
+    ) -> bool {
+        let must_wait = found.queues.iter().any(|queue| queue.operations().is_unreachable());
+        if must_wait {
+            self.delayed.push(DelayedMessage {
+                due: now + RETRY_AFTER,
+                vhost: exchange.vhost.into(),
+                exchange: exchange.name.into(),
+                message: message.clone(),
+                is_delay: false,
+            });
+        }
+        must_wait
+    }
+}

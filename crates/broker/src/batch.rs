@@ -1,0 +1,110 @@
+//! Everything that one read of a socket asks of the broker, and what comes of it.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use ferrymq_message::{Message, Timestamp};
+use ferrymq_queue::{QueueBatch, QueueContext, QueueHandle};
+use ferrymq_store::Position;
+use ferrymq_task::{Pending, Promise};
+
+use crate::delayed::message::DelayedMessage;
+use crate::retained::key::RetainedKey;
+use crate::routing::Destinations;
+
+/// On one machine a batch is one append, so all of it takes effect or none does.
+#[derive(Default)]
+pub struct Batch {
+    pub queues: QueueBatch,
+    pub(crate) delayed: Vec<DelayedMessage>,
+    /// The topics whose retained message has changed.
+    pub retained: Vec<RetainedKey>,
+    pub room_check: Option<Box<RoomCheck>>,
+}
+
+/// Queues on other nodes that must all have room for one more message, or the batch is dropped.
+pub struct RoomCheck {
+    pub queues: Vec<QueueHandle>,
+    pub bytes: u64,
+}
+
+impl Batch {
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.queues.is_empty() && self.delayed.is_empty() && self.retained.is_empty()
+    }
+
+    /// Adds `message` for the exchanges on its route that hold it back.
+    pub(crate) fn delay(
+        &mut self,
+        found: &Destinations,
+        vhost: &Arc<str>,
+        message: &Message,
+        now: Timestamp,
+    ) {
+        for (exchange, delay) in &found.delays {
+            self.delayed.push(DelayedMessage {
+                // `now` is rounded down, and the message must not be early.
+                due: now + *delay + Duration::from_millis(1),
+                vhost: vhost.clone(),
+                exchange: exchange.clone(),
+                message: message.clone(),
+                is_delay: true,
+            });
+        }
+    }
+}
+
+pub enum Applying {
+    Done(Applied),
+    /// Parts of the batch wait for other parts to commit. Later batches must not overtake them.
+    InStages(Pending<Applied>),
+}
+
+impl Applying {
+    pub async fn finish(self) -> Applied {
+        match self {
+            Self::Done(applied) => applied,
+            Self::InStages(stages) => stages.await,
+        }
+    }
+}
+
+/// What came of a batch, all of whose parts are in their logs or on their way there.
+#[derive(Default)]
+pub struct Applied {
+    /// The last append to this node's log that followed from the batch.
+    pub last_append: Position,
+    /// What of that log a publisher has to wait for.
+    pub durable: Position,
+    /// What must commit before more is published, if that log is behind.
+    pub congested_until: Position,
+    pub was_refused: bool,
+    pub acknowledged: usize,
+    /// What other logs have to commit.
+    pub remote_commits: Vec<Promise>,
+    /// One of those commits, if its log is behind.
+    pub remote_congestion: Option<Promise>,
+    /// Whether the queues in other logs took their messages, if any may refuse.
+    pub remote_verdict: Option<Promise>,
+    /// Whether the batch's entries and settlements were left undone, since its messages were not
+    /// committed.
+    pub has_failed: bool,
+}
+
+impl Applied {
+    /// A promise that no queue has refused a message.
+    pub fn verdict(&self) -> Promise {
+        match &self.remote_verdict {
+            _ if self.was_refused => Promise::failed(),
+            Some(verdict) => verdict.clone(),
+            None => Promise::succeeded(),
+        }
+    }
+
+    /// A promise that every log commits its part. `context` has this node's own log.
+    pub fn committed(&self, context: &QueueContext) -> Promise {
+        let here = context.commit(self.last_append);
+        Promise::all(self.remote_commits.iter().cloned().chain([here]).collect())
+    }
+}

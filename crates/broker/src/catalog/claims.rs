@@ -1,0 +1,51 @@
+//! Claims: names that only one may hold, on one machine or in a whole cluster.
+
+use std::ops::Bound;
+
+use ferrymq_message::codec::Cursor;
+use ferrymq_store::EntryKind;
+
+use crate::catalog::definitions::Definitions;
+use crate::ids::NodeId;
+
+/// The first part of a claim's key.
+#[derive(Clone, Copy)]
+pub enum ClaimKind {
+    /// A [`Claim`](crate::Claim).
+    Name,
+    /// The ownership of an MQTT session, by virtual host and client id. It outlasts its node until
+    /// another adopts the session.
+    Session,
+    /// A place in a shared subscription, by virtual host, queue and client id.
+    Membership,
+    /// A temporary JMS topic, by virtual host and name.
+    Topic,
+}
+
+impl ClaimKind {
+    /// The key of a claim. Given only its first parts, it is a prefix.
+    pub fn key(self, parts: &[&str]) -> Vec<u8> {
+        let tag = [self as u8];
+        let parts: Vec<_> =
+            [&tag[..]].into_iter().chain(parts.iter().map(|it| it.as_bytes())).collect();
+        EntryKind::Claim.key(&parts)
+    }
+
+    /// The first two parts of a key of this kind.
+    pub fn names(self, key: &[u8]) -> Option<[&str; 2]> {
+        let mut parts = Cursor::new(key.strip_prefix(&*self.key(&[]))?);
+        let mut name = || str::from_utf8(parts.bytes().ok()?).ok();
+        Some([name()?, name()?])
+    }
+}
+
+impl Definitions {
+    /// The claims whose keys start so, each with the node that it ends with, if there is one.
+    pub fn claims_under(&self, prefix: Vec<u8>) -> impl Iterator<Item = (&[u8], Option<NodeId>)> {
+        let from_first =
+            self.claims.range::<[u8], _>((Bound::Included(&*prefix), Bound::Unbounded));
+        from_first
+            .map(|(key, node)| (&**key, *node))
+            .take_while(move |(key, _)| key.starts_with(&prefix))
+    }
+}

@@ -1,0 +1,236 @@
+//! Copies of what is in the catalogue, for operators to look at. Each list is sorted by name, and
+//! empty for a virtual host that is not there. Whoever asks decides who may see it.
+
+use std::sync::Arc;
+
+use ferrymq_access::{Permissions, TopicPermissions};
+use ferrymq_message::{TableBuf, Value};
+use ferrymq_queue::{ConsumerInfo, ExchangeStats, Policy, QueueHandle, QueueInfo, Reading, Stats};
+
+use crate::catalog::Catalog;
+use crate::catalog::binding::{Binding, Destination, Target};
+use crate::catalog::exchange::Exchange;
+use crate::catalog::exchange_spec::ExchangeSpec;
+use crate::catalog::user::User;
+use crate::catalog::vhost::{TopicLifetime, Vhost, VhostSpec};
+use crate::names::DIRECT_REPLY_TO;
+
+/// The field of the table in which a parameter's value is kept.
+pub(crate) const PARAMETER_VALUE: &str = "value";
+
+pub struct VhostInfo {
+    pub name: Arc<str>,
+    pub spec: VhostSpec,
+    pub traffic: Stats,
+    pub exchanges: usize,
+}
+
+pub struct ExchangeInfo {
+    pub name: Arc<str>,
+    pub spec: ExchangeSpec,
+    pub policy: Option<Arc<Policy>>,
+    /// The messages that were published to it, and those of them that reached a queue.
+    pub published: Reading,
+    pub routed: Reading,
+}
+
+pub struct BindingInfo {
+    pub source: Arc<str>,
+    pub destination: Arc<str>,
+    pub is_to_queue: bool,
+    pub key: Box<str>,
+    pub arguments: TableBuf,
+}
+
+pub struct Grant {
+    pub user: Arc<str>,
+    pub permissions: Permissions,
+}
+
+pub struct TopicGrant {
+    pub user: Arc<str>,
+    pub exchange: Arc<str>,
+    pub permissions: TopicPermissions,
+}
+
+impl Catalog {
+    pub fn users(&self) -> Vec<(Arc<str>, User)> {
+        self.read().users.iter().map(|(name, user)| (name.clone(), user.clone())).collect()
+    }
+
+    pub fn user(&self, name: &str) -> Option<User> {
+        self.read().users.get(name).cloned()
+    }
+
+    /// Gives `read` the value of a global parameter.
+    pub fn parameter<T>(&self, name: &str, read: impl FnOnce(Value) -> Option<T>) -> Option<T> {
+        read(self.read().parameters.get(name)?.as_table().get(PARAMETER_VALUE)?)
+    }
+
+    pub fn cluster_name(&self) -> String {
+        let set = self.parameter("cluster_name", |value| value.as_str().map(str::to_owned));
+        set.or_else(|| self.settings.cluster_name.clone()).unwrap_or_else(|| "ferrymq".to_owned())
+    }
+
+    pub fn parameter_names(&self) -> Vec<Arc<str>> {
+        self.read().parameters.keys().cloned().collect()
+    }
+
+    pub fn vhosts(&self) -> Vec<VhostInfo> {
+        let mut all: Vec<_> = self.read().vhosts.values().map(|it| self.vhost_info(it)).collect();
+        all.sort_by(|one, other| one.name.cmp(&other.name));
+        all
+    }
+
+    pub fn vhost(&self, name: &str) -> Option<VhostInfo> {
+        self.in_vhost(name, |vhost| Some(self.vhost_info(vhost)))
+    }
+
+    pub fn grants(&self, vhost: &str) -> Vec<Grant> {
+        self.in_vhost(vhost, |vhost| {
+            let grants = vhost.permissions.iter();
+            grants.map(|(user, it)| Grant { user: user.clone(), permissions: it.clone() }).collect()
+        })
+    }
+
+    pub fn topic_grants(&self, vhost: &str) -> Vec<TopicGrant> {
+        self.in_vhost(vhost, |vhost| {
+            let of_users = vhost.topic_permissions.iter().flat_map(|(user, by_exchange)| {
+                by_exchange.iter().map(|(exchange, permissions)| TopicGrant {
+                    user: user.clone(),
+                    exchange: exchange.clone(),
+                    permissions: permissions.clone(),
+                })
+            });
+            of_users.collect()
+        })
+    }
+
+    pub fn policies(&self, vhost: &str) -> Vec<Arc<Policy>> {
+        self.in_vhost(vhost, |vhost| vhost.policies.iter().cloned().collect())
+    }
+
+    pub fn exchanges(&self, vhost: &str) -> Vec<ExchangeInfo> {
+        let mut all: Vec<_> = self
+            .in_vhost(vhost, |it| it.exchanges.values().map(|it| self.exchange_info(it)).collect());
+        all.sort_by(|one, other| one.name.cmp(&other.name));
+        all
+    }
+
+    pub fn exchange(&self, vhost: &str, name: &str) -> Option<ExchangeInfo> {
+        self.in_vhost(vhost, |vhost| vhost.exchanges.get(name).map(|it| self.exchange_info(it)))
+    }
+
+    pub fn queues(&self, vhost: &str) -> Vec<QueueInfo> {
+        self.queue_handles(vhost).iter().map(|it| it.operations().info()).collect()
+    }
+
+    pub fn queue(&self, vhost: &str, name: &str) -> Option<QueueInfo> {
+        self.in_vhost(vhost, |vhost| vhost.queues.get(name).map(|it| it.operations().info()))
+    }
+
+    pub fn topics(&self, vhost: &str) -> Vec<(Arc<str>, TopicLifetime)> {
+        self.in_vhost(vhost, |vhost| {
+            vhost.topics.iter().map(|(name, it)| (name.clone(), *it)).collect()
+        })
+    }
+
+    pub fn has_topic(&self, vhost: &str, name: &str) -> bool {
+        self.in_vhost(vhost, |vhost| vhost.topics.contains_key(name))
+    }
+
+    pub fn has_queue(&self, vhost: &str, name: &str) -> bool {
+        self.in_vhost(vhost, |vhost| vhost.queues.contains_key(name))
+    }
+
+    /// The consumers of one queue or of all. Gets that hold a message are among them.
+    pub fn consumers(&self, vhost: &str, queue: Option<&str>) -> Vec<ConsumerInfo> {
+        let queues = match queue {
+            Some(name) => self.in_vhost(vhost, |it| Vec::from_iter(it.queues.get(name).cloned())),
+            None => self.queue_handles(vhost),
+        };
+        queues.iter().flat_map(|it| it.operations().consumers()).collect()
+    }
+
+    /// All bindings but those of the default exchange, which are implied.
+    pub fn bindings(&self, vhost: &str) -> Vec<BindingInfo> {
+        binding_infos(self.in_vhost(vhost, |vhost| vhost.bindings.iter().cloned().collect()))
+    }
+
+    pub fn bindings_from(&self, vhost: &str, exchange: &str) -> Vec<BindingInfo> {
+        let from = |vhost: &Vhost| vhost.exchanges.get(exchange).map(|it| it.router.bindings());
+        binding_infos(self.in_vhost(vhost, from).unwrap_or_default())
+    }
+
+    pub fn bindings_to(&self, vhost: &str, destination: Destination) -> Vec<BindingInfo> {
+        let to = |vhost: &Vhost| {
+            Some(vhost.bindings_to(match destination {
+                Destination::Queue(name) => Target::Queue(vhost.queues.get(name)?.clone()),
+                Destination::Exchange(name) => Target::Exchange(name.into()),
+            }))
+        };
+        binding_infos(self.in_vhost(vhost, to).unwrap_or_default())
+    }
+
+    fn in_vhost<T: Default>(&self, vhost: &str, read: impl FnOnce(&Vhost) -> T) -> T {
+        self.read().vhosts.get(vhost).map(read).unwrap_or_default()
+    }
+
+    /// The queues are copied, so that going through very many holds up no edit.
+    fn queue_handles(&self, vhost: &str) -> Vec<QueueHandle> {
+        let mut all: Vec<_> = self.in_vhost(vhost, |it| it.queues.values().cloned().collect());
+        // The name of a queue for direct replies is its secret.
+        all.retain(|queue: &QueueHandle| !queue.name.starts_with(DIRECT_REPLY_TO));
+        all.sort_by(|one, other| one.name.cmp(&other.name));
+        all
+    }
+
+    fn vhost_info(&self, vhost: &Vhost) -> VhostInfo {
+        VhostInfo {
+            name: vhost.name.clone(),
+            spec: vhost.spec.clone(),
+            traffic: Stats(vhost.traffic.read(self.timers.now())),
+            exchanges: vhost.exchanges.len(),
+        }
+    }
+
+    fn exchange_info(&self, exchange: &Exchange) -> ExchangeInfo {
+        let ExchangeStats { published, routed } = exchange.meter.read(self.timers.now());
+        let Exchange { name, spec, policy, .. } = exchange;
+        ExchangeInfo {
+            name: name.clone(),
+            spec: spec.clone(),
+            policy: policy.clone(),
+            published,
+            routed,
+        }
+    }
+}
+
+impl BindingInfo {
+    pub(crate) fn of(Binding { target, source, key, arguments, .. }: &Binding) -> Self {
+        let (destination, is_to_queue) = match target {
+            Target::Queue(queue) => (queue.name.clone(), true),
+            Target::Exchange(name) => (name.clone(), false),
+        };
+        Self {
+            source: source.clone(),
+            destination,
+            is_to_queue,
+            key: key.clone(),
+            arguments: arguments.clone(),
+        }
+    }
+}
+
+fn binding_infos(bindings: Vec<Arc<Binding>>) -> Vec<BindingInfo> {
+    let mut infos: Vec<_> = bindings.iter().map(|it| BindingInfo::of(it)).collect();
+    infos.sort_by(|one, other| {
+        (&one.source, &one.destination, &one.key).cmp(&(
+            &other.source,
+            &other.destination,
+            &other.key,
+        ))
+    });
+    infos
+}

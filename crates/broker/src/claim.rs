@@ -1,0 +1,46 @@
+//! Holding a name that nobody else may have, such as a JMS client id.
+
+use std::sync::Arc;
+
+use crate::catalog::claims::ClaimKind;
+use crate::core::Core;
+use crate::edit::Edit;
+
+/// Nobody else gets the name until this is released or dropped, or its node is gone.
+pub struct Claim {
+    core: Arc<Core>,
+    /// This is `None` once the claim is released.
+    key: Option<Vec<u8>>,
+}
+
+impl Claim {
+    /// Claims `name`, or gives `None` if it is taken.
+    pub async fn take(core: &Core, name: &str) -> Option<Self> {
+        let key = ClaimKind::Name.key(&[name]);
+        let take = |edit: &mut Edit| {
+            let is_free = !edit.definitions.claims.contains_key(&key);
+            if is_free {
+                edit.claim(key.clone(), core.replication.node_id());
+            }
+            is_free
+        };
+        let (is_taken, _) = core.edit(take).await;
+        is_taken.then(|| Self { core: core.shared(), key: Some(key) })
+    }
+
+    /// The name is free when this returns. Dropping a claim frees it in the background.
+    pub async fn release(mut self) {
+        let lease = self.core.replication.write_lease().await;
+        if let Some(key) = self.key.take() {
+            self.core.edit_with(&lease, |edit| edit.disclaim(key));
+        }
+    }
+}
+
+impl Drop for Claim {
+    fn drop(&mut self) {
+        if let Some(key) = self.key.take() {
+            self.core.spawn_edit(|edit| _ = edit.disclaim(key));
+        }
+    }
+}

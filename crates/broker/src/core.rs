@@ -1,0 +1,73 @@
+//! The parts of the broker that all gateways share.
+
+use std::iter;
+use std::sync::{Arc, Weak};
+
+use ferrymq_message::{Limits, Timestamp};
+use ferrymq_queue::QueueContext;
+use ferrymq_store::Log;
+use ferrymq_task::{Promise, Timers, Uptime};
+
+use crate::alarms::Alarms;
+use crate::catalog::Catalog;
+use crate::connections::Connections;
+use crate::delayed::DelayedMessages;
+use crate::ids::IdSource;
+use crate::login::Logins;
+use crate::prepared::PreparedTransactions;
+use crate::replication::{Replication, StorageLayout};
+use crate::retained::RetainedMessages;
+use crate::settings::Settings;
+
+/// Each part has its own lock and its own methods. What takes several of them at once is a
+/// [`Batch`](crate::Batch) or an [`Edit`](crate::Edit).
+pub struct Core {
+    pub settings: Arc<Settings>,
+    pub ids: Arc<IdSource>,
+    pub timers: Timers,
+    /// This node's own log, and what else its queues share.
+    pub context: Arc<QueueContext>,
+    pub catalog: Arc<Catalog>,
+    pub retained: Arc<RetainedMessages>,
+    pub delayed: DelayedMessages,
+    pub connections: Arc<Connections>,
+    pub logins: Logins,
+    pub alarms: Arc<Alarms>,
+    pub replication: Arc<dyn Replication>,
+    pub layout: StorageLayout,
+    pub(crate) prepared: PreparedTransactions,
+    pub(crate) this: Weak<Self>,
+}
+
+impl Core {
+    /// A handle of its own, for work that outlasts the call.
+    pub fn shared(&self) -> Arc<Self> {
+        self.this.upgrade().expect("a core is only ever reached through its `Arc`")
+    }
+
+    #[inline]
+    pub fn now(&self) -> Timestamp {
+        self.timers.now()
+    }
+
+    #[inline]
+    pub fn uptime(&self) -> Uptime {
+        self.timers.uptime()
+    }
+
+    #[inline]
+    pub fn limits(&self) -> &Limits {
+        &self.settings.limits
+    }
+
+    /// A promise that all that has been done so far would survive a power cut.
+    pub fn sync(&self) -> Promise {
+        let here = self.context.commit(self.context.end_of_log());
+        Promise::all(iter::once(here).chain(self.replication.edits_committed()).collect())
+    }
+
+    #[inline]
+    pub(crate) fn log(&self) -> &dyn Log {
+        &*self.context.log
+    }
+}

@@ -1,0 +1,188 @@
+//! Where dead letters go: by their queue's dead-letter exchange, or to the dead message queue.
+
+use std::mem;
+
+use ferrymq_message::{Message, Resource, Timestamp};
+use ferrymq_queue::{
+    DEAD_MESSAGE_QUEUE, DeadLetter, DeadLetterMove, DeadLetterReason, DeadLetterRoute, DeadLetters,
+    Discard, EnqueueOptions, QueueIdentity, QueueRules, Queues, x_death,
+};
+
+use crate::batch::Batch;
+use crate::core::Core;
+use crate::routing::Destinations;
+use crate::tap::writer::TapWriter;
+
+/// What dead letters are shown under in a tap, in the place of a protocol.
+const LABEL: &str = "dead-letter";
+
+/// Adds the letters to `batch`, and marks those that have to wait for a route.
+pub(crate) fn route_dead_letters(
+    core: &Core,
+    moving: &mut DeadLetterMove,
+    now: Timestamp,
+    batch: &mut Batch,
+) {
+    moving.dead.generation = core.catalog.generation();
+    let mut letters = mem::take(&mut moving.dead.letters);
+    let router = DeadLetterRouter::new(core, moving, now);
+    let may_wait = router.is_retry || router.is_at_least_once();
+    let mut failures = Vec::new();
+    for letter in &mut letters {
+        let failure = router.route(letter, batch).err();
+        letter.waits = may_wait && failure.is_some();
+        failures.extend(failure);
+    }
+    if !router.is_retry {
+        for alike in failures.chunk_by(PartialEq::eq) {
+            router.report(alike[0], alike.len() as u64);
+        }
+    }
+    moving.dead.letters = letters;
+}
+
+/// Routes the dead letters of one queue.
+pub(super) struct DeadLetterRouter<'a> {
+    core: &'a Core,
+    queue: &'a QueueIdentity,
+    rules: &'a QueueRules,
+    /// Whether the letters have been waiting for a route.
+    is_retry: bool,
+    now: Timestamp,
+}
+
+impl<'a> DeadLetterRouter<'a> {
+    pub(super) fn new(core: &'a Core, moving: &'a DeadLetterMove, now: Timestamp) -> Self {
+        Self {
+            core,
+            queue: &moving.queue,
+            rules: &moving.rules,
+            is_retry: moving.dead.is_retry,
+            now,
+        }
+    }
+
+    /// Whether the dead message queue has to be made before these letters are routed.
+    pub(super) fn lacks_dead_message_queue(&self, dead: &DeadLetters) -> bool {
+        let has_no_route = |letter: &DeadLetter| {
+            self.rules
+                .dead_letter_route
+                .as_ref()
+                .is_none_or(|route| self.find_queues(letter, route).is_err())
+        };
+        let mut falling_back =
+            dead.letters.iter().filter(|it| self.falls_back(it.reason)).peekable();
+        falling_back.peek().is_some()
+            && !self.core.catalog.has_queue(&self.queue.vhost, DEAD_MESSAGE_QUEUE)
+            && falling_back.any(has_no_route)
+    }
+
+    /// Adds one letter to `batch`, or says why it has nowhere to go.
+    fn route(&self, letter: &DeadLetter, batch: &mut Batch) -> Result<(), Discard> {
+        let reason = letter.reason;
+        let outcome = match self.rules.dead_letter_route.as_deref() {
+            // A full queue must not drop the letter either.
+            Some(route) if self.is_retry || self.falls_back(reason) => {
+                self.send(letter, &DeadLetterRoute { at_least_once: true, ..route.clone() }, batch)
+            }
+            Some(route) => self.send(letter, route, batch),
+            None => Err(reason.discard()),
+        };
+        if outcome.is_ok() || !self.falls_back(reason) {
+            return outcome;
+        }
+        if reason == DeadLetterReason::DeliveryLimit {
+            let event = "moved messages to mq.sys.dmq: they passed the default delivery limit";
+            self.core.context.warnings.warn(event, 1, self.queue.resource());
+        }
+        self.send(letter, &DeadLetterRoute::to_dead_message_queue(reason), batch)
+    }
+
+    fn send(
+        &self,
+        letter: &DeadLetter,
+        route: &DeadLetterRoute,
+        batch: &mut Batch,
+    ) -> Result<(), Discard> {
+        let vhost = &self.queue.vhost;
+        let (message, found) = self.find_queues(letter, route)?;
+        if batch.retry_if_unreachable(
+            &found,
+            Resource::exchange(vhost, &route.exchange),
+            &message,
+            self.now,
+        ) {
+            return Ok(());
+        }
+        found.copy_to_taps(&mut TapWriter::new(LABEL), &message, self.now);
+        batch.delay(&found, vhost, &message, self.now);
+        if !found.queues.is_empty() {
+            let options = EnqueueOptions {
+                priority: message.properties().priority,
+                after_sync: false,
+                ignores_length_limit: route.at_least_once,
+                is_dead_letter: true,
+            };
+            batch.queues.push(&Queues::new(found.queues), message, options);
+        }
+        Ok(())
+    }
+
+    /// The message that `letter` becomes on this route, and where it goes.
+    fn find_queues(
+        &self,
+        letter: &DeadLetter,
+        route: &DeadLetterRoute,
+    ) -> Result<(Message, Destinations), Discard> {
+        let message = x_death::make_dead_letter(
+            &letter.delivery.message,
+            letter.reason,
+            self.queue,
+            route,
+            self.now,
+        );
+        let found =
+            self.core.catalog.find_queues(&self.queue.vhost, &route.exchange, &message, None);
+        let mut found = found.map_err(|_| Discard::DeadLetterExchangeMissing)?;
+        if found.is_empty() && found.refusal.is_some() {
+            return Err(Discard::Forbidden);
+        } else if found.is_empty() {
+            return Err(Discard::DeadLetterUnroutable);
+        }
+        let history = x_death::read_history(&message);
+        found.queues.retain(|target| !x_death::is_cycle(&history, &target.name));
+        if found.is_empty() {
+            return Err(Discard::DeadLetterCycle);
+        }
+        Ok((message, found))
+    }
+
+    /// Whether a letter goes to the dead message queue if it has no other route.
+    fn falls_back(&self, reason: DeadLetterReason) -> bool {
+        match &self.rules.dead_letter_route {
+            _ if self.is_retry || self.is_at_least_once() => false,
+            Some(_) => {
+                reason == DeadLetterReason::DeliveryLimit
+                    && self.rules.uses_dead_message_queue(reason)
+            }
+            // The queue has dropped all others itself.
+            None => true,
+        }
+    }
+
+    fn is_at_least_once(&self) -> bool {
+        self.rules.dead_letter_route.as_ref().is_some_and(|route| route.at_least_once)
+    }
+
+    fn report(&self, failure: Discard, count: u64) {
+        let exchange = self.rules.dead_letter_route.as_ref().map_or("", |route| &route.exchange);
+        let queue = self.queue.resource();
+        let place = format_args!("{queue}, whose dead-letter exchange is '{exchange}'");
+        if self.is_at_least_once() {
+            let event = format_args!("dead letters wait for a route: {}", failure.cause());
+            self.core.context.warnings.warn(event, count, place);
+        } else {
+            self.core.context.discards.note(failure, count, place);
+        }
+    }
+}

@@ -1,0 +1,98 @@
+//! Routing delayed messages when their time has come.
+
+use std::sync::Arc;
+
+use ferrymq_message::codec::Malformed;
+use ferrymq_message::{Message, MessageParts, Properties, Resource, Timestamp, Value};
+use ferrymq_queue::{Discard, EnqueueOptions, Queues};
+use ferrymq_store::{MAX_RUN_BYTES, Page, Records};
+
+use crate::batch::{Applying, Batch};
+use crate::core::Core;
+use crate::delayed::message::DelayedMessage;
+use crate::replication::RETRY_AFTER;
+use crate::tap::writer::TapWriter;
+
+/// Handles one page of the first bucket, if that is due. The timer then starts this anew.
+pub(crate) async fn release_due_messages(core: Arc<Core>) {
+    let Some(bucket) = core.delayed.start_reading() else { return };
+    let span = bucket.span;
+    let Some(page) = core.context.read(span.id(), bucket.seqs.clone(), MAX_RUN_BYTES).await else {
+        return;
+    };
+    let mut records = Records::default();
+    records.settle(span.id(), bucket.seqs.start..page.next);
+    if let Some(narrower) = span.level().checked_sub(1) {
+        core.delayed.narrow(&page, narrower, records, core.log());
+    } else if route_page(&core, &page, records).finish().await.has_failed {
+        let timers = core.timers.clone();
+        return timers.after(RETRY_AFTER, move || core.delayed.retry_reading()).detach();
+    }
+    core.delayed.finish_reading(span, &page);
+}
+
+/// Routes the messages of `page`. `records` settle the page.
+fn route_page(core: &Core, page: &Page, records: Records) -> Applying {
+    let now = core.now();
+    let mut batch = Batch::default();
+    batch.queues.records = records;
+    for (_, bytes) in &page.messages {
+        match DelayedMessage::decode(bytes) {
+            Ok(message) => message.release(core, now, EnqueueOptions::default(), &mut batch),
+            Err(Malformed) => {
+                core.context.discards.note(Discard::Damaged, 1, "the delayed messages")
+            }
+        }
+    }
+    batch.apply(core, now)
+}
+
+impl DelayedMessage {
+    /// Routes the message by the current bindings. Its time to live starts only here, and no queue
+    /// refuses it.
+    pub(crate) fn release(
+        self,
+        core: &Core,
+        now: Timestamp,
+        options: EnqueueOptions,
+        batch: &mut Batch,
+    ) {
+        let Self { vhost, exchange, mut message, is_delay, .. } = self;
+        let source = Resource::exchange(&vhost, &exchange);
+        let discard = || core.context.discards.note(Discard::DelayedUnroutable, 1, source);
+        if core.catalog.read().vhosts.get(&vhost).is_none_or(|it| it.created > message.published())
+        {
+            return discard();
+        }
+        // As in RabbitMQ's plugin, the sign says that the delay is over.
+        if let Some(delay) = message.properties().delay().filter(|_| is_delay) {
+            message = message.with_header(Properties::DELAY, Value::Integer(-delay));
+        }
+        let message = Message::new(&MessageParts { published: now, ..message.parts() });
+        let find_queues = || core.catalog.find_queues(&vhost, &exchange, &message, None);
+        let mut found = find_queues();
+        if found.as_ref().is_ok_and(|it| batch.retry_if_unreachable(it, source, &message, now)) {
+            return;
+        }
+        if message.is_retained() && !is_delay {
+            // The message is routed after it is retained, so a subscriber that comes between gets
+            // it.
+            core.retained.retain_if_asked(&vhost, &message, None, batch);
+            found = find_queues();
+        }
+        let Ok(found) = found else { return discard() };
+        if found.is_empty() && !message.is_retained() {
+            discard();
+        }
+        found.copy_to_taps(&mut TapWriter::new("delay"), &message, now);
+        batch.delay(&found, &vhost, &message, now);
+        if !found.queues.is_empty() {
+            let options = EnqueueOptions {
+                priority: message.properties().priority,
+                ignores_length_limit: true,
+                ..options
+            };
+            batch.queues.push(&Queues::new(found.queues), message, options);
+        }
+    }
+}

@@ -1,0 +1,196 @@
+//! Reading definitions from their entries in a log.
+
+use std::iter;
+use std::sync::Arc;
+
+use ferrymq_access::{Grantee, HashAlgorithm, PasswordHash, Permissions, TopicPermissions};
+use ferrymq_message::codec::{Cursor, Malformed, utf8};
+use ferrymq_message::{Resource, Selector, Table, Timestamp};
+use ferrymq_queue::{
+    ApplyTo, Policy, PolicyKind, QueueHandle, QueueIdentity, QueueSpec, QueueType, StoredQueues,
+    split_lane_id,
+};
+use ferrymq_store::{Entry, EntryKind, Id};
+
+use crate::catalog::binding::{Binding, Target};
+use crate::catalog::definitions::{Definition, Definitions};
+use crate::catalog::exchange_spec::{ExchangeKind, ExchangeSpec};
+use crate::catalog::user::User;
+use crate::catalog::vhost::{TopicLifetime, VhostSpec};
+use crate::core::Core;
+use crate::delayed::BUCKET_IDS;
+use crate::edit::encode::{TO_EXCHANGE, TO_QUEUE};
+use crate::ids::NodeId;
+
+impl Definition {
+    /// Reads a definition. A queue that is among `known` comes back as the handle that it has
+    /// there. A new one takes its messages from `stored`.
+    pub fn decode(
+        mut entry: Entry,
+        core: &Core,
+        known: &Definitions,
+        stored: &mut StoredQueues,
+    ) -> Result<Self, Malformed> {
+        if entry.kind == EntryKind::Claim {
+            let key = [&[EntryKind::Claim as u8], entry.key.rest()].concat();
+            let node = if entry.value.is_empty() { None } else { Some(NodeId(entry.value.u64()?)) };
+            return Ok(Self::Claim { key, node });
+        }
+        let scope: Arc<str> = entry.name()?.into();
+        Ok(match entry.kind {
+            EntryKind::User => {
+                let algorithm =
+                    *HashAlgorithm::ALL.get(usize::from(entry.value.u8()?)).ok_or(Malformed)?;
+                let user = User {
+                    password: PasswordHash::from_stored(algorithm, entry.value.bytes()?),
+                    tags: read_tags(&mut entry)?,
+                    max_connections: read_limit(&mut entry)?,
+                    max_channels: read_limit(&mut entry)?,
+                };
+                Self::User { name: scope, user }
+            }
+            EntryKind::Parameter => {
+                Self::Parameter { name: scope, value: Table::parse(entry.value.bytes()?)?.into() }
+            }
+            EntryKind::Vhost => {
+                let created = Timestamp(entry.value.u64()?);
+                let spec = VhostSpec {
+                    description: entry.text()?.to_owned(),
+                    tags: read_tags(&mut entry)?,
+                    default_queue_type: QueueType::from_name(entry.text()?),
+                    max_connections: read_limit(&mut entry)?,
+                    max_queues: read_limit(&mut entry)?,
+                };
+                Self::Vhost { name: scope, spec, created }
+            }
+            EntryKind::TopicPermissions => Self::TopicPermissions {
+                vhost: scope,
+                user: entry.name()?.into(),
+                exchange: entry.name()?.into(),
+                permissions: TopicPermissions::new([entry.text()?, entry.text()?])
+                    .map_err(|_| Malformed)?,
+            },
+            EntryKind::Permissions => {
+                let patterns = [entry.text()?, entry.text()?, entry.text()?];
+                let permissions = Permissions::new(patterns).map_err(|_| Malformed)?;
+                Self::Permissions { vhost: scope, user: entry.name()?.into(), permissions }
+            }
+            EntryKind::Policy => {
+                let kind = if entry.key.bytes()? == [0] {
+                    PolicyKind::Ordinary
+                } else {
+                    PolicyKind::Operator
+                };
+                let name = entry.name()?;
+                let pattern = entry.text()?;
+                let apply_to =
+                    *ApplyTo::ALL.get(usize::from(entry.value.u8()?)).ok_or(Malformed)?;
+                let priority = entry.value.u64()?.cast_signed();
+                let definition = Table::parse(entry.value.bytes()?)?;
+                let policy = Policy::new(kind, name, pattern, apply_to, priority, definition)
+                    .map_err(|_| Malformed)?;
+                Self::Policy { vhost: scope, policy: Arc::new(policy) }
+            }
+            EntryKind::Exchange => {
+                let spec = ExchangeSpec {
+                    kind: ExchangeKind::from_name(entry.text()?).map_err(|_| Malformed)?,
+                    durable: entry.flag()?,
+                    auto_delete: entry.flag()?,
+                    internal: entry.flag()?,
+                    arguments: Table::parse(entry.value.bytes()?)?.into(),
+                };
+                Self::Exchange { vhost: scope, name: entry.name()?.into(), spec }
+            }
+            EntryKind::Topic => Self::Topic {
+                vhost: scope,
+                name: entry.name()?.into(),
+                lifetime: match entry.flag() {
+                    Ok(true) => TopicLifetime::Temporary,
+                    Ok(false) => TopicLifetime::Automatic,
+                    Err(Malformed) => TopicLifetime::Lasting,
+                },
+            },
+            EntryKind::Queue => Self::Queue(read_queue(scope, entry, core, known, stored)?),
+            EntryKind::ExpiryHold => {
+                let vhost = known.vhosts.get(&scope).ok_or(Malformed)?;
+                Self::ExpiryHold(vhost.queues.get(entry.name()?).ok_or(Malformed)?.clone())
+            }
+            EntryKind::Declarer => Self::Declarer {
+                vhost: scope,
+                target: read_target(&mut entry, known)?,
+                declarer: Grantee::decode(&mut entry.value)?,
+            },
+            EntryKind::Binding => {
+                let source: Arc<str> = entry.name()?.into();
+                let target = read_target(&mut entry, known)?;
+                let key = entry.name()?;
+                let arguments = Table::parse(entry.key.bytes()?)?;
+                let selector = Selector::of_binding(arguments, Resource::exchange(&scope, &source))
+                    .map_err(|_| Malformed)?;
+                let mut binding = Binding::new(source, target, key, arguments, selector);
+                binding.creators = read_creators(&mut entry.value)?;
+                Self::Binding { vhost: scope, binding: Arc::new(binding) }
+            }
+            _ => return Err(Malformed),
+        })
+    }
+}
+
+fn read_creators(value: &mut Cursor) -> Result<Box<[Grantee]>, Malformed> {
+    let count = if value.is_empty() { 0 } else { value.varint()? };
+    (0..count).map(|_| Grantee::decode(value)).collect()
+}
+
+fn read_tags(entry: &mut Entry) -> Result<Vec<String>, Malformed> {
+    let mut tags = Cursor::new(entry.value.bytes32()?);
+    Ok(iter::from_fn(|| tags.bytes().and_then(utf8).ok().map(str::to_owned)).collect())
+}
+
+fn read_limit(entry: &mut Entry) -> Result<Option<u32>, Malformed> {
+    Ok(Some(entry.value.u32()?).filter(|limit| *limit < u32::MAX))
+}
+
+fn read_queue(
+    vhost: Arc<str>,
+    mut entry: Entry,
+    core: &Core,
+    known: &Definitions,
+    stored: &mut StoredQueues,
+) -> Result<QueueHandle, Malformed> {
+    let name = entry.name()?;
+    let id = Id::decode(&mut entry.value)?;
+    let same_id = known.queues.get(&id);
+    if let Some(queue) = same_id.filter(|it| it.vhost == vhost && *it.name == *name) {
+        return Ok(queue.clone());
+    }
+    // With any of these ids the queue would write over the messages of another.
+    if same_id.is_some() || split_lane_id(id).0 != id || BUCKET_IDS.contains(&id.boot) {
+        return Err(Malformed);
+    }
+    let spec = QueueSpec {
+        durable: true,
+        exclusive: false,
+        auto_delete: entry.flag()?,
+        arguments: Table::parse(entry.value.bytes()?)?.into(),
+    };
+    let mut identity = QueueIdentity { id, vhost, name: name.into(), spec, owner: None };
+    Ok(match core.replication.read_placement(&mut entry.value, &mut identity)? {
+        Some(remote) => QueueHandle::Remote(remote),
+        None => QueueHandle::Local(core.new_local_queue(
+            identity,
+            stored.take(id),
+            core.context.clone(),
+        )),
+    })
+}
+
+fn read_target(entry: &mut Entry, known: &Definitions) -> Result<Target, Malformed> {
+    match (entry.key.bytes()?, entry.key.bytes()?) {
+        (TO_QUEUE, id) => {
+            let id = Id::decode(&mut Cursor::new(id))?;
+            Ok(Target::Queue(known.queues.get(&id).ok_or(Malformed)?.clone()))
+        }
+        (TO_EXCHANGE, name) => Ok(Target::Exchange(utf8(name)?.into())),
+        _ => Err(Malformed),
+    }
+}

@@ -1,0 +1,60 @@
+//! Recording whose rights a binding, a dead-letter exchange or an alternate exchange goes by.
+
+use std::sync::Arc;
+
+use ferrymq_access::Grantee;
+
+use crate::catalog::binding::{Binding, Target};
+use crate::catalog::definitions::Definition;
+use crate::edit::Edit;
+
+impl Edit<'_> {
+    /// Defines `binding` with these `creators`, unless it is there with just those.
+    pub(crate) fn set_creators(
+        &mut self,
+        vhost: &Arc<str>,
+        binding: &Binding,
+        creators: Vec<Grantee>,
+    ) {
+        let current = self.definitions.vhosts.get(vhost).and_then(|it| it.bindings.get(binding));
+        if current.is_none_or(|it| *it.creators != *creators) {
+            let binding = Arc::new(binding.with_creators(creators));
+            self.define(Definition::Binding { vhost: vhost.clone(), binding });
+        }
+    }
+
+    /// An account's topic permissions are deleted with it. What it has made must not gain by that.
+    pub(super) fn freeze_rights(&mut self, vhost: &Arc<str>, user: &str) {
+        let in_vhost = self.definitions.vhosts.get(vhost);
+        let Some(in_vhost) = in_vhost.filter(|it| it.topic_permissions.contains_key(user)) else {
+            return;
+        };
+        let mut changes = Vec::new();
+        let freeze =
+            |it: &Grantee| if it.follows_account(user) { in_vhost.freeze(it) } else { it.clone() };
+        for binding in &in_vhost.bindings {
+            if binding.creators.iter().any(|it| it.follows_account(user)) {
+                let binding =
+                    Arc::new(binding.with_creators(binding.creators.iter().map(freeze).collect()));
+                changes.push(Definition::Binding { vhost: vhost.clone(), binding });
+            }
+        }
+        for (target, declarer) in &in_vhost.declarers {
+            if declarer.follows_account(user) {
+                let target = target.clone();
+                let declarer = freeze(declarer);
+                changes.push(Definition::Declarer { vhost: vhost.clone(), target, declarer });
+            }
+        }
+        for change in changes {
+            self.define(change);
+        }
+    }
+
+    pub(super) fn forget_declarer(&mut self, vhost: &Arc<str>, target: Target) {
+        let declarer = self.definitions.vhosts.get(vhost).and_then(|it| it.declarers.get(&target));
+        if let Some(declarer) = declarer.cloned() {
+            self.undefine(&Definition::Declarer { vhost: vhost.clone(), target, declarer });
+        }
+    }
+}

@@ -1,0 +1,196 @@
+//! Changing the catalogue. An edit has it to itself, and is logged as one.
+
+pub(crate) mod decode;
+pub(crate) mod delete;
+pub(crate) mod encode;
+pub(crate) mod grantees;
+pub(crate) mod queues;
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use ferrymq_message::codec::Malformed;
+use ferrymq_queue::{Churn, QueueHandle};
+use ferrymq_store::{Position, Records};
+use parking_lot::RwLockWriteGuard;
+
+use crate::catalog::definitions::{Definition, Definitions};
+use crate::core::Core;
+use crate::events::{Event, describe_queue};
+use crate::ids::NodeId;
+use crate::names::DIRECT_REPLY_TO;
+use crate::replication::WriteLease;
+use crate::tap::Tap;
+
+pub struct Edit<'a> {
+    pub definitions: RwLockWriteGuard<'a, Definitions>,
+    /// Whatever else is put here takes effect together with the edit.
+    pub records: Records,
+    pub(crate) core: &'a Core,
+    has_changed_routes: bool,
+    /// These two wait until the catalogue is unlocked.
+    events: Vec<Event>,
+    users_with_new_rights: BTreeSet<Arc<str>>,
+}
+
+impl Core {
+    /// Runs `change` alone on the catalogue. All that it did or saw holds once the returned
+    /// position has committed, and so have [the edits](crate::Replication::edits_committed).
+    pub async fn edit<T>(&self, change: impl FnOnce(&mut Edit) -> T) -> (T, Position) {
+        let lease = self.replication.write_lease().await;
+        self.edit_with(&lease, change)
+    }
+
+    /// An [edit](Self::edit) by a caller who has waited for the lease already.
+    pub fn edit_with<T>(
+        &self,
+        lease: &WriteLease,
+        change: impl FnOnce(&mut Edit) -> T,
+    ) -> (T, Position) {
+        self.edit_locally(|edit| {
+            let result = change(edit);
+            self.replication.log_edit(lease, &mut edit.records);
+            result
+        })
+    }
+
+    /// An [edit](Self::edit) that nobody waits for. It is made at once if the lease is at hand, so
+    /// the catalogue must not be locked.
+    pub fn spawn_edit(&self, change: impl FnOnce(&mut Edit) + Send + 'static) {
+        let core = self.shared();
+        self.timers.spawn(async move { _ = core.edit(change).await });
+    }
+
+    /// An [edit](Self::edit) that no other node is to hear of, and so needs no lease.
+    pub fn edit_locally<T>(&self, change: impl FnOnce(&mut Edit) -> T) -> (T, Position) {
+        let mut edit = Edit {
+            definitions: self.catalog.write(),
+            records: Records::default(),
+            core: self,
+            has_changed_routes: false,
+            events: Vec::new(),
+            users_with_new_rights: BTreeSet::new(),
+        };
+        let result = change(&mut edit);
+        (result, edit.finish())
+    }
+}
+
+impl Edit<'_> {
+    /// Adds or replaces a definition. The caller has checked that all it refers to is there.
+    pub(crate) fn define(&mut self, definition: Definition) {
+        let key = definition.key(&self.core.layout);
+        let entry = key.map(|key| (key, definition.value(&*self.core.replication)));
+        self.note_new_rights(&definition);
+        if let Definition::Queue(queue) = &definition {
+            self.note_queue(queue, Churn::QueueCreated, "queue.created");
+        }
+        let affects_routes = definition.affects_routes();
+        if self.definitions.insert(definition).is_some() {
+            self.has_changed_routes |= affects_routes;
+            if let Some((key, value)) = entry {
+                self.records.put(&key, &value);
+            }
+        }
+    }
+
+    /// Removes a definition, and returns whether it was there.
+    pub fn undefine(&mut self, definition: &Definition) -> bool {
+        if self.definitions.remove(definition).is_none() {
+            return false;
+        }
+        self.has_changed_routes |= definition.affects_routes();
+        self.note_new_rights(definition);
+        if let Definition::Queue(queue) = definition {
+            self.note_queue(queue, Churn::QueueDeleted, "queue.deleted");
+        }
+        if let Some(key) = definition.key(&self.core.layout) {
+            self.records.delete(&key);
+        }
+        true
+    }
+
+    /// Repeats a definition that another node has logged and announced.
+    pub fn repeat_definition(&mut self, definition: Definition) -> Result<(), Malformed> {
+        self.has_changed_routes |= definition.affects_routes();
+        self.note_new_rights(&definition);
+        self.definitions.insert(definition).ok_or(Malformed)
+    }
+
+    /// Repeats a deletion that another node has logged and announced.
+    pub fn repeat_deletion(&mut self, definition: &Definition) -> Result<(), Malformed> {
+        self.has_changed_routes |= definition.affects_routes();
+        self.note_new_rights(definition);
+        self.definitions.remove(definition).ok_or(Malformed)
+    }
+
+    /// Has all routes found anew, for a cause that lies outside the definitions.
+    pub fn invalidate_routes(&mut self) {
+        self.has_changed_routes = true;
+    }
+
+    /// Takes a claim, which ends with that run of a node if one is given.
+    pub fn claim(&mut self, key: Vec<u8>, node: Option<NodeId>) {
+        if self.definitions.claims.get(&key) != Some(&node) {
+            self.define(Definition::Claim { key, node });
+        }
+    }
+
+    pub fn disclaim(&mut self, key: Vec<u8>) -> bool {
+        self.undefine(&Definition::Claim { key, node: None })
+    }
+
+    /// Taps are not stored, but routes depend on them.
+    pub(crate) fn change_taps(&mut self, vhost: &str, change: impl FnOnce(&mut Vec<Arc<Tap>>)) {
+        if let Some(vhost) = self.definitions.vhosts.get_mut(vhost) {
+            change(&mut vhost.taps);
+            self.invalidate_routes();
+        }
+    }
+
+    fn note_new_rights(&mut self, definition: &Definition) {
+        if let Definition::Permissions { user, .. } | Definition::TopicPermissions { user, .. } =
+            definition
+        {
+            self.users_with_new_rights.insert(user.clone());
+        }
+    }
+
+    fn note_queue(&mut self, queue: &QueueHandle, churn: Churn, key: &'static str) {
+        self.core.connections.note_churn(churn, 1);
+        // The name of a queue for direct replies is its secret.
+        if !queue.name.starts_with(DIRECT_REPLY_TO) {
+            let describe = || describe_queue(queue);
+            self.events.extend(Event::new(
+                &self.core.settings,
+                &self.definitions,
+                &queue.vhost,
+                key,
+                describe,
+            ));
+        }
+    }
+
+    fn finish(self) -> Position {
+        let Self { mut definitions, records, core, .. } = self;
+        if !records.is_empty() {
+            let position = core.log().append(&records).position;
+            if records.is_durable() {
+                definitions.logged = position;
+            }
+        }
+        if self.has_changed_routes {
+            core.catalog.raise_generation();
+        }
+        let position = definitions.logged;
+        drop(definitions);
+        if !self.users_with_new_rights.is_empty() {
+            core.catalog.raise_permissions_generation();
+            core.connections.review_users(&self.users_with_new_rights, &core.catalog);
+        }
+        for event in self.events {
+            event.publish(core);
+        }
+        position
+    }
+}

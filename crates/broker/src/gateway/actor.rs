@@ -1,0 +1,26 @@
+//! On whose behalf a gateway acts.
+
+use std::sync::Arc;
+
+use ferrymq_access::{Identity, Principal};
+use ferrymq_store::Id;
+
+use crate::core::Core;
+
+pub(crate) struct Actor {
+    pub core: Arc<Core>,
+    pub principal: Principal,
+    pub vhost: Arc<str>,
+    /// What the gateway's exclusive queues name as their owner.
+    pub id: Id,
+    /// The MQTT client id, for subscriptions that leave out the client's own messages.
+    pub client_id: Option<Arc<str>>,
+    /// Whether published messages carry that id, so that the session can tell them from others'.
+    pub adds_client_id: bool,
+}
+
+impl Actor {
+    pub(super) fn identity(&self) -> Identity<'_> {
+        Identity { principal: &self.principal, client_id: self.client_id.as_deref() }
+    }
+}

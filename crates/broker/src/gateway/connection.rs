@@ -1,0 +1,149 @@
+//! A gateway's start and end, and what operators see of its connection.
+
+use std::mem;
+use std::sync::Arc;
+
+use ferrymq_access::Principal;
+use ferrymq_message::{Refusal, RefusalKind};
+use ferrymq_queue::{DeleteConditions, Inbox};
+
+use crate::connections::ConnectionLimits;
+use crate::connections::info::{ChannelMode, ClientInfo, ConnectionInfo};
+use crate::core::Core;
+use crate::events::{Event, describe_connection};
+use crate::gateway::Gateway;
+use crate::gateway::actor::Actor;
+use crate::gateway::routes::Routes;
+use crate::peer::Peer;
+use crate::vhost_error::VhostError;
+
+impl Gateway {
+    /// A gateway for a connection, which is listed and counted for as long as the gateway lasts.
+    pub fn connect(
+        core: &Core,
+        principal: Principal,
+        vhost: &str,
+        peer: &Peer,
+        client: ClientInfo,
+    ) -> Result<Self, VhostError> {
+        peer.check_limit()?;
+        // The lock is held until the connection is listed, so no change of its rights can pass it
+        // by.
+        let definitions = core.catalog.read();
+        let vhost = definitions.authorize_vhost(&principal, vhost)?;
+        let limits = ConnectionLimits {
+            of_user: definitions.account(&principal).and_then(|it| it.max_connections),
+            of_vhost: vhost.spec.max_connections,
+        };
+        let mut gateway =
+            Self::new(core, principal, vhost, client.protocol.label, peer.inbox.clone());
+        let Actor { id, principal, .. } = &gateway.actor;
+        let connection = ConnectionInfo::new(
+            *id,
+            principal,
+            vhost.name.clone(),
+            peer.clone(),
+            client,
+            &core.timers,
+        );
+        let connection = core.connections.add(connection, limits)?;
+        drop(definitions);
+        announce(core, &connection, "connection.created");
+        gateway.actor.client_id = connection.client.client_id.clone();
+        gateway.connection = Some(connection);
+        Ok(gateway)
+    }
+
+    /// A gateway for one request, whose messages are counted under `label`.
+    pub fn for_request(
+        core: &Core,
+        principal: Principal,
+        vhost: &str,
+        label: &'static str,
+        inbox: Arc<Inbox>,
+    ) -> Result<Self, VhostError> {
+        let definitions = core.catalog.read();
+        let vhost = definitions.authorize_vhost(&principal, vhost)?;
+        Ok(Self::new(core, principal, vhost, label, inbox))
+    }
+
+    /// Goes on under a newer token of the same user, with that token's rights and lifetime.
+    pub async fn renew(&mut self, principal: Principal) -> Result<(), Refusal> {
+        if principal.name != self.actor.principal.name || !principal.has_token() {
+            return Err(RefusalKind::AccessRefused.because(format_args!(
+                "the new secret is not a token of user '{}'",
+                self.actor.principal.name
+            )));
+        }
+        self.flush();
+        self.actor.principal = principal.clone();
+        self.routes = Routes::default();
+        if let Some(connection) = &self.connection {
+            connection.set_principal(principal, &self.core().timers);
+            // Only the gateway's own queues are reviewed, since a whole fleet renews within a
+            // token's lifetime.
+            connection.review(self.consumed_queues(), &self.core().catalog);
+        }
+        self.renew_bindings().await;
+        Ok(())
+    }
+
+    /// Notes a new channel, in a protocol that has them. The core only lists and counts channels.
+    pub fn open_channel(&mut self, number: u16) -> Result<(), Refusal> {
+        let Some(connection) = &self.connection else { return Ok(()) };
+        let Actor { core, principal, .. } = &self.actor;
+        let limit = core.catalog.read().account(principal).and_then(|it| it.max_channels);
+        core.connections.open_channel(connection, number, limit)
+    }
+
+    pub fn describe_channel(&mut self, number: u16, change: impl FnOnce(&mut ChannelMode)) {
+        if let Some(connection) = &self.connection {
+            connection.change_channel(number, change);
+        }
+    }
+
+    pub fn close_channel(&mut self, number: u16) {
+        if let Some(connection) = &self.connection {
+            self.core().connections.close_channel(connection, number);
+        }
+    }
+
+    /// Does what dropping the gateway would, and waits until that is done on this node. Afterwards
+    /// the gateway serves only for its tickets.
+    pub async fn shut_down(&mut self) {
+        self.start_shutting_down();
+        self.finish_earlier_work().await;
+    }
+
+    fn start_shutting_down(&mut self) {
+        self.release_all(self.consumers.keys().copied().collect());
+        if mem::take(&mut self.owns_queues) {
+            let vhost = self.actor.vhost.clone();
+            let owner = self.actor.id;
+            self.edit_in_order(move |edit| {
+                let owned = edit.definitions.vhost(&vhost).map(|it| it.queues_owned_by(owner));
+                for queue in owned.unwrap_or_default() {
+                    edit.delete_abandoned_queue(&queue, DeleteConditions::default());
+                }
+            });
+        }
+        if let Some(connection) = self.connection.take() {
+            self.core().connections.remove(&connection);
+            announce(self.core(), &connection, "connection.closed");
+        }
+    }
+}
+
+impl Drop for Gateway {
+    fn drop(&mut self) {
+        self.start_shutting_down();
+    }
+}
+
+fn announce(core: &Core, connection: &ConnectionInfo, key: &'static str) {
+    let describe = || describe_connection(connection);
+    let event = Event::new(&core.settings, &core.catalog.read(), &connection.vhost, key, describe);
+    if let Some(event) = event {
+        event.publish(core);
+    }
+}

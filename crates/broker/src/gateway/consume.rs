@@ -1,0 +1,293 @@
+//! Consuming: a gateway's consumers, collecting their messages, and settling them.
+
+use std::mem;
+use std::ops::Range;
+use std::sync::atomic::Ordering;
+
+use ferrymq_access::Right;
+use ferrymq_message::{Refusal, RefusalKind, Table};
+use ferrymq_queue::{
+    AddedConsumer, Cancelled, Collected, ConsumerId, ConsumerOptions, ConsumerSpec, ConsumerStatus,
+    ConsumerWaker, Outcome, Peek, QueueHandle, QueueSpec,
+};
+use ferrymq_task::Pending;
+use hashbrown::HashSet;
+
+use crate::batch::Applied;
+use crate::gateway::Gateway;
+use crate::gateway::settlements::AttachedConsumer;
+use crate::names::DIRECT_REPLY_TO;
+
+/// The answer of a queue on another node to a new consumer.
+type Confirmation = Option<Pending<Result<(), Refusal>>>;
+
+impl Gateway {
+    /// Starts a consumer. The inbox names it whenever it has something to [collect](Self::collect).
+    pub async fn consume(
+        &mut self,
+        queue: &str,
+        tag: &[u8],
+        spec: ConsumerSpec,
+        arguments: Table<'_>,
+    ) -> Result<ConsumerId, Refusal> {
+        self.finish_earlier_work().await;
+        let (consumer, confirmation) = self.start_consuming(queue, tag, spec, arguments)?;
+        if let Some(confirmation) = confirmation {
+            confirmation.await.inspect_err(|_| self.release(consumer))?;
+        }
+        Ok(consumer)
+    }
+
+    /// As [`consume`](Self::consume), for a caller that need not wait for the queue's confirmation.
+    /// A refusal then shows as the end of the consumer's deliveries.
+    pub(crate) fn start_consuming(
+        &mut self,
+        queue: &str,
+        tag: &[u8],
+        spec: ConsumerSpec,
+        arguments: Table,
+    ) -> Result<(ConsumerId, Confirmation), Refusal> {
+        let queue = if spec.is_subscription {
+            self.readable_queue(queue)?
+        } else {
+            self.wholly_readable_queue(queue)?
+        };
+        let core = self.core();
+        let mut options = ConsumerOptions::subscription(
+            &queue,
+            tag,
+            spec,
+            arguments,
+            core.now(),
+            core.limits().nesting,
+        )?;
+        if spec.is_subscription {
+            options.filter = self.subscription_filter(&queue);
+        }
+        self.attach_consumer(queue, options)
+    }
+
+    /// A consumer that ends with one message, or with none if the queue is empty.
+    pub async fn get(&mut self, queue: &str, spec: ConsumerSpec) -> Result<ConsumerId, Refusal> {
+        self.finish_earlier_work().await;
+        let queue = self.wholly_readable_queue(queue)?;
+        if spec.acknowledges && self.is_over_unacked_limit() {
+            return Err(RefusalKind::PreconditionFailed.because(self.describe_unacked_limit()));
+        }
+        let options = ConsumerOptions::get(&queue, spec)?;
+        let (consumer, _) = self.attach_consumer(queue, options)?;
+        Ok(consumer)
+    }
+
+    /// A consumer of direct replies, and their address on the default exchange. The address is
+    /// the secret, so this takes no permission.
+    pub async fn consume_replies(
+        &mut self,
+        tag: &[u8],
+        channel: u16,
+    ) -> Result<(ConsumerId, String), Refusal> {
+        let address = format!("{DIRECT_REPLY_TO}.{}", self.core().ids.unique_name());
+        let spec = QueueSpec { exclusive: true, auto_delete: true, ..QueueSpec::default() };
+        let queue = self.topology(|topology| topology.create_queue(&address, spec)).await;
+        let spec = ConsumerSpec { channel, ..ConsumerSpec::default() };
+        let core = self.core();
+        let options = ConsumerOptions::subscription(
+            &queue,
+            tag,
+            spec,
+            Table::default(),
+            core.now(),
+            core.limits().nesting,
+        )?;
+        let (consumer, _) = self.attach_consumer(queue, options)?;
+        Ok((consumer, address))
+    }
+
+    /// Takes up to `limit` of the consumer's messages. After a full `limit` it is given nothing
+    /// until [`resume_consumers`](Self::resume_consumers), which is how several consumers share one
+    /// window.
+    pub fn collect(&mut self, consumer: ConsumerId, limit: usize) -> Collected {
+        let Some(AttachedConsumer { queue, slot }) = self.consumers.get(&consumer) else {
+            return Collected { status: ConsumerStatus::Ended, ..Collected::default() };
+        };
+        let (collected, position) = queue.operations().collect(*slot, limit);
+        self.commits.note_append(position);
+        if let Some((now, amounts)) = &collected.counted {
+            self.stats.add(*now, amounts);
+        }
+        if self.is_over_unacked_limit()
+            && let Some(connection) = &self.connection
+            && !mem::replace(&mut self.has_logged_unacked_limit, true)
+        {
+            tracing::warn!(peer = %connection.peer.address, "a consumer is sent nothing more for now: {}", self.describe_unacked_limit());
+        }
+        if collected.deliveries.len() == limit {
+            let blocked =
+                if limit == 0 { &mut self.blocked.unserved } else { &mut self.blocked.served };
+            blocked.push(consumer);
+        }
+        self.next_serial =
+            self.next_serial.max(collected.first_serial + collected.deliveries.len() as u64);
+        collected
+    }
+
+    /// Whether the gateway's consumers hold so much that they are given no more until they settle
+    /// some.
+    pub fn is_over_unacked_limit(&self) -> bool {
+        self.inbox.unsettled.load(Ordering::Relaxed) > self.actor.core.settings.max_unacked_size
+    }
+
+    fn describe_unacked_limit(&self) -> String {
+        let limit = self.actor.core.settings.max_unacked_size;
+        format!(
+            "the connection holds over {limit} bytes unacknowledged; acknowledge some, or raise max_unacked_size"
+        )
+    }
+
+    /// A window has opened. Has the inbox name the consumers that wait for that, in turn.
+    pub fn resume_consumers(&mut self) {
+        let mut seen = HashSet::new();
+        for consumer in self.blocked.unserved.drain(..).chain(self.blocked.served.drain(..)) {
+            if seen.insert(consumer) {
+                self.inbox.mark_ready(consumer);
+            }
+        }
+    }
+
+    /// Adds a settlement to the batch. Serials that the consumer does not hold are passed over.
+    #[inline]
+    pub fn settle(&mut self, consumer: ConsumerId, serials: Range<u64>, outcome: Outcome) {
+        self.settlements.push(consumer, serials, outcome);
+    }
+
+    /// The consumer is given nothing more. It keeps what it holds until it is
+    /// [released](Self::release).
+    pub fn cancel(&mut self, consumer: ConsumerId) {
+        self.flush();
+        if let Some(AttachedConsumer { queue, slot }) = self.consumers.get(&consumer) {
+            let queue = queue.clone();
+            let Cancelled { is_abandoned, position } = queue.operations().cancel(*slot);
+            self.commits.note_append(position);
+            if is_abandoned {
+                self.edit_in_order(move |edit| edit.delete_unused_queue(&queue));
+            }
+        }
+    }
+
+    /// Ends a consumer, and requeues what it holds.
+    pub fn release(&mut self, consumer: ConsumerId) {
+        self.flush();
+        let Some(AttachedConsumer { queue, slot }) = self.consumers.remove(&consumer) else {
+            return;
+        };
+        if self.commits.unfinished().is_some() {
+            // The consumer's earlier settlements are still to come, and need its slot.
+            queue.operations().pause(slot);
+            let core = self.actor.core.clone();
+            self.run_in_order(async move {
+                let Cancelled { is_abandoned, position } = queue.operations().remove_consumer(slot);
+                if is_abandoned {
+                    core.edit(|edit| edit.delete_unused_queue(&queue)).await;
+                }
+                Applied { last_append: position, ..Applied::default() }
+            });
+            return;
+        }
+        let Cancelled { is_abandoned, position } = queue.operations().remove_consumer(slot);
+        self.commits.note_append(position);
+        if is_abandoned {
+            self.edit_in_order(move |edit| edit.delete_unused_queue(&queue));
+        }
+    }
+
+    /// As [`release`](Self::release), but none is given what another gives back.
+    pub fn release_all(&mut self, mut consumers: Vec<ConsumerId>) {
+        self.flush();
+        consumers.sort_unstable();
+        for attached in consumers.iter().filter_map(|it| self.consumers.get(it)) {
+            attached.queue.operations().pause(attached.slot);
+        }
+        for consumer in consumers {
+            self.release(consumer);
+        }
+    }
+
+    pub fn peek(&mut self, queue: &str) -> Result<Peek, Refusal> {
+        Ok(Peek::new(self.wholly_readable_queue(queue)?, self.core().limits().nesting))
+    }
+
+    /// Purges a queue, and returns how many messages were ready. A [ticket](Self::ticket) covers
+    /// this.
+    pub async fn purge(&mut self, queue: &str) -> Result<u64, Refusal> {
+        self.finish_earlier_work().await;
+        let (purged, position) = self.wholly_readable_queue(queue)?.operations().purge().await?;
+        self.commits.depend_on(position);
+        Ok(purged)
+    }
+
+    /// The queues that the gateway's consumers are on, each once.
+    pub(crate) fn consumed_queues(&self) -> impl Iterator<Item = &QueueHandle> {
+        let mut seen = HashSet::new();
+        self.consumers.values().map(|it| &it.queue).filter(move |queue| seen.insert(queue.id))
+    }
+
+    fn readable_queue(&mut self, name: &str) -> Result<QueueHandle, Refusal> {
+        self.flush();
+        let definitions = self.actor.core.catalog.read();
+        let vhost = definitions.vhost(&self.actor.vhost)?;
+        vhost.authorize_queue(&self.actor.principal, Right::Read, name)?;
+        self.actor.check_owner(vhost.queue(name)?).cloned()
+    }
+
+    fn wholly_readable_queue(&mut self, name: &str) -> Result<QueueHandle, Refusal> {
+        let queue = self.readable_queue(name)?;
+        let definitions = self.actor.core.catalog.read();
+        definitions
+            .vhost(&self.actor.vhost)?
+            .authorize_unfiltered_read(self.actor.identity(), &queue)?;
+        Ok(queue)
+    }
+
+    fn attach_consumer(
+        &mut self,
+        queue: QueueHandle,
+        mut options: ConsumerOptions,
+    ) -> Result<(ConsumerId, Confirmation), Refusal> {
+        let max = self.core().limits().consumers;
+        if self.consumers.len() >= max {
+            return Err(RefusalKind::PreconditionFailed.because(format_args!(
+                "a connection may have {max} consumers and unacknowledged gets"
+            )));
+        }
+        self.consumers_made += 1;
+        let consumer = ConsumerId::from(self.consumers_made);
+        let is_subscription = options.spec.is_subscription;
+        options.label.connection = self.connection.as_ref().map(|it| it.serial());
+        options.max_unacked_size = self.actor.core.settings.max_unacked_size;
+        let AddedConsumer { slot, confirmation } = queue.operations().add_consumer(
+            ConsumerWaker { inbox: self.inbox.clone(), consumer },
+            options,
+            self.next_serial,
+        )?;
+        self.consumers.insert(consumer, AttachedConsumer { queue: queue.clone(), slot });
+        self.recheck(&queue, is_subscription).inspect_err(|_| self.release(consumer))?;
+        self.end_expiry_hold(&queue);
+        Ok((consumer, confirmation))
+    }
+
+    /// A review that came between a consumer's checks and its attachment has not seen it.
+    fn recheck(&self, queue: &QueueHandle, is_subscription: bool) -> Result<(), Refusal> {
+        let catalog = &self.actor.core.catalog;
+        if catalog.permissions_generation() == self.permissions_generation {
+            return Ok(());
+        }
+        if is_subscription {
+            self.refresh_filter(&queue.name);
+        }
+        catalog.read().vhost(&queue.vhost)?.authorize_consumer(
+            self.actor.identity(),
+            queue,
+            is_subscription,
+        )
+    }
+}

@@ -1,0 +1,73 @@
+//! Putting messages straight into a queue, under the exchange and key that they once had.
+//!
+//! That takes the permission to write to the default exchange, which reaches any queue too. A
+//! queue that is full takes them all the same, since nobody is there to take them back.
+
+use std::time::Duration;
+
+use ferrymq_access::Right;
+use ferrymq_message::{Address, Draft, Message, MessageParts, Properties, Refusal, RefusalKind};
+use ferrymq_queue::{EnqueueOptions, Queues, x_death};
+
+use crate::gateway::Gateway;
+use crate::gateway::publish_options::PublishOptions;
+use crate::gateway::routes::text;
+
+impl Gateway {
+    /// Adds all the messages to the batch, or none. They come from another broker, whose `x-death`
+    /// is trusted. Each has its age there, which counts against its time to live.
+    pub fn deposit(&mut self, queue: &str, drafts: &[(Draft, Duration)]) -> Result<(), Refusal> {
+        let queue = self.writable_queue(queue)?;
+        let now = self.now();
+        let make = |(draft, age): &(Draft, Duration)| {
+            let options = PublishOptions::of(draft, &self.actor)?;
+            let Address::Exchange { name, key } = draft.address else {
+                return Err(
+                    RefusalKind::NotImplemented.because("a deposit needs an exchange and a key")
+                );
+            };
+            let parts = options.parts(
+                draft,
+                text("exchange name", name)?,
+                text("routing key", key)?,
+                now - *age,
+            );
+            let was_dead_lettered = Properties::decode(draft.properties)
+                .is_ok_and(|it| it.header(x_death::HEADER).is_some());
+            Ok(Message::new(&MessageParts { was_dead_lettered, ..parts }))
+        };
+        let messages: Vec<_> = drafts.iter().map(make).collect::<Result<_, _>>()?;
+        for message in messages {
+            self.enqueue_unrefusable(&queue, message);
+        }
+        Ok(())
+    }
+
+    /// Adds a dead letter to the batch, for the queue that last dead-lettered it. Settle the letter
+    /// in the same batch, and a crash neither loses nor doubles it.
+    pub fn send_back(&mut self, letter: &Message) -> Result<(), Refusal> {
+        let not_dead =
+            || RefusalKind::PreconditionFailed.because("the message has no record of a death");
+        let (queue, message) =
+            x_death::restore_original(letter, self.now()).ok_or_else(not_dead)?;
+        let queue = self.writable_queue(queue)?;
+        self.enqueue_unrefusable(&queue, message);
+        Ok(())
+    }
+
+    pub(super) fn enqueue_unrefusable(&mut self, queue: &Queues, message: Message) {
+        let priority = message.properties().priority;
+        self.batch.queues.push(
+            queue,
+            message,
+            EnqueueOptions { priority, ignores_length_limit: true, ..EnqueueOptions::default() },
+        );
+    }
+
+    fn writable_queue(&self, name: &str) -> Result<Queues, Refusal> {
+        let definitions = self.actor.core.catalog.read();
+        let vhost = definitions.vhost(&self.actor.vhost)?;
+        vhost.authorize_exchange(&self.actor.principal, Right::Write, "")?;
+        Ok(Queues::new(vec![vhost.queue(name)?.clone()]))
+    }
+}

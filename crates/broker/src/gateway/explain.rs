@@ -1,0 +1,147 @@
+//! Explaining a route: the walk that a message would take, written down and not acted on.
+
+use std::cmp::Reverse;
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use ferrymq_message::{Draft, Message, MessageParts, Refusal, with_routing_keys};
+use ferrymq_queue::Queues;
+
+use crate::catalog::binding::Binding;
+use crate::catalog::exchange::Exchange;
+use crate::catalog::exchange_spec::ExchangeKind;
+use crate::catalog::info::BindingInfo;
+use crate::gateway::Gateway;
+use crate::gateway::publish_options::PublishOptions;
+use crate::gateway::routes::{Route, resolve};
+use crate::routing::{Publisher, Step, trace};
+
+/// How many bindings of one exchange are listed: of those that match, and of those that do not.
+const MAX_MATCHES: usize = 100;
+const MAX_MISSES: usize = 5;
+
+pub struct Explanation {
+    pub exchange: Box<str>,
+    pub key: Box<str>,
+    /// Why this gateway could not publish the message, whatever its route.
+    pub refusal: Option<Refusal>,
+    /// The exchanges in the order in which they are reached. There are none if the first is not
+    /// there.
+    pub hops: Vec<Hop>,
+    pub queues: Vec<Box<str>>,
+}
+
+/// What one exchange does with the message.
+pub struct Hop {
+    pub exchange: Arc<str>,
+    /// How the exchange matches, which a delayed exchange says in an argument.
+    pub routes_as: ExchangeKind,
+    /// The exchange holds the message back this long, and its bindings are tried then.
+    pub delay: Option<Duration>,
+    /// Where the message goes because no binding took it. That exchange may not be there.
+    pub alternate: Option<Box<str>>,
+    /// The bindings that match, and then the nearest of the others.
+    pub bindings: Vec<(BindingInfo, BindingMatch)>,
+    pub binding_count: usize,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum BindingMatch {
+    Followed,
+    /// The binding matches, but its selector turns the message away.
+    Deselected,
+    /// The binding matches, but topic permissions keep the message from those who made it.
+    Withheld,
+    Unmatched,
+}
+
+/// A [`Hop`] while the walk goes on.
+struct Visit<'a> {
+    exchange: &'a Exchange,
+    delay: Option<Duration>,
+    falls_back: bool,
+    matches: BTreeSet<(BindingMatch, Arc<Binding>)>,
+}
+
+impl Gateway {
+    /// Says where a message would go. That needs no permission beyond the gateway's, since it tells
+    /// no more than the list of bindings.
+    pub fn explain(&self, draft: &Draft) -> Result<Explanation, Refusal> {
+        let actor = &self.actor;
+        let options = PublishOptions::of(draft, actor)?;
+        let (exchange, key) = resolve(actor, &draft.address)?;
+        let message = Message::new(&MessageParts {
+            bcc_keys: options.bcc_keys.unwrap_or_default(),
+            ..options.parts(draft, exchange, &key, actor.core.now())
+        });
+        let route = Route::new(actor, &draft.address, None);
+        let refusal = route.and_then(|it| it.authorize_whole_route(actor, &message)).err();
+
+        let definitions = actor.core.catalog.read();
+        let vhost = definitions.vhost(&actor.vhost)?;
+        let mut visits = Vec::new();
+        let found = vhost.exchanges.get(exchange).map(|first| {
+            with_routing_keys(&message, |routing_keys, input| {
+                trace(vhost, first, routing_keys, input, Publisher::default(), |step| {
+                    note(&mut visits, step)
+                })
+            })
+        });
+        let queues = Queues::new(found.unwrap_or_default().queues);
+        Ok(Explanation {
+            hops: visits.into_iter().map(|visit| visit.into_hop(&key)).collect(),
+            queues: queues.names().map(Into::into).collect(),
+            exchange: exchange.into(),
+            key,
+            refusal,
+        })
+    }
+}
+
+fn note<'a>(visits: &mut Vec<Visit<'a>>, step: Step<'a, '_>) {
+    let visit =
+        |exchange, delay| Visit { exchange, delay, falls_back: false, matches: BTreeSet::new() };
+    match (step, visits.last_mut()) {
+        (Step::Enter(exchange), _) => visits.push(visit(exchange, None)),
+        (Step::Wait(exchange, delay), _) => visits.push(visit(exchange, Some(delay))),
+        (Step::Follow(it), Some(last)) => {
+            _ = last.matches.insert((BindingMatch::Followed, it.clone()))
+        }
+        (Step::SelectorMismatch(it), Some(last)) => {
+            last.matches.insert((BindingMatch::Deselected, it.clone()));
+        }
+        (Step::Forbidden(it), Some(last)) => {
+            last.matches.insert((BindingMatch::Withheld, it.clone()));
+        }
+        (Step::FallBack, Some(last)) => last.falls_back = true,
+        (_, None) => {}
+    }
+}
+
+impl Visit<'_> {
+    fn into_hop(self, key: &str) -> Hop {
+        let Self { exchange, delay, falls_back, matches } = self;
+        let mut misses = if delay.is_some() { Vec::new() } else { exchange.router.bindings() };
+        let matched: BTreeSet<_> = matches.iter().map(|(_, it)| Arc::as_ptr(it)).collect();
+        misses.retain(|it| !matched.contains(&Arc::as_ptr(it)));
+        misses.sort_by_cached_key(|it| Reverse(similarity(&it.key, key)));
+        let misses = misses.into_iter().take(MAX_MISSES).map(|it| (BindingMatch::Unmatched, it));
+        let bindings = matches.into_iter().take(MAX_MATCHES).chain(misses);
+        Hop {
+            exchange: exchange.name.clone(),
+            routes_as: exchange.spec.routes_as(),
+            delay,
+            alternate: exchange.alternate.clone().filter(|_| falls_back),
+            bindings: bindings.map(|(verdict, it)| (BindingInfo::of(&it), verdict)).collect(),
+            binding_count: exchange.bindings,
+        }
+    }
+}
+
+/// How much two keys share at their two ends, which is what a slip in typing leaves alone.
+fn similarity(one: &str, other: &str) -> usize {
+    let is_same = |(one, other): &(u8, u8)| one.eq_ignore_ascii_case(other);
+    one.bytes().zip(other.bytes()).take_while(is_same).count()
+        + one.bytes().rev().zip(other.bytes().rev()).take_while(is_same).count()
+}

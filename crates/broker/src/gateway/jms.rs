@@ -1,0 +1,90 @@
+//! What JMS has in the catalogue beyond queues and bindings: topics by name, and the dead message
+//! queue.
+
+use ferrymq_access::Right;
+use ferrymq_message::{Address, Refusal};
+
+use crate::catalog::claims::ClaimKind;
+use crate::catalog::definitions::Definition;
+use crate::catalog::vhost::TopicLifetime;
+use crate::gateway::Gateway;
+use crate::gateway::topology::Topology;
+use crate::names::TOPIC_EXCHANGE;
+
+/// Further automatic topics work, but are not listed.
+const MAX_TOPICS: usize = 100_000;
+
+impl Gateway {
+    /// Whether the user may publish there, which a JMS producer asks before its first message.
+    pub fn check_address(&mut self, address: &Address) -> Result<(), Refusal> {
+        self.routes.get(&self.actor, address).map(drop)
+    }
+}
+
+impl Topology<'_, '_> {
+    /// Declares a topic, and returns whether it was there. Whoever makes a temporary one has to
+    /// delete it.
+    pub fn declare_topic(&mut self, name: &str, lifetime: TopicLifetime) -> Result<bool, Refusal> {
+        self.authorize_topic(lifetime)?;
+        let topics = &self.vhost()?.topics;
+        let was_there = topics.contains_key(name);
+        let is_wanted = match lifetime {
+            TopicLifetime::Lasting => true,
+            TopicLifetime::Automatic => !was_there && topics.len() < MAX_TOPICS,
+            TopicLifetime::Temporary => !was_there,
+        };
+        if is_wanted {
+            if lifetime == TopicLifetime::Temporary {
+                self.edit.claim(
+                    ClaimKind::Topic.key(&[&self.actor.vhost, name]),
+                    self.actor.core.replication.node_id(),
+                );
+            }
+            self.edit.define(Definition::Topic {
+                vhost: self.actor.vhost.clone(),
+                name: name.into(),
+                lifetime,
+            });
+        }
+        Ok(was_there)
+    }
+
+    /// Deletes a topic of that lifetime, or else any that is not temporary. Returns whether there
+    /// was one.
+    pub fn delete_topic(&mut self, name: &str, lifetime: TopicLifetime) -> Result<bool, Refusal> {
+        let is_temporary = lifetime == TopicLifetime::Temporary;
+        if !is_temporary {
+            self.authorize_topic(TopicLifetime::Lasting)?;
+        }
+        let found = self
+            .vhost()?
+            .topics
+            .get(name)
+            .filter(|it| (**it == TopicLifetime::Temporary) == is_temporary)
+            .copied();
+        let definition = found.map(|lifetime| Definition::Topic {
+            vhost: self.actor.vhost.clone(),
+            name: name.into(),
+            lifetime,
+        });
+        if is_temporary {
+            self.edit.disclaim(ClaimKind::Topic.key(&[&self.actor.vhost, name]));
+        }
+        Ok(definition.is_some_and(|it| self.edit.undefine(&it)))
+    }
+
+    /// The queue is the broker's own, so making it takes no permission.
+    pub fn provide_dead_message_queue(&mut self) {
+        self.edit.provide_dead_message_queue(&self.actor.vhost);
+    }
+
+    fn authorize_topic(&self, lifetime: TopicLifetime) -> Result<(), Refusal> {
+        let vhost = self.vhost()?;
+        let user = &self.actor.principal;
+        let authorize = |right| vhost.authorize_exchange(user, right, TOPIC_EXCHANGE);
+        match lifetime {
+            TopicLifetime::Lasting => authorize(Right::Configure),
+            _ => authorize(Right::Read).or_else(|_| authorize(Right::Write)),
+        }
+    }
+}

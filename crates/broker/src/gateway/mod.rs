@@ -1,0 +1,153 @@
+//! A connection's way into one virtual host, on behalf of one user.
+//!
+//! Publications and settlements gather in a batch until [`Gateway::flush`], which a protocol calls
+//! once for each read. Every other operation flushes first, so all take effect in the order made.
+
+pub(crate) mod actor;
+pub(crate) mod backpressure;
+pub(crate) mod commits;
+pub(crate) mod connection;
+pub(crate) mod consume;
+pub(crate) mod declare;
+pub(crate) mod enqueue;
+pub(crate) mod expiry_hold;
+pub(crate) mod explain;
+pub(crate) mod flush;
+pub(crate) mod jms;
+pub(crate) mod publish;
+pub(crate) mod publish_options;
+pub(crate) mod retained;
+pub(crate) mod rights;
+pub(crate) mod routes;
+pub(crate) mod settlements;
+pub(crate) mod stats;
+pub(crate) mod tickets;
+pub(crate) mod topology;
+pub(crate) mod transaction;
+pub(crate) mod two_phase;
+pub(crate) mod verdict;
+
+use std::sync::Arc;
+
+use ferrymq_access::Principal;
+use ferrymq_message::{SmallMap, Timestamp};
+use ferrymq_queue::{ConsumerId, Inbox};
+use ferrymq_store::Records;
+
+use crate::batch::Batch;
+use crate::catalog::vhost::Vhost;
+use crate::connections::info::ConnectionInfo;
+use crate::core::Core;
+use crate::gateway::actor::Actor;
+use crate::gateway::commits::Commits;
+use crate::gateway::routes::Routes;
+use crate::gateway::settlements::{AttachedConsumer, Settlements};
+use crate::gateway::stats::GatewayStats;
+use crate::tap::writer::TapWriter;
+
+/// Dropping a gateway requeues what its consumers hold, and deletes its exclusive queues.
+pub struct Gateway {
+    pub(crate) actor: Actor,
+    pub(crate) inbox: Arc<Inbox>,
+    /// The connection that the gateway serves, if it serves one.
+    pub(crate) connection: Option<Arc<ConnectionInfo>>,
+    /// The catalogue's generation of permissions when the gateway was made.
+    permissions_generation: u64,
+    stats: GatewayStats,
+    tap_writer: TapWriter,
+    routes: Routes,
+    batch: Batch,
+    settlements: Settlements,
+    /// The clock is read once for each batch.
+    now: Option<Timestamp>,
+    pub(crate) commits: Commits,
+    hold_back: HoldBack,
+    consumers: SmallMap<ConsumerId, AttachedConsumer>,
+    consumers_made: u64,
+    blocked: BlockedConsumers,
+    /// This is above the serial of every delivery so far.
+    next_serial: u64,
+    /// The weight of the gateway's open transactions.
+    staged_weight: usize,
+    owns_queues: bool,
+    has_logged_unacked_limit: bool,
+}
+
+/// Consumers that wait for a window to open.
+#[derive(Default)]
+struct BlockedConsumers {
+    /// Those that got nothing last time. They go first.
+    unserved: Vec<ConsumerId>,
+    served: Vec<ConsumerId>,
+}
+
+/// How a connection stands towards an alarm.
+#[derive(Default)]
+struct HoldBack {
+    /// Whether its next message waits for an alarm to end.
+    has_message_waiting: bool,
+    /// Whether the rest of its input is taken all the same. This is decided once, when its client
+    /// has hung up during an alarm.
+    passes_alarm: Option<bool>,
+}
+
+impl Gateway {
+    fn new(
+        core: &Core,
+        principal: Principal,
+        vhost: &Vhost,
+        label: &'static str,
+        inbox: Arc<Inbox>,
+    ) -> Self {
+        Self {
+            permissions_generation: core.catalog.permissions_generation(),
+            actor: Actor {
+                core: core.shared(),
+                principal,
+                vhost: vhost.name.clone(),
+                id: core.ids.new_id(),
+                client_id: None,
+                adds_client_id: false,
+            },
+            inbox,
+            connection: None,
+            stats: GatewayStats::new([
+                vhost.traffic.clone(),
+                core.connections.protocol_meter(label),
+            ]),
+            tap_writer: TapWriter::new(label),
+            routes: Routes::default(),
+            batch: Batch::default(),
+            settlements: Settlements::default(),
+            now: None,
+            commits: Commits::default(),
+            hold_back: HoldBack::default(),
+            consumers: SmallMap::None,
+            consumers_made: 0,
+            blocked: BlockedConsumers::default(),
+            next_serial: 1,
+            staged_weight: 0,
+            owns_queues: false,
+            has_logged_unacked_limit: false,
+        }
+    }
+
+    #[inline]
+    pub fn core(&self) -> &Arc<Core> {
+        &self.actor.core
+    }
+
+    pub fn principal(&self) -> &Principal {
+        &self.actor.principal
+    }
+
+    #[inline]
+    pub fn now(&mut self) -> Timestamp {
+        *self.now.get_or_insert_with(|| self.actor.core.now())
+    }
+
+    /// Entries to change together with what is in the batch.
+    pub(crate) fn records(&mut self) -> &mut Records {
+        &mut self.batch.queues.records
+    }
+}

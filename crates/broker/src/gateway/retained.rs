@@ -1,0 +1,87 @@
+//! Reading and clearing retained messages, under the permissions that subscribing and publishing
+//! take.
+
+use std::iter;
+
+use ferrymq_access::Right;
+use ferrymq_message::{
+    Address, Message, MqttPublish, Pattern, Qos, Refusal, Resource, RoutingKey, Selector, Table,
+    topic,
+};
+
+use crate::gateway::Gateway;
+use crate::gateway::actor::Actor;
+use crate::retained::key::RetainedKey;
+use crate::retained::scan::RetainedScan;
+
+impl Gateway {
+    /// The retained messages that a binding of `key` to `exchange` would have caught. Bind first.
+    pub fn scan_retained(
+        &self,
+        exchange: &str,
+        key: &str,
+        arguments: Table,
+    ) -> Result<Option<RetainedScan>, Refusal> {
+        let Actor { core, vhost, .. } = &self.actor;
+        self.authorize_scan(exchange, key.into())?;
+        let has_retained = exchange == core.settings.mqtt_exchange;
+        let selector = Selector::from_arguments(
+            arguments,
+            Resource::exchange(vhost, exchange),
+            core.limits().nesting,
+        )?;
+        let scan = has_retained
+            .then(|| RetainedScan::start(&core.retained, vhost, Pattern::Key(key)))
+            .flatten();
+        Ok(scan.map(|scan| scan.selecting(selector)))
+    }
+
+    /// The retained messages that match an MQTT filter. With no filter that is all, also the topics
+    /// that start with `$`.
+    pub fn scan_topics(&self, filter: Option<&str>) -> Result<Option<RetainedScan>, Refusal> {
+        let Actor { core, vhost, .. } = &self.actor;
+        let key = topic::to_key(filter.unwrap_or("#"));
+        self.authorize_scan(
+            &core.settings.mqtt_exchange,
+            RoutingKey { dotted: &key, topic: filter },
+        )?;
+        Ok(RetainedScan::start(
+            &core.retained,
+            vhost,
+            filter.map_or(Pattern::Key("#"), Pattern::Filter),
+        ))
+    }
+
+    /// Up to `limit` more messages that the user may read. A page may be empty although the scan is
+    /// not finished.
+    pub fn next_retained(&self, scan: &mut RetainedScan, limit: usize) -> Vec<Message> {
+        let mut page = scan.next_page(&self.actor.core.retained, limit);
+        if let Some(filter) = self.topic_filter(iter::once(scan.pattern())) {
+            page.retain(|message| match scan.pattern() {
+                Pattern::Key(_) => filter.admits(message),
+                Pattern::Filter(_) => {
+                    let topic = message.topic();
+                    filter
+                        .allows(RoutingKey { dotted: &topic::to_key(&topic), topic: Some(&topic) })
+                }
+            });
+        }
+        page
+    }
+
+    /// Clears a topic with the next flush, and tells no subscriber. Returns whether it had a
+    /// message.
+    pub fn forget_retained(&mut self, topic: &str) -> Result<bool, Refusal> {
+        let publish = MqttPublish { topic, qos: Qos::AtMostOnce, retain: true, properties: &[] };
+        self.routes.get(&self.actor, &Address::Mqtt(publish))?;
+        let key = RetainedKey { vhost: self.actor.vhost.clone(), topic: topic.to_owned() };
+        Ok(self.actor.core.retained.remove(key, &mut self.batch))
+    }
+
+    fn authorize_scan(&self, exchange: &str, key: RoutingKey) -> Result<(), Refusal> {
+        let definitions = self.actor.core.catalog.read();
+        let vhost = definitions.vhost(&self.actor.vhost)?;
+        vhost.authorize_exchange(&self.actor.principal, Right::Read, exchange)?;
+        vhost.authorize_key(self.actor.identity(), Right::Read, exchange, key)
+    }
+}

@@ -1,0 +1,142 @@
+//! Where a gateway's rights outlast a check: in the bindings that it makes, and in its
+//! subscriptions.
+
+use std::sync::Arc;
+
+use ferrymq_access::{Grantee, ReadFilter, Right};
+use ferrymq_message::Pattern;
+use ferrymq_queue::QueueHandle;
+
+use crate::catalog::binding::{Binding, Target};
+use crate::catalog::vhost::Vhost;
+use crate::gateway::Gateway;
+use crate::gateway::actor::Actor;
+use crate::mqtt_queues::is_group_queue;
+
+/// A binding is stored anew with each creator, so a larger group of MQTT clients has none. Its
+/// members' filters still hold.
+const MAX_GROUP_CREATORS: usize = 256;
+/// Tokens and client ids come and go without limit, so any other binding keeps only the latest.
+const MAX_SHORT_LIVED_CREATORS: usize = 256;
+
+fn is_short_lived(creator: &Grantee) -> bool {
+    creator.principal().has_token() || creator.client_id().is_some()
+}
+
+impl Actor {
+    /// The creators of `binding` once this actor has made it too. Only a binding to or from a topic
+    /// exchange has any, and an import of definitions is none.
+    pub(super) fn creators_including(&self, vhost: &Vhost, binding: &Binding) -> Vec<Grantee> {
+        let current = vhost.bindings.get(binding).map(|it| &it.creators);
+        // A group that does not know all its members takes everything, for as long as it lasts.
+        if matches!(&binding.target, Target::Queue(queue) if is_group_queue(queue))
+            && current.is_some_and(|it| it.is_empty() || it.len() >= MAX_GROUP_CREATORS)
+        {
+            return Vec::new();
+        }
+        let mut creators = current.map_or_else(Vec::new, |it| it.to_vec());
+        if let Some(creator) = self.as_creator(vhost, binding) {
+            match creators.iter_mut().find(|it| it.is_same_holder(&creator)) {
+                Some(earlier) => *earlier = creator,
+                None => creators.push(creator),
+            }
+        }
+        if creators.iter().filter(|it| is_short_lived(it)).count() > MAX_SHORT_LIVED_CREATORS
+            && let Some(oldest) = creators.iter().position(is_short_lived)
+        {
+            creators.remove(oldest);
+        }
+        creators
+    }
+
+    /// The grantee that a queue's dead letters or an exchange's alternate go by. `None` if no
+    /// rights limit them.
+    pub(super) fn as_declarer(&self) -> Option<Grantee> {
+        (!self.principal.is_unlimited()).then(|| self.as_writer())
+    }
+
+    pub(crate) fn as_writer(&self) -> Grantee {
+        Grantee::new(&self.principal, self.client_id.clone(), |scope| {
+            scope.right == Right::Write && scope.is_for(&self.vhost)
+        })
+    }
+
+    fn as_creator(&self, vhost: &Vhost, binding: &Binding) -> Option<Grantee> {
+        let reads = Some(&binding.source).filter(|it| vhost.routes_by_topic(it));
+        let writes = binding.target.exchange().filter(|it| vhost.routes_by_topic(it));
+        if self.principal.is_unlimited() || reads.or(writes).is_none() {
+            return None;
+        }
+        Some(Grantee::new(&self.principal, self.client_id.clone(), |scope| {
+            reads.is_some_and(|it| scope.allows(Right::Read, &vhost.name, it))
+                || writes.is_some_and(|it| scope.allows(Right::Write, &vhost.name, it))
+        }))
+    }
+}
+
+impl Gateway {
+    /// What the user may read of the MQTT exchange by these `patterns`. `None` for everything.
+    pub(crate) fn topic_filter<'a>(
+        &self,
+        patterns: impl Iterator<Item = Pattern<'a>>,
+    ) -> Option<ReadFilter> {
+        let Actor { core, vhost, .. } = &self.actor;
+        let definitions = core.catalog.read();
+        let vhost = definitions.vhosts.get(vhost)?;
+        vhost.topic_filter(self.actor.identity(), &vhost.mqtt_exchange, patterns)
+    }
+
+    pub(super) fn subscription_filter(&self, queue: &QueueHandle) -> Option<Arc<ReadFilter>> {
+        let Actor { core, vhost, .. } = &self.actor;
+        let definitions = core.catalog.read();
+        let vhost = definitions.vhosts.get(vhost)?;
+        vhost.subscription_filter(self.actor.identity(), queue)
+    }
+
+    /// Brings the filter of the gateway's subscription in that queue up to date with the queue's
+    /// bindings, and with the user's rights.
+    pub(crate) fn refresh_filter(&self, queue: &str) {
+        let Actor { core, vhost, .. } = &self.actor;
+        // The lock is held throughout, so that this cannot undo the review of a later change.
+        let definitions = core.catalog.read();
+        if let Some(vhost) = definitions.vhosts.get(vhost)
+            && let Some(queue) = vhost.queues.get(queue)
+        {
+            let filter = vhost.subscription_filter(self.actor.identity(), queue);
+            queue.operations().restrict(&self.inbox, filter);
+        }
+    }
+
+    /// Has the bindings that the user made, for the queues that the gateway consumes or owns, go by
+    /// its new token.
+    pub(super) async fn renew_bindings(&mut self) {
+        let outdated = self.outdated_bindings();
+        if outdated.is_empty() {
+            return;
+        }
+        self.topology(|topology| {
+            for binding in outdated {
+                if let Some(vhost) =
+                    topology.vhost().ok().filter(|it| it.bindings.contains(&binding))
+                {
+                    let creators = topology.actor.creators_including(vhost, &binding);
+                    topology.edit.set_creators(&topology.actor.vhost, &binding, creators);
+                }
+            }
+        })
+        .await;
+    }
+
+    fn outdated_bindings(&self) -> Vec<Arc<Binding>> {
+        let definitions = self.actor.core.catalog.read();
+        let Some(vhost) = definitions.vhosts.get(&self.actor.vhost) else { return Vec::new() };
+        let queues = self.consumed_queues().cloned().chain(vhost.queues_owned_by(self.actor.id));
+        let is_outdated = |binding: &&Arc<Binding>| {
+            self.actor.as_creator(vhost, binding).is_some_and(|creator| {
+                binding.creators.iter().any(|it| it.is_same_holder(&creator) && *it != creator)
+            })
+        };
+        let bindings = queues.flat_map(|queue| vhost.iter_bindings_to(Target::Queue(queue)));
+        bindings.filter(is_outdated).cloned().collect()
+    }
+}

@@ -1,0 +1,284 @@
+//! Finding a message's queues, and remembering them for as long as the catalogue is unchanged.
+
+use std::hash::BuildHasher;
+use std::sync::Arc;
+
+use ferrymq_access::Right;
+use ferrymq_message::{
+    Address, MAX_NAME_LEN, Message, Properties, Refusal, RefusalKind, Resource, RoutingKey,
+    SelectorInput, Value, topic, with_routing_keys,
+};
+use ferrymq_queue::{ExchangeMeter, Queues};
+use hashbrown::{DefaultHashBuilder, HashTable};
+
+use crate::catalog::definitions::Definitions;
+use crate::catalog::exchange::Exchange;
+use crate::catalog::vhost::Vhost;
+use crate::gateway::actor::Actor;
+use crate::routing::{Destinations, Publisher, trace, walk};
+use crate::tap::Tap;
+
+/// A gateway keeps no more routes than this, in no more memory. The bound also makes a fast hash
+/// safe on keys that clients choose.
+const MAX_ROUTES: usize = 1024;
+const MAX_BYTES: usize = 256 << 10;
+/// When this many routes have found no room, the cache starts anew, since the publisher may have
+/// moved on.
+const MAX_UNCACHED: usize = 16 * MAX_ROUTES;
+
+/// Where an address leads. That one exists also means that the user may publish there.
+pub(super) struct Route {
+    pub exchange: Arc<str>,
+    pub meter: Arc<ExchangeMeter>,
+    /// The dotted form, which may be too long for AMQP.
+    pub key: Box<str>,
+    topic: Option<String>,
+    /// The queues, or `None` where they depend on the message's properties.
+    pub queues: Option<Queues>,
+    /// The taps on the way to `queues`.
+    pub taps: Box<[Arc<Tap>]>,
+    /// Whether the user has topic permissions, or a token.
+    may_be_restricted: bool,
+}
+
+/// A gateway's cache of routes. It is boxed, since many clients never publish.
+#[derive(Default)]
+pub(super) struct Routes(Option<Box<Cache>>);
+
+#[derive(Default)]
+struct Cache {
+    generation: u64,
+    /// The routes in the index, and then the last one that found no room there.
+    known: Vec<Route>,
+    bytes: usize,
+    uncached: usize,
+    index: HashTable<usize>,
+    hasher: DefaultHashBuilder,
+    /// The route that was last used, since most publishers repeat themselves.
+    last: usize,
+}
+
+/// An address as a cache key: the exchange, which is implied for a topic, and the key or topic.
+type CacheKey<'a> = (Option<&'a [u8]>, &'a [u8]);
+
+impl Route {
+    #[inline]
+    fn name(&self) -> CacheKey<'_> {
+        match &self.topic {
+            Some(topic) => (None, topic.as_bytes()),
+            None => (Some(self.exchange.as_bytes()), self.key.as_bytes()),
+        }
+    }
+
+    /// Finds the route of `address`. `previous` is a route that the actor was given from the same
+    /// catalogue.
+    pub(super) fn new(
+        actor: &Actor,
+        address: &Address,
+        previous: Option<&Self>,
+    ) -> Result<Self, Refusal> {
+        let (exchange, key) = resolve(actor, address)?;
+        let definitions = actor.core.catalog.read();
+        let vhost = definitions.vhost(&actor.vhost)?;
+        let routing_key = RoutingKey { dotted: &key, topic: mqtt_topic(address) };
+        let (exchange, found) =
+            find_destinations(actor, &definitions, vhost, exchange, routing_key, previous)?;
+        let mut route = Self {
+            exchange: exchange.name.clone(),
+            meter: exchange.meter.clone(),
+            key,
+            topic: mqtt_topic(address).map(Into::into),
+            queues: previous.and_then(|it| it.queues.clone()),
+            taps: Box::default(),
+            may_be_restricted: vhost.topic_access(actor.identity()).may_be_restricted(),
+        };
+        route.set_destinations(found);
+        Ok(route)
+    }
+
+    /// Checks the way of a message whose properties may lead it elsewhere than its address does.
+    pub(super) fn authorize_whole_route(
+        &self,
+        actor: &Actor,
+        message: &Message,
+    ) -> Result<(), Refusal> {
+        if !self.may_be_restricted {
+            return Ok(());
+        }
+        // A message's publisher is no longer known when a delay ends, so the way beyond is checked
+        // now.
+        let undelayed = message
+            .properties()
+            .delay()
+            .map(|_| message.with_header(Properties::DELAY, Value::Integer(0)));
+        let definitions = actor.core.catalog.read();
+        let vhost = definitions.vhost(&actor.vhost)?;
+        let first = vhost.exchange(&self.exchange)?;
+        let found =
+            with_routing_keys(undelayed.as_ref().unwrap_or(message), |routing_keys, input| {
+                trace(vhost, first, routing_keys, input, publisher(actor, vhost), |_| {})
+            });
+        found.refusal.map_or(Ok(()), Err)
+    }
+
+    /// Becomes the route of another address in the same catalogue. It keeps what is the same,
+    /// which is mostly all but the key. If this is refused, it is unchanged.
+    fn reuse_for(&mut self, actor: &Actor, address: &Address) -> Result<(), Refusal> {
+        let (exchange, key) = resolve(actor, address)?;
+        let definitions = actor.core.catalog.read();
+        let vhost = definitions.vhost(&actor.vhost)?;
+        let routing_key = RoutingKey { dotted: &key, topic: mqtt_topic(address) };
+        let (exchange, found) =
+            find_destinations(actor, &definitions, vhost, exchange, routing_key, Some(self))?;
+        if !Arc::ptr_eq(&self.meter, &exchange.meter) {
+            self.exchange = exchange.name.clone();
+            self.meter = exchange.meter.clone();
+        }
+        self.key = key;
+        match mqtt_topic(address) {
+            Some(topic) => topic.clone_into(self.topic.get_or_insert_default()),
+            None => self.topic = None,
+        }
+        self.set_destinations(found);
+        Ok(())
+    }
+
+    #[inline]
+    fn set_destinations(&mut self, found: Destinations) {
+        self.taps = found.taps.into();
+        self.queues = (!found.depends_on_properties)
+            .then(|| Queues::sharing(found.queues, self.queues.take()));
+    }
+}
+
+fn mqtt_topic<'a>(address: &Address<'a>) -> Option<&'a str> {
+    if let Address::Mqtt(it) = address { Some(it.topic) } else { None }
+}
+
+fn publisher<'a>(actor: &'a Actor, vhost: &'a Vhost) -> Publisher<'a> {
+    Publisher {
+        client_id: actor.client_id.as_deref(),
+        writer: Some(vhost.topic_access(actor.identity())),
+    }
+}
+
+/// The exchange of that name and where it leads, if the actor may send `routing_key` all that way.
+#[inline(always)]
+fn find_destinations<'a>(
+    actor: &Actor,
+    definitions: &Definitions,
+    vhost: &'a Vhost,
+    exchange: &str,
+    routing_key: RoutingKey,
+    previous: Option<&Route>,
+) -> Result<(&'a Exchange, Destinations), Refusal> {
+    let exchange = authorize_publish(actor, vhost, exchange, routing_key, previous)?;
+    let input = SelectorInput::default();
+    let mut found =
+        walk(definitions, vhost, exchange, &[routing_key], &input, publisher(actor, vhost));
+    // Where properties decide, a message need not take the way that was refused here.
+    match found.refusal.take().filter(|_| !found.depends_on_properties) {
+        Some(refusal) => Err(refusal),
+        None => Ok((exchange, found)),
+    }
+}
+
+/// The exchange of that name, if the actor may publish `routing_key` there.
+#[inline]
+fn authorize_publish<'a>(
+    actor: &Actor,
+    vhost: &'a Vhost,
+    exchange: &str,
+    routing_key: RoutingKey,
+    previous: Option<&Route>,
+) -> Result<&'a Exchange, Refusal> {
+    if previous.is_none_or(|it| *it.exchange != *exchange) {
+        vhost.authorize_exchange(&actor.principal, Right::Write, exchange)?;
+    }
+    vhost.authorize_key(actor.identity(), Right::Write, exchange, routing_key)?;
+    let exchange = vhost.exchange(exchange)?;
+    if exchange.spec.internal {
+        let exchange = Resource::exchange(&vhost.name, &exchange.name);
+        return Err(RefusalKind::AccessRefused
+            .because(format_args!("cannot publish to internal {exchange}")));
+    }
+    Ok(exchange)
+}
+
+/// The exchange and the whole key that an address stands for.
+pub(super) fn resolve<'a>(
+    actor: &'a Actor,
+    address: &Address<'a>,
+) -> Result<(&'a str, Box<str>), Refusal> {
+    Ok(match *address {
+        Address::Exchange { name, key } => {
+            (text("exchange name", name)?, text("routing key", key)?.into())
+        }
+        Address::Mqtt(it) => {
+            actor.core.limits().check_levels(it.topic)?;
+            (&actor.core.settings.mqtt_exchange, topic::to_key(it.topic).into())
+        }
+    })
+}
+
+pub(super) fn text<'a>(what: &str, bytes: &'a [u8]) -> Result<&'a str, Refusal> {
+    str::from_utf8(bytes).ok().filter(|text| text.len() <= MAX_NAME_LEN).ok_or_else(|| {
+        RefusalKind::SyntaxError
+            .because(format_args!("the {what} is not UTF-8 of at most {MAX_NAME_LEN} bytes"))
+    })
+}
+
+impl Routes {
+    #[inline(always)]
+    pub(super) fn get(&mut self, actor: &Actor, address: &Address) -> Result<&Route, Refusal> {
+        let name: CacheKey = match address {
+            Address::Exchange { name, key } => (Some(name), key),
+            Address::Mqtt(publish) => (None, publish.topic.as_bytes()),
+        };
+        let generation = actor.core.catalog.generation();
+        let cache = match &mut self.0 {
+            Some(cache) => cache,
+            unset => unset.insert(Box::default()),
+        };
+        if generation != cache.generation {
+            **cache = Cache { generation, ..Cache::default() };
+        }
+        if cache.known.get(cache.last).is_none_or(|last| last.name() != name) {
+            cache.last = cache.find_or_add(actor, address, name)?;
+        }
+        Ok(&cache.known[cache.last])
+    }
+}
+
+impl Cache {
+    fn find_or_add(
+        &mut self,
+        actor: &Actor,
+        address: &Address,
+        name: CacheKey,
+    ) -> Result<usize, Refusal> {
+        let hash = self.hasher.hash_one(name);
+        if let Some(at) = self.index.find(hash, |at| self.known[*at].name() == name) {
+            return Ok(*at);
+        }
+        if self.uncached == MAX_UNCACHED {
+            self.index.clear();
+            self.known.clear();
+            self.bytes = 0;
+            self.uncached = 0;
+        }
+        let at = self.index.len();
+        match self.known.get_mut(at) {
+            Some(spare) => spare.reuse_for(actor, address)?,
+            None => self.known.push(Route::new(actor, address, self.known.last())?),
+        }
+        if at == MAX_ROUTES || self.bytes > MAX_BYTES {
+            self.uncached += 1;
+        } else {
+            let Route { key, queues, .. } = &self.known[at];
+            self.bytes += 2 * key.len() + queues.as_ref().map_or(0, Queues::weight);
+            self.index.insert_unique(hash, at, |at| self.hasher.hash_one(self.known[*at].name()));
+        }
+        Ok(at)
+    }
+}

@@ -1,0 +1,50 @@
+//! The tickets that a protocol puts its replies behind.
+
+use std::future::poll_fn;
+use std::task::Poll;
+
+use crate::gateway::Gateway;
+use crate::gateway::commits::Ticket;
+
+impl Gateway {
+    /// A ticket for every publication and definition so far. It can become safe after the next
+    /// [flush](Self::flush), and the inbox is woken if that takes a sync.
+    #[inline]
+    pub fn ticket(&mut self) -> Ticket {
+        self.commits.issue()
+    }
+
+    /// A [ticket](Self::ticket) behind which a publisher is told that its message is safe.
+    #[inline]
+    pub fn confirmation(&mut self) -> Ticket {
+        self.stats.count_confirmed();
+        self.ticket()
+    }
+
+    /// A ticket that also covers settlements, which are otherwise not synced for their own sake.
+    pub fn barrier(&mut self) -> Ticket {
+        self.commits.issue_barrier()
+    }
+
+    /// Flushes, and waits until a [barrier](Self::barrier) is safe. Returns false if it never will
+    /// be. This takes the inbox's wake-ups, so it is for the gateway of a request, not a connection's.
+    pub async fn sync(&mut self) -> bool {
+        let ticket = self.barrier();
+        self.flush();
+        poll_fn(move |cx| {
+            loop {
+                match self.inbox.poll(cx.waker(), false) {
+                    Ok(true) => {}
+                    Ok(false) if self.last_safe() < ticket => return Poll::Pending,
+                    news => return Poll::Ready(news.is_ok()),
+                }
+            }
+        })
+        .await
+    }
+
+    /// The last ticket whose work would survive a power cut, as far as it is durable at all.
+    pub fn last_safe(&self) -> Ticket {
+        self.commits.last_safe(self.core().log().committed())
+    }
+}

@@ -1,0 +1,143 @@
+//! The two phases of a distributed transaction.
+//!
+//! Preparing moves what the transaction has acknowledged out of its queues and into its entry, in
+//! one append. So either outcome can be carried out later, with no consumer left to hold anything.
+
+use std::sync::Arc;
+
+use ferrymq_access::Role;
+use ferrymq_message::{Message, Properties, Refusal, Timestamp, Value};
+use ferrymq_queue::{EnqueueOptions, Queues};
+use futures_util::lock::OwnedMutexGuard;
+
+use crate::delayed::message::DelayedMessage;
+use crate::gateway::Gateway;
+use crate::gateway::settlements::AttachedConsumer;
+use crate::gateway::transaction::Transaction;
+use crate::prepared::{PreparedState, PreparedTransaction};
+
+/// The header that says how often a rollback has put a message at the end of its queue.
+pub const ROLLED_BACK: &str = "x-rolled-back";
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Decision {
+    Commit,
+    RollBack,
+}
+
+/// A [barrier](Gateway::barrier) covers each of these, and what other gateways did to make its
+/// answer true.
+impl Gateway {
+    /// Prepares a transaction. If that is refused it is gone, and its consumers still hold what it
+    /// settled.
+    pub async fn prepare(&mut self, id: &[u8], transaction: Transaction) -> Result<(), Refusal> {
+        self.staged_weight -= transaction.weight;
+        let mut state = self.lock_prepared().await;
+        let mut messages: Vec<_> =
+            transaction.messages.into_iter().map(|it| (Arc::default(), it.message)).collect();
+        for settled in transaction.settlements.iter() {
+            if let Some(AttachedConsumer { queue, slot }) = self.consumers.get(&settled.consumer) {
+                let held = queue.operations().held(*slot, settled.serials.clone());
+                messages.extend(held.into_iter().map(|message| (queue.name.clone(), message)));
+            }
+        }
+        let name = (self.actor.vhost.clone(), id.to_vec());
+        let prepared = PreparedTransaction { user: self.actor.principal.name.clone(), messages };
+        state.add(name, prepared, self.records())?;
+        self.settlements = transaction.settlements;
+        self.flush_and_unlock(state, |_| {});
+        Ok(())
+    }
+
+    /// The ids of the transactions that this user may decide: their own, or for an administrator,
+    /// all.
+    pub async fn prepared(&mut self) -> Vec<Vec<u8>> {
+        let state = self.lock_prepared().await;
+        let all = state
+            .by_name
+            .iter()
+            .filter(|((vhost, _), it)| *vhost == self.actor.vhost && self.may_decide(it));
+        all.map(|((_, id), _)| id.clone()).collect()
+    }
+
+    /// Commits or rolls back a prepared transaction, whose messages nothing can refuse any more.
+    /// Returns whether there was one.
+    pub async fn decide(&mut self, id: &[u8], decision: Decision) -> bool {
+        let mut state = self.lock_prepared().await;
+        let name = (self.actor.vhost.clone(), id.to_vec());
+        if !state.by_name.get(&name).is_some_and(|it| self.may_decide(it)) {
+            return false;
+        }
+        let Some(transaction) = state.remove(&name, self.records()) else { return false };
+        for (queue, message) in &transaction.messages {
+            match (decision, &**queue) {
+                (Decision::Commit, "") => self.publish_prepared(message.clone()),
+                (Decision::Commit, _) | (Decision::RollBack, "") => {}
+                (Decision::RollBack, queue) => self.requeue_prepared(queue, message),
+            }
+        }
+        // If another log fails, the entry stays and the gateway closes. It can be decided again.
+        self.flush_and_unlock(state, |state| state.restore(name, transaction));
+        true
+    }
+
+    async fn lock_prepared(&mut self) -> OwnedMutexGuard<PreparedState> {
+        self.finish_earlier_work().await;
+        let state = self.core().prepared.lock().await;
+        self.commits.depend_on(state.logged);
+        state
+    }
+
+    /// Keeps the lock until the batch is in the log, even if the gateway is dropped before.
+    fn flush_and_unlock(
+        &mut self,
+        mut state: OwnedMutexGuard<PreparedState>,
+        on_failure: impl FnOnce(&mut PreparedState) + Send + 'static,
+    ) {
+        let verdict = self.flush_for_verdict();
+        let context = self.core().context.clone();
+        self.core().timers.spawn(async move {
+            if verdict.is_refused().await {
+                on_failure(&mut state);
+            }
+            state.logged = context.end_of_log();
+        });
+    }
+
+    fn publish_prepared(&mut self, message: Message) {
+        let time =
+            message.properties().header(Properties::DELIVERY_TIME).and_then(Value::to_integer);
+        let delayed = DelayedMessage {
+            due: Timestamp(time.unwrap_or(0).cast_unsigned()),
+            vhost: self.actor.vhost.clone(),
+            exchange: String::from_utf8_lossy(message.exchange()).into(),
+            message,
+            is_delay: false,
+        };
+        let now = self.now();
+        if delayed.due > now {
+            self.batch.delayed.push(delayed);
+        } else {
+            let options = EnqueueOptions { after_sync: true, ..EnqueueOptions::default() };
+            delayed.release(&self.actor.core, now, options, &mut self.batch);
+        }
+    }
+
+    fn requeue_prepared(&mut self, queue: &str, message: &Message) {
+        let queue = self
+            .core()
+            .catalog
+            .read()
+            .vhost(&self.actor.vhost)
+            .and_then(|it| it.queue(queue).cloned());
+        let before = message.properties().header(ROLLED_BACK).and_then(Value::as_integer);
+        let message =
+            message.with_header(ROLLED_BACK, Value::Integer(before.unwrap_or(0).saturating_add(1)));
+        self.enqueue_unrefusable(&Queues::new(queue.into_iter().collect()), message);
+    }
+
+    fn may_decide(&self, transaction: &PreparedTransaction) -> bool {
+        transaction.user == self.actor.principal.name
+            || self.core().catalog.has_role(&self.actor.principal, Role::Administrator)
+    }
+}

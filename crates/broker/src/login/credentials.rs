@@ -1,0 +1,62 @@
+//! What a client logs in with, and why that may be refused.
+
+use crate::login::locality::NonLocalRequest;
+
+#[derive(Clone, Copy)]
+pub enum Credentials<'a> {
+    /// A password that has the form of a token is taken for one, whatever the user.
+    Password {
+        user: &'a str,
+        password: &'a [u8],
+    },
+    /// What a protocol's own setting gives for a client that names no user.
+    Configured {
+        user: &'a str,
+        password: &'a [u8],
+    },
+    Token(&'a [u8]),
+    /// The certificate that the client showed to TLS.
+    Certificate,
+    /// The login of [`Settings::anonymous_login`](crate::Settings::anonymous_login).
+    Anonymous,
+}
+
+impl Credentials<'_> {
+    /// The nearest mechanism of SASL.
+    pub fn mechanism(self) -> &'static str {
+        match self {
+            Self::Password { .. } | Self::Configured { .. } | Self::Token(_) => "PLAIN",
+            Self::Certificate => "EXTERNAL",
+            Self::Anonymous => "ANONYMOUS",
+        }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum LoginError {
+    #[error("the user name or password is wrong")]
+    BadCredentials,
+    #[error("the token was refused: {0}")]
+    BadToken(String),
+    #[error("the client has shown no certificate with the name that ssl_cert_login_from asks for")]
+    NoCertificate,
+    #[error("there is no user '{0}', whom the certificate names")]
+    UnknownHolder(String),
+    #[error(
+        "anonymous logins need the user of anonymous_login_user, by default guest/guest; \
+         give a user name and password"
+    )]
+    NoAnonymousUser,
+    #[error(
+        "user '{0}' can only connect from localhost; use another user, \
+         or set loopback_users.{0} = false"
+    )]
+    LoopbackOnly(String),
+    #[error(
+        "user '{user}', with its stock password or anonymously, is only for this machine, \
+         and this request {cause}"
+    )]
+    NotLocal { user: String, cause: NonLocalRequest },
+    #[error("too many logins are waiting to be checked; try again later")]
+    Busy,
+}

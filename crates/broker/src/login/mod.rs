@@ -1,0 +1,216 @@
+//! Logging in. The answer may have to wait: for a back end, for a slow hash, or because it is a
+//! refusal.
+
+pub(crate) mod credentials;
+
+pub(crate) mod locality;
+
+pub(crate) mod token;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use ferrymq_access::{HashingThreads, PasswordHash, Principal, Throttle};
+use ferrymq_task::Timers;
+use parking_lot::Mutex;
+use sha2::{Digest, Sha256};
+
+use crate::catalog::Catalog;
+use crate::ids::IdSource;
+use crate::login::credentials::{Credentials, LoginError};
+use crate::login::token::is_token;
+use crate::peer::Peer;
+use crate::settings::Settings;
+
+const REFUSAL_DELAY: Duration = Duration::from_secs(1);
+/// The login that everybody knows.
+const STOCK_USER: &str = "guest";
+const STOCK_PASSWORD: &[u8] = b"guest";
+
+pub struct Logins {
+    settings: Arc<Settings>,
+    catalog: Arc<Catalog>,
+    ids: Arc<IdSource>,
+    timers: Timers,
+    throttle: Mutex<Throttle>,
+    hashers: HashingThreads,
+}
+
+impl Logins {
+    pub(crate) fn new(
+        settings: Arc<Settings>,
+        catalog: Arc<Catalog>,
+        ids: Arc<IdSource>,
+        timers: Timers,
+    ) -> Self {
+        Self {
+            settings,
+            catalog,
+            ids,
+            timers,
+            throttle: Mutex::default(),
+            hashers: HashingThreads::default(),
+        }
+    }
+
+    /// Every protocol logs in here, and this picks the back end for each kind of credentials.
+    pub async fn login(
+        &self,
+        credentials: Credentials<'_>,
+        peer: &Peer,
+    ) -> Result<Principal, LoginError> {
+        match credentials {
+            Credentials::Password { password, .. } | Credentials::Configured { password, .. }
+                if self.settings.tokens.is_some() && is_token(password) =>
+            {
+                self.log_in_with_token(password).await
+            }
+            Credentials::Token(token) => self.log_in_with_token(token).await,
+            Credentials::Certificate => self.log_in_with_certificate(peer),
+            Credentials::Anonymous => self.log_in_anonymously(peer).await,
+            Credentials::Password { user, password }
+            | Credentials::Configured { user, password } => {
+                // These checks come before that of the password, so that their refusals say nothing
+                // of it.
+                self.check_address(user, peer)?;
+                let is_configured = matches!(credentials, Credentials::Configured { .. });
+                if is_configured || (user, password) == (STOCK_USER, STOCK_PASSWORD) {
+                    self.check_login_without_secret(user, peer)?;
+                }
+                self.log_in_with_password(user, password, peer).await
+            }
+        }
+    }
+
+    /// Whether `guest`/`guest`, which everybody knows, would let somebody in.
+    pub fn has_stock_login(&self) -> bool {
+        self.password_of(STOCK_USER).verify(STOCK_PASSWORD)
+    }
+
+    /// Whether other machines, and pages of any site, are kept from using that login.
+    pub fn confines_stock_login(&self) -> bool {
+        self.is_confined(STOCK_USER)
+    }
+
+    /// A digest that changes when an account's password does. `None` if it has no password.
+    pub fn password_fingerprint(&self, user: &str) -> Option<[u8; 32]> {
+        let hash = self.password_of(user);
+        (!hash.as_bytes().is_empty()).then(|| Sha256::digest(hash.as_bytes()).into())
+    }
+
+    /// Takes up an earlier login, unless the password has changed since. The caller must have kept
+    /// the fingerprint itself: one that a client brings proves nothing.
+    pub fn resume(&self, user: &str, fingerprint: &[u8; 32]) -> Option<Principal> {
+        (self.password_fingerprint(user)? == *fingerprint).then(|| Principal::account(user.into()))
+    }
+
+    /// Whether a login that was made earlier, and is kept as a session, may be used by `peer`.
+    pub fn check_resumed(&self, principal: &Principal, peer: &Peer) -> Result<(), LoginError> {
+        if !principal.is_account() {
+            return Ok(());
+        }
+        let user = principal.name();
+        self.check_address(user, peer)?;
+        // A slow hash that no login has proven since the start may be the stock password's. One
+        // new login settles that.
+        if user == STOCK_USER
+            && self.password_of(user).verify_quickly(STOCK_PASSWORD) != Some(false)
+        {
+            self.check_login_without_secret(user, peer)?;
+        }
+        Ok(())
+    }
+
+    /// Hashes a new password. With Argon2id that takes tens of milliseconds.
+    pub fn hash_password(&self, password: &[u8]) -> PasswordHash {
+        PasswordHash::new(self.settings.password_hashing, self.ids.unguessable(), password)
+    }
+
+    async fn log_in_with_token(&self, token: &[u8]) -> Result<Principal, LoginError> {
+        let Some(verifier) = &self.settings.tokens else {
+            return Err(LoginError::BadToken("auth_backends does not have oauth2".to_owned()));
+        };
+        match verifier.verify(&String::from_utf8_lossy(token), self.timers.now()).await {
+            Ok(token) => Ok(Principal::with_token(token)),
+            Err(cause) => {
+                self.timers.sleep(REFUSAL_DELAY).await;
+                Err(LoginError::BadToken(cause))
+            }
+        }
+    }
+
+    fn log_in_with_certificate(&self, peer: &Peer) -> Result<Principal, LoginError> {
+        let name = peer.certificate().and_then(|it| it.name(self.settings.certificate_name));
+        let name = name.ok_or(LoginError::NoCertificate)?;
+        self.check_address(name, peer)?;
+        if !(self.settings.uses_accounts && self.catalog.read().users.contains_key(name)) {
+            return Err(LoginError::UnknownHolder(name.to_owned()));
+        }
+        Ok(Principal::account(name.into()))
+    }
+
+    /// Nobody is guessing in an anonymous login, so nothing is slowed down.
+    async fn log_in_anonymously(&self, peer: &Peer) -> Result<Principal, LoginError> {
+        let (user, password) =
+            self.settings.anonymous_login.as_ref().ok_or(LoginError::NoAnonymousUser)?;
+        self.check_address(user, peer)?;
+        self.check_login_without_secret(user, peer)?;
+        if !self.is_password_of(user, password.as_bytes()).await? {
+            return Err(LoginError::NoAnonymousUser);
+        }
+        Ok(Principal::account(user.as_str().into()))
+    }
+
+    async fn log_in_with_password(
+        &self,
+        user: &str,
+        password: &[u8],
+        peer: &Peer,
+    ) -> Result<Principal, LoginError> {
+        let attempt = self.throttle.lock().identify(peer.address.ip(), user, password);
+        let turn = self.throttle.lock().turn(attempt, self.timers.uptime());
+        self.timers.sleep_until(turn.ok_or(LoginError::Busy)?).await;
+        if self.is_password_of(user, password).await? {
+            return Ok(Principal::account(user.into()));
+        }
+        self.throttle.lock().note_failure(attempt, self.timers.uptime());
+        self.timers.sleep(REFUSAL_DELAY).await;
+        Err(LoginError::BadCredentials)
+    }
+
+    async fn is_password_of(&self, user: &str, password: &[u8]) -> Result<bool, LoginError> {
+        let hash = self.password_of(user);
+        match hash.verify_quickly(password) {
+            Some(is_right) => Ok(is_right),
+            None => self.hashers.verify(hash, password).await.ok_or(LoginError::Busy),
+        }
+    }
+
+    fn password_of(&self, user: &str) -> PasswordHash {
+        let definitions = self.catalog.read();
+        let user = definitions.users.get(user).filter(|_| self.settings.uses_accounts);
+        user.map(|user| user.password.clone()).unwrap_or_default()
+    }
+
+    fn is_confined(&self, user: &str) -> bool {
+        self.settings.loopback_users.iter().any(|it| it == user)
+            && self.catalog.read().users.contains_key(user)
+    }
+
+    fn check_address(&self, user: &str, peer: &Peer) -> Result<(), LoginError> {
+        if !peer.is_loopback && self.is_confined(user) {
+            return Err(LoginError::LoopbackOnly(user.to_owned()));
+        }
+        Ok(())
+    }
+
+    /// Only being local guards such a login, and any site can have a browser connect from loopback.
+    fn check_login_without_secret(&self, user: &str, peer: &Peer) -> Result<(), LoginError> {
+        match peer.check_request(self.settings.host_name.as_deref()) {
+            Err(cause) if self.is_confined(user) => {
+                Err(LoginError::NotLocal { user: user.to_owned(), cause })
+            }
+            _ => Ok(()),
+        }
+    }
+}

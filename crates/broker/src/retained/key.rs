@@ -1,0 +1,27 @@
+//! Where a retained message is kept.
+
+use std::sync::Arc;
+
+use ferrymq_message::codec::Malformed;
+use ferrymq_store::{Entry, EntryKind};
+
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct RetainedKey {
+    pub vhost: Arc<str>,
+    pub topic: String,
+}
+
+impl RetainedKey {
+    pub fn entry_key(&self) -> Vec<u8> {
+        EntryKind::Retained.key(&[self.vhost.as_bytes(), self.topic.as_bytes()])
+    }
+
+    pub fn of_entry(entry: &mut Entry) -> Result<Self, Malformed> {
+        Ok(Self { vhost: entry.name()?.into(), topic: entry.name()?.to_owned() })
+    }
+}
+
+/// No topic has a NUL, so with that for `/` the topics below any level lie together.
+pub(super) fn sort_key(topic: &str) -> Box<[u8]> {
+    topic.bytes().map(|byte| if byte == b'/' { 0 } else { byte }).collect()
+}

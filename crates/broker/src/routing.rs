@@ -1,0 +1,224 @@
+//! From an exchange to queues, through other exchanges and alternates.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use ferrymq_access::TopicAccess;
+use ferrymq_message::{Message, Refusal, RoutingKey, SelectorInput, Timestamp, with_routing_keys};
+use ferrymq_queue::{QueueHandle, Queues};
+
+use crate::catalog::Catalog;
+use crate::catalog::binding::{Binding, Target};
+use crate::catalog::definitions::Definitions;
+use crate::catalog::exchange::Exchange;
+use crate::catalog::vhost::Vhost;
+use crate::mqtt_queues::owns_queue;
+use crate::tap::Tap;
+use crate::tap::writer::{RoutedMessage, TapWriter};
+
+#[derive(Default)]
+pub(crate) struct Destinations {
+    pub queues: Vec<QueueHandle>,
+    /// Exchanges that hold the message back, each with for how long.
+    pub delays: Vec<(Arc<str>, Duration)>,
+    /// Whether another message with the same keys might go elsewhere.
+    pub depends_on_properties: bool,
+    pub taps: Vec<Arc<Tap>>,
+    /// Why the message's writer may not send it through a topic exchange, which it has left out.
+    pub refusal: Option<Refusal>,
+}
+
+/// Whom a message comes from, as far as that is known.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Publisher<'a> {
+    /// The MQTT client id, for subscriptions that leave out a client's own messages.
+    pub client_id: Option<&'a str>,
+    /// Whose right to write is checked at each topic exchange after the first.
+    pub writer: Option<TopicAccess<'a>>,
+}
+
+/// What happens on a walk. All but the first two happen at the exchange that was last entered.
+pub(crate) enum Step<'a, 'b> {
+    Enter(&'a Exchange),
+    /// The exchange holds the message back, and is entered when the time is up.
+    Wait(&'a Exchange, Duration),
+    Follow(&'b Arc<Binding>),
+    /// The binding matches, but its selector does not.
+    SelectorMismatch(&'b Arc<Binding>),
+    /// The binding matches, but topic permissions keep the message from those who made it.
+    Forbidden(&'b Arc<Binding>),
+    /// The message goes on to the alternate exchange.
+    FallBack,
+}
+
+impl Destinations {
+    pub(crate) fn is_empty(&self) -> bool {
+        self.queues.is_empty() && self.delays.is_empty()
+    }
+
+    pub(crate) fn delays(&self) -> impl Iterator<Item = Duration> {
+        self.delays.iter().map(|(_, delay)| *delay)
+    }
+
+    pub(crate) fn copy_to_taps(
+        &self,
+        tap_writer: &mut TapWriter,
+        message: &Message,
+        now: Timestamp,
+    ) {
+        tap_writer.copy(&self.taps, now, || RoutedMessage {
+            message: message.clone(),
+            queues: Queues::new(self.queues.clone()),
+            is_delayed: !self.delays.is_empty(),
+        });
+    }
+}
+
+impl Catalog {
+    /// Routes one message by all its keys and headers. `client_id` is its publisher's.
+    /// A dead letter goes only where the declarer of its queue may write.
+    pub(crate) fn find_queues(
+        &self,
+        vhost: &str,
+        exchange: &str,
+        message: &Message,
+        client_id: Option<&str>,
+    ) -> Result<Destinations, Refusal> {
+        with_routing_keys(message, |routing_keys, input| {
+            let definitions = self.read();
+            let vhost = definitions.vhost(vhost)?;
+            let first = vhost.exchange(exchange)?;
+            let writer = dead_letter_declarer(vhost, message, input);
+            if let Some(Err(refusal)) =
+                writer.map(|it| vhost.authorize_forwarding(it, first, routing_keys))
+            {
+                return Ok(Destinations { refusal: Some(refusal), ..Destinations::default() });
+            }
+            Ok(walk(
+                &definitions,
+                vhost,
+                first,
+                routing_keys,
+                input,
+                Publisher { client_id, writer },
+            ))
+        })
+    }
+}
+
+/// Who gave its dead-letter exchange to the queue that dead-lettered `message`, if one did.
+fn dead_letter_declarer<'a>(
+    vhost: &'a Vhost,
+    message: &Message,
+    input: &SelectorInput,
+) -> Option<TopicAccess<'a>> {
+    if !message.was_dead_lettered() || vhost.declarers.is_empty() {
+        return None;
+    }
+    let queue = vhost.queues.get(input.properties.header("x-last-death-queue")?.as_str()?)?;
+    Some(vhost.topic_access_of(vhost.declarers.get(&Target::Queue(queue.clone()))?))
+}
+
+/// Whether whoever gave `exchange` its alternate may write the message there.
+fn may_fall_back(
+    vhost: &Vhost,
+    exchange: &Exchange,
+    alternate: &str,
+    routing_keys: &[RoutingKey],
+) -> bool {
+    let declarer = vhost.declarers.get(&Target::Exchange(exchange.name.clone()));
+    declarer.zip(vhost.exchanges.get(alternate)).is_none_or(|(declarer, alternate)| {
+        vhost.authorize_forwarding(vhost.topic_access_of(declarer), alternate, routing_keys).is_ok()
+    })
+}
+
+/// Finds the queues, and the taps on the way to them.
+pub(crate) fn walk(
+    definitions: &Definitions,
+    vhost: &Vhost,
+    first: &Exchange,
+    routing_keys: &[RoutingKey],
+    input: &SelectorInput,
+    publisher: Publisher,
+) -> Destinations {
+    let mut taps = Vec::new();
+    let found = trace(vhost, first, routing_keys, input, publisher, |step| {
+        let Step::Enter(exchange) = step else { return };
+        for tap in &vhost.taps {
+            if !taps.iter().any(|it| Arc::ptr_eq(it, tap))
+                && routing_keys.iter().any(|it| vhost.is_tapped_by(tap, definitions, exchange, *it))
+            {
+                taps.push(tap.clone());
+            }
+        }
+    });
+    Destinations { taps, ..found }
+}
+
+/// Finds the queues, and tells `note` of each step. Each exchange is visited once, so cycles are
+/// harmless.
+pub(crate) fn trace<'a>(
+    vhost: &'a Vhost,
+    first: &'a Exchange,
+    routing_keys: &[RoutingKey],
+    input: &SelectorInput,
+    Publisher { client_id, writer }: Publisher,
+    mut note: impl FnMut(Step<'a, '_>),
+) -> Destinations {
+    let is_own = |queue: &str| client_id.is_some_and(|id| owns_queue(id, queue));
+    let mut found = Destinations::default();
+    let mut seen = BTreeSet::new();
+    let mut start = Some(first);
+    let mut to_visit = Vec::new();
+    while let Some(exchange) = start.take().or_else(|| to_visit.pop()) {
+        if let Some(writer) = writer.filter(|_| !std::ptr::eq(exchange, first))
+            && let Err(refusal) = vhost.authorize_forwarding(writer, exchange, routing_keys)
+        {
+            found.refusal = Some(refusal);
+            continue;
+        }
+        found.depends_on_properties |= exchange.is_delayed || exchange.router.reads_properties();
+        if let Some(delay) = exchange.is_delayed.then(|| input.properties.delay()).flatten() {
+            let delay = Duration::from_millis(delay.unsigned_abs());
+            note(Step::Wait(exchange, delay));
+            found.delays.push((exchange.name.clone(), delay));
+            continue;
+        }
+        note(Step::Enter(exchange));
+        let mut matched = false;
+        let mut follow = |name: &str| {
+            let exchange = vhost.exchanges.get(name).filter(|it| it.name != first.name);
+            to_visit.extend(exchange.filter(|it| seen.insert(&it.name)));
+        };
+        for routing_key in routing_keys {
+            if exchange.name.is_empty() {
+                found.queues.extend(vhost.queues.get(routing_key.dotted).cloned());
+            }
+            exchange.router.matches(*routing_key, &input.properties, |binding| {
+                if !vhost.binding_allows(exchange, binding, *routing_key, routing_keys) {
+                    return note(Step::Forbidden(binding));
+                }
+                found.depends_on_properties |= binding.selector.is_some();
+                if binding.selector.as_ref().is_some_and(|selector| !selector.matches(input)) {
+                    return note(Step::SelectorMismatch(binding));
+                }
+                note(Step::Follow(binding));
+                matched = true;
+                match &binding.target {
+                    Target::Queue(queue) if is_own(&queue.name) && binding.is_no_local() => {}
+                    Target::Queue(queue) => found.queues.push(queue.clone()),
+                    Target::Exchange(name) => follow(name),
+                }
+            });
+        }
+        if !matched
+            && let Some(alternate) = &exchange.alternate
+            && may_fall_back(vhost, exchange, alternate, routing_keys)
+        {
+            note(Step::FallBack);
+            follow(alternate);
+        }
+    }
+    found
+}

@@ -1,0 +1,107 @@
+//! What sessions have in the catalogue: their queues, and their memberships of shared
+//! subscriptions.
+//!
+//! The members of a shared subscription are the consumers of one queue, which goes with the last.
+
+use std::sync::Arc;
+
+use ferrymq_queue::{DeleteConditions, Discard};
+
+use crate::catalog::binding::Target;
+use crate::catalog::claims::ClaimKind;
+use crate::edit::Edit;
+use crate::mqtt_queues::{SessionQueue, is_group_queue};
+use crate::session::key::SessionKey;
+use crate::session::state::SessionState;
+use crate::session::subscriptions::TopicFilter;
+
+impl Edit<'_> {
+    /// Takes the members that ended with a crash out of their groups, and deletes the queues of
+    /// groups that have none left.
+    pub fn sweep_groups(&mut self) {
+        let mut groups: Vec<_> =
+            self.definitions.queues.values().filter(|it| is_group_queue(it)).cloned().collect();
+        groups.sort_unstable();
+        for queue in groups {
+            if self.has_members(&queue.vhost, &queue.name) {
+                self.forget_former_members(&queue.vhost, &queue.name);
+            } else {
+                self.delete_abandoned_queue(&queue, DeleteConditions::default());
+            }
+        }
+    }
+
+    pub(super) fn join_group(&mut self, state: &SessionState, queue: &str) {
+        // The membership of a session that is not stored ends with its node.
+        let node = self.core.replication.node_id().filter(|_| !state.is_stored);
+        self.claim(membership(&state.key.vhost, queue, &state.key.client_id), node);
+    }
+
+    /// Memberships are not stored on one machine, so a start makes them anew.
+    pub(super) fn rejoin_groups(&mut self, state: &SessionState) {
+        for queue in state.subscriptions.shared().filter_map(TopicFilter::group_queue) {
+            self.join_group(state, &queue);
+        }
+    }
+
+    pub(super) fn leave_group(&mut self, key: &SessionKey, queue: &str) {
+        self.disclaim(membership(&key.vhost, queue, &key.client_id));
+        if self.has_members(&key.vhost, queue) {
+            self.forget_former_members(&key.vhost, queue);
+        } else {
+            self.delete_stored_queue(key, queue);
+        }
+    }
+
+    /// Removes all that a session has in the catalogue and the log.
+    pub(super) fn delete_session(&mut self, state: &SessionState) {
+        for queue in state.subscriptions.shared().filter_map(TopicFilter::group_queue) {
+            self.leave_group(&state.key, &queue);
+        }
+        if state.is_stored {
+            self.delete_session_queues(&state.key);
+            let in_flight = state.in_flight.unacknowledged() as u64;
+            self.core.context.discards.note(Discard::SessionExpired, in_flight, &state.key);
+            state.erase(&mut self.records);
+        }
+    }
+
+    pub(super) fn delete_session_queues(&mut self, key: &SessionKey) {
+        for which in SessionQueue::BOTH {
+            self.delete_stored_queue(key, &which.name(&key.client_id));
+        }
+    }
+
+    /// The messages that were waiting in the queue count as lost with that session.
+    fn delete_stored_queue(&mut self, key: &SessionKey, name: &str) {
+        let queue = self.definitions.vhost(&key.vhost).and_then(|vhost| vhost.queue(name).cloned());
+        if let Some(queue) = queue.ok().filter(|queue| queue.is_stored())
+            && let Ok(counts) = self.delete_queue(&queue, DeleteConditions::default())
+        {
+            self.core.context.discards.note(Discard::SessionExpired, counts.messages, key);
+        }
+    }
+
+    fn has_members(&self, vhost: &str, queue: &str) -> bool {
+        self.definitions.claims_under(ClaimKind::Membership.key(&[vhost, queue])).next().is_some()
+    }
+
+    /// A group's queue must not fill with what only those who have left may read.
+    fn forget_former_members(&mut self, vhost: &Arc<str>, queue: &str) {
+        let Ok(in_vhost) = self.definitions.vhost(vhost) else { return };
+        let Some(target) = in_vhost.queues.get(queue).cloned().map(Target::Queue) else { return };
+        for binding in in_vhost.bindings_to(target) {
+            let is_member = |client_id| {
+                self.definitions.claims.contains_key(&membership(vhost, queue, client_id))
+            };
+            let creators =
+                binding.creators.iter().filter(|it| it.client_id().is_none_or(is_member));
+            let creators = creators.cloned().collect();
+            self.set_creators(vhost, &binding, creators);
+        }
+    }
+}
+
+fn membership(vhost: &str, queue: &str, client_id: &str) -> Vec<u8> {
+    ClaimKind::Membership.key(&[vhost, queue, client_id])
+}

@@ -1,0 +1,87 @@
+//! Sessions that have come from RabbitMQ.
+//!
+//! There a session is nothing but its queues and their bindings, and that is what an import or a
+//! migration brings. When its client first connects, they become a session again.
+
+use ferrymq_message::{HasPattern, Pattern, topic};
+use ferrymq_queue::QueueHandle;
+use ferrymq_store::EntryKind;
+
+use crate::catalog::binding::Target;
+use crate::catalog::vhost::Vhost;
+use crate::core::Core;
+use crate::mqtt_queues::SessionQueue;
+use crate::replication::WriteLease;
+use crate::session::key::SessionKey;
+use crate::session::state::SessionState;
+use crate::session::subscriptions::SubscriptionOptions;
+use crate::session::turn::SessionTurn;
+
+pub(super) fn stored_queues(vhost: &Vhost, key: &SessionKey) -> Vec<(SessionQueue, QueueHandle)> {
+    let find = |which: SessionQueue| {
+        Some((which, vhost.queues.get(&*which.name(&key.client_id))?.clone()))
+    };
+    SessionQueue::BOTH.into_iter().filter_map(find).filter(|(_, queue)| queue.is_stored()).collect()
+}
+
+/// The session that a client's queues stand for, if it has queues and no session. A clean start
+/// deletes them.
+pub(super) async fn import_session(
+    core: &Core,
+    key: &SessionKey,
+    clean_start: bool,
+) -> Option<SessionState> {
+    let state = state_from_queues(core, key)?;
+    if clean_start {
+        core.edit(|edit| edit.delete_session_queues(key)).await;
+        return None;
+    }
+    Some(state)
+}
+
+fn state_from_queues(core: &Core, key: &SessionKey) -> Option<SessionState> {
+    let definitions = core.catalog.read();
+    let vhost = definitions.vhosts.get(&key.vhost)?;
+    let queues = Some(stored_queues(vhost, key)).filter(|it| !it.is_empty())?;
+    let mut state = SessionState { is_stored: true, ..SessionState::new(key.clone()) };
+    // The session must outlast a client that turns out not to be allowed to resume it.
+    state.expiry = u32::MAX;
+    for (which, queue) in queues {
+        for binding in vhost.bindings_to(Target::Queue(queue)) {
+            let filter = match binding.pattern() {
+                Pattern::Filter(filter) => filter.to_owned(),
+                Pattern::Key(key) => key.replace('.', "/").replace('*', "+"),
+            };
+            if *binding.source == core.settings.mqtt_exchange && topic::is_valid_filter(&filter) {
+                state.subscriptions.insert(
+                    filter.into(),
+                    SubscriptionOptions { qos: which.qos(), ..SubscriptionOptions::default() },
+                );
+            }
+        }
+    }
+    Some(state)
+}
+
+impl SessionTurn<'_> {
+    /// Stores the subscriptions of an imported session once it has bindings of its own, and removes
+    /// RabbitMQ's bindings, which no UNSUBSCRIBE would find.
+    pub(super) fn finish_import(&mut self, lease: &WriteLease) {
+        let state = &*self.state;
+        self.connection.gateway.topology_with(lease, |topology| {
+            let Ok(vhost) = topology.edit.definitions.vhost(&state.key.vhost) else { return };
+            let queues = stored_queues(vhost, &state.key).into_iter();
+            let mut old: Vec<_> =
+                queues.flat_map(|(_, queue)| vhost.bindings_to(Target::Queue(queue))).collect();
+            old.retain(|it| {
+                it.source == vhost.mqtt_exchange && matches!(it.pattern(), Pattern::Key(_))
+            });
+            topology.edit.unbind(&state.key.vhost, old);
+            state.save(&mut topology.edit.records);
+            for (filter, options) in state.subscriptions.iter() {
+                let key = state.key.entry_key_of(EntryKind::Subscription, filter.as_bytes());
+                topology.edit.records.put(&key, &options.encode());
+            }
+        });
+    }
+}

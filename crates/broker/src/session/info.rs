@@ -1,0 +1,84 @@
+//! Sessions as operators see them, and end them.
+
+use std::sync::Arc;
+
+use ferrymq_access::Right;
+use ferrymq_message::{Refusal, Timestamp};
+
+use crate::connections::info::ConnectionInfo;
+use crate::gateway::Gateway;
+use crate::mqtt_queues::SessionQueue;
+use crate::session::key::SessionKey;
+use crate::session::registry::Sessions;
+use crate::session::state::SessionEntry;
+use crate::session::subscriptions::SubscriptionOptions;
+
+pub struct SessionInfo {
+    pub vhost: Arc<str>,
+    pub client_id: Arc<str>,
+    pub connection: Option<Arc<ConnectionInfo>>,
+    /// For how many seconds the session outlives a connection, and without one, when it ends, if
+    /// ever.
+    pub expiry: u32,
+    pub ends: Option<Timestamp>,
+    pub subscriptions: Vec<(Arc<str>, SubscriptionOptions)>,
+    /// The names of its queues for QoS 0 and for the rest, which may not be there yet.
+    pub queues: [String; 2],
+    pub in_flight: usize,
+    pub will_topic: Option<String>,
+}
+
+impl Sessions {
+    /// The sessions of a virtual host that are on this node, sorted by client id.
+    pub fn list(&self, vhost: &str) -> Vec<SessionInfo> {
+        let entries = self.entries.lock();
+        let of_vhost = entries.iter().filter(|(key, _)| *key.vhost == *vhost);
+        let of_vhost: Vec<_> = of_vhost.map(|(_, entry)| entry.clone()).collect();
+        drop(entries);
+        let mut all: Vec<_> = of_vhost.iter().map(|entry| describe(&entry.lock())).collect();
+        all.sort_by(|one, other| one.client_id.cmp(&other.client_id));
+        all
+    }
+
+    pub fn get(&self, vhost: &str, client_id: &str) -> Option<SessionInfo> {
+        let entry = self.find(&SessionKey { vhost: vhost.into(), client_id: client_id.into() })?;
+        Some(describe(&entry.lock()))
+    }
+
+    /// Disconnects the client, publishes its will and deletes its queues, so `gateway` must have
+    /// the permission for that. Returns whether there was such a session.
+    pub async fn delete(
+        self: &Arc<Self>,
+        gateway: &Gateway,
+        client_id: &str,
+    ) -> Result<bool, Refusal> {
+        let key = SessionKey { vhost: gateway.actor.vhost.clone(), client_id: client_id.into() };
+        for which in SessionQueue::BOTH {
+            let definitions = self.core.catalog.read();
+            definitions.vhost(&key.vhost)?.authorize_queue(
+                gateway.principal(),
+                Right::Configure,
+                &which.name(client_id),
+            )?;
+        }
+        Ok(self.end(key).await)
+    }
+}
+
+fn describe(SessionEntry { state, connection, .. }: &SessionEntry) -> SessionInfo {
+    SessionInfo {
+        vhost: state.key.vhost.clone(),
+        client_id: state.key.client_id.clone(),
+        connection: connection.as_ref().and_then(|it| it.gateway.connection.clone()),
+        expiry: state.expiry,
+        ends: state.ends.filter(|_| state.expiry < u32::MAX),
+        subscriptions: state
+            .subscriptions
+            .iter()
+            .map(|(filter, it)| (filter.clone(), it))
+            .collect(),
+        queues: SessionQueue::BOTH.map(|which| which.name(&state.key.client_id)),
+        in_flight: state.in_flight.ids().count(),
+        will_topic: state.will.as_ref().map(|will| will.message.topic().into_owned()),
+    }
+}

@@ -1,0 +1,83 @@
+//! Sending new subscriptions their retained messages, a page in each turn.
+
+use ferrymq_message::{Pattern, Qos};
+use ferrymq_store::EntryKind;
+
+use crate::retained::scan::RetainedScan;
+use crate::session::delivery::PacketSink;
+use crate::session::in_flight::{HeldBy, Publication};
+use crate::session::subscriptions::{SubscriptionOptions, TopicFilter};
+use crate::session::turn::SessionTurn;
+
+impl SessionTurn<'_> {
+    pub(super) fn start_sending_retained(&mut self, filter: TopicFilter) {
+        let Some(scan) = self.start_scan(filter.as_written) else { return };
+        self.state
+            .pending_retained
+            .get_or_insert_default()
+            .add(filter.as_written.into(), Some(scan));
+        if let Some(key) =
+            self.state.stored_key(EntryKind::PendingRetained, filter.as_written.as_bytes())
+        {
+            self.connection.gateway.records().put(&key, &[]);
+        }
+    }
+
+    pub(super) fn stop_sending_retained(&mut self, filter: &str) {
+        let was_pending =
+            self.state.pending_retained.as_mut().is_some_and(|pending| pending.remove(filter));
+        self.state.pending_retained.take_if(|pending| pending.position_by_filter.is_empty());
+        if was_pending
+            && let Some(key) = self.state.stored_key(EntryKind::PendingRetained, filter.as_bytes())
+        {
+            self.connection.gateway.records().delete(&key);
+        }
+    }
+
+    /// Sends a page of retained messages. Returns whether there are no more.
+    pub(super) fn send_retained(&mut self, sink: &mut impl PacketSink) -> bool {
+        let first =
+            self.state.pending_retained.as_mut().and_then(|pending| pending.scans.pop_first());
+        let Some((position, (filter, scan))) = first else { return true };
+        let options = self.state.subscriptions.get(&filter).unwrap_or_default();
+        let mut scan = scan.or_else(|| self.start_scan(&filter));
+        let limit = self.room_at(options.queue());
+        if let Some(scan) = scan.as_mut().filter(|_| limit > 0 && sink.has_room()) {
+            for message in self.connection.gateway.next_retained(scan, limit) {
+                let options = SubscriptionOptions { lowered: None, ..options };
+                self.send(
+                    Publication { retain: true, ..options.apply(message) },
+                    HeldBy::Nobody,
+                    sink,
+                );
+            }
+            self.connection.gateway.inbox.request_turn();
+        }
+        let is_finished = scan.as_ref().is_none_or(RetainedScan::is_finished);
+        self.state
+            .pending_retained
+            .get_or_insert_default()
+            .scans
+            .insert(position, (filter.clone(), scan));
+        if is_finished {
+            // The entry may go only together with storing what is still in flight.
+            self.take_over_in_flight(|_| false);
+            self.stop_sending_retained(&filter);
+            self.connection.gateway.inbox.request_turn();
+        }
+        self.state.pending_retained.is_none()
+    }
+
+    fn start_scan(&self, filter: &str) -> Option<RetainedScan> {
+        let key = &self.state.key;
+        let options = self.state.subscriptions.get(filter)?;
+        let mut scan = RetainedScan::start(
+            &self.connection.gateway.core().retained,
+            &key.vhost,
+            Pattern::Filter(filter),
+        )?;
+        scan.excluded_author = options.no_local.then(|| key.client_id.clone());
+        scan.takes_replacements = options.qos == Qos::AtMostOnce;
+        Some(scan)
+    }
+}

@@ -1,0 +1,93 @@
+//! A broker on one machine: its own log keeps everything, and it waits for nobody.
+
+use std::sync::Arc;
+
+use ferrymq_message::codec::{Cursor, Malformed};
+use ferrymq_message::{Refusal, Timestamp};
+use ferrymq_queue::{LocalQueue, QueueHandle, QueueIdentity, QueueOperations};
+use ferrymq_store::{Log, Records};
+use ferrymq_task::{KeyedLock, Pending, Promise, ready};
+
+use crate::batch::{Applying, Batch};
+use crate::ids::NodeId;
+use crate::replication::{Replication, StorageKind, StorageLayout, WriteLease};
+use crate::retained::key::RetainedKey;
+use crate::session::key::SessionKey;
+use crate::session::ownership::{SessionGuard, SessionOwnership};
+
+pub(crate) struct Standalone {
+    pub log: Arc<dyn Log>,
+}
+
+impl Replication for Standalone {
+    fn layout(&self) -> StorageLayout {
+        StorageLayout {
+            has_one_log: true,
+            logs_transient_definitions: false,
+            catalog_storage: StorageKind::DataFolder,
+            dead_message_queue_type: None,
+        }
+    }
+
+    fn node_id(&self) -> Option<NodeId> {
+        None
+    }
+
+    fn write_lease(&self) -> Pending<WriteLease> {
+        ready(WriteLease::default())
+    }
+
+    fn log_edit(&self, _: &WriteLease, _: &mut Records) {}
+
+    fn edits_committed(&self) -> Option<Promise> {
+        None
+    }
+
+    fn confirm_routes(&self) -> Option<Promise> {
+        None
+    }
+
+    fn place_queue(&self, _: &QueueIdentity) -> Option<Arc<dyn QueueOperations>> {
+        None
+    }
+
+    fn write_placement(&self, _: &QueueHandle, _: &mut Vec<u8>) {}
+
+    fn read_placement(
+        &self,
+        _: &mut Cursor,
+        _: &mut QueueIdentity,
+    ) -> Result<Option<Arc<dyn QueueOperations>>, Malformed> {
+        Ok(None)
+    }
+
+    fn forward(&self, _: &mut Batch, _: Timestamp) -> Option<Applying> {
+        None
+    }
+
+    fn forward_dead_letters(&self, _: &LocalQueue, _: &mut Batch, _: Timestamp) -> Option<Promise> {
+        None
+    }
+
+    fn note_retained_change(&self, _: &RetainedKey) {}
+
+    fn log_retained_removals(&self, keys: Vec<RetainedKey>) {
+        let mut records = Records::default();
+        for key in keys {
+            records.delete(&key.entry_key());
+        }
+        self.log.append(&records);
+    }
+}
+
+impl SessionOwnership for Standalone {
+    fn acquire(
+        &self,
+        key: SessionKey,
+        locks: KeyedLock<SessionKey>,
+    ) -> Pending<Result<SessionGuard, Refusal>> {
+        Box::pin(async move { Ok(locks.lock(&key).await) })
+    }
+
+    fn release(&self, _: &SessionKey) {}
+}

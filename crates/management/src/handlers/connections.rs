@@ -1,0 +1,303 @@
+//! Connections of every protocol, their channels and their consumers.
+//!
+//! A user without the tag `monitoring` sees only their own connections and channels.
+
+use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
+
+use ferrymq_access::Role;
+use ferrymq_api::{
+    self as api, BindingSource, ChannelDetails, ChannelInfo, ConnectionDetails, ConnectionIdentity,
+    ConnectionSummary, ConsumerChannel, ConsumerWithBindings, Listing, QueueName,
+};
+use ferrymq_broker::{ChannelMode, ConnectionInfo, Destination};
+use ferrymq_queue::ConsumerInfo;
+use serde_json::Value;
+
+use super::stats::rate;
+use crate::answer::{Answer, Error, done};
+use crate::call::{Call, REASON_HEADER};
+use crate::json::{from_bytes, from_table};
+use crate::listing::{Item, list, narrowed};
+
+/// How many of the bindings of a consumer's queue are shown.
+const MAX_BINDINGS: usize = 20;
+
+struct Channel {
+    connection: Arc<ConnectionInfo>,
+    number: u16,
+    mode: ChannelMode,
+    consumers: Vec<ConsumerInfo>,
+}
+
+pub(super) fn visible(call: &Call) -> Result<Vec<Arc<ConnectionInfo>>, Error> {
+    visible_among(call, call.broker().connections.list())
+}
+
+/// Keeps only the connections of the virtual host or user in the path, if it has one.
+fn visible_among(
+    call: &Call,
+    mut connections: Vec<Arc<ConnectionInfo>>,
+) -> Result<Vec<Arc<ConnectionInfo>>, Error> {
+    let vhost = call.part_if_any("vhost").map(|_| call.vhost()).transpose()?;
+    let sees_all = call.has_role(Role::Monitoring);
+    connections.retain(|connection| {
+        (sees_all || connection.belongs_to(&call.principal))
+            && vhost.is_none_or(|vhost| *connection.vhost == *vhost)
+            && call.part_if_any("user").is_none_or(|user| *connection.user == *user)
+    });
+    Ok(connections)
+}
+
+fn named(call: &Call, name: &str) -> Result<Arc<ConnectionInfo>, Error> {
+    let connections = visible_among(call, Vec::from_iter(call.broker().connections.by_name(name)))?;
+    connections.into_iter().next().ok_or_else(Error::not_found)
+}
+
+/// The connection that the path names, or else all that it covers.
+fn addressed(call: &Call) -> Result<Vec<Arc<ConnectionInfo>>, Error> {
+    call.part_if_any("name").map_or_else(|| visible(call), |name| Ok(vec![named(call, name)?]))
+}
+
+pub(crate) async fn all(call: &Call) -> Answer<Listing<api::ConnectionInfo>> {
+    list(call, visible).await
+}
+
+pub(crate) async fn one(call: &Call) -> Answer<ConnectionDetails> {
+    call.on_blocking_pool(|call| {
+        let connection = named(call, call.part("name"))?;
+        let consumers = consumers_of(call, &connection).into_iter().filter(|it| it.is_active);
+        let consumer_details = consumers.map(|it| with_bindings(call, &it)).collect();
+        narrowed(
+            call,
+            ConnectionDetails { connection: connection.describe(call), consumer_details },
+        )
+    })
+    .await
+}
+
+fn with_bindings(call: &Call, consumer: &ConsumerInfo) -> ConsumerWithBindings {
+    let bindings =
+        call.broker().catalog.bindings_to(&consumer.vhost, Destination::Queue(&consumer.queue));
+    let bindings = bindings.into_iter().take(MAX_BINDINGS);
+    let bindings = bindings.map(|it| BindingSource { source: it.source, routing_key: it.key });
+    ConsumerWithBindings { consumer: consumer.describe(call), bindings: bindings.collect() }
+}
+
+pub(crate) async fn close(call: &Call) -> Answer {
+    // Behind local proxies, connections of two nodes can have one name.
+    let is_elsewhere = |node| node != &**call.node_name();
+    if call.part_if_any("name").and(call.option("node")).is_some_and(is_elsewhere) {
+        return Err(Error::not_found());
+    }
+    let connections = call.on_blocking_pool(addressed).await?;
+    if !call.has_role(Role::Administrator)
+        && !connections.iter().all(|it| it.belongs_to(&call.principal))
+    {
+        return Err(Error::unauthorized(
+            "only an administrator may close another user's connection",
+        ));
+    }
+    let reason = call.headers.get(REASON_HEADER).map(|it| String::from_utf8_lossy(it.as_bytes()));
+    for connection in &connections {
+        connection.close(reason.as_deref().unwrap_or("Closed via management plugin"));
+    }
+    done()
+}
+
+pub(crate) async fn channels(call: &Call) -> Answer<Listing<ChannelInfo>> {
+    list(call, |call| Ok(channels_of(call, addressed(call)?))).await
+}
+
+pub(crate) async fn channel(call: &Call) -> Answer<ChannelDetails> {
+    call.on_blocking_pool(|call| {
+        let name = call.part("name");
+        let (connection_name, _) = name.rsplit_once(" (").ok_or_else(Error::not_found)?;
+        let channels = channels_of(call, vec![named(call, connection_name)?]);
+        let channel = channels.iter().find(|it| it.name() == name).ok_or_else(Error::not_found)?;
+        let consumers = channel.consumers.iter().filter(|it| it.is_active);
+        let consumer_details = consumers.map(|it| it.describe(call)).collect();
+        narrowed(call, ChannelDetails { channel: channel.describe(call), consumer_details })
+    })
+    .await
+}
+
+pub(crate) async fn consumers(call: &Call) -> Answer<Listing<api::ConsumerInfo>> {
+    list(call, |call| {
+        let consumers = call.across(|catalog, vhost| catalog.consumers(vhost, None))?;
+        Ok(consumers.into_iter().map(|(_, it)| it).filter(|it| it.is_active).collect())
+    })
+    .await
+}
+
+fn consumers_of(call: &Call, connection: &Arc<ConnectionInfo>) -> Vec<ConsumerInfo> {
+    let mut consumers = call.broker().catalog.consumers(&connection.vhost, None);
+    consumers.retain(|it| it.connection == Some(connection.serial()));
+    consumers
+}
+
+fn channels_of(call: &Call, connections: Vec<Arc<ConnectionInfo>>) -> Vec<Channel> {
+    let vhosts: BTreeSet<_> = connections.iter().map(|connection| &connection.vhost).collect();
+    let mut by_channel = HashMap::<_, Vec<_>>::new();
+    for consumer in
+        vhosts.into_iter().flat_map(|vhost| call.broker().catalog.consumers(vhost, None))
+    {
+        let place = (consumer.connection, consumer.spec.channel);
+        by_channel.entry(place).or_default().push(consumer);
+    }
+    let mut channels = Vec::new();
+    for connection in connections {
+        for (number, mode) in connection.channels() {
+            let consumers =
+                by_channel.remove(&(Some(connection.serial()), number)).unwrap_or_default();
+            channels.push(Channel { connection: connection.clone(), number, mode, consumers });
+        }
+    }
+    channels
+}
+
+fn channel_name(connection: &ConnectionInfo, number: u16) -> String {
+    format!("{} ({number})", connection.name())
+}
+
+pub(super) fn summary(connection: &ConnectionInfo) -> ConnectionSummary {
+    let address = connection.peer.address;
+    ConnectionSummary {
+        name: connection.name(),
+        peer_host: address.ip(),
+        peer_port: address.port(),
+    }
+}
+
+impl Item for Arc<ConnectionInfo> {
+    type Info = api::ConnectionInfo;
+
+    const SEARCHED: &[&str] = &["user", "protocol", "client_id", "user_provided_name"];
+
+    fn name(&self) -> String {
+        ConnectionInfo::name(self)
+    }
+
+    fn quick_column(&self, call: &Call, column: &str) -> Option<Value> {
+        let octets = || self.octets(call.broker().now());
+        Some(match column {
+            "vhost" => (*self.vhost).into(),
+            "user" => (*self.user).into(),
+            "node" => (**call.node_name()).into(),
+            "protocol" => self.protocol_name().into(),
+            "client_id" => self.client.client_id.as_deref().into(),
+            "user_provided_name" => self.label().into(),
+            "connected_at" => self.connected.0.into(),
+            "recv_oct_details.rate" => octets()[0].rate.into(),
+            "send_oct_details.rate" => octets()[1].rate.into(),
+            _ => return None,
+        })
+    }
+
+    fn describe(&self, call: &Call) -> api::ConnectionInfo {
+        let ConnectionInfo { peer, client, .. } = &**self;
+        let tls = peer.tls.as_deref();
+        let [received, sent] = self.octets(call.broker().now());
+        let mut client_properties = from_table(client.properties.as_table());
+        if let Some(client_id) = client.client_id.as_deref() {
+            client_properties.insert("client_id".to_owned(), client_id.into());
+        }
+        api::ConnectionInfo {
+            identity: ConnectionIdentity {
+                name: self.name(),
+                node: call.node_name().clone(),
+                user: self.user.clone(),
+                vhost: self.vhost.clone(),
+            },
+            kind: "network",
+            state: match call.broker().alarms.current() {
+                Some(_) if peer.inbox.is_held_back() => "blocked",
+                Some(_) => "blocking",
+                None => "running",
+            },
+            protocol: self.protocol_name(),
+            auth_mechanism: client.mechanism,
+            host: peer.local.ip(),
+            port: peer.local.port(),
+            peer_host: peer.address.ip(),
+            peer_port: peer.address.port(),
+            ssl: tls.is_some(),
+            ssl_protocol: tls.map(|it| it.version),
+            ssl_cipher: tls.map(|it| it.cipher.clone()),
+            peer_cert_subject: peer.certificate().map(|it| it.subject.clone()),
+            peer_cert_issuer: peer.certificate().map(|it| it.issuer.clone()),
+            connected_at: self.connected.0,
+            timeout: client.heartbeat,
+            frame_max: client.frame_max,
+            channel_max: client.channel_max,
+            channels: self.channels().len(),
+            client_id: client.client_id.clone(),
+            user_provided_name: self.label().map(str::to_owned),
+            client_properties,
+            recv_oct: received.value,
+            recv_oct_details: rate(received),
+            send_oct: sent.value,
+            send_oct_details: rate(sent),
+        }
+    }
+}
+
+impl Item for Channel {
+    type Info = ChannelInfo;
+
+    fn name(&self) -> String {
+        channel_name(&self.connection, self.number)
+    }
+
+    fn describe(&self, call: &Call) -> ChannelInfo {
+        let Self { connection, number, mode, consumers } = self;
+        ChannelInfo {
+            name: self.name(),
+            number: *number,
+            vhost: connection.vhost.clone(),
+            user: connection.user.clone(),
+            node: call.node_name().clone(),
+            state: "running",
+            connection_details: summary(connection),
+            confirm: mode.confirms,
+            transactional: mode.is_transactional,
+            prefetch_count: mode.prefetch,
+            global_prefetch_count: mode.shared_prefetch,
+            consumer_count: consumers.iter().filter(|it| it.is_active).count(),
+            messages_unacknowledged: consumers.iter().map(|it| it.unacknowledged).sum(),
+        }
+    }
+}
+
+impl Item for ConsumerInfo {
+    type Info = api::ConsumerInfo;
+
+    fn describe(&self, call: &Call) -> api::ConsumerInfo {
+        let connection = self.connection.and_then(|it| call.broker().connections.by_serial(it));
+        let channel_details = match &connection {
+            Some(connection) => ConsumerChannel::Connected {
+                name: channel_name(connection, self.spec.channel),
+                number: self.spec.channel,
+                connection_name: connection.name(),
+                peer_host: connection.peer.address.ip(),
+                peer_port: connection.peer.address.port(),
+                protocol: connection.protocol_name(),
+                user: connection.user.clone(),
+                node: call.node_name().clone(),
+            },
+            None => ConsumerChannel::Unconnected {},
+        };
+        api::ConsumerInfo {
+            consumer_tag: from_bytes(&self.tag),
+            queue: QueueName { name: self.queue.clone(), vhost: self.vhost.clone() },
+            channel_details,
+            ack_required: self.spec.acknowledges,
+            prefetch_count: self.spec.prefetch,
+            exclusive: self.spec.exclusive,
+            active: !self.is_standby,
+            activity_status: if self.is_standby { "waiting" } else { "up" },
+            arguments: from_table(self.arguments.as_table()),
+            messages_unacknowledged: self.unacknowledged,
+        }
+    }
+}

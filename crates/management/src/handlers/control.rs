@@ -1,0 +1,77 @@
+//! What only the command line asks for, over the control socket.
+
+use std::time::Duration;
+
+use ferrymq_api::{Deposit, MovedMessage, PasswordCheck, PluginChange, PluginState};
+use ferrymq_message::{Address, Draft};
+
+use super::message::Encoding;
+use crate::answer::{Answer, Error, document, done};
+use crate::call::Call;
+use crate::wait;
+
+/// A [`MovedMessage`], out of its base64.
+struct Decoded {
+    exchange: String,
+    routing_key: String,
+    properties: Vec<u8>,
+    body: Vec<u8>,
+    age: Duration,
+}
+
+impl Decoded {
+    fn new(message: MovedMessage) -> Result<Self, Error> {
+        Ok(Self {
+            exchange: message.exchange,
+            routing_key: message.routing_key,
+            properties: Encoding::Base64.decode(message.properties)?,
+            body: Encoding::Base64.decode(message.payload)?,
+            age: Duration::from_millis(message.age_ms),
+        })
+    }
+
+    fn draft(&self) -> Draft<'_> {
+        let Self { exchange, routing_key, properties, body, .. } = self;
+        let address = Address::Exchange { name: exchange.as_bytes(), key: routing_key.as_bytes() };
+        Draft { address, properties, is_untyped: false, jms: &[], body }
+    }
+}
+
+pub(crate) async fn stop(call: &Call) -> Answer {
+    call.state.node.stop();
+    done()
+}
+
+pub(crate) async fn plugins(call: &Call) -> Answer<Vec<PluginState>> {
+    let plugins = call.state.node.plugins().into_iter();
+    document(plugins.map(|(name, enabled)| PluginState { name, enabled }).collect())
+}
+
+pub(crate) async fn set_plugins(call: &Call) -> Answer {
+    let PluginChange { names, enabled } = call.json().await?;
+    call.state.node.clone().set_plugins(names, enabled).await.map_err(Error::bad_request)?;
+    done()
+}
+
+pub(crate) async fn authenticate(call: &Call) -> Answer {
+    let PasswordCheck { username, password } = call.json().await?;
+    // A password's hash may be slow by design.
+    call.on_blocking_pool(move |call| match call.broker().catalog.user(&username) {
+        Some(user) if user.password.verify(password.as_bytes()) => done(),
+        _ => Err(Error::bad_request("the user name or password is wrong")),
+    })
+    .await
+}
+
+pub(crate) async fn deposit(call: &Call) -> Answer {
+    let Deposit { messages } = call.json().await?;
+    let decode = |_: &Call| messages.into_iter().map(Decoded::new).collect();
+    let messages: Vec<Decoded> = call.on_blocking_pool(decode).await?;
+    let drafts: Vec<_> = messages.iter().map(|it| (it.draft(), it.age)).collect();
+    let mut gateway = call.publishing_gateway()?;
+    let queue = call.part("name");
+    gateway.topology(|topology| topology.hold_expiry(queue)).await?;
+    gateway.deposit(queue, &drafts)?;
+    wait::finish(&mut gateway).await?;
+    done()
+}

@@ -1,0 +1,118 @@
+//! Exchanges.
+
+use std::sync::Arc;
+
+use ferrymq_api::{self as api, ExchangeDefinition, ExchangeStats, Listing};
+use ferrymq_broker::{Catalog, ExchangeInfo, ExchangeKind, ExchangeSpec};
+use ferrymq_replication::remote_stats;
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::stats::rate;
+use crate::answer::{Answer, Error, deleted, stored};
+use crate::call::Call;
+use crate::json::{Fields, from_table, lenient};
+use crate::listing::{Item, list_of, narrowed};
+use crate::names::checked_name;
+
+#[derive(Deserialize, JsonSchema)]
+pub(crate) struct Exchange {
+    /// By default, `direct`.
+    #[serde(rename = "type")]
+    kind: Option<String>,
+    #[serde(default, deserialize_with = "lenient")]
+    durable: bool,
+    #[serde(default, deserialize_with = "lenient")]
+    auto_delete: bool,
+    #[serde(default, deserialize_with = "lenient")]
+    internal: bool,
+    #[serde(default)]
+    #[schemars(with = "Option<Fields>")]
+    arguments: Fields,
+}
+
+impl Exchange {
+    pub(crate) fn into_spec(self, name: &str) -> Result<ExchangeSpec, Error> {
+        checked_name("an exchange's name", name)?;
+        let Self { kind, durable, auto_delete, internal, arguments: Fields(arguments) } = self;
+        Ok(ExchangeSpec {
+            kind: kind.as_deref().map_or(Ok(ExchangeKind::Direct), ExchangeKind::from_name)?,
+            durable,
+            auto_delete,
+            internal,
+            arguments,
+        })
+    }
+}
+
+pub(crate) async fn all(call: &Call) -> Answer<Listing<api::ExchangeInfo>> {
+    let mut exchanges = call.on_blocking_pool(|call| call.across(Catalog::exchanges)).await?;
+    remote_stats::exchanges(call.broker(), &mut exchanges).await;
+    list_of(call, exchanges).await
+}
+
+pub(crate) async fn one(call: &Call) -> Answer<api::ExchangeInfo> {
+    let mut found = call.across(|catalog, vhost| catalog.exchange(vhost, call.exchange("name")))?;
+    remote_stats::exchanges(call.broker(), &mut found).await;
+    narrowed(call, found.first().ok_or_else(Error::not_found)?.describe(call))
+}
+
+pub(crate) async fn put(call: &Call) -> Answer {
+    let mut gateway = call.gateway()?;
+    let name = call.exchange("name");
+    let spec = call.json::<Exchange>().await?.into_spec(name)?;
+    gateway
+        .topology(|topology| {
+            let was_there = topology.check_exchange(name).is_ok();
+            topology.declare_exchange(name, spec)?;
+            stored(was_there)
+        })
+        .await
+}
+
+pub(crate) async fn delete(call: &Call) -> Answer {
+    let name = call.exchange("name");
+    call.gateway()?
+        .topology(|topology| {
+            let was_there = topology.check_exchange(name).is_ok();
+            topology.delete_exchange(name, call.flag("if-unused"))?;
+            deleted(was_there)
+        })
+        .await
+}
+
+pub(crate) fn definition(vhost: &Arc<str>, exchange: &ExchangeInfo) -> ExchangeDefinition {
+    let ExchangeInfo { name, spec, .. } = exchange;
+    ExchangeDefinition {
+        name: name.clone(),
+        vhost: Some(vhost.clone()),
+        kind: spec.kind.name(),
+        durable: spec.durable,
+        auto_delete: spec.auto_delete,
+        internal: spec.internal,
+        arguments: from_table(spec.arguments.as_table()),
+    }
+}
+
+/// An exchange with its virtual host.
+impl Item for (Arc<str>, ExchangeInfo) {
+    type Info = api::ExchangeInfo;
+
+    fn name(&self) -> String {
+        self.1.name.to_string()
+    }
+
+    fn describe(&self, _: &Call) -> api::ExchangeInfo {
+        let (vhost, exchange) = self;
+        api::ExchangeInfo {
+            definition: definition(vhost, exchange),
+            policy: exchange.policy.as_ref().map(|policy| policy.name.clone()),
+            message_stats: ExchangeStats {
+                publish_in: exchange.published.value,
+                publish_in_details: rate(exchange.published),
+                publish_out: exchange.routed.value,
+                publish_out_details: rate(exchange.routed),
+            },
+        }
+    }
+}

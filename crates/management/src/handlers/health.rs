@@ -1,0 +1,100 @@
+//! Health checks. One that fails is answered with 503 and its reason.
+
+use std::time::Duration;
+
+use ferrymq_access::Role;
+use ferrymq_api::Health;
+use ferrymq_message::{Address, Draft, Properties};
+use ferrymq_queue::{ConsumerSpec, QueueSpec};
+use ferrymq_replication::Cluster;
+use hyper::StatusCode;
+
+use super::messages::fetch;
+use crate::answer::{Answer, Error, Typed, document, respond_json};
+use crate::call::Call;
+use crate::wait;
+
+const SYNC_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// Every question of readiness comes down to whether the journal gets synced.
+pub(crate) async fn in_service(call: &Call) -> Answer<Health> {
+    if let Err(error) = wait::check_quorum(call.broker()) {
+        return verdict(Some(error.reason));
+    }
+    verdict(wait::synced(call.broker(), SYNC_TIMEOUT).await.err().map(|error| error.reason))
+}
+
+pub(crate) async fn alarms(call: &Call) -> Answer<Health> {
+    let resources = call.on_blocking_pool(|call| Ok(call.state.node.resources())).await?;
+    let sees_all = call.has_role(Role::Monitoring);
+    let disk = resources.disk_alarm.map(|it| if sees_all { it.cause } else { it.shortage });
+    let unmeasured = resources.disk_free.err().map(|it| format!("cannot measure the disk: {it}"));
+    let reasons: Vec<_> =
+        [resources.memory_alarm, unmeasured, disk].into_iter().flatten().collect();
+    let place =
+        Cluster::of(call.broker()).map(|it| format!("on {}, ", it.name())).unwrap_or_default();
+    verdict((!reasons.is_empty()).then(|| format!("{place}{}", reasons.join("; "))))
+}
+
+pub(crate) async fn everything(call: &Call) -> Answer<Health> {
+    let answer = alarms(call).await?;
+    if answer.response.status().is_success() { in_service(call).await } else { Ok(answer) }
+}
+
+pub(crate) async fn port_listener(call: &Call) -> Answer<Health> {
+    let port: u16 =
+        call.part("port").parse().map_err(|_| Error::bad_request("that is not a port"))?;
+    let is_open = call.state.node.listeners().iter().any(|it| it.address.port() == port);
+    verdict((!is_open).then(|| format!("nothing listens on port {port}")))
+}
+
+pub(crate) async fn protocol_listener(call: &Call) -> Answer<Health> {
+    let listeners = call.state.node.listeners();
+    let is_missing = |asked: &&str| listeners.iter().all(|it| it.protocol != protocol(asked));
+    let asked = call.part("protocols").to_lowercase();
+    verdict(asked.split(',').find(is_missing).map(|asked| format!("nothing listens for {asked}")))
+}
+
+/// Sends a message through a queue of its own.
+pub(crate) async fn aliveness(call: &Call) -> Answer<Health> {
+    if let Err(error) = wait::check_quorum(call.broker()) {
+        return verdict(Some(error.reason));
+    }
+    let mut gateway = call.gateway()?;
+    let spec = QueueSpec { exclusive: true, ..QueueSpec::default() };
+    let name = format!("aliveness-test-{}", call.broker().ids.unique_name());
+    gateway.topology(|topology| topology.declare_queue(&name, spec)).await?;
+    gateway.publish(&Draft {
+        address: Address::Exchange { name: b"", key: name.as_bytes() },
+        properties: &Properties::default().to_vec(),
+        is_untyped: false,
+        jms: &[],
+        body: b"alive",
+    })?;
+    let fetched = fetch(call, &mut gateway, &name, ConsumerSpec::default()).await?;
+    gateway.shut_down().await;
+    verdict(fetched.is_none().then(|| "the test message did not arrive".to_owned()))
+}
+
+/// RabbitMQ takes several names for each.
+fn protocol(name: &str) -> &str {
+    match name {
+        "amqp091" | "amqp0-9-1" | "amqp0.9.1" => "amqp",
+        "amqps" | "amqp/tls" => "amqp/ssl",
+        "mqtt3.1" | "mqtt3.1.1" | "mqtt31" | "mqtt311" | "mqtt3_1" | "mqtt3_1_1" => "mqtt",
+        "stomp1.0" | "stomp1.1" | "stomp1.2" | "stomp10" | "stomp11" | "stomp12" | "stomp1_0"
+        | "stomp1_1" | "stomp1_2" => "stomp",
+        "mqtts" | "mqtt/tls" => "mqtt/ssl",
+        "stomps" | "stomp/tls" => "stomp/ssl",
+        "web-mqtt" | "web_mqtt" => "http/web-mqtt",
+        "web-stomp" | "web_stomp" => "http/web-stomp",
+        "prometheus" => "http/prometheus",
+        "management" | "http_api" => "http",
+        other => other,
+    }
+}
+
+fn verdict(failure: Option<String>) -> Answer<Health> {
+    let Some(reason) = failure else { return document(Health::Ok) };
+    Ok(Typed::new(respond_json(StatusCode::SERVICE_UNAVAILABLE, &Health::Failed { reason })))
+}

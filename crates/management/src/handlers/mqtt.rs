@@ -1,0 +1,183 @@
+//! MQTT sessions and retained messages.
+
+use ferrymq_api::{Listing, MqttSessionInfo, MqttSubscription, RetainedMessage};
+use ferrymq_broker::{Broker, SessionInfo};
+use ferrymq_message::{Message, topic};
+use ferrymq_queue::{QueueInfo, Stat, Stats};
+use ferrymq_replication::{Cluster, remote_stats};
+use serde_json::Value;
+
+use super::{connections, message, stats};
+use crate::answer::{Answer, Error, deleted, found};
+use crate::call::Call;
+use crate::listing::{Item, WithQueues, list, list_with_remote_stats, narrowed};
+use crate::wait;
+
+/// Unless the query says otherwise, a list shows no more of each body.
+const DEFAULT_TRUNCATE: usize = 4096;
+
+/// In a cluster a session's queues may run on another node.
+struct Session {
+    info: SessionInfo,
+    queues: Vec<(QueueInfo, bool)>,
+}
+
+struct Retained {
+    message: Message,
+    truncate: Option<usize>,
+}
+
+pub(crate) async fn sessions(call: &Call) -> Answer<Listing<MqttSessionInfo>> {
+    list_with_remote_stats(call, |call| {
+        let sessions =
+            call.vhosts()?.into_iter().flat_map(|vhost| call.broker().sessions.list(&vhost));
+        Ok(sessions.map(|info| Session { info, queues: Vec::new() }).collect())
+    })
+    .await
+}
+
+pub(crate) async fn session(call: &Call) -> Answer<MqttSessionInfo> {
+    let info = call.broker().sessions.get(call.vhost()?, call.part("client_id"));
+    let info = info.ok_or_else(Error::not_found)?;
+    let queues = remote_stats::queues(call.broker(), queues_of(call.broker(), &info)).await;
+    narrowed(call, Session { info, queues }.describe(call))
+}
+
+pub(crate) async fn end_session(call: &Call) -> Answer {
+    let gateway = call.gateway()?;
+    deleted(call.broker().sessions.delete(&gateway, call.part("client_id")).await?)
+}
+
+pub(crate) async fn retained(call: &Call) -> Answer<Listing<RetainedMessage>> {
+    let truncate = call.number("truncate")?.or(Some(DEFAULT_TRUNCATE));
+    list(call, move |call| {
+        let messages = scan(call, call.option("filter"))?;
+        Ok(messages.into_iter().map(|message| Retained { message, truncate }).collect())
+    })
+    .await
+}
+
+pub(crate) async fn one_retained(call: &Call) -> Answer<RetainedMessage> {
+    call.on_blocking_pool(|call| {
+        let message = scan(call, Some(exact_topic(call)?))?.into_iter().next();
+        found(message.map(|message| Retained { message, truncate: None }.describe(call)))
+    })
+    .await
+}
+
+pub(crate) async fn clear_retained(call: &Call) -> Answer {
+    let mut gateway = call.gateway()?;
+    let was_there = gateway.forget_retained(exact_topic(call)?)?;
+    wait::finish(&mut gateway).await?;
+    deleted(was_there)
+}
+
+fn exact_topic(call: &Call) -> Result<&str, Error> {
+    Some(call.part("topic"))
+        .filter(|it| topic::is_valid(it))
+        .ok_or_else(|| Error::bad_request("a topic has no + or #"))
+}
+
+fn scan(call: &Call, filter: Option<&str>) -> Result<Vec<Message>, Error> {
+    if let Some(filter) = filter.filter(|it| !topic::is_valid_filter(it)) {
+        return Err(Error::bad_request(format_args!("'{filter}' is not a topic filter")));
+    }
+    let gateway = call.gateway()?;
+    let mut messages = Vec::new();
+    let mut scan = gateway.scan_topics(filter)?;
+    while let Some(scan) = scan.as_mut().filter(|scan| !scan.is_finished()) {
+        messages.extend(gateway.next_retained(scan, usize::MAX));
+    }
+    Ok(messages)
+}
+
+impl Item for Retained {
+    type Info = RetainedMessage;
+
+    fn name(&self) -> String {
+        self.message.topic().into_owned()
+    }
+
+    fn quick_column(&self, _: &Call, column: &str) -> Option<Value> {
+        match column {
+            "payload_bytes" => Some(self.message.body().len().into()),
+            "published_at" => Some(self.message.published().0.into()),
+            _ => None,
+        }
+    }
+
+    fn describe(&self, _: &Call) -> RetainedMessage {
+        RetainedMessage {
+            message: message::describe(&self.message, self.truncate),
+            qos: self.message.qos() as u8,
+            expires_at: self.message.expires().map(|it| it.0),
+        }
+    }
+}
+
+fn queues_of(broker: &Broker, session: &SessionInfo) -> Vec<QueueInfo> {
+    session.queues.iter().filter_map(|name| broker.catalog.queue(&session.vhost, name)).collect()
+}
+
+impl Session {
+    fn stats(&self) -> Stats {
+        stats::sum(self.queues.iter().map(|(queue, _)| queue))
+    }
+}
+
+impl WithQueues for Session {
+    fn find_queues(&mut self, broker: &Broker) {
+        self.queues = queues_of(broker, &self.info).into_iter().map(|it| (it, false)).collect();
+    }
+
+    fn queues(&mut self) -> &mut [(QueueInfo, bool)] {
+        &mut self.queues
+    }
+}
+
+impl Item for Session {
+    type Info = MqttSessionInfo;
+
+    fn name(&self) -> String {
+        self.info.client_id.to_string()
+    }
+
+    fn quick_column(&self, _: &Call, column: &str) -> Option<Value> {
+        match column {
+            "vhost" => Some((*self.info.vhost).into()),
+            "connected" => Some(self.info.connection.is_some().into()),
+            "messages_in_flight" => Some(self.info.in_flight.into()),
+            "messages_ready" => Some(self.stats()[Stat::Ready].value.into()),
+            _ => None,
+        }
+    }
+
+    fn describe(&self, call: &Call) -> MqttSessionInfo {
+        let session = &self.info;
+        let stats = self.stats();
+        let subscriptions =
+            session.subscriptions.iter().map(|(filter, options)| MqttSubscription {
+                filter: filter.clone(),
+                qos: options.qos as u8,
+                no_local: options.no_local,
+                retain_as_published: options.retain_as_published,
+                identifier: options.identifier,
+            });
+        MqttSessionInfo {
+            client_id: session.client_id.clone(),
+            vhost: session.vhost.clone(),
+            node: Cluster::of(call.broker()).map(|it| it.name().clone()),
+            connected: session.connection.is_some(),
+            connection_details: session.connection.as_deref().map(connections::summary),
+            user: session.connection.as_ref().map(|connection| connection.user.clone()),
+            expiry_interval: session.expiry,
+            expires_at: session.ends.map(|it| it.0),
+            subscriptions: subscriptions.collect(),
+            queues: self.queues.iter().map(|(queue, _)| queue.name.clone()).collect(),
+            messages_ready: stats[Stat::Ready].value,
+            messages_in_flight: session.in_flight,
+            messages_dropped: stats[Stat::Shed].value,
+            will_topic: session.will_topic.clone(),
+        }
+    }
+}

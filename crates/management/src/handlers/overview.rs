@@ -1,0 +1,106 @@
+//! The broker as a whole.
+
+use ferrymq_access::Role;
+use ferrymq_api::{
+    BrokerSummary, ExchangeType, ListenerInfo, MonitoringTotals, ObjectTotals, Overview,
+};
+use ferrymq_broker::{Broker, Catalog, ExchangeKind, RABBITMQ_VERSION};
+use ferrymq_queue::Stats;
+
+use super::{connections, stats};
+use crate::VERSION;
+use crate::answer::{Answer, Error};
+use crate::call::Call;
+use crate::listing::narrowed;
+
+/// What each node has a part of.
+pub(crate) const SUMMED: &[&str] = &[
+    "message_stats",
+    "message_stats_by_protocol",
+    "queue_totals",
+    "object_totals.connections",
+    "object_totals.channels",
+    "object_totals.consumers",
+    "listeners",
+    "messages_delayed",
+    "churn_rates",
+];
+
+pub(crate) async fn overview(call: &Call) -> Answer<Overview> {
+    call.on_blocking_pool(|call| narrowed(call, describe(call)?)).await
+}
+
+fn describe(call: &Call) -> Result<Overview, Error> {
+    let broker = call.broker();
+    let vhosts = call.across(Catalog::vhost)?;
+    let queues = call.across(Catalog::queues)?;
+    let connections = connections::visible(call)?;
+    let traffic = vhosts.iter().fold(Stats::default(), |sum, (_, vhost)| sum + vhost.traffic);
+    let sees_all = call.has_role(Role::Monitoring);
+    Ok(Overview {
+        summary: BrokerSummary {
+            product_name: "FerryMQ".to_owned(),
+            product_version: VERSION.to_owned(),
+            rabbitmq_version: RABBITMQ_VERSION.to_owned(),
+            node: call.node_name().clone(),
+            object_totals: ObjectTotals {
+                connections: connections.len(),
+                channels: connections.iter().map(|connection| connection.channels().len()).sum(),
+                consumers: queues.iter().map(|(_, queue)| u64::from(queue.consumers)).sum(),
+                exchanges: vhosts.iter().map(|(_, vhost)| vhost.exchanges).sum(),
+                queues: queues.len(),
+            },
+            listeners: sees_all.then(|| listeners(call)),
+        },
+        management_version: RABBITMQ_VERSION,
+        erlang_version: "",
+        erlang_full_version: "",
+        statistics_db_event_queue: 0,
+        rates_mode: "basic",
+        cluster_name: broker.catalog.cluster_name(),
+        default_queue_type: broker.settings.default_queue_type.name(),
+        exchange_types: exchange_types(),
+        message_stats: stats::of_traffic(&traffic),
+        queue_totals: stats::depths(&stats::sum(queues.iter().map(|(_, queue)| queue))),
+        monitoring: sees_all.then(|| monitoring_totals(broker)),
+    })
+}
+
+fn monitoring_totals(broker: &Broker) -> MonitoringTotals {
+    let by_protocol =
+        broker.connections.traffic().into_iter().map(|(name, it)| (name, stats::of_traffic(&it)));
+    MonitoringTotals {
+        messages_delayed: broker.delayed.count(),
+        message_stats_by_protocol: by_protocol.collect(),
+        churn_rates: stats::churn(broker),
+    }
+}
+
+pub(super) fn exchange_types() -> Vec<ExchangeType> {
+    let kinds = ExchangeKind::ALL.iter();
+    kinds.map(|kind| ExchangeType { name: kind.name().to_owned(), enabled: true }).collect()
+}
+
+fn listeners(call: &Call) -> Vec<ListenerInfo> {
+    let listeners = call.state.node.listeners().into_iter().map(|it| ListenerInfo {
+        node: call.node_name().clone(),
+        protocol: it.protocol.to_owned(),
+        ip_address: it.address.ip(),
+        port: it.address.port(),
+        tls: it.is_tls,
+        path: it.path,
+    });
+    listeners.collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn what_is_summed_is_in_the_answer() {
+        for field in SUMMED {
+            assert!(ferrymq_api::has_field::<Overview>(field), "{field}");
+        }
+    }
+}

@@ -1,0 +1,123 @@
+//! Global parameters, the cluster's name among them, and the view of limits and operator policies
+//! as parameters that RabbitMQ's exports have.
+
+use ferrymq_api::{GlobalParameter, Listing, Name, VhostParameter, VhostParameterValue};
+use ferrymq_broker::{Administration, Broker};
+use ferrymq_queue::PolicyKind;
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::{limits, policies};
+use crate::answer::{Answer, Error, deleted, document, done, found, stored};
+use crate::call::Call;
+use crate::json::{ValueBuf, from_value};
+use crate::listing::{Item, list};
+
+pub(crate) const VHOST_LIMITS: &str = "vhost-limits";
+pub(crate) const OPERATOR_POLICY: &str = "operator_policy";
+
+#[derive(Deserialize, JsonSchema)]
+pub(crate) struct Parameter {
+    value: Value,
+}
+
+impl Parameter {
+    /// Returns whether it had a value before.
+    pub(crate) async fn store(
+        &self,
+        admin: &Administration<'_>,
+        name: &str,
+    ) -> Result<bool, Error> {
+        let value = ValueBuf::new(&self.value)?;
+        Ok(admin.set_parameter(name, Some(value.as_value())).await?)
+    }
+}
+
+impl Item for GlobalParameter {
+    type Info = Self;
+
+    fn describe(&self, _: &Call) -> Self {
+        self.clone()
+    }
+}
+
+impl Item for VhostParameter {
+    type Info = Self;
+
+    fn describe(&self, _: &Call) -> Self {
+        self.clone()
+    }
+}
+
+pub(crate) async fn all_global(call: &Call) -> Answer<Listing<GlobalParameter>> {
+    list(call, |call| Ok(globals(call.broker()))).await
+}
+
+pub(crate) async fn one_global(call: &Call) -> Answer<GlobalParameter> {
+    found(global(call.broker(), call.part("name")))
+}
+
+pub(crate) async fn put_global(call: &Call) -> Answer {
+    let parameter: Parameter = call.json().await?;
+    stored(parameter.store(&call.administer()?, call.part("name")).await?)
+}
+
+pub(crate) async fn delete_global(call: &Call) -> Answer {
+    deleted(call.administer()?.set_parameter(call.part("name"), None).await?)
+}
+
+pub(crate) async fn cluster_name(call: &Call) -> Answer<Name> {
+    document(Name { name: call.broker().catalog.cluster_name() })
+}
+
+pub(crate) async fn set_cluster_name(call: &Call) -> Answer {
+    let Name { name } = call.json().await?;
+    Parameter { value: name.into() }.store(&call.administer()?, "cluster_name").await?;
+    done()
+}
+
+pub(crate) async fn all(call: &Call) -> Answer<Listing<VhostParameter>> {
+    list(call, |call| {
+        let mut parameters = of_vhosts(call)?;
+        if let Some(component) = call.part_if_any("component") {
+            parameters.retain(|it| it.component == component);
+        }
+        Ok(parameters)
+    })
+    .await
+}
+
+pub(crate) async fn unsupported(call: &Call) -> Answer {
+    Err(Error::bad_request(format_args!(
+        "FerryMQ has no parameters of the component '{}': it has no shovels and no federation, and \
+         limits and operator policies have routes of their own",
+        call.part("component")
+    )))
+}
+
+pub(crate) fn globals(broker: &Broker) -> Vec<GlobalParameter> {
+    broker.catalog.parameter_names().iter().filter_map(|name| global(broker, name)).collect()
+}
+
+pub(crate) fn of_vhosts(call: &Call) -> Result<Vec<VhostParameter>, Error> {
+    let limits = limits::vhost_limits(call)?.into_iter().map(|it| VhostParameter {
+        vhost: Some(it.vhost),
+        component: VHOST_LIMITS,
+        name: "limits".into(),
+        value: VhostParameterValue::Limits(it.limits.value),
+    });
+    let policies = policies::of_kind(call, PolicyKind::Operator)?.into_iter();
+    let policies = policies.map(|(vhost, policy)| VhostParameter {
+        vhost: Some(vhost),
+        component: OPERATOR_POLICY,
+        name: policy.name.clone(),
+        value: VhostParameterValue::OperatorPolicy(policies::rule(&policy)),
+    });
+    Ok(limits.chain(policies).collect())
+}
+
+fn global(broker: &Broker, name: &str) -> Option<GlobalParameter> {
+    let value = broker.catalog.parameter(name, |value| Some(from_value(value)))?;
+    Some(GlobalParameter { name: name.to_owned(), value })
+}

@@ -1,0 +1,156 @@
+//! Permissions and topic permissions.
+
+use ferrymq_access::{Permissions, TopicPermissions};
+use ferrymq_api::{Listing, PermissionInfo, TopicPermissionInfo};
+use ferrymq_broker::{Administration, Catalog, Grant, TopicGrant};
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use crate::answer::{Answer, Error, deleted, found, stored};
+use crate::call::Call;
+use crate::listing::{Item, list};
+use crate::names::checked_name;
+
+/// Regular expressions for the names of queues and exchanges. An empty one allows nothing.
+#[derive(Deserialize, JsonSchema)]
+pub(crate) struct Rights {
+    configure: String,
+    write: String,
+    read: String,
+}
+
+/// Regular expressions for keys, in which `{username}`, `{client_id}` and `{vhost}` stand for text.
+#[derive(Deserialize, JsonSchema)]
+pub(crate) struct TopicRights {
+    exchange: String,
+    write: String,
+    read: String,
+}
+
+impl Rights {
+    /// Returns whether the user had permissions there before.
+    pub(crate) async fn store(
+        &self,
+        admin: &Administration<'_>,
+        vhost: &str,
+        user: &str,
+    ) -> Result<bool, Error> {
+        let permissions = Permissions::new([&self.configure, &self.write, &self.read])?;
+        admin
+            .set_permissions(vhost, user, Some(permissions))
+            .await
+            .map_err(|it| Error::bad_request(it.detail))
+    }
+}
+
+impl TopicRights {
+    pub(crate) async fn store(
+        &self,
+        admin: &Administration<'_>,
+        vhost: &str,
+        user: &str,
+    ) -> Result<bool, Error> {
+        let exchange = checked_name("an exchange's name", &self.exchange)?;
+        let permissions = TopicPermissions::new([&self.write, &self.read])?;
+        admin
+            .set_topic_permissions(vhost, user, exchange, Some(permissions))
+            .await
+            .map_err(|it| Error::bad_request(it.detail))
+    }
+}
+
+impl Item for PermissionInfo {
+    type Info = Self;
+
+    fn name(&self) -> String {
+        self.user.to_string()
+    }
+
+    fn describe(&self, _: &Call) -> Self {
+        self.clone()
+    }
+}
+
+impl Item for TopicPermissionInfo {
+    type Info = Self;
+
+    fn name(&self) -> String {
+        self.user.to_string()
+    }
+
+    fn describe(&self, _: &Call) -> Self {
+        self.clone()
+    }
+}
+
+pub(crate) async fn all(call: &Call) -> Answer<Listing<PermissionInfo>> {
+    list(call, grants).await
+}
+
+pub(crate) async fn one(call: &Call) -> Answer<PermissionInfo> {
+    found(call.on_blocking_pool(grants).await?.pop())
+}
+
+pub(crate) async fn put(call: &Call) -> Answer {
+    let rights: Rights = call.json().await?;
+    stored(rights.store(&call.administer()?, call.part("vhost"), call.part("user")).await?)
+}
+
+pub(crate) async fn delete(call: &Call) -> Answer {
+    deleted(call.administer()?.set_permissions(call.part("vhost"), call.part("user"), None).await?)
+}
+
+pub(crate) async fn all_topic(call: &Call) -> Answer<Listing<TopicPermissionInfo>> {
+    list(call, topic_grants).await
+}
+
+pub(crate) async fn topic_of_pair(call: &Call) -> Answer<Vec<TopicPermissionInfo>> {
+    let grants = call.on_blocking_pool(topic_grants).await?;
+    found(Some(grants).filter(|grants| !grants.is_empty()))
+}
+
+pub(crate) async fn put_topic(call: &Call) -> Answer {
+    let rights: TopicRights = call.json().await?;
+    stored(rights.store(&call.administer()?, call.part("vhost"), call.part("user")).await?)
+}
+
+/// Lifts the permissions for the exchange in the path, or for all.
+pub(crate) async fn delete_topic(call: &Call) -> Answer {
+    let admin = call.administer()?;
+    let vhost = call.vhost()?;
+    let user = call.part("user");
+    let mut grants = call.broker().catalog.topic_grants(vhost);
+    grants.retain(|it| {
+        *it.user == *user && call.part_if_any("exchange").is_none_or(|name| *it.exchange == *name)
+    });
+    for grant in &grants {
+        admin.set_topic_permissions(vhost, user, &grant.exchange, None).await?;
+    }
+    deleted(!grants.is_empty())
+}
+
+/// The permissions of the virtual host and the user that the path names, if it does.
+pub(crate) fn grants(call: &Call) -> Result<Vec<PermissionInfo>, Error> {
+    let describe = |(vhost, Grant { user, permissions })| {
+        let [configure, write, read] = permissions.patterns().map(str::to_owned);
+        PermissionInfo { user, vhost, configure, write, read }
+    };
+    let wanted = wanted_user(call)?;
+    let grants = call.across(Catalog::grants)?.into_iter();
+    Ok(grants.filter(|(_, it)| wanted.is_none_or(|user| *it.user == *user)).map(describe).collect())
+}
+
+pub(crate) fn topic_grants(call: &Call) -> Result<Vec<TopicPermissionInfo>, Error> {
+    let describe = |(vhost, TopicGrant { user, exchange, permissions })| {
+        let [write, read] = permissions.patterns().map(str::to_owned);
+        TopicPermissionInfo { user, vhost, exchange, write, read }
+    };
+    let wanted = wanted_user(call)?;
+    let grants = call.across(Catalog::topic_grants)?.into_iter();
+    Ok(grants.filter(|(_, it)| wanted.is_none_or(|user| *it.user == *user)).map(describe).collect())
+}
+
+fn wanted_user(call: &Call) -> Result<Option<&str>, Error> {
+    let exists = |name| call.broker().catalog.user(name).map(|_| name).ok_or_else(Error::not_found);
+    call.part_if_any("user").map(exists).transpose()
+}

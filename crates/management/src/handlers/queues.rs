@@ -1,0 +1,239 @@
+//! Queues.
+
+use std::slice;
+use std::sync::Arc;
+
+use ferrymq_api::{
+    self as api, Listing, Object, QueueDefinition, QueueDetails, QueuePlacement, QueueSettings,
+    QueueState, QueueSummary,
+};
+use ferrymq_broker::{Catalog, Topology};
+use ferrymq_message::Value as Field;
+use ferrymq_queue::{DeleteConditions, QueueInfo, QueueSpec, QueueType, Stat};
+use ferrymq_replication::{Cluster, remote_stats};
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::{connections, stats};
+use crate::answer::{Answer, Error, deleted, done, stored};
+use crate::call::Call;
+use crate::json::{Fields, from_table, lenient};
+use crate::listing::{Item, WithQueues, list_with_remote_stats, narrowed};
+use crate::names::checked_name;
+
+/// What the nodes of its clients know of a queue.
+pub(crate) const SUMMED: &[&str] = &["consumer_details", "owner_pid_details"];
+const QUEUE_TYPE: &str = "x-queue-type";
+
+#[derive(Deserialize, JsonSchema)]
+pub(crate) struct Queue {
+    /// By default false, but true in an import, as in RabbitMQ.
+    #[serde(default, deserialize_with = "lenient")]
+    durable: Option<bool>,
+    #[serde(default, deserialize_with = "lenient")]
+    auto_delete: bool,
+    #[serde(default)]
+    #[schemars(with = "Option<Fields>")]
+    arguments: Fields,
+    /// The same as the argument `x-queue-type`.
+    #[serde(rename = "type")]
+    kind: Option<String>,
+}
+
+impl Queue {
+    pub(crate) fn assume_durable(&mut self) {
+        self.durable.get_or_insert(true);
+    }
+
+    /// The virtual host's default type then has no say. A type that the queue names still has.
+    pub(crate) fn assume_classic(&mut self) {
+        self.kind.get_or_insert_with(|| "classic".to_owned());
+    }
+
+    pub(crate) fn into_plain_classic(self) -> Self {
+        Self { arguments: Fields::default(), kind: Some("classic".to_owned()), ..self }
+    }
+
+    pub(crate) fn declare(self, topology: &mut Topology, name: &str) -> Result<(), Error> {
+        let Self { durable, auto_delete, arguments: Fields(mut arguments), kind } = self;
+        if let Some(kind) = kind.filter(|_| arguments.as_table().get(QUEUE_TYPE).is_none()) {
+            arguments.push(QUEUE_TYPE, Field::text(&kind));
+        }
+        if name.is_empty() {
+            return Err(Error::bad_request("a queue needs a name"));
+        }
+        let durable = durable.unwrap_or(false);
+        let spec = QueueSpec { durable, exclusive: false, auto_delete, arguments };
+        topology.declare_queue(checked_name("a queue's name", name)?, spec)?;
+        Ok(())
+    }
+}
+
+pub(crate) async fn all(call: &Call) -> Answer<Listing<api::QueueInfo>> {
+    list_with_remote_stats(call, |call| {
+        Ok(call.across(Catalog::queues)?.into_iter().map(|(_, queue)| (queue, false)).collect())
+    })
+    .await
+}
+
+pub(crate) async fn one(call: &Call) -> Answer<QueueDetails> {
+    let broker = call.broker();
+    let queue =
+        broker.catalog.queue(call.vhost()?, call.part("name")).ok_or_else(Error::not_found)?;
+    let owner_pid_details =
+        broker.connections.owner_of(&queue).as_deref().map(connections::summary);
+    let queue =
+        if call.is_relayed { None } else { remote_stats::queues(broker, [queue]).await.pop() };
+    call.on_blocking_pool(move |call| {
+        let consumers =
+            call.broker().catalog.consumers(call.part("vhost"), Some(call.part("name")));
+        let consumers = consumers.iter().filter(|it| it.is_active);
+        let details = QueueDetails {
+            queue: queue.map(|it| it.describe(call)),
+            consumer_details: consumers.map(|it| it.describe(call)).collect(),
+            owner_pid_details,
+        };
+        narrowed(call, details)
+    })
+    .await
+}
+
+pub(crate) async fn put(call: &Call) -> Answer {
+    let mut gateway = call.gateway()?;
+    let name = call.part("name");
+    let queue: Queue = call.json().await?;
+    gateway
+        .topology(|topology| {
+            let was_there = topology.has_queue(name);
+            queue.declare(topology, name)?;
+            stored(was_there)
+        })
+        .await
+}
+
+pub(crate) async fn delete(call: &Call) -> Answer {
+    let conditions = DeleteConditions {
+        if_unused: call.flag("if-unused"),
+        if_empty: call.flag("if-empty"),
+        if_expired: false,
+    };
+    deleted(call.gateway()?.delete_queue(call.part("name"), conditions).await?.is_some())
+}
+
+pub(crate) async fn purge(call: &Call) -> Answer {
+    call.gateway()?.purge(call.part("name")).await?;
+    done()
+}
+
+/// The type is always named, since another broker may have another default.
+pub(crate) fn definition(queue: &QueueInfo) -> QueueDefinition {
+    let mut arguments = from_table(queue.spec.arguments.as_table());
+    arguments.insert(QUEUE_TYPE.to_owned(), queue.spec.queue_type().name().into());
+    QueueDefinition {
+        name: queue.name.clone(),
+        vhost: Some(queue.vhost.clone()),
+        durable: queue.spec.durable,
+        auto_delete: queue.spec.auto_delete,
+        arguments,
+    }
+}
+
+impl WithQueues for (QueueInfo, bool) {
+    fn queues(&mut self) -> &mut [Self] {
+        slice::from_mut(self)
+    }
+}
+
+/// A queue, and whether it is up.
+impl Item for (QueueInfo, bool) {
+    type Info = api::QueueInfo;
+
+    fn name(&self) -> String {
+        self.0.name.to_string()
+    }
+
+    fn quick_column(&self, call: &Call, column: &str) -> Option<Value> {
+        let (queue, _) = self;
+        let stats = &queue.stats;
+        Some(match column {
+            "vhost" => (*queue.vhost).into(),
+            "node" => (**node_of(queue, call)?).into(),
+            "consumers" => queue.consumers.into(),
+            "messages_ready" => stats[Stat::Ready].value.into(),
+            "messages_unacknowledged" => stats[Stat::Unacknowledged].value.into(),
+            "message_stats.publish_details.rate" => stats[Stat::Published].rate.into(),
+            "message_stats.deliver_get_details.rate" => stats.handed_out().rate.into(),
+            _ => return None,
+        })
+    }
+
+    fn describe(&self, call: &Call) -> api::QueueInfo {
+        let (queue, is_up) = self;
+        let [policy, operator_policy] =
+            queue.policies.each_ref().map(|it| it.as_ref().map(|it| it.name.clone()));
+        let can_take_more = queue.hungry_consumers > 0
+            || (queue.consumers > 0 && queue.stats[Stat::Ready].value == 0);
+        let capacity = if can_take_more { 1.0 } else { 0.0 };
+        let is_clustered = Cluster::of(call.broker()).is_some();
+        let queue_type = queue.spec.queue_type();
+        let ready_bytes = queue.is_measured.then_some(queue.ready_bytes);
+        api::QueueInfo {
+            summary: QueueSummary {
+                settings: QueueSettings {
+                    definition: definition(queue),
+                    effective_policy_definition: effective_definition(queue),
+                },
+                depths: stats::depths(&queue.stats),
+                kind: queue_type.name().to_owned(),
+                state: if *is_up { QueueState::Running } else { QueueState::Down },
+                message_bytes_ready: ready_bytes,
+            },
+            exclusive: queue.spec.exclusive,
+            node: node_of(queue, call).cloned(),
+            placement: is_clustered.then_some(QueuePlacement { shard: queue.shard }),
+            policy,
+            operator_policy,
+            consumers: queue.consumers,
+            consumer_capacity: capacity,
+            consumer_utilisation: capacity,
+            memory: queue.memory,
+            message_bytes: ready_bytes.map(|ready| ready + queue.unacknowledged_bytes),
+            message_bytes_unacknowledged: queue.unacknowledged_bytes,
+            messages_dlx: (queue_type == QueueType::Quorum).then_some(queue.waiting_dead_letters),
+            message_stats: stats::of_queue(&queue.stats),
+        }
+    }
+}
+
+/// It is `None` while no node of a cluster runs the queue.
+fn node_of<'a>(queue: &'a QueueInfo, call: &'a Call) -> Option<&'a Arc<str>> {
+    if queue.is_here { Some(call.node_name()) } else { queue.node.as_ref() }
+}
+
+/// The policy's keys, with the operator policy's limits where those are lower.
+fn effective_definition(queue: &QueueInfo) -> Object {
+    let mut effective = Object::new();
+    for policy in queue.policies.iter().flatten() {
+        for (key, value) in from_table(policy.definition.as_table()) {
+            // A negative number is no limit.
+            let known = effective.get(&key).and_then(Value::as_u64);
+            if known.is_none_or(|known| value.as_u64().is_some_and(|new| new < known)) {
+                effective.insert(key, value);
+            }
+        }
+    }
+    effective
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn what_is_summed_is_in_the_answer() {
+        for field in SUMMED {
+            assert!(ferrymq_api::has_field::<QueueDetails>(field), "{field}");
+        }
+    }
+}

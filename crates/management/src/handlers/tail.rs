@@ -1,0 +1,140 @@
+//! Endless bodies of the messages that pass, one line of JSON each.
+
+use std::convert::Infallible;
+use std::future::poll_fn;
+use std::sync::Arc;
+use std::task::Poll;
+use std::time::Duration;
+
+use bytes::Bytes;
+use ferrymq_access::{Principal, Role};
+use ferrymq_api::{Dropped, LiveLine, LiveMessage};
+use ferrymq_broker::{Broker, TapMode, TapReader, TapSpec, TappedMessage, TappedMessages};
+use ferrymq_queue::Inbox;
+use http_body_util::{BodyExt, StreamBody};
+use hyper::StatusCode;
+use hyper::body::Frame;
+use hyper::header::HeaderValue;
+use serde::Serialize;
+use tokio::time::timeout;
+
+use super::message;
+use crate::answer::{Answer, Error, Response, Typed, respond, to_json};
+use crate::call::Call;
+use crate::login::{Session, allow_role};
+use crate::names::checked_name;
+
+/// While no message comes, this is how often it looks at the reader's rights.
+const TICK: Duration = Duration::from_secs(1);
+const DEFAULT_TRUNCATE: usize = 64 << 10;
+/// How many of a message's queues are named.
+const MAX_QUEUES: usize = 10;
+
+#[derive(Clone, Copy, PartialEq)]
+enum Form {
+    /// Whole messages and `{"dropped": N}`, and nothing else.
+    Tail,
+    /// Also tells where each message went, and why the body ends. It is never silent for longer
+    /// than a tick, so that a reader can tell a quiet broker from a lost one.
+    Live { truncate: usize },
+}
+
+struct Feed {
+    broker: Arc<Broker>,
+    principal: Principal,
+    session: Option<Arc<Session>>,
+    reader: TapReader,
+    inbox: Arc<Inbox>,
+    form: Form,
+}
+
+pub(crate) async fn tail(call: &Call) -> Answer {
+    open(call, Some(call.exchange("name")), TapMode::Full, Form::Tail).map(Typed::new)
+}
+
+pub(crate) async fn live(call: &Call) -> Answer<LiveLine> {
+    let exchange = call.option("exchange").map(|it| if it == "amq.default" { "" } else { it });
+    let truncate = call.number("truncate")?.unwrap_or(DEFAULT_TRUNCATE);
+    open(call, exchange, TapMode::Sampled, Form::Live { truncate }).map(Typed::new)
+}
+
+fn open(call: &Call, exchange: Option<&str>, mode: TapMode, form: Form) -> Result<Response, Error> {
+    let pattern = checked_name("a pattern", call.option("key").unwrap_or("#"))?;
+    let feed = Feed {
+        reader: call.gateway()?.tap(TapSpec { exchange, pattern, mode })?,
+        broker: call.broker().clone(),
+        principal: call.principal.clone(),
+        session: call.session.clone(),
+        inbox: call.inbox.clone(),
+        form,
+    };
+    let frames = futures_util::stream::unfold(Some(feed), async |feed| {
+        let (lines, feed) = feed?.next().await?;
+        Some((Ok::<_, Infallible>(Frame::data(Bytes::from(lines))), feed))
+    });
+    let mut response = respond(StatusCode::OK, "application/x-ndjson", "");
+    // Or nginx would hold the lines back.
+    response.headers_mut().insert("x-accel-buffering", HeaderValue::from_static("no"));
+    Ok(response.map(|_| StreamBody::new(frames).boxed_unsync()))
+}
+
+impl Feed {
+    /// The next lines, and the feed unless they are its last.
+    async fn next(self) -> Option<(String, Option<Self>)> {
+        loop {
+            let news = poll_fn(|cx| match self.inbox.poll(cx.waker(), false) {
+                Ok(false) => Poll::Pending,
+                _ => Poll::Ready(()),
+            });
+            _ = timeout(TICK, news).await;
+            // Under a flood there is always news, and other tasks need the thread too.
+            tokio::task::yield_now().await;
+            let lines = match (self.take(), self.form) {
+                (Ok(tapped), _) => self.lines(&tapped),
+                (Err(_), Form::Tail) => return None,
+                (Err(error), Form::Live { .. }) => {
+                    return Some((line(&LiveLine::End(error.into_body())), None));
+                }
+            };
+            if !lines.is_empty() {
+                return Some((lines, Some(self)));
+            }
+        }
+    }
+
+    fn take(&self) -> Result<TappedMessages, Error> {
+        self.session.iter().try_for_each(|session| session.check(&self.broker))?;
+        if self.principal.expires().is_some_and(|it| it <= self.broker.now()) {
+            return Err(Error::unauthorized("the token has expired"));
+        }
+        allow_role(&self.broker, &self.principal, Role::Management)?;
+        Ok(self.reader.take()?)
+    }
+
+    fn lines(&self, TappedMessages { seen, missed }: &TappedMessages) -> String {
+        let mut lines: String = seen.iter().map(|it| self.describe(it)).collect();
+        let is_heartbeat = seen.is_empty() && self.form != Form::Tail;
+        if *missed > 0 || is_heartbeat {
+            lines += &line(&LiveLine::Dropped(Dropped { dropped: *missed }));
+        }
+        lines
+    }
+
+    fn describe(&self, tapped: &TappedMessage) -> String {
+        let Form::Live { truncate } = self.form else {
+            return line(&message::describe(&tapped.message, None));
+        };
+        line(&LiveLine::Message(Box::new(LiveMessage {
+            message: message::describe(&tapped.message, Some(truncate)),
+            seen_at: tapped.time.0,
+            origin: tapped.origin,
+            delayed: tapped.is_delayed,
+            queues: tapped.queues().take(MAX_QUEUES).map(str::to_owned).collect(),
+            queue_count: tapped.queues().len(),
+        })))
+    }
+}
+
+fn line(body: &impl Serialize) -> String {
+    to_json(body).to_string() + "\n"
+}

@@ -1,0 +1,129 @@
+//! Virtual hosts.
+
+use ferrymq_access::Permissions;
+use ferrymq_api::{self as api, Listing, VhostDefinition, VhostMetadata};
+use ferrymq_broker::{Administration, Broker, Catalog, VhostInfo};
+use ferrymq_queue::QueueType;
+use ferrymq_replication::remote_stats;
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::{nodes, stats};
+use crate::answer::{Answer, Error, deleted, stored};
+use crate::call::Call;
+use crate::json::Tags;
+use crate::listing::{Item, list_of, narrowed};
+
+/// What is left out stays as it is.
+#[derive(Default, Deserialize, JsonSchema)]
+pub(crate) struct Metadata {
+    description: Option<String>,
+    tags: Option<Tags>,
+    #[serde(alias = "defaultqueuetype")]
+    default_queue_type: Option<String>,
+}
+
+impl Metadata {
+    /// An export has some of it in two places, and "undefined" for a type that it does not know.
+    pub(crate) fn or(self, other: Self) -> Self {
+        let mut types = [self.default_queue_type, other.default_queue_type].into_iter().flatten();
+        Self {
+            description: self.description.or(other.description),
+            tags: self.tags.or(other.tags),
+            default_queue_type: types.find(|name| name != "undefined"),
+        }
+    }
+
+    /// Returns whether the virtual host was there before.
+    pub(crate) async fn store(self, admin: &Administration<'_>, name: &str) -> Result<bool, Error> {
+        let kind = self.default_queue_type.as_deref().map(|name| match name {
+            "" | "undefined" => Ok(None),
+            // RabbitMQ also takes, and then exports, the name of the type's Erlang module.
+            "rabbit_classic_queue" => Ok(Some(QueueType::Classic)),
+            "rabbit_quorum_queue" => Ok(Some(QueueType::Quorum)),
+            "rabbit_stream_queue" => Ok(Some(QueueType::Stream)),
+            _ => QueueType::from_name(name).map(Some).ok_or_else(|| {
+                Error::bad_request("default_queue_type must be classic, quorum or stream")
+            }),
+        });
+        let kind = kind.transpose()?;
+        Ok(admin
+            .put_vhost(name, |current| {
+                let mut spec = current.unwrap_or_default();
+                spec.description = self.description.unwrap_or(spec.description);
+                spec.tags = self.tags.map_or(spec.tags, Tags::into_list);
+                spec.default_queue_type = kind.unwrap_or(spec.default_queue_type);
+                Ok(spec)
+            })
+            .await?)
+    }
+}
+
+pub(crate) async fn all(call: &Call) -> Answer<Listing<api::VhostInfo>> {
+    list_of(call, with_remote_stats(call).await?).await
+}
+
+pub(crate) async fn one(call: &Call) -> Answer<api::VhostInfo> {
+    let vhost = with_remote_stats(call).await?.pop().ok_or_else(Error::not_found)?;
+    call.on_blocking_pool(move |call| narrowed(call, vhost.describe(call))).await
+}
+
+async fn with_remote_stats(call: &Call) -> Result<Vec<VhostInfo>, Error> {
+    let mut vhosts: Vec<_> = call.across(Catalog::vhost)?.into_iter().map(|(_, it)| it).collect();
+    // The console and most commands ask for that first, and should not wait for a frozen node.
+    if call.option("columns") != Some("name") {
+        remote_stats::vhosts(call.broker(), &mut vhosts).await;
+    }
+    Ok(vhosts)
+}
+
+/// As in RabbitMQ, whoever makes a virtual host gets all permissions in it.
+pub(crate) async fn put(call: &Call) -> Answer {
+    let admin = call.administer()?;
+    let name = call.part("vhost");
+    let was_there = call.json::<Metadata>().await?.store(&admin, name).await?;
+    if !was_there && call.principal.is_account() {
+        admin
+            .set_permissions(name, call.principal.name(), Some(Permissions::new([".*"; 3])?))
+            .await?;
+    }
+    stored(was_there)
+}
+
+pub(crate) async fn delete(call: &Call) -> Answer {
+    deleted(call.administer()?.delete_vhost(call.part("vhost")).await)
+}
+
+pub(crate) fn definition(broker: &Broker, vhost: &VhostInfo) -> VhostDefinition {
+    let VhostInfo { name, spec, .. } = vhost;
+    let queue_type = spec.default_queue_type.unwrap_or(broker.settings.default_queue_type);
+    let metadata = VhostMetadata {
+        description: spec.description.clone(),
+        tags: spec.tags.clone(),
+        default_queue_type: queue_type.name(),
+    };
+    VhostDefinition { name: name.clone(), inline_metadata: metadata.clone(), metadata }
+}
+
+impl Item for VhostInfo {
+    type Info = api::VhostInfo;
+
+    fn name(&self) -> String {
+        self.name.to_string()
+    }
+
+    fn describe(&self, call: &Call) -> api::VhostInfo {
+        let states = nodes::known_nodes(call).into_iter();
+        let states = states
+            .map(|(name, is_running)| (name, if is_running { "running" } else { "nodedown" }));
+        // `remote_stats` has put the depths of the other nodes' queues among the traffic.
+        let stats = stats::sum(&call.broker().catalog.queues(&self.name)) + self.traffic;
+        api::VhostInfo {
+            definition: definition(call.broker(), self),
+            depths: stats::depths(&stats),
+            tracing: false,
+            cluster_state: states.collect(),
+            message_stats: stats::of_traffic(&self.traffic),
+        }
+    }
+}

@@ -1,0 +1,336 @@
+//! What a replicated log holds: its entries, and where its unsettled messages lie.
+//!
+//! It follows from the batches alone, so writing, following and replaying are the same code.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use ferrymq_message::codec::{Cursor, Malformed};
+use ferrymq_replication::Change;
+use ferrymq_store::{Backlog, Bitmap, Id, Record, Records, Replay, Target};
+
+/// What a batch counts as beyond its bytes, since replay takes time for each.
+const BATCH_OVERHEAD: u64 = 1 << 10;
+
+#[derive(Default)]
+pub(crate) struct Index {
+    /// Each with its batch. A batch is known by the sequence of its first record.
+    entries: BTreeMap<Vec<u8>, (Vec<u8>, u64)>,
+    /// By queue and first sequence number.
+    runs: BTreeMap<(Id, u64), Run>,
+    usage: BatchUsage,
+}
+
+#[derive(Default)]
+struct BatchUsage {
+    /// Those that something still lies in.
+    batches: BTreeMap<u64, Batch>,
+    /// Of all batches ever, and of what is still needed.
+    written: u64,
+    live: u64,
+}
+
+struct Batch {
+    len: usize,
+    written_before: u64,
+    items: u32,
+}
+
+#[derive(Clone)]
+pub(crate) struct Run {
+    pub batch: u64,
+    /// Within the batch.
+    pub block: Range<usize>,
+    count: u16,
+    unsettled: u16,
+    settled: Bitmap,
+    is_durable: bool,
+}
+
+impl Run {
+    /// Its unsettled messages, each with its sequence number.
+    pub(crate) fn messages<'a>(
+        &self,
+        first: u64,
+        block: &'a [u8],
+    ) -> impl Iterator<Item = (u64, &'a [u8])> {
+        let mut block = Cursor::new(block);
+        let all = (0..self.count).map_while(move |slot| Some((slot, block.bytes().ok()?)));
+        all.filter(|(slot, _)| !self.settled.contains((*slot).into()))
+            .map(move |(slot, message)| (first + u64::from(slot), message))
+    }
+
+    fn live_bytes(&self) -> u64 {
+        self.block.len() as u64 * u64::from(self.unsettled) / u64::from(self.count)
+    }
+}
+
+impl BatchUsage {
+    fn add(&mut self, batch: u64, bytes: u64) {
+        self.batches.get_mut(&batch).into_iter().for_each(|it| it.items += 1);
+        self.live += bytes;
+    }
+
+    fn remove(&mut self, batch: u64, bytes: u64) {
+        self.live -= bytes;
+        if self.batches.get_mut(&batch).is_some_and(|it| {
+            it.items -= 1;
+            it.items == 0
+        }) {
+            self.batches.remove(&batch);
+        }
+    }
+}
+
+impl Index {
+    /// Takes the batch `seq`, whose records start at `start`. Those from `news` on are no copies, and
+    /// what they do to entries is added to `changes`.
+    pub(crate) fn apply(
+        &mut self,
+        seq: u64,
+        batch: &[u8],
+        [start, news]: [usize; 2],
+        mut changes: Option<&mut Vec<Change>>,
+    ) -> Result<(), Malformed> {
+        // It counts as an item of its own until all its records are in.
+        self.usage
+            .batches
+            .insert(seq, Batch { len: batch.len(), written_before: self.usage.written, items: 1 });
+        self.usage.written += batch.len() as u64 + BATCH_OVERHEAD;
+        let mut input = Cursor::new(&batch[start..]);
+        while !input.is_empty() {
+            let record = Record::decode(&mut input)?;
+            let end = batch.len() - input.rest().len();
+            let mut changes = changes.as_deref_mut().filter(|_| end > news);
+            let mut note = |key: &[u8], value: &[u8], is_deletion| {
+                changes.iter_mut().for_each(|it| {
+                    it.push(Change { key: key.into(), value: value.into(), is_deletion })
+                });
+            };
+            match record {
+                Record::Put { key, value } => {
+                    self.remove_entry(key);
+                    self.usage.add(seq, (key.len() + value.len()) as u64);
+                    self.entries.insert(key.into(), (value.into(), seq));
+                    note(key, value, false);
+                }
+                Record::Delete { key } => {
+                    self.remove_entry(key).iter().for_each(|it| note(key, it, true))
+                }
+                Record::Enqueue { mut targets, messages: count @ 1.., block } => {
+                    // Readers take it on trust that the block has that many messages.
+                    let mut messages = Cursor::new(block);
+                    (0..count).try_for_each(|_| messages.bytes().map(drop))?;
+                    while !targets.is_empty() {
+                        let Target { queue, first, durable: is_durable } =
+                            Target::decode(&mut targets)?;
+                        let (block, settled) = (end - block.len()..end, Bitmap::default());
+                        let run =
+                            Run { batch: seq, block, count, unsettled: count, settled, is_durable };
+                        self.usage.add(seq, run.live_bytes());
+                        if let Some(old) = self.runs.insert((queue, first), run) {
+                            self.usage.remove(old.batch, old.live_bytes());
+                        }
+                    }
+                }
+                Record::Enqueue { .. } => return Err(Malformed),
+                Record::Settle { queue, seqs } => self.settle(queue, seqs),
+            }
+        }
+        self.usage.remove(seq, 0);
+        Ok(())
+    }
+
+    /// The oldest batch that is still needed.
+    pub(crate) fn floor(&self) -> Option<u64> {
+        self.usage.batches.keys().next().copied()
+    }
+
+    pub(crate) fn entries(&self, prefix: &[u8]) -> impl Iterator<Item = (Vec<u8>, Vec<u8>)> {
+        let from_first = self.entries.range(prefix.to_vec()..);
+        from_first
+            .take_while(move |(key, _)| key.starts_with(prefix))
+            .map(|(key, it)| (key.clone(), it.0.clone()))
+    }
+
+    /// Each with its first sequence number.
+    pub(crate) fn runs(&self, queue: Id, seqs: &Range<u64>) -> impl Iterator<Item = (u64, &Run)> {
+        let before = self.runs.range((queue, 0)..=(queue, seqs.start)).next_back();
+        let start = before.filter(|((_, first), run)| first + u64::from(run.count) > seqs.start);
+        let start = start.map_or(seqs.start, |((_, first), _)| *first);
+        self.runs
+            .range((queue, start)..(queue, seqs.end.max(start)))
+            .map(|((_, first), run)| (*first, run))
+    }
+
+    /// What a new owner starts from. What was only kept out of memory is left out, and settled in `records`.
+    pub(crate) fn replay(&self, records: &mut Records) -> Replay {
+        let mut backlogs = BTreeMap::<Id, Backlog>::new();
+        for (&(queue, first), run) in &self.runs {
+            let end = first + u64::from(run.count);
+            if !run.is_durable {
+                records.settle(queue, first..end);
+                continue;
+            }
+            let new = || Backlog { seqs: first..first, intact: (first, 0), ..Backlog::default() };
+            let backlog = backlogs.entry(queue).or_insert_with(new);
+            backlog.intact = match (run.unsettled == run.count, backlog.seqs.end == first) {
+                (true, true) => (backlog.intact.0, backlog.intact.1 + run.live_bytes()),
+                (true, false) => (first, run.live_bytes()),
+                (false, _) => (end, 0),
+            };
+            backlog.seqs.end = end;
+            backlog.messages += u64::from(run.unsettled);
+            backlog.bytes += run.live_bytes();
+        }
+        Replay { entries: self.entries(&[]).collect(), backlogs }
+    }
+
+    /// The batches to copy forward now, with their lengths: about `budget` bytes of them, if any.
+    /// The log may take twice what it holds, and `slack` bytes more.
+    pub(crate) fn overdue(&self, budget: usize, slack: u64) -> impl Iterator<Item = (u64, usize)> {
+        let BatchUsage { batches, written, live } = &self.usage;
+        let is_due = move |(_, batch): &(&u64, &Batch)| {
+            written - batch.written_before
+                > 2 * (live + batches.len() as u64 * BATCH_OVERHEAD) + slack
+        };
+        let lens = batches.iter().take_while(is_due).map(|(seq, batch)| (*seq, batch.len));
+        lens.scan(0, move |bytes, (seq, len)| {
+            (std::mem::replace(bytes, *bytes + len + BATCH_OVERHEAD as usize) < budget)
+                .then_some((seq, len))
+        })
+    }
+
+    /// Adds to `copies` all that is still needed of the batch `seq`, whose records these are.
+    pub(crate) fn copy_live(
+        &self,
+        seq: u64,
+        records: &[u8],
+        copies: &mut Records,
+    ) -> Result<(), Malformed> {
+        let mut input = Cursor::new(records);
+        while !input.is_empty() {
+            match Record::decode(&mut input)? {
+                Record::Put { key, .. } => {
+                    let entry = self.entries.get(key).filter(|(_, batch)| *batch == seq);
+                    entry.into_iter().for_each(|(value, _)| copies.put(key, value));
+                }
+                Record::Enqueue { mut targets, block, .. } => {
+                    while !targets.is_empty() {
+                        let target = Target::decode(&mut targets)?;
+                        let run = self.runs.get(&(target.queue, target.first));
+                        run.filter(|it| it.batch == seq)
+                            .into_iter()
+                            .for_each(|run| copy_run(run, target, block, copies));
+                    }
+                }
+                Record::Delete { .. } | Record::Settle { .. } => {}
+            }
+        }
+        Ok(())
+    }
+
+    fn remove_entry(&mut self, key: &[u8]) -> Option<Vec<u8>> {
+        let (value, batch) = self.entries.remove(key)?;
+        self.usage.remove(batch, (key.len() + value.len()) as u64);
+        Some(value)
+    }
+
+    fn settle(&mut self, queue: Id, seqs: Range<u64>) {
+        let Some((start, _)) = self.runs(queue, &seqs).next() else { return };
+        let is_spent = |&(_, first): &(Id, u64), run: &mut Run| {
+            let slot = |seq: u64| seq.saturating_sub(first).min(run.count.into()) as usize;
+            self.usage.live -= run.live_bytes();
+            run.unsettled -= run.settled.insert(slot(seqs.start)..slot(seqs.end)) as u16;
+            self.usage.live += run.live_bytes();
+            if run.unsettled == 0 {
+                self.usage.remove(run.batch, 0);
+            }
+            run.unsettled == 0
+        };
+        self.runs.extract_if((queue, start)..(queue, seqs.end), is_spent).for_each(drop);
+    }
+}
+
+/// Each stretch of unsettled messages becomes a run of its own.
+fn copy_run(run: &Run, target: Target, block: &[u8], copies: &mut Records) {
+    copies.settle(target.queue, target.first..target.first + u64::from(run.count));
+    let messages: Vec<_> = run.messages(target.first, block).collect();
+    for stretch in messages.chunk_by(|(one, _), (next, _)| one + 1 == *next) {
+        copies.enqueue(
+            &[Target { first: stretch[0].0, ..target }],
+            stretch.iter().map(|(_, it)| *it),
+        );
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const QUEUE: Id = Id { boot: 7, serial: 1 };
+
+    fn contents(index: &Index, log: &BTreeMap<u64, Vec<u8>>) -> BTreeMap<u64, Vec<u8>> {
+        let runs = index.runs(QUEUE, &(0..u64::MAX));
+        let messages =
+            runs.flat_map(|(first, run)| run.messages(first, &log[&run.batch][run.block.clone()]));
+        messages.map(|(seq, message)| (seq, message.to_vec())).collect()
+    }
+
+    #[test]
+    fn a_run_with_fewer_messages_than_it_counts_is_damage() {
+        let (mut records, target) =
+            (Records::default(), Target { queue: QUEUE, first: 0, durable: true });
+        records.enqueue(&[target], [&b"one"[..]].into_iter());
+        let mut batch = records.as_bytes().to_vec();
+        assert!(Index::default().apply(1, &batch, [0, 0], None).is_ok());
+        let count_at = batch.len() - b"\x03one".len() - 1;
+        batch[count_at] += 1;
+        assert!(Index::default().apply(1, &batch, [0, 0], None).is_err());
+    }
+
+    #[test]
+    fn a_trimmed_log_replays_to_all_that_is_live_and_stays_within_its_bound() {
+        let mut rng = fastrand::Rng::with_seed(1);
+        let (mut index, mut log) = (Index::default(), BTreeMap::<u64, Vec<u8>>::new());
+        let (mut messages, mut entries, mut next) = (BTreeMap::new(), BTreeMap::new(), 0);
+        for seq in 1..1500 {
+            let mut records = Records::default();
+            index
+                .overdue(64 << 10, 4 << 20)
+                .for_each(|(old, _)| index.copy_live(old, &log[&old], &mut records).unwrap());
+            let run: Vec<_> =
+                (0..rng.usize(1..6)).map(|_| vec![rng.u8(..); rng.usize(1..8000)]).collect();
+            records.enqueue(
+                &[Target { queue: QUEUE, first: next, durable: true }],
+                run.iter().map(|it| &it[..]),
+            );
+            messages.extend((next..).zip(run.clone()));
+            // A few messages stay for good, and would pin the whole log.
+            let settled = next + u64::from(rng.u8(..) < 8)..next + run.len() as u64;
+            next = settled.end;
+            records.settle(QUEUE, settled.clone());
+            messages.retain(|seq, _| !settled.contains(seq));
+            let key = vec![rng.u8(..)];
+            if rng.bool() {
+                records.put(&key, &seq.to_string().into_bytes());
+                entries.insert(key, seq.to_string().into_bytes());
+            } else if key[0] > 20 {
+                records.delete(&key);
+                entries.remove(&key);
+            }
+            index.apply(seq, records.as_bytes(), [0, 0], None).unwrap();
+            log.insert(seq, records.as_bytes().to_vec());
+            log = log.split_off(&index.floor().unwrap_or(seq));
+            assert!(log.values().map(Vec::len).sum::<usize>() < 6 << 20);
+        }
+        let mut replayed = Index::default();
+        log.iter().for_each(|(seq, batch)| replayed.apply(*seq, batch, [0, 0], None).unwrap());
+        assert_eq!(contents(&replayed, &log), messages);
+        let replay = replayed.replay(&mut Records::default());
+        assert_eq!(
+            (replay.entries, replay.backlogs[&QUEUE].messages),
+            (entries, messages.len() as u64)
+        );
+    }
+}

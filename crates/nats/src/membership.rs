@@ -1,0 +1,86 @@
+//! Whether this node can be sure that it is still a member.
+//!
+//! It can while its appends have been stored with no outage since it last caught up with the
+//! catalogue: the others expel only a node that has been out of reach for longer.
+
+use std::mem;
+use std::time::{Duration, Instant};
+
+use ferrymq_task::{Promise, Resolver};
+use parking_lot::Mutex;
+
+use crate::catalog::SharedCatalog;
+use crate::connection::Nats;
+
+const TICK: Duration = Duration::from_millis(100);
+
+#[derive(Default)]
+pub(crate) struct MembershipCheck(Mutex<State>);
+
+#[derive(Default)]
+struct State {
+    /// The start of the time with no outage in which the node last caught up.
+    proven: Option<Instant>,
+    waiting: Vec<Resolver>,
+    is_halted: bool,
+}
+
+impl MembershipCheck {
+    /// `None` if it is sure now.
+    pub(crate) fn confirm(&self, nats: &Nats) -> Option<Promise> {
+        if self.is_proven(nats) {
+            return None;
+        }
+        let mut state = self.0.lock();
+        if state.is_halted {
+            return Some(Promise::failed());
+        }
+        let (promise, resolver) = Promise::pending();
+        state.waiting.push(resolver);
+        Some(promise)
+    }
+
+    pub(crate) fn halt(&self) {
+        let halted = State { is_halted: true, ..State::default() };
+        let State { waiting, .. } = mem::replace(&mut *self.0.lock(), halted);
+        for resolver in waiting {
+            resolver.resolve(false);
+        }
+    }
+
+    /// Proves the membership anew after each outage. Ends once the node is not a member.
+    pub(crate) async fn run(
+        &self,
+        nats: &Nats,
+        catalog: &SharedCatalog,
+        is_member: impl Fn() -> bool,
+    ) {
+        loop {
+            let since = nats.healthy_since();
+            if since.is_some() && !self.is_proven(nats) {
+                catalog.catch_up().await;
+            }
+            let waiting = {
+                let mut state = self.0.lock();
+                if state.is_halted || !is_member() {
+                    return;
+                }
+                state.proven = since;
+                if since.is_some() && since == nats.healthy_since() {
+                    mem::take(&mut state.waiting)
+                } else {
+                    Vec::new()
+                }
+            };
+            for resolver in waiting {
+                resolver.resolve(true);
+            }
+            tokio::time::sleep(TICK).await;
+        }
+    }
+
+    fn is_proven(&self, nats: &Nats) -> bool {
+        let proven = self.0.lock().proven;
+        proven.is_some() && proven == nats.healthy_since()
+    }
+}

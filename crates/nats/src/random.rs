@@ -1,0 +1,5 @@
+//! Random numbers for ids.
+
+pub(crate) fn random() -> u64 {
+    getrandom::u64().expect("the system has given random bytes before")
+}

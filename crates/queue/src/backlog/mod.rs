@@ -1,0 +1,482 @@
+//! A queue's ready messages: a lane for each priority in use, and the order of serving them.
+
+pub(crate) mod maintenance;
+pub(crate) mod reads;
+pub(crate) mod waiting;
+
+use std::sync::Arc;
+
+use ferrymq_message::{Message, Timestamp, Value};
+use ferrymq_store::{EntryKind, Id, Target};
+use ferrymq_task::Uptime;
+
+use crate::arguments;
+use crate::arguments::JMS_PRIORITIES;
+use crate::backlog::waiting::WaitingLetters;
+use crate::consumer::ReadCursor;
+use crate::consumers::Consumers;
+use crate::dead_letter::{DeadLetter, DeadLetterReason, DeadLetters};
+use crate::delivery::Delivery;
+use crate::discards::Discard;
+use crate::effects::{Effects, MemoryPressure};
+use crate::expiry::{Expiry, deadline};
+use crate::lane::{Lane, Next};
+use crate::measure::Measurement;
+use crate::queue_type::QueueType;
+use crate::rules::{Overflow, QueueRules};
+use crate::run::{Enqueued, LogWrite, Run};
+use crate::spec::QueueIdentity;
+use crate::stored::{StoredAttempts, StoredLane, StoredQueue};
+
+/// A lane this short stays in memory. A longer one goes to disk as it arrives.
+const SHORT_LANE: u64 = 256 << 10;
+/// While its head is being consumed and memory lasts, a lane this short stays in memory too.
+const DRAINING_LANE: u64 = 16 << 20;
+
+/// A quorum queue has two lanes: for priorities above this, and for the rest.
+const QUORUM_NORMAL_PRIORITY: u8 = 4;
+/// A quorum queue serves this many messages from its high lane for each from the other.
+const QUORUM_HIGH_RATIO: u8 = 2;
+
+const JMS_MAX_PRIORITY: u8 = 9;
+const JMS_DEFAULT_PRIORITY: u8 = 4;
+
+pub(crate) struct Backlog {
+    id: Id,
+    is_stored: bool,
+    is_quorum: bool,
+    max_priority: u8,
+    /// The priority of a message that has none.
+    default_priority: u8,
+    /// The lanes, the highest priority first. Each is made for its first message.
+    lanes: Vec<Lane>,
+    /// How many a quorum queue has served from its high lane since the last from the other.
+    high_streak: u8,
+    /// Whether the queue has a [`EntryKind::Lifetimes`] entry.
+    has_logged_lifetimes: bool,
+    waiting: Option<Box<WaitingLetters>>,
+    /// This is set while somebody wants the size of the recovered bodies.
+    measurement: Option<Arc<Measurement>>,
+}
+
+impl Backlog {
+    pub(crate) fn new(queue: &QueueIdentity) -> Self {
+        let max_priority = queue.spec.get(&arguments::MAX_PRIORITY).and_then(Value::as_integer);
+        let is_jms =
+            queue.spec.arguments.as_table().get(JMS_PRIORITIES).is_some_and(Value::is_true);
+        let implied_max = if is_jms { JMS_MAX_PRIORITY } else { 0 };
+        Self {
+            id: queue.id,
+            is_stored: queue.is_stored(),
+            is_quorum: queue.spec.queue_type() == QueueType::Quorum,
+            max_priority: max_priority.and_then(|it| it.try_into().ok()).unwrap_or(implied_max),
+            default_priority: if is_jms { JMS_DEFAULT_PRIORITY } else { 0 },
+            lanes: Vec::new(),
+            high_streak: 0,
+            has_logged_lifetimes: false,
+            waiting: None,
+            measurement: None,
+        }
+    }
+
+    pub(crate) fn recover(&mut self, stored: StoredQueue, now: Timestamp) {
+        self.has_logged_lifetimes = stored.has_lifetimes;
+        for StoredLane { priority, backlog, first_undelivered } in stored.lanes {
+            if self.is_quorum && priority >= waiting::FIRST_LANE {
+                self.waiting().recover(priority, &backlog);
+                continue;
+            }
+            let lane = self.lane(priority);
+            lane.recover(&backlog, first_undelivered);
+            lane.expiry = Expiry::recovered(stored.has_lifetimes, now);
+        }
+        for StoredAttempts { priority, seq, count } in stored.attempts {
+            self.lane(priority).attempts.recover(seq, count);
+        }
+    }
+
+    /// For each lane, where its undelivered messages start.
+    pub(crate) fn delivery_marks(&self) -> impl Iterator<Item = (Id, u64)> {
+        self.lanes
+            .iter()
+            .filter(|lane| lane.len() > 0)
+            .map(|lane| (lane.id, lane.first_undelivered))
+    }
+
+    #[inline]
+    pub(crate) fn len(&self) -> u64 {
+        self.lanes.iter().map(Lane::len).sum()
+    }
+
+    pub(crate) fn resident(&self) -> usize {
+        self.lanes.iter().map(Lane::resident).sum()
+    }
+
+    pub(crate) fn lanes(&self) -> &[Lane] {
+        &self.lanes
+    }
+
+    pub(crate) fn waiting_dead_letters(&self) -> u64 {
+        self.waiting.as_ref().map_or(0, |waiting| waiting.len())
+    }
+
+    pub(crate) fn waiting_bytes(&self) -> u64 {
+        self.waiting.as_ref().map_or(0, |waiting| waiting.bytes())
+    }
+
+    /// Dead letters that wait are tried again if the catalogue has changed.
+    pub(crate) fn check_routes(&mut self, generation: u64, now: Uptime) {
+        if let Some(waiting) = &mut self.waiting {
+            waiting.check_routes(generation, now);
+        }
+    }
+
+    /// Whether the size of the bodies is known. That of recovered ones is not until they are read.
+    pub(crate) fn is_measured(&self) -> bool {
+        self.lanes.iter().all(|lane| lane.first_unmeasured().is_none())
+    }
+
+    /// Has the recovered bodies read, and drops `measurement` when that is done.
+    pub(crate) fn measure(&mut self, measurement: Arc<Measurement>) {
+        self.measurement.get_or_insert(measurement);
+    }
+
+    /// The size of the bodies. It errs on the high side until they are
+    /// [measured](Self::is_measured).
+    pub(crate) fn estimated_bytes(&self) -> u64 {
+        self.lanes.iter().map(Lane::estimated_bytes).sum()
+    }
+
+    /// Whether the queue would take `count` more messages, with bodies of `bytes` in all. Dead
+    /// letters that wait take up room, or a missing route would let a limited queue fill the disk.
+    pub(crate) fn has_room(&self, count: u64, bytes: u64, rules: &QueueRules) -> bool {
+        !(rules.may_refuse()
+            && rules.is_exceeded_by(
+                self.len() + self.waiting_dead_letters() + count,
+                self.estimated_bytes() + self.waiting_bytes() + bytes,
+            ))
+    }
+
+    pub(crate) fn enqueue(
+        &mut self,
+        run: &Run,
+        rules: &QueueRules,
+        consumers: &mut Consumers,
+        effects: &mut Effects,
+    ) -> Enqueued {
+        let count = run.messages.len() as u64;
+        if run.is_refusable && !self.has_room(count, run.bytes, rules) {
+            if rules.overflow == Overflow::RejectAndDeadLetter && rules.dead_letter_route.is_some()
+            {
+                let refused = run.messages.iter().map(|it| {
+                    DeadLetter::new(Delivery::new(it.clone(), 0, 0), DeadLetterReason::MaxLength)
+                });
+                effects.dead_letters.extend(refused);
+            } else if run.messages.iter().any(Message::was_dead_lettered) {
+                effects.count_discards(Discard::DeadLetterRefused, count);
+            } else {
+                effects.count_discards(Discard::Refused, count);
+            }
+            return Enqueued::Refused;
+        }
+        let durable = self.is_stored && (run.persistent || self.is_quorum);
+        let logged = durable || (self.is_stored && run.is_always_logged);
+        let awaits_sync = durable && (run.options.after_sync || self.is_quorum);
+        let priority = match run.options.priority.unwrap_or(self.default_priority) {
+            priority if self.is_quorum => (priority > QUORUM_NORMAL_PRIORITY).into(),
+            priority => priority.min(self.max_priority),
+        };
+        let bypasses_lane = self.len() == 0 && !awaits_sync && !consumers.has_cursors();
+        let lane = self.lane(priority);
+        let first = lane.next_seq;
+        lane.next_seq += count;
+        if awaits_sync {
+            lane.unsynced.add(first, run.bytes);
+        }
+
+        let is_draining = consumers.has_consumers()
+            || (rules.is_limited() && effects.memory == MemoryPressure::Low);
+        let paged = !fits_in_memory(lane.weight(), run.weight as u64, is_draining, effects.memory);
+        let mut queued = &run.messages[..];
+        if paged {
+            lane.extend_paged(first..lane.next_seq, count, run.weight as u64, run.bytes);
+        } else {
+            let delivery = |(index, message): (usize, &Message)| Delivery {
+                logged,
+                ..Delivery::new(message.clone(), priority, first + index as u64)
+            };
+            let mut deliveries = run.messages.iter().enumerate().map(delivery);
+            if bypasses_lane && lane.unsynced.first_seq() == u64::MAX {
+                consumers.dispatch(queued.len(), effects, |_, _| deliveries.next());
+            }
+            queued = &queued[queued.len() - deliveries.len()..];
+            lane.extend(deliveries);
+        }
+        // Messages without a time to live all tell the same, so the first stands for the rest.
+        let sample = if run.has_lifetimes { queued } else { queued.get(..1).unwrap_or_default() };
+        for message in sample {
+            lane.expiry.note_arrival(message.expires());
+        }
+        lane.has_logged |= logged || paged;
+        let target = Target { queue: lane.id, first, durable };
+        if durable && run.has_lifetimes && !std::mem::replace(&mut self.has_logged_lifetimes, true)
+        {
+            effects.entries.put(&self.lifetimes_key(), &[]);
+        }
+        Enqueued::Taken((logged || paged).then_some(LogWrite { target, awaits_sync }))
+    }
+
+    /// The run that starts at `first` is synced.
+    pub(crate) fn mark_synced(
+        &mut self,
+        priority: u8,
+        first: u64,
+        rules: &QueueRules,
+        consumers: &mut Consumers,
+        effects: &mut Effects,
+    ) {
+        let unsynced = &mut self.lane(priority).unsynced;
+        let first_synced = unsynced.first_seq();
+        unsynced.mark_synced(first);
+        // Only now have they arrived, so not even a time to live of 0 has run out.
+        self.dispatch_exempting(
+            |it| it.priority == priority && it.seq >= first_synced,
+            rules,
+            consumers,
+            effects,
+        );
+    }
+
+    pub(crate) fn dispatch(
+        &mut self,
+        rules: &QueueRules,
+        consumers: &mut Consumers,
+        effects: &mut Effects,
+    ) {
+        self.dispatch_exempting(|_| false, rules, consumers, effects);
+    }
+
+    /// Dispatches ready messages. Those that `has_just_arrived` picks do not expire on the way.
+    #[inline]
+    fn dispatch_exempting(
+        &mut self,
+        has_just_arrived: impl Fn(&Delivery) -> bool,
+        rules: &QueueRules,
+        consumers: &mut Consumers,
+        effects: &mut Effects,
+    ) {
+        let ready = self.len() as usize;
+        if ready > 0 {
+            consumers.dispatch(ready, effects, |mut cursor, effects| {
+                loop {
+                    let delivery = match &mut cursor {
+                        Some(ReadCursor::Selection(selection)) => {
+                            self.take_first(|lane| selection.take_from(lane))
+                        }
+                        _ => self.take_first(Lane::pop),
+                    }?;
+                    // A message that has only just arrived gets its chance, even with no time to
+                    // live.
+                    if deadline(&delivery.message, rules.message_ttl)
+                        .is_none_or(|it| it >= effects.now || has_just_arrived(&delivery))
+                    {
+                        return Some(delivery);
+                    }
+                    self.dead_letter_or_drop(delivery, DeadLetterReason::Expired, rules, effects);
+                    if !effects.has_room_for_dead_letters() {
+                        return None;
+                    }
+                }
+            });
+        }
+    }
+
+    /// Notes that a consumer has collected `deliveries`. Unless it `acknowledges`, they leave the
+    /// queue now.
+    pub(crate) fn note_delivered(
+        &mut self,
+        deliveries: &[Delivery],
+        acknowledges: bool,
+        effects: &mut Effects,
+    ) {
+        for of_one_lane in deliveries.chunk_by(|one, other| one.priority == other.priority) {
+            let lane = self.lane(of_one_lane[0].priority);
+            for delivery in of_one_lane {
+                lane.first_undelivered = lane.first_undelivered.max(delivery.seq + 1);
+                if !acknowledges {
+                    lane.discard(delivery, effects);
+                }
+            }
+        }
+    }
+
+    /// Takes back a message that its consumer never saw.
+    pub(crate) fn put_back(&mut self, delivery: Delivery, consumers: &mut Consumers) {
+        let lane = self.lane(delivery.priority);
+        consumers.for_each_cursor(|cursor| {
+            if let ReadCursor::Selection(selection) = cursor {
+                selection.note_return(lane, &delivery);
+            }
+        });
+        lane.expiry.note_return(delivery.message.expires());
+        lane.requeue(delivery);
+    }
+
+    /// Takes back a message whose delivery has failed.
+    pub(crate) fn requeue(
+        &mut self,
+        mut delivery: Delivery,
+        rules: &QueueRules,
+        consumers: &mut Consumers,
+        effects: &mut Effects,
+    ) {
+        delivery.redelivered = true;
+        delivery.attempts = delivery.attempts.saturating_add(1);
+        if rules.delivery_limit.is_some_and(|limit| u64::from(delivery.attempts) > limit) {
+            return self.dead_letter_or_drop(
+                delivery,
+                DeadLetterReason::DeliveryLimit,
+                rules,
+                effects,
+            );
+        }
+        if self.is_quorum {
+            let lane = self.lane(delivery.priority);
+            lane.attempts.record(lane.id, &delivery, &mut effects.entries);
+        }
+        self.put_back(delivery, consumers);
+    }
+
+    /// A message that is no longer ready becomes a dead letter, or else leaves for good.
+    pub(crate) fn dead_letter_or_drop(
+        &mut self,
+        delivery: Delivery,
+        reason: DeadLetterReason,
+        rules: &QueueRules,
+        effects: &mut Effects,
+    ) {
+        effects.count(reason.stat(), 1);
+        if rules.dead_letter_route.is_some() || rules.uses_dead_message_queue(reason) {
+            effects.dead_letters.push(DeadLetter::new(delivery, reason));
+        } else {
+            effects.count_discards(reason.discard(), 1);
+            self.discard(&delivery, effects);
+        }
+    }
+
+    pub(crate) fn finish_move(&mut self, letters: &DeadLetters, effects: &mut Effects) {
+        if letters.is_retry {
+            let waiting = self.waiting();
+            for letter in letters.letters.iter().filter(|it| !it.waits) {
+                waiting.remove(&letter.delivery, letter.reason, effects);
+            }
+            return waiting.finish_routing();
+        }
+        for letter in &letters.letters {
+            self.discard(&letter.delivery, effects);
+            if letter.waits {
+                self.waiting().add(
+                    &letter.delivery.message,
+                    letter.reason,
+                    letters.generation,
+                    effects,
+                );
+            }
+        }
+    }
+
+    #[inline]
+    pub(crate) fn discard(&mut self, delivery: &Delivery, effects: &mut Effects) {
+        if delivery.logged {
+            self.lane(delivery.priority).discard(delivery, effects);
+        }
+    }
+
+    pub(crate) fn purge(&mut self, consumers: &mut Consumers, effects: &mut Effects) {
+        let held = consumers.iter_mut().flat_map(|(_, consumer)| consumer.held());
+        let mut held: Vec<_> = held.map(|delivery| (delivery.priority, delivery.seq)).collect();
+        held.sort_unstable();
+        for lane in &mut self.lanes {
+            let of_lane = held.iter().filter(|(priority, _)| *priority == lane.priority());
+            lane.purge(&of_lane.map(|(_, seq)| *seq).collect::<Vec<_>>(), effects);
+        }
+        if let Some(waiting) = &mut self.waiting {
+            waiting.purge(effects);
+        }
+    }
+
+    pub(crate) fn delete(&mut self, effects: &mut Effects) {
+        for lane in &mut self.lanes {
+            lane.purge(&[], effects);
+        }
+        if let Some(waiting) = &mut self.waiting {
+            waiting.purge(effects);
+        }
+        self.measurement = None;
+        if self.has_logged_lifetimes {
+            effects.entries.delete(&self.lifetimes_key());
+        }
+    }
+
+    fn waiting(&mut self) -> &mut WaitingLetters {
+        self.waiting.get_or_insert_with(|| Box::new(WaitingLetters::new(self.id)))
+    }
+
+    fn lifetimes_key(&self) -> Vec<u8> {
+        EntryKind::Lifetimes.key(&[&self.id.to_bytes()])
+    }
+
+    fn bytes(&self) -> u64 {
+        self.lanes.iter().map(Lane::bytes).sum()
+    }
+
+    /// Takes a message from the lane whose turn it is. A higher lane that is on disk is waited for,
+    /// and no lower one is served meanwhile.
+    #[inline]
+    fn take_first(
+        &mut self,
+        mut take: impl FnMut(&mut Lane) -> Next<Delivery>,
+    ) -> Option<Delivery> {
+        if let [only] = &mut self.lanes[..] {
+            return if let Next::Here(delivery) = take(only) { Some(delivery) } else { None };
+        }
+        let count = self.lanes.len();
+        let normal_is_due = self.high_streak >= QUORUM_HIGH_RATIO;
+        for index in 0..count {
+            match take(&mut self.lanes[if normal_is_due { count - 1 - index } else { index }]) {
+                Next::Here(delivery) => {
+                    let is_high = self.is_quorum && delivery.priority > 0;
+                    self.high_streak = if is_high { self.high_streak.saturating_add(1) } else { 0 };
+                    return Some(delivery);
+                }
+                Next::OnDisk => break,
+                Next::Nothing => {}
+            }
+        }
+        None
+    }
+
+    #[inline]
+    fn lane(&mut self, priority: u8) -> &mut Lane {
+        let index = self
+            .lanes
+            .iter()
+            .position(|lane| lane.priority() <= priority)
+            .unwrap_or(self.lanes.len());
+        if self.lanes.get(index).is_none_or(|lane| lane.priority() != priority) {
+            self.lanes.reserve_exact(1);
+            self.lanes.insert(index, Lane::new(self.id, priority));
+        }
+        &mut self.lanes[index]
+    }
+}
+
+/// Whether a run of the weight `run` stays in memory, in a lane of the weight `lane`.
+fn fits_in_memory(lane: u64, run: u64, is_draining: bool, memory: MemoryPressure) -> bool {
+    match (is_draining, memory) {
+        (true, MemoryPressure::Exhausted) => lane < SHORT_LANE,
+        (true, _) => lane < DRAINING_LANE,
+        (false, MemoryPressure::Low) => lane + run <= SHORT_LANE,
+        (false, _) => false,
+    }
+}

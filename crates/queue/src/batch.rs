@@ -1,0 +1,91 @@
+//! Everything that one read of a socket asks of the queues.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use ferrymq_message::Message;
+use ferrymq_store::{MAX_RUN_BYTES, MAX_RUN_MESSAGES, Records};
+
+use crate::consumer_ref::ConsumerSlot;
+use crate::delivery::Outcome;
+use crate::handle::{QueueHandle, Queues};
+use crate::local::DeadLetterMove;
+use crate::run::{EnqueueOptions, Run};
+
+#[derive(Default)]
+pub struct QueueBatch {
+    pub runs: Vec<RoutedRun>,
+    pub settlements: Vec<Settlement>,
+    /// Entries that must change together with the queues. They do not if a message is refused.
+    pub records: Records,
+    /// Entries that change even if a message is refused, and that cause no transient message to be
+    /// logged.
+    pub progress: Records,
+    /// Dead letters that leave their queues with this batch. They are among its runs already.
+    pub moves: Vec<DeadLetterMove>,
+}
+
+pub struct RoutedRun {
+    pub queues: Arc<[QueueHandle]>,
+    pub run: Run,
+}
+
+pub struct Settlement {
+    pub queue: QueueHandle,
+    pub slot: ConsumerSlot,
+    pub serials: Range<u64>,
+    pub outcome: Outcome,
+}
+
+impl QueueBatch {
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.runs.is_empty()
+            && self.settlements.is_empty()
+            && self.records.is_empty()
+            && self.moves.is_empty()
+    }
+
+    #[inline]
+    pub fn push(&mut self, queues: &Queues, message: Message, options: EnqueueOptions) {
+        let weight = message.weight();
+        let bytes = message.body().len() as u64;
+        let persistent = message.is_persistent();
+        let has_lifetimes = message.has_lifetime();
+        let is_refusable = queues.may_refuse && !options.ignores_length_limit;
+        match self.runs.last_mut() {
+            Some(RoutedRun { queues: same, run })
+                if (run.persistent, run.options) == (persistent, options)
+                    && !(is_refusable || run.is_refusable)
+                    && run.messages.len() < MAX_RUN_MESSAGES
+                    && run.weight + weight <= MAX_RUN_BYTES
+                    && (Arc::ptr_eq(same, &queues.handles) || *same == queues.handles) =>
+            {
+                run.weight += weight;
+                run.bytes += bytes;
+                run.has_lifetimes |= has_lifetimes;
+                run.messages.push(message);
+            }
+            _ => self.runs.push(RoutedRun {
+                queues: queues.handles.clone(),
+                run: Run {
+                    messages: vec![message],
+                    weight,
+                    bytes,
+                    options,
+                    persistent,
+                    has_lifetimes,
+                    is_refusable,
+                    is_always_logged: false,
+                },
+            }),
+        }
+    }
+
+    /// No queue may refuse what the batch holds so far.
+    pub fn ignore_length_limits(&mut self) {
+        for routed in &mut self.runs {
+            routed.run.is_refusable = false;
+        }
+    }
+}

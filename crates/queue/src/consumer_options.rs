@@ -1,0 +1,116 @@
+//! What a consumer asks for, checked against the queue that it asks.
+
+use std::sync::Arc;
+
+use ferrymq_access::ReadFilter;
+use ferrymq_message::{Nesting, Refusal, RefusalKind, Selector, Table, TableBuf, Timestamp};
+
+use crate::queue_type::QueueType;
+use crate::spec::QueueIdentity;
+use crate::stream::reader::{Filter, ReaderOptions, Start};
+
+const PRIORITY: &str = "x-priority";
+
+#[derive(Debug, Clone, Copy, Default)]
+pub struct ConsumerSpec {
+    /// Whether the consumer acknowledges. If not, a message leaves the queue as it is collected.
+    pub acknowledges: bool,
+    /// The most messages that the consumer may hold unacknowledged. Zero is no limit.
+    pub prefetch: u32,
+    pub exclusive: bool,
+    /// While the consumer's client is not reading and this many messages wait, the queue drops new
+    /// ones. Zero is never.
+    pub shed_above: u32,
+    /// Whether the consumer is exempt from the consumer timeout.
+    pub has_no_timeout: bool,
+    /// Whether the queue stands for a subscription, which lasts only while the user could make it.
+    pub is_subscription: bool,
+    /// The consumer's channel, or zero in a protocol that has none.
+    pub channel: u16,
+}
+
+/// How operators know a consumer.
+#[derive(Default)]
+pub struct ConsumerLabel {
+    /// The serial number of its connection, unless it serves a request over HTTP.
+    pub connection: Option<u64>,
+    pub tag: Box<[u8]>,
+    pub arguments: TableBuf,
+    /// Whether this stands in for a consumer on some node, which lists it itself.
+    pub is_proxy: bool,
+}
+
+pub struct ConsumerOptions {
+    pub spec: ConsumerSpec,
+    pub label: ConsumerLabel,
+    /// About how many bytes its connection may hold unsettled.
+    pub max_unacked_size: usize,
+    /// What the subscriber may read, if that is not every topic. The rest is left for other
+    /// consumers.
+    pub filter: Option<Arc<ReadFilter>>,
+    /// Whether the consumer wants one message, or to hear that there is none.
+    pub is_get: bool,
+    pub(crate) priority: i64,
+    pub(crate) selector: Option<Selector>,
+    /// This is set only for the consumer of a stream.
+    pub(crate) reader: Option<ReaderOptions>,
+}
+
+impl ConsumerOptions {
+    pub fn get(queue: &QueueIdentity, spec: ConsumerSpec) -> Result<Self, Refusal> {
+        queue.refuse_if_stream("basic.get")?;
+        Ok(Self {
+            spec,
+            label: ConsumerLabel::default(),
+            max_unacked_size: usize::MAX,
+            filter: None,
+            is_get: true,
+            priority: i64::MAX,
+            selector: None,
+            reader: None,
+        })
+    }
+
+    pub fn subscription(
+        queue: &QueueIdentity,
+        tag: &[u8],
+        spec: ConsumerSpec,
+        arguments: Table,
+        now: Timestamp,
+        nesting: Nesting,
+    ) -> Result<Self, Refusal> {
+        let resource = queue.resource();
+        let priority = arguments.get(PRIORITY).map_or(Some(0), |it| it.as_integer());
+        let priority =
+            priority.ok_or_else(|| resource.invalid_argument(PRIORITY, "it must be an integer"))?;
+        let mut reader = None;
+        if queue.spec.queue_type() == QueueType::Stream {
+            // A stream has no end, so only credit keeps a reader from being sent all of it.
+            if spec.prefetch == 0 {
+                return Err(RefusalKind::PreconditionFailed.because(format_args!(
+                    "consumer prefetch count is not set for stream {resource}"
+                )));
+            } else if !spec.acknowledges {
+                queue.refuse_if_stream("automatic acknowledgement")?;
+            }
+            reader = Some(ReaderOptions {
+                start: Start::from_arguments(arguments, resource, now)?,
+                filter: Filter::from_arguments(arguments, resource)?,
+            });
+        }
+        Ok(Self {
+            spec,
+            label: ConsumerLabel {
+                tag: tag.into(),
+                arguments: arguments.into(),
+                ..ConsumerLabel::default()
+            },
+            max_unacked_size: usize::MAX,
+            filter: None,
+            is_get: false,
+            priority,
+            selector: Selector::from_arguments(arguments, resource, nesting)?,
+            reader,
+        })
+    }
+}

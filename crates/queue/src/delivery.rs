@@ -1,0 +1,128 @@
+//! What a queue hands to a consumer, and what the consumer answers.
+
+use std::cmp::Ordering;
+use std::sync::Arc;
+use std::time::Duration;
+
+use ferrymq_message::{Message, Refusal, RefusalKind, Timestamp};
+
+use crate::stats::Stat;
+
+/// A message in one queue.
+#[derive(Debug, Clone)]
+pub struct Delivery {
+    pub message: Message,
+    /// With `seq`, the message's position in the queue, which it regains if it is requeued.
+    pub priority: u8,
+    pub seq: u64,
+    /// How often the message has been requeued.
+    pub attempts: u32,
+    pub redelivered: bool,
+    /// Whether the log holds the message for this queue, and has to be told when it leaves.
+    pub logged: bool,
+}
+
+impl Delivery {
+    #[inline]
+    pub(crate) fn new(message: Message, priority: u8, seq: u64) -> Self {
+        Self { message, priority, seq, attempts: 0, redelivered: false, logged: false }
+    }
+
+    /// A message that has been read from the log.
+    #[inline]
+    pub(crate) fn from_log(bytes: Arc<[u8]>, priority: u8, seq: u64) -> Self {
+        Self { logged: true, ..Self::new(Message::from_stored(bytes), priority, seq) }
+    }
+
+    #[inline]
+    pub fn is_redelivered(&self) -> bool {
+        self.redelivered
+    }
+
+    /// How often the message has been delivered, including this time. After a crash the earlier
+    /// times may count as one.
+    pub fn count(&self) -> u32 {
+        self.attempts.max(self.redelivered.into()).saturating_add(1)
+    }
+
+    /// No other message of the queue has the same position.
+    pub fn position(&self) -> QueuePosition {
+        QueuePosition { priority: self.priority, seq: self.seq }
+    }
+}
+
+/// What a consumer says of a delivery.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Outcome {
+    Acknowledge,
+    Reject,
+    Requeue,
+    /// The message goes back to its position, as if it had not been delivered.
+    PutBack,
+    /// The message is rejected, but with no dead-letter exchange it goes to the dead message queue.
+    Abandon,
+    /// The message has expired, by a rule that only its consumer's protocol knows.
+    Expire,
+}
+
+/// What a connection has taken from one consumer's buffer.
+#[derive(Debug, Default)]
+pub struct Collected {
+    pub deliveries: Vec<Delivery>,
+    /// A consumer's deliveries are numbered without gaps, and settled by number.
+    pub first_serial: u64,
+    /// How many messages are still ready in the queue.
+    pub ready: u64,
+    pub status: ConsumerStatus,
+    /// When the messages were collected, and what they add to the statistics.
+    pub counted: Option<(Timestamp, [(Stat, u64); 2])>,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum ConsumerStatus {
+    #[default]
+    Active,
+    /// No more will come: the queue is gone, the consumer was cancelled, or a get has its answer.
+    Ended,
+    /// The consumer held a delivery for longer than this, and all that it held has been requeued.
+    TimedOut(Duration),
+}
+
+impl ConsumerStatus {
+    /// What to tell a consumer that has timed out.
+    pub fn check(self) -> Result<(), Refusal> {
+        let Self::TimedOut(timeout) = self else { return Ok(()) };
+        Err(RefusalKind::PreconditionFailed.because(format_args!(
+            "delivery acknowledgement timed out after {} ms; raise consumer_timeout or the queue's \
+             x-consumer-timeout, or set either to 0 to turn this off",
+            timeout.as_millis()
+        )))
+    }
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct QueueCounts {
+    /// The ready messages, without those that consumers hold.
+    pub messages: u64,
+    pub consumers: u32,
+}
+
+/// Where a message is in its queue.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct QueuePosition {
+    pub priority: u8,
+    pub seq: u64,
+}
+
+/// Positions sort in the order of delivery: by priority, and then by age.
+impl Ord for QueuePosition {
+    fn cmp(&self, other: &Self) -> Ordering {
+        other.priority.cmp(&self.priority).then(self.seq.cmp(&other.seq))
+    }
+}
+
+impl PartialOrd for QueuePosition {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}

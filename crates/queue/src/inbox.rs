@@ -1,0 +1,168 @@
+//! How the broker gets a connection's attention.
+
+use std::collections::VecDeque;
+use std::mem;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::task::{Wake, Waker};
+
+use ferrymq_message::Timestamp;
+use parking_lot::Mutex;
+
+use crate::meter::SharedMeter;
+
+/// Why a connection ends, when its client did not ask for that.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum CloseReason {
+    #[error("the broker is shutting down")]
+    Shutdown,
+    /// The log can no longer be written, so nothing more can be acknowledged.
+    #[error("the broker cannot write to its storage")]
+    Unavailable,
+    /// Another connection has claimed its session.
+    #[error("another connection has taken over")]
+    TakenOver,
+    /// The client did not log in in time, or missed its heartbeats.
+    #[error("the client has been silent for too long")]
+    Silence,
+    /// An operator closed it, or deleted its user or virtual host.
+    #[error("{0}")]
+    Forced(Box<str>),
+    /// The connection has lost a permission that it was using.
+    #[error("{0}")]
+    Unauthorized(Box<str>),
+    /// The connection's token has expired. The client may come back with another.
+    #[error("the token has expired")]
+    Expired,
+    /// Serving the connection has panicked.
+    #[error("an internal error; see the broker's log")]
+    Fault,
+}
+
+/// A connection's notifications. It names the consumers that are ready and never holds a message,
+/// so it stays small however far its reader lags.
+#[derive(Debug, Default)]
+pub struct Inbox {
+    state: Mutex<InboxState>,
+    stalled: AtomicBool,
+    held_back: AtomicBool,
+    /// The weight of what the connection's consumers have not yet settled.
+    pub unsettled: AtomicUsize,
+    /// Bytes from the client, and to it.
+    pub octets: SharedMeter<2>,
+}
+
+#[derive(Debug, Default)]
+struct InboxState {
+    ready: VecDeque<ConsumerId>,
+    wants_turn: bool,
+    close_reason: Option<CloseReason>,
+    unread_at_hang_up: Option<u64>,
+    waker: Option<Waker>,
+}
+
+impl Inbox {
+    /// Says that `consumer` has something to collect.
+    pub fn mark_ready(&self, consumer: ConsumerId) {
+        self.notify(|state| state.ready.push_back(consumer));
+    }
+
+    /// Asks for another turn: something has been committed, or work was left over.
+    pub fn request_turn(&self) {
+        self.notify(|state| state.wants_turn = true);
+    }
+
+    pub fn close(&self, close_reason: CloseReason) {
+        self.notify(|state| _ = state.close_reason.get_or_insert(close_reason));
+    }
+
+    pub fn next_ready(&self) -> Option<ConsumerId> {
+        self.state.lock().ready.pop_front()
+    }
+
+    /// Whether the connection should take a turn. If not, `waker` hears when that may have changed.
+    pub fn poll(&self, waker: &Waker, can_deliver: bool) -> Result<bool, CloseReason> {
+        let mut state = self.state.lock();
+        if let Some(close_reason) = state.close_reason.take() {
+            return Err(close_reason);
+        }
+        let has_work = mem::take(&mut state.wants_turn) || (can_deliver && !state.ready.is_empty());
+        if !has_work && !state.waker.as_ref().is_some_and(|known| known.will_wake(waker)) {
+            state.waker = Some(waker.clone());
+        }
+        Ok(has_work)
+    }
+
+    /// Whether the client has stopped reading, so that its socket takes no more.
+    pub fn is_stalled(&self) -> bool {
+        self.stalled.load(Ordering::Relaxed)
+    }
+
+    pub fn set_stalled(&self, stalled: bool) {
+        self.stalled.store(stalled, Ordering::Relaxed);
+    }
+
+    /// Whether an alarm keeps the client's messages from being read.
+    pub fn is_held_back(&self) -> bool {
+        self.held_back.load(Ordering::Relaxed)
+    }
+
+    pub fn set_held_back(&self, held_back: bool) {
+        self.held_back.store(held_back, Ordering::Relaxed);
+    }
+
+    /// The client has hung up while it was held back, with so many of its bytes yet to be handled.
+    pub fn note_hang_up(&self, unread: u64) {
+        self.notify(|state| {
+            state.unread_at_hang_up = Some(unread);
+            state.wants_turn = true;
+        });
+    }
+
+    pub fn unread_at_hang_up(&self) -> Option<u64> {
+        self.state.lock().unread_at_hang_up
+    }
+
+    pub fn count_octets(&self, received: usize, sent: usize, now: Timestamp) {
+        self.octets.add(now, [(0, received as u64), (1, sent as u64)]);
+    }
+
+    fn notify(&self, change: impl FnOnce(&mut InboxState)) {
+        let mut state = self.state.lock();
+        change(&mut state);
+        let waker = state.waker.take();
+        drop(state);
+        if let Some(waker) = waker {
+            waker.wake();
+        }
+    }
+}
+
+/// A consumer's id, which is unique in its gateway and never used again.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ConsumerId(u64);
+
+/// Some protocols' clients know their consumers by number. An id that the gateway never made is
+/// harmless.
+impl From<u64> for ConsumerId {
+    fn from(number: u64) -> Self {
+        Self(number)
+    }
+}
+
+impl From<ConsumerId> for u64 {
+    fn from(consumer: ConsumerId) -> Self {
+        consumer.0
+    }
+}
+
+/// Waking an inbox asks its connection for another turn.
+impl Wake for Inbox {
+    fn wake(self: Arc<Self>) {
+        self.request_turn();
+    }
+
+    fn wake_by_ref(self: &Arc<Self>) {
+        self.request_turn();
+    }
+}

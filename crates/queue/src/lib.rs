@@ -1,0 +1,88 @@
+//! The one queue implementation, behind every protocol's queues, subscriptions and sessions.
+//!
+//! A queue's state is plain data: a command and the time go in, and effects come out. A
+//! [`LocalQueue`] locks it, runs a command, and carries the effects out. A [`QueueHandle`] stands
+//! for a queue here or on another node. What needs routing or the catalogue goes to the
+//! [`QueueHost`].
+//!
+//! Messages are enqueued in [runs](Run). The ready ones lie in a *lane* for each priority, in
+//! memory or paged out to the log. The queue *dispatches* them into its consumers' buffers, from
+//! which each connection *collects* them, to *settle* them later. A *weight* is a size in memory,
+//! in bytes.
+
+mod apply;
+pub mod arguments;
+mod attempts;
+mod backlog;
+mod batch;
+mod consumer;
+mod consumer_options;
+mod consumer_ref;
+mod consumers;
+mod context;
+mod counting;
+mod dead_letter;
+mod deferred;
+mod delivery;
+mod discards;
+mod effects;
+mod expiry;
+mod handle;
+
+mod inbox;
+mod info;
+mod lane;
+mod local;
+mod local_operations;
+mod locked;
+mod measure;
+mod meter;
+mod operations;
+mod page;
+mod peek;
+mod policy;
+mod queue_type;
+mod restrict;
+mod rules;
+mod run;
+mod selection;
+mod spec;
+mod state;
+mod stats;
+mod stored;
+mod stream;
+mod unsettled;
+mod unsynced;
+pub mod x_death;
+
+pub use self::apply::AppliedLocally;
+pub use self::batch::{QueueBatch, RoutedRun, Settlement};
+pub use self::consumer::{BOOKKEEPING_WEIGHT, SHARE_WEIGHT};
+pub use self::consumer_options::{ConsumerLabel, ConsumerOptions, ConsumerSpec};
+pub use self::consumer_ref::{ConsumerSlot, ConsumerWaker};
+pub use self::context::QueueContext;
+pub use self::dead_letter::{
+    DEAD_MESSAGE_QUEUE, DeadLetter, DeadLetterReason, DeadLetterRoute, DeadLetters,
+};
+pub use self::delivery::{
+    Collected, ConsumerStatus, Delivery, Outcome, QueueCounts, QueuePosition,
+};
+pub use self::discards::{Discard, Discards};
+pub use self::handle::{QueueHandle, Queues};
+pub use self::inbox::{CloseReason, ConsumerId, Inbox};
+pub use self::info::{ConsumerInfo, QueueInfo};
+pub use self::lane::split_lane_id;
+pub use self::local::{DeadLetterMove, DeferredEffects, LocalQueue, QueueHost};
+pub use self::measure::Measurement;
+pub use self::meter::{Reading, SharedMeter};
+pub use self::operations::{AddedConsumer, Cancelled, PeekedPage, QueueOperations};
+pub use self::peek::Peek;
+pub use self::policy::{ALTERNATE_EXCHANGE, ApplyTo, Policies, Policy, PolicyKind};
+pub use self::queue_type::QueueType;
+pub use self::rules::{Overflow, QueueRules};
+pub use self::run::{EnqueueOptions, Run};
+pub use self::spec::{DeleteConditions, QueueIdentity, QueueSpec};
+pub use self::stats::{CHURNS, Churn, ExchangeMeter, ExchangeStats, Stat, Stats, Traffic};
+pub use self::stored::{StoredQueue, StoredQueues};
+pub use self::stream::reader::OFFSET;
+pub use self::unsettled::Unsettled;

@@ -1,0 +1,114 @@
+//! A queue that runs on this node: its lock, and carrying out what its commands ask for.
+
+use std::collections::VecDeque;
+use std::ops::Deref;
+use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, Weak};
+
+use ferrymq_store::Position;
+use ferrymq_task::Timer;
+use parking_lot::Mutex;
+use smallvec::SmallVec;
+
+use crate::consumer_ref::ConsumerWaker;
+use crate::context::QueueContext;
+use crate::dead_letter::DeadLetters;
+use crate::queue_type::QueueType;
+use crate::rules::QueueRules;
+use crate::spec::QueueIdentity;
+use crate::state::QueueState;
+use crate::stored::StoredQueue;
+
+/// What queues need of whoever routes messages and keeps the catalogue. No queue is locked when
+/// these are called.
+pub trait QueueHost: Send + Sync {
+    /// Takes dead letters to their queues. What that causes in this log goes to `deferred`.
+    fn move_dead_letters(self: Arc<Self>, dead: DeadLetterMove, deferred: &mut DeferredEffects);
+
+    /// Deletes a queue that has gone unused for too long, unless it is used meanwhile.
+    fn delete_expired(self: Arc<Self>, queue: LocalQueue);
+
+    /// A number that rises whenever a route may have changed.
+    fn routes_generation(&self) -> u64;
+}
+
+#[derive(Clone)]
+pub struct LocalQueue(pub(crate) Arc<Shared>);
+
+pub(crate) struct Shared {
+    identity: QueueIdentity,
+    pub kind: QueueType,
+    context: Arc<QueueContext>,
+    pub host: Weak<dyn QueueHost>,
+    /// A copy of [`QueueRules::may_refuse`], which routing reads without the lock.
+    pub may_refuse: AtomicBool,
+    pub inner: Mutex<StateAndTimers>,
+}
+
+/// What a queue's lock guards.
+pub(crate) struct StateAndTimers {
+    pub queue: QueueState,
+    pub timers: Option<Box<QueueTimers>>,
+}
+
+/// A timer is set again only for an earlier time. One that fires too soon finds nothing to do.
+#[derive(Default)]
+pub(crate) struct QueueTimers {
+    pub wall: Option<Timer>,
+    pub steady: Option<Timer>,
+}
+
+/// Dead letters on their way from `queue`, with the rules that it had when they left.
+pub struct DeadLetterMove {
+    pub queue: LocalQueue,
+    pub rules: Arc<QueueRules>,
+    pub dead: DeadLetters,
+}
+
+/// What commands on the queues of one log leave to be done once no queue is locked.
+#[derive(Default)]
+pub struct DeferredEffects {
+    pub(crate) wakers: SmallVec<[ConsumerWaker; 2]>,
+    pub(crate) moves: VecDeque<DeadLetterMove>,
+    pub(crate) expired: Vec<LocalQueue>,
+    /// The last append so far.
+    pub(crate) position: Position,
+}
+
+impl LocalQueue {
+    pub fn new(
+        identity: QueueIdentity,
+        stored: StoredQueue,
+        context: Arc<QueueContext>,
+        host: Weak<dyn QueueHost>,
+    ) -> Self {
+        let mut queue = QueueState::new(&identity, context.timers.uptime());
+        queue.recover(stored, context.timers.now());
+        Self(Arc::new(Shared {
+            kind: identity.spec.queue_type(),
+            identity,
+            context,
+            host,
+            may_refuse: AtomicBool::new(false),
+            inner: Mutex::new(StateAndTimers { queue, timers: None }),
+        }))
+    }
+
+    pub fn context(&self) -> &Arc<QueueContext> {
+        &self.0.context
+    }
+
+    /// Looks at the queue without changing it.
+    pub(crate) fn inspect<T>(&self, look: impl FnOnce(&QueueState) -> T) -> T {
+        look(&self.0.inner.lock().queue)
+    }
+}
+
+impl Deref for LocalQueue {
+    type Target = QueueIdentity;
+
+    #[inline]
+    fn deref(&self) -> &QueueIdentity {
+        &self.0.identity
+    }
+}

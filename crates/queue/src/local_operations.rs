@@ -1,0 +1,329 @@
+//! The operations of a queue that runs here. Each is done when its method returns.
+
+use std::mem;
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use ferrymq_access::ReadFilter;
+use ferrymq_message::{Message, Refusal, RefusalKind, Value};
+use ferrymq_store::{Id, Position, Records};
+use ferrymq_task::{Pending, ready};
+
+use crate::consumer_options::ConsumerOptions;
+use crate::consumer_ref::{ConsumerSlot, ConsumerWaker};
+use crate::dead_letter::DeadLetters;
+use crate::delivery::{Collected, Delivery, Outcome, QueueCounts, QueuePosition};
+use crate::discards::Discard;
+use crate::inbox::Inbox;
+use crate::info::{ConsumerInfo, QueueInfo};
+use crate::lane::split_lane_id;
+use crate::local::{DeadLetterMove, DeferredEffects, LocalQueue};
+use crate::measure::Measurement;
+use crate::operations::{AddedConsumer, Cancelled, PeekedPage, QueueOperations};
+use crate::page::PeekSource;
+use crate::queue_type::QueueType;
+use crate::rules::QueueRules;
+use crate::spec::{DeleteConditions, QueueIdentity};
+use crate::state::{Contents, EVERY_SERIAL, QueueState};
+use crate::stream::reader::{OFFSET, Reader, ReaderOptions};
+
+const PEEK_BYTES: usize = 256 << 10;
+
+impl QueueOperations for LocalQueue {
+    fn identity(&self) -> &QueueIdentity {
+        self
+    }
+
+    /// What the rules then demand is left to a timer, since dead-lettering needs the catalogue.
+    fn set_rules(&self, rules: Arc<QueueRules>) {
+        let now = self.context().timers.uptime();
+        let mut inner = self.0.inner.lock();
+        self.0.may_refuse.store(rules.may_refuse(), Ordering::Relaxed);
+        let queue = &mut inner.queue;
+        if rules.expires != queue.rules.expires {
+            queue.last_used = now;
+        }
+        queue.next_timeout = queue.consumers.iter_mut().next().map(|_| now);
+        let has_work = rules.expires.or(rules.max_age).is_some()
+            || queue.counts().messages > 0
+            || queue.waiting_dead_letters() > 0
+            || queue.next_timeout.is_some();
+        queue.rules = rules;
+        if has_work {
+            self.wake_at(now.into(), &mut inner);
+        }
+    }
+
+    #[inline]
+    fn may_refuse(&self) -> bool {
+        self.0.may_refuse.load(Ordering::Relaxed)
+    }
+
+    fn is_unreachable(&self) -> bool {
+        false
+    }
+
+    fn has_room(&self, count: u64, bytes: u64) -> Pending<bool> {
+        ready(self.has_room_now(count, bytes))
+    }
+
+    fn touch(&self) {
+        self.count_now();
+    }
+
+    fn count(&self) -> Pending<Result<QueueCounts, Refusal>> {
+        ready(Ok(self.count_now()))
+    }
+
+    fn add_consumer(
+        &self,
+        waker: ConsumerWaker,
+        options: ConsumerOptions,
+        first_serial: u64,
+    ) -> Result<AddedConsumer, Refusal> {
+        let (slot, _) = self.run(|queue, _| {
+            let is_taken = queue.consumers.is_exclusive()
+                || (options.spec.exclusive && queue.consumers.subscribers() > 0);
+            if queue.is_deleted {
+                Err(self.resource().not_found())
+            } else if is_taken && !options.is_get {
+                Err(RefusalKind::AccessRefused
+                    .because(format_args!("{} in exclusive use", self.resource())))
+            } else {
+                Ok(queue.add_consumer(waker, options, first_serial))
+            }
+        });
+        Ok(AddedConsumer { slot: slot?, confirmation: None })
+    }
+
+    fn collect(&self, slot: ConsumerSlot, limit: usize) -> (Collected, Position) {
+        let (mut collected, position) =
+            self.run(|queue, effects| queue.collect(slot, limit, effects));
+        let deliveries = collected.deliveries.iter_mut();
+        match self.0.kind {
+            QueueType::Classic => {}
+            QueueType::Quorum => {
+                for delivery in deliveries.filter(|it| it.attempts > 0) {
+                    let count = Value::Integer(delivery.attempts.into());
+                    delivery.message = delivery.message.with_header("x-delivery-count", count);
+                }
+            }
+            QueueType::Stream => {
+                for delivery in deliveries {
+                    let offset = Value::Integer(delivery.seq.cast_signed());
+                    delivery.message = delivery.message.with_header(OFFSET, offset);
+                }
+            }
+        }
+        (collected, position)
+    }
+
+    fn held(&self, slot: ConsumerSlot, serials: Range<u64>) -> Vec<Message> {
+        if self.0.kind == QueueType::Stream {
+            return Vec::new();
+        }
+        let mut inner = self.0.inner.lock();
+        let held = inner.queue.consumers.get(slot).unsettled().range(serials);
+        held.map(|it| it.message.clone()).collect()
+    }
+
+    fn pause(&self, slot: ConsumerSlot) {
+        self.0.inner.lock().queue.consumers.get(slot).pause();
+    }
+
+    fn cancel(&self, slot: ConsumerSlot) -> Cancelled {
+        let (is_abandoned, position) = self.run(|queue, effects| {
+            queue.cancel(slot, effects.uptime);
+            self.spec.auto_delete && queue.is_abandoned()
+        });
+        Cancelled { is_abandoned, position }
+    }
+
+    fn remove_consumer(&self, slot: ConsumerSlot) -> Cancelled {
+        let (is_abandoned, position) = self.run(|queue, effects| {
+            queue.cancel(slot, effects.uptime);
+            queue.settle(slot, EVERY_SERIAL, Outcome::Requeue, effects);
+            queue.consumers.remove(slot);
+            self.spec.auto_delete && queue.is_abandoned()
+        });
+        Cancelled { is_abandoned, position }
+    }
+
+    fn restrict(&self, inbox: &Arc<Inbox>, filter: Option<Arc<ReadFilter>>) {
+        let mut deferred = DeferredEffects::default();
+        let mut locked = self.lock_now();
+        let queue = &mut locked.inner.queue;
+        let slots = queue.consumers.iter_mut().filter_map(|(slot, it)| {
+            (it.spec.is_subscription && Arc::ptr_eq(&it.waker.inbox, inbox)).then_some(slot)
+        });
+        for slot in slots.collect::<Vec<_>>() {
+            queue.restrict(slot, filter.clone());
+        }
+        locked.finish(&mut deferred);
+        deferred.carry_out_later(&self.context().timers);
+    }
+
+    fn peek(&self, from: QueuePosition) -> Pending<PeekedPage> {
+        match self.inspect(|queue| queue.page_from(self.id, from)) {
+            PeekSource::End => ready(PeekedPage::default()),
+            PeekSource::InMemory(deliveries) => {
+                let last = deliveries.last().map_or(from, Delivery::position);
+                ready(PeekedPage {
+                    deliveries,
+                    next: Some(QueuePosition { seq: last.seq + 1, ..last }),
+                })
+            }
+            PeekSource::OnDisk(lane, seqs) => {
+                let page = self.context().read(lane, seqs, PEEK_BYTES);
+                let local = self.clone();
+                Box::pin(async move {
+                    let Some(page) = page.await else { return PeekedPage::default() };
+                    let next =
+                        Some(QueuePosition { priority: split_lane_id(lane).1, seq: page.next });
+                    PeekedPage {
+                        deliveries: local.inspect(|queue| queue.peek_page(lane, page)),
+                        next,
+                    }
+                })
+            }
+        }
+    }
+
+    fn purge(&self) -> Pending<Result<(u64, Position), Refusal>> {
+        ready(self.purge_now())
+    }
+
+    fn delete(
+        &self,
+        conditions: DeleteConditions,
+        records: &mut Records,
+    ) -> Result<QueueCounts, Refusal> {
+        let mut locked = self.lock_now();
+        let queue = &locked.inner.queue;
+        let counts = queue.counts();
+        let messages = counts.messages + queue.waiting_dead_letters();
+        let has_expired = queue.expires_at().is_some_and(|end| end <= locked.effects.uptime);
+        let refuse = |why| {
+            RefusalKind::PreconditionFailed.because(format_args!("{} {why}", self.resource()))
+        };
+        if queue.is_deleted {
+            return Err(self.resource().not_found());
+        } else if conditions.if_unused && counts.consumers > 0 {
+            return Err(refuse("in use"));
+        } else if conditions.if_expired && !has_expired {
+            return Err(refuse("used again"));
+        } else if conditions.if_empty && messages > 0 {
+            return Err(refuse("not empty"));
+        }
+        if conditions.if_expired {
+            locked.effects.count_discards(Discard::QueueExpired, messages);
+        }
+        locked.run(QueueState::delete);
+        locked.inner.timers = None;
+        locked.effects.move_records_to(records);
+        let mut deferred = DeferredEffects::default();
+        locked.finish(&mut deferred);
+        deferred.carry_out_later(&self.context().timers);
+        Ok(counts)
+    }
+
+    fn delete_at_owner(
+        &self,
+        _: DeleteConditions,
+    ) -> Option<Pending<Result<QueueCounts, Refusal>>> {
+        None
+    }
+
+    fn info(&self) -> QueueInfo {
+        let timers = &self.context().timers;
+        let info = self.inspect(|queue| queue.info(self, timers.now()));
+        if !info.is_measured {
+            // A timer starts the read, since the caller may have the catalogue locked.
+            let queue = self.clone();
+            timers.after(Duration::ZERO, move || queue.measure(Arc::default())).detach();
+        }
+        info
+    }
+
+    fn consumers(&self) -> Vec<ConsumerInfo> {
+        self.inspect(|queue| queue.consumer_infos(self))
+    }
+}
+
+/// What only a queue that runs here can do, or can answer at once.
+impl LocalQueue {
+    pub fn has_room_now(&self, count: u64, bytes: u64) -> bool {
+        self.inspect(|queue| queue.has_room(count, bytes))
+    }
+
+    pub fn count_now(&self) -> QueueCounts {
+        let queue = &mut self.0.inner.lock().queue;
+        queue.last_used = self.context().timers.uptime();
+        queue.counts()
+    }
+
+    pub fn purge_now(&self) -> Result<(u64, Position), Refusal> {
+        self.refuse_if_stream("queue.purge")?;
+        Ok(self.run(QueueState::purge))
+    }
+
+    /// Returns deliveries to their positions, as if they had not been made.
+    pub fn put_back(&self, slot: ConsumerSlot, serials: Range<u64>) {
+        if !serials.is_empty() {
+            self.run(|queue, effects| queue.settle(slot, serials, Outcome::PutBack, effects));
+        }
+    }
+
+    /// Rejects deliveries, and leaves their move to a batch of the caller's.
+    /// It does nothing in a queue that has no dead-letter exchange.
+    pub fn reject_for_batch(
+        &self,
+        slot: ConsumerSlot,
+        serials: Range<u64>,
+    ) -> Option<DeadLetterMove> {
+        let (letters, _) = self.run(|queue, effects| {
+            queue.rules.dead_letter_route.as_ref()?;
+            queue.settle(slot, serials, Outcome::Reject, effects);
+            let dead = DeadLetters::new(mem::take(&mut effects.dead_letters));
+            Some(DeadLetterMove { queue: self.clone(), rules: queue.rules.clone(), dead })
+        });
+        letters
+    }
+
+    /// The offset at which a consumer of a stream would start now, if that is known without a read.
+    pub fn start_offset(&self, options: &ConsumerOptions) -> Option<u64> {
+        self.inspect(|queue| match (&queue.contents, &options.reader) {
+            (Contents::Stream(stream), Some(reader)) => {
+                let unfiltered = ReaderOptions { start: reader.start, filter: None };
+                Reader::new(stream, unfiltered, None).start()
+            }
+            _ => None,
+        })
+    }
+
+    /// For each lane, where its undelivered messages start.
+    pub fn delivery_marks(&self) -> Vec<(Id, u64)> {
+        self.inspect(QueueState::delivery_marks)
+    }
+
+    /// About how much has to be read to measure the queue.
+    pub fn unmeasured_bytes(&self) -> u64 {
+        self.inspect(QueueState::unmeasured_bytes)
+    }
+
+    pub fn has_byte_limit(&self) -> bool {
+        self.inspect(|queue| queue.rules.max_bytes.is_some())
+    }
+
+    pub fn measure(&self, measurement: Arc<Measurement>) {
+        self.run(|queue, _| {
+            if !queue.is_deleted
+                && let Some(backlog) = queue.backlog()
+            {
+                backlog.measure(measurement);
+            }
+        });
+    }
+}

@@ -1,0 +1,24 @@
+//! Learning the size of the bodies in a recovered backlog, which the log does not know.
+//!
+//! That takes one read of the backlog.
+
+use ferrymq_task::{Promise, Resolver};
+
+/// The queues that are measured together share one. Its promise succeeds when the last drops it.
+#[derive(Default)]
+pub struct Measurement(Option<Resolver>);
+
+impl Measurement {
+    pub fn new() -> (Self, Promise) {
+        let (promise, resolver) = Promise::pending();
+        (Self(Some(resolver)), promise)
+    }
+}
+
+impl Drop for Measurement {
+    fn drop(&mut self) {
+        if let Some(resolver) = self.0.take() {
+            resolver.resolve(true);
+        }
+    }
+}

@@ -1,0 +1,123 @@
+//! Counters that know their recent rate. Whoever changes one also keeps its rate up to date, and
+//! nothing samples them. So an idle broker does no work, and a first reading is as good as any
+//! other.
+
+use std::array;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use ferrymq_message::Timestamp;
+use parking_lot::Mutex;
+
+/// A rate covers the present period of this many milliseconds, and the whole one before it.
+const PERIOD: u64 = 2500;
+
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub struct Reading {
+    pub value: u64,
+    /// The change per second.
+    pub rate: f64,
+}
+
+impl std::ops::Add for Reading {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        Self { value: self.value + other.value, rate: self.rate + other.rate }
+    }
+}
+
+/// What some values were when the last two periods began.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Window<const N: usize> {
+    period: u64,
+    previous_start: [u64; N],
+    current_start: [u64; N],
+}
+
+impl<const N: usize> Default for Window<N> {
+    fn default() -> Self {
+        Self { period: 0, previous_start: [0; N], current_start: [0; N] }
+    }
+}
+
+impl<const N: usize> Window<N> {
+    #[inline]
+    pub(crate) fn is_behind(&self, now: Timestamp) -> bool {
+        now.0 / PERIOD != self.period
+    }
+
+    /// Moves the window on to `now`. Call this before the values change.
+    pub(crate) fn catch_up(&mut self, now: Timestamp, values: [u64; N]) {
+        let period = now.0 / PERIOD;
+        // Threads that read the clock in one order may arrive in another.
+        if period != self.period && period + 1 != self.period {
+            let previous = if period == self.period + 1 { self.current_start } else { values };
+            *self = Self { period, previous_start: previous, current_start: values };
+        }
+    }
+
+    pub(crate) fn read(mut self, now: Timestamp, values: [u64; N]) -> [Reading; N] {
+        self.catch_up(now, values);
+        let seconds = (PERIOD + now.0 % PERIOD) as f64 / 1000.0;
+        array::from_fn(|index| {
+            let change = values[index].wrapping_sub(self.previous_start[index]).cast_signed();
+            Reading { value: values[index], rate: change as f64 / seconds }
+        })
+    }
+}
+
+/// Counters that many threads add to.
+#[derive(Debug)]
+pub struct SharedMeter<const N: usize> {
+    totals: [AtomicU64; N],
+    /// A copy of the window's period, so that adding seldom takes its lock.
+    period: AtomicU64,
+    window: Mutex<Window<N>>,
+}
+
+impl<const N: usize> Default for SharedMeter<N> {
+    fn default() -> Self {
+        let totals = array::from_fn(|_| AtomicU64::new(0));
+        Self { totals, period: AtomicU64::new(0), window: Mutex::default() }
+    }
+}
+
+impl<const N: usize> SharedMeter<N> {
+    /// Adds to the counter at each index.
+    #[inline]
+    pub fn add(&self, now: Timestamp, amounts: impl IntoIterator<Item = (usize, u64)>) {
+        if self.period.load(Ordering::Relaxed) != now.0 / PERIOD {
+            let mut window = self.window.lock();
+            window.catch_up(now, self.totals());
+            self.period.store(window.period, Ordering::Relaxed);
+        }
+        for (index, amount) in amounts.into_iter().filter(|(_, amount)| *amount > 0) {
+            self.totals[index].fetch_add(amount, Ordering::Relaxed);
+        }
+    }
+
+    pub fn read(&self, now: Timestamp) -> [Reading; N] {
+        self.window.lock().read(now, self.totals())
+    }
+
+    pub fn totals(&self) -> [u64; N] {
+        self.totals.each_ref().map(|total| total.load(Ordering::Relaxed))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_rate_is_that_of_the_last_seconds_alone() {
+        let meter = SharedMeter::<1>::default();
+        for millis in 100_000..160_000 {
+            meter.add(Timestamp(millis), [(0, 3)]);
+        }
+        let at = |millis| meter.read(Timestamp(millis))[0];
+        assert_eq!(at(160_000), Reading { value: 180_000, rate: 3000.0 });
+        assert_eq!(at(161_250).rate, 2000.0);
+        assert_eq!(at(162_500), Reading { value: 180_000, rate: 0.0 });
+    }
+}

@@ -1,0 +1,115 @@
+//! What can be done to a queue, wherever it runs.
+
+use std::any::Any;
+use std::ops::Range;
+use std::sync::Arc;
+
+use ferrymq_access::ReadFilter;
+use ferrymq_message::{Message, Refusal};
+use ferrymq_store::{Position, Records};
+use ferrymq_task::Pending;
+
+use crate::consumer_options::ConsumerOptions;
+use crate::consumer_ref::{ConsumerSlot, ConsumerWaker};
+use crate::delivery::{Collected, Delivery, QueueCounts, QueuePosition};
+use crate::inbox::Inbox;
+use crate::info::{ConsumerInfo, QueueInfo};
+use crate::rules::QueueRules;
+use crate::spec::{DeleteConditions, QueueIdentity};
+
+/// No method waits. Where the answer may have to come from another node or from the disk, it is
+/// [`Pending`]. A [`Position`] is the operation's last append to this node's own log.
+pub trait QueueOperations: Any + Send + Sync {
+    fn identity(&self) -> &QueueIdentity;
+
+    /// Gives the queue new rules. Only the catalogue calls this, under its lock.
+    fn set_rules(&self, rules: Arc<QueueRules>);
+
+    /// Whether the queue may turn a message away.
+    fn may_refuse(&self) -> bool;
+
+    /// Whether a message that has no publisher to go back to must wait before it is sent there.
+    fn is_unreachable(&self) -> bool;
+
+    /// Whether the queue would take `count` more messages, with bodies of `bytes` in all.
+    fn has_room(&self, count: u64, bytes: u64) -> Pending<bool>;
+
+    /// Counts as a use of the queue, which puts off its expiry.
+    fn touch(&self);
+
+    /// The queue's counts. Asking for them is a use too.
+    fn count(&self) -> Pending<Result<QueueCounts, Refusal>>;
+
+    /// Adds a consumer. `waker` is woken when there is something to collect, or for a get, when
+    /// there is nothing.
+    fn add_consumer(
+        &self,
+        waker: ConsumerWaker,
+        options: ConsumerOptions,
+        first_serial: u64,
+    ) -> Result<AddedConsumer, Refusal>;
+
+    fn collect(&self, slot: ConsumerSlot, limit: usize) -> (Collected, Position);
+
+    /// The messages that the consumer holds under those serials, unless settling removes nothing.
+    fn held(&self, slot: ConsumerSlot, serials: Range<u64>) -> Vec<Message>;
+
+    /// The consumer is given nothing until it next collects.
+    fn pause(&self, slot: ConsumerSlot);
+
+    /// The consumer is given nothing more, and keeps what it holds.
+    fn cancel(&self, slot: ConsumerSlot) -> Cancelled;
+
+    /// Cancels the consumer, requeues what it holds, and frees its slot.
+    fn remove_consumer(&self, slot: ConsumerSlot) -> Cancelled;
+
+    /// Sets the filter of each subscription of the connection that has this `inbox`.
+    /// The caller may have the catalogue locked.
+    fn restrict(&self, inbox: &Arc<Inbox>, filter: Option<Arc<ReadFilter>>);
+
+    fn peek(&self, from: QueuePosition) -> Pending<PeekedPage>;
+
+    /// Removes the ready messages, and gives how many there were.
+    fn purge(&self) -> Pending<Result<(u64, Position), Refusal>>;
+
+    /// Deletes the queue. Only the catalogue calls this, and logs `records` together with the
+    /// queue's removal.
+    fn delete(
+        &self,
+        conditions: DeleteConditions,
+        records: &mut Records,
+    ) -> Result<QueueCounts, Refusal>;
+
+    /// Asks the node that runs the queue to delete it, since only that node can check the
+    /// conditions and count the messages. `None` if an edit of the catalogue here is the way to
+    /// delete it.
+    fn delete_at_owner(
+        &self,
+        conditions: DeleteConditions,
+    ) -> Option<Pending<Result<QueueCounts, Refusal>>>;
+
+    fn info(&self) -> QueueInfo;
+
+    /// The consumers that belong to this node's connections.
+    fn consumers(&self) -> Vec<ConsumerInfo>;
+}
+
+pub struct AddedConsumer {
+    pub slot: ConsumerSlot,
+    /// The answer of a queue on another node. Its refusal also ends the consumer's deliveries.
+    pub confirmation: Option<Pending<Result<(), Refusal>>>,
+}
+
+#[derive(Default)]
+pub struct Cancelled {
+    /// Whether the queue is now to be auto-deleted.
+    pub is_abandoned: bool,
+    pub position: Position,
+}
+
+#[derive(Default)]
+pub struct PeekedPage {
+    pub deliveries: Vec<Delivery>,
+    /// Where the next page starts, unless this is surely the last.
+    pub next: Option<QueuePosition>,
+}

@@ -1,0 +1,174 @@
+//! Policies: arguments that an operator gives to queues and exchanges by the pattern of their
+//! names.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use ferrymq_access::NamePattern;
+use ferrymq_message::{Refusal, RefusalKind, Table, TableBuf};
+
+use crate::arguments::{KNOWN, Source};
+use crate::queue_type::QueueType;
+
+pub const ALTERNATE_EXCHANGE: &str = "alternate-exchange";
+
+/// Keys that tune how RabbitMQ stores or places a queue. They are accepted, and mean nothing here.
+const WITHOUT_EFFECT: [&str; 8] = [
+    "max-in-memory-bytes",
+    "max-in-memory-length",
+    "queue-leader-locator",
+    "queue-mode",
+    "queue-version",
+    "stream-filter-size-bytes",
+    "stream-max-segment-size-bytes",
+    "target-group-size",
+];
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum PolicyKind {
+    Ordinary,
+    /// An operator policy sets only limits, which neither an argument nor an ordinary policy can
+    /// raise.
+    Operator,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum ApplyTo {
+    All,
+    Exchanges,
+    Queues,
+    ClassicQueues,
+    QuorumQueues,
+    Streams,
+}
+
+impl ApplyTo {
+    pub const ALL: [Self; 6] = [
+        Self::All,
+        Self::Exchanges,
+        Self::Queues,
+        Self::ClassicQueues,
+        Self::QuorumQueues,
+        Self::Streams,
+    ];
+
+    pub fn name(self) -> &'static str {
+        ["all", "exchanges", "queues", "classic_queues", "quorum_queues", "streams"][self as usize]
+    }
+
+    pub fn from_name(name: &str) -> Result<Self, Refusal> {
+        Self::ALL.into_iter().find(|it| it.name() == name).ok_or_else(|| {
+            let names = Self::ALL.map(Self::name).join(", ");
+            RefusalKind::PreconditionFailed
+                .because(format_args!("apply-to must be one of {names}, not '{name}'"))
+        })
+    }
+
+    /// `queue` is `None` for an exchange.
+    fn covers(self, queue: Option<QueueType>) -> bool {
+        match self {
+            Self::All => true,
+            Self::Exchanges => queue.is_none(),
+            Self::Queues => queue.is_some(),
+            Self::ClassicQueues => queue == Some(QueueType::Classic),
+            Self::QuorumQueues => queue == Some(QueueType::Quorum),
+            Self::Streams => queue == Some(QueueType::Stream),
+        }
+    }
+}
+
+#[derive(Debug, Clone)]
+pub struct Policy {
+    pub kind: PolicyKind,
+    pub name: Arc<str>,
+    pattern: NamePattern,
+    pub apply_to: ApplyTo,
+    pub priority: i64,
+    pub definition: TableBuf,
+}
+
+impl Policy {
+    /// The keys of `definition` are the names of arguments without their `x-`.
+    pub fn new(
+        kind: PolicyKind,
+        name: &str,
+        pattern: &str,
+        apply_to: ApplyTo,
+        priority: i64,
+        definition: Table,
+    ) -> Result<Self, Refusal> {
+        let refuse = |problem: String| {
+            RefusalKind::PreconditionFailed
+                .because(format_args!("invalid policy '{name}': {problem}"))
+        };
+        for (key, value) in definition.iter() {
+            let key = String::from_utf8_lossy(key);
+            let argument =
+                KNOWN.iter().find(|it| it.policy_key() == key && it.source != Source::Declaration);
+            match (argument, kind) {
+                (Some(argument), _)
+                    if kind == PolicyKind::Ordinary || argument.source == Source::Lowest =>
+                {
+                    argument.check(value)
+                }
+                (None, PolicyKind::Ordinary) if key == ALTERNATE_EXCHANGE => {
+                    value.as_str().map(drop).ok_or_else(|| "it must be text".to_owned())
+                }
+                (None, _) if WITHOUT_EFFECT.contains(&&*key) => Ok(()),
+                _ => Err("it is not a key of such a policy".to_owned()),
+            }
+            .map_err(|problem| refuse(format!("{key}: {problem}")))?;
+        }
+        let pattern = NamePattern::new(pattern).map_err(|error| refuse(error.detail.into()))?;
+        Ok(Self {
+            kind,
+            name: name.into(),
+            pattern,
+            apply_to,
+            priority,
+            definition: definition.into(),
+        })
+    }
+
+    pub fn pattern(&self) -> &str {
+        self.pattern.as_str()
+    }
+
+    /// `queue` is `None` for an exchange.
+    pub fn matches(&self, name: &str, queue: Option<QueueType>) -> bool {
+        self.apply_to.covers(queue) && self.pattern.matches(name)
+    }
+}
+
+#[derive(Default)]
+pub struct Policies(BTreeMap<(PolicyKind, Arc<str>), Arc<Policy>>);
+
+impl Policies {
+    /// The one policy of that kind that applies: the match of highest priority.
+    pub fn applying(
+        &self,
+        kind: PolicyKind,
+        name: &str,
+        queue: Option<QueueType>,
+    ) -> Option<Arc<Policy>> {
+        let matches = self.iter().filter(|it| it.kind == kind && it.matches(name, queue));
+        matches.max_by_key(|it| it.priority).cloned()
+    }
+
+    pub fn get(&self, kind: PolicyKind, name: &str) -> Option<&Arc<Policy>> {
+        self.0.get(&(kind, name.into()))
+    }
+
+    /// Returns the policy that it replaces.
+    pub fn insert(&mut self, policy: Arc<Policy>) -> Option<Arc<Policy>> {
+        self.0.insert((policy.kind, policy.name.clone()), policy)
+    }
+
+    pub fn remove(&mut self, policy: &Policy) -> Option<Arc<Policy>> {
+        self.0.remove(&(policy.kind, policy.name.clone()))
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &Arc<Policy>> {
+        self.0.values()
+    }
+}

@@ -1,0 +1,174 @@
+//! What a queue's arguments and policies come to. Unlike the arguments, this can change.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use ferrymq_message::Value;
+
+use crate::arguments;
+use crate::arguments::{Argument, JMS_PRIORITIES, Source, parse_age};
+use crate::dead_letter::{DEAD_MESSAGE_QUEUE, DeadLetterReason, DeadLetterRoute};
+use crate::policy::Policy;
+use crate::queue_type::QueueType;
+use crate::spec::QueueIdentity;
+
+const DEFAULT_DELIVERY_LIMIT: u64 = 20;
+/// The dead message queue takes no more expired messages once it has this many, or this many bytes.
+const DEAD_MESSAGE_QUEUE_LENGTH: u64 = 100_000;
+const DEAD_MESSAGE_QUEUE_BYTES: u64 = 256 << 20;
+/// These arguments would drop what the dead message queue keeps, so no policy sets them there.
+const DROPPING: [&Argument; 4] = [
+    &arguments::MESSAGE_TTL,
+    &arguments::EXPIRES,
+    &arguments::OVERFLOW,
+    &arguments::DELIVERY_LIMIT,
+];
+
+#[derive(Debug, Clone, Default)]
+pub struct QueueRules {
+    /// The policy and the operator policy that apply.
+    pub policies: [Option<Arc<Policy>>; 2],
+    pub message_ttl: Option<Duration>,
+    /// How long the queue may go unused.
+    pub expires: Option<Duration>,
+    pub max_length: Option<u64>,
+    pub max_bytes: Option<u64>,
+    pub max_age: Option<Duration>,
+    pub overflow: Overflow,
+    pub dead_letter_route: Option<Arc<DeadLetterRoute>>,
+    pub delivery_limit: Option<u64>,
+    is_default_delivery_limit: bool,
+    /// Whether expired messages go to the dead message queue, as they do from a durable queue that
+    /// Open MQ's clients have made.
+    keeps_expired: bool,
+    pub consumer_timeout: Option<Duration>,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Overflow {
+    #[default]
+    DropHead,
+    Reject,
+    RejectAndDeadLetter,
+}
+
+impl QueueRules {
+    pub fn new(
+        queue: &QueueIdentity,
+        policies: [Option<Arc<Policy>>; 2],
+        consumer_timeout: Option<Duration>,
+    ) -> Self {
+        let spec = &queue.spec;
+        let kind = spec.queue_type();
+        let is_dead_message_queue = *queue.name == *DEAD_MESSAGE_QUEUE && kind != QueueType::Stream;
+        let values = |argument: &Argument| {
+            let is_exempt =
+                is_dead_message_queue && DROPPING.iter().any(|it| it.name == argument.name);
+            let [policy, operator] = policies.each_ref().map(|policy| {
+                let policy = policy.as_ref().filter(|_| !is_exempt)?;
+                policy.definition.as_table().get(argument.policy_key())
+            });
+            let mut values = [
+                spec.get(argument),
+                policy,
+                operator.filter(|_| argument.source == Source::Lowest),
+            ];
+            // As in RabbitMQ, here alone the policy goes before the argument.
+            if kind == QueueType::Quorum && argument.name == arguments::OVERFLOW.name {
+                values.swap(0, 1);
+            }
+            let applies = argument.types.contains(&kind);
+            values.into_iter().flatten().filter(move |_| applies)
+        };
+        let text = |argument| values(argument).next().and_then(Value::as_str);
+        // A negative number is no limit, and so becomes the highest.
+        let numbers =
+            |argument| values(argument).filter_map(Value::as_integer).map(i64::cast_unsigned);
+        let dead_letter_route =
+            text(&arguments::DEAD_LETTER_EXCHANGE).map(|exchange| DeadLetterRoute {
+                exchange: exchange.into(),
+                key: text(&arguments::DEAD_LETTER_KEY).map(Into::into),
+                at_least_once: text(&arguments::DEAD_LETTER_STRATEGY) == Some("at-least-once"),
+            });
+        let own_timeout = numbers(&arguments::CONSUMER_TIMEOUT).next().map(Duration::from_millis);
+        let delivery_limit = numbers(&arguments::DELIVERY_LIMIT).min();
+        let is_default_delivery_limit =
+            delivery_limit.is_none() && kind == QueueType::Quorum && !is_dead_message_queue;
+        let is_jms = spec.arguments.as_table().get(JMS_PRIORITIES).is_some_and(Value::is_true);
+        Self {
+            policies: policies.clone(),
+            message_ttl: numbers(&arguments::MESSAGE_TTL).min().map(Duration::from_millis),
+            expires: numbers(&arguments::EXPIRES).min().map(Duration::from_millis),
+            max_length: numbers(&arguments::MAX_LENGTH)
+                .min()
+                .or(is_dead_message_queue.then_some(DEAD_MESSAGE_QUEUE_LENGTH)),
+            max_bytes: numbers(&arguments::MAX_BYTES)
+                .min()
+                .or(is_dead_message_queue.then_some(DEAD_MESSAGE_QUEUE_BYTES)),
+            max_age: values(&arguments::MAX_AGE)
+                .filter_map(Value::as_str)
+                .filter_map(parse_age)
+                .min(),
+            overflow: match text(&arguments::OVERFLOW) {
+                Some("reject-publish") => Overflow::Reject,
+                Some("reject-publish-dlx") => Overflow::RejectAndDeadLetter,
+                None if is_dead_message_queue => Overflow::Reject,
+                _ => Overflow::DropHead,
+            },
+            dead_letter_route: dead_letter_route.map(Arc::new),
+            delivery_limit: delivery_limit
+                .or(is_default_delivery_limit.then_some(DEFAULT_DELIVERY_LIMIT)),
+            is_default_delivery_limit,
+            keeps_expired: is_jms && queue.is_stored() && !is_dead_message_queue,
+            consumer_timeout: own_timeout
+                .or(consumer_timeout)
+                .filter(|it| !it.is_zero() && kind != QueueType::Stream),
+        }
+    }
+
+    /// Whether no argument or policy has set anything, so that the broker's own timeout is all.
+    pub fn is_plain(&self, consumer_timeout: Option<Duration>) -> bool {
+        matches!(
+            self,
+            Self {
+                policies: [None, None],
+                message_ttl: None,
+                expires: None,
+                max_length: None,
+                max_bytes: None,
+                max_age: None,
+                overflow: Overflow::DropHead,
+                dead_letter_route: None,
+                delivery_limit: None,
+                is_default_delivery_limit: false,
+                keeps_expired: false,
+                consumer_timeout: own,
+            } if *own == consumer_timeout
+        )
+    }
+
+    /// Whether a message that leaves for this reason goes to the dead message queue, for want of a
+    /// dead-letter exchange.
+    pub fn uses_dead_message_queue(&self, reason: DeadLetterReason) -> bool {
+        match reason {
+            DeadLetterReason::DeliveryLimit => self.is_default_delivery_limit,
+            DeadLetterReason::Expired => self.keeps_expired,
+            DeadLetterReason::Rejected | DeadLetterReason::MaxLength => false,
+        }
+    }
+
+    #[inline]
+    pub(crate) fn is_limited(&self) -> bool {
+        self.max_length.is_some() || self.max_bytes.is_some()
+    }
+
+    pub fn may_refuse(&self) -> bool {
+        self.is_limited() && self.overflow != Overflow::DropHead
+    }
+
+    /// Whether so many messages, with bodies of `bytes` in all, are over a limit.
+    pub(crate) fn is_exceeded_by(&self, messages: u64, bytes: u64) -> bool {
+        self.max_length.is_some_and(|max| messages > max)
+            || self.max_bytes.is_some_and(|max| bytes > max)
+    }
+}

@@ -1,0 +1,49 @@
+//! Messages in a row that a queue takes together, and what comes of that.
+
+use ferrymq_message::Message;
+use ferrymq_store::Target;
+
+/// How queues are to take a message.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct EnqueueOptions {
+    pub priority: Option<u8>,
+    /// Durable queues deliver the message only once it is synced.
+    pub after_sync: bool,
+    /// A queue that is full takes the message all the same, since there is nobody to give it back
+    /// to.
+    pub ignores_length_limit: bool,
+    /// A dead letter's refusal is no concern of the batch's publisher.
+    pub is_dead_letter: bool,
+}
+
+/// Messages in a row that go to the same queues and are treated alike.
+pub struct Run {
+    pub messages: Vec<Message>,
+    pub weight: usize,
+    /// The size of the bodies alone.
+    pub bytes: u64,
+    pub options: EnqueueOptions,
+    pub persistent: bool,
+    /// Whether any message has a time to live of its own.
+    pub has_lifetimes: bool,
+    /// Whether a queue may refuse the run. If so it is a single message, since each is refused or
+    /// taken by itself.
+    pub is_refusable: bool,
+    /// Whether the run goes with other records, as a delayed message does that leaves the schedule.
+    /// A crash that undid those would bring it back, so even if it is transient its settlement has
+    /// to be logged, and so can be waited for.
+    pub is_always_logged: bool,
+}
+
+pub(crate) enum Enqueued {
+    Taken(Option<LogWrite>),
+    /// The queue is full.
+    Refused,
+}
+
+/// What the log has to do for a run.
+pub(crate) struct LogWrite {
+    pub target: Target,
+    /// Whether the run may be delivered only once its append commits.
+    pub awaits_sync: bool,
+}

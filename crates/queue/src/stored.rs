@@ -1,0 +1,112 @@
+//! What a log holds of each queue. It is gathered at a start, and kept until the queue's definition
+//! is read.
+
+use std::collections::BTreeMap;
+
+use ferrymq_message::codec::{Cursor, Malformed, Put};
+use ferrymq_store::{Backlog, Entry, EntryKind, Id, Records};
+
+use crate::attempts::attempts_key;
+use crate::lane::{lane_id, split_lane_id};
+
+/// What the log holds of one queue.
+#[derive(Default)]
+pub struct StoredQueue {
+    pub(crate) lanes: Vec<StoredLane>,
+    pub(crate) attempts: Vec<StoredAttempts>,
+    /// Whether the queue has a [`EntryKind::Lifetimes`] entry.
+    pub(crate) has_lifetimes: bool,
+}
+
+pub(crate) struct StoredLane {
+    pub priority: u8,
+    pub backlog: Backlog,
+    /// Where the undelivered messages start. Only a clean shutdown records this.
+    pub first_undelivered: Option<u64>,
+}
+
+/// How often one message has been requeued.
+pub(crate) struct StoredAttempts {
+    pub priority: u8,
+    pub seq: u64,
+    pub count: u32,
+}
+
+impl StoredQueue {
+    fn discard(self, queue: Id, records: &mut Records) {
+        for lane in self.lanes {
+            records.settle(lane_id(queue, lane.priority), lane.backlog.seqs);
+        }
+        for StoredAttempts { priority, seq, .. } in self.attempts {
+            records.delete(&attempts_key(lane_id(queue, priority), seq));
+        }
+        if self.has_lifetimes {
+            records.delete(&EntryKind::Lifetimes.key(&[&queue.to_bytes()]));
+        }
+    }
+}
+
+/// What the log holds of all its queues, by their ids.
+#[derive(Default)]
+pub struct StoredQueues(BTreeMap<Id, StoredQueue>);
+
+impl StoredQueues {
+    pub fn new(backlogs: BTreeMap<Id, Backlog>) -> Self {
+        let mut stored = BTreeMap::<Id, StoredQueue>::new();
+        for (lane, backlog) in backlogs {
+            let (queue, priority) = split_lane_id(lane);
+            let lane = StoredLane { priority, backlog, first_undelivered: None };
+            stored.entry(queue).or_default().lanes.push(lane);
+        }
+        Self(stored)
+    }
+
+    /// Makes the value of [`EntryKind::Delivered`]: where each lane's undelivered messages start.
+    pub fn write_delivered_marks(marks: impl Iterator<Item = (Id, u64)>) -> Vec<u8> {
+        let mut out = Vec::new();
+        for (lane, first_undelivered) in marks.collect::<BTreeMap<_, _>>() {
+            out.extend_from_slice(&lane.to_bytes());
+            out.put_varint(first_undelivered);
+        }
+        out
+    }
+
+    /// Reads the value of [`EntryKind::Delivered`].
+    pub fn read_delivered_marks(&mut self, mut marks: Cursor) -> Result<(), Malformed> {
+        while !marks.is_empty() {
+            let (queue, priority) = split_lane_id(Id::decode(&mut marks)?);
+            let mark = marks.varint()?;
+            let lanes = &mut self.0.entry(queue).or_default().lanes;
+            if let Some(lane) = lanes.iter_mut().find(|lane| lane.priority == priority) {
+                lane.first_undelivered = Some(mark);
+            }
+        }
+        Ok(())
+    }
+
+    /// Reads an entry of [`EntryKind::Lifetimes`] or [`EntryKind::Attempts`].
+    pub fn read_queue_state(&mut self, mut entry: Entry) -> Result<(), Malformed> {
+        let (queue, priority) = split_lane_id(Id::decode(&mut Cursor::new(entry.key.bytes()?))?);
+        let stored = self.0.entry(queue).or_default();
+        match entry.kind {
+            EntryKind::Lifetimes => stored.has_lifetimes = true,
+            _ => stored.attempts.push(StoredAttempts {
+                priority,
+                seq: Cursor::new(entry.key.bytes()?).u64()?,
+                count: entry.value.u32()?,
+            }),
+        }
+        Ok(())
+    }
+
+    pub fn take(&mut self, queue: Id) -> StoredQueue {
+        self.0.remove(&queue).unwrap_or_default()
+    }
+
+    /// Lets the log forget the queues that nobody has taken.
+    pub fn discard(self, records: &mut Records) {
+        for (queue, stored) in self.0 {
+            stored.discard(queue, records);
+        }
+    }
+}

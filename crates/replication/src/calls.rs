@@ -1,0 +1,375 @@
+//! What this node has asked of each location, and still waits for.
+//!
+//! Batches are numbered, and kept until their location has committed them. A shard logs the last
+//! number of each node with the batch itself, so its next owner can say what is missing, and nothing
+//! is done twice. Any other request is for one owner only: a call to the last one fails, and its
+//! caller asks again.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::mem;
+use std::sync::Arc;
+use std::time::Duration;
+
+use ferrymq_broker::NodeId;
+use ferrymq_task::{Pending, Promise, Resolver, Timers};
+use futures_channel::oneshot;
+use parking_lot::Mutex;
+
+use crate::members::Members;
+use crate::placement::{Location, Placement};
+use crate::sender::FrameSender;
+use crate::wire::{Answer, Batches, ForwardedBatch, Frame, NumberedBatch, Request};
+
+/// How long an operation waits for another node before it fails.
+pub(crate) const MAX_WAIT: Duration = Duration::from_secs(30);
+
+/// Publishers are held back while a location has this much of this node's batches to commit.
+const CONGESTED_BYTES: usize = 2 << 20;
+
+/// What has no publisher to hold back is delayed while a location has this much.
+const OVERLOADED_BYTES: usize = 32 << 20;
+
+/// It is given `None` if the location's owner has changed or gone.
+type OnAnswer = Box<dyn FnOnce(Option<Answer>) + Send>;
+
+pub(crate) struct Calls {
+    pub members: Arc<Members>,
+    pub timers: Timers,
+    sender: Arc<FrameSender>,
+    state: Mutex<CallState>,
+}
+
+#[derive(Default)]
+struct CallState {
+    locations: BTreeMap<Location, Outstanding>,
+    last_call: u64,
+    is_halted: bool,
+}
+
+#[derive(Default)]
+struct Outstanding {
+    /// `None` while a shard is between owners.
+    owner: Option<NodeId>,
+    epoch: u64,
+    last_number: u64,
+    batches: VecDeque<Uncommitted>,
+    weight: usize,
+    calls: BTreeMap<u64, OnAnswer>,
+}
+
+struct Uncommitted {
+    number: u64,
+    call: u64,
+    batch: Arc<ForwardedBatch>,
+    weight: usize,
+    was_sent: bool,
+    committed: Promise,
+    resolver: Resolver,
+}
+
+/// A batch that is on its way to its location.
+pub(crate) struct Forwarded {
+    pub committed: Promise,
+    /// Whether publishers should be held back until it is committed.
+    pub is_congested: bool,
+    /// If a queue may refuse: whether all took their messages.
+    pub verdict: Option<Promise>,
+}
+
+/// Those who are to be told of an outcome once the calls are unlocked.
+#[derive(Default)]
+struct Notifications {
+    commits: Vec<(Resolver, bool)>,
+    unanswered: Vec<OnAnswer>,
+}
+
+impl Uncommitted {
+    /// The batch counts as sent from now on.
+    fn for_sending(&mut self, location: Location, epoch: u64) -> NumberedBatch {
+        let is_resent = mem::replace(&mut self.was_sent, true);
+        NumberedBatch {
+            location,
+            epoch,
+            call: self.call,
+            number: self.number,
+            is_resent,
+            batch: self.batch.clone(),
+        }
+    }
+}
+
+impl CallState {
+    /// `None` for a location that will never answer.
+    fn at(&mut self, location: Location, members: &Members) -> Option<&mut Outstanding> {
+        let owner = if let Location::Node(node) = location { Some(node) } else { None };
+        let is_gone = |node| !self.locations.contains_key(&location) && !members.contains(node);
+        if self.is_halted || owner.is_some_and(is_gone) {
+            return None;
+        }
+        Some(
+            self.locations
+                .entry(location)
+                .or_insert_with(|| Outstanding { owner, ..Outstanding::default() }),
+        )
+    }
+
+    fn new_call(&mut self) -> u64 {
+        self.last_call += 1;
+        self.last_call
+    }
+}
+
+impl Outstanding {
+    fn give_up(self, notifications: &mut Notifications) {
+        notifications
+            .commits
+            .extend(self.batches.into_iter().map(|it| (it.resolver, !it.batch.is_durable)));
+        notifications.unanswered.extend(self.calls.into_values());
+    }
+
+    fn commit_up_to(&mut self, number: u64, notifications: &mut Notifications) {
+        while let Some(done) = self.batches.pop_front_if(|it| it.number <= number) {
+            self.weight -= done.weight;
+            notifications.commits.push((done.resolver, true));
+        }
+    }
+
+    /// Returns the epoch that the request was sent to, if there is an owner.
+    fn send(
+        &self,
+        sender: &FrameSender,
+        location: Location,
+        call: u64,
+        request: Request,
+    ) -> Option<u64> {
+        sender.send(self.owner?, Frame::Request { location, epoch: self.epoch, call, request });
+        Some(self.epoch)
+    }
+}
+
+impl Calls {
+    pub(crate) fn new(members: Arc<Members>, sender: Arc<FrameSender>, timers: Timers) -> Self {
+        Self { members, timers, sender, state: Mutex::default() }
+    }
+
+    /// Sends each location its part of a batch, in one frame for each node.
+    pub(crate) fn forward(
+        &self,
+        parts: impl IntoIterator<Item = (Location, ForwardedBatch)>,
+    ) -> Vec<Forwarded> {
+        let mut state = self.state.lock();
+        let mut frames = BTreeMap::<NodeId, Batches>::new();
+        let mut forwarded = Vec::new();
+        for (location, batch) in parts {
+            let may_refuse = batch.runs.iter().any(|it| !it.options.ignores_length_limit);
+            let call = if may_refuse { state.new_call() } else { 0 };
+            let Some(outstanding) = state.at(location, &self.members) else {
+                let committed =
+                    if batch.is_durable { Promise::failed() } else { Promise::succeeded() };
+                forwarded.push(Forwarded {
+                    committed,
+                    is_congested: false,
+                    verdict: may_refuse.then(Promise::failed),
+                });
+                continue;
+            };
+            let (verdict, resolve_verdict) = may_refuse.then(Promise::pending).unzip();
+            if let Some(resolver) = resolve_verdict {
+                let on_answer = |answer| resolver.resolve(matches!(answer, Some(Answer::Yes)));
+                outstanding.calls.insert(call, Box::new(on_answer));
+            }
+            let weight = batch.weight();
+            outstanding.weight += weight;
+            outstanding.last_number += 1;
+            let (committed, resolver) = Promise::pending();
+            let mut uncommitted = Uncommitted {
+                number: outstanding.last_number,
+                call,
+                batch: Arc::new(batch),
+                weight,
+                was_sent: false,
+                committed: committed.clone(),
+                resolver,
+            };
+            if let Some(owner) = outstanding.owner {
+                frames
+                    .entry(owner)
+                    .or_default()
+                    .add(uncommitted.for_sending(location, outstanding.epoch));
+            }
+            outstanding.batches.push_back(uncommitted);
+            forwarded.push(Forwarded {
+                committed,
+                is_congested: outstanding.weight > CONGESTED_BYTES,
+                verdict,
+            });
+        }
+        for (owner, batches) in frames {
+            self.sender.send(owner, Frame::Batches(batches));
+        }
+        forwarded
+    }
+
+    /// Sends a request that wants no answer. Returns the epoch that it was sent to, if it was.
+    pub(crate) fn tell(&self, location: Location, request: Request) -> Option<u64> {
+        self.state.lock().at(location, &self.members)?.send(&self.sender, location, 0, request)
+    }
+
+    /// As [`tell`](Self::tell), with an answer. If there can be none, `on_answer` is called at once.
+    pub(crate) fn call(
+        &self,
+        location: Location,
+        request: Request,
+        on_answer: impl FnOnce(Option<Answer>) + Send + 'static,
+    ) -> Option<u64> {
+        let mut state = self.state.lock();
+        let call = state.new_call();
+        let Some(outstanding) = state.at(location, &self.members) else {
+            drop(state);
+            on_answer(None);
+            return None;
+        };
+        outstanding.calls.insert(call, Box::new(on_answer));
+        outstanding.send(&self.sender, location, call, request)
+    }
+
+    /// Sends a request at once. The answer is `None` if the location's owner changes or goes first.
+    pub(crate) fn ask_once(&self, location: Location, request: Request) -> Pending<Option<Answer>> {
+        let (sender, answer) = oneshot::channel();
+        self.call(location, request, |answer| _ = sender.send(answer));
+        Box::pin(async { answer.await.ok().flatten() })
+    }
+
+    /// Asks each new owner again, for up to [`MAX_WAIT`] in all.
+    pub(crate) async fn ask(
+        &self,
+        placement: &Placement,
+        request: impl Fn() -> Request,
+    ) -> Option<Answer> {
+        let deadline = self.timers.uptime() + MAX_WAIT;
+        while !self.is_halted() && self.timers.uptime() < deadline {
+            let answer = self.ask_once(self.members.locate(placement)?, request());
+            if let Some(answer) = self.timers.timeout_at(deadline, answer).await? {
+                return Some(answer);
+            }
+        }
+        None
+    }
+
+    /// A promise that the batches so far are committed.
+    pub(crate) fn all_committed(&self) -> Promise {
+        let state = self.state.lock();
+        let last = state
+            .locations
+            .values()
+            .filter_map(|it| Some(it.batches.back()?.committed.clone()))
+            .collect();
+        drop(state);
+        Promise::all(last)
+    }
+
+    pub(crate) fn is_halted(&self) -> bool {
+        self.state.lock().is_halted
+    }
+
+    pub(crate) fn is_overloaded(&self, location: Location) -> bool {
+        self.state.lock().locations.get(&location).is_some_and(|it| it.weight > OVERLOADED_BYTES)
+    }
+
+    /// The name of the node that runs what has this placement now.
+    pub(crate) fn owner_name(&self, placement: &Placement) -> Option<Arc<str>> {
+        let owner = match placement {
+            Placement::Node(name) => return Some(name.clone()),
+            Placement::Shard(shard) => {
+                self.state.lock().locations.get(&Location::Shard(*shard))?.owner?
+            }
+        };
+        self.members.name_of(owner)
+    }
+
+    pub(crate) fn note_answer(&self, location: Location, call: u64, answer: Answer) {
+        let on_answer =
+            self.state.lock().locations.get_mut(&location).and_then(|it| it.calls.remove(&call));
+        if let Some(on_answer) = on_answer {
+            on_answer(Some(answer));
+        }
+    }
+
+    pub(crate) fn note_committed(&self, location: Location, epoch: u64, number: u64) {
+        self.change(|state, notifications| {
+            if let Some(outstanding) =
+                state.locations.get_mut(&location).filter(|it| it.epoch == epoch)
+            {
+                outstanding.commit_up_to(number, notifications);
+            }
+        });
+    }
+
+    /// Sends a shard's new owner what its log lacks. Returns whether that owner is the latest.
+    pub(crate) fn note_owner(
+        &self,
+        location: Location,
+        owner: NodeId,
+        epoch: u64,
+        committed: u64,
+    ) -> bool {
+        self.change(|state, notifications| {
+            let Some(outstanding) = state.at(location, &self.members).filter(|it| it.epoch < epoch)
+            else {
+                return false;
+            };
+            outstanding.owner = Some(owner);
+            outstanding.epoch = epoch;
+            outstanding.commit_up_to(committed, notifications);
+            let mut calls = mem::take(&mut outstanding.calls);
+            for mut uncommitted in mem::take(&mut outstanding.batches) {
+                if uncommitted.was_sent && !uncommitted.batch.is_durable {
+                    outstanding.weight -= uncommitted.weight;
+                    notifications.commits.push((uncommitted.resolver, true));
+                    continue;
+                }
+                outstanding.calls.extend(calls.remove_entry(&uncommitted.call));
+                let mut batches = Batches::default();
+                batches.add(uncommitted.for_sending(location, epoch));
+                self.sender.send(owner, Frame::Batches(batches));
+                outstanding.batches.push_back(uncommitted);
+            }
+            notifications.unanswered.extend(calls.into_values());
+            true
+        })
+    }
+
+    /// A node is no member any more. What waits for its shards waits for their next owners.
+    pub(crate) fn note_departure(&self, node: NodeId) {
+        self.change(|state, notifications| {
+            for outstanding in state.locations.values_mut() {
+                outstanding.owner.take_if(|owner| *owner == node);
+            }
+            if let Some(outstanding) = state.locations.remove(&Location::Node(node)) {
+                outstanding.give_up(notifications);
+            }
+        });
+    }
+
+    /// All that waits for another node fails, now and from now on.
+    pub(crate) fn halt(&self) {
+        self.change(|state, notifications| {
+            state.is_halted = true;
+            for outstanding in mem::take(&mut state.locations).into_values() {
+                outstanding.give_up(notifications);
+            }
+        });
+    }
+
+    fn change<T>(&self, change: impl FnOnce(&mut CallState, &mut Notifications) -> T) -> T {
+        let mut notifications = Notifications::default();
+        let result = change(&mut self.state.lock(), &mut notifications);
+        for on_answer in notifications.unanswered {
+            on_answer(None);
+        }
+        for (resolver, is_committed) in notifications.commits {
+            resolver.resolve(is_committed);
+        }
+        result
+    }
+}

@@ -1,0 +1,143 @@
+//! Getting an edit's entries to the logs that keep them: the catalogue's, a shard's, or this node's.
+
+use std::mem;
+use std::sync::Arc;
+use std::time::Duration;
+
+use ferrymq_broker::WriteLease;
+use ferrymq_store::{Entry, EntryKind, Records};
+use ferrymq_task::Promise;
+use parking_lot::Mutex;
+
+use crate::calls::Calls;
+use crate::members::Members;
+use crate::placement::Location;
+use crate::sender::FrameSender;
+use crate::transport::Transport;
+use crate::wire::ForwardedBatch;
+
+/// A lease that has been granted is given up after this long if nobody has come to use it, so that
+/// a caller who is not being run holds up no other node.
+const UNCLAIMED_LEASE: Duration = Duration::from_millis(250);
+
+/// The log that keeps a record.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum RecordLog {
+    Catalog,
+    Shard(u16),
+    ThisNode,
+}
+
+impl RecordLog {
+    /// For a record with that key, or for one that is no entry.
+    pub(crate) fn of(key: Option<&[u8]>, members: &Members) -> Self {
+        let Some(mut entry) = key.and_then(|key| Entry::new(key, &[]).ok()) else {
+            return Self::ThisNode;
+        };
+        match entry.kind {
+            EntryKind::Delivered
+            | EntryKind::Lifetimes
+            | EntryKind::Attempts
+            | EntryKind::Prepared => Self::ThisNode,
+            kind if EntryKind::OF_SESSIONS.contains(&kind) => {
+                let vhost = entry.name().unwrap_or_default();
+                let client_id = entry.name().unwrap_or_default();
+                Self::Shard(members.shard_of(vhost, client_id))
+            }
+            _ => Self::Catalog,
+        }
+    }
+}
+
+pub(crate) struct CatalogLog {
+    transport: Arc<dyn Transport>,
+    sender: Arc<FrameSender>,
+    calls: Arc<Calls>,
+    /// The commits of the session entries that edits have sent to their shards.
+    session_entries: Mutex<Vec<Promise>>,
+}
+
+struct LeaseGuard(Arc<dyn Transport>);
+
+impl Drop for LeaseGuard {
+    fn drop(&mut self) {
+        self.0.release_lease();
+    }
+}
+
+impl CatalogLog {
+    pub(crate) fn new(
+        transport: Arc<dyn Transport>,
+        sender: Arc<FrameSender>,
+        calls: Arc<Calls>,
+    ) -> Self {
+        Self { transport, sender, calls, session_entries: Mutex::default() }
+    }
+
+    pub(crate) async fn lease(self: Arc<Self>) -> WriteLease {
+        loop {
+            let granted = self.transport.take_lease();
+            if granted.has_succeeded() {
+                return WriteLease::guarded_by(LeaseGuard(self.transport.clone()));
+            }
+            if let Some(guard) = self.wait_for_grant(granted).await {
+                return WriteLease::guarded_by(guard);
+            }
+        }
+    }
+
+    /// Ends an edit, under the catalogue's lock. Leaves in `records` what this node keeps.
+    pub(crate) fn append(&self, records: &mut Records) {
+        for (log, part) in mem::take(records).sorted(|key| RecordLog::of(key, &self.calls.members))
+        {
+            match log {
+                RecordLog::Catalog => self.advance(self.transport.append_edit(&part)),
+                RecordLog::Shard(shard) => {
+                    let sent = self
+                        .calls
+                        .forward([(Location::Shard(shard), ForwardedBatch::of_entries(part))]);
+                    let mut commits = self.session_entries.lock();
+                    commits.retain(Promise::is_pending);
+                    commits.extend(sent.into_iter().map(|it| it.committed));
+                }
+                RecordLog::ThisNode => *records = part,
+            }
+        }
+    }
+
+    /// The catalogue, which is still locked, has reached that revision.
+    pub(crate) fn advance(&self, revision: u64) {
+        let members = self.calls.members.publish();
+        if let Some(members) = &members {
+            self.transport.note_members(members.clone());
+        }
+        self.sender.advance(revision, members);
+    }
+
+    /// A promise that all that edits here have done or seen is committed, and holds on every node.
+    pub(crate) fn committed(&self) -> Promise {
+        let mut parts = self.session_entries.lock().clone();
+        parts.push(self.transport.when_everywhere(self.sender.revision()));
+        Promise::all(parts)
+    }
+
+    /// `None` if the lease was given up before this was polled again.
+    async fn wait_for_grant(&self, granted: Promise) -> Option<LeaseGuard> {
+        let slot = Arc::new(Mutex::new(None));
+        let (filled, resolver) = Promise::pending();
+        let waiter = Arc::downgrade(&slot);
+        let transport = self.transport.clone();
+        let timers = self.calls.timers.clone();
+        granted.then(move |_| {
+            let guard = LeaseGuard(transport);
+            if let Some(slot) = waiter.upgrade() {
+                *slot.lock() = Some(guard);
+                let give_up = move || drop(waiter.upgrade().and_then(|slot| slot.lock().take()));
+                timers.after(UNCLAIMED_LEASE, give_up).detach();
+                resolver.resolve(true);
+            }
+        });
+        filled.await;
+        slot.lock().take()
+    }
+}

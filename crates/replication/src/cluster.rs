@@ -1,0 +1,165 @@
+//! This node's view of its cluster, and the parts that replication is made of.
+
+use std::any::Any;
+use std::collections::HashMap;
+use std::sync::{Arc, OnceLock, Weak, mpsc};
+
+use ferrymq_broker::{Core, NodeId, Sessions};
+use ferrymq_queue::QueueContext;
+use ferrymq_task::{Promise, Timer, Timers};
+use parking_lot::{Mutex, RwLock};
+
+use crate::calls::Calls;
+use crate::catalog_log::CatalogLog;
+use crate::members::{Members, NodeInfo};
+use crate::placement::Placement;
+use crate::remote_consumer::RemoteConsumers;
+use crate::responder::RpcHandler;
+use crate::retained::RetainedSharing;
+use crate::sender::{DispatcherEvent, FrameSender};
+use crate::transport::{ShardTakeover, Transport};
+
+/// Who this node is in its cluster.
+pub struct Membership {
+    pub name: Arc<str>,
+    pub id: NodeId,
+    pub shards: u16,
+    pub transport: Arc<dyn Transport>,
+    /// The revision of the catalogue that the node starts from.
+    pub revision: u64,
+}
+
+pub struct Cluster {
+    pub(crate) transport: Arc<dyn Transport>,
+    pub(crate) members: Arc<Members>,
+    pub(crate) sender: Arc<FrameSender>,
+    pub(crate) calls: Arc<Calls>,
+    pub(crate) catalog_log: Arc<CatalogLog>,
+    pub(crate) retained: Arc<RetainedSharing>,
+    pub(crate) consumers: Arc<RemoteConsumers>,
+    /// By number: the shards that run here. They change only while the catalogue is locked.
+    pub(crate) open_shards: Box<[Mutex<Option<Arc<QueueContext>>>]>,
+    pub(crate) rpc_handlers: RwLock<HashMap<&'static str, RpcHandler>>,
+    /// The timer of the next look for sessions that no node has in its memory.
+    pub(crate) orphan_search: Mutex<Option<Timer>>,
+    /// The broker owns the cluster, so these are weak. They are set once it is made.
+    pub(crate) broker: OnceLock<(Weak<Core>, Weak<Sessions>)>,
+    pub(crate) this: Weak<Self>,
+}
+
+impl Cluster {
+    /// `None` for a broker on one machine.
+    pub fn of(core: &Core) -> Option<&Self> {
+        (&*core.replication as &dyn Any).downcast_ref()
+    }
+
+    pub(crate) fn new(
+        membership: Membership,
+        timers: Timers,
+        events: mpsc::Sender<DispatcherEvent>,
+    ) -> Arc<Self> {
+        let Membership { name, id, shards, transport, revision } = membership;
+        let members = Arc::new(Members::new(name, id, shards));
+        let sender = Arc::new(FrameSender::new(id, transport.clone(), revision, events));
+        let calls = Arc::new(Calls::new(members.clone(), sender.clone(), timers));
+        Arc::new_cyclic(|this| Self {
+            catalog_log: Arc::new(CatalogLog::new(
+                transport.clone(),
+                sender.clone(),
+                calls.clone(),
+            )),
+            retained: Arc::default(),
+            consumers: Arc::new(RemoteConsumers::new(calls.clone())),
+            open_shards: (0..shards).map(|_| Mutex::default()).collect(),
+            rpc_handlers: RwLock::default(),
+            orphan_search: Mutex::default(),
+            broker: OnceLock::new(),
+            this: this.clone(),
+            transport,
+            members,
+            sender,
+            calls,
+        })
+    }
+
+    pub fn name(&self) -> &Arc<str> {
+        &self.members.own_name
+    }
+
+    pub fn id(&self) -> NodeId {
+        self.members.own_id
+    }
+
+    /// Every node that has joined and not been forgotten, sorted by name.
+    pub fn nodes(&self) -> Vec<NodeInfo> {
+        self.members.list()
+    }
+
+    /// `None` for a node that is no member.
+    pub fn name_of(&self, node: NodeId) -> Option<Arc<str>> {
+        self.members.name_of(node)
+    }
+
+    /// The node that runs each replicated shard now.
+    pub fn shards(&self) -> Vec<Option<Arc<str>>> {
+        (0..self.members.shards)
+            .map(|shard| self.calls.owner_name(&Placement::Shard(shard)))
+            .collect()
+    }
+
+    /// For each shard, whether this node ought to run it.
+    pub fn due_shards(&self) -> Vec<bool> {
+        self.members.due_shards()
+    }
+
+    pub fn has_quorum(&self) -> bool {
+        self.transport.has_quorum()
+    }
+
+    /// See [`Transport::storage_headroom`].
+    pub fn storage_headroom(&self) -> Result<u64, String> {
+        self.transport.storage_headroom()
+    }
+
+    /// Takes a frame that another node has [sent](Transport::send). After one that cannot be read no
+    /// other of that node may be taken, since it would be confirmed along with the lost one.
+    pub fn receive(&self, from: NodeId, frame: &[u8]) -> postcard::Result<()> {
+        self.sender.receive(from, frame)
+    }
+
+    pub fn open_shard(&self, takeover: ShardTakeover) {
+        self.sender.post(DispatcherEvent::OpenShard(takeover));
+    }
+
+    /// The shard's log must take no more appends.
+    pub fn close_shard(&self, shard: u16) {
+        self.sender.post(DispatcherEvent::CloseShard(shard));
+    }
+
+    /// A promise that all batches that this node has forwarded so far are committed.
+    pub fn forwarded_committed(&self) -> Promise {
+        self.calls.all_committed()
+    }
+
+    /// This node has lost its place. All that waits for another node fails, now and from now on.
+    pub fn halt(&self) {
+        self.calls.halt();
+    }
+
+    pub(crate) fn shared(&self) -> Arc<Self> {
+        self.this.upgrade().expect("a cluster is only ever reached through its `Arc`")
+    }
+
+    /// For a call that comes from the core.
+    pub(crate) fn core(&self) -> Arc<Core> {
+        self.broker.get().and_then(|(core, _)| core.upgrade()).expect("the caller has the core")
+    }
+
+    /// For a call that comes from the sessions.
+    pub(crate) fn sessions(&self) -> Arc<Sessions> {
+        self.broker
+            .get()
+            .and_then(|(_, sessions)| sessions.upgrade())
+            .expect("the caller has the sessions")
+    }
+}

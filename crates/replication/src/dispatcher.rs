@@ -1,0 +1,239 @@
+//! The one thread that serves the locations that run here, and takes in what others send back.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::mem;
+use std::sync::{Arc, mpsc};
+
+use ferrymq_broker::{Broker, Core, NodeId, SessionKey, Sessions};
+
+use crate::caller::Caller;
+use crate::cluster::Cluster;
+use crate::handover::Handover;
+use crate::owner::Owner;
+use crate::placement::Location;
+use crate::responder::Responder;
+use crate::sender::DispatcherEvent;
+use crate::transport::ShardTakeover;
+use crate::wire::{Answer, Batches, Frame, NumberedBatch, Request};
+
+/// After this many events it sends what has been committed, however many more there are.
+const EVENTS_PER_ROUND: usize = 64;
+
+pub struct Dispatcher {
+    core: Arc<Core>,
+    sessions: Arc<Sessions>,
+    cluster: Arc<Cluster>,
+    events: mpsc::Receiver<DispatcherEvent>,
+    revision: u64,
+    members: Vec<NodeId>,
+    /// Frames that wait for a revision of the catalogue, by their sender.
+    early: BTreeMap<NodeId, VecDeque<(u64, Frame)>>,
+    owners: BTreeMap<Location, Owner>,
+    /// The locations that may have something to send at the end of this round.
+    active: BTreeSet<Location>,
+}
+
+impl Dispatcher {
+    pub(crate) fn new(
+        broker: &Broker,
+        cluster: Arc<Cluster>,
+        events: mpsc::Receiver<DispatcherEvent>,
+    ) -> Self {
+        let own_store = Owner::of_own_store(broker.shared(), cluster.clone());
+        Self {
+            core: broker.shared(),
+            sessions: broker.sessions.clone(),
+            owners: BTreeMap::from([(Location::Node(cluster.id()), own_store)]),
+            cluster,
+            events,
+            revision: 0,
+            members: Vec::new(),
+            early: BTreeMap::new(),
+            active: BTreeSet::new(),
+        }
+    }
+
+    /// Runs for as long as the process does, on a thread of its own.
+    pub fn run(mut self) {
+        while let Ok(first) = self.events.recv() {
+            self.run_round(first);
+        }
+    }
+
+    /// Handles what has arrived, for a caller that has no thread to give. Returns whether anything had.
+    pub fn step(&mut self) -> bool {
+        self.events.try_recv().map(|first| self.run_round(first)).is_ok()
+    }
+
+    fn run_round(&mut self, first: DispatcherEvent) {
+        self.handle(first);
+        for _ in 1..EVENTS_PER_ROUND {
+            let Ok(event) = self.events.try_recv() else { break };
+            self.handle(event);
+        }
+        while let Some(location) = self.active.pop_first() {
+            if let Some(owner) = self.owners.get_mut(&location) {
+                owner.send_committed();
+            }
+        }
+    }
+
+    fn handle(&mut self, event: DispatcherEvent) {
+        match event {
+            DispatcherEvent::Frame { from, revision, frame } => {
+                if revision > self.revision || self.early.contains_key(&from) {
+                    self.early.entry(from).or_default().push_back((revision, frame));
+                } else {
+                    self.take_frame(from, frame);
+                }
+            }
+            DispatcherEvent::Revision { revision, members } => {
+                self.revision = revision;
+                if let Some(members) = members {
+                    self.change_members(members);
+                }
+                for (from, frames) in mem::take(&mut self.early) {
+                    for (revision, frame) in frames {
+                        self.handle(DispatcherEvent::Frame { from, revision, frame });
+                    }
+                }
+            }
+            DispatcherEvent::OpenShard(takeover) => self.open_shard(takeover),
+            DispatcherEvent::CloseShard(shard) => {
+                if let Some(owner) = self.owners.remove(&Location::Shard(shard)) {
+                    owner.close();
+                }
+            }
+            DispatcherEvent::ConsumerReady(location, consumer) => {
+                if let Some(owner) = self.owners.get_mut(&location) {
+                    owner.send_deliveries(consumer);
+                }
+                self.active.insert(location);
+            }
+            DispatcherEvent::Committed(location) => _ = self.active.insert(location),
+        }
+    }
+
+    fn open_shard(
+        &mut self,
+        ShardTakeover { shard, epoch, log, replay, on_unreadable }: ShardTakeover,
+    ) {
+        let owner = match Owner::of_shard(
+            self.core.clone(),
+            self.cluster.clone(),
+            shard,
+            epoch,
+            log,
+            replay,
+        ) {
+            Ok(owner) => owner,
+            Err(entry) => return on_unreadable(entry),
+        };
+        for member in &self.members {
+            owner.announce(*member);
+        }
+        // It may have lost the shard again while it made ready, and then nobody would write to it.
+        owner.test_fence();
+        self.owners.insert(Location::Shard(shard), owner);
+    }
+
+    fn take_frame(&mut self, from: NodeId, frame: Frame) {
+        // What an expelled node says must not count: others have taken up its work.
+        if !self.members.contains(&from) {
+            return;
+        }
+        let cluster = &self.cluster;
+        match frame {
+            Frame::Batches(Batches { messages, batches, .. }) => {
+                for (numbered, indexes) in batches {
+                    let NumberedBatch { location, epoch, call, .. } = numbered;
+                    self.active.insert(location);
+                    if let Some(owner) =
+                        self.owners.get_mut(&location).filter(|it| it.epoch == epoch)
+                    {
+                        let caller =
+                            Caller { cluster: cluster.clone(), node: from, location, call };
+                        owner.apply(caller, numbered, indexes.iter().map(|at| &*messages[*at]));
+                    }
+                }
+            }
+            Frame::Request { location, epoch, call, request } => {
+                let caller = Caller { cluster: cluster.clone(), node: from, location, call };
+                self.take_request(caller, epoch, request);
+            }
+            Frame::Answer { location, call, answer } => {
+                cluster.calls.note_answer(location, call, answer)
+            }
+            Frame::Committed { location, epoch, number } => {
+                cluster.calls.note_committed(location, epoch, number)
+            }
+            Frame::Deliveries { consumer, deliveries } => {
+                cluster.consumers.deliver(consumer, deliveries)
+            }
+            Frame::ShardOpened { shard, epoch, committed } => {
+                let location = Location::Shard(shard);
+                if cluster.calls.note_owner(location, from, epoch, committed) {
+                    cluster.consumers.reattach(location, Some(epoch));
+                }
+                if let Some(outdated) = self.owners.get(&location).filter(|it| it.epoch < epoch) {
+                    outdated.test_fence();
+                }
+            }
+        }
+    }
+
+    fn take_request(&mut self, caller: Caller, epoch: u64, request: Request) {
+        match request {
+            Request::Rpc { name, request } => {
+                let responder = Responder::new(move |answer| caller.answer(answer));
+                let handler = self.cluster.rpc_handlers.read().get(&*name).cloned();
+                if let Some(handler) = handler {
+                    handler(request, responder);
+                }
+            }
+            Request::HandOver { vhost, client_id } => {
+                let handover = self.handover();
+                self.core.timers.spawn_later(async move {
+                    handover.give(&SessionKey { vhost, client_id }, caller.node).await;
+                    caller.answer_once_edits_are_committed(Answer::Yes);
+                });
+            }
+            request => {
+                self.active.insert(caller.location);
+                if let Some(owner) =
+                    self.owners.get_mut(&caller.location).filter(|it| it.epoch == epoch)
+                {
+                    owner.serve(caller, request);
+                }
+            }
+        }
+    }
+
+    fn change_members(&mut self, members: Vec<NodeId>) {
+        let before = mem::replace(&mut self.members, members);
+        for gone in before.iter().filter(|it| !self.members.contains(it)) {
+            self.early.remove(gone);
+            self.cluster.calls.note_departure(*gone);
+            self.cluster.consumers.reattach(Location::Node(*gone), None);
+            for owner in self.owners.values_mut() {
+                owner.note_departure(*gone);
+            }
+        }
+        for owner in self.owners.values() {
+            for new in self.members.iter().filter(|it| !before.contains(it)) {
+                owner.announce(*new);
+            }
+            // A node that has gone may have taken the shard, and told only some of the others.
+            owner.test_fence();
+        }
+        self.core.timers.spawn_later(self.handover().adopt_orphans());
+    }
+
+    fn handover(&self) -> Handover {
+        Handover {
+            cluster: self.cluster.clone(),
+            core: self.core.clone(),
+            sessions: self.sessions.clone(),
+        }
+    }
+}

@@ -1,0 +1,218 @@
+//! Which node has an MQTT session in its memory.
+//!
+//! That is the node where its client last connected, which holds a claim on it in the catalogue and
+//! runs it as a single machine would. All that it stores goes to the shard of its client id. A node
+//! that wants it has the holder hand over the claim, and then reads it from there.
+//!
+//! Whoever holds a session's guard may wait for the catalogue and for shards, but never for another
+//! node's guard.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use ferrymq_broker::{
+    ClaimKind, Core, Edit, NodeId, SessionGuard, SessionKey, SessionOwnership, Sessions,
+};
+use ferrymq_message::codec::Malformed;
+use ferrymq_message::{Refusal, RefusalKind};
+use ferrymq_store::EntryKind;
+use ferrymq_task::{KeyedLock, Pending};
+
+use crate::calls::MAX_WAIT;
+use crate::cluster::Cluster;
+use crate::placement::{Location, Placement};
+use crate::wire::{Answer, Request};
+
+#[derive(Clone)]
+pub(crate) struct Handover {
+    pub cluster: Arc<Cluster>,
+    pub core: Arc<Core>,
+    pub sessions: Arc<Sessions>,
+}
+
+/// Why a session could not be read from its shard.
+enum LoadError {
+    NoAnswer,
+    /// One of its entries cannot be read. They all stay stored as they are.
+    Damaged,
+}
+
+impl SessionOwnership for Cluster {
+    fn acquire(
+        &self,
+        key: SessionKey,
+        locks: KeyedLock<SessionKey>,
+    ) -> Pending<Result<SessionGuard, Refusal>> {
+        Box::pin(Handover::of(self).acquire(key, locks))
+    }
+
+    fn release(&self, key: &SessionKey) {
+        let handover = Handover::of(self);
+        let key = key.clone();
+        self.calls.timers.spawn_later(async move {
+            let _guard = handover.sessions.lock(&key).await;
+            if !handover.sessions.contains(&key) {
+                handover.pass_claim(&key, None).await;
+            }
+        });
+    }
+}
+
+impl Handover {
+    fn of(cluster: &Cluster) -> Self {
+        Self { cluster: cluster.shared(), core: cluster.core(), sessions: cluster.sessions() }
+    }
+
+    /// Ends the session's connection here, and gives it to `successor` once its shard has all that
+    /// was done here.
+    pub(crate) async fn give(&self, key: &SessionKey, successor: NodeId) {
+        let guard = self.sessions.lock(key).await;
+        self.sessions.evict(&guard).await;
+        self.pass_claim(key, Some(successor)).await;
+    }
+
+    /// Loads this node's part of the sessions whose nodes are gone, and those that it has the claim
+    /// of but not in memory, so that their wills are published and they expire.
+    pub(crate) async fn adopt_orphans(self) {
+        // A shard that stays down is waited for only once, so that the others get their turn.
+        let mut silent_shards = HashSet::new();
+        for key in self.find_orphans() {
+            let shard = self.shard_of(&key);
+            if silent_shards.contains(&shard) {
+                continue;
+            }
+            let guard = self.sessions.lock(&key).await;
+            if self.take_claim(&key).await.is_ok()
+                && matches!(self.load(&guard).await, Err(LoadError::NoAnswer))
+            {
+                silent_shards.insert(shard);
+            }
+        }
+        if !silent_shards.is_empty() {
+            self.adopt_orphans_later();
+        }
+    }
+
+    async fn acquire(
+        self,
+        key: SessionKey,
+        locks: KeyedLock<SessionKey>,
+    ) -> Result<SessionGuard, Refusal> {
+        let Cluster { calls, .. } = &*self.cluster;
+        let deadline = self.core.uptime() + MAX_WAIT;
+        while self.core.uptime() < deadline {
+            let guard = locks.lock(&key).await;
+            let Err(holder) = self.take_claim(&key).await else {
+                match self.load(&guard).await {
+                    Ok(()) => return Ok(guard),
+                    Err(LoadError::NoAnswer) => break,
+                    Err(LoadError::Damaged) => {
+                        return Err(RefusalKind::Unavailable
+                            .because("this client id's stored session cannot be read"));
+                    }
+                }
+            };
+            drop(guard);
+            let request =
+                Request::HandOver { vhost: key.vhost.clone(), client_id: key.client_id.clone() };
+            let answer = calls.ask_once(Location::Node(holder), request);
+            if self.core.timers.timeout_at(deadline, answer).await.is_none() || calls.is_halted() {
+                break;
+            }
+        }
+        self.adopt_orphans_later();
+        Err(RefusalKind::Unavailable
+            .because("the cluster cannot hand over this client id's session now"))
+    }
+
+    fn find_orphans(&self) -> Vec<SessionKey> {
+        let members = &self.cluster.members;
+        let due_shards = members.due_shards();
+        let definitions = self.core.catalog.read();
+        let mut orphans = Vec::new();
+        for (claim, holder) in definitions.claims_under(ClaimKind::Session.key(&[])) {
+            let Some([vhost, client_id]) = ClaimKind::Session.names(claim) else { continue };
+            let is_for_this_node = match holder.filter(|it| members.contains(*it)) {
+                Some(holder) => holder == members.own_id,
+                None => due_shards[usize::from(members.shard_of(vhost, client_id))],
+            };
+            if is_for_this_node {
+                orphans.push(SessionKey { vhost: vhost.into(), client_id: client_id.into() });
+            }
+        }
+        drop(definitions);
+        orphans.retain(|key| !self.sessions.contains(key));
+        orphans
+    }
+
+    /// A hand-over has failed, and may have left this node with a claim but not the session.
+    fn adopt_orphans_later(&self) {
+        let this = self.clone();
+        let adopt = move || this.core.timers.spawn(this.clone().adopt_orphans());
+        *self.cluster.orphan_search.lock() = Some(self.core.timers.after(MAX_WAIT, adopt));
+    }
+
+    /// Brings a session whose claim this node holds into its memory. Damage is logged.
+    async fn load(&self, guard: &SessionGuard) -> Result<(), LoadError> {
+        let key = guard.key();
+        if self.sessions.contains(key) {
+            return Ok(());
+        }
+        let request =
+            || Request::Entries(EntryKind::OF_SESSIONS.map(|kind| key.entry_key(kind)).into());
+        let Some(Answer::Entries(entries)) = self.ask_shard(key, request).await else {
+            return Err(LoadError::NoAnswer);
+        };
+        self.sessions.load(guard, &entries).await.map_err(|Malformed| {
+            let event = "a stored entry of a session cannot be read; its client is refused";
+            self.core.context.warnings.warn(event, 1, key);
+            LoadError::Damaged
+        })
+    }
+
+    /// Fails with the other member that holds the claim, if one does.
+    async fn take_claim(&self, key: &SessionKey) -> Result<(), NodeId> {
+        let members = &self.cluster.members;
+        let claim = claim_key(key);
+        let take = |edit: &mut Edit| {
+            let holder = edit.definitions.claims.get(&claim).copied().flatten();
+            if let Some(other) = holder.filter(|it| *it != members.own_id && members.contains(*it))
+            {
+                return Err(other);
+            }
+            edit.claim(claim, Some(members.own_id));
+            Ok(())
+        };
+        self.core.edit(take).await.0
+    }
+
+    /// If this node holds the claim, gives it to `successor` or else gives it up.
+    async fn pass_claim(&self, key: &SessionKey, successor: Option<NodeId>) {
+        // The answer means that the shard has committed all that this node has sent it.
+        if self.ask_shard(key, || Request::Entries(Vec::new())).await.is_none() {
+            return self.adopt_orphans_later();
+        }
+        let members = &self.cluster.members;
+        let claim = claim_key(key);
+        let pass = |edit: &mut Edit| match successor {
+            _ if edit.definitions.claims.get(&claim) != Some(&Some(members.own_id)) => {}
+            // It may have gone since it asked, and then nobody would look for this orphan.
+            Some(successor) if !members.contains(successor) => self.adopt_orphans_later(),
+            Some(_) => edit.claim(claim, successor),
+            None => _ = edit.disclaim(claim),
+        };
+        self.core.edit(pass).await;
+    }
+
+    async fn ask_shard(&self, key: &SessionKey, request: impl Fn() -> Request) -> Option<Answer> {
+        self.cluster.calls.ask(&Placement::Shard(self.shard_of(key)), request).await
+    }
+
+    fn shard_of(&self, key: &SessionKey) -> u16 {
+        self.cluster.members.shard_of(&key.vhost, &key.client_id)
+    }
+}
+
+fn claim_key(key: &SessionKey) -> Vec<u8> {
+    ClaimKind::Session.key(&[&key.vhost, &key.client_id])
+}

@@ -1,0 +1,42 @@
+//! Makes a broker one node of a cluster. `docs/cluster.md` has the design.
+//!
+//! Every node has the whole catalogue. A queue runs at one location: a node's own store, or a
+//! replicated shard. Everywhere else its handle is a remote queue, which sends calls there.
+//!
+//! Nothing here knows of NATS or waits on a thread. The [`Transport`] carries frames and the
+//! catalogue's edits, each shard is brought its log, and the [`Dispatcher`] takes in what arrives.
+
+mod caller;
+mod calls;
+mod catalog_log;
+mod cluster;
+mod dispatcher;
+mod forward;
+mod handover;
+mod members;
+mod mirror;
+mod node;
+mod owner;
+mod placement;
+mod proxy_consumer;
+mod remote_consumer;
+mod remote_principal;
+mod remote_queue;
+pub mod remote_stats;
+mod replication;
+mod responder;
+mod retained;
+mod rpc;
+mod sender;
+mod transport;
+mod wire;
+
+pub use self::cluster::{Cluster, Membership};
+pub use self::dispatcher::Dispatcher;
+pub use self::members::NodeInfo;
+pub use self::mirror::Change;
+pub use self::node::ClusterNode;
+pub use self::remote_principal::RemotePrincipal;
+pub use self::rpc::{BlockingJob, Responses, Rpc};
+pub use self::transport::{ShardLog, ShardTakeover, Transport};
+pub use self::wire::PROTOCOL_VERSION;

@@ -1,0 +1,94 @@
+//! Repeating here the edits that other nodes have made to the catalogue.
+
+use ferrymq_broker::{Definition, Edit, RetainedKey, session_of_queue};
+use ferrymq_message::codec::Malformed;
+use ferrymq_queue::{DeleteConditions, StoredQueues};
+use ferrymq_store::{Entry, EntryKind, UnreadableEntry};
+
+use crate::node::ClusterNode;
+
+/// An entry that another node has put or deleted.
+pub struct Change {
+    pub key: Vec<u8>,
+    /// For a deletion, the value that it had.
+    pub value: Vec<u8>,
+    pub is_deletion: bool,
+}
+
+impl ClusterNode {
+    /// Does as one edit what other nodes have done to reach `revision`.
+    pub fn mirror(&self, changes: Vec<Change>, revision: u64) -> Result<(), UnreadableEntry> {
+        let mirror = |edit: &mut Edit| {
+            for change in changes {
+                self.mirror_change(edit, &change)
+                    .map_err(|Malformed| UnreadableEntry { key: change.key })?;
+            }
+            self.cluster.catalog_log.advance(revision);
+            Ok(())
+        };
+        self.broker.edit_locally(mirror).0
+    }
+
+    fn mirror_change(&self, edit: &mut Edit, change: &Change) -> Result<(), Malformed> {
+        let mut entry = Entry::new(&change.key, &change.value)?;
+        match entry.kind {
+            EntryKind::Seeded => Ok(()),
+            EntryKind::Node => {
+                edit.invalidate_routes();
+                let members = &self.cluster.members;
+                if change.is_deletion {
+                    members.read_deletion(entry)
+                } else {
+                    members.read_entry(entry)
+                }
+            }
+            EntryKind::Retained => {
+                let key = RetainedKey::of_entry(&mut entry)?;
+                let value = (!change.is_deletion).then_some(entry.value);
+                self.broker
+                    .retained
+                    .repeat_change(&key, value, || self.cluster.retained.has_changed(&key))
+            }
+            _ => {
+                let definition = Definition::decode(
+                    entry,
+                    &self.broker,
+                    &edit.definitions,
+                    &mut StoredQueues::default(),
+                )?;
+                if change.is_deletion {
+                    self.mirror_deletion(edit, &definition)
+                } else {
+                    self.mirror_definition(edit, definition)
+                }
+            }
+        }
+    }
+
+    fn mirror_definition(&self, edit: &mut Edit, definition: Definition) -> Result<(), Malformed> {
+        // This node may come to run the queue of a session that is elsewhere.
+        if matches!(&definition, Definition::Queue(it) if it.is_stored() && session_of_queue(&it.name).is_some())
+        {
+            self.broker.sessions.watch_for_abandoned();
+        }
+        edit.repeat_definition(definition)
+    }
+
+    fn mirror_deletion(&self, edit: &mut Edit, definition: &Definition) -> Result<(), Malformed> {
+        match definition {
+            Definition::Queue(queue) => {
+                _ = queue.operations().delete(DeleteConditions::default(), &mut edit.records)
+            }
+            Definition::Vhost { name, .. } => {
+                self.broker.connections.close_all_in(name);
+                let broker = self.broker.clone();
+                let name = name.clone();
+                self.broker
+                    .timers
+                    .spawn_later(async move { broker.remove_remains_of_vhost(&name).await });
+            }
+            _ => {}
+        }
+        edit.repeat_deletion(definition)
+    }
+}

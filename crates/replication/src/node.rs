@@ -1,0 +1,140 @@
+//! A broker as a member of a cluster: joining, and taking nodes out.
+
+use std::sync::{Arc, mpsc};
+
+use ferrymq_broker::{
+    Administration, Broker, BrokerSetup, ClaimKind, Definition, Edit, NodeId, Replication,
+    TopicLifetime,
+};
+use ferrymq_message::codec::Malformed;
+use ferrymq_message::{Refusal, RefusalKind};
+use ferrymq_queue::{DeleteConditions, QueueHandle, QueueOperations};
+use ferrymq_store::{Entry, EntryKind, Records, Replay, UnreadableEntry};
+use ferrymq_task::Timers;
+
+use crate::cluster::{Cluster, Membership};
+use crate::dispatcher::Dispatcher;
+use crate::placement::Placement;
+use crate::remote_queue::RemoteQueue;
+
+#[derive(Clone)]
+pub struct ClusterNode {
+    pub broker: Arc<Broker>,
+    pub cluster: Arc<Cluster>,
+}
+
+impl ClusterNode {
+    /// Rebuilds the broker from `replay`, which has both its own store and the catalogue's entries,
+    /// and makes it a member in the place of any earlier run. The transport must keep the lease
+    /// from the catalogue's revision until this returns. Nothing works until the dispatcher runs.
+    pub async fn join(
+        setup: BrokerSetup,
+        replay: Replay,
+        membership: Membership,
+    ) -> Result<(Self, Dispatcher), UnreadableEntry> {
+        let timers = Timers::new(setup.clock.clone());
+        let (sender, events) = mpsc::channel();
+        let cluster = Cluster::new(membership, timers.clone(), sender);
+        let broker = Arc::new(Broker::new(setup, timers, cluster.clone(), cluster.clone()));
+        cluster
+            .broker
+            .get_or_init(|| (Arc::downgrade(&broker.shared()), Arc::downgrade(&broker.sessions)));
+
+        let nodes = EntryKind::Node.key(&[]);
+        for (key, value) in replay.entries.iter().filter(|(key, _)| key.starts_with(&nodes)) {
+            let read = Entry::new(key, value).and_then(|entry| cluster.members.read_entry(entry));
+            read.map_err(|Malformed| UnreadableEntry { key: key.clone() })?;
+        }
+        let is_new = !replay.entries.contains_key(&EntryKind::Seeded.key(&[]));
+        // A queue can be deleted while its node is down.
+        let mut deleted = Records::default();
+        broker.recover(replay)?.discard(&mut deleted);
+        broker.context.log.append(&deleted);
+
+        let lease = cluster.write_lease().await;
+        if is_new {
+            broker.seed(&lease);
+        }
+        broker.resume(&lease);
+        let node = Self { broker, cluster };
+        node.broker.edit_with(&lease, |edit| {
+            node.replace_run(edit, node.cluster.name().clone(), Some(node.cluster.id()))
+        });
+        let dispatcher = Dispatcher::new(&node.broker, node.cluster.clone(), events);
+        Ok((node, dispatcher))
+    }
+
+    /// Takes a node that has stopped or gone silent out of the cluster. That may be this one.
+    pub async fn expel(&self, node: NodeId) {
+        let expel = |edit: &mut Edit| {
+            if let Some(name) = self.cluster.name_of(node) {
+                tracing::info!(node = %name, "a node leaves the cluster");
+                self.replace_run(edit, name, None);
+            }
+        };
+        self.broker.edit(expel).await;
+    }
+
+    /// Removes what cannot outlast a run of that node, and notes its new run, if it has one.
+    fn replace_run(&self, edit: &mut Edit, name: Arc<str>, id: Option<NodeId>) {
+        let placement = Placement::Node(name.clone());
+        let is_transient = |queue: &&QueueHandle| {
+            !queue.is_stored() && self.cluster.placement_of(queue) == placement
+        };
+        let mut transient: Vec<_> =
+            edit.definitions.queues.values().filter(is_transient).cloned().collect();
+        transient.sort_unstable();
+        for queue in &transient {
+            _ = edit.delete_queue(queue, DeleteConditions::default());
+        }
+        if let Some(last_run) = self.cluster.members.get(&name).flatten() {
+            end_claims(edit, last_run);
+            edit.sweep_groups();
+        }
+        self.cluster.members.set(edit, name, id);
+    }
+}
+
+/// The claims on sessions stay, until other nodes adopt those.
+fn end_claims(edit: &mut Edit, node: NodeId) {
+    let held = edit.definitions.claims.iter().filter(|(_, holder)| **holder == Some(node));
+    let ended =
+        held.map(|(key, _)| key.clone()).filter(|key| ClaimKind::Session.names(key).is_none());
+    for key in ended.collect::<Vec<_>>() {
+        if let Some([vhost, name]) = ClaimKind::Topic.names(&key) {
+            edit.undefine(&Definition::Topic {
+                vhost: vhost.into(),
+                name: name.into(),
+                lifetime: TopicLifetime::Temporary,
+            });
+        }
+        edit.disclaim(key);
+    }
+}
+
+impl Cluster {
+    /// Takes a stopped node off the list, and returns whether it was there. One that has queues
+    /// stays, since they hold messages.
+    pub async fn forget_node(&self, _: &Administration<'_>, name: &str) -> Result<bool, Refusal> {
+        let refuse = |why| {
+            Err(RefusalKind::PreconditionFailed.because(format_args!("the node {name} {why}")))
+        };
+        let forget = |edit: &mut Edit| {
+            let Some(id) = self.members.get(name) else { return Ok(false) };
+            if id.is_some() {
+                return refuse("is running; stop it first".to_owned());
+            }
+            if let Some(queue) =
+                RemoteQueue::all_at(&edit.definitions, &Placement::Node(name.into())).first()
+            {
+                return refuse(format!(
+                    "has {}; delete its queues first",
+                    queue.identity().resource()
+                ));
+            }
+            self.members.remove(edit, name);
+            Ok(true)
+        };
+        self.core().edit(forget).await.0
+    }
+}

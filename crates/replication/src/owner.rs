@@ -1,0 +1,389 @@
+//! One location, on the node that runs it: its queues do what any node asks, this one included.
+//!
+//! What speaks for the log leaves in order, each frame once all before it is committed.
+
+use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::sync::Arc;
+use std::task::Wake;
+
+use ferrymq_broker::{Batch, Core, NodeId};
+use ferrymq_message::codec::{Cursor, Malformed};
+use ferrymq_message::{Refusal, RefusalKind};
+use ferrymq_queue::{
+    EnqueueOptions, LocalQueue, PeekedPage, QueueContext, QueueCounts, QueueHandle,
+    QueueOperations, QueueType, Queues, StoredQueues,
+};
+use ferrymq_store::{Entry, EntryKind, Id, Position, Records, Replay, UnreadableEntry};
+
+use crate::caller::Caller;
+use crate::cluster::Cluster;
+use crate::placement::{Location, Placement};
+use crate::proxy_consumer::ProxyConsumer;
+use crate::remote_queue::RemoteQueue;
+use crate::sender::{ConsumerKey, DispatcherEvent, FrameSender};
+use crate::transport::ShardLog;
+use crate::wire::{
+    Answer, AttachRequest, Deliveries, Frame, NumberedBatch, QueueRequest, Request, WireDelivery,
+    WireId, WireMessage, WirePosition,
+};
+
+pub(crate) struct Owner {
+    pub epoch: u64,
+    core: Arc<Core>,
+    cluster: Arc<Cluster>,
+    location: Location,
+    context: Arc<QueueContext>,
+    /// `None` for the node's own store.
+    shard_log: Option<Arc<dyn ShardLog>>,
+    /// The last batch of each node that earlier owners logged.
+    inherited: HashMap<NodeId, u64>,
+    proxies: BTreeMap<ConsumerKey, ProxyConsumer>,
+    outgoing: VecDeque<(Position, Outgoing)>,
+    /// The last position that the log was asked to announce.
+    watched: Position,
+}
+
+enum Outgoing {
+    Committed(NodeId, u64),
+    Frame(NodeId, Frame),
+    Answer(Caller, Answer),
+    Entries(Caller, Vec<Vec<u8>>),
+}
+
+/// Tells the dispatcher that a proxy has something to send.
+struct ProxyWaker {
+    sender: Arc<FrameSender>,
+    location: Location,
+    consumer: ConsumerKey,
+}
+
+impl Wake for ProxyWaker {
+    fn wake(self: Arc<Self>) {
+        self.sender.post(DispatcherEvent::ConsumerReady(self.location, self.consumer));
+    }
+}
+
+fn progress_key(node: NodeId) -> Vec<u8> {
+    EntryKind::Progress.key(&[&node.0.to_be_bytes()])
+}
+
+/// A node, and the number of its last batch.
+fn read_progress(mut entry: Entry) -> Result<(NodeId, u64), Malformed> {
+    Ok((NodeId(Cursor::new(entry.key.bytes()?).u64()?), entry.value.u64()?))
+}
+
+impl Owner {
+    pub(crate) fn of_own_store(core: Arc<Core>, cluster: Arc<Cluster>) -> Self {
+        Self {
+            epoch: 0,
+            location: Location::Node(cluster.id()),
+            context: core.context.clone(),
+            shard_log: None,
+            inherited: HashMap::new(),
+            proxies: BTreeMap::new(),
+            outgoing: VecDeque::new(),
+            watched: Position::default(),
+            core,
+            cluster,
+        }
+    }
+
+    /// Rebuilds the shard's queues, as a restart would.
+    pub(crate) fn of_shard(
+        core: Arc<Core>,
+        cluster: Arc<Cluster>,
+        number: u16,
+        epoch: u64,
+        log: Arc<dyn ShardLog>,
+        replay: Replay,
+    ) -> Result<Self, UnreadableEntry> {
+        let context = Arc::new(core.context.with_log(log.clone()));
+        let mut stored = StoredQueues::new(replay.backlogs);
+        let mut outdated = Records::default();
+        let mut inherited = HashMap::new();
+        let definitions = core.catalog.read();
+        for (key, value) in replay.entries {
+            let read = |entry: Entry| match entry.kind {
+                EntryKind::Lifetimes | EntryKind::Attempts => stored.read_queue_state(entry),
+                EntryKind::Progress => {
+                    let (node, last_batch) = read_progress(entry)?;
+                    if cluster.members.contains(node) {
+                        inherited.insert(node, last_batch);
+                    } else {
+                        outdated.delete(&progress_key(node));
+                    }
+                    Ok(())
+                }
+                // A session's entries are read by the node that takes the session.
+                _ => Ok(()),
+            };
+            Entry::new(&key, &value).and_then(read).map_err(|Malformed| UnreadableEntry { key })?;
+        }
+        *cluster.open_shards[usize::from(number)].lock() = Some(context.clone());
+        for queue in RemoteQueue::all_at(&definitions, &Placement::Shard(number)) {
+            queue.start_here(&core, stored.take(queue.identity().id), context.clone());
+        }
+        drop(definitions);
+        // A queue can be deleted while its shard has no owner.
+        stored.discard(&mut outdated);
+        log.append(&outdated);
+        let location = Location::Shard(number);
+        Ok(Self {
+            epoch,
+            location,
+            context,
+            shard_log: Some(log),
+            inherited,
+            ..Self::of_own_store(core, cluster)
+        })
+    }
+
+    pub(crate) fn close(self) {
+        let Location::Shard(number) = self.location else { return };
+        let definitions = self.core.catalog.read();
+        *self.cluster.open_shards[usize::from(number)].lock() = None;
+        for queue in RemoteQueue::all_at(&definitions, &Placement::Shard(number)) {
+            queue.stop_here();
+        }
+    }
+
+    pub(crate) fn announce(&self, to: NodeId) {
+        if let Location::Shard(shard) = self.location {
+            let committed = self.inherited.get(&to).copied().unwrap_or(0);
+            self.cluster
+                .sender
+                .send(to, Frame::ShardOpened { shard, epoch: self.epoch, committed });
+        }
+    }
+
+    /// Only a write shows whether another node has taken the shard.
+    pub(crate) fn test_fence(&self) {
+        if let Some(log) = &self.shard_log {
+            let mut records = Records::default();
+            records.delete(&EntryKind::Progress.key(&[]));
+            log.append(&records);
+        }
+    }
+
+    /// Requeues what the consumers of a node held, since it has gone.
+    pub(crate) fn note_departure(&mut self, node: NodeId) {
+        let lost: Vec<_> =
+            self.proxies.extract_if((node, 0)..=(node, u64::MAX), |_, _| true).collect();
+        for (_, proxy) in &lost {
+            proxy.mark_waiting_as_delivered();
+        }
+        for (_, proxy) in lost {
+            self.delete_if_unused(proxy.detach(u64::MAX));
+        }
+    }
+
+    pub(crate) fn serve(&mut self, caller: Caller, request: Request) {
+        let node = caller.node;
+        match request {
+            Request::Attach { consumer, queue, options } => {
+                self.attach(caller, consumer, queue, options)
+            }
+            Request::Credit { consumer, frames, credit, put_back } => {
+                if let Some(proxy) = self.proxies.get_mut(&(node, consumer)) {
+                    proxy.grant(frames, credit, put_back);
+                    self.send_deliveries((node, consumer));
+                }
+            }
+            Request::Restrict { consumer, filter } => {
+                if let Some(proxy) = self.proxies.get(&(node, consumer)) {
+                    proxy.restrict(filter.as_deref());
+                    self.send_deliveries((node, consumer));
+                }
+            }
+            Request::Stall { consumer } => {
+                if let Some(proxy) = self.proxies.get(&(node, consumer)) {
+                    proxy.stall();
+                }
+            }
+            Request::Cancel { consumer, unseen } => {
+                let abandoned =
+                    self.proxies.get_mut(&(node, consumer)).and_then(|it| it.cancel(unseen));
+                self.delete_if_unused(abandoned);
+            }
+            Request::Detach { consumer, unseen } => {
+                let abandoned =
+                    self.proxies.remove(&(node, consumer)).and_then(|it| it.detach(unseen));
+                self.delete_if_unused(abandoned);
+            }
+            Request::Queue { queue, request } => match self.queue(queue) {
+                Ok(queue) => self.serve_queue(caller, queue, request),
+                Err(refusal) => caller.answer(Answer::Refused(refusal)),
+            },
+            Request::Entries(prefixes) => {
+                self.send_after(self.context.end_of_log(), Outgoing::Entries(caller, prefixes))
+            }
+            Request::HandOver { .. } | Request::Rpc { .. } => caller.answer(Answer::No),
+        }
+    }
+
+    /// Sends a consumer its next deliveries, if there are any and it is ready for them.
+    pub(crate) fn send_deliveries(&mut self, (node, consumer): ConsumerKey) {
+        let Some(proxy) = self.proxies.get_mut(&(node, consumer)) else { return };
+        let Some(deliveries) = proxy.next_deliveries() else { return };
+        let frame = Frame::Deliveries { consumer, deliveries };
+        // A message that the log might yet lose would come again, and not as redelivered. Queues of
+        // the other types deliver only what is committed.
+        if self.shard_log.is_some() && proxy.queue.spec.queue_type() == QueueType::Classic {
+            self.send_after(self.context.end_of_log(), Outgoing::Frame(node, frame));
+        } else {
+            self.cluster.sender.send(node, frame);
+        }
+    }
+
+    /// Sends what has waited for the log, as far as that has committed.
+    pub(crate) fn send_committed(&mut self) {
+        let location = self.location;
+        let sender = &self.cluster.sender;
+        let committed = self.context.log.committed();
+        let mut last_batches = BTreeMap::new();
+        while let Some((_, next)) =
+            self.outgoing.pop_front_if(|(position, _)| *position <= committed)
+        {
+            match next {
+                Outgoing::Committed(node, number) => _ = last_batches.insert(node, number),
+                Outgoing::Frame(node, frame) => sender.send(node, frame),
+                Outgoing::Answer(caller, answer) => caller.answer(answer),
+                Outgoing::Entries(caller, prefixes) => {
+                    let entries = self
+                        .shard_log
+                        .iter()
+                        .flat_map(|log| prefixes.iter().flat_map(|it| log.entries(it)));
+                    caller.answer(Answer::Entries(entries.collect()));
+                }
+            }
+        }
+        for (node, number) in last_batches {
+            sender.send(node, Frame::Committed { location, epoch: self.epoch, number });
+        }
+        if let Some((last, _)) = self.outgoing.back().filter(|(last, _)| *last > self.watched) {
+            let sender = sender.clone();
+            self.watched = *last;
+            self.context.log.on_commit(
+                *last,
+                Box::new(move |_| sender.post(DispatcherEvent::Committed(location))),
+            );
+        }
+    }
+
+    /// `messages` has those of each of the batch's runs.
+    pub(crate) fn apply<'a>(
+        &mut self,
+        caller: Caller,
+        numbered: NumberedBatch,
+        messages: impl Iterator<Item = &'a [WireMessage]>,
+    ) {
+        let NumberedBatch { number, is_resent, batch: forwarded, .. } = numbered;
+        let mut batch = Batch::default();
+        for (run, messages) in forwarded.runs.iter().zip(messages) {
+            let queues = Queues::new(
+                run.queues
+                    .iter()
+                    .flat_map(|WireId(id)| self.queue(*id))
+                    .map(QueueHandle::Local)
+                    .collect(),
+            );
+            let options = EnqueueOptions {
+                ignores_length_limit: run.options.ignores_length_limit || is_resent,
+                ..run.options
+            };
+            for WireMessage(message) in messages.iter().filter(|_| !queues.is_empty()) {
+                batch.queues.push(&queues, message.clone(), options);
+            }
+        }
+        batch.queues.records = forwarded.entries.clone();
+        if forwarded.is_durable && self.shard_log.is_some() {
+            batch.queues.progress.put(&progress_key(caller.node), &number.to_be_bytes());
+        }
+        let settlements = forwarded.settlements.iter().filter_map(|it| {
+            let proxy = self.proxies.get(&(caller.node, it.consumer))?;
+            Some(proxy.settlement(it.serials.clone(), it.outcome))
+        });
+        batch.queues.settlements = settlements.collect();
+        let applied = batch.apply_in(&self.context, &self.core, self.core.now());
+        let needs_sync = forwarded.is_durable || !forwarded.settlements.is_empty();
+        let position = if needs_sync { applied.last_append } else { Position::default() };
+        self.send_after(position, Outgoing::Committed(caller.node, number));
+        caller.answer(if applied.was_refused { Answer::No } else { Answer::Yes });
+    }
+
+    fn attach(&mut self, caller: Caller, number: u64, queue: Id, request: AttachRequest) {
+        let consumer = (caller.node, number);
+        let waker =
+            ProxyWaker { sender: self.cluster.sender.clone(), location: self.location, consumer };
+        let attach =
+            |queue| ProxyConsumer::attach(queue, request, &self.core, Arc::new(waker).into());
+        match self.queue(queue).and_then(attach) {
+            Ok(proxy) => {
+                caller.answer(Answer::Attached { offset: proxy.start });
+                self.proxies.insert(consumer, proxy);
+                self.send_deliveries(consumer);
+            }
+            Err(refusal) if caller.call > 0 => caller.answer(Answer::Refused(refusal)),
+            Err(_) => {
+                let frame = Frame::Deliveries { consumer: number, deliveries: Deliveries::ended() };
+                self.cluster.sender.send(caller.node, frame);
+            }
+        }
+    }
+
+    fn serve_queue(&mut self, caller: Caller, queue: LocalQueue, request: QueueRequest) {
+        match request {
+            QueueRequest::Count => caller.answer(Answer::Counts(queue.count_now())),
+            QueueRequest::HasRoom { count, bytes } => {
+                caller.answer(if queue.has_room_now(count, bytes) {
+                    Answer::Yes
+                } else {
+                    Answer::No
+                });
+            }
+            QueueRequest::Purge => match queue.purge_now() {
+                Ok((messages, position)) => {
+                    let answer = Answer::Counts(QueueCounts { messages, consumers: 0 });
+                    self.send_after(position, Outgoing::Answer(caller, answer));
+                }
+                Err(refusal) => caller.answer(Answer::Refused(refusal)),
+            },
+            QueueRequest::Delete(conditions) => {
+                let core = self.core.clone();
+                self.core.timers.spawn(async move {
+                    let queue = QueueHandle::Local(queue);
+                    let (outcome, _) =
+                        core.edit(|edit| edit.delete_queue(&queue, conditions)).await;
+                    caller.answer_once_edits_are_committed(
+                        outcome.map_or_else(Answer::Refused, Answer::Counts),
+                    );
+                });
+            }
+            QueueRequest::Peek(from) => self.core.timers.spawn(async move {
+                let PeekedPage { deliveries, next } = queue.peek(from).await;
+                let deliveries = deliveries.into_iter().map(WireDelivery).collect();
+                caller.answer(Answer::Page(deliveries, next.map(WirePosition)));
+            }),
+        }
+    }
+
+    fn delete_if_unused(&self, abandoned: Option<LocalQueue>) {
+        if let Some(queue) = abandoned {
+            self.core.spawn_edit(move |edit| edit.delete_unused_queue(&QueueHandle::Local(queue)));
+        }
+    }
+
+    fn queue(&self, id: Id) -> Result<LocalQueue, Refusal> {
+        let running = |queue: &QueueHandle| match RemoteQueue::of(queue) {
+            Some(remote) => remote.running_here(),
+            None => queue.as_local().cloned(),
+        };
+        let queue = self.core.catalog.read().queues.get(&id).and_then(running);
+        queue.ok_or_else(|| RefusalKind::NotFound.because("the queue has been deleted"))
+    }
+
+    fn send_after(&mut self, position: Position, outgoing: Outgoing) {
+        let position = self.outgoing.back().map_or(position, |(last, _)| position.max(*last));
+        self.outgoing.push_back((position, outgoing));
+    }
+}

@@ -1,0 +1,62 @@
+//! Where things run. Every node works this out for itself, so the hash is part of the format.
+
+use std::cmp::Reverse;
+use std::sync::Arc;
+
+use ferrymq_broker::NodeId;
+use sha2::{Digest, Sha256};
+
+/// Where a queue's messages are kept, for all of its life.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) enum Placement {
+    /// In that node's own store.
+    Node(Arc<str>),
+    Shard(u16),
+}
+
+/// Where calls go. A node that starts again is another location.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) enum Location {
+    Node(NodeId),
+    Shard(u16),
+}
+
+pub(crate) fn placement_hash(parts: [&[u8]; 2]) -> u64 {
+    let digest = Sha256::new().chain_update(parts[0]).chain_update([0]).chain_update(parts[1]);
+    u64::from_be_bytes(*digest.finalize().first_chunk().expect("a digest is longer"))
+}
+
+/// For each shard, the index of its node among `names`: by rendezvous hashing, so that few move
+/// when a node comes or goes, but with no node given more than its share.
+pub(crate) fn assign_shards(shards: u16, names: &[&str]) -> Vec<usize> {
+    let most = usize::from(shards).div_ceil(names.len());
+    let mut loads = vec![0; names.len()];
+    let choose = |shard: u16| {
+        let with_room = (0..names.len()).filter(|at| loads[*at] < most);
+        let chosen = with_room.min_by_key(|at| {
+            Reverse(placement_hash([names[*at].as_bytes(), &shard.to_be_bytes()]))
+        });
+        chosen.inspect(|at| loads[*at] += 1)
+    };
+    (0..shards).filter_map(choose).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn shards_spread_evenly_and_most_stay_when_a_node_joins() {
+        let names: Vec<_> = (0..10).map(|number| format!("node-{number}")).collect();
+        let names: Vec<_> = names.iter().map(String::as_str).collect();
+        let (before, after) = (assign_shards(512, &names[..9]), assign_shards(512, &names));
+        let loads = (0..10).map(|node| after.iter().filter(|it| **it == node).count());
+        assert_eq!(loads.max(), Some(52));
+        assert!(before.iter().zip(&after).filter(|(one, other)| one != other).count() < 2 * 52);
+    }
+
+    #[test]
+    fn the_hash_never_changes() {
+        assert_eq!(placement_hash([b"/", b"orders"]), 0x7003_fa17_274f_a7fd);
+    }
+}

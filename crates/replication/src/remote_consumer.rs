@@ -1,0 +1,425 @@
+//! A consumer of a queue that runs elsewhere: what its proxy there has sent, and what its client
+//! holds of that.
+//!
+//! It numbers deliveries itself, so its client notices nothing when the queue's shard moves. What
+//! the client holds then has gone back to the queue, and settling it does nothing.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::mem;
+use std::ops::Range;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Weak};
+
+use ferrymq_access::ReadFilter;
+use ferrymq_message::{Message, Qos, Refusal, Value};
+use ferrymq_queue::{
+    BOOKKEEPING_WEIGHT, Collected, ConsumerInfo, ConsumerLabel, ConsumerOptions, ConsumerSpec,
+    ConsumerStatus, ConsumerWaker, Delivery, Inbox, OFFSET, Outcome, QueueIdentity, QueueType,
+    SHARE_WEIGHT, Stat, Unsettled,
+};
+use ferrymq_task::Pending;
+use futures_channel::oneshot;
+use parking_lot::Mutex;
+
+use crate::calls::{Calls, MAX_WAIT};
+use crate::placement::Location;
+use crate::wire::{Answer, AttachRequest, Deliveries, ForwardedBatch, Request, WireDelivery};
+
+/// Exactly once holds through a move of the shard for a window of up to this many messages.
+const MAX_TAKEN_OVER: usize = 1024;
+
+fn held_weight(delivery: &Delivery) -> usize {
+    delivery.message.weight() + BOOKKEEPING_WEIGHT
+}
+
+/// A place alone would not do: a queue that is empty when it moves numbers from zero again.
+fn fingerprint(delivery: &Delivery) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    (delivery.priority, delivery.seq, delivery.message.as_bytes()).hash(&mut hasher);
+    hasher.finish()
+}
+
+/// This node's remote consumers, by the numbers that their proxies know them under.
+pub(crate) struct RemoteConsumers {
+    calls: Arc<Calls>,
+    attached: Mutex<BTreeMap<u64, (Location, Weak<Mutex<RemoteConsumer>>)>>,
+    last_number: AtomicU64,
+}
+
+impl RemoteConsumers {
+    pub(crate) fn new(calls: Arc<Calls>) -> Self {
+        Self { calls, attached: Mutex::default(), last_number: AtomicU64::new(0) }
+    }
+
+    pub(crate) fn deliver(&self, number: u64, deliveries: Deliveries) {
+        let found = self.attached.lock().get(&number).and_then(|(_, it)| it.upgrade());
+        if let Some(consumer) = found {
+            let mut consumer = consumer.lock();
+            if consumer.number == number {
+                consumer.take_deliveries(deliveries);
+            }
+        }
+    }
+
+    /// The location has a new epoch, or with none, is gone.
+    pub(crate) fn reattach(&self, location: Location, epoch: Option<u64>) {
+        let attached = self.attached.lock();
+        let there = attached.values().filter(|(at, _)| *at == location);
+        let there: Vec<_> = there.filter_map(|(_, it)| it.upgrade()).collect();
+        drop(attached);
+        for consumer in there {
+            let mut consumer = consumer.lock();
+            if epoch.is_none() {
+                consumer.lose_proxy();
+                consumer.end();
+            } else if consumer.epoch != epoch {
+                consumer.lose_proxy();
+                if consumer.status == ConsumerStatus::Active {
+                    consumer.attach();
+                }
+            }
+        }
+    }
+}
+
+pub(crate) struct RemoteConsumer {
+    this: Weak<Mutex<Self>>,
+    all: Arc<RemoteConsumers>,
+    queue: Arc<QueueIdentity>,
+    waker: ConsumerWaker,
+    spec: ConsumerSpec,
+    label: ConsumerLabel,
+    filter: Option<Arc<ReadFilter>>,
+    is_get: bool,
+    location: Location,
+    /// Its number and the epoch in which it was attached, if it has been.
+    number: u64,
+    epoch: Option<u64>,
+    /// Sent by the proxy and not yet collected. The first has the serial `unseen` there.
+    arrived: VecDeque<Delivery>,
+    unseen: u64,
+    ready: u64,
+    status: ConsumerStatus,
+    /// How many frames of deliveries have arrived, and what the proxy was last told of those and of its room.
+    frames: u64,
+    told: (u64, usize),
+    /// Each with its serial at the proxy, unless that is below `fresh_from` here.
+    held: Unsettled<(u64, Delivery)>,
+    fresh_from: u64,
+    /// As for any consumer, since only this node knows what the whole connection holds.
+    held_weight: usize,
+    max_unacked_size: usize,
+    is_over_unacked_limit: bool,
+    next_serial: u64,
+    /// The last QoS 2 messages that its session has taken into its own keeping. If the shard moves
+    /// before that is committed, the session's entry is sent again but the settlement cannot be, and
+    /// the queue offers them once more.
+    taken_over: VecDeque<u64>,
+    /// In a stream: where to go on after a move.
+    next_offset: Option<u64>,
+}
+
+impl RemoteConsumer {
+    pub(crate) fn new(
+        queue: Arc<QueueIdentity>,
+        location: Location,
+        waker: ConsumerWaker,
+        options: ConsumerOptions,
+        first_serial: u64,
+        all: Arc<RemoteConsumers>,
+    ) -> Arc<Mutex<Self>> {
+        Arc::new_cyclic(|this| {
+            Mutex::new(Self {
+                this: this.clone(),
+                all,
+                queue,
+                waker,
+                spec: options.spec,
+                label: options.label,
+                filter: options.filter,
+                is_get: options.is_get,
+                location,
+                number: 0,
+                epoch: None,
+                arrived: VecDeque::new(),
+                unseen: 0,
+                ready: 0,
+                status: ConsumerStatus::Active,
+                frames: 0,
+                told: (0, usize::MAX),
+                held: Unsettled::default(),
+                fresh_from: 0,
+                held_weight: 0,
+                max_unacked_size: options.max_unacked_size,
+                is_over_unacked_limit: false,
+                next_serial: first_serial,
+                taken_over: VecDeque::new(),
+                next_offset: None,
+            })
+        })
+    }
+
+    /// Asks the queue's owner for a proxy. A refusal ends the consumer's deliveries.
+    pub(crate) fn attach(&mut self) {
+        let request = self.register();
+        let epoch = self.all.calls.tell(self.location, request);
+        self.note_request_sent(epoch);
+    }
+
+    /// As [`attach`](Self::attach), and gives the refusal too. With no answer the consumer is
+    /// attached by the shard's next owner, or its deliveries end.
+    pub(crate) fn attach_and_confirm(&mut self) -> Pending<Result<(), Refusal>> {
+        let request = self.register();
+        let this = self.this.clone();
+        let (sender, refusal) = oneshot::channel();
+        let on_answer = move |answer| match (answer, this.upgrade()) {
+            (Some(Answer::Attached { offset }), Some(consumer)) => {
+                // A stream's next owner would take "next" to mean a later message.
+                let mut consumer = consumer.lock();
+                consumer.next_offset = consumer.next_offset.or(offset);
+            }
+            (Some(Answer::Refused(refusal)), Some(consumer)) => {
+                _ = sender.send(refusal);
+                consumer.lock().end();
+            }
+            _ => {}
+        };
+        let epoch = self.all.calls.call(self.location, request, on_answer);
+        self.note_request_sent(epoch);
+        let timers = self.all.calls.timers.clone();
+        Box::pin(async move {
+            match timers.timeout(MAX_WAIT, refusal).await {
+                Some(Ok(refusal)) => Err(refusal),
+                _ => Ok(()),
+            }
+        })
+    }
+
+    /// The consumer gets nothing more, and may still settle what it holds.
+    pub(crate) fn cancel(&mut self) {
+        self.stop();
+        self.all
+            .calls
+            .tell(self.location, Request::Cancel { consumer: self.number, unseen: self.unseen });
+    }
+
+    pub(crate) fn detach(&mut self) {
+        self.stop();
+        self.all
+            .calls
+            .tell(self.location, Request::Detach { consumer: self.number, unseen: self.unseen });
+        // The proxy requeues what was held, so this only lets go of it here.
+        self.settle(0..u64::MAX, Outcome::Requeue, &mut ForwardedBatch::default());
+        self.all.attached.lock().remove(&self.number);
+    }
+
+    pub(crate) fn collect(&mut self, limit: usize) -> Collected {
+        let first_serial = self.next_serial;
+        let mut deliveries = Vec::new();
+        let mut batch = ForwardedBatch::default();
+        while let Some(delivery) = self.arrived.pop_front_if(|_| deliveries.len() < limit) {
+            let is_repeat = delivery.redelivered
+                && !self.taken_over.is_empty()
+                && self.taken_over.contains(&fingerprint(&delivery));
+            if self.spec.acknowledges && !is_repeat {
+                self.held_weight += held_weight(&delivery);
+                self.waker.inbox.unsettled.fetch_add(held_weight(&delivery), Ordering::Relaxed);
+                self.held
+                    .push(first_serial + deliveries.len() as u64, (self.unseen, delivery.clone()));
+            } else {
+                batch.settle(self.number, self.unseen, Outcome::Acknowledge);
+            }
+            self.unseen += 1;
+            deliveries.extend((!is_repeat).then_some(delivery));
+        }
+        if !batch.settlements.is_empty() {
+            self.all.calls.forward([(self.location, batch)]);
+        }
+        let count = deliveries.len() as u64;
+        self.next_serial += count;
+        self.is_over_unacked_limit = self.held_weight > SHARE_WEIGHT
+            && self.waker.inbox.unsettled.load(Ordering::Relaxed) > self.max_unacked_size;
+        let credit = match limit {
+            _ if self.is_over_unacked_limit => 0,
+            usize::MAX => limit,
+            _ => limit - deliveries.len(),
+        };
+        if self.queue.spec.queue_type() == QueueType::Stream {
+            // No other consumer is kept from what waits here.
+            self.next_offset = deliveries.last().map(|it| it.seq + 1).or(self.next_offset);
+            self.grant(credit);
+        } else {
+            self.put_back_and_grant(credit);
+        }
+        let status = if self.arrived.is_empty() { self.status } else { ConsumerStatus::Active };
+        let stat = Stat::of_delivery(self.is_get, self.spec.acknowledges);
+        let other = match count {
+            0 => (Stat::FetchedNothing, (self.is_get && status == ConsumerStatus::Ended).into()),
+            _ => (Stat::Redelivered, deliveries.iter().filter(|it| it.redelivered).count() as u64),
+        };
+        let counted = Some((self.all.calls.timers.now(), [(stat, count), other]));
+        Collected { deliveries, first_serial, ready: self.ready, status, counted }
+    }
+
+    /// Adds to `batch` the settlement of those of `serials` that it holds. Returns how many that is.
+    pub(crate) fn settle(
+        &mut self,
+        serials: Range<u64>,
+        outcome: Outcome,
+        batch: &mut ForwardedBatch,
+    ) -> usize {
+        let mut count = 0;
+        let mut weight = 0;
+        self.held.remove(serials, |serial, (there, delivery)| {
+            count += 1;
+            weight += held_weight(&delivery);
+            if serial >= self.fresh_from {
+                batch.settle(self.number, there, outcome);
+            }
+            let is_once = self.spec.is_subscription && delivery.message.qos() == Qos::ExactlyOnce;
+            if is_once && outcome == Outcome::Acknowledge {
+                self.taken_over.push_front(fingerprint(&delivery));
+                self.taken_over.truncate(MAX_TAKEN_OVER);
+            }
+        });
+        self.held_weight -= weight;
+        self.waker.inbox.unsettled.fetch_sub(weight, Ordering::Relaxed);
+        if mem::take(&mut self.is_over_unacked_limit) {
+            self.waker.inbox.mark_ready(self.waker.consumer);
+        }
+        count
+    }
+
+    pub(crate) fn is_subscription_of(&self, inbox: &Arc<Inbox>) -> bool {
+        self.spec.is_subscription && Arc::ptr_eq(&self.waker.inbox, inbox)
+    }
+
+    /// What has arrived under the old filter goes back.
+    pub(crate) fn restrict(&mut self, filter: Option<Arc<ReadFilter>>) {
+        if filter == self.filter {
+            return;
+        }
+        let encoded = filter.as_ref().map(|it| it.encode());
+        self.all
+            .calls
+            .tell(self.location, Request::Restrict { consumer: self.number, filter: encoded });
+        self.filter = filter;
+        if !self.arrived.is_empty() {
+            self.put_back_and_grant(self.told.1);
+        }
+    }
+
+    pub(crate) fn location(&self) -> Location {
+        self.location
+    }
+
+    pub(crate) fn held(&self, serials: Range<u64>) -> Vec<Message> {
+        self.held.range(serials).map(|(_, it)| it.message.clone()).collect()
+    }
+
+    pub(crate) fn put_back_and_grant(&mut self, credit: usize) {
+        let put_back = self.unseen..self.unseen + self.arrived.len() as u64;
+        self.unseen = put_back.end;
+        self.arrived = VecDeque::new();
+        self.send_credit(credit, put_back);
+    }
+
+    pub(crate) fn info(&self) -> ConsumerInfo {
+        ConsumerInfo {
+            vhost: self.queue.vhost.clone(),
+            queue: self.queue.name.clone(),
+            connection: self.label.connection,
+            tag: self.label.tag.clone(),
+            spec: self.spec,
+            arguments: self.label.arguments.clone(),
+            is_active: !self.is_get && self.status == ConsumerStatus::Active,
+            is_standby: false,
+            unacknowledged: self.held.len(),
+        }
+    }
+
+    fn grant(&mut self, credit: usize) {
+        if self.arrived.is_empty() {
+            self.send_credit(credit, 0..0);
+        }
+    }
+
+    fn send_credit(&mut self, credit: usize, put_back: Range<u64>) {
+        let consumer = self.number;
+        let frames = self.frames;
+        let is_news = mem::replace(&mut self.told, (frames, credit)) != self.told;
+        if (is_news && self.status == ConsumerStatus::Active) || !put_back.is_empty() {
+            self.all
+                .calls
+                .tell(self.location, Request::Credit { consumer, frames, credit, put_back });
+        }
+    }
+
+    fn take_deliveries(&mut self, sent: Deliveries) {
+        if self.status != ConsumerStatus::Active {
+            return;
+        }
+        if !sent.deliveries.is_empty() {
+            self.unseen = sent.first_serial;
+            self.arrived = sent.deliveries.into_iter().map(|WireDelivery(it)| it).collect();
+        }
+        self.ready = sent.ready;
+        self.status = sent.status;
+        self.frames += 1;
+        if self.waker.inbox.is_stalled() {
+            self.all.calls.tell(self.location, Request::Stall { consumer: self.number });
+        }
+        self.waker.inbox.mark_ready(self.waker.consumer);
+    }
+
+    /// Takes a new number, and returns the request for a proxy under it.
+    fn register(&mut self) -> Request {
+        self.number = self.all.last_number.fetch_add(1, Ordering::Relaxed) + 1;
+        self.all.attached.lock().insert(self.number, (self.location, self.this.clone()));
+        let mut arguments = self.label.arguments.clone();
+        if let Some(offset) = self.next_offset {
+            arguments = arguments.as_table().filter(|name| name != OFFSET.as_bytes());
+            arguments.push(OFFSET, Value::Integer(offset.cast_signed()));
+        }
+        let options = AttachRequest {
+            spec: self.spec,
+            is_get: self.is_get,
+            arguments: arguments.as_table().as_bytes().to_vec(),
+            filter: self.filter.as_ref().map(|it| it.encode()),
+        };
+        Request::Attach { consumer: self.number, queue: self.queue.id, options }
+    }
+
+    /// `None` if there was no owner to send it to. A shard will have one, but a node will not.
+    fn note_request_sent(&mut self, epoch: Option<u64>) {
+        self.epoch = epoch;
+        if epoch.is_none() && matches!(self.location, Location::Node(_)) {
+            self.end();
+        }
+    }
+
+    fn lose_proxy(&mut self) {
+        self.all.attached.lock().remove(&self.number);
+        if self.queue.spec.queue_type() == QueueType::Stream {
+            self.next_offset = self.arrived.front().map(|it| it.seq).or(self.next_offset);
+        }
+        self.arrived = VecDeque::new();
+        self.unseen = 0;
+        self.fresh_from = self.next_serial;
+        self.frames = 0;
+        self.told = (0, usize::MAX);
+    }
+
+    fn stop(&mut self) {
+        self.arrived = VecDeque::new();
+        self.status = ConsumerStatus::Ended;
+    }
+
+    fn end(&mut self) {
+        if self.status == ConsumerStatus::Active {
+            self.status = ConsumerStatus::Ended;
+            self.waker.inbox.mark_ready(self.waker.consumer);
+        }
+    }
+}

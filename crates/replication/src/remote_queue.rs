@@ -1,0 +1,306 @@
+//! The handle of a queue that does not run in this node's own store.
+//!
+//! A replicated queue is remote even on the node that runs its shard, so that no connection has to
+//! know when that changes.
+
+use std::any::Any;
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use ferrymq_access::ReadFilter;
+use ferrymq_broker::{Core, Definitions};
+use ferrymq_message::{Message, Refusal, RefusalKind};
+use ferrymq_queue::{
+    AddedConsumer, Cancelled, Collected, ConsumerInfo, ConsumerOptions, ConsumerSlot,
+    ConsumerWaker, DeleteConditions, Inbox, LocalQueue, PeekedPage, QueueContext, QueueCounts,
+    QueueHandle, QueueIdentity, QueueInfo, QueueOperations, QueuePosition, QueueRules, QueueType,
+    StoredQueue,
+};
+use ferrymq_store::{Position, Records};
+use ferrymq_task::{Pending, ready};
+use parking_lot::Mutex;
+use slab::Slab;
+
+use crate::calls::Calls;
+use crate::placement::{Location, Placement};
+use crate::remote_consumer::{RemoteConsumer, RemoteConsumers};
+use crate::wire::{Answer, QueueRequest, Request, WireDelivery, WirePosition};
+
+pub(crate) struct RemoteQueue {
+    pub placement: Placement,
+    identity: Arc<QueueIdentity>,
+    calls: Arc<Calls>,
+    all_consumers: Arc<RemoteConsumers>,
+    /// A copy of [`QueueRules::may_refuse`], which routing reads without a lock.
+    may_refuse: AtomicBool,
+    rules: Mutex<Arc<QueueRules>>,
+    /// The queue itself, while its shard runs here.
+    running: Mutex<Option<LocalQueue>>,
+    consumers: Mutex<Slab<Arc<Mutex<RemoteConsumer>>>>,
+}
+
+impl RemoteQueue {
+    pub(crate) fn new(
+        identity: QueueIdentity,
+        placement: Placement,
+        calls: Arc<Calls>,
+        all_consumers: Arc<RemoteConsumers>,
+    ) -> Self {
+        Self {
+            placement,
+            identity: Arc::new(identity),
+            calls,
+            all_consumers,
+            may_refuse: AtomicBool::new(false),
+            rules: Mutex::default(),
+            running: Mutex::default(),
+            consumers: Mutex::default(),
+        }
+    }
+
+    pub(crate) fn of(queue: &QueueHandle) -> Option<&Self> {
+        (queue.operations() as &dyn Any).downcast_ref()
+    }
+
+    /// The remote queues with that placement, in the order of their ids.
+    pub(crate) fn all_at<'a>(definitions: &'a Definitions, placement: &Placement) -> Vec<&'a Self> {
+        let queues = definitions.queues.values().filter_map(Self::of);
+        let mut there: Vec<_> = queues.filter(|it| it.placement == *placement).collect();
+        there.sort_unstable_by_key(|it| it.identity.id);
+        there
+    }
+
+    /// `None` while its node is down.
+    pub(crate) fn location(&self) -> Option<Location> {
+        self.calls.members.locate(&self.placement)
+    }
+
+    /// The queue itself, if this node runs its shard.
+    pub(crate) fn running_here(&self) -> Option<LocalQueue> {
+        self.running.lock().clone()
+    }
+
+    pub(crate) fn start_here(&self, core: &Core, stored: StoredQueue, context: Arc<QueueContext>) {
+        let queue = core.new_local_queue(QueueIdentity::clone(&self.identity), stored, context);
+        queue.set_rules(self.rules.lock().clone());
+        *self.running.lock() = Some(queue);
+    }
+
+    /// Drops what the queue has in memory. Its log is closed, and stays as it is.
+    pub(crate) fn stop_here(&self) {
+        let running = self.running.lock().take();
+        if let Some(queue) = running {
+            _ = queue.delete(DeleteConditions::default(), &mut Records::default());
+        }
+    }
+
+    pub(crate) fn consumer(&self, slot: ConsumerSlot) -> Arc<Mutex<RemoteConsumer>> {
+        self.consumers.lock()[slot.0].clone()
+    }
+
+    fn all_own_consumers(&self) -> Vec<Arc<Mutex<RemoteConsumer>>> {
+        self.consumers.lock().iter().map(|(_, it)| it.clone()).collect()
+    }
+
+    /// The request is sent when this is first polled.
+    fn ask(&self, request: QueueRequest) -> impl Future<Output = Result<Answer, Refusal>> + use<> {
+        let calls = self.calls.clone();
+        let queue = self.identity.clone();
+        let placement = self.placement.clone();
+        async move {
+            match calls.ask(&placement, || Request::Queue { queue: queue.id, request }).await {
+                Some(Answer::Refused(it)) if it.kind == RefusalKind::NotFound => {
+                    Err(queue.resource().not_found())
+                }
+                Some(Answer::Refused(refusal)) => Err(refusal),
+                // An owner says no if it could not commit what it did.
+                Some(Answer::No) if matches!(request, QueueRequest::Delete(_)) => {
+                    Err(unreachable(&queue, &placement))
+                }
+                answer => answer.ok_or_else(|| unreachable(&queue, &placement)),
+            }
+        }
+    }
+
+    fn ask_for_counts(&self, request: QueueRequest) -> Pending<Result<QueueCounts, Refusal>> {
+        let answer = self.ask(request);
+        Box::pin(async {
+            match answer.await? {
+                Answer::Counts(counts) => Ok(counts),
+                _ => Err(RefusalKind::Unavailable.because("the queue's node has given no counts")),
+            }
+        })
+    }
+}
+
+fn unreachable(queue: &QueueIdentity, placement: &Placement) -> Refusal {
+    let queue = queue.resource();
+    RefusalKind::NotFound.because(match placement {
+        Placement::Node(node) => {
+            format!("home node '{node}' of durable {queue} is down or inaccessible")
+        }
+        Placement::Shard(shard) => format!("shard {shard} of {queue} has no owner that answers"),
+    })
+}
+
+impl QueueOperations for RemoteQueue {
+    fn identity(&self) -> &QueueIdentity {
+        &self.identity
+    }
+
+    fn set_rules(&self, rules: Arc<QueueRules>) {
+        if let Some(queue) = self.running_here() {
+            queue.set_rules(rules.clone());
+        }
+        self.may_refuse.store(rules.may_refuse(), Ordering::Relaxed);
+        *self.rules.lock() = rules;
+    }
+
+    fn may_refuse(&self) -> bool {
+        self.may_refuse.load(Ordering::Relaxed) || self.location().is_none()
+    }
+
+    fn is_unreachable(&self) -> bool {
+        self.identity.is_stored() && self.location().is_none_or(|at| self.calls.is_overloaded(at))
+    }
+
+    fn has_room(&self, count: u64, bytes: u64) -> Pending<bool> {
+        let answer = self.ask(QueueRequest::HasRoom { count, bytes });
+        Box::pin(async { matches!(answer.await, Ok(Answer::Yes)) })
+    }
+
+    fn touch(&self) {
+        if let Some(location) = self.location() {
+            self.calls.tell(
+                location,
+                Request::Queue { queue: self.identity.id, request: QueueRequest::Count },
+            );
+        }
+    }
+
+    fn count(&self) -> Pending<Result<QueueCounts, Refusal>> {
+        self.ask_for_counts(QueueRequest::Count)
+    }
+
+    fn add_consumer(
+        &self,
+        waker: ConsumerWaker,
+        options: ConsumerOptions,
+        first_serial: u64,
+    ) -> Result<AddedConsumer, Refusal> {
+        let location =
+            self.location().ok_or_else(|| unreachable(&self.identity, &self.placement))?;
+        let is_get = options.is_get;
+        let consumer = RemoteConsumer::new(
+            self.identity.clone(),
+            location,
+            waker,
+            options,
+            first_serial,
+            self.all_consumers.clone(),
+        );
+        let slot = ConsumerSlot(self.consumers.lock().insert(consumer.clone()));
+        let mut consumer = consumer.lock();
+        if is_get {
+            consumer.attach();
+            return Ok(AddedConsumer { slot, confirmation: None });
+        }
+        Ok(AddedConsumer { slot, confirmation: Some(consumer.attach_and_confirm()) })
+    }
+
+    fn collect(&self, slot: ConsumerSlot, limit: usize) -> (Collected, Position) {
+        (self.consumer(slot).lock().collect(limit), Position::default())
+    }
+
+    fn held(&self, slot: ConsumerSlot, serials: Range<u64>) -> Vec<Message> {
+        if self.identity.spec.queue_type() == QueueType::Stream {
+            return Vec::new();
+        }
+        self.consumer(slot).lock().held(serials)
+    }
+
+    fn pause(&self, slot: ConsumerSlot) {
+        self.consumer(slot).lock().put_back_and_grant(0);
+    }
+
+    /// The queue's owner deletes it if it is abandoned.
+    fn cancel(&self, slot: ConsumerSlot) -> Cancelled {
+        self.consumer(slot).lock().cancel();
+        Cancelled::default()
+    }
+
+    fn remove_consumer(&self, slot: ConsumerSlot) -> Cancelled {
+        let consumer = self.consumers.lock().remove(slot.0);
+        consumer.lock().detach();
+        Cancelled::default()
+    }
+
+    fn restrict(&self, inbox: &Arc<Inbox>, filter: Option<Arc<ReadFilter>>) {
+        for consumer in self.all_own_consumers() {
+            let mut consumer = consumer.lock();
+            if consumer.is_subscription_of(inbox) {
+                consumer.restrict(filter.clone());
+            }
+        }
+    }
+
+    fn peek(&self, from: QueuePosition) -> Pending<PeekedPage> {
+        let answer = self.ask(QueueRequest::Peek(from));
+        Box::pin(async {
+            match answer.await {
+                Ok(Answer::Page(deliveries, next)) => PeekedPage {
+                    deliveries: deliveries.into_iter().map(|WireDelivery(it)| it).collect(),
+                    next: next.map(|WirePosition(it)| it),
+                },
+                _ => PeekedPage::default(),
+            }
+        })
+    }
+
+    fn purge(&self) -> Pending<Result<(u64, Position), Refusal>> {
+        if let Err(refusal) = self.identity.refuse_if_stream("queue.purge") {
+            return ready(Err(refusal));
+        }
+        let counts = self.ask_for_counts(QueueRequest::Purge);
+        Box::pin(async { Ok((counts.await?.messages, Position::default())) })
+    }
+
+    /// Only the node that runs a queue can tell whether conditions hold.
+    fn delete(
+        &self,
+        conditions: DeleteConditions,
+        _: &mut Records,
+    ) -> Result<QueueCounts, Refusal> {
+        let Some(running) = self.running_here() else {
+            if conditions != DeleteConditions::default() {
+                return Err(unreachable(&self.identity, &self.placement));
+            }
+            return Ok(QueueCounts::default());
+        };
+        let mut records = Records::default();
+        let counts = running.delete(conditions, &mut records)?;
+        running.context().log.append(&records);
+        Ok(counts)
+    }
+
+    fn delete_at_owner(
+        &self,
+        conditions: DeleteConditions,
+    ) -> Option<Pending<Result<QueueCounts, Refusal>>> {
+        self.location().map(|_| self.ask_for_counts(QueueRequest::Delete(conditions)))
+    }
+
+    fn info(&self) -> QueueInfo {
+        let info = match self.running_here() {
+            Some(queue) => queue.info(),
+            None => QueueInfo::without_stats(&self.identity, &self.rules.lock()),
+        };
+        let shard = if let Placement::Shard(number) = self.placement { Some(number) } else { None };
+        QueueInfo { node: self.calls.owner_name(&self.placement), shard, ..info }
+    }
+
+    fn consumers(&self) -> Vec<ConsumerInfo> {
+        self.all_own_consumers().iter().map(|it| it.lock().info()).collect()
+    }
+}

@@ -1,0 +1,217 @@
+//! Every node knows every queue, exchange and virtual host, but has only its own part of their
+//! statistics. These functions add the other nodes' parts. On a single machine they are ready at once.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use ferrymq_broker::{Core, ExchangeInfo, VhostInfo};
+use ferrymq_queue::{QueueInfo, Reading, Stat, Stats};
+use serde::{Deserialize, Serialize};
+
+use crate::rpc::{BlockingJob, Responses, Rpc, decode, other_nodes};
+
+/// A node may need statistics in order to answer another call, and must still be in time for that.
+const TIMEOUT: Duration = Duration::from_secs(2);
+
+// Each response has an item for each name, which is `None` if the node has no part in that.
+const QUEUES: Rpc<Vec<Key>, Vec<Option<QueuePart>>> = Rpc::new("queue-stats").with_timeout(TIMEOUT);
+const EXCHANGES: Rpc<Vec<Key>, Vec<Option<ExchangePart>>> =
+    Rpc::new("exchange-stats").with_timeout(TIMEOUT);
+const VHOSTS: Rpc<Vec<Arc<str>>, Vec<Option<WireStats>>> =
+    Rpc::new("vhost-stats").with_timeout(TIMEOUT);
+
+/// A virtual host, and a name in it.
+type Key = (Arc<str>, Arc<str>);
+
+#[derive(Serialize, Deserialize)]
+struct WireReading {
+    value: u64,
+    rate: f64,
+}
+
+/// The readings are in the order of [`Stat`].
+#[derive(Serialize, Deserialize)]
+struct WireStats(Vec<WireReading>);
+
+#[derive(Serialize, Deserialize)]
+struct QueuePart {
+    stats: WireStats,
+    ready_bytes: u64,
+    unacknowledged_bytes: u64,
+    memory: u64,
+    consumers: u32,
+    hungry_consumers: u32,
+    is_measured: bool,
+    waiting_dead_letters: u64,
+}
+
+#[derive(Serialize, Deserialize)]
+struct ExchangePart {
+    published: WireReading,
+    routed: WireReading,
+}
+
+/// Has this node answer the others. An answer may go through every queue, and is therefore given to
+/// `spawn_blocking`.
+pub fn offer(core: &Core, spawn_blocking: impl Fn(BlockingJob) + Clone + Send + Sync + 'static) {
+    let owner = &core.catalog;
+    QUEUES.offer_blocking(spawn_blocking.clone(), core, owner, |catalog, keys| {
+        let queues = keys.iter().map(|(vhost, name)| catalog.queue(vhost, name));
+        queues.map(|queue| queue.filter(|it| it.is_here).map(QueuePart::of)).collect()
+    });
+    EXCHANGES.offer_blocking(spawn_blocking.clone(), core, owner, |catalog, keys| {
+        let part = |it: ExchangeInfo| ExchangePart {
+            published: it.published.into(),
+            routed: it.routed.into(),
+        };
+        keys.iter().map(|(vhost, name)| catalog.exchange(vhost, name).map(part)).collect()
+    });
+    VHOSTS.offer_blocking(spawn_blocking, core, owner, |catalog, names| {
+        let part = |vhost: VhostInfo| with_depths(vhost.traffic, &catalog.queues(&vhost.name));
+        names.iter().map(|name| catalog.vhost(name).map(part)).collect()
+    });
+}
+
+/// Each queue comes with whether it is up. If it is not, its statistics are zero.
+pub async fn queues(
+    core: &Core,
+    queues: impl IntoIterator<Item = QueueInfo>,
+) -> Vec<(QueueInfo, bool)> {
+    let mut queues: Vec<_> = queues.into_iter().map(|it| (it, false)).collect();
+    let mut request = QueueStatsRequest::send(core, queues.iter().map(|(queue, _)| queue));
+    request.wait().await;
+    request.apply(queues.iter_mut().collect());
+    queues
+}
+
+/// The steps of [`queues`], for a caller that has so many that it takes the first and the last step
+/// on another thread.
+pub struct QueueStatsRequest {
+    /// For each node, where the queues that it was asked about are among the caller's.
+    indexes: BTreeMap<Arc<str>, Vec<usize>>,
+    responses: Responses<Vec<Option<QueuePart>>>,
+    received: Vec<(Arc<str>, Vec<u8>)>,
+}
+
+impl QueueStatsRequest {
+    pub fn send<'a>(core: &Core, queues: impl IntoIterator<Item = &'a QueueInfo>) -> Self {
+        let running = other_nodes(core);
+        let mut indexes = BTreeMap::<_, Vec<_>>::new();
+        let mut keys = BTreeMap::<_, Vec<_>>::new();
+        for (index, queue) in queues.into_iter().enumerate() {
+            if let Some(node) = queue.node.as_ref().filter(|it| running.contains(it)) {
+                indexes.entry(node.clone()).or_default().push(index);
+                keys.entry(node).or_default().push((queue.vhost.clone(), queue.name.clone()));
+            }
+        }
+        let requests = keys.iter().map(|(node, keys)| (Arc::clone(node), keys));
+        Self { indexes, responses: QUEUES.ask_each(core, requests), received: Vec::new() }
+    }
+
+    pub async fn wait(&mut self) {
+        while let Some(response) = self.responses.next_encoded().await {
+            self.received.push(response);
+        }
+    }
+
+    /// `queues` are those that the request was sent for, in the same order.
+    pub fn apply(self, mut queues: Vec<&mut (QueueInfo, bool)>) {
+        for (queue, is_up) in &mut queues {
+            *is_up = queue.is_here;
+        }
+        for (node, bytes) in &self.received {
+            let parts: Vec<Option<QueuePart>> = decode(bytes).unwrap_or_default();
+            for (index, part) in self.indexes[node].iter().zip(parts) {
+                let Some(part) = part else { continue };
+                let (queue, is_up) = &mut *queues[*index];
+                part.put_into(queue);
+                *is_up = true;
+            }
+        }
+    }
+}
+
+/// Each exchange is given with its virtual host.
+pub async fn exchanges(core: &Core, exchanges: &mut [(Arc<str>, ExchangeInfo)]) {
+    let keys = exchanges.iter().map(|(vhost, it)| (vhost.clone(), it.name.clone())).collect();
+    for (_, parts) in EXCHANGES.ask_others(core, &keys).all().await {
+        for ((_, exchange), part) in exchanges.iter_mut().zip(parts) {
+            let Some(ExchangePart { published, routed }) = part else { continue };
+            exchange.published = exchange.published + published.into();
+            exchange.routed = exchange.routed + routed.into();
+        }
+    }
+}
+
+/// The traffic of each also gains how many messages its queues on other nodes hold.
+pub async fn vhosts(core: &Core, vhosts: &mut [VhostInfo]) {
+    let names = vhosts.iter().map(|it| it.name.clone()).collect();
+    for (_, parts) in VHOSTS.ask_others(core, &names).all().await {
+        for (vhost, part) in vhosts.iter_mut().zip(parts) {
+            vhost.traffic = vhost.traffic + part.map(Stats::from).unwrap_or_default();
+        }
+    }
+}
+
+fn with_depths(mut traffic: Stats, queues: &[QueueInfo]) -> WireStats {
+    for depth in [Stat::Ready, Stat::Unacknowledged] {
+        let sum = queues.iter().fold(Reading::default(), |sum, queue| sum + queue.stats[depth]);
+        traffic.0[depth as usize] = sum;
+    }
+    traffic.into()
+}
+
+impl QueuePart {
+    fn of(queue: QueueInfo) -> Self {
+        Self {
+            stats: queue.stats.into(),
+            ready_bytes: queue.ready_bytes,
+            unacknowledged_bytes: queue.unacknowledged_bytes,
+            memory: queue.memory,
+            consumers: queue.consumers,
+            hungry_consumers: queue.hungry_consumers,
+            is_measured: queue.is_measured,
+            waiting_dead_letters: queue.waiting_dead_letters,
+        }
+    }
+
+    fn put_into(self, queue: &mut QueueInfo) {
+        queue.stats = self.stats.into();
+        queue.ready_bytes = self.ready_bytes;
+        queue.unacknowledged_bytes = self.unacknowledged_bytes;
+        queue.memory = self.memory;
+        queue.consumers = self.consumers;
+        queue.hungry_consumers = self.hungry_consumers;
+        queue.is_measured = self.is_measured;
+        queue.waiting_dead_letters = self.waiting_dead_letters;
+    }
+}
+
+impl From<Reading> for WireReading {
+    fn from(Reading { value, rate }: Reading) -> Self {
+        Self { value, rate }
+    }
+}
+
+impl From<WireReading> for Reading {
+    fn from(WireReading { value, rate }: WireReading) -> Self {
+        Self { value, rate }
+    }
+}
+
+impl From<Stats> for WireStats {
+    fn from(stats: Stats) -> Self {
+        Self(stats.0.into_iter().map(WireReading::from).collect())
+    }
+}
+
+impl From<WireStats> for Stats {
+    fn from(WireStats(readings): WireStats) -> Self {
+        let mut stats = Self::default();
+        for (slot, reading) in stats.0.iter_mut().zip(readings) {
+            *slot = reading.into();
+        }
+        stats
+    }
+}

@@ -1,0 +1,148 @@
+//! The cluster as the core sees it.
+
+use std::mem;
+use std::sync::Arc;
+
+use bytes::BufMut;
+use ferrymq_broker::{
+    Applying, Batch, NodeId, Replication, RetainedKey, StorageKind, StorageLayout, WriteLease,
+};
+use ferrymq_message::Timestamp;
+use ferrymq_message::codec::{Cursor, Malformed, Put, utf8};
+use ferrymq_queue::{
+    LocalQueue, QueueHandle, QueueIdentity, QueueOperations, QueueType, StoredQueue,
+};
+use ferrymq_store::{Id, Records};
+use ferrymq_task::{Pending, Promise};
+
+use crate::cluster::Cluster;
+use crate::forward::{forward_batch, forward_letters, has_remote_queues};
+use crate::placement::Placement;
+use crate::remote_queue::RemoteQueue;
+
+impl Replication for Cluster {
+    fn layout(&self) -> StorageLayout {
+        StorageLayout {
+            has_one_log: false,
+            logs_transient_definitions: true,
+            catalog_storage: StorageKind::ReplicatedLog,
+            // Otherwise messages from quorum queues would come to depend on one node.
+            dead_message_queue_type: Some(QueueType::Quorum),
+        }
+    }
+
+    fn node_id(&self) -> Option<NodeId> {
+        Some(self.id())
+    }
+
+    fn write_lease(&self) -> Pending<WriteLease> {
+        Box::pin(self.catalog_log.clone().lease())
+    }
+
+    fn log_edit(&self, _: &WriteLease, records: &mut Records) {
+        self.catalog_log.append(records);
+    }
+
+    fn edits_committed(&self) -> Option<Promise> {
+        Some(self.catalog_log.committed())
+    }
+
+    fn confirm_routes(&self) -> Option<Promise> {
+        self.transport.confirm_membership()
+    }
+
+    fn place_queue(&self, queue: &QueueIdentity) -> Option<Arc<dyn QueueOperations>> {
+        self.remote_queue(queue, self.members.place(queue))
+    }
+
+    fn write_placement(&self, queue: &QueueHandle, out: &mut Vec<u8>) {
+        match self.placement_of(queue) {
+            Placement::Node(name) => out.put_varbytes(name.as_bytes()),
+            Placement::Shard(number) => {
+                out.put_varbytes(&[]);
+                out.put_u16(number);
+            }
+        }
+        // One machine stores only queues that are durable and have no owner.
+        out.put_u8(queue.spec.durable.into());
+        if let Some(owner) = queue.owner {
+            out.put_slice(&owner.to_bytes());
+        }
+    }
+
+    fn read_placement(
+        &self,
+        input: &mut Cursor,
+        queue: &mut QueueIdentity,
+    ) -> Result<Option<Arc<dyn QueueOperations>>, Malformed> {
+        let placement = match utf8(input.bytes()?)? {
+            "" => Placement::Shard(input.u16()?),
+            name => Placement::Node(name.into()),
+        };
+        queue.spec.durable = input.u8()? != 0;
+        queue.owner = Id::decode(input).ok();
+        queue.spec.exclusive = queue.owner.is_some();
+        Ok(self.remote_queue(queue, placement))
+    }
+
+    fn forward(&self, batch: &mut Batch, now: Timestamp) -> Option<Applying> {
+        let has_more_than_messages =
+            !(batch.queues.records.is_empty() && batch.retained.is_empty());
+        (has_more_than_messages || has_remote_queues(batch))
+            .then(|| forward_batch(self, mem::take(batch), now))
+    }
+
+    fn forward_dead_letters(
+        &self,
+        source: &LocalQueue,
+        batch: &mut Batch,
+        now: Timestamp,
+    ) -> Option<Promise> {
+        let core = self.core();
+        let is_from_shard = !Arc::ptr_eq(source.context(), &core.context);
+        (is_from_shard || has_remote_queues(batch))
+            .then(|| forward_letters(self, &core, mem::take(batch), now))
+    }
+
+    fn note_retained_change(&self, key: &RetainedKey) {
+        self.retained.note_change(key);
+    }
+
+    fn log_retained_removals(&self, keys: Vec<RetainedKey>) {
+        if !keys.is_empty() {
+            self.retained.share(keys, self.core());
+        }
+    }
+}
+
+impl Cluster {
+    pub(crate) fn placement_of(&self, queue: &QueueHandle) -> Placement {
+        RemoteQueue::of(queue)
+            .map_or_else(|| self.members.own_placement(), |it| it.placement.clone())
+    }
+
+    /// `None` for a queue in this node's own store. The catalogue is locked for writing.
+    fn remote_queue(
+        &self,
+        identity: &QueueIdentity,
+        placement: Placement,
+    ) -> Option<Arc<dyn QueueOperations>> {
+        let open_shard = match &placement {
+            Placement::Node(name) if name == self.name() => return None,
+            Placement::Node(_) => None,
+            Placement::Shard(number) => {
+                self.open_shards.get(usize::from(*number)).and_then(|it| it.lock().clone())
+            }
+        };
+        let queue = RemoteQueue::new(
+            identity.clone(),
+            placement,
+            self.calls.clone(),
+            self.consumers.clone(),
+        );
+        if let Some(context) = open_shard {
+            queue.start_here(&self.core(), StoredQueue::default(), context);
+        }
+        Some(Arc::new(queue))
+    }
+}

@@ -1,0 +1,85 @@
+//! Sending frames to other nodes, and events to this node's dispatcher.
+
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, mpsc};
+
+use ferrymq_broker::NodeId;
+
+use crate::placement::Location;
+use crate::transport::{ShardTakeover, Transport};
+use crate::wire::Frame;
+
+pub(crate) enum DispatcherEvent {
+    /// It waits, with all behind it from that node, until the catalogue has that revision.
+    Frame {
+        from: NodeId,
+        revision: u64,
+        frame: Frame,
+    },
+    /// It has the members if they have changed.
+    Revision {
+        revision: u64,
+        members: Option<Vec<NodeId>>,
+    },
+    OpenShard(ShardTakeover),
+    CloseShard(u16),
+    /// A queue at that location has something for that node's consumer.
+    ConsumerReady(Location, ConsumerKey),
+    /// The log of that location has committed more.
+    Committed(Location),
+}
+
+/// A node, and its number for one of its consumers.
+pub(crate) type ConsumerKey = (NodeId, u64);
+
+pub(crate) struct FrameSender {
+    own_id: NodeId,
+    transport: Arc<dyn Transport>,
+    /// How many edits the catalogue has had. It changes under the catalogue's lock.
+    revision: AtomicU64,
+    events: mpsc::Sender<DispatcherEvent>,
+}
+
+impl FrameSender {
+    pub(crate) fn new(
+        own_id: NodeId,
+        transport: Arc<dyn Transport>,
+        revision: u64,
+        events: mpsc::Sender<DispatcherEvent>,
+    ) -> Self {
+        Self { own_id, transport, revision: revision.into(), events }
+    }
+
+    pub(crate) fn send(&self, to: NodeId, frame: Frame) {
+        // These may speak of a queue or a node that the receiver has yet to hear of.
+        let needs_catalog =
+            matches!(frame, Frame::Batches(_) | Frame::Request { .. } | Frame::ShardOpened { .. });
+        let revision = if needs_catalog { self.revision() } else { 0 };
+        if to == self.own_id {
+            self.post(DispatcherEvent::Frame { from: to, revision, frame });
+        } else {
+            self.transport.send(to, frame.encode(revision));
+        }
+    }
+
+    pub(crate) fn receive(&self, from: NodeId, bytes: &[u8]) -> postcard::Result<()> {
+        let (revision, frame) = Frame::decode(bytes)?;
+        self.post(DispatcherEvent::Frame { from, revision, frame });
+        Ok(())
+    }
+
+    /// The event is dropped if the dispatcher is gone.
+    pub(crate) fn post(&self, event: DispatcherEvent) {
+        _ = self.events.send(event);
+    }
+
+    pub(crate) fn revision(&self) -> u64 {
+        self.revision.load(Ordering::Acquire)
+    }
+
+    pub(crate) fn advance(&self, revision: u64, members: Option<Vec<NodeId>>) {
+        // The event goes first, or a frame to this very node might wait for a revision that it has.
+        self.post(DispatcherEvent::Revision { revision, members });
+        self.revision.store(revision, Ordering::Release);
+    }
+}

@@ -1,0 +1,179 @@
+//! How the core's values are laid out in a frame.
+//!
+//! Each layout spells out its own fields and variants, in its own order. So a change to a core type
+//! either leaves the frames as they are, or keeps this file from compiling.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use ferrymq_broker::NodeId;
+use ferrymq_message::{Message, Refusal, RefusalKind};
+use ferrymq_queue::{
+    ConsumerSpec, ConsumerStatus, DeleteConditions, Delivery, EnqueueOptions, Outcome, QueueCounts,
+    QueuePosition,
+};
+use ferrymq_store::{Id, Records};
+use serde::de::Error;
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+use crate::placement::Location;
+
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "Location")]
+pub(super) enum LocationLayout {
+    Node(#[serde(with = "NodeIdLayout")] NodeId),
+    Shard(u16),
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "NodeId")]
+struct NodeIdLayout(u64);
+
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "Id")]
+pub(super) struct IdLayout {
+    boot: u64,
+    serial: u64,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "ConsumerSpec")]
+pub(super) struct ConsumerSpecLayout {
+    acknowledges: bool,
+    prefetch: u32,
+    exclusive: bool,
+    shed_above: u32,
+    has_no_timeout: bool,
+    is_subscription: bool,
+    channel: u16,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "ConsumerStatus")]
+pub(super) enum ConsumerStatusLayout {
+    Active,
+    Ended,
+    TimedOut(Duration),
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "Delivery")]
+struct DeliveryLayout {
+    #[serde(with = "MessageLayout")]
+    message: Message,
+    priority: u8,
+    seq: u64,
+    attempts: u32,
+    redelivered: bool,
+    logged: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "Outcome")]
+pub(super) enum OutcomeLayout {
+    Acknowledge,
+    Reject,
+    Requeue,
+    PutBack,
+    Abandon,
+    Expire,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "QueueCounts")]
+pub(super) struct QueueCountsLayout {
+    messages: u64,
+    consumers: u32,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "QueuePosition")]
+pub(super) struct QueuePositionLayout {
+    priority: u8,
+    seq: u64,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "DeleteConditions")]
+pub(super) struct DeleteConditionsLayout {
+    if_unused: bool,
+    if_empty: bool,
+    if_expired: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "EnqueueOptions")]
+pub(super) struct EnqueueOptionsLayout {
+    priority: Option<u8>,
+    after_sync: bool,
+    ignores_length_limit: bool,
+    is_dead_letter: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "Refusal")]
+pub(super) struct RefusalLayout {
+    #[serde(with = "RefusalKindLayout")]
+    kind: RefusalKind,
+    detail: Box<str>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "RefusalKind")]
+enum RefusalKindLayout {
+    AccessRefused,
+    NotFound,
+    ResourceLocked,
+    PreconditionFailed,
+    NotImplemented,
+    SyntaxError,
+    Unavailable,
+}
+
+/// A message travels as it is stored.
+struct MessageLayout;
+
+impl MessageLayout {
+    fn serialize<S: Serializer>(message: &Message, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_bytes(message.as_bytes())
+    }
+
+    fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Message, D::Error> {
+        Message::decode(Deserialize::deserialize(deserializer)?).map_err(Error::custom)
+    }
+}
+
+/// Records travel as they are stored.
+pub(super) struct RecordsLayout;
+
+impl RecordsLayout {
+    pub(super) fn serialize<S: Serializer>(
+        records: &Records,
+        serializer: S,
+    ) -> Result<S::Ok, S::Error> {
+        serializer.serialize_bytes(records.as_bytes())
+    }
+
+    pub(super) fn deserialize<'de, D: Deserializer<'de>>(
+        deserializer: D,
+    ) -> Result<Records, D::Error> {
+        Records::decode(Deserialize::deserialize(deserializer)?).map_err(Error::custom)
+    }
+}
+
+// Serde applies a layout only to a whole field, so what is in a list or an option has a wrapper.
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct WireId(#[serde(with = "IdLayout")] pub Id);
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct WireDelivery(#[serde(with = "DeliveryLayout")] pub Delivery);
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct WirePosition(#[serde(with = "QueuePositionLayout")] pub QueuePosition);
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct WireMessage(#[serde(with = "MessageLayout")] pub Message);
+
+/// The messages of a run, which all locations that take the run share.
+pub(crate) type MessageList = Arc<[WireMessage]>;

@@ -1,0 +1,149 @@
+//! The bytes of a frame of every kind.
+
+use std::time::Duration;
+
+use ferrymq_broker::NodeId;
+use ferrymq_message::{Message, MessageParts, RefusalKind};
+use ferrymq_queue::Delivery;
+
+use super::*;
+
+const QUEUE: Id = Id { boot: 1, serial: 2 };
+const SHARD: Location = Location::Shard(3);
+const POSITION: QueuePosition = QueuePosition { priority: 4, seq: 5 };
+
+fn message() -> Message {
+    Message::new(&MessageParts { key: b"k", body: b"body", ..MessageParts::default() })
+}
+
+fn delivery() -> WireDelivery {
+    WireDelivery(Delivery {
+        message: message(),
+        priority: 4,
+        seq: 5,
+        attempts: 6,
+        redelivered: true,
+        logged: false,
+    })
+}
+
+fn batches() -> Frame {
+    let mut batch = ForwardedBatch::default();
+    batch.entries.put(b"key", b"value");
+    batch.runs.push(ForwardedRun {
+        queues: vec![WireId(QUEUE)],
+        messages: [WireMessage(message())].into(),
+        options: EnqueueOptions {
+            priority: Some(4),
+            after_sync: true,
+            ignores_length_limit: false,
+            is_dead_letter: true,
+        },
+    });
+    use Outcome::{Abandon, Acknowledge, Expire, PutBack, Reject, Requeue};
+    for outcome in [Acknowledge, Reject, Requeue, PutBack, Abandon, Expire] {
+        batch.settle(7, 8, outcome);
+    }
+    let mut batches = Batches::default();
+    batches.add(NumberedBatch {
+        location: Location::Node(NodeId(9)),
+        epoch: 10,
+        call: 11,
+        number: 12,
+        is_resent: true,
+        batch: Arc::new(batch),
+    });
+    Frame::Batches(batches)
+}
+
+fn requests() -> Vec<Request> {
+    let spec = ConsumerSpec {
+        acknowledges: true,
+        prefetch: 2,
+        exclusive: false,
+        shed_above: 3,
+        has_no_timeout: true,
+        is_subscription: false,
+        channel: 4,
+    };
+    let options = AttachRequest { spec, is_get: true, arguments: vec![5], filter: Some(vec![6]) };
+    let conditions = DeleteConditions { if_unused: true, if_empty: false, if_expired: true };
+    let of_queue = |request| Request::Queue { queue: QUEUE, request };
+    vec![
+        Request::Attach { consumer: 7, queue: QUEUE, options },
+        Request::Restrict { consumer: 7, filter: Some(vec![6]) },
+        Request::Credit { consumer: 7, frames: 1, credit: 2, put_back: 3..4 },
+        Request::Stall { consumer: 7 },
+        Request::Cancel { consumer: 7, unseen: 8 },
+        Request::Detach { consumer: 7, unseen: 8 },
+        of_queue(QueueRequest::Count),
+        of_queue(QueueRequest::HasRoom { count: 3, bytes: 4 }),
+        of_queue(QueueRequest::Purge),
+        of_queue(QueueRequest::Delete(conditions)),
+        of_queue(QueueRequest::Peek(POSITION)),
+        Request::Entries(vec![vec![1, 2]]),
+        Request::HandOver { vhost: "/".into(), client_id: "c".into() },
+        Request::Service { service: "s".into(), question: vec![1] },
+    ]
+}
+
+fn answers() -> Vec<Answer> {
+    let mut answers = vec![
+        Answer::Yes,
+        Answer::No,
+        Answer::Attached { offset: Some(5) },
+        Answer::Counts(QueueCounts { messages: 1, consumers: 2 }),
+        Answer::Page(vec![delivery()], Some(WirePosition(POSITION))),
+        Answer::Entries(vec![(vec![1], vec![2])]),
+        Answer::Bytes(vec![1]),
+    ];
+    let kinds = [
+        RefusalKind::AccessRefused,
+        RefusalKind::NotFound,
+        RefusalKind::ResourceLocked,
+        RefusalKind::PreconditionFailed,
+        RefusalKind::NotImplemented,
+        RefusalKind::SyntaxError,
+        RefusalKind::Unavailable,
+    ];
+    answers.extend(kinds.map(|kind| Answer::Refused(kind.because("x"))));
+    answers
+}
+
+fn frames() -> Vec<Frame> {
+    let mut frames = vec![
+        batches(),
+        Frame::ShardOpened { shard: 3, epoch: 10, committed: 12 },
+        Frame::Committed { location: SHARD, epoch: 10, number: 12 },
+    ];
+    let timed_out = ConsumerStatus::TimedOut(Duration::from_secs(9));
+    for status in [ConsumerStatus::Active, ConsumerStatus::Ended, timed_out] {
+        let deliveries =
+            Deliveries { deliveries: vec![delivery()], first_serial: 8, ready: 9, status };
+        frames.push(Frame::Deliveries { consumer: 7, deliveries });
+    }
+    for request in requests() {
+        frames.push(Frame::Request { location: SHARD, epoch: 10, call: 11, request });
+    }
+    for answer in answers() {
+        frames.push(Frame::Answer { location: SHARD, call: 11, answer });
+    }
+    frames
+}
+
+#[test]
+fn the_frames_of_a_version_never_change() {
+    let mut text = format!("version {PROTOCOL_VERSION}\n");
+    for frame in frames() {
+        let bytes = frame.encode(13);
+        let (revision, decoded) = Frame::decode(&bytes).unwrap();
+        assert_eq!(decoded.encode(revision), bytes);
+        text.extend(bytes.iter().map(|byte| format!("{byte:02x}")));
+        text.push('\n');
+    }
+    assert!(
+        text == include_str!("frames.txt"),
+        "the frames have changed: raise PROTOCOL_VERSION, and then \
+         put this in frames.txt:\n{text}"
+    );
+}
