@@ -34,7 +34,7 @@ impl ReadFilter {
         self.explicit_wildcards.iter().next().is_some()
     }
 
-    pub fn admits(&self, message: &Message) -> bool {
+    pub fn allows_message(&self, message: &Message) -> bool {
         // The default exchange addresses a message to the queue itself, and not to a topic.
         message.exchange().is_empty()
             || self.unrestricted_sources.contains(message.exchange())

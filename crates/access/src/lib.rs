@@ -1,12 +1,16 @@
-//! Who is acting and what they may do: principals, passwords, tokens and permission patterns.
+//! Who is acting and what they may do: credentials, principals, passwords, tokens and permission
+//! patterns.
 //!
 //! The broker keeps the accounts, and decides when to check.
 
+mod certificate;
+mod credentials;
 mod filter;
 mod grantee;
 mod hashing;
 mod key;
 mod levels;
+mod locality;
 mod password;
 mod pattern;
 mod permissions;
@@ -15,12 +19,16 @@ mod right;
 mod rule;
 mod scope;
 mod throttle;
+mod token_verifier;
 
+pub use self::certificate::{AlternativeName, Certificate, CertificateName};
+pub use self::credentials::{Credentials, LoginError};
 pub use self::filter::ReadFilter;
 pub use self::grantee::Grantee;
 pub use self::hashing::HashingThreads;
 pub use self::key::TopicKey;
 pub use self::levels::Variables;
+pub use self::locality::{HeaderHost, NonLocalRequest, WebRequest};
 pub use self::password::{HashAlgorithm, PasswordHash};
 pub use self::pattern::{KeyPattern, NamePattern};
 pub use self::permissions::{Permissions, TopicPermissions};
@@ -29,3 +37,4 @@ pub use self::right::{Right, Role};
 pub use self::rule::{KeyRule, ScopedKeys, TopicAccess};
 pub use self::scope::{Glob, GlobPart, Scope};
 pub use self::throttle::{Attempt, Throttle};
+pub use self::token_verifier::{TokenVerifier, is_token};

@@ -1,6 +1,6 @@
 //! The SASL mechanisms by which a client logs in.
 
-use ferrymq_broker::Credentials;
+use ferrymq_access::Credentials;
 use ferrymq_message::Table;
 use ferrymq_message::codec::utf8;
 

@@ -2,7 +2,8 @@
 
 use std::mem;
 
-use ferrymq_broker::{Credentials, Gateway};
+use ferrymq_access::Credentials;
+use ferrymq_broker::Gateway;
 use ferrymq_message::codec::Cursor;
 use ferrymq_net::{FrameHandler, Output, Peer, Step, Wants};
 use hashbrown::HashMap;

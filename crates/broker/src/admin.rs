@@ -24,7 +24,7 @@ impl Broker {
     }
 
     /// Removes what lies outside the catalogue, if there is no such virtual host.
-    pub async fn remove_remains_of_vhost(&self, vhost: &str) {
+    pub async fn clean_up_vhost(&self, vhost: &str) {
         if !self.catalog.read().vhosts.contains_key(vhost) {
             self.sessions.end_all(vhost).await;
             self.retained.remove_all(vhost);
@@ -63,7 +63,7 @@ impl Administration<'_> {
         let name = checked_name("vhost", name)?;
         // A crash may have come between the deletion of a virtual host of this name and its
         // clean-up.
-        self.0.remove_remains_of_vhost(&name).await;
+        self.0.clean_up_vhost(&name).await;
         self.edit(|edit| {
             let current = edit.definitions.vhosts.get(&name);
             let was_there = current.is_some();
@@ -85,7 +85,7 @@ impl Administration<'_> {
                 edit.delete_vhost(&name)
             })
             .await;
-        self.0.remove_remains_of_vhost(&name).await;
+        self.0.clean_up_vhost(&name).await;
         was_there
     }
 

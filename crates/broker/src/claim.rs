@@ -32,7 +32,7 @@ impl Claim {
     pub async fn release(mut self) {
         let lease = self.core.replication.write_lease().await;
         if let Some(key) = self.key.take() {
-            self.core.edit_with(&lease, |edit| edit.disclaim(key));
+            self.core.edit_with(&lease, |edit| edit.release_claim(key));
         }
     }
 }
@@ -40,7 +40,7 @@ impl Claim {
 impl Drop for Claim {
     fn drop(&mut self) {
         if let Some(key) = self.key.take() {
-            self.core.spawn_edit(|edit| _ = edit.disclaim(key));
+            self.core.spawn_edit(|edit| _ = edit.release_claim(key));
         }
     }
 }

@@ -53,7 +53,6 @@ pub use self::catalog::claims::ClaimKind;
 pub use self::catalog::definitions::{Definition, Definitions};
 pub use self::catalog::exchange::Exchange;
 pub use self::catalog::exchange_spec::{ExchangeKind, ExchangeSpec};
-pub use self::catalog::hash::HashedField;
 pub use self::catalog::info::{BindingInfo, ExchangeInfo, Grant, TopicGrant, VhostInfo};
 pub use self::catalog::router::Router;
 pub use self::catalog::user::User;
@@ -73,14 +72,9 @@ pub use self::gateway::two_phase::{Decision, ROLLED_BACK};
 pub use self::gateway::verdict::Routing;
 pub use self::ids::{IdSource, NodeId};
 pub use self::login::Logins;
-pub use self::login::credentials::{Credentials, LoginError};
-pub use self::login::locality::NonLocalRequest;
-pub use self::login::token::{TokenVerifier, is_token};
 pub use self::mqtt_queues::session_of_queue;
 pub use self::names::{DIRECT_REPLY_TO, JMS_SHARED, TOPIC_EXCHANGE};
-pub use self::peer::{
-    AlternativeName, Certificate, CertificateName, HeaderHost, Peer, Tls, WebRequest,
-};
+pub use self::peer::{Peer, Tls};
 pub use self::replication::{Replication, StorageKind, StorageLayout, WriteLease};
 pub use self::retained::key::RetainedKey;
 pub use self::retained::scan::RetainedScan;

@@ -4,8 +4,8 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Instant;
 
+use ferrymq_access::{Certificate, NonLocalRequest, WebRequest};
 use ferrymq_queue::Inbox;
-use serde::{Deserialize, Serialize};
 
 use crate::vhost_error::VhostError;
 
@@ -51,32 +51,19 @@ impl Peer {
             .map_or(Ok(()), |limit| Err(VhostError::Full { whose: "service", limit }))
     }
 
+    /// Whether the peer is on this machine, and acts for no page or client from elsewhere.
+    /// `host_name` is the machine's own.
+    pub fn is_local(&self, host_name: Option<&str>) -> bool {
+        self.is_loopback && self.check_request(host_name).is_ok()
+    }
+
+    pub(crate) fn check_request(&self, host_name: Option<&str>) -> Result<(), NonLocalRequest> {
+        self.request.as_ref().map_or(Ok(()), |request| request.check_is_local(host_name))
+    }
+
     pub fn certificate(&self) -> Option<&Certificate> {
         self.tls.as_ref()?.certificate.as_ref()
     }
-}
-
-/// What the headers of an HTTP request say of where it comes from.
-#[derive(Debug, Default, Serialize, Deserialize)]
-pub struct WebRequest {
-    /// The page that had a browser send it.
-    pub origin: Option<HeaderHost>,
-    /// The name by which the client knows the broker.
-    pub host: Option<HeaderHost>,
-    /// The name of a header that a proxy has added.
-    pub forwarding_header: Option<String>,
-    /// The key that lists the service's origins.
-    pub origins_setting: String,
-}
-
-#[derive(Debug, Serialize, Deserialize)]
-pub struct HeaderHost {
-    /// The header's value, for a refusal to quote.
-    pub text: String,
-    /// The name or address in it, in lower case. It is empty if there is none.
-    pub host: String,
-    /// Whether the service's list of origins spells it out.
-    pub is_listed: bool,
 }
 
 #[derive(Debug)]
@@ -86,45 +73,4 @@ pub struct Tls {
     pub cipher: String,
     /// The client's certificate, once it has been verified.
     pub certificate: Option<Certificate>,
-}
-
-#[derive(Debug, Default)]
-pub struct Certificate {
-    /// Distinguished names, as RFC 4514 writes them.
-    pub subject: String,
-    pub issuer: String,
-    pub common_name: Option<String>,
-    pub alternative_names: Vec<(AlternativeName, String)>,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum AlternativeName {
-    Dns,
-    Ip,
-    Email,
-    Uri,
-}
-
-/// Which of a certificate's names stands for its holder.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub enum CertificateName {
-    #[default]
-    Distinguished,
-    Common,
-    /// The alternative name at this index among those of its kind.
-    Alternative(AlternativeName, usize),
-}
-
-impl Certificate {
-    pub fn name(&self, which: CertificateName) -> Option<&str> {
-        let name = match which {
-            CertificateName::Distinguished => Some(&self.subject),
-            CertificateName::Common => self.common_name.as_ref(),
-            CertificateName::Alternative(kind, index) => {
-                let of_kind = self.alternative_names.iter().filter(|(it, _)| *it == kind);
-                of_kind.map(|(_, name)| name).nth(index)
-            }
-        };
-        name.map(String::as_str).filter(|name| !name.is_empty())
-    }
 }

@@ -3,12 +3,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use ferrymq_access::HashAlgorithm;
+use ferrymq_access::{CertificateName, HashAlgorithm, TokenVerifier};
 use ferrymq_message::{Limits, Refusal, RefusalKind};
 use ferrymq_queue::QueueType;
-
-use crate::login::token::TokenVerifier;
-use crate::peer::CertificateName;
 
 const GUEST: &str = "guest";
 

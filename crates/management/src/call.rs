@@ -164,6 +164,7 @@ impl Call {
     }
 
     fn can_see(&self, vhost: &str) -> bool {
-        self.has_role(Role::Monitoring) || self.broker().catalog.admits(&self.principal, vhost)
+        self.has_role(Role::Monitoring)
+            || self.broker().catalog.may_access_vhost(&self.principal, vhost)
     }
 }

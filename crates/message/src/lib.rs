@@ -3,6 +3,8 @@
 //! with.
 
 pub mod codec;
+pub mod consistent_hash;
+pub mod header_match;
 mod limits;
 mod message;
 mod properties;
@@ -13,6 +15,7 @@ mod table;
 mod timestamp;
 pub mod topic;
 mod topic_index;
+pub mod topic_order;
 mod trie;
 
 pub use self::limits::{Limits, Nesting};

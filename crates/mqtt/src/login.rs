@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use ferrymq_broker::{Broker, ClientInfo, Credentials, Gateway, LoginError, Protocol, VhostError};
+use ferrymq_access::{Credentials, LoginError};
+use ferrymq_broker::{Broker, ClientInfo, Gateway, Protocol, VhostError};
 use ferrymq_message::{TableBuf, Value};
 use ferrymq_net::Peer;
 

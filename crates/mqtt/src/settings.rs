@@ -1,6 +1,6 @@
 //! What operators can set.
 
-use ferrymq_broker::CertificateName;
+use ferrymq_access::CertificateName;
 
 #[derive(Debug, Clone)]
 pub struct Settings {

@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use ferrymq_broker::{HeaderHost, WebRequest};
+use ferrymq_access::{HeaderHost, WebRequest};
 use hyper::HeaderMap;
 use hyper::http::uri::Authority;
 

@@ -14,8 +14,7 @@ mod signature;
 
 use std::sync::Arc;
 
-use ferrymq_access::Token;
-use ferrymq_broker::TokenVerifier;
+use ferrymq_access::{Token, TokenVerifier};
 use ferrymq_message::Timestamp;
 use ferrymq_task::Pending;
 pub use jsonwebtoken::Algorithm;

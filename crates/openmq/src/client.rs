@@ -101,7 +101,7 @@ impl Client {
         if !self.must_create(destination)? {
             Ok(())
         } else if destination.domain == Domain::Queue && destination.name == DEAD_MESSAGE_QUEUE {
-            self.gateway.topology(|topology| topology.provide_dead_message_queue()).await;
+            self.gateway.topology(|topology| topology.ensure_dead_message_queue()).await;
             Ok(())
         } else {
             self.create(destination).await

@@ -224,7 +224,7 @@ impl<N: Hash + Eq + Clone, X> Consumers<N, X> {
         mut transaction: JmsTransaction,
     ) -> Result<(), Refusal> {
         let acknowledged = self.stage_acknowledgements(&mut transaction);
-        let outcome = gateway.commit_whole(transaction.staged).await;
+        let outcome = gateway.commit_all_or_none(transaction.staged).await;
         self.finish_transaction(gateway, acknowledged, outcome)
     }
 

@@ -125,7 +125,7 @@ fn steps_by_queue<'a>(
     let mut steps = Vec::with_capacity(settlements.len() + moves.len() + enqueues);
     steps
         .extend(settlements.iter().filter_map(|it| Some((it.queue.as_local()?, Step::Settle(it)))));
-    steps.extend(moves.iter().map(|it| (&it.queue, Step::FinishMove(&it.dead))));
+    steps.extend(moves.iter().map(|it| (&it.queue, Step::FinishMove(&it.dead_letters))));
     for (run, routed) in runs.iter().enumerate() {
         let queues = routed.queues.iter().filter_map(QueueHandle::as_local);
         steps.extend(queues.map(|queue| (queue, Step::Enqueue { run })));

@@ -18,7 +18,7 @@ use crate::unsettled::Unsettled;
 
 /// A consumer's buffer stops growing at this weight, which is all that a stalled client keeps from
 /// the others.
-pub const SHARE_WEIGHT: usize = 256 << 10;
+pub const MAX_BUFFER_WEIGHT: usize = 256 << 10;
 /// What a queue and a protocol together keep for a delivery until it is settled.
 pub const BOOKKEEPING_WEIGHT: usize = 256;
 /// Deliveries are timed in groups, each of which spans this part of the timeout.
@@ -114,14 +114,14 @@ impl Consumer {
 
     #[inline]
     pub(crate) fn has_capacity(&self) -> bool {
-        self.buffer_weight < SHARE_WEIGHT && self.credit() > 0 && !self.is_over_unacked_limit()
+        self.buffer_weight < MAX_BUFFER_WEIGHT && self.credit() > 0 && !self.is_over_unacked_limit()
     }
 
     /// A consumer that holds little goes on whatever the others of its connection hold. So one that
     /// is stopped always has something to settle, and that is what starts it again.
     #[inline]
     fn is_over_unacked_limit(&self) -> bool {
-        self.unsettled_weight > SHARE_WEIGHT
+        self.unsettled_weight > MAX_BUFFER_WEIGHT
             && self.waker.inbox.unsettled.load(Ordering::Relaxed) > self.max_unacked_size
     }
 
@@ -141,7 +141,7 @@ impl Consumer {
             }
             self.buffer_weight += delivery.message.weight();
             self.buffer.push(delivery);
-            if self.buffer_weight >= SHARE_WEIGHT {
+            if self.buffer_weight >= MAX_BUFFER_WEIGHT {
                 break;
             }
         }

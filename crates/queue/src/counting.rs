@@ -83,7 +83,7 @@ impl QueueState {
             unacknowledged_bytes,
             memory: (size_of::<Self>() + self.resident()) as u64 + unacknowledged_bytes,
             consumers: self.consumers.subscribers(),
-            hungry_consumers: with_capacity.count() as u32,
+            consumers_with_capacity: with_capacity.count() as u32,
             is_here: true,
             ..QueueInfo::without_stats(queue, &self.rules)
         }

@@ -31,7 +31,7 @@ impl DeadLetterReason {
             Self::Rejected => Stat::Rejected,
             Self::Expired => Stat::Expired,
             Self::MaxLength => Stat::Overflowed,
-            Self::DeliveryLimit => Stat::Exhausted,
+            Self::DeliveryLimit => Stat::OverDeliveryLimit,
         }
     }
 

@@ -25,11 +25,11 @@ impl DeferredEffects {
     #[inline]
     pub(crate) fn add(&mut self, local: &LocalQueue, queue: &QueueState, effects: Effects) {
         self.wakers.extend(effects.wakers);
-        let mut add_move = |dead| {
+        let mut add_move = |dead_letters| {
             self.moves.push_back(DeadLetterMove {
                 queue: local.clone(),
                 rules: queue.rules.clone(),
-                dead,
+                dead_letters,
             });
         };
         if !effects.retries.is_empty() {
@@ -48,7 +48,8 @@ impl DeferredEffects {
     #[inline]
     pub fn carry_out(mut self) -> Position {
         if self.needs_host() {
-            let own_letters: usize = self.moves.iter().map(|it| it.dead.letters.len()).sum();
+            let own_letters: usize =
+                self.moves.iter().map(|it| it.dead_letters.letters.len()).sum();
             self.call_host(own_letters + MAX_CASCADED_LETTERS);
         }
         self.wakers.iter().for_each(ConsumerWaker::wake);
@@ -79,7 +80,7 @@ impl DeferredEffects {
     /// Moves about `budget` dead letters now, and leaves the rest to a timer.
     fn call_host(&mut self, mut budget: usize) {
         while let Some(next) = self.moves.pop_front_if(|_| budget > 0) {
-            budget = budget.saturating_sub(next.dead.letters.len());
+            budget = budget.saturating_sub(next.dead_letters.letters.len());
             if let Some(host) = next.queue.0.host.upgrade() {
                 host.move_dead_letters(next, self);
             }
@@ -100,7 +101,7 @@ impl DeferredEffects {
 impl DeadLetterMove {
     /// The letters have arrived by way of another log, so their queue lets go of them.
     pub fn finish(self) {
-        self.queue.run(|queue, effects| queue.finish_move(&self.dead, effects));
+        self.queue.run(|queue, effects| queue.finish_move(&self.dead_letters, effects));
     }
 
     /// Has the letters routed anew after `delay`, unless their queue is deleted.

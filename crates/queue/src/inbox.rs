@@ -9,7 +9,7 @@ use std::task::{Wake, Waker};
 use ferrymq_message::Timestamp;
 use parking_lot::Mutex;
 
-use crate::meter::SharedMeter;
+use crate::stats::{OctetMeter, Octets};
 
 /// Why a connection ends, when its client did not ask for that.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -48,8 +48,7 @@ pub struct Inbox {
     held_back: AtomicBool,
     /// The weight of what the connection's consumers have not yet settled.
     pub unsettled: AtomicUsize,
-    /// Bytes from the client, and to it.
-    pub octets: SharedMeter<2>,
+    pub octets: OctetMeter,
 }
 
 #[derive(Debug, Default)]
@@ -124,7 +123,7 @@ impl Inbox {
     }
 
     pub fn count_octets(&self, received: usize, sent: usize, now: Timestamp) {
-        self.octets.add(now, [(0, received as u64), (1, sent as u64)]);
+        self.octets.add(now, Octets { received: received as u64, sent: sent as u64 });
     }
 
     fn notify(&self, change: impl FnOnce(&mut InboxState)) {

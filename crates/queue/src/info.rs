@@ -6,7 +6,7 @@ use ferrymq_message::TableBuf;
 use ferrymq_store::Id;
 
 use crate::consumer_options::ConsumerSpec;
-use crate::policy::Policy;
+use crate::policy::AppliedPolicies;
 use crate::rules::QueueRules;
 use crate::spec::{QueueIdentity, QueueSpec};
 use crate::stats::Stats;
@@ -15,8 +15,7 @@ pub struct QueueInfo {
     pub vhost: Arc<str>,
     pub name: Arc<str>,
     pub spec: QueueSpec,
-    /// The policy and the operator policy that apply.
-    pub policies: [Option<Arc<Policy>>; 2],
+    pub policies: AppliedPolicies,
     pub stats: Stats,
     /// The size of the ready bodies. Unless the queue `is_measured`, it is the larger size of the
     /// stored messages.
@@ -30,7 +29,7 @@ pub struct QueueInfo {
     pub memory: u64,
     pub consumers: u32,
     /// How many consumers could take another message now.
-    pub hungry_consumers: u32,
+    pub consumers_with_capacity: u32,
     /// The node that runs the queue now, unless it is in this node's own store.
     pub node: Option<Arc<str>>,
     /// The shard that a replicated queue is in.
@@ -74,7 +73,7 @@ impl QueueInfo {
             unacknowledged_bytes: 0,
             memory: 0,
             consumers: 0,
-            hungry_consumers: 0,
+            consumers_with_capacity: 0,
             node: None,
             shard: None,
             is_here: false,

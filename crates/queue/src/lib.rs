@@ -57,7 +57,7 @@ pub mod x_death;
 
 pub use self::apply::AppliedLocally;
 pub use self::batch::{QueueBatch, RoutedRun, Settlement};
-pub use self::consumer::{BOOKKEEPING_WEIGHT, SHARE_WEIGHT};
+pub use self::consumer::{BOOKKEEPING_WEIGHT, MAX_BUFFER_WEIGHT};
 pub use self::consumer_options::{ConsumerLabel, ConsumerOptions, ConsumerSpec};
 pub use self::consumer_ref::{ConsumerSlot, ConsumerWaker};
 pub use self::context::QueueContext;
@@ -77,12 +77,16 @@ pub use self::measure::Measurement;
 pub use self::meter::{Reading, SharedMeter};
 pub use self::operations::{AddedConsumer, Cancelled, PeekedPage, QueueOperations};
 pub use self::peek::Peek;
-pub use self::policy::{ALTERNATE_EXCHANGE, ApplyTo, Policies, Policy, PolicyKind};
+pub use self::policy::{
+    ALTERNATE_EXCHANGE, AppliedPolicies, ApplyTo, Policies, Policy, PolicyKind,
+};
 pub use self::queue_type::QueueType;
 pub use self::rules::{Overflow, QueueRules};
 pub use self::run::{EnqueueOptions, Run};
 pub use self::spec::{DeleteConditions, QueueIdentity, QueueSpec};
-pub use self::stats::{CHURNS, Churn, ExchangeMeter, ExchangeStats, Stat, Stats, Traffic};
+pub use self::stats::{
+    CHURNS, Churn, ExchangeMeter, ExchangeStats, OctetMeter, Octets, Stat, Stats, Traffic,
+};
 pub use self::stored::{StoredQueue, StoredQueues};
 pub use self::stream::reader::OFFSET;
 pub use self::unsettled::Unsettled;

@@ -23,7 +23,11 @@ use crate::stored::StoredQueue;
 /// these are called.
 pub trait QueueHost: Send + Sync {
     /// Takes dead letters to their queues. What that causes in this log goes to `deferred`.
-    fn move_dead_letters(self: Arc<Self>, dead: DeadLetterMove, deferred: &mut DeferredEffects);
+    fn move_dead_letters(
+        self: Arc<Self>,
+        dead_letters: DeadLetterMove,
+        deferred: &mut DeferredEffects,
+    );
 
     /// Deletes a queue that has gone unused for too long, unless it is used meanwhile.
     fn delete_expired(self: Arc<Self>, queue: LocalQueue);
@@ -62,7 +66,7 @@ pub(crate) struct QueueTimers {
 pub struct DeadLetterMove {
     pub queue: LocalQueue,
     pub rules: Arc<QueueRules>,
-    pub dead: DeadLetters,
+    pub dead_letters: DeadLetters,
 }
 
 /// What commands on the queues of one log leave to be done once no queue is locked.

@@ -286,8 +286,8 @@ impl LocalQueue {
         let (letters, _) = self.run(|queue, effects| {
             queue.rules.dead_letter_route.as_ref()?;
             queue.settle(slot, serials, Outcome::Reject, effects);
-            let dead = DeadLetters::new(mem::take(&mut effects.dead_letters));
-            Some(DeadLetterMove { queue: self.clone(), rules: queue.rules.clone(), dead })
+            let dead_letters = DeadLetters::new(mem::take(&mut effects.dead_letters));
+            Some(DeadLetterMove { queue: self.clone(), rules: queue.rules.clone(), dead_letters })
         });
         letters
     }

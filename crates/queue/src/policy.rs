@@ -140,6 +140,13 @@ impl Policy {
     }
 }
 
+/// The policies that apply to one queue.
+#[derive(Debug, Clone, Default)]
+pub struct AppliedPolicies {
+    pub ordinary: Option<Arc<Policy>>,
+    pub operator: Option<Arc<Policy>>,
+}
+
 #[derive(Default)]
 pub struct Policies(BTreeMap<(PolicyKind, Arc<str>), Arc<Policy>>);
 
@@ -153,6 +160,13 @@ impl Policies {
     ) -> Option<Arc<Policy>> {
         let matches = self.iter().filter(|it| it.kind == kind && it.matches(name, queue));
         matches.max_by_key(|it| it.priority).cloned()
+    }
+
+    pub fn applying_to_queue(&self, name: &str, queue_type: QueueType) -> AppliedPolicies {
+        AppliedPolicies {
+            ordinary: self.applying(PolicyKind::Ordinary, name, Some(queue_type)),
+            operator: self.applying(PolicyKind::Operator, name, Some(queue_type)),
+        }
     }
 
     pub fn get(&self, kind: PolicyKind, name: &str) -> Option<&Arc<Policy>> {

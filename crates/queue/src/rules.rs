@@ -8,7 +8,7 @@ use ferrymq_message::Value;
 use crate::arguments;
 use crate::arguments::{Argument, JMS_PRIORITIES, Source, parse_age};
 use crate::dead_letter::{DEAD_MESSAGE_QUEUE, DeadLetterReason, DeadLetterRoute};
-use crate::policy::Policy;
+use crate::policy::AppliedPolicies;
 use crate::queue_type::QueueType;
 use crate::spec::QueueIdentity;
 
@@ -26,8 +26,7 @@ const DROPPING: [&Argument; 4] = [
 
 #[derive(Debug, Clone, Default)]
 pub struct QueueRules {
-    /// The policy and the operator policy that apply.
-    pub policies: [Option<Arc<Policy>>; 2],
+    pub policies: AppliedPolicies,
     pub message_ttl: Option<Duration>,
     /// How long the queue may go unused.
     pub expires: Option<Duration>,
@@ -55,7 +54,7 @@ pub enum Overflow {
 impl QueueRules {
     pub fn new(
         queue: &QueueIdentity,
-        policies: [Option<Arc<Policy>>; 2],
+        policies: AppliedPolicies,
         consumer_timeout: Option<Duration>,
     ) -> Self {
         let spec = &queue.spec;
@@ -64,7 +63,7 @@ impl QueueRules {
         let values = |argument: &Argument| {
             let is_exempt =
                 is_dead_message_queue && DROPPING.iter().any(|it| it.name == argument.name);
-            let [policy, operator] = policies.each_ref().map(|policy| {
+            let [policy, operator] = [&policies.ordinary, &policies.operator].map(|policy| {
                 let policy = policy.as_ref().filter(|_| !is_exempt)?;
                 policy.definition.as_table().get(argument.policy_key())
             });
@@ -131,7 +130,7 @@ impl QueueRules {
         matches!(
             self,
             Self {
-                policies: [None, None],
+                policies: AppliedPolicies { ordinary: None, operator: None },
                 message_ttl: None,
                 expires: None,
                 max_length: None,

@@ -26,7 +26,7 @@ struct Criteria {
 impl Criteria {
     fn are_met_by(&self, Delivery { message, .. }: &Delivery) -> bool {
         self.selector.as_ref().is_none_or(|it| it.matches(&message.selector_input()))
-            && self.filter.as_ref().is_none_or(|it| it.admits(message))
+            && self.filter.as_ref().is_none_or(|it| it.allows_message(message))
     }
 }
 

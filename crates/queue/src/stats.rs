@@ -30,7 +30,7 @@ pub enum Stat {
     Rejected,
     Expired,
     Overflowed,
-    Exhausted,
+    OverDeliveryLimit,
     /// Messages that were dropped at QoS 0, for a subscriber that was not reading.
     Shed,
     /// These two are how many messages there are now.
@@ -48,7 +48,7 @@ pub struct Stats(pub [Reading; STATS]);
 
 impl Stats {
     /// The messages that were delivered or fetched, with or without acknowledgement.
-    pub fn handed_out(&self) -> Reading {
+    pub fn deliver_get(&self) -> Reading {
         self[Stat::Delivered]
             + self[Stat::DeliveredAutoAck]
             + self[Stat::Fetched]
@@ -81,7 +81,7 @@ impl Stat {
                 | Self::Rejected
                 | Self::Expired
                 | Self::Overflowed
-                | Self::Exhausted
+                | Self::OverDeliveryLimit
                 | Self::Shed
         )
     }
@@ -110,6 +110,41 @@ pub enum Churn {
 }
 
 pub const CHURNS: usize = Churn::QueueDeleted as usize + 1;
+
+/// The bytes that the broker has received from clients, and has sent to them.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Octets<T> {
+    pub received: T,
+    pub sent: T,
+}
+
+impl Add for Octets<u64> {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        Self { received: self.received + other.received, sent: self.sent + other.sent }
+    }
+}
+
+#[derive(Debug, Default)]
+pub struct OctetMeter(SharedMeter<2>);
+
+impl OctetMeter {
+    #[inline]
+    pub fn add(&self, now: Timestamp, Octets { received, sent }: Octets<u64>) {
+        self.0.add(now, [received, sent].into_iter().enumerate());
+    }
+
+    pub fn read(&self, now: Timestamp) -> Octets<Reading> {
+        let [received, sent] = self.0.read(now);
+        Octets { received, sent }
+    }
+
+    pub fn totals(&self) -> Octets<u64> {
+        let [received, sent] = self.0.totals();
+        Octets { received, sent }
+    }
+}
 
 /// The messages that were published to an exchange, and those of them that reached a queue.
 #[derive(Debug, Default)]

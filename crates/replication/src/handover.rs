@@ -199,7 +199,7 @@ impl Handover {
             // It may have gone since it asked, and then nobody would look for this orphan.
             Some(successor) if !members.contains(successor) => self.adopt_orphans_later(),
             Some(_) => edit.claim(claim, successor),
-            None => _ = edit.disclaim(claim),
+            None => _ = edit.release_claim(claim),
         };
         self.core.edit(pass).await;
     }

@@ -47,7 +47,7 @@ impl ClusterNode {
                 let value = (!change.is_deletion).then_some(entry.value);
                 self.broker
                     .retained
-                    .repeat_change(&key, value, || self.cluster.retained.has_changed(&key))
+                    .replay_change(&key, value, || self.cluster.retained.has_changed(&key))
             }
             _ => {
                 let definition = Definition::decode(
@@ -71,7 +71,7 @@ impl ClusterNode {
         {
             self.broker.sessions.watch_for_abandoned();
         }
-        edit.repeat_definition(definition)
+        edit.replay_definition(definition)
     }
 
     fn mirror_deletion(&self, edit: &mut Edit, definition: &Definition) -> Result<(), Malformed> {
@@ -83,12 +83,10 @@ impl ClusterNode {
                 self.broker.connections.close_all_in(name);
                 let broker = self.broker.clone();
                 let name = name.clone();
-                self.broker
-                    .timers
-                    .spawn_later(async move { broker.remove_remains_of_vhost(&name).await });
+                self.broker.timers.spawn_later(async move { broker.clean_up_vhost(&name).await });
             }
             _ => {}
         }
-        edit.repeat_deletion(definition)
+        edit.replay_deletion(definition)
     }
 }

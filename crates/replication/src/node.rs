@@ -89,7 +89,7 @@ impl ClusterNode {
         }
         if let Some(last_run) = self.cluster.members.get(&name).flatten() {
             end_claims(edit, last_run);
-            edit.sweep_groups();
+            edit.clean_up_groups();
         }
         self.cluster.members.set(edit, name, id);
     }
@@ -108,7 +108,7 @@ fn end_claims(edit: &mut Edit, node: NodeId) {
                 lifetime: TopicLifetime::Temporary,
             });
         }
-        edit.disclaim(key);
+        edit.release_claim(key);
     }
 }
 

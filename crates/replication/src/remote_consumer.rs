@@ -15,8 +15,8 @@ use ferrymq_access::ReadFilter;
 use ferrymq_message::{Message, Qos, Refusal, Value};
 use ferrymq_queue::{
     BOOKKEEPING_WEIGHT, Collected, ConsumerInfo, ConsumerLabel, ConsumerOptions, ConsumerSpec,
-    ConsumerStatus, ConsumerWaker, Delivery, Inbox, OFFSET, Outcome, QueueIdentity, QueueType,
-    SHARE_WEIGHT, Stat, Unsettled,
+    ConsumerStatus, ConsumerWaker, Delivery, Inbox, MAX_BUFFER_WEIGHT, OFFSET, Outcome,
+    QueueIdentity, QueueType, Stat, Unsettled,
 };
 use ferrymq_task::Pending;
 use futures_channel::oneshot;
@@ -238,7 +238,7 @@ impl RemoteConsumer {
         }
         let count = deliveries.len() as u64;
         self.next_serial += count;
-        self.is_over_unacked_limit = self.held_weight > SHARE_WEIGHT
+        self.is_over_unacked_limit = self.held_weight > MAX_BUFFER_WEIGHT
             && self.waker.inbox.unsettled.load(Ordering::Relaxed) > self.max_unacked_size;
         let credit = match limit {
             _ if self.is_over_unacked_limit => 0,

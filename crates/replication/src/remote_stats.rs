@@ -41,7 +41,7 @@ struct QueuePart {
     unacknowledged_bytes: u64,
     memory: u64,
     consumers: u32,
-    hungry_consumers: u32,
+    consumers_with_capacity: u32,
     is_measured: bool,
     waiting_dead_letters: u64,
 }
@@ -170,7 +170,7 @@ impl QueuePart {
             unacknowledged_bytes: queue.unacknowledged_bytes,
             memory: queue.memory,
             consumers: queue.consumers,
-            hungry_consumers: queue.hungry_consumers,
+            consumers_with_capacity: queue.consumers_with_capacity,
             is_measured: queue.is_measured,
             waiting_dead_letters: queue.waiting_dead_letters,
         }
@@ -182,7 +182,7 @@ impl QueuePart {
         queue.unacknowledged_bytes = self.unacknowledged_bytes;
         queue.memory = self.memory;
         queue.consumers = self.consumers;
-        queue.hungry_consumers = self.hungry_consumers;
+        queue.consumers_with_capacity = self.consumers_with_capacity;
         queue.is_measured = self.is_measured;
         queue.waiting_dead_letters = self.waiting_dead_letters;
     }

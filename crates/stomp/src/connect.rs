@@ -2,9 +2,8 @@
 
 use std::sync::Arc;
 
-use ferrymq_broker::{
-    Broker, ClientInfo, Credentials, Gateway, LoginError, Protocol, VhostError, is_token,
-};
+use ferrymq_access::{Credentials, LoginError, is_token};
+use ferrymq_broker::{Broker, ClientInfo, Gateway, Protocol, VhostError};
 use ferrymq_message::TableBuf;
 use ferrymq_net::{Output, Peer};
 

@@ -8,6 +8,7 @@ mod bitmap;
 mod checkpoint;
 mod checkpointer;
 
+mod describe;
 pub mod disk;
 mod entry;
 mod entry_runs;
@@ -33,6 +34,7 @@ mod workers;
 mod writer;
 
 pub use bitmap::Bitmap;
+pub use describe::describe_entry;
 pub use entry::{Entry, EntryKind, UnreadableEntry};
 pub use error::{Error, Result};
 pub use files::check_format;

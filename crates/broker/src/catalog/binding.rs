@@ -26,6 +26,13 @@ pub enum Target {
 }
 
 impl Target {
+    pub(crate) fn name(&self) -> &Arc<str> {
+        match self {
+            Self::Queue(queue) => &queue.name,
+            Self::Exchange(name) => name,
+        }
+    }
+
     pub(crate) fn exchange(&self) -> Option<&Arc<str>> {
         if let Self::Exchange(name) = self { Some(name) } else { None }
     }

@@ -278,7 +278,7 @@ impl Catalog {
     }
 
     /// Whether the virtual host is there, and `principal` has permissions in it.
-    pub fn admits(&self, principal: &Principal, vhost: &str) -> bool {
+    pub fn may_access_vhost(&self, principal: &Principal, vhost: &str) -> bool {
         self.read().authorize_vhost(principal, vhost).is_ok()
     }
 

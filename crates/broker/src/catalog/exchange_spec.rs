@@ -1,10 +1,8 @@
 //! Exchanges as they are declared: their types and arguments.
 
-use ferrymq_message::{Refusal, RefusalKind, Resource, Table, TableBuf, Value};
+use ferrymq_message::consistent_hash::{self, HASH_HEADER, HASH_PROPERTY, HashedField};
+use ferrymq_message::{Refusal, RefusalKind, Resource, Table, TableBuf, Value, header_match};
 use ferrymq_queue::ALTERNATE_EXCHANGE;
-
-use super::{hash, headers};
-use crate::catalog::hash::{HASH_HEADER, HASH_PROPERTY, HashedField};
 
 const DELAYED_TYPE: &str = "x-delayed-type";
 
@@ -102,12 +100,12 @@ impl ExchangeSpec {
         exchange: Resource,
     ) -> Result<(), Refusal> {
         match self.routes_as() {
-            ExchangeKind::Headers if !headers::has_valid_mode(arguments) => Err(exchange
+            ExchangeKind::Headers if !header_match::has_valid_mode(arguments) => Err(exchange
                 .invalid_argument(
                     "x-match",
-                    format_args!("it must be one of {}", headers::MODES.join(", ")),
+                    format_args!("it must be one of {}", header_match::MODES.join(", ")),
                 )),
-            ExchangeKind::ConsistentHash if hash::weight(key).is_none() => {
+            ExchangeKind::ConsistentHash if consistent_hash::weight(key).is_none() => {
                 Err(RefusalKind::PreconditionFailed.because(format_args!(
                     "the binding key for {exchange} must be an integer above 0, not '{key}'"
                 )))

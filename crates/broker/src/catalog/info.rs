@@ -209,14 +209,10 @@ impl Catalog {
 
 impl BindingInfo {
     pub(crate) fn of(Binding { target, source, key, arguments, .. }: &Binding) -> Self {
-        let (destination, is_to_queue) = match target {
-            Target::Queue(queue) => (queue.name.clone(), true),
-            Target::Exchange(name) => (name.clone(), false),
-        };
         Self {
             source: source.clone(),
-            destination,
-            is_to_queue,
+            destination: target.name().clone(),
+            is_to_queue: matches!(target, Target::Queue(_)),
             key: key.clone(),
             arguments: arguments.clone(),
         }

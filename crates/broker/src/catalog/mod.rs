@@ -10,8 +10,7 @@ pub(crate) mod claims;
 pub(crate) mod definitions;
 pub(crate) mod exchange;
 pub(crate) mod exchange_spec;
-pub(crate) mod hash;
-pub(crate) mod headers;
+
 pub(crate) mod info;
 pub(crate) mod read_filter;
 pub(crate) mod router;

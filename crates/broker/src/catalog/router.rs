@@ -3,12 +3,11 @@
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
-use ferrymq_message::{Properties, RoutingKey, TopicIndex};
+use ferrymq_message::consistent_hash::{self, HashedField};
+use ferrymq_message::{Properties, RoutingKey, TopicIndex, header_match};
 
-use super::headers;
 use crate::catalog::binding::Binding;
 use crate::catalog::exchange_spec::{ExchangeKind, ExchangeSpec};
-use crate::catalog::hash::HashedField;
 
 type Bindings = BTreeSet<Arc<Binding>>;
 
@@ -93,7 +92,12 @@ impl Router {
             Self::Fanout(bindings) => bindings.iter().for_each(found),
             Self::Topic(index) => index.matches(routing_key, found),
             Self::Hash(bindings, field) => {
-                if let Some(chosen) = field.choose(routing_key.dotted, properties, bindings.iter())
+                let hash = field.hash_of(routing_key.dotted, properties);
+                let scored = bindings
+                    .iter()
+                    .map(|it| (consistent_hash::score(hash, it.target.name(), &it.key), it));
+                if let Some((_, chosen)) =
+                    scored.max_by(|(one, _), (other, _)| one.total_cmp(other))
                 {
                     found(chosen);
                 }
@@ -101,7 +105,7 @@ impl Router {
             Self::Headers(bindings) => bindings
                 .iter()
                 .filter(|binding| {
-                    headers::matches(
+                    header_match::matches(
                         binding.arguments.as_table(),
                         properties.headers.unwrap_or_default(),
                     )

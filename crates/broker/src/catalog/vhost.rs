@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use ferrymq_access::{Grantee, Permissions, TopicPermissions};
 use ferrymq_message::{Refusal, Resource, Table, Timestamp};
-use ferrymq_queue::{Policies, Policy, PolicyKind, QueueHandle, QueueRules, QueueType, Traffic};
+use ferrymq_queue::{Policies, Policy, QueueHandle, QueueRules, QueueType, Traffic};
 use ferrymq_store::Id;
 
 use crate::catalog::binding::{Binding, Target};
@@ -132,8 +132,7 @@ impl Vhost {
     }
 
     fn rules(&self, queue: &QueueHandle, consumer_timeout: Option<Duration>) -> QueueRules {
-        let policies = [PolicyKind::Ordinary, PolicyKind::Operator]
-            .map(|kind| self.policies.applying(kind, &queue.name, Some(queue.spec.queue_type())));
+        let policies = self.policies.applying_to_queue(&queue.name, queue.spec.queue_type());
         QueueRules::new(queue, policies, consumer_timeout)
     }
 

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use ferrymq_access::Principal;
 use ferrymq_message::{TableBuf, Timestamp};
-use ferrymq_queue::{CloseReason, Reading};
+use ferrymq_queue::{CloseReason, Octets, Reading};
 use ferrymq_store::Id;
 use ferrymq_task::{Timer, Timers};
 use parking_lot::Mutex;
@@ -133,9 +133,12 @@ impl ConnectionInfo {
         self.state.lock().channels.clone()
     }
 
-    /// The bytes that it has sent to the broker, and been sent.
-    pub fn octets(&self, now: Timestamp) -> [Reading; 2] {
+    pub fn octets(&self, now: Timestamp) -> Octets<Reading> {
         self.peer.inbox.octets.read(now)
+    }
+
+    pub fn total_octets(&self) -> Octets<u64> {
+        self.peer.inbox.octets.totals()
     }
 
     pub fn has_published(&self) -> bool {

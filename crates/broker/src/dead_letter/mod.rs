@@ -21,8 +21,8 @@ pub(crate) fn move_dead_letters(
     deferred: &mut DeferredEffects,
 ) {
     let now = core.now();
-    if DeadLetterRouter::new(&core, &moving, now).lacks_dead_message_queue(&moving.dead) {
-        let ensured = provide_dead_message_queue(&core, moving.queue.vhost.clone());
+    if DeadLetterRouter::new(&core, &moving, now).lacks_dead_message_queue(&moving.dead_letters) {
+        let ensured = ensure_dead_message_queue(&core, moving.queue.vhost.clone());
         if !ensured.has_succeeded() {
             return ensured.then(|is_there| {
                 moving.retry_after(if is_there { Duration::ZERO } else { RETRY_AFTER })
@@ -43,11 +43,11 @@ pub(crate) fn move_dead_letters(
 }
 
 /// A promise that the virtual host has its dead message queue, on every node.
-fn provide_dead_message_queue(core: &Arc<Core>, vhost: Arc<str>) -> Promise {
+fn ensure_dead_message_queue(core: &Arc<Core>, vhost: Arc<str>) -> Promise {
     let (promise, resolver) = Promise::pending();
     let own = core.clone();
     core.timers.spawn(async move {
-        own.edit(|edit| edit.provide_dead_message_queue(&vhost)).await;
+        own.edit(|edit| edit.ensure_dead_message_queue(&vhost)).await;
         match own.replication.edits_committed() {
             Some(committed) => committed.then(|is_committed| resolver.resolve(is_committed)),
             None => resolver.resolve(true),

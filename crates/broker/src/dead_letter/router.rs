@@ -23,8 +23,8 @@ pub(crate) fn route_dead_letters(
     now: Timestamp,
     batch: &mut Batch,
 ) {
-    moving.dead.generation = core.catalog.generation();
-    let mut letters = mem::take(&mut moving.dead.letters);
+    moving.dead_letters.generation = core.catalog.generation();
+    let mut letters = mem::take(&mut moving.dead_letters.letters);
     let router = DeadLetterRouter::new(core, moving, now);
     let may_wait = router.is_retry || router.is_at_least_once();
     let mut failures = Vec::new();
@@ -38,7 +38,7 @@ pub(crate) fn route_dead_letters(
             router.report(alike[0], alike.len() as u64);
         }
     }
-    moving.dead.letters = letters;
+    moving.dead_letters.letters = letters;
 }
 
 /// Routes the dead letters of one queue.
@@ -57,13 +57,13 @@ impl<'a> DeadLetterRouter<'a> {
             core,
             queue: &moving.queue,
             rules: &moving.rules,
-            is_retry: moving.dead.is_retry,
+            is_retry: moving.dead_letters.is_retry,
             now,
         }
     }
 
     /// Whether the dead message queue has to be made before these letters are routed.
-    pub(super) fn lacks_dead_message_queue(&self, dead: &DeadLetters) -> bool {
+    pub(super) fn lacks_dead_message_queue(&self, dead_letters: &DeadLetters) -> bool {
         let has_no_route = |letter: &DeadLetter| {
             self.rules
                 .dead_letter_route
@@ -71,7 +71,7 @@ impl<'a> DeadLetterRouter<'a> {
                 .is_none_or(|route| self.find_queues(letter, route).is_err())
         };
         let mut falling_back =
-            dead.letters.iter().filter(|it| self.falls_back(it.reason)).peekable();
+            dead_letters.letters.iter().filter(|it| self.falls_back(it.reason)).peekable();
         falling_back.peek().is_some()
             && !self.core.catalog.has_queue(&self.queue.vhost, DEAD_MESSAGE_QUEUE)
             && falling_back.any(has_no_route)

@@ -110,15 +110,15 @@ impl Edit<'_> {
         true
     }
 
-    /// Repeats a definition that another node has logged and announced.
-    pub fn repeat_definition(&mut self, definition: Definition) -> Result<(), Malformed> {
+    /// Applies a definition that another node has logged and announced.
+    pub fn replay_definition(&mut self, definition: Definition) -> Result<(), Malformed> {
         self.has_changed_routes |= definition.affects_routes();
         self.note_new_rights(&definition);
         self.definitions.insert(definition).ok_or(Malformed)
     }
 
-    /// Repeats a deletion that another node has logged and announced.
-    pub fn repeat_deletion(&mut self, definition: &Definition) -> Result<(), Malformed> {
+    /// Applies a deletion that another node has logged and announced.
+    pub fn replay_deletion(&mut self, definition: &Definition) -> Result<(), Malformed> {
         self.has_changed_routes |= definition.affects_routes();
         self.note_new_rights(definition);
         self.definitions.remove(definition).ok_or(Malformed)
@@ -136,7 +136,7 @@ impl Edit<'_> {
         }
     }
 
-    pub fn disclaim(&mut self, key: Vec<u8>) -> bool {
+    pub fn release_claim(&mut self, key: Vec<u8>) -> bool {
         self.undefine(&Definition::Claim { key, node: None })
     }
 

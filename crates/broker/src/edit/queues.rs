@@ -38,7 +38,7 @@ impl Edit<'_> {
     }
 
     /// Makes the virtual host's dead message queue, unless it is there.
-    pub(crate) fn provide_dead_message_queue(&mut self, vhost: &Arc<str>) {
+    pub(crate) fn ensure_dead_message_queue(&mut self, vhost: &Arc<str>) {
         if self
             .definitions
             .vhosts

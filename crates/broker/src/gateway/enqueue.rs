@@ -16,15 +16,18 @@ use crate::gateway::routes::text;
 impl Gateway {
     /// Adds all the messages to the batch, or none. They come from another broker, whose `x-death`
     /// is trusted. Each has its age there, which counts against its time to live.
-    pub fn deposit(&mut self, queue: &str, drafts: &[(Draft, Duration)]) -> Result<(), Refusal> {
+    pub fn enqueue_migrated(
+        &mut self,
+        queue: &str,
+        drafts: &[(Draft, Duration)],
+    ) -> Result<(), Refusal> {
         let queue = self.writable_queue(queue)?;
         let now = self.now();
         let make = |(draft, age): &(Draft, Duration)| {
             let options = PublishOptions::of(draft, &self.actor)?;
             let Address::Exchange { name, key } = draft.address else {
-                return Err(
-                    RefusalKind::NotImplemented.because("a deposit needs an exchange and a key")
-                );
+                return Err(RefusalKind::NotImplemented
+                    .because("a migrated message needs an exchange and a key"));
             };
             let parts = options.parts(
                 draft,

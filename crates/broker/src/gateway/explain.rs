@@ -50,9 +50,9 @@ pub struct Hop {
 pub enum BindingMatch {
     Followed,
     /// The binding matches, but its selector turns the message away.
-    Deselected,
+    SelectorMismatch,
     /// The binding matches, but topic permissions keep the message from those who made it.
-    Withheld,
+    Forbidden,
     Unmatched,
 }
 
@@ -109,10 +109,10 @@ fn note<'a>(visits: &mut Vec<Visit<'a>>, step: Step<'a, '_>) {
             _ = last.matches.insert((BindingMatch::Followed, it.clone()))
         }
         (Step::SelectorMismatch(it), Some(last)) => {
-            last.matches.insert((BindingMatch::Deselected, it.clone()));
+            last.matches.insert((BindingMatch::SelectorMismatch, it.clone()));
         }
         (Step::Forbidden(it), Some(last)) => {
-            last.matches.insert((BindingMatch::Withheld, it.clone()));
+            last.matches.insert((BindingMatch::Forbidden, it.clone()));
         }
         (Step::FallBack, Some(last)) => last.falls_back = true,
         (_, None) => {}

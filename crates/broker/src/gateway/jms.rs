@@ -68,14 +68,14 @@ impl Topology<'_, '_> {
             lifetime,
         });
         if is_temporary {
-            self.edit.disclaim(ClaimKind::Topic.key(&[&self.actor.vhost, name]));
+            self.edit.release_claim(ClaimKind::Topic.key(&[&self.actor.vhost, name]));
         }
         Ok(definition.is_some_and(|it| self.edit.undefine(&it)))
     }
 
     /// The queue is the broker's own, so making it takes no permission.
-    pub fn provide_dead_message_queue(&mut self) {
-        self.edit.provide_dead_message_queue(&self.actor.vhost);
+    pub fn ensure_dead_message_queue(&mut self) {
+        self.edit.ensure_dead_message_queue(&self.actor.vhost);
     }
 
     fn authorize_topic(&self, lifetime: TopicLifetime) -> Result<(), Refusal> {

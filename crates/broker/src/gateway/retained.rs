@@ -58,7 +58,7 @@ impl Gateway {
         let mut page = scan.next_page(&self.actor.core.retained, limit);
         if let Some(filter) = self.topic_filter(iter::once(scan.pattern())) {
             page.retain(|message| match scan.pattern() {
-                Pattern::Key(_) => filter.admits(message),
+                Pattern::Key(_) => filter.allows_message(message),
                 Pattern::Filter(_) => {
                     let topic = message.topic();
                     filter

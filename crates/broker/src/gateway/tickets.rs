@@ -27,7 +27,8 @@ impl Gateway {
     }
 
     /// Flushes, and waits until a [barrier](Self::barrier) is safe. Returns false if it never will
-    /// be. This takes the inbox's wake-ups, so it is for the gateway of a request, not a connection's.
+    /// be. This takes the inbox's wake-ups, so it is for the gateway of a request, not a
+    /// connection's.
     pub async fn sync(&mut self) -> bool {
         let ticket = self.barrier();
         self.flush();

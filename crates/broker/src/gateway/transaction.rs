@@ -96,7 +96,7 @@ impl Gateway {
 
     /// Commits all or nothing: if a queue has no room, the transaction is rolled back. A queue that
     /// fills up between the check and the commit takes its messages all the same.
-    pub async fn commit_whole(&mut self, transaction: Transaction) -> Result<(), Refusal> {
+    pub async fn commit_all_or_none(&mut self, transaction: Transaction) -> Result<(), Refusal> {
         if let Err(refusal) = self.check_transaction(&transaction).await {
             self.roll_back(transaction);
             return Err(refusal);

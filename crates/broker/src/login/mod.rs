@@ -1,24 +1,18 @@
 //! Logging in. The answer may have to wait: for a back end, for a slow hash, or because it is a
 //! refusal.
 
-pub(crate) mod credentials;
-
-pub(crate) mod locality;
-
-pub(crate) mod token;
-
 use std::sync::Arc;
 use std::time::Duration;
 
-use ferrymq_access::{HashingThreads, PasswordHash, Principal, Throttle};
+use ferrymq_access::{
+    Credentials, HashingThreads, LoginError, PasswordHash, Principal, Throttle, is_token,
+};
 use ferrymq_task::Timers;
 use parking_lot::Mutex;
 use sha2::{Digest, Sha256};
 
 use crate::catalog::Catalog;
 use crate::ids::IdSource;
-use crate::login::credentials::{Credentials, LoginError};
-use crate::login::token::is_token;
 use crate::peer::Peer;
 use crate::settings::Settings;
 

@@ -20,8 +20,3 @@ impl RetainedKey {
         Ok(Self { vhost: entry.name()?.into(), topic: entry.name()?.to_owned() })
     }
 }
-
-/// No topic has a NUL, so with that for `/` the topics below any level lie together.
-pub(super) fn sort_key(topic: &str) -> Box<[u8]> {
-    topic.bytes().map(|byte| if byte == b'/' { 0 } else { byte }).collect()
-}

@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use ferrymq_message::Message;
 use ferrymq_message::codec::{Cursor, Malformed, Put, utf8};
+use ferrymq_message::topic_order::sort_key;
 use ferrymq_queue::{Discard, QueueContext};
 use ferrymq_store::{Entry, Records};
 use ferrymq_task::Timer;
@@ -16,7 +17,7 @@ use parking_lot::{RwLock, RwLockReadGuard};
 
 use crate::batch::Batch;
 use crate::replication::Replication;
-use crate::retained::key::{RetainedKey, sort_key};
+use crate::retained::key::RetainedKey;
 use crate::settings::Settings;
 
 pub struct RetainedMessages {
@@ -143,7 +144,7 @@ impl RetainedMessages {
 
     /// Takes what another node has saved for a topic: the value of its entry, or `None` if it is
     /// cleared. `has_newer` is asked under the lock whether this node has changed it since.
-    pub fn repeat_change(
+    pub fn replay_change(
         self: &Arc<Self>,
         key: &RetainedKey,
         value: Option<Cursor>,

@@ -18,7 +18,7 @@ use crate::session::subscriptions::TopicFilter;
 impl Edit<'_> {
     /// Takes the members that ended with a crash out of their groups, and deletes the queues of
     /// groups that have none left.
-    pub fn sweep_groups(&mut self) {
+    pub fn clean_up_groups(&mut self) {
         let mut groups: Vec<_> =
             self.definitions.queues.values().filter(|it| is_group_queue(it)).cloned().collect();
         groups.sort_unstable();
@@ -45,7 +45,7 @@ impl Edit<'_> {
     }
 
     pub(super) fn leave_group(&mut self, key: &SessionKey, queue: &str) {
-        self.disclaim(membership(&key.vhost, queue, &key.client_id));
+        self.release_claim(membership(&key.vhost, queue, &key.client_id));
         if self.has_members(&key.vhost, queue) {
             self.forget_former_members(&key.vhost, queue);
         } else {

@@ -127,7 +127,8 @@ impl SessionTurn<'_> {
         let Some(filter) = self.connection.gateway.topic_filter(patterns) else { return };
         for id in self.state.in_flight.ids() {
             let publication = self.state.in_flight.get(id).and_then(|it| it.publication.as_ref());
-            if let Some(qos) = publication.filter(|it| !filter.admits(&it.message)).map(|it| it.qos)
+            if let Some(qos) =
+                publication.filter(|it| !filter.allows_message(&it.message)).map(|it| it.qos)
             {
                 self.complete(id, Some(qos));
                 self.note_discard(Discard::Forbidden);

@@ -118,7 +118,7 @@ impl Sessions {
             for entry in entries.values() {
                 edit.rejoin_groups(&entry.lock().state);
             }
-            edit.sweep_groups();
+            edit.clean_up_groups();
         });
         for entry in entries.values() {
             self.resume(&mut entry.lock().state, records);

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use ferrymq_access::AlternativeName;
 use ferrymq_amqp::Mechanism;
-use ferrymq_broker::AlternativeName;
 
 use super::pattern::Rank;
 use crate::resources::Limit;

@@ -1,7 +1,7 @@
 use std::collections::HashSet;
 use std::path::Path;
 
-use ferrymq_broker::{AlternativeName, CertificateName};
+use ferrymq_access::{AlternativeName, CertificateName};
 
 use super::keys::{Handling, SECTIONS, Table};
 use super::load::{MAX_PROBLEMS, QUOTES};

@@ -12,6 +12,7 @@ use ferrymq_api::{
 };
 use ferrymq_broker::{ChannelMode, ConnectionInfo, Destination};
 use ferrymq_queue::ConsumerInfo;
+use ferrymq_queue::Octets;
 use serde_json::Value;
 
 use super::stats::rate;
@@ -188,8 +189,8 @@ impl Item for Arc<ConnectionInfo> {
             "client_id" => self.client.client_id.as_deref().into(),
             "user_provided_name" => self.label().into(),
             "connected_at" => self.connected.0.into(),
-            "recv_oct_details.rate" => octets()[0].rate.into(),
-            "send_oct_details.rate" => octets()[1].rate.into(),
+            "recv_oct_details.rate" => octets().received.rate.into(),
+            "send_oct_details.rate" => octets().sent.rate.into(),
             _ => return None,
         })
     }
@@ -197,7 +198,7 @@ impl Item for Arc<ConnectionInfo> {
     fn describe(&self, call: &Call) -> api::ConnectionInfo {
         let ConnectionInfo { peer, client, .. } = &**self;
         let tls = peer.tls.as_deref();
-        let [received, sent] = self.octets(call.broker().now());
+        let Octets { received, sent } = self.octets(call.broker().now());
         let mut client_properties = from_table(client.properties.as_table());
         if let Some(client_id) = client.client_id.as_deref() {
             client_properties.insert("client_id".to_owned(), client_id.into());

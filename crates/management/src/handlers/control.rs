@@ -63,7 +63,7 @@ pub(crate) async fn authenticate(call: &Call) -> Answer {
     .await
 }
 
-pub(crate) async fn deposit(call: &Call) -> Answer {
+pub(crate) async fn enqueue_migrated(call: &Call) -> Answer {
     let Deposit { messages } = call.json().await?;
     let decode = |_: &Call| messages.into_iter().map(Decoded::new).collect();
     let messages: Vec<Decoded> = call.on_blocking_pool(decode).await?;
@@ -71,7 +71,7 @@ pub(crate) async fn deposit(call: &Call) -> Answer {
     let mut gateway = call.publishing_gateway()?;
     let queue = call.part("name");
     gateway.topology(|topology| topology.hold_expiry(queue)).await?;
-    gateway.deposit(queue, &drafts)?;
+    gateway.enqueue_migrated(queue, &drafts)?;
     wait::finish(&mut gateway).await?;
     done()
 }

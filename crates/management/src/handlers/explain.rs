@@ -86,8 +86,8 @@ fn describe(vhost: &str, hop: &Hop) -> RouteHop {
     let bindings = hop.bindings.iter().map(|(binding, verdict)| {
         let verdict = match verdict {
             BindingMatch::Followed => "followed",
-            BindingMatch::Deselected => "deselected",
-            BindingMatch::Withheld => "withheld",
+            BindingMatch::SelectorMismatch => "deselected",
+            BindingMatch::Forbidden => "withheld",
             BindingMatch::Unmatched => "unmatched",
         };
         TriedBinding { definition: bindings::definition(vhost, binding), verdict }

@@ -163,16 +163,16 @@ impl Item for (QueueInfo, bool) {
             "messages_ready" => stats[Stat::Ready].value.into(),
             "messages_unacknowledged" => stats[Stat::Unacknowledged].value.into(),
             "message_stats.publish_details.rate" => stats[Stat::Published].rate.into(),
-            "message_stats.deliver_get_details.rate" => stats.handed_out().rate.into(),
+            "message_stats.deliver_get_details.rate" => stats.deliver_get().rate.into(),
             _ => return None,
         })
     }
 
     fn describe(&self, call: &Call) -> api::QueueInfo {
         let (queue, is_up) = self;
-        let [policy, operator_policy] =
-            queue.policies.each_ref().map(|it| it.as_ref().map(|it| it.name.clone()));
-        let can_take_more = queue.hungry_consumers > 0
+        let policy = queue.policies.ordinary.as_ref().map(|it| it.name.clone());
+        let operator_policy = queue.policies.operator.as_ref().map(|it| it.name.clone());
+        let can_take_more = queue.consumers_with_capacity > 0
             || (queue.consumers > 0 && queue.stats[Stat::Ready].value == 0);
         let capacity = if can_take_more { 1.0 } else { 0.0 };
         let is_clustered = Cluster::of(call.broker()).is_some();
@@ -214,7 +214,7 @@ fn node_of<'a>(queue: &'a QueueInfo, call: &'a Call) -> Option<&'a Arc<str>> {
 /// The policy's keys, with the operator policy's limits where those are lower.
 fn effective_definition(queue: &QueueInfo) -> Object {
     let mut effective = Object::new();
-    for policy in queue.policies.iter().flatten() {
+    for policy in queue.policies.ordinary.iter().chain(&queue.policies.operator) {
         for (key, value) in from_table(policy.definition.as_table()) {
             // A negative number is no limit.
             let known = effective.get(&key).and_then(Value::as_u64);

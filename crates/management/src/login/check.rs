@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use ferrymq_access::{Principal, Role};
-use ferrymq_broker::{Broker, Credentials, Peer};
+use ferrymq_access::{Credentials, Principal, Role};
+use ferrymq_broker::{Broker, Peer};
 
 use crate::answer::Error;
 

@@ -6,9 +6,9 @@
 
 use std::sync::Arc;
 
-use ferrymq_access::Role;
+use ferrymq_access::{Credentials, Role};
 use ferrymq_api::SessionToken;
-use ferrymq_broker::{Credentials, Peer};
+use ferrymq_broker::Peer;
 use hyper::header::{COOKIE, HOST, HeaderValue, ORIGIN, SET_COOKIE};
 use hyper::http::request::Parts;
 use hyper::http::uri::Authority;

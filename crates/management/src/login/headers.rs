@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use base64::prelude::*;
-use ferrymq_access::Principal;
-use ferrymq_broker::{Broker, Credentials, Peer};
+use ferrymq_access::{Credentials, Principal};
+use ferrymq_broker::{Broker, Peer};
 use hyper::HeaderMap;
 use hyper::header::AUTHORIZATION;
 

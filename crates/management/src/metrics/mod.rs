@@ -37,7 +37,7 @@ const LOSSES: [(&str, Stat, &str); 5] = [
     ("dead_lettered_rejected", Rejected, "Messages that consumers have rejected"),
     ("dead_lettered_expired", Expired, "Messages that have expired"),
     ("dead_lettered_maxlen", Overflowed, "Messages pushed out of full queues"),
-    ("dead_lettered_delivery_limit", Exhausted, "Messages delivered too often"),
+    ("dead_lettered_delivery_limit", OverDeliveryLimit, "Messages delivered too often"),
     ("dropped_qos0", Shed, "QoS 0 messages dropped for subscribers that were not reading"),
 ];
 
@@ -160,7 +160,7 @@ fn traffic(broker: &Broker, out: &mut Exposition) {
         protocols.iter().for_each(|(label, it)| family.sample(&[("protocol", label)], value(it)));
     };
     TRAFFIC.into_iter().for_each(|(name, figure, help)| expose(name, help, &|it| it[figure].value));
-    expose("delivered", "Deliveries and gets", &|it| it.handed_out().value);
+    expose("delivered", "Deliveries and gets", &|it| it.deliver_get().value);
     let losses = queue_totals(broker);
     for (name, figure, help) in LOSSES {
         out.family(&format!("global_messages_{name}_total"), help)

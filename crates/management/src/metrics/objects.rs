@@ -4,7 +4,6 @@ use std::borrow::Cow;
 use std::sync::Arc;
 
 use ferrymq_broker::{Broker, ConnectionInfo, ExchangeInfo};
-use ferrymq_message::Timestamp;
 use ferrymq_queue::Stat::{self, *};
 use ferrymq_queue::{QueueInfo, Stats};
 
@@ -132,15 +131,15 @@ const OF_CONNECTIONS: [Metric<ConnectionInfo>; 3] = [
         "connection_coarse_metrics",
         "connection_incoming_bytes_total",
         "Bytes received",
-        |it| octets(it)[0],
-        |broker| broker.connections.octets()[0],
+        |it| it.total_octets().received,
+        |broker| broker.connections.octets().received,
     ),
     counter(
         "connection_coarse_metrics",
         "connection_outgoing_bytes_total",
         "Bytes sent",
-        |it| octets(it)[1],
-        |broker| broker.connections.octets()[1],
+        |it| it.total_octets().sent,
+        |broker| broker.connections.octets().sent,
     ),
     gauge("connection_metrics", "connection_channels", "Open channels", |it| {
         it.channels().len() as u64
@@ -150,11 +149,6 @@ const OF_CONNECTIONS: [Metric<ConnectionInfo>; 3] = [
 /// The counts of all queues, also of those that are gone.
 pub(super) fn queue_totals(broker: &Broker) -> Stats {
     Stats(broker.context.queue_totals.read(broker.now()))
-}
-
-/// Only their rates depend on the time.
-fn octets(connection: &ConnectionInfo) -> [u64; 2] {
-    connection.octets(Timestamp::default()).map(|reading| reading.value)
 }
 
 pub(super) struct Objects {

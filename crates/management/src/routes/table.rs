@@ -297,12 +297,12 @@ pub(crate) static ROUTES: &[Route] = &[
     post("/control/authenticate", &control::authenticate, "Check a password").for_operator(),
     post("/control/definitions", &definitions::migrate, "Take in another broker's definitions")
         .for_operator(),
-    get("/control/tail/{vhost}/{name}", &tail::tail, "TapSpec an exchange")
+    get("/control/tail/{vhost}/{name}", &tail::tail, "Watch an exchange")
         .for_operator()
         .asks(&["key"]),
     post(
         "/control/queues/{vhost}/{name}/messages",
-        &control::deposit,
+        &control::enqueue_migrated,
         "Take in messages from another broker",
     )
     .for_operator(),

@@ -3,7 +3,7 @@
 use std::fmt::Write;
 use std::net::IpAddr;
 
-use ferrymq_broker::{AlternativeName, Certificate};
+use ferrymq_access::{AlternativeName, Certificate};
 use rustls::pki_types::CertificateDer;
 use x509_parser::asn1_rs::{BmpString, Tag, ToDer};
 use x509_parser::prelude::{AttributeTypeAndValue, GeneralName, X509Certificate, X509Name};

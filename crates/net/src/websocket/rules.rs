@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use ferrymq_broker::WebRequest;
+use ferrymq_access::WebRequest;
 
 use crate::Origins;
 

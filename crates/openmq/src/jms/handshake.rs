@@ -5,7 +5,8 @@
 use std::sync::Arc;
 
 use base64::prelude::*;
-use ferrymq_broker::{ClientInfo, Credentials, Gateway, LoginError, Protocol};
+use ferrymq_access::{Credentials, LoginError};
+use ferrymq_broker::{ClientInfo, Gateway, Protocol};
 use ferrymq_message::codec::Cursor;
 use ferrymq_message::{TableBuf, Value};
 use ferrymq_net::{Output, Peer};

@@ -3,7 +3,8 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use ferrymq_broker::{ClientInfo, Credentials, Gateway, Protocol, Ticket};
+use ferrymq_access::Credentials;
+use ferrymq_broker::{ClientInfo, Gateway, Protocol, Ticket};
 use ferrymq_message::TableBuf;
 use ferrymq_net::{
     AsyncSession, ControlFrames, Ending, FrameHandler, Heartbeat, Input, Outbox, Output, Peer,

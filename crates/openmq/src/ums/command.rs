@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-use ferrymq_broker::Credentials;
+use ferrymq_access::Credentials;
 
 use super::UmsSettings;
 use crate::destination::{Destination, Domain};

@@ -8,7 +8,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use base64::prelude::*;
-use ferrymq_broker::{Broker, Peer, WebRequest};
+use ferrymq_access::WebRequest;
+use ferrymq_broker::{Broker, Peer};
 use ferrymq_net::http::Response;
 use ferrymq_queue::CloseReason;
 use ferrymq_replication::{Cluster, Rpc};

@@ -23,8 +23,8 @@ mod xml;
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Once};
 
-use ferrymq_access::Principal;
-use ferrymq_broker::{Credentials, Peer};
+use ferrymq_access::{Credentials, Principal};
+use ferrymq_broker::Peer;
 use ferrymq_queue::CloseReason;
 
 use tokio::sync::watch;

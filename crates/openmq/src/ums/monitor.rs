@@ -248,7 +248,7 @@ impl Counts {
             bytes: queue.ready_bytes + queue.unacknowledged_bytes,
             unacknowledged,
             received: queue.stats[Stat::Published].value,
-            delivered: queue.stats.handed_out().value,
+            delivered: queue.stats.deliver_get().value,
             consumers: queue.consumers,
         }
     }

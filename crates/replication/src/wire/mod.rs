@@ -86,26 +86,13 @@ pub(crate) enum Request {
         options: AttachRequest,
     },
     /// What the consumer's user may read has changed.
-    Restrict {
-        consumer: u64,
-        filter: Option<Vec<u8>>,
-    },
+    Restrict { consumer: u64, filter: Option<Vec<u8>> },
     /// The consumer has dealt with `frames` frames of deliveries, and has room for `credit` messages.
-    Credit {
-        consumer: u64,
-        frames: u64,
-        credit: usize,
-        put_back: Range<u64>,
-    },
+    Credit { consumer: u64, frames: u64, credit: usize, put_back: Range<u64> },
     /// The consumer's client is not reading.
-    Stall {
-        consumer: u64,
-    },
+    Stall { consumer: u64 },
     /// The consumer is to get nothing more, and never saw the serials from `unseen` on.
-    Cancel {
-        consumer: u64,
-        unseen: u64,
-    },
+    Cancel { consumer: u64, unseen: u64 },
     Queue {
         #[serde(with = "IdLayout")]
         queue: Id,
@@ -114,20 +101,11 @@ pub(crate) enum Request {
     /// The entries under each of these prefixes, once all earlier batches are committed.
     Entries(Vec<Vec<u8>>),
     /// The caller wants this MQTT session.
-    HandOver {
-        vhost: Arc<str>,
-        client_id: Arc<str>,
-    },
+    HandOver { vhost: Arc<str>, client_id: Arc<str> },
     /// A typed call, whose request is encoded.
-    Rpc {
-        name: String,
-        request: Vec<u8>,
-    },
+    Rpc { name: String, request: Vec<u8> },
     /// As `Cancel`, and what the consumer holds is requeued.
-    Detach {
-        consumer: u64,
-        unseen: u64,
-    },
+    Detach { consumer: u64, unseen: u64 },
 }
 
 #[derive(Serialize, Deserialize)]

@@ -89,7 +89,7 @@ impl Transactions {
         gateway: &mut Gateway,
     ) -> Result<Vec<Vec<u8>>, Error> {
         let OpenTransaction { transaction, receipts, .. } = self.take(frame)?;
-        gateway.commit_whole(transaction).await?;
+        gateway.commit_all_or_none(transaction).await?;
         self.release_cancelled(gateway);
         Ok(receipts)
     }

@@ -1,8 +1,7 @@
 //! Who may log in, and how.
 
-use ferrymq_access::{HashAlgorithm, Permissions};
+use ferrymq_access::{AlternativeName, CertificateName, HashAlgorithm, Permissions};
 use ferrymq_amqp::Mechanism;
-use ferrymq_broker::{AlternativeName, CertificateName};
 
 use super::{Key, ValueError, key, some, store, store_membership};
 use crate::config::Config;

@@ -5,7 +5,30 @@
 
 use std::net::IpAddr;
 
-use crate::peer::{HeaderHost, Peer};
+use serde::{Deserialize, Serialize};
+
+/// What the headers of an HTTP request say of where it comes from.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct WebRequest {
+    /// The page that had a browser send it.
+    pub origin: Option<HeaderHost>,
+    /// The name by which the client knows the broker.
+    pub host: Option<HeaderHost>,
+    /// The name of a header that a proxy has added.
+    pub forwarding_header: Option<String>,
+    /// The key that lists the service's origins.
+    pub origins_setting: String,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct HeaderHost {
+    /// The header's value, for a refusal to quote.
+    pub text: String,
+    /// The name or address in it, in lower case. It is empty if there is none.
+    pub host: String,
+    /// Whether the service's list of origins spells it out.
+    pub is_listed: bool,
+}
 
 /// Why a request over loopback does not count as local, and what would make it.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -29,31 +52,26 @@ pub enum NonLocalRequest {
     Forwarded(String),
 }
 
-impl Peer {
-    /// Whether the peer is on this machine, and acts for no page or client from elsewhere.
-    /// `host_name` is the machine's own.
-    pub fn is_local(&self, host_name: Option<&str>) -> bool {
-        self.is_loopback && self.check_request(host_name).is_ok()
-    }
-
-    pub(crate) fn check_request(&self, host_name: Option<&str>) -> Result<(), NonLocalRequest> {
-        let Some(request) = &self.request else { return Ok(()) };
+impl WebRequest {
+    /// Refuses a request that acts for a page or a client from elsewhere. `host_name` is this
+    /// machine's.
+    pub fn check_is_local(&self, host_name: Option<&str>) -> Result<(), NonLocalRequest> {
         let is_foreign =
             |header: &&HeaderHost| !header.is_listed && !is_this_machine(&header.host, host_name);
-        let setting = || request.origins_setting.clone();
-        if request.origin.as_ref().is_some_and(|origin| origin.text == "null") {
+        let setting = || self.origins_setting.clone();
+        if self.origin.as_ref().is_some_and(|origin| origin.text == "null") {
             return Err(NonLocalRequest::NullOrigin);
         }
-        if let Some(origin) = request.origin.as_ref().filter(is_foreign) {
+        if let Some(origin) = self.origin.as_ref().filter(is_foreign) {
             return Err(NonLocalRequest::Origin {
                 origin: origin.text.clone(),
                 setting: setting(),
             });
         }
-        if let Some(host) = request.host.as_ref().filter(is_foreign) {
+        if let Some(host) = self.host.as_ref().filter(is_foreign) {
             return Err(NonLocalRequest::Host { host: host.text.clone(), setting: setting() });
         }
-        match &request.forwarding_header {
+        match &self.forwarding_header {
             Some(name) => Err(NonLocalRequest::Forwarded(name.clone())),
             None => Ok(()),
         }

@@ -1,15 +1,17 @@
 //! Matching for headers exchanges.
 
-use ferrymq_message::{SELECTOR, Table, Value};
+use crate::selector::SELECTOR;
+use crate::table::{Table, Value};
 
 const X_MATCH: &str = "x-match";
-pub(crate) const MODES: [&str; 4] = ["all", "any", "all-with-x", "any-with-x"];
+pub const MODES: [&str; 4] = ["all", "any", "all-with-x", "any-with-x"];
 
-pub(crate) fn has_valid_mode(arguments: Table) -> bool {
+pub fn has_valid_mode(arguments: Table) -> bool {
     arguments.get(X_MATCH).is_none_or(|mode| MODES.map(Value::text).contains(&mode))
 }
 
-pub(super) fn matches(arguments: Table, headers: Table) -> bool {
+/// Whether a binding with these `arguments` matches a message with these `headers`.
+pub fn matches(arguments: Table, headers: Table) -> bool {
     let mode = arguments.get(X_MATCH).and_then(Value::as_str).unwrap_or("all");
     let counts = |name: &[u8]| {
         !name.starts_with(b"x-")

@@ -3,14 +3,11 @@
 //! Each binding scores each message from the two names alone. So the choice is the same after a
 //! restart, and a binding that comes or goes moves only the messages that are its own.
 
-use std::sync::Arc;
+use crate::properties::Properties;
+use crate::table::{Table, Value};
 
-use ferrymq_message::{Properties, Table, Value};
-
-use crate::catalog::binding::{Binding, Target};
-
-pub(crate) const HASH_HEADER: &str = "hash-header";
-pub(crate) const HASH_PROPERTY: &str = "hash-property";
+pub const HASH_HEADER: &str = "hash-header";
+pub const HASH_PROPERTY: &str = "hash-property";
 
 /// What is hashed.
 pub enum HashedField {
@@ -23,7 +20,7 @@ pub enum HashedField {
 
 impl HashedField {
     /// Reads what is to be hashed. The error has the argument at fault, and why.
-    pub(crate) fn from_arguments(arguments: Table) -> Result<Self, (&'static str, &'static str)> {
+    pub fn from_arguments(arguments: Table) -> Result<Self, (&'static str, &'static str)> {
         match (arguments.get(HASH_HEADER), arguments.get(HASH_PROPERTY)) {
             (None, None) => Ok(Self::RoutingKey),
             (Some(name), None) => name
@@ -42,13 +39,10 @@ impl HashedField {
         }
     }
 
-    pub(super) fn choose<'a>(
-        &self,
-        key: &str,
-        properties: &Properties,
-        bindings: impl Iterator<Item = &'a Arc<Binding>>,
-    ) -> Option<&'a Arc<Binding>> {
-        let of_message = match self {
+    /// The hash of a message with this routing key and these properties.
+    #[inline]
+    pub fn hash_of(&self, key: &str, properties: &Properties) -> u64 {
+        match self {
             Self::RoutingKey => hash(0, key.as_bytes()),
             Self::Header(name) => match properties.header(name) {
                 Some(Value::Text(bytes) | Value::Bytes(bytes)) => hash(0, bytes),
@@ -57,29 +51,26 @@ impl HashedField {
             Self::MessageId => hash(0, properties.message_id.unwrap_or_default()),
             Self::CorrelationId => hash(0, properties.correlation_id.unwrap_or_default()),
             Self::Timestamp => hash(0, &properties.timestamp.unwrap_or_default().to_be_bytes()),
-        };
-        let score = |binding: &Binding| {
-            let name = match &binding.target {
-                Target::Queue(queue) => &queue.name,
-                Target::Exchange(name) => name,
-            };
-            let uniform =
-                ((hash(of_message, name.as_bytes()) >> 12) as f64 + 0.5) / (1u64 << 52) as f64;
-            f64::from(weight(&binding.key).unwrap_or(0)) / -uniform.ln()
-        };
-        bindings
-            .map(|it| (score(it), it))
-            .max_by(|(one, _), (other, _)| one.total_cmp(other))
-            .map(|(_, it)| it)
+        }
     }
 }
 
+/// The score of a binding for a message. The binding with the highest takes the
+/// message.
+#[inline]
+pub fn score(message_hash: u64, destination: &str, binding_key: &str) -> f64 {
+    let uniform =
+        ((hash(message_hash, destination.as_bytes()) >> 12) as f64 + 0.5) / (1u64 << 52) as f64;
+    f64::from(weight(binding_key).unwrap_or(0)) / -uniform.ln()
+}
+
 /// A binding's key is its weight.
-pub(crate) fn weight(key: &str) -> Option<u32> {
+pub fn weight(key: &str) -> Option<u32> {
     key.parse().ok().filter(|weight| *weight > 0)
 }
 
 /// FNV-1a, finished with SplitMix64's mixer. It is written out because it must never change.
+#[inline]
 fn hash(seed: u64, bytes: &[u8]) -> u64 {
     let sum = bytes.iter().fold(seed ^ 0xcbf2_9ce4_8422_2325, |sum, byte| {
         (sum ^ u64::from(*byte)).wrapping_mul(0x100_0000_01b3)

@@ -3,9 +3,10 @@
 use std::fmt;
 use std::sync::Arc;
 
-use ferrymq_access::Token;
 use ferrymq_message::Timestamp;
 use ferrymq_task::Pending;
+
+use crate::principal::Token;
 
 /// A back end that vouches for tokens.
 pub trait TokenVerifier: fmt::Debug + Send + Sync {

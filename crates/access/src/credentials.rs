@@ -1,6 +1,6 @@
 //! What a client logs in with, and why that may be refused.
 
-use crate::login::locality::NonLocalRequest;
+use crate::locality::NonLocalRequest;
 
 #[derive(Clone, Copy)]
 pub enum Credentials<'a> {
@@ -17,7 +17,7 @@ pub enum Credentials<'a> {
     Token(&'a [u8]),
     /// The certificate that the client showed to TLS.
     Certificate,
-    /// The login of [`Settings::anonymous_login`](crate::Settings::anonymous_login).
+    /// The login that the broker's settings give a client that names no user.
     Anonymous,
 }
 
