@@ -43,14 +43,6 @@ impl Principal {
         Self { name: self.name.clone(), authority: Authority::Unlimited }
     }
 
-    pub fn authority(&self) -> &Authority {
-        &self.authority
-    }
-
-    pub fn shared_name(&self) -> &Arc<str> {
-        &self.name
-    }
-
     pub fn name(&self) -> &str {
         &self.name
     }

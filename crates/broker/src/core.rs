@@ -34,7 +34,7 @@ pub struct Core {
     pub logins: Logins,
     pub alarms: Arc<Alarms>,
     pub replication: Arc<dyn Replication>,
-    pub layout: StorageLayout,
+    pub(crate) layout: StorageLayout,
     pub(crate) prepared: PreparedTransactions,
     pub(crate) this: Weak<Self>,
 }

@@ -10,7 +10,7 @@ pub enum SmallMap<K, V> {
     #[default]
     None,
     One(K, V),
-    #[expect(clippy::box_collection, reason = "so that it is no larger than one entry")]
+    /// The map is boxed, so that this is no larger than one entry.
     Many(Box<BTreeMap<K, V>>),
 }
 
@@ -23,7 +23,7 @@ impl<K: Ord, V> SmallMap<K, V> {
         }
     }
 
-    pub(crate) fn is_empty(&self) -> bool {
+    pub fn is_empty(&self) -> bool {
         self.len() == 0
     }
 

@@ -14,13 +14,13 @@ pub struct Argument {
     pub name: &'static str,
     value_type: ValueType,
     /// The types of queue that take this argument.
-    pub types: &'static [QueueType],
-    pub source: Source,
+    pub(crate) types: &'static [QueueType],
+    pub(crate) source: Source,
 }
 
 /// Where a queue's value comes from.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Source {
+pub(crate) enum Source {
     /// The declaration alone.
     Declaration,
     /// The declaration, or else the policy.

@@ -12,7 +12,7 @@ pub struct ConsumerWaker {
 
 impl ConsumerWaker {
     #[inline]
-    pub fn wake(&self) {
+    pub(crate) fn wake(&self) {
         self.inbox.mark_ready(self.consumer);
     }
 }

@@ -17,7 +17,7 @@ pub enum DeadLetterReason {
 
 impl DeadLetterReason {
     /// The reason's name in the header `x-death`.
-    pub fn name(self) -> &'static str {
+    pub(crate) fn name(self) -> &'static str {
         match self {
             Self::Rejected => "rejected",
             Self::Expired => "expired",

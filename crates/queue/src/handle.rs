@@ -71,7 +71,7 @@ impl Ord for QueueHandle {
 /// The queues that a message goes to, sorted and each there once.
 #[derive(Clone)]
 pub struct Queues {
-    pub handles: Arc<[QueueHandle]>,
+    pub(crate) handles: Arc<[QueueHandle]>,
     /// Whether one of the queues turns messages away when it is full.
     pub may_refuse: bool,
 }

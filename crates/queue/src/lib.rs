@@ -81,7 +81,7 @@ pub use self::policy::{
     ALTERNATE_EXCHANGE, AppliedPolicies, ApplyTo, Policies, Policy, PolicyKind,
 };
 pub use self::queue_type::QueueType;
-pub use self::rules::{Overflow, QueueRules};
+pub use self::rules::QueueRules;
 pub use self::run::{EnqueueOptions, Run};
 pub use self::spec::{DeleteConditions, QueueIdentity, QueueSpec};
 pub use self::stats::{

@@ -100,7 +100,7 @@ impl<const N: usize> SharedMeter<N> {
         self.window.lock().read(now, self.totals())
     }
 
-    pub fn totals(&self) -> [u64; N] {
+    pub(crate) fn totals(&self) -> [u64; N] {
         self.totals.each_ref().map(|total| total.load(Ordering::Relaxed))
     }
 }

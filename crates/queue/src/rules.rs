@@ -26,25 +26,25 @@ const DROPPING: [&Argument; 4] = [
 
 #[derive(Debug, Clone, Default)]
 pub struct QueueRules {
-    pub policies: AppliedPolicies,
-    pub message_ttl: Option<Duration>,
+    pub(crate) policies: AppliedPolicies,
+    pub(crate) message_ttl: Option<Duration>,
     /// How long the queue may go unused.
     pub expires: Option<Duration>,
-    pub max_length: Option<u64>,
-    pub max_bytes: Option<u64>,
-    pub max_age: Option<Duration>,
-    pub overflow: Overflow,
+    pub(crate) max_length: Option<u64>,
+    pub(crate) max_bytes: Option<u64>,
+    pub(crate) max_age: Option<Duration>,
+    pub(crate) overflow: Overflow,
     pub dead_letter_route: Option<Arc<DeadLetterRoute>>,
-    pub delivery_limit: Option<u64>,
+    pub(crate) delivery_limit: Option<u64>,
     is_default_delivery_limit: bool,
     /// Whether expired messages go to the dead message queue, as they do from a durable queue that
     /// Open MQ's clients have made.
     keeps_expired: bool,
-    pub consumer_timeout: Option<Duration>,
+    pub(crate) consumer_timeout: Option<Duration>,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub enum Overflow {
+pub(crate) enum Overflow {
     #[default]
     DropHead,
     Reject,

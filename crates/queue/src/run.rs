@@ -19,20 +19,20 @@ pub struct EnqueueOptions {
 /// Messages in a row that go to the same queues and are treated alike.
 pub struct Run {
     pub messages: Vec<Message>,
-    pub weight: usize,
+    pub(crate) weight: usize,
     /// The size of the bodies alone.
-    pub bytes: u64,
+    pub(crate) bytes: u64,
     pub options: EnqueueOptions,
     pub persistent: bool,
     /// Whether any message has a time to live of its own.
-    pub has_lifetimes: bool,
+    pub(crate) has_lifetimes: bool,
     /// Whether a queue may refuse the run. If so it is a single message, since each is refused or
     /// taken by itself.
     pub is_refusable: bool,
     /// Whether the run goes with other records, as a delayed message does that leaves the schedule.
     /// A crash that undid those would bring it back, so even if it is transient its settlement has
     /// to be logged, and so can be waited for.
-    pub is_always_logged: bool,
+    pub(crate) is_always_logged: bool,
 }
 
 pub(crate) enum Enqueued {

@@ -131,7 +131,7 @@ pub struct OctetMeter(SharedMeter<2>);
 
 impl OctetMeter {
     #[inline]
-    pub fn add(&self, now: Timestamp, Octets { received, sent }: Octets<u64>) {
+    pub(crate) fn add(&self, now: Timestamp, Octets { received, sent }: Octets<u64>) {
         self.0.add(now, [received, sent].into_iter().enumerate());
     }
 

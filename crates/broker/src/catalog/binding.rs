@@ -40,15 +40,15 @@ impl Target {
 
 /// Bindings sort by target first, so that those that lead to one target lie together.
 pub struct Binding {
-    pub target: Target,
-    pub source: Arc<str>,
-    pub key: Box<str>,
-    pub arguments: TableBuf,
+    pub(crate) target: Target,
+    pub(crate) source: Arc<str>,
+    pub(crate) key: Box<str>,
+    pub(crate) arguments: TableBuf,
     /// The binding's `x-selector`. A message that does not match does not follow the binding.
-    pub selector: Option<Arc<Selector>>,
+    pub(crate) selector: Option<Arc<Selector>>,
     /// Who made the binding. A message follows it only if the topic permissions of one of them
     /// allow that, or if none is known. They are no part of the binding's identity.
-    pub creators: Box<[Grantee]>,
+    pub(crate) creators: Box<[Grantee]>,
     is_subscription: bool,
 }
 

@@ -82,10 +82,10 @@ impl Definition {
 
 #[derive(Default)]
 pub struct Definitions {
-    pub parameters: BTreeMap<Arc<str>, TableBuf>,
-    pub users: BTreeMap<Arc<str>, User>,
+    pub(crate) parameters: BTreeMap<Arc<str>, TableBuf>,
+    pub(crate) users: BTreeMap<Arc<str>, User>,
     /// Only administrators name these, so the hash may be a fast one.
-    pub vhosts: HashMap<Arc<str>, Vhost>,
+    pub(crate) vhosts: HashMap<Arc<str>, Vhost>,
     /// The claims, each with the run of a node that it ends with, if there is one.
     pub claims: BTreeMap<Vec<u8>, Option<NodeId>>,
     /// The queues of all virtual hosts.

@@ -8,7 +8,7 @@ use crate::catalog::exchange_spec::{ExchangeKind, ExchangeSpec};
 use crate::catalog::router::Router;
 use crate::names::EVENT_EXCHANGE;
 
-pub struct Exchange {
+pub(crate) struct Exchange {
     pub name: Arc<str>,
     pub spec: ExchangeSpec,
     pub router: Router,

@@ -11,7 +11,7 @@ use crate::catalog::exchange_spec::{ExchangeKind, ExchangeSpec};
 
 type Bindings = BTreeSet<Arc<Binding>>;
 
-pub enum Router {
+pub(crate) enum Router {
     Direct(HashMap<Box<str>, Bindings>),
     Fanout(Bindings),
     Topic(Box<TopicIndex<Arc<Binding>>>),

@@ -34,7 +34,7 @@ pub enum TopicLifetime {
     Temporary,
 }
 
-pub struct Vhost {
+pub(crate) struct Vhost {
     pub name: Arc<str>,
     pub spec: VhostSpec,
     /// When the virtual host was made. An older delayed message was for a deleted one of the same

@@ -21,7 +21,7 @@ impl Gateway {
     }
 
     /// Flushes, and waits until no work of this gateway is left in the background.
-    pub async fn finish_earlier_work(&mut self) {
+    pub(crate) async fn finish_earlier_work(&mut self) {
         self.flush();
         if let Some(unfinished) = self.commits.unfinished() {
             unfinished.await;

@@ -12,7 +12,7 @@ pub struct RetainedKey {
 }
 
 impl RetainedKey {
-    pub fn entry_key(&self) -> Vec<u8> {
+    pub(crate) fn entry_key(&self) -> Vec<u8> {
         EntryKind::Retained.key(&[self.vhost.as_bytes(), self.topic.as_bytes()])
     }
 

@@ -20,7 +20,7 @@ impl fmt::Display for SessionKey {
 
 impl SessionKey {
     /// Reads the first two parts of the key of a session's entry.
-    pub fn of_entry(entry: &mut Entry) -> Result<Self, Malformed> {
+    pub(crate) fn of_entry(entry: &mut Entry) -> Result<Self, Malformed> {
         Ok(Self { vhost: entry.name()?.into(), client_id: entry.name()?.into() })
     }
 

@@ -13,7 +13,7 @@ use ferrymq_message::{OwnedPattern, TopicIndex};
 
 use crate::tap::buffer::TapBuffer;
 
-pub struct Tap {
+pub(crate) struct Tap {
     principal: Principal,
     exchange: Option<Box<str>>,
     patterns: TopicIndex<OwnedPattern>,

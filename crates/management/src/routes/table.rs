@@ -147,7 +147,7 @@ pub(crate) static ROUTES: &[Route] = &[
     get(
         "/api/live/{vhost}",
         &tail::live,
-        "TapSpec messages pass, as an endless body of JSON lines",
+        "Watch messages pass, as an endless body of JSON lines",
     )
     .asks(&["exchange", "key", "truncate"]),
     post("/api/explain/{vhost}", &explain::explain, "Tell where a message would go, and send none")

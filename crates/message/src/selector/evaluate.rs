@@ -225,7 +225,7 @@ pub struct SelectorInput<'a> {
     pub properties: Properties<'a>,
     /// Whether the protocol has only text headers, so that their text may stand for a number or a
     /// boolean.
-    pub is_untyped: bool,
+    pub(crate) is_untyped: bool,
     /// The timestamp in milliseconds, where the properties have only seconds.
-    pub jms_timestamp: Option<i64>,
+    pub(crate) jms_timestamp: Option<i64>,
 }
