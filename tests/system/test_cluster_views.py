@@ -310,6 +310,17 @@ def test_nothing_acts_on_what_a_frozen_node_has_not_said(nodes, vhost):
     assert replay.status_code == 503
 
 
+def test_a_publish_is_not_answered_before_its_queue_has_stored_it(nodes, vhost):
+    queue, api = nodes[2].amqp(vhost=vhost).queue(), nodes[0].api()
+    message = {"routing_key": queue, "payload": "m", "properties": {"delivery_mode": 2}}
+    url = web(nodes[0], f"/api/exchanges/{vhost}/amq.default/publish")
+    assert api.http.post(url, json=message).json() == {"routed": True}
+    nodes[2].freeze()
+    assert api.http.post(url, json=message).status_code == 503
+    # It has been expelled, and would start over in the middle of the next test.
+    nodes[2].kill()
+
+
 def test_a_node_is_forgotten_once_it_has_stopped_and_has_no_queues(nodes, vhost):
     ferrymq, name = Commands(nodes[0].data), nodes[2].name
     nodes[2].amqp(vhost=vhost).queue()
