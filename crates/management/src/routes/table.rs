@@ -144,12 +144,8 @@ pub(crate) static ROUTES: &[Route] = &[
         &bindings::delete,
         "Delete it",
     ),
-    get(
-        "/api/live/{vhost}",
-        &tail::live,
-        "Watch messages pass, as an endless body of JSON lines",
-    )
-    .asks(&["exchange", "key", "truncate"]),
+    get("/api/live/{vhost}", &tail::live, "Watch messages pass, as an endless body of JSON lines")
+        .asks(&["exchange", "key", "truncate"]),
     post("/api/explain/{vhost}", &explain::explain, "Tell where a message would go, and send none")
         .takes::<explain::Question>(),
     list("/api/mqtt/sessions", &mqtt::sessions, "The MQTT sessions, with their filters").joined(),
