@@ -1,41 +1,55 @@
 //! A lock for each key, which is awaited and may be held across waits.
+//!
+//! Callers get it in the order in which they came. So of a client's attempts to connect, the last
+//! one ends up with the session.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::hash::Hash;
 use std::sync::Arc;
 
-use futures_util::lock::{Mutex as AsyncMutex, OwnedMutexGuard};
 use parking_lot::Mutex;
 
-/// A set of locks, which takes memory only for the keys that are locked or waited for.
+use crate::promise::{Promise, Resolver};
+
+/// It takes memory only for the keys that are locked.
 pub struct KeyedLock<K>(Arc<Mutex<HashMap<K, KeyState>>>);
 
 #[derive(Default)]
 struct KeyState {
-    mutex: Arc<AsyncMutex<()>>,
-    /// The holder and those who wait.
-    users: usize,
+    /// Those who wait behind the holder, by their numbers.
+    waiters: BTreeMap<u64, Resolver>,
+    last_number: u64,
 }
 
 pub struct KeyGuard<K: Hash + Eq> {
-    /// This is `None` only while the guard's future waits.
-    held: Option<OwnedMutexGuard<()>>,
     locks: KeyedLock<K>,
     key: K,
+    number: u64,
 }
 
 impl<K: Hash + Eq + Clone> KeyedLock<K> {
     pub async fn lock(&self, key: &K) -> KeyGuard<K> {
-        let mutex = {
+        let (number, turn) = {
             let mut keys = self.0.lock();
             let state = keys.entry(key.clone()).or_default();
-            state.users += 1;
-            state.mutex.clone()
+            state.last_number += 1;
+            let (turn, resolver) = (state.last_number > 1).then(Promise::pending).unzip();
+            if let Some(resolver) = resolver {
+                state.waiters.insert(state.last_number, resolver);
+            }
+            (state.last_number, turn)
         };
-        // The guard exists before the wait, so that a caller who gives up is counted out too.
-        let mut guard = KeyGuard { held: None, locks: self.clone(), key: key.clone() };
-        guard.held = Some(mutex.lock_owned().await);
+        // The guard exists before the wait, so that a caller who gives up leaves the line too.
+        let guard = KeyGuard { locks: self.clone(), key: key.clone(), number };
+        if let Some(turn) = turn {
+            turn.await;
+        }
         guard
+    }
+
+    /// Whether anybody holds the key's lock or waits for it.
+    pub fn is_locked(&self, key: &K) -> bool {
+        self.0.lock().contains_key(key)
     }
 }
 
@@ -59,12 +73,17 @@ impl<K> Clone for KeyedLock<K> {
 
 impl<K: Hash + Eq> Drop for KeyGuard<K> {
     fn drop(&mut self) {
-        self.held = None;
         let mut keys = self.locks.0.lock();
-        match keys.get_mut(&self.key) {
-            Some(state) if state.users > 1 => state.users -= 1,
-            _ => _ = keys.remove(&self.key),
+        let Some(KeyState { waiters, .. }) = keys.get_mut(&self.key) else { return };
+        if let Some(_own_turn) = waiters.remove(&self.number) {
+            return drop(keys);
         }
+        let Some((_, next)) = waiters.pop_first() else {
+            keys.remove(&self.key);
+            return;
+        };
+        drop(keys);
+        next.resolve(true);
     }
 }
 
@@ -88,5 +107,19 @@ mod tests {
         drop(held);
         assert!(poll_once(&mut waiting, Waker::noop()).is_some());
         assert!(locks.0.lock().is_empty());
+    }
+
+    #[test]
+    fn callers_get_the_lock_in_the_order_in_which_they_came() {
+        let locks = KeyedLock::default();
+        let held = poll_once(&mut Box::pin(locks.lock(&1)), Waker::noop());
+        let [mut gives_up, mut earlier, mut later] = [(); 3].map(|()| Box::pin(locks.lock(&1)));
+        assert!(poll_once(&mut gives_up, Waker::noop()).is_none());
+        assert!(poll_once(&mut earlier, Waker::noop()).is_none());
+        drop(held);
+        drop(gives_up);
+        assert!(poll_once(&mut later, Waker::noop()).is_none());
+        assert!(poll_once(&mut earlier, Waker::noop()).is_some());
+        assert!(poll_once(&mut later, Waker::noop()).is_some());
     }
 }

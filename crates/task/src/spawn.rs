@@ -101,10 +101,7 @@ impl Timers {
             drop(running);
         };
         let timers = self.clone();
-        let schedule = move |runnable: Runnable| {
-            timers.after(Duration::ZERO, || _ = runnable.run()).detach();
-        };
-        let (runnable, handle) = async_task::spawn(counted, schedule);
+        let (runnable, handle) = async_task::spawn(counted, move |it| timers.run_soon(it));
         handle.detach();
         runnable
     }
@@ -168,6 +165,7 @@ mod tests {
 
     use super::*;
     use crate::clock::Clock;
+    use crate::keyed_lock::KeyedLock;
     use crate::pending::poll_once;
 
     #[derive(Default)]
@@ -197,6 +195,22 @@ mod tests {
         resolver.resolve(true);
         while timers.run_next() {}
         assert!(done.has_succeeded() && idle.has_succeeded());
+    }
+
+    #[test]
+    fn a_stop_drops_a_task_that_holds_a_lock_and_one_that_waits_for_it() {
+        let timers = Timers::new(Arc::new(SetClock::default()));
+        let locks = KeyedLock::default();
+        for _ in 0..2 {
+            let locks = locks.clone();
+            let sleeper = timers.clone();
+            timers.spawn(async move {
+                let _guard = locks.lock(&1).await;
+                sleeper.sleep(Duration::from_secs(1)).await;
+            });
+        }
+        timers.stop();
+        assert!(timers.when_idle().has_succeeded());
     }
 
     #[test]

@@ -6,6 +6,7 @@ use std::sync::{Arc, Weak};
 use std::task::Waker;
 use std::time::Duration;
 
+use async_task::Runnable;
 use ferrymq_message::Timestamp;
 use parking_lot::Mutex;
 
@@ -79,18 +80,19 @@ impl Timers {
 
     pub fn set(&self, due: impl Into<Due>, callback: impl FnOnce() + Send + 'static) -> Timer {
         let mut schedule = self.schedule.lock();
-        schedule.serial += 1;
-        let key = Key { due: due.into(), serial: schedule.serial };
         if schedule.is_stopped {
             drop(schedule);
-            return Timer { schedule: Weak::new(), key };
+            return Timer { schedule: Weak::new(), key: Key { due: due.into(), serial: 0 } };
         }
-        schedule.callbacks.insert(key, Box::new(callback));
-        let is_first = schedule.first_keys().any(|first| first == key);
-        if let Some(waker) = schedule.waker.take_if(|_| is_first) {
-            waker.wake();
-        }
+        let key = schedule.insert(due.into(), Box::new(callback));
         Timer { schedule: Arc::downgrade(&self.schedule), key }
+    }
+
+    /// Queues a task that has been woken. Even after a stop it is not dropped here, since whoever
+    /// wakes it may hold a lock that dropping it takes.
+    pub(crate) fn run_soon(&self, task: Runnable) {
+        let now = self.uptime();
+        self.schedule.lock().insert(now.into(), Box::new(|| _ = task.run()));
     }
 
     pub fn after(&self, delay: Duration, callback: impl FnOnce() + Send + 'static) -> Timer {
@@ -111,26 +113,29 @@ impl Timers {
     /// Returns whether one was due.
     pub fn run_next(&self) -> bool {
         let mut schedule = self.schedule.lock();
-        let due = self.next(&schedule).filter(|(millis, _)| *millis <= 0);
+        let due = self.next(&schedule).filter(|(millis, _)| *millis <= 0 && !schedule.is_stopped);
         let callback = due.and_then(|(_, key)| schedule.callbacks.remove(&key));
         drop(schedule);
         callback.map(|callback| callback()).is_some()
     }
 
-    /// Drops every callback, now and from now on. Callbacks may own what owns the timers.
+    /// Drops every callback, and runs none from now on. Callbacks may own what owns the timers.
     pub fn stop(&self) {
-        let mut schedule = self.schedule.lock();
-        schedule.is_stopped = true;
-        let callbacks = mem::take(&mut schedule.callbacks);
-        drop(schedule);
-        drop(callbacks);
+        self.schedule.lock().is_stopped = true;
+        // Dropping one task may wake another.
+        loop {
+            let callbacks = mem::take(&mut self.schedule.lock().callbacks);
+            if callbacks.is_empty() {
+                return;
+            }
+        }
     }
 
     /// How long it is until a callback is due. `waker` hears if an earlier one is set.
     pub fn time_to_next(&self, waker: &Waker) -> Option<Duration> {
         let mut schedule = self.schedule.lock();
         schedule.waker = Some(waker.clone());
-        let (millis, _) = self.next(&schedule)?;
+        let (millis, _) = self.next(&schedule).filter(|_| !schedule.is_stopped)?;
         Some(Duration::from_millis(millis.try_into().unwrap_or(0)))
     }
 
@@ -149,6 +154,17 @@ impl Timers {
 }
 
 impl Schedule {
+    fn insert(&mut self, due: Due, callback: Callback) -> Key {
+        self.serial += 1;
+        let key = Key { due, serial: self.serial };
+        self.callbacks.insert(key, callback);
+        let is_first = self.first_keys().any(|first| first == key);
+        if let Some(waker) = self.waker.take_if(|_| is_first) {
+            waker.wake();
+        }
+        key
+    }
+
     /// The first key of each clock.
     fn first_keys(&self) -> impl Iterator<Item = Key> {
         let wall = self.callbacks.range(..FIRST_STEADY).next();
