@@ -1,6 +1,6 @@
 //! Applying a batch: to the queues, the delayed messages and the retained messages at once.
 
-use ferrymq_message::{Message, Resource, Timestamp};
+use ferrymq_message::{Message, Timestamp};
 use ferrymq_queue::{AppliedLocally, DeferredEffects, QueueContext};
 use ferrymq_store::{Appended, Records};
 
@@ -64,7 +64,8 @@ impl Batch {
     pub(crate) fn retry_if_unreachable(
         &mut self,
         found: &Destinations,
-        exchange: Resource,
+        vhost: &str,
+        exchange: &str,
         message: &Message,
         now: Timestamp,
     ) -> bool {
@@ -72,8 +73,8 @@ impl Batch {
         if must_wait {
             self.delayed.push(DelayedMessage {
                 due: now + RETRY_AFTER,
-                vhost: exchange.vhost.into(),
-                exchange: exchange.name.into(),
+                vhost: vhost.into(),
+                exchange: exchange.into(),
                 message: message.clone(),
                 is_delay: false,
             });

@@ -2,7 +2,7 @@
 
 use std::mem;
 
-use ferrymq_message::{Message, Resource, Timestamp};
+use ferrymq_message::{Message, Timestamp};
 use ferrymq_queue::{
     DEAD_MESSAGE_QUEUE, DeadLetter, DeadLetterMove, DeadLetterReason, DeadLetterRoute, DeadLetters,
     Discard, EnqueueOptions, QueueIdentity, QueueRules, Queues, x_death,
@@ -106,12 +106,7 @@ impl<'a> DeadLetterRouter<'a> {
     ) -> Result<(), Discard> {
         let vhost = &self.queue.vhost;
         let (message, found) = self.find_queues(letter, route)?;
-        if batch.retry_if_unreachable(
-            &found,
-            Resource::exchange(vhost, &route.exchange),
-            &message,
-            self.now,
-        ) {
+        if batch.retry_if_unreachable(&found, vhost, &route.exchange, &message, self.now) {
             return Ok(());
         }
         found.copy_to_taps(&mut TapWriter::new(LABEL), &message, self.now);

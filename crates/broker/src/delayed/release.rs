@@ -71,7 +71,10 @@ impl DelayedMessage {
         let message = Message::new(&MessageParts { published: now, ..message.parts() });
         let find_queues = || core.catalog.find_queues(&vhost, &exchange, &message, None);
         let mut found = find_queues();
-        if found.as_ref().is_ok_and(|it| batch.retry_if_unreachable(it, source, &message, now)) {
+        if found
+            .as_ref()
+            .is_ok_and(|it| batch.retry_if_unreachable(it, &vhost, &exchange, &message, now))
+        {
             return;
         }
         if message.is_retained() && !is_delay {
