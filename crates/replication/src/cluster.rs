@@ -4,9 +4,9 @@ use std::any::Any;
 use std::collections::HashMap;
 use std::sync::{Arc, OnceLock, Weak, mpsc};
 
-use ferrymq_broker::{Core, NodeId, Sessions};
+use ferrymq_broker::{Core, NodeId, SessionKey, Sessions};
 use ferrymq_queue::QueueContext;
-use ferrymq_task::{Promise, Timer, Timers};
+use ferrymq_task::{KeyedLock, Promise, Timer, Timers};
 use parking_lot::{Mutex, RwLock};
 
 use crate::calls::Calls;
@@ -40,6 +40,8 @@ pub struct Cluster {
     /// By number: the shards that run here. They change only while the catalogue is locked.
     pub(crate) open_shards: Box<[Mutex<Option<Arc<QueueContext>>>]>,
     pub(crate) rpc_handlers: RwLock<HashMap<&'static str, RpcHandler>>,
+    /// A client that connects here holds this until its session is here.
+    pub(crate) acquisitions: KeyedLock<SessionKey>,
     /// The timer of the next look for sessions that no node has in its memory.
     pub(crate) orphan_search: Mutex<Option<Timer>>,
     /// The broker owns the cluster, so these are weak. They are set once it is made.
@@ -72,6 +74,7 @@ impl Cluster {
             consumers: Arc::new(RemoteConsumers::new(calls.clone())),
             open_shards: (0..shards).map(|_| Mutex::default()).collect(),
             rpc_handlers: RwLock::default(),
+            acquisitions: KeyedLock::default(),
             orphan_search: Mutex::default(),
             broker: OnceLock::new(),
             this: this.clone(),

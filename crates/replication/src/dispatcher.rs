@@ -194,8 +194,11 @@ impl Dispatcher {
             Request::HandOver { vhost, client_id } => {
                 let handover = self.handover();
                 self.core.timers.spawn_later(async move {
-                    handover.give(&SessionKey { vhost, client_id }, caller.node).await;
-                    caller.answer_once_edits_are_committed(Answer::Yes);
+                    if handover.give(&SessionKey { vhost, client_id }, caller.node).await {
+                        caller.answer_once_edits_are_committed(Answer::Yes);
+                    } else {
+                        caller.answer(Answer::No);
+                    }
                 });
             }
             request => {

@@ -74,15 +74,20 @@ pub(crate) fn forward_batch(cluster: &Cluster, mut batch: Batch, now: Timestamp)
         now,
         applied: Applied::default(),
     };
-    let settlements = forwarding.split_settlements(mem::take(&mut batch.queues.settlements));
+    let mut settlements = mem::take(&mut batch.queues.settlements);
     let entries = forwarding.split_entries(mem::take(&mut batch.queues.records));
+    let retained = mem::take(&mut batch.retained);
     let is_atomic = |routed: &RoutedRun| {
         routed.run.options.after_sync || routed.run.options.ignores_length_limit
     };
-    let needs_order =
-        !entries.is_empty() || (!settlements.is_empty() && batch.queues.runs.iter().any(is_atomic));
-    let retained = mem::take(&mut batch.retained);
+    let has_atomic_runs = batch.queues.runs.iter().any(is_atomic);
     let mut messages = forwarding.split_messages(batch);
+    // A queue's node is down. What a transaction has consumed must not go without what it has published.
+    if forwarding.applied.was_refused && has_atomic_runs {
+        settlements.clear();
+    }
+    let settlements = forwarding.split_settlements(settlements);
+    let needs_order = !entries.is_empty() || (!settlements.is_empty() && has_atomic_runs);
     if !retained.is_empty() {
         let shared = cluster.retained.share(retained, forwarding.core.clone());
         forwarding.note(shared);

@@ -9,6 +9,7 @@
 
 use std::collections::HashSet;
 use std::sync::Arc;
+use std::time::Duration;
 
 use ferrymq_broker::{
     ClaimKind, Core, Edit, NodeId, SessionGuard, SessionKey, SessionOwnership, Sessions,
@@ -22,6 +23,9 @@ use crate::calls::MAX_WAIT;
 use crate::cluster::Cluster;
 use crate::placement::{Location, Placement};
 use crate::wire::{Answer, Request};
+
+/// How long a node waits for a session that a client is taking on the node that holds it.
+const ASK_AGAIN_AFTER: Duration = Duration::from_millis(50);
 
 #[derive(Clone)]
 pub(crate) struct Handover {
@@ -64,11 +68,17 @@ impl Handover {
     }
 
     /// Ends the session's connection here, and gives it to `successor` once its shard has all that
-    /// was done here.
-    pub(crate) async fn give(&self, key: &SessionKey, successor: NodeId) {
+    /// was done here. Returns false if `successor` has to ask again.
+    pub(crate) async fn give(&self, key: &SessionKey, successor: NodeId) -> bool {
         let guard = self.sessions.lock(key).await;
+        // A client here gets the session first. Otherwise two nodes that both want it would pass it
+        // back and forth, and neither would ever have it.
+        if self.cluster.acquisitions.is_locked(key) {
+            return false;
+        }
         self.sessions.evict(&guard).await;
         self.pass_claim(key, Some(successor)).await;
+        true
     }
 
     /// Loads this node's part of the sessions whose nodes are gone, and those that it has the claim
@@ -98,8 +108,9 @@ impl Handover {
         key: SessionKey,
         locks: KeyedLock<SessionKey>,
     ) -> Result<SessionGuard, Refusal> {
-        let Cluster { calls, .. } = &*self.cluster;
+        let Cluster { calls, acquisitions, .. } = &*self.cluster;
         let deadline = self.core.uptime() + MAX_WAIT;
+        let _acquisition = acquisitions.lock(&key).await;
         while self.core.uptime() < deadline {
             let guard = locks.lock(&key).await;
             let Err(holder) = self.take_claim(&key).await else {
@@ -116,8 +127,10 @@ impl Handover {
             let request =
                 Request::HandOver { vhost: key.vhost.clone(), client_id: key.client_id.clone() };
             let answer = calls.ask_once(Location::Node(holder), request);
-            if self.core.timers.timeout_at(deadline, answer).await.is_none() || calls.is_halted() {
-                break;
+            match self.core.timers.timeout_at(deadline, answer).await {
+                Some(Some(Answer::No)) => self.core.timers.sleep(ASK_AGAIN_AFTER).await,
+                Some(_) if !calls.is_halted() => {}
+                _ => break,
             }
         }
         self.adopt_orphans_later();

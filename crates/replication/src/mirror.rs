@@ -8,6 +8,7 @@ use ferrymq_store::{Entry, EntryKind, UnreadableEntry};
 use crate::node::ClusterNode;
 
 /// An entry that another node has put or deleted.
+#[derive(Clone)]
 pub struct Change {
     pub key: Vec<u8>,
     /// For a deletion, the value that it had.

@@ -144,7 +144,7 @@ impl Gateway {
         self.settlements = settlements;
         if self.flush_for_verdict().is_refused().await {
             return Err(RefusalKind::PreconditionFailed
-                .because("partial tx completion: a queue that is full refused a message"));
+                .because("partial tx completion: a queue that is full or down refused a message"));
         }
         Ok(())
     }
