@@ -114,12 +114,12 @@ impl Sessions {
         // The entries are sorted, so that wills which are due together are always published in the
         // same one.
         let entries: BTreeMap<_, _> = self.entries.lock().clone().into_iter().collect();
-        self.core.edit_with(lease, |edit| {
-            for entry in entries.values() {
-                edit.rejoin_groups(&entry.lock().state);
-            }
-            edit.clean_up_groups();
-        });
+        for entry in entries.values() {
+            // A session is locked before the catalogue, here as everywhere.
+            let state = &entry.lock().state;
+            self.core.edit_with(lease, |edit| edit.rejoin_groups(state));
+        }
+        self.core.edit_with(lease, |edit| edit.clean_up_groups());
         for entry in entries.values() {
             self.resume(&mut entry.lock().state, records);
         }
