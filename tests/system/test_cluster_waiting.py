@@ -32,7 +32,7 @@ def test_a_node_serves_on_while_hundreds_of_clients_wait_for_a_frozen_one(cluste
 
     client.send(queue, "served")
     assert client.get(queue).body == b"served"
-    assert node.amqp().get(queue) is None
+    assert node.amqp().drain(queue) == []
     assert select.select([waiting[0].link.sock], [], [], 0)[0] == []
 
     frozen.thaw()
@@ -54,4 +54,4 @@ def test_every_will_of_clients_that_drop_together_is_published_once(cluster):
     node.mqtt("newcomer").subscribe("news")
     published = watcher.consume(wills).wait(len(names))
     assert sorted(it.body.decode() for it in published) == sorted(names)
-    assert watcher.get(wills) is None
+    assert watcher.depth(wills) == 0
