@@ -83,7 +83,7 @@ fn requests() -> Vec<Request> {
         of_queue(QueueRequest::Peek(POSITION)),
         Request::Entries(vec![vec![1, 2]]),
         Request::HandOver { vhost: "/".into(), client_id: "c".into() },
-        Request::Service { service: "s".into(), question: vec![1] },
+        Request::Rpc { name: "s".into(), request: vec![1] },
     ]
 }
 
