@@ -71,7 +71,10 @@ impl<N, X> Default for Consumers<N, X> {
 impl<N: Hash + Eq + Clone, X> Consumer<N, X> {
     /// The serial of the oldest message of that name that it holds.
     pub(crate) fn find(&self, name: &N) -> Option<u64> {
-        self.serials.get(name)?.first().copied()
+        // A consumer may hold one message twice, and a transaction then acknowledges each in turn.
+        let serials = self.serials.get(name)?;
+        let is_open = |serial: &&u64| self.held.get(serial).is_some_and(|(_, it)| it.is_none());
+        serials.iter().find(is_open).or(serials.first()).copied()
     }
 
     /// Returns the held serials that no transaction has acknowledged.
