@@ -43,8 +43,13 @@ fn fingerprint(delivery: &Delivery) -> u64 {
 /// This node's remote consumers, by the numbers that their proxies know them under.
 pub(crate) struct RemoteConsumers {
     calls: Arc<Calls>,
-    attached: Mutex<BTreeMap<u64, (Location, Weak<Mutex<RemoteConsumer>>)>>,
+    attached: Mutex<BTreeMap<u64, AttachedConsumer>>,
     last_number: AtomicU64,
+}
+
+struct AttachedConsumer {
+    location: Location,
+    consumer: Weak<Mutex<RemoteConsumer>>,
 }
 
 impl RemoteConsumers {
@@ -53,7 +58,7 @@ impl RemoteConsumers {
     }
 
     pub(crate) fn deliver(&self, number: u64, deliveries: Deliveries) {
-        let found = self.attached.lock().get(&number).and_then(|(_, it)| it.upgrade());
+        let found = self.attached.lock().get(&number).and_then(|it| it.consumer.upgrade());
         if let Some(consumer) = found {
             let mut consumer = consumer.lock();
             if consumer.number == number {
@@ -65,8 +70,8 @@ impl RemoteConsumers {
     /// The location has a new epoch, or with none, is gone.
     pub(crate) fn reattach(&self, location: Location, epoch: Option<u64>) {
         let attached = self.attached.lock();
-        let there = attached.values().filter(|(at, _)| *at == location);
-        let there: Vec<_> = there.filter_map(|(_, it)| it.upgrade()).collect();
+        let there = attached.values().filter(|it| it.location == location);
+        let there: Vec<_> = there.filter_map(|it| it.consumer.upgrade()).collect();
         drop(attached);
         for consumer in there {
             let mut consumer = consumer.lock();
@@ -376,7 +381,10 @@ impl RemoteConsumer {
     /// Takes a new number, and returns the request for a proxy under it.
     fn register(&mut self) -> Request {
         self.number = self.all.last_number.fetch_add(1, Ordering::Relaxed) + 1;
-        self.all.attached.lock().insert(self.number, (self.location, self.this.clone()));
+        self.all.attached.lock().insert(
+            self.number,
+            AttachedConsumer { location: self.location, consumer: self.this.clone() },
+        );
         let mut arguments = self.label.arguments.clone();
         if let Some(offset) = self.next_offset {
             arguments = arguments.as_table().filter(|name| name != OFFSET.as_bytes());

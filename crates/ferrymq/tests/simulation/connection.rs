@@ -1,13 +1,13 @@
 //! A client's connection: bytes on their way in each direction, which are lost when it is cut.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::future::poll_fn;
 use std::mem;
 use std::rc::Rc;
 use std::task::Poll;
 
-use crate::support::{Client, LOOPBACK, Machine, Protocol};
-use crate::world::World;
+use crate::support::{LOOPBACK, Machine, Protocol, Socket};
+use crate::world::{Event, World};
 
 /// The connection has ended, and the client cannot know how much of what it sent was taken.
 pub(crate) struct Cut;
@@ -19,15 +19,20 @@ pub(crate) struct Connection {
     pub name: &'static str,
     pub world: Rc<World>,
     wire: Rc<RefCell<Wire>>,
+    /// Whether its client has used more than one node.
+    has_moved: Rc<Cell<bool>>,
 }
 
 #[derive(Default)]
 struct Wire {
     /// `None` once it is cut.
     protocol: Option<Protocol>,
-    session: Option<Client>,
+    session: Option<Socket>,
     /// That of an earlier connection, whose end the broker has not noticed.
-    orphan: Option<Client>,
+    orphan: Option<Socket>,
+    /// The time of health in which the broker accepted it, if that was one.
+    well_period: Option<u64>,
+    is_closed_by_broker: bool,
     to_broker: Vec<u8>,
     to_client: Vec<u8>,
 }
@@ -35,7 +40,7 @@ struct Wire {
 /// The client's end.
 impl Connection {
     pub(crate) fn new(name: &'static str, world: Rc<World>) -> Self {
-        Self { name, world, wire: Rc::default() }
+        Self { name, world, wire: Rc::default(), has_moved: Rc::default() }
     }
 
     pub(crate) fn dial(&self, protocol: Protocol) {
@@ -56,10 +61,48 @@ impl Connection {
     ) -> Outcome<Option<T>> {
         let mut wire = self.wire.borrow_mut();
         wire.protocol.ok_or(Cut)?;
-        Ok(parse(&wire.to_client).map(|(item, len)| {
+        if let Some((item, len)) = parse(&wire.to_client) {
             wire.to_client.drain(..len);
-            item
-        }))
+            return Ok(Some(item));
+        }
+        let is_closed = wire.is_closed_by_broker;
+        drop(wire);
+        if is_closed { Err(self.closed(b"the end of the connection")) } else { Ok(None) }
+    }
+
+    /// Whether there is anything to read, if only the connection's end.
+    pub(crate) fn has_input(&self) -> bool {
+        let wire = self.wire.borrow();
+        wire.protocol.is_none() || wire.is_closed_by_broker || !wire.to_client.is_empty()
+    }
+
+    /// Whether the broker has been unwell at any time since it accepted the connection.
+    pub(crate) fn has_seen_fault(&self) -> bool {
+        let accepted_in = self.wire.borrow().well_period;
+        accepted_in.is_none() || accepted_in != self.world.well_period()
+    }
+
+    /// The broker has refused something, which it may only for a fault. The client hangs up, and
+    /// assumes nothing of what it has asked.
+    pub(crate) fn refused(&self, answer: &[u8]) -> Cut {
+        assert!(
+            self.has_seen_fault(),
+            "{} is refused for no cause: {}",
+            self.name,
+            answer.escape_ascii()
+        );
+        self.world.count(Event::Refusal);
+        self.cut();
+        Cut
+    }
+
+    /// An MQTT session may also be taken over by a CONNECT that its client has left at another node.
+    pub(crate) fn closed(&self, answer: &[u8]) -> Cut {
+        if self.has_moved.get() && self.wire.borrow().protocol == Some(Protocol::Mqtt) {
+            self.cut();
+            return Cut;
+        }
+        self.refused(answer)
     }
 
     pub(crate) async fn read<T>(&self, parse: impl Fn(&[u8]) -> Option<(T, usize)>) -> Outcome<T> {
@@ -84,10 +127,16 @@ impl Connection {
         let world = &self.world;
         wire.orphan.take_if(|_| world.chance(30));
         let Some(protocol) = wire.protocol else { return };
-        let session = wire.session.get_or_insert_with(|| machine.accept(protocol, LOOPBACK));
+        let session = wire.session.get_or_insert_with(|| {
+            wire.well_period = world.well_period();
+            machine.open_socket(protocol, LOOPBACK)
+        });
         let all = wire.to_broker.len();
         let len = if world.chance(85) { all } else { world.number(0..all as u64 + 1) as usize };
-        let output = session(&wire.to_broker[..len]);
+        let Some(output) = session(&wire.to_broker[..len]) else {
+            wire.is_closed_by_broker = true;
+            return;
+        };
         if len > 0 {
             world.trace(self.name, "sent", &wire.to_broker[..len]);
         }
@@ -101,10 +150,21 @@ impl Connection {
         wire.to_client.extend(output);
     }
 
+    /// Whether the client waits for a node to accept it.
+    pub(crate) fn is_dialling(&self) -> bool {
+        let wire = self.wire.borrow();
+        wire.protocol.is_some() && wire.session.is_none()
+    }
+
+    pub(crate) fn note_move(&self) {
+        self.has_moved.set(true);
+    }
+
     pub(crate) fn cut(&self) {
         let wire = &mut *self.wire.borrow_mut();
         let Some(protocol) = wire.protocol.take() else { return };
         self.world.trace(self.name, "is cut off", b"");
+        self.world.ledger().note_cut(self.name);
         // Only MQTT has a way for a client to supersede its last connection.
         let lingers = protocol == Protocol::Mqtt && self.world.chance(50);
         *wire = Wire { orphan: wire.session.take().filter(|_| lingers), ..Wire::default() };

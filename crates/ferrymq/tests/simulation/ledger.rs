@@ -8,8 +8,11 @@ use std::sync::Arc;
 
 use ferrymq_task::Clock;
 
-use crate::workload::{EXPIRING, Message, Number, ON_TOPIC, PRIORITY, QUORUM, STREAM, To};
-use crate::world::SimulatedClock;
+use crate::repeats::AllowedRepeats;
+use crate::workload::{
+    EXPIRING, Message, Number, ON_TOPIC, PRIORITY, QUORUM, STREAM, To, is_session_queue,
+};
+use crate::world::{SimulatedClock, Topology};
 
 /// A set of the places where one queue's copy of a message may be.
 type Places = u8;
@@ -36,6 +39,8 @@ struct QueueCopy {
     is_promised: bool,
     keeps_order: bool,
     was_delivered: bool,
+    /// How often a client has asked to settle it.
+    settlements: usize,
     /// A transaction that publishes or settles it, and whose outcome is not known.
     in_doubt: Option<TransactionId>,
 }
@@ -60,6 +65,12 @@ pub(crate) struct Contents {
 
 pub(crate) struct Ledger {
     clock: Arc<SimulatedClock>,
+    /// If so, what one request does in several queues takes effect together, and requests take
+    /// effect in the order in which they were sent.
+    has_one_log: bool,
+    pub repeats: AllowedRepeats,
+    /// The messages whose publishers have had no answer on their present connections.
+    unanswered: BTreeSet<Number>,
     prints: bool,
     messages: Vec<Message>,
     copies: BTreeMap<(Number, Queue), QueueCopy>,
@@ -70,6 +81,8 @@ pub(crate) struct Ledger {
     pub subscriptions: BTreeMap<Queue, bool>,
     /// How many clients take from each queue. Only one that is alone sees it in order.
     pub consumers: BTreeMap<Queue, usize>,
+    /// The start of the stream, as far as anybody has read it.
+    stream: Vec<Number>,
     last_delivered: BTreeMap<(Queue, OrderingKey), Number>,
 }
 
@@ -88,19 +101,39 @@ impl Settlement {
 }
 
 impl Ledger {
-    pub(crate) fn new(clock: Arc<SimulatedClock>, prints: bool) -> Self {
-        let (messages, copies, transactions, definitions) = Default::default();
-        let (subscriptions, consumers, last_delivered) = Default::default();
+    pub(crate) fn new(clock: Arc<SimulatedClock>, topology: Topology, prints: bool) -> Self {
         Self {
             clock,
+            has_one_log: topology == Topology::OneMachine,
+            repeats: AllowedRepeats::default(),
+            unanswered: BTreeSet::new(),
             prints,
-            messages,
-            copies,
-            transactions,
-            definitions,
-            subscriptions,
-            consumers,
-            last_delivered,
+            messages: Vec::new(),
+            copies: BTreeMap::new(),
+            transactions: Vec::new(),
+            definitions: BTreeMap::new(),
+            subscriptions: BTreeMap::new(),
+            consumers: BTreeMap::new(),
+            stream: Vec::new(),
+            last_delivered: BTreeMap::new(),
+        }
+    }
+
+    pub(crate) fn note_shard_move(&mut self) {
+        self.repeats.note_shard_move(self.messages.len() as Number);
+    }
+
+    pub(crate) fn note_node_loss(&mut self) {
+        self.repeats.note_node_loss(self.messages.len() as Number);
+    }
+
+    /// In a cluster, what that client has had no answer for may arrive after what it sends next.
+    pub(crate) fn note_cut(&mut self, client: &str) {
+        let is_own = |number: &Number| self.messages[*number as usize - 1].publisher == client;
+        for number in self.unanswered.extract_if(.., is_own).collect::<Vec<_>>() {
+            if !self.has_one_log {
+                self.copies_of(number).for_each(|(_, copy)| copy.keeps_order = false);
+            }
         }
     }
 
@@ -126,11 +159,16 @@ impl Ledger {
                 is_promised: is_sure && message.is_persistent,
                 keeps_order: message.due.is_none(),
                 was_delivered: false,
+                settlements: 0,
                 in_doubt: None,
             };
             self.copies.insert((message.number, queue), copy);
         }
         self.note(format_args!("wrote {message:?}"));
+        if message.due.is_some() {
+            self.repeats.note_staged(message.number);
+        }
+        self.unanswered.insert(message.number);
         self.messages.push(message);
         message
     }
@@ -143,6 +181,7 @@ impl Ledger {
 
     pub(crate) fn confirm(&mut self, number: Number) {
         self.note(format_args!("confirmed m{number}"));
+        self.unanswered.remove(&number);
         self.copies_of(number).for_each(|(_, copy)| copy.narrow(!UNSTORED));
     }
 
@@ -155,26 +194,47 @@ impl Ledger {
         }
         self.expect(queue, number, QUEUED);
         let message = self.message(number);
-        let is_alone = self.consumers[queue] == 1;
+        let may_repeat = self.repeats.may_be_delivered_again(queue, number);
+        // In a cluster a client's last connection may hold messages for a while, except in MQTT.
+        let is_alone = self.consumers[queue] == 1
+            && (self.has_one_log || (is_session_queue(queue) && !may_repeat));
         let copy = self.copy(queue, number);
-        copy.places = copy.places & UNSTORED | stored_in(queue);
+        if !may_repeat {
+            copy.places &= UNSTORED;
+        }
+        copy.places |= stored_in(queue);
         if !std::mem::replace(&mut copy.was_delivered, true) && copy.keeps_order && is_alone {
             let key = (message.publisher, message.priority, message.is_held_back);
             let last = self.last_delivered.insert((queue, key), number);
             assert!(last < Some(number), "{queue} delivered m{number} out of order");
         }
-        if message.is_held_back || [QUORUM, STREAM].contains(&queue) {
+        let is_synced = message.is_held_back || [QUORUM, STREAM].contains(&queue);
+        if is_synced && self.has_one_log {
             self.confirm(number);
+        } else if is_synced {
+            self.copy(queue, number).narrow(!UNSTORED);
+        }
+    }
+
+    /// Every reader of the stream starts at its first message, and must find the same at each place.
+    pub(crate) fn see_in_stream(&mut self, index: usize, number: Number) {
+        match self.stream.get(index) {
+            Some(known) => assert_eq!(*known, number, "the stream has changed at place {index}"),
+            None => self.stream.push(number),
         }
     }
 
     pub(crate) fn settle(&mut self, queue: Queue, number: Number, settlement: Settlement) {
-        self.copy(queue, number).places |= settlement.place();
+        let copy = self.copy(queue, number);
+        copy.places |= settlement.place();
+        copy.settlements += 1;
     }
 
     pub(crate) fn confirm_settled(&mut self, queue: Queue, number: Number, settlement: Settlement) {
         self.note(format_args!("{queue} confirmed {settlement:?} of m{number}"));
-        self.copy(queue, number).narrow(settlement.place());
+        if !self.repeats.may_be_delivered_again(queue, number) {
+            self.copy(queue, number).narrow(settlement.place());
+        }
     }
 
     /// All that a queue has been sent so far, and that may be there.
@@ -212,13 +272,14 @@ impl Ledger {
             return;
         };
         self.transactions[id].is_in_doubt = true;
+        let in_doubt = self.has_one_log.then_some(id);
         for number in published {
             self.send(number);
-            self.copies_of(number).for_each(|(_, copy)| copy.in_doubt = Some(id));
+            self.copies_of(number).for_each(|(_, copy)| copy.in_doubt = in_doubt);
         }
         for (queue, number, settlement) in settled {
             self.settle(queue, number, settlement);
-            self.copy(queue, number).in_doubt = Some(id);
+            self.copy(queue, number).in_doubt = in_doubt;
         }
     }
 
@@ -232,19 +293,21 @@ impl Ledger {
         let Transaction { published, settled, .. } = transaction.clone();
         self.note(format_args!("transaction {id} is committed: {is_committed}"));
         for number in published {
+            if is_committed {
+                self.unanswered.remove(&number);
+            }
             for (_, copy) in self.copies_of(number) {
                 copy.in_doubt = None;
                 copy.narrow(if is_committed { !UNSTORED } else { UNSTORED });
             }
         }
         for (queue, number, settlement) in settled {
-            let copy = self.copy(queue, number);
-            copy.in_doubt = None;
-            copy.narrow(if is_committed {
-                settlement.place()
+            self.copy(queue, number).in_doubt = None;
+            if is_committed {
+                self.confirm_settled(queue, number, settlement);
             } else {
-                UNSTORED | stored_in(queue)
-            });
+                self.copy(queue, number).narrow(UNSTORED | stored_in(queue));
+            }
         }
     }
 
@@ -274,28 +337,38 @@ impl Ledger {
     pub(crate) fn audit(&mut self, found: &BTreeMap<Queue, Contents>, prepared: &[TransactionId]) {
         let mut places = BTreeMap::new();
         let mut place = |queue, number, place| {
-            let before = places.insert((number, queue), place);
-            assert!(before.is_none(), "m{number} is there twice, in {queue} or its dead letters");
+            let found: &mut Places = places.entry((number, queue)).or_default();
+            let is_allowed = *found == 0
+                || self.repeats.may_be_stored_twice(queue, number)
+                || (*found & place != QUEUED && self.repeats.may_be_delivered_again(queue, number));
+            assert!(is_allowed, "m{number} is there twice, in {queue} or its dead letters");
+            *found |= place;
         };
         for (&queue, Contents { queued, dead, .. }) in found {
             self.note(format_args!("{queue} has {queued:?} and dead {dead:?}"));
             queued.iter().for_each(|number| place(queue, *number, QUEUED));
             dead.iter().for_each(|number| place(queue, *number, DEAD));
-            self.check_order(queue, queued);
         }
         for (queue, number, _) in prepared.iter().flat_map(|id| &self.transactions[*id].settled) {
             place(queue, *number, QUEUED);
         }
+        for (&queue, Contents { queued, .. }) in found {
+            self.check_order(queue, queued);
+        }
+        for (index, number) in found[STREAM].queued.iter().enumerate() {
+            self.see_in_stream(index, *number);
+        }
         for id in 0..self.transactions.len() {
-            let Some(&first) = self.transactions[id].published.first() else { continue };
-            let is_there = places.range((first, "")..(first + 1, "")).next().is_some();
-            self.conclude(id, is_there);
+            if let Some(is_committed) = self.outcome_of(id, &places) {
+                self.conclude(id, is_committed);
+            }
         }
         for (&(number, queue), &place) in &places {
             self.expect(queue, number, place);
             let copy = self.copy(queue, number);
+            copy.places = place;
             copy.narrow(place);
-            copy.places |= if place == QUEUED { stored_in(queue) } else { 0 };
+            copy.places |= if place & QUEUED != 0 { stored_in(queue) } else { 0 };
         }
         let mut unseen: BTreeMap<_, _> = found.iter().map(|(key, it)| (*key, it.unseen)).collect();
         let now = self.clock.now().0;
@@ -326,6 +399,27 @@ impl Ledger {
         self.copies.keys().map(|(_, queue)| *queue).collect()
     }
 
+    /// Whether a transaction has taken effect, if the places where an audit found messages show that.
+    fn outcome_of(
+        &self,
+        id: TransactionId,
+        found: &BTreeMap<(Number, Queue), Places>,
+    ) -> Option<bool> {
+        let Transaction { published, settled, .. } = &self.transactions[id];
+        if self.has_one_log {
+            let first = *published.first()?;
+            return Some(found.range((first, "")..(first + 1, "")).next().is_some());
+        }
+        // A cluster commits the acknowledgements only after all the messages.
+        let was_acknowledged_here = |&(queue, number, _): &(Queue, Number, Settlement)| {
+            let copy = &self.copies[&(number, queue)];
+            copy.settlements == 1
+                && copy.places & UNSTORED == 0
+                && !found.contains_key(&(number, queue))
+        };
+        settled.iter().any(was_acknowledged_here).then_some(true)
+    }
+
     fn check_order(&mut self, queue: Queue, numbers: &[Number]) {
         let mut last = BTreeMap::new();
         let mut last_priority = u8::MAX;
@@ -333,6 +427,7 @@ impl Ledger {
             let Message { publisher, priority, .. } = self.message(number);
             let is_by_priority = queue != PRIORITY || priority <= last_priority;
             let is_in_turn = !self.copy(queue, number).keeps_order
+                || self.repeats.may_be_stored_twice(queue, number)
                 || last.insert((publisher, priority), number) < Some(number);
             assert!(
                 is_by_priority && is_in_turn,
@@ -345,10 +440,15 @@ impl Ledger {
     fn expect(&mut self, queue: Queue, number: Number, place: Places) {
         let is_early = self.message(number).due > Some(self.clock.now().0);
         assert!(!is_early, "m{number} is in {queue} before its time");
-        let places = self.copy(queue, number).places;
+        let mut places = self.copy(queue, number).places;
+        // A dead letter leaves its queue only once its target has it.
+        let may_return = places & DEAD != 0 && self.repeats.may_be_delivered_again(queue, number);
+        if may_return || (places != UNSTORED && self.repeats.may_be_stored_twice(queue, number)) {
+            places |= stored_in(queue);
+        }
         let fault = if places == UNSTORED { "was never stored" } else { "had left" };
-        let within = if place == DEAD { "the dead letters of " } else { "" };
-        assert!(places & place != 0, "m{number} is in {within}{queue}, but {fault}");
+        let within = if place & !places == DEAD { "the dead letters of " } else { "" };
+        assert!(places & place == place, "m{number} is in {within}{queue}, but {fault}");
     }
 
     fn message(&self, number: Number) -> Message {

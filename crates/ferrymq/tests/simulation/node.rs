@@ -1,11 +1,14 @@
 //! One life of the broker's process, whose background work goes a step at a time.
 
+use std::pin::pin;
 use std::rc::Rc;
 use std::sync::Arc;
+use std::task::Waker;
 
-use ferrymq_broker::Settings;
+use ferrymq_broker::{Broker, BrokerSetup, Settings};
 use ferrymq_store::disk::SimulatedDisk;
-use ferrymq_store::{Error, Opened, Store, Workers};
+use ferrymq_store::{Error, Opened, Replay, Store, Workers};
+use ferrymq_task::poll_once;
 
 use crate::delayed_log::DelayedLog;
 use crate::support::Machine;
@@ -14,6 +17,36 @@ use crate::world::{Event, World};
 /// The store has failed, so the process ends.
 pub(crate) struct Down;
 
+/// No call waits more often than this.
+const MAX_WAITS: usize = 10;
+
+/// One machine, or all the nodes of a cluster.
+pub(crate) trait Deployment {
+    fn nodes(&self) -> Vec<&Node>;
+
+    /// Does all that can be done with no client and no passing of time.
+    fn settle(&mut self) -> Result<(), Down>;
+
+    fn finish<T>(&mut self, call: impl Future<Output = T>) -> Result<T, Down> {
+        let mut call = pin!(call);
+        for _ in 0..MAX_WAITS {
+            match poll_once(&mut call, Waker::noop()) {
+                Some(answer) => return Ok(answer),
+                None => self.settle()?,
+            }
+        }
+        panic!("a call is never answered");
+    }
+
+    fn sync(&mut self) -> Result<(), Down> {
+        self.settle()?;
+        let syncs: Vec<_> = self.nodes().iter().map(|it| it.machine.broker.sync()).collect();
+        self.settle()?;
+        assert!(syncs.iter().all(|it| it.has_succeeded()), "a sync is never answered");
+        Ok(())
+    }
+}
+
 pub(crate) struct Node {
     pub machine: Machine,
     pub log: Arc<DelayedLog>,
@@ -21,18 +54,23 @@ pub(crate) struct Node {
 }
 
 impl Node {
+    /// `open` makes the broker from what its store holds.
     pub(crate) fn start(
         world: &Rc<World>,
         disk: &SimulatedDisk,
         segment_bytes: u64,
-        life: u8,
+        open: impl FnOnce(BrokerSetup, Replay) -> Arc<Broker>,
     ) -> Result<Self, Down> {
         let opened = Store::open(Arc::new(disk.clone()), ferrymq_store::Settings { segment_bytes });
         let Opened { store, replay, workers } = opened.map_err(|error| down(world, &error))?;
         let log = Arc::new(DelayedLog::new(store));
-        let clock = world.clock.clone();
-        let parts = (log.clone() as _, replay, workers);
-        let machine = Machine::assemble(disk.clone(), parts, Settings::default(), clock, life);
+        let setup = BrokerSetup {
+            settings: Settings::default(),
+            log: log.clone(),
+            clock: world.clock.clone(),
+            secret: world.secret(),
+        };
+        let machine = Machine::assemble(open(setup, replay), disk.clone(), workers);
         Ok(Self { machine, log, world: world.clone() })
     }
 
@@ -51,8 +89,22 @@ impl Node {
         }
     }
 
-    /// Does all that can be done with no client and no passing of time.
-    pub(crate) fn settle(&mut self) -> Result<(), Down> {
+    /// Every session must be gone by now.
+    pub(crate) fn stop(&mut self) -> Result<(), Down> {
+        self.machine.broker.close();
+        while self.log.forward_one() {}
+        self.log.store.close();
+        while self.step(Workers::step_journal)? {}
+        Ok(())
+    }
+}
+
+impl Deployment for Node {
+    fn nodes(&self) -> Vec<&Node> {
+        vec![self]
+    }
+
+    fn settle(&mut self) -> Result<(), Down> {
         loop {
             while self.log.forward_one() {}
             let has_worked = self.step(Workers::step_journal)?
@@ -63,21 +115,6 @@ impl Node {
                 return Ok(());
             }
         }
-    }
-
-    pub(crate) fn sync(&mut self) -> Result<(), Down> {
-        self.settle()?;
-        self.machine.broker.sync();
-        self.settle()
-    }
-
-    /// Every session must be gone by now.
-    pub(crate) fn stop(&mut self) -> Result<(), Down> {
-        self.machine.broker.close();
-        while self.log.forward_one() {}
-        self.log.store.close();
-        while self.step(Workers::step_journal)? {}
-        Ok(())
     }
 }
 
@@ -95,6 +132,7 @@ impl Drop for Node {
 /// The store may fail only for what the disk has just done to it.
 fn down(world: &World, error: &Error) -> Down {
     let text = error.to_string();
+    world.set_well(false);
     world.trace("store", "failed", text.as_bytes());
     if text.contains("os error") {
         world.count(Event::FatalDiskError);

@@ -2,19 +2,15 @@
 
 use std::rc::Rc;
 
+use ferrymq_broker::Broker;
 use ferrymq_store::Workers;
 use ferrymq_store::disk::{Disk, SimulatedDisk};
 use rustix::io::Errno;
 
 use crate::audit::{audit, declare_topology};
-use crate::clients::{self, Actor};
-use crate::node::{Down, Node};
-use crate::world::{Event, EventCounts, World};
-
-/// Longer than any message is delayed.
-const LONGEST_DELAY: u64 = 100_000;
-/// Within this many rounds a broker that is left alone must have answered all that it was asked.
-const FINAL_ROUNDS: usize = 500;
+use crate::clients::{self, Actor, LONGEST_DELAY, have_finished};
+use crate::node::{Deployment, Down, Node};
+use crate::world::{Event, EventCounts, Topology, World};
 
 struct Run {
     world: Rc<World>,
@@ -24,20 +20,20 @@ struct Run {
     /// The paces are in percent. A slow journal leaves more unsynced, and a slow checkpoint more to replay.
     journal_pace: u64,
     checkpoint_pace: u64,
-    life: u8,
+    has_started: bool,
 }
 
 /// Panics at the first fault. Returns a digest of all that was sent, received and written.
 pub(crate) fn run(seed: u64, disk: SimulatedDisk) -> (u64, EventCounts) {
     // The journal draws its salts from this thread's generator.
     fastrand::seed(seed);
-    let world = Rc::new(World::new(seed));
+    let world = Rc::new(World::new(seed, Topology::OneMachine));
     let mut run = Run {
         actors: clients::choose_clients(&world),
         segment_bytes: world.pick(&[4 << 10, 8 << 10, 32 << 10]),
         journal_pace: world.pick(&[15, 50, 100]),
         checkpoint_pace: world.pick(&[20, 100]),
-        life: 0,
+        has_started: false,
         disk,
         world: world.clone(),
     };
@@ -50,14 +46,16 @@ pub(crate) fn run(seed: u64, disk: SimulatedDisk) -> (u64, EventCounts) {
 
 impl Run {
     fn start(&mut self) -> Result<Node, Down> {
-        self.life += 1;
+        self.has_started = true;
         self.world.trace("broker", "starts", &self.disk.digest().to_be_bytes());
-        Node::start(&self.world, &self.disk, self.segment_bytes, self.life)
+        self.world.set_well(true);
+        let open = |setup, replay| Broker::open(setup, replay).unwrap().0;
+        Node::start(&self.world, &self.disk, self.segment_bytes, open)
     }
 
     fn live(&mut self) {
         let world = self.world.clone();
-        let is_first = self.life == 0;
+        let is_first = !self.has_started;
         if !is_first {
             self.plan_faults();
         }
@@ -170,13 +168,8 @@ impl Run {
             // Again and again, since a client may have had a delayed message on its way.
             world.pass(if round < 10 { LONGEST_DELAY } else { 0 });
             node.settle()?;
-            let busy =
-                self.actors.iter().find(|actor| actor.is_busy()).map(|it| it.connection.name);
-            match (busy, world.ledger().undelivered()) {
-                (None, None) => break,
-                _ if round < FINAL_ROUNDS => {}
-                (Some(name), _) => panic!("{name} never gets its answer"),
-                (_, Some((number, queue))) => panic!("m{number} is lost on its way from {queue}"),
+            if have_finished(&self.actors, &world, round) {
+                break;
             }
         }
         self.crash(Some(node));

@@ -18,6 +18,11 @@ pub(crate) const TOPIC: &str = "t";
 /// MQTT sessions subscribe to it too.
 pub(crate) const ON_TOPIC: [&str; 4] = [ARCHIVE, PLAIN, QUORUM, STREAM];
 
+/// Whether an MQTT session has that queue to itself.
+pub(crate) fn is_session_queue(queue: &str) -> bool {
+    queue.starts_with("mqtt") && !queue.ends_with(":shared")
+}
+
 pub(crate) fn dead_letters_of(queue: &str) -> String {
     format!("{queue}.dead")
 }

@@ -26,10 +26,19 @@ impl Clock for SimulatedClock {
     }
 }
 
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Topology {
+    OneMachine,
+    Cluster,
+}
+
 pub(crate) struct World {
     pub clock: Arc<SimulatedClock>,
     /// Nothing fails any more, and clients publish nothing more.
     pub is_winding_down: Cell<bool>,
+    topology: Topology,
+    /// How often the broker has been struck or has recovered. It is well while this is even.
+    health_changes: Cell<u64>,
     rng: RefCell<Rng>,
     ledger: RefCell<Ledger>,
     counts: RefCell<EventCounts>,
@@ -38,20 +47,44 @@ pub(crate) struct World {
 }
 
 impl World {
-    pub(crate) fn new(seed: u64) -> Self {
+    pub(crate) fn new(seed: u64, topology: Topology) -> Self {
         let clock = Arc::new(SimulatedClock(1_800_000_000_000.into()));
         let prints_trace = env::var("TRACE").is_ok();
-        let ledger = RefCell::new(Ledger::new(clock.clone(), prints_trace));
-        let (is_winding_down, counts, trace) = Default::default();
+        let ledger = RefCell::new(Ledger::new(clock.clone(), topology, prints_trace));
         Self {
             clock,
-            is_winding_down,
+            is_winding_down: Cell::default(),
+            topology,
+            health_changes: Cell::default(),
             rng: Rng::with_seed(seed).into(),
             ledger,
-            counts,
-            trace,
+            counts: RefCell::default(),
+            trace: RefCell::default(),
             prints_trace,
         }
+    }
+
+    pub(crate) fn is_cluster(&self) -> bool {
+        self.topology == Topology::Cluster
+    }
+
+    pub(crate) fn now(&self) -> u64 {
+        self.clock.now().0
+    }
+
+    pub(crate) fn set_well(&self, is_well: bool) {
+        if is_well != self.well_period().is_some() {
+            self.health_changes.update(|count| count + 1);
+        }
+    }
+
+    /// Names the present stretch of time in which the broker is well, if it is.
+    pub(crate) fn well_period(&self) -> Option<u64> {
+        Some(self.health_changes.get()).filter(|count| count.is_multiple_of(2))
+    }
+
+    pub(crate) fn secret(&self) -> [u8; 32] {
+        std::array::from_fn(|_| self.rng.borrow_mut().u8(..))
     }
 
     pub(crate) fn ledger(&self) -> RefMut<'_, Ledger> {
@@ -79,7 +112,7 @@ impl World {
         if self.prints_trace {
             let mut shown = bytes.to_vec();
             shown.dedup_by(|one, other| one == other && one.is_ascii_uppercase());
-            println!("{} {subject} {event} {}", self.clock.now().0, shown.escape_ascii());
+            println!("{} {subject} {event} {}", self.now(), shown.escape_ascii());
         }
     }
 
@@ -112,6 +145,46 @@ pub(crate) enum Event {
     Qos2Delivery,
     DeadLetterFound,
     Definition,
+    Refusal,
+    Freeze,
+    CutOff,
+    LostQuorum,
+    LostFrame,
+    Expulsion,
+    GaveUpWithoutQuorum,
+    FencedShard,
+    FencedCatalog,
+}
+
+impl Event {
+    const EVERYWHERE: &[Self] = &[
+        Self::PowerCut,
+        Self::Kill,
+        Self::CleanStop,
+        Self::CutConnection,
+        Self::Audit,
+        Self::Confirm,
+        Self::Delivery,
+        Self::Commit,
+        Self::XaDecision,
+        Self::Qos2Resent,
+        Self::Qos2Delivery,
+        Self::DeadLetterFound,
+        Self::Definition,
+    ];
+    const ON_ONE_MACHINE: &[Self] =
+        &[Self::CrashInRecovery, Self::FatalDiskError, Self::FullDiskOutlasted, Self::Pack];
+    const IN_A_CLUSTER: &[Self] = &[
+        Self::Refusal,
+        Self::Freeze,
+        Self::CutOff,
+        Self::LostQuorum,
+        Self::LostFrame,
+        Self::Expulsion,
+        Self::GaveUpWithoutQuorum,
+        Self::FencedShard,
+        Self::FencedCatalog,
+    ];
 }
 
 #[derive(Default)]
@@ -122,8 +195,14 @@ impl EventCounts {
         other.0.into_iter().for_each(|(event, count)| *self.0.entry(event).or_default() += count);
     }
 
-    pub(crate) fn assert_that_all_happened(&self) {
-        assert_eq!(self.0.len(), Event::Definition as usize + 1, "{self}");
+    pub(crate) fn assert_that_all_happened(&self, topology: Topology) {
+        let own = match topology {
+            Topology::OneMachine => Event::ON_ONE_MACHINE,
+            Topology::Cluster => Event::IN_A_CLUSTER,
+        };
+        for event in Event::EVERYWHERE.iter().chain(own) {
+            assert!(self.0.contains_key(event), "no seed reaches {event:?}:\n{self}");
+        }
     }
 }
 

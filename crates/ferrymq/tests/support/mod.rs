@@ -9,10 +9,10 @@ use ferrymq_broker::{Broker, BrokerSetup, Gateway, Settings};
 use ferrymq_message::codec::Put;
 use ferrymq_net::{Connection, Output, Peer, Session, Upgrade, WebSession};
 use ferrymq_openmq::{Service, Ums, jms_session, websocket_session};
+use ferrymq_queue::Inbox;
 use ferrymq_store::disk::SimulatedDisk;
-use ferrymq_store::{Log, Opened, Replay, Store, Workers};
-use ferrymq_task::poll_once;
-use ferrymq_task::{Clock, SystemClock};
+use ferrymq_store::{Opened, Store, Workers};
+use ferrymq_task::{SystemClock, poll_once};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 pub(crate) const LOOPBACK: &str = "127.0.0.1:1";
@@ -33,22 +33,14 @@ impl Machine {
         let small = ferrymq_store::Settings { segment_bytes: 64 << 10 };
         let Opened { store, replay, workers } = Store::open(Arc::new(disk.clone()), small).unwrap();
         let clock = Arc::new(SystemClock);
-        let mut machine = Self::assemble(disk, (store, replay, workers), settings, clock, secret);
+        let setup = BrokerSetup { settings, log: store, clock, secret: [secret; 32] };
+        let (broker, _) = Broker::open(setup, replay).unwrap();
+        let mut machine = Self::assemble(broker, disk, workers);
         machine.sync();
         machine
     }
 
-    /// `secret` must differ from that of each earlier start on this disk.
-    pub(crate) fn assemble(
-        disk: SimulatedDisk,
-        (log, replay, workers): (Arc<dyn Log>, Replay, Workers),
-        settings: Settings,
-        clock: Arc<dyn Clock>,
-        secret: u8,
-    ) -> Self {
-        let (broker, _) =
-            Broker::open(BrokerSetup { settings, log, clock, secret: [secret; 32] }, replay)
-                .unwrap();
+    pub(crate) fn assemble(broker: Arc<Broker>, disk: SimulatedDisk, workers: Workers) -> Self {
         Self { open_mq: Service::new(broker.clone(), Default::default()), broker, disk, workers }
     }
 
@@ -81,13 +73,22 @@ impl Machine {
     }
 
     pub(crate) fn accept(&self, protocol: Protocol, address: &str) -> Client {
-        let (broker, open_mq) = (self.broker.clone(), self.open_mq.clone());
+        let mut socket = self.open_socket(protocol, address);
+        Box::new(move |input| socket(input).unwrap_or_default())
+    }
+
+    pub(crate) fn open_socket(&self, protocol: Protocol, address: &str) -> Socket {
+        let broker = self.broker.clone();
+        let open_mq = self.open_mq.clone();
         let peer = Peer::direct(address.parse().unwrap(), LOOPBACK.parse().unwrap());
+        let inbox = peer.inbox.clone();
         match protocol {
-            Protocol::Amqp => client(ferrymq_amqp::new_session(broker, Arc::default(), peer)),
-            Protocol::Stomp => client(ferrymq_stomp::new_session(broker, Arc::default(), peer)),
-            Protocol::Mqtt => client(ferrymq_mqtt::new_session(broker, Arc::default(), peer)),
-            Protocol::Jms => client(jms_session(open_mq, peer)),
+            Protocol::Amqp => drive(ferrymq_amqp::new_session(broker, Arc::default(), peer), inbox),
+            Protocol::Stomp => {
+                drive(ferrymq_stomp::new_session(broker, Arc::default(), peer), inbox)
+            }
+            Protocol::Mqtt => drive(ferrymq_mqtt::new_session(broker, Arc::default(), peer), inbox),
+            Protocol::Jms => drive(jms_session(open_mq, peer), inbox),
             Protocol::OpenMqStomp => {
                 let mut session =
                     WebSession::new(peer, |peer, path| websocket_session(open_mq, peer, path));
@@ -96,7 +97,7 @@ impl Machine {
                     request: Arc::default(),
                     login: None,
                 });
-                client(session)
+                drive(session, inbox)
             }
             Protocol::Ums => ums_client(Ums::new(open_mq, Default::default()), peer),
         }
@@ -121,21 +122,31 @@ pub(crate) enum Protocol {
 /// Gives the connection a turn with some input, and returns its output.
 pub(crate) type Client = Box<dyn FnMut(&[u8]) -> Vec<u8>>;
 
-fn client(session: impl Session) -> Client {
-    let mut connection = Some(Connection::new(session, None));
+/// As a [`Client`], but it returns `None` once the broker has closed the connection.
+pub(crate) type Socket = Box<dyn FnMut(&[u8]) -> Option<Vec<u8>>>;
+
+/// As under the real driver, the session gets a turn only for input or for what its inbox announces.
+fn drive(session: impl Session, inbox: Arc<Inbox>) -> Socket {
+    let mut open = Some(Connection::new(session, None));
+    let mut has_more = false;
     Box::new(move |input| {
+        let connection = open.as_mut()?;
         let mut output = Vec::new();
         let mut out = Output::new(&mut output, true);
-        connection.take_if(|connection| {
-            connection.turn(&mut input.to_vec(), 0, &mut out);
-            out.is_finished()
-        });
-        output
+        match inbox.poll(Waker::noop(), connection.session().wants().deliveries) {
+            Ok(false) if input.is_empty() && !has_more => {}
+            Ok(_) => _ = connection.turn(&mut input.to_vec(), 0, &mut out),
+            Err(close_reason) => connection.close(close_reason, &mut out),
+        }
+        let has_deferred_input = connection.session().wants().input && !connection.wants_input();
+        has_more = has_deferred_input || !out.has_room();
+        open.take_if(|_| out.is_finished());
+        Some(output)
     })
 }
 
 /// UMS is no session but a future, so it gets a pipe and a runtime that runs only during a turn.
-fn ums_client(ums: Arc<Ums>, peer: Peer) -> Client {
+fn ums_client(ums: Arc<Ums>, peer: Peer) -> Socket {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap();
     let (mut near, far) = tokio::io::duplex(1 << 20);
     runtime.spawn(ums.serve(Box::new(far), peer));
@@ -152,7 +163,7 @@ fn ums_client(ums: Arc<Ums>, peer: Peer) -> Client {
                 _ = near.read_to_end(&mut output) => {}
                 () = async {} => {}
             }
-            output
+            Some(output)
         })
     })
 }

@@ -11,6 +11,8 @@ use crate::workload::{Message, STREAM, TOPIC, To, body};
 
 const BASIC_ACK: [u8; 2] = [60, 80];
 const BASIC_DELIVER: [u8; 2] = [60, 60];
+/// `connection.close`, `channel.close` and `basic.nack`.
+const REFUSALS: [[u8; 2]; 3] = [[10, 50], [20, 40], [60, 120]];
 
 pub(super) struct Amqp {
     subscription: Subscription,
@@ -79,20 +81,24 @@ impl Amqp {
     async fn expect(&mut self, reply: [u8; 2]) -> Outcome {
         loop {
             let frame = self.subscription.connection.read(frame).await?;
-            if self.handle(frame, Some(reply)) {
+            if self.handle(frame, Some(reply))? {
                 return Ok(());
             }
         }
     }
 
     /// Returns whether it is the `awaited` method.
-    fn handle(&mut self, (kind, payload): (u8, Vec<u8>), awaited: Option<[u8; 2]>) -> bool {
+    fn handle(
+        &mut self,
+        (kind, payload): (u8, Vec<u8>),
+        awaited: Option<[u8; 2]>,
+    ) -> Outcome<bool> {
         match kind {
             1 => {}
-            2 => return false,
+            2 => return Ok(false),
             _ => {
                 self.subscription.put(&payload, &self.delivery_tag);
-                return false;
+                return Ok(false);
             }
         }
         let method = [payload[1], payload[3]];
@@ -103,9 +109,12 @@ impl Amqp {
                 self.delivery_tag = fields.take(8).unwrap().to_vec();
             }
             BASIC_ACK => self.confirmed = fields.u64().unwrap(),
+            _ if REFUSALS.contains(&method) => {
+                return Err(self.subscription.connection.refused(&payload));
+            }
             _ => assert_eq!(Some(method), awaited, "{}", payload.escape_ascii()),
         }
-        Some(method) == awaited
+        Ok(Some(method) == awaited)
     }
 }
 
@@ -155,7 +164,7 @@ impl Client for Amqp {
 
     async fn fetch(&mut self) -> Outcome {
         while let Some(frame) = self.subscription.connection.take(frame)? {
-            self.handle(frame, None);
+            self.handle(frame, None)?;
         }
         Ok(())
     }

@@ -3,7 +3,7 @@
 use ferrymq_message::codec::{Cursor, Put};
 
 use super::worker::{Client, Subscription};
-use crate::connection::Outcome;
+use crate::connection::{Cut, Outcome};
 use crate::ledger::Settlement;
 use crate::support::Protocol;
 use crate::workload::{Message, TOPIC, To, body};
@@ -29,6 +29,9 @@ const DELIVERY_TIME_ITEM: u16 = 10;
 
 const HEADER_LEN: usize = 72;
 const OK: u64 = 200;
+const NOT_FOUND: u64 = 404;
+/// A lost frame or a slow node is enough for this answer to the decision of an XA branch.
+const NODE_IS_SLOW: &[u8] = b"which does not answer; try again";
 
 pub(super) enum Property<'a> {
     Number(u64),
@@ -69,15 +72,20 @@ impl Packet {
     }
 
     /// A property that is an int or a long.
-    fn number(&self, name: &str) -> u64 {
+    fn number(&self, name: &str) -> Option<u64> {
         let properties = self.properties_and_body().0;
         let at = properties.windows(name.len()).position(|it| it == name.as_bytes());
-        let mut value = Cursor::new(&properties[at.unwrap() + name.len()..]);
-        if value.u16() == Ok(4) { value.u32().unwrap().into() } else { value.u64().unwrap() }
+        let mut value = Cursor::new(&properties[at? + name.len()..]);
+        Some(if value.u16() == Ok(4) { value.u32().unwrap().into() } else { value.u64().unwrap() })
+    }
+
+    /// The broker's own GOODBYE is no reply, whatever status it has.
+    fn status(&self) -> Option<u64> {
+        self.number("JMQStatus").filter(|_| self.0[6..8] != GOODBYE.to_be_bytes())
     }
 
     pub(super) fn is_ok(&self) -> bool {
-        self.number("JMQStatus") == OK
+        self.status() == Some(OK)
     }
 }
 
@@ -108,11 +116,11 @@ impl Jms {
     /// With no Xid it is a local transaction.
     pub(super) async fn start(&mut self, xid: &[u8]) -> Outcome {
         let reply = self.call(START_TRANSACTION, &[], xid).await?;
-        self.transaction = Some(reply.number("JMQTransactionID"));
+        self.transaction = Some(reply.number("JMQTransactionID").unwrap());
         Ok(())
     }
 
-    /// The reply may be a refusal.
+    /// The reply may say that there is no such thing.
     pub(super) async fn ask(
         &mut self,
         kind: u16,
@@ -129,17 +137,32 @@ impl Jms {
         properties: &[(&str, Property<'_>)],
         body: &[u8],
     ) -> Outcome<Packet> {
-        self.ask(kind, properties, body).await.inspect(assert_ok)
+        let reply = self.ask(kind, properties, body).await?;
+        self.require_ok(reply)
     }
 
     async fn reply(&mut self) -> Outcome<Packet> {
         loop {
             let packet = self.subscription.connection.read(Packet::parse).await?;
-            if !packet.is_message() {
+            if packet.is_message() {
+                self.take_delivery(&packet);
+            } else if packet.status() == Some(NOT_FOUND) {
                 return Ok(packet);
+            } else if packet.0.ends_with(NODE_IS_SLOW) && self.is_amid_faults() {
+                return Err(Cut);
+            } else {
+                return self.require_ok(packet);
             }
-            self.take_delivery(&packet);
         }
+    }
+
+    fn is_amid_faults(&self) -> bool {
+        let world = &self.subscription.connection.world;
+        world.is_cluster() && !world.is_winding_down.get()
+    }
+
+    fn require_ok(&self, reply: Packet) -> Outcome<Packet> {
+        if reply.is_ok() { Ok(reply) } else { Err(self.subscription.connection.refused(&reply.0)) }
     }
 
     /// It is settled by its consumer and its message id.
@@ -191,10 +214,6 @@ impl Jms {
     }
 }
 
-fn assert_ok(reply: &Packet) {
-    assert!(reply.is_ok(), "{}", reply.0.escape_ascii());
-}
-
 impl Client for Jms {
     const REJECTS: bool = true;
     const REJECTS_IN_TRANSACTION: bool = false;
@@ -240,12 +259,15 @@ impl Client for Jms {
     }
 
     async fn answer(&mut self) -> Outcome {
-        self.reply().await.map(|reply| assert_ok(&reply))
+        let reply = self.reply().await?;
+        self.require_ok(reply).map(drop)
     }
 
     async fn fetch(&mut self) -> Outcome {
         while let Some(packet) = self.subscription.connection.take(Packet::parse)? {
-            assert!(packet.is_message(), "{}", packet.0.escape_ascii());
+            if !packet.is_message() {
+                return Err(self.subscription.connection.refused(&packet.0));
+            }
             self.take_delivery(&packet);
         }
         Ok(())

@@ -14,17 +14,23 @@ use std::pin::Pin;
 use std::rc::Rc;
 use std::task::{Context, Waker};
 
-use ferrymq_task::Clock;
-
 pub(crate) use self::xa::transaction_of;
 use crate::connection::Connection;
 use crate::workload::{EXPIRING, Message, PLAIN, PRIORITY, QUORUM, STREAM, To, WORK_QUEUES};
 use crate::world::World;
 
+/// Longer than any message is delayed.
+pub(crate) const LONGEST_DELAY: u64 = 100_000;
+/// Within this many rounds a broker that is left alone must have answered all that it was asked.
+const FINAL_ROUNDS: usize = 500;
+
 type Script = Pin<Box<dyn Future<Output = ()>>>;
 
 pub(crate) struct Actor {
     pub connection: Connection,
+    /// Whether it may come back through another node. What it has left unanswered at the last one
+    /// may then take effect at any later time.
+    pub roams: bool,
     script: Option<Script>,
     /// Whether its script ends once the run winds down.
     ends: bool,
@@ -38,6 +44,18 @@ impl Actor {
 
     pub(crate) fn is_busy(&self) -> bool {
         self.ends && self.script.is_some()
+    }
+}
+
+/// Whether every client is done, and MQTT's subscribers have all that is theirs, after that round
+/// of winding down.
+pub(crate) fn have_finished(actors: &[Actor], world: &World, round: usize) -> bool {
+    let busy = actors.iter().find(|actor| actor.is_busy()).map(|it| it.connection.name);
+    match (busy, world.ledger().undelivered()) {
+        (None, None) => true,
+        _ if round < FINAL_ROUNDS => false,
+        (Some(name), _) => panic!("{name} never gets its answer"),
+        (_, Some((number, queue))) => panic!("m{number} is lost on its way from {queue}"),
     }
 }
 
@@ -93,6 +111,7 @@ pub(crate) fn choose_clients(world: &Rc<World>) -> Vec<Actor> {
         Actor {
             script: Some(script(connection.clone())),
             connection,
+            roams: !["xa", "topology", "sessions"].contains(&name),
             ends: !name.starts_with("subscriber"),
         }
     };
@@ -115,7 +134,7 @@ fn any_message(connection: &Connection) -> Message {
     Message {
         priority: world.pick(&[0, 4, 7]),
         is_persistent: to == To::Topic || world.chance(88),
-        due: world.chance(12).then(|| world.clock.now().0 + delay),
+        due: world.chance(12).then(|| world.now() + delay),
         ..plain_message(connection, to)
     }
 }

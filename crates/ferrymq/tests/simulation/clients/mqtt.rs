@@ -24,6 +24,8 @@ const SUBSCRIBE: u8 = 0x82;
 const SUBACK: u8 = 0x90;
 const UNSUBSCRIBE: u8 = 0xa2;
 const UNSUBACK: u8 = 0xb0;
+const DISCONNECT: u8 = 0xe0;
+const SESSION_TAKEN_OVER: u8 = 0x8e;
 const DUPLICATE: u8 = 0x08;
 const RETAIN: u8 = 0x01;
 
@@ -71,7 +73,6 @@ impl Mqtt {
         let id = text(connection.name.as_bytes());
         self.send(CONNECT, &[&text(b"MQTT"), &head, lasting, &id, &will.unwrap_or_default()]);
         let answer = self.expect(CONNACK).await?;
-        assert_eq!(answer[1], 0, "a connection is refused");
         assert!(
             is_clean || could_be.contains(&answer[0].into()),
             "{session} is lost or has come back"
@@ -80,8 +81,24 @@ impl Mqtt {
         Ok(answer[0] == 1)
     }
 
-    async fn expect(&self, kind: u8) -> Outcome<Vec<u8>> {
+    /// Gives the next packet's first byte and the rest of it, unless it is a refusal.
+    async fn receive(&self) -> Outcome<(u8, Vec<u8>)> {
         let (first, rest) = self.connection.read(packet).await?;
+        let is_refusal = match first {
+            DISCONNECT if rest.starts_with(&[SESSION_TAKEN_OVER]) => {
+                return Err(self.connection.closed(&rest));
+            }
+            DISCONNECT => true,
+            CONNACK => rest[1] != 0,
+            PUBACK | PUBREC => rest.get(2).is_some_and(|reason| *reason >= 0x80),
+            SUBACK => rest.last() != Some(&2),
+            _ => false,
+        };
+        if is_refusal { Err(self.connection.refused(&rest)) } else { Ok((first, rest)) }
+    }
+
+    async fn expect(&self, kind: u8) -> Outcome<Vec<u8>> {
+        let (first, rest) = self.receive().await?;
         assert_eq!(first, kind, "{}", rest.escape_ascii());
         Ok(rest)
     }
@@ -125,6 +142,7 @@ async fn publish_until_cut(client: &Mqtt, in_flight: &mut Vec<InFlight>) -> Outc
     let will = world.chance(30).then(|| {
         let will = world.ledger().write(plain_message(connection, To::Queue(ARCHIVE))).number;
         world.ledger().exempt_from_order(ARCHIVE, will);
+        world.ledger().repeats.note_staged(will);
         world.ledger().send(will);
         will
     });
@@ -147,6 +165,9 @@ async fn publish_until_cut(client: &Mqtt, in_flight: &mut Vec<InFlight>) -> Outc
     };
     for publication in &*in_flight {
         world.count(Event::Qos2Resent);
+        if !publication.is_released {
+            world.ledger().repeats.note_staged(publication.message.number);
+        }
         transmit(publication, DUPLICATE);
     }
     loop {
@@ -170,7 +191,14 @@ async fn publish_until_cut(client: &Mqtt, in_flight: &mut Vec<InFlight>) -> Outc
             true => continue,
             false => {}
         }
-        let (kind, rest) = connection.read(packet).await?;
+        // MQTT 3 has no answer for a message that is refused, so its client has to give up waiting.
+        while !client.is_v5 && !connection.has_input() {
+            if world.is_winding_down.get() && connection.has_seen_fault() {
+                return Err(connection.refused(b"no answer"));
+            }
+            connection.pause().await;
+        }
+        let (kind, rest) = client.receive().await?;
         let index = in_flight.iter().position(|it| rest.starts_with(&it.id.to_be_bytes())).unwrap();
         if kind != PUBCOMP {
             assert!(rest.get(2).is_none_or(|reason| *reason == 0), "a message is refused");
@@ -216,7 +244,7 @@ async fn take_until_cut(
         client.subscribe(filter);
     }
     loop {
-        let (first, rest) = client.connection.read(packet).await?;
+        let (first, rest) = client.receive().await?;
         let mut fields = Cursor::new(&rest);
         if first == SUBACK {
             world.ledger().learn(&client.subscription(filter), 1);

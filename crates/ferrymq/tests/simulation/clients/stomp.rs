@@ -15,15 +15,15 @@ pub(super) struct Stomp<const IS_OPEN_MQ: bool> {
     subscription: Subscription,
 }
 
-/// Its command, its header `ack` and its body.
+/// Its command, its header `ack` and its body. An error has all of itself as its body.
 type Frame = [Vec<u8>; 3];
 
 fn frame(input: &[u8]) -> Option<(Frame, usize)> {
     let mut rest = input;
     let parsed = Parser::default().next(&mut rest, Version::V1_2, 1 << 20);
     let frame = parsed.unwrap_or_else(|_| panic!("not STOMP: {}", input.escape_ascii()))?;
-    assert_ne!(frame.command, b"ERROR", "{}", input.escape_ascii());
-    let parts = [frame.command, frame.get("ack").unwrap_or_default(), frame.body];
+    let body = if frame.command == b"ERROR" { input } else { frame.body };
+    let parts = [frame.command, frame.get("ack").unwrap_or_default(), body];
     Some((parts.map(<[u8]>::to_vec), input.len() - rest.len()))
 }
 
@@ -45,11 +45,13 @@ impl<const IS_OPEN_MQ: bool> Stomp<IS_OPEN_MQ> {
     }
 
     /// Returns whether it is an answer.
-    fn handle(&mut self, [command, ack, body]: Frame) -> bool {
-        if command == b"MESSAGE" {
+    fn handle(&mut self, [command, ack, body]: Frame) -> Outcome<bool> {
+        if command == b"ERROR" {
+            return Err(self.subscription.connection.refused(&body));
+        } else if command == b"MESSAGE" {
             self.subscription.put(&body, &ack);
         }
-        command != b"MESSAGE"
+        Ok(command != b"MESSAGE")
     }
 }
 
@@ -104,7 +106,7 @@ impl<const IS_OPEN_MQ: bool> Client for Stomp<IS_OPEN_MQ> {
     async fn answer(&mut self) -> Outcome {
         loop {
             let frame = self.subscription.connection.read(frame).await?;
-            if self.handle(frame) {
+            if self.handle(frame)? {
                 return Ok(());
             }
         }
@@ -112,7 +114,7 @@ impl<const IS_OPEN_MQ: bool> Client for Stomp<IS_OPEN_MQ> {
 
     async fn fetch(&mut self) -> Outcome {
         while let Some(frame) = self.subscription.connection.take(frame)? {
-            assert!(!self.handle(frame), "an answer has come unasked");
+            assert!(!self.handle(frame)?, "an answer has come unasked");
         }
         Ok(())
     }

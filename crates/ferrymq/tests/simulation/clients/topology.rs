@@ -1,5 +1,8 @@
 //! An AMQP client that makes, fills, purges and deletes a queue, an exchange and their binding.
 
+use ferrymq_message::codec::Put;
+use ferrymq_message::{TableBuf, Value};
+
 use super::amqp::{Amqp, names};
 use super::plain_message;
 use super::worker::{Client, Subscription};
@@ -27,8 +30,9 @@ pub(super) async fn change_topology(connection: Connection) {
     let world = &connection.world;
     let mut client = None;
     let mut existing = Vec::new();
+    let queue_type = world.pick(&["classic", "quorum"]);
     while !world.is_winding_down.get() {
-        let change = choose(&connection, &existing);
+        let change = choose(&connection, &existing, queue_type);
         loop {
             if client.is_none() {
                 client = Amqp::log_in(Subscription::new(&connection, NAME, false)).await.ok();
@@ -49,7 +53,7 @@ pub(super) async fn change_topology(connection: Connection) {
     }
 }
 
-fn choose(connection: &Connection, existing: &[&str]) -> Change {
+fn choose(connection: &Connection, existing: &[&str], queue_type: &str) -> Change {
     let change = |method, fields: &[&[u8]], defines: &[_], empties| Change {
         method,
         fields: fields.concat(),
@@ -60,7 +64,10 @@ fn choose(connection: &Connection, existing: &[&str]) -> Change {
     let binding = &names(&[NAME, NAME, ""])[..];
     match connection.world.number(0..8) {
         _ if !existing.contains(&QUEUE) => {
-            change([50, 10], &[name, &[2], &NO_ARGUMENTS], &[(QUEUE, 1)], false)
+            let mut arguments = Vec::new();
+            let table = TableBuf::from_iter([("x-queue-type", Value::text(queue_type))]);
+            arguments.put_bytes32(table.as_table().as_bytes());
+            change([50, 10], &[name, &[2], &arguments], &[(QUEUE, 1)], false)
         }
         0 | 1 => change([50, 30], &[name, &[0]], &[], true),
         2 => change([50, 40], &[name, &[0]], &[(QUEUE, 0), (BINDING, 0)], true),

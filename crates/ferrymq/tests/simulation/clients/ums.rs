@@ -2,7 +2,7 @@
 //! response is written, and is lost with the connection.
 
 use super::worker::{Client, Subscription};
-use crate::connection::{Cut, Outcome};
+use crate::connection::{Connection, Cut, Outcome};
 use crate::ledger::Settlement;
 use crate::support::{Protocol, ums_post};
 use crate::workload::{Message, TOPIC, To, body};
@@ -15,17 +15,27 @@ pub(super) struct Ums {
     sid: String,
 }
 
-/// Gives the body of the response at the start of `input`, and the length of the whole.
-fn response(input: &[u8]) -> Option<(Vec<u8>, usize)> {
+struct Response {
+    is_ok: bool,
+    body: Vec<u8>,
+}
+
+fn response(input: &[u8]) -> Option<(Response, usize)> {
     let (head, rest) = str::from_utf8(input).unwrap().split_once("\r\n\r\n")?;
-    if rest.starts_with("the broker cannot write to its storage") {
-        // The process is about to end, and the connection with it.
-        return None;
-    }
-    assert!(head.starts_with("HTTP/1.1 200"), "{head} {rest}");
     let len = head.lines().find_map(|it| it.strip_prefix("content-length: ")?.parse().ok());
     let body = rest.get(..len.unwrap())?;
-    Some((body.into(), head.len() + 4 + body.len()))
+    let is_ok = head.starts_with("HTTP/1.1 200");
+    Some((Response { is_ok, body: body.into() }, head.len() + 4 + body.len()))
+}
+
+impl Response {
+    fn into_body(self, connection: &Connection) -> Outcome<Vec<u8>> {
+        if self.is_ok { Ok(self.body) } else { Err(connection.refused(&self.body)) }
+    }
+}
+
+async fn read_body(connection: &Connection) -> Outcome<Vec<u8>> {
+    connection.read(response).await?.into_body(connection)
 }
 
 impl Ums {
@@ -47,7 +57,7 @@ impl Client for Ums {
             &format!("service=login&transacted={}", subscription.is_transacted),
             b"",
         ));
-        let sid = String::from_utf8(subscription.connection.read(response).await?).unwrap();
+        let sid = String::from_utf8(read_body(&subscription.connection).await?).unwrap();
         Ok(Self { subscription, sid })
     }
 
@@ -72,7 +82,7 @@ impl Client for Ums {
     fn settle(&mut self, _: &[u8], _: Settlement, _: bool) {}
 
     async fn answer(&mut self) -> Outcome {
-        self.subscription.connection.read(response).await.map(drop)
+        read_body(&self.subscription.connection).await.map(drop)
     }
 
     async fn fetch(&mut self) -> Outcome {
@@ -82,7 +92,8 @@ impl Client for Ums {
         self.post(&format!("receive&timeout=60000&destination={}", self.subscription.queue), b"");
         for _ in 0..MAX_TURNS {
             self.subscription.connection.pause().await;
-            if let Some(body) = self.subscription.connection.take(response)? {
+            if let Some(response) = self.subscription.connection.take(response)? {
+                let body = response.into_body(&self.subscription.connection)?;
                 self.subscription.put(&body, b"");
                 return Ok(());
             }

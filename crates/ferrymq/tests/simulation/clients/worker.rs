@@ -16,6 +16,7 @@ pub(super) struct Subscription {
     held: VecDeque<(Number, Vec<u8>)>,
     /// What comes now may have gone back to its queue by the time it is read.
     is_leaving: bool,
+    delivered: usize,
 }
 
 impl Subscription {
@@ -26,12 +27,17 @@ impl Subscription {
             is_transacted,
             held: VecDeque::new(),
             is_leaving: false,
+            delivered: 0,
         }
     }
 
     pub(super) fn put(&mut self, body: &[u8], tag: &[u8]) {
         if !self.is_leaving {
             self.connection.world.ledger().deliver(self.queue, number_in(body));
+            if self.queue == STREAM {
+                self.connection.world.ledger().see_in_stream(self.delivered, number_in(body));
+            }
+            self.delivered += 1;
             self.connection.world.count(Event::Delivery);
             self.held.push_back((number_in(body), tag.to_vec()));
         }

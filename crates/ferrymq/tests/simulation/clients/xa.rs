@@ -59,6 +59,10 @@ async fn connect(
         let transaction = fill(&mut client).await?;
         for (queue, number, _) in &transaction.settled {
             world.ledger().exempt_from_order(queue, *number);
+            world.ledger().repeats.note_prepared(queue, *number);
+        }
+        for number in &transaction.published {
+            world.ledger().repeats.note_staged(*number);
         }
         world.ledger().enter(id, transaction);
         // A branch that has ended is prepared by the broker if its connection goes.

@@ -1,0 +1,13 @@
+//! Three nodes of a cluster, over a simulated transport and simulated logs in the place of NATS.
+
+mod catalog_log;
+mod host;
+mod member;
+mod network;
+mod nodes;
+mod run;
+mod shard_log;
+mod shards;
+mod transport;
+
+pub(crate) use self::run::run;
