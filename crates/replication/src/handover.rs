@@ -17,7 +17,7 @@ use ferrymq_broker::{
 use ferrymq_message::codec::Malformed;
 use ferrymq_message::{Refusal, RefusalKind};
 use ferrymq_store::EntryKind;
-use ferrymq_task::{KeyedLock, Pending};
+use ferrymq_task::{KeyedLock, Pending, Uptime};
 
 use crate::calls::MAX_WAIT;
 use crate::cluster::Cluster;
@@ -32,6 +32,14 @@ pub(crate) struct Handover {
     pub cluster: Arc<Cluster>,
     pub core: Arc<Core>,
     pub sessions: Arc<Sessions>,
+}
+
+/// How this node has come by a session's claim.
+#[derive(PartialEq)]
+enum Claimed {
+    /// The claim was free, or this node's already.
+    InOrder,
+    FromLostNode,
 }
 
 /// Why a session could not be read from its shard.
@@ -92,10 +100,13 @@ impl Handover {
                 continue;
             }
             let guard = self.sessions.lock(&key).await;
-            if self.take_claim(&key).await.is_ok()
-                && matches!(self.load(&guard).await, Err(LoadError::NoAnswer))
-            {
-                silent_shards.insert(shard);
+            if self.take_claim(&key).await.is_err() {
+                continue;
+            }
+            match self.load(&guard).await {
+                Ok(()) => self.sessions.leave_unknown_groups(&guard).await,
+                Err(LoadError::NoAnswer) => _ = silent_shards.insert(shard),
+                Err(LoadError::Damaged) => {}
             }
         }
         if !silent_shards.is_empty() {
@@ -113,15 +124,16 @@ impl Handover {
         let _acquisition = acquisitions.lock(&key).await;
         while self.core.uptime() < deadline {
             let guard = locks.lock(&key).await;
-            let Err(holder) = self.take_claim(&key).await else {
-                match self.load(&guard).await {
+            let holder = match self.take_claim(&key).await {
+                Ok(claimed) => match self.load_claimed(&guard, claimed, deadline).await {
                     Ok(()) => return Ok(guard),
                     Err(LoadError::NoAnswer) => break,
                     Err(LoadError::Damaged) => {
                         return Err(RefusalKind::Unavailable
                             .because("this client id's stored session cannot be read"));
                     }
-                }
+                },
+                Err(holder) => holder,
             };
             drop(guard);
             let request =
@@ -165,6 +177,25 @@ impl Handover {
         *self.cluster.orphan_search.lock() = Some(self.core.timers.after(MAX_WAIT, adopt));
     }
 
+    /// Loads a session for a client, who is about to change it.
+    async fn load_claimed(
+        &self,
+        guard: &SessionGuard,
+        claimed: Claimed,
+        deadline: Uptime,
+    ) -> Result<(), LoadError> {
+        // If the claim were fenced, what the session stores would belong to no node.
+        let committed = self.cluster.catalog_log.committed();
+        if self.core.timers.timeout_at(deadline, committed).await != Some(true) {
+            return Err(LoadError::NoAnswer);
+        }
+        self.load(guard).await?;
+        if claimed == Claimed::FromLostNode {
+            self.sessions.leave_unknown_groups(guard).await;
+        }
+        Ok(())
+    }
+
     /// Brings a session whose claim this node holds into its memory. Damage is logged.
     async fn load(&self, guard: &SessionGuard) -> Result<(), LoadError> {
         let key = guard.key();
@@ -184,7 +215,7 @@ impl Handover {
     }
 
     /// Fails with the other member that holds the claim, if one does.
-    async fn take_claim(&self, key: &SessionKey) -> Result<(), NodeId> {
+    async fn take_claim(&self, key: &SessionKey) -> Result<Claimed, NodeId> {
         let members = &self.cluster.members;
         let claim = claim_key(key);
         let take = |edit: &mut Edit| {
@@ -194,7 +225,8 @@ impl Handover {
                 return Err(other);
             }
             edit.claim(claim, Some(members.own_id));
-            Ok(())
+            let is_orphan = holder.is_some_and(|it| it != members.own_id);
+            Ok(if is_orphan { Claimed::FromLostNode } else { Claimed::InOrder })
         };
         self.core.edit(take).await.0
     }

@@ -40,6 +40,24 @@ impl ClaimKind {
 }
 
 impl Definitions {
+    /// The queues of the groups that a client id is a member of. It looks at each group once.
+    pub(crate) fn groups_of(&self, vhost: &str, client_id: &str) -> Vec<String> {
+        let in_vhost = ClaimKind::Membership.key(&[vhost]);
+        let mut groups = Vec::new();
+        let mut from = in_vhost.clone();
+        while let Some((key, _)) = self.claims.range(from..).next()
+            && key.starts_with(&in_vhost)
+            && let Some([_, queue]) = ClaimKind::Membership.names(key)
+        {
+            if self.claims.contains_key(&ClaimKind::Membership.key(&[vhost, queue, client_id])) {
+                groups.push(queue.to_owned());
+            }
+            // No client id is so long that its length starts with these bytes.
+            from = [&ClaimKind::Membership.key(&[vhost, queue])[..], &[u8::MAX; 8]].concat();
+        }
+        groups
+    }
+
     /// The claims whose keys start so, each with the node that it ends with, if there is one.
     pub fn claims_under(&self, prefix: Vec<u8>) -> impl Iterator<Item = (&[u8], Option<NodeId>)> {
         let from_first =

@@ -20,6 +20,7 @@ use crate::replication::WriteLease;
 use crate::session::key::SessionKey;
 use crate::session::ownership::{SessionGuard, SessionOwnership};
 use crate::session::state::{SessionEntry, SessionState};
+use crate::session::subscriptions::TopicFilter;
 use crate::session::turn::SessionTurn;
 
 pub struct Sessions {
@@ -75,6 +76,21 @@ impl Sessions {
         self.entries.lock().insert(guard.key().clone(), entry);
         batch.apply(&self.core, self.core.now()).finish().await;
         Ok(())
+    }
+
+    /// For a session that has been loaded after its node was lost. Its memberships and its
+    /// subscriptions are in different logs, so it may be in a group that it does not know of.
+    pub async fn leave_unknown_groups(&self, guard: &SessionGuard) {
+        let key = guard.key();
+        let Some(entry) = self.find(key) else { return };
+        let mut groups = self.core.catalog.read().groups_of(&key.vhost, &key.client_id);
+        for known in entry.lock().state.subscriptions.shared().filter_map(TopicFilter::group_queue)
+        {
+            groups.retain(|queue| *queue != known);
+        }
+        for queue in groups {
+            self.core.edit(|edit| edit.leave_group(key, &queue)).await;
+        }
     }
 
     /// Closes and forgets a session that goes on at another node.

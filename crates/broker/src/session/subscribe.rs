@@ -3,7 +3,7 @@
 use std::iter;
 use std::sync::Arc;
 
-use ferrymq_message::{Pattern, Refusal, Table, TableBuf, Value, topic};
+use ferrymq_message::{Pattern, Qos, Refusal, Table, TableBuf, Value, topic};
 use ferrymq_queue::arguments::QUEUE_TYPE;
 use ferrymq_queue::{ConsumerSpec, QueueSpec, QueueType};
 use ferrymq_store::EntryKind;
@@ -93,6 +93,7 @@ impl SessionTurn<'_> {
         filter: TopicFilter,
     ) -> Result<bool, Refusal> {
         let Some(options) = self.state.subscriptions.get(filter.as_written) else {
+            self.unbind_unknown(lease, filter);
             return Ok(false);
         };
         self.stop_sending_retained(filter.as_written);
@@ -146,6 +147,25 @@ impl SessionTurn<'_> {
         }
         self.drop_unreadable_in_flight();
         Ok(())
+    }
+
+    /// Where a binding and its subscription are in different logs, a crash can leave the binding
+    /// alone. Its client has had no answer then, and must be able to unsubscribe again.
+    fn unbind_unknown(&mut self, lease: &WriteLease, filter: TopicFilter) {
+        let gateway = &mut self.connection.gateway;
+        if gateway.core().layout.has_one_log || filter.is_shared() || !self.state.is_stored {
+            return;
+        }
+        gateway.topology_with(lease, |topology| {
+            for qos in [Qos::AtMostOnce, Qos::AtLeastOnce] {
+                for no_local in [false, true] {
+                    let options = SubscriptionOptions { qos, no_local, ..Default::default() };
+                    let binding = SubscriptionBinding::new(&self.state.key, filter, options);
+                    // A client that may not unbind has not bound either.
+                    _ = topology.unbind(binding.spec(&topology.edit.core.settings));
+                }
+            }
+        });
     }
 
     fn has_own_queue(&self, which: SessionQueue) -> bool {
