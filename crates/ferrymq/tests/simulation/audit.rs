@@ -29,6 +29,11 @@ pub(crate) fn declare_topology(broker: &mut impl Deployment, world: &World) -> R
             ARCHIVE if world.is_cluster() => vec![kind("quorum")],
             _ => Vec::new(),
         });
+        // The limit is never reached, but each publisher has to wait for the queue's verdict.
+        if [PLAIN, PRIORITY, QUORUM].contains(&queue) && world.chance(30) {
+            arguments.push("x-max-length", number(1_000_000));
+            arguments.push("x-overflow", Value::text("reject-publish"));
+        }
         if WORK_QUEUES.contains(&queue) {
             let is_replicated = world.is_cluster() && world.chance(50);
             let dead_letters = TableBuf::from_iter(is_replicated.then(|| kind("quorum")));

@@ -128,7 +128,8 @@ impl Ledger {
     }
 
     /// In a cluster, what that client has had no answer for may arrive after what it sends next.
-    pub(crate) fn note_cut(&mut self, client: &str) {
+    pub(crate) fn note_cut(&mut self, client: &'static str) {
+        self.repeats.note_cut(client);
         let is_own = |number: &Number| self.messages[*number as usize - 1].publisher == client;
         for number in self.unanswered.extract_if(.., is_own).collect::<Vec<_>>() {
             if !self.has_one_log {
@@ -443,7 +444,9 @@ impl Ledger {
         let mut places = self.copy(queue, number).places;
         // A dead letter leaves its queue only once its target has it.
         let may_return = places & DEAD != 0 && self.repeats.may_be_delivered_again(queue, number);
-        if may_return || (places != UNSTORED && self.repeats.may_be_stored_twice(queue, number)) {
+        let may_repeat = self.repeats.may_be_stored_twice(queue, number)
+            || self.repeats.may_reach_next_connection(queue, number);
+        if may_return || (places != UNSTORED && may_repeat) {
             places |= stored_in(queue);
         }
         let fault = if places == UNSTORED { "was never stored" } else { "had left" };

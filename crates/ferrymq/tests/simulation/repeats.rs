@@ -1,6 +1,6 @@
 //! The repeats that `docs/cluster.md` allows. One machine has none of them.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use crate::workload::{Number, is_session_queue};
 
@@ -10,6 +10,8 @@ pub(crate) struct AllowedRepeats {
     last_before_move: Number,
     /// The last that had been written when a node was last lost.
     last_before_loss: Number,
+    /// For each client, what `last_before_move` was when its connection last ended.
+    moved_before_cut: BTreeMap<&'static str, Number>,
     /// The messages that are stored in one log, and only then noted as done in another.
     staged: BTreeSet<Number>,
     /// The copies that a prepared transaction has taken out of their queues.
@@ -26,6 +28,10 @@ impl AllowedRepeats {
         self.last_before_loss = last;
     }
 
+    pub(crate) fn note_cut(&mut self, client: &'static str) {
+        self.moved_before_cut.insert(client, self.last_before_move);
+    }
+
     /// For a will, a delayed message, one of a prepared transaction, and one sent again at QoS 2.
     pub(crate) fn note_staged(&mut self, number: Number) {
         self.staged.insert(number);
@@ -40,6 +46,14 @@ impl AllowedRepeats {
     pub(crate) fn may_be_delivered_again(&self, queue: &'static str, number: Number) -> bool {
         number
             <= if is_session_queue(queue) { self.last_before_loss } else { self.last_before_move }
+    }
+
+    /// Only the connection that has taken a message at QoS 2 knows it again after a move.
+    pub(crate) fn may_reach_next_connection(&self, queue: &str, number: Number) -> bool {
+        let mut cuts = self.moved_before_cut.iter();
+        cuts.any(|(client, last)| {
+            number <= *last && queue == format!("mqtt-subscription-{client}qos1")
+        })
     }
 
     pub(crate) fn may_be_stored_twice(&self, queue: &'static str, number: Number) -> bool {

@@ -2,7 +2,7 @@
 
 use super::jms::{COMMIT, Jms, Property, ROLLBACK};
 use super::worker::{Subscription, fill};
-use crate::connection::{Connection, Outcome};
+use crate::connection::{Connection, Cut, Outcome};
 use crate::ledger::TransactionId;
 use crate::world::Event;
 
@@ -90,11 +90,11 @@ async fn finish(
         let listed =
             client.call(RECOVER, &[("JMQXAFlags", Property::Number(START_SCAN))], b"").await?;
         is_there = listed.body().chunks(XID_LEN).any(|it| it == xid);
-        world.ledger().learn(&name, is_there.into());
+        learn_presence(connection, &name, is_there)?;
     } else if branch.decision.is_none() {
         is_there = client.ask(PREPARE, &[], &xid).await?.is_ok();
         assert!(is_there || is_retry, "a branch that is open cannot be prepared");
-        world.ledger().learn(&name, is_there.into());
+        learn_presence(connection, &name, is_there)?;
     }
     if is_there {
         let is_repeated = branch.decision.is_some();
@@ -111,6 +111,17 @@ async fn finish(
     if branch.decision == Some(true) {
         world.ledger().confirm_commit(branch.id);
     }
+    Ok(())
+}
+
+/// A cluster leaves out the branches of a node that is down or slow, so the manager asks again.
+fn learn_presence(connection: &Connection, name: &str, is_there: bool) -> Outcome {
+    let world = &connection.world;
+    let is_calm = world.is_winding_down.get() && !connection.has_seen_fault();
+    if !is_there && world.is_cluster() && !is_calm {
+        return Err(Cut);
+    }
+    world.ledger().learn(name, is_there.into());
     Ok(())
 }
 

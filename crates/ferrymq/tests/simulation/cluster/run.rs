@@ -137,5 +137,7 @@ impl Run {
         self.actors.iter().for_each(|actor| actor.connection.lose_broker());
         self.nodes.come_to_rest();
         on_sound_disk(audit(&mut self.nodes, &self.world));
+        // No request is left on any node, so even a client that does not roam may move now.
+        self.homes.fill_with(|| self.world.pick(&[0, 1, 2]));
     }
 }
