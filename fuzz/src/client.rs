@@ -62,7 +62,7 @@ impl Client {
             }
             let mut buffer = [&[0; HEADROOM], &read.unwrap_or_default()[..]].concat();
             let mut written = Vec::new();
-            let mut out = Output::new(&mut written, true);
+            let mut out = Output::new(&mut written);
             self.connection.turn(news.map(|_| &mut buffer[..]), &mut out);
             self.has_ended = out.is_finished();
             has_turned = true;

@@ -37,9 +37,10 @@ fn gateway_to_messages() -> Gateway {
     let mut properties = Vec::new();
     let (headers, timestamp) = (Some(headers.as_table()), Some(u64::MAX));
     Properties { headers, timestamp, ..Properties::default() }.encode(&mut properties);
-    for is_untyped in [false, true] {
+    for has_text_headers in [false, true] {
         let address = Address::Exchange { name: b"", key: b"q" };
-        let draft = Draft { address, properties: &properties, is_untyped, jms: &[], body: &[] };
+        let draft =
+            Draft { address, properties: &properties, has_text_headers, jms: &[], body: &[] };
         gateway.publish(&draft).unwrap();
     }
     gateway.flush();

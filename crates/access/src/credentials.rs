@@ -10,7 +10,7 @@ pub enum Credentials<'a> {
         password: &'a [u8],
     },
     /// What a protocol's own setting gives for a client that names no user.
-    Configured {
+    DefaultUser {
         user: &'a str,
         password: &'a [u8],
     },
@@ -25,7 +25,7 @@ impl Credentials<'_> {
     /// The nearest mechanism of SASL.
     pub fn mechanism(self) -> &'static str {
         match self {
-            Self::Password { .. } | Self::Configured { .. } | Self::Token(_) => "PLAIN",
+            Self::Password { .. } | Self::DefaultUser { .. } | Self::Token(_) => "PLAIN",
             Self::Certificate => "EXTERNAL",
             Self::Anonymous => "ANONYMOUS",
         }

@@ -8,7 +8,7 @@ use ferrymq_message::Timestamp;
 use ferrymq_message::codec::{Cursor, Malformed, Put, utf8};
 
 use crate::permissions::TopicPermissions;
-use crate::principal::{Authority, Identity, Principal, Token};
+use crate::principal::{PermissionSource, Principal, Token, TopicSubject};
 use crate::rule::{AccountPatterns, TopicAccess};
 use crate::scope::Scope;
 
@@ -24,7 +24,7 @@ pub struct Grantee {
     pub(super) principal: Principal,
     client_id: Option<Arc<str>>,
     /// The topic permissions of an account for which they are no longer looked up in the catalogue.
-    frozen: Option<Arc<AccountPatterns>>,
+    permission_snapshot: Option<Arc<AccountPatterns>>,
 }
 
 /// What is kept of a token. It is no proof of a login.
@@ -59,16 +59,21 @@ impl Grantee {
         client_id: Option<Arc<str>>,
         is_needed: impl Fn(&Scope) -> bool,
     ) -> Self {
-        let Authority::Token(token) = &principal.authority else {
-            return Self { principal: principal.clone(), client_id, frozen: None };
+        let PermissionSource::Token(token) = &principal.permission_source else {
+            return Self { principal: principal.clone(), client_id, permission_snapshot: None };
         };
         let scopes = token.scopes().iter().filter(|it| is_needed(it)).cloned().collect();
         Self { client_id, ..Self::with_scopes(principal.name.clone(), scopes) }
     }
 
     pub fn with_scopes(user: Arc<str>, scopes: Vec<Scope>) -> Self {
-        let authority = Authority::Token(Arc::new(KeptScopes { user: user.clone(), scopes }));
-        Self { principal: Principal { name: user, authority }, client_id: None, frozen: None }
+        let permission_source =
+            PermissionSource::Token(Arc::new(KeptScopes { user: user.clone(), scopes }));
+        Self {
+            principal: Principal { name: user, permission_source },
+            client_id: None,
+            permission_snapshot: None,
+        }
     }
 
     pub fn principal(&self) -> &Principal {
@@ -76,8 +81,8 @@ impl Grantee {
     }
 
     #[inline]
-    pub fn identity(&self) -> Identity<'_> {
-        Identity { principal: &self.principal, client_id: self.client_id() }
+    pub fn subject(&self) -> TopicSubject<'_> {
+        TopicSubject { principal: &self.principal, client_id: self.client_id() }
     }
 
     pub fn client_id(&self) -> Option<&str> {
@@ -86,7 +91,9 @@ impl Grantee {
 
     /// Whether the grantee follows the permissions of the account of that name.
     pub fn follows_account(&self, user: &str) -> bool {
-        self.principal.is_account() && self.frozen.is_none() && self.principal.name() == user
+        self.principal.is_account()
+            && self.permission_snapshot.is_none()
+            && self.principal.name() == user
     }
 
     /// Whether `other` is the same MQTT session, under whichever user, or else the same user.
@@ -97,27 +104,33 @@ impl Grantee {
     }
 
     /// A copy that keeps `patterns`, which are the topic permissions that its account has now.
-    pub fn frozen(&self, patterns: Option<&AccountPatterns>) -> Self {
-        let frozen = self.frozen.clone().or_else(|| patterns.cloned().map(Arc::new));
-        Self { frozen, ..self.clone() }
+    pub fn with_permission_snapshot(&self, patterns: Option<&AccountPatterns>) -> Self {
+        let permission_snapshot =
+            self.permission_snapshot.clone().or_else(|| patterns.cloned().map(Arc::new));
+        Self { permission_snapshot, ..self.clone() }
     }
 
     #[inline]
-    pub fn is_frozen(&self) -> bool {
-        self.frozen.is_some()
+    pub fn has_permission_snapshot(&self) -> bool {
+        self.permission_snapshot.is_some()
     }
 
-    /// The access of a grantee that is [frozen](Self::frozen), and so needs no catalogue.
-    pub fn frozen_access<'a>(&'a self, vhost: &'a str) -> TopicAccess<'a> {
-        TopicAccess { identity: self.identity(), patterns: self.frozen.as_deref(), vhost }
+    /// The access of a grantee that has a [snapshot](Self::with_permission_snapshot), and so needs
+    /// no catalogue.
+    pub fn snapshot_access<'a>(&'a self, vhost: &'a str) -> TopicAccess<'a> {
+        TopicAccess {
+            subject: self.subject(),
+            patterns: self.permission_snapshot.as_deref(),
+            vhost,
+        }
     }
 
     pub fn encode(&self, out: &mut Vec<u8>) {
         out.put_varbytes(self.principal.name.as_bytes());
         out.put_varbytes(self.client_id().unwrap_or_default().as_bytes());
-        match (&self.principal.authority, &self.frozen) {
-            (Authority::Account, None) => out.put_u8(ACCOUNT),
-            (Authority::Account, Some(patterns)) => {
+        match (&self.principal.permission_source, &self.permission_snapshot) {
+            (PermissionSource::Account, None) => out.put_u8(ACCOUNT),
+            (PermissionSource::Account, Some(patterns)) => {
                 out.put_u8(FROZEN_ACCOUNT);
                 out.put_varint(patterns.len() as u64);
                 for (exchange, permissions) in patterns.iter() {
@@ -127,32 +140,36 @@ impl Grantee {
                     }
                 }
             }
-            (Authority::Token(token), _) => {
+            (PermissionSource::Token(token), _) => {
                 out.put_u8(TOKEN);
                 out.put_varint(token.scopes().len() as u64);
                 for scope in token.scopes() {
                     scope.encode(out);
                 }
             }
-            (Authority::Unlimited, _) => out.put_u8(UNLIMITED),
+            (PermissionSource::Unlimited, _) => out.put_u8(UNLIMITED),
         }
     }
 
     pub fn decode(input: &mut Cursor) -> Result<Self, Malformed> {
         let name: Arc<str> = utf8(input.bytes()?)?.into();
         let client_id = Some(utf8(input.bytes()?)?).filter(|it| !it.is_empty()).map(Into::into);
-        let (authority, frozen) = match input.u8()? {
-            ACCOUNT => (Authority::Account, None),
-            FROZEN_ACCOUNT => (Authority::Account, Some(Arc::new(decode_patterns(input)?))),
+        let (permission_source, permission_snapshot) = match input.u8()? {
+            ACCOUNT => (PermissionSource::Account, None),
+            FROZEN_ACCOUNT => (PermissionSource::Account, Some(Arc::new(decode_patterns(input)?))),
             TOKEN => {
                 let scopes = (0..input.varint()?).map(|_| Scope::decode(input));
                 let scopes = scopes.collect::<Result<_, _>>()?;
                 return Ok(Self { client_id, ..Self::with_scopes(name, scopes) });
             }
-            UNLIMITED => (Authority::Unlimited, None),
+            UNLIMITED => (PermissionSource::Unlimited, None),
             _ => return Err(Malformed),
         };
-        Ok(Self { principal: Principal { name, authority }, client_id, frozen })
+        Ok(Self {
+            principal: Principal { name, permission_source },
+            client_id,
+            permission_snapshot,
+        })
     }
 
     fn to_bytes(&self) -> Vec<u8> {

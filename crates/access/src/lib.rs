@@ -5,7 +5,6 @@
 
 mod certificate;
 mod credentials;
-mod filter;
 mod grantee;
 mod hashing;
 mod key;
@@ -20,10 +19,10 @@ mod rule;
 mod scope;
 mod throttle;
 mod token_verifier;
+mod topic_acl;
 
 pub use self::certificate::{AlternativeName, Certificate, CertificateName};
 pub use self::credentials::{Credentials, LoginError};
-pub use self::filter::ReadFilter;
 pub use self::grantee::Grantee;
 pub use self::hashing::HashingThreads;
 pub use self::key::TopicKey;
@@ -32,9 +31,10 @@ pub use self::locality::{HeaderHost, NonLocalRequest, WebRequest};
 pub use self::password::{HashAlgorithm, PasswordHash};
 pub use self::pattern::{KeyPattern, NamePattern};
 pub use self::permissions::{Permissions, TopicPermissions};
-pub use self::principal::{Authority, Identity, Principal, Token};
+pub use self::principal::{PermissionSource, Principal, Token, TopicSubject};
 pub use self::right::{Right, Role};
 pub use self::rule::{KeyRule, ScopedKeys, TopicAccess};
 pub use self::scope::{Glob, GlobPart, Scope};
 pub use self::throttle::{Attempt, Throttle};
 pub use self::token_verifier::{TokenVerifier, is_token};
+pub use self::topic_acl::TopicAcl;

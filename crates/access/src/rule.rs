@@ -9,7 +9,7 @@ use crate::key::TopicKey;
 use crate::levels::Variables;
 use crate::pattern::KeyPattern;
 use crate::permissions::TopicPermissions;
-use crate::principal::{Authority, Identity};
+use crate::principal::{PermissionSource, TopicSubject};
 use crate::right::Right;
 use crate::scope::{Glob, Scope};
 
@@ -19,7 +19,7 @@ pub(super) type AccountPatterns = BTreeMap<Arc<str>, TopicPermissions>;
 /// An identity, with all that is needed to check its keys in one virtual host.
 #[derive(Clone, Copy)]
 pub struct TopicAccess<'a> {
-    pub identity: Identity<'a>,
+    pub subject: TopicSubject<'a>,
     /// The account's topic permissions. `None` for a token, and for an account that has none.
     pub patterns: Option<&'a AccountPatterns>,
     pub vhost: &'a str,
@@ -28,26 +28,26 @@ pub struct TopicAccess<'a> {
 impl<'a> TopicAccess<'a> {
     /// Whether a rule may apply. If not, any key may be used on any exchange.
     pub fn may_be_restricted(&self) -> bool {
-        self.patterns.is_some() || self.identity.principal.has_token()
+        self.patterns.is_some() || self.subject.principal.has_token()
     }
 
     /// The rule for that right on `exchange`. `None` if any key may be used there.
     pub fn rule(self, right: Right, exchange: &'a str) -> Option<KeyRule<'a>> {
-        let Identity { principal, client_id } = self.identity;
-        match &principal.authority {
-            Authority::Account => {
+        let TopicSubject { principal, client_id } = self.subject;
+        match &principal.permission_source {
+            PermissionSource::Account => {
                 let pattern = self.patterns?.get(exchange)?.pattern(right);
                 let variables =
                     Variables { username: &principal.name, client_id, vhost: self.vhost };
                 (!pattern.matches_everything()).then_some(KeyRule::Pattern(pattern, variables))
             }
-            Authority::Token(token) => {
+            PermissionSource::Token(token) => {
                 let keys =
                     ScopedKeys { scopes: token.scopes(), right, vhost: self.vhost, exchange };
                 let is_limited = !keys.globs().any(Glob::matches_everything);
                 is_limited.then_some(KeyRule::Scopes(keys))
             }
-            Authority::Unlimited => None,
+            PermissionSource::Unlimited => None,
         }
     }
 }

@@ -14,7 +14,7 @@ use std::time::Duration;
 use ferrymq_task::Uptime;
 
 const FREE_GUESSES: usize = 5;
-const TURN: Duration = Duration::from_millis(500);
+const ATTEMPT_INTERVAL: Duration = Duration::from_millis(500);
 /// An attempt whose turn is further off is refused unchecked.
 const LONGEST_WAIT: Duration = Duration::from_secs(5);
 /// Guesses are forgotten between one and two such times after the last.
@@ -35,7 +35,7 @@ pub struct Throttle {
 #[derive(Default)]
 struct Failures {
     guesses: Vec<u64>,
-    last_turn: Uptime,
+    last_allowed_at: Uptime,
 }
 
 /// Who tries what, with nothing of the password in it that could be read.
@@ -58,7 +58,7 @@ impl Throttle {
     }
 
     /// When the attempt may be checked, if at all.
-    pub fn turn(&mut self, attempt: Attempt, now: Uptime) -> Option<Uptime> {
+    pub fn next_allowed_at(&mut self, attempt: Attempt, now: Uptime) -> Option<Uptime> {
         self.forget(now);
         let failures =
             self.recent.get_mut(&attempt.source).or(self.earlier.get_mut(&attempt.source));
@@ -67,10 +67,10 @@ impl Throttle {
         else {
             return Some(now);
         };
-        let turn =
-            Some(failures.last_turn.max(now) + TURN).filter(|it| *it <= now + LONGEST_WAIT)?;
-        failures.last_turn = turn;
-        Some(turn)
+        let allowed_at = Some(failures.last_allowed_at.max(now) + ATTEMPT_INTERVAL)
+            .filter(|it| *it <= now + LONGEST_WAIT)?;
+        failures.last_allowed_at = allowed_at;
+        Some(allowed_at)
     }
 
     pub fn note_failure(&mut self, attempt: Attempt, now: Uptime) {
@@ -109,16 +109,22 @@ mod tests {
         let turns: Vec<_> = (0..16)
             .map(|guess| {
                 let attempt = attempt(&throttle, &format!("2001:db8::{guess}"), guess);
-                let turn = throttle.turn(attempt, NOW);
+                let allowed_at = throttle.next_allowed_at(attempt, NOW);
                 throttle.note_failure(attempt, NOW);
-                turn.map(|turn| turn.since(NOW).as_millis())
+                allowed_at.map(|allowed_at| allowed_at.since(NOW).as_millis())
             })
             .collect();
         assert_eq!(turns[4..7], [Some(0), Some(500), Some(1000)]);
         assert_eq!(turns[14..], [Some(5000), None]);
-        assert_eq!(throttle.turn(attempt(&throttle, "2001:db8:1::", 99), NOW), Some(NOW));
+        assert_eq!(
+            throttle.next_allowed_at(attempt(&throttle, "2001:db8:1::", 99), NOW),
+            Some(NOW)
+        );
         let later = NOW + 2 * FORGET_AFTER;
-        assert_eq!(throttle.turn(attempt(&throttle, "2001:db8::", 99), later), Some(later));
+        assert_eq!(
+            throttle.next_allowed_at(attempt(&throttle, "2001:db8::", 99), later),
+            Some(later)
+        );
     }
 
     #[test]
@@ -127,6 +133,6 @@ mod tests {
         for _ in 0..100 {
             throttle.note_failure(attempt(&throttle, "192.0.2.1", 1), NOW);
         }
-        assert_eq!(throttle.turn(attempt(&throttle, "192.0.2.1", 2), NOW), Some(NOW));
+        assert_eq!(throttle.next_allowed_at(attempt(&throttle, "192.0.2.1", 2), NOW), Some(NOW));
     }
 }

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use ferrymq_broker::{Gateway, Routing, Ticket};
-use ferrymq_net::{Ack, Ending, Outbox, Output, ReplyKind, Wants};
+use ferrymq_broker::{Gateway, PublishOutcome, Ticket};
+use ferrymq_net::{Ack, Ending, Interest, Outbox, Output, ReplyKind};
 use ferrymq_queue::{ConsumerId, Inbox};
 use ferrymq_task::Promise;
 use hashbrown::HashMap;
@@ -11,7 +11,7 @@ use hashbrown::HashMap;
 use crate::codec::Method;
 use crate::handshake::Negotiated;
 
-pub(crate) struct Context {
+pub(crate) struct ConnectionContext {
     pub gateway: Gateway,
     pub inbox: Arc<Inbox>,
     pub negotiated: Negotiated,
@@ -39,7 +39,7 @@ enum Confirm {
     Pending {
         channel: u16,
         tag: u64,
-        is_taken: Promise,
+        accepted: Promise,
     },
 }
 
@@ -67,7 +67,7 @@ impl Confirm {
             Self::Ack { channel, tag, multiple } => {
                 Method::BasicAck { tag, multiple }.encode(channel, out)
             }
-            Self::Pending { channel, tag, is_taken } if is_taken.has_succeeded() => {
+            Self::Pending { channel, tag, accepted } if accepted.has_succeeded() => {
                 Method::BasicAck { tag, multiple: false }.encode(channel, out)
             }
             Self::Nack { channel, tag } | Self::Pending { channel, tag, .. } => {
@@ -77,7 +77,7 @@ impl Confirm {
     }
 }
 
-impl Context {
+impl ConnectionContext {
     pub(crate) fn new(gateway: Gateway, inbox: Arc<Inbox>, negotiated: Negotiated) -> Self {
         Self {
             gateway,
@@ -103,19 +103,21 @@ impl Context {
         self.is_replying() || self.is_getting || self.outbox.is_ending()
     }
 
-    pub(crate) fn wants(&self) -> Wants {
-        let wants = self.outbox.wants();
-        Wants { input: wants.input && !self.is_waiting(), ..wants }
+    pub(crate) fn interest(&self) -> Interest {
+        let wants = self.outbox.interest();
+        Interest { input: wants.input && !self.is_waiting(), ..wants }
     }
 
     #[inline]
-    pub(crate) fn confirm(&mut self, channel: u16, tag: u64, routing: Routing) {
-        let confirm = match routing {
-            Routing::Routed | Routing::Unrouted => Confirm::Ack { channel, tag, multiple: false },
-            Routing::Refused => Confirm::Nack { channel, tag },
-            Routing::Pending(is_taken) => Confirm::Pending { channel, tag, is_taken },
+    pub(crate) fn confirm(&mut self, channel: u16, tag: u64, outcome: PublishOutcome) {
+        let confirm = match outcome {
+            PublishOutcome::Routed | PublishOutcome::Unroutable => {
+                Confirm::Ack { channel, tag, multiple: false }
+            }
+            PublishOutcome::Refused => Confirm::Nack { channel, tag },
+            PublishOutcome::Pending(accepted) => Confirm::Pending { channel, tag, accepted },
         };
-        self.outbox.push_ack(self.gateway.confirmation(), confirm);
+        self.outbox.push_ack(self.gateway.confirm_ticket(), confirm);
     }
 
     /// Replies once the publications and definitions so far are safe.

@@ -9,7 +9,7 @@ use ferrymq_broker::{Broker, ClientInfo, Gateway, Protocol, RABBITMQ_VERSION};
 use ferrymq_message::{RefusalKind, TableBuf, Value};
 use ferrymq_net::{Output, Peer};
 
-use crate::codec::{LongString, Method, Sender};
+use crate::codec::{LongString, Method, Side};
 use crate::exception::{COMMAND_INVALID, Exception, NOT_ALLOWED};
 use crate::{Mechanism, Settings};
 
@@ -121,7 +121,7 @@ impl Handshake {
         out: &mut Output<'_>,
     ) -> Result<(), Exception> {
         let Method::ConnectionStartOk { properties, mechanism, response } =
-            Method::decode(payload, Sender::Client)?
+            Method::decode(payload, Side::Client)?
         else {
             return Err(self.unexpected_method());
         };

@@ -5,20 +5,20 @@ use std::mem;
 use ferrymq_access::Credentials;
 use ferrymq_broker::Gateway;
 use ferrymq_message::codec::Cursor;
-use ferrymq_net::{FrameHandler, Output, Peer, Step, Wants};
+use ferrymq_net::{FrameHandler, Interest, Output, Peer, Step};
 use hashbrown::HashMap;
 
 use crate::channel::{Channel, Handled};
 use crate::codec::{
     BASIC_PUBLISH, CONNECTION_CLASS, Fields, Frame, Frames, HEARTBEAT, METHOD, Method, MethodId,
-    Sender, peek_method,
+    Side, peek_method,
 };
-use crate::context::Context;
+use crate::context::ConnectionContext;
 use crate::exception::{CHANNEL_ERROR, COMMAND_INVALID, Exception, NOT_ALLOWED, UNEXPECTED_FRAME};
 use crate::handshake::Negotiated;
 
 pub(crate) struct Open {
-    context: Context,
+    context: ConnectionContext,
     peer: Peer,
     /// A channel that the broker has closed is `None` until the client agrees.
     channels: HashMap<u16, Option<Box<Channel>>>,
@@ -36,7 +36,7 @@ pub(crate) struct MethodFrame {
 impl Open {
     pub(crate) fn new(gateway: Gateway, peer: &Peer, negotiated: Negotiated) -> Self {
         Self {
-            context: Context::new(gateway, peer.inbox.clone(), negotiated),
+            context: ConnectionContext::new(gateway, peer.inbox.clone(), negotiated),
             peer: peer.clone(),
             channels: HashMap::new(),
             is_blocked: false,
@@ -47,8 +47,8 @@ impl Open {
         self.context.negotiated
     }
 
-    pub(crate) fn wants(&self) -> Wants {
-        self.context.wants()
+    pub(crate) fn interest(&self) -> Interest {
+        self.context.interest()
     }
 
     /// Handles a method that may have to wait.
@@ -113,7 +113,7 @@ impl Open {
             }
         }
         let copy = || MethodFrame { channel: number, id, payload: frame.payload.into() };
-        match (fields.method(id, Sender::Client)?, channel) {
+        match (fields.method(id, Side::Client)?, channel) {
             (Method::ConnectionClose(_) | Method::ConnectionUpdateSecret { .. }, _)
                 if number == 0 =>
             {
@@ -150,7 +150,7 @@ impl Open {
 
     fn notify_blocked(&mut self, out: &mut Output) {
         let alarm =
-            self.context.gateway.held_back().filter(|_| self.context.negotiated.takes_blocked);
+            self.context.gateway.blocking_alarm().filter(|_| self.context.negotiated.takes_blocked);
         if mem::replace(&mut self.is_blocked, alarm.is_some()) != alarm.is_some()
             && !out.is_finished()
         {
@@ -168,10 +168,8 @@ impl Open {
         frame: &MethodFrame,
         out: &mut Output<'_>,
     ) -> Result<(), Exception> {
-        match (
-            Method::decode(&frame.payload, Sender::Client)?,
-            self.channels.get_mut(&frame.channel),
-        ) {
+        match (Method::decode(&frame.payload, Side::Client)?, self.channels.get_mut(&frame.channel))
+        {
             (Method::ConnectionClose(_), _) => {
                 // A client that has its answer may declare its exclusive queues again at once.
                 self.context.gateway.shut_down().await;

@@ -7,14 +7,14 @@ use ferrymq_broker::{Broker, Gateway};
 use ferrymq_message::RefusalKind;
 use ferrymq_message::codec::Cursor;
 use ferrymq_net::{
-    AsyncSession, ControlFrames, Ending, FrameHandler, Heartbeat, Input, Output, Peer, Session,
-    Step, Suspendable, Wants,
+    AsyncSession, ControlFrames, Ending, FrameHandler, Heartbeat, Input, Interest, Output, Peer,
+    Session, Step, Suspendable,
 };
 use ferrymq_queue::{CloseReason, Inbox};
 
 use crate::Settings;
 use crate::codec::{
-    Fields, Frame, Frames, HEARTBEAT, METHOD, Method, MethodId, PROTOCOL_HEADER, START_OK, Sender,
+    Fields, Frame, Frames, HEARTBEAT, METHOD, Method, MethodId, PROTOCOL_HEADER, START_OK, Side,
     put_heartbeat,
 };
 use crate::exception::{CONNECTION_FORCED, Exception, INTERNAL_ERROR};
@@ -73,7 +73,7 @@ impl AmqpSession {
         }
         let (id, fields) = Fields::of(payload)?;
         *cause = id;
-        match fields.method(id, Sender::Client)? {
+        match fields.method(id, Side::Client)? {
             Method::ConnectionClose(_) => {
                 out.frame(|out| Method::ConnectionCloseOk.encode(0, out));
                 out.finish(Ending::Normal);
@@ -157,10 +157,10 @@ impl AsyncSession for AmqpSession {
         }
     }
 
-    fn wants(&self) -> Wants {
+    fn interest(&self) -> Interest {
         match &self.phase {
-            Phase::Open(open) => open.wants(),
-            Phase::AwaitingHeader(..) | Phase::Handshake(_) => Wants::ONLY_INPUT,
+            Phase::Open(open) => open.interest(),
+            Phase::AwaitingHeader(..) | Phase::Handshake(_) => Interest::ONLY_INPUT,
         }
     }
 
@@ -200,7 +200,7 @@ impl ControlFrames for Control {
         out.frame(put_heartbeat);
     }
 
-    fn write_goodbye(self, close_reason: CloseReason, out: &mut Output) {
+    fn write_close(self, close_reason: CloseReason, out: &mut Output) {
         let forced = |reason| {
             CONNECTION_FORCED
                 .because(format_args!("broker forced connection closure with reason '{reason}'"))
@@ -213,12 +213,12 @@ impl ControlFrames for Control {
                 RefusalKind::AccessRefused.because("the token has expired").into()
             }
             CloseReason::Unauthorized(cause) => RefusalKind::AccessRefused.because(cause).into(),
-            CloseReason::Fault => INTERNAL_ERROR.because(close_reason),
-            CloseReason::Silence if self != Self::Open => {
+            CloseReason::InternalError => INTERNAL_ERROR.because(close_reason),
+            CloseReason::IdleTimeout if self != Self::Open => {
                 CONNECTION_FORCED.because("the connection was not opened in time")
             }
             // The specification has a silent peer dropped without a word.
-            CloseReason::Silence | CloseReason::TakenOver => return,
+            CloseReason::IdleTimeout | CloseReason::TakenOver => return,
         };
         if self != Self::AwaitingHeader {
             let close = Method::ConnectionClose(exception.to_close(MethodId::default()));

@@ -8,7 +8,7 @@ use crate::batch::{Applied, Applying, Batch};
 use crate::core::Core;
 use crate::delayed::message::DelayedMessage;
 use crate::replication::RETRY_AFTER;
-use crate::routing::Destinations;
+use crate::routing::RouteResult;
 
 impl Batch {
     #[inline]
@@ -23,7 +23,7 @@ impl Batch {
     pub fn apply_in(self, context: &QueueContext, core: &Core, now: Timestamp) -> Applied {
         let mut deferred = DeferredEffects::default();
         let applied = self.apply_deferring(context, core, now, &mut deferred);
-        Applied { last_append: deferred.carry_out(), ..applied }
+        Applied { last_append: deferred.execute(), ..applied }
     }
 
     /// As [`apply_in`](Self::apply_in), but what follows from it is left in `deferred`.
@@ -37,7 +37,7 @@ impl Batch {
     ) -> Applied {
         let Self { queues, mut delayed, retained, .. } = self;
         for message in &mut delayed {
-            message.date_after_its_vhost(&core.catalog);
+            message.clamp_published_time(&core.catalog);
         }
         let add_records = |records: &mut Records| {
             let delayed = (!delayed.is_empty()).then(|| core.delayed.add(delayed, records));
@@ -59,11 +59,11 @@ impl Batch {
         applied
     }
 
-    /// Has a message that nobody would take back routed anew from `exchange` later, if one of its
-    /// queues cannot be reached. Returns whether that is so.
+    /// Schedules a message that nobody would take back to be routed anew from `exchange` later, if
+    /// one of its queues cannot be reached. Returns whether that is so.
     pub(crate) fn retry_if_unreachable(
         &mut self,
-        found: &Destinations,
+        found: &RouteResult,
         vhost: &str,
         exchange: &str,
         message: &Message,

@@ -15,7 +15,7 @@ use crate::replication::StorageKind;
 const LARGEST: usize = 5;
 
 #[derive(PartialEq, Eq, PartialOrd, Ord, Hash)]
-enum Holder {
+enum BacklogOwner {
     Queue {
         vhost: Arc<str>,
         name: Arc<str>,
@@ -32,7 +32,7 @@ enum Holder {
     DelayedMessages,
 }
 
-impl Holder {
+impl BacklogOwner {
     /// A session consumes from its queues for as long as its client is connected. Going by that
     /// takes no session's lock, and holds where the session is on another node.
     fn of(queue: &QueueInfo) -> Self {
@@ -46,7 +46,7 @@ impl Holder {
     }
 }
 
-impl fmt::Display for Holder {
+impl fmt::Display for BacklogOwner {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         match self {
             Self::Queue { vhost, name } => write!(out, "queue {name:?} in vhost {vhost:?}"),
@@ -67,25 +67,25 @@ impl Core {
         let mut sizes = HashMap::<_, u64>::new();
         for queue in vhosts.iter().flat_map(|vhost| self.catalog.queues(vhost)) {
             if queue.shard.is_some() == (storage == StorageKind::ReplicatedLog) {
-                *sizes.entry(Holder::of(&queue)).or_default() +=
-                    queue.ready_bytes + queue.unacknowledged_bytes + queue.waiting_bytes;
+                *sizes.entry(BacklogOwner::of(&queue)).or_default() +=
+                    queue.ready_bytes + queue.unacked_bytes + queue.waiting_bytes;
             }
         }
         if storage == StorageKind::DataFolder {
-            sizes.insert(Holder::DelayedMessages, self.delayed.bytes());
+            sizes.insert(BacklogOwner::DelayedMessages, self.delayed.bytes());
         }
         if storage == self.layout.catalog_storage {
             for (vhost, bytes) in self.retained.bytes() {
-                sizes.insert(Holder::RetainedMessages { vhost }, bytes);
+                sizes.insert(BacklogOwner::RetainedMessages { vhost }, bytes);
             }
         }
         sizes.retain(|_, bytes| *bytes > 0);
         let mut sizes: Vec<_> =
-            sizes.into_iter().map(|(holder, bytes)| (Reverse(bytes), holder)).collect();
+            sizes.into_iter().map(|(owner, bytes)| (Reverse(bytes), owner)).collect();
         sizes.sort_unstable();
         let largest = sizes.into_iter().take(LARGEST);
         largest
-            .map(|(Reverse(bytes), holder)| format!("{holder} ({:.1} MB)", bytes as f64 / 1e6))
+            .map(|(Reverse(bytes), owner)| format!("{owner} ({:.1} MB)", bytes as f64 / 1e6))
             .collect()
     }
 }

@@ -10,7 +10,7 @@ use ferrymq_task::{Pending, Promise};
 
 use crate::delayed::message::DelayedMessage;
 use crate::retained::key::RetainedKey;
-use crate::routing::Destinations;
+use crate::routing::RouteResult;
 
 /// On one machine a batch is one append, so all of it takes effect or none does.
 #[derive(Default)]
@@ -37,7 +37,7 @@ impl Batch {
     /// Adds `message` for the exchanges on its route that hold it back.
     pub(crate) fn delay(
         &mut self,
-        found: &Destinations,
+        found: &RouteResult,
         vhost: &Arc<str>,
         message: &Message,
         now: Timestamp,
@@ -86,7 +86,7 @@ pub struct Applied {
     /// One of those commits, if its log is behind.
     pub remote_congestion: Option<Promise>,
     /// Whether the queues in other logs took their messages, if any may refuse.
-    pub remote_verdict: Option<Promise>,
+    pub remote_accepted: Option<Promise>,
     /// Whether the batch's entries and settlements were left undone, since its messages were not
     /// committed.
     pub has_failed: bool,
@@ -94,17 +94,17 @@ pub struct Applied {
 
 impl Applied {
     /// A promise that no queue has refused a message.
-    pub fn verdict(&self) -> Promise {
-        match &self.remote_verdict {
+    pub fn accepted(&self) -> Promise {
+        match &self.remote_accepted {
             _ if self.was_refused => Promise::failed(),
-            Some(verdict) => verdict.clone(),
+            Some(accepted) => accepted.clone(),
             None => Promise::succeeded(),
         }
     }
 
     /// A promise that every log commits its part. `context` has this node's own log.
     pub fn committed(&self, context: &QueueContext) -> Promise {
-        let here = context.commit(self.last_append);
+        let here = context.when_committed(self.last_append);
         Promise::all(self.remote_commits.iter().cloned().chain([here]).collect())
     }
 }

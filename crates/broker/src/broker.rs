@@ -12,7 +12,7 @@ use crate::catalog::Catalog;
 use crate::connections::Connections;
 use crate::core::Core;
 use crate::delayed::DelayedMessages;
-use crate::delayed::release::release_due_messages;
+use crate::delayed::due::route_due_messages;
 use crate::ids::IdSource;
 use crate::login::Logins;
 use crate::prepared::PreparedTransactions;
@@ -55,7 +55,7 @@ impl Broker {
         if is_new {
             broker.seed(&lease);
         }
-        let position = broker.resume(&lease);
+        let position = broker.finish_start(&lease);
         Ok((Arc::new(broker), position))
     }
 
@@ -75,7 +75,7 @@ impl Broker {
             let core = this.clone();
             let on_due = move || {
                 if let Some(core) = core.upgrade() {
-                    core.timers.spawn(release_due_messages(core.clone()));
+                    core.timers.spawn(route_due_messages(core.clone()));
                 }
             };
             Core {
@@ -134,6 +134,6 @@ fn delivered_marks(catalog: &Catalog) -> Vec<u8> {
     let definitions = catalog.read();
     let queues = definitions.queues.values().filter_map(QueueHandle::as_local);
     StoredQueues::write_delivered_marks(
-        queues.filter(|it| it.is_stored()).flat_map(LocalQueue::delivery_marks),
+        queues.filter(|it| it.survives_restart()).flat_map(LocalQueue::delivery_marks),
     )
 }

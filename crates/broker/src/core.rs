@@ -62,7 +62,7 @@ impl Core {
 
     /// A promise that all that has been done so far would survive a power cut.
     pub fn sync(&self) -> Promise {
-        let here = self.context.commit(self.context.end_of_log());
+        let here = self.context.when_committed(self.context.end_of_log());
         Promise::all(iter::once(here).chain(self.replication.edits_committed()).collect())
     }
 

@@ -114,9 +114,10 @@ pub(crate) fn describe_connection(connection: &ConnectionInfo) -> TableBuf {
         ("ssl", Value::Bool(peer.tls.is_some())),
         ("connected_at", Value::Integer(connection.connected.0.cast_signed())),
     ]);
-    for (header, value) in
-        [("client_id", client.client_id.as_deref()), ("user_provided_name", connection.label())]
-    {
+    for (header, value) in [
+        ("client_id", client.client_id.as_deref()),
+        ("user_provided_name", connection.client_provided_name()),
+    ] {
         if let Some(value) = value {
             headers.push(header, Value::text(value));
         }

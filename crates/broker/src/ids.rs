@@ -7,7 +7,7 @@ use ferrymq_store::Id;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-/// One run of a node, from joining a cluster until it stops or is expelled.
+/// One incarnation of a node, from joining a cluster until it stops or is expelled.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct NodeId(pub u64);
 

@@ -23,7 +23,7 @@ pub(crate) struct PreparedTransactions(Arc<Mutex<PreparedState>>);
 pub(crate) struct PreparedState {
     pub by_name: BTreeMap<TransactionName, PreparedTransaction>,
     weight: usize,
-    /// The last change. That a transaction is here, or is not, is no promise until this commits.
+    /// The last change. No client may be told whether a transaction is here before this commits.
     pub logged: Position,
 }
 

@@ -25,7 +25,7 @@ pub trait Replication: Any + Send + Sync {
     /// How storage is laid out. The core asks once, when it opens.
     fn layout(&self) -> StorageLayout;
 
-    /// The run whose end also ends the claims that are made here.
+    /// This node's id. Its claims end when it leaves the cluster.
     fn node_id(&self) -> Option<NodeId>;
 
     fn write_lease(&self) -> Pending<WriteLease>;
@@ -39,7 +39,7 @@ pub trait Replication: Any + Send + Sync {
 
     /// `None` if the routes of this node are surely the cluster's. Otherwise nothing that it has
     /// routed may be acknowledged before the promise succeeds.
-    fn confirm_routes(&self) -> Option<Promise>;
+    fn confirm_membership(&self) -> Option<Promise>;
 
     /// Decides where a new queue lives. `None` stands for this node's own store.
     fn place_queue(&self, queue: &QueueIdentity) -> Option<Arc<dyn QueueOperations>>;

@@ -9,7 +9,7 @@ use ferrymq_message::{Message, Refusal, RoutingKey, SelectorInput, Timestamp, wi
 use ferrymq_queue::{QueueHandle, Queues};
 
 use crate::catalog::Catalog;
-use crate::catalog::binding::{Binding, Target};
+use crate::catalog::binding::{Binding, Destination};
 use crate::catalog::definitions::Definitions;
 use crate::catalog::exchange::Exchange;
 use crate::catalog::vhost::Vhost;
@@ -18,7 +18,7 @@ use crate::tap::Tap;
 use crate::tap::writer::{RoutedMessage, TapWriter};
 
 #[derive(Default)]
-pub(crate) struct Destinations {
+pub(crate) struct RouteResult {
     pub queues: Vec<QueueHandle>,
     /// Exchanges that hold the message back, each with for how long.
     pub delays: Vec<(Arc<str>, Duration)>,
@@ -49,10 +49,10 @@ pub(crate) enum Step<'a, 'b> {
     /// The binding matches, but topic permissions keep the message from those who made it.
     Forbidden(&'b Arc<Binding>),
     /// The message goes on to the alternate exchange.
-    FallBack,
+    Alternate,
 }
 
-impl Destinations {
+impl RouteResult {
     pub(crate) fn is_empty(&self) -> bool {
         self.queues.is_empty() && self.delays.is_empty()
     }
@@ -84,7 +84,7 @@ impl Catalog {
         exchange: &str,
         message: &Message,
         client_id: Option<&str>,
-    ) -> Result<Destinations, Refusal> {
+    ) -> Result<RouteResult, Refusal> {
         with_routing_keys(message, |routing_keys, input| {
             let definitions = self.read();
             let vhost = definitions.vhost(vhost)?;
@@ -93,9 +93,9 @@ impl Catalog {
             if let Some(Err(refusal)) =
                 writer.map(|it| vhost.authorize_forwarding(it, first, routing_keys))
             {
-                return Ok(Destinations { refusal: Some(refusal), ..Destinations::default() });
+                return Ok(RouteResult { refusal: Some(refusal), ..RouteResult::default() });
             }
-            Ok(walk(
+            Ok(route_with_taps(
                 &definitions,
                 vhost,
                 first,
@@ -117,7 +117,7 @@ fn dead_letter_declarer<'a>(
         return None;
     }
     let queue = vhost.queues.get(input.properties.header("x-last-death-queue")?.as_str()?)?;
-    Some(vhost.topic_access_of(vhost.declarers.get(&Target::Queue(queue.clone()))?))
+    Some(vhost.topic_access_of(vhost.declarers.get(&Destination::Queue(queue.clone()))?))
 }
 
 /// Whether whoever gave `exchange` its alternate may write the message there.
@@ -127,23 +127,23 @@ fn may_fall_back(
     alternate: &str,
     routing_keys: &[RoutingKey],
 ) -> bool {
-    let declarer = vhost.declarers.get(&Target::Exchange(exchange.name.clone()));
+    let declarer = vhost.declarers.get(&Destination::Exchange(exchange.name.clone()));
     declarer.zip(vhost.exchanges.get(alternate)).is_none_or(|(declarer, alternate)| {
         vhost.authorize_forwarding(vhost.topic_access_of(declarer), alternate, routing_keys).is_ok()
     })
 }
 
 /// Finds the queues, and the taps on the way to them.
-pub(crate) fn walk(
+pub(crate) fn route_with_taps(
     definitions: &Definitions,
     vhost: &Vhost,
     first: &Exchange,
     routing_keys: &[RoutingKey],
     input: &SelectorInput,
     publisher: Publisher,
-) -> Destinations {
+) -> RouteResult {
     let mut taps = Vec::new();
-    let found = trace(vhost, first, routing_keys, input, publisher, |step| {
+    let found = route_with_steps(vhost, first, routing_keys, input, publisher, |step| {
         let Step::Enter(exchange) = step else { return };
         for tap in &vhost.taps {
             if !taps.iter().any(|it| Arc::ptr_eq(it, tap))
@@ -153,21 +153,21 @@ pub(crate) fn walk(
             }
         }
     });
-    Destinations { taps, ..found }
+    RouteResult { taps, ..found }
 }
 
 /// Finds the queues, and tells `note` of each step. Each exchange is visited once, so cycles are
 /// harmless.
-pub(crate) fn trace<'a>(
+pub(crate) fn route_with_steps<'a>(
     vhost: &'a Vhost,
     first: &'a Exchange,
     routing_keys: &[RoutingKey],
     input: &SelectorInput,
     Publisher { client_id, writer }: Publisher,
     mut note: impl FnMut(Step<'a, '_>),
-) -> Destinations {
+) -> RouteResult {
     let is_own = |queue: &str| client_id.is_some_and(|id| owns_queue(id, queue));
-    let mut found = Destinations::default();
+    let mut found = RouteResult::default();
     let mut seen = BTreeSet::new();
     let mut start = Some(first);
     let mut to_visit = Vec::new();
@@ -205,10 +205,10 @@ pub(crate) fn trace<'a>(
                 }
                 note(Step::Follow(binding));
                 matched = true;
-                match &binding.target {
-                    Target::Queue(queue) if is_own(&queue.name) && binding.is_no_local() => {}
-                    Target::Queue(queue) => found.queues.push(queue.clone()),
-                    Target::Exchange(name) => follow(name),
+                match &binding.destination {
+                    Destination::Queue(queue) if is_own(&queue.name) && binding.is_no_local() => {}
+                    Destination::Queue(queue) => found.queues.push(queue.clone()),
+                    Destination::Exchange(name) => follow(name),
                 }
             });
         }
@@ -216,7 +216,7 @@ pub(crate) fn trace<'a>(
             && let Some(alternate) = &exchange.alternate
             && may_fall_back(vhost, exchange, alternate, routing_keys)
         {
-            note(Step::FallBack);
+            note(Step::Alternate);
             follow(alternate);
         }
     }

@@ -43,7 +43,7 @@ impl Replication for Standalone {
         None
     }
 
-    fn confirm_routes(&self) -> Option<Promise> {
+    fn confirm_membership(&self) -> Option<Promise> {
         None
     }
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use ferrymq_access::Permissions;
 use ferrymq_message::codec::Malformed;
-use ferrymq_queue::{Measurement, QueueHandle, StoredQueues};
+use ferrymq_queue::{QueueHandle, SizeScan, StoredQueues};
 use ferrymq_store::{Entry, EntryKind, Position, Records, Replay, UnreadableEntry};
 use ferrymq_task::Promise;
 
@@ -20,7 +20,8 @@ const MEASURED_AT_START: u64 = 64 << 20;
 const MIN_QUEUE_BYTES: u64 = 16 << 10;
 
 impl Broker {
-    /// Takes in what the log held, and returns that of queues that are not defined.
+    /// Takes in what the log held, and returns the stored messages of queues that have no
+    /// definition.
     pub fn recover(&self, mut replay: Replay) -> Result<StoredQueues, UnreadableEntry> {
         self.delayed.recover(&mut replay.backlogs);
         let mut stored = StoredQueues::new(replay.backlogs);
@@ -97,7 +98,7 @@ impl Broker {
     }
 
     /// Ends a start. Serve nobody until the returned position commits.
-    pub fn resume(&self, lease: &WriteLease) -> Position {
+    pub fn finish_start(&self, lease: &WriteLease) -> Position {
         // The marks go stale with the first delivery, so a crash must not find them.
         let mut records = Records::default();
         records.delete(&EntryKind::Delivered.key(&[]));
@@ -117,15 +118,15 @@ impl Broker {
             }
         }
         unmeasured.sort_by_key(|(cost, queue)| (*cost, queue.id));
-        let (measurement, promise) = Measurement::new();
-        let measurement = Arc::new(measurement);
+        let (size_scan, promise) = SizeScan::new();
+        let size_scan = Arc::new(size_scan);
         let mut spent = 0;
         for (cost, queue) in unmeasured {
             spent += cost;
             if spent > MEASURED_AT_START {
                 break;
             }
-            queue.measure(measurement.clone());
+            queue.measure(size_scan.clone());
         }
         promise
     }

@@ -12,9 +12,9 @@ use ferrymq_message::Properties;
 use serde_json::{Value, json};
 
 use crate::control::LARGEST_REQUEST;
+use crate::exchange_options::{DEFAULT_EXCHANGE, ExchangeOptions};
 use crate::http::{if_found, path, typed};
 use crate::output::remark;
-use crate::place::{DEFAULT_EXCHANGE, Place};
 use crate::{Control, DataDir};
 
 #[derive(clap::Args)]
@@ -40,7 +40,7 @@ pub struct Options {
     #[arg(long)]
     transient: bool,
     #[command(flatten)]
-    place: Place,
+    exchange_options: ExchangeOptions,
 }
 
 fn header(argument: &str) -> Result<(String, String), &'static str> {
@@ -81,7 +81,7 @@ impl Options {
         let (exchange, key) = if self.queue {
             (DEFAULT_EXCHANGE, self.key.clone())
         } else {
-            self.place.route(&self.key)
+            self.exchange_options.route(&self.key)
         };
         let message = json!({
             "routing_key": key,
@@ -89,10 +89,10 @@ impl Options {
             "payload": BASE64_STANDARD.encode(body),
             "payload_encoding": "base64",
         });
-        let vhost = &self.place.vhost;
+        let vhost = &self.exchange_options.vhost;
         let path = path!("/api/exchanges/{}/{}/publish", vhost, exchange);
         let answer = if_found(broker.post(path, &message))?;
-        let answer = answer.with_context(|| self.place.missing(exchange))?;
+        let answer = answer.with_context(|| self.exchange_options.missing(exchange))?;
         let is_routed = typed::<Published>(answer)?.routed;
         ensure!(is_routed || !self.queue, "there is no queue '{key}' in vhost '{vhost}'");
         Ok(is_routed)

@@ -6,7 +6,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use ferrymq_broker::{audit, is_stored_message};
+use ferrymq_broker::{is_stored_message, plan_repair};
 use ferrymq_store::disk::RealDisk;
 use ferrymq_store::{Error, Survey, finish_repair};
 
@@ -86,7 +86,7 @@ fn repair(folder: &Path) -> Result<()> {
 
 fn examine(folder: &Path, disk: Arc<RealDisk>) -> Result<(Survey, Vec<String>)> {
     let mut survey = Survey::take(disk, is_stored_message).map_err(with_advice)?;
-    let findings = audit(&mut survey, folder.join(NODE_FILE).exists())?;
+    let findings = plan_repair(&mut survey, folder.join(NODE_FILE).exists())?;
     Ok((survey, findings))
 }
 

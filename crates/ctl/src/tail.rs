@@ -9,9 +9,9 @@ use hyper::Request;
 use serde::Deserialize;
 use serde_json::Value;
 
+use crate::exchange_options::ExchangeOptions;
 use crate::http::{if_found, path};
 use crate::output::{Formatter, Printable, print_json, remark};
-use crate::place::Place;
 use crate::wait::RUNTIME;
 use crate::{Control, DataDir};
 
@@ -27,16 +27,17 @@ pub struct Options {
     #[arg(long, value_name = "NAME", default_value = "pretty_table", ignore_case = true)]
     formatter: Formatter,
     #[command(flatten)]
-    place: Place,
+    exchange_options: ExchangeOptions,
 }
 
 impl Options {
     pub fn run(&self, data_dir: &DataDir) -> Result<()> {
         let broker = Control::new(&data_dir.to_operate()?);
-        let (exchange, key) = self.place.route(&self.key);
-        let path = path!("/control/tail/{}/{}?key={}", &self.place.vhost, exchange, &key);
+        let (exchange, key) = self.exchange_options.route(&self.key);
+        let path =
+            path!("/control/tail/{}/{}?key={}", &self.exchange_options.vhost, exchange, &key);
         let mut body = if_found(broker.open(Request::get(path), Vec::new()))?
-            .with_context(|| self.place.missing(exchange))?;
+            .with_context(|| self.exchange_options.missing(exchange))?;
         remark(format_args!("Watching {key} on {exchange} ..."));
         let mut line = Vec::new();
         let mut shown = 0;

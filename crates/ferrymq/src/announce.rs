@@ -13,7 +13,7 @@ use crate::node::{Node, Setup};
 pub(crate) fn ready(node: &Node, broker: &Broker) {
     let Setup { config, data_dir, .. } = &node.setup;
     let version = env!("CARGO_PKG_VERSION");
-    if !broker.logins.confines_stock_login() && broker.logins.has_stock_login() {
+    if !broker.logins.is_guest_loopback_only() && broker.logins.has_guest_login() {
         tracing::warn!(
             "the login guest/guest exists, and anyone who can reach this machine, and any web page \
              open on it, can use it; close it with: ferrymq change_password guest NEW_PASSWORD{}",

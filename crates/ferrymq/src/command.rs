@@ -87,7 +87,7 @@ struct RabbitmqPlugins {
     data_dir: DataDir,
     #[command(flatten)]
     _node: NodeOptions,
-    // It prints results only in any case.
+    // The output is always quiet, so the flag does nothing.
     #[arg(short, long, short_alias = 's', alias = "silent", global = true, hide = true, action = ArgAction::Count)]
     quiet: u8,
     #[arg(short, long, global = true, hide = true)]

@@ -1,6 +1,7 @@
 //! The binary but for its allocator. It is a library only so that a fuzzer can read settings.
 
 mod announce;
+mod cluster_node;
 mod command;
 mod config;
 mod control;
@@ -8,7 +9,6 @@ mod definitions;
 mod imqbrokerd;
 mod listeners;
 mod logging;
-mod membership;
 mod node;
 mod open_mq;
 mod plugins;

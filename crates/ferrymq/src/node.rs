@@ -21,12 +21,12 @@ use crate::config::Config;
 use crate::listeners::{BoundListeners, Plan, RunningService};
 use crate::plugins::{PluginFile, Plugins};
 use crate::resources::MachineMonitor;
-use crate::service::{Endpoint, Placement, Service};
+use crate::service::{BindOptions, Endpoint, Service};
 
 /// What a node is started from.
 pub(crate) struct Setup {
     pub config: Config,
-    pub placement: Placement,
+    pub bind_options: BindOptions,
     pub data_dir: PathBuf,
     pub plugin_file: PluginFile,
     pub store: Arc<Store>,
@@ -122,11 +122,11 @@ impl Node {
         enabled: bool,
         management: &Arc<Management>,
     ) -> Result<Vec<RunningService>> {
-        let Setup { config, placement, plugin_file, .. } = &self.setup;
+        let Setup { config, bind_options, plugin_file, .. } = &self.setup;
         let running = self.state.lock().plugins.clone();
         let plugins = running.changed(names, enabled)?;
-        let before = config.endpoints(&running.services(config), *placement)?;
-        let after = config.endpoints(&plugins.services(config), *placement)?;
+        let before = config.endpoints(&running.services(config), *bind_options)?;
+        let after = config.endpoints(&plugins.services(config), *bind_options)?;
         let bound = Plan::new(config, of_other_services(&after, &before))?.bind(config)?;
         // The file may have been edited for the next start, and that must not be lost.
         let filed = plugin_file.read_or(running)?;

@@ -6,7 +6,7 @@ use anyhow::Result;
 use ferrymq_net::{ClientCertificates, TlsFiles, TlsSettings};
 use ferrymq_openmq::ClientType;
 
-use crate::service::{Address, Endpoint, Placement, Service};
+use crate::service::{Address, BindOptions, Endpoint, Service};
 
 #[derive(Debug, Default)]
 pub(crate) struct OpenMq {
@@ -70,11 +70,15 @@ impl OpenMq {
     pub(crate) fn endpoints(
         &self,
         service: Service,
-        placement: Placement,
+        bind_options: BindOptions,
     ) -> Result<Vec<Endpoint>> {
         let place = |(index, listener): (usize, &Listener)| {
-            let endpoint =
-                placement.endpoint(service, listener.transport.is_secure(), listener.address, 0)?;
+            let endpoint = bind_options.endpoint(
+                service,
+                listener.transport.is_secure(),
+                listener.address,
+                0,
+            )?;
             let Listener { is_named, is_optional, .. } = *listener;
             Ok(Endpoint { is_named, is_optional, open_mq: Some(index), ..endpoint })
         };

@@ -26,8 +26,8 @@ use crate::definitions::Definitions;
 use crate::listeners::Plan;
 use crate::node::{Node, Setup};
 use crate::plugins::PluginFile;
-use crate::service::{Enabled, Placement, Service};
-use crate::{announce, logging, membership, timers};
+use crate::service::{BindOptions, Enabled, Service};
+use crate::{announce, cluster_node, logging, timers};
 
 #[derive(clap::Args, Default)]
 pub(crate) struct Options {
@@ -36,7 +36,7 @@ pub(crate) struct Options {
     #[command(flatten)]
     pub open_mq: OpenMqSources,
     #[command(flatten)]
-    placement: Placement,
+    bind_options: BindOptions,
 }
 
 impl Options {
@@ -51,7 +51,7 @@ impl Options {
         let services = plugins.services(&config);
         config.management.metrics_were_requested = config.mentions(Service::Prometheus)
             || services.get(&Service::Prometheus) == Some(&Enabled::OnRequest);
-        let plan = Plan::new(&config, config.endpoints(&services, self.placement)?)?;
+        let plan = Plan::new(&config, config.endpoints(&services, self.bind_options)?)?;
         let definitions = Definitions::read(&config.definitions)?;
 
         let disk = RealDisk::lock(&data_dir)
@@ -83,7 +83,7 @@ impl Options {
         let mut signalled = pin!(stop_signal(&runtime)?);
         let connected = runtime.block_on(async {
             tokio::select! {
-                connected = membership::connect(&config.cluster, &data_dir, &mut replay) => connected.map(Some),
+                connected = cluster_node::connect(&config.cluster, &data_dir, &mut replay) => connected.map(Some),
                 () = &mut signalled => Ok(None),
                 stopped = control.answer_while_joining() => stopped.map(|()| None),
             }
@@ -107,7 +107,7 @@ impl Options {
 
         let setup = Setup {
             config,
-            placement: self.placement,
+            bind_options: self.bind_options,
             data_dir,
             plugin_file,
             store: store.clone(),
@@ -157,7 +157,7 @@ impl Options {
         threads.close();
         // This must happen while `store` still locks the folder, or it might remove a successor's socket.
         drop(control);
-        outcome?.map_or(Ok(()), |cause| Err(membership::start_over(&cause)))
+        outcome?.map_or(Ok(()), |cause| Err(cluster_node::start_over(&cause)))
     }
 }
 

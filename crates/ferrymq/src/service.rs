@@ -217,7 +217,7 @@ impl IndexMut<Service> for Services {
 
 /// What the command line says of every listener.
 #[derive(clap::Args, Debug, Default, Clone, Copy)]
-pub(crate) struct Placement {
+pub(crate) struct BindOptions {
     /// Added to every listening port, to run beside another broker
     #[arg(long, value_name = "N", default_value_t = 0)]
     port_offset: u16,
@@ -241,7 +241,7 @@ pub(crate) struct Endpoint {
     pub open_mq: Option<usize>,
 }
 
-impl Placement {
+impl BindOptions {
     /// Port 0, which stands for a free one, is not moved.
     pub(crate) fn endpoint(
         self,
@@ -274,7 +274,7 @@ impl Services {
     pub(crate) fn endpoints(
         &self,
         service: Service,
-        placement: Placement,
+        bind_options: BindOptions,
     ) -> Result<Vec<Endpoint>> {
         let settings = &self[service];
         let mut endpoints = Vec::new();
@@ -284,7 +284,7 @@ impl Services {
                 let endpoint = Endpoint {
                     is_named: usual.is_none(),
                     is_optional: service.is_open_mq() && usual.is_some(),
-                    ..placement.endpoint(
+                    ..bind_options.endpoint(
                         service,
                         is_tls,
                         *address,

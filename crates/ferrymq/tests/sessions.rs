@@ -5,7 +5,7 @@ mod panics;
 #[expect(dead_code, reason = "the simulation uses the rest")]
 mod support;
 
-use ferrymq_broker::{BindingSpec, Destination, Settings};
+use ferrymq_broker::{BindingSpec, DestinationName, Settings};
 use ferrymq_message::Table;
 use ferrymq_queue::QueueSpec;
 use support::Protocol::{self, Amqp, Mqtt, Stomp};
@@ -19,7 +19,7 @@ fn machine() -> Machine {
     let mut machine = Machine::new(Settings::default());
     let binding = BindingSpec {
         source: "amq.topic",
-        destination: Destination::Queue("q"),
+        destination: DestinationName::Queue("q"),
         key: "t",
         arguments: Table::default(),
     };

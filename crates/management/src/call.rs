@@ -12,9 +12,9 @@ use serde::de::DeserializeOwned;
 use tokio::task::spawn_blocking;
 
 use crate::answer::Error;
-use crate::cluster::Reach;
+use crate::cluster::ClusterMerge;
 use crate::json;
-use crate::login::Session;
+use crate::login::ConsoleSession;
 use crate::state::State;
 
 /// The protocol that the API's messages are counted under.
@@ -23,15 +23,15 @@ pub(crate) const PROTOCOL: &str = "http";
 pub(crate) const REASON_HEADER: &str = "x-reason";
 
 #[derive(Clone)]
-pub(crate) struct Call {
+pub(crate) struct ApiCall {
     pub state: Arc<State>,
-    /// How the other nodes take part. On a single machine it is always [`Reach::Here`].
-    pub reach: Reach,
+    /// How the other nodes take part. On a single machine it is always [`ClusterMerge::Here`].
+    pub cluster_merge: ClusterMerge,
     /// Whether another node has taken the request, and wants only this node's part of the answer.
     pub is_relayed: bool,
     pub principal: Principal,
     /// A request of the console has one.
-    pub session: Option<Arc<Session>>,
+    pub session: Option<Arc<ConsoleSession>>,
     /// The parts of the path that the route names, decoded.
     pub parts: Vec<(String, String)>,
     pub query: Vec<(String, String)>,
@@ -41,7 +41,7 @@ pub(crate) struct Call {
     pub inbox: Arc<Inbox>,
 }
 
-impl Call {
+impl ApiCall {
     pub(crate) fn broker(&self) -> &Arc<Broker> {
         &self.state.broker
     }

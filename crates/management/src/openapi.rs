@@ -6,7 +6,7 @@ use schemars::{Schema, SchemaGenerator};
 use serde_json::{Value, json};
 
 use crate::answer::JSON;
-use crate::routes::{Audience, Route};
+use crate::routes::{RequiredAccess, Route};
 use crate::{Settings, VERSION};
 
 const LIST_OPTIONS: &[&str] =
@@ -19,7 +19,7 @@ pub(crate) fn describe(routes: &[Route], settings: &Settings) -> Value {
     let refusal = content("The cause", schemas.subschema_for::<ErrorBody>());
     let mut paths = json!({});
     for route in routes {
-        if let Audience::Tagged(role) = route.audience {
+        if let RequiredAccess::Tagged(role) = route.required_access {
             paths[route.path][route.method.to_lowercase()] =
                 operation(route, role.tag(), &mut schemas);
         }

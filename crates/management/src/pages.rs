@@ -10,7 +10,7 @@ use hyper::header::{HeaderValue, LOCATION};
 use hyper::http::request::Parts;
 
 use crate::answer::{Answer, Error, Response, document, empty};
-use crate::call::Call;
+use crate::call::ApiCall;
 
 /// Where the examples learn the ports that they connect to.
 pub(crate) const EXAMPLE_PORTS: &str = "/ports.json";
@@ -21,7 +21,7 @@ pub(crate) fn console(head: &Parts, prefix: &str, path: &str) -> Option<Response
     if !path.is_empty() {
         return file(Site::Console, head, path);
     }
-    // The pages' gateways are relative, and so need the slash.
+    // The pages' links are relative, and so need the slash.
     let mut response = empty(StatusCode::FOUND);
     response.headers_mut().insert(LOCATION, HeaderValue::try_from(format!("{prefix}/")).ok()?);
     Some(response)
@@ -31,7 +31,7 @@ pub(crate) fn example(head: &Parts) -> Result<Response, Error> {
     file(Site::Examples, head, head.uri.path()).ok_or_else(Error::not_found)
 }
 
-pub(crate) async fn example_ports(call: &Call) -> Answer<BTreeMap<&'static str, u16>> {
+pub(crate) async fn example_ports(call: &ApiCall) -> Answer<BTreeMap<&'static str, u16>> {
     let listeners = call.state.node.listeners().into_iter();
     let wanted = listeners.filter(|it| EXAMPLE_PROTOCOLS.contains(&it.protocol));
     document(wanted.map(|it| (it.protocol, it.address.port())).collect())

@@ -7,7 +7,7 @@ use hyper::HeaderMap;
 use hyper::header::HeaderValue;
 
 use crate::answer::{Error, Response};
-use crate::call::{Call, REASON_HEADER};
+use crate::call::{ApiCall, REASON_HEADER};
 use crate::cluster::{NodeResponse, RELAY, RelayedRequest};
 use crate::routes::ROUTES;
 use crate::runtime::task_spawner;
@@ -15,8 +15,8 @@ use crate::state::State;
 use crate::wait::{self, DISK_TIMEOUT};
 
 /// These requests take no permit, or two busy nodes would wait for each other.
-pub(crate) fn offer(state: &Arc<State>) {
-    RELAY.offer_on(task_spawner(), &state.broker, state, |state, request| async {
+pub(crate) fn register_rpcs(state: &Arc<State>) {
+    RELAY.register_on(task_spawner(), &state.broker, state, |state, request| async {
         NodeResponse::from(run(state, request).await.unwrap_or_else(Error::into_response))
     });
 }
@@ -29,9 +29,9 @@ async fn run(state: Arc<State>, request: RelayedRequest) -> Result<Response, Err
     if let Some(reason) = reason.and_then(|it| HeaderValue::try_from(it).ok()) {
         headers.insert(REASON_HEADER, reason);
     }
-    let call = Call {
+    let call = ApiCall {
         state,
-        reach: route.reach,
+        cluster_merge: route.cluster_merge,
         is_relayed: true,
         principal: caller.into_principal(),
         session: None,

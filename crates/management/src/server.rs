@@ -18,11 +18,11 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::Semaphore;
 
 use crate::answer::{Error, Response, empty};
-use crate::call::Call;
-use crate::cluster::Reach;
+use crate::call::ApiCall;
+use crate::cluster::ClusterMerge;
 use crate::cross_site::is_cross_site;
-use crate::login::{self, Session, Sessions};
-use crate::routes::{Audience, ROUTES, Route, Router};
+use crate::login::{self, ConsoleSession, ConsoleSessions};
+use crate::routes::{ROUTES, RequiredAccess, Route, Router};
 use crate::runtime::blocking_pool;
 use crate::state::State;
 use crate::wait::{self, DISK_TIMEOUT};
@@ -52,12 +52,12 @@ pub struct Management {
 
 impl Management {
     pub fn new(broker: Arc<Broker>, node: Arc<dyn Node>, settings: Settings) -> Arc<Self> {
-        let sessions = Sessions::load(broker.clone(), node.data_dir());
+        let sessions = ConsoleSessions::load(broker.clone(), node.data_dir());
         let state = Arc::new(State { broker, node, settings, sessions, started: Instant::now() });
-        remote_stats::offer(&state.broker, blocking_pool());
-        relayed::offer(&state);
-        handlers::nodes::offer(&state);
-        state.sessions.offer();
+        remote_stats::register_rpcs(&state.broker, blocking_pool());
+        relayed::register_rpcs(&state);
+        handlers::nodes::register_rpcs(&state);
+        state.sessions.register_rpcs();
         Arc::new(Self {
             state,
             router: Router::new(ROUTES),
@@ -134,16 +134,16 @@ impl Management {
             Port::Metrics(peer) => {
                 let view = head.uri.path().strip_prefix(&settings.metrics_path);
                 let view = view.filter(|_| head.method.is_safe()).ok_or_else(Error::not_found)?;
-                let audience = metrics::audience(
+                let required_access = metrics::required_access(
                     settings,
                     view,
                     peer.is_local(broker.settings.host_name.as_deref()),
                 );
                 let parts = vec![("view".to_owned(), view.to_owned())];
-                (Route::unlisted(&metrics::scrape, audience), parts)
+                (Route::unlisted(&metrics::scrape, required_access), parts)
             }
             Port::Examples(_) if head.uri.path() == pages::EXAMPLE_PORTS => {
-                (Route::unlisted(&pages::example_ports, Audience::Anybody), Vec::new())
+                (Route::unlisted(&pages::example_ports, RequiredAccess::Anybody), Vec::new())
             }
             Port::Examples(_) => return pages::example(&head),
             Port::Api(peer) => {
@@ -160,14 +160,20 @@ impl Management {
             }
             Port::Control => self.router.find(&head.method, head.uri.path())?,
         };
-        let audience = route.audience;
-        let (principal, session) = self.authorize(audience, &head.headers, port.peer()).await?;
-        let max_body = if audience == Audience::Anybody { 0 } else { settings.max_body_size };
+        let required_access = route.required_access;
+        let (principal, session) =
+            self.authorize(required_access, &head.headers, port.peer()).await?;
+        let max_body =
+            if required_access == RequiredAccess::Anybody { 0 } else { settings.max_body_size };
         let body = read_body(body, &head.headers, max_body).await?;
         let query = head.uri.query().unwrap_or_default();
-        let call = Call {
+        let call = ApiCall {
             state: self.state.clone(),
-            reach: if Cluster::of(broker).is_some() { route.reach } else { Reach::Here },
+            cluster_merge: if Cluster::of(broker).is_some() {
+                route.cluster_merge
+            } else {
+                ClusterMerge::Here
+            },
             is_relayed: false,
             principal,
             session,
@@ -178,7 +184,7 @@ impl Management {
             inbox: Arc::default(),
         };
         // What only the operator may ask, such as to stop, stores nothing and needs no quorum.
-        let is_change = !head.method.is_safe() && audience != Audience::Operator;
+        let is_change = !head.method.is_safe() && required_access != RequiredAccess::Operator;
         let permits = if is_change { &self.change_permits } else { &self.read_permits };
         let permit = permits.clone().acquire_owned().await;
         // As a task of its own, a handler is not cut short if its client hangs up.
@@ -195,14 +201,14 @@ impl Management {
 
     async fn authorize(
         &self,
-        audience: Audience,
+        required_access: RequiredAccess,
         headers: &HeaderMap,
         peer: Option<&Peer>,
-    ) -> Result<(Principal, Option<Arc<Session>>), Error> {
-        let (role, peer) = match (audience, peer) {
-            (Audience::Anybody, _) | (_, None) => return Ok((Principal::operator(), None)),
-            (Audience::Operator, Some(_)) => return Err(Error::not_found()),
-            (Audience::Tagged(role), Some(peer)) => (role, peer),
+    ) -> Result<(Principal, Option<Arc<ConsoleSession>>), Error> {
+        let (role, peer) = match (required_access, peer) {
+            (RequiredAccess::Anybody, _) | (_, None) => return Ok((Principal::operator(), None)),
+            (RequiredAccess::Operator, Some(_)) => return Err(Error::not_found()),
+            (RequiredAccess::Tagged(role), Some(peer)) => (role, peer),
         };
         let (principal, session) = login::identify(&self.state, headers, peer).await?;
         login::allow_role(&self.state.broker, &principal, role)?;

@@ -5,13 +5,13 @@ use std::time::Instant;
 
 use ferrymq_broker::Broker;
 
-use crate::login::Sessions;
+use crate::login::ConsoleSessions;
 use crate::{Node, Settings};
 
 pub(crate) struct State {
     pub broker: Arc<Broker>,
     pub node: Arc<dyn Node>,
     pub settings: Settings,
-    pub sessions: Arc<Sessions>,
+    pub sessions: Arc<ConsoleSessions>,
     pub started: Instant,
 }

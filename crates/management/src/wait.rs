@@ -32,7 +32,7 @@ pub(crate) async fn until<T>(
             if let Some(result) = attempt() {
                 return Poll::Ready(Ok(result));
             }
-            match inbox.poll(cx.waker(), true) {
+            match inbox.poll_with_deliveries(cx.waker()) {
                 Ok(true) => {}
                 Ok(false) => return Poll::Pending,
                 Err(_) => return Poll::Ready(Err(cannot_write())),

@@ -64,7 +64,7 @@ pub struct Draft<'a> {
     pub properties: &'a [u8],
     /// Whether the protocol has only text headers, so that a selector may read their text as a
     /// number.
-    pub is_untyped: bool,
+    pub has_text_headers: bool,
     /// What only JMS has, in that protocol's encoding. It starts with the timestamp, as a `u64`.
     pub jms: &'a [u8],
     pub body: &'a [u8],
@@ -97,8 +97,8 @@ pub struct MessageParts<'a> {
     pub retain: bool,
     pub exactly_once: bool,
     /// Whether the properties have an expiration.
-    pub has_lifetime: bool,
-    pub is_untyped: bool,
+    pub has_ttl: bool,
+    pub has_text_headers: bool,
     /// Whether the broker wrote the header `x-death`.
     pub was_dead_lettered: bool,
     pub published: Timestamp,
@@ -140,8 +140,8 @@ impl Message {
             flag(PERSISTENT, parts.persistent)
                 | flag(RETAIN, parts.retain)
                 | flag(EXACTLY_ONCE, parts.exactly_once)
-                | flag(HAS_LIFETIME, parts.has_lifetime)
-                | flag(UNTYPED, parts.is_untyped)
+                | flag(HAS_LIFETIME, parts.has_ttl)
+                | flag(UNTYPED, parts.has_text_headers)
                 | flag(DEAD_LETTERED, parts.was_dead_lettered),
         );
         out.put_u8(exchange.len() as u8);
@@ -172,8 +172,8 @@ impl Message {
             persistent: self.is_persistent(),
             retain: self.is_retained(),
             exactly_once: self.has(EXACTLY_ONCE),
-            has_lifetime: self.has_lifetime(),
-            is_untyped: self.has(UNTYPED),
+            has_ttl: self.has_ttl(),
+            has_text_headers: self.has(UNTYPED),
             was_dead_lettered: self.was_dead_lettered(),
             published: self.published(),
             exchange: self.exchange(),
@@ -266,7 +266,7 @@ impl Message {
     }
 
     #[inline]
-    pub fn has_lifetime(&self) -> bool {
+    pub fn has_ttl(&self) -> bool {
         self.has(HAS_LIFETIME)
     }
 
@@ -278,7 +278,7 @@ impl Message {
         let jms_timestamp = self.jms().first_chunk().copied().map(i64::from_be_bytes);
         SelectorInput {
             properties: self.properties(),
-            is_untyped: self.has(UNTYPED),
+            has_text_headers: self.has(UNTYPED),
             jms_timestamp,
         }
     }
@@ -291,7 +291,7 @@ impl Message {
     /// When the message's own time to live ends.
     #[inline]
     pub fn expires(&self) -> Option<Timestamp> {
-        if !self.has_lifetime() {
+        if !self.has_ttl() {
             return None;
         }
         Some(self.published() + self.properties().time_to_live()?)
@@ -369,7 +369,7 @@ impl Message {
         Draft {
             address,
             properties: self.encoded_properties(),
-            is_untyped: self.has(UNTYPED),
+            has_text_headers: self.has(UNTYPED),
             jms: self.jms(),
             body: self.body(),
         }

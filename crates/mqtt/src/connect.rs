@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use ferrymq_broker::{Attachment, Broker, SessionRequest};
+use ferrymq_broker::{Attachment, Broker, OpenedSession, SessionRequest};
 use ferrymq_message::codec::Cursor;
 use ferrymq_net::Heartbeat;
 
@@ -10,18 +10,18 @@ use crate::Settings;
 use crate::codec::connect::{Connect, Dialect};
 use crate::codec::encode::Encoder;
 use crate::codec::properties::{self as property, Value, put_property};
-use crate::codec::reason::{CLIENT_IDENTIFIER_NOT_VALID, Fault};
+use crate::codec::reason::{CLIENT_IDENTIFIER_NOT_VALID, MqttError};
 use crate::codec::{MAX_PACKET_SIZE, Version};
 use crate::connected::{Connected, Negotiated};
 use crate::login::NewConnection;
 use crate::mapping::{Scratch, to_draft};
-use crate::sender::Sender;
+use crate::writer::PacketWriter;
 
 pub(crate) async fn connect(
     body: &[u8],
     encoder: Encoder,
     connection: &NewConnection,
-) -> Result<Connected, Fault> {
+) -> Result<Connected, MqttError> {
     let NewConnection { broker, settings, peer } = connection;
     let mut input = Cursor::new(body);
     let Dialect { version, is_bridge } = Dialect::decode(&mut input)?;
@@ -51,8 +51,12 @@ pub(crate) async fn connect(
                 will.properties.number(property::WILL_DELAY).unwrap_or(0),
             )
         }),
-        window: window_limits.into_iter().filter(|limit| *limit > 0).min().unwrap_or(u16::MAX),
-        shed_above: settings.mailbox_soft_limit,
+        receive_maximum: window_limits
+            .into_iter()
+            .filter(|limit| *limit > 0)
+            .min()
+            .unwrap_or(u16::MAX),
+        drop_when_stalled_above: settings.mailbox_soft_limit,
     };
 
     let max_packet_size = (broker.settings.max_message_size as usize)
@@ -71,15 +75,18 @@ pub(crate) async fn connect(
     if let Some(id) = &assigned_id {
         grant(property::ASSIGNED_CLIENT_ID, Value::Text(id.as_bytes()));
     }
-    encoder.expect_to_fit(&encoder.accept(false, &granted))?;
+    // The flag does not change the size of the packet.
+    let session_present = false;
+    encoder.expect_to_fit(&encoder.accept(session_present, &granted))?;
 
-    let (attachment, is_present) = Attachment::open(&broker.sessions, gateway, &request).await?;
-    let mut sender = Sender::new(
+    let OpenedSession { attachment, session_present } =
+        Attachment::open(&broker.sessions, gateway, &request).await?;
+    let mut writer = PacketWriter::new(
         encoder,
         settings.max_aliases.min(asked(property::TOPIC_ALIAS_MAXIMUM).unwrap_or(0) as u16),
     );
-    attachment.turn(|session| {
-        sender.push_packet(session.gateway().ticket(), encoder.accept(is_present, &granted))
+    attachment.with_lock(|session| {
+        writer.push_packet(session.gateway().ticket(), encoder.accept(session_present, &granted))
     });
 
     let negotiated = Negotiated {
@@ -95,14 +102,14 @@ pub(crate) async fn connect(
                 .then(|| Duration::from_millis(u64::from(keep_alive) * 1500)),
         },
     };
-    Ok(Connected::new(attachment, sender, negotiated, peer.address))
+    Ok(Connected::new(attachment, writer, negotiated, peer.address))
 }
 
 fn assign_client_id(
     packet: &Connect,
     version: Version,
     broker: &Broker,
-) -> Result<Option<String>, Fault> {
+) -> Result<Option<String>, MqttError> {
     match (packet.client_id, version) {
         ("", Version::V3_1) => {
             Err(CLIENT_IDENTIFIER_NOT_VALID.because("MQTT 3.1 needs a client id"))
@@ -115,7 +122,7 @@ fn assign_client_id(
     }
 }
 
-fn keep_alive(packet: &Connect, version: Version, settings: &Settings) -> Result<u16, Fault> {
+fn keep_alive(packet: &Connect, version: Version, settings: &Settings) -> Result<u16, MqttError> {
     let asked = packet.keep_alive;
     let cap = settings.max_keep_alive;
     if cap == 0 || (1..=cap).contains(&asked) {

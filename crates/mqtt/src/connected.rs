@@ -3,20 +3,20 @@
 use std::net::SocketAddr;
 
 use ferrymq_broker::{
-    Attachment, Gateway, QueueDeleted, Routing, SendRetained, SessionTurn, SubscriptionOptions,
-    TopicFilter, WriteLease,
+    Attachment, FinalAck, Gateway, LockedSession, PublishOutcome, QueueDeleted, SendRetained,
+    SubscriptionOptions, TopicFilter, WriteLease,
 };
 use ferrymq_message::{Qos, Refusal};
 use ferrymq_net::{Ending, FrameHandler, Heartbeat, Input, Output, ReplyKind, Step};
 use ferrymq_queue::Discard;
 
 use crate::codec::encode::packet;
-use crate::codec::packet::{Packet, Publication, decode_publish};
+use crate::codec::packet::{IncomingPublish, Packet, decode_publish};
 use crate::codec::properties::TOPIC_ALIAS;
-use crate::codec::reason::{self, Fault, MALFORMED_PACKET, PROTOCOL_ERROR, Reason, SUCCESS};
+use crate::codec::reason::{self, MALFORMED_PACKET, MqttError, PROTOCOL_ERROR, Reason, SUCCESS};
 use crate::codec::{Version, kind, split_packet};
 use crate::mapping::{Scratch, to_draft};
-use crate::sender::Sender;
+use crate::writer::PacketWriter;
 
 /// An alias makes a long topic of a short packet. A turn takes no more input once its topics come
 /// to this much.
@@ -41,7 +41,7 @@ pub(crate) struct Connected {
 
 /// The connection's state. It stands apart from the attachment, so that a turn can borrow it.
 struct Client {
-    sender: Sender,
+    writer: PacketWriter,
     negotiated: Negotiated,
     peer: SocketAddr,
     /// The topics of the client's aliases.
@@ -56,20 +56,20 @@ pub(crate) struct SubscriptionPacket {
 }
 
 /// A client with its session, whose lock is held for all the packets of one read.
-struct Turn<'a, 'b> {
+struct PacketHandler<'a, 'b> {
     client: &'a mut Client,
-    session: &'a mut SessionTurn<'b>,
+    session: &'a mut LockedSession<'b>,
     scratch: Scratch,
 }
 
 impl Connected {
     pub(crate) fn new(
         attachment: Attachment,
-        sender: Sender,
+        writer: PacketWriter,
         negotiated: Negotiated,
         peer: SocketAddr,
     ) -> Self {
-        let client = Client { sender, negotiated, peer, aliases: Vec::new(), topic_bytes: 0 };
+        let client = Client { writer, negotiated, peer, aliases: Vec::new(), topic_bytes: 0 };
         Self { attachment, client }
     }
 
@@ -77,8 +77,8 @@ impl Connected {
         self.client.negotiated.heartbeat
     }
 
-    pub(crate) fn sender(&self) -> &Sender {
-        &self.client.sender
+    pub(crate) fn writer(&self) -> &PacketWriter {
+        &self.client.writer
     }
 
     pub(crate) fn receive(
@@ -86,34 +86,34 @@ impl Connected {
         input: &mut Input,
         out: &mut Output,
     ) -> Option<SubscriptionPacket> {
-        self.turn(|client, session| {
-            input.feed(&mut Turn { client, session, scratch: Scratch::default() }, out)
+        self.with_lock(|client, session| {
+            input.feed(&mut PacketHandler { client, session, scratch: Scratch::default() }, out)
         })?
     }
 
     pub(crate) async fn change_subscriptions(&mut self, packet: SubscriptionPacket) {
         let lease = self.attachment.write_lease().await;
-        self.turn(|client, session| {
-            if let Err(fault) = client.change_subscriptions(&packet, &lease, session) {
-                client.fail(&fault, session);
+        self.with_lock(|client, session| {
+            if let Err(error) = client.change_subscriptions(&packet, &lease, session) {
+                client.fail(&error, session);
             }
         });
     }
 
     pub(crate) fn advance(&mut self, out: &mut Output) {
         self.client.topic_bytes = 0;
-        self.turn(|client, session| {
+        self.with_lock(|client, session| {
             loop {
-                client.sender.send_safe_replies(session.gateway(), out);
-                if client.sender.holds_deliveries() || out.is_finished() {
+                client.writer.send_safe_replies(session.gateway(), out);
+                if client.writer.holds_deliveries() || out.is_finished() {
                     break;
                 }
-                if let Err(QueueDeleted) = session.deliver(&mut client.sender.sink(out)) {
-                    let fault = reason::ADMINISTRATIVE_ACTION
+                if let Err(QueueDeleted) = session.deliver(&mut client.writer.sink(out)) {
+                    let error = reason::ADMINISTRATIVE_ACTION
                         .because("a queue of the session has been deleted");
-                    client.fail(&fault, session);
+                    client.fail(&error, session);
                 }
-                if !client.sender.holds_deliveries() {
+                if !client.writer.holds_deliveries() {
                     break;
                 }
             }
@@ -122,21 +122,24 @@ impl Connected {
 
     /// Returns `None` if the session has been taken over, which the inbox is about to say.
     #[inline]
-    fn turn<T>(&mut self, work: impl FnOnce(&mut Client, &mut SessionTurn) -> T) -> Option<T> {
-        let result = self.attachment.turn(|session| work(&mut self.client, session));
+    fn with_lock<T>(
+        &mut self,
+        work: impl FnOnce(&mut Client, &mut LockedSession) -> T,
+    ) -> Option<T> {
+        let result = self.attachment.with_lock(|session| work(&mut self.client, session));
         if result.is_none() {
-            self.client.sender.outbox.stop_input();
+            self.client.writer.outbox.stop_input();
         }
         result
     }
 }
 
-impl FrameHandler for Turn<'_, '_> {
+impl FrameHandler for PacketHandler<'_, '_> {
     type Operation = SubscriptionPacket;
 
     #[inline]
     fn takes_frames(&self) -> bool {
-        !self.client.sender.outbox.is_ending()
+        !self.client.writer.outbox.is_ending()
     }
 
     #[inline]
@@ -151,7 +154,7 @@ impl FrameHandler for Turn<'_, '_> {
             out.defer_input();
             return Step::Stop;
         }
-        let version = client.sender.encoder.version;
+        let version = client.writer.encoder.version;
         let outcome = match split_packet(input, version, client.negotiated.max_packet_size) {
             Ok(Some((first, body))) => match first & 0xf0 {
                 kind::PUBLISH => {
@@ -165,10 +168,10 @@ impl FrameHandler for Turn<'_, '_> {
                 _ => client.handle(first, body, session),
             },
             Ok(None) => return Step::Stop,
-            Err(fault) => Err(fault),
+            Err(error) => Err(error),
         };
-        if let Err(fault) = outcome {
-            client.fail(&fault, session);
+        if let Err(error) = outcome {
+            client.fail(&error, session);
         }
         Step::Next
     }
@@ -179,9 +182,9 @@ impl Client {
         &mut self,
         packet: &SubscriptionPacket,
         lease: &WriteLease,
-        session: &mut SessionTurn,
-    ) -> Result<(), Fault> {
-        match Packet::decode(packet.first, &packet.body, self.sender.encoder.version)? {
+        session: &mut LockedSession,
+    ) -> Result<(), MqttError> {
+        match Packet::decode(packet.first, &packet.body, self.writer.encoder.version)? {
             Packet::Subscribe { id, requests } => self.subscribe(id, requests, lease, session),
             Packet::Unsubscribe { id, filters } => self.unsubscribe(id, filters, lease, session),
             _ => unreachable!("the first byte gives a packet's type"),
@@ -190,14 +193,19 @@ impl Client {
 
     /// Handles any packet but a PUBLISH, a SUBSCRIBE or an UNSUBSCRIBE.
     #[inline]
-    fn handle(&mut self, first: u8, body: &[u8], session: &mut SessionTurn) -> Result<(), Fault> {
-        match Packet::decode(first, body, self.sender.encoder.version)? {
+    fn handle(
+        &mut self,
+        first: u8,
+        body: &[u8],
+        session: &mut LockedSession,
+    ) -> Result<(), MqttError> {
+        match Packet::decode(first, body, self.writer.encoder.version)? {
             Packet::Ack { kind, id, reason } => self.acknowledge(kind, id, reason, session),
             Packet::Subscribe { .. } | Packet::Unsubscribe { .. } => {
                 unreachable!("the first byte gives a packet's type")
             }
             Packet::PingReq => {
-                self.sender.push_packet(session.gateway().ticket(), packet(kind::PINGRESP, &[]));
+                self.writer.push_packet(session.gateway().ticket(), packet(kind::PINGRESP, &[]));
             }
             Packet::Disconnect { reason, session_expiry } => {
                 match (session_expiry, self.negotiated.max_expiry) {
@@ -219,19 +227,19 @@ impl Client {
     #[inline]
     fn publish(
         &mut self,
-        publication: Publication,
+        publication: IncomingPublish,
         id: u16,
-        session: &mut SessionTurn,
+        session: &mut LockedSession,
         scratch: &mut Scratch,
-    ) -> Result<(), Fault> {
-        if publication.qos > Qos::AtMostOnce && self.sender.encoder.version == Version::V5 {
+    ) -> Result<(), MqttError> {
+        if publication.qos > Qos::AtMostOnce && self.writer.encoder.version == Version::V5 {
             self.check_receive_maximum(id)?;
         }
         let topic = resolve_alias(&mut self.aliases, self.negotiated.max_aliases, &publication)?;
         self.topic_bytes += topic.len();
         let draft =
-            to_draft(&Publication { topic, ..publication }, session.gateway().now(), scratch);
-        let (kind, routing) = match publication.qos {
+            to_draft(&IncomingPublish { topic, ..publication }, session.gateway().now(), scratch);
+        let (kind, outcome) = match publication.qos {
             Qos::AtMostOnce => {
                 return session
                     .gateway()
@@ -242,30 +250,35 @@ impl Client {
             Qos::AtLeastOnce => (kind::PUBACK, session.gateway().publish(&draft)),
             Qos::ExactlyOnce => (kind::PUBREC, session.publish_once(id, &draft)),
         };
-        let reason = match routing {
-            Ok(Routing::Routed) => SUCCESS,
-            Ok(Routing::Pending(is_taken)) => {
-                self.sender.push_pending_ack(session.gateway().confirmation(), kind, id, is_taken);
+        let reason = match outcome {
+            Ok(PublishOutcome::Routed) => SUCCESS,
+            Ok(PublishOutcome::Pending(accepted)) => {
+                self.writer.push_pending_ack(
+                    session.gateway().confirm_ticket(),
+                    kind,
+                    id,
+                    accepted,
+                );
                 return Ok(());
             }
-            Ok(Routing::Unrouted) => reason::NO_MATCHING_SUBSCRIBERS,
-            Ok(Routing::Refused) if self.sender.encoder.version == Version::V5 => {
+            Ok(PublishOutcome::Unroutable) => reason::NO_MATCHING_SUBSCRIBERS,
+            Ok(PublishOutcome::Refused) if self.writer.encoder.version == Version::V5 => {
                 reason::IMPLEMENTATION_SPECIFIC_ERROR
             }
             // MQTT 3 cannot say no. Unanswered, the client sends it again when it next connects.
-            Ok(Routing::Refused) => return Ok(()),
+            Ok(PublishOutcome::Refused) => return Ok(()),
             Err(refusal) => self.drop_refused(refusal, session).map(|()| reason::NOT_AUTHORIZED)?,
         };
 
-        self.sender.push_ack(session.gateway().confirmation(), kind, id, reason);
+        self.writer.push_ack(session.gateway().confirm_ticket(), kind, id, reason);
         Ok(())
     }
 
     /// MQTT 3 has no such limit. Its clients are only held back, once their replies pile up.
     #[inline]
-    fn check_receive_maximum(&self, id: u16) -> Result<(), Fault> {
+    fn check_receive_maximum(&self, id: u16) -> Result<(), MqttError> {
         let max = self.negotiated.receive_maximum;
-        if self.sender.in_flight() >= max.into() && !self.sender.is_unreleased(id) {
+        if self.writer.in_flight() >= max.into() && !self.writer.is_unreleased(id) {
             return Err(reason::RECEIVE_MAXIMUM_EXCEEDED.because(format_args!(
                 "a client may have {max} publications unacknowledged (mqtt.receive_maximum)"
             )));
@@ -274,22 +287,22 @@ impl Client {
     }
 
     #[inline]
-    fn acknowledge(&mut self, kind: u8, id: u16, reason: Reason, session: &mut SessionTurn) {
+    fn acknowledge(&mut self, kind: u8, id: u16, reason: Reason, session: &mut LockedSession) {
         let (answer, is_known) = match kind {
-            kind::PUBACK => (None, session.complete(id, Some(Qos::AtLeastOnce))),
+            kind::PUBACK => (None, session.on_final_ack(id, FinalAck::Puback)),
             kind::PUBREC if reason.is_error() => {
-                (None, session.complete(id, Some(Qos::ExactlyOnce)))
+                (None, session.on_final_ack(id, FinalAck::PubrecWithError))
             }
-            kind::PUBREC => (Some(kind::PUBREL), session.received(id)),
+            kind::PUBREC => (Some(kind::PUBREL), session.on_pubrec(id)),
             kind::PUBREL => {
-                self.sender.release(id);
-                (Some(kind::PUBCOMP), session.release(id))
+                self.writer.note_pubrel(id);
+                (Some(kind::PUBCOMP), session.on_pubrel(id))
             }
-            _ => (None, session.complete(id, None)),
+            _ => (None, session.on_final_ack(id, FinalAck::Pubcomp)),
         };
         if let Some(answer) = answer {
             let reason = if is_known { SUCCESS } else { reason::PACKET_IDENTIFIER_NOT_FOUND };
-            self.sender.push_ack(session.gateway().ticket(), answer, id, reason);
+            self.writer.push_ack(session.gateway().ticket(), answer, id, reason);
         }
     }
 
@@ -298,8 +311,8 @@ impl Client {
         id: u16,
         requests: Vec<(TopicFilter, SubscriptionOptions, SendRetained)>,
         lease: &WriteLease,
-        session: &mut SessionTurn,
-    ) -> Result<(), Fault> {
+        session: &mut LockedSession,
+    ) -> Result<(), MqttError> {
         let is_bridge = self.negotiated.is_bridge;
         let results = requests.into_iter().map(|(filter, mut options, retained)| {
             // A bridge gets no echo, and has to know what to retain on its own side.
@@ -316,14 +329,14 @@ impl Client {
         id: u16,
         filters: Vec<TopicFilter>,
         lease: &WriteLease,
-        session: &mut SessionTurn,
-    ) -> Result<(), Fault> {
+        session: &mut LockedSession,
+    ) -> Result<(), MqttError> {
         let mut results = Vec::new();
         for filter in filters {
             results.push(match session.unsubscribe(lease, filter) {
                 Ok(true) => Ok(SUCCESS),
                 Ok(false) => Ok(reason::NO_SUBSCRIPTION_EXISTED),
-                Err(refusal) if self.sender.encoder.version == Version::V5 => Err(refusal.into()),
+                Err(refusal) if self.writer.encoder.version == Version::V5 => Err(refusal.into()),
                 // MQTT 3's UNSUBACK can only say that the subscriptions have gone.
                 Err(refusal) => return Err(refusal.into()),
             });
@@ -336,20 +349,20 @@ impl Client {
         &mut self,
         kind: u8,
         id: u16,
-        results: Vec<Result<Reason, Fault>>,
-        session: &mut SessionTurn,
-    ) -> Result<(), Fault> {
+        results: Vec<Result<Reason, MqttError>>,
+        session: &mut LockedSession,
+    ) -> Result<(), MqttError> {
         let reasons: Vec<_> =
-            results.iter().map(|it| *it.as_ref().unwrap_or_else(|fault| &fault.reason)).collect();
-        let packet = self.sender.encoder.results(kind, id, &reasons);
-        self.sender.encoder.expect_to_fit(&packet)?;
-        self.sender.push_packet(session.gateway().ticket(), packet);
-        results.into_iter().filter_map(Result::err).try_for_each(|fault| self.tolerate(fault))
+            results.iter().map(|it| *it.as_ref().unwrap_or_else(|error| &error.reason)).collect();
+        let packet = self.writer.encoder.results(kind, id, &reasons);
+        self.writer.encoder.expect_to_fit(&packet)?;
+        self.writer.push_packet(session.gateway().ticket(), packet);
+        results.into_iter().filter_map(Result::err).try_for_each(|error| self.tolerate(error))
     }
 
     /// Accounts for a refused message, unless the refusal ends the connection.
     #[cold]
-    fn drop_refused(&self, refusal: Refusal, session: &mut SessionTurn) -> Result<(), Fault> {
+    fn drop_refused(&self, refusal: Refusal, session: &mut LockedSession) -> Result<(), MqttError> {
         self.tolerate(refusal.into())?;
         let gateway = session.gateway();
         let place = format_args!("the MQTT publications of user '{}'", gateway.principal().name());
@@ -357,30 +370,30 @@ impl Client {
         Ok(())
     }
 
-    /// Fails unless the connection may outlive `fault`.
+    /// Fails unless the connection may outlive `error`.
     #[cold]
-    fn tolerate(&self, fault: Fault) -> Result<(), Fault> {
-        if self.negotiated.disconnects_on_refusal || fault.reason != reason::NOT_AUTHORIZED {
-            return Err(fault);
+    fn tolerate(&self, error: MqttError) -> Result<(), MqttError> {
+        if self.negotiated.disconnects_on_refusal || error.reason != reason::NOT_AUTHORIZED {
+            return Err(error);
         }
         // This is no warning, since a client could then fill the log as fast as it can publish.
-        tracing::debug!(peer = %self.peer, cause = ?fault.detail, "refused an MQTT client a topic");
+        tracing::debug!(peer = %self.peer, cause = ?error.detail, "refused an MQTT client a topic");
         Ok(())
     }
 
     #[cold]
-    fn fail(&mut self, fault: &Fault, session: &mut SessionTurn) {
-        tracing::warn!(peer = %self.peer, cause = ?fault.detail, "closed an MQTT connection");
-        let ending = if [MALFORMED_PACKET, PROTOCOL_ERROR].contains(&fault.reason) {
+    fn fail(&mut self, error: &MqttError, session: &mut LockedSession) {
+        tracing::warn!(peer = %self.peer, cause = ?error.detail, "closed an MQTT connection");
+        let ending = if [MALFORMED_PACKET, PROTOCOL_ERROR].contains(&error.reason) {
             Ending::Malformed
         } else {
             Ending::Normal
         };
-        self.end(self.sender.encoder.disconnect(fault), ending, session);
+        self.end(self.writer.encoder.disconnect(error), ending, session);
     }
 
-    fn end(&mut self, last_packet: Vec<u8>, ending: Ending, session: &mut SessionTurn) {
-        self.sender.outbox.push(session.gateway().ticket(), last_packet, ReplyKind::Last(ending));
+    fn end(&mut self, last_packet: Vec<u8>, ending: Ending, session: &mut LockedSession) {
+        self.writer.outbox.push(session.gateway().ticket(), last_packet, ReplyKind::Last(ending));
     }
 }
 
@@ -388,8 +401,8 @@ impl Client {
 fn resolve_alias<'a>(
     aliases: &'a mut Vec<Option<Box<str>>>,
     max_aliases: u16,
-    publication: &Publication<'a>,
-) -> Result<&'a str, Fault> {
+    publication: &IncomingPublish<'a>,
+) -> Result<&'a str, MqttError> {
     let no_topic =
         || PROTOCOL_ERROR.because("a PUBLISH has no topic, and no alias that stands for one");
     let Some(alias) = publication.properties.number(TOPIC_ALIAS) else {

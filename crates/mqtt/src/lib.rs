@@ -5,9 +5,9 @@ mod connect;
 mod connected;
 mod login;
 mod mapping;
-mod sender;
 mod session;
 mod settings;
+mod writer;
 
 use ferrymq_net::WebSocketRules;
 pub use session::new_session;

@@ -12,7 +12,7 @@ use crate::codec::Version;
 use crate::codec::connect::Connect;
 use crate::codec::properties::AUTHENTICATION_METHOD;
 use crate::codec::reason::{
-    BAD_AUTHENTICATION_METHOD, BAD_USER_NAME_OR_PASSWORD, CLIENT_IDENTIFIER_NOT_VALID, Fault,
+    BAD_AUTHENTICATION_METHOD, BAD_USER_NAME_OR_PASSWORD, CLIENT_IDENTIFIER_NOT_VALID, MqttError,
     NOT_AUTHORIZED, QUOTA_EXCEEDED, SERVER_BUSY,
 };
 
@@ -33,7 +33,7 @@ impl NewConnection {
         packet: &Connect<'_>,
         version: Version,
         client_id: &str,
-    ) -> Result<Gateway, Fault> {
+    ) -> Result<Gateway, MqttError> {
         let (credentials, named_vhost) = self.credentials(packet)?;
         let verdict = self.broker.logins.login(credentials, &self.peer).await;
         let principal = verdict.map_err(|error| match error {
@@ -69,7 +69,7 @@ impl NewConnection {
     fn credentials<'a>(
         &self,
         packet: &Connect<'a>,
-    ) -> Result<(Credentials<'a>, Option<String>), Fault> {
+    ) -> Result<(Credentials<'a>, Option<String>), MqttError> {
         if packet.properties.get(AUTHENTICATION_METHOD).is_some() {
             return Err(BAD_AUTHENTICATION_METHOD.because("log in with a user name and password"));
         }
@@ -96,7 +96,7 @@ impl NewConnection {
     }
 
     /// A certificate fixes the client id, however its holder logs in.
-    fn check_client_id(&self, client_id: &str) -> Result<(), Fault> {
+    fn check_client_id(&self, client_id: &str) -> Result<(), MqttError> {
         if let Some(which) = self.settings.certificate_client_id
             && let Some(certificate) = self.peer.certificate()
             && certificate.name(which) != Some(client_id)

@@ -11,7 +11,7 @@ use ferrymq_message::{
 };
 
 use crate::codec::as_string;
-use crate::codec::packet::Publication;
+use crate::codec::packet::IncomingPublish;
 use crate::codec::properties::{self as property, Value, put_property};
 
 const WHOLE_TOPIC: &str = "x-mqtt-topic";
@@ -36,11 +36,11 @@ pub(crate) struct Scratch {
 
 #[inline]
 pub(crate) fn to_draft<'a>(
-    publication: &Publication<'a>,
+    publication: &IncomingPublish<'a>,
     now: Timestamp,
     scratch: &'a mut Scratch,
 ) -> Draft<'a> {
-    let Publication { topic, qos, retain, payload, .. } = *publication;
+    let IncomingPublish { topic, qos, retain, payload, .. } = *publication;
     let (properties, forwarded) =
         if publication.properties.is_empty() && topic.len() <= MAX_NAME_LEN {
             (if qos == Qos::AtMostOnce { ONLY_TRANSIENT } else { ONLY_PERSISTENT }, &[][..])
@@ -51,13 +51,13 @@ pub(crate) fn to_draft<'a>(
     Draft {
         address: Address::Mqtt(MqttPublish { topic, qos, retain, properties: forwarded }),
         properties,
-        is_untyped: true,
+        has_text_headers: true,
         jms: &[],
         body: payload,
     }
 }
 
-fn map_properties(publication: &Publication, now: Timestamp, scratch: &mut Scratch) {
+fn map_properties(publication: &IncomingPublish, now: Timestamp, scratch: &mut Scratch) {
     let mode = if publication.qos == Qos::AtMostOnce {
         Properties::TRANSIENT
     } else {

@@ -5,15 +5,15 @@ use std::sync::Arc;
 use ferrymq_broker::{Broker, Gateway};
 use ferrymq_message::codec::Cursor;
 use ferrymq_net::{
-    AsyncSession, ControlFrames, Ending, FrameHandler, Heartbeat, Input, Output, Peer, Session,
-    Step, Suspendable, Wants,
+    AsyncSession, ControlFrames, Ending, FrameHandler, Heartbeat, Input, Interest, Output, Peer,
+    Session, Step, Suspendable,
 };
 use ferrymq_queue::{CloseReason, Inbox};
 
 use crate::Settings;
 use crate::codec::connect::{encoder_for, named_version};
 use crate::codec::encode::{Encoder, packet};
-use crate::codec::reason::{self, Fault, MALFORMED_PACKET, PROTOCOL_ERROR};
+use crate::codec::reason::{self, MALFORMED_PACKET, MqttError, PROTOCOL_ERROR};
 use crate::codec::{kind, split_packet};
 use crate::connect::connect;
 use crate::connected::{Connected, SubscriptionPacket};
@@ -22,10 +22,10 @@ use crate::login::NewConnection;
 pub fn new_session(broker: Arc<Broker>, settings: Arc<Settings>, peer: Peer) -> impl Session {
     let inbox = peer.inbox.clone();
     let phase = Phase::New(Box::new(NewConnection { broker, settings, peer }));
-    Suspendable::new(MqttSession { inbox, phase })
+    Suspendable::new(MqttConnection { inbox, phase })
 }
 
-struct MqttSession {
+struct MqttConnection {
     inbox: Arc<Inbox>,
     phase: Phase,
 }
@@ -40,7 +40,7 @@ pub(crate) enum Operation {
     ChangeSubscriptions(SubscriptionPacket),
 }
 
-impl AsyncSession for MqttSession {
+impl AsyncSession for MqttConnection {
     type Operation = Operation;
     type Control = Control;
 
@@ -58,7 +58,7 @@ impl AsyncSession for MqttSession {
             (Operation::Connect { body, encoder }, Phase::New(connection)) => {
                 match connect(&body, encoder, connection).await {
                     Ok(connected) => self.phase = Phase::Connected(Box::new(connected)),
-                    Err(fault) => refuse(&connection.peer, &fault, encoder, out),
+                    Err(error) => refuse(&connection.peer, &error, encoder, out),
                 }
             }
             (Operation::ChangeSubscriptions(packet), Phase::Connected(connected)) => {
@@ -74,8 +74,8 @@ impl AsyncSession for MqttSession {
         }
     }
 
-    fn wants(&self) -> Wants {
-        self.connected().map_or(Wants::ONLY_INPUT, |it| it.sender().outbox.wants())
+    fn interest(&self) -> Interest {
+        self.connected().map_or(Interest::ONLY_INPUT, |it| it.writer().outbox.interest())
     }
 
     fn heartbeat(&self) -> Option<Heartbeat> {
@@ -83,8 +83,8 @@ impl AsyncSession for MqttSession {
     }
 
     fn control(&self) -> Control {
-        let sender = self.connected().map(Connected::sender);
-        Control(sender.filter(|it| it.has_sent_connack()).map(|it| it.encoder))
+        let writer = self.connected().map(Connected::writer);
+        Control(writer.filter(|it| it.has_sent_connack()).map(|it| it.encoder))
     }
 
     fn inbox(&self) -> &Arc<Inbox> {
@@ -92,7 +92,7 @@ impl AsyncSession for MqttSession {
     }
 }
 
-impl MqttSession {
+impl MqttConnection {
     fn connected(&self) -> Option<&Connected> {
         match &self.phase {
             Phase::New(_) => None,
@@ -122,7 +122,7 @@ impl FrameHandler for NewConnection {
                 });
             }
             Ok(None) => {}
-            Err(fault) => refuse(&self.peer, &fault, encoder_for(packet), out),
+            Err(error) => refuse(&self.peer, &error, encoder_for(packet), out),
         }
         Step::Stop
     }
@@ -140,9 +140,9 @@ impl ControlFrames for Control {
         }
     }
 
-    fn write_goodbye(self, close_reason: CloseReason, out: &mut Output) {
+    fn write_close(self, close_reason: CloseReason, out: &mut Output) {
         let Some(encoder) = self.0 else { return };
-        let fault = match close_reason {
+        let error = match close_reason {
             CloseReason::Shutdown => {
                 reason::SERVER_SHUTTING_DOWN.because("the broker is shutting down")
             }
@@ -155,22 +155,22 @@ impl ControlFrames for Control {
             CloseReason::Forced(reason) => reason::ADMINISTRATIVE_ACTION.because(reason),
             CloseReason::Expired => reason::MAXIMUM_CONNECT_TIME.because("the token has expired"),
             CloseReason::Unauthorized(cause) => reason::NOT_AUTHORIZED.because(cause),
-            CloseReason::Fault => reason::UNSPECIFIED_ERROR.because(close_reason),
-            CloseReason::Silence => reason::KEEP_ALIVE_TIMEOUT
+            CloseReason::InternalError => reason::UNSPECIFIED_ERROR.because(close_reason),
+            CloseReason::IdleTimeout => reason::KEEP_ALIVE_TIMEOUT
                 .because("nothing came for one and a half keep-alive intervals"),
         };
-        out.frame(|out| out.extend_from_slice(&encoder.disconnect(&fault)));
+        out.frame(|out| out.extend_from_slice(&encoder.disconnect(&error)));
     }
 }
 
-fn refuse(peer: &Peer, fault: &Fault, encoder: Encoder, out: &mut Output) {
-    tracing::warn!(peer = %peer.address, cause = ?fault.detail, "refused an MQTT connection");
-    out.frame(|out| out.extend_from_slice(&encoder.refuse(fault)));
-    out.finish(if fault.reason == MALFORMED_PACKET { Ending::Malformed } else { Ending::Normal });
+fn refuse(peer: &Peer, error: &MqttError, encoder: Encoder, out: &mut Output) {
+    tracing::warn!(peer = %peer.address, cause = ?error.detail, "refused an MQTT connection");
+    out.frame(|out| out.extend_from_slice(&encoder.refuse(error)));
+    out.finish(if error.reason == MALFORMED_PACKET { Ending::Malformed } else { Ending::Normal });
 }
 
 /// Something that is not MQTT is refused at its first byte.
-fn split_connect<'a>(input: &mut &'a [u8], max_size: usize) -> Result<Option<&'a [u8]>, Fault> {
+fn split_connect<'a>(input: &mut &'a [u8], max_size: usize) -> Result<Option<&'a [u8]>, MqttError> {
     if input.first().is_some_and(|first| *first != kind::CONNECT) {
         return Err(PROTOCOL_ERROR.because("the first packet is not CONNECT"));
     }

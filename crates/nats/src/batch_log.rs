@@ -21,7 +21,7 @@ use tokio::task::JoinSet;
 
 use crate::index::Index;
 use crate::random::random;
-use crate::stream::Stream;
+use crate::stream::JetStream;
 
 /// In base 64, as JetStream returns it, a record still fits the usual `max_payload`.
 const PART_BYTES: usize = 512 << 10;
@@ -86,7 +86,10 @@ impl Part {
 
     /// Reads at least the first of `seqs`. A stored record never changes and its checksum covers its
     /// sequence, so one that decodes is right, whichever replica has given it.
-    async fn read_some(stream: &Stream, seqs: RangeInclusive<u64>) -> Result<Vec<Self>, ReadError> {
+    async fn read_some(
+        stream: &JetStream,
+        seqs: RangeInclusive<u64>,
+    ) -> Result<Vec<Self>, ReadError> {
         if seqs.end() - seqs.start() >= READ_AHEAD as u64 {
             let records = seqs.clone().zip(stream.read_many(seqs.clone()).await);
             let parts: Vec<_> = records.map_while(|(seq, it)| Self::decode(seq, it)).collect();
@@ -98,7 +101,7 @@ impl Part {
     }
 
     /// A damaged replica can lead, and then leaves records out without a word.
-    async fn read(stream: &Stream, seq: u64) -> Result<Self, ReadError> {
+    async fn read(stream: &JetStream, seq: u64) -> Result<Self, ReadError> {
         for attempt in 0..READ_ATTEMPTS {
             if let Some(part) = stream.get(seq).await.and_then(|it| Self::decode(seq, it.into())) {
                 return Ok(part);
@@ -119,7 +122,7 @@ impl Part {
 }
 
 /// Whether the last record says that `seq` is no longer needed.
-async fn is_no_longer_needed(stream: &Stream, seq: u64) -> bool {
+async fn is_no_longer_needed(stream: &JetStream, seq: u64) -> bool {
     let last = *stream.seqs().await.end();
     stream
         .get(last)
@@ -145,7 +148,7 @@ fn sections(batch: &[u8]) -> Result<(&[u8], [usize; 2]), Malformed> {
 
 /// Reads at least those bytes of a batch, and how far into the batch they start.
 pub(crate) async fn read_within(
-    stream: &Stream,
+    stream: &JetStream,
     batch: u64,
     bytes: Range<usize>,
 ) -> Result<(usize, Vec<u8>), ReadError> {
@@ -160,7 +163,7 @@ pub(crate) async fn read_within(
 }
 
 pub(crate) struct BatchLog {
-    pub stream: Stream,
+    pub stream: JetStream,
     /// While a batch is on its way this has it already. After a refusal it is of no more use,
     /// unless that batch was empty.
     pub index: Arc<Mutex<Index>>,
@@ -180,7 +183,7 @@ pub(crate) struct BatchLog {
 
 impl BatchLog {
     /// Reads all that is needed. What is not is purged `grace` after this has written a batch.
-    pub(crate) async fn open(stream: Stream, grace: Duration) -> Result<Self, ReadError> {
+    pub(crate) async fn open(stream: JetStream, grace: Duration) -> Result<Self, ReadError> {
         let end = *stream.seqs().await.end();
         let floor = if end == 0 { 1 } else { Part::read(&stream, end).await?.floor.max(1) };
         let (purge_to, floors) = watch::channel(0);
@@ -247,15 +250,15 @@ impl BatchLog {
     }
 
     pub(crate) fn is_too_long(&self) -> bool {
-        self.index.lock().overdue(1, self.slack()).next().is_some()
+        self.index.lock().to_compact(1, self.slack()).next().is_some()
     }
 
     /// What to copy forward beside `len` bytes of new records, so that copying keeps up with them.
     pub(crate) async fn copies(&self, len: usize) -> Result<Records, ReadError> {
         let budget = COPY_BYTES.max(2 * len);
-        let overdue: Vec<_> = self.index.lock().overdue(budget, self.slack()).collect();
+        let to_compact: Vec<_> = self.index.lock().to_compact(budget, self.slack()).collect();
         let read = async |(seq, len)| Ok((seq, read_within(&self.stream, seq, 0..len).await?.1));
-        let mut batches = stream::iter(overdue).map(read).buffered(READ_AHEAD);
+        let mut batches = stream::iter(to_compact).map(read).buffered(READ_AHEAD);
         let mut copies = Records::default();
         while let Some((seq, batch)) = batches.try_next().await? {
             let copy = |(_, [start, _]): (_, [usize; 2])| {
@@ -283,7 +286,7 @@ impl BatchLog {
             let applied =
                 sections(&batch).and_then(|(_, starts)| index.apply(first, &batch, starts, None));
             applied.expect("records decode as they were encoded");
-            index.floor().unwrap_or(first)
+            index.oldest_live_batch().unwrap_or(first)
         };
         let batch = Bytes::from(batch);
         for (number, bytes) in (0..).zip(batch.chunks(PART_BYTES)) {
@@ -306,7 +309,7 @@ impl BatchLog {
 }
 
 /// Runs until it is dropped.
-async fn purge(stream: Stream, mut floors: watch::Receiver<u64>, grace: Duration) {
+async fn purge(stream: JetStream, mut floors: watch::Receiver<u64>, grace: Duration) {
     while floors.changed().await.is_ok() {
         let floor = *floors.borrow_and_update();
         tokio::time::sleep(grace).await;

@@ -39,18 +39,18 @@ pub(crate) struct SharedCatalog {
 #[derive(Default)]
 struct State {
     /// Whether an edit may start at once.
-    is_open: bool,
+    admits_writers: bool,
     /// The lease is not passed on while the broker is being built from the entries.
-    is_pinned: bool,
+    keeps_lease: bool,
     has_had_lease: bool,
     is_halted: bool,
     /// Whether the lease has been elsewhere since those who waited were last let in.
-    has_been_away: bool,
+    lease_was_elsewhere: bool,
     /// How many have the lease here now.
     writers: usize,
     /// Those who wait for the lease. They are let in together.
     waiting: Vec<Resolver>,
-    /// It counts the edits that are not committed yet.
+    /// The revision includes the edits that are not committed yet.
     revision: u64,
     unwritten: Records,
     /// Each is told once a batch of this node's commits.
@@ -77,16 +77,17 @@ impl From<ReadError> for Error {
 }
 
 impl SharedCatalog {
-    /// Once it has the lease, it keeps that until it [starts mirroring](Self::start_mirroring).
+    /// Once it has the lease, it keeps that until it [starts to apply remote
+    /// edits](Self::start_applying_edits).
     pub(crate) fn new(id: NodeId, detector: Arc<FailureDetector>) -> Self {
-        let state = Mutex::new(State { is_pinned: true, ..State::default() });
+        let state = Mutex::new(State { keeps_lease: true, ..State::default() });
         Self { id, detector, node: OnceLock::new(), state }
     }
 
-    pub(crate) fn start_mirroring(&self, node: ClusterNode) {
+    pub(crate) fn start_applying_edits(&self, node: ClusterNode) {
         self.node.get_or_init(|| node);
-        self.state.lock().is_pinned = false;
-        self.has_news().notify_one();
+        self.state.lock().keeps_lease = false;
+        self.wakeup().notify_one();
     }
 
     pub(crate) fn revision(&self) -> u64 {
@@ -96,21 +97,21 @@ impl SharedCatalog {
     /// Once the node has halted this succeeds at once, and no edit commits any more.
     pub(crate) fn take_lease(&self) -> Promise {
         let mut state = self.state.lock();
-        if state.is_open || state.is_halted {
+        if state.admits_writers || state.is_halted {
             state.writers += 1;
             return Promise::succeeded();
         }
         let (granted, resolver) = Promise::pending();
         state.waiting.push(resolver);
-        self.has_news().notify_one();
+        self.wakeup().notify_one();
         granted
     }
 
     pub(crate) fn release_lease(&self) {
         let mut state = self.state.lock();
         state.writers -= 1;
-        if !(state.is_open && state.unwritten.is_empty()) {
-            self.has_news().notify_one();
+        if !(state.admits_writers && state.unwritten.is_empty()) {
+            self.wakeup().notify_one();
         }
     }
 
@@ -138,7 +139,7 @@ impl SharedCatalog {
     pub(crate) async fn catch_up(&self) {
         let (sender, has_written) = oneshot::channel();
         self.state.lock().catching_up.push(sender);
-        self.has_news().notify_one();
+        self.wakeup().notify_one();
         if has_written.await.is_err() {
             std::future::pending().await
         }
@@ -150,8 +151,8 @@ impl SharedCatalog {
         let admitted = state.admit_waiting();
         let watchers = mem::take(&mut state.watchers);
         drop(state);
-        resolve_all(admitted, true);
-        resolve_all(watchers.into_values().flatten(), false);
+        admitted.into_iter().for_each(Resolver::succeed);
+        watchers.into_values().flatten().for_each(Resolver::fail);
     }
 
     /// Tells those whose revision has reached every member.
@@ -161,7 +162,7 @@ impl SharedCatalog {
             state.watchers.extract_if(..=self.detector.revision_everywhere(), |_, _| true);
         let reached: Vec<_> = reached.flat_map(|(_, watchers)| watchers).collect();
         drop(state);
-        resolve_all(reached, true);
+        reached.into_iter().for_each(Resolver::succeed);
     }
 
     /// Follows and writes the log. Ends when the node has lost its place.
@@ -179,7 +180,7 @@ impl SharedCatalog {
         let wants_lease = {
             let mut state = self.state.lock();
             state.revision = state.revision.max(revision);
-            state.has_been_away |= !has_lease;
+            state.lease_was_elsewhere |= !has_lease;
             !(has_lease || (state.waiting.is_empty() && state.catching_up.is_empty()))
         };
         self.detector.report(Heartbeat { seq: log.last_seq, revision, wants_lease }, lease_holder);
@@ -196,7 +197,7 @@ impl SharedCatalog {
                 Err(_) => self.follow(log, *log.stream.seqs().await.end()).await,
             }
         } else {
-            self.has_news().notified().await;
+            self.wakeup().notified().await;
             Ok(())
         }
     }
@@ -205,10 +206,10 @@ impl SharedCatalog {
         let before = last_header(log)?.revision;
         {
             let mut state = self.state.lock();
-            state.is_open = false;
+            state.admits_writers = false;
             if state.writers > 0
                 || state.revision > before
-                || (state.is_pinned && state.has_had_lease)
+                || (state.keeps_lease && state.has_had_lease)
             {
                 return Err(Error::Fenced);
             }
@@ -217,20 +218,21 @@ impl SharedCatalog {
         log.follow(end, Some(&mut changes)).await?;
         let revision = last_header(log)?.revision;
         match self.node.get().filter(|_| revision > before) {
-            Some(node) => {
-                node.mirror(changes, revision).map_err(|it| Error::Damaged(it.to_string()))
-            }
+            Some(node) => node
+                .apply_remote_edits(changes, revision)
+                .map_err(|it| Error::Damaged(it.to_string())),
             None => Ok(()),
         }
     }
 
-    /// One turn with the lease.
+    /// Writes the next batch. This node has the lease.
     async fn write(&self, log: &mut BatchLog) -> Result<(), Error> {
-        let Turn { admitted, records, catching_up, revision, successor } = self.start_turn();
-        resolve_all(admitted, true);
+        let PendingWrite { admitted, records, catching_up, revision, successor } =
+            self.prepare_write();
+        admitted.into_iter().for_each(Resolver::succeed);
         if records.is_empty() && catching_up.is_empty() && successor.is_none() && !log.is_too_long()
         {
-            self.has_news().notified().await;
+            self.wakeup().notified().await;
             return Ok(());
         }
         let copies = log.copies(records.as_bytes().len()).await?;
@@ -250,15 +252,15 @@ impl SharedCatalog {
         self.follow(log, *log.stream.seqs().await.end()).await
     }
 
-    fn start_turn(&self) -> Turn {
+    fn prepare_write(&self) -> PendingWrite {
         let mut state = self.state.lock();
-        let next_holder = self.detector.next_to_want_lease().filter(|_| !state.is_pinned);
+        let next_holder = self.detector.next_to_want_lease().filter(|_| !state.keeps_lease);
         // Those who asked for the lease get to use it once, whoever else wants it.
-        let may_admit = mem::take(&mut state.has_been_away) || next_holder.is_none();
+        let may_admit = mem::take(&mut state.lease_was_elsewhere) || next_holder.is_none();
         let admitted = if may_admit { state.admit_waiting() } else { Vec::new() };
-        state.is_open = next_holder.is_none();
+        state.admits_writers = next_holder.is_none();
         state.has_had_lease = true;
-        Turn {
+        PendingWrite {
             admitted,
             records: mem::take(&mut state.unwritten),
             catching_up: mem::take(&mut state.catching_up),
@@ -267,25 +269,19 @@ impl SharedCatalog {
         }
     }
 
-    fn has_news(&self) -> &Notify {
-        &self.detector.has_news
+    fn wakeup(&self) -> &Notify {
+        &self.detector.wakeup
     }
 }
 
 /// What the holder of the lease does next.
-struct Turn {
+struct PendingWrite {
     admitted: Vec<Resolver>,
     records: Records,
     catching_up: Vec<oneshot::Sender<()>>,
     revision: u64,
     /// The node that the lease goes to with this batch.
     successor: Option<NodeId>,
-}
-
-fn resolve_all(resolvers: impl IntoIterator<Item = Resolver>, has_succeeded: bool) {
-    for resolver in resolvers {
-        resolver.resolve(has_succeeded);
-    }
 }
 
 fn header(lease_holder: NodeId, revision: u64) -> Vec<u8> {
@@ -299,6 +295,8 @@ fn last_header(log: &BatchLog) -> Result<BatchHeader, Error> {
     postcard::from_bytes(header).map_err(|_| {
         let BatchLog { stream, last_seq, .. } = log;
         let name = &stream.name;
-        Error::Damaged(format!("the last note of {name}, up to record {last_seq}, cannot be read"))
+        Error::Damaged(format!(
+            "the last batch header of {name}, up to record {last_seq}, cannot be read"
+        ))
     })
 }

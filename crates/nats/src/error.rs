@@ -49,5 +49,5 @@ pub enum Error {
     #[error("this node has been without a quorum of NATS servers for too long")]
     NoQuorum,
     #[error("a task of the cluster has panicked")]
-    Fault,
+    Panicked,
 }

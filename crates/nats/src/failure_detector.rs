@@ -20,7 +20,7 @@ use tokio::time::{sleep, timeout};
 
 use crate::Error;
 use crate::connection::{Nats, Reminder, Retry};
-use crate::stream::Stream;
+use crate::stream::JetStream;
 use crate::subjects::{HEARTBEAT_SUBJECT, node_subject};
 use crate::timeouts::{MAX_ABSENCE, NodeTimeout};
 
@@ -61,8 +61,8 @@ pub(crate) struct FailureDetector {
     pub nats: Nats,
     node_timeout: NodeTimeout,
     known: Mutex<Known>,
-    /// It wakes the task that follows the catalogue's log.
-    pub has_news: Notify,
+    /// This wakes the task that follows the catalogue's log.
+    pub wakeup: Notify,
     must_send: Notify,
 }
 
@@ -96,7 +96,7 @@ impl FailureDetector {
             nats,
             node_timeout,
             known: Mutex::default(),
-            has_news: Notify::new(),
+            wakeup: Notify::new(),
             must_send: Notify::new(),
         }
     }
@@ -113,7 +113,7 @@ impl FailureDetector {
         let known = &mut *self.known.lock();
         known.departed.extend(known.members.iter().filter(|it| !members.contains(it)));
         known.members = members;
-        self.has_news.notify_one();
+        self.wakeup.notify_one();
     }
 
     /// That node counts as gone from now on.
@@ -190,7 +190,7 @@ impl FailureDetector {
                     known.head = known.head.max(heartbeat.seq);
                     known.peers.insert(from, Peer::new(heartbeat));
                     drop(known);
-                    self.has_news.notify_one();
+                    self.wakeup.notify_one();
                     after_each();
                 }
                 Err(BadHeartbeat::Version(version)) if self.known.lock().members.is_empty() => {
@@ -198,7 +198,9 @@ impl FailureDetector {
                 }
                 // An empty one is the probe of a node that has yet to see the raised format.
                 Err(error) if !message.payload.is_empty() && reminder.is_due() => {
-                    tracing::error!("cannot read a beat, so its node counts as silent: {error}");
+                    tracing::error!(
+                        "cannot read a heartbeat, so its node counts as silent: {error}"
+                    );
                 }
                 _ => {}
             }
@@ -208,7 +210,7 @@ impl FailureDetector {
 
     /// Stores empty records, so that an idle node too knows whether it reaches a quorum.
     pub(crate) async fn probe_quorum(&self) {
-        let probes = Stream::quorum_probes(&self.nats);
+        let probes = JetStream::quorum_probes(&self.nats);
         loop {
             let stored = probes.try_store(None, Bytes::new(), &mut Retry::new()).await;
             if stored.is_ok() {
@@ -230,7 +232,7 @@ impl FailureDetector {
                     expelled.insert(member);
                 }
             }
-            self.has_news.notify_one();
+            self.wakeup.notify_one();
             let outage = self.nats.since_stored();
             if let Err(error) = self.nats.check_server() {
                 return error;

@@ -14,30 +14,31 @@ const BATCH_OVERHEAD: u64 = 1 << 10;
 
 #[derive(Default)]
 pub(crate) struct Index {
-    /// Each with its batch. A batch is known by the sequence of its first record.
+    /// The value of each entry, and the batch that has it. A batch is known by the sequence of its
+    /// first record.
     entries: BTreeMap<Vec<u8>, (Vec<u8>, u64)>,
     /// By queue and first sequence number.
-    runs: BTreeMap<(Id, u64), Run>,
+    extents: BTreeMap<(Id, u64), Extent>,
     usage: BatchUsage,
 }
 
 #[derive(Default)]
 struct BatchUsage {
-    /// Those that something still lies in.
-    batches: BTreeMap<u64, Batch>,
-    /// Of all batches ever, and of what is still needed.
+    /// The batches that have live records.
+    batches: BTreeMap<u64, LogBatch>,
+    /// The bytes of all batches ever written, and the bytes that are still live.
     written: u64,
     live: u64,
 }
 
-struct Batch {
+struct LogBatch {
     len: usize,
     written_before: u64,
     items: u32,
 }
 
 #[derive(Clone)]
-pub(crate) struct Run {
+pub(crate) struct Extent {
     pub batch: u64,
     /// Within the batch.
     pub block: Range<usize>,
@@ -47,8 +48,8 @@ pub(crate) struct Run {
     is_durable: bool,
 }
 
-impl Run {
-    /// Its unsettled messages, each with its sequence number.
+impl Extent {
+    /// The extent's unsettled messages, each with its sequence number.
     pub(crate) fn messages<'a>(
         &self,
         first: u64,
@@ -83,39 +84,41 @@ impl BatchUsage {
 }
 
 impl Index {
-    /// Takes the batch `seq`, whose records start at `start`. Those from `news` on are no copies, and
-    /// what they do to entries is added to `changes`.
+    /// Takes the batch `seq`, whose records start at `start`. Those from `new_records_at` on are no
+    /// copies, and what they do to entries is added to `changes`.
     pub(crate) fn apply(
         &mut self,
         seq: u64,
         batch: &[u8],
-        [start, news]: [usize; 2],
+        [start, new_records_at]: [usize; 2],
         mut changes: Option<&mut Vec<Change>>,
     ) -> Result<(), Malformed> {
         // It counts as an item of its own until all its records are in.
-        self.usage
-            .batches
-            .insert(seq, Batch { len: batch.len(), written_before: self.usage.written, items: 1 });
+        self.usage.batches.insert(
+            seq,
+            LogBatch { len: batch.len(), written_before: self.usage.written, items: 1 },
+        );
         self.usage.written += batch.len() as u64 + BATCH_OVERHEAD;
         let mut input = Cursor::new(&batch[start..]);
         while !input.is_empty() {
             let record = Record::decode(&mut input)?;
             let end = batch.len() - input.rest().len();
-            let mut changes = changes.as_deref_mut().filter(|_| end > news);
-            let mut note = |key: &[u8], value: &[u8], is_deletion| {
-                changes.iter_mut().for_each(|it| {
-                    it.push(Change { key: key.into(), value: value.into(), is_deletion })
-                });
-            };
+            let changes = changes.as_deref_mut().filter(|_| end > new_records_at);
             match record {
                 Record::Put { key, value } => {
                     self.remove_entry(key);
                     self.usage.add(seq, (key.len() + value.len()) as u64);
                     self.entries.insert(key.into(), (value.into(), seq));
-                    note(key, value, false);
+                    if let Some(changes) = changes {
+                        changes.push(Change::put(key, value));
+                    }
                 }
                 Record::Delete { key } => {
-                    self.remove_entry(key).iter().for_each(|it| note(key, it, true))
+                    if let Some(value) = self.remove_entry(key)
+                        && let Some(changes) = changes
+                    {
+                        changes.push(Change::deletion(key, &value));
+                    }
                 }
                 Record::Enqueue { mut targets, messages: count @ 1.., block } => {
                     // Readers take it on trust that the block has that many messages.
@@ -125,10 +128,16 @@ impl Index {
                         let Target { queue, first, durable: is_durable } =
                             Target::decode(&mut targets)?;
                         let (block, settled) = (end - block.len()..end, Bitmap::default());
-                        let run =
-                            Run { batch: seq, block, count, unsettled: count, settled, is_durable };
-                        self.usage.add(seq, run.live_bytes());
-                        if let Some(old) = self.runs.insert((queue, first), run) {
+                        let extent = Extent {
+                            batch: seq,
+                            block,
+                            count,
+                            unsettled: count,
+                            settled,
+                            is_durable,
+                        };
+                        self.usage.add(seq, extent.live_bytes());
+                        if let Some(old) = self.extents.insert((queue, first), extent) {
                             self.usage.remove(old.batch, old.live_bytes());
                         }
                     }
@@ -142,7 +151,7 @@ impl Index {
     }
 
     /// The oldest batch that is still needed.
-    pub(crate) fn floor(&self) -> Option<u64> {
+    pub(crate) fn oldest_live_batch(&self) -> Option<u64> {
         self.usage.batches.keys().next().copied()
     }
 
@@ -153,44 +162,53 @@ impl Index {
             .map(|(key, it)| (key.clone(), it.0.clone()))
     }
 
-    /// Each with its first sequence number.
-    pub(crate) fn runs(&self, queue: Id, seqs: &Range<u64>) -> impl Iterator<Item = (u64, &Run)> {
-        let before = self.runs.range((queue, 0)..=(queue, seqs.start)).next_back();
-        let start = before.filter(|((_, first), run)| first + u64::from(run.count) > seqs.start);
+    /// The extents that overlap `seqs`, each with its first sequence number.
+    pub(crate) fn extents(
+        &self,
+        queue: Id,
+        seqs: &Range<u64>,
+    ) -> impl Iterator<Item = (u64, &Extent)> {
+        let before = self.extents.range((queue, 0)..=(queue, seqs.start)).next_back();
+        let start =
+            before.filter(|((_, first), extent)| first + u64::from(extent.count) > seqs.start);
         let start = start.map_or(seqs.start, |((_, first), _)| *first);
-        self.runs
+        self.extents
             .range((queue, start)..(queue, seqs.end.max(start)))
-            .map(|((_, first), run)| (*first, run))
+            .map(|((_, first), extent)| (*first, extent))
     }
 
     /// What a new owner starts from. What was only kept out of memory is left out, and settled in `records`.
     pub(crate) fn replay(&self, records: &mut Records) -> Replay {
         let mut backlogs = BTreeMap::<Id, Backlog>::new();
-        for (&(queue, first), run) in &self.runs {
-            let end = first + u64::from(run.count);
-            if !run.is_durable {
+        for (&(queue, first), extent) in &self.extents {
+            let end = first + u64::from(extent.count);
+            if !extent.is_durable {
                 records.settle(queue, first..end);
                 continue;
             }
             let new = || Backlog { seqs: first..first, intact: (first, 0), ..Backlog::default() };
             let backlog = backlogs.entry(queue).or_insert_with(new);
-            backlog.intact = match (run.unsettled == run.count, backlog.seqs.end == first) {
-                (true, true) => (backlog.intact.0, backlog.intact.1 + run.live_bytes()),
-                (true, false) => (first, run.live_bytes()),
+            backlog.intact = match (extent.unsettled == extent.count, backlog.seqs.end == first) {
+                (true, true) => (backlog.intact.0, backlog.intact.1 + extent.live_bytes()),
+                (true, false) => (first, extent.live_bytes()),
                 (false, _) => (end, 0),
             };
             backlog.seqs.end = end;
-            backlog.messages += u64::from(run.unsettled);
-            backlog.bytes += run.live_bytes();
+            backlog.messages += u64::from(extent.unsettled);
+            backlog.bytes += extent.live_bytes();
         }
         Replay { entries: self.entries(&[]).collect(), backlogs }
     }
 
     /// The batches to copy forward now, with their lengths: about `budget` bytes of them, if any.
     /// The log may take twice what it holds, and `slack` bytes more.
-    pub(crate) fn overdue(&self, budget: usize, slack: u64) -> impl Iterator<Item = (u64, usize)> {
+    pub(crate) fn to_compact(
+        &self,
+        budget: usize,
+        slack: u64,
+    ) -> impl Iterator<Item = (u64, usize)> {
         let BatchUsage { batches, written, live } = &self.usage;
-        let is_due = move |(_, batch): &(&u64, &Batch)| {
+        let is_due = move |(_, batch): &(&u64, &LogBatch)| {
             written - batch.written_before
                 > 2 * (live + batches.len() as u64 * BATCH_OVERHEAD) + slack
         };
@@ -218,10 +236,11 @@ impl Index {
                 Record::Enqueue { mut targets, block, .. } => {
                     while !targets.is_empty() {
                         let target = Target::decode(&mut targets)?;
-                        let run = self.runs.get(&(target.queue, target.first));
-                        run.filter(|it| it.batch == seq)
+                        let extent = self.extents.get(&(target.queue, target.first));
+                        extent
+                            .filter(|it| it.batch == seq)
                             .into_iter()
-                            .for_each(|run| copy_run(run, target, block, copies));
+                            .for_each(|extent| copy_extent(extent, target, block, copies));
                     }
                 }
                 Record::Delete { .. } | Record::Settle { .. } => {}
@@ -237,25 +256,25 @@ impl Index {
     }
 
     fn settle(&mut self, queue: Id, seqs: Range<u64>) {
-        let Some((start, _)) = self.runs(queue, &seqs).next() else { return };
-        let is_spent = |&(_, first): &(Id, u64), run: &mut Run| {
-            let slot = |seq: u64| seq.saturating_sub(first).min(run.count.into()) as usize;
-            self.usage.live -= run.live_bytes();
-            run.unsettled -= run.settled.insert(slot(seqs.start)..slot(seqs.end)) as u16;
-            self.usage.live += run.live_bytes();
-            if run.unsettled == 0 {
-                self.usage.remove(run.batch, 0);
+        let Some((start, _)) = self.extents(queue, &seqs).next() else { return };
+        let is_spent = |&(_, first): &(Id, u64), extent: &mut Extent| {
+            let slot = |seq: u64| seq.saturating_sub(first).min(extent.count.into()) as usize;
+            self.usage.live -= extent.live_bytes();
+            extent.unsettled -= extent.settled.insert(slot(seqs.start)..slot(seqs.end)) as u16;
+            self.usage.live += extent.live_bytes();
+            if extent.unsettled == 0 {
+                self.usage.remove(extent.batch, 0);
             }
-            run.unsettled == 0
+            extent.unsettled == 0
         };
-        self.runs.extract_if((queue, start)..(queue, seqs.end), is_spent).for_each(drop);
+        self.extents.extract_if((queue, start)..(queue, seqs.end), is_spent).for_each(drop);
     }
 }
 
-/// Each stretch of unsettled messages becomes a run of its own.
-fn copy_run(run: &Run, target: Target, block: &[u8], copies: &mut Records) {
-    copies.settle(target.queue, target.first..target.first + u64::from(run.count));
-    let messages: Vec<_> = run.messages(target.first, block).collect();
+/// Each stretch of unsettled messages becomes an extent of its own.
+fn copy_extent(extent: &Extent, target: Target, block: &[u8], copies: &mut Records) {
+    copies.settle(target.queue, target.first..target.first + u64::from(extent.count));
+    let messages: Vec<_> = extent.messages(target.first, block).collect();
     for stretch in messages.chunk_by(|(one, _), (next, _)| one + 1 == *next) {
         copies.enqueue(
             &[Target { first: stretch[0].0, ..target }],
@@ -271,9 +290,10 @@ mod tests {
     const QUEUE: Id = Id { boot: 7, serial: 1 };
 
     fn contents(index: &Index, log: &BTreeMap<u64, Vec<u8>>) -> BTreeMap<u64, Vec<u8>> {
-        let runs = index.runs(QUEUE, &(0..u64::MAX));
-        let messages =
-            runs.flat_map(|(first, run)| run.messages(first, &log[&run.batch][run.block.clone()]));
+        let extents = index.extents(QUEUE, &(0..u64::MAX));
+        let messages = extents.flat_map(|(first, extent)| {
+            extent.messages(first, &log[&extent.batch][extent.block.clone()])
+        });
         messages.map(|(seq, message)| (seq, message.to_vec())).collect()
     }
 
@@ -297,17 +317,17 @@ mod tests {
         for seq in 1..1500 {
             let mut records = Records::default();
             index
-                .overdue(64 << 10, 4 << 20)
+                .to_compact(64 << 10, 4 << 20)
                 .for_each(|(old, _)| index.copy_live(old, &log[&old], &mut records).unwrap());
-            let run: Vec<_> =
+            let extent: Vec<_> =
                 (0..rng.usize(1..6)).map(|_| vec![rng.u8(..); rng.usize(1..8000)]).collect();
             records.enqueue(
                 &[Target { queue: QUEUE, first: next, durable: true }],
-                run.iter().map(|it| &it[..]),
+                extent.iter().map(|it| &it[..]),
             );
-            messages.extend((next..).zip(run.clone()));
+            messages.extend((next..).zip(extent.clone()));
             // A few messages stay for good, and would pin the whole log.
-            let settled = next + u64::from(rng.u8(..) < 8)..next + run.len() as u64;
+            let settled = next + u64::from(rng.u8(..) < 8)..next + extent.len() as u64;
             next = settled.end;
             records.settle(QUEUE, settled.clone());
             messages.retain(|seq, _| !settled.contains(seq));
@@ -321,7 +341,7 @@ mod tests {
             }
             index.apply(seq, records.as_bytes(), [0, 0], None).unwrap();
             log.insert(seq, records.as_bytes().to_vec());
-            log = log.split_off(&index.floor().unwrap_or(seq));
+            log = log.split_off(&index.oldest_live_batch().unwrap_or(seq));
             assert!(log.values().map(Vec::len).sum::<usize>() < 6 << 20);
         }
         let mut replayed = Index::default();

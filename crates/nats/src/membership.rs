@@ -44,7 +44,7 @@ impl MembershipCheck {
         let halted = State { is_halted: true, ..State::default() };
         let State { waiting, .. } = mem::replace(&mut *self.0.lock(), halted);
         for resolver in waiting {
-            resolver.resolve(false);
+            resolver.fail();
         }
     }
 
@@ -73,7 +73,7 @@ impl MembershipCheck {
                 }
             };
             for resolver in waiting {
-                resolver.resolve(true);
+                resolver.succeed();
             }
             tokio::time::sleep(TICK).await;
         }

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use crate::Error;
 use crate::connection::{Nats, RequestError, Retry};
-use crate::stream::{NO_STREAM, Stream};
+use crate::stream::{JetStream, NO_STREAM};
 
 /// The format of the streams' records. The frames between nodes have a version of their own.
 pub(crate) const FORMAT: &str = "2";
@@ -31,10 +31,10 @@ impl ClusterMetadata {
     ) -> Result<Self, Error> {
         let mut retry = Retry::with_first_reminder(Duration::from_secs(3));
         loop {
-            let error = match Stream::catalog(nats).try_info().await {
+            let error = match JetStream::catalog(nats).try_info().await {
                 Ok(info) => return Self::read(&info.config["metadata"], own),
                 Err(error) if error.err_code == NO_STREAM && own.is_none() => {
-                    proposed.found(nats).await.err()
+                    proposed.create_cluster(nats).await.err()
                 }
                 Err(error) => Some(error),
             };
@@ -70,15 +70,15 @@ impl ClusterMetadata {
     }
 
     /// The catalogue comes last, so whoever finds that finds the rest. Of rival founders the first wins.
-    async fn found(&self, nats: &Nats) -> Result<(), RequestError> {
-        Stream::quorum_probes(nats).create(json!({"discard": "old", "max_msgs": 1000})).await?;
-        let create = async |number| Stream::shard(nats, number).create(json!({})).await;
+    async fn create_cluster(&self, nats: &Nats) -> Result<(), RequestError> {
+        JetStream::quorum_probes(nats).create(json!({"discard": "old", "max_msgs": 1000})).await?;
+        let create = async |number| JetStream::shard(nats, number).create(json!({})).await;
         stream::iter(0..self.shards).map(create).buffer_unordered(4).try_collect::<()>().await?;
         let metadata = json!({
             "ferrymq.cluster": self.id,
             FORMAT_KEY: FORMAT,
             "ferrymq.shards": self.shards.to_string(),
         });
-        Stream::catalog(nats).create(json!({"metadata": metadata})).await
+        JetStream::catalog(nats).create(json!({"metadata": metadata})).await
     }
 }

@@ -1,4 +1,4 @@
-//! One run of a node on NATS: finding the cluster, serving it, and leaving.
+//! One incarnation of a node on NATS: finding the cluster, serving it, and leaving.
 
 use std::collections::BTreeMap;
 use std::convert::Infallible;
@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use async_nats::Subscriber;
 use ferrymq_broker::NodeId;
-use ferrymq_replication::{ClusterNode, Dispatcher, Membership};
+use ferrymq_replication::{ClusterNode, Dispatcher, JoinParams};
 use ferrymq_supervisor::spawn_critical;
 use tokio::runtime::Builder;
 use tokio::sync::{mpsc, watch};
@@ -21,7 +21,7 @@ use crate::connection::Nats;
 use crate::failure_detector::FailureDetector;
 use crate::metadata::ClusterMetadata;
 use crate::random::random;
-use crate::stream::Stream;
+use crate::stream::JetStream;
 use crate::subjects::{HEARTBEAT_SUBJECT, node_subject};
 use crate::transport::{NatsTransport, Outgoing};
 use crate::{Error, Settings, channel, shard, upgrade};
@@ -46,13 +46,13 @@ impl NatsNode {
         settings: Settings,
         name: String,
         cluster: Option<String>,
-    ) -> io::Result<impl Future<Output = Result<(Self, Membership, CatalogEntries), Error>>> {
+    ) -> io::Result<impl Future<Output = Result<(Self, JoinParams, CatalogEntries), Error>>> {
         let runtime = Builder::new_multi_thread().thread_name("cluster").enable_all().build()?;
         let connecting =
             runtime.spawn(async move { Self::start(&settings, &name, cluster.as_deref()).await });
         // The broker's threads may call on it to the very end.
         std::mem::forget(runtime);
-        Ok(async { connecting.await.unwrap_or(Err(Error::Fault)) })
+        Ok(async { connecting.await.unwrap_or(Err(Error::Panicked)) })
     }
 
     pub fn cluster_id(&self) -> &str {
@@ -63,13 +63,13 @@ impl NatsNode {
     pub fn serve(&mut self, node: &ClusterNode, dispatcher: Dispatcher) -> io::Result<()> {
         let Some((packets, frames)) = self.unread.take() else { return Ok(()) };
         let transport = &self.transport;
-        transport.catalog.start_mirroring(node.clone());
+        transport.catalog.start_applying_edits(node.clone());
         // Without the dispatcher nothing would be answered, and yet no other node would take over.
         spawn_critical("dispatcher", || {
             dispatcher.run();
             Ok::<_, Infallible>(())
         })?;
-        self.run_due_shards(node);
+        self.run_assigned_shards(node);
         transport.spawn(async |it| {
             let is_member = || !it.detector.has_departed(it.id);
             it.membership.run(&it.detector.nats, &it.catalog, is_member).await;
@@ -127,7 +127,7 @@ impl NatsNode {
         settings: &Settings,
         name: &str,
         cluster: Option<&str>,
-    ) -> Result<(Self, Membership, CatalogEntries), Error> {
+    ) -> Result<(Self, JoinParams, CatalogEntries), Error> {
         let nats = Nats::connect(settings, name).await?;
         let (metadata, checks) = find_cluster(&nats, settings, cluster).await?;
         let id = NodeId(random());
@@ -137,7 +137,8 @@ impl NatsNode {
         let packets = subscribe(node_subject(id)).await?;
         let heartbeats = subscribe(HEARTBEAT_SUBJECT.to_owned()).await?;
         let batch_log = loop {
-            match BatchLog::open(Stream::catalog(&nats), settings.node_timeout.purge_grace()).await
+            match BatchLog::open(JetStream::catalog(&nats), settings.node_timeout.purge_grace())
+                .await
             {
                 Err(ReadError::Purged) => {}
                 outcome => break outcome?,
@@ -168,33 +169,33 @@ impl NatsNode {
         }
         let entries = index.lock().entries(&[]).collect();
         let revision = transport.catalog.revision();
-        let membership =
-            Membership { name: name.into(), id, shards, transport: transport.clone(), revision };
+        let params =
+            JoinParams { name: name.into(), id, shards, transport: transport.clone(), revision };
         let node = Self {
             transport,
             metadata,
             unread: Some((packets, unsent)),
             is_leaving: Arc::default(),
         };
-        Ok((node, membership, entries))
+        Ok((node, params, entries))
     }
 
     /// Runs each shard whenever it is this node's, and halts the node if it is expelled.
-    fn run_due_shards(&self, node: &ClusterNode) {
-        let due = watch::Sender::new(vec![false; self.metadata.shards.into()]);
+    fn run_assigned_shards(&self, node: &ClusterNode) {
+        let assigned = watch::Sender::new(vec![false; self.metadata.shards.into()]);
         for number in 0..self.metadata.shards {
-            let stream = Stream::shard(&self.transport.detector.nats, number);
+            let stream = JetStream::shard(&self.transport.detector.nats, number);
             let cluster = node.cluster.clone();
-            let due = due.subscribe();
+            let assigned = assigned.subscribe();
             self.transport.spawn(async move |it| {
-                shard::run_when_due(number, stream, &cluster, &it.catalog, due).await
+                shard::run_when_assigned(number, stream, &cluster, &it.catalog, assigned).await
             });
         }
         let cluster = node.cluster.clone();
         let is_leaving = self.is_leaving.clone();
         self.transport.spawn(async move |it| {
             while is_leaving.load(Ordering::Relaxed) || !it.detector.has_departed(it.id) {
-                due.send_replace(cluster.due_shards());
+                assigned.send_replace(cluster.assigned_shards());
                 it.has_new_members.notified().await;
             }
             it.halt(Error::Expelled);

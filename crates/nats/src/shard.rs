@@ -19,17 +19,17 @@ use tokio::task::{JoinError, JoinSet};
 use crate::batch_log::{BatchLog, READ_AHEAD, ReadError, read_within};
 use crate::catalog::SharedCatalog;
 use crate::index::Index;
-use crate::stream::Stream;
+use crate::stream::JetStream;
 
 /// A read that has looked its messages up has this long to fetch them.
 const PURGE_GRACE: Duration = Duration::from_secs(2);
 const RETAKE_PAUSE: Duration = Duration::from_millis(200);
 const DAMAGE_PAUSE: Duration = Duration::from_secs(10);
 /// Bounds the records that one read fetches, however scattered the queue is.
-const MAX_RUNS_PER_READ: usize = 256;
+const MAX_EXTENTS_PER_READ: usize = 256;
 
 struct NatsShardLog {
-    stream: Stream,
+    stream: JetStream,
     index: Arc<Mutex<Index>>,
     unwritten: Mutex<Unwritten>,
     has_work: Notify,
@@ -169,29 +169,31 @@ impl NatsShardLog {
         seqs: &Range<u64>,
         max_bytes: usize,
     ) -> Result<Page, ReadError> {
-        let mut runs = Vec::new();
+        let mut extents = Vec::new();
         let mut bytes = 0;
         let mut next = seqs.end;
         let mut spans = BTreeMap::<u64, Range<usize>>::new();
-        for (first, run) in self.index.lock().runs(queue, seqs) {
-            if !runs.is_empty() && (bytes >= max_bytes || runs.len() == MAX_RUNS_PER_READ) {
+        for (first, extent) in self.index.lock().extents(queue, seqs) {
+            if !extents.is_empty() && (bytes >= max_bytes || extents.len() == MAX_EXTENTS_PER_READ)
+            {
                 next = first;
                 break;
             }
-            let span = spans.entry(run.batch).or_insert(run.block.clone());
-            *span = span.start.min(run.block.start)..span.end.max(run.block.end);
-            bytes += run.block.len();
-            runs.push((first, run.clone()));
+            let span = spans.entry(extent.batch).or_insert(extent.block.clone());
+            *span = span.start.min(extent.block.start)..span.end.max(extent.block.end);
+            bytes += extent.block.len();
+            extents.push((first, extent.clone()));
         }
         let read = async |(batch, span)| Ok((batch, read_within(&self.stream, batch, span).await?));
         let spans: BTreeMap<_, _> =
             stream::iter(spans).map(read).buffered(READ_AHEAD).try_collect().await?;
         let mut messages = Vec::new();
         let mut bytes = 0;
-        for (first, run) in &runs {
-            let (offset, span) = &spans[&run.batch];
-            let block = &span[run.block.start - offset..run.block.end - offset];
-            for (seq, message) in run.messages(*first, block).filter(|(seq, _)| seqs.contains(seq))
+        for (first, extent) in &extents {
+            let (offset, span) = &spans[&extent.batch];
+            let block = &span[extent.block.start - offset..extent.block.end - offset];
+            for (seq, message) in
+                extent.messages(*first, block).filter(|(seq, _)| seqs.contains(seq))
             {
                 messages.push((seq, Arc::from(message)));
                 bytes += message.len();
@@ -211,19 +213,19 @@ fn pass_on_panic(ended: Result<(), JoinError>) {
     }
 }
 
-/// Runs the shard for as long as it is `due`, and again each time that it comes to be.
-pub(crate) async fn run_when_due(
+/// Runs the shard for as long as it is `assigned`, and again each time that it comes to be.
+pub(crate) async fn run_when_assigned(
     number: u16,
-    stream: Stream,
+    stream: JetStream,
     cluster: &Cluster,
     catalog: &SharedCatalog,
-    mut due: watch::Receiver<Vec<bool>>,
+    mut assigned: watch::Receiver<Vec<bool>>,
 ) {
     let at = usize::from(number);
-    while due.wait_for(|due| due[at]).await.is_ok() {
+    while assigned.wait_for(|assigned| assigned[at]).await.is_ok() {
         let ending = tokio::select! {
             ending = run(number, &stream, cluster, catalog) => ending,
-            _ = async { due.wait_for(|due| !due[at]).await.is_ok() } => continue,
+            _ = async { assigned.wait_for(|assigned| !assigned[at]).await.is_ok() } => continue,
         };
         match ending {
             Ok(Fenced) | Err(ReadError::Purged) => {
@@ -256,7 +258,7 @@ impl Drop for OpenShard<'_> {
 
 async fn run(
     number: u16,
-    stream: &Stream,
+    stream: &JetStream,
     cluster: &Cluster,
     catalog: &SharedCatalog,
 ) -> Result<Fenced, ReadError> {

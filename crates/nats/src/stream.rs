@@ -24,7 +24,7 @@ const BULK_READ_RECORDS: u64 = 4096;
 const BULK_READ_BYTES: usize = 2 << 20;
 
 #[derive(Clone)]
-pub(crate) struct Stream {
+pub(crate) struct JetStream {
     pub nats: Nats,
     pub name: String,
     pub subject: String,
@@ -58,12 +58,12 @@ struct Message {
     data: String,
 }
 
-impl Stream {
+impl JetStream {
     pub(crate) fn catalog(nats: &Nats) -> Self {
         Self { nats: nats.clone(), name: "FMQ_META".into(), subject: "fmq.meta".into() }
     }
 
-    /// Its records mean nothing. That one is stored shows that its writer reaches a quorum.
+    /// The records of this stream are empty probes. A stored probe proves that there is a quorum.
     pub(crate) fn quorum_probes(nats: &Nats) -> Self {
         Self { nats: nats.clone(), name: "FMQ_NODES".into(), subject: "fmq.lease".into() }
     }

@@ -1,4 +1,4 @@
-//! NATS as the transport of one run of a node, and the supervision of that run's tasks.
+//! NATS as the transport of one incarnation of a node, and the supervision of its tasks.
 
 use std::sync::Arc;
 
@@ -58,7 +58,7 @@ impl NatsTransport {
         let mut task = self.runtime.spawn(task(self.clone()));
         self.runtime.spawn(async move {
             tokio::select! {
-                outcome = &mut task => if outcome.is_err() { this.halt(Error::Fault) },
+                outcome = &mut task => if outcome.is_err() { this.halt(Error::Panicked) },
                 _ = this.halted() => task.abort(),
             }
         });
@@ -80,7 +80,12 @@ impl NatsTransport {
 
     pub(crate) async fn halted(&self) -> Error {
         let mut cause = self.halt_cause.subscribe();
-        cause.wait_for(Option::is_some).await.ok().and_then(|it| it.clone()).unwrap_or(Error::Fault)
+        cause
+            .wait_for(Option::is_some)
+            .await
+            .ok()
+            .and_then(|it| it.clone())
+            .unwrap_or(Error::Panicked)
     }
 }
 

@@ -9,7 +9,7 @@ use tokio::time::sleep;
 
 use crate::connection::{Nats, Reminder, RequestError, Retry};
 use crate::metadata::{FORMAT, FORMAT_KEY, OLD_FORMAT};
-use crate::stream::Stream;
+use crate::stream::JetStream;
 use crate::subjects::HEARTBEAT_SUBJECT;
 
 /// A node of format 1 that is cut off from NATS looks like one that has ended. It gives up after
@@ -32,7 +32,7 @@ pub(crate) async fn raise_format(nats: &Nats) {
 
 /// Each attempt counts the absence anew, since no node can be seen while NATS is in error.
 async fn try_raise_format(nats: &Nats) -> Result<(), RequestError> {
-    let catalog = Stream::catalog(nats);
+    let catalog = JetStream::catalog(nats);
     let mut reminder = Reminder::first_after(Duration::ZERO);
     let mut absent_since = Instant::now();
     loop {

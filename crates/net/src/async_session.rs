@@ -16,7 +16,7 @@ use std::thread;
 use ferrymq_queue::{CloseReason, Inbox};
 
 use crate::output::Framing;
-use crate::{Ending, Heartbeat, Input, Output, Session, Upgrade, Wants};
+use crate::{Ending, Heartbeat, Input, Interest, Output, Session, Upgrade};
 
 /// A protocol's side of a connection. [`Suspendable`] makes a [`Session`] of it, and the methods
 /// that the two traits share mean the same.
@@ -40,7 +40,7 @@ pub trait AsyncSession: Send + 'static {
 
     fn advance(&mut self, out: &mut Output);
 
-    fn wants(&self) -> Wants;
+    fn interest(&self) -> Interest;
 
     fn heartbeat(&self) -> Option<Heartbeat>;
 
@@ -55,7 +55,7 @@ pub trait ControlFrames: Copy + Send + 'static {
     fn write_heartbeat(self, out: &mut Output);
 
     /// See [`Session::close`].
-    fn write_goodbye(self, close_reason: CloseReason, out: &mut Output);
+    fn write_close(self, close_reason: CloseReason, out: &mut Output);
 }
 
 /// Holds either a session, or the future that owns it for the time of one operation.
@@ -129,7 +129,7 @@ async fn perform<S: AsyncSession>(
     framing: Framing,
 ) -> Performed<S> {
     let mut bytes = Vec::new();
-    let mut out = Output::new(&mut bytes, false);
+    let mut out = Output::replies_only(&mut bytes);
     out.framing = framing;
     let outcome = catch_panic(session.perform(operation, &mut out)).await;
     let ending = out.ending;
@@ -177,8 +177,8 @@ impl<S: AsyncSession> Session for Suspendable<S> {
         }
     }
 
-    fn wants(&self) -> Wants {
-        self.session.as_ref().map_or(Wants::ONLY_TO_REPLY, S::wants)
+    fn interest(&self) -> Interest {
+        self.session.as_ref().map_or(Interest::ONLY_TO_REPLY, S::interest)
     }
 
     fn is_suspended(&self) -> bool {
@@ -200,7 +200,7 @@ impl<S: AsyncSession> Session for Suspendable<S> {
 
     fn close(&mut self, close_reason: CloseReason, out: &mut Output) {
         if let Some(control) = self.control() {
-            control.write_goodbye(close_reason, out);
+            control.write_close(close_reason, out);
         }
     }
 }
@@ -233,7 +233,7 @@ mod tests {
             out.frame(|out| out.push(b'.'));
         }
 
-        fn write_goodbye(self, _: CloseReason, out: &mut Output) {
+        fn write_close(self, _: CloseReason, out: &mut Output) {
             out.frame(|out| out.extend(b"bye"));
         }
     }
@@ -275,8 +275,8 @@ mod tests {
 
         fn advance(&mut self, _: &mut Output) {}
 
-        fn wants(&self) -> Wants {
-            Wants { deliveries: true, ..Wants::ONLY_INPUT }
+        fn interest(&self) -> Interest {
+            Interest { deliveries: true, ..Interest::ONLY_INPUT }
         }
 
         fn heartbeat(&self) -> Option<Heartbeat> {
@@ -322,7 +322,7 @@ mod tests {
 
         fn turn(&mut self, input: &[u8]) -> Vec<u8> {
             let mut bytes = Vec::new();
-            let mut out = Output::new(&mut bytes, true);
+            let mut out = Output::new(&mut bytes);
             self.connection.turn(&mut input.to_vec(), 0, &mut out);
             self.is_finished = out.is_finished();
             bytes
@@ -341,12 +341,12 @@ mod tests {
     fn later_frames_wait_for_a_pending_operation_which_nudges_the_inbox() {
         let mut client = Client::new(None);
         assert_eq!(client.turn(b"awbwc"), b"a");
-        assert_eq!(client.connection.session().wants(), Wants::ONLY_TO_REPLY);
+        assert_eq!(client.connection.session().interest(), Interest::ONLY_TO_REPLY);
         assert_eq!(client.turn(b""), b"");
-        assert_eq!(client.inbox.poll(Waker::noop(), false), Ok(false));
+        assert_eq!(client.inbox.poll_without_deliveries(Waker::noop()), Ok(false));
         for expected in [b"wb", b"wc"] {
             client.permits.add_permits(1);
-            assert_eq!(client.inbox.poll(Waker::noop(), false), Ok(true));
+            assert_eq!(client.inbox.poll_without_deliveries(Waker::noop()), Ok(true));
             assert_eq!(client.turn(b""), expected);
         }
         assert!(client.connection.wants_input());
@@ -358,7 +358,7 @@ mod tests {
         client.turn(b"w");
         assert!(client.connection.session().heartbeat().is_some());
         let mut bytes = Vec::new();
-        let mut out = Output::new(&mut bytes, true);
+        let mut out = Output::new(&mut bytes);
         client.connection.write_heartbeat(&mut out);
         client.connection.close(CloseReason::Shutdown, &mut out);
         assert_eq!(bytes, b".bye");

@@ -17,9 +17,9 @@ pub(crate) const LINGER: Duration = Duration::from_secs(3);
 const LINGER_BYTES: usize = 1 << 20;
 
 /// A socket, with or without TLS.
-pub trait Stream: AsyncRead + AsyncWrite + Unpin + Send + 'static {}
+pub trait Socket: AsyncRead + AsyncWrite + Unpin + Send + 'static {}
 
-impl<T: AsyncRead + AsyncWrite + Unpin + Send + 'static> Stream for T {}
+impl<T: AsyncRead + AsyncWrite + Unpin + Send + 'static> Socket for T {}
 
 pub(crate) struct BufferedSocket<T> {
     socket: T,
@@ -33,7 +33,7 @@ pub(crate) struct BufferedSocket<T> {
     pub is_broken: bool,
 }
 
-impl<T: Stream> BufferedSocket<T> {
+impl<T: Socket> BufferedSocket<T> {
     pub(crate) fn new(socket: T) -> Self {
         Self {
             socket,
@@ -143,7 +143,7 @@ impl<T: Stream> BufferedSocket<T> {
 }
 
 /// Returns how many of `bytes` are done with. If none, the task is woken when the socket takes more.
-fn write(socket: &mut impl Stream, is_broken: &mut bool, cx: &mut Context, bytes: &[u8]) -> usize {
+fn write(socket: &mut impl Socket, is_broken: &mut bool, cx: &mut Context, bytes: &[u8]) -> usize {
     match Pin::new(socket).poll_write(cx, bytes) {
         Poll::Pending => 0,
         Poll::Ready(Ok(len @ 1..)) => len,

@@ -15,13 +15,13 @@ pub struct Connection<S> {
     /// Input that the session has not used. An idle connection has none, and so owns no buffer.
     unparsed: Vec<u8>,
     /// Whether `unparsed` may hold whole frames, because the session stopped to wait.
-    is_behind: bool,
+    has_unprocessed_input: bool,
 }
 
 impl<S: Session> Connection<S> {
     pub fn new(session: S, websocket: Option<Arc<WebSocketRules>>) -> Self {
         let websocket = websocket.map(|rules| Box::new(WebSocket::new(rules)));
-        Self { session, websocket, unparsed: Vec::new(), is_behind: false }
+        Self { session, websocket, unparsed: Vec::new(), has_unprocessed_input: false }
     }
 
     pub fn session(&self) -> &S {
@@ -29,12 +29,12 @@ impl<S: Session> Connection<S> {
     }
 
     pub fn wants_input(&self) -> bool {
-        !self.is_behind && self.session.wants().input
+        !self.has_unprocessed_input && self.session.interest().input
     }
 
     /// Whether the session has yet to get to input that it has been given.
-    pub(crate) fn is_behind(&self) -> bool {
-        self.is_behind
+    pub(crate) fn has_unprocessed_input(&self) -> bool {
+        self.has_unprocessed_input
     }
 
     pub(crate) fn unparsed_len(&self) -> usize {
@@ -73,7 +73,7 @@ impl<S: Session> Connection<S> {
         }
         while !out.is_finished() {
             self.session.advance(out);
-            if !(self.is_behind && self.session.wants().input)
+            if !(self.has_unprocessed_input && self.session.interest().input)
                 || out.is_finished()
                 || out.has_deferred_input
             {
@@ -82,7 +82,7 @@ impl<S: Session> Connection<S> {
             self.receive_unparsed(out);
         }
         if self.websocket.as_ref().is_some_and(|websocket| websocket.has_ended())
-            && !self.is_behind
+            && !self.has_unprocessed_input
             && !self.session.is_suspended()
         {
             out.finish(Ending::Normal);
@@ -127,8 +127,8 @@ impl<S: Session> Connection<S> {
     }
 
     fn note_progress(&mut self, out: &Output) {
-        self.is_behind =
-            !self.unparsed.is_empty() && (out.has_deferred_input || !self.session.wants().input);
+        self.has_unprocessed_input =
+            !self.unparsed.is_empty() && (out.has_deferred_input || !self.session.interest().input);
     }
 
     fn set_framing(&self, out: &mut Output) {

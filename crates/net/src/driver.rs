@@ -121,7 +121,7 @@ impl<T: OverTcp, S: Session> Driver<T, S> {
             return Turn::Last;
         }
         tracing::error!("closing a connection after a panic");
-        self.inbox.close(CloseReason::Fault);
+        self.inbox.close(CloseReason::InternalError);
         Turn::Short
     }
 
@@ -134,7 +134,7 @@ impl<T: OverTcp, S: Session> Driver<T, S> {
         let Some(connection) = &mut self.connection else { return Poll::Ready(Ok(Turn::Last)) };
         let tcp = self.socket.inner().tcp();
         let mut needs_heartbeat = false;
-        if self.inbox.is_held_back() {
+        if self.inbox.is_blocked() {
             let silence_limit = self.deadlines.heartbeat.and_then(|it| it.silence_limit);
             let watch = match &mut self.hang_up_watch {
                 Some(watch) => watch,
@@ -155,7 +155,7 @@ impl<T: OverTcp, S: Session> Driver<T, S> {
         self.inbox.set_stalled(is_stalled);
         let may_deliver = !(is_stalled || self.has_input_ended || self.socket.is_broken);
         let news =
-            self.inbox.poll(cx.waker(), may_deliver && connection.session().wants().deliveries);
+            self.inbox.poll(cx.waker(), may_deliver && connection.session().interest().deliveries);
 
         let is_reading =
             connection.wants_input() && self.socket.unread_replies < MAX_UNREAD_REPLIES;
@@ -180,7 +180,11 @@ impl<T: OverTcp, S: Session> Driver<T, S> {
         self.turns_in_a_row = self.turns_in_a_row.saturating_add(1);
 
         buffers.output.clear();
-        let mut out = Output::new(&mut buffers.output, may_deliver && !self.has_input_ended);
+        let mut out = if may_deliver && !self.has_input_ended {
+            Output::new(&mut buffers.output)
+        } else {
+            Output::replies_only(&mut buffers.output)
+        };
         out.bodies = Some(LongBodies::default());
         let had_room = out.has_room();
         let mut has_received = false;
@@ -215,11 +219,12 @@ impl<T: OverTcp, S: Session> Driver<T, S> {
         }
 
         self.has_more = out.has_deferred_input || (had_room && !out.has_room());
-        let owes_more = connection.session().wants().to_reply || connection.is_behind();
+        let owes_more =
+            connection.session().interest().to_reply || connection.has_unprocessed_input();
         let is_last = out.is_finished() || (self.has_input_ended && !owes_more);
         let bodies = out.bodies.unwrap_or_default();
         let written = buffers.output.len() + bodies.bytes();
-        self.inbox.count_octets(read.unwrap_or(0), written, SystemClock.now());
+        self.inbox.count_bytes(read.unwrap_or(0), written, SystemClock.now());
         if written > 0 {
             self.deadlines.note_sent(now);
             if is_last {
@@ -255,7 +260,7 @@ fn act_on_deadlines<S: Session>(
         && let Some((_, action)) = deadlines.next().filter(|(due, _)| *due <= now)
     {
         match action {
-            Action::Close => connection.close(CloseReason::Silence, out),
+            Action::Close => connection.close(CloseReason::IdleTimeout, out),
             Action::SendHeartbeat => {
                 connection.write_heartbeat(out);
                 deadlines.note_sent(now);

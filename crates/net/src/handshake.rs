@@ -19,7 +19,7 @@ pub struct HandshakeSettings {
     pub login_time: Duration,
 }
 
-pub(crate) enum Transport {
+pub(crate) enum MaybeTls {
     Plain(TcpStream),
     Tls(Box<TlsStream<TcpStream>>),
 }
@@ -36,7 +36,7 @@ impl HandshakeSettings {
         socket: TcpStream,
         peer: &mut Peer,
         deadline: Instant,
-    ) -> Option<Transport> {
+    ) -> Option<MaybeTls> {
         let inbox = peer.inbox.clone();
         let error = tokio::select! {
             outcome = self.run_without_deadline(socket, peer) => match outcome {
@@ -61,13 +61,13 @@ impl HandshakeSettings {
         &self,
         mut socket: TcpStream,
         peer: &mut Peer,
-    ) -> io::Result<Transport> {
+    ) -> io::Result<MaybeTls> {
         if let Some(proxies) = &self.proxies {
             proxies.read_header(&mut socket, peer).await?;
         }
-        let Some(server) = &self.tls else { return Ok(Transport::Plain(socket)) };
+        let Some(server) = &self.tls else { return Ok(MaybeTls::Plain(socket)) };
         let (stream, tls) = server.accept(socket).await?;
         peer.tls = Some(Arc::new(tls));
-        Ok(Transport::Tls(Box::new(stream)))
+        Ok(MaybeTls::Tls(Box::new(stream)))
     }
 }

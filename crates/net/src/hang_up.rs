@@ -11,7 +11,7 @@ use tokio::net::TcpStream;
 use tokio::time::{Instant, Interval, interval_at};
 use tokio_rustls::server::TlsStream;
 
-use crate::Stream;
+use crate::Socket;
 
 const CHECK_INTERVAL: Duration = Duration::from_secs(1);
 /// With this much unread, the socket may be too full for the client's last bytes and its close.
@@ -29,7 +29,7 @@ const END_OF_INPUT: PollFlags = PollFlags::RDHUP;
 const END_OF_INPUT: PollFlags = PollFlags::empty();
 
 /// A stream whose TCP socket can be asked directly.
-pub(crate) trait OverTcp: Stream {
+pub(crate) trait OverTcp: Socket {
     fn tcp(&self) -> &TcpStream;
 }
 
@@ -69,8 +69,9 @@ pub(crate) struct HangUpWatch {
 }
 
 impl HangUpWatch {
-    /// Has the kernel probe the client, since a machine that has vanished says nothing. Heartbeats
-    /// that go unanswered suspend those probes, so `silence_limit` bounds the wait for them.
+    /// Makes the kernel probe the client, since a machine that has vanished says nothing.
+    /// Heartbeats that go unanswered suspend those probes, so `silence_limit` bounds the wait for
+    /// them.
     pub(crate) fn start(socket: &TcpStream, silence_limit: Option<Duration>) -> io::Result<Self> {
         let socket = SockRef::from(socket);
         let timing = Keepalive {

@@ -20,7 +20,7 @@ use tokio::io;
 use tokio::time::{sleep_until, timeout};
 
 use crate::buffered::{BufferedSocket, LINGER};
-use crate::{Peer, Stream};
+use crate::{Peer, Socket};
 
 const MAX_HEAD_BYTES: usize = 64 << 10;
 /// A request's head may take this long after the last response, and its body as long again.
@@ -35,7 +35,7 @@ pub type Response = hyper::Response<Full<Bytes>>;
 /// answered, the future that `respond` gave is dropped. The head of the first request is due by
 /// `deadline`.
 pub async fn serve<F, B>(
-    mut stream: impl Stream,
+    mut stream: impl Socket,
     deadline: Option<Instant>,
     closed: impl Future,
     respond: impl Fn(Request) -> F,
@@ -73,7 +73,7 @@ pub async fn serve<F, B>(
 
 /// Returns whether the connection ended by the protocol, with a client that may still be writing.
 async fn serve_requests<F, B>(
-    stream: &mut impl Stream,
+    stream: &mut impl Socket,
     closed: impl Future,
     respond: impl Fn(Request) -> F,
 ) -> bool
@@ -112,7 +112,7 @@ where
 }
 
 /// Answers a client that is past its service's limit of connections.
-pub(crate) async fn turn_away(stream: impl Stream, peer: Peer, cause: VhostError) {
+pub(crate) async fn turn_away(stream: impl Socket, peer: Peer, cause: VhostError) {
     let respond = |_| {
         let mut response = Response::new(format!("{cause}\n").into());
         *response.status_mut() = StatusCode::SERVICE_UNAVAILABLE;

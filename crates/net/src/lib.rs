@@ -29,7 +29,7 @@ mod wait;
 mod websocket;
 
 pub use async_session::{AsyncSession, ControlFrames, Suspendable};
-pub use buffered::Stream;
+pub use buffered::Socket;
 pub use connection::Connection;
 pub use ferrymq_broker::Peer;
 pub use handshake::HandshakeSettings;
@@ -39,7 +39,7 @@ pub use outbox::{Ack, Outbox, ReplyKind};
 pub use output::{Ending, Output};
 pub use proxy::Proxies;
 pub use server::{Server, accept};
-pub use session::{Heartbeat, Session, Wants};
+pub use session::{Heartbeat, Interest, Session};
 pub use socket::{SocketOptions, bind};
 pub use tls::{ClientCertificates, TlsFiles, TlsServer, TlsSettings, TlsVersion};
 pub use wait::closed;

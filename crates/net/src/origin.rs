@@ -59,7 +59,7 @@ impl<'a> Origins<'a> {
             let values: Vec<_> = named.map(|(_, value)| lower_case(value)).collect();
             (!values.is_empty()).then(|| values.join(", "))
         };
-        // A browser sends no `Origin` for a gateway or an image, and the page may withhold `Referer`.
+        // A browser sends no `Origin` for a link or an image, and the page may withhold `Referer`.
         let is_cross_site = value("sec-fetch-site").is_some_and(|it| it == "cross-site");
         let origin = value("origin")
             .or_else(|| value("referer").map(|url| without_path(&url).to_owned()))

@@ -5,7 +5,7 @@ use std::convert::Infallible;
 
 use ferrymq_broker::{Gateway, Ticket};
 
-use crate::{Ending, Output, Wants};
+use crate::{Ending, Interest, Output};
 
 /// A connection with this many replies waiting is not read from.
 const MAX_WAITING_REPLIES: usize = 1 << 16;
@@ -90,9 +90,9 @@ impl<A: Ack> Outbox<A> {
     }
 
     #[inline]
-    pub fn wants(&self) -> Wants {
+    pub fn interest(&self) -> Interest {
         let is_full = self.replies.len() >= MAX_WAITING_REPLIES;
-        Wants {
+        Interest {
             input: !(self.is_ending || self.is_congested || is_full),
             deliveries: !self.holds_deliveries(),
             to_reply: !self.replies.is_empty(),

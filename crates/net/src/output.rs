@@ -66,16 +66,20 @@ pub struct Output<'a> {
 }
 
 impl<'a> Output<'a> {
-    /// Without `takes_deliveries`, there is room only for replies.
-    pub fn new(bytes: &'a mut Vec<u8>, takes_deliveries: bool) -> Self {
+    pub fn new(bytes: &'a mut Vec<u8>) -> Self {
         Self {
             bytes,
             framing: Framing::Stream,
             ending: None,
             has_deferred_input: false,
             bodies: None,
-            limit: if takes_deliveries { TURN_BYTES } else { 0 },
+            limit: TURN_BYTES,
         }
+    }
+
+    /// An output that has no room for deliveries.
+    pub(crate) fn replies_only(bytes: &'a mut Vec<u8>) -> Self {
+        Self { limit: 0, ..Self::new(bytes) }
     }
 
     /// Writes what `write` appends to the buffer, as one unit. If it appends nothing, so does this.

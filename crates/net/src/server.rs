@@ -16,10 +16,10 @@ use tokio::task::JoinSet;
 use tokio::time::Instant;
 
 use crate::driver::Driver;
-use crate::handshake::Transport;
+use crate::handshake::MaybeTls;
 use crate::hang_up::OverTcp;
 use crate::{
-    Connection, HandshakeSettings, Peer, Session, Stream, WebSession, WebSocketRules, http,
+    Connection, HandshakeSettings, Peer, Session, Socket, WebSession, WebSocketRules, http,
 };
 
 /// Accepting fails at once, again and again, while there is no file descriptor to be had.
@@ -132,7 +132,7 @@ struct StreamSpawner<F>(F);
 impl<T, F> Spawner for StreamSpawner<F>
 where
     T: Future<Output = ()> + Send + 'static,
-    F: Fn(Box<dyn Stream>, Peer) -> T + Send + Sync + 'static,
+    F: Fn(Box<dyn Socket>, Peer) -> T + Send + Sync + 'static,
 {
     fn spawn(&self, stream: impl OverTcp, Accepted { peer, registration, .. }: Accepted) {
         let serving = match peer.check_limit() {
@@ -194,7 +194,7 @@ impl Server {
         &mut self,
         listener: TcpListener,
         handshake: HandshakeSettings,
-        serve: impl Fn(Box<dyn Stream>, Peer) -> T + Send + Sync + 'static,
+        serve: impl Fn(Box<dyn Socket>, Peer) -> T + Send + Sync + 'static,
     ) {
         self.listen(listener, handshake, StreamSpawner(serve));
     }
@@ -258,8 +258,8 @@ async fn shake_hands(
     spawner: Arc<impl Spawner>,
 ) {
     match handshake.run(socket, &mut accepted.peer, accepted.login_deadline).await {
-        Some(Transport::Plain(socket)) => spawner.spawn(socket, accepted),
-        Some(Transport::Tls(stream)) => spawner.spawn(stream, accepted),
+        Some(MaybeTls::Plain(socket)) => spawner.spawn(socket, accepted),
+        Some(MaybeTls::Tls(stream)) => spawner.spawn(stream, accepted),
         None => {}
     }
 }

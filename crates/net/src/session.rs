@@ -11,13 +11,13 @@ pub trait Session: Send + 'static {
     fn upgraded(&mut self, _upgrade: Upgrade) {}
 
     /// Handles whole frames from the start of `input`, and returns how many bytes that used. The
-    /// rest comes again, with more behind it, once the session [wants](Wants::input) it.
+    /// rest comes again, with more behind it, once the session [wants](Interest::input) it.
     fn receive(&mut self, input: &[u8], out: &mut Output) -> usize;
 
     /// Ends each turn: writes the replies that have become safe, and deliveries while `out` has room.
     fn advance(&mut self, out: &mut Output);
 
-    fn wants(&self) -> Wants;
+    fn interest(&self) -> Interest;
 
     /// Whether the session has taken a frame from the input and has not finished handling it.
     fn is_suspended(&self) -> bool {
@@ -37,7 +37,7 @@ pub trait Session: Send + 'static {
 
 /// What a session is ready for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Wants {
+pub struct Interest {
     /// If this is false, the session is waiting for the broker, which will wake its inbox.
     pub input: bool,
     /// Whether the session would collect from a consumer that its inbox names.
@@ -46,7 +46,7 @@ pub struct Wants {
     pub to_reply: bool,
 }
 
-impl Wants {
+impl Interest {
     /// The state of a session that has not logged in.
     pub const ONLY_INPUT: Self = Self { input: true, deliveries: false, to_reply: false };
     /// The state of a session that is suspended.

@@ -10,7 +10,7 @@ use ferrymq_queue::{CloseReason, Inbox};
 pub async fn closed(inbox: &Inbox) -> CloseReason {
     poll_fn(|cx| {
         loop {
-            match inbox.poll(cx.waker(), false) {
+            match inbox.poll_without_deliveries(cx.waker()) {
                 Ok(true) => {}
                 Ok(false) => return Poll::Pending,
                 Err(close_reason) => return Poll::Ready(close_reason),

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::mem;
 use std::sync::Arc;
 
-use ferrymq_broker::{Gateway, Routing, TopicLifetime, Topology, Transaction};
+use ferrymq_broker::{Gateway, PublishOutcome, TopicLifetime, Topology, Transaction};
 use ferrymq_message::{TableBuf, Value};
 use ferrymq_queue::arguments::JMS_PRIORITIES;
 use ferrymq_queue::{DEAD_MESSAGE_QUEUE, DeleteConditions, QueueSpec};
@@ -13,7 +13,7 @@ use crate::Service;
 use crate::client_id::ClientId;
 use crate::destination::{Destination, Domain};
 use crate::envelope::{Envelope, fingerprint};
-use crate::fault::{Fault, Status};
+use crate::error::{OpenMqError, Status};
 use crate::message_id::MessageId;
 
 /// Names that start so are the broker's, and no client's use makes one.
@@ -38,7 +38,7 @@ pub(crate) enum UnfinishedSend {
     /// The message has not been published, because its destination has to be created first.
     NeedsDestination,
     /// The message has been published, and a queue on another node may yet refuse it.
-    Pending(Routing),
+    Pending(PublishOutcome),
 }
 
 impl Client {
@@ -97,7 +97,10 @@ impl Client {
     }
 
     /// Creates the destination if it is missing and the settings allow that.
-    pub(crate) async fn ensure_exists(&mut self, destination: &Destination) -> Result<(), Fault> {
+    pub(crate) async fn ensure_exists(
+        &mut self,
+        destination: &Destination,
+    ) -> Result<(), OpenMqError> {
         if !self.must_create(destination)? {
             Ok(())
         } else if destination.domain == Domain::Queue && destination.name == DEAD_MESSAGE_QUEUE {
@@ -109,7 +112,7 @@ impl Client {
     }
 
     /// Fails if the destination is missing and may not be created.
-    fn must_create(&self, destination: &Destination) -> Result<bool, Fault> {
+    fn must_create(&self, destination: &Destination) -> Result<bool, OpenMqError> {
         match destination.domain {
             _ if self.exists(destination) => Ok(false),
             Domain::Topic if destination.is_pattern() => destination.binding_key().map(|_| false),
@@ -132,7 +135,7 @@ impl Client {
     pub(crate) async fn create_temporary(
         &mut self,
         destination: &Destination,
-    ) -> Result<(), Fault> {
+    ) -> Result<(), OpenMqError> {
         if destination.domain == Domain::Queue {
             return self.create(destination).await;
         } else if self.owns_topic(destination) {
@@ -156,7 +159,7 @@ impl Client {
     pub(crate) async fn delete_temporary(
         &mut self,
         destination: &Destination,
-    ) -> Result<(), Fault> {
+    ) -> Result<(), OpenMqError> {
         let name = &destination.name;
         match destination.domain {
             Domain::Queue if destination.is_temporary() => {
@@ -178,7 +181,7 @@ impl Client {
     }
 
     /// A send that is not persistent hears of no failure, so its producer is told beforehand.
-    pub(crate) async fn check_producer(&mut self, to: &Destination) -> Result<(), Fault> {
+    pub(crate) async fn check_producer(&mut self, to: &Destination) -> Result<(), OpenMqError> {
         to.check_is_single()?;
         self.gateway.check_address(&to.address())?;
         self.ensure_exists(to).await
@@ -190,7 +193,7 @@ impl Client {
         to: &Destination,
         envelope: &mut Envelope,
         transaction: Option<&mut Transaction>,
-    ) -> Result<Option<UnfinishedSend>, Fault> {
+    ) -> Result<Option<UnfinishedSend>, OpenMqError> {
         to.check_is_single()?;
         let size =
             self.service.broker.settings.check_message_size(envelope.java_body().len() as u64);
@@ -200,13 +203,13 @@ impl Client {
         }
         // Trying first costs nothing while a queue is there.
         match self.publish(to, envelope, transaction)? {
-            Routing::Unrouted if to.domain == Domain::Queue => {
+            PublishOutcome::Unroutable if to.domain == Domain::Queue => {
                 self.gateway.note_retry();
                 Ok(Some(UnfinishedSend::NeedsDestination))
             }
-            Routing::Routed | Routing::Unrouted => Ok(None),
-            Routing::Refused => Err(queue_is_full(to)),
-            routing @ Routing::Pending(_) => Ok(Some(UnfinishedSend::Pending(routing))),
+            PublishOutcome::Routed | PublishOutcome::Unroutable => Ok(None),
+            PublishOutcome::Refused => Err(queue_is_full(to)),
+            outcome @ PublishOutcome::Pending(_) => Ok(Some(UnfinishedSend::Pending(outcome))),
         }
     }
 
@@ -217,15 +220,15 @@ impl Client {
         to: &Destination,
         envelope: &mut Envelope<'_>,
         transaction: Option<&mut Transaction>,
-    ) -> Result<(), Fault> {
-        let routing = match unfinished {
+    ) -> Result<(), OpenMqError> {
+        let outcome = match unfinished {
             UnfinishedSend::NeedsDestination => {
                 self.ensure_exists(to).await?;
                 self.publish(to, envelope, transaction)?
             }
-            UnfinishedSend::Pending(routing) => routing,
+            UnfinishedSend::Pending(outcome) => outcome,
         };
-        if routing.is_refused().await { Err(queue_is_full(to)) } else { Ok(()) }
+        if outcome.is_refused().await { Err(queue_is_full(to)) } else { Ok(()) }
     }
 
     pub(crate) async fn send(
@@ -233,7 +236,7 @@ impl Client {
         to: &Destination,
         envelope: &mut Envelope<'_>,
         mut transaction: Option<&mut Transaction>,
-    ) -> Result<(), Fault> {
+    ) -> Result<(), OpenMqError> {
         match self.try_send(to, envelope, transaction.as_deref_mut())? {
             Some(unfinished) => self.finish_send(unfinished, to, envelope, transaction).await,
             None => Ok(()),
@@ -261,19 +264,19 @@ impl Client {
         to: &Destination,
         envelope: &mut Envelope,
         transaction: Option<&mut Transaction>,
-    ) -> Result<Routing, Fault> {
+    ) -> Result<PublishOutcome, OpenMqError> {
         envelope.origin = self.origin;
         let encoded = envelope.encode(self.gateway.now());
         let draft = envelope.draft(&encoded, to);
         if let Some(transaction) = transaction {
             let mandatory = false;
             self.gateway.stage(transaction, &draft, mandatory)?;
-            return Ok(Routing::Routed);
+            return Ok(PublishOutcome::Routed);
         }
         Ok(self.gateway.publish(&draft)?)
     }
 
-    async fn create(&mut self, destination: &Destination) -> Result<(), Fault> {
+    async fn create(&mut self, destination: &Destination) -> Result<(), OpenMqError> {
         let name = destination.name.as_str();
         let is_temporary = destination.is_temporary();
         let spec = QueueSpec { durable: !is_temporary, exclusive: is_temporary, ..queue_spec() };
@@ -289,7 +292,7 @@ impl Client {
     }
 }
 
-fn queue_is_full(to: &Destination) -> Fault {
+fn queue_is_full(to: &Destination) -> OpenMqError {
     Status::Full.because(format_args!("a queue that is full refused a message for {to}"))
 }
 

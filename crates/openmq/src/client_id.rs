@@ -8,7 +8,7 @@ use ferrymq_message::MAX_NAME_LEN;
 use ferrymq_replication::{Cluster, Rpc};
 use parking_lot::Mutex;
 
-use crate::fault::{Fault, Status};
+use crate::error::{OpenMqError, Status};
 
 /// Whether a connection of that node has this client id, and does not share it.
 const IS_UNSHARED: Rpc<Arc<str>, bool> = Rpc::new("jms-client-id");
@@ -39,8 +39,8 @@ pub(crate) struct ClientId {
 
 impl ClientIds {
     /// Answers the other nodes of a cluster.
-    pub(crate) fn offer(self: &Arc<Self>, broker: &Broker) {
-        IS_UNSHARED.offer(broker, self, |ids, name| async move {
+    pub(crate) fn register_rpcs(self: &Arc<Self>, broker: &Broker) {
+        IS_UNSHARED.register(broker, self, |ids, name| async move {
             ids.0.lock().get(&name).is_some_and(|it| it.sharing == Sharing::Exclusive)
         });
     }
@@ -50,7 +50,7 @@ impl ClientIds {
         broker: &Arc<Broker>,
         name: &str,
         sharing: Sharing,
-    ) -> Result<ClientId, Fault> {
+    ) -> Result<ClientId, OpenMqError> {
         if name.trim().is_empty() || name.len() > MAX_NAME_LEN {
             return Err(Status::BadRequest
                 .because(format_args!("a client id must have 1 to {MAX_NAME_LEN} bytes")));

@@ -27,7 +27,7 @@ pub(crate) struct Consumer<N, X> {
     acknowledges: bool,
     no_local: bool,
     /// The messages by serial, each with the transaction that has acknowledged it.
-    held: BTreeMap<u64, (N, Option<u64>)>,
+    unacked: BTreeMap<u64, (N, Option<u64>)>,
     /// Dead-lettering can bring one message to a queue twice.
     serials: HashMap<N, SmallVec<[u64; 1]>>,
 }
@@ -73,13 +73,13 @@ impl<N: Hash + Eq + Clone, X> Consumer<N, X> {
     pub(crate) fn find(&self, name: &N) -> Option<u64> {
         // A consumer may hold one message twice, and a transaction then acknowledges each in turn.
         let serials = self.serials.get(name)?;
-        let is_open = |serial: &&u64| self.held.get(serial).is_some_and(|(_, it)| it.is_none());
+        let is_open = |serial: &&u64| self.unacked.get(serial).is_some_and(|(_, it)| it.is_none());
         serials.iter().find(is_open).or(serials.first()).copied()
     }
 
     /// Returns the held serials that no transaction has acknowledged.
     pub(crate) fn unacknowledged(&self, serials: impl RangeBounds<u64>) -> Vec<u64> {
-        self.held
+        self.unacked
             .range(serials)
             .filter(|(_, (_, transaction))| transaction.is_none())
             .map(|(serial, _)| *serial)
@@ -87,7 +87,7 @@ impl<N: Hash + Eq + Clone, X> Consumer<N, X> {
     }
 
     fn forget(&mut self, serial: u64) {
-        if let Some((name, _)) = self.held.remove(&serial)
+        if let Some((name, _)) = self.unacked.remove(&serial)
             && let Some(serials) = self.serials.get_mut(&name)
         {
             serials.retain(|it| *it != serial);
@@ -112,7 +112,7 @@ impl<N: Hash + Eq + Clone, X> Consumers<N, X> {
             acknowledges: options.acknowledges,
             no_local: options.no_local && source.destination.domain == Domain::Topic,
             source,
-            held: BTreeMap::new(),
+            unacked: BTreeMap::new(),
             serials: HashMap::new(),
         };
         self.0.insert(consumer, entry);
@@ -127,7 +127,7 @@ impl<N: Hash + Eq + Clone, X> Consumers<N, X> {
         self.0.iter().map(|(consumer, entry)| (*consumer, entry))
     }
 
-    /// Has `send` write up to `limit` messages, and say their names. Returns false if the
+    /// Lets `send` write up to `limit` messages, and say their names. Returns false if the
     /// consumer's queue has been deleted.
     pub(crate) fn deliver(
         &mut self,
@@ -162,7 +162,7 @@ impl<N: Hash + Eq + Clone, X> Consumers<N, X> {
             );
             if entry.acknowledges {
                 entry.serials.entry(name.clone()).or_default().push(serial);
-                entry.held.insert(serial, (name, None));
+                entry.unacked.insert(serial, (name, None));
             }
         }
         if has_skipped {
@@ -185,7 +185,7 @@ impl<N: Hash + Eq + Clone, X> Consumers<N, X> {
             entry.forget(serial);
             gateway.settle(consumer, serial..serial + 1, outcome);
         }
-        self.release_if_done(gateway, consumer);
+        self.close_if_done(gateway, consumer);
     }
 
     /// The acknowledgements take effect when the transaction commits.
@@ -197,7 +197,7 @@ impl<N: Hash + Eq + Clone, X> Consumers<N, X> {
     ) {
         let Some(entry) = self.0.get_mut(&consumer) else { return };
         for &serial in serials {
-            if let Some((_, acknowledged_in @ None)) = entry.held.get_mut(&serial) {
+            if let Some((_, acknowledged_in @ None)) = entry.unacked.get_mut(&serial) {
                 *acknowledged_in = Some(transaction.id);
                 transaction.acknowledged.push((consumer, serial));
             }
@@ -250,11 +250,11 @@ impl<N: Hash + Eq + Clone, X> Consumers<N, X> {
         transaction: JmsTransaction,
         rollback: Rollback,
     ) {
-        for (consumer, serial) in self.still_held(&transaction) {
+        for (consumer, serial) in self.still_unacked(&transaction) {
             match self.0.get_mut(&consumer) {
                 Some(entry) if rollback == Rollback::Keep && !entry.is_closed => {
                     entry
-                        .held
+                        .unacked
                         .entry(serial)
                         .and_modify(|(_, acknowledged_in)| *acknowledged_in = None);
                 }
@@ -265,7 +265,7 @@ impl<N: Hash + Eq + Clone, X> Consumers<N, X> {
     }
 
     fn stage_acknowledgements(&self, transaction: &mut JmsTransaction) -> Vec<(ConsumerId, u64)> {
-        let acknowledged = self.still_held(transaction);
+        let acknowledged = self.still_unacked(transaction);
         for &(consumer, serial) in &acknowledged {
             transaction.staged.settle(consumer, serial..serial + 1, Outcome::Acknowledge);
         }
@@ -284,22 +284,22 @@ impl<N: Hash + Eq + Clone, X> Consumers<N, X> {
             } else if let Some(entry) = self.0.get_mut(&consumer) {
                 entry.forget(serial);
             }
-            self.release_if_done(gateway, consumer);
+            self.close_if_done(gateway, consumer);
         }
         outcome
     }
 
-    fn still_held(&self, transaction: &JmsTransaction) -> Vec<(ConsumerId, u64)> {
-        let is_held = |(consumer, serial): &&(ConsumerId, u64)| {
-            self.0.get(consumer).is_some_and(|it| it.held.contains_key(serial))
+    fn still_unacked(&self, transaction: &JmsTransaction) -> Vec<(ConsumerId, u64)> {
+        let is_unacked = |(consumer, serial): &&(ConsumerId, u64)| {
+            self.0.get(consumer).is_some_and(|it| it.unacked.contains_key(serial))
         };
-        transaction.acknowledged.iter().filter(is_held).copied().collect()
+        transaction.acknowledged.iter().filter(is_unacked).copied().collect()
     }
 
-    fn release_if_done(&mut self, gateway: &mut Gateway, consumer: ConsumerId) {
-        if self.0.get(&consumer).is_some_and(|it| it.is_closed && it.held.is_empty()) {
+    fn close_if_done(&mut self, gateway: &mut Gateway, consumer: ConsumerId) {
+        if self.0.get(&consumer).is_some_and(|it| it.is_closed && it.unacked.is_empty()) {
             self.0.remove(&consumer);
-            gateway.release(consumer);
+            gateway.close_consumer(consumer);
         }
     }
 }

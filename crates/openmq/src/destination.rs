@@ -7,7 +7,7 @@ use std::fmt;
 use ferrymq_broker::TOPIC_EXCHANGE;
 use ferrymq_message::{Address, MAX_NAME_LEN};
 
-use crate::fault::{Fault, Status};
+use crate::error::{OpenMqError, Status};
 
 const TEMPORARY: &str = "temporary_destination://";
 /// Open MQ's Java client throws at a name such as `a-b`, unless it starts with `mq.`. Behind this
@@ -36,7 +36,7 @@ pub(crate) struct Destination {
 }
 
 impl Destination {
-    pub(crate) fn new(domain: Domain, name: &str) -> Result<Self, Fault> {
+    pub(crate) fn new(domain: Domain, name: &str) -> Result<Self, OpenMqError> {
         let name = name.strip_prefix(ANY_NAME).unwrap_or(name);
         if !(1..=MAX_NAME_LEN).contains(&name.len()) {
             return Err(Status::BadRequest.because(format_args!(
@@ -60,7 +60,7 @@ impl Destination {
         (has_hash || self.name.contains(['*', '>'])) && !self.is_temporary()
     }
 
-    pub(crate) fn check_is_single(&self) -> Result<(), Fault> {
+    pub(crate) fn check_is_single(&self) -> Result<(), OpenMqError> {
         if self.domain == Domain::Topic && self.is_pattern() {
             return Err(Status::Unsupported
                 .because("a message goes to one topic, so its name has no wildcards"));
@@ -74,7 +74,7 @@ impl Destination {
     }
 
     /// Returns a topic's binding key. In its name `*` is one word, `**` one or more, and `a>` is `a` with all below it.
-    pub(crate) fn binding_key(&self) -> Result<String, Fault> {
+    pub(crate) fn binding_key(&self) -> Result<String, OpenMqError> {
         if !self.is_pattern() {
             return Ok(self.name.clone());
         }

@@ -175,7 +175,7 @@ impl<'a> Envelope<'a> {
         Draft {
             address: to.address(),
             properties,
-            is_untyped: false,
+            has_text_headers: false,
             jms: extension,
             body: &self.body,
         }
@@ -298,7 +298,9 @@ impl<'a> Envelope<'a> {
 /// The count includes this delivery.
 pub(crate) fn delivery_count(delivery: &Delivery) -> u32 {
     let rollbacks = delivery.message.properties().header(ROLLED_BACK).and_then(Value::as_integer);
-    delivery.count().saturating_add(rollbacks.and_then(|it| it.try_into().ok()).unwrap_or(0))
+    delivery
+        .delivery_count()
+        .saturating_add(rollbacks.and_then(|it| it.try_into().ok()).unwrap_or(0))
 }
 
 /// A hash that is the same for the same name, also after a restart.

@@ -9,7 +9,7 @@ mod client_id;
 mod consumers;
 mod destination;
 mod envelope;
-mod fault;
+mod error;
 mod java;
 mod jms;
 mod message_id;

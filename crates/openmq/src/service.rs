@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 
 use crate::client_id::ClientIds;
 use crate::envelope::fingerprint;
-use crate::jms::{Connections, offer_branches};
+use crate::jms::{Connections, register_branch_rpcs};
 
 #[derive(Debug, Clone)]
 pub struct Settings {
@@ -60,9 +60,9 @@ impl Service {
             client_ids: Arc::default(),
             last_id: AtomicU64::new(first_id),
         });
-        service.client_ids.offer(&service.broker);
-        service.jms_connections.offer(&service.broker);
-        offer_branches(&service.broker);
+        service.client_ids.register_rpcs(&service.broker);
+        service.jms_connections.register_rpcs(&service.broker);
+        register_branch_rpcs(&service.broker);
         service
     }
 

@@ -11,7 +11,7 @@ use ferrymq_replication::remote_stats;
 use crate::client::{Client, queue_spec};
 use crate::destination::{Destination, Domain};
 use crate::envelope::fingerprint;
-use crate::fault::{Fault, Status};
+use crate::error::{OpenMqError, Status};
 
 const NO_LOCAL: &str = "x-jms-no-local";
 
@@ -34,7 +34,7 @@ pub(crate) struct Source {
 }
 
 /// With no selector the table is empty.
-pub(crate) fn selector_arguments(selector: Option<&str>) -> Result<TableBuf, Fault> {
+pub(crate) fn selector_arguments(selector: Option<&str>) -> Result<TableBuf, OpenMqError> {
     let selector = selector.filter(|it| !it.trim().is_empty());
     selector
         .map_or(Ok(()), check_selector)
@@ -49,7 +49,7 @@ impl Client {
         destination: Destination,
         tag: &str,
         options: &SubscribeOptions<'_>,
-    ) -> Result<Source, Fault> {
+    ) -> Result<Source, OpenMqError> {
         let selector = selector_arguments(options.selector)?;
         self.ensure_exists(&destination).await?;
         let spec = ConsumerSpec {
@@ -57,7 +57,7 @@ impl Client {
             exclusive: options.is_durable && !options.is_shared,
             // A client's buffer may hold a message for as long as the application leaves it there.
             has_no_timeout: true,
-            is_subscription: destination.domain == Domain::Topic,
+            is_topic_subscriber: destination.domain == Domain::Topic,
             ..ConsumerSpec::default()
         };
         let (queue, arguments) = match destination.domain {
@@ -76,7 +76,7 @@ impl Client {
     }
 
     /// Deletes a durable subscription, with its messages.
-    pub(crate) async fn unsubscribe(&mut self, name: &str) -> Result<(), Fault> {
+    pub(crate) async fn unsubscribe(&mut self, name: &str) -> Result<(), OpenMqError> {
         let queue = self.subscription_queue("durable", name);
         match self.gateway.count_queue(&queue).await {
             Err(refusal) if refusal.kind == RefusalKind::Unavailable => Err(refusal.into()),
@@ -94,7 +94,7 @@ impl Client {
         topic: &Destination,
         mut arguments: TableBuf,
         options: &SubscribeOptions<'_>,
-    ) -> Result<String, Fault> {
+    ) -> Result<String, OpenMqError> {
         if topic.is_temporary() && !self.owns_topic(topic) {
             return Err(
                 Status::NotAllowed.because(format_args!("{topic} belongs to another connection"))
@@ -138,7 +138,7 @@ impl Client {
             auto_delete: !options.is_durable,
             ..queue_spec()
         };
-        let destination = ferrymq_broker::Destination::Queue(&queue);
+        let destination = ferrymq_broker::DestinationName::Queue(&queue);
         let binding = BindingSpec {
             source: TOPIC_EXCHANGE,
             destination,
@@ -157,15 +157,15 @@ impl Client {
         key: &str,
         arguments: Table<'_>,
         is_shared: bool,
-    ) -> Result<(), Fault> {
+    ) -> Result<(), OpenMqError> {
         let broker = &self.service.broker;
         let vhost = self.service.vhost();
         let found = remote_stats::queues(broker, broker.catalog.queue(vhost, queue)).await;
-        let Some(consumers) = found.first().map(|(it, _)| it.consumers) else {
+        let Some(consumers) = found.first().map(|it| it.info.consumers) else {
             return Ok(());
         };
         let mut bindings =
-            broker.catalog.bindings_to(vhost, ferrymq_broker::Destination::Queue(queue));
+            broker.catalog.bindings_to(vhost, ferrymq_broker::DestinationName::Queue(queue));
         bindings.retain(|it| *it.source == *TOPIC_EXCHANGE);
         let is_same = bindings.is_empty()
             || bindings.iter().any(|it| *it.key == *key && it.arguments == arguments.canonical());
@@ -185,7 +185,7 @@ impl Client {
         Ok(())
     }
 
-    async fn delete_unused_queue(&mut self, queue: &str) -> Result<(), Fault> {
+    async fn delete_unused_queue(&mut self, queue: &str) -> Result<(), OpenMqError> {
         let conditions = DeleteConditions { if_unused: true, ..DeleteConditions::default() };
         self.gateway.delete_queue(queue, conditions).await?;
         Ok(())
@@ -206,6 +206,6 @@ impl Client {
     }
 }
 
-fn active(name: &str) -> Fault {
+fn active(name: &str) -> OpenMqError {
     Status::Conflict.because(format_args!("the subscription '{name}' has a consumer"))
 }

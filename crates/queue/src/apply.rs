@@ -60,13 +60,13 @@ impl QueueBatch {
                     }
                     Step::FinishMove(letters) => queue.finish_move(letters, effects),
                     Step::Enqueue { run } => match queue.enqueue(&runs[run].run, effects) {
-                        Enqueued::Taken(Some(LogWrite { target, awaits_sync })) => {
+                        Enqueued::Accepted(Some(LogWrite { target, awaits_sync })) => {
                             targets.push((run, target));
                             if awaits_sync {
                                 unsynced.push((local.clone(), target));
                             }
                         }
-                        Enqueued::Taken(None) => {}
+                        Enqueued::Accepted(None) => {}
                         Enqueued::Refused => {
                             applied.was_refused |= !runs[run].run.options.is_dead_letter
                         }

@@ -24,14 +24,14 @@ impl Attempts {
         self.0.get(&seq).copied().unwrap_or(0)
     }
 
-    pub(crate) fn record(&mut self, lane: Id, delivery: &Delivery, entries: &mut Records) {
+    pub(crate) fn record(&mut self, lane: Id, delivery: &Delivery, records: &mut Records) {
         self.0.insert(delivery.seq, delivery.attempts);
-        entries.put(&attempts_key(lane, delivery.seq), &delivery.attempts.to_be_bytes());
+        records.put(&attempts_key(lane, delivery.seq), &delivery.attempts.to_be_bytes());
     }
 
-    pub(crate) fn forget(&mut self, lane: Id, seqs: Range<u64>, entries: &mut Records) {
+    pub(crate) fn forget(&mut self, lane: Id, seqs: Range<u64>, records: &mut Records) {
         for (seq, _) in self.0.extract_if(seqs, |_, _| true) {
-            entries.delete(&attempts_key(lane, seq));
+            records.delete(&attempts_key(lane, seq));
         }
     }
 

@@ -10,7 +10,7 @@ use crate::consumer_ref::ConsumerSlot;
 use crate::delivery::Outcome;
 use crate::handle::{QueueHandle, Queues};
 use crate::local::DeadLetterMove;
-use crate::run::{EnqueueOptions, Run};
+use crate::run::{EnqueueOptions, MessageRun};
 
 #[derive(Default)]
 pub struct QueueBatch {
@@ -27,7 +27,7 @@ pub struct QueueBatch {
 
 pub struct RoutedRun {
     pub queues: Arc<[QueueHandle]>,
-    pub run: Run,
+    pub run: MessageRun,
 }
 
 pub struct Settlement {
@@ -51,7 +51,7 @@ impl QueueBatch {
         let weight = message.weight();
         let bytes = message.body().len() as u64;
         let persistent = message.is_persistent();
-        let has_lifetimes = message.has_lifetime();
+        let has_ttls = message.has_ttl();
         let is_refusable = queues.may_refuse && !options.ignores_length_limit;
         match self.runs.last_mut() {
             Some(RoutedRun { queues: same, run })
@@ -63,18 +63,18 @@ impl QueueBatch {
             {
                 run.weight += weight;
                 run.bytes += bytes;
-                run.has_lifetimes |= has_lifetimes;
+                run.has_ttls |= has_ttls;
                 run.messages.push(message);
             }
             _ => self.runs.push(RoutedRun {
                 queues: queues.handles.clone(),
-                run: Run {
+                run: MessageRun {
                     messages: vec![message],
                     weight,
                     bytes,
                     options,
                     persistent,
-                    has_lifetimes,
+                    has_ttls,
                     is_refusable,
                     is_always_logged: false,
                 },

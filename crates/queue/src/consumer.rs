@@ -8,13 +8,13 @@ use std::time::Duration;
 
 use ferrymq_task::Uptime;
 
-use crate::consumer_options::{ConsumerLabel, ConsumerOptions, ConsumerSpec};
+use crate::consumer_options::{ConsumerMetadata, ConsumerOptions, ConsumerSpec};
 use crate::consumer_ref::ConsumerWaker;
 use crate::delivery::Delivery;
 use crate::effects::Effects;
 use crate::selection::Selection;
 use crate::stream::reader::Reader;
-use crate::unsettled::Unsettled;
+use crate::unacked::Unacked;
 
 /// A consumer's buffer stops growing at this weight, which is all that a stalled client keeps from
 /// the others.
@@ -44,7 +44,7 @@ pub(crate) enum ReadCursor {
 pub(crate) struct Consumer {
     pub waker: ConsumerWaker,
     pub spec: ConsumerSpec,
-    pub label: ConsumerLabel,
+    pub metadata: ConsumerMetadata,
     pub role: ConsumerRole,
     pub priority: i64,
     pub cursor: Option<Box<ReadCursor>>,
@@ -53,8 +53,8 @@ pub(crate) struct Consumer {
     buffer_weight: usize,
     /// The most messages that the connection has said it has room for.
     window: usize,
-    unsettled: Unsettled<Delivery>,
-    unsettled_weight: usize,
+    unacked: Unacked<Delivery>,
+    unacked_weight: usize,
     max_unacked_size: usize,
     next_serial: u64,
     timed: VecDeque<TimedGroup>,
@@ -82,15 +82,15 @@ impl Consumer {
         Self {
             waker,
             spec: options.spec,
-            label: options.label,
+            metadata: options.metadata,
             role: if options.is_get { ConsumerRole::Get } else { ConsumerRole::Subscriber },
             priority: options.priority,
             cursor: cursor.map(Box::new),
             buffer: Vec::new(),
             buffer_weight: 0,
             window: usize::MAX,
-            unsettled: Unsettled::default(),
-            unsettled_weight: 0,
+            unacked: Unacked::default(),
+            unacked_weight: 0,
             max_unacked_size: options.max_unacked_size,
             next_serial: first_serial,
             timed: VecDeque::new(),
@@ -106,7 +106,7 @@ impl Consumer {
         let limit = match (self.role, self.spec.prefetch as usize) {
             (ConsumerRole::Cancelled | ConsumerRole::Standby, _) => 0,
             (ConsumerRole::Get, _) => 1,
-            (_, prefetch @ 1..) if self.spec.acknowledges => prefetch - self.unsettled.len(),
+            (_, prefetch @ 1..) if self.spec.acknowledges => prefetch - self.unacked.len(),
             _ => usize::MAX,
         };
         limit.min(self.window).saturating_sub(self.buffer.len())
@@ -121,23 +121,24 @@ impl Consumer {
     /// is stopped always has something to settle, and that is what starts it again.
     #[inline]
     fn is_over_unacked_limit(&self) -> bool {
-        self.unsettled_weight > MAX_BUFFER_WEIGHT
-            && self.waker.inbox.unsettled.load(Ordering::Relaxed) > self.max_unacked_size
+        self.unacked_weight > MAX_BUFFER_WEIGHT
+            && self.waker.inbox.unacked.load(Ordering::Relaxed) > self.max_unacked_size
     }
 
-    /// Buffers up to `turn` messages, of about `expected` in all. Returns whether there was one.
+    /// Buffers up to `max_messages` messages, of about `expected` in all. Returns whether there was
+    /// one.
     #[inline]
     pub(crate) fn dispatch(
         &mut self,
-        turn: usize,
+        max_messages: usize,
         expected: usize,
         mut next: impl FnMut(Option<&mut ReadCursor>) -> Option<Delivery>,
     ) -> bool {
         let before = self.buffer.len();
-        for _ in 0..turn {
+        for _ in 0..max_messages {
             let Some(delivery) = next(self.cursor.as_deref_mut()) else { break };
             if self.buffer.is_empty() {
-                self.buffer.reserve(turn.min(expected).min(1024));
+                self.buffer.reserve(max_messages.min(expected).min(1024));
             }
             self.buffer_weight += delivery.message.weight();
             self.buffer.push(delivery);
@@ -175,17 +176,17 @@ impl Consumer {
         self.next_serial += buffer.len() as u64;
         if self.spec.acknowledges {
             for (serial, delivery) in (first_serial..).zip(&buffer) {
-                self.unsettled.push(serial, delivery.clone());
+                self.unacked.push(serial, delivery.clone());
             }
             let weight = weight + buffer.len() * BOOKKEEPING_WEIGHT;
-            self.unsettled_weight += weight;
-            self.waker.inbox.unsettled.fetch_add(weight, Ordering::Relaxed);
+            self.unacked_weight += weight;
+            self.waker.inbox.unacked.fetch_add(weight, Ordering::Relaxed);
         }
         (first_serial, buffer)
     }
 
-    pub(crate) fn unsettled(&self) -> &Unsettled<Delivery> {
-        &self.unsettled
+    pub(crate) fn unacked(&self) -> &Unacked<Delivery> {
+        &self.unacked
     }
 
     /// Hands over the unsettled deliveries among `serials`, and returns how many there were.
@@ -197,13 +198,13 @@ impl Consumer {
     ) -> usize {
         let mut count = 0;
         let mut weight = 0;
-        self.unsettled.remove(serials, |_, delivery| {
+        self.unacked.remove(serials, |_, delivery| {
             count += 1;
             weight += delivery.message.weight() + BOOKKEEPING_WEIGHT;
             settled(delivery);
         });
-        self.unsettled_weight -= weight;
-        self.waker.inbox.unsettled.fetch_sub(weight, Ordering::Relaxed);
+        self.unacked_weight -= weight;
+        self.waker.inbox.unacked.fetch_sub(weight, Ordering::Relaxed);
         count
     }
 
@@ -218,12 +219,12 @@ impl Consumer {
     }
 
     /// All that is neither ready nor settled because of this consumer.
-    pub(crate) fn held(&self) -> impl Iterator<Item = &Delivery> {
-        self.buffer.iter().chain(self.unsettled.values())
+    pub(crate) fn outstanding(&self) -> impl Iterator<Item = &Delivery> {
+        self.buffer.iter().chain(self.unacked.values())
     }
 
-    pub(crate) fn held_len(&self) -> usize {
-        self.buffer.len() + self.unsettled.len()
+    pub(crate) fn outstanding_len(&self) -> usize {
+        self.buffer.len() + self.unacked.len()
     }
 
     /// Starts the clock for the deliveries that were just collected, which must be settled within
@@ -241,14 +242,14 @@ impl Consumer {
         }
     }
 
-    /// When the consumer collected the oldest delivery that it holds, or a little later.
-    pub(crate) fn held_since(&mut self) -> Option<Uptime> {
+    /// When the consumer collected its oldest unacked delivery, or a little later.
+    pub(crate) fn oldest_unacked_at(&mut self) -> Option<Uptime> {
         self.drop_settled_groups();
         self.timed.front().map(|group| group.last)
     }
 
     fn drop_settled_groups(&mut self) {
-        let oldest = self.unsettled.first_key().unwrap_or(u64::MAX);
+        let oldest = self.unacked.first_key().unwrap_or(u64::MAX);
         while self.timed.pop_front_if(|group| group.end <= oldest).is_some() {}
     }
 }

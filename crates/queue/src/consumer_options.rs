@@ -2,12 +2,13 @@
 
 use std::sync::Arc;
 
-use ferrymq_access::ReadFilter;
+use ferrymq_access::TopicAcl;
 use ferrymq_message::{Nesting, Refusal, RefusalKind, Selector, Table, TableBuf, Timestamp};
 
 use crate::queue_type::QueueType;
 use crate::spec::QueueIdentity;
-use crate::stream::reader::{Filter, ReaderOptions, Start};
+use crate::stats::Stat;
+use crate::stream::reader::{ReaderOptions, Start, StreamFilter};
 
 const PRIORITY: &str = "x-priority";
 
@@ -20,18 +21,30 @@ pub struct ConsumerSpec {
     pub exclusive: bool,
     /// While the consumer's client is not reading and this many messages wait, the queue drops new
     /// ones. Zero is never.
-    pub shed_above: u32,
+    pub drop_when_stalled_above: u32,
     /// Whether the consumer is exempt from the consumer timeout.
     pub has_no_timeout: bool,
     /// Whether the queue stands for a subscription, which lasts only while the user could make it.
-    pub is_subscription: bool,
+    pub is_topic_subscriber: bool,
     /// The consumer's channel, or zero in a protocol that has none.
     pub channel: u16,
 }
 
+impl ConsumerSpec {
+    /// What a delivery to this consumer counts as.
+    pub fn delivery_stat(&self, is_get: bool) -> Stat {
+        match (is_get, self.acknowledges) {
+            (false, true) => Stat::Delivered,
+            (false, false) => Stat::DeliveredAutoAck,
+            (true, true) => Stat::Fetched,
+            (true, false) => Stat::FetchedAutoAck,
+        }
+    }
+}
+
 /// How operators know a consumer.
 #[derive(Default)]
-pub struct ConsumerLabel {
+pub struct ConsumerMetadata {
     /// The serial number of its connection, unless it serves a request over HTTP.
     pub connection: Option<u64>,
     pub tag: Box<[u8]>,
@@ -42,12 +55,12 @@ pub struct ConsumerLabel {
 
 pub struct ConsumerOptions {
     pub spec: ConsumerSpec,
-    pub label: ConsumerLabel,
+    pub metadata: ConsumerMetadata,
     /// About how many bytes its connection may hold unsettled.
     pub max_unacked_size: usize,
     /// What the subscriber may read, if that is not every topic. The rest is left for other
     /// consumers.
-    pub filter: Option<Arc<ReadFilter>>,
+    pub acl: Option<Arc<TopicAcl>>,
     /// Whether the consumer wants one message, or to hear that there is none.
     pub is_get: bool,
     pub(crate) priority: i64,
@@ -61,9 +74,9 @@ impl ConsumerOptions {
         queue.refuse_if_stream("basic.get")?;
         Ok(Self {
             spec,
-            label: ConsumerLabel::default(),
+            metadata: ConsumerMetadata::default(),
             max_unacked_size: usize::MAX,
-            filter: None,
+            acl: None,
             is_get: true,
             priority: i64::MAX,
             selector: None,
@@ -71,7 +84,7 @@ impl ConsumerOptions {
         })
     }
 
-    pub fn subscription(
+    pub fn consume(
         queue: &QueueIdentity,
         tag: &[u8],
         spec: ConsumerSpec,
@@ -95,18 +108,18 @@ impl ConsumerOptions {
             }
             reader = Some(ReaderOptions {
                 start: Start::from_arguments(arguments, resource, now)?,
-                filter: Filter::from_arguments(arguments, resource)?,
+                filter: StreamFilter::from_arguments(arguments, resource)?,
             });
         }
         Ok(Self {
             spec,
-            label: ConsumerLabel {
+            metadata: ConsumerMetadata {
                 tag: tag.into(),
                 arguments: arguments.into(),
-                ..ConsumerLabel::default()
+                ..ConsumerMetadata::default()
             },
             max_unacked_size: usize::MAX,
-            filter: None,
+            acl: None,
             is_get: false,
             priority,
             selector: Selector::from_arguments(arguments, resource, nesting)?,

@@ -59,10 +59,10 @@ impl Consumers {
     }
 
     /// Whether the only subscriber would rather lose messages than have more than `ready` wait.
-    pub(crate) fn sheds(&self, ready: u64) -> bool {
+    pub(crate) fn drops_when_stalled(&self, ready: u64) -> bool {
         self.sole_subscriber.map(|sole_subscriber| &self.slots[sole_subscriber.0]).is_some_and(
             |consumer| {
-                (1..=ready).contains(&consumer.spec.shed_above.into())
+                (1..=ready).contains(&consumer.spec.drop_when_stalled_above.into())
                     && consumer.waker.inbox.is_stalled()
             },
         )
@@ -123,7 +123,7 @@ impl Consumers {
             self.with_cursor.push_back(slot);
         }
         self.slots.insert(consumer);
-        self.resume(slot);
+        self.reenter_rotation(slot);
         slot
     }
 
@@ -144,7 +144,7 @@ impl Consumers {
             (ConsumerRole::Subscriber, Some(standby)) => {
                 if let Some(successor) = standby.pop_front() {
                     self.slots[successor.0].role = ConsumerRole::Subscriber;
-                    self.resume(successor);
+                    self.reenter_rotation(successor);
                 }
             }
             _ => {}
@@ -164,7 +164,7 @@ impl Consumers {
                 self.with_cursor.push_back(slot);
             }
             consumer.cursor = cursor.map(Box::new);
-            self.resume(slot);
+            self.reenter_rotation(slot);
         }
     }
 
@@ -174,7 +174,7 @@ impl Consumers {
     }
 
     /// Puts a consumer back in the rotation, if it has capacity again.
-    pub(crate) fn resume(&mut self, slot: ConsumerSlot) {
+    pub(crate) fn reenter_rotation(&mut self, slot: ConsumerSlot) {
         let consumer = &mut self.slots[slot.0];
         if consumer.has_capacity() && !mem::replace(&mut consumer.in_rotation, true) {
             self.enter_rotation(slot);
@@ -200,8 +200,8 @@ impl Consumers {
                 continue;
             }
             // With nobody to take turns with, a consumer takes all that it can at once.
-            let turn = if at + 1 == self.rotation.len() { consumer.credit() } else { 1 };
-            if consumer.dispatch(turn, expected, |cursor| next(cursor, effects)) {
+            let max_messages = if at + 1 == self.rotation.len() { consumer.credit() } else { 1 };
+            if consumer.dispatch(max_messages, expected, |cursor| next(cursor, effects)) {
                 consumer.mark_ready(effects);
                 self.rotation.remove(at);
                 self.enter_rotation(slot);

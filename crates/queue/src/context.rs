@@ -24,7 +24,7 @@ pub struct QueueContext {
     pub discards: Arc<Discards>,
     pub warnings: BoundedLog,
     /// The weight of the ready messages that are in memory.
-    resident: Arc<AtomicUsize>,
+    weight_in_memory: Arc<AtomicUsize>,
 }
 
 impl QueueContext {
@@ -36,7 +36,7 @@ impl QueueContext {
             queue_totals: Arc::default(),
             discards: Arc::new(Discards::new(warnings.clone())),
             warnings,
-            resident: Arc::default(),
+            weight_in_memory: Arc::default(),
         }
     }
 
@@ -51,7 +51,7 @@ impl QueueContext {
     }
 
     /// A promise that the log commits `position`.
-    pub fn commit(&self, position: Position) -> Promise {
+    pub fn when_committed(&self, position: Position) -> Promise {
         let (promise, resolver) = Promise::pending();
         self.log.on_commit(position, Box::new(|outcome| resolver.resolve(outcome.is_ok())));
         promise
@@ -66,7 +66,7 @@ impl QueueContext {
     }
 
     pub(crate) fn memory(&self) -> MemoryPressure {
-        match self.resident.load(Ordering::Relaxed) {
+        match self.weight_in_memory.load(Ordering::Relaxed) {
             used if used < BUDGET / 2 => MemoryPressure::Low,
             used if used < BUDGET => MemoryPressure::High,
             _ => MemoryPressure::Exhausted,
@@ -76,7 +76,7 @@ impl QueueContext {
     /// One queue's backlog went from holding `before` bytes in memory to holding `after`.
     pub(crate) fn account(&self, before: usize, after: usize) {
         if after != before {
-            self.resident.fetch_add(after.wrapping_sub(before), Ordering::Relaxed);
+            self.weight_in_memory.fetch_add(after.wrapping_sub(before), Ordering::Relaxed);
         }
     }
 }

@@ -12,11 +12,11 @@ use crate::stats::{STATS, Stat, Stats, Traffic};
 impl QueueState {
     /// Brings the meter's window up to date. Every command starts with this.
     #[inline]
-    pub(crate) fn catch_up(&mut self, now: Timestamp) {
+    pub(crate) fn roll_window(&mut self, now: Timestamp) {
         if self.meter.as_ref().is_some_and(|meter| meter.window.is_behind(now)) {
             let values = self.values();
             if let Some(meter) = &mut self.meter {
-                meter.window.catch_up(now, values);
+                meter.window.roll(now, values);
             }
         }
     }
@@ -26,7 +26,7 @@ impl QueueState {
     pub(crate) fn record(&mut self, effects: &Effects, totals: &Traffic) {
         if self.meter.is_none() && !effects.counts.is_empty() {
             self.meter = Some(Box::default());
-            self.catch_up(effects.now);
+            self.roll_window(effects.now);
         }
         let Some(meter) = &mut self.meter else { return };
         for &(stat, amount) in &effects.counts {
@@ -42,8 +42,8 @@ impl QueueState {
         values[Stat::Ready as usize] = self.counts().messages;
         // What a stream's readers hold is still among its ready messages.
         if let Contents::Backlog(_) = self.contents {
-            values[Stat::Unacknowledged as usize] =
-                self.consumers.iter().map(Consumer::held_len).sum::<usize>() as u64;
+            values[Stat::Unacked as usize] =
+                self.consumers.iter().map(Consumer::outstanding_len).sum::<usize>() as u64;
         }
         values
     }
@@ -57,11 +57,11 @@ impl QueueState {
     }
 
     /// The size of the bodies that consumers hold, where those are no longer ready.
-    fn unacknowledged_bytes(&self) -> u64 {
+    fn unacked_bytes(&self) -> u64 {
         match &self.contents {
             Contents::Backlog(_) => {
-                let held = self.consumers.iter().flat_map(Consumer::held);
-                held.map(|delivery| delivery.message.body().len() as u64).sum()
+                let outstanding = self.consumers.iter().flat_map(Consumer::outstanding);
+                outstanding.map(|delivery| delivery.message.body().len() as u64).sum()
             }
             Contents::Stream(_) => 0,
         }
@@ -69,7 +69,7 @@ impl QueueState {
 
     pub(crate) fn info(&self, queue: &QueueIdentity, now: Timestamp) -> QueueInfo {
         let window = self.meter.as_ref().map(|meter| meter.window).unwrap_or_default();
-        let unacknowledged_bytes = self.unacknowledged_bytes();
+        let unacked_bytes = self.unacked_bytes();
         let with_capacity = self
             .consumers
             .iter()
@@ -80,8 +80,8 @@ impl QueueState {
             is_measured: self.unmeasured_bytes() == 0,
             waiting_dead_letters: self.waiting_dead_letters(),
             waiting_bytes: self.waiting_bytes(),
-            unacknowledged_bytes,
-            memory: (size_of::<Self>() + self.resident()) as u64 + unacknowledged_bytes,
+            unacked_bytes,
+            memory: (size_of::<Self>() + self.weight_in_memory()) as u64 + unacked_bytes,
             consumers: self.consumers.subscribers(),
             consumers_with_capacity: with_capacity.count() as u32,
             is_here: true,
@@ -93,15 +93,15 @@ impl QueueState {
         let info = |consumer: &Consumer| ConsumerInfo {
             vhost: queue.vhost.clone(),
             queue: queue.name.clone(),
-            connection: consumer.label.connection,
-            tag: consumer.label.tag.clone(),
+            connection: consumer.metadata.connection,
+            tag: consumer.metadata.tag.clone(),
             spec: consumer.spec,
-            arguments: consumer.label.arguments.clone(),
+            arguments: consumer.metadata.arguments.clone(),
             is_active: matches!(consumer.role, ConsumerRole::Subscriber | ConsumerRole::Standby),
             is_standby: consumer.role == ConsumerRole::Standby,
-            unacknowledged: consumer.unsettled().len(),
+            unacked: consumer.unacked().len(),
         };
-        self.consumers.iter().filter(|it| !it.label.is_proxy).map(info).collect()
+        self.consumers.iter().filter(|it| !it.metadata.is_proxy).map(info).collect()
     }
 
     /// About how much has to be read to measure the queue.

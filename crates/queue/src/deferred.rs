@@ -46,7 +46,7 @@ impl DeferredEffects {
     /// Does all that was deferred, and returns the last append. A dead letter may push another out
     /// of a full queue.
     #[inline]
-    pub fn carry_out(mut self) -> Position {
+    pub fn execute(mut self) -> Position {
         if self.needs_host() {
             let own_letters: usize =
                 self.moves.iter().map(|it| it.dead_letters.letters.len()).sum();
@@ -58,11 +58,11 @@ impl DeferredEffects {
 
     /// Wakes the consumers now, and leaves to a timer what needs the catalogue. So the caller may
     /// have that locked. Returns the last append so far.
-    pub fn carry_out_later(mut self, timers: &Timers) -> Position {
+    pub fn execute_later(mut self, timers: &Timers) -> Position {
         let position = self.position;
         mem::take(&mut self.wakers).iter().for_each(ConsumerWaker::wake);
         if self.needs_host() {
-            timers.after(Duration::ZERO, move || self.carry_out_rest()).detach();
+            timers.after(Duration::ZERO, move || self.execute_rest()).detach();
         }
         position
     }
@@ -72,7 +72,7 @@ impl DeferredEffects {
         !(self.moves.is_empty() && self.expired.is_empty())
     }
 
-    fn carry_out_rest(mut self) {
+    fn execute_rest(mut self) {
         self.call_host(MAX_CASCADED_LETTERS);
         self.wakers.iter().for_each(ConsumerWaker::wake);
     }
@@ -88,7 +88,7 @@ impl DeferredEffects {
         if let Some(next) = self.moves.front() {
             let timers = next.queue.context().timers.clone();
             let rest = Self { moves: mem::take(&mut self.moves), ..Self::default() };
-            rest.carry_out_later(&timers);
+            rest.execute_later(&timers);
         }
         for queue in mem::take(&mut self.expired) {
             if let Some(host) = queue.0.host.upgrade() {
@@ -104,12 +104,12 @@ impl DeadLetterMove {
         self.queue.run(|queue, effects| queue.finish_move(&self.dead_letters, effects));
     }
 
-    /// Has the letters routed anew after `delay`, unless their queue is deleted.
+    /// Routes the letters anew after `delay`, unless their queue is deleted.
     pub fn retry_after(self, delay: Duration) {
         if !self.queue.inspect(|queue| queue.is_deleted) {
             let timers = self.queue.context().timers.clone();
             let again = DeferredEffects { moves: [self].into(), ..DeferredEffects::default() };
-            timers.after(delay, move || _ = again.carry_out()).detach();
+            timers.after(delay, move || _ = again.execute()).detach();
         }
     }
 }

@@ -41,7 +41,7 @@ impl Delivery {
 
     /// How often the message has been delivered, including this time. After a crash the earlier
     /// times may count as one.
-    pub fn count(&self) -> u32 {
+    pub fn delivery_count(&self) -> u32 {
         self.attempts.max(self.redelivered.into()).saturating_add(1)
     }
 
@@ -60,7 +60,7 @@ pub enum Outcome {
     /// The message goes back to its position, as if it had not been delivered.
     PutBack,
     /// The message is rejected, but with no dead-letter exchange it goes to the dead message queue.
-    Abandon,
+    RejectToDeadMessageQueue,
     /// The message has expired, by a rule that only its consumer's protocol knows.
     Expire,
 }

@@ -26,7 +26,7 @@ pub enum Discard {
     DeadLetterCycle,
     DeadLetterRefused,
     Forbidden,
-    Unread,
+    DroppedAtHangUp,
     CutTail,
     Damaged,
 }
@@ -51,7 +51,7 @@ impl Discard {
         Self::DeadLetterCycle,
         Self::DeadLetterRefused,
         Self::Forbidden,
-        Self::Unread,
+        Self::DroppedAtHangUp,
         Self::CutTail,
         Self::Damaged,
     ];
@@ -77,7 +77,7 @@ impl Discard {
             Self::DeadLetterCycle => "dead_letter_cycle",
             Self::DeadLetterRefused => "dead_letter_refused",
             Self::Forbidden => "forbidden",
-            Self::Unread => "unread",
+            Self::DroppedAtHangUp => "unread",
             Self::CutTail => "cut_tail",
             Self::Damaged => "damaged",
         }
@@ -107,7 +107,7 @@ impl Discard {
             Self::DeadLetterCycle => "their dead-letter route leads only to where they have died",
             Self::DeadLetterRefused => "they were dead letters, and the queue is full",
             Self::Forbidden => "permissions do not let them go where they were going",
-            Self::Unread => "an alarm held them back, and their publisher has gone",
+            Self::DroppedAtHangUp => "an alarm held them back, and their publisher has gone",
             Self::CutTail => "the journal ends in an unfinished write, as after a crash",
             Self::Damaged => "their stored records are damaged",
         }

@@ -20,8 +20,8 @@ pub(crate) struct Effects {
     pub uptime: Uptime,
     pub memory: MemoryPressure,
     /// Messages that the log may forget, by lane.
-    settled: SmallVec<[(Id, Range<u64>); 1]>,
-    pub entries: Records,
+    removed: SmallVec<[(Id, Range<u64>); 1]>,
+    pub records: Records,
     pub wakers: SmallVec<[ConsumerWaker; 1]>,
     /// New dead letters. They have left the queue, but not yet its log: that happens together with
     /// their move.
@@ -29,9 +29,9 @@ pub(crate) struct Effects {
     /// Dead letters that have been waiting for a route, and are to be routed again.
     pub retries: Vec<DeadLetter>,
     /// When the queue next has something to do by the wall clock.
-    pub deadline: Option<Timestamp>,
+    pub wall_wakeup: Option<Timestamp>,
     /// When it next has something to do by the steady clock.
-    pub timeout: Option<Uptime>,
+    pub steady_wakeup: Option<Uptime>,
     pub counts: SmallVec<[(Stat, u32); 2]>,
     pub discards: Vec<(Discard, u64)>,
 }
@@ -49,23 +49,23 @@ impl Effects {
             now,
             uptime,
             memory,
-            settled: SmallVec::new(),
-            entries: Records::default(),
+            removed: SmallVec::new(),
+            records: Records::default(),
             wakers: SmallVec::new(),
             dead_letters: Vec::new(),
             retries: Vec::new(),
-            deadline: None,
-            timeout: None,
+            wall_wakeup: None,
+            steady_wakeup: None,
             counts: SmallVec::new(),
             discards: Vec::new(),
         }
     }
 
     #[inline]
-    pub(crate) fn settle(&mut self, lane: Id, seqs: Range<u64>) {
-        match self.settled.last_mut() {
+    pub(crate) fn remove_from_log(&mut self, lane: Id, seqs: Range<u64>) {
+        match self.removed.last_mut() {
             Some((id, last)) if *id == lane && last.end == seqs.start => last.end = seqs.end,
-            _ => self.settled.push((lane, seqs)),
+            _ => self.removed.push((lane, seqs)),
         }
     }
 
@@ -86,11 +86,11 @@ impl Effects {
     }
 
     pub(crate) fn wake_at_deadline(&mut self, due: Timestamp) {
-        self.deadline = Some(self.deadline.map_or(due, |other| other.min(due)));
+        self.wall_wakeup = Some(self.wall_wakeup.map_or(due, |other| other.min(due)));
     }
 
     pub(crate) fn wake_at(&mut self, due: Uptime) {
-        self.timeout = Some(self.timeout.map_or(due, |other| other.min(due)));
+        self.steady_wakeup = Some(self.steady_wakeup.map_or(due, |other| other.min(due)));
     }
 
     /// Whether this command may make another dead letter. If not, the queue is woken again at once.
@@ -103,14 +103,14 @@ impl Effects {
     }
 
     pub(crate) fn has_records(&self) -> bool {
-        !(self.settled.is_empty() && self.entries.is_empty())
+        !(self.removed.is_empty() && self.records.is_empty())
     }
 
     pub(crate) fn move_records_to(&mut self, records: &mut Records) {
-        for (lane, seqs) in self.settled.drain(..) {
+        for (lane, seqs) in self.removed.drain(..) {
             records.settle(lane, seqs);
         }
-        records.append(&mut self.entries);
+        records.append(&mut self.records);
     }
 }
 

@@ -33,7 +33,7 @@ pub(crate) fn has_expired(message: &Message, queue_ttl: Option<Duration>, now: T
 
 /// What is known of the times to live that a lane's messages have of their own.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Lifetimes {
+pub(crate) enum TtlOrder {
     #[default]
     None,
     InOrder,
@@ -43,7 +43,7 @@ pub(crate) enum Lifetimes {
 /// What a lane knows of its messages' deadlines. It starts afresh whenever the lane is empty.
 #[derive(Default)]
 pub(crate) struct Expiry {
-    pub lifetimes: Lifetimes,
+    pub ttl_order: TtlOrder,
     /// The latest deadline so far.
     latest: Timestamp,
     /// No message that the last sweep left, or that has come since, is due before this.
@@ -62,9 +62,9 @@ pub(crate) struct Sweep {
 
 impl Expiry {
     /// A crash puts back what consumers held, so the order of a recovered backlog is unknown.
-    pub(crate) fn recovered(has_lifetimes: bool, now: Timestamp) -> Self {
-        let lifetimes = if has_lifetimes { Lifetimes::OutOfOrder } else { Lifetimes::None };
-        Self { lifetimes, latest: NEVER, earliest: has_lifetimes.then_some(now), ..Self::default() }
+    pub(crate) fn recovered(has_ttls: bool, now: Timestamp) -> Self {
+        let ttl_order = if has_ttls { TtlOrder::OutOfOrder } else { TtlOrder::None };
+        Self { ttl_order, latest: NEVER, earliest: has_ttls.then_some(now), ..Self::default() }
     }
 
     /// A message with this deadline of its own joins the tail.
@@ -72,11 +72,11 @@ impl Expiry {
     pub(crate) fn note_arrival(&mut self, deadline: Option<Timestamp>) {
         if let Some(deadline) = deadline {
             let order = if deadline + SLACK < self.latest {
-                Lifetimes::OutOfOrder
+                TtlOrder::OutOfOrder
             } else {
-                Lifetimes::InOrder
+                TtlOrder::InOrder
             };
-            self.lifetimes = self.lifetimes.max(order);
+            self.ttl_order = self.ttl_order.max(order);
         }
         self.latest = self.latest.max(deadline.unwrap_or(NEVER));
         self.note_deadline(deadline);
@@ -84,8 +84,8 @@ impl Expiry {
 
     /// A message comes back to the front, where it may stand before others that are due sooner.
     pub(crate) fn note_return(&mut self, deadline: Option<Timestamp>) {
-        if self.lifetimes == Lifetimes::InOrder {
-            self.lifetimes = Lifetimes::OutOfOrder;
+        if self.ttl_order == TtlOrder::InOrder {
+            self.ttl_order = TtlOrder::OutOfOrder;
         }
         self.note_arrival(deadline);
     }
@@ -98,7 +98,7 @@ impl Expiry {
 
     /// If a sweep is still to come, the queue is woken for it.
     pub(crate) fn is_sweep_due(&self, effects: &mut Effects) -> bool {
-        let is_needed = self.lifetimes == Lifetimes::OutOfOrder && self.sweep.is_none();
+        let is_needed = self.ttl_order == TtlOrder::OutOfOrder && self.sweep.is_none();
         match self.earliest.filter(|_| is_needed) {
             None => {}
             Some(earliest) if earliest > effects.now => effects.wake_at_deadline(earliest),

@@ -9,7 +9,7 @@ use std::task::{Wake, Waker};
 use ferrymq_message::Timestamp;
 use parking_lot::Mutex;
 
-use crate::stats::{OctetMeter, Octets};
+use crate::stats::{ByteCounts, ByteMeter};
 
 /// Why a connection ends, when its client did not ask for that.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -24,7 +24,7 @@ pub enum CloseReason {
     TakenOver,
     /// The client did not log in in time, or missed its heartbeats.
     #[error("the client has been silent for too long")]
-    Silence,
+    IdleTimeout,
     /// An operator closed it, or deleted its user or virtual host.
     #[error("{0}")]
     Forced(Box<str>),
@@ -36,7 +36,7 @@ pub enum CloseReason {
     Expired,
     /// Serving the connection has panicked.
     #[error("an internal error; see the broker's log")]
-    Fault,
+    InternalError,
 }
 
 /// A connection's notifications. It names the consumers that are ready and never holds a message,
@@ -45,10 +45,10 @@ pub enum CloseReason {
 pub struct Inbox {
     state: Mutex<InboxState>,
     stalled: AtomicBool,
-    held_back: AtomicBool,
+    blocked: AtomicBool,
     /// The weight of what the connection's consumers have not yet settled.
-    pub unsettled: AtomicUsize,
-    pub octets: OctetMeter,
+    pub unacked: AtomicUsize,
+    pub bytes: ByteMeter,
 }
 
 #[derive(Debug, Default)]
@@ -92,6 +92,18 @@ impl Inbox {
         Ok(has_work)
     }
 
+    /// A [`poll`](Self::poll) for which a consumer that is ready counts as work.
+    pub fn poll_with_deliveries(&self, waker: &Waker) -> Result<bool, CloseReason> {
+        let can_deliver = true;
+        self.poll(waker, can_deliver)
+    }
+
+    /// A [`poll`](Self::poll) that ignores the consumers.
+    pub fn poll_without_deliveries(&self, waker: &Waker) -> Result<bool, CloseReason> {
+        let can_deliver = false;
+        self.poll(waker, can_deliver)
+    }
+
     /// Whether the client has stopped reading, so that its socket takes no more.
     pub fn is_stalled(&self) -> bool {
         self.stalled.load(Ordering::Relaxed)
@@ -102,15 +114,15 @@ impl Inbox {
     }
 
     /// Whether an alarm keeps the client's messages from being read.
-    pub fn is_held_back(&self) -> bool {
-        self.held_back.load(Ordering::Relaxed)
+    pub fn is_blocked(&self) -> bool {
+        self.blocked.load(Ordering::Relaxed)
     }
 
-    pub fn set_held_back(&self, held_back: bool) {
-        self.held_back.store(held_back, Ordering::Relaxed);
+    pub fn set_blocked(&self, blocked: bool) {
+        self.blocked.store(blocked, Ordering::Relaxed);
     }
 
-    /// The client has hung up while it was held back, with so many of its bytes yet to be handled.
+    /// The client has hung up while it was blocked, with so many of its bytes yet to be handled.
     pub fn note_hang_up(&self, unread: u64) {
         self.notify(|state| {
             state.unread_at_hang_up = Some(unread);
@@ -122,8 +134,8 @@ impl Inbox {
         self.state.lock().unread_at_hang_up
     }
 
-    pub fn count_octets(&self, received: usize, sent: usize, now: Timestamp) {
-        self.octets.add(now, Octets { received: received as u64, sent: sent as u64 });
+    pub fn count_bytes(&self, received: usize, sent: usize, now: Timestamp) {
+        self.bytes.add(now, ByteCounts { received: received as u64, sent: sent as u64 });
     }
 
     fn notify(&self, change: impl FnOnce(&mut InboxState)) {

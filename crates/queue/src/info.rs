@@ -25,7 +25,7 @@ pub struct QueueInfo {
     pub waiting_dead_letters: u64,
     /// The size of those letters, with their properties.
     pub waiting_bytes: u64,
-    pub unacknowledged_bytes: u64,
+    pub unacked_bytes: u64,
     pub memory: u64,
     pub consumers: u32,
     /// How many consumers could take another message now.
@@ -54,7 +54,7 @@ pub struct ConsumerInfo {
     pub is_active: bool,
     /// Whether the consumer waits to become the single active consumer.
     pub is_standby: bool,
-    pub unacknowledged: usize,
+    pub unacked: usize,
 }
 
 impl QueueInfo {
@@ -70,7 +70,7 @@ impl QueueInfo {
             is_measured: true,
             waiting_dead_letters: 0,
             waiting_bytes: 0,
-            unacknowledged_bytes: 0,
+            unacked_bytes: 0,
             memory: 0,
             consumers: 0,
             consumers_with_capacity: 0,

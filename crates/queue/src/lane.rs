@@ -54,12 +54,12 @@ struct ReadyMessages {
     /// Messages extracted from a paged range, which reads must pass over until the log has
     /// forgotten them.
     extracted: BTreeSet<u64>,
-    /// The `extracted` messages that have been settled, so that reads from now on will not see
+    /// The `extracted` messages that have left the log, so that reads from now on will not see
     /// them.
-    settled: Vec<u64>,
+    removed: Vec<u64>,
     len: u64,
     /// The weight of the messages in memory.
-    resident: usize,
+    weight_in_memory: usize,
     /// The weight of the messages in paged ranges.
     paged_weight: u64,
     /// The bytes of all bodies, except the recovered ones that have not been read yet.
@@ -137,20 +137,21 @@ impl Lane {
         self.ready.unmeasured.clone().next()
     }
 
-    pub(crate) fn resident(&self) -> usize {
-        self.ready.resident
+    pub(crate) fn weight_in_memory(&self) -> usize {
+        self.ready.weight_in_memory
     }
 
     pub(crate) fn weight(&self) -> u64 {
-        self.ready.resident as u64 + self.ready.paged_weight
+        self.ready.weight_in_memory as u64 + self.ready.paged_weight
     }
 
     pub(crate) fn extend(&mut self, deliveries: impl ExactSizeIterator<Item = Delivery>) {
-        let ReadyMessages { head, paged_ranges, len, resident, bytes, .. } = &mut self.ready;
+        let ReadyMessages { head, paged_ranges, len, weight_in_memory, bytes, .. } =
+            &mut self.ready;
         *len += deliveries.len() as u64;
         paged_ranges.back_mut().map_or(head, |last| &mut last.after).extend(deliveries.inspect(
             |it| {
-                *resident += it.message.weight();
+                *weight_in_memory += it.message.weight();
                 *bytes += it.message.body().len() as u64;
             },
         ));
@@ -183,7 +184,7 @@ impl Lane {
     pub(crate) fn requeue(&mut self, delivery: Delivery) {
         let ready = &mut self.ready;
         ready.len += 1;
-        ready.resident += delivery.message.weight();
+        ready.weight_in_memory += delivery.message.weight();
         ready.bytes += ready.measured_bytes(&delivery);
         ready.out_of_order.insert(delivery.seq, delivery);
     }
@@ -296,27 +297,27 @@ impl Lane {
         self.ready.out_of_order.len()
     }
 
-    /// A delivery that had been removed has left for good.
+    /// Tells the log that a delivery has left the lane for good, acknowledged or not.
     #[inline]
-    pub(crate) fn discard(&mut self, delivery: &Delivery, effects: &mut Effects) {
+    pub(crate) fn remove_from_log(&mut self, delivery: &Delivery, effects: &mut Effects) {
         if delivery.logged {
-            self.settle(delivery.seq..delivery.seq + 1, effects);
+            self.remove_range_from_log(delivery.seq..delivery.seq + 1, effects);
             if !self.ready.extracted.is_empty() && self.ready.extracted.contains(&delivery.seq) {
-                self.ready.settled.push(delivery.seq);
+                self.ready.removed.push(delivery.seq);
             }
         }
     }
 
-    /// Drops all that is ready. `held` is what consumers have, sorted.
-    pub(crate) fn purge(&mut self, held: &[u64], effects: &mut Effects) {
+    /// Drops all that is ready. `outstanding` is what consumers have, sorted.
+    pub(crate) fn purge(&mut self, outstanding: &[u64], effects: &mut Effects) {
         self.clear();
         if self.has_logged {
-            let starts = iter::once(0).chain(held.iter().map(|seq| seq + 1));
+            let starts = iter::once(0).chain(outstanding.iter().map(|seq| seq + 1));
             let gaps = starts
-                .zip(held.iter().copied().chain([self.next_seq]))
+                .zip(outstanding.iter().copied().chain([self.next_seq]))
                 .map(|(start, end)| start..end);
             for gap in gaps.filter(|gap| !gap.is_empty()) {
-                self.settle(gap, effects);
+                self.remove_range_from_log(gap, effects);
             }
         }
     }
@@ -324,7 +325,7 @@ impl Lane {
     /// What to read so that the head grows, if it is empty or less than `ahead` bytes are in
     /// memory.
     pub(crate) fn head_to_read(&self, ahead: usize) -> Option<Range<u64>> {
-        let is_due = self.ready.head.is_empty() || self.ready.resident < ahead;
+        let is_due = self.ready.head.is_empty() || self.ready.weight_in_memory < ahead;
         self.ready.paged_ranges.front().filter(|_| is_due).map(|first| first.seqs.clone())
     }
 
@@ -341,10 +342,10 @@ impl Lane {
         self.ready.paged_ranges.back().is_some_and(|last| last.seqs.end > self.unsynced.first_seq())
     }
 
-    /// A read is about to start, and it will see all that has been discarded.
+    /// A read is about to start, and it will see all removals from the log.
     pub(crate) fn before_read(&mut self) {
-        let ReadyMessages { extracted, settled, .. } = &mut self.ready;
-        for seq in mem::take(settled) {
+        let ReadyMessages { extracted, removed, .. } = &mut self.ready;
+        for seq in mem::take(removed) {
             extracted.remove(&seq);
         }
     }
@@ -415,11 +416,11 @@ impl Lane {
     }
 
     #[inline]
-    fn settle(&mut self, seqs: Range<u64>, effects: &mut Effects) {
+    fn remove_range_from_log(&mut self, seqs: Range<u64>, effects: &mut Effects) {
         if !self.attempts.is_empty() {
-            self.attempts.forget(self.id, seqs.clone(), &mut effects.entries);
+            self.attempts.forget(self.id, seqs.clone(), &mut effects.records);
         }
-        effects.settle(self.id, seqs);
+        effects.remove_from_log(self.id, seqs);
     }
 
     #[inline]
@@ -432,7 +433,7 @@ impl Lane {
     fn note_removal(&mut self, delivery: &Delivery) {
         let ready = &mut self.ready;
         ready.len -= 1;
-        ready.resident -= delivery.message.weight();
+        ready.weight_in_memory -= delivery.message.weight();
         ready.bytes -= ready.measured_bytes(delivery);
         if ready.len == 0 {
             // An idle queue owns no buffer.
@@ -466,7 +467,7 @@ impl ReadyMessages {
 
     fn page_in(&mut self, range: usize, delivery: &Delivery) {
         self.paged_ranges[range].messages -= 1;
-        self.resident += delivery.message.weight();
+        self.weight_in_memory += delivery.message.weight();
         // A recovered range's weight is an estimate.
         self.paged_weight = self.paged_weight.saturating_sub(delivery.message.weight() as u64);
     }
@@ -480,7 +481,7 @@ impl ReadyMessages {
             Some(first) => self.extracted = self.extracted.split_off(&first.seqs.start),
             None => {
                 self.extracted = BTreeSet::new();
-                self.settled = Vec::new();
+                self.removed = Vec::new();
                 self.paged_weight = 0;
             }
         }

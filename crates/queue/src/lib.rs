@@ -1,12 +1,12 @@
 //! The one queue implementation, behind every protocol's queues, subscriptions and sessions.
 //!
 //! A queue's state is plain data: a command and the time go in, and effects come out. A
-//! [`LocalQueue`] locks it, runs a command, and carries the effects out. A [`QueueHandle`] stands
+//! [`LocalQueue`] locks it, runs a command, and executes the effects. A [`QueueHandle`] stands
 //! for a queue here or on another node. What needs routing or the catalogue goes to the
 //! [`QueueHost`].
 //!
-//! Messages are enqueued in [runs](Run). The ready ones lie in a *lane* for each priority, in
-//! memory or paged out to the log. The queue *dispatches* them into its consumers' buffers, from
+//! Messages are enqueued in [runs](MessageRun). The ready ones lie in a *lane* for each priority,
+//! in memory or paged out to the log. The queue *dispatches* them into its consumers' buffers, from
 //! which each connection *collects* them, to *settle* them later. A *weight* is a size in memory,
 //! in bytes.
 
@@ -42,7 +42,6 @@ mod page;
 mod peek;
 mod policy;
 mod queue_type;
-mod restrict;
 mod rules;
 mod run;
 mod selection;
@@ -51,14 +50,15 @@ mod state;
 mod stats;
 mod stored;
 mod stream;
-mod unsettled;
+mod topic_acl;
+mod unacked;
 mod unsynced;
 pub mod x_death;
 
 pub use self::apply::AppliedLocally;
 pub use self::batch::{QueueBatch, RoutedRun, Settlement};
 pub use self::consumer::{BOOKKEEPING_WEIGHT, MAX_BUFFER_WEIGHT};
-pub use self::consumer_options::{ConsumerLabel, ConsumerOptions, ConsumerSpec};
+pub use self::consumer_options::{ConsumerMetadata, ConsumerOptions, ConsumerSpec};
 pub use self::consumer_ref::{ConsumerSlot, ConsumerWaker};
 pub use self::context::QueueContext;
 pub use self::dead_letter::{
@@ -73,7 +73,7 @@ pub use self::inbox::{CloseReason, ConsumerId, Inbox};
 pub use self::info::{ConsumerInfo, QueueInfo};
 pub use self::lane::split_lane_id;
 pub use self::local::{DeadLetterMove, DeferredEffects, LocalQueue, QueueHost};
-pub use self::measure::Measurement;
+pub use self::measure::SizeScan;
 pub use self::meter::{Reading, SharedMeter};
 pub use self::operations::{AddedConsumer, Cancelled, PeekedPage, QueueOperations};
 pub use self::peek::Peek;
@@ -82,11 +82,11 @@ pub use self::policy::{
 };
 pub use self::queue_type::QueueType;
 pub use self::rules::QueueRules;
-pub use self::run::{EnqueueOptions, Run};
+pub use self::run::{EnqueueOptions, MessageRun};
 pub use self::spec::{DeleteConditions, QueueIdentity, QueueSpec};
 pub use self::stats::{
-    CHURNS, Churn, ExchangeMeter, ExchangeStats, OctetMeter, Octets, Stat, Stats, Traffic,
+    ByteCounts, ByteMeter, CHURNS, Churn, ExchangeMeter, ExchangeStats, Stat, Stats, Traffic,
 };
 pub use self::stored::{StoredQueue, StoredQueues};
 pub use self::stream::reader::OFFSET;
-pub use self::unsettled::Unsettled;
+pub use self::unacked::Unacked;

@@ -1,4 +1,4 @@
-//! A queue that runs on this node: its lock, and carrying out what its commands ask for.
+//! A queue that runs on this node: its lock, and executing what its commands ask for.
 
 use std::collections::VecDeque;
 use std::ops::Deref;

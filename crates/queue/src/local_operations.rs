@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use ferrymq_access::ReadFilter;
+use ferrymq_access::TopicAcl;
 use ferrymq_message::{Message, Refusal, RefusalKind, Value};
 use ferrymq_store::{Id, Position, Records};
 use ferrymq_task::{Pending, ready};
@@ -20,7 +20,7 @@ use crate::inbox::Inbox;
 use crate::info::{ConsumerInfo, QueueInfo};
 use crate::lane::split_lane_id;
 use crate::local::{DeadLetterMove, DeferredEffects, LocalQueue};
-use crate::measure::Measurement;
+use crate::measure::SizeScan;
 use crate::operations::{AddedConsumer, Cancelled, PeekedPage, QueueOperations};
 use crate::page::PeekSource;
 use crate::queue_type::QueueType;
@@ -95,7 +95,7 @@ impl QueueOperations for LocalQueue {
                 Ok(queue.add_consumer(waker, options, first_serial))
             }
         });
-        Ok(AddedConsumer { slot: slot?, confirmation: None })
+        Ok(AddedConsumer { slot: slot?, attach_result: None })
     }
 
     fn collect(&self, slot: ConsumerSlot, limit: usize) -> (Collected, Position) {
@@ -120,13 +120,13 @@ impl QueueOperations for LocalQueue {
         (collected, position)
     }
 
-    fn held(&self, slot: ConsumerSlot, serials: Range<u64>) -> Vec<Message> {
+    fn unacked_messages(&self, slot: ConsumerSlot, serials: Range<u64>) -> Vec<Message> {
         if self.0.kind == QueueType::Stream {
             return Vec::new();
         }
         let mut inner = self.0.inner.lock();
-        let held = inner.queue.consumers.get(slot).unsettled().range(serials);
-        held.map(|it| it.message.clone()).collect()
+        let unacked_messages = inner.queue.consumers.get(slot).unacked().range(serials);
+        unacked_messages.map(|it| it.message.clone()).collect()
     }
 
     fn pause(&self, slot: ConsumerSlot) {
@@ -134,35 +134,35 @@ impl QueueOperations for LocalQueue {
     }
 
     fn cancel(&self, slot: ConsumerSlot) -> Cancelled {
-        let (is_abandoned, position) = self.run(|queue, effects| {
+        let (should_auto_delete, position) = self.run(|queue, effects| {
             queue.cancel(slot, effects.uptime);
-            self.spec.auto_delete && queue.is_abandoned()
+            self.spec.auto_delete && queue.has_lost_all_subscribers()
         });
-        Cancelled { is_abandoned, position }
+        Cancelled { should_auto_delete, position }
     }
 
     fn remove_consumer(&self, slot: ConsumerSlot) -> Cancelled {
-        let (is_abandoned, position) = self.run(|queue, effects| {
+        let (should_auto_delete, position) = self.run(|queue, effects| {
             queue.cancel(slot, effects.uptime);
             queue.settle(slot, EVERY_SERIAL, Outcome::Requeue, effects);
             queue.consumers.remove(slot);
-            self.spec.auto_delete && queue.is_abandoned()
+            self.spec.auto_delete && queue.has_lost_all_subscribers()
         });
-        Cancelled { is_abandoned, position }
+        Cancelled { should_auto_delete, position }
     }
 
-    fn restrict(&self, inbox: &Arc<Inbox>, filter: Option<Arc<ReadFilter>>) {
+    fn set_topic_acl(&self, inbox: &Arc<Inbox>, acl: Option<Arc<TopicAcl>>) {
         let mut deferred = DeferredEffects::default();
         let mut locked = self.lock_now();
         let queue = &mut locked.inner.queue;
         let slots = queue.consumers.iter_mut().filter_map(|(slot, it)| {
-            (it.spec.is_subscription && Arc::ptr_eq(&it.waker.inbox, inbox)).then_some(slot)
+            (it.spec.is_topic_subscriber && Arc::ptr_eq(&it.waker.inbox, inbox)).then_some(slot)
         });
         for slot in slots.collect::<Vec<_>>() {
-            queue.restrict(slot, filter.clone());
+            queue.set_topic_acl(slot, acl.clone());
         }
         locked.finish(&mut deferred);
-        deferred.carry_out_later(&self.context().timers);
+        deferred.execute_later(&self.context().timers);
     }
 
     fn peek(&self, from: QueuePosition) -> Pending<PeekedPage> {
@@ -225,7 +225,7 @@ impl QueueOperations for LocalQueue {
         locked.effects.move_records_to(records);
         let mut deferred = DeferredEffects::default();
         locked.finish(&mut deferred);
-        deferred.carry_out_later(&self.context().timers);
+        deferred.execute_later(&self.context().timers);
         Ok(counts)
     }
 
@@ -317,12 +317,12 @@ impl LocalQueue {
         self.inspect(|queue| queue.rules.max_bytes.is_some())
     }
 
-    pub fn measure(&self, measurement: Arc<Measurement>) {
+    pub fn measure(&self, size_scan: Arc<SizeScan>) {
         self.run(|queue, _| {
             if !queue.is_deleted
                 && let Some(backlog) = queue.backlog()
             {
-                backlog.measure(measurement);
+                backlog.measure(size_scan);
             }
         });
     }

@@ -17,7 +17,7 @@ pub(crate) struct LockedQueue<'a> {
     pub inner: MutexGuard<'a, StateAndTimers>,
     pub effects: Effects,
     /// The weight of what the queue held in memory when it was locked.
-    resident: usize,
+    weight_in_memory: usize,
 }
 
 impl LockedQueue<'_> {
@@ -37,14 +37,14 @@ impl LockedQueue<'_> {
             deferred.note_append(context.log.append(&records).position);
         }
         self.inner.queue.record(&self.effects, &context.queue_totals);
-        context.account(self.resident, self.inner.queue.resident());
+        context.account(self.weight_in_memory, self.inner.queue.weight_in_memory());
         for &(reason, count) in &self.effects.discards {
             context.discards.note(reason, count, local.resource());
         }
-        if let Some(due) = self.effects.deadline {
+        if let Some(due) = self.effects.wall_wakeup {
             local.wake_at(due.into(), &mut self.inner);
         }
-        if let Some(due) = self.effects.timeout {
+        if let Some(due) = self.effects.steady_wakeup {
             local.wake_at(due.into(), &mut self.inner);
         }
         deferred.add(local, &self.inner.queue, self.effects);
@@ -58,9 +58,14 @@ impl LockedQueue<'_> {
 impl LocalQueue {
     pub(crate) fn lock(&self, now: Timestamp, uptime: Uptime) -> LockedQueue<'_> {
         let mut inner = self.0.inner.lock();
-        inner.queue.catch_up(now);
+        inner.queue.roll_window(now);
         let effects = Effects::new(now, uptime, self.context().memory());
-        LockedQueue { local: self, resident: inner.queue.resident(), inner, effects }
+        LockedQueue {
+            local: self,
+            weight_in_memory: inner.queue.weight_in_memory(),
+            inner,
+            effects,
+        }
     }
 
     pub(crate) fn lock_now(&self) -> LockedQueue<'_> {
@@ -77,7 +82,7 @@ impl LocalQueue {
         let mut locked = self.lock_now();
         let result = locked.run(command);
         locked.finish(&mut deferred);
-        (result, deferred.carry_out())
+        (result, deferred.execute())
     }
 
     pub(crate) fn wake_at(&self, due: Due, inner: &mut StateAndTimers) {

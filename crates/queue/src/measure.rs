@@ -6,19 +6,19 @@ use ferrymq_task::{Promise, Resolver};
 
 /// The queues that are measured together share one. Its promise succeeds when the last drops it.
 #[derive(Default)]
-pub struct Measurement(Option<Resolver>);
+pub struct SizeScan(Option<Resolver>);
 
-impl Measurement {
+impl SizeScan {
     pub fn new() -> (Self, Promise) {
         let (promise, resolver) = Promise::pending();
         (Self(Some(resolver)), promise)
     }
 }
 
-impl Drop for Measurement {
+impl Drop for SizeScan {
     fn drop(&mut self) {
         if let Some(resolver) = self.0.take() {
-            resolver.resolve(true);
+            resolver.succeed();
         }
     }
 }

@@ -47,7 +47,7 @@ impl<const N: usize> Window<N> {
     }
 
     /// Moves the window on to `now`. Call this before the values change.
-    pub(crate) fn catch_up(&mut self, now: Timestamp, values: [u64; N]) {
+    pub(crate) fn roll(&mut self, now: Timestamp, values: [u64; N]) {
         let period = now.0 / PERIOD;
         // Threads that read the clock in one order may arrive in another.
         if period != self.period && period + 1 != self.period {
@@ -57,7 +57,7 @@ impl<const N: usize> Window<N> {
     }
 
     pub(crate) fn read(mut self, now: Timestamp, values: [u64; N]) -> [Reading; N] {
-        self.catch_up(now, values);
+        self.roll(now, values);
         let seconds = (PERIOD + now.0 % PERIOD) as f64 / 1000.0;
         array::from_fn(|index| {
             let change = values[index].wrapping_sub(self.previous_start[index]).cast_signed();
@@ -88,7 +88,7 @@ impl<const N: usize> SharedMeter<N> {
     pub fn add(&self, now: Timestamp, amounts: impl IntoIterator<Item = (usize, u64)>) {
         if self.period.load(Ordering::Relaxed) != now.0 / PERIOD {
             let mut window = self.window.lock();
-            window.catch_up(now, self.totals());
+            window.roll(now, self.totals());
             self.period.store(window.period, Ordering::Relaxed);
         }
         for (index, amount) in amounts.into_iter().filter(|(_, amount)| *amount > 0) {

@@ -4,7 +4,7 @@ use std::any::Any;
 use std::ops::Range;
 use std::sync::Arc;
 
-use ferrymq_access::ReadFilter;
+use ferrymq_access::TopicAcl;
 use ferrymq_message::{Message, Refusal};
 use ferrymq_store::{Position, Records};
 use ferrymq_task::Pending;
@@ -51,8 +51,8 @@ pub trait QueueOperations: Any + Send + Sync {
 
     fn collect(&self, slot: ConsumerSlot, limit: usize) -> (Collected, Position);
 
-    /// The messages that the consumer holds under those serials, unless settling removes nothing.
-    fn held(&self, slot: ConsumerSlot, serials: Range<u64>) -> Vec<Message>;
+    /// The consumer's unacked messages under those serials, unless settling removes nothing.
+    fn unacked_messages(&self, slot: ConsumerSlot, serials: Range<u64>) -> Vec<Message>;
 
     /// The consumer is given nothing until it next collects.
     fn pause(&self, slot: ConsumerSlot);
@@ -63,9 +63,9 @@ pub trait QueueOperations: Any + Send + Sync {
     /// Cancels the consumer, requeues what it holds, and frees its slot.
     fn remove_consumer(&self, slot: ConsumerSlot) -> Cancelled;
 
-    /// Sets the filter of each subscription of the connection that has this `inbox`.
+    /// Sets the topic ACL of each topic subscriber of the connection that has this `inbox`.
     /// The caller may have the catalogue locked.
-    fn restrict(&self, inbox: &Arc<Inbox>, filter: Option<Arc<ReadFilter>>);
+    fn set_topic_acl(&self, inbox: &Arc<Inbox>, acl: Option<Arc<TopicAcl>>);
 
     fn peek(&self, from: QueuePosition) -> Pending<PeekedPage>;
 
@@ -97,13 +97,13 @@ pub trait QueueOperations: Any + Send + Sync {
 pub struct AddedConsumer {
     pub slot: ConsumerSlot,
     /// The answer of a queue on another node. Its refusal also ends the consumer's deliveries.
-    pub confirmation: Option<Pending<Result<(), Refusal>>>,
+    pub attach_result: Option<Pending<Result<(), Refusal>>>,
 }
 
 #[derive(Default)]
 pub struct Cancelled {
     /// Whether the queue is now to be auto-deleted.
-    pub is_abandoned: bool,
+    pub should_auto_delete: bool,
     pub position: Position,
 }
 

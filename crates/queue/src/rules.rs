@@ -118,7 +118,7 @@ impl QueueRules {
             delivery_limit: delivery_limit
                 .or(is_default_delivery_limit.then_some(DEFAULT_DELIVERY_LIMIT)),
             is_default_delivery_limit,
-            keeps_expired: is_jms && queue.is_stored() && !is_dead_message_queue,
+            keeps_expired: is_jms && queue.survives_restart() && !is_dead_message_queue,
             consumer_timeout: own_timeout
                 .or(consumer_timeout)
                 .filter(|it| !it.is_zero() && kind != QueueType::Stream),

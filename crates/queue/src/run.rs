@@ -17,7 +17,7 @@ pub struct EnqueueOptions {
 }
 
 /// Messages in a row that go to the same queues and are treated alike.
-pub struct Run {
+pub struct MessageRun {
     pub messages: Vec<Message>,
     pub(crate) weight: usize,
     /// The size of the bodies alone.
@@ -25,18 +25,18 @@ pub struct Run {
     pub options: EnqueueOptions,
     pub persistent: bool,
     /// Whether any message has a time to live of its own.
-    pub(crate) has_lifetimes: bool,
+    pub(crate) has_ttls: bool,
     /// Whether a queue may refuse the run. If so it is a single message, since each is refused or
     /// taken by itself.
     pub is_refusable: bool,
     /// Whether the run goes with other records, as a delayed message does that leaves the schedule.
-    /// A crash that undid those would bring it back, so even if it is transient its settlement has
-    /// to be logged, and so can be waited for.
+    /// If a crash undoes those records, the message is enqueued again. So even a transient message
+    /// is logged, and its settlement can then be waited for.
     pub(crate) is_always_logged: bool,
 }
 
 pub(crate) enum Enqueued {
-    Taken(Option<LogWrite>),
+    Accepted(Option<LogWrite>),
     /// The queue is full.
     Refused,
 }

@@ -1,10 +1,10 @@
-//! A consumer's selector and read filter, and how far it has looked. It tests each message once.
+//! A consumer's selector and topic ACL, and how far it has looked. It tests each message once.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::sync::Arc;
 
-use ferrymq_access::ReadFilter;
+use ferrymq_access::TopicAcl;
 use ferrymq_message::Selector;
 use ferrymq_store::Page;
 
@@ -20,13 +20,13 @@ pub(crate) struct Selection {
 
 struct Criteria {
     selector: Option<Arc<Selector>>,
-    filter: Option<Arc<ReadFilter>>,
+    acl: Option<Arc<TopicAcl>>,
 }
 
 impl Criteria {
     fn are_met_by(&self, Delivery { message, .. }: &Delivery) -> bool {
         self.selector.as_ref().is_none_or(|it| it.matches(&message.selector_input()))
-            && self.filter.as_ref().is_none_or(|it| it.allows_message(message))
+            && self.acl.as_ref().is_none_or(|it| it.allows_message(message))
     }
 }
 
@@ -41,16 +41,13 @@ struct Cursor {
 
 impl Selection {
     /// `None` for a consumer that takes every message.
-    pub(crate) fn new(
-        selector: Option<Arc<Selector>>,
-        filter: Option<Arc<ReadFilter>>,
-    ) -> Option<Self> {
-        (selector.is_some() || filter.is_some())
-            .then(|| Self { criteria: Criteria { selector, filter }, cursors: BTreeMap::new() })
+    pub(crate) fn new(selector: Option<Arc<Selector>>, acl: Option<Arc<TopicAcl>>) -> Option<Self> {
+        (selector.is_some() || acl.is_some())
+            .then(|| Self { criteria: Criteria { selector, acl }, cursors: BTreeMap::new() })
     }
 
-    pub(crate) fn criteria(&self) -> (Option<Arc<Selector>>, Option<Arc<ReadFilter>>) {
-        (self.criteria.selector.clone(), self.criteria.filter.clone())
+    pub(crate) fn criteria(&self) -> (Option<Arc<Selector>>, Option<Arc<TopicAcl>>) {
+        (self.criteria.selector.clone(), self.criteria.acl.clone())
     }
 
     /// Takes the lane's first message that matches.

@@ -99,7 +99,7 @@ pub struct QueueIdentity {
 
 impl QueueIdentity {
     /// Whether the queue survives a restart.
-    pub fn is_stored(&self) -> bool {
+    pub fn survives_restart(&self) -> bool {
         self.spec.durable && self.owner.is_none()
     }
 

@@ -9,7 +9,7 @@ use ferrymq_task::Uptime;
 
 use crate::arguments;
 use crate::backlog::Backlog;
-use crate::backlog::reads::Purpose;
+use crate::backlog::reads::ReadReason;
 use crate::consumer::{Consumer, ConsumerRole, ReadCursor};
 use crate::consumer_options::ConsumerOptions;
 use crate::consumer_ref::{ConsumerSlot, ConsumerWaker};
@@ -21,7 +21,7 @@ use crate::effects::{Effects, PageRequest};
 use crate::lane::split_lane_id;
 use crate::queue_type::QueueType;
 use crate::rules::QueueRules;
-use crate::run::{Enqueued, Run};
+use crate::run::{Enqueued, MessageRun};
 use crate::selection::Selection;
 use crate::spec::QueueIdentity;
 use crate::stats::{QueueMeter, Stat};
@@ -54,7 +54,7 @@ pub(crate) enum Contents {
 
 #[derive(Clone, Copy, PartialEq)]
 enum ReadFor {
-    Backlog(Purpose),
+    Backlog(ReadReason),
     Retention,
     Consumer(ConsumerSlot),
     /// The consumer that asked for the read has gone.
@@ -110,10 +110,10 @@ impl QueueState {
         }
     }
 
-    pub(crate) fn resident(&self) -> usize {
+    pub(crate) fn weight_in_memory(&self) -> usize {
         match &self.contents {
-            Contents::Backlog(backlog) => backlog.resident(),
-            Contents::Stream(stream) => stream.resident,
+            Contents::Backlog(backlog) => backlog.weight_in_memory(),
+            Contents::Stream(stream) => stream.weight_in_memory,
         }
     }
 
@@ -125,18 +125,18 @@ impl QueueState {
             .map(|it| self.last_used + it)
     }
 
-    pub(crate) fn enqueue(&mut self, run: &Run, effects: &mut Effects) -> Enqueued {
+    pub(crate) fn enqueue(&mut self, run: &MessageRun, effects: &mut Effects) -> Enqueued {
         let enqueued = match &mut self.contents {
-            _ if self.is_deleted => Enqueued::Taken(None),
-            Contents::Backlog(backlog) if self.consumers.sheds(backlog.len()) => {
-                effects.count(Stat::Shed, run.messages.len());
+            _ if self.is_deleted => Enqueued::Accepted(None),
+            Contents::Backlog(backlog) if self.consumers.drops_when_stalled(backlog.len()) => {
+                effects.count(Stat::DroppedWhenStalled, run.messages.len());
                 effects.count_discards(Discard::SlowSubscriber, run.messages.len() as u64);
-                Enqueued::Taken(None)
+                Enqueued::Accepted(None)
             }
             Contents::Backlog(backlog) => {
                 backlog.enqueue(run, &self.rules, &mut self.consumers, effects)
             }
-            Contents::Stream(stream) => Enqueued::Taken(Some(stream.append(run))),
+            Contents::Stream(stream) => Enqueued::Accepted(Some(stream.append(run))),
         };
         if !matches!(enqueued, Enqueued::Refused) {
             effects.count(Stat::Published, run.messages.len());
@@ -192,8 +192,8 @@ impl QueueState {
         let (_, priority) = split_lane_id(lane);
         let read_for = self.read_for.take().filter(|_| !self.is_deleted);
         match (read_for, &mut self.contents) {
-            (Some(ReadFor::Backlog(purpose)), Contents::Backlog(backlog)) => {
-                backlog.finish_read(purpose, priority, start, page, &self.rules, effects);
+            (Some(ReadFor::Backlog(read_reason)), Contents::Backlog(backlog)) => {
+                backlog.finish_read(read_reason, priority, start, page, &self.rules, effects);
             }
             (Some(ReadFor::Retention), Contents::Stream(stream)) => stream.finish_oldest_read(page),
             (Some(ReadFor::Consumer(slot)), contents) => {
@@ -220,7 +220,7 @@ impl QueueState {
             (Contents::Stream(stream), Some(reader)) => {
                 Some(ReadCursor::Reader(Reader::new(stream, reader, selector)))
             }
-            _ => Selection::new(selector.map(Arc::new), options.filter.take())
+            _ => Selection::new(selector.map(Arc::new), options.acl.take())
                 .map(ReadCursor::Selection),
         };
         self.consumers.add(Consumer::new(waker, options, cursor, first_serial))
@@ -234,7 +234,7 @@ impl QueueState {
     ) -> Collected {
         let excess = self.consumers.get(slot).start_collecting(limit);
         self.put_back(slot, excess);
-        self.consumers.resume(slot);
+        self.consumers.reenter_rotation(slot);
         self.dispatch(effects);
 
         let ready = self.counts().messages;
@@ -250,8 +250,7 @@ impl QueueState {
         }
         let is_answered =
             consumer.role == ConsumerRole::Get && (ready == 0 || !deliveries.is_empty());
-        let stat =
-            Stat::of_delivery(consumer.role == ConsumerRole::Get, consumer.spec.acknowledges);
+        let stat = consumer.spec.delivery_stat(consumer.role == ConsumerRole::Get);
         let counts = match deliveries.len() {
             0 => [(Stat::FetchedNothing, is_answered.into()), (stat, 0)],
             len => [
@@ -273,7 +272,7 @@ impl QueueState {
         if status == ConsumerStatus::Ended {
             self.cancel(slot, effects.uptime);
         }
-        self.consumers.resume(slot);
+        self.consumers.reenter_rotation(slot);
         Collected { deliveries, first_serial, ready, status, counted }
     }
 
@@ -291,7 +290,7 @@ impl QueueState {
         let settled = self.consumers.get(slot).settle(serials, |delivery| {
             match (&mut self.contents, outcome) {
                 (Contents::Backlog(backlog), Outcome::Acknowledge) => {
-                    backlog.discard(&delivery, effects)
+                    backlog.remove_from_log(&delivery, effects)
                 }
                 (Contents::Backlog(backlog), Outcome::Reject) => backlog.dead_letter_or_drop(
                     delivery,
@@ -302,7 +301,7 @@ impl QueueState {
                 (Contents::Backlog(backlog), Outcome::Expire) => {
                     backlog.dead_letter_or_drop(delivery, DeadLetterReason::Expired, rules, effects)
                 }
-                (Contents::Backlog(_), Outcome::Abandon) => {
+                (Contents::Backlog(_), Outcome::RejectToDeadMessageQueue) => {
                     effects.count(Stat::Rejected, 1);
                     effects
                         .dead_letters
@@ -322,7 +321,7 @@ impl QueueState {
                 }
             }
         }
-        self.consumers.resume(slot);
+        self.consumers.reenter_rotation(slot);
         let acknowledged = if outcome == Outcome::Acknowledge { settled } else { 0 };
         effects.count(Stat::Acknowledged, acknowledged);
         acknowledged
@@ -360,7 +359,7 @@ impl QueueState {
     }
 
     /// Whether the queue has had a subscriber, and has none now.
-    pub(crate) fn is_abandoned(&self) -> bool {
+    pub(crate) fn has_lost_all_subscribers(&self) -> bool {
         self.has_lost_subscriber && self.consumers.subscribers() == 0 && !self.is_deleted
     }
 
@@ -433,7 +432,7 @@ impl QueueState {
 
     fn next_read(&mut self, effects: &Effects) -> Option<(ReadFor, PageRequest)> {
         let for_consumer = |(slot, request)| (ReadFor::Consumer(slot), request);
-        let for_backlog = |(purpose, request)| (ReadFor::Backlog(purpose), request);
+        let for_backlog = |(read_reason, request)| (ReadFor::Backlog(read_reason), request);
         match &mut self.contents {
             Contents::Backlog(backlog) if backlog.len() == 0 => {
                 backlog.waiting_to_read().map(for_backlog)
@@ -478,7 +477,7 @@ impl QueueState {
         let dues = self
             .consumers
             .iter_mut()
-            .filter_map(|(slot, it)| Some((slot, it.held_since()? + timeout)));
+            .filter_map(|(slot, it)| Some((slot, it.oldest_unacked_at()? + timeout)));
         let (overdue, waiting): (Vec<_>, Vec<_>) = dues.partition(|(_, due)| *due <= now);
         self.next_timeout = waiting.into_iter().map(|(_, due)| due).min();
         for (slot, _) in overdue {

@@ -32,13 +32,13 @@ pub enum Stat {
     Overflowed,
     OverDeliveryLimit,
     /// Messages that were dropped at QoS 0, for a subscriber that was not reading.
-    Shed,
+    DroppedWhenStalled,
     /// These two are how many messages there are now.
     Ready,
-    Unacknowledged,
+    Unacked,
 }
 
-pub(crate) const STATS: usize = Stat::Unacknowledged as usize + 1;
+pub(crate) const STATS: usize = Stat::Unacked as usize + 1;
 
 /// The messages of a virtual host or of a protocol.
 pub type Traffic = SharedMeter<STATS>;
@@ -82,18 +82,8 @@ impl Stat {
                 | Self::Expired
                 | Self::Overflowed
                 | Self::OverDeliveryLimit
-                | Self::Shed
+                | Self::DroppedWhenStalled
         )
-    }
-
-    /// What a delivery counts as.
-    pub fn of_delivery(is_get: bool, acknowledges: bool) -> Self {
-        match (is_get, acknowledges) {
-            (false, true) => Self::Delivered,
-            (false, false) => Self::DeliveredAutoAck,
-            (true, true) => Self::Fetched,
-            (true, false) => Self::FetchedAutoAck,
-        }
     }
 }
 
@@ -113,12 +103,12 @@ pub const CHURNS: usize = Churn::QueueDeleted as usize + 1;
 
 /// The bytes that the broker has received from clients, and has sent to them.
 #[derive(Debug, Clone, Copy, Default)]
-pub struct Octets<T> {
+pub struct ByteCounts<T> {
     pub received: T,
     pub sent: T,
 }
 
-impl Add for Octets<u64> {
+impl Add for ByteCounts<u64> {
     type Output = Self;
 
     fn add(self, other: Self) -> Self {
@@ -127,22 +117,22 @@ impl Add for Octets<u64> {
 }
 
 #[derive(Debug, Default)]
-pub struct OctetMeter(SharedMeter<2>);
+pub struct ByteMeter(SharedMeter<2>);
 
-impl OctetMeter {
+impl ByteMeter {
     #[inline]
-    pub(crate) fn add(&self, now: Timestamp, Octets { received, sent }: Octets<u64>) {
+    pub(crate) fn add(&self, now: Timestamp, ByteCounts { received, sent }: ByteCounts<u64>) {
         self.0.add(now, [received, sent].into_iter().enumerate());
     }
 
-    pub fn read(&self, now: Timestamp) -> Octets<Reading> {
+    pub fn read(&self, now: Timestamp) -> ByteCounts<Reading> {
         let [received, sent] = self.0.read(now);
-        Octets { received, sent }
+        ByteCounts { received, sent }
     }
 
-    pub fn totals(&self) -> Octets<u64> {
+    pub fn totals(&self) -> ByteCounts<u64> {
         let [received, sent] = self.0.totals();
-        Octets { received, sent }
+        ByteCounts { received, sent }
     }
 }
 

@@ -15,7 +15,7 @@ pub struct StoredQueue {
     pub(crate) lanes: Vec<StoredLane>,
     pub(crate) attempts: Vec<StoredAttempts>,
     /// Whether the queue has a [`EntryKind::Lifetimes`] entry.
-    pub(crate) has_lifetimes: bool,
+    pub(crate) has_ttls: bool,
 }
 
 pub(crate) struct StoredLane {
@@ -33,14 +33,14 @@ pub(crate) struct StoredAttempts {
 }
 
 impl StoredQueue {
-    fn discard(self, queue: Id, records: &mut Records) {
+    fn remove_from_log(self, queue: Id, records: &mut Records) {
         for lane in self.lanes {
             records.settle(lane_id(queue, lane.priority), lane.backlog.seqs);
         }
         for StoredAttempts { priority, seq, .. } in self.attempts {
             records.delete(&attempts_key(lane_id(queue, priority), seq));
         }
-        if self.has_lifetimes {
+        if self.has_ttls {
             records.delete(&EntryKind::Lifetimes.key(&[&queue.to_bytes()]));
         }
     }
@@ -89,7 +89,7 @@ impl StoredQueues {
         let (queue, priority) = split_lane_id(Id::decode(&mut Cursor::new(entry.key.bytes()?))?);
         let stored = self.0.entry(queue).or_default();
         match entry.kind {
-            EntryKind::Lifetimes => stored.has_lifetimes = true,
+            EntryKind::Lifetimes => stored.has_ttls = true,
             _ => stored.attempts.push(StoredAttempts {
                 priority,
                 seq: Cursor::new(entry.key.bytes()?).u64()?,
@@ -104,9 +104,9 @@ impl StoredQueues {
     }
 
     /// Lets the log forget the queues that nobody has taken.
-    pub fn discard(self, records: &mut Records) {
+    pub fn remove_from_log(self, records: &mut Records) {
         for (queue, stored) in self.0 {
-            stored.discard(queue, records);
+            stored.remove_from_log(queue, records);
         }
     }
 }

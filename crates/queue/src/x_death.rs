@@ -119,7 +119,7 @@ pub fn make_dead_letter(
         published: now,
         was_dead_lettered: true,
         retain: false,
-        has_lifetime: false,
+        has_ttl: false,
         ..message.parts()
     };
 

@@ -6,27 +6,28 @@ use ferrymq_broker::NodeId;
 
 use crate::cluster::Cluster;
 use crate::placement::Location;
-use crate::wire::{Answer, Frame};
+use crate::wire::{Frame, Response};
 
 pub(crate) struct Caller {
     pub cluster: Arc<Cluster>,
     pub node: NodeId,
     pub location: Location,
-    /// It is zero if no answer is wanted.
+    /// The call's number, which is zero if no answer is wanted.
     pub call: u64,
 }
 
 impl Caller {
-    pub(crate) fn answer(self, answer: Answer) {
+    pub(crate) fn respond(self, response: Response) {
         let Self { cluster, node, location, call } = self;
         if call > 0 {
-            cluster.sender.send(node, Frame::Answer { location, call, answer });
+            cluster.sender.send(node, Frame::Response { location, call, response });
         }
     }
 
     /// For a request that has changed the catalogue.
-    pub(crate) fn answer_once_edits_are_committed(self, answer: Answer) {
+    pub(crate) fn respond_once_edits_are_committed(self, response: Response) {
         let committed = self.cluster.catalog_log.committed();
-        committed.then(|is_committed| self.answer(if is_committed { answer } else { Answer::No }));
+        committed
+            .then(|is_committed| self.respond(if is_committed { response } else { Response::No }));
     }
 }

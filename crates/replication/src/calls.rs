@@ -18,7 +18,7 @@ use parking_lot::Mutex;
 use crate::members::Members;
 use crate::placement::{Location, Placement};
 use crate::sender::FrameSender;
-use crate::wire::{Answer, Batches, ForwardedBatch, Frame, NumberedBatch, Request};
+use crate::wire::{Batches, ForwardedBatch, Frame, NumberedBatch, Request, Response};
 
 /// How long an operation waits for another node before it fails.
 pub(crate) const MAX_WAIT: Duration = Duration::from_secs(30);
@@ -26,11 +26,11 @@ pub(crate) const MAX_WAIT: Duration = Duration::from_secs(30);
 /// Publishers are held back while a location has this much of this node's batches to commit.
 const CONGESTED_BYTES: usize = 2 << 20;
 
-/// What has no publisher to hold back is delayed while a location has this much.
+/// Dead letters and due messages are retried later while a location has this much.
 const OVERLOADED_BYTES: usize = 32 << 20;
 
-/// It is given `None` if the location's owner has changed or gone.
-type OnAnswer = Box<dyn FnOnce(Option<Answer>) + Send>;
+/// The callback is given `None` if the location's owner has changed or gone.
+type OnResponse = Box<dyn FnOnce(Option<Response>) + Send>;
 
 pub(crate) struct Calls {
     pub members: Arc<Members>,
@@ -54,7 +54,7 @@ struct Outstanding {
     last_number: u64,
     batches: VecDeque<Uncommitted>,
     weight: usize,
-    calls: BTreeMap<u64, OnAnswer>,
+    calls: BTreeMap<u64, OnResponse>,
 }
 
 struct Uncommitted {
@@ -73,14 +73,14 @@ pub(crate) struct Forwarded {
     /// Whether publishers should be held back until it is committed.
     pub is_congested: bool,
     /// If a queue may refuse: whether all took their messages.
-    pub verdict: Option<Promise>,
+    pub accepted: Option<Promise>,
 }
 
 /// Those who are to be told of an outcome once the calls are unlocked.
 #[derive(Default)]
 struct Notifications {
     commits: Vec<(Resolver, bool)>,
-    unanswered: Vec<OnAnswer>,
+    unanswered: Vec<OnResponse>,
 }
 
 impl Uncommitted {
@@ -169,14 +169,15 @@ impl Calls {
                 forwarded.push(Forwarded {
                     committed,
                     is_congested: false,
-                    verdict: may_refuse.then(Promise::failed),
+                    accepted: may_refuse.then(Promise::failed),
                 });
                 continue;
             };
-            let (verdict, resolve_verdict) = may_refuse.then(Promise::pending).unzip();
-            if let Some(resolver) = resolve_verdict {
-                let on_answer = |answer| resolver.resolve(matches!(answer, Some(Answer::Yes)));
-                outstanding.calls.insert(call, Box::new(on_answer));
+            let (accepted, resolve_accepted) = may_refuse.then(Promise::pending).unzip();
+            if let Some(resolver) = resolve_accepted {
+                let on_response =
+                    |response| resolver.resolve(matches!(response, Some(Response::Yes)));
+                outstanding.calls.insert(call, Box::new(on_response));
             }
             let weight = batch.weight();
             outstanding.weight += weight;
@@ -201,7 +202,7 @@ impl Calls {
             forwarded.push(Forwarded {
                 committed,
                 is_congested: outstanding.weight > CONGESTED_BYTES,
-                verdict,
+                accepted,
             });
         }
         for (owner, batches) in frames {
@@ -211,33 +212,38 @@ impl Calls {
     }
 
     /// Sends a request that wants no answer. Returns the epoch that it was sent to, if it was.
-    pub(crate) fn tell(&self, location: Location, request: Request) -> Option<u64> {
+    pub(crate) fn notify(&self, location: Location, request: Request) -> Option<u64> {
         self.state.lock().at(location, &self.members)?.send(&self.sender, location, 0, request)
     }
 
-    /// As [`tell`](Self::tell), with an answer. If there can be none, `on_answer` is called at once.
+    /// As [`notify`](Self::notify), with an answer. If there can be none, `on_response` is called
+    /// at once.
     pub(crate) fn call(
         &self,
         location: Location,
         request: Request,
-        on_answer: impl FnOnce(Option<Answer>) + Send + 'static,
+        on_response: impl FnOnce(Option<Response>) + Send + 'static,
     ) -> Option<u64> {
         let mut state = self.state.lock();
         let call = state.new_call();
         let Some(outstanding) = state.at(location, &self.members) else {
             drop(state);
-            on_answer(None);
+            on_response(None);
             return None;
         };
-        outstanding.calls.insert(call, Box::new(on_answer));
+        outstanding.calls.insert(call, Box::new(on_response));
         outstanding.send(&self.sender, location, call, request)
     }
 
     /// Sends a request at once. The answer is `None` if the location's owner changes or goes first.
-    pub(crate) fn ask_once(&self, location: Location, request: Request) -> Pending<Option<Answer>> {
-        let (sender, answer) = oneshot::channel();
-        self.call(location, request, |answer| _ = sender.send(answer));
-        Box::pin(async { answer.await.ok().flatten() })
+    pub(crate) fn ask_once(
+        &self,
+        location: Location,
+        request: Request,
+    ) -> Pending<Option<Response>> {
+        let (sender, response) = oneshot::channel();
+        self.call(location, request, |response| _ = sender.send(response));
+        Box::pin(async { response.await.ok().flatten() })
     }
 
     /// Asks each new owner again, for up to [`MAX_WAIT`] in all.
@@ -245,12 +251,12 @@ impl Calls {
         &self,
         placement: &Placement,
         request: impl Fn() -> Request,
-    ) -> Option<Answer> {
+    ) -> Option<Response> {
         let deadline = self.timers.uptime() + MAX_WAIT;
         while !self.is_halted() && self.timers.uptime() < deadline {
-            let answer = self.ask_once(self.members.locate(placement)?, request());
-            if let Some(answer) = self.timers.timeout_at(deadline, answer).await? {
-                return Some(answer);
+            let response = self.ask_once(self.members.locate(placement)?, request());
+            if let Some(response) = self.timers.timeout_at(deadline, response).await? {
+                return Some(response);
             }
         }
         None
@@ -287,11 +293,11 @@ impl Calls {
         self.members.name_of(owner)
     }
 
-    pub(crate) fn note_answer(&self, location: Location, call: u64, answer: Answer) {
-        let on_answer =
+    pub(crate) fn note_response(&self, location: Location, call: u64, response: Response) {
+        let on_response =
             self.state.lock().locations.get_mut(&location).and_then(|it| it.calls.remove(&call));
-        if let Some(on_answer) = on_answer {
-            on_answer(Some(answer));
+        if let Some(on_response) = on_response {
+            on_response(Some(response));
         }
     }
 
@@ -364,8 +370,8 @@ impl Calls {
     fn change<T>(&self, change: impl FnOnce(&mut CallState, &mut Notifications) -> T) -> T {
         let mut notifications = Notifications::default();
         let result = change(&mut self.state.lock(), &mut notifications);
-        for on_answer in notifications.unanswered {
-            on_answer(None);
+        for on_response in notifications.unanswered {
+            on_response(None);
         }
         for (resolver, is_committed) in notifications.commits {
             resolver.resolve(is_committed);

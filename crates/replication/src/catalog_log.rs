@@ -95,7 +95,7 @@ impl CatalogLog {
                 RecordLog::Shard(shard) => {
                     let sent = self
                         .calls
-                        .forward([(Location::Shard(shard), ForwardedBatch::of_entries(part))]);
+                        .forward([(Location::Shard(shard), ForwardedBatch::of_records(part))]);
                     let mut commits = self.session_entries.lock();
                     commits.retain(Promise::is_pending);
                     commits.extend(sent.into_iter().map(|it| it.committed));
@@ -134,7 +134,7 @@ impl CatalogLog {
                 *slot.lock() = Some(guard);
                 let give_up = move || drop(waiter.upgrade().and_then(|slot| slot.lock().take()));
                 timers.after(UNCLAIMED_LEASE, give_up).detach();
-                resolver.resolve(true);
+                resolver.succeed();
             }
         });
         filled.await;

@@ -20,7 +20,7 @@ use crate::sender::{DispatcherEvent, FrameSender};
 use crate::transport::{ShardTakeover, Transport};
 
 /// Who this node is in its cluster.
-pub struct Membership {
+pub struct JoinParams {
     pub name: Arc<str>,
     pub id: NodeId,
     pub shards: u16,
@@ -56,11 +56,11 @@ impl Cluster {
     }
 
     pub(crate) fn new(
-        membership: Membership,
+        params: JoinParams,
         timers: Timers,
         events: mpsc::Sender<DispatcherEvent>,
     ) -> Arc<Self> {
-        let Membership { name, id, shards, transport, revision } = membership;
+        let JoinParams { name, id, shards, transport, revision } = params;
         let members = Arc::new(Members::new(name, id, shards));
         let sender = Arc::new(FrameSender::new(id, transport.clone(), revision, events));
         let calls = Arc::new(Calls::new(members.clone(), sender.clone(), timers));
@@ -111,8 +111,8 @@ impl Cluster {
     }
 
     /// For each shard, whether this node ought to run it.
-    pub fn due_shards(&self) -> Vec<bool> {
-        self.members.due_shards()
+    pub fn assigned_shards(&self) -> Vec<bool> {
+        self.members.assigned_shards()
     }
 
     pub fn has_quorum(&self) -> bool {

@@ -9,12 +9,12 @@ use ferrymq_broker::{Broker, Core, NodeId, SessionKey, Sessions};
 use crate::caller::Caller;
 use crate::cluster::Cluster;
 use crate::handover::Handover;
-use crate::owner::Owner;
+use crate::owner::LocationOwner;
 use crate::placement::Location;
 use crate::responder::Responder;
 use crate::sender::DispatcherEvent;
 use crate::transport::ShardTakeover;
-use crate::wire::{Answer, Batches, Frame, NumberedBatch, Request};
+use crate::wire::{Batches, Frame, NumberedBatch, Request, Response};
 
 /// After this many events it sends what has been committed, however many more there are.
 const EVENTS_PER_ROUND: usize = 64;
@@ -28,7 +28,7 @@ pub struct Dispatcher {
     members: Vec<NodeId>,
     /// Frames that wait for a revision of the catalogue, by their sender.
     early: BTreeMap<NodeId, VecDeque<(u64, Frame)>>,
-    owners: BTreeMap<Location, Owner>,
+    owners: BTreeMap<Location, LocationOwner>,
     /// The locations that may have something to send at the end of this round.
     active: BTreeSet<Location>,
 }
@@ -39,7 +39,7 @@ impl Dispatcher {
         cluster: Arc<Cluster>,
         events: mpsc::Receiver<DispatcherEvent>,
     ) -> Self {
-        let own_store = Owner::of_own_store(broker.shared(), cluster.clone());
+        let own_store = LocationOwner::of_own_store(broker.shared(), cluster.clone());
         Self {
             core: broker.shared(),
             sessions: broker.sessions.clone(),
@@ -118,7 +118,7 @@ impl Dispatcher {
         &mut self,
         ShardTakeover { shard, epoch, log, replay, on_unreadable }: ShardTakeover,
     ) {
-        let owner = match Owner::of_shard(
+        let owner = match LocationOwner::of_shard(
             self.core.clone(),
             self.cluster.clone(),
             shard,
@@ -132,8 +132,9 @@ impl Dispatcher {
         for member in &self.members {
             owner.announce(*member);
         }
-        // It may have lost the shard again while it made ready, and then nobody would write to it.
-        owner.test_fence();
+        // This node may have lost the shard again while it made ready, and then nobody would write
+        // to it.
+        owner.probe_ownership();
         self.owners.insert(Location::Shard(shard), owner);
     }
 
@@ -161,8 +162,8 @@ impl Dispatcher {
                 let caller = Caller { cluster: cluster.clone(), node: from, location, call };
                 self.take_request(caller, epoch, request);
             }
-            Frame::Answer { location, call, answer } => {
-                cluster.calls.note_answer(location, call, answer)
+            Frame::Response { location, call, response } => {
+                cluster.calls.note_response(location, call, response)
             }
             Frame::Committed { location, epoch, number } => {
                 cluster.calls.note_committed(location, epoch, number)
@@ -176,7 +177,7 @@ impl Dispatcher {
                     cluster.consumers.reattach(location, Some(epoch));
                 }
                 if let Some(outdated) = self.owners.get(&location).filter(|it| it.epoch < epoch) {
-                    outdated.test_fence();
+                    outdated.probe_ownership();
                 }
             }
         }
@@ -185,7 +186,7 @@ impl Dispatcher {
     fn take_request(&mut self, caller: Caller, epoch: u64, request: Request) {
         match request {
             Request::Rpc { name, request } => {
-                let responder = Responder::new(move |answer| caller.answer(answer));
+                let responder = Responder::new(move |response| caller.respond(response));
                 let handler = self.cluster.rpc_handlers.read().get(&*name).cloned();
                 if let Some(handler) = handler {
                     handler(request, responder);
@@ -195,9 +196,9 @@ impl Dispatcher {
                 let handover = self.handover();
                 self.core.timers.spawn_later(async move {
                     if handover.give(&SessionKey { vhost, client_id }, caller.node).await {
-                        caller.answer_once_edits_are_committed(Answer::Yes);
+                        caller.respond_once_edits_are_committed(Response::Yes);
                     } else {
-                        caller.answer(Answer::No);
+                        caller.respond(Response::No);
                     }
                 });
             }
@@ -227,7 +228,7 @@ impl Dispatcher {
                 owner.announce(*new);
             }
             // A node that has gone may have taken the shard, and told only some of the others.
-            owner.test_fence();
+            owner.probe_ownership();
         }
         self.core.timers.spawn_later(self.handover().adopt_orphans());
     }

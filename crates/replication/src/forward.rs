@@ -122,7 +122,7 @@ pub(crate) fn forward_letters(
     forwarding.send(remote);
     let mut deferred = DeferredEffects::default();
     local.apply_deferring(&core.context, core, now, &mut deferred);
-    forwarding.applied.last_append = deferred.carry_out_later(&core.timers);
+    forwarding.applied.last_append = deferred.execute_later(&core.timers);
     // A refusal here means that a node has gone down since they were routed.
     if forwarding.applied.was_refused {
         Promise::failed()
@@ -171,7 +171,7 @@ impl Forwarding {
         for (log, mut records) in records.sorted(|key| RecordLog::of(key, &self.calls.members)) {
             match log {
                 RecordLog::Shard(shard) => {
-                    *stage.at(Location::Shard(shard)) = ForwardedBatch::of_entries(records)
+                    *stage.at(Location::Shard(shard)) = ForwardedBatch::of_records(records)
                 }
                 RecordLog::Catalog | RecordLog::ThisNode => {
                     stage.local.queues.records.append(&mut records)
@@ -190,7 +190,7 @@ impl Forwarding {
             let mut by_location = BTreeMap::<Location, Vec<_>>::new();
             for queue in queues.iter().filter_map(RemoteQueue::of) {
                 let identity = queue.identity();
-                let is_durable = identity.is_stored()
+                let is_durable = identity.survives_restart()
                     && (run.persistent || identity.spec.queue_type() != QueueType::Classic);
                 match queue.location() {
                     Some(location) => {
@@ -198,7 +198,9 @@ impl Forwarding {
                         stage.at(location).is_durable |= is_durable;
                     }
                     // The queue's node is down.
-                    None if run.is_refusable => self.applied.was_refused |= identity.is_stored(),
+                    None if run.is_refusable => {
+                        self.applied.was_refused |= identity.survives_restart()
+                    }
                     None if is_durable => self.applied.remote_commits.push(Promise::failed()),
                     None => {}
                 }
@@ -220,7 +222,7 @@ impl Forwarding {
         stage
     }
 
-    /// How many logs the batch is spread over. A promise so far stands for one more.
+    /// How many logs the batch is spread over. Each pending remote commit counts as another log.
     fn count_logs(&self, stages: [&Stage; 3]) -> usize {
         let remote: BTreeSet<_> = stages.iter().flat_map(|it| it.remote.keys()).collect();
         let is_local = stages.iter().any(|it| !it.local.is_empty());
@@ -234,8 +236,8 @@ impl Forwarding {
         mut settlements: Stage,
     ) -> Applied {
         self.apply(messages);
-        self.applied.was_refused = !self.applied.verdict().await;
-        self.applied.remote_verdict = None;
+        self.applied.was_refused = !self.applied.accepted().await;
+        self.applied.remote_accepted = None;
         if !self.wait_for_commits().await {
             return self.applied;
         }
@@ -267,12 +269,12 @@ impl Forwarding {
     }
 
     fn apply(&mut self, Stage { remote, local }: Stage) {
-        let verdicts = self.send(remote);
+        let acceptances = self.send(remote);
         let applied = &mut self.applied;
-        if !verdicts.is_empty() {
+        if !acceptances.is_empty() {
             // A location that does not answer in time counts as refusing.
-            applied.remote_verdict =
-                Some(self.core.timers.fail_after(MAX_WAIT, &Promise::all(verdicts)));
+            applied.remote_accepted =
+                Some(self.core.timers.fail_after(MAX_WAIT, &Promise::all(acceptances)));
         }
         if !local.is_empty() {
             let here = local.apply_in(&self.core.context, &self.core, self.now);
@@ -284,7 +286,7 @@ impl Forwarding {
         }
     }
 
-    /// Returns the verdicts to come.
+    /// Returns a promise for each part that a queue may refuse.
     fn send(&mut self, parts: BTreeMap<Location, ForwardedBatch>) -> Vec<Promise> {
         if parts.is_empty() {
             return Vec::new();
@@ -294,12 +296,12 @@ impl Forwarding {
 
     fn note(
         &mut self,
-        Forwarded { committed, is_congested, verdict }: Forwarded,
+        Forwarded { committed, is_congested, accepted }: Forwarded,
     ) -> Option<Promise> {
         if is_congested {
             self.applied.remote_congestion = Some(committed.clone());
         }
         self.applied.remote_commits.push(committed);
-        verdict
+        accepted
     }
 }

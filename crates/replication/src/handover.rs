@@ -22,7 +22,7 @@ use ferrymq_task::{KeyedLock, Pending, Uptime};
 use crate::calls::MAX_WAIT;
 use crate::cluster::Cluster;
 use crate::placement::{Location, Placement};
-use crate::wire::{Answer, Request};
+use crate::wire::{Request, Response};
 
 /// How long a node waits for a session that a client is taking on the node that holds it.
 const ASK_AGAIN_AFTER: Duration = Duration::from_millis(50);
@@ -138,9 +138,9 @@ impl Handover {
             drop(guard);
             let request =
                 Request::HandOver { vhost: key.vhost.clone(), client_id: key.client_id.clone() };
-            let answer = calls.ask_once(Location::Node(holder), request);
-            match self.core.timers.timeout_at(deadline, answer).await {
-                Some(Some(Answer::No)) => self.core.timers.sleep(ASK_AGAIN_AFTER).await,
+            let response = calls.ask_once(Location::Node(holder), request);
+            match self.core.timers.timeout_at(deadline, response).await {
+                Some(Some(Response::No)) => self.core.timers.sleep(ASK_AGAIN_AFTER).await,
                 Some(_) if !calls.is_halted() => {}
                 _ => break,
             }
@@ -152,14 +152,14 @@ impl Handover {
 
     fn find_orphans(&self) -> Vec<SessionKey> {
         let members = &self.cluster.members;
-        let due_shards = members.due_shards();
+        let assigned_shards = members.assigned_shards();
         let definitions = self.core.catalog.read();
         let mut orphans = Vec::new();
         for (claim, holder) in definitions.claims_under(ClaimKind::Session.key(&[])) {
             let Some([vhost, client_id]) = ClaimKind::Session.names(claim) else { continue };
             let is_for_this_node = match holder.filter(|it| members.contains(*it)) {
                 Some(holder) => holder == members.own_id,
-                None => due_shards[usize::from(members.shard_of(vhost, client_id))],
+                None => assigned_shards[usize::from(members.shard_of(vhost, client_id))],
             };
             if is_for_this_node {
                 orphans.push(SessionKey { vhost: vhost.into(), client_id: client_id.into() });
@@ -204,7 +204,7 @@ impl Handover {
         }
         let request =
             || Request::Entries(EntryKind::OF_SESSIONS.map(|kind| key.entry_key(kind)).into());
-        let Some(Answer::Entries(entries)) = self.ask_shard(key, request).await else {
+        let Some(Response::Entries(entries)) = self.ask_shard(key, request).await else {
             return Err(LoadError::NoAnswer);
         };
         self.sessions.load(guard, &entries).await.map_err(|Malformed| {
@@ -241,7 +241,8 @@ impl Handover {
         let claim = claim_key(key);
         let pass = |edit: &mut Edit| match successor {
             _ if edit.definitions.claims.get(&claim) != Some(&Some(members.own_id)) => {}
-            // It may have gone since it asked, and then nobody would look for this orphan.
+            // The successor may have gone since it asked, and then nobody would look for this
+            // orphan.
             Some(successor) if !members.contains(successor) => self.adopt_orphans_later(),
             Some(_) => edit.claim(claim, successor),
             None => _ = edit.release_claim(claim),
@@ -249,7 +250,7 @@ impl Handover {
         self.core.edit(pass).await;
     }
 
-    async fn ask_shard(&self, key: &SessionKey, request: impl Fn() -> Request) -> Option<Answer> {
+    async fn ask_shard(&self, key: &SessionKey, request: impl Fn() -> Request) -> Option<Response> {
         self.cluster.calls.ask(&Placement::Shard(self.shard_of(key)), request).await
     }
 

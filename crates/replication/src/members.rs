@@ -74,7 +74,7 @@ impl Members {
 
     /// The placement of a queue that is being declared here.
     pub(crate) fn place(&self, queue: &QueueIdentity) -> Placement {
-        match session_of_queue(&queue.name).filter(|_| queue.is_stored()) {
+        match session_of_queue(&queue.name).filter(|_| queue.survives_restart()) {
             Some(session) => Placement::Shard(self.shard_of(&queue.vhost, session)),
             None if queue.spec.queue_type() == QueueType::Classic => self.own_placement(),
             None => Placement::Shard(self.shard_of(&queue.vhost, &queue.name)),
@@ -86,7 +86,7 @@ impl Members {
     }
 
     /// For each shard, whether this node ought to run it.
-    pub(crate) fn due_shards(&self) -> Vec<bool> {
+    pub(crate) fn assigned_shards(&self) -> Vec<bool> {
         let nodes = self.published.read();
         let running = nodes.iter().filter_map(|(name, id)| Some((&**name, (*id)?)));
         let (names, ids): (Vec<_>, Vec<_>) = running.unzip();

@@ -12,7 +12,7 @@ use ferrymq_queue::{DeleteConditions, QueueHandle, QueueOperations};
 use ferrymq_store::{Entry, EntryKind, Records, Replay, UnreadableEntry};
 use ferrymq_task::Timers;
 
-use crate::cluster::{Cluster, Membership};
+use crate::cluster::{Cluster, JoinParams};
 use crate::dispatcher::Dispatcher;
 use crate::placement::Placement;
 use crate::remote_queue::RemoteQueue;
@@ -25,16 +25,17 @@ pub struct ClusterNode {
 
 impl ClusterNode {
     /// Rebuilds the broker from `replay`, which has both its own store and the catalogue's entries,
-    /// and makes it a member in the place of any earlier run. The transport must keep the lease
-    /// from the catalogue's revision until this returns. Nothing works until the dispatcher runs.
+    /// and makes it a member in the place of any earlier incarnation. The transport must keep the
+    /// lease from the catalogue's revision until this returns. Nothing works until the dispatcher
+    /// runs.
     pub async fn join(
         setup: BrokerSetup,
         replay: Replay,
-        membership: Membership,
+        params: JoinParams,
     ) -> Result<(Self, Dispatcher), UnreadableEntry> {
         let timers = Timers::new(setup.clock.clone());
         let (sender, events) = mpsc::channel();
-        let cluster = Cluster::new(membership, timers.clone(), sender);
+        let cluster = Cluster::new(params, timers.clone(), sender);
         let broker = Arc::new(Broker::new(setup, timers, cluster.clone(), cluster.clone()));
         cluster
             .broker
@@ -48,17 +49,17 @@ impl ClusterNode {
         let is_new = !replay.entries.contains_key(&EntryKind::Seeded.key(&[]));
         // A queue can be deleted while its node is down.
         let mut deleted = Records::default();
-        broker.recover(replay)?.discard(&mut deleted);
+        broker.recover(replay)?.remove_from_log(&mut deleted);
         broker.context.log.append(&deleted);
 
         let lease = cluster.write_lease().await;
         if is_new {
             broker.seed(&lease);
         }
-        broker.resume(&lease);
+        broker.finish_start(&lease);
         let node = Self { broker, cluster };
         node.broker.edit_with(&lease, |edit| {
-            node.replace_run(edit, node.cluster.name().clone(), Some(node.cluster.id()))
+            node.replace_incarnation(edit, node.cluster.name().clone(), Some(node.cluster.id()))
         });
         let dispatcher = Dispatcher::new(&node.broker, node.cluster.clone(), events);
         Ok((node, dispatcher))
@@ -69,17 +70,18 @@ impl ClusterNode {
         let expel = |edit: &mut Edit| {
             if let Some(name) = self.cluster.name_of(node) {
                 tracing::info!(node = %name, "a node leaves the cluster");
-                self.replace_run(edit, name, None);
+                self.replace_incarnation(edit, name, None);
             }
         };
         self.broker.edit(expel).await;
     }
 
-    /// Removes what cannot outlast a run of that node, and notes its new run, if it has one.
-    fn replace_run(&self, edit: &mut Edit, name: Arc<str>, id: Option<NodeId>) {
+    /// Removes what cannot outlast an incarnation of that node, and notes its new one, if it has
+    /// one.
+    fn replace_incarnation(&self, edit: &mut Edit, name: Arc<str>, id: Option<NodeId>) {
         let placement = Placement::Node(name.clone());
         let is_transient = |queue: &&QueueHandle| {
-            !queue.is_stored() && self.cluster.placement_of(queue) == placement
+            !queue.survives_restart() && self.cluster.placement_of(queue) == placement
         };
         let mut transient: Vec<_> =
             edit.definitions.queues.values().filter(is_transient).cloned().collect();
@@ -87,8 +89,8 @@ impl ClusterNode {
         for queue in &transient {
             _ = edit.delete_queue(queue, DeleteConditions::default());
         }
-        if let Some(last_run) = self.cluster.members.get(&name).flatten() {
-            end_claims(edit, last_run);
+        if let Some(last_incarnation) = self.cluster.members.get(&name).flatten() {
+            end_claims(edit, last_incarnation);
             edit.clean_up_groups();
         }
         self.cluster.members.set(edit, name, id);

@@ -1,6 +1,6 @@
 //! One location, on the node that runs it: its queues do what any node asks, this one included.
 //!
-//! What speaks for the log leaves in order, each frame once all before it is committed.
+//! Replies that promise durability are sent in order, each once all before it is committed.
 
 use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::sync::Arc;
@@ -23,11 +23,11 @@ use crate::remote_queue::RemoteQueue;
 use crate::sender::{ConsumerKey, DispatcherEvent, FrameSender};
 use crate::transport::ShardLog;
 use crate::wire::{
-    Answer, AttachRequest, Deliveries, Frame, NumberedBatch, QueueRequest, Request, WireDelivery,
+    AttachRequest, Deliveries, Frame, NumberedBatch, QueueRequest, Request, Response, WireDelivery,
     WireId, WireMessage, WirePosition,
 };
 
-pub(crate) struct Owner {
+pub(crate) struct LocationOwner {
     pub epoch: u64,
     core: Arc<Core>,
     cluster: Arc<Cluster>,
@@ -36,17 +36,17 @@ pub(crate) struct Owner {
     /// `None` for the node's own store.
     shard_log: Option<Arc<dyn ShardLog>>,
     /// The last batch of each node that earlier owners logged.
-    inherited: HashMap<NodeId, u64>,
+    last_batch_by_node: HashMap<NodeId, u64>,
     proxies: BTreeMap<ConsumerKey, ProxyConsumer>,
     outgoing: VecDeque<(Position, Outgoing)>,
     /// The last position that the log was asked to announce.
-    watched: Position,
+    notify_requested_at: Position,
 }
 
 enum Outgoing {
     Committed(NodeId, u64),
     Frame(NodeId, Frame),
-    Answer(Caller, Answer),
+    Response(Caller, Response),
     Entries(Caller, Vec<Vec<u8>>),
 }
 
@@ -72,17 +72,17 @@ fn read_progress(mut entry: Entry) -> Result<(NodeId, u64), Malformed> {
     Ok((NodeId(Cursor::new(entry.key.bytes()?).u64()?), entry.value.u64()?))
 }
 
-impl Owner {
+impl LocationOwner {
     pub(crate) fn of_own_store(core: Arc<Core>, cluster: Arc<Cluster>) -> Self {
         Self {
             epoch: 0,
             location: Location::Node(cluster.id()),
             context: core.context.clone(),
             shard_log: None,
-            inherited: HashMap::new(),
+            last_batch_by_node: HashMap::new(),
             proxies: BTreeMap::new(),
             outgoing: VecDeque::new(),
-            watched: Position::default(),
+            notify_requested_at: Position::default(),
             core,
             cluster,
         }
@@ -100,7 +100,7 @@ impl Owner {
         let context = Arc::new(core.context.with_log(log.clone()));
         let mut stored = StoredQueues::new(replay.backlogs);
         let mut outdated = Records::default();
-        let mut inherited = HashMap::new();
+        let mut last_batch_by_node = HashMap::new();
         let definitions = core.catalog.read();
         for (key, value) in replay.entries {
             let read = |entry: Entry| match entry.kind {
@@ -108,7 +108,7 @@ impl Owner {
                 EntryKind::Progress => {
                     let (node, last_batch) = read_progress(entry)?;
                     if cluster.members.contains(node) {
-                        inherited.insert(node, last_batch);
+                        last_batch_by_node.insert(node, last_batch);
                     } else {
                         outdated.delete(&progress_key(node));
                     }
@@ -125,7 +125,7 @@ impl Owner {
         }
         drop(definitions);
         // A queue can be deleted while its shard has no owner.
-        stored.discard(&mut outdated);
+        stored.remove_from_log(&mut outdated);
         log.append(&outdated);
         let location = Location::Shard(number);
         Ok(Self {
@@ -133,7 +133,7 @@ impl Owner {
             location,
             context,
             shard_log: Some(log),
-            inherited,
+            last_batch_by_node,
             ..Self::of_own_store(core, cluster)
         })
     }
@@ -149,7 +149,7 @@ impl Owner {
 
     pub(crate) fn announce(&self, to: NodeId) {
         if let Location::Shard(shard) = self.location {
-            let committed = self.inherited.get(&to).copied().unwrap_or(0);
+            let committed = self.last_batch_by_node.get(&to).copied().unwrap_or(0);
             self.cluster
                 .sender
                 .send(to, Frame::ShardOpened { shard, epoch: self.epoch, committed });
@@ -157,7 +157,7 @@ impl Owner {
     }
 
     /// Only a write shows whether another node has taken the shard.
-    pub(crate) fn test_fence(&self) {
+    pub(crate) fn probe_ownership(&self) {
         if let Some(log) = &self.shard_log {
             let mut records = Records::default();
             records.delete(&EntryKind::Progress.key(&[]));
@@ -189,9 +189,9 @@ impl Owner {
                     self.send_deliveries((node, consumer));
                 }
             }
-            Request::Restrict { consumer, filter } => {
+            Request::SetTopicAcl { consumer, acl } => {
                 if let Some(proxy) = self.proxies.get(&(node, consumer)) {
-                    proxy.restrict(filter.as_deref());
+                    proxy.set_topic_acl(acl.as_deref());
                     self.send_deliveries((node, consumer));
                 }
             }
@@ -200,24 +200,28 @@ impl Owner {
                     proxy.stall();
                 }
             }
-            Request::Cancel { consumer, unseen } => {
-                let abandoned =
-                    self.proxies.get_mut(&(node, consumer)).and_then(|it| it.cancel(unseen));
-                self.delete_if_unused(abandoned);
+            Request::Cancel { consumer, next_proxy_serial } => {
+                let to_auto_delete = self
+                    .proxies
+                    .get_mut(&(node, consumer))
+                    .and_then(|it| it.cancel(next_proxy_serial));
+                self.delete_if_unused(to_auto_delete);
             }
-            Request::Detach { consumer, unseen } => {
-                let abandoned =
-                    self.proxies.remove(&(node, consumer)).and_then(|it| it.detach(unseen));
-                self.delete_if_unused(abandoned);
+            Request::Detach { consumer, next_proxy_serial } => {
+                let to_auto_delete = self
+                    .proxies
+                    .remove(&(node, consumer))
+                    .and_then(|it| it.detach(next_proxy_serial));
+                self.delete_if_unused(to_auto_delete);
             }
             Request::Queue { queue, request } => match self.queue(queue) {
                 Ok(queue) => self.serve_queue(caller, queue, request),
-                Err(refusal) => caller.answer(Answer::Refused(refusal)),
+                Err(refusal) => caller.respond(Response::Refused(refusal)),
             },
             Request::Entries(prefixes) => {
                 self.send_after(self.context.end_of_log(), Outgoing::Entries(caller, prefixes))
             }
-            Request::HandOver { .. } | Request::Rpc { .. } => caller.answer(Answer::No),
+            Request::HandOver { .. } | Request::Rpc { .. } => caller.respond(Response::No),
         }
     }
 
@@ -247,22 +251,24 @@ impl Owner {
             match next {
                 Outgoing::Committed(node, number) => _ = last_batches.insert(node, number),
                 Outgoing::Frame(node, frame) => sender.send(node, frame),
-                Outgoing::Answer(caller, answer) => caller.answer(answer),
+                Outgoing::Response(caller, response) => caller.respond(response),
                 Outgoing::Entries(caller, prefixes) => {
                     let entries = self
                         .shard_log
                         .iter()
                         .flat_map(|log| prefixes.iter().flat_map(|it| log.entries(it)));
-                    caller.answer(Answer::Entries(entries.collect()));
+                    caller.respond(Response::Entries(entries.collect()));
                 }
             }
         }
         for (node, number) in last_batches {
             sender.send(node, Frame::Committed { location, epoch: self.epoch, number });
         }
-        if let Some((last, _)) = self.outgoing.back().filter(|(last, _)| *last > self.watched) {
+        if let Some((last, _)) =
+            self.outgoing.back().filter(|(last, _)| *last > self.notify_requested_at)
+        {
             let sender = sender.clone();
-            self.watched = *last;
+            self.notify_requested_at = *last;
             self.context.log.on_commit(
                 *last,
                 Box::new(move |_| sender.post(DispatcherEvent::Committed(location))),
@@ -295,7 +301,7 @@ impl Owner {
                 batch.queues.push(&queues, message.clone(), options);
             }
         }
-        batch.queues.records = forwarded.entries.clone();
+        batch.queues.records = forwarded.records.clone();
         if forwarded.is_durable && self.shard_log.is_some() {
             batch.queues.progress.put(&progress_key(caller.node), &number.to_be_bytes());
         }
@@ -308,7 +314,7 @@ impl Owner {
         let needs_sync = forwarded.is_durable || !forwarded.settlements.is_empty();
         let position = if needs_sync { applied.last_append } else { Position::default() };
         self.send_after(position, Outgoing::Committed(caller.node, number));
-        caller.answer(if applied.was_refused { Answer::No } else { Answer::Yes });
+        caller.respond(if applied.was_refused { Response::No } else { Response::Yes });
     }
 
     fn attach(&mut self, caller: Caller, number: u64, queue: Id, request: AttachRequest) {
@@ -319,11 +325,11 @@ impl Owner {
             |queue| ProxyConsumer::attach(queue, request, &self.core, Arc::new(waker).into());
         match self.queue(queue).and_then(attach) {
             Ok(proxy) => {
-                caller.answer(Answer::Attached { offset: proxy.start });
+                caller.respond(Response::Attached { offset: proxy.start });
                 self.proxies.insert(consumer, proxy);
                 self.send_deliveries(consumer);
             }
-            Err(refusal) if caller.call > 0 => caller.answer(Answer::Refused(refusal)),
+            Err(refusal) if caller.call > 0 => caller.respond(Response::Refused(refusal)),
             Err(_) => {
                 let frame = Frame::Deliveries { consumer: number, deliveries: Deliveries::ended() };
                 self.cluster.sender.send(caller.node, frame);
@@ -333,20 +339,20 @@ impl Owner {
 
     fn serve_queue(&mut self, caller: Caller, queue: LocalQueue, request: QueueRequest) {
         match request {
-            QueueRequest::Count => caller.answer(Answer::Counts(queue.count_now())),
+            QueueRequest::Count => caller.respond(Response::Counts(queue.count_now())),
             QueueRequest::HasRoom { count, bytes } => {
-                caller.answer(if queue.has_room_now(count, bytes) {
-                    Answer::Yes
+                caller.respond(if queue.has_room_now(count, bytes) {
+                    Response::Yes
                 } else {
-                    Answer::No
+                    Response::No
                 });
             }
             QueueRequest::Purge => match queue.purge_now() {
                 Ok((messages, position)) => {
-                    let answer = Answer::Counts(QueueCounts { messages, consumers: 0 });
-                    self.send_after(position, Outgoing::Answer(caller, answer));
+                    let response = Response::Counts(QueueCounts { messages, consumers: 0 });
+                    self.send_after(position, Outgoing::Response(caller, response));
                 }
-                Err(refusal) => caller.answer(Answer::Refused(refusal)),
+                Err(refusal) => caller.respond(Response::Refused(refusal)),
             },
             QueueRequest::Delete(conditions) => {
                 let core = self.core.clone();
@@ -354,21 +360,21 @@ impl Owner {
                     let queue = QueueHandle::Local(queue);
                     let (outcome, _) =
                         core.edit(|edit| edit.delete_queue(&queue, conditions)).await;
-                    caller.answer_once_edits_are_committed(
-                        outcome.map_or_else(Answer::Refused, Answer::Counts),
+                    caller.respond_once_edits_are_committed(
+                        outcome.map_or_else(Response::Refused, Response::Counts),
                     );
                 });
             }
             QueueRequest::Peek(from) => self.core.timers.spawn(async move {
                 let PeekedPage { deliveries, next } = queue.peek(from).await;
                 let deliveries = deliveries.into_iter().map(WireDelivery).collect();
-                caller.answer(Answer::Page(deliveries, next.map(WirePosition)));
+                caller.respond(Response::Page(deliveries, next.map(WirePosition)));
             }),
         }
     }
 
-    fn delete_if_unused(&self, abandoned: Option<LocalQueue>) {
-        if let Some(queue) = abandoned {
+    fn delete_if_unused(&self, to_auto_delete: Option<LocalQueue>) {
+        if let Some(queue) = to_auto_delete {
             self.core.spawn_edit(move |edit| edit.delete_unused_queue(&QueueHandle::Local(queue)));
         }
     }

@@ -9,7 +9,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::task::Waker;
 
-use ferrymq_access::ReadFilter;
+use ferrymq_access::TopicAcl;
 use ferrymq_broker::Core;
 use ferrymq_message::{Refusal, RefusalKind, Table};
 use ferrymq_queue::{
@@ -33,9 +33,9 @@ pub(crate) struct ProxyConsumer {
     has_ended: bool,
 }
 
-fn decode_filter(filter: Option<&[u8]>) -> Result<Option<Arc<ReadFilter>>, Refusal> {
-    let filter = filter.map(ReadFilter::decode).transpose();
-    Ok(filter.map_err(|it| RefusalKind::SyntaxError.because(it))?.map(Arc::new))
+fn decode_acl(acl: Option<&[u8]>) -> Result<Option<Arc<TopicAcl>>, Refusal> {
+    let acl = acl.map(TopicAcl::decode).transpose();
+    Ok(acl.map_err(|it| RefusalKind::SyntaxError.because(it))?.map(Arc::new))
 }
 
 impl ProxyConsumer {
@@ -55,7 +55,7 @@ impl ProxyConsumer {
         let mut options = if request.is_get {
             ConsumerOptions::get(&queue, spec)?
         } else {
-            ConsumerOptions::subscription(
+            ConsumerOptions::consume(
                 &queue,
                 &[],
                 spec,
@@ -64,8 +64,8 @@ impl ProxyConsumer {
                 core.limits().nesting,
             )?
         };
-        options.filter = decode_filter(request.filter.as_deref())?;
-        options.label.is_proxy = true;
+        options.acl = decode_acl(request.acl.as_deref())?;
+        options.metadata.is_proxy = true;
         options.max_unacked_size = core.settings.max_unacked_size;
         let start = queue.start_offset(&options);
         let inbox = Arc::<Inbox>::default();
@@ -88,7 +88,7 @@ impl ProxyConsumer {
         if self.sent > self.taken || self.has_ended {
             return None;
         }
-        while self.inbox.poll(&self.waker, true) == Ok(true) {
+        while self.inbox.poll_with_deliveries(&self.waker) == Ok(true) {
             self.inbox.next_ready();
         }
         let (Collected { deliveries, first_serial, ready, status, .. }, _) =
@@ -112,10 +112,10 @@ impl ProxyConsumer {
         self.queue.put_back(self.slot, put_back);
     }
 
-    /// A filter that cannot be read ends the consumer's deliveries.
-    pub(crate) fn restrict(&self, filter: Option<&[u8]>) {
-        match decode_filter(filter) {
-            Ok(filter) => self.queue.restrict(&self.inbox, filter),
+    /// An ACL that cannot be read ends the consumer's deliveries.
+    pub(crate) fn set_topic_acl(&self, acl: Option<&[u8]>) {
+        match decode_acl(acl) {
+            Ok(acl) => self.queue.set_topic_acl(&self.inbox, acl),
             Err(_) => _ = self.queue.cancel(self.slot),
         }
     }
@@ -124,8 +124,9 @@ impl ProxyConsumer {
         self.inbox.set_stalled(true);
     }
 
-    /// Its node is gone. Other consumers have long overtaken the messages that wait for it, so those
-    /// are made to count as delivered, and come back with the flag that explains their lateness.
+    /// The consumer's node is gone. Other consumers have long overtaken the messages that wait for
+    /// it, so those are made to count as delivered, and come back with the flag that explains their
+    /// lateness.
     pub(crate) fn mark_waiting_as_delivered(&self) {
         self.queue.collect(self.slot, self.credit);
         self.queue.pause(self.slot);
@@ -140,21 +141,22 @@ impl ProxyConsumer {
         }
     }
 
-    /// The serials from `unseen` on go back. Returns the queue if it is now to be auto-deleted.
-    pub(crate) fn cancel(&mut self, unseen: u64) -> Option<LocalQueue> {
-        self.stop(unseen);
-        self.queue.cancel(self.slot).is_abandoned.then(|| self.queue.clone())
+    /// The serials from `next_proxy_serial` on go back. Returns the queue if it is now to be
+    /// auto-deleted.
+    pub(crate) fn cancel(&mut self, next_proxy_serial: u64) -> Option<LocalQueue> {
+        self.stop(next_proxy_serial);
+        self.queue.cancel(self.slot).should_auto_delete.then(|| self.queue.clone())
     }
 
     /// As [`cancel`](Self::cancel), and requeues what the consumer holds.
-    pub(crate) fn detach(mut self, unseen: u64) -> Option<LocalQueue> {
-        self.stop(unseen);
-        self.queue.remove_consumer(self.slot).is_abandoned.then_some(self.queue)
+    pub(crate) fn detach(mut self, next_proxy_serial: u64) -> Option<LocalQueue> {
+        self.stop(next_proxy_serial);
+        self.queue.remove_consumer(self.slot).should_auto_delete.then_some(self.queue)
     }
 
-    fn stop(&mut self, unseen: u64) {
+    fn stop(&mut self, next_proxy_serial: u64) {
         self.has_ended = true;
         self.queue.pause(self.slot);
-        self.queue.put_back(self.slot, unseen..u64::MAX);
+        self.queue.put_back(self.slot, next_proxy_serial..u64::MAX);
     }
 }

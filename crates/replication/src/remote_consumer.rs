@@ -1,5 +1,5 @@
-//! A consumer of a queue that runs elsewhere: what its proxy there has sent, and what its client
-//! holds of that.
+//! A consumer of a queue that runs elsewhere: what its proxy there has sent, and which of that its
+//! client has not acknowledged.
 //!
 //! It numbers deliveries itself, so its client notices nothing when the queue's shard moves. What
 //! the client holds then has gone back to the queue, and settling it does nothing.
@@ -11,12 +11,12 @@ use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Weak};
 
-use ferrymq_access::ReadFilter;
+use ferrymq_access::TopicAcl;
 use ferrymq_message::{Message, Qos, Refusal, Value};
 use ferrymq_queue::{
-    BOOKKEEPING_WEIGHT, Collected, ConsumerInfo, ConsumerLabel, ConsumerOptions, ConsumerSpec,
+    BOOKKEEPING_WEIGHT, Collected, ConsumerInfo, ConsumerMetadata, ConsumerOptions, ConsumerSpec,
     ConsumerStatus, ConsumerWaker, Delivery, Inbox, MAX_BUFFER_WEIGHT, OFFSET, Outcome,
-    QueueIdentity, QueueType, Stat, Unsettled,
+    QueueIdentity, QueueType, Stat, Unacked,
 };
 use ferrymq_task::Pending;
 use futures_channel::oneshot;
@@ -24,16 +24,16 @@ use parking_lot::Mutex;
 
 use crate::calls::{Calls, MAX_WAIT};
 use crate::placement::Location;
-use crate::wire::{Answer, AttachRequest, Deliveries, ForwardedBatch, Request, WireDelivery};
+use crate::wire::{AttachRequest, Deliveries, ForwardedBatch, Request, Response, WireDelivery};
 
 /// Exactly once holds through a move of the shard for a window of up to this many messages.
-const MAX_TAKEN_OVER: usize = 1024;
+const MAX_RECENT_QOS2: usize = 1024;
 
-fn held_weight(delivery: &Delivery) -> usize {
+fn unacked_weight(delivery: &Delivery) -> usize {
     delivery.message.weight() + BOOKKEEPING_WEIGHT
 }
 
-/// A place alone would not do: a queue that is empty when it moves numbers from zero again.
+/// The position alone is not unique, since an empty queue restarts at 0 on a new owner.
 fn fingerprint(delivery: &Delivery) -> u64 {
     let mut hasher = DefaultHasher::new();
     (delivery.priority, delivery.seq, delivery.message.as_bytes()).hash(&mut hasher);
@@ -90,37 +90,39 @@ impl RemoteConsumers {
 
 pub(crate) struct RemoteConsumer {
     this: Weak<Mutex<Self>>,
-    all: Arc<RemoteConsumers>,
+    registry: Arc<RemoteConsumers>,
     queue: Arc<QueueIdentity>,
     waker: ConsumerWaker,
     spec: ConsumerSpec,
-    label: ConsumerLabel,
-    filter: Option<Arc<ReadFilter>>,
+    metadata: ConsumerMetadata,
+    acl: Option<Arc<TopicAcl>>,
     is_get: bool,
     location: Location,
-    /// Its number and the epoch in which it was attached, if it has been.
+    /// The consumer's number, and the epoch in which it was attached, if it has been.
     number: u64,
     epoch: Option<u64>,
-    /// Sent by the proxy and not yet collected. The first has the serial `unseen` there.
+    /// The deliveries that the proxy has sent, and that are not yet collected. The first has the
+    /// serial `next_proxy_serial` there.
     arrived: VecDeque<Delivery>,
-    unseen: u64,
+    next_proxy_serial: u64,
     ready: u64,
     status: ConsumerStatus,
     /// How many frames of deliveries have arrived, and what the proxy was last told of those and of its room.
     frames: u64,
-    told: (u64, usize),
-    /// Each with its serial at the proxy, unless that is below `fresh_from` here.
-    held: Unsettled<(u64, Delivery)>,
-    fresh_from: u64,
+    last_credit_sent: (u64, usize),
+    /// Each delivery comes with its serial at the proxy. Those whose serial here is below
+    /// `first_serial_of_proxy` came from an earlier proxy, and cannot be settled.
+    unacked: Unacked<(u64, Delivery)>,
+    first_serial_of_proxy: u64,
     /// As for any consumer, since only this node knows what the whole connection holds.
-    held_weight: usize,
+    unacked_weight: usize,
     max_unacked_size: usize,
     is_over_unacked_limit: bool,
     next_serial: u64,
-    /// The last QoS 2 messages that its session has taken into its own keeping. If the shard moves
+    /// The last QoS 2 messages that have moved into their session. If the shard moves
     /// before that is committed, the session's entry is sent again but the settlement cannot be, and
     /// the queue offers them once more.
-    taken_over: VecDeque<u64>,
+    recent_qos2: VecDeque<u64>,
     /// In a stream: where to go on after a move.
     next_offset: Option<u64>,
 }
@@ -132,34 +134,34 @@ impl RemoteConsumer {
         waker: ConsumerWaker,
         options: ConsumerOptions,
         first_serial: u64,
-        all: Arc<RemoteConsumers>,
+        registry: Arc<RemoteConsumers>,
     ) -> Arc<Mutex<Self>> {
         Arc::new_cyclic(|this| {
             Mutex::new(Self {
                 this: this.clone(),
-                all,
+                registry,
                 queue,
                 waker,
                 spec: options.spec,
-                label: options.label,
-                filter: options.filter,
+                metadata: options.metadata,
+                acl: options.acl,
                 is_get: options.is_get,
                 location,
                 number: 0,
                 epoch: None,
                 arrived: VecDeque::new(),
-                unseen: 0,
+                next_proxy_serial: 0,
                 ready: 0,
                 status: ConsumerStatus::Active,
                 frames: 0,
-                told: (0, usize::MAX),
-                held: Unsettled::default(),
-                fresh_from: 0,
-                held_weight: 0,
+                last_credit_sent: (0, usize::MAX),
+                unacked: Unacked::default(),
+                first_serial_of_proxy: 0,
+                unacked_weight: 0,
                 max_unacked_size: options.max_unacked_size,
                 is_over_unacked_limit: false,
                 next_serial: first_serial,
-                taken_over: VecDeque::new(),
+                recent_qos2: VecDeque::new(),
                 next_offset: None,
             })
         })
@@ -168,7 +170,7 @@ impl RemoteConsumer {
     /// Asks the queue's owner for a proxy. A refusal ends the consumer's deliveries.
     pub(crate) fn attach(&mut self) {
         let request = self.register();
-        let epoch = self.all.calls.tell(self.location, request);
+        let epoch = self.registry.calls.notify(self.location, request);
         self.note_request_sent(epoch);
     }
 
@@ -178,21 +180,21 @@ impl RemoteConsumer {
         let request = self.register();
         let this = self.this.clone();
         let (sender, refusal) = oneshot::channel();
-        let on_answer = move |answer| match (answer, this.upgrade()) {
-            (Some(Answer::Attached { offset }), Some(consumer)) => {
+        let on_response = move |response| match (response, this.upgrade()) {
+            (Some(Response::Attached { offset }), Some(consumer)) => {
                 // A stream's next owner would take "next" to mean a later message.
                 let mut consumer = consumer.lock();
                 consumer.next_offset = consumer.next_offset.or(offset);
             }
-            (Some(Answer::Refused(refusal)), Some(consumer)) => {
+            (Some(Response::Refused(refusal)), Some(consumer)) => {
                 _ = sender.send(refusal);
                 consumer.lock().end();
             }
             _ => {}
         };
-        let epoch = self.all.calls.call(self.location, request, on_answer);
+        let epoch = self.registry.calls.call(self.location, request, on_response);
         self.note_request_sent(epoch);
-        let timers = self.all.calls.timers.clone();
+        let timers = self.registry.calls.timers.clone();
         Box::pin(async move {
             match timers.timeout(MAX_WAIT, refusal).await {
                 Some(Ok(refusal)) => Err(refusal),
@@ -204,19 +206,21 @@ impl RemoteConsumer {
     /// The consumer gets nothing more, and may still settle what it holds.
     pub(crate) fn cancel(&mut self) {
         self.stop();
-        self.all
-            .calls
-            .tell(self.location, Request::Cancel { consumer: self.number, unseen: self.unseen });
+        self.registry.calls.notify(
+            self.location,
+            Request::Cancel { consumer: self.number, next_proxy_serial: self.next_proxy_serial },
+        );
     }
 
     pub(crate) fn detach(&mut self) {
         self.stop();
-        self.all
-            .calls
-            .tell(self.location, Request::Detach { consumer: self.number, unseen: self.unseen });
-        // The proxy requeues what was held, so this only lets go of it here.
+        self.registry.calls.notify(
+            self.location,
+            Request::Detach { consumer: self.number, next_proxy_serial: self.next_proxy_serial },
+        );
+        // The proxy requeues the unacked deliveries, so this only forgets them here.
         self.settle(0..u64::MAX, Outcome::Requeue, &mut ForwardedBatch::default());
-        self.all.attached.lock().remove(&self.number);
+        self.registry.attached.lock().remove(&self.number);
     }
 
     pub(crate) fn collect(&mut self, limit: usize) -> Collected {
@@ -225,26 +229,28 @@ impl RemoteConsumer {
         let mut batch = ForwardedBatch::default();
         while let Some(delivery) = self.arrived.pop_front_if(|_| deliveries.len() < limit) {
             let is_repeat = delivery.redelivered
-                && !self.taken_over.is_empty()
-                && self.taken_over.contains(&fingerprint(&delivery));
+                && !self.recent_qos2.is_empty()
+                && self.recent_qos2.contains(&fingerprint(&delivery));
             if self.spec.acknowledges && !is_repeat {
-                self.held_weight += held_weight(&delivery);
-                self.waker.inbox.unsettled.fetch_add(held_weight(&delivery), Ordering::Relaxed);
-                self.held
-                    .push(first_serial + deliveries.len() as u64, (self.unseen, delivery.clone()));
+                self.unacked_weight += unacked_weight(&delivery);
+                self.waker.inbox.unacked.fetch_add(unacked_weight(&delivery), Ordering::Relaxed);
+                self.unacked.push(
+                    first_serial + deliveries.len() as u64,
+                    (self.next_proxy_serial, delivery.clone()),
+                );
             } else {
-                batch.settle(self.number, self.unseen, Outcome::Acknowledge);
+                batch.settle(self.number, self.next_proxy_serial, Outcome::Acknowledge);
             }
-            self.unseen += 1;
+            self.next_proxy_serial += 1;
             deliveries.extend((!is_repeat).then_some(delivery));
         }
         if !batch.settlements.is_empty() {
-            self.all.calls.forward([(self.location, batch)]);
+            self.registry.calls.forward([(self.location, batch)]);
         }
         let count = deliveries.len() as u64;
         self.next_serial += count;
-        self.is_over_unacked_limit = self.held_weight > MAX_BUFFER_WEIGHT
-            && self.waker.inbox.unsettled.load(Ordering::Relaxed) > self.max_unacked_size;
+        self.is_over_unacked_limit = self.unacked_weight > MAX_BUFFER_WEIGHT
+            && self.waker.inbox.unacked.load(Ordering::Relaxed) > self.max_unacked_size;
         let credit = match limit {
             _ if self.is_over_unacked_limit => 0,
             usize::MAX => limit,
@@ -258,12 +264,12 @@ impl RemoteConsumer {
             self.put_back_and_grant(credit);
         }
         let status = if self.arrived.is_empty() { self.status } else { ConsumerStatus::Active };
-        let stat = Stat::of_delivery(self.is_get, self.spec.acknowledges);
+        let stat = self.spec.delivery_stat(self.is_get);
         let other = match count {
             0 => (Stat::FetchedNothing, (self.is_get && status == ConsumerStatus::Ended).into()),
             _ => (Stat::Redelivered, deliveries.iter().filter(|it| it.redelivered).count() as u64),
         };
-        let counted = Some((self.all.calls.timers.now(), [(stat, count), other]));
+        let counted = Some((self.registry.calls.timers.now(), [(stat, count), other]));
         Collected { deliveries, first_serial, ready: self.ready, status, counted }
     }
 
@@ -276,42 +282,43 @@ impl RemoteConsumer {
     ) -> usize {
         let mut count = 0;
         let mut weight = 0;
-        self.held.remove(serials, |serial, (there, delivery)| {
+        self.unacked.remove(serials, |serial, (there, delivery)| {
             count += 1;
-            weight += held_weight(&delivery);
-            if serial >= self.fresh_from {
+            weight += unacked_weight(&delivery);
+            if serial >= self.first_serial_of_proxy {
                 batch.settle(self.number, there, outcome);
             }
-            let is_once = self.spec.is_subscription && delivery.message.qos() == Qos::ExactlyOnce;
+            let is_once =
+                self.spec.is_topic_subscriber && delivery.message.qos() == Qos::ExactlyOnce;
             if is_once && outcome == Outcome::Acknowledge {
-                self.taken_over.push_front(fingerprint(&delivery));
-                self.taken_over.truncate(MAX_TAKEN_OVER);
+                self.recent_qos2.push_front(fingerprint(&delivery));
+                self.recent_qos2.truncate(MAX_RECENT_QOS2);
             }
         });
-        self.held_weight -= weight;
-        self.waker.inbox.unsettled.fetch_sub(weight, Ordering::Relaxed);
+        self.unacked_weight -= weight;
+        self.waker.inbox.unacked.fetch_sub(weight, Ordering::Relaxed);
         if mem::take(&mut self.is_over_unacked_limit) {
             self.waker.inbox.mark_ready(self.waker.consumer);
         }
         count
     }
 
-    pub(crate) fn is_subscription_of(&self, inbox: &Arc<Inbox>) -> bool {
-        self.spec.is_subscription && Arc::ptr_eq(&self.waker.inbox, inbox)
+    pub(crate) fn is_topic_subscriber_of(&self, inbox: &Arc<Inbox>) -> bool {
+        self.spec.is_topic_subscriber && Arc::ptr_eq(&self.waker.inbox, inbox)
     }
 
-    /// What has arrived under the old filter goes back.
-    pub(crate) fn restrict(&mut self, filter: Option<Arc<ReadFilter>>) {
-        if filter == self.filter {
+    /// What has arrived under the old ACL goes back.
+    pub(crate) fn set_topic_acl(&mut self, acl: Option<Arc<TopicAcl>>) {
+        if acl == self.acl {
             return;
         }
-        let encoded = filter.as_ref().map(|it| it.encode());
-        self.all
+        let encoded = acl.as_ref().map(|it| it.encode());
+        self.registry
             .calls
-            .tell(self.location, Request::Restrict { consumer: self.number, filter: encoded });
-        self.filter = filter;
+            .notify(self.location, Request::SetTopicAcl { consumer: self.number, acl: encoded });
+        self.acl = acl;
         if !self.arrived.is_empty() {
-            self.put_back_and_grant(self.told.1);
+            self.put_back_and_grant(self.last_credit_sent.1);
         }
     }
 
@@ -319,13 +326,13 @@ impl RemoteConsumer {
         self.location
     }
 
-    pub(crate) fn held(&self, serials: Range<u64>) -> Vec<Message> {
-        self.held.range(serials).map(|(_, it)| it.message.clone()).collect()
+    pub(crate) fn unacked_messages(&self, serials: Range<u64>) -> Vec<Message> {
+        self.unacked.range(serials).map(|(_, it)| it.message.clone()).collect()
     }
 
     pub(crate) fn put_back_and_grant(&mut self, credit: usize) {
-        let put_back = self.unseen..self.unseen + self.arrived.len() as u64;
-        self.unseen = put_back.end;
+        let put_back = self.next_proxy_serial..self.next_proxy_serial + self.arrived.len() as u64;
+        self.next_proxy_serial = put_back.end;
         self.arrived = VecDeque::new();
         self.send_credit(credit, put_back);
     }
@@ -334,13 +341,13 @@ impl RemoteConsumer {
         ConsumerInfo {
             vhost: self.queue.vhost.clone(),
             queue: self.queue.name.clone(),
-            connection: self.label.connection,
-            tag: self.label.tag.clone(),
+            connection: self.metadata.connection,
+            tag: self.metadata.tag.clone(),
             spec: self.spec,
-            arguments: self.label.arguments.clone(),
+            arguments: self.metadata.arguments.clone(),
             is_active: !self.is_get && self.status == ConsumerStatus::Active,
             is_standby: false,
-            unacknowledged: self.held.len(),
+            unacked: self.unacked.len(),
         }
     }
 
@@ -353,11 +360,12 @@ impl RemoteConsumer {
     fn send_credit(&mut self, credit: usize, put_back: Range<u64>) {
         let consumer = self.number;
         let frames = self.frames;
-        let is_news = mem::replace(&mut self.told, (frames, credit)) != self.told;
+        let is_news =
+            mem::replace(&mut self.last_credit_sent, (frames, credit)) != self.last_credit_sent;
         if (is_news && self.status == ConsumerStatus::Active) || !put_back.is_empty() {
-            self.all
+            self.registry
                 .calls
-                .tell(self.location, Request::Credit { consumer, frames, credit, put_back });
+                .notify(self.location, Request::Credit { consumer, frames, credit, put_back });
         }
     }
 
@@ -366,26 +374,26 @@ impl RemoteConsumer {
             return;
         }
         if !sent.deliveries.is_empty() {
-            self.unseen = sent.first_serial;
+            self.next_proxy_serial = sent.first_serial;
             self.arrived = sent.deliveries.into_iter().map(|WireDelivery(it)| it).collect();
         }
         self.ready = sent.ready;
         self.status = sent.status;
         self.frames += 1;
         if self.waker.inbox.is_stalled() {
-            self.all.calls.tell(self.location, Request::Stall { consumer: self.number });
+            self.registry.calls.notify(self.location, Request::Stall { consumer: self.number });
         }
         self.waker.inbox.mark_ready(self.waker.consumer);
     }
 
     /// Takes a new number, and returns the request for a proxy under it.
     fn register(&mut self) -> Request {
-        self.number = self.all.last_number.fetch_add(1, Ordering::Relaxed) + 1;
-        self.all.attached.lock().insert(
+        self.number = self.registry.last_number.fetch_add(1, Ordering::Relaxed) + 1;
+        self.registry.attached.lock().insert(
             self.number,
             AttachedConsumer { location: self.location, consumer: self.this.clone() },
         );
-        let mut arguments = self.label.arguments.clone();
+        let mut arguments = self.metadata.arguments.clone();
         if let Some(offset) = self.next_offset {
             arguments = arguments.as_table().filter(|name| name != OFFSET.as_bytes());
             arguments.push(OFFSET, Value::Integer(offset.cast_signed()));
@@ -394,7 +402,7 @@ impl RemoteConsumer {
             spec: self.spec,
             is_get: self.is_get,
             arguments: arguments.as_table().as_bytes().to_vec(),
-            filter: self.filter.as_ref().map(|it| it.encode()),
+            acl: self.acl.as_ref().map(|it| it.encode()),
         };
         Request::Attach { consumer: self.number, queue: self.queue.id, options }
     }
@@ -408,15 +416,15 @@ impl RemoteConsumer {
     }
 
     fn lose_proxy(&mut self) {
-        self.all.attached.lock().remove(&self.number);
+        self.registry.attached.lock().remove(&self.number);
         if self.queue.spec.queue_type() == QueueType::Stream {
             self.next_offset = self.arrived.front().map(|it| it.seq).or(self.next_offset);
         }
         self.arrived = VecDeque::new();
-        self.unseen = 0;
-        self.fresh_from = self.next_serial;
+        self.next_proxy_serial = 0;
+        self.first_serial_of_proxy = self.next_serial;
         self.frames = 0;
-        self.told = (0, usize::MAX);
+        self.last_credit_sent = (0, usize::MAX);
     }
 
     fn stop(&mut self) {

@@ -14,11 +14,11 @@ pub struct RemotePrincipal(Login);
 enum Login {
     Operator,
     Account(String),
-    Token(TokenRights),
+    Token(TokenPermissions),
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-struct TokenRights {
+struct TokenPermissions {
     user: String,
     tags: Vec<String>,
     scopes: Vec<Scope>,
@@ -31,7 +31,7 @@ impl RemotePrincipal {
             Login::Account(user)
         } else if principal.has_token() {
             let scopes = principal.scopes().to_vec();
-            Login::Token(TokenRights { user, tags: core.catalog.tags(principal), scopes })
+            Login::Token(TokenPermissions { user, tags: core.catalog.tags(principal), scopes })
         } else {
             Login::Operator
         })
@@ -46,7 +46,7 @@ impl RemotePrincipal {
     }
 }
 
-impl Token for TokenRights {
+impl Token for TokenPermissions {
     fn user(&self) -> &str {
         &self.user
     }

@@ -8,7 +8,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use ferrymq_access::ReadFilter;
+use ferrymq_access::TopicAcl;
 use ferrymq_broker::{Core, Definitions};
 use ferrymq_message::{Message, Refusal, RefusalKind};
 use ferrymq_queue::{
@@ -25,7 +25,7 @@ use slab::Slab;
 use crate::calls::Calls;
 use crate::placement::{Location, Placement};
 use crate::remote_consumer::{RemoteConsumer, RemoteConsumers};
-use crate::wire::{Answer, QueueRequest, Request, WireDelivery, WirePosition};
+use crate::wire::{QueueRequest, Request, Response, WireDelivery, WirePosition};
 
 pub(crate) struct RemoteQueue {
     pub placement: Placement,
@@ -104,30 +104,33 @@ impl RemoteQueue {
     }
 
     /// The request is sent when this is first polled.
-    fn ask(&self, request: QueueRequest) -> impl Future<Output = Result<Answer, Refusal>> + use<> {
+    fn ask(
+        &self,
+        request: QueueRequest,
+    ) -> impl Future<Output = Result<Response, Refusal>> + use<> {
         let calls = self.calls.clone();
         let queue = self.identity.clone();
         let placement = self.placement.clone();
         async move {
             match calls.ask(&placement, || Request::Queue { queue: queue.id, request }).await {
-                Some(Answer::Refused(it)) if it.kind == RefusalKind::NotFound => {
+                Some(Response::Refused(it)) if it.kind == RefusalKind::NotFound => {
                     Err(queue.resource().not_found())
                 }
-                Some(Answer::Refused(refusal)) => Err(refusal),
+                Some(Response::Refused(refusal)) => Err(refusal),
                 // An owner says no if it could not commit what it did.
-                Some(Answer::No) if matches!(request, QueueRequest::Delete(_)) => {
+                Some(Response::No) if matches!(request, QueueRequest::Delete(_)) => {
                     Err(unreachable(&queue, &placement))
                 }
-                answer => answer.ok_or_else(|| unreachable(&queue, &placement)),
+                response => response.ok_or_else(|| unreachable(&queue, &placement)),
             }
         }
     }
 
     fn ask_for_counts(&self, request: QueueRequest) -> Pending<Result<QueueCounts, Refusal>> {
-        let answer = self.ask(request);
+        let response = self.ask(request);
         Box::pin(async {
-            match answer.await? {
-                Answer::Counts(counts) => Ok(counts),
+            match response.await? {
+                Response::Counts(counts) => Ok(counts),
                 _ => Err(RefusalKind::Unavailable.because("the queue's node has given no counts")),
             }
         })
@@ -162,17 +165,18 @@ impl QueueOperations for RemoteQueue {
     }
 
     fn is_unreachable(&self) -> bool {
-        self.identity.is_stored() && self.location().is_none_or(|at| self.calls.is_overloaded(at))
+        self.identity.survives_restart()
+            && self.location().is_none_or(|at| self.calls.is_overloaded(at))
     }
 
     fn has_room(&self, count: u64, bytes: u64) -> Pending<bool> {
-        let answer = self.ask(QueueRequest::HasRoom { count, bytes });
-        Box::pin(async { matches!(answer.await, Ok(Answer::Yes)) })
+        let response = self.ask(QueueRequest::HasRoom { count, bytes });
+        Box::pin(async { matches!(response.await, Ok(Response::Yes)) })
     }
 
     fn touch(&self) {
         if let Some(location) = self.location() {
-            self.calls.tell(
+            self.calls.notify(
                 location,
                 Request::Queue { queue: self.identity.id, request: QueueRequest::Count },
             );
@@ -204,20 +208,20 @@ impl QueueOperations for RemoteQueue {
         let mut consumer = consumer.lock();
         if is_get {
             consumer.attach();
-            return Ok(AddedConsumer { slot, confirmation: None });
+            return Ok(AddedConsumer { slot, attach_result: None });
         }
-        Ok(AddedConsumer { slot, confirmation: Some(consumer.attach_and_confirm()) })
+        Ok(AddedConsumer { slot, attach_result: Some(consumer.attach_and_confirm()) })
     }
 
     fn collect(&self, slot: ConsumerSlot, limit: usize) -> (Collected, Position) {
         (self.consumer(slot).lock().collect(limit), Position::default())
     }
 
-    fn held(&self, slot: ConsumerSlot, serials: Range<u64>) -> Vec<Message> {
+    fn unacked_messages(&self, slot: ConsumerSlot, serials: Range<u64>) -> Vec<Message> {
         if self.identity.spec.queue_type() == QueueType::Stream {
             return Vec::new();
         }
-        self.consumer(slot).lock().held(serials)
+        self.consumer(slot).lock().unacked_messages(serials)
     }
 
     fn pause(&self, slot: ConsumerSlot) {
@@ -236,20 +240,20 @@ impl QueueOperations for RemoteQueue {
         Cancelled::default()
     }
 
-    fn restrict(&self, inbox: &Arc<Inbox>, filter: Option<Arc<ReadFilter>>) {
+    fn set_topic_acl(&self, inbox: &Arc<Inbox>, acl: Option<Arc<TopicAcl>>) {
         for consumer in self.all_own_consumers() {
             let mut consumer = consumer.lock();
-            if consumer.is_subscription_of(inbox) {
-                consumer.restrict(filter.clone());
+            if consumer.is_topic_subscriber_of(inbox) {
+                consumer.set_topic_acl(acl.clone());
             }
         }
     }
 
     fn peek(&self, from: QueuePosition) -> Pending<PeekedPage> {
-        let answer = self.ask(QueueRequest::Peek(from));
+        let response = self.ask(QueueRequest::Peek(from));
         Box::pin(async {
-            match answer.await {
-                Ok(Answer::Page(deliveries, next)) => PeekedPage {
+            match response.await {
+                Ok(Response::Page(deliveries, next)) => PeekedPage {
                     deliveries: deliveries.into_iter().map(|WireDelivery(it)| it).collect(),
                     next: next.map(|WirePosition(it)| it),
                 },

@@ -38,7 +38,7 @@ struct WireStats(Vec<WireReading>);
 struct QueuePart {
     stats: WireStats,
     ready_bytes: u64,
-    unacknowledged_bytes: u64,
+    unacked_bytes: u64,
     memory: u64,
     consumers: u32,
     consumers_with_capacity: u32,
@@ -52,34 +52,47 @@ struct ExchangePart {
     routed: WireReading,
 }
 
-/// Has this node answer the others. An answer may go through every queue, and is therefore given to
-/// `spawn_blocking`.
-pub fn offer(core: &Core, spawn_blocking: impl Fn(BlockingJob) + Clone + Send + Sync + 'static) {
-    let owner = &core.catalog;
-    QUEUES.offer_blocking(spawn_blocking.clone(), core, owner, |catalog, keys| {
+/// Makes this node answer the others. An answer may go through every queue, and is therefore given
+/// to `spawn_blocking`.
+pub fn register_rpcs(
+    core: &Core,
+    spawn_blocking: impl Fn(BlockingJob) + Clone + Send + Sync + 'static,
+) {
+    let state = &core.catalog;
+    QUEUES.register_blocking(spawn_blocking.clone(), core, state, |catalog, keys| {
         let queues = keys.iter().map(|(vhost, name)| catalog.queue(vhost, name));
         queues.map(|queue| queue.filter(|it| it.is_here).map(QueuePart::of)).collect()
     });
-    EXCHANGES.offer_blocking(spawn_blocking.clone(), core, owner, |catalog, keys| {
+    EXCHANGES.register_blocking(spawn_blocking.clone(), core, state, |catalog, keys| {
         let part = |it: ExchangeInfo| ExchangePart {
             published: it.published.into(),
             routed: it.routed.into(),
         };
         keys.iter().map(|(vhost, name)| catalog.exchange(vhost, name).map(part)).collect()
     });
-    VHOSTS.offer_blocking(spawn_blocking, core, owner, |catalog, names| {
+    VHOSTS.register_blocking(spawn_blocking, core, state, |catalog, names| {
         let part = |vhost: VhostInfo| with_depths(vhost.traffic, &catalog.queues(&vhost.name));
         names.iter().map(|name| catalog.vhost(name).map(part)).collect()
     });
 }
 
-/// Each queue comes with whether it is up. If it is not, its statistics are zero.
-pub async fn queues(
-    core: &Core,
-    queues: impl IntoIterator<Item = QueueInfo>,
-) -> Vec<(QueueInfo, bool)> {
-    let mut queues: Vec<_> = queues.into_iter().map(|it| (it, false)).collect();
-    let mut request = QueueStatsRequest::send(core, queues.iter().map(|(queue, _)| queue));
+/// A queue with the statistics of the node that runs it.
+pub struct QueueStatus {
+    pub info: QueueInfo,
+    /// Whether that node has answered. If not, the statistics are zero.
+    pub is_up: bool,
+}
+
+impl QueueStatus {
+    /// The status of a queue whose node has not been asked yet.
+    pub fn unknown(info: QueueInfo) -> Self {
+        Self { info, is_up: false }
+    }
+}
+
+pub async fn queues(core: &Core, queues: impl IntoIterator<Item = QueueInfo>) -> Vec<QueueStatus> {
+    let mut queues: Vec<_> = queues.into_iter().map(QueueStatus::unknown).collect();
+    let mut request = QueueStatsRequest::send(core, queues.iter().map(|queue| &queue.info));
     request.wait().await;
     request.apply(queues.iter_mut().collect());
     queues
@@ -116,17 +129,17 @@ impl QueueStatsRequest {
     }
 
     /// `queues` are those that the request was sent for, in the same order.
-    pub fn apply(self, mut queues: Vec<&mut (QueueInfo, bool)>) {
-        for (queue, is_up) in &mut queues {
-            *is_up = queue.is_here;
+    pub fn apply(self, mut queues: Vec<&mut QueueStatus>) {
+        for queue in &mut queues {
+            queue.is_up = queue.info.is_here;
         }
         for (node, bytes) in &self.received {
             let parts: Vec<Option<QueuePart>> = decode(bytes).unwrap_or_default();
             for (index, part) in self.indexes[node].iter().zip(parts) {
                 let Some(part) = part else { continue };
-                let (queue, is_up) = &mut *queues[*index];
-                part.put_into(queue);
-                *is_up = true;
+                let queue = &mut *queues[*index];
+                part.put_into(&mut queue.info);
+                queue.is_up = true;
             }
         }
     }
@@ -155,7 +168,7 @@ pub async fn vhosts(core: &Core, vhosts: &mut [VhostInfo]) {
 }
 
 fn with_depths(mut traffic: Stats, queues: &[QueueInfo]) -> WireStats {
-    for depth in [Stat::Ready, Stat::Unacknowledged] {
+    for depth in [Stat::Ready, Stat::Unacked] {
         let sum = queues.iter().fold(Reading::default(), |sum, queue| sum + queue.stats[depth]);
         traffic.0[depth as usize] = sum;
     }
@@ -167,7 +180,7 @@ impl QueuePart {
         Self {
             stats: queue.stats.into(),
             ready_bytes: queue.ready_bytes,
-            unacknowledged_bytes: queue.unacknowledged_bytes,
+            unacked_bytes: queue.unacked_bytes,
             memory: queue.memory,
             consumers: queue.consumers,
             consumers_with_capacity: queue.consumers_with_capacity,
@@ -179,7 +192,7 @@ impl QueuePart {
     fn put_into(self, queue: &mut QueueInfo) {
         queue.stats = self.stats.into();
         queue.ready_bytes = self.ready_bytes;
-        queue.unacknowledged_bytes = self.unacknowledged_bytes;
+        queue.unacked_bytes = self.unacked_bytes;
         queue.memory = self.memory;
         queue.consumers = self.consumers;
         queue.consumers_with_capacity = self.consumers_with_capacity;

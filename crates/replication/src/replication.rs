@@ -47,7 +47,7 @@ impl Replication for Cluster {
         Some(self.catalog_log.committed())
     }
 
-    fn confirm_routes(&self) -> Option<Promise> {
+    fn confirm_membership(&self) -> Option<Promise> {
         self.transport.confirm_membership()
     }
 

@@ -49,7 +49,7 @@ impl RetainedSharing {
         Forwarded {
             committed: next.committed.clone(),
             is_congested: next.keys.len() > CONGESTED_TOPICS,
-            verdict: None,
+            accepted: None,
         }
     }
 

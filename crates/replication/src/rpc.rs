@@ -18,7 +18,7 @@ use serde::de::DeserializeOwned;
 use crate::cluster::Cluster;
 use crate::placement::Placement;
 use crate::responder::Responder;
-use crate::wire::{Answer, Request};
+use crate::wire::{Request, Response};
 
 /// A frozen node counts as running for much longer than anybody would wait for a list.
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(3);
@@ -30,7 +30,7 @@ pub type BlockingJob = Box<dyn FnOnce() + Send>;
 type Arrival = (Arc<str>, Option<Vec<u8>>);
 
 /// One kind of call, with requests of type `Q` and responses of type `A`. On a single machine
-/// nothing is offered, and there is nobody to ask.
+/// nothing is registered, and there is nobody to ask.
 pub struct Rpc<Q, A> {
     name: &'static str,
     timeout: Duration,
@@ -60,49 +60,50 @@ where
         Self { timeout, ..self }
     }
 
-    /// Has this node answer for as long as `owner` lives. `handler` runs as a background task of
+    /// Makes this node answer for as long as `state` lives. `handler` runs as a background task of
     /// the core, which a clean stop waits for.
-    pub fn offer<T, F>(&self, core: &Core, owner: &Arc<T>, handler: fn(Arc<T>, Q) -> F)
+    pub fn register<T, F>(&self, core: &Core, state: &Arc<T>, handler: fn(Arc<T>, Q) -> F)
     where
         T: Send + Sync + 'static,
         F: Future<Output = A> + Send + 'static,
     {
         let timers = core.timers.clone();
-        self.offer_on(move |task| timers.spawn_later(task), core, owner, handler);
+        self.register_on(move |task| timers.spawn_later(task), core, state, handler);
     }
 
-    /// Like [`offer`](Self::offer), for a handler that may take long, and so is given to `spawn`.
-    pub fn offer_on<T, F>(
+    /// Like [`register`](Self::register), for a handler that may take long, and so is given to
+    /// `spawn`.
+    pub fn register_on<T, F>(
         &self,
         spawn: impl Fn(Pending<()>) + Send + Sync + 'static,
         core: &Core,
-        owner: &Arc<T>,
+        state: &Arc<T>,
         handler: fn(Arc<T>, Q) -> F,
     ) where
         T: Send + Sync + 'static,
         F: Future<Output = A> + Send + 'static,
     {
-        self.register(core, owner, move |owner, request, responder| {
+        self.add_handler(core, state, move |state, request, responder| {
             spawn(Box::pin(async move {
                 let Some(request) = decode(&request) else { return };
-                responder.respond(encode(&handler(owner, request).await));
+                responder.respond(encode(&handler(state, request).await));
             }));
         });
     }
 
-    /// Like [`offer`](Self::offer), for a handler that computes much or writes a file, and so is
-    /// given to `spawn_blocking`. It must not wait for another node.
-    pub fn offer_blocking<T: Send + Sync + 'static>(
+    /// Like [`register`](Self::register), for a handler that computes much or writes a file, and so
+    /// is given to `spawn_blocking`. It must not wait for another node.
+    pub fn register_blocking<T: Send + Sync + 'static>(
         &self,
         spawn_blocking: impl Fn(BlockingJob) + Send + Sync + 'static,
         core: &Core,
-        owner: &Arc<T>,
+        state: &Arc<T>,
         handler: fn(Arc<T>, Q) -> A,
     ) {
-        self.register(core, owner, move |owner, request, responder| {
+        self.add_handler(core, state, move |state, request, responder| {
             spawn_blocking(Box::new(move || {
                 let Some(request) = decode(&request) else { return };
-                responder.respond(encode(&handler(owner, request)));
+                responder.respond(encode(&handler(state, request)));
             }));
         });
     }
@@ -146,28 +147,28 @@ where
         let (Some(location), Some(request)) = (location, encode(request)) else {
             return ready(None);
         };
-        let answer =
+        let response =
             cluster.calls.ask_once(location, Request::Rpc { name: self.name.to_owned(), request });
         Box::pin(async {
-            match answer.await {
-                Some(Answer::Bytes(response)) => Some(response),
+            match response.await {
+                Some(Response::Bytes(response)) => Some(response),
                 _ => None,
             }
         })
     }
 
     /// `start` is called by the dispatcher, and must not wait.
-    fn register<T: Send + Sync + 'static>(
+    fn add_handler<T: Send + Sync + 'static>(
         &self,
         core: &Core,
-        owner: &Arc<T>,
+        state: &Arc<T>,
         start: impl Fn(Arc<T>, Vec<u8>, Responder) + Send + Sync + 'static,
     ) {
         let Some(cluster) = Cluster::of(core) else { return };
-        let owner = Arc::downgrade(owner);
+        let state = Arc::downgrade(state);
         let handler = move |request, responder| {
-            if let Some(owner) = owner.upgrade() {
-                start(owner, request, responder);
+            if let Some(state) = state.upgrade() {
+                start(state, request, responder);
             }
         };
         cluster.rpc_handlers.write().insert(self.name, Arc::new(handler));

@@ -10,13 +10,13 @@ use crate::transport::{ShardTakeover, Transport};
 use crate::wire::Frame;
 
 pub(crate) enum DispatcherEvent {
-    /// It waits, with all behind it from that node, until the catalogue has that revision.
+    /// The frame waits, with all behind it from that node, until the catalogue has that revision.
     Frame {
         from: NodeId,
         revision: u64,
         frame: Frame,
     },
-    /// It has the members if they have changed.
+    /// The catalogue has a new revision. `members` is set if they have changed.
     Revision {
         revision: u64,
         members: Option<Vec<NodeId>>,

@@ -17,8 +17,8 @@ pub trait Transport: Send + Sync {
 
     fn release_lease(&self);
 
-    /// Under the lease: has the other nodes [mirror](crate::ClusterNode::mirror) an edit.
-    /// Returns the catalogue's new revision.
+    /// Under the lease, logs an edit for the other nodes to
+    /// [apply](crate::ClusterNode::apply_remote_edits). Returns the catalogue's new revision.
     fn append_edit(&self, records: &Records) -> u64;
 
     /// A promise that `revision` is committed and every member has it.
@@ -33,7 +33,8 @@ pub trait Transport: Send + Sync {
     fn has_quorum(&self) -> bool;
 
     /// How many bytes the replicated logs may still grow before the disk alarm, or else its cause.
-    /// It answers from memory, and takes each call as a sign that a fresher figure is wanted.
+    /// The transport answers from memory, and takes each call as a sign that a fresher figure is
+    /// wanted.
     fn storage_headroom(&self) -> Result<u64, String>;
 }
 
@@ -46,7 +47,8 @@ pub trait ShardLog: Log {
 /// A shard that this node is to run from now on.
 pub struct ShardTakeover {
     pub shard: u16,
-    /// It is above the epoch of each earlier owner, and this node has every revision that they had.
+    /// The epoch is above that of each earlier owner, and this node has every revision that they
+    /// had.
     pub epoch: u64,
     pub log: Arc<dyn ShardLog>,
     pub replay: Replay,

@@ -111,7 +111,7 @@ impl NewConnection {
                 Ok(Credentials::Certificate)
             }
             (None, None, Some((user, password))) => {
-                Ok(Credentials::Configured { user, password: password.as_bytes() })
+                Ok(Credentials::DefaultUser { user, password: password.as_bytes() })
             }
             (None | Some("guest"), None, _) => Ok(Credentials::Anonymous),
             // A token names its own user.

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use ferrymq_broker::{Broker, Gateway};
 use ferrymq_message::RefusalKind;
 use ferrymq_net::{
-    AsyncSession, ControlFrames, Ending, FrameHandler, Heartbeat, Input, Output, Peer, Session,
-    Step, Suspendable, Upgrade, Wants,
+    AsyncSession, ControlFrames, Ending, FrameHandler, Heartbeat, Input, Interest, Output, Peer,
+    Session, Step, Suspendable, Upgrade,
 };
 use ferrymq_queue::{CloseReason, Inbox};
 
@@ -138,10 +138,10 @@ impl AsyncSession for StompSession {
         }
     }
 
-    fn wants(&self) -> Wants {
+    fn interest(&self) -> Interest {
         match &self.0 {
-            Phase::New(_) => Wants::ONLY_INPUT,
-            Phase::Connected(connected) => connected.wants(),
+            Phase::New(_) => Interest::ONLY_INPUT,
+            Phase::Connected(connected) => connected.interest(),
         }
     }
 
@@ -172,14 +172,16 @@ impl ControlFrames for Control {
         out.frame(|out| out.push(b'\n'));
     }
 
-    fn write_goodbye(self, close_reason: CloseReason, out: &mut Output) {
+    fn write_close(self, close_reason: CloseReason, out: &mut Output) {
         let forced = |detail: &str| Error::new("connection_forced", format_args!("{detail}\n"));
         let error = match close_reason {
             CloseReason::Shutdown => forced("The broker is shutting down."),
             CloseReason::Unavailable => forced("The broker cannot write to its storage."),
-            CloseReason::Silence if !self.has_logged_in => forced("No CONNECT frame came in time."),
-            CloseReason::Silence => forced("The client missed its heart-beats."),
-            CloseReason::Fault => Error::new("internal_error", close_reason),
+            CloseReason::IdleTimeout if !self.has_logged_in => {
+                forced("No CONNECT frame came in time.")
+            }
+            CloseReason::IdleTimeout => forced("The client missed its heart-beats."),
+            CloseReason::InternalError => Error::new("internal_error", close_reason),
             CloseReason::TakenOver => forced("Another connection has taken over."),
             CloseReason::Forced(reason) => forced(&reason),
             CloseReason::Expired => {

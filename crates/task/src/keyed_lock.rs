@@ -83,7 +83,7 @@ impl<K: Hash + Eq> Drop for KeyGuard<K> {
             return;
         };
         drop(keys);
-        next.resolve(true);
+        next.succeed();
     }
 }
 

@@ -70,7 +70,7 @@ impl Promise {
     /// A promise that succeeds when this one has its outcome, whichever that is.
     pub fn ended(&self) -> Self {
         let (ended, resolver) = Self::pending();
-        self.then(|_| resolver.resolve(true));
+        self.then(|_| resolver.succeed());
         ended
     }
 
@@ -152,6 +152,16 @@ impl Resolver {
     pub fn resolve(self, has_succeeded: bool) {
         self.0.set_outcome(has_succeeded);
     }
+
+    /// See [`resolve`](Self::resolve).
+    pub fn succeed(self) {
+        self.0.set_outcome(true);
+    }
+
+    /// See [`resolve`](Self::resolve).
+    pub fn fail(self) {
+        self.0.set_outcome(false);
+    }
 }
 
 impl Drop for Resolver {
@@ -168,9 +178,9 @@ mod tests {
     fn all_waits_for_every_success_but_for_no_second_failure() {
         let [(first, one), (second, other)] = [Promise::pending(), Promise::pending()];
         let whole = Promise::all(vec![first, second]);
-        one.resolve(true);
+        one.succeed();
         assert_eq!(whole.outcome(), None);
-        other.resolve(true);
+        other.succeed();
         assert_eq!(whole.outcome(), Some(true));
 
         let [(first, _unresolved), (second, dropped)] = [Promise::pending(), Promise::pending()];

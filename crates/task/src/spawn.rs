@@ -50,7 +50,7 @@ impl Timers {
     pub async fn sleep_until(&self, due: Uptime) {
         if due > self.uptime() {
             let (promise, resolver) = Promise::pending();
-            let _timer = self.set(due, || resolver.resolve(true));
+            let _timer = self.set(due, || resolver.succeed());
             promise.await;
         }
     }
@@ -124,7 +124,7 @@ impl Drop for Running {
         let waiters = if tasks.count == 0 { mem::take(&mut tasks.waiters) } else { Vec::new() };
         drop(tasks);
         for waiter in waiters {
-            waiter.resolve(true);
+            waiter.succeed();
         }
     }
 }
@@ -192,7 +192,7 @@ mod tests {
         while timers.run_next() {}
         assert!(done.is_pending() && idle.is_pending());
 
-        resolver.resolve(true);
+        resolver.succeed();
         while timers.run_next() {}
         assert!(done.has_succeeded() && idle.has_succeeded());
     }

@@ -6,11 +6,11 @@ use std::ops::Range;
 use ferrymq_broker::DIRECT_REPLY_TO;
 use ferrymq_message::RefusalKind;
 use ferrymq_net::Output;
-use ferrymq_queue::{ConsumerId, ConsumerSpec, ConsumerStatus, Outcome, Unsettled};
+use ferrymq_queue::{ConsumerId, ConsumerSpec, ConsumerStatus, Outcome, Unacked};
 use smallvec::SmallVec;
 
 use crate::codec::{Consume, Deliver, Method, message_count, put_content};
-use crate::context::Context;
+use crate::context::ConnectionContext;
 use crate::exception::{Exception, NOT_ALLOWED};
 
 const EVERY_TAG: Range<u64> = 0..u64::MAX;
@@ -23,13 +23,13 @@ pub(super) struct Consumers {
     /// The consumers that are active.
     by_tag: BTreeMap<Box<[u8]>, ConsumerId>,
     /// This maps each delivery tag to its consumer, and its serial there.
-    unsettled: Unsettled<(ConsumerId, u64)>,
+    unacked: Unacked<(ConsumerId, u64)>,
     last_tag: u64,
     /// The limit for each consumer that starts from now on.
     prefetch: u16,
     /// The limit for the channel as a whole, and how much of it is used.
     shared_prefetch: u16,
-    shared_held: usize,
+    shared_unacked: usize,
 
     /// The consumer of direct replies, and their address.
     replies: Option<(ConsumerId, String)>,
@@ -41,7 +41,7 @@ struct Consumer {
     acknowledges: bool,
     /// Whether the queue still sends it messages.
     is_active: bool,
-    held: usize,
+    unacked: usize,
 }
 
 /// A settlement that waits for its transaction's commit.
@@ -58,7 +58,11 @@ impl Consumers {
     }
 
     /// Returns the tag for a new consumer. The broker makes one up if `asked` is empty.
-    pub(super) fn new_tag(&self, asked: &[u8], context: &Context) -> Result<Box<[u8]>, Exception> {
+    pub(super) fn new_tag(
+        &self,
+        asked: &[u8],
+        context: &ConnectionContext,
+    ) -> Result<Box<[u8]>, Exception> {
         let tag: Box<[u8]> = match asked {
             [] => {
                 format!("amq.ctag-{}", context.gateway.core().ids.unique_name()).into_bytes().into()
@@ -79,7 +83,7 @@ impl Consumers {
         queue: &str,
         tag: Box<[u8]>,
         consume: &Consume<'_>,
-        context: &mut Context,
+        context: &mut ConnectionContext,
         out: &mut Output<'_>,
     ) -> Result<(), Exception> {
         let acknowledges = !consume.no_ack;
@@ -107,7 +111,7 @@ impl Consumers {
         &mut self,
         queue: &str,
         no_ack: bool,
-        context: &mut Context,
+        context: &mut ConnectionContext,
     ) -> Result<(), Exception> {
         let spec = ConsumerSpec {
             acknowledges: !no_ack,
@@ -125,9 +129,9 @@ impl Consumers {
         id: ConsumerId,
         tag: Option<Box<[u8]>>,
         acknowledges: bool,
-        context: &mut Context,
+        context: &mut ConnectionContext,
     ) {
-        self.by_id.insert(id, Consumer { tag, acknowledges, is_active: true, held: 0 });
+        self.by_id.insert(id, Consumer { tag, acknowledges, is_active: true, unacked: 0 });
         context.consumers.insert(id, self.channel);
     }
 
@@ -135,7 +139,7 @@ impl Consumers {
     pub(super) fn deliver(
         &mut self,
         id: ConsumerId,
-        context: &mut Context,
+        context: &mut ConnectionContext,
         out: &mut Output,
     ) -> Result<(), Exception> {
         let channel = self.channel;
@@ -143,15 +147,15 @@ impl Consumers {
         let shares_prefetch = consumer.acknowledges && consumer.tag.is_some();
         let limit = match self.shared_prefetch {
             prefetch @ 1.. if shares_prefetch => {
-                usize::from(prefetch).saturating_sub(self.shared_held)
+                usize::from(prefetch).saturating_sub(self.shared_unacked)
             }
             _ => usize::MAX,
         };
         let collected = context.gateway.collect(id, limit);
         let count = collected.deliveries.len();
         collected.status.check()?;
-        consumer.held += if consumer.acknowledges { count } else { 0 };
-        self.shared_held += if shares_prefetch { count } else { 0 };
+        consumer.unacked += if consumer.acknowledges { count } else { 0 };
+        self.shared_unacked += if shares_prefetch { count } else { 0 };
 
         out.frame(|out| {
             for (serial, delivery) in (collected.first_serial..).zip(collected.deliveries) {
@@ -178,7 +182,7 @@ impl Consumers {
                     message.body(),
                 );
                 if consumer.acknowledges {
-                    self.unsettled.push(tag, (id, serial));
+                    self.unacked.push(tag, (id, serial));
                 }
             }
         });
@@ -201,7 +205,7 @@ impl Consumers {
     pub(super) fn covered_tags(&self, tag: u64, multiple: bool) -> Result<Range<u64>, Exception> {
         match (tag, multiple) {
             (0, true) => Ok(EVERY_TAG),
-            _ if !self.unsettled.contains(tag) => Err(RefusalKind::PreconditionFailed
+            _ if !self.unacked.contains(tag) => Err(RefusalKind::PreconditionFailed
                 .because(format_args!("unknown delivery tag {tag}"))
                 .into()),
             (_, true) => Ok(0..tag + 1),
@@ -216,7 +220,7 @@ impl Consumers {
         outcome: Outcome,
         staged: &mut Vec<StagedSettlement>,
     ) {
-        self.unsettled.remove(tags, |tag, (consumer, serial)| {
+        self.unacked.remove(tags, |tag, (consumer, serial)| {
             staged.push(StagedSettlement { tag, consumer, serial, outcome });
         });
     }
@@ -225,7 +229,12 @@ impl Consumers {
         self.replies.as_ref().map(|(_, address)| address.as_str())
     }
 
-    pub(super) fn set_prefetch(&mut self, count: u16, global: bool, context: &mut Context) {
+    pub(super) fn set_prefetch(
+        &mut self,
+        count: u16,
+        global: bool,
+        context: &mut ConnectionContext,
+    ) {
         if global {
             self.shared_prefetch = count;
             context.gateway.resume_consumers();
@@ -235,14 +244,14 @@ impl Consumers {
     }
 
     /// What the consumer holds stays unacknowledged. An unknown tag is no error.
-    pub(super) fn cancel(&mut self, tag: &[u8], context: &mut Context) {
+    pub(super) fn cancel(&mut self, tag: &[u8], context: &mut ConnectionContext) {
         if let Some(&id) = self.by_tag.get(tag) {
             context.gateway.cancel(id);
             self.deactivate(id, context);
         }
     }
 
-    pub(super) fn requeue_all(&mut self, context: &mut Context) {
+    pub(super) fn requeue_all(&mut self, context: &mut ConnectionContext) {
         self.settle(EVERY_TAG, Outcome::Requeue, context);
     }
 
@@ -252,37 +261,42 @@ impl Consumers {
             return;
         }
         let mut all: Vec<_> = settled.iter().map(|it| (it.tag, (it.consumer, it.serial))).collect();
-        self.unsettled.remove(EVERY_TAG, |tag, delivery| all.push((tag, delivery)));
+        self.unacked.remove(EVERY_TAG, |tag, delivery| all.push((tag, delivery)));
         all.sort_unstable();
         for (tag, delivery) in all {
-            self.unsettled.push(tag, delivery);
+            self.unacked.push(tag, delivery);
         }
     }
 
     /// The gateway has been told that `count` of a consumer's deliveries are settled.
-    pub(super) fn note_settled(&mut self, id: ConsumerId, count: usize, context: &mut Context) {
+    pub(super) fn note_settled(
+        &mut self,
+        id: ConsumerId,
+        count: usize,
+        context: &mut ConnectionContext,
+    ) {
         let Some(consumer) = self.by_id.get_mut(&id) else { return };
-        consumer.held -= count;
-        self.shared_held -= if consumer.tag.is_some() { count } else { 0 };
+        consumer.unacked -= count;
+        self.shared_unacked -= if consumer.tag.is_some() { count } else { 0 };
         if self.shared_prefetch > 0 {
             context.gateway.resume_consumers();
         }
-        self.release_if_done(id, context);
+        self.close_if_done(id, context);
     }
 
-    pub(super) fn end(self, context: &mut Context) {
+    pub(super) fn end(self, context: &mut ConnectionContext) {
         for id in self.by_id.keys() {
             context.consumers.remove(id);
         }
         context.is_getting &= self.by_id.values().all(|it| it.tag.is_some() || !it.is_active);
-        context.gateway.release_all(self.by_id.into_keys().collect());
+        context.gateway.close_consumers(self.by_id.into_keys().collect());
     }
 
     async fn consume_replies(
         &mut self,
         tag: &[u8],
         acknowledges: bool,
-        context: &mut Context,
+        context: &mut ConnectionContext,
     ) -> Result<ConsumerId, Exception> {
         if acknowledges || self.replies.is_some() {
             let why = if acknowledges { "cannot acknowledge" } else { "already set" };
@@ -294,9 +308,14 @@ impl Consumers {
     }
 
     #[inline]
-    pub(super) fn settle(&mut self, tags: Range<u64>, outcome: Outcome, context: &mut Context) {
+    pub(super) fn settle(
+        &mut self,
+        tags: Range<u64>,
+        outcome: Outcome,
+        context: &mut ConnectionContext,
+    ) {
         let mut counts: SmallVec<[(ConsumerId, usize); 2]> = SmallVec::new();
-        self.unsettled.remove(tags, |_, (id, serial)| {
+        self.unacked.remove(tags, |_, (id, serial)| {
             context.gateway.settle(id, serial..serial + 1, outcome);
             match counts.last_mut() {
                 Some((last, count)) if *last == id => *count += 1,
@@ -308,21 +327,21 @@ impl Consumers {
         }
     }
 
-    fn deactivate(&mut self, id: ConsumerId, context: &mut Context) {
+    fn deactivate(&mut self, id: ConsumerId, context: &mut ConnectionContext) {
         let Some(consumer) = self.by_id.get_mut(&id) else { return };
         consumer.is_active = false;
         if let Some(tag) = &consumer.tag {
             self.by_tag.remove(tag);
         }
         self.replies.take_if(|(replies, _)| *replies == id);
-        self.release_if_done(id, context);
+        self.close_if_done(id, context);
     }
 
-    fn release_if_done(&mut self, id: ConsumerId, context: &mut Context) {
-        if self.by_id.get(&id).is_some_and(|it| !it.is_active && it.held == 0) {
+    fn close_if_done(&mut self, id: ConsumerId, context: &mut ConnectionContext) {
+        if self.by_id.get(&id).is_some_and(|it| !it.is_active && it.unacked == 0) {
             self.by_id.remove(&id);
             context.consumers.remove(&id);
-            context.gateway.release(id);
+            context.gateway.close_consumer(id);
         }
     }
 }

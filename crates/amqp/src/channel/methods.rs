@@ -11,7 +11,7 @@ use ferrymq_queue::Outcome;
 use super::consumers::StagedSettlement;
 use super::{Channel, Mode, queue_name};
 use crate::codec::Method;
-use crate::context::Context;
+use crate::context::ConnectionContext;
 use crate::exception::Exception;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -26,11 +26,11 @@ impl Channel {
     pub(crate) fn handle(
         &mut self,
         method: Method,
-        context: &mut Context,
+        context: &mut ConnectionContext,
         out: &mut Output,
     ) -> Result<Handled, Exception> {
         let not_implemented = |what| Err(RefusalKind::NotImplemented.because(what).into());
-        let (reply, no_wait) = match method {
+        let reply = match method {
             Method::BasicAck { tag, multiple } => {
                 let tags = self.consumers.covered_tags(tag, multiple)?;
                 return Ok(self.settle(tags, Outcome::Acknowledge, context));
@@ -46,7 +46,7 @@ impl Channel {
             }
             Method::BasicCancel { tag, no_wait } => {
                 self.consumers.cancel(tag, context);
-                (Method::BasicCancelOk { tag }, no_wait)
+                (!no_wait).then_some(Method::BasicCancelOk { tag })
             }
             Method::BasicCancelOk { .. } => return Ok(Handled::Done),
             Method::BasicQos { prefetch_size: 1.., .. } => {
@@ -61,7 +61,7 @@ impl Channel {
                         it.prefetch = prefetch_count;
                     }
                 });
-                (Method::BasicQosOk, false)
+                Some(Method::BasicQosOk)
             }
             Method::BasicRecover { requeue: false }
             | Method::BasicRecoverAsync { requeue: false } => {
@@ -69,15 +69,15 @@ impl Channel {
             }
             Method::BasicRecover { .. } | Method::BasicRecoverAsync { .. } => {
                 self.consumers.requeue_all(context);
-                (Method::BasicRecoverOk, matches!(method, Method::BasicRecoverAsync { .. }))
+                matches!(method, Method::BasicRecover { .. }).then_some(Method::BasicRecoverOk)
             }
             Method::ChannelFlow { active: false } => return not_implemented("active=false"),
-            Method::ChannelFlow { active: true } => (Method::ChannelFlowOk { active: true }, false),
-            Method::AccessRequest => (Method::AccessRequestOk, false),
+            Method::ChannelFlow { active: true } => Some(Method::ChannelFlowOk { active: true }),
+            Method::AccessRequest => Some(Method::AccessRequestOk),
             Method::ConfirmSelect { no_wait } => {
                 self.select(Mode::Confirming { published: 0 })?;
                 context.gateway.describe_channel(self.number, |it| it.confirms = true);
-                (Method::ConfirmSelectOk, no_wait)
+                (!no_wait).then_some(Method::ConfirmSelectOk)
             }
             Method::TxSelect => {
                 self.select(Mode::Transactional {
@@ -85,18 +85,18 @@ impl Channel {
                     settled: Vec::new(),
                 })?;
                 context.gateway.describe_channel(self.number, |it| it.is_transactional = true);
-                (Method::TxSelectOk, false)
+                Some(Method::TxSelectOk)
             }
 
             Method::TxRollback => {
                 let (transaction, settled) = self.take_transaction()?;
                 context.gateway.roll_back(transaction);
                 self.consumers.unsettle(settled);
-                (Method::TxRollbackOk, false)
+                Some(Method::TxRollbackOk)
             }
             _ => return Ok(Handled::MayWait),
         };
-        if !no_wait {
+        if let Some(reply) = reply {
             context.reply(self.number, reply, out);
         }
         Ok(Handled::Done)
@@ -106,7 +106,7 @@ impl Channel {
     pub(crate) async fn perform(
         &mut self,
         method: Method<'_>,
-        context: &mut Context,
+        context: &mut ConnectionContext,
         out: &mut Output<'_>,
     ) -> Result<(), Exception> {
         match method {
@@ -125,7 +125,12 @@ impl Channel {
     }
 
     #[inline]
-    fn settle(&mut self, tags: Range<u64>, outcome: Outcome, context: &mut Context) -> Handled {
+    fn settle(
+        &mut self,
+        tags: Range<u64>,
+        outcome: Outcome,
+        context: &mut ConnectionContext,
+    ) -> Handled {
         match &mut self.mode {
             Mode::Transactional { settled, .. } => self.consumers.stage(tags, outcome, settled),
             _ => self.consumers.settle(tags, outcome, context),
@@ -154,7 +159,7 @@ impl Channel {
 
     async fn commit(
         &mut self,
-        context: &mut Context,
+        context: &mut ConnectionContext,
         out: &mut Output<'_>,
     ) -> Result<(), Exception> {
         let (mut transaction, settled) = self.take_transaction()?;

@@ -14,7 +14,7 @@ use ferrymq_queue::ConsumerId;
 
 use self::consumers::{Consumers, StagedSettlement};
 pub(crate) use self::methods::Handled;
-use crate::context::Context;
+use crate::context::ConnectionContext;
 use crate::exception::Exception;
 
 pub(crate) struct Channel {
@@ -56,7 +56,7 @@ impl Channel {
     }
 
     /// Rolls back the channel's transaction, and requeues what its consumers hold.
-    pub(crate) fn end(mut self, context: &mut Context) {
+    pub(crate) fn end(mut self, context: &mut ConnectionContext) {
         self.take_partial(context);
         if let Mode::Transactional { transaction, .. } = self.mode {
             context.gateway.roll_back(transaction);
@@ -69,13 +69,13 @@ impl Channel {
     pub(crate) fn deliver(
         &mut self,
         consumer: ConsumerId,
-        context: &mut Context,
+        context: &mut ConnectionContext,
         out: &mut Output,
     ) -> Result<(), Exception> {
         self.consumers.deliver(consumer, context, out)
     }
 
-    fn take_partial(&mut self, context: &mut Context) -> Option<Box<PartialMessage>> {
+    fn take_partial(&mut self, context: &mut ConnectionContext) -> Option<Box<PartialMessage>> {
         self.partial.take().inspect(|partial| context.assembling -= partial.size)
     }
 }

@@ -1,12 +1,12 @@
 //! Putting a published message together from its frames, and handing it to the broker.
 
-use ferrymq_broker::{DIRECT_REPLY_TO, Routing};
+use ferrymq_broker::{DIRECT_REPLY_TO, PublishOutcome};
 use ferrymq_message::{Address, Draft, Properties, RefusalKind};
 use ferrymq_net::Output;
 
 use super::{Channel, Mode, PartialMessage};
 use crate::codec::{BODY, Frame, Frames, HEADER, Method, Publish, content_header, put_content};
-use crate::context::Context;
+use crate::context::ConnectionContext;
 use crate::exception::{Exception, FRAME_ERROR, UNEXPECTED_FRAME};
 
 /// No further message may begin while a connection's channels have this much announced and unfinished.
@@ -32,7 +32,7 @@ impl Channel {
         &mut self,
         publish: Publish,
         frames: &mut Frames,
-        context: &mut Context,
+        context: &mut ConnectionContext,
         out: &mut Output,
     ) -> Result<(), Exception> {
         let Publish { exchange, key, mandatory, immediate } = publish;
@@ -43,7 +43,7 @@ impl Channel {
             let draft = Draft {
                 address: Address::Exchange { name: exchange, key },
                 properties,
-                is_untyped: false,
+                has_text_headers: false,
                 jms: &[],
                 body,
             };
@@ -63,7 +63,7 @@ impl Channel {
     pub(crate) fn receive_content(
         &mut self,
         frame: Frame,
-        context: &mut Context,
+        context: &mut ConnectionContext,
         out: &mut Output,
     ) -> Result<(), Exception> {
         let expected = |partial: &&mut Box<PartialMessage>| {
@@ -100,7 +100,7 @@ impl Channel {
             let draft = Draft {
                 address,
                 properties: whole.properties.as_deref().unwrap_or_default(),
-                is_untyped: false,
+                has_text_headers: false,
                 jms: &[],
                 body: &whole.body,
             };
@@ -114,7 +114,7 @@ impl Channel {
         &mut self,
         draft: &Draft,
         mandatory: bool,
-        context: &mut Context,
+        context: &mut ConnectionContext,
         out: &mut Output,
     ) -> Result<(), Exception> {
         let readdressed = self.with_reply_address(draft.properties)?;
@@ -123,14 +123,14 @@ impl Channel {
         if let Mode::Transactional { transaction, .. } = &mut self.mode {
             return Ok(context.gateway.stage(transaction, draft, mandatory)?);
         }
-        let routing = context.gateway.publish(draft)?;
-        if mandatory && matches!(routing, Routing::Unrouted) {
+        let outcome = context.gateway.publish(draft)?;
+        if mandatory && matches!(outcome, PublishOutcome::Unroutable) {
             context.gateway.note_return();
             self.write_return(draft, context, out);
         }
         if let Mode::Confirming { published } = &mut self.mode {
             *published += 1;
-            context.confirm(self.number, *published, routing);
+            context.confirm(self.number, *published, outcome);
         }
         Ok(())
     }
@@ -152,7 +152,12 @@ impl Channel {
         Ok(Some(Properties { reply_to: Some(address.as_bytes()), ..properties }.to_vec()))
     }
 
-    pub(super) fn write_return(&self, draft: &Draft, context: &Context, out: &mut Output) {
+    pub(super) fn write_return(
+        &self,
+        draft: &Draft,
+        context: &ConnectionContext,
+        out: &mut Output,
+    ) {
         let Address::Exchange { name: exchange, key } = draft.address else { return };
         out.frame(|out| {
             Method::BasicReturn { code: NO_ROUTE, text: "NO_ROUTE", exchange, key }

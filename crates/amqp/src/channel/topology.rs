@@ -1,19 +1,19 @@
 //! The methods of the classes exchange and queue.
 
-use ferrymq_broker::{BindingSpec, DIRECT_REPLY_TO, Destination, ExchangeKind, ExchangeSpec};
+use ferrymq_broker::{BindingSpec, DIRECT_REPLY_TO, DestinationName, ExchangeKind, ExchangeSpec};
 use ferrymq_net::Output;
 use ferrymq_queue::{DeleteConditions, QueueSpec};
 
 use super::{Channel, queue_name};
 use crate::codec::{Binding, Method, message_count};
-use crate::context::Context;
+use crate::context::ConnectionContext;
 use crate::exception::{COMMAND_INVALID, Exception};
 
 impl Channel {
     pub(super) async fn change_topology(
         &mut self,
         method: Method<'_>,
-        context: &mut Context,
+        context: &mut ConnectionContext,
         out: &mut Output<'_>,
     ) -> Result<(), Exception> {
         let gateway = &mut context.gateway;
@@ -117,7 +117,7 @@ impl Channel {
         } else {
             binding.key
         };
-        Ok(BindingSpec { destination: Destination::Queue(queue), key, ..to_exchange(binding) })
+        Ok(BindingSpec { destination: DestinationName::Queue(queue), key, ..to_exchange(binding) })
     }
 }
 
@@ -125,7 +125,7 @@ fn to_exchange<'a>(binding: &'a Binding) -> BindingSpec<'a> {
     let Binding { destination, source, key, arguments, .. } = binding;
     BindingSpec {
         source,
-        destination: Destination::Exchange(destination),
+        destination: DestinationName::Exchange(destination),
         key,
         arguments: *arguments,
     }

@@ -29,7 +29,7 @@ const EMPTY_LONG_STRING: &[u8] = &[0; 4];
 const NO_BITS: &[u8] = &[0];
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Sender {
+pub enum Side {
     Client,
     Server,
 }
@@ -59,11 +59,11 @@ macro_rules! methods {
             /// Gives `None` if `sender` has no such method.
             fn read(
                 id: MethodId,
-                sender: Sender,
+                sender: Side,
                 reader: &mut Reader<'a>,
             ) -> Result<Option<Self>, Malformed> {
                 match (id, sender) {
-                    $((($class, $method), $(Sender::$sender)|+) => {
+                    $((($class, $method), $(Side::$sender)|+) => {
                         $(reader.skip($prefix.len())?;)?
                         Ok(Some(Self::$name
                             $((<$group_type>::read(reader)?))?
@@ -254,7 +254,7 @@ impl<'a> Field<'a> for Close<'a> {
 
 impl<'a> Method<'a> {
     /// Decodes the payload of a method frame.
-    pub fn decode(payload: &'a [u8], sender: Sender) -> Result<Self, DecodeError> {
+    pub fn decode(payload: &'a [u8], sender: Side) -> Result<Self, DecodeError> {
         let (id, fields) = Fields::of(payload)?;
         fields.method(id, sender)
     }
@@ -284,11 +284,11 @@ impl<'a> Fields<'a> {
         Ok(((input.u16()?, input.u16()?), Self(input)))
     }
 
-    pub fn method(self, id: MethodId, sender: Sender) -> Result<Method<'a>, DecodeError> {
+    pub fn method(self, id: MethodId, sender: Side) -> Result<Method<'a>, DecodeError> {
         let (class, method) = id;
         Method::read(id, sender, &mut Reader::new(self.0))?.ok_or(match sender {
-            Sender::Client => DecodeError::NotAClientMethod { class, method },
-            Sender::Server => DecodeError::NotAServerMethod { class, method },
+            Side::Client => DecodeError::NotAClientMethod { class, method },
+            Side::Server => DecodeError::NotAServerMethod { class, method },
         })
     }
 

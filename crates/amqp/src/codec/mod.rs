@@ -17,5 +17,5 @@ pub use frame::{
 };
 pub use method::{
     BASIC_PUBLISH, Binding, CONNECTION_CLASS, Close, Consume, Deliver, Fields, Method, MethodId,
-    Publish, START_OK, Sender, message_count, peek_method,
+    Publish, START_OK, Side, message_count, peek_method,
 };

@@ -36,7 +36,7 @@ fn whatever_decodes_is_the_same_after_a_round_trip() {
     for id in CLASSES.into_iter().flat_map(|class| (10..=120).map(move |method| (class, method))) {
         for _ in 0..200 {
             let payload = random_payload(&mut rng, id);
-            let sender = if rng.bool() { Sender::Client } else { Sender::Server };
+            let sender = if rng.bool() { Side::Client } else { Side::Server };
             let Ok(method) = Method::decode(&payload, sender) else { continue };
             seen.insert(id);
             let channel = rng.u16(..);
@@ -74,13 +74,13 @@ fn fields_are_laid_out_as_the_specification_says() {
     };
     let payload = b"\0\x32\0\x0a\0\0\x01q\x1a\0\0\0\x04\x01at\x01";
     assert_eq!(encoded(&declare, 7), [&b"\x01\0\x07\0\0\0\x11"[..], payload, b"\xce"].concat());
-    assert_eq!(Method::decode(payload, Sender::Client), Ok(declare));
+    assert_eq!(Method::decode(payload, Side::Client), Ok(declare));
     assert_eq!(
-        Method::decode(payload, Sender::Server),
+        Method::decode(payload, Side::Server),
         Err(DecodeError::NotAServerMethod { class: 50, method: 10 })
     );
     for len in 0..payload.len() {
-        let truncated = Method::decode(&payload[..len], Sender::Client);
+        let truncated = Method::decode(&payload[..len], Side::Client);
         assert_eq!(truncated, Err(DecodeError::MalformedField));
     }
 }

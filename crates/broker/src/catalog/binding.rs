@@ -14,18 +14,18 @@ const MQTT_NO_LOCAL: &str = "x-mqtt-no-local";
 
 /// Where a binding leads, by name.
 #[derive(Debug, Clone, Copy)]
-pub enum Destination<'a> {
+pub enum DestinationName<'a> {
     Queue(&'a str),
     Exchange(&'a str),
 }
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Target {
+pub enum Destination {
     Queue(QueueHandle),
     Exchange(Arc<str>),
 }
 
-impl Target {
+impl Destination {
     pub(crate) fn name(&self) -> &Arc<str> {
         match self {
             Self::Queue(queue) => &queue.name,
@@ -38,9 +38,9 @@ impl Target {
     }
 }
 
-/// Bindings sort by target first, so that those that lead to one target lie together.
+/// Bindings sort by destination first, so that those that lead to one destination lie together.
 pub struct Binding {
-    pub(crate) target: Target,
+    pub(crate) destination: Destination,
     pub(crate) source: Arc<str>,
     pub(crate) key: Box<str>,
     pub(crate) arguments: TableBuf,
@@ -49,38 +49,38 @@ pub struct Binding {
     /// Who made the binding. A message follows it only if the topic permissions of one of them
     /// allow that, or if none is known. They are no part of the binding's identity.
     pub(crate) creators: Box<[Grantee]>,
-    is_subscription: bool,
+    is_topic_subscriber: bool,
 }
 
 impl Binding {
     pub(crate) fn new(
         source: Arc<str>,
-        target: Target,
+        destination: Destination,
         key: &str,
         arguments: Table,
         selector: Option<Selector>,
     ) -> Self {
-        let is_subscription = Self::routing_key_of(key, arguments).topic.is_some();
+        let is_topic_subscriber = Self::routing_key_of(key, arguments).topic.is_some();
         Self {
-            target,
+            destination,
             source,
             key: key.into(),
             arguments: arguments.canonical(),
             selector: selector.map(Arc::new),
             creators: Box::default(),
-            is_subscription,
+            is_topic_subscriber,
         }
     }
 
     pub(crate) fn with_creators(&self, creators: Vec<Grantee>) -> Self {
         Self {
-            target: self.target.clone(),
+            destination: self.destination.clone(),
             source: self.source.clone(),
             key: self.key.clone(),
             arguments: self.arguments.clone(),
             selector: self.selector.clone(),
             creators: creators.into(),
-            is_subscription: self.is_subscription,
+            is_topic_subscriber: self.is_topic_subscriber,
         }
     }
 
@@ -101,8 +101,8 @@ impl Binding {
         self != other && (&self.source, &self.key, rest) == (&other.source, &other.key, others)
     }
 
-    fn identity(&self) -> (&Target, &str, &str, &TableBuf) {
-        (&self.target, &self.source, &self.key, &self.arguments)
+    fn identity(&self) -> (&Destination, &str, &str, &TableBuf) {
+        (&self.destination, &self.source, &self.key, &self.arguments)
     }
 
     pub(crate) fn subscription_arguments(filter: &str, no_local: bool) -> TableBuf {
@@ -112,7 +112,7 @@ impl Binding {
 
     /// Whether the subscriber is spared its own messages.
     pub(crate) fn is_no_local(&self) -> bool {
-        self.is_subscription && self.arguments.as_table().get(MQTT_NO_LOCAL).is_some()
+        self.is_topic_subscriber && self.arguments.as_table().get(MQTT_NO_LOCAL).is_some()
     }
 }
 
@@ -142,7 +142,7 @@ fn filter(arguments: Table<'_>) -> Option<&str> {
 
 impl HasPattern for Binding {
     fn pattern(&self) -> Pattern<'_> {
-        let filter = self.is_subscription.then(|| filter(self.arguments.as_table())).flatten();
+        let filter = self.is_topic_subscriber.then(|| filter(self.arguments.as_table())).flatten();
         filter.map_or(Pattern::Key(&self.key), Pattern::Filter)
     }
 }

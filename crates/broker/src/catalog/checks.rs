@@ -5,13 +5,13 @@ use std::iter;
 use std::sync::Arc;
 
 use ferrymq_access::{
-    Authority, Grantee, Identity, KeyRule, Principal, Right, Role, TopicAccess, TopicKey,
+    Grantee, KeyRule, PermissionSource, Principal, Right, Role, TopicAccess, TopicKey, TopicSubject,
 };
 use ferrymq_message::{HasPattern, Refusal, RefusalKind, Resource, RoutingKey};
 use ferrymq_queue::QueueHandle;
 
 use crate::catalog::Catalog;
-use crate::catalog::binding::{Binding, Target};
+use crate::catalog::binding::{Binding, Destination};
 use crate::catalog::definitions::Definitions;
 use crate::catalog::exchange::Exchange;
 use crate::catalog::vhost::Vhost;
@@ -22,10 +22,12 @@ use crate::vhost_error::VhostError;
 impl Definitions {
     /// The tags of `principal`, or `None` if it needs none.
     pub(crate) fn tags<'a>(&'a self, principal: &'a Principal) -> Option<&'a [String]> {
-        match &principal.authority {
-            Authority::Account => Some(self.users.get(&principal.name).map_or(&[], |it| &it.tags)),
-            Authority::Token(token) => Some(token.tags()),
-            Authority::Unlimited => None,
+        match &principal.permission_source {
+            PermissionSource::Account => {
+                Some(self.users.get(&principal.name).map_or(&[], |it| &it.tags))
+            }
+            PermissionSource::Token(token) => Some(token.tags()),
+            PermissionSource::Unlimited => None,
         }
     }
 
@@ -64,10 +66,10 @@ impl Definitions {
 
 impl Vhost {
     pub(crate) fn is_accessible_to(&self, user: &Principal) -> bool {
-        match &user.authority {
-            Authority::Account => self.permissions.contains_key(&user.name),
-            Authority::Token(token) => token.scopes().iter().any(|it| it.is_for(&self.name)),
-            Authority::Unlimited => true,
+        match &user.permission_source {
+            PermissionSource::Account => self.permissions.contains_key(&user.name),
+            PermissionSource::Token(token) => token.scopes().iter().any(|it| it.is_for(&self.name)),
+            PermissionSource::Unlimited => true,
         }
     }
 
@@ -89,39 +91,39 @@ impl Vhost {
         self.authorize(user, right, Resource::exchange(&self.name, name))
     }
 
-    pub(crate) fn topic_access<'a>(&'a self, identity: Identity<'a>) -> TopicAccess<'a> {
-        let principal = identity.principal;
+    pub(crate) fn topic_access<'a>(&'a self, subject: TopicSubject<'a>) -> TopicAccess<'a> {
+        let principal = subject.principal;
         let patterns =
             self.topic_permissions.get(&principal.name).filter(|_| principal.is_account());
-        TopicAccess { identity, patterns, vhost: &self.name }
+        TopicAccess { subject, patterns, vhost: &self.name }
     }
 
     #[inline]
     pub(crate) fn topic_access_of<'a>(&'a self, grantee: &'a Grantee) -> TopicAccess<'a> {
-        if grantee.is_frozen() {
-            grantee.frozen_access(&self.name)
+        if grantee.has_permission_snapshot() {
+            grantee.snapshot_access(&self.name)
         } else {
-            self.topic_access(grantee.identity())
+            self.topic_access(grantee.subject())
         }
     }
 
     /// A copy of `grantee` that keeps the topic permissions that its account has now.
-    pub(crate) fn freeze(&self, grantee: &Grantee) -> Grantee {
-        grantee.frozen(self.topic_access_of(grantee).patterns)
+    pub(crate) fn with_permission_snapshot(&self, grantee: &Grantee) -> Grantee {
+        grantee.with_permission_snapshot(self.topic_access_of(grantee).patterns)
     }
 
     /// Checks a routing key for writing or a binding key for reading, if `exchange` routes by
     /// topic. An account with no topic permissions there may use any key.
     pub(crate) fn authorize_key<'a>(
         &self,
-        identity: Identity,
+        subject: TopicSubject,
         right: Right,
         exchange: &str,
         routing_key: impl Into<RoutingKey<'a>>,
     ) -> Result<(), Refusal> {
-        let rule = self.topic_access(identity).rule(right, exchange);
+        let rule = self.topic_access(subject).rule(right, exchange);
         let Some(rule) = rule.filter(|_| self.routes_by_topic(exchange)) else { return Ok(()) };
-        self.authorize_by_rule(&rule, identity.principal, right, exchange, routing_key.into())
+        self.authorize_by_rule(&rule, subject.principal, right, exchange, routing_key.into())
     }
 
     /// Checks the keys of a message that comes to `exchange` from another exchange, or as a dead
@@ -138,7 +140,7 @@ impl Vhost {
         routing_keys.iter().try_for_each(|routing_key| {
             self.authorize_by_rule(
                 &rule,
-                writer.identity.principal,
+                writer.subject.principal,
                 Right::Write,
                 &exchange.name,
                 *routing_key,
@@ -162,7 +164,7 @@ impl Vhost {
                 return true;
             }
             let reading = source.routes_by_topic().then(|| creator.rule(Right::Read, &source.name));
-            let next = binding.target.exchange().and_then(|name| self.exchanges.get(name));
+            let next = binding.destination.exchange().and_then(|name| self.exchanges.get(name));
             reading.flatten().is_none_or(|it| it.allows_through(routing_key, binding.pattern()))
                 && next.is_none_or(|it| self.authorize_forwarding(creator, it, all_keys).is_ok())
         };
@@ -173,20 +175,20 @@ impl Vhost {
     /// members may read. So one whose topics are limited gets at it only by subscribing.
     pub(crate) fn authorize_unfiltered_read(
         &self,
-        identity: Identity,
+        subject: TopicSubject,
         queue: &QueueHandle,
     ) -> Result<(), Refusal> {
-        let reader = self.topic_access(identity);
+        let reader = self.topic_access(subject);
         let is_shared_and_limited = |binding: &Arc<Binding>| {
             (is_group_queue(queue) || binding.arguments.as_table().get(JMS_SHARED).is_some())
                 && self.routes_by_topic(&binding.source)
                 && reader.rule(Right::Read, &binding.source).is_some()
         };
         if reader.may_be_restricted()
-            && self.iter_bindings_to(Target::Queue(queue.clone())).any(is_shared_and_limited)
+            && self.iter_bindings_to(Destination::Queue(queue.clone())).any(is_shared_and_limited)
         {
             let what = format_args!("all topics in {}, a shared subscription,", queue.resource());
-            return Err(refused(identity.principal, Right::Read, what));
+            return Err(refused(subject.principal, Right::Read, what));
         }
         Ok(())
     }
@@ -195,21 +197,21 @@ impl Vhost {
     /// also whether it could still make the bindings.
     pub(crate) fn authorize_consumer(
         &self,
-        identity: Identity,
+        subject: TopicSubject,
         queue: &QueueHandle,
-        is_subscription: bool,
+        is_topic_subscriber: bool,
     ) -> Result<(), Refusal> {
-        let user = identity.principal;
+        let user = subject.principal;
         if !queue.name.starts_with(DIRECT_REPLY_TO) {
             self.authorize_queue(user, Right::Read, &queue.name)?;
         }
-        if !is_subscription {
-            self.authorize_unfiltered_read(identity, queue)?;
+        if !is_topic_subscriber {
+            self.authorize_unfiltered_read(subject, queue)?;
         }
-        if is_subscription || queue.owner.is_some() {
-            for binding in self.bindings_to(Target::Queue(queue.clone())) {
+        if is_topic_subscriber || queue.owner.is_some() {
+            for binding in self.bindings_to(Destination::Queue(queue.clone())) {
                 self.authorize_exchange(user, Right::Read, &binding.source)?;
-                self.authorize_key(identity, Right::Read, &binding.source, binding.routing_key())?;
+                self.authorize_key(subject, Right::Read, &binding.source, binding.routing_key())?;
             }
         }
         Ok(())
@@ -248,14 +250,14 @@ impl Vhost {
     }
 
     fn authorize(&self, user: &Principal, right: Right, resource: Resource) -> Result<(), Refusal> {
-        let is_allowed = match &user.authority {
-            Authority::Account => {
+        let is_allowed = match &user.permission_source {
+            PermissionSource::Account => {
                 self.permissions.get(&user.name).is_some_and(|it| it.allows(right, resource.name))
             }
-            Authority::Token(token) => {
+            PermissionSource::Token(token) => {
                 token.scopes().iter().any(|it| it.allows(right, &self.name, resource.name))
             }
-            Authority::Unlimited => true,
+            PermissionSource::Unlimited => true,
         };
         if is_allowed { Ok(()) } else { Err(refused(user, right, resource)) }
     }

@@ -17,7 +17,7 @@ pub enum ClaimKind {
     /// another adopts the session.
     Session,
     /// A place in a shared subscription, by virtual host, queue and client id.
-    Membership,
+    GroupMember,
     /// A temporary JMS topic, by virtual host and name.
     Topic,
 }
@@ -42,18 +42,18 @@ impl ClaimKind {
 impl Definitions {
     /// The queues of the groups that a client id is a member of. It looks at each group once.
     pub(crate) fn groups_of(&self, vhost: &str, client_id: &str) -> Vec<String> {
-        let in_vhost = ClaimKind::Membership.key(&[vhost]);
+        let in_vhost = ClaimKind::GroupMember.key(&[vhost]);
         let mut groups = Vec::new();
         let mut from = in_vhost.clone();
         while let Some((key, _)) = self.claims.range(from..).next()
             && key.starts_with(&in_vhost)
-            && let Some([_, queue]) = ClaimKind::Membership.names(key)
+            && let Some([_, queue]) = ClaimKind::GroupMember.names(key)
         {
-            if self.claims.contains_key(&ClaimKind::Membership.key(&[vhost, queue, client_id])) {
+            if self.claims.contains_key(&ClaimKind::GroupMember.key(&[vhost, queue, client_id])) {
                 groups.push(queue.to_owned());
             }
             // No client id is so long that its length starts with these bytes.
-            from = [&ClaimKind::Membership.key(&[vhost, queue])[..], &[u8::MAX; 8]].concat();
+            from = [&ClaimKind::GroupMember.key(&[vhost, queue])[..], &[u8::MAX; 8]].concat();
         }
         groups
     }

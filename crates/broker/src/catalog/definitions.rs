@@ -10,7 +10,7 @@ use ferrymq_queue::{Policy, QueueHandle};
 use ferrymq_store::{Id, Position};
 use hashbrown::hash_map::{Entry, HashMap};
 
-use crate::catalog::binding::{Binding, Target};
+use crate::catalog::binding::{Binding, Destination};
 use crate::catalog::exchange::Exchange;
 use crate::catalog::exchange_spec::ExchangeSpec;
 use crate::catalog::user::User;
@@ -65,7 +65,7 @@ pub enum Definition {
     ExpiryHold(QueueHandle),
     Declarer {
         vhost: Arc<str>,
-        target: Target,
+        destination: Destination,
         declarer: Grantee,
     },
     Binding {
@@ -90,7 +90,8 @@ pub struct Definitions {
     pub claims: BTreeMap<Vec<u8>, Option<NodeId>>,
     /// The queues of all virtual hosts.
     pub queues: HashMap<Id, QueueHandle>,
-    /// The last edit that was logged. Finding a definition there is no promise until this commits.
+    /// The last edit that was logged. No definition may be reported to a client before this
+    /// commits.
     pub(crate) logged: Position,
     /// The timeout of queues that set none of their own.
     pub(super) consumer_timeout: Option<Duration>,
@@ -169,12 +170,12 @@ impl Definitions {
                 }
                 source.router.insert(binding);
             }
-            Definition::Declarer { vhost, target, declarer } => {
+            Definition::Declarer { vhost, destination, declarer } => {
                 let vhost = self.vhosts.get_mut(&vhost)?;
-                if let Target::Exchange(name) = &target {
+                if let Destination::Exchange(name) = &destination {
                     vhost.exchanges.get(name)?;
                 }
-                vhost.declarers.insert(target, declarer);
+                vhost.declarers.insert(destination, declarer);
             }
         }
         Some(())
@@ -229,8 +230,8 @@ impl Definitions {
                 source.bindings -= 1;
                 source.router.remove(binding);
             }
-            Definition::Declarer { vhost, target, .. } => {
-                self.vhosts.get_mut(vhost)?.declarers.remove(target)?;
+            Definition::Declarer { vhost, destination, .. } => {
+                self.vhosts.get_mut(vhost)?.declarers.remove(destination)?;
             }
         }
         Some(())

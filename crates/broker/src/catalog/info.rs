@@ -8,7 +8,7 @@ use ferrymq_message::{TableBuf, Value};
 use ferrymq_queue::{ConsumerInfo, ExchangeStats, Policy, QueueHandle, QueueInfo, Reading, Stats};
 
 use crate::catalog::Catalog;
-use crate::catalog::binding::{Binding, Destination, Target};
+use crate::catalog::binding::{Binding, Destination, DestinationName};
 use crate::catalog::exchange::Exchange;
 use crate::catalog::exchange_spec::ExchangeSpec;
 use crate::catalog::user::User;
@@ -162,11 +162,11 @@ impl Catalog {
         binding_infos(self.in_vhost(vhost, from).unwrap_or_default())
     }
 
-    pub fn bindings_to(&self, vhost: &str, destination: Destination) -> Vec<BindingInfo> {
+    pub fn bindings_to(&self, vhost: &str, destination: DestinationName) -> Vec<BindingInfo> {
         let to = |vhost: &Vhost| {
             Some(vhost.bindings_to(match destination {
-                Destination::Queue(name) => Target::Queue(vhost.queues.get(name)?.clone()),
-                Destination::Exchange(name) => Target::Exchange(name.into()),
+                DestinationName::Queue(name) => Destination::Queue(vhost.queues.get(name)?.clone()),
+                DestinationName::Exchange(name) => Destination::Exchange(name.into()),
             }))
         };
         binding_infos(self.in_vhost(vhost, to).unwrap_or_default())
@@ -208,11 +208,11 @@ impl Catalog {
 }
 
 impl BindingInfo {
-    pub(crate) fn of(Binding { target, source, key, arguments, .. }: &Binding) -> Self {
+    pub(crate) fn of(Binding { destination, source, key, arguments, .. }: &Binding) -> Self {
         Self {
             source: source.clone(),
-            destination: target.name().clone(),
-            is_to_queue: matches!(target, Target::Queue(_)),
+            destination: destination.name().clone(),
+            is_to_queue: matches!(destination, Destination::Queue(_)),
             key: key.clone(),
             arguments: arguments.clone(),
         }

@@ -12,8 +12,8 @@ pub(crate) mod exchange;
 pub(crate) mod exchange_spec;
 
 pub(crate) mod info;
-pub(crate) mod read_filter;
 pub(crate) mod router;
+pub(crate) mod topic_acl;
 pub(crate) mod user;
 pub(crate) mod vhost;
 

@@ -95,7 +95,7 @@ impl Router {
                 let hash = field.hash_of(routing_key.dotted, properties);
                 let scored = bindings
                     .iter()
-                    .map(|it| (consistent_hash::score(hash, it.target.name(), &it.key), it));
+                    .map(|it| (consistent_hash::score(hash, it.destination.name(), &it.key), it));
                 if let Some((_, chosen)) =
                     scored.max_by(|(one, _), (other, _)| one.total_cmp(other))
                 {

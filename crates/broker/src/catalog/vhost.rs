@@ -9,7 +9,7 @@ use ferrymq_message::{Refusal, Resource, Table, Timestamp};
 use ferrymq_queue::{Policies, Policy, QueueHandle, QueueRules, QueueType, Traffic};
 use ferrymq_store::Id;
 
-use crate::catalog::binding::{Binding, Target};
+use crate::catalog::binding::{Binding, Destination};
 use crate::catalog::exchange::Exchange;
 use crate::tap::Tap;
 
@@ -27,7 +27,7 @@ pub struct VhostSpec {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum TopicLifetime {
     /// An administrator made the topic, and it survives a restart.
-    Lasting,
+    Durable,
     /// A client's use made the topic, and it lasts until the broker stops.
     Automatic,
     /// The topic goes with the gateway that made it.
@@ -53,7 +53,7 @@ pub(crate) struct Vhost {
     pub bindings: BTreeSet<Arc<Binding>>,
     /// Who declared each queue that names a dead-letter exchange, and each exchange that names an
     /// alternate. Their topic permissions hold for what goes that way.
-    pub declarers: BTreeMap<Target, Grantee>,
+    pub declarers: BTreeMap<Destination, Grantee>,
     /// The JMS topics. Routing knows nothing of them. They let a topic be listed, owned or missing.
     pub topics: BTreeMap<Arc<str>, TopicLifetime>,
     /// Exclusive queues, by their owner and their own id.
@@ -148,13 +148,16 @@ impl Vhost {
         });
     }
 
-    pub(crate) fn bindings_to(&self, target: Target) -> Vec<Arc<Binding>> {
-        self.iter_bindings_to(target).cloned().collect()
+    pub(crate) fn bindings_to(&self, destination: Destination) -> Vec<Arc<Binding>> {
+        self.iter_bindings_to(destination).cloned().collect()
     }
 
-    pub(crate) fn iter_bindings_to(&self, target: Target) -> impl Iterator<Item = &Arc<Binding>> {
-        let lowest = Binding::new(Arc::default(), target, "", Table::default(), None);
+    pub(crate) fn iter_bindings_to(
+        &self,
+        destination: Destination,
+    ) -> impl Iterator<Item = &Arc<Binding>> {
+        let lowest = Binding::new(Arc::default(), destination, "", Table::default(), None);
         let from_first = self.bindings.range::<Binding, _>(&lowest..);
-        from_first.take_while(move |binding| binding.target == lowest.target)
+        from_first.take_while(move |binding| binding.destination == lowest.destination)
     }
 }

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use ferrymq_access::Principal;
 use ferrymq_message::{TableBuf, Timestamp};
-use ferrymq_queue::{CloseReason, Octets, Reading};
+use ferrymq_queue::{ByteCounts, CloseReason, Reading};
 use ferrymq_store::Id;
 use ferrymq_task::{Timer, Timers};
 use parking_lot::Mutex;
@@ -121,7 +121,7 @@ impl ConnectionInfo {
     }
 
     /// The name that the client gave its connection.
-    pub fn label(&self) -> Option<&str> {
+    pub fn client_provided_name(&self) -> Option<&str> {
         self.client.properties.as_table().get("connection_name")?.as_str()
     }
 
@@ -133,12 +133,12 @@ impl ConnectionInfo {
         self.state.lock().channels.clone()
     }
 
-    pub fn octets(&self, now: Timestamp) -> Octets<Reading> {
-        self.peer.inbox.octets.read(now)
+    pub fn bytes(&self, now: Timestamp) -> ByteCounts<Reading> {
+        self.peer.inbox.bytes.read(now)
     }
 
-    pub fn total_octets(&self) -> Octets<u64> {
-        self.peer.inbox.octets.totals()
+    pub fn total_bytes(&self) -> ByteCounts<u64> {
+        self.peer.inbox.bytes.totals()
     }
 
     pub fn has_published(&self) -> bool {

@@ -9,7 +9,7 @@ use std::num::NonZeroU64;
 use std::sync::Arc;
 
 use ferrymq_message::{Refusal, RefusalKind};
-use ferrymq_queue::{CHURNS, Churn, Octets, QueueInfo, Reading, SharedMeter, Stats, Traffic};
+use ferrymq_queue::{ByteCounts, CHURNS, Churn, QueueInfo, Reading, SharedMeter, Stats, Traffic};
 use ferrymq_task::Timers;
 use parking_lot::Mutex;
 
@@ -34,7 +34,7 @@ struct OpenConnections {
     /// How many names have needed a number.
     numbered: u64,
     /// The bytes from and to the connections that have closed.
-    past_octets: Octets<u64>,
+    past_bytes: ByteCounts<u64>,
 }
 
 #[derive(Default)]
@@ -91,10 +91,10 @@ impl Connections {
     }
 
     /// The bytes from and to all connections since the start.
-    pub fn octets(&self) -> Octets<u64> {
+    pub fn bytes(&self) -> ByteCounts<u64> {
         // Under one lock, a connection that is closing counts exactly once.
         let open = self.open.lock();
-        open.by_serial.values().fold(open.past_octets, |sum, it| sum + it.total_octets())
+        open.by_serial.values().fold(open.past_bytes, |sum, it| sum + it.total_bytes())
     }
 
     pub fn churn(&self, churn: Churn) -> Reading {
@@ -152,7 +152,7 @@ impl Connections {
     pub(crate) fn remove(&self, connection: &ConnectionInfo) {
         let channels = connection.state.lock().channels.len();
         let mut open = self.open.lock();
-        open.past_octets = open.past_octets + connection.total_octets();
+        open.past_bytes = open.past_bytes + connection.total_bytes();
         open.by_serial.remove(&connection.serial());
         open.by_name.remove(&connection.key());
         if let Some(of_user) = open.by_user.get_mut(&connection.user) {

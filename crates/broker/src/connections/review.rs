@@ -6,7 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use ferrymq_access::{Identity, Principal};
+use ferrymq_access::{Principal, TopicSubject};
 use ferrymq_queue::{CloseReason, QueueHandle};
 
 use crate::catalog::Catalog;
@@ -85,14 +85,14 @@ fn review_consumers(vhost: &Vhost, queue: &QueueHandle, authorized: &Authorized)
         else {
             continue;
         };
-        let identity = Identity { principal, client_id: connection.client.client_id.as_deref() };
-        let is_subscription = consumer.spec.is_subscription;
-        if let Err(refusal) = vhost.authorize_consumer(identity, queue, is_subscription) {
+        let subject = TopicSubject { principal, client_id: connection.client.client_id.as_deref() };
+        let is_topic_subscriber = consumer.spec.is_topic_subscriber;
+        if let Err(refusal) = vhost.authorize_consumer(subject, queue, is_topic_subscriber) {
             connection.peer.inbox.close(CloseReason::Unauthorized(refusal.detail));
-        } else if is_subscription {
+        } else if is_topic_subscriber {
             queue
                 .operations()
-                .restrict(&connection.peer.inbox, vhost.subscription_filter(identity, queue));
+                .set_topic_acl(&connection.peer.inbox, vhost.subscription_acl(subject, queue));
         }
     }
 }

@@ -50,7 +50,7 @@ fn ensure_dead_message_queue(core: &Arc<Core>, vhost: Arc<str>) -> Promise {
         own.edit(|edit| edit.ensure_dead_message_queue(&vhost)).await;
         match own.replication.edits_committed() {
             Some(committed) => committed.then(|is_committed| resolver.resolve(is_committed)),
-            None => resolver.resolve(true),
+            None => resolver.succeed(),
         }
     });
     promise

@@ -10,7 +10,7 @@ use ferrymq_queue::{
 
 use crate::batch::Batch;
 use crate::core::Core;
-use crate::routing::Destinations;
+use crate::routing::RouteResult;
 use crate::tap::writer::TapWriter;
 
 /// What dead letters are shown under in a tap, in the place of a protocol.
@@ -128,7 +128,7 @@ impl<'a> DeadLetterRouter<'a> {
         &self,
         letter: &DeadLetter,
         route: &DeadLetterRoute,
-    ) -> Result<(Message, Destinations), Discard> {
+    ) -> Result<(Message, RouteResult), Discard> {
         let message = x_death::make_dead_letter(
             &letter.delivery.message,
             letter.reason,

@@ -42,7 +42,7 @@ impl DelayedMessage {
 
     /// A message that is older than its virtual host is taken for one of a deleted virtual host of
     /// the same name. A clock that has been set back must not make it look so.
-    pub(crate) fn date_after_its_vhost(&mut self, catalog: &Catalog) {
+    pub(crate) fn clamp_published_time(&mut self, catalog: &Catalog) {
         let created = catalog.read().vhosts.get(&self.vhost).map(|it| it.created);
         if let Some(published) = created.filter(|it| *it > self.message.published()) {
             self.message = Message::new(&MessageParts { published, ..self.message.parts() });

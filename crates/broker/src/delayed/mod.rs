@@ -5,8 +5,8 @@
 //! passed, its messages are routed. Each move is one append and all reading is sequential. Memory
 //! holds nothing for any one message, and a restart reads none.
 
+pub(crate) mod due;
 pub(crate) mod message;
-pub(crate) mod release;
 
 use std::collections::BTreeMap;
 use std::ops::Range;

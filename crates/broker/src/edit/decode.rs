@@ -12,7 +12,7 @@ use ferrymq_queue::{
 };
 use ferrymq_store::{Entry, EntryKind, Id};
 
-use crate::catalog::binding::{Binding, Target};
+use crate::catalog::binding::{Binding, Destination};
 use crate::catalog::definitions::{Definition, Definitions};
 use crate::catalog::exchange_spec::{ExchangeKind, ExchangeSpec};
 use crate::catalog::user::User;
@@ -107,7 +107,7 @@ impl Definition {
                 lifetime: match entry.flag() {
                     Ok(true) => TopicLifetime::Temporary,
                     Ok(false) => TopicLifetime::Automatic,
-                    Err(Malformed) => TopicLifetime::Lasting,
+                    Err(Malformed) => TopicLifetime::Durable,
                 },
             },
             EntryKind::Queue => Self::Queue(read_queue(scope, entry, core, known, stored)?),
@@ -117,17 +117,17 @@ impl Definition {
             }
             EntryKind::Declarer => Self::Declarer {
                 vhost: scope,
-                target: read_target(&mut entry, known)?,
+                destination: read_destination(&mut entry, known)?,
                 declarer: Grantee::decode(&mut entry.value)?,
             },
             EntryKind::Binding => {
                 let source: Arc<str> = entry.name()?.into();
-                let target = read_target(&mut entry, known)?;
+                let destination = read_destination(&mut entry, known)?;
                 let key = entry.name()?;
                 let arguments = Table::parse(entry.key.bytes()?)?;
                 let selector = Selector::of_binding(arguments, Resource::exchange(&scope, &source))
                     .map_err(|_| Malformed)?;
-                let mut binding = Binding::new(source, target, key, arguments, selector);
+                let mut binding = Binding::new(source, destination, key, arguments, selector);
                 binding.creators = read_creators(&mut entry.value)?;
                 Self::Binding { vhost: scope, binding: Arc::new(binding) }
             }
@@ -184,13 +184,13 @@ fn read_queue(
     })
 }
 
-fn read_target(entry: &mut Entry, known: &Definitions) -> Result<Target, Malformed> {
+fn read_destination(entry: &mut Entry, known: &Definitions) -> Result<Destination, Malformed> {
     match (entry.key.bytes()?, entry.key.bytes()?) {
         (TO_QUEUE, id) => {
             let id = Id::decode(&mut Cursor::new(id))?;
-            Ok(Target::Queue(known.queues.get(&id).ok_or(Malformed)?.clone()))
+            Ok(Destination::Queue(known.queues.get(&id).ok_or(Malformed)?.clone()))
         }
-        (TO_EXCHANGE, name) => Ok(Target::Exchange(utf8(name)?.into())),
+        (TO_EXCHANGE, name) => Ok(Destination::Exchange(utf8(name)?.into())),
         _ => Err(Malformed),
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use ferrymq_message::Refusal;
 use ferrymq_queue::{DeleteConditions, Discard, QueueCounts, QueueHandle};
 
-use crate::catalog::binding::{Binding, Target};
+use crate::catalog::binding::{Binding, Destination};
 use crate::catalog::definitions::Definition;
 use crate::edit::Edit;
 
@@ -13,7 +13,7 @@ impl Edit<'_> {
     pub(crate) fn delete_user(&mut self, name: &Arc<str>) -> bool {
         let vhosts: Vec<_> = self.definitions.vhosts.keys().cloned().collect();
         for vhost in &vhosts {
-            self.freeze_rights(vhost, name);
+            self.snapshot_permissions(vhost, name);
             self.revoke(vhost, name);
         }
         self.undefine(&Definition::User { name: name.clone(), user: Default::default() })
@@ -78,10 +78,10 @@ impl Edit<'_> {
         let queue = &current.ok_or_else(|| queue.resource().not_found())?;
         let counts = queue.operations().delete(conditions, &mut self.records)?;
         let bindings =
-            self.definitions.vhost(&queue.vhost)?.bindings_to(Target::Queue(queue.clone()));
+            self.definitions.vhost(&queue.vhost)?.bindings_to(Destination::Queue(queue.clone()));
         self.unbind(&queue.vhost, bindings);
         self.undefine(&Definition::ExpiryHold(queue.clone()));
-        self.forget_declarer(&queue.vhost, Target::Queue(queue.clone()));
+        self.forget_declarer(&queue.vhost, Destination::Queue(queue.clone()));
         self.undefine(&Definition::Queue(queue.clone()));
         Ok(counts)
     }
@@ -94,7 +94,7 @@ impl Edit<'_> {
     ) {
         let Ok(QueueCounts { messages, .. }) = self.delete_queue(queue, conditions) else { return };
         let discards = &self.core.context.discards;
-        if queue.is_stored() {
+        if queue.survives_restart() {
             discards.note(Discard::QueueAbandoned, messages, queue.resource());
         } else {
             // Each subscriber has one of its own, so a line for each would flood the log.
@@ -137,13 +137,13 @@ impl Edit<'_> {
         let Some((in_vhost, exchange)) = found else {
             return Vec::new();
         };
-        let inbound = in_vhost.bindings_to(Target::Exchange(exchange.name.clone()));
+        let inbound = in_vhost.bindings_to(Destination::Exchange(exchange.name.clone()));
         let name = exchange.name.clone();
         let spec = exchange.spec.clone();
         for binding in exchange.router.bindings() {
             self.undefine(&Definition::Binding { vhost: vhost.clone(), binding });
         }
-        self.forget_declarer(vhost, Target::Exchange(name.clone()));
+        self.forget_declarer(vhost, Destination::Exchange(name.clone()));
         self.undefine(&Definition::Exchange { vhost: vhost.clone(), name, spec });
         inbound
     }

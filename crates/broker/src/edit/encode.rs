@@ -5,7 +5,7 @@ use ferrymq_message::codec::Put;
 use ferrymq_queue::QueueType;
 use ferrymq_store::EntryKind;
 
-use crate::catalog::binding::Target;
+use crate::catalog::binding::Destination;
 use crate::catalog::definitions::Definition;
 use crate::catalog::vhost::TopicLifetime;
 use crate::replication::{Replication, StorageLayout};
@@ -38,13 +38,13 @@ impl Definition {
                 EntryKind::Exchange.key(&[vhost.as_bytes(), name.as_bytes()])
             }
             Self::Topic { vhost, name, lifetime }
-                if logs_transient || *lifetime == TopicLifetime::Lasting =>
+                if logs_transient || *lifetime == TopicLifetime::Durable =>
             {
                 EntryKind::Topic.key(&[vhost.as_bytes(), name.as_bytes()])
             }
             Self::Topic { .. } => return None,
             Self::Queue(queue) | Self::ExpiryHold(queue)
-                if !(logs_transient || queue.is_stored()) =>
+                if !(logs_transient || queue.survives_restart()) =>
             {
                 return None;
             }
@@ -54,16 +54,23 @@ impl Definition {
             Self::Queue(queue) => {
                 EntryKind::Queue.key(&[queue.vhost.as_bytes(), queue.name.as_bytes()])
             }
-            Self::Declarer { vhost, target, .. } => {
-                let (kind, target) = target_parts(target, logs_transient)?;
-                EntryKind::Declarer.key(&[vhost.as_bytes(), kind, &target])
+            Self::Declarer { vhost, destination, .. } => {
+                let (kind, destination) = destination_parts(destination, logs_transient)?;
+                EntryKind::Declarer.key(&[vhost.as_bytes(), kind, &destination])
             }
             Self::Binding { vhost, binding } => {
-                let (kind, target) = target_parts(&binding.target, logs_transient)?;
+                let (kind, destination) = destination_parts(&binding.destination, logs_transient)?;
                 let source = binding.source.as_bytes();
                 let key = binding.key.as_bytes();
                 let arguments = binding.arguments.as_table().as_bytes();
-                EntryKind::Binding.key(&[vhost.as_bytes(), source, kind, &target, key, arguments])
+                EntryKind::Binding.key(&[
+                    vhost.as_bytes(),
+                    source,
+                    kind,
+                    &destination,
+                    key,
+                    arguments,
+                ])
             }
         })
     }
@@ -116,7 +123,7 @@ impl Definition {
                     creator.encode(&mut out);
                 }
             }
-            Self::Topic { lifetime: TopicLifetime::Lasting, .. } | Self::ExpiryHold(_) => {}
+            Self::Topic { lifetime: TopicLifetime::Durable, .. } | Self::ExpiryHold(_) => {}
             Self::Topic { lifetime, .. } => {
                 out.put_u8((*lifetime == TopicLifetime::Temporary).into())
             }
@@ -126,11 +133,14 @@ impl Definition {
 }
 
 /// Two parts of a key. `None` for a queue that has no entry.
-fn target_parts(target: &Target, logs_transient: bool) -> Option<(&'static [u8], Vec<u8>)> {
-    match target {
-        Target::Queue(queue) if !(logs_transient || queue.is_stored()) => None,
-        Target::Queue(queue) => Some((TO_QUEUE, queue.id.to_bytes().to_vec())),
-        Target::Exchange(name) => Some((TO_EXCHANGE, name.as_bytes().to_vec())),
+fn destination_parts(
+    destination: &Destination,
+    logs_transient: bool,
+) -> Option<(&'static [u8], Vec<u8>)> {
+    match destination {
+        Destination::Queue(queue) if !(logs_transient || queue.survives_restart()) => None,
+        Destination::Queue(queue) => Some((TO_QUEUE, queue.id.to_bytes().to_vec())),
+        Destination::Exchange(name) => Some((TO_EXCHANGE, name.as_bytes().to_vec())),
     }
 }
 

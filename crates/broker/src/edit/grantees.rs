@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use ferrymq_access::Grantee;
 
-use crate::catalog::binding::{Binding, Target};
+use crate::catalog::binding::{Binding, Destination};
 use crate::catalog::definitions::Definition;
 use crate::edit::Edit;
 
@@ -24,26 +24,32 @@ impl Edit<'_> {
     }
 
     /// An account's topic permissions are deleted with it. What it has made must not gain by that.
-    pub(super) fn freeze_rights(&mut self, vhost: &Arc<str>, user: &str) {
+    pub(super) fn snapshot_permissions(&mut self, vhost: &Arc<str>, user: &str) {
         let in_vhost = self.definitions.vhosts.get(vhost);
         let Some(in_vhost) = in_vhost.filter(|it| it.topic_permissions.contains_key(user)) else {
             return;
         };
         let mut changes = Vec::new();
-        let freeze =
-            |it: &Grantee| if it.follows_account(user) { in_vhost.freeze(it) } else { it.clone() };
+        let snapshot = |it: &Grantee| {
+            if it.follows_account(user) {
+                in_vhost.with_permission_snapshot(it)
+            } else {
+                it.clone()
+            }
+        };
         for binding in &in_vhost.bindings {
             if binding.creators.iter().any(|it| it.follows_account(user)) {
-                let binding =
-                    Arc::new(binding.with_creators(binding.creators.iter().map(freeze).collect()));
+                let binding = Arc::new(
+                    binding.with_creators(binding.creators.iter().map(snapshot).collect()),
+                );
                 changes.push(Definition::Binding { vhost: vhost.clone(), binding });
             }
         }
-        for (target, declarer) in &in_vhost.declarers {
+        for (destination, declarer) in &in_vhost.declarers {
             if declarer.follows_account(user) {
-                let target = target.clone();
-                let declarer = freeze(declarer);
-                changes.push(Definition::Declarer { vhost: vhost.clone(), target, declarer });
+                let destination = destination.clone();
+                let declarer = snapshot(declarer);
+                changes.push(Definition::Declarer { vhost: vhost.clone(), destination, declarer });
             }
         }
         for change in changes {
@@ -51,10 +57,11 @@ impl Edit<'_> {
         }
     }
 
-    pub(super) fn forget_declarer(&mut self, vhost: &Arc<str>, target: Target) {
-        let declarer = self.definitions.vhosts.get(vhost).and_then(|it| it.declarers.get(&target));
+    pub(super) fn forget_declarer(&mut self, vhost: &Arc<str>, destination: Destination) {
+        let declarer =
+            self.definitions.vhosts.get(vhost).and_then(|it| it.declarers.get(&destination));
         if let Some(declarer) = declarer.cloned() {
-            self.undefine(&Definition::Declarer { vhost: vhost.clone(), target, declarer });
+            self.undefine(&Definition::Declarer { vhost: vhost.clone(), destination, declarer });
         }
     }
 }

@@ -30,7 +30,7 @@ pub struct Edit<'a> {
     has_changed_routes: bool,
     /// These two wait until the catalogue is unlocked.
     events: Vec<Event>,
-    users_with_new_rights: BTreeSet<Arc<str>>,
+    users_with_new_permissions: BTreeSet<Arc<str>>,
 }
 
 impl Core {
@@ -69,7 +69,7 @@ impl Core {
             core: self,
             has_changed_routes: false,
             events: Vec::new(),
-            users_with_new_rights: BTreeSet::new(),
+            users_with_new_permissions: BTreeSet::new(),
         };
         let result = change(&mut edit);
         (result, edit.finish())
@@ -81,7 +81,7 @@ impl Edit<'_> {
     pub(crate) fn define(&mut self, definition: Definition) {
         let key = definition.key(&self.core.layout);
         let entry = key.map(|key| (key, definition.value(&*self.core.replication)));
-        self.note_new_rights(&definition);
+        self.note_new_permissions(&definition);
         if let Definition::Queue(queue) = &definition {
             self.note_queue(queue, Churn::QueueCreated, "queue.created");
         }
@@ -100,7 +100,7 @@ impl Edit<'_> {
             return false;
         }
         self.has_changed_routes |= definition.affects_routes();
-        self.note_new_rights(definition);
+        self.note_new_permissions(definition);
         if let Definition::Queue(queue) = definition {
             self.note_queue(queue, Churn::QueueDeleted, "queue.deleted");
         }
@@ -113,23 +113,23 @@ impl Edit<'_> {
     /// Applies a definition that another node has logged and announced.
     pub fn replay_definition(&mut self, definition: Definition) -> Result<(), Malformed> {
         self.has_changed_routes |= definition.affects_routes();
-        self.note_new_rights(&definition);
+        self.note_new_permissions(&definition);
         self.definitions.insert(definition).ok_or(Malformed)
     }
 
     /// Applies a deletion that another node has logged and announced.
     pub fn replay_deletion(&mut self, definition: &Definition) -> Result<(), Malformed> {
         self.has_changed_routes |= definition.affects_routes();
-        self.note_new_rights(definition);
+        self.note_new_permissions(definition);
         self.definitions.remove(definition).ok_or(Malformed)
     }
 
-    /// Has all routes found anew, for a cause that lies outside the definitions.
+    /// Invalidates all cached routes, for a cause that lies outside the definitions.
     pub fn invalidate_routes(&mut self) {
         self.has_changed_routes = true;
     }
 
-    /// Takes a claim, which ends with that run of a node if one is given.
+    /// Takes a claim, which ends with that incarnation of a node if one is given.
     pub fn claim(&mut self, key: Vec<u8>, node: Option<NodeId>) {
         if self.definitions.claims.get(&key) != Some(&node) {
             self.define(Definition::Claim { key, node });
@@ -148,11 +148,11 @@ impl Edit<'_> {
         }
     }
 
-    fn note_new_rights(&mut self, definition: &Definition) {
+    fn note_new_permissions(&mut self, definition: &Definition) {
         if let Definition::Permissions { user, .. } | Definition::TopicPermissions { user, .. } =
             definition
         {
-            self.users_with_new_rights.insert(user.clone());
+            self.users_with_new_permissions.insert(user.clone());
         }
     }
 
@@ -184,9 +184,9 @@ impl Edit<'_> {
         }
         let position = definitions.logged;
         drop(definitions);
-        if !self.users_with_new_rights.is_empty() {
+        if !self.users_with_new_permissions.is_empty() {
             core.catalog.raise_permissions_generation();
-            core.connections.review_users(&self.users_with_new_rights, &core.catalog);
+            core.connections.review_users(&self.users_with_new_permissions, &core.catalog);
         }
         for event in self.events {
             event.publish(core);

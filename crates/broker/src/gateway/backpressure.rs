@@ -6,33 +6,33 @@ use ferrymq_queue::{CloseReason, Discard};
 
 use crate::alarms::Alarm;
 use crate::gateway::Gateway;
-use crate::gateway::actor::Actor;
+use crate::gateway::requester::Requester;
 
 impl Gateway {
-    /// Whether a log is behind or the gateway is [held back](Self::held_back), so that nothing more
-    /// should be read from the client. The inbox is woken when that ends.
+    /// Whether a log is behind or the gateway is [blocked](Self::blocking_alarm), so that nothing
+    /// more should be read from the client. The inbox is woken when that ends.
     pub fn is_congested(&self) -> bool {
-        self.commits.is_congested(self.core().log().committed()) || self.held_back().is_some()
+        self.tickets.is_congested(self.core().log().committed()) || self.blocking_alarm().is_some()
     }
 
     /// Whether the client's next message may be taken. If not, it stays unread, so that not even a
     /// client that sends only one gets past an alarm.
     #[inline]
     pub fn may_publish(&mut self) -> bool {
-        let is_held_back = self.core().alarms.admit_message().is_err() && !self.passes_alarm();
-        if mem::replace(&mut self.hold_back.has_message_waiting, is_held_back) != is_held_back {
-            self.inbox.set_held_back(is_held_back);
+        let is_blocked = self.core().alarms.admit_message().is_err() && !self.passes_alarm();
+        if mem::replace(&mut self.alarm_state.has_message_waiting, is_blocked) != is_blocked {
+            self.inbox.set_blocked(is_blocked);
         }
-        !is_held_back
+        !is_blocked
     }
 
     /// The alarm that the client's next message waits for.
-    pub fn held_back(&self) -> Option<Alarm> {
-        if !self.hold_back.has_message_waiting {
+    pub fn blocking_alarm(&self) -> Option<Alarm> {
+        if !self.alarm_state.has_message_waiting {
             return None;
         }
         let must_decide =
-            self.hold_back.passes_alarm.is_none() && self.inbox.unread_at_hang_up().is_some();
+            self.alarm_state.passes_alarm.is_none() && self.inbox.unread_at_hang_up().is_some();
         self.core().alarms.current().filter(|_| !must_decide)
     }
 
@@ -40,13 +40,13 @@ impl Gateway {
     #[cold]
     fn passes_alarm(&mut self) -> bool {
         let Some(unread) = self.inbox.unread_at_hang_up() else { return false };
-        *self.hold_back.passes_alarm.get_or_insert_with(|| {
-            let Actor { core, principal, vhost, .. } = &self.actor;
+        *self.alarm_state.passes_alarm.get_or_insert_with(|| {
+            let Requester { core, principal, vhost, .. } = &self.requester;
             let is_admitted = core.alarms.admit_last_input(unread);
             if !is_admitted {
                 let place =
                     format_args!("a connection of '{}' to vhost '{vhost}'", principal.name());
-                core.context.discards.note(Discard::Unread, 1, place);
+                core.context.discards.note(Discard::DroppedAtHangUp, 1, place);
                 self.inbox.close(CloseReason::Forced("the client hung up during an alarm".into()));
             }
             is_admitted

@@ -12,7 +12,7 @@ use crate::connections::info::{ChannelMode, ClientInfo, ConnectionInfo};
 use crate::core::Core;
 use crate::events::{Event, describe_connection};
 use crate::gateway::Gateway;
-use crate::gateway::actor::Actor;
+use crate::gateway::requester::Requester;
 use crate::gateway::routes::Routes;
 use crate::peer::Peer;
 use crate::vhost_error::VhostError;
@@ -37,7 +37,7 @@ impl Gateway {
         };
         let mut gateway =
             Self::new(core, principal, vhost, client.protocol.label, peer.inbox.clone());
-        let Actor { id, principal, .. } = &gateway.actor;
+        let Requester { id, principal, .. } = &gateway.requester;
         let connection = ConnectionInfo::new(
             *id,
             principal,
@@ -49,7 +49,7 @@ impl Gateway {
         let connection = core.connections.add(connection, limits)?;
         drop(definitions);
         announce(core, &connection, "connection.created");
-        gateway.actor.client_id = connection.client.client_id.clone();
+        gateway.requester.client_id = connection.client.client_id.clone();
         gateway.connection = Some(connection);
         Ok(gateway)
     }
@@ -69,14 +69,14 @@ impl Gateway {
 
     /// Goes on under a newer token of the same user, with that token's rights and lifetime.
     pub async fn renew(&mut self, principal: Principal) -> Result<(), Refusal> {
-        if principal.name != self.actor.principal.name || !principal.has_token() {
+        if principal.name != self.requester.principal.name || !principal.has_token() {
             return Err(RefusalKind::AccessRefused.because(format_args!(
                 "the new secret is not a token of user '{}'",
-                self.actor.principal.name
+                self.requester.principal.name
             )));
         }
         self.flush();
-        self.actor.principal = principal.clone();
+        self.requester.principal = principal.clone();
         self.routes = Routes::default();
         if let Some(connection) = &self.connection {
             connection.set_principal(principal, &self.core().timers);
@@ -91,7 +91,7 @@ impl Gateway {
     /// Notes a new channel, in a protocol that has them. The core only lists and counts channels.
     pub fn open_channel(&mut self, number: u16) -> Result<(), Refusal> {
         let Some(connection) = &self.connection else { return Ok(()) };
-        let Actor { core, principal, .. } = &self.actor;
+        let Requester { core, principal, .. } = &self.requester;
         let limit = core.catalog.read().account(principal).and_then(|it| it.max_channels);
         core.connections.open_channel(connection, number, limit)
     }
@@ -116,10 +116,10 @@ impl Gateway {
     }
 
     fn start_shutting_down(&mut self) {
-        self.release_all(self.consumers.keys().copied().collect());
+        self.close_consumers(self.consumers.keys().copied().collect());
         if mem::take(&mut self.owns_queues) {
-            let vhost = self.actor.vhost.clone();
-            let owner = self.actor.id;
+            let vhost = self.requester.vhost.clone();
+            let owner = self.requester.id;
             self.edit_in_order(move |edit| {
                 let owned = edit.definitions.vhost(&vhost).map(|it| it.queues_owned_by(owner));
                 for queue in owned.unwrap_or_default() {

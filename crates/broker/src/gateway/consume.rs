@@ -19,7 +19,7 @@ use crate::gateway::settlements::AttachedConsumer;
 use crate::names::DIRECT_REPLY_TO;
 
 /// The answer of a queue on another node to a new consumer.
-type Confirmation = Option<Pending<Result<(), Refusal>>>;
+type AttachResult = Option<Pending<Result<(), Refusal>>>;
 
 impl Gateway {
     /// Starts a consumer. The inbox names it whenever it has something to [collect](Self::collect).
@@ -31,14 +31,14 @@ impl Gateway {
         arguments: Table<'_>,
     ) -> Result<ConsumerId, Refusal> {
         self.finish_earlier_work().await;
-        let (consumer, confirmation) = self.start_consuming(queue, tag, spec, arguments)?;
-        if let Some(confirmation) = confirmation {
-            confirmation.await.inspect_err(|_| self.release(consumer))?;
+        let (consumer, attach_result) = self.start_consuming(queue, tag, spec, arguments)?;
+        if let Some(attach_result) = attach_result {
+            attach_result.await.inspect_err(|_| self.close_consumer(consumer))?;
         }
         Ok(consumer)
     }
 
-    /// As [`consume`](Self::consume), for a caller that need not wait for the queue's confirmation.
+    /// As [`consume`](Self::consume), for a caller that need not wait for the queue's answer.
     /// A refusal then shows as the end of the consumer's deliveries.
     pub(crate) fn start_consuming(
         &mut self,
@@ -46,14 +46,14 @@ impl Gateway {
         tag: &[u8],
         spec: ConsumerSpec,
         arguments: Table,
-    ) -> Result<(ConsumerId, Confirmation), Refusal> {
-        let queue = if spec.is_subscription {
+    ) -> Result<(ConsumerId, AttachResult), Refusal> {
+        let queue = if spec.is_topic_subscriber {
             self.readable_queue(queue)?
         } else {
-            self.wholly_readable_queue(queue)?
+            self.authorize_unfiltered(queue)?
         };
         let core = self.core();
-        let mut options = ConsumerOptions::subscription(
+        let mut options = ConsumerOptions::consume(
             &queue,
             tag,
             spec,
@@ -61,8 +61,8 @@ impl Gateway {
             core.now(),
             core.limits().nesting,
         )?;
-        if spec.is_subscription {
-            options.filter = self.subscription_filter(&queue);
+        if spec.is_topic_subscriber {
+            options.acl = self.subscription_acl(&queue);
         }
         self.attach_consumer(queue, options)
     }
@@ -70,7 +70,7 @@ impl Gateway {
     /// A consumer that ends with one message, or with none if the queue is empty.
     pub async fn get(&mut self, queue: &str, spec: ConsumerSpec) -> Result<ConsumerId, Refusal> {
         self.finish_earlier_work().await;
-        let queue = self.wholly_readable_queue(queue)?;
+        let queue = self.authorize_unfiltered(queue)?;
         if spec.acknowledges && self.is_over_unacked_limit() {
             return Err(RefusalKind::PreconditionFailed.because(self.describe_unacked_limit()));
         }
@@ -91,7 +91,7 @@ impl Gateway {
         let queue = self.topology(|topology| topology.create_queue(&address, spec)).await;
         let spec = ConsumerSpec { channel, ..ConsumerSpec::default() };
         let core = self.core();
-        let options = ConsumerOptions::subscription(
+        let options = ConsumerOptions::consume(
             &queue,
             tag,
             spec,
@@ -111,7 +111,7 @@ impl Gateway {
             return Collected { status: ConsumerStatus::Ended, ..Collected::default() };
         };
         let (collected, position) = queue.operations().collect(*slot, limit);
-        self.commits.note_append(position);
+        self.tickets.note_append(position);
         if let Some((now, amounts)) = &collected.counted {
             self.stats.add(*now, amounts);
         }
@@ -122,9 +122,12 @@ impl Gateway {
             tracing::warn!(peer = %connection.peer.address, "a consumer is sent nothing more for now: {}", self.describe_unacked_limit());
         }
         if collected.deliveries.len() == limit {
-            let blocked =
-                if limit == 0 { &mut self.blocked.unserved } else { &mut self.blocked.served };
-            blocked.push(consumer);
+            let awaiting_credit = if limit == 0 {
+                &mut self.awaiting_credit.unserved
+            } else {
+                &mut self.awaiting_credit.served
+            };
+            awaiting_credit.push(consumer);
         }
         self.next_serial =
             self.next_serial.max(collected.first_serial + collected.deliveries.len() as u64);
@@ -134,20 +137,22 @@ impl Gateway {
     /// Whether the gateway's consumers hold so much that they are given no more until they settle
     /// some.
     pub fn is_over_unacked_limit(&self) -> bool {
-        self.inbox.unsettled.load(Ordering::Relaxed) > self.actor.core.settings.max_unacked_size
+        self.inbox.unacked.load(Ordering::Relaxed) > self.requester.core.settings.max_unacked_size
     }
 
     fn describe_unacked_limit(&self) -> String {
-        let limit = self.actor.core.settings.max_unacked_size;
+        let limit = self.requester.core.settings.max_unacked_size;
         format!(
             "the connection holds over {limit} bytes unacknowledged; acknowledge some, or raise max_unacked_size"
         )
     }
 
-    /// A window has opened. Has the inbox name the consumers that wait for that, in turn.
+    /// A window has opened. Marks as ready the consumers that wait for that, in turn.
     pub fn resume_consumers(&mut self) {
         let mut seen = HashSet::new();
-        for consumer in self.blocked.unserved.drain(..).chain(self.blocked.served.drain(..)) {
+        for consumer in
+            self.awaiting_credit.unserved.drain(..).chain(self.awaiting_credit.served.drain(..))
+        {
             if seen.insert(consumer) {
                 self.inbox.mark_ready(consumer);
             }
@@ -161,67 +166,69 @@ impl Gateway {
     }
 
     /// The consumer is given nothing more. It keeps what it holds until it is
-    /// [released](Self::release).
+    /// [closed](Self::close_consumer).
     pub fn cancel(&mut self, consumer: ConsumerId) {
         self.flush();
         if let Some(AttachedConsumer { queue, slot }) = self.consumers.get(&consumer) {
             let queue = queue.clone();
-            let Cancelled { is_abandoned, position } = queue.operations().cancel(*slot);
-            self.commits.note_append(position);
-            if is_abandoned {
+            let Cancelled { should_auto_delete, position } = queue.operations().cancel(*slot);
+            self.tickets.note_append(position);
+            if should_auto_delete {
                 self.edit_in_order(move |edit| edit.delete_unused_queue(&queue));
             }
         }
     }
 
     /// Ends a consumer, and requeues what it holds.
-    pub fn release(&mut self, consumer: ConsumerId) {
+    pub fn close_consumer(&mut self, consumer: ConsumerId) {
         self.flush();
         let Some(AttachedConsumer { queue, slot }) = self.consumers.remove(&consumer) else {
             return;
         };
-        if self.commits.unfinished().is_some() {
+        if self.tickets.unfinished().is_some() {
             // The consumer's earlier settlements are still to come, and need its slot.
             queue.operations().pause(slot);
-            let core = self.actor.core.clone();
+            let core = self.requester.core.clone();
             self.run_in_order(async move {
-                let Cancelled { is_abandoned, position } = queue.operations().remove_consumer(slot);
-                if is_abandoned {
+                let Cancelled { should_auto_delete, position } =
+                    queue.operations().remove_consumer(slot);
+                if should_auto_delete {
                     core.edit(|edit| edit.delete_unused_queue(&queue)).await;
                 }
                 Applied { last_append: position, ..Applied::default() }
             });
             return;
         }
-        let Cancelled { is_abandoned, position } = queue.operations().remove_consumer(slot);
-        self.commits.note_append(position);
-        if is_abandoned {
+        let Cancelled { should_auto_delete, position } = queue.operations().remove_consumer(slot);
+        self.tickets.note_append(position);
+        if should_auto_delete {
             self.edit_in_order(move |edit| edit.delete_unused_queue(&queue));
         }
     }
 
-    /// As [`release`](Self::release), but none is given what another gives back.
-    pub fn release_all(&mut self, mut consumers: Vec<ConsumerId>) {
+    /// [Closes](Self::close_consumer) several consumers. It pauses all first, so that requeued
+    /// messages go to none of them.
+    pub fn close_consumers(&mut self, mut consumers: Vec<ConsumerId>) {
         self.flush();
         consumers.sort_unstable();
         for attached in consumers.iter().filter_map(|it| self.consumers.get(it)) {
             attached.queue.operations().pause(attached.slot);
         }
         for consumer in consumers {
-            self.release(consumer);
+            self.close_consumer(consumer);
         }
     }
 
     pub fn peek(&mut self, queue: &str) -> Result<Peek, Refusal> {
-        Ok(Peek::new(self.wholly_readable_queue(queue)?, self.core().limits().nesting))
+        Ok(Peek::new(self.authorize_unfiltered(queue)?, self.core().limits().nesting))
     }
 
     /// Purges a queue, and returns how many messages were ready. A [ticket](Self::ticket) covers
     /// this.
     pub async fn purge(&mut self, queue: &str) -> Result<u64, Refusal> {
         self.finish_earlier_work().await;
-        let (purged, position) = self.wholly_readable_queue(queue)?.operations().purge().await?;
-        self.commits.depend_on(position);
+        let (purged, position) = self.authorize_unfiltered(queue)?.operations().purge().await?;
+        self.tickets.depend_on(position);
         Ok(purged)
     }
 
@@ -233,18 +240,18 @@ impl Gateway {
 
     fn readable_queue(&mut self, name: &str) -> Result<QueueHandle, Refusal> {
         self.flush();
-        let definitions = self.actor.core.catalog.read();
-        let vhost = definitions.vhost(&self.actor.vhost)?;
-        vhost.authorize_queue(&self.actor.principal, Right::Read, name)?;
-        self.actor.check_owner(vhost.queue(name)?).cloned()
+        let definitions = self.requester.core.catalog.read();
+        let vhost = definitions.vhost(&self.requester.vhost)?;
+        vhost.authorize_queue(&self.requester.principal, Right::Read, name)?;
+        self.requester.check_owner(vhost.queue(name)?).cloned()
     }
 
-    fn wholly_readable_queue(&mut self, name: &str) -> Result<QueueHandle, Refusal> {
+    fn authorize_unfiltered(&mut self, name: &str) -> Result<QueueHandle, Refusal> {
         let queue = self.readable_queue(name)?;
-        let definitions = self.actor.core.catalog.read();
+        let definitions = self.requester.core.catalog.read();
         definitions
-            .vhost(&self.actor.vhost)?
-            .authorize_unfiltered_read(self.actor.identity(), &queue)?;
+            .vhost(&self.requester.vhost)?
+            .authorize_unfiltered_read(self.requester.topic_subject(), &queue)?;
         Ok(queue)
     }
 
@@ -252,7 +259,7 @@ impl Gateway {
         &mut self,
         queue: QueueHandle,
         mut options: ConsumerOptions,
-    ) -> Result<(ConsumerId, Confirmation), Refusal> {
+    ) -> Result<(ConsumerId, AttachResult), Refusal> {
         let max = self.core().limits().consumers;
         if self.consumers.len() >= max {
             return Err(RefusalKind::PreconditionFailed.because(format_args!(
@@ -261,33 +268,33 @@ impl Gateway {
         }
         self.consumers_made += 1;
         let consumer = ConsumerId::from(self.consumers_made);
-        let is_subscription = options.spec.is_subscription;
-        options.label.connection = self.connection.as_ref().map(|it| it.serial());
-        options.max_unacked_size = self.actor.core.settings.max_unacked_size;
-        let AddedConsumer { slot, confirmation } = queue.operations().add_consumer(
+        let is_topic_subscriber = options.spec.is_topic_subscriber;
+        options.metadata.connection = self.connection.as_ref().map(|it| it.serial());
+        options.max_unacked_size = self.requester.core.settings.max_unacked_size;
+        let AddedConsumer { slot, attach_result } = queue.operations().add_consumer(
             ConsumerWaker { inbox: self.inbox.clone(), consumer },
             options,
             self.next_serial,
         )?;
         self.consumers.insert(consumer, AttachedConsumer { queue: queue.clone(), slot });
-        self.recheck(&queue, is_subscription).inspect_err(|_| self.release(consumer))?;
+        self.recheck(&queue, is_topic_subscriber).inspect_err(|_| self.close_consumer(consumer))?;
         self.end_expiry_hold(&queue);
-        Ok((consumer, confirmation))
+        Ok((consumer, attach_result))
     }
 
     /// A review that came between a consumer's checks and its attachment has not seen it.
-    fn recheck(&self, queue: &QueueHandle, is_subscription: bool) -> Result<(), Refusal> {
-        let catalog = &self.actor.core.catalog;
+    fn recheck(&self, queue: &QueueHandle, is_topic_subscriber: bool) -> Result<(), Refusal> {
+        let catalog = &self.requester.core.catalog;
         if catalog.permissions_generation() == self.permissions_generation {
             return Ok(());
         }
-        if is_subscription {
-            self.refresh_filter(&queue.name);
+        if is_topic_subscriber {
+            self.refresh_acl(&queue.name);
         }
         catalog.read().vhost(&queue.vhost)?.authorize_consumer(
-            self.actor.identity(),
+            self.requester.topic_subject(),
             queue,
-            is_subscription,
+            is_topic_subscriber,
         )
     }
 }

@@ -27,11 +27,12 @@ impl Gateway {
         change: impl FnOnce(&mut Topology) -> T,
     ) -> T {
         self.flush();
-        let Self { actor, owns_queues, commits, .. } = self;
-        let (result, position) =
-            actor.core.edit_with(lease, |edit| change(&mut Topology { edit, actor, owns_queues }));
-        commits.depend_on(position);
-        commits.depend_on_edits(&*actor.core.replication);
+        let Self { requester, owns_queues, tickets, .. } = self;
+        let (result, position) = requester
+            .core
+            .edit_with(lease, |edit| change(&mut Topology { edit, requester, owns_queues }));
+        tickets.depend_on(position);
+        tickets.depend_on_edits(&*requester.core.replication);
         result
     }
 
@@ -73,9 +74,9 @@ impl Gateway {
     ) -> Result<Option<u64>, Refusal> {
         let start_deleting = |topology: &mut Topology| {
             let vhost = topology.vhost()?;
-            vhost.authorize_queue(&topology.actor.principal, Right::Configure, name)?;
+            vhost.authorize_queue(&topology.requester.principal, Right::Configure, name)?;
             let Some(queue) = vhost.queues.get(name) else { return Ok(None) };
-            let queue = topology.actor.check_owner(queue)?.clone();
+            let queue = topology.requester.check_owner(queue)?.clone();
             Ok(Some(match queue.operations().delete_at_owner(conditions) {
                 Some(deleting) => deleting,
                 None => ready(topology.edit.delete_queue(&queue, conditions)),
@@ -85,7 +86,7 @@ impl Gateway {
         match deleting.await {
             Ok(counts) => Ok(Some(counts.messages)),
             // Somebody else was quicker.
-            Err(_) if !self.core().catalog.has_queue(&self.actor.vhost, name) => Ok(None),
+            Err(_) if !self.core().catalog.has_queue(&self.requester.vhost, name) => Ok(None),
             Err(refusal) => Err(refusal),
         }
     }

@@ -24,7 +24,7 @@ impl Gateway {
         let queue = self.writable_queue(queue)?;
         let now = self.now();
         let make = |(draft, age): &(Draft, Duration)| {
-            let options = PublishOptions::of(draft, &self.actor)?;
+            let options = PublishOptions::of(draft, &self.requester)?;
             let Address::Exchange { name, key } = draft.address else {
                 return Err(RefusalKind::NotImplemented
                     .because("a migrated message needs an exchange and a key"));
@@ -48,7 +48,7 @@ impl Gateway {
 
     /// Adds a dead letter to the batch, for the queue that last dead-lettered it. Settle the letter
     /// in the same batch, and a crash neither loses nor doubles it.
-    pub fn send_back(&mut self, letter: &Message) -> Result<(), Refusal> {
+    pub fn replay_dead_letter(&mut self, letter: &Message) -> Result<(), Refusal> {
         let not_dead =
             || RefusalKind::PreconditionFailed.because("the message has no record of a death");
         let (queue, message) =
@@ -68,9 +68,9 @@ impl Gateway {
     }
 
     fn writable_queue(&self, name: &str) -> Result<Queues, Refusal> {
-        let definitions = self.actor.core.catalog.read();
-        let vhost = definitions.vhost(&self.actor.vhost)?;
-        vhost.authorize_exchange(&self.actor.principal, Right::Write, "")?;
+        let definitions = self.requester.core.catalog.read();
+        let vhost = definitions.vhost(&self.requester.vhost)?;
+        vhost.authorize_exchange(&self.requester.principal, Right::Write, "")?;
         Ok(Queues::new(vec![vhost.queue(name)?.clone()]))
     }
 }

@@ -17,7 +17,7 @@ impl Topology<'_, '_> {
     /// that cannot expire, or that has a consumer on this node.
     pub fn hold_expiry(&mut self, name: &str) -> Result<(), Refusal> {
         let vhost = self.vhost()?;
-        vhost.authorize_queue(&self.actor.principal, Right::Configure, name)?;
+        vhost.authorize_queue(&self.requester.principal, Right::Configure, name)?;
         let queue = vhost.queue(name)?.clone();
         if vhost.expiry_holds.contains(&queue.id) || !vhost.can_expire(&queue) {
             return Ok(());
@@ -33,7 +33,7 @@ impl Topology<'_, '_> {
 impl Gateway {
     /// A get over HTTP does not count, since that is how operators look at what has arrived.
     pub(super) fn end_expiry_hold(&self, queue: &QueueHandle) {
-        let core = &self.actor.core;
+        let core = &self.requester.core;
         let is_held = |vhost: &Vhost| vhost.expiry_holds.contains(&queue.id);
         if self.connection.is_some() && core.catalog.read().vhost(&queue.vhost).is_ok_and(is_held) {
             let hold = Definition::ExpiryHold(queue.clone());

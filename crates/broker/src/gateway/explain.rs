@@ -15,7 +15,7 @@ use crate::catalog::info::BindingInfo;
 use crate::gateway::Gateway;
 use crate::gateway::publish_options::PublishOptions;
 use crate::gateway::routes::{Route, resolve};
-use crate::routing::{Publisher, Step, trace};
+use crate::routing::{Publisher, Step, route_with_steps};
 
 /// How many bindings of one exchange are listed: of those that match, and of those that do not.
 const MAX_MATCHES: usize = 100;
@@ -68,22 +68,22 @@ impl Gateway {
     /// Says where a message would go. That needs no permission beyond the gateway's, since it tells
     /// no more than the list of bindings.
     pub fn explain(&self, draft: &Draft) -> Result<Explanation, Refusal> {
-        let actor = &self.actor;
-        let options = PublishOptions::of(draft, actor)?;
-        let (exchange, key) = resolve(actor, &draft.address)?;
+        let requester = &self.requester;
+        let options = PublishOptions::of(draft, requester)?;
+        let (exchange, key) = resolve(requester, &draft.address)?;
         let message = Message::new(&MessageParts {
             bcc_keys: options.bcc_keys.unwrap_or_default(),
-            ..options.parts(draft, exchange, &key, actor.core.now())
+            ..options.parts(draft, exchange, &key, requester.core.now())
         });
-        let route = Route::new(actor, &draft.address, None);
-        let refusal = route.and_then(|it| it.authorize_whole_route(actor, &message)).err();
+        let route = Route::new(requester, &draft.address, None);
+        let refusal = route.and_then(|it| it.authorize_whole_route(requester, &message)).err();
 
-        let definitions = actor.core.catalog.read();
-        let vhost = definitions.vhost(&actor.vhost)?;
+        let definitions = requester.core.catalog.read();
+        let vhost = definitions.vhost(&requester.vhost)?;
         let mut visits = Vec::new();
         let found = vhost.exchanges.get(exchange).map(|first| {
             with_routing_keys(&message, |routing_keys, input| {
-                trace(vhost, first, routing_keys, input, Publisher::default(), |step| {
+                route_with_steps(vhost, first, routing_keys, input, Publisher::default(), |step| {
                     note(&mut visits, step)
                 })
             })
@@ -114,7 +114,7 @@ fn note<'a>(visits: &mut Vec<Visit<'a>>, step: Step<'a, '_>) {
         (Step::Forbidden(it), Some(last)) => {
             last.matches.insert((BindingMatch::Forbidden, it.clone()));
         }
-        (Step::FallBack, Some(last)) => last.falls_back = true,
+        (Step::Alternate, Some(last)) => last.falls_back = true,
         (_, None) => {}
     }
 }

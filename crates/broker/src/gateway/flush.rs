@@ -12,41 +12,41 @@ use ferrymq_task::{Pending, Promise, poll_once};
 use crate::batch::{Applied, Applying};
 use crate::edit::Edit;
 use crate::gateway::Gateway;
-use crate::gateway::verdict::Routing;
+use crate::gateway::outcome::PublishOutcome;
 
 impl Gateway {
     /// Hands the batch to the queues and the log.
     pub fn flush(&mut self) {
-        self.flush_for_verdict();
+        self.flush_for_outcome();
     }
 
     /// Flushes, and waits until no work of this gateway is left in the background.
     pub(crate) async fn finish_earlier_work(&mut self) {
         self.flush();
-        if let Some(unfinished) = self.commits.unfinished() {
+        if let Some(unfinished) = self.tickets.unfinished() {
             unfinished.await;
         }
     }
 
     /// Flushes, and says whether the queues have taken the batch's messages.
-    pub(super) fn flush_for_verdict(&mut self) -> Routing {
+    pub(super) fn flush_for_outcome(&mut self) -> PublishOutcome {
         let has_work = !(self.batch.is_empty() && self.settlements.is_empty());
-        let (verdict, acknowledged) =
-            if has_work { self.apply_batch() } else { (Routing::Routed, 0) };
-        let core = &self.actor.core;
+        let (outcome, acknowledged) =
+            if has_work { self.apply_batch() } else { (PublishOutcome::Routed, 0) };
+        let core = &self.requester.core;
         if self.stats.has_published() {
-            self.commits.note_routing(&*core.replication);
+            self.tickets.note_routing(&*core.replication);
         }
         let now = self.now.take();
-        self.stats.report(&self.actor, acknowledged, || now.unwrap_or_else(|| core.now()));
+        self.stats.report(&self.requester, acknowledged, || now.unwrap_or_else(|| core.now()));
         self.tap_writer.report();
-        self.commits.seal(core.log(), &self.inbox);
-        verdict
+        self.tickets.seal(core.log(), &self.inbox);
+        outcome
     }
 
     /// Makes an edit after all earlier work, without waiting for it. A ticket covers it.
     pub(super) fn edit_in_order(&mut self, change: impl FnOnce(&mut Edit) + Send + 'static) {
-        let core = self.actor.core.clone();
+        let core = self.requester.core.clone();
         self.run_in_order(async move {
             let ((), position) = core.edit(change).await;
             let remote_commits = core.replication.edits_committed().into_iter().collect();
@@ -64,7 +64,7 @@ impl Gateway {
         &mut self,
         work: impl Future<Output = Applied> + Send + 'static,
     ) -> Applied {
-        let earlier = self.commits.unfinished();
+        let earlier = self.tickets.unfinished();
         let mut work = Box::pin(async move {
             if let Some(earlier) = earlier {
                 earlier.await;
@@ -73,35 +73,35 @@ impl Gateway {
         });
         let applied =
             poll_once(&mut work, Waker::noop()).unwrap_or_else(|| self.finish_in_background(work));
-        self.commits.note(&applied);
+        self.tickets.note(&applied);
         applied
     }
 
-    /// Returns the verdict, and how many messages were acknowledged. It stands apart because most
+    /// Returns the outcome, and how many messages were acknowledged. It stands apart because most
     /// flushes of a turn find nothing to do.
     #[inline(never)]
-    fn apply_batch(&mut self) -> (Routing, usize) {
+    fn apply_batch(&mut self) -> (PublishOutcome, usize) {
         let now = self.now();
         let mut batch = mem::take(&mut self.batch);
         batch.queues.settlements = mem::take(&mut self.settlements).resolve(&self.consumers);
-        let applied = if self.commits.unfinished().is_some() {
-            let core = self.actor.core.clone();
+        let applied = if self.tickets.unfinished().is_some() {
+            let core = self.requester.core.clone();
             self.run_in_order(async move { batch.apply(&core, now).finish().await })
         } else {
-            match batch.apply(&self.actor.core, now) {
+            match batch.apply(&self.requester.core, now) {
                 Applying::Done(applied) => {
-                    self.commits.note(&applied);
+                    self.tickets.note(&applied);
                     applied
                 }
                 Applying::InStages(stages) => self.run_in_order(stages),
             }
         };
-        let verdict = match applied.remote_verdict {
-            _ if applied.was_refused => Routing::Refused,
-            Some(verdict) => Routing::Pending(verdict),
-            None => Routing::Routed,
+        let outcome = match applied.remote_accepted {
+            _ if applied.was_refused => PublishOutcome::Refused,
+            Some(accepted) => PublishOutcome::Pending(accepted),
+            None => PublishOutcome::Routed,
         };
-        (verdict, applied.acknowledged)
+        (outcome, applied.acknowledged)
     }
 
     /// Returns promises in the place of the outcome.
@@ -109,24 +109,24 @@ impl Gateway {
     fn finish_in_background(&mut self, work: Pending<Applied>) -> Applied {
         let (finished, resolve_finished) = Promise::pending();
         let (committed, resolve_committed) = Promise::pending();
-        let (verdict, resolve_verdict) = Promise::pending();
-        let core = self.actor.core.clone();
+        let (accepted, resolve_accepted) = Promise::pending();
+        let core = self.requester.core.clone();
         let traffic = self.stats.traffic.clone();
-        self.actor.core.timers.spawn(async move {
+        self.requester.core.timers.spawn(async move {
             let applied = work.await;
             for meter in traffic {
                 meter.add(core.now(), [(Stat::Acknowledged as usize, applied.acknowledged as u64)]);
             }
-            applied.verdict().then(|is_taken| resolve_verdict.resolve(is_taken));
+            applied.accepted().then(|is_accepted| resolve_accepted.resolve(is_accepted));
             applied
                 .committed(&core.context)
                 .then(|is_committed| resolve_committed.resolve(is_committed));
-            resolve_finished.resolve(true);
+            resolve_finished.succeed();
         });
-        self.commits.note_unfinished(finished, &self.inbox);
+        self.tickets.note_unfinished(finished, &self.inbox);
         Applied {
             remote_commits: vec![committed],
-            remote_verdict: Some(verdict),
+            remote_accepted: Some(accepted),
             ..Applied::default()
         }
     }

@@ -3,9 +3,7 @@
 //! Publications and settlements gather in a batch until [`Gateway::flush`], which a protocol calls
 //! once for each read. Every other operation flushes first, so all take effect in the order made.
 
-pub(crate) mod actor;
 pub(crate) mod backpressure;
-pub(crate) mod commits;
 pub(crate) mod connection;
 pub(crate) mod consume;
 pub(crate) mod declare;
@@ -14,18 +12,20 @@ pub(crate) mod expiry_hold;
 pub(crate) mod explain;
 pub(crate) mod flush;
 pub(crate) mod jms;
+pub(crate) mod outcome;
+pub(crate) mod permissions;
 pub(crate) mod publish;
 pub(crate) mod publish_options;
+pub(crate) mod requester;
 pub(crate) mod retained;
-pub(crate) mod rights;
 pub(crate) mod routes;
 pub(crate) mod settlements;
 pub(crate) mod stats;
+pub(crate) mod ticket_tracker;
 pub(crate) mod tickets;
 pub(crate) mod topology;
 pub(crate) mod transaction;
 pub(crate) mod two_phase;
-pub(crate) mod verdict;
 
 use std::sync::Arc;
 
@@ -38,16 +38,16 @@ use crate::batch::Batch;
 use crate::catalog::vhost::Vhost;
 use crate::connections::info::ConnectionInfo;
 use crate::core::Core;
-use crate::gateway::actor::Actor;
-use crate::gateway::commits::Commits;
+use crate::gateway::requester::Requester;
 use crate::gateway::routes::Routes;
 use crate::gateway::settlements::{AttachedConsumer, Settlements};
 use crate::gateway::stats::GatewayStats;
+use crate::gateway::ticket_tracker::TicketTracker;
 use crate::tap::writer::TapWriter;
 
 /// Dropping a gateway requeues what its consumers hold, and deletes its exclusive queues.
 pub struct Gateway {
-    pub(crate) actor: Actor,
+    pub(crate) requester: Requester,
     pub(crate) inbox: Arc<Inbox>,
     /// The connection that the gateway serves, if it serves one.
     pub(crate) connection: Option<Arc<ConnectionInfo>>,
@@ -60,11 +60,11 @@ pub struct Gateway {
     settlements: Settlements,
     /// The clock is read once for each batch.
     now: Option<Timestamp>,
-    pub(crate) commits: Commits,
-    hold_back: HoldBack,
+    pub(crate) tickets: TicketTracker,
+    alarm_state: AlarmState,
     consumers: SmallMap<ConsumerId, AttachedConsumer>,
     consumers_made: u64,
-    blocked: BlockedConsumers,
+    awaiting_credit: AwaitingCredit,
     /// This is above the serial of every delivery so far.
     next_serial: u64,
     /// The weight of the gateway's open transactions.
@@ -75,15 +75,15 @@ pub struct Gateway {
 
 /// Consumers that wait for a window to open.
 #[derive(Default)]
-struct BlockedConsumers {
+struct AwaitingCredit {
     /// Those that got nothing last time. They go first.
     unserved: Vec<ConsumerId>,
     served: Vec<ConsumerId>,
 }
 
-/// How a connection stands towards an alarm.
+/// Whether an alarm blocks the connection.
 #[derive(Default)]
-struct HoldBack {
+struct AlarmState {
     /// Whether its next message waits for an alarm to end.
     has_message_waiting: bool,
     /// Whether the rest of its input is taken all the same. This is decided once, when its client
@@ -101,7 +101,7 @@ impl Gateway {
     ) -> Self {
         Self {
             permissions_generation: core.catalog.permissions_generation(),
-            actor: Actor {
+            requester: Requester {
                 core: core.shared(),
                 principal,
                 vhost: vhost.name.clone(),
@@ -120,11 +120,11 @@ impl Gateway {
             batch: Batch::default(),
             settlements: Settlements::default(),
             now: None,
-            commits: Commits::default(),
-            hold_back: HoldBack::default(),
+            tickets: TicketTracker::default(),
+            alarm_state: AlarmState::default(),
             consumers: SmallMap::None,
             consumers_made: 0,
-            blocked: BlockedConsumers::default(),
+            awaiting_credit: AwaitingCredit::default(),
             next_serial: 1,
             staged_weight: 0,
             owns_queues: false,
@@ -134,16 +134,16 @@ impl Gateway {
 
     #[inline]
     pub fn core(&self) -> &Arc<Core> {
-        &self.actor.core
+        &self.requester.core
     }
 
     pub fn principal(&self) -> &Principal {
-        &self.actor.principal
+        &self.requester.principal
     }
 
     #[inline]
     pub fn now(&mut self) -> Timestamp {
-        *self.now.get_or_insert_with(|| self.actor.core.now())
+        *self.now.get_or_insert_with(|| self.requester.core.now())
     }
 
     /// Entries to change together with what is in the batch.

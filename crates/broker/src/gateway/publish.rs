@@ -9,9 +9,9 @@ use ferrymq_store::Records;
 use crate::batch::RoomCheck;
 use crate::delayed::message::DelayedMessage;
 use crate::gateway::Gateway;
-use crate::gateway::actor::Actor;
+use crate::gateway::outcome::PublishOutcome;
 use crate::gateway::publish_options::{PublishOptions, check_delay, properties_without_bcc};
-use crate::gateway::verdict::Routing;
+use crate::gateway::requester::Requester;
 use crate::tap::writer::RoutedMessage;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -27,17 +27,17 @@ pub(super) enum PublishMode {
 /// Where routing has left a message.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Batched {
-    Yes,
+    Accepted,
     /// A queue may yet refuse the message. Outside a transaction the batch holds nothing else.
     Refusable,
-    Unrouted,
+    Unroutable,
     Refused,
 }
 
 impl Gateway {
     /// Adds a message to the batch. A [ticket](Self::ticket) taken afterwards says when it is safe.
     #[inline]
-    pub fn publish(&mut self, draft: &Draft) -> Result<Routing, Refusal> {
+    pub fn publish(&mut self, draft: &Draft) -> Result<PublishOutcome, Refusal> {
         self.publish_with(draft, |_| {})
     }
 
@@ -57,14 +57,14 @@ impl Gateway {
         &mut self,
         draft: &Draft,
         entries: impl FnOnce(&mut Records),
-    ) -> Result<Routing, Refusal> {
+    ) -> Result<PublishOutcome, Refusal> {
         let batched = self.route_into_batch(draft, PublishMode::Single)?;
         entries(self.records());
         Ok(match batched {
-            Batched::Yes => Routing::Routed,
-            Batched::Refusable => self.flush_for_verdict(),
-            Batched::Unrouted => Routing::Unrouted,
-            Batched::Refused => Routing::Refused,
+            Batched::Accepted => PublishOutcome::Routed,
+            Batched::Refusable => self.flush_for_outcome(),
+            Batched::Unroutable => PublishOutcome::Unroutable,
+            Batched::Refused => PublishOutcome::Refused,
         })
     }
 
@@ -74,29 +74,29 @@ impl Gateway {
         &mut self,
         draft: &Draft,
         entries: impl FnOnce(&mut Records),
-    ) -> Result<Routing, Refusal> {
+    ) -> Result<PublishOutcome, Refusal> {
         let batched = self.route_into_batch(draft, PublishMode::AllOrNone)?;
         if batched == Batched::Refused {
-            return Ok(Routing::Refused);
+            return Ok(PublishOutcome::Refused);
         }
         entries(self.records());
-        if batched == Batched::Unrouted {
-            return Ok(Routing::Unrouted);
+        if batched == Batched::Unroutable {
+            return Ok(PublishOutcome::Unroutable);
         }
         // Where the message can fail apart from its entries, the caller must not count it as taken.
         let may_fail = !self.core().layout.has_one_log && !self.records().is_empty();
         Ok(if may_fail || batched == Batched::Refusable {
-            self.flush_for_verdict()
+            self.flush_for_outcome()
         } else {
-            Routing::Routed
+            PublishOutcome::Routed
         })
     }
 
     /// Checks a draft as if publishing it, and makes the message for later.
     pub(crate) fn checked_message(&mut self, draft: &Draft) -> Result<Message, Refusal> {
-        let options = PublishOptions::of(draft, &self.actor)?;
+        let options = PublishOptions::of(draft, &self.requester)?;
         let now = self.now();
-        let route = self.routes.get(&self.actor, &draft.address)?;
+        let route = self.routes.get(&self.requester, &draft.address)?;
         Ok(Message::new(&options.parts(draft, &route.exchange, &route.key, now)))
     }
 
@@ -106,15 +106,15 @@ impl Gateway {
         draft: &Draft,
         mode: PublishMode,
     ) -> Result<Batched, Refusal> {
-        let options = PublishOptions::of(draft, &self.actor)?;
+        let options = PublishOptions::of(draft, &self.requester)?;
         let now = self.now();
-        let route = self.routes.get(&self.actor, &draft.address)?;
+        let route = self.routes.get(&self.requester, &draft.address)?;
         if !self.stats.has_exchange()
             && let Some(connection) = &self.connection
         {
             connection.has_published.store(true, Ordering::Relaxed);
         }
-        self.stats.select_exchange(&self.actor, &route.meter, now);
+        self.stats.select_exchange(&self.requester, &route.meter, now);
         let is_plain =
             !(options.has_more_keys || options.retain || options.delivery_time.is_some());
         let batched = match route.queues.as_ref().filter(|queues| is_plain && !queues.may_refuse) {
@@ -125,8 +125,8 @@ impl Gateway {
                         RoutedMessage::new(Message::new(&parts), queues)
                     });
                 }
-                self.stats.count_unroutable(&self.actor, route);
-                Batched::Unrouted
+                self.stats.count_unroutable(&self.requester, route);
+                Batched::Unroutable
             }
             Some(queues) => {
                 let message = Message::new(&options.parts(draft, &route.exchange, &route.key, now));
@@ -135,13 +135,13 @@ impl Gateway {
                         .copy(&route.taps, now, || RoutedMessage::new(message.clone(), queues));
                 }
                 self.batch.queues.push(queues, message, mode.enqueue_options(draft, &options));
-                Batched::Yes
+                Batched::Accepted
             }
             None => {
-                let batched = self.route_uncommon(draft, &options, mode)?;
-                if batched == Batched::Unrouted {
-                    let route = self.routes.get(&self.actor, &draft.address)?;
-                    self.stats.count_unroutable(&self.actor, route);
+                let batched = self.route_slow_path(draft, &options, mode)?;
+                if batched == Batched::Unroutable {
+                    let route = self.routes.get(&self.requester, &draft.address)?;
+                    self.stats.count_unroutable(&self.requester, route);
                 }
                 batched
             }
@@ -152,15 +152,15 @@ impl Gateway {
 
     /// Routes a message that is delayed or retained, whose properties decide its route, or that a
     /// queue may refuse.
-    fn route_uncommon(
+    fn route_slow_path(
         &mut self,
         draft: &Draft,
         options: &PublishOptions,
         mode: PublishMode,
     ) -> Result<Batched, Refusal> {
         let now = self.now();
-        let Actor { core, vhost, client_id, .. } = &self.actor;
-        let route = self.routes.get(&self.actor, &draft.address)?;
+        let Requester { core, vhost, client_id, .. } = &self.requester;
+        let route = self.routes.get(&self.requester, &draft.address)?;
         let without_bcc = options.bcc_keys.map(|_| properties_without_bcc(draft));
         let message = Message::new(&MessageParts {
             properties: without_bcc.as_deref().unwrap_or(draft.properties),
@@ -168,7 +168,7 @@ impl Gateway {
             ..options.parts(draft, &route.exchange, &route.key, now)
         });
         if options.has_more_keys || route.queues.is_none() {
-            route.authorize_whole_route(&self.actor, &message)?;
+            route.authorize_whole_route(&self.requester, &message)?;
         }
 
         if let Some(due) = options.delivery_time.filter(|due| *due > now) {
@@ -177,7 +177,7 @@ impl Gateway {
                 && let Some(queues) = route.queues.as_ref().filter(|it| it.is_empty())
             {
                 self.tap_writer.copy(&route.taps, now, || RoutedMessage::new(message, queues));
-                return Ok(Batched::Unrouted);
+                return Ok(Batched::Unroutable);
             }
             let exchange = route.exchange.clone();
             self.batch.delayed.push(DelayedMessage {
@@ -187,11 +187,11 @@ impl Gateway {
                 message,
                 is_delay: false,
             });
-            return Ok(Batched::Yes);
+            return Ok(Batched::Accepted);
         }
         // The message is routed after it is retained, so a subscriber that comes between gets it.
         core.retained.retain_if_asked(vhost, &message, client_id.as_ref(), &mut self.batch);
-        let route = self.routes.get(&self.actor, &draft.address)?;
+        let route = self.routes.get(&self.requester, &draft.address)?;
         let (queues, found) = match route.queues.clone().filter(|_| !options.has_more_keys) {
             Some(queues) => {
                 self.tap_writer
@@ -218,17 +218,17 @@ impl Gateway {
             }
         }
         if let Some(found) = &found {
-            self.batch.delay(found, &self.actor.vhost, &message, now);
+            self.batch.delay(found, &self.requester.vhost, &message, now);
         }
         if queues.is_empty() {
-            return Ok(if found.is_some() { Batched::Yes } else { Batched::Unrouted });
+            return Ok(if found.is_some() { Batched::Accepted } else { Batched::Unroutable });
         }
         self.batch.queues.push(&queues, message, mode.enqueue_options(draft, options));
         let is_refusable = match mode {
             PublishMode::AllOrNone => self.batch.room_check.is_some(),
             PublishMode::Single | PublishMode::Transactional => queues.may_refuse,
         };
-        Ok(if is_refusable { Batched::Refusable } else { Batched::Yes })
+        Ok(if is_refusable { Batched::Refusable } else { Batched::Accepted })
     }
 
     /// Whether the queues here have room for `message`. The batch will ask those elsewhere.

@@ -9,7 +9,7 @@ use ferrymq_message::{
     Value, topic,
 };
 
-use crate::gateway::actor::Actor;
+use crate::gateway::requester::Requester;
 use crate::gateway::routes::text;
 
 const CC: &[u8] = Properties::CC.as_bytes();
@@ -33,14 +33,14 @@ pub(super) struct PublishOptions<'a> {
     pub priority: Option<u8>,
     persistent: bool,
     pub retain: bool,
-    has_lifetime: bool,
+    has_ttl: bool,
 }
 
 impl<'a> PublishOptions<'a> {
     #[inline(always)]
-    pub(super) fn of(draft: &Draft<'a>, actor: &Actor) -> Result<Self, Refusal> {
-        actor.core.settings.check_message_size(draft.body.len() as u64)?;
-        let limits = actor.core.limits();
+    pub(super) fn of(draft: &Draft<'a>, requester: &Requester) -> Result<Self, Refusal> {
+        requester.core.settings.check_message_size(draft.body.len() as u64)?;
+        let limits = requester.core.limits();
         if draft.properties.len() > limits.header_bytes {
             return Err(RefusalKind::PreconditionFailed.because(format_args!(
                 "a message's properties and headers may have {} bytes",
@@ -52,20 +52,24 @@ impl<'a> PublishOptions<'a> {
                 .because("the message's properties are malformed or nested too deep")
         })?;
         let mut options = Self {
-            publisher_id: actor.client_id.as_ref().filter(|_| actor.adds_client_id).cloned(),
+            publisher_id: requester
+                .client_id
+                .as_ref()
+                .filter(|_| requester.adds_client_id)
+                .cloned(),
             priority: properties.priority,
             persistent: properties.is_persistent(),
             retain: matches!(draft.address, Address::Mqtt(it) if it.retain),
             ..Self::default()
         };
         if let Some(claimed) =
-            properties.user_id.filter(|it| *it != actor.principal.name().as_bytes())
-            && !actor.core.catalog.has_role(&actor.principal, Role::Impersonator)
+            properties.user_id.filter(|it| *it != requester.principal.name().as_bytes())
+            && !requester.core.catalog.has_role(&requester.principal, Role::Impersonator)
         {
             return Err(RefusalKind::PreconditionFailed.because(format_args!(
                 "user_id property set to '{}' but authenticated user was '{}'",
                 String::from_utf8_lossy(claimed),
-                actor.principal.name()
+                requester.principal.name()
             )));
         }
         if let Some(expiration) = properties.expiration {
@@ -75,15 +79,15 @@ impl<'a> PublishOptions<'a> {
                     String::from_utf8_lossy(expiration)
                 ))
             })?;
-            options.has_lifetime = true;
+            options.has_ttl = true;
         }
         if let Some(headers) = properties.headers {
             options.read_headers(headers, !draft.jms.is_empty(), limits)?;
             if let Some(due) = options.delivery_time {
-                check_delay(Properties::DELIVERY_TIME, due.since(actor.core.now()))?;
+                check_delay(Properties::DELIVERY_TIME, due.since(requester.core.now()))?;
             }
             if options.has_more_keys {
-                authorize_more_keys(&draft.address, headers, actor)?;
+                authorize_more_keys(&draft.address, headers, requester)?;
             }
         }
         Ok(options)
@@ -152,8 +156,8 @@ impl<'a> PublishOptions<'a> {
             persistent: self.persistent,
             retain: self.retain,
             exactly_once,
-            has_lifetime: self.has_lifetime,
-            is_untyped: draft.is_untyped,
+            has_ttl: self.has_ttl,
+            has_text_headers: draft.has_text_headers,
             was_dead_lettered: false,
             published,
             exchange: exchange.as_bytes(),
@@ -179,17 +183,21 @@ pub(super) fn check_delay(header: &str, delay: Duration) -> Result<(), Refusal> 
 }
 
 /// Topic permissions hold for the keys in `CC` and `BCC` too.
-fn authorize_more_keys(address: &Address, headers: Table, actor: &Actor) -> Result<(), Refusal> {
+fn authorize_more_keys(
+    address: &Address,
+    headers: Table,
+    requester: &Requester,
+) -> Result<(), Refusal> {
     let exchange = match address {
         Address::Exchange { name, .. } => text("exchange name", name)?,
-        Address::Mqtt(_) => &actor.core.settings.mqtt_exchange,
+        Address::Mqtt(_) => &requester.core.settings.mqtt_exchange,
     };
-    let definitions = actor.core.catalog.read();
-    let vhost = definitions.vhost(&actor.vhost)?;
+    let definitions = requester.core.catalog.read();
+    let vhost = definitions.vhost(&requester.vhost)?;
     for field in headers.iter() {
         if let (CC | BCC, Value::Array(keys)) = field {
             keys.texts().flat_map(str::from_utf8).try_for_each(|key| {
-                vhost.authorize_key(actor.identity(), Right::Write, exchange, key)
+                vhost.authorize_key(requester.topic_subject(), Right::Write, exchange, key)
             })?;
         }
     }

@@ -10,7 +10,7 @@ use ferrymq_message::{
 };
 
 use crate::gateway::Gateway;
-use crate::gateway::actor::Actor;
+use crate::gateway::requester::Requester;
 use crate::retained::key::RetainedKey;
 use crate::retained::scan::RetainedScan;
 
@@ -22,7 +22,7 @@ impl Gateway {
         key: &str,
         arguments: Table,
     ) -> Result<Option<RetainedScan>, Refusal> {
-        let Actor { core, vhost, .. } = &self.actor;
+        let Requester { core, vhost, .. } = &self.requester;
         self.authorize_scan(exchange, key.into())?;
         let has_retained = exchange == core.settings.mqtt_exchange;
         let selector = Selector::from_arguments(
@@ -39,7 +39,7 @@ impl Gateway {
     /// The retained messages that match an MQTT filter. With no filter that is all, also the topics
     /// that start with `$`.
     pub fn scan_topics(&self, filter: Option<&str>) -> Result<Option<RetainedScan>, Refusal> {
-        let Actor { core, vhost, .. } = &self.actor;
+        let Requester { core, vhost, .. } = &self.requester;
         let key = topic::to_key(filter.unwrap_or("#"));
         self.authorize_scan(
             &core.settings.mqtt_exchange,
@@ -55,14 +55,13 @@ impl Gateway {
     /// Up to `limit` more messages that the user may read. A page may be empty although the scan is
     /// not finished.
     pub fn next_retained(&self, scan: &mut RetainedScan, limit: usize) -> Vec<Message> {
-        let mut page = scan.next_page(&self.actor.core.retained, limit);
-        if let Some(filter) = self.topic_filter(iter::once(scan.pattern())) {
+        let mut page = scan.next_page(&self.requester.core.retained, limit);
+        if let Some(acl) = self.topic_acl(iter::once(scan.pattern())) {
             page.retain(|message| match scan.pattern() {
-                Pattern::Key(_) => filter.allows_message(message),
+                Pattern::Key(_) => acl.allows_message(message),
                 Pattern::Filter(_) => {
                     let topic = message.topic();
-                    filter
-                        .allows(RoutingKey { dotted: &topic::to_key(&topic), topic: Some(&topic) })
+                    acl.allows(RoutingKey { dotted: &topic::to_key(&topic), topic: Some(&topic) })
                 }
             });
         }
@@ -73,15 +72,15 @@ impl Gateway {
     /// message.
     pub fn forget_retained(&mut self, topic: &str) -> Result<bool, Refusal> {
         let publish = MqttPublish { topic, qos: Qos::AtMostOnce, retain: true, properties: &[] };
-        self.routes.get(&self.actor, &Address::Mqtt(publish))?;
-        let key = RetainedKey { vhost: self.actor.vhost.clone(), topic: topic.to_owned() };
-        Ok(self.actor.core.retained.remove(key, &mut self.batch))
+        self.routes.get(&self.requester, &Address::Mqtt(publish))?;
+        let key = RetainedKey { vhost: self.requester.vhost.clone(), topic: topic.to_owned() };
+        Ok(self.requester.core.retained.remove(key, &mut self.batch))
     }
 
     fn authorize_scan(&self, exchange: &str, key: RoutingKey) -> Result<(), Refusal> {
-        let definitions = self.actor.core.catalog.read();
-        let vhost = definitions.vhost(&self.actor.vhost)?;
-        vhost.authorize_exchange(&self.actor.principal, Right::Read, exchange)?;
-        vhost.authorize_key(self.actor.identity(), Right::Read, exchange, key)
+        let definitions = self.requester.core.catalog.read();
+        let vhost = definitions.vhost(&self.requester.vhost)?;
+        vhost.authorize_exchange(&self.requester.principal, Right::Read, exchange)?;
+        vhost.authorize_key(self.requester.topic_subject(), Right::Read, exchange, key)
     }
 }

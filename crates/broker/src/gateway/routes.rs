@@ -14,8 +14,8 @@ use hashbrown::{DefaultHashBuilder, HashTable};
 use crate::catalog::definitions::Definitions;
 use crate::catalog::exchange::Exchange;
 use crate::catalog::vhost::Vhost;
-use crate::gateway::actor::Actor;
-use crate::routing::{Destinations, Publisher, trace, walk};
+use crate::gateway::requester::Requester;
+use crate::routing::{Publisher, RouteResult, route_with_steps, route_with_taps};
 use crate::tap::Tap;
 
 /// A gateway keeps no more routes than this, in no more memory. The bound also makes a fast hash
@@ -70,19 +70,19 @@ impl Route {
         }
     }
 
-    /// Finds the route of `address`. `previous` is a route that the actor was given from the same
-    /// catalogue.
+    /// Finds the route of `address`. `previous` is a route that the requester was given from the
+    /// same catalogue.
     pub(super) fn new(
-        actor: &Actor,
+        requester: &Requester,
         address: &Address,
         previous: Option<&Self>,
     ) -> Result<Self, Refusal> {
-        let (exchange, key) = resolve(actor, address)?;
-        let definitions = actor.core.catalog.read();
-        let vhost = definitions.vhost(&actor.vhost)?;
+        let (exchange, key) = resolve(requester, address)?;
+        let definitions = requester.core.catalog.read();
+        let vhost = definitions.vhost(&requester.vhost)?;
         let routing_key = RoutingKey { dotted: &key, topic: mqtt_topic(address) };
         let (exchange, found) =
-            find_destinations(actor, &definitions, vhost, exchange, routing_key, previous)?;
+            find_route(requester, &definitions, vhost, exchange, routing_key, previous)?;
         let mut route = Self {
             exchange: exchange.name.clone(),
             meter: exchange.meter.clone(),
@@ -90,16 +90,16 @@ impl Route {
             topic: mqtt_topic(address).map(Into::into),
             queues: previous.and_then(|it| it.queues.clone()),
             taps: Box::default(),
-            may_be_restricted: vhost.topic_access(actor.identity()).may_be_restricted(),
+            may_be_restricted: vhost.topic_access(requester.topic_subject()).may_be_restricted(),
         };
-        route.set_destinations(found);
+        route.set_result(found);
         Ok(route)
     }
 
     /// Checks the way of a message whose properties may lead it elsewhere than its address does.
     pub(super) fn authorize_whole_route(
         &self,
-        actor: &Actor,
+        requester: &Requester,
         message: &Message,
     ) -> Result<(), Refusal> {
         if !self.may_be_restricted {
@@ -111,25 +111,32 @@ impl Route {
             .properties()
             .delay()
             .map(|_| message.with_header(Properties::DELAY, Value::Integer(0)));
-        let definitions = actor.core.catalog.read();
-        let vhost = definitions.vhost(&actor.vhost)?;
+        let definitions = requester.core.catalog.read();
+        let vhost = definitions.vhost(&requester.vhost)?;
         let first = vhost.exchange(&self.exchange)?;
         let found =
             with_routing_keys(undelayed.as_ref().unwrap_or(message), |routing_keys, input| {
-                trace(vhost, first, routing_keys, input, publisher(actor, vhost), |_| {})
+                route_with_steps(
+                    vhost,
+                    first,
+                    routing_keys,
+                    input,
+                    publisher(requester, vhost),
+                    |_| {},
+                )
             });
         found.refusal.map_or(Ok(()), Err)
     }
 
     /// Becomes the route of another address in the same catalogue. It keeps what is the same,
     /// which is mostly all but the key. If this is refused, it is unchanged.
-    fn reuse_for(&mut self, actor: &Actor, address: &Address) -> Result<(), Refusal> {
-        let (exchange, key) = resolve(actor, address)?;
-        let definitions = actor.core.catalog.read();
-        let vhost = definitions.vhost(&actor.vhost)?;
+    fn reuse_for(&mut self, requester: &Requester, address: &Address) -> Result<(), Refusal> {
+        let (exchange, key) = resolve(requester, address)?;
+        let definitions = requester.core.catalog.read();
+        let vhost = definitions.vhost(&requester.vhost)?;
         let routing_key = RoutingKey { dotted: &key, topic: mqtt_topic(address) };
         let (exchange, found) =
-            find_destinations(actor, &definitions, vhost, exchange, routing_key, Some(self))?;
+            find_route(requester, &definitions, vhost, exchange, routing_key, Some(self))?;
         if !Arc::ptr_eq(&self.meter, &exchange.meter) {
             self.exchange = exchange.name.clone();
             self.meter = exchange.meter.clone();
@@ -139,12 +146,12 @@ impl Route {
             Some(topic) => topic.clone_into(self.topic.get_or_insert_default()),
             None => self.topic = None,
         }
-        self.set_destinations(found);
+        self.set_result(found);
         Ok(())
     }
 
     #[inline]
-    fn set_destinations(&mut self, found: Destinations) {
+    fn set_result(&mut self, found: RouteResult) {
         self.taps = found.taps.into();
         self.queues = (!found.depends_on_properties)
             .then(|| Queues::sharing(found.queues, self.queues.take()));
@@ -155,27 +162,34 @@ fn mqtt_topic<'a>(address: &Address<'a>) -> Option<&'a str> {
     if let Address::Mqtt(it) = address { Some(it.topic) } else { None }
 }
 
-fn publisher<'a>(actor: &'a Actor, vhost: &'a Vhost) -> Publisher<'a> {
+fn publisher<'a>(requester: &'a Requester, vhost: &'a Vhost) -> Publisher<'a> {
     Publisher {
-        client_id: actor.client_id.as_deref(),
-        writer: Some(vhost.topic_access(actor.identity())),
+        client_id: requester.client_id.as_deref(),
+        writer: Some(vhost.topic_access(requester.topic_subject())),
     }
 }
 
-/// The exchange of that name and where it leads, if the actor may send `routing_key` all that way.
+/// The exchange of that name and where it leads, if the requester may send `routing_key` all that
+/// way.
 #[inline(always)]
-fn find_destinations<'a>(
-    actor: &Actor,
+fn find_route<'a>(
+    requester: &Requester,
     definitions: &Definitions,
     vhost: &'a Vhost,
     exchange: &str,
     routing_key: RoutingKey,
     previous: Option<&Route>,
-) -> Result<(&'a Exchange, Destinations), Refusal> {
-    let exchange = authorize_publish(actor, vhost, exchange, routing_key, previous)?;
+) -> Result<(&'a Exchange, RouteResult), Refusal> {
+    let exchange = authorize_publish(requester, vhost, exchange, routing_key, previous)?;
     let input = SelectorInput::default();
-    let mut found =
-        walk(definitions, vhost, exchange, &[routing_key], &input, publisher(actor, vhost));
+    let mut found = route_with_taps(
+        definitions,
+        vhost,
+        exchange,
+        &[routing_key],
+        &input,
+        publisher(requester, vhost),
+    );
     // Where properties decide, a message need not take the way that was refused here.
     match found.refusal.take().filter(|_| !found.depends_on_properties) {
         Some(refusal) => Err(refusal),
@@ -183,19 +197,19 @@ fn find_destinations<'a>(
     }
 }
 
-/// The exchange of that name, if the actor may publish `routing_key` there.
+/// The exchange of that name, if the requester may publish `routing_key` there.
 #[inline]
 fn authorize_publish<'a>(
-    actor: &Actor,
+    requester: &Requester,
     vhost: &'a Vhost,
     exchange: &str,
     routing_key: RoutingKey,
     previous: Option<&Route>,
 ) -> Result<&'a Exchange, Refusal> {
     if previous.is_none_or(|it| *it.exchange != *exchange) {
-        vhost.authorize_exchange(&actor.principal, Right::Write, exchange)?;
+        vhost.authorize_exchange(&requester.principal, Right::Write, exchange)?;
     }
-    vhost.authorize_key(actor.identity(), Right::Write, exchange, routing_key)?;
+    vhost.authorize_key(requester.topic_subject(), Right::Write, exchange, routing_key)?;
     let exchange = vhost.exchange(exchange)?;
     if exchange.spec.internal {
         let exchange = Resource::exchange(&vhost.name, &exchange.name);
@@ -207,7 +221,7 @@ fn authorize_publish<'a>(
 
 /// The exchange and the whole key that an address stands for.
 pub(super) fn resolve<'a>(
-    actor: &'a Actor,
+    requester: &'a Requester,
     address: &Address<'a>,
 ) -> Result<(&'a str, Box<str>), Refusal> {
     Ok(match *address {
@@ -215,8 +229,8 @@ pub(super) fn resolve<'a>(
             (text("exchange name", name)?, text("routing key", key)?.into())
         }
         Address::Mqtt(it) => {
-            actor.core.limits().check_levels(it.topic)?;
-            (&actor.core.settings.mqtt_exchange, topic::to_key(it.topic).into())
+            requester.core.limits().check_levels(it.topic)?;
+            (&requester.core.settings.mqtt_exchange, topic::to_key(it.topic).into())
         }
     })
 }
@@ -230,12 +244,16 @@ pub(super) fn text<'a>(what: &str, bytes: &'a [u8]) -> Result<&'a str, Refusal> 
 
 impl Routes {
     #[inline(always)]
-    pub(super) fn get(&mut self, actor: &Actor, address: &Address) -> Result<&Route, Refusal> {
+    pub(super) fn get(
+        &mut self,
+        requester: &Requester,
+        address: &Address,
+    ) -> Result<&Route, Refusal> {
         let name: CacheKey = match address {
             Address::Exchange { name, key } => (Some(name), key),
             Address::Mqtt(publish) => (None, publish.topic.as_bytes()),
         };
-        let generation = actor.core.catalog.generation();
+        let generation = requester.core.catalog.generation();
         let cache = match &mut self.0 {
             Some(cache) => cache,
             unset => unset.insert(Box::default()),
@@ -244,7 +262,7 @@ impl Routes {
             **cache = Cache { generation, ..Cache::default() };
         }
         if cache.known.get(cache.last).is_none_or(|last| last.name() != name) {
-            cache.last = cache.find_or_add(actor, address, name)?;
+            cache.last = cache.find_or_add(requester, address, name)?;
         }
         Ok(&cache.known[cache.last])
     }
@@ -253,7 +271,7 @@ impl Routes {
 impl Cache {
     fn find_or_add(
         &mut self,
-        actor: &Actor,
+        requester: &Requester,
         address: &Address,
         name: CacheKey,
     ) -> Result<usize, Refusal> {
@@ -269,8 +287,8 @@ impl Cache {
         }
         let at = self.index.len();
         match self.known.get_mut(at) {
-            Some(spare) => spare.reuse_for(actor, address)?,
-            None => self.known.push(Route::new(actor, address, self.known.last())?),
+            Some(spare) => spare.reuse_for(requester, address)?,
+            None => self.known.push(Route::new(requester, address, self.known.last())?),
         }
         if at == MAX_ROUTES || self.bytes > MAX_BYTES {
             self.uncached += 1;

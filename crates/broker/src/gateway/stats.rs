@@ -6,7 +6,7 @@ use std::sync::Arc;
 use ferrymq_message::{Resource, Timestamp};
 use ferrymq_queue::{Discard, ExchangeMeter, Stat, Traffic};
 
-use crate::gateway::actor::Actor;
+use crate::gateway::requester::Requester;
 use crate::gateway::routes::Route;
 use crate::names::TOPIC_EXCHANGE;
 
@@ -37,12 +37,12 @@ impl GatewayStats {
     #[inline]
     pub(super) fn select_exchange(
         &mut self,
-        actor: &Actor,
+        requester: &Requester,
         exchange: &Arc<ExchangeMeter>,
         now: Timestamp,
     ) {
         if !self.exchange.as_ref().is_some_and(|it| Arc::ptr_eq(it, exchange)) {
-            self.report(actor, 0, || now);
+            self.report(requester, 0, || now);
             self.exchange = Some(exchange.clone());
         }
     }
@@ -78,14 +78,15 @@ impl GatewayStats {
     }
 
     /// A message on this route has found no queue. A topic with no subscriber loses nothing.
-    pub(super) fn count_unroutable(&mut self, actor: &Actor, route: &Route) {
+    pub(super) fn count_unroutable(&mut self, requester: &Requester, route: &Route) {
         let exchange = &*route.exchange;
-        let is_topic = exchange == TOPIC_EXCHANGE || exchange == actor.core.settings.mqtt_exchange;
+        let is_topic =
+            exchange == TOPIC_EXCHANGE || exchange == requester.core.settings.mqtt_exchange;
         let has_dropped = self.counts.unroutable > self.counts.returned;
         if !is_topic && !has_dropped {
             let place = match exchange {
-                "" => Resource::queue(&actor.vhost, &route.key),
-                exchange => Resource::exchange(&actor.vhost, exchange),
+                "" => Resource::queue(&requester.vhost, &route.key),
+                exchange => Resource::exchange(&requester.vhost, exchange),
             };
             self.unroutable_to = Some(place.to_string().into());
         }
@@ -95,7 +96,7 @@ impl GatewayStats {
     #[inline]
     pub(super) fn report(
         &mut self,
-        actor: &Actor,
+        requester: &Requester,
         acknowledged: usize,
         now: impl FnOnce() -> Timestamp,
     ) {
@@ -106,7 +107,7 @@ impl GatewayStats {
         let now = now();
         let dropped = unroutable.saturating_sub(returned).into();
         if let Some(place) = self.unroutable_to.take() {
-            actor.core.context.discards.note(Discard::Unroutable, dropped, place);
+            requester.core.context.discards.note(Discard::Unroutable, dropped, place);
         }
         let routed = published - unroutable;
         if let Some(exchange) = self.exchange.as_ref().filter(|_| published > 0) {

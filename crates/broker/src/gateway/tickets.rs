@@ -4,26 +4,26 @@ use std::future::poll_fn;
 use std::task::Poll;
 
 use crate::gateway::Gateway;
-use crate::gateway::commits::Ticket;
+use crate::gateway::ticket_tracker::Ticket;
 
 impl Gateway {
     /// A ticket for every publication and definition so far. It can become safe after the next
     /// [flush](Self::flush), and the inbox is woken if that takes a sync.
     #[inline]
     pub fn ticket(&mut self) -> Ticket {
-        self.commits.issue()
+        self.tickets.issue()
     }
 
     /// A [ticket](Self::ticket) behind which a publisher is told that its message is safe.
     #[inline]
-    pub fn confirmation(&mut self) -> Ticket {
+    pub fn confirm_ticket(&mut self) -> Ticket {
         self.stats.count_confirmed();
         self.ticket()
     }
 
     /// A ticket that also covers settlements, which are otherwise not synced for their own sake.
     pub fn barrier(&mut self) -> Ticket {
-        self.commits.issue_barrier()
+        self.tickets.issue_barrier()
     }
 
     /// Flushes, and waits until a [barrier](Self::barrier) is safe. Returns false if it never will
@@ -34,7 +34,7 @@ impl Gateway {
         self.flush();
         poll_fn(move |cx| {
             loop {
-                match self.inbox.poll(cx.waker(), false) {
+                match self.inbox.poll_without_deliveries(cx.waker()) {
                     Ok(true) => {}
                     Ok(false) if self.last_safe() < ticket => return Poll::Pending,
                     news => return Poll::Ready(news.is_ok()),
@@ -46,6 +46,6 @@ impl Gateway {
 
     /// The last ticket whose work would survive a power cut, as far as it is durable at all.
     pub fn last_safe(&self) -> Ticket {
-        self.commits.last_safe(self.core().log().committed())
+        self.tickets.last_safe(self.core().log().committed())
     }
 }

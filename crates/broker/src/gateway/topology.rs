@@ -9,12 +9,12 @@ use ferrymq_queue::{
     Churn, DEAD_MESSAGE_QUEUE, Policy, PolicyKind, QueueHandle, QueueSpec, QueueType,
 };
 
-use crate::catalog::binding::{Binding, Destination, Target};
+use crate::catalog::binding::{Binding, Destination, DestinationName};
 use crate::catalog::definitions::Definition;
 use crate::catalog::exchange_spec::ExchangeSpec;
 use crate::catalog::vhost::Vhost;
 use crate::edit::Edit;
-use crate::gateway::actor::Actor;
+use crate::gateway::requester::Requester;
 use crate::names::DIRECT_REPLY_TO;
 
 const RESERVED_PREFIX: &str = "amq.";
@@ -22,7 +22,7 @@ const RESERVED_PREFIX: &str = "amq.";
 #[derive(Debug, Clone, Copy)]
 pub struct BindingSpec<'a> {
     pub source: &'a str,
-    pub destination: Destination<'a>,
+    pub destination: DestinationName<'a>,
     pub key: &'a str,
     pub arguments: Table<'a>,
 }
@@ -30,11 +30,11 @@ pub struct BindingSpec<'a> {
 /// The catalogue, locked, as one gateway may change it.
 pub struct Topology<'a, 'b> {
     pub(crate) edit: &'a mut Edit<'b>,
-    pub(super) actor: &'a Actor,
+    pub(super) requester: &'a Requester,
     pub(super) owns_queues: &'a mut bool,
 }
 
-impl Actor {
+impl Requester {
     /// Refuses another gateway's exclusive queue.
     pub(super) fn check_owner<'a>(
         &self,
@@ -55,7 +55,7 @@ impl Topology<'_, '_> {
 
     pub fn declare_exchange(&mut self, name: &str, spec: ExchangeSpec) -> Result<(), Refusal> {
         let vhost = self.vhost()?;
-        let user = &self.actor.principal;
+        let user = &self.requester.principal;
         let exchange = Resource::exchange(&vhost.name, name);
         refuse_default_exchange(name)?;
         vhost.authorize_exchange(user, Right::Configure, name)?;
@@ -70,12 +70,12 @@ impl Topology<'_, '_> {
         }
         let has_alternate = spec.alternate().is_some();
         self.edit.define(Definition::Exchange {
-            vhost: self.actor.vhost.clone(),
+            vhost: self.requester.vhost.clone(),
             name: name.into(),
             spec,
         });
         if has_alternate {
-            self.note_declarer(Target::Exchange(name.into()));
+            self.note_declarer(Destination::Exchange(name.into()));
         }
         Ok(())
     }
@@ -84,7 +84,7 @@ impl Topology<'_, '_> {
         let vhost = self.vhost()?;
         let exchange = Resource::exchange(&vhost.name, name);
         refuse_default_exchange(name)?;
-        vhost.authorize_exchange(&self.actor.principal, Right::Configure, name)?;
+        vhost.authorize_exchange(&self.requester.principal, Right::Configure, name)?;
         if name.starts_with(RESERVED_PREFIX) {
             return Err(RefusalKind::AccessRefused
                 .because(format_args!("deletion of system {exchange} not allowed")));
@@ -92,7 +92,7 @@ impl Topology<'_, '_> {
         if if_unused && vhost.exchanges.get(name).is_some_and(|it| it.bindings > 0) {
             return Err(RefusalKind::PreconditionFailed.because(format_args!("{exchange} in use")));
         }
-        self.edit.delete_exchange(&self.actor.vhost, name);
+        self.edit.delete_exchange(&self.requester.vhost, name);
         Ok(())
     }
 
@@ -111,35 +111,35 @@ impl Topology<'_, '_> {
     }
 
     pub(super) fn find_queue(&self, name: &str) -> Result<QueueHandle, Refusal> {
-        self.actor.check_owner(self.vhost()?.queue(name)?).cloned()
+        self.requester.check_owner(self.vhost()?.queue(name)?).cloned()
     }
 
     /// Declares a queue, and returns its name. The broker names it if `name` is empty.
     pub fn declare_queue(&mut self, name: &str, mut spec: QueueSpec) -> Result<Arc<str>, Refusal> {
         let generated =
-            name.is_empty().then(|| format!("amq.gen-{}", self.actor.core.ids.unique_name()));
+            name.is_empty().then(|| format!("amq.gen-{}", self.requester.core.ids.unique_name()));
         let vhost = self.vhost()?;
         let name = generated.as_deref().unwrap_or(name);
         let resource = Resource::queue(&vhost.name, name);
-        vhost.authorize_queue(&self.actor.principal, Right::Configure, name)?;
+        vhost.authorize_queue(&self.requester.principal, Right::Configure, name)?;
         // A classic queue that is older than the default can still be declared as it always was.
         if vhost.queues.get(name).is_none_or(|it| it.spec.queue_type() != QueueType::Classic) {
             // A declaration of the dead message queue that names no type has to match it too.
             let built_in = self
-                .actor
+                .requester
                 .core
                 .layout
                 .dead_message_queue_type
                 .filter(|_| name == DEAD_MESSAGE_QUEUE);
             let default = built_in
                 .or(vhost.spec.default_queue_type)
-                .unwrap_or(self.actor.core.settings.default_queue_type);
+                .unwrap_or(self.requester.core.settings.default_queue_type);
             spec.default_to(default, name);
         }
         spec.validate(resource)?;
-        self.actor.core.connections.note_churn(Churn::QueueDeclared, 1);
+        self.requester.core.connections.note_churn(Churn::QueueDeclared, 1);
         if let Some(queue) = vhost.queues.get(name) {
-            if queue.owner != spec.exclusive.then_some(self.actor.id) {
+            if queue.owner != spec.exclusive.then_some(self.requester.id) {
                 return Err(locked(queue));
             }
             spec.expect_same(&queue.spec, resource)?;
@@ -150,10 +150,10 @@ impl Topology<'_, '_> {
             refuse_reserved_name(resource)?;
         }
         if let Some(exchange) = spec.get(&DEAD_LETTER_EXCHANGE).and_then(Value::as_str) {
-            vhost.authorize_queue(&self.actor.principal, Right::Read, name)?;
-            vhost.authorize_exchange(&self.actor.principal, Right::Write, exchange)?;
+            vhost.authorize_queue(&self.requester.principal, Right::Read, name)?;
+            vhost.authorize_exchange(&self.requester.principal, Right::Write, exchange)?;
             if let Some(key) = spec.get(&DEAD_LETTER_KEY).and_then(Value::as_str) {
-                vhost.authorize_key(self.actor.identity(), Right::Write, exchange, key)?;
+                vhost.authorize_key(self.requester.topic_subject(), Right::Write, exchange, key)?;
             }
         }
         if let Some(max) = vhost.spec.max_queues.filter(|max| vhost.queues.len() >= *max as usize) {
@@ -164,7 +164,7 @@ impl Topology<'_, '_> {
         }
         let queue = self.create_queue(name, spec);
         if queue.spec.get(&DEAD_LETTER_EXCHANGE).is_some() {
-            self.note_declarer(Target::Queue(queue.clone()));
+            self.note_declarer(Destination::Queue(queue.clone()));
         }
         Ok(queue.name.clone())
     }
@@ -176,9 +176,9 @@ impl Topology<'_, '_> {
         spec: QueueSpec,
         binding: BindingSpec,
     ) -> Result<(), Refusal> {
-        let (Destination::Queue(name) | Destination::Exchange(name)) = binding.destination;
+        let (DestinationName::Queue(name) | DestinationName::Exchange(name)) = binding.destination;
         self.authorize_binding(binding)?;
-        self.vhost()?.authorize_queue(&self.actor.principal, Right::Read, name)?;
+        self.vhost()?.authorize_queue(&self.requester.principal, Right::Read, name)?;
         self.validate_binding(binding)?;
         self.declare_queue(name, spec)?;
         self.bind(binding)?;
@@ -186,9 +186,9 @@ impl Topology<'_, '_> {
         // have very many.
         if binding.arguments.iter().all(|(name, _)| name == SELECTOR.as_bytes()) {
             let current = self.resolve(binding)?;
-            let mut outdated = self.vhost()?.bindings_to(current.target.clone());
+            let mut outdated = self.vhost()?.bindings_to(current.destination.clone());
             outdated.retain(|it| it.differs_only_in_selector(&current));
-            self.edit.unbind(&self.actor.vhost, outdated);
+            self.edit.unbind(&self.requester.vhost, outdated);
         }
         Ok(())
     }
@@ -196,15 +196,15 @@ impl Topology<'_, '_> {
     pub fn bind(&mut self, spec: BindingSpec) -> Result<(), Refusal> {
         let binding = self.resolve(spec)?;
         self.validate_binding(spec)?;
-        let creators = self.actor.creators_including(self.vhost()?, &binding);
-        self.edit.set_creators(&self.actor.vhost, &binding, creators);
+        let creators = self.requester.creators_including(self.vhost()?, &binding);
+        self.edit.set_creators(&self.requester.vhost, &binding, creators);
         Ok(())
     }
 
     /// Removes a binding. It is no error if that is not bound, or not there at all.
     pub fn unbind(&mut self, spec: BindingSpec) -> Result<(), Refusal> {
         match self.resolve(spec) {
-            Ok(binding) => self.edit.unbind(&self.actor.vhost, vec![binding]),
+            Ok(binding) => self.edit.unbind(&self.requester.vhost, vec![binding]),
             Err(refusal) if refusal.kind == RefusalKind::NotFound => {}
             Err(refusal) => return Err(refusal),
         }
@@ -217,7 +217,7 @@ impl Topology<'_, '_> {
         self.authorize_policies(policy.kind)?;
         let was_there = self.vhost()?.policies.get(policy.kind, &policy.name).is_some();
         self.edit.define(Definition::Policy {
-            vhost: self.actor.vhost.clone(),
+            vhost: self.requester.vhost.clone(),
             policy: Arc::new(policy),
         });
         Ok(was_there)
@@ -226,73 +226,76 @@ impl Topology<'_, '_> {
     /// Removes a policy, and returns whether there was one.
     pub fn clear_policy(&mut self, kind: PolicyKind, name: &str) -> Result<bool, Refusal> {
         self.authorize_policies(kind)?;
-        let vhost = self.actor.vhost.clone();
+        let vhost = self.requester.vhost.clone();
         let policy = self.vhost()?.policies.get(kind, name).cloned();
         Ok(policy.is_some_and(|policy| self.edit.undefine(&Definition::Policy { vhost, policy })))
     }
 
     pub(super) fn create_queue(&mut self, name: &str, spec: QueueSpec) -> QueueHandle {
         *self.owns_queues |= spec.exclusive;
-        let owner = spec.exclusive.then_some(self.actor.id);
-        self.edit.create_queue(&self.actor.vhost, name, spec, owner)
+        let owner = spec.exclusive.then_some(self.requester.id);
+        self.edit.create_queue(&self.requester.vhost, name, spec, owner)
     }
 
-    fn note_declarer(&mut self, target: Target) {
-        if let Some(declarer) = self.actor.as_declarer() {
-            let vhost = self.actor.vhost.clone();
-            self.edit.define(Definition::Declarer { vhost, target, declarer });
+    fn note_declarer(&mut self, destination: Destination) {
+        if let Some(declarer) = self.requester.as_declarer() {
+            let vhost = self.requester.vhost.clone();
+            self.edit.define(Definition::Declarer { vhost, destination, declarer });
         }
     }
 
     fn authorize_policies(&self, kind: PolicyKind) -> Result<(), Refusal> {
         let role =
             if kind == PolicyKind::Ordinary { Role::Policymaker } else { Role::Administrator };
-        self.edit.definitions.authorize_role(&self.actor.principal, role)
+        self.edit.definitions.authorize_role(&self.requester.principal, role)
     }
 
     fn validate_binding(&self, spec: BindingSpec) -> Result<(), Refusal> {
-        let source = Resource::exchange(&self.actor.vhost, spec.source);
+        let source = Resource::exchange(&self.requester.vhost, spec.source);
         self.vhost()?.exchange(spec.source)?.spec.validate_binding(
             spec.key,
             spec.arguments,
             source,
         )?;
-        Selector::from_arguments(spec.arguments, source, self.actor.core.limits().nesting).map(drop)
+        Selector::from_arguments(spec.arguments, source, self.requester.core.limits().nesting)
+            .map(drop)
     }
 
     fn authorize_binding(&self, spec: BindingSpec) -> Result<(), Refusal> {
         let vhost = self.vhost()?;
-        let user = &self.actor.principal;
+        let user = &self.requester.principal;
         refuse_default_exchange(spec.source)?;
         match spec.destination {
-            Destination::Queue(name) => vhost.authorize_queue(user, Right::Write, name)?,
-            Destination::Exchange(name) => {
+            DestinationName::Queue(name) => vhost.authorize_queue(user, Right::Write, name)?,
+            DestinationName::Exchange(name) => {
                 refuse_default_exchange(name)?;
                 vhost.authorize_exchange(user, Right::Write, name)?;
             }
         }
         vhost.authorize_exchange(user, Right::Read, spec.source)?;
         let routing_key = Binding::routing_key_of(spec.key, spec.arguments);
-        vhost.authorize_key(self.actor.identity(), Right::Read, spec.source, routing_key)
+        vhost.authorize_key(self.requester.topic_subject(), Right::Read, spec.source, routing_key)
     }
 
     fn resolve(&self, spec: BindingSpec) -> Result<Arc<Binding>, Refusal> {
         self.authorize_binding(spec)?;
         let vhost = self.vhost()?;
         let source = vhost.exchange(spec.source)?.name.clone();
-        let target = match spec.destination {
-            Destination::Queue(name) => {
-                Target::Queue(self.actor.check_owner(vhost.queue(name)?)?.clone())
+        let destination = match spec.destination {
+            DestinationName::Queue(name) => {
+                Destination::Queue(self.requester.check_owner(vhost.queue(name)?)?.clone())
             }
-            Destination::Exchange(name) => Target::Exchange(vhost.exchange(name)?.name.clone()),
+            DestinationName::Exchange(name) => {
+                Destination::Exchange(vhost.exchange(name)?.name.clone())
+            }
         };
         let selector =
             Selector::of_binding(spec.arguments, Resource::exchange(&vhost.name, spec.source))?;
-        Ok(Arc::new(Binding::new(source, target, spec.key, spec.arguments, selector)))
+        Ok(Arc::new(Binding::new(source, destination, spec.key, spec.arguments, selector)))
     }
 
     pub(super) fn vhost(&self) -> Result<&Vhost, Refusal> {
-        self.edit.definitions.vhost(&self.actor.vhost)
+        self.edit.definitions.vhost(&self.requester.vhost)
     }
 }
 

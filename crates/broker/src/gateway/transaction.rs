@@ -9,8 +9,8 @@ use ferrymq_queue::{ConsumerId, Outcome, Queues};
 use crate::batch::Batch;
 use crate::dead_letter::router::route_dead_letters;
 use crate::gateway::Gateway;
-use crate::gateway::actor::Actor;
 use crate::gateway::publish::{Batched, PublishMode};
+use crate::gateway::requester::Requester;
 use crate::gateway::settlements::{AttachedConsumer, Settlements};
 
 /// An open transaction. End it by [`Gateway::commit`] or one of its kind, [`Gateway::prepare`] or
@@ -67,8 +67,8 @@ impl Gateway {
         self.finish_earlier_work().await;
         let mut needs = BTreeMap::new();
         for StagedMessage { message, .. } in &transaction.messages {
-            let Actor { core, vhost, client_id, .. } = &self.actor;
-            let route = self.routes.get(&self.actor, &message.to_draft().address)?;
+            let Requester { core, vhost, client_id, .. } = &self.requester;
+            let route = self.routes.get(&self.requester, &message.to_draft().address)?;
             let queues = match route.queues.clone() {
                 Some(queues) => queues,
                 None => Queues::new(
@@ -124,12 +124,12 @@ impl Gateway {
         self.staged_weight -= weight;
         // An exchange may have gone since. That has to show before a retained message is set.
         for StagedMessage { message, .. } in &messages {
-            self.routes.get(&self.actor, &message.to_draft().address)?;
+            self.routes.get(&self.requester, &message.to_draft().address)?;
         }
         let mut returned = Vec::new();
         for StagedMessage { message, mandatory } in messages {
             let batched = self.route_into_batch(&message.to_draft(), PublishMode::Transactional);
-            if batched.inspect_err(|_| self.batch = Batch::default())? == Batched::Unrouted
+            if batched.inspect_err(|_| self.batch = Batch::default())? == Batched::Unroutable
                 && mandatory
             {
                 self.note_return();
@@ -142,7 +142,7 @@ impl Gateway {
     async fn apply_transaction(&mut self, settlements: Settlements) -> Result<(), Refusal> {
         self.move_rejected_in_batch(&settlements);
         self.settlements = settlements;
-        if self.flush_for_verdict().is_refused().await {
+        if self.flush_for_outcome().is_refused().await {
             return Err(RefusalKind::PreconditionFailed
                 .because("partial tx completion: a queue that is full or down refused a message"));
         }
@@ -173,7 +173,7 @@ impl Gateway {
                 for mut moving in
                     parts.into_iter().filter_map(|it| queue.reject_for_batch(*slot, it))
                 {
-                    route_dead_letters(&self.actor.core, &mut moving, now, &mut self.batch);
+                    route_dead_letters(&self.requester.core, &mut moving, now, &mut self.batch);
                     self.batch.queues.moves.push(moving);
                 }
             }

@@ -37,12 +37,16 @@ impl Gateway {
             transaction.messages.into_iter().map(|it| (Arc::default(), it.message)).collect();
         for settled in transaction.settlements.iter() {
             if let Some(AttachedConsumer { queue, slot }) = self.consumers.get(&settled.consumer) {
-                let held = queue.operations().held(*slot, settled.serials.clone());
-                messages.extend(held.into_iter().map(|message| (queue.name.clone(), message)));
+                let unacked_messages =
+                    queue.operations().unacked_messages(*slot, settled.serials.clone());
+                messages.extend(
+                    unacked_messages.into_iter().map(|message| (queue.name.clone(), message)),
+                );
             }
         }
-        let name = (self.actor.vhost.clone(), id.to_vec());
-        let prepared = PreparedTransaction { user: self.actor.principal.name.clone(), messages };
+        let name = (self.requester.vhost.clone(), id.to_vec());
+        let prepared =
+            PreparedTransaction { user: self.requester.principal.name.clone(), messages };
         state.add(name, prepared, self.records())?;
         self.settlements = transaction.settlements;
         self.flush_and_unlock(state, |_| {});
@@ -56,7 +60,7 @@ impl Gateway {
         let all = state
             .by_name
             .iter()
-            .filter(|((vhost, _), it)| *vhost == self.actor.vhost && self.may_decide(it));
+            .filter(|((vhost, _), it)| *vhost == self.requester.vhost && self.may_decide(it));
         all.map(|((_, id), _)| id.clone()).collect()
     }
 
@@ -64,7 +68,7 @@ impl Gateway {
     /// Returns whether there was one.
     pub async fn decide(&mut self, id: &[u8], decision: Decision) -> bool {
         let mut state = self.lock_prepared().await;
-        let name = (self.actor.vhost.clone(), id.to_vec());
+        let name = (self.requester.vhost.clone(), id.to_vec());
         if !state.by_name.get(&name).is_some_and(|it| self.may_decide(it)) {
             return false;
         }
@@ -84,7 +88,7 @@ impl Gateway {
     async fn lock_prepared(&mut self) -> OwnedMutexGuard<PreparedState> {
         self.finish_earlier_work().await;
         let state = self.core().prepared.lock().await;
-        self.commits.depend_on(state.logged);
+        self.tickets.depend_on(state.logged);
         state
     }
 
@@ -94,10 +98,10 @@ impl Gateway {
         mut state: OwnedMutexGuard<PreparedState>,
         on_failure: impl FnOnce(&mut PreparedState) + Send + 'static,
     ) {
-        let verdict = self.flush_for_verdict();
+        let outcome = self.flush_for_outcome();
         let context = self.core().context.clone();
         self.core().timers.spawn(async move {
-            if verdict.is_refused().await {
+            if outcome.is_refused().await {
                 on_failure(&mut state);
             }
             state.logged = context.end_of_log();
@@ -109,7 +113,7 @@ impl Gateway {
             message.properties().header(Properties::DELIVERY_TIME).and_then(Value::to_integer);
         let delayed = DelayedMessage {
             due: Timestamp(time.unwrap_or(0).cast_unsigned()),
-            vhost: self.actor.vhost.clone(),
+            vhost: self.requester.vhost.clone(),
             exchange: String::from_utf8_lossy(message.exchange()).into(),
             message,
             is_delay: false,
@@ -119,7 +123,7 @@ impl Gateway {
             self.batch.delayed.push(delayed);
         } else {
             let options = EnqueueOptions { after_sync: true, ..EnqueueOptions::default() };
-            delayed.release(&self.actor.core, now, options, &mut self.batch);
+            delayed.route_due(&self.requester.core, now, options, &mut self.batch);
         }
     }
 
@@ -128,7 +132,7 @@ impl Gateway {
             .core()
             .catalog
             .read()
-            .vhost(&self.actor.vhost)
+            .vhost(&self.requester.vhost)
             .and_then(|it| it.queue(queue).cloned());
         let before = message.properties().header(ROLLED_BACK).and_then(Value::as_integer);
         let message =
@@ -137,7 +141,7 @@ impl Gateway {
     }
 
     fn may_decide(&self, transaction: &PreparedTransaction) -> bool {
-        transaction.user == self.actor.principal.name
-            || self.core().catalog.has_role(&self.actor.principal, Role::Administrator)
+        transaction.user == self.requester.principal.name
+            || self.core().catalog.has_role(&self.requester.principal, Role::Administrator)
     }
 }

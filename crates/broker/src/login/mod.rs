@@ -18,8 +18,8 @@ use crate::settings::Settings;
 
 const REFUSAL_DELAY: Duration = Duration::from_secs(1);
 /// The login that everybody knows.
-const STOCK_USER: &str = "guest";
-const STOCK_PASSWORD: &[u8] = b"guest";
+const GUEST_USER: &str = "guest";
+const GUEST_PASSWORD: &[u8] = b"guest";
 
 pub struct Logins {
     settings: Arc<Settings>,
@@ -54,7 +54,7 @@ impl Logins {
         peer: &Peer,
     ) -> Result<Principal, LoginError> {
         match credentials {
-            Credentials::Password { password, .. } | Credentials::Configured { password, .. }
+            Credentials::Password { password, .. } | Credentials::DefaultUser { password, .. }
                 if self.settings.tokens.is_some() && is_token(password) =>
             {
                 self.log_in_with_token(password).await
@@ -63,12 +63,12 @@ impl Logins {
             Credentials::Certificate => self.log_in_with_certificate(peer),
             Credentials::Anonymous => self.log_in_anonymously(peer).await,
             Credentials::Password { user, password }
-            | Credentials::Configured { user, password } => {
+            | Credentials::DefaultUser { user, password } => {
                 // These checks come before that of the password, so that their refusals say nothing
                 // of it.
                 self.check_address(user, peer)?;
-                let is_configured = matches!(credentials, Credentials::Configured { .. });
-                if is_configured || (user, password) == (STOCK_USER, STOCK_PASSWORD) {
+                let is_default_user = matches!(credentials, Credentials::DefaultUser { .. });
+                if is_default_user || (user, password) == (GUEST_USER, GUEST_PASSWORD) {
                     self.check_login_without_secret(user, peer)?;
                 }
                 self.log_in_with_password(user, password, peer).await
@@ -77,13 +77,13 @@ impl Logins {
     }
 
     /// Whether `guest`/`guest`, which everybody knows, would let somebody in.
-    pub fn has_stock_login(&self) -> bool {
-        self.password_of(STOCK_USER).verify(STOCK_PASSWORD)
+    pub fn has_guest_login(&self) -> bool {
+        self.password_of(GUEST_USER).verify(GUEST_PASSWORD)
     }
 
     /// Whether other machines, and pages of any site, are kept from using that login.
-    pub fn confines_stock_login(&self) -> bool {
-        self.is_confined(STOCK_USER)
+    pub fn is_guest_loopback_only(&self) -> bool {
+        self.is_loopback_only(GUEST_USER)
     }
 
     /// A digest that changes when an account's password does. `None` if it has no password.
@@ -94,7 +94,7 @@ impl Logins {
 
     /// Takes up an earlier login, unless the password has changed since. The caller must have kept
     /// the fingerprint itself: one that a client brings proves nothing.
-    pub fn resume(&self, user: &str, fingerprint: &[u8; 32]) -> Option<Principal> {
+    pub fn restore_login(&self, user: &str, fingerprint: &[u8; 32]) -> Option<Principal> {
         (self.password_fingerprint(user)? == *fingerprint).then(|| Principal::account(user.into()))
     }
 
@@ -105,10 +105,10 @@ impl Logins {
         }
         let user = principal.name();
         self.check_address(user, peer)?;
-        // A slow hash that no login has proven since the start may be the stock password's. One
+        // A slow hash that no login has proven since the start may be that of `guest`. One
         // new login settles that.
-        if user == STOCK_USER
-            && self.password_of(user).verify_quickly(STOCK_PASSWORD) != Some(false)
+        if user == GUEST_USER
+            && self.password_of(user).verify_quickly(GUEST_PASSWORD) != Some(false)
         {
             self.check_login_without_secret(user, peer)?;
         }
@@ -162,8 +162,8 @@ impl Logins {
         peer: &Peer,
     ) -> Result<Principal, LoginError> {
         let attempt = self.throttle.lock().identify(peer.address.ip(), user, password);
-        let turn = self.throttle.lock().turn(attempt, self.timers.uptime());
-        self.timers.sleep_until(turn.ok_or(LoginError::Busy)?).await;
+        let allowed_at = self.throttle.lock().next_allowed_at(attempt, self.timers.uptime());
+        self.timers.sleep_until(allowed_at.ok_or(LoginError::Busy)?).await;
         if self.is_password_of(user, password).await? {
             return Ok(Principal::account(user.into()));
         }
@@ -186,13 +186,13 @@ impl Logins {
         user.map(|user| user.password.clone()).unwrap_or_default()
     }
 
-    fn is_confined(&self, user: &str) -> bool {
+    fn is_loopback_only(&self, user: &str) -> bool {
         self.settings.loopback_users.iter().any(|it| it == user)
             && self.catalog.read().users.contains_key(user)
     }
 
     fn check_address(&self, user: &str, peer: &Peer) -> Result<(), LoginError> {
-        if !peer.is_loopback && self.is_confined(user) {
+        if !peer.is_loopback && self.is_loopback_only(user) {
             return Err(LoginError::LoopbackOnly(user.to_owned()));
         }
         Ok(())
@@ -201,7 +201,7 @@ impl Logins {
     /// Only being local guards such a login, and any site can have a browser connect from loopback.
     fn check_login_without_secret(&self, user: &str, peer: &Peer) -> Result<(), LoginError> {
         match peer.check_request(self.settings.host_name.as_deref()) {
-            Err(cause) if self.is_confined(user) => {
+            Err(cause) if self.is_loopback_only(user) => {
                 Err(LoginError::NotLocal { user: user.to_owned(), cause })
             }
             _ => Ok(()),

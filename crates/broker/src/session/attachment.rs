@@ -15,9 +15,9 @@ use crate::gateway::Gateway;
 use crate::replication::WriteLease;
 use crate::session::import::{import_session, stored_queues};
 use crate::session::key::SessionKey;
+use crate::session::locked::LockedSession;
 use crate::session::registry::Sessions;
 use crate::session::state::{SessionConnection, SessionEntry, SessionState};
-use crate::session::turn::SessionTurn;
 use crate::session::will::Will;
 
 /// What a client's CONNECT asks for.
@@ -29,17 +29,22 @@ pub struct SessionRequest<'a> {
     /// The will, and for how many seconds it waits.
     pub will: Option<(Draft<'a>, u32)>,
     /// How many deliveries may be unacknowledged at once. It is at least one.
-    pub window: u16,
-    /// See [`ConsumerSpec::shed_above`](ferrymq_queue::ConsumerSpec::shed_above). It applies at QoS
-    /// 0.
-    pub shed_above: u32,
+    pub receive_maximum: u16,
+    /// [This limit](ferrymq_queue::ConsumerSpec::drop_when_stalled_above) applies at QoS 0.
+    pub drop_when_stalled_above: u32,
 }
 
 /// Dropping this ends the connection's part in the session, and lets its will take its course.
 pub struct Attachment {
     sessions: Arc<Sessions>,
     entry: Arc<Mutex<SessionEntry>>,
-    generation: u64,
+    connection_epoch: u64,
+}
+
+pub struct OpenedSession {
+    pub attachment: Attachment,
+    /// Whether the session was there before.
+    pub session_present: bool,
 }
 
 /// A request that has passed its checks.
@@ -61,23 +66,23 @@ enum Origin {
 }
 
 impl Attachment {
-    /// Takes the session from whoever has it. Also returns whether it was there before.
+    /// Takes the session from whoever has it.
     pub async fn open(
         sessions: &Arc<Sessions>,
         mut gateway: Gateway,
         request: &SessionRequest<'_>,
-    ) -> Result<(Self, bool), Refusal> {
-        let known_id = gateway.actor.client_id.take().filter(|it| **it == *request.client_id);
+    ) -> Result<OpenedSession, Refusal> {
+        let known_id = gateway.requester.client_id.take().filter(|it| **it == *request.client_id);
         let client_id = known_id.unwrap_or_else(|| request.client_id.into());
-        gateway.actor.client_id = Some(client_id.clone());
-        let key = SessionKey { vhost: gateway.actor.vhost.clone(), client_id };
+        gateway.requester.client_id = Some(client_id.clone());
+        let key = SessionKey { vhost: gateway.requester.vhost.clone(), client_id };
         authorize_takeover(&gateway, &key)?;
         ensure_mqtt_exchange(&sessions.core, &key.vhost).await;
         let mut will = None;
         if let Some((draft, delay)) = &request.will {
             let message = gateway.checked_message(draft)?;
             will = Some(Box::new(Will {
-                author: gateway.actor.as_writer(),
+                author: gateway.requester.as_writer(),
                 message,
                 delay: *delay,
                 due: None,
@@ -88,26 +93,33 @@ impl Attachment {
             clean_start: request.clean_start,
             expiry: request.expiry,
             will,
-            connection: SessionConnection::new(gateway, request.window, request.shed_above),
+            connection: SessionConnection::new(
+                gateway,
+                request.receive_maximum,
+                request.drop_when_stalled_above,
+            ),
         };
         // A client that hangs up now must not leave the session half taken over.
         sessions.core.timers.to_completion(Self::take_session(sessions.clone(), checked)).await
     }
 
-    /// Runs `work` and flushes the gateway, unless the session has been taken over.
-    pub fn turn<T>(&self, work: impl FnOnce(&mut SessionTurn) -> T) -> Option<T> {
+    /// Locks the session, runs `work` and flushes the gateway, unless the session has been taken
+    /// over.
+    pub fn with_lock<T>(&self, work: impl FnOnce(&mut LockedSession) -> T) -> Option<T> {
         let mut entry = self.entry.lock();
-        let SessionEntry { generation, state, connection } = &mut *entry;
-        let connection = connection.as_mut().filter(|_| *generation == self.generation)?;
-        let result = work(&mut SessionTurn { state, connection });
+        let SessionEntry { connection_epoch, state, connection } = &mut *entry;
+        let connection =
+            connection.as_mut().filter(|_| *connection_epoch == self.connection_epoch)?;
+        let result = work(&mut LockedSession { state, connection });
         connection.gateway.flush();
         Some(result)
     }
 
-    /// What subscribing and unsubscribing need. Use it in the next turn, and drop it.
+    /// What subscribing and unsubscribing need. Use it the next time that the session is locked,
+    /// and drop it.
     pub async fn write_lease(&self) -> WriteLease {
         if let Some(unfinished) =
-            self.turn(|session| session.gateway().commits.unfinished()).flatten()
+            self.with_lock(|session| session.gateway().tickets.unfinished()).flatten()
         {
             unfinished.await;
         }
@@ -117,7 +129,7 @@ impl Attachment {
     async fn take_session(
         sessions: Arc<Sessions>,
         checked: CheckedRequest,
-    ) -> Result<(Self, bool), Refusal> {
+    ) -> Result<OpenedSession, Refusal> {
         let CheckedRequest { key, clean_start, expiry, will, mut connection } = checked;
         let core = sessions.core.clone();
         let guard = sessions.acquire(key.clone()).await?;
@@ -125,11 +137,11 @@ impl Attachment {
         sessions.disconnect(&entry, Some(CloseReason::TakenOver)).await;
         {
             let state = &mut entry.lock().state;
-            if clean_start || state.ends.is_none() {
-                state.ends = Some(Timestamp::default());
+            if clean_start || state.expires_at.is_none() {
+                state.expires_at = Some(Timestamp::default());
             }
         }
-        let has_ended = sessions.do_what_is_due(&entry).await;
+        let has_ended = sessions.publish_will_and_expire(&entry).await;
         let imported =
             if has_ended { import_session(&core, &key, clean_start).await } else { None };
         let origin = match &imported {
@@ -144,17 +156,17 @@ impl Attachment {
 
         let mut locked = entry.lock();
         let state = &mut locked.state;
-        connection.gateway.commits.depend_on(state.logged.max(sessions.last_end()));
+        connection.gateway.tickets.depend_on(state.logged.max(sessions.last_deletion()));
         if has_ended {
             *state = imported.unwrap_or_else(|| SessionState {
                 is_stored: expiry > 0,
                 ..SessionState::new(key)
             });
         }
-        state.ends = None;
+        state.expires_at = None;
         state.timer = None;
         state.in_flight.start_over();
-        let mut session = SessionTurn { state, connection: &mut connection };
+        let mut session = LockedSession { state, connection: &mut connection };
         let restored = lease.as_ref().map_or(Ok(()), |lease| session.restore_subscriptions(lease));
         if restored.is_ok() {
             session.withdraw_will();
@@ -166,21 +178,21 @@ impl Attachment {
             state.save(connection.gateway.records());
         }
         drop(lease);
-        connection.gateway.commits.depend_on_edits(&*core.replication);
+        connection.gateway.tickets.depend_on_edits(&*core.replication);
         connection.gateway.flush();
         locked.connection = Some(connection);
-        locked.generation += 1;
-        let generation = locked.generation;
+        locked.connection_epoch += 1;
+        let connection_epoch = locked.connection_epoch;
         drop(locked);
         drop(guard);
-        let attachment = Self { sessions, entry, generation };
-        restored.map(|()| (attachment, origin != Origin::New))
+        let attachment = Self { sessions, entry, connection_epoch };
+        restored.map(|()| OpenedSession { attachment, session_present: origin != Origin::New })
     }
 }
 
 impl Drop for Attachment {
     fn drop(&mut self) {
-        let detaching = self.sessions.clone().detach(self.entry.clone(), self.generation);
+        let detaching = self.sessions.clone().detach(self.entry.clone(), self.connection_epoch);
         self.sessions.core.timers.spawn(detaching);
     }
 }

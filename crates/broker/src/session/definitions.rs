@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use ferrymq_queue::{DeleteConditions, Discard};
 
-use crate::catalog::binding::Target;
+use crate::catalog::binding::Destination;
 use crate::catalog::claims::ClaimKind;
 use crate::edit::Edit;
 use crate::mqtt_queues::{SessionQueue, is_group_queue};
@@ -60,7 +60,7 @@ impl Edit<'_> {
         }
         if state.is_stored {
             self.delete_session_queues(&state.key);
-            let in_flight = state.in_flight.unacknowledged() as u64;
+            let in_flight = state.in_flight.unacked() as u64;
             self.core.context.discards.note(Discard::SessionExpired, in_flight, &state.key);
             state.erase(&mut self.records);
         }
@@ -75,7 +75,7 @@ impl Edit<'_> {
     /// The messages that were waiting in the queue count as lost with that session.
     fn delete_stored_queue(&mut self, key: &SessionKey, name: &str) {
         let queue = self.definitions.vhost(&key.vhost).and_then(|vhost| vhost.queue(name).cloned());
-        if let Some(queue) = queue.ok().filter(|queue| queue.is_stored())
+        if let Some(queue) = queue.ok().filter(|queue| queue.survives_restart())
             && let Ok(counts) = self.delete_queue(&queue, DeleteConditions::default())
         {
             self.core.context.discards.note(Discard::SessionExpired, counts.messages, key);
@@ -83,14 +83,16 @@ impl Edit<'_> {
     }
 
     fn has_members(&self, vhost: &str, queue: &str) -> bool {
-        self.definitions.claims_under(ClaimKind::Membership.key(&[vhost, queue])).next().is_some()
+        self.definitions.claims_under(ClaimKind::GroupMember.key(&[vhost, queue])).next().is_some()
     }
 
     /// A group's queue must not fill with what only those who have left may read.
     fn forget_former_members(&mut self, vhost: &Arc<str>, queue: &str) {
         let Ok(in_vhost) = self.definitions.vhost(vhost) else { return };
-        let Some(target) = in_vhost.queues.get(queue).cloned().map(Target::Queue) else { return };
-        for binding in in_vhost.bindings_to(target) {
+        let Some(destination) = in_vhost.queues.get(queue).cloned().map(Destination::Queue) else {
+            return;
+        };
+        for binding in in_vhost.bindings_to(destination) {
             let is_member = |client_id| {
                 self.definitions.claims.contains_key(&membership(vhost, queue, client_id))
             };
@@ -103,5 +105,5 @@ impl Edit<'_> {
 }
 
 fn membership(vhost: &str, queue: &str, client_id: &str) -> Vec<u8> {
-    ClaimKind::Membership.key(&[vhost, queue, client_id])
+    ClaimKind::GroupMember.key(&[vhost, queue, client_id])
 }

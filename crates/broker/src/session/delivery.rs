@@ -7,11 +7,11 @@ use ferrymq_message::{Message, Pattern, Qos, Timestamp};
 use ferrymq_queue::{ConsumerId, ConsumerStatus, Discard, Outcome};
 use ferrymq_store::EntryKind;
 
-use crate::gateway::commits::Ticket;
+use crate::gateway::ticket_tracker::Ticket;
 use crate::mqtt_queues::SessionQueue;
-use crate::session::in_flight::{HeldBy, InFlight, Publication};
+use crate::session::in_flight::{InFlight, OutgoingPublish, StoredIn};
+use crate::session::locked::LockedSession;
 use crate::session::subscriptions::{TopicFilter, topic_in_group};
-use crate::session::turn::SessionTurn;
 
 /// The connection, as a session writes to it.
 pub trait PacketSink {
@@ -19,13 +19,13 @@ pub trait PacketSink {
 
     /// Sends a PUBLISH. Returns false if the client cannot take a packet that large. It then counts
     /// as delivered.
-    fn publish(&mut self, publication: &Publication, sending: Sending) -> bool;
+    fn publish(&mut self, publication: &OutgoingPublish, sending: Sending) -> bool;
 
     /// As [`publish`](Self::publish), at QoS 0 and with no flag or subscription identifier.
     fn publish_plain(&mut self, message: &Message, now: Timestamp) -> bool;
 
     /// Sends a PUBREL again.
-    fn release(&mut self, id: u16);
+    fn send_pubrel(&mut self, id: u16);
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -38,15 +38,23 @@ pub struct Sending {
     pub now: Timestamp,
 }
 
+/// A packet with which the client ends a delivery.
+#[derive(Debug, Clone, Copy)]
+pub enum FinalAck {
+    Puback,
+    PubrecWithError,
+    Pubcomp,
+}
+
 /// Somebody deleted a queue that the session needs. Connecting again makes it anew.
 #[derive(Debug)]
 pub struct QueueDeleted;
 
-impl SessionTurn<'_> {
+impl LockedSession<'_> {
     /// Sends what is due, as far as the sink and the window have room.
     pub fn deliver(&mut self, sink: &mut impl PacketSink) -> Result<(), QueueDeleted> {
         let is_current = self.take_qos0_count() && self.resend(sink) && self.send_retained(sink);
-        let is_behind = !is_current || self.connection.precedence.is_some();
+        let is_behind = !is_current || self.connection.qos0_drain.is_some();
         let mut has_caught_up = std::mem::replace(&mut self.connection.is_catching_up, is_behind);
         let inbox = self.connection.gateway.inbox.clone();
         let qos0 = self.connection.own_consumer(SessionQueue::Qos0);
@@ -55,7 +63,7 @@ impl SessionTurn<'_> {
             self.send_collected(consumer, is_current, sink)?;
         }
         loop {
-            let is_open = is_current && self.connection.precedence.is_none();
+            let is_open = is_current && self.connection.qos0_drain.is_none();
             if is_open && (std::mem::take(&mut has_caught_up) || self.room() > 0) {
                 self.connection.gateway.resume_consumers();
             }
@@ -66,22 +74,25 @@ impl SessionTurn<'_> {
         }
     }
 
-    /// The client's PUBACK, PUBREC with an error, or PUBCOMP, for a message at that `stage`: the
-    /// QoS of its PUBLISH, or `None` after its PUBREL. Returns whether there was such a message in
-    /// flight.
-    pub fn complete(&mut self, id: u16, stage: Option<Qos>) -> bool {
+    /// Returns whether the message `id` was in flight, at the stage that `ack` ends.
+    pub fn on_final_ack(&mut self, id: u16, ack: FinalAck) -> bool {
+        let publish_qos = match ack {
+            FinalAck::Puback => Some(Qos::AtLeastOnce),
+            FinalAck::PubrecWithError => Some(Qos::ExactlyOnce),
+            FinalAck::Pubcomp => None,
+        };
         let is_at_stage =
-            |outgoing: &mut InFlight| outgoing.publication.as_ref().map(|it| it.qos) == stage;
+            |outgoing: &mut InFlight| outgoing.publication.as_ref().map(|it| it.qos) == publish_qos;
         let is_known = self.state.in_flight.get(id).is_some_and(is_at_stage);
-        if is_known && let Some(outgoing) = self.state.in_flight.remove(id) {
-            self.settle_held(id, outgoing.held_by);
+        if is_known {
+            self.end_in_flight(id);
         }
         is_known
     }
 
     /// The client's PUBREC. Returns whether `id` is in flight at QoS 2. The PUBREL goes behind a
     /// ticket, because after it the message must never be sent again.
-    pub fn received(&mut self, id: u16) -> bool {
+    pub fn on_pubrec(&mut self, id: u16) -> bool {
         match self
             .state
             .in_flight
@@ -98,19 +109,19 @@ impl SessionTurn<'_> {
     }
 
     /// Takes the messages in flight that `from` picks out of their queues and into the session.
-    pub(super) fn take_over_in_flight(&mut self, from: impl Fn(ConsumerId) -> bool) {
+    pub(super) fn move_in_flight_to_session(&mut self, from: impl Fn(ConsumerId) -> bool) {
         let state = &mut *self.state;
         let gateway = &mut self.connection.gateway;
         for id in state.in_flight.ids() {
             let Some(outgoing) = state.in_flight.get(id) else { continue };
-            match outgoing.held_by {
-                HeldBy::Queue(consumer, serial) if from(consumer) => {
+            match outgoing.stored_in {
+                StoredIn::Queue(consumer, serial) if from(consumer) => {
                     gateway.settle(consumer, serial..serial + 1, Outcome::Acknowledge);
                 }
-                HeldBy::Nobody => {}
-                HeldBy::Queue(..) | HeldBy::Entry => continue,
+                StoredIn::Nowhere => {}
+                StoredIn::Queue(..) | StoredIn::Entry => continue,
             }
-            outgoing.held_by = if state.is_stored { HeldBy::Entry } else { HeldBy::Nobody };
+            outgoing.stored_in = if state.is_stored { StoredIn::Entry } else { StoredIn::Nowhere };
             if state.is_stored {
                 gateway.records().put(
                     &state.key.entry_key_of(EntryKind::InFlight, &id.to_be_bytes()),
@@ -120,17 +131,21 @@ impl SessionTurn<'_> {
         }
     }
 
+    /// Gives an entry to each message in flight that is stored nowhere yet.
+    pub(super) fn store_in_flight(&mut self) {
+        let from_no_consumer = |_| false;
+        self.move_in_flight_to_session(from_no_consumer);
+    }
+
     /// What was sent under earlier rights is not sent again to a user who may not read it.
     pub(super) fn drop_unreadable_in_flight(&mut self) {
         let filters = self.state.subscriptions.iter().filter_map(|(it, _)| TopicFilter::parse(it));
         let patterns = filters.map(|it| Pattern::Filter(it.topics));
-        let Some(filter) = self.connection.gateway.topic_filter(patterns) else { return };
+        let Some(acl) = self.connection.gateway.topic_acl(patterns) else { return };
         for id in self.state.in_flight.ids() {
             let publication = self.state.in_flight.get(id).and_then(|it| it.publication.as_ref());
-            if let Some(qos) =
-                publication.filter(|it| !filter.allows_message(&it.message)).map(|it| it.qos)
-            {
-                self.complete(id, Some(qos));
+            if publication.is_some_and(|it| !acl.allows_message(&it.message)) {
+                self.end_in_flight(id);
                 self.note_discard(Discard::Forbidden);
             }
         }
@@ -141,8 +156,15 @@ impl SessionTurn<'_> {
         if queue == SessionQueue::Qos0 { usize::MAX } else { self.room() }
     }
 
+    fn end_in_flight(&mut self, id: u16) {
+        if let Some(outgoing) = self.state.in_flight.remove(id) {
+            self.remove_stored(id, outgoing.stored_in);
+        }
+    }
+
     fn room(&self) -> usize {
-        usize::from(self.connection.window).saturating_sub(self.state.in_flight.in_transit())
+        usize::from(self.connection.receive_maximum)
+            .saturating_sub(self.state.in_flight.in_transit())
     }
 
     /// Resends what was in flight, and returns whether nothing is left to resend.
@@ -155,12 +177,11 @@ impl SessionTurn<'_> {
                 Sending { id, duplicate: true, after: None, now: self.connection.gateway.now() };
             match self.state.in_flight.get(id).and_then(|outgoing| outgoing.publication.as_ref()) {
                 Some(publication) if !sink.publish(publication, sending) => {
-                    let stage = Some(publication.qos);
-                    self.complete(id, stage);
+                    self.end_in_flight(id);
                     self.note_discard(Discard::TooLarge);
                 }
                 Some(_) => {}
-                None => sink.release(id),
+                None => sink.send_pubrel(id),
             }
         }
         self.state.in_flight.are_all_sent()
@@ -201,7 +222,7 @@ impl SessionTurn<'_> {
             let publication = match shared.zip(group) {
                 Some((options, filter)) => {
                     let topic = topic_in_group(filter, &delivery.message);
-                    Publication { topic, ..options.apply(delivery.message) }
+                    OutgoingPublish { topic, ..options.apply(delivery.message) }
                 }
                 None => self.state.subscriptions.apply(
                     queue,
@@ -209,9 +230,9 @@ impl SessionTurn<'_> {
                     &self.state.key.client_id,
                 ),
             };
-            let held_by =
-                if acknowledges { HeldBy::Queue(consumer, serial) } else { HeldBy::Nobody };
-            self.send(publication, held_by, sink);
+            let stored_in =
+                if acknowledges { StoredIn::Queue(consumer, serial) } else { StoredIn::Nowhere };
+            self.send(publication, stored_in, sink);
         }
         Ok(())
     }
@@ -219,8 +240,8 @@ impl SessionTurn<'_> {
     #[inline]
     pub(super) fn send(
         &mut self,
-        publication: Publication,
-        held_by: HeldBy,
+        publication: OutgoingPublish,
+        stored_in: StoredIn,
         sink: &mut impl PacketSink,
     ) {
         let qos = publication.qos;
@@ -234,13 +255,13 @@ impl SessionTurn<'_> {
         }
         match qos {
             Qos::AtLeastOnce if is_sent => {
-                _ = self.state.in_flight.add(id, Some(publication), held_by)
+                _ = self.state.in_flight.add(id, Some(publication), stored_in)
             }
             Qos::ExactlyOnce if is_sent => {
                 self.keep_in_session(id, Some(publication));
-                self.settle_held(id, held_by);
+                self.remove_stored(id, stored_in);
             }
-            _ => self.settle_held(id, held_by),
+            _ => self.remove_stored(id, stored_in),
         }
     }
 
@@ -250,26 +271,26 @@ impl SessionTurn<'_> {
     }
 
     /// Adds a message in flight that the session itself keeps.
-    fn keep_in_session(&mut self, id: u16, publication: Option<Publication>) {
+    fn keep_in_session(&mut self, id: u16, publication: Option<OutgoingPublish>) {
         let key = self.state.stored_key(EntryKind::InFlight, &id.to_be_bytes());
-        let held_by = if key.is_some() { HeldBy::Entry } else { HeldBy::Nobody };
-        let outgoing = self.state.in_flight.add(id, publication, held_by);
+        let stored_in = if key.is_some() { StoredIn::Entry } else { StoredIn::Nowhere };
+        let outgoing = self.state.in_flight.add(id, publication, stored_in);
         if let Some(key) = key {
             self.connection.gateway.records().put(&key, &outgoing.encode());
         }
     }
 
     #[inline]
-    fn settle_held(&mut self, id: u16, held_by: HeldBy) {
+    fn remove_stored(&mut self, id: u16, stored_in: StoredIn) {
         let gateway = &mut self.connection.gateway;
-        match held_by {
-            HeldBy::Queue(consumer, serial) => {
+        match stored_in {
+            StoredIn::Queue(consumer, serial) => {
                 gateway.settle(consumer, serial..serial + 1, Outcome::Acknowledge)
             }
-            HeldBy::Entry => gateway
+            StoredIn::Entry => gateway
                 .records()
                 .delete(&self.state.key.entry_key_of(EntryKind::InFlight, &id.to_be_bytes())),
-            HeldBy::Nobody => {}
+            StoredIn::Nowhere => {}
         }
     }
 }

@@ -7,21 +7,25 @@ use ferrymq_message::{HasPattern, Pattern, topic};
 use ferrymq_queue::QueueHandle;
 use ferrymq_store::EntryKind;
 
-use crate::catalog::binding::Target;
+use crate::catalog::binding::Destination;
 use crate::catalog::vhost::Vhost;
 use crate::core::Core;
 use crate::mqtt_queues::SessionQueue;
 use crate::replication::WriteLease;
 use crate::session::key::SessionKey;
+use crate::session::locked::LockedSession;
 use crate::session::state::SessionState;
 use crate::session::subscriptions::SubscriptionOptions;
-use crate::session::turn::SessionTurn;
 
 pub(super) fn stored_queues(vhost: &Vhost, key: &SessionKey) -> Vec<(SessionQueue, QueueHandle)> {
     let find = |which: SessionQueue| {
         Some((which, vhost.queues.get(&*which.name(&key.client_id))?.clone()))
     };
-    SessionQueue::BOTH.into_iter().filter_map(find).filter(|(_, queue)| queue.is_stored()).collect()
+    SessionQueue::BOTH
+        .into_iter()
+        .filter_map(find)
+        .filter(|(_, queue)| queue.survives_restart())
+        .collect()
 }
 
 /// The session that a client's queues stand for, if it has queues and no session. A clean start
@@ -47,7 +51,7 @@ fn state_from_queues(core: &Core, key: &SessionKey) -> Option<SessionState> {
     // The session must outlast a client that turns out not to be allowed to resume it.
     state.expiry = u32::MAX;
     for (which, queue) in queues {
-        for binding in vhost.bindings_to(Target::Queue(queue)) {
+        for binding in vhost.bindings_to(Destination::Queue(queue)) {
             let filter = match binding.pattern() {
                 Pattern::Filter(filter) => filter.to_owned(),
                 Pattern::Key(key) => key.replace('.', "/").replace('*', "+"),
@@ -63,7 +67,7 @@ fn state_from_queues(core: &Core, key: &SessionKey) -> Option<SessionState> {
     Some(state)
 }
 
-impl SessionTurn<'_> {
+impl LockedSession<'_> {
     /// Stores the subscriptions of an imported session once it has bindings of its own, and removes
     /// RabbitMQ's bindings, which no UNSUBSCRIBE would find.
     pub(super) fn finish_import(&mut self, lease: &WriteLease) {
@@ -71,8 +75,9 @@ impl SessionTurn<'_> {
         self.connection.gateway.topology_with(lease, |topology| {
             let Ok(vhost) = topology.edit.definitions.vhost(&state.key.vhost) else { return };
             let queues = stored_queues(vhost, &state.key).into_iter();
-            let mut old: Vec<_> =
-                queues.flat_map(|(_, queue)| vhost.bindings_to(Target::Queue(queue))).collect();
+            let mut old: Vec<_> = queues
+                .flat_map(|(_, queue)| vhost.bindings_to(Destination::Queue(queue)))
+                .collect();
             old.retain(|it| {
                 it.source == vhost.mqtt_exchange && matches!(it.pattern(), Pattern::Key(_))
             });

@@ -11,7 +11,7 @@ use hashbrown::HashMap;
 
 /// A message as one client is to get it.
 #[derive(Debug, Clone)]
-pub struct Publication {
+pub struct OutgoingPublish {
     pub message: Message,
     /// The topic to send, if the filter that brought the message would not match its own.
     pub topic: Option<Box<str>>,
@@ -25,25 +25,25 @@ pub(super) struct InFlight {
     pub order: u64,
     /// This is `None` once the client has received the message at QoS 2, and only the release is
     /// outstanding.
-    pub publication: Option<Publication>,
-    pub held_by: HeldBy,
+    pub publication: Option<OutgoingPublish>,
+    pub stored_in: StoredIn,
 }
 
-/// Who would still have a message in flight after a crash.
+/// Where a message in flight would still be after a crash.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum HeldBy {
-    /// A queue, where it is unsettled under this serial.
+pub(super) enum StoredIn {
+    /// A queue, where it is unacked under this serial.
     Queue(ConsumerId, u64),
     /// The message's own entry in the log.
     Entry,
-    Nobody,
+    Nowhere,
 }
 
 impl InFlight {
     pub(super) fn encode(&self) -> Vec<u8> {
         let mut out = Vec::new();
         out.put_u64(self.order);
-        if let Some(Publication { message, topic, qos, retain, subscription_ids }) =
+        if let Some(OutgoingPublish { message, topic, qos, retain, subscription_ids }) =
             &self.publication
         {
             out.extend([*qos as u8, (*retain).into()]);
@@ -60,7 +60,8 @@ impl InFlight {
     }
 
     pub(super) fn decode(mut input: Cursor) -> Result<Self, Malformed> {
-        let mut outgoing = Self { order: input.u64()?, publication: None, held_by: HeldBy::Entry };
+        let mut outgoing =
+            Self { order: input.u64()?, publication: None, stored_in: StoredIn::Entry };
         if !input.is_empty() {
             let qos = Qos::from_level(input.u8()?).ok_or(Malformed)?;
             let retain = input.u8()? != 0;
@@ -69,7 +70,7 @@ impl InFlight {
             let message = Message::decode(input.bytes()?)?;
             let topic = if input.is_empty() { None } else { Some(utf8(input.bytes()?)?.into()) };
             outgoing.publication =
-                Some(Publication { message, topic, qos, retain, subscription_ids });
+                Some(OutgoingPublish { message, topic, qos, retain, subscription_ids });
         }
         Ok(outgoing)
     }
@@ -95,7 +96,7 @@ impl InFlightMessages {
     }
 
     /// How many messages the client has not acknowledged.
-    pub(super) fn unacknowledged(&self) -> usize {
+    pub(super) fn unacked(&self) -> usize {
         let all_outgoing = self.0.iter().flat_map(|table| table.by_id.values());
         all_outgoing.filter(|outgoing| outgoing.publication.is_some()).count()
     }
@@ -135,12 +136,12 @@ impl InFlightMessages {
     pub(super) fn add(
         &mut self,
         id: u16,
-        publication: Option<Publication>,
-        held_by: HeldBy,
+        publication: Option<OutgoingPublish>,
+        stored_in: StoredIn,
     ) -> &mut InFlight {
         let table = self.0.get_or_insert_default();
         table.last_order += 1;
-        let outgoing = InFlight { order: table.last_order, publication, held_by };
+        let outgoing = InFlight { order: table.last_order, publication, stored_in };
         table.by_id.entry(id).insert(outgoing).into_mut()
     }
 
@@ -156,10 +157,11 @@ impl InFlightMessages {
         table.by_id.insert(id, outgoing);
     }
 
-    /// Has all resent to a new connection. What a queue held has gone back to that queue.
+    /// Marks all messages to be resent to a new connection. What a queue held has gone back to that
+    /// queue.
     pub(super) fn start_over(&mut self) {
         let Some(InFlightTable { by_id, to_resend, .. }) = self.0.as_deref_mut() else { return };
-        by_id.retain(|_, outgoing| !matches!(outgoing.held_by, HeldBy::Queue(..)));
+        by_id.retain(|_, outgoing| !matches!(outgoing.stored_in, StoredIn::Queue(..)));
         let mut ids: Vec<_> = by_id.keys().copied().collect();
         // Releases go first, since they must not wait for the window.
         ids.sort_by_key(|id| (by_id[id].publication.is_some(), by_id[id].order, *id));

@@ -20,7 +20,7 @@ pub struct SessionInfo {
     /// For how many seconds the session outlives a connection, and without one, when it ends, if
     /// ever.
     pub expiry: u32,
-    pub ends: Option<Timestamp>,
+    pub expires_at: Option<Timestamp>,
     pub subscriptions: Vec<(Arc<str>, SubscriptionOptions)>,
     /// The names of its queues for QoS 0 and for the rest, which may not be there yet.
     pub queues: [String; 2],
@@ -52,7 +52,8 @@ impl Sessions {
         gateway: &Gateway,
         client_id: &str,
     ) -> Result<bool, Refusal> {
-        let key = SessionKey { vhost: gateway.actor.vhost.clone(), client_id: client_id.into() };
+        let key =
+            SessionKey { vhost: gateway.requester.vhost.clone(), client_id: client_id.into() };
         for which in SessionQueue::BOTH {
             let definitions = self.core.catalog.read();
             definitions.vhost(&key.vhost)?.authorize_queue(
@@ -71,7 +72,7 @@ fn describe(SessionEntry { state, connection, .. }: &SessionEntry) -> SessionInf
         client_id: state.key.client_id.clone(),
         connection: connection.as_ref().and_then(|it| it.gateway.connection.clone()),
         expiry: state.expiry,
-        ends: state.ends.filter(|_| state.expiry < u32::MAX),
+        expires_at: state.expires_at.filter(|_| state.expiry < u32::MAX),
         subscriptions: state
             .subscriptions
             .iter()

@@ -1,10 +1,9 @@
 //! MQTT sessions: subscriptions, messages in flight, and wills, which outlive any one connection.
 //!
 //! A session belongs to the broker. A connection holds an [`Attachment`](crate::Attachment) to one
-//! generation of it, and works on it a turn at a time under the session's lock. So a takeover never
-//! comes in the middle of a batch, and the old connection can do nothing after it.
+//! epoch of it, and works on it only under the session's lock. So a takeover never comes in the
+//! middle of a batch, and the old connection can do nothing after it.
 
-pub(crate) mod abandoned;
 pub(crate) mod attachment;
 pub(crate) mod definitions;
 pub(crate) mod delivery;
@@ -12,14 +11,15 @@ pub(crate) mod import;
 pub(crate) mod in_flight;
 pub(crate) mod info;
 pub(crate) mod key;
-pub(crate) mod order;
+pub(crate) mod locked;
+pub(crate) mod offline_report;
 pub(crate) mod ownership;
 pub(crate) mod pending_retained;
-pub(crate) mod precedence;
+pub(crate) mod qos0_drain;
+pub(crate) mod qos_upgrade;
 pub(crate) mod registry;
 pub(crate) mod send_retained;
 pub(crate) mod state;
 pub(crate) mod subscribe;
 pub(crate) mod subscriptions;
-pub(crate) mod turn;
 pub(crate) mod will;

@@ -18,21 +18,21 @@ use crate::batch::Batch;
 use crate::core::Core;
 use crate::replication::WriteLease;
 use crate::session::key::SessionKey;
+use crate::session::locked::LockedSession;
 use crate::session::ownership::{SessionGuard, SessionOwnership};
 use crate::session::state::{SessionEntry, SessionState};
 use crate::session::subscriptions::TopicFilter;
-use crate::session::turn::SessionTurn;
 
 pub struct Sessions {
     pub(super) core: Arc<Core>,
     pub(super) entries: Mutex<HashMap<SessionKey, Arc<Mutex<SessionEntry>>>>,
     locks: KeyedLock<SessionKey>,
     ownership: Arc<dyn SessionOwnership>,
-    /// Whether a check for abandoned sessions is due.
+    /// Whether a check for sessions that have long been offline is due.
     pub(super) is_watched: AtomicBool,
     /// Where the last stored session ended in the log. Its entry is gone at once, but its client
     /// must not be told that it has no session before this commits.
-    last_end: Mutex<Position>,
+    last_deletion: Mutex<Position>,
 }
 
 impl Sessions {
@@ -43,7 +43,7 @@ impl Sessions {
             locks: KeyedLock::default(),
             ownership,
             is_watched: AtomicBool::new(false),
-            last_end: Mutex::default(),
+            last_deletion: Mutex::default(),
         }
     }
 
@@ -97,7 +97,7 @@ impl Sessions {
     pub async fn evict(self: &Arc<Self>, guard: &SessionGuard) {
         let Some(entry) = self.entries.lock().remove(guard.key()) else { return };
         self.disconnect(&entry, Some(CloseReason::TakenOver)).await;
-        self.do_what_is_due(&entry).await;
+        self.publish_will_and_expire(&entry).await;
         entry.lock().state.timer = None;
     }
 
@@ -128,7 +128,7 @@ impl Sessions {
         records: &mut Records,
     ) {
         // The entries are sorted, so that wills which are due together are always published in the
-        // same one.
+        // same order.
         let entries: BTreeMap<_, _> = self.entries.lock().clone().into_iter().collect();
         for entry in entries.values() {
             // A session is locked before the catalogue, here as everywhere.
@@ -139,7 +139,7 @@ impl Sessions {
         for entry in entries.values() {
             self.resume(&mut entry.lock().state, records);
         }
-        self.watch_for_abandoned();
+        self.watch_offline_sessions();
     }
 
     pub(super) async fn acquire(&self, key: SessionKey) -> Result<SessionGuard, Refusal> {
@@ -154,21 +154,25 @@ impl Sessions {
         self.entries.lock().entry(guard.key().clone()).or_insert_with_key(SessionEntry::new).clone()
     }
 
-    pub(super) fn last_end(&self) -> Position {
-        *self.last_end.lock()
+    pub(super) fn last_deletion(&self) -> Position {
+        *self.last_deletion.lock()
     }
 
-    /// The connection of that generation has ended.
-    pub(super) async fn detach(self: Arc<Self>, entry: Arc<Mutex<SessionEntry>>, generation: u64) {
+    /// The connection of that epoch has ended.
+    pub(super) async fn detach(
+        self: Arc<Self>,
+        entry: Arc<Mutex<SessionEntry>>,
+        connection_epoch: u64,
+    ) {
         let key = entry.lock().state.key.clone();
         let guard = self.lock(&key).await;
         let is_attached = {
             let entry = entry.lock();
-            entry.generation == generation && entry.connection.is_some()
+            entry.connection_epoch == connection_epoch && entry.connection.is_some()
         };
         if is_attached {
             self.disconnect(&entry, None).await;
-            if self.do_what_is_due(&entry).await {
+            if self.publish_will_and_expire(&entry).await {
                 self.forget(&guard);
             }
         }
@@ -185,8 +189,8 @@ impl Sessions {
                 Some(CloseReason::Forced("the session has been deleted".into())),
             )
             .await;
-            entry.lock().state.ends = Some(Timestamp::default());
-            this.do_what_is_due(&entry).await;
+            entry.lock().state.expires_at = Some(Timestamp::default());
+            this.publish_will_and_expire(&entry).await;
             this.forget(&guard);
             true
         };
@@ -210,9 +214,9 @@ impl Sessions {
             if state.expiry > 0 {
                 // What came from a shared subscription at QoS 1 goes back, for another member to
                 // take.
-                let own = connection.own;
-                SessionTurn { state, connection: &mut connection }
-                    .take_over_in_flight(|consumer| own.contains(&Some(consumer)));
+                let own_consumers = connection.own_consumers;
+                LockedSession { state, connection: &mut connection }
+                    .move_in_flight_to_session(|consumer| own_consumers.contains(&Some(consumer)));
                 state.in_flight.start_over();
                 state.save(connection.gateway.records());
             }
@@ -220,16 +224,19 @@ impl Sessions {
         };
         gateway.shut_down().await;
         let state = &mut entry.lock().state;
-        state.logged = state.logged.max(gateway.commits.appended);
+        state.logged = state.logged.max(gateway.tickets.appended);
     }
 
     /// Publishes the will and ends the session, if their times have come. Returns whether it has
     /// ended. The caller holds the session's guard, and the session has no connection.
-    pub(super) async fn do_what_is_due(self: &Arc<Self>, entry: &Mutex<SessionEntry>) -> bool {
+    pub(super) async fn publish_will_and_expire(
+        self: &Arc<Self>,
+        entry: &Mutex<SessionEntry>,
+    ) -> bool {
         let now = Some(self.core.now());
         let (key, has_ended, will) = {
             let state = &mut entry.lock().state;
-            let has_ended = state.ends <= now;
+            let has_ended = state.expires_at <= now;
             (state.key.clone(), has_ended, state.will.take_if(|will| has_ended || will.due <= now))
         };
         if let Some(will) = will {
@@ -239,15 +246,15 @@ impl Sessions {
         }
         if !has_ended {
             self.set_timer(&mut entry.lock().state);
-            self.watch_for_abandoned();
+            self.watch_offline_sessions();
         } else if entry.lock().state.is_in_catalog() {
             let lease = self.core.replication.write_lease().await;
             let state = &mut entry.lock().state;
             let ((), position) = self.core.edit_with(&lease, |edit| edit.delete_session(state));
             state.logged = state.logged.max(position);
             if state.is_stored {
-                let mut last_end = self.last_end.lock();
-                *last_end = state.logged.max(*last_end);
+                let mut last_deletion = self.last_deletion.lock();
+                *last_deletion = state.logged.max(*last_deletion);
             }
         }
         has_ended
@@ -260,7 +267,7 @@ impl Sessions {
 
     /// Starts the timer of a session that has been read from a log.
     fn resume(self: &Arc<Self>, state: &mut SessionState, records: &mut Records) {
-        if state.ends.is_none() {
+        if state.expires_at.is_none() {
             state.start_waiting(self.core.now());
             state.save(records);
         }
@@ -268,7 +275,7 @@ impl Sessions {
     }
 
     fn set_timer(self: &Arc<Self>, state: &mut SessionState) {
-        let due = state.will.iter().map(|will| will.due).chain([state.ends]).flatten().min();
+        let due = state.will.iter().map(|will| will.due).chain([state.expires_at]).flatten().min();
         let this = self.clone();
         let key = state.key.clone();
         let on_due = move || this.core.timers.spawn(this.clone().on_timer(key));
@@ -279,7 +286,7 @@ impl Sessions {
         let guard = self.lock(&key).await;
         let offline = self.find(&key).filter(|entry| entry.lock().connection.is_none());
         if let Some(entry) = offline
-            && self.do_what_is_due(&entry).await
+            && self.publish_will_and_expire(&entry).await
         {
             self.forget(&guard);
         }

@@ -5,11 +5,11 @@ use ferrymq_store::EntryKind;
 
 use crate::retained::scan::RetainedScan;
 use crate::session::delivery::PacketSink;
-use crate::session::in_flight::{HeldBy, Publication};
+use crate::session::in_flight::{OutgoingPublish, StoredIn};
+use crate::session::locked::LockedSession;
 use crate::session::subscriptions::{SubscriptionOptions, TopicFilter};
-use crate::session::turn::SessionTurn;
 
-impl SessionTurn<'_> {
+impl LockedSession<'_> {
     pub(super) fn start_sending_retained(&mut self, filter: TopicFilter) {
         let Some(scan) = self.start_scan(filter.as_written) else { return };
         self.state
@@ -44,10 +44,10 @@ impl SessionTurn<'_> {
         let limit = self.room_at(options.queue());
         if let Some(scan) = scan.as_mut().filter(|_| limit > 0 && sink.has_room()) {
             for message in self.connection.gateway.next_retained(scan, limit) {
-                let options = SubscriptionOptions { lowered: None, ..options };
+                let options = SubscriptionOptions { downgraded_at: None, ..options };
                 self.send(
-                    Publication { retain: true, ..options.apply(message) },
-                    HeldBy::Nobody,
+                    OutgoingPublish { retain: true, ..options.apply(message) },
+                    StoredIn::Nowhere,
                     sink,
                 );
             }
@@ -61,7 +61,7 @@ impl SessionTurn<'_> {
             .insert(position, (filter.clone(), scan));
         if is_finished {
             // The entry may go only together with storing what is still in flight.
-            self.take_over_in_flight(|_| false);
+            self.store_in_flight();
             self.stop_sending_retained(&filter);
             self.connection.gateway.inbox.request_turn();
         }

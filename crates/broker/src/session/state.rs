@@ -17,7 +17,7 @@ use crate::mqtt_queues::SessionQueue;
 use crate::session::in_flight::{InFlight, InFlightMessages};
 use crate::session::key::SessionKey;
 use crate::session::pending_retained::PendingRetained;
-use crate::session::precedence::Precedence;
+use crate::session::qos0_drain::Qos0Drain;
 use crate::session::subscriptions::{SubscriptionOptions, Subscriptions};
 use crate::session::will::Will;
 
@@ -28,11 +28,11 @@ pub(super) struct SessionState {
     /// For how many seconds the session outlives a connection.
     pub expiry: u32,
     /// When the session ends. `None` while a client is connected.
-    pub ends: Option<Timestamp>,
+    pub expires_at: Option<Timestamp>,
     pub subscriptions: Subscriptions,
-    /// The ids of QoS 2 publications that the client has not yet released. One whose verdict was
+    /// The ids of QoS 2 publications that the client has not yet released. One whose outcome was
     /// pending has that with it, and does not count if it fails.
-    pub received: BTreeMap<u16, Option<Promise>>,
+    pub awaiting_pubrel: BTreeMap<u16, Option<Promise>>,
     pub in_flight: InFlightMessages,
     /// Retained messages that new subscriptions are still to be sent.
     pub pending_retained: Option<Box<PendingRetained>>,
@@ -46,42 +46,46 @@ pub(super) struct SessionState {
 /// The part of a session that lasts only as long as a connection.
 pub(super) struct SessionConnection {
     pub gateway: Gateway,
-    pub window: u16,
-    pub shed_above: u32,
+    pub receive_maximum: u16,
+    pub drop_when_stalled_above: u32,
     /// The consumers of the session's own queues, for QoS 0 and for the rest.
-    pub own: [Option<ConsumerId>; SessionQueue::BOTH.len()],
+    pub own_consumers: [Option<ConsumerId>; SessionQueue::BOTH.len()],
     /// The consumers of shared subscriptions with their filters, and the other way round.
     pub shared: SmallMap<ConsumerId, Arc<str>>,
     pub memberships: SmallMap<Arc<str>, ConsumerId>,
     /// Whether its consumers have been kept waiting for resent or retained messages.
     pub is_catching_up: bool,
-    pub precedence: Option<Box<Precedence>>,
+    pub qos0_drain: Option<Box<Qos0Drain>>,
 }
 
 impl SessionConnection {
-    pub(super) fn new(gateway: Gateway, window: u16, shed_above: u32) -> Self {
+    pub(super) fn new(
+        gateway: Gateway,
+        receive_maximum: u16,
+        drop_when_stalled_above: u32,
+    ) -> Self {
         Self {
             gateway,
-            window,
-            shed_above,
-            own: [None; _],
+            receive_maximum,
+            drop_when_stalled_above,
+            own_consumers: [None; _],
             shared: SmallMap::None,
             memberships: SmallMap::None,
             is_catching_up: false,
-            precedence: None,
+            qos0_drain: None,
         }
     }
 
     #[inline]
     pub(super) fn own_consumer(&self, queue: SessionQueue) -> Option<ConsumerId> {
-        self.own[queue as usize]
+        self.own_consumers[queue as usize]
     }
 }
 
 /// What the registry has for one client id. A clean start puts a new state in it.
 pub(super) struct SessionEntry {
     /// This rises with each connection.
-    pub generation: u64,
+    pub connection_epoch: u64,
     pub state: SessionState,
     pub connection: Option<SessionConnection>,
 }
@@ -89,7 +93,7 @@ pub(super) struct SessionEntry {
 impl SessionEntry {
     pub(super) fn new(key: &SessionKey) -> Arc<Mutex<Self>> {
         Arc::new(Mutex::new(Self {
-            generation: 0,
+            connection_epoch: 0,
             state: SessionState::new(key.clone()),
             connection: None,
         }))
@@ -102,9 +106,9 @@ impl SessionState {
             key,
             is_stored: false,
             expiry: 0,
-            ends: None,
+            expires_at: None,
             subscriptions: Subscriptions::default(),
-            received: BTreeMap::new(),
+            awaiting_pubrel: BTreeMap::new(),
             in_flight: InFlightMessages::default(),
             pending_retained: None,
             will: None,
@@ -116,7 +120,7 @@ impl SessionState {
     /// The client has gone, so the time to the session's end and to its will starts to run.
     pub(super) fn start_waiting(&mut self, now: Timestamp) {
         let after = |seconds: u32| Some(now + Duration::from_secs(seconds.into()));
-        self.ends = after(self.expiry);
+        self.expires_at = after(self.expiry);
         if let Some(will) = &mut self.will {
             will.due = after(will.delay);
         }
@@ -138,7 +142,7 @@ impl SessionState {
         if self.is_stored {
             let mut value = Vec::new();
             value.put_u32(self.expiry);
-            value.put_u64(self.ends.unwrap_or_default().0);
+            value.put_u64(self.expires_at.unwrap_or_default().0);
             records.put(&self.key.entry_key(EntryKind::Session), &value);
         }
         if let Some(will) = &self.will {
@@ -155,7 +159,7 @@ impl SessionState {
         for filter in self.pending_retained.iter().flat_map(|it| it.filters()) {
             delete(EntryKind::PendingRetained, filter.as_bytes());
         }
-        for id in self.received.keys() {
+        for id in self.awaiting_pubrel.keys() {
             delete(EntryKind::Received, &id.to_be_bytes());
         }
         for id in self.in_flight.ids() {
@@ -170,13 +174,14 @@ impl SessionState {
             EntryKind::Session => {
                 self.is_stored = true;
                 self.expiry = entry.value.u32()?;
-                self.ends = Some(Timestamp(entry.value.u64()?)).filter(|ends| ends.0 > 0);
+                self.expires_at =
+                    Some(Timestamp(entry.value.u64()?)).filter(|expires_at| expires_at.0 > 0);
             }
             EntryKind::Subscription => {
                 self.subscriptions
                     .insert(entry.name()?.into(), SubscriptionOptions::decode(&mut entry.value)?);
             }
-            EntryKind::Received => _ = self.received.insert(packet_id(&mut entry)?, None),
+            EntryKind::Received => _ = self.awaiting_pubrel.insert(packet_id(&mut entry)?, None),
             EntryKind::InFlight => {
                 self.in_flight.recover(packet_id(&mut entry)?, InFlight::decode(entry.value)?)
             }

@@ -8,14 +8,14 @@ use ferrymq_queue::arguments::QUEUE_TYPE;
 use ferrymq_queue::{ConsumerSpec, QueueSpec, QueueType};
 use ferrymq_store::EntryKind;
 
-use crate::catalog::binding::{Binding, Destination};
+use crate::catalog::binding::{Binding, DestinationName};
 use crate::gateway::topology::BindingSpec;
 use crate::mqtt_queues::{MQTT_SHARED, SessionQueue};
 use crate::replication::WriteLease;
 use crate::session::key::SessionKey;
+use crate::session::locked::LockedSession;
 use crate::session::state::SessionState;
 use crate::session::subscriptions::{SendRetained, SubscriptionOptions, TopicFilter};
-use crate::session::turn::SessionTurn;
 use crate::settings::Settings;
 
 /// The queue and binding that a subscription stands for.
@@ -41,14 +41,14 @@ impl SubscriptionBinding {
     fn spec<'a>(&'a self, settings: &'a Settings) -> BindingSpec<'a> {
         BindingSpec {
             source: &settings.mqtt_exchange,
-            destination: Destination::Queue(&self.queue),
+            destination: DestinationName::Queue(&self.queue),
             key: &self.key,
             arguments: self.arguments.as_table(),
         }
     }
 }
 
-impl SessionTurn<'_> {
+impl LockedSession<'_> {
     /// Adds a subscription, or replaces the one with the same filter.
     pub fn subscribe(
         &mut self,
@@ -73,10 +73,9 @@ impl SessionTurn<'_> {
         }
         // A wildcard that the user's permissions allow explicitly widens what the subscriber may
         // read.
-        let alone =
-            self.connection.gateway.topic_filter(iter::once(Pattern::Filter(filter.topics)));
+        let alone = self.connection.gateway.topic_acl(iter::once(Pattern::Filter(filter.topics)));
         if alone.is_some_and(|it| it.has_explicit_wildcards()) {
-            self.connection.gateway.refresh_filter(&queue);
+            self.connection.gateway.refresh_acl(&queue);
         }
         let wants_retained =
             retained == SendRetained::Always || (retained == SendRetained::IfNew && is_new);
@@ -99,9 +98,9 @@ impl SessionTurn<'_> {
         self.stop_sending_retained(filter.as_written);
         if let Some(consumer) = self.connection.memberships.remove(filter.as_written) {
             // What the client has been sent stays its own to acknowledge.
-            self.take_over_in_flight(|source| source == consumer);
+            self.move_in_flight_to_session(|source| source == consumer);
             self.connection.shared.remove(&consumer);
-            self.connection.gateway.release(consumer);
+            self.connection.gateway.close_consumer(consumer);
         }
         let state = &mut *self.state;
         let binding = SubscriptionBinding::new(&state.key, filter, options);
@@ -119,7 +118,7 @@ impl SessionTurn<'_> {
             Ok(())
         })?;
         state.subscriptions.remove(filter.as_written);
-        self.connection.gateway.actor.adds_client_id = state.subscriptions.has_mixed_no_local();
+        self.connection.gateway.requester.adds_client_id = state.subscriptions.has_mixed_no_local();
         Ok(true)
     }
 
@@ -142,7 +141,7 @@ impl SessionTurn<'_> {
             if self.has_own_queue(which) {
                 self.consume_own(which)?;
                 // Bindings may have been made anew since its consumer was.
-                self.connection.gateway.refresh_filter(&which.name(&self.state.key.client_id));
+                self.connection.gateway.refresh_acl(&which.name(&self.state.key.client_id));
             }
         }
         self.drop_unreadable_in_flight();
@@ -191,7 +190,7 @@ impl SessionTurn<'_> {
             // A queue that came from RabbitMQ keeps its arguments.
             let current =
                 topology.edit.definitions.vhost(&state.key.vhost)?.queues.get(&*binding.queue);
-            let spec = match current.filter(|it| it.is_stored() && state.is_stored) {
+            let spec = match current.filter(|it| it.survives_restart() && state.is_stored) {
                 Some(current) => current.spec.clone(),
                 None => queue_spec(state, filter),
             };
@@ -210,7 +209,7 @@ impl SessionTurn<'_> {
         })?;
         let as_written: Arc<str> = filter.as_written.into();
         state.subscriptions.insert(as_written.clone(), options);
-        self.connection.gateway.actor.adds_client_id = state.subscriptions.has_mixed_no_local();
+        self.connection.gateway.requester.adds_client_id = state.subscriptions.has_mixed_no_local();
         if filter.is_shared() {
             self.consume_shared(as_written, &binding.queue)?;
         } else {
@@ -227,7 +226,7 @@ impl SessionTurn<'_> {
         let spec = ConsumerSpec {
             acknowledges: true,
             has_no_timeout: true,
-            is_subscription: true,
+            is_topic_subscriber: true,
             ..ConsumerSpec::default()
         };
         let (consumer, _) =
@@ -248,9 +247,13 @@ impl SessionTurn<'_> {
         }
         let spec = ConsumerSpec {
             acknowledges: which == SessionQueue::Qos1,
-            shed_above: if which == SessionQueue::Qos0 { connection.shed_above } else { 0 },
+            drop_when_stalled_above: if which == SessionQueue::Qos0 {
+                connection.drop_when_stalled_above
+            } else {
+                0
+            },
             has_no_timeout: true,
-            is_subscription: true,
+            is_topic_subscriber: true,
             ..ConsumerSpec::default()
         };
         let queue = which.name(&self.state.key.client_id);
@@ -260,7 +263,7 @@ impl SessionTurn<'_> {
             spec,
             Table::default(),
         )?;
-        connection.own[which as usize] = Some(consumer);
+        connection.own_consumers[which as usize] = Some(consumer);
         Ok(())
     }
 }

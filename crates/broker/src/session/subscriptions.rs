@@ -12,7 +12,7 @@ use ferrymq_message::{
 use smallvec::SmallVec;
 
 use crate::mqtt_queues::{SessionQueue, group_queue_name};
-use crate::session::in_flight::Publication;
+use crate::session::in_flight::OutgoingPublish;
 
 /// The most that all of a session's filters may take, where each level counts as [`LEVEL_WEIGHT`]
 /// bytes more.
@@ -63,7 +63,7 @@ pub struct SubscriptionOptions {
     pub identifier: Option<NonZeroU32>,
     /// When the client lowered its QoS to 0, as the session has noted. It stays with the queue that
     /// it had, so that no message overtakes those that wait there.
-    pub lowered: Option<Timestamp>,
+    pub downgraded_at: Option<Timestamp>,
 }
 
 /// Whether subscribing brings the retained messages that match.
@@ -78,7 +78,7 @@ impl SubscriptionOptions {
     pub(super) fn encode(&self) -> Vec<u8> {
         let mut out = vec![self.qos as u8, self.no_local.into(), self.retain_as_published.into()];
         out.put_u32(self.identifier.map_or(0, NonZeroU32::get));
-        if let Some(time) = self.lowered {
+        if let Some(time) = self.downgraded_at {
             out.put_u64(time.0);
         }
         out
@@ -90,19 +90,19 @@ impl SubscriptionOptions {
             no_local: input.u8()? != 0,
             retain_as_published: input.u8()? != 0,
             identifier: NonZeroU32::new(input.u32()?),
-            lowered: input.u64().ok().map(Timestamp),
+            downgraded_at: input.u64().ok().map(Timestamp),
         })
     }
 
     /// These options in the place of `previous`, for a subscription that is not shared.
     pub(super) fn replacing(self, previous: Self, now: Timestamp) -> Self {
         let stays = self.qos == Qos::AtMostOnce && previous.queue() == SessionQueue::Qos1;
-        Self { lowered: stays.then(|| previous.lowered.unwrap_or(now)), ..self }
+        Self { downgraded_at: stays.then(|| previous.downgraded_at.unwrap_or(now)), ..self }
     }
 
     /// Which of the session's two queues takes its messages.
     pub(super) fn queue(&self) -> SessionQueue {
-        if self.qos > Qos::AtMostOnce || self.lowered.is_some() {
+        if self.qos > Qos::AtMostOnce || self.downgraded_at.is_some() {
             SessionQueue::Qos1
         } else {
             SessionQueue::Qos0
@@ -111,8 +111,8 @@ impl SubscriptionOptions {
 
     /// `message` as this subscription alone would have it.
     #[inline]
-    pub(super) fn apply(&self, message: Message) -> Publication {
-        Publication {
+    pub(super) fn apply(&self, message: Message) -> OutgoingPublish {
+        OutgoingPublish {
             qos: self.qos_for(&message),
             retain: self.retain_as_published && message.is_retained(),
             subscription_ids: self.identifier.map_or_else(Vec::new, |id| vec![id]),
@@ -124,13 +124,13 @@ impl SubscriptionOptions {
     /// What was waiting when the QoS was lowered is still acknowledged.
     #[inline]
     fn qos_for(&self, message: &Message) -> Qos {
-        let was_waiting = self.lowered.is_some_and(|time| message.published() < time);
+        let was_waiting = self.downgraded_at.is_some_and(|time| message.published() < time);
         message.qos().min(if was_waiting { Qos::AtLeastOnce } else { self.qos })
     }
 
     /// Whether a message's queue alone does not tell how it is to be sent.
     fn affect_every_message(&self) -> bool {
-        self.identifier.is_some() || self.lowered.is_some()
+        self.identifier.is_some() || self.downgraded_at.is_some()
     }
 }
 
@@ -263,7 +263,7 @@ impl Subscriptions {
         queue: SessionQueue,
         message: Message,
         client_id: &str,
-    ) -> Publication {
+    ) -> OutgoingPublish {
         let options_matter = !self.is_plain_delivery(&message) || message.qos() > Qos::AtLeastOnce;
         let mut publication =
             SubscriptionOptions { qos: queue.qos(), ..SubscriptionOptions::default() }
@@ -274,8 +274,13 @@ impl Subscriptions {
         publication
     }
 
-    fn add_matches(&mut self, queue: SessionQueue, publication: &mut Publication, client_id: &str) {
-        let Publication { message, topic, qos, retain, subscription_ids } = publication;
+    fn add_matches(
+        &mut self,
+        queue: SessionQueue,
+        publication: &mut OutgoingPublish,
+        client_id: &str,
+    ) {
+        let OutgoingPublish { message, topic, qos, retain, subscription_ids } = publication;
         let mut matches = self.matches(queue, message, client_id);
         // The message's own topic sorts first, and so is kept if any subscription matches it.
         let Some(chosen) = matches.iter().map(|(topic, _)| topic).min().cloned() else {

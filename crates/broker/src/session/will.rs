@@ -70,9 +70,9 @@ impl Will {
             let ((), position) = core.edit(|edit| edit.records.delete(&key)).await;
             return position;
         };
-        gateway.actor.client_id = Some(session.client_id.clone());
+        gateway.requester.client_id = Some(session.client_id.clone());
         // The will's own session may still be there to get it.
-        gateway.actor.adds_client_id = true;
+        gateway.requester.adds_client_id = true;
         let properties = self.message.properties();
         let timestamp = properties.timestamp.map(|_| gateway.now().as_secs());
         let properties = Properties { timestamp, ..properties }.to_vec();
@@ -92,7 +92,7 @@ impl Will {
             gateway.records().delete(&key);
         }
         gateway.finish_earlier_work().await;
-        gateway.commits.appended
+        gateway.tickets.appended
     }
 }
 

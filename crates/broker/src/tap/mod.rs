@@ -4,8 +4,8 @@
 //! forgets them when a permission changes. A route that nobody watches has none to look at.
 
 pub(crate) mod buffer;
+pub(crate) mod permissions;
 pub(crate) mod reader;
-pub(crate) mod rights;
 pub(crate) mod writer;
 
 use ferrymq_access::Principal;

@@ -33,8 +33,8 @@ impl Gateway {
     /// Places a tap, which sees every message that is routed after this returns. The gateway's
     /// inbox is woken when there is one to [take](TapReader::take).
     pub fn tap(&self, spec: TapSpec) -> Result<TapReader, Refusal> {
-        let core = self.actor.core.clone();
-        let vhost = self.actor.vhost.clone();
+        let core = self.requester.core.clone();
+        let vhost = self.requester.vhost.clone();
         core.limits().check_levels(spec.pattern)?;
         let mut patterns = TopicIndex::default();
         patterns.insert(&OwnedPattern::Key(spec.pattern.into()));
@@ -42,7 +42,7 @@ impl Gateway {
             patterns.insert(&OwnedPattern::Filter(spec.pattern.into()));
         }
         let tap = Arc::new(Tap {
-            principal: self.actor.principal.clone(),
+            principal: self.requester.principal.clone(),
             exchange: spec.exchange.map(Into::into),
             patterns,
             buffer: TapBuffer::new(spec.mode, self.inbox.clone()),

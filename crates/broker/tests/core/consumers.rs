@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use ferrymq_broker::{BindingSpec, Destination, ExchangeKind, ExchangeSpec};
+use ferrymq_broker::{BindingSpec, DestinationName, ExchangeKind, ExchangeSpec};
 use ferrymq_message::{Properties, Table, TableBuf, Value};
 use ferrymq_queue::{ConsumerStatus, Outcome};
 
@@ -89,7 +89,7 @@ fn consistent_hashing_follows_the_weights_and_moves_only_what_it_must() {
     rig.topology(|topology| topology.declare_exchange("x", spec)).unwrap();
     let binding = |queue, key| BindingSpec {
         source: "x",
-        destination: Destination::Queue(queue),
+        destination: DestinationName::Queue(queue),
         key,
         arguments: Table::default(),
     };

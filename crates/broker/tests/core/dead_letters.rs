@@ -1,6 +1,6 @@
 //! Dead-lettering under power cuts, and expiry in a backlog on disk.
 
-use ferrymq_broker::{BindingSpec, Destination};
+use ferrymq_broker::{BindingSpec, DestinationName};
 use ferrymq_message::{Properties, Table, Value};
 use ferrymq_queue::Outcome;
 
@@ -126,7 +126,7 @@ fn queues_that_feed_each_other_do_so_in_instalments() {
         rig.declare(queue, if queue == "witness" { &[] } else { &overflowing });
         let binding = BindingSpec {
             source: "amq.fanout",
-            destination: Destination::Queue(queue),
+            destination: DestinationName::Queue(queue),
             key: "",
             arguments: Table::default(),
         };

@@ -31,7 +31,7 @@ fn the_default_delivery_limit_destroys_nothing() {
         rig.crash();
         let letters = rig.drain(DEAD_MESSAGE_QUEUE);
         assert_eq!(numbers(&letters), [7]);
-        rig.gateway.send_back(&letters[0].message).unwrap();
+        rig.gateway.replay_dead_letter(&letters[0].message).unwrap();
         assert_eq!(numbers(&rig.drain("q")), [7]);
     }
 }

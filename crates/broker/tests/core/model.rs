@@ -6,7 +6,7 @@
 use std::cmp::Reverse;
 
 use fastrand::Rng;
-use ferrymq_broker::Routing;
+use ferrymq_broker::PublishOutcome;
 use ferrymq_message::{Properties, Value};
 use ferrymq_queue::{ConsumerId, Outcome, Stat};
 
@@ -142,7 +142,7 @@ impl World {
         assert_eq!(self.rig.depth("q"), self.ready.len() as u64);
         let held: usize = self.consumers.iter().map(|consumer| consumer.held.len()).sum();
         let stats = self.rig.gateway.core().catalog.queue("/", "q").unwrap().stats;
-        assert_eq!(stats[Stat::Unacknowledged].value, held as u64);
+        assert_eq!(stats[Stat::Unacked].value, held as u64);
         if self.rng.u8(..8) == 0 {
             assert_eq!(
                 numbers(&self.rig.peek("q")),
@@ -174,11 +174,11 @@ impl World {
     }
 
     fn publish(&mut self) {
-        let has_lifetimes = self.rng.u8(..3) == 0;
+        let has_ttls = self.rng.u8(..3) == 0;
         for _ in 0..self.rng.usize(1..30) {
             let rng = &mut self.rng;
             let (priority, is_persistent) = (rng.u8(..5), rng.u8(..4) > 0);
-            let own_ttl = (has_lifetimes && rng.bool()).then(|| time_to_live(rng));
+            let own_ttl = (has_ttls && rng.bool()).then(|| time_to_live(rng));
             self.published += 1;
             let item = Item {
                 number: self.published,
@@ -206,8 +206,11 @@ impl World {
                 ..Properties::default()
             };
             let is_refused = self.rules.rejects && self.rules.is_exceeded(&self.ready, Some(&item));
-            let routing = self.rig.publish(["", "q"], item.number, item.size as usize, properties);
-            assert_eq!(routing, if is_refused { Routing::Refused } else { Routing::Routed });
+            let outcome = self.rig.publish(["", "q"], item.number, item.size as usize, properties);
+            assert_eq!(
+                outcome,
+                if is_refused { PublishOutcome::Refused } else { PublishOutcome::Routed }
+            );
             self.ready.extend((!is_refused).then_some(item));
         }
     }
@@ -256,13 +259,13 @@ impl World {
                 Outcome::Reject,
                 Outcome::Requeue,
                 Outcome::PutBack,
-                Outcome::Abandon,
+                Outcome::RejectToDeadMessageQueue,
                 Outcome::Expire,
             ][self.rng.usize(..6)];
             self.rig.gateway.settle(id, serial..serial + 1, outcome);
             match outcome {
                 Outcome::Acknowledge => {}
-                Outcome::Reject | Outcome::Abandon => {
+                Outcome::Reject | Outcome::RejectToDeadMessageQueue => {
                     self.dead.push((item.number, "rejected".to_owned()))
                 }
                 Outcome::Expire => self.dead.push((item.number, "expired".to_owned())),
@@ -291,7 +294,7 @@ impl World {
 
     fn unsubscribe(&mut self) {
         let Some(consumer) = self.consumers.pop() else { return };
-        self.rig.gateway.release(consumer.id);
+        self.rig.gateway.close_consumer(consumer.id);
         consumer.held.into_iter().for_each(|(_, item)| self.requeue(item));
     }
 

@@ -1,6 +1,6 @@
 //! Patterns on which backtracking would never end, wherever a key is matched.
 
-use ferrymq_broker::{BindingSpec, Destination, Routing, TapMode, TapSpec};
+use ferrymq_broker::{BindingSpec, DestinationName, PublishOutcome, TapMode, TapSpec};
 use ferrymq_message::{Properties, Table, Value};
 
 use crate::rig::{Rig, number, table};
@@ -11,7 +11,7 @@ fn many_wildcards_cost_a_binding_a_tap_and_a_retained_scan_one_pass() {
     for pattern in ["#.".repeat(20) + "x", "#.a.".repeat(20) + "x", "#.*.".repeat(20) + "x"] {
         let mut rig = Rig::new();
         rig.declare("q", &[]);
-        let (destination, arguments) = (Destination::Queue("q"), Table::default());
+        let (destination, arguments) = (DestinationName::Queue("q"), Table::default());
         let binding = BindingSpec { source: "amq.topic", destination, key: &pattern, arguments };
         rig.topology(|topology| topology.bind(binding)).unwrap();
         let watch = TapSpec { exchange: None, pattern: &pattern, mode: TapMode::Sampled };
@@ -19,9 +19,11 @@ fn many_wildcards_cost_a_binding_a_tap_and_a_retained_scan_one_pass() {
 
         let retain = table(&[("x-retain", Value::Bool(true))]);
         let properties = Properties { headers: Some(retain.as_table()), ..Properties::default() };
-        for (number, last, routing) in [(0, "y", Routing::Unrouted), (1, "x", Routing::Routed)] {
+        for (number, last, outcome) in
+            [(0, "y", PublishOutcome::Unroutable), (1, "x", PublishOutcome::Routed)]
+        {
             let key = "a.".repeat(120) + last;
-            assert_eq!(rig.publish(["amq.topic", &key], number, 8, properties), routing);
+            assert_eq!(rig.publish(["amq.topic", &key], number, 8, properties), outcome);
         }
         rig.work();
 

@@ -1,6 +1,6 @@
 //! Policies and operator policies, on queues and exchanges that are in use.
 
-use ferrymq_broker::{BindingSpec, Destination, Routing};
+use ferrymq_broker::{BindingSpec, DestinationName, PublishOutcome};
 use ferrymq_message::{Table, Value};
 use ferrymq_queue::PolicyKind::{self, Operator, Ordinary};
 use ferrymq_queue::{ApplyTo, Policy};
@@ -111,13 +111,13 @@ fn a_publisher_sees_a_policy_at_once_although_it_has_the_route_cached() {
     rig.declare("q", &[]);
     let binding = BindingSpec {
         source: "amq.fanout",
-        destination: Destination::Queue("q"),
+        destination: DestinationName::Queue("q"),
         key: "",
         arguments: Table::default(),
     };
     rig.topology(|topology| topology.bind(binding)).unwrap();
     let publish = |rig: &mut Rig| rig.publish(["amq.direct", "k"], 0, 8, persistent());
-    assert_eq!(publish(&mut rig), Routing::Unrouted);
+    assert_eq!(publish(&mut rig), PublishOutcome::Unroutable);
     set(
         &mut rig,
         Ordinary,
@@ -125,7 +125,7 @@ fn a_publisher_sees_a_policy_at_once_although_it_has_the_route_cached() {
         ("direct", ApplyTo::Exchanges, 0),
         &[("alternate-exchange", Value::text("amq.fanout"))],
     );
-    assert_eq!(publish(&mut rig), Routing::Routed);
+    assert_eq!(publish(&mut rig), PublishOutcome::Routed);
     set(
         &mut rig,
         Ordinary,
@@ -133,7 +133,7 @@ fn a_publisher_sees_a_policy_at_once_although_it_has_the_route_cached() {
         ("q", ApplyTo::Queues, 0),
         &[max_length(1)[0], ("overflow", Value::text("reject-publish"))],
     );
-    assert_eq!(publish(&mut rig), Routing::Refused);
+    assert_eq!(publish(&mut rig), PublishOutcome::Refused);
 }
 
 #[test]

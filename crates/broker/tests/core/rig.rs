@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use ferrymq_access::Principal;
 use ferrymq_broker::{
-    BindingSpec, Broker, BrokerSetup, Destination, Gateway, Routing, Settings, Topology,
+    BindingSpec, Broker, BrokerSetup, DestinationName, Gateway, PublishOutcome, Settings, Topology,
 };
 use ferrymq_message::{Address, Draft, Message, Properties, Table, TableBuf, Timestamp, Value};
 use ferrymq_queue::{
@@ -217,7 +217,7 @@ impl Rig {
     }
 
     pub(crate) fn bind(&mut self, source: &str, key: &str, queue: &str) {
-        let (destination, arguments) = (Destination::Queue(queue), Table::default());
+        let (destination, arguments) = (DestinationName::Queue(queue), Table::default());
         let binding = BindingSpec { source, destination, key, arguments };
         self.topology(|topology| topology.bind(binding)).unwrap();
     }
@@ -239,7 +239,7 @@ impl Rig {
         number: u64,
         size: usize,
         properties: Properties,
-    ) -> Routing {
+    ) -> PublishOutcome {
         let mut body = number.to_be_bytes().to_vec();
         body.resize(size.max(8), 0);
         let address = Address::Exchange { name: exchange.as_bytes(), key: key.as_bytes() };
@@ -247,7 +247,7 @@ impl Rig {
             .publish(&Draft {
                 address,
                 properties: &properties.to_vec(),
-                is_untyped: false,
+                has_text_headers: false,
                 jms: &[],
                 body: &body,
             })
@@ -298,7 +298,7 @@ impl Rig {
         let consumer = self.consume(queue, &[]);
         let (first, deliveries) = self.pull(consumer, u32::MAX as usize);
         self.gateway.settle(consumer, first..first + deliveries.len() as u64, outcome);
-        self.gateway.release(consumer);
+        self.gateway.close_consumer(consumer);
         self.work();
     }
 
@@ -323,7 +323,7 @@ impl Rig {
             at_once(self.gateway.consume(queue, b"", ConsumerSpec::default(), Table::default()))
                 .unwrap();
         let (_, deliveries) = self.pull(consumer, usize::MAX);
-        self.gateway.release(consumer);
+        self.gateway.close_consumer(consumer);
         deliveries
     }
 }

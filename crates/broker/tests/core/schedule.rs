@@ -1,6 +1,6 @@
 //! Delayed delivery, from a millisecond to years.
 
-use ferrymq_broker::{BindingSpec, Destination, ExchangeKind, ExchangeSpec, Routing};
+use ferrymq_broker::{BindingSpec, DestinationName, ExchangeKind, ExchangeSpec, PublishOutcome};
 use ferrymq_message::{Properties, Table, Value};
 use ferrymq_queue::Outcome;
 
@@ -24,7 +24,7 @@ fn rig() -> Rig {
     rig.declare("q", &[("x-queue-type", Value::text("quorum"))]);
     let binding = BindingSpec {
         source: "later",
-        destination: Destination::Queue("q"),
+        destination: DestinationName::Queue("q"),
         key: "k",
         arguments: Table::default(),
     };
@@ -32,7 +32,13 @@ fn rig() -> Rig {
     rig
 }
 
-fn publish(rig: &mut Rig, address: [&str; 2], number: u64, header: &str, value: u64) -> Routing {
+fn publish(
+    rig: &mut Rig,
+    address: [&str; 2],
+    number: u64,
+    header: &str,
+    value: u64,
+) -> PublishOutcome {
     let headers = table(&[(header, Value::Integer(value.cast_signed()))]);
     rig.publish(
         address,

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 use ferrymq_access::Principal;
 use ferrymq_broker::Gateway;
 use ferrymq_broker::{
-    Attachment, PacketSink, Publication, SendRetained, Sending, SessionRequest,
+    Attachment, OutgoingPublish, PacketSink, SendRetained, Sending, SessionRequest,
     SubscriptionOptions, TopicFilter,
 };
 use ferrymq_message::{Message, Qos, Timestamp};
@@ -56,7 +56,7 @@ impl PacketSink for Received {
         true
     }
 
-    fn publish(&mut self, publication: &Publication, sending: Sending) -> bool {
+    fn publish(&mut self, publication: &OutgoingPublish, sending: Sending) -> bool {
         self.publish_plain(&publication.message, sending.now)
     }
 
@@ -65,7 +65,7 @@ impl PacketSink for Received {
         true
     }
 
-    fn release(&mut self, _: u16) {}
+    fn send_pubrel(&mut self, _: u16) {}
 }
 
 fn connect(rig: &Rig, client_id: &str) -> Attachment {
@@ -77,10 +77,10 @@ fn connect(rig: &Rig, client_id: &str) -> Attachment {
         clean_start: false,
         expiry: u32::MAX,
         will: None,
-        window: 1,
-        shed_above: 0,
+        receive_maximum: 1,
+        drop_when_stalled_above: 0,
     };
-    at_once(Attachment::open(&rig.broker.sessions, gateway, &connect)).unwrap().0
+    at_once(Attachment::open(&rig.broker.sessions, gateway, &connect)).unwrap().attachment
 }
 
 fn subscribe(session: &Attachment, filter: &str, qos: Qos) {
@@ -89,7 +89,10 @@ fn subscribe(session: &Attachment, filter: &str, qos: Qos) {
         SubscriptionOptions { qos, ..SubscriptionOptions::default() },
     );
     let lease = at_once(session.write_lease());
-    session.turn(|it| it.subscribe(&lease, filter, options, SendRetained::Never)).unwrap().unwrap();
+    session
+        .with_lock(|it| it.subscribe(&lease, filter, options, SendRetained::Never))
+        .unwrap()
+        .unwrap();
 }
 
 #[test]
@@ -103,7 +106,7 @@ fn raising_the_qos_lets_nothing_overtake_a_message_that_is_on_its_way() {
     rig.publish(["amq.topic", "t"], 1, 8, persistent());
     for _ in 0..5 {
         rig.pass(50);
-        session.turn(|it| it.deliver(&mut received)).unwrap().unwrap();
+        session.with_lock(|it| it.deliver(&mut received)).unwrap().unwrap();
     }
     assert_eq!(received.0, [0, 1]);
 }

@@ -1,6 +1,6 @@
 //! The size of a queue's bodies after a restart.
 
-use ferrymq_broker::Routing;
+use ferrymq_broker::PublishOutcome;
 use ferrymq_message::{Properties, Value};
 use ferrymq_queue::Outcome;
 
@@ -49,8 +49,8 @@ fn a_limit_that_is_set_before_the_measurement_is_not_exceeded() {
         "^q$",
         &[("max-length-bytes", Value::Integer(4010)), ("overflow", Value::text("reject-publish"))],
     );
-    assert_eq!(rig.publish(["", "q"], 0, 11, persistent()), Routing::Refused);
+    assert_eq!(rig.publish(["", "q"], 0, 11, persistent()), PublishOutcome::Refused);
     rig.work();
-    assert_eq!(rig.publish(["", "q"], 0, 10, persistent()), Routing::Routed);
-    assert_eq!(rig.publish(["", "q"], 0, 8, persistent()), Routing::Refused);
+    assert_eq!(rig.publish(["", "q"], 0, 10, persistent()), PublishOutcome::Routed);
+    assert_eq!(rig.publish(["", "q"], 0, 8, persistent()), PublishOutcome::Refused);
 }

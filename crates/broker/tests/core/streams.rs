@@ -10,7 +10,7 @@ const STREAM: (&str, Value) = ("x-queue-type", Value::Text(b"stream"));
 fn read(rig: &mut Rig, offset: Value, arguments: Fields) -> Vec<u64> {
     let consumer = rig.consume("s", &[&[("x-stream-offset", offset)], arguments].concat());
     let (_, deliveries) = rig.pull(consumer, usize::MAX);
-    rig.gateway.release(consumer);
+    rig.gateway.close_consumer(consumer);
     let numbered = deliveries
         .iter()
         .map(|it| (number(&it.message), it.message.properties().header("x-stream-offset")));

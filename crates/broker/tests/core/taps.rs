@@ -1,6 +1,6 @@
 //! What a tap sees, and how it samples.
 
-use ferrymq_broker::{Routing, TapMode, TapReader, TapSpec, TappedMessage};
+use ferrymq_broker::{PublishOutcome, TapMode, TapReader, TapSpec, TappedMessage};
 use ferrymq_message::{Properties, Value};
 
 use crate::rig::{Rig, TO_DEAD, number, table};
@@ -25,8 +25,8 @@ fn drain(rig: &mut Rig, reader: &TapReader) -> (Vec<TappedMessage>, u64) {
 
 fn flood(rig: &mut Rig, count: u64, size: usize) {
     for number in 0..count {
-        let routing = rig.publish(["amq.topic", "key"], number, size, Properties::default());
-        assert_eq!(routing, Routing::Unrouted);
+        let outcome = rig.publish(["amq.topic", "key"], number, size, Properties::default());
+        assert_eq!(outcome, PublishOutcome::Unroutable);
     }
 }
 

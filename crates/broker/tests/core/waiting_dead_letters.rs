@@ -1,6 +1,6 @@
 //! At-least-once dead letters that have no route.
 
-use ferrymq_broker::Routing;
+use ferrymq_broker::PublishOutcome;
 use ferrymq_message::{Properties, Value};
 use ferrymq_queue::{DeleteConditions, Discard, Outcome};
 
@@ -95,12 +95,24 @@ fn they_count_against_a_limit_that_refuses_until_they_have_moved() {
         let mut rig = rejected(3, 1000);
         let overflow = ("overflow", Value::text("reject-publish"));
         rig.set_policy("^q$", &[(limit, Value::Integer(value)), overflow]);
-        assert_eq!(rig.publish(["", "q"], 3, 1000, persistent()), Routing::Refused, "{limit}");
+        assert_eq!(
+            rig.publish(["", "q"], 3, 1000, persistent()),
+            PublishOutcome::Refused,
+            "{limit}"
+        );
         rig.crash();
-        assert_eq!(rig.publish(["", "q"], 3, 1000, persistent()), Routing::Refused, "{limit}");
+        assert_eq!(
+            rig.publish(["", "q"], 3, 1000, persistent()),
+            PublishOutcome::Refused,
+            "{limit}"
+        );
         rig.declare("dead", &[]);
         rig.pass(500);
-        assert_eq!(rig.publish(["", "q"], 3, 3500, persistent()), Routing::Routed, "{limit}");
+        assert_eq!(
+            rig.publish(["", "q"], 3, 3500, persistent()),
+            PublishOutcome::Routed,
+            "{limit}"
+        );
     }
 }
 

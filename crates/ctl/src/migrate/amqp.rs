@@ -7,7 +7,7 @@ use anyhow::{Result, anyhow, bail, ensure};
 use bytes::{Buf, Bytes, BytesMut};
 use ferrymq_amqp::codec::{
     BODY, CONNECTION_CLASS, Close, Consume, Deliver, Frames, HEADER, HEARTBEAT, LongString,
-    MAX_SHORT_STRING, METHOD, Method, PROTOCOL_HEADER, Sender, content_header,
+    MAX_SHORT_STRING, METHOD, Method, PROTOCOL_HEADER, Side, content_header,
 };
 use ferrymq_message::codec::Cursor;
 use ferrymq_message::{Table, TableBuf, Value};
@@ -176,7 +176,7 @@ impl Connection {
         while let Ok((kind, payload)) = self.frame() {
             if kind == METHOD
                 && let Ok(Method::ConnectionCloseOk | Method::ConnectionClose(_)) =
-                    Method::decode(&payload, Sender::Server)
+                    Method::decode(&payload, Side::Server)
             {
                 break;
             }
@@ -203,7 +203,7 @@ impl Connection {
 
     /// A method that closes the channel or the connection becomes an error with its reason.
     fn decode<'a>(&mut self, payload: &'a [u8]) -> Result<Method<'a>> {
-        let method = Method::decode(payload, Sender::Server)
+        let method = Method::decode(payload, Side::Server)
             .map_err(|error| anyhow!("{NOT_AMQP}: {error}"))?;
         let close = match method {
             Method::ChannelClose(close) => close,

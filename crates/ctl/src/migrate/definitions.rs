@@ -16,14 +16,14 @@ const GUEST: &str = "guest";
 pub(super) fn copy(source: &Source, broker: &Control) -> Result<()> {
     let mut definitions = source.get("/api/definitions")?;
     add_vhost_metadata(&mut definitions, &source.get("/api/vhosts")?);
-    let had_stock_guest = has_stock_guest(broker)?;
+    let had_guest_login = has_guest_login(broker)?;
     broker
         .import_definitions("/control/definitions", definitions.to_string().into_bytes())
         .context("this broker refused the source's definitions")?;
     let counts = ["users", "vhosts", "policies", "exchanges", "queues", "bindings"]
         .map(|section| format!("{section} {}", items(&definitions[section]).len()));
     _ = print(format_args!("Copied the definitions: {}.", counts.join(", ")));
-    if had_stock_guest {
+    if had_guest_login {
         match_guest_to_source(&definitions, broker)?;
     }
     name_other_users(&definitions, broker)
@@ -45,7 +45,7 @@ fn add_vhost_metadata(definitions: &mut Value, listed: &Value) {
     }
 }
 
-fn has_stock_guest(broker: &Control) -> Result<bool, Error> {
+fn has_guest_login(broker: &Control) -> Result<bool, Error> {
     let login = PasswordCheck { username: GUEST.into(), password: GUEST.into() };
     match broker.post("/control/authenticate", &login) {
         Err(Error::Refused { status: 400, .. }) => Ok(false),

@@ -71,7 +71,7 @@ impl Verb {
                 Ok(())
             }
             Self::DeleteQueue { queue, if_empty, if_unused } => {
-                delete(cx, &queue, if_empty, if_unused)
+                delete(cx, &queue, DeleteConditions { if_empty, if_unused })
             }
         }
     }
@@ -79,7 +79,13 @@ impl Verb {
 
 const NO_QUEUE: &str = "No such queue was found";
 
-fn delete(cx: &Context, queue: &str, if_empty: bool, if_unused: bool) -> Result<()> {
+struct DeleteConditions {
+    if_empty: bool,
+    if_unused: bool,
+}
+
+fn delete(cx: &Context, queue: &str, conditions: DeleteConditions) -> Result<()> {
+    let DeleteConditions { if_empty, if_unused } = conditions;
     let condition = match (if_empty, if_unused) {
         (false, false) => "",
         (true, false) => "if queue is empty ",

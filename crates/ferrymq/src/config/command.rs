@@ -11,7 +11,7 @@ use crate::definitions::Definitions;
 use crate::listeners;
 use crate::listeners::Plan;
 use crate::plugins::PluginFile;
-use crate::service::Placement;
+use crate::service::BindOptions;
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
@@ -31,7 +31,7 @@ pub(crate) struct Check {
     #[command(flatten)]
     open_mq: OpenMqSources,
     #[command(flatten)]
-    placement: Placement,
+    bind_options: BindOptions,
 }
 
 impl Command {
@@ -60,7 +60,7 @@ impl Check {
             eprintln!("warning: {warning}");
         }
         let plan =
-            Plan::new(&config, config.endpoints(&plugins.services(&config), self.placement)?)?;
+            Plan::new(&config, config.endpoints(&plugins.services(&config), self.bind_options)?)?;
         Definitions::read(&config.definitions)?;
         let files: Vec<_> = config.files.iter().map(|it| it.display().to_string()).collect();
         let verdict = match &files[..] {

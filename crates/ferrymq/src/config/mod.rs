@@ -16,7 +16,7 @@ mod syntax;
 #[cfg(test)]
 mod tests;
 mod tls;
-mod unread;
+mod unsupported_files;
 mod value;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -36,7 +36,7 @@ use crate::definitions::DefinitionsSettings;
 use crate::logging::LogSettings;
 use crate::open_mq::OpenMq;
 use crate::resources::ResourceLimits;
-use crate::service::{Enabled, Endpoint, Placement, Service, Services};
+use crate::service::{BindOptions, Enabled, Endpoint, Service, Services};
 
 #[derive(Debug, Default)]
 pub(crate) struct Config {
@@ -70,15 +70,15 @@ impl Config {
     pub(crate) fn endpoints(
         &self,
         services: &BTreeMap<Service, Enabled>,
-        placement: Placement,
+        bind_options: BindOptions,
     ) -> Result<Vec<Endpoint>> {
         let mut all = Vec::new();
         for (&service, &enabled) in services {
             let endpoints = match service {
                 Service::PortMapper | Service::Jms | Service::WebJms => {
-                    self.open_mq.endpoints(service, placement)?
+                    self.open_mq.endpoints(service, bind_options)?
                 }
-                _ => self.services.endpoints(service, placement)?,
+                _ => self.services.endpoints(service, bind_options)?,
             };
             for endpoint in endpoints {
                 if endpoint.is_named || enabled == Enabled::OnRequest {

@@ -3,7 +3,7 @@
 use anyhow::Result;
 
 use super::syntax::{self, Line};
-use super::{ConfigFile, Environment, Findings, unread};
+use super::{ConfigFile, Environment, Findings, unsupported_files};
 use crate::text::{self, MAX_SETTINGS_BYTES};
 
 /// Variables that stand for a key.
@@ -33,7 +33,7 @@ pub(super) fn read(
         findings.files.push(path);
     }
     findings.warnings.extend(file.warnings(environment)?);
-    unread::report(file, environment, findings)?;
+    unsupported_files::report(file, environment, findings)?;
     lines.extend(variables(environment, findings));
     lines.extend(amqp_listener(environment, &lines));
     Ok(lines)

@@ -6,7 +6,7 @@ use ferrymq_access::{AlternativeName, CertificateName};
 use super::keys::{Handling, SECTIONS, Table};
 use super::load::{MAX_PROBLEMS, QUOTES};
 use super::*;
-use crate::service::{Placement, Service};
+use crate::service::{BindOptions, Service};
 
 fn load(text: &str) -> Result<(Config, Vec<String>), String> {
     let variables = [("REGION", "eu"), ("TRICKY", "a#'$(REGION)")];
@@ -229,7 +229,7 @@ fn web_listeners_are_where_rabbitmq_would_put_them() {
         ("web_stomp.ssl.port = 1", WebStomp, &[(15674, false), (1, true)]),
         ("web_stomp.tcp.listener = none\nweb_stomp.port = 4", WebStomp, &[]),
     ] {
-        let endpoints = config(text).services.endpoints(service, Placement::default()).unwrap();
+        let endpoints = config(text).services.endpoints(service, BindOptions::default()).unwrap();
         assert_eq!(
             endpoints.iter().map(|it| (it.port, it.is_tls)).collect::<Vec<_>>(),
             expected,

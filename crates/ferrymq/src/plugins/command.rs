@@ -12,8 +12,8 @@ use regex::Regex;
 use serde_json::{Value, json};
 
 use super::PluginFile;
-use super::catalog::{self, Kind, PLUGINS};
 use super::file::VARIABLE;
+use super::known::{self, Kind, PLUGINS};
 use crate::config::{ConfigFile, Environment};
 
 #[derive(clap::Args)]
@@ -80,6 +80,12 @@ struct Listing {
 
 type Switches = Vec<(String, bool)>;
 
+#[derive(Clone, Copy, PartialEq)]
+enum Action {
+    Enable,
+    Disable,
+}
+
 /// Where a change of plugins goes: to the running broker, or else to the file.
 enum PluginTarget {
     Broker(Control),
@@ -90,8 +96,8 @@ impl Command {
     pub(crate) fn run(self, data_dir: &DataDir) -> Result<()> {
         let target = self.target(data_dir.to_operate()?)?;
         let report = match self.verb {
-            Verb::Enable(names) => names.switch(&target, true)?,
-            Verb::Disable(names) => names.switch(&target, false)?,
+            Verb::Enable(names) => names.switch(&target, Action::Enable)?,
+            Verb::Disable(names) => names.switch(&target, Action::Disable)?,
             Verb::Set { names } => set_only(&target, &names)?,
             Verb::IsEnabled { names } => confirm_enabled(&target, &names)?,
             Verb::List(listing) => listing.show(&target)?,
@@ -133,16 +139,17 @@ impl PluginTarget {
         Ok(states)
     }
 
-    fn report(&self, before: &Switches, asked: &[String], enabled: bool) -> Result<String> {
+    fn report(&self, before: &Switches, asked: &[String], action: Action) -> Result<String> {
+        let enabled = action == Action::Enable;
         let state = |is_on| if is_on { "enabled" } else { "disabled" };
         let mut report = String::new();
         for (name, is_on) in self.switches()?.iter().filter(|now| !before.contains(now)) {
             report += &format!("{name} is now {}\n", state(*is_on));
         }
         for name in asked.iter().map(|name| name.to_ascii_lowercase()) {
-            report += &match catalog::find(&name).map(|plugin| plugin.kind) {
+            report += &match known::find(&name).map(|plugin| plugin.kind) {
                 Some(Kind::BuiltIn) => format!("{name} is built in, and always on\n"),
-                Some(Kind::Needless) => format!("{name} has no effect in FerryMQ\n"),
+                Some(Kind::NoOp) => format!("{name} has no effect in FerryMQ\n"),
                 Some(Kind::Optional(_)) if !before.contains(&(name.clone(), enabled)) => continue,
                 _ => format!("{name} is {}\n", state(enabled)),
             };
@@ -157,7 +164,8 @@ impl PluginTarget {
         Ok(report)
     }
 
-    fn set(&self, names: &[String], enabled: bool) -> Result<()> {
+    fn set(&self, names: &[String], action: Action) -> Result<()> {
+        let enabled = action == Action::Enable;
         match self {
             Self::Broker(control) => {
                 control
@@ -177,25 +185,25 @@ impl PluginTarget {
 }
 
 impl Names {
-    fn switch(mut self, target: &PluginTarget, enabled: bool) -> Result<String> {
+    fn switch(mut self, target: &PluginTarget, action: Action) -> Result<String> {
         let before = target.switches()?;
         if self.all {
             self.names.extend(before.iter().map(|(name, _)| name.clone()));
         }
-        target.set(&self.names, enabled)?;
-        target.report(&before, &self.names, enabled)
+        target.set(&self.names, action)?;
+        target.report(&before, &self.names, action)
     }
 }
 
 /// Enabling comes first, since it is what fails for a wrong name or a port that is taken.
 fn set_only(target: &PluginTarget, names: &[String]) -> Result<String> {
     let names: Vec<_> = names.iter().map(|name| name.to_ascii_lowercase()).collect();
-    let wanted: Vec<_> = names.iter().flat_map(|name| catalog::with_needs(name)).collect();
+    let wanted: Vec<_> = names.iter().flat_map(|name| known::with_needs(name)).collect();
     let others = PLUGINS.iter().map(|plugin| plugin.name).filter(|name| !wanted.contains(name));
     let before = target.switches()?;
-    target.set(&names, true)?;
-    target.set(&others.map(str::to_owned).collect::<Vec<_>>(), false)?;
-    target.report(&before, &names, true)
+    target.set(&names, Action::Enable)?;
+    target.set(&others.map(str::to_owned).collect::<Vec<_>>(), Action::Disable)?;
+    target.report(&before, &names, Action::Enable)
 }
 
 fn confirm_enabled(target: &PluginTarget, names: &[String]) -> Result<String> {
@@ -226,7 +234,7 @@ impl Listing {
         if self.minimal {
             return format!("{name}\n");
         }
-        let is_built_in = catalog::find(name).is_some_and(|plugin| plugin.kind == Kind::BuiltIn);
+        let is_built_in = known::find(name).is_some_and(|plugin| plugin.kind == Kind::BuiltIn);
         let note = if is_built_in { " (built in)" } else { "" };
         format!("[{}] {name}{note}\n", if is_on { "E*" } else { "  " })
     }

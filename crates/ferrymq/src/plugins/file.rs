@@ -10,7 +10,7 @@ use anyhow::{Context, Result, anyhow};
 use rustix::fs::{Access, access};
 
 use super::Plugins;
-use super::catalog::{Kind, OPEN_MQ, PLUGINS, Plugin};
+use super::known::{Kind, OPEN_MQ, PLUGINS, Plugin};
 use crate::config::{ConfigFile, Environment};
 use crate::text::{self, MAX_SETTINGS_BYTES};
 

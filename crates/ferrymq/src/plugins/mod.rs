@@ -1,16 +1,16 @@
 //! RabbitMQ's plugins, as switches for the services that are built in here.
 
-mod catalog;
 mod command;
 mod file;
+mod known;
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Result, bail};
 
-use self::catalog::{Kind, OPEN_MQ, PLUGINS};
 pub(crate) use self::command::Command;
 pub(crate) use self::file::PluginFile;
+use self::known::{Kind, OPEN_MQ, PLUGINS};
 use crate::config::Config;
 use crate::service::{Enabled, Service};
 
@@ -62,7 +62,7 @@ impl Plugins {
     }
 
     pub(crate) fn warnings(&self) -> impl Iterator<Item = String> {
-        let reasons = self.names.iter().filter_map(|name| catalog::why_unavailable(name));
+        let reasons = self.names.iter().filter_map(|name| known::why_unavailable(name));
         reasons.map(|reason| format!("enabled_plugins: {reason}"))
     }
 
@@ -70,14 +70,14 @@ impl Plugins {
     pub(crate) fn changed(&self, names: &[String], enabled: bool) -> Result<Self> {
         let mut changed = self.clone();
         for name in names.iter().map(|name| name.to_ascii_lowercase()) {
-            let is_removable = self.names.contains(&name) || catalog::find(&name).is_some();
-            match catalog::why_unavailable(&name) {
+            let is_removable = self.names.contains(&name) || known::find(&name).is_some();
+            match known::why_unavailable(&name) {
                 Some(reason) if enabled || !is_removable => bail!(reason),
                 _ if enabled => {
                     changed.by_default.remove(&name);
                     changed.names.insert(name);
                 }
-                _ => changed.names.retain(|kept| catalog::with_needs(kept).all(|it| it != name)),
+                _ => changed.names.retain(|kept| known::with_needs(kept).all(|it| it != name)),
             }
         }
         changed.by_default.retain(|name| changed.names.contains(name));
@@ -85,7 +85,7 @@ impl Plugins {
     }
 
     fn enabled(&self, name: &str) -> Option<Enabled> {
-        let brings_it = |listed: &String| catalog::with_needs(listed).any(|it| it == name);
+        let brings_it = |listed: &String| known::with_needs(listed).any(|it| it == name);
         if self.names.difference(&self.by_default).any(brings_it) {
             return Some(Enabled::OnRequest);
         }

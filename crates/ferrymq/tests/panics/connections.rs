@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use ferrymq_access::Principal;
 use ferrymq_broker::{Broker, BrokerSetup, Gateway, Settings};
-use ferrymq_net::{HandshakeSettings, Heartbeat, Output, Server, Session, SocketOptions, Wants};
+use ferrymq_net::{HandshakeSettings, Heartbeat, Interest, Output, Server, Session, SocketOptions};
 use ferrymq_queue::{CloseReason, QueueSpec};
 use ferrymq_store::{Appended, Log, OnCommit, Position, Read, Records, Replay};
 use ferrymq_task::SystemClock;
@@ -84,9 +84,9 @@ impl Session for Fragile {
         self.session.advance(out);
     }
 
-    fn wants(&self) -> Wants {
+    fn interest(&self) -> Interest {
         assert!(!self.is_broken, "planted again");
-        self.session.wants()
+        self.session.interest()
     }
 
     fn heartbeat(&self) -> Option<Heartbeat> {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use ferrymq_broker::{BindingSpec, Broker, Destination, Gateway, SessionInfo};
+use ferrymq_broker::{BindingSpec, Broker, DestinationName, Gateway, SessionInfo};
 use ferrymq_message::{Table, TableBuf, Value};
 use ferrymq_queue::QueueSpec;
 
@@ -51,7 +51,7 @@ pub(crate) fn declare_topology(broker: &mut impl Deployment, world: &World) -> R
         names.push(format!("queue {name}"));
     }
     for (queue, key) in ON_TOPIC.map(|it| (it, TOPIC)).into_iter().chain([(ARCHIVE, "will")]) {
-        let destination = Destination::Queue(queue);
+        let destination = DestinationName::Queue(queue);
         let binding =
             BindingSpec { source: "amq.topic", destination, key, arguments: Table::default() };
         let mut gateway = any_gateway(broker, world);

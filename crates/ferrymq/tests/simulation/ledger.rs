@@ -59,7 +59,7 @@ pub(crate) struct Transaction {
 pub(crate) struct Contents {
     pub queued: Vec<Number>,
     pub dead: Vec<Number>,
-    /// How many more an MQTT session may have in publication.
+    /// How many more an MQTT session may have in flight.
     pub unseen: usize,
 }
 

@@ -132,13 +132,13 @@ fn drive(session: impl Session, inbox: Arc<Inbox>) -> Socket {
     Box::new(move |input| {
         let connection = open.as_mut()?;
         let mut output = Vec::new();
-        let mut out = Output::new(&mut output, true);
-        match inbox.poll(Waker::noop(), connection.session().wants().deliveries) {
+        let mut out = Output::new(&mut output);
+        match inbox.poll(Waker::noop(), connection.session().interest().deliveries) {
             Ok(false) if input.is_empty() && !has_more => {}
             Ok(_) => _ = connection.turn(&mut input.to_vec(), 0, &mut out),
             Err(close_reason) => connection.close(close_reason, &mut out),
         }
-        let has_deferred_input = connection.session().wants().input && !connection.wants_input();
+        let has_deferred_input = connection.session().interest().input && !connection.wants_input();
         has_more = has_deferred_input || !out.has_room();
         open.take_if(|_| out.is_finished());
         Some(output)

@@ -5,19 +5,19 @@ use std::sync::Arc;
 use hyper::StatusCode;
 use serde_json::Value;
 
-use super::reach::Reach;
+use super::merge_kind::ClusterMerge;
 use super::relay::{NodeResponse, ask_others};
 use super::sum;
 use crate::answer::{Error, Response, respond_json};
-use crate::call::Call;
+use crate::call::ApiCall;
 use crate::listing;
 use crate::routes::Route;
 
 /// Runs the route's handler here, and on the other nodes as far as the call's reach says.
-pub(crate) async fn run(route: &Route, call: &Call) -> Result<Response, Error> {
+pub(crate) async fn run(route: &Route, call: &ApiCall) -> Result<Response, Error> {
     let own = route.handler.run(call).await.unwrap_or_else(Error::into_response);
-    match call.reach {
-        Reach::FirstOtherThan(usual) if own.status() == usual => {
+    match call.cluster_merge {
+        ClusterMerge::FirstOtherThan(usual) if own.status() == usual => {
             let mut others = ask_others(route, call);
             let found = others.find(|it| it.status != usual).await;
             match (found, others.silent().first()) {
@@ -26,7 +26,7 @@ pub(crate) async fn run(route: &Route, call: &Call) -> Result<Response, Error> {
                 (None, _) => Ok(own),
             }
         }
-        Reach::Rows if own.status().is_success() => {
+        ClusterMerge::Rows if own.status().is_success() => {
             let mut others = ask_others(route, call);
             let responses = others.all().await;
             if let Some(node) = others.silent().first().filter(|_| call.flag("complete")) {
@@ -34,7 +34,7 @@ pub(crate) async fn run(route: &Route, call: &Call) -> Result<Response, Error> {
             }
             call.on_blocking_pool(|call| join_rows(call, own, responses)).await
         }
-        Reach::Sum(fields) if own.status().is_success() => {
+        ClusterMerge::Sum(fields) if own.status().is_success() => {
             let responses = ask_others(route, call).all().await;
             call.on_blocking_pool(move |_| Ok(add_up(own, &responses, fields))).await
         }
@@ -43,7 +43,7 @@ pub(crate) async fn run(route: &Route, call: &Call) -> Result<Response, Error> {
 }
 
 fn join_rows(
-    call: &Call,
+    call: &ApiCall,
     own: Response,
     mut responses: Vec<(Arc<str>, NodeResponse)>,
 ) -> Result<Response, Error> {

@@ -8,7 +8,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::answer::{JSON, Response, empty, respond};
-use crate::call::{Call, REASON_HEADER};
+use crate::call::{ApiCall, REASON_HEADER};
 use crate::routes::Route;
 
 pub(crate) const RELAY: Rpc<RelayedRequest, NodeResponse> = Rpc::new("api");
@@ -29,7 +29,7 @@ pub(crate) struct NodeResponse {
     body: String,
 }
 
-pub(super) fn ask_others(route: &Route, call: &Call) -> Responses<NodeResponse> {
+pub(super) fn ask_others(route: &Route, call: &ApiCall) -> Responses<NodeResponse> {
     let request = RelayedRequest {
         route: (route.method.to_owned(), route.path.to_owned()),
         caller: RemotePrincipal::new(call.broker(), &call.principal),

@@ -8,11 +8,11 @@ use ferrymq_queue::PolicyKind;
 
 use crate::VERSION;
 use crate::answer::{Answer, Error, document};
-use crate::call::Call;
+use crate::call::ApiCall;
 use crate::handlers::{bindings, exchanges, parameters, permissions, policies, queues, vhosts};
 use crate::listing::Item;
 
-pub(crate) async fn export(call: &Call) -> Answer<ExportedDefinitions> {
+pub(crate) async fn export(call: &ApiCall) -> Answer<ExportedDefinitions> {
     call.on_blocking_pool(|call| {
         let mut definitions = of_vhosts(call)?;
         if call.part_if_any("vhost").is_some() {
@@ -25,7 +25,7 @@ pub(crate) async fn export(call: &Call) -> Answer<ExportedDefinitions> {
     .await
 }
 
-fn of_vhosts(call: &Call) -> Result<ExportedDefinitions, Error> {
+fn of_vhosts(call: &ApiCall) -> Result<ExportedDefinitions, Error> {
     let mut queues = call.across(Catalog::queues)?;
     queues.retain(|(_, queue)| !queue.spec.exclusive && !queue.name.starts_with("amq."));
     let exported: HashSet<_> = queues.iter().map(|(vhost, queue)| (vhost, &queue.name)).collect();
@@ -49,7 +49,7 @@ fn of_vhosts(call: &Call) -> Result<ExportedDefinitions, Error> {
     })
 }
 
-fn global(call: &Call) -> Result<GlobalDefinitions, Error> {
+fn global(call: &ApiCall) -> Result<GlobalDefinitions, Error> {
     let broker = call.broker();
     Ok(GlobalDefinitions {
         users: broker.catalog.users().iter().map(|it| it.describe(call)).collect(),

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use ferrymq_access::Principal;
 use ferrymq_api::ImportWarnings;
-use ferrymq_broker::{Administration, Broker, Destination, Gateway, Topology};
+use ferrymq_broker::{Administration, Broker, DestinationName, Gateway, Topology};
 use ferrymq_queue::PolicyKind;
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -17,7 +17,7 @@ use tokio::task::coop::consume_budget;
 
 use super::release::Release;
 use crate::answer::{Answer, Error, Typed, document, done};
-use crate::call::{Call, PROTOCOL};
+use crate::call::{ApiCall, PROTOCOL};
 use crate::handlers::bindings::Binding;
 use crate::handlers::exchanges::Exchange;
 use crate::handlers::limits::{Limited, change_vhost};
@@ -129,15 +129,15 @@ struct Import<'a> {
     warnings: Vec<String>,
 }
 
-pub(crate) async fn import(call: &Call) -> Answer<ImportWarnings> {
+pub(crate) async fn import(call: &ApiCall) -> Answer<ImportWarnings> {
     import_from(Origin::File, call).await
 }
 
-pub(crate) async fn migrate(call: &Call) -> Answer<ImportWarnings> {
+pub(crate) async fn migrate(call: &ApiCall) -> Answer<ImportWarnings> {
     import_from(Origin::Migration, call).await
 }
 
-async fn import_from(origin: Origin, call: &Call) -> Answer<ImportWarnings> {
+async fn import_from(origin: Origin, call: &ApiCall) -> Answer<ImportWarnings> {
     let vhost = call.part_if_any("vhost").map(|_| call.vhost()).transpose()?;
     let json = call.body.clone();
     let warnings = Import::run(call.broker(), &call.principal, vhost, origin, json).await?;
@@ -367,8 +367,8 @@ impl<'a> Import<'a> {
             DestinationType::Queue if source.is_empty() || destination.starts_with(RESERVED) => {
                 return Ok(());
             }
-            DestinationType::Queue => Destination::Queue(destination),
-            DestinationType::Exchange => Destination::Exchange(destination),
+            DestinationType::Queue => DestinationName::Queue(destination),
+            DestinationType::Exchange => DestinationName::Exchange(destination),
         };
         let is_bound = self
             .edit(vhost.clone(), |topology| {

@@ -11,12 +11,12 @@ use hyper::body::Frame;
 use tokio::sync::mpsc;
 
 use crate::answer::{Answer, Error, Typed, respond};
-use crate::call::Call;
+use crate::call::ApiCall;
 
 const PIECE_BYTES: u64 = 256 << 10;
 
-pub(crate) async fn backup(call: &Call) -> Answer {
-    let open = |call: &Call| call.state.node.snapshot().map_err(Error::unavailable);
+pub(crate) async fn backup(call: &ApiCall) -> Answer {
+    let open = |call: &ApiCall| call.state.node.snapshot().map_err(Error::unavailable);
     let mut snapshot = call.on_blocking_pool(open).await?;
     let (sender, mut pieces) = mpsc::channel(2);
     // The copy ends when the command hangs up. A snapshot marks its own end, so one cut short shows.

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use ferrymq_api::{self as api, BindingDefinition, Listing};
-use ferrymq_broker::{BindingInfo, BindingSpec, Broker, Catalog, Destination, Topology};
+use ferrymq_broker::{BindingInfo, BindingSpec, Broker, Catalog, DestinationName, Topology};
 use hyper::StatusCode;
 use hyper::header::{HeaderValue, LOCATION};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
@@ -11,7 +11,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::answer::{Answer, Error, Typed, document, done, empty};
-use crate::call::Call;
+use crate::call::ApiCall;
 use crate::json::{Fields, from_table};
 use crate::listing::{Item, list};
 use crate::names::checked_name;
@@ -33,7 +33,7 @@ impl Binding {
         &self,
         topology: &mut Topology,
         source: &str,
-        destination: Destination,
+        destination: DestinationName,
     ) -> Result<(), Error> {
         let key = checked_name("a routing key", self.key())?;
         let arguments = self.arguments.0.as_table();
@@ -45,7 +45,7 @@ impl Binding {
 impl Item for (Arc<str>, BindingInfo) {
     type Info = api::BindingInfo;
 
-    fn describe(&self, _: &Call) -> api::BindingInfo {
+    fn describe(&self, _: &ApiCall) -> api::BindingInfo {
         describe(&self.0, &self.1)
     }
 }
@@ -61,33 +61,33 @@ impl Item for OwnBinding {
         format!("{source} {key} {destination}")
     }
 
-    fn describe(&self, call: &Call) -> api::BindingInfo {
+    fn describe(&self, call: &ApiCall) -> api::BindingInfo {
         describe(call.part("vhost"), &self.0)
     }
 }
 
-pub(crate) async fn all(call: &Call) -> Answer<Listing<api::BindingInfo>> {
+pub(crate) async fn all(call: &ApiCall) -> Answer<Listing<api::BindingInfo>> {
     let in_vhost = |catalog: &Catalog, vhost: &str| {
         all_implied(catalog, vhost).into_iter().chain(catalog.bindings(vhost))
     };
     list(call, move |call| call.across(in_vhost)).await
 }
 
-pub(crate) async fn of_queue(call: &Call) -> Answer<Listing<api::BindingInfo>> {
+pub(crate) async fn of_queue(call: &ApiCall) -> Answer<Listing<api::BindingInfo>> {
     list_own(call, |call| {
-        leading_to(call.broker(), call.vhost()?, Destination::Queue(call.part("name")))
+        leading_to(call.broker(), call.vhost()?, DestinationName::Queue(call.part("name")))
     })
     .await
 }
 
-pub(crate) async fn to_exchange(call: &Call) -> Answer<Listing<api::BindingInfo>> {
+pub(crate) async fn to_exchange(call: &ApiCall) -> Answer<Listing<api::BindingInfo>> {
     list_own(call, |call| {
-        leading_to(call.broker(), call.vhost()?, Destination::Exchange(call.exchange("name")))
+        leading_to(call.broker(), call.vhost()?, DestinationName::Exchange(call.exchange("name")))
     })
     .await
 }
 
-pub(crate) async fn from_exchange(call: &Call) -> Answer<Listing<api::BindingInfo>> {
+pub(crate) async fn from_exchange(call: &ApiCall) -> Answer<Listing<api::BindingInfo>> {
     list_own(call, |call| {
         let broker = call.broker();
         let vhost = call.vhost()?;
@@ -102,15 +102,15 @@ pub(crate) async fn from_exchange(call: &Call) -> Answer<Listing<api::BindingInf
     .await
 }
 
-pub(crate) async fn between(call: &Call) -> Answer<Listing<api::BindingInfo>> {
+pub(crate) async fn between(call: &ApiCall) -> Answer<Listing<api::BindingInfo>> {
     list_own(call, of_pair).await
 }
 
-pub(crate) async fn one(call: &Call) -> Answer<api::BindingInfo> {
+pub(crate) async fn one(call: &ApiCall) -> Answer<api::BindingInfo> {
     document(describe(call.vhost()?, &call.on_blocking_pool(addressed).await?))
 }
 
-pub(crate) async fn create(call: &Call) -> Answer {
+pub(crate) async fn create(call: &ApiCall) -> Answer {
     let mut gateway = call.gateway()?;
     let binding: Binding = call.json().await?;
     let destination = destination(call)?;
@@ -130,7 +130,7 @@ pub(crate) async fn create(call: &Call) -> Answer {
     Ok(Typed::new(response))
 }
 
-pub(crate) async fn delete(call: &Call) -> Answer {
+pub(crate) async fn delete(call: &ApiCall) -> Answer {
     let mut gateway = call.gateway()?;
     let binding = call.on_blocking_pool(addressed).await?;
     let spec = BindingSpec {
@@ -154,10 +154,10 @@ pub(crate) fn definition(vhost: &str, binding: &BindingInfo) -> BindingDefinitio
     }
 }
 
-fn destination(call: &Call) -> Result<Destination<'_>, Error> {
+fn destination(call: &ApiCall) -> Result<DestinationName<'_>, Error> {
     match call.part("kind") {
-        "q" => Ok(Destination::Queue(call.part("destination"))),
-        "e" => Ok(Destination::Exchange(call.exchange("destination"))),
+        "q" => Ok(DestinationName::Queue(call.part("destination"))),
+        "e" => Ok(DestinationName::Exchange(call.exchange("destination"))),
         _ => Err(Error::not_found()),
     }
 }
@@ -165,13 +165,13 @@ fn destination(call: &Call) -> Result<Destination<'_>, Error> {
 fn leading_to(
     broker: &Broker,
     vhost: &str,
-    destination: Destination,
+    destination: DestinationName,
 ) -> Result<Vec<BindingInfo>, Error> {
     let implied = match destination {
-        Destination::Queue(name) => {
+        DestinationName::Queue(name) => {
             broker.catalog.queue(vhost, name).map(|queue| Some(implied(queue.name)))
         }
-        Destination::Exchange(name) => broker.catalog.exchange(vhost, name).map(|_| None),
+        DestinationName::Exchange(name) => broker.catalog.exchange(vhost, name).map(|_| None),
     };
     Ok(implied
         .ok_or_else(Error::not_found)?
@@ -180,13 +180,13 @@ fn leading_to(
         .collect())
 }
 
-fn of_pair(call: &Call) -> Result<Vec<BindingInfo>, Error> {
+fn of_pair(call: &ApiCall) -> Result<Vec<BindingInfo>, Error> {
     let mut bindings = leading_to(call.broker(), call.vhost()?, destination(call)?)?;
     bindings.retain(|binding| *binding.source == *call.exchange("source"));
     Ok(bindings)
 }
 
-fn addressed(call: &Call) -> Result<BindingInfo, Error> {
+fn addressed(call: &ApiCall) -> Result<BindingInfo, Error> {
     // Clients differ on how often they encode the key, so the last of that is undone if need be.
     let is_it = |it: &BindingInfo| {
         let key = call.part("properties_key");
@@ -207,8 +207,8 @@ fn all_implied(catalog: &Catalog, vhost: &str) -> Vec<BindingInfo> {
 }
 
 async fn list_own(
-    call: &Call,
-    gather: fn(&Call) -> Result<Vec<BindingInfo>, Error>,
+    call: &ApiCall,
+    gather: fn(&ApiCall) -> Result<Vec<BindingInfo>, Error>,
 ) -> Answer<Listing<api::BindingInfo>> {
     list(call, move |call| Ok(gather(call)?.into_iter().map(OwnBinding).collect())).await
 }

@@ -10,14 +10,14 @@ use ferrymq_api::{
     self as api, BindingSource, ChannelDetails, ChannelInfo, ConnectionDetails, ConnectionIdentity,
     ConnectionSummary, ConsumerChannel, ConsumerWithBindings, Listing, QueueName,
 };
-use ferrymq_broker::{ChannelMode, ConnectionInfo, Destination};
+use ferrymq_broker::{ChannelMode, ConnectionInfo, DestinationName};
+use ferrymq_queue::ByteCounts;
 use ferrymq_queue::ConsumerInfo;
-use ferrymq_queue::Octets;
 use serde_json::Value;
 
 use super::stats::rate;
 use crate::answer::{Answer, Error, done};
-use crate::call::{Call, REASON_HEADER};
+use crate::call::{ApiCall, REASON_HEADER};
 use crate::json::{from_bytes, from_table};
 use crate::listing::{Item, list, narrowed};
 
@@ -31,13 +31,13 @@ struct Channel {
     consumers: Vec<ConsumerInfo>,
 }
 
-pub(super) fn visible(call: &Call) -> Result<Vec<Arc<ConnectionInfo>>, Error> {
+pub(super) fn visible(call: &ApiCall) -> Result<Vec<Arc<ConnectionInfo>>, Error> {
     visible_among(call, call.broker().connections.list())
 }
 
 /// Keeps only the connections of the virtual host or user in the path, if it has one.
 fn visible_among(
-    call: &Call,
+    call: &ApiCall,
     mut connections: Vec<Arc<ConnectionInfo>>,
 ) -> Result<Vec<Arc<ConnectionInfo>>, Error> {
     let vhost = call.part_if_any("vhost").map(|_| call.vhost()).transpose()?;
@@ -50,21 +50,21 @@ fn visible_among(
     Ok(connections)
 }
 
-fn named(call: &Call, name: &str) -> Result<Arc<ConnectionInfo>, Error> {
+fn named(call: &ApiCall, name: &str) -> Result<Arc<ConnectionInfo>, Error> {
     let connections = visible_among(call, Vec::from_iter(call.broker().connections.by_name(name)))?;
     connections.into_iter().next().ok_or_else(Error::not_found)
 }
 
 /// The connection that the path names, or else all that it covers.
-fn addressed(call: &Call) -> Result<Vec<Arc<ConnectionInfo>>, Error> {
+fn addressed(call: &ApiCall) -> Result<Vec<Arc<ConnectionInfo>>, Error> {
     call.part_if_any("name").map_or_else(|| visible(call), |name| Ok(vec![named(call, name)?]))
 }
 
-pub(crate) async fn all(call: &Call) -> Answer<Listing<api::ConnectionInfo>> {
+pub(crate) async fn all(call: &ApiCall) -> Answer<Listing<api::ConnectionInfo>> {
     list(call, visible).await
 }
 
-pub(crate) async fn one(call: &Call) -> Answer<ConnectionDetails> {
+pub(crate) async fn one(call: &ApiCall) -> Answer<ConnectionDetails> {
     call.on_blocking_pool(|call| {
         let connection = named(call, call.part("name"))?;
         let consumers = consumers_of(call, &connection).into_iter().filter(|it| it.is_active);
@@ -77,15 +77,15 @@ pub(crate) async fn one(call: &Call) -> Answer<ConnectionDetails> {
     .await
 }
 
-fn with_bindings(call: &Call, consumer: &ConsumerInfo) -> ConsumerWithBindings {
+fn with_bindings(call: &ApiCall, consumer: &ConsumerInfo) -> ConsumerWithBindings {
     let bindings =
-        call.broker().catalog.bindings_to(&consumer.vhost, Destination::Queue(&consumer.queue));
+        call.broker().catalog.bindings_to(&consumer.vhost, DestinationName::Queue(&consumer.queue));
     let bindings = bindings.into_iter().take(MAX_BINDINGS);
     let bindings = bindings.map(|it| BindingSource { source: it.source, routing_key: it.key });
     ConsumerWithBindings { consumer: consumer.describe(call), bindings: bindings.collect() }
 }
 
-pub(crate) async fn close(call: &Call) -> Answer {
+pub(crate) async fn close(call: &ApiCall) -> Answer {
     // Behind local proxies, connections of two nodes can have one name.
     let is_elsewhere = |node| node != &**call.node_name();
     if call.part_if_any("name").and(call.option("node")).is_some_and(is_elsewhere) {
@@ -106,11 +106,11 @@ pub(crate) async fn close(call: &Call) -> Answer {
     done()
 }
 
-pub(crate) async fn channels(call: &Call) -> Answer<Listing<ChannelInfo>> {
+pub(crate) async fn channels(call: &ApiCall) -> Answer<Listing<ChannelInfo>> {
     list(call, |call| Ok(channels_of(call, addressed(call)?))).await
 }
 
-pub(crate) async fn channel(call: &Call) -> Answer<ChannelDetails> {
+pub(crate) async fn channel(call: &ApiCall) -> Answer<ChannelDetails> {
     call.on_blocking_pool(|call| {
         let name = call.part("name");
         let (connection_name, _) = name.rsplit_once(" (").ok_or_else(Error::not_found)?;
@@ -123,7 +123,7 @@ pub(crate) async fn channel(call: &Call) -> Answer<ChannelDetails> {
     .await
 }
 
-pub(crate) async fn consumers(call: &Call) -> Answer<Listing<api::ConsumerInfo>> {
+pub(crate) async fn consumers(call: &ApiCall) -> Answer<Listing<api::ConsumerInfo>> {
     list(call, |call| {
         let consumers = call.across(|catalog, vhost| catalog.consumers(vhost, None))?;
         Ok(consumers.into_iter().map(|(_, it)| it).filter(|it| it.is_active).collect())
@@ -131,13 +131,13 @@ pub(crate) async fn consumers(call: &Call) -> Answer<Listing<api::ConsumerInfo>>
     .await
 }
 
-fn consumers_of(call: &Call, connection: &Arc<ConnectionInfo>) -> Vec<ConsumerInfo> {
+fn consumers_of(call: &ApiCall, connection: &Arc<ConnectionInfo>) -> Vec<ConsumerInfo> {
     let mut consumers = call.broker().catalog.consumers(&connection.vhost, None);
     consumers.retain(|it| it.connection == Some(connection.serial()));
     consumers
 }
 
-fn channels_of(call: &Call, connections: Vec<Arc<ConnectionInfo>>) -> Vec<Channel> {
+fn channels_of(call: &ApiCall, connections: Vec<Arc<ConnectionInfo>>) -> Vec<Channel> {
     let vhosts: BTreeSet<_> = connections.iter().map(|connection| &connection.vhost).collect();
     let mut by_channel = HashMap::<_, Vec<_>>::new();
     for consumer in
@@ -179,26 +179,26 @@ impl Item for Arc<ConnectionInfo> {
         ConnectionInfo::name(self)
     }
 
-    fn quick_column(&self, call: &Call, column: &str) -> Option<Value> {
-        let octets = || self.octets(call.broker().now());
+    fn quick_column(&self, call: &ApiCall, column: &str) -> Option<Value> {
+        let bytes = || self.bytes(call.broker().now());
         Some(match column {
             "vhost" => (*self.vhost).into(),
             "user" => (*self.user).into(),
             "node" => (**call.node_name()).into(),
             "protocol" => self.protocol_name().into(),
             "client_id" => self.client.client_id.as_deref().into(),
-            "user_provided_name" => self.label().into(),
+            "user_provided_name" => self.client_provided_name().into(),
             "connected_at" => self.connected.0.into(),
-            "recv_oct_details.rate" => octets().received.rate.into(),
-            "send_oct_details.rate" => octets().sent.rate.into(),
+            "recv_oct_details.rate" => bytes().received.rate.into(),
+            "send_oct_details.rate" => bytes().sent.rate.into(),
             _ => return None,
         })
     }
 
-    fn describe(&self, call: &Call) -> api::ConnectionInfo {
+    fn describe(&self, call: &ApiCall) -> api::ConnectionInfo {
         let ConnectionInfo { peer, client, .. } = &**self;
         let tls = peer.tls.as_deref();
-        let Octets { received, sent } = self.octets(call.broker().now());
+        let ByteCounts { received, sent } = self.bytes(call.broker().now());
         let mut client_properties = from_table(client.properties.as_table());
         if let Some(client_id) = client.client_id.as_deref() {
             client_properties.insert("client_id".to_owned(), client_id.into());
@@ -212,7 +212,7 @@ impl Item for Arc<ConnectionInfo> {
             },
             kind: "network",
             state: match call.broker().alarms.current() {
-                Some(_) if peer.inbox.is_held_back() => "blocked",
+                Some(_) if peer.inbox.is_blocked() => "blocked",
                 Some(_) => "blocking",
                 None => "running",
             },
@@ -233,7 +233,7 @@ impl Item for Arc<ConnectionInfo> {
             channel_max: client.channel_max,
             channels: self.channels().len(),
             client_id: client.client_id.clone(),
-            user_provided_name: self.label().map(str::to_owned),
+            user_provided_name: self.client_provided_name().map(str::to_owned),
             client_properties,
             recv_oct: received.value,
             recv_oct_details: rate(received),
@@ -250,7 +250,7 @@ impl Item for Channel {
         channel_name(&self.connection, self.number)
     }
 
-    fn describe(&self, call: &Call) -> ChannelInfo {
+    fn describe(&self, call: &ApiCall) -> ChannelInfo {
         let Self { connection, number, mode, consumers } = self;
         ChannelInfo {
             name: self.name(),
@@ -265,7 +265,7 @@ impl Item for Channel {
             prefetch_count: mode.prefetch,
             global_prefetch_count: mode.shared_prefetch,
             consumer_count: consumers.iter().filter(|it| it.is_active).count(),
-            messages_unacknowledged: consumers.iter().map(|it| it.unacknowledged).sum(),
+            messages_unacknowledged: consumers.iter().map(|it| it.unacked).sum(),
         }
     }
 }
@@ -273,7 +273,7 @@ impl Item for Channel {
 impl Item for ConsumerInfo {
     type Info = api::ConsumerInfo;
 
-    fn describe(&self, call: &Call) -> api::ConsumerInfo {
+    fn describe(&self, call: &ApiCall) -> api::ConsumerInfo {
         let connection = self.connection.and_then(|it| call.broker().connections.by_serial(it));
         let channel_details = match &connection {
             Some(connection) => ConsumerChannel::Connected {
@@ -298,7 +298,7 @@ impl Item for ConsumerInfo {
             active: !self.is_standby,
             activity_status: if self.is_standby { "waiting" } else { "up" },
             arguments: from_table(self.arguments.as_table()),
-            messages_unacknowledged: self.unacknowledged,
+            messages_unacknowledged: self.unacked,
         }
     }
 }

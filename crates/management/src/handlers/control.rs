@@ -7,7 +7,7 @@ use ferrymq_message::{Address, Draft};
 
 use super::message::Encoding;
 use crate::answer::{Answer, Error, document, done};
-use crate::call::Call;
+use crate::call::ApiCall;
 use crate::wait;
 
 /// A [`MovedMessage`], out of its base64.
@@ -33,27 +33,27 @@ impl Decoded {
     fn draft(&self) -> Draft<'_> {
         let Self { exchange, routing_key, properties, body, .. } = self;
         let address = Address::Exchange { name: exchange.as_bytes(), key: routing_key.as_bytes() };
-        Draft { address, properties, is_untyped: false, jms: &[], body }
+        Draft { address, properties, has_text_headers: false, jms: &[], body }
     }
 }
 
-pub(crate) async fn stop(call: &Call) -> Answer {
+pub(crate) async fn stop(call: &ApiCall) -> Answer {
     call.state.node.stop();
     done()
 }
 
-pub(crate) async fn plugins(call: &Call) -> Answer<Vec<PluginState>> {
+pub(crate) async fn plugins(call: &ApiCall) -> Answer<Vec<PluginState>> {
     let plugins = call.state.node.plugins().into_iter();
     document(plugins.map(|(name, enabled)| PluginState { name, enabled }).collect())
 }
 
-pub(crate) async fn set_plugins(call: &Call) -> Answer {
+pub(crate) async fn set_plugins(call: &ApiCall) -> Answer {
     let PluginChange { names, enabled } = call.json().await?;
     call.state.node.clone().set_plugins(names, enabled).await.map_err(Error::bad_request)?;
     done()
 }
 
-pub(crate) async fn authenticate(call: &Call) -> Answer {
+pub(crate) async fn authenticate(call: &ApiCall) -> Answer {
     let PasswordCheck { username, password } = call.json().await?;
     // A password's hash may be slow by design.
     call.on_blocking_pool(move |call| match call.broker().catalog.user(&username) {
@@ -63,9 +63,9 @@ pub(crate) async fn authenticate(call: &Call) -> Answer {
     .await
 }
 
-pub(crate) async fn enqueue_migrated(call: &Call) -> Answer {
+pub(crate) async fn enqueue_migrated(call: &ApiCall) -> Answer {
     let Deposit { messages } = call.json().await?;
-    let decode = |_: &Call| messages.into_iter().map(Decoded::new).collect();
+    let decode = |_: &ApiCall| messages.into_iter().map(Decoded::new).collect();
     let messages: Vec<Decoded> = call.on_blocking_pool(decode).await?;
     let drafts: Vec<_> = messages.iter().map(|it| (it.draft(), it.age)).collect();
     let mut gateway = call.publishing_gateway()?;

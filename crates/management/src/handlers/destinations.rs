@@ -6,24 +6,25 @@ use std::sync::Arc;
 use ferrymq_api::{DestinationInfo, DestinationKind};
 use ferrymq_broker::{Broker, TOPIC_EXCHANGE, TopicLifetime};
 use ferrymq_queue::{QueueInfo, Stat};
-use ferrymq_replication::remote_stats;
+use ferrymq_replication::remote_stats::{self, QueueStatus};
 
 use crate::answer::{Answer, document};
-use crate::call::Call;
+use crate::call::ApiCall;
 
 /// How the names start of the queues that stand for Open MQ's subscriptions to a topic.
 const SUBSCRIPTIONS: [&str; 3] = ["jms-subscription-", "jms-durable-", "jms-shared-"];
 
-pub(crate) async fn all(call: &Call) -> Answer<Vec<DestinationInfo>> {
+pub(crate) async fn all(call: &ApiCall) -> Answer<Vec<DestinationInfo>> {
     let find =
-        |call: &Call| Ok(call.broker().catalog.queues(&call.broker().settings.default_vhost));
+        |call: &ApiCall| Ok(call.broker().catalog.queues(&call.broker().settings.default_vhost));
     let queues = remote_stats::queues(call.broker(), call.on_blocking_pool(find).await?).await;
     call.on_blocking_pool(|call| document(destinations(call.broker(), queues))).await
 }
 
-fn destinations(broker: &Broker, queues: Vec<(QueueInfo, bool)>) -> Vec<DestinationInfo> {
+fn destinations(broker: &Broker, queues: Vec<QueueStatus>) -> Vec<DestinationInfo> {
     let vhost = &broker.settings.default_vhost;
-    let queues: BTreeMap<_, _> = queues.into_iter().map(|(it, _)| (it.name.clone(), it)).collect();
+    let queues: BTreeMap<_, _> =
+        queues.into_iter().map(|it| (it.info.name.clone(), it.info)).collect();
     let bindings = broker.catalog.bindings_from(vhost, TOPIC_EXCHANGE);
     let mut bound = BTreeMap::<_, BTreeSet<_>>::new();
     for binding in bindings.iter().filter(|it| it.is_to_queue) {
@@ -54,7 +55,7 @@ fn describe(
     is_temporary: bool,
 ) -> DestinationInfo {
     let sum = |figure: fn(&QueueInfo) -> u64| queues.iter().map(|it| figure(it)).sum::<u64>();
-    let unacknowledged = sum(|it| it.stats[Stat::Unacknowledged].value);
+    let unacknowledged = sum(|it| it.stats[Stat::Unacked].value);
     DestinationInfo {
         name: name.clone(),
         kind,
@@ -62,6 +63,6 @@ fn describe(
         consumers: sum(|it| it.consumers.into()),
         messages: sum(|it| it.stats[Stat::Ready].value) + unacknowledged,
         unacknowledged,
-        bytes: sum(|it| it.ready_bytes + it.unacknowledged_bytes),
+        bytes: sum(|it| it.ready_bytes + it.unacked_bytes),
     }
 }

@@ -10,7 +10,7 @@ use serde::Deserialize;
 
 use super::stats::rate;
 use crate::answer::{Answer, Error, deleted, stored};
-use crate::call::Call;
+use crate::call::ApiCall;
 use crate::json::{Fields, from_table, lenient};
 use crate::listing::{Item, list_of, narrowed};
 use crate::names::checked_name;
@@ -45,19 +45,19 @@ impl Exchange {
     }
 }
 
-pub(crate) async fn all(call: &Call) -> Answer<Listing<api::ExchangeInfo>> {
+pub(crate) async fn all(call: &ApiCall) -> Answer<Listing<api::ExchangeInfo>> {
     let mut exchanges = call.on_blocking_pool(|call| call.across(Catalog::exchanges)).await?;
     remote_stats::exchanges(call.broker(), &mut exchanges).await;
     list_of(call, exchanges).await
 }
 
-pub(crate) async fn one(call: &Call) -> Answer<api::ExchangeInfo> {
+pub(crate) async fn one(call: &ApiCall) -> Answer<api::ExchangeInfo> {
     let mut found = call.across(|catalog, vhost| catalog.exchange(vhost, call.exchange("name")))?;
     remote_stats::exchanges(call.broker(), &mut found).await;
     narrowed(call, found.first().ok_or_else(Error::not_found)?.describe(call))
 }
 
-pub(crate) async fn put(call: &Call) -> Answer {
+pub(crate) async fn put(call: &ApiCall) -> Answer {
     let mut gateway = call.gateway()?;
     let name = call.exchange("name");
     let spec = call.json::<Exchange>().await?.into_spec(name)?;
@@ -70,7 +70,7 @@ pub(crate) async fn put(call: &Call) -> Answer {
         .await
 }
 
-pub(crate) async fn delete(call: &Call) -> Answer {
+pub(crate) async fn delete(call: &ApiCall) -> Answer {
     let name = call.exchange("name");
     call.gateway()?
         .topology(|topology| {
@@ -102,7 +102,7 @@ impl Item for (Arc<str>, ExchangeInfo) {
         self.1.name.to_string()
     }
 
-    fn describe(&self, _: &Call) -> api::ExchangeInfo {
+    fn describe(&self, _: &ApiCall) -> api::ExchangeInfo {
         let (vhost, exchange) = self;
         api::ExchangeInfo {
             definition: definition(vhost, exchange),

@@ -11,7 +11,7 @@ use serde::Deserialize;
 use super::bindings;
 use super::message::GivenProperties;
 use crate::answer::{Answer, Error, document};
-use crate::call::Call;
+use crate::call::ApiCall;
 
 /// How many of the queues that are reached are described.
 const MAX_QUEUES: usize = 100;
@@ -31,7 +31,7 @@ pub(crate) struct Question {
     properties: GivenProperties,
 }
 
-pub(crate) async fn explain(call: &Call) -> Answer<RouteExplanation> {
+pub(crate) async fn explain(call: &ApiCall) -> Answer<RouteExplanation> {
     let gateway = call.gateway()?;
     let question: Question = call.json().await?;
     let vhost = call.part("vhost");
@@ -47,15 +47,15 @@ pub(crate) async fn explain(call: &Call) -> Answer<RouteExplanation> {
         _ => return Err(Error::bad_request("give one of exchange, topic and destination")),
     };
     let properties = &question.properties.encode()?;
-    let is_untyped = question.exchange.is_none();
+    let has_text_headers = question.exchange.is_none();
     let explanation =
-        gateway.explain(&Draft { address, properties, is_untyped, jms: &[], body: &[] })?;
+        gateway.explain(&Draft { address, properties, has_text_headers, jms: &[], body: &[] })?;
 
     let queues =
         explanation.queues.iter().filter_map(|name| call.broker().catalog.queue(vhost, name));
     let queues: Vec<_> = queues.take(MAX_QUEUES).collect();
     let queues = remote_stats::queues(call.broker(), queues).await;
-    let queues = queues.into_iter().map(|(queue, _)| ReachedQueue {
+    let queues = queues.into_iter().map(|it| it.info).map(|queue| ReachedQueue {
         consumers: queue.consumers,
         messages_ready: queue.stats[Stat::Ready].value,
         name: queue.name,

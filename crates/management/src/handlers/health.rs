@@ -11,20 +11,20 @@ use hyper::StatusCode;
 
 use super::messages::fetch;
 use crate::answer::{Answer, Error, Typed, document, respond_json};
-use crate::call::Call;
+use crate::call::ApiCall;
 use crate::wait;
 
 const SYNC_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Every question of readiness comes down to whether the journal gets synced.
-pub(crate) async fn in_service(call: &Call) -> Answer<Health> {
+pub(crate) async fn in_service(call: &ApiCall) -> Answer<Health> {
     if let Err(error) = wait::check_quorum(call.broker()) {
         return verdict(Some(error.reason));
     }
     verdict(wait::synced(call.broker(), SYNC_TIMEOUT).await.err().map(|error| error.reason))
 }
 
-pub(crate) async fn alarms(call: &Call) -> Answer<Health> {
+pub(crate) async fn alarms(call: &ApiCall) -> Answer<Health> {
     let resources = call.on_blocking_pool(|call| Ok(call.state.node.resources())).await?;
     let sees_all = call.has_role(Role::Monitoring);
     let disk = resources.disk_alarm.map(|it| if sees_all { it.cause } else { it.shortage });
@@ -36,19 +36,19 @@ pub(crate) async fn alarms(call: &Call) -> Answer<Health> {
     verdict((!reasons.is_empty()).then(|| format!("{place}{}", reasons.join("; "))))
 }
 
-pub(crate) async fn everything(call: &Call) -> Answer<Health> {
+pub(crate) async fn everything(call: &ApiCall) -> Answer<Health> {
     let answer = alarms(call).await?;
     if answer.response.status().is_success() { in_service(call).await } else { Ok(answer) }
 }
 
-pub(crate) async fn port_listener(call: &Call) -> Answer<Health> {
+pub(crate) async fn port_listener(call: &ApiCall) -> Answer<Health> {
     let port: u16 =
         call.part("port").parse().map_err(|_| Error::bad_request("that is not a port"))?;
     let is_open = call.state.node.listeners().iter().any(|it| it.address.port() == port);
     verdict((!is_open).then(|| format!("nothing listens on port {port}")))
 }
 
-pub(crate) async fn protocol_listener(call: &Call) -> Answer<Health> {
+pub(crate) async fn protocol_listener(call: &ApiCall) -> Answer<Health> {
     let listeners = call.state.node.listeners();
     let is_missing = |asked: &&str| listeners.iter().all(|it| it.protocol != protocol(asked));
     let asked = call.part("protocols").to_lowercase();
@@ -56,7 +56,7 @@ pub(crate) async fn protocol_listener(call: &Call) -> Answer<Health> {
 }
 
 /// Sends a message through a queue of its own.
-pub(crate) async fn aliveness(call: &Call) -> Answer<Health> {
+pub(crate) async fn aliveness(call: &ApiCall) -> Answer<Health> {
     if let Err(error) = wait::check_quorum(call.broker()) {
         return verdict(Some(error.reason));
     }
@@ -67,7 +67,7 @@ pub(crate) async fn aliveness(call: &Call) -> Answer<Health> {
     gateway.publish(&Draft {
         address: Address::Exchange { name: b"", key: name.as_bytes() },
         properties: &Properties::default().to_vec(),
-        is_untyped: false,
+        has_text_headers: false,
         jms: &[],
         body: b"alive",
     })?;

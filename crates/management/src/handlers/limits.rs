@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::answer::{Answer, Error, done};
-use crate::call::Call;
+use crate::call::ApiCall;
 use crate::json::lenient;
 use crate::listing::{Item, list};
 
@@ -65,7 +65,7 @@ impl Limited for VhostSpec {
 impl Item for VhostLimits {
     type Info = Self;
 
-    fn describe(&self, _: &Call) -> Self {
+    fn describe(&self, _: &ApiCall) -> Self {
         self.clone()
     }
 }
@@ -73,17 +73,17 @@ impl Item for VhostLimits {
 impl Item for UserLimits {
     type Info = Self;
 
-    fn describe(&self, _: &Call) -> Self {
+    fn describe(&self, _: &ApiCall) -> Self {
         self.clone()
     }
 }
 
-pub(crate) async fn of_vhosts(call: &Call) -> Answer<Listing<VhostLimits>> {
+pub(crate) async fn of_vhosts(call: &ApiCall) -> Answer<Listing<VhostLimits>> {
     list(call, vhost_limits).await
 }
 
 /// A virtual host that has no limits is left out.
-pub(super) fn vhost_limits(call: &Call) -> Result<Vec<VhostLimits>, Error> {
+pub(super) fn vhost_limits(call: &ApiCall) -> Result<Vec<VhostLimits>, Error> {
     let all = call.across(Catalog::vhost)?.into_iter().map(|(vhost, it)| VhostLimits {
         vhost,
         limits: LimitValues { value: it.spec.describe_limits() },
@@ -91,11 +91,11 @@ pub(super) fn vhost_limits(call: &Call) -> Result<Vec<VhostLimits>, Error> {
     Ok(all.filter(|it| !it.limits.value.is_empty()).collect())
 }
 
-pub(crate) async fn of_users(call: &Call) -> Answer<Listing<UserLimits>> {
+pub(crate) async fn of_users(call: &ApiCall) -> Answer<Listing<UserLimits>> {
     list(call, user_limits).await
 }
 
-fn user_limits(call: &Call) -> Result<Vec<UserLimits>, Error> {
+fn user_limits(call: &ApiCall) -> Result<Vec<UserLimits>, Error> {
     let users = match call.part_if_any("user") {
         Some(name) => {
             vec![(name.into(), call.broker().catalog.user(name).ok_or_else(Error::not_found)?)]
@@ -108,12 +108,12 @@ fn user_limits(call: &Call) -> Result<Vec<UserLimits>, Error> {
     Ok(all.filter(|it| !it.limits.value.is_empty()).collect())
 }
 
-pub(crate) async fn set(call: &Call) -> Answer {
+pub(crate) async fn set(call: &ApiCall) -> Answer {
     let LimitValue { value } = call.json().await?;
     change(call, value).await
 }
 
-pub(crate) async fn clear(call: &Call) -> Answer {
+pub(crate) async fn clear(call: &ApiCall) -> Answer {
     change(call, -1).await
 }
 
@@ -126,7 +126,7 @@ pub(crate) async fn change_vhost(
     Ok(())
 }
 
-async fn change(call: &Call, value: i64) -> Answer {
+async fn change(call: &ApiCall, value: i64) -> Answer {
     let admin = call.administer()?;
     let name = call.part("name");
     if let Some(user) = call.part_if_any("user") {

@@ -1,7 +1,7 @@
 //! Publishing, getting, peeking, and sending dead letters back.
 
 use ferrymq_api::{FetchedMessage, PeekedMessage, Published, Replayed};
-use ferrymq_broker::{Gateway, Routing};
+use ferrymq_broker::{Gateway, PublishOutcome};
 use ferrymq_message::{Address, Draft, Message, RefusalKind};
 use ferrymq_queue::{ConsumerId, ConsumerSpec, ConsumerStatus, Delivery, Outcome, Stat};
 use ferrymq_replication::remote_stats;
@@ -12,7 +12,7 @@ use tokio::time::timeout;
 
 use super::message::{self, Encoding, GivenProperties};
 use crate::answer::{Answer, Error, document};
-use crate::call::Call;
+use crate::call::ApiCall;
 use crate::json::lenient;
 use crate::wait::{self, DISK_TIMEOUT, too_slow};
 
@@ -79,12 +79,12 @@ struct Held {
 }
 
 impl Held {
-    fn new(call: &Call) -> Result<Self, Error> {
+    fn new(call: &ApiCall) -> Result<Self, Error> {
         Ok(Self { gateway: call.gateway()?, messages: Vec::new() })
     }
 
     /// Returns false if the queue has no more, or the request holds enough.
-    async fn take(&mut self, call: &Call) -> Result<bool, Error> {
+    async fn take(&mut self, call: &ApiCall) -> Result<bool, Error> {
         if self.gateway.is_over_unacked_limit() {
             return Ok(false);
         }
@@ -102,7 +102,7 @@ impl Held {
         for Fetched { consumer, serial, .. } in &settled {
             self.gateway.settle(*consumer, *serial..serial + 1, outcome);
         }
-        self.gateway.release_all(settled.iter().map(|it| it.consumer).collect());
+        self.gateway.close_consumers(settled.iter().map(|it| it.consumer).collect());
         settled
     }
 }
@@ -118,7 +118,7 @@ fn weight(message: &Message) -> usize {
 }
 
 pub(super) async fn fetch(
-    call: &Call,
+    call: &ApiCall,
     gateway: &mut Gateway,
     queue: &str,
     spec: ConsumerSpec,
@@ -132,29 +132,29 @@ pub(super) async fn fetch(
     Ok(collected.deliveries.pop().map(|delivery| Fetched { consumer, serial, delivery, ready }))
 }
 
-pub(crate) async fn publish(call: &Call) -> Answer<Published> {
+pub(crate) async fn publish(call: &ApiCall) -> Answer<Published> {
     let mut gateway = call.publishing_gateway()?;
     let Publish { routing_key, payload, payload_encoding, properties } = call.json().await?;
     let properties = properties.encode()?;
     let body = call.on_blocking_pool(move |_| payload_encoding.decode(payload)).await?;
-    let routing = gateway.publish(&Draft {
+    let outcome = gateway.publish(&Draft {
         address: Address::Exchange {
             name: call.exchange("name").as_bytes(),
             key: routing_key.as_bytes(),
         },
         properties: &properties,
-        is_untyped: false,
+        has_text_headers: false,
         jms: &[],
         body: &body,
     })?;
     wait::finish(&mut gateway).await?;
-    if routing.is_refused().await {
+    if outcome.is_refused().await {
         return Err(Error::bad_request("a queue that is full refused the message"));
     }
-    document(Published { routed: !matches!(routing, Routing::Unrouted) })
+    document(Published { routed: !matches!(outcome, PublishOutcome::Unroutable) })
 }
 
-pub(crate) async fn get(call: &Call) -> Answer<Vec<FetchedMessage>> {
+pub(crate) async fn get(call: &ApiCall) -> Answer<Vec<FetchedMessage>> {
     let mut held = Held::new(call)?;
     let Get { count, ackmode, encoding, truncate } = call.json().await?;
     while held.messages.len() < count && held.take(call).await? {}
@@ -174,7 +174,7 @@ pub(crate) async fn get(call: &Call) -> Answer<Vec<FetchedMessage>> {
     call.on_blocking_pool(move |_| document(fetched.into_iter().map(describe).collect())).await
 }
 
-pub(crate) async fn peek(call: &Call) -> Answer<Vec<PeekedMessage>> {
+pub(crate) async fn peek(call: &ApiCall) -> Answer<Vec<PeekedMessage>> {
     let count = call.number("count")?.unwrap_or(DEFAULT_PEEK);
     let truncate = call.number("truncate")?;
     let mut to_skip: usize = call.number("skip")?.unwrap_or(0);
@@ -204,14 +204,14 @@ pub(crate) async fn peek(call: &Call) -> Answer<Vec<PeekedMessage>> {
 }
 
 /// Goes through no more than the queue holds at the start, since a letter may die again at once.
-pub(crate) async fn replay(call: &Call) -> Answer<Replayed> {
+pub(crate) async fn replay(call: &ApiCall) -> Answer<Replayed> {
     let mut held = Held::new(call)?;
     let Replay { count, skip } = call.json().await?;
     held.gateway.peek(call.part("name"))?;
     let queue = call.broker().catalog.queue(call.part("vhost"), call.part("name"));
     let ready = match remote_stats::queues(call.broker(), queue).await.pop() {
-        Some((_, false)) => return Err(Error::unavailable("the queue is down")),
-        queue => queue.map_or(0, |(queue, _)| queue.stats[Stat::Ready].value),
+        Some(queue) if !queue.is_up => return Err(Error::unavailable("the queue is down")),
+        queue => queue.map_or(0, |queue| queue.info.stats[Stat::Ready].value),
     };
     let mut report = Replayed { replayed: 0, left: 0, reason: None };
     for index in 0..ready.min(skip.saturating_add(count.unwrap_or(u64::MAX))) {
@@ -222,7 +222,7 @@ pub(crate) async fn replay(call: &Call) -> Answer<Replayed> {
             continue;
         }
         let last = held.messages.len() - 1;
-        match held.gateway.send_back(&held.messages[last].delivery.message) {
+        match held.gateway.replay_dead_letter(&held.messages[last].delivery.message) {
             Ok(()) => {
                 held.settle_from(last, Outcome::Acknowledge);
                 report.replayed += 1;

@@ -4,12 +4,13 @@ use ferrymq_api::{Listing, MqttSessionInfo, MqttSubscription, RetainedMessage};
 use ferrymq_broker::{Broker, SessionInfo};
 use ferrymq_message::{Message, topic};
 use ferrymq_queue::{QueueInfo, Stat, Stats};
-use ferrymq_replication::{Cluster, remote_stats};
+use ferrymq_replication::Cluster;
+use ferrymq_replication::remote_stats::{self, QueueStatus};
 use serde_json::Value;
 
 use super::{connections, message, stats};
 use crate::answer::{Answer, Error, deleted, found};
-use crate::call::Call;
+use crate::call::ApiCall;
 use crate::listing::{Item, WithQueues, list, list_with_remote_stats, narrowed};
 use crate::wait;
 
@@ -19,7 +20,7 @@ const DEFAULT_TRUNCATE: usize = 4096;
 /// In a cluster a session's queues may run on another node.
 struct Session {
     info: SessionInfo,
-    queues: Vec<(QueueInfo, bool)>,
+    queues: Vec<QueueStatus>,
 }
 
 struct Retained {
@@ -27,7 +28,7 @@ struct Retained {
     truncate: Option<usize>,
 }
 
-pub(crate) async fn sessions(call: &Call) -> Answer<Listing<MqttSessionInfo>> {
+pub(crate) async fn sessions(call: &ApiCall) -> Answer<Listing<MqttSessionInfo>> {
     list_with_remote_stats(call, |call| {
         let sessions =
             call.vhosts()?.into_iter().flat_map(|vhost| call.broker().sessions.list(&vhost));
@@ -36,19 +37,19 @@ pub(crate) async fn sessions(call: &Call) -> Answer<Listing<MqttSessionInfo>> {
     .await
 }
 
-pub(crate) async fn session(call: &Call) -> Answer<MqttSessionInfo> {
+pub(crate) async fn session(call: &ApiCall) -> Answer<MqttSessionInfo> {
     let info = call.broker().sessions.get(call.vhost()?, call.part("client_id"));
     let info = info.ok_or_else(Error::not_found)?;
     let queues = remote_stats::queues(call.broker(), queues_of(call.broker(), &info)).await;
     narrowed(call, Session { info, queues }.describe(call))
 }
 
-pub(crate) async fn end_session(call: &Call) -> Answer {
+pub(crate) async fn end_session(call: &ApiCall) -> Answer {
     let gateway = call.gateway()?;
     deleted(call.broker().sessions.delete(&gateway, call.part("client_id")).await?)
 }
 
-pub(crate) async fn retained(call: &Call) -> Answer<Listing<RetainedMessage>> {
+pub(crate) async fn retained(call: &ApiCall) -> Answer<Listing<RetainedMessage>> {
     let truncate = call.number("truncate")?.or(Some(DEFAULT_TRUNCATE));
     list(call, move |call| {
         let messages = scan(call, call.option("filter"))?;
@@ -57,7 +58,7 @@ pub(crate) async fn retained(call: &Call) -> Answer<Listing<RetainedMessage>> {
     .await
 }
 
-pub(crate) async fn one_retained(call: &Call) -> Answer<RetainedMessage> {
+pub(crate) async fn one_retained(call: &ApiCall) -> Answer<RetainedMessage> {
     call.on_blocking_pool(|call| {
         let message = scan(call, Some(exact_topic(call)?))?.into_iter().next();
         found(message.map(|message| Retained { message, truncate: None }.describe(call)))
@@ -65,20 +66,20 @@ pub(crate) async fn one_retained(call: &Call) -> Answer<RetainedMessage> {
     .await
 }
 
-pub(crate) async fn clear_retained(call: &Call) -> Answer {
+pub(crate) async fn clear_retained(call: &ApiCall) -> Answer {
     let mut gateway = call.gateway()?;
     let was_there = gateway.forget_retained(exact_topic(call)?)?;
     wait::finish(&mut gateway).await?;
     deleted(was_there)
 }
 
-fn exact_topic(call: &Call) -> Result<&str, Error> {
+fn exact_topic(call: &ApiCall) -> Result<&str, Error> {
     Some(call.part("topic"))
         .filter(|it| topic::is_valid(it))
         .ok_or_else(|| Error::bad_request("a topic has no + or #"))
 }
 
-fn scan(call: &Call, filter: Option<&str>) -> Result<Vec<Message>, Error> {
+fn scan(call: &ApiCall, filter: Option<&str>) -> Result<Vec<Message>, Error> {
     if let Some(filter) = filter.filter(|it| !topic::is_valid_filter(it)) {
         return Err(Error::bad_request(format_args!("'{filter}' is not a topic filter")));
     }
@@ -98,7 +99,7 @@ impl Item for Retained {
         self.message.topic().into_owned()
     }
 
-    fn quick_column(&self, _: &Call, column: &str) -> Option<Value> {
+    fn quick_column(&self, _: &ApiCall, column: &str) -> Option<Value> {
         match column {
             "payload_bytes" => Some(self.message.body().len().into()),
             "published_at" => Some(self.message.published().0.into()),
@@ -106,7 +107,7 @@ impl Item for Retained {
         }
     }
 
-    fn describe(&self, _: &Call) -> RetainedMessage {
+    fn describe(&self, _: &ApiCall) -> RetainedMessage {
         RetainedMessage {
             message: message::describe(&self.message, self.truncate),
             qos: self.message.qos() as u8,
@@ -121,16 +122,16 @@ fn queues_of(broker: &Broker, session: &SessionInfo) -> Vec<QueueInfo> {
 
 impl Session {
     fn stats(&self) -> Stats {
-        stats::sum(self.queues.iter().map(|(queue, _)| queue))
+        stats::sum(self.queues.iter().map(|queue| &queue.info))
     }
 }
 
 impl WithQueues for Session {
     fn find_queues(&mut self, broker: &Broker) {
-        self.queues = queues_of(broker, &self.info).into_iter().map(|it| (it, false)).collect();
+        self.queues = queues_of(broker, &self.info).into_iter().map(QueueStatus::unknown).collect();
     }
 
-    fn queues(&mut self) -> &mut [(QueueInfo, bool)] {
+    fn queues(&mut self) -> &mut [QueueStatus] {
         &mut self.queues
     }
 }
@@ -142,7 +143,7 @@ impl Item for Session {
         self.info.client_id.to_string()
     }
 
-    fn quick_column(&self, _: &Call, column: &str) -> Option<Value> {
+    fn quick_column(&self, _: &ApiCall, column: &str) -> Option<Value> {
         match column {
             "vhost" => Some((*self.info.vhost).into()),
             "connected" => Some(self.info.connection.is_some().into()),
@@ -152,7 +153,7 @@ impl Item for Session {
         }
     }
 
-    fn describe(&self, call: &Call) -> MqttSessionInfo {
+    fn describe(&self, call: &ApiCall) -> MqttSessionInfo {
         let session = &self.info;
         let stats = self.stats();
         let subscriptions =
@@ -171,12 +172,12 @@ impl Item for Session {
             connection_details: session.connection.as_deref().map(connections::summary),
             user: session.connection.as_ref().map(|connection| connection.user.clone()),
             expiry_interval: session.expiry,
-            expires_at: session.ends.map(|it| it.0),
+            expires_at: session.expires_at.map(|it| it.0),
             subscriptions: subscriptions.collect(),
-            queues: self.queues.iter().map(|(queue, _)| queue.name.clone()).collect(),
+            queues: self.queues.iter().map(|queue| queue.info.name.clone()).collect(),
             messages_ready: stats[Stat::Ready].value,
             messages_in_flight: session.in_flight,
-            messages_dropped: stats[Stat::Shed].value,
+            messages_dropped: stats[Stat::DroppedWhenStalled].value,
             will_topic: session.will_topic.clone(),
         }
     }

@@ -8,18 +8,18 @@ use ferrymq_replication::{Cluster, Rpc};
 
 use super::overview::exchange_types;
 use crate::answer::{Answer, Error, deleted, document};
-use crate::call::Call;
+use crate::call::ApiCall;
 use crate::listing::{Item, list_of, narrowed};
 use crate::runtime::blocking_pool;
 use crate::state::State;
 
 const STATUS: Rpc<(), NodeStatus> = Rpc::new("node-status");
 
-pub(crate) fn offer(state: &Arc<State>) {
-    STATUS.offer_blocking(blocking_pool(), &state.broker, state, |state, ()| own_status(&state));
+pub(crate) fn register_rpcs(state: &Arc<State>) {
+    STATUS.register_blocking(blocking_pool(), &state.broker, state, |state, ()| own_status(&state));
 }
 
-pub(crate) async fn cluster(call: &Call) -> Answer<ClusterInfo> {
+pub(crate) async fn cluster(call: &ApiCall) -> Answer<ClusterInfo> {
     let cluster = Cluster::of(call.broker());
     let owners = cluster.map(|it| it.shards()).unwrap_or_default();
     let nodes = known_nodes(call).into_iter().map(|(name, running)| {
@@ -36,11 +36,11 @@ pub(crate) async fn cluster(call: &Call) -> Answer<ClusterInfo> {
     })
 }
 
-pub(crate) async fn all(call: &Call) -> Answer<Listing<NodeInfo>> {
+pub(crate) async fn all(call: &ApiCall) -> Answer<Listing<NodeInfo>> {
     list_of(call, describe_all(call).await?).await
 }
 
-pub(crate) async fn one(call: &Call) -> Answer<NodeInfo> {
+pub(crate) async fn one(call: &ApiCall) -> Answer<NodeInfo> {
     let name = call.part("name");
     if name == &**call.node_name() {
         let status = call.on_blocking_pool(|call| Ok(own_status(&call.state))).await?;
@@ -50,14 +50,14 @@ pub(crate) async fn one(call: &Call) -> Answer<NodeInfo> {
     narrowed(call, node.ok_or_else(Error::not_found)?)
 }
 
-pub(crate) async fn forget(call: &Call) -> Answer {
+pub(crate) async fn forget(call: &ApiCall) -> Answer {
     let admin = call.administer()?;
     let cluster = Cluster::of(call.broker()).ok_or_else(Error::not_found)?;
     deleted(cluster.forget_node(&admin, call.part("name")).await?)
 }
 
 /// Each node's name, and whether it runs.
-pub(super) fn known_nodes(call: &Call) -> Vec<(Arc<str>, bool)> {
+pub(super) fn known_nodes(call: &ApiCall) -> Vec<(Arc<str>, bool)> {
     match Cluster::of(call.broker()) {
         Some(cluster) => cluster.nodes().into_iter().map(|it| (it.name, it.is_running)).collect(),
         None => vec![(call.node_name().clone(), true)],
@@ -71,12 +71,12 @@ impl Item for NodeInfo {
         self.name.to_string()
     }
 
-    fn describe(&self, _: &Call) -> Self {
+    fn describe(&self, _: &ApiCall) -> Self {
         self.clone()
     }
 }
 
-async fn describe_all(call: &Call) -> Result<Vec<NodeInfo>, Error> {
+async fn describe_all(call: &ApiCall) -> Result<Vec<NodeInfo>, Error> {
     let others = STATUS.ask_others(call.broker(), &()).all().await;
     let own = call.on_blocking_pool(|call| Ok(own_status(&call.state))).await?;
     let mut statuses = HashMap::<_, _>::from_iter(others);

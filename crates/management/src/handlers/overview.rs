@@ -10,7 +10,7 @@ use ferrymq_queue::Stats;
 use super::{connections, stats};
 use crate::VERSION;
 use crate::answer::{Answer, Error};
-use crate::call::Call;
+use crate::call::ApiCall;
 use crate::listing::narrowed;
 
 /// What each node has a part of.
@@ -26,11 +26,11 @@ pub(crate) const SUMMED: &[&str] = &[
     "churn_rates",
 ];
 
-pub(crate) async fn overview(call: &Call) -> Answer<Overview> {
+pub(crate) async fn overview(call: &ApiCall) -> Answer<Overview> {
     call.on_blocking_pool(|call| narrowed(call, describe(call)?)).await
 }
 
-fn describe(call: &Call) -> Result<Overview, Error> {
+fn describe(call: &ApiCall) -> Result<Overview, Error> {
     let broker = call.broker();
     let vhosts = call.across(Catalog::vhost)?;
     let queues = call.across(Catalog::queues)?;
@@ -81,7 +81,7 @@ pub(super) fn exchange_types() -> Vec<ExchangeType> {
     kinds.map(|kind| ExchangeType { name: kind.name().to_owned(), enabled: true }).collect()
 }
 
-fn listeners(call: &Call) -> Vec<ListenerInfo> {
+fn listeners(call: &ApiCall) -> Vec<ListenerInfo> {
     let listeners = call.state.node.listeners().into_iter().map(|it| ListenerInfo {
         node: call.node_name().clone(),
         protocol: it.protocol.to_owned(),

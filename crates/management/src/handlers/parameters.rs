@@ -10,7 +10,7 @@ use serde_json::Value;
 
 use super::{limits, policies};
 use crate::answer::{Answer, Error, deleted, document, done, found, stored};
-use crate::call::Call;
+use crate::call::ApiCall;
 use crate::json::{ValueBuf, from_value};
 use crate::listing::{Item, list};
 
@@ -37,7 +37,7 @@ impl Parameter {
 impl Item for GlobalParameter {
     type Info = Self;
 
-    fn describe(&self, _: &Call) -> Self {
+    fn describe(&self, _: &ApiCall) -> Self {
         self.clone()
     }
 }
@@ -45,39 +45,39 @@ impl Item for GlobalParameter {
 impl Item for VhostParameter {
     type Info = Self;
 
-    fn describe(&self, _: &Call) -> Self {
+    fn describe(&self, _: &ApiCall) -> Self {
         self.clone()
     }
 }
 
-pub(crate) async fn all_global(call: &Call) -> Answer<Listing<GlobalParameter>> {
+pub(crate) async fn all_global(call: &ApiCall) -> Answer<Listing<GlobalParameter>> {
     list(call, |call| Ok(globals(call.broker()))).await
 }
 
-pub(crate) async fn one_global(call: &Call) -> Answer<GlobalParameter> {
+pub(crate) async fn one_global(call: &ApiCall) -> Answer<GlobalParameter> {
     found(global(call.broker(), call.part("name")))
 }
 
-pub(crate) async fn put_global(call: &Call) -> Answer {
+pub(crate) async fn put_global(call: &ApiCall) -> Answer {
     let parameter: Parameter = call.json().await?;
     stored(parameter.store(&call.administer()?, call.part("name")).await?)
 }
 
-pub(crate) async fn delete_global(call: &Call) -> Answer {
+pub(crate) async fn delete_global(call: &ApiCall) -> Answer {
     deleted(call.administer()?.set_parameter(call.part("name"), None).await?)
 }
 
-pub(crate) async fn cluster_name(call: &Call) -> Answer<Name> {
+pub(crate) async fn cluster_name(call: &ApiCall) -> Answer<Name> {
     document(Name { name: call.broker().catalog.cluster_name() })
 }
 
-pub(crate) async fn set_cluster_name(call: &Call) -> Answer {
+pub(crate) async fn set_cluster_name(call: &ApiCall) -> Answer {
     let Name { name } = call.json().await?;
     Parameter { value: name.into() }.store(&call.administer()?, "cluster_name").await?;
     done()
 }
 
-pub(crate) async fn all(call: &Call) -> Answer<Listing<VhostParameter>> {
+pub(crate) async fn all(call: &ApiCall) -> Answer<Listing<VhostParameter>> {
     list(call, |call| {
         let mut parameters = of_vhosts(call)?;
         if let Some(component) = call.part_if_any("component") {
@@ -88,7 +88,7 @@ pub(crate) async fn all(call: &Call) -> Answer<Listing<VhostParameter>> {
     .await
 }
 
-pub(crate) async fn unsupported(call: &Call) -> Answer {
+pub(crate) async fn unsupported(call: &ApiCall) -> Answer {
     Err(Error::bad_request(format_args!(
         "FerryMQ has no parameters of the component '{}': it has no shovels and no federation, and \
          limits and operator policies have routes of their own",
@@ -100,7 +100,7 @@ pub(crate) fn globals(broker: &Broker) -> Vec<GlobalParameter> {
     broker.catalog.parameter_names().iter().filter_map(|name| global(broker, name)).collect()
 }
 
-pub(crate) fn of_vhosts(call: &Call) -> Result<Vec<VhostParameter>, Error> {
+pub(crate) fn of_vhosts(call: &ApiCall) -> Result<Vec<VhostParameter>, Error> {
     let limits = limits::vhost_limits(call)?.into_iter().map(|it| VhostParameter {
         vhost: Some(it.vhost),
         component: VHOST_LIMITS,

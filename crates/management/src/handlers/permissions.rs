@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::answer::{Answer, Error, deleted, found, stored};
-use crate::call::Call;
+use crate::call::ApiCall;
 use crate::listing::{Item, list};
 use crate::names::checked_name;
 
@@ -66,7 +66,7 @@ impl Item for PermissionInfo {
         self.user.to_string()
     }
 
-    fn describe(&self, _: &Call) -> Self {
+    fn describe(&self, _: &ApiCall) -> Self {
         self.clone()
     }
 }
@@ -78,44 +78,44 @@ impl Item for TopicPermissionInfo {
         self.user.to_string()
     }
 
-    fn describe(&self, _: &Call) -> Self {
+    fn describe(&self, _: &ApiCall) -> Self {
         self.clone()
     }
 }
 
-pub(crate) async fn all(call: &Call) -> Answer<Listing<PermissionInfo>> {
+pub(crate) async fn all(call: &ApiCall) -> Answer<Listing<PermissionInfo>> {
     list(call, grants).await
 }
 
-pub(crate) async fn one(call: &Call) -> Answer<PermissionInfo> {
+pub(crate) async fn one(call: &ApiCall) -> Answer<PermissionInfo> {
     found(call.on_blocking_pool(grants).await?.pop())
 }
 
-pub(crate) async fn put(call: &Call) -> Answer {
+pub(crate) async fn put(call: &ApiCall) -> Answer {
     let rights: Rights = call.json().await?;
     stored(rights.store(&call.administer()?, call.part("vhost"), call.part("user")).await?)
 }
 
-pub(crate) async fn delete(call: &Call) -> Answer {
+pub(crate) async fn delete(call: &ApiCall) -> Answer {
     deleted(call.administer()?.set_permissions(call.part("vhost"), call.part("user"), None).await?)
 }
 
-pub(crate) async fn all_topic(call: &Call) -> Answer<Listing<TopicPermissionInfo>> {
+pub(crate) async fn all_topic(call: &ApiCall) -> Answer<Listing<TopicPermissionInfo>> {
     list(call, topic_grants).await
 }
 
-pub(crate) async fn topic_of_pair(call: &Call) -> Answer<Vec<TopicPermissionInfo>> {
+pub(crate) async fn topic_of_pair(call: &ApiCall) -> Answer<Vec<TopicPermissionInfo>> {
     let grants = call.on_blocking_pool(topic_grants).await?;
     found(Some(grants).filter(|grants| !grants.is_empty()))
 }
 
-pub(crate) async fn put_topic(call: &Call) -> Answer {
+pub(crate) async fn put_topic(call: &ApiCall) -> Answer {
     let rights: TopicRights = call.json().await?;
     stored(rights.store(&call.administer()?, call.part("vhost"), call.part("user")).await?)
 }
 
 /// Lifts the permissions for the exchange in the path, or for all.
-pub(crate) async fn delete_topic(call: &Call) -> Answer {
+pub(crate) async fn delete_topic(call: &ApiCall) -> Answer {
     let admin = call.administer()?;
     let vhost = call.vhost()?;
     let user = call.part("user");
@@ -130,7 +130,7 @@ pub(crate) async fn delete_topic(call: &Call) -> Answer {
 }
 
 /// The permissions of the virtual host and the user that the path names, if it does.
-pub(crate) fn grants(call: &Call) -> Result<Vec<PermissionInfo>, Error> {
+pub(crate) fn grants(call: &ApiCall) -> Result<Vec<PermissionInfo>, Error> {
     let describe = |(vhost, Grant { user, permissions })| {
         let [configure, write, read] = permissions.patterns().map(str::to_owned);
         PermissionInfo { user, vhost, configure, write, read }
@@ -140,7 +140,7 @@ pub(crate) fn grants(call: &Call) -> Result<Vec<PermissionInfo>, Error> {
     Ok(grants.filter(|(_, it)| wanted.is_none_or(|user| *it.user == *user)).map(describe).collect())
 }
 
-pub(crate) fn topic_grants(call: &Call) -> Result<Vec<TopicPermissionInfo>, Error> {
+pub(crate) fn topic_grants(call: &ApiCall) -> Result<Vec<TopicPermissionInfo>, Error> {
     let describe = |(vhost, TopicGrant { user, exchange, permissions })| {
         let [write, read] = permissions.patterns().map(str::to_owned);
         TopicPermissionInfo { user, vhost, exchange, write, read }
@@ -150,7 +150,7 @@ pub(crate) fn topic_grants(call: &Call) -> Result<Vec<TopicPermissionInfo>, Erro
     Ok(grants.filter(|(_, it)| wanted.is_none_or(|user| *it.user == *user)).map(describe).collect())
 }
 
-fn wanted_user(call: &Call) -> Result<Option<&str>, Error> {
+fn wanted_user(call: &ApiCall) -> Result<Option<&str>, Error> {
     let exists = |name| call.broker().catalog.user(name).map(|_| name).ok_or_else(Error::not_found);
     call.part_if_any("user").map(exists).transpose()
 }

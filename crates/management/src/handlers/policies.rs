@@ -9,7 +9,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::answer::{Answer, Error, deleted, found, stored};
-use crate::call::Call;
+use crate::call::ApiCall;
 use crate::json::{Fields, from_table, lenient};
 use crate::listing::{Item, list};
 use crate::names::checked_name;
@@ -42,23 +42,23 @@ const fn kind(is_operator: bool) -> PolicyKind {
     if is_operator { PolicyKind::Operator } else { PolicyKind::Ordinary }
 }
 
-pub(crate) async fn all<const KIND: bool>(call: &Call) -> Answer<Listing<PolicyInfo>> {
+pub(crate) async fn all<const KIND: bool>(call: &ApiCall) -> Answer<Listing<PolicyInfo>> {
     list(call, |call| of_kind(call, kind(KIND))).await
 }
 
-pub(crate) async fn one<const KIND: bool>(call: &Call) -> Answer<PolicyInfo> {
+pub(crate) async fn one<const KIND: bool>(call: &ApiCall) -> Answer<PolicyInfo> {
     let policies = of_kind(call, kind(KIND))?;
     let policy = policies.iter().find(|(_, it)| *it.name == *call.part("name"));
     found(policy.map(|it| it.describe(call)))
 }
 
-pub(crate) async fn put<const KIND: bool>(call: &Call) -> Answer {
+pub(crate) async fn put<const KIND: bool>(call: &ApiCall) -> Answer {
     let mut gateway = call.elevated_gateway()?;
     let policy = call.json::<Rule>().await?.to_policy(kind(KIND), call.part("name"))?;
     stored(gateway.topology(|topology| topology.set_policy(policy)).await?)
 }
 
-pub(crate) async fn delete<const KIND: bool>(call: &Call) -> Answer {
+pub(crate) async fn delete<const KIND: bool>(call: &ApiCall) -> Answer {
     let mut gateway = call.elevated_gateway()?;
     deleted(
         gateway.topology(|topology| topology.clear_policy(kind(KIND), call.part("name"))).await?,
@@ -67,7 +67,7 @@ pub(crate) async fn delete<const KIND: bool>(call: &Call) -> Answer {
 
 type VhostPolicy = (Arc<str>, Arc<Policy>);
 
-pub(crate) fn of_kind(call: &Call, kind: PolicyKind) -> Result<Vec<VhostPolicy>, Error> {
+pub(crate) fn of_kind(call: &ApiCall, kind: PolicyKind) -> Result<Vec<VhostPolicy>, Error> {
     let mut policies = call.across(Catalog::policies)?;
     policies.retain(|(_, policy)| policy.kind == kind);
     Ok(policies)
@@ -89,7 +89,7 @@ impl Item for VhostPolicy {
         self.1.name.to_string()
     }
 
-    fn describe(&self, _: &Call) -> PolicyInfo {
+    fn describe(&self, _: &ApiCall) -> PolicyInfo {
         let (vhost, policy) = self;
         PolicyInfo { vhost: Some(vhost.clone()), name: policy.name.clone(), rule: rule(policy) }
     }

@@ -10,14 +10,15 @@ use ferrymq_api::{
 use ferrymq_broker::{Catalog, Topology};
 use ferrymq_message::Value as Field;
 use ferrymq_queue::{DeleteConditions, QueueInfo, QueueSpec, QueueType, Stat};
-use ferrymq_replication::{Cluster, remote_stats};
+use ferrymq_replication::Cluster;
+use ferrymq_replication::remote_stats::{self, QueueStatus};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
 
 use super::{connections, stats};
 use crate::answer::{Answer, Error, deleted, done, stored};
-use crate::call::Call;
+use crate::call::ApiCall;
 use crate::json::{Fields, from_table, lenient};
 use crate::listing::{Item, WithQueues, list_with_remote_stats, narrowed};
 use crate::names::checked_name;
@@ -70,14 +71,18 @@ impl Queue {
     }
 }
 
-pub(crate) async fn all(call: &Call) -> Answer<Listing<api::QueueInfo>> {
+pub(crate) async fn all(call: &ApiCall) -> Answer<Listing<api::QueueInfo>> {
     list_with_remote_stats(call, |call| {
-        Ok(call.across(Catalog::queues)?.into_iter().map(|(_, queue)| (queue, false)).collect())
+        Ok(call
+            .across(Catalog::queues)?
+            .into_iter()
+            .map(|(_, queue)| QueueStatus::unknown(queue))
+            .collect())
     })
     .await
 }
 
-pub(crate) async fn one(call: &Call) -> Answer<QueueDetails> {
+pub(crate) async fn one(call: &ApiCall) -> Answer<QueueDetails> {
     let broker = call.broker();
     let queue =
         broker.catalog.queue(call.vhost()?, call.part("name")).ok_or_else(Error::not_found)?;
@@ -99,7 +104,7 @@ pub(crate) async fn one(call: &Call) -> Answer<QueueDetails> {
     .await
 }
 
-pub(crate) async fn put(call: &Call) -> Answer {
+pub(crate) async fn put(call: &ApiCall) -> Answer {
     let mut gateway = call.gateway()?;
     let name = call.part("name");
     let queue: Queue = call.json().await?;
@@ -112,7 +117,7 @@ pub(crate) async fn put(call: &Call) -> Answer {
         .await
 }
 
-pub(crate) async fn delete(call: &Call) -> Answer {
+pub(crate) async fn delete(call: &ApiCall) -> Answer {
     let conditions = DeleteConditions {
         if_unused: call.flag("if-unused"),
         if_empty: call.flag("if-empty"),
@@ -121,7 +126,7 @@ pub(crate) async fn delete(call: &Call) -> Answer {
     deleted(call.gateway()?.delete_queue(call.part("name"), conditions).await?.is_some())
 }
 
-pub(crate) async fn purge(call: &Call) -> Answer {
+pub(crate) async fn purge(call: &ApiCall) -> Answer {
     call.gateway()?.purge(call.part("name")).await?;
     done()
 }
@@ -139,37 +144,36 @@ pub(crate) fn definition(queue: &QueueInfo) -> QueueDefinition {
     }
 }
 
-impl WithQueues for (QueueInfo, bool) {
+impl WithQueues for QueueStatus {
     fn queues(&mut self) -> &mut [Self] {
         slice::from_mut(self)
     }
 }
 
-/// A queue, and whether it is up.
-impl Item for (QueueInfo, bool) {
+impl Item for QueueStatus {
     type Info = api::QueueInfo;
 
     fn name(&self) -> String {
-        self.0.name.to_string()
+        self.info.name.to_string()
     }
 
-    fn quick_column(&self, call: &Call, column: &str) -> Option<Value> {
-        let (queue, _) = self;
+    fn quick_column(&self, call: &ApiCall, column: &str) -> Option<Value> {
+        let queue = &self.info;
         let stats = &queue.stats;
         Some(match column {
             "vhost" => (*queue.vhost).into(),
             "node" => (**node_of(queue, call)?).into(),
             "consumers" => queue.consumers.into(),
             "messages_ready" => stats[Stat::Ready].value.into(),
-            "messages_unacknowledged" => stats[Stat::Unacknowledged].value.into(),
+            "messages_unacknowledged" => stats[Stat::Unacked].value.into(),
             "message_stats.publish_details.rate" => stats[Stat::Published].rate.into(),
             "message_stats.deliver_get_details.rate" => stats.deliver_get().rate.into(),
             _ => return None,
         })
     }
 
-    fn describe(&self, call: &Call) -> api::QueueInfo {
-        let (queue, is_up) = self;
+    fn describe(&self, call: &ApiCall) -> api::QueueInfo {
+        let Self { info: queue, is_up } = self;
         let policy = queue.policies.ordinary.as_ref().map(|it| it.name.clone());
         let operator_policy = queue.policies.operator.as_ref().map(|it| it.name.clone());
         let can_take_more = queue.consumers_with_capacity > 0
@@ -198,8 +202,8 @@ impl Item for (QueueInfo, bool) {
             consumer_capacity: capacity,
             consumer_utilisation: capacity,
             memory: queue.memory,
-            message_bytes: ready_bytes.map(|ready| ready + queue.unacknowledged_bytes),
-            message_bytes_unacknowledged: queue.unacknowledged_bytes,
+            message_bytes: ready_bytes.map(|ready| ready + queue.unacked_bytes),
+            message_bytes_unacknowledged: queue.unacked_bytes,
             messages_dlx: (queue_type == QueueType::Quorum).then_some(queue.waiting_dead_letters),
             message_stats: stats::of_queue(&queue.stats),
         }
@@ -207,7 +211,7 @@ impl Item for (QueueInfo, bool) {
 }
 
 /// It is `None` while no node of a cluster runs the queue.
-fn node_of<'a>(queue: &'a QueueInfo, call: &'a Call) -> Option<&'a Arc<str>> {
+fn node_of<'a>(queue: &'a QueueInfo, call: &'a ApiCall) -> Option<&'a Arc<str>> {
     if queue.is_here { Some(call.node_name()) } else { queue.node.as_ref() }
 }
 

@@ -16,14 +16,14 @@ pub(super) fn sum<'a>(queues: impl IntoIterator<Item = &'a QueueInfo>) -> Stats 
 }
 
 pub(super) fn depths(stats: &Stats) -> Depths {
-    let all = stats[Ready] + stats[Unacknowledged];
+    let all = stats[Ready] + stats[Unacked];
     Depths {
         messages: all.value,
         messages_details: rate(all),
         messages_ready: stats[Ready].value,
         messages_ready_details: rate(stats[Ready]),
-        messages_unacknowledged: stats[Unacknowledged].value,
-        messages_unacknowledged_details: rate(stats[Unacknowledged]),
+        messages_unacknowledged: stats[Unacked].value,
+        messages_unacknowledged_details: rate(stats[Unacked]),
     }
 }
 
@@ -38,8 +38,8 @@ pub(super) fn of_queue(stats: &Stats) -> QueueStats {
         maxlen_details: rate(stats[Overflowed]),
         delivery_limit: stats[OverDeliveryLimit].value,
         delivery_limit_details: rate(stats[OverDeliveryLimit]),
-        dropped_qos0: stats[Shed].value,
-        dropped_qos0_details: rate(stats[Shed]),
+        dropped_qos0: stats[DroppedWhenStalled].value,
+        dropped_qos0_details: rate(stats[DroppedWhenStalled]),
     }
 }
 

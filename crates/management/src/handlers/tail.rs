@@ -20,8 +20,8 @@ use tokio::time::timeout;
 
 use super::message;
 use crate::answer::{Answer, Error, Response, Typed, respond, to_json};
-use crate::call::Call;
-use crate::login::{Session, allow_role};
+use crate::call::ApiCall;
+use crate::login::{ConsoleSession, allow_role};
 use crate::names::checked_name;
 
 /// While no message comes, this is how often it looks at the reader's rights.
@@ -42,23 +42,28 @@ enum Form {
 struct Feed {
     broker: Arc<Broker>,
     principal: Principal,
-    session: Option<Arc<Session>>,
+    session: Option<Arc<ConsoleSession>>,
     reader: TapReader,
     inbox: Arc<Inbox>,
     form: Form,
 }
 
-pub(crate) async fn tail(call: &Call) -> Answer {
+pub(crate) async fn tail(call: &ApiCall) -> Answer {
     open(call, Some(call.exchange("name")), TapMode::Full, Form::Tail).map(Typed::new)
 }
 
-pub(crate) async fn live(call: &Call) -> Answer<LiveLine> {
+pub(crate) async fn live(call: &ApiCall) -> Answer<LiveLine> {
     let exchange = call.option("exchange").map(|it| if it == "amq.default" { "" } else { it });
     let truncate = call.number("truncate")?.unwrap_or(DEFAULT_TRUNCATE);
     open(call, exchange, TapMode::Sampled, Form::Live { truncate }).map(Typed::new)
 }
 
-fn open(call: &Call, exchange: Option<&str>, mode: TapMode, form: Form) -> Result<Response, Error> {
+fn open(
+    call: &ApiCall,
+    exchange: Option<&str>,
+    mode: TapMode,
+    form: Form,
+) -> Result<Response, Error> {
     let pattern = checked_name("a pattern", call.option("key").unwrap_or("#"))?;
     let feed = Feed {
         reader: call.gateway()?.tap(TapSpec { exchange, pattern, mode })?,
@@ -82,7 +87,7 @@ impl Feed {
     /// The next lines, and the feed unless they are its last.
     async fn next(self) -> Option<(String, Option<Self>)> {
         loop {
-            let news = poll_fn(|cx| match self.inbox.poll(cx.waker(), false) {
+            let news = poll_fn(|cx| match self.inbox.poll_without_deliveries(cx.waker()) {
                 Ok(false) => Poll::Pending,
                 _ => Poll::Ready(()),
             });

@@ -15,7 +15,7 @@ use tokio::task::spawn_blocking;
 
 use super::limits::Limited;
 use crate::answer::{Answer, Error, deleted, document, done, stored};
-use crate::call::Call;
+use crate::call::ApiCall;
 use crate::json::{Fields, Tags, secret};
 use crate::listing::{Item, list, narrowed};
 
@@ -102,7 +102,7 @@ impl Account {
     }
 }
 
-pub(crate) async fn whoami(call: &Call) -> Answer<CurrentUser> {
+pub(crate) async fn whoami(call: &ApiCall) -> Answer<CurrentUser> {
     let principal = &call.principal;
     document(CurrentUser {
         name: principal.name().to_owned(),
@@ -111,11 +111,11 @@ pub(crate) async fn whoami(call: &Call) -> Answer<CurrentUser> {
     })
 }
 
-pub(crate) async fn all(call: &Call) -> Answer<Listing<UserInfo>> {
+pub(crate) async fn all(call: &ApiCall) -> Answer<Listing<UserInfo>> {
     list(call, |call| Ok(call.broker().catalog.users())).await
 }
 
-pub(crate) async fn without_permissions(call: &Call) -> Answer<Listing<UserInfo>> {
+pub(crate) async fn without_permissions(call: &ApiCall) -> Answer<Listing<UserInfo>> {
     list(call, |call| {
         let granted: HashSet<_> =
             call.across(Catalog::grants)?.into_iter().map(|(_, grant)| grant.user).collect();
@@ -126,18 +126,18 @@ pub(crate) async fn without_permissions(call: &Call) -> Answer<Listing<UserInfo>
     .await
 }
 
-pub(crate) async fn one(call: &Call) -> Answer<UserInfo> {
+pub(crate) async fn one(call: &ApiCall) -> Answer<UserInfo> {
     let name = call.part("user");
     let user = call.broker().catalog.user(name).ok_or_else(Error::not_found)?;
     narrowed(call, (Arc::from(name), user).describe(call))
 }
 
-pub(crate) async fn put(call: &Call) -> Answer {
+pub(crate) async fn put(call: &ApiCall) -> Answer {
     let account: Account = call.json().await?;
     stored(account.store(call.broker(), &call.administer()?, call.part("user")).await?)
 }
 
-pub(crate) async fn put_tags(call: &Call) -> Answer {
+pub(crate) async fn put_tags(call: &ApiCall) -> Answer {
     let name = call.part("user");
     let tags = call.json::<UserTags>().await?.tags.into_list();
     let missing = || RefusalKind::NotFound.because(format_args!("no user '{name}'"));
@@ -147,11 +147,11 @@ pub(crate) async fn put_tags(call: &Call) -> Answer {
     done()
 }
 
-pub(crate) async fn delete(call: &Call) -> Answer {
+pub(crate) async fn delete(call: &ApiCall) -> Answer {
     deleted(call.administer()?.delete_user(call.part("user")).await)
 }
 
-pub(crate) async fn delete_many(call: &Call) -> Answer {
+pub(crate) async fn delete_many(call: &ApiCall) -> Answer {
     let admin = call.administer()?;
     let Usernames { users } = call.json().await?;
     for name in &users {
@@ -168,7 +168,7 @@ impl Item for (Arc<str>, User) {
         self.0.to_string()
     }
 
-    fn describe(&self, _: &Call) -> UserInfo {
+    fn describe(&self, _: &ApiCall) -> UserInfo {
         let (name, user) = self;
         UserInfo {
             name: name.to_string(),

@@ -10,7 +10,7 @@ use serde::Deserialize;
 
 use super::{nodes, stats};
 use crate::answer::{Answer, Error, deleted, stored};
-use crate::call::Call;
+use crate::call::ApiCall;
 use crate::json::Tags;
 use crate::listing::{Item, list_of, narrowed};
 
@@ -59,16 +59,16 @@ impl Metadata {
     }
 }
 
-pub(crate) async fn all(call: &Call) -> Answer<Listing<api::VhostInfo>> {
+pub(crate) async fn all(call: &ApiCall) -> Answer<Listing<api::VhostInfo>> {
     list_of(call, with_remote_stats(call).await?).await
 }
 
-pub(crate) async fn one(call: &Call) -> Answer<api::VhostInfo> {
+pub(crate) async fn one(call: &ApiCall) -> Answer<api::VhostInfo> {
     let vhost = with_remote_stats(call).await?.pop().ok_or_else(Error::not_found)?;
     call.on_blocking_pool(move |call| narrowed(call, vhost.describe(call))).await
 }
 
-async fn with_remote_stats(call: &Call) -> Result<Vec<VhostInfo>, Error> {
+async fn with_remote_stats(call: &ApiCall) -> Result<Vec<VhostInfo>, Error> {
     let mut vhosts: Vec<_> = call.across(Catalog::vhost)?.into_iter().map(|(_, it)| it).collect();
     // The console and most commands ask for that first, and should not wait for a frozen node.
     if call.option("columns") != Some("name") {
@@ -78,7 +78,7 @@ async fn with_remote_stats(call: &Call) -> Result<Vec<VhostInfo>, Error> {
 }
 
 /// As in RabbitMQ, whoever makes a virtual host gets all permissions in it.
-pub(crate) async fn put(call: &Call) -> Answer {
+pub(crate) async fn put(call: &ApiCall) -> Answer {
     let admin = call.administer()?;
     let name = call.part("vhost");
     let was_there = call.json::<Metadata>().await?.store(&admin, name).await?;
@@ -90,7 +90,7 @@ pub(crate) async fn put(call: &Call) -> Answer {
     stored(was_there)
 }
 
-pub(crate) async fn delete(call: &Call) -> Answer {
+pub(crate) async fn delete(call: &ApiCall) -> Answer {
     deleted(call.administer()?.delete_vhost(call.part("vhost")).await)
 }
 
@@ -112,7 +112,7 @@ impl Item for VhostInfo {
         self.name.to_string()
     }
 
-    fn describe(&self, call: &Call) -> api::VhostInfo {
+    fn describe(&self, call: &ApiCall) -> api::VhostInfo {
         let states = nodes::known_nodes(call).into_iter();
         let states = states
             .map(|(name, is_running)| (name, if is_running { "running" } else { "nodedown" }));

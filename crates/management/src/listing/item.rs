@@ -1,11 +1,11 @@
 //! What a list needs to know of its items.
 
 use ferrymq_broker::Broker;
-use ferrymq_queue::QueueInfo;
+use ferrymq_replication::remote_stats::QueueStatus;
 use serde::Serialize;
 use serde_json::Value;
 
-use crate::call::Call;
+use crate::call::ApiCall;
 
 pub(crate) trait Item: Send + 'static {
     /// The type that the API shows it as.
@@ -20,11 +20,11 @@ pub(crate) trait Item: Send + 'static {
     }
 
     /// Gives some columns without describing the whole item, which makes sorting by them quick.
-    fn quick_column(&self, _call: &Call, _column: &str) -> Option<Value> {
+    fn quick_column(&self, _call: &ApiCall, _column: &str) -> Option<Value> {
         None
     }
 
-    fn describe(&self, call: &Call) -> Self::Info;
+    fn describe(&self, call: &ApiCall) -> Self::Info;
 }
 
 /// An item that shows stats of queues, which may run on other nodes.
@@ -32,6 +32,5 @@ pub(crate) trait WithQueues: Item {
     /// This is called once, and only for the items whose stats are needed.
     fn find_queues(&mut self, _broker: &Broker) {}
 
-    /// Each queue comes with whether it is up.
-    fn queues(&mut self) -> &mut [(QueueInfo, bool)];
+    fn queues(&mut self) -> &mut [QueueStatus];
 }

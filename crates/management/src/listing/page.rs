@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::answer::{Error, JSON, Response, respond, to_json};
-use crate::call::Call;
+use crate::call::ApiCall;
 
 const DEFAULT_PAGE_SIZE: usize = 100;
 const MAX_PAGE_SIZE: usize = 500;
@@ -39,7 +39,7 @@ pub(super) struct Counts {
 
 impl Page {
     /// The page that the query asks for, if any.
-    pub(super) fn of(call: &Call) -> Result<Option<Self>, Error> {
+    pub(super) fn of(call: &ApiCall) -> Result<Option<Self>, Error> {
         let Some(number) = call.number("page")? else { return Ok(None) };
         let size = call.number("page_size")?.unwrap_or(DEFAULT_PAGE_SIZE);
         if !(1..=MAX_PAGE_SIZE).contains(&size) {
@@ -60,7 +60,7 @@ impl Page {
     }
 }
 
-pub(crate) fn join(call: &Call, parts: Vec<PartialList>) -> Result<Response, Error> {
+pub(crate) fn join(call: &ApiCall, parts: Vec<PartialList>) -> Result<Response, Error> {
     let mut counts = Counts::default();
     let mut rows = Vec::new();
     for mut part in parts {
@@ -76,7 +76,7 @@ pub(crate) fn join(call: &Call, parts: Vec<PartialList>) -> Result<Response, Err
     respond_with_rows(call, &counts, &rows, String::clone)
 }
 
-pub(super) fn sort_rows<T>(call: &Call, rows: &mut [Row<T>]) {
+pub(super) fn sort_rows<T>(call: &ApiCall, rows: &mut [Row<T>]) {
     rows.sort_by(|(one, _), (other, _)| compare(one, other));
     if call.flag("sort_reverse") {
         rows.reverse();
@@ -85,7 +85,7 @@ pub(super) fn sort_rows<T>(call: &Call, rows: &mut [Row<T>]) {
 
 /// The body is that of a [`ferrymq_api::Listing`]. `text` gives the JSON of an item.
 pub(super) fn respond_with_rows<T>(
-    call: &Call,
+    call: &ApiCall,
     counts: &Counts,
     rows: &[Row<T>],
     text: impl Fn(&T) -> String,

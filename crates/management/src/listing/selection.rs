@@ -10,13 +10,13 @@ use super::columns::{at, keep_columns};
 use super::item::{Item, WithQueues};
 use super::page::{Counts, Page, PartialList, Row, respond_with_rows, sort_rows};
 use crate::answer::{Answer, Error, Typed, respond_json, to_json};
-use crate::call::Call;
-use crate::cluster::Reach;
+use crate::call::ApiCall;
+use crate::cluster::ClusterMerge;
 
 /// Lists what `gather` finds.
 pub(crate) async fn list<T: Item>(
-    call: &Call,
-    gather: impl FnOnce(&Call) -> Result<Vec<T>, Error> + Send + 'static,
+    call: &ApiCall,
+    gather: impl FnOnce(&ApiCall) -> Result<Vec<T>, Error> + Send + 'static,
 ) -> Answer<Listing<T::Info>> {
     call.on_blocking_pool(|call| {
         let mut selection = Selection::new(call, gather(call)?)?;
@@ -26,17 +26,17 @@ pub(crate) async fn list<T: Item>(
     .await
 }
 
-pub(crate) async fn list_of<T: Item>(call: &Call, items: Vec<T>) -> Answer<Listing<T::Info>> {
+pub(crate) async fn list_of<T: Item>(call: &ApiCall, items: Vec<T>) -> Answer<Listing<T::Info>> {
     list(call, |_| Ok(items)).await
 }
 
 /// Like [`list`], but asks the other nodes for stats. It asks only about the items that are
 /// shown, unless the order depends on the stats.
 pub(crate) async fn list_with_remote_stats<T: WithQueues>(
-    call: &Call,
-    gather: fn(&Call) -> Result<Vec<T>, Error>,
+    call: &ApiCall,
+    gather: fn(&ApiCall) -> Result<Vec<T>, Error>,
 ) -> Answer<Listing<T::Info>> {
-    let start = move |call: &Call| {
+    let start = move |call: &ApiCall| {
         let mut selection = Selection::new(call, gather(call)?)?;
         if !is_sorted_by_stats(call) {
             selection.sort(call);
@@ -44,7 +44,7 @@ pub(crate) async fn list_with_remote_stats<T: WithQueues>(
         for item in selection.needing_stats(call) {
             item.find_queues(call.broker());
         }
-        let queues = selection.needing_stats(call).flat_map(T::queues).map(|(queue, _)| &*queue);
+        let queues = selection.needing_stats(call).flat_map(T::queues).map(|queue| &queue.info);
         let request = QueueStatsRequest::send(call.broker(), queues);
         Ok((selection, request))
     };
@@ -60,7 +60,7 @@ pub(crate) async fn list_with_remote_stats<T: WithQueues>(
     .await
 }
 
-fn is_sorted_by_stats(call: &Call) -> bool {
+fn is_sorted_by_stats(call: &ApiCall) -> bool {
     !matches!(call.option("sort"), None | Some("name" | "vhost" | "node"))
 }
 
@@ -75,7 +75,7 @@ struct Selection<T> {
 }
 
 impl<T: Item> Selection<T> {
-    fn new(call: &Call, mut items: Vec<T>) -> Result<Self, Error> {
+    fn new(call: &ApiCall, mut items: Vec<T>) -> Result<Self, Error> {
         let page = Page::of(call)?;
         let total = items.len();
         if let Some(wanted) = call.option("name").filter(|_| page.is_some()) {
@@ -95,10 +95,10 @@ impl<T: Item> Selection<T> {
             });
         }
         let rows = items.into_iter().map(|item| (Value::Null, item)).collect();
-        Ok(Self { rows, total, page, is_partial: call.reach == Reach::Rows })
+        Ok(Self { rows, total, page, is_partial: call.cluster_merge == ClusterMerge::Rows })
     }
 
-    fn sort(&mut self, call: &Call) {
+    fn sort(&mut self, call: &ApiCall) {
         if let Some(column) = call.option("sort").or(self.is_partial.then_some("name")) {
             for (key, item) in &mut self.rows {
                 *key = sort_key(call, item, column);
@@ -108,7 +108,7 @@ impl<T: Item> Selection<T> {
     }
 
     /// The items whose stats are needed. Any of a node's first rows may end up on a joined page.
-    fn needing_stats(&mut self, call: &Call) -> impl Iterator<Item = &mut T> + use<'_, T> {
+    fn needing_stats(&mut self, call: &ApiCall) -> impl Iterator<Item = &mut T> + use<'_, T> {
         let (start, end) = match self.page.filter(|_| !is_sorted_by_stats(call)) {
             None => (0, usize::MAX),
             Some(page) if self.is_partial => (0, page.end()),
@@ -117,7 +117,7 @@ impl<T: Item> Selection<T> {
         self.rows.iter_mut().take(end).skip(start).map(|(_, item)| item)
     }
 
-    fn answer(self, call: &Call) -> Answer<Listing<T::Info>> {
+    fn answer(self, call: &ApiCall) -> Answer<Listing<T::Info>> {
         let counts = Counts { total: self.total, filtered: self.rows.len() };
         let text = |item: &T| keep_columns(call, to_json(&item.describe(call))).to_string();
         if !self.is_partial {
@@ -129,7 +129,7 @@ impl<T: Item> Selection<T> {
     }
 }
 
-fn sort_key(call: &Call, item: &impl Item, column: &str) -> Value {
+fn sort_key(call: &ApiCall, item: &impl Item, column: &str) -> Value {
     if column == "name" {
         return item.name().into();
     }

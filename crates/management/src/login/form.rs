@@ -15,7 +15,7 @@ use hyper::http::uri::Authority;
 use hyper::{HeaderMap, Method, StatusCode};
 
 use super::check::check_credentials;
-use super::sessions::{Secret, Session, no_session};
+use super::sessions::{ConsoleSession, Secret, no_session};
 use crate::answer::{Error, Response, empty, respond_json};
 use crate::cross_site::is_cross_site;
 use crate::state::State;
@@ -58,14 +58,14 @@ pub(super) fn find_session(
     state: &State,
     headers: &HeaderMap,
     peer: &Peer,
-) -> Result<Arc<Session>, Error> {
+) -> Result<Arc<ConsoleSession>, Error> {
     let session = secrets(headers).find_map(|it| state.sessions.get(&it)).ok_or_else(no_session)?;
     session.check(&state.broker)?;
     state.broker.logins.check_resumed(&session.principal, peer).map_err(|_| no_session())?;
     Ok(session)
 }
 
-async fn log_in_by_form(state: &State, form: &[u8], peer: &Peer) -> Result<Session, Error> {
+async fn log_in_by_form(state: &State, form: &[u8], peer: &Peer) -> Result<ConsoleSession, Error> {
     let field = |name: &str| {
         let value = form_urlencoded::parse(form).find(|(it, _)| it == name);
         value
@@ -86,7 +86,7 @@ async fn log_in_by_form(state: &State, form: &[u8], peer: &Peer) -> Result<Sessi
         )));
     }
     let ends = broker.now() + state.settings.session_lifetime;
-    Ok(Session::new(principal, fingerprint, ends))
+    Ok(ConsoleSession::new(principal, fingerprint, ends))
 }
 
 /// The header `Set-Cookie`. With no value it clears the cookie.

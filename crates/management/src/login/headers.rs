@@ -10,7 +10,7 @@ use hyper::header::AUTHORIZATION;
 
 use super::check::check_credentials;
 use super::form::{TOKEN_HEADER, find_session};
-use super::sessions::Session;
+use super::sessions::ConsoleSession;
 use crate::answer::Error;
 use crate::state::State;
 
@@ -25,7 +25,7 @@ pub(crate) async fn identify(
     state: &State,
     headers: &HeaderMap,
     peer: &Peer,
-) -> Result<(Principal, Option<Arc<Session>>), Error> {
+) -> Result<(Principal, Option<Arc<ConsoleSession>>), Error> {
     if headers.contains_key(TOKEN_HEADER) {
         let session = find_session(state, headers, peer)?;
         return Ok((session.principal.clone(), Some(session)));

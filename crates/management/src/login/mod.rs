@@ -8,4 +8,4 @@ mod sessions;
 pub(crate) use self::check::allow_role;
 pub(crate) use self::form::{MAX_FORM_BYTES, SESSION_PATH, answer_session};
 pub(crate) use self::headers::{identify, is_offered};
-pub(crate) use self::sessions::{Session, Sessions};
+pub(crate) use self::sessions::{ConsoleSession, ConsoleSessions};

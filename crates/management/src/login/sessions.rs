@@ -37,7 +37,7 @@ pub(super) struct Secret {
 
 type Digest = [u8; 32];
 
-pub(crate) struct Session {
+pub(crate) struct ConsoleSession {
     pub principal: Principal,
     /// The digest of the password that the account logged in with.
     fingerprint: Option<Digest>,
@@ -58,17 +58,17 @@ struct Stored {
 
 impl Stored {
     /// A login by token is not stored.
-    fn of(secret: Digest, session: &Session) -> Option<Self> {
+    fn of(secret: Digest, session: &ConsoleSession) -> Option<Self> {
         let user = session.principal.name().to_owned();
         Some(Self { secret, user, fingerprint: session.fingerprint?, ends: session.ends.0 })
     }
 
-    fn resume(self, broker: &Broker) -> Option<(Digest, Session)> {
+    fn resume(self, broker: &Broker) -> Option<(Digest, ConsoleSession)> {
         let Self { secret, user, fingerprint, ends } = self;
         Some((
             secret,
-            Session::new(
-                broker.logins.resume(&user, &fingerprint)?,
+            ConsoleSession::new(
+                broker.logins.restore_login(&user, &fingerprint)?,
                 Some(fingerprint),
                 Timestamp(ends),
             ),
@@ -76,7 +76,7 @@ impl Stored {
     }
 }
 
-impl Session {
+impl ConsoleSession {
     pub(super) fn new(principal: Principal, fingerprint: Option<Digest>, ends: Timestamp) -> Self {
         let ends = principal.expires().map_or(ends, |expires| expires.min(ends));
         let fingerprint = fingerprint.filter(|_| principal.is_account());
@@ -106,15 +106,15 @@ pub(super) fn no_session() -> Error {
     Error::new(StatusCode::UNAUTHORIZED, "no_session", "the session has ended; log in again")
 }
 
-pub(crate) struct Sessions {
+pub(crate) struct ConsoleSessions {
     broker: Arc<Broker>,
-    open: Mutex<HashMap<Digest, Arc<Session>>>,
+    open: Mutex<HashMap<Digest, Arc<ConsoleSession>>>,
     /// Locked around each change, so that the file is written in their order. No request that only
     /// looks a session up waits for that.
     folder: Mutex<PathBuf>,
 }
 
-impl Sessions {
+impl ConsoleSessions {
     /// Without a readable file, everybody logs in again. So they do at a node of a cluster, which
     /// may have missed a logout.
     pub(crate) fn load(broker: Arc<Broker>, folder: &Path) -> Arc<Self> {
@@ -128,13 +128,13 @@ impl Sessions {
     }
 
     /// Takes in the logins and logouts of other nodes.
-    pub(crate) fn offer(self: &Arc<Self>) {
-        CHANGE.offer_blocking(blocking_pool(), &self.broker, self, |sessions, (ended, new)| {
+    pub(crate) fn register_rpcs(self: &Arc<Self>) {
+        CHANGE.register_blocking(blocking_pool(), &self.broker, self, |sessions, (ended, new)| {
             _ = sessions.apply(&ended, new.and_then(|it| it.resume(&sessions.broker)));
         });
     }
 
-    pub(super) fn get(&self, secret: &Secret) -> Option<Arc<Session>> {
+    pub(super) fn get(&self, secret: &Secret) -> Option<Arc<ConsoleSession>> {
         self.open.lock().get(&digest(secret)).cloned()
     }
 
@@ -142,7 +142,7 @@ impl Sessions {
     pub(super) async fn replace(
         self: &Arc<Self>,
         ended: &[Secret],
-        new: Option<Session>,
+        new: Option<ConsoleSession>,
     ) -> Result<Option<Secret>, Error> {
         let broker = &self.broker;
         let ended: Vec<_> = ended.iter().map(digest).collect();
@@ -159,7 +159,7 @@ impl Sessions {
     }
 
     /// This writes and syncs the file, so it runs on the blocking pool.
-    fn apply(&self, ended: &[Digest], new: Option<(Digest, Session)>) -> Result<(), Error> {
+    fn apply(&self, ended: &[Digest], new: Option<(Digest, ConsoleSession)>) -> Result<(), Error> {
         let broker = &self.broker;
         let ended: Vec<_> =
             ended.iter().filter_map(|it| self.open.lock().get(it).cloned()).collect();
@@ -200,7 +200,7 @@ fn digest(Secret { cookie, token }: &Secret) -> Digest {
     Sha256::new().chain_update(cookie).chain_update(";").chain_update(token).finalize().into()
 }
 
-fn save(folder: &Path, open: &HashMap<Digest, Arc<Session>>) -> io::Result<()> {
+fn save(folder: &Path, open: &HashMap<Digest, Arc<ConsoleSession>>) -> io::Result<()> {
     let stored = open.iter().filter_map(|(secret, it)| Stored::of(*secret, it));
     let mut file = NamedTempFile::new_in(folder)?;
     file.write_all(&serde_json::to_vec(&stored.collect::<Vec<_>>())?)?;

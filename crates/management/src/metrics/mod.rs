@@ -13,8 +13,8 @@ use hyper::StatusCode;
 use self::exposition::Exposition;
 use self::objects::{Objects, queue_totals};
 use crate::answer::{Answer, Error, Typed, respond};
-use crate::call::Call;
-use crate::routes::Audience;
+use crate::call::ApiCall;
+use crate::routes::RequiredAccess;
 use crate::{Resources, Settings, VERSION};
 
 /// The name between `global_messages_` and `_total`, and what it counts.
@@ -38,26 +38,30 @@ const LOSSES: [(&str, Stat, &str); 5] = [
     ("dead_lettered_expired", Expired, "Messages that have expired"),
     ("dead_lettered_maxlen", Overflowed, "Messages pushed out of full queues"),
     ("dead_lettered_delivery_limit", OverDeliveryLimit, "Messages delivered too often"),
-    ("dropped_qos0", Shed, "QoS 0 messages dropped for subscribers that were not reading"),
+    (
+        "dropped_qos0",
+        DroppedWhenStalled,
+        "QoS 0 messages dropped for subscribers that were not reading",
+    ),
 ];
 
 /// Who may ask for `view`, which is what follows the path of the metrics.
-pub(crate) fn audience(settings: &Settings, view: &str, is_local: bool) -> Audience {
+pub(crate) fn required_access(settings: &Settings, view: &str, is_local: bool) -> RequiredAccess {
     let names_objects = settings.metrics_per_object || !view.trim_end_matches('/').is_empty();
     let is_open = !names_objects || is_local || settings.metrics_were_requested;
     if is_open && !settings.metrics_need_login {
-        Audience::Anybody
+        RequiredAccess::Anybody
     } else {
-        Audience::Tagged(Role::Monitoring)
+        RequiredAccess::Tagged(Role::Monitoring)
     }
 }
 
-pub(crate) async fn scrape(call: &Call) -> Answer {
+pub(crate) async fn scrape(call: &ApiCall) -> Answer {
     let text = call.on_blocking_pool(gather).await?;
     Ok(Typed::new(respond(StatusCode::OK, "text/plain; version=0.0.4; charset=utf-8", text)))
 }
 
-fn gather(call: &Call) -> Result<String, Error> {
+fn gather(call: &ApiCall) -> Result<String, Error> {
     let mut out = Exposition::new("rabbitmq_");
     identity(call, &mut out);
     match call.part("view").trim_end_matches('/') {
@@ -89,7 +93,7 @@ fn gather(call: &Call) -> Result<String, Error> {
     Ok(out.text)
 }
 
-fn identity(call: &Call, out: &mut Exposition) {
+fn identity(call: &ApiCall, out: &mut Exposition) {
     let labels = [
         ("rabbitmq_node", &**call.node_name()),
         ("rabbitmq_cluster", &call.broker().catalog.cluster_name()),
@@ -107,7 +111,7 @@ fn identity(call: &Call, out: &mut Exposition) {
     out.family("build_info", "The version, and the RabbitMQ that it follows").sample(&versions, 1);
 }
 
-fn node(call: &Call, resources: &Resources, out: &mut Exposition) {
+fn node(call: &ApiCall, resources: &Resources, out: &mut Exposition) {
     let churn = |it| call.broker().connections.churn(it).value;
     for (name, value, help) in [
         ("erlang_uptime_seconds", call.state.started.elapsed().as_secs(), "Time since the start"),

@@ -9,7 +9,7 @@ use ferrymq_queue::{QueueInfo, Stats};
 
 use super::exposition::Exposition;
 use super::labels::without_client_id;
-use crate::call::Call;
+use crate::call::ApiCall;
 
 /// RabbitMQ's name for a group of metrics, by which `/metrics/detailed` is asked for it.
 type Group = &'static str;
@@ -79,20 +79,18 @@ const FINE: Group = "queue_metrics";
 
 const OF_QUEUES: [Metric<QueueInfo>; 16] = [
     gauge(COARSE, "queue_messages", "Messages, ready or held", |it| {
-        figure(it, Ready) + figure(it, Unacknowledged)
+        figure(it, Ready) + figure(it, Unacked)
     }),
     gauge(COARSE, "queue_messages_ready", "Messages that are ready", |it| figure(it, Ready)),
     gauge(COARSE, "queue_messages_unacked", "Messages that consumers hold", |it| {
-        figure(it, Unacknowledged)
+        figure(it, Unacked)
     }),
     gauge("queue_consumer_count", "queue_consumers", "Consumers", |it| it.consumers.into()),
     gauge(FINE, "queue_process_memory_bytes", "Memory in use", |it| it.memory),
-    size("queue_messages_bytes", "Size of all bodies", |it| {
-        it.ready_bytes + it.unacknowledged_bytes
-    }),
+    size("queue_messages_bytes", "Size of all bodies", |it| it.ready_bytes + it.unacked_bytes),
     size("queue_messages_ready_bytes", "Size of those that are ready", |it| it.ready_bytes),
     gauge(FINE, "queue_messages_unacked_bytes", "Size of those that are held", |it| {
-        it.unacknowledged_bytes
+        it.unacked_bytes
     }),
     counter(
         "channel_queue_exchange_metrics",
@@ -131,15 +129,15 @@ const OF_CONNECTIONS: [Metric<ConnectionInfo>; 3] = [
         "connection_coarse_metrics",
         "connection_incoming_bytes_total",
         "Bytes received",
-        |it| it.total_octets().received,
-        |broker| broker.connections.octets().received,
+        |it| it.total_bytes().received,
+        |broker| broker.connections.bytes().received,
     ),
     counter(
         "connection_coarse_metrics",
         "connection_outgoing_bytes_total",
         "Bytes sent",
-        |it| it.total_octets().sent,
-        |broker| broker.connections.octets().sent,
+        |it| it.total_bytes().sent,
+        |broker| broker.connections.bytes().sent,
     ),
     gauge("connection_metrics", "connection_channels", "Open channels", |it| {
         it.channels().len() as u64
@@ -158,7 +156,7 @@ pub(super) struct Objects {
 }
 
 impl Objects {
-    pub(super) fn of(call: &Call, is_wanted: impl Fn(&str) -> bool) -> Self {
+    pub(super) fn of(call: &ApiCall, is_wanted: impl Fn(&str) -> bool) -> Self {
         let broker = call.broker();
         let vhosts: Vec<_> = broker
             .catalog
@@ -210,7 +208,7 @@ impl Objects {
 
     pub(super) fn expose_each(
         &self,
-        call: &Call,
+        call: &ApiCall,
         is_wanted: impl Fn(Group) -> bool,
         out: &mut Exposition,
     ) {

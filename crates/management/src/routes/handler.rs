@@ -4,11 +4,11 @@ use futures_util::future::BoxFuture;
 use schemars::{JsonSchema, Schema, SchemaGenerator};
 
 use crate::answer::{Answer, Error, NoDocument, Response};
-use crate::call::Call;
+use crate::call::ApiCall;
 
-/// Every `async fn(&Call) -> Answer<T>` is one.
+/// Every `async fn(&ApiCall) -> Answer<T>` is one.
 pub(crate) trait Handler: Sync {
-    fn run<'a>(&self, call: &'a Call) -> BoxFuture<'a, Result<Response, Error>>;
+    fn run<'a>(&self, call: &'a ApiCall) -> BoxFuture<'a, Result<Response, Error>>;
 
     /// The schema of a successful answer, if that is JSON.
     fn schema(&self, schemas: &mut SchemaGenerator) -> Option<Schema>;
@@ -19,7 +19,7 @@ where
     F: for<'a> HandlerFn<'a, Body = T> + Sync,
     T: Body,
 {
-    fn run<'a>(&self, call: &'a Call) -> BoxFuture<'a, Result<Response, Error>> {
+    fn run<'a>(&self, call: &'a ApiCall) -> BoxFuture<'a, Result<Response, Error>> {
         self.start(call)
     }
 
@@ -32,17 +32,17 @@ where
 trait HandlerFn<'a> {
     type Body;
 
-    fn start(&self, call: &'a Call) -> BoxFuture<'a, Result<Response, Error>>;
+    fn start(&self, call: &'a ApiCall) -> BoxFuture<'a, Result<Response, Error>>;
 }
 
 impl<'a, F, A, T> HandlerFn<'a> for F
 where
-    F: Fn(&'a Call) -> A,
+    F: Fn(&'a ApiCall) -> A,
     A: Future<Output = Answer<T>> + Send + 'a,
 {
     type Body = T;
 
-    fn start(&self, call: &'a Call) -> BoxFuture<'a, Result<Response, Error>> {
+    fn start(&self, call: &'a ApiCall) -> BoxFuture<'a, Result<Response, Error>> {
         let answer = self(call);
         Box::pin(async { Ok(answer.await?.response) })
     }

@@ -5,6 +5,6 @@ mod route;
 mod router;
 mod table;
 
-pub(crate) use self::route::{Audience, Route};
+pub(crate) use self::route::{RequiredAccess, Route};
 pub(crate) use self::router::Router;
 pub(crate) use self::table::ROUTES;

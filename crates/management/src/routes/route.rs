@@ -5,10 +5,10 @@ use hyper::StatusCode;
 use schemars::{JsonSchema, Schema, SchemaGenerator};
 
 use super::handler::Handler;
-use crate::cluster::Reach;
+use crate::cluster::ClusterMerge;
 
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Audience {
+pub(crate) enum RequiredAccess {
     /// The handler runs with all rights, for whoever reaches the port.
     Anybody,
     Tagged(Role),
@@ -22,9 +22,9 @@ pub(crate) struct Route {
     pub path: &'static str,
     pub handler: &'static dyn Handler,
     pub summary: &'static str,
-    pub audience: Audience,
+    pub required_access: RequiredAccess,
     /// How the other nodes of a cluster take part in its answer.
-    pub reach: Reach,
+    pub cluster_merge: ClusterMerge,
     /// Whether it answers with a [list](crate::listing).
     pub is_list: bool,
     /// The names in its query, beyond those of every list.
@@ -37,14 +37,14 @@ pub(super) const fn get(
     handler: &'static dyn Handler,
     summary: &'static str,
 ) -> Route {
-    let audience = Audience::Tagged(Role::Management);
+    let required_access = RequiredAccess::Tagged(Role::Management);
     Route {
         method: "GET",
         path,
         handler,
         summary,
-        audience,
-        reach: Reach::Here,
+        required_access,
+        cluster_merge: ClusterMerge::Here,
         is_list: false,
         options: &[],
         body: None,
@@ -85,34 +85,37 @@ pub(super) const fn delete(
 
 impl Route {
     /// A route of another port than the API's, which is therefore not in the table.
-    pub(crate) const fn unlisted(handler: &'static dyn Handler, audience: Audience) -> Self {
-        Self { audience, ..get("", handler, "") }
+    pub(crate) const fn unlisted(
+        handler: &'static dyn Handler,
+        required_access: RequiredAccess,
+    ) -> Self {
+        Self { required_access, ..get("", handler, "") }
     }
 
     pub(super) const fn needs(self, role: Role) -> Self {
-        Self { audience: Audience::Tagged(role), ..self }
+        Self { required_access: RequiredAccess::Tagged(role), ..self }
     }
 
     pub(super) const fn for_operator(self) -> Self {
-        Self { audience: Audience::Operator, ..self }
+        Self { required_access: RequiredAccess::Operator, ..self }
     }
 
     pub(super) const fn joined(self) -> Self {
-        Self { reach: Reach::Rows, options: &["complete"], ..self }
+        Self { cluster_merge: ClusterMerge::Rows, options: &["complete"], ..self }
     }
 
     pub(super) const fn summing(self, fields: &'static [&'static str]) -> Self {
-        Self { reach: Reach::Sum(fields), ..self }
+        Self { cluster_merge: ClusterMerge::Sum(fields), ..self }
     }
 
     /// The route is about an object that only one node has.
     pub(super) const fn at_holder(self) -> Self {
-        Self { reach: Reach::FirstOtherThan(StatusCode::NOT_FOUND), ..self }
+        Self { cluster_merge: ClusterMerge::FirstOtherThan(StatusCode::NOT_FOUND), ..self }
     }
 
     /// The answer has that status only if it has on every node.
     pub(super) const fn unanimous(self, status: StatusCode) -> Self {
-        Self { reach: Reach::FirstOtherThan(status), ..self }
+        Self { cluster_merge: ClusterMerge::FirstOtherThan(status), ..self }
     }
 
     pub(super) const fn takes<T: JsonSchema>(self) -> Self {

@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::route::{Route, delete, get, list, post, put};
 use crate::answer::{Answer, document};
-use crate::call::Call;
+use crate::call::ApiCall;
 use crate::handlers::policies::{OPERATOR, ORDINARY};
 use crate::handlers::{
     backup, bindings, connections, control, destinations, exchanges, explain, health, limits,
@@ -304,6 +304,6 @@ pub(crate) static ROUTES: &[Route] = &[
     .for_operator(),
 ];
 
-async fn describe(call: &Call) -> Answer<Value> {
+async fn describe(call: &ApiCall) -> Answer<Value> {
     call.on_blocking_pool(|call| document(openapi::describe(ROUTES, &call.state.settings))).await
 }

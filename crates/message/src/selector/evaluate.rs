@@ -169,7 +169,7 @@ fn look_up<'a>(name: &str, input: &SelectorInput<'a>) -> Option<Operand<'a>> {
                 Operand::Float(f64::from(digits) / 10f64.powi(scale.into()))
             }
             Value::Timestamp(seconds) => Operand::Integer(seconds.try_into().ok()?),
-            Value::Text(bytes) if input.is_untyped => {
+            Value::Text(bytes) if input.has_text_headers => {
                 str::from_utf8(bytes).map_or(Operand::Opaque, Operand::Untyped)
             }
             Value::Text(bytes) => text(bytes),
@@ -225,7 +225,7 @@ pub struct SelectorInput<'a> {
     pub properties: Properties<'a>,
     /// Whether the protocol has only text headers, so that their text may stand for a number or a
     /// boolean.
-    pub(crate) is_untyped: bool,
+    pub(crate) has_text_headers: bool,
     /// The timestamp in milliseconds, where the properties have only seconds.
     pub(crate) jms_timestamp: Option<i64>,
 }

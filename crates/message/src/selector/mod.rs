@@ -84,7 +84,7 @@ mod tests {
         parser::parse(selector, MAX_DEPTH, Typing::Strict)
     }
 
-    fn truth(selector: &str, is_untyped: bool) -> Option<bool> {
+    fn truth(selector: &str, has_text_headers: bool) -> Option<bool> {
         let headers = TableBuf::from_iter([
             ("n", Value::Integer(7)),
             ("f", Value::Float(2.5)),
@@ -99,7 +99,7 @@ mod tests {
             Properties { headers, correlation_id, timestamp: Some(2), ..Properties::default() };
         evaluate::truth(
             &parse(selector).unwrap(),
-            &SelectorInput { properties, is_untyped, jms_timestamp: None },
+            &SelectorInput { properties, has_text_headers, jms_timestamp: None },
         )
     }
 

@@ -4,9 +4,9 @@ use ferrymq_message::Qos;
 use ferrymq_message::codec::Cursor;
 
 use super::encode::Encoder;
-use super::packet::{Publication, topic_name};
+use super::packet::{IncomingPublish, topic_name};
 use super::properties::{self as property, Properties};
-use super::reason::{Fault, MALFORMED_PACKET, PROTOCOL_ERROR, UNSUPPORTED_PROTOCOL_VERSION};
+use super::reason::{MALFORMED_PACKET, MqttError, PROTOCOL_ERROR, UNSUPPORTED_PROTOCOL_VERSION};
 use super::{Version, expect_end, kind, string, try_varint};
 
 /// A broker that connects as a bridge adds this to the protocol level.
@@ -45,7 +45,7 @@ pub(crate) struct Connect<'a> {
     pub keep_alive: u16,
     pub properties: Properties<'a>,
     pub client_id: &'a str,
-    pub will: Option<Publication<'a>>,
+    pub will: Option<IncomingPublish<'a>>,
     pub user_name: Option<&'a str>,
     pub password: Option<&'a [u8]>,
 }
@@ -68,7 +68,7 @@ pub(crate) fn encoder_for(packet: &[u8]) -> Encoder {
 }
 
 impl Dialect {
-    pub(crate) fn decode(input: &mut Cursor) -> Result<Self, Fault> {
+    pub(crate) fn decode(input: &mut Cursor) -> Result<Self, MqttError> {
         let name = input.bytes16()?;
         let level = input.u8()?;
         let version = match (name, level) {
@@ -86,7 +86,7 @@ impl Dialect {
 }
 
 impl<'a> Connect<'a> {
-    pub(crate) fn decode(mut input: Cursor<'a>, version: Version) -> Result<Self, Fault> {
+    pub(crate) fn decode(mut input: Cursor<'a>, version: Version) -> Result<Self, MqttError> {
         let flags = input.u8()?;
         let [reserved, clean_start, has_will, _, _, retain, has_password, has_user_name] =
             std::array::from_fn(|bit| flags & 1 << bit != 0);
@@ -109,7 +109,7 @@ impl<'a> Connect<'a> {
         let mut will = None;
         if has_will {
             let properties = Properties::decode(&mut input, version, &WILL_PROPERTIES)?;
-            will = Some(Publication {
+            will = Some(IncomingPublish {
                 topic: topic_name(input.bytes16()?)?,
                 qos,
                 retain,

@@ -5,7 +5,7 @@ use ferrymq_message::Message;
 use ferrymq_message::codec::{Put, varint_len};
 
 use super::properties::{REASON_STRING, Value, put_property};
-use super::reason::{Fault, PACKET_TOO_LARGE, Reason, SUCCESS, UNSPECIFIED_ERROR};
+use super::reason::{MqttError, PACKET_TOO_LARGE, Reason, SUCCESS, UNSPECIFIED_ERROR};
 use super::{MAX_PACKET_SIZE, Version, kind};
 
 /// A reason string is cut to this, since it may quote what the client sent.
@@ -99,7 +99,7 @@ impl Encoder {
     }
 
     /// Fails if a reply that the client cannot do without is too large for it.
-    pub(crate) fn expect_to_fit(self, packet: &[u8]) -> Result<(), Fault> {
+    pub(crate) fn expect_to_fit(self, packet: &[u8]) -> Result<(), MqttError> {
         if packet.len() > self.max_size {
             return Err(PACKET_TOO_LARGE.because(format_args!(
                 "a reply of {} bytes exceeds the client's Maximum Packet Size",
@@ -110,26 +110,26 @@ impl Encoder {
     }
 
     /// The CONNACK for a fault. It is empty where MQTT 3 has no return code.
-    pub(crate) fn refuse(self, fault: &Fault) -> Vec<u8> {
-        match (self.version, fault.reason.as_return_code()) {
-            (Version::V5, _) => self.explain(kind::CONNACK, &[0, fault.reason.0], fault),
+    pub(crate) fn refuse(self, error: &MqttError) -> Vec<u8> {
+        match (self.version, error.reason.as_return_code()) {
+            (Version::V5, _) => self.explain(kind::CONNACK, &[0, error.reason.0], error),
             (_, Some(code)) => packet(kind::CONNACK, &[0, code]),
             (_, None) => Vec::new(),
         }
     }
 
     /// The result is empty before MQTT 5, where the broker just hangs up.
-    pub(crate) fn disconnect(self, fault: &Fault) -> Vec<u8> {
+    pub(crate) fn disconnect(self, error: &MqttError) -> Vec<u8> {
         if self.version == Version::V5 {
-            self.explain(kind::DISCONNECT, &[fault.reason.0], fault)
+            self.explain(kind::DISCONNECT, &[error.reason.0], error)
         } else {
             Vec::new()
         }
     }
 
     /// Adds the fault's cause as a reason string, if the client has room for that.
-    fn explain(self, kind: u8, head: &[u8], fault: &Fault) -> Vec<u8> {
-        let detail = fault.detail[..fault.detail.floor_char_boundary(MAX_REASON_STRING)]
+    fn explain(self, kind: u8, head: &[u8], error: &MqttError) -> Vec<u8> {
+        let detail = error.detail[..error.detail.floor_char_boundary(MAX_REASON_STRING)]
             .replace(char::is_control, " ");
         let mut cause = Vec::new();
         put_property(&mut cause, REASON_STRING, Value::Text(detail.as_bytes()));

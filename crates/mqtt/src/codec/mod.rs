@@ -10,7 +10,7 @@ pub(crate) mod reason;
 
 use ferrymq_message::codec::{Cursor, Malformed};
 
-use self::reason::{Fault, MALFORMED_PACKET, PACKET_TOO_LARGE};
+use self::reason::{MALFORMED_PACKET, MqttError, PACKET_TOO_LARGE};
 
 /// The first byte, four of length, and the most that those can count.
 pub(crate) const MAX_PACKET_SIZE: usize = 5 + 0x0fff_ffff;
@@ -28,7 +28,7 @@ pub(crate) fn split_packet<'a>(
     input: &mut &'a [u8],
     version: Version,
     max_size: usize,
-) -> Result<Option<(u8, &'a [u8])>, Fault> {
+) -> Result<Option<(u8, &'a [u8])>, MqttError> {
     let mut fields = Cursor::new(input);
     let Ok(first) = fields.u8() else { return Ok(None) };
     let Some(len) = try_varint(&mut fields, version)? else { return Ok(None) };
@@ -43,7 +43,7 @@ pub(crate) fn split_packet<'a>(
 
 /// Returns `None` if the input ends within the number.
 #[inline]
-fn try_varint(input: &mut Cursor, version: Version) -> Result<Option<u32>, Fault> {
+fn try_varint(input: &mut Cursor, version: Version) -> Result<Option<u32>, MqttError> {
     let mut value = 0;
     for shift in [0, 7, 14, 21] {
         let Ok(byte) = input.u8() else { return Ok(None) };
@@ -58,11 +58,11 @@ fn try_varint(input: &mut Cursor, version: Version) -> Result<Option<u32>, Fault
 }
 
 #[inline]
-fn varint(input: &mut Cursor) -> Result<u32, Fault> {
+fn varint(input: &mut Cursor) -> Result<u32, MqttError> {
     try_varint(input, Version::V5)?.ok_or_else(|| Malformed.into())
 }
 
-fn string<'a>(input: &mut Cursor<'a>) -> Result<&'a str, Fault> {
+fn string<'a>(input: &mut Cursor<'a>) -> Result<&'a str, MqttError> {
     as_string(input.bytes16()?)
         .ok_or_else(|| MALFORMED_PACKET.because("a string is not UTF-8, or has a NUL"))
 }
@@ -72,7 +72,7 @@ pub(crate) fn as_string(bytes: &[u8]) -> Option<&str> {
     str::from_utf8(bytes).ok().filter(|text| text.len() <= u16::MAX.into() && !text.contains('\0'))
 }
 
-fn expect_end(input: Cursor) -> Result<(), Fault> {
+fn expect_end(input: Cursor) -> Result<(), MqttError> {
     if input.is_empty() {
         Ok(())
     } else {

@@ -8,7 +8,7 @@ use ferrymq_message::{Qos, topic};
 
 use super::properties::{self as property, Properties};
 use super::reason::{
-    Fault, MALFORMED_PACKET, PROTOCOL_ERROR, Reason, SUCCESS, TOPIC_FILTER_INVALID,
+    MALFORMED_PACKET, MqttError, PROTOCOL_ERROR, Reason, SUCCESS, TOPIC_FILTER_INVALID,
     TOPIC_NAME_INVALID,
 };
 use super::{Version, expect_end, kind, string};
@@ -52,7 +52,7 @@ pub(crate) enum Packet<'a> {
 
 /// What a PUBLISH and a will have in common.
 #[derive(Debug, Clone, Copy)]
-pub(crate) struct Publication<'a> {
+pub(crate) struct IncomingPublish<'a> {
     /// In a PUBLISH the topic is empty if an alias stands for it.
     pub topic: &'a str,
     pub qos: Qos,
@@ -67,7 +67,7 @@ pub(crate) fn decode_publish(
     first: u8,
     body: &[u8],
     version: Version,
-) -> Result<(Publication<'_>, u16), Fault> {
+) -> Result<(IncomingPublish<'_>, u16), MqttError> {
     let qos = Qos::from_level(first >> 1 & 3)
         .filter(|qos| *qos > Qos::AtMostOnce || first & DUPLICATE == 0);
     let qos = qos.ok_or_else(|| {
@@ -83,13 +83,16 @@ pub(crate) fn decode_publish(
     if properties.get(property::SUBSCRIPTION_ID).is_some() {
         return Err(PROTOCOL_ERROR.because("only a server publishes a subscription identifier"));
     }
-    Ok((Publication { topic, qos, retain: first & 1 != 0, properties, payload: input.rest() }, id))
+    Ok((
+        IncomingPublish { topic, qos, retain: first & 1 != 0, properties, payload: input.rest() },
+        id,
+    ))
 }
 
 impl<'a> Packet<'a> {
     /// Decodes any packet but PUBLISH.
     #[inline]
-    pub(crate) fn decode(first: u8, body: &'a [u8], version: Version) -> Result<Self, Fault> {
+    pub(crate) fn decode(first: u8, body: &'a [u8], version: Version) -> Result<Self, MqttError> {
         let kind = first & 0xf0;
         let mut input = Cursor::new(body);
         // MQTT 3.1 marks whatever it sends again as a duplicate.
@@ -152,7 +155,7 @@ impl<'a> Packet<'a> {
 }
 
 #[inline]
-pub(super) fn topic_name(bytes: &[u8]) -> Result<&str, Fault> {
+pub(super) fn topic_name(bytes: &[u8]) -> Result<&str, MqttError> {
     match str::from_utf8(bytes) {
         Ok(name) if topic::is_valid(name) => Ok(name),
         Ok(name) if !name.contains('\0') => {
@@ -163,7 +166,7 @@ pub(super) fn topic_name(bytes: &[u8]) -> Result<&str, Fault> {
 }
 
 #[inline]
-fn packet_id(input: &mut Cursor) -> Result<u16, Fault> {
+fn packet_id(input: &mut Cursor) -> Result<u16, MqttError> {
     Some(input.u16()?)
         .filter(|id| *id != 0)
         .ok_or_else(|| PROTOCOL_ERROR.because("a packet identifier is 0"))
@@ -176,7 +179,7 @@ fn reason_and_properties<'a>(
     input: &mut Cursor<'a>,
     version: Version,
     allowed: &[u8],
-) -> Result<(Reason, Properties<'a>), Fault> {
+) -> Result<(Reason, Properties<'a>), MqttError> {
     if version < Version::V5 || input.is_empty() {
         return Ok((SUCCESS, Properties::default()));
     }
@@ -200,8 +203,8 @@ fn reason_and_properties<'a>(
 
 fn at_least_one<'a, T>(
     input: &mut Cursor<'a>,
-    decode: impl Fn(&mut Cursor<'a>) -> Result<T, Fault>,
-) -> Result<Vec<T>, Fault> {
+    decode: impl Fn(&mut Cursor<'a>) -> Result<T, MqttError>,
+) -> Result<Vec<T>, MqttError> {
     let mut items = Vec::new();
     while !input.is_empty() {
         if items.len() == MAX_FILTERS {
@@ -217,7 +220,7 @@ fn at_least_one<'a, T>(
     }
 }
 
-fn filter<'a>(input: &mut Cursor<'a>) -> Result<TopicFilter<'a>, Fault> {
+fn filter<'a>(input: &mut Cursor<'a>) -> Result<TopicFilter<'a>, MqttError> {
     let text = string(input)?;
     TopicFilter::parse(text).ok_or_else(|| {
         TOPIC_FILTER_INVALID.because(format_args!("'{text}' is not a valid topic filter"))
@@ -228,7 +231,7 @@ fn request<'a>(
     input: &mut Cursor<'a>,
     version: Version,
     identifier: Option<NonZeroU32>,
-) -> Result<(TopicFilter<'a>, SubscriptionOptions, SendRetained), Fault> {
+) -> Result<(TopicFilter<'a>, SubscriptionOptions, SendRetained), MqttError> {
     let filter = filter(input)?;
     let bits = input.u8()?;
     if bits & if version == Version::V5 { 0xc0 } else { 0xfc } != 0 {
@@ -248,7 +251,7 @@ fn request<'a>(
                 no_local,
                 retain_as_published,
                 identifier,
-                lowered: None,
+                downgraded_at: None,
             };
             Ok((filter, options, *retained))
         }

@@ -6,7 +6,7 @@ use bytes::BufMut;
 use ferrymq_message::codec::{Cursor, Put};
 use ferrymq_message::topic;
 
-use super::reason::{Fault, MALFORMED_PACKET, PROTOCOL_ERROR};
+use super::reason::{MALFORMED_PACKET, MqttError, PROTOCOL_ERROR};
 use super::{Version, string, varint};
 
 pub(crate) const PAYLOAD_FORMAT: u8 = 0x01;
@@ -92,7 +92,7 @@ impl<'a> Properties<'a> {
         input: &mut Cursor<'a>,
         version: Version,
         allowed: &[u8],
-    ) -> Result<Self, Fault> {
+    ) -> Result<Self, MqttError> {
         if version < Version::V5 {
             return Ok(Self::default());
         }
@@ -164,8 +164,8 @@ impl<'a> Properties<'a> {
 fn decode_value<'a>(
     encoding: Encoding,
     input: &mut Cursor<'a>,
-    string: impl Fn(&mut Cursor<'a>) -> Result<&'a [u8], Fault>,
-) -> Result<Value<'a>, Fault> {
+    string: impl Fn(&mut Cursor<'a>) -> Result<&'a [u8], MqttError>,
+) -> Result<Value<'a>, MqttError> {
     Ok(match encoding {
         Encoding::Byte => Value::Number(input.u8()?.into()),
         Encoding::TwoBytes => Value::Number(input.u16()?.into()),

@@ -56,8 +56,8 @@ impl Reason {
     }
 
     #[cold]
-    pub(crate) fn because(self, detail: impl Display) -> Fault {
-        Fault { reason: self, detail: detail.to_string().into() }
+    pub(crate) fn because(self, detail: impl Display) -> MqttError {
+        MqttError { reason: self, detail: detail.to_string().into() }
     }
 
     /// MQTT 3's return code for a CONNACK. A malformed CONNECT gets none.
@@ -75,18 +75,18 @@ impl Reason {
 }
 
 #[derive(Debug)]
-pub(crate) struct Fault {
+pub(crate) struct MqttError {
     pub reason: Reason,
     pub detail: Box<str>,
 }
 
-impl From<Malformed> for Fault {
+impl From<Malformed> for MqttError {
     fn from(Malformed: Malformed) -> Self {
         MALFORMED_PACKET.because("a packet ends in the middle of a field")
     }
 }
 
-impl From<Refusal> for Fault {
+impl From<Refusal> for MqttError {
     #[cold]
     fn from(refusal: Refusal) -> Self {
         match refusal.kind {

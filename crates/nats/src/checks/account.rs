@@ -34,7 +34,7 @@ struct Tier {
 
 #[derive(Deserialize)]
 struct Limits {
-    /// It is negative for no limit, and zero for the whole of an account that has tiers.
+    /// The value is negative for no limit, and zero for the whole of an account that has tiers.
     max_storage: i64,
 }
 

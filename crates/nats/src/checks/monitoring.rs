@@ -41,7 +41,7 @@ pub(super) struct Monitor {
     url: String,
     /// Where the URL is a guess: the server that it must speak for, since a machine may have several.
     guessed_for: Option<ServerAddr>,
-    /// The run of that server which it last spoke for.
+    /// The incarnation of that server which it last spoke for.
     server_id: Option<String>,
     /// Why the last check came to nothing.
     failure: Option<String>,

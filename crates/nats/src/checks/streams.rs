@@ -10,7 +10,7 @@ use tokio::time::{sleep, timeout};
 
 use crate::Error;
 use crate::connection::Nats;
-use crate::stream::{REPLICAS, Stream};
+use crate::stream::{JetStream, REPLICAS};
 
 const AT_ONCE: usize = 32;
 /// A start waits no longer for streams that have no leader.
@@ -38,15 +38,15 @@ pub(super) async fn watch(nats: &Nats, shards: u16) -> Result<Infallible, Error>
     }
 }
 
-fn all(nats: &Nats, shards: u16) -> Vec<Stream> {
-    let logs = (0..shards).map(|number| Stream::shard(nats, number));
-    [Stream::catalog(nats), Stream::quorum_probes(nats)].into_iter().chain(logs).collect()
+fn all(nats: &Nats, shards: u16) -> Vec<JetStream> {
+    let logs = (0..shards).map(|number| JetStream::shard(nats, number));
+    [JetStream::catalog(nats), JetStream::quorum_probes(nats)].into_iter().chain(logs).collect()
 }
 
 /// A stream that does not answer stores nothing either, so its check can wait for the next round.
-async fn check(stream: Stream) -> Result<(), Error> {
+async fn check(stream: JetStream) -> Result<(), Error> {
     let Ok(info) = stream.try_info().await else { return Ok(()) };
-    let is_log = stream.name != Stream::quorum_probes(&stream.nats).name;
+    let is_log = stream.name != JetStream::quorum_probes(&stream.nats).name;
     match fault(&info.config, is_log) {
         Some(fault) => Err(Error::UnsafeStream { stream: stream.name, fault }),
         None => Ok(()),

@@ -11,7 +11,8 @@ pub enum TlsFiles {
     Pem {
         certificate: PathBuf,
         key: PathBuf,
-        /// These authorities verify clients. They also supply the gateways that the server's own chain lacks.
+        /// These authorities verify clients. They also supply the intermediate certificates that
+        /// the server's own chain lacks.
         authorities: Option<PathBuf>,
     },
     /// JKS or PKCS #12. As in Java, each certificate in it is trusted, and may vouch for others.

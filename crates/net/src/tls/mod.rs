@@ -91,7 +91,7 @@ impl TlsServer {
         is_due
     }
 
-    /// Compares contents, since a renewal may swap a gateway or keep a file's time and size.
+    /// Compares contents, since a renewal may swap a symbolic link or keep a file's time and size.
     fn renew(&self) {
         // A disk that hangs should hold up one client, not one more each second.
         let Some(mut last_read) = self.last_read.try_lock() else { return };

@@ -109,7 +109,7 @@ impl WebSocket {
 
     /// Answers a request for the upgrade that has not come whole.
     pub(crate) fn abort_upgrade(&self, close_reason: &CloseReason, out: &mut Output) {
-        if *close_reason == CloseReason::Silence {
+        if *close_reason == CloseReason::IdleTimeout {
             out.bytes.extend_from_slice(http::TOO_LATE);
         }
     }

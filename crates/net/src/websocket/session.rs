@@ -4,7 +4,7 @@
 use ferrymq_queue::CloseReason;
 
 use super::Upgrade;
-use crate::{Heartbeat, Output, Peer, Session, Wants};
+use crate::{Heartbeat, Interest, Output, Peer, Session};
 
 type Start = Box<dyn FnOnce(&Upgrade) -> Box<dyn Session> + Send>;
 
@@ -44,8 +44,8 @@ impl Session for WebSession {
         }
     }
 
-    fn wants(&self) -> Wants {
-        self.started.as_ref().map_or(Wants::ONLY_INPUT, |it| it.wants())
+    fn interest(&self) -> Interest {
+        self.started.as_ref().map_or(Interest::ONLY_INPUT, |it| it.interest())
     }
 
     fn is_suspended(&self) -> bool {

@@ -7,7 +7,7 @@ use std::time::Duration;
 use ferrymq_broker::{Broker, Core, Decision, Gateway};
 use ferrymq_replication::{Cluster, RemotePrincipal, Rpc};
 
-use crate::fault::{Fault, Status};
+use crate::error::{OpenMqError, Status};
 
 /// This limits the wait for a disk that has stopped answering.
 const SYNC_TIME: Duration = Duration::from_secs(30);
@@ -19,13 +19,13 @@ const RECOVER: Rpc<RemotePrincipal, Option<Vec<Xid>>> = Rpc::new("xa-recover");
 const DECIDE: Rpc<(RemotePrincipal, Xid, bool), Option<bool>> = Rpc::new("xa-decide");
 
 /// Answers the other nodes of a cluster.
-pub(crate) fn offer_branches(broker: &Arc<Broker>) {
-    RECOVER.offer(broker, broker, |broker, user| async move {
+pub(crate) fn register_branch_rpcs(broker: &Arc<Broker>) {
+    RECOVER.register(broker, broker, |broker, user| async move {
         let mut gateway = open_gateway(&broker, user)?;
         let prepared = gateway.prepared().await;
         sync(gateway).await.then_some(prepared)
     });
-    DECIDE.offer(broker, broker, |broker, (user, xid, commits)| async move {
+    DECIDE.register(broker, broker, |broker, (user, xid, commits)| async move {
         let mut gateway = open_gateway(&broker, user)?;
         let decision = if commits { Decision::Commit } else { Decision::RollBack };
         let was_here = gateway.decide(&xid, decision).await;
@@ -46,7 +46,7 @@ pub(super) async fn decide(
     gateway: &mut Gateway,
     xid: &[u8],
     decision: Decision,
-) -> Result<bool, Fault> {
+) -> Result<bool, OpenMqError> {
     let commits = decision == Decision::Commit;
     let was_here = gateway.decide(xid, decision).await;
     let broker = gateway.core();

@@ -19,7 +19,7 @@ use crate::client::Client;
 use crate::consumers::Outgoing;
 use crate::destination::{Destination, Domain};
 use crate::envelope::{Envelope, delivery_count};
-use crate::fault::{Fault, Status};
+use crate::error::{OpenMqError, Status};
 use crate::message_id::MessageId;
 use crate::subscription::selector_arguments;
 
@@ -66,7 +66,7 @@ impl Browsing {
         &mut self,
         packet: &Packet,
         client: &mut Client,
-    ) -> Result<Option<Reply>, Fault> {
+    ) -> Result<Option<Reply>, OpenMqError> {
         let queue = packet.destination()?;
         let selector = selector_arguments(packet.text("JMQSelector"))?;
         if queue.domain != Domain::Queue {
@@ -87,7 +87,11 @@ impl Browsing {
     }
 
     /// Starts to send the listed messages that `packet` asks for.
-    pub(super) fn fetch(&mut self, packet: &Packet, client: &mut Client) -> Result<(), Fault> {
+    pub(super) fn fetch(
+        &mut self,
+        packet: &Packet,
+        client: &mut Client,
+    ) -> Result<(), OpenMqError> {
         let id = packet.id_of("JMQConsumerID").unwrap_or_default();
         let browse = self.browses.get_mut(&id).ok_or_else(nothing_left)?;
         let ids = packet.body.as_chunks().0.iter();
@@ -225,6 +229,6 @@ pub(super) fn reply_if_missing(client: &Client, destination: &Destination) -> Op
     Some(Reply::from(missing).with("JMQCanCreate", Value::Bool(can_create)))
 }
 
-fn nothing_left() -> Fault {
+fn nothing_left() -> OpenMqError {
     Status::NotFound.because("those messages have left the queue")
 }

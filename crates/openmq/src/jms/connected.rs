@@ -18,7 +18,7 @@ use crate::client::{Client, UnfinishedSend};
 use crate::client_id::Sharing;
 use crate::destination::Destination;
 use crate::envelope::BodyKind;
-use crate::fault::{Fault, Status};
+use crate::error::{OpenMqError, Status};
 use crate::shut_down::ShutDown;
 use crate::subscription::selector_arguments;
 
@@ -78,7 +78,7 @@ impl Connected {
     }
 
     /// Handles the packets that need not wait.
-    pub(super) fn handle(&mut self, packet: &Packet) -> Result<Handled, Fault> {
+    pub(super) fn handle(&mut self, packet: &Packet) -> Result<Handled, OpenMqError> {
         let Self { client, sessions, transactions, browsing, .. } = self;
         let reply = match packet.kind {
             number if let Some(kind) = BodyKind::from_number(number) => {
@@ -190,15 +190,15 @@ impl Connected {
         Ok(reply)
     }
 
-    pub(super) fn deliver(&mut self, out: &mut Output) -> Result<(), Fault> {
+    pub(super) fn deliver(&mut self, out: &mut Output) -> Result<(), OpenMqError> {
         self.browsing.advance(&self.inbox, self.client.gateway.now(), out);
         self.sessions.deliver(&mut self.client, &self.inbox, out)
     }
 
     /// A send that is not persistent asks for no reply, so only the log can say that it failed.
-    pub(super) fn log_first_refusal(&mut self, fault: &Fault, peer: &Peer) {
+    pub(super) fn log_first_refusal(&mut self, error: &OpenMqError, peer: &Peer) {
         if !std::mem::replace(&mut self.has_logged_refusal, true) {
-            tracing::warn!(peer = %peer.address, cause = ?fault.reason, "refused a JMS request that wants no reply");
+            tracing::warn!(peer = %peer.address, cause = ?error.reason, "refused a JMS request that wants no reply");
         }
     }
 
@@ -206,7 +206,7 @@ impl Connected {
         &mut self,
         packet: &Packet,
         kind: BodyKind,
-    ) -> Result<Option<UnfinishedSend>, Fault> {
+    ) -> Result<Option<UnfinishedSend>, OpenMqError> {
         let transaction = self.transactions.named_by_message(packet)?;
         let max_body = self.client.service.broker.settings.max_message_size as usize;
         let (to, mut envelope) = message::decode(packet, kind, max_body)?;
@@ -218,7 +218,7 @@ impl Connected {
         packet: &Packet<'_>,
         kind: BodyKind,
         unfinished: UnfinishedSend,
-    ) -> Result<(), Fault> {
+    ) -> Result<(), OpenMqError> {
         let transaction = self.transactions.named_by_message(packet)?;
         let max_body = self.client.service.broker.settings.max_message_size as usize;
         let (to, mut envelope) = message::decode(packet, kind, max_body)?;
@@ -232,12 +232,12 @@ impl Connected {
             .await
     }
 
-    fn answer_send(&mut self, packet: &Packet, sent: Result<(), Fault>) -> Answer {
+    fn answer_send(&mut self, packet: &Packet, sent: Result<(), OpenMqError>) -> Answer {
         let wants_reply = packet.has(flag::WANTS_REPLY);
         match (&sent, self.transactions.named_by_message(packet)?) {
-            (Ok(()), None) if wants_reply => _ = self.client.gateway.confirmation(),
+            (Ok(()), None) if wants_reply => _ = self.client.gateway.confirm_ticket(),
             // The sender does not hear of the failure, and so must not be able to commit without it.
-            (Err(fault), Some(open)) if !wants_reply => open.mark_rollback_only(&fault.reason),
+            (Err(error), Some(open)) if !wants_reply => open.mark_rollback_only(&error.reason),
             _ => {}
         }
         sent.map(|()| Reply::ok())

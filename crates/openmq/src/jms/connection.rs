@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use ferrymq_broker::{Gateway, Ticket};
 use ferrymq_net::{
-    AsyncSession, ControlFrames, Ending, FrameHandler, Heartbeat, Input, Outbox, Output, Peer,
-    ReplyKind, Session, Step, Suspendable, Wants,
+    AsyncSession, ControlFrames, Ending, FrameHandler, Heartbeat, Input, Interest, Outbox, Output,
+    Peer, ReplyKind, Session, Step, Suspendable,
 };
 use ferrymq_queue::{CloseReason, Inbox};
 
@@ -18,7 +18,7 @@ use super::reply::{Answer, GoodbyeReason, Reply, Request, goodbye};
 use crate::Service;
 use crate::client::Client;
 use crate::envelope::BodyKind;
-use crate::fault::{Fault, Status};
+use crate::error::{OpenMqError, Status};
 use crate::shut_down::ShutDownOnDrop;
 
 /// A packet may have this much besides its body. Before the login it is the limit for all of it.
@@ -58,17 +58,17 @@ impl JmsConnection {
         &mut self,
         input: &mut &[u8],
         out: &mut Output,
-    ) -> Result<Step<Operation>, Fault> {
+    ) -> Result<Step<Operation>, OpenMqError> {
         let Some((size, mut packet)) = Packet::peek(input)? else { return Ok(Step::Stop) };
         let request = Request::from(&packet);
         let max_size = self.max_packet_size();
         if size > max_size {
-            let fault =
+            let error =
                 || Status::TooLarge.because(format_args!("a packet may have {max_size} bytes"));
             if request.wants_reply {
-                self.enqueue(Reply::from(fault()).to(request), ReplyKind::Ordinary);
+                self.enqueue(Reply::from(error()).to(request), ReplyKind::Ordinary);
             }
-            return Err(fault());
+            return Err(error());
         }
         let Some(bytes) = input.split_off(..size) else { return Ok(Step::Stop) };
         let decoded = packet.fill(bytes);
@@ -86,7 +86,7 @@ impl JmsConnection {
                 Ok(Handled::Await(continuation)) => {
                     return Ok(Step::Await(Operation::Packet(request, bytes.into(), continuation)));
                 }
-                Err(fault) => self.answer(request, Err(fault)),
+                Err(error) => self.answer(request, Err(error)),
             },
         }
         Ok(Step::Next)
@@ -107,8 +107,8 @@ impl JmsConnection {
                 ReplyKind::Ordinary
             };
             self.enqueue(answer.unwrap_or_else(Reply::from).to(request), kind);
-        } else if let (Err(fault), Phase::Connected(connected)) = (answer, &mut self.phase) {
-            connected.log_first_refusal(&fault, &self.peer);
+        } else if let (Err(error), Phase::Connected(connected)) = (answer, &mut self.phase) {
+            connected.log_first_refusal(&error, &self.peer);
         }
     }
 
@@ -117,7 +117,7 @@ impl JmsConnection {
         self.outbox.push(ticket, packet, kind);
     }
 
-    fn finish_login(&mut self, request: Request, outcome: Result<Client, Fault>) {
+    fn finish_login(&mut self, request: Request, outcome: Result<Client, OpenMqError>) {
         match outcome {
             Ok(client) => {
                 self.enqueue(Reply::ok().to(request), ReplyKind::Ordinary);
@@ -126,9 +126,9 @@ impl JmsConnection {
                     self.peer.inbox.clone(),
                 )));
             }
-            Err(fault) => {
-                let reason = fault.reason.clone();
-                self.enqueue(Reply::from(fault).to(request), ReplyKind::Ordinary);
+            Err(error) => {
+                let reason = error.reason.clone();
+                self.enqueue(Reply::from(error).to(request), ReplyKind::Ordinary);
                 self.fail(&reason);
             }
         }
@@ -179,8 +179,8 @@ impl FrameHandler for JmsConnection {
             out.finish(Ending::Normal);
             return Step::Stop;
         }
-        self.handle_packet(input, out).unwrap_or_else(|fault| {
-            self.fail(&fault.reason);
+        self.handle_packet(input, out).unwrap_or_else(|error| {
+            self.fail(&error.reason);
             Step::Stop
         })
     }
@@ -216,17 +216,17 @@ impl AsyncSession for JmsConnection {
         self.outbox.send_safe(Some(&mut connected.client.gateway), out);
         if !self.outbox.holds_deliveries()
             && !connected.is_closed()
-            && let Err(fault) = connected.deliver(out)
+            && let Err(error) = connected.deliver(out)
         {
-            self.fail(&fault.reason);
+            self.fail(&error.reason);
             self.peer.inbox.request_turn();
         }
     }
 
-    fn wants(&self) -> Wants {
-        let wants = self.outbox.wants();
+    fn interest(&self) -> Interest {
+        let wants = self.outbox.interest();
         let is_waiting = self.is_waiting();
-        Wants {
+        Interest {
             input: wants.input && !is_waiting,
             deliveries: wants.deliveries && self.is_open(),
             to_reply: wants.to_reply || is_waiting,
@@ -255,7 +255,7 @@ impl ControlFrames for Control {
         out.frame(|out| ping.encode(out));
     }
 
-    fn write_goodbye(self, close_reason: CloseReason, out: &mut Output) {
+    fn write_close(self, close_reason: CloseReason, out: &mut Output) {
         let reason = match close_reason {
             CloseReason::Shutdown => GoodbyeReason::Shutdown,
             CloseReason::Forced(_) => GoodbyeReason::Administrator,

@@ -15,7 +15,7 @@ use super::packet::{Packet, kind};
 
 use super::reply::{Reply, Request};
 use crate::client::Client;
-use crate::fault::{Fault, Status};
+use crate::error::{OpenMqError, Status};
 use crate::{Service, java};
 
 const PROTOCOL: Protocol = Protocol { name: "Open MQ JMS", label: "jms" };
@@ -48,7 +48,7 @@ impl Handshake {
         &mut self,
         packet: &Packet,
         out: &mut Output,
-    ) -> Result<Option<Authenticate>, Fault> {
+    ) -> Result<Option<Authenticate>, OpenMqError> {
         match (packet.kind, &self.client_properties) {
             (kind::HELLO, None) => {
                 // With no JMQBrokerSessionID, no two XA resources count as one, and so a branch
@@ -95,7 +95,7 @@ impl Handshake {
         Authenticate { user, password, .. }: &Authenticate,
         service: &Arc<Service>,
         peer: &Peer,
-    ) -> Result<Client, Fault> {
+    ) -> Result<Client, OpenMqError> {
         let verdict =
             service.broker.logins.login(Credentials::Password { user, password }, peer).await;
         let principal = verdict.map_err(|error| match error {

@@ -11,7 +11,7 @@ use super::packet::{Packet, flag};
 use crate::consumers::Outgoing;
 use crate::destination::{Destination, Domain};
 use crate::envelope::{BodyKind, Envelope, MAX_PRIORITY};
-use crate::fault::{Fault, Status};
+use crate::error::{OpenMqError, Status};
 
 const DESTINATION: u16 = 1;
 const ID_OVERRIDE: u16 = 2;
@@ -32,7 +32,7 @@ pub(super) fn decode<'a>(
     packet: &Packet<'a>,
     kind: BodyKind,
     max_body: usize,
-) -> Result<(Destination, Envelope<'a>), Fault> {
+) -> Result<(Destination, Envelope<'a>), OpenMqError> {
     let domain = if packet.has(flag::QUEUE) { Domain::Queue } else { Domain::Topic };
     let destination =
         Destination::new(domain, &packet.item_text(DESTINATION)?.unwrap_or_default())?;

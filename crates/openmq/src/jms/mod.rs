@@ -13,7 +13,7 @@ mod reply;
 mod sessions;
 mod transactions;
 
-pub(crate) use self::branches::offer_branches;
+pub(crate) use self::branches::register_branch_rpcs;
 pub use self::connection::jms_session;
 pub use self::port_mapper::PortMapperSession;
 pub(crate) use self::reconnect::Connections;

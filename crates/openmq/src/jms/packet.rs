@@ -7,7 +7,7 @@ use ferrymq_message::codec::{Cursor, Malformed, Put};
 use ferrymq_message::{MAX_NAME_LEN, Table, TableBuf, Value};
 
 use crate::destination::{Destination, Domain};
-use crate::fault::{Fault, Status};
+use crate::error::{OpenMqError, Status};
 use crate::java;
 use crate::message_id::MessageId;
 
@@ -83,7 +83,7 @@ pub(super) struct Packet<'a> {
 
 impl<'a> Packet<'a> {
     /// Reads the header alone, if it is there. Returns the whole packet's size with it.
-    pub(super) fn peek(input: &[u8]) -> Result<Option<(usize, Self)>, Fault> {
+    pub(super) fn peek(input: &[u8]) -> Result<Option<(usize, Self)>, OpenMqError> {
         if !MAGIC.starts_with(&input[..input.len().min(MAGIC.len())]) {
             return Err(Status::BadRequest.because("that is not a packet of Open MQ"));
         }
@@ -107,14 +107,14 @@ impl<'a> Packet<'a> {
     }
 
     /// Decodes a whole packet.
-    pub(super) fn decode(bytes: &'a [u8]) -> Result<Self, Fault> {
+    pub(super) fn decode(bytes: &'a [u8]) -> Result<Self, OpenMqError> {
         let (_, mut packet) = Self::peek(bytes)?.ok_or(Malformed)?;
         packet.fill(bytes)?;
         Ok(packet)
     }
 
     /// Adds the rest of `bytes`, whose header this is.
-    pub(super) fn fill(&mut self, bytes: &'a [u8]) -> Result<(), Fault> {
+    pub(super) fn fill(&mut self, bytes: &'a [u8]) -> Result<(), OpenMqError> {
         let mut places = Cursor::new(&bytes[52..]);
         let offset = places.u32()? as usize;
         let len = places.u32()? as usize;
@@ -187,7 +187,7 @@ impl<'a> Packet<'a> {
     }
 
     /// The destination that a request names.
-    pub(super) fn destination(&self) -> Result<Destination, Fault> {
+    pub(super) fn destination(&self) -> Result<Destination, OpenMqError> {
         let is_queue = self.number("JMQDestType").is_some_and(|it| it & QUEUE_TYPE != 0);
         let domain = if is_queue { Domain::Queue } else { Domain::Topic };
         Destination::new(domain, self.text("JMQDestination").unwrap_or_default())
@@ -203,7 +203,7 @@ impl<'a> Packet<'a> {
     }
 }
 
-fn decode_properties(bytes: &[u8]) -> Result<TableBuf, Fault> {
+fn decode_properties(bytes: &[u8]) -> Result<TableBuf, OpenMqError> {
     let mut input = Cursor::new(bytes);
     let mut table = TableBuf::default();
     if bytes.is_empty() {

@@ -3,7 +3,7 @@
 use std::io::Write;
 use std::sync::Arc;
 
-use ferrymq_net::{Ending, Heartbeat, Output, Peer, Session, Wants};
+use ferrymq_net::{Ending, Heartbeat, Interest, Output, Peer, Session};
 use ferrymq_queue::CloseReason;
 
 use super::packet::PACKET_VERSION;
@@ -50,8 +50,8 @@ impl Session for PortMapperSession {
 
     fn advance(&mut self, _: &mut Output) {}
 
-    fn wants(&self) -> Wants {
-        Wants::ONLY_INPUT
+    fn interest(&self) -> Interest {
+        Interest::ONLY_INPUT
     }
 
     fn heartbeat(&self) -> Option<Heartbeat> {

@@ -36,8 +36,8 @@ pub(super) struct Registration {
 
 impl Connections {
     /// Answers the other nodes of a cluster.
-    pub(crate) fn offer(self: &Arc<Self>, broker: &Broker) {
-        END.offer(broker, self, |connections, (id, user)| async move {
+    pub(crate) fn register_rpcs(self: &Arc<Self>, broker: &Broker) {
+        END.register(broker, self, |connections, (id, user)| async move {
             connections.end_local(id, &user.into_principal()).await
         });
     }

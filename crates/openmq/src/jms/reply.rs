@@ -4,14 +4,14 @@ use ferrymq_message::{TableBuf, Value};
 
 use super::packet::{Packet, flag, kind};
 use crate::envelope::BodyKind;
-use crate::fault::{Fault, Status};
+use crate::error::{OpenMqError, Status};
 
 pub(super) struct Reply {
     properties: TableBuf,
     body: Vec<u8>,
 }
 
-pub(super) type Answer = Result<Reply, Fault>;
+pub(super) type Answer = Result<Reply, OpenMqError>;
 
 /// What a reply has to know of its request.
 #[derive(Clone, Copy)]
@@ -70,9 +70,9 @@ impl Reply {
     }
 }
 
-impl From<Fault> for Reply {
-    fn from(fault: Fault) -> Self {
-        Self::new(fault.status).with("JMQReason", Value::text(&fault.reason))
+impl From<OpenMqError> for Reply {
+    fn from(error: OpenMqError) -> Self {
+        Self::new(error.status).with("JMQReason", Value::text(&error.reason))
     }
 }
 

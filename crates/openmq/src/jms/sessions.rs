@@ -14,7 +14,7 @@ use crate::client::Client;
 use crate::consumers::{Consumers, JmsTransaction};
 use crate::destination::Domain;
 use crate::envelope::fingerprint;
-use crate::fault::{Fault, Status};
+use crate::error::{OpenMqError, Status};
 use crate::message_id::MessageId;
 use crate::subscription::SubscribeOptions;
 
@@ -202,7 +202,7 @@ impl Sessions {
         client: &mut Client,
         inbox: &Inbox,
         out: &mut Output,
-    ) -> Result<(), Fault> {
+    ) -> Result<(), OpenMqError> {
         while out.has_room()
             && let Some(id) = inbox.next_ready()
         {
@@ -246,7 +246,7 @@ pub(super) fn outcome(packet: &Packet) -> Outcome {
         (Some(UNDELIVERABLE), _) => Outcome::Requeue,
         // The message expired in the client's buffer, and goes where the queue sends what expires.
         (Some(DEAD), Some(EXPIRED)) => Outcome::Reject,
-        (Some(DEAD), _) => Outcome::Abandon,
+        (Some(DEAD), _) => Outcome::RejectToDeadMessageQueue,
         _ => Outcome::Acknowledge,
     }
 }

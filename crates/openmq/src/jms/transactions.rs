@@ -14,7 +14,7 @@ use super::reply::{Answer, Reply};
 use super::sessions::Flow;
 use crate::Service;
 use crate::consumers::{Consumers, JmsTransaction, Rollback};
-use crate::fault::{Fault, Status};
+use crate::error::{OpenMqError, Status};
 use crate::message_id::MessageId;
 
 /// The settings may give another limit.
@@ -51,7 +51,7 @@ impl OpenTransaction {
 }
 
 impl Transactions {
-    pub(super) fn open(&mut self, id: u64) -> Result<&mut OpenTransaction, Fault> {
+    pub(super) fn open(&mut self, id: u64) -> Result<&mut OpenTransaction, OpenMqError> {
         self.open.get_mut(&id).ok_or_else(unknown)
     }
 
@@ -59,7 +59,7 @@ impl Transactions {
     pub(super) fn named_by_message(
         &mut self,
         packet: &Packet,
-    ) -> Result<Option<&mut OpenTransaction>, Fault> {
+    ) -> Result<Option<&mut OpenTransaction>, OpenMqError> {
         packet.item_number(TRANSACTION).map(|id| self.open(id)).transpose()
     }
 
@@ -81,7 +81,7 @@ impl Transactions {
         &mut self,
         packet: &Packet<'_>,
         gateway: &mut Gateway,
-    ) -> Result<Option<OpenTransaction>, Fault> {
+    ) -> Result<Option<OpenTransaction>, OpenMqError> {
         let Some(id) = self.id_in(packet) else { return Ok(None) };
         let open = self.open(id)?;
         if let Err(refusal) = gateway.check_transaction(&open.transaction.staged).await {
@@ -241,7 +241,7 @@ impl Transactions {
     }
 }
 
-async fn decide(gateway: &mut Gateway, xid: &[u8], decision: Decision) -> Result<(), Fault> {
+async fn decide(gateway: &mut Gateway, xid: &[u8], decision: Decision) -> Result<(), OpenMqError> {
     if branches::decide(gateway, xid, decision).await? { Ok(()) } else { Err(unknown()) }
 }
 
@@ -249,6 +249,6 @@ fn xa_flags(packet: &Packet) -> i64 {
     packet.number("JMQXAFlags").unwrap_or(0)
 }
 
-fn unknown() -> Fault {
+fn unknown() -> OpenMqError {
     Status::NotFound.because("there is no such transaction")
 }

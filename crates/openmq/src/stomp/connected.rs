@@ -15,7 +15,7 @@ use super::syntax::{Command, Syntax};
 use crate::client::{Client, UnfinishedSend};
 use crate::destination::{Destination, Domain};
 use crate::envelope::Envelope;
-use crate::fault::{Fault, Status};
+use crate::error::{OpenMqError, Status};
 
 use crate::consumers::{Consumers, JmsTransaction, Rollback};
 use crate::shut_down::ShutDown;
@@ -77,14 +77,17 @@ impl Connected {
     }
 
     /// Handles a command, or returns what has to be awaited for it.
-    pub(super) fn handle(&mut self, command: &Command) -> Result<Option<Continuation>, Fault> {
+    pub(super) fn handle(
+        &mut self,
+        command: &Command,
+    ) -> Result<Option<Continuation>, OpenMqError> {
         match &*command.name {
             "SEND" => return self.try_send(command),
             "SUBSCRIBE" => return Ok(Some(Continuation::Subscribe)),
             "UNSUBSCRIBE" => return Ok(Some(Continuation::Unsubscribe)),
             "COMMIT" => return Ok(Some(Continuation::Commit)),
             "ACK" => self.settle(command, Outcome::Acknowledge)?,
-            "NACK" => self.settle(command, Outcome::Abandon)?,
+            "NACK" => self.settle(command, Outcome::RejectToDeadMessageQueue)?,
             "BEGIN" => self.begin(required(command, "transaction")?)?,
             "ABORT" => self.abort(required(command, "transaction")?)?,
             _ => return Err(Status::BadRequest.because("the connection has logged in already")),
@@ -96,7 +99,7 @@ impl Connected {
         &mut self,
         command: &Command<'_>,
         continuation: Continuation,
-    ) -> Result<(), Fault> {
+    ) -> Result<(), OpenMqError> {
         self.client.gateway.flush();
         match continuation {
             Continuation::CreateTemporariesAndSend => self.send(command, None).await,
@@ -151,7 +154,7 @@ impl Connected {
         }
     }
 
-    fn try_send(&mut self, command: &Command) -> Result<Option<Continuation>, Fault> {
+    fn try_send(&mut self, command: &Command) -> Result<Option<Continuation>, OpenMqError> {
         let Some(to) = self.known_destination(required(command, "destination")?)? else {
             return Ok(Some(Continuation::CreateTemporariesAndSend));
         };
@@ -164,7 +167,7 @@ impl Connected {
         let transaction = staged_in(&mut self.transaction, command)?;
         match self.client.try_send(&to, &mut envelope, transaction) {
             Ok(unfinished) => Ok(unfinished.map(Continuation::FinishSend)),
-            Err(fault) => ignore_missing_requester(&to, Err(fault)).map(|()| None),
+            Err(error) => ignore_missing_requester(&to, Err(error)).map(|()| None),
         }
     }
 
@@ -172,7 +175,7 @@ impl Connected {
         &mut self,
         command: &Command<'_>,
         unfinished: Option<UnfinishedSend>,
-    ) -> Result<(), Fault> {
+    ) -> Result<(), OpenMqError> {
         let to = self.destination(required(command, "destination")?).await?;
         let reply_to = match command.get("reply-to") {
             Some(path) => Some(self.destination(path).await?),
@@ -193,12 +196,12 @@ impl Connected {
         &mut self,
         command: &'a Command,
         reply_to: Option<Destination>,
-    ) -> Result<Envelope<'a>, Fault> {
+    ) -> Result<Envelope<'a>, OpenMqError> {
         let id = self.client.new_message_id();
         Ok(Envelope { id, reply_to, ..mapping::envelope(command, self.client.gateway.now())? })
     }
 
-    async fn subscribe(&mut self, command: &Command<'_>) -> Result<(), Fault> {
+    async fn subscribe(&mut self, command: &Command<'_>) -> Result<(), OpenMqError> {
         let id = required(command, "id")?;
         if self.by_id.contains_key(id) || id.len() > MAX_NAME_LEN {
             return Err(Status::BadRequest.because(format_args!(
@@ -235,7 +238,7 @@ impl Connected {
         Ok(())
     }
 
-    async fn unsubscribe(&mut self, command: &Command<'_>) -> Result<(), Fault> {
+    async fn unsubscribe(&mut self, command: &Command<'_>) -> Result<(), OpenMqError> {
         let was_open = command.get("id").is_some_and(|id| self.end_subscription(id));
         match command.get(DURABLE_NAME) {
             Some(name) => self.client.unsubscribe(name).await,
@@ -250,7 +253,7 @@ impl Connected {
         true
     }
 
-    fn settle(&mut self, command: &Command, outcome: Outcome) -> Result<(), Fault> {
+    fn settle(&mut self, command: &Command, outcome: Outcome) -> Result<(), OpenMqError> {
         let ack = required(command, "id")?;
         // The header has the subscription's id and then the message's, and either may have `ID:` in it.
         let splits = ack.match_indices("ID:").map(|(at, _)| ack.split_at(at));
@@ -288,7 +291,7 @@ impl Connected {
         Ok(())
     }
 
-    fn begin(&mut self, name: &str) -> Result<(), Fault> {
+    fn begin(&mut self, name: &str) -> Result<(), OpenMqError> {
         if let Some((open, _)) = &self.transaction {
             return Err(
                 Status::Conflict.because(format_args!("the transaction '{open}' is still open"))
@@ -299,7 +302,7 @@ impl Connected {
         Ok(())
     }
 
-    async fn commit(&mut self, name: &str) -> Result<(), Fault> {
+    async fn commit(&mut self, name: &str) -> Result<(), OpenMqError> {
         let (_, transaction) =
             self.transaction.take_if(|(open, _)| open == name).ok_or_else(|| not_open(name))?;
         self.consumers.commit(&mut self.client.gateway, transaction).await?;
@@ -307,7 +310,7 @@ impl Connected {
     }
 
     /// Repeating the last ABORT succeeds.
-    fn abort(&mut self, name: &str) -> Result<(), Fault> {
+    fn abort(&mut self, name: &str) -> Result<(), OpenMqError> {
         if let Some((name, transaction)) = self.transaction.take_if(|(open, _)| open == name) {
             self.consumers.roll_back(&mut self.client.gateway, transaction, Rollback::Requeue);
             self.last_aborted = Some(name);
@@ -318,7 +321,7 @@ impl Connected {
     }
 
     /// Returns `None` for the alias of a temporary destination that has not been created yet.
-    fn known_destination(&self, path: &str) -> Result<Option<Destination>, Fault> {
+    fn known_destination(&self, path: &str) -> Result<Option<Destination>, OpenMqError> {
         Ok(match parse_path(path)? {
             Path::Name(destination) => Some(destination),
             Path::Alias(alias) => self.aliases.get(&alias).cloned(),
@@ -326,7 +329,7 @@ impl Connected {
     }
 
     /// A temporary destination is created when its alias is first used.
-    async fn destination(&mut self, path: &str) -> Result<Destination, Fault> {
+    async fn destination(&mut self, path: &str) -> Result<Destination, OpenMqError> {
         let alias = match parse_path(path)? {
             Path::Name(destination) => return Ok(destination),
             Path::Alias(alias) => alias,
@@ -362,7 +365,7 @@ enum Path {
     Alias(Destination),
 }
 
-fn parse_path(path: &str) -> Result<Path, Fault> {
+fn parse_path(path: &str) -> Result<Path, OpenMqError> {
     let (prefix, name) =
         path.strip_prefix('/').and_then(|it| it.split_once('/')).unwrap_or_default();
     let domain = match prefix.trim_start_matches("temp-") {
@@ -380,9 +383,12 @@ fn parse_path(path: &str) -> Result<Path, Fault> {
 }
 
 /// A reply is no worse for its requester having gone.
-fn ignore_missing_requester(to: &Destination, outcome: Result<(), Fault>) -> Result<(), Fault> {
+fn ignore_missing_requester(
+    to: &Destination,
+    outcome: Result<(), OpenMqError>,
+) -> Result<(), OpenMqError> {
     match outcome {
-        Err(fault) if fault.status == Status::NotFound && to.is_temporary() => Ok(()),
+        Err(error) if error.status == Status::NotFound && to.is_temporary() => Ok(()),
         outcome => outcome,
     }
 }
@@ -391,12 +397,12 @@ fn ignore_missing_requester(to: &Destination, outcome: Result<(), Fault>) -> Res
 fn staged_in<'a>(
     transaction: &'a mut Option<(String, JmsTransaction)>,
     command: &Command,
-) -> Result<Option<&'a mut Transaction>, Fault> {
+) -> Result<Option<&'a mut Transaction>, OpenMqError> {
     let Some(name) = command.get("transaction") else { return Ok(None) };
     Ok(Some(&mut open(transaction, name)?.staged))
 }
 
-fn required<'a>(command: &'a Command, header: &str) -> Result<&'a str, Fault> {
+fn required<'a>(command: &'a Command, header: &str) -> Result<&'a str, OpenMqError> {
     command
         .get(header)
         .ok_or_else(|| Status::BadRequest.because(format_args!("the header {header} is missing")))
@@ -405,7 +411,7 @@ fn required<'a>(command: &'a Command, header: &str) -> Result<&'a str, Fault> {
 fn open<'a>(
     transaction: &'a mut Option<(String, JmsTransaction)>,
     name: &str,
-) -> Result<&'a mut JmsTransaction, Fault> {
+) -> Result<&'a mut JmsTransaction, OpenMqError> {
     transaction
         .as_mut()
         .filter(|(open, _)| open == name)
@@ -413,6 +419,6 @@ fn open<'a>(
         .ok_or_else(|| not_open(name))
 }
 
-fn not_open(name: &str) -> Fault {
+fn not_open(name: &str) -> OpenMqError {
     Status::NotFound.because(format_args!("there is no open transaction '{name}'"))
 }

@@ -8,7 +8,7 @@ use super::syntax::{Body, Command};
 use crate::consumers::Outgoing;
 use crate::destination::Destination;
 use crate::envelope::{BodyKind, DEFAULT_PRIORITY, Envelope, MAX_PRIORITY};
-use crate::fault::{Fault, Status};
+use crate::error::{OpenMqError, Status};
 
 /// The headers of SEND that do not become properties.
 const RESERVED: [&str; 15] = [
@@ -30,7 +30,10 @@ const RESERVED: [&str; 15] = [
 ];
 
 /// Maps all of a SEND but its id and `reply-to`. As in Open MQ, every message is persistent.
-pub(super) fn envelope<'a>(command: &'a Command, now: Timestamp) -> Result<Envelope<'a>, Fault> {
+pub(super) fn envelope<'a>(
+    command: &'a Command,
+    now: Timestamp,
+) -> Result<Envelope<'a>, OpenMqError> {
     let number = |name: &str, max: u64, default: u64| {
         let number =
             command.get(name).map_or(Some(default), |it| it.parse().ok().filter(|it| *it <= max));

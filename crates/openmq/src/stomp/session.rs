@@ -7,8 +7,8 @@ use ferrymq_access::Credentials;
 use ferrymq_broker::{ClientInfo, Gateway, Protocol, Ticket};
 use ferrymq_message::TableBuf;
 use ferrymq_net::{
-    AsyncSession, ControlFrames, Ending, FrameHandler, Heartbeat, Input, Outbox, Output, Peer,
-    ReplyKind, Session, Step, Suspendable, Wants,
+    AsyncSession, ControlFrames, Ending, FrameHandler, Heartbeat, Input, Interest, Outbox, Output,
+    Peer, ReplyKind, Session, Step, Suspendable,
 };
 use ferrymq_queue::{CloseReason, Inbox};
 use ferrymq_stomp::codec::HeartBeats;
@@ -17,7 +17,7 @@ use super::connected::{Connected, Continuation};
 use super::syntax::{Command, Reader, Syntax};
 use crate::client::Client;
 use crate::client_id::Sharing;
-use crate::fault::{Fault, Status};
+use crate::error::{OpenMqError, Status};
 use crate::shut_down::{ShutDown, ShutDownOnDrop};
 use crate::{Service, VERSION};
 
@@ -92,17 +92,17 @@ impl StompSession {
         let receipt = command.get("receipt");
         let (credentials, heart_beats) = match read_connect(command) {
             Ok(asked) => asked,
-            Err(fault) => return self.answer(command, Err(fault)),
+            Err(error) => return self.answer(command, Err(error)),
         };
         let client = match self.log_in(credentials, command.get("client-id"), heart_beats).await {
             Ok(client) => client,
             // After any other refusal the client may try again.
-            Err(fault) if self.peer.check_limit().is_err() => {
-                return self.fail(&fault.reason, receipt);
+            Err(error) if self.peer.check_limit().is_err() => {
+                return self.fail(&error.reason, receipt);
             }
-            Err(fault) => {
-                tracing::warn!(peer = %self.peer.address, cause = ?fault.reason, "refused an Open MQ STOMP connection");
-                return self.refuse("CONNECT", &fault, receipt);
+            Err(error) => {
+                tracing::warn!(peer = %self.peer.address, cause = ?error.reason, "refused an Open MQ STOMP connection");
+                return self.refuse("CONNECT", &error, receipt);
             }
         };
         let mut headers: Vec<(_, Cow<str>)> = vec![
@@ -124,7 +124,7 @@ impl StompSession {
         credentials: Credentials<'_>,
         client_id: Option<&str>,
         heart_beats: HeartBeats,
-    ) -> Result<Client, Fault> {
+    ) -> Result<Client, OpenMqError> {
         let service = &self.service;
         let verdict = service.broker.logins.login(credentials, &self.peer).await;
         let principal = verdict.map_err(|error| Status::InvalidLogin.because(error))?;
@@ -164,7 +164,7 @@ impl StompSession {
         self.enqueue(receipt.unwrap_or_default(), LAST);
     }
 
-    fn answer(&mut self, command: &Command, outcome: Result<(), Fault>) {
+    fn answer(&mut self, command: &Command, outcome: Result<(), OpenMqError>) {
         match (outcome, command.get("receipt")) {
             (Ok(()), Some(id)) => {
                 let kind = if command.name == "SUBSCRIBE" {
@@ -175,13 +175,13 @@ impl StompSession {
                 self.enqueue(self.syntax.receipt(id), kind);
             }
             (Ok(()), None) => {}
-            (Err(fault), receipt) => self.refuse(&command.name, &fault, receipt),
+            (Err(error), receipt) => self.refuse(&command.name, &error, receipt),
         }
     }
 
-    fn refuse(&mut self, command: &str, fault: &Fault, receipt: Option<&str>) {
-        let error = self.syntax.error(&format!("{command}: {}", fault.reason), receipt);
-        self.enqueue(error, ReplyKind::Ordinary);
+    fn refuse(&mut self, command: &str, error: &OpenMqError, receipt: Option<&str>) {
+        let frame = self.syntax.error(&format!("{command}: {}", error.reason), receipt);
+        self.enqueue(frame, ReplyKind::Ordinary);
     }
 
     fn fail(&mut self, reason: &str, receipt: Option<&str>) {
@@ -208,7 +208,7 @@ impl StompSession {
     }
 }
 
-fn read_connect<'a>(command: &'a Command) -> Result<(Credentials<'a>, HeartBeats), Fault> {
+fn read_connect<'a>(command: &'a Command) -> Result<(Credentials<'a>, HeartBeats), OpenMqError> {
     let versions = command.get("accept-version").unwrap_or_default();
     if !versions.split(',').any(|it| it.trim() == "1.2") {
         return Err(Status::BadRequest.because("accept-version must have 1.2"));
@@ -230,7 +230,7 @@ impl FrameHandler for StompSession {
 
     fn publishing_gateway(&mut self, mut input: &[u8]) -> Option<&mut Gateway> {
         // Only a whole parse finds the command, so it is spared unless an alarm is on or has just ended.
-        if self.service.broker.alarms.current().is_none() && !self.peer.inbox.is_held_back() {
+        if self.service.broker.alarms.current().is_none() && !self.peer.inbox.is_blocked() {
             return None;
         }
         let (max_body, max_nesting) = self.limits();
@@ -280,8 +280,8 @@ impl AsyncSession for StompSession {
         }
     }
 
-    fn wants(&self) -> Wants {
-        self.outbox.wants()
+    fn interest(&self) -> Interest {
+        self.outbox.interest()
     }
 
     fn heartbeat(&self) -> Option<Heartbeat> {
@@ -302,7 +302,7 @@ impl ControlFrames for Syntax {
         out.frame(|out| out.push(b'\n'));
     }
 
-    fn write_goodbye(self, close_reason: CloseReason, out: &mut Output) {
+    fn write_close(self, close_reason: CloseReason, out: &mut Output) {
         out.frame(|out| out.extend(self.error(&close_reason.to_string(), None)));
     }
 }

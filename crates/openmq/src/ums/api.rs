@@ -7,7 +7,7 @@ use super::blocking::run_blocking;
 use super::command::Reply;
 use super::{simple, soap};
 use crate::envelope::BodyKind;
-use crate::fault::Fault;
+use crate::error::OpenMqError;
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub(super) enum Api {
@@ -23,7 +23,7 @@ impl Api {
         }
     }
 
-    pub(super) async fn write(self, reply: Reply) -> Result<Response, Fault> {
+    pub(super) async fn write(self, reply: Reply) -> Result<Response, OpenMqError> {
         match self {
             Self::Simple => Ok(simple::write(reply)),
             Self::Soap if reply.message.is_none() => Ok(soap::write(&reply)),

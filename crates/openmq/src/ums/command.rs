@@ -7,7 +7,7 @@ use ferrymq_access::Credentials;
 
 use super::UmsSettings;
 use crate::destination::{Destination, Domain};
-use crate::fault::{Fault, Status};
+use crate::error::{OpenMqError, Status};
 
 /// The one provider of messaging that a request may name.
 const MOM: &str = "openmq";
@@ -25,7 +25,7 @@ impl Fields {
         self.get(name).is_some_and(|it| it.eq_ignore_ascii_case("true"))
     }
 
-    pub(super) fn credentials(&self) -> Result<Option<Credentials<'_>>, Fault> {
+    pub(super) fn credentials(&self) -> Result<Option<Credentials<'_>>, OpenMqError> {
         let Some(user) = self.get("user") else { return Ok(None) };
         let missing = || Status::InvalidLogin.because("the field password is missing");
         let password = self.get("password").ok_or_else(missing)?.as_bytes();
@@ -33,7 +33,7 @@ impl Fields {
     }
 
     /// Whatever is not called a topic is a queue.
-    pub(super) fn destination(&self) -> Result<Option<Destination>, Fault> {
+    pub(super) fn destination(&self) -> Result<Option<Destination>, OpenMqError> {
         let is_topic = self.get("domain") == Some(Domain::Topic.name());
         let domain = if is_topic { Domain::Topic } else { Domain::Queue };
         self.get("destination").map(|name| Destination::new(domain, name)).transpose()
@@ -85,7 +85,7 @@ pub(super) struct Command {
 }
 
 impl Command {
-    pub(super) fn new(verb: Verb, fields: Fields, message: Bytes) -> Result<Self, Fault> {
+    pub(super) fn new(verb: Verb, fields: Fields, message: Bytes) -> Result<Self, OpenMqError> {
         if fields.get("mom").is_some_and(|it| it != MOM) {
             return Err(Status::BadRequest.because(format_args!("mom must be {MOM}")));
         }

@@ -27,7 +27,7 @@ use super::running::RunningCommand;
 use super::session::{SYNC_TIME, node_suffix};
 use super::{Caller, Ums, UmsSettings};
 
-use crate::fault::{Fault, Status};
+use crate::error::{OpenMqError, Status};
 
 const FORWARD_TIME: Duration = UmsSettings::MAX_RECEIVE_TIME.saturating_add(SYNC_TIME);
 /// After this a message that the other node has not taken goes back to its queue.
@@ -35,9 +35,16 @@ const HANDOVER_TIME: Duration = Duration::from_secs(10);
 
 /// The answer has any message in base64, or else the cause of a failure.
 const RUN: Rpc<ForwardedCommand, Result<Option<String>, String>> = Rpc::new("ums-order");
-/// Ends the forwarded command of that id, with whether its caller takes the message. The answer is whether it
-/// was still under way.
-const FINISH: Rpc<(u64, bool), bool> = Rpc::new("ums-conclude");
+/// Ends the forwarded command of that id. The answer is whether it was still under way.
+const FINISH: Rpc<(u64, Finish), bool> = Rpc::new("ums-conclude");
+
+/// How a forwarded command ends. The order of the variants is part of the protocol between nodes.
+#[derive(Serialize, Deserialize)]
+enum Finish {
+    Cancelled,
+    /// The caller takes the message.
+    Taken,
+}
 
 #[derive(Serialize, Deserialize)]
 struct ForwardedCommand {
@@ -73,7 +80,7 @@ struct CancelOnDrop<'a> {
 impl Drop for CancelOnDrop<'_> {
     fn drop(&mut self) {
         if let Some(id) = self.id {
-            drop(FINISH.ask(self.cluster, self.owner, &(id, false)));
+            drop(FINISH.ask(self.cluster, self.owner, &(id, Finish::Cancelled)));
         }
     }
 }
@@ -93,7 +100,7 @@ impl Ums {
         command: Command,
         api: Api,
         caller: Caller,
-    ) -> Result<Response, Fault> {
+    ) -> Result<Response, OpenMqError> {
         self.trace(command.verb, &command.fields, &caller.peer);
         match owner(&self.service.broker, &command) {
             Some(owner) => self.forward(owner, command, api, caller).await,
@@ -101,16 +108,15 @@ impl Ums {
         }
     }
 
-    pub(super) fn offer(self: &Arc<Self>) {
+    pub(super) fn register_rpcs(self: &Arc<Self>) {
         let runtime = Handle::current();
         let spawn = move |task| _ = runtime.spawn(task);
-        RUN.offer_on(spawn, &self.service.broker, self, Self::run_forwarded);
-        FINISH.offer(&self.service.broker, self, |ums, (id, is_taken)| async move {
+        RUN.register_on(spawn, &self.service.broker, self, Self::run_forwarded);
+        FINISH.register(&self.service.broker, self, |ums, (id, finish)| async move {
             let Some(command) = ums.running.lock().remove(&id) else { return false };
-            if is_taken {
-                command.taken.notify_one();
-            } else {
-                command.task.abort();
+            match finish {
+                Finish::Taken => command.taken.notify_one(),
+                Finish::Cancelled => command.task.abort(),
             }
             true
         });
@@ -122,7 +128,7 @@ impl Ums {
         Command { verb, fields, destination, message }: Command,
         api: Api,
         Caller { peer, mut listener }: Caller,
-    ) -> Result<Response, Fault> {
+    ) -> Result<Response, OpenMqError> {
         let id = self.service.new_id();
         let forwarded = ForwardedCommand {
             id,
@@ -154,7 +160,7 @@ impl Ums {
         reply.message = Some(message.map_err(|_| lost())?.into());
         let response = api.write(reply).await?;
         cancel.id = None;
-        let taken = timeout(HANDOVER_TIME, FINISH.ask(cluster, &owner, &(id, true))).await;
+        let taken = timeout(HANDOVER_TIME, FINISH.ask(cluster, &owner, &(id, Finish::Taken))).await;
         // With no answer it may be acknowledged, and is better given twice than never.
         if taken == Ok(Some(false)) { Err(lost()) } else { Ok(response) }
     }
@@ -193,12 +199,12 @@ impl Ums {
             Ok(message) => run_blocking(|| message.map(|it| BASE64_STANDARD.encode(it))).await,
             Err(_) => task.await.map_err(|error| error.to_string())?.map(|()| None),
         };
-        outcome.map_err(|fault| fault.reason)
+        outcome.map_err(|error| error.reason)
     }
 }
 
 impl ForwardedCommand {
-    fn unpack(self) -> Result<(Command, Peer), Fault> {
+    fn unpack(self) -> Result<(Command, Peer), OpenMqError> {
         let fields = Fields(self.fields);
         let [address, local] = self.addresses;
         let verb_and_message = Verb::of(&fields).zip(BASE64_STANDARD.decode(self.message).ok());

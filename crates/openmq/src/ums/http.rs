@@ -5,7 +5,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use ferrymq_broker::Peer;
 use ferrymq_net::http::{self, Request, Response};
-use ferrymq_net::{Origins, Stream};
+use ferrymq_net::{Origins, Socket};
 use hyper::header::{self, HeaderName, HeaderValue};
 use hyper::{Method, StatusCode};
 
@@ -17,7 +17,7 @@ use super::command::{Command, Verb};
 use super::response::line;
 use super::{Caller, Ums, simple, soap};
 
-use crate::fault::{Fault, Status};
+use crate::error::{OpenMqError, Status};
 
 const METHODS: &str = "GET, HEAD, POST, OPTIONS";
 /// What a request's body may have beyond the largest message, for UMS's own header in XML.
@@ -25,9 +25,9 @@ const HEADROOM: usize = 64 << 10;
 
 impl Ums {
     /// Serves one connection, until it ends or its peer's inbox is closed.
-    pub async fn serve(self: Arc<Self>, stream: Box<dyn Stream>, peer: Peer) {
+    pub async fn serve(self: Arc<Self>, stream: Box<dyn Socket>, peer: Peer) {
         // This waits for a first client, since a change of plugins also makes a `Ums` that never serves.
-        self.offered.call_once(|| self.offer());
+        self.offered.call_once(|| self.register_rpcs());
         let (listening, listener) = watch::channel(());
         let inbox = peer.inbox.clone();
         let closed = async move {
@@ -78,7 +78,7 @@ impl Ums {
             "/ums/xml" => Api::Soap,
             _ => return line(StatusCode::NOT_FOUND, "UMS is at /ums/simple and /ums/xml"),
         };
-        let failure = |fault: Fault| line(StatusCode::INTERNAL_SERVER_ERROR, &fault.reason);
+        let failure = |error: OpenMqError| line(StatusCode::INTERNAL_SERVER_ERROR, &error.reason);
         match (request.method(), api) {
             (&Method::POST, Api::Simple) => {
                 self.post_simple(request, caller).await.unwrap_or_else(failure)
@@ -100,7 +100,7 @@ impl Ums {
         }
     }
 
-    async fn post_simple(&self, request: Request, caller: Caller) -> Result<Response, Fault> {
+    async fn post_simple(&self, request: Request, caller: Caller) -> Result<Response, OpenMqError> {
         let fields = simple::fields(&request);
         let body = self.read_body(request).await?;
         match Verb::of(&fields) {
@@ -118,7 +118,7 @@ impl Ums {
         }
     }
 
-    async fn post_soap(&self, request: Request, caller: Caller) -> Result<Response, Fault> {
+    async fn post_soap(&self, request: Request, caller: Caller) -> Result<Response, OpenMqError> {
         let content_type =
             request.headers().get(header::CONTENT_TYPE).and_then(|it| it.to_str().ok());
         let content_type = content_type.unwrap_or_default().to_owned();
@@ -130,7 +130,7 @@ impl Ums {
         }
     }
 
-    async fn read_body(&self, request: Request) -> Result<Bytes, Fault> {
+    async fn read_body(&self, request: Request) -> Result<Bytes, OpenMqError> {
         let limit = self.service.broker.settings.max_message_size as usize + HEADROOM;
         let body = http::read_body(request.into_body(), limit).await;
         body.map_err(|error| Status::BadRequest.because(error))

@@ -34,9 +34,9 @@ use self::command::{Command, Fields, Reply, Verb};
 use self::running::RunningCommands;
 use self::session::Session;
 pub use self::settings::UmsSettings;
-use self::sids::{Lease, Sids};
+use self::sids::{SidGuard, Sids};
 use crate::Service;
-use crate::fault::{Fault, Status};
+use crate::error::{OpenMqError, Status};
 
 pub struct Ums {
     service: Arc<Service>,
@@ -48,7 +48,7 @@ pub struct Ums {
     is_debugging: AtomicBool,
 }
 
-/// The connection that a request received on.
+/// The connection that a request came on.
 #[derive(Clone)]
 struct Caller {
     peer: Peer,
@@ -70,13 +70,13 @@ impl Ums {
     }
 
     /// A message is acknowledged only if `hand_over` succeeds.
-    async fn perform<T, F: Future<Output = Result<T, Fault>>>(
+    async fn perform<T, F: Future<Output = Result<T, OpenMqError>>>(
         &self,
         command: Command,
         api: Api,
         caller: Caller,
         hand_over: impl FnOnce(Reply) -> F,
-    ) -> Result<T, Fault> {
+    ) -> Result<T, OpenMqError> {
         let Caller { peer, mut listener } = caller;
         let Command { verb, fields, destination, message } = command;
         let mut reply = Reply::new(verb, destination.clone());
@@ -89,8 +89,8 @@ impl Ums {
             }
             (Verb::Close, _) => match self.resume(&fields, &peer).await {
                 Ok(mut session) => session.close().await?,
-                Err(fault) if fault.status == Status::NotFound => {}
-                Err(fault) => return Err(fault),
+                Err(error) if error.status == Status::NotFound => {}
+                Err(error) => return Err(error),
             },
             (Verb::Commit, _) => {
                 let mut session = self.resume(&fields, &peer).await?;
@@ -126,12 +126,12 @@ impl Ums {
     }
 
     /// Returns the session of the sid, or else one for this request alone.
-    async fn session(&self, fields: &Fields, peer: &Peer) -> Result<Lease, Fault> {
+    async fn session(&self, fields: &Fields, peer: &Peer) -> Result<SidGuard, OpenMqError> {
         match fields.get("sid") {
             Some(_) => self.resume(fields, peer).await,
             None => {
                 let is_transacted = false;
-                self.open(fields, peer, is_transacted).await.map(sids::lease_alone)
+                self.open(fields, peer, is_transacted).await.map(sids::lock_alone)
             }
         }
     }
@@ -141,22 +141,26 @@ impl Ums {
         fields: &Fields,
         peer: &Peer,
         is_transacted: bool,
-    ) -> Result<Session, Fault> {
+    ) -> Result<Session, OpenMqError> {
         let credentials = fields.credentials()?.unwrap_or(Credentials::Anonymous);
         let principal = self.log_in(credentials, peer).await?;
         Session::open(&self.service, principal, credentials.mechanism(), peer, is_transacted)
     }
 
-    async fn resume(&self, fields: &Fields, peer: &Peer) -> Result<Lease, Fault> {
+    async fn resume(&self, fields: &Fields, peer: &Peer) -> Result<SidGuard, OpenMqError> {
         let missing = || Status::NotFound.because("the field sid is missing");
-        let session = self.sids.lease(fields.get("sid").ok_or_else(missing)?).await?;
+        let session = self.sids.lock(fields.get("sid").ok_or_else(missing)?).await?;
         // A sid works on any connection, but not where its user could not have logged in.
         (self.service.broker.logins.check_resumed(session.principal(), peer))
             .map_err(|error| Status::InvalidLogin.because(error))?;
         Ok(session)
     }
 
-    async fn log_in(&self, credentials: Credentials<'_>, peer: &Peer) -> Result<Principal, Fault> {
+    async fn log_in(
+        &self,
+        credentials: Credentials<'_>,
+        peer: &Peer,
+    ) -> Result<Principal, OpenMqError> {
         self.service.broker.logins.login(credentials, peer).await.map_err(|error| {
             tracing::warn!(peer = %peer.address, cause = ?error.to_string(), "refused a UMS request");
             Status::InvalidLogin.because(error)

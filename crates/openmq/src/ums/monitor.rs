@@ -21,7 +21,7 @@ use super::session::{SYNC_TIME, too_slow};
 use super::xml::{Escaped, UMS};
 use crate::VERSION;
 use crate::destination::{Destination, Domain};
-use crate::fault::{Fault, Status};
+use crate::error::{OpenMqError, Status};
 
 /// The services that need the tag `monitoring`.
 enum View {
@@ -36,7 +36,7 @@ impl Ums {
         self: Arc<Self>,
         fields: Fields,
         peer: &Peer,
-    ) -> Result<Response, Fault> {
+    ) -> Result<Response, OpenMqError> {
         let view = match fields.get("service").unwrap_or_default() {
             "ping" => return self.ping(&fields, peer).await,
             "debug" => return self.debug("debug", &fields, peer).await,
@@ -66,7 +66,7 @@ impl Ums {
         service: &str,
         fields: &Fields,
         peer: &Peer,
-    ) -> Result<Response, Fault> {
+    ) -> Result<Response, OpenMqError> {
         self.authorize(fields, peer, Some(Role::Administrator)).await?;
         let is_on = fields.is_true("debug");
         self.is_debugging.store(is_on, Ordering::Relaxed);
@@ -86,7 +86,7 @@ impl Ums {
         fields: &Fields,
         peer: &Peer,
         role: Option<Role>,
-    ) -> Result<(), Fault> {
+    ) -> Result<(), OpenMqError> {
         let missing = || Status::InvalidLogin.because("this service needs user and password");
         let principal = self.log_in(fields.credentials()?.ok_or_else(missing)?, peer).await?;
         match role.filter(|it| !self.service.broker.catalog.has_role(&principal, *it)) {
@@ -97,7 +97,7 @@ impl Ums {
     }
 
     /// The round trip is to the disk.
-    async fn ping(&self, fields: &Fields, peer: &Peer) -> Result<Response, Fault> {
+    async fn ping(&self, fields: &Fields, peer: &Peer) -> Result<Response, OpenMqError> {
         self.authorize(fields, peer, None).await?;
         let start = Instant::now();
         let synced = self.service.broker.sync();
@@ -108,7 +108,7 @@ impl Ums {
         Ok(text(format!("Broker is alive, round trip = {time} milli secs.")))
     }
 
-    async fn list_destinations(self: &Arc<Self>) -> Result<Response, Fault> {
+    async fn list_destinations(self: &Arc<Self>) -> Result<Response, OpenMqError> {
         let entry = |(Destination { domain, name }, counts): (Destination, Counts)| {
             let name = one_line(&name);
             let domain = domain.name();
@@ -119,7 +119,7 @@ impl Ums {
         run_blocking(move || text(all.into_iter().map(entry).collect())).await
     }
 
-    async fn query_destination(self: &Arc<Self>, fields: &Fields) -> Result<Response, Fault> {
+    async fn query_destination(self: &Arc<Self>, fields: &Fields) -> Result<Response, OpenMqError> {
         let missing = || Status::BadRequest.because("the field destination is missing");
         let wanted = fields.destination()?.ok_or_else(missing)?;
         let broker = &self.service.broker;
@@ -128,7 +128,7 @@ impl Ums {
             Domain::Queue => {
                 let queue =
                     remote_stats::queues(broker, broker.catalog.queue(vhost, &wanted.name)).await;
-                queue.first().map(|(it, _)| Counts::of(it))
+                queue.first().map(|it| Counts::of(&it.info))
             }
             Domain::Topic => {
                 self.destinations().await?.into_iter().find(|it| it.0 == wanted).map(|it| it.1)
@@ -140,7 +140,7 @@ impl Ums {
         Ok(text(format!("destination={name}\ndomain={domain}\nnumOfMsgs={}\n\n", counts.messages)))
     }
 
-    fn configuration(&self, peer: &Peer) -> Result<Response, Fault> {
+    fn configuration(&self, peer: &Peer) -> Result<Response, OpenMqError> {
         Ok(document(&elements([
             ("BrokerAddress", &peer.local as &dyn Display),
             ("JMSAuthenticate", &true),
@@ -156,7 +156,7 @@ impl Ums {
         self: &Arc<Self>,
         fields: &Fields,
         peer: &Peer,
-    ) -> Result<Response, Fault> {
+    ) -> Result<Response, OpenMqError> {
         let mut body = String::new();
         if fields.get("cmd") == Some("getDestinations") {
             let all = self.destinations().await?;
@@ -191,13 +191,15 @@ impl Ums {
         )))
     }
 
-    async fn destinations(self: &Arc<Self>) -> Result<Vec<(Destination, Counts)>, Fault> {
+    async fn destinations(self: &Arc<Self>) -> Result<Vec<(Destination, Counts)>, OpenMqError> {
         let service = self.service.clone();
         let local = run_blocking(move || service.broker.catalog.queues(service.vhost())).await?;
         let queues = remote_stats::queues(&self.service.broker, local).await;
         let ums = self.clone();
         run_blocking(move || {
-            ums.with_topics(queues.iter().map(|(it, _)| (&*it.name, Counts::of(it))).collect())
+            ums.with_topics(
+                queues.iter().map(|it| (&*it.info.name, Counts::of(&it.info))).collect(),
+            )
         })
         .await
     }
@@ -242,10 +244,10 @@ struct Counts {
 
 impl Counts {
     fn of(queue: &QueueInfo) -> Self {
-        let unacknowledged = queue.stats[Stat::Unacknowledged].value;
+        let unacknowledged = queue.stats[Stat::Unacked].value;
         Self {
             messages: queue.stats[Stat::Ready].value + unacknowledged,
-            bytes: queue.ready_bytes + queue.unacknowledged_bytes,
+            bytes: queue.ready_bytes + queue.unacked_bytes,
             unacknowledged,
             received: queue.stats[Stat::Published].value,
             delivered: queue.stats.deliver_get().value,

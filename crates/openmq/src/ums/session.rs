@@ -19,7 +19,7 @@ use crate::client::Client;
 use crate::consumers::{Consumers, JmsTransaction, Rollback};
 use crate::destination::Destination;
 use crate::envelope::{BodyKind, DEFAULT_PRIORITY, Envelope, fingerprint};
-use crate::fault::{Fault, Status};
+use crate::error::{OpenMqError, Status};
 use crate::subscription::SubscribeOptions;
 
 /// This limits the wait for a disk that has stopped answering.
@@ -55,7 +55,7 @@ impl Session {
         mechanism: &'static str,
         peer: &Peer,
         is_transacted: bool,
-    ) -> Result<Self, Fault> {
+    ) -> Result<Self, OpenMqError> {
         // A session is not tied to the connection that it was opened on.
         let peer = Peer { inbox: Arc::default(), ..peer.clone() };
         let client_info = ClientInfo {
@@ -102,7 +102,7 @@ impl Session {
         to: &Destination,
         kind: BodyKind,
         body: &[u8],
-    ) -> Result<(), Fault> {
+    ) -> Result<(), OpenMqError> {
         let admitted = self.client.gateway.core().alarms.admit_message();
         admitted.map_err(|alarm| Status::Full.because(format_args!("the broker is {alarm}")))?;
         let mut envelope = Envelope {
@@ -123,7 +123,10 @@ impl Session {
     }
 
     /// Returns the session's consumer of `from`, which is sent nothing until [`Self::receive`].
-    pub(super) async fn consumer_of(&mut self, from: Destination) -> Result<ConsumerId, Fault> {
+    pub(super) async fn consumer_of(
+        &mut self,
+        from: Destination,
+    ) -> Result<ConsumerId, OpenMqError> {
         if self.transaction.as_ref().is_some_and(|(_, received)| *received == MAX_RECEIVED) {
             return Err(Status::Full.because(format_args!(
                 "a transaction may receive {MAX_RECEIVED} messages; commit sooner"
@@ -147,17 +150,17 @@ impl Session {
     }
 
     /// The caller must [sync](Self::sync_settlements) before it tells anybody of the outcome.
-    pub(super) async fn commit(&mut self) -> Result<(), Fault> {
+    pub(super) async fn commit(&mut self) -> Result<(), OpenMqError> {
         let transaction = self.next_transaction()?;
         Ok(self.consumers.commit(&mut self.client.gateway, transaction).await?)
     }
 
-    pub(super) async fn sync_settlements(&mut self) -> Result<(), Fault> {
+    pub(super) async fn sync_settlements(&mut self) -> Result<(), OpenMqError> {
         let ticket = self.client.gateway.barrier();
         self.sync(ticket).await
     }
 
-    pub(super) fn roll_back(&mut self) -> Result<(), Fault> {
+    pub(super) fn roll_back(&mut self) -> Result<(), OpenMqError> {
         let transaction = self.next_transaction()?;
         self.consumers.roll_back(&mut self.client.gateway, transaction, Rollback::Requeue);
         self.client.gateway.flush();
@@ -165,7 +168,7 @@ impl Session {
     }
 
     /// When this returns, nothing that the session has received can come again.
-    pub(super) async fn close(&mut self) -> Result<(), Fault> {
+    pub(super) async fn close(&mut self) -> Result<(), OpenMqError> {
         self.has_ended = true;
         if self.transaction.is_some() {
             self.roll_back()?;
@@ -175,7 +178,7 @@ impl Session {
     }
 
     /// Starts a new transaction, and returns the one before.
-    fn next_transaction(&mut self) -> Result<JmsTransaction, Fault> {
+    fn next_transaction(&mut self) -> Result<JmsTransaction, OpenMqError> {
         let transaction = self.transaction.as_mut().ok_or_else(|| {
             Status::NotAllowed.because("this sid has no transaction; log in with transacted=true")
         })?;
@@ -207,7 +210,7 @@ impl Session {
         is_active
     }
 
-    async fn sync(&mut self, ticket: Ticket) -> Result<(), Fault> {
+    async fn sync(&mut self, ticket: Ticket) -> Result<(), OpenMqError> {
         self.client.gateway.flush();
         let synced = self.until(|Self { client: Client { gateway, .. }, .. }| {
             (gateway.last_safe() >= ticket && !gateway.is_congested()).then_some(())
@@ -219,11 +222,11 @@ impl Session {
     async fn until<T>(
         &mut self,
         mut attempt: impl FnMut(&mut Self) -> Option<T>,
-    ) -> Result<T, Fault> {
+    ) -> Result<T, OpenMqError> {
         poll_fn(|cx| {
             loop {
                 while self.inbox.next_ready().is_some() {}
-                match self.inbox.poll(cx.waker(), true) {
+                match self.inbox.poll_with_deliveries(cx.waker()) {
                     Ok(true) => {}
                     Ok(false) => {
                         return attempt(self).map_or(Poll::Pending, |it| Poll::Ready(Ok(it)));
@@ -241,7 +244,7 @@ impl Session {
 
 impl Receive<'_> {
     /// The body of the next message, if one comes in time.
-    pub(super) async fn wait(&mut self, time: Duration) -> Result<Option<Bytes>, Fault> {
+    pub(super) async fn wait(&mut self, time: Duration) -> Result<Option<Bytes>, OpenMqError> {
         let consumer = self.consumer;
         let next = self.session.until(|session| match session.collect(consumer, 1) {
             (None, true) => None,
@@ -286,7 +289,7 @@ impl Drop for Receive<'_> {
     }
 }
 
-pub(super) fn too_slow() -> Fault {
+pub(super) fn too_slow() -> OpenMqError {
     let seconds = SYNC_TIME.as_secs();
     Status::Error.because(format_args!("the disk has not answered for {seconds} seconds"))
 }

@@ -13,18 +13,18 @@ use tokio::sync::{Mutex, OwnedMutexGuard, mpsc, oneshot};
 use tokio::time::timeout;
 
 use super::session::Session;
-use crate::fault::{Fault, Status};
+use crate::error::{OpenMqError, Status};
 
 /// How many requests may wait for their turn at one sid.
 const MAX_WAITING: usize = 1000;
 
-/// Dropping a lease gives the session back.
-pub(super) type Lease = OwnedMutexGuard<Session>;
+/// Dropping the guard gives the session back.
+pub(super) type SidGuard = OwnedMutexGuard<Session>;
 
-type LeaseRequest = oneshot::Sender<Result<Lease, Fault>>;
+type LockRequest = oneshot::Sender<Result<SidGuard, OpenMqError>>;
 
 pub(super) struct Sids {
-    tasks: parking_lot::Mutex<HashMap<String, mpsc::Sender<LeaseRequest>>>,
+    tasks: parking_lot::Mutex<HashMap<String, mpsc::Sender<LockRequest>>>,
     idle_time: Duration,
     max: usize,
 }
@@ -49,7 +49,7 @@ impl Sids {
     }
 
     /// Returns the session's sid.
-    pub(super) fn keep(self: &Arc<Self>, session: Session) -> Result<String, Fault> {
+    pub(super) fn keep(self: &Arc<Self>, session: Session) -> Result<String, OpenMqError> {
         let sid = session.new_sid();
         let (sender, requests) = mpsc::channel(MAX_WAITING);
         let mut tasks = self.tasks.lock();
@@ -63,27 +63,27 @@ impl Sids {
         Ok(sid)
     }
 
-    /// Waits for the requests that received before.
-    pub(super) async fn lease(&self, sid: &str) -> Result<Lease, Fault> {
+    /// Waits for the requests that came before.
+    pub(super) async fn lock(&self, sid: &str) -> Result<SidGuard, OpenMqError> {
         let unknown = || Status::NotFound.because("the sid is unknown, or has ended; log in again");
-        let (request, lease) = oneshot::channel();
+        let (request, guard) = oneshot::channel();
         let asked = self.tasks.lock().get(sid).ok_or_else(unknown)?.try_send(request);
         if let Err(TrySendError::Full(_)) = asked {
             return Err(Status::Full
                 .because(format_args!("{MAX_WAITING} requests wait for this sid already")));
         }
-        lease.await.map_err(|_| unknown())?
+        guard.await.map_err(|_| unknown())?
     }
 }
 
-/// Leases a session that has no sid, and so ends with the lease.
-pub(super) fn lease_alone(session: Session) -> Lease {
+/// Locks a session that has no sid, and so ends with the guard.
+pub(super) fn lock_alone(session: Session) -> SidGuard {
     Arc::new(Mutex::new(session)).try_lock_owned().expect("nobody else has the lock")
 }
 
 async fn serve_leases(
     session: Session,
-    mut requests: mpsc::Receiver<LeaseRequest>,
+    mut requests: mpsc::Receiver<LockRequest>,
     idle_time: Duration,
     _entry: Entry,
 ) {

@@ -13,14 +13,14 @@ use super::command::{Command, Fields, Reply, Verb};
 use super::response::one_line;
 use super::soap_message::SoapMessage;
 use super::xml::{self, Element, Escaped, Namespace, SOAP, UMS};
-use crate::fault::{Fault, Status};
+use crate::error::{OpenMqError, Status};
 
 /// Gives `None` if the request names an unknown service.
 pub(super) fn read(
     content_type: String,
     content: Bytes,
     nesting: Nesting,
-) -> Result<Option<Command>, Fault> {
+) -> Result<Option<Command>, OpenMqError> {
     let soap_message = SoapMessage { content_type, content };
     let (text, wrapping) = soap_message.open()?;
     let mut outline = Outline::of(&text, nesting)?;
@@ -76,7 +76,7 @@ fn envelope(header: &str, body: impl std::fmt::Display) -> String {
     )
 }
 
-fn forward(soap_message: &SoapMessage, block: &str) -> Result<Response, Fault> {
+fn forward(soap_message: &SoapMessage, block: &str) -> Result<Response, OpenMqError> {
     let (text, wrapping) = soap_message.open()?;
     let outline = Outline::of(&text, Nesting::MAX)?;
     // SOAP gives this status to every fault, whoever wrote it.
@@ -98,7 +98,7 @@ struct Outline<'a> {
 }
 
 impl<'a> Outline<'a> {
-    fn of(text: &'a str, nesting: Nesting) -> Result<Self, Fault> {
+    fn of(text: &'a str, nesting: Nesting) -> Result<Self, OpenMqError> {
         let mut outline = Self::default();
         xml::walk(text, nesting.xml, |path| outline.note(path))?;
         if outline.body_start.is_none() {

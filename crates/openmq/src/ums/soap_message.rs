@@ -20,7 +20,7 @@ use mime::Mime;
 use super::response::response;
 use super::xml;
 use crate::envelope::fingerprint;
-use crate::fault::{Fault, Status};
+use crate::error::{OpenMqError, Status};
 use crate::java;
 
 const XML: &str = "text/xml;charset=utf-8";
@@ -91,7 +91,7 @@ impl SoapMessage {
     }
 
     /// Returns the text of the envelope, and the rest.
-    pub(super) fn open(&self) -> Result<(Cow<'_, str>, Wrapping<'_>), Fault> {
+    pub(super) fn open(&self) -> Result<(Cow<'_, str>, Wrapping<'_>), OpenMqError> {
         let kind = soap_type(&self.content_type)?;
         if kind.type_() != mime::MULTIPART {
             let bare = Wrapping { content_type: XML, before: Vec::new(), after: &[] };
@@ -131,7 +131,7 @@ impl Wrapping<'_> {
     }
 }
 
-fn soap_type(content_type: &str) -> Result<Mime, Fault> {
+fn soap_type(content_type: &str) -> Result<Mime, OpenMqError> {
     let is_sound = content_type.len() <= MAX_TYPE_BYTES && content_type.is_ascii();
     let kind = content_type.trim().parse::<Mime>().ok().filter(|_| is_sound);
     kind.filter(|it| matches!(it.essence_str(), "text/xml" | "multipart/related")).ok_or_else(
@@ -156,7 +156,7 @@ fn first_part(content: &[u8], boundary: &str) -> Option<Range<usize>> {
 }
 
 /// The byte order mark decides, or else the content type, or else the declaration (RFC 7303).
-fn decode<'a>(envelope: &'a [u8], kind: Option<&Mime>) -> Result<Cow<'a, str>, Fault> {
+fn decode<'a>(envelope: &'a [u8], kind: Option<&Mime>) -> Result<Cow<'a, str>, OpenMqError> {
     let given = kind.and_then(|it| it.get_param(mime::CHARSET)).map(|it| it.as_str());
     let label = given.or_else(|| xml::declared_encoding(envelope));
     let encoding = label.map_or(Some(UTF_8), |it| Encoding::for_label(it.as_bytes()));
@@ -169,6 +169,6 @@ fn decode<'a>(envelope: &'a [u8], kind: Option<&Mime>) -> Result<Cow<'a, str>, F
     }
 }
 
-fn bad(reason: &str) -> Fault {
+fn bad(reason: &str) -> OpenMqError {
     Status::BadRequest.because(reason)
 }

@@ -11,7 +11,7 @@ use std::ops::Range;
 use quick_xml::name::{self, NamespaceResolver, PrefixDeclaration, QName, ResolveResult};
 use xmlparser::{ElementEnd, Reference, StrSpan, Stream, Token, Tokenizer, XmlCharExt};
 
-use crate::fault::{Fault, Status};
+use crate::error::{OpenMqError, Status};
 
 pub(super) const SOAP: &str = "http://schemas.xmlsoap.org/soap/envelope/";
 pub(super) const UMS: &str = "https://mq.java.net/ums";
@@ -62,7 +62,7 @@ pub(super) fn walk<'a>(
     text: &'a str,
     max_depth: usize,
     mut visit: impl FnMut(&[Element<'a>]),
-) -> Result<(), Fault> {
+) -> Result<(), OpenMqError> {
     let mut reader = Reader::new(text);
     let mut has_root = false;
     for token in Tokenizer::from(text) {
@@ -114,7 +114,7 @@ impl<'a> Reader<'a> {
     }
 
     /// Returns the token's place if it ends an element.
-    fn take(&mut self, token: Token<'a>) -> Result<Option<Range<usize>>, Fault> {
+    fn take(&mut self, token: Token<'a>) -> Result<Option<Range<usize>>, OpenMqError> {
         let text = self.text;
         let place = token.span().range();
         let refuse = |cause: fmt::Arguments| Err(syntax_error(text, place.start, cause));
@@ -149,7 +149,7 @@ impl<'a> Reader<'a> {
         Ok(None)
     }
 
-    fn enter(&mut self) -> Result<(), Fault> {
+    fn enter(&mut self) -> Result<(), OpenMqError> {
         let Some(span) = self.tag.take() else { return Ok(()) };
         let unresolved = std::mem::take(&mut self.attributes);
         self.namespaces.set_level(self.namespaces.level() + 1);
@@ -220,7 +220,7 @@ impl<'a> Reader<'a> {
     }
 
     /// A name that is in no namespace gets an empty URI.
-    fn uri<'n>(&self, resolved: ResolveResult<'n>, at: usize) -> Result<&'n str, Fault> {
+    fn uri<'n>(&self, resolved: ResolveResult<'n>, at: usize) -> Result<&'n str, OpenMqError> {
         match resolved {
             ResolveResult::Bound(namespace) => Ok(namespace.into_inner()),
             ResolveResult::Unbound => Ok(""),
@@ -232,7 +232,7 @@ impl<'a> Reader<'a> {
         }
     }
 
-    fn unescape(&self, span: StrSpan<'a>) -> Result<Cow<'a, str>, Fault> {
+    fn unescape(&self, span: StrSpan<'a>) -> Result<Cow<'a, str>, OpenMqError> {
         if !span.contains('&') {
             return Ok(span.as_str().into());
         }
@@ -253,7 +253,7 @@ impl<'a> Reader<'a> {
     }
 
     /// Text from a word processor fails some way behind its cause, so that is looked for.
-    fn explain(&self, error: xmlparser::Error) -> Fault {
+    fn explain(&self, error: xmlparser::Error) -> OpenMqError {
         let quote = self.tag.and_then(|name| {
             let tag = self.text[name.end()..].split('<').next()?;
             let (at, quote) = tag.match_indices(TYPOGRAPHIC_QUOTES).find(|(at, quote)| {
@@ -278,7 +278,7 @@ impl<'a> Reader<'a> {
 }
 
 #[cold]
-pub(super) fn syntax_error(text: &str, at: usize, cause: impl Display) -> Fault {
+pub(super) fn syntax_error(text: &str, at: usize, cause: impl Display) -> OpenMqError {
     let before = &text[..at];
     let line = 1 + before.matches('\n').count();
     let column = 1 + before.chars().rev().take_while(|it| *it != '\n').count();
@@ -323,8 +323,8 @@ mod tests {
     const MAX_DEPTH: usize = ferrymq_message::Nesting::MAX.xml;
 
     fn refusal(text: &str) -> String {
-        let fault = walk(text, MAX_DEPTH, |_| {}).expect_err(text);
-        fault.reason.trim_start_matches("the XML is refused at ").to_owned()
+        let error = walk(text, MAX_DEPTH, |_| {}).expect_err(text);
+        error.reason.trim_start_matches("the XML is refused at ").to_owned()
     }
 
     #[test]

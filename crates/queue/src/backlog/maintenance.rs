@@ -24,8 +24,8 @@ impl Backlog {
         if let Some(waiting) = &mut self.waiting {
             waiting.maintain(effects);
         }
-        if self.measurement.is_some() && self.is_measured() {
-            self.measurement = None;
+        if self.size_scan.is_some() && self.is_measured() {
+            self.size_scan = None;
         }
     }
 

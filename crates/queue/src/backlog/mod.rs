@@ -12,7 +12,7 @@ use ferrymq_task::Uptime;
 
 use crate::arguments;
 use crate::arguments::JMS_PRIORITIES;
-use crate::backlog::waiting::WaitingLetters;
+use crate::backlog::waiting::WaitingDeadLetters;
 use crate::consumer::ReadCursor;
 use crate::consumers::Consumers;
 use crate::dead_letter::{DeadLetter, DeadLetterReason, DeadLetters};
@@ -21,10 +21,10 @@ use crate::discards::Discard;
 use crate::effects::{Effects, MemoryPressure};
 use crate::expiry::{Expiry, deadline};
 use crate::lane::{Lane, Next};
-use crate::measure::Measurement;
+use crate::measure::SizeScan;
 use crate::queue_type::QueueType;
 use crate::rules::{Overflow, QueueRules};
-use crate::run::{Enqueued, LogWrite, Run};
+use crate::run::{Enqueued, LogWrite, MessageRun};
 use crate::spec::QueueIdentity;
 use crate::stored::{StoredAttempts, StoredLane, StoredQueue};
 
@@ -43,7 +43,7 @@ const JMS_DEFAULT_PRIORITY: u8 = 4;
 
 pub(crate) struct Backlog {
     id: Id,
-    is_stored: bool,
+    survives_restart: bool,
     is_quorum: bool,
     max_priority: u8,
     /// The priority of a message that has none.
@@ -53,10 +53,10 @@ pub(crate) struct Backlog {
     /// How many a quorum queue has served from its high lane since the last from the other.
     high_streak: u8,
     /// Whether the queue has a [`EntryKind::Lifetimes`] entry.
-    has_logged_lifetimes: bool,
-    waiting: Option<Box<WaitingLetters>>,
+    has_logged_ttls: bool,
+    waiting: Option<Box<WaitingDeadLetters>>,
     /// This is set while somebody wants the size of the recovered bodies.
-    measurement: Option<Arc<Measurement>>,
+    size_scan: Option<Arc<SizeScan>>,
 }
 
 impl Backlog {
@@ -67,20 +67,20 @@ impl Backlog {
         let implied_max = if is_jms { JMS_MAX_PRIORITY } else { 0 };
         Self {
             id: queue.id,
-            is_stored: queue.is_stored(),
+            survives_restart: queue.survives_restart(),
             is_quorum: queue.spec.queue_type() == QueueType::Quorum,
             max_priority: max_priority.and_then(|it| it.try_into().ok()).unwrap_or(implied_max),
             default_priority: if is_jms { JMS_DEFAULT_PRIORITY } else { 0 },
             lanes: Vec::new(),
             high_streak: 0,
-            has_logged_lifetimes: false,
+            has_logged_ttls: false,
             waiting: None,
-            measurement: None,
+            size_scan: None,
         }
     }
 
     pub(crate) fn recover(&mut self, stored: StoredQueue, now: Timestamp) {
-        self.has_logged_lifetimes = stored.has_lifetimes;
+        self.has_logged_ttls = stored.has_ttls;
         for StoredLane { priority, backlog, first_undelivered } in stored.lanes {
             if self.is_quorum && priority >= waiting::FIRST_LANE {
                 self.waiting().recover(priority, &backlog);
@@ -88,7 +88,7 @@ impl Backlog {
             }
             let lane = self.lane(priority);
             lane.recover(&backlog, first_undelivered);
-            lane.expiry = Expiry::recovered(stored.has_lifetimes, now);
+            lane.expiry = Expiry::recovered(stored.has_ttls, now);
         }
         for StoredAttempts { priority, seq, count } in stored.attempts {
             self.lane(priority).attempts.recover(seq, count);
@@ -108,8 +108,8 @@ impl Backlog {
         self.lanes.iter().map(Lane::len).sum()
     }
 
-    pub(crate) fn resident(&self) -> usize {
-        self.lanes.iter().map(Lane::resident).sum()
+    pub(crate) fn weight_in_memory(&self) -> usize {
+        self.lanes.iter().map(Lane::weight_in_memory).sum()
     }
 
     pub(crate) fn lanes(&self) -> &[Lane] {
@@ -136,9 +136,9 @@ impl Backlog {
         self.lanes.iter().all(|lane| lane.first_unmeasured().is_none())
     }
 
-    /// Has the recovered bodies read, and drops `measurement` when that is done.
-    pub(crate) fn measure(&mut self, measurement: Arc<Measurement>) {
-        self.measurement.get_or_insert(measurement);
+    /// Starts reading the recovered bodies, and drops `size_scan` when that is done.
+    pub(crate) fn measure(&mut self, size_scan: Arc<SizeScan>) {
+        self.size_scan.get_or_insert(size_scan);
     }
 
     /// The size of the bodies. It errs on the high side until they are
@@ -159,7 +159,7 @@ impl Backlog {
 
     pub(crate) fn enqueue(
         &mut self,
-        run: &Run,
+        run: &MessageRun,
         rules: &QueueRules,
         consumers: &mut Consumers,
         effects: &mut Effects,
@@ -179,8 +179,8 @@ impl Backlog {
             }
             return Enqueued::Refused;
         }
-        let durable = self.is_stored && (run.persistent || self.is_quorum);
-        let logged = durable || (self.is_stored && run.is_always_logged);
+        let durable = self.survives_restart && (run.persistent || self.is_quorum);
+        let logged = durable || (self.survives_restart && run.is_always_logged);
         let awaits_sync = durable && (run.options.after_sync || self.is_quorum);
         let priority = match run.options.priority.unwrap_or(self.default_priority) {
             priority if self.is_quorum => (priority > QUORUM_NORMAL_PRIORITY).into(),
@@ -213,17 +213,16 @@ impl Backlog {
             lane.extend(deliveries);
         }
         // Messages without a time to live all tell the same, so the first stands for the rest.
-        let sample = if run.has_lifetimes { queued } else { queued.get(..1).unwrap_or_default() };
+        let sample = if run.has_ttls { queued } else { queued.get(..1).unwrap_or_default() };
         for message in sample {
             lane.expiry.note_arrival(message.expires());
         }
         lane.has_logged |= logged || paged;
         let target = Target { queue: lane.id, first, durable };
-        if durable && run.has_lifetimes && !std::mem::replace(&mut self.has_logged_lifetimes, true)
-        {
-            effects.entries.put(&self.lifetimes_key(), &[]);
+        if durable && run.has_ttls && !std::mem::replace(&mut self.has_logged_ttls, true) {
+            effects.records.put(&self.lifetimes_key(), &[]);
         }
-        Enqueued::Taken((logged || paged).then_some(LogWrite { target, awaits_sync }))
+        Enqueued::Accepted((logged || paged).then_some(LogWrite { target, awaits_sync }))
     }
 
     /// The run that starts at `first` is synced.
@@ -304,7 +303,7 @@ impl Backlog {
             for delivery in of_one_lane {
                 lane.first_undelivered = lane.first_undelivered.max(delivery.seq + 1);
                 if !acknowledges {
-                    lane.discard(delivery, effects);
+                    lane.remove_from_log(delivery, effects);
                 }
             }
         }
@@ -342,7 +341,7 @@ impl Backlog {
         }
         if self.is_quorum {
             let lane = self.lane(delivery.priority);
-            lane.attempts.record(lane.id, &delivery, &mut effects.entries);
+            lane.attempts.record(lane.id, &delivery, &mut effects.records);
         }
         self.put_back(delivery, consumers);
     }
@@ -360,7 +359,7 @@ impl Backlog {
             effects.dead_letters.push(DeadLetter::new(delivery, reason));
         } else {
             effects.count_discards(reason.discard(), 1);
-            self.discard(&delivery, effects);
+            self.remove_from_log(&delivery, effects);
         }
     }
 
@@ -373,7 +372,7 @@ impl Backlog {
             return waiting.finish_routing();
         }
         for letter in &letters.letters {
-            self.discard(&letter.delivery, effects);
+            self.remove_from_log(&letter.delivery, effects);
             if letter.waits {
                 self.waiting().add(
                     &letter.delivery.message,
@@ -386,18 +385,19 @@ impl Backlog {
     }
 
     #[inline]
-    pub(crate) fn discard(&mut self, delivery: &Delivery, effects: &mut Effects) {
+    pub(crate) fn remove_from_log(&mut self, delivery: &Delivery, effects: &mut Effects) {
         if delivery.logged {
-            self.lane(delivery.priority).discard(delivery, effects);
+            self.lane(delivery.priority).remove_from_log(delivery, effects);
         }
     }
 
     pub(crate) fn purge(&mut self, consumers: &mut Consumers, effects: &mut Effects) {
-        let held = consumers.iter_mut().flat_map(|(_, consumer)| consumer.held());
-        let mut held: Vec<_> = held.map(|delivery| (delivery.priority, delivery.seq)).collect();
-        held.sort_unstable();
+        let outstanding = consumers.iter_mut().flat_map(|(_, consumer)| consumer.outstanding());
+        let mut outstanding: Vec<_> =
+            outstanding.map(|delivery| (delivery.priority, delivery.seq)).collect();
+        outstanding.sort_unstable();
         for lane in &mut self.lanes {
-            let of_lane = held.iter().filter(|(priority, _)| *priority == lane.priority());
+            let of_lane = outstanding.iter().filter(|(priority, _)| *priority == lane.priority());
             lane.purge(&of_lane.map(|(_, seq)| *seq).collect::<Vec<_>>(), effects);
         }
         if let Some(waiting) = &mut self.waiting {
@@ -412,14 +412,14 @@ impl Backlog {
         if let Some(waiting) = &mut self.waiting {
             waiting.purge(effects);
         }
-        self.measurement = None;
-        if self.has_logged_lifetimes {
-            effects.entries.delete(&self.lifetimes_key());
+        self.size_scan = None;
+        if self.has_logged_ttls {
+            effects.records.delete(&self.lifetimes_key());
         }
     }
 
-    fn waiting(&mut self) -> &mut WaitingLetters {
-        self.waiting.get_or_insert_with(|| Box::new(WaitingLetters::new(self.id)))
+    fn waiting(&mut self) -> &mut WaitingDeadLetters {
+        self.waiting.get_or_insert_with(|| Box::new(WaitingDeadLetters::new(self.id)))
     }
 
     fn lifetimes_key(&self) -> Vec<u8> {

@@ -8,7 +8,7 @@ use crate::backlog::Backlog;
 use crate::backlog::maintenance::is_swept;
 use crate::dead_letter::DeadLetterReason;
 use crate::effects::{Effects, MemoryPressure, PageRequest};
-use crate::expiry::Lifetimes;
+use crate::expiry::TtlOrder;
 use crate::lane::Lane;
 use crate::rules::QueueRules;
 use crate::selection::Selection;
@@ -24,7 +24,7 @@ const LANES_READ_AHEAD: usize = 2;
 
 /// Why a backlog reads a page.
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub(crate) enum Purpose {
+pub(crate) enum ReadReason {
     Head,
     Sweep,
     /// The size of recovered bodies has to be learnt.
@@ -40,7 +40,7 @@ impl Backlog {
         rules: &QueueRules,
         has_head_consumers: bool,
         memory: MemoryPressure,
-    ) -> Option<(Purpose, PageRequest)> {
+    ) -> Option<(ReadReason, PageRequest)> {
         let page = if memory == MemoryPressure::Exhausted { SMALL_PAGE_BYTES } else { PAGE_BYTES };
         self.lanes.iter().filter(|lane| lane.len() > 0).enumerate().find_map(|(rank, lane)| {
             let is_served = rank < LANES_READ_AHEAD;
@@ -48,12 +48,12 @@ impl Backlog {
                 (page, page)
             } else if is_served && self.is_over_limit(rules) {
                 (0, page.min(SELECTION_PAGE_BYTES))
-            } else if rules.message_ttl.is_some() || lane.expiry.lifetimes > Lifetimes::None {
+            } else if rules.message_ttl.is_some() || lane.expiry.ttl_order > TtlOrder::None {
                 (0, SMALL_PAGE_BYTES)
             } else {
                 return None;
             };
-            Some((Purpose::Head, request(lane, lane.head_to_read(ahead)?, max_bytes)))
+            Some((ReadReason::Head, request(lane, lane.head_to_read(ahead)?, max_bytes)))
         })
     }
 
@@ -63,19 +63,24 @@ impl Backlog {
             .find_map(|lane| Some(request(lane, selection.to_read(lane)?, SELECTION_PAGE_BYTES)))
     }
 
-    pub(crate) fn maintenance_to_read(&self, rules: &QueueRules) -> Option<(Purpose, PageRequest)> {
-        let measures = rules.max_bytes.is_some() || self.measurement.is_some();
+    pub(crate) fn maintenance_to_read(
+        &self,
+        rules: &QueueRules,
+    ) -> Option<(ReadReason, PageRequest)> {
+        let measures = rules.max_bytes.is_some() || self.size_scan.is_some();
         self.lanes.iter().find_map(|lane| {
-            let measure =
-                lane.first_unmeasured().filter(|_| measures).map(|next| (Purpose::Measure, next));
-            let (purpose, next) =
-                measure.or(lane.expiry.sweep.map(|sweep| (Purpose::Sweep, sweep.next_seq)))?;
-            Some((purpose, request(lane, lane.paged_from(next)?, SELECTION_PAGE_BYTES)))
+            let measure = lane
+                .first_unmeasured()
+                .filter(|_| measures)
+                .map(|next| (ReadReason::Measure, next));
+            let (read_reason, next) =
+                measure.or(lane.expiry.sweep.map(|sweep| (ReadReason::Sweep, sweep.next_seq)))?;
+            Some((read_reason, request(lane, lane.paged_from(next)?, SELECTION_PAGE_BYTES)))
         })
     }
 
-    pub(crate) fn waiting_to_read(&self) -> Option<(Purpose, PageRequest)> {
-        Some((Purpose::Retry, self.waiting.as_ref()?.to_read()?))
+    pub(crate) fn waiting_to_read(&self) -> Option<(ReadReason, PageRequest)> {
+        Some((ReadReason::Retry, self.waiting.as_ref()?.to_read()?))
     }
 
     pub(crate) fn before_read(&mut self) {
@@ -94,18 +99,18 @@ impl Backlog {
 
     pub(crate) fn finish_read(
         &mut self,
-        purpose: Purpose,
+        read_reason: ReadReason,
         priority: u8,
         start: u64,
         page: Page,
         rules: &QueueRules,
         effects: &mut Effects,
     ) {
-        match purpose {
-            Purpose::Head => self.lane(priority).extend_head(start, page),
-            Purpose::Measure => _ = self.lane(priority).extract(start, page, |_, _| false),
-            Purpose::Retry => self.waiting().finish_read(priority, page, effects),
-            Purpose::Sweep => {
+        match read_reason {
+            ReadReason::Head => self.lane(priority).extend_head(start, page),
+            ReadReason::Measure => _ = self.lane(priority).extract(start, page, |_, _| false),
+            ReadReason::Retry => self.waiting().finish_read(priority, page, effects),
+            ReadReason::Sweep => {
                 let lane = self.lane(priority);
                 let end = page.next;
                 let now = effects.now;

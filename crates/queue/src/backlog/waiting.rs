@@ -32,7 +32,7 @@ const CHECK_INTERVAL: Duration = Duration::from_millis(500);
 /// The queue backs off for this many times as long as its last retry took.
 const BACKOFF_RATIO: u32 = 9;
 
-pub(crate) struct WaitingLetters {
+pub(crate) struct WaitingDeadLetters {
     queue: Id,
     lanes: [WaitingLane; REASONS.len()],
     /// The oldest generation of the catalogue in which one of the letters was last tried. It is
@@ -55,7 +55,7 @@ struct WaitingLane {
     next: u64,
 }
 
-impl WaitingLetters {
+impl WaitingDeadLetters {
     pub(super) fn new(queue: Id) -> Self {
         Self {
             queue,
@@ -99,7 +99,7 @@ impl WaitingLetters {
         }
         let (queue, lane) = self.lane(reason);
         let target = Target { queue, first: lane.seqs.end, durable: true };
-        effects.entries.enqueue(&[target], [message.as_bytes()].into_iter());
+        effects.records.enqueue(&[target], [message.as_bytes()].into_iter());
         lane.seqs.end += 1;
         lane.len += 1;
         lane.bytes += message.as_bytes().len() as u64;
@@ -117,7 +117,7 @@ impl WaitingLetters {
         let (id, lane) = self.lane(reason);
         // A purge may have come between.
         if lane.seqs.contains(&seq) {
-            effects.settle(id, seq..seq + 1);
+            effects.remove_from_log(id, seq..seq + 1);
             lane.len -= 1;
             lane.bytes = if lane.len == 0 { 0 } else { lane.bytes.saturating_sub(size) };
             if seq == lane.seqs.start {
@@ -130,7 +130,7 @@ impl WaitingLetters {
         for reason in REASONS {
             let (id, lane) = self.lane(reason);
             if lane.len > 0 {
-                effects.settle(id, lane.seqs.clone());
+                effects.remove_from_log(id, lane.seqs.clone());
             }
             lane.seqs.start = lane.seqs.end;
             lane.len = 0;

@@ -13,7 +13,7 @@ use ferrymq_store::{Id, Page, Target};
 use crate::discards::Discard;
 use crate::effects::{Effects, MemoryPressure, PageRequest};
 use crate::rules::QueueRules;
-use crate::run::{LogWrite, Run};
+use crate::run::{LogWrite, MessageRun};
 use crate::stored::{StoredLane, StoredQueue};
 use crate::unsynced::UnsyncedRuns;
 
@@ -39,7 +39,7 @@ pub(crate) struct Stream {
     pub unsynced: UnsyncedRuns,
     /// The messages just before `end`, and their weight.
     recent: VecDeque<Message>,
-    pub resident: usize,
+    pub weight_in_memory: usize,
     /// The time and size of the messages from `first` on, as far as they have been read.
     oldest: VecDeque<(Timestamp, u64)>,
 }
@@ -55,7 +55,7 @@ impl Stream {
             counted: 0,
             unsynced: UnsyncedRuns::default(),
             recent: VecDeque::new(),
-            resident: 0,
+            weight_in_memory: 0,
             oldest: VecDeque::new(),
         }
     }
@@ -73,13 +73,13 @@ impl Stream {
         self.end - self.first
     }
 
-    pub(crate) fn append(&mut self, run: &Run) -> LogWrite {
+    pub(crate) fn append(&mut self, run: &MessageRun) -> LogWrite {
         self.last_run = self.end;
         self.end += run.messages.len() as u64;
         self.bytes += run.messages.iter().map(stored_size).sum::<u64>();
         self.unsynced.add(self.last_run, run.bytes);
         self.recent.extend(run.messages.iter().cloned());
-        self.resident += run.weight;
+        self.weight_in_memory += run.weight;
         LogWrite {
             target: Target { queue: self.id, first: self.last_run, durable: true },
             awaits_sync: true,
@@ -97,8 +97,8 @@ impl Stream {
         } else {
             0
         };
-        while let Some(dropped) = self.recent.pop_front_if(|_| self.resident > allowance) {
-            self.resident -= dropped.weight();
+        while let Some(dropped) = self.recent.pop_front_if(|_| self.weight_in_memory > allowance) {
+            self.weight_in_memory -= dropped.weight();
         }
         let before = self.first;
         while let Some(&(published, size)) = self.oldest.front().filter(|_| self.can_trim()) {
@@ -115,7 +115,7 @@ impl Stream {
             self.first += 1;
         }
         if self.first > before {
-            effects.settle(self.id, before..self.first);
+            effects.remove_from_log(self.id, before..self.first);
             effects.count_discards(Discard::Retention, self.first - before);
         }
     }
@@ -138,7 +138,7 @@ impl Stream {
     }
 
     pub(crate) fn delete(&mut self, effects: &mut Effects) {
-        effects.settle(self.id, 0..self.end);
+        effects.remove_from_log(self.id, 0..self.end);
         *self = Self::new(self.id);
     }
 

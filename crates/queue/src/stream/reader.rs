@@ -19,7 +19,7 @@ const FILTER_VALUE: &str = "x-stream-filter-value";
 /// What a consumer's arguments ask of a stream.
 pub(crate) struct ReaderOptions {
     pub start: Start,
-    pub filter: Option<Filter>,
+    pub filter: Option<StreamFilter>,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -55,13 +55,13 @@ impl Start {
     }
 }
 
-pub(crate) struct Filter {
+pub(crate) struct StreamFilter {
     values: HashSet<Box<[u8]>>,
     /// Whether a message with no filter value passes.
     matches_unfiltered: bool,
 }
 
-impl Filter {
+impl StreamFilter {
     pub(crate) fn from_arguments(
         arguments: Table,
         stream: Resource,
@@ -96,7 +96,7 @@ pub(crate) struct Reader {
     seeking: Option<(Timestamp, u64)>,
     /// Messages before `next` that have yet to be dispatched.
     pending: VecDeque<Delivery>,
-    filter: Option<Filter>,
+    filter: Option<StreamFilter>,
     selector: Option<Selector>,
 }
 

@@ -42,9 +42,9 @@ pub(super) struct ConsumerSpecLayout {
     acknowledges: bool,
     prefetch: u32,
     exclusive: bool,
-    shed_above: u32,
+    drop_when_stalled_above: u32,
     has_no_timeout: bool,
-    is_subscription: bool,
+    is_topic_subscriber: bool,
     channel: u16,
 }
 
@@ -75,7 +75,7 @@ pub(super) enum OutcomeLayout {
     Reject,
     Requeue,
     PutBack,
-    Abandon,
+    RejectToDeadMessageQueue,
     Expire,
 }
 

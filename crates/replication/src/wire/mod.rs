@@ -39,11 +39,11 @@ pub(crate) enum Frame {
         call: u64,
         request: Request,
     },
-    Answer {
+    Response {
         #[serde(with = "LocationLayout")]
         location: Location,
         call: u64,
-        answer: Answer,
+        response: Response,
     },
     /// The sender runs this shard now, and its log has the receiver's batches up to `committed`.
     ShardOpened {
@@ -86,13 +86,13 @@ pub(crate) enum Request {
         options: AttachRequest,
     },
     /// What the consumer's user may read has changed.
-    Restrict { consumer: u64, filter: Option<Vec<u8>> },
+    SetTopicAcl { consumer: u64, acl: Option<Vec<u8>> },
     /// The consumer has dealt with `frames` frames of deliveries, and has room for `credit` messages.
     Credit { consumer: u64, frames: u64, credit: usize, put_back: Range<u64> },
     /// The consumer's client is not reading.
     Stall { consumer: u64 },
-    /// The consumer is to get nothing more, and never saw the serials from `unseen` on.
-    Cancel { consumer: u64, unseen: u64 },
+    /// The consumer is to get nothing more, and never saw the serials from `next_proxy_serial` on.
+    Cancel { consumer: u64, next_proxy_serial: u64 },
     Queue {
         #[serde(with = "IdLayout")]
         queue: Id,
@@ -105,7 +105,7 @@ pub(crate) enum Request {
     /// A typed call, whose request is encoded.
     Rpc { name: String, request: Vec<u8> },
     /// As `Cancel`, and what the consumer holds is requeued.
-    Detach { consumer: u64, unseen: u64 },
+    Detach { consumer: u64, next_proxy_serial: u64 },
 }
 
 #[derive(Serialize, Deserialize)]
@@ -114,8 +114,8 @@ pub(crate) struct AttachRequest {
     pub spec: ConsumerSpec,
     pub is_get: bool,
     pub arguments: Vec<u8>,
-    /// An encoded `ReadFilter`.
-    pub filter: Option<Vec<u8>>,
+    /// An encoded `TopicAcl`.
+    pub acl: Option<Vec<u8>>,
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -128,7 +128,7 @@ pub(crate) enum QueueRequest {
 }
 
 #[derive(Serialize, Deserialize)]
-pub(crate) enum Answer {
+pub(crate) enum Response {
     Yes,
     No,
     Refused(#[serde(with = "RefusalLayout")] Refusal),
@@ -146,7 +146,7 @@ pub(crate) enum Answer {
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Batches {
     pub messages: Vec<MessageList>,
-    /// Each with, for each of its runs, where that has its `messages`.
+    /// Each batch comes with an index into `messages` for each of its runs.
     pub batches: Vec<(NumberedBatch, Vec<usize>)>,
     /// Indexes into `messages`, by the address of each list.
     #[serde(skip)]
@@ -185,7 +185,7 @@ pub(crate) struct ForwardedBatch {
     pub runs: Vec<ForwardedRun>,
     pub settlements: Vec<ForwardedSettlement>,
     #[serde(with = "RecordsLayout")]
-    pub entries: Records,
+    pub records: Records,
     /// Whether any of it has to be stored. Another batch is not worth sending twice, or failing for.
     pub is_durable: bool,
 }
@@ -226,8 +226,8 @@ impl Deliveries {
 }
 
 impl ForwardedBatch {
-    pub(crate) fn of_entries(entries: Records) -> Self {
-        Self { entries, is_durable: true, ..Self::default() }
+    pub(crate) fn of_records(records: Records) -> Self {
+        Self { records, is_durable: true, ..Self::default() }
     }
 
     /// Settlements in a row become one.
@@ -250,14 +250,14 @@ impl ForwardedBatch {
     pub(crate) fn append(&mut self, mut later: Self) {
         self.runs.append(&mut later.runs);
         self.settlements.append(&mut later.settlements);
-        self.entries.append(&mut later.entries);
+        self.records.append(&mut later.records);
         self.is_durable |= later.is_durable;
     }
 
     pub(crate) fn weight(&self) -> usize {
         let messages = self.runs.iter().flat_map(|it| it.messages.iter());
         size_of::<Self>()
-            + self.entries.as_bytes().len()
+            + self.records.as_bytes().len()
             + messages.map(|WireMessage(it)| it.weight()).sum::<usize>()
     }
 }

@@ -29,7 +29,7 @@ fn delivery() -> WireDelivery {
 
 fn batches() -> Frame {
     let mut batch = ForwardedBatch::default();
-    batch.entries.put(b"key", b"value");
+    batch.records.put(b"key", b"value");
     batch.runs.push(ForwardedRun {
         queues: vec![WireId(QUEUE)],
         messages: [WireMessage(message())].into(),
@@ -40,8 +40,8 @@ fn batches() -> Frame {
             is_dead_letter: true,
         },
     });
-    use Outcome::{Abandon, Acknowledge, Expire, PutBack, Reject, Requeue};
-    for outcome in [Acknowledge, Reject, Requeue, PutBack, Abandon, Expire] {
+    use Outcome::{Acknowledge, Expire, PutBack, Reject, RejectToDeadMessageQueue, Requeue};
+    for outcome in [Acknowledge, Reject, Requeue, PutBack, RejectToDeadMessageQueue, Expire] {
         batch.settle(7, 8, outcome);
     }
     let mut batches = Batches::default();
@@ -61,21 +61,21 @@ fn requests() -> Vec<Request> {
         acknowledges: true,
         prefetch: 2,
         exclusive: false,
-        shed_above: 3,
+        drop_when_stalled_above: 3,
         has_no_timeout: true,
-        is_subscription: false,
+        is_topic_subscriber: false,
         channel: 4,
     };
-    let options = AttachRequest { spec, is_get: true, arguments: vec![5], filter: Some(vec![6]) };
+    let options = AttachRequest { spec, is_get: true, arguments: vec![5], acl: Some(vec![6]) };
     let conditions = DeleteConditions { if_unused: true, if_empty: false, if_expired: true };
     let of_queue = |request| Request::Queue { queue: QUEUE, request };
     vec![
         Request::Attach { consumer: 7, queue: QUEUE, options },
-        Request::Restrict { consumer: 7, filter: Some(vec![6]) },
+        Request::SetTopicAcl { consumer: 7, acl: Some(vec![6]) },
         Request::Credit { consumer: 7, frames: 1, credit: 2, put_back: 3..4 },
         Request::Stall { consumer: 7 },
-        Request::Cancel { consumer: 7, unseen: 8 },
-        Request::Detach { consumer: 7, unseen: 8 },
+        Request::Cancel { consumer: 7, next_proxy_serial: 8 },
+        Request::Detach { consumer: 7, next_proxy_serial: 8 },
         of_queue(QueueRequest::Count),
         of_queue(QueueRequest::HasRoom { count: 3, bytes: 4 }),
         of_queue(QueueRequest::Purge),
@@ -87,15 +87,15 @@ fn requests() -> Vec<Request> {
     ]
 }
 
-fn answers() -> Vec<Answer> {
-    let mut answers = vec![
-        Answer::Yes,
-        Answer::No,
-        Answer::Attached { offset: Some(5) },
-        Answer::Counts(QueueCounts { messages: 1, consumers: 2 }),
-        Answer::Page(vec![delivery()], Some(WirePosition(POSITION))),
-        Answer::Entries(vec![(vec![1], vec![2])]),
-        Answer::Bytes(vec![1]),
+fn responses() -> Vec<Response> {
+    let mut responses = vec![
+        Response::Yes,
+        Response::No,
+        Response::Attached { offset: Some(5) },
+        Response::Counts(QueueCounts { messages: 1, consumers: 2 }),
+        Response::Page(vec![delivery()], Some(WirePosition(POSITION))),
+        Response::Entries(vec![(vec![1], vec![2])]),
+        Response::Bytes(vec![1]),
     ];
     let kinds = [
         RefusalKind::AccessRefused,
@@ -106,8 +106,8 @@ fn answers() -> Vec<Answer> {
         RefusalKind::SyntaxError,
         RefusalKind::Unavailable,
     ];
-    answers.extend(kinds.map(|kind| Answer::Refused(kind.because("x"))));
-    answers
+    responses.extend(kinds.map(|kind| Response::Refused(kind.because("x"))));
+    responses
 }
 
 fn frames() -> Vec<Frame> {
@@ -125,8 +125,8 @@ fn frames() -> Vec<Frame> {
     for request in requests() {
         frames.push(Frame::Request { location: SHARD, epoch: 10, call: 11, request });
     }
-    for answer in answers() {
-        frames.push(Frame::Answer { location: SHARD, call: 11, answer });
+    for response in responses() {
+        frames.push(Frame::Response { location: SHARD, call: 11, response });
     }
     frames
 }

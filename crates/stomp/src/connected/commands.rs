@@ -1,6 +1,6 @@
 //! Which command does what, and which commands may have to wait.
 
-use ferrymq_broker::{Gateway, Routing};
+use ferrymq_broker::{Gateway, PublishOutcome};
 use ferrymq_net::{Ending, FrameHandler, Input, Output, ReplyKind, Step};
 use ferrymq_queue::Outcome;
 
@@ -18,7 +18,7 @@ pub(crate) struct Command {
 enum CommandKind {
     DeclareAndSend,
     DeclareAndRetry,
-    Confirm(Routing),
+    Confirm(PublishOutcome),
     Disconnect,
     Subscribe,
     Unsubscribe,
@@ -26,14 +26,14 @@ enum CommandKind {
 }
 
 /// A connection, with what the frames of one read share.
-struct Turn<'a> {
+struct CommandHandler<'a> {
     connected: &'a mut Connected,
     max_body: usize,
     /// Each SEND encodes its properties here.
     scratch: Vec<u8>,
 }
 
-impl FrameHandler for Turn<'_> {
+impl FrameHandler for CommandHandler<'_> {
     type Operation = Command;
 
     #[inline]
@@ -68,7 +68,7 @@ impl Connected {
     pub(crate) fn receive(&mut self, input: &mut Input, out: &mut Output) -> Option<Command> {
         let max_body = (self.gateway.core().settings.max_message_size as usize)
             .min(self.settings.max_body.unwrap_or(usize::MAX));
-        input.feed(&mut Turn { connected: self, max_body, scratch: Vec::new() }, out)
+        input.feed(&mut CommandHandler { connected: self, max_body, scratch: Vec::new() }, out)
     }
 
     pub(crate) async fn perform(&mut self, command: Command) {
@@ -92,7 +92,7 @@ impl Connected {
                     Sent::Done => None,
                     Sent::NeedsDeclaration => Some(CommandKind::DeclareAndSend),
                     Sent::FoundNoQueue => Some(CommandKind::DeclareAndRetry),
-                    Sent::Pending(routing) => Some(CommandKind::Confirm(routing)),
+                    Sent::Pending(outcome) => Some(CommandKind::Confirm(outcome)),
                 });
             }
             b"SUBSCRIBE" => return Ok(Some(CommandKind::Subscribe)),
@@ -124,7 +124,7 @@ impl Connected {
         match kind {
             CommandKind::DeclareAndSend => self.declare_and_send(frame).await?,
             CommandKind::DeclareAndRetry => self.declare_and_retry(frame).await?,
-            CommandKind::Confirm(routing) => self.confirm_when_decided(frame, routing).await?,
+            CommandKind::Confirm(outcome) => self.confirm_when_decided(frame, outcome).await?,
             CommandKind::Disconnect => {
                 // A client that has its receipt may subscribe to the same exclusive queues at once.
                 self.gateway.shut_down().await;

@@ -29,7 +29,7 @@ impl Connected {
             return;
         }
         self.send_retained(out);
-        while self.wants().deliveries
+        while self.interest().deliveries
             && out.has_room()
             && let Some(consumer) = self.inbox.next_ready()
         {

@@ -14,7 +14,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use ferrymq_broker::{Gateway, RetainedScan};
-use ferrymq_net::{Heartbeat, Outbox, Peer, ReplyKind, Wants};
+use ferrymq_net::{Heartbeat, Interest, Outbox, Peer, ReplyKind};
 use ferrymq_queue::{ConsumerId, Inbox};
 
 pub(crate) use self::commands::Command;
@@ -83,9 +83,9 @@ impl Connected {
         }
     }
 
-    pub(crate) fn wants(&self) -> Wants {
-        let wants = self.outbox.wants();
-        Wants { deliveries: wants.deliveries && self.scans.is_empty(), ..wants }
+    pub(crate) fn interest(&self) -> Interest {
+        let wants = self.outbox.interest();
+        Interest { deliveries: wants.deliveries && self.scans.is_empty(), ..wants }
     }
 
     /// `receipt` is the header of the frame that failed.

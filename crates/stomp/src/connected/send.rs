@@ -1,6 +1,6 @@
 //! SEND. Nearly every one is published at once, and the others first await what they declare.
 
-use ferrymq_broker::Routing;
+use ferrymq_broker::PublishOutcome;
 use ferrymq_message::{Address, Draft, Refusal, RefusalKind};
 use ferrymq_net::ReplyKind;
 
@@ -20,7 +20,7 @@ pub(super) enum Sent {
     /// Its `/queue` is not there, and the frame is one for [`Connected::declare_and_retry`].
     FoundNoQueue,
     /// Another node decides, and the frame is one for [`Connected::confirm_when_decided`].
-    Pending(Routing),
+    Pending(PublishOutcome),
 }
 
 impl Connected {
@@ -76,7 +76,7 @@ impl Connected {
         }
         match self.publish(frame, &destination, text, &properties)? {
             Sent::FoundNoQueue => self.declare_and_retry(frame).await,
-            Sent::Pending(routing) => self.confirm_when_decided(frame, routing).await,
+            Sent::Pending(outcome) => self.confirm_when_decided(frame, outcome).await,
             Sent::Done | Sent::NeedsDeclaration => Ok(()),
         }
     }
@@ -91,17 +91,17 @@ impl Connected {
         self.encode_properties(frame, &mut properties)?;
         let draft =
             draft(destination.route(&self.settings.topic_exchange), &properties, frame.body);
-        let routing = self.gateway.publish(&draft)?;
-        self.confirm_when_decided(frame, routing).await
+        let outcome = self.gateway.publish(&draft)?;
+        self.confirm_when_decided(frame, outcome).await
     }
 
-    /// A refusal ends the connection, so no later frame may be handled before the verdict.
+    /// A refusal ends the connection, so no later frame may be handled before the outcome.
     pub(super) async fn confirm_when_decided(
         &mut self,
         frame: &Frame<'_>,
-        routing: Routing,
+        outcome: PublishOutcome,
     ) -> Result<(), Error> {
-        if routing.is_refused().await {
+        if outcome.is_refused().await {
             return Err(queue_is_full(Destination::of(frame)?.1));
         }
         self.confirm(frame);
@@ -180,16 +180,16 @@ impl Connected {
             return Ok(Sent::Done);
         }
         match self.gateway.publish(&draft).map_err(explain)? {
-            Routing::Unrouted if matches!(destination, Destination::Queue(_)) => {
+            PublishOutcome::Unroutable if matches!(destination, Destination::Queue(_)) => {
                 self.gateway.note_retry();
                 Ok(Sent::FoundNoQueue)
             }
-            Routing::Routed | Routing::Unrouted => {
+            PublishOutcome::Routed | PublishOutcome::Unroutable => {
                 self.confirm(frame);
                 Ok(Sent::Done)
             }
-            Routing::Refused => Err(queue_is_full(text)),
-            routing @ Routing::Pending(_) => Ok(Sent::Pending(routing)),
+            PublishOutcome::Refused => Err(queue_is_full(text)),
+            outcome @ PublishOutcome::Pending(_) => Ok(Sent::Pending(outcome)),
         }
     }
 
@@ -197,7 +197,7 @@ impl Connected {
     fn confirm(&mut self, frame: &Frame) {
         if let Some(id) = frame.get("receipt") {
             let receipt = receipt(id, self.version);
-            self.outbox.push(self.gateway.confirmation(), receipt, ReplyKind::Ordinary);
+            self.outbox.push(self.gateway.confirm_ticket(), receipt, ReplyKind::Ordinary);
         }
     }
 }
@@ -217,7 +217,7 @@ fn draft<'a>(
     Draft {
         address: Address::Exchange { name: exchange.as_bytes(), key: key.as_bytes() },
         properties,
-        is_untyped: true,
+        has_text_headers: true,
         jms: &[],
         body,
     }

@@ -100,7 +100,7 @@ impl Connected {
                 arguments.push(name, value);
             }
         }
-        let spec = ConsumerSpec { is_subscription: binding.is_some(), ..spec };
+        let spec = ConsumerSpec { is_topic_subscriber: binding.is_some(), ..spec };
         let consumer = self.gateway.consume(&queue, &tag.0, spec, arguments.as_table()).await?;
         self.add_subscription(consumer, tag, mode, origin);
         if let Some(replaced) = replaced {
@@ -203,7 +203,7 @@ impl Connected {
             self.temp_queues.remove_subscriber(name);
         }
         self.scans.retain(|(owner, _)| *owner != consumer);
-        self.transactions.release_when_idle(consumer, &mut self.gateway);
+        self.transactions.close_when_idle(consumer, &mut self.gateway);
         Some(subscription)
     }
 
@@ -223,7 +223,7 @@ impl Connected {
             None if spec.durable => durable_queue_name(key, frame.get("id").ok_or_else(no_id)?),
             None => format!("stomp-subscription-{}", self.gateway.core().ids.unique_name()),
         };
-        let destination = ferrymq_broker::Destination::Queue(&queue);
+        let destination = ferrymq_broker::DestinationName::Queue(&queue);
         let arguments = selector(frame);
         let binding =
             BindingSpec { source: exchange, destination, key, arguments: arguments.as_table() };

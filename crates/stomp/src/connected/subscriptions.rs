@@ -54,7 +54,7 @@ pub(super) struct Subscription {
     pub origin: Origin,
     /// The `subscription` header of its messages, escaped.
     pub header_line: Vec<u8>,
-    /// Its message ids up to their number, escaped.
+    /// The escaped prefix of the subscription's message ids.
     pub id_prefix: Vec<u8>,
 }
 

@@ -90,27 +90,27 @@ impl Transactions {
     ) -> Result<Vec<Vec<u8>>, Error> {
         let OpenTransaction { transaction, receipts, .. } = self.take(frame)?;
         gateway.commit_all_or_none(transaction).await?;
-        self.release_cancelled(gateway);
+        self.close_cancelled(gateway);
         Ok(receipts)
     }
 
     pub(super) fn abort(&mut self, frame: &Frame, gateway: &mut Gateway) -> Result<(), Error> {
         gateway.roll_back(self.take(frame)?.transaction);
-        self.release_cancelled(gateway);
+        self.close_cancelled(gateway);
         Ok(())
     }
 
     /// Cancels a consumer now, and releases it once no open transaction has acknowledged anything.
-    pub(super) fn release_when_idle(&mut self, consumer: ConsumerId, gateway: &mut Gateway) {
+    pub(super) fn close_when_idle(&mut self, consumer: ConsumerId, gateway: &mut Gateway) {
         gateway.cancel(consumer);
         self.cancelled.push(consumer);
-        self.release_cancelled(gateway);
+        self.close_cancelled(gateway);
     }
 
-    fn release_cancelled(&mut self, gateway: &mut Gateway) {
+    fn close_cancelled(&mut self, gateway: &mut Gateway) {
         if self.open.values().all(|open| open.transaction.settlements() == 0) {
             for consumer in self.cancelled.drain(..) {
-                gateway.release(consumer);
+                gateway.close_consumer(consumer);
             }
         }
     }

@@ -5,7 +5,6 @@
 mod access;
 mod cluster;
 mod declaration;
-mod foreign;
 mod limits;
 mod listeners;
 mod oauth2;
@@ -14,6 +13,7 @@ mod operation;
 mod protocols;
 mod tls;
 mod ums;
+mod unsupported;
 
 use std::mem;
 use std::path::Path;
@@ -44,8 +44,8 @@ pub(super) const SECTIONS: &[(&str, &[Key])] = &[
     ("Definitions, management and metrics", operation::KEYS),
     ("Cluster", cluster::KEYS),
     ("Logs", operation::LOGS),
-    ("Keys that stop the start", foreign::REFUSED),
-    ("Keys that have no effect", foreign::IGNORED),
+    ("Keys that stop the start", unsupported::REFUSED),
+    ("Keys that have no effect", unsupported::IGNORED),
     ("Open MQ's keys that stop the start", open_mq::REFUSED),
     ("Open MQ's keys that have no effect", open_mq::IGNORED),
 ];

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use tracing::level_filters::LevelFilter;
 
-use super::foreign::NO_STAMPS;
+use super::unsupported::NO_STAMPS;
 use super::{Key, ValueError, key, some, store};
 use crate::config::Config;
 use crate::config::partial::{AlarmLimit, AlarmLimits};

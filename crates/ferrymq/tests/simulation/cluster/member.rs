@@ -6,7 +6,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use ferrymq_broker::NodeId;
-use ferrymq_replication::{ClusterNode, Dispatcher, Membership};
+use ferrymq_replication::{ClusterNode, Dispatcher, JoinParams};
 use ferrymq_store::Workers;
 use ferrymq_store::disk::SimulatedDisk;
 use ferrymq_task::Promise;
@@ -35,7 +35,7 @@ pub(super) struct Member {
     shards: Vec<ShardRunner>,
     /// Which shards are due here takes long to work out, so it is kept for as long as these members are.
     members: Vec<NodeId>,
-    due_shards: Vec<bool>,
+    assigned_shards: Vec<bool>,
     /// How many of the catalogue's batches it has.
     followed: usize,
     /// Whether the lease has been away since it was last granted.
@@ -58,7 +58,7 @@ impl Member {
         let transport = Arc::new(SimulatedTransport::new(revision));
         let shards = network.shards.len() as u16;
         let membership =
-            Membership { name: name.into(), id, shards, transport: transport.clone(), revision };
+            JoinParams { name: name.into(), id, shards, transport: transport.clone(), revision };
         let mut joined = None;
         let node = Node::start(world, disk, SEGMENT_BYTES, |setup, mut replay| {
             replay.entries.extend(network.catalog.entries.clone());
@@ -77,7 +77,7 @@ impl Member {
             dispatcher,
             shards: (0..shards).map(ShardRunner::new).collect(),
             members: Vec::new(),
-            due_shards: vec![false; shards.into()],
+            assigned_shards: vec![false; shards.into()],
             followed: network.catalog.batches.len(),
             is_lease_owed: false,
             expelling: BTreeSet::new(),
@@ -168,13 +168,14 @@ impl Member {
         let cluster = &self.cluster_node.cluster;
         let members = self.transport.state().members.clone();
         if mem::replace(&mut self.members, members.clone()) != members {
-            self.due_shards = cluster.due_shards();
+            self.assigned_shards = cluster.assigned_shards();
         }
         let mut has_worked = false;
         for (number, runner) in self.shards.iter_mut().enumerate() {
             let shard = &mut network.shards[number];
-            has_worked |=
-                repeat(pace, || runner.step(self.due_shards[number], shard, cluster, &self.world));
+            has_worked |= repeat(pace, || {
+                runner.step(self.assigned_shards[number], shard, cluster, &self.world)
+            });
         }
         has_worked
     }
@@ -233,7 +234,7 @@ impl Member {
         if revision > before {
             self.transport.state().revision = revision;
             let changes = batches.iter().flat_map(|it| it.changes.clone()).collect();
-            self.cluster_node.mirror(changes, revision).unwrap();
+            self.cluster_node.apply_remote_edits(changes, revision).unwrap();
         }
         if self.leaving.is_none() && !self.transport.state().members.contains(&self.id) {
             self.world.count(Event::Expulsion);

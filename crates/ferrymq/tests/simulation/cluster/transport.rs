@@ -77,7 +77,7 @@ impl SimulatedTransport {
 fn succeed(resolvers: Vec<Resolver>) -> bool {
     let has_any = !resolvers.is_empty();
     for resolver in resolvers {
-        resolver.resolve(true);
+        resolver.succeed();
     }
     has_any
 }

@@ -1,15 +1,15 @@
 //! Open MQ's keys.
 
-mod foreign;
 mod services;
+mod unsupported;
 
 use std::net::{IpAddr, ToSocketAddrs};
 
 use ferrymq_openmq::ClientType;
 use tracing::level_filters::LevelFilter;
 
-pub(super) use self::foreign::{IGNORED, REFUSED};
 pub(in crate::config) use self::services::ServiceKeys;
+pub(super) use self::unsupported::{IGNORED, REFUSED};
 use super::protocols::MAX_MESSAGE_BYTES;
 use super::{Key, ValueError, key, some, store};
 use crate::config::value::{Parsed, Value, expected};

@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
-use ferrymq_access::{Identity, Principal};
+use ferrymq_access::{Principal, TopicSubject};
 use ferrymq_store::Id;
 
 use crate::core::Core;
 
-pub(crate) struct Actor {
+pub(crate) struct Requester {
     pub core: Arc<Core>,
     pub principal: Principal,
     pub vhost: Arc<str>,
@@ -19,8 +19,8 @@ pub(crate) struct Actor {
     pub adds_client_id: bool,
 }
 
-impl Actor {
-    pub(super) fn identity(&self) -> Identity<'_> {
-        Identity { principal: &self.principal, client_id: self.client_id.as_deref() }
+impl Requester {
+    pub(super) fn topic_subject(&self) -> TopicSubject<'_> {
+        TopicSubject { principal: &self.principal, client_id: self.client_id.as_deref() }
     }
 }

@@ -1,21 +1,21 @@
-//! A session during one turn of its connection.
+//! A session that its connection has locked.
 
 use ferrymq_message::{Draft, Refusal};
 use ferrymq_store::{EntryKind, Records};
 use ferrymq_task::Promise;
 
 use crate::gateway::Gateway;
-use crate::gateway::verdict::Routing;
+use crate::gateway::outcome::PublishOutcome;
 use crate::session::state::{SessionConnection, SessionState};
 
-/// What a turn changes is logged with the gateway's batch, so a [ticket](Gateway::ticket) covers
-/// it.
-pub struct SessionTurn<'a> {
+/// What changes under the lock is logged with the gateway's batch, so a [ticket](Gateway::ticket)
+/// covers it.
+pub struct LockedSession<'a> {
     pub(super) state: &'a mut SessionState,
     pub(super) connection: &'a mut SessionConnection,
 }
 
-impl SessionTurn<'_> {
+impl LockedSession<'_> {
     #[inline]
     pub fn gateway(&mut self) -> &mut Gateway {
         &mut self.connection.gateway
@@ -23,12 +23,12 @@ impl SessionTurn<'_> {
 
     /// Publishes at QoS 2, unless `id` has been received and not released. The id and the
     /// message are logged as one, so a crash cannot keep one without the other.
-    pub fn publish_once(&mut self, id: u16, draft: &Draft) -> Result<Routing, Refusal> {
-        match self.state.received.get(&id) {
-            Some(Some(verdict)) if verdict.is_pending() => {
-                return Ok(Routing::Pending(verdict.clone()));
+    pub fn publish_once(&mut self, id: u16, draft: &Draft) -> Result<PublishOutcome, Refusal> {
+        match self.state.awaiting_pubrel.get(&id) {
+            Some(Some(accepted)) if accepted.is_pending() => {
+                return Ok(PublishOutcome::Pending(accepted.clone()));
             }
-            Some(verdict) if was_taken(verdict) => return Ok(Routing::Routed),
+            Some(accepted) if was_accepted(accepted) => return Ok(PublishOutcome::Routed),
             _ => {}
         }
         let key = self.state.stored_key(EntryKind::Received, &id.to_be_bytes());
@@ -37,22 +37,26 @@ impl SessionTurn<'_> {
                 records.put(&key, &[]);
             }
         };
-        let routing = self.connection.gateway.publish_to_all_or_none(draft, note_received)?;
-        match &routing {
-            Routing::Routed | Routing::Unrouted => _ = self.state.received.insert(id, None),
-            Routing::Pending(verdict) => _ = self.state.received.insert(id, Some(verdict.clone())),
-            Routing::Refused => {}
+        let outcome = self.connection.gateway.publish_to_all_or_none(draft, note_received)?;
+        match &outcome {
+            PublishOutcome::Routed | PublishOutcome::Unroutable => {
+                _ = self.state.awaiting_pubrel.insert(id, None)
+            }
+            PublishOutcome::Pending(accepted) => {
+                _ = self.state.awaiting_pubrel.insert(id, Some(accepted.clone()))
+            }
+            PublishOutcome::Refused => {}
         }
-        Ok(routing)
+        Ok(outcome)
     }
 
     /// The client's PUBREL. Returns whether `id` was known.
-    pub fn release(&mut self, id: u16) -> bool {
+    pub fn on_pubrel(&mut self, id: u16) -> bool {
         // The entry is deleted even for an unknown id, since an earlier deletion may have failed.
         if let Some(key) = self.state.stored_key(EntryKind::Received, &id.to_be_bytes()) {
             self.connection.gateway.records().delete(&key);
         }
-        self.state.received.remove(&id).is_some_and(|verdict| was_taken(&verdict))
+        self.state.awaiting_pubrel.remove(&id).is_some_and(|accepted| was_accepted(&accepted))
     }
 
     pub fn set_expiry(&mut self, seconds: u32) {
@@ -67,6 +71,6 @@ impl SessionTurn<'_> {
     }
 }
 
-fn was_taken(verdict: &Option<Promise>) -> bool {
-    verdict.as_ref().is_none_or(|it| it.outcome() != Some(false))
+fn was_accepted(accepted: &Option<Promise>) -> bool {
+    accepted.as_ref().is_none_or(|it| it.outcome() != Some(false))
 }

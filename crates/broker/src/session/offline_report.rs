@@ -34,9 +34,9 @@ struct Unattended {
 }
 
 impl Sessions {
-    /// Has a check made soon, unless one is due. Checks go on for as long as a session's queue is
+    /// Schedules a check soon, unless one is due. Checks go on for as long as a session's queue is
     /// stored.
-    pub fn watch_for_abandoned(self: &Arc<Self>) {
+    pub fn watch_offline_sessions(self: &Arc<Self>) {
         if !self.is_watched.swap(true, Ordering::SeqCst) {
             self.check_after(FIRST_CHECK, HashMap::new());
         }
@@ -100,7 +100,10 @@ fn check(
 fn session_queues(catalog: &Catalog) -> Vec<QueueHandle> {
     let definitions = catalog.read();
     let queues = definitions.queues.values();
-    queues.filter(|it| it.is_stored() && session_of_queue(&it.name).is_some()).cloned().collect()
+    queues
+        .filter(|it| it.survives_restart() && session_of_queue(&it.name).is_some())
+        .cloned()
+        .collect()
 }
 
 /// A queue that runs on another node has no stats here, so only its own node reports it.
@@ -121,6 +124,7 @@ fn time_offline(sessions: &Sessions, queue: &QueueHandle) -> Option<Duration> {
         SessionKey { vhost: queue.vhost.clone(), client_id: session_of_queue(&queue.name)?.into() };
     let entry = sessions.find(&key)?;
     let state = &entry.lock().state;
-    let left = state.ends.map(|ends| ends - Duration::from_secs(state.expiry.into()));
+    let left =
+        state.expires_at.map(|expires_at| expires_at - Duration::from_secs(state.expiry.into()));
     Some(left.map_or(Duration::ZERO, |left| sessions.core.now().since(left)))
 }

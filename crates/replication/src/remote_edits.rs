@@ -16,21 +16,35 @@ pub struct Change {
     pub is_deletion: bool,
 }
 
+impl Change {
+    pub fn put(key: &[u8], value: &[u8]) -> Self {
+        Self { key: key.into(), value: value.into(), is_deletion: false }
+    }
+
+    pub fn deletion(key: &[u8], last_value: &[u8]) -> Self {
+        Self { key: key.into(), value: last_value.into(), is_deletion: true }
+    }
+}
+
 impl ClusterNode {
     /// Does as one edit what other nodes have done to reach `revision`.
-    pub fn mirror(&self, changes: Vec<Change>, revision: u64) -> Result<(), UnreadableEntry> {
-        let mirror = |edit: &mut Edit| {
+    pub fn apply_remote_edits(
+        &self,
+        changes: Vec<Change>,
+        revision: u64,
+    ) -> Result<(), UnreadableEntry> {
+        let apply = |edit: &mut Edit| {
             for change in changes {
-                self.mirror_change(edit, &change)
+                self.apply_change(edit, &change)
                     .map_err(|Malformed| UnreadableEntry { key: change.key })?;
             }
             self.cluster.catalog_log.advance(revision);
             Ok(())
         };
-        self.broker.edit_locally(mirror).0
+        self.broker.edit_locally(apply).0
     }
 
-    fn mirror_change(&self, edit: &mut Edit, change: &Change) -> Result<(), Malformed> {
+    fn apply_change(&self, edit: &mut Edit, change: &Change) -> Result<(), Malformed> {
         let mut entry = Entry::new(&change.key, &change.value)?;
         match entry.kind {
             EntryKind::Seeded => Ok(()),
@@ -58,24 +72,24 @@ impl ClusterNode {
                     &mut StoredQueues::default(),
                 )?;
                 if change.is_deletion {
-                    self.mirror_deletion(edit, &definition)
+                    self.apply_deletion(edit, &definition)
                 } else {
-                    self.mirror_definition(edit, definition)
+                    self.apply_definition(edit, definition)
                 }
             }
         }
     }
 
-    fn mirror_definition(&self, edit: &mut Edit, definition: Definition) -> Result<(), Malformed> {
+    fn apply_definition(&self, edit: &mut Edit, definition: Definition) -> Result<(), Malformed> {
         // This node may come to run the queue of a session that is elsewhere.
-        if matches!(&definition, Definition::Queue(it) if it.is_stored() && session_of_queue(&it.name).is_some())
+        if matches!(&definition, Definition::Queue(it) if it.survives_restart() && session_of_queue(&it.name).is_some())
         {
-            self.broker.sessions.watch_for_abandoned();
+            self.broker.sessions.watch_offline_sessions();
         }
         edit.replay_definition(definition)
     }
 
-    fn mirror_deletion(&self, edit: &mut Edit, definition: &Definition) -> Result<(), Malformed> {
+    fn apply_deletion(&self, edit: &mut Edit, definition: &Definition) -> Result<(), Malformed> {
         match definition {
             Definition::Queue(queue) => {
                 _ = queue.operations().delete(DeleteConditions::default(), &mut edit.records)

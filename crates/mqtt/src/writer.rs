@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, HashMap};
 use std::num::NonZeroU32;
 
-use ferrymq_broker::{Gateway, PacketSink, Publication, Sending, Ticket};
+use ferrymq_broker::{Gateway, OutgoingPublish, PacketSink, Sending, Ticket};
 use ferrymq_message::{Message, Timestamp};
 use ferrymq_net::{Ack, Outbox, Output, ReplyKind};
 use ferrymq_task::Promise;
@@ -15,7 +15,7 @@ use crate::codec::reason::{IMPLEMENTATION_SPECIFIC_ERROR, Reason, SUCCESS};
 use crate::codec::{Version, kind};
 use crate::mapping::put_message_properties;
 
-pub(crate) struct Sender {
+pub(crate) struct PacketWriter {
     pub encoder: Encoder,
     pub outbox: Outbox<Acknowledgement>,
     unsent_pubacks: usize,
@@ -37,12 +37,12 @@ pub(crate) struct Acknowledgement {
     id: u16,
     reason: Reason,
     /// If another node decides whether the message is taken, it has done so when the ticket is safe.
-    is_taken: Option<Promise>,
+    accepted: Option<Promise>,
 }
 
 impl Ack for Acknowledgement {}
 
-impl Sender {
+impl PacketWriter {
     pub(crate) fn new(encoder: Encoder, max_aliases: u16) -> Self {
         Self {
             encoder,
@@ -71,7 +71,7 @@ impl Sender {
     }
 
     /// The client's PUBREL has come.
-    pub(crate) fn release(&mut self, id: u16) {
+    pub(crate) fn note_pubrel(&mut self, id: u16) {
         self.unreleased.remove(&id);
     }
 
@@ -81,7 +81,7 @@ impl Sender {
 
     #[inline]
     pub(crate) fn push_ack(&mut self, ticket: Ticket, kind: u8, id: u16, reason: Reason) {
-        self.push(ticket, Acknowledgement { kind, id, reason, is_taken: None });
+        self.push(ticket, Acknowledgement { kind, id, reason, accepted: None });
     }
 
     /// Queues the PUBACK or PUBREC of a message that a queue on another node may yet refuse.
@@ -90,9 +90,9 @@ impl Sender {
         ticket: Ticket,
         kind: u8,
         id: u16,
-        is_taken: Promise,
+        accepted: Promise,
     ) {
-        self.push(ticket, Acknowledgement { kind, id, reason: SUCCESS, is_taken: Some(is_taken) });
+        self.push(ticket, Acknowledgement { kind, id, reason: SUCCESS, accepted: Some(accepted) });
     }
 
     #[inline]
@@ -111,9 +111,9 @@ impl Sender {
     }
 
     pub(crate) fn send_safe_replies(&mut self, gateway: &mut Gateway, out: &mut Output) {
-        let encode = |Acknowledgement { kind, id, reason, is_taken }, out: &mut Vec<u8>| {
+        let encode = |Acknowledgement { kind, id, reason, accepted }, out: &mut Vec<u8>| {
             self.unsent_pubacks -= usize::from(kind == kind::PUBACK);
-            if is_taken.is_none_or(|it| it.has_succeeded()) {
+            if accepted.is_none_or(|it| it.has_succeeded()) {
                 self.encoder.ack(kind, id, reason, out);
             } else if self.encoder.version == Version::V5 {
                 if kind == kind::PUBREC {
@@ -127,12 +127,12 @@ impl Sender {
     }
 
     pub(crate) fn sink<'a, 'b>(&'a mut self, out: &'a mut Output<'b>) -> Deliveries<'a, 'b> {
-        Deliveries { sender: self, out, properties: Vec::new() }
+        Deliveries { writer: self, out, properties: Vec::new() }
     }
 }
 
 pub(crate) struct Deliveries<'a, 'b> {
-    sender: &'a mut Sender,
+    writer: &'a mut PacketWriter,
     out: &'a mut Output<'b>,
     properties: Vec<u8>,
 }
@@ -140,12 +140,12 @@ pub(crate) struct Deliveries<'a, 'b> {
 impl PacketSink for Deliveries<'_, '_> {
     #[inline]
     fn has_room(&self) -> bool {
-        self.out.has_room() && !self.sender.holds_deliveries()
+        self.out.has_room() && !self.writer.holds_deliveries()
     }
 
     #[inline]
-    fn publish(&mut self, publication: &Publication, sending: Sending) -> bool {
-        let Publication { message, topic, qos, retain, subscription_ids } = publication;
+    fn publish(&mut self, publication: &OutgoingPublish, sending: Sending) -> bool {
+        let OutgoingPublish { message, topic, qos, retain, subscription_ids } = publication;
         let flags =
             if sending.duplicate { DUPLICATE } else { 0 } | (*qos as u8) << 1 | u8::from(*retain);
         self.send(message, topic.as_deref(), flags, subscription_ids, sending)
@@ -156,8 +156,8 @@ impl PacketSink for Deliveries<'_, '_> {
         self.send(message, None, 0, &[], Sending { id: 0, duplicate: false, after: None, now })
     }
 
-    fn release(&mut self, id: u16) {
-        self.out.frame(|out| self.sender.encoder.ack(kind::PUBREL, id, SUCCESS, out));
+    fn send_pubrel(&mut self, id: u16) {
+        self.out.frame(|out| self.writer.encoder.ack(kind::PUBREL, id, SUCCESS, out));
     }
 }
 
@@ -180,20 +180,20 @@ impl Deliveries<'_, '_> {
             }
         };
         let publish = Publish { flags, topic, id: sending.id, properties: &[], message };
-        if self.sender.encoder.version == Version::V5 {
+        if self.writer.encoder.version == Version::V5 {
             self.properties.clear();
             put_message_properties(message, sending.now, &mut self.properties);
             for id in ids {
                 put_property(&mut self.properties, SUBSCRIPTION_ID, Value::Number(id.get()));
             }
         }
-        (self.sender.aliases.is_some() && self.write_with_alias(publish, sending.after))
+        (self.writer.aliases.is_some() && self.write_with_alias(publish, sending.after))
             || self.write(publish, sending.after)
     }
 
     /// Returns false if there is no alias to be had, or no room for one.
     fn write_with_alias(&mut self, publish: Publish, after: Option<Ticket>) -> bool {
-        let Some(Aliases { by_topic, max }) = self.sender.aliases.as_deref() else { return false };
+        let Some(Aliases { by_topic, max }) = self.writer.aliases.as_deref() else { return false };
         let known = by_topic.get(publish.topic).copied();
         let next = (by_topic.len() < usize::from(*max)).then(|| by_topic.len() as u16 + 1);
         let Some(alias) = known.or(next) else { return false };
@@ -203,7 +203,7 @@ impl Deliveries<'_, '_> {
         let is_written = self.write(Publish { topic, ..publish }, after);
         self.properties.truncate(without_alias);
         if let Some(aliases) =
-            self.sender.aliases.as_mut().filter(|_| is_written && known.is_none())
+            self.writer.aliases.as_mut().filter(|_| is_written && known.is_none())
         {
             aliases.by_topic.insert(topic.into(), alias);
         }
@@ -213,14 +213,14 @@ impl Deliveries<'_, '_> {
     /// Once one packet has had to wait, those behind it wait too.
     #[inline(always)]
     fn write(&mut self, publish: Publish, after: Option<Ticket>) -> bool {
-        if after.is_some() || self.sender.holds_deliveries() {
+        if after.is_some() || self.writer.holds_deliveries() {
             return self.enqueue(publish, after);
         }
         let publish = Publish { properties: &self.properties, ..publish };
         self.out.frame_with_body(
             publish.message,
             #[inline(always)]
-            |out| self.sender.encoder.publish_head(publish, out),
+            |out| self.writer.encoder.publish_head(publish, out),
         )
     }
 
@@ -228,11 +228,11 @@ impl Deliveries<'_, '_> {
     fn enqueue(&mut self, publish: Publish, after: Option<Ticket>) -> bool {
         let mut bytes = Vec::new();
         let publish = Publish { properties: &self.properties, ..publish };
-        let fits = self.sender.encoder.publish_head(publish, &mut bytes);
+        let fits = self.writer.encoder.publish_head(publish, &mut bytes);
         if fits {
             bytes.extend_from_slice(publish.message.body());
         }
-        self.sender.push_packet(after.unwrap_or_default(), bytes);
+        self.writer.push_packet(after.unwrap_or_default(), bytes);
         fits
     }
 }

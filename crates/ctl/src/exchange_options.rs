@@ -3,7 +3,7 @@
 use ferrymq_message::topic;
 
 #[derive(clap::Args)]
-pub(crate) struct Place {
+pub(crate) struct ExchangeOptions {
     /// An exchange, on which the key is taken as it is [default: amq.topic, where / stands for .
     /// and + for *]
     #[arg(short, long, value_name = "NAME")]
@@ -13,7 +13,7 @@ pub(crate) struct Place {
     pub vhost: String,
 }
 
-impl Place {
+impl ExchangeOptions {
     /// The exchange, under its name in the API, and the routing or binding key on it.
     pub(crate) fn route(&self, key: &str) -> (&str, String) {
         match self.exchange.as_deref() {

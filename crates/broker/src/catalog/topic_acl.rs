@@ -1,26 +1,26 @@
-//! Making the [`ReadFilter`] of a subscriber whose topics are limited.
+//! Making the [`TopicAcl`] of a subscriber whose topics are limited.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use ferrymq_access::{Grantee, Identity, ReadFilter, Right, Scope};
+use ferrymq_access::{Grantee, Right, Scope, TopicAcl, TopicSubject};
 use ferrymq_message::{HasPattern, OwnedPattern, Pattern, TopicIndex};
 use ferrymq_queue::QueueHandle;
 
-use crate::catalog::binding::Target;
+use crate::catalog::binding::Destination;
 use crate::catalog::vhost::Vhost;
 use crate::mqtt_queues::session_of_queue;
 
 impl Vhost {
-    /// The filter of a subscription to `exchange` by these `patterns`. `None` if all there may be
-    /// read.
-    pub(crate) fn topic_filter<'a>(
+    /// The topic ACL of a subscription to `exchange` by these `patterns`. `None` if all there may
+    /// be read.
+    pub(crate) fn topic_acl<'a>(
         &self,
-        identity: Identity,
+        subject: TopicSubject,
         exchange: &str,
         patterns: impl Iterator<Item = Pattern<'a>>,
-    ) -> Option<ReadFilter> {
-        let rule = self.topic_access(identity).rule(Right::Read, exchange)?;
+    ) -> Option<TopicAcl> {
+        let rule = self.topic_access(subject).rule(Right::Read, exchange)?;
         let exchange = self.exchanges.get(exchange).filter(|it| it.routes_by_topic())?;
         let mut patterns = patterns.peekable();
         let is_mqtt = matches!(patterns.peek(), Some(Pattern::Filter(_)));
@@ -31,12 +31,12 @@ impl Vhost {
             }
         }
         let is_needed = |scope: &Scope| scope.allows(Right::Read, &self.name, &exchange.name);
-        let reader = self.freeze(&Grantee::new(
-            identity.principal,
-            identity.client_id.map(Into::into),
+        let reader = self.with_permission_snapshot(&Grantee::new(
+            subject.principal,
+            subject.client_id.map(Into::into),
             is_needed,
         ));
-        Some(ReadFilter {
+        Some(TopicAcl {
             reader,
             vhost: self.name.clone(),
             exchange: exchange.name.clone(),
@@ -46,16 +46,16 @@ impl Vhost {
         })
     }
 
-    /// The filter of a queue that stands for a subscription.
-    pub(crate) fn subscription_filter(
+    /// The topic ACL of a queue that stands for a subscription.
+    pub(crate) fn subscription_acl(
         &self,
-        identity: Identity,
+        subject: TopicSubject,
         queue: &QueueHandle,
-    ) -> Option<Arc<ReadFilter>> {
-        if !self.topic_access(identity).may_be_restricted() {
+    ) -> Option<Arc<TopicAcl>> {
+        if !self.topic_access(subject).may_be_restricted() {
             return None;
         }
-        let bindings = || self.iter_bindings_to(Target::Queue(queue.clone()));
+        let bindings = || self.iter_bindings_to(Destination::Queue(queue.clone()));
         // A session's queue may hold messages although its last binding has gone.
         let is_mqtt = session_of_queue(&queue.name).is_some();
         let exchange = if is_mqtt {
@@ -64,14 +64,14 @@ impl Vhost {
             bindings().map(|it| &*it.source).find(|it| self.routes_by_topic(it))?
         };
         let patterns = bindings().filter(|it| *it.source == *exchange).map(HasPattern::pattern);
-        let filter = self.topic_filter(identity, exchange, patterns)?;
+        let acl = self.topic_acl(subject, exchange, patterns)?;
         let is_unrestricted = |source: &&str| {
             !self.routes_by_topic(source)
-                || self.topic_access(identity).rule(Right::Read, source).is_none()
+                || self.topic_access(subject).rule(Right::Read, source).is_none()
         };
         let sources = bindings().map(|it| &*it.source).filter(|it| *it != exchange);
         let unrestricted_sources =
             sources.filter(is_unrestricted).map(|it| it.as_bytes().into()).collect();
-        Some(Arc::new(ReadFilter { is_mqtt, unrestricted_sources, ..filter }))
+        Some(Arc::new(TopicAcl { is_mqtt, unrestricted_sources, ..acl }))
     }
 }

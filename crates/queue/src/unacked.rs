@@ -8,18 +8,18 @@ use std::ops::Range;
 /// A removal out of order leaves a hole. Holes are swept once they outnumber the values, so one
 /// delivery that is never acknowledged pins nothing but itself.
 #[derive(Debug)]
-pub struct Unsettled<T> {
+pub struct Unacked<T> {
     slots: VecDeque<(u64, Option<T>)>,
     len: usize,
 }
 
-impl<T> Default for Unsettled<T> {
+impl<T> Default for Unacked<T> {
     fn default() -> Self {
         Self { slots: VecDeque::new(), len: 0 }
     }
 }
 
-impl<T> Unsettled<T> {
+impl<T> Unacked<T> {
     pub fn len(&self) -> usize {
         self.len
     }
@@ -90,18 +90,18 @@ mod tests {
     #[test]
     fn it_behaves_as_a_sorted_map_and_stays_compact() {
         let mut rng = fastrand::Rng::with_seed(1);
-        let mut unsettled = Unsettled::default();
+        let mut unacked = Unacked::default();
         let mut model = BTreeSet::new();
         for key in 1..5000u64 {
-            unsettled.push(key, ());
+            unacked.push(key, ());
             model.insert(key);
             let start = key.saturating_sub(rng.u64(..20)).max(2);
             let keys = start..start + rng.u64(..5);
             let mut removed = Vec::new();
-            unsettled.remove(keys.clone(), |key, ()| removed.push(key));
+            unacked.remove(keys.clone(), |key, ()| removed.push(key));
             assert_eq!(removed, model.extract_if(keys, |_| true).collect::<Vec<_>>());
-            assert_eq!(unsettled.contains(start - 1), model.contains(&(start - 1)));
-            assert!(unsettled.slots.len() <= 2 * model.len());
+            assert_eq!(unacked.contains(start - 1), model.contains(&(start - 1)));
+            assert!(unacked.slots.len() <= 2 * model.len());
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use ferrymq_access::ReadFilter;
+use ferrymq_access::TopicAcl;
 
 use crate::consumer::ReadCursor;
 use crate::consumer_ref::ConsumerSlot;
@@ -11,17 +11,17 @@ use crate::state::{Contents, QueueState};
 
 impl QueueState {
     /// The consumer gives back what it has not collected, and looks at every message anew.
-    pub(crate) fn restrict(&mut self, slot: ConsumerSlot, filter: Option<Arc<ReadFilter>>) {
+    pub(crate) fn set_topic_acl(&mut self, slot: ConsumerSlot, acl: Option<Arc<TopicAcl>>) {
         let consumer = self.consumers.get(slot);
         let (selector, current) = match consumer.cursor.as_deref() {
             Some(ReadCursor::Selection(selection)) => selection.criteria(),
             _ => (None, None),
         };
         let is_stream = matches!(self.contents, Contents::Stream(_));
-        if filter != current && !is_stream {
+        if acl != current && !is_stream {
             self.take_back_buffer(slot);
             self.consumers
-                .set_cursor(slot, Selection::new(selector, filter).map(ReadCursor::Selection));
+                .set_cursor(slot, Selection::new(selector, acl).map(ReadCursor::Selection));
         }
     }
 }

@@ -3,7 +3,7 @@
 use hyper::StatusCode;
 
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Reach {
+pub(crate) enum ClusterMerge {
     /// This node answers alone.
     Here,
     /// The answer is a list, of which each node has some rows.

@@ -9,7 +9,7 @@ use std::process::Command;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use ferrymq_ctl::NODE_FILE;
 use ferrymq_nats::{Error, NatsNode, Settings};
-use ferrymq_replication::Membership;
+use ferrymq_replication::JoinParams;
 use ferrymq_store::Replay;
 
 use crate::text;
@@ -21,7 +21,7 @@ pub(crate) async fn connect(
     settings: &Settings,
     data_dir: &Path,
     replay: &mut Replay,
-) -> Result<Option<(NatsNode, Membership)>> {
+) -> Result<Option<(NatsNode, JoinParams)>> {
     let file = data_dir.join(NODE_FILE);
     let folder = data_dir.display();
     let known = read(&file)?;
@@ -39,7 +39,7 @@ pub(crate) async fn connect(
     let (name, cluster) = known.unzip();
     let name = name.map_or_else(new_name, Ok)?;
     let connecting = NatsNode::connect(settings.clone(), name.clone(), cluster.clone());
-    let (node, membership, mut catalog) =
+    let (node, params, mut catalog) =
         match connecting.context("cannot start the cluster's threads")?.await {
             Ok(connected) => connected,
             Err(error @ (Error::Fenced | Error::Behind | Error::NoQuorum)) => {
@@ -51,9 +51,9 @@ pub(crate) async fn connect(
         write(&file, &name, node.cluster_id())
             .with_context(|| format!("cannot write {}", file.display()))?;
     }
-    tracing::info!(node = name, shards = membership.shards, "joining the cluster");
+    tracing::info!(node = name, shards = params.shards, "joining the cluster");
     replay.entries.append(&mut catalog);
-    Ok(Some((node, membership)))
+    Ok(Some((node, params)))
 }
 
 /// Replaces this process by a new run of it, which holds nothing that the cluster has since changed.

@@ -16,8 +16,8 @@ use crate::grantee::Grantee;
 use crate::key::TopicKey;
 use crate::right::Right;
 
-pub struct ReadFilter {
-    /// The subscriber, whose rights are [frozen](Grantee::frozen).
+pub struct TopicAcl {
+    /// The subscriber, with a [snapshot of its permissions](Grantee::with_permission_snapshot).
     pub reader: Grantee,
     pub vhost: Arc<str>,
     pub exchange: Arc<str>,
@@ -29,7 +29,7 @@ pub struct ReadFilter {
     pub explicit_wildcards: TopicIndex<OwnedPattern>,
 }
 
-impl ReadFilter {
+impl TopicAcl {
     pub fn has_explicit_wildcards(&self) -> bool {
         self.explicit_wildcards.iter().next().is_some()
     }
@@ -44,7 +44,7 @@ impl ReadFilter {
     }
 
     pub fn allows(&self, routing_key: RoutingKey) -> bool {
-        let reader = self.reader.frozen_access(&self.vhost);
+        let reader = self.reader.snapshot_access(&self.vhost);
         let Some(rule) = reader.rule(Right::Read, &self.exchange) else { return true };
         let as_topic = self.is_mqtt.then(|| rule.key_as_topic(routing_key)).flatten();
         let as_seen = as_topic.as_deref().map_or(routing_key, RoutingKey::from);
@@ -91,7 +91,7 @@ impl ReadFilter {
     }
 }
 
-impl PartialEq for ReadFilter {
+impl PartialEq for TopicAcl {
     fn eq(&self, other: &Self) -> bool {
         self.encode() == other.encode()
     }

@@ -14,7 +14,7 @@ use crate::replication::RETRY_AFTER;
 use crate::tap::writer::TapWriter;
 
 /// Handles one page of the first bucket, if that is due. The timer then starts this anew.
-pub(crate) async fn release_due_messages(core: Arc<Core>) {
+pub(crate) async fn route_due_messages(core: Arc<Core>) {
     let Some(bucket) = core.delayed.start_reading() else { return };
     let span = bucket.span;
     let Some(page) = core.context.read(span.id(), bucket.seqs.clone(), MAX_RUN_BYTES).await else {
@@ -38,7 +38,7 @@ fn route_page(core: &Core, page: &Page, records: Records) -> Applying {
     batch.queues.records = records;
     for (_, bytes) in &page.messages {
         match DelayedMessage::decode(bytes) {
-            Ok(message) => message.release(core, now, EnqueueOptions::default(), &mut batch),
+            Ok(message) => message.route_due(core, now, EnqueueOptions::default(), &mut batch),
             Err(Malformed) => {
                 core.context.discards.note(Discard::Damaged, 1, "the delayed messages")
             }
@@ -50,7 +50,7 @@ fn route_page(core: &Core, page: &Page, records: Records) -> Applying {
 impl DelayedMessage {
     /// Routes the message by the current bindings. Its time to live starts only here, and no queue
     /// refuses it.
-    pub(crate) fn release(
+    pub(crate) fn route_due(
         self,
         core: &Core,
         now: Timestamp,

@@ -4,10 +4,10 @@ use ferrymq_task::Promise;
 
 /// What has become of a message that was published.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Routing {
+pub enum PublishOutcome {
     Routed,
     /// No queue was there to take the message.
-    Unrouted,
+    Unroutable,
     /// A queue that is full turned the message away. Others may have taken it.
     Refused,
     /// The message counts as routed if the promise succeeds, and otherwise as refused. A ticket
@@ -15,13 +15,13 @@ pub enum Routing {
     Pending(Promise),
 }
 
-impl Routing {
-    /// Waits for a pending verdict.
+impl PublishOutcome {
+    /// Waits for a pending outcome.
     pub async fn is_refused(&self) -> bool {
         match self {
-            Self::Routed | Self::Unrouted => false,
+            Self::Routed | Self::Unroutable => false,
             Self::Refused => true,
-            Self::Pending(verdict) => !verdict.clone().await,
+            Self::Pending(accepted) => !accepted.clone().await,
         }
     }
 }

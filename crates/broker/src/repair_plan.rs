@@ -39,7 +39,7 @@ pub fn is_stored_message(lane: Id, bytes: &[u8]) -> bool {
 /// so none for a sound folder. An entry of an unknown kind is refused, not dropped.
 ///
 /// A node of a cluster has its queues' definitions elsewhere, so there no message is an orphan.
-pub fn audit(survey: &mut Survey, is_node: bool) -> Result<Vec<String>, UnreadableEntry> {
+pub fn plan_repair(survey: &mut Survey, is_node: bool) -> Result<Vec<String>, UnreadableEntry> {
     let settings = Settings { seeds_defaults: false, ..Settings::default() };
     let setup = BrokerSetup {
         settings,
@@ -48,21 +48,21 @@ pub fn audit(survey: &mut Survey, is_node: bool) -> Result<Vec<String>, Unreadab
         secret: [0; 32],
     };
     let (broker, _) = Broker::open(setup, Replay::default())?;
-    let mut audit =
-        Audit { broker: &broker, stored: StoredQueues::default(), survey, changes: Vec::new() };
-    audit.recover_entries()?;
+    let mut planner =
+        Planner { broker: &broker, stored: StoredQueues::default(), survey, changes: Vec::new() };
+    planner.recover_entries()?;
     let queues: HashMap<_, _> = broker.catalog.read().queues.clone().into_iter().collect();
-    if audit.has_losses() {
+    if planner.has_losses() {
         if !is_node {
-            audit.repair_backlogs(&queues);
+            planner.repair_backlogs(&queues);
         }
         // The delivery marks may be those of an earlier stop, and would then pass delivered
         // messages off as new.
-        audit.survey.entries.remove(&EntryKind::Delivered.key(&[]));
+        planner.survey.entries.remove(&EntryKind::Delivered.key(&[]));
     }
 
     let mut lines = Vec::new();
-    for fault in &audit.survey.faults {
+    for fault in &planner.survey.faults {
         lines.push(fault.error.to_string());
         let losses = fault.losses.iter().map(|(loss, count)| describe_loss(loss, *count, &queues));
         lines.extend(losses.map(|loss| format!("  lost: {loss}")));
@@ -70,11 +70,11 @@ pub fn audit(survey: &mut Survey, is_node: bool) -> Result<Vec<String>, Unreadab
             lines.push("  (as far as the damaged bytes tell)".to_owned());
         }
     }
-    lines.append(&mut audit.changes);
+    lines.append(&mut planner.changes);
     Ok(lines)
 }
 
-struct Audit<'a> {
+struct Planner<'a> {
     /// This broker takes each entry as a start would.
     broker: &'a Broker,
     stored: StoredQueues,
@@ -82,7 +82,7 @@ struct Audit<'a> {
     changes: Vec<String>,
 }
 
-impl Audit<'_> {
+impl Planner<'_> {
     /// Whether anything was lost. If not, what dangles harmlessly is no damage: a crash amid a
     /// deletion may leave that.
     fn has_losses(&self) -> bool {
@@ -259,7 +259,7 @@ mod tests {
                 is_stored_message(lane, bytes)
             };
             let mut survey = Survey::take(disk, note).unwrap();
-            assert_eq!(audit(&mut survey, false).unwrap(), [""; 0]);
+            assert_eq!(plan_repair(&mut survey, false).unwrap(), [""; 0]);
             kinds.extend(survey.entries.keys().map(|key| key[0]));
         }
         // Only a cluster has these, and its sample is in `tests/samples/cluster`.

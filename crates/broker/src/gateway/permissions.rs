@@ -3,18 +3,18 @@
 
 use std::sync::Arc;
 
-use ferrymq_access::{Grantee, ReadFilter, Right};
+use ferrymq_access::{Grantee, Right, TopicAcl};
 use ferrymq_message::Pattern;
 use ferrymq_queue::QueueHandle;
 
-use crate::catalog::binding::{Binding, Target};
+use crate::catalog::binding::{Binding, Destination};
 use crate::catalog::vhost::Vhost;
 use crate::gateway::Gateway;
-use crate::gateway::actor::Actor;
+use crate::gateway::requester::Requester;
 use crate::mqtt_queues::is_group_queue;
 
 /// A binding is stored anew with each creator, so a larger group of MQTT clients has none. Its
-/// members' filters still hold.
+/// members' topic ACLs still hold.
 const MAX_GROUP_CREATORS: usize = 256;
 /// Tokens and client ids come and go without limit, so any other binding keeps only the latest.
 const MAX_SHORT_LIVED_CREATORS: usize = 256;
@@ -23,13 +23,13 @@ fn is_short_lived(creator: &Grantee) -> bool {
     creator.principal().has_token() || creator.client_id().is_some()
 }
 
-impl Actor {
-    /// The creators of `binding` once this actor has made it too. Only a binding to or from a topic
-    /// exchange has any, and an import of definitions is none.
+impl Requester {
+    /// The creators of `binding` once this requester has made it too. Only a binding to or from a
+    /// topic exchange has any, and an import of definitions is none.
     pub(super) fn creators_including(&self, vhost: &Vhost, binding: &Binding) -> Vec<Grantee> {
         let current = vhost.bindings.get(binding).map(|it| &it.creators);
         // A group that does not know all its members takes everything, for as long as it lasts.
-        if matches!(&binding.target, Target::Queue(queue) if is_group_queue(queue))
+        if matches!(&binding.destination, Destination::Queue(queue) if is_group_queue(queue))
             && current.is_some_and(|it| it.is_empty() || it.len() >= MAX_GROUP_CREATORS)
         {
             return Vec::new();
@@ -63,7 +63,7 @@ impl Actor {
 
     fn as_creator(&self, vhost: &Vhost, binding: &Binding) -> Option<Grantee> {
         let reads = Some(&binding.source).filter(|it| vhost.routes_by_topic(it));
-        let writes = binding.target.exchange().filter(|it| vhost.routes_by_topic(it));
+        let writes = binding.destination.exchange().filter(|it| vhost.routes_by_topic(it));
         if self.principal.is_unlimited() || reads.or(writes).is_none() {
             return None;
         }
@@ -76,39 +76,39 @@ impl Actor {
 
 impl Gateway {
     /// What the user may read of the MQTT exchange by these `patterns`. `None` for everything.
-    pub(crate) fn topic_filter<'a>(
+    pub(crate) fn topic_acl<'a>(
         &self,
         patterns: impl Iterator<Item = Pattern<'a>>,
-    ) -> Option<ReadFilter> {
-        let Actor { core, vhost, .. } = &self.actor;
+    ) -> Option<TopicAcl> {
+        let Requester { core, vhost, .. } = &self.requester;
         let definitions = core.catalog.read();
         let vhost = definitions.vhosts.get(vhost)?;
-        vhost.topic_filter(self.actor.identity(), &vhost.mqtt_exchange, patterns)
+        vhost.topic_acl(self.requester.topic_subject(), &vhost.mqtt_exchange, patterns)
     }
 
-    pub(super) fn subscription_filter(&self, queue: &QueueHandle) -> Option<Arc<ReadFilter>> {
-        let Actor { core, vhost, .. } = &self.actor;
+    pub(super) fn subscription_acl(&self, queue: &QueueHandle) -> Option<Arc<TopicAcl>> {
+        let Requester { core, vhost, .. } = &self.requester;
         let definitions = core.catalog.read();
         let vhost = definitions.vhosts.get(vhost)?;
-        vhost.subscription_filter(self.actor.identity(), queue)
+        vhost.subscription_acl(self.requester.topic_subject(), queue)
     }
 
-    /// Brings the filter of the gateway's subscription in that queue up to date with the queue's
+    /// Brings the topic ACL of the gateway's subscription in that queue up to date with the queue's
     /// bindings, and with the user's rights.
-    pub(crate) fn refresh_filter(&self, queue: &str) {
-        let Actor { core, vhost, .. } = &self.actor;
+    pub(crate) fn refresh_acl(&self, queue: &str) {
+        let Requester { core, vhost, .. } = &self.requester;
         // The lock is held throughout, so that this cannot undo the review of a later change.
         let definitions = core.catalog.read();
         if let Some(vhost) = definitions.vhosts.get(vhost)
             && let Some(queue) = vhost.queues.get(queue)
         {
-            let filter = vhost.subscription_filter(self.actor.identity(), queue);
-            queue.operations().restrict(&self.inbox, filter);
+            let acl = vhost.subscription_acl(self.requester.topic_subject(), queue);
+            queue.operations().set_topic_acl(&self.inbox, acl);
         }
     }
 
-    /// Has the bindings that the user made, for the queues that the gateway consumes or owns, go by
-    /// its new token.
+    /// Makes the bindings that the user made, for the queues that the gateway consumes or owns, go
+    /// by its new token.
     pub(super) async fn renew_bindings(&mut self) {
         let outdated = self.outdated_bindings();
         if outdated.is_empty() {
@@ -119,8 +119,8 @@ impl Gateway {
                 if let Some(vhost) =
                     topology.vhost().ok().filter(|it| it.bindings.contains(&binding))
                 {
-                    let creators = topology.actor.creators_including(vhost, &binding);
-                    topology.edit.set_creators(&topology.actor.vhost, &binding, creators);
+                    let creators = topology.requester.creators_including(vhost, &binding);
+                    topology.edit.set_creators(&topology.requester.vhost, &binding, creators);
                 }
             }
         })
@@ -128,15 +128,16 @@ impl Gateway {
     }
 
     fn outdated_bindings(&self) -> Vec<Arc<Binding>> {
-        let definitions = self.actor.core.catalog.read();
-        let Some(vhost) = definitions.vhosts.get(&self.actor.vhost) else { return Vec::new() };
-        let queues = self.consumed_queues().cloned().chain(vhost.queues_owned_by(self.actor.id));
+        let definitions = self.requester.core.catalog.read();
+        let Some(vhost) = definitions.vhosts.get(&self.requester.vhost) else { return Vec::new() };
+        let queues =
+            self.consumed_queues().cloned().chain(vhost.queues_owned_by(self.requester.id));
         let is_outdated = |binding: &&Arc<Binding>| {
-            self.actor.as_creator(vhost, binding).is_some_and(|creator| {
+            self.requester.as_creator(vhost, binding).is_some_and(|creator| {
                 binding.creators.iter().any(|it| it.is_same_holder(&creator) && *it != creator)
             })
         };
-        let bindings = queues.flat_map(|queue| vhost.iter_bindings_to(Target::Queue(queue)));
+        let bindings = queues.flat_map(|queue| vhost.iter_bindings_to(Destination::Queue(queue)));
         bindings.filter(is_outdated).cloned().collect()
     }
 }

@@ -17,8 +17,8 @@ pub(super) enum Kind {
     /// What it gives is always there.
     BuiltIn,
     /// It serves RabbitMQ's own workings.
-    Needless,
-    Lacking,
+    NoOp,
+    Unsupported,
 }
 
 const MANAGEMENT: Option<&str> = Some("rabbitmq_management");
@@ -52,35 +52,35 @@ pub(super) const PLUGINS: &[Plugin] = &[
     plugin("rabbitmq_event_exchange", Kind::BuiltIn, None),
     plugin("rabbitmq_management_agent", Kind::BuiltIn, None),
     plugin("rabbitmq_web_dispatch", Kind::BuiltIn, None),
-    plugin("rabbitmq_auth_backend_cache", Kind::Needless, None),
-    plugin("rabbitmq_aws", Kind::Needless, None),
-    plugin("rabbitmq_peer_discovery_aws", Kind::Needless, None),
-    plugin("rabbitmq_peer_discovery_common", Kind::Needless, None),
-    plugin("rabbitmq_peer_discovery_consul", Kind::Needless, None),
-    plugin("rabbitmq_peer_discovery_etcd", Kind::Needless, None),
-    plugin("rabbitmq_peer_discovery_k8s", Kind::Needless, None),
-    plugin("rabbitmq_top", Kind::Needless, MANAGEMENT),
-    plugin("rabbitmq_amqp1_0", Kind::Lacking, None),
-    plugin("rabbitmq_auth_backend_http", Kind::Lacking, None),
-    plugin("rabbitmq_auth_backend_internal_loopback", Kind::Lacking, None),
-    plugin("rabbitmq_auth_backend_ldap", Kind::Lacking, None),
-    plugin("rabbitmq_exchange_federation", Kind::Lacking, None),
-    plugin("rabbitmq_federation", Kind::Lacking, None),
-    plugin("rabbitmq_federation_management", Kind::Lacking, MANAGEMENT),
-    plugin("rabbitmq_federation_prometheus", Kind::Lacking, PROMETHEUS),
-    plugin("rabbitmq_jms_topic_exchange", Kind::Lacking, None),
-    plugin("rabbitmq_queue_federation", Kind::Lacking, None),
-    plugin("rabbitmq_random_exchange", Kind::Lacking, None),
-    plugin("rabbitmq_recent_history_exchange", Kind::Lacking, None),
-    plugin("rabbitmq_sharding", Kind::Lacking, None),
-    plugin("rabbitmq_shovel", Kind::Lacking, None),
-    plugin("rabbitmq_shovel_management", Kind::Lacking, MANAGEMENT),
-    plugin("rabbitmq_shovel_prometheus", Kind::Lacking, PROMETHEUS),
-    plugin("rabbitmq_stream", Kind::Lacking, None),
-    plugin("rabbitmq_stream_management", Kind::Lacking, MANAGEMENT),
-    plugin("rabbitmq_tracing", Kind::Lacking, MANAGEMENT),
-    plugin("rabbitmq_trust_store", Kind::Lacking, None),
-    plugin("rabbitmq_web_mqtt_examples", Kind::Lacking, Some("rabbitmq_web_mqtt")),
+    plugin("rabbitmq_auth_backend_cache", Kind::NoOp, None),
+    plugin("rabbitmq_aws", Kind::NoOp, None),
+    plugin("rabbitmq_peer_discovery_aws", Kind::NoOp, None),
+    plugin("rabbitmq_peer_discovery_common", Kind::NoOp, None),
+    plugin("rabbitmq_peer_discovery_consul", Kind::NoOp, None),
+    plugin("rabbitmq_peer_discovery_etcd", Kind::NoOp, None),
+    plugin("rabbitmq_peer_discovery_k8s", Kind::NoOp, None),
+    plugin("rabbitmq_top", Kind::NoOp, MANAGEMENT),
+    plugin("rabbitmq_amqp1_0", Kind::Unsupported, None),
+    plugin("rabbitmq_auth_backend_http", Kind::Unsupported, None),
+    plugin("rabbitmq_auth_backend_internal_loopback", Kind::Unsupported, None),
+    plugin("rabbitmq_auth_backend_ldap", Kind::Unsupported, None),
+    plugin("rabbitmq_exchange_federation", Kind::Unsupported, None),
+    plugin("rabbitmq_federation", Kind::Unsupported, None),
+    plugin("rabbitmq_federation_management", Kind::Unsupported, MANAGEMENT),
+    plugin("rabbitmq_federation_prometheus", Kind::Unsupported, PROMETHEUS),
+    plugin("rabbitmq_jms_topic_exchange", Kind::Unsupported, None),
+    plugin("rabbitmq_queue_federation", Kind::Unsupported, None),
+    plugin("rabbitmq_random_exchange", Kind::Unsupported, None),
+    plugin("rabbitmq_recent_history_exchange", Kind::Unsupported, None),
+    plugin("rabbitmq_sharding", Kind::Unsupported, None),
+    plugin("rabbitmq_shovel", Kind::Unsupported, None),
+    plugin("rabbitmq_shovel_management", Kind::Unsupported, MANAGEMENT),
+    plugin("rabbitmq_shovel_prometheus", Kind::Unsupported, PROMETHEUS),
+    plugin("rabbitmq_stream", Kind::Unsupported, None),
+    plugin("rabbitmq_stream_management", Kind::Unsupported, MANAGEMENT),
+    plugin("rabbitmq_tracing", Kind::Unsupported, MANAGEMENT),
+    plugin("rabbitmq_trust_store", Kind::Unsupported, None),
+    plugin("rabbitmq_web_mqtt_examples", Kind::Unsupported, Some("rabbitmq_web_mqtt")),
 ];
 
 pub(super) fn find(name: &str) -> Option<&'static Plugin> {
@@ -96,7 +96,7 @@ pub(super) fn with_needs(name: &str) -> impl Iterator<Item = &str> {
 pub(super) fn why_unavailable(name: &str) -> Option<String> {
     match find(name) {
         Some(plugin) => {
-            (plugin.kind == Kind::Lacking).then(|| format!("FerryMQ does not have {name}"))
+            (plugin.kind == Kind::Unsupported).then(|| format!("FerryMQ does not have {name}"))
         }
         None => {
             let names = PLUGINS.iter().map(|plugin| plugin.name);

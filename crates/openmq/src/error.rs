@@ -26,18 +26,18 @@ pub(crate) enum Status {
 
 impl Status {
     #[cold]
-    pub(crate) fn because(self, reason: impl Display) -> Fault {
-        Fault { status: self, reason: reason.to_string() }
+    pub(crate) fn because(self, reason: impl Display) -> OpenMqError {
+        OpenMqError { status: self, reason: reason.to_string() }
     }
 }
 
 #[derive(Debug)]
-pub(crate) struct Fault {
+pub(crate) struct OpenMqError {
     pub status: Status,
     pub reason: String,
 }
 
-impl From<Refusal> for Fault {
+impl From<Refusal> for OpenMqError {
     fn from(refusal: Refusal) -> Self {
         let status = match refusal.kind {
             RefusalKind::AccessRefused => Status::Forbidden,
@@ -52,13 +52,13 @@ impl From<Refusal> for Fault {
     }
 }
 
-impl From<VhostError> for Fault {
+impl From<VhostError> for OpenMqError {
     fn from(error: VhostError) -> Self {
         Status::Forbidden.because(error)
     }
 }
 
-impl From<Malformed> for Fault {
+impl From<Malformed> for OpenMqError {
     fn from(Malformed: Malformed) -> Self {
         Status::BadRequest.because("a field is cut short, or its text is not UTF-8")
     }

@@ -1,4 +1,4 @@
-//! How long the messages of a session's QoS 0 queue go before all others.
+//! Draining a session's QoS 0 queue first, after a subscription's QoS has risen.
 
 use std::time::Duration;
 
@@ -9,7 +9,7 @@ use ferrymq_task::{Pending, Timer, Uptime};
 use crate::gateway::Gateway;
 
 /// The messages of the QoS 0 queue that go before all others.
-pub(super) enum Precedence {
+pub(super) enum Qos0Drain {
     /// More may be on their way there, so they cannot be counted yet.
     Arriving(Wait),
     /// Their queue has been asked how many there are.

@@ -17,7 +17,7 @@ pub struct Ticket(u64);
 
 /// What a gateway's tickets wait for.
 #[derive(Default)]
-pub(crate) struct Commits {
+pub(crate) struct TicketTracker {
     issued: u64,
     /// Tickets up to here have their position, in `waits` unless it has committed.
     sealed: u64,
@@ -31,7 +31,7 @@ pub(crate) struct Commits {
     /// What must commit before more is published, while the log is behind.
     congestion: Position,
     /// The last position that the log was asked to announce.
-    watched: Position,
+    notify_requested_at: Position,
     /// This is made when there is first a promise to wait for.
     promises: Option<Box<Promises>>,
 }
@@ -42,7 +42,7 @@ struct Promises {
     unsealed: Vec<Promise>,
     waits: VecDeque<(Ticket, Promise)>,
     congestion: Option<Promise>,
-    routes_confirmed: Option<Promise>,
+    membership_confirmed: Option<Promise>,
     /// The last work that the gateway has left to the background.
     unfinished: Option<Promise>,
 }
@@ -62,7 +62,7 @@ fn announce_commit(inbox: &Inbox, is_committed: bool) {
     if is_committed { inbox.request_turn() } else { inbox.close(CloseReason::Unavailable) }
 }
 
-impl Commits {
+impl TicketTracker {
     #[inline]
     pub(super) fn issue(&mut self) -> Ticket {
         self.issued += 1;
@@ -75,7 +75,7 @@ impl Commits {
         self.issue()
     }
 
-    /// No later ticket is safe before `applied` is committed and has its verdict.
+    /// No later ticket is safe before `applied` is committed and has its outcome.
     #[inline]
     pub(super) fn note(&mut self, applied: &Applied) {
         self.note_append(applied.last_append);
@@ -84,7 +84,7 @@ impl Commits {
         if !applied.remote_commits.is_empty() {
             let promises = self.promises.get_or_insert_default();
             promises.unsealed.extend(applied.remote_commits.iter().cloned());
-            promises.unsealed.extend(applied.remote_verdict.as_ref().map(Promise::ended));
+            promises.unsealed.extend(applied.remote_accepted.as_ref().map(Promise::ended));
             if applied.remote_congestion.is_some() {
                 promises.congestion.clone_from(&applied.remote_congestion);
             }
@@ -110,15 +110,16 @@ impl Commits {
         }
     }
 
-    /// Messages have been routed, so no later ticket is safe before the routes are confirmed.
+    /// Messages have been routed, so no later ticket is safe before this node's membership is
+    /// confirmed.
     pub(super) fn note_routing(&mut self, replication: &dyn Replication) {
-        let awaited = self.promises.as_ref().and_then(|it| it.routes_confirmed.as_ref());
+        let awaited = self.promises.as_ref().and_then(|it| it.membership_confirmed.as_ref());
         if !awaited.is_some_and(Promise::is_pending)
-            && let Some(confirmed) = replication.confirm_routes()
+            && let Some(confirmed) = replication.confirm_membership()
         {
             let promises = self.promises.get_or_insert_default();
             promises.unsealed.push(confirmed.clone());
-            promises.routes_confirmed = Some(confirmed);
+            promises.membership_confirmed = Some(confirmed);
         }
     }
 
@@ -152,8 +153,8 @@ impl Commits {
             promises.seal(Ticket(self.sealed), inbox);
         }
         self.sealed = self.issued;
-        if awaited > committed.max(self.watched) {
-            self.watched = awaited;
+        if awaited > committed.max(self.notify_requested_at) {
+            self.notify_requested_at = awaited;
             let inbox = inbox.clone();
             log.on_commit(
                 awaited,

@@ -1,6 +1,6 @@
 //! What a tap may see: only what its user could have consumed.
 
-use ferrymq_access::{Identity, Right, Role};
+use ferrymq_access::{Right, Role, TopicSubject};
 use ferrymq_message::{Refusal, RefusalKind, RoutingKey};
 
 use crate::catalog::definitions::Definitions;
@@ -32,7 +32,7 @@ impl Vhost {
             return self.authorize_exchange(user, Right::Read, name).is_ok()
                 && self
                     .authorize_key(
-                        Identity { principal: user, client_id: None },
+                        TopicSubject { principal: user, client_id: None },
                         Right::Read,
                         name,
                         routing_key,
