@@ -58,7 +58,10 @@ def test_a_note_of_the_catalogue_that_cannot_be_read_stops_the_start(
     restore(cluster, streams)
     node = cluster.nodes[0]
     node.launch()
-    assert "the catalogue is damaged: the last batch header of FMQ_META" in node.last_words()
+    assert (
+        "the catalogue is damaged: the last batch header of FMQ_META"
+        in node.last_words()
+    )
 
 
 def test_a_member_whose_id_is_cut_short_stops_the_start(cluster, streams):
