@@ -92,6 +92,16 @@ def test_the_founder_fixes_the_number_of_shards(cluster):
         assert sorted(logs) == ["FMQ_LOG_0", "FMQ_LOG_1"]
 
 
+def test_a_node_that_cannot_listen_leaves_the_cluster_again(cluster):
+    start_together(cluster.servers)
+    node = cluster.nodes[0]
+    node.settings["listeners.tcp.default"] = 5672
+    with socket.create_server((HOST, 5672 + node.offset)):
+        node.launch()
+        assert str(5672 + node.offset) in node.last_words()
+    assert "a node leaves the cluster" in node.log
+
+
 def by_password(_):
     login = {"authorization": {"user": "ferry", "password": SECRET}}
     right = {"cluster.nats.username": "ferry", "cluster.nats.password": SECRET}

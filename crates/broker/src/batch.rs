@@ -20,6 +20,9 @@ pub struct Batch {
     /// The topics whose retained message has changed.
     pub retained: Vec<RetainedKey>,
     pub room_check: Option<Box<RoomCheck>>,
+    /// Whether the batch fails if a settlement is lost, as when its queue moves to another node.
+    /// Otherwise that message is just delivered again.
+    pub has_strict_settlements: bool,
 }
 
 /// Queues on other nodes that must all have room for one more message, or the batch is dropped.

@@ -101,6 +101,8 @@ impl Options {
                 (opened.map_err(|error| anyhow!("{error}; {ADVICE}"))?.0, None)
             }
         };
+        // Other nodes already wait for this one's background tasks, and so may the rest of the start.
+        runtime.spawn(timers::run(broker.clone()));
         let threads = workers
             .spawn(|name, work| spawn_critical(name, || work().map_err(explain_stop)))
             .context("cannot start the store's threads")?;
@@ -131,7 +133,6 @@ impl Options {
             broker.measure_backlogs().await;
             let (node, management) = Node::start(setup, plugins, plan, broker.clone())?;
             let commands_ended = control.serve(management)?;
-            tokio::spawn(timers::run(broker.clone()));
             log_sources(&node.setup, &services);
             announce::ready(&node, &broker);
             let loss = tokio::select! {

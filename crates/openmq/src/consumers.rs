@@ -220,6 +220,18 @@ impl<N: Hash + Eq + Clone, X> Consumers<N, X> {
         self.settle(gateway, consumer, &serials, outcome);
     }
 
+    /// Fails if a queue has taken back a message that the transaction acknowledges.
+    pub(crate) fn check_acknowledgements(
+        &self,
+        gateway: &Gateway,
+        transaction: &JmsTransaction,
+    ) -> Result<(), Refusal> {
+        for (consumer, serial) in self.still_unacked(transaction) {
+            gateway.check_settleable(consumer, serial..serial + 1)?;
+        }
+        Ok(())
+    }
+
     /// If the commit fails, what the transaction acknowledged is requeued.
     pub(crate) async fn commit(
         &mut self,

@@ -65,6 +65,13 @@ pub enum Outcome {
     Expire,
 }
 
+impl Outcome {
+    /// Whether the message is to leave its queue, and not to be delivered again.
+    pub fn removes_message(self) -> bool {
+        !matches!(self, Self::Requeue | Self::PutBack)
+    }
+}
+
 /// What a connection has taken from one consumer's buffer.
 #[derive(Debug, Default)]
 pub struct Collected {

@@ -54,6 +54,12 @@ pub trait QueueOperations: Any + Send + Sync {
     /// The consumer's unacked messages under those serials, unless settling removes nothing.
     fn unacked_messages(&self, slot: ConsumerSlot, serials: Range<u64>) -> Vec<Message>;
 
+    /// Whether one of those deliveries has gone back to the queue, although the consumer has not
+    /// settled it. Only a queue on another node does that, when it moves or goes down.
+    fn has_taken_back(&self, _: ConsumerSlot, _serials: Range<u64>) -> bool {
+        false
+    }
+
     /// The consumer is given nothing until it next collects.
     fn pause(&self, slot: ConsumerSlot);
 

@@ -163,7 +163,8 @@ impl Calls {
         for (location, batch) in parts {
             let may_refuse = batch.runs.iter().any(|it| !it.options.ignores_length_limit);
             let call = if may_refuse { state.new_call() } else { 0 };
-            let Some(outstanding) = state.at(location, &self.members) else {
+            let outstanding = state.at(location, &self.members);
+            let Some(outstanding) = outstanding.filter(|it| batch.may_apply_in(it.epoch)) else {
                 let committed =
                     if batch.is_durable { Promise::failed() } else { Promise::succeeded() };
                 forwarded.push(Forwarded {
@@ -329,9 +330,10 @@ impl Calls {
             outstanding.commit_up_to(committed, notifications);
             let mut calls = mem::take(&mut outstanding.calls);
             for mut uncommitted in mem::take(&mut outstanding.batches) {
-                if uncommitted.was_sent && !uncommitted.batch.is_durable {
+                let batch = &uncommitted.batch;
+                if (uncommitted.was_sent && !batch.is_durable) || !batch.may_apply_in(epoch) {
                     outstanding.weight -= uncommitted.weight;
-                    notifications.commits.push((uncommitted.resolver, true));
+                    notifications.commits.push((uncommitted.resolver, !batch.is_durable));
                     continue;
                 }
                 outstanding.calls.extend(calls.remove_entry(&uncommitted.call));

@@ -55,6 +55,7 @@ struct Forwarding {
     core: Arc<Core>,
     calls: Arc<Calls>,
     now: Timestamp,
+    has_strict_settlements: bool,
     applied: Applied,
 }
 
@@ -68,12 +69,7 @@ pub(crate) fn forward_batch(cluster: &Cluster, mut batch: Batch, now: Timestamp)
     if let Some(check) = batch.room_check.take() {
         return Applying::InStages(Box::pin(forward_if_room(cluster.shared(), *check, batch, now)));
     }
-    let mut forwarding = Forwarding {
-        core: cluster.core(),
-        calls: cluster.calls.clone(),
-        now,
-        applied: Applied::default(),
-    };
+    let mut forwarding = Forwarding::new(cluster, cluster.core(), &batch, now);
     let mut settlements = mem::take(&mut batch.queues.settlements);
     let entries = forwarding.split_entries(mem::take(&mut batch.queues.records));
     let retained = mem::take(&mut batch.retained);
@@ -112,12 +108,7 @@ pub(crate) fn forward_letters(
     batch: Batch,
     now: Timestamp,
 ) -> Promise {
-    let mut forwarding = Forwarding {
-        core: core.clone(),
-        calls: cluster.calls.clone(),
-        now,
-        applied: Applied::default(),
-    };
+    let mut forwarding = Forwarding::new(cluster, core.clone(), &batch, now);
     let Stage { remote, local } = forwarding.split_messages(batch);
     forwarding.send(remote);
     let mut deferred = DeferredEffects::default();
@@ -146,6 +137,16 @@ async fn forward_if_room(
 }
 
 impl Forwarding {
+    fn new(cluster: &Cluster, core: Arc<Core>, batch: &Batch, now: Timestamp) -> Self {
+        Self {
+            core,
+            calls: cluster.calls.clone(),
+            now,
+            has_strict_settlements: batch.has_strict_settlements,
+            applied: Applied::default(),
+        }
+    }
+
     fn split_settlements(&mut self, settlements: Vec<Settlement>) -> Stage {
         let mut stage = Stage::default();
         for settlement in settlements {
@@ -157,6 +158,13 @@ impl Forwarding {
             };
             let mut consumer = consumer.lock();
             let batch = stage.at(consumer.location());
+            if self.has_strict_settlements && settlement.outcome.removes_message() {
+                if consumer.has_lost(settlement.serials.clone()) {
+                    self.applied.remote_commits.push(Promise::failed());
+                } else if let Some(epoch) = consumer.epoch_of_stored_deliveries() {
+                    batch.restrict_to_epoch(epoch);
+                }
+            }
             let settled = consumer.settle(settlement.serials, settlement.outcome, batch);
             if settlement.outcome == Outcome::Acknowledge {
                 self.applied.acknowledged += settled;

@@ -2,7 +2,8 @@
 //! client has not acknowledged.
 //!
 //! It numbers deliveries itself, so its client notices nothing when the queue's shard moves. What
-//! the client holds then has gone back to the queue, and settling it does nothing.
+//! the client holds then has gone back to the queue, and settling it does nothing. A strict
+//! settlement of it fails.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -324,6 +325,24 @@ impl RemoteConsumer {
 
     pub(crate) fn location(&self) -> Location {
         self.location
+    }
+
+    /// Whether one of those deliveries came from an earlier proxy, and so will come again.
+    pub(crate) fn has_lost(&self, serials: Range<u64>) -> bool {
+        let earlier = serials.start..serials.end.min(self.first_serial_of_proxy);
+        self.are_deliveries_stored()
+            && !earlier.is_empty()
+            && self.unacked.range(earlier).next().is_some()
+    }
+
+    /// The epoch in which its deliveries can be settled, if they would otherwise come again.
+    pub(crate) fn epoch_of_stored_deliveries(&self) -> Option<u64> {
+        self.epoch.filter(|_| self.are_deliveries_stored())
+    }
+
+    /// A stream goes on behind its last delivery, and a transient queue ends with its node.
+    fn are_deliveries_stored(&self) -> bool {
+        self.queue.survives_restart() && self.queue.spec.queue_type() != QueueType::Stream
     }
 
     pub(crate) fn unacked_messages(&self, serials: Range<u64>) -> Vec<Message> {

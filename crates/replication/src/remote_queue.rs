@@ -224,6 +224,10 @@ impl QueueOperations for RemoteQueue {
         self.consumer(slot).lock().unacked_messages(serials)
     }
 
+    fn has_taken_back(&self, slot: ConsumerSlot, serials: Range<u64>) -> bool {
+        self.consumer(slot).lock().has_lost(serials)
+    }
+
     fn pause(&self, slot: ConsumerSlot) {
         self.consumer(slot).lock().put_back_and_grant(0);
     }

@@ -165,6 +165,12 @@ impl Gateway {
         self.settlements.push(consumer, serials, outcome);
     }
 
+    /// Call this just before a settlement whose client asks for a receipt. If the settlement is
+    /// lost on its way to another node, the gateway closes and no later ticket is safe.
+    pub fn make_settlements_strict(&mut self) {
+        self.batch.has_strict_settlements = true;
+    }
+
     /// The consumer is given nothing more. It keeps what it holds until it is
     /// [closed](Self::close_consumer).
     pub fn cancel(&mut self, consumer: ConsumerId) {

@@ -1,8 +1,9 @@
 //! Publishing: a message's way into the batch.
 
+use std::mem;
 use std::sync::atomic::Ordering;
 
-use ferrymq_message::{Address, Draft, Message, MessageParts, Properties, Qos, Refusal};
+use ferrymq_message::{Address, Draft, Message, MessageParts, Properties, Qos, Refusal, Timestamp};
 use ferrymq_queue::{EnqueueOptions, Queues};
 use ferrymq_store::Records;
 
@@ -12,6 +13,7 @@ use crate::gateway::Gateway;
 use crate::gateway::outcome::PublishOutcome;
 use crate::gateway::publish_options::{PublishOptions, check_delay, properties_without_bcc};
 use crate::gateway::requester::Requester;
+use crate::routing::RouteResult;
 use crate::tap::writer::RoutedMessage;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -32,6 +34,13 @@ pub(super) enum Batched {
     Refusable,
     Unroutable,
     Refused,
+}
+
+/// The route of one message on the slow path.
+struct MessageRoute {
+    queues: Queues,
+    /// The delays and the taps.
+    found: RouteResult,
 }
 
 impl Gateway {
@@ -100,6 +109,19 @@ impl Gateway {
         Ok(Message::new(&options.parts(draft, &route.exchange, &route.key, now)))
     }
 
+    /// Fails if publishing the draft now would. It changes nothing.
+    pub(super) fn check_publish(&mut self, draft: &Draft) -> Result<(), Refusal> {
+        let options = PublishOptions::of(draft, &self.requester)?;
+        let route = self.routes.get(&self.requester, &draft.address)?;
+        if options.has_more_keys || route.queues.is_none() {
+            let message = self.authorized_message(draft, &options)?;
+            if options.due_after(self.now()).is_none() {
+                self.find_route(draft, &options, &message)?;
+            }
+        }
+        Ok(())
+    }
+
     #[inline(always)]
     pub(super) fn route_into_batch(
         &mut self,
@@ -159,19 +181,9 @@ impl Gateway {
         mode: PublishMode,
     ) -> Result<Batched, Refusal> {
         let now = self.now();
-        let Requester { core, vhost, client_id, .. } = &self.requester;
-        let route = self.routes.get(&self.requester, &draft.address)?;
-        let without_bcc = options.bcc_keys.map(|_| properties_without_bcc(draft));
-        let message = Message::new(&MessageParts {
-            properties: without_bcc.as_deref().unwrap_or(draft.properties),
-            bcc_keys: options.bcc_keys.unwrap_or_default(),
-            ..options.parts(draft, &route.exchange, &route.key, now)
-        });
-        if options.has_more_keys || route.queues.is_none() {
-            route.authorize_whole_route(&self.requester, &message)?;
-        }
-
-        if let Some(due) = options.delivery_time.filter(|due| *due > now) {
+        let message = self.authorized_message(draft, options)?;
+        if let Some(due) = options.due_after(now) {
+            let route = self.routes.get(&self.requester, &draft.address)?;
             // Bindings may yet be made, but a queue that is named has to be there.
             if route.exchange.is_empty()
                 && let Some(queues) = route.queues.as_ref().filter(|it| it.is_empty())
@@ -182,46 +194,40 @@ impl Gateway {
             let exchange = route.exchange.clone();
             self.batch.delayed.push(DelayedMessage {
                 due,
-                vhost: vhost.clone(),
+                vhost: self.requester.vhost.clone(),
                 exchange,
                 message,
                 is_delay: false,
             });
             return Ok(Batched::Accepted);
         }
-        // The message is routed after it is retained, so a subscriber that comes between gets it.
-        core.retained.retain_if_asked(vhost, &message, client_id.as_ref(), &mut self.batch);
-        let route = self.routes.get(&self.requester, &draft.address)?;
-        let (queues, found) = match route.queues.clone().filter(|_| !options.has_more_keys) {
-            Some(queues) => {
-                self.tap_writer
-                    .copy(&route.taps, now, || RoutedMessage::new(message.clone(), &queues));
-                (queues, None)
-            }
-            None => {
-                let found = core.catalog.find_queues(
-                    vhost,
-                    &route.exchange,
-                    &message,
-                    client_id.as_deref(),
-                )?;
-                found.delays().try_for_each(|delay| check_delay(Properties::DELAY, delay))?;
-                found.copy_to_taps(&mut self.tap_writer, &message, now);
-                (Queues::new(found.queues.clone()), Some(found).filter(|it| !it.is_empty()))
-            }
-        };
-        if queues.may_refuse && mode != PublishMode::Transactional {
-            self.flush();
-            self.now = Some(now);
-            if mode == PublishMode::AllOrNone && !self.check_room(&queues, &message) {
+        let mut route = self.find_route(draft, options, &message)?;
+        if mode == PublishMode::AllOrNone && route.queues.may_refuse {
+            self.flush_before_message(now);
+            if !has_room_here(&route.queues, &message) {
+                self.copy_to_taps(&route, &message, now);
                 return Ok(Batched::Refused);
             }
         }
-        if let Some(found) = &found {
-            self.batch.delay(found, &self.requester.vhost, &message, now);
+        if options.retain {
+            // All checks have passed. The message is routed anew once it is retained, so a
+            // subscriber that has come between gets it.
+            let Requester { core, vhost, client_id, .. } = &self.requester;
+            core.retained.retain_if_asked(vhost, &message, client_id.as_ref(), &mut self.batch);
+            route = self.find_route(draft, options, &message).unwrap_or(route);
         }
+        self.copy_to_taps(&route, &message, now);
+        let MessageRoute { queues, found } = route;
+        if queues.may_refuse && mode != PublishMode::Transactional {
+            self.flush_before_message(now);
+            if mode == PublishMode::AllOrNone {
+                self.batch.room_check = room_check_elsewhere(&queues, &message);
+            }
+        }
+        self.batch.delay(&found, &self.requester.vhost, &message, now);
         if queues.is_empty() {
-            return Ok(if found.is_some() { Batched::Accepted } else { Batched::Unroutable });
+            let is_delayed = !found.delays.is_empty();
+            return Ok(if is_delayed { Batched::Accepted } else { Batched::Unroutable });
         }
         self.batch.queues.push(&queues, message, mode.enqueue_options(draft, options));
         let is_refusable = match mode {
@@ -231,22 +237,69 @@ impl Gateway {
         Ok(if is_refusable { Batched::Refusable } else { Batched::Accepted })
     }
 
-    /// Whether the queues here have room for `message`. The batch will ask those elsewhere.
-    fn check_room(&mut self, queues: &Queues, message: &Message) -> bool {
-        let bytes = message.body().len() as u64;
-        let mut elsewhere = Vec::new();
-        for queue in queues.that_may_refuse() {
-            match queue.as_local() {
-                Some(local) if !local.has_room_now(1, bytes) => return false,
-                Some(_) => {}
-                None => elsewhere.push(queue.clone()),
-            }
+    /// Makes the message, if its publisher may send it wherever its properties lead.
+    fn authorized_message(
+        &mut self,
+        draft: &Draft,
+        options: &PublishOptions,
+    ) -> Result<Message, Refusal> {
+        let now = self.now();
+        let route = self.routes.get(&self.requester, &draft.address)?;
+        let without_bcc = options.bcc_keys.map(|_| properties_without_bcc(draft));
+        let message = Message::new(&MessageParts {
+            properties: without_bcc.as_deref().unwrap_or(draft.properties),
+            bcc_keys: options.bcc_keys.unwrap_or_default(),
+            ..options.parts(draft, &route.exchange, &route.key, now)
+        });
+        if options.has_more_keys || route.queues.is_none() {
+            route.authorize_whole_route(&self.requester, &message)?;
         }
-        if !elsewhere.is_empty() {
-            self.batch.room_check = Some(Box::new(RoomCheck { queues: elsewhere, bytes }));
-        }
-        true
+        Ok(message)
     }
+
+    fn find_route(
+        &mut self,
+        draft: &Draft,
+        options: &PublishOptions,
+        message: &Message,
+    ) -> Result<MessageRoute, Refusal> {
+        let Requester { core, vhost, client_id, .. } = &self.requester;
+        let route = self.routes.get(&self.requester, &draft.address)?;
+        if let Some(queues) = route.queues.clone().filter(|_| !options.has_more_keys) {
+            let found = RouteResult { taps: route.taps.to_vec(), ..RouteResult::default() };
+            return Ok(MessageRoute { queues, found });
+        }
+        let mut found =
+            core.catalog.find_queues(vhost, &route.exchange, message, client_id.as_deref())?;
+        found.delays().try_for_each(|delay| check_delay(Properties::DELAY, delay))?;
+        Ok(MessageRoute { queues: Queues::new(mem::take(&mut found.queues)), found })
+    }
+
+    fn copy_to_taps(&mut self, route: &MessageRoute, message: &Message, now: Timestamp) {
+        self.tap_writer.copy(&route.found.taps, now, || RoutedMessage {
+            message: message.clone(),
+            queues: route.queues.clone(),
+            is_delayed: !route.found.delays.is_empty(),
+        });
+    }
+
+    /// Starts a new batch for a message that was published at `now`.
+    fn flush_before_message(&mut self, now: Timestamp) {
+        self.flush();
+        self.now = Some(now);
+    }
+}
+
+fn has_room_here(queues: &Queues, message: &Message) -> bool {
+    let mut local = queues.that_may_refuse().filter_map(|it| it.as_local());
+    local.all(|queue| queue.has_room_now(1, message.body().len() as u64))
+}
+
+fn room_check_elsewhere(queues: &Queues, message: &Message) -> Option<Box<RoomCheck>> {
+    let queues: Vec<_> =
+        queues.that_may_refuse().filter(|it| it.as_local().is_none()).cloned().collect();
+    let bytes = message.body().len() as u64;
+    (!queues.is_empty()).then(|| Box::new(RoomCheck { queues, bytes }))
 }
 
 impl PublishMode {

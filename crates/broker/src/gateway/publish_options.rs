@@ -140,6 +140,11 @@ impl<'a> PublishOptions<'a> {
         Ok(())
     }
 
+    /// The message's delivery time, if that is still to come.
+    pub(super) fn due_after(&self, now: Timestamp) -> Option<Timestamp> {
+        self.delivery_time.filter(|due| *due > now)
+    }
+
     #[inline]
     pub(super) fn parts<'b>(
         &'b self,

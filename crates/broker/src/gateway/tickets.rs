@@ -22,6 +22,7 @@ impl Gateway {
     }
 
     /// A ticket that also covers settlements, which are otherwise not synced for their own sake.
+    /// It fails only for a [strict](Self::make_settlements_strict) one, such as a transaction's.
     pub fn barrier(&mut self) -> Ticket {
         self.tickets.issue_barrier()
     }

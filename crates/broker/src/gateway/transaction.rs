@@ -1,6 +1,7 @@
 //! Transactions: publications and settlements that take effect together, with one append.
 
 use std::collections::BTreeMap;
+use std::mem;
 use std::ops::Range;
 
 use ferrymq_message::{Draft, Message, Refusal, RefusalKind};
@@ -101,7 +102,7 @@ impl Gateway {
             self.roll_back(transaction);
             return Err(refusal);
         }
-        self.route_transaction(transaction.messages, transaction.weight)?;
+        self.route_transaction(&transaction)?;
         self.batch.queues.ignore_length_limits();
         self.apply_transaction(transaction.settlements).await
     }
@@ -109,39 +110,74 @@ impl Gateway {
     /// As in AMQP, a queue that is full refuses its own messages and the rest takes effect. Returns
     /// the mandatory messages that no queue took. Reply behind a [barrier](Self::barrier).
     pub async fn commit(&mut self, transaction: Transaction) -> Result<Vec<Message>, Refusal> {
-        let returned = self.route_transaction(transaction.messages, transaction.weight)?;
+        let returned = self.route_transaction(&transaction)?;
         self.apply_transaction(transaction.settlements).await?;
         Ok(returned)
     }
 
     /// Puts the messages in a batch of their own. Returns the mandatory ones that no queue takes.
-    fn route_transaction(
-        &mut self,
-        messages: Vec<StagedMessage>,
-        weight: usize,
-    ) -> Result<Vec<Message>, Refusal> {
+    fn route_transaction(&mut self, transaction: &Transaction) -> Result<Vec<Message>, Refusal> {
         self.flush();
-        self.staged_weight -= weight;
-        // An exchange may have gone since. That has to show before a retained message is set.
-        for StagedMessage { message, .. } in &messages {
-            self.routes.get(&self.requester, &message.to_draft().address)?;
+        self.staged_weight -= transaction.weight;
+        // Every check comes first, since a retained message is set as soon as it is routed.
+        self.check_settlements(&transaction.settlements)?;
+        for StagedMessage { message, .. } in &transaction.messages {
+            self.check_publish(&message.to_draft())?;
         }
         let mut returned = Vec::new();
-        for StagedMessage { message, mandatory } in messages {
-            let batched = self.route_into_batch(&message.to_draft(), PublishMode::Transactional);
-            if batched.inspect_err(|_| self.batch = Batch::default())? == Batched::Unroutable
-                && mandatory
-            {
-                self.note_return();
-                returned.push(message);
+        for StagedMessage { message, mandatory } in &transaction.messages {
+            match self.route_into_batch(&message.to_draft(), PublishMode::Transactional) {
+                Ok(Batched::Unroutable) if *mandatory => {
+                    self.note_return();
+                    returned.push(message.clone());
+                }
+                Ok(_) => {}
+                // The catalogue has changed since the checks. The log must still get what the
+                // retained messages have in memory.
+                Err(refusal) => {
+                    let retained = mem::take(&mut self.batch.retained);
+                    self.batch = Batch { retained, ..Batch::default() };
+                    return Err(refusal);
+                }
             }
         }
         Ok(returned)
     }
 
+    /// Fails if the queue has taken one of these deliveries back, so that no transaction can
+    /// settle it.
+    pub fn check_settleable(
+        &self,
+        consumer: ConsumerId,
+        serials: Range<u64>,
+    ) -> Result<(), Refusal> {
+        match self.consumers.get(&consumer) {
+            Some(AttachedConsumer { queue, slot })
+                if queue.operations().has_taken_back(*slot, serials) =>
+            {
+                Err(RefusalKind::PreconditionFailed.because(format_args!(
+                    "{} has moved or gone down, and delivers again what the transaction settles",
+                    queue.resource()
+                )))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    pub(super) fn check_settlements(&self, settlements: &Settlements) -> Result<(), Refusal> {
+        let mut removing = settlements.iter().filter(|it| it.outcome.removes_message());
+        removing.try_for_each(|it| self.check_settleable(it.consumer, it.serials.clone()))
+    }
+
+    /// Adds a transaction's settlements to the batch, which has no others.
+    pub(super) fn settle_in_transaction(&mut self, settlements: Settlements) {
+        self.batch.has_strict_settlements = !settlements.is_empty();
+        self.settlements = settlements;
+    }
+
     async fn apply_transaction(&mut self, settlements: Settlements) -> Result<(), Refusal> {
         self.move_rejected_in_batch(&settlements);
-        self.settlements = settlements;
+        self.settle_in_transaction(settlements);
         if self.flush_for_outcome().is_refused().await {
             return Err(RefusalKind::PreconditionFailed
                 .because("partial tx completion: a queue that is full or down refused a message"));

@@ -33,6 +33,7 @@ impl Gateway {
     pub async fn prepare(&mut self, id: &[u8], transaction: Transaction) -> Result<(), Refusal> {
         self.staged_weight -= transaction.weight;
         let mut state = self.lock_prepared().await;
+        self.check_settlements(&transaction.settlements)?;
         let mut messages: Vec<_> =
             transaction.messages.into_iter().map(|it| (Arc::default(), it.message)).collect();
         for settled in transaction.settlements.iter() {
@@ -48,7 +49,7 @@ impl Gateway {
         let prepared =
             PreparedTransaction { user: self.requester.principal.name.clone(), messages };
         state.add(name, prepared, self.records())?;
-        self.settlements = transaction.settlements;
+        self.settle_in_transaction(transaction.settlements);
         self.flush_and_unlock(state, |_| {});
         Ok(())
     }

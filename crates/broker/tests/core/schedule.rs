@@ -1,10 +1,12 @@
 //! Delayed delivery, from a millisecond to years.
 
-use ferrymq_broker::{BindingSpec, DestinationName, ExchangeKind, ExchangeSpec, PublishOutcome};
-use ferrymq_message::{Properties, Table, Value};
+use ferrymq_broker::{
+    BindingSpec, DestinationName, ExchangeKind, ExchangeSpec, PublishOutcome, Transaction,
+};
+use ferrymq_message::{Address, Draft, Properties, Table, Value};
 use ferrymq_queue::Outcome;
 
-use crate::rig::{Rig, number, numbers, table};
+use crate::rig::{Rig, at_once, number, numbers, table};
 
 /// The narrowest span of the wheel, and the millisecond that a delay is rounded up by.
 const LATEST: u64 = 16;
@@ -46,6 +48,44 @@ fn publish(
         8,
         Properties { headers: Some(headers.as_table()), ..Properties::default() },
     )
+}
+
+#[test]
+fn a_publish_or_transaction_that_is_refused_for_its_delay_retains_nothing() {
+    let mut rig = rig();
+    let binding = BindingSpec {
+        source: "amq.topic",
+        destination: DestinationName::Exchange("later"),
+        key: "late",
+        arguments: Table::default(),
+    };
+    rig.topology(|it| it.bind(binding)).unwrap();
+    let too_late = Value::Integer((200 * YEAR).cast_signed());
+    let headers = table(&[("x-retain", Value::Bool(true)), ("x-delay", too_late)]);
+    let properties =
+        Properties { headers: Some(headers.as_table()), ..Properties::default() }.to_vec();
+    let [sound, refused] = [b"soon", b"late"].map(|key| Draft {
+        address: Address::Exchange { name: b"amq.topic", key },
+        properties: &properties,
+        has_text_headers: false,
+        jms: &[],
+        body: b"body",
+    });
+    let count_retained = |rig: &Rig| {
+        let scan = rig.gateway.scan_topics(None).unwrap();
+        scan.map_or(0, |mut scan| rig.gateway.next_retained(&mut scan, 10).len())
+    };
+
+    rig.gateway.publish(&refused).unwrap_err();
+    let mut transaction = Transaction::default();
+    for draft in [&sound, &refused] {
+        let mandatory = false;
+        rig.gateway.stage(&mut transaction, draft, mandatory).unwrap();
+    }
+    at_once(rig.gateway.commit(transaction)).unwrap_err();
+    assert_eq!(count_retained(&rig), 0);
+    rig.gateway.publish(&sound).unwrap();
+    assert_eq!(count_retained(&rig), 1);
 }
 
 #[test]

@@ -39,6 +39,8 @@ struct QueueCopy {
     is_promised: bool,
     keeps_order: bool,
     was_delivered: bool,
+    /// Whether no later audit may find it. An earlier delivery may still be on its way.
+    is_gone_for_good: bool,
     /// How often a client has asked to settle it.
     settlements: usize,
     /// A transaction that publishes or settles it, and whose outcome is not known.
@@ -160,6 +162,7 @@ impl Ledger {
                 is_promised: is_sure && message.is_persistent,
                 keeps_order: message.due.is_none(),
                 was_delivered: false,
+                is_gone_for_good: false,
                 settlements: 0,
                 in_doubt: None,
             };
@@ -238,6 +241,18 @@ impl Ledger {
         }
     }
 
+    /// For a settlement in a transaction, or with a STOMP receipt of its own. Not even a move of
+    /// its queue undoes such an acknowledgement.
+    pub(crate) fn confirm_strictly(
+        &mut self,
+        queue: Queue,
+        number: Number,
+        settlement: Settlement,
+    ) {
+        self.confirm_settled(queue, number, settlement);
+        self.copy(queue, number).is_gone_for_good |= settlement == Settlement::Acknowledge;
+    }
+
     /// All that a queue has been sent so far, and that may be there.
     pub(crate) fn sent_to(&self, queue: Queue) -> Vec<Number> {
         let there =
@@ -264,6 +279,9 @@ impl Ledger {
     pub(crate) fn confirm_commit(&mut self, id: TransactionId) {
         self.conclude(id, true);
         assert!(self.transactions[id].is_committed, "transaction {id} is lost, or a part of it");
+        for (queue, number, settlement) in self.transactions[id].settled.clone() {
+            self.confirm_strictly(queue, number, settlement);
+        }
     }
 
     pub(crate) fn ask_commit(&mut self, id: TransactionId) {
@@ -366,7 +384,10 @@ impl Ledger {
         }
         for (&(number, queue), &place) in &places {
             self.expect(queue, number, place);
+            let may_be_copy = self.repeats.may_be_stored_twice(queue, number);
             let copy = self.copy(queue, number);
+            let is_back = copy.is_gone_for_good && place & QUEUED != 0 && !may_be_copy;
+            assert!(!is_back, "m{number} is in {queue}, but its acknowledgement was confirmed");
             copy.places = place;
             copy.narrow(place);
             copy.places |= if place & QUEUED != 0 { stored_in(queue) } else { 0 };

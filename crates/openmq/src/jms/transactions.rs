@@ -81,10 +81,14 @@ impl Transactions {
         &mut self,
         packet: &Packet<'_>,
         gateway: &mut Gateway,
+        consumers: &Consumers<MessageId, Flow>,
     ) -> Result<Option<OpenTransaction>, OpenMqError> {
         let Some(id) = self.id_in(packet) else { return Ok(None) };
         let open = self.open(id)?;
-        if let Err(refusal) = gateway.check_transaction(&open.transaction.staged).await {
+        let checked = gateway.check_transaction(&open.transaction.staged).await;
+        if let Err(refusal) =
+            checked.and_then(|()| consumers.check_acknowledgements(gateway, &open.transaction))
+        {
             open.mark_rollback_only(&refusal.detail);
         }
         if let Some(reason) = &open.failure {
@@ -153,7 +157,7 @@ impl Transactions {
         if packet.body.len() != XID_LEN {
             return Err(Status::BadRequest.because("only an XA branch can be prepared"));
         }
-        match self.take_committable(packet, gateway).await? {
+        match self.take_committable(packet, gateway, consumers).await? {
             Some(open) => consumers.prepare(gateway, &open.xid, open.transaction).await?,
             None => {
                 if !branches::prepared(gateway).await.iter().any(|xid| xid == packet.body) {
@@ -170,7 +174,7 @@ impl Transactions {
         gateway: &mut Gateway,
         consumers: &mut Consumers<MessageId, Flow>,
     ) -> Answer {
-        match self.take_committable(packet, gateway).await? {
+        match self.take_committable(packet, gateway, consumers).await? {
             Some(open) => {
                 let outcome = consumers.commit(gateway, open.transaction).await;
                 outcome.map_err(|refusal| Status::Error.because(refusal.detail))?;

@@ -286,7 +286,12 @@ impl Connected {
         };
         match transaction.filter(|_| outcome == Outcome::Acknowledge) {
             Some(transaction) => self.consumers.acknowledge_in(transaction, consumer, &serials),
-            None => self.consumers.settle(&mut self.client.gateway, consumer, &serials, outcome),
+            None => {
+                if command.get("receipt").is_some() {
+                    self.client.gateway.make_settlements_strict();
+                }
+                self.consumers.settle(&mut self.client.gateway, consumer, &serials, outcome);
+            }
         }
         Ok(())
     }

@@ -188,6 +188,10 @@ pub(crate) struct ForwardedBatch {
     pub records: Records,
     /// Whether any of it has to be stored. Another batch is not worth sending twice, or failing for.
     pub is_durable: bool,
+    /// If it has strict settlements: the epoch of their deliveries. In any other epoch they would
+    /// do nothing, so the whole batch fails there.
+    #[serde(skip)]
+    pub only_in_epoch: Option<u64>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -252,6 +256,19 @@ impl ForwardedBatch {
         self.settlements.append(&mut later.settlements);
         self.records.append(&mut later.records);
         self.is_durable |= later.is_durable;
+        if let Some(epoch) = later.only_in_epoch {
+            self.restrict_to_epoch(epoch);
+        }
+    }
+
+    /// The batch also becomes durable, so that a shard's next owner can say whether it is logged.
+    pub(crate) fn restrict_to_epoch(&mut self, epoch: u64) {
+        self.only_in_epoch = Some(self.only_in_epoch.map_or(epoch, |it| it.min(epoch)));
+        self.is_durable = true;
+    }
+
+    pub(crate) fn may_apply_in(&self, epoch: u64) -> bool {
+        self.only_in_epoch.is_none_or(|it| it == epoch)
     }
 
     pub(crate) fn weight(&self) -> usize {

@@ -52,7 +52,12 @@ impl Connected {
         let serials = if is_cumulative { 0 } else { serial }..serial.saturating_add(1);
         match transaction {
             Some(open) => open.settle(consumer, serials, outcome)?,
-            None => self.gateway.settle(consumer, serials, outcome),
+            None => {
+                if frame.get("receipt").is_some() {
+                    self.gateway.make_settlements_strict();
+                }
+                self.gateway.settle(consumer, serials, outcome);
+            }
         }
         Ok(())
     }

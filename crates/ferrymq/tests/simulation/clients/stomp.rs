@@ -59,6 +59,7 @@ impl<const IS_OPEN_MQ: bool> Client for Stomp<IS_OPEN_MQ> {
     const REJECTS: bool = true;
     const REJECTS_IN_TRANSACTION: bool = !IS_OPEN_MQ;
     const HAS_RECEIPTS: bool = true;
+    const HAS_STRICT_RECEIPTS: bool = true;
 
     async fn open(subscription: Subscription) -> Outcome<Self> {
         subscription.connection.dial(if IS_OPEN_MQ {

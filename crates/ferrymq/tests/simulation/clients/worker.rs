@@ -57,6 +57,8 @@ pub(super) trait Client: Sized {
     const REJECTS_IN_TRANSACTION: bool;
     /// Whether it can ask for one settlement to be answered.
     const HAS_RECEIPTS: bool;
+    /// Whether that answer holds even if the queue has moved.
+    const HAS_STRICT_RECEIPTS: bool = false;
 
     /// Logs in and subscribes.
     async fn open(subscription: Subscription) -> Outcome<Self>;
@@ -119,7 +121,11 @@ async fn publish_and_settle<C: Client>(mut client: C, connection: &Connection) -
             client.settle(&tag, settlement, wants_receipt);
             if wants_receipt {
                 client.answer().await?;
-                world.ledger().confirm_settled(queue, number, settlement);
+                if C::HAS_STRICT_RECEIPTS {
+                    world.ledger().confirm_strictly(queue, number, settlement);
+                } else {
+                    world.ledger().confirm_settled(queue, number, settlement);
+                }
             } else {
                 unanswered.push((number, settlement));
             }

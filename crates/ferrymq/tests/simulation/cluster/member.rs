@@ -172,6 +172,9 @@ impl Member {
         }
         let mut has_worked = false;
         for (number, runner) in self.shards.iter_mut().enumerate() {
+            if network.stalled_shard == Some(number as u16) {
+                continue;
+            }
             let shard = &mut network.shards[number];
             has_worked |= repeat(pace, || {
                 runner.step(self.assigned_shards[number], shard, cluster, &self.world)

@@ -6,6 +6,7 @@ mod member;
 mod network;
 mod nodes;
 mod run;
+mod scenarios;
 mod shard_log;
 mod shards;
 mod transport;

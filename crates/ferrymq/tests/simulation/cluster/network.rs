@@ -18,6 +18,8 @@ const ENDED_TIMEOUT: u64 = 3_500;
 pub(super) struct Network {
     pub catalog: CatalogLog,
     pub shards: Vec<StoredShard>,
+    /// This shard's log does nothing, although its node is well.
+    pub stalled_shard: Option<u16>,
     /// By receiver and sender.
     pub routes: BTreeMap<(NodeId, NodeId), Route>,
     absences: BTreeMap<NodeId, Absence>,
@@ -48,6 +50,7 @@ impl Network {
         Self {
             catalog: CatalogLog::default(),
             shards: vec![StoredShard::default(); shards],
+            stalled_shard: None,
             routes: BTreeMap::new(),
             absences: BTreeMap::new(),
             gone: BTreeSet::new(),

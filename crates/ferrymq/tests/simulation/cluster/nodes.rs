@@ -20,15 +20,15 @@ const RETRY_TIME: u64 = 31_000;
 
 pub(super) struct Nodes {
     pub hosts: [Host; 3],
-    network: Network,
+    pub network: Network,
     world: Rc<World>,
 }
 
 impl Nodes {
-    pub(super) fn new(world: &Rc<World>) -> Self {
+    pub(super) fn new(world: &Rc<World>, shards: usize) -> Self {
         Self {
             hosts: NAMES.map(|name| Host::new(name, world)),
-            network: Network::new(world.pick(&[1, 3, 5])),
+            network: Network::new(shards),
             world: world.clone(),
         }
     }

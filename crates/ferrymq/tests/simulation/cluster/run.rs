@@ -32,7 +32,7 @@ pub(crate) fn run(seed: u64) -> (u64, EventCounts) {
     let mut run = Run {
         homes: actors.iter().map(|_| world.pick(&[0, 1, 2])).collect(),
         actors,
-        nodes: Nodes::new(&world),
+        nodes: Nodes::new(&world, world.pick(&[1, 3, 5])),
         paces: [(); 3].map(|()| world.pick(&[35, 70, 90])),
         world: world.clone(),
     };

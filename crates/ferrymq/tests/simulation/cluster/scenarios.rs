@@ -1,0 +1,150 @@
+//! Single courses of events that the seeds reach seldom, or whose harm the ledger cannot see.
+
+use std::rc::Rc;
+
+use ferrymq_broker::{Gateway, Transaction};
+use ferrymq_message::{Address, Draft, RefusalKind, Table, TableBuf, Value};
+use ferrymq_queue::{ConsumerId, ConsumerSpec, Outcome, QueueSpec};
+
+use super::member::on_sound_disk;
+use super::nodes::Nodes;
+use crate::node::Deployment;
+use crate::support::at_once;
+use crate::world::{Topology, World};
+
+/// Two quorum queues in different shards.
+const NEAR: &str = "near";
+const FAR: &str = "far";
+
+struct Scene {
+    /// The node that the gateway is on does not run [`FAR`].
+    gateway: Gateway,
+    nodes: Nodes,
+    far_owner: usize,
+    far_shard: u16,
+}
+
+fn draft<'a>(queue: &'a str, properties: &'a [u8]) -> Draft<'a> {
+    let address = Address::Exchange { name: b"", key: queue.as_bytes() };
+    Draft { address, properties, has_text_headers: false, jms: &[], body: b"body" }
+}
+
+impl Scene {
+    fn new() -> Self {
+        let world = Rc::new(World::new(0, Topology::Cluster));
+        let mut nodes = Nodes::new(&world, 16);
+        nodes.heal();
+        let mut gateway = nodes.nodes()[0].machine.gateway();
+        let [near, far] = [NEAR, FAR].map(|name| {
+            let arguments = TableBuf::from_iter([("x-queue-type", Value::text("quorum"))]);
+            let spec = QueueSpec { durable: true, arguments, ..QueueSpec::default() };
+            on_sound_disk(nodes.finish(gateway.declare_queue(name, spec))).unwrap();
+            nodes.run_until_idle();
+            gateway.core().catalog.queue("/", name).unwrap()
+        });
+        assert_ne!(near.shard, far.shard);
+        let far_owner =
+            nodes.hosts.iter().position(|it| Some(it.name) == far.node.as_deref()).unwrap();
+        let gateway = nodes.nodes()[(far_owner + 1) % 3].machine.gateway();
+        Self { gateway, nodes, far_owner, far_shard: far.shard.unwrap() }
+    }
+
+    /// Publishes a message to [`FAR`], and returns the consumer that has got it and its serial.
+    fn receive(&mut self) -> (ConsumerId, u64) {
+        self.gateway.publish(&draft(FAR, &[0, 0])).unwrap();
+        let spec = ConsumerSpec { acknowledges: true, ..ConsumerSpec::default() };
+        let consuming = self.gateway.consume(FAR, b"", spec, Table::default());
+        let consumer = on_sound_disk(self.nodes.finish(consuming)).unwrap();
+        self.nodes.run_until_idle();
+        let collected = self.gateway.collect(consumer, 1);
+        assert_eq!(collected.deliveries.len(), 1);
+        (consumer, collected.first_serial)
+    }
+
+    fn stall_far(&mut self) {
+        self.nodes.network.stalled_shard = Some(self.far_shard);
+    }
+
+    fn restart_owner_of_far(&mut self) {
+        self.nodes.hosts[self.far_owner].kill(&mut self.nodes.network);
+        self.nodes.network.stalled_shard = None;
+        self.nodes.heal();
+    }
+
+    fn is_synced(&mut self) -> bool {
+        on_sound_disk(self.nodes.finish(self.gateway.sync()))
+    }
+
+    fn another_gateway(&self) -> Gateway {
+        self.nodes.nodes()[(self.far_owner + 1) % 3].machine.gateway()
+    }
+
+    /// The gateway is replaced first, so that its consumer holds nothing.
+    fn depth(&mut self, queue: &str) -> u64 {
+        self.gateway = self.another_gateway();
+        self.nodes.run_until_idle();
+        on_sound_disk(self.nodes.finish(self.gateway.count_queue(queue))).unwrap().messages
+    }
+
+    /// A transaction that acknowledges a delivery from [`FAR`] and publishes to `queue`.
+    fn transaction(&mut self, queue: &str) -> Transaction {
+        let (consumer, serial) = self.receive();
+        let mut transaction = Transaction::default();
+        transaction.settle(consumer, serial..serial + 1, Outcome::Acknowledge);
+        let mandatory = false;
+        self.gateway.stage(&mut transaction, &draft(queue, &[0, 0]), mandatory).unwrap();
+        transaction
+    }
+}
+
+#[test]
+fn a_transaction_is_refused_whole_once_its_delivery_has_gone_back() {
+    for is_xa in [false, true] {
+        let mut scene = Scene::new();
+        let transaction = scene.transaction(NEAR);
+        scene.restart_owner_of_far();
+        let outcome = if is_xa {
+            at_once(scene.gateway.prepare(b"xid", transaction))
+        } else {
+            at_once(scene.gateway.commit(transaction)).map(drop)
+        };
+        assert_eq!(outcome.unwrap_err().kind, RefusalKind::PreconditionFailed);
+        assert!(at_once(scene.gateway.prepared()).is_empty());
+        assert_eq!([scene.depth(NEAR), scene.depth(FAR)], [0, 1]);
+    }
+}
+
+#[test]
+fn a_commit_that_the_shard_loses_is_not_answered_and_publishes_nothing() {
+    let mut scene = Scene::new();
+    let transaction = scene.transaction(FAR);
+    scene.stall_far();
+    at_once(scene.gateway.commit(transaction)).unwrap();
+    scene.nodes.run_until_idle();
+    scene.restart_owner_of_far();
+    assert!(!scene.is_synced());
+    assert_eq!(scene.depth(FAR), 1);
+}
+
+#[test]
+fn an_acknowledgement_that_a_move_undoes_fails_a_barrier_only_if_it_is_strict() {
+    for (is_strict, is_on_its_way) in [(false, false), (false, true), (true, false), (true, true)] {
+        let mut scene = Scene::new();
+        let (consumer, serial) = scene.receive();
+        if is_on_its_way {
+            scene.stall_far();
+        } else {
+            scene.restart_owner_of_far();
+        }
+        if is_strict {
+            scene.gateway.make_settlements_strict();
+        }
+        scene.gateway.settle(consumer, serial..serial + 1, Outcome::Acknowledge);
+        scene.gateway.flush();
+        if is_on_its_way {
+            scene.restart_owner_of_far();
+        }
+        assert_eq!(scene.is_synced(), !is_strict);
+        assert_eq!(scene.depth(FAR), 1);
+    }
+}
