@@ -66,7 +66,7 @@ def test_a_folder_of_version_1_is_closed_to_that_version_once_it_is_used(
     version_1, idle_broker
 ):
     newest = max(idle_broker.data.glob("*.journal"))
-    assert newest.read_bytes()[:12] == b"FerryMQJ\0\0\0\2"
+    assert newest.read_bytes()[:12] == b"FerryMQJ\0\0\0\3"
 
 
 def test_definitions(version_1, api):

@@ -127,7 +127,7 @@ impl Options {
                 cause = &mut lost => return Ok(Some(cause)),
                 is_synced = broker.sync() => ensure!(is_synced, "the store closed during recovery"),
             }
-            if let Some(tail) = store.cut_tail() {
+            if let Some(tail) = store.torn_tail() {
                 broker.context.discards.note(Discard::CutTail, 1, tail);
             }
             broker.measure_backlogs().await;

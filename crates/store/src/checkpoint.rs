@@ -10,7 +10,9 @@ use redb::{BackendError, Database, ReadableDatabase, ReadableTable, TableHandle}
 
 use crate::extent::{Extent, ExtentKey};
 use crate::files::{File, FileId, Folder};
-use crate::index::Plan;
+use crate::plan::Plan;
+use crate::shared::reference;
+use crate::shared::references::EncodedList;
 use crate::tables::{ENTRIES, EXTENTS, JOURNAL, OpenTable, TABLES, Table, row_checksum, set};
 use crate::{Error, Id, Result, entry_runs};
 use ferrymq_message::codec::{Cursor, Malformed};
@@ -21,6 +23,8 @@ pub(crate) const DATABASE_OFFSET: u64 = 4096;
 const CACHE_BYTES: usize = 1 << 20;
 
 const FIRST_SEGMENT: &[u8] = b"first segment";
+/// In the table of extents, this ends the key of a list of references.
+pub(crate) const REFERENCES_SUFFIX: &[u8] = b"r";
 const BAD_PAGE: &str = "a page of its database is cut short or fails its checksum";
 
 pub(crate) struct Checkpoint {
@@ -44,6 +48,7 @@ pub(crate) struct Contents {
     pub first_segment: Option<u64>,
     pub entries: BTreeMap<Vec<u8>, Vec<u8>>,
     pub extents: Vec<(ExtentKey, Extent)>,
+    pub references: Vec<(ExtentKey, EncodedList)>,
 }
 
 impl Contents {
@@ -56,8 +61,14 @@ impl Contents {
         if table.name() == ENTRIES.name() {
             self.entries.insert(key.to_vec(), value.to_vec());
         } else if table.name() == EXTENTS.name() {
-            let mut key = Cursor::new(key);
-            self.extents.push(((Id::decode(&mut key)?, key.u64()?), Extent::decode(value)?));
+            let mut input = Cursor::new(key);
+            let key = (Id::decode(&mut input)?, input.u64()?);
+            if input.rest() == REFERENCES_SUFFIX {
+                reference::decode(key.1, value)?;
+                self.references.push((key, value.into()));
+            } else {
+                self.extents.push((key, Extent::decode(value)?));
+            }
         } else if key == FIRST_SEGMENT {
             self.first_segment = Some(Cursor::new(value).u64()?);
         }
@@ -145,9 +156,12 @@ impl Checkpoint {
             entry_runs::set_all(entries, &plan.entries)?;
             // A copy may take the key of an extent that it replaces, so it goes in last.
             let copies = copies.iter().map(|(key, extent)| (*key, extent.encode()));
-            for ((queue, first), value) in plan.descriptors.iter().cloned().chain(copies) {
-                let key = [&queue.to_bytes()[..], &first.to_be_bytes()].concat();
-                set(extents, &key, value.as_deref())?;
+            for (key, value) in plan.descriptors.iter().cloned().chain(copies) {
+                set(extents, &row_key(key, b""), value.as_deref())?;
+            }
+            for (key, list) in &plan.references {
+                let value = Some(&list[..]).filter(|it| !it.is_empty());
+                set(extents, &row_key(*key, REFERENCES_SUFFIX), value)?;
             }
             Ok(())
         })
@@ -174,6 +188,10 @@ impl Checkpoint {
             })
         })
     }
+}
+
+fn row_key((queue, first): ExtentKey, suffix: &[u8]) -> Vec<u8> {
+    [&queue.to_bytes()[..], &first.to_be_bytes(), suffix].concat()
 }
 
 fn scan(database: &Database, table: Table, contents: &mut Contents) -> Result<(), redb::Error> {

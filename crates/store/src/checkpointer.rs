@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use crate::checkpoint::Checkpoint;
 use crate::files::FileId;
-use crate::index::Plan;
 use crate::pack::{self, Pack};
+use crate::plan::Plan;
 use crate::store::{Store, Work};
 use crate::worker::{SHORTAGE_PAUSE, Worker};
 use crate::{Error, Result};
@@ -72,7 +72,7 @@ fn make_room(store: &Store, plan: &mut Plan) -> Result<()> {
 /// Removes files that the index no longer has, and leaves in `files` those that remain.
 fn remove(store: &Store, files: &mut BTreeSet<FileId>) -> Result<()> {
     // A read that began earlier may still need them.
-    drop(store.reading.lock());
+    drop(store.reading.write());
     while let Some(&file) = files.first() {
         store.pins.lock().remove_when_free(&store.folder, file)?;
         files.remove(&file);

@@ -11,11 +11,14 @@ use crate::files::{File, FileId, Folder};
 use crate::{Id, Result};
 use ferrymq_message::codec::{Cursor, Malformed, Put};
 
+/// A reader keeps no more files open, however scattered its blocks are.
+const MAX_OPEN_FILES: usize = 16;
+
 /// A queue and the sequence number of an extent's first slot. A queue's extents never overlap.
 pub(crate) type ExtentKey = (Id, u64);
 
 /// Slots on disk, each a length and a message; an empty slot stands for a gap in the numbering.
-/// The extents of several queues may share a block.
+/// Until a checkpoint copies it, a small block may be in the extents of several queues.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Block {
     pub file: FileId,
@@ -51,6 +54,25 @@ impl Extent {
     /// An estimate of the bytes still needed, which takes the messages to be of one size.
     pub(crate) fn live_bytes(&self) -> u64 {
         u64::from(self.block.len) * u64::from(self.live) / u64::from(self.filled)
+    }
+
+    /// The same estimate without the empty slots, which take a byte each.
+    pub(crate) fn message_bytes(&self) -> u64 {
+        let filled_bytes =
+            self.block.len.saturating_sub(self.slots.saturating_sub(self.filled).into());
+        u64::from(filled_bytes) * u64::from(self.live) / u64::from(self.filled)
+    }
+
+    /// The runs of slots that are not settled.
+    pub(crate) fn live_runs(&self) -> Vec<Range<usize>> {
+        let mut runs = Vec::<Range<usize>>::new();
+        for slot in (0..self.slots.into()).filter(|slot| !self.settled.contains(*slot)) {
+            match runs.last_mut() {
+                Some(last) if last.end == slot => last.end += 1,
+                _ => runs.push(slot..slot + 1),
+            }
+        }
+        runs
     }
 
     pub(crate) fn settle(&mut self, first: u64, seqs: &Range<u64>) {
@@ -111,14 +133,28 @@ impl Extent {
 pub(crate) struct BlockReader<'a> {
     folder: &'a Folder,
     open: BTreeMap<FileId, File>,
+    /// The block that was read last.
+    block: Option<Block>,
+    bytes: Vec<u8>,
 }
 
 impl<'a> BlockReader<'a> {
     pub(crate) fn new(folder: &'a Folder) -> Self {
-        Self { folder, open: BTreeMap::new() }
+        Self { folder, open: BTreeMap::new(), block: None, bytes: Vec::new() }
     }
 
-    pub(crate) fn read(&mut self, block: Block) -> Result<Vec<u8>> {
+    pub(crate) fn read(&mut self, block: Block) -> Result<&[u8]> {
+        if self.block != Some(block) {
+            self.bytes = self.read_from_file(block)?;
+            self.block = Some(block);
+        }
+        Ok(&self.bytes)
+    }
+
+    fn read_from_file(&mut self, block: Block) -> Result<Vec<u8>> {
+        if self.open.len() == MAX_OPEN_FILES && !self.open.contains_key(&block.file) {
+            self.open.pop_first();
+        }
         let file = match self.open.entry(block.file) {
             Entry::Occupied(entry) => entry.into_mut(),
             Entry::Vacant(entry) => entry.insert(self.folder.open_unchecked(block.file)?),

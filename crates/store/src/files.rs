@@ -10,7 +10,7 @@ use crate::disk::{Disk, DiskFile, MemoryFile};
 use crate::{Error, Result};
 
 /// Files of every earlier version are read as they are.
-const FORMAT_VERSION: u32 = 2;
+const FORMAT_VERSION: u32 = 3;
 const MAGIC: &[u8; 7] = b"FerryMQ";
 /// The magic number, a letter for the kind of file, and the format version.
 pub(crate) const HEADER_LEN: u64 = 12;

@@ -3,19 +3,16 @@
 //! The index follows the journal: the writer and recovery both feed it through [`Index::apply`].
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::mem;
 use std::ops::Range;
 
+use crate::Id;
 use crate::extent::{Block, Extent, ExtentKey};
 use crate::files::FileId;
 use crate::record::{Record, Target, check_block};
-use crate::{Backlog, Id};
+use crate::shared::reference::Reference;
+use crate::shared::references::References;
+use crate::shared::{SHARED_LANE, is_worth_sharing};
 use ferrymq_message::codec::{Cursor, Malformed};
-
-/// One checkpoint copies from no more packs than this, which bounds its open files.
-const MAX_PACKS_COPIED: usize = 32;
-/// A pack this many times smaller than a segment is merged, so that tiny files do not pile up.
-const TINY_PACK_RATIO: u64 = 64;
 
 /// New values by key, where `None` deletes.
 pub(crate) type EntryChanges = BTreeMap<Vec<u8>, Option<Vec<u8>>>;
@@ -31,52 +28,37 @@ pub(crate) enum Origin {
 
 #[derive(Default)]
 pub(crate) struct Index {
-    extents: BTreeMap<ExtentKey, Extent>,
-    files: BTreeMap<FileId, Usage>,
+    /// The extents of all queues, and of the shared lane. An empty slot of a queue's extent may be
+    /// where one of its references is.
+    pub extents: BTreeMap<ExtentKey, Extent>,
+    pub references: References,
+    /// The sequence number of the next message in the shared lane.
+    pub next_shared_seq: u64,
+    pub files: BTreeMap<FileId, Usage>,
     /// The sum of every file's [`Usage::garbage`].
     garbage: u64,
     /// Packed extents that differ from the checkpoint's copy.
-    stale: BTreeSet<ExtentKey>,
+    pub stale: BTreeSet<ExtentKey>,
     pub entries: EntryChanges,
     /// While a plan is carried out: what was settled since, to be applied to the copies too.
-    settled_meanwhile: Option<Vec<(Id, Range<u64>)>>,
+    pub settled_meanwhile: Option<Vec<(Id, Range<u64>)>>,
     /// Whether a power cut could undo some of what has been applied.
     pub is_ahead_of_sync: bool,
 }
 
 #[derive(Default)]
-struct Usage {
+pub(crate) struct Usage {
     /// The size of a pack. It is zero for a segment, which every checkpoint empties anyway.
-    size: u64,
-    live_bytes: u64,
-    extents: BTreeSet<ExtentKey>,
+    pub size: u64,
+    pub live_bytes: u64,
+    pub extents: BTreeSet<ExtentKey>,
 }
 
 impl Usage {
     /// What copying the file forward would free, once that is more than half.
-    fn garbage(&self) -> u64 {
+    pub(crate) fn garbage(&self) -> u64 {
         if self.live_bytes * 2 < self.size { self.size - self.live_bytes } else { 0 }
     }
-}
-
-/// All that a checkpoint needs, as of the end of a journal segment.
-pub(crate) struct Plan {
-    /// The first segment that the checkpoint does not cover. Its pack takes the same number.
-    pub segment: u64,
-    pub entries: EntryChanges,
-    /// Descriptors to rewrite or delete in the checkpoint.
-    pub descriptors: Vec<(ExtentKey, Option<Vec<u8>>)>,
-    /// Extents to copy into a new pack, in order.
-    pub moves: Vec<Move>,
-    /// Files that nothing needs once the checkpoint is committed.
-    pub emptied: BTreeSet<FileId>,
-}
-
-pub(crate) struct Move {
-    pub key: ExtentKey,
-    pub extent: Extent,
-    /// The queue's previous extent moves too, so merging with it overlaps nothing.
-    pub adjoins: bool,
 }
 
 impl Index {
@@ -113,10 +95,6 @@ impl Index {
         Some(extent)
     }
 
-    pub(crate) fn extents(&self) -> &BTreeMap<ExtentKey, Extent> {
-        &self.extents
-    }
-
     /// Brings the checkpoint's `entries` up to date.
     pub(crate) fn update_entries(&self, entries: &mut BTreeMap<Vec<u8>, Vec<u8>>) {
         for (key, change) in &self.entries {
@@ -145,12 +123,10 @@ impl Index {
                     self.entries.insert(key.to_vec(), None);
                 }
                 Record::Settle { queue, seqs } => {
-                    self.settle(queue, &seqs, |_| true);
-                    if let Some(settled) = &mut self.settled_meanwhile {
-                        settled.push((queue, seqs));
-                    }
+                    self.remove_references(queue, &seqs);
+                    self.settle(queue, seqs);
                 }
-                Record::Enqueue { mut targets, messages, block } => {
+                Record::Enqueue { targets, messages, block } => {
                     if origin == Origin::Replay {
                         check_block(block, messages)?;
                     }
@@ -160,19 +136,7 @@ impl Index {
                         len: block.len() as u32,
                         checksum: crc32fast::hash(block),
                     };
-                    while !targets.is_empty() {
-                        let Target { queue, first, durable } = Target::decode(&mut targets)?;
-                        let seqs = first..first + u64::from(messages);
-                        match (origin, durable) {
-                            (Origin::Replay, false) => {}
-                            (Origin::Replay, true)
-                                if self.overlapping(queue, &seqs).next().is_some() =>
-                            {
-                                return Err(Malformed);
-                            }
-                            _ => self.insert((queue, first), Extent::new(block, messages, durable)),
-                        }
-                    }
+                    self.enqueue(&self.read_targets(targets, messages, origin)?, block, messages);
                 }
             }
         }
@@ -193,83 +157,6 @@ impl Index {
             .map(|((_, first), extent)| (*first, extent))
     }
 
-    pub(crate) fn backlogs(&self) -> BTreeMap<Id, Backlog> {
-        let mut backlogs = BTreeMap::new();
-        for (&(queue, first), extent) in &self.extents {
-            let empty = Backlog { seqs: first..first, messages: 0, bytes: 0, intact: (first, 0) };
-            let backlog = backlogs.entry(queue).or_insert(empty);
-            backlog.seqs.end = first + u64::from(extent.slots);
-            backlog.messages += u64::from(extent.live);
-            backlog.bytes += extent.live_bytes();
-            backlog.intact.1 += extent.live_bytes();
-            if extent.live < extent.filled {
-                backlog.intact = (backlog.seqs.end, 0);
-            }
-        }
-        backlogs
-    }
-
-    /// Starts a checkpoint of all that has been applied. `segment` is the journal's new, empty one.
-    pub(crate) fn plan(&mut self, segment: u64, segment_bytes: u64) -> Plan {
-        self.plan_to_empty(segment, self.files_to_empty(segment_bytes))
-    }
-
-    /// Plans a checkpoint that starts from nothing, as a repair needs.
-    pub(crate) fn plan_from_scratch(
-        &mut self,
-        segment: u64,
-        mut emptied: BTreeSet<FileId>,
-    ) -> Plan {
-        emptied.retain(|&file| self.has_file(file));
-        self.stale = self.extents.keys().copied().collect();
-        self.plan_to_empty(segment, emptied)
-    }
-
-    fn plan_to_empty(&mut self, segment: u64, emptied: BTreeSet<FileId>) -> Plan {
-        let is_moving = |extent: &Extent| emptied.contains(&extent.block.file);
-
-        let mut keys: Vec<_> = emptied.iter().flat_map(|file| &self.files[file].extents).collect();
-        keys.sort();
-        let mut moves = Vec::with_capacity(keys.len());
-        for &key in keys {
-            let previous = self.extents.range((key.0, 0)..key).next_back();
-            let adjoins = previous.is_some_and(|(_, extent)| is_moving(extent));
-            let extent = self.extents[&key].clone();
-            if matches!(extent.block.file, FileId::Pack(_)) {
-                self.stale.insert(key);
-            }
-            moves.push(Move { key, extent, adjoins });
-        }
-        let descriptor = |key| {
-            let staying = self.extents.get(&key).filter(|extent| !is_moving(extent));
-            (key, staying.and_then(Extent::encode))
-        };
-        let descriptors = mem::take(&mut self.stale).into_iter().map(descriptor).collect();
-
-        self.add_file(FileId::Journal(segment), 0);
-        self.settled_meanwhile = Some(Vec::new());
-        Plan { segment, entries: mem::take(&mut self.entries), descriptors, moves, emptied }
-    }
-
-    /// Every segment, every pack with nothing live, and about a segment's worth of sparse packs.
-    fn files_to_empty(&self, segment_bytes: u64) -> BTreeSet<FileId> {
-        let mut bytes_copied = 0;
-        let mut packs_copied = 0;
-        let mut chosen = BTreeSet::new();
-        for (&file, usage) in &self.files {
-            if matches!(file, FileId::Pack(_)) && !usage.extents.is_empty() {
-                let wasteful = usage.garbage() > 0 || usage.size < segment_bytes / TINY_PACK_RATIO;
-                if !wasteful || bytes_copied >= segment_bytes || packs_copied == MAX_PACKS_COPIED {
-                    continue;
-                }
-                bytes_copied += usage.live_bytes;
-                packs_copied += 1;
-            }
-            chosen.insert(file);
-        }
-        chosen
-    }
-
     /// Drops the packs in which all is settled, and returns them.
     pub(crate) fn remove_empty_packs(&mut self) -> Vec<FileId> {
         let is_empty = |file: &FileId, usage: &mut Usage| {
@@ -280,47 +167,99 @@ impl Index {
         spent.into_iter().map(|(file, _)| file).collect()
     }
 
-    /// Takes out of `plan` the copying of what has been settled since it was made.
-    pub(crate) fn skip_settled(&self, plan: &mut Plan) {
-        let mut adjoins = true;
-        plan.moves.retain_mut(|source| {
-            adjoins &= source.adjoins;
-            let current = self.extents.get(&source.key);
-            let Some(current) = current.filter(|it| it.block == source.extent.block) else {
-                return false;
-            };
-            (source.extent, source.adjoins) = (current.clone(), mem::replace(&mut adjoins, true));
-            true
-        });
+    /// Removes a file, and the extents in it.
+    pub(crate) fn remove_file(&mut self, file: FileId) {
+        let usage = self.files.remove(&file).unwrap_or_default();
+        self.garbage -= usage.garbage();
+        for key in &usage.extents {
+            self.extents.remove(key);
+        }
     }
 
-    /// Replaces the extents that `plan` moved by their `copies`, in a pack of `pack_size` bytes.
-    pub(crate) fn install(
-        &mut self,
-        plan: &Plan,
-        copies: Vec<(ExtentKey, Extent)>,
-        pack_size: u64,
-    ) {
-        for file in &plan.emptied {
-            let usage = self.files.remove(file).unwrap_or_default();
-            self.garbage -= usage.garbage();
-            for key in &usage.extents {
-                self.extents.remove(key);
+    /// Removes references, and settles the shared messages that no queue is left for.
+    pub(crate) fn remove_references(&mut self, queue: Id, seqs: &Range<u64>) {
+        for unreferenced in self.references.remove(queue, seqs) {
+            self.settle(SHARED_LANE, unreferenced);
+        }
+    }
+
+    /// Adds a block to the shared lane, and returns the sequence numbers that it has there.
+    pub(crate) fn insert_shared(&mut self, extent: Extent) -> Range<u64> {
+        let first = self.next_shared_seq;
+        self.next_shared_seq += u64::from(extent.slots);
+        self.insert((SHARED_LANE, first), extent);
+        first..self.next_shared_seq
+    }
+
+    /// The targets that take effect. A replay leaves the transient ones out.
+    fn read_targets(
+        &self,
+        mut input: Cursor,
+        messages: u16,
+        origin: Origin,
+    ) -> Result<Vec<Target>, Malformed> {
+        let mut targets = Vec::new();
+        while !input.is_empty() {
+            targets.push(Target::decode(&mut input)?);
+        }
+        if origin == Origin::Replay {
+            targets.retain(|target| target.durable);
+            let queues: BTreeSet<_> = targets.iter().map(|target| target.queue).collect();
+            let is_taken = |&Target { queue, first, .. }: &Target| {
+                queue == SHARED_LANE
+                    || self
+                        .overlapping(queue, &(first..first + u64::from(messages)))
+                        .next()
+                        .is_some()
+                    || self.references.within(queue, first..u64::MAX).next().is_some()
+            };
+            if queues.len() < targets.len() || targets.iter().any(is_taken) {
+                return Err(Malformed);
             }
         }
-        if !copies.is_empty() {
-            self.add_file(FileId::Pack(plan.segment), pack_size);
+        Ok(targets)
+    }
+
+    fn enqueue(&mut self, targets: &[Target], block: Block, messages: u16) {
+        if !is_worth_sharing(block.len as usize, targets.len()) {
+            for target in targets {
+                self.insert(
+                    (target.queue, target.first),
+                    Extent::new(block, messages, target.durable),
+                );
+            }
+            return;
         }
-        for (key, extent) in copies {
-            self.insert(key, extent);
-        }
-        // Only the copies: a message enqueued after a settlement may lie within its range.
-        for (queue, seqs) in self.settled_meanwhile.take().unwrap_or_default() {
-            self.settle(queue, &seqs, |file| file == FileId::Pack(plan.segment));
+        let is_durable = targets.iter().any(|target| target.durable);
+        let shared_seqs = self.insert_shared(Extent::new(block, messages, is_durable));
+        let references = targets.iter().map(|target| {
+            let reference = Reference {
+                seq: target.first,
+                shared_seq: shared_seqs.start,
+                messages: messages.into(),
+                bytes: block.len.into(),
+                is_exact: true,
+                is_durable: target.durable,
+            };
+            (target.queue, reference)
+        });
+        self.references.add(shared_seqs.clone(), references);
+    }
+
+    /// Settles messages in a queue's own extents.
+    pub(crate) fn settle(&mut self, queue: Id, seqs: Range<u64>) {
+        self.settle_in_files(queue, &seqs, |_| true);
+        if let Some(settled) = &mut self.settled_meanwhile {
+            settled.push((queue, seqs));
         }
     }
 
-    fn settle(&mut self, queue: Id, seqs: &Range<u64>, in_file: impl Fn(FileId) -> bool) {
+    pub(crate) fn settle_in_files(
+        &mut self,
+        queue: Id,
+        seqs: &Range<u64>,
+        in_file: impl Fn(FileId) -> bool,
+    ) {
         let extents =
             self.overlapping(queue, seqs).filter(|(_, extent)| in_file(extent.block.file));
         let firsts: Vec<_> = extents.map(|(first, _)| first).collect();

@@ -4,10 +4,10 @@
 //! and values. Everything that it holds follows from the [`Records`] appended to it, so a
 //! checkpoint never consults or locks a live queue. `docs/storage.md` has the format.
 
+mod backlogs;
 mod bitmap;
 mod checkpoint;
 mod checkpointer;
-
 mod describe;
 pub mod disk;
 mod entry;
@@ -17,15 +17,20 @@ mod extent;
 mod files;
 mod index;
 mod journal;
+mod load;
 mod log;
 mod open;
 mod pack;
+mod page;
+mod pending;
 mod pins;
+mod plan;
 mod reader;
 mod record;
 mod recovery;
 mod rescue;
 mod reserve;
+mod shared;
 mod snapshot;
 mod store;
 mod tables;
@@ -38,10 +43,10 @@ pub use describe::describe_entry;
 pub use entry::{Entry, EntryKind, UnreadableEntry};
 pub use error::{Error, Result};
 pub use files::check_format;
-pub use log::{Appended, Backlog, Fenced, Log, OnCommit, Page, Position, Read, Replay};
+pub use log::{Appended, Backlog, Fenced, IntactTail, Log, OnCommit, Page, Position, Read, Replay};
 pub use open::Opened;
 pub use record::{Id, MAX_RUN_BYTES, MAX_RUN_MESSAGES, Record, Records, Target};
-pub use recovery::CutTail;
+pub use recovery::TornTail;
 pub use rescue::{Fault, Loss, Survey, finish_repair};
 pub use snapshot::{Snapshot, save_snapshot};
 pub use store::{Settings, Store};

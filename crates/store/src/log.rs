@@ -54,7 +54,7 @@ pub struct Read {
 pub struct Page {
     /// In order of their sequence numbers.
     pub messages: Vec<(u64, Arc<[u8]>)>,
-    /// Where the next read should start.
+    /// Where the next read should start. A page may end early, even with no message.
     pub next: u64,
 }
 
@@ -73,7 +73,14 @@ pub struct Backlog {
     pub messages: u64,
     /// An estimate, where only some of the messages stored together are settled.
     pub bytes: u64,
-    /// From this sequence number on nothing is settled, and the messages take exactly this many
-    /// bytes, each with its varint length.
-    pub intact: (u64, u64),
+    pub intact: IntactTail,
+}
+
+/// The end of a backlog in which nothing is settled, and whose size is therefore known.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct IntactTail {
+    /// The sequence number at which it starts.
+    pub first: u64,
+    /// The size of its messages, each with its varint length.
+    pub bytes: u64,
 }

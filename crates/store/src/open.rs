@@ -25,7 +25,7 @@ impl Store {
         let reserve = Reserve::find(folder.clone(), settings.segment_bytes);
         let recovered = reserve.spend_on(|| recover(&folder))?;
         let store =
-            Arc::new(Self::new(settings, folder, reserve, recovered.index, recovered.cut_tail));
+            Arc::new(Self::new(settings, folder, reserve, recovered.index, recovered.torn_tail));
         let workers = Workers {
             writer: Writer::start(store.clone(), recovered.last_segment)?,
             reader: Reader::new(store.clone()),

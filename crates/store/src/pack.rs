@@ -1,17 +1,15 @@
 //! Packs: immutable files into which a checkpoint copies the messages that are still queued.
 
-use std::collections::BTreeMap;
-
 use crate::bitmap::Bitmap;
 use crate::extent::{Block, BlockReader, Extent, ExtentKey};
 use crate::files::{File, FileId, Folder, HEADER_LEN};
-use crate::index::{Move, Plan};
+use crate::plan::{Move, Plan};
+use crate::shared::SHARED_LANE;
 use crate::{MAX_RUN_BYTES, MAX_RUN_MESSAGES, Result};
 use ferrymq_message::codec::Put;
 
-/// A block of this size stays shared among its queues. Smaller ones are copied for each queue,
-/// because a descriptor in memory would cost too large a part of what sharing saves.
-const MIN_SHARED_BYTES: u32 = 4096;
+/// The shared lane is read a message at a time, so its blocks are merged only up to this size.
+const MAX_SHARED_BLOCK_BYTES: usize = 32 << 10;
 const WRITE_BYTES: usize = 512 << 10;
 
 #[derive(Default)]
@@ -28,25 +26,16 @@ pub(crate) fn write(folder: &Folder, plan: &Plan) -> Result<Pack> {
     let file = folder.draft(FileId::Pack(plan.segment))?;
     let mut output = Output { file, written: HEADER_LEN, buffer: Vec::new() };
     let mut input = BlockReader::new(folder);
-    let mut shared = shared_blocks(&plan.moves);
+
     let mut extents = Vec::new();
     let mut merger: Option<Merger> = None;
 
     for source in &plan.moves {
-        let shared_copy = shared.get_mut(&source.extent.block).filter(|_| is_shareable(source));
-        if let Some(full) = merger.take_if(|open| shared_copy.is_some() || !open.fits(source)) {
+        if let Some(full) = merger.take_if(|open| !open.fits(source)) {
             extents.push(full.finish(&mut output)?);
         }
-        if let Some(copy) = shared_copy {
-            let block = match copy {
-                Some(block) => *block,
-                None => *copy.insert(output.append(&input.read(source.extent.block)?)?),
-            };
-            extents.push((source.key, Extent { block, ..source.extent.clone() }));
-        } else {
-            let bytes = input.read(source.extent.block)?;
-            merger.get_or_insert_with(|| Merger::new(source.key)).add(source, &bytes);
-        }
+        let bytes = input.read(source.extent.block)?;
+        merger.get_or_insert_with(|| Merger::new(source.key)).add(source, bytes);
     }
     if let Some(last) = merger {
         extents.push(last.finish(&mut output)?);
@@ -57,21 +46,6 @@ pub(crate) fn write(folder: &Folder, plan: &Plan) -> Result<Pack> {
     }
     folder.publish(&output.file)?;
     Ok(Pack { extents, size: output.written })
-}
-
-/// A block that is mostly settled is not kept whole, or its pack would be sparse from the start.
-fn is_shareable(source: &Move) -> bool {
-    let extent = &source.extent;
-    extent.block.len >= MIN_SHARED_BYTES && extent.live > extent.filled / 2
-}
-
-/// The blocks that several queues will share, each with room for its new place.
-fn shared_blocks(moves: &[Move]) -> BTreeMap<Block, Option<Block>> {
-    let shareable = moves.iter().filter(|source| is_shareable(source));
-    let mut blocks: Vec<_> = shareable.map(|source| source.extent.block).collect();
-    blocks.sort();
-    let repeated = blocks.windows(2).filter(|pair| pair[0] == pair[1]);
-    repeated.map(|pair| (pair[0], None)).collect()
 }
 
 /// Joins the live messages of a queue's neighbouring extents into one.
@@ -95,9 +69,11 @@ impl Merger {
     }
 
     fn fits(&self, source: &Move) -> bool {
+        let max_bytes =
+            if self.key.0 == SHARED_LANE { MAX_SHARED_BLOCK_BYTES } else { MAX_RUN_BYTES };
         source.adjoins
             && source.key.1 + u64::from(source.extent.slots) - self.key.1 <= MAX_RUN_MESSAGES as u64
-            && self.bytes.len() + source.extent.block.len as usize <= MAX_RUN_BYTES
+            && self.bytes.len() + source.extent.block.len as usize <= max_bytes
     }
 
     fn add(&mut self, source: &Move, block: &[u8]) {

@@ -12,7 +12,7 @@ pub const MAX_RUN_MESSAGES: usize = 4096;
 /// Messages are read back a run at a time, so only a lone message should be larger than this.
 pub const MAX_RUN_BYTES: usize = 256 << 10;
 /// No queue counts this far, so nothing that is added to a sequence number overflows.
-const MAX_SEQ: u64 = 1 << 62;
+pub(crate) const MAX_SEQ: u64 = 1 << 62;
 
 const PUT: u8 = 1;
 const DELETE: u8 = 2;

@@ -15,18 +15,18 @@ pub(crate) struct Recovered {
     /// The segment is positioned behind its last whole batch.
     pub last_segment: Option<Segment>,
     pub replay: Replay,
-    pub cut_tail: Option<CutTail>,
+    pub torn_tail: Option<TornTail>,
 }
 
 /// Bytes at the end of the journal that were no whole batch, and that recovery has left out.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct CutTail {
+pub struct TornTail {
     pub file: PathBuf,
     pub offset: u64,
     pub len: u64,
 }
 
-impl fmt::Display for CutTail {
+impl fmt::Display for TornTail {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         write!(f, "{} bytes of {} at offset {}", self.len, self.file.display(), self.offset)
     }
@@ -47,10 +47,7 @@ pub(crate) fn recover(folder: &Folder) -> Result<Recovered> {
     folder.sync()?;
     let contents = checkpoint.load()?;
 
-    let mut index = Index::default();
-    for (key, extent) in contents.extents {
-        index.insert(key, extent);
-    }
+    let mut index = Index::load(contents.extents, contents.references);
     let packs = index.files();
 
     let newest = segment_numbers(&files).chain(contents.first_segment).max().unwrap_or(0);
@@ -67,10 +64,10 @@ pub(crate) fn recover(folder: &Folder) -> Result<Recovered> {
         }
         last_segment = Some(segment);
     }
-    let mut cut_tail = None;
+    let mut torn_tail = None;
     if let Some(last) = &mut last_segment {
         replay(last, u64::MAX, &mut index)?;
-        cut_tail = find_torn_tail(last, folder)?;
+        torn_tail = find_torn_tail(last, folder)?;
     }
 
     // On a full disk a pack goes as soon as all in it is settled, before any checkpoint says so.
@@ -94,7 +91,7 @@ pub(crate) fn recover(folder: &Folder) -> Result<Recovered> {
     let mut entries = contents.entries;
     index.update_entries(&mut entries);
     let replay = Replay { entries, backlogs: index.backlogs() };
-    Ok(Recovered { checkpoint, index, last_segment, replay, cut_tail })
+    Ok(Recovered { checkpoint, index, last_segment, replay, torn_tail })
 }
 
 /// Applies a segment's whole batches, as far as `end`.
@@ -110,10 +107,10 @@ fn replay(segment: &mut Segment, end: u64, index: &mut Index) -> Result<()> {
 }
 
 /// Only the last segment has no known end, and so may be torn.
-fn find_torn_tail(last: &Segment, folder: &Folder) -> Result<Option<CutTail>> {
+fn find_torn_tail(last: &Segment, folder: &Folder) -> Result<Option<TornTail>> {
     match last.tail_len()? {
         0 => Ok(None),
         _ if last.was_synced_past_end()? => Err(last.file.damaged(last.end, BAD_BATCH)),
-        len => Ok(Some(CutTail { file: folder.path_of(last.file.id), offset: last.end, len })),
+        len => Ok(Some(TornTail { file: folder.path_of(last.file.id), offset: last.end, len })),
     }
 }

@@ -13,7 +13,8 @@ const STEPS: u64 = 16;
 pub(crate) struct Reserve {
     folder: Folder,
     segment_bytes: u64,
-    /// What is left for the next start: a quarter of what this one found, or has made since.
+    /// The size below which this process does not shrink the reserve, so that the next start has
+    /// some. It is a quarter of the largest size that the reserve has had.
     floor: Mutex<u64>,
     is_short: AtomicBool,
 }

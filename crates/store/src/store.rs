@@ -1,19 +1,23 @@
 //! The embedded [`Log`]: the front that callers append to, and the state that its workers share.
 //!
-//! Lock order: `pins`, `reading`, `index`, `work`. Callers only ever take `work`.
+//! Lock order: `pins`, `reading`, `index`, `work`. Callers only ever take `work`, and nothing is
+//! locked under `cache`.
 
 use std::collections::VecDeque;
 use std::mem;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use parking_lot::{Condvar, Mutex};
+use parking_lot::{Condvar, Mutex, RwLock};
 
 use crate::files::Folder;
-use crate::index::{Index, Plan};
+use crate::index::Index;
 use crate::journal::BATCH_HEADER_LEN;
+use crate::pending::unaffected_end;
 use crate::pins::Pins;
-use crate::recovery::CutTail;
+use crate::plan::Plan;
+use crate::recovery::TornTail;
 use crate::reserve::Reserve;
+use crate::shared::cache::MessageCache;
 use crate::{Appended, Fenced, Log, OnCommit, Position, Read, Records};
 
 /// Publishers are held back while this much waits to be written.
@@ -38,23 +42,26 @@ pub struct Store {
     /// This is held throughout a checkpoint's commit, so that a snapshot sees all of that or none.
     pub(crate) pins: Mutex<Pins>,
     /// A read holds this from looking up its files until it is done with them.
-    pub(crate) reading: Mutex<()>,
+    pub(crate) reading: RwLock<()>,
+    pub(crate) cache: Mutex<MessageCache>,
     pub(crate) index: Mutex<Index>,
     pub(crate) work: Mutex<Work>,
     pub(crate) write_ready: Condvar,
     pub(crate) read_ready: Condvar,
     pub(crate) plan_ready: Condvar,
     committed: AtomicU64,
-    cut_tail: Option<CutTail>,
+    torn_tail: Option<TornTail>,
 }
 
 #[derive(Default)]
 pub(crate) struct Work {
-    pub batch: Batch,
+    pub batch: WriteBuffer,
     appended: Position,
     /// The segment and the offset at which the last commit ends.
     pub synced_to: (u64, u64),
     waiters: Vec<(Position, OnCommit)>,
+    /// Whether the writer has taken records that are not in the index yet.
+    pub is_writing: bool,
     /// Reads that the index is ready for.
     pub readable: VecDeque<Read>,
     pub plan: Option<Plan>,
@@ -73,7 +80,7 @@ enum Durability {
 }
 
 /// What the writer does in one turn.
-pub(crate) struct Batch {
+pub(crate) struct WriteBuffer {
     /// Room for the batch header, then records.
     pub bytes: Vec<u8>,
     pub must_sync: bool,
@@ -83,14 +90,14 @@ pub(crate) struct Batch {
     pub reads: Vec<Read>,
 }
 
-impl Default for Batch {
+impl Default for WriteBuffer {
     fn default() -> Self {
         let bytes = vec![0; BATCH_HEADER_LEN];
         Self { bytes, must_sync: false, end: Position::default(), reads: Vec::new() }
     }
 }
 
-impl Batch {
+impl WriteBuffer {
     pub(crate) fn records(&self) -> &[u8] {
         &self.bytes[BATCH_HEADER_LEN..]
     }
@@ -112,27 +119,28 @@ impl Store {
         folder: Folder,
         reserve: Reserve,
         index: Index,
-        cut_tail: Option<CutTail>,
+        torn_tail: Option<TornTail>,
     ) -> Self {
         Self {
             settings,
             folder,
             reserve,
             pins: Mutex::default(),
-            reading: Mutex::default(),
+            reading: RwLock::default(),
+            cache: Mutex::default(),
             index: Mutex::new(index),
             work: Mutex::default(),
             write_ready: Condvar::new(),
             read_ready: Condvar::new(),
             plan_ready: Condvar::new(),
             committed: AtomicU64::new(0),
-            cut_tail,
+            torn_tail,
         }
     }
 
     /// What recovery has left out of the journal, if anything.
-    pub fn cut_tail(&self) -> Option<&CutTail> {
-        self.cut_tail.as_ref()
+    pub fn torn_tail(&self) -> Option<&TornTail> {
+        self.torn_tail.as_ref()
     }
 
     /// Asks the writer to sync what has been appended, and then to end all work.
@@ -167,12 +175,24 @@ impl Store {
         }
     }
 
+    /// Gives the writer the records that have gathered, in exchange for an empty batch.
+    pub(crate) fn start_write(&self, batch: &mut WriteBuffer) {
+        let mut work = self.work.lock();
+        mem::swap(batch, &mut work.batch);
+        work.is_writing = true;
+    }
+
+    /// The writer's records are in the index, so their `reads` can start.
     pub(crate) fn finish_write(&self, index: &Index, reads: &mut Vec<Read>) {
         let mut work = self.work.lock();
         work.garbage = index.garbage();
-        if !reads.is_empty() {
-            work.readable.extend(reads.drain(..));
+        work.is_writing = false;
+        for read in reads.drain(..) {
+            work.readable.push_back(read);
             self.read_ready.notify_one();
+        }
+        for read in mem::take(&mut work.batch.reads) {
+            self.schedule_read(&mut work, read);
         }
     }
 
@@ -200,10 +220,27 @@ impl Store {
         drop(work);
         drop(reads);
         for ready in [&self.write_ready, &self.read_ready, &self.plan_ready] {
-            ready.notify_one();
+            ready.notify_all();
         }
         for (_, done) in waiters {
             done(Err(Fenced));
+        }
+    }
+
+    /// A read goes ahead of the records that wait, as far as they have no effect on it. So it does not
+    /// wait for the sync that they are waiting for.
+    fn schedule_read(&self, work: &mut Work, mut read: Read) {
+        let end = if work.is_writing { None } else { unaffected_end(&read, work.batch.records()) };
+        match end {
+            Some(end) => {
+                read.seqs.end = end;
+                work.readable.push_back(read);
+                self.read_ready.notify_one();
+            }
+            None => {
+                work.batch.reads.push(read);
+                self.submit(work, Durability::Written);
+            }
         }
     }
 
@@ -247,8 +284,7 @@ impl Log for Store {
         let mut work = self.work.lock();
         // Nobody would answer it, and it may refer to a queue that refers to the store.
         if !work.closed {
-            work.batch.reads.push(read);
-            self.submit(&mut work, Durability::Written);
+            self.schedule_read(&mut work, read);
         }
     }
 }

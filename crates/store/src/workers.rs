@@ -1,4 +1,4 @@
-//! The store's three workers, run on threads or stepped by a simulation.
+//! The store's workers, run on threads or stepped by a simulation.
 
 use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
@@ -10,6 +10,9 @@ use crate::reader::Reader;
 use crate::worker::{SHORTAGE_PAUSE, Worker};
 use crate::writer::Writer;
 use crate::{Result, Store};
+
+/// On threads there is a reader for each core, up to this many.
+const MAX_READERS: usize = 4;
 
 /// Each step does one piece of work and says whether there was any. They may come in any order.
 /// As on threads, the store commits nothing more after a failure that is not a shortage.
@@ -49,11 +52,15 @@ impl Workers {
         self,
         start_thread: impl Fn(&'static str, WorkerLoop) -> io::Result<JoinHandle<()>>,
     ) -> io::Result<Threads> {
-        let handles = [
+        let mut handles = vec![
             start_thread(Writer::NAME, worker_loop(self.writer, &self.store))?,
             start_thread(Reader::NAME, worker_loop(self.reader, &self.store))?,
             start_thread(Checkpointer::NAME, worker_loop(self.checkpointer, &self.store))?,
         ];
+        for _ in 1..thread::available_parallelism()?.get().min(MAX_READERS) {
+            let reader = Reader::new(self.store.clone());
+            handles.push(start_thread(Reader::NAME, worker_loop(reader, &self.store))?);
+        }
         Ok(Threads { store: self.store, handles })
     }
 }
@@ -71,7 +78,7 @@ fn step(worker: &mut impl Worker, store: &Store) -> Result<bool> {
 
 pub struct Threads {
     store: Arc<Store>,
-    handles: [JoinHandle<()>; 3],
+    handles: Vec<JoinHandle<()>>,
 }
 
 impl Threads {

@@ -1,12 +1,11 @@
 //! The worker that writes and syncs the journal. Records gather while it does, which is all the
 //! batching there is: no timer ever holds a commit back.
 
-use std::mem;
 use std::sync::Arc;
 
 use crate::index::Origin;
 use crate::journal::Segment;
-use crate::store::{Batch, Store, Work};
+use crate::store::{Store, Work, WriteBuffer};
 use crate::worker::Worker;
 use crate::{Error, Result};
 
@@ -14,11 +13,16 @@ use crate::{Error, Result};
 /// Then writing waits, which bounds both the index and the replay after a crash.
 const MAX_SEGMENT_OVERRUN: u64 = 4;
 
+/// About the memory that the index takes for an extent. A segment of very small ones ends early.
+const EXTENT_WEIGHT: u64 = 256;
+
 pub(crate) struct Writer {
     store: Arc<Store>,
     segment: Segment,
     /// This is taken from the store, and kept here until it is written.
-    batch: Batch,
+    batch: WriteBuffer,
+    /// How many extents the index has in the segment.
+    live_extents: u64,
 }
 
 #[derive(Clone, Copy)]
@@ -39,13 +43,14 @@ impl Writer {
             }
             outcome => outcome?,
         };
-        Ok(Self { store, segment, batch: Batch::default() })
+        Ok(Self { store, segment, batch: WriteBuffer::default(), live_extents: 0 })
     }
 
     fn next_task(&self, work: &Work) -> Option<Task> {
         let size = self.store.settings.segment_bytes;
         let worth_freeing = if self.store.is_short_of_space() { size / 16 } else { size };
-        let due = self.segment.end >= size || work.garbage >= worth_freeing;
+        let due = self.segment.end.max(self.live_extents * EXTENT_WEIGHT) >= size
+            || work.garbage >= worth_freeing;
         if work.closed {
             None
         } else if !self.batch.is_empty() {
@@ -64,26 +69,30 @@ impl Writer {
         let store = &self.store;
         let batch = &mut self.batch;
         if batch.is_empty() {
-            mem::swap(batch, &mut store.work.lock().batch);
+            store.start_write(batch);
         }
         let offset = match batch.records() {
             [] => None,
             _ => Some(self.segment.append(&mut batch.bytes)?),
         };
-        if batch.must_sync || store.is_short_of_space() {
-            self.segment.sync()?;
-            store.announce_commit(batch.end, (self.segment.number, self.segment.end));
-        }
+        // The index comes before the sync, so that reads do not wait for that.
+        let file = self.segment.file.id;
         let mut index = store.index.lock();
         index.is_ahead_of_sync = !self.segment.is_synced();
         if let Some(offset) = offset {
-            let applied =
-                index.apply(self.segment.file.id, offset, batch.records(), Origin::Append);
+            let applied = index.apply(file, offset, batch.records(), Origin::Append);
             applied.expect("records decode as they were encoded");
         }
+        self.live_extents = index.files.get(&file).map_or(0, |usage| usage.extents.len() as u64);
         store.finish_write(&index, &mut batch.reads);
         drop(index);
+        let must_sync = batch.must_sync || store.is_short_of_space();
         batch.reset();
+        if must_sync {
+            self.segment.sync()?;
+            store.index.lock().is_ahead_of_sync = false;
+            store.announce_commit(batch.end, (self.segment.number, self.segment.end));
+        }
         Ok(())
     }
 
@@ -101,6 +110,7 @@ impl Writer {
         match task {
             Task::Checkpoint => {
                 self.segment = start_segment(&self.store, Some(&mut self.segment))?;
+                self.live_extents = 0;
                 Ok(())
             }
             Task::Write => self.write(),

@@ -2,10 +2,10 @@
 
 mod support;
 
-use std::sync::mpsc;
+use std::sync::{Arc, mpsc};
 
 use ferrymq_store::disk::{Disk, RealDisk, SimulatedDisk};
-use ferrymq_store::{Error, Fenced, Log, Opened, Records, Target};
+use ferrymq_store::{Error, Fenced, IntactTail, Log, Opened, Page, Read, Records, Target};
 use support::{SEGMENT_BYTES, open, queue, read_all};
 
 fn publish(opened: &mut Opened, queues: &[u64], first: u64, message: &[u8]) {
@@ -89,13 +89,79 @@ fn a_backlog_pins_no_journal_and_its_space_returns() {
 }
 
 #[test]
-fn a_large_body_is_stored_once_for_all_its_queues() {
+fn a_large_body_is_stored_and_read_once_for_all_its_queues() {
     let disk = SimulatedDisk::default();
     let mut opened = open(&disk).unwrap();
     publish(&mut opened, &[0, 1, 2, 3], 0, &[7; 50_000]);
     assert!((50_000..51_000).contains(&bytes_in(&disk, ".pack")));
     settle(&mut opened, 0, 0..1);
-    assert_eq!(read_all(&mut opened, queue(3), 0..1).unwrap()[0].1[..], [7; 50_000]);
+    let [one, other] = [2, 3].map(|it| read_all(&mut opened, queue(it), 0..1).unwrap().remove(0).1);
+    assert_eq!(one[..], [7; 50_000]);
+    assert!(Arc::ptr_eq(&one, &other));
+}
+
+#[test]
+fn small_broadcasts_are_stored_once_and_go_with_their_last_queue() {
+    let disk = SimulatedDisk::default();
+    let mut opened = open(&disk).unwrap();
+    let queues: Vec<_> = (0..200).collect();
+    for seq in 0..100 {
+        publish(&mut opened, &queues, seq, &[seq as u8; 300]);
+    }
+    assert!(bytes_in(&disk, ".pack") < 2 * 100 * 300);
+    for serial in 1..200 {
+        settle(&mut opened, serial, 0..100);
+    }
+    let left = read_all(&mut opened, queue(0), 0..100).unwrap();
+    assert!(left.iter().map(|(_, message)| message[0]).eq(0..100));
+    settle(&mut opened, 0, 0..100);
+    open(&disk).unwrap().workers.run_until_idle().unwrap();
+    assert_eq!(bytes_in(&disk, ".pack"), 0);
+}
+
+#[test]
+fn a_broadcast_pins_no_space_of_the_messages_around_it() {
+    let disk = SimulatedDisk::default();
+    let mut opened = open(&disk).unwrap();
+    let queues: Vec<_> = (1..100).collect();
+    for seq in 0..20 {
+        publish(&mut opened, &queues, seq, &[1; 100]);
+        publish(&mut opened, &[0], seq, &[2; 8000]);
+    }
+    settle(&mut opened, 0, 0..20);
+    assert!(bytes_in(&disk, ".pack") < 20 * 100 + SEGMENT_BYTES + 8000);
+}
+
+#[test]
+fn the_size_of_a_backlog_is_exact_whether_or_not_its_messages_are_shared() {
+    let disk = SimulatedDisk::default();
+    let mut opened = open(&disk).unwrap();
+    for seq in (0..10).step_by(2) {
+        publish(&mut opened, &[0], seq, &[1; 99]);
+        publish(&mut opened, &[0, 1], seq + 1, &[2; 4998]);
+    }
+    let backlog = &open(&disk.after_kill()).unwrap().replay.backlogs[&queue(0)];
+    assert_eq!(backlog.intact, IntactTail { first: 0, bytes: 5 * 5100 });
+}
+
+#[test]
+fn a_read_waits_only_for_the_records_that_concern_it() {
+    let (_, mut opened) = with_two_messages();
+    let mut records = Records::default();
+    records.settle(queue(0), 1..2);
+    records.put(b"key", b"a definition, which has to be synced");
+    opened.store.append(&records);
+    let (sender, pages) = mpsc::channel();
+    for seqs in [0..2, 1..2] {
+        let sender = sender.clone();
+        let done =
+            Box::new(move |page: Page| sender.send((page.messages.len(), page.next)).unwrap());
+        opened.store.read(Read { queue: queue(0), seqs, max_bytes: 1000, done });
+    }
+    while opened.workers.step_read().unwrap() {}
+    assert_eq!(pages.try_iter().collect::<Vec<_>>(), [(1, 1)]);
+    opened.workers.run_until_idle().unwrap();
+    assert_eq!(pages.try_iter().collect::<Vec<_>>(), [(0, 2)]);
 }
 
 #[test]
@@ -104,14 +170,14 @@ fn a_torn_tail_is_cut_off() {
     let offset = damage(&disk, &files(&disk, ".journal")[0], b"the second");
     let opened = open(&disk).unwrap();
     assert_eq!(opened.replay.backlogs[&queue(0)].messages, 1);
-    let tail = opened.store.cut_tail().unwrap();
+    let tail = opened.store.torn_tail().unwrap();
     assert_eq!(tail.offset + tail.len, offset + b"the second".len() as u64);
 }
 
 #[test]
-fn a_journal_that_ends_with_a_whole_batch_has_no_cut_tail() {
+fn a_journal_that_ends_with_a_whole_batch_has_no_torn_tail() {
     let disk = with_two_messages().0.after_kill();
-    assert_eq!(open(&disk).unwrap().store.cut_tail(), None);
+    assert_eq!(open(&disk).unwrap().store.torn_tail(), None);
 }
 
 #[test]
@@ -162,9 +228,9 @@ fn a_damaged_checkpoint_is_reported() {
 #[test]
 fn a_newer_format_is_refused_untouched() {
     let disk = with_two_messages().0.after_kill();
-    disk.open("checkpoint").unwrap().write_at(8, &3u32.to_be_bytes()).unwrap();
+    disk.open("checkpoint").unwrap().write_at(8, &4u32.to_be_bytes()).unwrap();
     let before = disk.changes();
-    assert!(matches!(open(&disk), Err(Error::NewerFormat { found: 3, known: 2, .. })));
+    assert!(matches!(open(&disk), Err(Error::NewerFormat { found: 4, known: 3, .. })));
     assert_eq!(disk.changes(), before);
 }
 

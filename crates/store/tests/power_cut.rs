@@ -14,7 +14,7 @@ use ferrymq_store::disk::SimulatedDisk;
 use ferrymq_store::{Id, Log, Opened, Records, Result, Target};
 use support::{open, queue, read_all};
 
-const QUEUES: u64 = 3;
+const QUEUES: u64 = 4;
 
 type Bytes = Arc<[u8]>;
 
@@ -114,7 +114,7 @@ impl<'a> Process<'a> {
         let rng = &mut self.rng;
         let messages: Vec<Arc<[u8]>> = (0..rng.usize(1..6))
             .map(|_| {
-                let repeats = if rng.u8(..12) == 0 { 600 } else { rng.usize(1..20) };
+                let repeats = if rng.u8(..7) == 0 { rng.usize(100..600) } else { rng.usize(1..20) };
                 rng.u64(..).to_be_bytes().repeat(repeats).into()
             })
             .collect();

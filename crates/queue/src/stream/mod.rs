@@ -65,7 +65,8 @@ impl Stream {
             self.end = backlog.seqs.end;
             self.first = self.end - backlog.messages;
             self.last_run = self.end - 1;
-            (self.counted, self.bytes) = backlog.intact;
+            self.counted = backlog.intact.first;
+self.bytes = backlog.intact.bytes;
         }
     }
 

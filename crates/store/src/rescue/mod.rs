@@ -3,6 +3,7 @@
 //! Where recovery stops at the first damage, a [`Survey`] notes it and reads on.
 
 mod fault;
+mod gaps;
 mod pages;
 mod rebuild;
 mod replay;
@@ -18,6 +19,7 @@ use crate::disk::Disk;
 use crate::extent::{BlockReader, Extent, ExtentKey};
 use crate::files::{FileId, Folder, HEADER_LEN};
 use crate::index::Index;
+use crate::shared::SHARED_LANE;
 use crate::{Backlog, Error, Id, Result};
 use ferrymq_message::codec::Cursor;
 
@@ -49,56 +51,30 @@ impl Survey {
 
         let contents = survey.read_checkpoint()?;
         let has_lost_rows = survey.faults.iter().any(|fault| !fault.losses.is_empty());
-        for (key, extent) in contents.extents {
-            survey.index.insert(key, extent);
-        }
+        survey.index = Index::load(contents.extents, contents.references);
         if has_lost_rows {
             survey.replace_partly_known_packs()?;
         }
         survey.replay(contents.first_segment)?;
+        survey.drop_dangling_references(0);
         survey.entries = contents.entries;
         survey.index.update_entries(&mut survey.entries);
 
         let mut by_file = BTreeMap::<FileId, Vec<ExtentKey>>::new();
-        for (key, extent) in survey.index.extents() {
+        for (key, extent) in &survey.index.extents {
             by_file.entry(extent.block.file).or_default().push(*key);
         }
         for file in survey.index.files() {
             survey.verify(file, by_file.remove(&file).unwrap_or_default(), &is_message)?;
+        }
+        if !survey.faults.is_empty() {
+            survey.split_around_references()?;
         }
         Ok(survey)
     }
 
     pub fn backlogs(&self) -> BTreeMap<Id, Backlog> {
         self.index.backlogs()
-    }
-
-    /// Moves a queue's older messages up to its newer ones, for a queue that counts on being
-    /// settled only from its start.
-    /// Returns how many have a new sequence number.
-    pub fn close_gaps(&mut self, queue: Id) -> u64 {
-        let firsts: Vec<_> =
-            self.index.overlapping(queue, &(0..u64::MAX)).map(|(first, _)| first).collect();
-        let mut next = None;
-        let mut moved = 0;
-        let mut is_trimmed = false;
-        for first in firsts.into_iter().rev() {
-            // What lies before a settled message was settled too, in a batch that is lost.
-            let removed = self.index.remove((queue, first));
-            let Some(mut extent) = removed.filter(|_| !is_trimmed) else { continue };
-            let slots = u64::from(extent.slots);
-            if let Some(last) = (0..slots).rfind(|slot| extent.settled.contains(*slot as usize)) {
-                extent.settle(0, &(0..last));
-                is_trimmed = true;
-            }
-            let start = next.map_or(first, |next: u64| next.saturating_sub(slots));
-            moved += if start == first { 0 } else { u64::from(extent.live) };
-            next = Some(start);
-            if extent.live > 0 {
-                self.index.insert((queue, start), extent);
-            }
-        }
-        moved
     }
 
     fn read_checkpoint(&mut self) -> Result<Contents> {
@@ -120,7 +96,7 @@ impl Survey {
 
     /// A pack may hold messages that only lost rows led to. Compaction would delete those.
     fn replace_partly_known_packs(&mut self) -> Result<()> {
-        let blocks: BTreeSet<_> = self.index.extents().values().map(|it| it.block).collect();
+        let blocks: BTreeSet<_> = self.index.extents.values().map(|it| it.block).collect();
         let mut known = BTreeMap::new();
         for block in blocks {
             *known.entry(block.file).or_insert(HEADER_LEN) += u64::from(block.len);
@@ -147,12 +123,12 @@ impl Survey {
             _ => None,
         };
         let mut blocks = BlockReader::new(&self.folder);
-        keys.sort_by_key(|key| self.index.extents()[key].block);
+        keys.sort_by_key(|key| self.index.extents[key].block);
         for key in keys {
-            let extent = &self.index.extents()[&key];
+            let extent = &self.index.extents[&key];
             let error = match catch_damage(blocks.read(extent.block))? {
                 Err(error) => error,
-                Ok(bytes) if holds_messages(extent, &bytes, |it| is_message(key.0, it)) => continue,
+                Ok(bytes) if holds_messages(extent, bytes, |it| is_message(key.0, it)) => continue,
                 Ok(_) => Error::Damaged {
                     file: self.folder.path_of(file),
                     offset: extent.block.offset,
@@ -165,8 +141,37 @@ impl Survey {
         if let Some(fault) = fault {
             self.files_to_replace.insert(file);
             self.faults.push(fault);
+            self.drop_dangling_references(self.faults.len() - 1);
         }
         Ok(())
+    }
+
+    /// Drops the references to shared messages that are lost, and notes them as their queues' losses
+    /// in the fault with that number.
+    fn drop_dangling_references(&mut self, fault: usize) {
+        let Some(fault) = self.faults.get_mut(fault) else { return };
+        fault.losses.remove(&Loss::Messages(SHARED_LANE));
+        let mut lost = Vec::new();
+        let mut end = 0;
+        for (first, extent) in self.index.overlapping(SHARED_LANE, &(0..u64::MAX)) {
+            for slots in extent.live_runs() {
+                lost.push(end..first + slots.start as u64);
+                end = first + slots.end as u64;
+            }
+        }
+        lost.push(end..u64::MAX);
+        lost.retain(|seqs| !seqs.is_empty());
+
+        let mut dangling = Vec::new();
+        for (queue, reference) in self.index.references.iter() {
+            let from = lost.partition_point(|seqs| seqs.end <= reference.shared_seq);
+            let parts = lost[from..].iter().map_while(|seqs| reference.within_shared(seqs));
+            dangling.extend(parts.map(|part| (queue, part)));
+        }
+        for (queue, reference) in dangling {
+            fault.lose(Loss::Messages(queue), reference.messages);
+            self.index.remove_references(queue, &reference.seqs());
+        }
     }
 }
 

@@ -12,20 +12,22 @@ use std::collections::BTreeSet;
 use redb::TableHandle;
 
 use super::fault::{Fault, Loss, catch_damage};
-use crate::checkpoint::{Contents, DATABASE_OFFSET};
+use crate::checkpoint::{Contents, DATABASE_OFFSET, REFERENCES_SUFFIX};
 use crate::extent::Extent;
 use crate::files::File;
+use crate::shared::reference;
 use crate::tables::{ENTRIES, EXTENTS, TABLES, Table};
 use crate::{Id, Result};
-use ferrymq_message::codec::Cursor;
+use ferrymq_message::codec::{Cursor, Malformed};
 
 const PAGE_BYTES: u64 = 4096;
 /// In the first page: the byte whose lowest bit says which of two commits is the newer.
 const FLAGS: usize = 9;
 /// Where each commit has the page of its list of tables.
 const COMMIT_ROOTS: [usize; 2] = [72, 200];
-/// In a table's item of that list: its number of rows, and its root page.
+/// In a table's item of that list: its number of rows, whether it has a root page, and that page.
 const TABLE_ROWS: usize = 1;
+const TABLE_HAS_ROOT: usize = 9;
 const TABLE_ROOT: usize = 10;
 const LEAF: u8 = 1;
 const BRANCH: u8 = 2;
@@ -65,7 +67,8 @@ fn salvage_table(
     contents: &mut Contents,
     fault: &mut Fault,
 ) -> Result<()> {
-    let rows = rows(file, number::<8>(item, TABLE_ROOT))?;
+    let root = number::<8>(item, TABLE_ROOT).filter(|_| item.get(TABLE_HAS_ROOT) != Some(&0));
+    let rows = rows(file, root)?;
     if number::<8>(item, TABLE_ROWS) != Some(rows.len() as u64) {
         fault.lose(Loss::Unknown, 1);
     }
@@ -74,15 +77,29 @@ fn salvage_table(
             continue;
         }
         fault.is_guess = true;
-        match (Id::decode(&mut Cursor::new(&key)), Extent::decode(&value)) {
-            _ if table.name() == ENTRIES.name() => fault.lose(Loss::Entry(key), 1),
-            (Ok(queue), Ok(extent)) if table.name() == EXTENTS.name() => {
-                fault.lose(Loss::Messages(queue), extent.live.into());
-            }
-            _ => fault.lose(Loss::Unknown, 1),
+        if table.name() == ENTRIES.name() {
+            fault.lose(Loss::Entry(key), 1);
+        } else if table.name() == EXTENTS.name()
+            && let Ok((queue, messages)) = messages_of_row(&key, &value)
+        {
+            fault.lose(Loss::Messages(queue), messages);
+        } else {
+            fault.lose(Loss::Unknown, 1);
         }
     }
     Ok(())
+}
+
+/// The queue and the number of messages that a damaged row of the table of extents seems to be for.
+fn messages_of_row(key: &[u8], row: &[u8]) -> Result<(Id, u64), Malformed> {
+    let mut key = Cursor::new(key);
+    let queue = Id::decode(&mut key)?;
+    let first = key.u64()?;
+    if key.rest() != REFERENCES_SUFFIX {
+        return Ok((queue, Extent::decode(row)?.live.into()));
+    }
+    let (list, _checksum) = row.split_last_chunk::<4>().ok_or(Malformed)?;
+    Ok((queue, reference::decode(first, list)?.iter().map(|it| it.messages).sum()))
 }
 
 /// Whatever looks like a row in the tree at `root`.

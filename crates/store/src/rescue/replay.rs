@@ -104,6 +104,7 @@ impl Survey {
             // A queue uses a number again only once it has settled it, perhaps in a lost batch.
             for Target { queue, first, .. } in targets {
                 let later = first..u64::MAX;
+                self.index.remove_references(queue, &later);
                 let reused = self.index.overlapping(queue, &later);
                 for first in reused.map(|(first, _)| first).collect::<Vec<_>>() {
                     self.index.remove((queue, first));

@@ -258,7 +258,7 @@ fn one_file_of_a_newer_format_has_everything_refused_untouched() {
     let stopped = Stopped::new(0);
     for kind in KINDS {
         let mut newer = stopped.files.clone();
-        newer.iter_mut().find(|(name, _)| name.ends_with(kind)).unwrap().1[VERSION.end - 1] = 3;
+        newer.iter_mut().find(|(name, _)| name.ends_with(kind)).unwrap().1[VERSION.end - 1] = 4;
         let disk = disk_with(&newer);
         let before = disk.changes();
         let shared = Arc::new(disk.clone()) as Arc<dyn Disk>;
@@ -269,7 +269,7 @@ fn one_file_of_a_newer_format_has_everything_refused_untouched() {
             finish_repair(shared.clone()).err(),
             Snapshot::of_stopped(shared).err(),
         ] {
-            assert!(matches!(refusal, Some(Error::NewerFormat { found: 3, .. })), "{refusal:?}");
+            assert!(matches!(refusal, Some(Error::NewerFormat { found: 4, .. })), "{refusal:?}");
         }
         assert_eq!(disk.changes(), before);
     }

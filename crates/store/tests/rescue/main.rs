@@ -3,6 +3,8 @@
 mod damage;
 mod full_disk;
 mod history;
+mod migration;
+mod shared;
 mod snapshots;
 #[path = "../support/mod.rs"]
 mod support;

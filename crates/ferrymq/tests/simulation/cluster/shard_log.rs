@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use ferrymq_message::codec::Cursor;
 use ferrymq_replication::ShardLog;
-use ferrymq_store::{
+use ferrymq_store::{IntactTail, 
     Appended, Backlog, Fenced, Id, Log, OnCommit, Page, Position, Read, Record, Records, Replay,
     Target,
 };
@@ -108,18 +108,18 @@ impl SimulatedShardLog {
         for (&(queue, seq), message) in &shard.messages {
             let backlog = backlogs.entry(queue).or_insert(Backlog {
                 seqs: seq..seq,
-                intact: (seq, 0),
+                intact: IntactTail { first: seq, bytes: 0 },
                 ..Backlog::default()
             });
             if backlog.seqs.end != seq {
-                backlog.intact = (seq, 0);
+                backlog.intact = IntactTail { first: seq, bytes: 0 };
             }
             let len = message.bytes.len() as u64;
             let with_varint = len + u64::from(len.ilog2() / 7 + 1);
             backlog.seqs.end = seq + 1;
             backlog.messages += 1;
             backlog.bytes += with_varint;
-            backlog.intact.1 += with_varint;
+            backlog.intact.bytes += with_varint;
         }
         Replay { entries: shard.entries.clone(), backlogs }
     }
