@@ -11,7 +11,7 @@ use ferrymq_net::{Ending, FrameHandler, Heartbeat, Input, Output, ReplyKind, Ste
 use ferrymq_queue::Discard;
 
 use crate::codec::encode::packet;
-use crate::codec::packet::{IncomingPublish, Packet, decode_publish};
+use crate::codec::packet::{IncomingPublish, Packet, decode_ack, decode_publish};
 use crate::codec::properties::TOPIC_ALIAS;
 use crate::codec::reason::{self, MALFORMED_PACKET, MqttError, PROTOCOL_ERROR, Reason, SUCCESS};
 use crate::codec::{Version, kind, split_packet};
@@ -162,6 +162,10 @@ impl FrameHandler for PacketHandler<'_, '_> {
                         client.publish(publication, id, session, scratch)
                     })
                 }
+                kind @ (kind::PUBACK | kind::PUBREC | kind::PUBREL | kind::PUBCOMP) => {
+                    decode_ack(first, body, version)
+                        .map(|(id, reason)| client.acknowledge(kind, id, reason, session))
+                }
                 kind::SUBSCRIBE | kind::UNSUBSCRIBE => {
                     return Step::Await(SubscriptionPacket { first, body: body.into() });
                 }
@@ -191,8 +195,7 @@ impl Client {
         }
     }
 
-    /// Handles any packet but a PUBLISH, a SUBSCRIBE or an UNSUBSCRIBE.
-    #[inline]
+    /// Handles the packets that have nothing to do with messages or subscriptions.
     fn handle(
         &mut self,
         first: u8,
@@ -200,7 +203,6 @@ impl Client {
         session: &mut LockedSession,
     ) -> Result<(), MqttError> {
         match Packet::decode(first, body, self.writer.encoder.version)? {
-            Packet::Ack { kind, id, reason } => self.acknowledge(kind, id, reason, session),
             Packet::Subscribe { .. } | Packet::Unsubscribe { .. } => {
                 unreachable!("the first byte gives a packet's type")
             }

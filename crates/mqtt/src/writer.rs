@@ -95,7 +95,7 @@ impl PacketWriter {
         self.push(ticket, Acknowledgement { kind, id, reason: SUCCESS, accepted: Some(accepted) });
     }
 
-    #[inline]
+    #[inline(always)]
     fn push(&mut self, ticket: Ticket, ack: Acknowledgement) {
         self.unsent_pubacks += usize::from(ack.kind == kind::PUBACK);
         if ack.kind == kind::PUBREC && !ack.reason.is_error() && self.encoder.version == Version::V5

@@ -29,25 +29,10 @@ const PUBLISH_PROPERTIES: [u8; 7] = [
 
 #[derive(Debug)]
 pub(crate) enum Packet<'a> {
-    /// PUBACK, PUBREC, PUBREL or PUBCOMP.
-    Ack {
-        kind: u8,
-        id: u16,
-        reason: Reason,
-    },
-    Subscribe {
-        id: u16,
-        requests: Vec<(TopicFilter<'a>, SubscriptionOptions, SendRetained)>,
-    },
-    Unsubscribe {
-        id: u16,
-        filters: Vec<TopicFilter<'a>>,
-    },
+    Subscribe { id: u16, requests: Vec<(TopicFilter<'a>, SubscriptionOptions, SendRetained)> },
+    Unsubscribe { id: u16, filters: Vec<TopicFilter<'a>> },
     PingReq,
-    Disconnect {
-        reason: Reason,
-        session_expiry: Option<u32>,
-    },
+    Disconnect { reason: Reason, session_expiry: Option<u32> },
 }
 
 /// What a PUBLISH and a will have in common.
@@ -89,33 +74,42 @@ pub(crate) fn decode_publish(
     ))
 }
 
+/// Decodes a PUBACK, PUBREC, PUBREL or PUBCOMP to its packet id and its reason.
+#[inline]
+pub(crate) fn decode_ack(
+    first: u8,
+    body: &[u8],
+    version: Version,
+) -> Result<(u16, Reason), MqttError> {
+    check_flags(first, version)?;
+    let mut input = Cursor::new(body);
+    let id = packet_id(&mut input)?;
+    if input.is_empty() {
+        return Ok((id, SUCCESS));
+    }
+    let (reason, _) =
+        reason_and_properties(first & 0xf0, &mut input, version, &[property::REASON_STRING])?;
+    expect_end(input).map(|()| (id, reason))
+}
+
+#[inline]
+fn check_flags(first: u8, version: Version) -> Result<(), MqttError> {
+    // MQTT 3.1 marks whatever it sends again as a duplicate.
+    let flags = first & if version == Version::V3_1 { 0x07 } else { 0x0f };
+    if flags != kind::fixed_flags(first & 0xf0) {
+        return Err(MALFORMED_PACKET
+            .because(format_args!("packet type {} has the wrong flags", first >> 4)));
+    }
+    Ok(())
+}
+
 impl<'a> Packet<'a> {
-    /// Decodes any packet but PUBLISH.
-    #[inline]
+    /// Decodes any packet but a PUBLISH or an acknowledgement.
     pub(crate) fn decode(first: u8, body: &'a [u8], version: Version) -> Result<Self, MqttError> {
         let kind = first & 0xf0;
         let mut input = Cursor::new(body);
-        // MQTT 3.1 marks whatever it sends again as a duplicate.
-        let flags = first & if version == Version::V3_1 { 0x07 } else { 0x0f };
-        if flags != kind::fixed_flags(kind) {
-            return Err(MALFORMED_PACKET
-                .because(format_args!("packet type {} has the wrong flags", first >> 4)));
-        }
+        check_flags(first, version)?;
         let packet = match kind {
-            kind::PUBACK | kind::PUBREC | kind::PUBREL | kind::PUBCOMP => {
-                let id = packet_id(&mut input)?;
-                Self::Ack {
-                    kind,
-                    id,
-                    reason: reason_and_properties(
-                        kind,
-                        &mut input,
-                        version,
-                        &[property::REASON_STRING],
-                    )?
-                    .0,
-                }
-            }
             kind::SUBSCRIBE => {
                 let id = packet_id(&mut input)?;
                 let properties =
