@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use ferrymq_message::codec::{Cursor, Malformed};
 use ferrymq_replication::Change;
-use ferrymq_store::{IntactTail, Backlog, Bitmap, Id, Record, Records, Replay, Target};
+use ferrymq_store::{Backlog, Bitmap, Id, IntactTail, Record, Records, Replay, Target};
 
 /// What a batch counts as beyond its bytes, since replay takes time for each.
 const BATCH_OVERHEAD: u64 = 1 << 10;
@@ -186,10 +186,17 @@ impl Index {
                 records.settle(queue, first..end);
                 continue;
             }
-            let new = || Backlog { seqs: first..first, intact: IntactTail { first, bytes: 0 }, ..Backlog::default() };
+            let new = || Backlog {
+                seqs: first..first,
+                intact: IntactTail { first, bytes: 0 },
+                ..Backlog::default()
+            };
             let backlog = backlogs.entry(queue).or_insert_with(new);
             backlog.intact = match (extent.unsettled == extent.count, backlog.seqs.end == first) {
-                (true, true) => IntactTail { bytes: backlog.intact.bytes + extent.live_bytes(), ..backlog.intact },
+                (true, true) => IntactTail {
+                    bytes: backlog.intact.bytes + extent.live_bytes(),
+                    ..backlog.intact
+                },
                 (true, false) => IntactTail { first, bytes: extent.live_bytes() },
                 (false, _) => IntactTail { first: end, bytes: 0 },
             };

@@ -66,7 +66,7 @@ impl Stream {
             self.first = self.end - backlog.messages;
             self.last_run = self.end - 1;
             self.counted = backlog.intact.first;
-self.bytes = backlog.intact.bytes;
+            self.bytes = backlog.intact.bytes;
         }
     }
 

@@ -6,9 +6,9 @@ use std::sync::Arc;
 
 use ferrymq_message::codec::Cursor;
 use ferrymq_replication::ShardLog;
-use ferrymq_store::{IntactTail, 
-    Appended, Backlog, Fenced, Id, Log, OnCommit, Page, Position, Read, Record, Records, Replay,
-    Target,
+use ferrymq_store::{
+    Appended, Backlog, Fenced, Id, IntactTail, Log, OnCommit, Page, Position, Read, Record,
+    Records, Replay, Target,
 };
 use parking_lot::Mutex;
 
