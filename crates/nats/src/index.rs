@@ -12,6 +12,9 @@ use ferrymq_store::{Backlog, Bitmap, Id, IntactTail, Record, Records, Replay, Ta
 /// What a batch counts as beyond its bytes, since replay takes time for each.
 const BATCH_OVERHEAD: u64 = 1 << 10;
 
+/// About what naming one queue adds to a record.
+const TARGET_BYTES: u64 = 20;
+
 #[derive(Default)]
 pub(crate) struct Index {
     /// The value of each entry, and the batch that has it. A batch is known by the sequence of its
@@ -46,6 +49,8 @@ pub(crate) struct Extent {
     unsettled: u16,
     settled: Bitmap,
     is_durable: bool,
+    /// How many queues were given the block.
+    queues: u32,
 }
 
 impl Extent {
@@ -63,6 +68,15 @@ impl Extent {
 
     fn live_bytes(&self) -> u64 {
         self.block.len() as u64 * u64::from(self.unsettled) / u64::from(self.count)
+    }
+
+    /// This queue's part of what the log has to keep, since a fan-out is there once.
+    fn share_of_log(&self) -> u64 {
+        if self.unsettled == 0 {
+            0
+        } else {
+            self.live_bytes() / u64::from(self.queues) + TARGET_BYTES
+        }
     }
 }
 
@@ -120,25 +134,25 @@ impl Index {
                         changes.push(Change::deletion(key, &value));
                     }
                 }
-                Record::Enqueue { mut targets, messages: count @ 1.., block } => {
+                Record::Enqueue { targets, messages: count @ 1.., block } => {
                     // Readers take it on trust that the block has that many messages.
                     let mut messages = Cursor::new(block);
                     (0..count).try_for_each(|_| messages.bytes().map(drop))?;
-                    while !targets.is_empty() {
-                        let Target { queue, first, durable: is_durable } =
-                            Target::decode(&mut targets)?;
+                    let targets = Target::decode_all(targets)?;
+                    for &Target { queue, first, durable: is_durable } in &targets {
                         let (block, settled) = (end - block.len()..end, Bitmap::default());
                         let extent = Extent {
                             batch: seq,
                             block,
                             count,
                             unsettled: count,
+                            queues: targets.len() as u32,
                             settled,
                             is_durable,
                         };
-                        self.usage.add(seq, extent.live_bytes());
+                        self.usage.add(seq, extent.share_of_log());
                         if let Some(old) = self.extents.insert((queue, first), extent) {
-                            self.usage.remove(old.batch, old.live_bytes());
+                            self.usage.remove(old.batch, old.share_of_log());
                         }
                     }
                 }
@@ -240,20 +254,32 @@ impl Index {
                     let entry = self.entries.get(key).filter(|(_, batch)| *batch == seq);
                     entry.into_iter().for_each(|(value, _)| copies.put(key, value));
                 }
-                Record::Enqueue { mut targets, block, .. } => {
-                    while !targets.is_empty() {
-                        let target = Target::decode(&mut targets)?;
-                        let extent = self.extents.get(&(target.queue, target.first));
-                        extent
-                            .filter(|it| it.batch == seq)
-                            .into_iter()
-                            .for_each(|extent| copy_extent(extent, target, block, copies));
-                    }
+                Record::Enqueue { targets, block, .. } => {
+                    self.copy_block(seq, &Target::decode_all(targets)?, block, copies)
                 }
                 Record::Delete { .. } | Record::Settle { .. } => {}
             }
         }
         Ok(())
+    }
+
+    /// Each run of unsettled messages becomes a record, for all the queues that have just that run.
+    fn copy_block(&self, seq: u64, targets: &[Target], block: &[u8], copies: &mut Records) {
+        let mut targets_by_slots = BTreeMap::<(usize, usize), Vec<Target>>::new();
+        for target in targets {
+            let extent = self.extents.get(&(target.queue, target.first));
+            let Some(extent) = extent.filter(|it| it.batch == seq) else { continue };
+            copies.settle(target.queue, target.first..target.first + u64::from(extent.count));
+            for slots in extent.settled.gaps(extent.count.into()) {
+                let copy = Target { first: target.first + slots.start as u64, ..*target };
+                targets_by_slots.entry((slots.start, slots.end)).or_default().push(copy);
+            }
+        }
+        let mut input = Cursor::new(block);
+        let messages: Vec<_> = std::iter::from_fn(|| input.bytes().ok()).collect();
+        for ((start, end), targets) in targets_by_slots {
+            copies.enqueue(&targets, messages[start..end].iter().copied());
+        }
     }
 
     fn remove_entry(&mut self, key: &[u8]) -> Option<Vec<u8>> {
@@ -266,27 +292,15 @@ impl Index {
         let Some((start, _)) = self.extents(queue, &seqs).next() else { return };
         let is_spent = |&(_, first): &(Id, u64), extent: &mut Extent| {
             let slot = |seq: u64| seq.saturating_sub(first).min(extent.count.into()) as usize;
-            self.usage.live -= extent.live_bytes();
+            self.usage.live -= extent.share_of_log();
             extent.unsettled -= extent.settled.insert(slot(seqs.start)..slot(seqs.end)) as u16;
-            self.usage.live += extent.live_bytes();
+            self.usage.live += extent.share_of_log();
             if extent.unsettled == 0 {
                 self.usage.remove(extent.batch, 0);
             }
             extent.unsettled == 0
         };
         self.extents.extract_if((queue, start)..(queue, seqs.end), is_spent).for_each(drop);
-    }
-}
-
-/// Each stretch of unsettled messages becomes an extent of its own.
-fn copy_extent(extent: &Extent, target: Target, block: &[u8], copies: &mut Records) {
-    copies.settle(target.queue, target.first..target.first + u64::from(extent.count));
-    let messages: Vec<_> = extent.messages(target.first, block).collect();
-    for stretch in messages.chunk_by(|(one, _), (next, _)| one + 1 == *next) {
-        copies.enqueue(
-            &[Target { first: stretch[0].0, ..target }],
-            stretch.iter().map(|(_, it)| *it),
-        );
     }
 }
 
@@ -317,6 +331,26 @@ mod tests {
     }
 
     #[test]
+    fn a_fan_out_is_counted_and_copied_once() {
+        let target = |serial| Target { queue: Id { serial, ..QUEUE }, first: 5, durable: true };
+        let targets: Vec<_> = (1..=100).map(target).collect();
+        let mut records = Records::default();
+        records.enqueue(&targets, [&[1; 10_000][..], &[2; 10_000]].into_iter());
+        records.settle(QUEUE, 5..6);
+        let mut index = Index::default();
+        index.apply(1, records.as_bytes(), [0, 0], None).unwrap();
+        assert!(index.usage.live < 25_000);
+
+        let mut copies = Records::default();
+        index.copy_live(1, records.as_bytes(), &mut copies).unwrap();
+        assert!(copies.as_bytes().len() < 35_000);
+        index.apply(2, copies.as_bytes(), [0, 0], None).unwrap();
+        let log = BTreeMap::from([(2, copies.as_bytes().to_vec())]);
+        assert_eq!(contents(&index, &log), [(6, vec![2; 10_000])].into());
+        assert_eq!(index.oldest_live_batch(), Some(2));
+    }
+
+    #[test]
     fn a_trimmed_log_replays_to_all_that_is_live_and_stays_within_its_bound() {
         let mut rng = fastrand::Rng::with_seed(1);
         let (mut index, mut log) = (Index::default(), BTreeMap::<u64, Vec<u8>>::new());
@@ -326,15 +360,15 @@ mod tests {
             index
                 .to_compact(64 << 10, 4 << 20)
                 .for_each(|(old, _)| index.copy_live(old, &log[&old], &mut records).unwrap());
-            let extent: Vec<_> =
+            let run: Vec<_> =
                 (0..rng.usize(1..6)).map(|_| vec![rng.u8(..); rng.usize(1..8000)]).collect();
             records.enqueue(
                 &[Target { queue: QUEUE, first: next, durable: true }],
-                extent.iter().map(|it| &it[..]),
+                run.iter().map(|it| &it[..]),
             );
-            messages.extend((next..).zip(extent.clone()));
+            messages.extend((next..).zip(run.clone()));
             // A few messages stay for good, and would pin the whole log.
-            let settled = next + u64::from(rng.u8(..) < 8)..next + extent.len() as u64;
+            let settled = next + u64::from(rng.u8(..) < 8)..next + run.len() as u64;
             next = settled.end;
             records.settle(QUEUE, settled.clone());
             messages.retain(|seq, _| !settled.contains(seq));

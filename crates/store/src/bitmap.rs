@@ -21,6 +21,18 @@ impl Bitmap {
         self.0.get(bit / 8).is_some_and(|byte| byte >> (bit % 8) & 1 == 1)
     }
 
+    /// The runs of numbers below `end` that are not in the set.
+    pub fn gaps(&self, end: usize) -> Vec<Range<usize>> {
+        let mut gaps = Vec::<Range<usize>>::new();
+        for bit in (0..end).filter(|bit| !self.contains(*bit)) {
+            match gaps.last_mut() {
+                Some(last) if last.end == bit => last.end += 1,
+                _ => gaps.push(bit..bit + 1),
+            }
+        }
+        gaps
+    }
+
     /// Returns how many of `bits` are new to the set.
     pub fn insert(&mut self, bits: Range<usize>) -> usize {
         if bits.is_empty() {

@@ -65,14 +65,7 @@ impl Extent {
 
     /// The runs of slots that are not settled.
     pub(crate) fn live_runs(&self) -> Vec<Range<usize>> {
-        let mut runs = Vec::<Range<usize>>::new();
-        for slot in (0..self.slots.into()).filter(|slot| !self.settled.contains(*slot)) {
-            match runs.last_mut() {
-                Some(last) if last.end == slot => last.end += 1,
-                _ => runs.push(slot..slot + 1),
-            }
-        }
-        runs
+        self.settled.gaps(self.slots.into())
     }
 
     pub(crate) fn settle(&mut self, first: u64, seqs: &Range<u64>) {

@@ -194,14 +194,11 @@ impl Index {
     /// The targets that take effect. A replay leaves the transient ones out.
     fn read_targets(
         &self,
-        mut input: Cursor,
+        input: Cursor,
         messages: u16,
         origin: Origin,
     ) -> Result<Vec<Target>, Malformed> {
-        let mut targets = Vec::new();
-        while !input.is_empty() {
-            targets.push(Target::decode(&mut input)?);
-        }
+        let mut targets = Target::decode_all(input)?;
         if origin == Origin::Replay {
             targets.retain(|target| target.durable);
             let queues: BTreeSet<_> = targets.iter().map(|target| target.queue).collect();

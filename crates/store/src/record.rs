@@ -211,6 +211,14 @@ pub(crate) fn check_block(block: &[u8], messages: u16) -> Result<(), Malformed> 
 }
 
 impl Target {
+    pub fn decode_all(mut input: Cursor) -> Result<Vec<Self>, Malformed> {
+        let mut targets = Vec::new();
+        while !input.is_empty() {
+            targets.push(Self::decode(&mut input)?);
+        }
+        Ok(targets)
+    }
+
     pub fn decode(input: &mut Cursor) -> Result<Self, Malformed> {
         let target =
             Self { queue: Id::decode(input)?, first: input.varint()?, durable: input.u8()? != 0 };

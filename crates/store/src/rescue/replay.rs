@@ -117,11 +117,9 @@ impl Survey {
 }
 
 fn durable_targets(record: &Record) -> Result<Vec<Target>, Malformed> {
-    let &Record::Enqueue { mut targets, messages, .. } = record else { return Ok(Vec::new()) };
-    let mut durable = Vec::new();
-    while !targets.is_empty() {
-        durable.extend(Some(Target::decode(&mut targets)?).filter(|target| target.durable));
-    }
+    let &Record::Enqueue { targets, messages, .. } = record else { return Ok(Vec::new()) };
+    let mut durable = Target::decode_all(targets)?;
+    durable.retain(|target| target.durable);
     if messages == 0 { Err(Malformed) } else { Ok(durable) }
 }
 
