@@ -255,11 +255,27 @@ def make_messages(scratch, target):
     save(broker.data, target)
 
 
+def make_shared(scratch, target):
+    """It has references to the shared lane, of which one is partly settled."""
+    with Broker(scratch).start() as broker:
+        with Client() as client:
+            for name in ("ahead", "behind"):
+                client.ch.queue_declare(name, durable=True)
+                client.ch.queue_bind(name, "amq.fanout")
+            for letter in "abc":
+                client.publish("amq.fanout", "", letter * 5000, delivery_mode=2)
+            client.send("behind", "own", delivery_mode=2)
+            client.get("ahead")
+        broker.restart("stop")
+    save(broker.data, target)
+
+
 MAKERS = {
     "1": make_version_1,
     "2-messages": make_messages,
     "2-migrated": make_migrated,
     "2-rights": make_rights,
+    "3-shared": make_shared,
 }
 
 if __name__ == "__main__":

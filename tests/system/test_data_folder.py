@@ -111,7 +111,7 @@ def test_a_broker_works_on_whatever_a_repair_leaves(stopped, kind, seed):
 def test_a_newer_format_is_refused_untouched(stopped, tmp_path, kind):
     (file,) = stopped.data.glob(kind)
     header = file.read_bytes()[:12]
-    change(stopped.data, kind, header, header[:11] + b"\x03")
+    change(stopped.data, kind, header, header[:11] + b"\x04")
     before = contents(stopped.data), stopped.data.stat().st_mtime_ns
     ferrymq = Commands(stopped.data)
     for refusal in (
@@ -120,7 +120,7 @@ def test_a_newer_format_is_refused_untouched(stopped, tmp_path, kind):
         ferrymq.fails("store", "repair"),
         ferrymq.fails("backup", tmp_path / "copy"),
     ):
-        assert f"{file} has format version 3" in refusal
+        assert f"{file} has format version 4" in refusal
     assert (contents(stopped.data), stopped.data.stat().st_mtime_ns) == before
     assert not (tmp_path / "copy").exists()
 

@@ -62,6 +62,15 @@ def test_dead_letters_still_wait_for_their_route(idle_broker):
             assert letter.body.decode() == death
 
 
+def test_each_queue_has_its_part_of_what_is_shared(idle_broker):
+    shutil.copytree(SAMPLES / "3-shared", idle_broker.data)
+    idle_broker.start()
+    shared = [letter * 5000 for letter in "abc"]
+    with Client() as c:
+        assert bodies(c.drain("ahead")) == shared[1:]
+        assert bodies(c.drain("behind")) == [*shared, "own"]
+
+
 def test_a_folder_of_version_1_is_closed_to_that_version_once_it_is_used(
     version_1, idle_broker
 ):
