@@ -4,7 +4,7 @@ import contextlib
 import sys
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from .brokers import FERRYMQ, Bench, Report, new_folder
 
@@ -12,7 +12,13 @@ RABBITMQ, FLASHMQ, MOSQUITTO = "RabbitMQ", "FlashMQ", "Mosquitto"
 # The only kind of queue that RabbitMQ syncs before it confirms.
 QUORUM = ("--queue-type", "quorum")
 # The figures of which less is better, and the others that need a name.
-COSTS = {"p50_us": "p50, µs", "p99_us": "p99, µs", "rss_bytes_per_connection": "bytes"}
+COSTS = {
+    "p50_us": "p50, µs",
+    "p99_us": "p99, µs",
+    "rss_bytes_per_connection": "bytes",
+    "cpu_s_per_million": "CPU, µs",
+    "back_s": "seconds",
+}
 RATES = {"fill_per_s": "fill", "drain_per_s": "drain", "connects_per_s": "connects"}
 
 
@@ -52,6 +58,10 @@ RACES = [
     Race("mqtt-qos1", FLASHMQ),
     Race("mqtt-fanout", FLASHMQ),
     Race("mqtt-fanin", FLASHMQ),
+    Race("mqtt-fleet", FLASHMQ, "cpu_s_per_million"),
+    Race("mqtt-fleet", FLASHMQ, "p99_us"),
+    Race("mqtt-churn", FLASHMQ),
+    Race("mqtt-storm", FLASHMQ, "back_s"),
     *(
         Race(scenario, FLASHMQ, figure, peer_scenario="latency-mqtt")
         for scenario in ("latency-mqtt", "latency-amqp")
@@ -87,6 +97,8 @@ class Result:
     ours: float
     # `None` if the peer is not there, or failed.
     theirs: float | None
+    # The least and the greatest lead of all rounds, if there were several.
+    spread: tuple[float, float] | None = None
 
     def lead(self) -> float | None:
         """How many times better FerryMQ is."""
@@ -121,10 +133,14 @@ def run(bench: Bench, races: list[Race], rounds: int) -> list[Result]:
     for meet in [*meets.values()] * rounds:
         for result in run_meet(bench, meet):
             results[result.race].append(result)
-    ranked = (
-        sorted(results[race], key=lambda it: it.lead() or it.ours) for race in races
-    )
-    return [each[(len(each) - 1) // 2] for each in ranked if each]
+    return [median_round(results[race]) for race in races if results[race]]
+
+
+def median_round(rounds: list[Result]) -> Result:
+    ranked = sorted(rounds, key=lambda it: it.lead() or it.ours)
+    leads = [lead for it in ranked if (lead := it.lead())]
+    spread = (leads[0], leads[-1]) if len(leads) > 1 else None
+    return replace(ranked[(len(ranked) - 1) // 2], spread=spread)
 
 
 def run_meet(bench: Bench, races: list[Race]) -> Iterator[Result]:
@@ -155,11 +171,14 @@ def times(ratio: float) -> str:
 
 def table(results: list[Result]) -> str:
     def number(value: float | None) -> str:
-        return "" if value is None else f"{value:,.{int(value < 100)}f}"
+        if value is None:
+            return ""
+        decimals = 2 if value < 10 else 1 if value < 100 else 0
+        return f"{value:,.{decimals}f}"
 
     lines = [
-        "| Scenario | FerryMQ | Peer | | Lead |",
-        "|---|--:|--:|---|--:|",
+        "| Scenario | FerryMQ | Peer | | Lead | Spread |",
+        "|---|--:|--:|---|--:|--:|",
     ]
     for result in results:
         race, lead = result.race, result.lead()
@@ -169,6 +188,7 @@ def table(results: list[Result]) -> str:
             number(result.theirs),
             race.peer,
             times(lead) if lead else "",
+            " to ".join(map(times, result.spread or ())),
         ]
         lines.append(f"| {' | '.join(cells)} |")
     return "\n".join(lines)

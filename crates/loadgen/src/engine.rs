@@ -12,36 +12,23 @@ use crate::schedule::Schedule;
 use crate::wire::{Client, Event, Publisher};
 
 /// A publisher writes this fraction of its window at a time, whatever the broker's speed.
-const BATCHES_PER_WINDOW: u64 = 10;
+pub const BATCHES_PER_WINDOW: u64 = 10;
 const LONGEST_POLL: Duration = Duration::from_millis(10);
 /// What has not arrived after this much silence is lost.
 const SILENCE_LIMIT: Duration = Duration::from_secs(5);
 
-/// How much each publisher sends, as far as its window allows.
+/// How much the publishers send, as far as their windows allow.
 pub enum Pace {
-    /// As fast as possible, up to this many messages.
+    /// As fast as possible, up to this many messages each.
     UpTo(u64),
-    /// On a schedule. The loop spins, since a timer would add its own error to the latency.
+    /// On one schedule, in which they take turns. The loop spins, since a timer would add its own
+    /// error to the latency.
     Fixed(Schedule),
 }
 
 impl Pace {
     pub const FLOOD: Self = Self::UpTo(u64::MAX);
     pub const STOPPED: Self = Self::UpTo(0);
-
-    fn due(&self, now: Instant) -> u64 {
-        match self {
-            Self::UpTo(limit) => *limit,
-            Self::Fixed(schedule) => schedule.due(now),
-        }
-    }
-
-    fn total(&self) -> u64 {
-        match self {
-            Self::UpTo(limit) => *limit,
-            Self::Fixed(schedule) => schedule.total(),
-        }
-    }
 }
 
 pub struct Engine {
@@ -53,6 +40,8 @@ pub struct Engine {
     subscribers: Vec<(Client, usize)>,
     /// How many messages one publisher may have undelivered or unconfirmed.
     window: u64,
+    /// How many messages of a schedule have been sent.
+    turns_taken: u64,
     pub pace: Pace,
     pub ledger: Ledger,
     /// Messages the broker refused to take responsibility for.
@@ -74,6 +63,7 @@ impl Engine {
             ledger: Ledger::new(publishers.len(), size),
             publishers,
             subscribers: Vec::new(),
+            turns_taken: 0,
             pace: Pace::STOPPED,
             rejected: 0,
         })
@@ -127,10 +117,13 @@ impl Engine {
     }
 
     fn is_finished(&self) -> bool {
-        let all_sent = |index| self.ledger.sent_by(index) >= self.pace.total();
-        (0..self.publishers.len()).all(all_sent)
-            && self.ledger.missing() == 0
-            && self.unconfirmed() == 0
+        let is_all_sent = match &self.pace {
+            Pace::UpTo(limit) => {
+                (0..self.publishers.len()).all(|index| self.ledger.sent_by(index) >= *limit)
+            }
+            Pace::Fixed(schedule) => self.turns_taken == schedule.total(),
+        };
+        is_all_sent && self.ledger.missing() == 0 && self.unconfirmed() == 0
     }
 
     fn run(&mut self, mut stop: impl FnMut(&Self, Instant) -> bool) -> Result<()> {
@@ -148,9 +141,13 @@ impl Engine {
 
     /// Sends what is due, waits up to `timeout` for anything to arrive, and handles that.
     pub fn step(&mut self, now: Instant, timeout: Duration) -> Result<()> {
-        let due = self.pace.due(now);
-        for index in 0..self.publishers.len() {
-            self.publish(index, due)?;
+        match self.pace {
+            Pace::UpTo(limit) => {
+                for index in 0..self.publishers.len() {
+                    self.publish(index, limit)?;
+                }
+            }
+            Pace::Fixed(ref schedule) => self.take_turns(schedule.due(now))?,
         }
         let mut events = mem::replace(&mut self.events, Events::with_capacity(0));
         match self.poll.poll(&mut events, Some(timeout)) {
@@ -166,6 +163,20 @@ impl Engine {
             ensure!(!event.is_read_closed(), "the broker closed the connection");
         }
         self.events = events;
+        Ok(())
+    }
+
+    /// Sends until `due` messages are sent in all, or the publisher whose turn it is has to wait.
+    fn take_turns(&mut self, due: u64) -> Result<()> {
+        let count = self.publishers.len() as u64;
+        while self.turns_taken < due {
+            let index = self.turns_taken % count;
+            self.publish(index as usize, (due - index).div_ceil(count))?;
+            if self.ledger.sent_by(index as usize) <= self.turns_taken / count {
+                break;
+            }
+            self.turns_taken += 1;
+        }
         Ok(())
     }
 
@@ -201,10 +212,11 @@ impl Engine {
         let (client, place) = &mut self.subscribers[index];
         client.pump(&mut |event| {
             if let Event::Message(body) = event
-                && let Some(sequence) = self.ledger.record_received(*place, body)
+                && let Some(stamp) = self.ledger.record_received(*place, body)
                 && let Pace::Fixed(schedule) = &mut self.pace
             {
-                schedule.record_arrival(sequence, Instant::now());
+                let turn = stamp.sequence * self.publishers.len() as u64 + stamp.publisher as u64;
+                schedule.record_arrival(turn, Instant::now());
             }
         })
     }

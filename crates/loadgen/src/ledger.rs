@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::payload;
+use crate::payload::{self, Stamp};
 
 /// Counts over all subscribers.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -45,8 +45,8 @@ impl Ledger {
         self.sent[publisher] += count;
     }
 
-    /// Records a message, and returns its sequence number if it counts as delivered.
-    pub fn record_received(&mut self, subscriber: usize, body: &[u8]) -> Option<u64> {
+    /// Records a message, and returns its stamp if it counts as delivered.
+    pub fn record_received(&mut self, subscriber: usize, body: &[u8]) -> Option<Stamp> {
         let Some(stamp) = payload::read(body, &self.blank)
             .filter(|stamp| self.sent.get(stamp.publisher).is_some_and(|&n| stamp.sequence < n))
         else {
@@ -62,7 +62,7 @@ impl Ledger {
             }
         }
         self.totals.delivered += 1;
-        Some(stamp.sequence)
+        Some(stamp)
     }
 
     pub fn sent_by(&self, publisher: usize) -> u64 {

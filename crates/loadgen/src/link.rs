@@ -14,6 +14,7 @@ use rustls::crypto::aws_lc_rs;
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use rustls::{ClientConfig, ClientConnection, RootCertStore};
+use socket2::SockRef;
 
 /// The longest wait for any single step of a handshake.
 const STEP_TIMEOUT: Duration = Duration::from_secs(30);
@@ -128,6 +129,11 @@ impl Link {
     pub fn is_open(&self) -> bool {
         let peek = self.stream.set_nonblocking(true).and_then(|()| self.stream.peek(&mut [0]));
         peek.map_or_else(|error| error.kind() == ErrorKind::WouldBlock, |count| count > 0)
+    }
+
+    /// Ends the connection as a router that has lost its state does, with a reset.
+    pub fn reset(self) -> Result<()> {
+        Ok(SockRef::from(&self.stream).set_linger(Some(Duration::ZERO))?)
     }
 
     /// Ends the blocking phase.

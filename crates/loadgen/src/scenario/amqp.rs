@@ -30,7 +30,7 @@ pub fn durable(run: &mut Run) -> Result<()> {
 }
 
 pub fn latency(run: &mut Run) -> Result<()> {
-    one_queue(run, "classic", Delivery::Transient, Acks::Automatic, Load::Paced)
+    one_queue(run, "classic", Delivery::Transient, Acks::Automatic, Load::LATENCY)
 }
 
 pub fn fanout(run: &mut Run) -> Result<()> {

@@ -17,7 +17,7 @@ pub fn fanout(run: &mut Run) -> Result<()> {
 }
 
 pub fn latency(run: &mut Run) -> Result<()> {
-    relayed(run, 1, Load::Paced)
+    relayed(run, 1, Load::LATENCY)
 }
 
 fn relayed(run: &mut Run, outputs: usize, load: Load) -> Result<()> {

@@ -3,6 +3,9 @@
 mod amqp;
 mod backlog;
 mod ceiling;
+mod churn;
+mod devices;
+mod fleet;
 mod idle;
 mod many;
 mod mqtt;
@@ -10,6 +13,7 @@ mod phase;
 mod queues;
 mod run;
 mod stomp;
+mod storm;
 mod stream;
 
 use anyhow::Result;
@@ -56,6 +60,9 @@ const ALL: &[Scenario] = &[
     scenario("mqtt-topics", mqtt::new_topics),
     scenario("mqtt-properties", mqtt::with_properties),
     scenario("mqtt-tls", |run| mqtt::qos0(run.with_tls()?)),
+    scenario("mqtt-fleet", fleet::pairs),
+    scenario("mqtt-churn", churn::during_fanout),
+    scenario("mqtt-storm", storm::reconnect),
     scenario("latency-amqp", amqp::latency),
     scenario("latency-mqtt", mqtt::latency),
     scenario("latency-flood", mqtt::latency_in_flood),

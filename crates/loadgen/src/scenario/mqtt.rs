@@ -36,7 +36,7 @@ pub fn fanout(run: &mut Run) -> Result<()> {
 }
 
 pub fn latency(run: &mut Run) -> Result<()> {
-    one_to_many(run, Qos::AtMostOnce, 1, Load::Paced)
+    one_to_many(run, Qos::AtMostOnce, 1, Load::LATENCY)
 }
 
 pub fn latency_in_flood(run: &mut Run) -> Result<()> {

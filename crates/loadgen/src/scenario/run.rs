@@ -1,5 +1,6 @@
 //! What every scenario works with.
 
+use std::fmt::Display;
 use std::hash::{BuildHasher, RandomState};
 use std::thread;
 use std::time::{Duration, Instant};
@@ -74,8 +75,15 @@ impl<'a> Run<'a> {
     }
 
     /// Letters and digits only, and short enough for every MQTT broker.
-    pub fn client_id(&self, role: char, index: usize) -> String {
+    pub fn client_id(&self, role: char, index: impl Display) -> String {
         format!("{}{role}{index}", self.id)
+    }
+
+    /// Reports how many connections the scenario has, which is `usual` unless the options say.
+    pub fn connections(&mut self, usual: usize) -> usize {
+        let count = self.options.connections.map_or(usual, |it| it as usize);
+        self.report.set("connections", count);
+        count
     }
 
     pub fn mqtt(&self, role: char, index: usize) -> Result<mqtt::Connection> {

@@ -24,15 +24,17 @@ const PERCENTILES: [(&str, f64); 4] =
 pub enum Load {
     /// As much as the broker delivers with this many messages in flight.
     Flood { window: u64 },
-    /// The fixed rate of the options, to measure latency.
-    Paced,
+    /// So many messages a second, unless the options give another rate. Latency is measured.
+    Paced { rate: u64 },
 }
 
 impl Load {
+    pub const LATENCY: Self = Self::Paced { rate: 10_000 };
+
     pub fn window(self) -> u64 {
         match self {
             Self::Flood { window } => window,
-            Self::Paced => WINDOW,
+            Self::Paced { .. } => WINDOW,
         }
     }
 }
@@ -55,7 +57,7 @@ pub fn measure(
 pub fn measure_beside(run: &mut Run, engine: Engine, mut flood: Engine) -> Result<()> {
     flood.pace = Pace::FLOOD;
     let start = Instant::now();
-    drive(run, engine, Load::Paced, |engine, end| {
+    drive(run, engine, Load::LATENCY, |engine, end| {
         while let now = Instant::now()
             && now < end
         {
@@ -84,7 +86,10 @@ pub fn drive(
     ensure!(start + options.warmup + options.seconds < deadline, "--timeout is too short");
     engine.pace = match load {
         Load::Flood { .. } => Pace::FLOOD,
-        Load::Paced => Pace::Fixed(Schedule::new(options.rate, options.warmup, options.seconds)),
+        Load::Paced { rate } => {
+            let rate = options.rate.unwrap_or(rate);
+            Pace::Fixed(Schedule::new(rate, options.warmup, options.seconds))
+        }
     };
     run_until(&mut engine, start + options.warmup)?;
     let before = Sample::take(run, &engine)?;

@@ -1,6 +1,6 @@
 //! The blocking part of MQTT: connecting, subscribing, and becoming a publisher or a subscriber.
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 
 use super::decoder::MqttDecoder;
 use super::packet::*;
@@ -11,8 +11,20 @@ use crate::payload;
 use crate::wire::{Client, PASSWORD, Publisher, Template, USER};
 
 const PORTS: [u16; 2] = [1883, 8883];
-const USER_PASSWORD_CLEAN_SESSION: u8 = 0xC2;
+const USER_AND_PASSWORD: u8 = 0xC0;
+const CLEAN_SESSION: u8 = 0x02;
+const WILL_AT_QOS_1: u8 = 0x0C;
 const SUBSCRIBE_ID: [u8; 2] = [0, 1];
+
+#[derive(Clone, Copy)]
+pub struct Will<'a> {
+    pub topic: &'a str,
+    pub body: &'a [u8],
+}
+
+pub struct Connack {
+    pub has_session: bool,
+}
 
 /// Requests and their answers are separate steps, so that many can wait at once.
 pub struct Connection {
@@ -32,16 +44,29 @@ impl Connection {
         Self { link, version: Version::V3 }
     }
 
+    /// Asks for a clean session.
     pub fn send_connect(target: Target, client_id: &str, version: Version) -> Result<Self> {
+        Self::start(target, version, CLEAN_SESSION, &string(client_id))
+    }
+
+    /// Asks for a persistent session, in MQTT 3.
+    pub fn send_resume(target: Target, client_id: &str, will: Will) -> Result<Self> {
+        let body_length = u16::try_from(will.body.len()).context("the will is too long")?;
+        let fields =
+            [&string(client_id), &string(will.topic), &body_length.to_be_bytes()[..], will.body];
+        Self::start(target, Version::V3, WILL_AT_QOS_1, &fields.concat())
+    }
+
+    fn start(target: Target, version: Version, flags: u8, id_and_will: &[u8]) -> Result<Self> {
         let mut this = Self { link: target.connect(PORTS)?, version };
         this.link.send(&packet(
             CONNECT,
             &[
                 &string("MQTT"),
-                &[version as u8, USER_PASSWORD_CLEAN_SESSION],
+                &[version as u8, USER_AND_PASSWORD | flags],
                 &LONGEST_RUN_SECONDS.to_be_bytes(),
                 this.no_properties(),
-                &string(client_id),
+                id_and_will,
                 &string(USER),
                 &string(PASSWORD),
             ],
@@ -49,10 +74,10 @@ impl Connection {
         Ok(this)
     }
 
-    pub fn await_connack(&mut self) -> Result<()> {
+    pub fn await_connack(&mut self) -> Result<Connack> {
         let answer = self.expect(CONNACK)?;
         ensure!(answer.get(1) == Some(&0), "MQTT connection refused: {answer:?}");
-        Ok(())
+        Ok(Connack { has_session: answer[0] == 1 })
     }
 
     pub fn send_subscribe(&mut self, filter: &str, qos: Qos) -> Result<()> {
@@ -86,6 +111,25 @@ impl Connection {
             ensure!(self.expect(PUBLISH | RETAIN)?.ends_with(body), "damage near {filter}");
         }
         Ok(())
+    }
+
+    /// Acknowledges the next message, which comes at QoS 1 and in MQTT 3, and returns its body.
+    pub fn receive_message(&mut self) -> Result<Vec<u8>> {
+        let content = self.expect(PUBLISH | (Qos::AtLeastOnce as u8) << 1)?;
+        let (id, body) = after_string(&content)
+            .and_then(|rest| rest.split_first_chunk::<2>())
+            .context("an MQTT PUBLISH is short")?;
+        self.link.send(&packet(PUBACK, &[id]))?;
+        Ok(body.to_vec())
+    }
+
+    pub fn disconnect(mut self) -> Result<()> {
+        self.link.send(&packet(DISCONNECT, &[]))
+    }
+
+    /// See [`Link::reset`].
+    pub fn reset(self) -> Result<()> {
+        self.link.reset()
     }
 
     pub fn into_subscriber(mut self, filter: &str, qos: Qos) -> Result<Client> {

@@ -43,8 +43,7 @@ impl Decoder for MqttDecoder {
 impl MqttDecoder {
     /// Acknowledges a PUBLISH if its QoS asks for that, and returns its body.
     fn accept_publish<'a>(&self, packet: &Packet<'a>, reply: &mut Vec<u8>) -> Option<&'a [u8]> {
-        let (topic_length, rest) = packet.content.split_first_chunk()?;
-        let mut rest = rest.get(u16::from_be_bytes(*topic_length).into()..)?;
+        let mut rest = after_string(packet.content)?;
         if let qos @ 1.. = (packet.header & QOS_BITS) >> 1 {
             let id = rest.split_off(..2)?;
             reply.extend_from_slice(&[if qos == 1 { PUBACK } else { PUBREC }, 2, id[0], id[1]]);

@@ -1,10 +1,10 @@
-//! An MQTT 3.1.1 and 5 client with clean sessions.
+//! An MQTT 3.1.1 and 5 client.
 
 mod connection;
 mod decoder;
 mod packet;
 
-pub use connection::Connection;
+pub use connection::{Connection, Will};
 
 #[derive(Clone, Copy, PartialEq)]
 #[expect(clippy::enum_variant_names, reason = "they are the standard's")]

@@ -61,4 +61,11 @@ pub fn string(text: &str) -> Vec<u8> {
     [&(text.len() as u16).to_be_bytes(), text.as_bytes()].concat()
 }
 
+/// What follows the string that `bytes` start with.
+#[inline]
+pub fn after_string(bytes: &[u8]) -> Option<&[u8]> {
+    let (length, rest) = bytes.split_first_chunk()?;
+    rest.get(u16::from_be_bytes(*length).into()..)
+}
+
 const _: () = assert!(PROPERTIES[0] as usize == PROPERTIES.len() - 1);
