@@ -1,7 +1,8 @@
-"""Measures the broker under clients that misbehave, and under long use. Linux only."""
+"""Measures the broker under clients that misbehave, under long use, and at scale. Linux only."""
 
 import argparse
 import os
+import resource
 import sys
 from pathlib import Path
 
@@ -19,16 +20,24 @@ def main() -> int:
     neglect.add_argument("--only", default="", help="a part of a case's name")
     soak = trials.add_parser("soak", help="mixed load that comes and goes")
     soak.add_argument("--minutes", type=float, default=60)
+    scale = trials.add_parser("scale", help="many sessions, queues or readers")
+    scale.add_argument("--times", type=float, default=1, help="multiplies each size")
+    scale.add_argument("--only", default="", help="a part of a case's name")
     options = parser.parse_args()
 
     # The test clients read these when they are imported.
     os.environ.update(FERRYMQ=options.binary, PORT_OFFSET=options.port_offset)
     sys.path.append(str(ROOT / "tests/support"))
     import neglect as neglecting
+    import scale as scaling
     import soak as soaking
 
     if options.trial == "soak":
         holds = soaking.run(options.minutes * 60)
+    elif options.trial == "scale":
+        _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+        holds = scaling.run(options.times, options.only)
     else:
         holds = neglecting.run(options.megabytes * 10**6, options.size, options.only)
     return 0 if holds else 1

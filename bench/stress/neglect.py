@@ -14,10 +14,11 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import usage
-from amqp_clients import Wire, method_frame
+from amqp_clients import Wire, method_frame, unique
 from api_client import HTTP_PORT
 from jms_client import WANTS_REPLY, Jms, Packet
 from mqtt_clients import MqttClients
+from openmq_clients import JsonStomp as OpenMqJson
 from openmq_clients import Stomp as OpenMqStomp
 from openmq_clients import UmsSession
 from pika.spec import Basic, Queue
@@ -39,9 +40,9 @@ def socket_of(owner: object, found: socket.socket) -> socket.socket:
 
 def amqp(acknowledges: bool) -> socket.socket:
     wire = Wire().open()
-    wire.call(Queue.Declare(queue="q", durable=True))
-    wire.call(Queue.Bind(queue="q", exchange="amq.topic", routing_key=TOPIC))
-    wire.call(Basic.Consume(queue="q", no_ack=not acknowledges))
+    queue = wire.call(Queue.Declare(queue=unique(), durable=True)).queue
+    wire.call(Queue.Bind(queue=queue, exchange="amq.topic", routing_key=TOPIC))
+    wire.call(Basic.Consume(queue=queue, no_ack=not acknowledges))
     return socket_of(wire, wire.sock)
 
 
@@ -57,8 +58,8 @@ def mqtt(acknowledges: bool, web: bool = False) -> socket.socket:
     return socket_of(client, (client.link.tcp if web else client.link).sock)
 
 
-def open_mq_stomp(acknowledges: bool) -> socket.socket:
-    client = OpenMqStomp()
+def open_mq_stomp(acknowledges: bool, is_json: bool = False) -> socket.socket:
+    client = OpenMqJson() if is_json else OpenMqStomp()
     client.connect()
     client.subscribe(f"/topic/{TOPIC}", {"ack": "client" if acknowledges else "auto"})
     return socket_of(client, client.ws.sock)
@@ -87,6 +88,7 @@ SUBSCRIBERS: dict[str, Callable[[bool], socket.socket]] = {
     "MQTT": mqtt,
     "Web MQTT": partial(mqtt, web=True),
     "Open MQ STOMP": open_mq_stomp,
+    "Open MQ JSON": partial(open_mq_stomp, is_json=True),
     "JMS": jms,
 }
 RECEIPTED = encode("SEND", {"destination": "/topic/none", "receipt": "r" * 40})

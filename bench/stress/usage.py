@@ -4,10 +4,13 @@ import contextlib
 import os
 import re
 import tempfile
+import time
 from collections.abc import Iterator
 from pathlib import Path
 
 from broker import Broker
+
+LONGEST_SETTLING_SECONDS = 120
 
 
 @contextlib.contextmanager
@@ -20,6 +23,27 @@ def megabytes(broker: Broker, field: str) -> float:
     """`VmRSS` is the resident memory, and `VmHWM` its peak."""
     status = Path(f"/proc/{broker.pid}/status").read_text()
     return int(re.findall(rf"{field}:\s*(\d+)", status)[0]) * 1024 / 1e6
+
+
+def reset_peak(broker: Broker) -> float:
+    """Returns the resident memory, which is the peak now."""
+    Path(f"/proc/{broker.pid}/clear_refs").write_text("5")
+    return megabytes(broker, "VmHWM")
+
+
+def cpu_seconds(broker: Broker) -> float:
+    after_name = Path(f"/proc/{broker.pid}/stat").read_text().rsplit(")", 1)[1]
+    user, system = after_name.split()[11:13]
+    return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
+
+
+def settle(broker: Broker) -> None:
+    """Waits until the broker has done next to nothing for a second."""
+    for _ in range(LONGEST_SETTLING_SECONDS):
+        before = cpu_seconds(broker)
+        time.sleep(1)
+        if cpu_seconds(broker) - before < 0.015:
+            return
 
 
 def descriptors(broker: Broker) -> int:
