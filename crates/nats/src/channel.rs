@@ -10,7 +10,7 @@ use async_nats::Subscriber;
 use bytes::{Buf, BufMut, Bytes, BytesMut};
 use ferrymq_broker::NodeId;
 use ferrymq_message::codec::Cursor;
-use ferrymq_replication::Cluster;
+use ferrymq_replication::{Cluster, OutgoingFrame};
 use futures_util::StreamExt;
 use tokio::sync::mpsc;
 use tokio::time::{MissedTickBehavior, interval};
@@ -115,7 +115,7 @@ pub(crate) async fn run(
     cluster: &Cluster,
     detector: &FailureDetector,
     mut packets: Subscriber,
-    mut frames: mpsc::UnboundedReceiver<(NodeId, Vec<u8>)>,
+    mut frames: mpsc::UnboundedReceiver<(NodeId, OutgoingFrame)>,
 ) {
     let mut channels = HashMap::<NodeId, Channel>::new();
     let mut ticks = interval(TICK);
@@ -126,7 +126,7 @@ pub(crate) async fn run(
         tokio::select! {
             1.. = frames.recv_many(&mut gathered, 1024) => {
                 for (to, frame) in gathered.drain(..) {
-                    channels.entry(to).or_default().push(&frame);
+                    channels.entry(to).or_default().push(&frame.encode());
                 }
             }
             Some(packet) = packets.next() => {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use ferrymq_broker::NodeId;
-use ferrymq_replication::Transport;
+use ferrymq_replication::{OutgoingFrame, Transport};
 use ferrymq_store::Records;
 use ferrymq_task::Promise;
 use tokio::runtime::Handle;
@@ -15,7 +15,7 @@ use crate::failure_detector::FailureDetector;
 use crate::membership::MembershipCheck;
 
 /// A frame, and the node that it is for.
-pub(crate) type Outgoing = (NodeId, Vec<u8>);
+pub(crate) type Outgoing = (NodeId, OutgoingFrame);
 
 pub(crate) struct NatsTransport {
     pub id: NodeId,
@@ -90,7 +90,7 @@ impl NatsTransport {
 }
 
 impl Transport for NatsTransport {
-    fn send(&self, to: NodeId, frame: Vec<u8>) {
+    fn send(&self, to: NodeId, frame: OutgoingFrame) {
         if !self.is_halted() {
             _ = self.frames.send((to, frame));
         }

@@ -7,7 +7,7 @@
 
 use std::collections::{BTreeMap, VecDeque};
 use std::mem;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use ferrymq_broker::NodeId;
@@ -36,7 +36,7 @@ pub(crate) struct Calls {
     pub members: Arc<Members>,
     pub timers: Timers,
     sender: Arc<FrameSender>,
-    state: Mutex<CallState>,
+    state: Arc<Mutex<CallState>>,
 }
 
 #[derive(Default)]
@@ -74,6 +74,25 @@ pub(crate) struct Forwarded {
     pub is_congested: bool,
     /// If a queue may refuse: whether all took their messages.
     pub accepted: Option<Promise>,
+}
+
+/// A call that may still be answered. Dropping this forgets it, so that nothing piles up for a
+/// location that stays silent.
+pub(crate) struct OpenCall {
+    /// The epoch that the request was sent to, if it was.
+    pub epoch: Option<u64>,
+    state: Weak<Mutex<CallState>>,
+    location: Location,
+    number: u64,
+}
+
+impl Drop for OpenCall {
+    fn drop(&mut self) {
+        if let Some(state) = self.state.upgrade() {
+            // The callback is dropped after the lock, since that wakes whoever waits for it.
+            let _on_response = state.lock().take_call(self.location, self.number);
+        }
+    }
 }
 
 /// Those who are to be told of an outcome once the calls are unlocked.
@@ -117,6 +136,10 @@ impl CallState {
         self.last_call += 1;
         self.last_call
     }
+
+    fn take_call(&mut self, location: Location, call: u64) -> Option<OnResponse> {
+        self.locations.get_mut(&location)?.calls.remove(&call)
+    }
 }
 
 impl Outstanding {
@@ -149,7 +172,7 @@ impl Outstanding {
 
 impl Calls {
     pub(crate) fn new(members: Arc<Members>, sender: Arc<FrameSender>, timers: Timers) -> Self {
-        Self { members, timers, sender, state: Mutex::default() }
+        Self { members, timers, sender, state: Arc::default() }
     }
 
     /// Sends each location its part of a batch, in one frame for each node.
@@ -224,16 +247,21 @@ impl Calls {
         location: Location,
         request: Request,
         on_response: impl FnOnce(Option<Response>) + Send + 'static,
-    ) -> Option<u64> {
+    ) -> OpenCall {
         let mut state = self.state.lock();
-        let call = state.new_call();
-        let Some(outstanding) = state.at(location, &self.members) else {
-            drop(state);
-            on_response(None);
-            return None;
+        let number = state.new_call();
+        let epoch = match state.at(location, &self.members) {
+            Some(outstanding) => {
+                outstanding.calls.insert(number, Box::new(on_response));
+                outstanding.send(&self.sender, location, number, request)
+            }
+            None => {
+                drop(state);
+                on_response(None);
+                None
+            }
         };
-        outstanding.calls.insert(call, Box::new(on_response));
-        outstanding.send(&self.sender, location, call, request)
+        OpenCall { epoch, state: Arc::downgrade(&self.state), location, number }
     }
 
     /// Sends a request at once. The answer is `None` if the location's owner changes or goes first.
@@ -243,8 +271,11 @@ impl Calls {
         request: Request,
     ) -> Pending<Option<Response>> {
         let (sender, response) = oneshot::channel();
-        self.call(location, request, |response| _ = sender.send(response));
-        Box::pin(async { response.await.ok().flatten() })
+        let call = self.call(location, request, |response| _ = sender.send(response));
+        Box::pin(async {
+            let _call = call;
+            response.await.ok().flatten()
+        })
     }
 
     /// Asks each new owner again, for up to [`MAX_WAIT`] in all.
@@ -295,8 +326,7 @@ impl Calls {
     }
 
     pub(crate) fn note_response(&self, location: Location, call: u64, response: Response) {
-        let on_response =
-            self.state.lock().locations.get_mut(&location).and_then(|it| it.calls.remove(&call));
+        let on_response = self.state.lock().take_call(location, call);
         if let Some(on_response) = on_response {
             on_response(Some(response));
         }
@@ -379,5 +409,64 @@ impl Calls {
             resolver.resolve(is_committed);
         }
         result
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::mpsc;
+
+    use ferrymq_store::Records;
+    use ferrymq_task::SystemClock;
+
+    use super::*;
+    use crate::transport::{OutgoingFrame, Transport};
+
+    /// The transport of a node that reaches nobody.
+    struct CutOff;
+
+    impl Transport for CutOff {
+        fn send(&self, _: NodeId, _: OutgoingFrame) {}
+
+        fn take_lease(&self) -> Promise {
+            Promise::failed()
+        }
+
+        fn release_lease(&self) {}
+
+        fn append_edit(&self, _: &Records) -> u64 {
+            0
+        }
+
+        fn when_everywhere(&self, _: u64) -> Promise {
+            Promise::failed()
+        }
+
+        fn note_members(&self, _: Vec<NodeId>) {}
+
+        fn confirm_membership(&self) -> Option<Promise> {
+            Some(Promise::failed())
+        }
+
+        fn has_quorum(&self) -> bool {
+            false
+        }
+
+        fn storage_headroom(&self) -> Result<u64, String> {
+            Ok(0)
+        }
+    }
+
+    #[test]
+    fn a_call_that_is_given_up_leaves_nothing_behind() {
+        let members = Members::new("node".into(), NodeId(1), 1);
+        let sender = FrameSender::new(NodeId(1), Arc::new(CutOff), 0, mpsc::channel().0);
+        let calls = Calls::new(members.into(), sender.into(), Timers::new(Arc::new(SystemClock)));
+        let shard = Location::Shard(0);
+        let count_open = || calls.state.lock().locations[&shard].calls.len();
+        let response = calls.ask_once(shard, Request::Entries(Vec::new()));
+        assert_eq!(count_open(), 1);
+        drop(response);
+        assert_eq!(count_open(), 0);
     }
 }

@@ -1,5 +1,6 @@
 //! Getting an edit's entries to the logs that keep them: the catalogue's, a shard's, or this node's.
 
+use std::collections::BTreeMap;
 use std::mem;
 use std::sync::Arc;
 use std::time::Duration;
@@ -53,8 +54,9 @@ pub(crate) struct CatalogLog {
     transport: Arc<dyn Transport>,
     sender: Arc<FrameSender>,
     calls: Arc<Calls>,
-    /// The commits of the session entries that edits have sent to their shards.
-    session_entries: Mutex<Vec<Promise>>,
+    /// For each shard, the commit of the last session entries that an edit has sent there. That
+    /// covers the earlier ones, since a shard commits in order.
+    session_entries: Mutex<BTreeMap<u16, Promise>>,
 }
 
 struct LeaseGuard(Arc<dyn Transport>);
@@ -96,9 +98,8 @@ impl CatalogLog {
                     let sent = self
                         .calls
                         .forward([(Location::Shard(shard), ForwardedBatch::of_records(part))]);
-                    let mut commits = self.session_entries.lock();
-                    commits.retain(Promise::is_pending);
-                    commits.extend(sent.into_iter().map(|it| it.committed));
+                    let commits = sent.into_iter().map(|it| (shard, it.committed));
+                    self.session_entries.lock().extend(commits);
                 }
                 RecordLog::ThisNode => *records = part,
             }
@@ -116,7 +117,10 @@ impl CatalogLog {
 
     /// A promise that all that edits here have done or seen is committed, and holds on every node.
     pub(crate) fn committed(&self) -> Promise {
-        let mut parts = self.session_entries.lock().clone();
+        let mut session_entries = self.session_entries.lock();
+        session_entries.retain(|_, committed| !committed.has_succeeded());
+        let mut parts: Vec<_> = session_entries.values().cloned().collect();
+        drop(session_entries);
         parts.push(self.transport.when_everywhere(self.sender.revision()));
         Promise::all(parts)
     }

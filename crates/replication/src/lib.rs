@@ -38,5 +38,5 @@ pub use self::node::ClusterNode;
 pub use self::remote_edits::Change;
 pub use self::remote_principal::RemotePrincipal;
 pub use self::rpc::{BlockingJob, Responses, Rpc};
-pub use self::transport::{ShardLog, ShardTakeover, Transport};
+pub use self::transport::{OutgoingFrame, ShardLog, ShardTakeover, Transport};
 pub use self::wire::PROTOCOL_VERSION;

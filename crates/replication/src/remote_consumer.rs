@@ -23,7 +23,7 @@ use ferrymq_task::Pending;
 use futures_channel::oneshot;
 use parking_lot::Mutex;
 
-use crate::calls::{Calls, MAX_WAIT};
+use crate::calls::{Calls, MAX_WAIT, OpenCall};
 use crate::placement::Location;
 use crate::wire::{AttachRequest, Deliveries, ForwardedBatch, Request, Response, WireDelivery};
 
@@ -102,6 +102,8 @@ pub(crate) struct RemoteConsumer {
     /// The consumer's number, and the epoch in which it was attached, if it has been.
     number: u64,
     epoch: Option<u64>,
+    /// Its first request for a proxy, whose answer counts however late it comes.
+    attach_call: Option<OpenCall>,
     /// The deliveries that the proxy has sent, and that are not yet collected. The first has the
     /// serial `next_proxy_serial` there.
     arrived: VecDeque<Delivery>,
@@ -150,6 +152,7 @@ impl RemoteConsumer {
                 location,
                 number: 0,
                 epoch: None,
+                attach_call: None,
                 arrived: VecDeque::new(),
                 next_proxy_serial: 0,
                 ready: 0,
@@ -193,8 +196,9 @@ impl RemoteConsumer {
             }
             _ => {}
         };
-        let epoch = self.registry.calls.call(self.location, request, on_response);
-        self.note_request_sent(epoch);
+        let call = self.registry.calls.call(self.location, request, on_response);
+        self.note_request_sent(call.epoch);
+        self.attach_call = Some(call);
         let timers = self.registry.calls.timers.clone();
         Box::pin(async move {
             match timers.timeout(MAX_WAIT, refusal).await {

@@ -6,7 +6,7 @@ use std::sync::{Arc, mpsc};
 use ferrymq_broker::NodeId;
 
 use crate::placement::Location;
-use crate::transport::{ShardTakeover, Transport};
+use crate::transport::{OutgoingFrame, ShardTakeover, Transport};
 use crate::wire::Frame;
 
 pub(crate) enum DispatcherEvent {
@@ -58,7 +58,7 @@ impl FrameSender {
         if to == self.own_id {
             self.post(DispatcherEvent::Frame { from: to, revision, frame });
         } else {
-            self.transport.send(to, frame.encode(revision));
+            self.transport.send(to, OutgoingFrame { revision, frame });
         }
     }
 

@@ -6,10 +6,13 @@ use ferrymq_broker::NodeId;
 use ferrymq_store::{Log, Records, Replay, UnreadableEntry};
 use ferrymq_task::Promise;
 
+use crate::wire::Frame;
+
 /// No method waits. Once the node has halted, every promise but the lease's fails.
 pub trait Transport: Send + Sync {
-    /// Frames arrive once and in order, for as long as both nodes are members.
-    fn send(&self, to: NodeId, frame: Vec<u8>);
+    /// Frames arrive once and in order, for as long as both nodes are members. The caller has locks
+    /// that keep them in order, so this only queues the frame, and it is encoded later.
+    fn send(&self, to: NodeId, frame: OutgoingFrame);
 
     /// The promise succeeds once this node has all edits of the catalogue and no other can make one,
     /// or once it has halted. Each call is then matched by one of [`release_lease`](Self::release_lease).
@@ -36,6 +39,19 @@ pub trait Transport: Send + Sync {
     /// The transport answers from memory, and takes each call as a sign that a fresher figure is
     /// wanted.
     fn storage_headroom(&self) -> Result<u64, String>;
+}
+
+/// A frame for another node. It shares its messages with the queues until it is encoded.
+pub struct OutgoingFrame {
+    pub(crate) revision: u64,
+    pub(crate) frame: Frame,
+}
+
+impl OutgoingFrame {
+    /// The bytes that the other node [receives](crate::Cluster::receive).
+    pub fn encode(&self) -> Vec<u8> {
+        self.frame.encode(self.revision)
+    }
 }
 
 /// The log of a replicated shard.

@@ -4,7 +4,7 @@
 use std::mem;
 
 use ferrymq_broker::NodeId;
-use ferrymq_replication::Transport;
+use ferrymq_replication::{OutgoingFrame, Transport};
 use ferrymq_store::Records;
 use ferrymq_task::{Promise, Resolver};
 use parking_lot::{Mutex, MutexGuard};
@@ -83,8 +83,8 @@ fn succeed(resolvers: Vec<Resolver>) -> bool {
 }
 
 impl Transport for SimulatedTransport {
-    fn send(&self, to: NodeId, frame: Vec<u8>) {
-        self.state().unsent.push((to, frame));
+    fn send(&self, to: NodeId, frame: OutgoingFrame) {
+        self.state().unsent.push((to, frame.encode()));
     }
 
     fn take_lease(&self) -> Promise {
