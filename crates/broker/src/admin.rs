@@ -50,8 +50,8 @@ impl Administration<'_> {
         .await
     }
 
-    pub async fn delete_user(&self, name: &str) -> bool {
-        self.edit(|edit| edit.delete_user(&name.into())).await
+    pub async fn delete_user(&self, name: &str) -> Result<bool, Refusal> {
+        self.edit(|edit| Ok(edit.delete_user(&name.into()))).await
     }
 
     /// Adds or replaces a virtual host. `make` is given it as it is now.
@@ -75,18 +75,18 @@ impl Administration<'_> {
         .await
     }
 
-    pub async fn delete_vhost(&self, name: &str) -> bool {
+    pub async fn delete_vhost(&self, name: &str) -> Result<bool, Refusal> {
         let name: Arc<str> = name.into();
         let was_there = self
             .edit(|edit| {
                 // The connections are closed first, so that clients hear this reason and not that
                 // their queues have gone.
                 self.0.connections.close_all_in(&name);
-                edit.delete_vhost(&name)
+                Ok(edit.delete_vhost(&name))
             })
-            .await;
+            .await?;
         self.0.clean_up_vhost(&name).await;
-        was_there
+        Ok(was_there)
     }
 
     /// `None` takes the user's access to the virtual host away.
@@ -144,8 +144,12 @@ impl Administration<'_> {
         .await
     }
 
-    async fn edit<T>(&self, change: impl FnOnce(&mut Edit) -> T) -> T {
-        let (result, _) = self.0.edit(change).await;
+    async fn edit<T>(
+        &self,
+        change: impl FnOnce(&mut Edit) -> Result<T, Refusal>,
+    ) -> Result<T, Refusal> {
+        let lease = self.0.lease_for_client().await?;
+        let (result, _) = self.0.edit_with(&lease, change);
         result
     }
 }

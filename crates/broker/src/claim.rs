@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use ferrymq_message::Refusal;
+
 use crate::catalog::claims::ClaimKind;
 use crate::core::Core;
 use crate::edit::Edit;
@@ -15,7 +17,7 @@ pub struct Claim {
 
 impl Claim {
     /// Claims `name`, or gives `None` if it is taken.
-    pub async fn take(core: &Core, name: &str) -> Option<Self> {
+    pub async fn take(core: &Core, name: &str) -> Result<Option<Self>, Refusal> {
         let key = ClaimKind::Name.key(&[name]);
         let take = |edit: &mut Edit| {
             let is_free = !edit.definitions.claims.contains_key(&key);
@@ -24,14 +26,15 @@ impl Claim {
             }
             is_free
         };
-        let (is_taken, _) = core.edit(take).await;
-        is_taken.then(|| Self { core: core.shared(), key: Some(key) })
+        let (is_taken, _) = core.edit_with(&core.lease_for_client().await?, take);
+        Ok(is_taken.then(|| Self { core: core.shared(), key: Some(key) }))
     }
 
-    /// The name is free when this returns. Dropping a claim frees it in the background.
+    /// The name is free when this returns, unless that would take too long. Dropping a claim frees it in the background.
     pub async fn release(mut self) {
-        let lease = self.core.replication.write_lease().await;
-        if let Some(key) = self.key.take() {
+        if let Ok(lease) = self.core.lease_for_client().await
+            && let Some(key) = self.key.take()
+        {
             self.core.edit_with(&lease, |edit| edit.release_claim(key));
         }
     }

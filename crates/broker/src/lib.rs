@@ -73,7 +73,7 @@ pub use self::mqtt_queues::session_of_queue;
 pub use self::names::{DIRECT_REPLY_TO, JMS_SHARED, TOPIC_EXCHANGE};
 pub use self::peer::{Peer, Tls};
 pub use self::repair_plan::{is_stored_message, plan_repair};
-pub use self::replication::{Replication, StorageKind, StorageLayout, WriteLease};
+pub use self::replication::{MAX_WAIT, Replication, StorageKind, StorageLayout, WriteLease};
 pub use self::retained::key::RetainedKey;
 pub use self::retained::scan::RetainedScan;
 pub use self::retained::{RetainedMessages, RetainedState};

@@ -20,6 +20,9 @@ use crate::retained::key::RetainedKey;
 /// How long it is until work that another node did not take is tried again.
 pub(crate) const RETRY_AFTER: Duration = Duration::from_secs(2);
 
+/// How long an operation waits for another node before it fails.
+pub const MAX_WAIT: Duration = Duration::from_secs(30);
+
 /// No method waits.
 pub trait Replication: Any + Send + Sync {
     /// How storage is laid out. The core asks once, when it opens.

@@ -94,7 +94,11 @@ impl Connected {
     pub(crate) async fn change_subscriptions(&mut self, packet: SubscriptionPacket) {
         let lease = self.attachment.write_lease().await;
         self.with_lock(|client, session| {
-            if let Err(error) = client.change_subscriptions(&packet, &lease, session) {
+            let changed = match &lease {
+                Ok(lease) => client.change_subscriptions(&packet, lease, session),
+                Err(refusal) => Err(refusal.clone().into()),
+            };
+            if let Err(error) = changed {
                 client.fail(&error, session);
             }
         });

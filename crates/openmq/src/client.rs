@@ -104,8 +104,11 @@ impl Client {
         if !self.must_create(destination)? {
             Ok(())
         } else if destination.domain == Domain::Queue && destination.name == DEAD_MESSAGE_QUEUE {
-            self.gateway.topology(|topology| topology.ensure_dead_message_queue()).await;
-            Ok(())
+            let ensure = |topology: &mut Topology| {
+                topology.ensure_dead_message_queue();
+                Ok(())
+            };
+            self.gateway.topology(ensure).await
         } else {
             self.create(destination).await
         }
@@ -165,8 +168,12 @@ impl Client {
             Domain::Queue if destination.is_temporary() => {
                 self.gateway.delete_queue(name, DeleteConditions::default()).await?;
             }
-            Domain::Topic if self.temporary_topics.remove(name) => {
-                self.gateway.topology(|it| it.delete_topic(name, TopicLifetime::Temporary)).await?;
+            Domain::Topic if self.temporary_topics.contains(name) => {
+                let delete = |topology: &mut Topology| {
+                    self.temporary_topics.remove(name);
+                    topology.delete_topic(name, TopicLifetime::Temporary)
+                };
+                self.gateway.topology(delete).await?;
             }
             _ => {
                 return Err(Status::NotAllowed
@@ -246,13 +253,15 @@ impl Client {
     /// Deletes the client's temporary destinations, requeues what it holds, and then frees its
     /// client id. Dropping a client does not delete its temporary topics.
     pub(crate) async fn shut_down(&mut self) {
-        if !self.temporary_topics.is_empty() {
+        // Nobody else would delete them, so this tries again if the cluster takes too long.
+        while !self.temporary_topics.is_empty() {
             let delete_all = |topology: &mut Topology| {
                 for name in mem::take(&mut self.temporary_topics) {
                     _ = topology.delete_topic(&name, TopicLifetime::Temporary);
                 }
+                Ok::<_, OpenMqError>(())
             };
-            self.gateway.topology(delete_all).await;
+            _ = self.gateway.topology(delete_all).await;
         }
         self.gateway.shut_down().await;
         self.release_client_id().await;

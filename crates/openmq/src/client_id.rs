@@ -60,7 +60,7 @@ impl ClientIds {
         let is_claimed = self.0.lock().get(name).is_some_and(|it| it.claim.is_some());
         if is_claimed || Cluster::of(broker).is_none() {
             return Ok(id);
-        } else if let Some(claim) = Claim::take(broker, &format!("jms-client-id:{name}")).await {
+        } else if let Some(claim) = Claim::take(broker, &format!("jms-client-id:{name}")).await? {
             self.0.lock().entry(id.name.clone()).and_modify(|it| it.claim = Some(claim));
         } else if sharing == Sharing::Exclusive
             || IS_UNSHARED

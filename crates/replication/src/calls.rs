@@ -8,9 +8,8 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::mem;
 use std::sync::{Arc, Weak};
-use std::time::Duration;
 
-use ferrymq_broker::NodeId;
+use ferrymq_broker::{MAX_WAIT, NodeId};
 use ferrymq_task::{Pending, Promise, Resolver, Timers};
 use futures_channel::oneshot;
 use parking_lot::Mutex;
@@ -19,9 +18,6 @@ use crate::members::Members;
 use crate::placement::{Location, Placement};
 use crate::sender::FrameSender;
 use crate::wire::{Batches, ForwardedBatch, Frame, NumberedBatch, Request, Response};
-
-/// How long an operation waits for another node before it fails.
-pub(crate) const MAX_WAIT: Duration = Duration::from_secs(30);
 
 /// Publishers are held back while a location has this much of this node's batches to commit.
 const CONGESTED_BYTES: usize = 2 << 20;

@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::mem;
 use std::sync::Arc;
 
-use ferrymq_broker::{Applied, Applying, Batch, Core, RoomCheck};
+use ferrymq_broker::{Applied, Applying, Batch, Core, MAX_WAIT, RoomCheck};
 use ferrymq_message::Timestamp;
 use ferrymq_queue::{
     DeferredEffects, EnqueueOptions, Outcome, QueueHandle, QueueOperations, QueueType, RoutedRun,
@@ -17,7 +17,7 @@ use ferrymq_queue::{
 use ferrymq_store::Records;
 use ferrymq_task::Promise;
 
-use crate::calls::{Calls, Forwarded, MAX_WAIT};
+use crate::calls::{Calls, Forwarded};
 use crate::catalog_log::RecordLog;
 use crate::cluster::Cluster;
 use crate::placement::Location;

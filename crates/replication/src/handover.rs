@@ -12,14 +12,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ferrymq_broker::{
-    ClaimKind, Core, Edit, NodeId, SessionGuard, SessionKey, SessionOwnership, Sessions,
+    ClaimKind, Core, Edit, MAX_WAIT, NodeId, SessionGuard, SessionKey, SessionOwnership, Sessions,
 };
 use ferrymq_message::codec::Malformed;
 use ferrymq_message::{Refusal, RefusalKind};
 use ferrymq_store::EntryKind;
 use ferrymq_task::{KeyedLock, Pending, Uptime};
 
-use crate::calls::MAX_WAIT;
 use crate::cluster::Cluster;
 use crate::placement::{Location, Placement};
 use crate::wire::{Request, Response};

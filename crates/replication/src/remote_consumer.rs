@@ -13,6 +13,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Weak};
 
 use ferrymq_access::TopicAcl;
+use ferrymq_broker::MAX_WAIT;
 use ferrymq_message::{Message, Qos, Refusal, Value};
 use ferrymq_queue::{
     BOOKKEEPING_WEIGHT, Collected, ConsumerInfo, ConsumerMetadata, ConsumerOptions, ConsumerSpec,
@@ -23,7 +24,7 @@ use ferrymq_task::Pending;
 use futures_channel::oneshot;
 use parking_lot::Mutex;
 
-use crate::calls::{Calls, MAX_WAIT, OpenCall};
+use crate::calls::{Calls, OpenCall};
 use crate::placement::Location;
 use crate::wire::{AttachRequest, Deliveries, ForwardedBatch, Request, Response, WireDelivery};
 

@@ -10,6 +10,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use ferrymq_message::codec::Malformed;
+use ferrymq_message::{Refusal, RefusalKind};
 use ferrymq_queue::{Churn, QueueHandle};
 use ferrymq_store::{Position, Records};
 use parking_lot::RwLockWriteGuard;
@@ -19,7 +20,7 @@ use crate::core::Core;
 use crate::events::{Event, describe_queue};
 use crate::ids::NodeId;
 use crate::names::DIRECT_REPLY_TO;
-use crate::replication::WriteLease;
+use crate::replication::{MAX_WAIT, WriteLease};
 use crate::tap::Tap;
 
 pub struct Edit<'a> {
@@ -39,6 +40,17 @@ impl Core {
     pub async fn edit<T>(&self, change: impl FnOnce(&mut Edit) -> T) -> (T, Position) {
         let lease = self.replication.write_lease().await;
         self.edit_with(&lease, change)
+    }
+
+    /// The lease for an edit that a client waits for. The broker's own [edits](Self::edit) must
+    /// happen, and so wait for as long as it takes.
+    pub(crate) async fn lease_for_client(&self) -> Result<WriteLease, Refusal> {
+        self.timers.timeout(MAX_WAIT, self.replication.write_lease()).await.ok_or_else(|| {
+            RefusalKind::Unavailable.because(format_args!(
+                "another node has kept the definitions locked for {} seconds",
+                MAX_WAIT.as_secs()
+            ))
+        })
     }
 
     /// An [edit](Self::edit) by a caller who has waited for the lease already.

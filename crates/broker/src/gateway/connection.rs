@@ -84,8 +84,7 @@ impl Gateway {
             // token's lifetime.
             connection.review(self.consumed_queues(), &self.core().catalog);
         }
-        self.renew_bindings().await;
-        Ok(())
+        self.renew_bindings().await
     }
 
     /// Notes a new channel, in a protocol that has them. The core only lists and counts channels.

@@ -88,7 +88,7 @@ impl Gateway {
     ) -> Result<(ConsumerId, String), Refusal> {
         let address = format!("{DIRECT_REPLY_TO}.{}", self.core().ids.unique_name());
         let spec = QueueSpec { exclusive: true, auto_delete: true, ..QueueSpec::default() };
-        let queue = self.topology(|topology| topology.create_queue(&address, spec)).await;
+        let queue = self.topology(|it| Ok::<_, Refusal>(it.create_queue(&address, spec))).await?;
         let spec = ConsumerSpec { channel, ..ConsumerSpec::default() };
         let core = self.core();
         let options = ConsumerOptions::consume(

@@ -14,9 +14,12 @@ use crate::replication::WriteLease;
 
 impl Gateway {
     /// Runs `change` as one edit. A [ticket](Self::ticket) taken afterwards says when it is safe.
-    pub async fn topology<T>(&mut self, change: impl FnOnce(&mut Topology) -> T) -> T {
+    pub async fn topology<T, E: From<Refusal>>(
+        &mut self,
+        change: impl FnOnce(&mut Topology) -> Result<T, E>,
+    ) -> Result<T, E> {
         self.finish_earlier_work().await;
-        let lease = self.core().replication.write_lease().await;
+        let lease = self.core().lease_for_client().await?;
         self.topology_with(&lease, change)
     }
 
@@ -32,15 +35,16 @@ impl Gateway {
             .core
             .edit_with(lease, |edit| change(&mut Topology { edit, requester, owns_queues }));
         tickets.depend_on(position);
-        tickets.depend_on_edits(&*requester.core.replication);
+        tickets.depend_on_edits(&requester.core);
         result
     }
 
     /// A passive declaration.
     pub async fn count_queue(&mut self, name: &str) -> Result<QueueCounts, Refusal> {
         // A responder may ask whether its requester is still there.
+        let is_there = |topology: &mut Topology| Ok::<_, Refusal>(topology.has_queue(name));
         if name.starts_with(DIRECT_REPLY_TO)
-            && (name == DIRECT_REPLY_TO || self.topology(|topology| topology.has_queue(name)).await)
+            && (name == DIRECT_REPLY_TO || self.topology(is_there).await?)
         {
             return Ok(QueueCounts { messages: 0, consumers: 1 });
         }

@@ -13,6 +13,7 @@ use crate::batch::{Applied, Applying};
 use crate::edit::Edit;
 use crate::gateway::Gateway;
 use crate::gateway::outcome::PublishOutcome;
+use crate::replication::MAX_WAIT;
 
 impl Gateway {
     /// Hands the batch to the queues and the log.
@@ -44,12 +45,19 @@ impl Gateway {
         outcome
     }
 
-    /// Makes an edit after all earlier work, without waiting for it. A ticket covers it.
+    /// Makes an edit after all earlier work, without waiting for it. A ticket covers it. If it
+    /// takes longer than [`MAX_WAIT`] the gateway closes, and the edit is made all the same.
     pub(super) fn edit_in_order(&mut self, change: impl FnOnce(&mut Edit) + Send + 'static) {
         let core = self.requester.core.clone();
         self.run_in_order(async move {
-            let ((), position) = core.edit(change).await;
-            let remote_commits = core.replication.edits_committed().into_iter().collect();
+            let editor = core.clone();
+            let editing = core.timers.to_completion(async move { editor.edit(change).await });
+            let Some(((), position)) = core.timers.timeout(MAX_WAIT, editing).await else {
+                return Applied { remote_commits: vec![Promise::failed()], ..Applied::default() };
+            };
+            let committed = core.replication.edits_committed();
+            let remote_commits =
+                committed.iter().map(|it| core.timers.fail_after(MAX_WAIT, it)).collect();
             Applied {
                 last_append: position,
                 durable: position,

@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use ferrymq_access::{Grantee, Right, TopicAcl};
-use ferrymq_message::Pattern;
+use ferrymq_message::{Pattern, Refusal};
 use ferrymq_queue::QueueHandle;
 
 use crate::catalog::binding::{Binding, Destination};
@@ -109,10 +109,10 @@ impl Gateway {
 
     /// Makes the bindings that the user made, for the queues that the gateway consumes or owns, go
     /// by its new token.
-    pub(super) async fn renew_bindings(&mut self) {
+    pub(super) async fn renew_bindings(&mut self) -> Result<(), Refusal> {
         let outdated = self.outdated_bindings();
         if outdated.is_empty() {
-            return;
+            return Ok(());
         }
         self.topology(|topology| {
             for binding in outdated {
@@ -123,8 +123,9 @@ impl Gateway {
                     topology.edit.set_creators(&topology.requester.vhost, &binding, creators);
                 }
             }
+            Ok(())
         })
-        .await;
+        .await
     }
 
     fn outdated_bindings(&self) -> Vec<Arc<Binding>> {

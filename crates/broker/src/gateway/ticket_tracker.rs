@@ -9,7 +9,8 @@ use ferrymq_store::{Log, Position};
 use ferrymq_task::Promise;
 
 use crate::batch::Applied;
-use crate::replication::Replication;
+use crate::core::Core;
+use crate::replication::{MAX_WAIT, Replication};
 
 /// A ticket stands for what a gateway had done when it was issued. Tickets become safe in order.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -103,9 +104,11 @@ impl TicketTracker {
         self.durable = self.durable.max(position);
     }
 
-    /// No later ticket is safe before all edits so far hold on every node.
-    pub(crate) fn depend_on_edits(&mut self, replication: &dyn Replication) {
-        if let Some(committed) = replication.edits_committed() {
+    /// No later ticket is safe before all edits so far hold on every node. The gateway closes if
+    /// that takes longer than [`MAX_WAIT`].
+    pub(crate) fn depend_on_edits(&mut self, core: &Core) {
+        if let Some(committed) = core.replication.edits_committed() {
+            let committed = core.timers.fail_after(MAX_WAIT, &committed);
             self.promises.get_or_insert_default().unsealed.push(committed);
         }
     }

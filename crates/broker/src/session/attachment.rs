@@ -117,13 +117,13 @@ impl Attachment {
 
     /// What subscribing and unsubscribing need. Use it the next time that the session is locked,
     /// and drop it.
-    pub async fn write_lease(&self) -> WriteLease {
+    pub async fn write_lease(&self) -> Result<WriteLease, Refusal> {
         if let Some(unfinished) =
             self.with_lock(|session| session.gateway().tickets.unfinished()).flatten()
         {
             unfinished.await;
         }
-        self.sessions.core.replication.write_lease().await
+        self.sessions.core.lease_for_client().await
     }
 
     async fn take_session(
@@ -178,7 +178,7 @@ impl Attachment {
             state.save(connection.gateway.records());
         }
         drop(lease);
-        connection.gateway.tickets.depend_on_edits(&*core.replication);
+        connection.gateway.tickets.depend_on_edits(&core);
         connection.gateway.flush();
         locked.connection = Some(connection);
         locked.connection_epoch += 1;

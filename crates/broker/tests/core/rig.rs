@@ -11,7 +11,9 @@ use ferrymq_access::Principal;
 use ferrymq_broker::{
     BindingSpec, Broker, BrokerSetup, DestinationName, Gateway, PublishOutcome, Settings, Topology,
 };
-use ferrymq_message::{Address, Draft, Message, Properties, Table, TableBuf, Timestamp, Value};
+use ferrymq_message::{
+    Address, Draft, Message, Properties, Refusal, Table, TableBuf, Timestamp, Value,
+};
 use ferrymq_queue::{
     ApplyTo, ConsumerId, ConsumerSpec, Delivery, Outcome, Policy, PolicyKind, QueueInfo, QueueSpec,
 };
@@ -208,7 +210,7 @@ impl Rig {
     }
 
     pub(crate) fn topology<T>(&mut self, change: impl FnOnce(&mut Topology) -> T) -> T {
-        at_once(self.gateway.topology(change))
+        at_once(self.gateway.topology(|it| Ok::<_, Refusal>(change(it)))).unwrap()
     }
 
     pub(crate) fn declare(&mut self, queue: &str, arguments: Fields) {

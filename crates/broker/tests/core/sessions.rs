@@ -88,7 +88,7 @@ fn subscribe(session: &Attachment, filter: &str, qos: Qos) {
         TopicFilter::parse(filter).unwrap(),
         SubscriptionOptions { qos, ..SubscriptionOptions::default() },
     );
-    let lease = at_once(session.write_lease());
+    let lease = at_once(session.write_lease()).unwrap();
     session
         .with_lock(|it| it.subscribe(&lease, filter, options, SendRetained::Never))
         .unwrap()

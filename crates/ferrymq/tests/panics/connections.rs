@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use ferrymq_access::Principal;
 use ferrymq_broker::{Broker, BrokerSetup, Gateway, Settings};
+use ferrymq_message::Refusal;
 use ferrymq_net::{HandshakeSettings, Heartbeat, Interest, Output, Server, Session, SocketOptions};
 use ferrymq_queue::{CloseReason, QueueSpec};
 use ferrymq_store::{Appended, Log, OnCommit, Position, Read, Records, Replay};
@@ -69,7 +70,8 @@ impl Session for Fragile {
         match self.place {
             Place::Session | Place::Everywhere => panic!("planted"),
             Place::UnderTheCataloguesLock => {
-                at_once(gateway(&self.broker).topology(|_| panic!("planted")))
+                at_once(gateway(&self.broker).topology::<usize, Refusal>(|_| panic!("planted")))
+                    .unwrap()
             }
             Place::UnderTheQueuesLock => {
                 self.log.0.store(true, Ordering::Relaxed);
@@ -157,7 +159,7 @@ async fn survives(place: Place) {
     ask(&mut victim, &opening, DELIVER).await;
     let mut other = TcpStream::connect(address).await.unwrap();
     ask(&mut other, &amqp_hello(), b"\0\x14\0\x0b").await;
-    assert!(at_once(gateway(&broker).topology(|it| it.has_queue("mine"))));
+    assert!(broker.catalog.has_queue("/", "mine"));
 
     victim.write_all(TRIGGER).await.unwrap();
     let mut last_words = Vec::new();
@@ -166,7 +168,7 @@ async fn survives(place: Place) {
     assert!(!holds(&last_words, b"half a frame"));
     drop(victim);
 
-    assert!(!at_once(gateway(&broker).topology(|it| it.has_queue("mine"))));
+    assert!(!broker.catalog.has_queue("/", "mine"));
     let [first, redelivered] = [b"\x01c\0\0\0\0\0\0\0\x01", &b"\x01"[..]];
     ask(&mut other, &consume, &[DELIVER, first, redelivered].concat()).await;
     let last = [&amqp_publish()[..amqp_publish().len() - 2], b"~\xce"].concat();

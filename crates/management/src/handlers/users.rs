@@ -148,7 +148,7 @@ pub(crate) async fn put_tags(call: &ApiCall) -> Answer {
 }
 
 pub(crate) async fn delete(call: &ApiCall) -> Answer {
-    deleted(call.administer()?.delete_user(call.part("user")).await)
+    deleted(call.administer()?.delete_user(call.part("user")).await?)
 }
 
 pub(crate) async fn delete_many(call: &ApiCall) -> Answer {
@@ -156,7 +156,7 @@ pub(crate) async fn delete_many(call: &ApiCall) -> Answer {
     let Usernames { users } = call.json().await?;
     for name in &users {
         consume_budget().await;
-        admin.delete_user(name).await;
+        admin.delete_user(name).await?;
     }
     done()
 }

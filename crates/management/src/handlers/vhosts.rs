@@ -91,7 +91,7 @@ pub(crate) async fn put(call: &ApiCall) -> Answer {
 }
 
 pub(crate) async fn delete(call: &ApiCall) -> Answer {
-    deleted(call.administer()?.delete_vhost(call.part("vhost")).await)
+    deleted(call.administer()?.delete_vhost(call.part("vhost")).await?)
 }
 
 pub(crate) fn definition(broker: &Broker, vhost: &VhostInfo) -> VhostDefinition {

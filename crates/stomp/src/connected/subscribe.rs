@@ -80,14 +80,9 @@ impl Connected {
                 (queue.clone(), Origin::Topic { queue, has_slashes }, Some((topic_exchange, key)))
             }
             Destination::Exchange { name, key, prefix } => {
-                if *prefix == Prefix::Omitted
-                    && self
-                        .gateway
-                        .topology(|topology| topology.check_exchange(name))
-                        .await
-                        .is_err()
-                {
-                    return Err(destination::unknown(text));
+                if *prefix == Prefix::Omitted {
+                    let unknown = |_| destination::unknown(text);
+                    self.gateway.topology(|it| it.check_exchange(name).map_err(unknown)).await?;
                 }
                 let spec = QueueHeaders::of(frame).for_exchange_subscription();
                 let queue = self.bind_queue(name, key, spec, frame).await?;

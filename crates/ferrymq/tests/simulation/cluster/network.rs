@@ -20,6 +20,8 @@ pub(super) struct Network {
     pub shards: Vec<StoredShard>,
     /// This shard's log does nothing, although its node is well.
     pub stalled_shard: Option<u16>,
+    /// Whether the node that has the lease keeps it, whoever asks.
+    pub is_lease_stuck: bool,
     /// By receiver and sender.
     pub routes: BTreeMap<(NodeId, NodeId), Route>,
     absences: BTreeMap<NodeId, Absence>,
@@ -51,6 +53,7 @@ impl Network {
             catalog: CatalogLog::default(),
             shards: vec![StoredShard::default(); shards],
             stalled_shard: None,
+            is_lease_stuck: false,
             routes: BTreeMap::new(),
             absences: BTreeMap::new(),
             gone: BTreeSet::new(),
@@ -114,7 +117,7 @@ impl Network {
     pub(super) fn next_lease_holder(&self, holder: NodeId) -> Option<NodeId> {
         let requests = self.catalog.lease_requests.iter().copied();
         requests
-            .filter(|it| *it != holder && !self.absences.contains_key(it))
+            .filter(|it| !self.is_lease_stuck && *it != holder && !self.absences.contains_key(it))
             .min_by_key(|it| it.0.wrapping_sub(holder.0))
     }
 }

@@ -1,10 +1,13 @@
 //! Single courses of events that the seeds reach seldom, or whose harm the ledger cannot see.
 
+use std::pin::pin;
 use std::rc::Rc;
+use std::task::Waker;
 
 use ferrymq_broker::{Gateway, Transaction};
 use ferrymq_message::{Address, Draft, RefusalKind, Table, TableBuf, Value};
 use ferrymq_queue::{ConsumerId, ConsumerSpec, Outcome, QueueSpec};
+use ferrymq_task::poll_once;
 
 use super::member::on_sound_disk;
 use super::nodes::Nodes;
@@ -69,6 +72,14 @@ impl Scene {
         self.nodes.hosts[self.far_owner].kill(&mut self.nodes.network);
         self.nodes.network.stalled_shard = None;
         self.nodes.heal();
+    }
+
+    fn pass(&mut self, millis: u64) {
+        for _ in 0..millis / 100 {
+            self.nodes.run_until_idle();
+            self.nodes.pass(100);
+        }
+        self.nodes.run_until_idle();
     }
 
     fn is_synced(&mut self) -> bool {
@@ -147,4 +158,24 @@ fn an_acknowledgement_that_a_move_undoes_fails_a_barrier_only_if_it_is_strict() 
         assert_eq!(scene.is_synced(), !is_strict);
         assert_eq!(scene.depth(FAR), 1);
     }
+}
+
+#[test]
+fn a_declaration_waits_for_the_lease_for_30_seconds() {
+    let mut scene = Scene::new();
+    let mut holder = scene.nodes.nodes()[scene.far_owner].machine.gateway();
+    on_sound_disk(scene.nodes.finish(holder.declare_queue("first", QueueSpec::default()))).unwrap();
+    scene.nodes.network.is_lease_stuck = true;
+    let mut gateway = scene.another_gateway();
+    let mut declaring = pin!(gateway.declare_queue("second", QueueSpec::default()));
+    assert!(poll_once(&mut declaring, Waker::noop()).is_none());
+    scene.pass(29_900);
+    assert!(poll_once(&mut declaring, Waker::noop()).is_none());
+    scene.pass(100);
+    assert_eq!(at_once(declaring).unwrap_err().kind, RefusalKind::Unavailable);
+
+    scene.nodes.network.is_lease_stuck = false;
+    scene.pass(100);
+    on_sound_disk(scene.nodes.finish(holder.declare_queue("third", QueueSpec::default()))).unwrap();
+    assert!(!holder.core().catalog.has_queue("/", "second"));
 }
