@@ -28,7 +28,7 @@ impl Broker {
         if !self.catalog.read().vhosts.contains_key(vhost) {
             self.sessions.end_all(vhost).await;
             self.retained.remove_all(vhost);
-            self.prepared.remove_all(vhost, self.log()).await;
+            self.prepared.remove_all(vhost, self.log());
         }
     }
 }

@@ -7,7 +7,8 @@ use std::sync::Arc;
 use ferrymq_message::codec::{Malformed, Put};
 use ferrymq_message::{Message, Refusal, RefusalKind};
 use ferrymq_store::{Entry, EntryKind, Log, Position, Records};
-use futures_util::lock::{Mutex, OwnedMutexGuard};
+use ferrymq_task::{KeyGuard, KeyedLock};
+use parking_lot::Mutex;
 
 /// The most that all prepared transactions may hold. Each counts as 1 KiB more than its messages.
 const MAX_WEIGHT: usize = 1 << 30;
@@ -15,16 +16,19 @@ const MAX_WEIGHT: usize = 1 << 30;
 /// A virtual host, and the id that the transaction's manager gave it.
 pub(crate) type TransactionName = (Arc<str>, Vec<u8>);
 
-/// The lock is held until a change is in the log, so that no later change can get there first.
+/// A change goes to the log first and to memory afterwards, under its transaction's own
+/// [lock](Self::lock). So one that waits for another node holds up no other transaction.
 #[derive(Default)]
-pub(crate) struct PreparedTransactions(Arc<Mutex<PreparedState>>);
+pub(crate) struct PreparedTransactions {
+    state: Mutex<PreparedState>,
+    locks: KeyedLock<TransactionName>,
+}
 
 #[derive(Default)]
-pub(crate) struct PreparedState {
-    pub by_name: BTreeMap<TransactionName, PreparedTransaction>,
+struct PreparedState {
+    by_name: BTreeMap<TransactionName, Arc<PreparedTransaction>>,
     weight: usize,
-    /// The last change. No client may be told whether a transaction is here before this commits.
-    pub logged: Position,
+    logged: Position,
 }
 
 pub(crate) struct PreparedTransaction {
@@ -39,7 +43,7 @@ impl PreparedTransaction {
         1024 + self.messages.iter().map(|(_, message)| message.weight()).sum::<usize>()
     }
 
-    fn encode(&self) -> Vec<u8> {
+    pub(crate) fn encode(&self) -> Vec<u8> {
         let mut out = Vec::new();
         out.put_varbytes(self.user.as_bytes());
         out.put_varint(self.messages.len() as u64);
@@ -51,49 +55,68 @@ impl PreparedTransaction {
     }
 }
 
-fn entry_key((vhost, id): &TransactionName) -> Vec<u8> {
+pub(crate) fn entry_key((vhost, id): &TransactionName) -> Vec<u8> {
     EntryKind::Prepared.key(&[vhost.as_bytes(), id])
 }
 
-impl PreparedState {
-    /// Adds a transaction, and its entry to `records`.
-    pub(crate) fn add(
-        &mut self,
-        name: TransactionName,
-        transaction: PreparedTransaction,
-        records: &mut Records,
+impl PreparedTransactions {
+    pub(crate) async fn lock(&self, name: &TransactionName) -> KeyGuard<TransactionName> {
+        self.locks.lock(name).await
+    }
+
+    pub(crate) fn get(&self, name: &TransactionName) -> Option<Arc<PreparedTransaction>> {
+        self.state.lock().by_name.get(name).cloned()
+    }
+
+    /// The transactions of a virtual host, each with its id.
+    pub(crate) fn list(&self, vhost: &str) -> Vec<(Vec<u8>, Arc<PreparedTransaction>)> {
+        let state = self.state.lock();
+        let own = state.by_name.iter().filter(|((it, _), _)| **it == *vhost);
+        own.map(|((_, id), transaction)| (id.clone(), transaction.clone())).collect()
+    }
+
+    /// The last change. No client may be told that a transaction is here, or is not, before this
+    /// commits.
+    pub(crate) fn logged(&self) -> Position {
+        self.state.lock().logged
+    }
+
+    pub(crate) fn check_new(
+        &self,
+        name: &TransactionName,
+        transaction: &PreparedTransaction,
     ) -> Result<(), Refusal> {
-        if self.by_name.contains_key(&name) {
+        let state = self.state.lock();
+        if state.by_name.contains_key(name) {
             return Err(RefusalKind::PreconditionFailed
                 .because("a transaction of that id is prepared already"));
-        } else if self.weight + transaction.weight() > MAX_WEIGHT {
+        } else if state.weight + transaction.weight() > MAX_WEIGHT {
             return Err(RefusalKind::PreconditionFailed
                 .because(format_args!("prepared transactions may hold {} MiB", MAX_WEIGHT >> 20)));
         }
-        records.put(&entry_key(&name), &transaction.encode());
-        self.restore(name, transaction);
         Ok(())
     }
 
-    /// Adds a transaction whose entry is in the log.
-    pub(crate) fn restore(&mut self, name: TransactionName, transaction: PreparedTransaction) {
-        self.weight += transaction.weight();
-        self.by_name.insert(name, transaction);
+    /// Adds a transaction whose entry is in the log, at `logged` or before.
+    pub(crate) fn insert(
+        &self,
+        name: TransactionName,
+        transaction: PreparedTransaction,
+        logged: Position,
+    ) {
+        let mut state = self.state.lock();
+        state.weight += transaction.weight();
+        state.by_name.insert(name, Arc::new(transaction));
+        state.logged = state.logged.max(logged);
     }
 
-    pub(crate) fn remove(
-        &mut self,
-        name: &TransactionName,
-        records: &mut Records,
-    ) -> Option<PreparedTransaction> {
-        records.delete(&entry_key(name));
-        self.by_name.remove(name).inspect(|transaction| self.weight -= transaction.weight())
-    }
-}
-
-impl PreparedTransactions {
-    pub(crate) async fn lock(&self) -> OwnedMutexGuard<PreparedState> {
-        self.0.clone().lock_owned().await
+    /// Removes a transaction whose entry's deletion is in the log, at `logged` or before.
+    pub(crate) fn remove(&self, name: &TransactionName, logged: Position) {
+        let mut state = self.state.lock();
+        if let Some(transaction) = state.by_name.remove(name) {
+            state.weight -= transaction.weight();
+        }
+        state.logged = state.logged.max(logged);
     }
 
     pub(crate) fn recover(&self, mut entry: Entry) -> Result<(), Malformed> {
@@ -102,19 +125,20 @@ impl PreparedTransactions {
         let messages = (0..entry.value.varint()?)
             .map(|_| Ok((entry.text()?.into(), Message::decode(entry.value.bytes()?)?)))
             .collect::<Result<_, _>>()?;
-        let mut state = self.0.try_lock().expect("nobody is served during recovery");
-        state.restore(name, PreparedTransaction { user, messages });
+        self.insert(name, PreparedTransaction { user, messages }, Position::default());
         Ok(())
     }
 
-    pub(crate) async fn remove_all(&self, vhost: &str, log: &dyn Log) {
-        let mut state = self.lock().await;
-        let mut records = Records::default();
-        let names: Vec<_> =
-            state.by_name.keys().filter(|(it, _)| **it == *vhost).cloned().collect();
-        for name in &names {
-            state.remove(name, &mut records);
+    pub(crate) fn remove_all(&self, vhost: &str, log: &dyn Log) {
+        for (id, _) in self.list(vhost) {
+            let name = (vhost.into(), id);
+            self.remove(&name, delete_entry(&name, log));
         }
-        state.logged = log.append(&records).position;
     }
+}
+
+pub(crate) fn delete_entry(name: &TransactionName, log: &dyn Log) -> Position {
+    let mut records = Records::default();
+    records.delete(&entry_key(name));
+    log.append(&records).position
 }

@@ -8,13 +8,13 @@ use std::sync::Arc;
 use ferrymq_access::Role;
 use ferrymq_message::{Message, Properties, Refusal, Timestamp, Value};
 use ferrymq_queue::{EnqueueOptions, Queues};
-use futures_util::lock::OwnedMutexGuard;
+use ferrymq_task::KeyGuard;
 
 use crate::delayed::message::DelayedMessage;
 use crate::gateway::Gateway;
 use crate::gateway::settlements::AttachedConsumer;
 use crate::gateway::transaction::Transaction;
-use crate::prepared::{PreparedState, PreparedTransaction};
+use crate::prepared::{PreparedTransaction, TransactionName, delete_entry, entry_key};
 
 /// The header that says how often a rollback has put a message at the end of its queue.
 pub const ROLLED_BACK: &str = "x-rolled-back";
@@ -32,7 +32,7 @@ impl Gateway {
     /// settled.
     pub async fn prepare(&mut self, id: &[u8], transaction: Transaction) -> Result<(), Refusal> {
         self.staged_weight -= transaction.weight;
-        let mut state = self.lock_prepared().await;
+        let guard = self.lock_prepared(id).await;
         self.check_settlements(&transaction.settlements)?;
         let mut messages: Vec<_> =
             transaction.messages.into_iter().map(|it| (Arc::default(), it.message)).collect();
@@ -45,35 +45,45 @@ impl Gateway {
                 );
             }
         }
-        let name = (self.requester.vhost.clone(), id.to_vec());
         let prepared =
             PreparedTransaction { user: self.requester.principal.name.clone(), messages };
-        state.add(name, prepared, self.records())?;
+        let core = self.core().clone();
+        core.prepared
+            .check_new(guard.key(), &prepared)
+            .inspect_err(|_| self.depend_on_prepared())?;
+        self.records().put(&entry_key(guard.key()), &prepared.encode());
         self.settle_in_transaction(transaction.settlements);
-        self.flush_and_unlock(state, |_| {});
+        let outcome = self.flush_for_outcome();
+        // The task keeps the lock until the batch is in the log, even if the gateway is dropped.
+        self.core().timers.spawn(async move {
+            let name = guard.key();
+            if outcome.is_refused().await {
+                // Nothing was settled, so the queues still have what the entry would double.
+                delete_entry(name, core.log());
+            } else {
+                core.prepared.insert(name.clone(), prepared, core.context.end_of_log());
+            }
+        });
         Ok(())
     }
 
     /// The ids of the transactions that this user may decide: their own, or for an administrator,
     /// all.
     pub async fn prepared(&mut self) -> Vec<Vec<u8>> {
-        let state = self.lock_prepared().await;
-        let all = state
-            .by_name
-            .iter()
-            .filter(|((vhost, _), it)| *vhost == self.requester.vhost && self.may_decide(it));
-        all.map(|((_, id), _)| id.clone()).collect()
+        self.finish_earlier_work().await;
+        let all = self.core().prepared.list(&self.requester.vhost);
+        self.depend_on_prepared();
+        all.into_iter().filter(|(_, it)| self.may_decide(it)).map(|(id, _)| id).collect()
     }
 
     /// Commits or rolls back a prepared transaction, whose messages nothing can refuse any more.
     /// Returns whether there was one.
     pub async fn decide(&mut self, id: &[u8], decision: Decision) -> bool {
-        let mut state = self.lock_prepared().await;
-        let name = (self.requester.vhost.clone(), id.to_vec());
-        if !state.by_name.get(&name).is_some_and(|it| self.may_decide(it)) {
-            return false;
-        }
-        let Some(transaction) = state.remove(&name, self.records()) else { return false };
+        let guard = self.lock_prepared(id).await;
+        let found = self.core().prepared.get(guard.key());
+        self.depend_on_prepared();
+        let Some(transaction) = found.filter(|it| self.may_decide(it)) else { return false };
+        self.records().delete(&entry_key(guard.key()));
         for (queue, message) in &transaction.messages {
             match (decision, &**queue) {
                 (Decision::Commit, "") => self.publish_prepared(message.clone()),
@@ -81,32 +91,26 @@ impl Gateway {
                 (Decision::RollBack, queue) => self.requeue_prepared(queue, message),
             }
         }
-        // If another log fails, the entry stays and the gateway closes. It can be decided again.
-        self.flush_and_unlock(state, |state| state.restore(name, transaction));
+        let outcome = self.flush_for_outcome();
+        let core = self.core().clone();
+        self.core().timers.spawn(async move {
+            // If another log fails, the entry stays and the gateway closes. It can be decided again.
+            if !outcome.is_refused().await {
+                core.prepared.remove(guard.key(), core.context.end_of_log());
+            }
+        });
         true
     }
 
-    async fn lock_prepared(&mut self) -> OwnedMutexGuard<PreparedState> {
+    async fn lock_prepared(&mut self, id: &[u8]) -> KeyGuard<TransactionName> {
         self.finish_earlier_work().await;
-        let state = self.core().prepared.lock().await;
-        self.tickets.depend_on(state.logged);
-        state
+        let name = (self.requester.vhost.clone(), id.to_vec());
+        self.core().prepared.lock(&name).await
     }
 
-    /// Keeps the lock until the batch is in the log, even if the gateway is dropped before.
-    fn flush_and_unlock(
-        &mut self,
-        mut state: OwnedMutexGuard<PreparedState>,
-        on_failure: impl FnOnce(&mut PreparedState) + Send + 'static,
-    ) {
-        let outcome = self.flush_for_outcome();
-        let context = self.core().context.clone();
-        self.core().timers.spawn(async move {
-            if outcome.is_refused().await {
-                on_failure(&mut state);
-            }
-            state.logged = context.end_of_log();
-        });
+    /// Call this after looking at the prepared transactions.
+    fn depend_on_prepared(&mut self) {
+        self.tickets.depend_on(self.requester.core.prepared.logged());
     }
 
     fn publish_prepared(&mut self, message: Message) {

@@ -4,7 +4,7 @@ use std::pin::pin;
 use std::rc::Rc;
 use std::task::Waker;
 
-use ferrymq_broker::{Gateway, Transaction};
+use ferrymq_broker::{Decision, Gateway, Transaction};
 use ferrymq_message::{Address, Draft, RefusalKind, Table, TableBuf, Value};
 use ferrymq_queue::{ConsumerId, ConsumerSpec, Outcome, QueueSpec};
 use ferrymq_task::poll_once;
@@ -178,4 +178,28 @@ fn a_declaration_waits_for_the_lease_for_30_seconds() {
     scene.pass(100);
     on_sound_disk(scene.nodes.finish(holder.declare_queue("third", QueueSpec::default()))).unwrap();
     assert!(!holder.core().catalog.has_queue("/", "second"));
+}
+
+#[test]
+fn a_branch_that_waits_for_a_shard_holds_up_no_other_branch() {
+    let mut scene = Scene::new();
+    for (xid, queue) in [(b"slow", FAR), (b"fast", NEAR)] {
+        let mut transaction = Transaction::default();
+        let mandatory = false;
+        scene.gateway.stage(&mut transaction, &draft(queue, &[0, 0]), mandatory).unwrap();
+        on_sound_disk(scene.nodes.finish(scene.gateway.prepare(xid, transaction))).unwrap();
+    }
+    assert!(scene.is_synced());
+    scene.stall_far();
+    assert!(at_once(scene.gateway.decide(b"slow", Decision::Commit)));
+
+    let mut other = scene.another_gateway();
+    assert!(at_once(other.decide(b"fast", Decision::Commit)));
+    assert!(on_sound_disk(scene.nodes.finish(other.sync())));
+    assert_eq!(at_once(other.prepared()), [b"slow"]);
+    let mut deciding_again = pin!(other.decide(b"slow", Decision::Commit));
+    assert!(poll_once(&mut deciding_again, Waker::noop()).is_none());
+    scene.nodes.network.stalled_shard = None;
+    assert!(!on_sound_disk(scene.nodes.finish(deciding_again)));
+    assert_eq!([scene.depth(NEAR), scene.depth(FAR)], [1, 1]);
 }
