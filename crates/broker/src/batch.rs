@@ -23,6 +23,9 @@ pub struct Batch {
     /// Whether the batch fails if a settlement is lost, as when its queue moves to another node.
     /// Otherwise that message is just delivered again.
     pub has_strict_settlements: bool,
+    /// Whether its stages wait for another node beyond [`MAX_WAIT`](crate::MAX_WAIT). What was sent
+    /// there arrives in the end, so a caller that gave up and tried again would double it.
+    pub waits_without_limit: bool,
 }
 
 /// Queues on other nodes that must all have room for one more message, or the batch is dropped.

@@ -10,7 +10,7 @@ use std::mem;
 use std::sync::{Arc, Weak};
 
 use ferrymq_broker::{MAX_WAIT, NodeId};
-use ferrymq_task::{Pending, Promise, Resolver, Timers};
+use ferrymq_task::{Pending, Promise, Resolver, Timers, Uptime};
 use futures_channel::oneshot;
 use parking_lot::Mutex;
 
@@ -22,7 +22,8 @@ use crate::wire::{Batches, ForwardedBatch, Frame, NumberedBatch, Request, Respon
 /// Publishers are held back while a location has this much of this node's batches to commit.
 const CONGESTED_BYTES: usize = 2 << 20;
 
-/// Dead letters and due messages are retried later while a location has this much.
+/// Dead letters and due messages are retried later while a location has this much, or has left a
+/// batch uncommitted for [`MAX_WAIT`].
 const OVERLOADED_BYTES: usize = 32 << 20;
 
 /// The callback is given `None` if the location's owner has changed or gone.
@@ -59,6 +60,7 @@ struct Uncommitted {
     batch: Arc<ForwardedBatch>,
     weight: usize,
     was_sent: bool,
+    forwarded_at: Uptime,
     committed: Promise,
     resolver: Resolver,
 }
@@ -209,6 +211,7 @@ impl Calls {
                 batch: Arc::new(batch),
                 weight,
                 was_sent: false,
+                forwarded_at: self.timers.uptime(),
                 committed: committed.clone(),
                 resolver,
             };
@@ -307,7 +310,11 @@ impl Calls {
     }
 
     pub(crate) fn is_overloaded(&self, location: Location) -> bool {
-        self.state.lock().locations.get(&location).is_some_and(|it| it.weight > OVERLOADED_BYTES)
+        let is_overdue =
+            |batch: &Uncommitted| batch.forwarded_at + MAX_WAIT <= self.timers.uptime();
+        self.state.lock().locations.get(&location).is_some_and(|it| {
+            it.weight > OVERLOADED_BYTES || it.batches.front().is_some_and(is_overdue)
+        })
     }
 
     /// The name of the node that runs what has this placement now.

@@ -56,6 +56,7 @@ struct Forwarding {
     calls: Arc<Calls>,
     now: Timestamp,
     has_strict_settlements: bool,
+    waits_without_limit: bool,
     applied: Applied,
 }
 
@@ -143,6 +144,7 @@ impl Forwarding {
             calls: cluster.calls.clone(),
             now,
             has_strict_settlements: batch.has_strict_settlements,
+            waits_without_limit: batch.waits_without_limit,
             applied: Applied::default(),
         }
     }
@@ -266,8 +268,11 @@ impl Forwarding {
 
     /// Returns whether all so far is committed. If not, the rest of the batch must be left undone.
     async fn wait_for_commits(&mut self) -> bool {
-        let committed = self.applied.committed(&self.core.context);
-        let is_committed = self.core.timers.fail_after(MAX_WAIT, &committed).await;
+        let mut committed = self.applied.committed(&self.core.context);
+        if !self.waits_without_limit {
+            committed = self.core.timers.fail_after(MAX_WAIT, &committed);
+        }
+        let is_committed = committed.await;
         if !is_committed {
             self.applied.remote_commits.push(Promise::failed());
             self.applied.was_refused = true;

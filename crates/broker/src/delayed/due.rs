@@ -1,6 +1,7 @@
 //! Routing delayed messages when their time has come.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use ferrymq_message::codec::Malformed;
 use ferrymq_message::{Message, MessageParts, Properties, Resource, Timestamp, Value};
@@ -13,6 +14,10 @@ use crate::delayed::message::DelayedMessage;
 use crate::replication::RETRY_AFTER;
 use crate::tap::writer::TapWriter;
 
+/// A page stays in memory until all its queues have stored it. While that takes long, further
+/// pages are read at about this rate.
+const UNSTORED_BYTES_PER_MS: usize = 1024;
+
 /// Handles one page of the first bucket, if that is due. The timer then starts this anew.
 pub(crate) async fn route_due_messages(core: Arc<Core>) {
     let Some(bucket) = core.delayed.start_reading() else { return };
@@ -20,21 +25,32 @@ pub(crate) async fn route_due_messages(core: Arc<Core>) {
     let Some(page) = core.context.read(span.id(), bucket.seqs.clone(), MAX_RUN_BYTES).await else {
         return;
     };
+    let page = Arc::new(page);
     let mut records = Records::default();
     records.settle(span.id(), bucket.seqs.start..page.next);
     if let Some(narrower) = span.level().checked_sub(1) {
         core.delayed.narrow(&page, narrower, records, core.log());
-    } else if route_page(&core, &page, records).finish().await.has_failed {
-        let timers = core.timers.clone();
-        return timers.after(RETRY_AFTER, move || core.delayed.retry_reading()).detach();
+    } else {
+        // A page that waits for another node goes on in the background, and holds up no later one.
+        let bytes: usize = page.messages.iter().map(|(_, it)| it.len()).sum();
+        let pause = Duration::from_millis((bytes / UNSTORED_BYTES_PER_MS) as u64);
+        let routing = route_until_stored(core.clone(), page.clone(), records);
+        core.timers.timeout(pause, core.timers.to_completion(routing)).await;
     }
-    core.delayed.finish_reading(span, &page);
+    bucket.finish(&page);
+}
+
+/// An attempt fails only if a node that it needs has gone, and the next one then avoids that node.
+async fn route_until_stored(core: Arc<Core>, page: Arc<Page>, records: Records) {
+    while route_page(&core, &page, records.clone()).finish().await.has_failed {
+        core.timers.sleep(RETRY_AFTER).await;
+    }
 }
 
 /// Routes the messages of `page`. `records` settle the page.
 fn route_page(core: &Core, page: &Page, records: Records) -> Applying {
     let now = core.now();
-    let mut batch = Batch::default();
+    let mut batch = Batch { waits_without_limit: true, ..Batch::default() };
     batch.queues.records = records;
     for (_, bytes) in &page.messages {
         match DelayedMessage::decode(bytes) {

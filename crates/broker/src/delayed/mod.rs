@@ -19,6 +19,7 @@ use ferrymq_task::{Timer, Timers};
 use parking_lot::{Mutex, MutexGuard};
 
 use crate::delayed::message::DelayedMessage;
+use crate::replication::RETRY_AFTER;
 
 /// The narrowest span.
 const TICK_MILLIS: u64 = 16;
@@ -66,10 +67,29 @@ pub struct DelayedMessages {
     on_due: Arc<dyn Fn() + Send + Sync>,
 }
 
-/// A bucket that is due, and that its reader has to itself.
-struct DueBucket {
+/// A bucket that is due, and that its reader has to itself. If this is dropped unfinished, as by a
+/// panic, the bucket is read again later.
+struct DueBucket<'a> {
+    delayed: &'a DelayedMessages,
     span: Span,
     seqs: Range<u64>,
+    is_finished: bool,
+}
+
+impl DueBucket<'_> {
+    /// The messages of `page` have left the bucket.
+    fn finish(mut self, page: &Page) {
+        self.is_finished = true;
+        self.delayed.finish_reading(self.span, page);
+    }
+}
+
+impl Drop for DueBucket<'_> {
+    fn drop(&mut self) {
+        if !self.is_finished {
+            self.delayed.retry_reading(self.span);
+        }
+    }
 }
 
 #[derive(Default)]
@@ -128,15 +148,17 @@ impl DelayedMessages {
     }
 
     /// The first bucket, if it is due and nobody is reading. Otherwise the timer waits for it.
-    fn start_reading(&self) -> Option<DueBucket> {
+    fn start_reading(&self) -> Option<DueBucket<'_>> {
         let mut wheel = self.wheel.lock();
         wheel.timer = None;
-        let first = wheel
-            .buckets
-            .first_key_value()
-            .map(|(span, seqs)| DueBucket { span: *span, seqs: seqs.clone() });
-        let due =
-            first.filter(|bucket| bucket.span.start() <= self.timers.now() && !wheel.is_reading);
+        let first = wheel.buckets.first_key_value();
+        let due = first.filter(|(span, _)| span.start() <= self.timers.now() && !wheel.is_reading);
+        let due = due.map(|(span, seqs)| DueBucket {
+            delayed: self,
+            span: *span,
+            seqs: seqs.clone(),
+            is_finished: false,
+        });
         wheel.is_reading |= due.is_some();
         self.set_timer(&mut wheel);
         due
@@ -152,7 +174,6 @@ impl DelayedMessages {
         log.append(&records);
     }
 
-    /// The messages of `page` have left the bucket of `span`.
     fn finish_reading(&self, span: Span, page: &Page) {
         let mut wheel = self.wheel.lock();
         let rest = wheel.buckets.remove(&span).map(|seqs| page.next..seqs.end);
@@ -166,10 +187,11 @@ impl DelayedMessages {
         self.set_timer(&mut wheel);
     }
 
-    /// The page that was read stays in its bucket, and is read again later.
-    fn retry_reading(&self) {
-        self.wheel.lock().is_reading = false;
-        (self.on_due)();
+    fn retry_reading(&self, span: Span) {
+        let on_due = self.on_due.clone();
+        let mut wheel = self.wheel.lock();
+        wheel.is_reading = false;
+        wheel.timer = Some((span, self.timers.after(RETRY_AFTER, move || on_due())));
     }
 
     fn set_timer(&self, wheel: &mut Wheel) {

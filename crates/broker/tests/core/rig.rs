@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::task::Waker;
 use std::time::Duration;
 
@@ -47,24 +47,29 @@ impl Clock for SetClock {
 }
 
 /// The store, with its reads counted.
-struct CountingLog(Arc<Store>, AtomicU64);
+struct CountingLog {
+    store: Arc<Store>,
+    reads: AtomicU64,
+    panics_at_next_read: AtomicBool,
+}
 
 impl Log for CountingLog {
     fn append(&self, records: &Records) -> Appended {
-        self.0.append(records)
+        self.store.append(records)
     }
 
     fn committed(&self) -> Position {
-        self.0.committed()
+        self.store.committed()
     }
 
     fn on_commit(&self, position: Position, done: OnCommit) {
-        self.0.on_commit(position, done);
+        self.store.on_commit(position, done);
     }
 
     fn read(&self, read: Read) {
-        self.1.fetch_add(1, Ordering::Relaxed);
-        self.0.read(read);
+        assert!(!self.panics_at_next_read.swap(false, Ordering::Relaxed), "planted");
+        self.reads.fetch_add(1, Ordering::Relaxed);
+        self.store.read(read);
     }
 }
 
@@ -81,7 +86,7 @@ pub(crate) struct Rig {
 impl Drop for Rig {
     fn drop(&mut self) {
         self.gateway = open_gateway(&self.broker);
-        self.log.0.close();
+        self.log.store.close();
         _ = self.workers.run_until_idle();
     }
 }
@@ -121,7 +126,8 @@ impl Rig {
         let settings = ferrymq_store::Settings { segment_bytes: 1 << 20 };
         let Opened { store, replay, workers } =
             Store::open(Arc::new(disk.clone()), settings).unwrap();
-        let log = Arc::new(CountingLog(store, AtomicU64::new(0)));
+        let log =
+            Arc::new(CountingLog { store, reads: 0.into(), panics_at_next_read: false.into() });
         let clock = Arc::new(SetClock { wall: now.into(), ..SetClock::default() });
         let secret = std::array::from_fn(|index| now.to_be_bytes()[index % 8]);
         let (broker, _) = Broker::open(
@@ -165,7 +171,11 @@ impl Rig {
     }
 
     pub(crate) fn reads(&self) -> u64 {
-        self.log.1.load(Ordering::Relaxed)
+        self.log.reads.load(Ordering::Relaxed)
+    }
+
+    pub(crate) fn panic_at_next_read(&self) {
+        self.log.panics_at_next_read.store(true, Ordering::Relaxed);
     }
 
     pub(crate) fn try_work(&mut self) -> ferrymq_store::Result<()> {

@@ -1,5 +1,7 @@
 //! Delayed delivery, from a millisecond to years.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
 use ferrymq_broker::{
     BindingSpec, DestinationName, ExchangeKind, ExchangeSpec, PublishOutcome, Transaction,
 };
@@ -178,4 +180,15 @@ fn a_transient_message_is_not_released_again_after_an_answered_acknowledgement()
         let mut after = Rig::boot(rig.disk.after_power_cut(seed), rig.now() + 1);
         assert_eq!(numbers(&after.drain("classic")), [0; 0]);
     }
+}
+
+#[test]
+fn a_panic_delays_the_due_messages_but_does_not_stop_them() {
+    let mut rig = rig();
+    publish(&mut rig, ["later", "k"], 0, "x-delay", 100);
+    rig.work();
+    rig.panic_at_next_read();
+    catch_unwind(AssertUnwindSafe(|| rig.pass(200))).unwrap_err();
+    rig.pass(3_000);
+    assert_eq!(numbers(&rig.drain("q")), [0]);
 }

@@ -5,7 +5,7 @@ use std::rc::Rc;
 use std::task::Waker;
 
 use ferrymq_broker::{Decision, Gateway, Transaction};
-use ferrymq_message::{Address, Draft, RefusalKind, Table, TableBuf, Value};
+use ferrymq_message::{Address, Draft, Properties, RefusalKind, Table, TableBuf, Value};
 use ferrymq_queue::{ConsumerId, ConsumerSpec, Outcome, QueueSpec};
 use ferrymq_task::poll_once;
 
@@ -202,4 +202,26 @@ fn a_branch_that_waits_for_a_shard_holds_up_no_other_branch() {
     scene.nodes.network.stalled_shard = None;
     assert!(!on_sound_disk(scene.nodes.finish(deciding_again)));
     assert_eq!([scene.depth(NEAR), scene.depth(FAR)], [1, 1]);
+}
+
+#[test]
+fn a_delayed_message_for_a_silent_shard_holds_up_no_other_and_arrives_once() {
+    let mut scene = Scene::new();
+    scene.stall_far();
+    for (queue, delay) in [(FAR, 100), (NEAR, 100), (NEAR, 500), (FAR, 40_000), (NEAR, 40_000)] {
+        let due = Value::Integer(scene.gateway.now().0.cast_signed() + delay);
+        let headers = TableBuf::from_iter([(Properties::DELIVERY_TIME, due)]);
+        let properties = Properties { headers: Some(headers.as_table()), ..Properties::default() };
+        scene.gateway.publish(&draft(queue, &properties.to_vec())).unwrap();
+    }
+    assert!(scene.is_synced());
+    scene.pass(1_000);
+    assert_eq!(scene.depth(NEAR), 2);
+    scene.pass(70_000);
+    assert_eq!(scene.depth(NEAR), 3);
+    // The one that fell due when the shard had long been silent waits on the disk.
+    assert_eq!(scene.gateway.core().delayed.count(), 1);
+    scene.nodes.network.stalled_shard = None;
+    scene.pass(3_000);
+    assert_eq!([scene.depth(NEAR), scene.depth(FAR)], [3, 2]);
 }
