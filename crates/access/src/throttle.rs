@@ -4,8 +4,12 @@
 //! address has tried several wrong passwords for a user, all its attempts for that user take turns,
 //! right ones too. The same wrong password again is no guess: a client that was not told of a new
 //! password must not lock out the others behind its address.
+//!
+//! An attempt counts as a guess from its start until it proves right. Otherwise any number could
+//! start before the first slow check ends, and one whose client hangs up would never count.
 
 use std::collections::HashMap;
+use std::collections::hash_map::Entry;
 use std::hash::{BuildHasher, RandomState};
 use std::mem;
 use std::net::IpAddr;
@@ -31,11 +35,21 @@ pub struct Throttle {
     started: Uptime,
 }
 
-/// The wrong passwords that one address has tried for one user.
+/// The passwords that one address has tried for one user, and that have not proven right.
 #[derive(Default)]
 struct Failures {
     guesses: Vec<u64>,
     last_allowed_at: Uptime,
+}
+
+impl Failures {
+    /// Returns whether the guess is one of the free ones.
+    fn note(&mut self, guess: u64) -> bool {
+        if self.guesses.len() < FREE_GUESSES && !self.guesses.contains(&guess) {
+            self.guesses.push(guess);
+        }
+        self.guesses.contains(&guess)
+    }
 }
 
 /// Who tries what, with nothing of the password in it that could be read.
@@ -60,13 +74,15 @@ impl Throttle {
     /// When the attempt may be checked, if at all.
     pub fn next_allowed_at(&mut self, attempt: Attempt, now: Uptime) -> Option<Uptime> {
         self.forget(now);
-        let failures =
-            self.recent.get_mut(&attempt.source).or(self.earlier.get_mut(&attempt.source));
-        let Some(failures) = failures
-            .filter(|it| it.guesses.len() == FREE_GUESSES && !it.guesses.contains(&attempt.guess))
-        else {
-            return Some(now);
+        // Only a failure makes its source recent, or a client that keeps logging in would keep the
+        // guesses from being forgotten.
+        let failures = match self.earlier.get_mut(&attempt.source) {
+            Some(failures) => failures,
+            None => self.recent.entry(attempt.source).or_default(),
         };
+        if failures.note(attempt.guess) {
+            return Some(now);
+        }
         let allowed_at = Some(failures.last_allowed_at.max(now) + ATTEMPT_INTERVAL)
             .filter(|it| *it <= now + LONGEST_WAIT)?;
         failures.last_allowed_at = allowed_at;
@@ -77,9 +93,17 @@ impl Throttle {
         self.forget(now);
         let Self { recent, earlier, .. } = self;
         let known = || earlier.remove(&attempt.source).unwrap_or_default();
-        let guesses = &mut recent.entry(attempt.source).or_insert_with(known).guesses;
-        if guesses.len() < FREE_GUESSES && !guesses.contains(&attempt.guess) {
-            guesses.push(attempt.guess);
+        recent.entry(attempt.source).or_insert_with(known).note(attempt.guess);
+    }
+
+    pub fn note_success(&mut self, attempt: Attempt) {
+        for period in [&mut self.recent, &mut self.earlier] {
+            if let Entry::Occupied(mut failures) = period.entry(attempt.source) {
+                failures.get_mut().guesses.retain(|it| *it != attempt.guess);
+                if failures.get().guesses.is_empty() {
+                    failures.remove();
+                }
+            }
         }
     }
 
@@ -125,6 +149,21 @@ mod tests {
             throttle.next_allowed_at(attempt(&throttle, "2001:db8::", 99), later),
             Some(later)
         );
+    }
+
+    #[test]
+    fn guesses_count_before_their_checks_end_and_the_right_password_does_not() {
+        let mut throttle = Throttle::default();
+        let right = attempt(&throttle, "192.0.2.1", 99);
+        for _ in 0..100 {
+            assert_eq!(throttle.next_allowed_at(right, NOW), Some(NOW));
+        }
+        throttle.note_success(right);
+        assert!(throttle.recent.is_empty());
+
+        let start = |guess| throttle.next_allowed_at(attempt(&throttle, "192.0.2.1", guess), NOW);
+        let unhindered = (0..50).map(start).filter(|it| *it == Some(NOW));
+        assert_eq!(unhindered.count(), FREE_GUESSES);
     }
 
     #[test]

@@ -165,6 +165,7 @@ impl Logins {
         let allowed_at = self.throttle.lock().next_allowed_at(attempt, self.timers.uptime());
         self.timers.sleep_until(allowed_at.ok_or(LoginError::Busy)?).await;
         if self.is_password_of(user, password).await? {
+            self.throttle.lock().note_success(attempt);
             return Ok(Principal::account(user.into()));
         }
         self.throttle.lock().note_failure(attempt, self.timers.uptime());
