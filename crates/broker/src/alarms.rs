@@ -1,8 +1,7 @@
 //! Holding publishers back while memory or disk is short.
 //!
 //! The monitor is read only while somebody publishes or an alarm lasts, so an idle broker does
-//! nothing. A reading delays the messages behind it, so it is taken no more often than the limits
-//! need.
+//! nothing. A reading wakes another thread, so it is taken no more often than the limits need.
 
 use std::sync::atomic::{AtomicU8, AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
@@ -32,7 +31,7 @@ pub enum Alarm {
     Disk,
 }
 
-/// What tells how much memory and disk is left. A reading takes microseconds.
+/// What tells how much memory and disk is left. It may block, as on a disk that hangs.
 pub trait ResourceMonitor: Send + Sync {
     /// How many bytes are left before the nearest limit.
     fn headroom(&self) -> Result<u64, Alarm>;
@@ -56,6 +55,8 @@ pub struct Alarms {
     let_through: AtomicU64,
     /// The next reading. Every change of `state` is made under this lock.
     timer: Mutex<Option<Timer>>,
+    /// A reading in the background holds this, so that one that hangs takes only one thread.
+    reading: Mutex<()>,
     connections: Arc<Connections>,
     timers: Timers,
 }
@@ -68,6 +69,7 @@ impl Alarms {
             headroom: AtomicU64::new(0),
             let_through: AtomicU64::new(0),
             timer: Mutex::default(),
+            reading: Mutex::default(),
             connections,
             timers,
         }
@@ -86,7 +88,17 @@ impl Alarms {
         [Alarm::Memory, Alarm::Disk].into_iter().find(|alarm| *alarm as u8 == state)
     }
 
-    /// Raises or clears the alarm by what the monitor says now.
+    /// Has the blocking pool [read the monitor](Self::read_monitor), unless it is doing so.
+    pub fn start_reading(self: &Arc<Self>) {
+        let alarms = self.clone();
+        self.timers.spawn_blocking(move || {
+            if let Some(_reading) = alarms.reading.try_lock() {
+                alarms.read_monitor();
+            }
+        });
+    }
+
+    /// Raises or clears the alarm by what the monitor says now. This may block.
     pub fn read_monitor(self: &Arc<Self>) {
         let Some(monitor) = self.monitor.get() else { return };
         let reading = monitor.headroom();
@@ -144,9 +156,9 @@ impl Alarms {
     fn read_after(self: &Arc<Self>, interval: Duration) -> Timer {
         let alarms = self.clone();
         self.timers.after(interval, move || {
-            // A reading replaces this timer, unless it panics.
+            // A reading replaces this timer, unless it panics or hangs.
             *alarms.timer.lock() = Some(alarms.read_after(LONGEST_INTERVAL));
-            alarms.read_monitor();
+            alarms.start_reading();
         })
     }
 }

@@ -93,16 +93,17 @@ impl Options {
             Some((mut nats, membership)) => {
                 let (node, dispatcher) =
                     runtime.block_on(ClusterNode::join(broker_setup, replay, membership))?;
+                timers::start(runtime.handle(), &node.broker);
                 nats.serve(&node, dispatcher).context("cannot start the cluster's threads")?;
                 (node.broker, Some(nats))
             }
             None => {
                 let opened = Broker::open(broker_setup, replay);
-                (opened.map_err(|error| anyhow!("{error}; {ADVICE}"))?.0, None)
+                let (broker, _) = opened.map_err(|error| anyhow!("{error}; {ADVICE}"))?;
+                timers::start(runtime.handle(), &broker);
+                (broker, None)
             }
         };
-        // Other nodes already wait for this one's background tasks, and so may the rest of the start.
-        runtime.spawn(timers::run(broker.clone()));
         let threads = workers
             .spawn(|name, work| spawn_critical(name, || work().map_err(explain_stop)))
             .context("cannot start the store's threads")?;

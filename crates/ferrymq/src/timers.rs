@@ -9,13 +9,19 @@ use std::time::Duration;
 
 use ferrymq_broker::Broker;
 use ferrymq_supervisor::keep_running;
+use tokio::runtime::Handle;
 use tokio::time::{Instant, sleep};
 
 /// Stored deadlines go by the wall clock, which may be set while this task sleeps.
 const LONGEST_SLEEP: Duration = Duration::from_secs(10);
 
-pub(crate) async fn run(broker: Arc<Broker>) {
-    keep_running("timers", || run_due_timers(&broker)).await;
+/// Call this as soon as there is a broker. The rest of a start may wait for its background tasks,
+/// and so may other nodes.
+pub(crate) fn start(runtime: &Handle, broker: &Arc<Broker>) {
+    let pool = runtime.clone();
+    broker.timers.set_blocking_pool(move |job| _ = pool.spawn_blocking(job));
+    let broker = broker.clone();
+    runtime.spawn(async move { keep_running("timers", || run_due_timers(&broker)).await });
 }
 
 /// A panic in one timer is caught here, so that the others do not wait for a restart.
@@ -45,58 +51,77 @@ async fn next_is_due(broker: &Broker) {
 
 #[cfg(test)]
 mod tests {
-    use std::sync::atomic::{AtomicU32, Ordering};
+    use std::sync::mpsc;
 
     use ferrymq_broker::{Alarm, BrokerSetup, ResourceMonitor, Settings};
     use ferrymq_store::disk::SimulatedDisk;
     use ferrymq_store::{Opened, Store};
     use ferrymq_task::SystemClock;
+    use parking_lot::Mutex;
     use tokio::sync::Notify;
+    use tokio::time::timeout;
 
     use super::*;
 
-    /// It raises an alarm, panics at its second reading, and has room at its third.
-    #[derive(Default)]
-    struct FragileMonitor {
-        readings: AtomicU32,
-        has_room: Notify,
+    const PATIENCE: Duration = Duration::from_secs(30);
+
+    /// Each reading waits for what it is to say. It panics at `None`.
+    struct ScriptedMonitor {
+        readings: Mutex<mpsc::Receiver<Option<Result<u64, Alarm>>>>,
+        has_started: Notify,
     }
 
-    impl ResourceMonitor for FragileMonitor {
+    impl ResourceMonitor for ScriptedMonitor {
         fn headroom(&self) -> Result<u64, Alarm> {
-            match self.readings.fetch_add(1, Ordering::Relaxed) {
-                0 => Err(Alarm::Memory),
-                1 => panic!("planted"),
-                _ => {
-                    self.has_room.notify_one();
-                    Ok(u64::MAX)
-                }
-            }
+            let readings = self.readings.lock();
+            self.has_started.notify_one();
+            readings.recv_timeout(PATIENCE).unwrap().expect("planted")
         }
+    }
+
+    fn start_broker() -> Arc<Broker> {
+        let Opened { store, replay, .. } =
+            Store::open(Arc::new(SimulatedDisk::default()), Default::default()).unwrap();
+        let setup = BrokerSetup {
+            settings: Settings::default(),
+            log: store,
+            clock: Arc::new(SystemClock),
+            secret: [1; 32],
+        };
+        let (broker, _) = Broker::open(setup, replay).unwrap();
+        start(&Handle::current(), &broker);
+        broker
     }
 
     #[tokio::test]
-    async fn a_timer_that_panics_ends_neither_the_timers_nor_the_alarms() {
-        let Opened { store, replay, .. } =
-            Store::open(Arc::new(SimulatedDisk::default()), Default::default()).unwrap();
-        let (broker, _) = Broker::open(
-            BrokerSetup {
-                settings: Settings::default(),
-                log: store,
-                clock: Arc::new(SystemClock),
-                secret: [1; 32],
-            },
-            replay,
-        )
-        .unwrap();
-        let monitor = Arc::new(FragileMonitor::default());
+    async fn a_timer_that_panics_ends_no_other() {
+        let broker = start_broker();
+        broker.timers.after(Duration::ZERO, || panic!("planted")).detach();
+        timeout(PATIENCE, broker.timers.sleep(Duration::from_millis(10))).await.unwrap();
+    }
+
+    #[tokio::test]
+    async fn a_monitor_that_hangs_or_panics_stops_neither_the_timers_nor_the_alarms() {
+        let broker = start_broker();
+        let (script, readings) = mpsc::channel();
+        let monitor =
+            Arc::new(ScriptedMonitor { readings: readings.into(), has_started: Notify::new() });
+        script.send(Some(Err(Alarm::Memory))).unwrap();
         broker.alarms.watch(monitor.clone());
+        monitor.has_started.notified().await;
+
+        timeout(PATIENCE, monitor.has_started.notified()).await.unwrap();
+        broker.timers.sleep(Duration::from_millis(10)).await;
+        assert!(monitor.readings.is_locked(), "the timers have waited for the reading");
         assert_eq!(broker.alarms.current(), Some(Alarm::Memory));
-        tokio::select! {
-            () = run(broker.clone()) => {}
-            () = monitor.has_room.notified() => {}
-            () = sleep(Duration::from_secs(30)) => {}
-        }
-        assert_eq!(broker.alarms.current(), None);
+
+        script.send(None).unwrap();
+        script.send(Some(Ok(u64::MAX))).unwrap();
+        let cleared = async {
+            while broker.alarms.current().is_some() {
+                sleep(Duration::from_millis(10)).await;
+            }
+        };
+        timeout(PATIENCE, cleared).await.unwrap();
     }
 }

@@ -1,15 +1,9 @@
 //! Lets the calls of other nodes, which arrive on a thread of their own, be answered on tokio.
 
-use ferrymq_replication::BlockingJob;
 use ferrymq_task::Pending;
 use tokio::runtime::Handle;
 
 pub(crate) fn task_spawner() -> impl Fn(Pending<()>) + Send + Sync + 'static {
     let runtime = Handle::current();
     move |task| _ = runtime.spawn(task)
-}
-
-pub(crate) fn blocking_pool() -> impl Fn(BlockingJob) + Clone + Send + Sync + 'static {
-    let runtime = Handle::current();
-    move |job| _ = runtime.spawn_blocking(job)
 }

@@ -23,7 +23,6 @@ use crate::cluster::ClusterMerge;
 use crate::cross_site::is_cross_site;
 use crate::login::{self, ConsoleSession, ConsoleSessions};
 use crate::routes::{ROUTES, RequiredAccess, Route, Router};
-use crate::runtime::blocking_pool;
 use crate::state::State;
 use crate::wait::{self, DISK_TIMEOUT};
 use crate::{Node, Settings, cluster, handlers, metrics, pages, relayed};
@@ -54,7 +53,7 @@ impl Management {
     pub fn new(broker: Arc<Broker>, node: Arc<dyn Node>, settings: Settings) -> Arc<Self> {
         let sessions = ConsoleSessions::load(broker.clone(), node.data_dir());
         let state = Arc::new(State { broker, node, settings, sessions, started: Instant::now() });
-        remote_stats::register_rpcs(&state.broker, blocking_pool());
+        remote_stats::register_rpcs(&state.broker);
         relayed::register_rpcs(&state);
         handlers::nodes::register_rpcs(&state);
         state.sessions.register_rpcs();

@@ -79,8 +79,7 @@ impl NatsNode {
         let broker = node.broker.clone();
         transport.spawn(async move |_| {
             while shortages.changed().await.is_ok() {
-                let alarms = broker.alarms.clone();
-                broker.timers.after(Duration::ZERO, move || alarms.read_monitor()).detach();
+                broker.alarms.start_reading();
             }
         });
         let cluster = node.cluster.clone();

@@ -238,13 +238,17 @@ impl QueueOperations for LocalQueue {
 
     fn info(&self) -> QueueInfo {
         let timers = &self.context().timers;
-        let info = self.inspect(|queue| queue.info(self, timers.now()));
+        let info = self.info_without_reading();
         if !info.is_measured {
             // A timer starts the read, since the caller may have the catalogue locked.
             let queue = self.clone();
             timers.after(Duration::ZERO, move || queue.measure(Arc::default())).detach();
         }
         info
+    }
+
+    fn info_without_reading(&self) -> QueueInfo {
+        self.inspect(|queue| queue.info(self, self.context().timers.now()))
     }
 
     fn consumers(&self) -> Vec<ConsumerInfo> {

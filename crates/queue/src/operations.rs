@@ -94,7 +94,11 @@ pub trait QueueOperations: Any + Send + Sync {
         conditions: DeleteConditions,
     ) -> Option<Pending<Result<QueueCounts, Refusal>>>;
 
+    /// This also starts measuring a recovered backlog, which reads all of it.
     fn info(&self) -> QueueInfo;
+
+    /// For the broker's own visits to every queue, which can do with an estimate of the size.
+    fn info_without_reading(&self) -> QueueInfo;
 
     /// The consumers that belong to this node's connections.
     fn consumers(&self) -> Vec<ConsumerInfo>;

@@ -37,6 +37,6 @@ pub use self::members::NodeInfo;
 pub use self::node::ClusterNode;
 pub use self::remote_edits::Change;
 pub use self::remote_principal::RemotePrincipal;
-pub use self::rpc::{BlockingJob, Responses, Rpc};
+pub use self::rpc::{Responses, Rpc};
 pub use self::transport::{OutgoingFrame, ShardLog, ShardTakeover, Transport};
 pub use self::wire::PROTOCOL_VERSION;

@@ -103,6 +103,16 @@ impl RemoteQueue {
         self.consumers.lock().iter().map(|(_, it)| it.clone()).collect()
     }
 
+    /// `info_of` is given the queue itself, if this node runs its shard.
+    fn describe(&self, info_of: fn(&LocalQueue) -> QueueInfo) -> QueueInfo {
+        let info = match self.running_here() {
+            Some(queue) => info_of(&queue),
+            None => QueueInfo::without_stats(&self.identity, &self.rules.lock()),
+        };
+        let shard = if let Placement::Shard(number) = self.placement { Some(number) } else { None };
+        QueueInfo { node: self.calls.owner_name(&self.placement), shard, ..info }
+    }
+
     /// The request is sent when this is first polled.
     fn ask(
         &self,
@@ -300,12 +310,11 @@ impl QueueOperations for RemoteQueue {
     }
 
     fn info(&self) -> QueueInfo {
-        let info = match self.running_here() {
-            Some(queue) => queue.info(),
-            None => QueueInfo::without_stats(&self.identity, &self.rules.lock()),
-        };
-        let shard = if let Placement::Shard(number) = self.placement { Some(number) } else { None };
-        QueueInfo { node: self.calls.owner_name(&self.placement), shard, ..info }
+        self.describe(LocalQueue::info)
+    }
+
+    fn info_without_reading(&self) -> QueueInfo {
+        self.describe(LocalQueue::info_without_reading)
     }
 
     fn consumers(&self) -> Vec<ConsumerInfo> {

@@ -9,7 +9,7 @@ use ferrymq_broker::{Core, ExchangeInfo, VhostInfo};
 use ferrymq_queue::{QueueInfo, Reading, Stat, Stats};
 use serde::{Deserialize, Serialize};
 
-use crate::rpc::{BlockingJob, Responses, Rpc, decode, other_nodes};
+use crate::rpc::{Responses, Rpc, decode, other_nodes};
 
 /// A node may need statistics in order to answer another call, and must still be in time for that.
 const TIMEOUT: Duration = Duration::from_secs(2);
@@ -52,25 +52,22 @@ struct ExchangePart {
     routed: WireReading,
 }
 
-/// Makes this node answer the others. An answer may go through every queue, and is therefore given
-/// to `spawn_blocking`.
-pub fn register_rpcs(
-    core: &Core,
-    spawn_blocking: impl Fn(BlockingJob) + Clone + Send + Sync + 'static,
-) {
+/// Makes this node answer the others. An answer may go through every queue, and so is made on the
+/// blocking pool.
+pub fn register_rpcs(core: &Core) {
     let state = &core.catalog;
-    QUEUES.register_blocking(spawn_blocking.clone(), core, state, |catalog, keys| {
+    QUEUES.register_blocking(core, state, |catalog, keys| {
         let queues = keys.iter().map(|(vhost, name)| catalog.queue(vhost, name));
         queues.map(|queue| queue.filter(|it| it.is_here).map(QueuePart::of)).collect()
     });
-    EXCHANGES.register_blocking(spawn_blocking.clone(), core, state, |catalog, keys| {
+    EXCHANGES.register_blocking(core, state, |catalog, keys| {
         let part = |it: ExchangeInfo| ExchangePart {
             published: it.published.into(),
             routed: it.routed.into(),
         };
         keys.iter().map(|(vhost, name)| catalog.exchange(vhost, name).map(part)).collect()
     });
-    VHOSTS.register_blocking(spawn_blocking, core, state, |catalog, names| {
+    VHOSTS.register_blocking(core, state, |catalog, names| {
         let part = |vhost: VhostInfo| with_depths(vhost.traffic, &catalog.queues(&vhost.name));
         names.iter().map(|name| catalog.vhost(name).map(part)).collect()
     });

@@ -23,9 +23,6 @@ use crate::wire::{Request, Response};
 /// A frozen node counts as running for much longer than anybody would wait for a list.
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(3);
 
-/// Work that computes much, for a thread that may be held up.
-pub type BlockingJob = Box<dyn FnOnce() + Send>;
-
 /// A node, and its encoded response if it has given one.
 type Arrival = (Arc<str>, Option<Vec<u8>>);
 
@@ -92,19 +89,19 @@ where
     }
 
     /// Like [`register`](Self::register), for a handler that computes much or writes a file, and so
-    /// is given to `spawn_blocking`. It must not wait for another node.
+    /// runs on the blocking pool. It must not wait for another node.
     pub fn register_blocking<T: Send + Sync + 'static>(
         &self,
-        spawn_blocking: impl Fn(BlockingJob) + Send + Sync + 'static,
         core: &Core,
         state: &Arc<T>,
         handler: fn(Arc<T>, Q) -> A,
     ) {
+        let timers = core.timers.clone();
         self.add_handler(core, state, move |state, request, responder| {
-            spawn_blocking(Box::new(move || {
+            timers.spawn_blocking(move || {
                 let Some(request) = decode(&request) else { return };
                 responder.respond(encode(&handler(state, request)));
-            }));
+            });
         });
     }
 

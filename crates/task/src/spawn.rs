@@ -27,6 +27,23 @@ impl Timers {
         self.new_task(task).schedule();
     }
 
+    /// Runs work that may block, or that grows with the broker's size, on the blocking pool. With
+    /// no pool, as in a simulation, it runs at once. The caller must hold no lock that it takes.
+    pub fn spawn_blocking(&self, job: impl FnOnce() + Send + 'static) {
+        let pool = self.tasks.lock().blocking_pool.clone();
+        match pool {
+            Some(spawn) => spawn(Box::new(job)),
+            None => job(),
+        }
+    }
+
+    pub fn set_blocking_pool(
+        &self,
+        spawn: impl Fn(Box<dyn FnOnce() + Send>) + Send + Sync + 'static,
+    ) {
+        self.tasks.lock().blocking_pool = Some(Arc::new(spawn));
+    }
+
     /// Wraps work that must not stop half done. The caller polls it, and if the caller drops it
     /// unfinished it goes on in the background.
     pub fn to_completion<T: 'static>(

@@ -15,6 +15,9 @@ use crate::promise::Resolver;
 
 type Callback = Box<dyn FnOnce() + Send>;
 
+/// What runs a job on a thread that may be held up.
+pub(crate) type BlockingPool = Arc<dyn Fn(Callback) + Send + Sync>;
+
 /// The serial number orders the callbacks that are due together.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct Key {
@@ -56,6 +59,7 @@ pub struct Timers {
 pub(crate) struct RunningTasks {
     pub count: usize,
     pub waiters: Vec<Resolver>,
+    pub blocking_pool: Option<BlockingPool>,
 }
 
 #[derive(Default)]

@@ -177,7 +177,7 @@ impl Catalog {
     }
 
     /// The queues are copied, so that going through very many holds up no edit.
-    fn queue_handles(&self, vhost: &str) -> Vec<QueueHandle> {
+    pub(crate) fn queue_handles(&self, vhost: &str) -> Vec<QueueHandle> {
         let mut all: Vec<_> = self.in_vhost(vhost, |it| it.queues.values().cloned().collect());
         // The name of a queue for direct replies is its secret.
         all.retain(|queue: &QueueHandle| !queue.name.starts_with(DIRECT_REPLY_TO));

@@ -53,7 +53,8 @@ impl Sessions {
                 this.check_after(CHECK_INTERVAL, check(&this, queues, &known));
             }
         };
-        self.core.timers.after(delay, check_now).detach();
+        let timers = self.core.timers.clone();
+        self.core.timers.after(delay, move || timers.spawn_blocking(check_now)).detach();
     }
 }
 
@@ -108,7 +109,7 @@ fn session_queues(catalog: &Catalog) -> Vec<QueueHandle> {
 
 /// A queue that runs on another node has no stats here, so only its own node reports it.
 fn unattended_backlog(queue: QueueHandle) -> Option<(QueueHandle, QueueInfo)> {
-    let info = queue.operations().info();
+    let info = queue.operations().info_without_reading();
     let is_large = ready_messages(&info) >= MANY_MESSAGES || info.ready_bytes >= MANY_BYTES;
     (is_large && info.consumers == 0).then_some((queue, info))
 }

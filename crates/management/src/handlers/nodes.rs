@@ -10,13 +10,12 @@ use super::overview::exchange_types;
 use crate::answer::{Answer, Error, deleted, document};
 use crate::call::ApiCall;
 use crate::listing::{Item, list_of, narrowed};
-use crate::runtime::blocking_pool;
 use crate::state::State;
 
 const STATUS: Rpc<(), NodeStatus> = Rpc::new("node-status");
 
 pub(crate) fn register_rpcs(state: &Arc<State>) {
-    STATUS.register_blocking(blocking_pool(), &state.broker, state, |state, ()| own_status(&state));
+    STATUS.register_blocking(&state.broker, state, |state, ()| own_status(&state));
 }
 
 pub(crate) async fn cluster(call: &ApiCall) -> Answer<ClusterInfo> {

@@ -21,7 +21,6 @@ use tempfile::NamedTempFile;
 use tokio::task::spawn_blocking;
 
 use crate::answer::Error;
-use crate::runtime::blocking_pool;
 
 /// The sessions that have ended, and the one that has begun.
 const CHANGE: Rpc<(Vec<Digest>, Option<Stored>), ()> = Rpc::new("console-session");
@@ -129,7 +128,7 @@ impl ConsoleSessions {
 
     /// Takes in the logins and logouts of other nodes.
     pub(crate) fn register_rpcs(self: &Arc<Self>) {
-        CHANGE.register_blocking(blocking_pool(), &self.broker, self, |sessions, (ended, new)| {
+        CHANGE.register_blocking(&self.broker, self, |sessions, (ended, new)| {
             _ = sessions.apply(&ended, new.and_then(|it| it.resume(&sessions.broker)));
         });
     }
