@@ -5,7 +5,7 @@ import signal
 import subprocess
 from pathlib import Path
 
-from stomp_clients import HOST, OFFSET, WAIT
+from stomp_clients import HOST, OFFSET, WAIT, eventually
 
 ROOT = Path(__file__).resolve().parents[2]
 BINARY = os.environ.get("FERRYMQ", ROOT / "target/debug/ferrymq")
@@ -20,6 +20,21 @@ def _run(command, env=None):
     return subprocess.run(
         command, capture_output=True, text=True, env=env, timeout=WAIT, check=False
     )
+
+
+def wait_for_log(process):
+    """Returns once a broker has written all that it has logged so far."""
+
+    def is_written():
+        try:
+            threads = Path(f"/proc/{process.pid}/task").glob("*/stat")
+            states = [it.read_text() for it in threads]
+        except OSError:
+            return process.poll() is not None
+        return not any("(log) R" in it or "(log) D" in it for it in states)
+
+    if process:
+        eventually(is_written, "the log is written")
 
 
 class Broker:
@@ -42,6 +57,7 @@ class Broker:
 
     @property
     def log(self):
+        wait_for_log(self._process)
         return self._log.read_text() if self._log.exists() else ""
 
     @property

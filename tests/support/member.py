@@ -3,6 +3,7 @@
 import signal
 import subprocess
 
+from broker import wait_for_log
 from stomp_clients import eventually
 
 RECOVERY = 45.0
@@ -33,6 +34,7 @@ class Member:
     @property
     def log(self):
         """Of all its starts."""
+        wait_for_log(self._process)
         return (self.folder / "log").read_text(errors="replace")
 
     @property

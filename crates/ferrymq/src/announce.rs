@@ -7,8 +7,8 @@ use ferrymq_broker::Broker;
 use ferrymq_ctl::DataDir;
 use sd_notify::NotifyState;
 
-use crate::listeners;
 use crate::node::{Node, Setup};
+use crate::{listeners, logging};
 
 pub(crate) fn ready(node: &Node, broker: &Broker) {
     let Setup { config, data_dir, .. } = &node.setup;
@@ -26,6 +26,8 @@ pub(crate) fn ready(node: &Node, broker: &Broker) {
         let table = listeners::table(config, endpoints);
         let data_dir = data_dir.display();
         tracing::info!(version, "ready");
+        // A terminal shows the table below the lines of the start.
+        logging::flush();
         // Nobody may be reading this, and that is no reason to stop.
         _ = write!(
             io::stdout(),

@@ -12,7 +12,7 @@ use ferrymq_nats::{Error, NatsNode, Settings};
 use ferrymq_replication::JoinParams;
 use ferrymq_store::Replay;
 
-use crate::text;
+use crate::{logging, text};
 
 /// Gives `None` for a single broker. A folder never changes from one kind to the other, since a node
 /// keeps its definitions in the cluster and a single broker keeps them beside its messages.
@@ -60,6 +60,7 @@ pub(crate) async fn connect(
 /// Returns only if that fails.
 pub(crate) fn start_over(cause: &Error) -> anyhow::Error {
     tracing::warn!("{cause}; starting over");
+    logging::flush();
     let mut arguments = std::env::args_os();
     let called = arguments.next().unwrap_or_default();
     // The binary may have been upgraded since, and then only the name that it was called by leads there.

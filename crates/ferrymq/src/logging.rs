@@ -3,19 +3,28 @@
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::panic;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use ferrymq_supervisor::keep_running;
-use parking_lot::{Mutex, MutexGuard};
+use ferrymq_supervisor::{before_exit, keep_running};
 use tokio::runtime::{self, Runtime};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::filter::Targets;
-use tracing_subscriber::fmt::{self, MakeWriter};
+use tracing_subscriber::fmt;
 use tracing_subscriber::prelude::*;
 use tracing_subscriber::{Layer, Registry};
+
+use crate::log_queue::LogQueue;
+
+/// How long a [`flush`] waits for a destination that has stalled.
+const FLUSH_TIME: Duration = Duration::from_secs(5);
+
+/// A queue for each destination, once the log has started.
+static QUEUES: OnceLock<Vec<Arc<LogQueue>>> = OnceLock::new();
 
 /// What logrotate's rules and operators send to daemons. Each would otherwise end the process.
 const REOPENING_SIGNALS: [(&str, SignalKind); 3] = [
@@ -59,21 +68,28 @@ impl LogSettings {
     /// often name a folder that is RabbitMQ's own.
     pub(crate) fn start(&self, data_dir: &Path, runtime: &Runtime) -> Result<()> {
         let mut layers = Vec::new();
-        let mut log_file = None;
+        let mut queues = Vec::new();
+        let mut file_queue = None;
         let mut failure = None;
         if let Some(path) = self.file_path(data_dir) {
             match open(&path) {
                 Ok(file) => {
-                    let file = Arc::new(LogFile { path, file: Mutex::new(file) });
-                    layers.push(self.layer(&self.file, file.clone()));
-                    log_file = Some(file);
+                    let mut file = LogFile { path, file };
+                    let queue = start_queue("the log file", move |line| file.write(line))?;
+                    layers.push(self.layer(&self.file, queue.clone()));
+                    queues.push(queue.clone());
+                    file_queue = Some(queue);
                 }
                 Err(error) => failure = Some((path, error)),
             }
         }
         if self.has_console || failure.is_some() {
-            layers.push(self.layer(&self.console, io::stderr));
+            let queue = start_queue("standard error", |line| io::stderr().write_all(line))?;
+            layers.push(self.layer(&self.console, queue.clone()));
+            queues.push(queue);
         }
+        QUEUES.get_or_init(|| queues);
+        flush_before_failures();
         tracing::subscriber::set_global_default(Registry::default().with(layers))?;
         if let Some((file, error)) = failure {
             tracing::error!(?file, %error, "logging here instead; change log.file or log.dir");
@@ -82,9 +98,9 @@ impl LogSettings {
         for (name, kind) in REOPENING_SIGNALS {
             // The stream outlives a restart of its task, so that no signal is missed.
             let signals = tokio::sync::Mutex::new(signal(kind)?);
-            let log_file = log_file.clone();
+            let file_queue = file_queue.clone();
             runtime.spawn(async move {
-                keep_running(name, || reopen_on(&signals, name, log_file.as_deref())).await;
+                keep_running(name, || reopen_on(&signals, name, file_queue.as_deref())).await;
             });
         }
         Ok(())
@@ -101,22 +117,49 @@ impl LogSettings {
         Some(self.folder.clone().unwrap_or_else(|| data_dir.join("log")).join(name))
     }
 
-    fn layer<W>(&self, form: &LogFormat, writer: W) -> Box<dyn Layer<Registry> + Send + Sync>
-    where
-        W: for<'a> MakeWriter<'a> + Send + Sync + 'static,
-    {
+    fn layer(
+        &self,
+        form: &LogFormat,
+        queue: Arc<LogQueue>,
+    ) -> Box<dyn Layer<Registry> + Send + Sync> {
         // The cluster says what matters of its NATS client in its own words.
         let level = Targets::new()
             .with_default(form.level.unwrap_or(self.level))
             .with_target("async_nats", LevelFilter::OFF);
-        // A full disk or a closed pipe must not make the broker panic over its log.
-        let layer = fmt::layer().with_writer(writer).with_target(false).log_internal_errors(false);
+        let layer = fmt::layer().with_writer(queue).with_target(false).log_internal_errors(false);
         if form.is_json {
             layer.json().flatten_event(true).with_filter(level).boxed()
         } else {
             layer.with_filter(level).boxed()
         }
     }
+}
+
+/// Blocks until the lines so far are written. Call it before the process ends or is replaced.
+pub(crate) fn flush() {
+    let deadline = Instant::now() + FLUSH_TIME;
+    for queue in QUEUES.get().into_iter().flatten() {
+        queue.flush_by(deadline);
+    }
+}
+
+/// A panic may end the process, and the lines before it tell how it came about.
+fn flush_before_failures() {
+    before_exit(flush);
+    let report_panic = panic::take_hook();
+    panic::set_hook(Box::new(move |panic| {
+        flush();
+        report_panic(panic);
+    }));
+}
+
+fn start_queue(
+    destination: &'static str,
+    write: impl FnMut(&[u8]) -> io::Result<()> + Send + 'static,
+) -> io::Result<Arc<LogQueue>> {
+    LogQueue::start(write, move |total| {
+        tracing::error!(total, "lost lines of the log, since {destination} was too slow or failed");
+    })
 }
 
 /// Keeps the signals that reopen the log from ending a broker whose log has not yet started.
@@ -127,11 +170,12 @@ pub(crate) fn catch_signals() -> io::Result<()> {
     REOPENING_SIGNALS.into_iter().try_for_each(|(_, kind)| signal(kind).map(drop))
 }
 
-async fn reopen_on(signals: &tokio::sync::Mutex<Signal>, name: &str, file: Option<&LogFile>) {
+async fn reopen_on(signals: &tokio::sync::Mutex<Signal>, name: &str, file: Option<&LogQueue>) {
     let mut signals = signals.lock().await;
     while signals.recv().await.is_some() {
         if let Some(file) = file {
-            drop(file.current());
+            // Even an empty line reopens the file, whatever the level.
+            file.push(Vec::new());
         }
         tracing::info!("got {name}, which reopens a log file; new settings need a restart");
     }
@@ -139,31 +183,20 @@ async fn reopen_on(signals: &tokio::sync::Mutex<Signal>, name: &str, file: Optio
 
 struct LogFile {
     path: PathBuf,
-    file: Mutex<File>,
+    file: File,
 }
 
 impl LogFile {
     /// Opens the path anew once the file has been moved away, as RabbitMQ does, whose rules for
     /// logrotate therefore send no signal. While that fails, the old file is better than none.
-    fn current(&self) -> MutexGuard<'_, File> {
-        let mut file = self.file.lock();
+    fn write(&mut self, line: &[u8]) -> io::Result<()> {
         let identity = |it: fs::Metadata| (it.dev(), it.ino());
-        if self.path.metadata().map(identity).ok() != file.metadata().map(identity).ok()
+        if self.path.metadata().map(identity).ok() != self.file.metadata().map(identity).ok()
             && let Ok(new) = open(&self.path)
         {
-            *file = new;
+            self.file = new;
         }
-        file
-    }
-}
-
-impl Write for &LogFile {
-    fn write(&mut self, entry: &[u8]) -> io::Result<usize> {
-        self.current().write_all(entry).map(|()| entry.len())
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
+        self.file.write_all(line)
     }
 }
 

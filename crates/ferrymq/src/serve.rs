@@ -41,6 +41,12 @@ pub(crate) struct Options {
 
 impl Options {
     pub(crate) fn run(self, data_dir: &DataDir) -> Result<()> {
+        let outcome = self.serve(data_dir);
+        logging::flush();
+        outcome
+    }
+
+    fn serve(self, data_dir: &DataDir) -> Result<()> {
         logging::catch_signals().context("cannot catch signals")?;
         // All that can be wrong with the settings shows before recovery, which may take a while.
         let environment = Environment::of_process();

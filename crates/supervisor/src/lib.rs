@@ -8,6 +8,7 @@ use std::fmt::Display;
 use std::future::poll_fn;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::pin;
+use std::sync::OnceLock;
 use std::task::Poll;
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
@@ -15,6 +16,14 @@ use std::{io, process};
 
 /// The pause keeps a task that fails at once from taking a core.
 const RESTART_PAUSE: Duration = Duration::from_millis(100);
+
+static BEFORE_EXIT: OnceLock<fn()> = OnceLock::new();
+
+/// Has `hook` called before a [critical thread](spawn_critical) ends the process, which runs no
+/// destructor. Only the first hook counts.
+pub fn before_exit(hook: fn()) {
+    BEFORE_EXIT.get_or_init(|| hook);
+}
 
 /// Runs the task that `start` makes. If it panics or ends, that is logged and it is made again.
 /// Only dropping this future stops it.
@@ -42,6 +51,9 @@ pub fn spawn_critical<E: Display>(
             Err(panic) => {
                 tracing::error!(thread = name, cause = ?describe(&*panic), "stopping the broker");
             }
+        }
+        if let Some(hook) = BEFORE_EXIT.get() {
+            hook();
         }
         process::exit(1);
     })
