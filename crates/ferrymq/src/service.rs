@@ -7,10 +7,11 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use ferrymq_net::SocketOptions;
+use strum::VariantArray;
 
 use crate::config::TlsOptions;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, VariantArray)]
 pub(crate) enum Service {
     Amqp,
     Mqtt,
@@ -55,20 +56,7 @@ pub(crate) struct ServiceInfo {
 }
 
 impl Service {
-    pub(crate) const ALL: [Self; 12] = [
-        Self::Amqp,
-        Self::Mqtt,
-        Self::Stomp,
-        Self::WebMqtt,
-        Self::WebStomp,
-        Self::Examples,
-        Self::PortMapper,
-        Self::Jms,
-        Self::WebJms,
-        Self::Ums,
-        Self::Management,
-        Self::Prometheus,
-    ];
+    pub(crate) const ALL: &[Self] = Self::VARIANTS;
 
     #[rustfmt::skip]
     pub(crate) fn info(self) -> ServiceInfo {

@@ -119,7 +119,7 @@ pub(crate) const CONSUMER_TIMEOUT: Argument =
 
 /// The arguments that are checked at a declaration and compared at the next. Others are kept and
 /// ignored.
-pub(crate) const KNOWN: [Argument; 14] = [
+pub(crate) const KNOWN: &[Argument] = &[
     QUEUE_TYPE,
     MAX_PRIORITY,
     SINGLE_ACTIVE,

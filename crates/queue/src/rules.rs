@@ -77,32 +77,32 @@ impl QueueRules {
                 values.swap(0, 1);
             }
             let applies = argument.types.contains(&kind);
-            values.into_iter().flatten().filter(move |_| applies)
+            // The lowest of several counts, or else the first.
+            let count = if argument.source == Source::Lowest { values.len() } else { 1 };
+            values.into_iter().flatten().filter(move |_| applies).take(count)
         };
         let text = |argument| values(argument).next().and_then(Value::as_str);
         // A negative number is no limit, and so becomes the highest.
-        let numbers =
-            |argument| values(argument).filter_map(Value::as_integer).map(i64::cast_unsigned);
+        let number =
+            |argument| values(argument).filter_map(Value::as_integer).map(i64::cast_unsigned).min();
         let dead_letter_route =
             text(&arguments::DEAD_LETTER_EXCHANGE).map(|exchange| DeadLetterRoute {
                 exchange: exchange.into(),
                 key: text(&arguments::DEAD_LETTER_KEY).map(Into::into),
                 at_least_once: text(&arguments::DEAD_LETTER_STRATEGY) == Some("at-least-once"),
             });
-        let own_timeout = numbers(&arguments::CONSUMER_TIMEOUT).next().map(Duration::from_millis);
-        let delivery_limit = numbers(&arguments::DELIVERY_LIMIT).min();
+        let own_timeout = number(&arguments::CONSUMER_TIMEOUT).map(Duration::from_millis);
+        let delivery_limit = number(&arguments::DELIVERY_LIMIT);
         let is_default_delivery_limit =
             delivery_limit.is_none() && kind == QueueType::Quorum && !is_dead_message_queue;
         let is_jms = spec.arguments.as_table().get(JMS_PRIORITIES).is_some_and(Value::is_true);
         Self {
             policies: policies.clone(),
-            message_ttl: numbers(&arguments::MESSAGE_TTL).min().map(Duration::from_millis),
-            expires: numbers(&arguments::EXPIRES).min().map(Duration::from_millis),
-            max_length: numbers(&arguments::MAX_LENGTH)
-                .min()
+            message_ttl: number(&arguments::MESSAGE_TTL).map(Duration::from_millis),
+            expires: number(&arguments::EXPIRES).map(Duration::from_millis),
+            max_length: number(&arguments::MAX_LENGTH)
                 .or(is_dead_message_queue.then_some(DEAD_MESSAGE_QUEUE_LENGTH)),
-            max_bytes: numbers(&arguments::MAX_BYTES)
-                .min()
+            max_bytes: number(&arguments::MAX_BYTES)
                 .or(is_dead_message_queue.then_some(DEAD_MESSAGE_QUEUE_BYTES)),
             max_age: values(&arguments::MAX_AGE)
                 .filter_map(Value::as_str)

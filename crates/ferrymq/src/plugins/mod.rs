@@ -46,7 +46,7 @@ impl Plugins {
                 services.insert(service, enabled);
             }
         }
-        for service in Service::ALL.into_iter().filter(|it| it.is_open_mq()) {
+        for service in Service::ALL.iter().copied().filter(|it| it.is_open_mq()) {
             let by_settings = config.mentions(service).then_some(Enabled::ByDefault);
             services.extend(self.enabled(OPEN_MQ).or(by_settings).map(|it| (service, it)));
         }

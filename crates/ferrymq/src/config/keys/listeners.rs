@@ -201,7 +201,7 @@ pub(super) fn finish(config: &mut Config) {
         }
         OldManagement { .. } => {}
     }
-    for service in Service::ALL.into_iter().filter(|it| it.info().schemes.is_some()) {
+    for service in Service::ALL.iter().copied().filter(|it| it.info().schemes.is_some()) {
         let settings = &mut config.services[service];
         if settings.tls.certificate_file.is_some() {
             settings.secure.sole();

@@ -109,7 +109,7 @@ impl<'a> Found<'a> {
     pub(super) fn set(&self, config: &mut Config, line: &Line, folder: &Path) -> Parsed<()> {
         let folder = line.java_folder.as_deref().unwrap_or(folder);
         let owns = |service: &Service| self.pattern.starts_with(service.info().prefix);
-        let service = Service::ALL.into_iter().rfind(owns).unwrap_or(Service::Amqp);
+        let service = Service::ALL.iter().copied().rfind(owns).unwrap_or(Service::Amqp);
         let value =
             Value { text: &line.value, key: &line.key, names: &self.names, service, folder };
         match *self.handling {
