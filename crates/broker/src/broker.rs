@@ -68,10 +68,10 @@ impl Broker {
     ) -> Self {
         let settings = Arc::new(setup.settings);
         let ids = Arc::new(IdSource::new(setup.secret));
-        let context = Arc::new(QueueContext::new(setup.log, timers.clone()));
         let catalog = Arc::new(Catalog::new(settings.clone(), timers.clone()));
         let connections = Arc::new(Connections::new(timers.clone()));
         let core = Arc::new_cyclic(|this: &Weak<Core>| {
+            let context = Arc::new(QueueContext::new(setup.log, timers.clone(), this.clone()));
             let core = this.clone();
             let on_due = move || {
                 if let Some(core) = core.upgrade() {

@@ -18,7 +18,7 @@ impl Core {
         stored: StoredQueue,
         context: Arc<QueueContext>,
     ) -> LocalQueue {
-        LocalQueue::new(identity, stored, context, self.this.clone())
+        LocalQueue::new(identity, stored, context)
     }
 }
 

@@ -184,7 +184,7 @@ impl Planner<'_> {
         self.ensure_vhost(RESCUE_VHOST);
         let name = rescue_name(id).into();
         let spec = QueueSpec { durable: true, ..QueueSpec::default() };
-        let identity = QueueIdentity { id, vhost: RESCUE_VHOST.into(), name, spec, owner: None };
+        let identity = QueueIdentity::new(id, RESCUE_VHOST.into(), name, spec, None);
         let queue = QueueHandle::Local(self.broker.new_local_queue(
             identity,
             StoredQueue::default(),

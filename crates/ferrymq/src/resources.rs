@@ -17,6 +17,9 @@ const MEMORY_CAUSE: &str = "memory use is above vm_memory_high_watermark";
 /// Finding the largest backlogs takes a look at every queue, so the answer is kept this long.
 const BACKLOGS_MAX_AGE: Duration = Duration::from_secs(2);
 
+/// The queues keep messages in this part of the memory limit.
+const BUDGET_DIVISOR: u64 = 8;
+
 /// Past these there is an alarm, which holds publishers back.
 #[derive(Debug)]
 pub(crate) struct ResourceLimits {
@@ -58,7 +61,8 @@ struct Space {
 }
 
 impl MachineMonitor {
-    /// From now on, the broker raises its alarms by what this measures.
+    /// From now on, the broker raises its alarms by what this measures. This also sizes its
+    /// budget for messages.
     pub(crate) fn start(
         broker: &Arc<Broker>,
         store: &Arc<Store>,
@@ -73,6 +77,12 @@ impl MachineMonitor {
             Limit::Bytes(bytes) => Some(bytes),
             Limit::ShareOfMemory(share) => total.map(|it| (it as f64 * share) as u64),
         };
+        if let Some(limit) = bytes(limits.memory) {
+            broker
+                .context
+                .memory
+                .set_limit((limit / BUDGET_DIVISOR).try_into().unwrap_or(usize::MAX));
+        }
         let monitor = Arc::new(Self {
             broker: Arc::downgrade(broker),
             store: Arc::downgrade(store),

@@ -1,21 +1,27 @@
 //! Applying a batch to queues that share a log. Each is locked once, and the log gets one append,
 //! so the whole batch takes effect or none of it does.
 
-use ferrymq_message::{Message, Timestamp};
-use ferrymq_store::{Appended, Fenced, Records, Target};
+use ferrymq_message::Timestamp;
+use ferrymq_store::{Appended, Records, Target};
+use smallvec::SmallVec;
 
 use crate::batch::{QueueBatch, RoutedRun, Settlement};
-use crate::context::QueueContext;
-use crate::dead_letter::DeadLetters;
+use crate::enqueues::Enqueues;
 use crate::handle::QueueHandle;
-use crate::local::{DeadLetterMove, DeferredEffects, LocalQueue};
+use crate::local::{DeadLetterMove, DeferredEffects, LocalQueue, QueueContext};
+use crate::locked::Commands;
+use crate::log_callbacks::UnsyncedLanes;
 use crate::run::{Enqueued, LogWrite};
 
-enum Step<'a> {
-    Settle(&'a Settlement),
-    Enqueue { run: usize },
-    FinishMove(&'a DeadLetters),
+/// One thing to do to a queue, by its index in the batch. A broadcast has one for each queue.
+#[derive(Clone, Copy)]
+enum Step {
+    Settle(u32),
+    FinishMove(u32),
+    Enqueue(u32),
 }
+
+type Steps<'a> = SmallVec<[(&'a LocalQueue, Step); 4]>;
 
 #[derive(Default)]
 pub struct AppliedLocally {
@@ -44,71 +50,61 @@ impl QueueBatch {
         let steps = steps_by_queue(&settlements, &moves, &runs);
 
         let mut applied = AppliedLocally::default();
-        let mut targets = Vec::new();
-        let mut unsynced = Vec::new();
-        let mut still_locked = Vec::new();
-        let uptime = context.timers.uptime();
+        let mut commands = Commands::new(context, now);
+        let mut enqueues = Enqueues::new(&runs);
+        let mut unsynced = UnsyncedLanes::new();
         for steps in steps.chunk_by(|(one, _), (other, _)| one.id == other.id) {
             let local = steps[0].0;
-            let targets_before = targets.len();
-            let mut locked = local.lock(now, uptime);
-            for (_, step) in steps {
-                locked.run(|queue, effects| match *step {
-                    Step::Settle(it) => {
-                        applied.acknowledged +=
-                            queue.settle(it.slot, it.serials.clone(), it.outcome, effects);
-                    }
-                    Step::FinishMove(letters) => queue.finish_move(letters, effects),
-                    Step::Enqueue { run } => match queue.enqueue(&runs[run].run, effects) {
-                        Enqueued::Accepted(Some(LogWrite { target, awaits_sync })) => {
-                            targets.push((run, target));
-                            if awaits_sync {
-                                unsynced.push((local.clone(), target));
+            enqueues.start_queue();
+            commands.run(local, local.lock(), deferred, |queue, effects| {
+                for (_, step) in steps {
+                    match *step {
+                        Step::Settle(index) => {
+                            let Settlement { slot, serials, outcome, .. } =
+                                &settlements[index as usize];
+                            applied.acknowledged +=
+                                queue.settle(*slot, serials.clone(), *outcome, effects);
+                        }
+                        Step::FinishMove(index) => {
+                            queue.finish_move(&moves[index as usize].dead_letters, effects);
+                        }
+                        Step::Enqueue(index) => {
+                            let run = &runs[index as usize].run;
+                            match queue.enqueue(run, effects) {
+                                Enqueued::Accepted(Some(LogWrite { target, awaits_sync })) => {
+                                    effects.awaits_append = true;
+                                    enqueues.add(index as usize, target);
+                                    if awaits_sync {
+                                        note_unsynced(&mut unsynced, local, target);
+                                    }
+                                }
+                                Enqueued::Accepted(None) => {}
+                                Enqueued::Refused => {
+                                    applied.was_refused |= !run.options.is_dead_letter;
+                                }
                             }
                         }
-                        Enqueued::Accepted(None) => {}
-                        Enqueued::Refused => {
-                            applied.was_refused |= !runs[run].run.options.is_dead_letter
-                        }
-                    },
-                });
-            }
-            // The log must get a queue's records in order, and before anybody can act on them.
-            if targets.len() > targets_before || locked.effects.has_records() {
-                still_locked.push(locked);
-            } else {
-                locked.finish(deferred);
-            }
+                    }
+                }
+            });
         }
+        drop(steps);
 
         if applied.was_refused {
             records = Records::default();
         }
         records.append(&mut progress);
-        write_enqueues(&runs, targets, &mut records);
+        enqueues.write(&mut records);
         let guard = add_records(&mut records);
-        let is_durable = records.is_durable();
-        for locked in &mut still_locked {
-            locked.effects.move_records_to(&mut records);
-        }
-        let appended = (!records.is_empty()).then(|| context.log.append(&records));
+        applied.is_durable = records.is_durable();
+        applied.appended = commands.append(records);
         drop(guard);
-        for locked in still_locked {
-            locked.finish(deferred);
-        }
+        commands.finish(applied.appended, deferred);
 
-        if let Some(appended) = appended {
-            applied.appended = Some(appended);
-            applied.is_durable = is_durable;
-            deferred.note_append(appended.position);
-            if !unsynced.is_empty() {
-                let on_commit = move |outcome: Result<(), Fenced>| {
-                    if outcome.is_ok() {
-                        mark_synced(&unsynced);
-                    }
-                };
-                context.log.on_commit(appended.position, Box::new(on_commit));
-            }
+        if let Some(Appended { position, .. }) = applied.appended
+            && !unsynced.is_empty()
+        {
+            context.deliver_after_sync(position, unsynced);
         }
         applied
     }
@@ -120,33 +116,29 @@ fn steps_by_queue<'a>(
     settlements: &'a [Settlement],
     moves: &'a [DeadLetterMove],
     runs: &'a [RoutedRun],
-) -> Vec<(&'a LocalQueue, Step<'a>)> {
+) -> Steps<'a> {
     let enqueues: usize = runs.iter().map(|it| it.queues.len()).sum();
-    let mut steps = Vec::with_capacity(settlements.len() + moves.len() + enqueues);
-    steps
-        .extend(settlements.iter().filter_map(|it| Some((it.queue.as_local()?, Step::Settle(it)))));
-    steps.extend(moves.iter().map(|it| (&it.queue, Step::FinishMove(&it.dead_letters))));
-    for (run, routed) in runs.iter().enumerate() {
+    let mut steps = Steps::with_capacity(settlements.len() + moves.len() + enqueues);
+    for (index, settlement) in (0..).zip(settlements) {
+        steps.extend(settlement.queue.as_local().map(|queue| (queue, Step::Settle(index))));
+    }
+    steps.extend((0..).zip(moves).map(|(index, it)| (&it.queue, Step::FinishMove(index))));
+    for (index, routed) in (0..).zip(runs) {
         let queues = routed.queues.iter().filter_map(QueueHandle::as_local);
-        steps.extend(queues.map(|queue| (queue, Step::Enqueue { run })));
+        steps.extend(queues.map(|queue| (queue, Step::Enqueue(index))));
     }
-    steps.sort_by_key(|(queue, _)| queue.id);
+    // The queues of one run are in order already, and looking at each would be a cache miss.
+    if settlements.len() + moves.len() + runs.len() > 1 {
+        steps.sort_by_key(|(queue, _)| queue.id);
+    }
     steps
 }
 
-/// Lets the queues deliver the runs that have waited for their sync.
-fn mark_synced(unsynced: &[(LocalQueue, Target)]) {
-    for (local, target) in unsynced {
-        local.run(|queue, effects| queue.mark_synced(*target, effects));
-    }
-}
-
-/// A fan-out is one body and a list of queues.
-fn write_enqueues(runs: &[RoutedRun], mut targets: Vec<(usize, Target)>, records: &mut Records) {
-    targets.sort_by_key(|(run, _)| *run);
-    for of_one_run in targets.chunk_by(|(one, _), (other, _)| one == other) {
-        let targets: Vec<_> = of_one_run.iter().map(|(_, target)| *target).collect();
-        let messages = &runs[of_one_run[0].0].run.messages;
-        records.enqueue(&targets, messages.iter().map(Message::as_bytes));
+/// A lane hears only of its last run, since those before it are synced with it.
+fn note_unsynced(unsynced: &mut UnsyncedLanes, local: &LocalQueue, target: Target) {
+    let mut of_queue = unsynced.iter_mut().rev().take_while(|(queue, _)| queue.id == local.id);
+    match of_queue.find(|(_, last)| last.queue == target.queue) {
+        Some((_, last)) => *last = target,
+        None => unsynced.push((local.clone(), target)),
     }
 }

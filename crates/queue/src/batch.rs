@@ -12,6 +12,9 @@ use crate::handle::{QueueHandle, Queues};
 use crate::local::DeadLetterMove;
 use crate::run::{EnqueueOptions, MessageRun};
 
+/// A batch takes memory for each queue of each run, and is full at about this many.
+const MAX_ENQUEUES: usize = 1 << 18;
+
 #[derive(Default)]
 pub struct QueueBatch {
     pub runs: Vec<RoutedRun>,
@@ -46,6 +49,12 @@ impl QueueBatch {
             && self.moves.is_empty()
     }
 
+    /// Whether the batch has several runs for very many queues, and should take no more.
+    #[inline]
+    pub fn is_full(&self) -> bool {
+        matches!(&self.runs[..], [_, .., last] if self.runs.len() * last.queues.len() > MAX_ENQUEUES)
+    }
+
     #[inline]
     pub fn push(&mut self, queues: &Queues, message: Message, options: EnqueueOptions) {
         let weight = message.weight();
@@ -77,6 +86,7 @@ impl QueueBatch {
                     has_ttls,
                     is_refusable,
                     is_always_logged: false,
+                    fan_out: queues.handles.len(),
                 },
             }),
         }

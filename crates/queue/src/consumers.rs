@@ -1,239 +1,308 @@
-//! A queue's consumers, and whose turn it is.
+//! A queue's consumers. Most queues have none or one, and only several need a [`Rotation`].
 //!
-//! The queue dispatches into each consumer's buffer, by priority and then in turn, and wakes it.
-//! The consumer's connection then collects the whole buffer under one lock.
+//! The queue dispatches into each consumer's buffer, and wakes it. The consumer's connection then
+//! collects the whole buffer under one lock.
 
-use std::collections::VecDeque;
-use std::mem;
-
-use slab::Slab;
+use ferrymq_task::Uptime;
 
 use crate::consumer::{Consumer, ConsumerRole, ReadCursor};
 use crate::consumer_ref::ConsumerSlot;
 use crate::delivery::Delivery;
 use crate::effects::Effects;
+use crate::rotation::Rotation;
+
+/// A consumer that is alone has this slot, and keeps it as the first of a rotation.
+const FIRST_SLOT: ConsumerSlot = ConsumerSlot(0);
+const NEVER: Uptime = Uptime(u64::MAX);
 
 #[derive(Default)]
-pub(crate) struct Consumers {
-    slots: Slab<Consumer>,
-    /// The consumers by priority, and then by turn. Every one that has capacity is here. One that
-    /// has none leaves at its turn.
-    rotation: VecDeque<ConsumerSlot>,
-    /// The consumers that have a [`ReadCursor`], first the one that has waited longest for a read.
-    with_cursor: VecDeque<ConsumerSlot>,
-    /// In a queue with a single active consumer, the other subscribers, oldest first.
-    #[expect(clippy::box_collection, reason = "few queues have one")]
-    standby: Option<Box<VecDeque<ConsumerSlot>>>,
-    subscribers: u32,
-    gets: u32,
-    /// The subscriber, if it is the only one there has been since the queue last had none.
-    sole_subscriber: Option<ConsumerSlot>,
+pub(crate) struct Consumers(Option<Box<Attached>>);
+
+struct Attached {
+    members: Members,
+    /// No consumer times out before this.
+    next_timeout: Uptime,
+}
+
+enum Members {
+    One(Consumer),
+    Many(Box<Rotation>),
 }
 
 impl Consumers {
-    pub(crate) fn new(single_active: bool) -> Self {
-        Self { standby: single_active.then(Box::default), ..Self::default() }
+    /// Whether there is none, not even one that is cancelled.
+    #[inline]
+    pub(crate) fn is_empty(&self) -> bool {
+        self.0.is_none()
     }
 
+    #[inline]
     pub(crate) fn subscribers(&self) -> u32 {
-        self.subscribers
+        self.count(Consumer::is_subscriber, Rotation::subscribers)
     }
 
     /// Whether there is a subscriber or a get.
+    #[inline]
     pub(crate) fn has_consumers(&self) -> bool {
-        self.subscribers + self.gets > 0
+        self.subscribers() + self.gets() > 0
     }
 
     /// Whether some consumer takes whatever is next, with no cursor of its own.
+    #[inline]
     pub(crate) fn has_head_consumers(&self) -> bool {
-        (self.subscribers + self.gets) as usize > self.with_cursor.len()
+        self.subscribers() + self.gets() > self.cursors()
     }
 
+    #[inline]
     pub(crate) fn has_cursors(&self) -> bool {
-        !self.with_cursor.is_empty()
+        self.cursors() > 0
+    }
+
+    /// Whether dispatching may take a test of very many messages.
+    pub(crate) fn test_messages(&self) -> bool {
+        let tests = |it: &Consumer| it.cursor.as_ref().is_some_and(|it| it.tests_messages());
+        self.one().is_some_and(tests) || self.many().is_some_and(|it| it.with_cursor().any(tests))
+    }
+
+    /// The weight of all that the consumers hold.
+    #[inline]
+    pub(crate) fn weight(&self) -> usize {
+        self.one().map_or(0, Consumer::weight) + self.many().map_or(0, Rotation::weight)
     }
 
     pub(crate) fn is_exclusive(&self) -> bool {
-        self.sole_subscriber
-            .is_some_and(|sole_subscriber| self.slots[sole_subscriber.0].spec.exclusive)
+        self.sole_subscriber().is_some_and(|it| it.spec.exclusive)
     }
 
     /// Whether the only subscriber would rather lose messages than have more than `ready` wait.
+    #[inline]
     pub(crate) fn drops_when_stalled(&self, ready: u64) -> bool {
-        self.sole_subscriber.map(|sole_subscriber| &self.slots[sole_subscriber.0]).is_some_and(
-            |consumer| {
-                (1..=ready).contains(&consumer.spec.drop_when_stalled_above.into())
-                    && consumer.waker.inbox.is_stalled()
-            },
-        )
+        self.sole_subscriber().is_some_and(|consumer| {
+            (1..=ready).contains(&consumer.spec.drop_when_stalled_above.into())
+                && consumer.waker.inbox.is_stalled()
+        })
     }
 
-    pub(crate) fn get(&mut self, slot: ConsumerSlot) -> &mut Consumer {
-        &mut self.slots[slot.0]
+    #[inline]
+    pub(crate) fn next_timeout(&self) -> Option<Uptime> {
+        self.0.as_ref().map(|it| it.next_timeout).filter(|it| *it != NEVER)
     }
 
-    pub(crate) fn iter(&self) -> impl Iterator<Item = &Consumer> {
-        self.slots.iter().map(|(_, consumer)| consumer)
-    }
-
-    pub(crate) fn iter_mut(&mut self) -> impl Iterator<Item = (ConsumerSlot, &mut Consumer)> {
-        self.slots.iter_mut().map(|(slot, consumer)| (ConsumerSlot(slot), consumer))
-    }
-
-    pub(crate) fn for_each_cursor(&mut self, mut visit: impl FnMut(&mut ReadCursor)) {
-        for slot in &self.with_cursor {
-            if let Some(cursor) = &mut self.slots[slot.0].cursor {
-                visit(cursor);
-            }
+    /// This does nothing if there is no consumer.
+    #[inline]
+    pub(crate) fn set_next_timeout(&mut self, due: Option<Uptime>) {
+        if let Some(attached) = &mut self.0 {
+            attached.next_timeout = due.unwrap_or(NEVER);
         }
     }
 
-    /// The first consumer that has capacity and needs something read. It then goes last.
+    #[inline]
+    pub(crate) fn find(&self, slot: ConsumerSlot) -> Option<&Consumer> {
+        self.one().filter(|_| slot == FIRST_SLOT).or_else(|| self.many()?.get(slot))
+    }
+
+    #[inline]
+    pub(crate) fn get(&self, slot: ConsumerSlot) -> &Consumer {
+        self.find(slot).expect("a slot is used only until it is removed")
+    }
+
+    pub(crate) fn iter(&self) -> impl Iterator<Item = (ConsumerSlot, &Consumer)> {
+        let one = self.one().map(|consumer| (FIRST_SLOT, consumer));
+        one.into_iter().chain(self.many().into_iter().flat_map(Rotation::iter))
+    }
+
+    /// The consumers that could take another message now.
+    #[inline]
+    pub(crate) fn with_capacity(&self) -> impl Iterator<Item = &Consumer> {
+        let in_turn = self.many().into_iter().flat_map(Rotation::in_turn);
+        self.one().into_iter().chain(in_turn).filter(|it| it.has_capacity())
+    }
+
+    #[inline]
+    pub(crate) fn update<T>(
+        &mut self,
+        slot: ConsumerSlot,
+        change: impl FnOnce(&mut Consumer) -> T,
+    ) -> T {
+        match self.members().expect("a slot is used only until it is removed") {
+            Members::One(consumer) => change(consumer),
+            Members::Many(rotation) => rotation.update(slot, change),
+        }
+    }
+
+    pub(crate) fn for_each_cursor(&mut self, mut visit: impl FnMut(&mut ReadCursor)) {
+        match self.members() {
+            Some(Members::One(Consumer { cursor: Some(cursor), .. })) => visit(cursor),
+            Some(Members::Many(rotation)) => rotation.for_each_cursor(visit),
+            _ => {}
+        }
+    }
+
+    /// A consumer that has capacity and `needs` something read, which it then awaits.
     pub(crate) fn next_to_read<T>(
         &mut self,
         needs: impl Fn(&ReadCursor) -> Option<T>,
     ) -> Option<(ConsumerSlot, T)> {
-        let (index, need) = self.with_cursor.iter().enumerate().find_map(|(index, slot)| {
-            let consumer = Some(&self.slots[slot.0]).filter(|it| it.has_capacity())?;
-            Some((index, needs(consumer.cursor.as_deref()?)?))
-        })?;
-        let slot = self.with_cursor.remove(index)?;
-        self.with_cursor.push_back(slot);
+        let needs = |it: &Consumer| needs(it.cursor.as_deref().filter(|_| it.has_capacity())?);
+        let (slot, need) = match self.members()? {
+            Members::One(consumer) => (FIRST_SLOT, needs(consumer)?),
+            Members::Many(rotation) => rotation.next_to_read(needs)?,
+        };
+        self.update(slot, |it| it.awaits_page = true);
         Some((slot, need))
     }
 
-    pub(crate) fn add(&mut self, mut consumer: Consumer) -> ConsumerSlot {
-        if self.slots.capacity() == 0 {
-            // Most queues never have a second.
-            self.slots.reserve_exact(1);
-            self.rotation.reserve_exact(1);
-        }
-        let slot = ConsumerSlot(self.slots.vacant_key());
-        if consumer.role == ConsumerRole::Get {
-            self.gets += 1;
-        } else {
-            if let Some(standby) = self.standby.as_mut().filter(|_| self.subscribers > 0) {
-                consumer.role = ConsumerRole::Standby;
-                standby.push_back(slot);
+    /// `single_active` says whether only one subscriber of the queue is served at a time.
+    pub(crate) fn add(&mut self, consumer: Consumer, single_active: bool) -> ConsumerSlot {
+        let Some(attached) = self.0.take() else {
+            let members = Members::One(consumer);
+            self.0 = Some(Box::new(Attached { members, next_timeout: NEVER }));
+            return FIRST_SLOT;
+        };
+        let mut rotation = match attached.members {
+            Members::Many(rotation) => rotation,
+            Members::One(first) => {
+                let mut rotation = Box::new(Rotation::new(single_active));
+                rotation.add(first);
+                rotation
             }
-            self.sole_subscriber = (self.subscribers == 0).then_some(slot);
-            self.subscribers += 1;
-        }
-        if consumer.cursor.is_some() {
-            self.with_cursor.push_back(slot);
-        }
-        self.slots.insert(consumer);
-        self.reenter_rotation(slot);
+        };
+        let slot = rotation.add(consumer);
+        let members = Members::Many(rotation);
+        self.0 = Some(Box::new(Attached { members, next_timeout: attached.next_timeout }));
         slot
     }
 
-    /// Stops dispatching to a consumer. Returns whether it was a subscriber.
-    pub(crate) fn cancel(&mut self, slot: ConsumerSlot) -> bool {
-        let consumer = &mut self.slots[slot.0];
-        let role = mem::replace(&mut consumer.role, ConsumerRole::Cancelled);
-        let is_another = |it: &ConsumerSlot| *it != slot;
-        if mem::take(&mut consumer.in_rotation) {
-            self.rotation.retain(is_another);
+    /// Stops dispatching to a consumer.
+    pub(crate) fn cancel(&mut self, slot: ConsumerSlot) {
+        match self.members() {
+            Some(Members::Many(rotation)) => rotation.cancel(slot),
+            _ => self.update(slot, |consumer| {
+                consumer.role = ConsumerRole::Cancelled;
+                consumer.cursor = None;
+            }),
         }
-        if consumer.cursor.take().is_some() {
-            self.with_cursor.retain(is_another);
-        }
-        self.sole_subscriber = self.sole_subscriber.filter(is_another);
-        match (role, &mut self.standby) {
-            (ConsumerRole::Standby, Some(standby)) => standby.retain(is_another),
-            (ConsumerRole::Subscriber, Some(standby)) => {
-                if let Some(successor) = standby.pop_front() {
-                    self.slots[successor.0].role = ConsumerRole::Subscriber;
-                    self.reenter_rotation(successor);
-                }
-            }
-            _ => {}
-        }
-        let was_subscriber = matches!(role, ConsumerRole::Subscriber | ConsumerRole::Standby);
-        self.subscribers -= u32::from(was_subscriber);
-        self.gets -= u32::from(role == ConsumerRole::Get);
-        was_subscriber
     }
 
     /// Gives a consumer a new cursor, unless it is cancelled and so needs none.
     pub(crate) fn set_cursor(&mut self, slot: ConsumerSlot, cursor: Option<ReadCursor>) {
-        let consumer = &mut self.slots[slot.0];
-        if consumer.role != ConsumerRole::Cancelled {
-            self.with_cursor.retain(|it| *it != slot);
-            if cursor.is_some() {
-                self.with_cursor.push_back(slot);
+        if self.get(slot).role != ConsumerRole::Cancelled {
+            let cursor = cursor.map(Box::new);
+            match self.members() {
+                Some(Members::Many(rotation)) => rotation.set_cursor(slot, cursor),
+                _ => self.update(slot, |it| it.cursor = cursor),
             }
-            consumer.cursor = cursor.map(Box::new);
-            self.reenter_rotation(slot);
         }
     }
 
     /// Frees the slot of a cancelled consumer.
     pub(crate) fn remove(&mut self, slot: ConsumerSlot) {
-        self.slots.remove(slot.0);
-    }
-
-    /// Puts a consumer back in the rotation, if it has capacity again.
-    pub(crate) fn reenter_rotation(&mut self, slot: ConsumerSlot) {
-        let consumer = &mut self.slots[slot.0];
-        if consumer.has_capacity() && !mem::replace(&mut consumer.in_rotation, true) {
-            self.enter_rotation(slot);
+        if let Some(Members::Many(rotation)) = self.members() {
+            rotation.remove(slot);
+        }
+        if self.many().is_none_or(Rotation::is_empty) {
+            self.0 = None;
         }
     }
 
     /// Dispatches from `next`, which has about `expected` messages, until they or the credit run
-    /// out.
+    /// out. Returns their weight.
     #[inline]
     pub(crate) fn dispatch(
         &mut self,
         expected: usize,
         effects: &mut Effects,
-        mut next: impl FnMut(Option<&mut ReadCursor>, &mut Effects) -> Option<Delivery>,
-    ) {
-        // The consumers before `at` have capacity, but there is nothing for them.
-        let mut at = 0;
-        while let Some(&slot) = self.rotation.get(at) {
-            let consumer = &mut self.slots[slot.0];
-            if !consumer.has_capacity() {
-                consumer.in_rotation = false;
-                self.rotation.remove(at);
-                continue;
+        next: impl FnMut(Option<&mut ReadCursor>, &mut Effects) -> Option<Delivery>,
+    ) -> usize {
+        match self.members() {
+            Some(Members::One(consumer)) if consumer.has_capacity() => {
+                consumer.dispatch(consumer.credit(), expected, effects, next)
             }
-            // With nobody to take turns with, a consumer takes all that it can at once.
-            let max_messages = if at + 1 == self.rotation.len() { consumer.credit() } else { 1 };
-            if consumer.dispatch(max_messages, expected, |cursor| next(cursor, effects)) {
-                consumer.mark_ready(effects);
-                self.rotation.remove(at);
-                self.enter_rotation(slot);
-            } else if self.with_cursor.is_empty() {
-                return;
-            } else {
-                at += 1;
-            }
+            Some(Members::Many(rotation)) => rotation.dispatch(expected, effects, next),
+            _ => 0,
         }
+    }
+
+    /// Dispatches the first of `deliveries`, which have this `weight` in all, for as long as there
+    /// is credit. No consumer has a cursor. Returns how many were dispatched, and their weight.
+    #[inline]
+    pub(crate) fn dispatch_arrived(
+        &mut self,
+        mut deliveries: impl ExactSizeIterator<Item = Delivery> + Clone,
+        weight: usize,
+        effects: &mut Effects,
+    ) -> (usize, usize) {
+        let count = deliveries.len();
+        if let Some(Members::One(consumer)) = self.members()
+            && consumer.dispatch_all(deliveries.clone(), weight, effects)
+        {
+            return (count, weight);
+        }
+        let weight = self.dispatch(count, effects, |_, _| deliveries.next());
+        (count - deliveries.len(), weight)
     }
 
     /// Tells the waiting gets that the queue has no message.
+    #[inline]
     pub(crate) fn wake_gets(&mut self, effects: &mut Effects) {
-        if self.gets > 0 {
-            for slot in &self.rotation {
-                let consumer = &mut self.slots[slot.0];
-                if consumer.role == ConsumerRole::Get {
-                    consumer.mark_ready(effects);
-                }
+        if self.gets() > 0 {
+            match self.members() {
+                Some(Members::One(get)) if get.has_capacity() => get.mark_ready(effects),
+                Some(Members::Many(rotation)) => rotation.wake_gets(effects),
+                _ => {}
             }
         }
     }
 
-    /// Puts a consumer last among those of its priority.
     #[inline]
-    fn enter_rotation(&mut self, slot: ConsumerSlot) {
-        let goes_before =
-            |other: &ConsumerSlot| self.slots[other.0].priority >= self.slots[slot.0].priority;
-        if self.rotation.back().is_none_or(goes_before) {
-            self.rotation.push_back(slot);
-        } else {
-            self.rotation.insert(self.rotation.partition_point(goes_before), slot);
+    fn gets(&self) -> u32 {
+        self.count(|it| it.role == ConsumerRole::Get, Rotation::gets)
+    }
+
+    #[inline]
+    fn cursors(&self) -> u32 {
+        self.count(|it| it.cursor.is_some(), Rotation::cursors)
+    }
+
+    #[inline]
+    fn sole_subscriber(&self) -> Option<&Consumer> {
+        self.one().filter(|it| it.is_subscriber()).or_else(|| self.many()?.sole_subscriber())
+    }
+
+    /// How many consumers are of some kind, which a rotation keeps count of.
+    #[inline]
+    fn count(&self, is_counted: fn(&Consumer) -> bool, counted: fn(&Rotation) -> u32) -> u32 {
+        u32::from(self.one().is_some_and(is_counted)) + self.many().map_or(0, counted)
+    }
+
+    #[inline]
+    fn one(&self) -> Option<&Consumer> {
+        match &self.0.as_ref()?.members {
+            Members::One(consumer) => Some(consumer),
+            Members::Many(_) => None,
         }
+    }
+
+    #[inline]
+    fn many(&self) -> Option<&Rotation> {
+        match &self.0.as_ref()?.members {
+            Members::One(_) => None,
+            Members::Many(rotation) => Some(rotation),
+        }
+    }
+
+    #[inline]
+    fn members(&mut self) -> Option<&mut Members> {
+        self.0.as_mut().map(|it| &mut it.members)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_consumer_that_is_alone_takes_one_small_allocation() {
+        assert!(size_of::<Attached>() <= 160, "{}", size_of::<Attached>());
     }
 }

@@ -1,34 +1,17 @@
-//! What a group of queues shares: one log, the timers, and one budget of memory for their backlogs.
+//! Making the context that a group of queues shares, and using its log.
 
 use std::ops::Range;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Weak};
 
 use ferrymq_store::{Id, Log, Page, Position, Read, Records};
 use ferrymq_task::{BoundedLog, Pending, Promise, Timers};
 use futures_channel::oneshot;
 
 use crate::discards::Discards;
-use crate::effects::MemoryPressure;
-use crate::stats::Traffic;
-
-/// The memory for all backlogs. Past it, queues keep only what their consumers are about to take.
-const BUDGET: usize = 32 << 20;
-
-#[derive(Clone)]
-pub struct QueueContext {
-    pub log: Arc<dyn Log>,
-    pub timers: Timers,
-    /// What the queues have counted, including those that are gone.
-    pub queue_totals: Arc<Traffic>,
-    pub discards: Arc<Discards>,
-    pub warnings: BoundedLog,
-    /// The weight of the ready messages that are in memory.
-    weight_in_memory: Arc<AtomicUsize>,
-}
+use crate::local::{QueueContext, QueueHost};
 
 impl QueueContext {
-    pub fn new(log: Arc<dyn Log>, timers: Timers) -> Self {
+    pub fn new(log: Arc<dyn Log>, timers: Timers, host: Weak<dyn QueueHost>) -> Self {
         let warnings = BoundedLog::new(timers.clone());
         Self {
             log,
@@ -36,7 +19,10 @@ impl QueueContext {
             queue_totals: Arc::default(),
             discards: Arc::new(Discards::new(warnings.clone())),
             warnings,
-            weight_in_memory: Arc::default(),
+            memory: Arc::default(),
+            host,
+            declarations: Arc::default(),
+            scan_rounds: Arc::default(),
         }
     }
 
@@ -63,20 +49,5 @@ impl QueueContext {
         let done = Box::new(|page| _ = sender.send(page));
         self.log.read(Read { queue, seqs, max_bytes, done });
         Box::pin(async { page.await.ok() })
-    }
-
-    pub(crate) fn memory(&self) -> MemoryPressure {
-        match self.weight_in_memory.load(Ordering::Relaxed) {
-            used if used < BUDGET / 2 => MemoryPressure::Low,
-            used if used < BUDGET => MemoryPressure::High,
-            _ => MemoryPressure::Exhausted,
-        }
-    }
-
-    /// One queue's backlog went from holding `before` bytes in memory to holding `after`.
-    pub(crate) fn account(&self, before: usize, after: usize) {
-        if after != before {
-            self.weight_in_memory.fetch_add(after.wrapping_sub(before), Ordering::Relaxed);
-        }
     }
 }

@@ -3,49 +3,27 @@
 use ferrymq_message::Timestamp;
 
 use crate::consumer::{Consumer, ConsumerRole};
-use crate::effects::Effects;
 use crate::info::{ConsumerInfo, QueueInfo};
+use crate::queue_meter::Gauges;
 use crate::spec::QueueIdentity;
 use crate::state::{Contents, QueueState};
-use crate::stats::{STATS, Stat, Stats, Traffic};
 
 impl QueueState {
-    /// Brings the meter's window up to date. Every command starts with this.
+    /// Brings the meter up to date. Every command starts with this.
     #[inline]
-    pub(crate) fn roll_window(&mut self, now: Timestamp) {
-        if self.meter.as_ref().is_some_and(|meter| meter.window.is_behind(now)) {
-            let values = self.values();
-            if let Some(meter) = &mut self.meter {
-                meter.window.roll(now, values);
-            }
+    pub(crate) fn roll_meter(&mut self, now: Timestamp) {
+        if self.meter.is_behind(now) {
+            self.meter.roll(now, self.gauges());
         }
     }
 
-    /// Adds what a command has counted to the meters. Every command ends with this.
-    #[inline]
-    pub(crate) fn record(&mut self, effects: &Effects, totals: &Traffic) {
-        if self.meter.is_none() && !effects.counts.is_empty() {
-            self.meter = Some(Box::default());
-            self.roll_window(effects.now);
-        }
-        let Some(meter) = &mut self.meter else { return };
-        for &(stat, amount) in &effects.counts {
-            meter.totals[stat as usize] += u64::from(amount);
-            if stat.is_summed_over_queues() {
-                totals.add(effects.now, [(stat as usize, amount.into())]);
-            }
-        }
-    }
-
-    fn values(&self) -> [u64; STATS] {
-        let mut values = self.meter.as_ref().map_or([0; STATS], |meter| meter.totals);
-        values[Stat::Ready as usize] = self.counts().messages;
-        // What a stream's readers hold is still among its ready messages.
-        if let Contents::Backlog(_) = self.contents {
-            values[Stat::Unacked as usize] =
-                self.consumers.iter().map(Consumer::outstanding_len).sum::<usize>() as u64;
-        }
-        values
+    fn gauges(&self) -> Gauges {
+        let unacked = match self.contents {
+            Contents::Backlog(_) => self.consumers.iter().map(|(_, it)| it.outstanding_len()).sum(),
+            // What a stream's readers hold is still among its ready messages.
+            Contents::Stream(_) => 0,
+        };
+        Gauges { ready: self.counts().messages, unacked: unacked as u64 }
     }
 
     /// The size of the bodies of the ready messages.
@@ -60,7 +38,7 @@ impl QueueState {
     fn unacked_bytes(&self) -> u64 {
         match &self.contents {
             Contents::Backlog(_) => {
-                let outstanding = self.consumers.iter().flat_map(Consumer::outstanding);
+                let outstanding = self.consumers.iter().flat_map(|(_, it)| it.outstanding());
                 outstanding.map(|delivery| delivery.message.body().len() as u64).sum()
             }
             Contents::Stream(_) => 0,
@@ -68,20 +46,17 @@ impl QueueState {
     }
 
     pub(crate) fn info(&self, queue: &QueueIdentity, now: Timestamp) -> QueueInfo {
-        let window = self.meter.as_ref().map(|meter| meter.window).unwrap_or_default();
         let unacked_bytes = self.unacked_bytes();
-        let with_capacity = self
-            .consumers
-            .iter()
-            .filter(|it| it.role == ConsumerRole::Subscriber && it.has_capacity());
+        let with_capacity =
+            self.consumers.with_capacity().filter(|it| it.role == ConsumerRole::Subscriber);
         QueueInfo {
-            stats: Stats(window.read(now, self.values())),
+            stats: self.meter.read(now, self.gauges()),
             ready_bytes: self.ready_bytes(),
             is_measured: self.unmeasured_bytes() == 0,
             waiting_dead_letters: self.waiting_dead_letters(),
             waiting_bytes: self.waiting_bytes(),
             unacked_bytes,
-            memory: (size_of::<Self>() + self.weight_in_memory()) as u64 + unacked_bytes,
+            memory: (size_of::<Self>() + self.ready_memory()) as u64 + unacked_bytes,
             consumers: self.consumers.subscribers(),
             consumers_with_capacity: with_capacity.count() as u32,
             is_here: true,
@@ -93,15 +68,20 @@ impl QueueState {
         let info = |consumer: &Consumer| ConsumerInfo {
             vhost: queue.vhost.clone(),
             queue: queue.name.clone(),
-            connection: consumer.metadata.connection,
-            tag: consumer.metadata.tag.clone(),
+            connection: consumer.connection,
+            tag: consumer.tag.clone(),
             spec: consumer.spec,
-            arguments: consumer.metadata.arguments.clone(),
-            is_active: matches!(consumer.role, ConsumerRole::Subscriber | ConsumerRole::Standby),
+            arguments: consumer.arguments(),
+            is_active: consumer.is_subscriber(),
             is_standby: consumer.role == ConsumerRole::Standby,
-            unacked: consumer.unacked().len(),
+            unacked: consumer.unacked_len(),
         };
-        self.consumers.iter().filter(|it| !it.metadata.is_proxy).map(info).collect()
+        self.consumers.iter().map(|(_, it)| it).filter(|it| !it.is_proxy()).map(info).collect()
+    }
+
+    /// Whether the size of the bodies is unknown, and no read is finding it out.
+    pub(crate) fn needs_size_scan(&self) -> bool {
+        matches!(&self.contents, Contents::Backlog(it) if !it.is_measured() && !it.is_being_measured())
     }
 
     /// About how much has to be read to measure the queue.

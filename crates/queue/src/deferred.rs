@@ -1,5 +1,5 @@
-//! What commands leave to be done once no queue is locked: waking consumers, moving dead letters,
-//! and deleting queues that have expired.
+//! What commands leave to be done once no queue is locked: waking consumers, starting reads,
+//! moving dead letters, and deleting queues that have expired.
 
 use std::mem;
 use std::time::Duration;
@@ -9,9 +9,9 @@ use ferrymq_task::Timers;
 
 use crate::consumer_ref::ConsumerWaker;
 use crate::dead_letter::DeadLetters;
-use crate::effects::Effects;
-use crate::local::{DeadLetterMove, DeferredEffects, LocalQueue};
-use crate::state::QueueState;
+use crate::effects::{Effects, Wakers};
+use crate::local::{DeadLetterMove, DeferredEffects, LocalQueue, PendingRead};
+use crate::state::{QueueRead, QueueState};
 
 /// Of the dead letters that other dead letters cause, this many are moved in one go. A timer takes
 /// up the rest, so that queues which feed each other do not keep a connection's thread.
@@ -23,8 +23,27 @@ impl DeferredEffects {
     }
 
     #[inline]
-    pub(crate) fn add(&mut self, local: &LocalQueue, queue: &QueueState, effects: Effects) {
-        self.wakers.extend(effects.wakers);
+    pub(crate) fn add_wakers(&mut self, wakers: Wakers) {
+        if self.wakers.is_empty() {
+            self.wakers = wakers;
+        } else {
+            self.wakers.extend(wakers);
+        }
+    }
+
+    pub(crate) fn add_read(&mut self, local: &LocalQueue, read: QueueRead) {
+        let reservation = local.context().memory.reserve(read.request.expected_bytes);
+        self.reads.push(PendingRead { queue: local.clone(), read, reservation });
+    }
+
+    /// Takes the dead letters of a command, and notes whether its queue has expired.
+    #[inline]
+    pub(crate) fn add_work_for_host(
+        &mut self,
+        local: &LocalQueue,
+        queue: &QueueState,
+        effects: &mut Effects,
+    ) {
         let mut add_move = |dead_letters| {
             self.moves.push_back(DeadLetterMove {
                 queue: local.clone(),
@@ -33,10 +52,11 @@ impl DeferredEffects {
             });
         };
         if !effects.retries.is_empty() {
-            add_move(DeadLetters { is_retry: true, ..DeadLetters::new(effects.retries) });
+            let retries = mem::take(&mut effects.retries);
+            add_move(DeadLetters { is_retry: true, ..DeadLetters::new(retries) });
         }
         if !effects.dead_letters.is_empty() {
-            add_move(DeadLetters::new(effects.dead_letters));
+            add_move(DeadLetters::new(mem::take(&mut effects.dead_letters)));
         }
         if queue.expires_at().is_some_and(|end| end <= effects.uptime) {
             self.expired.push(local.clone());
@@ -52,6 +72,7 @@ impl DeferredEffects {
                 self.moves.iter().map(|it| it.dead_letters.letters.len()).sum();
             self.call_host(own_letters + MAX_CASCADED_LETTERS);
         }
+        self.start_reads();
         self.wakers.iter().for_each(ConsumerWaker::wake);
         self.position
     }
@@ -62,7 +83,10 @@ impl DeferredEffects {
         let position = self.position;
         mem::take(&mut self.wakers).iter().for_each(ConsumerWaker::wake);
         if self.needs_host() {
+            // The reads wait too, or pages could become dead letters faster than those are moved.
             timers.after(Duration::ZERO, move || self.execute_rest()).detach();
+        } else {
+            self.start_reads();
         }
         position
     }
@@ -72,16 +96,26 @@ impl DeferredEffects {
         !(self.moves.is_empty() && self.expired.is_empty())
     }
 
+    #[inline]
+    fn start_reads(&mut self) {
+        for read in mem::take(&mut self.reads) {
+            read.start();
+        }
+    }
+
     fn execute_rest(mut self) {
         self.call_host(MAX_CASCADED_LETTERS);
+        self.start_reads();
         self.wakers.iter().for_each(ConsumerWaker::wake);
     }
 
     /// Moves about `budget` dead letters now, and leaves the rest to a timer.
     fn call_host(&mut self, mut budget: usize) {
+        // A panic of the host must not leave a queue waiting for a read that never began.
+        self.start_reads();
         while let Some(next) = self.moves.pop_front_if(|_| budget > 0) {
             budget = budget.saturating_sub(next.dead_letters.letters.len());
-            if let Some(host) = next.queue.0.host.upgrade() {
+            if let Some(host) = next.queue.context().host.upgrade() {
                 host.move_dead_letters(next, self);
             }
         }
@@ -91,7 +125,7 @@ impl DeferredEffects {
             rest.execute_later(&timers);
         }
         for queue in mem::take(&mut self.expired) {
-            if let Some(host) = queue.0.host.upgrade() {
+            if let Some(host) = queue.context().host.upgrade() {
                 host.delete_expired(queue);
             }
         }

@@ -20,10 +20,15 @@ const NEVER: Timestamp = Timestamp(u64::MAX);
 /// The shorter of the message's own time to live and the queue's.
 #[inline]
 pub(crate) fn deadline(message: &Message, queue_ttl: Option<Duration>) -> Option<Timestamp> {
-    match (message.expires(), queue_ttl) {
-        (own, None) => own,
-        (own, Some(ttl)) => Some((message.published() + ttl).min(own.unwrap_or(NEVER))),
+    match queue_ttl {
+        None => message.expires(),
+        Some(ttl) => Some(earlier(message.published() + ttl, message.expires())),
     }
+}
+
+#[inline]
+fn earlier(by_queue: Timestamp, own: Option<Timestamp>) -> Timestamp {
+    by_queue.min(own.unwrap_or(NEVER))
 }
 
 #[inline]
@@ -33,7 +38,7 @@ pub(crate) fn has_expired(message: &Message, queue_ttl: Option<Duration>, now: T
 
 /// What is known of the times to live that a lane's messages have of their own.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum TtlOrder {
+enum TtlOrder {
     #[default]
     None,
     InOrder,
@@ -43,13 +48,30 @@ pub(crate) enum TtlOrder {
 /// What a lane knows of its messages' deadlines. It starts afresh whenever the lane is empty.
 #[derive(Default)]
 pub(crate) struct Expiry {
-    pub ttl_order: TtlOrder,
+    ttl_order: TtlOrder,
     /// The latest deadline so far.
     latest: Timestamp,
     /// No message that the last sweep left, or that has come since, is due before this.
     earliest: Option<Timestamp>,
     backoff_until: Uptime,
     pub sweep: Option<Sweep>,
+    pub paged_head: Option<PagedHead>,
+}
+
+/// The times of a message that was first in its lane when it was paged out. With them the queue
+/// knows when to read it, and need not keep its body meanwhile.
+#[derive(Clone, Copy)]
+pub(crate) struct PagedHead {
+    pub seq: u64,
+    published: Timestamp,
+    expires: Option<Timestamp>,
+}
+
+impl PagedHead {
+    /// As [`deadline`].
+    pub(crate) fn deadline(self, queue_ttl: Option<Duration>) -> Option<Timestamp> {
+        queue_ttl.map(|ttl| earlier(self.published + ttl, self.expires)).or(self.expires)
+    }
 }
 
 /// A search of a whole lane for expired messages, while it is under way.
@@ -62,9 +84,33 @@ pub(crate) struct Sweep {
 
 impl Expiry {
     /// A crash puts back what consumers held, so the order of a recovered backlog is unknown.
-    pub(crate) fn recovered(has_ttls: bool, now: Timestamp) -> Self {
-        let ttl_order = if has_ttls { TtlOrder::OutOfOrder } else { TtlOrder::None };
-        Self { ttl_order, latest: NEVER, earliest: has_ttls.then_some(now), ..Self::default() }
+    pub(crate) fn recovered(now: Timestamp) -> Self {
+        Self { ttl_order: TtlOrder::OutOfOrder, earliest: Some(now), ..Self::behind_unexpiring() }
+    }
+
+    /// The start for a lane that has messages, none with a time to live of its own.
+    pub(crate) fn behind_unexpiring() -> Self {
+        Self { latest: NEVER, ..Self::default() }
+    }
+
+    /// Whether a message may have a time to live of its own.
+    pub(crate) fn has_ttls(&self) -> bool {
+        self.ttl_order > TtlOrder::None
+    }
+
+    /// Whether the lane is swept whenever a message may have expired.
+    pub(crate) fn is_out_of_order(&self) -> bool {
+        self.ttl_order == TtlOrder::OutOfOrder
+    }
+
+    pub(crate) fn remember_head(&mut self, seq: u64, message: &Message) {
+        let head = PagedHead { seq, published: message.published(), expires: message.expires() };
+        self.paged_head = Some(head);
+    }
+
+    /// The messages `seqs`, which are sorted, have been read into memory.
+    pub(crate) fn note_paged_in(&mut self, seqs: &[u64]) {
+        self.paged_head.take_if(|head| seqs.binary_search(&head.seq).is_ok());
     }
 
     /// A message with this deadline of its own joins the tail.
@@ -98,7 +144,7 @@ impl Expiry {
 
     /// If a sweep is still to come, the queue is woken for it.
     pub(crate) fn is_sweep_due(&self, effects: &mut Effects) -> bool {
-        let is_needed = self.ttl_order == TtlOrder::OutOfOrder && self.sweep.is_none();
+        let is_needed = self.is_out_of_order() && self.sweep.is_none();
         match self.earliest.filter(|_| is_needed) {
             None => {}
             Some(earliest) if earliest > effects.now => effects.wake_at_deadline(earliest),

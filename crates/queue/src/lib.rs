@@ -15,6 +15,7 @@ pub mod arguments;
 mod attempts;
 mod backlog;
 mod batch;
+mod budget;
 mod consumer;
 mod consumer_options;
 mod consumer_ref;
@@ -24,24 +25,30 @@ mod counting;
 mod dead_letter;
 mod deferred;
 mod delivery;
+mod demand;
 mod discards;
 mod effects;
+mod enqueues;
 mod expiry;
 mod handle;
-
 mod inbox;
 mod info;
 mod lane;
+mod lane_id;
 mod local;
 mod local_operations;
 mod locked;
+mod log_callbacks;
 mod measure;
 mod meter;
 mod operations;
 mod page;
+mod page_request;
 mod peek;
 mod policy;
+mod queue_meter;
 mod queue_type;
+mod rotation;
 mod rules;
 mod run;
 mod selection;
@@ -57,10 +64,10 @@ pub mod x_death;
 
 pub use self::apply::AppliedLocally;
 pub use self::batch::{QueueBatch, RoutedRun, Settlement};
+pub use self::budget::MemoryBudget;
 pub use self::consumer::{BOOKKEEPING_WEIGHT, MAX_BUFFER_WEIGHT};
 pub use self::consumer_options::{ConsumerMetadata, ConsumerOptions, ConsumerSpec};
 pub use self::consumer_ref::{ConsumerSlot, ConsumerWaker};
-pub use self::context::QueueContext;
 pub use self::dead_letter::{
     DEAD_MESSAGE_QUEUE, DeadLetter, DeadLetterReason, DeadLetterRoute, DeadLetters,
 };
@@ -71,8 +78,8 @@ pub use self::discards::{Discard, Discards};
 pub use self::handle::{QueueHandle, Queues};
 pub use self::inbox::{CloseReason, ConsumerId, Inbox};
 pub use self::info::{ConsumerInfo, QueueInfo};
-pub use self::lane::split_lane_id;
-pub use self::local::{DeadLetterMove, DeferredEffects, LocalQueue, QueueHost};
+pub use self::lane_id::split_lane_id;
+pub use self::local::{DeadLetterMove, DeferredEffects, LocalQueue, QueueContext, QueueHost};
 pub use self::measure::SizeScan;
 pub use self::meter::{Reading, SharedMeter};
 pub use self::operations::{AddedConsumer, Cancelled, PeekedPage, QueueOperations};
@@ -83,7 +90,7 @@ pub use self::policy::{
 pub use self::queue_type::QueueType;
 pub use self::rules::QueueRules;
 pub use self::run::{EnqueueOptions, MessageRun};
-pub use self::spec::{DeleteConditions, QueueIdentity, QueueSpec};
+pub use self::spec::{Declaration, DeleteConditions, QueueIdentity, QueueSpec};
 pub use self::stats::{
     ByteCounts, ByteMeter, CHURNS, Churn, ExchangeMeter, ExchangeStats, Stat, Stats, Traffic,
 };

@@ -5,19 +5,36 @@ use std::ops::Deref;
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Weak};
 
-use ferrymq_store::Position;
-use ferrymq_task::Timer;
+use ferrymq_store::{Log, Position};
+use ferrymq_task::{BoundedLog, Timer, Timers};
 use parking_lot::Mutex;
-use smallvec::SmallVec;
 
-use crate::consumer_ref::ConsumerWaker;
-use crate::context::QueueContext;
+use crate::budget::{MemoryBudget, Reservation};
 use crate::dead_letter::DeadLetters;
+use crate::discards::Discards;
+use crate::effects::Wakers;
+use crate::measure::ScanRounds;
 use crate::queue_type::QueueType;
 use crate::rules::QueueRules;
-use crate::spec::QueueIdentity;
-use crate::state::QueueState;
+use crate::spec::{QueueIdentity, RecentDeclarations};
+use crate::state::{QueueRead, QueueState};
+use crate::stats::Traffic;
 use crate::stored::StoredQueue;
+
+/// What a group of queues shares: one log, and with all others the timers, the host and the budget.
+#[derive(Clone)]
+pub struct QueueContext {
+    pub log: Arc<dyn Log>,
+    pub timers: Timers,
+    /// What the queues have counted, including those that are gone.
+    pub queue_totals: Arc<Traffic>,
+    pub discards: Arc<Discards>,
+    pub warnings: BoundedLog,
+    pub memory: Arc<MemoryBudget>,
+    pub(crate) host: Weak<dyn QueueHost>,
+    pub(crate) declarations: Arc<Mutex<RecentDeclarations>>,
+    pub(crate) scan_rounds: Arc<Mutex<ScanRounds>>,
+}
 
 /// What queues need of whoever routes messages and keeps the catalogue. No queue is locked when
 /// these are called.
@@ -43,7 +60,6 @@ pub(crate) struct Shared {
     identity: QueueIdentity,
     pub kind: QueueType,
     context: Arc<QueueContext>,
-    pub host: Weak<dyn QueueHost>,
     /// A copy of [`QueueRules::may_refuse`], which routing reads without the lock.
     pub may_refuse: AtomicBool,
     pub inner: Mutex<StateAndTimers>,
@@ -69,10 +85,19 @@ pub struct DeadLetterMove {
     pub dead_letters: DeadLetters,
 }
 
+/// A read that a queue has asked for, and that starts once the log has all that the queue knows.
+pub(crate) struct PendingRead {
+    pub queue: LocalQueue,
+    pub read: QueueRead,
+    /// The page counts against the budget while it is on its way.
+    pub reservation: Reservation,
+}
+
 /// What commands on the queues of one log leave to be done once no queue is locked.
 #[derive(Default)]
 pub struct DeferredEffects {
-    pub(crate) wakers: SmallVec<[ConsumerWaker; 2]>,
+    pub(crate) wakers: Wakers,
+    pub(crate) reads: Vec<PendingRead>,
     pub(crate) moves: VecDeque<DeadLetterMove>,
     pub(crate) expired: Vec<LocalQueue>,
     /// The last append so far.
@@ -81,18 +106,17 @@ pub struct DeferredEffects {
 
 impl LocalQueue {
     pub fn new(
-        identity: QueueIdentity,
+        mut identity: QueueIdentity,
         stored: StoredQueue,
         context: Arc<QueueContext>,
-        host: Weak<dyn QueueHost>,
     ) -> Self {
+        context.declarations.lock().share_with(&mut identity);
         let mut queue = QueueState::new(&identity, context.timers.uptime());
         queue.recover(stored, context.timers.now());
         Self(Arc::new(Shared {
             kind: identity.spec.queue_type(),
             identity,
             context,
-            host,
             may_refuse: AtomicBool::new(false),
             inner: Mutex::new(StateAndTimers { queue, timers: None }),
         }))
@@ -114,5 +138,23 @@ impl Deref for LocalQueue {
     #[inline]
     fn deref(&self) -> &QueueIdentity {
         &self.0.identity
+    }
+}
+
+/// A queue whose shard moves away is dropped with its messages.
+impl Drop for Shared {
+    fn drop(&mut self) {
+        self.context.memory.account(self.inner.get_mut().queue.memory(), 0);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_queue_with_a_paged_backlog_takes_one_small_allocation() {
+        let with_reference_counts = size_of::<Shared>() + 2 * size_of::<usize>();
+        assert!(with_reference_counts <= 320, "{with_reference_counts}");
     }
 }

@@ -11,6 +11,7 @@ use ferrymq_message::{Message, Refusal, RefusalKind, Value};
 use ferrymq_store::{Id, Position, Records};
 use ferrymq_task::{Pending, ready};
 
+use crate::consumer::Consumer;
 use crate::consumer_options::ConsumerOptions;
 use crate::consumer_ref::{ConsumerSlot, ConsumerWaker};
 use crate::dead_letter::DeadLetters;
@@ -18,8 +19,8 @@ use crate::delivery::{Collected, Delivery, Outcome, QueueCounts, QueuePosition};
 use crate::discards::Discard;
 use crate::inbox::Inbox;
 use crate::info::{ConsumerInfo, QueueInfo};
-use crate::lane::split_lane_id;
-use crate::local::{DeadLetterMove, DeferredEffects, LocalQueue};
+use crate::lane_id::lane_id;
+use crate::local::{DeadLetterMove, LocalQueue, QueueContext};
 use crate::measure::SizeScan;
 use crate::operations::{AddedConsumer, Cancelled, PeekedPage, QueueOperations};
 use crate::page::PeekSource;
@@ -29,8 +30,6 @@ use crate::spec::{DeleteConditions, QueueIdentity};
 use crate::state::{Contents, EVERY_SERIAL, QueueState};
 use crate::stream::reader::{OFFSET, Reader, ReaderOptions};
 
-const PEEK_BYTES: usize = 256 << 10;
-
 impl QueueOperations for LocalQueue {
     fn identity(&self) -> &QueueIdentity {
         self
@@ -39,20 +38,10 @@ impl QueueOperations for LocalQueue {
     /// What the rules then demand is left to a timer, since dead-lettering needs the catalogue.
     fn set_rules(&self, rules: Arc<QueueRules>) {
         let now = self.context().timers.uptime();
-        let mut inner = self.0.inner.lock();
+        let mut locked = self.lock();
         self.0.may_refuse.store(rules.may_refuse(), Ordering::Relaxed);
-        let queue = &mut inner.queue;
-        if rules.expires != queue.rules.expires {
-            queue.last_used = now;
-        }
-        queue.next_timeout = queue.consumers.iter_mut().next().map(|_| now);
-        let has_work = rules.expires.or(rules.max_age).is_some()
-            || queue.counts().messages > 0
-            || queue.waiting_dead_letters() > 0
-            || queue.next_timeout.is_some();
-        queue.rules = rules;
-        if has_work {
-            self.wake_at(now.into(), &mut inner);
+        if locked.queue.set_rules(rules, now) {
+            self.wake_at(now.into(), &mut locked);
         }
     }
 
@@ -83,7 +72,7 @@ impl QueueOperations for LocalQueue {
         options: ConsumerOptions,
         first_serial: u64,
     ) -> Result<AddedConsumer, Refusal> {
-        let (slot, _) = self.run(|queue, _| {
+        let (slot, _) = self.run(|queue, effects| {
             let is_taken = queue.consumers.is_exclusive()
                 || (options.spec.exclusive && queue.consumers.subscribers() > 0);
             if queue.is_deleted {
@@ -92,7 +81,7 @@ impl QueueOperations for LocalQueue {
                 Err(RefusalKind::AccessRefused
                     .because(format_args!("{} in exclusive use", self.resource())))
             } else {
-                Ok(queue.add_consumer(waker, options, first_serial))
+                Ok(queue.add_consumer(&self.spec, waker, options, first_serial, effects.uptime))
             }
         });
         Ok(AddedConsumer { slot: slot?, attach_result: None })
@@ -124,13 +113,12 @@ impl QueueOperations for LocalQueue {
         if self.0.kind == QueueType::Stream {
             return Vec::new();
         }
-        let mut inner = self.0.inner.lock();
-        let unacked_messages = inner.queue.consumers.get(slot).unacked().range(serials);
-        unacked_messages.map(|it| it.message.clone()).collect()
+        let locked = self.lock();
+        locked.queue.consumers.get(slot).unacked(serials).map(|it| it.message.clone()).collect()
     }
 
     fn pause(&self, slot: ConsumerSlot) {
-        self.0.inner.lock().queue.consumers.get(slot).pause();
+        self.lock().queue.consumers.update(slot, Consumer::pause);
     }
 
     fn cancel(&self, slot: ConsumerSlot) -> Cancelled {
@@ -152,21 +140,19 @@ impl QueueOperations for LocalQueue {
     }
 
     fn set_topic_acl(&self, inbox: &Arc<Inbox>, acl: Option<Arc<TopicAcl>>) {
-        let mut deferred = DeferredEffects::default();
-        let mut locked = self.lock_now();
-        let queue = &mut locked.inner.queue;
-        let slots = queue.consumers.iter_mut().filter_map(|(slot, it)| {
-            (it.spec.is_topic_subscriber && Arc::ptr_eq(&it.waker.inbox, inbox)).then_some(slot)
+        let ((), deferred) = self.run_locked(self.lock(), |queue, _| {
+            let slots = queue.consumers.iter().filter_map(|(slot, it)| {
+                (it.spec.is_topic_subscriber && Arc::ptr_eq(&it.waker.inbox, inbox)).then_some(slot)
+            });
+            for slot in slots.collect::<Vec<_>>() {
+                queue.set_topic_acl(slot, acl.clone());
+            }
         });
-        for slot in slots.collect::<Vec<_>>() {
-            queue.set_topic_acl(slot, acl.clone());
-        }
-        locked.finish(&mut deferred);
         deferred.execute_later(&self.context().timers);
     }
 
     fn peek(&self, from: QueuePosition) -> Pending<PeekedPage> {
-        match self.inspect(|queue| queue.page_from(self.id, from)) {
+        match self.inspect(|queue| queue.page_from(from)) {
             PeekSource::End => ready(PeekedPage::default()),
             PeekSource::InMemory(deliveries) => {
                 let last = deliveries.last().map_or(from, Delivery::position);
@@ -175,17 +161,15 @@ impl QueueOperations for LocalQueue {
                     next: Some(QueuePosition { seq: last.seq + 1, ..last }),
                 })
             }
-            PeekSource::OnDisk(lane, seqs) => {
-                let page = self.context().read(lane, seqs, PEEK_BYTES);
+            PeekSource::OnDisk(request) => {
+                let lane = lane_id(self.id, request.priority);
+                let page =
+                    self.context().read(lane, request.span.stored.clone(), request.max_bytes);
                 let local = self.clone();
                 Box::pin(async move {
                     let Some(page) = page.await else { return PeekedPage::default() };
-                    let next =
-                        Some(QueuePosition { priority: split_lane_id(lane).1, seq: page.next });
-                    PeekedPage {
-                        deliveries: local.inspect(|queue| queue.peek_page(lane, page)),
-                        next,
-                    }
+                    let (deliveries, next) = local.inspect(|queue| queue.peek_page(&request, page));
+                    PeekedPage { deliveries, next }
                 })
             }
         }
@@ -200,11 +184,12 @@ impl QueueOperations for LocalQueue {
         conditions: DeleteConditions,
         records: &mut Records,
     ) -> Result<QueueCounts, Refusal> {
-        let mut locked = self.lock_now();
-        let queue = &locked.inner.queue;
+        let mut locked = self.lock();
+        let queue = &locked.queue;
         let counts = queue.counts();
         let messages = counts.messages + queue.waiting_dead_letters();
-        let has_expired = queue.expires_at().is_some_and(|end| end <= locked.effects.uptime);
+        let has_expired =
+            queue.expires_at().is_some_and(|end| end <= self.context().timers.uptime());
         let refuse = |why| {
             RefusalKind::PreconditionFailed.because(format_args!("{} {why}", self.resource()))
         };
@@ -217,14 +202,14 @@ impl QueueOperations for LocalQueue {
         } else if conditions.if_empty && messages > 0 {
             return Err(refuse("not empty"));
         }
-        if conditions.if_expired {
-            locked.effects.count_discards(Discard::QueueExpired, messages);
-        }
-        locked.run(QueueState::delete);
-        locked.inner.timers = None;
-        locked.effects.move_records_to(records);
-        let mut deferred = DeferredEffects::default();
-        locked.finish(&mut deferred);
+        locked.timers = None;
+        let ((), deferred) = self.run_locked(locked, |queue, effects| {
+            if conditions.if_expired {
+                effects.count_discards(Discard::QueueExpired, messages);
+            }
+            queue.delete(effects);
+            effects.move_records_to(records);
+        });
         deferred.execute_later(&self.context().timers);
         Ok(counts)
     }
@@ -237,12 +222,13 @@ impl QueueOperations for LocalQueue {
     }
 
     fn info(&self) -> QueueInfo {
-        let timers = &self.context().timers;
-        let info = self.info_without_reading();
-        if !info.is_measured {
+        let QueueContext { timers, scan_rounds, .. } = &**self.context();
+        let (info, needs_size_scan) =
+            self.inspect(|queue| (queue.info(self, timers.now()), queue.needs_size_scan()));
+        if needs_size_scan && let Some(size_scan) = scan_rounds.lock().admit(timers.uptime()) {
             // A timer starts the read, since the caller may have the catalogue locked.
             let queue = self.clone();
-            timers.after(Duration::ZERO, move || queue.measure(Arc::default())).detach();
+            timers.after(Duration::ZERO, move || queue.measure(size_scan)).detach();
         }
         info
     }
@@ -263,7 +249,7 @@ impl LocalQueue {
     }
 
     pub fn count_now(&self) -> QueueCounts {
-        let queue = &mut self.0.inner.lock().queue;
+        let queue = &mut self.lock().queue;
         queue.last_used = self.context().timers.uptime();
         queue.counts()
     }
@@ -309,7 +295,7 @@ impl LocalQueue {
 
     /// For each lane, where its undelivered messages start.
     pub fn delivery_marks(&self) -> Vec<(Id, u64)> {
-        self.inspect(QueueState::delivery_marks)
+        self.inspect(|queue| queue.delivery_marks(self.id))
     }
 
     /// About how much has to be read to measure the queue.

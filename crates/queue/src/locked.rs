@@ -1,88 +1,149 @@
-//! Running a command on a queue under its lock.
+//! Running commands on queues under their locks.
 
+use std::mem;
 use std::sync::Arc;
 
-use ferrymq_message::{Message, Timestamp};
-use ferrymq_store::{Page, Position, Read, Records};
-use ferrymq_task::{Due, Uptime};
+use ferrymq_message::Timestamp;
+use ferrymq_store::{Appended, Position, Records};
+use ferrymq_task::Due;
 use parking_lot::MutexGuard;
+use smallvec::SmallVec;
 
-use crate::effects::{Effects, PageRequest};
-use crate::local::{DeferredEffects, LocalQueue, StateAndTimers};
+use crate::effects::{Counts, Effects};
+use crate::local::{DeferredEffects, LocalQueue, QueueContext, StateAndTimers};
 use crate::state::QueueState;
 
-/// A locked queue, between the start of a command and its end.
-pub(crate) struct LockedQueue<'a> {
-    local: &'a LocalQueue,
-    pub inner: MutexGuard<'a, StateAndTimers>,
-    pub effects: Effects,
-    /// The weight of what the queue held in memory when it was locked.
-    weight_in_memory: usize,
+pub(crate) type LockedQueue<'a> = MutexGuard<'a, StateAndTimers>;
+
+/// Commands on queues of one log, in the order of their locks, with one append for them all.
+///
+/// The log must get a queue's records in order, and before anybody can act on them. So a queue that
+/// has any stays locked until the append, and nothing else is kept for it.
+pub(crate) struct Commands<'a> {
+    context: &'a QueueContext,
+    effects: Effects,
+    /// What the commands have counted, of that which the node sums over its queues.
+    totals: Counts,
+    still_locked: SmallVec<[LockedQueue<'a>; 1]>,
 }
 
-impl LockedQueue<'_> {
-    pub(crate) fn run<T>(&mut self, command: impl FnOnce(&mut QueueState, &mut Effects) -> T) -> T {
-        command(&mut self.inner.queue, &mut self.effects)
+impl<'a> Commands<'a> {
+    #[inline]
+    pub(crate) fn new(context: &'a QueueContext, now: Timestamp) -> Self {
+        Self {
+            context,
+            effects: Effects::new(now, context.timers.uptime()),
+            totals: Counts::default(),
+            still_locked: SmallVec::new(),
+        }
     }
 
-    /// Lets the queue do what is due, and unlocks it. What the command enqueued must be in the
-    /// log by now. Records go there under the lock, so a later read sees all that the queue knows.
-    pub(crate) fn finish(mut self, deferred: &mut DeferredEffects) {
-        let local = self.local;
-        let context = local.context();
-        let request = self.inner.queue.advance(&mut self.effects);
-        if self.effects.has_records() {
-            let mut records = Records::default();
-            self.effects.move_records_to(&mut records);
-            deferred.note_append(context.log.append(&records).position);
+    /// Runs a command on `local`, which is `locked`, and lets the queue do all that is due.
+    #[inline]
+    pub(crate) fn run<T>(
+        &mut self,
+        local: &LocalQueue,
+        mut locked: LockedQueue<'a>,
+        deferred: &mut DeferredEffects,
+        command: impl FnOnce(&mut QueueState, &mut Effects) -> T,
+    ) -> T {
+        self.effects.start_command(local.id, self.context.memory.pressure());
+        locked.queue.roll_meter(self.effects.now);
+        let memory = locked.queue.memory();
+        let result = command(&mut locked.queue, &mut self.effects);
+        self.finish_command(local, locked, memory, deferred);
+        result
+    }
+
+    /// Appends `records`, and behind them those of the commands, unless there are none.
+    #[inline]
+    pub(crate) fn append(&mut self, mut records: Records) -> Option<Appended> {
+        self.effects.move_records_to(&mut records);
+        (!records.is_empty()).then(|| self.context.log.append(&records))
+    }
+
+    /// Unlocks the queues, after the [`append`](Self::append).
+    #[inline]
+    pub(crate) fn finish(self, appended: Option<Appended>, deferred: &mut DeferredEffects) {
+        drop(self.still_locked);
+        if !self.totals.is_empty() {
+            let totals = self.totals.iter().map(|(stat, amount)| (stat as usize, amount));
+            self.context.queue_totals.add(self.effects.now, totals);
         }
-        self.inner.queue.record(&self.effects, &context.queue_totals);
-        context.account(self.weight_in_memory, self.inner.queue.weight_in_memory());
-        for &(reason, count) in &self.effects.discards {
+        if let Some(appended) = appended {
+            deferred.note_append(appended.position);
+        }
+        deferred.add_wakers(self.effects.wakers);
+    }
+
+    /// `memory` is what the queue took of the budget before its command.
+    fn finish_command(
+        &mut self,
+        local: &LocalQueue,
+        mut locked: LockedQueue<'a>,
+        memory: usize,
+        deferred: &mut DeferredEffects,
+    ) {
+        let Self { context, effects, .. } = self;
+        if let Some(read) = locked.queue.advance(effects) {
+            deferred.add_read(local, read);
+        }
+        context.memory.account(memory, locked.queue.memory());
+        for (stat, amount) in effects.counts.iter() {
+            locked.queue.meter.add(stat, amount);
+            if stat.is_summed_over_queues() {
+                self.totals.add(stat, amount);
+            }
+        }
+        for (reason, count) in effects.discards.drain(..) {
             context.discards.note(reason, count, local.resource());
         }
-        if let Some(due) = self.effects.wall_wakeup {
-            local.wake_at(due.into(), &mut self.inner);
+        match (effects.wall_wakeup, effects.steady_wakeup) {
+            // Consumers may soon need the timers again, and setting one costs more than keeping it.
+            (None, None) if locked.queue.consumers.is_empty() => locked.timers = None,
+            (wall, steady) => {
+                for due in [wall.map(Due::from), steady.map(Due::from)].into_iter().flatten() {
+                    local.wake_at(due, &mut locked);
+                }
+            }
         }
-        if let Some(due) = self.effects.steady_wakeup {
-            local.wake_at(due.into(), &mut self.inner);
-        }
-        deferred.add(local, &self.inner.queue, self.effects);
-        drop(self.inner);
-        if let Some(request) = request {
-            local.start_read(request);
+        deferred.add_work_for_host(local, &locked.queue, effects);
+        if mem::take(&mut effects.awaits_append) {
+            self.still_locked.push(locked);
         }
     }
 }
 
 impl LocalQueue {
-    pub(crate) fn lock(&self, now: Timestamp, uptime: Uptime) -> LockedQueue<'_> {
-        let mut inner = self.0.inner.lock();
-        inner.queue.roll_window(now);
-        let effects = Effects::new(now, uptime, self.context().memory());
-        LockedQueue {
-            local: self,
-            weight_in_memory: inner.queue.weight_in_memory(),
-            inner,
-            effects,
-        }
-    }
-
-    pub(crate) fn lock_now(&self) -> LockedQueue<'_> {
-        let timers = &self.context().timers;
-        self.lock(timers.now(), timers.uptime())
+    #[inline]
+    pub(crate) fn lock(&self) -> LockedQueue<'_> {
+        self.0.inner.lock()
     }
 
     /// Runs a command that enqueues nothing. Also returns the last append that followed from it.
+    #[inline]
     pub(crate) fn run<T>(
         &self,
         command: impl FnOnce(&mut QueueState, &mut Effects) -> T,
     ) -> (T, Position) {
-        let mut deferred = DeferredEffects::default();
-        let mut locked = self.lock_now();
-        let result = locked.run(command);
-        locked.finish(&mut deferred);
+        let (result, deferred) = self.run_locked(self.lock(), command);
         (result, deferred.execute())
+    }
+
+    /// As [`run`](Self::run), but what follows from the command is left to the caller.
+    #[inline]
+    pub(crate) fn run_locked<'a, T>(
+        &'a self,
+        locked: LockedQueue<'a>,
+        command: impl FnOnce(&mut QueueState, &mut Effects) -> T,
+    ) -> (T, DeferredEffects) {
+        let context = self.context();
+        let mut deferred = DeferredEffects::default();
+        let mut commands = Commands::new(context, context.timers.now());
+        let result = commands.run(self, locked, &mut deferred, command);
+        let appended = commands.append(Records::default());
+        commands.finish(appended, &mut deferred);
+        (result, deferred)
     }
 
     pub(crate) fn wake_at(&self, due: Due, inner: &mut StateAndTimers) {
@@ -102,33 +163,14 @@ impl LocalQueue {
     }
 
     fn on_timer(&self) {
-        let Some(host) = self.0.host.upgrade() else { return };
+        let Some(host) = self.context().host.upgrade() else { return };
         // Every command asks anew for the timers that the queue needs.
-        self.0.inner.lock().timers = None;
+        self.lock().timers = None;
         let generation = host.routes_generation();
         self.run(|queue, effects| {
             if let Some(backlog) = queue.backlog() {
                 backlog.check_routes(generation, effects.uptime);
             }
         });
-    }
-
-    fn start_read(&self, PageRequest { id, seqs, max_bytes }: PageRequest) {
-        let local = self.clone();
-        let start = seqs.start;
-        let done = Box::new(move |page: Page| {
-            local.report_damage(&page);
-            local.run(|queue, effects| queue.finish_read(id, start, page, effects));
-        });
-        self.context().log.read(Read { queue: id, seqs, max_bytes, done });
-    }
-
-    fn report_damage(&self, page: &Page) {
-        let damaged = page.messages.iter().filter(|(_, bytes)| !Message::is_whole(bytes)).count();
-        if damaged > 0 {
-            let event =
-                "read damaged messages: each is delivered as a body, with the header x-damaged";
-            self.context().warnings.warn(event, damaged as u64, self.resource());
-        }
     }
 }

@@ -3,7 +3,7 @@
 //! other.
 
 use std::array;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
 
 use ferrymq_message::Timestamp;
 use parking_lot::Mutex;
@@ -26,42 +26,81 @@ impl std::ops::Add for Reading {
     }
 }
 
-/// What some values were when the last two periods began.
+/// The period that `now` lies in. The numbers wrap around.
+#[inline]
+pub(crate) fn period_of(now: Timestamp) -> u32 {
+    (now.0 / PERIOD) as u32
+}
+
+/// The rate of a value that has changed by so much since the previous period began.
+pub(crate) fn rate(change: i64, now: Timestamp) -> f64 {
+    change as f64 / ((PERIOD + now.0 % PERIOD) as f64 / 1000.0)
+}
+
+/// How far time has moved on from a period.
+#[derive(Clone, Copy)]
+pub(crate) enum Roll {
+    ToNextPeriod,
+    Further,
+}
+
+impl Roll {
+    #[inline]
+    pub(crate) fn between(period: u32, now: Timestamp) -> Option<Self> {
+        match period_of(now).wrapping_sub(period) {
+            // Threads that read the clock in one order may arrive in another.
+            0 | u32::MAX => None,
+            1 => Some(Self::ToNextPeriod),
+            _ => Some(Self::Further),
+        }
+    }
+}
+
+/// What a value was when the last two periods began.
+#[derive(Debug, Clone, Copy, Default)]
+pub(crate) struct PeriodStarts<T> {
+    pub previous: T,
+    current: T,
+}
+
+impl<T: Copy> PeriodStarts<T> {
+    /// `value` has not changed since the last period that this knows of.
+    pub(crate) fn roll(&mut self, roll: Roll, value: T) {
+        self.previous = match roll {
+            Roll::ToNextPeriod => self.current,
+            Roll::Further => value,
+        };
+        self.current = value;
+    }
+}
+
+/// What the rates of some values are worked out from.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Window<const N: usize> {
-    period: u64,
-    previous_start: [u64; N],
-    current_start: [u64; N],
+    period: u32,
+    starts: PeriodStarts<[u64; N]>,
 }
 
 impl<const N: usize> Default for Window<N> {
     fn default() -> Self {
-        Self { period: 0, previous_start: [0; N], current_start: [0; N] }
+        Self { period: 0, starts: PeriodStarts { previous: [0; N], current: [0; N] } }
     }
 }
 
 impl<const N: usize> Window<N> {
-    #[inline]
-    pub(crate) fn is_behind(&self, now: Timestamp) -> bool {
-        now.0 / PERIOD != self.period
-    }
-
     /// Moves the window on to `now`. Call this before the values change.
     pub(crate) fn roll(&mut self, now: Timestamp, values: [u64; N]) {
-        let period = now.0 / PERIOD;
-        // Threads that read the clock in one order may arrive in another.
-        if period != self.period && period + 1 != self.period {
-            let previous = if period == self.period + 1 { self.current_start } else { values };
-            *self = Self { period, previous_start: previous, current_start: values };
+        if let Some(roll) = Roll::between(self.period, now) {
+            self.period = period_of(now);
+            self.starts.roll(roll, values);
         }
     }
 
     pub(crate) fn read(mut self, now: Timestamp, values: [u64; N]) -> [Reading; N] {
         self.roll(now, values);
-        let seconds = (PERIOD + now.0 % PERIOD) as f64 / 1000.0;
         array::from_fn(|index| {
-            let change = values[index].wrapping_sub(self.previous_start[index]).cast_signed();
-            Reading { value: values[index], rate: change as f64 / seconds }
+            let change = values[index].wrapping_sub(self.starts.previous[index]).cast_signed();
+            Reading { value: values[index], rate: rate(change, now) }
         })
     }
 }
@@ -71,14 +110,14 @@ impl<const N: usize> Window<N> {
 pub struct SharedMeter<const N: usize> {
     totals: [AtomicU64; N],
     /// A copy of the window's period, so that adding seldom takes its lock.
-    period: AtomicU64,
+    period: AtomicU32,
     window: Mutex<Window<N>>,
 }
 
 impl<const N: usize> Default for SharedMeter<N> {
     fn default() -> Self {
         let totals = array::from_fn(|_| AtomicU64::new(0));
-        Self { totals, period: AtomicU64::new(0), window: Mutex::default() }
+        Self { totals, period: AtomicU32::new(0), window: Mutex::default() }
     }
 }
 
@@ -86,7 +125,7 @@ impl<const N: usize> SharedMeter<N> {
     /// Adds to the counter at each index.
     #[inline]
     pub fn add(&self, now: Timestamp, amounts: impl IntoIterator<Item = (usize, u64)>) {
-        if self.period.load(Ordering::Relaxed) != now.0 / PERIOD {
+        if self.period.load(Ordering::Relaxed) != period_of(now) {
             let mut window = self.window.lock();
             window.roll(now, self.totals());
             self.period.store(window.period, Ordering::Relaxed);

@@ -1,25 +1,26 @@
 //! Finding a page of a queue's ready messages, without changing anything.
 
 use std::iter;
-use std::ops::Range;
 
-use ferrymq_store::{Id, Page};
+use ferrymq_store::Page;
 
 use crate::delivery::{Delivery, QueuePosition};
 use crate::lane::Next;
+use crate::page_request::PageRequest;
 use crate::state::{Contents, QueueState};
 
 /// A page from memory has no more messages than this, since the queue is locked meanwhile.
 const PAGE_MESSAGES: usize = 1024;
+const PAGE_BYTES: usize = 256 << 10;
 
 pub(crate) enum PeekSource {
     InMemory(Vec<Delivery>),
-    OnDisk(Id, Range<u64>),
+    OnDisk(PageRequest),
     End,
 }
 
 impl QueueState {
-    pub(crate) fn page_from(&self, id: Id, next: QueuePosition) -> PeekSource {
+    pub(crate) fn page_from(&self, next: QueuePosition) -> PeekSource {
         let backlog = match &self.contents {
             Contents::Backlog(backlog) => backlog,
             Contents::Stream(stream) => {
@@ -27,7 +28,7 @@ impl QueueState {
                 return if offsets.is_empty() {
                     PeekSource::End
                 } else {
-                    PeekSource::OnDisk(id, offsets)
+                    PeekSource::OnDisk(PageRequest::new(0, offsets, PAGE_BYTES))
                 };
             }
         };
@@ -41,26 +42,31 @@ impl QueueState {
                 .collect();
             if !page.is_empty() {
                 return PeekSource::InMemory(page);
-            } else if let Some(seqs) = lane.paged_from(start) {
-                return PeekSource::OnDisk(lane.id, seqs);
+            } else if let Some(request) = lane.to_read(start, PAGE_BYTES) {
+                return PeekSource::OnDisk(request);
             }
         }
         PeekSource::End
     }
 
-    /// The ready messages among a page that has been read from `lane`.
-    pub(crate) fn peek_page(&self, lane: Id, page: Page) -> Vec<Delivery> {
-        match &self.contents {
-            Contents::Backlog(backlog) => backlog
-                .lanes()
-                .iter()
-                .find(|it| it.id == lane)
-                .map(|it| it.peek_page(page))
-                .unwrap_or_default(),
-            Contents::Stream(_) => {
-                let entry = |(offset, bytes)| Delivery::from_log(bytes, 0, offset);
-                page.messages.into_iter().map(entry).collect()
+    /// The ready messages that a page covers, and where the next page starts.
+    pub(crate) fn peek_page(
+        &self,
+        request: &PageRequest,
+        page: Page,
+    ) -> (Vec<Delivery>, Option<QueuePosition>) {
+        let priority = request.priority;
+        let (deliveries, seq) = match &self.contents {
+            Contents::Backlog(backlog) => {
+                let lane = backlog.lanes().iter().find(|it| it.priority() == priority);
+                let Some(lane) = lane else { return (Vec::new(), None) };
+                lane.peek_page(&request.span, page)
             }
-        }
+            Contents::Stream(_) => {
+                let entry = |(offset, bytes)| Delivery::from_log(bytes, priority, offset);
+                (page.messages.into_iter().map(entry).collect(), page.next)
+            }
+        };
+        (deliveries, Some(QueuePosition { priority, seq }))
     }
 }

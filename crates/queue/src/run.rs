@@ -1,7 +1,7 @@
 //! Messages in a row that a queue takes together, and what comes of that.
 
 use ferrymq_message::Message;
-use ferrymq_store::Target;
+use ferrymq_store::{MAX_RUN_BYTES, MAX_RUN_MESSAGES, Target};
 
 /// How queues are to take a message.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -33,6 +33,29 @@ pub struct MessageRun {
     /// If a crash undoes those records, the message is enqueued again. So even a transient message
     /// is logged, and its settlement can then be waited for.
     pub(crate) is_always_logged: bool,
+    /// How many queues the run goes to.
+    pub(crate) fan_out: usize,
+}
+
+/// The size of messages that are to be stored, and so read back, together.
+#[derive(Default)]
+pub(crate) struct RunSize {
+    messages: usize,
+    weight: usize,
+}
+
+impl RunSize {
+    /// Adds more messages, unless they would make a run too large. The first always fit.
+    #[inline]
+    pub(crate) fn try_add(&mut self, messages: usize, weight: usize) -> bool {
+        let sum = Self { messages: self.messages + messages, weight: self.weight + weight };
+        let fits =
+            self.messages == 0 || (sum.messages <= MAX_RUN_MESSAGES && sum.weight <= MAX_RUN_BYTES);
+        if fits {
+            *self = sum;
+        }
+        fits
+    }
 }
 
 pub(crate) enum Enqueued {

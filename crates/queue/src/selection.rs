@@ -1,7 +1,7 @@
-//! A consumer's selector and topic ACL, and how far it has looked. It tests each message once.
+//! A consumer's selector and topic ACL, and how far it has looked. It tests each message once,
+//! unless a match is evicted before it is taken.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::ops::Range;
 use std::sync::Arc;
 
 use ferrymq_access::TopicAcl;
@@ -9,8 +9,12 @@ use ferrymq_message::Selector;
 use ferrymq_store::Page;
 
 use crate::delivery::Delivery;
-use crate::expiry::Expiry;
+use crate::effects::Effects;
 use crate::lane::{Lane, Next};
+use crate::page_request::ReadSpan;
+
+/// A cursor remembers this many matches, and two more for each message in memory.
+const MIN_FOUND: usize = 4096;
 
 pub(crate) struct Selection {
     criteria: Criteria,
@@ -34,9 +38,16 @@ impl Criteria {
 struct Cursor {
     /// Every message below this has been tested.
     next: u64,
-    /// The tested messages that match and are out of order in the lane, unless somebody has taken
-    /// them since.
+    /// The tested messages that match. Since then some may have been taken, or evicted.
     found: BTreeSet<u64>,
+}
+
+impl Cursor {
+    /// The search goes on from `seq`, before which nothing matches.
+    fn rewind(&mut self, seq: u64) {
+        self.next = seq;
+        self.found.clear();
+    }
 }
 
 impl Selection {
@@ -70,40 +81,61 @@ impl Selection {
             };
             if let Some(delivery) = lane.remove(seq) {
                 return Next::Here(delivery);
+            } else if lane.may_be_paged(seq) {
+                cursor.rewind(seq);
             }
         }
     }
 
-    /// What has to be read before the search can go on in this lane.
-    pub(crate) fn to_read(&self, lane: &Lane) -> Option<Range<u64>> {
-        let next = self.cursors.get(&lane.priority()).map_or(0, |cursor| cursor.next);
-        matches!(lane.first_from(next), Next::OnDisk).then(|| lane.paged_from(next)).flatten()
+    /// Where reading has to start before the search can go on in this lane.
+    pub(crate) fn to_read(&self, lane: &Lane) -> Option<u64> {
+        let next = match self.cursors.get(&lane.priority()) {
+            Some(cursor) if !cursor.found.is_empty() => return None,
+            Some(cursor) => cursor.next,
+            None => 0,
+        };
+        matches!(lane.first_from(next), Next::OnDisk).then_some(next)
     }
 
-    /// Takes the answer to [`to_read`](Self::to_read). Only what matches stays in memory.
-    pub(crate) fn finish_read(&mut self, lane: &mut Lane, start: u64, page: Page) {
+    /// Takes the page that [`to_read`](Self::to_read) asked for. Only what matches stays in memory.
+    pub(crate) fn finish_read(
+        &mut self,
+        lane: &mut Lane,
+        span: &ReadSpan,
+        page: Page,
+        effects: &mut Effects,
+    ) {
         let cursor = self.cursors.entry(lane.priority()).or_default();
-        let end = page.next;
-        let is_match = |delivery: &Delivery| self.criteria.are_met_by(delivery);
-        // Other consumers may have extracted some of these, or requeued some before them.
-        let out_of_order = lane.out_of_order(cursor.next.min(end)..end).filter(|it| is_match(it));
-        let out_of_order: Vec<_> = out_of_order.map(|it| it.seq).collect();
-        let wanted = |delivery: &Delivery, expiry: &mut Expiry| {
-            // A sweep that is under way will not see what is extracted.
-            expiry.note_deadline(delivery.message.expires());
-            is_match(delivery)
-        };
-        if let Some(extracted) = lane.extract(start, page, wanted) {
-            cursor.found.extend(out_of_order.into_iter().chain(extracted));
-            cursor.next = cursor.next.max(end);
+        // An eviction may have put something between the cursor and the page.
+        if lane.first_paged_from(cursor.next) < span.seqs.start {
+            return;
         }
+        // A sweep that is under way will not see what is paged in.
+        let mut earliest = None;
+        let is_match = |delivery: &Delivery| {
+            earliest = earliest.into_iter().chain(delivery.message.expires()).min();
+            self.criteria.are_met_by(delivery)
+        };
+        let paged_in = lane.page_in(span, page, is_match, effects);
+        lane.note_deadline(earliest);
+        cursor.found.extend(paged_in.seqs);
+        // The cursor also passes the messages in between that were in memory already.
+        for delivery in lane.in_memory(cursor.next..paged_in.end) {
+            if !cursor.found.contains(&delivery.seq) && self.criteria.are_met_by(delivery) {
+                cursor.found.insert(delivery.seq);
+            }
+        }
+        cursor.next = cursor.next.max(paged_in.end);
     }
 
     /// `delivery` is about to be requeued in `lane`, perhaps behind the cursor.
     pub(crate) fn note_return(&mut self, lane: &Lane, delivery: &Delivery) {
         let Some(cursor) = self.cursors.get_mut(&lane.priority()) else { return };
-        if cursor.found.len() > 2 * lane.out_of_order_len() {
-            cursor.found.retain(|seq| lane.out_of_order(*seq..seq + 1).next().is_some());
+        if cursor.found.len() > MIN_FOUND + 2 * lane.len_in_memory() {
+            let is_ready = |seq: &u64| {
+                lane.may_be_paged(*seq) || lane.in_memory(*seq..seq + 1).next().is_some()
+            };
+            cursor.rewind(cursor.found.iter().copied().find(is_ready).unwrap_or(cursor.next));
         }
         if delivery.seq < cursor.next && self.criteria.are_met_by(delivery) {
             cursor.found.insert(delivery.seq);

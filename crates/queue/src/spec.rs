@@ -1,14 +1,21 @@
 //! What is fixed when a queue is declared: its name, its flags and its arguments.
 
-use std::sync::Arc;
+use std::collections::VecDeque;
+use std::ops::{Deref, DerefMut};
+use std::sync::{Arc, Weak};
 
 use ferrymq_message::{Refusal, RefusalKind, Resource, TableBuf, Value};
 use ferrymq_store::Id;
 
-use crate::arguments::{Argument, DEAD_LETTER_EXCHANGE, DEAD_LETTER_KEY, KNOWN, QUEUE_TYPE};
+use crate::arguments::{
+    Argument, DEAD_LETTER_EXCHANGE, DEAD_LETTER_KEY, KNOWN, QUEUE_TYPE, SINGLE_ACTIVE,
+};
 use crate::queue_type::QueueType;
 
-#[derive(Debug, Clone, Default)]
+/// So many different declarations are remembered, for later queues to share.
+const RECENT_DECLARATIONS: usize = 16;
+
+#[derive(Debug, Clone, Default, PartialEq)]
 pub struct QueueSpec {
     pub durable: bool,
     pub exclusive: bool,
@@ -29,6 +36,10 @@ impl QueueSpec {
     pub fn queue_type(&self) -> QueueType {
         let named = self.get(&QUEUE_TYPE).and_then(Value::as_str).and_then(QueueType::from_name);
         named.unwrap_or(QueueType::Classic)
+    }
+
+    pub(crate) fn has_single_active_consumer(&self) -> bool {
+        self.get(&SINGLE_ACTIVE).is_some_and(Value::is_true)
     }
 
     /// Gives the queue that type, unless it names one or can only be classic.
@@ -86,18 +97,66 @@ impl QueueSpec {
     }
 }
 
-/// What never changes about a queue.
+/// What never changes about a queue. It dereferences to its [`Declaration`].
 #[derive(Clone)]
 pub struct QueueIdentity {
     pub id: Id,
-    pub vhost: Arc<str>,
     pub name: Arc<str>,
-    pub spec: QueueSpec,
     /// The gateway that an exclusive queue belongs to.
     pub owner: Option<Id>,
+    declaration: Arc<Declaration>,
+}
+
+/// Where and how a queue was declared. Very many queues may share one.
+#[derive(Clone, PartialEq)]
+pub struct Declaration {
+    pub vhost: Arc<str>,
+    pub spec: QueueSpec,
+}
+
+/// The declarations of the last queues that differed from those before them.
+#[derive(Default)]
+pub(crate) struct RecentDeclarations(VecDeque<Weak<Declaration>>);
+
+impl RecentDeclarations {
+    /// Has `queue` share the declaration of an earlier one, if that is equal.
+    pub(crate) fn share_with(&mut self, queue: &mut QueueIdentity) {
+        match self.0.iter().filter_map(Weak::upgrade).find(|it| *it == queue.declaration) {
+            Some(equal) => queue.declaration = equal,
+            None => {
+                self.0.truncate(RECENT_DECLARATIONS - 1);
+                self.0.push_front(Arc::downgrade(&queue.declaration));
+            }
+        }
+    }
+}
+
+impl Deref for QueueIdentity {
+    type Target = Declaration;
+
+    #[inline]
+    fn deref(&self) -> &Declaration {
+        &self.declaration
+    }
+}
+
+impl DerefMut for QueueIdentity {
+    fn deref_mut(&mut self) -> &mut Declaration {
+        Arc::make_mut(&mut self.declaration)
+    }
 }
 
 impl QueueIdentity {
+    pub fn new(
+        id: Id,
+        vhost: Arc<str>,
+        name: Arc<str>,
+        spec: QueueSpec,
+        owner: Option<Id>,
+    ) -> Self {
+        Self { id, name, owner, declaration: Arc::new(Declaration { vhost, spec }) }
+    }
+
     /// Whether the queue survives a restart.
     pub fn survives_restart(&self) -> bool {
         self.spec.durable && self.owner.is_none()

@@ -3,11 +3,10 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use ferrymq_message::{Timestamp, Value};
+use ferrymq_message::Timestamp;
 use ferrymq_store::{Id, Page, Target};
 use ferrymq_task::Uptime;
 
-use crate::arguments;
 use crate::backlog::Backlog;
 use crate::backlog::reads::ReadReason;
 use crate::consumer::{Consumer, ConsumerRole, ReadCursor};
@@ -17,32 +16,34 @@ use crate::consumers::Consumers;
 use crate::dead_letter::{DeadLetter, DeadLetterReason, DeadLetters};
 use crate::delivery::{Collected, ConsumerStatus, Delivery, Outcome, QueueCounts};
 use crate::discards::Discard;
-use crate::effects::{Effects, PageRequest};
-use crate::lane::split_lane_id;
+use crate::effects::Effects;
+use crate::lane_id::split_lane_id;
+use crate::page_request::PageRequest;
+use crate::queue_meter::QueueMeter;
 use crate::queue_type::QueueType;
 use crate::rules::QueueRules;
 use crate::run::{Enqueued, MessageRun};
 use crate::selection::Selection;
-use crate::spec::QueueIdentity;
-use crate::stats::{QueueMeter, Stat};
+use crate::spec::{QueueIdentity, QueueSpec};
+use crate::stats::Stat;
 use crate::stored::StoredQueue;
 use crate::stream::Stream;
 use crate::stream::reader::Reader;
 
 pub(crate) const EVERY_SERIAL: Range<u64> = 0..u64::MAX;
+/// What consumers hold counts against the budget in steps of this, so that a queue with a few small
+/// messages in flight never writes to what all threads share.
+const CONSUMERS_MEMORY_STEP: usize = 4 << 10;
 
 pub(crate) struct QueueState {
     pub contents: Contents,
     pub consumers: Consumers,
     pub rules: Arc<QueueRules>,
-    /// What the read that is under way is for. There is never more than one.
-    read_for: Option<ReadFor>,
+    /// Whether a read is under way. There is never more than one.
+    is_reading: bool,
     /// When the queue was last declared, or last had a consumer.
     pub last_used: Uptime,
-    /// No consumer times out before this.
-    pub next_timeout: Option<Uptime>,
-    /// The meter is made when there is first something to count.
-    pub meter: Option<Box<QueueMeter>>,
+    pub meter: QueueMeter,
     has_lost_subscriber: bool,
     pub is_deleted: bool,
 }
@@ -52,30 +53,30 @@ pub(crate) enum Contents {
     Stream(Box<Stream>),
 }
 
-#[derive(Clone, Copy, PartialEq)]
+/// A read of the log, which comes back to [`QueueState::finish_read`] with its page.
+pub(crate) struct QueueRead {
+    pub request: PageRequest,
+    read_for: ReadFor,
+}
+
 enum ReadFor {
     Backlog(ReadReason),
     Retention,
     Consumer(ConsumerSlot),
-    /// The consumer that asked for the read has gone.
-    Nobody,
 }
 
 impl QueueState {
     pub(crate) fn new(identity: &QueueIdentity, now: Uptime) -> Self {
         Self {
             contents: match identity.spec.queue_type() {
-                QueueType::Stream => Contents::Stream(Box::new(Stream::new(identity.id))),
+                QueueType::Stream => Contents::Stream(Box::default()),
                 _ => Contents::Backlog(Backlog::new(identity)),
             },
-            consumers: Consumers::new(
-                identity.spec.get(&arguments::SINGLE_ACTIVE).is_some_and(Value::is_true),
-            ),
+            consumers: Consumers::default(),
             rules: Arc::default(),
-            read_for: None,
+            is_reading: false,
             last_used: now,
-            next_timeout: None,
-            meter: None,
+            meter: QueueMeter::default(),
             has_lost_subscriber: false,
             is_deleted: false,
         }
@@ -88,13 +89,14 @@ impl QueueState {
         }
     }
 
-    pub(crate) fn delivery_marks(&self) -> Vec<(Id, u64)> {
+    pub(crate) fn delivery_marks(&self, id: Id) -> Vec<(Id, u64)> {
         match &self.contents {
-            Contents::Backlog(backlog) => backlog.delivery_marks().collect(),
+            Contents::Backlog(backlog) => backlog.delivery_marks(id).collect(),
             Contents::Stream(_) => Vec::new(),
         }
     }
 
+    #[inline]
     pub(crate) fn counts(&self) -> QueueCounts {
         let messages = match &self.contents {
             Contents::Backlog(backlog) => backlog.len(),
@@ -110,11 +112,39 @@ impl QueueState {
         }
     }
 
-    pub(crate) fn weight_in_memory(&self) -> usize {
+    /// What the queue's messages take of the budget, ready or with consumers.
+    #[inline]
+    pub(crate) fn memory(&self) -> usize {
+        self.ready_memory()
+            + self.consumers.weight() / CONSUMERS_MEMORY_STEP * CONSUMERS_MEMORY_STEP
+    }
+
+    #[inline]
+    pub(crate) fn ready_memory(&self) -> usize {
         match &self.contents {
-            Contents::Backlog(backlog) => backlog.weight_in_memory(),
+            Contents::Backlog(backlog) => backlog.memory(),
             Contents::Stream(stream) => stream.weight_in_memory,
         }
+    }
+
+    /// Whether any command might have to look at very many messages that it does not hand out.
+    pub(crate) fn may_take_long(&self) -> bool {
+        self.consumers.test_messages()
+            || matches!(&self.contents, Contents::Backlog(backlog) if backlog.may_sweep())
+    }
+
+    /// Returns whether the queue may have something to do under its new rules.
+    pub(crate) fn set_rules(&mut self, rules: Arc<QueueRules>, now: Uptime) -> bool {
+        if rules.expires != self.rules.expires {
+            self.last_used = now;
+        }
+        self.consumers.set_next_timeout(Some(now));
+        self.rules = rules;
+        let needs_maintenance = match &self.contents {
+            Contents::Backlog(backlog) => backlog.needs_maintenance(&self.rules),
+            Contents::Stream(stream) => stream.len() > 0,
+        };
+        needs_maintenance || self.rules.expires.is_some() || !self.consumers.is_empty()
     }
 
     /// When the queue is to be deleted, unless it is used before.
@@ -136,7 +166,7 @@ impl QueueState {
             Contents::Backlog(backlog) => {
                 backlog.enqueue(run, &self.rules, &mut self.consumers, effects)
             }
-            Contents::Stream(stream) => Enqueued::Accepted(Some(stream.append(run))),
+            Contents::Stream(stream) => Enqueued::Accepted(Some(stream.append(run, effects))),
         };
         if !matches!(enqueued, Enqueued::Refused) {
             effects.count(Stat::Published, run.messages.len());
@@ -159,14 +189,17 @@ impl QueueState {
     }
 
     /// Ends every command: does all that is due, and says what to read from the log.
-    pub(crate) fn advance(&mut self, effects: &mut Effects) -> Option<PageRequest> {
+    pub(crate) fn advance(&mut self, effects: &mut Effects) -> Option<QueueRead> {
         if self.is_deleted {
             return None;
         }
         self.time_out_consumers(effects);
         self.dispatch(effects);
         match &mut self.contents {
-            Contents::Backlog(backlog) => backlog.maintain(&self.rules, effects),
+            Contents::Backlog(backlog) => {
+                backlog.maintain(&self.rules, effects);
+                backlog.evict(&self.rules, &self.consumers, effects);
+            }
             Contents::Stream(stream) => {
                 stream.maintain(&self.rules, self.consumers.has_consumers(), effects)
             }
@@ -177,33 +210,41 @@ impl QueueState {
         if let Some(due) = self.expires_at() {
             effects.wake_at(due);
         }
-        if let Some(due) = self.next_timeout {
+        if let Some(due) = self.consumers.next_timeout() {
             effects.wake_at(due);
         }
-        if self.read_for.is_some() {
+        if self.is_reading {
             return None;
         }
         let (read_for, request) = self.next_read(effects)?;
-        self.read_for = Some(read_for);
-        Some(request)
+        self.is_reading = true;
+        Some(QueueRead { request, read_for })
     }
 
-    pub(crate) fn finish_read(&mut self, lane: Id, start: u64, page: Page, effects: &mut Effects) {
-        let (_, priority) = split_lane_id(lane);
-        let read_for = self.read_for.take().filter(|_| !self.is_deleted);
+    pub(crate) fn finish_read(&mut self, read: QueueRead, page: Page, effects: &mut Effects) {
+        let QueueRead { request, read_for } = read;
+        self.is_reading = false;
         match (read_for, &mut self.contents) {
-            (Some(ReadFor::Backlog(read_reason)), Contents::Backlog(backlog)) => {
-                backlog.finish_read(read_reason, priority, start, page, &self.rules, effects);
+            _ if self.is_deleted => {}
+            (ReadFor::Backlog(read_reason), Contents::Backlog(backlog)) => {
+                backlog.finish_read(read_reason, &request, page, &self.rules, effects);
             }
-            (Some(ReadFor::Retention), Contents::Stream(stream)) => stream.finish_oldest_read(page),
-            (Some(ReadFor::Consumer(slot)), contents) => {
-                match (self.consumers.get(slot).cursor.as_deref_mut(), contents) {
-                    (Some(ReadCursor::Selection(it)), Contents::Backlog(backlog)) => {
-                        backlog.finish_selection_read(it, priority, start, page)
+            (ReadFor::Retention, Contents::Stream(stream)) => stream.finish_oldest_read(page),
+            (ReadFor::Consumer(slot), contents)
+                if self.consumers.find(slot).is_some_and(|it| it.awaits_page) =>
+            {
+                self.consumers.update(slot, |consumer| {
+                    consumer.awaits_page = false;
+                    match (consumer.cursor.as_deref_mut(), contents) {
+                        (Some(ReadCursor::Selection(it)), Contents::Backlog(backlog)) => {
+                            backlog.finish_selection_read(it, &request, page, effects);
+                        }
+                        (Some(ReadCursor::Reader(reader)), _) => {
+                            reader.finish_read(request.span.seqs.start, page);
+                        }
+                        _ => {}
                     }
-                    (Some(ReadCursor::Reader(reader)), _) => reader.finish_read(start, page),
-                    _ => {}
-                }
+                });
             }
             _ => {}
         }
@@ -211,9 +252,11 @@ impl QueueState {
 
     pub(crate) fn add_consumer(
         &mut self,
+        spec: &QueueSpec,
         waker: ConsumerWaker,
         mut options: ConsumerOptions,
         first_serial: u64,
+        now: Uptime,
     ) -> ConsumerSlot {
         let selector = options.selector.take();
         let cursor = match (&self.contents, options.reader.take()) {
@@ -223,7 +266,11 @@ impl QueueState {
             _ => Selection::new(selector.map(Arc::new), options.acl.take())
                 .map(ReadCursor::Selection),
         };
-        self.consumers.add(Consumer::new(waker, options, cursor, first_serial))
+        if let Some(backlog) = self.backlog() {
+            backlog.note_interest(now);
+        }
+        let consumer = Consumer::new(waker, options, cursor, first_serial);
+        self.consumers.add(consumer, spec.has_single_active_consumer())
     }
 
     pub(crate) fn collect(
@@ -232,22 +279,23 @@ impl QueueState {
         limit: usize,
         effects: &mut Effects,
     ) -> Collected {
-        let excess = self.consumers.get(slot).start_collecting(limit);
+        let excess = self.consumers.update(slot, |it| it.start_collecting(limit));
         self.put_back(slot, excess);
-        self.consumers.reenter_rotation(slot);
         self.dispatch(effects);
 
         let ready = self.counts().messages;
-        let consumer = self.consumers.get(slot);
-        let (first_serial, deliveries) = consumer.finish_collecting();
+        let (first_serial, deliveries) = self.consumers.update(slot, Consumer::finish_collecting);
+        let spec = self.consumers.get(slot).spec;
         if let Contents::Backlog(backlog) = &mut self.contents {
-            backlog.note_delivered(&deliveries, consumer.spec.acknowledges, effects);
+            backlog.note_delivered(&deliveries, spec.acknowledges, effects);
         }
-        if consumer.spec.acknowledges && !consumer.spec.has_no_timeout && !deliveries.is_empty() {
-            consumer.start_timing(effects.uptime, self.rules.consumer_timeout);
-            self.next_timeout =
-                self.next_timeout.or(self.rules.consumer_timeout.map(|it| effects.uptime + it));
+        if spec.acknowledges && !spec.has_no_timeout && !deliveries.is_empty() {
+            let timeout = self.rules.consumer_timeout;
+            self.consumers.update(slot, |it| it.start_timing(effects.uptime, timeout));
+            let due = self.consumers.next_timeout().or(timeout.map(|it| effects.uptime + it));
+            self.consumers.set_next_timeout(due);
         }
+        let consumer = self.consumers.get(slot);
         let is_answered =
             consumer.role == ConsumerRole::Get && (ready == 0 || !deliveries.is_empty());
         let stat = consumer.spec.delivery_stat(consumer.role == ConsumerRole::Get);
@@ -262,7 +310,7 @@ impl QueueState {
             effects.count(stat, amount);
         }
         let counted = Some((effects.now, counts.map(|(stat, amount)| (stat, amount as u64))));
-        let status = match consumer.timed_out {
+        let status = match consumer.timed_out() {
             Some(timeout) => ConsumerStatus::TimedOut(timeout),
             None if is_answered || self.is_deleted || consumer.role == ConsumerRole::Cancelled => {
                 ConsumerStatus::Ended
@@ -272,7 +320,6 @@ impl QueueState {
         if status == ConsumerStatus::Ended {
             self.cancel(slot, effects.uptime);
         }
-        self.consumers.reenter_rotation(slot);
         Collected { deliveries, first_serial, ready, status, counted }
     }
 
@@ -287,32 +334,24 @@ impl QueueState {
     ) -> usize {
         let rules = &self.rules;
         let mut returned = Vec::new();
-        let settled = self.consumers.get(slot).settle(serials, |delivery| {
-            match (&mut self.contents, outcome) {
-                (Contents::Backlog(backlog), Outcome::Acknowledge) => {
-                    backlog.remove_from_log(&delivery, effects)
-                }
-                (Contents::Backlog(backlog), Outcome::Reject) => backlog.dead_letter_or_drop(
-                    delivery,
-                    DeadLetterReason::Rejected,
-                    rules,
-                    effects,
-                ),
-                (Contents::Backlog(backlog), Outcome::Expire) => {
-                    backlog.dead_letter_or_drop(delivery, DeadLetterReason::Expired, rules, effects)
-                }
-                (Contents::Backlog(_), Outcome::RejectToDeadMessageQueue) => {
-                    effects.count(Stat::Rejected, 1);
-                    effects
-                        .dead_letters
-                        .push(DeadLetter::new(delivery, DeadLetterReason::Rejected));
-                }
-                (Contents::Backlog(_), Outcome::Requeue | Outcome::PutBack) => {
-                    returned.push(delivery)
-                }
-                (Contents::Stream(_), _) => {}
+        let on_settled = |delivery| match (&mut self.contents, outcome) {
+            (Contents::Backlog(backlog), Outcome::Acknowledge) => {
+                backlog.remove_from_log(&delivery, effects)
             }
-        });
+            (Contents::Backlog(backlog), Outcome::Reject) => {
+                backlog.dead_letter_or_drop(delivery, DeadLetterReason::Rejected, rules, effects)
+            }
+            (Contents::Backlog(backlog), Outcome::Expire) => {
+                backlog.dead_letter_or_drop(delivery, DeadLetterReason::Expired, rules, effects)
+            }
+            (Contents::Backlog(_), Outcome::RejectToDeadMessageQueue) => {
+                effects.count(Stat::Rejected, 1);
+                effects.dead_letters.push(DeadLetter::new(delivery, DeadLetterReason::Rejected));
+            }
+            (Contents::Backlog(_), Outcome::Requeue | Outcome::PutBack) => returned.push(delivery),
+            (Contents::Stream(_), _) => {}
+        };
+        let settled = self.consumers.update(slot, |it| it.settle(serials, on_settled));
         if let Contents::Backlog(backlog) = &mut self.contents {
             for delivery in returned {
                 match outcome {
@@ -321,7 +360,6 @@ impl QueueState {
                 }
             }
         }
-        self.consumers.reenter_rotation(slot);
         let acknowledged = if outcome == Outcome::Acknowledge { settled } else { 0 };
         effects.count(Stat::Acknowledged, acknowledged);
         acknowledged
@@ -365,36 +403,40 @@ impl QueueState {
 
     /// Stops dispatching to a consumer, and takes back its buffer.
     pub(crate) fn cancel(&mut self, slot: ConsumerSlot, now: Uptime) {
-        if self.consumers.get(slot).role != ConsumerRole::Cancelled {
+        let consumer = self.consumers.get(slot);
+        if consumer.role != ConsumerRole::Cancelled {
             self.last_used = now;
         }
-        self.has_lost_subscriber |= self.consumers.cancel(slot);
+        self.has_lost_subscriber |= consumer.is_subscriber();
+        self.consumers.cancel(slot);
         self.take_back_buffer(slot);
     }
 
     /// Puts a consumer's buffered messages back. A read that is under way for it comes to nothing.
     pub(crate) fn take_back_buffer(&mut self, slot: ConsumerSlot) {
-        let buffer = self.consumers.get(slot).take_buffer();
+        let buffer = self.consumers.update(slot, |consumer| {
+            consumer.awaits_page = false;
+            consumer.take_buffer()
+        });
         self.put_back(slot, buffer);
-        if self.read_for == Some(ReadFor::Consumer(slot)) {
-            self.read_for = Some(ReadFor::Nobody);
-        }
     }
 
     pub(crate) fn purge(&mut self, effects: &mut Effects) -> u64 {
         let Contents::Backlog(backlog) = &mut self.contents else { return 0 };
         let purged = backlog.len();
-        backlog.purge(&mut self.consumers, effects);
+        backlog.purge(&self.consumers, effects);
         purged
     }
 
     /// Drops all messages. The consumers find out when they next collect.
     pub(crate) fn delete(&mut self, effects: &mut Effects) {
         self.is_deleted = true;
-        for (_, consumer) in self.consumers.iter_mut() {
-            consumer.take_buffer();
-            consumer.settle(EVERY_SERIAL, drop);
-            consumer.mark_ready(effects);
+        for slot in self.consumers.iter().map(|(slot, _)| slot).collect::<Vec<_>>() {
+            self.consumers.update(slot, |consumer| {
+                consumer.take_buffer();
+                consumer.settle(EVERY_SERIAL, drop);
+                consumer.mark_ready(effects);
+            });
         }
         match &mut self.contents {
             Contents::Backlog(backlog) => backlog.delete(effects),
@@ -402,6 +444,7 @@ impl QueueState {
         }
     }
 
+    #[inline]
     fn dispatch(&mut self, effects: &mut Effects) {
         match &mut self.contents {
             _ if self.is_deleted => {}
@@ -412,17 +455,20 @@ impl QueueState {
                 self.consumers.dispatch(1, effects, |cursor, _| match cursor? {
                     ReadCursor::Reader(reader) => reader.take_from(stream),
                     ReadCursor::Selection(_) => None,
-                })
+                });
             }
         }
     }
 
     /// Takes back what was dispatched to a consumer and never collected.
     fn put_back(&mut self, slot: ConsumerSlot, deliveries: Vec<Delivery>) {
-        match (&mut self.contents, self.consumers.get(slot).cursor.as_deref_mut()) {
-            (Contents::Stream(_), Some(ReadCursor::Reader(reader))) => reader.put_back(deliveries),
-            (Contents::Stream(_), _) => {}
-            (Contents::Backlog(backlog), _) => {
+        match &mut self.contents {
+            Contents::Stream(_) => self.consumers.update(slot, |consumer| {
+                if let Some(ReadCursor::Reader(reader)) = consumer.cursor.as_deref_mut() {
+                    reader.put_back(deliveries);
+                }
+            }),
+            Contents::Backlog(backlog) => {
                 for delivery in deliveries {
                     backlog.put_back(delivery, &mut self.consumers);
                 }
@@ -434,20 +480,19 @@ impl QueueState {
         let for_consumer = |(slot, request)| (ReadFor::Consumer(slot), request);
         let for_backlog = |(read_reason, request)| (ReadFor::Backlog(read_reason), request);
         match &mut self.contents {
-            Contents::Backlog(backlog) if backlog.len() == 0 => {
+            Contents::Backlog(backlog) if !backlog.has_paged() => {
                 backlog.waiting_to_read().map(for_backlog)
             }
             Contents::Backlog(backlog) => {
                 let selected = |cursor: &ReadCursor| match cursor {
-                    ReadCursor::Selection(selection) => backlog.selection_to_read(selection),
+                    ReadCursor::Selection(selection) => {
+                        backlog.selection_to_read(selection, effects)
+                    }
                     ReadCursor::Reader(_) => None,
                 };
-                let has_head_consumers = self.consumers.has_head_consumers();
                 let read = backlog
                     .waiting_to_read()
-                    .or_else(|| {
-                        backlog.head_to_read(&self.rules, has_head_consumers, effects.memory)
-                    })
+                    .or_else(|| backlog.head_to_read(&self.rules, &self.consumers, effects))
                     .map(for_backlog);
                 let read = read.or_else(|| self.consumers.next_to_read(selected).map(for_consumer));
                 read.or_else(|| backlog.maintenance_to_read(&self.rules).map(for_backlog))
@@ -469,21 +514,22 @@ impl QueueState {
     /// connections may never act again.
     fn time_out_consumers(&mut self, effects: &mut Effects) {
         let now = effects.uptime;
-        let Some(timeout) =
-            self.next_timeout.take_if(|due| *due <= now).and(self.rules.consumer_timeout)
-        else {
+        if self.consumers.next_timeout().is_none_or(|due| due > now) {
             return;
+        }
+        let Some(timeout) = self.rules.consumer_timeout else {
+            return self.consumers.set_next_timeout(None);
         };
-        let dues = self
-            .consumers
-            .iter_mut()
-            .filter_map(|(slot, it)| Some((slot, it.oldest_unacked_at()? + timeout)));
+        let consumers = self.consumers.iter();
+        let dues =
+            consumers.filter_map(|(slot, it)| Some((slot, it.oldest_unacked_at()? + timeout)));
         let (overdue, waiting): (Vec<_>, Vec<_>) = dues.partition(|(_, due)| *due <= now);
-        self.next_timeout = waiting.into_iter().map(|(_, due)| due).min();
+        self.consumers.set_next_timeout(waiting.into_iter().map(|(_, due)| due).min());
         for (slot, _) in overdue {
-            let consumer = self.consumers.get(slot);
-            consumer.timed_out = Some(timeout);
-            consumer.mark_ready(effects);
+            self.consumers.update(slot, |consumer| {
+                consumer.time_out(timeout);
+                consumer.mark_ready(effects);
+            });
             self.cancel(slot, now);
             self.settle(slot, EVERY_SERIAL, Outcome::Requeue, effects);
         }

@@ -4,7 +4,7 @@ use std::ops::{Add, Index};
 
 use ferrymq_message::Timestamp;
 
-use crate::meter::{Reading, SharedMeter, Window};
+use crate::meter::{Reading, SharedMeter};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Stat {
@@ -155,11 +155,4 @@ impl ExchangeMeter {
         let [published, routed] = self.0.read(now);
         ExchangeStats { published, routed }
     }
-}
-
-/// The counts of one queue.
-#[derive(Default)]
-pub(crate) struct QueueMeter {
-    pub totals: [u64; STATS],
-    pub window: Window<STATS>,
 }

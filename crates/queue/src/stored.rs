@@ -7,7 +7,7 @@ use ferrymq_message::codec::{Cursor, Malformed, Put};
 use ferrymq_store::{Backlog, Entry, EntryKind, Id, Records};
 
 use crate::attempts::attempts_key;
-use crate::lane::{lane_id, split_lane_id};
+use crate::lane_id::{lane_id, split_lane_id};
 
 /// What the log holds of one queue.
 #[derive(Default)]

@@ -173,7 +173,7 @@ fn read_queue(
         auto_delete: entry.flag()?,
         arguments: Table::parse(entry.value.bytes()?)?.into(),
     };
-    let mut identity = QueueIdentity { id, vhost, name: name.into(), spec, owner: None };
+    let mut identity = QueueIdentity::new(id, vhost, name.into(), spec, None);
     Ok(match core.replication.read_placement(&mut entry.value, &mut identity)? {
         Some(remote) => QueueHandle::Remote(remote),
         None => QueueHandle::Local(core.new_local_queue(

@@ -18,13 +18,8 @@ impl Edit<'_> {
         owner: Option<Id>,
     ) -> QueueHandle {
         let core = self.core;
-        let identity = QueueIdentity {
-            id: core.ids.new_id(),
-            vhost: vhost.clone(),
-            name: name.into(),
-            spec,
-            owner,
-        };
+        let identity =
+            QueueIdentity::new(core.ids.new_id(), vhost.clone(), name.into(), spec, owner);
         let queue = match core.replication.place_queue(&identity) {
             Some(remote) => QueueHandle::Remote(remote),
             None => QueueHandle::Local(core.new_local_queue(

@@ -128,6 +128,9 @@ impl Gateway {
         draft: &Draft,
         mode: PublishMode,
     ) -> Result<Batched, Refusal> {
+        if mode != PublishMode::Transactional && self.batch.queues.is_full() {
+            self.flush();
+        }
         let options = PublishOptions::of(draft, &self.requester)?;
         let now = self.now();
         let route = self.routes.get(&self.requester, &draft.address)?;

@@ -5,6 +5,8 @@ mod clocks;
 mod consumers;
 mod dead_letters;
 mod dead_message_queue;
+mod log_threads;
+mod memory;
 mod model;
 mod patterns;
 mod policies;

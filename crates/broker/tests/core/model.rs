@@ -2,18 +2,23 @@
 //!
 //! Bodies are large enough that backlogs go to disk. Each step takes ten seconds and each time to
 //! live ends in the middle of one, so at the end of a step it is certain what has expired.
+//!
+//! Two in three histories have a tiny budget of memory, or none, so that their messages are evicted.
 
 use std::cmp::Reverse;
 
 use fastrand::Rng;
 use ferrymq_broker::PublishOutcome;
 use ferrymq_message::{Properties, Value};
-use ferrymq_queue::{ConsumerId, Outcome, Stat};
+use ferrymq_queue::{ConsumerId, Delivery, Outcome, Stat};
 
 use crate::rig::{QUORUM, Rig, TO_DEAD, at_once, number, numbers, table};
 
 const STEP: u64 = 10_000;
 const COLOURS: i64 = 3;
+const BUDGETS: [usize; 3] = [32 << 20, 300_000, 0];
+/// What a message that a consumer holds takes in memory besides its body, at the most.
+const MAX_OVERHEAD: u64 = 512;
 
 #[derive(Debug, Clone, Default)]
 struct QueueRules {
@@ -49,6 +54,7 @@ struct World {
     rig: Rig,
     rng: Rng,
     rules: QueueRules,
+    budget: usize,
     ready: Vec<Item>,
     consumers: Vec<Consumer>,
     /// Since the last check: the number and the reason.
@@ -99,7 +105,9 @@ impl QueueRules {
 
 impl World {
     fn new(seed: u64) -> Self {
-        let (mut rig, mut rng) = (Rig::new(), Rng::with_seed(seed));
+        let budget = BUDGETS[seed as usize % BUDGETS.len()];
+        let mut rig = Rig::with_budget(budget);
+        let mut rng = Rng::with_seed(seed);
         let rules = QueueRules::random(&mut rng);
         println!("seed {seed}: {rules:?}");
         rig.declare("dead", &[QUORUM]);
@@ -108,6 +116,7 @@ impl World {
             rig,
             rng,
             rules,
+            budget,
             ready: Vec::new(),
             consumers: Vec::new(),
             dead: Vec::new(),
@@ -117,7 +126,7 @@ impl World {
 
     fn step(&mut self) {
         self.acknowledge_what_would_blur_a_limit();
-        match self.rng.u8(..40) {
+        match self.rng.u8(..46) {
             0..14 => self.publish(),
             14..17 if self.consumers.len() < 3 => self.subscribe(),
             14..26 => self.pull(),
@@ -125,6 +134,7 @@ impl World {
             34 => self.unsubscribe(),
             35 => self.cancel(),
             36 => self.purge(),
+            37..43 => self.act_during_a_read(),
             _ => self.restart(),
         }
         self.ready.sort_by_key(|item| (Reverse(item.priority), item.number));
@@ -141,8 +151,11 @@ impl World {
     fn check(&mut self) {
         assert_eq!(self.rig.depth("q"), self.ready.len() as u64);
         let held: usize = self.consumers.iter().map(|consumer| consumer.held.len()).sum();
-        let stats = self.rig.gateway.core().catalog.queue("/", "q").unwrap().stats;
-        assert_eq!(stats[Stat::Unacked].value, held as u64);
+        let info = self.rig.info("q");
+        assert_eq!(info.stats[Stat::Unacked].value, held as u64);
+        if info.is_measured {
+            assert_eq!(info.ready_bytes, self.ready.iter().map(|it| it.size).sum());
+        }
         if self.rng.u8(..8) == 0 {
             assert_eq!(
                 numbers(&self.rig.peek("q")),
@@ -158,6 +171,11 @@ impl World {
         found.sort();
         self.dead.sort();
         assert_eq!(found, std::mem::take(&mut self.dead));
+        if self.budget == 0 {
+            self.rig.idle();
+            let most = info.unacked_bytes + held as u64 * MAX_OVERHEAD;
+            assert!(self.rig.memory() as u64 <= most, "a ready message is in memory");
+        }
     }
 
     /// A message that is requeued when it has expired may count against a limit for a moment.
@@ -223,12 +241,40 @@ impl World {
     }
 
     fn pull(&mut self) {
-        let Some(consumer) = self.rng.choice(&mut self.consumers) else { return };
+        let Some(index) = self.rng.choice(0..self.consumers.len()) else { return };
         let limit = self.rng.usize(1..25);
+        let (first_serial, deliveries) = self.rig.pull(self.consumers[index].id, limit);
+        self.expect(index, limit, first_serial, &deliveries);
+    }
+
+    /// The queue changes and evicts between the reading of a page and its arrival.
+    fn act_during_a_read(&mut self) {
+        let Some(index) = self.rng.choice(0..self.consumers.len()) else { return };
+        let id = self.consumers[index].id;
+        self.rig.delay_pages();
+        let collected = self.rig.gateway.collect(id, 25);
+        self.rig.gateway.collect(id, 0);
+        let deliveries = collected.deliveries;
+        self.expect(index, deliveries.len(), collected.first_serial, &deliveries);
+        self.rig.work();
+        match self.rng.u8(..10) {
+            0..6 => self.settle(),
+            6 => self.unsubscribe(),
+            7 => self.purge(),
+            _ => self.publish(),
+        }
+        self.rig.idle();
+        self.rig.release_pages();
+        // A sweep that has waited for its page then rests for nine times as long.
+        (0..10).for_each(|_| self.rig.idle());
+    }
+
+    /// The consumer of that index has been given the first `limit` messages that it wants.
+    fn expect(&mut self, index: usize, limit: usize, first_serial: u64, deliveries: &[Delivery]) {
+        let consumer = &mut self.consumers[index];
         let wanted =
             self.ready.extract_if(.., |item| consumer.colour.is_none_or(|it| it == item.colour));
         let expected: Vec<_> = wanted.take(limit).collect();
-        let (first_serial, deliveries) = self.rig.pull(consumer.id, limit);
         let count =
             |it: Properties| it.header("x-delivery-count").and_then(Value::as_integer).unwrap_or(0);
         let found: Vec<_> = deliveries
@@ -242,7 +288,7 @@ impl World {
         assert!(
             expected
                 .iter()
-                .zip(&deliveries)
+                .zip(deliveries)
                 .all(|(item, it)| it.is_redelivered() || !item.is_redelivered)
         );
         consumer.held.extend((first_serial..).zip(expected));
@@ -320,7 +366,7 @@ impl World {
 
 #[test]
 fn a_queue_behaves_as_a_sorted_list() {
-    for seed in 0..std::env::var("SEEDS").map_or(40, |seeds| seeds.parse().unwrap()) {
+    for seed in 0..std::env::var("SEEDS").map_or(45, |seeds| seeds.parse().unwrap()) {
         let mut world = World::new(seed);
         (0..150).for_each(|_| world.step());
     }

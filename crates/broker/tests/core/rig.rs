@@ -1,9 +1,8 @@
 //! A broker in one thread. Nothing happens in the background until the test says so.
 
 use std::ops::Range;
-
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::{Arc, Mutex};
 use std::task::Waker;
 use std::time::Duration;
 
@@ -11,6 +10,7 @@ use ferrymq_access::Principal;
 use ferrymq_broker::{
     BindingSpec, Broker, BrokerSetup, DestinationName, Gateway, PublishOutcome, Settings, Topology,
 };
+use ferrymq_message::codec::Cursor;
 use ferrymq_message::{
     Address, Draft, Message, Properties, Refusal, Table, TableBuf, Timestamp, Value,
 };
@@ -18,7 +18,9 @@ use ferrymq_queue::{
     ApplyTo, ConsumerId, ConsumerSpec, Delivery, Outcome, Policy, PolicyKind, QueueInfo, QueueSpec,
 };
 use ferrymq_store::disk::SimulatedDisk;
-use ferrymq_store::{Appended, Log, OnCommit, Opened, Position, Read, Records, Store, Workers};
+use ferrymq_store::{
+    Appended, Log, OnCommit, Opened, Position, Read, Record, Records, Store, Workers,
+};
 use ferrymq_task::{Clock, Uptime, poll_once};
 
 pub(crate) type Fields<'a> = &'a [(&'a str, Value<'a>)];
@@ -29,6 +31,10 @@ pub(crate) const TO_DEAD: [(&str, Value); 2] = [
     ("x-dead-letter-exchange", Value::Text(b"")),
     ("x-dead-letter-routing-key", Value::Text(b"dead")),
 ];
+
+const START: u64 = 1_800_000_000_000;
+/// A queue from which nothing is taken is surely idle after this many milliseconds.
+pub(crate) const IDLE: u64 = 2000;
 
 #[derive(Default)]
 struct SetClock {
@@ -46,15 +52,26 @@ impl Clock for SetClock {
     }
 }
 
-/// The store, with its reads counted.
+/// The store, with its reads and its enqueue records counted.
 struct CountingLog {
     store: Arc<Store>,
     reads: AtomicU64,
+    enqueues: AtomicU64,
     panics_at_next_read: AtomicBool,
+    /// While this is set, pages that have been read wait here.
+    late_pages: Arc<Mutex<Option<Vec<Callback>>>>,
 }
+
+type Callback = Box<dyn FnOnce() + Send>;
 
 impl Log for CountingLog {
     fn append(&self, records: &Records) -> Appended {
+        let mut input = Cursor::new(records.as_bytes());
+        while !input.is_empty() {
+            if let Record::Enqueue { .. } = Record::decode(&mut input).unwrap() {
+                self.enqueues.fetch_add(1, Ordering::Relaxed);
+            }
+        }
         self.store.append(records)
     }
 
@@ -66,10 +83,17 @@ impl Log for CountingLog {
         self.store.on_commit(position, done);
     }
 
-    fn read(&self, read: Read) {
+    fn read(&self, Read { queue, seqs, max_bytes, done }: Read) {
         assert!(!self.panics_at_next_read.swap(false, Ordering::Relaxed), "planted");
         self.reads.fetch_add(1, Ordering::Relaxed);
-        self.store.read(read);
+        let late_pages = self.late_pages.clone();
+        let done = Box::new(move |page| {
+            if let Some(late) = &mut *late_pages.lock().unwrap() {
+                return late.push(Box::new(|| done(page)));
+            }
+            done(page);
+        });
+        self.store.read(Read { queue, seqs, max_bytes, done });
     }
 }
 
@@ -80,6 +104,7 @@ pub(crate) struct Rig {
     clock: Arc<SetClock>,
     log: Arc<CountingLog>,
     workers: Workers,
+    budget: Option<usize>,
 }
 
 /// What is left waiting in an open store refers to its queues, and they to the store.
@@ -119,15 +144,29 @@ fn open_gateway(broker: &Arc<Broker>) -> Gateway {
 
 impl Rig {
     pub(crate) fn new() -> Self {
-        Self::boot(SimulatedDisk::default(), 1_800_000_000_000)
+        Self::boot(SimulatedDisk::default(), START)
+    }
+
+    /// A broker with so many bytes for messages in memory, after a restart too.
+    pub(crate) fn with_budget(bytes: usize) -> Self {
+        Self::boot_with_budget(SimulatedDisk::default(), START, Some(bytes))
     }
 
     pub(crate) fn boot(disk: SimulatedDisk, now: u64) -> Self {
+        Self::boot_with_budget(disk, now, None)
+    }
+
+    fn boot_with_budget(disk: SimulatedDisk, now: u64, budget: Option<usize>) -> Self {
         let settings = ferrymq_store::Settings { segment_bytes: 1 << 20 };
         let Opened { store, replay, workers } =
             Store::open(Arc::new(disk.clone()), settings).unwrap();
-        let log =
-            Arc::new(CountingLog { store, reads: 0.into(), panics_at_next_read: false.into() });
+        let log = Arc::new(CountingLog {
+            store,
+            reads: AtomicU64::new(0),
+            enqueues: AtomicU64::new(0),
+            panics_at_next_read: AtomicBool::new(false),
+            late_pages: Arc::default(),
+        });
         let clock = Arc::new(SetClock { wall: now.into(), ..SetClock::default() });
         let secret = std::array::from_fn(|index| now.to_be_bytes()[index % 8]);
         let (broker, _) = Broker::open(
@@ -140,7 +179,11 @@ impl Rig {
             replay,
         )
         .unwrap();
-        let mut rig = Self { gateway: open_gateway(&broker), disk, broker, clock, log, workers };
+        if let Some(bytes) = budget {
+            broker.context.memory.set_limit(bytes);
+        }
+        let mut rig =
+            Self { gateway: open_gateway(&broker), disk, broker, clock, log, workers, budget };
         rig.work();
         rig
     }
@@ -150,7 +193,11 @@ impl Rig {
         self.work();
         self.log.on_commit(self.log.append(&Records::default()).position, Box::new(drop));
         self.work();
-        *self = Self::boot(self.disk.after_power_cut(self.now()), self.now() + 1);
+        *self = Self::boot_with_budget(
+            self.disk.after_power_cut(self.now()),
+            self.now() + 1,
+            self.budget,
+        );
     }
 
     /// A clean stop and start.
@@ -176,6 +223,40 @@ impl Rig {
 
     pub(crate) fn panic_at_next_read(&self) {
         self.log.panics_at_next_read.store(true, Ordering::Relaxed);
+    }
+
+    pub(crate) fn enqueue_records(&self) -> u64 {
+        self.log.enqueues.load(Ordering::Relaxed)
+    }
+
+    /// How much of the budget is in use.
+    pub(crate) fn memory(&self) -> usize {
+        self.broker.context.memory.used()
+    }
+
+    /// Pages are still read, but reach nobody until they are [released](Self::release_pages).
+    pub(crate) fn delay_pages(&self) {
+        *self.log.late_pages.lock().unwrap() = Some(Vec::new());
+    }
+
+    pub(crate) fn release_pages(&self) {
+        let late = self.log.late_pages.lock().unwrap().take();
+        for deliver in late.into_iter().flatten() {
+            deliver();
+        }
+    }
+
+    /// Lets the queues go idle, with no deadline coming nearer.
+    pub(crate) fn idle(&mut self) {
+        self.work();
+        self.clock.steady.fetch_add(IDLE, Ordering::Relaxed);
+        self.work();
+    }
+
+    /// Lets the disk catch up, and runs no timer.
+    pub(crate) fn work_on_disk(&mut self) {
+        self.gateway.flush();
+        self.workers.run_until_idle().unwrap();
     }
 
     pub(crate) fn try_work(&mut self) -> ferrymq_store::Result<()> {

@@ -43,6 +43,26 @@ fn any_other_is_measured_when_somebody_asks() {
 }
 
 #[test]
+fn a_list_of_many_queues_has_a_few_measured_each_second() {
+    let mut rig = Rig::new();
+    for name in (0..100).map(|it| format!("q{it}")) {
+        rig.declare(&name, &[]);
+        rig.bind("amq.fanout", "", &name);
+    }
+    rig.publish(["amq.fanout", ""], 0, 10, persistent());
+    rig.crash();
+    let list = |rig: &mut Rig| {
+        let queues = rig.broker.catalog.queues("/");
+        rig.work();
+        queues.iter().filter(|it| it.is_measured).count()
+    };
+    assert_eq!([list(&mut rig), list(&mut rig), list(&mut rig)], [0, 64, 64]);
+    assert_eq!(rig.reads(), 64);
+    rig.pass(1000);
+    assert_eq!([list(&mut rig), list(&mut rig)], [64, 100]);
+}
+
+#[test]
 fn a_limit_that_is_set_before_the_measurement_is_not_exceeded() {
     let mut rig = recovered();
     rig.set_policy(

@@ -2,10 +2,10 @@
 
 use ferrymq_access::Principal;
 use ferrymq_broker::{Decision, Gateway, Transaction};
-use ferrymq_message::Value;
+use ferrymq_message::{Address, Draft, Value};
 use ferrymq_queue::Outcome;
 
-use crate::rig::{Rig, TO_DEAD, at_once, numbers};
+use crate::rig::{Rig, TO_DEAD, at_once, numbers, persistent};
 
 #[test]
 fn the_first_settlement_counts_and_a_letter_that_is_refused_fails_no_commit() {
@@ -25,6 +25,31 @@ fn the_first_settlement_counts_and_a_letter_that_is_refused_fails_no_commit() {
     rig.crash();
     assert_eq!(numbers(&rig.drain("dead")), [2, 3]);
     assert_eq!(numbers(&rig.drain("q")), [5]);
+}
+
+#[test]
+fn a_transaction_that_alternates_between_queues_has_one_record_for_each() {
+    let mut rig = Rig::new();
+    let may_refuse =
+        [("x-max-length", Value::Integer(5000)), ("x-overflow", Value::text("reject-publish"))];
+    rig.declare("a", &[]);
+    rig.declare("b", &may_refuse);
+    let mut transaction = Transaction::default();
+    let properties = &persistent().to_vec();
+    for number in 0..2000u64 {
+        let key = if number % 3 == 0 { b"a" } else { b"b" };
+        let address = Address::Exchange { name: b"", key };
+        let body = &number.to_be_bytes();
+        let draft = Draft { address, properties, has_text_headers: false, jms: &[], body };
+        let mandatory = false;
+        rig.gateway.stage(&mut transaction, &draft, mandatory).unwrap();
+    }
+    at_once(rig.gateway.commit(transaction)).unwrap();
+    assert_eq!(rig.enqueue_records(), 2);
+    rig.crash();
+    let (in_a, in_b): (Vec<_>, Vec<_>) = (0..2000).partition(|it| it % 3 == 0);
+    assert_eq!(numbers(&rig.drain("a")), in_a);
+    assert_eq!(numbers(&rig.drain("b")), in_b);
 }
 
 #[test]

@@ -1,46 +1,53 @@
 //! What a backlog does with no consumer's help: it drops what has expired, and what is over its
 //! limit.
 
-use ferrymq_message::Timestamp;
-
 use crate::backlog::Backlog;
 use crate::dead_letter::DeadLetterReason;
-use crate::delivery::Delivery;
 use crate::effects::Effects;
-use crate::expiry::{Expiry, deadline, has_expired};
+use crate::expiry::{deadline, has_expired};
 use crate::lane::{Lane, Next};
 use crate::rules::{Overflow, QueueRules};
 
 impl Backlog {
+    #[inline]
     pub(crate) fn maintain(&mut self, rules: &QueueRules, effects: &mut Effects) {
         for index in 0..self.lanes.len() {
-            self.expire_head(index, rules, effects);
-            self.sweep_memory(index, rules, effects);
+            if rules.message_ttl.is_some() || self.lanes[index].expiry().is_some() {
+                self.expire_head(index, rules, effects);
+                self.sweep_memory(index, rules, effects);
+            }
         }
         while self.is_over_limit(rules) && effects.has_room_for_dead_letters() {
             let Some(first) = self.take_first(Lane::pop) else { break };
+            self.demand.note(first.message.weight(), effects.uptime);
             self.dead_letter_or_drop(first, DeadLetterReason::MaxLength, rules, effects);
         }
         if let Some(waiting) = &mut self.waiting {
             waiting.maintain(effects);
         }
-        if self.size_scan.is_some() && self.is_measured() {
-            self.size_scan = None;
-        }
+    }
+
+    /// Whether new rules could find something to do, with no consumer's help.
+    pub(crate) fn needs_maintenance(&self, rules: &QueueRules) -> bool {
+        let has_rules = rules.message_ttl.is_some() || rules.is_limited();
+        self.lanes.iter().any(|lane| lane.len() > 0 && (has_rules || lane.expiry().is_some()))
+            || self.waiting_dead_letters() > 0
+    }
+
+    /// Whether a command might have to look at every message in memory.
+    pub(crate) fn may_sweep(&self) -> bool {
+        self.lanes.iter().filter_map(Lane::expiry).any(|it| it.is_out_of_order())
     }
 
     /// Messages that wait for their sync do not count yet, since a consumer may be waiting for
     /// them.
+    #[inline]
     pub(super) fn is_over_limit(&self, rules: &QueueRules) -> bool {
         if !rules.is_limited() || rules.overflow != Overflow::DropHead {
             return false;
         }
-        let unsynced = self
-            .lanes
-            .iter()
-            .map(|lane| lane.next_seq.saturating_sub(lane.unsynced.first_seq()))
-            .sum();
-        let unsynced_bytes = self.lanes.iter().map(|lane| lane.unsynced.body_bytes()).sum();
+        let unsynced = self.lanes.iter().map(Lane::unsynced_len).sum();
+        let unsynced_bytes = self.lanes.iter().map(Lane::unsynced_bytes).sum();
         rules.is_exceeded_by(
             self.len().saturating_sub(unsynced),
             self.bytes().saturating_sub(unsynced_bytes),
@@ -55,8 +62,15 @@ impl Backlog {
                 return effects.wake_at_deadline(deadline);
             }
             if let Next::Here(expired) = self.lanes[index].pop() {
+                self.demand.note(expired.message.weight(), effects.uptime);
                 self.dead_letter_or_drop(expired, DeadLetterReason::Expired, rules, effects);
             }
+        }
+        // A paged head that is due is read, and expires then.
+        let paged_head = self.lanes[index].paged_head();
+        let deadline = paged_head.and_then(|head| head.deadline(rules.message_ttl));
+        if let Some(deadline) = deadline.filter(|it| *it > effects.now) {
+            effects.wake_at_deadline(deadline);
         }
     }
 
@@ -65,14 +79,19 @@ impl Backlog {
         let lane = &mut self.lanes[index];
         let now = effects.now;
         let mut expired = Vec::new();
-        if lane.expiry.is_sweep_due(effects) {
-            lane.expiry.start_sweep(effects.uptime);
-            expired = lane.remove_all(|delivery, expiry| is_swept(delivery, expiry, rules, now));
+        if let Some(expiry) = lane.expiry_mut().filter(|it| it.is_sweep_due(effects)) {
+            expiry.start_sweep(effects.uptime);
+            expired = lane.remove_expired(|message| has_expired(message, rules.message_ttl, now));
         }
-        if lane.expiry.sweep.is_some_and(|sweep| lane.paged_from(sweep.next_seq).is_none()) {
-            lane.expiry.finish_sweep(effects.uptime);
+        let first_unsynced = lane.first_unsynced();
+        if let Some(sweep) = lane.expiry().and_then(|it| it.sweep)
+            && let next_paged = lane.first_paged_from(sweep.next_seq)
+            && next_paged >= first_unsynced
+            && let Some(expiry) = lane.expiry_mut()
+        {
+            expiry.finish_sweep(effects.uptime);
             // The sweep has not seen what is on disk and waits for its sync.
-            lane.expiry.note_deadline(lane.has_unsynced_pages().then_some(now));
+            expiry.note_deadline((next_paged != u64::MAX).then_some(now));
             // The timer's command works out when the next sweep is.
             effects.wake_at(effects.uptime);
         }
@@ -84,18 +103,4 @@ impl Backlog {
             effects.wake_at(effects.uptime);
         }
     }
-}
-
-/// Whether a sweep removes `delivery`. If not, `expiry` notes when it will be due.
-pub(super) fn is_swept(
-    delivery: &Delivery,
-    expiry: &mut Expiry,
-    rules: &QueueRules,
-    now: Timestamp,
-) -> bool {
-    let is_swept = has_expired(&delivery.message, rules.message_ttl, now);
-    if !is_swept {
-        expiry.note_deadline(delivery.message.expires());
-    }
-    is_swept
 }

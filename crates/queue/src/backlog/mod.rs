@@ -1,9 +1,12 @@
 //! A queue's ready messages: a lane for each priority in use, and the order of serving them.
 
+mod lanes;
 pub(crate) mod maintenance;
+mod memory;
 pub(crate) mod reads;
 pub(crate) mod waiting;
 
+use std::mem;
 use std::sync::Arc;
 
 use ferrymq_message::{Message, Timestamp, Value};
@@ -12,26 +15,24 @@ use ferrymq_task::Uptime;
 
 use crate::arguments;
 use crate::arguments::JMS_PRIORITIES;
+use crate::backlog::lanes::Lanes;
 use crate::backlog::waiting::WaitingDeadLetters;
 use crate::consumer::ReadCursor;
 use crate::consumers::Consumers;
 use crate::dead_letter::{DeadLetter, DeadLetterReason, DeadLetters};
 use crate::delivery::Delivery;
+use crate::demand::Demand;
 use crate::discards::Discard;
-use crate::effects::{Effects, MemoryPressure};
+use crate::effects::Effects;
 use crate::expiry::{Expiry, deadline};
 use crate::lane::{Lane, Next};
+use crate::lane_id::lane_id;
 use crate::measure::SizeScan;
 use crate::queue_type::QueueType;
 use crate::rules::{Overflow, QueueRules};
 use crate::run::{Enqueued, LogWrite, MessageRun};
 use crate::spec::QueueIdentity;
 use crate::stored::{StoredAttempts, StoredLane, StoredQueue};
-
-/// A lane this short stays in memory. A longer one goes to disk as it arrives.
-const SHORT_LANE: u64 = 256 << 10;
-/// While its head is being consumed and memory lasts, a lane this short stays in memory too.
-const DRAINING_LANE: u64 = 16 << 20;
 
 /// A quorum queue has two lanes: for priorities above this, and for the rest.
 const QUORUM_NORMAL_PRIORITY: u8 = 4;
@@ -42,21 +43,18 @@ const JMS_MAX_PRIORITY: u8 = 9;
 const JMS_DEFAULT_PRIORITY: u8 = 4;
 
 pub(crate) struct Backlog {
-    id: Id,
     survives_restart: bool,
     is_quorum: bool,
     max_priority: u8,
     /// The priority of a message that has none.
     default_priority: u8,
-    /// The lanes, the highest priority first. Each is made for its first message.
-    lanes: Vec<Lane>,
+    lanes: Lanes,
+    demand: Demand,
     /// How many a quorum queue has served from its high lane since the last from the other.
     high_streak: u8,
     /// Whether the queue has a [`EntryKind::Lifetimes`] entry.
     has_logged_ttls: bool,
     waiting: Option<Box<WaitingDeadLetters>>,
-    /// This is set while somebody wants the size of the recovered bodies.
-    size_scan: Option<Arc<SizeScan>>,
 }
 
 impl Backlog {
@@ -66,16 +64,15 @@ impl Backlog {
             queue.spec.arguments.as_table().get(JMS_PRIORITIES).is_some_and(Value::is_true);
         let implied_max = if is_jms { JMS_MAX_PRIORITY } else { 0 };
         Self {
-            id: queue.id,
             survives_restart: queue.survives_restart(),
             is_quorum: queue.spec.queue_type() == QueueType::Quorum,
             max_priority: max_priority.and_then(|it| it.try_into().ok()).unwrap_or(implied_max),
             default_priority: if is_jms { JMS_DEFAULT_PRIORITY } else { 0 },
-            lanes: Vec::new(),
+            lanes: Lanes::default(),
+            demand: Demand::default(),
             high_streak: 0,
             has_logged_ttls: false,
             waiting: None,
-            size_scan: None,
         }
     }
 
@@ -86,21 +83,23 @@ impl Backlog {
                 self.waiting().recover(priority, &backlog);
                 continue;
             }
-            let lane = self.lane(priority);
+            let lane = self.lanes.of(priority);
             lane.recover(&backlog, first_undelivered);
-            lane.expiry = Expiry::recovered(stored.has_ttls, now);
+            if stored.has_ttls {
+                *lane.ensure_expiry() = Expiry::recovered(now);
+            }
         }
         for StoredAttempts { priority, seq, count } in stored.attempts {
-            self.lane(priority).attempts.recover(seq, count);
+            self.lanes.of(priority).attempts().recover(seq, count);
         }
     }
 
-    /// For each lane, where its undelivered messages start.
-    pub(crate) fn delivery_marks(&self) -> impl Iterator<Item = (Id, u64)> {
+    /// For each lane of the queue `id`, where its undelivered messages start.
+    pub(crate) fn delivery_marks(&self, id: Id) -> impl Iterator<Item = (Id, u64)> {
         self.lanes
             .iter()
             .filter(|lane| lane.len() > 0)
-            .map(|lane| (lane.id, lane.first_undelivered))
+            .map(move |lane| (lane_id(id, lane.priority()), lane.first_undelivered))
     }
 
     #[inline]
@@ -108,8 +107,9 @@ impl Backlog {
         self.lanes.iter().map(Lane::len).sum()
     }
 
-    pub(crate) fn weight_in_memory(&self) -> usize {
-        self.lanes.iter().map(Lane::weight_in_memory).sum()
+    /// A consumer has come, so the head is about to be wanted.
+    pub(crate) fn note_interest(&mut self, now: Uptime) {
+        self.demand.note(0, now);
     }
 
     pub(crate) fn lanes(&self) -> &[Lane] {
@@ -138,7 +138,13 @@ impl Backlog {
 
     /// Starts reading the recovered bodies, and drops `size_scan` when that is done.
     pub(crate) fn measure(&mut self, size_scan: Arc<SizeScan>) {
-        self.size_scan.get_or_insert(size_scan);
+        for lane in self.lanes.iter_mut() {
+            lane.join_size_scan(&size_scan);
+        }
+    }
+
+    pub(crate) fn is_being_measured(&self) -> bool {
+        self.lanes.iter().any(Lane::is_in_size_scan)
     }
 
     /// The size of the bodies. It errs on the high side until they are
@@ -186,42 +192,44 @@ impl Backlog {
             priority if self.is_quorum => (priority > QUORUM_NORMAL_PRIORITY).into(),
             priority => priority.min(self.max_priority),
         };
-        let bypasses_lane = self.len() == 0 && !awaits_sync && !consumers.has_cursors();
-        let lane = self.lane(priority);
-        let first = lane.next_seq;
-        lane.next_seq += count;
+        let is_empty = self.len() == 0;
+        let lane = self.lanes.of(priority);
+        let seqs = lane.take_seqs(run.messages.len());
+        let first = seqs.start;
         if awaits_sync {
-            lane.unsynced.add(first, run.bytes);
+            lane.await_sync(first, run.bytes);
         }
-
-        let is_draining = consumers.has_consumers()
-            || (rules.is_limited() && effects.memory == MemoryPressure::Low);
-        let paged = !fits_in_memory(lane.weight(), run.weight as u64, is_draining, effects.memory);
-        let mut queued = &run.messages[..];
-        if paged {
-            lane.extend_paged(first..lane.next_seq, count, run.weight as u64, run.bytes);
-        } else {
-            let delivery = |(index, message): (usize, &Message)| Delivery {
+        let deliveries = |skipped: usize| {
+            let first = first + skipped as u64;
+            run.messages[skipped..].iter().enumerate().map(move |(index, message)| Delivery {
                 logged,
                 ..Delivery::new(message.clone(), priority, first + index as u64)
-            };
-            let mut deliveries = run.messages.iter().enumerate().map(delivery);
-            if bypasses_lane && lane.unsynced.first_seq() == u64::MAX {
-                consumers.dispatch(queued.len(), effects, |_, _| deliveries.next());
-            }
-            queued = &queued[queued.len() - deliveries.len()..];
-            lane.extend(deliveries);
+            })
+        };
+
+        let mut dispatched = 0;
+        if is_empty && lane.first_unsynced() == u64::MAX && !consumers.has_cursors() {
+            let (count, weight) = consumers.dispatch_arrived(deliveries(0), run.weight, effects);
+            dispatched = count;
+            self.note_dispatched(weight, effects.uptime);
         }
-        // Messages without a time to live all tell the same, so the first stands for the rest.
-        let sample = if run.has_ttls { queued } else { queued.get(..1).unwrap_or_default() };
-        for message in sample {
-            lane.expiry.note_arrival(message.expires());
+        let paged = dispatched == 0 && !self.admits(run, priority, consumers, effects);
+        let lane = self.lanes.of(priority);
+        if paged {
+            let is_head = lane.len() == 0;
+            lane.extend_paged(run, seqs);
+            if is_head && (run.has_ttls || rules.message_ttl.is_some()) {
+                lane.ensure_expiry().remember_head(first, &run.messages[0]);
+            }
+        } else if dispatched < run.messages.len() {
+            lane.extend(run, dispatched, deliveries(dispatched));
         }
         lane.has_logged |= logged || paged;
-        let target = Target { queue: lane.id, first, durable };
-        if durable && run.has_ttls && !std::mem::replace(&mut self.has_logged_ttls, true) {
-            effects.records.put(&self.lifetimes_key(), &[]);
+        if durable && run.has_ttls && !mem::replace(&mut self.has_logged_ttls, true) {
+            let key = lifetimes_key(effects.queue);
+            effects.records().put(&key, &[]);
         }
+        let target = Target { queue: effects.lane_id(priority), first, durable };
         Enqueued::Accepted((logged || paged).then_some(LogWrite { target, awaits_sync }))
     }
 
@@ -234,9 +242,9 @@ impl Backlog {
         consumers: &mut Consumers,
         effects: &mut Effects,
     ) {
-        let unsynced = &mut self.lane(priority).unsynced;
-        let first_synced = unsynced.first_seq();
-        unsynced.mark_synced(first);
+        let lane = self.lanes.of(priority);
+        let first_synced = lane.first_unsynced();
+        lane.mark_synced(first);
         // Only now have they arrived, so not even a time to live of 0 has run out.
         self.dispatch_exempting(
             |it| it.priority == priority && it.seq >= first_synced,
@@ -246,6 +254,7 @@ impl Backlog {
         );
     }
 
+    #[inline]
     pub(crate) fn dispatch(
         &mut self,
         rules: &QueueRules,
@@ -266,7 +275,7 @@ impl Backlog {
     ) {
         let ready = self.len() as usize;
         if ready > 0 {
-            consumers.dispatch(ready, effects, |mut cursor, effects| {
+            let weight = consumers.dispatch(ready, effects, |mut cursor, effects| {
                 loop {
                     let delivery = match &mut cursor {
                         Some(ReadCursor::Selection(selection)) => {
@@ -287,6 +296,14 @@ impl Backlog {
                     }
                 }
             });
+            self.note_dispatched(weight, effects.uptime);
+        }
+    }
+
+    #[inline]
+    fn note_dispatched(&mut self, weight: usize, now: Uptime) {
+        if weight > 0 {
+            self.demand.note(weight, now);
         }
     }
 
@@ -299,7 +316,7 @@ impl Backlog {
         effects: &mut Effects,
     ) {
         for of_one_lane in deliveries.chunk_by(|one, other| one.priority == other.priority) {
-            let lane = self.lane(of_one_lane[0].priority);
+            let lane = self.lanes.of(of_one_lane[0].priority);
             for delivery in of_one_lane {
                 lane.first_undelivered = lane.first_undelivered.max(delivery.seq + 1);
                 if !acknowledges {
@@ -311,13 +328,12 @@ impl Backlog {
 
     /// Takes back a message that its consumer never saw.
     pub(crate) fn put_back(&mut self, delivery: Delivery, consumers: &mut Consumers) {
-        let lane = self.lane(delivery.priority);
+        let lane = self.lanes.of(delivery.priority);
         consumers.for_each_cursor(|cursor| {
             if let ReadCursor::Selection(selection) = cursor {
                 selection.note_return(lane, &delivery);
             }
         });
-        lane.expiry.note_return(delivery.message.expires());
         lane.requeue(delivery);
     }
 
@@ -340,8 +356,8 @@ impl Backlog {
             );
         }
         if self.is_quorum {
-            let lane = self.lane(delivery.priority);
-            lane.attempts.record(lane.id, &delivery, &mut effects.records);
+            let attempts = self.lanes.of(delivery.priority).attempts();
+            attempts.record(effects.lane_id(delivery.priority), &delivery, effects.records());
         }
         self.put_back(delivery, consumers);
     }
@@ -386,17 +402,17 @@ impl Backlog {
 
     #[inline]
     pub(crate) fn remove_from_log(&mut self, delivery: &Delivery, effects: &mut Effects) {
-        if delivery.logged {
-            self.lane(delivery.priority).remove_from_log(delivery, effects);
+        if delivery.logged || delivery.attempts > 0 {
+            self.lanes.of(delivery.priority).remove_from_log(delivery, effects);
         }
     }
 
-    pub(crate) fn purge(&mut self, consumers: &mut Consumers, effects: &mut Effects) {
-        let outstanding = consumers.iter_mut().flat_map(|(_, consumer)| consumer.outstanding());
+    pub(crate) fn purge(&mut self, consumers: &Consumers, effects: &mut Effects) {
+        let outstanding = consumers.iter().flat_map(|(_, consumer)| consumer.outstanding());
         let mut outstanding: Vec<_> =
             outstanding.map(|delivery| (delivery.priority, delivery.seq)).collect();
         outstanding.sort_unstable();
-        for lane in &mut self.lanes {
+        for lane in self.lanes.iter_mut() {
             let of_lane = outstanding.iter().filter(|(priority, _)| *priority == lane.priority());
             lane.purge(&of_lane.map(|(_, seq)| *seq).collect::<Vec<_>>(), effects);
         }
@@ -406,24 +422,20 @@ impl Backlog {
     }
 
     pub(crate) fn delete(&mut self, effects: &mut Effects) {
-        for lane in &mut self.lanes {
+        for lane in self.lanes.iter_mut() {
             lane.purge(&[], effects);
         }
         if let Some(waiting) = &mut self.waiting {
             waiting.purge(effects);
         }
-        self.size_scan = None;
         if self.has_logged_ttls {
-            effects.records.delete(&self.lifetimes_key());
+            let key = lifetimes_key(effects.queue);
+            effects.records().delete(&key);
         }
     }
 
     fn waiting(&mut self) -> &mut WaitingDeadLetters {
-        self.waiting.get_or_insert_with(|| Box::new(WaitingDeadLetters::new(self.id)))
-    }
-
-    fn lifetimes_key(&self) -> Vec<u8> {
-        EntryKind::Lifetimes.key(&[&self.id.to_bytes()])
+        self.waiting.get_or_insert_default()
     }
 
     fn bytes(&self) -> u64 {
@@ -440,10 +452,8 @@ impl Backlog {
         if let [only] = &mut self.lanes[..] {
             return if let Next::Here(delivery) = take(only) { Some(delivery) } else { None };
         }
-        let count = self.lanes.len();
-        let normal_is_due = self.high_streak >= QUORUM_HIGH_RATIO;
-        for index in 0..count {
-            match take(&mut self.lanes[if normal_is_due { count - 1 - index } else { index }]) {
+        for index in self.serving_order() {
+            match take(&mut self.lanes[index]) {
                 Next::Here(delivery) => {
                     let is_high = self.is_quorum && delivery.priority > 0;
                     self.high_streak = if is_high { self.high_streak.saturating_add(1) } else { 0 };
@@ -456,27 +466,14 @@ impl Backlog {
         None
     }
 
-    #[inline]
-    fn lane(&mut self, priority: u8) -> &mut Lane {
-        let index = self
-            .lanes
-            .iter()
-            .position(|lane| lane.priority() <= priority)
-            .unwrap_or(self.lanes.len());
-        if self.lanes.get(index).is_none_or(|lane| lane.priority() != priority) {
-            self.lanes.reserve_exact(1);
-            self.lanes.insert(index, Lane::new(self.id, priority));
-        }
-        &mut self.lanes[index]
+    /// The indexes of the lanes, first that whose turn it is.
+    fn serving_order(&self) -> impl Iterator<Item = usize> + use<> {
+        let count = self.lanes.len();
+        let normal_is_due = self.high_streak >= QUORUM_HIGH_RATIO;
+        (0..count).map(move |index| if normal_is_due { count - 1 - index } else { index })
     }
 }
 
-/// Whether a run of the weight `run` stays in memory, in a lane of the weight `lane`.
-fn fits_in_memory(lane: u64, run: u64, is_draining: bool, memory: MemoryPressure) -> bool {
-    match (is_draining, memory) {
-        (true, MemoryPressure::Exhausted) => lane < SHORT_LANE,
-        (true, _) => lane < DRAINING_LANE,
-        (false, MemoryPressure::Low) => lane + run <= SHORT_LANE,
-        (false, _) => false,
-    }
+fn lifetimes_key(queue: Id) -> Vec<u8> {
+    EntryKind::Lifetimes.key(&[&queue.to_bytes()])
 }

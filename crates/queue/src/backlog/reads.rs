@@ -1,24 +1,21 @@
 //! What a backlog reads from the log, and what it does with each page.
 
-use std::ops::Range;
-
+use ferrymq_message::Timestamp;
 use ferrymq_store::Page;
 
 use crate::backlog::Backlog;
-use crate::backlog::maintenance::is_swept;
+use crate::consumers::Consumers;
 use crate::dead_letter::DeadLetterReason;
-use crate::effects::{Effects, MemoryPressure, PageRequest};
-use crate::expiry::TtlOrder;
-use crate::lane::Lane;
+use crate::delivery::Delivery;
+use crate::effects::Effects;
+use crate::expiry::has_expired;
+use crate::lane::{Lane, Next};
+use crate::page_request::PageRequest;
 use crate::rules::QueueRules;
 use crate::selection::Selection;
 
-/// How much one read fetches, and how far ahead of consumers reading keeps.
-const PAGE_BYTES: usize = 1 << 20;
-/// The size of a read when memory is exhausted, or the head is only needed to see what is due.
-const SMALL_PAGE_BYTES: usize = 32 << 10;
-/// The size of a read for a selector, all of whose matches in the page stay in memory.
-const SELECTION_PAGE_BYTES: usize = 256 << 10;
+/// The size of a read that looks through a lane. A selector's matches in it stay in memory.
+const SCAN_PAGE_BYTES: usize = 256 << 10;
 /// So many of the highest lanes are read ahead. Lower ones are not about to be served.
 const LANES_READ_AHEAD: usize = 2;
 
@@ -34,51 +31,54 @@ pub(crate) enum ReadReason {
 }
 
 impl Backlog {
+    #[inline]
+    pub(crate) fn has_paged(&self) -> bool {
+        self.lanes.iter().any(Lane::has_paged)
+    }
+
     /// What is needed at the heads, by consumers that take whatever is next or by the rules.
     pub(crate) fn head_to_read(
         &self,
         rules: &QueueRules,
-        has_head_consumers: bool,
-        memory: MemoryPressure,
+        consumers: &Consumers,
+        effects: &Effects,
     ) -> Option<(ReadReason, PageRequest)> {
-        let page = if memory == MemoryPressure::Exhausted { SMALL_PAGE_BYTES } else { PAGE_BYTES };
-        self.lanes.iter().filter(|lane| lane.len() > 0).enumerate().find_map(|(rank, lane)| {
-            let is_served = rank < LANES_READ_AHEAD;
-            let (ahead, max_bytes) = if is_served && has_head_consumers {
-                (page, page)
-            } else if is_served && self.is_over_limit(rules) {
-                (0, page.min(SELECTION_PAGE_BYTES))
-            } else if rules.message_ttl.is_some() || lane.expiry.ttl_order > TtlOrder::None {
-                (0, SMALL_PAGE_BYTES)
-            } else {
-                return None;
-            };
-            Some((ReadReason::Head, request(lane, lane.head_to_read(ahead)?, max_bytes)))
-        })
+        let small_page = self.small_page_bytes(effects.uptime);
+        let request = if let Some(lane) = self.lane_for_consumers(consumers, effects) {
+            lane.to_read(0, self.page_bytes(effects))
+        } else if let Some(lane) = self.lane_awaited().filter(|_| self.is_over_limit(rules)) {
+            lane.to_read(0, small_page)
+        } else {
+            let lane = self.lanes.iter().find(|it| may_have_expired(it, rules, effects.now))?;
+            lane.to_read(0, small_page)
+        };
+        Some((ReadReason::Head, request?))
     }
 
-    pub(crate) fn selection_to_read(&self, selection: &Selection) -> Option<PageRequest> {
-        self.lanes
-            .iter()
-            .find_map(|lane| Some(request(lane, selection.to_read(lane)?, SELECTION_PAGE_BYTES)))
+    pub(crate) fn selection_to_read(
+        &self,
+        selection: &Selection,
+        effects: &Effects,
+    ) -> Option<PageRequest> {
+        let max_bytes = self.page_bytes(effects).min(SCAN_PAGE_BYTES);
+        self.lanes.iter().find_map(|lane| lane.to_read(selection.to_read(lane)?, max_bytes))
     }
 
     pub(crate) fn maintenance_to_read(
         &self,
         rules: &QueueRules,
     ) -> Option<(ReadReason, PageRequest)> {
-        let measures = rules.max_bytes.is_some() || self.size_scan.is_some();
         self.lanes.iter().find_map(|lane| {
-            let measure = lane
-                .first_unmeasured()
-                .filter(|_| measures)
-                .map(|next| (ReadReason::Measure, next));
-            let (read_reason, next) =
-                measure.or(lane.expiry.sweep.map(|sweep| (ReadReason::Sweep, sweep.next_seq)))?;
-            Some((read_reason, request(lane, lane.paged_from(next)?, SELECTION_PAGE_BYTES)))
+            let measures = rules.max_bytes.is_some() || lane.is_in_size_scan();
+            let (read_reason, next) = match lane.first_unmeasured().filter(|_| measures) {
+                Some(next) => (ReadReason::Measure, next),
+                None => (ReadReason::Sweep, lane.expiry()?.sweep?.next_seq),
+            };
+            Some((read_reason, lane.to_read(next, SCAN_PAGE_BYTES)?))
         })
     }
 
+    #[inline]
     pub(crate) fn waiting_to_read(&self) -> Option<(ReadReason, PageRequest)> {
         Some((ReadReason::Retry, self.waiting.as_ref()?.to_read()?))
     }
@@ -90,46 +90,98 @@ impl Backlog {
     pub(crate) fn finish_selection_read(
         &mut self,
         selection: &mut Selection,
-        priority: u8,
-        start: u64,
+        request: &PageRequest,
         page: Page,
+        effects: &mut Effects,
     ) {
-        selection.finish_read(self.lane(priority), start, page);
+        selection.finish_read(self.lanes.of(request.priority), &request.span, page, effects);
     }
 
     pub(crate) fn finish_read(
         &mut self,
         read_reason: ReadReason,
-        priority: u8,
-        start: u64,
+        PageRequest { priority, span, .. }: &PageRequest,
         page: Page,
         rules: &QueueRules,
         effects: &mut Effects,
     ) {
+        let now = effects.now;
+        // The deadlines of messages that stay in the lane, and that a sweep has not seen yet.
+        let mut earliest = None;
+        let mut note_deadline = |delivery: &Delivery| {
+            earliest = earliest.into_iter().chain(delivery.message.expires()).min();
+        };
         match read_reason {
-            ReadReason::Head => self.lane(priority).extend_head(start, page),
-            ReadReason::Measure => _ = self.lane(priority).extract(start, page, |_, _| false),
-            ReadReason::Retry => self.waiting().finish_read(priority, page, effects),
+            ReadReason::Retry => self.waiting().finish_read(*priority, page, effects),
+            ReadReason::Measure => {
+                self.lanes.of(*priority).page_in(span, page, |_| false, effects);
+            }
+            ReadReason::Head => {
+                let lane = self.lanes.of(*priority);
+                let every_message = |delivery: &Delivery| {
+                    note_deadline(delivery);
+                    true
+                };
+                lane.page_in(span, page, every_message, effects);
+                lane.note_deadline(earliest);
+            }
             ReadReason::Sweep => {
-                let lane = self.lane(priority);
-                let end = page.next;
-                let now = effects.now;
-                let extracted = lane.extract(start, page, |delivery, expiry| {
-                    is_swept(delivery, expiry, rules, now)
-                });
-                if let Some(sweep) = &mut lane.expiry.sweep {
-                    sweep.next_seq = end;
+                let lane = self.lanes.of(*priority);
+                let is_expired = |delivery: &Delivery| {
+                    let is_expired = has_expired(&delivery.message, rules.message_ttl, now);
+                    if !is_expired {
+                        note_deadline(delivery);
+                    }
+                    is_expired
+                };
+                let paged_in = lane.page_in(span, page, is_expired, effects);
+                lane.note_deadline(earliest);
+                if let Some(sweep) = lane.expiry_mut().and_then(|it| it.sweep.as_mut()) {
+                    sweep.next_seq = paged_in.end;
                 }
                 let expired: Vec<_> =
-                    extracted.into_iter().flatten().filter_map(|seq| lane.remove(seq)).collect();
+                    paged_in.seqs.into_iter().filter_map(|seq| lane.remove(seq)).collect();
                 for delivery in expired {
                     self.dead_letter_or_drop(delivery, DeadLetterReason::Expired, rules, effects);
                 }
             }
         }
     }
+
+    /// The lane that a consumer waits for, or else one that consumers will soon have emptied.
+    fn lane_for_consumers(&self, consumers: &Consumers, effects: &Effects) -> Option<&Lane> {
+        if !consumers.has_head_consumers() {
+            return None;
+        }
+        if let Some(lane) = self.lane_awaited()
+            && consumers.with_capacity().any(|it| it.cursor.is_none())
+        {
+            return Some(lane);
+        }
+        if self.demand.is_idle(effects.uptime) {
+            return None;
+        }
+        let ahead = self.small_page_bytes(effects.uptime);
+        self.lanes.iter().filter(|lane| lane.len() > 0).take(LANES_READ_AHEAD).find(|lane| {
+            lane.first_paged_from(0) < lane.first_unsynced()
+                && (lane.weight_in_memory() < ahead || matches!(lane.front(), Next::OnDisk))
+        })
+    }
+
+    /// The lane whose turn it is, if its first message has to be read.
+    fn lane_awaited(&self) -> Option<&Lane> {
+        let mut lanes = self.serving_order().map(|index| &self.lanes[index]);
+        let in_turn = lanes.find(|lane| !matches!(lane.front(), Next::Nothing))?;
+        matches!(in_turn.front(), Next::OnDisk).then_some(in_turn)
+    }
 }
 
-fn request(lane: &Lane, seqs: Range<u64>, max_bytes: usize) -> PageRequest {
-    PageRequest { id: lane.id, seqs, max_bytes }
+/// Whether the lane's first message is paged, and is not known to live beyond `now`.
+fn may_have_expired(lane: &Lane, rules: &QueueRules, now: Timestamp) -> bool {
+    let can_expire = rules.message_ttl.is_some() || lane.expiry().is_some_and(|it| it.has_ttls());
+    can_expire
+        && matches!(lane.front(), Next::OnDisk)
+        && lane
+            .paged_head()
+            .is_none_or(|head| head.deadline(rules.message_ttl).is_some_and(|it| it <= now))
 }

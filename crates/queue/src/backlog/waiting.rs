@@ -8,13 +8,13 @@ use std::ops::Range;
 use std::time::Duration;
 
 use ferrymq_message::Message;
-use ferrymq_store::{Id, Page, Target};
+use ferrymq_store::{Page, Target};
 use ferrymq_task::Uptime;
 
 use crate::dead_letter::{DeadLetter, DeadLetterReason};
 use crate::delivery::Delivery;
-use crate::effects::{Effects, PageRequest};
-use crate::lane::lane_id;
+use crate::effects::Effects;
+use crate::page_request::PageRequest;
 
 /// The number of the first of these lanes. Those below it have the queue's ready messages.
 pub(super) const FIRST_LANE: u8 = 2;
@@ -32,8 +32,8 @@ const CHECK_INTERVAL: Duration = Duration::from_millis(500);
 /// The queue backs off for this many times as long as its last retry took.
 const BACKOFF_RATIO: u32 = 9;
 
+#[derive(Default)]
 pub(crate) struct WaitingDeadLetters {
-    queue: Id,
     lanes: [WaitingLane; REASONS.len()],
     /// The oldest generation of the catalogue in which one of the letters was last tried. It is
     /// `None` after a restart.
@@ -56,17 +56,6 @@ struct WaitingLane {
 }
 
 impl WaitingDeadLetters {
-    pub(super) fn new(queue: Id) -> Self {
-        Self {
-            queue,
-            lanes: Default::default(),
-            tried_in: None,
-            retry_began: None,
-            is_routing: false,
-            backoff_until: Uptime::default(),
-        }
-    }
-
     pub(super) fn recover(&mut self, number: u8, stored: &ferrymq_store::Backlog) {
         if let Some(lane) = self.lanes.get_mut(usize::from(number - FIRST_LANE)) {
             *lane = WaitingLane {
@@ -97,9 +86,9 @@ impl WaitingDeadLetters {
         if self.len() == 0 || self.tried_in > Some(generation) {
             self.tried_in = Some(generation);
         }
-        let (queue, lane) = self.lane(reason);
-        let target = Target { queue, first: lane.seqs.end, durable: true };
-        effects.records.enqueue(&[target], [message.as_bytes()].into_iter());
+        let (number, lane) = self.lane(reason);
+        let target = Target { queue: effects.lane_id(number), first: lane.seqs.end, durable: true };
+        effects.records().enqueue(&[target], [message.as_bytes()].into_iter());
         lane.seqs.end += 1;
         lane.len += 1;
         lane.bytes += message.as_bytes().len() as u64;
@@ -114,10 +103,10 @@ impl WaitingDeadLetters {
     ) {
         let seq = letter.seq;
         let size = letter.message.as_bytes().len() as u64;
-        let (id, lane) = self.lane(reason);
+        let (number, lane) = self.lane(reason);
         // A purge may have come between.
         if lane.seqs.contains(&seq) {
-            effects.remove_from_log(id, seq..seq + 1);
+            effects.remove_from_log(number, seq..seq + 1);
             lane.len -= 1;
             lane.bytes = if lane.len == 0 { 0 } else { lane.bytes.saturating_sub(size) };
             if seq == lane.seqs.start {
@@ -128,9 +117,9 @@ impl WaitingDeadLetters {
 
     pub(super) fn purge(&mut self, effects: &mut Effects) {
         for reason in REASONS {
-            let (id, lane) = self.lane(reason);
+            let (number, lane) = self.lane(reason);
             if lane.len > 0 {
-                effects.remove_from_log(id, lane.seqs.clone());
+                effects.remove_from_log(number, lane.seqs.clone());
             }
             lane.seqs.start = lane.seqs.end;
             lane.len = 0;
@@ -184,17 +173,12 @@ impl WaitingDeadLetters {
     fn next_page(&self) -> Option<PageRequest> {
         (FIRST_LANE..).zip(&self.lanes).find_map(|(number, lane)| {
             let seqs = lane.next.max(lane.seqs.start)..lane.seqs.end;
-            let id = lane_id(self.queue, number);
-            (lane.len > 0 && !seqs.is_empty()).then_some(PageRequest {
-                id,
-                seqs,
-                max_bytes: PAGE_BYTES,
-            })
+            (lane.len > 0 && !seqs.is_empty()).then(|| PageRequest::new(number, seqs, PAGE_BYTES))
         })
     }
 
-    fn lane(&mut self, reason: DeadLetterReason) -> (Id, &mut WaitingLane) {
+    fn lane(&mut self, reason: DeadLetterReason) -> (u8, &mut WaitingLane) {
         let index = REASONS.iter().position(|it| *it == reason).expect("every reason has a lane");
-        (lane_id(self.queue, FIRST_LANE + index as u8), &mut self.lanes[index])
+        (FIRST_LANE + index as u8, &mut self.lanes[index])
     }
 }

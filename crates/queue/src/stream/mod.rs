@@ -8,10 +8,12 @@ use std::time::Duration;
 
 use ferrymq_message::codec::varint_len;
 use ferrymq_message::{Message, Timestamp};
-use ferrymq_store::{Id, Page, Target};
+use ferrymq_store::{Page, Target};
 
+use crate::budget::MemoryPressure;
 use crate::discards::Discard;
-use crate::effects::{Effects, MemoryPressure, PageRequest};
+use crate::effects::Effects;
+use crate::page_request::PageRequest;
 use crate::rules::QueueRules;
 use crate::run::{LogWrite, MessageRun};
 use crate::stored::{StoredLane, StoredQueue};
@@ -25,8 +27,8 @@ const TRIM_INTERVAL: Duration = Duration::from_secs(1);
 
 /// A message's offset is its sequence number in the log. The newest message is never trimmed, so
 /// offsets go on after a restart.
+#[derive(Default)]
 pub(crate) struct Stream {
-    id: Id,
     first: u64,
     end: u64,
     /// Where the last run starts.
@@ -45,21 +47,6 @@ pub(crate) struct Stream {
 }
 
 impl Stream {
-    pub(crate) fn new(id: Id) -> Self {
-        Self {
-            id,
-            first: 0,
-            end: 0,
-            last_run: 0,
-            bytes: 0,
-            counted: 0,
-            unsynced: UnsyncedRuns::default(),
-            recent: VecDeque::new(),
-            weight_in_memory: 0,
-            oldest: VecDeque::new(),
-        }
-    }
-
     pub(crate) fn recover(&mut self, stored: &StoredQueue) {
         for StoredLane { backlog, .. } in &stored.lanes {
             self.end = backlog.seqs.end;
@@ -74,7 +61,7 @@ impl Stream {
         self.end - self.first
     }
 
-    pub(crate) fn append(&mut self, run: &MessageRun) -> LogWrite {
+    pub(crate) fn append(&mut self, run: &MessageRun, effects: &Effects) -> LogWrite {
         self.last_run = self.end;
         self.end += run.messages.len() as u64;
         self.bytes += run.messages.iter().map(stored_size).sum::<u64>();
@@ -82,7 +69,7 @@ impl Stream {
         self.recent.extend(run.messages.iter().cloned());
         self.weight_in_memory += run.weight;
         LogWrite {
-            target: Target { queue: self.id, first: self.last_run, durable: true },
+            target: Target { queue: effects.queue, first: self.last_run, durable: true },
             awaits_sync: true,
         }
     }
@@ -116,7 +103,7 @@ impl Stream {
             self.first += 1;
         }
         if self.first > before {
-            effects.remove_from_log(self.id, before..self.first);
+            effects.remove_from_log(0, before..self.first);
             effects.count_discards(Discard::Retention, self.first - before);
         }
     }
@@ -126,11 +113,7 @@ impl Stream {
         let is_needed = self.oldest.is_empty()
             && self.can_trim()
             && (rules.max_age.is_some() || self.is_too_large(rules));
-        is_needed.then(|| PageRequest {
-            id: self.id,
-            seqs: self.first..self.visible_end(),
-            max_bytes: PAGE_BYTES,
-        })
+        is_needed.then(|| PageRequest::new(0, self.first..self.visible_end(), PAGE_BYTES))
     }
 
     pub(crate) fn finish_oldest_read(&mut self, page: Page) {
@@ -139,8 +122,8 @@ impl Stream {
     }
 
     pub(crate) fn delete(&mut self, effects: &mut Effects) {
-        effects.remove_from_log(self.id, 0..self.end);
-        *self = Self::new(self.id);
+        effects.remove_from_log(0, 0..self.end);
+        *self = Self::default();
     }
 
     /// What is there to read from `offset` on.

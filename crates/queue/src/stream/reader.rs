@@ -7,7 +7,7 @@ use ferrymq_store::Page;
 
 use crate::arguments::parse_age;
 use crate::delivery::Delivery;
-use crate::effects::PageRequest;
+use crate::page_request::PageRequest;
 use crate::stream::{PAGE_BYTES, Stream};
 
 pub const OFFSET: &str = "x-stream-offset";
@@ -116,6 +116,10 @@ impl Reader {
         Self { next, seeking, pending: VecDeque::new(), filter, selector }
     }
 
+    pub(crate) fn tests_messages(&self) -> bool {
+        self.filter.is_some() || self.selector.is_some()
+    }
+
     /// Where a new reader starts, unless it is still looking for that.
     pub(crate) fn start(&self) -> Option<u64> {
         self.seeking.is_none().then_some(self.next)
@@ -145,11 +149,7 @@ impl Reader {
             Some((_, end)) => self.next.midpoint(end)..self.next.midpoint(end) + 1,
             None => self.next..stream.visible_end(),
         };
-        (self.pending.is_empty() && !seqs.is_empty()).then_some(PageRequest {
-            id: stream.id,
-            seqs,
-            max_bytes: PAGE_BYTES,
-        })
+        (self.pending.is_empty() && !seqs.is_empty()).then(|| PageRequest::new(0, seqs, PAGE_BYTES))
     }
 
     pub(crate) fn finish_read(&mut self, start: u64, page: Page) {
