@@ -76,6 +76,10 @@ impl Grantee {
         }
     }
 
+    pub fn map_principal(self, change: impl FnOnce(Principal) -> Principal) -> Self {
+        Self { principal: change(self.principal), ..self }
+    }
+
     pub fn principal(&self) -> &Principal {
         &self.principal
     }

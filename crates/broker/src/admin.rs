@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use ferrymq_access::{Permissions, Principal, Role, TopicPermissions};
 use ferrymq_message::{MAX_NAME_LEN, Refusal, RefusalKind, TableBuf, Value};
+use ferrymq_queue::DeleteConditions;
 
 use crate::broker::Broker;
 use crate::catalog::definitions::Definition;
@@ -11,6 +12,9 @@ use crate::catalog::info::PARAMETER_VALUE;
 use crate::catalog::user::User;
 use crate::catalog::vhost::VhostSpec;
 use crate::edit::Edit;
+
+/// A virtual host with more queues than this is deleted in several edits.
+const QUEUES_PER_EDIT: usize = 1024;
 
 /// The right to administer. Each change holds for open connections when its method returns, and is
 /// durable after the next [sync](crate::Core::sync). The methods that return a flag say whether the
@@ -77,6 +81,7 @@ impl Administration<'_> {
 
     pub async fn delete_vhost(&self, name: &str) -> Result<bool, Refusal> {
         let name: Arc<str> = name.into();
+        self.delete_most_queues(&name).await?;
         let was_there = self
             .edit(|edit| {
                 // The connections are closed first, so that clients hear this reason and not that
@@ -142,6 +147,30 @@ impl Administration<'_> {
             Ok(replace(edit, current, new, |value| Definition::Parameter { name, value }))
         })
         .await
+    }
+
+    /// Leaves a virtual host that is being deleted no more queues than one edit can take along
+    /// without holding up the others.
+    async fn delete_most_queues(&self, vhost: &str) -> Result<(), Refusal> {
+        let catalog = &self.0.catalog;
+        if catalog.queue_count(vhost) <= QUEUES_PER_EDIT {
+            return Ok(());
+        }
+        self.0.connections.close_all_in(vhost);
+        let mut remaining = catalog.queue_handles(vhost).peekable();
+        while catalog.queue_count(vhost) > QUEUES_PER_EDIT && remaining.peek().is_some() {
+            let queues: Vec<_> = remaining.by_ref().take(QUEUES_PER_EDIT).collect();
+            self.edit(|edit| {
+                for queue in &queues {
+                    _ = edit.delete_queue(queue, DeleteConditions::default());
+                }
+                Ok(())
+            })
+            .await?;
+            // The wait lets others have the lock, and keeps the log from falling behind.
+            self.0.sync().await;
+        }
+        Ok(())
     }
 
     async fn edit<T>(

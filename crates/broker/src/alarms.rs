@@ -117,8 +117,8 @@ impl Alarms {
             (Some(alarm), None) => {
                 tracing::info!("no longer {alarm}: publishers go on");
                 self.let_through.store(0, Ordering::Relaxed);
-                for connection in self.connections.list() {
-                    connection.peer.inbox.request_turn();
+                for connection in self.connections.iter() {
+                    connection.inbox.request_turn();
                 }
             }
             _ => {}

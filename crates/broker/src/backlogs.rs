@@ -65,7 +65,7 @@ impl Core {
     pub fn largest_backlogs(&self, storage: StorageKind) -> Vec<String> {
         let vhosts: Vec<_> = self.catalog.read().vhosts.keys().cloned().collect();
         let mut sizes = HashMap::<_, u64>::new();
-        for queue in vhosts.iter().flat_map(|vhost| self.catalog.queue_handles(vhost)) {
+        for queue in vhosts.iter().flat_map(|vhost| self.catalog.listed_queues(vhost)) {
             let queue = queue.operations().info_without_reading();
             if queue.shard.is_some() == (storage == StorageKind::ReplicatedLog) {
                 *sizes.entry(BacklogOwner::of(&queue)).or_default() +=

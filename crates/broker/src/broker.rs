@@ -69,7 +69,7 @@ impl Broker {
         let settings = Arc::new(setup.settings);
         let ids = Arc::new(IdSource::new(setup.secret));
         let catalog = Arc::new(Catalog::new(settings.clone(), timers.clone()));
-        let connections = Arc::new(Connections::new(timers.clone()));
+        let connections = Arc::new(Connections::new(ids.boot(), timers.clone()));
         let core = Arc::new_cyclic(|this: &Weak<Core>| {
             let context = Arc::new(QueueContext::new(setup.log, timers.clone(), this.clone()));
             let core = this.clone();

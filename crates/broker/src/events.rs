@@ -99,23 +99,22 @@ pub(crate) fn describe_queue(queue: &QueueIdentity) -> TableBuf {
 }
 
 pub(crate) fn describe_connection(connection: &ConnectionInfo) -> TableBuf {
-    let ConnectionInfo { peer, client, .. } = connection;
     let name = connection.name();
     let protocol = connection.protocol_name();
-    let [host, peer_host] = [peer.local, peer.address].map(|it| it.ip().to_string());
+    let [host, peer_host] = [connection.listener(), connection.address()].map(|it| it.ip().to_string());
     let mut headers = TableBuf::from_iter([
         ("name", Value::text(&name)),
         ("user", Value::text(&connection.user)),
         ("protocol", Value::text(&protocol)),
         ("host", Value::text(&host)),
-        ("port", Value::Integer(peer.local.port().into())),
+        ("port", Value::Integer(connection.listener().port().into())),
         ("peer_host", Value::text(&peer_host)),
-        ("peer_port", Value::Integer(peer.address.port().into())),
-        ("ssl", Value::Bool(peer.tls.is_some())),
+        ("peer_port", Value::Integer(connection.address().port().into())),
+        ("ssl", Value::Bool(connection.tls().is_some())),
         ("connected_at", Value::Integer(connection.connected.0.cast_signed())),
     ]);
     for (header, value) in [
-        ("client_id", client.client_id.as_deref()),
+        ("client_id", connection.client_id.as_deref()),
         ("user_provided_name", connection.client_provided_name()),
     ] {
         if let Some(value) = value {

@@ -30,6 +30,10 @@ impl IdSource {
         BASE64_URL_SAFE_NO_PAD.encode(self.unguessable::<16>())
     }
 
+    pub(crate) fn boot(&self) -> u64 {
+        self.boot
+    }
+
     pub(crate) fn new_id(&self) -> Id {
         Id { boot: self.boot, serial: self.next_serial.fetch_add(1, Ordering::Relaxed) }
     }

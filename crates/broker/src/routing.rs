@@ -7,11 +7,14 @@ use std::time::Duration;
 use ferrymq_access::TopicAccess;
 use ferrymq_message::{Message, Refusal, RoutingKey, SelectorInput, Timestamp, with_routing_keys};
 use ferrymq_queue::{QueueHandle, Queues};
+use smallvec::SmallVec;
 
 use crate::catalog::Catalog;
 use crate::catalog::binding::{Binding, Destination};
 use crate::catalog::definitions::Definitions;
 use crate::catalog::exchange::Exchange;
+use crate::catalog::generations::Dependency;
+use crate::catalog::router::SelectorMismatches;
 use crate::catalog::vhost::Vhost;
 use crate::mqtt_queues::owns_queue;
 use crate::tap::Tap;
@@ -25,9 +28,14 @@ pub(crate) struct RouteResult {
     /// Whether another message with the same keys might go elsewhere.
     pub depends_on_properties: bool,
     pub taps: Vec<Arc<Tap>>,
+    pub further_exchanges: FurtherExchanges,
     /// Why the message's writer may not send it through a topic exchange, which it has left out.
     pub refusal: Option<Refusal>,
 }
+
+/// The exchanges after the first that a route depends on. An alternate counts even if it is not
+/// there, or is not entered.
+pub(crate) type FurtherExchanges = SmallVec<[Dependency; 2]>;
 
 /// Whom a message comes from, as far as that is known.
 #[derive(Clone, Copy, Default)]
@@ -143,8 +151,16 @@ pub(crate) fn route_with_taps(
     publisher: Publisher,
 ) -> RouteResult {
     let mut taps = Vec::new();
-    let found = route_with_steps(vhost, first, routing_keys, input, publisher, |step| {
+    let mut further_exchanges = FurtherExchanges::new();
+    let mismatches = SelectorMismatches::Skip;
+    let found = route_with_steps(vhost, first, routing_keys, input, publisher, mismatches, |step| {
         let Step::Enter(exchange) = step else { return };
+        if !std::ptr::eq(exchange, first) {
+            further_exchanges.push(Dependency::exchange(&vhost.name, &exchange.name));
+        }
+        if let Some(alternate) = &exchange.alternate {
+            further_exchanges.push(Dependency::exchange(&vhost.name, alternate));
+        }
         for tap in &vhost.taps {
             if !taps.iter().any(|it| Arc::ptr_eq(it, tap))
                 && routing_keys.iter().any(|it| vhost.is_tapped_by(tap, definitions, exchange, *it))
@@ -153,7 +169,7 @@ pub(crate) fn route_with_taps(
             }
         }
     });
-    RouteResult { taps, ..found }
+    RouteResult { taps, further_exchanges, ..found }
 }
 
 /// Finds the queues, and tells `note` of each step. Each exchange is visited once, so cycles are
@@ -164,6 +180,7 @@ pub(crate) fn route_with_steps<'a>(
     routing_keys: &[RoutingKey],
     input: &SelectorInput,
     Publisher { client_id, writer }: Publisher,
+    mismatches: SelectorMismatches,
     mut note: impl FnMut(Step<'a, '_>),
 ) -> RouteResult {
     let is_own = |queue: &str| client_id.is_some_and(|id| owns_queue(id, queue));
@@ -178,7 +195,7 @@ pub(crate) fn route_with_steps<'a>(
             found.refusal = Some(refusal);
             continue;
         }
-        found.depends_on_properties |= exchange.is_delayed || exchange.router.reads_properties();
+        found.depends_on_properties |= exchange.is_delayed;
         if let Some(delay) = exchange.is_delayed.then(|| input.properties.delay()).flatten() {
             let delay = Duration::from_millis(delay.unsigned_abs());
             note(Step::Wait(exchange, delay));
@@ -195,22 +212,25 @@ pub(crate) fn route_with_steps<'a>(
             if exchange.name.is_empty() {
                 found.queues.extend(vhost.queues.get(routing_key.dotted).cloned());
             }
-            exchange.router.matches(*routing_key, &input.properties, |binding| {
+            let try_binding = |binding: &Arc<Binding>| {
                 if !vhost.binding_allows(exchange, binding, *routing_key, routing_keys) {
                     return note(Step::Forbidden(binding));
                 }
-                found.depends_on_properties |= binding.selector.is_some();
-                if binding.selector.as_ref().is_some_and(|selector| !selector.matches(input)) {
+                found.depends_on_properties |= binding.selector().is_some();
+                if binding.selector().is_some_and(|selector| !selector.matches(input)) {
                     return note(Step::SelectorMismatch(binding));
                 }
                 note(Step::Follow(binding));
                 matched = true;
                 match &binding.destination {
-                    Destination::Queue(queue) if is_own(&queue.name) && binding.is_no_local() => {}
+                    Destination::Queue(queue) if binding.is_no_local() && is_own(&queue.name) => {}
                     Destination::Queue(queue) => found.queues.push(queue.clone()),
                     Destination::Exchange(name) => follow(name),
                 }
-            });
+            };
+            let reads_properties =
+                exchange.router.matches(*routing_key, input, mismatches, try_binding);
+            found.depends_on_properties |= reads_properties;
         }
         if !matched
             && let Some(alternate) = &exchange.alternate

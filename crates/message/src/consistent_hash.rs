@@ -55,13 +55,17 @@ impl HashedField {
     }
 }
 
-/// The score of a binding for a message. The binding with the highest takes the
-/// message.
+/// What a destination draws for a message. Among bindings of one weight the highest draw wins.
 #[inline]
-pub fn score(message_hash: u64, destination: &str, binding_key: &str) -> f64 {
-    let uniform =
-        ((hash(message_hash, destination.as_bytes()) >> 12) as f64 + 0.5) / (1u64 << 52) as f64;
-    f64::from(weight(binding_key).unwrap_or(0)) / -uniform.ln()
+pub fn draw(message_hash: u64, destination: &str) -> u64 {
+    hash(message_hash, destination.as_bytes()) >> 12
+}
+
+/// The score of a [`draw`] by a binding of that weight. The highest takes the message.
+#[inline]
+pub fn score(draw: u64, weight: u32) -> f64 {
+    let uniform = (draw as f64 + 0.5) / (1u64 << 52) as f64;
+    f64::from(weight) / -uniform.ln()
 }
 
 /// A binding's key is its weight.

@@ -3,6 +3,7 @@
 //! with.
 
 pub mod codec;
+mod condition_index;
 pub mod consistent_hash;
 pub mod header_match;
 mod limits;
@@ -10,6 +11,7 @@ mod message;
 mod properties;
 mod refusal;
 mod selector;
+mod slot_index;
 mod small_map;
 mod table;
 mod timestamp;
@@ -18,12 +20,14 @@ mod topic_index;
 pub mod topic_order;
 mod trie;
 
+pub use self::condition_index::{Clause, ConditionIndex, Term};
 pub use self::limits::{Limits, Nesting};
 pub use self::message::{Address, Draft, Message, MessageParts, MqttPublish, Qos};
 pub use self::properties::Properties;
 pub use self::refusal::{Refusal, RefusalKind, Resource};
 pub use self::selector::evaluate::SelectorInput;
 pub use self::selector::{SELECTOR, Selector, check_selector};
+pub use self::slot_index::SlotIndex;
 pub use self::small_map::SmallMap;
 pub use self::table::{Array, ArrayBuf, Table, TableBuf, Value};
 pub use self::timestamp::Timestamp;

@@ -30,6 +30,16 @@ pub fn to_key(topic: &str) -> String {
     if key.contains('+') { key.replace('+', "*") } else { key }
 }
 
+/// Whether `key` is what [`to_key`] makes of `topic`.
+pub fn has_key(topic: &str, key: &str) -> bool {
+    let translate = |byte| match byte {
+        b'/' => b'.',
+        b'+' => b'*',
+        other => other,
+    };
+    topic.bytes().map(translate).eq(key.bytes())
+}
+
 /// As much of `key` as AMQP can carry.
 pub fn truncate_key(key: &str) -> &str {
     &key[..key.floor_char_boundary(MAX_NAME_LEN)]

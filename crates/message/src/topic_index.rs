@@ -3,11 +3,17 @@
 //! From MQTT to MQTT the standard holds, on the topic as written. Every other pair goes by the
 //! dotted forms, as in RabbitMQ, except that a `*` in a filter stays plain text. The two agree on a
 //! filter with no `.`, so only one that has a dot is entered twice.
+//!
+//! Most patterns have no wildcard. Those lie in a hash table, and take no nodes of a trie.
 
+use std::borrow::Cow;
 use std::sync::Arc;
+
+use slab::Slab;
 
 use crate::message::Message;
 use crate::selector::SelectorInput;
+use crate::slot_index::SlotIndex;
 use crate::small_map::SmallMap;
 use crate::topic;
 use crate::trie::{Trie, Word};
@@ -41,11 +47,45 @@ pub enum Pattern<'a> {
     Filter(&'a str),
 }
 
+impl<'a> Pattern<'a> {
+    pub fn as_str(self) -> &'a str {
+        let (Self::Key(text) | Self::Filter(text)) = self;
+        text
+    }
+
+    /// The words before the first wildcard, with the separators between them. `None` if the pattern
+    /// has no wildcard.
+    pub fn literal_prefix(self) -> Option<&'a str> {
+        let (separator, one) = match self {
+            Self::Key(_) => (b'.', b'*'),
+            Self::Filter(_) => (b'/', b'+'),
+        };
+        let mut end = 0;
+        for word in split(self.as_str(), separator) {
+            if !matches!(word_of(word, one), Word::Literal(_)) {
+                return Some(&self.as_str()[..end.max(1) - 1]);
+            }
+            end += word.len() + 1;
+        }
+        None
+    }
+
+    /// The dotted form of a pattern that belongs among the [`ExactPatterns`].
+    fn exact_key(self) -> Option<Cow<'a, str>> {
+        match self {
+            Self::Key(key) => self.literal_prefix().is_none().then_some(key.into()),
+            Self::Filter(filter) => {
+                (!filter.contains(['+', '#', '.'])).then(|| topic::to_key(filter).into())
+            }
+        }
+    }
+}
+
 pub trait HasPattern {
     fn pattern(&self) -> Pattern<'_>;
 }
 
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub enum OwnedPattern {
     Key(Arc<str>),
     Filter(Arc<str>),
@@ -76,14 +116,47 @@ impl HasPattern for str {
     }
 }
 
+/// The items whose patterns have no wildcard and, if they are filters, no dot, by dotted form.
+struct ExactPatterns<T> {
+    slots: Slab<SmallMap<T, ()>>,
+    index: SlotIndex,
+}
+
+impl<T: HasPattern + Ord> ExactPatterns<T> {
+    #[inline]
+    fn find(&self, dotted: &str) -> Option<usize> {
+        self.index.find(dotted, |slot| {
+            self.slots[slot].keys().next().is_some_and(|item| match item.pattern() {
+                Pattern::Key(key) => key == dotted,
+                Pattern::Filter(filter) => topic::has_key(filter, dotted),
+            })
+        })
+    }
+
+    fn update(&mut self, dotted: &str, change: impl FnOnce(&mut SmallMap<T, ()>)) {
+        let slot = self.find(dotted).unwrap_or_else(|| {
+            let slot = self.slots.insert(SmallMap::None);
+            self.index.insert(dotted, slot);
+            slot
+        });
+        change(&mut self.slots[slot]);
+        if self.slots[slot].is_empty() {
+            self.slots.remove(slot);
+            self.index.remove(dotted, slot);
+        }
+    }
+}
+
 pub struct TopicIndex<T> {
+    exact: ExactPatterns<T>,
     keys: Trie<SmallMap<T, ()>>,
     filters: Trie<SmallMap<T, ()>>,
 }
 
 impl<T> Default for TopicIndex<T> {
     fn default() -> Self {
-        Self { keys: Trie::default(), filters: Trie::default() }
+        let exact = ExactPatterns { slots: Slab::new(), index: SlotIndex::default() };
+        Self { exact, keys: Trie::default(), filters: Trie::default() }
     }
 }
 
@@ -99,10 +172,17 @@ impl<T: HasPattern + Ord + Clone> TopicIndex<T> {
     pub fn iter(&self) -> impl Iterator<Item = &T> {
         let keys = self.keys.values().flat_map(SmallMap::keys);
         let keys = keys.filter(|item| matches!(item.pattern(), Pattern::Key(_)));
-        keys.chain(self.filters.values().flat_map(SmallMap::keys))
+        let exact = self.exact.slots.iter().flat_map(|(_, items)| items.keys());
+        exact.chain(keys).chain(self.filters.values().flat_map(SmallMap::keys))
     }
 
     pub fn matches(&self, routing_key: RoutingKey, mut found: impl FnMut(&T)) {
+        if let Some(slot) = self.exact.find(routing_key.dotted) {
+            // No filter here has a dot, so none is the same as a topic that has one.
+            let takes_filters = !routing_key.topic.is_some_and(has_dots);
+            let takes = |item: &&T| takes_filters || matches!(item.pattern(), Pattern::Key(_));
+            self.exact.slots[slot].keys().filter(takes).for_each(&mut found);
+        }
         let from_mqtt = routing_key.topic.is_some();
         // A leading wildcard does not match a topic that starts with `$`.
         let is_reserved = routing_key.dotted.starts_with('$');
@@ -117,7 +197,7 @@ impl<T: HasPattern + Ord + Clone> TopicIndex<T> {
         });
         let levels =
             routing_key.topic.map_or(split(routing_key.dotted, b'.'), |topic| split(topic, b'/'));
-        // Reading a binding's filter takes parsing its arguments, which a usual topic is spared.
+        // A usual topic is spared reading each item's filter.
         let takes_all = from_mqtt && !is_reserved;
         let takes = |item: &&T| {
             takes_all
@@ -128,6 +208,9 @@ impl<T: HasPattern + Ord + Clone> TopicIndex<T> {
     }
 
     fn update(&mut self, pattern: Pattern, change: impl Fn(&mut SmallMap<T, ()>)) {
+        if let Some(dotted) = pattern.exact_key() {
+            return self.exact.update(&dotted, change);
+        }
         match pattern {
             Pattern::Key(key) => {
                 let words = key_words(key).map(|word| word_of(word, b'*'));
@@ -188,5 +271,90 @@ impl<T: HasPattern + ?Sized> HasPattern for Arc<T> {
     #[inline]
     fn pattern(&self) -> Pattern<'_> {
         T::pattern(self)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use super::*;
+
+    fn is_match(pattern: &[&str], one: &str, key: &[&str]) -> bool {
+        match (pattern, key) {
+            ([], key) => key.is_empty(),
+            (["#", rest @ ..], key) => (0..=key.len()).any(|n| is_match(rest, one, &key[n..])),
+            ([word, rest @ ..], [first, key @ ..]) => {
+                [&one, first].contains(&word) && is_match(rest, one, key)
+            }
+            (_, []) => false,
+        }
+    }
+
+    /// The rules at the top of this file, for one pattern.
+    fn should_match(pattern: Pattern, key: RoutingKey) -> bool {
+        let words = |text: &'_ str, separators: &[char]| -> Vec<String> {
+            text.split(separators).map(Into::into).collect()
+        };
+        let (pattern, one, key) = match (pattern, key.topic) {
+            (Pattern::Filter(it), _) if key.dotted.starts_with('$') && it.starts_with(['+', '#']) => {
+                return false;
+            }
+            (Pattern::Filter(it), Some(topic)) => (words(it, &['/']), "+", words(topic, &['/'])),
+            (Pattern::Filter(it), None) => (words(it, &['/', '.']), "+", words(key.dotted, &['.'])),
+            (Pattern::Key(it), _) => (words(it, &['.']), "*", words(key.dotted, &['.'])),
+        };
+        let [pattern, key] = [&pattern, &key].map(|it| Vec::from_iter(it.iter().map(|it| &**it)));
+        is_match(&pattern, one, &key)
+    }
+
+    fn text(rng: &mut fastrand::Rng, words: &[&str], separator: &str) -> String {
+        Vec::from_iter((0..rng.usize(1..4)).map(|_| *rng.choice(words).unwrap())).join(separator)
+    }
+
+    #[test]
+    fn keys_and_filters_match_as_each_would_alone() {
+        let mut rng = fastrand::Rng::with_seed(1);
+        let mut patterns = BTreeSet::new();
+        for _ in 0..400 {
+            let key = text(&mut rng, &["a", "b", "$", "a/b", "*", "#"], ".");
+            patterns.insert(OwnedPattern::Key(key.into()));
+            let filter = text(&mut rng, &["a", "b", "$", "a.b", "*", "+", "#"], "/");
+            if topic::is_valid_filter(&filter) {
+                patterns.insert(OwnedPattern::Filter(filter.into()));
+            }
+        }
+        let mut index = TopicIndex::default();
+        for pattern in &patterns {
+            index.insert(pattern);
+        }
+        while let Some(leaving) = rng.choice(&patterns).cloned() {
+            let topic = text(&mut rng, &["a", "b", "$", "a.b", "*"], "/");
+            let of_topic = topic::to_key(&topic);
+            let dotted = text(&mut rng, &["a", "b", "$", "a/b", "*"], ".");
+            for key in [RoutingKey { dotted: &of_topic, topic: Some(&topic) }, (&*dotted).into()] {
+                let mut found = Vec::new();
+                index.matches(key, |it| found.push(it.clone()));
+                found.sort();
+                let expected = patterns.iter().filter(|it| should_match(it.pattern(), key));
+                assert_eq!(found, Vec::from_iter(expected.cloned()), "{key:?}");
+            }
+            assert_eq!(index.iter().count(), patterns.len());
+            index.remove(&leaving);
+            patterns.remove(&leaving);
+        }
+        assert!(index.exact.slots.is_empty() && index.exact.index.is_empty());
+    }
+
+    #[test]
+    fn the_literal_prefix_ends_before_the_first_wildcard() {
+        for (pattern, prefix) in [
+            (Pattern::Key("a.b.*.c.#"), Some("a.b")),
+            (Pattern::Key("#.a"), Some("")),
+            (Pattern::Key("a.b*.+"), None),
+            (Pattern::Filter("a.b/*/+"), Some("a.b/*")),
+        ] {
+            assert_eq!(pattern.literal_prefix(), prefix);
+        }
     }
 }

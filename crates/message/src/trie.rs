@@ -1,11 +1,12 @@
 //! Patterns of words with wildcards, matched all at once in one pass over a key.
 
-use std::hash::{BuildHasher, RandomState};
 use std::mem;
+use std::ops::{Index, IndexMut};
 
-use hashbrown::HashTable;
 use slab::Slab;
 use smallvec::SmallVec;
+
+use crate::slot_index::{SlotIndex, narrow_slot};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Word<'a> {
@@ -16,43 +17,55 @@ pub(super) enum Word<'a> {
     Many,
 }
 
-const ROOT: usize = 0;
+type NodeId = u32;
+
+const ROOT: NodeId = 0;
 
 /// Nodes lie in a slab and nothing here recurses, so a pattern's depth cannot overflow the stack.
 pub(super) struct Trie<T> {
-    nodes: Slab<Node<T>>,
-    /// Every literal node, by its parent and word.
-    literals: HashTable<LiteralNode>,
-    hasher: RandomState,
+    nodes: Nodes<T>,
+    /// The literal nodes by their parent and word, except for each parent's `first`.
+    literals: SlotIndex,
 }
 
-/// The hash is kept here, so that a table that grows need not visit the nodes.
-#[derive(Debug)]
-struct LiteralNode {
-    hash: u64,
-    node: usize,
-}
+struct Nodes<T>(Slab<Node<T>>);
 
 #[derive(Default)]
 struct Node<T> {
-    parent: usize,
-    word: Box<[u8]>,
+    parent: NodeId,
+    word: SmallVec<[u8; 16]>,
     /// The wildcard children, or [`ROOT`] where there is none.
-    one: usize,
-    many: usize,
-    /// The newest literal child, if it is still there. Most nodes have no other, so need no hash.
-    newest: usize,
+    one: NodeId,
+    many: NodeId,
+    /// One literal child, or [`ROOT`]. Most nodes have no other, so need no hash.
+    first: NodeId,
     children: u32,
     is_many: bool,
     value: T,
 }
 
-type States = SmallVec<[usize; 8]>;
+type States = SmallVec<[NodeId; 8]>;
+
+impl<T> Index<NodeId> for Nodes<T> {
+    type Output = Node<T>;
+
+    #[inline]
+    fn index(&self, at: NodeId) -> &Node<T> {
+        &self.0[at as usize]
+    }
+}
+
+impl<T> IndexMut<NodeId> for Nodes<T> {
+    fn index_mut(&mut self, at: NodeId) -> &mut Node<T> {
+        &mut self.0[at as usize]
+    }
+}
 
 impl<T: Default> Default for Trie<T> {
     fn default() -> Self {
-        let nodes = [(ROOT, Node::default())].into_iter().collect();
-        Self { nodes, literals: HashTable::new(), hasher: RandomState::new() }
+        let mut nodes = Slab::with_capacity(1);
+        nodes.insert(Node::default());
+        Self { nodes: Nodes(nodes), literals: SlotIndex::default() }
     }
 }
 
@@ -93,7 +106,7 @@ impl<T: Default> Trie<T> {
 
     fn match_from<'a>(
         &self,
-        starts: &[usize],
+        starts: &[NodeId],
         words: impl Iterator<Item = &'a [u8]>,
         found: impl FnMut(&T),
     ) {
@@ -129,11 +142,11 @@ impl<T: Default> Trie<T> {
     }
 
     pub(super) fn values(&self) -> impl Iterator<Item = &T> {
-        self.nodes.iter().map(|(_, node)| &node.value)
+        self.nodes.0.iter().map(|(_, node)| &node.value)
     }
 
     #[inline]
-    fn enter(&self, at: usize, states: &mut States) {
+    fn enter(&self, at: NodeId, states: &mut States) {
         states.push(at);
         if self.nodes[at].many != ROOT {
             states.push(self.nodes[at].many);
@@ -141,21 +154,20 @@ impl<T: Default> Trie<T> {
     }
 
     #[inline]
-    fn literal(&self, parent: usize, word: &[u8]) -> Option<usize> {
-        let Node { children, one, many, newest, .. } = self.nodes[parent];
-        if newest != ROOT && *self.nodes[newest].word == *word {
-            return Some(newest);
+    fn literal(&self, parent: NodeId, word: &[u8]) -> Option<NodeId> {
+        let Node { children, one, many, first, .. } = self.nodes[parent];
+        if first != ROOT && *self.nodes[first].word == *word {
+            return Some(first);
         } else if children
-            == [one, many, newest].iter().map(|it| u32::from(*it != ROOT)).sum::<u32>()
+            == [one, many, first].iter().map(|it| u32::from(*it != ROOT)).sum::<u32>()
         {
             return None;
         }
-        let is_it = |at: usize| self.nodes[at].parent == parent && *self.nodes[at].word == *word;
-        let hash = self.hasher.hash_one((parent, word));
-        self.literals.find(hash, |it| it.hash == hash && is_it(it.node)).map(|it| it.node)
+        let is_it = |at| self.nodes.0[at].parent == parent && *self.nodes.0[at].word == *word;
+        self.literals.find((parent, word), is_it).map(narrow_slot)
     }
 
-    fn child(&mut self, parent: usize, word: Word) -> usize {
+    fn child(&mut self, parent: NodeId, word: Word) -> NodeId {
         let known = match word {
             Word::Literal(word) => self.literal(parent, word).unwrap_or(ROOT),
             Word::One => self.nodes[parent].one,
@@ -166,36 +178,36 @@ impl<T: Default> Trie<T> {
         if known != ROOT {
             return known;
         }
-        let at = self.nodes.insert(Node { parent, is_many: word == Word::Many, ..Node::default() });
+        let node = Node { parent, is_many: word == Word::Many, ..Node::default() };
+        let at = narrow_slot(self.nodes.0.insert(node));
         self.nodes[parent].children += 1;
         match word {
             Word::One => self.nodes[parent].one = at,
             Word::Many => self.nodes[parent].many = at,
             Word::Literal(word) => {
                 self.nodes[at].word = word.into();
-                self.nodes[parent].newest = at;
-                let hash = self.hasher.hash_one((parent, word));
-                self.literals.insert_unique(hash, LiteralNode { hash, node: at }, |it| it.hash);
+                match &mut self.nodes[parent].first {
+                    first @ &mut ROOT => *first = at,
+                    _ => self.literals.insert((parent, word), at as usize),
+                }
             }
         }
         at
     }
 
     /// Removes a node that has no children, and returns its parent.
-    fn remove_leaf(&mut self, at: usize) -> usize {
-        let leaf = self.nodes.remove(at);
+    fn remove_leaf(&mut self, at: NodeId) -> NodeId {
+        let leaf = self.nodes.0.remove(at as usize);
         let parent = &mut self.nodes[leaf.parent];
         parent.children -= 1;
         if parent.one == at {
             parent.one = ROOT;
         } else if parent.many == at {
             parent.many = ROOT;
+        } else if parent.first == at {
+            parent.first = ROOT;
         } else {
-            if parent.newest == at {
-                parent.newest = ROOT;
-            }
-            let hash = self.hasher.hash_one((leaf.parent, &*leaf.word));
-            self.literals.find_entry(hash, |it| it.node == at).expect("it is a literal").remove();
+            self.literals.remove((leaf.parent, &*leaf.word), at as usize);
         }
         leaf.parent
     }
@@ -257,6 +269,7 @@ mod tests {
             assert_eq!(found, expected.collect::<Vec<_>>(), "{key:?}");
             trie.update(pattern.iter().copied(), |set| assert!(set.remove(&n)), BTreeSet::is_empty);
         }
-        assert_eq!((trie.nodes.len(), trie.literals.len()), (1, 0));
+        assert_eq!(trie.nodes.0.len(), 1);
+        assert!(trie.literals.is_empty());
     }
 }

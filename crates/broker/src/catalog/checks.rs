@@ -168,7 +168,11 @@ impl Vhost {
             reading.flatten().is_none_or(|it| it.allows_through(routing_key, binding.pattern()))
                 && next.is_none_or(|it| self.authorize_forwarding(creator, it, all_keys).is_ok())
         };
-        binding.creators.is_empty() || binding.creators.iter().any(may_pass)
+        if binding.sole_account().is_some_and(|user| !self.topic_permissions.contains_key(user)) {
+            return true;
+        }
+        let creators = binding.creators();
+        creators.is_empty() || creators.iter().any(may_pass)
     }
 
     /// Every member of a shared subscription may read its queue, which also holds what only other
@@ -180,7 +184,7 @@ impl Vhost {
     ) -> Result<(), Refusal> {
         let reader = self.topic_access(subject);
         let is_shared_and_limited = |binding: &Arc<Binding>| {
-            (is_group_queue(queue) || binding.arguments.as_table().get(JMS_SHARED).is_some())
+            (is_group_queue(queue) || binding.other_arguments().get(JMS_SHARED).is_some())
                 && self.routes_by_topic(&binding.source)
                 && reader.rule(Right::Read, &binding.source).is_some()
         };
@@ -209,9 +213,10 @@ impl Vhost {
             self.authorize_unfiltered_read(subject, queue)?;
         }
         if is_topic_subscriber || queue.owner.is_some() {
-            for binding in self.bindings_to(Destination::Queue(queue.clone())) {
+            for binding in self.iter_bindings_to(Destination::Queue(queue.clone())) {
                 self.authorize_exchange(user, Right::Read, &binding.source)?;
-                self.authorize_key(subject, Right::Read, &binding.source, binding.routing_key())?;
+                let key = RoutingKey { dotted: &binding.key(), topic: binding.filter() };
+                self.authorize_key(subject, Right::Read, &binding.source, key)?;
             }
         }
         Ok(())

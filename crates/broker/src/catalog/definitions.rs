@@ -7,12 +7,13 @@ use std::time::Duration;
 use ferrymq_access::{Grantee, Permissions, Principal, TopicPermissions};
 use ferrymq_message::{Refusal, RefusalKind, TableBuf, Timestamp};
 use ferrymq_queue::{Policy, QueueHandle};
-use ferrymq_store::{Id, Position};
+use ferrymq_store::Position;
 use hashbrown::hash_map::{Entry, HashMap};
 
 use crate::catalog::binding::{Binding, Destination};
 use crate::catalog::exchange::Exchange;
 use crate::catalog::exchange_spec::ExchangeSpec;
+use crate::catalog::queue_tables::QueuesById;
 use crate::catalog::user::User;
 use crate::catalog::vhost::{TopicLifetime, Vhost, VhostSpec};
 use crate::ids::NodeId;
@@ -89,10 +90,11 @@ pub struct Definitions {
     /// The claims, each with the run of a node that it ends with, if there is one.
     pub claims: BTreeMap<Vec<u8>, Option<NodeId>>,
     /// The queues of all virtual hosts.
-    pub queues: HashMap<Id, QueueHandle>,
+    pub queues: QueuesById,
     /// The last edit that was logged. No definition may be reported to a client before this
     /// commits.
     pub(crate) logged: Position,
+    pub(super) write_locks: u64,
     /// The timeout of queues that set none of their own.
     pub(super) consumer_timeout: Option<Duration>,
     pub(super) mqtt_exchange: Arc<str>,
@@ -109,12 +111,21 @@ impl Definitions {
         self.users.get(name).ok_or_else(not_found)
     }
 
+    /// The catalogue's own copy of an account's name, for all that keep it to share.
+    pub(crate) fn with_shared_name(&self, principal: Principal) -> Principal {
+        match self.users.get_key_value(&principal.name) {
+            Some((name, _)) => Principal { name: name.clone(), ..principal },
+            None => principal,
+        }
+    }
+
     /// The account of `principal`. The bearer of a token has none, whatever its name.
     pub(crate) fn account(&self, principal: &Principal) -> Option<&User> {
         self.users.get(&principal.name).filter(|_| principal.is_account())
     }
 
-    /// Adds or replaces a definition. `None` if something that it refers to is missing.
+    /// Adds or replaces a definition. `None` if something that it refers to is missing. A policy
+    /// reaches the queues that are there only through an edit. Recovery brings it before them.
     pub(crate) fn insert(&mut self, definition: Definition) -> Option<()> {
         match definition {
             Definition::Claim { key, node } => _ = self.claims.insert(key, node),
@@ -135,10 +146,9 @@ impl Definitions {
             }
             Definition::Policy { vhost, policy } => {
                 let vhost = self.vhosts.get_mut(&vhost)?;
-
                 let replaced = vhost.policies.insert(policy.clone());
                 let changed: Vec<_> = replaced.into_iter().chain([policy]).collect();
-                vhost.apply_policies(&changed, self.consumer_timeout);
+                vhost.apply_policies_to_exchanges(&changed);
             }
             Definition::Exchange { vhost, name, spec } => {
                 let vhost = self.vhosts.get_mut(&vhost)?;
@@ -150,11 +160,8 @@ impl Definitions {
             Definition::Queue(queue) => {
                 let vhost = self.vhosts.get_mut(&queue.vhost)?;
                 vhost.set_rules(&queue, self.consumer_timeout);
-                if let Some(owner) = queue.owner {
-                    vhost.exclusive.insert((owner, queue.id), queue.clone());
-                }
-                self.queues.insert(queue.id, queue.clone());
-                vhost.queues.insert(queue.name.clone(), queue);
+                self.queues.insert(queue.clone());
+                vhost.queues.insert(queue);
             }
             Definition::ExpiryHold(queue) => {
                 let vhost = self.vhosts.get_mut(&queue.vhost)?;
@@ -168,7 +175,7 @@ impl Definitions {
                     Some(replaced) => source.router.remove(&replaced),
                     None => source.bindings += 1,
                 }
-                source.router.insert(binding);
+                source.router.insert(&binding);
             }
             Definition::Declarer { vhost, destination, declarer } => {
                 let vhost = self.vhosts.get_mut(&vhost)?;
@@ -202,7 +209,7 @@ impl Definitions {
             Definition::Policy { vhost, policy } => {
                 let vhost = self.vhosts.get_mut(vhost)?;
                 let removed = vhost.policies.remove(policy)?;
-                vhost.apply_policies(&[removed], self.consumer_timeout);
+                vhost.apply_policies_to_exchanges(&[removed]);
             }
             Definition::Exchange { vhost, name, .. } => {
                 self.vhosts.get_mut(vhost)?.exchanges.remove(name)?;
@@ -214,9 +221,6 @@ impl Definitions {
                 let vhost = self.vhosts.get_mut(&queue.vhost)?;
                 vhost.queues.remove(&queue.name)?;
                 self.queues.remove(&queue.id);
-                if let Some(owner) = queue.owner {
-                    vhost.exclusive.remove(&(owner, queue.id));
-                }
             }
             Definition::ExpiryHold(queue) => {
                 let vhost = self.vhosts.get_mut(&queue.vhost)?;
@@ -225,7 +229,7 @@ impl Definitions {
             }
             Definition::Binding { vhost, binding } => {
                 let vhost = self.vhosts.get_mut(vhost)?;
-                vhost.bindings.take(binding)?;
+                let binding = &vhost.bindings.take(binding)?;
                 let source = vhost.exchanges.get_mut(&binding.source)?;
                 source.bindings -= 1;
                 source.router.remove(binding);

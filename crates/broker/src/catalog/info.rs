@@ -1,6 +1,8 @@
 //! Copies of what is in the catalogue, for operators to look at. Each list is sorted by name, and
-//! empty for a virtual host that is not there. Whoever asks decides who may see it.
+//! empty for a virtual host that is not there. An iterator has no order, and copies little at a time.
+//! Whoever asks decides who may see what.
 
+use std::cmp::{Ordering, Reverse};
 use std::sync::Arc;
 
 use ferrymq_access::{Permissions, TopicPermissions};
@@ -122,11 +124,31 @@ impl Catalog {
     }
 
     pub fn queues(&self, vhost: &str) -> Vec<QueueInfo> {
-        self.queue_handles(vhost).iter().map(|it| it.operations().info()).collect()
+        let mut all: Vec<_> = self.listed_queues(vhost).collect();
+        all.sort_by(|one, other| one.name.cmp(&other.name));
+        all.iter().map(|it| it.operations().info()).collect()
+    }
+
+    /// The queues that operators are shown. The name of one for direct replies is its secret.
+    pub fn listed_queues(&self, vhost: &str) -> impl Iterator<Item = QueueHandle> {
+        self.queue_handles(vhost).filter(|queue| !queue.name.starts_with(DIRECT_REPLY_TO))
+    }
+
+    pub fn iter_queues(&self, vhost: &str) -> impl Iterator<Item = QueueInfo> {
+        self.listed_queues(vhost).map(|it| it.operations().info())
     }
 
     pub fn queue(&self, vhost: &str, name: &str) -> Option<QueueInfo> {
-        self.in_vhost(vhost, |vhost| vhost.queues.get(name).map(|it| it.operations().info()))
+        self.queue_handle(vhost, name).map(|it| it.operations().info())
+    }
+
+    pub fn queue_handle(&self, vhost: &str, name: &str) -> Option<QueueHandle> {
+        self.in_vhost(vhost, |vhost| vhost.queues.get(name).cloned())
+    }
+
+    /// How many queues there are, with those that are not listed.
+    pub(crate) fn queue_count(&self, vhost: &str) -> usize {
+        self.in_vhost(vhost, |vhost| vhost.queues.len())
     }
 
     pub fn topics(&self, vhost: &str) -> Vec<(Arc<str>, TopicLifetime)> {
@@ -145,16 +167,21 @@ impl Catalog {
 
     /// The consumers of one queue or of all. Gets that hold a message are among them.
     pub fn consumers(&self, vhost: &str, queue: Option<&str>) -> Vec<ConsumerInfo> {
-        let queues = match queue {
+        let mut queues = match queue {
             Some(name) => self.in_vhost(vhost, |it| Vec::from_iter(it.queues.get(name).cloned())),
-            None => self.queue_handles(vhost),
+            None => self.listed_queues(vhost).collect(),
         };
+        queues.sort_by(|one, other| one.name.cmp(&other.name));
         queues.iter().flat_map(|it| it.operations().consumers()).collect()
     }
 
     /// All bindings but those of the default exchange, which are implied.
     pub fn bindings(&self, vhost: &str) -> Vec<BindingInfo> {
-        binding_infos(self.in_vhost(vhost, |vhost| vhost.bindings.iter().cloned().collect()))
+        binding_infos(self.binding_handles(vhost).collect())
+    }
+
+    pub fn iter_bindings(&self, vhost: &str) -> impl Iterator<Item = BindingInfo> {
+        self.binding_handles(vhost).map(|it| BindingInfo::of(&it))
     }
 
     pub fn bindings_from(&self, vhost: &str, exchange: &str) -> Vec<BindingInfo> {
@@ -174,15 +201,6 @@ impl Catalog {
 
     fn in_vhost<T: Default>(&self, vhost: &str, read: impl FnOnce(&Vhost) -> T) -> T {
         self.read().vhosts.get(vhost).map(read).unwrap_or_default()
-    }
-
-    /// The queues are copied, so that going through very many holds up no edit.
-    pub(crate) fn queue_handles(&self, vhost: &str) -> Vec<QueueHandle> {
-        let mut all: Vec<_> = self.in_vhost(vhost, |it| it.queues.values().cloned().collect());
-        // The name of a queue for direct replies is its secret.
-        all.retain(|queue: &QueueHandle| !queue.name.starts_with(DIRECT_REPLY_TO));
-        all.sort_by(|one, other| one.name.cmp(&other.name));
-        all
     }
 
     fn vhost_info(&self, vhost: &Vhost) -> VhostInfo {
@@ -208,25 +226,27 @@ impl Catalog {
 }
 
 impl BindingInfo {
-    pub(crate) fn of(Binding { destination, source, key, arguments, .. }: &Binding) -> Self {
+    pub(crate) fn of(binding: &Binding) -> Self {
         Self {
-            source: source.clone(),
-            destination: destination.name().clone(),
-            is_to_queue: matches!(destination, Destination::Queue(_)),
-            key: key.clone(),
-            arguments: arguments.clone(),
+            source: binding.source.clone(),
+            destination: binding.destination.name().clone(),
+            is_to_queue: matches!(binding.destination, Destination::Queue(_)),
+            key: binding.key().into(),
+            arguments: binding.arguments(),
         }
+    }
+
+    /// The order of lists.
+    pub fn compare(&self, other: &Self) -> Ordering {
+        let [one, other] = [self, other].map(|it| {
+            (&it.source, &it.destination, &it.key, Reverse(it.is_to_queue), &it.arguments)
+        });
+        one.cmp(&other)
     }
 }
 
 fn binding_infos(bindings: Vec<Arc<Binding>>) -> Vec<BindingInfo> {
     let mut infos: Vec<_> = bindings.iter().map(|it| BindingInfo::of(it)).collect();
-    infos.sort_by(|one, other| {
-        (&one.source, &one.destination, &one.key).cmp(&(
-            &other.source,
-            &other.destination,
-            &other.key,
-        ))
-    });
+    infos.sort_by(BindingInfo::compare);
     infos
 }

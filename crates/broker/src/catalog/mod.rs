@@ -2,33 +2,45 @@
 //!
 //! Definitions change only through an [`Edit`](crate::Edit), which compares and sets under one lock
 //! and logs all its changes as one. Whoever keeps a result watches the
-//! [generation](Catalog::generation).
+//! [generation](Catalog::generation). Whoever goes through all queues or bindings takes them in
+//! chunks, since a waiting edit holds up every reader behind it.
 
 pub(crate) mod binding;
 pub(crate) mod checks;
 pub(crate) mod claims;
+mod creators;
 pub(crate) mod definitions;
 pub(crate) mod exchange;
 pub(crate) mod exchange_spec;
-
+pub(crate) mod generations;
 pub(crate) mod info;
+pub(crate) mod queue_tables;
 pub(crate) mod router;
 pub(crate) mod topic_acl;
 pub(crate) mod user;
 pub(crate) mod vhost;
 
-use std::sync::Arc;
+use std::iter;
+use std::ops::Bound;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, PoisonError};
 
+use crossbeam_utils::sync::{ShardedLock, ShardedLockReadGuard, ShardedLockWriteGuard};
+use ferrymq_queue::QueueHandle;
 use ferrymq_task::Timers;
-use parking_lot::{RwLock, RwLockReadGuard, RwLockWriteGuard};
 
+use crate::catalog::binding::Binding;
 use crate::catalog::definitions::Definitions;
+use crate::catalog::generations::Generations;
+use crate::catalog::queue_tables::CHUNK_LEN;
+use crate::catalog::vhost::Vhost;
 use crate::settings::Settings;
 
 pub struct Catalog {
-    definitions: RwLock<Definitions>,
-    generation: AtomicU64,
+    /// Readers on different threads write to different cache lines. A panic in one connection
+    /// must not end the others, so poison is ignored.
+    definitions: ShardedLock<Definitions>,
+    pub(crate) generations: Generations,
     /// This rises with changes of permissions alone.
     permissions_generation: AtomicU64,
     settings: Arc<Settings>,
@@ -43,31 +55,73 @@ impl Catalog {
             ..Definitions::default()
         };
         Self {
-            definitions: RwLock::new(definitions),
-            generation: AtomicU64::new(0),
+            definitions: ShardedLock::new(definitions),
+            generations: Generations::new(),
             permissions_generation: AtomicU64::new(0),
             settings,
             timers,
         }
     }
 
-    pub fn read(&self) -> RwLockReadGuard<'_, Definitions> {
-        self.definitions.read()
+    pub fn read(&self) -> ShardedLockReadGuard<'_, Definitions> {
+        self.definitions.read().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// Only edits and recovery call this.
-    pub(crate) fn write(&self) -> RwLockWriteGuard<'_, Definitions> {
-        self.definitions.write()
+    pub(crate) fn write(&self) -> ShardedLockWriteGuard<'_, Definitions> {
+        let mut definitions = self.definitions.write().unwrap_or_else(PoisonError::into_inner);
+        definitions.write_locks += 1;
+        definitions
+    }
+
+    /// How often the catalogue has been locked for writing.
+    pub fn write_locks(&self) -> u64 {
+        self.read().write_locks
+    }
+
+    /// The queues of a virtual host, in any order. No lock is held between two of them.
+    pub fn queue_handles(&self, vhost: &str) -> impl Iterator<Item = QueueHandle> {
+        self.read_queue_chunks(vhost, |_, queues| Vec::from_iter(queues.into_iter().cloned()))
+            .flatten()
+    }
+
+    /// What `read` makes of each chunk of a virtual host's queues. Each has a lock of its own.
+    pub(crate) fn read_queue_chunks<T>(
+        &self,
+        vhost: &str,
+        mut read: impl FnMut(&Vhost, Vec<&QueueHandle>) -> T,
+    ) -> impl Iterator<Item = T> {
+        (0..).map_while(move |number| {
+            let definitions = self.read();
+            let vhost = definitions.vhosts.get(vhost)?;
+            Some(read(vhost, vhost.queues.chunk(number)?))
+        })
+    }
+
+    /// The bindings of a virtual host, by destination. No lock is held between two of them.
+    pub(crate) fn binding_handles(&self, vhost: &str) -> impl Iterator<Item = Arc<Binding>> {
+        let mut after = Bound::Unbounded;
+        let next_chunk = move || {
+            let definitions = self.read();
+            let rest = definitions.vhosts.get(vhost)?.bindings.range((after.clone(), Bound::Unbounded));
+            let chunk: Vec<Arc<Binding>> = rest.take(CHUNK_LEN).cloned().collect();
+            after = Bound::Excluded(chunk.last()?.clone());
+            Some(chunk)
+        };
+        iter::from_fn(next_chunk).flatten()
     }
 
     /// A number that rises whenever a route may have changed. Read it before the definitions.
     #[inline]
     pub(crate) fn generation(&self) -> u64 {
-        self.generation.load(Ordering::Acquire)
+        self.generations.current()
     }
 
-    pub(crate) fn raise_generation(&self) {
-        self.generation.fetch_add(1, Ordering::Release);
+    /// Outdates the cached routes of a virtual host. The catalogue must not be locked.
+    pub(crate) fn invalidate_routes_in(&self, vhost: &str) {
+        let _locked = self.write();
+        self.generations.mark_vhost(vhost);
+        self.generations.raise();
     }
 
     pub(crate) fn permissions_generation(&self) -> u64 {

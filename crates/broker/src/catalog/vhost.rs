@@ -11,6 +11,7 @@ use ferrymq_store::Id;
 
 use crate::catalog::binding::{Binding, Destination};
 use crate::catalog::exchange::Exchange;
+use crate::catalog::queue_tables::VhostQueues;
 use crate::tap::Tap;
 
 #[derive(Debug, Clone, Default)]
@@ -47,7 +48,7 @@ pub(crate) struct Vhost {
     pub topic_permissions: BTreeMap<Arc<str>, BTreeMap<Arc<str>, TopicPermissions>>,
     pub policies: Policies,
     pub exchanges: HashMap<Arc<str>, Exchange>,
-    pub queues: HashMap<Arc<str>, QueueHandle>,
+    pub queues: VhostQueues,
     /// The queues that do not expire before their next consumer has come.
     pub expiry_holds: BTreeSet<Id>,
     pub bindings: BTreeSet<Arc<Binding>>,
@@ -56,8 +57,6 @@ pub(crate) struct Vhost {
     pub declarers: BTreeMap<Destination, Grantee>,
     /// The JMS topics. Routing knows nothing of them. They let a topic be listed, owned or missing.
     pub topics: BTreeMap<Arc<str>, TopicLifetime>,
-    /// Exclusive queues, by their owner and their own id.
-    pub(super) exclusive: BTreeMap<(Id, Id), QueueHandle>,
     /// One copy for all the queues that have no rules of their own.
     plain_rules: OnceLock<Arc<QueueRules>>,
     pub traffic: Arc<Traffic>,
@@ -80,12 +79,11 @@ impl Vhost {
             topic_permissions: BTreeMap::new(),
             policies: Policies::default(),
             exchanges: Exchange::standard().map(|it| (it.name.clone(), it)).collect(),
-            queues: HashMap::new(),
+            queues: VhostQueues::default(),
             expiry_holds: BTreeSet::new(),
             bindings: BTreeSet::new(),
             declarers: BTreeMap::new(),
             topics: BTreeMap::new(),
-            exclusive: BTreeMap::new(),
             plain_rules: OnceLock::new(),
             traffic: Arc::default(),
             taps: Vec::new(),
@@ -104,25 +102,11 @@ impl Vhost {
         self.queues.get(name).ok_or_else(|| Resource::queue(&self.name, name).not_found())
     }
 
-    pub(crate) fn queues_owned_by(&self, owner: Id) -> Vec<QueueHandle> {
-        let from_first = self.exclusive.range((owner, Id { boot: 0, serial: 0 })..);
-        from_first.take_while(|((it, _), _)| *it == owner).map(|(_, queue)| queue.clone()).collect()
-    }
-
-    /// Applies the policies anew to what the `changed` ones match. Trying every policy on every
-    /// queue would make an import take the square of their number for each queue.
-    pub(super) fn apply_policies(
-        &mut self,
-        changed: &[Arc<Policy>],
-        consumer_timeout: Option<Duration>,
-    ) {
-        let is_touched = |name: &str, queue| changed.iter().any(|it| it.matches(name, queue));
-        for exchange in self.exchanges.values_mut().filter(|it| is_touched(&it.name, None)) {
+    /// Applies the policies anew to the exchanges that the `changed` ones match.
+    pub(super) fn apply_policies_to_exchanges(&mut self, changed: &[Arc<Policy>]) {
+        let is_touched = |name: &str| changed.iter().any(|it| it.matches(name, None));
+        for exchange in self.exchanges.values_mut().filter(|it| is_touched(&it.name)) {
             exchange.apply_policies(&self.policies);
-        }
-        let queues = self.queues.values();
-        for queue in queues.filter(|it| is_touched(&it.name, Some(it.spec.queue_type()))) {
-            self.set_rules(queue, consumer_timeout);
         }
     }
 
@@ -136,7 +120,7 @@ impl Vhost {
         QueueRules::new(queue, policies, consumer_timeout)
     }
 
-    pub(super) fn set_rules(&self, queue: &QueueHandle, consumer_timeout: Option<Duration>) {
+    pub(crate) fn set_rules(&self, queue: &QueueHandle, consumer_timeout: Option<Duration>) {
         let mut rules = self.rules(queue, consumer_timeout);
         if self.expiry_holds.contains(&queue.id) {
             rules.expires = None;
@@ -156,7 +140,7 @@ impl Vhost {
         &self,
         destination: Destination,
     ) -> impl Iterator<Item = &Arc<Binding>> {
-        let lowest = Binding::new(Arc::default(), destination, "", Table::default(), None);
+        let lowest = Binding::new(Arc::default(), destination, "", Table::default());
         let from_first = self.bindings.range::<Binding, _>(&lowest..);
         from_first.take_while(move |binding| binding.destination == lowest.destination)
     }

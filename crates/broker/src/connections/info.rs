@@ -1,19 +1,19 @@
 //! One open connection, as the core and its operators see it.
 
 use std::collections::BTreeMap;
+use std::net::{IpAddr, SocketAddr};
 use std::num::NonZeroU64;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use ferrymq_access::Principal;
-use ferrymq_message::{TableBuf, Timestamp};
-use ferrymq_queue::{ByteCounts, CloseReason, Reading};
-use ferrymq_store::Id;
+use ferrymq_message::{Table, TableBuf, Timestamp};
+use ferrymq_queue::{ByteCounts, CloseReason, Inbox, Reading};
 use ferrymq_task::{Timer, Timers};
 use parking_lot::Mutex;
 
 use crate::connections::name::Name;
-use crate::peer::Peer;
+use crate::peer::{Peer, Tls};
 
 /// A client's properties are kept for operators to see, unless they are longer than this.
 const MAX_PROPERTIES_BYTES: usize = 16 << 10;
@@ -50,58 +50,85 @@ pub struct ChannelMode {
     pub shared_prefetch: u16,
 }
 
+/// There is one for each device of a fleet, so what most connections lack is boxed.
 pub struct ConnectionInfo {
-    pub peer: Peer,
     pub user: Arc<str>,
     pub vhost: Arc<str>,
-    pub client: ClientInfo,
+    /// These six are as [`ClientInfo`] has them.
+    pub protocol: &'static Protocol,
+    pub mechanism: &'static str,
+    pub client_id: Option<Arc<str>>,
+    pub heartbeat: u32,
+    pub frame_max: u32,
+    pub channel_max: u16,
     pub connected: Timestamp,
-    /// See [`Name::number`].
-    pub(super) number: Option<NonZeroU64>,
-    /// The id of the connection's gateway.
-    pub(crate) id: Id,
+    pub inbox: Arc<Inbox>,
+    /// A [`SocketAddr`] would take 32 bytes, where these take 20.
+    address: (IpAddr, u16),
+    listener: (IpAddr, u16),
+    is_websocket: bool,
+    /// The serial in the id of the connection's gateway.
+    serial: u64,
     pub(crate) has_published: AtomicBool,
-    pub(super) state: Mutex<ConnectionState>,
+    details: Option<Box<Details>>,
+    state: Mutex<Option<Box<State>>>,
+}
+
+#[derive(Default)]
+struct Details {
+    tls: Option<Arc<Tls>>,
+    properties: TableBuf,
+    /// See [`Name::number`].
+    number: Option<NonZeroU64>,
 }
 
 /// What changes while a connection is open.
-pub(super) struct ConnectionState {
-    pub principal: Principal,
-    pub channels: BTreeMap<u16, ChannelMode>,
+#[derive(Default)]
+struct State {
+    /// The principal, unless it is the account of the connection's user.
+    principal: Option<Principal>,
+    channels: BTreeMap<u16, ChannelMode>,
     /// The timer that closes the connection when its token ends.
-    pub _expiry: Option<Box<Timer>>,
+    _expiry: Option<Box<Timer>>,
 }
 
 impl ConnectionInfo {
-    /// `id` is that of the connection's gateway.
     pub(crate) fn new(
-        id: Id,
+        serial: u64,
         principal: &Principal,
         vhost: Arc<str>,
-        peer: Peer,
-        mut client: ClientInfo,
+        peer: &Peer,
+        client: ClientInfo,
         timers: &Timers,
     ) -> Self {
-        if client.properties.as_table().as_bytes().len() > MAX_PROPERTIES_BYTES {
-            client.properties = TableBuf::default();
+        let mut properties = client.properties;
+        if properties.as_table().as_bytes().len() > MAX_PROPERTIES_BYTES {
+            properties = TableBuf::default();
         }
-        let state = ConnectionState {
-            principal: principal.clone(),
-            channels: BTreeMap::new(),
-            _expiry: None,
-        };
+        let has_details = peer.tls.is_some() || !properties.is_empty();
+        let details = || Box::new(Details { tls: peer.tls.clone(), properties, number: None });
         let connection = Self {
-            peer,
             user: principal.name.clone(),
             vhost,
-            client,
+            protocol: client.protocol,
+            mechanism: client.mechanism,
+            client_id: client.client_id,
+            heartbeat: client.heartbeat,
+            frame_max: client.frame_max,
+            channel_max: client.channel_max,
             connected: timers.now(),
-            number: None,
-            id,
+            inbox: peer.inbox.clone(),
+            address: (peer.address.ip(), peer.address.port()),
+            listener: (peer.local.ip(), peer.local.port()),
+            is_websocket: peer.is_websocket,
+            serial,
             has_published: false.into(),
-            state: Mutex::new(state),
+            details: has_details.then(details),
+            state: Mutex::default(),
         };
-        connection.set_principal(principal.clone(), timers);
+        if !principal.is_account() {
+            connection.set_principal(principal.clone(), timers);
+        }
         connection
     }
 
@@ -111,34 +138,61 @@ impl ConnectionInfo {
     }
 
     pub(super) fn key(&self) -> Name {
-        Name { client: self.peer.address, listener: self.peer.local, number: self.number }
+        let number = self.details.as_ref().and_then(|it| it.number);
+        Name { client: self.address(), listener: self.listener(), number }
+    }
+
+    pub(super) fn set_number(&mut self, number: Option<NonZeroU64>) {
+        self.details.get_or_insert_default().number = number;
     }
 
     /// A number that tells the connection from all others since the start, and says nothing of its
     /// client.
     pub fn serial(&self) -> u64 {
-        self.id.serial
+        self.serial
+    }
+
+    /// The client's own address, also behind a proxy that passes it on.
+    pub fn address(&self) -> SocketAddr {
+        self.address.into()
+    }
+
+    pub fn listener(&self) -> SocketAddr {
+        self.listener.into()
+    }
+
+    pub fn tls(&self) -> Option<&Tls> {
+        self.details.as_ref()?.tls.as_deref()
+    }
+
+    /// What the client says of itself.
+    pub fn properties(&self) -> Table<'_> {
+        self.details.as_ref().map(|it| it.properties.as_table()).unwrap_or_default()
     }
 
     /// The name that the client gave its connection.
     pub fn client_provided_name(&self) -> Option<&str> {
-        self.client.properties.as_table().get("connection_name")?.as_str()
+        self.properties().get("connection_name")?.as_str()
     }
 
     pub fn protocol_name(&self) -> String {
-        [if self.peer.is_websocket { "Web " } else { "" }, self.client.protocol.name].concat()
+        [if self.is_websocket { "Web " } else { "" }, self.protocol.name].concat()
     }
 
     pub fn channels(&self) -> BTreeMap<u16, ChannelMode> {
-        self.state.lock().channels.clone()
+        self.state.lock().as_ref().map(|it| it.channels.clone()).unwrap_or_default()
+    }
+
+    pub fn channel_count(&self) -> usize {
+        self.state.lock().as_ref().map_or(0, |it| it.channels.len())
     }
 
     pub fn bytes(&self, now: Timestamp) -> ByteCounts<Reading> {
-        self.peer.inbox.bytes.read(now)
+        self.inbox.bytes.read(now)
     }
 
     pub fn total_bytes(&self) -> ByteCounts<u64> {
-        self.peer.inbox.bytes.totals()
+        self.inbox.bytes.totals()
     }
 
     pub fn has_published(&self) -> bool {
@@ -151,27 +205,44 @@ impl ConnectionInfo {
     }
 
     pub fn close(&self, reason: &str) {
-        self.peer.inbox.close(CloseReason::Forced(reason.into()));
+        self.inbox.close(CloseReason::Forced(reason.into()));
     }
 
     /// From now on the connection goes by `principal`, and is closed when its token ends.
     pub(crate) fn set_principal(&self, principal: Principal, timers: &Timers) {
         let expiry = principal.expires().map(|due| {
-            let inbox = self.peer.inbox.clone();
+            let inbox = self.inbox.clone();
             Box::new(timers.set(due, move || inbox.close(CloseReason::Expired)))
         });
         let mut state = self.state.lock();
-        state.principal = principal;
+        let state = state.get_or_insert_default();
+        state.principal = Some(principal);
         state._expiry = expiry;
     }
 
     pub(crate) fn change_channel(&self, number: u16, change: impl FnOnce(&mut ChannelMode)) {
-        if let Some(mode) = self.state.lock().channels.get_mut(&number) {
-            change(mode);
-        }
+        self.change_channels(|channels| channels.get_mut(&number).map(change));
+    }
+
+    pub(super) fn change_channels<T>(
+        &self,
+        change: impl FnOnce(&mut BTreeMap<u16, ChannelMode>) -> T,
+    ) -> T {
+        change(&mut self.state.lock().get_or_insert_default().channels)
     }
 
     pub(crate) fn principal(&self) -> Principal {
-        self.state.lock().principal.clone()
+        let other = self.state.lock().as_ref().and_then(|it| it.principal.clone());
+        other.unwrap_or_else(|| Principal::account(self.user.clone()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_entry_takes_176_bytes() {
+        assert!(size_of::<ConnectionInfo>() <= 176);
     }
 }

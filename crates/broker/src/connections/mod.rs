@@ -5,14 +5,18 @@ pub(crate) mod name;
 pub(crate) mod review;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::hash::{BuildHasher, RandomState};
+use std::iter;
 use std::num::NonZeroU64;
 use std::sync::Arc;
 
 use ferrymq_message::{Refusal, RefusalKind};
 use ferrymq_queue::{ByteCounts, CHURNS, Churn, QueueInfo, Reading, SharedMeter, Stats, Traffic};
 use ferrymq_task::Timers;
+use hashbrown::HashTable;
 use parking_lot::Mutex;
 
+use crate::catalog::queue_tables::CHUNK_LEN;
 use crate::connections::info::{ChannelMode, ConnectionInfo};
 use crate::connections::name::Name;
 use crate::vhost_error::VhostError;
@@ -21,13 +25,16 @@ pub struct Connections {
     open: Mutex<OpenConnections>,
     protocols: Mutex<BTreeMap<&'static str, Arc<Traffic>>>,
     churn: SharedMeter<CHURNS>,
+    /// What the ids of all gateways here start with.
+    boot: u64,
     timers: Timers,
 }
 
 #[derive(Default)]
 struct OpenConnections {
     by_serial: BTreeMap<u64, Arc<ConnectionInfo>>,
-    by_name: BTreeMap<Name, Arc<ConnectionInfo>>,
+    by_name: HashTable<Arc<ConnectionInfo>>,
+    hasher: RandomState,
     by_user: HashMap<Arc<str>, UserConnections>,
     /// How many connections each virtual host has.
     by_vhost: HashMap<Arc<str>, u32>,
@@ -39,8 +46,14 @@ struct OpenConnections {
 
 #[derive(Default)]
 struct UserConnections {
-    serials: BTreeSet<u64>,
+    connections: u32,
     channels: u32,
+}
+
+impl OpenConnections {
+    fn find(&self, name: Name) -> Option<&Arc<ConnectionInfo>> {
+        self.by_name.find(self.hasher.hash_one(name), |it| it.key() == name)
+    }
 }
 
 /// How many connections the user and the virtual host of a new one may have.
@@ -50,23 +63,32 @@ pub(crate) struct ConnectionLimits {
 }
 
 impl Connections {
-    pub(crate) fn new(timers: Timers) -> Self {
+    pub(crate) fn new(boot: u64, timers: Timers) -> Self {
         Self {
             open: Mutex::default(),
             protocols: Mutex::default(),
             churn: SharedMeter::default(),
+            boot,
             timers,
         }
     }
 
-    /// All open connections, the oldest first.
-    pub fn list(&self) -> Vec<Arc<ConnectionInfo>> {
-        self.open.lock().by_serial.values().cloned().collect()
+    /// All open connections, the oldest first. No lock is held between two of them.
+    pub fn iter(&self) -> impl Iterator<Item = Arc<ConnectionInfo>> {
+        let mut next_serial = 0;
+        let next_chunk = move || {
+            let open = self.open.lock();
+            let rest = open.by_serial.range(next_serial..).map(|(_, it)| it.clone());
+            let chunk: Vec<_> = rest.take(CHUNK_LEN).collect();
+            next_serial = chunk.last()?.serial() + 1;
+            Some(chunk)
+        };
+        iter::from_fn(next_chunk).flatten()
     }
 
     /// The connection with this [name](ConnectionInfo::name).
     pub fn by_name(&self, name: &str) -> Option<Arc<ConnectionInfo>> {
-        self.open.lock().by_name.get(&Name::parse(name)?).cloned()
+        self.open.lock().find(Name::parse(name)?).cloned()
     }
 
     /// The connection with this [serial](ConnectionInfo::serial).
@@ -76,8 +98,7 @@ impl Connections {
 
     /// The connection that an exclusive queue belongs to, if it is one of this node's.
     pub fn owner_of(&self, queue: &QueueInfo) -> Option<Arc<ConnectionInfo>> {
-        let owner = queue.owner?;
-        self.by_serial(owner.serial).filter(|connection| connection.id == owner)
+        self.by_serial(queue.owner.filter(|it| it.boot == self.boot)?.serial)
     }
 
     /// The messages of each protocol that has been used, by its label.
@@ -103,8 +124,11 @@ impl Connections {
 
     /// Closes the connections to a virtual host that is being deleted.
     pub fn close_all_in(&self, vhost: &str) {
-        for connection in self.list().iter().filter(|it| *it.vhost == *vhost) {
-            connection.close(&format!("vhost '{vhost}' is deleted"));
+        if self.open.lock().by_vhost.contains_key(vhost) {
+            let reason = format!("vhost '{vhost}' is deleted");
+            for connection in self.iter().filter(|it| *it.vhost == *vhost) {
+                connection.close(&reason);
+            }
         }
     }
 
@@ -122,7 +146,7 @@ impl Connections {
         limits: ConnectionLimits,
     ) -> Result<Arc<ConnectionInfo>, VhostError> {
         let mut open = self.open.lock();
-        let of_user = open.by_user.get(&connection.user).map_or(0, |it| it.serials.len() as u32);
+        let of_user = open.by_user.get(&connection.user).map_or(0, |it| it.connections);
         let of_vhost = open.by_vhost.get(&connection.vhost).copied().unwrap_or(0);
         for (whose, limit, count) in
             [("user", limits.of_user, of_user), ("vhost", limits.of_vhost, of_vhost)]
@@ -131,18 +155,16 @@ impl Connections {
                 return Err(VhostError::Full { whose, limit });
             }
         }
-        if open.by_name.contains_key(&connection.key()) {
+        if open.find(connection.key()).is_some() {
             open.numbered += 1;
-            connection.number = NonZeroU64::new(open.numbered);
+            connection.set_number(NonZeroU64::new(open.numbered));
         }
         let connection = Arc::new(connection);
         open.by_serial.insert(connection.serial(), connection.clone());
-        open.by_name.insert(connection.key(), connection.clone());
-        open.by_user
-            .entry(connection.user.clone())
-            .or_default()
-            .serials
-            .insert(connection.serial());
+        let OpenConnections { by_name, hasher, .. } = &mut *open;
+        let hash = |it: &Arc<ConnectionInfo>| hasher.hash_one(it.key());
+        by_name.insert_unique(hash(&connection), connection.clone(), hash);
+        open.by_user.entry(connection.user.clone()).or_default().connections += 1;
         *open.by_vhost.entry(connection.vhost.clone()).or_default() += 1;
         drop(open);
         self.note_churn(Churn::ConnectionOpened, 1);
@@ -150,15 +172,18 @@ impl Connections {
     }
 
     pub(crate) fn remove(&self, connection: &ConnectionInfo) {
-        let channels = connection.state.lock().channels.len();
+        let channels = connection.channel_count();
         let mut open = self.open.lock();
         open.past_bytes = open.past_bytes + connection.total_bytes();
         open.by_serial.remove(&connection.serial());
-        open.by_name.remove(&connection.key());
+        let hash = open.hasher.hash_one(connection.key());
+        if let Ok(found) = open.by_name.find_entry(hash, |it| it.serial() == connection.serial()) {
+            found.remove();
+        }
         if let Some(of_user) = open.by_user.get_mut(&connection.user) {
-            of_user.serials.remove(&connection.serial());
+            of_user.connections -= 1;
             of_user.channels -= channels as u32;
-            if of_user.serials.is_empty() {
+            if of_user.connections == 0 {
                 open.by_user.remove(&connection.user);
             }
         }
@@ -187,13 +212,13 @@ impl Connections {
             }
             of_user.channels += 1;
         }
-        connection.state.lock().channels.insert(number, ChannelMode::default());
+        connection.change_channels(|it| it.insert(number, ChannelMode::default()));
         self.note_churn(Churn::ChannelOpened, 1);
         Ok(())
     }
 
     pub(crate) fn close_channel(&self, connection: &ConnectionInfo, number: u16) {
-        if connection.state.lock().channels.remove(&number).is_none() {
+        if connection.change_channels(|it| it.remove(&number)).is_none() {
             return;
         }
         if let Some(of_user) = self.open.lock().by_user.get_mut(&connection.user) {
@@ -202,10 +227,8 @@ impl Connections {
         self.note_churn(Churn::ChannelClosed, 1);
     }
 
-    fn of_users(&self, users: &BTreeSet<Arc<str>>) -> Vec<Arc<ConnectionInfo>> {
+    fn is_any_connected(&self, users: &BTreeSet<Arc<str>>) -> bool {
         let open = self.open.lock();
-        let serials =
-            users.iter().filter_map(|user| open.by_user.get(user)).flat_map(|it| &it.serials);
-        serials.filter_map(|serial| open.by_serial.get(serial)).cloned().collect()
+        users.iter().any(|user| open.by_user.contains_key(user))
     }
 }

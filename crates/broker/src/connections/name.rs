@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use std::num::NonZeroU64;
 
 /// RabbitMQ's `CLIENT -> LISTENER`, followed by ` [NUMBER]` if that alone is taken.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) struct Name {
     pub client: SocketAddr,
     pub listener: SocketAddr,

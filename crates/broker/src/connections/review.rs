@@ -6,7 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use ferrymq_access::{Principal, TopicSubject};
+use ferrymq_access::TopicSubject;
 use ferrymq_queue::{CloseReason, QueueHandle};
 
 use crate::catalog::Catalog;
@@ -16,26 +16,28 @@ use crate::connections::Connections;
 use crate::connections::info::ConnectionInfo;
 use crate::vhost_error::VhostError;
 
-/// The connections under review that may stay in their virtual hosts, by their serials.
-type Authorized<'a> = BTreeMap<u64, (&'a ConnectionInfo, Principal)>;
-
 impl Connections {
-    /// Reviews the connections of these users. The catalogue must not be locked.
+    /// Reviews the connections of these users. The catalogue must not be locked. It is locked for
+    /// one connection or one chunk of queues at a time, and each goes by the rights of that moment.
     pub(crate) fn review_users(&self, users: &BTreeSet<Arc<str>>, catalog: &Catalog) {
-        let connections = self.of_users(users);
-        let definitions = catalog.read();
-        let mut authorized = Authorized::new();
-        let mut vhosts = BTreeMap::new();
-        for connection in &connections {
-            if let Some((principal, vhost)) = reauthorize(&definitions, connection) {
-                authorized.insert(connection.serial(), (connection, principal));
-                vhosts.insert(&vhost.name, vhost);
+        if !self.is_any_connected(users) {
+            return;
+        }
+        let mut staying = BTreeMap::new();
+        let mut vhosts = BTreeSet::new();
+        for connection in self.iter().filter(|it| users.contains(&it.user)) {
+            if reauthorize(&catalog.read(), &connection).is_some() {
+                vhosts.insert(connection.vhost.clone());
+                staying.insert(connection.serial(), connection);
             }
         }
-        for vhost in vhosts.into_values() {
-            for queue in vhost.queues.values() {
-                review_consumers(vhost, queue, &authorized);
-            }
+        for vhost in vhosts {
+            let chunks = catalog.read_queue_chunks(&vhost, |vhost, queues| {
+                for queue in queues {
+                    review_consumers(vhost, queue, |serial| staying.get(&serial).map(Arc::as_ref));
+                }
+            });
+            chunks.for_each(drop);
         }
     }
 }
@@ -47,23 +49,22 @@ impl ConnectionInfo {
         queues: impl Iterator<Item = &'a QueueHandle>,
         catalog: &Catalog,
     ) {
-        if let Some((principal, vhost)) = reauthorize(&catalog.read(), self) {
-            let authorized = Authorized::from([(self.serial(), (self, principal))]);
+        if let Some(vhost) = reauthorize(&catalog.read(), self) {
             for queue in queues {
-                review_consumers(vhost, queue, &authorized);
+                review_consumers(vhost, queue, |serial| (serial == self.serial()).then_some(self));
             }
         }
     }
 }
 
-/// The connection's principal and virtual host. If it may not stay there, it is closed.
+/// The connection's virtual host. If it may not stay there, it is closed.
 fn reauthorize<'a>(
     definitions: &'a Definitions,
     connection: &ConnectionInfo,
-) -> Option<(Principal, &'a Vhost)> {
+) -> Option<&'a Vhost> {
     let principal = connection.principal();
     match definitions.authorize_vhost(&principal, &connection.vhost) {
-        Ok(vhost) => return Some((principal, vhost)),
+        Ok(vhost) => return Some(vhost),
         Err(_) if principal.is_account() && definitions.account(&principal).is_none() => {
             connection.close(&format!("user '{}' is deleted", connection.user));
         }
@@ -71,28 +72,26 @@ fn reauthorize<'a>(
             connection.close(&format!("vhost '{vhost}' is deleted"))
         }
         Err(error) => {
-            connection.peer.inbox.close(CloseReason::Unauthorized(error.to_string().into()))
+            connection.inbox.close(CloseReason::Unauthorized(error.to_string().into()))
         }
     }
     None
 }
 
 /// Closes the connection of a consumer that may not go on, and gives a subscription that may
-/// the filter of its new rights.
-fn review_consumers(vhost: &Vhost, queue: &QueueHandle, authorized: &Authorized) {
+/// the filter of its new rights. `under_review` finds a connection by its serial.
+fn review_consumers<'a>(vhost: &Vhost, queue: &QueueHandle, under_review: impl Fn(u64) -> Option<&'a ConnectionInfo>) {
     for consumer in queue.operations().consumers().into_iter().filter(|it| it.is_active) {
-        let Some((connection, principal)) = consumer.connection.and_then(|it| authorized.get(&it))
-        else {
-            continue;
-        };
-        let subject = TopicSubject { principal, client_id: connection.client.client_id.as_deref() };
+        let Some(connection) = consumer.connection.and_then(&under_review) else { continue };
+        let principal = &connection.principal();
+        let subject = TopicSubject { principal, client_id: connection.client_id.as_deref() };
         let is_topic_subscriber = consumer.spec.is_topic_subscriber;
         if let Err(refusal) = vhost.authorize_consumer(subject, queue, is_topic_subscriber) {
-            connection.peer.inbox.close(CloseReason::Unauthorized(refusal.detail));
+            connection.inbox.close(CloseReason::Unauthorized(refusal.detail));
         } else if is_topic_subscriber {
             queue
                 .operations()
-                .set_topic_acl(&connection.peer.inbox, vhost.subscription_acl(subject, queue));
+                .set_topic_acl(&connection.inbox, vhost.subscription_acl(subject, queue));
         }
     }
 }

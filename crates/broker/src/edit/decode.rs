@@ -36,7 +36,10 @@ impl Definition {
             let node = if entry.value.is_empty() { None } else { Some(NodeId(entry.value.u64()?)) };
             return Ok(Self::Claim { key, node });
         }
-        let scope: Arc<str> = entry.name()?.into();
+        // The queues and bindings of a virtual host share its name, and those of its exchanges.
+        let scope = entry.name()?;
+        let vhost = known.vhosts.get(scope);
+        let scope = vhost.map_or_else(|| scope.into(), |it| it.name.clone());
         Ok(match entry.kind {
             EntryKind::User => {
                 let algorithm =
@@ -121,14 +124,17 @@ impl Definition {
                 declarer: Grantee::decode(&mut entry.value)?,
             },
             EntryKind::Binding => {
-                let source: Arc<str> = entry.name()?.into();
+                let source = entry.name()?;
+                let exchange = vhost.and_then(|it| it.exchanges.get(source));
+                let source = exchange.map_or_else(|| source.into(), |it| it.name.clone());
                 let destination = read_destination(&mut entry, known)?;
                 let key = entry.name()?;
                 let arguments = Table::parse(entry.key.bytes()?)?;
                 let selector = Selector::of_binding(arguments, Resource::exchange(&scope, &source))
                     .map_err(|_| Malformed)?;
-                let mut binding = Binding::new(source, destination, key, arguments, selector);
-                binding.creators = read_creators(&mut entry.value)?;
+                let binding = Binding::new(source, destination, key, arguments)
+                    .with_selector(selector)
+                    .with_creators(read_creators(&mut entry.value, known)?);
                 Self::Binding { vhost: scope, binding: Arc::new(binding) }
             }
             _ => return Err(Malformed),
@@ -136,9 +142,10 @@ impl Definition {
     }
 }
 
-fn read_creators(value: &mut Cursor) -> Result<Box<[Grantee]>, Malformed> {
+fn read_creators(value: &mut Cursor, known: &Definitions) -> Result<Vec<Grantee>, Malformed> {
     let count = if value.is_empty() { 0 } else { value.varint()? };
-    (0..count).map(|_| Grantee::decode(value)).collect()
+    let share_name = |creator: Grantee| creator.map_principal(|it| known.with_shared_name(it));
+    (0..count).map(|_| Grantee::decode(value).map(share_name)).collect()
 }
 
 fn read_tags(entry: &mut Entry) -> Result<Vec<String>, Malformed> {

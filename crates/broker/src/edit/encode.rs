@@ -61,8 +61,10 @@ impl Definition {
             Self::Binding { vhost, binding } => {
                 let (kind, destination) = destination_parts(&binding.destination, logs_transient)?;
                 let source = binding.source.as_bytes();
-                let key = binding.key.as_bytes();
-                let arguments = binding.arguments.as_table().as_bytes();
+                let key = binding.key();
+                let key = key.as_bytes();
+                let arguments = binding.arguments();
+                let arguments = arguments.as_table().as_bytes();
                 EntryKind::Binding.key(&[
                     vhost.as_bytes(),
                     source,
@@ -116,10 +118,12 @@ impl Definition {
                 replication.write_placement(queue, &mut out);
             }
             Self::Declarer { declarer, .. } => declarer.encode(&mut out),
-            Self::Binding { binding, .. } if binding.creators.is_empty() => {}
             Self::Binding { binding, .. } => {
-                out.put_varint(binding.creators.len() as u64);
-                for creator in &binding.creators {
+                let creators = binding.creators();
+                if !creators.is_empty() {
+                    out.put_varint(creators.len() as u64);
+                }
+                for creator in &*creators {
                     creator.encode(&mut out);
                 }
             }

@@ -13,11 +13,11 @@ impl Edit<'_> {
     pub(crate) fn set_creators(
         &mut self,
         vhost: &Arc<str>,
-        binding: &Binding,
+        binding: Binding,
         creators: Vec<Grantee>,
     ) {
-        let current = self.definitions.vhosts.get(vhost).and_then(|it| it.bindings.get(binding));
-        if current.is_none_or(|it| *it.creators != *creators) {
+        let current = self.definitions.vhosts.get(vhost).and_then(|it| it.bindings.get(&binding));
+        if current.is_none_or(|it| *it.creators() != creators) {
             let binding = Arc::new(binding.with_creators(creators));
             self.define(Definition::Binding { vhost: vhost.clone(), binding });
         }
@@ -38,10 +38,11 @@ impl Edit<'_> {
             }
         };
         for binding in &in_vhost.bindings {
-            if binding.creators.iter().any(|it| it.follows_account(user)) {
-                let binding = Arc::new(
-                    binding.with_creators(binding.creators.iter().map(snapshot).collect()),
-                );
+            if binding.sole_account().is_none_or(|it| it == user)
+                && binding.creators().iter().any(|it| it.follows_account(user))
+            {
+                let creators = binding.creators().iter().map(snapshot).collect();
+                let binding = Arc::new(Binding::clone(binding).with_creators(creators));
                 changes.push(Definition::Binding { vhost: vhost.clone(), binding });
             }
         }

@@ -4,16 +4,17 @@ pub(crate) mod decode;
 pub(crate) mod delete;
 pub(crate) mod encode;
 pub(crate) mod grantees;
+mod policies;
 pub(crate) mod queues;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use crossbeam_utils::sync::ShardedLockWriteGuard;
 use ferrymq_message::codec::Malformed;
 use ferrymq_message::{Refusal, RefusalKind};
-use ferrymq_queue::{Churn, QueueHandle};
+use ferrymq_queue::{Churn, Policy, QueueHandle};
 use ferrymq_store::{Position, Records};
-use parking_lot::RwLockWriteGuard;
 
 use crate::catalog::definitions::{Definition, Definitions};
 use crate::core::Core;
@@ -24,12 +25,13 @@ use crate::replication::{MAX_WAIT, WriteLease};
 use crate::tap::Tap;
 
 pub struct Edit<'a> {
-    pub definitions: RwLockWriteGuard<'a, Definitions>,
+    pub definitions: ShardedLockWriteGuard<'a, Definitions>,
     /// Whatever else is put here takes effect together with the edit.
     pub records: Records,
     pub(crate) core: &'a Core,
     has_changed_routes: bool,
-    /// These two wait until the catalogue is unlocked.
+    /// These three wait until the catalogue is unlocked.
+    changed_policies: BTreeMap<Arc<str>, Vec<Arc<Policy>>>,
     events: Vec<Event>,
     users_with_new_permissions: BTreeSet<Arc<str>>,
 }
@@ -80,6 +82,7 @@ impl Core {
             records: Records::default(),
             core: self,
             has_changed_routes: false,
+            changed_policies: BTreeMap::new(),
             events: Vec::new(),
             users_with_new_permissions: BTreeSet::new(),
         };
@@ -93,16 +96,14 @@ impl Edit<'_> {
     pub(crate) fn define(&mut self, definition: Definition) {
         let key = definition.key(&self.core.layout);
         let entry = key.map(|key| (key, definition.value(&*self.core.replication)));
-        self.note_new_permissions(&definition);
+        self.note_change(&definition);
         if let Definition::Queue(queue) = &definition {
             self.note_queue(queue, Churn::QueueCreated, "queue.created");
         }
-        let affects_routes = definition.affects_routes();
-        if self.definitions.insert(definition).is_some() {
-            self.has_changed_routes |= affects_routes;
-            if let Some((key, value)) = entry {
-                self.records.put(&key, &value);
-            }
+        if self.definitions.insert(definition).is_some()
+            && let Some((key, value)) = entry
+        {
+            self.records.put(&key, &value);
         }
     }
 
@@ -111,8 +112,7 @@ impl Edit<'_> {
         if self.definitions.remove(definition).is_none() {
             return false;
         }
-        self.has_changed_routes |= definition.affects_routes();
-        self.note_new_permissions(definition);
+        self.note_change(definition);
         if let Definition::Queue(queue) = definition {
             self.note_queue(queue, Churn::QueueDeleted, "queue.deleted");
         }
@@ -124,20 +124,19 @@ impl Edit<'_> {
 
     /// Applies a definition that another node has logged and announced.
     pub fn replay_definition(&mut self, definition: Definition) -> Result<(), Malformed> {
-        self.has_changed_routes |= definition.affects_routes();
-        self.note_new_permissions(&definition);
+        self.note_change(&definition);
         self.definitions.insert(definition).ok_or(Malformed)
     }
 
     /// Applies a deletion that another node has logged and announced.
     pub fn replay_deletion(&mut self, definition: &Definition) -> Result<(), Malformed> {
-        self.has_changed_routes |= definition.affects_routes();
-        self.note_new_permissions(definition);
+        self.note_change(definition);
         self.definitions.remove(definition).ok_or(Malformed)
     }
 
     /// Invalidates all cached routes, for a cause that lies outside the definitions.
     pub fn invalidate_routes(&mut self) {
+        self.core.catalog.generations.mark_everything();
         self.has_changed_routes = true;
     }
 
@@ -156,15 +155,27 @@ impl Edit<'_> {
     pub(crate) fn change_taps(&mut self, vhost: &str, change: impl FnOnce(&mut Vec<Arc<Tap>>)) {
         if let Some(vhost) = self.definitions.vhosts.get_mut(vhost) {
             change(&mut vhost.taps);
-            self.invalidate_routes();
+            self.core.catalog.generations.mark_vhost(&vhost.name);
+            self.has_changed_routes = true;
         }
     }
 
-    fn note_new_permissions(&mut self, definition: &Definition) {
-        if let Definition::Permissions { user, .. } | Definition::TopicPermissions { user, .. } =
-            definition
-        {
-            self.users_with_new_permissions.insert(user.clone());
+    /// Notes all that follows from a definition that is about to be added or replaced, or that is
+    /// removed.
+    fn note_change(&mut self, definition: &Definition) {
+        self.core.catalog.generations.mark(definition, &self.definitions);
+        self.has_changed_routes |= definition.affects_routes();
+        match definition {
+            Definition::Permissions { user, .. } | Definition::TopicPermissions { user, .. } => {
+                self.users_with_new_permissions.insert(user.clone());
+            }
+            Definition::Policy { vhost, policy } => {
+                let policies = self.definitions.vhosts.get(vhost).map(|it| &it.policies);
+                let replaced = policies.and_then(|it| it.get(policy.kind, &policy.name));
+                let changed = self.changed_policies.entry(vhost.clone()).or_default();
+                changed.extend(replaced.into_iter().chain([policy]).cloned());
+            }
+            _ => {}
         }
     }
 
@@ -192,10 +203,13 @@ impl Edit<'_> {
             }
         }
         if self.has_changed_routes {
-            core.catalog.raise_generation();
+            core.catalog.generations.raise();
         }
         let position = definitions.logged;
         drop(definitions);
+        for (vhost, changed) in &self.changed_policies {
+            core.apply_policies(vhost, changed);
+        }
         if !self.users_with_new_permissions.is_empty() {
             core.catalog.raise_permissions_generation();
             core.connections.review_users(&self.users_with_new_permissions, &core.catalog);

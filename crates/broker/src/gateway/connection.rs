@@ -13,7 +13,7 @@ use crate::core::Core;
 use crate::events::{Event, describe_connection};
 use crate::gateway::Gateway;
 use crate::gateway::requester::Requester;
-use crate::gateway::routes::Routes;
+use crate::gateway::route_cache::Routes;
 use crate::peer::Peer;
 use crate::vhost_error::VhostError;
 
@@ -31,6 +31,7 @@ impl Gateway {
         // by.
         let definitions = core.catalog.read();
         let vhost = definitions.authorize_vhost(&principal, vhost)?;
+        let principal = definitions.with_shared_name(principal);
         let limits = ConnectionLimits {
             of_user: definitions.account(&principal).and_then(|it| it.max_connections),
             of_vhost: vhost.spec.max_connections,
@@ -39,17 +40,17 @@ impl Gateway {
             Self::new(core, principal, vhost, client.protocol.label, peer.inbox.clone());
         let Requester { id, principal, .. } = &gateway.requester;
         let connection = ConnectionInfo::new(
-            *id,
+            id.serial,
             principal,
             vhost.name.clone(),
-            peer.clone(),
+            peer,
             client,
             &core.timers,
         );
         let connection = core.connections.add(connection, limits)?;
         drop(definitions);
         announce(core, &connection, "connection.created");
-        gateway.requester.client_id = connection.client.client_id.clone();
+        gateway.requester.client_id = connection.client_id.clone();
         gateway.connection = Some(connection);
         Ok(gateway)
     }
@@ -120,7 +121,7 @@ impl Gateway {
             let vhost = self.requester.vhost.clone();
             let owner = self.requester.id;
             self.edit_in_order(move |edit| {
-                let owned = edit.definitions.vhost(&vhost).map(|it| it.queues_owned_by(owner));
+                let owned = edit.definitions.vhost(&vhost).map(|it| it.queues.owned_by(owner));
                 for queue in owned.unwrap_or_default() {
                     edit.delete_abandoned_queue(&queue, DeleteConditions::default());
                 }

@@ -119,7 +119,7 @@ impl Gateway {
             && let Some(connection) = &self.connection
             && !mem::replace(&mut self.has_logged_unacked_limit, true)
         {
-            tracing::warn!(peer = %connection.peer.address, "a consumer is sent nothing more for now: {}", self.describe_unacked_limit());
+            tracing::warn!(peer = %connection.address(), "a consumer is sent nothing more for now: {}", self.describe_unacked_limit());
         }
         if collected.deliveries.len() == limit {
             let awaiting_credit = if limit == 0 {

@@ -1,15 +1,19 @@
 //! Changing the topology through a gateway, and the queue operations that may need another node.
+//!
+//! Clients repeat their declarations all the time. One that changes nothing is answered from a view,
+//! and takes neither the write lock nor a cluster's lease.
 
 use std::sync::Arc;
 
 use ferrymq_access::Right;
-use ferrymq_message::Refusal;
+use ferrymq_message::{Refusal, RefusalKind};
 use ferrymq_queue::{DeleteConditions, QueueCounts, QueueSpec};
 use ferrymq_task::ready;
 
+use crate::catalog::exchange_spec::ExchangeSpec;
 use crate::gateway::Gateway;
 use crate::gateway::topology::Topology;
-use crate::names::DIRECT_REPLY_TO;
+use crate::gateway::topology_view::{BindingSpec, TopologyView};
 use crate::replication::WriteLease;
 
 impl Gateway {
@@ -39,17 +43,81 @@ impl Gateway {
         result
     }
 
+    /// Gives `read` the catalogue. A [ticket](Self::ticket) taken afterwards says when all that it
+    /// saw is safe.
+    pub async fn view_topology<T>(&mut self, read: impl FnOnce(&TopologyView) -> T) -> T {
+        self.finish_earlier_work().await;
+        self.inspect_topology(read)
+    }
+
+    /// As [`view_topology`](Self::view_topology), for a caller who has waited for earlier work.
+    ///
+    /// In a cluster an edit is acknowledged only once every member has it. So a node that is still a
+    /// member has missed none that a client knows of.
+    pub(crate) fn inspect_topology<T>(&mut self, read: impl FnOnce(&TopologyView) -> T) -> T {
+        let Self { requester, tickets, .. } = self;
+        let definitions = requester.core.catalog.read();
+        let result = read(&TopologyView { definitions: &definitions, requester });
+        tickets.depend_on(definitions.logged);
+        drop(definitions);
+        tickets.depend_on_edits(&requester.core);
+        tickets.note_routing(&*requester.core.replication);
+        result
+    }
+
+    /// As [`Topology::declare_exchange`]. Returns whether the exchange was there.
+    pub async fn declare_exchange(&mut self, name: &str, spec: ExchangeSpec) -> Result<bool, Refusal> {
+        if self.view_topology(|view| view.check_exchange_declaration(name, &spec)).await == Ok(true) {
+            return Ok(true);
+        }
+        self.topology(|topology| {
+            let was_there = topology.view().check_exchange(name).is_ok();
+            topology.declare_exchange(name, spec).map(|()| was_there)
+        })
+        .await
+    }
+
+    /// As [`Topology::bind`].
+    pub async fn bind(&mut self, spec: BindingSpec<'_>) -> Result<(), Refusal> {
+        if self.view_topology(|view| view.find_binding(spec).is_some()).await {
+            return Ok(());
+        }
+        self.topology(|topology| topology.bind(spec)).await
+    }
+
+    /// As [`Topology::declare_bound_queue`].
+    pub async fn declare_bound_queue(
+        &mut self,
+        spec: QueueSpec,
+        binding: BindingSpec<'_>,
+    ) -> Result<(), Refusal> {
+        if self.view_topology(|view| view.has_bound_queue(&spec, binding)).await {
+            return Ok(());
+        }
+        self.topology(|topology| topology.declare_bound_queue(spec, binding)).await
+    }
+
     /// A passive declaration.
     pub async fn count_queue(&mut self, name: &str) -> Result<QueueCounts, Refusal> {
-        // A responder may ask whether its requester is still there.
-        let is_there = |topology: &mut Topology| Ok::<_, Refusal>(topology.has_queue(name));
-        if name.starts_with(DIRECT_REPLY_TO)
-            && (name == DIRECT_REPLY_TO || self.topology(is_there).await?)
-        {
-            return Ok(QueueCounts { messages: 0, consumers: 1 });
+        let find = |view: &TopologyView| {
+            (!view.is_reply_address(name)).then(|| view.find_queue(name).cloned()).transpose()
+        };
+        match self.view_topology(find).await? {
+            Some(queue) => queue.operations().count().await,
+            None => Ok(QueueCounts { messages: 0, consumers: 1 }),
         }
-        let queue = self.topology(|topology| topology.find_queue(name)).await?;
-        queue.operations().count().await
+    }
+
+    /// As [`Topology::declare_queue`], for a queue with a name. Returns whether it was there.
+    pub async fn declare_named_queue(&mut self, name: &str, spec: QueueSpec) -> Result<bool, Refusal> {
+        if self.view_topology(|view| view.redeclare_queue(name, &spec).is_some()).await {
+            return Ok(true);
+        }
+        self.topology(|topology| {
+            let was_there = topology.has_queue(name);
+            topology.declare_queue(name, spec).map(|_| was_there)
+        })
+        .await
     }
 
     /// As [`Topology::declare_queue`], with the queue's counts.
@@ -58,8 +126,16 @@ impl Gateway {
         name: &str,
         spec: QueueSpec,
     ) -> Result<(Arc<str>, QueueCounts), Refusal> {
+        let redeclare = |view: &TopologyView| view.redeclare_queue(name, &spec).cloned();
+        if let Some(queue) = self.view_topology(redeclare).await {
+            match queue.operations().count().await {
+                // The queue's node has just deleted it, so it is made anew.
+                Err(refusal) if refusal.kind == RefusalKind::NotFound => {}
+                counts => return Ok((queue.name.clone(), counts?)),
+            }
+        }
         let declare = |topology: &mut Topology| {
-            let existing = topology.find_queue(name).ok();
+            let existing = topology.vhost()?.queues.get(name).cloned();
             topology.declare_queue(name, spec).map(|name| (name, existing))
         };
         let (name, existing) = self.topology(declare).await?;

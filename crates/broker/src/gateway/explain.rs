@@ -1,7 +1,7 @@
 //! Explaining a route: the walk that a message would take, written down and not acted on.
 
 use std::cmp::Reverse;
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -12,6 +12,7 @@ use crate::catalog::binding::Binding;
 use crate::catalog::exchange::Exchange;
 use crate::catalog::exchange_spec::ExchangeKind;
 use crate::catalog::info::BindingInfo;
+use crate::catalog::router::SelectorMismatches;
 use crate::gateway::Gateway;
 use crate::gateway::publish_options::PublishOptions;
 use crate::gateway::routes::{Route, resolve};
@@ -56,17 +57,19 @@ pub enum BindingMatch {
     Unmatched,
 }
 
-/// A [`Hop`] while the walk goes on.
-struct Visit<'a> {
-    exchange: &'a Exchange,
-    delay: Option<Duration>,
-    falls_back: bool,
-    matches: BTreeSet<(BindingMatch, Arc<Binding>)>,
+/// A [`Hop`] while its bindings are gathered.
+struct Visit {
+    hop: Hop,
+    /// The exchange's alternate, whether or not the message goes there.
+    alternate: Option<Box<str>>,
+    matches: Vec<(BindingMatch, Arc<Binding>)>,
+    /// The nearest of the other bindings so far, the nearest first.
+    misses: BTreeSet<(Reverse<usize>, Arc<Binding>)>,
 }
 
 impl Gateway {
     /// Says where a message would go. That needs no permission beyond the gateway's, since it tells
-    /// no more than the list of bindings.
+    /// no more than the list of bindings. This goes through all the virtual host's bindings.
     pub fn explain(&self, draft: &Draft) -> Result<Explanation, Refusal> {
         let requester = &self.requester;
         let options = PublishOptions::of(draft, requester)?;
@@ -83,14 +86,18 @@ impl Gateway {
         let mut visits = Vec::new();
         let found = vhost.exchanges.get(exchange).map(|first| {
             with_routing_keys(&message, |routing_keys, input| {
-                route_with_steps(vhost, first, routing_keys, input, Publisher::default(), |step| {
+                let publisher = Publisher::default();
+                let mismatches = SelectorMismatches::Report;
+                route_with_steps(vhost, first, routing_keys, input, publisher, mismatches, |step| {
                     note(&mut visits, step)
                 })
             })
         });
+        drop(definitions);
+        add_misses(&mut visits, &key, requester.core.catalog.binding_handles(&requester.vhost));
         let queues = Queues::new(found.unwrap_or_default().queues);
         Ok(Explanation {
-            hops: visits.into_iter().map(|visit| visit.into_hop(&key)).collect(),
+            hops: visits.into_iter().map(Visit::into_hop).collect(),
             queues: queues.names().map(Into::into).collect(),
             exchange: exchange.into(),
             key,
@@ -99,43 +106,61 @@ impl Gateway {
     }
 }
 
-fn note<'a>(visits: &mut Vec<Visit<'a>>, step: Step<'a, '_>) {
-    let visit =
-        |exchange, delay| Visit { exchange, delay, falls_back: false, matches: BTreeSet::new() };
+fn note(visits: &mut Vec<Visit>, step: Step) {
     match (step, visits.last_mut()) {
-        (Step::Enter(exchange), _) => visits.push(visit(exchange, None)),
-        (Step::Wait(exchange, delay), _) => visits.push(visit(exchange, Some(delay))),
-        (Step::Follow(it), Some(last)) => {
-            _ = last.matches.insert((BindingMatch::Followed, it.clone()))
-        }
+        (Step::Enter(exchange), _) => visits.push(Visit::new(exchange, None)),
+        (Step::Wait(exchange, delay), _) => visits.push(Visit::new(exchange, Some(delay))),
+        (Step::Follow(it), Some(last)) => last.matches.push((BindingMatch::Followed, it.clone())),
         (Step::SelectorMismatch(it), Some(last)) => {
-            last.matches.insert((BindingMatch::SelectorMismatch, it.clone()));
+            last.matches.push((BindingMatch::SelectorMismatch, it.clone()));
         }
-        (Step::Forbidden(it), Some(last)) => {
-            last.matches.insert((BindingMatch::Forbidden, it.clone()));
-        }
-        (Step::Alternate, Some(last)) => last.falls_back = true,
+        (Step::Forbidden(it), Some(last)) => last.matches.push((BindingMatch::Forbidden, it.clone())),
+        (Step::Alternate, Some(last)) => last.hop.alternate = last.alternate.take(),
         (_, None) => {}
     }
 }
 
-impl Visit<'_> {
-    fn into_hop(self, key: &str) -> Hop {
-        let Self { exchange, delay, falls_back, matches } = self;
-        let mut misses = if delay.is_some() { Vec::new() } else { exchange.router.bindings() };
-        let matched: BTreeSet<_> = matches.iter().map(|(_, it)| Arc::as_ptr(it)).collect();
-        misses.retain(|it| !matched.contains(&Arc::as_ptr(it)));
-        misses.sort_by_cached_key(|it| Reverse(similarity(&it.key, key)));
-        let misses = misses.into_iter().take(MAX_MISSES).map(|it| (BindingMatch::Unmatched, it));
-        let bindings = matches.into_iter().take(MAX_MATCHES).chain(misses);
-        Hop {
+/// Gives each exchange that was entered those of its other `bindings` that are nearest to `key`.
+fn add_misses(visits: &mut [Visit], key: &str, bindings: impl Iterator<Item = Arc<Binding>>) {
+    let mut entered = HashMap::new();
+    for Visit { hop, matches, misses, .. } in visits.iter_mut().filter(|it| it.hop.delay.is_none()) {
+        let matched: BTreeSet<_> = matches.iter().map(|(_, binding)| binding).collect();
+        entered.insert(&hop.exchange, (matched, misses));
+    }
+    for binding in bindings {
+        if let Some((matched, misses)) = entered.get_mut(&binding.source)
+            && !matched.contains(&binding)
+        {
+            misses.insert((Reverse(similarity(&binding.key(), key)), binding));
+            if misses.len() > MAX_MISSES {
+                misses.pop_last();
+            }
+        }
+    }
+}
+
+impl Visit {
+    fn new(exchange: &Exchange, delay: Option<Duration>) -> Self {
+        let hop = Hop {
             exchange: exchange.name.clone(),
             routes_as: exchange.spec.routes_as(),
             delay,
-            alternate: exchange.alternate.clone().filter(|_| falls_back),
-            bindings: bindings.map(|(verdict, it)| (BindingInfo::of(&it), verdict)).collect(),
+            alternate: None,
+            bindings: Vec::new(),
             binding_count: exchange.bindings,
-        }
+        };
+        let alternate = exchange.alternate.clone();
+        Self { hop, alternate, matches: Vec::new(), misses: BTreeSet::new() }
+    }
+
+    fn into_hop(self) -> Hop {
+        let Self { hop, mut matches, misses, .. } = self;
+        matches.sort_unstable();
+        matches.dedup();
+        let misses = misses.into_iter().map(|(_, it)| (BindingMatch::Unmatched, it));
+        let bindings = matches.into_iter().take(MAX_MATCHES).chain(misses);
+        let bindings = bindings.map(|(verdict, it)| (BindingInfo::of(&it), verdict)).collect();
+        Hop { bindings, ..hop }
     }
 }
 

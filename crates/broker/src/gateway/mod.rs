@@ -18,12 +18,14 @@ pub(crate) mod publish;
 pub(crate) mod publish_options;
 pub(crate) mod requester;
 pub(crate) mod retained;
+pub(crate) mod route_cache;
 pub(crate) mod routes;
 pub(crate) mod settlements;
 pub(crate) mod stats;
 pub(crate) mod ticket_tracker;
 pub(crate) mod tickets;
 pub(crate) mod topology;
+pub(crate) mod topology_view;
 pub(crate) mod transaction;
 pub(crate) mod two_phase;
 
@@ -39,7 +41,7 @@ use crate::catalog::vhost::Vhost;
 use crate::connections::info::ConnectionInfo;
 use crate::core::Core;
 use crate::gateway::requester::Requester;
-use crate::gateway::routes::Routes;
+use crate::gateway::route_cache::Routes;
 use crate::gateway::settlements::{AttachedConsumer, Settlements};
 use crate::gateway::stats::GatewayStats;
 use crate::gateway::ticket_tracker::TicketTracker;
@@ -135,6 +137,11 @@ impl Gateway {
     #[inline]
     pub fn core(&self) -> &Arc<Core> {
         &self.requester.core
+    }
+
+    /// How often the gateway has had to look for a route in the catalogue.
+    pub fn route_cache_misses(&self) -> u64 {
+        self.routes.misses()
     }
 
     pub fn principal(&self) -> &Principal {

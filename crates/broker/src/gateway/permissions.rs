@@ -27,14 +27,14 @@ impl Requester {
     /// The creators of `binding` once this requester has made it too. Only a binding to or from a
     /// topic exchange has any, and an import of definitions is none.
     pub(super) fn creators_including(&self, vhost: &Vhost, binding: &Binding) -> Vec<Grantee> {
-        let current = vhost.bindings.get(binding).map(|it| &it.creators);
+        let current = vhost.bindings.get(binding).map(|it| it.creators());
         // A group that does not know all its members takes everything, for as long as it lasts.
         if matches!(&binding.destination, Destination::Queue(queue) if is_group_queue(queue))
-            && current.is_some_and(|it| it.is_empty() || it.len() >= MAX_GROUP_CREATORS)
+            && current.as_ref().is_some_and(|it| it.is_empty() || it.len() >= MAX_GROUP_CREATORS)
         {
             return Vec::new();
         }
-        let mut creators = current.map_or_else(Vec::new, |it| it.to_vec());
+        let mut creators = current.unwrap_or_default().into_owned();
         if let Some(creator) = self.as_creator(vhost, binding) {
             match creators.iter_mut().find(|it| it.is_same_holder(&creator)) {
                 Some(earlier) => *earlier = creator,
@@ -116,11 +116,8 @@ impl Gateway {
         }
         self.topology(|topology| {
             for binding in outdated {
-                if let Some(vhost) =
-                    topology.vhost().ok().filter(|it| it.bindings.contains(&binding))
-                {
-                    let creators = topology.requester.creators_including(vhost, &binding);
-                    topology.edit.set_creators(&topology.requester.vhost, &binding, creators);
+                if topology.vhost().is_ok_and(|it| it.bindings.contains(&binding)) {
+                    _ = topology.add_binding(Arc::unwrap_or_clone(binding));
                 }
             }
             Ok(())
@@ -132,10 +129,10 @@ impl Gateway {
         let definitions = self.requester.core.catalog.read();
         let Some(vhost) = definitions.vhosts.get(&self.requester.vhost) else { return Vec::new() };
         let queues =
-            self.consumed_queues().cloned().chain(vhost.queues_owned_by(self.requester.id));
+            self.consumed_queues().cloned().chain(vhost.queues.owned_by(self.requester.id));
         let is_outdated = |binding: &&Arc<Binding>| {
             self.requester.as_creator(vhost, binding).is_some_and(|creator| {
-                binding.creators.iter().any(|it| it.is_same_holder(&creator) && *it != creator)
+                binding.creators().iter().any(|it| it.is_same_holder(&creator) && *it != creator)
             })
         };
         let bindings = queues.flat_map(|queue| vhost.iter_bindings_to(Destination::Queue(queue)));

@@ -1,6 +1,6 @@
-//! Finding a message's queues, and remembering them for as long as the catalogue is unchanged.
+//! Finding a message's queues, and checking that its publisher may send it there.
 
-use std::hash::BuildHasher;
+use std::iter;
 use std::sync::Arc;
 
 use ferrymq_access::Right;
@@ -9,22 +9,15 @@ use ferrymq_message::{
     SelectorInput, Value, topic, with_routing_keys,
 };
 use ferrymq_queue::{ExchangeMeter, Queues};
-use hashbrown::{DefaultHashBuilder, HashTable};
 
 use crate::catalog::definitions::Definitions;
 use crate::catalog::exchange::Exchange;
+use crate::catalog::generations::Dependency;
+use crate::catalog::router::SelectorMismatches;
 use crate::catalog::vhost::Vhost;
 use crate::gateway::requester::Requester;
-use crate::routing::{Publisher, RouteResult, route_with_steps, route_with_taps};
+use crate::routing::{FurtherExchanges, Publisher, RouteResult, route_with_steps, route_with_taps};
 use crate::tap::Tap;
-
-/// A gateway keeps no more routes than this, in no more memory. The bound also makes a fast hash
-/// safe on keys that clients choose.
-const MAX_ROUTES: usize = 1024;
-const MAX_BYTES: usize = 256 << 10;
-/// When this many routes have found no room, the cache starts anew, since the publisher may have
-/// moved on.
-const MAX_UNCACHED: usize = 16 * MAX_ROUTES;
 
 /// Where an address leads. That one exists also means that the user may publish there.
 pub(super) struct Route {
@@ -37,41 +30,46 @@ pub(super) struct Route {
     pub queues: Option<Queues>,
     /// The taps on the way to `queues`.
     pub taps: Box<[Arc<Tap>]>,
+    further_exchanges: FurtherExchanges,
     /// Whether the user has topic permissions, or a token.
     may_be_restricted: bool,
 }
 
-/// A gateway's cache of routes. It is boxed, since many clients never publish.
-#[derive(Default)]
-pub(super) struct Routes(Option<Box<Cache>>);
-
-#[derive(Default)]
-struct Cache {
-    generation: u64,
-    /// The routes in the index, and then the last one that found no room there.
-    known: Vec<Route>,
-    bytes: usize,
-    uncached: usize,
-    index: HashTable<usize>,
-    hasher: DefaultHashBuilder,
-    /// The route that was last used, since most publishers repeat themselves.
-    last: usize,
-}
-
-/// An address as a cache key: the exchange, which is implied for a topic, and the key or topic.
-type CacheKey<'a> = (Option<&'a [u8]>, &'a [u8]);
+/// An address as a key: the exchange, which is implied for a topic, and the key or topic.
+pub(super) type RouteName<'a> = (Option<&'a [u8]>, &'a [u8]);
 
 impl Route {
     #[inline]
-    fn name(&self) -> CacheKey<'_> {
+    pub(super) fn name_of<'a>(address: &Address<'a>) -> RouteName<'a> {
+        match *address {
+            Address::Exchange { name, key } => (Some(name), key),
+            Address::Mqtt(publish) => (None, publish.topic.as_bytes()),
+        }
+    }
+
+    #[inline]
+    pub(super) fn name(&self) -> RouteName<'_> {
         match &self.topic {
             Some(topic) => (None, topic.as_bytes()),
             None => (Some(self.exchange.as_bytes()), self.key.as_bytes()),
         }
     }
 
-    /// Finds the route of `address`. `previous` is a route that the requester was given from the
-    /// same catalogue.
+    /// About how many bytes the route points to.
+    pub(super) fn weight(&self) -> usize {
+        2 * self.key.len() + self.queues.as_ref().map_or(0, Queues::weight)
+    }
+
+    /// Whether an exchange on the way may send the key elsewhere `since` that generation.
+    pub(super) fn has_changed(&self, requester: &Requester, since: u64) -> bool {
+        let generations = &requester.core.catalog.generations;
+        iter::once(Dependency::exchange(&requester.vhost, &self.exchange))
+            .chain(self.further_exchanges.iter().copied())
+            .any(|exchange| generations.has_key_changed(exchange, &self.key, since))
+    }
+
+    /// Finds the route of `address`. `previous` is a route that the requester was given under
+    /// the same permissions.
     pub(super) fn new(
         requester: &Requester,
         address: &Address,
@@ -90,6 +88,7 @@ impl Route {
             topic: mqtt_topic(address).map(Into::into),
             queues: previous.and_then(|it| it.queues.clone()),
             taps: Box::default(),
+            further_exchanges: FurtherExchanges::new(),
             may_be_restricted: vhost.topic_access(requester.topic_subject()).may_be_restricted(),
         };
         route.set_result(found);
@@ -122,15 +121,16 @@ impl Route {
                     routing_keys,
                     input,
                     publisher(requester, vhost),
+                    SelectorMismatches::Skip,
                     |_| {},
                 )
             });
         found.refusal.map_or(Ok(()), Err)
     }
 
-    /// Becomes the route of another address in the same catalogue. It keeps what is the same,
+    /// Becomes the route of an address under the same permissions. It keeps what is the same,
     /// which is mostly all but the key. If this is refused, it is unchanged.
-    fn reuse_for(&mut self, requester: &Requester, address: &Address) -> Result<(), Refusal> {
+    pub(super) fn reuse_for(&mut self, requester: &Requester, address: &Address) -> Result<(), Refusal> {
         let (exchange, key) = resolve(requester, address)?;
         let definitions = requester.core.catalog.read();
         let vhost = definitions.vhost(&requester.vhost)?;
@@ -153,6 +153,7 @@ impl Route {
     #[inline]
     fn set_result(&mut self, found: RouteResult) {
         self.taps = found.taps.into();
+        self.further_exchanges = found.further_exchanges;
         self.queues = (!found.depends_on_properties)
             .then(|| Queues::sharing(found.queues, self.queues.take()));
     }
@@ -242,61 +243,3 @@ pub(super) fn text<'a>(what: &str, bytes: &'a [u8]) -> Result<&'a str, Refusal> 
     })
 }
 
-impl Routes {
-    #[inline(always)]
-    pub(super) fn get(
-        &mut self,
-        requester: &Requester,
-        address: &Address,
-    ) -> Result<&Route, Refusal> {
-        let name: CacheKey = match address {
-            Address::Exchange { name, key } => (Some(name), key),
-            Address::Mqtt(publish) => (None, publish.topic.as_bytes()),
-        };
-        let generation = requester.core.catalog.generation();
-        let cache = match &mut self.0 {
-            Some(cache) => cache,
-            unset => unset.insert(Box::default()),
-        };
-        if generation != cache.generation {
-            **cache = Cache { generation, ..Cache::default() };
-        }
-        if cache.known.get(cache.last).is_none_or(|last| last.name() != name) {
-            cache.last = cache.find_or_add(requester, address, name)?;
-        }
-        Ok(&cache.known[cache.last])
-    }
-}
-
-impl Cache {
-    fn find_or_add(
-        &mut self,
-        requester: &Requester,
-        address: &Address,
-        name: CacheKey,
-    ) -> Result<usize, Refusal> {
-        let hash = self.hasher.hash_one(name);
-        if let Some(at) = self.index.find(hash, |at| self.known[*at].name() == name) {
-            return Ok(*at);
-        }
-        if self.uncached == MAX_UNCACHED {
-            self.index.clear();
-            self.known.clear();
-            self.bytes = 0;
-            self.uncached = 0;
-        }
-        let at = self.index.len();
-        match self.known.get_mut(at) {
-            Some(spare) => spare.reuse_for(requester, address)?,
-            None => self.known.push(Route::new(requester, address, self.known.last())?),
-        }
-        if at == MAX_ROUTES || self.bytes > MAX_BYTES {
-            self.uncached += 1;
-        } else {
-            let Route { key, queues, .. } = &self.known[at];
-            self.bytes += 2 * key.len() + queues.as_ref().map_or(0, Queues::weight);
-            self.index.insert_unique(hash, at, |at| self.hasher.hash_one(self.known[*at].name()));
-        }
-        Ok(at)
-    }
-}

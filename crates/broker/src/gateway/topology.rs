@@ -1,31 +1,21 @@
-//! Declaring, binding and deleting, under RabbitMQ's rules and the user's permissions.
+//! Declaring, binding and deleting, as parts of an edit.
 
 use std::sync::Arc;
 
 use ferrymq_access::{Right, Role};
-use ferrymq_message::{Refusal, RefusalKind, Resource, SELECTOR, Selector, Table, Value};
-use ferrymq_queue::arguments::{DEAD_LETTER_EXCHANGE, DEAD_LETTER_KEY};
-use ferrymq_queue::{
-    Churn, DEAD_MESSAGE_QUEUE, Policy, PolicyKind, QueueHandle, QueueSpec, QueueType,
-};
+use ferrymq_message::{Refusal, RefusalKind, Resource};
+use ferrymq_queue::arguments::DEAD_LETTER_EXCHANGE;
+use ferrymq_queue::{Churn, Policy, PolicyKind, QueueHandle, QueueSpec};
 
-use crate::catalog::binding::{Binding, Destination, DestinationName};
+use crate::catalog::binding::{Binding, Destination};
 use crate::catalog::definitions::Definition;
 use crate::catalog::exchange_spec::ExchangeSpec;
 use crate::catalog::vhost::Vhost;
 use crate::edit::Edit;
 use crate::gateway::requester::Requester;
-use crate::names::DIRECT_REPLY_TO;
+use crate::gateway::topology_view::{BindingSpec, TopologyView, refuse_default_exchange};
 
 const RESERVED_PREFIX: &str = "amq.";
-
-#[derive(Debug, Clone, Copy)]
-pub struct BindingSpec<'a> {
-    pub source: &'a str,
-    pub destination: DestinationName<'a>,
-    pub key: &'a str,
-    pub arguments: Table<'a>,
-}
 
 /// The catalogue, locked, as one gateway may change it.
 pub struct Topology<'a, 'b> {
@@ -34,35 +24,22 @@ pub struct Topology<'a, 'b> {
     pub(super) owns_queues: &'a mut bool,
 }
 
-impl Requester {
-    /// Refuses another gateway's exclusive queue.
-    pub(super) fn check_owner<'a>(
-        &self,
-        queue: &'a QueueHandle,
-    ) -> Result<&'a QueueHandle, Refusal> {
-        if queue.owner.is_none_or(|owner| owner == self.id) {
-            Ok(queue)
-        } else {
-            Err(locked(queue))
-        }
-    }
-}
-
 impl Topology<'_, '_> {
-    pub fn check_exchange(&self, name: &str) -> Result<(), Refusal> {
-        self.vhost()?.exchange(name).map(drop)
+    pub fn view(&self) -> TopologyView<'_> {
+        TopologyView { definitions: &self.edit.definitions, requester: self.requester }
+    }
+
+    pub fn has_queue(&self, name: &str) -> bool {
+        self.view().has_queue(name)
     }
 
     pub fn declare_exchange(&mut self, name: &str, spec: ExchangeSpec) -> Result<(), Refusal> {
+        if self.view().check_exchange_declaration(name, &spec)? {
+            return Ok(());
+        }
         let vhost = self.vhost()?;
         let user = &self.requester.principal;
         let exchange = Resource::exchange(&vhost.name, name);
-        refuse_default_exchange(name)?;
-        vhost.authorize_exchange(user, Right::Configure, name)?;
-        spec.validate(exchange)?;
-        if let Some(current) = vhost.exchanges.get(name) {
-            return spec.expect_same(&current.spec, exchange);
-        }
         refuse_reserved_name(exchange)?;
         if let Some(alternate) = spec.alternate() {
             vhost.authorize_exchange(user, Right::Read, name)?;
@@ -96,77 +73,9 @@ impl Topology<'_, '_> {
         Ok(())
     }
 
-    pub fn has_queue(&self, name: &str) -> bool {
-        self.vhost().is_ok_and(|vhost| vhost.queues.contains_key(name))
-    }
-
-    /// A passive declaration, which counts as a use of the queue.
-    pub fn check_queue(&self, name: &str) -> Result<(), Refusal> {
-        // A responder may ask whether its requester is still there.
-        if !(name.starts_with(DIRECT_REPLY_TO) && (name == DIRECT_REPLY_TO || self.has_queue(name)))
-        {
-            self.find_queue(name)?.operations().touch();
-        }
-        Ok(())
-    }
-
-    pub(super) fn find_queue(&self, name: &str) -> Result<QueueHandle, Refusal> {
-        self.requester.check_owner(self.vhost()?.queue(name)?).cloned()
-    }
-
     /// Declares a queue, and returns its name. The broker names it if `name` is empty.
-    pub fn declare_queue(&mut self, name: &str, mut spec: QueueSpec) -> Result<Arc<str>, Refusal> {
-        let generated =
-            name.is_empty().then(|| format!("amq.gen-{}", self.requester.core.ids.unique_name()));
-        let vhost = self.vhost()?;
-        let name = generated.as_deref().unwrap_or(name);
-        let resource = Resource::queue(&vhost.name, name);
-        vhost.authorize_queue(&self.requester.principal, Right::Configure, name)?;
-        // A classic queue that is older than the default can still be declared as it always was.
-        if vhost.queues.get(name).is_none_or(|it| it.spec.queue_type() != QueueType::Classic) {
-            // A declaration of the dead message queue that names no type has to match it too.
-            let built_in = self
-                .requester
-                .core
-                .layout
-                .dead_message_queue_type
-                .filter(|_| name == DEAD_MESSAGE_QUEUE);
-            let default = built_in
-                .or(vhost.spec.default_queue_type)
-                .unwrap_or(self.requester.core.settings.default_queue_type);
-            spec.default_to(default, name);
-        }
-        spec.validate(resource)?;
-        self.requester.core.connections.note_churn(Churn::QueueDeclared, 1);
-        if let Some(queue) = vhost.queues.get(name) {
-            if queue.owner != spec.exclusive.then_some(self.requester.id) {
-                return Err(locked(queue));
-            }
-            spec.expect_same(&queue.spec, resource)?;
-            queue.operations().touch();
-            return Ok(queue.name.clone());
-        }
-        if generated.is_none() {
-            refuse_reserved_name(resource)?;
-        }
-        if let Some(exchange) = spec.get(&DEAD_LETTER_EXCHANGE).and_then(Value::as_str) {
-            vhost.authorize_queue(&self.requester.principal, Right::Read, name)?;
-            vhost.authorize_exchange(&self.requester.principal, Right::Write, exchange)?;
-            if let Some(key) = spec.get(&DEAD_LETTER_KEY).and_then(Value::as_str) {
-                vhost.authorize_key(self.requester.topic_subject(), Right::Write, exchange, key)?;
-            }
-        }
-        if let Some(max) = vhost.spec.max_queues.filter(|max| vhost.queues.len() >= *max as usize) {
-            return Err(RefusalKind::PreconditionFailed.because(format_args!(
-                "cannot declare queue '{name}': queue limit in vhost '{}' ({max}) is reached",
-                vhost.name
-            )));
-        }
-        let queue = self.create_queue(name, spec);
-        if queue.spec.get(&DEAD_LETTER_EXCHANGE).is_some() {
-            self.note_declarer(Destination::Queue(queue.clone()));
-        }
-        Ok(queue.name.clone())
+    pub fn declare_queue(&mut self, name: &str, spec: QueueSpec) -> Result<Arc<str>, Refusal> {
+        self.find_or_create_queue(name, spec).map(|queue| queue.name.clone())
     }
 
     /// Declares the queue that `binding` leads to, and binds it. If the user could not then
@@ -176,35 +85,30 @@ impl Topology<'_, '_> {
         spec: QueueSpec,
         binding: BindingSpec,
     ) -> Result<(), Refusal> {
-        let (DestinationName::Queue(name) | DestinationName::Exchange(name)) = binding.destination;
-        self.authorize_binding(binding)?;
+        let name = binding.destination.as_str();
+        self.view().authorize_binding(binding)?;
         self.vhost()?.authorize_queue(&self.requester.principal, Right::Read, name)?;
-        self.validate_binding(binding)?;
-        self.declare_queue(name, spec)?;
-        self.bind(binding)?;
-        // Only a binding with no other argument can replace one, and an MQTT session's queue may
-        // have very many.
-        if binding.arguments.iter().all(|(name, _)| name == SELECTOR.as_bytes()) {
-            let current = self.resolve(binding)?;
-            let mut outdated = self.vhost()?.bindings_to(current.destination.clone());
-            outdated.retain(|it| it.differs_only_in_selector(&current));
-            self.edit.unbind(&self.requester.vhost, outdated);
-        }
+        let selector = self.view().validate_binding(binding)?;
+        self.find_or_create_queue(name, spec)?;
+        let new = self.view().resolve(binding)?.with_selector(selector);
+        let replaced = self.view().replaced_by(&new, binding);
+        self.add_binding(new)?;
+        self.edit.unbind(&self.requester.vhost, replaced);
         Ok(())
     }
 
     pub fn bind(&mut self, spec: BindingSpec) -> Result<(), Refusal> {
-        let binding = self.resolve(spec)?;
-        self.validate_binding(spec)?;
-        let creators = self.requester.creators_including(self.vhost()?, &binding);
-        self.edit.set_creators(&self.requester.vhost, &binding, creators);
-        Ok(())
+        let view = self.view();
+        view.authorize_binding(spec)?;
+        let binding = view.resolve(spec)?.with_selector(view.validate_binding(spec)?);
+        self.add_binding(binding)
     }
 
     /// Removes a binding. It is no error if that is not bound, or not there at all.
     pub fn unbind(&mut self, spec: BindingSpec) -> Result<(), Refusal> {
-        match self.resolve(spec) {
-            Ok(binding) => self.edit.unbind(&self.requester.vhost, vec![binding]),
+        let view = self.view();
+        match view.authorize_binding(spec).and_then(|()| view.resolve(spec)) {
+            Ok(binding) => self.edit.unbind(&self.requester.vhost, vec![Arc::new(binding)]),
             Err(refusal) if refusal.kind == RefusalKind::NotFound => {}
             Err(refusal) => return Err(refusal),
         }
@@ -250,70 +154,41 @@ impl Topology<'_, '_> {
         self.edit.definitions.authorize_role(&self.requester.principal, role)
     }
 
-    fn validate_binding(&self, spec: BindingSpec) -> Result<(), Refusal> {
-        let source = Resource::exchange(&self.requester.vhost, spec.source);
-        self.vhost()?.exchange(spec.source)?.spec.validate_binding(
-            spec.key,
-            spec.arguments,
-            source,
-        )?;
-        Selector::from_arguments(spec.arguments, source, self.requester.core.limits().nesting)
-            .map(drop)
-    }
-
-    fn authorize_binding(&self, spec: BindingSpec) -> Result<(), Refusal> {
-        let vhost = self.vhost()?;
-        let user = &self.requester.principal;
-        refuse_default_exchange(spec.source)?;
-        match spec.destination {
-            DestinationName::Queue(name) => vhost.authorize_queue(user, Right::Write, name)?,
-            DestinationName::Exchange(name) => {
-                refuse_default_exchange(name)?;
-                vhost.authorize_exchange(user, Right::Write, name)?;
-            }
+    fn find_or_create_queue(
+        &mut self,
+        name: &str,
+        mut spec: QueueSpec,
+    ) -> Result<QueueHandle, Refusal> {
+        let core = &self.requester.core;
+        let generated = name.is_empty().then(|| format!("amq.gen-{}", core.ids.unique_name()));
+        let name = generated.as_deref().unwrap_or(name);
+        let current = self.view().check_queue_declaration(name, &mut spec)?;
+        core.connections.note_churn(Churn::QueueDeclared, 1);
+        if let Some(queue) = current {
+            queue.operations().touch();
+            return Ok(queue.clone());
         }
-        vhost.authorize_exchange(user, Right::Read, spec.source)?;
-        let routing_key = Binding::routing_key_of(spec.key, spec.arguments);
-        vhost.authorize_key(self.requester.topic_subject(), Right::Read, spec.source, routing_key)
+        if generated.is_none() {
+            refuse_reserved_name(Resource::queue(&self.requester.vhost, name))?;
+        }
+        self.view().check_new_queue(name, &spec)?;
+        let queue = self.create_queue(name, spec);
+        if queue.spec.get(&DEAD_LETTER_EXCHANGE).is_some() {
+            self.note_declarer(Destination::Queue(queue.clone()));
+        }
+        Ok(queue)
     }
 
-    fn resolve(&self, spec: BindingSpec) -> Result<Arc<Binding>, Refusal> {
-        self.authorize_binding(spec)?;
-        let vhost = self.vhost()?;
-        let source = vhost.exchange(spec.source)?.name.clone();
-        let destination = match spec.destination {
-            DestinationName::Queue(name) => {
-                Destination::Queue(self.requester.check_owner(vhost.queue(name)?)?.clone())
-            }
-            DestinationName::Exchange(name) => {
-                Destination::Exchange(vhost.exchange(name)?.name.clone())
-            }
-        };
-        let selector =
-            Selector::of_binding(spec.arguments, Resource::exchange(&vhost.name, spec.source))?;
-        Ok(Arc::new(Binding::new(source, destination, spec.key, spec.arguments, selector)))
+    /// Defines a binding that has been checked, with the requester among its creators.
+    pub(super) fn add_binding(&mut self, binding: Binding) -> Result<(), Refusal> {
+        let creators = self.requester.creators_including(self.vhost()?, &binding);
+        self.edit.set_creators(&self.requester.vhost, binding, creators);
+        Ok(())
     }
 
     pub(super) fn vhost(&self) -> Result<&Vhost, Refusal> {
         self.edit.definitions.vhost(&self.requester.vhost)
     }
-}
-
-fn locked(queue: &QueueHandle) -> Refusal {
-    RefusalKind::ResourceLocked.because(format_args!(
-        "cannot obtain exclusive access to locked {}. It could be originally declared on another \
-         connection or the exclusive property value does not match that of the original declaration.",
-        queue.resource()
-    ))
-}
-
-fn refuse_default_exchange(name: &str) -> Result<(), Refusal> {
-    if name.is_empty() {
-        return Err(
-            RefusalKind::AccessRefused.because("operation not permitted on the default exchange")
-        );
-    }
-    Ok(())
 }
 
 fn refuse_reserved_name(Resource { kind, name, .. }: Resource) -> Result<(), Refusal> {

@@ -93,13 +93,12 @@ impl Edit<'_> {
             return;
         };
         for binding in in_vhost.bindings_to(destination) {
-            let is_member = |client_id| {
+            let is_member = |client_id: &str| {
                 self.definitions.claims.contains_key(&membership(vhost, queue, client_id))
             };
-            let creators =
-                binding.creators.iter().filter(|it| it.client_id().is_none_or(is_member));
-            let creators = creators.cloned().collect();
-            self.set_creators(vhost, &binding, creators);
+            let mut creators = binding.creators().into_owned();
+            creators.retain(|it| it.client_id().is_none_or(is_member));
+            self.set_creators(vhost, Arc::unwrap_or_clone(binding), creators);
         }
     }
 }

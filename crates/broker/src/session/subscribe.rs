@@ -9,7 +9,7 @@ use ferrymq_queue::{ConsumerSpec, QueueSpec, QueueType};
 use ferrymq_store::EntryKind;
 
 use crate::catalog::binding::{Binding, DestinationName};
-use crate::gateway::topology::BindingSpec;
+use crate::gateway::topology_view::BindingSpec;
 use crate::mqtt_queues::{MQTT_SHARED, SessionQueue};
 use crate::replication::WriteLease;
 use crate::session::key::SessionKey;

@@ -8,9 +8,12 @@ use crate::table::Value;
 use crate::topic::MAX_NAME_LEN;
 
 const DEFAULT_PRIORITY: u8 = 4;
+/// The names that [`look_up`] finds elsewhere than among the headers.
+pub(super) const JMS_FIELDS: [&str; 6] =
+    ["JMSCorrelationID", "JMSMessageID", "JMSType", "JMSPriority", "JMSTimestamp", "JMSDeliveryMode"];
 
 #[derive(Clone, Copy)]
-enum Operand<'a> {
+pub(super) enum Operand<'a> {
     Bool(bool),
     Integer(i64),
     Float(f64),
@@ -139,9 +142,8 @@ fn calculate(left: Operand, operator: char, right: Operand) -> Option<Operand<'s
     }))
 }
 
-fn look_up<'a>(name: &str, input: &SelectorInput<'a>) -> Option<Operand<'a>> {
+pub(super) fn look_up<'a>(name: &str, input: &SelectorInput<'a>) -> Option<Operand<'a>> {
     let properties = &input.properties;
-    let text = |bytes| str::from_utf8(bytes).map_or(Operand::Opaque, Operand::Text);
     let long = |name| {
         let value = properties.header(name)?.as_str()?;
         (value.len() > MAX_NAME_LEN).then_some(value.as_bytes())
@@ -160,7 +162,12 @@ fn look_up<'a>(name: &str, input: &SelectorInput<'a>) -> Option<Operand<'a>> {
         "JMSDeliveryMode" => {
             Operand::Text(if properties.is_persistent() { "PERSISTENT" } else { "NON_PERSISTENT" })
         }
-        _ => match properties.header(name)? {
+        _ => header_operand(properties.header(name)?, input)?,
+    })
+}
+
+pub(super) fn header_operand<'a>(value: Value<'a>, input: &SelectorInput) -> Option<Operand<'a>> {
+    Some(match value {
             Value::Void => return None,
             Value::Bool(value) => Operand::Bool(value),
             Value::Integer(value) => Operand::Integer(value),
@@ -174,12 +181,15 @@ fn look_up<'a>(name: &str, input: &SelectorInput<'a>) -> Option<Operand<'a>> {
             }
             Value::Text(bytes) => text(bytes),
             Value::Bytes(_) | Value::Array(_) | Value::Table(_) => Operand::Opaque,
-        },
     })
 }
 
+fn text(bytes: &[u8]) -> Operand<'_> {
+    str::from_utf8(bytes).map_or(Operand::Opaque, Operand::Text)
+}
+
 impl Operand<'_> {
-    fn coerce_to(self, other: Operand) -> Self {
+    pub(super) fn coerce_to(self, other: Operand) -> Self {
         match (self, other) {
             (Self::Untyped(_), Operand::Integer(_) | Operand::Float(_)) => self.number(),
             (Self::Untyped(text), Operand::Bool(_)) => {
@@ -199,7 +209,7 @@ impl Operand<'_> {
             .unwrap_or(Self::Opaque)
     }
 
-    fn float(self) -> Option<f64> {
+    pub(super) fn float(self) -> Option<f64> {
         match self {
             Self::Integer(value) => Some(value as f64),
             Self::Float(value) => Some(value),

@@ -4,9 +4,11 @@ pub(crate) mod evaluate;
 mod expression;
 mod lexer;
 mod parser;
+mod terms;
 
 pub(crate) use self::evaluate::SelectorInput;
 use self::expression::{Expression, Typing};
+use crate::condition_index::Clause;
 use crate::limits::Nesting;
 use crate::refusal::{Refusal, Resource};
 use crate::table::{Table, TableBuf, Value};
@@ -64,6 +66,11 @@ impl Selector {
             .then(|| parser::parse(text, nesting.selectors, typing))
             .transpose();
         Ok(parsed.map_err(|error| owner.invalid_argument(SELECTOR, error))?.map(Self))
+    }
+
+    /// What a message's [terms](SelectorInput::terms) must satisfy if the selector is to match.
+    pub fn clauses(&self) -> Vec<Clause> {
+        terms::clauses(&self.0)
     }
 
     /// Whether the selector is true of a message. Unknown does not match.
