@@ -67,9 +67,9 @@ impl Core {
         let mut sizes = HashMap::<_, u64>::new();
         for queue in vhosts.iter().flat_map(|vhost| self.catalog.listed_queues(vhost)) {
             let queue = queue.operations().info_without_reading();
-            if queue.shard.is_some() == (storage == StorageKind::ReplicatedLog) {
-                *sizes.entry(BacklogOwner::of(&queue)).or_default() +=
-                    queue.ready_bytes + queue.unacked_bytes + queue.waiting_bytes;
+            let bytes = queue.ready_bytes + queue.unacked_bytes + queue.waiting_bytes;
+            if bytes > 0 && queue.shard.is_some() == (storage == StorageKind::ReplicatedLog) {
+                *sizes.entry(BacklogOwner::of(&queue)).or_default() += bytes;
             }
         }
         if storage == StorageKind::DataFolder {

@@ -101,7 +101,8 @@ pub(crate) fn describe_queue(queue: &QueueIdentity) -> TableBuf {
 pub(crate) fn describe_connection(connection: &ConnectionInfo) -> TableBuf {
     let name = connection.name();
     let protocol = connection.protocol_name();
-    let [host, peer_host] = [connection.listener(), connection.address()].map(|it| it.ip().to_string());
+    let [host, peer_host] =
+        [connection.listener(), connection.address()].map(|it| it.ip().to_string());
     let mut headers = TableBuf::from_iter([
         ("name", Value::text(&name)),
         ("user", Value::text(&connection.user)),

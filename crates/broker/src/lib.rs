@@ -51,7 +51,9 @@ pub use self::catalog::binding::{Binding, Destination, DestinationName};
 pub use self::catalog::claims::ClaimKind;
 pub use self::catalog::definitions::{Definition, Definitions};
 pub use self::catalog::exchange_spec::{ExchangeKind, ExchangeSpec};
-pub use self::catalog::info::{BindingInfo, ExchangeInfo, Grant, TopicGrant, VhostInfo};
+pub use self::catalog::info::{
+    BindingInfo, ExchangeInfo, Grant, QueueTotals, TopicGrant, VhostInfo,
+};
 pub use self::catalog::queue_tables::QueuesById;
 pub use self::catalog::user::User;
 pub use self::catalog::vhost::{TopicLifetime, VhostSpec};

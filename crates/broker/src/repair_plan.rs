@@ -51,7 +51,8 @@ pub fn plan_repair(survey: &mut Survey, is_node: bool) -> Result<Vec<String>, Un
     let mut planner =
         Planner { broker: &broker, stored: StoredQueues::default(), survey, changes: Vec::new() };
     planner.recover_entries()?;
-    let queues: HashMap<_, _> = broker.catalog.read().queues.clone().into_iter().collect();
+    let queues: HashMap<_, _> =
+        broker.catalog.read().queues.values().map(|it| (it.id, it.clone())).collect();
     if planner.has_losses() {
         if !is_node {
             planner.repair_backlogs(&queues);

@@ -153,22 +153,25 @@ pub(crate) fn route_with_taps(
     let mut taps = Vec::new();
     let mut further_exchanges = FurtherExchanges::new();
     let mismatches = SelectorMismatches::Skip;
-    let found = route_with_steps(vhost, first, routing_keys, input, publisher, mismatches, |step| {
-        let Step::Enter(exchange) = step else { return };
-        if !std::ptr::eq(exchange, first) {
-            further_exchanges.push(Dependency::exchange(&vhost.name, &exchange.name));
-        }
-        if let Some(alternate) = &exchange.alternate {
-            further_exchanges.push(Dependency::exchange(&vhost.name, alternate));
-        }
-        for tap in &vhost.taps {
-            if !taps.iter().any(|it| Arc::ptr_eq(it, tap))
-                && routing_keys.iter().any(|it| vhost.is_tapped_by(tap, definitions, exchange, *it))
-            {
-                taps.push(tap.clone());
+    let found =
+        route_with_steps(vhost, first, routing_keys, input, publisher, mismatches, |step| {
+            let Step::Enter(exchange) = step else { return };
+            if !std::ptr::eq(exchange, first) {
+                further_exchanges.push(Dependency::exchange(&vhost.name, &exchange.name));
             }
-        }
-    });
+            if let Some(alternate) = &exchange.alternate {
+                further_exchanges.push(Dependency::exchange(&vhost.name, alternate));
+            }
+            for tap in &vhost.taps {
+                if !taps.iter().any(|it| Arc::ptr_eq(it, tap))
+                    && routing_keys
+                        .iter()
+                        .any(|it| vhost.is_tapped_by(tap, definitions, exchange, *it))
+                {
+                    taps.push(tap.clone());
+                }
+            }
+        });
     RouteResult { taps, further_exchanges, ..found }
 }
 

@@ -297,7 +297,9 @@ mod tests {
             text.split(separators).map(Into::into).collect()
         };
         let (pattern, one, key) = match (pattern, key.topic) {
-            (Pattern::Filter(it), _) if key.dotted.starts_with('$') && it.starts_with(['+', '#']) => {
+            (Pattern::Filter(it), _)
+                if key.dotted.starts_with('$') && it.starts_with(['+', '#']) =>
+            {
                 return false;
             }
             (Pattern::Filter(it), Some(topic)) => (words(it, &['/']), "+", words(topic, &['/'])),

@@ -293,7 +293,7 @@ impl Client {
             .gateway
             .topology(|topology| match destination.domain {
                 // Another client may just have made it, as it wants it.
-                Domain::Queue if topology.has_queue(name) => topology.check_queue(name),
+                Domain::Queue if topology.has_queue(name) => topology.view().check_queue(name),
                 Domain::Queue => topology.declare_queue(name, spec).map(drop),
                 Domain::Topic => topology.declare_topic(name, TopicLifetime::Automatic).map(drop),
             })

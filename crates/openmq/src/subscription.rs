@@ -145,7 +145,7 @@ impl Client {
             key: &key,
             arguments: arguments.as_table(),
         };
-        self.gateway.topology(|topology| topology.declare_bound_queue(spec, binding)).await?;
+        self.gateway.declare_bound_queue(spec, binding).await?;
         Ok(queue)
     }
 

@@ -126,9 +126,10 @@ impl Cluster {
             if id.is_some() {
                 return refuse("is running; stop it first".to_owned());
             }
-            if let Some(queue) =
-                RemoteQueue::all_at(&edit.definitions, &Placement::Node(name.into())).first()
-            {
+            let placement = Placement::Node(name.into());
+            let queues = edit.definitions.queues.values().filter_map(RemoteQueue::of);
+            let there = queues.filter(|it| it.placement == placement);
+            if let Some(queue) = there.min_by_key(|it| it.identity().id) {
                 return refuse(format!(
                     "has {}; delete its queues first",
                     queue.identity().resource()

@@ -101,7 +101,6 @@ impl LocationOwner {
         let mut stored = StoredQueues::new(replay.backlogs);
         let mut outdated = Records::default();
         let mut last_batch_by_node = HashMap::new();
-        let definitions = core.catalog.read();
         for (key, value) in replay.entries {
             let read = |entry: Entry| match entry.kind {
                 EntryKind::Lifetimes | EntryKind::Attempts => stored.read_queue_state(entry),
@@ -119,11 +118,13 @@ impl LocationOwner {
             };
             Entry::new(&key, &value).and_then(read).map_err(|Malformed| UnreadableEntry { key })?;
         }
+        // From here on a new queue starts by itself.
         *cluster.open_shards[usize::from(number)].lock() = Some(context.clone());
-        for queue in RemoteQueue::all_at(&definitions, &Placement::Shard(number)) {
-            queue.start_here(&core, stored.take(queue.identity().id), context.clone());
-        }
-        drop(definitions);
+        RemoteQueue::for_each_at(&core.catalog, &Placement::Shard(number), |queue| {
+            if queue.running_here().is_none() {
+                queue.start_here(&core, stored.take(queue.identity().id), context.clone());
+            }
+        });
         // A queue can be deleted while its shard has no owner.
         stored.remove_from_log(&mut outdated);
         log.append(&outdated);
@@ -140,11 +141,9 @@ impl LocationOwner {
 
     pub(crate) fn close(self) {
         let Location::Shard(number) = self.location else { return };
-        let definitions = self.core.catalog.read();
         *self.cluster.open_shards[usize::from(number)].lock() = None;
-        for queue in RemoteQueue::all_at(&definitions, &Placement::Shard(number)) {
-            queue.stop_here();
-        }
+        let placement = Placement::Shard(number);
+        RemoteQueue::for_each_at(&self.core.catalog, &placement, RemoteQueue::stop_here);
     }
 
     pub(crate) fn announce(&self, to: NodeId) {

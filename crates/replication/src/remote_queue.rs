@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use ferrymq_access::TopicAcl;
-use ferrymq_broker::{Core, Definitions};
+use ferrymq_broker::{Catalog, Core};
 use ferrymq_message::{Message, Refusal, RefusalKind};
 use ferrymq_queue::{
     AddedConsumer, Cancelled, Collected, ConsumerInfo, ConsumerOptions, ConsumerSlot,
@@ -63,12 +63,20 @@ impl RemoteQueue {
         (queue.operations() as &dyn Any).downcast_ref()
     }
 
-    /// The remote queues with that placement, in the order of their ids.
-    pub(crate) fn all_at<'a>(definitions: &'a Definitions, placement: &Placement) -> Vec<&'a Self> {
-        let queues = definitions.queues.values().filter_map(Self::of);
-        let mut there: Vec<_> = queues.filter(|it| it.placement == *placement).collect();
-        there.sort_unstable_by_key(|it| it.identity.id);
-        there
+    /// Visits the remote queues with that placement. No edit runs during a visit, and one that was
+    /// under way at the call has ended before the first.
+    pub(crate) fn for_each_at(
+        catalog: &Catalog,
+        placement: &Placement,
+        mut visit: impl FnMut(&Self),
+    ) {
+        for vhost in catalog.vhosts() {
+            catalog.for_each_queue(&vhost.name, |queue| {
+                if let Some(queue) = Self::of(queue).filter(|it| it.placement == *placement) {
+                    visit(queue);
+                }
+            });
+        }
     }
 
     /// `None` while its node is down.

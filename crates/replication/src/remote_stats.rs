@@ -1,12 +1,13 @@
 //! Every node knows every queue, exchange and virtual host, but has only its own part of their
 //! statistics. These functions add the other nodes' parts. On a single machine they are ready at once.
 
-use std::collections::BTreeMap;
+use std::borrow::Borrow;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
 use ferrymq_broker::{Core, ExchangeInfo, VhostInfo};
-use ferrymq_queue::{QueueInfo, Reading, Stat, Stats};
+use ferrymq_queue::{QueueHandle, QueueInfo, Reading, Stats};
 use serde::{Deserialize, Serialize};
 
 use crate::rpc::{Responses, Rpc, decode, other_nodes};
@@ -24,17 +25,17 @@ const VHOSTS: Rpc<Vec<Arc<str>>, Vec<Option<WireStats>>> =
 /// A virtual host, and a name in it.
 type Key = (Arc<str>, Arc<str>);
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 struct WireReading {
     value: u64,
     rate: f64,
 }
 
-/// The readings are in the order of [`Stat`].
-#[derive(Serialize, Deserialize)]
+/// The readings are in the order of [`Stat`](ferrymq_queue::Stat).
+#[derive(Clone, Serialize, Deserialize)]
 struct WireStats(Vec<WireReading>);
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 struct QueuePart {
     stats: WireStats,
     ready_bytes: u64,
@@ -68,7 +69,8 @@ pub fn register_rpcs(core: &Core) {
         keys.iter().map(|(vhost, name)| catalog.exchange(vhost, name).map(part)).collect()
     });
     VHOSTS.register_blocking(core, state, |catalog, names| {
-        let part = |vhost: VhostInfo| with_depths(vhost.traffic, &catalog.queues(&vhost.name));
+        let part =
+            |vhost: VhostInfo| (vhost.traffic + catalog.queue_totals(&vhost.name).depths).into();
         names.iter().map(|name| catalog.vhost(name).map(part)).collect()
     });
 }
@@ -80,43 +82,44 @@ pub struct QueueStatus {
     pub is_up: bool,
 }
 
-impl QueueStatus {
-    /// The status of a queue whose node has not been asked yet.
-    pub fn unknown(info: QueueInfo) -> Self {
-        Self { info, is_up: false }
-    }
-}
-
 pub async fn queues(core: &Core, queues: impl IntoIterator<Item = QueueInfo>) -> Vec<QueueStatus> {
-    let mut queues: Vec<_> = queues.into_iter().map(QueueStatus::unknown).collect();
-    let mut request = QueueStatsRequest::send(core, queues.iter().map(|queue| &queue.info));
+    let queues = Vec::from_iter(queues);
+    let mut request = QueueStatsRequest::send(core, &queues);
     request.wait().await;
-    request.apply(queues.iter_mut().collect());
-    queues
+    let remote = request.finish();
+    queues.into_iter().map(|it| remote.status_of(it)).collect()
 }
 
 /// The steps of [`queues`], for a caller that has so many that it takes the first and the last step
 /// on another thread.
 pub struct QueueStatsRequest {
-    /// For each node, where the queues that it was asked about are among the caller's.
-    indexes: BTreeMap<Arc<str>, Vec<usize>>,
+    /// For each node, the queues that it was asked about.
+    keys: BTreeMap<Arc<str>, Vec<Key>>,
     responses: Responses<Vec<Option<QueuePart>>>,
     received: Vec<(Arc<str>, Vec<u8>)>,
 }
 
+/// What other nodes have said of the queues that they run.
+#[derive(Default)]
+pub struct RemoteQueueStats(HashMap<Key, QueuePart>);
+
 impl QueueStatsRequest {
-    pub fn send<'a>(core: &Core, queues: impl IntoIterator<Item = &'a QueueInfo>) -> Self {
+    pub fn for_handles(core: &Core, queues: impl IntoIterator<Item = QueueHandle>) -> Self {
+        let remote = queues.into_iter().filter(|it| it.as_local().is_none());
+        Self::send(core, remote.map(|it| it.operations().info()))
+    }
+
+    fn send(core: &Core, queues: impl IntoIterator<Item = impl Borrow<QueueInfo>>) -> Self {
         let running = other_nodes(core);
-        let mut indexes = BTreeMap::<_, Vec<_>>::new();
         let mut keys = BTreeMap::<_, Vec<_>>::new();
-        for (index, queue) in queues.into_iter().enumerate() {
-            if let Some(node) = queue.node.as_ref().filter(|it| running.contains(it)) {
-                indexes.entry(node.clone()).or_default().push(index);
-                keys.entry(node).or_default().push((queue.vhost.clone(), queue.name.clone()));
+        for queue in queues {
+            let QueueInfo { vhost, name, node, .. } = queue.borrow();
+            if let Some(node) = node.as_ref().filter(|it| running.contains(it)) {
+                keys.entry(node.clone()).or_default().push((vhost.clone(), name.clone()));
             }
         }
-        let requests = keys.iter().map(|(node, keys)| (Arc::clone(node), keys));
-        Self { indexes, responses: QUEUES.ask_each(core, requests), received: Vec::new() }
+        let responses = QUEUES.ask_each(core, keys.iter().map(|(node, keys)| (node.clone(), keys)));
+        Self { keys, responses, received: Vec::new() }
     }
 
     pub async fn wait(&mut self) {
@@ -125,20 +128,25 @@ impl QueueStatsRequest {
         }
     }
 
-    /// `queues` are those that the request was sent for, in the same order.
-    pub fn apply(self, mut queues: Vec<&mut QueueStatus>) {
-        for queue in &mut queues {
-            queue.is_up = queue.info.is_here;
+    pub fn finish(mut self) -> RemoteQueueStats {
+        let mut by_key = HashMap::new();
+        for (node, bytes) in self.received {
+            let parts: Vec<Option<QueuePart>> = decode(&bytes).unwrap_or_default();
+            let keys = self.keys.remove(&node).unwrap_or_default();
+            by_key.extend(keys.into_iter().zip(parts).filter_map(|(key, part)| Some((key, part?))));
         }
-        for (node, bytes) in &self.received {
-            let parts: Vec<Option<QueuePart>> = decode(bytes).unwrap_or_default();
-            for (index, part) in self.indexes[node].iter().zip(parts) {
-                let Some(part) = part else { continue };
-                let queue = &mut *queues[*index];
-                part.put_into(&mut queue.info);
-                queue.is_up = true;
-            }
+        RemoteQueueStats(by_key)
+    }
+}
+
+impl RemoteQueueStats {
+    pub fn status_of(&self, mut info: QueueInfo) -> QueueStatus {
+        let key = (!info.is_here).then(|| (info.vhost.clone(), info.name.clone()));
+        let part = key.and_then(|key| self.0.get(&key));
+        if let Some(part) = part {
+            part.clone().put_into(&mut info);
         }
+        QueueStatus { is_up: info.is_here || part.is_some(), info }
     }
 }
 
@@ -162,14 +170,6 @@ pub async fn vhosts(core: &Core, vhosts: &mut [VhostInfo]) {
             vhost.traffic = vhost.traffic + part.map(Stats::from).unwrap_or_default();
         }
     }
-}
-
-fn with_depths(mut traffic: Stats, queues: &[QueueInfo]) -> WireStats {
-    for depth in [Stat::Ready, Stat::Unacked] {
-        let sum = queues.iter().fold(Reading::default(), |sum, queue| sum + queue.stats[depth]);
-        traffic.0[depth as usize] = sum;
-    }
-    traffic.into()
 }
 
 impl QueuePart {

@@ -19,7 +19,7 @@ impl Channel {
         let gateway = &mut context.gateway;
         let (reply, no_wait) = match method {
             Method::ExchangeDeclare { ref name, passive: true, no_wait, .. } => {
-                gateway.topology(|it| it.check_exchange(name)).await?;
+                gateway.view_topology(|it| it.check_exchange(name)).await?;
                 (Method::ExchangeDeclareOk, no_wait)
             }
             Method::ExchangeDeclare {
@@ -34,14 +34,8 @@ impl Channel {
             } => {
                 let kind = ExchangeKind::from_name(kind)?;
                 let arguments = arguments.into();
-                gateway
-                    .topology(|it| {
-                        it.declare_exchange(
-                            name,
-                            ExchangeSpec { kind, durable, auto_delete, internal, arguments },
-                        )
-                    })
-                    .await?;
+                let spec = ExchangeSpec { kind, durable, auto_delete, internal, arguments };
+                gateway.declare_exchange(name, spec).await?;
                 (Method::ExchangeDeclareOk, no_wait)
             }
             Method::ExchangeDelete { ref name, if_unused, no_wait } => {
@@ -49,7 +43,7 @@ impl Channel {
                 (Method::ExchangeDeleteOk, no_wait)
             }
             Method::ExchangeBind(ref binding) => {
-                gateway.topology(|it| it.bind(to_exchange(binding))).await?;
+                gateway.bind(to_exchange(binding)).await?;
                 (Method::ExchangeBindOk, binding.no_wait)
             }
             Method::ExchangeUnbind(ref binding) => {
@@ -79,7 +73,7 @@ impl Channel {
             }
             Method::QueueBind(binding) => {
                 let spec = self.to_queue(&binding)?;
-                gateway.topology(|it| it.bind(spec)).await?;
+                gateway.bind(spec).await?;
                 (Method::QueueBindOk, binding.no_wait)
             }
             Method::QueueUnbind { destination, source, key, arguments } => {

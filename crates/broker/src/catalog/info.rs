@@ -7,7 +7,9 @@ use std::sync::Arc;
 
 use ferrymq_access::{Permissions, TopicPermissions};
 use ferrymq_message::{TableBuf, Value};
-use ferrymq_queue::{ConsumerInfo, ExchangeStats, Policy, QueueHandle, QueueInfo, Reading, Stats};
+use ferrymq_queue::{
+    ConsumerInfo, ExchangeStats, Policy, QueueHandle, QueueInfo, Reading, Stat, Stats,
+};
 
 use crate::catalog::Catalog;
 use crate::catalog::binding::{Binding, Destination, DestinationName};
@@ -25,6 +27,15 @@ pub struct VhostInfo {
     pub spec: VhostSpec,
     pub traffic: Stats,
     pub exchanges: usize,
+}
+
+/// Sums over queues. Those that run on other nodes add only to the number of queues.
+#[derive(Default)]
+pub struct QueueTotals {
+    pub queues: usize,
+    pub consumers: u64,
+    /// Only the ready and the unacknowledged messages are summed.
+    pub depths: Stats,
 }
 
 pub struct ExchangeInfo {
@@ -138,6 +149,18 @@ impl Catalog {
         self.listed_queues(vhost).map(|it| it.operations().info())
     }
 
+    pub fn queue_totals(&self, vhost: &str) -> QueueTotals {
+        let mut totals = QueueTotals::default();
+        for queue in self.iter_queues(vhost) {
+            totals.queues += 1;
+            totals.consumers += u64::from(queue.consumers);
+            for depth in [Stat::Ready, Stat::Unacked] {
+                totals.depths.0[depth as usize] = totals.depths[depth] + queue.stats[depth];
+            }
+        }
+        totals
+    }
+
     pub fn queue(&self, vhost: &str, name: &str) -> Option<QueueInfo> {
         self.queue_handle(vhost, name).map(|it| it.operations().info())
     }
@@ -165,19 +188,18 @@ impl Catalog {
         self.in_vhost(vhost, |vhost| vhost.queues.contains_key(name))
     }
 
-    /// The consumers of one queue or of all. Gets that hold a message are among them.
-    pub fn consumers(&self, vhost: &str, queue: Option<&str>) -> Vec<ConsumerInfo> {
-        let mut queues = match queue {
-            Some(name) => self.in_vhost(vhost, |it| Vec::from_iter(it.queues.get(name).cloned())),
-            None => self.listed_queues(vhost).collect(),
-        };
-        queues.sort_by(|one, other| one.name.cmp(&other.name));
-        queues.iter().flat_map(|it| it.operations().consumers()).collect()
+    /// The consumers of one queue. Gets that hold a message are among them.
+    pub fn consumers(&self, vhost: &str, queue: &str) -> Vec<ConsumerInfo> {
+        self.queue_handle(vhost, queue).map(|it| it.operations().consumers()).unwrap_or_default()
+    }
+
+    pub fn iter_consumers(&self, vhost: &str) -> impl Iterator<Item = ConsumerInfo> {
+        self.listed_queues(vhost).flat_map(|it| it.operations().consumers())
     }
 
     /// All bindings but those of the default exchange, which are implied.
     pub fn bindings(&self, vhost: &str) -> Vec<BindingInfo> {
-        binding_infos(self.binding_handles(vhost).collect())
+        sorted(self.iter_bindings(vhost))
     }
 
     pub fn iter_bindings(&self, vhost: &str) -> impl Iterator<Item = BindingInfo> {
@@ -185,8 +207,17 @@ impl Catalog {
     }
 
     pub fn bindings_from(&self, vhost: &str, exchange: &str) -> Vec<BindingInfo> {
+        sorted(self.iter_bindings_from(vhost, exchange))
+    }
+
+    /// This copies a pointer for each of the bindings at once.
+    pub fn iter_bindings_from(
+        &self,
+        vhost: &str,
+        exchange: &str,
+    ) -> impl Iterator<Item = BindingInfo> {
         let from = |vhost: &Vhost| vhost.exchanges.get(exchange).map(|it| it.router.bindings());
-        binding_infos(self.in_vhost(vhost, from).unwrap_or_default())
+        self.in_vhost(vhost, from).into_iter().flatten().map(|it| BindingInfo::of(&it))
     }
 
     pub fn bindings_to(&self, vhost: &str, destination: DestinationName) -> Vec<BindingInfo> {
@@ -196,7 +227,7 @@ impl Catalog {
                 DestinationName::Exchange(name) => Destination::Exchange(name.into()),
             }))
         };
-        binding_infos(self.in_vhost(vhost, to).unwrap_or_default())
+        sorted(self.in_vhost(vhost, to).iter().flatten().map(|it| BindingInfo::of(it)))
     }
 
     fn in_vhost<T: Default>(&self, vhost: &str, read: impl FnOnce(&Vhost) -> T) -> T {
@@ -245,8 +276,8 @@ impl BindingInfo {
     }
 }
 
-fn binding_infos(bindings: Vec<Arc<Binding>>) -> Vec<BindingInfo> {
-    let mut infos: Vec<_> = bindings.iter().map(|it| BindingInfo::of(it)).collect();
+fn sorted(bindings: impl Iterator<Item = BindingInfo>) -> Vec<BindingInfo> {
+    let mut infos: Vec<_> = bindings.collect();
     infos.sort_by(BindingInfo::compare);
     infos
 }

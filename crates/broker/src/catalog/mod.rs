@@ -85,6 +85,12 @@ impl Catalog {
             .flatten()
     }
 
+    /// Gives `visit` each queue of a virtual host, with the catalogue locked for reading.
+    pub fn for_each_queue(&self, vhost: &str, mut visit: impl FnMut(&QueueHandle)) {
+        self.read_queue_chunks(vhost, |_, queues| queues.into_iter().for_each(&mut visit))
+            .for_each(drop);
+    }
+
     /// What `read` makes of each chunk of a virtual host's queues. Each has a lock of its own.
     pub(crate) fn read_queue_chunks<T>(
         &self,
@@ -103,7 +109,8 @@ impl Catalog {
         let mut after = Bound::Unbounded;
         let next_chunk = move || {
             let definitions = self.read();
-            let rest = definitions.vhosts.get(vhost)?.bindings.range((after.clone(), Bound::Unbounded));
+            let rest =
+                definitions.vhosts.get(vhost)?.bindings.range((after.clone(), Bound::Unbounded));
             let chunk: Vec<Arc<Binding>> = rest.take(CHUNK_LEN).cloned().collect();
             after = Bound::Excluded(chunk.last()?.clone());
             Some(chunk)

@@ -197,7 +197,8 @@ fn choose_by_hash(
     hash: u64,
 ) -> Option<&Arc<Binding>> {
     let best_of_each = weights.iter().filter_map(|(weight, bindings)| {
-        let draws = bindings.iter().map(|it| (consistent_hash::draw(hash, it.destination.name()), it));
+        let draws =
+            bindings.iter().map(|it| (consistent_hash::draw(hash, it.destination.name()), it));
         let (draw, binding) = draws.max_by_key(|(draw, _)| *draw)?;
         Some((consistent_hash::score(draw, *weight), binding))
     });

@@ -58,10 +58,7 @@ impl ConnectionInfo {
 }
 
 /// The connection's virtual host. If it may not stay there, it is closed.
-fn reauthorize<'a>(
-    definitions: &'a Definitions,
-    connection: &ConnectionInfo,
-) -> Option<&'a Vhost> {
+fn reauthorize<'a>(definitions: &'a Definitions, connection: &ConnectionInfo) -> Option<&'a Vhost> {
     let principal = connection.principal();
     match definitions.authorize_vhost(&principal, &connection.vhost) {
         Ok(vhost) => return Some(vhost),
@@ -71,16 +68,18 @@ fn reauthorize<'a>(
         Err(VhostError::NotFound { vhost }) => {
             connection.close(&format!("vhost '{vhost}' is deleted"))
         }
-        Err(error) => {
-            connection.inbox.close(CloseReason::Unauthorized(error.to_string().into()))
-        }
+        Err(error) => connection.inbox.close(CloseReason::Unauthorized(error.to_string().into())),
     }
     None
 }
 
 /// Closes the connection of a consumer that may not go on, and gives a subscription that may
 /// the filter of its new rights. `under_review` finds a connection by its serial.
-fn review_consumers<'a>(vhost: &Vhost, queue: &QueueHandle, under_review: impl Fn(u64) -> Option<&'a ConnectionInfo>) {
+fn review_consumers<'a>(
+    vhost: &Vhost,
+    queue: &QueueHandle,
+    under_review: impl Fn(u64) -> Option<&'a ConnectionInfo>,
+) {
     for consumer in queue.operations().consumers().into_iter().filter(|it| it.is_active) {
         let Some(connection) = consumer.connection.and_then(&under_review) else { continue };
         let principal = &connection.principal();

@@ -66,8 +66,13 @@ impl Gateway {
     }
 
     /// As [`Topology::declare_exchange`]. Returns whether the exchange was there.
-    pub async fn declare_exchange(&mut self, name: &str, spec: ExchangeSpec) -> Result<bool, Refusal> {
-        if self.view_topology(|view| view.check_exchange_declaration(name, &spec)).await == Ok(true) {
+    pub async fn declare_exchange(
+        &mut self,
+        name: &str,
+        spec: ExchangeSpec,
+    ) -> Result<bool, Refusal> {
+        if self.view_topology(|view| view.check_exchange_declaration(name, &spec)).await == Ok(true)
+        {
             return Ok(true);
         }
         self.topology(|topology| {
@@ -109,7 +114,11 @@ impl Gateway {
     }
 
     /// As [`Topology::declare_queue`], for a queue with a name. Returns whether it was there.
-    pub async fn declare_named_queue(&mut self, name: &str, spec: QueueSpec) -> Result<bool, Refusal> {
+    pub async fn declare_named_queue(
+        &mut self,
+        name: &str,
+        spec: QueueSpec,
+    ) -> Result<bool, Refusal> {
         if self.view_topology(|view| view.redeclare_queue(name, &spec).is_some()).await {
             return Ok(true);
         }

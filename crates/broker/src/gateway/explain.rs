@@ -114,7 +114,9 @@ fn note(visits: &mut Vec<Visit>, step: Step) {
         (Step::SelectorMismatch(it), Some(last)) => {
             last.matches.push((BindingMatch::SelectorMismatch, it.clone()));
         }
-        (Step::Forbidden(it), Some(last)) => last.matches.push((BindingMatch::Forbidden, it.clone())),
+        (Step::Forbidden(it), Some(last)) => {
+            last.matches.push((BindingMatch::Forbidden, it.clone()))
+        }
         (Step::Alternate, Some(last)) => last.hop.alternate = last.alternate.take(),
         (_, None) => {}
     }
@@ -123,13 +125,15 @@ fn note(visits: &mut Vec<Visit>, step: Step) {
 /// Gives each exchange that was entered those of its other `bindings` that are nearest to `key`.
 fn add_misses(visits: &mut [Visit], key: &str, bindings: impl Iterator<Item = Arc<Binding>>) {
     let mut entered = HashMap::new();
-    for Visit { hop, matches, misses, .. } in visits.iter_mut().filter(|it| it.hop.delay.is_none()) {
-        let matched: BTreeSet<_> = matches.iter().map(|(_, binding)| binding).collect();
+    for Visit { hop, matches, misses, .. } in visits.iter_mut().filter(|it| it.hop.delay.is_none())
+    {
+        let mut matched: Vec<_> = matches.iter().map(|(_, binding)| binding).collect();
+        matched.sort_unstable();
         entered.insert(&hop.exchange, (matched, misses));
     }
     for binding in bindings {
         if let Some((matched, misses)) = entered.get_mut(&binding.source)
-            && !matched.contains(&binding)
+            && matched.binary_search(&&binding).is_err()
         {
             misses.insert((Reverse(similarity(&binding.key(), key)), binding));
             if misses.len() > MAX_MISSES {

@@ -130,7 +130,11 @@ impl Route {
 
     /// Becomes the route of an address under the same permissions. It keeps what is the same,
     /// which is mostly all but the key. If this is refused, it is unchanged.
-    pub(super) fn reuse_for(&mut self, requester: &Requester, address: &Address) -> Result<(), Refusal> {
+    pub(super) fn reuse_for(
+        &mut self,
+        requester: &Requester,
+        address: &Address,
+    ) -> Result<(), Refusal> {
         let (exchange, key) = resolve(requester, address)?;
         let definitions = requester.core.catalog.read();
         let vhost = definitions.vhost(&requester.vhost)?;
@@ -242,4 +246,3 @@ pub(super) fn text<'a>(what: &str, bytes: &'a [u8]) -> Result<&'a str, Refusal> 
             .because(format_args!("the {what} is not UTF-8 of at most {MAX_NAME_LEN} bytes"))
     })
 }
-

@@ -119,7 +119,8 @@ impl<'a> TopologyView<'a> {
         // A classic queue that is older than the default can still be declared as it always was.
         if current.is_none_or(|it| it.spec.queue_type() != QueueType::Classic) {
             // A declaration of the dead message queue that names no type has to match it too.
-            let built_in = core.layout.dead_message_queue_type.filter(|_| name == DEAD_MESSAGE_QUEUE);
+            let built_in =
+                core.layout.dead_message_queue_type.filter(|_| name == DEAD_MESSAGE_QUEUE);
             let default = built_in.or(vhost.spec.default_queue_type);
             spec.default_to(default.unwrap_or(core.settings.default_queue_type), name);
         }

@@ -18,9 +18,8 @@ use crate::session::state::SessionState;
 use crate::session::subscriptions::SubscriptionOptions;
 
 pub(super) fn stored_queues(vhost: &Vhost, key: &SessionKey) -> Vec<(SessionQueue, QueueHandle)> {
-    let find = |which: SessionQueue| {
-        Some((which, vhost.queues.get(&*which.name(&key.client_id))?.clone()))
-    };
+    let find =
+        |which: SessionQueue| Some((which, vhost.queues.get(&which.name(&key.client_id))?.clone()));
     SessionQueue::BOTH
         .into_iter()
         .filter_map(find)

@@ -189,7 +189,7 @@ impl LockedSession<'_> {
             let settings = &topology.edit.core.settings;
             // A queue that came from RabbitMQ keeps its arguments.
             let current =
-                topology.edit.definitions.vhost(&state.key.vhost)?.queues.get(&*binding.queue);
+                topology.edit.definitions.vhost(&state.key.vhost)?.queues.get(&binding.queue);
             let spec = match current.filter(|it| it.survives_restart() && state.is_stored) {
                 Some(current) => current.spec.clone(),
                 None => queue_spec(state, filter),

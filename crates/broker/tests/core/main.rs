@@ -12,6 +12,7 @@ mod patterns;
 mod policies;
 mod recovery;
 mod rig;
+mod routes;
 mod schedule;
 mod sessions;
 mod sizes;

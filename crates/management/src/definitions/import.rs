@@ -309,7 +309,7 @@ impl<'a> Import<'a> {
         let spec = it.into_spec(&name)?;
         self.declare(
             vhost,
-            |it| it.check_exchange(&name).is_ok(),
+            |it| it.view().check_exchange(&name).is_ok(),
             |it| Ok(it.declare_exchange(&name, spec)?),
         )
         .await
@@ -372,12 +372,13 @@ impl<'a> Import<'a> {
         };
         let is_bound = self
             .edit(vhost.clone(), |topology| {
-                let is_foreign =
-                    source.starts_with("amq.rabbitmq.") && topology.check_exchange(source).is_err();
+                let is_foreign = source.starts_with("amq.rabbitmq.")
+                    && topology.view().check_exchange(source).is_err();
                 if is_foreign {
                     Ok(false)
                 } else {
-                    it.bind(topology, source, destination).map(|()| true)
+                    topology.bind(it.spec(source, destination)?)?;
+                    Ok(true)
                 }
             })
             .await?;

@@ -1,9 +1,10 @@
 //! Bindings. The lists also show each queue's implied binding to the default exchange.
 
+use std::cmp::Ordering;
 use std::sync::Arc;
 
 use ferrymq_api::{self as api, BindingDefinition, Listing};
-use ferrymq_broker::{BindingInfo, BindingSpec, Broker, Catalog, DestinationName, Topology};
+use ferrymq_broker::{BindingInfo, BindingSpec, Broker, Catalog, DestinationName};
 use hyper::StatusCode;
 use hyper::header::{HeaderValue, LOCATION};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
@@ -13,7 +14,7 @@ use serde::Deserialize;
 use crate::answer::{Answer, Error, Typed, document, done, empty};
 use crate::call::ApiCall;
 use crate::json::{Fields, from_table};
-use crate::listing::{Item, list};
+use crate::listing::{Item, Listed, list, list_each};
 use crate::names::checked_name;
 
 #[derive(Deserialize, JsonSchema)]
@@ -29,19 +30,24 @@ impl Binding {
         self.routing_key.as_deref().unwrap_or_default()
     }
 
-    pub(crate) fn bind(
-        &self,
-        topology: &mut Topology,
-        source: &str,
-        destination: DestinationName,
-    ) -> Result<(), Error> {
+    pub(crate) fn spec<'a>(
+        &'a self,
+        source: &'a str,
+        destination: DestinationName<'a>,
+    ) -> Result<BindingSpec<'a>, Error> {
         let key = checked_name("a routing key", self.key())?;
-        let arguments = self.arguments.0.as_table();
-        Ok(topology.bind(BindingSpec { source, destination, key, arguments })?)
+        Ok(BindingSpec { source, destination, key, arguments: self.arguments.0.as_table() })
     }
 }
 
 /// A binding with its virtual host.
+impl Listed for (Arc<str>, BindingInfo) {
+    fn compare(&self, (other_vhost, other): &Self) -> Ordering {
+        let (vhost, binding) = self;
+        vhost.cmp(other_vhost).then_with(|| binding.compare(other))
+    }
+}
+
 impl Item for (Arc<str>, BindingInfo) {
     type Info = api::BindingInfo;
 
@@ -53,13 +59,19 @@ impl Item for (Arc<str>, BindingInfo) {
 /// A binding of the queue or exchange in the path. These can be searched by their ends and key.
 struct OwnBinding(BindingInfo);
 
-impl Item for OwnBinding {
-    type Info = api::BindingInfo;
-
+impl Listed for OwnBinding {
     fn name(&self) -> String {
         let BindingInfo { source, key, destination, .. } = &self.0;
         format!("{source} {key} {destination}")
     }
+
+    fn compare(&self, other: &Self) -> Ordering {
+        self.0.compare(&other.0)
+    }
+}
+
+impl Item for OwnBinding {
+    type Info = api::BindingInfo;
 
     fn describe(&self, call: &ApiCall) -> api::BindingInfo {
         describe(call.part("vhost"), &self.0)
@@ -67,10 +79,16 @@ impl Item for OwnBinding {
 }
 
 pub(crate) async fn all(call: &ApiCall) -> Answer<Listing<api::BindingInfo>> {
-    let in_vhost = |catalog: &Catalog, vhost: &str| {
-        all_implied(catalog, vhost).into_iter().chain(catalog.bindings(vhost))
-    };
-    list(call, move |call| call.across(in_vhost)).await
+    list_each(call, |call, found| {
+        let catalog = &call.broker().catalog;
+        for vhost in call.vhosts()? {
+            for binding in all_implied(catalog, &vhost).chain(catalog.iter_bindings(&vhost)) {
+                found((vhost.clone(), binding));
+            }
+        }
+        Ok(())
+    })
+    .await
 }
 
 pub(crate) async fn of_queue(call: &ApiCall) -> Answer<Listing<api::BindingInfo>> {
@@ -88,16 +106,17 @@ pub(crate) async fn to_exchange(call: &ApiCall) -> Answer<Listing<api::BindingIn
 }
 
 pub(crate) async fn from_exchange(call: &ApiCall) -> Answer<Listing<api::BindingInfo>> {
-    list_own(call, |call| {
-        let broker = call.broker();
+    list_each(call, |call, found| {
+        let catalog = &call.broker().catalog;
         let vhost = call.vhost()?;
         let name = call.exchange("name");
-        broker.catalog.exchange(vhost, name).ok_or_else(Error::not_found)?;
-        Ok(if name.is_empty() {
-            all_implied(&broker.catalog, vhost)
+        catalog.exchange(vhost, name).ok_or_else(Error::not_found)?;
+        if name.is_empty() {
+            all_implied(catalog, vhost).map(OwnBinding).for_each(found);
         } else {
-            broker.catalog.bindings_from(vhost, name)
-        })
+            catalog.iter_bindings_from(vhost, name).map(OwnBinding).for_each(found);
+        }
+        Ok(())
     })
     .await
 }
@@ -114,9 +133,7 @@ pub(crate) async fn create(call: &ApiCall) -> Answer {
     let mut gateway = call.gateway()?;
     let binding: Binding = call.json().await?;
     let destination = destination(call)?;
-    gateway
-        .topology(|topology| binding.bind(topology, call.exchange("source"), destination))
-        .await?;
+    gateway.bind(binding.spec(call.exchange("source"), destination)?).await?;
     let key = properties_key(
         binding.key(),
         binding.arguments.0.as_table().canonical().as_table().as_bytes(),
@@ -202,8 +219,8 @@ fn implied(queue: Arc<str>) -> BindingInfo {
     BindingInfo { source, key: (*queue).into(), destination: queue, is_to_queue: true, arguments }
 }
 
-fn all_implied(catalog: &Catalog, vhost: &str) -> Vec<BindingInfo> {
-    catalog.queues(vhost).into_iter().map(|queue| implied(queue.name)).collect()
+fn all_implied(catalog: &Catalog, vhost: &str) -> impl Iterator<Item = BindingInfo> {
+    catalog.listed_queues(vhost).map(|queue| implied(queue.name.clone()))
 }
 
 async fn list_own(

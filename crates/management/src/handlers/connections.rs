@@ -2,7 +2,8 @@
 //!
 //! A user without the tag `monitoring` sees only their own connections and channels.
 
-use std::collections::{BTreeSet, HashMap};
+use std::cmp::Ordering;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use ferrymq_access::Role;
@@ -19,7 +20,7 @@ use super::stats::rate;
 use crate::answer::{Answer, Error, done};
 use crate::call::{ApiCall, REASON_HEADER};
 use crate::json::{from_bytes, from_table};
-use crate::listing::{Item, list, narrowed};
+use crate::listing::{Item, Listed, list, list_each, narrowed};
 
 /// How many of the bindings of a consumer's queue are shown.
 const MAX_BINDINGS: usize = 20;
@@ -28,40 +29,44 @@ struct Channel {
     connection: Arc<ConnectionInfo>,
     number: u16,
     mode: ChannelMode,
-    consumers: Vec<ConsumerInfo>,
+    consumers: usize,
+    unacked: usize,
 }
 
-pub(super) fn visible(call: &ApiCall) -> Result<Vec<Arc<ConnectionInfo>>, Error> {
-    visible_among(call, call.broker().connections.list())
+pub(super) fn visible(call: &ApiCall) -> Result<impl Iterator<Item = Arc<ConnectionInfo>>, Error> {
+    Ok(call.broker().connections.iter().filter(is_visible(call)?))
 }
 
-/// Keeps only the connections of the virtual host or user in the path, if it has one.
-fn visible_among(
-    call: &ApiCall,
-    mut connections: Vec<Arc<ConnectionInfo>>,
-) -> Result<Vec<Arc<ConnectionInfo>>, Error> {
+/// A test that also keeps to the virtual host or user in the path, if it has one.
+fn is_visible(call: &ApiCall) -> Result<impl Fn(&Arc<ConnectionInfo>) -> bool, Error> {
     let vhost = call.part_if_any("vhost").map(|_| call.vhost()).transpose()?;
+    let user = call.part_if_any("user");
     let sees_all = call.has_role(Role::Monitoring);
-    connections.retain(|connection| {
+    Ok(move |connection: &Arc<ConnectionInfo>| {
         (sees_all || connection.belongs_to(&call.principal))
             && vhost.is_none_or(|vhost| *connection.vhost == *vhost)
-            && call.part_if_any("user").is_none_or(|user| *connection.user == *user)
-    });
-    Ok(connections)
+            && user.is_none_or(|user| *connection.user == *user)
+    })
 }
 
 fn named(call: &ApiCall, name: &str) -> Result<Arc<ConnectionInfo>, Error> {
-    let connections = visible_among(call, Vec::from_iter(call.broker().connections.by_name(name)))?;
-    connections.into_iter().next().ok_or_else(Error::not_found)
+    call.broker().connections.by_name(name).filter(is_visible(call)?).ok_or_else(Error::not_found)
 }
 
 /// The connection that the path names, or else all that it covers.
 fn addressed(call: &ApiCall) -> Result<Vec<Arc<ConnectionInfo>>, Error> {
-    call.part_if_any("name").map_or_else(|| visible(call), |name| Ok(vec![named(call, name)?]))
+    match call.part_if_any("name") {
+        Some(name) => Ok(vec![named(call, name)?]),
+        None => Ok(visible(call)?.collect()),
+    }
 }
 
 pub(crate) async fn all(call: &ApiCall) -> Answer<Listing<api::ConnectionInfo>> {
-    list(call, visible).await
+    list_each(call, |call, found| {
+        visible(call)?.for_each(found);
+        Ok(())
+    })
+    .await
 }
 
 pub(crate) async fn one(call: &ApiCall) -> Answer<ConnectionDetails> {
@@ -116,7 +121,8 @@ pub(crate) async fn channel(call: &ApiCall) -> Answer<ChannelDetails> {
         let (connection_name, _) = name.rsplit_once(" (").ok_or_else(Error::not_found)?;
         let channels = channels_of(call, vec![named(call, connection_name)?]);
         let channel = channels.iter().find(|it| it.name() == name).ok_or_else(Error::not_found)?;
-        let consumers = channel.consumers.iter().filter(|it| it.is_active);
+        let consumers = consumers_of(call, &channel.connection).into_iter();
+        let consumers = consumers.filter(|it| it.is_active && it.spec.channel == channel.number);
         let consumer_details = consumers.map(|it| it.describe(call)).collect();
         narrowed(call, ChannelDetails { channel: channel.describe(call), consumer_details })
     })
@@ -124,37 +130,42 @@ pub(crate) async fn channel(call: &ApiCall) -> Answer<ChannelDetails> {
 }
 
 pub(crate) async fn consumers(call: &ApiCall) -> Answer<Listing<api::ConsumerInfo>> {
-    list(call, |call| {
-        let consumers = call.across(|catalog, vhost| catalog.consumers(vhost, None))?;
-        Ok(consumers.into_iter().map(|(_, it)| it).filter(|it| it.is_active).collect())
+    list_each(call, |call, found| {
+        for vhost in call.vhosts()? {
+            let consumers = call.broker().catalog.iter_consumers(&vhost);
+            consumers.filter(|it| it.is_active).for_each(&mut *found);
+        }
+        Ok(())
     })
     .await
 }
 
-fn consumers_of(call: &ApiCall, connection: &Arc<ConnectionInfo>) -> Vec<ConsumerInfo> {
-    let mut consumers = call.broker().catalog.consumers(&connection.vhost, None);
-    consumers.retain(|it| it.connection == Some(connection.serial()));
-    consumers
+fn consumers_of(call: &ApiCall, connection: &ConnectionInfo) -> Vec<ConsumerInfo> {
+    let consumers = call.broker().catalog.iter_consumers(&connection.vhost);
+    let mut own: Vec<_> =
+        consumers.filter(|it| it.connection == Some(connection.serial())).collect();
+    own.sort_by(Listed::compare);
+    own
 }
 
 fn channels_of(call: &ApiCall, connections: Vec<Arc<ConnectionInfo>>) -> Vec<Channel> {
-    let vhosts: BTreeSet<_> = connections.iter().map(|connection| &connection.vhost).collect();
-    let mut by_channel = HashMap::<_, Vec<_>>::new();
-    for consumer in
-        vhosts.into_iter().flat_map(|vhost| call.broker().catalog.consumers(vhost, None))
-    {
-        let place = (consumer.connection, consumer.spec.channel);
-        by_channel.entry(place).or_default().push(consumer);
-    }
-    let mut channels = Vec::new();
+    let mut channels = BTreeMap::new();
+    let mut vhosts = BTreeSet::new();
     for connection in connections {
         for (number, mode) in connection.channels() {
-            let consumers =
-                by_channel.remove(&(Some(connection.serial()), number)).unwrap_or_default();
-            channels.push(Channel { connection: connection.clone(), number, mode, consumers });
+            vhosts.insert(connection.vhost.clone());
+            let connection = connection.clone();
+            let place = (Some(connection.serial()), number);
+            channels.insert(place, Channel { connection, number, mode, consumers: 0, unacked: 0 });
         }
     }
-    channels
+    for consumer in vhosts.iter().flat_map(|vhost| call.broker().catalog.iter_consumers(vhost)) {
+        if let Some(channel) = channels.get_mut(&(consumer.connection, consumer.spec.channel)) {
+            channel.consumers += usize::from(consumer.is_active);
+            channel.unacked += consumer.unacked;
+        }
+    }
+    channels.into_values().collect()
 }
 
 fn channel_name(connection: &ConnectionInfo, number: u16) -> String {
@@ -162,7 +173,7 @@ fn channel_name(connection: &ConnectionInfo, number: u16) -> String {
 }
 
 pub(super) fn summary(connection: &ConnectionInfo) -> ConnectionSummary {
-    let address = connection.peer.address;
+    let address = connection.address();
     ConnectionSummary {
         name: connection.name(),
         peer_host: address.ip(),
@@ -170,9 +181,7 @@ pub(super) fn summary(connection: &ConnectionInfo) -> ConnectionSummary {
     }
 }
 
-impl Item for Arc<ConnectionInfo> {
-    type Info = api::ConnectionInfo;
-
+impl Listed for Arc<ConnectionInfo> {
     const SEARCHED: &[&str] = &["user", "protocol", "client_id", "user_provided_name"];
 
     fn name(&self) -> String {
@@ -186,7 +195,7 @@ impl Item for Arc<ConnectionInfo> {
             "user" => (*self.user).into(),
             "node" => (**call.node_name()).into(),
             "protocol" => self.protocol_name().into(),
-            "client_id" => self.client.client_id.as_deref().into(),
+            "client_id" => self.client_id.as_deref().into(),
             "user_provided_name" => self.client_provided_name().into(),
             "connected_at" => self.connected.0.into(),
             "recv_oct_details.rate" => bytes().received.rate.into(),
@@ -194,13 +203,17 @@ impl Item for Arc<ConnectionInfo> {
             _ => return None,
         })
     }
+}
+
+impl Item for Arc<ConnectionInfo> {
+    type Info = api::ConnectionInfo;
 
     fn describe(&self, call: &ApiCall) -> api::ConnectionInfo {
-        let ConnectionInfo { peer, client, .. } = &**self;
-        let tls = peer.tls.as_deref();
+        let tls = self.tls();
+        let certificate = tls.and_then(|it| it.certificate.as_ref());
         let ByteCounts { received, sent } = self.bytes(call.broker().now());
-        let mut client_properties = from_table(client.properties.as_table());
-        if let Some(client_id) = client.client_id.as_deref() {
+        let mut client_properties = from_table(self.properties());
+        if let Some(client_id) = self.client_id.as_deref() {
             client_properties.insert("client_id".to_owned(), client_id.into());
         }
         api::ConnectionInfo {
@@ -212,27 +225,27 @@ impl Item for Arc<ConnectionInfo> {
             },
             kind: "network",
             state: match call.broker().alarms.current() {
-                Some(_) if peer.inbox.is_blocked() => "blocked",
+                Some(_) if self.inbox.is_blocked() => "blocked",
                 Some(_) => "blocking",
                 None => "running",
             },
             protocol: self.protocol_name(),
-            auth_mechanism: client.mechanism,
-            host: peer.local.ip(),
-            port: peer.local.port(),
-            peer_host: peer.address.ip(),
-            peer_port: peer.address.port(),
+            auth_mechanism: self.mechanism,
+            host: self.listener().ip(),
+            port: self.listener().port(),
+            peer_host: self.address().ip(),
+            peer_port: self.address().port(),
             ssl: tls.is_some(),
             ssl_protocol: tls.map(|it| it.version),
             ssl_cipher: tls.map(|it| it.cipher.clone()),
-            peer_cert_subject: peer.certificate().map(|it| it.subject.clone()),
-            peer_cert_issuer: peer.certificate().map(|it| it.issuer.clone()),
+            peer_cert_subject: certificate.map(|it| it.subject.clone()),
+            peer_cert_issuer: certificate.map(|it| it.issuer.clone()),
             connected_at: self.connected.0,
-            timeout: client.heartbeat,
-            frame_max: client.frame_max,
-            channel_max: client.channel_max,
-            channels: self.channels().len(),
-            client_id: client.client_id.clone(),
+            timeout: self.heartbeat,
+            frame_max: self.frame_max,
+            channel_max: self.channel_max,
+            channels: self.channel_count(),
+            client_id: self.client_id.clone(),
             user_provided_name: self.client_provided_name().map(str::to_owned),
             client_properties,
             recv_oct: received.value,
@@ -243,15 +256,17 @@ impl Item for Arc<ConnectionInfo> {
     }
 }
 
-impl Item for Channel {
-    type Info = ChannelInfo;
-
+impl Listed for Channel {
     fn name(&self) -> String {
         channel_name(&self.connection, self.number)
     }
+}
+
+impl Item for Channel {
+    type Info = ChannelInfo;
 
     fn describe(&self, call: &ApiCall) -> ChannelInfo {
-        let Self { connection, number, mode, consumers } = self;
+        let Self { connection, number, mode, consumers, unacked } = self;
         ChannelInfo {
             name: self.name(),
             number: *number,
@@ -264,9 +279,15 @@ impl Item for Channel {
             transactional: mode.is_transactional,
             prefetch_count: mode.prefetch,
             global_prefetch_count: mode.shared_prefetch,
-            consumer_count: consumers.iter().filter(|it| it.is_active).count(),
-            messages_unacknowledged: consumers.iter().map(|it| it.unacked).sum(),
+            consumer_count: *consumers,
+            messages_unacknowledged: *unacked,
         }
+    }
+}
+
+impl Listed for ConsumerInfo {
+    fn compare(&self, other: &Self) -> Ordering {
+        (&self.vhost, &self.queue).cmp(&(&other.vhost, &other.queue))
     }
 }
 
@@ -280,8 +301,8 @@ impl Item for ConsumerInfo {
                 name: channel_name(connection, self.spec.channel),
                 number: self.spec.channel,
                 connection_name: connection.name(),
-                peer_host: connection.peer.address.ip(),
-                peer_port: connection.peer.address.port(),
+                peer_host: connection.address().ip(),
+                peer_port: connection.address().port(),
                 protocol: connection.protocol_name(),
                 user: connection.user.clone(),
                 node: call.node_name().clone(),

@@ -12,7 +12,7 @@ use super::stats::rate;
 use crate::answer::{Answer, Error, deleted, stored};
 use crate::call::ApiCall;
 use crate::json::{Fields, from_table, lenient};
-use crate::listing::{Item, list_of, narrowed};
+use crate::listing::{Item, Listed, list_of, narrowed};
 use crate::names::checked_name;
 
 #[derive(Deserialize, JsonSchema)]
@@ -61,20 +61,14 @@ pub(crate) async fn put(call: &ApiCall) -> Answer {
     let mut gateway = call.gateway()?;
     let name = call.exchange("name");
     let spec = call.json::<Exchange>().await?.into_spec(name)?;
-    gateway
-        .topology(|topology| {
-            let was_there = topology.check_exchange(name).is_ok();
-            topology.declare_exchange(name, spec)?;
-            stored(was_there)
-        })
-        .await
+    stored(gateway.declare_exchange(name, spec).await?)
 }
 
 pub(crate) async fn delete(call: &ApiCall) -> Answer {
     let name = call.exchange("name");
     call.gateway()?
         .topology(|topology| {
-            let was_there = topology.check_exchange(name).is_ok();
+            let was_there = topology.view().check_exchange(name).is_ok();
             topology.delete_exchange(name, call.flag("if-unused"))?;
             deleted(was_there)
         })
@@ -95,12 +89,14 @@ pub(crate) fn definition(vhost: &Arc<str>, exchange: &ExchangeInfo) -> ExchangeD
 }
 
 /// An exchange with its virtual host.
-impl Item for (Arc<str>, ExchangeInfo) {
-    type Info = api::ExchangeInfo;
-
+impl Listed for (Arc<str>, ExchangeInfo) {
     fn name(&self) -> String {
         self.1.name.to_string()
     }
+}
+
+impl Item for (Arc<str>, ExchangeInfo) {
+    type Info = api::ExchangeInfo;
 
     fn describe(&self, _: &ApiCall) -> api::ExchangeInfo {
         let (vhost, exchange) = self;

@@ -1,7 +1,7 @@
 //! Where a message would go, and why.
 
 use ferrymq_api::{ReachedQueue, RouteExplanation, RouteHop, TriedBinding};
-use ferrymq_broker::{BindingMatch, Hop};
+use ferrymq_broker::{BindingMatch, Explanation, Gateway, Hop};
 use ferrymq_message::{Address, Draft, MqttPublish, Qos, topic};
 use ferrymq_queue::Stat;
 use ferrymq_replication::remote_stats;
@@ -35,22 +35,8 @@ pub(crate) async fn explain(call: &ApiCall) -> Answer<RouteExplanation> {
     let gateway = call.gateway()?;
     let question: Question = call.json().await?;
     let vhost = call.part("vhost");
-    let topic_exchange = call.state.node.stomp_topic_exchange();
-    let stomp =
-        question.destination.as_deref().map(|it| ferrymq_stomp::route_of(it, topic_exchange));
-    let stomp = stomp.transpose().map_err(Error::bad_request)?;
-    let address = match (question.exchange.as_deref(), question.topic.as_deref(), &stomp) {
-        (Some("amq.default"), None, None) => by_key("", &question.routing_key),
-        (Some(exchange), None, None) => by_key(exchange, &question.routing_key),
-        (None, Some(topic), None) => by_topic(topic)?,
-        (None, None, Some(route)) => by_key(&route.exchange, &route.key),
-        _ => return Err(Error::bad_request("give one of exchange, topic and destination")),
-    };
-    let properties = &question.properties.encode()?;
-    let has_text_headers = question.exchange.is_none();
-    let explanation =
-        gateway.explain(&Draft { address, properties, has_text_headers, jms: &[], body: &[] })?;
-
+    let (explanation, declares_queue) =
+        call.on_blocking_pool(move |call| ask(call, &gateway, &question)).await?;
     let queues =
         explanation.queues.iter().filter_map(|name| call.broker().catalog.queue(vhost, name));
     let queues: Vec<_> = queues.take(MAX_QUEUES).collect();
@@ -67,8 +53,33 @@ pub(crate) async fn explain(call: &ApiCall) -> Answer<RouteExplanation> {
         hops: explanation.hops.iter().map(|hop| describe(vhost, hop)).collect(),
         queues: queues.collect(),
         queue_count: explanation.queues.len(),
-        declares_queue: explanation.queues.is_empty() && stomp.is_some_and(|it| it.declares),
+        declares_queue,
     })
+}
+
+/// The explanation, and whether a STOMP client would make the queue by sending.
+fn ask(
+    call: &ApiCall,
+    gateway: &Gateway,
+    question: &Question,
+) -> Result<(Explanation, bool), Error> {
+    let topic_exchange = call.state.node.stomp_topic_exchange();
+    let stomp =
+        question.destination.as_deref().map(|it| ferrymq_stomp::route_of(it, topic_exchange));
+    let stomp = stomp.transpose().map_err(Error::bad_request)?;
+    let address = match (question.exchange.as_deref(), question.topic.as_deref(), &stomp) {
+        (Some("amq.default"), None, None) => by_key("", &question.routing_key),
+        (Some(exchange), None, None) => by_key(exchange, &question.routing_key),
+        (None, Some(topic), None) => by_topic(topic)?,
+        (None, None, Some(route)) => by_key(&route.exchange, &route.key),
+        _ => return Err(Error::bad_request("give one of exchange, topic and destination")),
+    };
+    let properties = &question.properties.encode()?;
+    let has_text_headers = question.exchange.is_none();
+    let explanation =
+        gateway.explain(&Draft { address, properties, has_text_headers, jms: &[], body: &[] })?;
+    let declares_queue = explanation.queues.is_empty() && stomp.is_some_and(|it| it.declares);
+    Ok((explanation, declares_queue))
 }
 
 fn by_key<'a>(exchange: &'a str, key: &'a str) -> Address<'a> {

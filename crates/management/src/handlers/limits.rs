@@ -9,7 +9,7 @@ use serde::Deserialize;
 use crate::answer::{Answer, Error, done};
 use crate::call::ApiCall;
 use crate::json::lenient;
-use crate::listing::{Item, list};
+use crate::listing::{Item, Listed, list};
 
 #[derive(Deserialize, JsonSchema)]
 pub(crate) struct LimitValue {
@@ -62,6 +62,8 @@ impl Limited for VhostSpec {
     }
 }
 
+impl Listed for VhostLimits {}
+
 impl Item for VhostLimits {
     type Info = Self;
 
@@ -69,6 +71,8 @@ impl Item for VhostLimits {
         self.clone()
     }
 }
+
+impl Listed for UserLimits {}
 
 impl Item for UserLimits {
     type Info = Self;

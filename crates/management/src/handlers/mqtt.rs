@@ -3,22 +3,22 @@
 use ferrymq_api::{Listing, MqttSessionInfo, MqttSubscription, RetainedMessage};
 use ferrymq_broker::{Broker, SessionInfo};
 use ferrymq_message::{Message, topic};
-use ferrymq_queue::{QueueInfo, Stat, Stats};
+use ferrymq_queue::{QueueHandle, QueueInfo, Stat, Stats};
 use ferrymq_replication::Cluster;
-use ferrymq_replication::remote_stats::{self, QueueStatus};
+use ferrymq_replication::remote_stats::{self, QueueStatus, RemoteQueueStats};
 use serde_json::Value;
 
 use super::{connections, message, stats};
 use crate::answer::{Answer, Error, deleted, found};
 use crate::call::ApiCall;
-use crate::listing::{Item, WithQueues, list, list_with_remote_stats, narrowed};
+use crate::listing::{Handle, Item, Listed, list, list_with_stats, narrowed};
 use crate::wait;
 
 /// Unless the query says otherwise, a list shows no more of each body.
 const DEFAULT_TRUNCATE: usize = 4096;
 
 /// In a cluster a session's queues may run on another node.
-struct Session {
+pub(crate) struct Session {
     info: SessionInfo,
     queues: Vec<QueueStatus>,
 }
@@ -29,10 +29,11 @@ struct Retained {
 }
 
 pub(crate) async fn sessions(call: &ApiCall) -> Answer<Listing<MqttSessionInfo>> {
-    list_with_remote_stats(call, |call| {
-        let sessions =
-            call.vhosts()?.into_iter().flat_map(|vhost| call.broker().sessions.list(&vhost));
-        Ok(sessions.map(|info| Session { info, queues: Vec::new() }).collect())
+    list_with_stats::<SessionInfo>(call, |call, found| {
+        for vhost in call.vhosts()? {
+            call.broker().sessions.list(&vhost).into_iter().for_each(&mut *found);
+        }
+        Ok(())
     })
     .await
 }
@@ -92,9 +93,7 @@ fn scan(call: &ApiCall, filter: Option<&str>) -> Result<Vec<Message>, Error> {
     Ok(messages)
 }
 
-impl Item for Retained {
-    type Info = RetainedMessage;
-
+impl Listed for Retained {
     fn name(&self) -> String {
         self.message.topic().into_owned()
     }
@@ -106,6 +105,10 @@ impl Item for Retained {
             _ => None,
         }
     }
+}
+
+impl Item for Retained {
+    type Info = RetainedMessage;
 
     fn describe(&self, _: &ApiCall) -> RetainedMessage {
         RetainedMessage {
@@ -126,19 +129,33 @@ impl Session {
     }
 }
 
-impl WithQueues for Session {
-    fn find_queues(&mut self, broker: &Broker) {
-        self.queues = queues_of(broker, &self.info).into_iter().map(QueueStatus::unknown).collect();
+impl Listed for SessionInfo {
+    fn name(&self) -> String {
+        self.client_id.to_string()
     }
 
-    fn queues(&mut self) -> &mut [QueueStatus] {
-        &mut self.queues
+    fn quick_column(&self, _: &ApiCall, column: &str) -> Option<Value> {
+        (column == "vhost").then(|| (*self.vhost).into())
     }
 }
 
-impl Item for Session {
-    type Info = MqttSessionInfo;
+impl Handle for SessionInfo {
+    type Item = Session;
 
+    fn queues(&self, broker: &Broker) -> Vec<QueueHandle> {
+        self.queues
+            .iter()
+            .filter_map(|name| broker.catalog.queue_handle(&self.vhost, name))
+            .collect()
+    }
+
+    fn load(self, broker: &Broker, remote: &RemoteQueueStats) -> Session {
+        let queues = queues_of(broker, &self).into_iter().map(|it| remote.status_of(it)).collect();
+        Session { info: self, queues }
+    }
+}
+
+impl Listed for Session {
     fn name(&self) -> String {
         self.info.client_id.to_string()
     }
@@ -152,6 +169,10 @@ impl Item for Session {
             _ => None,
         }
     }
+}
+
+impl Item for Session {
+    type Info = MqttSessionInfo;
 
     fn describe(&self, call: &ApiCall) -> MqttSessionInfo {
         let session = &self.info;

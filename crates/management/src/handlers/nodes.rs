@@ -9,7 +9,7 @@ use ferrymq_replication::{Cluster, Rpc};
 use super::overview::exchange_types;
 use crate::answer::{Answer, Error, deleted, document};
 use crate::call::ApiCall;
-use crate::listing::{Item, list_of, narrowed};
+use crate::listing::{Item, Listed, list_of, narrowed};
 use crate::state::State;
 
 const STATUS: Rpc<(), NodeStatus> = Rpc::new("node-status");
@@ -63,12 +63,14 @@ pub(super) fn known_nodes(call: &ApiCall) -> Vec<(Arc<str>, bool)> {
     }
 }
 
-impl Item for NodeInfo {
-    type Info = Self;
-
+impl Listed for NodeInfo {
     fn name(&self) -> String {
         self.name.to_string()
     }
+}
+
+impl Item for NodeInfo {
+    type Info = Self;
 
     fn describe(&self, _: &ApiCall) -> Self {
         self.clone()

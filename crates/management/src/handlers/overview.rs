@@ -33,8 +33,13 @@ pub(crate) async fn overview(call: &ApiCall) -> Answer<Overview> {
 fn describe(call: &ApiCall) -> Result<Overview, Error> {
     let broker = call.broker();
     let vhosts = call.across(Catalog::vhost)?;
-    let queues = call.across(Catalog::queues)?;
-    let connections = connections::visible(call)?;
+    let queues: Vec<_> = vhosts.iter().map(|(name, _)| broker.catalog.queue_totals(name)).collect();
+    let mut connections = 0;
+    let mut channels = 0;
+    for connection in connections::visible(call)? {
+        connections += 1;
+        channels += connection.channel_count();
+    }
     let traffic = vhosts.iter().fold(Stats::default(), |sum, (_, vhost)| sum + vhost.traffic);
     let sees_all = call.has_role(Role::Monitoring);
     Ok(Overview {
@@ -44,11 +49,11 @@ fn describe(call: &ApiCall) -> Result<Overview, Error> {
             rabbitmq_version: RABBITMQ_VERSION.to_owned(),
             node: call.node_name().clone(),
             object_totals: ObjectTotals {
-                connections: connections.len(),
-                channels: connections.iter().map(|connection| connection.channels().len()).sum(),
-                consumers: queues.iter().map(|(_, queue)| u64::from(queue.consumers)).sum(),
+                connections,
+                channels,
+                consumers: queues.iter().map(|it| it.consumers).sum(),
                 exchanges: vhosts.iter().map(|(_, vhost)| vhost.exchanges).sum(),
-                queues: queues.len(),
+                queues: queues.iter().map(|it| it.queues).sum(),
             },
             listeners: sees_all.then(|| listeners(call)),
         },
@@ -61,7 +66,9 @@ fn describe(call: &ApiCall) -> Result<Overview, Error> {
         default_queue_type: broker.settings.default_queue_type.name(),
         exchange_types: exchange_types(),
         message_stats: stats::of_traffic(&traffic),
-        queue_totals: stats::depths(&stats::sum(queues.iter().map(|(_, queue)| queue))),
+        queue_totals: stats::depths(
+            &queues.iter().fold(Stats::default(), |sum, it| sum + it.depths),
+        ),
         monitoring: sees_all.then(|| monitoring_totals(broker)),
     })
 }

@@ -12,7 +12,7 @@ use super::{limits, policies};
 use crate::answer::{Answer, Error, deleted, document, done, found, stored};
 use crate::call::ApiCall;
 use crate::json::{ValueBuf, from_value};
-use crate::listing::{Item, list};
+use crate::listing::{Item, Listed, list};
 
 pub(crate) const VHOST_LIMITS: &str = "vhost-limits";
 pub(crate) const OPERATOR_POLICY: &str = "operator_policy";
@@ -34,6 +34,8 @@ impl Parameter {
     }
 }
 
+impl Listed for GlobalParameter {}
+
 impl Item for GlobalParameter {
     type Info = Self;
 
@@ -41,6 +43,8 @@ impl Item for GlobalParameter {
         self.clone()
     }
 }
+
+impl Listed for VhostParameter {}
 
 impl Item for VhostParameter {
     type Info = Self;

@@ -8,7 +8,7 @@ use serde::Deserialize;
 
 use crate::answer::{Answer, Error, deleted, found, stored};
 use crate::call::ApiCall;
-use crate::listing::{Item, list};
+use crate::listing::{Item, Listed, list};
 use crate::names::checked_name;
 
 /// Regular expressions for the names of queues and exchanges. An empty one allows nothing.
@@ -59,24 +59,28 @@ impl TopicRights {
     }
 }
 
-impl Item for PermissionInfo {
-    type Info = Self;
-
+impl Listed for PermissionInfo {
     fn name(&self) -> String {
         self.user.to_string()
     }
+}
+
+impl Item for PermissionInfo {
+    type Info = Self;
 
     fn describe(&self, _: &ApiCall) -> Self {
         self.clone()
     }
 }
 
-impl Item for TopicPermissionInfo {
-    type Info = Self;
-
+impl Listed for TopicPermissionInfo {
     fn name(&self) -> String {
         self.user.to_string()
     }
+}
+
+impl Item for TopicPermissionInfo {
+    type Info = Self;
 
     fn describe(&self, _: &ApiCall) -> Self {
         self.clone()

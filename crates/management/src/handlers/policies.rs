@@ -11,7 +11,7 @@ use serde::Deserialize;
 use crate::answer::{Answer, Error, deleted, found, stored};
 use crate::call::ApiCall;
 use crate::json::{Fields, from_table, lenient};
-use crate::listing::{Item, list};
+use crate::listing::{Item, Listed, list};
 use crate::names::checked_name;
 
 // The handlers' parameter, which cannot be a `PolicyKind`.
@@ -82,12 +82,14 @@ pub(super) fn rule(policy: &Policy) -> PolicyRule {
     }
 }
 
-impl Item for VhostPolicy {
-    type Info = PolicyInfo;
-
+impl Listed for VhostPolicy {
     fn name(&self) -> String {
         self.1.name.to_string()
     }
+}
+
+impl Item for VhostPolicy {
+    type Info = PolicyInfo;
 
     fn describe(&self, _: &ApiCall) -> PolicyInfo {
         let (vhost, policy) = self;

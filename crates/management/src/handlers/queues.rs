@@ -1,17 +1,17 @@
 //! Queues.
 
-use std::slice;
+use std::cmp::Ordering;
 use std::sync::Arc;
 
 use ferrymq_api::{
     self as api, Listing, Object, QueueDefinition, QueueDetails, QueuePlacement, QueueSettings,
     QueueState, QueueSummary,
 };
-use ferrymq_broker::{Catalog, Topology};
+use ferrymq_broker::{Broker, Topology};
 use ferrymq_message::Value as Field;
-use ferrymq_queue::{DeleteConditions, QueueInfo, QueueSpec, QueueType, Stat};
+use ferrymq_queue::{DeleteConditions, QueueHandle, QueueInfo, QueueSpec, QueueType, Stat};
 use ferrymq_replication::Cluster;
-use ferrymq_replication::remote_stats::{self, QueueStatus};
+use ferrymq_replication::remote_stats::{self, QueueStatus, RemoteQueueStats};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
@@ -20,7 +20,7 @@ use super::{connections, stats};
 use crate::answer::{Answer, Error, deleted, done, stored};
 use crate::call::ApiCall;
 use crate::json::{Fields, from_table, lenient};
-use crate::listing::{Item, WithQueues, list_with_remote_stats, narrowed};
+use crate::listing::{Handle, Item, Listed, list_with_stats, narrowed};
 use crate::names::checked_name;
 
 /// What the nodes of its clients know of a queue.
@@ -57,6 +57,11 @@ impl Queue {
     }
 
     pub(crate) fn declare(self, topology: &mut Topology, name: &str) -> Result<(), Error> {
+        topology.declare_queue(name, self.into_spec(name)?)?;
+        Ok(())
+    }
+
+    fn into_spec(self, name: &str) -> Result<QueueSpec, Error> {
         let Self { durable, auto_delete, arguments: Fields(mut arguments), kind } = self;
         if let Some(kind) = kind.filter(|_| arguments.as_table().get(QUEUE_TYPE).is_none()) {
             arguments.push(QUEUE_TYPE, Field::text(&kind));
@@ -65,19 +70,17 @@ impl Queue {
             return Err(Error::bad_request("a queue needs a name"));
         }
         let durable = durable.unwrap_or(false);
-        let spec = QueueSpec { durable, exclusive: false, auto_delete, arguments };
-        topology.declare_queue(checked_name("a queue's name", name)?, spec)?;
-        Ok(())
+        checked_name("a queue's name", name)?;
+        Ok(QueueSpec { durable, exclusive: false, auto_delete, arguments })
     }
 }
 
 pub(crate) async fn all(call: &ApiCall) -> Answer<Listing<api::QueueInfo>> {
-    list_with_remote_stats(call, |call| {
-        Ok(call
-            .across(Catalog::queues)?
-            .into_iter()
-            .map(|(_, queue)| QueueStatus::unknown(queue))
-            .collect())
+    list_with_stats::<QueueHandle>(call, |call, found| {
+        for vhost in call.vhosts()? {
+            call.broker().catalog.listed_queues(&vhost).for_each(&mut *found);
+        }
+        Ok(())
     })
     .await
 }
@@ -91,8 +94,7 @@ pub(crate) async fn one(call: &ApiCall) -> Answer<QueueDetails> {
     let queue =
         if call.is_relayed { None } else { remote_stats::queues(broker, [queue]).await.pop() };
     call.on_blocking_pool(move |call| {
-        let consumers =
-            call.broker().catalog.consumers(call.part("vhost"), Some(call.part("name")));
+        let consumers = call.broker().catalog.consumers(call.part("vhost"), call.part("name"));
         let consumers = consumers.iter().filter(|it| it.is_active);
         let details = QueueDetails {
             queue: queue.map(|it| it.describe(call)),
@@ -107,14 +109,8 @@ pub(crate) async fn one(call: &ApiCall) -> Answer<QueueDetails> {
 pub(crate) async fn put(call: &ApiCall) -> Answer {
     let mut gateway = call.gateway()?;
     let name = call.part("name");
-    let queue: Queue = call.json().await?;
-    gateway
-        .topology(|topology| {
-            let was_there = topology.has_queue(name);
-            queue.declare(topology, name)?;
-            stored(was_there)
-        })
-        .await
+    let spec = call.json::<Queue>().await?.into_spec(name)?;
+    stored(gateway.declare_named_queue(name, spec).await?)
 }
 
 pub(crate) async fn delete(call: &ApiCall) -> Answer {
@@ -144,17 +140,39 @@ pub(crate) fn definition(queue: &QueueInfo) -> QueueDefinition {
     }
 }
 
-impl WithQueues for QueueStatus {
-    fn queues(&mut self) -> &mut [Self] {
-        slice::from_mut(self)
+impl Listed for QueueHandle {
+    fn name(&self) -> String {
+        self.name.to_string()
+    }
+
+    fn quick_column(&self, _: &ApiCall, column: &str) -> Option<Value> {
+        (column == "vhost").then(|| (*self.vhost).into())
+    }
+
+    fn compare(&self, other: &Self) -> Ordering {
+        (&self.vhost, &self.name).cmp(&(&other.vhost, &other.name))
     }
 }
 
-impl Item for QueueStatus {
-    type Info = api::QueueInfo;
+impl Handle for QueueHandle {
+    type Item = QueueStatus;
 
+    fn queues(&self, _: &Broker) -> Vec<QueueHandle> {
+        vec![self.clone()]
+    }
+
+    fn load(self, _: &Broker, remote: &RemoteQueueStats) -> QueueStatus {
+        remote.status_of(self.operations().info())
+    }
+}
+
+impl Listed for QueueStatus {
     fn name(&self) -> String {
         self.info.name.to_string()
+    }
+
+    fn compare(&self, other: &Self) -> Ordering {
+        (&self.info.vhost, &self.info.name).cmp(&(&other.info.vhost, &other.info.name))
     }
 
     fn quick_column(&self, call: &ApiCall, column: &str) -> Option<Value> {
@@ -164,6 +182,8 @@ impl Item for QueueStatus {
             "vhost" => (*queue.vhost).into(),
             "node" => (**node_of(queue, call)?).into(),
             "consumers" => queue.consumers.into(),
+            "messages" => (stats[Stat::Ready].value + stats[Stat::Unacked].value).into(),
+            "memory" => queue.memory.into(),
             "messages_ready" => stats[Stat::Ready].value.into(),
             "messages_unacknowledged" => stats[Stat::Unacked].value.into(),
             "message_stats.publish_details.rate" => stats[Stat::Published].rate.into(),
@@ -171,6 +191,10 @@ impl Item for QueueStatus {
             _ => return None,
         })
     }
+}
+
+impl Item for QueueStatus {
+    type Info = api::QueueInfo;
 
     fn describe(&self, call: &ApiCall) -> api::QueueInfo {
         let Self { info: queue, is_up } = self;

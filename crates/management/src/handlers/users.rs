@@ -17,7 +17,7 @@ use super::limits::Limited;
 use crate::answer::{Answer, Error, deleted, document, done, stored};
 use crate::call::ApiCall;
 use crate::json::{Fields, Tags, secret};
-use crate::listing::{Item, list, narrowed};
+use crate::listing::{Item, Listed, list, narrowed};
 
 /// With neither a password nor a hash, the user has no password afterwards, as in RabbitMQ. Tags
 /// and limits that are left out stay as they are.
@@ -161,12 +161,14 @@ pub(crate) async fn delete_many(call: &ApiCall) -> Answer {
     done()
 }
 
-impl Item for (Arc<str>, User) {
-    type Info = UserInfo;
-
+impl Listed for (Arc<str>, User) {
     fn name(&self) -> String {
         self.0.to_string()
     }
+}
+
+impl Item for (Arc<str>, User) {
+    type Info = UserInfo;
 
     fn describe(&self, _: &ApiCall) -> UserInfo {
         let (name, user) = self;

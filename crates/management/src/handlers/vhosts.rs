@@ -12,7 +12,7 @@ use super::{nodes, stats};
 use crate::answer::{Answer, Error, deleted, stored};
 use crate::call::ApiCall;
 use crate::json::Tags;
-use crate::listing::{Item, list_of, narrowed};
+use crate::listing::{Item, Listed, list_of, narrowed};
 
 /// What is left out stays as it is.
 #[derive(Default, Deserialize, JsonSchema)]
@@ -105,19 +105,21 @@ pub(crate) fn definition(broker: &Broker, vhost: &VhostInfo) -> VhostDefinition 
     VhostDefinition { name: name.clone(), inline_metadata: metadata.clone(), metadata }
 }
 
-impl Item for VhostInfo {
-    type Info = api::VhostInfo;
-
+impl Listed for VhostInfo {
     fn name(&self) -> String {
         self.name.to_string()
     }
+}
+
+impl Item for VhostInfo {
+    type Info = api::VhostInfo;
 
     fn describe(&self, call: &ApiCall) -> api::VhostInfo {
         let states = nodes::known_nodes(call).into_iter();
         let states = states
             .map(|(name, is_running)| (name, if is_running { "running" } else { "nodedown" }));
         // `remote_stats` has put the depths of the other nodes' queues among the traffic.
-        let stats = stats::sum(&call.broker().catalog.queues(&self.name)) + self.traffic;
+        let stats = call.broker().catalog.queue_totals(&self.name).depths + self.traffic;
         api::VhostInfo {
             definition: definition(call.broker(), self),
             depths: stats::depths(&stats),

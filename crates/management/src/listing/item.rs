@@ -1,16 +1,17 @@
 //! What a list needs to know of its items.
 
+use std::cmp::Ordering;
+
 use ferrymq_broker::Broker;
-use ferrymq_replication::remote_stats::QueueStatus;
+use ferrymq_queue::QueueHandle;
+use ferrymq_replication::remote_stats::RemoteQueueStats;
 use serde::Serialize;
 use serde_json::Value;
 
 use crate::call::ApiCall;
 
-pub(crate) trait Item: Send + 'static {
-    /// The type that the API shows it as.
-    type Info: Serialize;
-
+/// What filtering and sorting need.
+pub(crate) trait Listed: Send + 'static {
     /// The [quick columns](Self::quick_column) that `search` looks into, as well as the name.
     const SEARCHED: &[&str] = &[];
 
@@ -24,13 +25,25 @@ pub(crate) trait Item: Send + 'static {
         None
     }
 
+    /// The order where the query gives none. Items that are equal stay as they were gathered.
+    fn compare(&self, _other: &Self) -> Ordering {
+        Ordering::Equal
+    }
+}
+
+pub(crate) trait Item: Listed {
+    /// The type that the API shows it as.
+    type Info: Serialize;
+
     fn describe(&self, call: &ApiCall) -> Self::Info;
 }
 
-/// An item that shows stats of queues, which may run on other nodes.
-pub(crate) trait WithQueues: Item {
-    /// This is called once, and only for the items whose stats are needed.
-    fn find_queues(&mut self, _broker: &Broker) {}
+/// A small stand-in for an item that shows the stats of queues. It has the item's name, its order
+/// and its column `vhost`.
+pub(crate) trait Handle: Listed {
+    type Item: Item;
 
-    fn queues(&mut self) -> &mut [QueueStatus];
+    fn queues(&self, broker: &Broker) -> Vec<QueueHandle>;
+
+    fn load(self, broker: &Broker, remote: &RemoteQueueStats) -> Self::Item;
 }

@@ -72,36 +72,28 @@ pub(crate) fn join(call: &ApiCall, parts: Vec<PartialList>) -> Result<Response, 
         }
         rows.append(&mut part.rows);
     }
-    sort_rows(call, &mut rows);
-    respond_with_rows(call, &counts, &rows, String::clone)
-}
-
-pub(super) fn sort_rows<T>(call: &ApiCall, rows: &mut [Row<T>]) {
     rows.sort_by(|(one, _), (other, _)| compare(one, other));
     if call.flag("sort_reverse") {
         rows.reverse();
     }
+    let (start, end) = Page::of(call)?.map_or((0, usize::MAX), |page| (page.start(), page.end()));
+    respond_with_page(call, &counts, rows.into_iter().take(end).skip(start).map(|(_, text)| text))
 }
 
-/// The body is that of a [`ferrymq_api::Listing`]. `text` gives the JSON of an item.
-pub(super) fn respond_with_rows<T>(
+/// The body is that of a [`ferrymq_api::Listing`]. `shown` has the JSON of each item.
+pub(super) fn respond_with_page(
     call: &ApiCall,
     counts: &Counts,
-    rows: &[Row<T>],
-    text: impl Fn(&T) -> String,
+    shown: impl ExactSizeIterator<Item = String>,
 ) -> Result<Response, Error> {
-    let array = |rows: &[Row<T>]| {
-        format!("[{}]", rows.iter().map(|(_, item)| text(item)).collect::<Vec<_>>().join(","))
-    };
     let Some(Page { number, size }) = Page::of(call)? else {
-        return Ok(respond(StatusCode::OK, JSON, array(rows)));
+        return Ok(respond(StatusCode::OK, JSON, array(shown)));
     };
     let page_count = counts.filtered.div_ceil(size);
     if !(1..=page_count.max(1)).contains(&number) {
         let reason = format_args!("there is no page {number} of {page_count}");
         return Err(Error::new(StatusCode::BAD_REQUEST, "page_out_of_range", reason));
     }
-    let shown = rows.chunks(size).nth(number - 1).unwrap_or_default();
     let counts = to_json(&PageCounts {
         item_count: shown.len(),
         filtered_count: counts.filtered,
@@ -115,8 +107,22 @@ pub(super) fn respond_with_rows<T>(
     Ok(respond(StatusCode::OK, JSON, body))
 }
 
+fn array(items: impl Iterator<Item = String>) -> String {
+    let mut array = "[".to_owned();
+    for (index, item) in items.enumerate() {
+        if index > 0 {
+            array.push(',');
+        }
+        array.push_str(&item);
+    }
+    array + "]"
+}
+
 /// What is missing comes first, then flags, numbers and texts.
-fn compare(one: &Value, other: &Value) -> Ordering {
+pub(super) fn compare(one: &Value, other: &Value) -> Ordering {
+    if one.is_null() && other.is_null() {
+        return Ordering::Equal;
+    }
     let rank = |it: &Value| (it.is_string(), it.is_number(), it.as_bool());
     let [number, other_number] = [one, other].map(|it| it.as_f64().unwrap_or_default());
     rank(one)

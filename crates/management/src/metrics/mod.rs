@@ -11,7 +11,7 @@ use ferrymq_queue::{Churn, Discard, Stats};
 use hyper::StatusCode;
 
 use self::exposition::Exposition;
-use self::objects::{Objects, queue_totals};
+use self::objects::{Objects, Totals, queue_totals};
 use crate::answer::{Answer, Error, Typed, respond};
 use crate::call::ApiCall;
 use crate::routes::RequiredAccess;
@@ -66,14 +66,14 @@ fn gather(call: &ApiCall) -> Result<String, Error> {
     identity(call, &mut out);
     match call.part("view").trim_end_matches('/') {
         view @ ("" | "/per-object") => {
-            let objects = Objects::of(call, |_| true);
+            let totals = Totals::of(call.broker());
             node(call, &call.state.node.resources(), &mut out);
             traffic(call.broker(), &mut out);
-            objects.totals(&mut out);
+            totals.expose_counts(&mut out);
             if view.is_empty() && !call.state.settings.metrics_per_object {
-                objects.expose_sums(call.broker(), &mut out);
+                totals.expose_sums(call.broker(), &mut out);
             } else {
-                objects.expose_each(call, |_| true, &mut out);
+                Objects::of(call, |_| true).expose_each(call, |_| true, &mut out);
             }
             out.prefix = "ferrymq_";
             discards(call.broker(), &mut out);

@@ -140,7 +140,7 @@ const OF_CONNECTIONS: [Metric<ConnectionInfo>; 3] = [
         |broker| broker.connections.bytes().sent,
     ),
     gauge("connection_metrics", "connection_channels", "Open channels", |it| {
-        it.channels().len() as u64
+        it.channel_count() as u64
     }),
 ];
 
@@ -174,36 +174,13 @@ impl Objects {
                 .collect::<Vec<_>>()
         };
         let connections =
-            broker.connections.list().into_iter().filter(|connection| is_wanted(&connection.vhost));
+            broker.connections.iter().filter(|connection| is_wanted(&connection.vhost));
         let queues = vhosts.iter().flat_map(|vhost| broker.catalog.queues(vhost));
         Self {
             queues: queues.filter(|queue| queue.is_here).collect(),
             exchanges: vhosts.iter().flat_map(exchanges).collect(),
             connections: connections.collect(),
         }
-    }
-
-    pub(super) fn totals(&self, out: &mut Exposition) {
-        let channels = self.connections.iter().map(|connection| connection.channels().len()).sum();
-        let consumers = self.queues.iter().map(|queue| queue.consumers as usize).sum();
-        let publishers =
-            self.connections.iter().filter(|connection| connection.has_published()).count();
-        for (name, count, help) in [
-            ("connections", self.connections.len(), "Open connections"),
-            ("channels", channels, "Open channels"),
-            ("consumers", consumers, "Consumers"),
-            ("global_consumers", consumers, "Consumers"),
-            ("global_publishers", publishers, "Open connections that have published"),
-            ("queues", self.queues.len(), "Queues"),
-        ] {
-            out.family(name, help).sample(&[], count as u64);
-        }
-    }
-
-    pub(super) fn expose_sums(&self, broker: &Broker, out: &mut Exposition) {
-        expose_sums(&OF_QUEUES, self.queues.iter(), broker, out);
-        expose_sums(&OF_EXCHANGES, self.exchanges.iter().map(|(_, it)| it), broker, out);
-        expose_sums(&OF_CONNECTIONS, self.connections.iter().map(Arc::as_ref), broker, out);
     }
 
     pub(super) fn expose_each(
@@ -227,18 +204,83 @@ impl Objects {
     }
 }
 
-fn expose_sums<'a, T: 'a>(
-    metrics: &[Metric<T>],
-    objects: impl Iterator<Item = &'a T> + Clone,
-    broker: &Broker,
-    out: &mut Exposition,
-) {
-    for metric in metrics.iter().filter(|metric| objects.clone().all(metric.is_known)) {
-        let sum = match metric.total {
-            Some(total) => total(broker),
-            None => objects.clone().map(metric.value).sum(),
+/// The sums over all objects, which are read one at a time and not kept.
+pub(super) struct Totals {
+    queues: Sums<QueueInfo>,
+    connections: Sums<ConnectionInfo>,
+    channels: u64,
+    consumers: u64,
+    publishers: u64,
+}
+
+impl Totals {
+    pub(super) fn of(broker: &Broker) -> Self {
+        let mut totals = Self {
+            queues: Sums::new(&OF_QUEUES),
+            connections: Sums::new(&OF_CONNECTIONS),
+            channels: 0,
+            consumers: 0,
+            publishers: 0,
         };
-        out.family(metric.name, metric.help).sample(&[], sum);
+        for vhost in broker.catalog.vhosts() {
+            for queue in broker.catalog.iter_queues(&vhost.name).filter(|it| it.is_here) {
+                totals.queues.add(&queue);
+                totals.consumers += u64::from(queue.consumers);
+            }
+        }
+        for connection in broker.connections.iter() {
+            totals.connections.add(&connection);
+            totals.channels += connection.channel_count() as u64;
+            totals.publishers += u64::from(connection.has_published());
+        }
+        totals
+    }
+
+    pub(super) fn expose_counts(&self, out: &mut Exposition) {
+        for (name, count, help) in [
+            ("connections", self.connections.count, "Open connections"),
+            ("channels", self.channels, "Open channels"),
+            ("consumers", self.consumers, "Consumers"),
+            ("global_consumers", self.consumers, "Consumers"),
+            ("global_publishers", self.publishers, "Open connections that have published"),
+            ("queues", self.queues.count, "Queues"),
+        ] {
+            out.family(name, help).sample(&[], count);
+        }
+    }
+
+    pub(super) fn expose_sums(&self, broker: &Broker, out: &mut Exposition) {
+        self.queues.expose(broker, out);
+        // Exchanges have only counters, whose totals need no object.
+        Sums::new(&OF_EXCHANGES).expose(broker, out);
+        self.connections.expose(broker, out);
+    }
+}
+
+struct Sums<T: 'static> {
+    count: u64,
+    /// Each metric with its sum, which is `None` once a value was not known.
+    sums: Vec<(&'static Metric<T>, Option<u64>)>,
+}
+
+impl<T> Sums<T> {
+    fn new(metrics: &'static [Metric<T>]) -> Self {
+        Self { count: 0, sums: metrics.iter().map(|metric| (metric, Some(0))).collect() }
+    }
+
+    fn add(&mut self, object: &T) {
+        self.count += 1;
+        for (metric, sum) in self.sums.iter_mut().filter(|(metric, _)| metric.total.is_none()) {
+            *sum = sum.filter(|_| (metric.is_known)(object)).map(|it| it + (metric.value)(object));
+        }
+    }
+
+    fn expose(&self, broker: &Broker, out: &mut Exposition) {
+        for (metric, sum) in &self.sums {
+            if let Some(sum) = metric.total.map(|total| total(broker)).or(*sum) {
+                out.family(metric.name, metric.help).sample(&[], sum);
+            }
+        }
     }
 }
 

@@ -9,8 +9,14 @@ use crate::topic::MAX_NAME_LEN;
 
 const DEFAULT_PRIORITY: u8 = 4;
 /// The names that [`look_up`] finds elsewhere than among the headers.
-pub(super) const JMS_FIELDS: [&str; 6] =
-    ["JMSCorrelationID", "JMSMessageID", "JMSType", "JMSPriority", "JMSTimestamp", "JMSDeliveryMode"];
+pub(super) const JMS_FIELDS: [&str; 6] = [
+    "JMSCorrelationID",
+    "JMSMessageID",
+    "JMSType",
+    "JMSPriority",
+    "JMSTimestamp",
+    "JMSDeliveryMode",
+];
 
 #[derive(Clone, Copy)]
 pub(super) enum Operand<'a> {
@@ -168,19 +174,19 @@ pub(super) fn look_up<'a>(name: &str, input: &SelectorInput<'a>) -> Option<Opera
 
 pub(super) fn header_operand<'a>(value: Value<'a>, input: &SelectorInput) -> Option<Operand<'a>> {
     Some(match value {
-            Value::Void => return None,
-            Value::Bool(value) => Operand::Bool(value),
-            Value::Integer(value) => Operand::Integer(value),
-            Value::Float(value) => Operand::Float(value),
-            Value::Decimal { scale, digits } => {
-                Operand::Float(f64::from(digits) / 10f64.powi(scale.into()))
-            }
-            Value::Timestamp(seconds) => Operand::Integer(seconds.try_into().ok()?),
-            Value::Text(bytes) if input.has_text_headers => {
-                str::from_utf8(bytes).map_or(Operand::Opaque, Operand::Untyped)
-            }
-            Value::Text(bytes) => text(bytes),
-            Value::Bytes(_) | Value::Array(_) | Value::Table(_) => Operand::Opaque,
+        Value::Void => return None,
+        Value::Bool(value) => Operand::Bool(value),
+        Value::Integer(value) => Operand::Integer(value),
+        Value::Float(value) => Operand::Float(value),
+        Value::Decimal { scale, digits } => {
+            Operand::Float(f64::from(digits) / 10f64.powi(scale.into()))
+        }
+        Value::Timestamp(seconds) => Operand::Integer(seconds.try_into().ok()?),
+        Value::Text(bytes) if input.has_text_headers => {
+            str::from_utf8(bytes).map_or(Operand::Opaque, Operand::Untyped)
+        }
+        Value::Text(bytes) => text(bytes),
+        Value::Bytes(_) | Value::Array(_) | Value::Table(_) => Operand::Opaque,
     })
 }
 

@@ -250,7 +250,8 @@ impl Connected {
             self.client.ensure_exists(destination).await?;
         }
         // Another connection may have made it a moment ago, and the reply speaks for that too.
-        self.client.gateway.topology(|_| Ok(Reply::ok())).await
+        self.client.gateway.view_topology(|_| ()).await;
+        Ok(Reply::ok())
     }
 
     async fn set_client_id(&mut self, packet: &Packet<'_>) -> Answer {

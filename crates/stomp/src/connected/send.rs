@@ -115,7 +115,7 @@ impl Connected {
         frame: &Frame<'_>,
     ) -> Result<(), Error> {
         let spec = QueueHeaders::of(frame).for_named_queue();
-        self.gateway.topology(|topology| topology.declare_queue(name, spec)).await?;
+        self.gateway.declare_named_queue(name, spec).await?;
         Ok(())
     }
 
@@ -125,6 +125,9 @@ impl Connected {
         name: &str,
         frame: &Frame<'_>,
     ) -> Result<(), Error> {
+        if self.gateway.view_topology(|view| view.has_queue(name)).await {
+            return Ok(());
+        }
         self.gateway
             .topology(|topology| {
                 if !topology.has_queue(name) {

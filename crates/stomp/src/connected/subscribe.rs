@@ -80,9 +80,10 @@ impl Connected {
                 (queue.clone(), Origin::Topic { queue, has_slashes }, Some((topic_exchange, key)))
             }
             Destination::Exchange { name, key, prefix } => {
-                if *prefix == Prefix::Omitted {
-                    let unknown = |_| destination::unknown(text);
-                    self.gateway.topology(|it| it.check_exchange(name).map_err(unknown)).await?;
+                if *prefix == Prefix::Omitted
+                    && self.gateway.view_topology(|view| view.check_exchange(name)).await.is_err()
+                {
+                    return Err(destination::unknown(text));
                 }
                 let spec = QueueHeaders::of(frame).for_exchange_subscription();
                 let queue = self.bind_queue(name, key, spec, frame).await?;
@@ -222,7 +223,7 @@ impl Connected {
         let arguments = selector(frame);
         let binding =
             BindingSpec { source: exchange, destination, key, arguments: arguments.as_table() };
-        self.gateway.topology(|topology| topology.declare_bound_queue(spec, binding)).await?;
+        self.gateway.declare_bound_queue(spec, binding).await?;
         Ok(queue)
     }
 }
