@@ -7,7 +7,7 @@ use ferrymq_broker::{Broker, BrokerSetup, Settings};
 use ferrymq_message::Timestamp;
 use ferrymq_store::disk::SimulatedDisk;
 use ferrymq_store::{
-    Appended, Log, OnCommit, Opened, Position, Read, Records, Replay, Store, Workers,
+    Appended, EntryRead, LocalLog, Log, OnCommit, Opened, Position, Read, Records, Replay, Store, StoredEntries, Workers,
 };
 use ferrymq_task::{Clock, Uptime};
 
@@ -54,6 +54,10 @@ impl Log for NoLog {
     fn read(&self, _: Read) {}
 }
 
+impl LocalLog for NoLog {
+    fn read_entries(&self, _: EntryRead) {}
+}
+
 impl Machine {
     pub fn without_disk() -> Self {
         Self::open(Arc::new(NoLog), Replay::default(), None, 0).expect("there is nothing to read")
@@ -68,8 +72,8 @@ impl Machine {
     }
 
     fn open(
-        log: Arc<dyn Log>,
-        replay: Replay,
+        log: Arc<dyn LocalLog>,
+        replay: Replay<StoredEntries>,
         workers: Option<Workers>,
         boot: u8,
     ) -> anyhow::Result<Self> {

@@ -27,6 +27,7 @@ from stomp_clients import StompClients
 SAMPLES = ROOT / "tests/samples/data"
 FIRST_BATCH, BATCH_HEADER = 28, struct.Struct(">QQII")
 DEATHS = ["rejected", "expired", "maxlen", "delivery_limit"]
+FIRMWARE = bytes(range(256)) * 4
 
 # Deadlines are stored as absolute times. The nearest of these is 136 years away.
 LONGEST_SECONDS = 0xFFFF_FFF0
@@ -270,12 +271,31 @@ def make_shared(scratch, target):
     save(broker.data, target)
 
 
+def make_in_flight(scratch, target):
+    """It has a large message that is in flight to two sessions."""
+    with Broker(scratch).start() as broker:
+        mqtt = MqttClients()
+        readers = {
+            qos: mqtt.lasting(client_id=f"qos{qos}", session_expiry=LONGEST_SECONDS)
+            for qos in (1, 2)
+        }
+        for qos, reader in readers.items():
+            reader.subscribe("firmware", qos)
+        mqtt().publish("firmware", FIRMWARE, 2)
+        for reader in readers.values():
+            reader.receive(ack=False)
+            reader.disconnect()
+        broker.restart("stop")
+    save(broker.data, target)
+
+
 MAKERS = {
     "1": make_version_1,
     "2-messages": make_messages,
     "2-migrated": make_migrated,
     "2-rights": make_rights,
     "3-shared": make_shared,
+    "3-in-flight": make_in_flight,
 }
 
 if __name__ == "__main__":

@@ -39,9 +39,10 @@ impl Batch {
         for message in &mut delayed {
             message.clamp_published_time(&core.catalog);
         }
+        let has_retained = !retained.is_empty();
         let add_records = |records: &mut Records| {
             let delayed = (!delayed.is_empty()).then(|| core.delayed.add(delayed, records));
-            let retained = (!retained.is_empty()).then(|| core.retained.save(retained, records));
+            let retained = has_retained.then(|| core.retained.save(retained, records));
             (delayed, retained)
         };
         let AppliedLocally { appended, is_durable, was_refused, acknowledged } =
@@ -55,6 +56,10 @@ impl Batch {
             if congested {
                 applied.congested_until = position;
             }
+        }
+        if has_retained && !is_durable {
+            // Another publisher's batch has logged these topics, and may not be synced yet.
+            applied.durable = context.end_of_log();
         }
         applied
     }

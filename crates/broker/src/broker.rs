@@ -4,8 +4,9 @@ use std::ops::Deref;
 use std::sync::{Arc, Weak};
 
 use ferrymq_queue::{LocalQueue, QueueContext, QueueHandle, StoredQueues};
-use ferrymq_store::{EntryKind, Log, Position, Records, Replay, UnreadableEntry};
+use ferrymq_store::{EntryKind, Error, LocalLog, Position, Records, Replay, StoredEntries};
 use ferrymq_task::{Clock, Timers};
+use parking_lot::Mutex;
 
 use crate::alarms::Alarms;
 use crate::catalog::Catalog;
@@ -15,25 +16,31 @@ use crate::delayed::DelayedMessages;
 use crate::delayed::due::route_due_messages;
 use crate::ids::IdSource;
 use crate::login::Logins;
+use crate::message_cache::MessageCache;
 use crate::prepared::PreparedTransactions;
 use crate::replication::{Replication, WriteLease};
 use crate::retained::RetainedMessages;
 use crate::session::ownership::SessionOwnership;
+use crate::session::pool::PoolingLog;
 use crate::session::registry::Sessions;
 use crate::settings::Settings;
 use crate::standalone::Standalone;
+
+/// The memory for pooled messages that have been read in order to be sent again.
+const POOLED_CACHE_BYTES: usize = 4 << 20;
 
 /// The [`Core`], and the MQTT sessions that are built on it.
 pub struct Broker {
     core: Arc<Core>,
     pub sessions: Arc<Sessions>,
+    pub(crate) pool: Arc<PoolingLog>,
 }
 
 /// What a broker is made from.
 pub struct BrokerSetup {
     pub settings: Settings,
     /// This node's own store.
-    pub log: Arc<dyn Log>,
+    pub log: Arc<dyn LocalLog>,
     pub clock: Arc<dyn Clock>,
     /// A random secret, new at each start. Every id, salt and generated name follows from it.
     pub secret: [u8; 32],
@@ -44,8 +51,8 @@ impl Broker {
     /// position commits.
     pub fn open(
         setup: BrokerSetup,
-        replay: Replay,
-    ) -> Result<(Arc<Self>, Position), UnreadableEntry> {
+        replay: Replay<StoredEntries>,
+    ) -> Result<(Arc<Self>, Position), Error> {
         let standalone = Arc::new(Standalone { log: setup.log.clone() });
         let timers = Timers::new(setup.clock.clone());
         let broker = Self::new(setup, timers, standalone.clone(), standalone);
@@ -68,10 +75,11 @@ impl Broker {
     ) -> Self {
         let settings = Arc::new(setup.settings);
         let ids = Arc::new(IdSource::new(setup.secret));
+        let pool = Arc::new(PoolingLog::new(setup.log.clone()));
         let catalog = Arc::new(Catalog::new(settings.clone(), timers.clone()));
         let connections = Arc::new(Connections::new(ids.boot(), timers.clone()));
         let core = Arc::new_cyclic(|this: &Weak<Core>| {
-            let context = Arc::new(QueueContext::new(setup.log, timers.clone(), this.clone()));
+            let context = Arc::new(QueueContext::new(pool.clone(), timers.clone(), this.clone()));
             let core = this.clone();
             let on_due = move || {
                 if let Some(core) = core.upgrade() {
@@ -81,6 +89,7 @@ impl Broker {
             Core {
                 retained: Arc::new(RetainedMessages::new(
                     &settings,
+                    setup.log,
                     context.clone(),
                     replication.clone(),
                 )),
@@ -89,6 +98,7 @@ impl Broker {
                 alarms: Arc::new(Alarms::new(connections.clone(), timers.clone())),
                 layout: replication.layout(),
                 prepared: PreparedTransactions::default(),
+                pooled_messages: Mutex::new(MessageCache::new(POOLED_CACHE_BYTES)),
                 this: this.clone(),
                 settings,
                 ids,
@@ -99,7 +109,7 @@ impl Broker {
                 replication,
             }
         });
-        Self { sessions: Arc::new(Sessions::new(core.clone(), ownership)), core }
+        Self { sessions: Arc::new(Sessions::new(core.clone(), ownership)), core, pool }
     }
 
     /// Ends a clean stop, once every gateway is gone and [no task is left](Timers::when_idle). It

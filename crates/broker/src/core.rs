@@ -3,10 +3,11 @@
 use std::iter;
 use std::sync::{Arc, Weak};
 
-use ferrymq_message::{Limits, Timestamp};
+use ferrymq_message::{Limits, Message, Timestamp};
 use ferrymq_queue::QueueContext;
 use ferrymq_store::Log;
 use ferrymq_task::{Promise, Timers, Uptime};
+use parking_lot::Mutex;
 
 use crate::alarms::Alarms;
 use crate::catalog::Catalog;
@@ -14,6 +15,7 @@ use crate::connections::Connections;
 use crate::delayed::DelayedMessages;
 use crate::ids::IdSource;
 use crate::login::Logins;
+use crate::message_cache::MessageCache;
 use crate::prepared::PreparedTransactions;
 use crate::replication::{Replication, StorageLayout};
 use crate::retained::RetainedMessages;
@@ -36,6 +38,8 @@ pub struct Core {
     pub replication: Arc<dyn Replication>,
     pub(crate) layout: StorageLayout,
     pub(crate) prepared: PreparedTransactions,
+    /// Messages in flight that MQTT sessions have read in order to resend them, by their digests.
+    pub(crate) pooled_messages: Mutex<MessageCache<[u8; 32], Message>>,
     pub(crate) this: Weak<Self>,
 }
 

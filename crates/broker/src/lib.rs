@@ -5,8 +5,8 @@
 //! is covered by a [`Ticket`]. `docs/architecture.md` has a map of the modules.
 //!
 //! Locks are taken in this order: one session, the catalogue, queues by ascending id, the delayed
-//! messages, the retained messages, the connections, a tap, the bounded log; and last of all the
-//! timers, an inbox or the log. Nothing waits or does I/O under any of them.
+//! messages, the retained messages, the connections, a tap, the bounded log, the pool of messages
+//! in flight; and last of all the timers, an inbox or the log. Nothing waits or does I/O under any of them.
 
 mod admin;
 mod alarms;
@@ -25,6 +25,7 @@ mod events;
 mod gateway;
 mod ids;
 mod login;
+mod message_cache;
 mod mqtt_queues;
 mod names;
 mod peer;
@@ -78,17 +79,20 @@ pub use self::names::{DIRECT_REPLY_TO, JMS_SHARED, TOPIC_EXCHANGE};
 pub use self::peer::{Peer, Tls};
 pub use self::repair_plan::{is_stored_message, plan_repair};
 pub use self::replication::{MAX_WAIT, Replication, StorageKind, StorageLayout, WriteLease};
+pub use self::retained::RetainedMessages;
 pub use self::retained::key::RetainedKey;
-pub use self::retained::scan::RetainedScan;
-pub use self::retained::{RetainedMessages, RetainedState};
+pub use self::retained::scan::{RetainedScan, RetainedTopic};
+pub use self::retained::state::RetainedState;
 pub use self::session::attachment::{Attachment, OpenedSession, SessionRequest};
-pub use self::session::delivery::{FinalAck, PacketSink, QueueDeleted, Sending};
+pub use self::session::delivery::{FinalAck, QueueDeleted};
 pub use self::session::in_flight::OutgoingPublish;
-pub use self::session::info::SessionInfo;
+pub use self::session::info::{SessionHandle, SessionInfo};
 pub use self::session::key::SessionKey;
 pub use self::session::locked::LockedSession;
 pub use self::session::ownership::{SessionGuard, SessionOwnership};
+pub use self::session::pool::PoolingLog;
 pub use self::session::registry::Sessions;
+pub use self::session::sink::{PacketSink, Sending};
 pub use self::session::subscriptions::{SendRetained, SubscriptionOptions, TopicFilter};
 pub use self::settings::Settings;
 pub use self::tap::buffer::{TapMode, TappedMessage, TappedMessages};

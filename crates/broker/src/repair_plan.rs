@@ -10,8 +10,8 @@ use ferrymq_queue::{
     QueueHandle, QueueIdentity, QueueSpec, QueueType, StoredQueue, StoredQueues, split_lane_id,
 };
 use ferrymq_store::{
-    Appended, Entry, EntryKind, Id, Log, Loss, OnCommit, Position, Read, Records, Replay, Survey,
-    UnreadableEntry, describe_entry,
+    Appended, Entry, EntryKind, EntryRead, Id, LocalLog, Log, Loss, OnCommit, Position, Read,
+    Records, Replay, Survey, UnreadableEntry, describe_entry,
 };
 use ferrymq_task::SystemClock;
 
@@ -47,7 +47,7 @@ pub fn plan_repair(survey: &mut Survey, is_node: bool) -> Result<Vec<String>, Un
         clock: Arc::new(SystemClock),
         secret: [0; 32],
     };
-    let (broker, _) = Broker::open(setup, Replay::default())?;
+    let (broker, _) = Broker::open(setup, Replay::default()).expect("there is nothing to read");
     let mut planner =
         Planner { broker: &broker, stored: StoredQueues::default(), survey, changes: Vec::new() };
     planner.recover_entries()?;
@@ -237,6 +237,10 @@ impl Log for NoLog {
     fn on_commit(&self, _: Position, _: OnCommit) {}
 
     fn read(&self, _: Read) {}
+}
+
+impl LocalLog for NoLog {
+    fn read_entries(&self, _: EntryRead) {}
 }
 
 #[cfg(test)]

@@ -10,12 +10,13 @@ use std::time::Duration;
 use ferrymq_message::Timestamp;
 use ferrymq_message::codec::{Cursor, Malformed};
 use ferrymq_queue::{LocalQueue, QueueHandle, QueueIdentity, QueueOperations, QueueType};
-use ferrymq_store::Records;
+use ferrymq_store::{EntryValues, Records};
 use ferrymq_task::{Pending, Promise};
 
 use crate::batch::{Applying, Batch};
 use crate::ids::NodeId;
 use crate::retained::key::RetainedKey;
+use crate::session::key::SessionKey;
 
 /// How long it is until work that another node did not take is tried again.
 pub(crate) const RETRY_AFTER: Duration = Duration::from_secs(2);
@@ -68,6 +69,14 @@ pub trait Replication: Any + Send + Sync {
         batch: &mut Batch,
         now: Timestamp,
     ) -> Option<Promise>;
+
+    /// Reads entries from the log that keeps that session's, after all that this node has sent
+    /// there. It gives `None` if that log does not answer.
+    fn read_session_entries(
+        &self,
+        session: &SessionKey,
+        keys: Vec<Vec<u8>>,
+    ) -> Pending<Option<EntryValues>>;
 
     /// A batch has changed a retained message. The retained messages are still locked.
     fn note_retained_change(&self, key: &RetainedKey);

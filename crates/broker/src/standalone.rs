@@ -5,8 +5,9 @@ use std::sync::Arc;
 use ferrymq_message::codec::{Cursor, Malformed};
 use ferrymq_message::{Refusal, Timestamp};
 use ferrymq_queue::{LocalQueue, QueueHandle, QueueIdentity, QueueOperations};
-use ferrymq_store::{Log, Records};
+use ferrymq_store::{EntryRead, EntryValues, LocalLog, Records};
 use ferrymq_task::{KeyedLock, Pending, Promise, ready};
+use futures_channel::oneshot;
 
 use crate::batch::{Applying, Batch};
 use crate::ids::NodeId;
@@ -16,7 +17,7 @@ use crate::session::key::SessionKey;
 use crate::session::ownership::{SessionGuard, SessionOwnership};
 
 pub(crate) struct Standalone {
-    pub log: Arc<dyn Log>,
+    pub log: Arc<dyn LocalLog>,
 }
 
 impl Replication for Standalone {
@@ -69,6 +70,17 @@ impl Replication for Standalone {
         None
     }
 
+    fn read_session_entries(
+        &self,
+        _: &SessionKey,
+        keys: Vec<Vec<u8>>,
+    ) -> Pending<Option<EntryValues>> {
+        let (sender, values) = oneshot::channel();
+        let done = Box::new(|values| _ = sender.send(values));
+        self.log.read_entries(EntryRead { keys, done });
+        Box::pin(async { values.await.ok() })
+    }
+
     fn note_retained_change(&self, _: &RetainedKey) {}
 
     fn log_retained_removals(&self, keys: Vec<RetainedKey>) {
@@ -76,7 +88,9 @@ impl Replication for Standalone {
         for key in keys {
             records.delete(&key.entry_key());
         }
-        self.log.append(&records);
+        if !records.is_empty() {
+            self.log.append(&records);
+        }
     }
 }
 

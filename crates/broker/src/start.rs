@@ -5,7 +5,9 @@ use std::sync::Arc;
 use ferrymq_access::Permissions;
 use ferrymq_message::codec::Malformed;
 use ferrymq_queue::{QueueHandle, SizeScan, StoredQueues};
-use ferrymq_store::{Entry, EntryKind, Position, Records, Replay, UnreadableEntry};
+use ferrymq_store::{
+    Entry, EntryKind, Error, Position, Records, Replay, StoredEntries, UnreadableEntry,
+};
 use ferrymq_task::Promise;
 
 use crate::broker::Broker;
@@ -22,10 +24,11 @@ const MIN_QUEUE_BYTES: u64 = 16 << 10;
 impl Broker {
     /// Takes in what the log held, and returns the stored messages of queues that have no
     /// definition.
-    pub fn recover(&self, mut replay: Replay) -> Result<StoredQueues, UnreadableEntry> {
+    pub fn recover(&self, mut replay: Replay<StoredEntries>) -> Result<StoredQueues, Error> {
         self.delayed.recover(&mut replay.backlogs);
         let mut stored = StoredQueues::new(replay.backlogs);
-        for (key, value) in replay.entries {
+        for entry in replay.entries {
+            let (key, value) = entry?;
             let recovered =
                 Entry::new(&key, &value).and_then(|entry| self.recover_entry(entry, &mut stored));
             recovered.map_err(|Malformed| UnreadableEntry { key })?;
@@ -62,10 +65,14 @@ impl Broker {
             }
             EntryKind::Prepared => self.prepared.recover(entry),
             EntryKind::Retained => self.retained.recover(entry),
+            EntryKind::PooledMessage => self.pool.recover(&entry),
+            EntryKind::InFlight => {
+                self.pool.recover(&entry)?;
+                self.sessions.recover(entry)
+            }
             EntryKind::Session
             | EntryKind::Subscription
             | EntryKind::Received
-            | EntryKind::InFlight
             | EntryKind::Will
             | EntryKind::PendingRetained => self.sessions.recover(entry),
         }
@@ -102,6 +109,7 @@ impl Broker {
         // The marks go stale with the first delivery, so a crash must not find them.
         let mut records = Records::default();
         records.delete(&EntryKind::Delivered.key(&[]));
+        self.pool.delete_unreferenced(&mut records);
         self.sessions.resume_after_restart(lease, &mut records);
         self.log().append(&records).position
     }

@@ -10,7 +10,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use ferrymq_ctl::NODE_FILE;
 use ferrymq_nats::{Error, NatsNode, Settings};
 use ferrymq_replication::JoinParams;
-use ferrymq_store::Replay;
+use ferrymq_store::{Replay, StoredEntries};
 
 use crate::{logging, text};
 
@@ -20,8 +20,8 @@ use crate::{logging, text};
 pub(crate) async fn connect(
     settings: &Settings,
     data_dir: &Path,
-    replay: &mut Replay,
-) -> Result<Option<(NatsNode, JoinParams)>> {
+    replay: &mut Replay<StoredEntries>,
+) -> Result<Option<(NatsNode, JoinParams, Replay)>> {
     let file = data_dir.join(NODE_FILE);
     let folder = data_dir.display();
     let known = read(&file)?;
@@ -52,8 +52,9 @@ pub(crate) async fn connect(
             .with_context(|| format!("cannot write {}", file.display()))?;
     }
     tracing::info!(node = name, shards = params.shards, "joining the cluster");
+    let mut replay = std::mem::take(replay).load()?;
     replay.entries.append(&mut catalog);
-    Ok(Some((node, params)))
+    Ok(Some((node, params, replay)))
 }
 
 /// Replaces this process by a new run of it, which holds nothing that the cluster has since changed.

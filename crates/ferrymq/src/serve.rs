@@ -96,7 +96,7 @@ impl Options {
         });
         let Some(connected) = connected? else { return Ok(()) };
         let (broker, nats) = match connected {
-            Some((mut nats, membership)) => {
+            Some((mut nats, membership, replay)) => {
                 let (node, dispatcher) =
                     runtime.block_on(ClusterNode::join(broker_setup, replay, membership))?;
                 timers::start(runtime.handle(), &node.broker);

@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::mem;
+use std::num::NonZeroU64;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::task::{Wake, Waker};
@@ -151,19 +152,19 @@ impl Inbox {
 
 /// A consumer's id, which is unique in its gateway and never used again.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct ConsumerId(u64);
+pub struct ConsumerId(NonZeroU64);
 
 /// Some protocols' clients know their consumers by number. An id that the gateway never made is
-/// harmless.
+/// harmless, and 0 stands for one of those.
 impl From<u64> for ConsumerId {
     fn from(number: u64) -> Self {
-        Self(number)
+        Self(NonZeroU64::new(number).unwrap_or(NonZeroU64::MAX))
     }
 }
 
 impl From<ConsumerId> for u64 {
     fn from(consumer: ConsumerId) -> Self {
-        consumer.0
+        consumer.0.get()
     }
 }
 

@@ -9,7 +9,7 @@ use ferrymq_broker::{
 use ferrymq_message::codec::Malformed;
 use ferrymq_message::{Refusal, RefusalKind};
 use ferrymq_queue::{DeleteConditions, QueueHandle, QueueOperations};
-use ferrymq_store::{Entry, EntryKind, Records, Replay, UnreadableEntry};
+use ferrymq_store::{Entry, EntryKind, Error, Records, Replay, UnreadableEntry};
 use ferrymq_task::Timers;
 
 use crate::cluster::{Cluster, JoinParams};
@@ -32,7 +32,7 @@ impl ClusterNode {
         setup: BrokerSetup,
         replay: Replay,
         params: JoinParams,
-    ) -> Result<(Self, Dispatcher), UnreadableEntry> {
+    ) -> Result<(Self, Dispatcher), Error> {
         let timers = Timers::new(setup.clock.clone());
         let (sender, events) = mpsc::channel();
         let cluster = Cluster::new(params, timers.clone(), sender);
@@ -49,7 +49,7 @@ impl ClusterNode {
         let is_new = !replay.entries.contains_key(&EntryKind::Seeded.key(&[]));
         // A queue can be deleted while its node is down.
         let mut deleted = Records::default();
-        broker.recover(replay)?.remove_from_log(&mut deleted);
+        broker.recover(replay.into())?.remove_from_log(&mut deleted);
         broker.context.log.append(&deleted);
 
         let lease = cluster.write_lease().await;

@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::sync::Arc;
 use std::task::Wake;
 
-use ferrymq_broker::{Batch, Core, NodeId};
+use ferrymq_broker::{Batch, Core, NodeId, PoolingLog};
 use ferrymq_message::codec::{Cursor, Malformed};
 use ferrymq_message::{Refusal, RefusalKind};
 use ferrymq_queue::{
@@ -97,7 +97,8 @@ impl LocationOwner {
         log: Arc<dyn ShardLog>,
         replay: Replay,
     ) -> Result<Self, UnreadableEntry> {
-        let context = Arc::new(core.context.with_log(log.clone()));
+        let pool = Arc::new(PoolingLog::new(log.clone()));
+        let context = Arc::new(core.context.with_log(pool.clone()));
         let mut stored = StoredQueues::new(replay.backlogs);
         let mut outdated = Records::default();
         let mut last_batch_by_node = HashMap::new();
@@ -113,8 +114,8 @@ impl LocationOwner {
                     }
                     Ok(())
                 }
-                // A session's entries are read by the node that takes the session.
-                _ => Ok(()),
+                // A damaged entry of a session is for the node that takes the session to refuse.
+                _ => pool.recover(&entry).or(Ok(())),
             };
             Entry::new(&key, &value).and_then(read).map_err(|Malformed| UnreadableEntry { key })?;
         }

@@ -1,24 +1,27 @@
 //! The cluster as the core sees it.
 
+use std::collections::HashMap;
 use std::mem;
 use std::sync::Arc;
 
 use bytes::BufMut;
 use ferrymq_broker::{
-    Applying, Batch, NodeId, Replication, RetainedKey, StorageKind, StorageLayout, WriteLease,
+    Applying, Batch, NodeId, Replication, RetainedKey, SessionKey, StorageKind, StorageLayout,
+    WriteLease,
 };
 use ferrymq_message::Timestamp;
 use ferrymq_message::codec::{Cursor, Malformed, Put, utf8};
 use ferrymq_queue::{
     LocalQueue, QueueHandle, QueueIdentity, QueueOperations, QueueType, StoredQueue,
 };
-use ferrymq_store::{Id, Records};
+use ferrymq_store::{EntryValues, Id, Records};
 use ferrymq_task::{Pending, Promise};
 
 use crate::cluster::Cluster;
 use crate::forward::{forward_batch, forward_letters, has_remote_queues};
 use crate::placement::Placement;
 use crate::remote_queue::RemoteQueue;
+use crate::wire::{Request, Response};
 
 impl Replication for Cluster {
     fn layout(&self) -> StorageLayout {
@@ -102,6 +105,22 @@ impl Replication for Cluster {
         let is_from_shard = !Arc::ptr_eq(source.context(), &core.context);
         (is_from_shard || has_remote_queues(batch))
             .then(|| forward_letters(self, &core, mem::take(batch), now))
+    }
+
+    fn read_session_entries(
+        &self,
+        session: &SessionKey,
+        keys: Vec<Vec<u8>>,
+    ) -> Pending<Option<EntryValues>> {
+        let shard = Placement::Shard(self.members.shard_of(&session.vhost, &session.client_id));
+        let calls = self.calls.clone();
+        Box::pin(async move {
+            // A whole key is the prefix of no other.
+            let response = calls.ask(&shard, || Request::Entries(keys.clone())).await?;
+            let Response::Entries(found) = response else { return None };
+            let mut found: HashMap<_, _> = found.into_iter().collect();
+            Some(keys.iter().map(|key| found.remove(key)).collect())
+        })
     }
 
     fn note_retained_change(&self, key: &RetainedKey) {

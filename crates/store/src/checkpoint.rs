@@ -2,10 +2,11 @@
 
 use std::collections::BTreeMap;
 use std::io;
+use std::ops::Bound;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, RwLock};
 use redb::{BackendError, Database, ReadableDatabase, ReadableTable, TableHandle};
 
 use crate::extent::{Extent, ExtentKey};
@@ -14,12 +15,12 @@ use crate::plan::Plan;
 use crate::shared::reference;
 use crate::shared::references::EncodedList;
 use crate::tables::{ENTRIES, EXTENTS, JOURNAL, OpenTable, TABLES, Table, row_checksum, set};
-use crate::{Error, Id, Result, entry_runs};
+use crate::{EntryValues, Error, Id, Result, entry_runs};
 use ferrymq_message::codec::{Cursor, Malformed};
 
 /// The database starts one page in, so that its pages stay aligned.
 pub(crate) const DATABASE_OFFSET: u64 = 4096;
-/// The database is read once, at the start, so a cache would only take memory.
+/// This holds the branches of its trees. The kernel caches the rest.
 const CACHE_BYTES: usize = 1 << 20;
 
 const FIRST_SEGMENT: &[u8] = b"first segment";
@@ -31,7 +32,9 @@ pub(crate) struct Checkpoint {
     file: File,
     state: Arc<BackendState>,
     /// This is `None` after a failed commit, since redb then does nothing more until it is opened again.
-    database: Option<Database>,
+    database: RwLock<Option<Database>>,
+    /// Whoever holds this may reopen the database, and take the backend's failure.
+    in_charge: Mutex<()>,
 }
 
 /// What the backend has seen. redb's own errors give neither the offset nor the disk's error.
@@ -54,10 +57,7 @@ pub(crate) struct Contents {
 impl Contents {
     /// Takes a row as it is stored, with its checksum.
     pub(crate) fn add(&mut self, table: Table, key: &[u8], row: &[u8]) -> Result<(), Malformed> {
-        let (value, checksum) = row.split_last_chunk().ok_or(Malformed)?;
-        if *checksum != row_checksum(table.name(), key, value) {
-            return Err(Malformed);
-        }
+        let value = checked_value(table, key, row)?;
         if table.name() == ENTRIES.name() {
             self.entries.insert(key.to_vec(), value.to_vec());
         } else if table.name() == EXTENTS.name() {
@@ -78,7 +78,7 @@ impl Contents {
 
 impl Checkpoint {
     pub(crate) fn create(folder: &Folder) -> Result<Self> {
-        let mut checkpoint = Self::draft(folder, FileId::Checkpoint)?.1;
+        let checkpoint = Self::draft(folder, FileId::Checkpoint)?.1;
         checkpoint.transact(|_| Ok(()))?;
         folder.publish(&checkpoint.file)?;
         Ok(checkpoint)
@@ -97,7 +97,7 @@ impl Checkpoint {
 
     /// Loads a copy, because redb writes to whatever it opens.
     pub(crate) fn peek(file: &File) -> Result<Contents> {
-        Self::in_existing_file(&file.in_memory()?)?.load()
+        Self::in_existing_file(&file.in_memory()?)?.load(&TABLES)
     }
 
     fn in_existing_file(file: &File) -> Result<Self> {
@@ -110,8 +110,13 @@ impl Checkpoint {
     }
 
     fn in_file(file: &File) -> Result<Self> {
-        let mut checkpoint = Self { file: file.clone(), state: Arc::default(), database: None };
-        checkpoint.database = Some(checkpoint.open_database()?);
+        let checkpoint = Self {
+            file: file.clone(),
+            state: Arc::default(),
+            database: RwLock::default(),
+            in_charge: Mutex::default(),
+        };
+        *checkpoint.database.write() = Some(checkpoint.open_database()?);
         Ok(checkpoint)
     }
 
@@ -124,11 +129,23 @@ impl Checkpoint {
     }
 
     /// Lends the database to `work`, and closes it if that fails.
-    fn with_database<T>(&mut self, work: impl FnOnce(&Self, &Database) -> Result<T>) -> Result<T> {
-        let database = self.database.take().map_or_else(|| self.open_database(), Ok)?;
-        let outcome = work(self, &database)?;
-        self.database = Some(database);
-        Ok(outcome)
+    fn with_database<T>(&self, work: impl FnOnce(&Database) -> Result<T>) -> Result<T> {
+        let _in_charge = self.in_charge.lock();
+        if self.database.read().is_none() {
+            *self.database.write() = Some(self.open_database()?);
+        }
+        let outcome = work(self.database.read().as_ref().expect("nobody else closes it"));
+        outcome.inspect_err(|_| *self.database.write() = None)
+    }
+
+    /// A read goes on beside a commit. If it fails, that may be the commit's fault, so it waits for
+    /// the commit to end and is tried again.
+    fn read<T>(&self, work: impl Fn(&Database) -> Result<T, redb::Error>) -> Result<T> {
+        let outcome = self.database.read().as_ref().map(&work);
+        match outcome {
+            Some(Ok(found)) => Ok(found),
+            _ => self.with_database(|database| work(database).map_err(|_| self.damage())),
+        }
     }
 
     /// While the database is opened and read, all is damage that is not a failure of the disk.
@@ -138,19 +155,56 @@ impl Checkpoint {
         failure.unwrap_or_else(|| self.file.damaged(offset, BAD_PAGE))
     }
 
-    pub(crate) fn load(&mut self) -> Result<Contents> {
-        self.with_database(|this, database| {
+    pub(crate) fn load(&self, tables: &[Table]) -> Result<Contents> {
+        self.read(|database| {
             let mut contents = Contents::default();
-            for table in TABLES {
-                scan(database, table, &mut contents).map_err(|_| this.damage())?;
+            for table in tables {
+                scan(database, *table, &mut contents)?;
             }
             Ok(contents)
         })
     }
 
+    pub(crate) fn get_entries(&self, keys: &[&[u8]]) -> Result<EntryValues> {
+        if keys.is_empty() {
+            return Ok(Vec::new());
+        }
+        self.read(|database| {
+            let table = database.begin_read()?.open_table(ENTRIES)?;
+            let get = |key: &&[u8]| {
+                let Some(row) = table.get(*key)? else { return Ok(None) };
+                Ok(Some(checked_value(ENTRIES, key, row.value()).map_err(corrupted)?.to_vec()))
+            };
+            keys.iter().map(get).collect()
+        })
+    }
+
+    /// The first entries from `start` on, up to the one that reaches `max_bytes`.
+    pub(crate) fn entries_from(
+        &self,
+        start: Bound<&[u8]>,
+        max_bytes: usize,
+    ) -> Result<BTreeMap<Vec<u8>, Vec<u8>>> {
+        self.read(|database| {
+            let table = database.begin_read()?.open_table(ENTRIES)?;
+            let mut entries = Vec::new();
+            let mut bytes = 0;
+            for row in table.range((start, Bound::Unbounded))? {
+                let (key, row) = row?;
+                let value = checked_value(ENTRIES, key.value(), row.value()).map_err(corrupted)?;
+                entries.push((key.value().to_vec(), value.to_vec()));
+                bytes += key.value().len() + value.len();
+                if bytes >= max_bytes {
+                    break;
+                }
+            }
+            Ok(entries.into_iter().collect())
+        })
+    }
+
     /// Commits `plan`, whose moves have become `copies`. After a shortage it may or may not have
     /// happened, and can be repeated.
-    pub(crate) fn commit(&mut self, plan: &Plan, copies: &[(ExtentKey, Extent)]) -> Result<()> {
+    pub(crate) fn commit(&self, plan: &Plan, copies: &[(ExtentKey, Extent)]) -> Result<()> {
         self.transact(|[journal, entries, extents]| {
             set(journal, FIRST_SEGMENT, Some(&plan.segment.to_be_bytes()))?;
             entry_runs::set_all(entries, &plan.entries)?;
@@ -168,7 +222,7 @@ impl Checkpoint {
     }
 
     fn transact(
-        &mut self,
+        &self,
         change: impl FnOnce(&mut [OpenTable; 3]) -> Result<(), redb::Error>,
     ) -> Result<()> {
         let commit = |database: &Database| -> Result<(), redb::Error> {
@@ -180,10 +234,10 @@ impl Checkpoint {
             change(&mut [open(JOURNAL)?, open(ENTRIES)?, open(EXTENTS)?])?;
             Ok(transaction.commit()?)
         };
-        self.with_database(|this, database| {
+        self.with_database(|database| {
             commit(database).map_err(|cause| {
-                let failure = this.state.failure.lock().take();
-                let file = this.file.path.clone();
+                let failure = self.state.failure.lock().take();
+                let file = self.file.path.clone();
                 failure.unwrap_or(Error::Checkpoint { file, cause: cause.into() })
             })
         })
@@ -198,9 +252,19 @@ fn scan(database: &Database, table: Table, contents: &mut Contents) -> Result<()
     for row in database.begin_read()?.open_table(table)?.iter()? {
         let (key, value) = row?;
         let added = contents.add(table, key.value(), value.value());
-        added.map_err(|cause| redb::Error::Corrupted(cause.to_string()))?;
+        added.map_err(corrupted)?;
     }
     Ok(())
+}
+
+/// A row without the checksum at its end.
+fn checked_value<'a>(table: Table, key: &[u8], row: &'a [u8]) -> Result<&'a [u8], Malformed> {
+    let (value, checksum) = row.split_last_chunk().ok_or(Malformed)?;
+    (*checksum == row_checksum(table.name(), key, value)).then_some(value).ok_or(Malformed)
+}
+
+fn corrupted(cause: Malformed) -> redb::Error {
+    redb::Error::Corrupted(cause.to_string())
 }
 
 #[derive(Debug)]

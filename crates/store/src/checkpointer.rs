@@ -13,7 +13,7 @@ use crate::{Error, Result};
 
 pub(crate) struct Checkpointer {
     store: Arc<Store>,
-    checkpoint: Checkpoint,
+    checkpoint: Arc<Checkpoint>,
     job: Option<(Plan, Phase)>,
 }
 
@@ -25,7 +25,7 @@ enum Phase {
 }
 
 impl Checkpointer {
-    pub(crate) fn new(store: Arc<Store>, checkpoint: Checkpoint) -> Self {
+    pub(crate) fn new(store: Arc<Store>, checkpoint: Arc<Checkpoint>) -> Self {
         Self { store, checkpoint, job: None }
     }
 

@@ -29,6 +29,7 @@ pub fn describe_entry(key: &[u8]) -> String {
         EntryKind::Declarer => ("a note of who declared a queue or an exchange in vhost", Some(0)),
         EntryKind::Binding => ("a binding from exchange", Some(1)),
         EntryKind::Retained => ("the retained message of topic", Some(1)),
+        EntryKind::PooledMessage => ("a message in flight to MQTT clients", None),
         EntryKind::Session => ("the session of MQTT client", Some(1)),
         EntryKind::Subscription | EntryKind::PendingRetained => {
             ("a subscription of MQTT client", Some(1))

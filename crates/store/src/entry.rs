@@ -33,6 +33,8 @@ pub enum EntryKind {
     Declarer = 0x4c,
     Binding = 0x50,
     Retained = 0x60,
+    /// A large message that is in flight to MQTT clients, under its digest.
+    PooledMessage = 0x68,
     Session = 0x70,
     Subscription = 0x71,
     Received = 0x72,
@@ -55,7 +57,7 @@ impl EntryKind {
         Self::PendingRetained,
     ];
 
-    const ALL: [Self; 27] = [
+    const ALL: [Self; 28] = [
         Self::Seeded,
         Self::Delivered,
         Self::Lifetimes,
@@ -76,6 +78,7 @@ impl EntryKind {
         Self::Declarer,
         Self::Binding,
         Self::Retained,
+        Self::PooledMessage,
         Self::Session,
         Self::Subscription,
         Self::Received,

@@ -3,6 +3,8 @@ use std::path::PathBuf;
 
 use rustix::io::Errno;
 
+use crate::entry::UnreadableEntry;
+
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 #[derive(Debug, thiserror::Error)]
@@ -26,6 +28,8 @@ pub enum Error {
     Sync { file: PathBuf, cause: io::Error },
     #[error("cannot use {}: {cause}", .file.display())]
     Checkpoint { file: PathBuf, cause: Box<redb::Error> },
+    #[error(transparent)]
+    UnreadableEntry(#[from] UnreadableEntry),
 }
 
 impl Error {

@@ -4,6 +4,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
+use std::sync::Arc;
 
 use crate::Id;
 use crate::extent::{Block, Extent, ExtentKey};
@@ -40,6 +41,8 @@ pub(crate) struct Index {
     /// Packed extents that differ from the checkpoint's copy.
     pub stale: BTreeSet<ExtentKey>,
     pub entries: EntryChanges,
+    /// The changes before those, until the checkpoint that is under way has them.
+    pub planned_entries: Arc<EntryChanges>,
     /// While a plan is carried out: what was settled since, to be applied to the copies too.
     pub settled_meanwhile: Option<Vec<(Id, Range<u64>)>>,
     /// Whether a power cut could undo some of what has been applied.

@@ -11,6 +11,7 @@ mod checkpointer;
 mod describe;
 pub mod disk;
 mod entry;
+mod entry_reads;
 mod entry_runs;
 mod error;
 mod extent;
@@ -33,6 +34,7 @@ mod reserve;
 mod shared;
 mod snapshot;
 mod store;
+mod stored_entries;
 mod tables;
 mod worker;
 mod workers;
@@ -43,11 +45,15 @@ pub use describe::describe_entry;
 pub use entry::{Entry, EntryKind, UnreadableEntry};
 pub use error::{Error, Result};
 pub use files::check_format;
-pub use log::{Appended, Backlog, Fenced, IntactTail, Log, OnCommit, Page, Position, Read, Replay};
+pub use log::{
+    Appended, Backlog, EntryRead, EntryValues, Fenced, IntactTail, LocalLog, Log, OnCommit, Page,
+    Position, Read, Replay,
+};
 pub use open::Opened;
 pub use record::{Id, MAX_RUN_BYTES, MAX_RUN_MESSAGES, Record, Records, Target};
 pub use recovery::TornTail;
 pub use rescue::{Fault, Loss, Survey, finish_repair};
 pub use snapshot::{Snapshot, save_snapshot};
 pub use store::{Settings, Store};
+pub use stored_entries::StoredEntries;
 pub use workers::{Threads, WorkerLoop, Workers};

@@ -25,6 +25,13 @@ pub trait Log: Send + Sync {
     fn read(&self, read: Read);
 }
 
+/// The log on this machine's own disk.
+pub trait LocalLog: Log {
+    /// Fetches the values of entries. It sees every earlier append, and perhaps later ones. Answers
+    /// on another thread.
+    fn read_entries(&self, read: EntryRead);
+}
+
 /// A place in one log. It has an order and no other meaning.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Position(pub u64);
@@ -50,6 +57,15 @@ pub struct Read {
     pub done: Box<dyn FnOnce(Page) + Send>,
 }
 
+/// The caller knows the sizes of its entries, and asks for no more than it can hold.
+pub struct EntryRead {
+    pub keys: Vec<Vec<u8>>,
+    /// This is given a value for each key, or `None` where there is no such entry.
+    pub done: Box<dyn FnOnce(EntryValues) + Send>,
+}
+
+pub type EntryValues = Vec<Option<Vec<u8>>>;
+
 #[derive(Debug)]
 pub struct Page {
     /// In order of their sequence numbers.
@@ -60,8 +76,8 @@ pub struct Page {
 
 /// What a log held when it was opened.
 #[derive(Debug, Default)]
-pub struct Replay {
-    pub entries: BTreeMap<Vec<u8>, Vec<u8>>,
+pub struct Replay<Entries = BTreeMap<Vec<u8>, Vec<u8>>> {
+    pub entries: Entries,
     /// Only queues that have messages appear.
     pub backlogs: BTreeMap<Id, Backlog>,
 }

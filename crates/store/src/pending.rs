@@ -5,7 +5,7 @@ use std::ops::Range;
 use ferrymq_message::codec::Cursor;
 
 use crate::record::{Record, Target};
-use crate::{Id, Read};
+use crate::{EntryRead, Id, Read};
 
 /// The store is locked meanwhile, so a read looks at no more records and targets than this.
 const MAX_STEPS: usize = 4096;
@@ -35,4 +35,23 @@ pub(crate) fn unaffected_end(read: &Read, records: &[u8]) -> Option<u64> {
         }
     }
     (end > read.seqs.start).then_some(end)
+}
+
+/// Whether `records` surely change none of the entries that `read` asks for.
+pub(crate) fn is_unaffected(read: &EntryRead, records: &[u8]) -> bool {
+    let mut steps = 0;
+    let mut input = Cursor::new(records);
+    while !input.is_empty() && steps < MAX_STEPS {
+        steps += match Record::decode(&mut input) {
+            Ok(Record::Put { key, .. } | Record::Delete { key }) => {
+                if read.keys.iter().any(|it| it == key) {
+                    return false;
+                }
+                read.keys.len()
+            }
+            Ok(Record::Enqueue { .. } | Record::Settle { .. }) => 1,
+            Err(_) => return false,
+        };
+    }
+    input.is_empty()
 }

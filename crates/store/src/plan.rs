@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::mem;
+use std::sync::Arc;
 
 use crate::MAX_RUN_MESSAGES;
 use crate::extent::{Extent, ExtentKey};
@@ -20,7 +21,7 @@ const ALWAYS_MERGED_BYTES: u64 = 512;
 pub(crate) struct Plan {
     /// The first segment that the checkpoint does not cover. Its pack takes the same number.
     pub segment: u64,
-    pub entries: EntryChanges,
+    pub entries: Arc<EntryChanges>,
     /// Descriptors to rewrite or delete in the checkpoint.
     pub descriptors: Vec<(ExtentKey, Option<Vec<u8>>)>,
     pub references: Vec<(ExtentKey, EncodedList)>,
@@ -80,6 +81,7 @@ impl Index {
         copies: Vec<(ExtentKey, Extent)>,
         pack_size: u64,
     ) {
+        self.planned_entries = Arc::default();
         for &file in &plan.emptied {
             self.remove_file(file);
         }
@@ -132,7 +134,8 @@ impl Index {
 
         self.add_file(FileId::Journal(segment), 0);
         self.settled_meanwhile = Some(Vec::new());
-        let entries = mem::take(&mut self.entries);
+        let entries = Arc::new(mem::take(&mut self.entries));
+        self.planned_entries = entries.clone();
         let references = self.references.take_changes();
         Plan { segment, entries, descriptors, references, moves, emptied }
     }

@@ -1,21 +1,24 @@
-//! The workers that read backlogs back, so that neither a commit nor a connection waits for that.
+//! The workers that read backlogs and entries back, so that neither a commit nor a connection waits for that.
 
 use std::sync::Arc;
 
+use crate::Result;
+use crate::checkpoint::Checkpoint;
+use crate::entry_reads::read_values;
 use crate::page::read_page;
 use crate::shared::cache::SWEEP_INTERVAL;
-use crate::store::{Store, Work};
+use crate::store::{Request, Store, Work};
 use crate::worker::Worker;
-use crate::{Read, Result};
 
 pub(crate) struct Reader {
     store: Arc<Store>,
-    current: Option<Read>,
+    pub checkpoint: Arc<Checkpoint>,
+    current: Option<Request>,
 }
 
 impl Reader {
-    pub(crate) fn new(store: Arc<Store>) -> Self {
-        Self { store, current: None }
+    pub(crate) fn new(store: Arc<Store>, checkpoint: Arc<Checkpoint>) -> Self {
+        Self { store, checkpoint, current: None }
     }
 }
 
@@ -25,14 +28,25 @@ impl Worker for Reader {
     fn step(&mut self) -> Result<bool> {
         self.store.cache.lock().sweep_if_due();
         let next = || self.store.work.lock().readable.pop_front();
-        let Some(read) = self.current.take().or_else(next) else {
+        let Some(request) = self.current.take().or_else(next) else {
             return Ok(false);
         };
-        match read_page(&self.store, &read) {
-            Ok(page) => (read.done)(page),
-            Err(error) => {
-                self.current = Some(read);
-                return Err(error);
+        match request {
+            Request::Messages(read) => match read_page(&self.store, &read) {
+                Ok(page) => (read.done)(page),
+                Err(error) => {
+                    self.current = Some(Request::Messages(read));
+                    return Err(error);
+                }
+            },
+            Request::Entries(read) => {
+                match read_values(&self.store, &self.checkpoint, &read.keys) {
+                    Ok(values) => (read.done)(values),
+                    Err(error) => {
+                        self.current = Some(Request::Entries(read));
+                        return Err(error);
+                    }
+                }
             }
         }
         Ok(true)

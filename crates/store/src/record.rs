@@ -1,6 +1,7 @@
 //! The four things that can happen to a store, and their encoding in the journal.
 
 use std::collections::BTreeMap;
+use std::iter;
 use std::ops::Range;
 
 use bytes::BufMut;
@@ -88,8 +89,13 @@ impl Records {
         &self.bytes
     }
 
+    pub fn iter(&self) -> impl Iterator<Item = Record<'_>> {
+        let mut input = Cursor::new(&self.bytes);
+        iter::from_fn(move || Record::decode(&mut input).ok())
+    }
+
     /// Divides them by what `place` says of each entry's key, and of `None` for all other records.
-    pub fn sorted<P: Ord>(self, place: impl Fn(Option<&[u8]>) -> P) -> BTreeMap<P, Self> {
+    pub fn sorted<P: Ord>(&self, place: impl Fn(Option<&[u8]>) -> P) -> BTreeMap<P, Self> {
         let (mut input, mut parts) = (Cursor::new(&self.bytes), BTreeMap::<P, Self>::new());
         while let (rest, Ok(record)) = (input.rest(), Record::decode(&mut input)) {
             let (key, durable) = match record {

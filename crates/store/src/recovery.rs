@@ -7,14 +7,14 @@ use crate::checkpoint::Checkpoint;
 use crate::files::{FileId, Folder};
 use crate::index::{Index, Origin};
 use crate::journal::{BAD_BATCH, BAD_RECORD, Segment, segment_numbers};
-use crate::{Error, Replay, Result};
+use crate::tables::{EXTENTS, JOURNAL};
+use crate::{Error, Result};
 
 pub(crate) struct Recovered {
     pub checkpoint: Checkpoint,
     pub index: Index,
     /// The segment is positioned behind its last whole batch.
     pub last_segment: Option<Segment>,
-    pub replay: Replay,
     pub torn_tail: Option<TornTail>,
 }
 
@@ -38,14 +38,15 @@ pub(crate) fn recover(folder: &Folder) -> Result<Recovered> {
         return Err(Error::HalfRepaired(folder.path()));
     }
     let missing = |file| Error::Missing(folder.path_of(file));
-    let mut checkpoint = match files.first() {
+    let checkpoint = match files.first() {
         None => Checkpoint::create(folder)?,
         Some(FileId::Checkpoint) => Checkpoint::open(folder)?,
         Some(_) => return Err(missing(FileId::Checkpoint)),
     };
     // A killed process may have left names that are visible but not yet synced.
     folder.sync()?;
-    let contents = checkpoint.load()?;
+    // Opening it has checked every page. The entries are read later, by whoever needs them.
+    let contents = checkpoint.load(&[EXTENTS, JOURNAL])?;
 
     let mut index = Index::load(contents.extents, contents.references);
     let packs = index.files();
@@ -88,10 +89,7 @@ pub(crate) fn recover(folder: &Folder) -> Result<Recovered> {
     }
     folder.discard_draft(FileId::Pack(0));
 
-    let mut entries = contents.entries;
-    index.update_entries(&mut entries);
-    let replay = Replay { entries, backlogs: index.backlogs() };
-    Ok(Recovered { checkpoint, index, last_segment, replay, torn_tail })
+    Ok(Recovered { checkpoint, index, last_segment, torn_tail })
 }
 
 /// Applies a segment's whole batches, as far as `end`.

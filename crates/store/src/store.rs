@@ -12,13 +12,13 @@ use parking_lot::{Condvar, Mutex, RwLock};
 use crate::files::Folder;
 use crate::index::Index;
 use crate::journal::BATCH_HEADER_LEN;
-use crate::pending::unaffected_end;
+use crate::pending::{is_unaffected, unaffected_end};
 use crate::pins::Pins;
 use crate::plan::Plan;
 use crate::recovery::TornTail;
 use crate::reserve::Reserve;
 use crate::shared::cache::MessageCache;
-use crate::{Appended, Fenced, Log, OnCommit, Position, Read, Records};
+use crate::{Appended, EntryRead, Fenced, LocalLog, Log, OnCommit, Position, Read, Records};
 
 /// Publishers are held back while this much waits to be written.
 const CONGESTED_BYTES: usize = 2 << 20;
@@ -63,13 +63,19 @@ pub(crate) struct Work {
     /// Whether the writer has taken records that are not in the index yet.
     pub is_writing: bool,
     /// Reads that the index is ready for.
-    pub readable: VecDeque<Read>,
+    pub readable: VecDeque<Request>,
     pub plan: Option<Plan>,
     pub checkpointing: bool,
     /// A copy of [`Index::garbage`].
     pub garbage: u64,
     pub closing: bool,
     pub closed: bool,
+}
+
+/// What a reader is asked for.
+pub(crate) enum Request {
+    Messages(Read),
+    Entries(EntryRead),
 }
 
 /// How far the writer must take the batch.
@@ -87,7 +93,7 @@ pub(crate) struct WriteBuffer {
     /// What is committed once this batch is synced.
     pub end: Position,
     /// Reads that must see these records.
-    pub reads: Vec<Read>,
+    pub reads: Vec<Request>,
 }
 
 impl Default for WriteBuffer {
@@ -183,7 +189,7 @@ impl Store {
     }
 
     /// The writer's records are in the index, so their `reads` can start.
-    pub(crate) fn finish_write(&self, index: &Index, reads: &mut Vec<Read>) {
+    pub(crate) fn finish_write(&self, index: &Index, reads: &mut Vec<Request>) {
         let mut work = self.work.lock();
         work.garbage = index.garbage();
         work.is_writing = false;
@@ -229,18 +235,31 @@ impl Store {
 
     /// A read goes ahead of the records that wait, as far as they have no effect on it. So it does not
     /// wait for the sync that they are waiting for.
-    fn schedule_read(&self, work: &mut Work, mut read: Read) {
-        let end = if work.is_writing { None } else { unaffected_end(&read, work.batch.records()) };
-        match end {
-            Some(end) => {
-                read.seqs.end = end;
-                work.readable.push_back(read);
-                self.read_ready.notify_one();
+    fn schedule_read(&self, work: &mut Work, mut request: Request) {
+        let records = work.batch.records();
+        let goes_ahead = match &mut request {
+            _ if work.is_writing => false,
+            Request::Messages(read) => {
+                let end = unaffected_end(read, records);
+                read.seqs.end = end.unwrap_or(read.seqs.end);
+                end.is_some()
             }
-            None => {
-                work.batch.reads.push(read);
-                self.submit(work, Durability::Written);
-            }
+            Request::Entries(read) => is_unaffected(read, records),
+        };
+        if goes_ahead {
+            work.readable.push_back(request);
+            self.read_ready.notify_one();
+        } else {
+            work.batch.reads.push(request);
+            self.submit(work, Durability::Written);
+        }
+    }
+
+    fn request(&self, request: Request) {
+        let mut work = self.work.lock();
+        // Nobody would answer it, and it may refer to a queue that refers to the store.
+        if !work.closed {
+            self.schedule_read(&mut work, request);
         }
     }
 
@@ -281,10 +300,12 @@ impl Log for Store {
     }
 
     fn read(&self, read: Read) {
-        let mut work = self.work.lock();
-        // Nobody would answer it, and it may refer to a queue that refers to the store.
-        if !work.closed {
-            self.schedule_read(&mut work, read);
-        }
+        self.request(Request::Messages(read));
+    }
+}
+
+impl LocalLog for Store {
+    fn read_entries(&self, read: EntryRead) {
+        self.request(Request::Entries(read));
     }
 }

@@ -52,13 +52,14 @@ impl Workers {
         self,
         start_thread: impl Fn(&'static str, WorkerLoop) -> io::Result<JoinHandle<()>>,
     ) -> io::Result<Threads> {
+        let checkpoint = self.reader.checkpoint.clone();
         let mut handles = vec![
             start_thread(Writer::NAME, worker_loop(self.writer, &self.store))?,
             start_thread(Reader::NAME, worker_loop(self.reader, &self.store))?,
             start_thread(Checkpointer::NAME, worker_loop(self.checkpointer, &self.store))?,
         ];
         for _ in 1..thread::available_parallelism()?.get().min(MAX_READERS) {
-            let reader = Reader::new(self.store.clone());
+            let reader = Reader::new(self.store.clone(), checkpoint.clone());
             handles.push(start_thread(Reader::NAME, worker_loop(reader, &self.store))?);
         }
         Ok(Threads { store: self.store, handles })

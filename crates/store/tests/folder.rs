@@ -262,7 +262,7 @@ fn entries_that_come_and_go_in_stretches_are_checkpointed_like_any_others() {
     let mut model = std::collections::BTreeMap::new();
     for round in 0..60u8 {
         let mut opened = open(&disk).unwrap();
-        assert_eq!(opened.replay.entries, model);
+        assert!(opened.replay.entries.by_ref().map(Result::unwrap).eq(model.clone()));
         let mut records = Records::default();
         for _ in 0..5 {
             let first = rng.u16(..2000);

@@ -61,7 +61,8 @@ impl<'a> Process<'a> {
     /// Recovers, and holds what it finds against the history of the process before.
     fn start(disk: &SimulatedDisk, history: &'a mut History, seed: u64) -> Result<Self> {
         let mut opened = open(disk)?;
-        let mut found = Model { entries: opened.replay.entries.clone(), ..Model::default() };
+        let entries = opened.replay.entries.by_ref().collect::<Result<_>>()?;
+        let mut found = Model { entries, ..Model::default() };
         let mut next_seq = BTreeMap::new();
         for (id, backlog) in opened.replay.backlogs.clone() {
             let messages = read_all(&mut opened, id, backlog.seqs.clone())?;

@@ -122,12 +122,9 @@ impl Gateway {
             tracing::warn!(peer = %connection.address(), "a consumer is sent nothing more for now: {}", self.describe_unacked_limit());
         }
         if collected.deliveries.len() == limit {
-            let awaiting_credit = if limit == 0 {
-                &mut self.awaiting_credit.unserved
-            } else {
-                &mut self.awaiting_credit.served
-            };
-            awaiting_credit.push(consumer);
+            let awaiting = self.awaiting_credit.get_or_insert_default();
+            let line = if limit == 0 { &mut awaiting.unserved } else { &mut awaiting.served };
+            line.push(consumer);
         }
         self.next_serial =
             self.next_serial.max(collected.first_serial + collected.deliveries.len() as u64);
@@ -149,10 +146,9 @@ impl Gateway {
 
     /// A window has opened. Marks as ready the consumers that wait for that, in turn.
     pub fn resume_consumers(&mut self) {
+        let Some(awaiting) = self.awaiting_credit.take() else { return };
         let mut seen = HashSet::new();
-        for consumer in
-            self.awaiting_credit.unserved.drain(..).chain(self.awaiting_credit.served.drain(..))
-        {
+        for consumer in awaiting.unserved.into_iter().chain(awaiting.served) {
             if seen.insert(consumer) {
                 self.inbox.mark_ready(consumer);
             }
@@ -168,7 +164,7 @@ impl Gateway {
     /// Call this just before a settlement whose client asks for a receipt. If the settlement is
     /// lost on its way to another node, the gateway closes and no later ticket is safe.
     pub fn make_settlements_strict(&mut self) {
-        self.batch.has_strict_settlements = true;
+        self.batch().has_strict_settlements = true;
     }
 
     /// The consumer is given nothing more. It keeps what it holds until it is

@@ -60,7 +60,7 @@ impl Gateway {
 
     pub(super) fn enqueue_unrefusable(&mut self, queue: &Queues, message: Message) {
         let priority = message.properties().priority;
-        self.batch.queues.push(
+        self.batch().queues.push(
             queue,
             message,
             EnqueueOptions { priority, ignores_length_limit: true, ..EnqueueOptions::default() },

@@ -9,7 +9,7 @@ use std::task::Waker;
 use ferrymq_queue::Stat;
 use ferrymq_task::{Pending, Promise, poll_once};
 
-use crate::batch::{Applied, Applying};
+use crate::batch::{Applied, Applying, Batch};
 use crate::edit::Edit;
 use crate::gateway::Gateway;
 use crate::gateway::outcome::PublishOutcome;
@@ -31,7 +31,8 @@ impl Gateway {
 
     /// Flushes, and says whether the queues have taken the batch's messages.
     pub(super) fn flush_for_outcome(&mut self) -> PublishOutcome {
-        let has_work = !(self.batch.is_empty() && self.settlements.is_empty());
+        self.batch.take_if(|batch| batch.is_empty() && self.settlements.is_empty());
+        let has_work = !(self.batch.is_none() && self.settlements.is_empty());
         let (outcome, acknowledged) =
             if has_work { self.apply_batch() } else { (PublishOutcome::Routed, 0) };
         let core = &self.requester.core;
@@ -90,7 +91,7 @@ impl Gateway {
     #[inline(never)]
     fn apply_batch(&mut self) -> (PublishOutcome, usize) {
         let now = self.now();
-        let mut batch = mem::take(&mut self.batch);
+        let mut batch = self.batch.take().map_or_else(Batch::default, |batch| *batch);
         batch.queues.settlements = mem::take(&mut self.settlements).resolve(&self.consumers);
         let applied = if self.tickets.unfinished().is_some() {
             let core = self.requester.core.clone();

@@ -58,7 +58,8 @@ pub struct Gateway {
     stats: GatewayStats,
     tap_writer: TapWriter,
     routes: Routes,
-    batch: Batch,
+    /// Between two flushes there is no batch, so that an idle connection is small.
+    batch: Option<Box<Batch>>,
     settlements: Settlements,
     /// The clock is read once for each batch.
     now: Option<Timestamp>,
@@ -66,7 +67,7 @@ pub struct Gateway {
     alarm_state: AlarmState,
     consumers: SmallMap<ConsumerId, AttachedConsumer>,
     consumers_made: u64,
-    awaiting_credit: AwaitingCredit,
+    awaiting_credit: Option<Box<AwaitingCredit>>,
     /// This is above the serial of every delivery so far.
     next_serial: u64,
     /// The weight of the gateway's open transactions.
@@ -119,14 +120,14 @@ impl Gateway {
             ]),
             tap_writer: TapWriter::new(label),
             routes: Routes::default(),
-            batch: Batch::default(),
+            batch: None,
             settlements: Settlements::default(),
             now: None,
             tickets: TicketTracker::default(),
             alarm_state: AlarmState::default(),
             consumers: SmallMap::None,
             consumers_made: 0,
-            awaiting_credit: AwaitingCredit::default(),
+            awaiting_credit: None,
             next_serial: 1,
             staged_weight: 0,
             owns_queues: false,
@@ -155,6 +156,11 @@ impl Gateway {
 
     /// Entries to change together with what is in the batch.
     pub(crate) fn records(&mut self) -> &mut Records {
-        &mut self.batch.queues.records
+        &mut self.batch().queues.records
+    }
+
+    #[inline]
+    fn batch(&mut self) -> &mut Batch {
+        self.batch.get_or_insert_default()
     }
 }

@@ -128,7 +128,8 @@ impl Gateway {
         draft: &Draft,
         mode: PublishMode,
     ) -> Result<Batched, Refusal> {
-        if mode != PublishMode::Transactional && self.batch.queues.is_full() {
+        let is_full = self.batch.as_ref().is_some_and(|batch| batch.queues.is_full());
+        if is_full && mode != PublishMode::Transactional {
             self.flush();
         }
         let options = PublishOptions::of(draft, &self.requester)?;
@@ -159,7 +160,8 @@ impl Gateway {
                     self.tap_writer
                         .copy(&route.taps, now, || RoutedMessage::new(message.clone(), queues));
                 }
-                self.batch.queues.push(queues, message, mode.enqueue_options(draft, &options));
+                let batch = self.batch.get_or_insert_default();
+                batch.queues.push(queues, message, mode.enqueue_options(draft, &options));
                 Batched::Accepted
             }
             None => {
@@ -195,7 +197,7 @@ impl Gateway {
                 return Ok(Batched::Unroutable);
             }
             let exchange = route.exchange.clone();
-            self.batch.delayed.push(DelayedMessage {
+            self.batch.get_or_insert_default().delayed.push(DelayedMessage {
                 due,
                 vhost: self.requester.vhost.clone(),
                 exchange,
@@ -216,7 +218,8 @@ impl Gateway {
             // All checks have passed. The message is routed anew once it is retained, so a
             // subscriber that has come between gets it.
             let Requester { core, vhost, client_id, .. } = &self.requester;
-            core.retained.retain_if_asked(vhost, &message, client_id.as_ref(), &mut self.batch);
+            let batch = self.batch.get_or_insert_default();
+            core.retained.retain_if_asked(vhost, &message, client_id.as_ref(), batch);
             route = self.find_route(draft, options, &message).unwrap_or(route);
         }
         self.copy_to_taps(&route, &message, now);
@@ -224,17 +227,18 @@ impl Gateway {
         if queues.may_refuse && mode != PublishMode::Transactional {
             self.flush_before_message(now);
             if mode == PublishMode::AllOrNone {
-                self.batch.room_check = room_check_elsewhere(&queues, &message);
+                self.batch().room_check = room_check_elsewhere(&queues, &message);
             }
         }
-        self.batch.delay(&found, &self.requester.vhost, &message, now);
+        let batch = self.batch.get_or_insert_default();
+        batch.delay(&found, &self.requester.vhost, &message, now);
         if queues.is_empty() {
             let is_delayed = !found.delays.is_empty();
             return Ok(if is_delayed { Batched::Accepted } else { Batched::Unroutable });
         }
-        self.batch.queues.push(&queues, message, mode.enqueue_options(draft, options));
+        batch.queues.push(&queues, message, mode.enqueue_options(draft, options));
         let is_refusable = match mode {
-            PublishMode::AllOrNone => self.batch.room_check.is_some(),
+            PublishMode::AllOrNone => batch.room_check.is_some(),
             PublishMode::Single | PublishMode::Transactional => queues.may_refuse,
         };
         Ok(if is_refusable { Batched::Refusable } else { Batched::Accepted })

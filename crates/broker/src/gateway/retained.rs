@@ -3,7 +3,7 @@
 
 use std::iter;
 
-use ferrymq_access::Right;
+use ferrymq_access::{Right, TopicAcl};
 use ferrymq_message::{
     Address, Message, MqttPublish, Pattern, Qos, Refusal, Resource, RoutingKey, Selector, Table,
     topic,
@@ -12,7 +12,7 @@ use ferrymq_message::{
 use crate::gateway::Gateway;
 use crate::gateway::requester::Requester;
 use crate::retained::key::RetainedKey;
-use crate::retained::scan::RetainedScan;
+use crate::retained::scan::{RetainedScan, RetainedTopic};
 
 impl Gateway {
     /// The retained messages that a binding of `key` to `exchange` would have caught. Bind first.
@@ -36,36 +36,41 @@ impl Gateway {
         Ok(scan.map(|scan| scan.selecting(selector)))
     }
 
-    /// The retained messages that match an MQTT filter. With no filter that is all, also the topics
-    /// that start with `$`.
-    pub fn scan_topics(&self, filter: Option<&str>) -> Result<Option<RetainedScan>, Refusal> {
+    /// The topics that match an MQTT filter, have a retained message and may be read by the user.
+    /// With no filter that is all, also those that start with `$`. This may look at every topic.
+    pub fn retained_topics(&self, filter: Option<&str>) -> Result<Vec<RetainedTopic>, Refusal> {
         let Requester { core, vhost, .. } = &self.requester;
         let key = topic::to_key(filter.unwrap_or("#"));
         self.authorize_scan(
             &core.settings.mqtt_exchange,
             RoutingKey { dotted: &key, topic: filter },
         )?;
-        Ok(RetainedScan::start(
-            &core.retained,
-            vhost,
-            filter.map_or(Pattern::Key("#"), Pattern::Filter),
-        ))
+        let pattern = filter.map_or(Pattern::Key("#"), Pattern::Filter);
+        let mut topics = Vec::new();
+        if let Some(mut scan) = RetainedScan::start(&core.retained, vhost, pattern) {
+            scan.takes_replacements = true;
+            while !scan.is_finished() {
+                topics.extend(scan.next_topics(&core.retained));
+            }
+        }
+        if let Some(acl) = self.topic_acl(iter::once(pattern)) {
+            topics.retain(|it| allows_topic(&acl, it.topic()));
+        }
+        Ok(topics)
     }
 
     /// Up to `limit` more messages that the user may read. A page may be empty although the scan is
-    /// not finished.
-    pub fn next_retained(&self, scan: &mut RetainedScan, limit: usize) -> Vec<Message> {
-        let mut page = scan.next_page(&self.requester.core.retained, limit);
+    /// not finished. While the page is read from disk this gives `None`, and the inbox is woken after.
+    pub fn next_retained(&self, scan: &mut RetainedScan, limit: usize) -> Option<Vec<Message>> {
+        let waker = self.inbox.clone().into();
+        let mut page = scan.next_page(&self.requester.core.retained, limit, &waker)?;
         if let Some(acl) = self.topic_acl(iter::once(scan.pattern())) {
             page.retain(|message| match scan.pattern() {
                 Pattern::Key(_) => acl.allows_message(message),
-                Pattern::Filter(_) => {
-                    let topic = message.topic();
-                    acl.allows(RoutingKey { dotted: &topic::to_key(&topic), topic: Some(&topic) })
-                }
+                Pattern::Filter(_) => allows_topic(&acl, &message.topic()),
             });
         }
-        page
+        Some(page)
     }
 
     /// Clears a topic with the next flush, and tells no subscriber. Returns whether it had a
@@ -74,7 +79,7 @@ impl Gateway {
         let publish = MqttPublish { topic, qos: Qos::AtMostOnce, retain: true, properties: &[] };
         self.routes.get(&self.requester, &Address::Mqtt(publish))?;
         let key = RetainedKey { vhost: self.requester.vhost.clone(), topic: topic.to_owned() };
-        Ok(self.requester.core.retained.remove(key, &mut self.batch))
+        Ok(self.requester.core.retained.remove(key, self.batch.get_or_insert_default()))
     }
 
     fn authorize_scan(&self, exchange: &str, key: RoutingKey) -> Result<(), Refusal> {
@@ -83,4 +88,8 @@ impl Gateway {
         vhost.authorize_exchange(&self.requester.principal, Right::Read, exchange)?;
         vhost.authorize_key(self.requester.topic_subject(), Right::Read, exchange, key)
     }
+}
+
+fn allows_topic(acl: &TopicAcl, topic: &str) -> bool {
+    acl.allows(RoutingKey { dotted: &topic::to_key(topic), topic: Some(topic) })
 }

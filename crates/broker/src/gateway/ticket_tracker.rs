@@ -156,6 +156,10 @@ impl TicketTracker {
             promises.seal(Ticket(self.sealed), inbox);
         }
         self.sealed = self.issued;
+        if self.waits.is_empty() {
+            // An idle connection owns no buffer.
+            self.waits = VecDeque::new();
+        }
         if awaited > committed.max(self.notify_requested_at) {
             self.notify_requested_at = awaited;
             let inbox = inbox.clone();

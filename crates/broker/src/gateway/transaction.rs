@@ -103,7 +103,7 @@ impl Gateway {
             return Err(refusal);
         }
         self.route_transaction(&transaction)?;
-        self.batch.queues.ignore_length_limits();
+        self.batch().queues.ignore_length_limits();
         self.apply_transaction(transaction.settlements).await
     }
 
@@ -135,8 +135,8 @@ impl Gateway {
                 // The catalogue has changed since the checks. The log must still get what the
                 // retained messages have in memory.
                 Err(refusal) => {
-                    let retained = mem::take(&mut self.batch.retained);
-                    self.batch = Batch { retained, ..Batch::default() };
+                    let retained = mem::take(&mut self.batch().retained);
+                    *self.batch() = Batch { retained, ..Batch::default() };
                     return Err(refusal);
                 }
             }
@@ -171,7 +171,7 @@ impl Gateway {
 
     /// Adds a transaction's settlements to the batch, which has no others.
     pub(super) fn settle_in_transaction(&mut self, settlements: Settlements) {
-        self.batch.has_strict_settlements = !settlements.is_empty();
+        self.batch().has_strict_settlements = !settlements.is_empty();
         self.settlements = settlements;
     }
 
@@ -209,8 +209,9 @@ impl Gateway {
                 for mut moving in
                     parts.into_iter().filter_map(|it| queue.reject_for_batch(*slot, it))
                 {
-                    route_dead_letters(&self.requester.core, &mut moving, now, &mut self.batch);
-                    self.batch.queues.moves.push(moving);
+                    let batch = self.batch.get_or_insert_default();
+                    route_dead_letters(&self.requester.core, &mut moving, now, batch);
+                    batch.queues.moves.push(moving);
                 }
             }
         }

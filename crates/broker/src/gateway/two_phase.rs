@@ -125,10 +125,15 @@ impl Gateway {
         };
         let now = self.now();
         if delayed.due > now {
-            self.batch.delayed.push(delayed);
+            self.batch().delayed.push(delayed);
         } else {
             let options = EnqueueOptions { after_sync: true, ..EnqueueOptions::default() };
-            delayed.route_due(&self.requester.core, now, options, &mut self.batch);
+            delayed.route_due(
+                &self.requester.core,
+                now,
+                options,
+                self.batch.get_or_insert_default(),
+            );
         }
     }
 

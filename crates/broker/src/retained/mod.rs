@@ -1,71 +1,60 @@
 //! Retained messages: the last one for each topic of the MQTT exchange.
+//!
+//! Memory has their topics. On one machine the messages themselves are read from their entries when
+//! somebody needs them. A cluster's node has no such entries of its own, and keeps them all.
 
+pub(crate) mod index;
 pub(crate) mod key;
+pub(crate) mod message;
+pub(crate) mod read;
 pub(crate) mod scan;
+pub(crate) mod state;
 
-use std::collections::{BTreeMap, btree_map};
 use std::sync::Arc;
+use std::time::Duration;
 
-use ferrymq_message::Message;
-use ferrymq_message::codec::{Cursor, Malformed, Put, utf8};
-use ferrymq_message::topic_order::sort_key;
+use ferrymq_message::codec::{Cursor, Malformed};
+use ferrymq_message::{Message, Timestamp};
 use ferrymq_queue::{Discard, QueueContext};
-use ferrymq_store::{Entry, Records};
-use ferrymq_task::Timer;
-use hashbrown::HashMap;
-use parking_lot::{RwLock, RwLockReadGuard};
+use ferrymq_store::{Entry, LocalLog, Records};
+use ferrymq_task::Due;
+use parking_lot::{RwLock, RwLockWriteGuard};
 
 use crate::batch::Batch;
-use crate::replication::Replication;
+use crate::replication::{Replication, StorageKind};
+use crate::retained::index::{NEVER, SortedTopics};
 use crate::retained::key::RetainedKey;
+use crate::retained::message::RetainedMessage;
+use crate::retained::state::RetainedState;
 use crate::settings::Settings;
+
+/// Scans pass over what has expired, so it is removed no more often than this.
+const SWEEP_INTERVAL: Duration = Duration::from_secs(1);
+/// After about this many removals, a sweep lets others have the lock.
+const SWEEP_TOPICS: usize = 4096;
 
 pub struct RetainedMessages {
     state: RwLock<RetainedState>,
     mqtt_exchange: Box<[u8]>,
+    log: Arc<dyn LocalLog>,
+    /// Whether `log` is where the messages are stored.
+    are_in_own_log: bool,
     context: Arc<QueueContext>,
     replication: Arc<dyn Replication>,
-}
-
-#[derive(Default)]
-pub struct RetainedState {
-    /// The messages of each virtual host, by [`sort_key`].
-    topics: HashMap<Arc<str>, BTreeMap<Box<[u8]>, RetainedMessage>>,
-    /// This rises with each message that is retained.
-    version: u64,
-}
-
-struct RetainedMessage {
-    message: Message,
-    /// The MQTT client that published the message.
-    author: Option<Arc<str>>,
-    version: u64,
-    /// The version at which the topic last went from having no message to having one.
-    since: u64,
-    _expiry: Option<Box<Timer>>,
-}
-
-impl RetainedState {
-    fn get(&self, key: &RetainedKey) -> Option<&RetainedMessage> {
-        self.topics.get(&key.vhost)?.get(&sort_key(&key.topic))
-    }
-
-    fn remove(&mut self, key: &RetainedKey) -> bool {
-        self.topics
-            .get_mut(&key.vhost)
-            .is_some_and(|topics| topics.remove(&sort_key(&key.topic)).is_some())
-    }
 }
 
 impl RetainedMessages {
     pub(crate) fn new(
         settings: &Settings,
+        log: Arc<dyn LocalLog>,
         context: Arc<QueueContext>,
         replication: Arc<dyn Replication>,
     ) -> Self {
         Self {
-            state: RwLock::default(),
+            state: RwLock::new(RetainedState::new()),
             mqtt_exchange: settings.mqtt_exchange.as_bytes().into(),
+            log,
+            are_in_own_log: replication.layout().catalog_storage == StorageKind::DataFolder,
             context,
             replication,
         }
@@ -87,8 +76,9 @@ impl RetainedMessages {
             self.remove(key, batch);
             return;
         }
+        let retained = RetainedMessage { message: message.clone(), author: author.cloned() };
         let mut state = self.state.write();
-        self.insert(&mut state, &key, message.clone(), author.cloned());
+        self.insert(&mut state, &key, retained);
         self.replication.note_retained_change(&key);
         batch.retained.push(key);
     }
@@ -104,42 +94,46 @@ impl RetainedMessages {
 
     pub(crate) fn remove_all(&self, vhost: &str) {
         let mut state = self.state.write();
-        if let Some((vhost, topics)) = state.topics.remove_entry(vhost) {
-            let key = |kept: &RetainedMessage| RetainedKey {
-                vhost: vhost.clone(),
-                topic: kept.message.topic().into_owned(),
-            };
-            self.replication.log_retained_removals(topics.values().map(key).collect());
-        }
+        self.replication.log_retained_removals(state.remove_all(vhost));
     }
 
-    /// Logs what these topics hold now. Keep the guard until `records` are appended: then the log
-    /// ends with the value that memory has, whichever of two publishers flushes last.
+    /// Logs what these topics hold now, unless an earlier append has. Keep the guard until `records`
+    /// are appended: then the log ends with the last value, whichever of two publishers flushes last.
     pub fn save(
         &self,
         mut keys: Vec<RetainedKey>,
         records: &mut Records,
-    ) -> RwLockReadGuard<'_, RetainedState> {
+    ) -> RwLockWriteGuard<'_, RetainedState> {
         keys.sort_unstable();
         keys.dedup();
-        let state = self.state.read();
+        let mut state = self.state.write();
         let mut value = Vec::new();
         for key in keys {
-            let Some(RetainedMessage { message, author, .. }) = state.get(&key) else {
+            let Some(summary) = state.summary(&key) else {
                 records.delete(&key.entry_key());
                 continue;
             };
-            value.clear();
-            value.put_varbytes(author.as_deref().unwrap_or_default().as_bytes());
-            value.put_varbytes(message.as_bytes());
-            records.put(&key.entry_key(), &value);
+            if let Some(retained) = state.unlogged(summary.version) {
+                value.clear();
+                retained.encode(&mut value);
+                records.put(&key.entry_key(), &value);
+            }
+            if self.are_in_own_log {
+                state.note_logged(summary.version);
+            }
         }
         state
     }
 
     pub(crate) fn recover(self: &Arc<Self>, mut entry: Entry) -> Result<(), Malformed> {
         let key = RetainedKey::of_entry(&mut entry)?;
-        self.insert_stored(&mut self.state.write(), &key, entry.value)
+        let retained = RetainedMessage::decode(entry.value)?;
+        let mut state = self.state.write();
+        let version = self.insert(&mut state, &key, retained);
+        if self.are_in_own_log {
+            state.note_logged(version);
+        }
+        Ok(())
     }
 
     /// Takes what another node has saved for a topic: the value of its entry, or `None` if it is
@@ -153,64 +147,51 @@ impl RetainedMessages {
         let mut state = self.state.write();
         match value {
             _ if has_newer() => {}
-            Some(value) => self.insert_stored(&mut state, key, value)?,
+            Some(value) => _ = self.insert(&mut state, key, RetainedMessage::decode(value)?),
             None => _ = state.remove(key),
         }
         Ok(())
     }
 
-    /// The size of the messages of each virtual host. This looks at every one.
+    /// The size of the messages of each virtual host. This looks at every topic.
     pub(crate) fn bytes(&self) -> Vec<(Arc<str>, u64)> {
-        let size = |kept: &RetainedMessage| kept.message.as_bytes().len() as u64;
+        let sum = |topics: &SortedTopics| topics.iter().map(|(_, it)| u64::from(it.size)).sum();
         let state = self.state.read();
-        state
-            .topics
-            .iter()
-            .map(|(vhost, topics)| (vhost.clone(), topics.values().map(size).sum()))
-            .collect()
+        state.topics.iter().map(|(vhost, topics)| (vhost.clone(), sum(topics))).collect()
     }
 
-    fn insert_stored(
-        self: &Arc<Self>,
-        state: &mut RetainedState,
-        key: &RetainedKey,
-        mut value: Cursor,
-    ) -> Result<(), Malformed> {
-        let author = Some(utf8(value.bytes()?)?).filter(|it| !it.is_empty()).map(Into::into);
-        self.insert(state, key, Message::decode(value.bytes()?)?, author);
-        Ok(())
-    }
-
+    /// Returns the message's version.
     fn insert(
         self: &Arc<Self>,
         state: &mut RetainedState,
         key: &RetainedKey,
-        message: Message,
-        author: Option<Arc<str>>,
-    ) {
-        state.version += 1;
-        let version = state.version;
-        let expiry = message.expires().map(|due| {
+        retained: RetainedMessage,
+    ) -> u64 {
+        let summary = state.insert(key, retained);
+        self.sweep_by(state, summary.expires.max(state.last_sweep + SWEEP_INTERVAL));
+        summary.version
+    }
+
+    fn sweep_by(self: &Arc<Self>, state: &mut RetainedState, due: Timestamp) {
+        if due < NEVER && state.sweep.as_ref().is_none_or(|timer| Due::from(due) < timer.due()) {
             let this = self.clone();
-            let key = key.clone();
-            Box::new(self.context.timers.set(due, move || this.expire(key, version)))
-        });
-        let kept = RetainedMessage { message, author, version, since: version, _expiry: expiry };
-        match state.topics.entry(key.vhost.clone()).or_default().entry(sort_key(&key.topic)) {
-            btree_map::Entry::Vacant(place) => _ = place.insert(kept),
-            btree_map::Entry::Occupied(mut old) => {
-                _ = old.insert(RetainedMessage { since: old.get().since, ..kept })
-            }
+            state.sweep = Some(self.context.timers.set(due, move || this.sweep()));
         }
     }
 
-    fn expire(&self, key: RetainedKey, version: u64) {
+    fn sweep(self: &Arc<Self>) {
+        let now = self.context.timers.now();
         let mut state = self.state.write();
-        if state.get(&key).is_some_and(|kept| kept.version == version) {
-            state.remove(&key);
-            let place = format_args!("the retained messages of vhost '{}'", key.vhost);
-            self.context.discards.note(Discard::Expired, 1, place);
-            self.replication.log_retained_removals(vec![key]);
+        let expired = state.remove_expired(now, SWEEP_TOPICS);
+        for of_vhost in expired.chunk_by(|one, other| one.vhost == other.vhost) {
+            let place = format_args!("the retained messages of vhost '{}'", of_vhost[0].vhost);
+            self.context.discards.note(Discard::Expired, of_vhost.len() as u64, place);
         }
+        self.replication.log_retained_removals(expired);
+        state.sweep = None;
+        state.last_sweep = now;
+        let first = state.topics.values().map(SortedTopics::first_expiry).min().unwrap_or(NEVER);
+        let due = if first <= now { now } else { first.max(now + SWEEP_INTERVAL) };
+        self.sweep_by(&mut state, due);
     }
 }

@@ -5,7 +5,6 @@ use std::sync::Arc;
 use ferrymq_access::Right;
 use ferrymq_message::{Draft, Refusal, Timestamp};
 use ferrymq_queue::CloseReason;
-use parking_lot::Mutex;
 
 use crate::catalog::definitions::{Definition, Definitions};
 use crate::catalog::exchange_spec::{ExchangeKind, ExchangeSpec};
@@ -17,7 +16,7 @@ use crate::session::import::{import_session, stored_queues};
 use crate::session::key::SessionKey;
 use crate::session::locked::LockedSession;
 use crate::session::registry::Sessions;
-use crate::session::state::{SessionConnection, SessionEntry, SessionState};
+use crate::session::state::{Session, SessionConnection, SessionInner, SessionState};
 use crate::session::will::Will;
 
 /// What a client's CONNECT asks for.
@@ -37,8 +36,9 @@ pub struct SessionRequest<'a> {
 /// Dropping this ends the connection's part in the session, and lets its will take its course.
 pub struct Attachment {
     sessions: Arc<Sessions>,
-    entry: Arc<Mutex<SessionEntry>>,
-    connection_epoch: u64,
+    session: Arc<Session>,
+    /// The [serial](SessionConnection::serial) of the connection.
+    serial: u64,
 }
 
 pub struct OpenedSession {
@@ -53,7 +53,7 @@ struct CheckedRequest {
     clean_start: bool,
     expiry: u32,
     will: Option<Box<Will>>,
-    connection: SessionConnection,
+    connection: Box<SessionConnection>,
 }
 
 /// Where the state of a connection's session has come from.
@@ -93,11 +93,11 @@ impl Attachment {
             clean_start: request.clean_start,
             expiry: request.expiry,
             will,
-            connection: SessionConnection::new(
+            connection: Box::new(SessionConnection::new(
                 gateway,
                 request.receive_maximum,
                 request.drop_when_stalled_above,
-            ),
+            )),
         };
         // A client that hangs up now must not leave the session half taken over.
         sessions.core.timers.to_completion(Self::take_session(sessions.clone(), checked)).await
@@ -106,11 +106,9 @@ impl Attachment {
     /// Locks the session, runs `work` and flushes the gateway, unless the session has been taken
     /// over.
     pub fn with_lock<T>(&self, work: impl FnOnce(&mut LockedSession) -> T) -> Option<T> {
-        let mut entry = self.entry.lock();
-        let SessionEntry { connection_epoch, state, connection } = &mut *entry;
-        let connection =
-            connection.as_mut().filter(|_| *connection_epoch == self.connection_epoch)?;
-        let result = work(&mut LockedSession { state, connection });
+        let SessionInner { state, connection } = &mut *self.session.lock();
+        let connection = connection.as_mut().filter(|it| it.serial() == self.serial)?;
+        let result = work(&mut LockedSession { key: &self.session.key, state, connection });
         connection.gateway.flush();
         Some(result)
     }
@@ -133,15 +131,15 @@ impl Attachment {
         let CheckedRequest { key, clean_start, expiry, will, mut connection } = checked;
         let core = sessions.core.clone();
         let guard = sessions.acquire(key.clone()).await?;
-        let entry = sessions.find_or_add(&guard);
-        sessions.disconnect(&entry, Some(CloseReason::TakenOver)).await;
+        let session = sessions.find_or_add(&guard);
+        sessions.disconnect(&session, Some(CloseReason::TakenOver)).await;
         {
-            let state = &mut entry.lock().state;
+            let state = &mut session.lock().state;
             if clean_start || state.expires_at.is_none() {
                 state.expires_at = Some(Timestamp::default());
             }
         }
-        let has_ended = sessions.publish_will_and_expire(&entry).await;
+        let has_ended = sessions.publish_will_and_expire(&session).await;
         let imported =
             if has_ended { import_session(&core, &key, clean_start).await } else { None };
         let origin = match &imported {
@@ -154,45 +152,44 @@ impl Attachment {
             Origin::Resumed | Origin::Imported => Some(core.replication.write_lease().await),
         };
 
-        let mut locked = entry.lock();
-        let state = &mut locked.state;
+        let mut inner = session.lock();
+        let state = &mut inner.state;
         connection.gateway.tickets.depend_on(state.logged.max(sessions.last_deletion()));
         if has_ended {
             *state = imported.unwrap_or_else(|| SessionState {
                 is_stored: expiry > 0,
-                ..SessionState::new(key)
+                ..SessionState::default()
             });
         }
         state.expires_at = None;
         state.timer = None;
-        state.in_flight.start_over();
-        let mut session = LockedSession { state, connection: &mut connection };
-        let restored = lease.as_ref().map_or(Ok(()), |lease| session.restore_subscriptions(lease));
+        // In a cluster what an earlier connection logged may have failed.
+        state.is_logged_as_endless &= core.layout.has_one_log;
+        let mut locked = LockedSession { key: &key, state, connection: &mut connection };
+        let restored = lease.as_ref().map_or(Ok(()), |lease| locked.restore_subscriptions(lease));
         if restored.is_ok() {
-            session.withdraw_will();
-            session.set_expiry(expiry);
+            locked.set_expiry(expiry);
             if let Some(lease) = lease.as_ref().filter(|_| origin == Origin::Imported) {
-                session.finish_import(lease);
+                locked.finish_import(lease);
             }
-            state.will = will;
-            state.save(connection.gateway.records());
+            locked.replace_will(will);
+            state.save_lifetime(&key, connection.gateway.records());
         }
         drop(lease);
         connection.gateway.tickets.depend_on_edits(&core);
         connection.gateway.flush();
-        locked.connection = Some(connection);
-        locked.connection_epoch += 1;
-        let connection_epoch = locked.connection_epoch;
-        drop(locked);
+        let serial = connection.serial();
+        inner.connection = Some(connection);
+        drop(inner);
         drop(guard);
-        let attachment = Self { sessions, entry, connection_epoch };
+        let attachment = Self { sessions, session, serial };
         restored.map(|()| OpenedSession { attachment, session_present: origin != Origin::New })
     }
 }
 
 impl Drop for Attachment {
     fn drop(&mut self) {
-        let detaching = self.sessions.clone().detach(self.entry.clone(), self.connection_epoch);
+        let detaching = self.sessions.clone().detach(self.session.clone(), self.serial);
         self.sessions.core.timers.spawn(detaching);
     }
 }

@@ -31,16 +31,16 @@ impl Edit<'_> {
         }
     }
 
-    pub(super) fn join_group(&mut self, state: &SessionState, queue: &str) {
+    pub(super) fn join_group(&mut self, key: &SessionKey, state: &SessionState, queue: &str) {
         // The membership of a session that is not stored ends with its node.
         let node = self.core.replication.node_id().filter(|_| !state.is_stored);
-        self.claim(membership(&state.key.vhost, queue, &state.key.client_id), node);
+        self.claim(membership(&key.vhost, queue, &key.client_id), node);
     }
 
     /// Memberships are not stored on one machine, so a start makes them anew.
-    pub(super) fn rejoin_groups(&mut self, state: &SessionState) {
+    pub(super) fn rejoin_groups(&mut self, key: &SessionKey, state: &SessionState) {
         for queue in state.subscriptions.shared().filter_map(TopicFilter::group_queue) {
-            self.join_group(state, &queue);
+            self.join_group(key, state, &queue);
         }
     }
 
@@ -54,15 +54,15 @@ impl Edit<'_> {
     }
 
     /// Removes all that a session has in the catalogue and the log.
-    pub(super) fn delete_session(&mut self, state: &SessionState) {
+    pub(super) fn delete_session(&mut self, key: &SessionKey, state: &SessionState) {
         for queue in state.subscriptions.shared().filter_map(TopicFilter::group_queue) {
-            self.leave_group(&state.key, &queue);
+            self.leave_group(key, &queue);
         }
         if state.is_stored {
-            self.delete_session_queues(&state.key);
+            self.delete_session_queues(key);
             let in_flight = state.in_flight.unacked() as u64;
-            self.core.context.discards.note(Discard::SessionExpired, in_flight, &state.key);
-            state.erase(&mut self.records);
+            self.core.context.discards.note(Discard::SessionExpired, in_flight, key);
+            state.erase(key, &mut self.records);
         }
     }
 

@@ -1,42 +1,18 @@
 //! Sending a session's messages, and following each to its last acknowledgement.
 //!
-//! A message at QoS 1 stays in its queue. One at QoS 2 moves into the session, with its
-//! packet id and in one append, before it is sent: after a crash it goes out again under that id.
+//! A message at QoS 1 stays in its queue until its connection ends. One at QoS 2 moves into an entry
+//! of the session, with its packet id and in one append, before it is sent: after a crash it goes
+//! out again under that id. Memory keeps no message that is in an entry.
 
-use ferrymq_message::{Message, Pattern, Qos, Timestamp};
+use ferrymq_message::Qos;
 use ferrymq_queue::{ConsumerId, ConsumerStatus, Discard, Outcome};
 use ferrymq_store::EntryKind;
 
-use crate::gateway::ticket_tracker::Ticket;
 use crate::mqtt_queues::SessionQueue;
-use crate::session::in_flight::{InFlight, OutgoingPublish, StoredIn};
+use crate::session::in_flight::{Awaiting, OutgoingPublish, StoredIn};
 use crate::session::locked::LockedSession;
+use crate::session::sink::{PacketSink, Sending};
 use crate::session::subscriptions::{TopicFilter, topic_in_group};
-
-/// The connection, as a session writes to it.
-pub trait PacketSink {
-    fn has_room(&self) -> bool;
-
-    /// Sends a PUBLISH. Returns false if the client cannot take a packet that large. It then counts
-    /// as delivered.
-    fn publish(&mut self, publication: &OutgoingPublish, sending: Sending) -> bool;
-
-    /// As [`publish`](Self::publish), at QoS 0 and with no flag or subscription identifier.
-    fn publish_plain(&mut self, message: &Message, now: Timestamp) -> bool;
-
-    /// Sends a PUBREL again.
-    fn send_pubrel(&mut self, id: u16);
-}
-
-#[derive(Debug, Clone, Copy)]
-pub struct Sending {
-    /// The packet id, which is zero at QoS 0.
-    pub id: u16,
-    pub duplicate: bool,
-    /// The packet must not leave before this is safe.
-    pub after: Option<Ticket>,
-    pub now: Timestamp,
-}
 
 /// A packet with which the client ends a delivery.
 #[derive(Debug, Clone, Copy)]
@@ -76,14 +52,12 @@ impl LockedSession<'_> {
 
     /// Returns whether the message `id` was in flight, at the stage that `ack` ends.
     pub fn on_final_ack(&mut self, id: u16, ack: FinalAck) -> bool {
-        let publish_qos = match ack {
-            FinalAck::Puback => Some(Qos::AtLeastOnce),
-            FinalAck::PubrecWithError => Some(Qos::ExactlyOnce),
-            FinalAck::Pubcomp => None,
+        let awaiting = match ack {
+            FinalAck::Puback => Awaiting::Puback,
+            FinalAck::PubrecWithError => Awaiting::Pubrec,
+            FinalAck::Pubcomp => Awaiting::Pubcomp,
         };
-        let is_at_stage =
-            |outgoing: &mut InFlight| outgoing.publication.as_ref().map(|it| it.qos) == publish_qos;
-        let is_known = self.state.in_flight.get(id).is_some_and(is_at_stage);
+        let is_known = self.state.in_flight.awaiting(id) == Some(awaiting);
         if is_known {
             self.end_in_flight(id);
         }
@@ -93,41 +67,27 @@ impl LockedSession<'_> {
     /// The client's PUBREC. Returns whether `id` is in flight at QoS 2. The PUBREL goes behind a
     /// ticket, because after it the message must never be sent again.
     pub fn on_pubrec(&mut self, id: u16) -> bool {
-        match self
-            .state
-            .in_flight
-            .get(id)
-            .map(|outgoing| outgoing.publication.as_ref().map(|it| it.qos))
-        {
-            Some(Some(Qos::ExactlyOnce)) => {
-                self.state.in_flight.remove(id);
-                self.keep_in_session(id, None);
-                true
-            }
-            stage => stage == Some(None),
+        let awaiting = self.state.in_flight.awaiting(id);
+        if awaiting == Some(Awaiting::Pubrec) {
+            self.state.in_flight.remove(id);
+            self.keep_in_session(id, Awaiting::Pubcomp, None);
         }
+        matches!(awaiting, Some(Awaiting::Pubrec | Awaiting::Pubcomp))
     }
 
     /// Takes the messages in flight that `from` picks out of their queues and into the session.
     pub(super) fn move_in_flight_to_session(&mut self, from: impl Fn(ConsumerId) -> bool) {
-        let state = &mut *self.state;
-        let gateway = &mut self.connection.gateway;
-        for id in state.in_flight.ids() {
-            let Some(outgoing) = state.in_flight.get(id) else { continue };
-            match outgoing.stored_in {
+        for id in self.state.in_flight.ids() {
+            let Some(sent) = self.state.in_flight.sent(id) else { continue };
+            match sent.stored_in {
                 StoredIn::Queue(consumer, serial) if from(consumer) => {
-                    gateway.settle(consumer, serial..serial + 1, Outcome::Acknowledge);
+                    sent.stored_in = StoredIn::Nowhere;
+                    self.remove_stored(id, StoredIn::Queue(consumer, serial));
                 }
                 StoredIn::Nowhere => {}
                 StoredIn::Queue(..) | StoredIn::Entry => continue,
             }
-            outgoing.stored_in = if state.is_stored { StoredIn::Entry } else { StoredIn::Nowhere };
-            if state.is_stored {
-                gateway.records().put(
-                    &state.key.entry_key_of(EntryKind::InFlight, &id.to_be_bytes()),
-                    &outgoing.encode(),
-                );
-            }
+            self.move_to_entry(id);
         }
     }
 
@@ -137,54 +97,20 @@ impl LockedSession<'_> {
         self.move_in_flight_to_session(from_no_consumer);
     }
 
-    /// What was sent under earlier rights is not sent again to a user who may not read it.
-    pub(super) fn drop_unreadable_in_flight(&mut self) {
-        let filters = self.state.subscriptions.iter().filter_map(|(it, _)| TopicFilter::parse(it));
-        let patterns = filters.map(|it| Pattern::Filter(it.topics));
-        let Some(acl) = self.connection.gateway.topic_acl(patterns) else { return };
-        for id in self.state.in_flight.ids() {
-            let publication = self.state.in_flight.get(id).and_then(|it| it.publication.as_ref());
-            if publication.is_some_and(|it| !acl.allows_message(&it.message)) {
-                self.end_in_flight(id);
-                self.note_discard(Discard::Forbidden);
-            }
-        }
-    }
-
     /// How many more messages the subscriptions of a queue may be sent now.
     pub(super) fn room_at(&self, queue: SessionQueue) -> usize {
         if queue == SessionQueue::Qos0 { usize::MAX } else { self.room() }
     }
 
-    fn end_in_flight(&mut self, id: u16) {
-        if let Some(outgoing) = self.state.in_flight.remove(id) {
-            self.remove_stored(id, outgoing.stored_in);
+    pub(super) fn end_in_flight(&mut self, id: u16) {
+        if let Some(stored_in) = self.state.in_flight.remove(id) {
+            self.remove_stored(id, stored_in);
         }
     }
 
-    fn room(&self) -> usize {
+    pub(super) fn room(&self) -> usize {
         usize::from(self.connection.receive_maximum)
             .saturating_sub(self.state.in_flight.in_transit())
-    }
-
-    /// Resends what was in flight, and returns whether nothing is left to resend.
-    fn resend(&mut self, sink: &mut impl PacketSink) -> bool {
-        while sink.has_room()
-            && let has_room = self.room() > 0
-            && let Some(id) = self.state.in_flight.next_to_resend(has_room)
-        {
-            let sending =
-                Sending { id, duplicate: true, after: None, now: self.connection.gateway.now() };
-            match self.state.in_flight.get(id).and_then(|outgoing| outgoing.publication.as_ref()) {
-                Some(publication) if !sink.publish(publication, sending) => {
-                    self.end_in_flight(id);
-                    self.note_discard(Discard::TooLarge);
-                }
-                Some(_) => {}
-                None => sink.send_pubrel(id),
-            }
-        }
-        self.state.in_flight.are_all_sent()
     }
 
     /// Sends what a consumer has. Unless it `may_send` it takes nothing, so its queue dispatches to
@@ -198,7 +124,8 @@ impl LockedSession<'_> {
         let queue = SessionQueue::BOTH
             .into_iter()
             .find(|it| self.connection.own_consumer(*it) == Some(consumer));
-        let group = self.connection.shared.get(&consumer).cloned();
+        let group =
+            self.connection.groups.as_ref().and_then(|it| it.filters.get(&consumer)).cloned();
         let shared = group.as_ref().and_then(|it| self.state.subscriptions.get(it));
         let group = group.as_deref().and_then(TopicFilter::parse);
         let Some(queue) = queue.or(shared.map(|options| options.queue())) else { return Ok(()) };
@@ -224,11 +151,9 @@ impl LockedSession<'_> {
                     let topic = topic_in_group(filter, &delivery.message);
                     OutgoingPublish { topic, ..options.apply(delivery.message) }
                 }
-                None => self.state.subscriptions.apply(
-                    queue,
-                    delivery.message,
-                    &self.state.key.client_id,
-                ),
+                None => {
+                    self.state.subscriptions.apply(queue, delivery.message, &self.key.client_id)
+                }
             };
             let stored_in =
                 if acknowledges { StoredIn::Queue(consumer, serial) } else { StoredIn::Nowhere };
@@ -255,10 +180,11 @@ impl LockedSession<'_> {
         }
         match qos {
             Qos::AtLeastOnce if is_sent => {
-                _ = self.state.in_flight.add(id, Some(publication), stored_in)
+                let publication = self.state.is_stored.then_some(publication);
+                self.state.in_flight.add(id, Awaiting::Puback, publication, stored_in);
             }
             Qos::ExactlyOnce if is_sent => {
-                self.keep_in_session(id, Some(publication));
+                self.keep_in_session(id, Awaiting::Pubrec, Some(publication));
                 self.remove_stored(id, stored_in);
             }
             _ => self.remove_stored(id, stored_in),
@@ -266,17 +192,28 @@ impl LockedSession<'_> {
     }
 
     #[cold]
-    fn note_discard(&self, reason: Discard) {
-        self.connection.gateway.core().context.discards.note(reason, 1, &self.state.key);
+    pub(super) fn note_discard(&self, reason: Discard) {
+        self.connection.gateway.core().context.discards.note(reason, 1, self.key);
     }
 
     /// Adds a message in flight that the session itself keeps.
-    fn keep_in_session(&mut self, id: u16, publication: Option<OutgoingPublish>) {
-        let key = self.state.stored_key(EntryKind::InFlight, &id.to_be_bytes());
-        let stored_in = if key.is_some() { StoredIn::Entry } else { StoredIn::Nowhere };
-        let outgoing = self.state.in_flight.add(id, publication, stored_in);
-        if let Some(key) = key {
-            self.connection.gateway.records().put(&key, &outgoing.encode());
+    fn keep_in_session(
+        &mut self,
+        id: u16,
+        awaiting: Awaiting,
+        publication: Option<OutgoingPublish>,
+    ) {
+        let publication = publication.filter(|_| self.state.is_stored);
+        self.state.in_flight.add(id, awaiting, publication, StoredIn::Nowhere);
+        self.move_to_entry(id);
+    }
+
+    /// A session that is not stored ends with its connection, and so resends nothing.
+    fn move_to_entry(&mut self, id: u16) {
+        if let Some(key) = self.stored_key(EntryKind::InFlight, &id.to_be_bytes())
+            && let Some(sent) = self.state.in_flight.sent(id)
+        {
+            self.connection.gateway.records().put(&key, &sent.move_to_entry());
         }
     }
 
@@ -289,7 +226,7 @@ impl LockedSession<'_> {
             }
             StoredIn::Entry => gateway
                 .records()
-                .delete(&self.state.key.entry_key_of(EntryKind::InFlight, &id.to_be_bytes())),
+                .delete(&self.key.entry_key_of(EntryKind::InFlight, &id.to_be_bytes())),
             StoredIn::Nowhere => {}
         }
     }

@@ -14,7 +14,7 @@ use crate::mqtt_queues::SessionQueue;
 use crate::replication::WriteLease;
 use crate::session::key::SessionKey;
 use crate::session::locked::LockedSession;
-use crate::session::state::SessionState;
+use crate::session::state::{FOREVER, SessionState};
 use crate::session::subscriptions::SubscriptionOptions;
 
 pub(super) fn stored_queues(vhost: &Vhost, key: &SessionKey) -> Vec<(SessionQueue, QueueHandle)> {
@@ -46,9 +46,8 @@ fn state_from_queues(core: &Core, key: &SessionKey) -> Option<SessionState> {
     let definitions = core.catalog.read();
     let vhost = definitions.vhosts.get(&key.vhost)?;
     let queues = Some(stored_queues(vhost, key)).filter(|it| !it.is_empty())?;
-    let mut state = SessionState { is_stored: true, ..SessionState::new(key.clone()) };
     // The session must outlast a client that turns out not to be allowed to resume it.
-    state.expiry = u32::MAX;
+    let mut state = SessionState { is_stored: true, expiry: FOREVER, ..SessionState::default() };
     for (which, queue) in queues {
         for binding in vhost.bindings_to(Destination::Queue(queue)) {
             let filter = match binding.pattern() {
@@ -70,20 +69,20 @@ impl LockedSession<'_> {
     /// Stores the subscriptions of an imported session once it has bindings of its own, and removes
     /// RabbitMQ's bindings, which no UNSUBSCRIBE would find.
     pub(super) fn finish_import(&mut self, lease: &WriteLease) {
-        let state = &*self.state;
+        let state = &mut *self.state;
         self.connection.gateway.topology_with(lease, |topology| {
-            let Ok(vhost) = topology.edit.definitions.vhost(&state.key.vhost) else { return };
-            let queues = stored_queues(vhost, &state.key).into_iter();
+            let Ok(vhost) = topology.edit.definitions.vhost(&self.key.vhost) else { return };
+            let queues = stored_queues(vhost, self.key).into_iter();
             let mut old: Vec<_> = queues
                 .flat_map(|(_, queue)| vhost.bindings_to(Destination::Queue(queue)))
                 .collect();
             old.retain(|it| {
                 it.source == vhost.mqtt_exchange && matches!(it.pattern(), Pattern::Key(_))
             });
-            topology.edit.unbind(&state.key.vhost, old);
-            state.save(&mut topology.edit.records);
+            topology.edit.unbind(&self.key.vhost, old);
+            state.save_lifetime(self.key, &mut topology.edit.records);
             for (filter, options) in state.subscriptions.iter() {
-                let key = state.key.entry_key_of(EntryKind::Subscription, filter.as_bytes());
+                let key = self.key.entry_key_of(EntryKind::Subscription, filter.as_bytes());
                 topology.edit.records.put(&key, &options.encode());
             }
         });

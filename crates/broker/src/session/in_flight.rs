@@ -1,13 +1,14 @@
 //! Deliveries at QoS 1 and 2 that the client has not finished acknowledging, by packet id.
 
 use std::collections::VecDeque;
+use std::mem;
 use std::num::NonZeroU32;
 
-use bytes::BufMut;
-use ferrymq_message::codec::{Cursor, Malformed, Put, utf8};
 use ferrymq_message::{Message, Qos};
 use ferrymq_queue::ConsumerId;
 use hashbrown::HashMap;
+
+use crate::session::in_flight_entry::{InFlightEntry, StoredMessage, StoredPublish};
 
 /// A message as one client is to get it.
 #[derive(Debug, Clone)]
@@ -20,13 +21,12 @@ pub struct OutgoingPublish {
     pub subscription_ids: Vec<NonZeroU32>,
 }
 
-pub(super) struct InFlight {
-    /// Messages are resent in this order.
-    pub order: u64,
-    /// This is `None` once the client has received the message at QoS 2, and only the release is
-    /// outstanding.
-    pub publication: Option<OutgoingPublish>,
-    pub stored_in: StoredIn,
+/// The packet that a delivery waits for.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Awaiting {
+    Puback,
+    Pubrec,
+    Pubcomp,
 }
 
 /// Where a message in flight would still be after a crash.
@@ -34,101 +34,109 @@ pub(super) struct InFlight {
 pub(super) enum StoredIn {
     /// A queue, where it is unacked under this serial.
     Queue(ConsumerId, u64),
-    /// The message's own entry in the log.
+    /// The delivery's own entry in the log.
     Entry,
     Nowhere,
 }
 
-impl InFlight {
-    pub(super) fn encode(&self) -> Vec<u8> {
-        let mut out = Vec::new();
-        out.put_u64(self.order);
-        if let Some(OutgoingPublish { message, topic, qos, retain, subscription_ids }) =
-            &self.publication
-        {
-            out.extend([*qos as u8, (*retain).into()]);
-            out.put_varint(subscription_ids.len() as u64);
-            for id in subscription_ids {
-                out.put_u32(id.get());
-            }
-            out.put_varbytes(message.as_bytes());
-            if let Some(topic) = topic {
-                out.put_varbytes(topic.as_bytes());
-            }
-        }
-        out
-    }
+/// All that memory has of a delivery whose message is in its entry.
+#[derive(Clone, Copy)]
+pub(super) struct Flight {
+    pub id: u16,
+    pub awaiting: Awaiting,
+    /// The bytes of the message.
+    pub size: u32,
+    order: u64,
+}
 
-    pub(super) fn decode(mut input: Cursor) -> Result<Self, Malformed> {
-        let mut outgoing =
-            Self { order: input.u64()?, publication: None, stored_in: StoredIn::Entry };
-        if !input.is_empty() {
-            let qos = Qos::from_level(input.u8()?).ok_or(Malformed)?;
-            let retain = input.u8()? != 0;
-            let ids = (0..input.varint()?).map(|_| NonZeroU32::new(input.u32()?).ok_or(Malformed));
-            let subscription_ids = ids.collect::<Result<_, _>>()?;
-            let message = Message::decode(input.bytes()?)?;
-            let topic = if input.is_empty() { None } else { Some(utf8(input.bytes()?)?.into()) };
-            outgoing.publication =
-                Some(OutgoingPublish { message, topic, qos, retain, subscription_ids });
-        }
-        Ok(outgoing)
+/// A delivery that has been made on the present connection.
+pub(super) struct SentFlight {
+    pub flight: Flight,
+    pub stored_in: StoredIn,
+    /// This is kept only for as long as it may have to go into an entry.
+    pub publication: Option<OutgoingPublish>,
+}
+
+impl SentFlight {
+    /// Lets go of the message, and gives the value of the entry that is to hold it.
+    pub(super) fn move_to_entry(&mut self) -> Vec<u8> {
+        self.stored_in = StoredIn::Entry;
+        let publication = self.publication.take();
+        let publish = publication.as_ref().map(|it| StoredPublish {
+            qos: it.qos,
+            retain: it.retain,
+            subscription_ids: it.subscription_ids.clone(),
+            message: StoredMessage::Inline(it.message.as_bytes()),
+            topic: it.topic.as_deref(),
+        });
+        InFlightEntry { order: self.flight.order, publish }.encode()
     }
 }
 
-/// The table is boxed, since many sessions are never sent anything above QoS 0.
 #[derive(Default)]
-pub(super) struct InFlightMessages(Option<Box<InFlightTable>>);
+pub(super) struct InFlightMessages {
+    /// The table is boxed, since many sessions are never sent anything above QoS 0.
+    table: Option<Box<InFlightTable>>,
+    last_id: u16,
+}
 
 #[derive(Default)]
 struct InFlightTable {
-    by_id: HashMap<u16, InFlight>,
-    /// The ids that the present connection has not been sent yet.
-    to_resend: VecDeque<u16>,
-    last_id: u16,
+    sent: HashMap<u16, SentFlight>,
+    /// What the present connection has not been sent yet. All of it has entries.
+    to_resend: VecDeque<Flight>,
     last_order: u64,
 }
 
 impl InFlightMessages {
     /// How many messages count against the present connection's window.
     pub(super) fn in_transit(&self) -> usize {
-        self.0.as_ref().map_or(0, |table| table.by_id.len() - table.to_resend.len())
+        self.table.as_ref().map_or(0, |table| table.sent.len())
     }
 
     /// How many messages the client has not acknowledged.
     pub(super) fn unacked(&self) -> usize {
-        let all_outgoing = self.0.iter().flat_map(|table| table.by_id.values());
-        all_outgoing.filter(|outgoing| outgoing.publication.is_some()).count()
+        self.flights().filter(|it| it.awaiting != Awaiting::Pubcomp).count()
     }
 
     /// The ids, sorted so that what is logged does not depend on the order of a hash map.
     pub(super) fn ids(&self) -> impl Iterator<Item = u16> + use<> {
-        let mut ids: Vec<_> = self.0.iter().flat_map(|table| table.by_id.keys()).copied().collect();
+        let mut ids: Vec<_> = self.flights().map(|it| it.id).collect();
         ids.sort_unstable();
         ids.into_iter()
     }
 
-    pub(super) fn get(&mut self, id: u16) -> Option<&mut InFlight> {
-        self.0.as_mut()?.by_id.get_mut(&id)
+    pub(super) fn awaiting(&self, id: u16) -> Option<Awaiting> {
+        let sent = self.table.as_ref()?.sent.get(&id).map(|it| &it.flight);
+        sent.or_else(|| self.to_resend().find(|it| it.id == id)).map(|it| it.awaiting)
     }
 
-    pub(super) fn are_all_sent(&self) -> bool {
-        self.0.as_ref().is_none_or(|table| table.to_resend.is_empty())
+    pub(super) fn sent(&mut self, id: u16) -> Option<&mut SentFlight> {
+        self.table.as_mut()?.sent.get_mut(&id)
     }
 
-    /// The next to resend. A PUBLISH has to wait until the window `has_room`.
-    pub(super) fn next_to_resend(&mut self, has_room: bool) -> Option<u16> {
-        let InFlightTable { by_id, to_resend, .. } = self.0.as_deref_mut()?;
-        to_resend.pop_front_if(|id| has_room || by_id[&*id].publication.is_none())
+    pub(super) fn to_resend(&self) -> impl Iterator<Item = &Flight> {
+        self.table.iter().flat_map(|table| &table.to_resend)
     }
 
-    /// An id that is free. There is one, since a window holds no more than there are ids.
+    /// The first that was [to be resent](Self::to_resend) has been.
+    pub(super) fn note_resent(&mut self) {
+        if let Some(table) = &mut self.table
+            && let Some(flight) = table.to_resend.pop_front()
+        {
+            let sent = SentFlight { flight, stored_in: StoredIn::Entry, publication: None };
+            table.sent.insert(flight.id, sent);
+        }
+    }
+
+    /// An id that is free, once nothing is left to resend. There is one, since a window holds no more
+    /// than there are ids.
     pub(super) fn next_id(&mut self) -> u16 {
-        let table = self.0.get_or_insert_default();
+        debug_assert!(self.to_resend().next().is_none());
         loop {
-            table.last_id = table.last_id % u16::MAX + 1;
-            if !table.by_id.contains_key(&table.last_id) {
-                return table.last_id;
+            self.last_id = self.last_id % u16::MAX + 1;
+            if self.table.as_ref().is_none_or(|table| !table.sent.contains_key(&self.last_id)) {
+                return self.last_id;
             }
         }
     }
@@ -136,35 +144,51 @@ impl InFlightMessages {
     pub(super) fn add(
         &mut self,
         id: u16,
+        awaiting: Awaiting,
         publication: Option<OutgoingPublish>,
         stored_in: StoredIn,
-    ) -> &mut InFlight {
-        let table = self.0.get_or_insert_default();
+    ) {
+        let table = self.table.get_or_insert_default();
         table.last_order += 1;
-        let outgoing = InFlight { order: table.last_order, publication, stored_in };
-        table.by_id.entry(id).insert(outgoing).into_mut()
+        let size = publication.as_ref().map_or(0, |it| it.message.as_bytes().len() as u32);
+        let flight = Flight { id, awaiting, size, order: table.last_order };
+        table.sent.insert(id, SentFlight { flight, stored_in, publication });
     }
 
-    pub(super) fn remove(&mut self, id: u16) -> Option<InFlight> {
-        let table = self.0.as_mut()?;
-        table.to_resend.retain(|it| *it != id);
-        table.by_id.remove(&id)
+    pub(super) fn remove(&mut self, id: u16) -> Option<StoredIn> {
+        let InFlightTable { sent, to_resend, .. } = self.table.as_deref_mut()?;
+        sent.remove(&id).map(|it| it.stored_in).or_else(|| {
+            to_resend.remove(to_resend.iter().position(|it| it.id == id)?);
+            Some(StoredIn::Entry)
+        })
     }
 
-    pub(super) fn recover(&mut self, id: u16, outgoing: InFlight) {
-        let table = self.0.get_or_insert_default();
-        table.last_order = table.last_order.max(outgoing.order);
-        table.by_id.insert(id, outgoing);
+    pub(super) fn recover(&mut self, id: u16, entry: &InFlightEntry) {
+        let (awaiting, size) = match &entry.publish {
+            Some(it) if it.qos == Qos::ExactlyOnce => (Awaiting::Pubrec, it.message.size()),
+            Some(it) => (Awaiting::Puback, it.message.size()),
+            None => (Awaiting::Pubcomp, 0),
+        };
+        let table = self.table.get_or_insert_default();
+        table.last_order = table.last_order.max(entry.order);
+        table.to_resend.push_back(Flight { id, awaiting, size, order: entry.order });
     }
 
-    /// Marks all messages to be resent to a new connection. What a queue held has gone back to that
-    /// queue.
+    /// Marks all that has an entry to be resent to a new connection. What a queue held has gone back
+    /// to that queue.
     pub(super) fn start_over(&mut self) {
-        let Some(InFlightTable { by_id, to_resend, .. }) = self.0.as_deref_mut() else { return };
-        by_id.retain(|_, outgoing| !matches!(outgoing.stored_in, StoredIn::Queue(..)));
-        let mut ids: Vec<_> = by_id.keys().copied().collect();
+        let Some(InFlightTable { sent, to_resend, .. }) = self.table.as_deref_mut() else { return };
+        let stored = mem::take(sent).into_values().filter(|it| it.stored_in == StoredIn::Entry);
+        let mut flights: Vec<_> = to_resend.drain(..).chain(stored.map(|it| it.flight)).collect();
         // Releases go first, since they must not wait for the window.
-        ids.sort_by_key(|id| (by_id[id].publication.is_some(), by_id[id].order, *id));
-        *to_resend = ids.into();
+        flights.sort_by_key(|it| (it.awaiting != Awaiting::Pubcomp, it.order, it.id));
+        flights.shrink_to_fit();
+        *to_resend = flights.into();
+        self.table.take_if(|table| table.to_resend.is_empty());
+    }
+
+    fn flights(&self) -> impl Iterator<Item = &Flight> {
+        let sent = self.table.iter().flat_map(|table| table.sent.values());
+        sent.map(|it| &it.flight).chain(self.to_resend())
     }
 }

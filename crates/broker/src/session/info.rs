@@ -10,7 +10,7 @@ use crate::gateway::Gateway;
 use crate::mqtt_queues::SessionQueue;
 use crate::session::key::SessionKey;
 use crate::session::registry::Sessions;
-use crate::session::state::SessionEntry;
+use crate::session::state::{FOREVER, Session, SessionInner};
 use crate::session::subscriptions::SubscriptionOptions;
 
 pub struct SessionInfo {
@@ -28,21 +28,39 @@ pub struct SessionInfo {
     pub will_topic: Option<String>,
 }
 
+/// A session that has been found, and not yet looked at.
+pub struct SessionHandle(Arc<Session>);
+
+impl SessionHandle {
+    pub fn vhost(&self) -> &Arc<str> {
+        &self.0.key.vhost
+    }
+
+    pub fn client_id(&self) -> &Arc<str> {
+        &self.0.key.client_id
+    }
+
+    pub fn info(&self) -> SessionInfo {
+        describe(&self.0)
+    }
+}
+
 impl Sessions {
+    /// The sessions of a virtual host that are on this node, in no order. This locks none of them.
+    pub fn handles(&self, vhost: &str) -> impl Iterator<Item = SessionHandle> {
+        self.map.iter().filter(move |it| *it.key.vhost == *vhost).map(SessionHandle)
+    }
+
     /// The sessions of a virtual host that are on this node, sorted by client id.
     pub fn list(&self, vhost: &str) -> Vec<SessionInfo> {
-        let entries = self.entries.lock();
-        let of_vhost = entries.iter().filter(|(key, _)| *key.vhost == *vhost);
-        let of_vhost: Vec<_> = of_vhost.map(|(_, entry)| entry.clone()).collect();
-        drop(entries);
-        let mut all: Vec<_> = of_vhost.iter().map(|entry| describe(&entry.lock())).collect();
+        let mut all: Vec<_> = self.handles(vhost).map(|it| it.info()).collect();
         all.sort_by(|one, other| one.client_id.cmp(&other.client_id));
         all
     }
 
     pub fn get(&self, vhost: &str, client_id: &str) -> Option<SessionInfo> {
-        let entry = self.find(&SessionKey { vhost: vhost.into(), client_id: client_id.into() })?;
-        Some(describe(&entry.lock()))
+        let key = SessionKey { vhost: vhost.into(), client_id: client_id.into() };
+        self.map.get(&key).map(|session| describe(&session))
     }
 
     /// Disconnects the client, publishes its will and deletes its queues, so `gateway` must have
@@ -66,19 +84,20 @@ impl Sessions {
     }
 }
 
-fn describe(SessionEntry { state, connection, .. }: &SessionEntry) -> SessionInfo {
+fn describe(session: &Session) -> SessionInfo {
+    let SessionInner { state, connection } = &*session.lock();
     SessionInfo {
-        vhost: state.key.vhost.clone(),
-        client_id: state.key.client_id.clone(),
+        vhost: session.key.vhost.clone(),
+        client_id: session.key.client_id.clone(),
         connection: connection.as_ref().and_then(|it| it.gateway.connection.clone()),
         expiry: state.expiry,
-        expires_at: state.expires_at.filter(|_| state.expiry < u32::MAX),
+        expires_at: state.expires_at.filter(|_| state.expiry != FOREVER),
         subscriptions: state
             .subscriptions
             .iter()
             .map(|(filter, it)| (filter.clone(), it))
             .collect(),
-        queues: SessionQueue::BOTH.map(|which| which.name(&state.key.client_id)),
+        queues: SessionQueue::BOTH.map(|which| which.name(&session.key.client_id)),
         in_flight: state.in_flight.ids().count(),
         will_topic: state.will.as_ref().map(|will| will.message.topic().into_owned()),
     }

@@ -6,11 +6,14 @@ use ferrymq_task::Promise;
 
 use crate::gateway::Gateway;
 use crate::gateway::outcome::PublishOutcome;
+use crate::session::key::SessionKey;
 use crate::session::state::{SessionConnection, SessionState};
+use crate::session::will::Will;
 
 /// What changes under the lock is logged with the gateway's batch, so a [ticket](Gateway::ticket)
 /// covers it.
 pub struct LockedSession<'a> {
+    pub(super) key: &'a SessionKey,
     pub(super) state: &'a mut SessionState,
     pub(super) connection: &'a mut SessionConnection,
 }
@@ -31,7 +34,7 @@ impl LockedSession<'_> {
             Some(accepted) if was_accepted(accepted) => return Ok(PublishOutcome::Routed),
             _ => {}
         }
-        let key = self.state.stored_key(EntryKind::Received, &id.to_be_bytes());
+        let key = self.stored_key(EntryKind::Received, &id.to_be_bytes());
         let note_received = |records: &mut Records| {
             if let Some(key) = key {
                 records.put(&key, &[]);
@@ -40,10 +43,10 @@ impl LockedSession<'_> {
         let outcome = self.connection.gateway.publish_to_all_or_none(draft, note_received)?;
         match &outcome {
             PublishOutcome::Routed | PublishOutcome::Unroutable => {
-                _ = self.state.awaiting_pubrel.insert(id, None)
+                self.state.awaiting_pubrel.insert(id, None)
             }
             PublishOutcome::Pending(accepted) => {
-                _ = self.state.awaiting_pubrel.insert(id, Some(accepted.clone()))
+                self.state.awaiting_pubrel.insert(id, Some(accepted.clone()))
             }
             PublishOutcome::Refused => {}
         }
@@ -53,7 +56,7 @@ impl LockedSession<'_> {
     /// The client's PUBREL. Returns whether `id` was known.
     pub fn on_pubrel(&mut self, id: u16) -> bool {
         // The entry is deleted even for an unknown id, since an earlier deletion may have failed.
-        if let Some(key) = self.state.stored_key(EntryKind::Received, &id.to_be_bytes()) {
+        if let Some(key) = self.stored_key(EntryKind::Received, &id.to_be_bytes()) {
             self.connection.gateway.records().delete(&key);
         }
         self.state.awaiting_pubrel.remove(&id).is_some_and(|accepted| was_accepted(&accepted))
@@ -66,8 +69,19 @@ impl LockedSession<'_> {
 
     pub fn withdraw_will(&mut self) {
         if self.state.will.take().is_some() {
-            self.connection.gateway.records().delete(&self.state.key.entry_key(EntryKind::Will));
+            self.connection.gateway.records().delete(&self.key.entry_key(EntryKind::Will));
         }
+    }
+
+    pub(super) fn replace_will(&mut self, will: Option<Box<Will>>) {
+        let Some(will) = will else { return self.withdraw_will() };
+        will.save(self.key, self.connection.gateway.records());
+        self.state.will = Some(will);
+    }
+
+    /// The key of one of the session's entries, if it has entries.
+    pub(super) fn stored_key(&self, kind: EntryKind, part: &[u8]) -> Option<Vec<u8>> {
+        self.state.is_stored.then(|| self.key.entry_key_of(kind, part))
     }
 }
 

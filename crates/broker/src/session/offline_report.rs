@@ -37,7 +37,8 @@ impl Sessions {
     /// Schedules a check soon, unless one is due. Checks go on for as long as a session's queue is
     /// stored.
     pub fn watch_offline_sessions(self: &Arc<Self>) {
-        if !self.is_watched.swap(true, Ordering::SeqCst) {
+        if !self.is_watched.load(Ordering::SeqCst) && !self.is_watched.swap(true, Ordering::SeqCst)
+        {
             self.check_after(FIRST_CHECK, HashMap::new());
         }
     }
@@ -60,7 +61,7 @@ impl Sessions {
 
 /// Reports the sessions that are due, and returns the queues that are unattended now.
 fn check(
-    sessions: &Sessions,
+    sessions: &Arc<Sessions>,
     queues: Vec<QueueHandle>,
     known: &HashMap<Id, Unattended>,
 ) -> HashMap<Id, Unattended> {
@@ -71,7 +72,9 @@ fn check(
         let new = Unattended { first_seen: now, last_reported: None };
         let seen = known.get(&queue.id).copied().unwrap_or(new);
         unattended.insert(queue.id, seen);
-        let offline = time_offline(sessions, &queue).unwrap_or(now.since(seen.first_seen));
+        let key = session_key(&queue);
+        let offline = time_offline(sessions, &key).unwrap_or(now.since(seen.first_seen));
+        sessions.core.timers.spawn(sessions.clone().save_departure(key));
         if offline >= LONG_OFFLINE
             && seen.last_reported.is_none_or(|it| now.since(it) >= LONG_OFFLINE)
         {
@@ -118,13 +121,16 @@ fn ready_messages(info: &QueueInfo) -> u64 {
     info.stats[Stat::Ready].value
 }
 
-/// How long the queue's session has been offline. `None` for a group's queue, and where the session
+fn session_key(queue: &QueueHandle) -> SessionKey {
+    let client_id = session_of_queue(&queue.name).unwrap_or_default().into();
+    SessionKey { vhost: queue.vhost.clone(), client_id }
+}
+
+/// How long a queue's session has been offline. `None` for a group's queue, and where the session
 /// is not in this node's memory.
-fn time_offline(sessions: &Sessions, queue: &QueueHandle) -> Option<Duration> {
-    let key =
-        SessionKey { vhost: queue.vhost.clone(), client_id: session_of_queue(&queue.name)?.into() };
-    let entry = sessions.find(&key)?;
-    let state = &entry.lock().state;
+fn time_offline(sessions: &Sessions, key: &SessionKey) -> Option<Duration> {
+    let session = sessions.map.get(key)?;
+    let state = &session.lock().state;
     let left =
         state.expires_at.map(|expires_at| expires_at - Duration::from_secs(state.expiry.into()));
     Some(left.map_or(Duration::ZERO, |left| sessions.core.now().since(left)))

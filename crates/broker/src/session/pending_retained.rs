@@ -25,6 +25,12 @@ impl PendingRetained {
         self.scans.insert(position, (filter, scan));
     }
 
+    pub(super) fn pause(&mut self) {
+        for scan in self.scans.values_mut().filter_map(|(_, scan)| scan.as_mut()) {
+            scan.pause();
+        }
+    }
+
     pub(super) fn remove(&mut self, filter: &str) -> bool {
         self.position_by_filter
             .remove(filter)

@@ -36,7 +36,7 @@ impl LockedSession<'_> {
             connection.gateway.collect(consumer, 0);
             connection.is_catching_up = true;
         }
-        let SessionKey { vhost, client_id } = &self.state.key;
+        let SessionKey { vhost, client_id } = self.key;
         let name = SessionQueue::Qos0.name(client_id);
         let queue = connection
             .gateway

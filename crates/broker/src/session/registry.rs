@@ -1,59 +1,55 @@
 //! All sessions of this node, and their lives without a connection: waiting, ending and recovery.
 //!
 //! Whoever starts, ends or moves a session holds its [`SessionGuard`], and may wait meanwhile. The
-//! map is locked only to look up, add or remove an entry, so no session holds up another.
+//! map is locked only to look up, add or remove a session, so no session holds up another.
 
-use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use ferrymq_message::codec::Malformed;
 use ferrymq_message::{Refusal, Timestamp};
 use ferrymq_queue::CloseReason;
 use ferrymq_store::{Entry, Position, Records};
-use ferrymq_task::KeyedLock;
-use parking_lot::Mutex;
 
 use crate::batch::Batch;
 use crate::core::Core;
 use crate::replication::WriteLease;
 use crate::session::key::SessionKey;
 use crate::session::locked::LockedSession;
+use crate::session::map::SessionMap;
 use crate::session::ownership::{SessionGuard, SessionOwnership};
-use crate::session::state::{SessionEntry, SessionState};
+use crate::session::state::{Session, SessionInner, SessionState};
 use crate::session::subscriptions::TopicFilter;
 
 pub struct Sessions {
     pub(super) core: Arc<Core>,
-    pub(super) entries: Mutex<HashMap<SessionKey, Arc<Mutex<SessionEntry>>>>,
-    locks: KeyedLock<SessionKey>,
+    pub(super) map: SessionMap,
     ownership: Arc<dyn SessionOwnership>,
     /// Whether a check for sessions that have long been offline is due.
     pub(super) is_watched: AtomicBool,
     /// Where the last stored session ended in the log. Its entry is gone at once, but its client
     /// must not be told that it has no session before this commits.
-    last_deletion: Mutex<Position>,
+    last_deletion: AtomicU64,
 }
 
 impl Sessions {
     pub(crate) fn new(core: Arc<Core>, ownership: Arc<dyn SessionOwnership>) -> Self {
         Self {
             core,
-            entries: Mutex::default(),
-            locks: KeyedLock::default(),
+            map: SessionMap::new(),
             ownership,
             is_watched: AtomicBool::new(false),
-            last_deletion: Mutex::default(),
+            last_deletion: AtomicU64::new(0),
         }
     }
 
     pub async fn lock(&self, key: &SessionKey) -> SessionGuard {
-        self.locks.lock(key).await
+        self.map.locks(key).lock(key).await
     }
 
     /// Whether the session is in this node's memory.
     pub fn contains(&self, key: &SessionKey) -> bool {
-        self.entries.lock().contains_key(key)
+        self.map.get(key).is_some()
     }
 
     /// Takes a session into memory from its stored entries, as a restart would.
@@ -62,18 +58,18 @@ impl Sessions {
         guard: &SessionGuard,
         entries: &[(Vec<u8>, Vec<u8>)],
     ) -> Result<(), Malformed> {
-        let entry = SessionEntry::new(guard.key());
+        let session = Session::new(guard.key().clone());
         let mut batch = Batch::default();
         {
-            let state = &mut entry.lock().state;
+            let state = &mut session.lock().state;
             for (key, value) in entries {
                 let mut stored = Entry::new(key, value)?;
                 SessionKey::of_entry(&mut stored)?;
                 state.recover(stored)?;
             }
-            self.resume(state, &mut batch.queues.records);
+            self.resume(guard.key(), state, &mut batch.queues.records);
         }
-        self.entries.lock().insert(guard.key().clone(), entry);
+        self.map.get_or_insert_with(guard.key(), || session);
         batch.apply(&self.core, self.core.now()).finish().await;
         Ok(())
     }
@@ -82,9 +78,10 @@ impl Sessions {
     /// subscriptions are in different logs, so it may be in a group that it does not know of.
     pub async fn leave_unknown_groups(&self, guard: &SessionGuard) {
         let key = guard.key();
-        let Some(entry) = self.find(key) else { return };
+        let Some(session) = self.map.get(key) else { return };
         let mut groups = self.core.catalog.read().groups_of(&key.vhost, &key.client_id);
-        for known in entry.lock().state.subscriptions.shared().filter_map(TopicFilter::group_queue)
+        for known in
+            session.lock().state.subscriptions.shared().filter_map(TopicFilter::group_queue)
         {
             groups.retain(|queue| *queue != known);
         }
@@ -95,15 +92,15 @@ impl Sessions {
 
     /// Closes and forgets a session that goes on at another node.
     pub async fn evict(self: &Arc<Self>, guard: &SessionGuard) {
-        let Some(entry) = self.entries.lock().remove(guard.key()) else { return };
-        self.disconnect(&entry, Some(CloseReason::TakenOver)).await;
-        self.publish_will_and_expire(&entry).await;
-        entry.lock().state.timer = None;
+        let Some(session) = self.map.remove(guard.key()) else { return };
+        self.disconnect(&session, Some(CloseReason::TakenOver)).await;
+        self.publish_will_and_expire(&session).await;
+        session.lock().state.timer = None;
     }
 
     pub(crate) async fn end_all(self: &Arc<Self>, vhost: &str) {
-        let mut keys: Vec<_> =
-            self.entries.lock().keys().filter(|it| *it.vhost == *vhost).cloned().collect();
+        let of_vhost = self.map.iter().filter(|it| *it.key.vhost == *vhost);
+        let mut keys: Vec<_> = of_vhost.map(|it| it.key.clone()).collect();
         keys.sort_unstable();
         for key in keys {
             self.end(key).await;
@@ -111,14 +108,12 @@ impl Sessions {
     }
 
     pub(crate) fn recover(&self, mut stored: Entry) -> Result<(), Malformed> {
-        let key = SessionKey::of_entry(&mut stored)?;
-        self.entries
-            .lock()
-            .entry(key)
-            .or_insert_with_key(SessionEntry::new)
-            .lock()
-            .state
-            .recover(stored)
+        let mut key = SessionKey::of_entry(&mut stored)?;
+        // All the sessions of a virtual host share one copy of its name.
+        if let Ok(vhost) = self.core.catalog.read().vhost(&key.vhost) {
+            key.vhost = vhost.name.clone();
+        }
+        self.map.get_or_insert_with(&key, || Session::new(key.clone())).lock().state.recover(stored)
     }
 
     /// Clients that were connected at a crash count as having lost their connections just now.
@@ -127,52 +122,45 @@ impl Sessions {
         lease: &WriteLease,
         records: &mut Records,
     ) {
-        // The entries are sorted, so that wills which are due together are always published in the
+        // The sessions are sorted, so that wills which are due together are always published in the
         // same order.
-        let entries: BTreeMap<_, _> = self.entries.lock().clone().into_iter().collect();
-        for entry in entries.values() {
+        let mut sessions: Vec<_> = self.map.iter().collect();
+        sessions.sort_unstable_by(|one, other| one.key.cmp(&other.key));
+        for session in &sessions {
             // A session is locked before the catalogue, here as everywhere.
-            let state = &entry.lock().state;
-            self.core.edit_with(lease, |edit| edit.rejoin_groups(state));
+            let state = &session.lock().state;
+            if state.subscriptions.shared().next().is_some() {
+                self.core.edit_with(lease, |edit| edit.rejoin_groups(&session.key, state));
+            }
         }
         self.core.edit_with(lease, |edit| edit.clean_up_groups());
-        for entry in entries.values() {
-            self.resume(&mut entry.lock().state, records);
+        for session in &sessions {
+            self.resume(&session.key, &mut session.lock().state, records);
         }
         self.watch_offline_sessions();
     }
 
     pub(super) async fn acquire(&self, key: SessionKey) -> Result<SessionGuard, Refusal> {
-        self.ownership.acquire(key, self.locks.clone()).await
+        let locks = self.map.locks(&key).clone();
+        self.ownership.acquire(key, locks).await
     }
 
-    pub(super) fn find(&self, key: &SessionKey) -> Option<Arc<Mutex<SessionEntry>>> {
-        self.entries.lock().get(key).cloned()
-    }
-
-    pub(super) fn find_or_add(&self, guard: &SessionGuard) -> Arc<Mutex<SessionEntry>> {
-        self.entries.lock().entry(guard.key().clone()).or_insert_with_key(SessionEntry::new).clone()
+    pub(super) fn find_or_add(&self, guard: &SessionGuard) -> Arc<Session> {
+        self.map.get_or_insert_with(guard.key(), || Session::new(guard.key().clone()))
     }
 
     pub(super) fn last_deletion(&self) -> Position {
-        *self.last_deletion.lock()
+        Position(self.last_deletion.load(Ordering::Acquire))
     }
 
-    /// The connection of that epoch has ended.
-    pub(super) async fn detach(
-        self: Arc<Self>,
-        entry: Arc<Mutex<SessionEntry>>,
-        connection_epoch: u64,
-    ) {
-        let key = entry.lock().state.key.clone();
-        let guard = self.lock(&key).await;
-        let is_attached = {
-            let entry = entry.lock();
-            entry.connection_epoch == connection_epoch && entry.connection.is_some()
-        };
+    /// The connection with that serial has ended.
+    pub(super) async fn detach(self: Arc<Self>, session: Arc<Session>, serial: u64) {
+        let guard = self.lock(&session.key).await;
+        let is_attached =
+            session.lock().connection.as_ref().is_some_and(|it| it.serial() == serial);
         if is_attached {
-            self.disconnect(&entry, None).await;
-            if self.publish_will_and_expire(&entry).await {
+            self.disconnect(&session, None).await;
+            if self.publish_will_and_expire(&session).await {
                 self.forget(&guard);
             }
         }
@@ -183,14 +171,11 @@ impl Sessions {
         let this = self.clone();
         let ending = async move {
             let guard = this.lock(&key).await;
-            let Some(entry) = this.find(&key) else { return false };
-            this.disconnect(
-                &entry,
-                Some(CloseReason::Forced("the session has been deleted".into())),
-            )
-            .await;
-            entry.lock().state.expires_at = Some(Timestamp::default());
-            this.publish_will_and_expire(&entry).await;
+            let Some(session) = this.map.get(&key) else { return false };
+            let reason = CloseReason::Forced("the session has been deleted".into());
+            this.disconnect(&session, Some(reason)).await;
+            session.lock().state.expires_at = Some(Timestamp::default());
+            this.publish_will_and_expire(&session).await;
             this.forget(&guard);
             true
         };
@@ -199,94 +184,101 @@ impl Sessions {
 
     /// Takes the connection from a session, if it has one, and closes it for `reason`.
     /// The caller holds the session's guard.
-    pub(super) async fn disconnect(
-        &self,
-        entry: &Mutex<SessionEntry>,
-        reason: Option<CloseReason>,
-    ) {
-        let mut gateway = {
-            let SessionEntry { state, connection, .. } = &mut *entry.lock();
+    pub(super) async fn disconnect(&self, session: &Session, reason: Option<CloseReason>) {
+        let key = &session.key;
+        let mut connection = {
+            let SessionInner { state, connection } = &mut *session.lock();
             let Some(mut connection) = connection.take() else { return };
             if let Some(reason) = reason {
                 connection.gateway.inbox.close(reason);
             }
-            state.start_waiting(self.core.now());
+            state.start_waiting(key, self.core.now(), connection.gateway.records());
             if state.expiry > 0 {
                 // What came from a shared subscription at QoS 1 goes back, for another member to
                 // take.
                 let own_consumers = connection.own_consumers;
-                LockedSession { state, connection: &mut connection }
+                LockedSession { key, state, connection: &mut connection }
                     .move_in_flight_to_session(|consumer| own_consumers.contains(&Some(consumer)));
-                state.in_flight.start_over();
-                state.save(connection.gateway.records());
+                state.shrink();
             }
-            connection.gateway
+            connection
         };
-        gateway.shut_down().await;
-        let state = &mut entry.lock().state;
-        state.logged = state.logged.max(gateway.tickets.appended);
+        connection.gateway.shut_down().await;
+        let state = &mut session.lock().state;
+        state.logged = state.logged.max(connection.gateway.tickets.appended);
     }
 
     /// Publishes the will and ends the session, if their times have come. Returns whether it has
     /// ended. The caller holds the session's guard, and the session has no connection.
-    pub(super) async fn publish_will_and_expire(
-        self: &Arc<Self>,
-        entry: &Mutex<SessionEntry>,
-    ) -> bool {
+    pub(super) async fn publish_will_and_expire(self: &Arc<Self>, session: &Session) -> bool {
+        let key = &session.key;
         let now = Some(self.core.now());
-        let (key, has_ended, will) = {
-            let state = &mut entry.lock().state;
-            let has_ended = state.expires_at <= now;
-            (state.key.clone(), has_ended, state.will.take_if(|will| has_ended || will.due <= now))
-        };
+        let has_ended = session.lock().state.expires_at <= now;
+        let will = session.lock().state.will.take_if(|will| has_ended || will.due <= now);
         if let Some(will) = will {
-            let position = will.publish(&self.core, &key).await;
-            let state = &mut entry.lock().state;
+            let position = will.publish(&self.core, key).await;
+            let state = &mut session.lock().state;
             state.logged = state.logged.max(position);
         }
         if !has_ended {
-            self.set_timer(&mut entry.lock().state);
+            self.set_timer(key, &mut session.lock().state);
             self.watch_offline_sessions();
-        } else if entry.lock().state.is_in_catalog() {
+        } else if session.lock().state.is_in_catalog() {
             let lease = self.core.replication.write_lease().await;
-            let state = &mut entry.lock().state;
-            let ((), position) = self.core.edit_with(&lease, |edit| edit.delete_session(state));
+            let state = &mut session.lock().state;
+            let ((), position) =
+                self.core.edit_with(&lease, |edit| edit.delete_session(key, state));
             state.logged = state.logged.max(position);
             if state.is_stored {
-                let mut last_deletion = self.last_deletion.lock();
-                *last_deletion = state.logged.max(*last_deletion);
+                self.last_deletion.fetch_max(state.logged.0, Ordering::AcqRel);
             }
         }
         has_ended
     }
 
+    /// Logs when the client of an endless session left, so that its time offline counts across a
+    /// restart.
+    pub(super) async fn save_departure(self: Arc<Self>, key: SessionKey) {
+        let _guard = self.lock(&key).await;
+        let Some(session) = self.map.get(&key) else { return };
+        let mut batch = Batch::default();
+        {
+            let state = &mut session.lock().state;
+            if state.expires_at.is_none() || !state.is_logged_as_endless {
+                return;
+            }
+            state.is_logged_as_endless = false;
+            state.save_lifetime(&key, &mut batch.queues.records);
+        }
+        batch.apply(&self.core, self.core.now()).finish().await;
+    }
+
     fn forget(&self, guard: &SessionGuard) {
-        let _entry = self.entries.lock().remove(guard.key());
+        self.map.remove(guard.key());
         self.ownership.release(guard.key());
     }
 
     /// Starts the timer of a session that has been read from a log.
-    fn resume(self: &Arc<Self>, state: &mut SessionState, records: &mut Records) {
-        if state.expires_at.is_none() {
-            state.start_waiting(self.core.now());
-            state.save(records);
-        }
-        self.set_timer(state);
+    fn resume(self: &Arc<Self>, key: &SessionKey, state: &mut SessionState, records: &mut Records) {
+        state.start_waiting(key, self.core.now(), records);
+        state.shrink();
+        self.set_timer(key, state);
     }
 
-    fn set_timer(self: &Arc<Self>, state: &mut SessionState) {
-        let due = state.will.iter().map(|will| will.due).chain([state.expires_at]).flatten().min();
-        let this = self.clone();
-        let key = state.key.clone();
-        let on_due = move || this.core.timers.spawn(this.clone().on_timer(key));
-        state.timer = due.map(|due| Box::new(self.core.timers.set(due, on_due)));
+    fn set_timer(self: &Arc<Self>, key: &SessionKey, state: &mut SessionState) {
+        state.timer = state.next_deadline().map(|due| {
+            let this = self.clone();
+            let key = key.clone();
+            let on_due = move || this.core.timers.spawn(this.clone().on_timer(key));
+            Box::new(self.core.timers.set(due, on_due))
+        });
     }
 
     async fn on_timer(self: Arc<Self>, key: SessionKey) {
         let guard = self.lock(&key).await;
-        let offline = self.find(&key).filter(|entry| entry.lock().connection.is_none());
-        if let Some(entry) = offline
-            && self.publish_will_and_expire(&entry).await
+        let offline = self.map.get(&key).filter(|session| session.lock().connection.is_none());
+        if let Some(session) = offline
+            && self.publish_will_and_expire(&session).await
         {
             self.forget(&guard);
         }

@@ -4,9 +4,9 @@ use ferrymq_message::{Pattern, Qos};
 use ferrymq_store::EntryKind;
 
 use crate::retained::scan::RetainedScan;
-use crate::session::delivery::PacketSink;
 use crate::session::in_flight::{OutgoingPublish, StoredIn};
 use crate::session::locked::LockedSession;
+use crate::session::sink::PacketSink;
 use crate::session::subscriptions::{SubscriptionOptions, TopicFilter};
 
 impl LockedSession<'_> {
@@ -16,8 +16,7 @@ impl LockedSession<'_> {
             .pending_retained
             .get_or_insert_default()
             .add(filter.as_written.into(), Some(scan));
-        if let Some(key) =
-            self.state.stored_key(EntryKind::PendingRetained, filter.as_written.as_bytes())
+        if let Some(key) = self.stored_key(EntryKind::PendingRetained, filter.as_written.as_bytes())
         {
             self.connection.gateway.records().put(&key, &[]);
         }
@@ -28,7 +27,7 @@ impl LockedSession<'_> {
             self.state.pending_retained.as_mut().is_some_and(|pending| pending.remove(filter));
         self.state.pending_retained.take_if(|pending| pending.position_by_filter.is_empty());
         if was_pending
-            && let Some(key) = self.state.stored_key(EntryKind::PendingRetained, filter.as_bytes())
+            && let Some(key) = self.stored_key(EntryKind::PendingRetained, filter.as_bytes())
         {
             self.connection.gateway.records().delete(&key);
         }
@@ -42,8 +41,10 @@ impl LockedSession<'_> {
         let options = self.state.subscriptions.get(&filter).unwrap_or_default();
         let mut scan = scan.or_else(|| self.start_scan(&filter));
         let limit = self.room_at(options.queue());
-        if let Some(scan) = scan.as_mut().filter(|_| limit > 0 && sink.has_room()) {
-            for message in self.connection.gateway.next_retained(scan, limit) {
+        if let Some(scan) = scan.as_mut().filter(|_| limit > 0 && sink.has_room())
+            && let Some(page) = self.connection.gateway.next_retained(scan, limit)
+        {
+            for message in page {
                 let options = SubscriptionOptions { downgraded_at: None, ..options };
                 self.send(
                     OutgoingPublish { retain: true, ..options.apply(message) },
@@ -69,7 +70,7 @@ impl LockedSession<'_> {
     }
 
     fn start_scan(&self, filter: &str) -> Option<RetainedScan> {
-        let key = &self.state.key;
+        let key = self.key;
         let options = self.state.subscriptions.get(filter)?;
         let mut scan = RetainedScan::start(
             &self.connection.gateway.core().retained,

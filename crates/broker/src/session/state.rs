@@ -1,6 +1,5 @@
 //! What a session holds, and its entries in the log.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -10,29 +9,48 @@ use ferrymq_message::{SmallMap, Timestamp};
 use ferrymq_queue::ConsumerId;
 use ferrymq_store::{Entry, EntryKind, Position, Records};
 use ferrymq_task::{Promise, Timer};
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 
 use crate::gateway::Gateway;
 use crate::mqtt_queues::SessionQueue;
-use crate::session::in_flight::{InFlight, InFlightMessages};
+use crate::session::in_flight::InFlightMessages;
+use crate::session::in_flight_entry::InFlightEntry;
 use crate::session::key::SessionKey;
 use crate::session::pending_retained::PendingRetained;
 use crate::session::qos0_drain::Qos0Drain;
+use crate::session::resend_page::ResendPage;
 use crate::session::subscriptions::{SubscriptionOptions, Subscriptions};
 use crate::session::will::Will;
 
-pub(super) struct SessionState {
+/// The expiry of a session that never ends.
+pub(super) const FOREVER: u32 = u32::MAX;
+
+/// What the registry has for one client id. A clean start puts a new state in it.
+pub(super) struct Session {
     pub key: SessionKey,
+    inner: Mutex<SessionInner>,
+}
+
+pub(super) struct SessionInner {
+    pub state: SessionState,
+    pub connection: Option<Box<SessionConnection>>,
+}
+
+#[derive(Default)]
+pub(super) struct SessionState {
     /// Whether the session and its queues survive a restart. This is fixed when it starts.
     pub is_stored: bool,
     /// For how many seconds the session outlives a connection.
     pub expiry: u32,
     /// When the session ends. `None` while a client is connected.
     pub expires_at: Option<Timestamp>,
+    /// Whether the session's entry says that it lasts for ever, and gives no time. Coming and going
+    /// then need not be logged.
+    pub is_logged_as_endless: bool,
     pub subscriptions: Subscriptions,
     /// The ids of QoS 2 publications that the client has not yet released. One whose outcome was
     /// pending has that with it, and does not count if it fails.
-    pub awaiting_pubrel: BTreeMap<u16, Option<Promise>>,
+    pub awaiting_pubrel: SmallMap<u16, Option<Promise>>,
     pub in_flight: InFlightMessages,
     /// Retained messages that new subscriptions are still to be sent.
     pub pending_retained: Option<Box<PendingRetained>>,
@@ -50,12 +68,18 @@ pub(super) struct SessionConnection {
     pub drop_when_stalled_above: u32,
     /// The consumers of the session's own queues, for QoS 0 and for the rest.
     pub own_consumers: [Option<ConsumerId>; SessionQueue::BOTH.len()],
-    /// The consumers of shared subscriptions with their filters, and the other way round.
-    pub shared: SmallMap<ConsumerId, Arc<str>>,
-    pub memberships: SmallMap<Arc<str>, ConsumerId>,
+    pub groups: Option<Box<GroupConsumers>>,
     /// Whether its consumers have been kept waiting for resent or retained messages.
     pub is_catching_up: bool,
     pub qos0_drain: Option<Box<Qos0Drain>>,
+    pub resend_page: Option<Box<ResendPage>>,
+}
+
+/// The consumers of shared subscriptions with their filters, and the other way round.
+#[derive(Default)]
+pub(super) struct GroupConsumers {
+    pub filters: SmallMap<ConsumerId, Arc<str>>,
+    pub by_filter: SmallMap<Arc<str>, ConsumerId>,
 }
 
 impl SessionConnection {
@@ -69,11 +93,17 @@ impl SessionConnection {
             receive_maximum,
             drop_when_stalled_above,
             own_consumers: [None; _],
-            shared: SmallMap::None,
-            memberships: SmallMap::None,
+            groups: None,
             is_catching_up: false,
             qos0_drain: None,
+            resend_page: None,
         }
+    }
+
+    /// No other connection of this run of the broker has the same serial.
+    #[inline]
+    pub(super) fn serial(&self) -> u64 {
+        self.gateway.requester.id.serial
     }
 
     #[inline]
@@ -82,48 +112,56 @@ impl SessionConnection {
     }
 }
 
-/// What the registry has for one client id. A clean start puts a new state in it.
-pub(super) struct SessionEntry {
-    /// This rises with each connection.
-    pub connection_epoch: u64,
-    pub state: SessionState,
-    pub connection: Option<SessionConnection>,
-}
+impl Session {
+    pub(super) fn new(key: SessionKey) -> Arc<Self> {
+        let inner = SessionInner { state: SessionState::default(), connection: None };
+        Arc::new(Self { key, inner: Mutex::new(inner) })
+    }
 
-impl SessionEntry {
-    pub(super) fn new(key: &SessionKey) -> Arc<Mutex<Self>> {
-        Arc::new(Mutex::new(Self {
-            connection_epoch: 0,
-            state: SessionState::new(key.clone()),
-            connection: None,
-        }))
+    #[inline]
+    pub(super) fn lock(&self) -> MutexGuard<'_, SessionInner> {
+        self.inner.lock()
     }
 }
 
 impl SessionState {
-    pub(super) fn new(key: SessionKey) -> Self {
-        Self {
-            key,
-            is_stored: false,
-            expiry: 0,
-            expires_at: None,
-            subscriptions: Subscriptions::default(),
-            awaiting_pubrel: BTreeMap::new(),
-            in_flight: InFlightMessages::default(),
-            pending_retained: None,
-            will: None,
-            timer: None,
-            logged: Position::default(),
+    /// The client has gone, so the times to the session's end and to its will start to run, unless
+    /// they are running. A time is logged only if a restart would not come to the same.
+    pub(super) fn start_waiting(
+        &mut self,
+        key: &SessionKey,
+        now: Timestamp,
+        records: &mut Records,
+    ) {
+        let after = |seconds: u32| Some(now + Duration::from_secs(seconds.into()));
+        if self.expires_at.is_none() {
+            self.expires_at = after(self.expiry);
+            if self.expiry > 0 {
+                self.save_lifetime(key, records);
+            }
+        }
+        if let Some(will) = self.will.as_mut().filter(|will| will.due.is_none()) {
+            will.due = after(will.delay);
+            if will.delay > 0 && self.expiry > 0 {
+                will.save(key, records);
+            }
         }
     }
 
-    /// The client has gone, so the time to the session's end and to its will starts to run.
-    pub(super) fn start_waiting(&mut self, now: Timestamp) {
-        let after = |seconds: u32| Some(now + Duration::from_secs(seconds.into()));
-        self.expires_at = after(self.expiry);
-        if let Some(will) = &mut self.will {
-            will.due = after(will.delay);
+    /// Lets go of what only a connection needs.
+    pub(super) fn shrink(&mut self) {
+        self.in_flight.start_over();
+        self.subscriptions.drop_index();
+        if let Some(pending) = &mut self.pending_retained {
+            pending.pause();
         }
+    }
+
+    /// When the will is due or the session ends, whichever is first.
+    pub(super) fn next_deadline(&self) -> Option<Timestamp> {
+        let end = self.expires_at.filter(|_| self.expiry != FOREVER);
+        let will = self.will.as_ref().and_then(|will| will.due);
+        end.into_iter().chain(will).min()
     }
 
     /// Whether the session has queues, entries or memberships that outlast its connection.
@@ -131,28 +169,21 @@ impl SessionState {
         self.is_stored || self.subscriptions.shared().next().is_some()
     }
 
-    /// The key of one of the session's entries, if it has entries.
-    pub(super) fn stored_key(&self, kind: EntryKind, part: &[u8]) -> Option<Vec<u8>> {
-        self.is_stored.then(|| self.key.entry_key_of(kind, part))
+    /// Logs how long the session lasts, unless its entry says all that a restart needs.
+    pub(super) fn save_lifetime(&mut self, key: &SessionKey, records: &mut Records) {
+        if !self.is_stored || (self.expiry == FOREVER && self.is_logged_as_endless) {
+            return;
+        }
+        let mut value = Vec::new();
+        value.put_u32(self.expiry);
+        value.put_u64(self.expires_at.unwrap_or_default().0);
+        records.put(&key.entry_key(EntryKind::Session), &value);
+        self.is_logged_as_endless = self.expiry == FOREVER && self.expires_at.is_none();
     }
 
-    /// Logs the session's lifetime and its will. A will is stored even if its session is not, so
-    /// that it is published after a crash.
-    pub(super) fn save(&self, records: &mut Records) {
-        if self.is_stored {
-            let mut value = Vec::new();
-            value.put_u32(self.expiry);
-            value.put_u64(self.expires_at.unwrap_or_default().0);
-            records.put(&self.key.entry_key(EntryKind::Session), &value);
-        }
-        if let Some(will) = &self.will {
-            records.put(&self.key.entry_key(EntryKind::Will), &will.encode());
-        }
-    }
-
-    pub(super) fn erase(&self, records: &mut Records) {
-        records.delete(&self.key.entry_key(EntryKind::Session));
-        let mut delete = |kind, part: &[u8]| records.delete(&self.key.entry_key_of(kind, part));
+    pub(super) fn erase(&self, key: &SessionKey, records: &mut Records) {
+        records.delete(&key.entry_key(EntryKind::Session));
+        let mut delete = |kind, part: &[u8]| records.delete(&key.entry_key_of(kind, part));
         for (filter, _) in self.subscriptions.iter() {
             delete(EntryKind::Subscription, filter.as_bytes());
         }
@@ -176,14 +207,16 @@ impl SessionState {
                 self.expiry = entry.value.u32()?;
                 self.expires_at =
                     Some(Timestamp(entry.value.u64()?)).filter(|expires_at| expires_at.0 > 0);
+                self.is_logged_as_endless = self.expiry == FOREVER && self.expires_at.is_none();
             }
             EntryKind::Subscription => {
                 self.subscriptions
                     .insert(entry.name()?.into(), SubscriptionOptions::decode(&mut entry.value)?);
             }
-            EntryKind::Received => _ = self.awaiting_pubrel.insert(packet_id(&mut entry)?, None),
+            EntryKind::Received => self.awaiting_pubrel.insert(packet_id(&mut entry)?, None),
             EntryKind::InFlight => {
-                self.in_flight.recover(packet_id(&mut entry)?, InFlight::decode(entry.value)?)
+                let id = packet_id(&mut entry)?;
+                self.in_flight.recover(id, &InFlightEntry::decode(entry.value.rest())?);
             }
             EntryKind::PendingRetained => {
                 self.pending_retained.get_or_insert_default().add(entry.name()?.into(), None)
@@ -192,5 +225,18 @@ impl SessionState {
             _ => return Err(Malformed),
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// There may be millions of each, and these sizes are the allocator's.
+    #[test]
+    fn a_session_and_its_connection_are_small() {
+        let counts_of_arc = 2 * size_of::<usize>();
+        assert!(counts_of_arc + size_of::<Session>() <= 224, "{}", size_of::<Session>());
+        assert!(size_of::<SessionConnection>() <= 512, "{}", size_of::<SessionConnection>());
     }
 }

@@ -96,23 +96,24 @@ impl LockedSession<'_> {
             return Ok(false);
         };
         self.stop_sending_retained(filter.as_written);
-        if let Some(consumer) = self.connection.memberships.remove(filter.as_written) {
+        if let Some(groups) = &mut self.connection.groups
+            && let Some(consumer) = groups.by_filter.remove(filter.as_written)
+        {
+            groups.filters.remove(&consumer);
             // What the client has been sent stays its own to acknowledge.
             self.move_in_flight_to_session(|source| source == consumer);
-            self.connection.shared.remove(&consumer);
             self.connection.gateway.close_consumer(consumer);
         }
+        let entry_key = self.stored_key(EntryKind::Subscription, filter.as_written.as_bytes());
         let state = &mut *self.state;
-        let binding = SubscriptionBinding::new(&state.key, filter, options);
+        let binding = SubscriptionBinding::new(self.key, filter, options);
         self.connection.gateway.topology_with(lease, |topology| {
             if filter.is_shared() {
-                topology.edit.leave_group(&state.key, &binding.queue);
+                topology.edit.leave_group(self.key, &binding.queue);
             } else {
                 topology.unbind(binding.spec(&topology.edit.core.settings))?;
             }
-            if let Some(key) =
-                state.stored_key(EntryKind::Subscription, filter.as_written.as_bytes())
-            {
+            if let Some(key) = entry_key {
                 topology.edit.records.delete(&key);
             }
             Ok(())
@@ -141,10 +142,9 @@ impl LockedSession<'_> {
             if self.has_own_queue(which) {
                 self.consume_own(which)?;
                 // Bindings may have been made anew since its consumer was.
-                self.connection.gateway.refresh_acl(&which.name(&self.state.key.client_id));
+                self.connection.gateway.refresh_acl(&which.name(&self.key.client_id));
             }
         }
-        self.drop_unreadable_in_flight();
         Ok(())
     }
 
@@ -159,7 +159,7 @@ impl LockedSession<'_> {
             for qos in [Qos::AtMostOnce, Qos::AtLeastOnce] {
                 for no_local in [false, true] {
                     let options = SubscriptionOptions { qos, no_local, ..Default::default() };
-                    let binding = SubscriptionBinding::new(&self.state.key, filter, options);
+                    let binding = SubscriptionBinding::new(self.key, filter, options);
                     // A client that may not unbind has not bound either.
                     _ = topology.unbind(binding.spec(&topology.edit.core.settings));
                 }
@@ -168,7 +168,7 @@ impl LockedSession<'_> {
     }
 
     fn has_own_queue(&self, which: SessionQueue) -> bool {
-        let SessionKey { vhost, client_id } = &self.state.key;
+        let SessionKey { vhost, client_id } = self.key;
         self.connection.gateway.core().catalog.has_queue(vhost, &which.name(client_id))
     }
 
@@ -179,17 +179,18 @@ impl LockedSession<'_> {
         filter: TopicFilter,
         options: SubscriptionOptions,
     ) -> Result<String, Refusal> {
+        let entry_key = self.stored_key(EntryKind::Subscription, filter.as_written.as_bytes());
         let state = &mut *self.state;
         let previous = state.subscriptions.get(filter.as_written);
-        let binding = SubscriptionBinding::new(&state.key, filter, options);
+        let binding = SubscriptionBinding::new(self.key, filter, options);
         let outdated = previous
-            .map(|it| SubscriptionBinding::new(&state.key, filter, it))
+            .map(|it| SubscriptionBinding::new(self.key, filter, it))
             .filter(|it| *it != binding);
         self.connection.gateway.topology_with(lease, |topology| {
             let settings = &topology.edit.core.settings;
             // A queue that came from RabbitMQ keeps its arguments.
             let current =
-                topology.edit.definitions.vhost(&state.key.vhost)?.queues.get(&binding.queue);
+                topology.edit.definitions.vhost(&self.key.vhost)?.queues.get(&binding.queue);
             let spec = match current.filter(|it| it.survives_restart() && state.is_stored) {
                 Some(current) => current.spec.clone(),
                 None => queue_spec(state, filter),
@@ -198,12 +199,11 @@ impl LockedSession<'_> {
             if let Some(outdated) = outdated {
                 topology.unbind(outdated.spec(settings))?;
             }
-            let key = state.stored_key(EntryKind::Subscription, filter.as_written.as_bytes());
-            if let Some(key) = key.filter(|_| previous != Some(options)) {
+            if let Some(key) = entry_key.filter(|_| previous != Some(options)) {
                 topology.edit.records.put(&key, &options.encode());
             }
             if filter.is_shared() {
-                topology.edit.join_group(state, &binding.queue);
+                topology.edit.join_group(self.key, state, &binding.queue);
             }
             Ok(())
         })?;
@@ -220,7 +220,7 @@ impl LockedSession<'_> {
 
     fn consume_shared(&mut self, filter: Arc<str>, queue: &str) -> Result<(), Refusal> {
         let connection = &mut *self.connection;
-        if connection.memberships.get(&filter).is_some() {
+        if connection.groups.as_ref().is_some_and(|it| it.by_filter.get(&filter).is_some()) {
             return Ok(());
         }
         let spec = ConsumerSpec {
@@ -235,8 +235,9 @@ impl LockedSession<'_> {
         // room.
         connection.gateway.collect(consumer, 0);
         connection.is_catching_up = true;
-        connection.shared.insert(consumer, filter.clone());
-        connection.memberships.insert(filter, consumer);
+        let groups = connection.groups.get_or_insert_default();
+        groups.filters.insert(consumer, filter.clone());
+        groups.by_filter.insert(filter, consumer);
         Ok(())
     }
 
@@ -256,7 +257,7 @@ impl LockedSession<'_> {
             is_topic_subscriber: true,
             ..ConsumerSpec::default()
         };
-        let queue = which.name(&self.state.key.client_id);
+        let queue = which.name(&self.key.client_id);
         let (consumer, _) = connection.gateway.start_consuming(
             &queue,
             which.suffix().as_bytes(),

@@ -243,6 +243,10 @@ impl Subscriptions {
         }
     }
 
+    pub(super) fn drop_index(&mut self) {
+        self.index = None;
+    }
+
     /// Whether a client's own message can reach it although one subscription leaves that out.
     pub(super) fn has_mixed_no_local(&self) -> bool {
         (1..self.by_filter.len()).contains(&(self.no_local as usize))

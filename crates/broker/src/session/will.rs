@@ -7,7 +7,7 @@ use ferrymq_access::{Glob, GlobPart, Grantee, Principal, Right, Scope};
 use ferrymq_message::codec::{Malformed, Put};
 use ferrymq_message::{Draft, Message, Properties, Timestamp, topic};
 use ferrymq_queue::Discard;
-use ferrymq_store::{Entry, EntryKind, Position};
+use ferrymq_store::{Entry, EntryKind, Position, Records};
 
 use crate::core::Core;
 use crate::gateway::Gateway;
@@ -26,7 +26,8 @@ pub(super) struct Will {
 }
 
 impl Will {
-    pub(super) fn encode(&self) -> Vec<u8> {
+    /// A will is stored even if its session is not, so that it is published after a crash.
+    pub(super) fn save(&self, session: &SessionKey, records: &mut Records) {
         let mut out = Vec::new();
         out.put_varbytes(self.author.principal().name().as_bytes());
         out.put_varbytes(self.message.as_bytes());
@@ -34,7 +35,7 @@ impl Will {
         out.put_u64(self.due.unwrap_or_default().0);
         out.put_u8(self.author.principal().is_account().into());
         self.author.encode(&mut out);
-        out
+        records.put(&session.entry_key(EntryKind::Will), &out);
     }
 
     pub(super) fn decode(mut entry: Entry) -> Result<Self, Malformed> {

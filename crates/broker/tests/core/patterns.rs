@@ -31,7 +31,7 @@ fn many_wildcards_cost_a_binding_a_tap_and_a_retained_scan_one_pass() {
         assert_eq!(seen.iter().map(|it| number(&it.message)).collect::<Vec<_>>(), [1]);
         let mut scan =
             rig.gateway.scan_retained("amq.topic", &pattern, arguments).unwrap().unwrap();
-        let retained = rig.gateway.next_retained(&mut scan, 10);
+        let retained = rig.gateway.next_retained(&mut scan, 10).unwrap();
         assert_eq!(retained.iter().map(number).collect::<Vec<_>>(), [1]);
     }
 }

@@ -16,8 +16,9 @@ fn a_queue_with_the_id_of_another_lane_is_refused() {
     rig.declare("b", &[]);
     rig.work();
     let opens = |change: fn(&mut [u8], &[u8])| {
-        let Opened { store, mut replay, .. } =
+        let Opened { store, replay, .. } =
             Store::open(Arc::new(rig.disk.after_kill()), Default::default()).unwrap();
+        let mut replay = replay.load().unwrap();
         let id_of_a = replay.entries[&b"\x40\x01/\x01a"[..]].clone();
         change(replay.entries.get_mut(&b"\x40\x01/\x01b"[..]).unwrap(), &id_of_a);
         Broker::open(
@@ -27,7 +28,7 @@ fn a_queue_with_the_id_of_another_lane_is_refused() {
                 clock: Arc::new(SystemClock),
                 secret: [0; 32],
             },
-            replay,
+            replay.into(),
         )
         .is_ok()
     };

@@ -19,7 +19,8 @@ use ferrymq_queue::{
 };
 use ferrymq_store::disk::SimulatedDisk;
 use ferrymq_store::{
-    Appended, Log, OnCommit, Opened, Position, Read, Record, Records, Store, Workers,
+    Appended, EntryKind, EntryRead, LocalLog, Log, OnCommit, Opened, Position, Read, Record,
+    Records, Store, Workers,
 };
 use ferrymq_task::{Clock, Uptime, poll_once};
 
@@ -52,11 +53,12 @@ impl Clock for SetClock {
     }
 }
 
-/// The store, with its reads and its enqueue records counted.
+/// The store, with its reads, its enqueue records and the bytes of its appends counted.
 struct CountingLog {
     store: Arc<Store>,
     reads: AtomicU64,
     enqueues: AtomicU64,
+    bytes: AtomicU64,
     panics_at_next_read: AtomicBool,
     /// While this is set, pages that have been read wait here.
     late_pages: Arc<Mutex<Option<Vec<Callback>>>>,
@@ -66,6 +68,7 @@ type Callback = Box<dyn FnOnce() + Send>;
 
 impl Log for CountingLog {
     fn append(&self, records: &Records) -> Appended {
+        self.bytes.fetch_add(records.as_bytes().len() as u64, Ordering::Relaxed);
         let mut input = Cursor::new(records.as_bytes());
         while !input.is_empty() {
             if let Record::Enqueue { .. } = Record::decode(&mut input).unwrap() {
@@ -94,6 +97,13 @@ impl Log for CountingLog {
             done(page);
         });
         self.store.read(Read { queue, seqs, max_bytes, done });
+    }
+}
+
+impl LocalLog for CountingLog {
+    fn read_entries(&self, read: EntryRead) {
+        self.reads.fetch_add(1, Ordering::Relaxed);
+        self.store.read_entries(read);
     }
 }
 
@@ -164,6 +174,7 @@ impl Rig {
             store,
             reads: AtomicU64::new(0),
             enqueues: AtomicU64::new(0),
+            bytes: AtomicU64::new(0),
             panics_at_next_read: AtomicBool::new(false),
             late_pages: Arc::default(),
         });
@@ -257,6 +268,19 @@ impl Rig {
     pub(crate) fn work_on_disk(&mut self) {
         self.gateway.flush();
         self.workers.run_until_idle().unwrap();
+    }
+
+    /// How much has been appended to the log since the last start.
+    pub(crate) fn logged_bytes(&self) -> u64 {
+        self.log.bytes.load(Ordering::Relaxed)
+    }
+
+    /// The keys of the entries of that kind that a start would find.
+    pub(crate) fn entry_keys(&mut self, kind: EntryKind) -> Vec<Vec<u8>> {
+        self.work();
+        let opened = Store::open(Arc::new(self.disk.copy()), Default::default());
+        let keys = opened.unwrap().replay.entries.map(|entry| entry.unwrap().0);
+        keys.filter(|key| key[0] == kind as u8).collect()
     }
 
     pub(crate) fn try_work(&mut self) -> ferrymq_store::Result<()> {

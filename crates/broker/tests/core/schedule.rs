@@ -73,10 +73,7 @@ fn a_publish_or_transaction_that_is_refused_for_its_delay_retains_nothing() {
         jms: &[],
         body: b"body",
     });
-    let count_retained = |rig: &Rig| {
-        let scan = rig.gateway.scan_topics(None).unwrap();
-        scan.map_or(0, |mut scan| rig.gateway.next_retained(&mut scan, 10).len())
-    };
+    let count_retained = |rig: &Rig| rig.gateway.retained_topics(None).unwrap().len();
 
     rig.gateway.publish(&refused).unwrap_err();
     let mut transaction = Transaction::default();

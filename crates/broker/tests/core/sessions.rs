@@ -1,19 +1,15 @@
-//! MQTT sessions whose clients stay away.
+//! MQTT sessions whose clients come, go and stay away.
 
 use std::fmt::{Debug, Write};
 use std::sync::{Arc, Mutex};
 
-use ferrymq_access::Principal;
-use ferrymq_broker::Gateway;
-use ferrymq_broker::{
-    Attachment, OutgoingPublish, PacketSink, SendRetained, Sending, SessionRequest,
-    SubscriptionOptions, TopicFilter,
-};
-use ferrymq_message::{Message, Qos, Timestamp};
+use ferrymq_broker::SessionRequest;
+use ferrymq_message::Qos;
 use tracing::field::Field;
 use tracing::{Event, Metadata, Subscriber, span};
 
-use crate::rig::{Rig, at_once, number, persistent};
+use crate::mqtt_client::{Client, draft, numbers_of, request, to};
+use crate::rig::{Rig, persistent};
 
 const HOUR: u64 = 3_600_000;
 
@@ -47,68 +43,50 @@ impl Subscriber for Lines {
     fn exit(&self, _: &span::Id) {}
 }
 
-/// The numbers of the messages that a client is sent.
-#[derive(Default)]
-struct Received(Vec<u64>);
-
-impl PacketSink for Received {
-    fn has_room(&self) -> bool {
-        true
-    }
-
-    fn publish(&mut self, publication: &OutgoingPublish, sending: Sending) -> bool {
-        self.publish_plain(&publication.message, sending.now)
-    }
-
-    fn publish_plain(&mut self, message: &Message, _: Timestamp) -> bool {
-        self.0.push(number(message));
-        true
-    }
-
-    fn send_pubrel(&mut self, _: u16) {}
-}
-
-fn connect(rig: &Rig, client_id: &str) -> Attachment {
-    let gateway =
-        Gateway::for_request(&rig.broker, Principal::operator(), "/", "test", Arc::default())
-            .unwrap();
-    let connect = SessionRequest {
-        client_id,
-        clean_start: false,
-        expiry: u32::MAX,
-        will: None,
-        receive_maximum: 1,
-        drop_when_stalled_above: 0,
-    };
-    at_once(Attachment::open(&rig.broker.sessions, gateway, &connect)).unwrap().attachment
-}
-
-fn subscribe(session: &Attachment, filter: &str, qos: Qos) {
-    let (filter, options) = (
-        TopicFilter::parse(filter).unwrap(),
-        SubscriptionOptions { qos, ..SubscriptionOptions::default() },
-    );
-    let lease = at_once(session.write_lease()).unwrap();
-    session
-        .with_lock(|it| it.subscribe(&lease, filter, options, SendRetained::Never))
-        .unwrap()
-        .unwrap();
-}
-
 #[test]
 fn raising_the_qos_lets_nothing_overtake_a_message_that_is_on_its_way() {
     let mut rig = Rig::new();
-    let (session, mut received) = (connect(&rig, "client"), Received::default());
-    subscribe(&session, "other", Qos::AtLeastOnce);
-    subscribe(&session, "t", Qos::AtMostOnce);
+    let client = Client::connect(&rig, "client");
+    client.subscribe("other", Qos::AtLeastOnce);
+    client.subscribe("t", Qos::AtMostOnce);
     rig.publish(["amq.topic", "t"], 0, 8, persistent());
-    subscribe(&session, "t", Qos::AtLeastOnce);
+    client.subscribe("t", Qos::AtLeastOnce);
     rig.publish(["amq.topic", "t"], 1, 8, persistent());
+    let mut received = Vec::new();
     for _ in 0..5 {
         rig.pass(50);
-        session.with_lock(|it| it.deliver(&mut received)).unwrap().unwrap();
+        received.extend(client.take_turn());
     }
-    assert_eq!(received.0, [0, 1]);
+    assert_eq!(numbers_of(&received), [0, 1]);
+}
+
+#[test]
+fn a_new_expiry_and_a_delayed_will_of_an_endless_session_hold_through_a_crash() {
+    let mut rig = Rig::new();
+    rig.declare("wills", &[]);
+    rig.bind("amq.topic", "will", "wills");
+    let properties = persistent().to_vec();
+    let will = Some((draft(to("will", Qos::AtLeastOnce), &properties, b"gone"), 10));
+    drop(Client::open(&rig, &SessionRequest { will, ..request("device") }));
+    rig.pass(6000);
+    rig.crash();
+    rig.pass(3000);
+    assert_eq!(rig.depth("wills"), 0);
+    rig.pass(2000);
+    assert_eq!(rig.depth("wills"), 1);
+
+    drop(Client::open(&rig, &SessionRequest { expiry: 10, ..request("device") }));
+    rig.crash();
+    rig.pass(5000);
+    drop(Client::connect(&rig, "device"));
+    rig.crash();
+    rig.pass(HOUR);
+    assert!(rig.broker.sessions.get("/", "device").is_some());
+
+    drop(Client::open(&rig, &SessionRequest { expiry: 10, ..request("device") }));
+    rig.crash();
+    rig.pass(11_000);
+    assert!(rig.broker.sessions.get("/", "device").is_none());
 }
 
 #[test]
@@ -117,7 +95,7 @@ fn a_long_offline_session_is_named_daily_if_its_backlog_is_large() {
     let _logging = tracing::subscriber::set_default(lines.clone());
     let mut rig = Rig::new();
     for (client_id, count) in [("large", 10_000), ("small", 10)] {
-        subscribe(&connect(&rig, client_id), client_id, Qos::AtMostOnce);
+        Client::connect(&rig, client_id).subscribe(client_id, Qos::AtMostOnce);
         for number in 0..count {
             rig.publish(["amq.topic", client_id], number, 8, persistent());
         }

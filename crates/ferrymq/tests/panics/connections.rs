@@ -10,7 +10,9 @@ use ferrymq_broker::{Broker, BrokerSetup, Gateway, Settings};
 use ferrymq_message::Refusal;
 use ferrymq_net::{HandshakeSettings, Heartbeat, Interest, Output, Server, Session, SocketOptions};
 use ferrymq_queue::{CloseReason, QueueSpec};
-use ferrymq_store::{Appended, Log, OnCommit, Position, Read, Records, Replay};
+use ferrymq_store::{
+    Appended, EntryRead, LocalLog, Log, OnCommit, Position, Read, Records, Replay,
+};
 use ferrymq_task::SystemClock;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
@@ -50,6 +52,10 @@ impl Log for FragileLog {
     }
 
     fn read(&self, _: Read) {}
+}
+
+impl LocalLog for FragileLog {
+    fn read_entries(&self, _: EntryRead) {}
 }
 
 struct Fragile {

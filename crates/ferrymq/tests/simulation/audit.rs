@@ -9,6 +9,7 @@ use ferrymq_queue::QueueSpec;
 use crate::clients::transaction_of;
 use crate::ledger::Contents;
 use crate::node::{Deployment, Down};
+use crate::support::at_once;
 use crate::workload::{
     ARCHIVE, EXPIRING, Number, ON_TOPIC, PLAIN, PRIORITY, QUORUM, STREAM, TOPIC, WORK_QUEUES,
     dead_letters_of, number_in,
@@ -117,13 +118,10 @@ fn read_catalog(broker: &Broker, gateway: &mut Gateway) -> BTreeMap<String, u64>
     let bindings = catalog.bindings("/");
     names.extend(bindings.iter().map(|it| format!("binding {} {}", it.source, it.destination)));
     let mut definitions: BTreeMap<_, _> = names.into_iter().map(|name| (name, 1)).collect();
-    if let Some(mut scan) = gateway.scan_topics(None).unwrap() {
-        while !scan.is_finished() {
-            for message in gateway.next_retained(&mut scan, usize::MAX) {
-                definitions
-                    .insert(format!("retained {}", message.topic()), number_in(message.body()));
-            }
-        }
+    for topic in gateway.retained_topics(None).unwrap() {
+        // So few are all in memory.
+        let message = at_once(topic.read(&broker.retained)).unwrap();
+        definitions.insert(format!("retained {}", message.topic()), number_in(message.body()));
     }
     definitions
 }

@@ -4,7 +4,7 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use ferrymq_store::{Appended, Log, OnCommit, Position, Read, Records, Store};
+use ferrymq_store::{Appended, EntryRead, LocalLog, Log, OnCommit, Position, Read, Records, Store};
 use parking_lot::Mutex;
 
 /// Publishers are held back when this many calls wait, as they are behind a slow disk.
@@ -14,6 +14,7 @@ enum Call {
     Append(Records, Position),
     OnCommit(Position, OnCommit),
     Read(Read),
+    ReadEntries(EntryRead),
 }
 
 pub(crate) struct DelayedLog {
@@ -33,6 +34,7 @@ impl DelayedLog {
             Some(Call::Append(records, at)) => assert_eq!(self.store.append(&records).position, at),
             Some(Call::OnCommit(position, done)) => self.store.on_commit(position, done),
             Some(Call::Read(read)) => self.store.read(read),
+            Some(Call::ReadEntries(read)) => self.store.read_entries(read),
             None => return false,
         }
         true
@@ -57,5 +59,11 @@ impl Log for DelayedLog {
 
     fn read(&self, read: Read) {
         self.waiting.lock().0.push_back(Call::Read(read));
+    }
+}
+
+impl LocalLog for DelayedLog {
+    fn read_entries(&self, read: EntryRead) {
+        self.waiting.lock().0.push_back(Call::ReadEntries(read));
     }
 }

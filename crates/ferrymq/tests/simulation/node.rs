@@ -7,7 +7,7 @@ use std::task::Waker;
 
 use ferrymq_broker::{Broker, BrokerSetup, Settings};
 use ferrymq_store::disk::SimulatedDisk;
-use ferrymq_store::{Error, Opened, Replay, Store, Workers};
+use ferrymq_store::{Error, Opened, Replay, Store, StoredEntries, Workers};
 use ferrymq_task::poll_once;
 
 use crate::delayed_log::DelayedLog;
@@ -59,7 +59,7 @@ impl Node {
         world: &Rc<World>,
         disk: &SimulatedDisk,
         segment_bytes: u64,
-        open: impl FnOnce(BrokerSetup, Replay) -> Arc<Broker>,
+        open: impl FnOnce(BrokerSetup, Replay<StoredEntries>) -> Arc<Broker>,
     ) -> Result<Self, Down> {
         let opened = Store::open(Arc::new(disk.clone()), ferrymq_store::Settings { segment_bytes });
         let Opened { store, replay, workers } = opened.map_err(|error| down(world, &error))?;

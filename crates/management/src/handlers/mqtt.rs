@@ -1,12 +1,14 @@
 //! MQTT sessions and retained messages.
 
 use ferrymq_api::{Listing, MqttSessionInfo, MqttSubscription, RetainedMessage};
-use ferrymq_broker::{Broker, SessionInfo};
-use ferrymq_message::{Message, topic};
+use ferrymq_broker::{Broker, RetainedTopic, SessionInfo};
+use ferrymq_message::{Message, MessageParts, topic};
 use ferrymq_queue::{QueueHandle, QueueInfo, Stat, Stats};
 use ferrymq_replication::Cluster;
 use ferrymq_replication::remote_stats::{self, QueueStatus, RemoteQueueStats};
 use serde_json::Value;
+use tokio::runtime;
+use tokio::time::timeout;
 
 use super::{connections, message, stats};
 use crate::answer::{Answer, Error, deleted, found};
@@ -23,8 +25,9 @@ pub(crate) struct Session {
     queues: Vec<QueueStatus>,
 }
 
+/// The message is read only if it is shown.
 struct Retained {
-    message: Message,
+    topic: RetainedTopic,
     truncate: Option<usize>,
 }
 
@@ -53,16 +56,17 @@ pub(crate) async fn end_session(call: &ApiCall) -> Answer {
 pub(crate) async fn retained(call: &ApiCall) -> Answer<Listing<RetainedMessage>> {
     let truncate = call.number("truncate")?.or(Some(DEFAULT_TRUNCATE));
     list(call, move |call| {
-        let messages = scan(call, call.option("filter"))?;
-        Ok(messages.into_iter().map(|message| Retained { message, truncate }).collect())
+        let topics = retained_topics(call, call.option("filter"))?;
+        Ok(topics.into_iter().map(|topic| Retained { topic, truncate }).collect())
     })
     .await
 }
 
 pub(crate) async fn one_retained(call: &ApiCall) -> Answer<RetainedMessage> {
     call.on_blocking_pool(|call| {
-        let message = scan(call, Some(exact_topic(call)?))?.into_iter().next();
-        found(message.map(|message| Retained { message, truncate: None }.describe(call)))
+        let topic = retained_topics(call, Some(exact_topic(call)?))?.pop();
+        let message = topic.and_then(|topic| read_retained(call, &topic));
+        found(message.map(|message| describe_retained(&message, None)))
     })
     .await
 }
@@ -80,28 +84,36 @@ fn exact_topic(call: &ApiCall) -> Result<&str, Error> {
         .ok_or_else(|| Error::bad_request("a topic has no + or #"))
 }
 
-fn scan(call: &ApiCall, filter: Option<&str>) -> Result<Vec<Message>, Error> {
+fn retained_topics(call: &ApiCall, filter: Option<&str>) -> Result<Vec<RetainedTopic>, Error> {
     if let Some(filter) = filter.filter(|it| !topic::is_valid_filter(it)) {
         return Err(Error::bad_request(format_args!("'{filter}' is not a topic filter")));
     }
-    let gateway = call.gateway()?;
-    let mut messages = Vec::new();
-    let mut scan = gateway.scan_topics(filter)?;
-    while let Some(scan) = scan.as_mut().filter(|scan| !scan.is_finished()) {
-        messages.extend(gateway.next_retained(scan, usize::MAX));
+    Ok(call.gateway()?.retained_topics(filter)?)
+}
+
+/// This waits for the disk, so it is for the blocking pool.
+fn read_retained(call: &ApiCall, topic: &RetainedTopic) -> Option<Message> {
+    let reading = topic.read(&call.broker().retained);
+    runtime::Handle::current().block_on(async { timeout(wait::DISK_TIMEOUT, reading).await.ok()? })
+}
+
+fn describe_retained(message: &Message, truncate: Option<usize>) -> RetainedMessage {
+    RetainedMessage {
+        message: message::describe(message, truncate),
+        qos: message.qos() as u8,
+        expires_at: message.expires().map(|it| it.0),
     }
-    Ok(messages)
 }
 
 impl Listed for Retained {
     fn name(&self) -> String {
-        self.message.topic().into_owned()
+        self.topic.topic().to_owned()
     }
 
     fn quick_column(&self, _: &ApiCall, column: &str) -> Option<Value> {
         match column {
-            "payload_bytes" => Some(self.message.body().len().into()),
-            "published_at" => Some(self.message.published().0.into()),
+            "payload_bytes" => Some(self.topic.body_size().into()),
+            "published_at" => Some(self.topic.published().0.into()),
             _ => None,
         }
     }
@@ -110,12 +122,13 @@ impl Listed for Retained {
 impl Item for Retained {
     type Info = RetainedMessage;
 
-    fn describe(&self, _: &ApiCall) -> RetainedMessage {
-        RetainedMessage {
-            message: message::describe(&self.message, self.truncate),
-            qos: self.message.qos() as u8,
-            expires_at: self.message.expires().map(|it| it.0),
-        }
+    fn describe(&self, call: &ApiCall) -> RetainedMessage {
+        // A topic that has been cleared since the list was made shows as MQTT has that: empty.
+        let cleared = || {
+            let mqtt_topic = self.topic.topic().as_bytes();
+            Message::new(&MessageParts { retain: true, mqtt_topic, ..MessageParts::default() })
+        };
+        describe_retained(&read_retained(call, &self.topic).unwrap_or_else(cleared), self.truncate)
     }
 }
 

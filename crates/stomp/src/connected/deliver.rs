@@ -43,7 +43,8 @@ impl Connected {
             return;
         };
         let subscription = &self.subscriptions.by_consumer[&*consumer];
-        for message in self.gateway.next_retained(scan, usize::MAX) {
+        let Some(page) = self.gateway.next_retained(scan, usize::MAX) else { return };
+        for message in page {
             self.retained_sent += 1;
             let number = format!("{RETAINED_MARK}{}", self.retained_sent);
             out.frame(|out| {

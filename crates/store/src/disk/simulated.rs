@@ -178,6 +178,11 @@ impl SimulatedDisk {
         self.0.lock().digest.clone().finalize()
     }
 
+    /// A copy to look at, while this disk stays in use.
+    pub fn copy(&self) -> Self {
+        Self(Arc::new(Mutex::new(self.0.lock().clone())))
+    }
+
     /// The disk as the next process finds it after this one is killed: the page cache is intact.
     pub fn after_kill(&self) -> Self {
         let mut state = self.0.lock();

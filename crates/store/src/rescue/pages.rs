@@ -163,7 +163,7 @@ mod tests {
     #[test]
     fn finds_every_row_that_redb_has_written() {
         let folder = Folder::new(Arc::new(SimulatedDisk::default()));
-        let mut checkpoint = Checkpoint::create(&folder).unwrap();
+        let checkpoint = Checkpoint::create(&folder).unwrap();
         let mut index = Index::default();
         for number in 0..3000_usize {
             let len = if number % 500 == 0 { 20_000 } else { number % 300 };
@@ -174,6 +174,6 @@ mod tests {
         let file = folder.open(FileId::Checkpoint).unwrap();
         let found = salvage(&file, &mut Fault::new(file.damaged(0, "assumed"))).unwrap();
         assert_eq!((found.first_segment, found.entries.len()), (Some(7), 3000));
-        assert!(found.entries == checkpoint.load().unwrap().entries);
+        assert!(found.entries == checkpoint.load(&TABLES).unwrap().entries);
     }
 }

@@ -30,7 +30,7 @@ impl Survey {
         self.index.entries = self.entries.into_iter().map(|(key, it)| (key, Some(it))).collect();
         let plan = self.index.plan_from_scratch(number, self.files_to_replace);
         let pack = pack::write(folder, &plan)?;
-        let (file, mut checkpoint) = Checkpoint::draft(folder, FileId::Repaired)?;
+        let (file, checkpoint) = Checkpoint::draft(folder, FileId::Repaired)?;
         checkpoint.commit(&plan, &pack.extents)?;
         drop(checkpoint);
         file.sync()?;

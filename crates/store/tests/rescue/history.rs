@@ -21,7 +21,8 @@ impl Contents {
     /// As a start finds them. `disk` itself stays as it is, and in use.
     pub(crate) fn of(disk: &SimulatedDisk) -> Result<Self> {
         let mut opened = open(&copy(disk))?;
-        let mut found = Self { entries: opened.replay.entries.clone(), ..Self::default() };
+        let entries = opened.replay.entries.by_ref().collect::<Result<_>>()?;
+        let mut found = Self { entries, ..Self::default() };
         for (id, backlog) in opened.replay.backlogs.clone() {
             let messages = read_all(&mut opened, id, backlog.seqs)?;
             found.messages.extend(messages.into_iter().map(|(seq, it)| ((id, seq), it)));

@@ -60,7 +60,8 @@ impl Member {
         let membership =
             JoinParams { name: name.into(), id, shards, transport: transport.clone(), revision };
         let mut joined = None;
-        let node = Node::start(world, disk, SEGMENT_BYTES, |setup, mut replay| {
+        let node = Node::start(world, disk, SEGMENT_BYTES, |setup, replay| {
+            let mut replay = replay.load().unwrap();
             replay.entries.extend(network.catalog.entries.clone());
             let outcome = at_once(ClusterNode::join(setup, replay, membership));
             joined.insert(outcome.unwrap()).0.broker.clone()
