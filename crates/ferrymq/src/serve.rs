@@ -16,8 +16,7 @@ use ferrymq_store::disk::RealDisk;
 use ferrymq_store::{Opened, Store};
 use ferrymq_supervisor::spawn_critical;
 use ferrymq_task::SystemClock;
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use tokio::runtime::{self, Runtime};
+use tokio::runtime::Runtime;
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::config::{Config, ConfigFile, Environment, OpenMqSources};
@@ -27,7 +26,7 @@ use crate::listeners::Plan;
 use crate::node::{Node, Setup};
 use crate::plugins::PluginFile;
 use crate::service::{BindOptions, Enabled, Service};
-use crate::{announce, cluster_node, logging, timers};
+use crate::{announce, cluster_node, logging, runtime, timers};
 
 #[derive(clap::Args, Default)]
 pub(crate) struct Options {
@@ -65,7 +64,7 @@ impl Options {
         let disk = Arc::new(disk);
         ferrymq_store::check_format(disk.clone())?;
         let control = ControlSocket::bind(&data_dir)?;
-        let runtime = new_runtime().context("cannot start the runtime")?;
+        let runtime = runtime::start().context("cannot start the runtime")?;
         config.log.start(&data_dir, &runtime)?;
         warnings.into_iter().chain(plugins.warnings()).for_each(|it| tracing::warn!("{it}"));
         if let Err(error) = plugin_file.remember(&data_dir) {
@@ -73,7 +72,6 @@ impl Options {
                 "`ferrymq plugins` will need --config while the broker is stopped: {error}"
             );
         }
-        raise_file_limit();
 
         let Opened { store, mut replay, workers } =
             Store::open(disk, ferrymq_store::Settings::default()).map_err(with_advice)?;
@@ -204,23 +202,4 @@ fn explain_stop(error: ferrymq_store::Error) -> String {
         "{}; stopping, so that nothing is acknowledged that may not be stored",
         with_advice(error)
     )
-}
-
-/// Each connection takes a descriptor, and the soft limit is often 1024.
-fn raise_file_limit() {
-    let Rlimit { maximum, .. } = getrlimit(Resource::Nofile);
-    // macOS reports no maximum, yet refuses a limit above 10,240.
-    _ = setrlimit(Resource::Nofile, Rlimit { current: maximum.or(Some(10_240)), maximum });
-}
-
-/// With one core there is nobody to steal work from.
-fn new_runtime() -> io::Result<Runtime> {
-    let has_one_core = std::thread::available_parallelism().is_ok_and(|cores| cores.get() == 1);
-    if has_one_core {
-        runtime::Builder::new_current_thread()
-    } else {
-        runtime::Builder::new_multi_thread()
-    }
-    .enable_all()
-    .build()
 }

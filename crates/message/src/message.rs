@@ -12,7 +12,7 @@ use std::borrow::Cow;
 use std::iter;
 use std::sync::Arc;
 
-use bytes::BufMut;
+use bytes::{BufMut, Bytes};
 
 use crate::codec::{Cursor, Malformed};
 use crate::properties::Properties;
@@ -234,6 +234,11 @@ impl Message {
         &self.0
     }
 
+    /// Returns `part`, which must be borrowed from this message, as bytes that keep the message alive.
+    pub fn share(&self, part: &[u8]) -> Bytes {
+        Bytes::from_owner(self.clone()).slice_ref(part)
+    }
+
     /// The memory that holding this message takes.
     #[inline]
     pub fn weight(&self) -> usize {
@@ -425,6 +430,12 @@ impl Message {
     #[inline]
     fn body_start(&self) -> usize {
         self.extension_start() + u32::from_be_bytes(self.header_field(15)) as usize
+    }
+}
+
+impl AsRef<[u8]> for Message {
+    fn as_ref(&self) -> &[u8] {
+        self.as_bytes()
     }
 }
 

@@ -5,7 +5,7 @@ use std::num::NonZeroU32;
 
 use ferrymq_broker::{Gateway, OutgoingPublish, PacketSink, Sending, Ticket};
 use ferrymq_message::{Message, Timestamp};
-use ferrymq_net::{Ack, Outbox, Output, ReplyKind};
+use ferrymq_net::{Ack, Body, Outbox, Output, ReplyKind};
 use ferrymq_task::Promise;
 
 use crate::codec::encode::{Encoder, Publish};
@@ -108,6 +108,13 @@ impl PacketWriter {
     /// Queues a packet that no delivery may overtake.
     pub(crate) fn push_packet(&mut self, ticket: Ticket, packet: Vec<u8>) {
         self.outbox.push(ticket, packet, ReplyKind::BeforeDeliveries);
+    }
+
+    #[inline(never)]
+    fn push_publish(&mut self, ticket: Ticket, publish: Publish, len: usize) {
+        let mut head = Vec::new();
+        self.encoder.publish_head(publish, len, &mut head);
+        self.outbox.push_delivery(ticket, head, publish.message.clone());
     }
 
     pub(crate) fn send_safe_replies(&mut self, gateway: &mut Gateway, out: &mut Output) {
@@ -213,26 +220,19 @@ impl Deliveries<'_, '_> {
     /// Once one packet has had to wait, those behind it wait too.
     #[inline(always)]
     fn write(&mut self, publish: Publish, after: Option<Ticket>) -> bool {
+        let publish = Publish { properties: &self.properties, ..publish };
+        let encoder = self.writer.encoder;
+        let Some(len) = encoder.publish_len(publish) else { return false };
         if after.is_some() || self.writer.holds_deliveries() {
-            return self.enqueue(publish, after);
+            self.writer.push_publish(after.unwrap_or_default(), publish, len);
+        } else {
+            self.out.frame_with_body(
+                #[inline(always)]
+                |out| encoder.publish_head(publish, len, out),
+                Body::of(publish.message),
+                &[],
+            );
         }
-        let publish = Publish { properties: &self.properties, ..publish };
-        self.out.frame_with_body(
-            publish.message,
-            #[inline(always)]
-            |out| self.writer.encoder.publish_head(publish, out),
-        )
-    }
-
-    #[inline(never)]
-    fn enqueue(&mut self, publish: Publish, after: Option<Ticket>) -> bool {
-        let mut bytes = Vec::new();
-        let publish = Publish { properties: &self.properties, ..publish };
-        let fits = self.writer.encoder.publish_head(publish, &mut bytes);
-        if fits {
-            bytes.extend_from_slice(publish.message.body());
-        }
-        self.writer.push_packet(after.unwrap_or_default(), bytes);
-        fits
+        true
     }
 }

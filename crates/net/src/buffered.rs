@@ -1,14 +1,16 @@
 //! A socket, and the bytes that it has not taken yet.
 
-use std::collections::VecDeque;
 use std::future::poll_fn;
-use std::io::{self, IoSlice};
+use std::io;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::time::timeout;
+
+use crate::output::LongBodies;
+use crate::unsent::Unsent;
 
 /// How long a connection that is closing gets to take its last bytes.
 pub(crate) const LINGER: Duration = Duration::from_secs(3);
@@ -23,25 +25,23 @@ impl<T: AsyncRead + AsyncWrite + Unpin + Send + 'static> Socket for T {}
 
 pub(crate) struct BufferedSocket<T> {
     socket: T,
-    unsent: VecDeque<u8>,
-    /// TLS has taken bytes that its socket has not. Only flushing moves them on.
-    is_unflushed: bool,
-    /// How much has been added to `unsent` since the socket stalled.
-    pub unread_replies: usize,
-    /// A write has failed. What the client sent before it went is still to be read: its last
-    /// messages, or its goodbye.
-    pub is_broken: bool,
+    /// A socket that has taken everything has none.
+    backlog: Option<Box<Backlog>>,
+}
+
+/// Even with nothing unsent, TLS may hold bytes that its socket has not taken.
+#[derive(Default)]
+struct Backlog {
+    unsent: Unsent,
+    /// How much has been added since the socket stalled.
+    unread_replies: usize,
+    /// A write has failed, so nothing more is sent.
+    is_broken: bool,
 }
 
 impl<T: Socket> BufferedSocket<T> {
     pub(crate) fn new(socket: T) -> Self {
-        Self {
-            socket,
-            unsent: VecDeque::new(),
-            is_unflushed: false,
-            unread_replies: 0,
-            is_broken: false,
-        }
+        Self { socket, backlog: None }
     }
 
     /// Sends what is left, tells the client that nothing more will come, and waits for it to go.
@@ -69,7 +69,18 @@ impl<T: Socket> BufferedSocket<T> {
     }
 
     pub(crate) fn is_stalled(&self) -> bool {
-        !self.unsent.is_empty() || self.is_unflushed
+        self.backlog.as_ref().is_some_and(|backlog| !backlog.is_broken)
+    }
+
+    /// Whether a write has failed. What the client sent before it went is still to be read: its
+    /// last messages, or its goodbye.
+    pub(crate) fn is_broken(&self) -> bool {
+        self.backlog.as_ref().is_some_and(|backlog| backlog.is_broken)
+    }
+
+    /// How much has been added since the socket stalled.
+    pub(crate) fn unread_replies(&self) -> usize {
+        self.backlog.as_ref().map_or(0, |backlog| backlog.unread_replies)
     }
 
     pub(crate) fn read(&mut self, cx: &mut Context, buffer: &mut [u8]) -> Poll<io::Result<usize>> {
@@ -82,85 +93,95 @@ impl<T: Socket> BufferedSocket<T> {
         })
     }
 
-    pub(crate) fn send(&mut self, cx: &mut Context, mut bytes: &[u8]) {
-        if self.is_stalled() {
-            self.unread_replies += bytes.len();
-        } else {
-            bytes = &bytes[write(&mut self.socket, &mut self.is_broken, cx, bytes)..];
-            self.flush(cx);
-        }
-        self.unsent.extend(bytes);
-    }
-
-    /// Does what [`send`](Self::send) would for each piece, with one system call for all.
-    pub(crate) fn send_pieces(&mut self, cx: &mut Context, mut pieces: &mut [IoSlice]) {
-        if self.is_stalled() {
-            for piece in pieces {
-                self.send(cx, piece);
+    pub(crate) fn send(&mut self, cx: &mut Context, mut bytes: &[u8], bodies: LongBodies) {
+        if let Some(backlog) = &mut self.backlog {
+            if !backlog.is_broken {
+                backlog.unread_replies += bytes.len() + bodies.bytes;
+                backlog.push(bytes, bodies);
             }
             return;
         }
-        match Pin::new(&mut self.socket).poll_write_vectored(cx, pieces) {
-            Poll::Pending => {}
-            Poll::Ready(Ok(len @ 1..)) => IoSlice::advance_slices(&mut pieces, len),
-            Poll::Ready(_) => {
-                self.is_broken = true;
-                pieces = &mut [];
+        // Nearly every write is of one piece that the socket takes whole, and needs no backlog.
+        if bodies.placed.is_empty() {
+            match self.write_and_flush(cx, &mut bytes) {
+                Poll::Ready(Ok(())) => return,
+                Poll::Ready(Err(_)) => return self.note_broken(),
+                Poll::Pending => {}
             }
         }
-        self.flush(cx);
-        self.unsent.reserve(pieces.iter().map(|piece| piece.len()).sum());
-        for piece in pieces {
-            self.unsent.extend(&**piece);
-        }
+        self.backlog.insert(Box::default()).push(bytes, bodies);
+        self.send_unsent(cx);
     }
 
-    /// Returns whether the socket took anything.
+    /// Returns whether the socket took anything. If it stays stalled, the task is woken when it
+    /// takes more.
+    #[inline]
     pub(crate) fn send_unsent(&mut self, cx: &mut Context) -> bool {
-        if !self.is_stalled() {
-            return false;
+        let Some(backlog) = self.backlog.as_mut().filter(|it| !it.is_broken) else { return false };
+        let mut has_sent = false;
+        match backlog.drain(Pin::new(&mut self.socket), cx, &mut has_sent) {
+            Poll::Pending => return has_sent,
+            Poll::Ready(Ok(())) => self.backlog = None,
+            Poll::Ready(Err(_)) => self.note_broken(),
         }
-        let before = self.unsent.len();
-        while !self.unsent.is_empty()
-            && let sent @ 1.. =
-                write(&mut self.socket, &mut self.is_broken, cx, self.unsent.as_slices().0)
-        {
-            self.unsent.drain(..sent);
-        }
-        if self.unsent.is_empty() {
-            self.unsent = VecDeque::new();
-            self.unread_replies = 0;
-            self.flush(cx);
-        }
-        self.unsent.len() < before || !self.is_stalled()
+        true
     }
 
-    fn flush(&mut self, cx: &mut Context) {
-        let flushed = Pin::new(&mut self.socket).poll_flush(cx);
-        self.is_unflushed = flushed.is_pending();
-        self.is_broken |= matches!(flushed, Poll::Ready(Err(_)));
+    /// Takes what has been written off `bytes`.
+    fn write_and_flush(&mut self, cx: &mut Context, bytes: &mut &[u8]) -> Poll<io::Result<()>> {
+        while !bytes.is_empty() {
+            let len = ready!(Pin::new(&mut self.socket).poll_write(cx, bytes))?;
+            *bytes = &bytes[at_least_one(len)?..];
+        }
+        Pin::new(&mut self.socket).poll_flush(cx)
+    }
+
+    #[cold]
+    fn note_broken(&mut self) {
+        self.backlog = Some(Box::new(Backlog { is_broken: true, ..Backlog::default() }));
     }
 }
 
-/// Returns how many of `bytes` are done with. If none, the task is woken when the socket takes more.
-fn write(socket: &mut impl Socket, is_broken: &mut bool, cx: &mut Context, bytes: &[u8]) -> usize {
-    match Pin::new(socket).poll_write(cx, bytes) {
-        Poll::Pending => 0,
-        Poll::Ready(Ok(len @ 1..)) => len,
-        Poll::Ready(_) => {
-            *is_broken = true;
-            bytes.len()
+impl Backlog {
+    fn push(&mut self, bytes: &[u8], bodies: LongBodies) {
+        let mut start = 0;
+        for (offset, body) in bodies.placed {
+            self.unsent.push_bytes(&bytes[start..offset]);
+            self.unsent.push_body(body);
+            start = offset;
         }
+        self.unsent.push_bytes(&bytes[start..]);
     }
+
+    fn drain(
+        &mut self,
+        mut socket: Pin<&mut impl Socket>,
+        cx: &mut Context,
+        has_sent: &mut bool,
+    ) -> Poll<io::Result<()>> {
+        while !self.unsent.is_empty() {
+            let len = ready!(socket.as_mut().poll_write_vectored(cx, &self.unsent.slices()))?;
+            self.unsent.advance(at_least_one(len)?);
+            *has_sent = true;
+        }
+        socket.poll_flush(cx)
+    }
+}
+
+fn at_least_one(written: usize) -> io::Result<usize> {
+    if written == 0 { Err(io::ErrorKind::WriteZero.into()) } else { Ok(written) }
 }
 
 #[cfg(test)]
 mod tests {
     use std::task::Waker;
 
+    use ferrymq_message::{Message, MessageParts};
     use tokio::io::{AsyncReadExt, AsyncWriteExt, BufWriter, duplex};
 
     use super::*;
+    use crate::output::Framing;
+    use crate::{Body, Output};
 
     #[tokio::test]
     async fn a_client_that_goes_on_writing_is_heard_for_one_mebibyte() {
@@ -171,20 +192,60 @@ mod tests {
         assert_eq!(buffered.socket.read(&mut [0; 100]).await.unwrap(), 7);
     }
 
+    /// Writes up to 1000 bytes as two digits each.
+    fn hex(bytes: &[u8], out: &mut Vec<u8>) -> usize {
+        let piece = &bytes[..bytes.len().min(1000)];
+        out.extend(piece.iter().flat_map(|byte| format!("{byte:02x}").into_bytes()));
+        piece.len()
+    }
+
+    /// The frames have short and long bodies, of text and not, plain and encoded.
+    fn write_frames(out: &mut Output) {
+        for (len, modulus) in [(3, 100), (5000, 100), (5000, 251), (70_000, 100)] {
+            let body: Vec<_> = (0..len).map(|at| (at % modulus) as u8).collect();
+            let message = Message::new(&MessageParts { body: &body, ..MessageParts::default() });
+            for body in [Body::of(&message), Body::of(&message).encoded(hex)] {
+                out.frame_with_body(|out| out.extend(b"head"), body, b"tail");
+                out.frame_with_body(|_| {}, body, b"");
+            }
+        }
+    }
+
     #[tokio::test]
-    async fn pieces_arrive_in_order_wherever_the_socket_stalls() {
-        for room in 1..12 {
-            let (near, mut far) = duplex(room);
-            let mut buffered = BufferedSocket::new(near);
-            let cx = &mut Context::from_waker(Waker::noop());
-            for pieces in [["12", "345", ""], ["6", "78", "9"]] {
-                buffered.send_pieces(cx, &mut pieces.map(|it| IoSlice::new(it.as_bytes())));
+    async fn shared_bodies_arrive_as_copied_ones_do_wherever_the_socket_stalls() {
+        for framing in [Framing::Stream, Framing::Binary, Framing::Text] {
+            let mut expected = Vec::new();
+            let mut out = Output::new(&mut expected);
+            out.framing = framing;
+            write_frames(&mut out);
+            let expected = expected.repeat(2);
+
+            for room in [997, 5004, 1 << 20] {
+                let (near, mut far) = duplex(room);
+                let mut buffered = BufferedSocket::new(near);
+                let cx = &mut Context::from_waker(Waker::noop());
+                for _ in 0..2 {
+                    let mut bytes = Vec::new();
+                    let mut out = Output::new(&mut bytes);
+                    out.framing = framing;
+                    out.bodies = Some(LongBodies::default());
+                    write_frames(&mut out);
+                    let bodies = out.bodies.unwrap();
+                    assert!(bytes.len() < 300, "a long body has been copied");
+                    buffered.send(cx, &bytes, bodies);
+                }
+                let sending = async {
+                    poll_fn(|cx| {
+                        buffered.send_unsent(cx);
+                        if buffered.is_stalled() { Poll::Pending } else { Poll::Ready(()) }
+                    })
+                    .await;
+                    drop(buffered);
+                };
+                let mut received = Vec::new();
+                tokio::join!(sending, far.read_to_end(&mut received)).1.unwrap();
+                assert!(received == expected, "{framing:?} with room for {room}");
             }
-            for expected in b'1'..=b'9' {
-                assert_eq!(far.read_u8().await.unwrap(), expected);
-                buffered.send_unsent(cx);
-            }
-            assert!(!buffered.is_stalled());
         }
     }
 
@@ -194,7 +255,7 @@ mod tests {
         let mut buffered = BufferedSocket::new(BufWriter::new(near));
         let cx = &mut Context::from_waker(Waker::noop());
         let mut received = [0; 4];
-        buffered.send(cx, b"12345678");
+        buffered.send(cx, b"12345678", LongBodies::default());
         assert!(buffered.is_stalled());
         assert!(!buffered.send_unsent(cx));
         far.read_exact(&mut received).await.unwrap();

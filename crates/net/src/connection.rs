@@ -1,6 +1,5 @@
 //! A session in its transport: bytes in and bytes out, with no socket.
 
-use std::mem;
 use std::sync::Arc;
 
 use ferrymq_queue::CloseReason;
@@ -12,16 +11,52 @@ use crate::{Ending, Output, Session, WebSocketRules};
 pub struct Connection<S> {
     session: S,
     websocket: Option<Box<WebSocket>>,
-    /// Input that the session has not used. An idle connection has none, and so owns no buffer.
-    unparsed: Vec<u8>,
-    /// Whether `unparsed` may hold whole frames, because the session stopped to wait.
-    has_unprocessed_input: bool,
+    /// An idle connection has none, and so owns no buffer.
+    unparsed: Option<Box<Unparsed>>,
+}
+
+/// Input that the session has not used.
+#[derive(Default)]
+struct Unparsed {
+    bytes: Vec<u8>,
+    /// Whether they may hold whole frames, because the session stopped to wait.
+    may_have_frames: bool,
+}
+
+impl Unparsed {
+    /// Gives the session these bytes and then `buffer[start..]`, and keeps what it leaves. Of the
+    /// two, the shorter is copied to the other.
+    fn feed(
+        &mut self,
+        session: &mut impl Session,
+        buffer: &mut [u8],
+        start: usize,
+        out: &mut Output,
+    ) {
+        let is_shorter = self.bytes.len() <= buffer.len() - start;
+        match start.checked_sub(self.bytes.len()).filter(|_| is_shorter) {
+            Some(first) => {
+                buffer[first..start].copy_from_slice(&self.bytes);
+                let used = session.receive(&buffer[first..], out);
+                self.bytes = buffer[first + used..].to_vec();
+            }
+            None => {
+                self.bytes.extend_from_slice(&buffer[start..]);
+                let used = session.receive(&self.bytes, out);
+                if used > 0 {
+                    self.bytes = self.bytes.split_off(used);
+                }
+            }
+        }
+        self.may_have_frames =
+            !self.bytes.is_empty() && (out.has_deferred_input || !session.interest().input);
+    }
 }
 
 impl<S: Session> Connection<S> {
     pub fn new(session: S, websocket: Option<Arc<WebSocketRules>>) -> Self {
         let websocket = websocket.map(|rules| Box::new(WebSocket::new(rules)));
-        Self { session, websocket, unparsed: Vec::new(), has_unprocessed_input: false }
+        Self { session, websocket, unparsed: None }
     }
 
     pub fn session(&self) -> &S {
@@ -29,60 +64,50 @@ impl<S: Session> Connection<S> {
     }
 
     pub fn wants_input(&self) -> bool {
-        !self.has_unprocessed_input && self.session.interest().input
+        !self.has_unprocessed_input() && self.session.interest().input
     }
 
     /// Whether the session has yet to get to input that it has been given.
     pub(crate) fn has_unprocessed_input(&self) -> bool {
-        self.has_unprocessed_input
+        self.unparsed.as_ref().is_some_and(|it| it.may_have_frames)
     }
 
     pub(crate) fn unparsed_len(&self) -> usize {
-        self.unparsed.len()
+        self.unparsed.as_ref().map_or(0, |it| it.bytes.len())
     }
 
     /// Takes one turn, with `buffer[start..]` as new input. What lies before `start` is scratch
     /// space: a partial frame that fits there spares copying all the input behind it.
     /// Returns whether the input was a sign of life.
     pub fn turn(&mut self, buffer: &mut [u8], start: usize, out: &mut Output) -> bool {
+        let mut unparsed = self.unparsed.take().map_or_else(Unparsed::default, |it| *it);
         let mut end = buffer.len();
-        let earlier_len = self.unparsed.len();
+        let earlier_len = unparsed.bytes.len();
         if let Some(websocket) = &mut self.websocket {
             let upgraded = |upgrade| self.session.upgraded(upgrade);
-            end = start + websocket.decode(&mut buffer[start..], &mut self.unparsed, out, upgraded);
+            end =
+                start + websocket.decode(&mut buffer[start..], &mut unparsed.bytes, out, upgraded);
         }
-        let has_input = end > start || self.unparsed.len() > earlier_len;
+        let has_input = end > start || unparsed.bytes.len() > earlier_len;
         self.set_framing(out);
         if has_input {
-            // Of the partial frame and the new input, the shorter is copied to the other.
-            match start
-                .checked_sub(self.unparsed.len())
-                .filter(|_| self.unparsed.len() <= end - start)
-            {
-                Some(first) => {
-                    buffer[first..start].copy_from_slice(&self.unparsed);
-                    let used = self.session.receive(&buffer[first..end], out);
-                    self.unparsed = buffer[first + used..end].to_vec();
-                    self.note_progress(out);
-                }
-                None => {
-                    self.unparsed.extend_from_slice(&buffer[start..end]);
-                    self.receive_unparsed(out);
-                }
-            }
+            unparsed.feed(&mut self.session, &mut buffer[..end], start, out);
         }
         while !out.is_finished() {
             self.session.advance(out);
-            if !(self.has_unprocessed_input && self.session.interest().input)
+            if !(unparsed.may_have_frames && self.session.interest().input)
                 || out.is_finished()
                 || out.has_deferred_input
             {
                 break;
             }
-            self.receive_unparsed(out);
+            unparsed.feed(&mut self.session, &mut [], 0, out);
+        }
+        if !unparsed.bytes.is_empty() {
+            self.unparsed = Some(Box::new(unparsed));
         }
         if self.websocket.as_ref().is_some_and(|websocket| websocket.has_ended())
-            && !self.has_unprocessed_input
+            && !self.has_unprocessed_input()
             && !self.session.is_suspended()
         {
             out.finish(Ending::Normal);
@@ -115,20 +140,6 @@ impl<S: Session> Connection<S> {
         }
         out.finish(Ending::Normal);
         self.close_websocket_if_finished(out);
-    }
-
-    fn receive_unparsed(&mut self, out: &mut Output) {
-        let used = self.session.receive(&self.unparsed, out);
-        if used > 0 {
-            let mut unparsed = mem::take(&mut self.unparsed);
-            self.unparsed = unparsed.split_off(used);
-        }
-        self.note_progress(out);
-    }
-
-    fn note_progress(&mut self, out: &Output) {
-        self.has_unprocessed_input =
-            !self.unparsed.is_empty() && (out.has_deferred_input || !self.session.interest().input);
     }
 
     fn set_framing(&self, out: &mut Output) {

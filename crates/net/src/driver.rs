@@ -7,19 +7,20 @@ use std::cell::RefCell;
 use std::future::poll_fn;
 use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::pin::{Pin, pin};
+use std::pin::pin;
 use std::sync::Arc;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
 
 use ferrymq_queue::{CloseReason, Inbox};
-use ferrymq_task::{Clock, SystemClock};
-use tokio::time::{Instant, Sleep, sleep_until};
+use ferrymq_task::{Clock, SystemClock, Uptime};
+use tokio::task::yield_now;
 
 use crate::buffered::BufferedSocket;
 use crate::deadlines::{Action, Deadlines};
 use crate::hang_up::{HangUpWatch, OverTcp, Probe};
 use crate::output::LongBodies;
-use crate::{Connection, Output, Session};
+use crate::registry::Registration;
+use crate::{Connection, Heartbeat, Output, Session, coalescing};
 
 /// One turn reads no more than this, which bounds how long it keeps the others waiting.
 const READ_BYTES: usize = 128 << 10;
@@ -59,6 +60,8 @@ pub(crate) struct Driver<T, S> {
     has_panicked: bool,
     /// This counts the turns since the connection last had to wait.
     turns_in_a_row: u8,
+    /// This is dropped last, so that a shutdown waits for the session to be dropped.
+    registration: Registration,
 }
 
 enum Turn {
@@ -69,49 +72,55 @@ enum Turn {
 }
 
 impl<T: OverTcp, S: Session> Driver<T, S> {
-    pub(crate) fn new(
+    /// Serves the connection in a task of its own.
+    pub(crate) fn spawn(
         socket: T,
         connection: Connection<S>,
         inbox: Arc<Inbox>,
-        login_deadline: Instant,
-    ) -> Self {
-        Self {
+        login_deadline: Uptime,
+        mut registration: Registration,
+    ) {
+        let deadlines = Deadlines::new(login_deadline);
+        registration.wake_at(deadlines.next(Heartbeat::default()).0);
+        let mut serving = Some(Box::new(Self {
             socket: BufferedSocket::new(socket),
             connection: Some(connection),
             inbox,
-            deadlines: Deadlines::new(login_deadline),
+            deadlines,
             hang_up_watch: None,
             has_more: false,
             has_input_ended: false,
             has_panicked: false,
             turns_in_a_row: 0,
-        }
-    }
-
-    /// Serves the connection until its session ends. The session is dropped before this returns,
-    /// so what it held is back in its queues by the time the client sees the connection close.
-    pub(crate) async fn serve(&mut self) -> io::Result<()> {
-        let mut timer =
-            pin!(sleep_until(self.deadlines.next().map_or_else(Instant::now, |(due, _)| due)));
-        let outcome = loop {
-            let poll = |cx: &mut Context| {
-                let turn = || BUFFERS.with_borrow_mut(|it| self.poll_turn(cx, it, timer.as_mut()));
-                catch_unwind(AssertUnwindSafe(turn))
-                    .unwrap_or_else(|_| Poll::Ready(Ok(self.survive_panic())))
-            };
-            match poll_fn(poll).await {
-                Ok(Turn::Short) => {}
-                Ok(Turn::Long) => tokio::task::yield_now().await,
-                Ok(Turn::Last) => break Ok(()),
-                Err(error) => break Err(error),
+            registration,
+        }));
+        // A task's size is a multiple of 128 bytes, and one pointer fits in the smallest. An `async`
+        // block would not, and so lingering gets a task of its own.
+        tokio::spawn(poll_fn(move |cx| {
+            let Some(driver) = &mut serving else { return Poll::Ready(()) };
+            let outcome = ready!(driver.poll_turns(cx));
+            // What the session held is back in its queues before the client sees the close.
+            driver.connection = None;
+            if let (Ok(()), Some(mut driver)) = (outcome, serving.take()) {
+                tokio::spawn(async move { driver.socket.linger().await });
             }
-        };
-        self.connection = None;
-        outcome
+            Poll::Ready(())
+        }));
     }
 
-    pub(crate) async fn linger(&mut self) {
-        self.socket.linger().await;
+    /// Takes turns until the connection has to wait, or its session ends.
+    fn poll_turns(&mut self, cx: &mut Context) -> Poll<io::Result<()>> {
+        loop {
+            let turn = || BUFFERS.with_borrow_mut(|buffers| self.poll_turn(cx, buffers));
+            let turn = catch_unwind(AssertUnwindSafe(turn))
+                .unwrap_or_else(|_| Poll::Ready(Ok(self.survive_panic())));
+            match ready!(turn)? {
+                Turn::Short => {}
+                // Its first poll has the task woken once the others and the sockets have been served.
+                Turn::Long => ready!(pin!(yield_now()).poll(cx)),
+                Turn::Last => return Poll::Ready(Ok(())),
+            }
+        }
     }
 
     /// The panic is stopped here, and not by the runtime, so that the client can be told, and the
@@ -129,13 +138,12 @@ impl<T: OverTcp, S: Session> Driver<T, S> {
         &mut self,
         cx: &mut Context,
         buffers: &mut ThreadBuffers,
-        mut timer: Pin<&mut Sleep>,
     ) -> Poll<io::Result<Turn>> {
         let Some(connection) = &mut self.connection else { return Poll::Ready(Ok(Turn::Last)) };
         let tcp = self.socket.inner().tcp();
         let mut needs_heartbeat = false;
         if self.inbox.is_blocked() {
-            let silence_limit = self.deadlines.heartbeat.and_then(|it| it.silence_limit);
+            let silence_limit = connection.session().heartbeat().and_then(|it| it.silence_limit);
             let watch = match &mut self.hang_up_watch {
                 Some(watch) => watch,
                 unset => unset.insert(Box::new(HangUpWatch::start(tcp, silence_limit)?)),
@@ -153,12 +161,12 @@ impl<T: OverTcp, S: Session> Driver<T, S> {
         let has_sent = self.socket.send_unsent(cx);
         let is_stalled = self.socket.is_stalled();
         self.inbox.set_stalled(is_stalled);
-        let may_deliver = !(is_stalled || self.has_input_ended || self.socket.is_broken);
+        let may_deliver = !(is_stalled || self.has_input_ended || self.socket.is_broken());
         let news =
             self.inbox.poll(cx.waker(), may_deliver && connection.session().interest().deliveries);
 
         let is_reading =
-            connection.wants_input() && self.socket.unread_replies < MAX_UNREAD_REPLIES;
+            connection.wants_input() && self.socket.unread_replies() < MAX_UNREAD_REPLIES;
         let room =
             if connection.unparsed_len() < LONG_FRAME { READ_BYTES } else { LONG_READ_BYTES };
         let mut read = None;
@@ -171,8 +179,7 @@ impl<T: OverTcp, S: Session> Driver<T, S> {
             read = Some(len);
             self.has_input_ended = len == 0;
         }
-        let is_due = self.deadlines.has_next() && timer.as_mut().poll(cx).is_ready();
-        let has_work = is_due || needs_heartbeat || self.has_more;
+        let has_work = needs_heartbeat || self.has_more;
         if !(has_sent || news != Ok(false) || read.is_some() || has_work) {
             self.turns_in_a_row = 0;
             return Poll::Pending;
@@ -203,19 +210,21 @@ impl<T: OverTcp, S: Session> Driver<T, S> {
             connection.write_heartbeat(&mut out);
         }
 
-        let now = Instant::now();
+        let now = SystemClock.uptime();
+        if read.is_some() {
+            coalescing::note_read(self.deadlines.silence(now));
+        }
         let heartbeat = connection.session().heartbeat();
-        let has_new_heartbeat =
-            std::mem::replace(&mut self.deadlines.heartbeat, heartbeat) != heartbeat;
+        let has_just_logged_in = heartbeat.is_some() && self.deadlines.note_login(now);
         // While the broker is not reading, a client is alive for as long as it reads.
-        if has_received || has_new_heartbeat || (!is_reading && (has_sent || !is_stalled)) {
+        if has_received || (!is_reading && (has_sent || !is_stalled)) {
             self.deadlines.note_received(now);
         }
-        if is_due || has_new_heartbeat {
-            act_on_deadlines(&mut self.deadlines, now, connection, &mut out);
-            if let Some((due, _)) = self.deadlines.next() {
-                timer.as_mut().reset(due);
-            }
+        let (due, _) = self.deadlines.next(heartbeat.unwrap_or_default());
+        let wakeup = self.registration.wakeup();
+        if has_just_logged_in || wakeup <= now || due < wakeup {
+            let next = act_on_deadlines(&mut self.deadlines, now, connection, &mut out);
+            self.registration.wake_at(next);
         }
 
         self.has_more = out.has_deferred_input || (had_room && !out.has_room());
@@ -223,18 +232,14 @@ impl<T: OverTcp, S: Session> Driver<T, S> {
             connection.session().interest().to_reply || connection.has_unprocessed_input();
         let is_last = out.is_finished() || (self.has_input_ended && !owes_more);
         let bodies = out.bodies.unwrap_or_default();
-        let written = buffers.output.len() + bodies.bytes();
+        let written = buffers.output.len() + bodies.bytes;
         self.inbox.count_bytes(read.unwrap_or(0), written, SystemClock.now());
         if written > 0 {
             self.deadlines.note_sent(now);
             if is_last {
                 self.connection = None;
             }
-            if bodies.is_empty() {
-                self.socket.send(cx, &buffers.output);
-            } else {
-                self.socket.send_pieces(cx, &mut bodies.interleave(&buffers.output));
-            }
+            self.socket.send(cx, &buffers.output, bodies);
             buffers.output.clear();
             buffers.output.shrink_to(WRITE_BYTES);
         }
@@ -250,15 +255,19 @@ impl<T: OverTcp, S: Session> Driver<T, S> {
     }
 }
 
+/// Returns when the next is due.
 fn act_on_deadlines<S: Session>(
     deadlines: &mut Deadlines,
-    now: Instant,
+    now: Uptime,
     connection: &mut Connection<S>,
     out: &mut Output,
-) {
-    while !out.is_finished()
-        && let Some((_, action)) = deadlines.next().filter(|(due, _)| *due <= now)
-    {
+) -> Uptime {
+    let heartbeat = connection.session().heartbeat().unwrap_or_default();
+    loop {
+        let (due, action) = deadlines.next(heartbeat);
+        if due > now || out.is_finished() {
+            return due;
+        }
         match action {
             Action::Close => connection.close(CloseReason::IdleTimeout, out),
             Action::SendHeartbeat => {

@@ -20,6 +20,7 @@ use tokio::io;
 use tokio::time::{sleep_until, timeout};
 
 use crate::buffered::{BufferedSocket, LINGER};
+use crate::output::LongBodies;
 use crate::{Peer, Socket};
 
 const MAX_HEAD_BYTES: usize = 64 << 10;
@@ -64,7 +65,7 @@ pub async fn serve<F, B>(
         () = late => TOO_LATE,
     };
     let mut socket = BufferedSocket::new(stream);
-    socket.send(&mut Context::from_waker(Waker::noop()), final_bytes);
+    socket.send(&mut Context::from_waker(Waker::noop()), final_bytes, LongBodies::default());
     tokio::select! {
         () = socket.linger() => {}
         _ = closed => {}

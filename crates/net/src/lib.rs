@@ -8,7 +8,9 @@
 //! gets its frames from an [`Input`], and queues its replies in an [`Outbox`].
 
 mod async_session;
+mod body;
 mod buffered;
+mod coalescing;
 mod connection;
 mod deadlines;
 mod driver;
@@ -21,15 +23,19 @@ mod origin;
 mod outbox;
 mod output;
 mod proxy;
+mod registry;
 mod server;
 mod session;
 mod socket;
 mod tls;
+mod unsent;
 mod wait;
 mod websocket;
 
 pub use async_session::{AsyncSession, ControlFrames, Suspendable};
+pub use body::{Body, EncodeText, encode_all};
 pub use buffered::Socket;
+pub use coalescing::coalesce_wakeups;
 pub use connection::Connection;
 pub use ferrymq_broker::Peer;
 pub use handshake::HandshakeSettings;

@@ -4,8 +4,9 @@ use std::collections::VecDeque;
 use std::convert::Infallible;
 
 use ferrymq_broker::{Gateway, Ticket};
+use ferrymq_message::Message;
 
-use crate::{Ending, Interest, Output};
+use crate::{Body, Ending, Interest, Output};
 
 /// A connection with this many replies waiting is not read from.
 const MAX_WAITING_REPLIES: usize = 1 << 16;
@@ -46,6 +47,8 @@ pub struct Outbox<A = Infallible> {
 enum Reply<A> {
     Ack(A),
     Frame(Box<[u8]>, ReplyKind),
+    /// The start of a frame, and the message whose body ends it.
+    Delivery(Box<(Vec<u8>, Message)>),
 }
 
 impl<A> Default for Outbox<A> {
@@ -65,6 +68,12 @@ impl<A: Ack> Outbox<A> {
         self.before_deliveries += u32::from(kind != ReplyKind::Ordinary);
         self.is_ending |= matches!(kind, ReplyKind::Last(_));
         self.replies.push_back((ticket, Reply::Frame(frame.into(), kind)));
+    }
+
+    /// Queues a frame of `head` and the body of `message`. No other delivery overtakes it.
+    pub fn push_delivery(&mut self, ticket: Ticket, head: Vec<u8>, message: Message) {
+        self.before_deliveries += 1;
+        self.replies.push_back((ticket, Reply::Delivery(Box::new((head, message)))));
     }
 
     /// An acknowledgement is an [ordinary](ReplyKind::Ordinary) reply.
@@ -130,6 +139,11 @@ impl<A: Ack> Outbox<A> {
                         self.replies.pop_front();
                     }
                     out.frame(|out| encode_ack(ack, out));
+                }
+                Reply::Delivery(delivery) => {
+                    let (head, message) = &*delivery;
+                    out.frame_with_body(|out| out.extend(head), Body::of(message), &[]);
+                    self.before_deliveries -= 1;
                 }
                 Reply::Frame(bytes, kind) => {
                     out.frame(|out| out.extend_from_slice(&bytes));

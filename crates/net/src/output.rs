@@ -1,40 +1,17 @@
 //! The bytes that one turn writes.
 
-use std::io::IoSlice;
-
-use ferrymq_message::Message;
-
-use crate::websocket::frame::put_message;
+use crate::body::{Body, SharedBody};
+use crate::websocket::frame::{finish_message, start_message};
 
 /// A turn takes no more deliveries once it has written this much, so that others get theirs.
 const TURN_BYTES: usize = 256 << 10;
-/// A body this long goes to the socket from where it lies, since copying it would cost more.
-const LONG_BODY: usize = 16 << 10;
 
-/// Bodies that are not among a turn's bytes, each with the offset at which it belongs there.
+/// Bodies that are not among a turn's bytes.
 #[derive(Default)]
-pub(crate) struct LongBodies(Vec<(usize, Message)>);
-
-impl LongBodies {
-    pub(crate) fn is_empty(&self) -> bool {
-        self.0.is_empty()
-    }
-
-    pub(crate) fn bytes(&self) -> usize {
-        self.0.iter().map(|(_, message)| message.body().len()).sum()
-    }
-
-    /// Returns all that the turn sends, in order.
-    pub(crate) fn interleave<'a>(&'a self, bytes: &'a [u8]) -> Vec<IoSlice<'a>> {
-        let mut pieces = Vec::with_capacity(2 * self.0.len() + 1);
-        let mut start = 0;
-        for (offset, message) in &self.0 {
-            pieces.extend([&bytes[start..*offset], message.body()].map(IoSlice::new));
-            start = *offset;
-        }
-        pieces.push(IoSlice::new(&bytes[start..]));
-        pieces
-    }
+pub(crate) struct LongBodies {
+    /// Each comes with the offset at which it belongs there.
+    pub placed: Vec<(usize, SharedBody)>,
+    pub bytes: usize,
 }
 
 /// How a connection ends, which decides a WebSocket's close code.
@@ -85,40 +62,59 @@ impl<'a> Output<'a> {
     /// Writes what `write` appends to the buffer, as one unit. If it appends nothing, so does this.
     #[inline(always)]
     pub fn frame<T>(&mut self, write: impl FnOnce(&mut Vec<u8>) -> T) -> T {
-        match self.framing {
-            Framing::Stream => write(self.bytes),
-            framing => put_message(self.bytes, framing == Framing::Text, write),
-        }
+        let start = self.start_frame();
+        let result = write(self.bytes);
+        self.finish_frame(start);
+        result
     }
 
-    /// Writes a [frame](Self::frame) that ends in the body of `message`, unless `write_head` returns false.
+    /// Writes one [frame](Self::frame): what `write_head` appends, then `body`, then `tail`.
     #[inline(always)]
     pub fn frame_with_body(
         &mut self,
-        message: &Message,
-        write_head: impl FnOnce(&mut Vec<u8>) -> bool,
-    ) -> bool {
-        let body = message.body();
-        let is_by_reference =
-            body.len() >= LONG_BODY && self.framing == Framing::Stream && self.bodies.is_some();
-        let is_written = self.frame(
-            #[inline(always)]
-            |bytes| {
-                let is_written = write_head(bytes);
-                if is_written && !is_by_reference {
-                    bytes.extend_from_slice(body);
-                }
-                is_written
-            },
-        );
-        if is_by_reference
-            && is_written
-            && let Some(LongBodies(bodies)) = &mut self.bodies
-        {
-            bodies.push((self.bytes.len(), message.clone()));
-            self.limit = self.limit.saturating_sub(body.len());
+        write_head: impl FnOnce(&mut Vec<u8>),
+        body: Body,
+        tail: &[u8],
+    ) {
+        let start = self.start_frame();
+        write_head(self.bytes);
+        if body.is_long() && self.bodies.is_some() {
+            self.finish_with_shared_body(start, body.share(), tail);
+        } else {
+            body.copy_to(self.bytes);
+            self.bytes.extend_from_slice(tail);
+            self.finish_frame(start);
         }
-        is_written
+    }
+
+    #[inline(always)]
+    fn start_frame(&mut self) -> usize {
+        let start = self.bytes.len();
+        if self.framing != Framing::Stream {
+            start_message(self.bytes);
+        }
+        start
+    }
+
+    #[inline(always)]
+    fn finish_frame(&mut self, start: usize) {
+        if self.framing != Framing::Stream {
+            finish_message(self.bytes, start, 0, self.framing == Framing::Text);
+        }
+    }
+
+    #[inline(never)]
+    fn finish_with_shared_body(&mut self, start: usize, body: SharedBody, tail: &[u8]) {
+        let len = body.len();
+        self.bytes.extend_from_slice(tail);
+        if self.framing != Framing::Stream {
+            let may_be_text = self.framing == Framing::Text && body.is_text();
+            finish_message(self.bytes, start, len, may_be_text);
+        }
+        let bodies = self.bodies.get_or_insert_default();
+        bodies.placed.push((self.bytes.len() - tail.len(), body));
+        bodies.bytes += len;
+        self.limit = self.limit.saturating_sub(len);
     }
 
     /// Whether more deliveries should be collected. Replies are always written.

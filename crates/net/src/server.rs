@@ -1,100 +1,36 @@
-//! Accepting connections, counting them, and ending them all.
+//! Accepting connections, and giving each a task.
 
 use std::io;
-use std::os::fd::AsRawFd;
 use std::sync::Arc;
 use std::time::Duration;
 
-use ferrymq_queue::{CloseReason, Inbox};
 use ferrymq_supervisor::keep_running;
-use parking_lot::Mutex;
-use rustix::process::{Resource, getrlimit};
-use slab::Slab;
+use ferrymq_task::{Clock, SystemClock, Uptime};
 use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tokio::time::Instant;
 
 use crate::driver::Driver;
 use crate::handshake::MaybeTls;
 use crate::hang_up::OverTcp;
+use crate::registry::{Registration, Registry};
 use crate::{
     Connection, HandshakeSettings, Peer, Session, Socket, WebSession, WebSocketRules, http,
 };
 
 /// Accepting fails at once, again and again, while there is no file descriptor to be had.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
-/// Clients never get the last so many descriptors, which the store and the commands need.
-const RESERVED_DESCRIPTORS: u64 = 32;
-/// How many clients past a service's limit are served at a time, only to be told of the limit.
-const MAX_OVER_LIMIT: usize = 128;
 
 /// The listeners of one service, and their connections.
 pub struct Server {
-    acceptors: JoinSet<()>,
+    /// One for each listener, and one for the connections' deadlines.
+    tasks: JoinSet<()>,
     registry: Arc<Registry>,
-    /// Yields `None` once the registry is dropped, which is when the last connection has ended.
-    all_ended: mpsc::Receiver<()>,
-}
-
-struct Registry {
-    connections: Mutex<Connections>,
-    max_connections: usize,
-    _in_use: mpsc::Sender<()>,
-}
-
-#[derive(Default)]
-struct Connections {
-    inboxes: Slab<Arc<Inbox>>,
-    /// How many of them came past the limit.
-    over_limit: usize,
-}
-
-/// Holds a connection's place in the registry, even through a panic.
-struct Registration {
-    registry: Arc<Registry>,
-    key: usize,
-    is_over_limit: bool,
-}
-
-impl Registry {
-    /// The error names the limit.
-    fn register(
-        self: &Arc<Self>,
-        socket: &TcpStream,
-        inbox: &Arc<Inbox>,
-    ) -> Result<Registration, &'static str> {
-        // A new descriptor is the lowest that is free, so all below it are in use.
-        let in_use = u64::from(socket.as_raw_fd().cast_unsigned());
-        let mut connections = self.connections.lock();
-        let is_over_limit =
-            connections.inboxes.len() - connections.over_limit >= self.max_connections;
-        if getrlimit(Resource::Nofile)
-            .current
-            .is_some_and(|limit| in_use + RESERVED_DESCRIPTORS >= limit)
-        {
-            Err("file descriptors")
-        } else if is_over_limit && connections.over_limit == MAX_OVER_LIMIT {
-            Err("max_connections")
-        } else {
-            connections.over_limit += usize::from(is_over_limit);
-            let key = connections.inboxes.insert(inbox.clone());
-            Ok(Registration { registry: self.clone(), key, is_over_limit })
-        }
-    }
-}
-
-impl Drop for Registration {
-    fn drop(&mut self) {
-        let mut connections = self.registry.connections.lock();
-        connections.inboxes.remove(self.key);
-        connections.over_limit -= usize::from(self.is_over_limit);
-    }
 }
 
 struct Accepted {
     peer: Peer,
-    login_deadline: Instant,
+    login_deadline: Uptime,
     registration: Registration,
 }
 
@@ -117,13 +53,7 @@ impl<S: Session, F: Fn(Peer) -> S + Send + Sync + 'static> Spawner for SessionSp
         let Self { new_session, websocket } = self;
         let inbox = peer.inbox.clone();
         let connection = Connection::new(new_session(peer), websocket.clone());
-        let mut driver = Driver::new(stream, connection, inbox, login_deadline);
-        tokio::spawn(async move {
-            if driver.serve().await.is_ok() {
-                driver.linger().await;
-            }
-            drop(registration);
-        });
+        Driver::spawn(stream, connection, inbox, login_deadline, registration);
     }
 }
 
@@ -153,9 +83,11 @@ impl Server {
     /// A client that comes while `max_connections` are open is refused where it would have
     /// been let in, since only there does every protocol have words for it.
     pub fn new(max_connections: usize) -> Self {
-        let (in_use, all_ended) = mpsc::channel(1);
-        let registry = Registry { connections: Mutex::default(), max_connections, _in_use: in_use };
-        Self { acceptors: JoinSet::new(), registry: Arc::new(registry), all_ended }
+        let registry = Arc::new(Registry::new(max_connections));
+        let mut tasks = JoinSet::new();
+        let shared = registry.clone();
+        tasks.spawn(async move { keep_running("deadlines", || shared.wake_at_deadlines()).await });
+        Self { tasks, registry }
     }
 
     /// Runs a session from `new_session` for each client of `listener`.
@@ -201,12 +133,8 @@ impl Server {
 
     /// Stops listening, tells every client why, and waits until all connections have ended.
     pub async fn shut_down(mut self) {
-        self.acceptors.shutdown().await;
-        for (_, inbox) in &self.registry.connections.lock().inboxes {
-            inbox.close(CloseReason::Shutdown);
-        }
-        drop(self.registry);
-        self.all_ended.recv().await;
+        self.tasks.shutdown().await;
+        self.registry.close_all().await;
     }
 
     fn listen(
@@ -218,35 +146,49 @@ impl Server {
         let registry = self.registry.clone();
         let handshake = Arc::new(handshake);
         let spawner = Arc::new(spawner);
-        self.acceptors.spawn(async move {
-let accept_clients = || async {
-            let mut was_full = false;
-            loop {
-                let (socket, address) = accept(|| listener.accept()).await;
-                let Ok(local) = socket.local_addr() else { continue };
-                let mut peer = Peer::direct(address, local);
-                let registration = registry.register(&socket, &peer.inbox);
-                let limit = match &registration {
-                    Ok(it) => it.is_over_limit.then_some("max_connections"),
-                    Err(limit) => Some(*limit),
-                };
-                if !std::mem::replace(&mut was_full, limit.is_some()) && limit.is_some() {
-                    tracing::warn!(listener = %peer.local, limit, "refusing clients at the connection limit");
-                }
-                let Ok(registration) = registration else { continue };
-                let login_deadline = Instant::now() + handshake.login_time;
-                peer.login_deadline = Some(login_deadline.into_std());
-                peer.exceeded_limit = limit.map(|_| registry.max_connections as u32);
-                let accepted = Accepted { peer, login_deadline, registration };
-                if handshake.is_plain() {
-                    spawner.spawn(socket, accepted);
-                } else {
-                    tokio::spawn(shake_hands(socket, accepted, handshake.clone(), spawner.clone()));
-                }
-            }
-};
-keep_running("listener", accept_clients).await;
+        self.tasks.spawn(async move {
+            keep_running("listener", || accept_clients(&listener, &registry, &handshake, &spawner))
+                .await;
         });
+    }
+}
+
+async fn accept_clients(
+    listener: &TcpListener,
+    registry: &Arc<Registry>,
+    handshake: &Arc<HandshakeSettings>,
+    spawner: &Arc<impl Spawner>,
+) {
+    let mut was_full = false;
+    loop {
+        let (socket, address) = accept(|| listener.accept()).await;
+        let Ok(local) = socket.local_addr() else { continue };
+        let mut peer = Peer::direct(address, local);
+        let registration = registry.register(&socket, &peer.inbox);
+        let limit = match &registration {
+            Ok(it) => it.is_over_limit.then_some("max_connections"),
+            Err(limit) => Some(*limit),
+        };
+        if !std::mem::replace(&mut was_full, limit.is_some()) && limit.is_some() {
+            tracing::warn!(listener = %peer.local, limit, "refusing clients at the connection limit");
+        }
+        let Ok(registration) = registration else { continue };
+        let deadline = Instant::now() + handshake.login_time;
+        peer.login_deadline = Some(deadline.into_std());
+        peer.exceeded_limit = limit.map(|_| registry.max_connections as u32);
+        let login_deadline = SystemClock.uptime() + handshake.login_time;
+        let accepted = Accepted { peer, login_deadline, registration };
+        if handshake.is_plain() {
+            spawner.spawn(socket, accepted);
+        } else {
+            tokio::spawn(shake_hands(
+                socket,
+                accepted,
+                deadline,
+                handshake.clone(),
+                spawner.clone(),
+            ));
+        }
     }
 }
 
@@ -254,10 +196,11 @@ keep_running("listener", accept_clients).await;
 async fn shake_hands(
     socket: TcpStream,
     mut accepted: Accepted,
+    deadline: Instant,
     handshake: Arc<HandshakeSettings>,
     spawner: Arc<impl Spawner>,
 ) {
-    match handshake.run(socket, &mut accepted.peer, accepted.login_deadline).await {
+    match handshake.run(socket, &mut accepted.peer, deadline).await {
         Some(MaybeTls::Plain(socket)) => spawner.spawn(socket, accepted),
         Some(MaybeTls::Tls(stream)) => spawner.spawn(stream, accepted),
         None => {}

@@ -8,6 +8,7 @@ use std::hash::Hash;
 use std::ops::RangeBounds;
 
 use ferrymq_broker::{Gateway, Transaction};
+use ferrymq_message::Message;
 use ferrymq_message::Refusal;
 use ferrymq_queue::{ConsumerId, ConsumerStatus, Delivery, Outcome};
 use smallvec::SmallVec;
@@ -34,6 +35,8 @@ pub(crate) struct Consumer<N, X> {
 
 /// A message on its way to a client.
 pub(crate) struct Outgoing<'a> {
+    /// The envelope's bodies are borrowed from this.
+    pub message: &'a Message,
     pub envelope: Envelope<'a>,
     /// For a wildcard, this is the topic that the message was sent to.
     pub destination: &'a Destination,
@@ -158,7 +161,12 @@ impl<N: Hash + Eq + Clone, X> Consumers<N, X> {
             let destination = topic.as_ref().unwrap_or(&source.destination);
             let name = send(
                 &mut entry.front,
-                &Outgoing { envelope, destination, count: delivery_count(delivery) },
+                &Outgoing {
+                    message: &delivery.message,
+                    envelope,
+                    destination,
+                    count: delivery_count(delivery),
+                },
             );
             if entry.acknowledges {
                 entry.serials.entry(name.clone()).or_default().push(serial);

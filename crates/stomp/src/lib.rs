@@ -24,7 +24,7 @@ pub mod codec {
     pub use crate::error::Error;
     pub use crate::heart_beats::HeartBeats;
     pub use crate::parser::{Frame, MAX_HEAD_BYTES, MAX_HEADERS, Parser};
-    pub use crate::writer::Writer;
+    pub use crate::writer::{FRAME_END, Writer};
 }
 
 pub fn websocket_rules() -> WebSocketRules {

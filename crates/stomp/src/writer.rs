@@ -2,6 +2,9 @@
 
 use crate::Version;
 
+/// What follows a frame's body.
+pub const FRAME_END: &[u8] = b"\0\n";
+
 pub struct Writer<'a> {
     pub out: &'a mut Vec<u8>,
     version: Version,
@@ -39,18 +42,29 @@ impl<'a> Writer<'a> {
 
     #[inline]
     pub(crate) fn finish(mut self, body: &[u8]) {
-        if !body.is_empty() {
-            self.number("content-length", body.len());
-        }
+        self.content_length(body);
         self.end(body);
     }
 
     /// Adds no header of its own.
     #[inline]
     pub fn end(mut self, body: &[u8]) {
-        self.raw(b"\n");
+        self.end_headers();
         self.raw(body);
-        self.raw(b"\0\n");
+        self.raw(FRAME_END);
+    }
+
+    #[inline]
+    pub(crate) fn content_length(&mut self, body: &[u8]) {
+        if !body.is_empty() {
+            self.number("content-length", body.len());
+        }
+    }
+
+    /// The frame goes on with its body, and then [`FRAME_END`].
+    #[inline]
+    pub fn end_headers(&mut self) {
+        self.raw(b"\n");
     }
 }
 

@@ -5,11 +5,14 @@ use std::ops::Range;
 
 use ferrymq_broker::DIRECT_REPLY_TO;
 use ferrymq_message::RefusalKind;
-use ferrymq_net::Output;
+use ferrymq_net::{Body, Output};
 use ferrymq_queue::{ConsumerId, ConsumerSpec, ConsumerStatus, Outcome, Unacked};
 use smallvec::SmallVec;
 
-use crate::codec::{Consume, Deliver, Method, message_count, put_content};
+use crate::codec::{
+    Consume, Deliver, FRAME_END, Method, body_pieces, message_count, put_content_header,
+    start_body_frame,
+};
 use crate::context::ConnectionContext;
 use crate::exception::{Exception, NOT_ALLOWED};
 
@@ -157,14 +160,15 @@ impl Consumers {
         consumer.unacked += if consumer.acknowledges { count } else { 0 };
         self.shared_unacked += if shares_prefetch { count } else { 0 };
 
-        out.frame(|out| {
-            for (serial, delivery) in (collected.first_serial..).zip(collected.deliveries) {
-                self.last_tag += 1;
-                let tag = self.last_tag;
-                let message = &delivery.message;
-                let exchange = message.exchange();
-                let key = message.routing_key();
-                let redelivered = delivery.is_redelivered();
+        for (serial, delivery) in (collected.first_serial..).zip(&collected.deliveries) {
+            self.last_tag += 1;
+            let tag = self.last_tag;
+            let message = &delivery.message;
+            let exchange = message.exchange();
+            let key = message.routing_key();
+            let body = message.body();
+            let redelivered = delivery.is_redelivered();
+            out.frame(|out| {
                 match &consumer.tag {
                     Some(consumer_tag) => Deliver { consumer_tag, tag, redelivered, exchange, key }
                         .encode(channel, out),
@@ -174,18 +178,19 @@ impl Consumers {
                             .encode(channel, out);
                     }
                 }
-                put_content(
-                    out,
-                    channel,
-                    context.negotiated.frame_max,
-                    message.encoded_properties(),
-                    message.body(),
+                put_content_header(out, channel, message.encoded_properties(), body.len());
+            });
+            for piece in body_pieces(body, context.negotiated.frame_max) {
+                out.frame_with_body(
+                    |out| start_body_frame(out, channel, piece.len()),
+                    Body::part_of(message, piece),
+                    &[FRAME_END],
                 );
-                if consumer.acknowledges {
-                    self.unacked.push(tag, (id, serial));
-                }
             }
-        });
+            if consumer.acknowledges {
+                self.unacked.push(tag, (id, serial));
+            }
+        }
         if collected.status == ConsumerStatus::Ended && consumer.is_active {
             match &consumer.tag {
                 Some(tag) if context.negotiated.takes_cancels => {

@@ -13,7 +13,7 @@ pub const HEADER: u8 = 2;
 pub const BODY: u8 = 3;
 pub const HEARTBEAT: u8 = 8;
 
-const END: u8 = 0xce;
+pub const FRAME_END: u8 = 0xce;
 const OVERHEAD: usize = 8;
 const BASIC_CLASS: u16 = 60;
 
@@ -46,7 +46,7 @@ impl<'a> Frames<'a> {
             return Err(DecodeError::FrameTooLarge { size, max: self.frame_max });
         }
         match (input.take(size as usize), input.u8()) {
-            (Ok(payload), Ok(END)) => {
+            (Ok(payload), Ok(FRAME_END)) => {
                 self.input = input;
                 Ok(Some(Frame { kind, channel, payload }))
             }
@@ -91,7 +91,7 @@ pub(super) fn put_frame(
     let [high, low] = channel.to_be_bytes();
     out.extend_from_slice(&[kind, high, low]);
     out.put_sized(payload);
-    out.push(END);
+    out.push(FRAME_END);
 }
 
 pub fn put_heartbeat(out: &mut Vec<u8>) {
@@ -107,12 +107,33 @@ pub fn put_content(
     properties: &[u8],
     body: &[u8],
 ) {
+    put_content_header(out, channel, properties, body.len());
+    for piece in body_pieces(body, frame_max) {
+        start_body_frame(out, channel, piece.len());
+        out.extend_from_slice(piece);
+        out.push(FRAME_END);
+    }
+}
+
+#[inline]
+pub fn put_content_header(out: &mut Vec<u8>, channel: u16, properties: &[u8], body_len: usize) {
     put_frame(out, HEADER, channel, |out| {
         out.put_u32(u32::from(BASIC_CLASS) << 16);
-        out.put_u64(body.len() as u64);
+        out.put_u64(body_len as u64);
         out.extend_from_slice(properties);
     });
-    for piece in body.chunks(frame_max as usize - OVERHEAD) {
-        put_frame(out, BODY, channel, |out| out.extend_from_slice(piece));
-    }
+}
+
+/// The payloads of a body's frames.
+#[inline]
+pub fn body_pieces(body: &[u8], frame_max: u32) -> impl Iterator<Item = &[u8]> {
+    body.chunks(frame_max as usize - OVERHEAD)
+}
+
+/// The frame goes on with a payload of `len` bytes, and then [`FRAME_END`].
+#[inline]
+pub fn start_body_frame(out: &mut Vec<u8>, channel: u16, len: usize) {
+    let [high, low] = channel.to_be_bytes();
+    let [a, b, c, d] = (len as u32).to_be_bytes();
+    out.extend_from_slice(&[BODY, high, low, a, b, c, d]);
 }

@@ -36,29 +36,31 @@ impl Encoder {
         Self { version, max_size: asked_size.min(MAX_PACKET_SIZE) }
     }
 
-    /// Writes all of a PUBLISH but its payload. Writes nothing and returns false if the packet
-    /// would be too large for the client.
+    /// The remaining length of a PUBLISH, unless the packet would be too large for the client.
     #[inline(always)]
-    pub(crate) fn publish_head(self, publish: Publish, out: &mut Vec<u8>) -> bool {
-        let Publish { flags, topic, id, properties, message } = publish;
-        let payload = message.body();
+    pub(crate) fn publish_len(self, publish: Publish) -> Option<usize> {
+        let Publish { topic, id, properties, message, .. } = publish;
         let is_v5 = self.version == Version::V5;
         let properties_len =
             if is_v5 { varint_len(properties.len()) + properties.len() } else { 0 };
-        let len = 2 + topic.len() + if id == 0 { 0 } else { 2 } + properties_len + payload.len();
-        if !self.has_room_for(len) {
-            return false;
-        }
+        let id_len = if id == 0 { 0 } else { 2 };
+        let len = 2 + topic.len() + id_len + properties_len + message.body().len();
+        self.has_room_for(len).then_some(len)
+    }
+
+    /// Writes all of a PUBLISH but its payload. `len` is its [length](Self::publish_len).
+    #[inline(always)]
+    pub(crate) fn publish_head(self, publish: Publish, len: usize, out: &mut Vec<u8>) {
+        let Publish { flags, topic, id, properties, .. } = publish;
         out.push(kind::PUBLISH | flags);
         out.put_varint(len as u64);
         out.put_bytes16(topic);
         if id != 0 {
             out.extend_from_slice(&id.to_be_bytes());
         }
-        if is_v5 {
+        if self.version == Version::V5 {
             out.put_varbytes(properties);
         }
-        true
     }
 
     #[inline(always)]

@@ -21,20 +21,24 @@ pub(super) fn put_control(out: &mut Vec<u8>, opcode: u8, payload: &[u8]) {
     out.put_slice(payload);
 }
 
-/// Wraps what `write` appends in one message.
+/// Leaves room for a header with a 16-bit length. Other sizes move the payload.
 #[inline]
-pub(crate) fn put_message<T>(
-    out: &mut Vec<u8>,
-    prefer_text: bool,
-    write: impl FnOnce(&mut Vec<u8>) -> T,
-) -> T {
-    // Room for the header with a 16-bit length. Other sizes move the payload.
-    let start = out.len();
+pub(crate) fn start_message(out: &mut Vec<u8>) {
     out.put_slice(&[0, 126, 0, 0]);
-    let result = write(out);
+}
+
+/// Fills in the header at `start`. The payload is all that follows it, and `shared_len` more bytes
+/// that are not in `out`.
+#[inline]
+pub(crate) fn finish_message(
+    out: &mut Vec<u8>,
+    start: usize,
+    shared_len: usize,
+    may_be_text: bool,
+) {
     let payload = &out[start + 4..];
-    let len = payload.len();
-    out[start] = FINAL | if prefer_text && str::from_utf8(payload).is_ok() { TEXT } else { BINARY };
+    let len = payload.len() + shared_len;
+    out[start] = FINAL | if may_be_text && str::from_utf8(payload).is_ok() { TEXT } else { BINARY };
     match u16::try_from(len) {
         Ok(0) => out.truncate(start),
         Ok(short @ ..126) => _ = out.splice(start + 1..start + 4, [short as u8]),
@@ -43,5 +47,4 @@ pub(crate) fn put_message<T>(
             _ = out.splice(start + 1..start + 4, [&[127], &(len as u64).to_be_bytes()[..]].concat())
         }
     }
-    result
 }

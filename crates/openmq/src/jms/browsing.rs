@@ -212,11 +212,12 @@ impl Reading {
 
 fn send(delivery: &Delivery, queue: &Destination, browse: u64, flags: u16, out: &mut Output) {
     let outgoing = Outgoing {
+        message: &delivery.message,
         envelope: Envelope::of(delivery, &queue.name),
         destination: queue,
         count: delivery_count(delivery),
     };
-    out.frame(|out| message::encode(&outgoing, browse, flags, out));
+    message::write(&outgoing, browse, flags, out);
 }
 
 /// Returns the reply for a destination that is not there, with which a browser goes on all the same.

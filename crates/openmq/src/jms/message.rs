@@ -5,6 +5,7 @@ use std::io::Read;
 
 use bytes::BufMut;
 use ferrymq_message::codec::Put;
+use ferrymq_net::{Body, Output};
 use flate2::read::ZlibDecoder;
 
 use super::packet::{Packet, flag};
@@ -73,11 +74,11 @@ pub(super) fn decode<'a>(
     Ok((destination, envelope))
 }
 
-pub(super) fn encode(
-    Outgoing { envelope, destination, count }: &Outgoing,
+pub(super) fn write(
+    Outgoing { message, envelope, destination, count }: &Outgoing,
     consumer: u64,
     flags: u16,
-    out: &mut Vec<u8>,
+    out: &mut Output,
 ) {
     let mut items = Vec::new();
     let mut put = |kind, value: &[u8]| {
@@ -123,7 +124,7 @@ pub(super) fn encode(
         properties: envelope.properties.clone(),
         body: envelope.java_body(),
     };
-    packet.encode(out);
+    out.frame_with_body(|out| packet.encode_head(out), Body::part_of(message, packet.body), &[]);
 }
 
 /// The client makes an instance of whatever is named here, so only these four ever are.

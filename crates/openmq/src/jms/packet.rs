@@ -126,14 +126,19 @@ impl<'a> Packet<'a> {
     }
 
     pub(super) fn encode(&self, out: &mut Vec<u8>) {
+        self.encode_head(out);
+        out.put_slice(self.body);
+    }
+
+    /// Writes all but the body.
+    pub(super) fn encode_head(&self, out: &mut Vec<u8>) {
         let start = out.len();
         out.put_bytes(0, HEADER_LEN);
         out.put_slice(self.items);
         let offset = out.len() - start;
         encode_properties(self.properties.as_table(), out);
         let properties_len = out.len() - start - offset;
-        out.put_slice(self.body);
-        let size = out.len() - start;
+        let size = out.len() - start + self.body.len();
         let mut header = &mut out[start..];
         header.put_slice(&MAGIC);
         header.put_u16(PACKET_VERSION);

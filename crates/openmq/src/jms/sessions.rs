@@ -216,7 +216,7 @@ impl Sessions {
                 flow.credit = flow.credit.map(|credit| credit - 1);
                 // The client asks for more only after a delivery that says so.
                 let flags = if flow.credit == Some(0) { flag::PAUSED } else { 0 };
-                out.frame(|out| message::encode(outgoing, self.numbering.id_of(id), flags, out));
+                message::write(outgoing, self.numbering.id_of(id), flags, out);
                 outgoing.envelope.id
             });
             if !is_active {

@@ -129,14 +129,8 @@ impl Connected {
                             .then(|| ("ack", [&*subscription.id, &id].concat().into())),
                     );
                     mapping::add_headers(outgoing, &mut headers);
-                    out.frame(|out| {
-                        syntax.write(
-                            "MESSAGE",
-                            &headers,
-                            Some(mapping::body(&outgoing.envelope)),
-                            out,
-                        )
-                    });
+                    let body = mapping::body(&outgoing.envelope);
+                    syntax.write_message(&headers, body, outgoing.message, out);
                     id
                 },
             );

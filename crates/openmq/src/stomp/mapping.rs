@@ -71,7 +71,7 @@ pub(super) fn envelope<'a>(
 
 /// Adds all but `subscription`, `message-id` and `ack`. The broker's own come first, and so win.
 pub(super) fn add_headers<'a>(
-    Outgoing { envelope, destination, count }: &'a Outgoing,
+    Outgoing { envelope, destination, count, .. }: &'a Outgoing,
     headers: &mut Vec<(&'a str, Cow<'a, str>)>,
 ) {
     headers.extend([

@@ -6,8 +6,11 @@ use std::fmt;
 
 use base64::Engine;
 use base64::engine::general_purpose::{STANDARD, STANDARD_PAD_INDIFFERENT};
-use ferrymq_net::{END_OF_MESSAGE, json};
-use ferrymq_stomp::codec::{Frame, MAX_HEAD_BYTES, MAX_HEADERS, Parser, Version, Writer};
+use ferrymq_message::Message;
+use ferrymq_net::{END_OF_MESSAGE, EncodeText, Output, encode_all, json};
+use ferrymq_stomp::codec::{
+    FRAME_END, Frame, MAX_HEAD_BYTES, MAX_HEADERS, Parser, Version, Writer,
+};
 use serde::de::{self, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use serde_json::json;
@@ -15,6 +18,8 @@ use serde_json::json;
 /// JSON may take this many times the bytes of the body that it holds.
 const JSON_EXPANSION: usize = 4;
 const MAX_JSON_HEAD: usize = 128 << 10;
+/// A body is turned into JSON this much at a time. As a multiple of three, it needs no padding in base64.
+const ENCODED_PIECE: usize = 24 << 10;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Syntax {
@@ -50,6 +55,15 @@ impl Command<'_> {
 pub(super) enum Body<'a> {
     Text(&'a str),
     Bytes(&'a [u8]),
+}
+
+impl<'a> Body<'a> {
+    fn bytes(self) -> &'a [u8] {
+        match self {
+            Self::Text(text) => text.as_bytes(),
+            Self::Bytes(bytes) => bytes,
+        }
+    }
 }
 
 #[derive(Deserialize)]
@@ -191,47 +205,20 @@ fn from_json(message: &[u8]) -> Result<Command<'static>, String> {
 }
 
 impl Syntax {
-    /// Of a repeated header only the first is written. With a body comes its `content-length`.
-    pub(super) fn write(
+    /// `body` must be borrowed from `message`.
+    pub(super) fn write_message(
         self,
-        command: &str,
         headers: &[(&str, Cow<str>)],
-        body: Option<Body>,
-        out: &mut Vec<u8>,
+        body: Body,
+        message: &Message,
+        out: &mut Output,
     ) {
-        let bytes = match body {
-            Some(Body::Text(text)) => text.as_bytes(),
-            Some(Body::Bytes(bytes)) => bytes,
-            None => &[],
-        };
-        let length = body.map(|_| ("content-length", Cow::from(bytes.len().to_string())));
-        let unique: BTreeMap<_, _> =
-            headers.iter().rev().chain(&length).map(|(name, value)| (*name, value)).collect();
-        match self {
-            Self::Frames => {
-                let mut frame = Writer::new(
-                    command,
-                    if command == "CONNECTED" { Version::V1_0 } else { Version::V1_2 },
-                    out,
-                );
-                for (name, value) in unique {
-                    frame.header(name, value.as_bytes());
-                }
-                frame.end(bytes);
-            }
-            Self::Json => {
-                let body = match body.unwrap_or(Body::Text("")) {
-                    Body::Text(text) => json!({"type": "text", "text": text}),
-                    Body::Bytes(bytes) => {
-                        json!({"type": "bytes", "encoder": "base64", "text": STANDARD.encode(bytes)})
-                    }
-                };
-                _ = serde_json::to_writer(
-                    out,
-                    &json!({"command": command, "headers": unique, "body": body}),
-                );
-            }
-        }
+        let plain = ferrymq_net::Body::part_of(message, body.bytes());
+        out.frame_with_body(
+            |out| self.put_head("MESSAGE", headers, Some(body), out),
+            self.encoding(body).map_or(plain, |encode| plain.encoded(encode)),
+            self.tail(),
+        );
     }
 
     pub(super) fn to_vec(
@@ -241,8 +228,64 @@ impl Syntax {
         body: Option<Body>,
     ) -> Vec<u8> {
         let mut out = Vec::new();
-        self.write(command, headers, body, &mut out);
+        self.put_head(command, headers, body, &mut out);
+        let body = body.unwrap_or(Body::Text(""));
+        match self.encoding(body) {
+            Some(encode) => encode_all(encode, body.bytes(), &mut out),
+            None => out.extend_from_slice(body.bytes()),
+        }
+        out.extend_from_slice(self.tail());
         out
+    }
+
+    /// Writes all that comes before the body. Of a repeated header only the first is written. With
+    /// a body comes its `content-length`.
+    fn put_head(
+        self,
+        command: &str,
+        headers: &[(&str, Cow<str>)],
+        body: Option<Body>,
+        out: &mut Vec<u8>,
+    ) {
+        let length = body.map(|it| ("content-length", Cow::from(it.bytes().len().to_string())));
+        let unique: BTreeMap<_, _> =
+            headers.iter().rev().chain(&length).map(|(name, value)| (*name, value)).collect();
+        match self {
+            Self::Frames => {
+                let version = if command == "CONNECTED" { Version::V1_0 } else { Version::V1_2 };
+                let mut frame = Writer::new(command, version, out);
+                for (name, value) in unique {
+                    frame.header(name, value.as_bytes());
+                }
+                frame.end_headers();
+            }
+            Self::Json => {
+                let kind = match body {
+                    Some(Body::Bytes(_)) => r#""type":"bytes","encoder":"base64""#,
+                    Some(Body::Text(_)) | None => r#""type":"text""#,
+                };
+                let headers = json!(unique);
+                let head = format!(
+                    r#"{{"command":"{command}","headers":{headers},"body":{{{kind},"text":""#
+                );
+                out.extend_from_slice(head.as_bytes());
+            }
+        }
+    }
+
+    fn encoding(self, body: Body) -> Option<EncodeText> {
+        match (self, body) {
+            (Self::Frames, _) => None,
+            (Self::Json, Body::Text(_)) => Some(escape_json),
+            (Self::Json, Body::Bytes(_)) => Some(encode_base64),
+        }
+    }
+
+    fn tail(self) -> &'static [u8] {
+        match self {
+            Self::Frames => FRAME_END,
+            Self::Json => br#""}}"#,
+        }
     }
 
     pub(super) fn receipt(self, id: &str) -> Vec<u8> {
@@ -255,5 +298,37 @@ impl Syntax {
             headers.push(("receipt-id", id.into()));
         }
         self.to_vec("ERROR", &headers, Some(Body::Text(message)))
+    }
+}
+
+/// `text` is UTF-8. A character that the piece's end would cut is left for the next piece.
+fn escape_json(text: &[u8], out: &mut Vec<u8>) -> usize {
+    let piece = &text[..text.len().min(ENCODED_PIECE)];
+    let piece = piece.utf8_chunks().next().map_or("", |chunk| chunk.valid());
+    let quoted = json!(piece).to_string();
+    out.extend_from_slice(&quoted.as_bytes()[1..quoted.len() - 1]);
+    piece.len()
+}
+
+fn encode_base64(bytes: &[u8], out: &mut Vec<u8>) -> usize {
+    let piece = &bytes[..bytes.len().min(ENCODED_PIECE)];
+    out.extend_from_slice(STANDARD.encode(piece).as_bytes());
+    piece.len()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn json_of_a_body_of_many_pieces_reads_back_whole() {
+        let text = "é\"\n😀".repeat(ENCODED_PIECE);
+        let shifted = format!("x{text}");
+        for body in [Body::Text(&text), Body::Text(&shifted), Body::Bytes(shifted.as_bytes())] {
+            let json = Syntax::Json.to_vec("MESSAGE", &[("a", "\"".into())], Some(body));
+            let command = from_json(&json).unwrap();
+            assert_eq!(command.get("a"), Some("\""));
+            assert!(command.body == body.bytes());
+        }
     }
 }

@@ -195,7 +195,7 @@ impl Session {
     fn collect(&mut self, consumer: ConsumerId, limit: usize) -> (Option<Bytes>, bool) {
         let mut body = None;
         let is_active = self.consumers.deliver(&mut self.client, consumer, limit, |(), it| {
-            body = Some(Bytes::copy_from_slice(&it.envelope.body));
+            body = Some(it.message.share(&it.envelope.body));
             self.offered += 1;
             self.offered
         });

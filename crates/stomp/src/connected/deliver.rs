@@ -1,7 +1,7 @@
 //! MESSAGE.
 
 use ferrymq_message::Message;
-use ferrymq_net::Output;
+use ferrymq_net::{Body, Output};
 use ferrymq_queue::{ConsumerId, ConsumerStatus};
 
 use super::Connected;
@@ -10,7 +10,7 @@ use crate::Version;
 use crate::destination::{TEMP_QUEUE, put_route};
 use crate::error::Error;
 use crate::mapping::put_properties;
-use crate::writer::Writer;
+use crate::writer::{FRAME_END, Writer};
 
 /// Sets the ids of retained messages apart from those of a queue's deliveries.
 pub(super) const RETAINED_MARK: &str = "r";
@@ -47,17 +47,15 @@ impl Connected {
         for message in page {
             self.retained_sent += 1;
             let number = format!("{RETAINED_MARK}{}", self.retained_sent);
-            out.frame(|out| {
-                put_message(
-                    out,
-                    self.version,
-                    &self.settings.topic_exchange,
-                    subscription,
-                    &number,
-                    DeliveryKind::Retained,
-                    &message,
-                )
-            });
+            write_message(
+                out,
+                self.version,
+                &self.settings.topic_exchange,
+                subscription,
+                &number,
+                DeliveryKind::Retained,
+                &message,
+            );
         }
         self.scans.pop_front_if(|(_, scan)| scan.is_finished());
         self.inbox.request_turn();
@@ -67,23 +65,21 @@ impl Connected {
         let Some(subscription) = self.subscriptions.by_consumer.get(&consumer) else { return };
         let collected = self.gateway.collect(consumer, usize::MAX);
         let mut digits = itoa::Buffer::new();
-        for (serial, delivery) in (collected.first_serial..).zip(collected.deliveries) {
+        for (serial, delivery) in (collected.first_serial..).zip(&collected.deliveries) {
             let kind = if delivery.is_redelivered() {
                 DeliveryKind::Redelivered
             } else {
                 DeliveryKind::First
             };
-            out.frame(|out| {
-                put_message(
-                    out,
-                    self.version,
-                    &self.settings.topic_exchange,
-                    subscription,
-                    digits.format(serial),
-                    kind,
-                    &delivery.message,
-                )
-            });
+            write_message(
+                out,
+                self.version,
+                &self.settings.topic_exchange,
+                subscription,
+                digits.format(serial),
+                kind,
+                &delivery.message,
+            );
         }
         if let Err(refusal) = collected.status.check() {
             self.fail(&refusal.into(), None);
@@ -107,8 +103,8 @@ impl Connected {
 }
 
 #[inline]
-fn put_message(
-    out: &mut Vec<u8>,
+fn write_message(
+    out: &mut Output,
     version: Version,
     topic_exchange: &str,
     subscription: &Subscription,
@@ -122,32 +118,36 @@ fn put_message(
         frame.raw(number.as_bytes());
         frame.raw(b"\n");
     };
-    let mut frame = Writer::new("MESSAGE", version, out);
-    frame.raw(&subscription.header_line);
-    match &subscription.origin {
-        Origin::TempQueue(name) => {
-            frame.header("destination", [TEMP_QUEUE, name].concat().as_bytes())
+    let write_head = |out: &mut Vec<u8>| {
+        let mut frame = Writer::new("MESSAGE", version, out);
+        frame.raw(&subscription.header_line);
+        match &subscription.origin {
+            Origin::TempQueue(name) => {
+                frame.header("destination", [TEMP_QUEUE, name].concat().as_bytes())
+            }
+            origin => put_route(
+                &mut frame,
+                message,
+                topic_exchange,
+                matches!(origin, Origin::Topic { has_slashes: true, .. }),
+                version,
+            ),
         }
-        origin => put_route(
-            &mut frame,
-            message,
-            topic_exchange,
-            matches!(origin, Origin::Topic { has_slashes: true, .. }),
-            version,
-        ),
-    }
-    put_id(&mut frame, b"message-id:");
-    frame.raw(if kind == DeliveryKind::Redelivered {
-        b"redelivered:true\n"
-    } else {
-        b"redelivered:false\n"
-    });
-    if version == Version::V1_2 && subscription.mode != AckMode::Auto {
-        put_id(&mut frame, b"ack:");
-    }
-    if kind == DeliveryKind::Retained {
-        frame.raw(b"x-retained:true\n");
-    }
-    put_properties(&mut frame, message);
-    frame.finish(message.body());
+        put_id(&mut frame, b"message-id:");
+        frame.raw(if kind == DeliveryKind::Redelivered {
+            b"redelivered:true\n"
+        } else {
+            b"redelivered:false\n"
+        });
+        if version == Version::V1_2 && subscription.mode != AckMode::Auto {
+            put_id(&mut frame, b"ack:");
+        }
+        if kind == DeliveryKind::Retained {
+            frame.raw(b"x-retained:true\n");
+        }
+        put_properties(&mut frame, message);
+        frame.content_length(message.body());
+        frame.end_headers();
+    };
+    out.frame_with_body(write_head, Body::of(message), FRAME_END);
 }
