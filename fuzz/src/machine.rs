@@ -7,7 +7,8 @@ use ferrymq_broker::{Broker, BrokerSetup, Settings};
 use ferrymq_message::Timestamp;
 use ferrymq_store::disk::SimulatedDisk;
 use ferrymq_store::{
-    Appended, EntryRead, LocalLog, Log, OnCommit, Opened, Position, Read, Records, Replay, Store, StoredEntries, Workers,
+    Appended, EntryRead, LocalLog, Log, OnCommit, Opened, Position, Read, Records, Replay, Store,
+    StoredEntries, Workers,
 };
 use ferrymq_task::{Clock, Uptime};
 

@@ -1,5 +1,8 @@
 //! MQTT sessions and retained messages.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
 use ferrymq_api::{Listing, MqttSessionInfo, MqttSubscription, RetainedMessage};
 use ferrymq_broker::{Broker, RetainedTopic, SessionInfo};
 use ferrymq_message::{Message, MessageParts, topic};
@@ -29,6 +32,8 @@ pub(crate) struct Session {
 struct Retained {
     topic: RetainedTopic,
     truncate: Option<usize>,
+    /// All items of a list share this. After one read has timed out, the list is not given.
+    has_timed_out: Arc<AtomicBool>,
 }
 
 pub(crate) async fn sessions(call: &ApiCall) -> Answer<Listing<MqttSessionInfo>> {
@@ -55,17 +60,24 @@ pub(crate) async fn end_session(call: &ApiCall) -> Answer {
 
 pub(crate) async fn retained(call: &ApiCall) -> Answer<Listing<RetainedMessage>> {
     let truncate = call.number("truncate")?.or(Some(DEFAULT_TRUNCATE));
-    list(call, move |call| {
+    let has_timed_out = Arc::<AtomicBool>::default();
+    let shared = has_timed_out.clone();
+    let listing = list(call, move |call| {
         let topics = retained_topics(call, call.option("filter"))?;
-        Ok(topics.into_iter().map(|topic| Retained { topic, truncate }).collect())
+        let item = |topic| Retained { topic, truncate, has_timed_out: shared.clone() };
+        Ok(topics.into_iter().map(item).collect())
     })
-    .await
+    .await;
+    if has_timed_out.load(Ordering::Relaxed) {
+        return Err(wait::too_slow(wait::DISK_TIMEOUT));
+    }
+    listing
 }
 
 pub(crate) async fn one_retained(call: &ApiCall) -> Answer<RetainedMessage> {
     call.on_blocking_pool(|call| {
         let topic = retained_topics(call, Some(exact_topic(call)?))?.pop();
-        let message = topic.and_then(|topic| read_retained(call, &topic));
+        let message = read_retained(call, &topic.ok_or_else(Error::not_found)?)?;
         found(message.map(|message| describe_retained(&message, None)))
     })
     .await
@@ -92,9 +104,11 @@ fn retained_topics(call: &ApiCall, filter: Option<&str>) -> Result<Vec<RetainedT
 }
 
 /// This waits for the disk, so it is for the blocking pool.
-fn read_retained(call: &ApiCall, topic: &RetainedTopic) -> Option<Message> {
+fn read_retained(call: &ApiCall, topic: &RetainedTopic) -> Result<Option<Message>, Error> {
     let reading = topic.read(&call.broker().retained);
-    runtime::Handle::current().block_on(async { timeout(wait::DISK_TIMEOUT, reading).await.ok()? })
+    runtime::Handle::current()
+        .block_on(async { timeout(wait::DISK_TIMEOUT, reading).await })
+        .map_err(|_| wait::too_slow(wait::DISK_TIMEOUT))
 }
 
 fn describe_retained(message: &Message, truncate: Option<usize>) -> RetainedMessage {
@@ -102,6 +116,18 @@ fn describe_retained(message: &Message, truncate: Option<usize>) -> RetainedMess
         message: message::describe(message, truncate),
         qos: message.qos() as u8,
         expires_at: message.expires().map(|it| it.0),
+    }
+}
+
+impl Retained {
+    fn read(&self, call: &ApiCall) -> Option<Message> {
+        if self.has_timed_out.load(Ordering::Relaxed) {
+            return None;
+        }
+        read_retained(call, &self.topic).unwrap_or_else(|_| {
+            self.has_timed_out.store(true, Ordering::Relaxed);
+            None
+        })
     }
 }
 
@@ -128,7 +154,7 @@ impl Item for Retained {
             let mqtt_topic = self.topic.topic().as_bytes();
             Message::new(&MessageParts { retain: true, mqtt_topic, ..MessageParts::default() })
         };
-        describe_retained(&read_retained(call, &self.topic).unwrap_or_else(cleared), self.truncate)
+        describe_retained(&self.read(call).unwrap_or_else(cleared), self.truncate)
     }
 }
 
