@@ -18,7 +18,9 @@ def be_refused():
         assert b"ERROR" in client.makefile("rb").read()
 
 
-def test_clients_are_served_while_the_log_stalls_and_its_last_lines_survive(idle_broker):
+def test_clients_are_served_while_the_log_stalls_and_its_last_lines_survive(
+    idle_broker,
+):
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "pipesize": 4096}
     with subprocess.Popen(idle_broker.command(), text=True, **pipes) as process:
         try:

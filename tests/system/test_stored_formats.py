@@ -10,7 +10,14 @@ import pytest
 from amqp_clients import Client, bodies, eventually
 from broker import ROOT
 from commands import Commands
-from data_folders import A_THOUSAND_YEARS, DEATHS, FIRMWARE, SAMPLES, batches, record_tags
+from data_folders import (
+    A_THOUSAND_YEARS,
+    DEATHS,
+    FIRMWARE,
+    SAMPLES,
+    batches,
+    record_tags,
+)
 from jms_client import Kind as JmsKind
 from jms_client import xid
 from mqtt_clients import Kind
@@ -71,7 +78,9 @@ def test_each_queue_has_its_part_of_what_is_shared(idle_broker):
         assert bodies(c.drain("behind")) == [*shared, "own"]
 
 
-def test_a_message_that_two_sessions_have_in_flight_is_resent_to_both(idle_broker, mqtt):
+def test_a_message_that_two_sessions_have_in_flight_is_resent_to_both(
+    idle_broker, mqtt
+):
     shutil.copytree(SAMPLES / "3-in-flight", idle_broker.data)
     idle_broker.start()
     for qos in (1, 2):
