@@ -10,8 +10,10 @@ use crate::worker::Worker;
 use crate::{Error, Result};
 
 /// A segment outgrows its size while the last checkpoint is still running, up to this many times.
-/// Then writing waits, which bounds both the index and the replay after a crash.
+/// Then writing waits, which bounds the replay after a crash.
 const MAX_SEGMENT_OVERRUN: u64 = 4;
+/// The same for the memory of a segment's extents, which the next checkpoint's plan doubles.
+const MAX_INDEX_OVERRUN: u64 = 2;
 
 /// About the memory that the index takes for an extent. A segment of very small ones ends early.
 const EXTENT_WEIGHT: u64 = 256;
@@ -48,9 +50,10 @@ impl Writer {
 
     fn next_task(&self, work: &Work) -> Option<Task> {
         let size = self.store.settings.segment_bytes;
-        let worth_freeing = if self.store.is_short_of_space() { size / 16 } else { size };
-        let due = self.segment.end.max(self.live_extents * EXTENT_WEIGHT) >= size
-            || work.garbage >= worth_freeing;
+        let is_short_of_space = self.store.is_short_of_space();
+        let worth_freeing = if is_short_of_space { size / 16 } else { size };
+        let index_weight = self.live_extents * EXTENT_WEIGHT;
+        let due = self.segment.end.max(index_weight) >= size || work.garbage >= worth_freeing;
         if work.closed {
             None
         } else if !self.batch.is_empty() {
@@ -60,7 +63,9 @@ impl Writer {
         } else if due && !work.checkpointing {
             Some(Task::Checkpoint)
         } else {
-            let has_room = self.segment.end < size * MAX_SEGMENT_OVERRUN;
+            // A checkpoint that lacks space waits for settlements, so the index must not stop them.
+            let index_has_room = index_weight < size * MAX_INDEX_OVERRUN || is_short_of_space;
+            let has_room = self.segment.end < size * MAX_SEGMENT_OVERRUN && index_has_room;
             (has_room && !work.batch.is_empty()).then_some(Task::Write)
         }
     }
@@ -163,5 +168,30 @@ impl Worker for Writer {
         let idle = |work: &mut Work| !work.closed && self.next_task(work).is_none();
         self.store.write_ready.wait_while(&mut work, idle);
         !work.closed
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::disk::SimulatedDisk;
+    use crate::{Id, Log, Opened, Records, Settings, Target};
+
+    #[test]
+    fn small_messages_wait_for_a_slow_checkpoint_before_their_extents_pile_up() {
+        let segment_bytes = 16 << 10;
+        let Opened { store, mut workers, .. } =
+            Store::open(Arc::new(SimulatedDisk::default()), Settings { segment_bytes }).unwrap();
+        for serial in 0..500 {
+            let mut records = Records::default();
+            let target = Target { queue: Id { boot: 9, serial }, first: 0, durable: true };
+            records.enqueue(&[target], [&b"x"[..]].into_iter());
+            store.append(&records);
+            while workers.step_journal().unwrap() {}
+        }
+        let extents = || store.index.lock().extents.len() as u64;
+        assert_eq!(extents(), MAX_INDEX_OVERRUN * segment_bytes / EXTENT_WEIGHT);
+        workers.run_until_idle().unwrap();
+        assert_eq!(extents(), 500);
     }
 }
