@@ -10,9 +10,9 @@ use ferrymq_message::{
     Address, Draft, MAX_NAME_LEN, Message, MqttPublish, Properties, Qos, TableBuf, Timestamp, topic,
 };
 
-use crate::codec::as_string;
 use crate::codec::packet::IncomingPublish;
 use crate::codec::properties::{self as property, Value, put_property};
+use crate::codec::{as_string, is_string};
 
 const WHOLE_TOPIC: &str = "x-mqtt-topic";
 const REPLY_TOPIC: &str = "x-reply-to-topic";
@@ -92,10 +92,13 @@ fn map_properties(publication: &IncomingPublish, now: Timestamp, scratch: &mut S
                 let key = topic::to_key(str::from_utf8(name).unwrap_or_default());
                 add_header(REPLY_TOPIC.as_bytes(), Header::text(&key))
             }
-            (property::CORRELATION_DATA, Value::Binary(data)) => match as_string(data) {
-                Some(text) if text.len() <= MAX_NAME_LEN => properties.correlation_id = Some(data),
-                _ => add_header(CORRELATION_ID.as_bytes(), Header::Bytes(data)),
-            },
+            (property::CORRELATION_DATA, Value::Binary(data)) => {
+                if data.len() <= MAX_NAME_LEN && is_string(data) {
+                    properties.correlation_id = Some(data);
+                } else {
+                    add_header(CORRELATION_ID.as_bytes(), Header::Bytes(data));
+                }
+            }
             (property::MESSAGE_EXPIRY, Value::Number(seconds)) => {
                 lifetime = Some(u64::from(seconds) * 1000)
             }
@@ -162,7 +165,7 @@ fn put_foreign_properties(properties: &Properties, out: &mut Vec<u8>) {
             Header::Void | Header::Bytes(_) | Header::Array(_) | Header::Table(_) => None,
             scalar => Some(Cow::from(scalar.to_string())),
         };
-        if let Some(text) = text.filter(|_| as_string(name).is_some() && !is_reserved(name)) {
+        if let Some(text) = text.filter(|_| is_string(name) && !is_reserved(name)) {
             put_property(out, property::USER, Value::Pair(name, text.as_bytes()));
         }
     }

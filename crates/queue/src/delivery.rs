@@ -23,6 +23,12 @@ pub struct Delivery {
 }
 
 impl Delivery {
+    /// Whether the log may have the message, or a count of its deliveries.
+    #[inline]
+    pub(crate) fn may_be_in_log(&self) -> bool {
+        self.logged || self.attempts > 0
+    }
+
     #[inline]
     pub(crate) fn new(message: Message, priority: u8, seq: u64) -> Self {
         Self { message, priority, seq, attempts: 0, redelivered: false, logged: false }

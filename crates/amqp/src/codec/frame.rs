@@ -117,11 +117,11 @@ pub fn put_content(
 
 #[inline]
 pub fn put_content_header(out: &mut Vec<u8>, channel: u16, properties: &[u8], body_len: usize) {
-    put_frame(out, HEADER, channel, |out| {
-        out.put_u32(u32::from(BASIC_CLASS) << 16);
-        out.put_u64(body_len as u64);
-        out.extend_from_slice(properties);
-    });
+    start_frame(out, HEADER, channel, size_of::<u32>() + size_of::<u64>() + properties.len());
+    out.put_u32(u32::from(BASIC_CLASS) << 16);
+    out.put_u64(body_len as u64);
+    out.extend_from_slice(properties);
+    out.push(FRAME_END);
 }
 
 /// The payloads of a body's frames.
@@ -133,7 +133,12 @@ pub fn body_pieces(body: &[u8], frame_max: u32) -> impl Iterator<Item = &[u8]> {
 /// The frame goes on with a payload of `len` bytes, and then [`FRAME_END`].
 #[inline]
 pub fn start_body_frame(out: &mut Vec<u8>, channel: u16, len: usize) {
+    start_frame(out, BODY, channel, len);
+}
+
+#[inline]
+fn start_frame(out: &mut Vec<u8>, kind: u8, channel: u16, len: usize) {
     let [high, low] = channel.to_be_bytes();
     let [a, b, c, d] = (len as u32).to_be_bytes();
-    out.extend_from_slice(&[BODY, high, low, a, b, c, d]);
+    out.extend_from_slice(&[kind, high, low, a, b, c, d]);
 }

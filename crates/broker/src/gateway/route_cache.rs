@@ -59,7 +59,7 @@ impl Routes {
             unset => unset.insert(Box::default()),
         };
         let last = cache.known.get(cache.last);
-        if last.is_none_or(|it| it.checked_in != generation || it.route.name() != name) {
+        if last.is_none_or(|it| it.checked_in != generation || !it.route.has_name(name)) {
             cache.last = cache.find_or_add(requester, address, name, generation)?;
         }
         Ok(&cache.known[cache.last].route)
@@ -87,7 +87,7 @@ impl Cache {
             self.checked_in = generation;
         }
         let hash = self.hasher.hash_one(name);
-        let has_name = |at: &usize| self.known.get(*at).is_some_and(|it| it.route.name() == name);
+        let has_name = |at: &usize| self.known.get(*at).is_some_and(|it| it.route.has_name(name));
         let spare = self.index.len();
         let Some(at) = self.index.find(hash, has_name).copied().or(Some(spare).filter(has_name))
         else {

@@ -55,6 +55,13 @@ impl Route {
         }
     }
 
+    #[inline]
+    pub(super) fn has_name(&self, (exchange, key): RouteName) -> bool {
+        let (own_exchange, own_key) = self.name();
+        // An empty key points to no page of memory, which makes `memcmp` slow with AVX-512.
+        own_exchange == exchange && if key.is_empty() { own_key.is_empty() } else { own_key == key }
+    }
+
     /// About how many bytes the route points to.
     pub(super) fn weight(&self) -> usize {
         2 * self.key.len() + self.queues.as_ref().map_or(0, Queues::weight)

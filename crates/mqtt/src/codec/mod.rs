@@ -63,8 +63,24 @@ fn varint(input: &mut Cursor) -> Result<u32, MqttError> {
 }
 
 fn string<'a>(input: &mut Cursor<'a>) -> Result<&'a str, MqttError> {
-    as_string(input.bytes16()?)
-        .ok_or_else(|| MALFORMED_PACKET.because("a string is not UTF-8, or has a NUL"))
+    as_string(input.bytes16()?).ok_or_else(bad_string)
+}
+
+/// Reads a string that only has to be checked.
+#[inline]
+fn string_bytes<'a>(input: &mut Cursor<'a>) -> Result<&'a [u8], MqttError> {
+    Some(input.bytes16()?).filter(|bytes| is_string(bytes)).ok_or_else(bad_string)
+}
+
+fn bad_string() -> MqttError {
+    MALFORMED_PACKET.because("a string is not UTF-8, or has a NUL")
+}
+
+/// Whether MQTT can carry `bytes` as a string. Most are short and ASCII, which is quicker to check.
+#[inline]
+pub(crate) fn is_string(bytes: &[u8]) -> bool {
+    let is_short_ascii = bytes.len() <= 64 && bytes.iter().all(|byte| (1..0x80).contains(byte));
+    is_short_ascii || as_string(bytes).is_some()
 }
 
 /// Returns `bytes` as a string, if MQTT can carry them as one.

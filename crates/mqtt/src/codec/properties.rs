@@ -7,7 +7,7 @@ use ferrymq_message::codec::{Cursor, Put};
 use ferrymq_message::topic;
 
 use super::reason::{MALFORMED_PACKET, MqttError, PROTOCOL_ERROR};
-use super::{Version, string, varint};
+use super::{Version, string_bytes, varint};
 
 pub(crate) const PAYLOAD_FORMAT: u8 = 0x01;
 pub(crate) const MESSAGE_EXPIRY: u8 = 0x02;
@@ -105,7 +105,7 @@ impl<'a> Properties<'a> {
             let encoding = encoding(id).ok_or_else(|| {
                 MALFORMED_PACKET.because(format_args!("a client does not send property {id:#04x}"))
             })?;
-            let value = decode_value(encoding, &mut input, |it| string(it).map(str::as_bytes))?;
+            let value = decode_value(encoding, &mut input, string_bytes)?;
             if id != USER && !allowed.contains(&id) {
                 return Err(MALFORMED_PACKET
                     .because(format_args!("property {id:#04x} does not belong in this packet")));

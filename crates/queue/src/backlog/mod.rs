@@ -319,7 +319,7 @@ impl Backlog {
             let lane = self.lanes.of(of_one_lane[0].priority);
             for delivery in of_one_lane {
                 lane.first_undelivered = lane.first_undelivered.max(delivery.seq + 1);
-                if !acknowledges {
+                if !acknowledges && delivery.may_be_in_log() {
                     lane.remove_from_log(delivery, effects);
                 }
             }
@@ -402,7 +402,7 @@ impl Backlog {
 
     #[inline]
     pub(crate) fn remove_from_log(&mut self, delivery: &Delivery, effects: &mut Effects) {
-        if delivery.logged || delivery.attempts > 0 {
+        if delivery.may_be_in_log() {
             self.lanes.of(delivery.priority).remove_from_log(delivery, effects);
         }
     }
