@@ -94,8 +94,8 @@ def offline_broadcasts(
     workload.offline_devices(sessions)
     workload.broadcast(count, size)
     limit = ALLOWANCE + sessions * PER_SESSION
-    yield given_back(broker, limit)
-    yield Figure("peak memory, MB", usage.megabytes(broker, "VmHWM"), 1.5 * limit)
+    yield memory(broker, limit)
+    yield Figure("peak memory, MB", usage.megabytes(broker, "VmHWM"), limit)
     yield disk(broker, limit)
     yield after_restart(broker, limit)
     workload.check_broadcasts(count, size)
