@@ -10,6 +10,7 @@ from amqp_clients import HOST, QUORUM, STREAM, Client, bodies, connect, eventual
 from api_client import HTTP_PORT, METRICS_PORT, Api
 from mqtt_clients import V311, Will
 from openapi_spec_validator import validate
+from pika.exceptions import NackError
 from prometheus_client.parser import text_string_to_metric_families
 
 SAMPLE = Path(__file__).parents[1] / "samples/definitions.json"
@@ -248,6 +249,22 @@ def test_the_overview_dashboard_finds_publishers_and_their_confirms(mqtt):
     metrics = scrape()
     assert metrics["rabbitmq_global_publishers",] == 1
     assert metrics["rabbitmq_global_messages_received_confirm_total", "mqtt50"] == 1
+
+
+def test_a_refused_message_does_not_count_as_confirmed(mqtt):
+    with Client() as c:
+        queue = c.queue({"x-max-length": 2, "x-overflow": "reject-publish"})
+        c.ch.queue_bind(queue, "amq.topic", "t")
+        publisher = mqtt()
+        c.send(queue, "accepted")
+        assert publisher.publish("t", "accepted", 1).reason == 0
+        with pytest.raises(NackError):
+            c.send(queue, "refused")
+        assert publisher.publish("t", "refused", 1).reason >= 0x80
+        metrics = scrape()
+    for protocol in ("amqp091", "mqtt50"):
+        assert metrics["rabbitmq_global_messages_received_confirm_total", protocol] == 2
+        assert metrics["rabbitmq_global_messages_confirmed_total", protocol] == 1
 
 
 def test_a_connection_is_found_by_its_whole_name_while_it_is_open(api, mqtt):

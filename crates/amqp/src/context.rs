@@ -110,6 +110,7 @@ impl ConnectionContext {
 
     #[inline]
     pub(crate) fn confirm(&mut self, channel: u16, tag: u64, outcome: PublishOutcome) {
+        let ticket = self.gateway.confirm_ticket(&outcome);
         let confirm = match outcome {
             PublishOutcome::Routed | PublishOutcome::Unroutable => {
                 Confirm::Ack { channel, tag, multiple: false }
@@ -117,7 +118,7 @@ impl ConnectionContext {
             PublishOutcome::Refused => Confirm::Nack { channel, tag },
             PublishOutcome::Pending(accepted) => Confirm::Pending { channel, tag, accepted },
         };
-        self.outbox.push_ack(self.gateway.confirm_ticket(), confirm);
+        self.outbox.push_ack(ticket, confirm);
     }
 
     /// Replies once the publications and definitions so far are safe.

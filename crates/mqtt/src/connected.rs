@@ -256,27 +256,28 @@ impl Client {
             Qos::AtLeastOnce => (kind::PUBACK, session.gateway().publish(&draft)),
             Qos::ExactlyOnce => (kind::PUBREC, session.publish_once(id, &draft)),
         };
-        let reason = match outcome {
-            Ok(PublishOutcome::Routed) => SUCCESS,
-            Ok(PublishOutcome::Pending(accepted)) => {
-                self.writer.push_pending_ack(
-                    session.gateway().confirm_ticket(),
-                    kind,
-                    id,
-                    accepted,
-                );
+        let (outcome, reason_if_refused) = match outcome {
+            // MQTT 3 cannot say no. Unanswered, the client sends it again when it next connects.
+            Ok(PublishOutcome::Refused) if self.writer.encoder.version < Version::V5 => {
                 return Ok(());
             }
-            Ok(PublishOutcome::Unroutable) => reason::NO_MATCHING_SUBSCRIBERS,
-            Ok(PublishOutcome::Refused) if self.writer.encoder.version == Version::V5 => {
-                reason::IMPLEMENTATION_SPECIFIC_ERROR
+            Ok(outcome) => (outcome, reason::IMPLEMENTATION_SPECIFIC_ERROR),
+            Err(refusal) => {
+                self.drop_refused(refusal, session)?;
+                (PublishOutcome::Refused, reason::NOT_AUTHORIZED)
             }
-            // MQTT 3 cannot say no. Unanswered, the client sends it again when it next connects.
-            Ok(PublishOutcome::Refused) => return Ok(()),
-            Err(refusal) => self.drop_refused(refusal, session).map(|()| reason::NOT_AUTHORIZED)?,
         };
-
-        self.writer.push_ack(session.gateway().confirm_ticket(), kind, id, reason);
+        let ticket = session.gateway().confirm_ticket(&outcome);
+        let reason = match outcome {
+            PublishOutcome::Routed => SUCCESS,
+            PublishOutcome::Unroutable => reason::NO_MATCHING_SUBSCRIBERS,
+            PublishOutcome::Refused => reason_if_refused,
+            PublishOutcome::Pending(accepted) => {
+                self.writer.push_pending_ack(ticket, kind, id, accepted);
+                return Ok(());
+            }
+        };
+        self.writer.push_ack(ticket, kind, id, reason);
         Ok(())
     }
 

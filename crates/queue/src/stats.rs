@@ -15,7 +15,9 @@ pub enum Stat {
     Unroutable,
     /// Published messages that found no queue, and went back to their publishers.
     Returned,
-    /// Published messages whose publishers are told when they are safe.
+    /// Published messages whose publishers are told what became of them.
+    Answered,
+    /// Those of them that were accepted.
     Confirmed,
     Delivered,
     DeliveredAutoAck,

@@ -26,6 +26,8 @@ struct Counts {
     unroutable: u32,
     returned: u32,
     confirmed: u32,
+    /// These are answered too, but were refused, or are not yet known to be accepted.
+    unconfirmed: u32,
 }
 
 impl GatewayStats {
@@ -67,6 +69,10 @@ impl GatewayStats {
         self.counts.confirmed += 1;
     }
 
+    pub(super) fn count_unconfirmed(&mut self) {
+        self.counts.unconfirmed += 1;
+    }
+
     pub(super) fn count_returned(&mut self) {
         self.counts.returned += 1;
     }
@@ -103,7 +109,8 @@ impl GatewayStats {
         if self.counts == Counts::default() && acknowledged == 0 {
             return;
         }
-        let Counts { published, unroutable, returned, confirmed } = mem::take(&mut self.counts);
+        let Counts { published, unroutable, returned, confirmed, unconfirmed } =
+            mem::take(&mut self.counts);
         let now = now();
         let dropped = unroutable.saturating_sub(returned).into();
         if let Some(place) = self.unroutable_to.take() {
@@ -120,6 +127,7 @@ impl GatewayStats {
                 (Stat::Routed, routed.into()),
                 (Stat::Unroutable, dropped),
                 (Stat::Returned, returned.into()),
+                (Stat::Answered, (confirmed + unconfirmed).into()),
                 (Stat::Confirmed, confirmed.into()),
                 (Stat::Acknowledged, acknowledged as u64),
             ],

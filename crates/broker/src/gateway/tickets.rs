@@ -3,7 +3,11 @@
 use std::future::poll_fn;
 use std::task::Poll;
 
+use ferrymq_queue::Stat;
+use ferrymq_task::Promise;
+
 use crate::gateway::Gateway;
+use crate::gateway::outcome::PublishOutcome;
 use crate::gateway::ticket_tracker::Ticket;
 
 impl Gateway {
@@ -14,11 +18,27 @@ impl Gateway {
         self.tickets.issue()
     }
 
-    /// A [ticket](Self::ticket) behind which a publisher is told that its message is safe.
+    /// A [ticket](Self::ticket) behind which a publisher is told the outcome of its message.
     #[inline]
-    pub fn confirm_ticket(&mut self) -> Ticket {
-        self.stats.count_confirmed();
+    pub fn confirm_ticket(&mut self, outcome: &PublishOutcome) -> Ticket {
+        match outcome {
+            PublishOutcome::Routed | PublishOutcome::Unroutable => self.stats.count_confirmed(),
+            PublishOutcome::Refused => self.stats.count_unconfirmed(),
+            PublishOutcome::Pending(accepted) => self.count_if_accepted(accepted),
+        }
         self.ticket()
+    }
+
+    #[cold]
+    fn count_if_accepted(&mut self, accepted: &Promise) {
+        self.stats.count_unconfirmed();
+        let traffic = self.stats.traffic.clone();
+        let core = self.requester.core.clone();
+        accepted.then(move |is_accepted| {
+            for meter in traffic {
+                meter.add(core.now(), [(Stat::Confirmed as usize, is_accepted.into())]);
+            }
+        });
     }
 
     /// A ticket that also covers settlements, which are otherwise not synced for their own sake.

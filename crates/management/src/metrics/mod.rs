@@ -20,7 +20,7 @@ use crate::{Resources, Settings, VERSION};
 /// The name between `global_messages_` and `_total`, and what it counts.
 const TRAFFIC: [(&str, Stat, &str); 13] = [
     ("received", Published, "Messages from publishers"),
-    ("received_confirm", Confirmed, "Messages whose publishers ask to be told that they are safe"),
+    ("received_confirm", Answered, "Messages whose publishers ask to be told that they are safe"),
     ("confirmed", Confirmed, "Messages whose publishers are told that they are safe"),
     ("routed", Routed, "Messages that found a queue"),
     ("unroutable_dropped", Unroutable, "Messages that found no queue and were dropped"),

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use ferrymq_broker::PublishOutcome;
 use ferrymq_message::Value;
 use ferrymq_net::{Output, Peer};
 use ferrymq_queue::{Inbox, Outcome};
@@ -235,7 +236,9 @@ impl Connected {
     fn answer_send(&mut self, packet: &Packet, sent: Result<(), OpenMqError>) -> Answer {
         let wants_reply = packet.has(flag::WANTS_REPLY);
         match (&sent, self.transactions.named_by_message(packet)?) {
-            (Ok(()), None) if wants_reply => _ = self.client.gateway.confirm_ticket(),
+            (Ok(()), None) if wants_reply => {
+                self.client.gateway.confirm_ticket(&PublishOutcome::Routed);
+            }
             // The sender does not hear of the failure, and so must not be able to commit without it.
             (Err(error), Some(open)) if !wants_reply => open.mark_rollback_only(&error.reason),
             _ => {}

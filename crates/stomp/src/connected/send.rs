@@ -200,7 +200,8 @@ impl Connected {
     fn confirm(&mut self, frame: &Frame) {
         if let Some(id) = frame.get("receipt") {
             let receipt = receipt(id, self.version);
-            self.outbox.push(self.gateway.confirm_ticket(), receipt, ReplyKind::Ordinary);
+            let ticket = self.gateway.confirm_ticket(&PublishOutcome::Routed);
+            self.outbox.push(ticket, receipt, ReplyKind::Ordinary);
         }
     }
 }
