@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use ferrymq_broker::Peer;
 use ferrymq_message::codec::{Cursor, Malformed, Put};
-use ferrymq_net::WebSession;
+use ferrymq_net::WebSocketSession;
 use ferrymq_openmq::{ClientType, PortMapperSession, jms_session, websocket_session};
 
 use crate::Conversation;
@@ -64,7 +64,7 @@ impl Protocol {
                 let origins = ["https://example.com".to_owned()];
                 let rules = ferrymq_openmq::websocket_rules("wsjms", &ClientType::ALL, &origins);
                 let session = |peer, path: &str| websocket_session(open_mq, peer, path);
-                Client::new(WebSession::new(peer, session), rules, inbox)
+                Client::new(WebSocketSession::new(peer, session), rules, inbox)
             }
             Self::PortMapper => Client::new(PortMapperSession::new(open_mq, &peer), None, inbox),
             Self::Ums => return None,

@@ -13,7 +13,7 @@ mod logging;
 mod node;
 mod open_mq;
 mod plugins;
-mod purger;
+mod reclaimer;
 mod resources;
 mod runtime;
 mod serve;

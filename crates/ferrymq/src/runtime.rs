@@ -6,7 +6,7 @@ use rustix::io::fcntl_dupfd_cloexec;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::runtime::{Builder, Runtime};
 
-use crate::purger::Purger;
+use crate::reclaimer::Reclaimer;
 
 /// The table of descriptors starts with room for this many, which takes the kernel 0.5 MiB.
 const PREPARED_DESCRIPTORS: u64 = 1 << 16;
@@ -15,13 +15,13 @@ const PREPARED_DESCRIPTORS: u64 = 1 << 16;
 pub(crate) fn start() -> io::Result<Runtime> {
     raise_file_limit();
     grow_descriptor_table();
-    let purger = Purger::start()?;
+    let reclaimer = Reclaimer::start()?;
     // With one core there is nobody to steal work from.
     let has_one_core = std::thread::available_parallelism().is_ok_and(|cores| cores.get() == 1);
     let mut builder =
         if has_one_core { Builder::new_current_thread() } else { Builder::new_multi_thread() };
     builder.enable_all().on_thread_park(move || {
-        purger.note_work();
+        reclaimer.note_work();
         ferrymq_net::coalesce_wakeups();
     });
     builder.build()

@@ -26,12 +26,12 @@ impl<T: AsyncRead + AsyncWrite + Unpin + Send + 'static> Socket for T {}
 pub(crate) struct BufferedSocket<T> {
     socket: T,
     /// A socket that has taken everything has none.
-    backlog: Option<Box<Backlog>>,
+    pending: Option<Box<PendingWrites>>,
 }
 
 /// Even with nothing unsent, TLS may hold bytes that its socket has not taken.
 #[derive(Default)]
-struct Backlog {
+struct PendingWrites {
     unsent: Unsent,
     /// How much has been added since the socket stalled.
     unread_replies: usize,
@@ -41,7 +41,7 @@ struct Backlog {
 
 impl<T: Socket> BufferedSocket<T> {
     pub(crate) fn new(socket: T) -> Self {
-        Self { socket, backlog: None }
+        Self { socket, pending: None }
     }
 
     /// Sends what is left, tells the client that nothing more will come, and waits for it to go.
@@ -69,18 +69,18 @@ impl<T: Socket> BufferedSocket<T> {
     }
 
     pub(crate) fn is_stalled(&self) -> bool {
-        self.backlog.as_ref().is_some_and(|backlog| !backlog.is_broken)
+        self.pending.as_ref().is_some_and(|pending| !pending.is_broken)
     }
 
     /// Whether a write has failed. What the client sent before it went is still to be read: its
     /// last messages, or its goodbye.
     pub(crate) fn is_broken(&self) -> bool {
-        self.backlog.as_ref().is_some_and(|backlog| backlog.is_broken)
+        self.pending.as_ref().is_some_and(|pending| pending.is_broken)
     }
 
     /// How much has been added since the socket stalled.
     pub(crate) fn unread_replies(&self) -> usize {
-        self.backlog.as_ref().map_or(0, |backlog| backlog.unread_replies)
+        self.pending.as_ref().map_or(0, |pending| pending.unread_replies)
     }
 
     pub(crate) fn read(&mut self, cx: &mut Context, buffer: &mut [u8]) -> Poll<io::Result<usize>> {
@@ -94,10 +94,10 @@ impl<T: Socket> BufferedSocket<T> {
     }
 
     pub(crate) fn send(&mut self, cx: &mut Context, mut bytes: &[u8], bodies: LongBodies) {
-        if let Some(backlog) = &mut self.backlog {
-            if !backlog.is_broken {
-                backlog.unread_replies += bytes.len() + bodies.bytes;
-                backlog.push(bytes, bodies);
+        if let Some(pending) = &mut self.pending {
+            if !pending.is_broken {
+                pending.unread_replies += bytes.len() + bodies.bytes;
+                pending.push(bytes, bodies);
             }
             return;
         }
@@ -109,7 +109,7 @@ impl<T: Socket> BufferedSocket<T> {
                 Poll::Pending => {}
             }
         }
-        self.backlog.insert(Box::default()).push(bytes, bodies);
+        self.pending.insert(Box::default()).push(bytes, bodies);
         self.send_unsent(cx);
     }
 
@@ -117,11 +117,11 @@ impl<T: Socket> BufferedSocket<T> {
     /// takes more.
     #[inline]
     pub(crate) fn send_unsent(&mut self, cx: &mut Context) -> bool {
-        let Some(backlog) = self.backlog.as_mut().filter(|it| !it.is_broken) else { return false };
+        let Some(pending) = self.pending.as_mut().filter(|it| !it.is_broken) else { return false };
         let mut has_sent = false;
-        match backlog.drain(Pin::new(&mut self.socket), cx, &mut has_sent) {
+        match pending.drain(Pin::new(&mut self.socket), cx, &mut has_sent) {
             Poll::Pending => return has_sent,
-            Poll::Ready(Ok(())) => self.backlog = None,
+            Poll::Ready(Ok(())) => self.pending = None,
             Poll::Ready(Err(_)) => self.note_broken(),
         }
         true
@@ -138,11 +138,12 @@ impl<T: Socket> BufferedSocket<T> {
 
     #[cold]
     fn note_broken(&mut self) {
-        self.backlog = Some(Box::new(Backlog { is_broken: true, ..Backlog::default() }));
+        self.pending =
+            Some(Box::new(PendingWrites { is_broken: true, ..PendingWrites::default() }));
     }
 }
 
-impl Backlog {
+impl PendingWrites {
     fn push(&mut self, bytes: &[u8], bodies: LongBodies) {
         let mut start = 0;
         for (offset, body) in bodies.placed {

@@ -113,7 +113,7 @@ where
 }
 
 /// Answers a client that is past its service's limit of connections.
-pub(crate) async fn turn_away(stream: impl Socket, peer: Peer, cause: VhostError) {
+pub(crate) async fn refuse_over_limit(stream: impl Socket, peer: Peer, cause: VhostError) {
     let respond = |_| {
         let mut response = Response::new(format!("{cause}\n").into());
         *response.status_mut() = StatusCode::SERVICE_UNAVAILABLE;

@@ -49,4 +49,4 @@ pub use session::{Heartbeat, Interest, Session};
 pub use socket::{SocketOptions, bind};
 pub use tls::{ClientCertificates, TlsFiles, TlsServer, TlsSettings, TlsVersion};
 pub use wait::closed;
-pub use websocket::{END_OF_MESSAGE, Upgrade, WebSession, WebSocketRules};
+pub use websocket::{END_OF_MESSAGE, Upgrade, WebSocketRules, WebSocketSession};

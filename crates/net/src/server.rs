@@ -15,7 +15,7 @@ use crate::handshake::MaybeTls;
 use crate::hang_up::OverTcp;
 use crate::registry::{Registration, Registry};
 use crate::{
-    Connection, HandshakeSettings, Peer, Session, Socket, WebSession, WebSocketRules, http,
+    Connection, HandshakeSettings, Peer, Session, Socket, WebSocketRules, WebSocketSession, http,
 };
 
 /// Accepting fails at once, again and again, while there is no file descriptor to be had.
@@ -67,7 +67,7 @@ where
     fn spawn(&self, stream: impl OverTcp, Accepted { peer, registration, .. }: Accepted) {
         let serving = match peer.check_limit() {
             Ok(()) => Ok(self.0(Box::new(stream), peer)),
-            Err(cause) => Err(Box::pin(http::turn_away(stream, peer, cause))),
+            Err(cause) => Err(Box::pin(http::refuse_over_limit(stream, peer, cause))),
         };
         tokio::spawn(async move {
             match serving {
@@ -111,7 +111,7 @@ impl Server {
         let new_session = Arc::new(new_session);
         let on_upgrade = move |peer| {
             let new_session = new_session.clone();
-            WebSession::new(peer, move |peer, path| new_session(peer, path))
+            WebSocketSession::new(peer, move |peer, path| new_session(peer, path))
         };
         self.listen(
             listener,

@@ -1,4 +1,4 @@
-//! A queue's consumers. Most queues have none or one, and only several need a [`Rotation`].
+//! A queue's consumers. Most queues have none or one, and only several need a [`RoundRobin`].
 //!
 //! The queue dispatches into each consumer's buffer, and wakes it. The consumer's connection then
 //! collects the whole buffer under one lock.
@@ -9,9 +9,9 @@ use crate::consumer::{Consumer, ConsumerRole, ReadCursor};
 use crate::consumer_ref::ConsumerSlot;
 use crate::delivery::Delivery;
 use crate::effects::Effects;
-use crate::rotation::Rotation;
+use crate::round_robin::RoundRobin;
 
-/// A consumer that is alone has this slot, and keeps it as the first of a rotation.
+/// A consumer that is alone has this slot, and keeps it as the first of a round robin.
 const FIRST_SLOT: ConsumerSlot = ConsumerSlot(0);
 const NEVER: Uptime = Uptime(u64::MAX);
 
@@ -26,7 +26,7 @@ struct Attached {
 
 enum Members {
     One(Consumer),
-    Many(Box<Rotation>),
+    Many(Box<RoundRobin>),
 }
 
 impl Consumers {
@@ -38,7 +38,7 @@ impl Consumers {
 
     #[inline]
     pub(crate) fn subscribers(&self) -> u32 {
-        self.count(Consumer::is_subscriber, Rotation::subscribers)
+        self.count(Consumer::is_subscriber, RoundRobin::subscribers)
     }
 
     /// Whether there is a subscriber or a get.
@@ -67,7 +67,7 @@ impl Consumers {
     /// The weight of all that the consumers hold.
     #[inline]
     pub(crate) fn weight(&self) -> usize {
-        self.one().map_or(0, Consumer::weight) + self.many().map_or(0, Rotation::weight)
+        self.one().map_or(0, Consumer::weight) + self.many().map_or(0, RoundRobin::weight)
     }
 
     pub(crate) fn is_exclusive(&self) -> bool {
@@ -108,14 +108,14 @@ impl Consumers {
 
     pub(crate) fn iter(&self) -> impl Iterator<Item = (ConsumerSlot, &Consumer)> {
         let one = self.one().map(|consumer| (FIRST_SLOT, consumer));
-        one.into_iter().chain(self.many().into_iter().flat_map(Rotation::iter))
+        one.into_iter().chain(self.many().into_iter().flat_map(RoundRobin::iter))
     }
 
     /// The consumers that could take another message now.
     #[inline]
     pub(crate) fn with_capacity(&self) -> impl Iterator<Item = &Consumer> {
-        let in_turn = self.many().into_iter().flat_map(Rotation::in_turn);
-        self.one().into_iter().chain(in_turn).filter(|it| it.has_capacity())
+        let scheduled = self.many().into_iter().flat_map(RoundRobin::scheduled);
+        self.one().into_iter().chain(scheduled).filter(|it| it.has_capacity())
     }
 
     #[inline]
@@ -126,14 +126,14 @@ impl Consumers {
     ) -> T {
         match self.members().expect("a slot is used only until it is removed") {
             Members::One(consumer) => change(consumer),
-            Members::Many(rotation) => rotation.update(slot, change),
+            Members::Many(round_robin) => round_robin.update(slot, change),
         }
     }
 
     pub(crate) fn for_each_cursor(&mut self, mut visit: impl FnMut(&mut ReadCursor)) {
         match self.members() {
             Some(Members::One(Consumer { cursor: Some(cursor), .. })) => visit(cursor),
-            Some(Members::Many(rotation)) => rotation.for_each_cursor(visit),
+            Some(Members::Many(round_robin)) => round_robin.for_each_cursor(visit),
             _ => {}
         }
     }
@@ -146,7 +146,7 @@ impl Consumers {
         let needs = |it: &Consumer| needs(it.cursor.as_deref().filter(|_| it.has_capacity())?);
         let (slot, need) = match self.members()? {
             Members::One(consumer) => (FIRST_SLOT, needs(consumer)?),
-            Members::Many(rotation) => rotation.next_to_read(needs)?,
+            Members::Many(round_robin) => round_robin.next_to_read(needs)?,
         };
         self.update(slot, |it| it.awaits_page = true);
         Some((slot, need))
@@ -159,16 +159,16 @@ impl Consumers {
             self.0 = Some(Box::new(Attached { members, next_timeout: NEVER }));
             return FIRST_SLOT;
         };
-        let mut rotation = match attached.members {
-            Members::Many(rotation) => rotation,
+        let mut round_robin = match attached.members {
+            Members::Many(round_robin) => round_robin,
             Members::One(first) => {
-                let mut rotation = Box::new(Rotation::new(single_active));
-                rotation.add(first);
-                rotation
+                let mut round_robin = Box::new(RoundRobin::new(single_active));
+                round_robin.add(first);
+                round_robin
             }
         };
-        let slot = rotation.add(consumer);
-        let members = Members::Many(rotation);
+        let slot = round_robin.add(consumer);
+        let members = Members::Many(round_robin);
         self.0 = Some(Box::new(Attached { members, next_timeout: attached.next_timeout }));
         slot
     }
@@ -176,7 +176,7 @@ impl Consumers {
     /// Stops dispatching to a consumer.
     pub(crate) fn cancel(&mut self, slot: ConsumerSlot) {
         match self.members() {
-            Some(Members::Many(rotation)) => rotation.cancel(slot),
+            Some(Members::Many(round_robin)) => round_robin.cancel(slot),
             _ => self.update(slot, |consumer| {
                 consumer.role = ConsumerRole::Cancelled;
                 consumer.cursor = None;
@@ -189,7 +189,7 @@ impl Consumers {
         if self.get(slot).role != ConsumerRole::Cancelled {
             let cursor = cursor.map(Box::new);
             match self.members() {
-                Some(Members::Many(rotation)) => rotation.set_cursor(slot, cursor),
+                Some(Members::Many(round_robin)) => round_robin.set_cursor(slot, cursor),
                 _ => self.update(slot, |it| it.cursor = cursor),
             }
         }
@@ -197,10 +197,10 @@ impl Consumers {
 
     /// Frees the slot of a cancelled consumer.
     pub(crate) fn remove(&mut self, slot: ConsumerSlot) {
-        if let Some(Members::Many(rotation)) = self.members() {
-            rotation.remove(slot);
+        if let Some(Members::Many(round_robin)) = self.members() {
+            round_robin.remove(slot);
         }
-        if self.many().is_none_or(Rotation::is_empty) {
+        if self.many().is_none_or(RoundRobin::is_empty) {
             self.0 = None;
         }
     }
@@ -218,7 +218,7 @@ impl Consumers {
             Some(Members::One(consumer)) if consumer.has_capacity() => {
                 consumer.dispatch(consumer.credit(), expected, effects, next)
             }
-            Some(Members::Many(rotation)) => rotation.dispatch(expected, effects, next),
+            Some(Members::Many(round_robin)) => round_robin.dispatch(expected, effects, next),
             _ => 0,
         }
     }
@@ -248,7 +248,7 @@ impl Consumers {
         if self.gets() > 0 {
             match self.members() {
                 Some(Members::One(get)) if get.has_capacity() => get.mark_ready(effects),
-                Some(Members::Many(rotation)) => rotation.wake_gets(effects),
+                Some(Members::Many(round_robin)) => round_robin.wake_gets(effects),
                 _ => {}
             }
         }
@@ -256,12 +256,12 @@ impl Consumers {
 
     #[inline]
     fn gets(&self) -> u32 {
-        self.count(|it| it.role == ConsumerRole::Get, Rotation::gets)
+        self.count(|it| it.role == ConsumerRole::Get, RoundRobin::gets)
     }
 
     #[inline]
     fn cursors(&self) -> u32 {
-        self.count(|it| it.cursor.is_some(), Rotation::cursors)
+        self.count(|it| it.cursor.is_some(), RoundRobin::cursors)
     }
 
     #[inline]
@@ -269,9 +269,9 @@ impl Consumers {
         self.one().filter(|it| it.is_subscriber()).or_else(|| self.many()?.sole_subscriber())
     }
 
-    /// How many consumers are of some kind, which a rotation keeps count of.
+    /// How many consumers are of some kind, which a round robin keeps count of.
     #[inline]
-    fn count(&self, is_counted: fn(&Consumer) -> bool, counted: fn(&Rotation) -> u32) -> u32 {
+    fn count(&self, is_counted: fn(&Consumer) -> bool, counted: fn(&RoundRobin) -> u32) -> u32 {
         u32::from(self.one().is_some_and(is_counted)) + self.many().map_or(0, counted)
     }
 
@@ -284,10 +284,10 @@ impl Consumers {
     }
 
     #[inline]
-    fn many(&self) -> Option<&Rotation> {
+    fn many(&self) -> Option<&RoundRobin> {
         match &self.0.as_ref()?.members {
             Members::One(_) => None,
-            Members::Many(rotation) => Some(rotation),
+            Members::Many(round_robin) => Some(round_robin),
         }
     }
 

@@ -85,11 +85,15 @@ pub(crate) struct Sweep {
 impl Expiry {
     /// A crash puts back what consumers held, so the order of a recovered backlog is unknown.
     pub(crate) fn recovered(now: Timestamp) -> Self {
-        Self { ttl_order: TtlOrder::OutOfOrder, earliest: Some(now), ..Self::behind_unexpiring() }
+        Self {
+            ttl_order: TtlOrder::OutOfOrder,
+            earliest: Some(now),
+            ..Self::after_messages_without_ttl()
+        }
     }
 
     /// The start for a lane that has messages, none with a time to live of its own.
-    pub(crate) fn behind_unexpiring() -> Self {
+    pub(crate) fn after_messages_without_ttl() -> Self {
         Self { latest: NEVER, ..Self::default() }
     }
 

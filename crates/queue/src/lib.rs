@@ -48,7 +48,7 @@ mod peek;
 mod policy;
 mod queue_meter;
 mod queue_type;
-mod rotation;
+mod round_robin;
 mod rules;
 mod run;
 mod selection;

@@ -103,7 +103,7 @@ pub(crate) fn forward_batch(cluster: &Cluster, mut batch: Batch, now: Timestamp)
 }
 
 /// For dead letters, which nobody takes back. The promise says whether they have arrived.
-pub(crate) fn forward_letters(
+pub(crate) fn forward_dead_letters(
     cluster: &Cluster,
     core: &Arc<Core>,
     batch: Batch,

@@ -18,7 +18,7 @@ use ferrymq_store::{EntryValues, Id, Records};
 use ferrymq_task::{Pending, Promise};
 
 use crate::cluster::Cluster;
-use crate::forward::{forward_batch, forward_letters, has_remote_queues};
+use crate::forward::{forward_batch, forward_dead_letters, has_remote_queues};
 use crate::placement::Placement;
 use crate::remote_queue::RemoteQueue;
 use crate::wire::{Request, Response};
@@ -104,7 +104,7 @@ impl Replication for Cluster {
         let core = self.core();
         let is_from_shard = !Arc::ptr_eq(source.context(), &core.context);
         (is_from_shard || has_remote_queues(batch))
-            .then(|| forward_letters(self, &core, mem::take(batch), now))
+            .then(|| forward_dead_letters(self, &core, mem::take(batch), now))
     }
 
     fn read_session_entries(

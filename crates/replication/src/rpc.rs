@@ -24,7 +24,7 @@ use crate::wire::{Request, Response};
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// A node, and its encoded response if it has given one.
-type Arrival = (Arc<str>, Option<Vec<u8>>);
+type NodeResponse = (Arc<str>, Option<Vec<u8>>);
 
 /// One kind of call, with requests of type `Q` and responses of type `A`. On a single machine
 /// nothing is registered, and there is nobody to ask.
@@ -37,7 +37,7 @@ pub struct Rpc<Q, A> {
 /// The responses of several nodes, in the order in which they arrive. A node that takes too long is
 /// left out.
 pub struct Responses<A> {
-    arriving: FuturesUnordered<Pending<Arrival>>,
+    arriving: FuturesUnordered<Pending<NodeResponse>>,
     timers: Timers,
     deadline: Uptime,
     silent: Vec<Arc<str>>,
@@ -204,7 +204,7 @@ impl<A: DeserializeOwned> Responses<A> {
     }
 
     /// The nodes that were asked, and have given no response so far.
-    pub fn silent(&self) -> &[Arc<str>] {
+    pub fn unresponsive_nodes(&self) -> &[Arc<str>] {
         &self.silent
     }
 

@@ -23,8 +23,8 @@ pub(crate) struct Generations {
     current: AtomicU64,
     /// The marks that outdate all of a gateway's routes. They are rare, and are kept apart so that
     /// subscribers who come and go cannot share their places.
-    wide: Marks,
-    narrow: Marks,
+    wide: LastChanged,
+    narrow: LastChanged,
 }
 
 /// A hash of something that routes depend on. It is FNV-1a, so that one pass over a key gives the
@@ -66,9 +66,9 @@ impl Dependency {
 }
 
 /// For each place, the generation in which it was last changed.
-struct Marks(Box<[AtomicU64]>);
+struct LastChanged(Box<[AtomicU64]>);
 
-impl Marks {
+impl LastChanged {
     fn new(len: usize) -> Self {
         Self((0..len).map(|_| AtomicU64::new(0)).collect())
     }
@@ -88,7 +88,7 @@ impl Marks {
 impl Generations {
     pub(super) fn new() -> Self {
         let current = AtomicU64::new(0);
-        Self { current, wide: Marks::new(WIDE_MARKS), narrow: Marks::new(NARROW_MARKS) }
+        Self { current, wide: LastChanged::new(WIDE_MARKS), narrow: LastChanged::new(NARROW_MARKS) }
     }
 
     /// Whoever has read this sees the marks of all edits up to it.
@@ -169,7 +169,7 @@ impl Generations {
         self.current.fetch_add(1, Ordering::Release);
     }
 
-    fn set(&self, marks: &Marks, dependency: Dependency) {
+    fn set(&self, marks: &LastChanged, dependency: Dependency) {
         marks.of(dependency).store(self.current() + 1, Ordering::Relaxed);
     }
 }

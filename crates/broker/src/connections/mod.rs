@@ -2,7 +2,7 @@
 
 pub(crate) mod info;
 pub(crate) mod name;
-pub(crate) mod review;
+pub(crate) mod recheck;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::hash::{BuildHasher, RandomState};

@@ -83,7 +83,7 @@ impl Gateway {
             connection.set_principal(principal, &self.core().timers);
             // Only the gateway's own queues are reviewed, since a whole fleet renews within a
             // token's lifetime.
-            connection.review(self.consumed_queues(), &self.core().catalog);
+            connection.recheck_permissions(self.consumed_queues(), &self.core().catalog);
         }
         self.renew_bindings().await
     }

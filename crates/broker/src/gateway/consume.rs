@@ -284,7 +284,7 @@ impl Gateway {
         Ok((consumer, attach_result))
     }
 
-    /// A review that came between a consumer's checks and its attachment has not seen it.
+    /// A recheck that came between a consumer's checks and its attachment has not seen it.
     fn recheck(&self, queue: &QueueHandle, is_topic_subscriber: bool) -> Result<(), Refusal> {
         let catalog = &self.requester.core.catalog;
         if catalog.permissions_generation() == self.permissions_generation {

@@ -97,7 +97,7 @@ impl Gateway {
     /// bindings, and with the user's rights.
     pub(crate) fn refresh_acl(&self, queue: &str) {
         let Requester { core, vhost, .. } = &self.requester;
-        // The lock is held throughout, so that this cannot undo the review of a later change.
+        // The lock is held throughout, so that this cannot undo the recheck of a later change.
         let definitions = core.catalog.read();
         if let Some(vhost) = definitions.vhosts.get(vhost)
             && let Some(queue) = vhost.queues.get(queue)

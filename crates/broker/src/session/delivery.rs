@@ -40,7 +40,7 @@ impl LockedSession<'_> {
         }
         loop {
             let is_open = is_current && self.connection.qos0_drain.is_none();
-            if is_open && (std::mem::take(&mut has_caught_up) || self.room() > 0) {
+            if is_open && (std::mem::take(&mut has_caught_up) || self.credit() > 0) {
                 self.connection.gateway.resume_consumers();
             }
             let Some(consumer) = sink.has_room().then(|| inbox.next_ready()).flatten() else {
@@ -98,8 +98,8 @@ impl LockedSession<'_> {
     }
 
     /// How many more messages the subscriptions of a queue may be sent now.
-    pub(super) fn room_at(&self, queue: SessionQueue) -> usize {
-        if queue == SessionQueue::Qos0 { usize::MAX } else { self.room() }
+    pub(super) fn credit_for(&self, queue: SessionQueue) -> usize {
+        if queue == SessionQueue::Qos0 { usize::MAX } else { self.credit() }
     }
 
     pub(super) fn end_in_flight(&mut self, id: u16) {
@@ -108,7 +108,7 @@ impl LockedSession<'_> {
         }
     }
 
-    pub(super) fn room(&self) -> usize {
+    pub(super) fn credit(&self) -> usize {
         usize::from(self.connection.receive_maximum)
             .saturating_sub(self.state.in_flight.in_transit())
     }
@@ -129,7 +129,7 @@ impl LockedSession<'_> {
         let shared = group.as_ref().and_then(|it| self.state.subscriptions.get(it));
         let group = group.as_deref().and_then(TopicFilter::parse);
         let Some(queue) = queue.or(shared.map(|options| options.queue())) else { return Ok(()) };
-        let limit = if may_send { self.room_at(queue) } else { 0 };
+        let limit = if may_send { self.credit_for(queue) } else { 0 };
         let collected = self.connection.gateway.collect(consumer, limit);
         if collected.status == ConsumerStatus::Ended {
             return Err(QueueDeleted);

@@ -41,7 +41,7 @@ pub(super) enum StoredIn {
 
 /// All that memory has of a delivery whose message is in its entry.
 #[derive(Clone, Copy)]
-pub(super) struct Flight {
+pub(super) struct InFlightDelivery {
     pub id: u16,
     pub awaiting: Awaiting,
     /// The bytes of the message.
@@ -50,14 +50,14 @@ pub(super) struct Flight {
 }
 
 /// A delivery that has been made on the present connection.
-pub(super) struct SentFlight {
-    pub flight: Flight,
+pub(super) struct SentDelivery {
+    pub delivery: InFlightDelivery,
     pub stored_in: StoredIn,
     /// This is kept only for as long as it may have to go into an entry.
     pub publication: Option<OutgoingPublish>,
 }
 
-impl SentFlight {
+impl SentDelivery {
     /// Lets go of the message, and gives the value of the entry that is to hold it.
     pub(super) fn move_to_entry(&mut self) -> Vec<u8> {
         self.stored_in = StoredIn::Entry;
@@ -69,7 +69,7 @@ impl SentFlight {
             message: StoredMessage::Inline(it.message.as_bytes()),
             topic: it.topic.as_deref(),
         });
-        InFlightEntry { order: self.flight.order, publish }.encode()
+        InFlightEntry { order: self.delivery.order, publish }.encode()
     }
 }
 
@@ -82,9 +82,9 @@ pub(super) struct InFlightMessages {
 
 #[derive(Default)]
 struct InFlightTable {
-    sent: HashMap<u16, SentFlight>,
+    sent: HashMap<u16, SentDelivery>,
     /// What the present connection has not been sent yet. All of it has entries.
-    to_resend: VecDeque<Flight>,
+    to_resend: VecDeque<InFlightDelivery>,
     last_order: u64,
 }
 
@@ -96,36 +96,36 @@ impl InFlightMessages {
 
     /// How many messages the client has not acknowledged.
     pub(super) fn unacked(&self) -> usize {
-        self.flights().filter(|it| it.awaiting != Awaiting::Pubcomp).count()
+        self.deliveries().filter(|it| it.awaiting != Awaiting::Pubcomp).count()
     }
 
     /// The ids, sorted so that what is logged does not depend on the order of a hash map.
     pub(super) fn ids(&self) -> impl Iterator<Item = u16> + use<> {
-        let mut ids: Vec<_> = self.flights().map(|it| it.id).collect();
+        let mut ids: Vec<_> = self.deliveries().map(|it| it.id).collect();
         ids.sort_unstable();
         ids.into_iter()
     }
 
     pub(super) fn awaiting(&self, id: u16) -> Option<Awaiting> {
-        let sent = self.table.as_ref()?.sent.get(&id).map(|it| &it.flight);
+        let sent = self.table.as_ref()?.sent.get(&id).map(|it| &it.delivery);
         sent.or_else(|| self.to_resend().find(|it| it.id == id)).map(|it| it.awaiting)
     }
 
-    pub(super) fn sent(&mut self, id: u16) -> Option<&mut SentFlight> {
+    pub(super) fn sent(&mut self, id: u16) -> Option<&mut SentDelivery> {
         self.table.as_mut()?.sent.get_mut(&id)
     }
 
-    pub(super) fn to_resend(&self) -> impl Iterator<Item = &Flight> {
+    pub(super) fn to_resend(&self) -> impl Iterator<Item = &InFlightDelivery> {
         self.table.iter().flat_map(|table| &table.to_resend)
     }
 
     /// The first that was [to be resent](Self::to_resend) has been.
     pub(super) fn note_resent(&mut self) {
         if let Some(table) = &mut self.table
-            && let Some(flight) = table.to_resend.pop_front()
+            && let Some(delivery) = table.to_resend.pop_front()
         {
-            let sent = SentFlight { flight, stored_in: StoredIn::Entry, publication: None };
-            table.sent.insert(flight.id, sent);
+            let sent = SentDelivery { delivery, stored_in: StoredIn::Entry, publication: None };
+            table.sent.insert(delivery.id, sent);
         }
     }
 
@@ -151,8 +151,8 @@ impl InFlightMessages {
         let table = self.table.get_or_insert_default();
         table.last_order += 1;
         let size = publication.as_ref().map_or(0, |it| it.message.as_bytes().len() as u32);
-        let flight = Flight { id, awaiting, size, order: table.last_order };
-        table.sent.insert(id, SentFlight { flight, stored_in, publication });
+        let delivery = InFlightDelivery { id, awaiting, size, order: table.last_order };
+        table.sent.insert(id, SentDelivery { delivery, stored_in, publication });
     }
 
     pub(super) fn remove(&mut self, id: u16) -> Option<StoredIn> {
@@ -171,24 +171,25 @@ impl InFlightMessages {
         };
         let table = self.table.get_or_insert_default();
         table.last_order = table.last_order.max(entry.order);
-        table.to_resend.push_back(Flight { id, awaiting, size, order: entry.order });
+        table.to_resend.push_back(InFlightDelivery { id, awaiting, size, order: entry.order });
     }
 
     /// Marks all that has an entry to be resent to a new connection. What a queue held has gone back
     /// to that queue.
-    pub(super) fn start_over(&mut self) {
+    pub(super) fn mark_for_resend(&mut self) {
         let Some(InFlightTable { sent, to_resend, .. }) = self.table.as_deref_mut() else { return };
         let stored = mem::take(sent).into_values().filter(|it| it.stored_in == StoredIn::Entry);
-        let mut flights: Vec<_> = to_resend.drain(..).chain(stored.map(|it| it.flight)).collect();
+        let mut deliveries: Vec<_> =
+            to_resend.drain(..).chain(stored.map(|it| it.delivery)).collect();
         // Releases go first, since they must not wait for the window.
-        flights.sort_by_key(|it| (it.awaiting != Awaiting::Pubcomp, it.order, it.id));
-        flights.shrink_to_fit();
-        *to_resend = flights.into();
+        deliveries.sort_by_key(|it| (it.awaiting != Awaiting::Pubcomp, it.order, it.id));
+        deliveries.shrink_to_fit();
+        *to_resend = deliveries.into();
         self.table.take_if(|table| table.to_resend.is_empty());
     }
 
-    fn flights(&self) -> impl Iterator<Item = &Flight> {
+    fn deliveries(&self) -> impl Iterator<Item = &InFlightDelivery> {
         let sent = self.table.iter().flat_map(|table| table.sent.values());
-        sent.map(|it| &it.flight).chain(self.to_resend())
+        sent.map(|it| &it.delivery).chain(self.to_resend())
     }
 }

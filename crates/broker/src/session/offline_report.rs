@@ -28,7 +28,7 @@ const MAX_REPORTED: usize = 10;
 
 /// A session's queue that has had a large backlog and no consumer at each check since `first_seen`.
 #[derive(Clone, Copy)]
-struct Unattended {
+struct OfflineBacklog {
     first_seen: Uptime,
     last_reported: Option<Uptime>,
 }
@@ -43,7 +43,7 @@ impl Sessions {
         }
     }
 
-    fn check_after(self: &Arc<Self>, delay: Duration, known: HashMap<Id, Unattended>) {
+    fn check_after(self: &Arc<Self>, delay: Duration, known: HashMap<Id, OfflineBacklog>) {
         let this = self.clone();
         let check_now = move || {
             // This comes first, so that a queue made from now on is either seen or starts a new
@@ -63,18 +63,18 @@ impl Sessions {
 fn check(
     sessions: &Arc<Sessions>,
     queues: Vec<QueueHandle>,
-    known: &HashMap<Id, Unattended>,
-) -> HashMap<Id, Unattended> {
+    known: &HashMap<Id, OfflineBacklog>,
+) -> HashMap<Id, OfflineBacklog> {
     let now = sessions.core.uptime();
-    let mut unattended = HashMap::new();
+    let mut backlogs = HashMap::new();
     let mut due = Vec::new();
     for (queue, info) in queues.into_iter().filter_map(unattended_backlog) {
-        let new = Unattended { first_seen: now, last_reported: None };
+        let new = OfflineBacklog { first_seen: now, last_reported: None };
         let seen = known.get(&queue.id).copied().unwrap_or(new);
-        unattended.insert(queue.id, seen);
+        backlogs.insert(queue.id, seen);
         let key = session_key(&queue);
         let offline = time_offline(sessions, &key).unwrap_or(now.since(seen.first_seen));
-        sessions.core.timers.spawn(sessions.clone().save_departure(key));
+        sessions.core.timers.spawn(sessions.clone().save_disconnect_time(key));
         if offline >= LONG_OFFLINE
             && seen.last_reported.is_none_or(|it| now.since(it) >= LONG_OFFLINE)
         {
@@ -92,13 +92,13 @@ fn check(
             "an MQTT session has long been offline, and holds a large backlog; delete it, or set \
              mqtt.max_session_expiry_interval_seconds"
         );
-        unattended.entry(queue.id).and_modify(|it| it.last_reported = Some(now));
+        backlogs.entry(queue.id).and_modify(|it| it.last_reported = Some(now));
     }
     if due.len() > MAX_REPORTED {
         let count = due.len() - MAX_REPORTED;
         tracing::warn!(count, "more MQTT sessions have long been offline with large backlogs");
     }
-    unattended
+    backlogs
 }
 
 fn session_queues(catalog: &Catalog) -> Vec<QueueHandle> {

@@ -238,7 +238,7 @@ impl Sessions {
 
     /// Logs when the client of an endless session left, so that its time offline counts across a
     /// restart.
-    pub(super) async fn save_departure(self: Arc<Self>, key: SessionKey) {
+    pub(super) async fn save_disconnect_time(self: Arc<Self>, key: SessionKey) {
         let _guard = self.lock(&key).await;
         let Some(session) = self.map.get(&key) else { return };
         let mut batch = Batch::default();

@@ -6,7 +6,7 @@ use ferrymq_message::Pattern;
 use ferrymq_queue::{CloseReason, Discard};
 use ferrymq_task::poll_once;
 
-use crate::session::in_flight::{Awaiting, Flight, OutgoingPublish};
+use crate::session::in_flight::{Awaiting, InFlightDelivery, OutgoingPublish};
 use crate::session::locked::LockedSession;
 use crate::session::resend_page::{Publications, ResendPage};
 use crate::session::sink::{PacketSink, Sending};
@@ -17,25 +17,25 @@ impl LockedSession<'_> {
     #[inline]
     pub(super) fn resend(&mut self, sink: &mut impl PacketSink) -> bool {
         loop {
-            let Some(flight) = self.state.in_flight.to_resend().next().copied() else {
+            let Some(delivery) = self.state.in_flight.to_resend().next().copied() else {
                 self.connection.resend_page = None;
                 return true;
             };
-            if !sink.has_room() || self.resend_first(flight, sink).is_pending() {
+            if !sink.has_room() || self.resend_first(delivery, sink).is_pending() {
                 return false;
             }
         }
     }
 
-    /// Does one step towards resending `flight`. It is pending while the window or the log is awaited.
+    /// Does one step towards resending `delivery`. It is pending while the window or the log is awaited.
     #[cold]
-    fn resend_first(&mut self, flight: Flight, sink: &mut impl PacketSink) -> Poll<()> {
-        let Flight { id, awaiting, .. } = flight;
+    fn resend_first(&mut self, delivery: InFlightDelivery, sink: &mut impl PacketSink) -> Poll<()> {
+        let InFlightDelivery { id, awaiting, .. } = delivery;
         if awaiting == Awaiting::Pubcomp {
             sink.send_pubrel(id);
             self.state.in_flight.note_resent();
             return Poll::Ready(());
-        } else if self.room() == 0 {
+        } else if self.credit() == 0 {
             return Poll::Pending;
         }
         match self.connection.resend_page.take().map(|page| *page) {

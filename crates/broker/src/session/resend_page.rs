@@ -8,7 +8,7 @@ use ferrymq_store::EntryKind;
 use ferrymq_task::Pending;
 
 use crate::core::Core;
-use crate::session::in_flight::{Flight, OutgoingPublish};
+use crate::session::in_flight::{InFlightDelivery, OutgoingPublish};
 use crate::session::in_flight_entry::{Digest, InFlightEntry, StoredMessage, pooled_key};
 use crate::session::key::SessionKey;
 
@@ -26,17 +26,17 @@ pub(super) enum ResendPage {
 }
 
 impl ResendPage {
-    /// Starts on the first of `flights`.
+    /// Starts on the first of `deliveries`.
     pub(super) fn of<'a>(
-        flights: impl Iterator<Item = &'a Flight>,
+        deliveries: impl Iterator<Item = &'a InFlightDelivery>,
         session: &SessionKey,
         core: &Arc<Core>,
     ) -> Self {
         let mut ids = Vec::new();
         let mut bytes = 0;
-        for flight in flights.take(PAGE_MESSAGES) {
-            ids.push(flight.id);
-            bytes += flight.size as usize;
+        for delivery in deliveries.take(PAGE_MESSAGES) {
+            ids.push(delivery.id);
+            bytes += delivery.size as usize;
             if bytes >= PAGE_BYTES {
                 break;
             }

@@ -40,7 +40,7 @@ impl LockedSession<'_> {
         let Some((position, (filter, scan))) = first else { return true };
         let options = self.state.subscriptions.get(&filter).unwrap_or_default();
         let mut scan = scan.or_else(|| self.start_scan(&filter));
-        let limit = self.room_at(options.queue());
+        let limit = self.credit_for(options.queue());
         if let Some(scan) = scan.as_mut().filter(|_| limit > 0 && sink.has_room())
             && let Some(page) = self.connection.gateway.next_retained(scan, limit)
         {

@@ -150,7 +150,7 @@ impl SessionState {
 
     /// Lets go of what only a connection needs.
     pub(super) fn shrink(&mut self) {
-        self.in_flight.start_over();
+        self.in_flight.mark_for_resend();
         self.subscriptions.drop_index();
         if let Some(pending) = &mut self.pending_retained {
             pending.pause();

@@ -7,7 +7,7 @@ use std::task::Waker;
 use ferrymq_access::Principal;
 use ferrymq_broker::{Broker, BrokerSetup, Gateway, Settings};
 use ferrymq_message::codec::Put;
-use ferrymq_net::{Connection, Output, Peer, Session, Upgrade, WebSession};
+use ferrymq_net::{Connection, Output, Peer, Session, Upgrade, WebSocketSession};
 use ferrymq_openmq::{Service, Ums, jms_session, websocket_session};
 use ferrymq_queue::Inbox;
 use ferrymq_store::disk::SimulatedDisk;
@@ -90,8 +90,9 @@ impl Machine {
             Protocol::Mqtt => drive(ferrymq_mqtt::new_session(broker, Arc::default(), peer), inbox),
             Protocol::Jms => drive(jms_session(open_mq, peer), inbox),
             Protocol::OpenMqStomp => {
-                let mut session =
-                    WebSession::new(peer, |peer, path| websocket_session(open_mq, peer, path));
+                let mut session = WebSocketSession::new(peer, |peer, path| {
+                    websocket_session(open_mq, peer, path)
+                });
                 session.upgraded(Upgrade {
                     path: "/wsjms/mqstomp".into(),
                     request: Arc::default(),

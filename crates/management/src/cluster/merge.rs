@@ -20,7 +20,7 @@ pub(crate) async fn run(route: &Route, call: &ApiCall) -> Result<Response, Error
         ClusterMerge::FirstOtherThan(usual) if own.status() == usual => {
             let mut others = ask_others(route, call);
             let found = others.find(|it| it.status != usual).await;
-            match (found, others.silent().first()) {
+            match (found, others.unresponsive_nodes().first()) {
                 (Some(response), _) => Ok(response.into_response()),
                 (None, Some(node)) if route.method != "GET" => Err(no_answer_from(node)),
                 (None, _) => Ok(own),
@@ -29,7 +29,9 @@ pub(crate) async fn run(route: &Route, call: &ApiCall) -> Result<Response, Error
         ClusterMerge::Rows if own.status().is_success() => {
             let mut others = ask_others(route, call);
             let responses = others.all().await;
-            if let Some(node) = others.silent().first().filter(|_| call.flag("complete")) {
+            if let Some(node) =
+                others.unresponsive_nodes().first().filter(|_| call.flag("complete"))
+            {
                 return Err(no_answer_from(node));
             }
             call.on_blocking_pool(|call| join_rows(call, own, responses)).await

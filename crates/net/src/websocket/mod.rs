@@ -20,7 +20,7 @@ use self::frame::{
 };
 use self::handshake::Accepted;
 pub use self::rules::{END_OF_MESSAGE, Upgrade, WebSocketRules};
-pub use self::session::WebSession;
+pub use self::session::WebSocketSession;
 use crate::output::Framing;
 use crate::{Ending, Output, http};
 

@@ -8,12 +8,12 @@ use crate::{Heartbeat, Interest, Output, Peer, Session};
 
 type Start = Box<dyn FnOnce(&Upgrade) -> Box<dyn Session> + Send>;
 
-pub struct WebSession {
+pub struct WebSocketSession {
     start: Option<Start>,
     started: Option<Box<dyn Session>>,
 }
 
-impl WebSession {
+impl WebSocketSession {
     /// `new_session` is given the peer, and the path that it asked for.
     pub fn new(
         peer: Peer,
@@ -27,7 +27,7 @@ impl WebSession {
     }
 }
 
-impl Session for WebSession {
+impl Session for WebSocketSession {
     fn upgraded(&mut self, upgrade: Upgrade) {
         if let Some(start) = self.start.take() {
             self.started.insert(start(&upgrade)).upgraded(upgrade);

@@ -171,8 +171,8 @@ impl Backlog {
     /// The lane whose turn it is, if its first message has to be read.
     fn lane_awaited(&self) -> Option<&Lane> {
         let mut lanes = self.serving_order().map(|index| &self.lanes[index]);
-        let in_turn = lanes.find(|lane| !matches!(lane.front(), Next::Nothing))?;
-        matches!(in_turn.front(), Next::OnDisk).then_some(in_turn)
+        let scheduled = lanes.find(|lane| !matches!(lane.front(), Next::Nothing))?;
+        matches!(scheduled.front(), Next::OnDisk).then_some(scheduled)
     }
 }
 

@@ -191,7 +191,7 @@ impl Lane {
     /// Call this before a message that has a time to live is added.
     pub(crate) fn ensure_expiry(&mut self) -> &mut Expiry {
         let is_empty = self.len() == 0;
-        let new = if is_empty { Expiry::default } else { Expiry::behind_unexpiring };
+        let new = if is_empty { Expiry::default } else { Expiry::after_messages_without_ttl };
         self.extras().expiry.get_or_insert_with(new)
     }
 

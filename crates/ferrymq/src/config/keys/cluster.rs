@@ -77,7 +77,7 @@ pub(super) const KEYS: &[Key] = &[
     ),
 ];
 
-pub(super) fn settle(config: &Config) -> Result<(), String> {
+pub(super) fn check(config: &Config) -> Result<(), String> {
     let it = &config.cluster;
     let pairs = [
         (["username", "password"], [it.username.is_some(), it.password.is_some()]),

@@ -55,7 +55,7 @@ pub(super) fn finish(config: &mut Config, warnings: &mut Vec<String>) -> Result<
     listeners::finish(config);
     access::finish(config);
     operation::finish(config, warnings);
-    cluster::settle(config)?;
+    cluster::check(config)?;
     config.open_mq.listeners = mem::take(&mut config.imq).into_listeners(warnings)?;
     oauth2::finish(config)
 }

@@ -11,7 +11,7 @@ use crate::delivery::Delivery;
 use crate::effects::Effects;
 
 #[derive(Default)]
-pub(crate) struct Rotation {
+pub(crate) struct RoundRobin {
     slots: Slab<Consumer>,
     /// The consumers by priority, and then by turn. Every one that has capacity is here. One that
     /// has none leaves at its turn.
@@ -28,7 +28,7 @@ pub(crate) struct Rotation {
     weight: usize,
 }
 
-impl Rotation {
+impl RoundRobin {
     pub(crate) fn new(single_active: bool) -> Self {
         Self { standby: single_active.then(VecDeque::new), ..Self::default() }
     }
@@ -71,9 +71,9 @@ impl Rotation {
         self.slots.iter().map(|(slot, consumer)| (ConsumerSlot(slot), consumer))
     }
 
-    /// The consumers that are in the rotation, among which are all that have capacity.
+    /// The consumers that are in the round robin, among which are all that have capacity.
     #[inline]
-    pub(crate) fn in_turn(&self) -> impl Iterator<Item = &Consumer> {
+    pub(crate) fn scheduled(&self) -> impl Iterator<Item = &Consumer> {
         self.turns.iter().map(|slot| &self.slots[slot.0])
     }
 
@@ -81,7 +81,7 @@ impl Rotation {
         self.with_cursor.iter().map(|slot| &self.slots[slot.0])
     }
 
-    /// Changes a consumer, which is back in the rotation afterwards if it has capacity.
+    /// Changes a consumer, which is back in the round robin afterwards if it has capacity.
     #[inline]
     pub(crate) fn update<T>(
         &mut self,

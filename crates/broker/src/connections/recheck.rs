@@ -44,7 +44,7 @@ impl Connections {
 
 impl ConnectionInfo {
     /// Reviews this connection alone, and its consumers in these `queues`.
-    pub(crate) fn review<'a>(
+    pub(crate) fn recheck_permissions<'a>(
         &self,
         queues: impl Iterator<Item = &'a QueueHandle>,
         catalog: &Catalog,

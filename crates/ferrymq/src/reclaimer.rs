@@ -18,16 +18,17 @@ const DELAY: Duration = Duration::from_secs(4);
 const PURGES_AFTER_WORK: u32 = 3;
 
 /// A thread that purges for a while after the broker has worked, and otherwise sleeps.
-pub(crate) struct Purger {
+pub(crate) struct Reclaimer {
     has_worked: Arc<AtomicBool>,
     thread: Thread,
 }
 
-impl Purger {
+impl Reclaimer {
     pub(crate) fn start() -> io::Result<Self> {
         let has_worked = Arc::<AtomicBool>::default();
         let shared = has_worked.clone();
-        let thread = spawn_critical("purger", move || purge_after_work(&shared))?.thread().clone();
+        let thread =
+            spawn_critical("reclaimer", move || purge_after_work(&shared))?.thread().clone();
         Ok(Self { has_worked, thread })
     }
 
