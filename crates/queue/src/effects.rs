@@ -137,10 +137,14 @@ impl Effects {
     }
 
     pub(crate) fn wake_at_deadline(&mut self, due: Timestamp) {
+        let due = due.max(self.now);
         self.wall_wakeup = Some(self.wall_wakeup.map_or(due, |other| other.min(due)));
     }
 
+    /// Neither wake-up is ever in the past. The most overdue timer runs first, so a queue that kept
+    /// asking for one would starve all background work.
     pub(crate) fn wake_at(&mut self, due: Uptime) {
+        let due = due.max(self.uptime);
         self.steady_wakeup = Some(self.steady_wakeup.map_or(due, |other| other.min(due)));
     }
 

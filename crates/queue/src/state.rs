@@ -207,7 +207,8 @@ impl QueueState {
         if self.counts().messages == 0 {
             self.consumers.wake_gets(effects);
         }
-        if let Some(due) = self.expires_at() {
+        // Once it has expired the host deletes it, which in a cluster may wait for the write lease.
+        if let Some(due) = self.expires_at().filter(|due| *due > effects.uptime) {
             effects.wake_at(due);
         }
         if let Some(due) = self.consumers.next_timeout() {

@@ -19,7 +19,7 @@ use crate::vhost_error::VhostError;
 impl Connections {
     /// Reviews the connections of these users. The catalogue must not be locked. It is locked for
     /// one connection or one chunk of queues at a time, and each goes by the rights of that moment.
-    pub(crate) fn review_users(&self, users: &BTreeSet<Arc<str>>, catalog: &Catalog) {
+    pub(crate) fn recheck_users(&self, users: &BTreeSet<Arc<str>>, catalog: &Catalog) {
         if !self.is_any_connected(users) {
             return;
         }
@@ -34,7 +34,7 @@ impl Connections {
         for vhost in vhosts {
             let chunks = catalog.read_queue_chunks(&vhost, |vhost, queues| {
                 for queue in queues {
-                    review_consumers(vhost, queue, |serial| staying.get(&serial).map(Arc::as_ref));
+                    recheck_consumers(vhost, queue, |serial| staying.get(&serial).map(Arc::as_ref));
                 }
             });
             chunks.for_each(drop);
@@ -51,7 +51,7 @@ impl ConnectionInfo {
     ) {
         if let Some(vhost) = reauthorize(&catalog.read(), self) {
             for queue in queues {
-                review_consumers(vhost, queue, |serial| (serial == self.serial()).then_some(self));
+                recheck_consumers(vhost, queue, |serial| (serial == self.serial()).then_some(self));
             }
         }
     }
@@ -75,7 +75,7 @@ fn reauthorize<'a>(definitions: &'a Definitions, connection: &ConnectionInfo) ->
 
 /// Closes the connection of a consumer that may not go on, and gives a subscription that may
 /// the filter of its new rights. `under_review` finds a connection by its serial.
-fn review_consumers<'a>(
+fn recheck_consumers<'a>(
     vhost: &Vhost,
     queue: &QueueHandle,
     under_review: impl Fn(u64) -> Option<&'a ConnectionInfo>,

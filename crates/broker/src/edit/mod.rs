@@ -212,7 +212,7 @@ impl Edit<'_> {
         }
         if !self.users_with_new_permissions.is_empty() {
             core.catalog.raise_permissions_generation();
-            core.connections.review_users(&self.users_with_new_permissions, &core.catalog);
+            core.connections.recheck_users(&self.users_with_new_permissions, &core.catalog);
         }
         for event in self.events {
             event.publish(core);

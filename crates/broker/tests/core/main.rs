@@ -12,6 +12,7 @@ mod model;
 mod mqtt_client;
 mod patterns;
 mod policies;
+mod queue_expiry;
 mod recovery;
 mod retained;
 mod rig;
