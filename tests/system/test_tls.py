@@ -352,6 +352,21 @@ def test_resuming_a_session(idle_broker, ca, server, stomp, reuses):
     assert second.link.sock.session_reused == reuses
 
 
+@pytest.mark.parametrize("version", [ssl.TLSVersion.TLSv1_2, ssl.TLSVersion.TLSv1_3])
+def test_a_session_resumes_after_many_other_clients(
+    idle_broker, ca, server, stomp, version
+):
+    idle_broker.start(LISTENERS + tls_settings(server))
+    context = ca.trusting()
+    context.maximum_version = version
+    first = stomp.raw(TlsLink(STOMPS, context))
+    first.login()
+    for _ in range(300):
+        shown(context)
+    second = stomp.raw(TlsLink(STOMPS, context, session=first.link.sock.session))
+    assert second.link.sock.session_reused
+
+
 def test_the_servers_chain_is_completed_from_the_authorities(idle_broker, ca, stomp):
     middle = ca.intermediate()
     bundle = ca.followed_by(ca.reissue(middle, -60), middle).certificate

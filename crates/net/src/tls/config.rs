@@ -52,7 +52,11 @@ pub(super) fn configure(
         .with_client_cert_verifier(verifier.clone());
     let mut config = builder.with_cert_resolver(Arc::new(SingleCertAndKey::from(identity)));
     config.ignore_client_order = settings.prefers_own_ciphers;
-    if !settings.resumes_sessions {
+    if settings.resumes_sessions {
+        // Without tickets rustls remembers the sessions of only its last 128 clients.
+        config.ticketer = aws_lc_rs::Ticketer::new()
+            .map_err(|error| format!("no key for session tickets can be made: {error}"))?;
+    } else {
         config.session_storage = Arc::new(NoServerSessionStorage {});
         config.send_tls13_tickets = 0;
     }

@@ -93,7 +93,7 @@ pub(super) const KEYS: &[Key] = &[
     key(
         tls!("reuse_sessions"),
         "true",
-        "Whether a client may resume a TLS session",
+        "Whether a client may resume a TLS session. Its ticket lasts at least 6 hours, or until a restart or new TLS files",
         |it, value| {
             store(&mut family(it, value).forgets_sessions, value.flag().map(|reuses| !reuses))
         },
