@@ -95,10 +95,11 @@ impl Options {
         let Some(connected) = connected? else { return Ok(()) };
         let (broker, nats) = match connected {
             Some((mut nats, membership, replay)) => {
-                let (node, dispatcher) =
-                    runtime.block_on(ClusterNode::join(broker_setup, replay, membership))?;
+                let cores = std::thread::available_parallelism()?;
+                let (node, dispatchers) =
+                    runtime.block_on(ClusterNode::join(broker_setup, replay, membership, cores))?;
                 timers::start(runtime.handle(), &node.broker);
-                nats.serve(&node, dispatcher).context("cannot start the cluster's threads")?;
+                nats.serve(&node, dispatchers).context("cannot start the cluster's threads")?;
                 (node.broker, Some(nats))
             }
             None => {

@@ -60,15 +60,17 @@ impl NatsNode {
     }
 
     /// `node` has joined with this node's membership. Only the first call counts.
-    pub fn serve(&mut self, node: &ClusterNode, dispatcher: Dispatcher) -> io::Result<()> {
+    pub fn serve(&mut self, node: &ClusterNode, dispatchers: Vec<Dispatcher>) -> io::Result<()> {
         let Some((packets, frames)) = self.unread.take() else { return Ok(()) };
         let transport = &self.transport;
         transport.catalog.start_applying_edits(node.clone());
-        // Without the dispatcher nothing would be answered, and yet no other node would take over.
-        spawn_critical("dispatcher", || {
-            dispatcher.run();
-            Ok::<_, Infallible>(())
-        })?;
+        for dispatcher in dispatchers {
+            // Without one its shards would not answer, and yet no other node would take them over.
+            spawn_critical("dispatcher", || {
+                dispatcher.run();
+                Ok::<_, Infallible>(())
+            })?;
+        }
         self.run_assigned_shards(node);
         transport.spawn(async |it| {
             let is_member = || !it.detector.has_departed(it.id);

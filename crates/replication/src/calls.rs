@@ -417,7 +417,7 @@ impl Calls {
 
 #[cfg(test)]
 mod tests {
-    use std::sync::mpsc;
+    use std::num::NonZeroUsize;
 
     use ferrymq_store::Records;
     use ferrymq_task::SystemClock;
@@ -463,7 +463,8 @@ mod tests {
     #[test]
     fn a_call_that_is_given_up_leaves_nothing_behind() {
         let members = Members::new("node".into(), NodeId(1), 1);
-        let sender = FrameSender::new(NodeId(1), Arc::new(CutOff), 0, mpsc::channel().0);
+        let (events, _) = crate::dispatch_queues::DispatchQueues::new(NonZeroUsize::MIN);
+        let sender = FrameSender::new(NodeId(1), Arc::new(CutOff), 0, events);
         let calls = Calls::new(members.into(), sender.into(), Timers::new(Arc::new(SystemClock)));
         let shard = Location::Shard(0);
         let count_open = || calls.state.lock().locations[&shard].calls.len();

@@ -2,7 +2,7 @@
 
 use std::any::Any;
 use std::collections::HashMap;
-use std::sync::{Arc, OnceLock, Weak, mpsc};
+use std::sync::{Arc, OnceLock, Weak};
 
 use ferrymq_broker::{Core, NodeId, SessionKey, Sessions};
 use ferrymq_queue::QueueContext;
@@ -11,12 +11,13 @@ use parking_lot::{Mutex, RwLock};
 
 use crate::calls::Calls;
 use crate::catalog_log::CatalogLog;
+use crate::dispatch_queues::{DispatchQueues, DispatcherEvent};
 use crate::members::{Members, NodeInfo};
 use crate::placement::Placement;
 use crate::remote_consumer::RemoteConsumers;
 use crate::responder::RpcHandler;
 use crate::retained::RetainedSharing;
-use crate::sender::{DispatcherEvent, FrameSender};
+use crate::sender::FrameSender;
 use crate::transport::{ShardTakeover, Transport};
 
 /// Who this node is in its cluster.
@@ -55,11 +56,7 @@ impl Cluster {
         (&*core.replication as &dyn Any).downcast_ref()
     }
 
-    pub(crate) fn new(
-        params: JoinParams,
-        timers: Timers,
-        events: mpsc::Sender<DispatcherEvent>,
-    ) -> Arc<Self> {
+    pub(crate) fn new(params: JoinParams, timers: Timers, events: DispatchQueues) -> Arc<Self> {
         let JoinParams { name, id, shards, transport, revision } = params;
         let members = Arc::new(Members::new(name, id, shards));
         let sender = Arc::new(FrameSender::new(id, transport.clone(), revision, events));

@@ -1,4 +1,5 @@
-//! The one thread that serves the locations that run here, and takes in what others send back.
+//! A thread that serves some of the locations that run here. A node's first also takes in what
+//! other locations send back.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::mem;
@@ -8,11 +9,11 @@ use ferrymq_broker::{Broker, Core, NodeId, SessionKey, Sessions};
 
 use crate::caller::Caller;
 use crate::cluster::Cluster;
+use crate::dispatch_queues::{DispatcherEvent, FIRST_DISPATCHER};
 use crate::handover::Handover;
 use crate::owner::LocationOwner;
 use crate::placement::Location;
 use crate::responder::Responder;
-use crate::sender::DispatcherEvent;
 use crate::transport::ShardTakeover;
 use crate::wire::{Batches, Frame, NumberedBatch, Request, Response};
 
@@ -20,6 +21,7 @@ use crate::wire::{Batches, Frame, NumberedBatch, Request, Response};
 const EVENTS_PER_ROUND: usize = 64;
 
 pub struct Dispatcher {
+    is_first: bool,
     core: Arc<Core>,
     sessions: Arc<Sessions>,
     cluster: Arc<Cluster>,
@@ -35,15 +37,22 @@ pub struct Dispatcher {
 
 impl Dispatcher {
     pub(crate) fn new(
+        number: usize,
         broker: &Broker,
         cluster: Arc<Cluster>,
         events: mpsc::Receiver<DispatcherEvent>,
     ) -> Self {
-        let own_store = LocationOwner::of_own_store(broker.shared(), cluster.clone());
+        let is_first = number == FIRST_DISPATCHER;
+        let mut owners = BTreeMap::new();
+        if is_first {
+            let own_store = LocationOwner::of_own_store(broker.shared(), cluster.clone());
+            owners.insert(Location::Node(cluster.id()), own_store);
+        }
         Self {
+            is_first,
             core: broker.shared(),
             sessions: broker.sessions.clone(),
-            owners: BTreeMap::from([(Location::Node(cluster.id()), own_store)]),
+            owners,
             cluster,
             events,
             revision: 0,
@@ -102,6 +111,12 @@ impl Dispatcher {
             DispatcherEvent::CloseShard(shard) => {
                 if let Some(owner) = self.owners.remove(&Location::Shard(shard)) {
                     owner.close();
+                }
+            }
+            DispatcherEvent::ShardOpened(shard, epoch) => {
+                let owner = self.owners.get(&Location::Shard(shard));
+                if let Some(outdated) = owner.filter(|it| it.epoch < epoch) {
+                    outdated.probe_ownership();
                 }
             }
             DispatcherEvent::ConsumerReady(location, consumer) => {
@@ -176,9 +191,7 @@ impl Dispatcher {
                 if cluster.calls.note_owner(location, from, epoch, committed) {
                     cluster.consumers.reattach(location, Some(epoch));
                 }
-                if let Some(outdated) = self.owners.get(&location).filter(|it| it.epoch < epoch) {
-                    outdated.probe_ownership();
-                }
+                cluster.sender.post(DispatcherEvent::ShardOpened(shard, epoch));
             }
         }
     }
@@ -217,8 +230,10 @@ impl Dispatcher {
         let before = mem::replace(&mut self.members, members);
         for gone in before.iter().filter(|it| !self.members.contains(it)) {
             self.early.remove(gone);
-            self.cluster.calls.note_departure(*gone);
-            self.cluster.consumers.reattach(Location::Node(*gone), None);
+            if self.is_first {
+                self.cluster.calls.note_departure(*gone);
+                self.cluster.consumers.reattach(Location::Node(*gone), None);
+            }
             for owner in self.owners.values_mut() {
                 owner.note_departure(*gone);
             }
@@ -230,7 +245,9 @@ impl Dispatcher {
             // A node that has gone may have taken the shard, and told only some of the others.
             owner.probe_ownership();
         }
-        self.core.timers.spawn_later(self.handover().adopt_orphans());
+        if self.is_first {
+            self.core.timers.spawn_later(self.handover().adopt_orphans());
+        }
     }
 
     fn handover(&self) -> Handover {

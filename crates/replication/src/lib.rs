@@ -4,12 +4,13 @@
 //! replicated shard. Everywhere else its handle is a remote queue, which sends calls there.
 //!
 //! Nothing here knows of NATS or waits on a thread. The [`Transport`] carries frames and the
-//! catalogue's edits, each shard is brought its log, and the [`Dispatcher`] takes in what arrives.
+//! catalogue's edits, each shard is brought its log, and each [`Dispatcher`] takes in what arrives.
 
 mod caller;
 mod calls;
 mod catalog_log;
 mod cluster;
+mod dispatch_queues;
 mod dispatcher;
 mod forward;
 mod handover;

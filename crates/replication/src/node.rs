@@ -1,6 +1,7 @@
 //! A broker as a member of a cluster: joining, and taking nodes out.
 
-use std::sync::{Arc, mpsc};
+use std::num::NonZeroUsize;
+use std::sync::Arc;
 
 use ferrymq_broker::{
     Administration, Broker, BrokerSetup, ClaimKind, Definition, Edit, NodeId, Replication,
@@ -13,6 +14,7 @@ use ferrymq_store::{Entry, EntryKind, Error, Records, Replay, UnreadableEntry};
 use ferrymq_task::Timers;
 
 use crate::cluster::{Cluster, JoinParams};
+use crate::dispatch_queues::DispatchQueues;
 use crate::dispatcher::Dispatcher;
 use crate::placement::Placement;
 use crate::remote_queue::RemoteQueue;
@@ -26,16 +28,18 @@ pub struct ClusterNode {
 impl ClusterNode {
     /// Rebuilds the broker from `replay`, which has both its own store and the catalogue's entries,
     /// and makes it a member in the place of any earlier incarnation. The transport must keep the
-    /// lease from the catalogue's revision until this returns. Nothing works until the dispatcher
-    /// runs.
+    /// lease from the catalogue's revision until this returns. Nothing works until the dispatchers
+    /// run. There are as many as `threads`, unless there are fewer shards.
     pub async fn join(
         setup: BrokerSetup,
         replay: Replay,
         params: JoinParams,
-    ) -> Result<(Self, Dispatcher), Error> {
+        threads: NonZeroUsize,
+    ) -> Result<(Self, Vec<Dispatcher>), Error> {
         let timers = Timers::new(setup.clock.clone());
-        let (sender, events) = mpsc::channel();
-        let cluster = Cluster::new(params, timers.clone(), sender);
+        let shards = NonZeroUsize::new(params.shards.into()).unwrap_or(NonZeroUsize::MIN);
+        let (queues, receivers) = DispatchQueues::new(threads.min(shards));
+        let cluster = Cluster::new(params, timers.clone(), queues);
         let broker = Arc::new(Broker::new(setup, timers, cluster.clone(), cluster.clone()));
         cluster
             .broker
@@ -61,8 +65,10 @@ impl ClusterNode {
         node.broker.edit_with(&lease, |edit| {
             node.replace_incarnation(edit, node.cluster.name().clone(), Some(node.cluster.id()))
         });
-        let dispatcher = Dispatcher::new(&node.broker, node.cluster.clone(), events);
-        Ok((node, dispatcher))
+        let new_dispatcher =
+            |(number, events)| Dispatcher::new(number, &node.broker, node.cluster.clone(), events);
+        let dispatchers = receivers.into_iter().enumerate().map(new_dispatcher).collect();
+        Ok((node, dispatchers))
     }
 
     /// Takes a node that has stopped or gone silent out of the cluster. That may be this one.

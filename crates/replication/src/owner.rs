@@ -17,10 +17,11 @@ use ferrymq_store::{Entry, EntryKind, Id, Position, Records, Replay, UnreadableE
 
 use crate::caller::Caller;
 use crate::cluster::Cluster;
+use crate::dispatch_queues::{ConsumerKey, DispatcherEvent};
 use crate::placement::{Location, Placement};
 use crate::proxy_consumer::ProxyConsumer;
 use crate::remote_queue::RemoteQueue;
-use crate::sender::{ConsumerKey, DispatcherEvent, FrameSender};
+use crate::sender::FrameSender;
 use crate::transport::ShardLog;
 use crate::wire::{
     AttachRequest, Deliveries, Frame, NumberedBatch, QueueRequest, Request, Response, WireDelivery,

@@ -1,43 +1,20 @@
-//! Sending frames to other nodes, and events to this node's dispatcher.
+//! Sending frames to other nodes, and events to this node's dispatchers.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, mpsc};
 
 use ferrymq_broker::NodeId;
 
-use crate::placement::Location;
-use crate::transport::{OutgoingFrame, ShardTakeover, Transport};
+use crate::dispatch_queues::{DispatchQueues, DispatcherEvent};
+use crate::transport::{OutgoingFrame, Transport};
 use crate::wire::Frame;
-
-pub(crate) enum DispatcherEvent {
-    /// The frame waits, with all behind it from that node, until the catalogue has that revision.
-    Frame {
-        from: NodeId,
-        revision: u64,
-        frame: Frame,
-    },
-    /// The catalogue has a new revision. `members` is set if they have changed.
-    Revision {
-        revision: u64,
-        members: Option<Vec<NodeId>>,
-    },
-    OpenShard(ShardTakeover),
-    CloseShard(u16),
-    /// A queue at that location has something for that node's consumer.
-    ConsumerReady(Location, ConsumerKey),
-    /// The log of that location has committed more.
-    Committed(Location),
-}
-
-/// A node, and its number for one of its consumers.
-pub(crate) type ConsumerKey = (NodeId, u64);
 
 pub(crate) struct FrameSender {
     own_id: NodeId,
     transport: Arc<dyn Transport>,
     /// How many edits the catalogue has had. It changes under the catalogue's lock.
     revision: AtomicU64,
-    events: mpsc::Sender<DispatcherEvent>,
+    events: DispatchQueues,
 }
 
 impl FrameSender {
@@ -45,7 +22,7 @@ impl FrameSender {
         own_id: NodeId,
         transport: Arc<dyn Transport>,
         revision: u64,
-        events: mpsc::Sender<DispatcherEvent>,
+        events: DispatchQueues,
     ) -> Self {
         Self { own_id, transport, revision: revision.into(), events }
     }
@@ -68,9 +45,8 @@ impl FrameSender {
         Ok(())
     }
 
-    /// The event is dropped if the dispatcher is gone.
     pub(crate) fn post(&self, event: DispatcherEvent) {
-        _ = self.events.send(event);
+        self.events.post(event);
     }
 
     pub(crate) fn revision(&self) -> u64 {

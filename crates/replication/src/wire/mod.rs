@@ -167,6 +167,10 @@ pub(crate) struct NumberedBatch {
 }
 
 impl Batches {
+    pub(crate) fn with_messages(messages: Vec<MessageList>) -> Self {
+        Self { messages, ..Self::default() }
+    }
+
     pub(crate) fn add(&mut self, numbered: NumberedBatch) {
         let index = |ForwardedRun { messages, .. }: &ForwardedRun| {
             *self.indexes.entry(Arc::as_ptr(messages).addr()).or_insert_with(|| {

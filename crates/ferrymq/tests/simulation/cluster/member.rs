@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::mem;
+use std::num::NonZeroUsize;
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -23,6 +24,8 @@ const SEGMENT_BYTES: u64 = 32 << 10;
 /// Says whether a worker gets a step now.
 pub(super) type Pace<'a> = &'a dyn Fn() -> bool;
 
+const MAX_DISPATCHERS: usize = 4;
+
 pub(super) struct Member {
     pub id: NodeId,
     pub transport: Arc<SimulatedTransport>,
@@ -31,7 +34,7 @@ pub(super) struct Member {
     /// Set at a clean stop. It ends once the others know that the node has left.
     pub leaving: Option<Promise>,
     cluster_node: ClusterNode,
-    dispatcher: Dispatcher,
+    dispatchers: Vec<Dispatcher>,
     shards: Vec<ShardRunner>,
     /// Which shards are due here takes long to work out, so it is kept for as long as these members are.
     members: Vec<NodeId>,
@@ -59,15 +62,17 @@ impl Member {
         let shards = network.shards.len() as u16;
         let membership =
             JoinParams { name: name.into(), id, shards, transport: transport.clone(), revision };
+        // Incarnations differ in their number of cores.
+        let threads = NonZeroUsize::MIN.saturating_add(id.0 as usize % MAX_DISPATCHERS);
         let mut joined = None;
         let node = Node::start(world, disk, SEGMENT_BYTES, |setup, replay| {
             let mut replay = replay.load().unwrap();
             replay.entries.extend(network.catalog.entries.clone());
-            let outcome = at_once(ClusterNode::join(setup, replay, membership));
+            let outcome = at_once(ClusterNode::join(setup, replay, membership, threads));
             joined.insert(outcome.unwrap()).0.broker.clone()
         });
         let node = on_sound_disk(node);
-        let (cluster_node, dispatcher) = joined.unwrap();
+        let (cluster_node, dispatchers) = joined.unwrap();
         let broker = &cluster_node.broker;
         Self {
             id,
@@ -75,7 +80,7 @@ impl Member {
             ready: Promise::all(vec![broker.sync(), broker.measure_backlogs()]),
             leaving: None,
             cluster_node,
-            dispatcher,
+            dispatchers,
             shards: (0..shards).map(ShardRunner::new).collect(),
             members: Vec::new(),
             assigned_shards: vec![false; shards.into()],
@@ -118,7 +123,8 @@ impl Member {
     /// The work that needs no other node. Like each of the steps, it returns whether there was any.
     pub(super) fn step_alone(&mut self, pace: Pace) -> bool {
         let node = &mut self.node;
-        repeat(pace, || self.dispatcher.step())
+        let dispatchers = self.dispatchers.iter_mut();
+        dispatchers.fold(false, |has_worked, it| repeat(pace, || it.step()) | has_worked)
             | repeat(pace, || node.machine.broker.timers.run_next())
             | (pace() && repeat(&|| true, || node.log.forward_one()))
             | (pace() && on_sound_disk(node.step(Workers::step_journal)))
