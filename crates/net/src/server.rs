@@ -1,12 +1,15 @@
 //! Accepting connections, and giving each a task.
 
 use std::io;
+use std::net::SocketAddr;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use ferrymq_supervisor::keep_running;
 use ferrymq_task::{Clock, SystemClock, Uptime};
 use tokio::net::{TcpListener, TcpStream};
+use tokio::runtime::Handle;
 use tokio::task::JoinSet;
 use tokio::time::Instant;
 
@@ -20,10 +23,13 @@ use crate::{
 
 /// Accepting fails at once, again and again, while there is no file descriptor to be had.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
+/// A listener has a task for each of the runtime's threads, up to this many. A client that comes
+/// alone wakes them all.
+const MAX_ACCEPTING_TASKS: usize = 4;
 
 /// The listeners of one service, and their connections.
 pub struct Server {
-    /// One for each listener, and one for the connections' deadlines.
+    /// Those that accept clients, and one for the connections' deadlines.
     tasks: JoinSet<()>,
     registry: Arc<Registry>,
 }
@@ -144,66 +150,71 @@ impl Server {
         spawner: impl Spawner,
     ) {
         let registry = self.registry.clone();
-        let handshake = Arc::new(handshake);
-        let spawner = Arc::new(spawner);
-        self.tasks.spawn(async move {
-            keep_running("listener", || accept_clients(&listener, &registry, &handshake, &spawner))
-                .await;
-        });
-    }
-}
-
-async fn accept_clients(
-    listener: &TcpListener,
-    registry: &Arc<Registry>,
-    handshake: &Arc<HandshakeSettings>,
-    spawner: &Arc<impl Spawner>,
-) {
-    let mut was_full = false;
-    loop {
-        let (socket, address) = accept(|| listener.accept()).await;
-        let Ok(local) = socket.local_addr() else { continue };
-        let mut peer = Peer::direct(address, local);
-        let registration = registry.register(&socket, &peer.inbox);
-        let limit = match &registration {
-            Ok(it) => it.is_over_limit.then_some("max_connections"),
-            Err(limit) => Some(*limit),
-        };
-        if !std::mem::replace(&mut was_full, limit.is_some()) && limit.is_some() {
-            tracing::warn!(listener = %peer.local, limit, "refusing clients at the connection limit");
-        }
-        let Ok(registration) = registration else { continue };
-        let deadline = Instant::now() + handshake.login_time;
-        peer.login_deadline = Some(deadline.into_std());
-        peer.exceeded_limit = limit.map(|_| registry.max_connections as u32);
-        let login_deadline = SystemClock.uptime() + handshake.login_time;
-        let accepted = Accepted { peer, login_deadline, registration };
-        if handshake.is_plain() {
-            spawner.spawn(socket, accepted);
-        } else {
-            tokio::spawn(shake_hands(
-                socket,
-                accepted,
-                deadline,
-                handshake.clone(),
-                spawner.clone(),
-            ));
+        let was_full = AtomicBool::new(false);
+        let address = listener.local_addr().ok().filter(|it| !it.ip().is_unspecified());
+        let acceptor =
+            Arc::new(Acceptor { listener, address, registry, handshake, spawner, was_full });
+        for _ in 0..Handle::current().metrics().num_workers().min(MAX_ACCEPTING_TASKS) {
+            let acceptor = acceptor.clone();
+            self.tasks.spawn(async move {
+                keep_running("listener", || acceptor.accept_clients()).await;
+            });
         }
     }
 }
 
-/// This runs in a task of its own, so that the connection's task keeps no room for a handshake.
-async fn shake_hands(
-    socket: TcpStream,
-    mut accepted: Accepted,
-    deadline: Instant,
-    handshake: Arc<HandshakeSettings>,
-    spawner: Arc<impl Spawner>,
-) {
-    match handshake.run(socket, &mut accepted.peer, deadline).await {
-        Some(MaybeTls::Plain(socket)) => spawner.spawn(socket, accepted),
-        Some(MaybeTls::Tls(stream)) => spawner.spawn(stream, accepted),
-        None => {}
+/// What the tasks of one listener share.
+struct Acceptor<S> {
+    listener: TcpListener,
+    /// The listener's address, unless it has all of the machine's.
+    address: Option<SocketAddr>,
+    registry: Arc<Registry>,
+    handshake: HandshakeSettings,
+    spawner: S,
+    /// Whether the last client met a limit of connections.
+    was_full: AtomicBool,
+}
+
+impl<S: Spawner> Acceptor<S> {
+    async fn accept_clients(self: &Arc<Self>) {
+        loop {
+            let (socket, address) = accept(|| self.listener.accept()).await;
+            let Ok(local) = self.address.map_or_else(|| socket.local_addr(), Ok) else { continue };
+            let mut peer = Peer::direct(address, local);
+            let registration = self.registry.register(&socket, &peer.inbox);
+            let limit = match &registration {
+                Ok(it) => it.is_over_limit.then_some("max_connections"),
+                Err(limit) => Some(*limit),
+            };
+            if !self.was_full.swap(limit.is_some(), Ordering::Relaxed) && limit.is_some() {
+                tracing::warn!(listener = %peer.local, limit, "refusing clients at the connection limit");
+            }
+            let Ok(registration) = registration else { continue };
+            let deadline = Instant::now() + self.handshake.login_time;
+            peer.login_deadline = Some(deadline.into_std());
+            peer.exceeded_limit = limit.map(|_| self.registry.max_connections as u32);
+            let login_deadline = SystemClock.uptime() + self.handshake.login_time;
+            let accepted = Accepted { peer, login_deadline, registration };
+            if self.handshake.is_plain() {
+                self.spawner.spawn(socket, accepted);
+            } else {
+                tokio::spawn(self.clone().shake_hands(socket, accepted, deadline));
+            }
+        }
+    }
+
+    /// This runs in a task of its own, so that the connection's task keeps no room for a handshake.
+    async fn shake_hands(
+        self: Arc<Self>,
+        socket: TcpStream,
+        mut accepted: Accepted,
+        deadline: Instant,
+    ) {
+        match self.handshake.run(socket, &mut accepted.peer, deadline).await {
+            Some(MaybeTls::Plain(socket)) => self.spawner.spawn(socket, accepted),
+            Some(MaybeTls::Tls(stream)) => self.spawner.spawn(stream, accepted),
+            None => {}
+        }
     }
 }
 
