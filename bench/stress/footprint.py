@@ -98,6 +98,7 @@ def offline_broadcasts(
     yield Figure("peak memory, MB", usage.megabytes(broker, "VmHWM"), limit)
     yield disk(broker, limit)
     yield after_restart(broker, limit)
+    yield Figure("peak of the restart, MB", usage.megabytes(broker, "VmHWM"), limit)
     workload.check_broadcasts(count, size)
 
 

@@ -138,7 +138,7 @@ impl Index {
                     // Readers take it on trust that the block has that many messages.
                     let mut messages = Cursor::new(block);
                     (0..count).try_for_each(|_| messages.bytes().map(drop))?;
-                    let targets = Target::decode_all(targets)?;
+                    let targets = targets.collect::<Result<Vec<_>, _>>()?;
                     for &Target { queue, first, durable: is_durable } in &targets {
                         let (block, settled) = (end - block.len()..end, Bitmap::default());
                         let extent = Extent {
@@ -255,7 +255,8 @@ impl Index {
                     entry.into_iter().for_each(|(value, _)| copies.put(key, value));
                 }
                 Record::Enqueue { targets, block, .. } => {
-                    self.copy_block(seq, &Target::decode_all(targets)?, block, copies)
+                    let targets = targets.collect::<Result<Vec<_>, _>>()?;
+                    self.copy_block(seq, &targets, block, copies)
                 }
                 Record::Delete { .. } | Record::Settle { .. } => {}
             }

@@ -6,7 +6,7 @@
 use std::iter;
 
 use ferrymq_message::Message;
-use ferrymq_store::{Records, Target};
+use ferrymq_store::{Records, Target, TargetList};
 use smallvec::SmallVec;
 
 use crate::batch::RoutedRun;
@@ -22,7 +22,7 @@ pub(crate) struct Enqueues<'a> {
 
 #[derive(Default)]
 struct RunWrite {
-    targets: SmallVec<[Target; 1]>,
+    targets: TargetList,
     /// The run that follows this one in its record.
     next_run: Option<usize>,
 }
@@ -83,11 +83,11 @@ impl<'a> Enqueues<'a> {
             let messages_of =
                 |index: usize| self.runs[index].run.messages.iter().map(Message::as_bytes);
             if next_run.is_none() {
-                records.enqueue(targets, messages_of(index));
+                records.enqueue_to_list(targets, messages_of(index));
             } else {
                 let joined = iter::successors(Some(index), |it| self.writes[*it].next_run);
                 let messages: Vec<_> = joined.flat_map(messages_of).collect();
-                records.enqueue(targets, messages.into_iter());
+                records.enqueue_to_list(targets, messages.into_iter());
             }
         }
     }

@@ -213,9 +213,8 @@ impl Checkpoint {
             for (key, value) in plan.descriptors.iter().cloned().chain(copies) {
                 set(extents, &row_key(key, b""), value.as_deref())?;
             }
-            for (key, list) in &plan.references {
-                let value = Some(&list[..]).filter(|it| !it.is_empty());
-                set(extents, &row_key(*key, REFERENCES_SUFFIX), value)?;
+            for (key, list) in plan.references.rows() {
+                set(extents, &row_key(key, REFERENCES_SUFFIX), list.as_deref())?;
             }
             Ok(())
         })

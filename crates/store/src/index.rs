@@ -9,10 +9,11 @@ use std::sync::Arc;
 use crate::Id;
 use crate::extent::{Block, Extent, ExtentKey};
 use crate::files::FileId;
-use crate::record::{Record, Target, check_block};
+use crate::record::{Record, check_block};
 use crate::shared::reference::Reference;
 use crate::shared::references::References;
 use crate::shared::{SHARED_LANE, is_worth_sharing};
+use crate::targets::{Target, Targets};
 use ferrymq_message::codec::{Cursor, Malformed};
 
 /// New values by key, where `None` deletes.
@@ -132,6 +133,7 @@ impl Index {
                 Record::Enqueue { targets, messages, block } => {
                     if origin == Origin::Replay {
                         check_block(block, messages)?;
+                        self.check_targets(targets.clone(), messages)?;
                     }
                     let block = Block {
                         file,
@@ -139,7 +141,8 @@ impl Index {
                         len: block.len() as u32,
                         checksum: crc32fast::hash(block),
                     };
-                    self.enqueue(&self.read_targets(targets, messages, origin)?, block, messages);
+                    let takes_effect = |target: &Target| target.durable || origin == Origin::Append;
+                    self.enqueue(targets.flatten().filter(takes_effect), block, messages);
                 }
             }
         }
@@ -194,34 +197,34 @@ impl Index {
         first..self.next_shared_seq
     }
 
-    /// The targets that take effect. A replay leaves the transient ones out.
-    fn read_targets(
-        &self,
-        input: Cursor,
-        messages: u16,
-        origin: Origin,
-    ) -> Result<Vec<Target>, Malformed> {
-        let mut targets = Target::decode_all(input)?;
-        if origin == Origin::Replay {
-            targets.retain(|target| target.durable);
-            let queues: BTreeSet<_> = targets.iter().map(|target| target.queue).collect();
-            let is_taken = |&Target { queue, first, .. }: &Target| {
-                queue == SHARED_LANE
-                    || self
-                        .overlapping(queue, &(first..first + u64::from(messages)))
-                        .next()
-                        .is_some()
-                    || self.references.within(queue, first..u64::MAX).next().is_some()
-            };
-            if queues.len() < targets.len() || targets.iter().any(is_taken) {
+    /// Whether queues could have written a record with these targets.
+    fn check_targets(&self, targets: Targets, messages: u16) -> Result<(), Malformed> {
+        let mut queues = Vec::new();
+        for target in targets {
+            let Target { queue, first, durable } = target?;
+            if !durable {
+                continue;
+            }
+            if queue == SHARED_LANE
+                || self.overlapping(queue, &(first..first + u64::from(messages))).next().is_some()
+                || self.references.within(queue, first..u64::MAX).next().is_some()
+            {
                 return Err(Malformed);
             }
+            queues.push(queue);
         }
-        Ok(targets)
+        queues.sort_unstable();
+        queues.is_sorted_by(|one, next| one < next).then_some(()).ok_or(Malformed)
     }
 
-    fn enqueue(&mut self, targets: &[Target], block: Block, messages: u16) {
-        if !is_worth_sharing(block.len as usize, targets.len()) {
+    /// A broadcast may have millions of targets, so they are not collected.
+    fn enqueue(
+        &mut self,
+        targets: impl Iterator<Item = Target> + Clone,
+        block: Block,
+        messages: u16,
+    ) {
+        if !is_worth_sharing(block.len as usize, targets.clone().count()) {
             for target in targets {
                 self.insert(
                     (target.queue, target.first),
@@ -230,9 +233,9 @@ impl Index {
             }
             return;
         }
-        let is_durable = targets.iter().any(|target| target.durable);
+        let is_durable = targets.clone().any(|target| target.durable);
         let shared_seqs = self.insert_shared(Extent::new(block, messages, is_durable));
-        let references = targets.iter().map(|target| {
+        let references = targets.map(|target| {
             let reference = Reference {
                 seq: target.first,
                 shared_seq: shared_seqs.start,

@@ -16,6 +16,7 @@ mod entry_runs;
 mod error;
 mod extent;
 mod files;
+mod id;
 mod index;
 mod journal;
 mod load;
@@ -36,6 +37,7 @@ mod snapshot;
 mod store;
 mod stored_entries;
 mod tables;
+mod targets;
 mod worker;
 mod workers;
 mod writer;
@@ -45,15 +47,17 @@ pub use describe::describe_entry;
 pub use entry::{Entry, EntryKind, UnreadableEntry};
 pub use error::{Error, Result};
 pub use files::check_format;
+pub use id::Id;
 pub use log::{
     Appended, Backlog, EntryRead, EntryValues, Fenced, IntactTail, LocalLog, Log, OnCommit, Page,
     Position, Read, Replay,
 };
 pub use open::Opened;
-pub use record::{Id, MAX_RUN_BYTES, MAX_RUN_MESSAGES, Record, Records, Target};
+pub use record::{MAX_RUN_BYTES, MAX_RUN_MESSAGES, Record, Records};
 pub use recovery::TornTail;
 pub use rescue::{Fault, Loss, Survey, finish_repair};
 pub use snapshot::{Snapshot, save_snapshot};
 pub use store::{Settings, Store};
 pub use stored_entries::StoredEntries;
+pub use targets::{Target, TargetList, Targets};
 pub use workers::{Threads, WorkerLoop, Workers};

@@ -59,7 +59,7 @@ impl Index {
             if let Some(live) =
                 whole.within(&(first + slots.start as u64..first + slots.end as u64))
             {
-                self.references.add(live.shared_seqs(), [(queue, live)].into_iter());
+                self.references.add(live.shared_seqs(), [(queue, live)]);
             }
         }
     }

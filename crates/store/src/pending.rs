@@ -4,7 +4,8 @@ use std::ops::Range;
 
 use ferrymq_message::codec::Cursor;
 
-use crate::record::{Record, Target};
+use crate::record::Record;
+use crate::targets::Target;
 use crate::{EntryRead, Id, Read};
 
 /// The store is locked meanwhile, so a read looks at no more records and targets than this.
@@ -24,10 +25,10 @@ pub(crate) fn unaffected_end(read: &Read, records: &[u8]) -> Option<u64> {
         steps.next()?;
         match Record::decode(&mut input).ok()? {
             Record::Settle { queue, seqs } => note(queue, seqs),
-            Record::Enqueue { mut targets, messages, .. } => {
-                while !targets.is_empty() {
+            Record::Enqueue { targets, messages, .. } => {
+                for target in targets {
                     steps.next()?;
-                    let Target { queue, first, .. } = Target::decode(&mut targets).ok()?;
+                    let Target { queue, first, .. } = target.ok()?;
                     note(queue, first..first + u64::from(messages));
                 }
             }

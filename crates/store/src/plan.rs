@@ -8,7 +8,7 @@ use crate::MAX_RUN_MESSAGES;
 use crate::extent::{Extent, ExtentKey};
 use crate::files::FileId;
 use crate::index::{EntryChanges, Index};
-use crate::shared::references::EncodedList;
+use crate::shared::references::ReferenceChanges;
 
 /// A pack this many times smaller than a segment is merged, so that tiny files do not pile up.
 const TINY_PACK_RATIO: u64 = 64;
@@ -24,7 +24,7 @@ pub(crate) struct Plan {
     pub entries: Arc<EntryChanges>,
     /// Descriptors to rewrite or delete in the checkpoint.
     pub descriptors: Vec<(ExtentKey, Option<Vec<u8>>)>,
-    pub references: Vec<(ExtentKey, EncodedList)>,
+    pub references: ReferenceChanges,
     /// Extents to copy into a new pack, in order.
     pub moves: Vec<Move>,
     /// Files that nothing needs once the checkpoint is committed.

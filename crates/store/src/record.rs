@@ -8,51 +8,28 @@ use bytes::BufMut;
 
 use ferrymq_message::codec::{Cursor, Malformed, Put};
 
+use crate::id::Id;
+use crate::targets::{Target, TargetList, Targets};
+
 /// The most messages in one [`Records::enqueue`], and in one extent.
 pub const MAX_RUN_MESSAGES: usize = 4096;
 /// Messages are read back a run at a time, so only a lone message should be larger than this.
 pub const MAX_RUN_BYTES: usize = 256 << 10;
-/// No queue counts this far, so nothing that is added to a sequence number overflows.
-pub(crate) const MAX_SEQ: u64 = 1 << 62;
+
+/// A tag and two lengths take no more than this.
+const PUT_OVERHEAD: usize = 16;
 
 const PUT: u8 = 1;
 const DELETE: u8 = 2;
 const ENQUEUE: u8 = 3;
 const SETTLE: u8 = 4;
 
-/// Names a queue, connection or consumer, uniquely across nodes and restarts.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Id {
-    /// Drawn at random each time that a node starts.
-    pub boot: u64,
-    pub serial: u64,
-}
-
-impl Id {
-    pub fn to_bytes(self) -> [u8; 16] {
-        (u128::from(self.boot) << 64 | u128::from(self.serial)).to_be_bytes()
-    }
-
-    pub fn decode(input: &mut Cursor) -> Result<Self, Malformed> {
-        Ok(Self { boot: input.u64()?, serial: input.u64()? })
-    }
-}
-
-/// A queue that takes a run of messages.
-#[derive(Debug, Clone, Copy)]
-pub struct Target {
-    pub queue: Id,
-    /// The first message's sequence number, which is above all that the queue has stored.
-    pub first: u64,
-    /// If not, the messages are only kept out of memory, and a restart drops them.
-    pub durable: bool,
-}
-
 /// Changes that take effect together.
 #[derive(Debug, Clone, Default)]
 pub struct Records {
     pub(crate) bytes: Vec<u8>,
     durable: bool,
+    pub(crate) may_wait: bool,
 }
 
 impl Records {
@@ -63,15 +40,15 @@ impl Records {
         while !input.is_empty() {
             match Record::decode(&mut input)? {
                 Record::Put { .. } | Record::Delete { .. } => durable = true,
-                Record::Enqueue { mut targets, .. } => {
-                    while !targets.is_empty() {
-                        durable |= Target::decode(&mut targets)?.durable;
+                Record::Enqueue { targets, .. } => {
+                    for target in targets {
+                        durable |= target?.durable;
                     }
                 }
                 Record::Settle { .. } => {}
             }
         }
-        Ok(Self { bytes: bytes.to_vec(), durable })
+        Ok(Self { bytes: bytes.to_vec(), durable, may_wait: false })
     }
 
     pub fn is_empty(&self) -> bool {
@@ -82,6 +59,11 @@ impl Records {
     /// Losing anything else at a power cut means at worst a redelivery.
     pub fn is_durable(&self) -> bool {
         self.durable
+    }
+
+    /// Lets the log put off their sync by a few milliseconds, while it is given very many such.
+    pub fn allow_waiting(&mut self) {
+        self.may_wait = true;
     }
 
     /// For [`Record::decode`].
@@ -118,6 +100,7 @@ impl Records {
 
     pub fn put(&mut self, key: &[u8], value: &[u8]) {
         self.durable = true;
+        self.bytes.reserve(PUT_OVERHEAD + key.len() + value.len());
         self.record(PUT, |out| {
             out.put_varbytes(key);
             out.put_slice(value);
@@ -135,16 +118,23 @@ impl Records {
         targets: &[Target],
         messages: impl ExactSizeIterator<Item = &'a [u8]>,
     ) {
+        let mut list = TargetList::default();
+        for target in targets {
+            list.push(*target);
+        }
+        self.enqueue_to_list(&list, messages);
+    }
+
+    /// As [`enqueue`](Self::enqueue), for a caller that may have very many targets.
+    pub fn enqueue_to_list<'a>(
+        &mut self,
+        targets: &TargetList,
+        messages: impl ExactSizeIterator<Item = &'a [u8]>,
+    ) {
         assert!((1..=MAX_RUN_MESSAGES).contains(&messages.len()));
-        self.durable |= targets.iter().any(|target| target.durable);
+        self.durable |= targets.has_durable;
         self.record(ENQUEUE, |out| {
-            out.put_sized(|out| {
-                for target in targets {
-                    out.put_slice(&target.queue.to_bytes());
-                    out.put_varint(target.first);
-                    out.put_u8(target.durable.into());
-                }
-            });
+            out.put_sized(|out| out.put_slice(&targets.bytes));
             out.put_u16(messages.len() as u16);
             messages.for_each(|message| out.put_varbytes(message));
         });
@@ -175,7 +165,7 @@ pub enum Record<'a> {
     },
     /// `block` is the last thing in the record.
     Enqueue {
-        targets: Cursor<'a>,
+        targets: Targets<'a>,
         messages: u16,
         block: &'a [u8],
     },
@@ -193,7 +183,7 @@ impl<'a> Record<'a> {
             PUT => Self::Put { key: fields.bytes()?, value: fields.rest() },
             DELETE => Self::Delete { key: fields.rest() },
             ENQUEUE => Self::Enqueue {
-                targets: Cursor::new(fields.bytes32()?),
+                targets: Targets::new(fields.bytes32()?),
                 messages: fields.u16()?,
                 block: fields.rest(),
             },
@@ -214,20 +204,4 @@ pub(crate) fn check_block(block: &[u8], messages: u16) -> Result<(), Malformed> 
         && (0..messages).all(|_| input.bytes().is_ok_and(|it| !it.is_empty()))
         && input.is_empty();
     is_sound.then_some(()).ok_or(Malformed)
-}
-
-impl Target {
-    pub fn decode_all(mut input: Cursor) -> Result<Vec<Self>, Malformed> {
-        let mut targets = Vec::new();
-        while !input.is_empty() {
-            targets.push(Self::decode(&mut input)?);
-        }
-        Ok(targets)
-    }
-
-    pub fn decode(input: &mut Cursor) -> Result<Self, Malformed> {
-        let target =
-            Self { queue: Id::decode(input)?, first: input.varint()?, durable: input.u8()? != 0 };
-        (target.first <= MAX_SEQ).then_some(target).ok_or(Malformed)
-    }
 }

@@ -57,6 +57,12 @@ pub struct Store {
 pub(crate) struct Work {
     pub batch: WriteBuffer,
     appended: Position,
+    /// The last append that was not [allowed to wait](Records::allow_waiting).
+    last_urgent: Position,
+    /// How many appends were, since the writer last looked.
+    pub unhurried_appends: u32,
+    /// Whether the writer waits for more of those, and so is not to be woken for one.
+    pub is_gathering: bool,
     /// The segment and the offset at which the last commit ends.
     pub synced_to: (u64, u64),
     waiters: Vec<(Position, OnCommit)>,
@@ -181,6 +187,13 @@ impl Store {
         }
     }
 
+    pub(crate) fn has_urgent_work(&self, work: &Work) -> bool {
+        work.last_urgent > self.committed()
+            || !work.batch.reads.is_empty()
+            || work.closing
+            || work.closed
+    }
+
     /// Gives the writer the records that have gathered, in exchange for an empty batch.
     pub(crate) fn start_write(&self, batch: &mut WriteBuffer) {
         let mut work = self.work.lock();
@@ -266,7 +279,9 @@ impl Store {
     fn submit(&self, work: &mut Work, durability: Durability) {
         work.batch.must_sync |= durability == Durability::Synced;
         work.batch.end = work.appended;
-        self.write_ready.notify_one();
+        if !work.is_gathering || self.has_urgent_work(work) {
+            self.write_ready.notify_one();
+        }
     }
 }
 
@@ -275,6 +290,11 @@ impl Log for Store {
         let mut work = self.work.lock();
         work.batch.bytes.extend_from_slice(&records.bytes);
         work.appended.0 += 1;
+        if records.may_wait {
+            work.unhurried_appends = work.unhurried_appends.saturating_add(1);
+        } else {
+            work.last_urgent = work.appended;
+        }
         let durability =
             if records.is_durable() { Durability::Synced } else { Durability::Written };
         self.submit(&mut work, durability);

@@ -13,6 +13,9 @@ pub(crate) trait Worker: Send + 'static {
     /// [shortage](crate::Error::is_shortage), the next call tries the same piece again.
     fn step(&mut self) -> Result<bool>;
 
+    /// On a thread this follows each piece of work. It may block briefly, so that more gathers.
+    fn gather(&mut self) {}
+
     /// Blocks until there is work. Returns false once the store has closed.
     fn wait(&self) -> bool;
 }

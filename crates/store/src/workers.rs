@@ -109,7 +109,7 @@ fn run<W: Worker>(worker: &mut W, store: &Store) -> Result<()> {
     let must_finish = || W::NAME == Writer::NAME && store.work.lock().closing;
     loop {
         match worker.step() {
-            Ok(true) => {}
+            Ok(true) => worker.gather(),
             Ok(false) if worker.wait() => {}
             Ok(false) => return Ok(()),
             Err(error) if error.is_shortage() && store.work.lock().closed => return Ok(()),

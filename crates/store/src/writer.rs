@@ -1,7 +1,9 @@
-//! The worker that writes and syncs the journal. Records gather while it does, which is all the
-//! batching there is: no timer ever holds a commit back.
+//! The worker that writes and syncs the journal. Records gather while it does. A timer holds a
+//! commit back only if all its records allow that, and they come in a storm.
 
+use std::mem;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use crate::index::Origin;
 use crate::journal::Segment;
@@ -18,6 +20,11 @@ const MAX_INDEX_OVERRUN: u64 = 2;
 /// About the memory that the index takes for an extent. A segment of very small ones ends early.
 const EXTENT_WEIGHT: u64 = 256;
 
+/// So many [unhurried](crate::Records::allow_waiting) appends within the gathering time are a
+/// storm. A client that waits for each sync makes none while the writer gathers.
+const STORM_APPENDS: u32 = 32;
+const GATHERING_TIME: Duration = Duration::from_millis(4);
+
 pub(crate) struct Writer {
     store: Arc<Store>,
     segment: Segment,
@@ -25,6 +32,8 @@ pub(crate) struct Writer {
     batch: WriteBuffer,
     /// How many extents the index has in the segment.
     live_extents: u64,
+    /// When the count of unhurried appends began.
+    counting_since: Instant,
 }
 
 #[derive(Clone, Copy)]
@@ -45,7 +54,8 @@ impl Writer {
             }
             outcome => outcome?,
         };
-        Ok(Self { store, segment, batch: WriteBuffer::default(), live_extents: 0 })
+        let batch = WriteBuffer::default();
+        Ok(Self { store, segment, batch, live_extents: 0, counting_since: Instant::now() })
     }
 
     fn next_task(&self, work: &Work) -> Option<Task> {
@@ -161,6 +171,23 @@ impl Worker for Writer {
             store.note_lack_of_space();
         }
         outcome.map(|()| true)
+    }
+
+    /// A quick disk would otherwise sync for every few clients of a fleet that reconnects, and take
+    /// a quarter of a core from them.
+    fn gather(&mut self) {
+        let mut work = self.store.work.lock();
+        if work.unhurried_appends < STORM_APPENDS {
+            return;
+        }
+        let appends = mem::take(&mut work.unhurried_appends);
+        let elapsed = mem::replace(&mut self.counting_since, Instant::now()).elapsed();
+        if elapsed * STORM_APPENDS <= GATHERING_TIME * appends {
+            work.is_gathering = true;
+            let may_wait = |work: &mut Work| !self.store.has_urgent_work(work);
+            self.store.write_ready.wait_while_for(&mut work, may_wait, GATHERING_TIME);
+            work.is_gathering = false;
+        }
     }
 
     fn wait(&self) -> bool {

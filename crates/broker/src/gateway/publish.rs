@@ -13,6 +13,7 @@ use crate::gateway::Gateway;
 use crate::gateway::outcome::PublishOutcome;
 use crate::gateway::publish_options::{PublishOptions, check_delay, properties_without_bcc};
 use crate::gateway::requester::Requester;
+use crate::gateway::routes::Route;
 use crate::routing::RouteResult;
 use crate::tap::writer::RoutedMessage;
 
@@ -107,6 +108,14 @@ impl Gateway {
         let now = self.now();
         let route = self.routes.get(&self.requester, &draft.address)?;
         Ok(Message::new(&options.parts(draft, &route.exchange, &route.key, now)))
+    }
+
+    /// As [`checked_message`](Self::checked_message), but it caches no route, since a device with a
+    /// will may never publish.
+    pub(crate) fn checked_will(&mut self, draft: &Draft) -> Result<Message, Refusal> {
+        let options = PublishOptions::of(draft, &self.requester)?;
+        let route = Route::new(&self.requester, &draft.address, None)?;
+        Ok(Message::new(&options.parts(draft, &route.exchange, &route.key, self.now())))
     }
 
     /// Fails if publishing the draft now would. It changes nothing.

@@ -27,7 +27,7 @@ pub struct BindingSpec<'a> {
 /// The catalogue, locked, as one gateway sees it.
 pub struct TopologyView<'a> {
     pub(super) definitions: &'a Definitions,
-    pub(super) requester: &'a Requester,
+    pub(crate) requester: &'a Requester,
 }
 
 impl Requester {

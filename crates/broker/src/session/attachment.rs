@@ -80,7 +80,7 @@ impl Attachment {
         ensure_mqtt_exchange(&sessions.core, &key.vhost).await;
         let mut will = None;
         if let Some((draft, delay)) = &request.will {
-            let message = gateway.checked_message(draft)?;
+            let message = gateway.checked_will(draft)?;
             will = Some(Box::new(Will {
                 author: gateway.requester.as_writer(),
                 message,

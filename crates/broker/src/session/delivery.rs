@@ -171,7 +171,7 @@ impl LockedSession<'_> {
     ) {
         let qos = publication.qos;
         let now = self.connection.gateway.now();
-        let id = if qos == Qos::AtMostOnce { 0 } else { self.state.in_flight.next_id() };
+        let id = if qos == Qos::AtMostOnce { 0 } else { self.state.next_packet_id() };
         let after = (qos == Qos::ExactlyOnce && self.state.is_stored)
             .then(|| self.connection.gateway.ticket());
         let is_sent = sink.publish(&publication, Sending { id, duplicate: false, after, now });

@@ -77,7 +77,6 @@ impl SentDelivery {
 pub(super) struct InFlightMessages {
     /// The table is boxed, since many sessions are never sent anything above QoS 0.
     table: Option<Box<InFlightTable>>,
-    last_id: u16,
 }
 
 #[derive(Default)]
@@ -129,14 +128,14 @@ impl InFlightMessages {
         }
     }
 
-    /// An id that is free, once nothing is left to resend. There is one, since a window holds no more
+    /// The next free id, once nothing is left to resend. There is one, since a window holds no more
     /// than there are ids.
-    pub(super) fn next_id(&mut self) -> u16 {
+    pub(super) fn free_id_after(&self, mut id: u16) -> u16 {
         debug_assert!(self.to_resend().next().is_none());
         loop {
-            self.last_id = self.last_id % u16::MAX + 1;
-            if self.table.as_ref().is_none_or(|table| !table.sent.contains_key(&self.last_id)) {
-                return self.last_id;
+            id = id % u16::MAX + 1;
+            if self.table.as_ref().is_none_or(|table| !table.sent.contains_key(&id)) {
+                return id;
             }
         }
     }

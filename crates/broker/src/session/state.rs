@@ -52,6 +52,7 @@ pub(super) struct SessionState {
     /// pending has that with it, and does not count if it fails.
     pub awaiting_pubrel: SmallMap<u16, Option<Promise>>,
     pub in_flight: InFlightMessages,
+    pub last_packet_id: u16,
     /// Retained messages that new subscriptions are still to be sent.
     pub pending_retained: Option<Box<PendingRetained>>,
     pub will: Option<Box<Will>>,
@@ -148,6 +149,12 @@ impl SessionState {
         }
     }
 
+    #[inline]
+    pub(super) fn next_packet_id(&mut self) -> u16 {
+        self.last_packet_id = self.in_flight.free_id_after(self.last_packet_id);
+        self.last_packet_id
+    }
+
     /// Lets go of what only a connection needs.
     pub(super) fn shrink(&mut self) {
         self.in_flight.mark_for_resend();
@@ -178,6 +185,7 @@ impl SessionState {
         value.put_u32(self.expiry);
         value.put_u64(self.expires_at.unwrap_or_default().0);
         records.put(&key.entry_key(EntryKind::Session), &value);
+        records.allow_waiting();
         self.is_logged_as_endless = self.expiry == FOREVER && self.expires_at.is_none();
     }
 
@@ -236,7 +244,7 @@ mod tests {
     #[test]
     fn a_session_and_its_connection_are_small() {
         let counts_of_arc = 2 * size_of::<usize>();
-        assert!(counts_of_arc + size_of::<Session>() <= 224, "{}", size_of::<Session>());
+        assert!(counts_of_arc + size_of::<Session>() <= 192, "{}", size_of::<Session>());
         assert!(size_of::<SessionConnection>() <= 512, "{}", size_of::<SessionConnection>());
     }
 }

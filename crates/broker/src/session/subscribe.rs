@@ -68,6 +68,9 @@ impl LockedSession<'_> {
         let options =
             previous.map_or(options, |it| options.replacing(it, self.connection.gateway.now()));
         let queue = self.establish(lease, filter, options)?;
+        if !filter.is_shared() {
+            self.consume_own(options.queue())?;
+        }
         if previous.is_some_and(|it| it.queue() < options.queue()) {
             self.send_routed_qos0_first();
         }
@@ -127,7 +130,8 @@ impl LockedSession<'_> {
     /// has been deleted, and starts consuming.
     pub(super) fn restore_subscriptions(&mut self, lease: &WriteLease) -> Result<(), Refusal> {
         // A subscription may have moved from the one queue to the other on an earlier connection.
-        if SessionQueue::BOTH.into_iter().all(|which| self.has_own_queue(which)) {
+        let mut has_queue = SessionQueue::BOTH.map(|which| self.has_own_queue(which));
+        if has_queue.iter().all(|it| *it) {
             self.send_qos0_first();
         }
         let all: Vec<_> =
@@ -135,14 +139,14 @@ impl LockedSession<'_> {
         for (filter, options) in &all {
             if let Some(filter) = TopicFilter::parse(filter) {
                 self.establish(lease, filter, *options)?;
+                has_queue[options.queue() as usize] |= !filter.is_shared();
             }
         }
-        // A queue may hold messages although its last subscription has gone.
+        // A queue may hold messages although its last subscription has gone. Its consumer comes
+        // after all its bindings, since they make the consumer's topic ACL.
         for which in SessionQueue::BOTH {
-            if self.has_own_queue(which) {
+            if has_queue[which as usize] {
                 self.consume_own(which)?;
-                // Bindings may have been made anew since its consumer was.
-                self.connection.gateway.refresh_acl(&which.name(&self.key.client_id));
             }
         }
         Ok(())
@@ -172,20 +176,58 @@ impl LockedSession<'_> {
         self.connection.gateway.core().catalog.has_queue(vhost, &which.name(client_id))
     }
 
-    /// Makes a subscription's queue, binding and consumer. Returns the name of the queue.
+    /// Makes a subscription's queue and binding, and the consumer of a shared one. Returns the name
+    /// of the queue.
     fn establish(
         &mut self,
         lease: &WriteLease,
         filter: TopicFilter,
         options: SubscriptionOptions,
     ) -> Result<String, Refusal> {
+        let binding = SubscriptionBinding::new(self.key, filter, options);
+        if !self.is_bound_already(filter, options, &binding) {
+            self.bind(lease, filter, options, &binding)?;
+            self.state.subscriptions.insert(filter.as_written.into(), options);
+        }
+        self.connection.gateway.requester.adds_client_id =
+            self.state.subscriptions.has_mixed_no_local();
+        if filter.is_shared() {
+            self.consume_shared(filter.as_written.into(), &binding.queue)?;
+        }
+        Ok(binding.queue)
+    }
+
+    /// A fleet that reconnects changes nothing, and so needs only the catalogue's read lock.
+    fn is_bound_already(
+        &mut self,
+        filter: TopicFilter,
+        options: SubscriptionOptions,
+        binding: &SubscriptionBinding,
+    ) -> bool {
+        if filter.is_shared() || self.state.subscriptions.get(filter.as_written) != Some(options) {
+            return false;
+        }
+        let spec = queue_spec(self.state, filter);
+        self.connection.gateway.flush();
+        self.connection.gateway.inspect_topology(|view| {
+            view.has_bound_queue(&spec, binding.spec(&view.requester.core.settings))
+        })
+    }
+
+    /// Makes a subscription's queue and binding, and its entry, in one edit.
+    fn bind(
+        &mut self,
+        lease: &WriteLease,
+        filter: TopicFilter,
+        options: SubscriptionOptions,
+        binding: &SubscriptionBinding,
+    ) -> Result<(), Refusal> {
         let entry_key = self.stored_key(EntryKind::Subscription, filter.as_written.as_bytes());
         let state = &mut *self.state;
         let previous = state.subscriptions.get(filter.as_written);
-        let binding = SubscriptionBinding::new(self.key, filter, options);
         let outdated = previous
             .map(|it| SubscriptionBinding::new(self.key, filter, it))
-            .filter(|it| *it != binding);
+            .filter(|it| it != binding);
         self.connection.gateway.topology_with(lease, |topology| {
             let settings = &topology.edit.core.settings;
             // A queue that came from RabbitMQ keeps its arguments.
@@ -206,16 +248,7 @@ impl LockedSession<'_> {
                 topology.edit.join_group(self.key, state, &binding.queue);
             }
             Ok(())
-        })?;
-        let as_written: Arc<str> = filter.as_written.into();
-        state.subscriptions.insert(as_written.clone(), options);
-        self.connection.gateway.requester.adds_client_id = state.subscriptions.has_mixed_no_local();
-        if filter.is_shared() {
-            self.consume_shared(as_written, &binding.queue)?;
-        } else {
-            self.consume_own(options.queue())?;
-        }
-        Ok(binding.queue)
+        })
     }
 
     fn consume_shared(&mut self, filter: Arc<str>, queue: &str) -> Result<(), Refusal> {

@@ -1,6 +1,6 @@
 //! A session's subscriptions, and what they ask of each message.
 
-use std::num::NonZeroU32;
+use std::num::{NonZeroU32, NonZeroU64};
 use std::sync::Arc;
 
 use bytes::BufMut;
@@ -16,13 +16,14 @@ use crate::session::in_flight::OutgoingPublish;
 
 /// The most that all of a session's filters may take, where each level counts as [`LEVEL_WEIGHT`]
 /// bytes more.
-const MAX_WEIGHT: usize = 64 << 20;
+const MAX_WEIGHT: u32 = 64 << 20;
 const LEVEL_WEIGHT: usize = 64;
 /// No more of the subscriptions that match one message are named in it.
 const MAX_IDENTIFIERS: usize = 256;
 
-fn weight(filter: &str) -> usize {
-    filter.len() + LEVEL_WEIGHT * topic::levels(filter)
+/// A filter has at most 64 KiB.
+fn weight(filter: &str) -> u32 {
+    (filter.len() + LEVEL_WEIGHT * topic::levels(filter)) as u32
 }
 
 /// A valid topic filter, which may name a group to share its messages with.
@@ -62,8 +63,9 @@ pub struct SubscriptionOptions {
     pub retain_as_published: bool,
     pub identifier: Option<NonZeroU32>,
     /// When the client lowered its QoS to 0, as the session has noted. It stays with the queue that
-    /// it had, so that no message overtakes those that wait there.
-    pub downgraded_at: Option<Timestamp>,
+    /// it had, so that no message overtakes those that wait there. This is a [`Timestamp`], in a
+    /// form that takes half the room.
+    pub downgraded_at: Option<NonZeroU64>,
 }
 
 /// Whether subscribing brings the retained messages that match.
@@ -79,7 +81,7 @@ impl SubscriptionOptions {
         let mut out = vec![self.qos as u8, self.no_local.into(), self.retain_as_published.into()];
         out.put_u32(self.identifier.map_or(0, NonZeroU32::get));
         if let Some(time) = self.downgraded_at {
-            out.put_u64(time.0);
+            out.put_u64(time.get());
         }
         out
     }
@@ -90,13 +92,14 @@ impl SubscriptionOptions {
             no_local: input.u8()? != 0,
             retain_as_published: input.u8()? != 0,
             identifier: NonZeroU32::new(input.u32()?),
-            downgraded_at: input.u64().ok().map(Timestamp),
+            downgraded_at: input.u64().ok().and_then(NonZeroU64::new),
         })
     }
 
     /// These options in the place of `previous`, for a subscription that is not shared.
     pub(super) fn replacing(self, previous: Self, now: Timestamp) -> Self {
         let stays = self.qos == Qos::AtMostOnce && previous.queue() == SessionQueue::Qos1;
+        let now = NonZeroU64::new(now.0).unwrap_or(NonZeroU64::MIN);
         Self { downgraded_at: stays.then(|| previous.downgraded_at.unwrap_or(now)), ..self }
     }
 
@@ -124,7 +127,8 @@ impl SubscriptionOptions {
     /// What was waiting when the QoS was lowered is still acknowledged.
     #[inline]
     fn qos_for(&self, message: &Message) -> Qos {
-        let was_waiting = self.downgraded_at.is_some_and(|time| message.published() < time);
+        let was_waiting =
+            self.downgraded_at.is_some_and(|time| message.published() < Timestamp(time.get()));
         message.qos().min(if was_waiting { Qos::AtLeastOnce } else { self.qos })
     }
 
@@ -175,15 +179,21 @@ pub(super) fn topic_in_group(filter: TopicFilter, message: &Message) -> Option<B
 #[derive(Default)]
 pub(super) struct Subscriptions {
     by_filter: SmallMap<Arc<str>, SubscriptionOptions>,
+    weight: u32,
+    /// The highest QoS that any subscription has had.
+    highest_qos: Qos,
+    matching: Option<Box<Matching>>,
+}
+
+/// What it takes to tell which subscriptions a message is for. Most sessions never need to.
+#[derive(Default)]
+struct Matching {
     /// How many subscriptions have options that affect every message.
     with_per_message_options: u32,
     no_local: u32,
     /// How many subscriptions have a dot in their filter.
     dotted: u32,
-    weight: usize,
-    /// The highest QoS that any subscription has had.
-    highest_qos: Qos,
-    /// The index is made when a message first needs it, which most sessions never see.
+    /// The index is made when a message first needs it.
     index: Option<Box<TopicIndex<Arc<str>>>>,
 }
 
@@ -195,7 +205,7 @@ impl Subscriptions {
     ) -> Result<(), Refusal> {
         limits.check_levels(filter.as_written)?;
         let max = limits.subscriptions;
-        if self.by_filter.len() >= max || self.weight + weight(filter.as_written) > MAX_WEIGHT {
+        if self.by_filter.len() >= max || self.weight > MAX_WEIGHT - weight(filter.as_written) {
             return Err(RefusalKind::PreconditionFailed.because(format_args!(
                 "a session may have {max} subscriptions, which may take {} MiB",
                 MAX_WEIGHT >> 20
@@ -221,43 +231,55 @@ impl Subscriptions {
 
     pub(super) fn insert(&mut self, filter: Arc<str>, options: SubscriptionOptions) {
         self.remove(&filter);
-        self.with_per_message_options += u32::from(options.affect_every_message());
-        self.no_local += u32::from(options.no_local);
-        self.dotted += u32::from(filter.contains('.'));
-        self.weight += weight(&filter);
+        self.weight = self.weight.saturating_add(weight(&filter));
         self.highest_qos = self.highest_qos.max(options.qos);
-        if let Some(index) = &mut self.index {
-            index.insert(&filter);
+        let is_dotted = filter.contains('.');
+        let is_counted = options.affect_every_message() || options.no_local || is_dotted;
+        if is_counted || self.matching.is_some() {
+            let matching = self.matching.get_or_insert_default();
+            matching.with_per_message_options += u32::from(options.affect_every_message());
+            matching.no_local += u32::from(options.no_local);
+            matching.dotted += u32::from(is_dotted);
+            if let Some(index) = &mut matching.index {
+                index.insert(&filter);
+            }
         }
         self.by_filter.insert(filter, options);
     }
 
     pub(super) fn remove(&mut self, filter: &str) {
         let Some((filter, options)) = self.by_filter.remove_entry(filter) else { return };
-        self.with_per_message_options -= u32::from(options.affect_every_message());
-        self.no_local -= u32::from(options.no_local);
-        self.dotted -= u32::from(filter.contains('.'));
-        self.weight -= weight(&filter);
-        if let Some(index) = &mut self.index {
+        self.weight = self.weight.saturating_sub(weight(&filter));
+        let Some(matching) = &mut self.matching else { return };
+        matching.with_per_message_options -= u32::from(options.affect_every_message());
+        matching.no_local -= u32::from(options.no_local);
+        matching.dotted -= u32::from(filter.contains('.'));
+        if let Some(index) = &mut matching.index {
             index.remove(&filter);
         }
     }
 
     pub(super) fn drop_index(&mut self) {
-        self.index = None;
+        self.matching
+            .take_if(|it| (it.with_per_message_options, it.no_local, it.dotted) == (0, 0, 0));
+        if let Some(matching) = &mut self.matching {
+            matching.index = None;
+        }
     }
 
     /// Whether a client's own message can reach it although one subscription leaves that out.
     pub(super) fn has_mixed_no_local(&self) -> bool {
-        (1..self.by_filter.len()).contains(&(self.no_local as usize))
+        let no_local = self.matching.as_ref().map_or(0, |it| it.no_local);
+        (1..self.by_filter.len()).contains(&(no_local as usize))
     }
 
     /// Whether `message` goes out as its queue implies, whichever subscriptions match.
     #[inline]
     pub(super) fn is_plain_delivery(&self, message: &Message) -> bool {
-        self.with_per_message_options == 0
+        let matching = self.matching.as_deref();
+        matching.is_none_or(|it| it.with_per_message_options == 0)
             && !message.is_retained()
-            && !may_need_another_topic(message, self.dotted > 0)
+            && !may_need_another_topic(message, matching.is_some_and(|it| it.dotted > 0))
     }
 
     /// `message` as all the matching subscriptions of one queue together would have it.
@@ -307,14 +329,15 @@ impl Subscriptions {
 
     /// The subscriptions of one queue that want `message`, each with the topic that it needs.
     fn matches(&mut self, queue: SessionQueue, message: &Message, client_id: &str) -> Matches {
-        let index = self.index.get_or_insert_with(|| {
+        let matching = self.matching.get_or_insert_default();
+        let index = matching.index.get_or_insert_with(|| {
             let mut index = Box::<TopicIndex<_>>::default();
             for filter in self.by_filter.keys() {
                 index.insert(filter);
             }
             index
         });
-        let is_own = self.no_local > 0 && message.mqtt_publisher() == client_id.as_bytes();
+        let is_own = matching.no_local > 0 && message.mqtt_publisher() == client_id.as_bytes();
         let mut matches = Matches::new();
         with_routing_keys(message, |routing_keys, _| {
             for routing_key in routing_keys {

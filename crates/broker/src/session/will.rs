@@ -15,6 +15,8 @@ use crate::session::key::SessionKey;
 
 /// What wills are counted under, in the place of a protocol.
 const WILLS: &str = "will";
+/// What a will's entry mostly has besides the message.
+const USUAL_OVERHEAD: usize = 128;
 
 pub(super) struct Will {
     pub author: Grantee,
@@ -28,7 +30,7 @@ pub(super) struct Will {
 impl Will {
     /// A will is stored even if its session is not, so that it is published after a crash.
     pub(super) fn save(&self, session: &SessionKey, records: &mut Records) {
-        let mut out = Vec::new();
+        let mut out = Vec::with_capacity(self.message.as_bytes().len() + USUAL_OVERHEAD);
         out.put_varbytes(self.author.principal().name().as_bytes());
         out.put_varbytes(self.message.as_bytes());
         out.put_u32(self.delay);
@@ -36,6 +38,7 @@ impl Will {
         out.put_u8(self.author.principal().is_account().into());
         self.author.encode(&mut out);
         records.put(&session.entry_key(EntryKind::Will), &out);
+        records.allow_waiting();
     }
 
     pub(super) fn decode(mut entry: Entry) -> Result<Self, Malformed> {
@@ -78,7 +81,11 @@ impl Will {
         let timestamp = properties.timestamp.map(|_| gateway.now().as_secs());
         let properties = Properties { timestamp, ..properties }.to_vec();
         let draft = Draft { properties: &properties, ..self.message.to_draft() };
-        let is_entry_left = match gateway.publish_with(&draft, |records| records.delete(&key)) {
+        let delete_entry = |records: &mut Records| {
+            records.delete(&key);
+            records.allow_waiting();
+        };
+        let is_entry_left = match gateway.publish_with(&draft, delete_entry) {
             Ok(routing) => routing.is_refused().await,
             Err(refusal) => {
                 core.context.discards.note(
@@ -90,7 +97,7 @@ impl Will {
             }
         };
         if is_entry_left {
-            gateway.records().delete(&key);
+            delete_entry(gateway.records());
         }
         gateway.finish_earlier_work().await;
         gateway.tickets.appended

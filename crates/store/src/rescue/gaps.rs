@@ -38,7 +38,7 @@ impl Survey {
             }
         }
         for reference in references.into_iter().rev() {
-            self.index.references.add(reference.shared_seqs(), [(queue, reference)].into_iter());
+            self.index.references.add(reference.shared_seqs(), [(queue, reference)]);
         }
         moved
     }

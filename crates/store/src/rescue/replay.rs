@@ -6,7 +6,8 @@ use crate::Result;
 use crate::files::FileId;
 use crate::index::Origin;
 use crate::journal::{BAD_BATCH, BAD_RECORD, BATCH_HEADER_LEN, Segment, segment_numbers};
-use crate::record::{Record, Target};
+use crate::record::Record;
+use crate::targets::Target;
 use ferrymq_message::codec::{Cursor, Malformed};
 
 impl Survey {
@@ -117,10 +118,10 @@ impl Survey {
 }
 
 fn durable_targets(record: &Record) -> Result<Vec<Target>, Malformed> {
-    let &Record::Enqueue { targets, messages, .. } = record else { return Ok(Vec::new()) };
-    let mut durable = Target::decode_all(targets)?;
+    let Record::Enqueue { targets, messages, .. } = record else { return Ok(Vec::new()) };
+    let mut durable = targets.clone().collect::<Result<Vec<_>, _>>()?;
     durable.retain(|target| target.durable);
-    if messages == 0 { Err(Malformed) } else { Ok(durable) }
+    if *messages == 0 { Err(Malformed) } else { Ok(durable) }
 }
 
 impl Fault {

@@ -5,6 +5,7 @@
 //! References to neighbouring messages merge, so a queue pays by the run and not by the message.
 
 pub(crate) mod cache;
+mod lists;
 pub(crate) mod range_counts;
 pub(crate) mod reference;
 pub(crate) mod references;

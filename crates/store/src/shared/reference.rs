@@ -5,7 +5,7 @@ use std::ops::Range;
 use ferrymq_message::codec::{Cursor, Malformed, Put};
 
 use crate::MAX_RUN_BYTES;
-use crate::record::MAX_SEQ;
+use crate::targets::MAX_SEQ;
 
 const DURABLE: u64 = 1;
 const EXACT: u64 = 2;

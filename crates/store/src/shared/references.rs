@@ -1,61 +1,60 @@
 //! The references of all queues, and how many there are to each shared message.
 
-use std::collections::BTreeMap;
-use std::mem;
 use std::ops::Range;
 
 use smallvec::SmallVec;
 
 use crate::Id;
 use crate::extent::ExtentKey;
+use crate::shared::lists::{ListChanges, Lists};
 use crate::shared::range_counts::RangeCounts;
 use crate::shared::reference::{Reference, decode, encode};
 
 /// A list this long takes no more, since every change rewrites it.
 const FULL_LIST_BYTES: usize = 128;
 
-/// A list as the checkpoint has it. An empty one is deleted there.
+/// A list as the checkpoint has it.
 pub(crate) type EncodedList = SmallVec<[u8; 16]>;
 
 #[derive(Default)]
 pub(crate) struct References {
-    /// A list has those from its key up to the queue's next list, and is never empty.
-    lists: BTreeMap<ExtentKey, List>,
-    /// The lists that differ from the checkpoint's copy, or have gone.
-    stale: Vec<ExtentKey>,
+    /// A list has those from its key up to the queue's next list. It stays encoded in memory, where
+    /// a reference then takes a few bytes.
+    lists: Lists,
     counts: RangeCounts,
 }
 
-/// A list stays encoded in memory, where a reference then takes a few bytes.
-#[derive(Default)]
-struct List {
-    encoded: EncodedList,
-    is_stale: bool,
+/// The lists that a checkpoint has to write.
+pub(crate) struct ReferenceChanges(ListChanges);
+
+impl ReferenceChanges {
+    /// The lists as a restart should find them, in the order of writing. `None` deletes.
+    pub(crate) fn rows(&self) -> impl Iterator<Item = (ExtentKey, Option<Vec<u8>>)> {
+        self.0.iter().map(|(key, list)| {
+            let durable = references_in(key, list).into_iter().filter(|it| it.is_durable);
+            (key, Some(encode(key.1, durable)).filter(|it| !it.is_empty()))
+        })
+    }
 }
 
-impl List {
-    fn references(&self, first: u64) -> Vec<Reference> {
-        decode(first, &self.encoded).expect("a list decodes as it was encoded")
-    }
-
-    fn set(&mut self, key: ExtentKey, references: Vec<Reference>, stale: &mut Vec<ExtentKey>) {
-        self.encoded = SmallVec::from_slice(&encode(key.1, references));
-        if !mem::replace(&mut self.is_stale, true) {
-            stale.push(key);
-        }
-    }
+fn references_in((_, first): ExtentKey, list: &[u8]) -> Vec<Reference> {
+    decode(first, list).expect("a list decodes as it was encoded")
 }
 
 impl References {
     /// Takes the lists of a checkpoint, which have been checked.
     pub(crate) fn load(rows: Vec<(ExtentKey, EncodedList)>) -> Self {
-        let lists = rows.into_iter().map(|(key, encoded)| (key, List { encoded, is_stale: false }));
-        let mut this = Self { lists: lists.collect(), ..Self::default() };
-        for (key, list) in &this.lists {
-            for reference in list.references(key.1) {
+        let mut this = Self::default();
+        for (key, list) in rows {
+            this.lists.set(key, &list);
+        }
+        for (key, list) in this.lists.iter() {
+            for reference in references_in(key, list) {
                 this.counts.add(reference.shared_seqs(), 1);
             }
         }
+        // The checkpoint has all of them already.
+        this.take_changes();
         this
     }
 
@@ -65,8 +64,8 @@ impl References {
 
     /// Every reference, in the order of queues and sequence numbers.
     pub(crate) fn iter(&self) -> impl Iterator<Item = (Id, Reference)> {
-        self.lists.iter().flat_map(|(&(queue, first), list)| {
-            list.references(first).into_iter().map(move |reference| (queue, reference))
+        self.lists.iter().flat_map(|(key, list)| {
+            references_in(key, list).into_iter().map(move |reference| (key.0, reference))
         })
     }
 
@@ -74,7 +73,7 @@ impl References {
     pub(crate) fn within(&self, queue: Id, seqs: Range<u64>) -> impl Iterator<Item = Reference> {
         let lists = self.lists_over(queue, seqs.clone());
         lists
-            .flat_map(|(key, list)| list.references(key.1))
+            .flat_map(|(key, list)| references_in(key, list))
             .filter_map(move |reference| reference.within(&seqs))
     }
 
@@ -83,22 +82,23 @@ impl References {
     pub(crate) fn add(
         &mut self,
         shared_seqs: Range<u64>,
-        references: impl ExactSizeIterator<Item = (Id, Reference)>,
+        references: impl IntoIterator<Item = (Id, Reference)>,
     ) {
-        self.counts.add(shared_seqs, references.len() as u64);
+        let mut count = 0;
         for (queue, reference) in references {
             self.append(queue, reference);
+            count += 1;
         }
+        self.counts.add(shared_seqs, count);
     }
 
     /// Removes what `queue` refers to within `seqs`. Returns the shared messages that nothing
     /// refers to any more.
     pub(crate) fn remove(&mut self, queue: Id, seqs: &Range<u64>) -> Vec<Range<u64>> {
-        let keys: Vec<_> = self.lists_over(queue, seqs.clone()).map(|(key, _)| *key).collect();
+        let lists = self.lists_over(queue, seqs.clone());
+        let lists: Vec<_> = lists.map(|(key, list)| (key, references_in(key, list))).collect();
         let mut unreferenced = Vec::new();
-        for key in keys {
-            let list = self.lists.get_mut(&key).expect("it was found just now");
-            let references = list.references(key.1);
+        for (key, references) in lists {
             let mut kept = Vec::new();
             for reference in &references {
                 let Some(removed) = reference.within(seqs) else {
@@ -111,51 +111,41 @@ impl References {
                 unreferenced.extend(self.counts.zeros(removed.shared_seqs()));
             }
             if kept != references {
-                list.set(key, kept, &mut self.stale);
-            }
-            if list.encoded.is_empty() {
-                self.lists.remove(&key);
+                self.lists.set(key, &encode(key.1, kept));
             }
         }
         unreferenced
     }
 
-    /// The lists that have changed since the last call, as a restart should find them.
-    pub(crate) fn take_changes(&mut self) -> Vec<(ExtentKey, EncodedList)> {
-        let mut keys = mem::take(&mut self.stale);
-        keys.sort_unstable();
-        keys.dedup();
-        let change = |key: ExtentKey| {
-            let Some(list) = self.lists.get_mut(&key) else { return (key, EncodedList::new()) };
-            list.is_stale = false;
-            let durable = list.references(key.1).into_iter().filter(|it| it.is_durable);
-            (key, SmallVec::from_slice(&encode(key.1, durable)))
-        };
-        keys.into_iter().map(change).collect()
+    /// What has changed since the last call.
+    pub(crate) fn take_changes(&mut self) -> ReferenceChanges {
+        ReferenceChanges(self.lists.take_changes())
     }
 
     /// Makes the next changes include every list.
     pub(crate) fn mark_all_stale(&mut self) {
-        self.stale = self.lists.keys().copied().collect();
+        self.lists.mark_all_stale();
     }
 
     fn append(&mut self, queue: Id, reference: Reference) {
-        let last = self.lists.range_mut((queue, 0)..=(queue, reference.seq)).next_back();
-        let (key, list) = match last.filter(|(_, list)| list.encoded.len() < FULL_LIST_BYTES) {
-            Some((key, list)) => (*key, list),
-            None => ((queue, reference.seq), self.lists.entry((queue, reference.seq)).or_default()),
-        };
-        let mut references = list.references(key.1);
+        let last = self.last_list_before(queue, reference.seq + 1);
+        let with_room = last.filter(|(_, list)| list.len() < FULL_LIST_BYTES);
+        let (key, list) = with_room.unwrap_or(((queue, reference.seq), &[]));
+        let mut references = references_in(key, list);
         if !references.last_mut().is_some_and(|last| last.extend(&reference)) {
             references.push(reference);
         }
-        list.set(key, references, &mut self.stale);
+        self.lists.set(key, &encode(key.1, references));
+    }
+
+    fn last_list_before(&self, queue: Id, seq: u64) -> Option<(ExtentKey, &[u8])> {
+        self.lists.last_before((queue, seq)).filter(|((found, _), _)| *found == queue)
     }
 
     /// The lists of `queue` that may have something within `seqs`.
-    fn lists_over(&self, queue: Id, seqs: Range<u64>) -> impl Iterator<Item = (&ExtentKey, &List)> {
-        let straddling = self.lists.range((queue, 0)..(queue, seqs.start)).next_back();
-        let later = self.lists.range((queue, seqs.start)..(queue, seqs.end.max(seqs.start)));
-        straddling.into_iter().chain(later)
+    fn lists_over(&self, queue: Id, seqs: Range<u64>) -> impl Iterator<Item = (ExtentKey, &[u8])> {
+        let straddling = self.last_list_before(queue, seqs.start);
+        let later = self.lists.starting_at((queue, seqs.start));
+        straddling.into_iter().chain(later.take_while(move |(key, _)| *key < (queue, seqs.end)))
     }
 }

@@ -41,9 +41,9 @@ impl StoredShard {
             match Record::decode(&mut input).unwrap() {
                 Record::Put { key, value } => _ = self.entries.insert(key.into(), value.into()),
                 Record::Delete { key } => _ = self.entries.remove(key),
-                Record::Enqueue { mut targets, messages, block } => {
-                    while !targets.is_empty() {
-                        self.enqueue(Target::decode(&mut targets).unwrap(), messages, block);
+                Record::Enqueue { targets, messages, block } => {
+                    for target in targets {
+                        self.enqueue(target.unwrap(), messages, block);
                     }
                 }
                 Record::Settle { queue, seqs } => {
