@@ -13,7 +13,7 @@ use crate::locked::Commands;
 use crate::log_callbacks::UnsyncedLanes;
 use crate::run::{Enqueued, LogWrite};
 
-/// One thing to do to a queue, by its index in the batch. A broadcast has one for each queue.
+/// One thing to do to a queue, by its index in the batch.
 #[derive(Clone, Copy)]
 enum Step {
     Settle(u32),
@@ -47,14 +47,12 @@ impl QueueBatch {
         for routed in &mut runs {
             routed.run.is_always_logged = !records.is_empty();
         }
-        let steps = steps_by_queue(&settlements, &moves, &runs);
 
         let mut applied = AppliedLocally::default();
         let mut commands = Commands::new(context, now);
         let mut enqueues = Enqueues::new(&runs);
         let mut unsynced = UnsyncedLanes::new();
-        for steps in steps.chunk_by(|(one, _), (other, _)| one.id == other.id) {
-            let local = steps[0].0;
+        for_each_queue(&settlements, &moves, &runs, |local, steps| {
             enqueues.start_queue();
             commands.run(local, local.lock(), deferred, |queue, effects| {
                 for (_, step) in steps {
@@ -87,8 +85,7 @@ impl QueueBatch {
                     }
                 }
             });
-        }
-        drop(steps);
+        });
 
         if applied.was_refused {
             records = Records::default();
@@ -110,13 +107,22 @@ impl QueueBatch {
     }
 }
 
-/// The steps in the order in which their queues are locked. A queue's settlements come first.
+/// Gives `visit` each queue with its steps, in the order in which queues are locked. A queue's
+/// settlements come first.
 #[inline]
-fn steps_by_queue<'a>(
+fn for_each_queue<'a>(
     settlements: &'a [Settlement],
     moves: &'a [DeadLetterMove],
     runs: &'a [RoutedRun],
-) -> Steps<'a> {
+    mut visit: impl FnMut(&'a LocalQueue, &[(&'a LocalQueue, Step)]),
+) {
+    // The queues of one run are in order already, so a broadcast needs no list of its steps.
+    if let ([], [], [only]) = (settlements, moves, runs) {
+        for queue in only.queues.iter().filter_map(QueueHandle::as_local) {
+            visit(queue, &[(queue, Step::Enqueue(0))]);
+        }
+        return;
+    }
     let enqueues: usize = runs.iter().map(|it| it.queues.len()).sum();
     let mut steps = Steps::with_capacity(settlements.len() + moves.len() + enqueues);
     for (index, settlement) in (0..).zip(settlements) {
@@ -127,11 +133,10 @@ fn steps_by_queue<'a>(
         let queues = routed.queues.iter().filter_map(QueueHandle::as_local);
         steps.extend(queues.map(|queue| (queue, Step::Enqueue(index))));
     }
-    // The queues of one run are in order already, and looking at each would be a cache miss.
-    if settlements.len() + moves.len() + runs.len() > 1 {
-        steps.sort_by_key(|(queue, _)| queue.id);
+    steps.sort_by_key(|(queue, _)| queue.id);
+    for steps in steps.chunk_by(|(one, _), (other, _)| one.id == other.id) {
+        visit(steps[0].0, steps);
     }
-    steps
 }
 
 /// A lane hears only of its last run, since those before it are synced with it.

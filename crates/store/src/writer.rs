@@ -221,4 +221,40 @@ mod tests {
         workers.run_until_idle().unwrap();
         assert_eq!(extents(), 500);
     }
+
+    #[test]
+    fn only_records_that_may_wait_leave_the_writer_gathering() {
+        let Opened { store, mut workers, .. } =
+            Store::open(Arc::new(SimulatedDisk::default()), Settings::default()).unwrap();
+        let is_urgent = || store.has_urgent_work(&store.work.lock());
+        let mut urgent = Records::default();
+        urgent.put(b"key", b"value");
+        let mut unhurried = urgent.clone();
+        unhurried.allow_waiting();
+
+        let position = store.append(&unhurried).position;
+        store.on_commit(position, Box::new(|outcome| outcome.unwrap()));
+        assert!(!is_urgent());
+        store.append(&urgent);
+        store.append(&unhurried);
+        assert!(is_urgent());
+        workers.run_until_idle().unwrap();
+        assert!(!is_urgent());
+        store.close();
+        assert!(is_urgent());
+    }
+
+    #[test]
+    fn the_end_of_a_storm_is_synced_unasked() {
+        let Opened { store, mut workers, .. } =
+            Store::open(Arc::new(SimulatedDisk::default()), Settings::default()).unwrap();
+        let mut records = Records::default();
+        records.put(b"key", b"value");
+        records.allow_waiting();
+        let positions = (0..100 * STORM_APPENDS).map(|_| store.append(&records).position);
+        let last = positions.max().unwrap();
+        workers.writer.gather();
+        workers.run_until_idle().unwrap();
+        assert_eq!(store.committed(), last);
+    }
 }
