@@ -148,7 +148,7 @@ impl<N: Hash + Eq + Clone, X> Consumers<N, X> {
             source.destination.domain == Domain::Topic && source.destination.is_pattern();
         let now = client.gateway.now();
         let mut has_skipped = false;
-        for (serial, delivery) in (collected.first_serial..).zip(&collected.deliveries) {
+        for (serial, delivery) in (collected.first_serial..).zip(&collected.deliveries.into_vec()) {
             let envelope = Envelope::of(delivery, &source.queue);
             let is_local = entry.no_local && envelope.origin == client.origin;
             if is_local || envelope.has_expired(delivery, now) {

@@ -1,7 +1,7 @@
 //! Everything that one read of a socket asks of the queues.
 
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use ferrymq_message::Message;
 use ferrymq_store::{MAX_RUN_BYTES, MAX_RUN_MESSAGES, Records};
@@ -87,6 +87,7 @@ impl QueueBatch {
                     is_refusable,
                     is_always_logged: false,
                     fan_out: queues.handles.len(),
+                    shared: OnceLock::new(),
                 },
             }),
         }

@@ -1,5 +1,6 @@
 //! One consumer: its credit, its buffer of dispatched messages, and what it has not yet settled.
 
+use std::borrow::Cow;
 use std::mem;
 use std::ops::Range;
 use std::sync::atomic::Ordering;
@@ -12,6 +13,7 @@ use smallvec::SmallVec;
 use crate::consumer_options::{ConsumerMetadata, ConsumerOptions, ConsumerSpec};
 use crate::consumer_ref::ConsumerWaker;
 use crate::delivery::Delivery;
+use crate::delivery_list::{DeliveryList, SharedRun};
 use crate::effects::Effects;
 use crate::selection::Selection;
 use crate::stream::reader::Reader;
@@ -54,7 +56,7 @@ pub(crate) struct Consumer {
     /// Whether the read that is under way is for this consumer's cursor.
     pub awaits_page: bool,
     /// The messages that have been dispatched to the consumer, and not yet collected.
-    buffer: Vec<Delivery>,
+    buffer: DeliveryList,
     buffer_weight: usize,
     /// The most messages that the connection has said it has room for.
     window: u32,
@@ -120,7 +122,7 @@ impl Consumer {
             priority: options.priority,
             cursor: cursor.map(Box::new),
             awaits_page: false,
-            buffer: Vec::new(),
+            buffer: DeliveryList::default(),
             buffer_weight: 0,
             window: u32::MAX,
             delivered: None,
@@ -200,11 +202,12 @@ impl Consumer {
         let before = self.buffer_weight;
         for _ in 0..max_messages {
             let Some(delivery) = next(self.cursor.as_deref_mut(), effects) else { break };
-            if self.buffer.is_empty() {
-                self.buffer.reserve(max_messages.min(expected).min(1024));
+            let buffer = self.buffer.make_own();
+            if buffer.is_empty() {
+                buffer.reserve(max_messages.min(expected).min(1024));
             }
             self.buffer_weight += delivery.message.weight();
-            self.buffer.push(delivery);
+            buffer.push(delivery);
             if self.buffer_weight >= MAX_BUFFER_WEIGHT {
                 break;
             }
@@ -216,10 +219,12 @@ impl Consumer {
     }
 
     /// Buffers all of `deliveries`, which have this `weight`, or else none. Returns which.
+    /// `share` gives them as a shared run, if they can be one.
     #[inline]
     pub(crate) fn dispatch_all(
         &mut self,
         deliveries: impl ExactSizeIterator<Item = Delivery>,
+        share: impl FnOnce() -> Option<SharedRun>,
         weight: usize,
         effects: &mut Effects,
     ) -> bool {
@@ -227,7 +232,11 @@ impl Consumer {
             && self.credit() >= deliveries.len()
             && !self.is_over_unacked_limit();
         if has_room {
-            self.buffer.extend(deliveries);
+            let may_share = self.buffer.is_empty() && !self.spec.acknowledges;
+            match may_share.then(share).flatten() {
+                Some(run) => self.buffer = DeliveryList::Shared(run),
+                None => self.buffer.make_own().extend(deliveries),
+            }
             self.buffer_weight += weight;
             self.mark_ready(effects);
         }
@@ -247,14 +256,17 @@ impl Consumer {
     pub(crate) fn start_collecting(&mut self, limit: usize) -> Vec<Delivery> {
         self.is_marked_ready = true;
         self.window = limit.try_into().unwrap_or(u32::MAX);
-        let excess = self.buffer.split_off(limit.min(self.buffer.len()));
+        if self.buffer.len() <= limit {
+            return Vec::new();
+        }
+        let excess = self.buffer.make_own().split_off(limit);
         self.buffer_weight -= excess.iter().map(|it| it.message.weight()).sum::<usize>();
         excess
     }
 
     /// Hands over the buffer, with the serial of its first message.
     #[inline]
-    pub(crate) fn finish_collecting(&mut self) -> (u64, Vec<Delivery>) {
+    pub(crate) fn finish_collecting(&mut self) -> (u64, DeliveryList) {
         let first_serial = self.next_serial;
         let weight = self.buffer_weight;
         let buffer = self.take_buffer();
@@ -263,7 +275,7 @@ impl Consumer {
         self.next_serial += buffer.len() as u64;
         if self.spec.acknowledges && !buffer.is_empty() {
             let delivered = self.delivered.get_or_insert_default();
-            for (serial, delivery) in (first_serial..).zip(&buffer) {
+            for (serial, delivery) in (first_serial..).zip(buffer.own()) {
                 delivered.unacked.push(serial, delivery.clone());
             }
             let weight = weight + buffer.len() * BOOKKEEPING_WEIGHT;
@@ -315,14 +327,15 @@ impl Consumer {
     }
 
     #[inline]
-    pub(crate) fn take_buffer(&mut self) -> Vec<Delivery> {
+    pub(crate) fn take_buffer(&mut self) -> DeliveryList {
         self.buffer_weight = 0;
         mem::take(&mut self.buffer)
     }
 
     /// All that is neither ready nor settled because of this consumer.
-    pub(crate) fn outstanding(&self) -> impl Iterator<Item = &Delivery> {
-        self.buffer.iter().chain(self.delivered.iter().flat_map(|it| it.unacked.values()))
+    pub(crate) fn outstanding(&self) -> impl Iterator<Item = Cow<'_, Delivery>> {
+        let unacked = self.delivered.iter().flat_map(|it| it.unacked.values());
+        self.buffer.iter().chain(unacked.map(Cow::Borrowed))
     }
 
     pub(crate) fn outstanding_len(&self) -> usize {

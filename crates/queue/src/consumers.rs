@@ -8,6 +8,7 @@ use ferrymq_task::Uptime;
 use crate::consumer::{Consumer, ConsumerRole, ReadCursor};
 use crate::consumer_ref::ConsumerSlot;
 use crate::delivery::Delivery;
+use crate::delivery_list::SharedRun;
 use crate::effects::Effects;
 use crate::round_robin::RoundRobin;
 
@@ -229,12 +230,13 @@ impl Consumers {
     pub(crate) fn dispatch_arrived(
         &mut self,
         mut deliveries: impl ExactSizeIterator<Item = Delivery> + Clone,
+        share: impl FnOnce() -> Option<SharedRun>,
         weight: usize,
         effects: &mut Effects,
     ) -> (usize, usize) {
         let count = deliveries.len();
         if let Some(Members::One(consumer)) = self.members()
-            && consumer.dispatch_all(deliveries.clone(), weight, effects)
+            && consumer.dispatch_all(deliveries.clone(), share, weight, effects)
         {
             return (count, weight);
         }

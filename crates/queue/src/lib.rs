@@ -16,6 +16,7 @@ mod attempts;
 mod backlog;
 mod batch;
 mod budget;
+mod collected;
 mod consumer;
 mod consumer_options;
 mod consumer_ref;
@@ -25,6 +26,7 @@ mod counting;
 mod dead_letter;
 mod deferred;
 mod delivery;
+mod delivery_list;
 mod demand;
 mod discards;
 mod effects;
@@ -65,15 +67,15 @@ pub mod x_death;
 pub use self::apply::AppliedLocally;
 pub use self::batch::{QueueBatch, RoutedRun, Settlement};
 pub use self::budget::MemoryBudget;
+pub use self::collected::{Collected, ConsumerStatus};
 pub use self::consumer::{BOOKKEEPING_WEIGHT, MAX_BUFFER_WEIGHT};
 pub use self::consumer_options::{ConsumerMetadata, ConsumerOptions, ConsumerSpec};
 pub use self::consumer_ref::{ConsumerSlot, ConsumerWaker};
 pub use self::dead_letter::{
     DEAD_MESSAGE_QUEUE, DeadLetter, DeadLetterReason, DeadLetterRoute, DeadLetters,
 };
-pub use self::delivery::{
-    Collected, ConsumerStatus, Delivery, Outcome, QueueCounts, QueuePosition,
-};
+pub use self::delivery::{Delivery, Outcome, QueueCounts, QueuePosition};
+pub use self::delivery_list::DeliveryList;
 pub use self::discards::{Discard, Discards};
 pub use self::handle::{QueueHandle, Queues};
 pub use self::inbox::{CloseReason, ConsumerId, Inbox};
@@ -82,7 +84,7 @@ pub use self::lane_id::split_lane_id;
 pub use self::local::{DeadLetterMove, DeferredEffects, LocalQueue, QueueContext, QueueHost};
 pub use self::measure::SizeScan;
 pub use self::meter::{Reading, SharedMeter};
-pub use self::operations::{AddedConsumer, Cancelled, PeekedPage, QueueOperations};
+pub use self::operations::{AddedConsumer, Cancelled, PeekScope, PeekedPage, QueueOperations};
 pub use self::peek::Peek;
 pub use self::policy::{
     ALTERNATE_EXCHANGE, AppliedPolicies, ApplyTo, Policies, Policy, PolicyKind,

@@ -11,18 +11,19 @@ use ferrymq_message::{Message, Refusal, RefusalKind, Value};
 use ferrymq_store::{Id, Position, Records};
 use ferrymq_task::{Pending, ready};
 
+use crate::collected::Collected;
 use crate::consumer::Consumer;
 use crate::consumer_options::ConsumerOptions;
 use crate::consumer_ref::{ConsumerSlot, ConsumerWaker};
 use crate::dead_letter::DeadLetters;
-use crate::delivery::{Collected, Delivery, Outcome, QueueCounts, QueuePosition};
+use crate::delivery::{Outcome, QueueCounts, QueuePosition};
 use crate::discards::Discard;
 use crate::inbox::Inbox;
 use crate::info::{ConsumerInfo, QueueInfo};
 use crate::lane_id::lane_id;
 use crate::local::{DeadLetterMove, LocalQueue, QueueContext};
 use crate::measure::SizeScan;
-use crate::operations::{AddedConsumer, Cancelled, PeekedPage, QueueOperations};
+use crate::operations::{AddedConsumer, Cancelled, PeekScope, PeekedPage, QueueOperations};
 use crate::page::PeekSource;
 use crate::queue_type::QueueType;
 use crate::rules::QueueRules;
@@ -90,17 +91,17 @@ impl QueueOperations for LocalQueue {
     fn collect(&self, slot: ConsumerSlot, limit: usize) -> (Collected, Position) {
         let (mut collected, position) =
             self.run(|queue, effects| queue.collect(slot, limit, effects));
-        let deliveries = collected.deliveries.iter_mut();
+        let deliveries = &mut collected.deliveries;
         match self.0.kind {
             QueueType::Classic => {}
             QueueType::Quorum => {
-                for delivery in deliveries.filter(|it| it.attempts > 0) {
+                for delivery in deliveries.make_own().iter_mut().filter(|it| it.attempts > 0) {
                     let count = Value::Integer(delivery.attempts.into());
                     delivery.message = delivery.message.with_header("x-delivery-count", count);
                 }
             }
             QueueType::Stream => {
-                for delivery in deliveries {
+                for delivery in deliveries.make_own() {
                     let offset = Value::Integer(delivery.seq.cast_signed());
                     delivery.message = delivery.message.with_header(OFFSET, offset);
                 }
@@ -151,16 +152,9 @@ impl QueueOperations for LocalQueue {
         deferred.execute_later(&self.context().timers);
     }
 
-    fn peek(&self, from: QueuePosition) -> Pending<PeekedPage> {
-        match self.inspect(|queue| queue.page_from(from)) {
-            PeekSource::End => ready(PeekedPage::default()),
-            PeekSource::InMemory(deliveries) => {
-                let last = deliveries.last().map_or(from, Delivery::position);
-                ready(PeekedPage {
-                    deliveries,
-                    next: Some(QueuePosition { seq: last.seq + 1, ..last }),
-                })
-            }
+    fn peek(&self, from: QueuePosition, scope: PeekScope) -> Pending<PeekedPage> {
+        match self.inspect(|queue| queue.page_from(from, scope)) {
+            PeekSource::InMemory(page) => ready(page),
             PeekSource::OnDisk(request) => {
                 let lane = lane_id(self.id, request.priority);
                 let page =
@@ -168,8 +162,7 @@ impl QueueOperations for LocalQueue {
                 let local = self.clone();
                 Box::pin(async move {
                     let Some(page) = page.await else { return PeekedPage::default() };
-                    let (deliveries, next) = local.inspect(|queue| queue.peek_page(&request, page));
-                    PeekedPage { deliveries, next }
+                    local.inspect(|queue| queue.peek_page(&request, page, from, scope))
                 })
             }
         }

@@ -9,9 +9,10 @@ use ferrymq_message::{Message, Refusal};
 use ferrymq_store::{Position, Records};
 use ferrymq_task::Pending;
 
+use crate::collected::Collected;
 use crate::consumer_options::ConsumerOptions;
 use crate::consumer_ref::{ConsumerSlot, ConsumerWaker};
-use crate::delivery::{Collected, Delivery, QueueCounts, QueuePosition};
+use crate::delivery::{Delivery, QueueCounts, QueuePosition};
 use crate::inbox::Inbox;
 use crate::info::{ConsumerInfo, QueueInfo};
 use crate::rules::QueueRules;
@@ -73,7 +74,7 @@ pub trait QueueOperations: Any + Send + Sync {
     /// The caller may have the catalogue locked.
     fn set_topic_acl(&self, inbox: &Arc<Inbox>, acl: Option<Arc<TopicAcl>>);
 
-    fn peek(&self, from: QueuePosition) -> Pending<PeekedPage>;
+    fn peek(&self, from: QueuePosition, scope: PeekScope) -> Pending<PeekedPage>;
 
     /// Removes the ready messages, and gives how many there were.
     fn purge(&self) -> Pending<Result<(u64, Position), Refusal>>;
@@ -122,4 +123,12 @@ pub struct PeekedPage {
     pub deliveries: Vec<Delivery>,
     /// Where the next page starts, unless this is surely the last.
     pub next: Option<QueuePosition>,
+}
+
+/// Which of a queue's messages a peek finds.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum PeekScope {
+    Ready,
+    /// Those that consumers hold count too.
+    Unsettled,
 }

@@ -1,22 +1,29 @@
-//! Looking through a queue's ready messages without changing anything.
+//! Looking through a queue's messages without changing anything.
 
 use ferrymq_message::{Nesting, Refusal, Selector, Table};
 
 use crate::delivery::{Delivery, QueuePosition};
 use crate::handle::QueueHandle;
-use crate::operations::PeekedPage;
+use crate::operations::{PeekScope, PeekedPage};
 
-/// A cursor over a queue's ready messages, which holds none of them.
+/// A cursor over a queue's messages, which holds none of them.
 pub struct Peek {
     queue: QueueHandle,
     next: QueuePosition,
+    scope: PeekScope,
     selector: Option<Selector>,
     nesting: Nesting,
 }
 
 impl Peek {
-    pub fn new(queue: QueueHandle, nesting: Nesting) -> Self {
-        Self { queue, next: QueuePosition { priority: u8::MAX, seq: 0 }, selector: None, nesting }
+    pub fn new(queue: QueueHandle, scope: PeekScope, nesting: Nesting) -> Self {
+        Self {
+            queue,
+            next: QueuePosition { priority: u8::MAX, seq: 0 },
+            scope,
+            selector: None,
+            nesting,
+        }
     }
 
     pub fn starting_at(self, next: QueuePosition) -> Self {
@@ -31,7 +38,8 @@ impl Peek {
 
     /// The next messages, and the cursor after them unless that is surely the end.
     pub async fn read(self) -> (Vec<Delivery>, Option<Self>) {
-        let PeekedPage { mut deliveries, next } = self.queue.operations().peek(self.next).await;
+        let PeekedPage { mut deliveries, next } =
+            self.queue.operations().peek(self.next, self.scope).await;
         if let Some(selector) = &self.selector {
             deliveries.retain(|it| selector.matches(&it.message.selector_input()));
         }

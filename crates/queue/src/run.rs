@@ -1,7 +1,12 @@
 //! Messages in a row that a queue takes together, and what comes of that.
 
+use std::sync::{Arc, OnceLock};
+
 use ferrymq_message::Message;
 use ferrymq_store::{MAX_RUN_BYTES, MAX_RUN_MESSAGES, Target};
+
+/// Making a shared list of messages pays from this many messages, and this many queues.
+const MIN_SHARED: usize = 4;
 
 /// How queues are to take a message.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -35,6 +40,17 @@ pub struct MessageRun {
     pub(crate) is_always_logged: bool,
     /// How many queues the run goes to.
     pub(crate) fan_out: usize,
+    pub(crate) shared: OnceLock<Arc<Vec<Message>>>,
+}
+
+impl MessageRun {
+    /// One list of the messages for all the run's queues, if that is worth having. The run is
+    /// complete by now.
+    #[inline]
+    pub(crate) fn shared_messages(&self) -> Option<Arc<Vec<Message>>> {
+        let share = || self.shared.get_or_init(|| Arc::new(self.messages.clone())).clone();
+        (self.fan_out.min(self.messages.len()) >= MIN_SHARED).then(share)
+    }
 }
 
 /// The size of messages that are to be stored, and so read back, together.

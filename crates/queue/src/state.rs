@@ -9,12 +9,13 @@ use ferrymq_task::Uptime;
 
 use crate::backlog::Backlog;
 use crate::backlog::reads::ReadReason;
+use crate::collected::{Collected, ConsumerStatus};
 use crate::consumer::{Consumer, ConsumerRole, ReadCursor};
 use crate::consumer_options::ConsumerOptions;
 use crate::consumer_ref::{ConsumerSlot, ConsumerWaker};
 use crate::consumers::Consumers;
 use crate::dead_letter::{DeadLetter, DeadLetterReason, DeadLetters};
-use crate::delivery::{Collected, ConsumerStatus, Delivery, Outcome, QueueCounts};
+use crate::delivery::{Delivery, Outcome, QueueCounts};
 use crate::discards::Discard;
 use crate::effects::Effects;
 use crate::lane_id::split_lane_id;
@@ -304,7 +305,7 @@ impl QueueState {
             0 => [(Stat::FetchedNothing, is_answered.into()), (stat, 0)],
             len => [
                 (stat, len),
-                (Stat::Redelivered, deliveries.iter().filter(|it| it.redelivered).count()),
+                (Stat::Redelivered, deliveries.own().iter().filter(|it| it.redelivered).count()),
             ],
         };
         for (stat, amount) in counts {
@@ -417,7 +418,7 @@ impl QueueState {
     pub(crate) fn take_back_buffer(&mut self, slot: ConsumerSlot) {
         let buffer = self.consumers.update(slot, |consumer| {
             consumer.awaits_page = false;
-            consumer.take_buffer()
+            consumer.take_buffer().into_vec()
         });
         self.put_back(slot, buffer);
     }

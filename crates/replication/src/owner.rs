@@ -10,7 +10,7 @@ use ferrymq_broker::{Batch, Core, NodeId, PoolingLog};
 use ferrymq_message::codec::{Cursor, Malformed};
 use ferrymq_message::{Refusal, RefusalKind};
 use ferrymq_queue::{
-    EnqueueOptions, LocalQueue, PeekedPage, QueueContext, QueueCounts, QueueHandle,
+    EnqueueOptions, LocalQueue, PeekScope, PeekedPage, QueueContext, QueueCounts, QueueHandle,
     QueueOperations, QueueType, Queues, StoredQueues,
 };
 use ferrymq_store::{Entry, EntryKind, Id, Position, Records, Replay, UnreadableEntry};
@@ -366,8 +366,9 @@ impl LocationOwner {
                     );
                 });
             }
-            QueueRequest::Peek(from) => self.core.timers.spawn(async move {
-                let PeekedPage { deliveries, next } = queue.peek(from).await;
+            QueueRequest::Peek { from, includes_held } => self.core.timers.spawn(async move {
+                let scope = if includes_held { PeekScope::Unsettled } else { PeekScope::Ready };
+                let PeekedPage { deliveries, next } = queue.peek(from, scope).await;
                 let deliveries = deliveries.into_iter().map(WireDelivery).collect();
                 caller.respond(Response::Page(deliveries, next.map(WirePosition)));
             }),

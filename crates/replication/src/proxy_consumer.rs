@@ -98,7 +98,7 @@ impl ProxyConsumer {
             return None;
         }
         self.sent += 1;
-        let deliveries = deliveries.into_iter().map(WireDelivery).collect();
+        let deliveries = deliveries.into_vec().into_iter().map(WireDelivery).collect();
         Some(Deliveries { deliveries, first_serial, ready, status })
     }
 

@@ -17,8 +17,8 @@ use ferrymq_broker::MAX_WAIT;
 use ferrymq_message::{Message, Qos, Refusal, Value};
 use ferrymq_queue::{
     BOOKKEEPING_WEIGHT, Collected, ConsumerInfo, ConsumerMetadata, ConsumerOptions, ConsumerSpec,
-    ConsumerStatus, ConsumerWaker, Delivery, Inbox, MAX_BUFFER_WEIGHT, OFFSET, Outcome,
-    QueueIdentity, QueueType, Stat, Unacked,
+    ConsumerStatus, ConsumerWaker, Delivery, DeliveryList, Inbox, MAX_BUFFER_WEIGHT, OFFSET,
+    Outcome, QueueIdentity, QueueType, Stat, Unacked,
 };
 use ferrymq_task::Pending;
 use futures_channel::oneshot;
@@ -276,7 +276,13 @@ impl RemoteConsumer {
             _ => (Stat::Redelivered, deliveries.iter().filter(|it| it.redelivered).count() as u64),
         };
         let counted = Some((self.registry.calls.timers.now(), [(stat, count), other]));
-        Collected { deliveries, first_serial, ready: self.ready, status, counted }
+        Collected {
+            deliveries: DeliveryList::Own(deliveries),
+            first_serial,
+            ready: self.ready,
+            status,
+            counted,
+        }
     }
 
     /// Adds to `batch` the settlement of those of `serials` that it holds. Returns how many that is.

@@ -13,9 +13,9 @@ use ferrymq_broker::{Catalog, Core};
 use ferrymq_message::{Message, Refusal, RefusalKind};
 use ferrymq_queue::{
     AddedConsumer, Cancelled, Collected, ConsumerInfo, ConsumerOptions, ConsumerSlot,
-    ConsumerWaker, DeleteConditions, Inbox, LocalQueue, PeekedPage, QueueContext, QueueCounts,
-    QueueHandle, QueueIdentity, QueueInfo, QueueOperations, QueuePosition, QueueRules, QueueType,
-    StoredQueue,
+    ConsumerWaker, DeleteConditions, Inbox, LocalQueue, PeekScope, PeekedPage, QueueContext,
+    QueueCounts, QueueHandle, QueueIdentity, QueueInfo, QueueOperations, QueuePosition, QueueRules,
+    QueueType, StoredQueue,
 };
 use ferrymq_store::{Position, Records};
 use ferrymq_task::{Pending, ready};
@@ -271,8 +271,9 @@ impl QueueOperations for RemoteQueue {
         }
     }
 
-    fn peek(&self, from: QueuePosition) -> Pending<PeekedPage> {
-        let response = self.ask(QueueRequest::Peek(from));
+    fn peek(&self, from: QueuePosition, scope: PeekScope) -> Pending<PeekedPage> {
+        let includes_held = scope == PeekScope::Unsettled;
+        let response = self.ask(QueueRequest::Peek { from, includes_held });
         Box::pin(async {
             match response.await {
                 Ok(Response::Page(deliveries, next)) => PeekedPage {

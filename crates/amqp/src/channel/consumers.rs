@@ -160,7 +160,7 @@ impl Consumers {
         consumer.unacked += if consumer.acknowledges { count } else { 0 };
         self.shared_unacked += if shares_prefetch { count } else { 0 };
 
-        for (serial, delivery) in (collected.first_serial..).zip(&collected.deliveries) {
+        for (serial, delivery) in (collected.first_serial..).zip(&collected.deliveries.into_vec()) {
             self.last_tag += 1;
             let tag = self.last_tag;
             let message = &delivery.message;

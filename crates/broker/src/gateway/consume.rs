@@ -8,7 +8,7 @@ use ferrymq_access::Right;
 use ferrymq_message::{Refusal, RefusalKind, Table};
 use ferrymq_queue::{
     AddedConsumer, Cancelled, Collected, ConsumerId, ConsumerOptions, ConsumerSpec, ConsumerStatus,
-    ConsumerWaker, Outcome, Peek, QueueHandle, QueueSpec,
+    ConsumerWaker, Outcome, Peek, PeekScope, QueueHandle, QueueSpec,
 };
 use ferrymq_task::Pending;
 use hashbrown::HashSet;
@@ -221,8 +221,8 @@ impl Gateway {
         }
     }
 
-    pub fn peek(&mut self, queue: &str) -> Result<Peek, Refusal> {
-        Ok(Peek::new(self.authorize_unfiltered(queue)?, self.core().limits().nesting))
+    pub fn peek(&mut self, queue: &str, scope: PeekScope) -> Result<Peek, Refusal> {
+        Ok(Peek::new(self.authorize_unfiltered(queue)?, scope, self.core().limits().nesting))
     }
 
     /// Purges a queue, and returns how many messages were ready. A [ticket](Self::ticket) covers

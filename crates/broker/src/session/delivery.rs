@@ -5,7 +5,7 @@
 //! out again under that id. Memory keeps no message that is in an entry.
 
 use ferrymq_message::Qos;
-use ferrymq_queue::{ConsumerId, ConsumerStatus, Discard, Outcome};
+use ferrymq_queue::{ConsumerId, ConsumerStatus, DeliveryList, Discard, Outcome};
 use ferrymq_store::EntryKind;
 
 use crate::mqtt_queues::SessionQueue;
@@ -135,17 +135,14 @@ impl LockedSession<'_> {
             return Err(QueueDeleted);
         }
         let acknowledges = queue == SessionQueue::Qos1 || shared.is_some();
-        let now = self.connection.gateway.now();
-        if may_send && !acknowledges {
-            self.note_qos0_progress(collected.deliveries.len());
-        }
-        for (serial, delivery) in (collected.first_serial..).zip(collected.deliveries) {
-            if !acknowledges && self.state.subscriptions.is_plain_delivery(&delivery.message) {
-                if !sink.publish_plain(&delivery.message, now) {
-                    self.note_discard(Discard::TooLarge);
-                }
-                continue;
+        if !acknowledges {
+            if may_send {
+                self.note_qos0_progress(collected.deliveries.len());
             }
+            self.send_from_qos0_queue(&collected.deliveries, sink);
+            return Ok(());
+        }
+        for (serial, delivery) in (collected.first_serial..).zip(collected.deliveries.into_vec()) {
             let publication = match shared.zip(group) {
                 Some((options, filter)) => {
                     let topic = topic_in_group(filter, &delivery.message);
@@ -155,11 +152,23 @@ impl LockedSession<'_> {
                     self.state.subscriptions.apply(queue, delivery.message, &self.key.client_id)
                 }
             };
-            let stored_in =
-                if acknowledges { StoredIn::Queue(consumer, serial) } else { StoredIn::Nowhere };
-            self.send(publication, stored_in, sink);
+            self.send(publication, StoredIn::Queue(consumer, serial), sink);
         }
         Ok(())
+    }
+
+    fn send_from_qos0_queue(&mut self, deliveries: &DeliveryList, sink: &mut impl PacketSink) {
+        let now = self.connection.gateway.now();
+        for message in deliveries.messages() {
+            if !self.state.subscriptions.is_plain_delivery(message) {
+                let subscriptions = &mut self.state.subscriptions;
+                let publication =
+                    subscriptions.apply(SessionQueue::Qos0, message.clone(), &self.key.client_id);
+                self.send(publication, StoredIn::Nowhere, sink);
+            } else if !sink.publish_plain(message, now) {
+                self.note_discard(Discard::TooLarge);
+            }
+        }
     }
 
     #[inline]

@@ -274,7 +274,7 @@ impl Subscriptions {
     }
 
     /// Whether `message` goes out as its queue implies, whichever subscriptions match.
-    #[inline]
+    #[inline(always)]
     pub(super) fn is_plain_delivery(&self, message: &Message) -> bool {
         let matching = self.matching.as_deref();
         matching.is_none_or(|it| it.with_per_message_options == 0)

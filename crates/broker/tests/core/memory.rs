@@ -1,7 +1,7 @@
 //! Which messages are in memory, and what that costs in reads.
 
 use ferrymq_message::{Properties, Table, Value};
-use ferrymq_queue::{ConsumerSpec, Outcome};
+use ferrymq_queue::{ConsumerSpec, DeliveryList, Outcome, PeekScope};
 
 use crate::rig::{IDLE, Rig, TO_DEAD, at_once, numbers, persistent};
 
@@ -38,6 +38,46 @@ fn what_a_consumer_holds_counts_and_goes_back_to_disk_when_it_is_requeued() {
         rig.crash();
         assert_eq!(rig.depth("q"), 0);
     }
+}
+
+#[test]
+fn the_consumers_of_a_fan_out_share_a_batch_until_one_of_them_differs() {
+    let mut rig = Rig::new();
+    declare_fan_out(&mut rig, 5, &[]);
+    let consumers = ["q0", "q1", "q2", "q3", "q4"].map(|queue| {
+        at_once(rig.gateway.consume(queue, b"", ConsumerSpec::default(), Table::default())).unwrap()
+    });
+    let [prompt, short_of_room, closed, late, _] = consumers;
+    let publish = |rig: &mut Rig, numbers: std::ops::Range<u64>| {
+        for number in numbers {
+            rig.publish(["amq.fanout", ""], number, 10, Properties::default());
+        }
+        rig.gateway.flush();
+    };
+    publish(&mut rig, 0..10);
+
+    let collected = rig.gateway.collect(prompt, usize::MAX).deliveries;
+    assert!(matches!(collected, DeliveryList::Shared(_)));
+    assert_eq!(numbers(&collected.into_vec()), Vec::from_iter(0..10));
+    assert_eq!(numbers(&rig.gateway.collect(short_of_room, 3).deliveries.into_vec()), [0, 1, 2]);
+    assert_eq!(numbers(&rig.peek("q1")), Vec::from_iter(3..10));
+    rig.gateway.close_consumer(closed);
+    assert_eq!(numbers(&rig.peek("q2")), Vec::from_iter(0..10));
+    assert_eq!(numbers(&rig.peek_at("q4", PeekScope::Unsettled)), Vec::from_iter(0..10));
+
+    publish(&mut rig, 10..20);
+    let collected = rig.gateway.collect(late, usize::MAX).deliveries;
+    assert_eq!(numbers(&collected.into_vec()), Vec::from_iter(0..20));
+}
+
+#[test]
+fn a_peek_pages_through_more_than_a_page_that_a_consumer_holds() {
+    let mut rig = Rig::new();
+    rig.declare("q", &[]);
+    let worker = rig.consume("q", &[]);
+    rig.fill("q", 0..4000, 10);
+    rig.pull(worker, 3000);
+    assert_eq!(numbers(&rig.peek_at("q", PeekScope::Unsettled)), Vec::from_iter(0..4000));
 }
 
 #[test]
@@ -157,7 +197,7 @@ fn gets_of_a_paged_backlog_share_their_reads() {
     for number in 0..1000 {
         let get = at_once(rig.gateway.get("q", ConsumerSpec::default())).unwrap();
         rig.work();
-        assert_eq!(numbers(&rig.gateway.collect(get, 1).deliveries), [number]);
+        assert_eq!(numbers(&rig.gateway.collect(get, 1).deliveries.into_vec()), [number]);
         rig.gateway.close_consumer(get);
         rig.pass(100);
     }

@@ -10,7 +10,7 @@ use std::cmp::Reverse;
 use fastrand::Rng;
 use ferrymq_broker::PublishOutcome;
 use ferrymq_message::{Properties, Value};
-use ferrymq_queue::{ConsumerId, Delivery, Outcome, Stat};
+use ferrymq_queue::{ConsumerId, Delivery, Outcome, PeekScope, Stat};
 
 use crate::rig::{QUORUM, Rig, TO_DEAD, at_once, number, numbers, table};
 
@@ -161,6 +161,13 @@ impl World {
                 numbers(&self.rig.peek("q")),
                 Vec::from_iter(self.ready.iter().map(|it| it.number))
             );
+            let held = self.consumers.iter().flat_map(|it| &it.held).map(|(_, item)| item);
+            let mut unsettled = Vec::from_iter(self.ready.iter().chain(held));
+            unsettled.sort_by_key(|item| (Reverse(item.priority), item.number));
+            assert_eq!(
+                numbers(&self.rig.peek_at("q", PeekScope::Unsettled)),
+                Vec::from_iter(unsettled.iter().map(|it| it.number))
+            );
         }
         let letters = self.rig.drain("dead");
         let reason = |it: Properties| it.header("x-last-death-reason").unwrap().to_string();
@@ -254,7 +261,7 @@ impl World {
         self.rig.delay_pages();
         let collected = self.rig.gateway.collect(id, 25);
         self.rig.gateway.collect(id, 0);
-        let deliveries = collected.deliveries;
+        let deliveries = collected.deliveries.into_vec();
         self.expect(index, deliveries.len(), collected.first_serial, &deliveries);
         self.rig.work();
         match self.rng.u8(..10) {

@@ -15,7 +15,8 @@ use ferrymq_message::{
     Address, Draft, Message, Properties, Refusal, Table, TableBuf, Timestamp, Value,
 };
 use ferrymq_queue::{
-    ApplyTo, ConsumerId, ConsumerSpec, Delivery, Outcome, Policy, PolicyKind, QueueInfo, QueueSpec,
+    ApplyTo, ConsumerId, ConsumerSpec, Delivery, Outcome, PeekScope, Policy, PolicyKind, QueueInfo,
+    QueueSpec,
 };
 use ferrymq_store::disk::SimulatedDisk;
 use ferrymq_store::{
@@ -398,10 +399,11 @@ impl Rig {
     /// Up to `limit` deliveries, with the serial of the first.
     pub(crate) fn pull(&mut self, consumer: ConsumerId, limit: usize) -> (u64, Vec<Delivery>) {
         let first = self.gateway.collect(consumer, limit);
-        let mut deliveries = first.deliveries;
+        let mut deliveries = first.deliveries.into_vec();
         loop {
             self.work();
-            let more = self.gateway.collect(consumer, limit - deliveries.len()).deliveries;
+            let more =
+                self.gateway.collect(consumer, limit - deliveries.len()).deliveries.into_vec();
             if more.is_empty() {
                 self.gateway.collect(consumer, 0);
                 return (first.first_serial, deliveries);
@@ -421,7 +423,11 @@ impl Rig {
 
     /// Looks at all that is ready.
     pub(crate) fn peek(&mut self, queue: &str) -> Vec<Delivery> {
-        let (mut seen, mut place) = (Vec::new(), self.gateway.peek(queue).ok());
+        self.peek_at(queue, PeekScope::Ready)
+    }
+
+    pub(crate) fn peek_at(&mut self, queue: &str, scope: PeekScope) -> Vec<Delivery> {
+        let (mut seen, mut place) = (Vec::new(), self.gateway.peek(queue, scope).ok());
         while let Some(peek) = place {
             let mut reading = Box::pin(peek.read());
             let (page, rest) = poll_once(&mut reading, Waker::noop()).unwrap_or_else(|| {

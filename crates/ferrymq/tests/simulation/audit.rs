@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use ferrymq_broker::{BindingSpec, Broker, DestinationName, Gateway, SessionInfo};
 use ferrymq_message::{Table, TableBuf, Value};
-use ferrymq_queue::QueueSpec;
+use ferrymq_queue::{PeekScope, QueueSpec};
 
 use crate::clients::transaction_of;
 use crate::ledger::Contents;
@@ -141,7 +141,7 @@ fn peek(
     gateway: &mut Gateway,
     queue: &str,
 ) -> Result<Vec<Number>, Down> {
-    let Ok(first) = gateway.peek(queue) else { return Ok(Vec::new()) };
+    let Ok(first) = gateway.peek(queue, PeekScope::Ready) else { return Ok(Vec::new()) };
     let mut numbers = Vec::new();
     let mut cursor = Some(first);
     while let Some(peek) = cursor {

@@ -3,7 +3,7 @@
 use ferrymq_api::{FetchedMessage, PeekedMessage, Published, Replayed};
 use ferrymq_broker::{Gateway, PublishOutcome};
 use ferrymq_message::{Address, Draft, Message, RefusalKind};
-use ferrymq_queue::{ConsumerId, ConsumerSpec, ConsumerStatus, Delivery, Outcome, Stat};
+use ferrymq_queue::{ConsumerId, ConsumerSpec, ConsumerStatus, Delivery, Outcome, PeekScope, Stat};
 use ferrymq_replication::remote_stats;
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -126,10 +126,15 @@ pub(super) async fn fetch(
     let consumer = gateway.get(queue, spec).await?;
     let answer =
         || Some(gateway.collect(consumer, 1)).filter(|it| it.status != ConsumerStatus::Active);
-    let mut collected = wait::until(&call.inbox, answer).await?;
+    let collected = wait::until(&call.inbox, answer).await?;
     let serial = collected.first_serial;
     let ready = collected.ready;
-    Ok(collected.deliveries.pop().map(|delivery| Fetched { consumer, serial, delivery, ready }))
+    Ok(collected.deliveries.into_vec().pop().map(|delivery| Fetched {
+        consumer,
+        serial,
+        delivery,
+        ready,
+    }))
 }
 
 pub(crate) async fn publish(call: &ApiCall) -> Answer<Published> {
@@ -178,7 +183,7 @@ pub(crate) async fn peek(call: &ApiCall) -> Answer<Vec<PeekedMessage>> {
     let count = call.number("count")?.unwrap_or(DEFAULT_PEEK);
     let truncate = call.number("truncate")?;
     let mut to_skip: usize = call.number("skip")?.unwrap_or(0);
-    let mut next = Some(call.gateway()?.peek(call.part("name"))?);
+    let mut next = Some(call.gateway()?.peek(call.part("name"), PeekScope::Ready)?);
     let mut shown = Vec::new();
     let mut bytes = 0;
     while let Some(peek) = next.take_if(|_| shown.len() < count && bytes < MAX_HELD_BYTES) {
@@ -207,7 +212,7 @@ pub(crate) async fn peek(call: &ApiCall) -> Answer<Vec<PeekedMessage>> {
 pub(crate) async fn replay(call: &ApiCall) -> Answer<Replayed> {
     let mut held = Held::new(call)?;
     let Replay { count, skip } = call.json().await?;
-    held.gateway.peek(call.part("name"))?;
+    held.gateway.peek(call.part("name"), PeekScope::Ready)?;
     let queue = call.broker().catalog.queue(call.part("vhost"), call.part("name"));
     let ready = match remote_stats::queues(call.broker(), queue).await.pop() {
         Some(queue) if !queue.is_up => return Err(Error::unavailable("the queue is down")),

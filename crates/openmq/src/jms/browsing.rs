@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::task::Waker;
 
 use ferrymq_message::{Timestamp, Value};
-use ferrymq_queue::{DEAD_MESSAGE_QUEUE, Delivery, Inbox, Peek, QueuePosition};
+use ferrymq_queue::{DEAD_MESSAGE_QUEUE, Delivery, Inbox, Peek, PeekScope, QueuePosition};
 use ferrymq_task::{Pending, poll_once};
 
 use ferrymq_net::Output;
@@ -74,7 +74,10 @@ impl Browsing {
         } else if let Some(reply) = reply_if_missing(client, &queue) {
             return Ok(Some(reply));
         }
-        let peek = client.gateway.peek(&queue.name)?.selecting(selector.as_table())?;
+        let peek = client
+            .gateway
+            .peek(&queue.name, PeekScope::Unsettled)?
+            .selecting(selector.as_table())?;
         let reading = Reading {
             request: packet.into(),
             browse: client.service.new_id(),
@@ -104,7 +107,7 @@ impl Browsing {
         }
         let peek = client
             .gateway
-            .peek(&queue.name)?
+            .peek(&queue.name, PeekScope::Unsettled)?
             .starting_at(*wanted.first().ok_or_else(nothing_left)?);
         let purpose = Purpose::Fetching { wanted: wanted.into(), waiting: None };
         let reading = Reading {

@@ -21,6 +21,7 @@ use crate::consumer::ReadCursor;
 use crate::consumers::Consumers;
 use crate::dead_letter::{DeadLetter, DeadLetterReason, DeadLetters};
 use crate::delivery::Delivery;
+use crate::delivery_list::{DeliveryList, SharedRun};
 use crate::demand::Demand;
 use crate::discards::Discard;
 use crate::effects::Effects;
@@ -209,7 +210,14 @@ impl Backlog {
 
         let mut dispatched = 0;
         if is_empty && lane.first_unsynced() == u64::MAX && !consumers.has_cursors() {
-            let (count, weight) = consumers.dispatch_arrived(deliveries(0), run.weight, effects);
+            let share = || {
+                if logged || priority != SharedRun::PRIORITY {
+                    return None;
+                }
+                Some(SharedRun { messages: run.shared_messages()?, first_seq: first })
+            };
+            let (count, weight) =
+                consumers.dispatch_arrived(deliveries(0), share, run.weight, effects);
             dispatched = count;
             self.note_dispatched(weight, effects.uptime);
         }
@@ -311,11 +319,15 @@ impl Backlog {
     /// queue now.
     pub(crate) fn note_delivered(
         &mut self,
-        deliveries: &[Delivery],
+        deliveries: &DeliveryList,
         acknowledges: bool,
         effects: &mut Effects,
     ) {
-        for of_one_lane in deliveries.chunk_by(|one, other| one.priority == other.priority) {
+        if let Some(SharedRun { messages, first_seq }) = deliveries.shared() {
+            let lane = self.lanes.of(SharedRun::PRIORITY);
+            lane.first_undelivered = lane.first_undelivered.max(first_seq + messages.len() as u64);
+        }
+        for of_one_lane in deliveries.own().chunk_by(|one, other| one.priority == other.priority) {
             let lane = self.lanes.of(of_one_lane[0].priority);
             for delivery in of_one_lane {
                 lane.first_undelivered = lane.first_undelivered.max(delivery.seq + 1);

@@ -26,7 +26,7 @@ use crate::placement::Location;
 
 /// Nodes work together only if they have the same. Any change to the bytes of a frame raises it,
 /// and so does one to what they carry as bytes: a filter, or a service's questions and answers.
-pub const PROTOCOL_VERSION: u32 = 2;
+pub const PROTOCOL_VERSION: u32 = 3;
 
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Frame {
@@ -121,10 +121,17 @@ pub(crate) struct AttachRequest {
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub(crate) enum QueueRequest {
     Count,
-    HasRoom { count: u64, bytes: u64 },
+    HasRoom {
+        count: u64,
+        bytes: u64,
+    },
     Purge,
     Delete(#[serde(with = "DeleteConditionsLayout")] DeleteConditions),
-    Peek(#[serde(with = "QueuePositionLayout")] QueuePosition),
+    Peek {
+        #[serde(with = "QueuePositionLayout")]
+        from: QueuePosition,
+        includes_held: bool,
+    },
 }
 
 #[derive(Serialize, Deserialize)]

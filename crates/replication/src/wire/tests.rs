@@ -80,7 +80,7 @@ fn requests() -> Vec<Request> {
         of_queue(QueueRequest::HasRoom { count: 3, bytes: 4 }),
         of_queue(QueueRequest::Purge),
         of_queue(QueueRequest::Delete(conditions)),
-        of_queue(QueueRequest::Peek(POSITION)),
+        of_queue(QueueRequest::Peek { from: POSITION, includes_held: true }),
         Request::Entries(vec![vec![1, 2]]),
         Request::HandOver { vhost: "/".into(), client_id: "c".into() },
         Request::Rpc { name: "s".into(), request: vec![1] },

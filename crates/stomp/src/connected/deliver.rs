@@ -65,7 +65,7 @@ impl Connected {
         let Some(subscription) = self.subscriptions.by_consumer.get(&consumer) else { return };
         let collected = self.gateway.collect(consumer, usize::MAX);
         let mut digits = itoa::Buffer::new();
-        for (serial, delivery) in (collected.first_serial..).zip(&collected.deliveries) {
+        for (serial, delivery) in (collected.first_serial..).zip(&collected.deliveries.into_vec()) {
             let kind = if delivery.is_redelivered() {
                 DeliveryKind::Redelivered
             } else {
