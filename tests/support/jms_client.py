@@ -123,11 +123,11 @@ def place(destination):
 
 
 class Jms(contextlib.ExitStack):
-    def __init__(self, transport="tcp", **options):
+    def __init__(self, transport="tcp", port=MAPPER_PORT, **options):
         super().__init__()
         self.unread, self._ids = [], itertools.count(1 << 40)
         if transport == "tcp":
-            self.socket = socket.create_connection((HOST, MAPPER_PORT), WAIT)
+            self.socket = socket.create_connection((HOST, port), WAIT)
             self._stream = self.enter_context(self.socket.makefile("rb"))
             self.write = self.socket.sendall
         else:
@@ -184,6 +184,9 @@ class Jms(contextlib.ExitStack):
     def consume(self, destination, **properties):
         reply = self.request(Kind.ADD_CONSUMER, **place(destination), **properties)
         return reply["JMQConsumerID"]
+
+    def cancel(self, consumer):
+        self.request(Kind.DELETE_CONSUMER, JMQConsumerID=consumer)
 
     def message(self, consumer):
         return self.await_packet(lambda it: it.is_message and it.id == consumer)

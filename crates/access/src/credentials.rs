@@ -14,6 +14,12 @@ pub enum Credentials<'a> {
         user: &'a str,
         password: &'a [u8],
     },
+    /// As `Password`, but it may also be the login that an application server has given the broker
+    /// for itself.
+    PasswordOrLocalAdministrator {
+        user: &'a str,
+        password: &'a [u8],
+    },
     Token(&'a [u8]),
     /// The certificate that the client showed to TLS.
     Certificate,
@@ -25,7 +31,10 @@ impl Credentials<'_> {
     /// The nearest mechanism of SASL.
     pub fn mechanism(self) -> &'static str {
         match self {
-            Self::Password { .. } | Self::DefaultUser { .. } | Self::Token(_) => "PLAIN",
+            Self::Password { .. }
+            | Self::DefaultUser { .. }
+            | Self::PasswordOrLocalAdministrator { .. }
+            | Self::Token(_) => "PLAIN",
             Self::Certificate => "EXTERNAL",
             Self::Anonymous => "ANONYMOUS",
         }

@@ -1,7 +1,5 @@
 //! What passes only between the command line and the control socket.
 
-use std::sync::Arc;
-
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -39,24 +37,4 @@ pub struct MovedMessage {
     pub payload: String,
     /// How much of its time to live it has used at the other broker.
     pub age_ms: u64,
-}
-
-/// A queue or a topic, as Open MQ's tools see it.
-#[derive(Serialize, Deserialize, JsonSchema)]
-pub struct DestinationInfo {
-    pub name: Arc<str>,
-    #[serde(rename = "type")]
-    pub kind: DestinationKind,
-    pub temporary: bool,
-    pub consumers: u64,
-    pub messages: u64,
-    pub unacknowledged: u64,
-    pub bytes: u64,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "lowercase")]
-pub enum DestinationKind {
-    Queue,
-    Topic,
 }

@@ -13,6 +13,7 @@ mod fields;
 mod messages;
 mod mqtt;
 mod nodes;
+mod open_mq;
 mod stats;
 mod topology;
 
@@ -25,5 +26,6 @@ pub use fields::has_field;
 pub use messages::*;
 pub use mqtt::*;
 pub use nodes::*;
+pub use open_mq::*;
 pub use stats::*;
 pub use topology::*;

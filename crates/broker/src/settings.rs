@@ -25,6 +25,9 @@ pub struct Settings {
     pub host_name: Option<String>,
     /// The user name and password of a client that gives none.
     pub anonymous_login: Option<(String, String)>,
+    /// The name and password of an application server that has started the broker. That login has
+    /// every right, but only from this machine and where a listener admits it.
+    pub local_administrator: Option<(String, String)>,
     /// The algorithm for passwords that are set from now on.
     pub password_hashing: HashAlgorithm,
     /// Which name in a client's certificate is its user.
@@ -61,6 +64,7 @@ impl Default for Settings {
             loopback_users: vec![GUEST.to_owned()],
             host_name: None,
             anonymous_login: Some((GUEST.to_owned(), GUEST.to_owned())),
+            local_administrator: None,
             password_hashing: HashAlgorithm::default(),
             certificate_name: CertificateName::default(),
             uses_accounts: true,

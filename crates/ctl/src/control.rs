@@ -5,8 +5,11 @@ use std::io::{self, ErrorKind};
 use std::os::fd::AsRawFd;
 use std::os::unix::net::SocketAddr;
 use std::path::{Path, PathBuf};
+use std::sync::mpsc;
+use std::thread;
 use std::time::Duration;
 
+use anyhow::bail;
 use ferrymq_api::ImportWarnings;
 use http_body_util::Full;
 use hyper::Request;
@@ -92,6 +95,17 @@ impl Control {
             remark(format_args!("Warning: {warning}"));
         }
         Ok(())
+    }
+
+    /// The broker holds its folder's lock until all is synced.
+    pub(crate) fn wait_until_stopped(&self) -> anyhow::Result<()> {
+        let folder = File::open(&self.data_dir)?;
+        let (done, released) = mpsc::channel();
+        thread::spawn(move || done.send(folder.lock_shared()));
+        match released.recv_timeout(self.timeout) {
+            Ok(outcome) => Ok(outcome?),
+            Err(_) => bail!("the broker has not stopped after {} s", self.timeout.as_secs()),
+        }
     }
 
     pub(crate) fn is_listening(&self) -> bool {

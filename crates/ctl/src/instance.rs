@@ -27,6 +27,12 @@ impl Instance {
         Some(folder.join("props/config.properties")).filter(|it| it.try_exists().unwrap_or(true))
     }
 
+    /// Where Open MQ's broker has its log.
+    pub fn log_file(&self) -> Result<PathBuf> {
+        let folder = instances(self.var_home.as_deref())?.join(&self.name);
+        Ok(std::path::absolute(folder.join("log/log.txt"))?)
+    }
+
     /// With nothing to tell it apart, it is the broker that `ferrymq serve` runs.
     pub(crate) fn data_dir(&self) -> Result<PathBuf> {
         match self.var_home.as_deref() {

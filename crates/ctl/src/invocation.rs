@@ -71,7 +71,12 @@ pub fn parse<P: Parser>(tool: Tool) -> P {
     let mut arguments: Vec<OsString> = std::env::args_os().collect();
     let is_open_mq = matches!(tool, Tool::Imqbrokerd | Tool::Imqcmd);
     if is_open_mq {
-        let is_word = |it: &str| it.len() > 1 && it.bytes().all(|it| it.is_ascii_alphabetic());
+        let is_word = |it: &str| {
+            it.len() > 1
+                && it
+                    .split('-')
+                    .all(|part| !part.is_empty() && part.bytes().all(|it| it.is_ascii_alphabetic()))
+        };
         allow_one_dash(&mut arguments, is_word);
     } else {
         put_verb_first(&P::command(), &mut arguments);

@@ -1,10 +1,8 @@
-//! A broker as a node of a cluster: its name, joining, and starting over when it has lost its place.
+//! A broker as a node of a cluster: its name, and joining.
 
 use std::fs::{self, File};
 use std::io::{ErrorKind, Write};
-use std::os::unix::process::CommandExt;
-use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use ferrymq_ctl::NODE_FILE;
@@ -12,7 +10,12 @@ use ferrymq_nats::{Error, NatsNode, Settings};
 use ferrymq_replication::JoinParams;
 use ferrymq_store::{Replay, StoredEntries};
 
-use crate::{logging, text};
+use crate::text;
+
+/// The node has lost its place before it had joined.
+#[derive(Debug, thiserror::Error)]
+#[error(transparent)]
+pub(crate) struct StartOver(pub Error);
 
 /// Gives `None` for a single broker. A folder never changes from one kind to the other, since a node
 /// keeps its definitions in the cluster and a single broker keeps them beside its messages.
@@ -43,7 +46,7 @@ pub(crate) async fn connect(
         match connecting.context("cannot start the cluster's threads")?.await {
             Ok(connected) => connected,
             Err(error @ (Error::Fenced | Error::Behind | Error::NoQuorum)) => {
-                return Err(start_over(&error));
+                return Err(StartOver(error).into());
             }
             Err(error) => bail!(error),
         };
@@ -55,21 +58,6 @@ pub(crate) async fn connect(
     let mut replay = std::mem::take(replay).load()?;
     replay.entries.append(&mut catalog);
     Ok(Some((node, params, replay)))
-}
-
-/// Replaces this process by a new run of it, which holds nothing that the cluster has since changed.
-/// Returns only if that fails.
-pub(crate) fn start_over(cause: &Error) -> anyhow::Error {
-    tracing::warn!("{cause}; starting over");
-    logging::flush();
-    let mut arguments = std::env::args_os();
-    let called = arguments.next().unwrap_or_default();
-    // The binary may have been upgraded since, and then only the name that it was called by leads there.
-    let program = std::env::current_exe()
-        .ok()
-        .filter(|it| it.exists())
-        .unwrap_or_else(|| PathBuf::from(&called));
-    anyhow!("cannot start over: {}", Command::new(program).arg0(called).args(arguments).exec())
 }
 
 fn read(file: &Path) -> Result<Option<(String, String)>> {

@@ -15,6 +15,7 @@ mod open_mq;
 mod plugins;
 mod reclaimer;
 mod resources;
+mod restart;
 mod runtime;
 mod serve;
 mod service;

@@ -9,7 +9,7 @@ use anyhow::{Result, anyhow};
 use ferrymq_broker::Broker;
 use ferrymq_management::{Management, Port};
 use ferrymq_net::{HandshakeSettings, Peer, Server, Session, TlsServer, WebSocketRules};
-use ferrymq_openmq::{Listing, PortMapperSession, Ums, jms_session};
+use ferrymq_openmq::{Listing, Ums, jms_session};
 use tokio::net::TcpListener;
 
 use crate::config::Config;
@@ -88,16 +88,17 @@ pub(crate) struct BoundListeners(Vec<(Endpoint, HandshakeSettings, TcpListener)>
 impl BoundListeners {
     /// What Open MQ's port mapper says of these listeners.
     fn listings(&self, config: &Config) -> Vec<Listing> {
-        let listing = |(endpoint, ..): &(Endpoint, _, _)| {
-            let named =
-                config.open_mq.listener(endpoint).filter(|it| it.service != Service::PortMapper)?;
-            Some(Listing {
-                name: named.name.clone(),
-                protocol: named.transport.name(),
+        let mut listings = Vec::new();
+        for (endpoint, ..) in &self.0 {
+            let Some(listener) = config.open_mq.listener(endpoint) else { continue };
+            listings.extend(listener.listed_as.iter().map(|service| Listing {
+                name: service.name.clone(),
+                protocol: listener.transport.name(),
+                is_admin: service.is_admin,
                 port: endpoint.port,
-            })
-        };
-        self.0.iter().filter_map(listing).collect()
+            }));
+        }
+        listings
     }
 
     pub(crate) fn serve(
@@ -161,14 +162,11 @@ impl BoundListeners {
                         server.serve_websockets(socket, handshake, rules, on_one_path(session));
                     }
                 }
-                Service::PortMapper => {
+                Service::PortMapper | Service::Jms => {
+                    let offer =
+                        config.open_mq.listener(&endpoint).map(|it| it.offer).unwrap_or_default();
                     let open_mq = open_mq.clone();
-                    let session = move |peer| PortMapperSession::new(open_mq.clone(), &peer);
-                    server.serve(socket, handshake, session);
-                }
-                Service::Jms => {
-                    let open_mq = open_mq.clone();
-                    let session = move |peer| jms_session(open_mq.clone(), peer);
+                    let session = move |peer| jms_session(open_mq.clone(), offer, peer);
                     server.serve(socket, handshake, session);
                 }
                 Service::WebJms => {

@@ -9,12 +9,13 @@ use std::sync::{Arc, OnceLock, Weak};
 use anyhow::{Context, Result};
 use ferrymq_broker::Broker;
 use ferrymq_management::{Listener, Management, Resources};
+use ferrymq_openmq::Stop;
 use ferrymq_replication::Cluster;
 use ferrymq_store::Store;
 use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
 use sysinfo::System;
-use tokio::sync::Notify;
+use tokio::sync::SetOnce;
 use tokio::task::{JoinSet, spawn_blocking};
 
 use crate::config::Config;
@@ -44,7 +45,7 @@ pub(crate) struct Node {
     /// This is held for a whole change of plugins, which waits for connections and for the disk. It says
     /// whether the node has been shut down.
     changing: tokio::sync::Mutex<bool>,
-    stop: Notify,
+    stop: SetOnce<Stop>,
 }
 
 struct State {
@@ -74,7 +75,7 @@ impl Node {
             resources,
             state: Mutex::new(State { plugins, open: BTreeMap::new() }),
             changing: tokio::sync::Mutex::new(false),
-            stop: Notify::new(),
+            stop: SetOnce::new(),
         });
         let management =
             Management::new(broker, node.clone(), node.setup.config.management.clone());
@@ -87,8 +88,11 @@ impl Node {
         self.state.lock().open.values().flat_map(|open| open.endpoints.clone()).collect()
     }
 
-    pub(crate) async fn asked_to_stop(&self) {
-        self.stop.notified().await;
+    pub(crate) async fn asked_to_stop(&self) -> Stop {
+        tokio::select! {
+            stop = self.stop.wait() => *stop,
+            stop = self.open_mq.asked_to_stop() => stop,
+        }
     }
 
     pub(crate) async fn shut_down(&self) {
@@ -205,7 +209,7 @@ impl ferrymq_management::Node for Node {
         self.resources.report()
     }
 
-    fn stop(&self) {
-        self.stop.notify_one();
+    fn stop(&self, stop: Stop) {
+        _ = self.stop.set(stop);
     }
 }

@@ -4,13 +4,15 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use ferrymq_net::{ClientCertificates, TlsFiles, TlsSettings};
-use ferrymq_openmq::ClientType;
+use ferrymq_openmq::{ClientType, Offer};
 
 use crate::service::{Address, BindOptions, Endpoint, Service};
 
 #[derive(Debug, Default)]
 pub(crate) struct OpenMq {
     pub settings: ferrymq_openmq::Settings,
+    /// Whether GlassFish has started the broker.
+    pub is_managed: bool,
     pub listeners: Vec<Listener>,
     pub key_store: PathBuf,
     pub key_store_password: Option<String>,
@@ -51,7 +53,7 @@ impl Transport {
 #[derive(Debug)]
 pub(crate) struct Listener {
     pub service: Service,
-    /// The port mapper lists this name, and the path of a WebSocket starts with it.
+    /// The path of a WebSocket starts with this name.
     pub name: String,
     pub transport: Transport,
     /// With no port, or 0, it takes a free one.
@@ -61,9 +63,18 @@ pub(crate) struct Listener {
     /// Whether a setting lists it, or gives it a port or an address.
     pub is_named: bool,
     pub is_optional: bool,
+    pub offer: Offer,
     pub client_types: Vec<ClientType>,
     pub allowed_origins: Vec<String>,
     pub needs_certificate: bool,
+    /// The services that share the listener, as the port mapper lists them.
+    pub listed_as: Vec<ListedService>,
+}
+
+#[derive(Debug)]
+pub(crate) struct ListedService {
+    pub name: String,
+    pub is_admin: bool,
 }
 
 impl OpenMq {

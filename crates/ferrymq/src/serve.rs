@@ -10,6 +10,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 use ferrymq_broker::{Broker, BrokerSetup};
 use ferrymq_ctl::DataDir;
 use ferrymq_ctl::store::{ADVICE, with_advice};
+use ferrymq_openmq::Stop;
 use ferrymq_queue::Discard;
 use ferrymq_replication::ClusterNode;
 use ferrymq_store::disk::RealDisk;
@@ -19,6 +20,7 @@ use ferrymq_task::SystemClock;
 use tokio::runtime::Runtime;
 use tokio::signal::unix::{SignalKind, signal};
 
+use crate::cluster_node::StartOver;
 use crate::config::{Config, ConfigFile, Environment, OpenMqSources};
 use crate::control::ControlSocket;
 use crate::definitions::Definitions;
@@ -26,7 +28,7 @@ use crate::listeners::Plan;
 use crate::node::{Node, Setup};
 use crate::plugins::PluginFile;
 use crate::service::{BindOptions, Enabled, Service};
-use crate::{announce, cluster_node, logging, runtime, timers};
+use crate::{announce, cluster_node, logging, restart, runtime, timers};
 
 #[derive(clap::Args, Default)]
 pub(crate) struct Options {
@@ -40,12 +42,17 @@ pub(crate) struct Options {
 
 impl Options {
     pub(crate) fn run(self, data_dir: &DataDir) -> Result<()> {
+        let is_restarted_by_parent = self.open_mq.is_managed || self.open_mq.reads_stdin;
         let outcome = self.serve(data_dir);
         logging::flush();
-        outcome
+        match outcome? {
+            Stop::ShutDown => Ok(()),
+            Stop::Restart if is_restarted_by_parent => restart::ask_parent(),
+            Stop::Restart => Err(restart::replace_process()),
+        }
     }
 
-    fn serve(self, data_dir: &DataDir) -> Result<()> {
+    fn serve(self, data_dir: &DataDir) -> Result<Stop> {
         logging::catch_signals().context("cannot catch signals")?;
         // All that can be wrong with the settings shows before recovery, which may take a while.
         let environment = Environment::of_process();
@@ -92,7 +99,12 @@ impl Options {
                 stopped = control.answer_while_joining() => stopped.map(|()| None),
             }
         });
-        let Some(connected) = connected? else { return Ok(()) };
+        let connected = match connected.map_err(anyhow::Error::downcast) {
+            Ok(Some(connected)) => connected,
+            Ok(None) => return Ok(Stop::ShutDown),
+            Err(Ok(StartOver(cause))) => return Ok(start_over(&cause)),
+            Err(Err(error)) => return Err(error),
+        };
         let (broker, nats) = match connected {
             Some((mut nats, membership, replay)) => {
                 let cores = std::thread::available_parallelism()?;
@@ -130,7 +142,7 @@ impl Options {
             });
             tokio::select! {
                 biased;
-                cause = &mut lost => return Ok(Some(cause)),
+                cause = &mut lost => return Ok(start_over(&cause)),
                 is_synced = broker.sync() => ensure!(is_synced, "the store closed during recovery"),
             }
             if let Some(tail) = store.torn_tail() {
@@ -141,12 +153,12 @@ impl Options {
             let commands_ended = control.serve(management)?;
             log_sources(&node.setup, &services);
             announce::ready(&node, &broker);
-            let loss = tokio::select! {
-                () = signalled => None,
-                () = node.asked_to_stop() => None,
-                cause = lost => Some(cause),
+            let (stop, is_lost) = tokio::select! {
+                () = signalled => (Stop::ShutDown, false),
+                stop = node.asked_to_stop() => (stop, false),
+                cause = lost => (start_over(&cause), true),
             };
-            if loss.is_none() {
+            if !is_lost {
                 announce::stopping();
                 if let Some(nats) = &nats {
                     nats.prepare_to_leave();
@@ -154,7 +166,7 @@ impl Options {
             }
             tokio::join!(node.shut_down(), commands_ended);
 
-            anyhow::Ok(loss)
+            anyhow::Ok(stop)
         });
         if let Some(nats) = nats {
             runtime.block_on(nats.leave());
@@ -164,8 +176,15 @@ impl Options {
         threads.close();
         // This must happen while `store` still locks the folder, or it might remove a successor's socket.
         drop(control);
-        outcome?.map_or(Ok(()), |cause| Err(cluster_node::start_over(&cause)))
+        outcome
     }
+}
+
+/// A node that has lost its place needs a new run, which holds nothing that the cluster has since
+/// changed.
+fn start_over(cause: &ferrymq_nats::Error) -> Stop {
+    tracing::warn!("{cause}; starting over");
+    Stop::Restart
 }
 
 fn log_sources(Setup { config, plugin_file, .. }: &Setup, services: &BTreeMap<Service, Enabled>) {

@@ -158,8 +158,16 @@ impl ApiCall {
         Ok(self.broker().administer(&self.principal)?)
     }
 
+    /// As [`gateway`](Self::gateway), for a path that names no virtual host.
+    pub(crate) fn gateway_into(&self, vhost: &str) -> Result<Gateway, Error> {
+        self.open_gateway(self.principal.clone(), vhost)
+    }
+
     fn gateway_as(&self, principal: Principal) -> Result<Gateway, Error> {
-        let vhost = self.part("vhost");
+        self.open_gateway(principal, self.part("vhost"))
+    }
+
+    fn open_gateway(&self, principal: Principal, vhost: &str) -> Result<Gateway, Error> {
         Ok(Gateway::for_request(self.broker(), principal, vhost, PROTOCOL, self.inbox.clone())?)
     }
 

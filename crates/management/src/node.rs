@@ -5,6 +5,7 @@ use std::net::SocketAddr;
 use std::path::Path;
 use std::sync::Arc;
 
+use ferrymq_openmq::Stop;
 use futures_util::future::BoxFuture;
 
 pub trait Node: Send + Sync {
@@ -34,7 +35,7 @@ pub trait Node: Send + Sync {
     /// This counts the open descriptors, and is called on the blocking pool.
     fn resources(&self) -> Resources;
 
-    fn stop(&self);
+    fn stop(&self, stop: Stop);
 }
 
 #[derive(Debug, Clone)]

@@ -14,6 +14,8 @@ use crate::call::ApiCall;
 
 /// Where the examples learn the ports that they connect to.
 pub(crate) const EXAMPLE_PORTS: &str = "/ports.json";
+/// Where RabbitMQ has its examples, and so where tutorials send their readers.
+const RABBITMQ_EXAMPLES: [&str; 2] = ["/web-stomp-examples", "/web-mqtt-examples"];
 const EXAMPLE_PROTOCOLS: [&str; 3] = ["http/web-stomp", "http/wsjms", "http/ums"];
 
 /// `path` is what follows `prefix`.
@@ -22,13 +24,26 @@ pub(crate) fn console(head: &Parts, prefix: &str, path: &str) -> Option<Response
         return file(Site::Console, head, path);
     }
     // The pages' links are relative, and so need the slash.
-    let mut response = empty(StatusCode::FOUND);
-    response.headers_mut().insert(LOCATION, HeaderValue::try_from(format!("{prefix}/")).ok()?);
-    Some(response)
+    redirect(&format!("{prefix}/"))
 }
 
 pub(crate) fn example(head: &Parts) -> Result<Response, Error> {
-    file(Site::Examples, head, head.uri.path()).ok_or_else(Error::not_found)
+    let path = head.uri.path();
+    let is_in = |folder: &&str| {
+        path.strip_prefix(*folder).is_some_and(|it| it.is_empty() || it.starts_with('/'))
+    };
+    let found = if RABBITMQ_EXAMPLES.iter().any(is_in) {
+        redirect("/")
+    } else {
+        file(Site::Examples, head, path)
+    };
+    found.ok_or_else(Error::not_found)
+}
+
+fn redirect(location: &str) -> Option<Response> {
+    let mut response = empty(StatusCode::FOUND);
+    response.headers_mut().insert(LOCATION, HeaderValue::try_from(location).ok()?);
+    Some(response)
 }
 
 pub(crate) async fn example_ports(call: &ApiCall) -> Answer<BTreeMap<&'static str, u16>> {

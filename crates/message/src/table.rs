@@ -277,12 +277,18 @@ impl From<Table<'_>> for TableBuf {
     }
 }
 
+impl<'a, N: AsRef<[u8]>> Extend<(N, Value<'a>)> for TableBuf {
+    fn extend<I: IntoIterator<Item = (N, Value<'a>)>>(&mut self, fields: I) {
+        for (name, value) in fields {
+            self.push(name, value);
+        }
+    }
+}
+
 impl<'a, N: AsRef<[u8]>> FromIterator<(N, Value<'a>)> for TableBuf {
     fn from_iter<I: IntoIterator<Item = (N, Value<'a>)>>(fields: I) -> Self {
         let mut table = Self::default();
-        for (name, value) in fields {
-            table.push(name, value);
-        }
+        table.extend(fields);
         // Such a table is mostly kept, with a queue or a binding, so the copy has no spare
         // capacity.
         Self(table.0.as_slice().into())

@@ -30,6 +30,11 @@ pub trait AsyncSession: Send + 'static {
     /// [Feeds](Input::feed) the input to the session's frame handler.
     fn receive(&mut self, input: &mut Input, out: &mut Output) -> Option<Self::Operation>;
 
+    /// An operation that no frame has asked for. Whoever causes one wakes the inbox.
+    fn take_operation(&mut self) -> Option<Self::Operation> {
+        None
+    }
+
     /// What this writes to `out` is sent when it has finished. If the connection is closed before
     /// that, the future is dropped together with the session.
     fn perform(
@@ -171,6 +176,9 @@ impl<S: AsyncSession> Session for Suspendable<S> {
             if out.is_finished() {
                 return;
             }
+        }
+        if let Some(operation) = self.session.as_mut().and_then(S::take_operation) {
+            self.start(operation, out);
         }
         if let Some(session) = &mut self.session {
             session.advance(out);

@@ -17,7 +17,7 @@ use crate::error::{OpenMqError, Status};
 use crate::message_id::MessageId;
 
 /// Names that start so are the broker's, and no client's use makes one.
-const RESERVED: &str = "mq.";
+pub(crate) const RESERVED: &str = "mq.";
 const MAX_TEMPORARY_TOPICS: usize = 10_000;
 
 pub(crate) struct Client {
@@ -81,7 +81,7 @@ impl Client {
         let vhost = self.service.vhost();
         match destination.domain {
             Domain::Queue => broker.catalog.has_queue(vhost, &destination.name),
-            Domain::Topic => broker.catalog.has_topic(vhost, &destination.name),
+            Domain::Topic => broker.catalog.topic(vhost, &destination.name).is_some(),
         }
     }
 

@@ -96,6 +96,17 @@ impl Destination {
         Ok(Self::new(Domain::Topic, &key)?.name)
     }
 
+    /// The topic that has this [binding key](Self::binding_key).
+    pub(crate) fn of_binding_key(key: &str) -> Self {
+        let name = key.replace("*.#", "**");
+        let name = match name.strip_suffix(".#") {
+            Some(stem) => format!("{stem}>"),
+            None if name == "#" => ">".to_owned(),
+            None => name,
+        };
+        Self { domain: Domain::Topic, name }
+    }
+
     /// The name in a form that the Java client accepts.
     pub(crate) fn java_name(&self) -> Cow<'_, str> {
         let is_identifier = |it: char| {
@@ -148,6 +159,7 @@ mod tests {
             [("a.b", "a.b"), ("a.*.c", "a.*.c"), ("**.c", "*.#.c"), ("a.b>", "a.b.#"), (">", "#")]
         {
             assert_eq!(key(name).as_deref(), Some(expected));
+            assert_eq!(Destination::of_binding_key(expected).name, name);
         }
         assert_eq!(["a.>", "a*", "a>b", "***"].map(key), [None, None, None, None]);
     }

@@ -4,6 +4,8 @@
 //! [`client::Client`] turns destinations and subscriptions into the core's queues and bindings, and
 //! an [`envelope::Envelope`] is a JMS message on its way to or from the core's one message type.
 
+pub mod admin;
+mod blocking;
 mod client;
 mod client_id;
 mod consumers;
@@ -18,11 +20,13 @@ mod service;
 mod shut_down;
 mod stomp;
 mod subscription;
+mod subscription_queue;
 mod ums;
 mod websocket;
 
-pub use jms::{PortMapperSession, jms_session};
-pub use service::{Listing, Service, Settings};
+pub use java::read_object;
+pub use jms::{Offer, jms_session};
+pub use service::{Listing, Service, Settings, Stop};
 pub use ums::{Ums, UmsSettings};
 pub use websocket::{ClientType, websocket_rules, websocket_session};
 

@@ -6,15 +6,18 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use ferrymq_broker::Broker;
 use ferrymq_replication::Cluster;
 use parking_lot::Mutex;
+use tokio::sync::SetOnce;
 
 use crate::client_id::ClientIds;
 use crate::envelope::fingerprint;
-use crate::jms::{Connections, register_branch_rpcs};
+use crate::jms::{Connections, OpenBranches, register_branch_rpcs};
 
 #[derive(Debug, Clone)]
 pub struct Settings {
     /// What the port mapper calls this broker. It has no blanks.
     pub instance_name: String,
+    /// GlassFish tells by this folder whether a running broker is its own.
+    pub var_home: String,
     /// Whether a destination is made when a client first names it.
     pub creates_queues: bool,
     pub creates_topics: bool,
@@ -22,7 +25,12 @@ pub struct Settings {
 
 impl Default for Settings {
     fn default() -> Self {
-        Self { instance_name: "imqbroker".to_owned(), creates_queues: true, creates_topics: true }
+        Self {
+            instance_name: "imqbroker".to_owned(),
+            var_home: String::new(),
+            creates_queues: true,
+            creates_topics: true,
+        }
     }
 }
 
@@ -32,7 +40,15 @@ pub struct Listing {
     pub name: String,
     /// `tcp`, `tls`, `ws` or `wss`.
     pub protocol: &'static str,
+    pub is_admin: bool,
     pub port: u16,
+}
+
+/// How an administrator wants the broker to stop.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Stop {
+    ShutDown,
+    Restart,
 }
 
 pub struct Service {
@@ -41,7 +57,11 @@ pub struct Service {
     pub(crate) listings: Mutex<Vec<Listing>>,
     pub(crate) jms_connections: Arc<Connections>,
     pub(crate) client_ids: Arc<ClientIds>,
+    pub(crate) open_branches: Arc<OpenBranches>,
+    /// This differs from run to run.
+    pub(crate) first_id: u64,
     last_id: AtomicU64,
+    stop: SetOnce<Stop>,
 }
 
 impl Service {
@@ -53,22 +73,35 @@ impl Service {
             None => broker.now().0 << 20,
         };
         let service = Arc::new(Self {
+            open_branches: OpenBranches::new(broker.shared()),
             broker,
             settings,
             listings: Mutex::default(),
             jms_connections: Arc::default(),
             client_ids: Arc::default(),
+            first_id,
             last_id: AtomicU64::new(first_id),
+            stop: SetOnce::new(),
         });
         service.client_ids.register_rpcs(&service.broker);
         service.jms_connections.register_rpcs(&service.broker);
-        register_branch_rpcs(&service.broker);
+        register_branch_rpcs(&service.open_branches);
         service
     }
 
     /// Tells the port mapper what listens where.
     pub fn announce(&self, listings: Vec<Listing>) {
         *self.listings.lock() = listings;
+    }
+
+    /// Ends when a client of the admin service has asked the broker to stop.
+    pub async fn asked_to_stop(&self) -> Stop {
+        *self.stop.wait().await
+    }
+
+    /// The first request counts.
+    pub(crate) fn ask_to_stop(&self, stop: Stop) {
+        _ = self.stop.set(stop);
     }
 
     /// Open MQ knows no virtual hosts, so all its clients work in this one.

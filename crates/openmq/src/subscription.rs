@@ -2,16 +2,14 @@
 //! whose it is, and whose binding says what it asks for.
 
 use ferrymq_broker::{BindingSpec, JMS_SHARED, TOPIC_EXCHANGE};
-use ferrymq_message::{
-    MAX_NAME_LEN, RefusalKind, SELECTOR, Table, TableBuf, Value, check_selector,
-};
+use ferrymq_message::{RefusalKind, SELECTOR, Table, TableBuf, Value, check_selector};
 use ferrymq_queue::{ConsumerId, ConsumerSpec, DeleteConditions, QueueSpec};
 use ferrymq_replication::remote_stats;
 
 use crate::client::{Client, queue_spec};
 use crate::destination::{Destination, Domain};
-use crate::envelope::fingerprint;
 use crate::error::{OpenMqError, Status};
+use crate::subscription_queue::{self, DURABLE, SHARED, UNNAMED};
 
 const NO_LOCAL: &str = "x-jms-no-local";
 
@@ -77,7 +75,7 @@ impl Client {
 
     /// Deletes a durable subscription, with its messages.
     pub(crate) async fn unsubscribe(&mut self, name: &str) -> Result<(), OpenMqError> {
-        let queue = self.subscription_queue("durable", name);
+        let queue = subscription_queue::named(DURABLE, self.client_id().unwrap_or_default(), name);
         match self.gateway.count_queue(&queue).await {
             Err(refusal) if refusal.kind == RefusalKind::Unavailable => Err(refusal.into()),
             Err(_) => {
@@ -116,8 +114,9 @@ impl Client {
                         arguments.push(mark, Value::Bool(true));
                     }
                 }
-                let queue = self.subscription_queue(
-                    if options.is_durable { "durable" } else { "shared" },
+                let queue = subscription_queue::named(
+                    if options.is_durable { DURABLE } else { SHARED },
+                    self.client_id().unwrap_or_default(),
                     name,
                 );
                 self.delete_if_outdated(
@@ -130,7 +129,7 @@ impl Client {
                 .await?;
                 queue
             }
-            None => format!("jms-subscription-{}", self.service.broker.ids.unique_name()),
+            None => format!("{UNNAMED}{}", self.service.broker.ids.unique_name()),
         };
         let spec = QueueSpec {
             durable: options.is_durable,
@@ -189,20 +188,6 @@ impl Client {
         let conditions = DeleteConditions { if_unused: true, ..DeleteConditions::default() };
         self.gateway.delete_queue(queue, conditions).await?;
         Ok(())
-    }
-
-    fn subscription_queue(&self, kind: &str, name: &str) -> String {
-        let client_id =
-            self.client_id().unwrap_or_default().replace('%', "%25").replace(':', "%3A");
-        let queue = format!("jms-{kind}-{client_id}:{name}");
-        if queue.len() <= MAX_NAME_LEN {
-            return queue;
-        }
-        format!(
-            "{}~{:016x}",
-            &queue[..queue.floor_char_boundary(MAX_NAME_LEN - 17)],
-            fingerprint(&queue)
-        )
     }
 }
 

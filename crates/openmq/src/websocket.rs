@@ -5,7 +5,7 @@ use std::sync::Arc;
 use ferrymq_net::{Peer, Session, WebSocketRules};
 
 use crate::stomp::{Syntax, stomp_session};
-use crate::{Service, jms_session};
+use crate::{Offer, Service, jms_session};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum ClientType {
@@ -61,6 +61,6 @@ pub fn websocket_session(service: Arc<Service>, peer: Peer, path: &str) -> Box<d
     match path.rsplit('/').next().and_then(ClientType::from_name) {
         Some(ClientType::Stomp) => Box::new(stomp_session(service, peer, Syntax::Frames)),
         Some(ClientType::JsonStomp) => Box::new(stomp_session(service, peer, Syntax::Json)),
-        Some(ClientType::Jms) | None => Box::new(jms_session(service, peer)),
+        Some(ClientType::Jms) | None => Box::new(jms_session(service, Offer::MESSAGING, peer)),
     }
 }

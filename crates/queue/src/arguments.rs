@@ -64,7 +64,7 @@ pub(crate) const MAX_PRIORITY: Argument = argument(
     &[QueueType::Classic],
     Source::Declaration,
 );
-pub(crate) const SINGLE_ACTIVE: Argument = argument(
+pub const SINGLE_ACTIVE: Argument = argument(
     "x-single-active-consumer",
     ValueType::Boolean,
     CLASSIC_AND_QUORUM,
@@ -78,10 +78,9 @@ pub(crate) const EXPIRES: Argument = argument(
     CLASSIC_AND_QUORUM,
     Source::Lowest,
 );
-pub(crate) const MAX_LENGTH: Argument =
+pub const MAX_LENGTH: Argument =
     argument("x-max-length", COUNT, CLASSIC_AND_QUORUM, Source::Lowest);
-pub(crate) const MAX_BYTES: Argument =
-    argument("x-max-length-bytes", COUNT, EVERY_TYPE, Source::Lowest);
+pub const MAX_BYTES: Argument = argument("x-max-length-bytes", COUNT, EVERY_TYPE, Source::Lowest);
 pub(crate) const MAX_AGE: Argument =
     argument("x-max-age", ValueType::Age, &[QueueType::Stream], Source::Lowest);
 pub(crate) const DELIVERY_LIMIT: Argument = argument(
@@ -90,7 +89,7 @@ pub(crate) const DELIVERY_LIMIT: Argument = argument(
     &[QueueType::Quorum],
     Source::Lowest,
 );
-pub(crate) const OVERFLOW: Argument = argument(
+pub const OVERFLOW: Argument = argument(
     "x-overflow",
     ValueType::OneOf(&["drop-head", "reject-publish", "reject-publish-dlx"]),
     CLASSIC_AND_QUORUM,

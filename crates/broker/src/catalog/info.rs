@@ -180,8 +180,8 @@ impl Catalog {
         })
     }
 
-    pub fn has_topic(&self, vhost: &str, name: &str) -> bool {
-        self.in_vhost(vhost, |vhost| vhost.topics.contains_key(name))
+    pub fn topic(&self, vhost: &str, name: &str) -> Option<TopicLifetime> {
+        self.in_vhost(vhost, |vhost| vhost.topics.get(name).copied())
     }
 
     pub fn has_queue(&self, vhost: &str, name: &str) -> bool {

@@ -12,7 +12,7 @@ use ferrymq_queue::{Churn, DEAD_MESSAGE_QUEUE, QueueHandle, QueueSpec, QueueType
 use crate::catalog::binding::{Binding, Destination, DestinationName};
 use crate::catalog::definitions::Definitions;
 use crate::catalog::exchange_spec::ExchangeSpec;
-use crate::catalog::vhost::Vhost;
+use crate::catalog::vhost::{TopicLifetime, Vhost};
 use crate::gateway::requester::Requester;
 use crate::names::DIRECT_REPLY_TO;
 
@@ -52,6 +52,10 @@ impl<'a> TopologyView<'a> {
 
     pub fn has_queue(&self, name: &str) -> bool {
         self.vhost().is_ok_and(|vhost| vhost.queues.contains_key(name))
+    }
+
+    pub fn topic(&self, name: &str) -> Option<TopicLifetime> {
+        self.vhost().ok()?.topics.get(name).copied()
     }
 
     /// A passive declaration, which counts as a use of the queue.

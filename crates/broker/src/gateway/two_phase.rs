@@ -76,6 +76,15 @@ impl Gateway {
         all.into_iter().filter(|(_, it)| self.may_decide(it)).map(|(id, _)| id).collect()
     }
 
+    /// Whether this user may decide a transaction of that id. This waits for one that is being
+    /// prepared.
+    pub async fn is_prepared(&mut self, id: &[u8]) -> bool {
+        let guard = self.lock_prepared(id).await;
+        let found = self.core().prepared.get(guard.key());
+        self.depend_on_prepared();
+        found.is_some_and(|it| self.may_decide(&it))
+    }
+
     /// Commits or rolls back a prepared transaction, whose messages nothing can refuse any more.
     /// Returns whether there was one.
     pub async fn decide(&mut self, id: &[u8], decision: Decision) -> bool {

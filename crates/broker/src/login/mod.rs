@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ferrymq_access::{
-    Credentials, HashingThreads, LoginError, PasswordHash, Principal, Throttle, is_token,
+    Attempt, Credentials, HashingThreads, LoginError, PasswordHash, Principal, Throttle, is_token,
 };
 use ferrymq_task::Timers;
 use parking_lot::Mutex;
@@ -54,7 +54,9 @@ impl Logins {
         peer: &Peer,
     ) -> Result<Principal, LoginError> {
         match credentials {
-            Credentials::Password { password, .. } | Credentials::DefaultUser { password, .. }
+            Credentials::Password { password, .. }
+            | Credentials::DefaultUser { password, .. }
+            | Credentials::PasswordOrLocalAdministrator { password, .. }
                 if self.settings.tokens.is_some() && is_token(password) =>
             {
                 self.log_in_with_token(password).await
@@ -62,7 +64,16 @@ impl Logins {
             Credentials::Token(token) => self.log_in_with_token(token).await,
             Credentials::Certificate => self.log_in_with_certificate(peer),
             Credentials::Anonymous => self.log_in_anonymously(peer).await,
+            Credentials::PasswordOrLocalAdministrator { user, password }
+                if peer.is_loopback && self.is_local_administrator(user, password) =>
+            {
+                // The wait keeps a guess from being told sooner that it is right.
+                let attempt = self.wait_for_turn(user, password, peer).await?;
+                self.throttle.lock().note_success(attempt);
+                Ok(Principal::account(user.into()).unlimited())
+            }
             Credentials::Password { user, password }
+            | Credentials::PasswordOrLocalAdministrator { user, password }
             | Credentials::DefaultUser { user, password } => {
                 // These checks come before that of the password, so that their refusals say nothing
                 // of it.
@@ -161,9 +172,7 @@ impl Logins {
         password: &[u8],
         peer: &Peer,
     ) -> Result<Principal, LoginError> {
-        let attempt = self.throttle.lock().identify(peer.address.ip(), user, password);
-        let allowed_at = self.throttle.lock().next_allowed_at(attempt, self.timers.uptime());
-        self.timers.sleep_until(allowed_at.ok_or(LoginError::Busy)?).await;
+        let attempt = self.wait_for_turn(user, password, peer).await?;
         if self.is_password_of(user, password).await? {
             self.throttle.lock().note_success(attempt);
             return Ok(Principal::account(user.into()));
@@ -171,6 +180,26 @@ impl Logins {
         self.throttle.lock().note_failure(attempt, self.timers.uptime());
         self.timers.sleep(REFUSAL_DELAY).await;
         Err(LoginError::BadCredentials)
+    }
+
+    /// Holds an attempt back for as long as earlier failures call for.
+    async fn wait_for_turn(
+        &self,
+        user: &str,
+        password: &[u8],
+        peer: &Peer,
+    ) -> Result<Attempt, LoginError> {
+        let attempt = self.throttle.lock().identify(peer.address.ip(), user, password);
+        let allowed_at = self.throttle.lock().next_allowed_at(attempt, self.timers.uptime());
+        self.timers.sleep_until(allowed_at.ok_or(LoginError::Busy)?).await;
+        Ok(attempt)
+    }
+
+    /// Digests are compared, so that the time says nothing of the password.
+    fn is_local_administrator(&self, user: &str, password: &[u8]) -> bool {
+        self.settings.local_administrator.as_ref().is_some_and(|(name, expected)| {
+            name == user && Sha256::digest(expected) == Sha256::digest(password)
+        })
     }
 
     async fn is_password_of(&self, user: &str, password: &[u8]) -> Result<bool, LoginError> {

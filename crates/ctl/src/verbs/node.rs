@@ -1,11 +1,9 @@
 //! The broker as a process: whether it runs, and stopping it.
 
-use std::fs::File;
-use std::sync::mpsc;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context as _, Result, bail};
+use anyhow::{Context as _, Result};
 use ferrymq_api::BrokerSummary;
 use hyper::Request;
 use serde_json::{Value, json};
@@ -124,15 +122,5 @@ fn stop(cx: &Context, no_wait: bool) -> Result<()> {
     let data_dir = &cx.broker.data_dir;
     cx.announce(format_args!("Stopping the broker on {} ...", data_dir.display()));
     cx.broker.post("/control/stop", &Value::Null)?;
-    if no_wait {
-        return Ok(());
-    }
-    // The broker holds the folder's lock until all is synced.
-    let folder = File::open(data_dir)?;
-    let (done, released) = mpsc::channel();
-    thread::spawn(move || done.send(folder.lock_shared()));
-    match released.recv_timeout(cx.broker.timeout) {
-        Ok(outcome) => Ok(outcome?),
-        Err(_) => bail!("the broker has not stopped after {} s", cx.broker.timeout.as_secs()),
-    }
+    if no_wait { Ok(()) } else { cx.broker.wait_until_stopped() }
 }

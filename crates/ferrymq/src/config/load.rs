@@ -101,7 +101,7 @@ pub fn read_settings(folder: &Path) -> Result<()> {
     let [properties, passfile] = ["config.properties", "passfile"].map(|it| Some(folder.join(it)));
     Config::load(
         &file,
-        &OpenMqSources { properties, passfile, definitions: Vec::new() },
+        &OpenMqSources { properties, passfile, ..OpenMqSources::default() },
         &environment,
     )?;
     PluginFile::find(&file, &environment, folder).at_start().map(drop)

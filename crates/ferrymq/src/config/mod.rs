@@ -81,9 +81,13 @@ impl Config {
                 _ => self.services.endpoints(service, bind_options)?,
             };
             for endpoint in endpoints {
-                if endpoint.is_named || enabled == Enabled::OnRequest {
+                // One machine may have several brokers of GlassFish's, which all have Open MQ's keys.
+                let is_managed = self.open_mq.is_managed;
+                let is_requested =
+                    enabled == Enabled::OnRequest && !(is_managed && service == Service::Ums);
+                if endpoint.is_named || is_requested {
                     all.push(endpoint);
-                } else {
+                } else if !is_managed || endpoint.open_mq.is_some() {
                     all.extend(self.services.follow_amqp(endpoint));
                 }
             }

@@ -1,4 +1,5 @@
-//! Where Open MQ's settings come from: `config.properties`, then the passfile, then `-D`.
+//! Where Open MQ's settings come from: `config.properties`, then the passfile, then standard
+//! input, then `-D`.
 
 use std::path::{Path, PathBuf};
 
@@ -30,6 +31,11 @@ pub(crate) struct OpenMqSources {
     /// A setting, which beats those in files
     #[arg(short = 'D', value_name = "NAME=VALUE")]
     pub definitions: Vec<String>,
+    #[arg(skip)]
+    pub reads_stdin: bool,
+    /// Whether GlassFish has started the broker.
+    #[arg(skip)]
+    pub is_managed: bool,
 }
 
 impl OpenMqSources {
@@ -47,6 +53,10 @@ impl OpenMqSources {
             report_user_files(path, findings);
         }
         let end_of_files = lines.len();
+        if self.reads_stdin {
+            let found = read_file(Path::new("/dev/stdin"), findings)?;
+            lines.extend(found.into_iter().map(|it| line(it, Path::new(""))));
+        }
         for definition in &self.definitions {
             let (key, value) = definition.split_once('=').unwrap_or_default();
             ensure!((1..=MAX_KEY_BYTES).contains(&key.len()), "-D must be followed by name=value");
@@ -85,7 +95,12 @@ fn read_file(path: &Path, findings: &mut Findings) -> Result<Vec<Property>> {
     let bytes = text::read_bytes(path, MAX_SETTINGS_BYTES)?;
     let (text, encoding, _) = WINDOWS_1252.decode(&bytes);
     findings.files.push(path.to_owned());
-    let properties = properties::parse(&path.display().to_string(), &text, findings);
+    let mut properties = properties::parse(&path.display().to_string(), &text, findings);
+    // Open MQ's own default.properties has a comment that has lost its `#`.
+    let is_stray = |it: &mut Property| it.value.is_empty() && it.key.starts_with('(');
+    for stray in properties.extract_if(.., is_stray) {
+        findings.warnings.push(format!("{}: the line has no value, and is left out", stray.place));
+    }
     if encoding == WINDOWS_1252 {
         let ambiguous = properties.iter().filter(|it| !it.is_ascii);
         findings.warnings.extend(ambiguous.map(|it| format!("{}: {READ_AS_LATIN_1}", it.place)));

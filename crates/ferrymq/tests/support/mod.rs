@@ -8,7 +8,7 @@ use ferrymq_access::Principal;
 use ferrymq_broker::{Broker, BrokerSetup, Gateway, Settings};
 use ferrymq_message::codec::Put;
 use ferrymq_net::{Connection, Output, Peer, Session, Upgrade, WebSocketSession};
-use ferrymq_openmq::{Service, Ums, jms_session, websocket_session};
+use ferrymq_openmq::{Offer, Service, Ums, jms_session, websocket_session};
 use ferrymq_queue::Inbox;
 use ferrymq_store::disk::SimulatedDisk;
 use ferrymq_store::{Opened, Store, Workers};
@@ -88,7 +88,7 @@ impl Machine {
                 drive(ferrymq_stomp::new_session(broker, Arc::default(), peer), inbox)
             }
             Protocol::Mqtt => drive(ferrymq_mqtt::new_session(broker, Arc::default(), peer), inbox),
-            Protocol::Jms => drive(jms_session(open_mq, peer), inbox),
+            Protocol::Jms => drive(jms_session(open_mq, Offer::MESSAGING, peer), inbox),
             Protocol::OpenMqStomp => {
                 let mut session = WebSocketSession::new(peer, |peer, path| {
                     websocket_session(open_mq, peer, path)

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use ferrymq_api::{Deposit, MovedMessage, PasswordCheck, PluginChange, PluginState};
 use ferrymq_message::{Address, Draft};
+use ferrymq_openmq::Stop;
 
 use super::message::Encoding;
 use crate::answer::{Answer, Error, document, done};
@@ -38,7 +39,12 @@ impl Decoded {
 }
 
 pub(crate) async fn stop(call: &ApiCall) -> Answer {
-    call.state.node.stop();
+    call.state.node.stop(Stop::ShutDown);
+    done()
+}
+
+pub(crate) async fn restart(call: &ApiCall) -> Answer {
+    call.state.node.stop(Stop::Restart);
     done()
 }
 

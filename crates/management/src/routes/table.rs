@@ -9,9 +9,8 @@ use crate::answer::{Answer, document};
 use crate::call::ApiCall;
 use crate::handlers::policies::{OPERATOR, ORDINARY};
 use crate::handlers::{
-    backup, bindings, connections, control, destinations, exchanges, explain, health, limits,
-    messages, mqtt, nodes, overview, parameters, permissions, policies, queues, tail, users,
-    vhosts,
+    backup, bindings, connections, control, exchanges, explain, health, limits, messages, mqtt,
+    nodes, open_mq, overview, parameters, permissions, policies, queues, tail, users, vhosts,
 };
 use crate::{definitions, openapi};
 
@@ -287,7 +286,22 @@ pub(crate) static ROUTES: &[Route] = &[
     get("/control/health", &health::everything, "Both alarms and is-in-service").for_operator(),
     get("/control/backup", &backup::backup, "A copy of the data folder").for_operator(),
     post("/control/stop", &control::stop, "Stop the broker").for_operator(),
-    get("/control/destinations", &destinations::all, "Open MQ's queues and topics").for_operator(),
+    post("/control/restart", &control::restart, "Stop the broker, and start it again")
+        .for_operator(),
+    get("/control/destinations", &open_mq::destinations, "Open MQ's queues and topics")
+        .for_operator(),
+    get("/control/destinations/{type}/{name}", &open_mq::destination, "One of them").for_operator(),
+    put("/control/destinations/{type}/{name}", &open_mq::create_destination, "Create it")
+        .for_operator(),
+    delete("/control/destinations/{type}/{name}", &open_mq::destroy_destination, "Delete it")
+        .for_operator(),
+    delete("/control/destinations/{type}/{name}/contents", &open_mq::purge_destination, "Purge it")
+        .for_operator(),
+    get("/control/durables", &open_mq::durables, "Open MQ's durable subscriptions")
+        .for_operator()
+        .asks(&["topic"]),
+    post("/control/durables/purge", &open_mq::purge_durable, "Purge one").for_operator(),
+    post("/control/durables/destroy", &open_mq::destroy_durable, "Delete one").for_operator(),
     get("/control/plugins", &control::plugins, "The plugins").for_operator(),
     post("/control/plugins", &control::set_plugins, "Enable or disable some").for_operator(),
     post("/control/authenticate", &control::authenticate, "Check a password").for_operator(),

@@ -1,34 +1,43 @@
-//! A prepared XA branch stays on the node that prepared it, and its transaction manager may come
-//! back through any other.
+//! An XA branch stays with its connection, and once it is prepared with that connection's node. Its
+//! transaction manager may come back through any other connection or node.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use ferrymq_broker::{Broker, Core, Decision, Gateway};
+use ferrymq_broker::{Core, Decision, Gateway};
 use ferrymq_replication::{Cluster, RemotePrincipal, Rpc};
+use serde::{Deserialize, Serialize};
 
+use super::open_branches::{BranchAction, BranchOutcome, OpenBranches};
 use crate::error::{OpenMqError, Status};
 
-/// This limits the wait for a disk that has stopped answering.
-const SYNC_TIME: Duration = Duration::from_secs(30);
+/// This limits the wait for a disk, or for the connection of a branch, that has stopped answering.
+const MAX_WAIT: Duration = Duration::from_secs(30);
 
 type Xid = Vec<u8>;
 
 const RECOVER: Rpc<RemotePrincipal, Option<Vec<Xid>>> = Rpc::new("xa-recover");
-/// The flag says whether to commit the branch. The answer is whether it was there.
-const DECIDE: Rpc<(RemotePrincipal, Xid, bool), Option<bool>> = Rpc::new("xa-decide");
+/// The answer is that of [`act_here`].
+const ACT: Rpc<(RemotePrincipal, Xid, Action), Option<Result<bool, String>>> = Rpc::new("xa-act");
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) enum Action {
+    Prepare,
+    Commit,
+    RollBack,
+}
 
 /// Answers the other nodes of a cluster.
-pub(crate) fn register_branch_rpcs(broker: &Arc<Broker>) {
-    RECOVER.register(broker, broker, |broker, user| async move {
-        let mut gateway = open_gateway(&broker, user)?;
+pub(crate) fn register_branch_rpcs(open_branches: &Arc<OpenBranches>) {
+    let core = &open_branches.core;
+    RECOVER.register(core, core, |core, user| async move {
+        let mut gateway = open_gateway(&core, user)?;
         let prepared = gateway.prepared().await;
         sync(gateway).await.then_some(prepared)
     });
-    DECIDE.register(broker, broker, |broker, (user, xid, commits)| async move {
-        let mut gateway = open_gateway(&broker, user)?;
-        let decision = if commits { Decision::Commit } else { Decision::RollBack };
-        let was_here = gateway.decide(&xid, decision).await;
+    ACT.register(core, open_branches, |open_branches, (user, xid, action)| async move {
+        let mut gateway = open_gateway(&open_branches.core, user)?;
+        let was_here = act_here(&mut gateway, &open_branches, &xid, action).await;
         sync(gateway).await.then_some(was_here)
     });
 }
@@ -41,24 +50,27 @@ pub(super) async fn prepared(gateway: &mut Gateway) -> Vec<Xid> {
     gateway.prepared().await.into_iter().chain(others).collect()
 }
 
-/// Returns whether there was such a branch.
-pub(super) async fn decide(
+/// Acts on a branch that is prepared, or is open on another connection. Returns whether there was
+/// such a branch.
+pub(super) async fn act(
     gateway: &mut Gateway,
+    open_branches: &OpenBranches,
     xid: &[u8],
-    decision: Decision,
+    action: Action,
 ) -> Result<bool, OpenMqError> {
-    let commits = decision == Decision::Commit;
-    let was_here = gateway.decide(xid, decision).await;
+    if xid.is_empty() {
+        return Ok(false);
+    }
+    let refused = |reason| Status::Conflict.because(reason);
+    let was_here = act_here(gateway, open_branches, xid, action).await.map_err(refused)?;
     let broker = gateway.core();
-    let Some(cluster) = Cluster::of(broker).filter(|_| !was_here && !xid.is_empty()) else {
-        return Ok(was_here);
-    };
+    let Some(cluster) = Cluster::of(broker).filter(|_| !was_here) else { return Ok(was_here) };
     let mut silent: Vec<_> = cluster.nodes().into_iter().map(|it| it.name).collect();
     silent.retain(|it| it != cluster.name());
-    let question = (RemotePrincipal::new(broker, gateway.principal()), xid.to_vec(), commits);
-    let mut answers = DECIDE.ask_others(broker, &question);
+    let question = (RemotePrincipal::new(broker, gateway.principal()), xid.to_vec(), action);
+    let mut answers = ACT.ask_others(broker, &question);
     while let Some((node, was_there)) = answers.next().await {
-        match was_there {
+        match was_there.transpose().map_err(refused)? {
             Some(true) => return Ok(true),
             Some(false) => silent.retain(|it| *it != node),
             None => {}
@@ -72,6 +84,32 @@ pub(super) async fn decide(
     })
 }
 
+/// Returns whether this node had the branch, or else why it cannot be prepared.
+async fn act_here(
+    gateway: &mut Gateway,
+    open_branches: &OpenBranches,
+    xid: &[u8],
+    action: Action,
+) -> Result<bool, String> {
+    let first_step = match action {
+        Action::Prepare | Action::Commit => BranchAction::Prepare,
+        Action::RollBack => BranchAction::RollBack,
+    };
+    let user = gateway.principal().clone();
+    let timers = gateway.core().timers.clone();
+    match timers.timeout(MAX_WAIT, open_branches.ask(&user, xid, first_step)).await {
+        Some(BranchOutcome::Done) if action == Action::RollBack => return Ok(true),
+        Some(BranchOutcome::Done | BranchOutcome::NotOpen) => {}
+        Some(BranchOutcome::Refused(reason)) => return Err(reason),
+        None => return Err("the connection of the branch does not answer".to_owned()),
+    }
+    Ok(match action {
+        Action::Prepare => gateway.is_prepared(xid).await,
+        Action::Commit => gateway.decide(xid, Decision::Commit).await,
+        Action::RollBack => gateway.decide(xid, Decision::RollBack).await,
+    })
+}
+
 fn open_gateway(core: &Core, user: RemotePrincipal) -> Option<Gateway> {
     let vhost = &core.settings.default_vhost;
     Gateway::for_request(core, user.into_principal(), vhost, "jms", Arc::default()).ok()
@@ -80,5 +118,5 @@ fn open_gateway(core: &Core, user: RemotePrincipal) -> Option<Gateway> {
 /// Returns whether all that the gateway has done became safe in time.
 async fn sync(mut gateway: Gateway) -> bool {
     let timers = gateway.core().timers.clone();
-    timers.timeout(SYNC_TIME, gateway.sync()).await == Some(true)
+    timers.timeout(MAX_WAIT, gateway.sync()).await == Some(true)
 }

@@ -8,8 +8,11 @@ use ferrymq_net::{Output, Peer};
 use ferrymq_queue::{Inbox, Outcome};
 use ferrymq_task::Timers;
 
+use super::admin_service;
 use super::browsing::{Browsing, reply_if_missing};
 use super::message::{self, TRANSACTION};
+use super::offer::Offer;
+use super::open_branches::{BranchRequest, BranchRequests};
 use super::packet::{Packet, flag, kind};
 use super::reconnect::Registration;
 use super::reply::{Answer, Reply};
@@ -29,7 +32,7 @@ pub(super) struct Connected {
     sessions: Sessions,
     transactions: Transactions,
     browsing: Browsing,
-
+    offer: Offer,
     has_logged_refusal: bool,
     /// This is `None` once the connection has shut down.
     registration: Option<Registration>,
@@ -47,10 +50,11 @@ pub(super) enum Handled {
 pub(super) enum Continuation {
     Send(BodyKind, UnfinishedSend),
     Request,
+    AdminRequest,
 }
 
 impl Connected {
-    pub(super) fn new(client: Client, inbox: Arc<Inbox>) -> Self {
+    pub(super) fn new(client: Client, inbox: Arc<Inbox>, offer: Offer) -> Self {
         let user = client.gateway.principal().clone();
         Self {
             registration: Some(client.service.jms_connections.register(
@@ -60,10 +64,10 @@ impl Connected {
             )),
             sessions: Sessions::new(client.id),
             client,
+            transactions: Transactions::new(BranchRequests::new(inbox.clone())),
             inbox,
-            transactions: Transactions::default(),
             browsing: Browsing::default(),
-
+            offer,
             has_logged_refusal: false,
         }
     }
@@ -82,6 +86,10 @@ impl Connected {
     pub(super) fn handle(&mut self, packet: &Packet) -> Result<Handled, OpenMqError> {
         let Self { client, sessions, transactions, browsing, .. } = self;
         let reply = match packet.kind {
+            _ if admin_service::is_request(packet) => {
+                self.check_admin_service()?;
+                return Ok(Handled::Await(Continuation::AdminRequest));
+            }
             number if let Some(kind) = BodyKind::from_number(number) => {
                 match self.try_send(packet, kind) {
                     Ok(Some(unfinished)) => {
@@ -123,7 +131,7 @@ impl Connected {
             kind::DELIVER => {
                 return browsing.fetch(packet, client).map(|()| Handled::NoReply);
             }
-            kind::START_TRANSACTION => transactions.start(packet, &client.service)?,
+            kind::START_TRANSACTION => transactions.start(packet, client)?,
             kind::END_TRANSACTION => transactions.end(packet)?,
             kind::GENERATE_UID => {
                 Reply::ok().int("JMQQuantity", 1).body(client.service.new_id().to_be_bytes().into())
@@ -147,7 +155,31 @@ impl Connected {
                 self.answer_send(packet, sent)
             }
             Continuation::Request => self.perform_request(packet).await,
+            Continuation::AdminRequest => {
+                admin_service::serve(&mut self.client, packet).await.map(|()| Reply::ok())
+            }
         }
+    }
+
+    pub(super) fn next_branch_request(&self) -> Option<BranchRequest> {
+        self.transactions.next_request()
+    }
+
+    /// Does what another connection asks of one of this connection's XA branches.
+    pub(super) async fn act_on_branch(
+        &mut self,
+        BranchRequest { xid, action, answer }: BranchRequest,
+    ) {
+        let gateway = &mut self.client.gateway;
+        let outcome = self.transactions.act_on(&xid, action, gateway, &mut self.sessions.consumers);
+        _ = answer.send(outcome.await);
+    }
+
+    fn check_admin_service(&self) -> Result<(), OpenMqError> {
+        if !self.offer.admin {
+            return Err(Status::Forbidden.because("this port does not have the admin service"));
+        }
+        admin_service::authorize(&self.client.service.broker, self.client.gateway.principal())
     }
 
     async fn perform_request(&mut self, packet: &Packet<'_>) -> Answer {
@@ -159,7 +191,10 @@ impl Connected {
             // A message says where it goes, so nothing is kept for a producer.
             kind::ADD_PRODUCER => {
                 let id = client.service.new_id();
-                client.check_producer(&packet.destination()?).await?;
+                match packet.destination()? {
+                    queue if admin_service::is_admin_queue(&queue) => self.check_admin_service()?,
+                    destination => client.check_producer(&destination).await?,
+                }
                 Reply::ok().long("JMQProducerID", id)
             }
             kind::CREATE_DESTINATION => self.create_destination(&packet.destination()?).await?,
@@ -167,15 +202,9 @@ impl Connected {
                 client.delete_temporary(&packet.destination()?).await?;
                 Reply::ok()
             }
-            kind::PREPARE_TRANSACTION => {
-                transactions.prepare(packet, &mut client.gateway, consumers).await?
-            }
-            kind::COMMIT_TRANSACTION => {
-                transactions.commit(packet, &mut client.gateway, consumers).await?
-            }
-            kind::ROLLBACK_TRANSACTION => {
-                transactions.roll_back(packet, &mut client.gateway, consumers).await?
-            }
+            kind::PREPARE_TRANSACTION => transactions.prepare(packet, client, consumers).await?,
+            kind::COMMIT_TRANSACTION => transactions.commit(packet, client, consumers).await?,
+            kind::ROLLBACK_TRANSACTION => transactions.roll_back(packet, client, consumers).await?,
             kind::RECOVER_TRANSACTION => Transactions::recover(packet, &mut client.gateway).await,
             kind::SET_CLIENT_ID => self.set_client_id(packet).await?,
             // What the reply tells the client must be so by then: its client id is free again.
@@ -247,7 +276,9 @@ impl Connected {
     }
 
     async fn create_destination(&mut self, destination: &Destination) -> Answer {
-        if destination.is_temporary() {
+        if admin_service::is_admin_queue(destination) {
+            self.check_admin_service()?;
+        } else if destination.is_temporary() {
             self.client.create_temporary(destination).await?;
         } else {
             self.client.ensure_exists(destination).await?;

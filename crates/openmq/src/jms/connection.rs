@@ -10,8 +10,11 @@ use ferrymq_net::{
 };
 use ferrymq_queue::{CloseReason, Inbox};
 
+use super::admin_service;
 use super::connected::{Connected, Continuation, Handled};
 use super::handshake::{Authenticate, Handshake};
+use super::offer::Offer;
+use super::open_branches::BranchRequest;
 use super::packet::{Packet, flag, kind};
 use super::port_mapper;
 use super::reply::{Answer, GoodbyeReason, Reply, Request, goodbye};
@@ -30,13 +33,14 @@ const HEARTBEAT: Heartbeat = Heartbeat {
 };
 
 /// Over TCP the session is also the port mapper, whose requests start differently.
-pub fn jms_session(service: Arc<Service>, peer: Peer) -> impl Session {
+pub fn jms_session(service: Arc<Service>, offer: Offer, peer: Peer) -> impl Session {
     let phase = Phase::Handshake(Handshake::new(service.new_id()));
-    Suspendable::new(JmsConnection { service, peer, phase, outbox: Outbox::default() })
+    Suspendable::new(JmsConnection { service, offer, peer, phase, outbox: Outbox::default() })
 }
 
 struct JmsConnection {
     service: Arc<Service>,
+    offer: Offer,
     peer: Peer,
     phase: Phase,
     outbox: Outbox,
@@ -50,6 +54,7 @@ enum Phase {
 enum Operation {
     LogIn(Authenticate),
     Packet(Request, Box<[u8]>, Continuation),
+    Branch(BranchRequest),
 }
 
 impl JmsConnection {
@@ -73,6 +78,9 @@ impl JmsConnection {
         let Some(bytes) = input.split_off(..size) else { return Ok(Step::Stop) };
         let decoded = packet.fill(bytes);
         match &mut self.phase {
+            Phase::Handshake(_) if !(self.offer.messaging || self.offer.admin) => {
+                return Err(Status::BadRequest.because("this port has only the port mapper"));
+            }
             Phase::Handshake(handshake) => {
                 decoded?;
                 if let Some(authenticate) = handshake.handle(&packet, out)? {
@@ -124,6 +132,7 @@ impl JmsConnection {
                 self.phase = Phase::Connected(ShutDownOnDrop::new(Connected::new(
                     client,
                     self.peer.inbox.clone(),
+                    self.offer,
                 )));
             }
             Err(error) => {
@@ -167,7 +176,14 @@ impl FrameHandler for JmsConnection {
         let is_message = self.is_open()
             && BodyKind::from_number(packet.kind).is_some()
             && size <= self.max_packet_size();
-        self.gateway().filter(|_| is_message)
+        // An administrator purges and deletes in order to end an alarm.
+        let is_admin_request = self.offer.admin
+            && packet.kind == BodyKind::Object as u16
+            && input
+                .get(..size)
+                .and_then(|it| Packet::decode(it).ok())
+                .is_some_and(|it| admin_service::is_request(&it));
+        self.gateway().filter(|_| is_message && !is_admin_request)
     }
 
     fn handle_frame(&mut self, input: &mut &[u8], out: &mut Output) -> Step<Operation> {
@@ -194,16 +210,30 @@ impl AsyncSession for JmsConnection {
         input.feed(self, out)
     }
 
+    fn take_operation(&mut self) -> Option<Operation> {
+        let Phase::Connected(connected) = &self.phase else { return None };
+        connected.next_branch_request().map(Operation::Branch)
+    }
+
     async fn perform(&mut self, operation: Operation, _: &mut Output<'_>) {
         match (operation, &mut self.phase) {
             (Operation::LogIn(authenticate), Phase::Handshake(handshake)) => {
-                let outcome = handshake.log_in(&authenticate, &self.service, &self.peer).await;
+                let outcome =
+                    handshake.log_in(&authenticate, &self.service, self.offer, &self.peer).await;
                 self.finish_login(authenticate.request, outcome);
             }
             (Operation::Packet(request, bytes, continuation), Phase::Connected(connected)) => {
+                let is_admin_request = matches!(continuation, Continuation::AdminRequest);
                 let answer =
                     async { connected.perform(&Packet::decode(&bytes)?, continuation).await }.await;
                 self.answer(request, answer);
+                if is_admin_request {
+                    // The request's answer is a delivery, which must wait for the disk as a reply does.
+                    self.enqueue(Vec::new(), ReplyKind::BeforeDeliveries);
+                }
+            }
+            (Operation::Branch(request), Phase::Connected(connected)) => {
+                connected.act_on_branch(request).await;
             }
             _ => unreachable!("an operation runs in the phase that gave it"),
         }

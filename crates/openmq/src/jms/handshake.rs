@@ -11,8 +11,9 @@ use ferrymq_message::codec::Cursor;
 use ferrymq_message::{TableBuf, Value};
 use ferrymq_net::{Output, Peer};
 
+use super::admin_service;
+use super::offer::Offer;
 use super::packet::{Packet, kind};
-
 use super::reply::{Reply, Request};
 use crate::client::Client;
 use crate::error::{OpenMqError, Status};
@@ -94,16 +95,24 @@ impl Handshake {
         &mut self,
         Authenticate { user, password, .. }: &Authenticate,
         service: &Arc<Service>,
+        offer: Offer,
         peer: &Peer,
     ) -> Result<Client, OpenMqError> {
-        let verdict =
-            service.broker.logins.login(Credentials::Password { user, password }, peer).await;
+        let credentials = if offer.admits_local_administrator {
+            Credentials::PasswordOrLocalAdministrator { user, password }
+        } else {
+            Credentials::Password { user, password }
+        };
+        let verdict = service.broker.logins.login(credentials, peer).await;
         let principal = verdict.map_err(|error| match error {
             LoginError::LoopbackOnly(_) | LoginError::NotLocal { .. } => {
                 Status::Forbidden.because(error)
             }
             _ => Status::InvalidLogin.because(error),
         })?;
+        if !offer.messaging {
+            admin_service::authorize(&service.broker, &principal)?;
+        }
         if let Some(lost) = self.predecessor {
             service.jms_connections.end(&service.broker, lost, &principal).await;
         }

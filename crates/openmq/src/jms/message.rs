@@ -34,14 +34,8 @@ pub(super) fn decode<'a>(
     kind: BodyKind,
     max_body: usize,
 ) -> Result<(Destination, Envelope<'a>), OpenMqError> {
-    let domain = if packet.has(flag::QUEUE) { Domain::Queue } else { Domain::Topic };
     let destination =
-        Destination::new(domain, &packet.item_text(DESTINATION)?.unwrap_or_default())?;
-    let reply_domain = match packet.item_text(REPLY_TO_CLASS)? {
-        Some(class) if class.contains("Topic") => Domain::Topic,
-        Some(_) => Domain::Queue,
-        None => domain,
-    };
+        Destination::new(domain(packet), &packet.item_text(DESTINATION)?.unwrap_or_default())?;
     let mut envelope = Envelope {
         id: packet.message_id,
         id_override: packet.item_text(ID_OVERRIDE)?,
@@ -52,10 +46,7 @@ pub(super) fn decode<'a>(
         delivery_time: packet.item_number(DELIVERY_TIME).unwrap_or(0),
         correlation_id: packet.item_text(CORRELATION_ID)?,
         jms_type: packet.item_text(TYPE)?,
-        reply_to: packet
-            .item_text(REPLY_TO)?
-            .map(|name| Destination::new(reply_domain, &name))
-            .transpose()?,
+        reply_to: reply_to(packet)?,
         properties: packet.properties.clone(),
         ..Envelope::default()
     };
@@ -72,6 +63,24 @@ pub(super) fn decode<'a>(
     }
     envelope.set_java_body(body, max_body);
     Ok((destination, envelope))
+}
+
+fn domain(packet: &Packet) -> Domain {
+    if packet.has(flag::QUEUE) { Domain::Queue } else { Domain::Topic }
+}
+
+/// The name of the queue that a message is for, as it was written.
+pub(super) fn queue_name<'a>(packet: &Packet<'a>) -> Option<&'a [u8]> {
+    packet.item(DESTINATION).filter(|_| domain(packet) == Domain::Queue)
+}
+
+pub(super) fn reply_to(packet: &Packet) -> Result<Option<Destination>, OpenMqError> {
+    let domain = match packet.item_text(REPLY_TO_CLASS)? {
+        Some(class) if class.contains("Topic") => Domain::Topic,
+        Some(_) => Domain::Queue,
+        None => domain(packet),
+    };
+    packet.item_text(REPLY_TO)?.map(|name| Destination::new(domain, &name)).transpose()
 }
 
 pub(super) fn write(

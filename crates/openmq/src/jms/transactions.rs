@@ -1,18 +1,22 @@
 //! Local transactions and XA branches.
 //!
-//! A branch belongs to its connection until it is prepared, and from then on to the core, where
-//! any connection of the same user can decide it.
+//! A branch belongs to its connection until it is prepared, and from then on to the core. Any
+//! connection of the same user can have it prepared, and decide it.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
-use ferrymq_broker::{Decision, Gateway};
+use ferrymq_broker::Gateway;
 
-use super::branches;
+use super::branches::{self, Action};
 use super::message::TRANSACTION;
+use super::open_branches::{
+    BranchAction, BranchOutcome, BranchRequest, BranchRequests, ListedBranch,
+};
 use super::packet::Packet;
 use super::reply::{Answer, Reply};
 use super::sessions::Flow;
-use crate::Service;
+use crate::client::Client;
 use crate::consumers::{Consumers, JmsTransaction, Rollback};
 use crate::error::{OpenMqError, Status};
 use crate::message_id::MessageId;
@@ -27,10 +31,10 @@ const START_SCAN: i64 = 0x0100_0000;
 const SUSPEND: i64 = 0x0200_0000;
 const FAIL: i64 = 0x2000_0000;
 
-#[derive(Default)]
 pub(super) struct Transactions {
     open: HashMap<u64, OpenTransaction>,
     by_xid: HashMap<Vec<u8>, u64>,
+    requests: Arc<BranchRequests>,
 }
 
 pub(super) struct OpenTransaction {
@@ -42,6 +46,8 @@ pub(super) struct OpenTransaction {
     has_ended: bool,
     /// Why it can only be rolled back.
     failure: Option<String>,
+    /// A branch that is taken out stays listed until it is prepared.
+    _listed: Option<ListedBranch>,
 }
 
 impl OpenTransaction {
@@ -51,6 +57,14 @@ impl OpenTransaction {
 }
 
 impl Transactions {
+    pub(super) fn new(requests: Arc<BranchRequests>) -> Self {
+        Self { open: HashMap::new(), by_xid: HashMap::new(), requests }
+    }
+
+    pub(super) fn next_request(&self) -> Option<BranchRequest> {
+        self.requests.pop()
+    }
+
     pub(super) fn open(&mut self, id: u64) -> Result<&mut OpenTransaction, OpenMqError> {
         self.open.get_mut(&id).ok_or_else(unknown)
     }
@@ -79,11 +93,10 @@ impl Transactions {
     /// A transaction that cannot commit stays, for the rollback that the client sends next.
     async fn take_committable(
         &mut self,
-        packet: &Packet<'_>,
+        id: u64,
         gateway: &mut Gateway,
         consumers: &Consumers<MessageId, Flow>,
-    ) -> Result<Option<OpenTransaction>, OpenMqError> {
-        let Some(id) = self.id_in(packet) else { return Ok(None) };
+    ) -> Result<OpenTransaction, OpenMqError> {
         let open = self.open(id)?;
         let checked = gateway.check_transaction(&open.transaction.staged).await;
         if let Err(refusal) =
@@ -95,11 +108,12 @@ impl Transactions {
             return Err(Status::Conflict
                 .because(format_args!("the transaction can only be rolled back: {reason}")));
         }
-        Ok(self.take(id))
+        self.take(id).ok_or_else(unknown)
     }
 
     /// This never answers 409, at which the client would try again without end.
-    pub(super) fn start(&mut self, packet: &Packet, service: &Service) -> Answer {
+    pub(super) fn start(&mut self, packet: &Packet, client: &Client) -> Answer {
+        let service = &client.service;
         let xid = packet.body;
         let goes_on = xa_flags(packet) & JOIN_OR_RESUME != 0;
         let max_open = service.broker.limits().open_transactions.unwrap_or(MAX_OPEN);
@@ -123,6 +137,10 @@ impl Transactions {
                     xid: xid.to_vec(),
                     has_ended: false,
                     failure: None,
+                    _listed: (!xid.is_empty()).then(|| {
+                        let user = client.gateway.principal();
+                        service.open_branches.list(user, xid, self.requests.clone())
+                    }),
                 };
                 self.open.insert(id, open);
                 if !xid.is_empty() {
@@ -151,19 +169,16 @@ impl Transactions {
     pub(super) async fn prepare(
         &mut self,
         packet: &Packet<'_>,
-        gateway: &mut Gateway,
+        client: &mut Client,
         consumers: &mut Consumers<MessageId, Flow>,
     ) -> Answer {
-        if packet.body.len() != XID_LEN {
+        let xid = packet.body;
+        if xid.len() != XID_LEN {
             return Err(Status::BadRequest.because("only an XA branch can be prepared"));
         }
-        match self.take_committable(packet, gateway, consumers).await? {
-            Some(open) => consumers.prepare(gateway, &open.xid, open.transaction).await?,
-            None => {
-                if !branches::prepared(gateway).await.iter().any(|xid| xid == packet.body) {
-                    return Err(unknown());
-                }
-            }
+        match self.id_in(packet) {
+            Some(id) => self.prepare_own(id, &mut client.gateway, consumers).await?,
+            None => act_elsewhere(client, xid, Action::Prepare).await?,
         }
         Ok(Reply::ok())
     }
@@ -171,15 +186,16 @@ impl Transactions {
     pub(super) async fn commit(
         &mut self,
         packet: &Packet<'_>,
-        gateway: &mut Gateway,
+        client: &mut Client,
         consumers: &mut Consumers<MessageId, Flow>,
     ) -> Answer {
-        match self.take_committable(packet, gateway, consumers).await? {
-            Some(open) => {
-                let outcome = consumers.commit(gateway, open.transaction).await;
+        match self.id_in(packet) {
+            Some(id) => {
+                let open = self.take_committable(id, &mut client.gateway, consumers).await?;
+                let outcome = consumers.commit(&mut client.gateway, open.transaction).await;
                 outcome.map_err(|refusal| Status::Error.because(refusal.detail))?;
             }
-            None => decide(gateway, packet.body, Decision::Commit).await?,
+            None => act_elsewhere(client, packet.body, Action::Commit).await?,
         }
         Ok(Reply::ok())
     }
@@ -188,7 +204,7 @@ impl Transactions {
     pub(super) async fn roll_back(
         &mut self,
         packet: &Packet<'_>,
-        gateway: &mut Gateway,
+        client: &mut Client,
         consumers: &mut Consumers<MessageId, Flow>,
     ) -> Answer {
         match self.id_in(packet).and_then(|id| self.take(id)) {
@@ -196,11 +212,45 @@ impl Transactions {
                 let requeues = packet.is_true("JMQRedeliver")
                     || (open.session.is_none() && open.xid.is_empty());
                 let rollback = if requeues { Rollback::Requeue } else { Rollback::Keep };
-                consumers.roll_back(gateway, open.transaction, rollback);
+                consumers.roll_back(&mut client.gateway, open.transaction, rollback);
             }
-            None => decide(gateway, packet.body, Decision::RollBack).await?,
+            None => act_elsewhere(client, packet.body, Action::RollBack).await?,
         }
         Ok(Reply::ok())
+    }
+
+    /// Prepares a branch of this connection, or rolls it back, for another connection.
+    pub(super) async fn act_on(
+        &mut self,
+        xid: &[u8],
+        action: BranchAction,
+        gateway: &mut Gateway,
+        consumers: &mut Consumers<MessageId, Flow>,
+    ) -> BranchOutcome {
+        let Some(&id) = self.by_xid.get(xid) else { return BranchOutcome::NotOpen };
+        if action == BranchAction::RollBack {
+            if let Some(open) = self.take(id) {
+                consumers.roll_back(gateway, open.transaction, Rollback::Requeue);
+            }
+            return BranchOutcome::Done;
+        }
+        if self.open.get(&id).is_some_and(|open| !open.has_ended) {
+            return BranchOutcome::Refused("the branch has not ended".to_owned());
+        }
+        match self.prepare_own(id, gateway, consumers).await {
+            Ok(()) => BranchOutcome::Done,
+            Err(error) => BranchOutcome::Refused(error.reason),
+        }
+    }
+
+    async fn prepare_own(
+        &mut self,
+        id: u64,
+        gateway: &mut Gateway,
+        consumers: &mut Consumers<MessageId, Flow>,
+    ) -> Result<(), OpenMqError> {
+        let open = self.take_committable(id, gateway, consumers).await?;
+        Ok(consumers.prepare(gateway, &open.xid, open.transaction).await?)
     }
 
     /// All branches come at the start of a scan. More at a later call would keep the scan going for ever.
@@ -245,8 +295,11 @@ impl Transactions {
     }
 }
 
-async fn decide(gateway: &mut Gateway, xid: &[u8], decision: Decision) -> Result<(), OpenMqError> {
-    if branches::decide(gateway, xid, decision).await? { Ok(()) } else { Err(unknown()) }
+/// For a branch that is not open on this connection.
+async fn act_elsewhere(client: &mut Client, xid: &[u8], action: Action) -> Result<(), OpenMqError> {
+    let open_branches = &client.service.open_branches;
+    let was_there = branches::act(&mut client.gateway, open_branches, xid, action).await?;
+    was_there.then_some(()).ok_or_else(unknown)
 }
 
 fn xa_flags(packet: &Packet) -> i64 {

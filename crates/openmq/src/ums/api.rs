@@ -3,9 +3,9 @@
 use ferrymq_net::http::Response;
 use serde::{Deserialize, Serialize};
 
-use super::blocking::run_blocking;
 use super::command::Reply;
 use super::{simple, soap};
+use crate::blocking::run_blocking;
 use crate::envelope::BodyKind;
 use crate::error::OpenMqError;
 
@@ -27,7 +27,7 @@ impl Api {
         match self {
             Self::Simple => Ok(simple::write(reply)),
             Self::Soap if reply.message.is_none() => Ok(soap::write(&reply)),
-            Self::Soap => run_blocking(move || soap::write(&reply)).await,
+            Self::Soap => Ok(run_blocking(move || soap::write(&reply)).await?),
         }
     }
 }

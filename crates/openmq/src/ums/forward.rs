@@ -21,11 +21,11 @@ use tokio::sync::{Notify, oneshot, watch};
 use tokio::time::timeout;
 
 use super::api::Api;
-use super::blocking::run_blocking;
 use super::command::{Command, Fields, Reply, Verb};
 use super::running::RunningCommand;
 use super::session::{SYNC_TIME, node_suffix};
 use super::{Caller, Ums, UmsSettings};
+use crate::blocking::run_blocking;
 
 use crate::error::{OpenMqError, Status};
 
@@ -196,7 +196,9 @@ impl Ums {
             task
         };
         let outcome = match told.await {
-            Ok(message) => run_blocking(|| message.map(|it| BASE64_STANDARD.encode(it))).await,
+            Ok(message) => run_blocking(|| message.map(|it| BASE64_STANDARD.encode(it)))
+                .await
+                .map_err(OpenMqError::from),
             Err(_) => task.await.map_err(|error| error.to_string())?.map(|()| None),
         };
         outcome.map_err(|error| error.reason)

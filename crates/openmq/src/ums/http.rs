@@ -12,10 +12,10 @@ use hyper::{Method, StatusCode};
 use tokio::sync::watch;
 
 use super::api::Api;
-use super::blocking::run_blocking;
 use super::command::{Command, Verb};
 use super::response::line;
 use super::{Caller, Ums, simple, soap};
+use crate::blocking::run_blocking;
 
 use crate::error::{OpenMqError, Status};
 

@@ -5,7 +5,6 @@
 //! leaves its session sound if it is the last.
 
 mod api;
-mod blocking;
 mod command;
 mod forward;
 mod http;

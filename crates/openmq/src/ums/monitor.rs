@@ -14,12 +14,12 @@ use ferrymq_replication::remote_stats;
 use hyper::StatusCode;
 
 use super::Ums;
-use super::blocking::run_blocking;
 use super::command::{Fields, Verb};
 use super::response::{TEXT, one_line, response};
 use super::session::{SYNC_TIME, too_slow};
 use super::xml::{Escaped, UMS};
 use crate::VERSION;
+use crate::blocking::run_blocking;
 use crate::destination::{Destination, Domain};
 use crate::error::{OpenMqError, Status};
 
@@ -116,7 +116,7 @@ impl Ums {
             format!("destination={name}\ndomain={domain}\nstate=Running\nnumOfMsgs={messages}\n\n")
         };
         let all = self.destinations().await?;
-        run_blocking(move || text(all.into_iter().map(entry).collect())).await
+        Ok(run_blocking(move || text(all.into_iter().map(entry).collect())).await?)
     }
 
     async fn query_destination(self: &Arc<Self>, fields: &Fields) -> Result<Response, OpenMqError> {
@@ -202,6 +202,7 @@ impl Ums {
             )
         })
         .await
+        .map_err(OpenMqError::from)
     }
 
     fn with_topics(&self, queues: BTreeMap<&str, Counts>) -> Vec<(Destination, Counts)> {

@@ -77,7 +77,7 @@ impl SoapMessage {
     }
 
     pub(super) fn to_stored(&self) -> Bytes {
-        let headers = java::table_of(CONTENT_TYPE, &self.content_type);
+        let headers = java::table(&[(CONTENT_TYPE, &self.content_type)]);
         let mut stored = Vec::new();
         for part in [&*headers, &*self.content] {
             stored.put_u32(part.len() as u32);

@@ -15,7 +15,6 @@ mod tls;
 mod ums;
 mod unsupported;
 
-use std::mem;
 use std::path::Path;
 
 pub(super) use self::declaration::{Handling, Key};
@@ -56,7 +55,7 @@ pub(super) fn finish(config: &mut Config, warnings: &mut Vec<String>) -> Result<
     access::finish(config);
     operation::finish(config, warnings);
     cluster::check(config)?;
-    config.open_mq.listeners = mem::take(&mut config.imq).into_listeners(warnings)?;
+    open_mq::finish(config, warnings)?;
     oauth2::finish(config)
 }
 

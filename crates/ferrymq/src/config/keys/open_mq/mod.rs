@@ -3,6 +3,7 @@
 mod services;
 mod unsupported;
 
+use std::mem;
 use std::net::{IpAddr, ToSocketAddrs};
 
 use ferrymq_openmq::ClientType;
@@ -12,6 +13,7 @@ pub(in crate::config) use self::services::ServiceKeys;
 pub(super) use self::unsupported::{IGNORED, REFUSED};
 use super::protocols::MAX_MESSAGE_BYTES;
 use super::{Key, ValueError, key, some, store};
+use crate::config::Config;
 use crate::config::value::{Parsed, Value, expected};
 use crate::open_mq::Transport;
 
@@ -21,7 +23,7 @@ pub(super) const KEYS: &[Key] = &[
     key(
         "imq.service.activelist",
         "",
-        "The [services](open-mq-settings.md#services) that listen, with commas between. Unless set, `jms` and `wsjms`",
+        "The [services](open-mq-settings.md#services) that listen, with commas between. Unless set, `jms`, `admin` and `wsjms`",
         |it, value| some(&mut it.imq.active, service_names(value)),
     ),
     key("imq.service.list", "", "Names of services besides Open MQ's own", |it, value| {
@@ -42,7 +44,7 @@ pub(super) const KEYS: &[Key] = &[
     key(
         "imq.<service>.servicetype",
         "",
-        "`NORMAL`, or `ADMIN` for one that opens no port",
+        "`NORMAL`, or `ADMIN` for an [admin service](open-mq-settings.md#the-admin-service)",
         |it, value| {
             let is_admin = value.choice(&[("NORMAL", false), ("ADMIN", true)]);
             some(&mut it.imq.service(value).is_admin, is_admin)
@@ -51,7 +53,7 @@ pub(super) const KEYS: &[Key] = &[
     key(
         "imq.<service>.{tcp,tls,ws,wss}.port",
         "",
-        "Its port, or 0 for a free one. Unless set, `wsjms` has 7670, `wssjms` 7671, `jms` the port mapper's, and any other a free one",
+        "Its port, or 0 for a free one. Unless set, `wsjms` has 7670, `wssjms` 7671, `jms` and `admin` the port mapper's, and any other a free one",
         |it, value| some(&mut it.imq.transport(value).port, value.number(0..=u16::MAX)),
     ),
     key(
@@ -111,6 +113,24 @@ pub(super) const KEYS: &[Key] = &[
         store(&mut it.open_mq.settings.instance_name, plain_name(value))
     }),
     key(
+        "imq.jmsra.managed",
+        "false",
+        "Whether GlassFish has [started the broker](moving-from-open-mq.md#let-glassfish-start-the-broker). Only the listeners that a setting names are then opened",
+        |it, value| store(&mut it.open_mq.is_managed, value.flag()),
+    ),
+    key(
+        "imq.imqcmd.user",
+        "admin",
+        "The administrator of such a broker, who logs in only from its machine",
+        |it, value| some(&mut it.imq.administrator, value.name()),
+    ),
+    key(
+        "imq.imqcmd.password",
+        "",
+        "That administrator's password. Without it there is no such login",
+        |it, value| some(&mut it.imq.administrator_password, Ok(value.text.to_owned())),
+    ),
+    key(
         "imq.autocreate.queue",
         "true",
         "Whether a queue is made when one of Open MQ's clients first names it",
@@ -154,11 +174,14 @@ pub(super) const KEYS: &[Key] = &[
         is_path,
     ),
     key(
-        "imq.{home,etchome,varhome,instanceshome}",
+        "imq.{home,etchome,instanceshome}",
         "",
         "What [references](open-mq-settings.md#files) in those stand for",
         is_path,
     ),
+    key("imq.varhome", "", "The same, and what the admin service says of itself", |it, value| {
+        store(&mut it.open_mq.settings.var_home, value.path().map(|_| value.text.to_owned()))
+    }),
     key(
         "{imq.log.level,.level}",
         "INFO",
@@ -167,7 +190,23 @@ pub(super) const KEYS: &[Key] = &[
     ),
 ];
 
-fn is_path(_: &mut crate::config::Config, value: &Value) -> Parsed<()> {
+/// Works out Open MQ's listeners, and the login of an application server.
+pub(super) fn finish(config: &mut Config, warnings: &mut Vec<String>) -> Result<(), String> {
+    let mut keys = mem::take(&mut config.imq);
+    let user = keys.administrator.take().unwrap_or_else(|| "admin".to_owned());
+    match keys.administrator_password.take().filter(|it| !it.is_empty()) {
+        Some(password) if config.open_mq.is_managed => {
+            config.broker.local_administrator = Some((user, password));
+        }
+        Some(_) => warnings
+            .push("imq.imqcmd.password has no effect unless imq.jmsra.managed is true".to_owned()),
+        None => {}
+    }
+    config.open_mq.listeners = keys.into_listeners(config.open_mq.is_managed, warnings)?;
+    Ok(())
+}
+
+fn is_path(_: &mut Config, value: &Value) -> Parsed<()> {
     value.path().map(drop)
 }
 

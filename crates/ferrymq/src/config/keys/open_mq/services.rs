@@ -3,10 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
-use ferrymq_openmq::ClientType;
+use ferrymq_openmq::{ClientType, Offer};
 
 use crate::config::value::Value;
-use crate::open_mq::{Listener, Transport};
+use crate::open_mq::{ListedService, Listener, Transport};
 use crate::service::{Address, Service};
 use crate::text;
 
@@ -42,6 +42,8 @@ pub(in crate::config) struct ServiceKeys {
     pub(super) host: Option<IpAddr>,
     pub(super) mapper: Socket,
     pub(super) lacks_mapper: bool,
+    pub(super) administrator: Option<String>,
+    pub(super) administrator_password: Option<String>,
     /// The services, by their names in lower case.
     services: BTreeMap<String, NamedService>,
 }
@@ -67,20 +69,26 @@ pub(super) struct Socket {
 }
 
 impl ServiceKeys {
-    pub(in crate::config::keys) fn into_listeners(
+    pub(super) fn into_listeners(
         mut self,
+        is_managed: bool,
         warnings: &mut Vec<String>,
     ) -> Result<Vec<Listener>, String> {
         self.check_names()?;
         let mut listeners = Vec::new();
         let mut seen = BTreeSet::new();
-        for name in self.active.clone().unwrap_or(["jms", "wsjms"].map(str::to_owned).into()) {
+        let usual: &[_] = if is_managed { &["jms", "admin"] } else { &["jms", "admin", "wsjms"] };
+        let usual = || usual.iter().map(|it| (*it).to_owned()).collect();
+        for name in self.active.clone().unwrap_or_else(usual) {
             if seen.insert(name.to_lowercase()) {
-                listeners.extend(self.listener(&name, warnings)?);
+                listeners.extend(self.listener(&name, is_managed, warnings)?);
             }
         }
         if !seen.is_empty() && !self.lacks_mapper {
             self.add_mapper(&mut listeners);
+        } else if self.active.is_none() {
+            // Nobody could find an admin service that has no port of its own.
+            listeners.retain(|it| it.offer.messaging || it.address.port.is_some());
         }
         Ok(listeners)
     }
@@ -130,21 +138,23 @@ impl ServiceKeys {
     fn listener(
         &mut self,
         name: &str,
+        is_managed: bool,
         warnings: &mut Vec<String>,
     ) -> Result<Option<Listener>, String> {
         let mut keys = self.services.remove(&name.to_lowercase()).unwrap_or_default();
         let usual = BUILT_IN.into_iter().find(|it| it.name.eq_ignore_ascii_case(name));
         let BuiltIn { name, transport, is_admin, port } =
             usual.unwrap_or(BuiltIn { name, transport: None, is_admin: false, port: None });
-        if keys.is_admin.unwrap_or(is_admin) {
-            return Ok(None);
-        }
+        let is_admin = keys.is_admin.unwrap_or(is_admin);
         let Some(transport) = keys.transport.unwrap_or(transport) else {
             warnings.push(format!("{ACTIVE} names {name}, but FerryMQ has no HTTP tunnel"));
             return Ok(None);
         };
         let protocol = transport.name();
         let service = transport.service();
+        if is_admin && service != Service::Jms {
+            return Err(format!("{name} is an admin service, so its protocol must be tcp or tls"));
+        }
         let cannot_apply = |(other, socket): &(&String, &Socket)| {
             socket.needs_certificate && (*other != protocol || !transport.is_secure())
         };
@@ -167,41 +177,58 @@ impl ServiceKeys {
             address: Address { ip: socket.host.unwrap_or(self.host), port: socket.port.or(port) },
             port_key: format!("imq.{name}.{protocol}.port"),
             is_named: self.is_named(&socket),
-            is_optional: self.active.is_none() && socket.port.is_none(),
+            // GlassFish gives all its instances the same list, and may run several on one machine.
+            is_optional: (self.active.is_none() || is_managed) && socket.port.is_none(),
+            offer: Offer {
+                messaging: !is_admin,
+                admin: is_admin,
+                admits_local_administrator: ["jms", "admin"].contains(&name),
+            },
             client_types: keys.client_types.unwrap_or(ClientType::ALL.into()),
             allowed_origins: keys.allowed_origins,
             needs_certificate: socket.needs_certificate,
+            listed_as: vec![ListedService { name: name.to_owned(), is_admin }],
         }))
     }
 
-    /// A plain JMS listener answers as the port mapper too, so `jms` needs no port of its own.
+    /// A plain JMS listener answers as the port mapper too, so `jms` and `admin` need no ports of
+    /// their own.
     fn add_mapper(&self, listeners: &mut Vec<Listener>) {
         let port = self.mapper.port.unwrap_or(Service::PortMapper.info().port.plain);
         let address = Address { ip: self.mapper.host.unwrap_or(self.host), port: Some(port) };
-        let port_key = MAPPER_PORT.to_owned();
-        let is_optional = self.mapper.port.is_none();
-        let can_share = |it: &&mut Listener| {
+        let can_share = |it: &mut Listener| {
             (it.transport, it.address.ip) == (Transport::Tcp, address.ip)
-                && it.address.port.map_or(it.name == "jms", |own| own == port)
+                && it.address.port.map_or(["jms", "admin"].contains(&&*it.name), |own| own == port)
         };
-        match listeners.iter_mut().find(can_share) {
-            Some(jms) => {
-                (jms.address, jms.port_key) = (address, port_key);
-                jms.is_named |= self.is_named(&self.mapper);
-                jms.is_optional &= is_optional;
-            }
-            None => listeners.push(Listener {
-                service: Service::PortMapper,
-                name: "portmapper".to_owned(),
-                transport: Transport::Tcp,
-                address,
-                port_key,
-                is_named: self.is_named(&self.mapper),
-                is_optional,
-                client_types: Vec::new(),
-                allowed_origins: Vec::new(),
-                needs_certificate: false,
-            }),
+        let mut sharing: Vec<_> = listeners.extract_if(.., can_share).collect();
+        // The listener has the name of a service for messages, if one is there.
+        sharing.sort_by_key(|it| it.offer.admin);
+        let mut sharing = sharing.into_iter();
+        let mut mapper = sharing.next().unwrap_or_else(|| Listener {
+            service: Service::PortMapper,
+            name: "portmapper".to_owned(),
+            transport: Transport::Tcp,
+            address,
+            port_key: String::new(),
+            is_named: false,
+            is_optional: true,
+            offer: Offer::default(),
+            client_types: Vec::new(),
+            allowed_origins: Vec::new(),
+            needs_certificate: false,
+            listed_as: Vec::new(),
+        });
+        for other in sharing {
+            mapper.offer.admin |= other.offer.admin;
+            mapper.listed_as.extend(other.listed_as);
         }
+        if !mapper.offer.messaging {
+            mapper.service = Service::PortMapper;
+        }
+        mapper.address = address;
+        mapper.port_key = MAPPER_PORT.to_owned();
+        mapper.is_named |= self.is_named(&self.mapper);
+        mapper.is_optional &= self.mapper.port.is_none();
+        listeners.insert(0, mapper);
     }
 }

@@ -7,13 +7,13 @@ const JAVA: &str = "it tunes Java, or Open MQ's own threads and buffers";
 const VERSION: &str = "it is a version of Open MQ's files that FerryMQ does not know";
 
 pub(in crate::config::keys) const REFUSED: &[Key] = &[
-    refused_unless(
-        "imq.{,<service>.}authentication.type",
-        "basic",
-        "passwords are stored hashed, so logins are basic; protect them with ssljms or wssjms",
-    ),
     refused_unless("imq.authentication.{basic,digest}.user_repository", "file", OWN_USERS),
     refused_unless("imq.accesscontrol.type", "file", OWN_USERS),
+    refused_unless(
+        "imq.{,<service>.}accesscontrol.file.filename",
+        "accesscontrol.properties",
+        OWN_USERS,
+    ),
     refused("imq.{,<service>.}accesscontrol.file.*", OWN_USERS),
     refused_unless(
         "imq.portmapper.tls.enabled",
@@ -31,9 +31,16 @@ pub(in crate::config::keys) const IGNORED: &[Key] = &[
     ignored_unless("imq.config.version", "200", VERSION),
     ignored_unless("imq.{,<service>.}accesscontrol.enabled", "true", OWN_USERS),
     ignored("imq.user_repository.*", OWN_USERS),
-    ignored(
-        "imq.imqcmd.{user,password,service}",
-        "imqcmd uses the control socket, and needs no login",
+    ignored_unless(
+        "imq.{,<service>.}authentication.type",
+        "basic",
+        "passwords are stored hashed, so logins are basic and show the password to the network; protect them with ssljms or wssjms",
+    ),
+    ignored("imq.imqcmd.service", "it is for imqcmd, and not for the broker"),
+    ignored_unless(
+        "imq.portunif.enabled",
+        "false",
+        "jms and admin share the port mapper's port unless they have their own",
     ),
     ignored("imq.authentication.client.response.timeout", "a client has 10 seconds to log in"),
     ignored("imq.{cluster.*,brokerid}", "it is for Open MQ's clustering"),
