@@ -5,6 +5,7 @@ import os
 import re
 import shutil
 import signal
+import subprocess
 
 from java import BUILT, GLASSFISH, JAVA, PATIENCE, run
 from ports import free_port
@@ -18,14 +19,15 @@ class GlassFish:
     def __init__(self, folder):
         self.home = shutil.copytree(GLASSFISH, folder / "glassfish7")
         self.domain = self.home / "glassfish/domains/domain1"
+        self._output = folder / "glassfish.log"
+        self._launchers = []
         ports = {str(port): str(free_port()) for port in STOCK_PORTS}
         self._admin_port = ports["4848"]
         settings = self.domain / "config/domain.xml"
         text = settings.read_text().replace("0.0.0.0", HOST)
         text = re.sub(rf"\b({'|'.join(ports)})\b", lambda it: ports[it[0]], text)
-        text = text.replace(
-            "<network-listener ", f'<network-listener address="{HOST}" '
-        )
+        unconfined = "<network-listener (?![^>]*address=)"
+        text = re.sub(unconfined, f'<network-listener address="{HOST}" ', text)
         options = "".join(f"<jvm-options>{it}</jvm-options>" for it in JAVA[1:])
         settings.write_text(text.replace("<jvm-options>", options + "<jvm-options>", 1))
 
@@ -33,27 +35,39 @@ class GlassFish:
         return self
 
     def __exit__(self, failure, *_):
+        # The group has the server, and a broker that the server has started.
+        for launcher in self._launchers:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(launcher.pid, signal.SIGKILL)
+            launcher.wait()
         if failure:
             print(self.log[-20_000:])
-        with contextlib.suppress(FileNotFoundError, ProcessLookupError):
-            os.kill(self.pid, signal.SIGKILL)
-
-    @property
-    def pid(self):
-        return int((self.domain / "config/pid").read_text())
 
     @property
     def log(self):
-        return (self.domain / "logs/server.log").read_text()
+        return self._output.read_text()
 
-    def run(self, *arguments):
-        tool = [*JAVA, "-jar", self.home / "glassfish/modules/admin-cli.jar"]
-        return run(*tool, "--host", HOST, "--port", self._admin_port, *arguments)
+    def start(self):
+        with self._output.open("w") as output:
+            command = self._command("start-domain", "--verbose")
+            pipes = {"stdin": subprocess.DEVNULL, "stdout": output, "stderr": output}
+            self._launchers.append(
+                subprocess.Popen(command, start_new_session=True, **pipes)
+            )
+        wait_for(lambda: "startup time" in self.log, "GlassFish has started")
+
+    def stop(self):
+        self.asadmin("stop-domain")
+        self._launchers[-1].wait(PATIENCE)
 
     def asadmin(self, *arguments):
-        done = self.run(*arguments)
+        done = run(*self._command(*arguments))
         assert done.returncode == 0, done.stdout
         return done.stdout
+
+    def _command(self, *arguments):
+        tool = [*JAVA, "-jar", self.home / "glassfish/modules/admin-cli.jar"]
+        return [*tool, "--host", HOST, "--port", self._admin_port, *arguments]
 
 
 def take_results(client, count):

@@ -31,8 +31,9 @@ def class_path(*parts):
 
 def pass_jms_scenarios(address, *options):
     """Runs every scenario with Open MQ's own client. `options` are Java's."""
-    client = [OPEN_MQ / "lib/imq.jar", OPEN_MQ / "lib/tyrus-standalone-client.jar"]
-    path = class_path(BUILT / "jms/classes", *client)
+    # This release's imq.jar lacks a class for basic logins, which imqutil.jar has.
+    client = ["imq.jar", "imqutil.jar", "tyrus-standalone-client.jar"]
+    path = class_path(BUILT / "jms/classes", *(OPEN_MQ / "lib" / it for it in client))
     done = run(*JAVA, *path, *options, "JmsScenarios", address)
     assert done.returncode == 0, done.stdout
     assert "PASS large_message" in done.stdout

@@ -1,8 +1,6 @@
 """A real GlassFish runs the application of tests/java/glassfish, set up as the manual says."""
 
-import contextlib
 import os
-import signal
 
 import pytest
 from broker import BINARY
@@ -23,7 +21,7 @@ def connect():
 
 
 def use_the_application(glassfish, restart_broker):
-    assert "pinged successfully" in glassfish.asadmin("jms-ping").lower()
+    assert "JMS-ping command executed successfully" in glassfish.asadmin("jms-ping")
     glassfish.asadmin("deploy", APPLICATION)
     with connect() as client:
         client.send("orders", b"easy")
@@ -37,14 +35,17 @@ def use_the_application(glassfish, restart_broker):
         # The subscriber has yet to come back.
         client.send("topic:news", b"second")
         client.send("orders", b"later")
-        assert take_results(client, 2) == ["news: second", "order: later"]
-        client.send("orders", b"last")
-        assert take_results(client, 1) == ["order: last"]
+        # A bean may be back before the pool that it reports through, and then tries again.
+        news, order = take_results(client, 2)
+        assert news == "news: second"
+        assert order in ("order: later", "order again: later")
+        client.send("topic:news", b"last")
+        assert take_results(client, 1) == ["news: last"]
 
 
 def test_a_remote_broker(broker, tmp_path):
     with GlassFish(tmp_path) as glassfish:
-        glassfish.asadmin("start-domain")
+        glassfish.start()
         glassfish.asadmin(
             "set",
             f"{SERVICE}.type=REMOTE",
@@ -53,31 +54,19 @@ def test_a_remote_broker(broker, tmp_path):
             f"{JMS_HOST}.admin-user-name=guest",
             f"{JMS_HOST}.admin-password=guest",
         )
-        glassfish.asadmin("stop-domain")
-        glassfish.asadmin("start-domain")
+        glassfish.stop()
+        glassfish.start()
         use_the_application(glassfish, lambda: broker.restart("stop"))
 
 
-@contextlib.contextmanager
-def ending_the_broker_of(folder):
-    """GlassFish leaves its broker running if it is killed."""
-    try:
-        yield
-    finally:
-        for process in filter(str.isdigit, os.listdir("/proc")):
-            with contextlib.suppress(OSError), open(f"/proc/{process}/cmdline") as line:
-                if line.read().startswith(str(folder / "glassfish7/mq/bin/imqbrokerd")):
-                    os.kill(int(process), signal.SIGKILL)
-
-
 def test_glassfish_starts_the_broker_itself(tmp_path):
-    with ending_the_broker_of(tmp_path), GlassFish(tmp_path) as glassfish:
+    with GlassFish(tmp_path) as glassfish:
         link = glassfish.home / "mq/bin/imqbrokerd"
         link.rename(link.with_suffix(".open-mq"))
         link.symlink_to(os.path.abspath(BINARY))
         arguments = "-Dimq.service.activelist=jms,admin,wsjms"
         arguments += f" -Dimq.wsjms.ws.port={WS_PORT} -Dimq.hostname={HOST}"
-        glassfish.asadmin("start-domain")
+        glassfish.start()
         glassfish.asadmin(
             "set",
             f"{SERVICE}.type=LOCAL",
@@ -85,8 +74,8 @@ def test_glassfish_starts_the_broker_itself(tmp_path):
             f"{JMS_HOST}.port={MAPPER_PORT}",
             f"{JMS_HOST}.lazy-init=false",
         )
-        glassfish.asadmin("stop-domain")
-        glassfish.asadmin("start-domain")
+        glassfish.stop()
+        glassfish.start()
         imqcmd = RealImqcmd(tmp_path, MAPPER_PORT, "admin", "admin")
 
         def restart_broker():
@@ -100,5 +89,5 @@ def test_glassfish_starts_the_broker_itself(tmp_path):
         log = glassfish.domain / "imq/instances/imqbroker/log/log.txt"
         assert log.read_text().count("ready") == 2
 
-        glassfish.asadmin("stop-domain")
+        glassfish.stop()
         wait_for(lambda: not is_open(MAPPER_PORT), "the broker has stopped")

@@ -147,6 +147,12 @@ def test_it_takes_the_tag_administrator_at_each_request(broker, api, jms):
         ask(client, SHUTDOWN)
 
 
+def test_a_broker_that_will_stop_takes_no_logins(broker, jms):
+    ask(jms(), SHUTDOWN, JMQTime=(4, 600))
+    with Jms() as client, pytest.raises(Refusal, match="is stopping"):
+        client.login()
+
+
 def test_it_is_not_on_other_services(idle_broker):
     port = free_port() - OFFSET
     idle_broker.start(command=defining(idle_broker, {"imq.admin.tcp.port": port}))

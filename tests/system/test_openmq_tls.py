@@ -10,9 +10,11 @@ import pytest
 import websocket
 from broker import ferrymq
 from certificates import authority
+from java import PATIENCE, pass_jms_scenarios
 from key_stores import PASSWORD, KeyStore
 from openmq_clients import HOST, WAIT
 from openmq_services import (
+    MAPPER_PORT,
     WS_PORT,
     WSS,
     WSS_PORT,
@@ -164,3 +166,19 @@ def test_a_store_without_a_usable_key_says_why(tmp_path, clients):
     assert "holds no private key" in complaint(tmp_path, store.settings)
     store.with_key(key_password="another one")
     assert "has a password of its own" in complaint(tmp_path, store.settings)
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(2 * PATIENCE)
+@pytest.mark.parametrize(
+    "address",
+    [f"mqwss://{HOST}:{WSS_PORT}/wssjms", f"mq://{HOST}:{MAPPER_PORT}/ssljms"],
+    ids=["mqwss", "ssljms"],
+)
+def test_open_mqs_own_client(idle_broker, tmp_path, address):
+    store = KeyStore(tmp_path / "keystore", "PKCS12").with_key()
+    settings = store.settings | {"imq.service.activelist": "ssljms,wssjms"}
+    idle_broker.start(command=defining(idle_broker, settings))
+    trust = {"trustStore": store.path, "trustStorePassword": store.password}
+    options = [f"-Djavax.net.ssl.{name}={value}" for name, value in trust.items()]
+    pass_jms_scenarios(address, *options)

@@ -1,7 +1,8 @@
 //! What all of Open MQ's listeners share.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::time::Duration;
 
 use ferrymq_broker::Broker;
 use ferrymq_replication::Cluster;
@@ -61,6 +62,7 @@ pub struct Service {
     /// This differs from run to run.
     pub(crate) first_id: u64,
     last_id: AtomicU64,
+    is_stopping: AtomicBool,
     stop: SetOnce<Stop>,
 }
 
@@ -81,6 +83,7 @@ impl Service {
             client_ids: Arc::default(),
             first_id,
             last_id: AtomicU64::new(first_id),
+            is_stopping: AtomicBool::new(false),
             stop: SetOnce::new(),
         });
         service.client_ids.register_rpcs(&service.broker);
@@ -99,9 +102,17 @@ impl Service {
         *self.stop.wait().await
     }
 
-    /// The first request counts.
-    pub(crate) fn ask_to_stop(&self, stop: Stop) {
-        _ = self.stop.set(stop);
+    /// The request that is due first counts.
+    pub(crate) fn stop_after(self: &Arc<Self>, delay: Duration, stop: Stop) {
+        self.is_stopping.store(true, Ordering::Relaxed);
+        let service = self.clone();
+        self.broker.timers.after(delay, move || _ = service.stop.set(stop)).detach();
+    }
+
+    /// A broker that is about to stop takes no JMS logins, since `imqcmd` takes its next login for
+    /// the end of a restart.
+    pub(crate) fn is_stopping(&self) -> bool {
+        self.is_stopping.load(Ordering::Relaxed)
     }
 
     /// Open MQ knows no virtual hosts, so all its clients work in this one.

@@ -80,11 +80,12 @@ impl Config {
                 }
                 _ => self.services.endpoints(service, bind_options)?,
             };
+            // AMQP always counts as requested, and UMS comes with Open MQ's plugin. GlassFish may run
+            // several brokers on one machine, so there these two wait for a setting as the rest do.
+            let is_managed = self.open_mq.is_managed;
+            let is_implied = matches!(service, Service::Amqp | Service::Ums);
+            let is_requested = enabled == Enabled::OnRequest && !(is_managed && is_implied);
             for endpoint in endpoints {
-                // One machine may have several brokers of GlassFish's, which all have Open MQ's keys.
-                let is_managed = self.open_mq.is_managed;
-                let is_requested =
-                    enabled == Enabled::OnRequest && !(is_managed && service == Service::Ums);
                 if endpoint.is_named || is_requested {
                     all.push(endpoint);
                 } else if !is_managed || endpoint.open_mq.is_some() {

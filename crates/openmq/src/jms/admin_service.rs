@@ -149,8 +149,7 @@ async fn perform(
             let seconds = packet.number("JMQTime").and_then(|it| u32::try_from(it).ok());
             let delay = Duration::from_secs(seconds.unwrap_or(0).into()).max(TIME_TO_ANSWER);
             tracing::info!(user = ?gateway.principal().name(), ?delay, "asked to stop");
-            let service = service.clone();
-            broker.timers.after(delay, move || service.ask_to_stop(stop)).detach();
+            service.stop_after(delay, stop);
         }
         _ => {
             return Err(Status::NotImplemented

@@ -48,6 +48,9 @@ struct JmsConnection {
 
 enum Phase {
     Handshake(Handshake),
+    /// Open MQ's WebSocket client drops the packets that it has yet to read when the connection
+    /// closes. A refused login therefore leaves it open until the next packet or the login deadline.
+    Refused,
     Connected(ShutDownOnDrop<Connected>),
 }
 
@@ -86,6 +89,10 @@ impl JmsConnection {
                 if let Some(authenticate) = handshake.handle(&packet, out)? {
                     return Ok(Step::Await(Operation::LogIn(authenticate)));
                 }
+            }
+            Phase::Refused => {
+                let goodbye = goodbye(GoodbyeReason::Error, "the login was refused");
+                self.enqueue(goodbye, ReplyKind::Last(Ending::Normal));
             }
             Phase::Connected(connected) if connected.is_closed() => {}
             Phase::Connected(connected) => match decoded.and_then(|()| connected.handle(&packet)) {
@@ -138,15 +145,24 @@ impl JmsConnection {
             Err(error) => {
                 let reason = error.reason.clone();
                 self.enqueue(Reply::from(error).to(request), ReplyKind::Ordinary);
-                self.fail(&reason);
+                if self.peer.is_websocket {
+                    self.log_closing(&reason);
+                    self.phase = Phase::Refused;
+                } else {
+                    self.fail(&reason);
+                }
             }
         }
     }
 
     /// The WebSocket client drops its last packet when the connection closes, so that is a goodbye.
     fn fail(&mut self, reason: &str) {
-        tracing::warn!(peer = %self.peer.address, cause = ?reason, "closed a JMS connection");
+        self.log_closing(reason);
         self.enqueue(goodbye(GoodbyeReason::Error, reason), ReplyKind::Last(Ending::Normal));
+    }
+
+    fn log_closing(&self, reason: &str) {
+        tracing::warn!(peer = %self.peer.address, cause = ?reason, "closed a JMS connection");
     }
 
     fn gateway(&mut self) -> Option<&mut Gateway> {
@@ -264,7 +280,7 @@ impl AsyncSession for JmsConnection {
     }
 
     fn heartbeat(&self) -> Option<Heartbeat> {
-        (!matches!(self.phase, Phase::Handshake(_))).then_some(HEARTBEAT)
+        matches!(self.phase, Phase::Connected(_)).then_some(HEARTBEAT)
     }
 
     fn control(&self) -> Control {

@@ -98,6 +98,9 @@ impl Handshake {
         offer: Offer,
         peer: &Peer,
     ) -> Result<Client, OpenMqError> {
+        if service.is_stopping() {
+            return Err(Status::Error.because("the broker is stopping"));
+        }
         let credentials = if offer.admits_local_administrator {
             Credentials::PasswordOrLocalAdministrator { user, password }
         } else {

@@ -17,6 +17,7 @@ import jakarta.jms.MessageListener;
     @ActivationConfigProperty(propertyName = "subscriptionDurability", propertyValue = "Durable"),
     @ActivationConfigProperty(propertyName = "clientId", propertyValue = "shop"),
     @ActivationConfigProperty(propertyName = "subscriptionName", propertyValue = "reader"),
+    @ActivationConfigProperty(propertyName = "endpointExceptionRedeliveryAttempts", propertyValue = "200"),
 })
 public class News implements MessageListener {
     @EJB
