@@ -4,4 +4,8 @@
 
 const CLASS: &str = "com.sun.messaging.jmq.util.admin.DestinationInfo";
 
-libfuzzer_sys::fuzz_target!(|input: &[u8]| _ = ferrymq_openmq::read_object(input, CLASS));
+libfuzzer_sys::fuzz_target!(|input: &[u8]| {
+    for (_, bytes) in ferrymq_fuzz::steps(input) {
+        _ = ferrymq_openmq::read_object(&bytes, CLASS);
+    }
+});

@@ -4,6 +4,8 @@ import os
 import subprocess
 from pathlib import Path
 
+from stomp_clients import HOST
+
 BUILT = Path(__file__).parents[2] / "target/java"
 GLASSFISH = BUILT / "glassfish/glassfish7"
 OPEN_MQ = GLASSFISH / "mq"
@@ -42,15 +44,18 @@ def pass_jms_scenarios(address, *options):
 class RealImqcmd:
     """Open MQ's own tool, logged in to the broker with that port mapper."""
 
-    def __init__(self, folder, port, user="guest", password="guest"):
+    def __init__(
+        self, folder, port, user="guest", password="guest", host=HOST, java=JAVA
+    ):
+        self._java = java
         passfile = folder / f"passfile-{user}"
         passfile.write_text(f"imq.imqcmd.password={password}\n")
-        self._login = ["-b", f"127.0.0.1:{port}", "-u", user, "-passfile", passfile]
+        self._login = ["-b", f"{host}:{port}", "-u", user, "-passfile", passfile]
 
     def run(self, *arguments, stdin=""):
         path = class_path(OPEN_MQ / "lib/imqadmin.jar")
         main = "com.sun.messaging.jmq.admin.apps.broker.BrokerCmd"
-        return run(*JAVA, *path, main, *arguments, *self._login, stdin=stdin)
+        return run(*self._java, *path, main, *arguments, *self._login, stdin=stdin)
 
     def __call__(self, *arguments, **options):
         done = self.run(*arguments, **options)

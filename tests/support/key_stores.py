@@ -41,6 +41,11 @@ class KeyStore:
             context.load_cert_chain(client.certificate, client.key)
         return context
 
+    def trusting_in_java(self):
+        """The same, as Java's options."""
+        trust = {"trustStore": self.path, "trustStorePassword": self.password}
+        return [f"-Djavax.net.ssl.{name}={value}" for name, value in trust.items()]
+
     @property
     def settings(self):
         return {

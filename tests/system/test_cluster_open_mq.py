@@ -127,6 +127,17 @@ def test_a_client_that_reconnects_elsewhere_gets_all_that_it_held(nodes, jms, na
             lost.message(consumer)
 
 
+def test_a_branch_is_prepared_through_another_node(nodes, jms, name):
+    worker, manager, branch = at(nodes[2], jms), at(nodes[0], jms), xid(name)
+    consumer = manager.consume(name)
+    worker.send(name, b"sent", transaction=worker.begin(branch))
+    worker.request(Kind.END, branch, JMQXAFlags=(4, 0x0400_0000))
+    manager.request(Kind.PREPARE, branch)
+    assert manager.recover() == [branch]
+    manager.request(Kind.COMMIT, branch)
+    assert manager.message(consumer).body == b"sent"
+
+
 def test_a_prepared_branch_is_decided_through_any_node(nodes, jms, name):
     preparer, manager, branch = at(nodes[2], jms), at(nodes[0], jms), xid(name)
     consumer = manager.consume(name)

@@ -21,6 +21,12 @@ def example(idle_broker, page, tmp_path):
     return open_example
 
 
+@pytest.mark.parametrize("path", ["web-stomp-examples/", "web-mqtt-examples/echo.html"])
+def test_the_addresses_in_tutorials_lead_to_the_examples(example, page, path):
+    page.goto(f"http://{HOST}:{15670 + OFFSET}/{path}")
+    expect(page.get_by_role("link", name="Web STOMP")).to_be_visible()
+
+
 @pytest.mark.parametrize("title", ["Web STOMP", "JSON STOMP"])
 def test_a_dashboard_shows_readings(example, mqtt, title):
     page = example(title)

@@ -4,6 +4,7 @@ import os
 
 import pytest
 from broker import BINARY
+from commands import Commands
 from glassfish import APPLICATION, GlassFish, take_results, wait_for
 from java import PATIENCE, RealImqcmd
 from jms_client import Jms
@@ -14,13 +15,15 @@ pytestmark = [pytest.mark.slow, pytest.mark.timeout(4 * PATIENCE)]
 
 SERVICE = "server.jms-service"
 JMS_HOST = f"{SERVICE}.jms-host.default_JMS_host"
+POOL = (
+    "resources.connector-connection-pool.jms/__defaultConnectionFactory-Connection-Pool"
+)
 
 
-def connect():
-    return Jms().login().start()
+def use_the_application(glassfish, restart_broker, *login):
+    def connect():
+        return Jms().login(*login).start()
 
-
-def use_the_application(glassfish, restart_broker):
     assert "JMS-ping command executed successfully" in glassfish.asadmin("jms-ping")
     glassfish.asadmin("deploy", APPLICATION)
     with connect() as client:
@@ -44,6 +47,10 @@ def use_the_application(glassfish, restart_broker):
 
 
 def test_a_remote_broker(broker, tmp_path):
+    ferrymq = Commands(broker.data)
+    ferrymq("add_user", "app", "secret")
+    ferrymq("set_permissions", "app", ".*", ".*", ".*")
+    ferrymq("delete_user", "guest")
     with GlassFish(tmp_path) as glassfish:
         glassfish.start()
         glassfish.asadmin(
@@ -51,12 +58,18 @@ def test_a_remote_broker(broker, tmp_path):
             f"{SERVICE}.type=REMOTE",
             f"{JMS_HOST}.host={HOST}",
             f"{JMS_HOST}.port={MAPPER_PORT}",
-            f"{JMS_HOST}.admin-user-name=guest",
-            f"{JMS_HOST}.admin-password=guest",
+            f"{JMS_HOST}.admin-user-name=app",
+            f"{JMS_HOST}.admin-password=secret",
+            f"{POOL}.property.UserName=app",
+            f"{POOL}.property.Password=secret",
+        )
+        login = "UserName=app:Password=secret"
+        glassfish.asadmin(
+            "create-resource-adapter-config", "--property", login, "jmsra"
         )
         glassfish.stop()
         glassfish.start()
-        use_the_application(glassfish, lambda: broker.restart("stop"))
+        use_the_application(glassfish, lambda: broker.restart("stop"), "app", "secret")
 
 
 def test_glassfish_starts_the_broker_itself(tmp_path):

@@ -1,11 +1,13 @@
 """The admin service with Open MQ's own imqcmd, FerryMQ's stand-in, and a broker that GlassFish runs."""
 
+import os
 import re
 import subprocess
+from pathlib import Path
 
 import pytest
 from commands import Commands
-from java import OPEN_MQ, PATIENCE, RealImqcmd
+from java import JAVA, OPEN_MQ, PATIENCE, RealImqcmd
 from jms_client import (
     DESTINATION,
     QUEUE,
@@ -16,6 +18,7 @@ from jms_client import (
     Refusal,
     place,
 )
+from networks import Machine
 from openmq_clients import HOST, OFFSET, simple
 from openmq_services import MAPPER_PORT, WS_PORT, defining, is_open, mapped
 from ports import free_port
@@ -24,6 +27,8 @@ from stomp_clients import AMQP_PORT, eventually
 pytestmark = pytest.mark.timeout(2 * PATIENCE)
 
 CREATE_DESTINATION, HELLO, PURGE_DESTINATION, SHUTDOWN = 10, 28, 32, 38
+ONLY_PATH = {"PATH": os.environ["PATH"]}
+SAMPLES = Path(__file__).parents[1] / "samples"
 REPLIES = "temporary_destination://queue/replies"
 
 
@@ -104,6 +109,8 @@ def test_topics_and_their_durable_subscriptions(broker, imqcmd, jms, amqp):
     broker.restart("kill")
     assert row(imqcmd("list", "dst", "-t", "t"), "quiet")
     assert row(imqcmd("list", "dur", "-d", "news"), "one")[-2:] == ["1", "INACTIVE"]
+    imqcmd("purge", *one)
+    assert row(imqcmd("list", "dur"), "one")[-2] == "0"
     imqcmd("destroy", *one)
     assert "no durable subscription" in imqcmd.fails("destroy", *one)
     other = amqp.queue("news")
@@ -192,8 +199,8 @@ def managed(tmp_path):
     link = Commands(tmp_path).link(tmp_path / "bin", "imqbrokerd")
     started = []
 
-    def start(name, port, *start_arguments):
-        command = [link.program, "-javahome", "/java", *start_arguments]
+    def start(name, port, *start_arguments, wrapper=(), host=HOST):
+        command = [*wrapper, link.program, "-javahome", "/java", *start_arguments]
         command += [
             "-varhome",
             tmp_path,
@@ -203,9 +210,9 @@ def managed(tmp_path):
         ]
         command += ["-Dimq.imqcmd.user=admin", "-save", "-name", name, "-port", port]
         command += ["-ttyerrors", "-managed", "-read-stdin"]
-        command += ["--bind", HOST, "--port-offset", OFFSET]
+        command += ["--bind", host, "--port-offset", OFFSET]
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-        started.append(subprocess.Popen(map(str, command), env={}, **pipes))
+        started.append(subprocess.Popen(map(str, command), env=ONLY_PATH, **pipes))
         with started[-1].stdin as properties:
             properties.write("imq.jmsra.managed=true\nimq.imqcmd.password=admin\n")
         assert "is ready" in started[-1].stdout.readline()
@@ -219,10 +226,10 @@ def managed(tmp_path):
 
 
 def test_glassfishs_administrator_gets_in_only_by_jms(managed, api):
-    management, ums = "-Dmanagement.tcp.port=15672", "-Dums.tcp.port=8888"
-    process = managed(
-        "one", 7676, "-Dimq.service.activelist=jms,admin,wsjms", management, ums
-    )
+    settings = ["imq.service.activelist=jms,admin,wsjms", "listeners.tcp.default=5672"]
+    settings += ["management.tcp.port=15672", "ums.tcp.port=8888"]
+    process = managed("one", 7676, *(f"-D{it}" for it in settings))
+    assert is_open(AMQP_PORT)
     with Jms("ws") as client, pytest.raises(Refusal, match="password is wrong"):
         client.login("admin", "admin")
     with Jms() as client, pytest.raises(Refusal, match="password is wrong"):
@@ -232,6 +239,20 @@ def test_glassfishs_administrator_gets_in_only_by_jms(managed, api):
     with Jms() as client:
         ask(client.login("admin", "admin").start(), SHUTDOWN, JMQRestart=True)
     assert process.wait(PATIENCE) == 255
+
+
+@pytest.mark.slow
+def test_glassfishs_administrator_gets_in_only_from_loopback(managed, tmp_path):
+    def log_in(machine, host):
+        java = machine.enter + JAVA
+        tool = RealImqcmd(tmp_path, MAPPER_PORT, "admin", "admin", host, java)
+        return tool.run("list", "dst")
+
+    with Machine() as machine:
+        neighbour = machine.neighbour("192.0.2.1", "192.0.2.2")
+        managed("one", 7676, wrapper=machine.enter, host="0.0.0.0")
+        assert "Successfully listed" in log_in(machine, HOST).stdout
+        assert "check your username" in log_in(neighbour, "192.0.2.1").stdout
 
 
 def test_two_instances_of_glassfish_do_not_fight_over_ports(managed, tmp_path):
@@ -245,9 +266,17 @@ def test_two_instances_of_glassfish_do_not_fight_over_ports(managed, tmp_path):
     assert not any(is_open(port) for port in (AMQP_PORT, 8888 + OFFSET, 15672 + OFFSET))
 
 
-@pytest.mark.parametrize("name", ["default.properties", "install.properties"])
-def test_the_stock_files_start(idle_broker, jms, name):
-    file = OPEN_MQ / "lib/props/broker" / name
+@pytest.mark.parametrize(
+    "file",
+    [
+        OPEN_MQ / "lib/props/broker/default.properties",
+        OPEN_MQ / "lib/props/broker/install.properties",
+        SAMPLES / "glassfish-config.properties",
+        SAMPLES / "open-mq-defaults.properties",
+    ],
+    ids=lambda file: file.name,
+)
+def test_the_stock_files_start(idle_broker, file):
     idle_broker.start(command=[*idle_broker.command(), "--properties", file])
     with Jms(port=mapped()[1]["jms"][1]) as client:
         client.login().send("orders", b"one")

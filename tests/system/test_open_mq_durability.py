@@ -42,6 +42,33 @@ def test_a_prepared_branch_waits_for_its_decision(broker, jms, api, how, decisio
         assert int.from_bytes(message.items[DELIVERY_COUNT]) == 2 + (how == "kill")
 
 
+@pytest.mark.parametrize("decision", [Kind.COMMIT, Kind.ROLLBACK])
+def test_another_connection_prepares_a_branch(broker, jms, api, how, decision):
+    branch = xid("b1")
+    move_in_a_branch(jms(), branch)
+    jms().request(Kind.PREPARE, branch)
+    broker.restart(how)
+    jms().request(decision, branch)
+    depths = [api.get("queues", "/", it)["messages"] for it in ("in", "out")]
+    assert depths == ([0, 1] if decision == Kind.COMMIT else [1, 0])
+
+
+def test_an_open_branch_is_only_its_users_to_end(broker, jms, api, how):
+    api.put("users", "bob", password="b", tags="")
+    api.grant("/", "bob")
+    client, manager, branch = jms(), jms(), xid("b1")
+    client.send("out", b"sent", transaction=client.begin(branch))
+    with pytest.raises(Refusal, match="not ended"):
+        manager.request(Kind.PREPARE, branch)
+    client.request(Kind.END, branch, JMQXAFlags=SUCCESS)
+    with pytest.raises(Refusal, match="no such transaction"):
+        jms(user="bob", password="b").request(Kind.PREPARE, branch)
+    manager.request(Kind.ROLLBACK, branch)
+    broker.restart(how)
+    assert jms().recover() == []
+    assert api.get("queues", "/", "out")["messages"] == 0
+
+
 def test_a_branch_that_is_not_prepared_leaves_nothing(broker, jms, api, how):
     client = jms()
     client.send("in", b"taken")

@@ -86,7 +86,7 @@ def test_a_named_instance_is_found_by_its_port(imqbrokerd, imqcmd):
 
 def test_what_the_links_cannot_do_is_refused(imqcmd, tmp_path):
     assert "-b must be" in imqcmd.fails("list", "dst", "-b", ":jms")
-    assert "possible values: list" in imqcmd.fails("purge", "dst")
+    assert "possible values: list" in imqcmd.fails("pause", "dst")
     imqbrokerd = Commands(tmp_path / "data", tmp_path / "bin/imqbrokerd")
     assert imqbrokerd("-version").startswith("imqbrokerd 0.")
     assert "-reset" in imqbrokerd.fails("-reset", "store")

@@ -6,6 +6,7 @@ import time
 
 import pytest
 from broker import ferrymq
+from jms_client import Jms, Refusal
 from openmq_clients import HOST, OFFSET, UMS_PORT, WAIT
 from openmq_services import (
     MAPPER_PORT,
@@ -29,6 +30,7 @@ imq.wsjms.allowedOrigins=http://localhost,https://dashboard.example
 USUAL = {
     "portmapper": ("tcp", MAPPER_PORT),
     "jms": ("tcp", MAPPER_PORT),
+    "admin": ("tcp", MAPPER_PORT),
     "wsjms": ("ws", WS_PORT),
 }
 
@@ -142,7 +144,8 @@ def test_a_fault_names_its_line_and_its_cause(check, file, line, cause):
         "imq.txn.reapLimit=500",
         "imq.selector.convertTypes=true",
         "imq.portmapper.reuseAddress=true",
-        "imq.imqcmd.user=admin",
+        "imq.imqcmd.service=ssladmin",
+        "imq.authentication.type=digest",
         "imq.wsjms.tcp.port=1",
         "imq.wsjms.services=mqstomp,amqp",
         "imq.service.activelist=jms,httpjms",
@@ -178,18 +181,20 @@ def test_services_under_other_names_each_have_their_own_path_and_rules(start):
     assert is_open(services["jms"][1])
 
 
-@pytest.mark.parametrize(("active", "answer"), [("jms", True), ("wsjms,admin", False)])
-def test_the_port_mappers_port_serves_jms_only_while_that_is_active(
-    start, active, answer
-):
-    start({"imq.service.activelist": active})
-    assert set(mapped()[1]) == {"portmapper", active.split(",")[0]}
-    # A packet's magic number, version, type (HELLO) and size; it asks for a reply.
-    hello = bytes.fromhex("1bffe3c2 012d 000a 00000048")
-    hello = hello.ljust(52, b"\0") + (72).to_bytes(4, "big") + bytes(6) + b"\0\x10"
-    with socket.create_connection((HOST, MAPPER_PORT), WAIT) as client:
-        client.sendall(hello.ljust(72, b"\0"))
-        assert client.recv(4).startswith(hello[:4]) == answer
+def test_the_port_mappers_port_serves_jms_only_while_that_is_active(start):
+    start({"imq.service.activelist": "wsjms"})
+    assert set(mapped()[1]) == {"portmapper", "wsjms"}
+    with Jms() as client, pytest.raises(Refusal, match="only the port mapper"):
+        client.login()
+
+
+def test_with_only_the_admin_service_that_port_takes_no_other_user(start, api):
+    start({"imq.service.activelist": "wsjms,admin"})
+    assert set(mapped()[1]) == {"portmapper", "wsjms", "admin"}
+    user = api.user("monitoring")
+    api.grant("/", user)
+    with Jms() as client, pytest.raises(Refusal, match="tag administrator"):
+        client.login(user, "secret")
 
 
 def test_a_services_own_host_name_beats_the_common_one(start):

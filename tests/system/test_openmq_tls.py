@@ -10,7 +10,7 @@ import pytest
 import websocket
 from broker import ferrymq
 from certificates import authority
-from java import PATIENCE, pass_jms_scenarios
+from java import JAVA, PATIENCE, RealImqcmd, pass_jms_scenarios
 from key_stores import PASSWORD, KeyStore
 from openmq_clients import HOST, WAIT
 from openmq_services import (
@@ -179,6 +179,14 @@ def test_open_mqs_own_client(idle_broker, tmp_path, address):
     store = KeyStore(tmp_path / "keystore", "PKCS12").with_key()
     settings = store.settings | {"imq.service.activelist": "ssljms,wssjms"}
     idle_broker.start(command=defining(idle_broker, settings))
-    trust = {"trustStore": store.path, "trustStorePassword": store.password}
-    options = [f"-Djavax.net.ssl.{name}={value}" for name, value in trust.items()]
-    pass_jms_scenarios(address, *options)
+    pass_jms_scenarios(address, *store.trusting_in_java())
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(2 * PATIENCE)
+def test_open_mqs_own_imqcmd(idle_broker, tmp_path):
+    store = KeyStore(tmp_path / "keystore", "PKCS12").with_key()
+    settings = store.settings | {"imq.service.activelist": "ssladmin"}
+    idle_broker.start(command=defining(idle_broker, settings))
+    imqcmd = RealImqcmd(tmp_path, MAPPER_PORT, java=[*JAVA, *store.trusting_in_java()])
+    assert "Successfully listed" in imqcmd("list", "dst", "-secure")
