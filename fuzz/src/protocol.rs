@@ -59,14 +59,20 @@ impl Protocol {
                 let rules = is_web.then(ferrymq_stomp::websocket_rules);
                 Client::new(ferrymq_stomp::new_session(broker, Arc::default(), peer), rules, inbox)
             }
-            Self::Jms => Client::new(jms_session(open_mq, Offer { admin: true, ..Offer::MESSAGING }, peer), None, inbox),
+            Self::Jms => Client::new(
+                jms_session(open_mq, Offer { admin: true, ..Offer::MESSAGING }, peer),
+                None,
+                inbox,
+            ),
             Self::WebJms | Self::OpenMqStomp | Self::OpenMqJson => {
                 let origins = ["https://example.com".to_owned()];
                 let rules = ferrymq_openmq::websocket_rules("wsjms", &ClientType::ALL, &origins);
                 let session = |peer, path: &str| websocket_session(open_mq, peer, path);
                 Client::new(WebSocketSession::new(peer, session), rules, inbox)
             }
-            Self::PortMapper => Client::new(jms_session(open_mq, Offer::default(), peer), None, inbox),
+            Self::PortMapper => {
+                Client::new(jms_session(open_mq, Offer::default(), peer), None, inbox)
+            }
             Self::Ums => return None,
         })
     }

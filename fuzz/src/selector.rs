@@ -10,7 +10,7 @@ use ferrymq_task::poll_once;
 use ferrymq_access::Principal;
 use ferrymq_broker::Gateway;
 use ferrymq_message::{Address, Draft, Properties, SELECTOR, TableBuf, Value};
-use ferrymq_queue::QueueSpec;
+use ferrymq_queue::{PeekScope, QueueSpec};
 
 use crate::Machine;
 
@@ -53,7 +53,8 @@ fn at_once<T>(call: impl Future<Output = T>) -> T {
 
 pub fn select(input: &[u8]) {
     let arguments = TableBuf::from_iter([(SELECTOR, Value::Text(input))]);
-    let everything = GATEWAY.with_borrow_mut(|gateway| gateway.peek("q")).unwrap();
+    let everything =
+        GATEWAY.with_borrow_mut(|gateway| gateway.peek("q", PeekScope::Ready)).unwrap();
     if let Ok(matching) = everything.selecting(arguments.as_table()) {
         at_once(matching.read());
     }
