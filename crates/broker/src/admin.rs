@@ -3,14 +3,11 @@
 use std::sync::Arc;
 
 use ferrymq_access::{Permissions, Principal, Role, TopicPermissions};
+use ferrymq_catalog::{Definition, PARAMETER_VALUE, User, VhostSpec};
 use ferrymq_message::{MAX_NAME_LEN, Refusal, RefusalKind, TableBuf, Value};
 use ferrymq_queue::DeleteConditions;
 
 use crate::broker::Broker;
-use crate::catalog::definitions::Definition;
-use crate::catalog::info::PARAMETER_VALUE;
-use crate::catalog::user::User;
-use crate::catalog::vhost::VhostSpec;
 use crate::edit::Edit;
 
 /// A virtual host with more queues than this is deleted in several edits.

@@ -1,22 +1,26 @@
 //! Applying a batch: to the queues, the delayed messages and the retained messages at once.
 
+use ferrymq_catalog::RouteResult;
 use ferrymq_message::{Message, Timestamp};
 use ferrymq_queue::{AppliedLocally, DeferredEffects, QueueContext};
 use ferrymq_store::{Appended, Records};
 
 use crate::batch::{Applied, Applying, Batch};
 use crate::core::Core;
+use crate::dead_letter::rejected::add_rejected;
 use crate::delayed::message::DelayedMessage;
 use crate::replication::RETRY_AFTER;
-use crate::routing::RouteResult;
 
 impl Batch {
     #[inline]
     pub(crate) fn apply(mut self, core: &Core, now: Timestamp) -> Applying {
-        match core.replication.forward(&mut self, now) {
-            Some(applying) => applying,
-            None => Applying::Done(self.apply_in(&core.context, core, now)),
+        if let Some(applying) = core.replication.forward(&mut self, now) {
+            return applying;
         }
+        if self.moves_rejected {
+            add_rejected(core, &mut self, now);
+        }
+        Applying::Done(self.apply_in(&core.context, core, now))
     }
 
     /// Applies a batch whose queues all run in `context`, and does all that follows from it.

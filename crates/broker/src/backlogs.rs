@@ -5,10 +5,10 @@ use std::collections::HashMap;
 use std::fmt;
 use std::sync::Arc;
 
+use ferrymq_catalog::{owns_queue, session_of_queue};
 use ferrymq_queue::QueueInfo;
 
 use crate::core::Core;
-use crate::mqtt_queues::{owns_queue, session_of_queue};
 use crate::replication::StorageKind;
 
 /// So many backlogs are named.

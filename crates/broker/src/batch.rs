@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use ferrymq_catalog::RouteResult;
 use ferrymq_message::{Message, Timestamp};
 use ferrymq_queue::{QueueBatch, QueueContext, QueueHandle};
 use ferrymq_store::Position;
@@ -10,7 +11,6 @@ use ferrymq_task::{Pending, Promise};
 
 use crate::delayed::message::DelayedMessage;
 use crate::retained::key::RetainedKey;
-use crate::routing::RouteResult;
 
 /// On one machine a batch is one append, so all of it takes effect or none does.
 #[derive(Default)]
@@ -23,6 +23,10 @@ pub struct Batch {
     /// Whether the batch fails if a settlement is lost, as when its queue moves to another node.
     /// Otherwise that message is just delivered again.
     pub has_strict_settlements: bool,
+    /// Whether what the batch rejects is dead-lettered in the same append, where one log has it
+    /// all. A dead letter otherwise moves in an append of its own, which a crash could part from
+    /// the rest of a transaction.
+    pub(crate) moves_rejected: bool,
     /// Whether its stages wait for another node beyond [`MAX_WAIT`](crate::MAX_WAIT). What was sent
     /// there arrives in the end, so a caller that gave up and tried again would double it.
     pub waits_without_limit: bool,

@@ -3,19 +3,18 @@
 use std::ops::Deref;
 use std::sync::{Arc, Weak};
 
+use ferrymq_catalog::{Catalog, CatalogSettings, IdSource};
+use ferrymq_login::Logins;
 use ferrymq_queue::{LocalQueue, QueueContext, QueueHandle, StoredQueues};
 use ferrymq_store::{EntryKind, Error, LocalLog, Position, Records, Replay, StoredEntries};
 use ferrymq_task::{Clock, Timers};
 use parking_lot::Mutex;
 
 use crate::alarms::Alarms;
-use crate::catalog::Catalog;
 use crate::connections::Connections;
 use crate::core::Core;
 use crate::delayed::DelayedMessages;
 use crate::delayed::due::route_due_messages;
-use crate::ids::IdSource;
-use crate::login::Logins;
 use crate::message_cache::MessageCache;
 use crate::prepared::PreparedTransactions;
 use crate::replication::{Replication, WriteLease};
@@ -76,7 +75,12 @@ impl Broker {
         let settings = Arc::new(setup.settings);
         let ids = Arc::new(IdSource::new(setup.secret));
         let pool = Arc::new(PoolingLog::new(setup.log.clone()));
-        let catalog = Arc::new(Catalog::new(settings.clone(), timers.clone()));
+        let catalog_settings = CatalogSettings {
+            consumer_timeout: settings.consumer_timeout,
+            mqtt_exchange: settings.mqtt_exchange.as_str().into(),
+            cluster_name: settings.cluster_name.clone(),
+        };
+        let catalog = Arc::new(Catalog::new(catalog_settings, timers.clone()));
         let connections = Arc::new(Connections::new(ids.boot(), timers.clone()));
         let core = Arc::new_cyclic(|this: &Weak<Core>| {
             let context = Arc::new(QueueContext::new(pool.clone(), timers.clone(), this.clone()));
@@ -94,7 +98,12 @@ impl Broker {
                     replication.clone(),
                 )),
                 delayed: DelayedMessages::new(timers.clone(), on_due),
-                logins: Logins::new(settings.clone(), catalog.clone(), ids.clone(), timers.clone()),
+                logins: Logins::new(
+                    settings.login.clone(),
+                    catalog.clone(),
+                    ids.clone(),
+                    timers.clone(),
+                ),
                 alarms: Arc::new(Alarms::new(connections.clone(), timers.clone())),
                 layout: replication.layout(),
                 prepared: PreparedTransactions::default(),

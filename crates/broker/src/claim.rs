@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
+use ferrymq_catalog::ClaimKind;
 use ferrymq_message::Refusal;
 
-use crate::catalog::claims::ClaimKind;
 use crate::core::Core;
 use crate::edit::Edit;
 

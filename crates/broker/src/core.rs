@@ -3,6 +3,8 @@
 use std::iter;
 use std::sync::{Arc, Weak};
 
+use ferrymq_catalog::{Catalog, IdSource};
+use ferrymq_login::Logins;
 use ferrymq_message::{Limits, Message, Timestamp};
 use ferrymq_queue::QueueContext;
 use ferrymq_store::Log;
@@ -10,11 +12,8 @@ use ferrymq_task::{Promise, Timers, Uptime};
 use parking_lot::Mutex;
 
 use crate::alarms::Alarms;
-use crate::catalog::Catalog;
 use crate::connections::Connections;
 use crate::delayed::DelayedMessages;
-use crate::ids::IdSource;
-use crate::login::Logins;
 use crate::message_cache::MessageCache;
 use crate::prepared::PreparedTransactions;
 use crate::replication::{Replication, StorageLayout};

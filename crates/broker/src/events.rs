@@ -5,16 +5,14 @@
 use std::iter;
 use std::sync::Arc;
 
+use ferrymq_catalog::{Definitions, EVENT_EXCHANGE, TapWriter};
 use ferrymq_message::{Message, MessageParts, Properties, TableBuf, Timestamp, Value};
 use ferrymq_queue::{EnqueueOptions, QueueIdentity, Queues};
 
 use crate::batch::Batch;
-use crate::catalog::definitions::Definitions;
 use crate::connections::info::ConnectionInfo;
 use crate::core::Core;
-use crate::names::EVENT_EXCHANGE;
 use crate::settings::Settings;
-use crate::tap::writer::TapWriter;
 
 pub(crate) struct Event {
     /// The virtual hosts in which something is bound to the exchange, or watches it.

@@ -1,6 +1,6 @@
-//! FerryMQ's core: the catalogue, routing, connections and MQTT sessions. It has no socket.
+//! FerryMQ's core: connections, batches, edits of the catalogue and MQTT sessions. It has no socket.
 //!
-//! A protocol [logs in](Logins::login), [connects](Gateway::connect) for a [`Gateway`], and does
+//! A protocol [logs in](ferrymq_login::Logins::login), [connects](Gateway::connect) for a [`Gateway`], and does
 //! everything else through that. No call holds up its thread: what may have to wait is `async`, or
 //! is covered by a [`Ticket`]. `docs/architecture.md` has a map of the modules.
 //!
@@ -14,7 +14,6 @@ mod apply;
 mod backlogs;
 mod batch;
 mod broker;
-mod catalog;
 mod claim;
 mod connections;
 mod core;
@@ -23,47 +22,29 @@ mod delayed;
 mod edit;
 mod events;
 mod gateway;
-mod ids;
-mod login;
 mod message_cache;
-mod mqtt_queues;
-mod names;
-mod peer;
 mod prepared;
 mod queue_host;
 mod repair_plan;
 mod replication;
 mod retained;
-mod routing;
 mod session;
 mod settings;
 mod standalone;
 mod start;
-
-mod tap;
-mod vhost_error;
+mod tap_reader;
 
 pub use self::admin::Administration;
 pub use self::alarms::{Alarm, Alarms, ResourceMonitor};
 pub use self::batch::{Applied, Applying, Batch, RoomCheck};
 pub use self::broker::{Broker, BrokerSetup};
-pub use self::catalog::Catalog;
-pub use self::catalog::binding::{Binding, Destination, DestinationName};
-pub use self::catalog::claims::ClaimKind;
-pub use self::catalog::definitions::{Definition, Definitions};
-pub use self::catalog::exchange_spec::{ExchangeKind, ExchangeSpec};
-pub use self::catalog::info::{
-    BindingInfo, ExchangeInfo, Grant, QueueTotals, TopicGrant, VhostInfo,
-};
-pub use self::catalog::queue_tables::QueuesById;
-pub use self::catalog::user::User;
-pub use self::catalog::vhost::{TopicLifetime, VhostSpec};
 pub use self::claim::Claim;
 pub use self::connections::Connections;
 pub use self::connections::info::{ChannelMode, ClientInfo, ConnectionInfo, Protocol};
 pub use self::core::Core;
 pub use self::delayed::DelayedMessages;
 pub use self::edit::Edit;
+pub use self::edit::decode::decode_definition;
 pub use self::gateway::Gateway;
 pub use self::gateway::explain::{BindingMatch, Explanation, Hop};
 pub use self::gateway::outcome::PublishOutcome;
@@ -72,11 +53,6 @@ pub use self::gateway::topology::Topology;
 pub use self::gateway::topology_view::{BindingSpec, TopologyView};
 pub use self::gateway::transaction::Transaction;
 pub use self::gateway::two_phase::{Decision, ROLLED_BACK};
-pub use self::ids::{IdSource, NodeId};
-pub use self::login::Logins;
-pub use self::mqtt_queues::session_of_queue;
-pub use self::names::{DIRECT_REPLY_TO, JMS_SHARED, TOPIC_EXCHANGE};
-pub use self::peer::{Peer, Tls};
 pub use self::repair_plan::{is_stored_message, plan_repair};
 pub use self::replication::{MAX_WAIT, Replication, StorageKind, StorageLayout, WriteLease};
 pub use self::retained::RetainedMessages;
@@ -95,9 +71,7 @@ pub use self::session::registry::Sessions;
 pub use self::session::sink::{PacketSink, Sending};
 pub use self::session::subscriptions::{SendRetained, SubscriptionOptions, TopicFilter};
 pub use self::settings::Settings;
-pub use self::tap::buffer::{TapMode, TappedMessage, TappedMessages};
-pub use self::tap::reader::{TapReader, TapSpec};
-pub use self::vhost_error::VhostError;
+pub use self::tap_reader::{TapReader, TapSpec};
 
 /// The release of RabbitMQ that FerryMQ stands in for. Clients choose their behaviour by it.
 pub const RABBITMQ_VERSION: &str = "4.2.5";

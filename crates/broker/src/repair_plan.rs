@@ -5,6 +5,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use bytes::BufMut;
+use ferrymq_catalog::{Definition, VhostSpec};
 use ferrymq_message::{Message, Properties, Timestamp};
 use ferrymq_queue::{
     QueueHandle, QueueIdentity, QueueSpec, QueueType, StoredQueue, StoredQueues, split_lane_id,
@@ -16,10 +17,9 @@ use ferrymq_store::{
 use ferrymq_task::SystemClock;
 
 use crate::broker::{Broker, BrokerSetup};
-use crate::catalog::definitions::Definition;
-use crate::catalog::vhost::VhostSpec;
 use crate::delayed::BUCKET_IDS;
 use crate::delayed::message::DelayedMessage;
+use crate::edit::encode::{entry_key, entry_value};
 use crate::settings::Settings;
 
 /// Where messages go whose queue is lost. Nobody has permissions there, since nobody knows who had.
@@ -152,8 +152,9 @@ impl Planner<'_> {
     }
 
     fn ensure_definition(&mut self, definition: &Definition) {
-        if let Some(key) = definition.key(&self.broker.layout) {
-            self.ensure_entry(key, definition.value(&*self.broker.replication));
+        let replication = &*self.broker.replication;
+        if let Some(key) = entry_key(definition, replication) {
+            self.ensure_entry(key, entry_value(definition, replication));
         }
     }
 

@@ -7,6 +7,7 @@ use std::any::Any;
 use std::sync::Arc;
 use std::time::Duration;
 
+use ferrymq_catalog::{Definition, NodeId};
 use ferrymq_message::Timestamp;
 use ferrymq_message::codec::{Cursor, Malformed};
 use ferrymq_queue::{LocalQueue, QueueHandle, QueueIdentity, QueueOperations, QueueType};
@@ -14,7 +15,6 @@ use ferrymq_store::{EntryValues, Records};
 use ferrymq_task::{Pending, Promise};
 
 use crate::batch::{Applying, Batch};
-use crate::ids::NodeId;
 use crate::retained::key::RetainedKey;
 use crate::session::key::SessionKey;
 
@@ -33,6 +33,9 @@ pub trait Replication: Any + Send + Sync {
     fn node_id(&self) -> Option<NodeId>;
 
     fn write_lease(&self) -> Pending<WriteLease>;
+
+    /// Whether a definition is logged. One that ends with a restart is, if others have to read it.
+    fn needs_entry(&self, definition: &Definition) -> bool;
 
     /// Ends an edit, under the catalogue's lock. It takes out of `records` what other logs keep.
     fn log_edit(&self, lease: &WriteLease, records: &mut Records);
@@ -58,7 +61,10 @@ pub trait Replication: Any + Send + Sync {
         queue: &mut QueueIdentity,
     ) -> Result<Option<Arc<dyn QueueOperations>>, Malformed>;
 
-    /// Takes the whole of `batch` if any of it is for another log than this node's own.
+    /// Whether any of `batch` is for another log than this node's own.
+    fn is_remote(&self, batch: &Batch) -> bool;
+
+    /// Takes the whole of `batch` if it [is remote](Self::is_remote).
     fn forward(&self, batch: &mut Batch, now: Timestamp) -> Option<Applying>;
 
     /// As [`forward`](Self::forward), for dead letters from `source`. The promise says whether they
@@ -103,10 +109,6 @@ impl WriteLease {
 /// How definitions and messages are spread over logs.
 #[derive(Debug, Clone, Copy)]
 pub struct StorageLayout {
-    /// Whether all of any batch takes effect with one append.
-    pub has_one_log: bool,
-    /// Whether definitions that end with a restart are logged too, for others to read.
-    pub logs_transient_definitions: bool,
     /// What keeps the catalogue and the retained messages.
     pub catalog_storage: StorageKind,
     /// The type that the dead message queue has, whatever the default is.

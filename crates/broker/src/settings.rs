@@ -1,13 +1,10 @@
 //! What an operator can set in the core.
 
-use std::sync::Arc;
 use std::time::Duration;
 
-use ferrymq_access::{CertificateName, HashAlgorithm, TokenVerifier};
+use ferrymq_login::{GUEST, LoginSettings};
 use ferrymq_message::{Limits, Refusal, RefusalKind};
 use ferrymq_queue::QueueType;
-
-const GUEST: &str = "guest";
 
 #[derive(Debug, Clone)]
 pub struct Settings {
@@ -19,22 +16,7 @@ pub struct Settings {
     /// The patterns for configure, write and read.
     pub default_permissions: [String; 3],
     pub default_vhost: String,
-    /// Users who may log in only from the broker's own machine.
-    pub loopback_users: Vec<String>,
-    /// That machine's name, which a request may give in place of `localhost`.
-    pub host_name: Option<String>,
-    /// The user name and password of a client that gives none.
-    pub anonymous_login: Option<(String, String)>,
-    /// The name and password of an application server that has started the broker. That login has
-    /// every right, but only from this machine and where a listener admits it.
-    pub local_administrator: Option<(String, String)>,
-    /// The algorithm for passwords that are set from now on.
-    pub password_hashing: HashAlgorithm,
-    /// Which name in a client's certificate is its user.
-    pub certificate_name: CertificateName,
-    /// Whether the catalogue's users can log in.
-    pub uses_accounts: bool,
-    pub tokens: Option<Arc<dyn TokenVerifier>>,
+    pub login: LoginSettings,
     /// The longest body, in bytes.
     pub max_message_size: u32,
     pub limits: Limits,
@@ -61,14 +43,7 @@ impl Default for Settings {
             default_tags: vec!["administrator".to_owned()],
             default_permissions: [".*"; 3].map(str::to_owned),
             default_vhost: "/".to_owned(),
-            loopback_users: vec![GUEST.to_owned()],
-            host_name: None,
-            anonymous_login: Some((GUEST.to_owned(), GUEST.to_owned())),
-            local_administrator: None,
-            password_hashing: HashAlgorithm::default(),
-            certificate_name: CertificateName::default(),
-            uses_accounts: true,
-            tokens: None,
+            login: LoginSettings::default(),
             max_message_size: 16 << 20,
             limits: Limits::default(),
             mqtt_exchange: "amq.topic".to_owned(),

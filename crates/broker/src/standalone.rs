@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use ferrymq_catalog::{Definition, NodeId};
 use ferrymq_message::codec::{Cursor, Malformed};
 use ferrymq_message::{Refusal, Timestamp};
 use ferrymq_queue::{LocalQueue, QueueHandle, QueueIdentity, QueueOperations};
@@ -10,7 +11,6 @@ use ferrymq_task::{KeyedLock, Pending, Promise, ready};
 use futures_channel::oneshot;
 
 use crate::batch::{Applying, Batch};
-use crate::ids::NodeId;
 use crate::replication::{Replication, StorageKind, StorageLayout, WriteLease};
 use crate::retained::key::RetainedKey;
 use crate::session::key::SessionKey;
@@ -22,12 +22,7 @@ pub(crate) struct Standalone {
 
 impl Replication for Standalone {
     fn layout(&self) -> StorageLayout {
-        StorageLayout {
-            has_one_log: true,
-            logs_transient_definitions: false,
-            catalog_storage: StorageKind::DataFolder,
-            dead_message_queue_type: None,
-        }
+        StorageLayout { catalog_storage: StorageKind::DataFolder, dead_message_queue_type: None }
     }
 
     fn node_id(&self) -> Option<NodeId> {
@@ -36,6 +31,10 @@ impl Replication for Standalone {
 
     fn write_lease(&self) -> Pending<WriteLease> {
         ready(WriteLease::default())
+    }
+
+    fn needs_entry(&self, definition: &Definition) -> bool {
+        definition.survives_restart()
     }
 
     fn log_edit(&self, _: &WriteLease, _: &mut Records) {}
@@ -60,6 +59,10 @@ impl Replication for Standalone {
         _: &mut QueueIdentity,
     ) -> Result<Option<Arc<dyn QueueOperations>>, Malformed> {
         Ok(None)
+    }
+
+    fn is_remote(&self, _: &Batch) -> bool {
+        false
     }
 
     fn forward(&self, _: &mut Batch, _: Timestamp) -> Option<Applying> {

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use ferrymq_access::Permissions;
+use ferrymq_catalog::{Definition, User, VhostSpec};
 use ferrymq_message::codec::Malformed;
 use ferrymq_queue::{QueueHandle, SizeScan, StoredQueues};
 use ferrymq_store::{
@@ -11,9 +12,7 @@ use ferrymq_store::{
 use ferrymq_task::Promise;
 
 use crate::broker::Broker;
-use crate::catalog::definitions::Definition;
-use crate::catalog::user::User;
-use crate::catalog::vhost::VhostSpec;
+use crate::edit::decode::decode_definition;
 use crate::replication::WriteLease;
 
 /// How much a start reads of the queues that have no limit in bytes, the shortest first.
@@ -60,7 +59,7 @@ impl Broker {
             | EntryKind::Declarer
             | EntryKind::Binding => {
                 let mut definitions = self.catalog.write();
-                let definition = Definition::decode(entry, self, &definitions, stored)?;
+                let definition = decode_definition(entry, self, &definitions, stored)?;
                 definitions.insert(definition).ok_or(Malformed)
             }
             EntryKind::Prepared => self.prepared.recover(entry),

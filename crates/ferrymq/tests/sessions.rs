@@ -5,7 +5,9 @@ mod panics;
 #[expect(dead_code, reason = "the simulation uses the rest")]
 mod support;
 
-use ferrymq_broker::{BindingSpec, DestinationName, Settings};
+use ferrymq_broker::{BindingSpec, Settings};
+use ferrymq_catalog::DestinationName;
+use ferrymq_login::LoginSettings;
 use ferrymq_message::Table;
 use ferrymq_queue::QueueSpec;
 use support::Protocol::{self, Amqp, Mqtt, Stomp};
@@ -181,7 +183,10 @@ fn guest_is_refused_from_elsewhere_and_told_the_remedy() {
         assert!(!is_refused(Settings::default(), "[::ffff:127.0.0.1]:1"), "{protocol:?}");
         assert!(
             !is_refused(
-                Settings { loopback_users: Vec::new(), ..Settings::default() },
+                Settings {
+                    login: LoginSettings { loopback_users: Vec::new(), ..LoginSettings::default() },
+                    ..Settings::default()
+                },
                 "192.0.2.1:1"
             ),
             "{protocol:?}"

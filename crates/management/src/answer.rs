@@ -6,7 +6,7 @@ use std::marker::PhantomData;
 
 use bytes::Bytes;
 use ferrymq_api::ErrorBody;
-use ferrymq_broker::VhostError;
+use ferrymq_catalog::VhostError;
 use ferrymq_message::{Refusal, RefusalKind};
 use http_body_util::combinators::UnsyncBoxBody;
 use http_body_util::{BodyExt, Full};

@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use ferrymq_access::{Principal, Role};
-use ferrymq_broker::{Administration, Broker, Catalog, Gateway};
+use ferrymq_broker::{Administration, Broker, Gateway};
+use ferrymq_catalog::Catalog;
 use ferrymq_queue::Inbox;
 use hyper::HeaderMap;
 use serde::de::DeserializeOwned;

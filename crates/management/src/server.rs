@@ -7,7 +7,8 @@ use std::time::Instant;
 
 use bytes::Bytes;
 use ferrymq_access::Principal;
-use ferrymq_broker::{Broker, Peer};
+use ferrymq_broker::Broker;
+use ferrymq_login::Peer;
 use ferrymq_net::Origins;
 use ferrymq_net::http::{self, BodyError};
 use ferrymq_replication::{Cluster, remote_stats};
@@ -136,7 +137,7 @@ impl Management {
                 let required_access = metrics::required_access(
                     settings,
                     view,
-                    peer.is_local(broker.settings.host_name.as_deref()),
+                    peer.is_local(broker.settings.login.host_name.as_deref()),
                 );
                 let parts = vec![("view".to_owned(), view.to_owned())];
                 (Route::unlisted(&metrics::scrape, required_access), parts)

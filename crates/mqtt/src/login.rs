@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use ferrymq_access::{Credentials, LoginError};
-use ferrymq_broker::{Broker, ClientInfo, Gateway, Protocol, VhostError};
+use ferrymq_broker::{Broker, ClientInfo, Gateway, Protocol};
+use ferrymq_catalog::VhostError;
 use ferrymq_message::{TableBuf, Value};
 use ferrymq_net::Peer;
 

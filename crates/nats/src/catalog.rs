@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use std::mem;
 use std::sync::{Arc, OnceLock};
 
-use ferrymq_broker::NodeId;
+use ferrymq_catalog::NodeId;
 use ferrymq_replication::ClusterNode;
 use ferrymq_store::Records;
 use ferrymq_task::{Promise, Resolver};

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use async_nats::Subscriber;
 use bytes::{Buf, BufMut, Bytes, BytesMut};
-use ferrymq_broker::NodeId;
+use ferrymq_catalog::NodeId;
 use ferrymq_message::codec::Cursor;
 use ferrymq_replication::{Cluster, OutgoingFrame};
 use futures_util::StreamExt;

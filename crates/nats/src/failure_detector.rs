@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use async_nats::Subscriber;
 use bytes::Bytes;
-use ferrymq_broker::NodeId;
+use ferrymq_catalog::NodeId;
 use ferrymq_replication::PROTOCOL_VERSION;
 use futures_util::StreamExt;
 use futures_util::future::join_all;

@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use async_nats::Subscriber;
-use ferrymq_broker::NodeId;
+use ferrymq_catalog::NodeId;
 use ferrymq_replication::{ClusterNode, Dispatcher, JoinParams};
 use ferrymq_supervisor::spawn_critical;
 use tokio::runtime::Builder;

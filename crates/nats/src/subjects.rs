@@ -1,6 +1,6 @@
 //! The subjects of core NATS that nodes use.
 
-use ferrymq_broker::NodeId;
+use ferrymq_catalog::NodeId;
 
 pub(crate) const HEARTBEAT_SUBJECT: &str = "fmq.beat";
 

@@ -37,7 +37,7 @@ pub use body::{Body, EncodeText, encode_all};
 pub use buffered::Socket;
 pub use coalescing::coalesce_wakeups;
 pub use connection::Connection;
-pub use ferrymq_broker::Peer;
+pub use ferrymq_login::Peer;
 pub use handshake::HandshakeSettings;
 pub use input::{FrameHandler, Input, Step};
 pub use origin::Origins;

@@ -4,7 +4,8 @@ use std::collections::BTreeSet;
 use std::mem;
 use std::sync::Arc;
 
-use ferrymq_broker::{Gateway, PublishOutcome, TopicLifetime, Topology, Transaction};
+use ferrymq_broker::{Gateway, PublishOutcome, Topology, Transaction};
+use ferrymq_catalog::TopicLifetime;
 use ferrymq_message::{TableBuf, Value};
 use ferrymq_queue::arguments::JMS_PRIORITIES;
 use ferrymq_queue::{DEAD_MESSAGE_QUEUE, DeleteConditions, QueueSpec};

@@ -4,7 +4,7 @@
 use std::borrow::Cow;
 use std::fmt;
 
-use ferrymq_broker::TOPIC_EXCHANGE;
+use ferrymq_catalog::TOPIC_EXCHANGE;
 use ferrymq_message::{Address, MAX_NAME_LEN};
 
 use crate::error::{OpenMqError, Status};

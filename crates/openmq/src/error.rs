@@ -2,7 +2,7 @@
 
 use std::fmt::Display;
 
-use ferrymq_broker::VhostError;
+use ferrymq_catalog::VhostError;
 use ferrymq_message::codec::Malformed;
 use ferrymq_message::{Refusal, RefusalKind};
 

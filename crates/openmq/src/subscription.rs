@@ -1,7 +1,8 @@
 //! Consuming from a destination. A subscription to a topic is a queue bound to it, whose name says
 //! whose it is, and whose binding says what it asks for.
 
-use ferrymq_broker::{BindingSpec, JMS_SHARED, TOPIC_EXCHANGE};
+use ferrymq_broker::BindingSpec;
+use ferrymq_catalog::{DestinationName, JMS_SHARED, TOPIC_EXCHANGE};
 use ferrymq_message::{RefusalKind, SELECTOR, Table, TableBuf, Value, check_selector};
 use ferrymq_queue::{ConsumerId, ConsumerSpec, DeleteConditions, QueueSpec};
 use ferrymq_replication::remote_stats;
@@ -137,7 +138,7 @@ impl Client {
             auto_delete: !options.is_durable,
             ..queue_spec()
         };
-        let destination = ferrymq_broker::DestinationName::Queue(&queue);
+        let destination = DestinationName::Queue(&queue);
         let binding = BindingSpec {
             source: TOPIC_EXCHANGE,
             destination,
@@ -163,8 +164,7 @@ impl Client {
         let Some(consumers) = found.first().map(|it| it.info.consumers) else {
             return Ok(());
         };
-        let mut bindings =
-            broker.catalog.bindings_to(vhost, ferrymq_broker::DestinationName::Queue(queue));
+        let mut bindings = broker.catalog.bindings_to(vhost, DestinationName::Queue(queue));
         bindings.retain(|it| *it.source == *TOPIC_EXCHANGE);
         let is_same = bindings.is_empty()
             || bindings.iter().any(|it| *it.key == *key && it.arguments == arguments.canonical());

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use ferrymq_broker::NodeId;
+use ferrymq_catalog::NodeId;
 
 use crate::cluster::Cluster;
 use crate::placement::Location;

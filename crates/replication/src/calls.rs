@@ -9,7 +9,8 @@ use std::collections::{BTreeMap, VecDeque};
 use std::mem;
 use std::sync::{Arc, Weak};
 
-use ferrymq_broker::{MAX_WAIT, NodeId};
+use ferrymq_broker::MAX_WAIT;
+use ferrymq_catalog::NodeId;
 use ferrymq_task::{Pending, Promise, Resolver, Timers, Uptime};
 use futures_channel::oneshot;
 use parking_lot::Mutex;

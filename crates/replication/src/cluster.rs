@@ -4,7 +4,8 @@ use std::any::Any;
 use std::collections::HashMap;
 use std::sync::{Arc, OnceLock, Weak};
 
-use ferrymq_broker::{Core, NodeId, SessionKey, Sessions};
+use ferrymq_broker::{Core, SessionKey, Sessions};
+use ferrymq_catalog::NodeId;
 use ferrymq_queue::QueueContext;
 use ferrymq_task::{KeyedLock, Promise, Timer, Timers};
 use parking_lot::{Mutex, RwLock};

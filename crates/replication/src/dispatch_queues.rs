@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use std::num::NonZeroUsize;
 use std::sync::mpsc;
 
-use ferrymq_broker::NodeId;
+use ferrymq_catalog::NodeId;
 
 use crate::placement::Location;
 use crate::transport::ShardTakeover;

@@ -5,7 +5,8 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::mem;
 use std::sync::{Arc, mpsc};
 
-use ferrymq_broker::{Broker, Core, NodeId, SessionKey, Sessions};
+use ferrymq_broker::{Broker, Core, SessionKey, Sessions};
+use ferrymq_catalog::NodeId;
 
 use crate::caller::Caller;
 use crate::cluster::Cluster;

@@ -11,9 +11,8 @@ use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use ferrymq_broker::{
-    ClaimKind, Core, Edit, MAX_WAIT, NodeId, SessionGuard, SessionKey, SessionOwnership, Sessions,
-};
+use ferrymq_broker::{Core, Edit, MAX_WAIT, SessionGuard, SessionKey, SessionOwnership, Sessions};
+use ferrymq_catalog::{ClaimKind, NodeId};
 use ferrymq_message::codec::Malformed;
 use ferrymq_message::{Refusal, RefusalKind};
 use ferrymq_store::EntryKind;

@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use ferrymq_broker::{Edit, NodeId, session_of_queue};
+use ferrymq_broker::Edit;
+use ferrymq_catalog::{NodeId, session_of_queue};
 use ferrymq_message::codec::Malformed;
 use ferrymq_queue::{QueueIdentity, QueueType};
 use ferrymq_store::{Entry, EntryKind};

@@ -3,10 +3,8 @@
 use std::num::NonZeroUsize;
 use std::sync::Arc;
 
-use ferrymq_broker::{
-    Administration, Broker, BrokerSetup, ClaimKind, Definition, Edit, NodeId, Replication,
-    TopicLifetime,
-};
+use ferrymq_broker::{Administration, Broker, BrokerSetup, Edit, Replication};
+use ferrymq_catalog::{ClaimKind, Definition, NodeId, TopicLifetime};
 use ferrymq_message::codec::Malformed;
 use ferrymq_message::{Refusal, RefusalKind};
 use ferrymq_queue::{DeleteConditions, QueueHandle, QueueOperations};

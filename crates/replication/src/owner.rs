@@ -6,7 +6,8 @@ use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::sync::Arc;
 use std::task::Wake;
 
-use ferrymq_broker::{Batch, Core, NodeId, PoolingLog};
+use ferrymq_broker::{Batch, Core, PoolingLog};
+use ferrymq_catalog::NodeId;
 use ferrymq_message::codec::{Cursor, Malformed};
 use ferrymq_message::{Refusal, RefusalKind};
 use ferrymq_queue::{

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::sync::Arc;
 
-use ferrymq_broker::NodeId;
+use ferrymq_catalog::NodeId;
 use sha2::{Digest, Sha256};
 
 /// Where a queue's messages are kept, for all of its life.

@@ -1,6 +1,7 @@
 //! Repeating here the edits that other nodes have made to the catalogue.
 
-use ferrymq_broker::{Definition, Edit, RetainedKey, session_of_queue};
+use ferrymq_broker::{Edit, RetainedKey, decode_definition};
+use ferrymq_catalog::{Definition, session_of_queue};
 use ferrymq_message::codec::Malformed;
 use ferrymq_queue::{DeleteConditions, StoredQueues};
 use ferrymq_store::{Entry, EntryKind, UnreadableEntry};
@@ -65,7 +66,7 @@ impl ClusterNode {
                     .replay_change(&key, value, || self.cluster.retained.has_changed(&key))
             }
             _ => {
-                let definition = Definition::decode(
+                let definition = decode_definition(
                     entry,
                     &self.broker,
                     &edit.definitions,

@@ -9,7 +9,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use ferrymq_access::TopicAcl;
-use ferrymq_broker::{Catalog, Core};
+use ferrymq_broker::Core;
+use ferrymq_catalog::Catalog;
 use ferrymq_message::{Message, Refusal, RefusalKind};
 use ferrymq_queue::{
     AddedConsumer, Cancelled, Collected, ConsumerInfo, ConsumerOptions, ConsumerSlot,

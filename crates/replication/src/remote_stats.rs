@@ -6,7 +6,8 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
-use ferrymq_broker::{Core, ExchangeInfo, VhostInfo};
+use ferrymq_broker::Core;
+use ferrymq_catalog::{ExchangeInfo, VhostInfo};
 use ferrymq_queue::{QueueHandle, QueueInfo, Reading, Stats};
 use serde::{Deserialize, Serialize};
 

@@ -6,9 +6,9 @@ use std::sync::Arc;
 
 use bytes::BufMut;
 use ferrymq_broker::{
-    Applying, Batch, NodeId, Replication, RetainedKey, SessionKey, StorageKind, StorageLayout,
-    WriteLease,
+    Applying, Batch, Replication, RetainedKey, SessionKey, StorageKind, StorageLayout, WriteLease,
 };
+use ferrymq_catalog::{Definition, NodeId};
 use ferrymq_message::Timestamp;
 use ferrymq_message::codec::{Cursor, Malformed, Put, utf8};
 use ferrymq_queue::{
@@ -26,8 +26,6 @@ use crate::wire::{Request, Response};
 impl Replication for Cluster {
     fn layout(&self) -> StorageLayout {
         StorageLayout {
-            has_one_log: false,
-            logs_transient_definitions: true,
             catalog_storage: StorageKind::ReplicatedLog,
             // Otherwise messages from quorum queues would come to depend on one node.
             dead_message_queue_type: Some(QueueType::Quorum),
@@ -40,6 +38,10 @@ impl Replication for Cluster {
 
     fn write_lease(&self) -> Pending<WriteLease> {
         Box::pin(self.catalog_log.clone().lease())
+    }
+
+    fn needs_entry(&self, _: &Definition) -> bool {
+        true
     }
 
     fn log_edit(&self, _: &WriteLease, records: &mut Records) {
@@ -88,11 +90,14 @@ impl Replication for Cluster {
         Ok(self.remote_queue(queue, placement))
     }
 
-    fn forward(&self, batch: &mut Batch, now: Timestamp) -> Option<Applying> {
+    fn is_remote(&self, batch: &Batch) -> bool {
         let has_more_than_messages =
             !(batch.queues.records.is_empty() && batch.retained.is_empty());
-        (has_more_than_messages || has_remote_queues(batch))
-            .then(|| forward_batch(self, mem::take(batch), now))
+        has_more_than_messages || has_remote_queues(batch)
+    }
+
+    fn forward(&self, batch: &mut Batch, now: Timestamp) -> Option<Applying> {
+        self.is_remote(batch).then(|| forward_batch(self, mem::take(batch), now))
     }
 
     fn forward_dead_letters(

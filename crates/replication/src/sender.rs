@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use ferrymq_broker::NodeId;
+use ferrymq_catalog::NodeId;
 
 use crate::dispatch_queues::{DispatchQueues, DispatcherEvent};
 use crate::transport::{OutgoingFrame, Transport};

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use ferrymq_broker::NodeId;
+use ferrymq_catalog::NodeId;
 use ferrymq_store::{Log, Records, Replay, UnreadableEntry};
 use ferrymq_task::Promise;
 

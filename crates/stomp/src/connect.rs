@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use ferrymq_access::{Credentials, LoginError, is_token};
-use ferrymq_broker::{Broker, ClientInfo, Gateway, Protocol, VhostError};
+use ferrymq_broker::{Broker, ClientInfo, Gateway, Protocol};
+use ferrymq_catalog::VhostError;
 use ferrymq_message::TableBuf;
 use ferrymq_net::{Output, Peer};
 
@@ -115,7 +116,7 @@ impl NewConnection {
             }
             (None | Some("guest"), None, _) => Ok(Credentials::Anonymous),
             // A token names its own user.
-            (None, Some(token), _) if broker.settings.tokens.is_some() => {
+            (None, Some(token), _) if broker.settings.login.tokens.is_some() => {
                 Ok(Credentials::Token(token))
             }
             _ => Err(Error::new("Bad CONNECT", "Give both a login and a passcode, or neither")),

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use ferrymq_broker::DIRECT_REPLY_TO;
+use ferrymq_catalog::DIRECT_REPLY_TO;
 use ferrymq_message::RefusalKind;
 use ferrymq_net::{Body, Output};
 use ferrymq_queue::{ConsumerId, ConsumerSpec, ConsumerStatus, Outcome, Unacked};

@@ -1,6 +1,7 @@
 //! Putting a published message together from its frames, and handing it to the broker.
 
-use ferrymq_broker::{DIRECT_REPLY_TO, PublishOutcome};
+use ferrymq_broker::PublishOutcome;
+use ferrymq_catalog::DIRECT_REPLY_TO;
 use ferrymq_message::{Address, Draft, Properties, RefusalKind};
 use ferrymq_net::Output;
 

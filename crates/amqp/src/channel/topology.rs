@@ -1,6 +1,7 @@
 //! The methods of the classes exchange and queue.
 
-use ferrymq_broker::{BindingSpec, DIRECT_REPLY_TO, DestinationName, ExchangeKind, ExchangeSpec};
+use ferrymq_broker::BindingSpec;
+use ferrymq_catalog::{DIRECT_REPLY_TO, DestinationName, ExchangeKind, ExchangeSpec};
 use ferrymq_net::Output;
 use ferrymq_queue::{DeleteConditions, QueueSpec};
 

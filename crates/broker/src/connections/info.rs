@@ -7,13 +7,13 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use ferrymq_access::Principal;
+use ferrymq_login::{Peer, Tls};
 use ferrymq_message::{Table, TableBuf, Timestamp};
 use ferrymq_queue::{ByteCounts, CloseReason, Inbox, Reading};
 use ferrymq_task::{Timer, Timers};
 use parking_lot::Mutex;
 
 use crate::connections::name::Name;
-use crate::peer::{Peer, Tls};
 
 /// A client's properties are kept for operators to see, unless they are longer than this.
 const MAX_PROPERTIES_BYTES: usize = 16 << 10;

@@ -10,16 +10,15 @@ use std::iter;
 use std::num::NonZeroU64;
 use std::sync::Arc;
 
+use ferrymq_catalog::{CHUNK_LEN, VhostError};
 use ferrymq_message::{Refusal, RefusalKind};
 use ferrymq_queue::{ByteCounts, CHURNS, Churn, QueueInfo, Reading, SharedMeter, Stats, Traffic};
 use ferrymq_task::Timers;
 use hashbrown::HashTable;
 use parking_lot::Mutex;
 
-use crate::catalog::queue_tables::CHUNK_LEN;
 use crate::connections::info::{ChannelMode, ConnectionInfo};
 use crate::connections::name::Name;
-use crate::vhost_error::VhostError;
 
 pub struct Connections {
     open: Mutex<OpenConnections>,

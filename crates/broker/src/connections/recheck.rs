@@ -7,14 +7,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use ferrymq_access::TopicSubject;
+use ferrymq_catalog::{Catalog, Definitions, Vhost, VhostError};
 use ferrymq_queue::{CloseReason, QueueHandle};
 
-use crate::catalog::Catalog;
-use crate::catalog::definitions::Definitions;
-use crate::catalog::vhost::Vhost;
 use crate::connections::Connections;
 use crate::connections::info::ConnectionInfo;
-use crate::vhost_error::VhostError;
 
 impl Connections {
     /// Reviews the connections of these users. The catalogue must not be locked. It is locked for

@@ -1,10 +1,12 @@
 //! Taking dead letters from their queue to where they go. In one log that is one append.
 
-pub(crate) mod router;
+pub(crate) mod rejected;
+mod router;
 
 use std::sync::Arc;
 use std::time::Duration;
 
+use ferrymq_message::Timestamp;
 use ferrymq_queue::{DeadLetterMove, DeferredEffects};
 use ferrymq_task::Promise;
 
@@ -17,7 +19,7 @@ use crate::replication::RETRY_AFTER;
 /// `deferred`.
 pub(crate) fn move_dead_letters(
     core: Arc<Core>,
-    mut moving: DeadLetterMove,
+    moving: DeadLetterMove,
     deferred: &mut DeferredEffects,
 ) {
     let now = core.now();
@@ -29,17 +31,24 @@ pub(crate) fn move_dead_letters(
             });
         }
     }
-    let mut batch = Batch::default();
-    route_dead_letters(&core, &mut moving, now, &mut batch);
-    match core.replication.forward_dead_letters(&moving.queue, &mut batch, now) {
-        Some(arrival) => arrival.then(|has_arrived| {
-            if has_arrived { moving.finish() } else { moving.retry_after(RETRY_AFTER) }
-        }),
-        None => {
-            batch.queues.moves.push(moving);
-            batch.apply_deferring(&core.context, &core, now, deferred);
-        }
+    if let Some(batch) = route_or_forward(&core, moving, now) {
+        batch.apply_deferring(&core.context, &core, now, deferred);
     }
+}
+
+/// Returns a batch that makes the whole move, unless the letters are on their way to another log.
+fn route_or_forward(core: &Core, mut moving: DeadLetterMove, now: Timestamp) -> Option<Batch> {
+    let mut batch = Batch::default();
+    route_dead_letters(core, &mut moving, now, &mut batch);
+    let Some(arrival) = core.replication.forward_dead_letters(&moving.queue, &mut batch, now)
+    else {
+        batch.queues.moves.push(moving);
+        return Some(batch);
+    };
+    arrival.then(
+        |has_arrived| if has_arrived { moving.finish() } else { moving.retry_after(RETRY_AFTER) },
+    );
+    None
 }
 
 /// A promise that the virtual host has its dead message queue, on every node.

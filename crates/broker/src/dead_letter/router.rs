@@ -2,6 +2,7 @@
 
 use std::mem;
 
+use ferrymq_catalog::{RouteResult, TapWriter};
 use ferrymq_message::{Message, Timestamp};
 use ferrymq_queue::{
     DEAD_MESSAGE_QUEUE, DeadLetter, DeadLetterMove, DeadLetterReason, DeadLetterRoute, DeadLetters,
@@ -10,14 +11,12 @@ use ferrymq_queue::{
 
 use crate::batch::Batch;
 use crate::core::Core;
-use crate::routing::RouteResult;
-use crate::tap::writer::TapWriter;
 
 /// What dead letters are shown under in a tap, in the place of a protocol.
 const LABEL: &str = "dead-letter";
 
 /// Adds the letters to `batch`, and marks those that have to wait for a route.
-pub(crate) fn route_dead_letters(
+pub(super) fn route_dead_letters(
     core: &Core,
     moving: &mut DeadLetterMove,
     now: Timestamp,

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use ferrymq_catalog::TapWriter;
 use ferrymq_message::codec::Malformed;
 use ferrymq_message::{Message, MessageParts, Properties, Resource, Timestamp, Value};
 use ferrymq_queue::{Discard, EnqueueOptions, Queues};
@@ -12,7 +13,6 @@ use crate::batch::{Applying, Batch};
 use crate::core::Core;
 use crate::delayed::message::DelayedMessage;
 use crate::replication::RETRY_AFTER;
-use crate::tap::writer::TapWriter;
 
 /// A page stays in memory until all its queues have stored it. While that takes long, further
 /// pages are read at about this rate.

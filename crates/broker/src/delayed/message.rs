@@ -3,10 +3,9 @@
 use std::sync::Arc;
 
 use bytes::BufMut;
+use ferrymq_catalog::Catalog;
 use ferrymq_message::codec::{Cursor, Malformed, Put, utf8};
 use ferrymq_message::{Message, MessageParts, Timestamp};
-
-use crate::catalog::Catalog;
 
 /// A message, and the exchange where its routing goes on when it is due.
 pub(crate) struct DelayedMessage {

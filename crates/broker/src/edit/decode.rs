@@ -4,6 +4,10 @@ use std::iter;
 use std::sync::Arc;
 
 use ferrymq_access::{Grantee, HashAlgorithm, PasswordHash, Permissions, TopicPermissions};
+use ferrymq_catalog::{
+    Binding, Definition, Definitions, Destination, ExchangeKind, ExchangeSpec, NodeId,
+    TopicLifetime, User, VhostSpec,
+};
 use ferrymq_message::codec::{Cursor, Malformed, utf8};
 use ferrymq_message::{Resource, Selector, Table, Timestamp};
 use ferrymq_queue::{
@@ -12,134 +16,122 @@ use ferrymq_queue::{
 };
 use ferrymq_store::{Entry, EntryKind, Id};
 
-use crate::catalog::binding::{Binding, Destination};
-use crate::catalog::definitions::{Definition, Definitions};
-use crate::catalog::exchange_spec::{ExchangeKind, ExchangeSpec};
-use crate::catalog::user::User;
-use crate::catalog::vhost::{TopicLifetime, VhostSpec};
 use crate::core::Core;
 use crate::delayed::BUCKET_IDS;
 use crate::edit::encode::{TO_EXCHANGE, TO_QUEUE};
-use crate::ids::NodeId;
 
-impl Definition {
-    /// Reads a definition. A queue that is among `known` comes back as the handle that it has
-    /// there. A new one takes its messages from `stored`.
-    pub fn decode(
-        mut entry: Entry,
-        core: &Core,
-        known: &Definitions,
-        stored: &mut StoredQueues,
-    ) -> Result<Self, Malformed> {
-        if entry.kind == EntryKind::Claim {
-            let key = [&[EntryKind::Claim as u8], entry.key.rest()].concat();
-            let node = if entry.value.is_empty() { None } else { Some(NodeId(entry.value.u64()?)) };
-            return Ok(Self::Claim { key, node });
-        }
-        // The queues and bindings of a virtual host share its name, and those of its exchanges.
-        let scope = entry.name()?;
-        let vhost = known.vhosts.get(scope);
-        let scope = vhost.map_or_else(|| scope.into(), |it| it.name.clone());
-        Ok(match entry.kind {
-            EntryKind::User => {
-                let algorithm =
-                    *HashAlgorithm::ALL.get(usize::from(entry.value.u8()?)).ok_or(Malformed)?;
-                let user = User {
-                    password: PasswordHash::from_stored(algorithm, entry.value.bytes()?),
-                    tags: read_tags(&mut entry)?,
-                    max_connections: read_limit(&mut entry)?,
-                    max_channels: read_limit(&mut entry)?,
-                };
-                Self::User { name: scope, user }
-            }
-            EntryKind::Parameter => {
-                Self::Parameter { name: scope, value: Table::parse(entry.value.bytes()?)?.into() }
-            }
-            EntryKind::Vhost => {
-                let created = Timestamp(entry.value.u64()?);
-                let spec = VhostSpec {
-                    description: entry.text()?.to_owned(),
-                    tags: read_tags(&mut entry)?,
-                    default_queue_type: QueueType::from_name(entry.text()?),
-                    max_connections: read_limit(&mut entry)?,
-                    max_queues: read_limit(&mut entry)?,
-                };
-                Self::Vhost { name: scope, spec, created }
-            }
-            EntryKind::TopicPermissions => Self::TopicPermissions {
-                vhost: scope,
-                user: entry.name()?.into(),
-                exchange: entry.name()?.into(),
-                permissions: TopicPermissions::new([entry.text()?, entry.text()?])
-                    .map_err(|_| Malformed)?,
-            },
-            EntryKind::Permissions => {
-                let patterns = [entry.text()?, entry.text()?, entry.text()?];
-                let permissions = Permissions::new(patterns).map_err(|_| Malformed)?;
-                Self::Permissions { vhost: scope, user: entry.name()?.into(), permissions }
-            }
-            EntryKind::Policy => {
-                let kind = if entry.key.bytes()? == [0] {
-                    PolicyKind::Ordinary
-                } else {
-                    PolicyKind::Operator
-                };
-                let name = entry.name()?;
-                let pattern = entry.text()?;
-                let apply_to =
-                    *ApplyTo::ALL.get(usize::from(entry.value.u8()?)).ok_or(Malformed)?;
-                let priority = entry.value.u64()?.cast_signed();
-                let definition = Table::parse(entry.value.bytes()?)?;
-                let policy = Policy::new(kind, name, pattern, apply_to, priority, definition)
-                    .map_err(|_| Malformed)?;
-                Self::Policy { vhost: scope, policy: Arc::new(policy) }
-            }
-            EntryKind::Exchange => {
-                let spec = ExchangeSpec {
-                    kind: ExchangeKind::from_name(entry.text()?).map_err(|_| Malformed)?,
-                    durable: entry.flag()?,
-                    auto_delete: entry.flag()?,
-                    internal: entry.flag()?,
-                    arguments: Table::parse(entry.value.bytes()?)?.into(),
-                };
-                Self::Exchange { vhost: scope, name: entry.name()?.into(), spec }
-            }
-            EntryKind::Topic => Self::Topic {
-                vhost: scope,
-                name: entry.name()?.into(),
-                lifetime: match entry.flag() {
-                    Ok(true) => TopicLifetime::Temporary,
-                    Ok(false) => TopicLifetime::Automatic,
-                    Err(Malformed) => TopicLifetime::Durable,
-                },
-            },
-            EntryKind::Queue => Self::Queue(read_queue(scope, entry, core, known, stored)?),
-            EntryKind::ExpiryHold => {
-                let vhost = known.vhosts.get(&scope).ok_or(Malformed)?;
-                Self::ExpiryHold(vhost.queues.get(entry.name()?).ok_or(Malformed)?.clone())
-            }
-            EntryKind::Declarer => Self::Declarer {
-                vhost: scope,
-                destination: read_destination(&mut entry, known)?,
-                declarer: Grantee::decode(&mut entry.value)?,
-            },
-            EntryKind::Binding => {
-                let source = entry.name()?;
-                let exchange = vhost.and_then(|it| it.exchanges.get(source));
-                let source = exchange.map_or_else(|| source.into(), |it| it.name.clone());
-                let destination = read_destination(&mut entry, known)?;
-                let key = entry.name()?;
-                let arguments = Table::parse(entry.key.bytes()?)?;
-                let selector = Selector::of_binding(arguments, Resource::exchange(&scope, &source))
-                    .map_err(|_| Malformed)?;
-                let binding = Binding::new(source, destination, key, arguments)
-                    .with_selector(selector)
-                    .with_creators(read_creators(&mut entry.value, known)?);
-                Self::Binding { vhost: scope, binding: Arc::new(binding) }
-            }
-            _ => return Err(Malformed),
-        })
+/// Reads a definition. A queue that is among `known` comes back as the handle that it has
+/// there. A new one takes its messages from `stored`.
+pub fn decode_definition(
+    mut entry: Entry,
+    core: &Core,
+    known: &Definitions,
+    stored: &mut StoredQueues,
+) -> Result<Definition, Malformed> {
+    if entry.kind == EntryKind::Claim {
+        let key = [&[EntryKind::Claim as u8], entry.key.rest()].concat();
+        let node = if entry.value.is_empty() { None } else { Some(NodeId(entry.value.u64()?)) };
+        return Ok(Definition::Claim { key, node });
     }
+    // The queues and bindings of a virtual host share its name, and those of its exchanges.
+    let scope = entry.name()?;
+    let vhost = known.vhosts.get(scope);
+    let scope = vhost.map_or_else(|| scope.into(), |it| it.name.clone());
+    Ok(match entry.kind {
+        EntryKind::User => {
+            let algorithm =
+                *HashAlgorithm::ALL.get(usize::from(entry.value.u8()?)).ok_or(Malformed)?;
+            let user = User {
+                password: PasswordHash::from_stored(algorithm, entry.value.bytes()?),
+                tags: read_tags(&mut entry)?,
+                max_connections: read_limit(&mut entry)?,
+                max_channels: read_limit(&mut entry)?,
+            };
+            Definition::User { name: scope, user }
+        }
+        EntryKind::Parameter => {
+            Definition::Parameter { name: scope, value: Table::parse(entry.value.bytes()?)?.into() }
+        }
+        EntryKind::Vhost => {
+            let created = Timestamp(entry.value.u64()?);
+            let spec = VhostSpec {
+                description: entry.text()?.to_owned(),
+                tags: read_tags(&mut entry)?,
+                default_queue_type: QueueType::from_name(entry.text()?),
+                max_connections: read_limit(&mut entry)?,
+                max_queues: read_limit(&mut entry)?,
+            };
+            Definition::Vhost { name: scope, spec, created }
+        }
+        EntryKind::TopicPermissions => Definition::TopicPermissions {
+            vhost: scope,
+            user: entry.name()?.into(),
+            exchange: entry.name()?.into(),
+            permissions: TopicPermissions::new([entry.text()?, entry.text()?])
+                .map_err(|_| Malformed)?,
+        },
+        EntryKind::Permissions => {
+            let patterns = [entry.text()?, entry.text()?, entry.text()?];
+            let permissions = Permissions::new(patterns).map_err(|_| Malformed)?;
+            Definition::Permissions { vhost: scope, user: entry.name()?.into(), permissions }
+        }
+        EntryKind::Policy => {
+            let kind =
+                if entry.key.bytes()? == [0] { PolicyKind::Ordinary } else { PolicyKind::Operator };
+            let name = entry.name()?;
+            let pattern = entry.text()?;
+            let apply_to = *ApplyTo::ALL.get(usize::from(entry.value.u8()?)).ok_or(Malformed)?;
+            let priority = entry.value.u64()?.cast_signed();
+            let definition = Table::parse(entry.value.bytes()?)?;
+            let policy = Policy::new(kind, name, pattern, apply_to, priority, definition)
+                .map_err(|_| Malformed)?;
+            Definition::Policy { vhost: scope, policy: Arc::new(policy) }
+        }
+        EntryKind::Exchange => {
+            let spec = ExchangeSpec {
+                kind: ExchangeKind::from_name(entry.text()?).map_err(|_| Malformed)?,
+                durable: entry.flag()?,
+                auto_delete: entry.flag()?,
+                internal: entry.flag()?,
+                arguments: Table::parse(entry.value.bytes()?)?.into(),
+            };
+            Definition::Exchange { vhost: scope, name: entry.name()?.into(), spec }
+        }
+        EntryKind::Topic => Definition::Topic {
+            vhost: scope,
+            name: entry.name()?.into(),
+            lifetime: match entry.flag() {
+                Ok(true) => TopicLifetime::Temporary,
+                Ok(false) => TopicLifetime::Automatic,
+                Err(Malformed) => TopicLifetime::Durable,
+            },
+        },
+        EntryKind::Queue => Definition::Queue(read_queue(scope, entry, core, known, stored)?),
+        EntryKind::ExpiryHold => {
+            let vhost = known.vhosts.get(&scope).ok_or(Malformed)?;
+            Definition::ExpiryHold(vhost.queues.get(entry.name()?).ok_or(Malformed)?.clone())
+        }
+        EntryKind::Declarer => Definition::Declarer {
+            vhost: scope,
+            destination: read_destination(&mut entry, known)?,
+            declarer: Grantee::decode(&mut entry.value)?,
+        },
+        EntryKind::Binding => {
+            let source = entry.name()?;
+            let exchange = vhost.and_then(|it| it.exchanges.get(source));
+            let source = exchange.map_or_else(|| source.into(), |it| it.name.clone());
+            let destination = read_destination(&mut entry, known)?;
+            let key = entry.name()?;
+            let arguments = Table::parse(entry.key.bytes()?)?;
+            let selector = Selector::of_binding(arguments, Resource::exchange(&scope, &source))
+                .map_err(|_| Malformed)?;
+            let binding = Binding::new(source, destination, key, arguments)
+                .with_selector(selector)
+                .with_creators(read_creators(&mut entry.value, known)?);
+            Definition::Binding { vhost: scope, binding: Arc::new(binding) }
+        }
+        _ => return Err(Malformed),
+    })
 }
 
 fn read_creators(value: &mut Cursor, known: &Definitions) -> Result<Vec<Grantee>, Malformed> {

@@ -2,11 +2,10 @@
 
 use std::sync::Arc;
 
+use ferrymq_catalog::{Binding, Definition, Destination};
 use ferrymq_message::Refusal;
 use ferrymq_queue::{DeleteConditions, Discard, QueueCounts, QueueHandle};
 
-use crate::catalog::binding::{Binding, Destination};
-use crate::catalog::definitions::Definition;
 use crate::edit::Edit;
 
 impl Edit<'_> {
@@ -140,7 +139,7 @@ impl Edit<'_> {
         let inbound = in_vhost.bindings_to(Destination::Exchange(exchange.name.clone()));
         let name = exchange.name.clone();
         let spec = exchange.spec.clone();
-        for binding in exchange.router.bindings() {
+        for binding in exchange.all_bindings() {
             self.undefine(&Definition::Binding { vhost: vhost.clone(), binding });
         }
         self.forget_declarer(vhost, Destination::Exchange(name.clone()));

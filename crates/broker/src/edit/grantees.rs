@@ -3,9 +3,8 @@
 use std::sync::Arc;
 
 use ferrymq_access::Grantee;
+use ferrymq_catalog::{Binding, Definition, Destination};
 
-use crate::catalog::binding::{Binding, Destination};
-use crate::catalog::definitions::Definition;
 use crate::edit::Edit;
 
 impl Edit<'_> {

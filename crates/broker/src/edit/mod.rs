@@ -11,18 +11,16 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use crossbeam_utils::sync::ShardedLockWriteGuard;
+use ferrymq_catalog::{DIRECT_REPLY_TO, Definition, Definitions, NodeId, Tap};
 use ferrymq_message::codec::Malformed;
 use ferrymq_message::{Refusal, RefusalKind};
 use ferrymq_queue::{Churn, Policy, QueueHandle};
 use ferrymq_store::{Position, Records};
 
-use crate::catalog::definitions::{Definition, Definitions};
 use crate::core::Core;
+use crate::edit::encode::{entry_key, entry_value};
 use crate::events::{Event, describe_queue};
-use crate::ids::NodeId;
-use crate::names::DIRECT_REPLY_TO;
 use crate::replication::{MAX_WAIT, WriteLease};
-use crate::tap::Tap;
 
 pub struct Edit<'a> {
     pub definitions: ShardedLockWriteGuard<'a, Definitions>,
@@ -94,8 +92,9 @@ impl Core {
 impl Edit<'_> {
     /// Adds or replaces a definition. The caller has checked that all it refers to is there.
     pub(crate) fn define(&mut self, definition: Definition) {
-        let key = definition.key(&self.core.layout);
-        let entry = key.map(|key| (key, definition.value(&*self.core.replication)));
+        let replication = &*self.core.replication;
+        let key = entry_key(&definition, replication);
+        let entry = key.map(|key| (key, entry_value(&definition, replication)));
         self.note_change(&definition);
         if let Definition::Queue(queue) = &definition {
             self.note_queue(queue, Churn::QueueCreated, "queue.created");
@@ -116,7 +115,7 @@ impl Edit<'_> {
         if let Definition::Queue(queue) = definition {
             self.note_queue(queue, Churn::QueueDeleted, "queue.deleted");
         }
-        if let Some(key) = definition.key(&self.core.layout) {
+        if let Some(key) = entry_key(definition, &*self.core.replication) {
             self.records.delete(&key);
         }
         true

@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
+use ferrymq_catalog::Definition;
 use ferrymq_queue::{DEAD_MESSAGE_QUEUE, QueueHandle, QueueIdentity, QueueSpec, StoredQueue};
 use ferrymq_store::Id;
 
-use crate::catalog::definitions::Definition;
 use crate::edit::Edit;
 
 impl Edit<'_> {

@@ -4,6 +4,8 @@ use std::mem;
 use std::sync::Arc;
 
 use ferrymq_access::Principal;
+use ferrymq_catalog::VhostError;
+use ferrymq_login::Peer;
 use ferrymq_message::{Refusal, RefusalKind};
 use ferrymq_queue::{DeleteConditions, Inbox};
 
@@ -14,8 +16,6 @@ use crate::events::{Event, describe_connection};
 use crate::gateway::Gateway;
 use crate::gateway::requester::Requester;
 use crate::gateway::route_cache::Routes;
-use crate::peer::Peer;
-use crate::vhost_error::VhostError;
 
 impl Gateway {
     /// A gateway for a connection, which is listed and counted for as long as the gateway lasts.

@@ -5,6 +5,7 @@ use std::ops::Range;
 use std::sync::atomic::Ordering;
 
 use ferrymq_access::Right;
+use ferrymq_catalog::DIRECT_REPLY_TO;
 use ferrymq_message::{Refusal, RefusalKind, Table};
 use ferrymq_queue::{
     AddedConsumer, Cancelled, Collected, ConsumerId, ConsumerOptions, ConsumerSpec, ConsumerStatus,
@@ -16,7 +17,6 @@ use hashbrown::HashSet;
 use crate::batch::Applied;
 use crate::gateway::Gateway;
 use crate::gateway::settlements::AttachedConsumer;
-use crate::names::DIRECT_REPLY_TO;
 
 /// The answer of a queue on another node to a new consumer.
 type AttachResult = Option<Pending<Result<(), Refusal>>>;

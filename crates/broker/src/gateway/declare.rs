@@ -6,11 +6,11 @@
 use std::sync::Arc;
 
 use ferrymq_access::Right;
+use ferrymq_catalog::ExchangeSpec;
 use ferrymq_message::{Refusal, RefusalKind};
 use ferrymq_queue::{DeleteConditions, QueueCounts, QueueSpec};
 use ferrymq_task::ready;
 
-use crate::catalog::exchange_spec::ExchangeSpec;
 use crate::gateway::Gateway;
 use crate::gateway::topology::Topology;
 use crate::gateway::topology_view::{BindingSpec, TopologyView};

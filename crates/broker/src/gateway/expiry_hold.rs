@@ -4,11 +4,10 @@
 //! it outlasts a restart and every node of a cluster knows of it.
 
 use ferrymq_access::Right;
+use ferrymq_catalog::{Definition, Vhost};
 use ferrymq_message::Refusal;
 use ferrymq_queue::QueueHandle;
 
-use crate::catalog::definitions::Definition;
-use crate::catalog::vhost::Vhost;
 use crate::gateway::Gateway;
 use crate::gateway::topology::Topology;
 

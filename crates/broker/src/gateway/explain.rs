@@ -5,18 +5,16 @@ use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
+use ferrymq_catalog::{
+    Binding, BindingInfo, Exchange, ExchangeKind, Publisher, SelectorMismatches, Step,
+    route_with_steps,
+};
 use ferrymq_message::{Draft, Message, MessageParts, Refusal, with_routing_keys};
 use ferrymq_queue::Queues;
 
-use crate::catalog::binding::Binding;
-use crate::catalog::exchange::Exchange;
-use crate::catalog::exchange_spec::ExchangeKind;
-use crate::catalog::info::BindingInfo;
-use crate::catalog::router::SelectorMismatches;
 use crate::gateway::Gateway;
 use crate::gateway::publish_options::PublishOptions;
 use crate::gateway::routes::{Route, resolve};
-use crate::routing::{Publisher, Step, route_with_steps};
 
 /// How many bindings of one exchange are listed: of those that match, and of those that do not.
 const MAX_MATCHES: usize = 100;

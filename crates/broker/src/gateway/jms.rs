@@ -2,14 +2,11 @@
 //! queue.
 
 use ferrymq_access::Right;
+use ferrymq_catalog::{ClaimKind, Definition, TOPIC_EXCHANGE, TopicLifetime};
 use ferrymq_message::{Address, Refusal};
 
-use crate::catalog::claims::ClaimKind;
-use crate::catalog::definitions::Definition;
-use crate::catalog::vhost::TopicLifetime;
 use crate::gateway::Gateway;
 use crate::gateway::topology::Topology;
-use crate::names::TOPIC_EXCHANGE;
 
 /// Further automatic topics work, but are not listed.
 const MAX_TOPICS: usize = 100_000;

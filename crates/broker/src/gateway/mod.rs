@@ -32,12 +32,12 @@ pub(crate) mod two_phase;
 use std::sync::Arc;
 
 use ferrymq_access::Principal;
+use ferrymq_catalog::{TapWriter, Vhost};
 use ferrymq_message::{SmallMap, Timestamp};
 use ferrymq_queue::{ConsumerId, Inbox};
 use ferrymq_store::Records;
 
 use crate::batch::Batch;
-use crate::catalog::vhost::Vhost;
 use crate::connections::info::ConnectionInfo;
 use crate::core::Core;
 use crate::gateway::requester::Requester;
@@ -45,7 +45,6 @@ use crate::gateway::route_cache::Routes;
 use crate::gateway::settlements::{AttachedConsumer, Settlements};
 use crate::gateway::stats::GatewayStats;
 use crate::gateway::ticket_tracker::TicketTracker;
-use crate::tap::writer::TapWriter;
 
 /// Dropping a gateway requeues what its consumers hold, and deletes its exclusive queues.
 pub struct Gateway {

@@ -4,14 +4,12 @@
 use std::sync::Arc;
 
 use ferrymq_access::{Grantee, Right, TopicAcl};
+use ferrymq_catalog::{Binding, Destination, Vhost, is_group_queue};
 use ferrymq_message::{Pattern, Refusal};
 use ferrymq_queue::QueueHandle;
 
-use crate::catalog::binding::{Binding, Destination};
-use crate::catalog::vhost::Vhost;
 use crate::gateway::Gateway;
 use crate::gateway::requester::Requester;
-use crate::mqtt_queues::is_group_queue;
 
 /// A binding is stored anew with each creator, so a larger group of MQTT clients has none. Its
 /// members' topic ACLs still hold.

@@ -3,6 +3,7 @@
 use std::mem;
 use std::sync::atomic::Ordering;
 
+use ferrymq_catalog::{RouteResult, RoutedMessage};
 use ferrymq_message::{Address, Draft, Message, MessageParts, Properties, Qos, Refusal, Timestamp};
 use ferrymq_queue::{EnqueueOptions, Queues};
 use ferrymq_store::Records;
@@ -14,8 +15,6 @@ use crate::gateway::outcome::PublishOutcome;
 use crate::gateway::publish_options::{PublishOptions, check_delay, properties_without_bcc};
 use crate::gateway::requester::Requester;
 use crate::gateway::routes::Route;
-use crate::routing::RouteResult;
-use crate::tap::writer::RoutedMessage;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum PublishMode {
@@ -94,7 +93,9 @@ impl Gateway {
             return Ok(PublishOutcome::Unroutable);
         }
         // Where the message can fail apart from its entries, the caller must not count it as taken.
-        let may_fail = !self.core().layout.has_one_log && !self.records().is_empty();
+        let batch = self.batch.get_or_insert_default();
+        let may_fail =
+            !batch.queues.records.is_empty() && self.requester.core.replication.is_remote(batch);
         Ok(if may_fail || batched == Batched::Refusable {
             self.flush_for_outcome()
         } else {

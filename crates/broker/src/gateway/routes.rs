@@ -4,20 +4,17 @@ use std::iter;
 use std::sync::Arc;
 
 use ferrymq_access::Right;
+use ferrymq_catalog::{
+    Definitions, Dependency, Exchange, FurtherExchanges, Publisher, RouteResult,
+    SelectorMismatches, Tap, Vhost, route_with_steps, route_with_taps,
+};
 use ferrymq_message::{
     Address, MAX_NAME_LEN, Message, Properties, Refusal, RefusalKind, Resource, RoutingKey,
     SelectorInput, Value, topic, with_routing_keys,
 };
 use ferrymq_queue::{ExchangeMeter, Queues};
 
-use crate::catalog::definitions::Definitions;
-use crate::catalog::exchange::Exchange;
-use crate::catalog::generations::Dependency;
-use crate::catalog::router::SelectorMismatches;
-use crate::catalog::vhost::Vhost;
 use crate::gateway::requester::Requester;
-use crate::routing::{FurtherExchanges, Publisher, RouteResult, route_with_steps, route_with_taps};
-use crate::tap::Tap;
 
 /// Where an address leads. That one exists also means that the user may publish there.
 pub(super) struct Route {

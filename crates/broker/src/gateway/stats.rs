@@ -3,12 +3,12 @@
 use std::mem;
 use std::sync::Arc;
 
+use ferrymq_catalog::TOPIC_EXCHANGE;
 use ferrymq_message::{Resource, Timestamp};
 use ferrymq_queue::{Discard, ExchangeMeter, Stat, Traffic};
 
 use crate::gateway::requester::Requester;
 use crate::gateway::routes::Route;
-use crate::names::TOPIC_EXCHANGE;
 
 pub(super) struct GatewayStats {
     /// The meters of the gateway's virtual host and of its protocol.

@@ -138,6 +138,14 @@ impl TicketTracker {
         self.promises.as_ref()?.unfinished.as_ref().filter(|it| it.is_pending()).cloned()
     }
 
+    /// Whether any promise that tickets wait for has failed, or still may.
+    pub(crate) fn has_promises_in_doubt(&self) -> bool {
+        self.promises.as_ref().is_some_and(|promises| {
+            let sealed = promises.waits.iter().map(|(_, promise)| promise);
+            !sealed.chain(&promises.unsealed).all(Promise::has_succeeded)
+        })
+    }
+
     /// Fixes what the tickets so far wait for. All that they stand for has been appended.
     pub(super) fn seal(&mut self, log: &dyn Log, inbox: &Arc<Inbox>) {
         if mem::take(&mut self.has_barrier) {

@@ -3,14 +3,11 @@
 use std::sync::Arc;
 
 use ferrymq_access::{Right, Role};
+use ferrymq_catalog::{Binding, Definition, Destination, ExchangeSpec, Vhost};
 use ferrymq_message::{Refusal, RefusalKind, Resource};
 use ferrymq_queue::arguments::DEAD_LETTER_EXCHANGE;
 use ferrymq_queue::{Churn, Policy, PolicyKind, QueueHandle, QueueSpec};
 
-use crate::catalog::binding::{Binding, Destination};
-use crate::catalog::definitions::Definition;
-use crate::catalog::exchange_spec::ExchangeSpec;
-use crate::catalog::vhost::Vhost;
 use crate::edit::Edit;
 use crate::gateway::requester::Requester;
 use crate::gateway::topology_view::{BindingSpec, TopologyView, refuse_default_exchange};

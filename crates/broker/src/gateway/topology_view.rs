@@ -5,16 +5,15 @@
 use std::sync::Arc;
 
 use ferrymq_access::Right;
+use ferrymq_catalog::{
+    Binding, DIRECT_REPLY_TO, Definitions, Destination, DestinationName, ExchangeSpec,
+    TopicLifetime, Vhost,
+};
 use ferrymq_message::{Refusal, RefusalKind, Resource, SELECTOR, Selector, Table, Value};
 use ferrymq_queue::arguments::{DEAD_LETTER_EXCHANGE, DEAD_LETTER_KEY};
 use ferrymq_queue::{Churn, DEAD_MESSAGE_QUEUE, QueueHandle, QueueSpec, QueueType};
 
-use crate::catalog::binding::{Binding, Destination, DestinationName};
-use crate::catalog::definitions::Definitions;
-use crate::catalog::exchange_spec::ExchangeSpec;
-use crate::catalog::vhost::{TopicLifetime, Vhost};
 use crate::gateway::requester::Requester;
-use crate::names::DIRECT_REPLY_TO;
 
 #[derive(Debug, Clone, Copy)]
 pub struct BindingSpec<'a> {

@@ -8,7 +8,6 @@ use ferrymq_message::{Draft, Message, Refusal, RefusalKind};
 use ferrymq_queue::{ConsumerId, Outcome, Queues};
 
 use crate::batch::Batch;
-use crate::dead_letter::router::route_dead_letters;
 use crate::gateway::Gateway;
 use crate::gateway::publish::{Batched, PublishMode};
 use crate::gateway::requester::Requester;
@@ -176,7 +175,7 @@ impl Gateway {
     }
 
     async fn apply_transaction(&mut self, settlements: Settlements) -> Result<(), Refusal> {
-        self.move_rejected_in_batch(&settlements);
+        self.batch().moves_rejected = settlements.iter().any(|it| it.outcome == Outcome::Reject);
         self.settle_in_transaction(settlements);
         if self.flush_for_outcome().is_refused().await {
             return Err(RefusalKind::PreconditionFailed
@@ -187,73 +186,5 @@ impl Gateway {
 
     pub fn roll_back(&mut self, transaction: Transaction) {
         self.staged_weight -= transaction.weight;
-    }
-
-    /// A dead letter otherwise moves in an append of its own, which a crash could part from the
-    /// rest of the transaction. Where there are several logs it does.
-    fn move_rejected_in_batch(&mut self, settlements: &Settlements) {
-        if settlements.iter().all(|it| it.outcome != Outcome::Reject)
-            || !self.core().layout.has_one_log
-        {
-            return;
-        }
-        let now = self.now();
-        let mut covered = BTreeMap::new();
-        for settled in settlements.iter() {
-            let parts = cover(covered.entry(settled.consumer).or_default(), &settled.serials);
-            if settled.outcome == Outcome::Reject
-                && let Some(AttachedConsumer { queue, slot }) =
-                    self.consumers.get(&settled.consumer)
-                && let Some(queue) = queue.as_local()
-            {
-                for mut moving in
-                    parts.into_iter().filter_map(|it| queue.reject_for_batch(*slot, it))
-                {
-                    let batch = self.batch.get_or_insert_default();
-                    route_dead_letters(&self.requester.core, &mut moving, now, batch);
-                    batch.queues.moves.push(moving);
-                }
-            }
-        }
-    }
-}
-
-/// Cumulative settlements overlap, and the first counts. Returns the parts of `serials` that are
-/// new to `covered`, which has the start and end of each range so far.
-fn cover(covered: &mut BTreeMap<u64, u64>, serials: &Range<u64>) -> Vec<Range<u64>> {
-    let touching =
-        covered.range(..serials.start).next_back().filter(|(_, end)| **end >= serials.start);
-    let first = touching.map_or(serials.start, |(start, _)| *start);
-    let mut parts = Vec::new();
-    let mut next = serials.start;
-    for (start, end) in covered.extract_if(first..=serials.end, |_, _| true) {
-        parts.push(next..start);
-        next = end;
-    }
-    parts.push(next..serials.end);
-    covered.insert(first, next.max(serials.end));
-    parts.retain(|part| !part.is_empty());
-    parts
-}
-
-#[cfg(test)]
-mod tests {
-    use std::collections::BTreeSet;
-
-    use super::*;
-
-    #[test]
-    fn each_serial_is_covered_once_by_the_first_range_that_has_it() {
-        let mut rng = fastrand::Rng::with_seed(1);
-        for _ in 0..200 {
-            let mut covered = BTreeMap::new();
-            let mut plain = BTreeSet::new();
-            for _ in 0..10 {
-                let start = rng.u64(..30);
-                let serials = start..start + rng.u64(..8);
-                let new: Vec<_> = cover(&mut covered, &serials).into_iter().flatten().collect();
-                assert_eq!(new, serials.filter(|it| plain.insert(*it)).collect::<Vec<_>>());
-            }
-        }
     }
 }

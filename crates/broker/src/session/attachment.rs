@@ -1,13 +1,13 @@
 //! A connection's hold on its session: starting, resuming or taking it over.
 
+use std::mem;
 use std::sync::Arc;
 
 use ferrymq_access::Right;
+use ferrymq_catalog::{Definition, Definitions, ExchangeKind, ExchangeSpec};
 use ferrymq_message::{Draft, Refusal, Timestamp};
 use ferrymq_queue::CloseReason;
 
-use crate::catalog::definitions::{Definition, Definitions};
-use crate::catalog::exchange_spec::{ExchangeKind, ExchangeSpec};
 use crate::core::Core;
 use crate::edit::Edit;
 use crate::gateway::Gateway;
@@ -163,8 +163,9 @@ impl Attachment {
         }
         state.expires_at = None;
         state.timer = None;
-        // In a cluster what an earlier connection logged may have failed.
-        state.is_logged_as_endless &= core.layout.has_one_log;
+        if mem::take(&mut state.has_entries_in_doubt) {
+            state.is_logged_as_endless = false;
+        }
         let mut locked = LockedSession { key: &key, state, connection: &mut connection };
         let restored = lease.as_ref().map_or(Ok(()), |lease| locked.restore_subscriptions(lease));
         if restored.is_ok() {

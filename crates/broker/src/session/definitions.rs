@@ -5,12 +5,10 @@
 
 use std::sync::Arc;
 
+use ferrymq_catalog::{ClaimKind, Destination, SessionQueue, is_group_queue};
 use ferrymq_queue::{DeleteConditions, Discard};
 
-use crate::catalog::binding::Destination;
-use crate::catalog::claims::ClaimKind;
 use crate::edit::Edit;
-use crate::mqtt_queues::{SessionQueue, is_group_queue};
 use crate::session::key::SessionKey;
 use crate::session::state::SessionState;
 use crate::session::subscriptions::TopicFilter;

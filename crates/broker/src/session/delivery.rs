@@ -4,11 +4,11 @@
 //! of the session, with its packet id and in one append, before it is sent: after a crash it goes
 //! out again under that id. Memory keeps no message that is in an entry.
 
+use ferrymq_catalog::SessionQueue;
 use ferrymq_message::Qos;
 use ferrymq_queue::{ConsumerId, ConsumerStatus, DeliveryList, Discard, Outcome};
 use ferrymq_store::EntryKind;
 
-use crate::mqtt_queues::SessionQueue;
 use crate::session::in_flight::{Awaiting, OutgoingPublish, StoredIn};
 use crate::session::locked::LockedSession;
 use crate::session::sink::{PacketSink, Sending};

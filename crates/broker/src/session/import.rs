@@ -3,14 +3,12 @@
 //! There a session is nothing but its queues and their bindings, and that is what an import or a
 //! migration brings. When its client first connects, they become a session again.
 
+use ferrymq_catalog::{Destination, SessionQueue, Vhost};
 use ferrymq_message::{HasPattern, Pattern, topic};
 use ferrymq_queue::QueueHandle;
 use ferrymq_store::EntryKind;
 
-use crate::catalog::binding::Destination;
-use crate::catalog::vhost::Vhost;
 use crate::core::Core;
-use crate::mqtt_queues::SessionQueue;
 use crate::replication::WriteLease;
 use crate::session::key::SessionKey;
 use crate::session::locked::LockedSession;

@@ -3,11 +3,11 @@
 use std::sync::Arc;
 
 use ferrymq_access::Right;
+use ferrymq_catalog::SessionQueue;
 use ferrymq_message::{Refusal, Timestamp};
 
 use crate::connections::info::ConnectionInfo;
 use crate::gateway::Gateway;
-use crate::mqtt_queues::SessionQueue;
 use crate::session::key::SessionKey;
 use crate::session::registry::Sessions;
 use crate::session::state::{FOREVER, Session, SessionInner};

@@ -8,12 +8,11 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
+use ferrymq_catalog::{Catalog, session_of_queue};
 use ferrymq_queue::{QueueHandle, QueueInfo, Stat};
 use ferrymq_store::Id;
 use ferrymq_task::Uptime;
 
-use crate::catalog::Catalog;
-use crate::mqtt_queues::session_of_queue;
 use crate::session::key::SessionKey;
 use crate::session::registry::Sessions;
 

@@ -6,9 +6,9 @@
 
 use std::time::Duration;
 
+use ferrymq_catalog::SessionQueue;
 use ferrymq_task::poll_once;
 
-use crate::mqtt_queues::SessionQueue;
 use crate::session::key::SessionKey;
 use crate::session::locked::LockedSession;
 use crate::session::qos0_drain::{Qos0Drain, Wait};

@@ -206,6 +206,7 @@ impl Sessions {
         connection.gateway.shut_down().await;
         let state = &mut session.lock().state;
         state.logged = state.logged.max(connection.gateway.tickets.appended);
+        state.has_entries_in_doubt = connection.gateway.tickets.has_promises_in_doubt();
     }
 
     /// Publishes the will and ends the session, if their times have come. Returns whether it has

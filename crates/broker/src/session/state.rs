@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::BufMut;
+use ferrymq_catalog::SessionQueue;
 use ferrymq_message::codec::{Cursor, Malformed};
 use ferrymq_message::{SmallMap, Timestamp};
 use ferrymq_queue::ConsumerId;
@@ -12,7 +13,6 @@ use ferrymq_task::{Promise, Timer};
 use parking_lot::{Mutex, MutexGuard};
 
 use crate::gateway::Gateway;
-use crate::mqtt_queues::SessionQueue;
 use crate::session::in_flight::InFlightMessages;
 use crate::session::in_flight_entry::InFlightEntry;
 use crate::session::key::SessionKey;
@@ -47,6 +47,8 @@ pub(super) struct SessionState {
     /// Whether the session's entry says that it lasts for ever, and gives no time. Coming and going
     /// then need not be logged.
     pub is_logged_as_endless: bool,
+    /// Whether the last connection ended before it knew that all it had logged was committed.
+    pub has_entries_in_doubt: bool,
     pub subscriptions: Subscriptions,
     /// The ids of QoS 2 publications that the client has not yet released. One whose outcome was
     /// pending has that with it, and does not count if it fails.

@@ -3,14 +3,13 @@
 use std::iter;
 use std::sync::Arc;
 
+use ferrymq_catalog::{Binding, DestinationName, MQTT_SHARED, SessionQueue};
 use ferrymq_message::{Pattern, Qos, Refusal, Table, TableBuf, Value, topic};
 use ferrymq_queue::arguments::QUEUE_TYPE;
 use ferrymq_queue::{ConsumerSpec, QueueSpec, QueueType};
 use ferrymq_store::EntryKind;
 
-use crate::catalog::binding::{Binding, DestinationName};
 use crate::gateway::topology_view::BindingSpec;
-use crate::mqtt_queues::{MQTT_SHARED, SessionQueue};
 use crate::replication::WriteLease;
 use crate::session::key::SessionKey;
 use crate::session::locked::LockedSession;
@@ -156,7 +155,7 @@ impl LockedSession<'_> {
     /// alone. Its client has had no answer then, and must be able to unsubscribe again.
     fn unbind_unknown(&mut self, lease: &WriteLease, filter: TopicFilter) {
         let gateway = &mut self.connection.gateway;
-        if gateway.core().layout.has_one_log || filter.is_shared() || !self.state.is_stored {
+        if filter.is_shared() || !self.state.is_stored {
             return;
         }
         gateway.topology_with(lease, |topology| {

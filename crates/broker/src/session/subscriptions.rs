@@ -4,6 +4,7 @@ use std::num::{NonZeroU32, NonZeroU64};
 use std::sync::Arc;
 
 use bytes::BufMut;
+use ferrymq_catalog::{SessionQueue, group_queue_name};
 use ferrymq_message::codec::{Cursor, Malformed};
 use ferrymq_message::{
     Limits, Message, Qos, Refusal, RefusalKind, RoutingKey, SmallMap, Timestamp, TopicIndex, topic,
@@ -11,7 +12,6 @@ use ferrymq_message::{
 };
 use smallvec::SmallVec;
 
-use crate::mqtt_queues::{SessionQueue, group_queue_name};
 use crate::session::in_flight::OutgoingPublish;
 
 /// The most that all of a session's filters may take, where each level counts as [`LEVEL_WEIGHT`]

@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use ferrymq_broker::{BindingSpec, DestinationName, ExchangeKind, ExchangeSpec};
+use ferrymq_broker::BindingSpec;
+use ferrymq_catalog::{DestinationName, ExchangeKind, ExchangeSpec};
 use ferrymq_message::{Properties, Table, TableBuf, Value};
 use ferrymq_queue::{ConsumerStatus, Outcome};
 

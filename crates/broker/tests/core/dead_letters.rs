@@ -1,6 +1,7 @@
 //! Dead-lettering under power cuts, and expiry in a backlog on disk.
 
-use ferrymq_broker::{BindingSpec, DestinationName};
+use ferrymq_broker::BindingSpec;
+use ferrymq_catalog::DestinationName;
 use ferrymq_message::{Properties, Table, Value};
 use ferrymq_queue::Outcome;
 

@@ -1,6 +1,7 @@
 //! Patterns on which backtracking would never end, wherever a key is matched.
 
-use ferrymq_broker::{BindingSpec, DestinationName, PublishOutcome, TapMode, TapSpec};
+use ferrymq_broker::{BindingSpec, PublishOutcome, TapSpec};
+use ferrymq_catalog::{DestinationName, TapMode};
 use ferrymq_message::{Properties, Table, Value};
 
 use crate::rig::{Rig, number, table};

@@ -1,6 +1,7 @@
 //! Policies and operator policies, on queues and exchanges that are in use.
 
-use ferrymq_broker::{BindingSpec, DestinationName, PublishOutcome};
+use ferrymq_broker::{BindingSpec, PublishOutcome};
+use ferrymq_catalog::DestinationName;
 use ferrymq_message::{Table, Value};
 use ferrymq_queue::PolicyKind::{self, Operator, Ordinary};
 use ferrymq_queue::{ApplyTo, Policy};

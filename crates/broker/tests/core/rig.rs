@@ -8,8 +8,9 @@ use std::time::Duration;
 
 use ferrymq_access::Principal;
 use ferrymq_broker::{
-    BindingSpec, Broker, BrokerSetup, DestinationName, Gateway, PublishOutcome, Settings, Topology,
+    BindingSpec, Broker, BrokerSetup, Gateway, PublishOutcome, Settings, Topology,
 };
+use ferrymq_catalog::DestinationName;
 use ferrymq_message::codec::Cursor;
 use ferrymq_message::{
     Address, Draft, Message, Properties, Refusal, Table, TableBuf, Timestamp, Value,

@@ -3,10 +3,8 @@
 use std::sync::Arc;
 
 use ferrymq_access::{Permissions, Principal, TopicPermissions};
-use ferrymq_broker::{
-    BindingSpec, DestinationName, ExchangeKind, ExchangeSpec, Gateway, PublishOutcome, TapMode,
-    TapReader, TapSpec, User, VhostSpec,
-};
+use ferrymq_broker::{BindingSpec, Gateway, PublishOutcome, TapReader, TapSpec};
+use ferrymq_catalog::{DestinationName, ExchangeKind, ExchangeSpec, TapMode, User, VhostSpec};
 use ferrymq_message::{
     Address, Draft, MqttPublish, Properties, Qos, RefusalKind, Table, TableBuf, Value, topic,
 };

@@ -2,9 +2,8 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use ferrymq_broker::{
-    BindingSpec, DestinationName, ExchangeKind, ExchangeSpec, PublishOutcome, Transaction,
-};
+use ferrymq_broker::{BindingSpec, PublishOutcome, Transaction};
+use ferrymq_catalog::{DestinationName, ExchangeKind, ExchangeSpec};
 use ferrymq_message::{Address, Draft, Properties, Table, Value};
 use ferrymq_queue::Outcome;
 

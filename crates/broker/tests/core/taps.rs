@@ -1,6 +1,7 @@
 //! What a tap sees, and how it samples.
 
-use ferrymq_broker::{PublishOutcome, TapMode, TapReader, TapSpec, TappedMessage};
+use ferrymq_broker::{PublishOutcome, TapReader, TapSpec};
+use ferrymq_catalog::{TapMode, TappedMessage};
 use ferrymq_message::{Properties, Value};
 
 use crate::rig::{Rig, TO_DEAD, number, table};

@@ -85,7 +85,7 @@ fn values_are_quoted_and_filled_in_and_names_keep_their_case() {
          cluster_name = shop-$(REGION)-$(TRICKY)\nload_definitions = d.json",
     );
     assert_eq!(broker.default_password, "a#b = c");
-    assert_eq!(broker.loopback_users, ["guest", "Ops.eu"]);
+    assert_eq!(broker.login.loopback_users, ["guest", "Ops.eu"]);
     assert_eq!(broker.cluster_name.unwrap(), "shop-eu-a#'$(REGION)");
     assert_eq!(
         (definitions.path.unwrap().to_str(), broker.seeds_defaults),
@@ -184,12 +184,15 @@ fn keys_that_work_together_may_come_in_any_order() {
          anonymous_login_user = none\nanonymous_login_pass = x\n\
          auth_mechanisms.10 = PLAIN\nauth_mechanisms.9 = external",
     );
-    assert_eq!(broker.certificate_name, CertificateName::Alternative(AlternativeName::Uri, 2));
+    assert_eq!(
+        broker.login.certificate_name,
+        CertificateName::Alternative(AlternativeName::Uri, 2)
+    );
     assert_eq!(
         mqtt.certificate_client_id,
         Some(CertificateName::Alternative(AlternativeName::Dns, 0))
     );
-    assert_eq!(broker.anonymous_login, None);
+    assert_eq!(broker.login.anonymous_login, None);
     assert_eq!(
         amqp.mechanisms,
         [ferrymq_amqp::Mechanism::External, ferrymq_amqp::Mechanism::Plain]

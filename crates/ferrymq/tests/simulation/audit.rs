@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use ferrymq_broker::{BindingSpec, Broker, DestinationName, Gateway, SessionInfo};
+use ferrymq_broker::{BindingSpec, Broker, Gateway, SessionInfo};
+use ferrymq_catalog::DestinationName;
 use ferrymq_message::{Table, TableBuf, Value};
 use ferrymq_queue::{PeekScope, QueueSpec};
 

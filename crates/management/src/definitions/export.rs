@@ -3,7 +3,8 @@
 use std::collections::HashSet;
 
 use ferrymq_api::{ExportedDefinitions, GlobalDefinitions};
-use ferrymq_broker::{Catalog, RABBITMQ_VERSION};
+use ferrymq_broker::RABBITMQ_VERSION;
+use ferrymq_catalog::Catalog;
 use ferrymq_queue::PolicyKind;
 
 use crate::VERSION;

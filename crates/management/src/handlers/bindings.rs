@@ -4,7 +4,8 @@ use std::cmp::Ordering;
 use std::sync::Arc;
 
 use ferrymq_api::{self as api, BindingDefinition, Listing};
-use ferrymq_broker::{BindingInfo, BindingSpec, Broker, Catalog, DestinationName};
+use ferrymq_broker::{BindingSpec, Broker};
+use ferrymq_catalog::{BindingInfo, Catalog, DestinationName};
 use hyper::StatusCode;
 use hyper::header::{HeaderValue, LOCATION};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};

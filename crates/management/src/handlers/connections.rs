@@ -11,7 +11,8 @@ use ferrymq_api::{
     self as api, BindingSource, ChannelDetails, ChannelInfo, ConnectionDetails, ConnectionIdentity,
     ConnectionSummary, ConsumerChannel, ConsumerWithBindings, Listing, QueueName,
 };
-use ferrymq_broker::{ChannelMode, ConnectionInfo, DestinationName};
+use ferrymq_broker::{ChannelMode, ConnectionInfo};
+use ferrymq_catalog::DestinationName;
 use ferrymq_queue::ByteCounts;
 use ferrymq_queue::ConsumerInfo;
 use serde_json::Value;

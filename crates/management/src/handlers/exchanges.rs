@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use ferrymq_api::{self as api, ExchangeDefinition, ExchangeStats, Listing};
-use ferrymq_broker::{Catalog, ExchangeInfo, ExchangeKind, ExchangeSpec};
+use ferrymq_catalog::{Catalog, ExchangeInfo, ExchangeKind, ExchangeSpec};
 use ferrymq_replication::remote_stats;
 use schemars::JsonSchema;
 use serde::Deserialize;

@@ -1,7 +1,8 @@
 //! Limits of virtual hosts and of users.
 
 use ferrymq_api::{LimitValues, Limits, Listing, UserLimits, VhostLimits};
-use ferrymq_broker::{Administration, Catalog, User, VhostSpec};
+use ferrymq_broker::Administration;
+use ferrymq_catalog::{Catalog, User, VhostSpec};
 use ferrymq_message::{Refusal, RefusalKind, Table};
 use schemars::JsonSchema;
 use serde::Deserialize;

@@ -4,7 +4,8 @@ use ferrymq_access::Role;
 use ferrymq_api::{
     BrokerSummary, ExchangeType, ListenerInfo, MonitoringTotals, ObjectTotals, Overview,
 };
-use ferrymq_broker::{Broker, Catalog, ExchangeKind, RABBITMQ_VERSION};
+use ferrymq_broker::{Broker, RABBITMQ_VERSION};
+use ferrymq_catalog::{Catalog, ExchangeKind};
 use ferrymq_queue::Stats;
 
 use super::{connections, stats};

@@ -2,7 +2,8 @@
 
 use ferrymq_access::{Permissions, TopicPermissions};
 use ferrymq_api::{Listing, PermissionInfo, TopicPermissionInfo};
-use ferrymq_broker::{Administration, Catalog, Grant, TopicGrant};
+use ferrymq_broker::Administration;
+use ferrymq_catalog::{Catalog, Grant, TopicGrant};
 use schemars::JsonSchema;
 use serde::Deserialize;
 

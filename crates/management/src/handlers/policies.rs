@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use ferrymq_api::{Listing, PolicyInfo, PolicyRule};
-use ferrymq_broker::Catalog;
+use ferrymq_catalog::Catalog;
 use ferrymq_queue::{ApplyTo, Policy, PolicyKind};
 use schemars::JsonSchema;
 use serde::Deserialize;

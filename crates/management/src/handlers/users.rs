@@ -6,7 +6,8 @@ use std::sync::Arc;
 use base64::prelude::*;
 use ferrymq_access::{HashAlgorithm, PasswordHash};
 use ferrymq_api::{CurrentUser, Listing, UserInfo};
-use ferrymq_broker::{Administration, Broker, Catalog, User};
+use ferrymq_broker::{Administration, Broker};
+use ferrymq_catalog::{Catalog, User};
 use ferrymq_message::RefusalKind;
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -89,7 +90,7 @@ impl Account {
     }
 
     fn algorithm(&self, broker: &Broker, hash: &[u8]) -> Result<HashAlgorithm, Error> {
-        match (&self.hashing_algorithm, broker.settings.password_hashing) {
+        match (&self.hashing_algorithm, broker.settings.login.password_hashing) {
             (Some(name), _) => HashAlgorithm::from_name(name).ok_or_else(|| {
                 Error::bad_request(format_args!("unknown hashing_algorithm '{name}'"))
             }),

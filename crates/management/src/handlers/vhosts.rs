@@ -2,7 +2,8 @@
 
 use ferrymq_access::Permissions;
 use ferrymq_api::{self as api, Listing, VhostDefinition, VhostMetadata};
-use ferrymq_broker::{Administration, Broker, Catalog, VhostInfo};
+use ferrymq_broker::{Administration, Broker};
+use ferrymq_catalog::{Catalog, VhostInfo};
 use ferrymq_queue::QueueType;
 use ferrymq_replication::remote_stats;
 use schemars::JsonSchema;

@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use ferrymq_access::{Credentials, Principal, Role};
-use ferrymq_broker::{Broker, Peer};
+use ferrymq_broker::Broker;
+use ferrymq_login::Peer;
 
 use crate::answer::Error;
 

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use ferrymq_access::{Credentials, Role};
 use ferrymq_api::SessionToken;
-use ferrymq_broker::Peer;
+use ferrymq_login::Peer;
 use hyper::header::{COOKIE, HOST, HeaderValue, ORIGIN, SET_COOKIE};
 use hyper::http::request::Parts;
 use hyper::http::uri::Authority;

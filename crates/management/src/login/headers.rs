@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use base64::prelude::*;
 use ferrymq_access::{Credentials, Principal};
-use ferrymq_broker::{Broker, Peer};
+use ferrymq_broker::Broker;
+use ferrymq_login::Peer;
 use hyper::HeaderMap;
 use hyper::header::AUTHORIZATION;
 

@@ -3,7 +3,8 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use ferrymq_broker::{Broker, ConnectionInfo, ExchangeInfo};
+use ferrymq_broker::{Broker, ConnectionInfo};
+use ferrymq_catalog::ExchangeInfo;
 use ferrymq_queue::Stat::{self, *};
 use ferrymq_queue::{QueueInfo, Stats};
 

@@ -13,7 +13,7 @@ use std::io;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use ferrymq_broker::Tls;
+use ferrymq_login::Tls;
 use parking_lot::Mutex;
 use rustls::pki_types::UnixTime;
 use rustls::{HandshakeKind, ProtocolVersion};

@@ -4,7 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use ferrymq_api::{DestinationInfo, DestinationKind, DestinationLimits};
-use ferrymq_broker::{Core, Gateway, TOPIC_EXCHANGE, TopicLifetime, Topology};
+use ferrymq_broker::{Core, Gateway, Topology};
+use ferrymq_catalog::{TOPIC_EXCHANGE, TopicLifetime};
 use ferrymq_message::{Refusal, RefusalKind};
 use ferrymq_queue::{DEAD_MESSAGE_QUEUE, DeleteConditions, QueueInfo, QueueSpec, Stat};
 use ferrymq_replication::remote_stats::{self, QueueStatus};

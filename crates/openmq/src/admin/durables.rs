@@ -1,7 +1,8 @@
 //! Durable subscriptions, which are queues whose names say whose they are.
 
 use ferrymq_api::DurableInfo;
-use ferrymq_broker::{Core, DestinationName, Gateway, JMS_SHARED, TOPIC_EXCHANGE};
+use ferrymq_broker::{Core, Gateway};
+use ferrymq_catalog::{DestinationName, JMS_SHARED, TOPIC_EXCHANGE};
 use ferrymq_message::{Refusal, RefusalKind};
 use ferrymq_queue::{DeleteConditions, Stat};
 use ferrymq_replication::remote_stats;

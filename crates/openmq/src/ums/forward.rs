@@ -9,7 +9,8 @@ use std::time::Duration;
 
 use base64::prelude::*;
 use ferrymq_access::WebRequest;
-use ferrymq_broker::{Broker, Peer};
+use ferrymq_broker::Broker;
+use ferrymq_login::Peer;
 use ferrymq_net::http::Response;
 use ferrymq_queue::CloseReason;
 use ferrymq_replication::{Cluster, Rpc};

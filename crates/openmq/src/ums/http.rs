@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use ferrymq_broker::Peer;
+use ferrymq_login::Peer;
 use ferrymq_net::http::{self, Request, Response};
 use ferrymq_net::{Origins, Socket};
 use hyper::header::{self, HeaderName, HeaderValue};

@@ -23,7 +23,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Once};
 
 use ferrymq_access::{Credentials, Principal};
-use ferrymq_broker::Peer;
+use ferrymq_login::Peer;
 use ferrymq_queue::CloseReason;
 
 use tokio::sync::watch;

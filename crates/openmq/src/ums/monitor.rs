@@ -7,7 +7,8 @@ use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant, UNIX_EPOCH};
 
 use ferrymq_access::Role;
-use ferrymq_broker::{Peer, TOPIC_EXCHANGE};
+use ferrymq_catalog::TOPIC_EXCHANGE;
+use ferrymq_login::Peer;
 use ferrymq_net::http::Response;
 use ferrymq_queue::{CloseReason, QueueInfo, Stat};
 use ferrymq_replication::remote_stats;

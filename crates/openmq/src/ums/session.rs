@@ -8,7 +8,8 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use ferrymq_access::Principal;
-use ferrymq_broker::{ClientInfo, Gateway, Peer, Protocol, Ticket};
+use ferrymq_broker::{ClientInfo, Gateway, Protocol, Ticket};
+use ferrymq_login::Peer;
 use ferrymq_message::TableBuf;
 use ferrymq_queue::{CloseReason, ConsumerId, Inbox, Outcome};
 use ferrymq_replication::Cluster;

@@ -6,7 +6,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use ferrymq_broker::NodeId;
+use ferrymq_catalog::NodeId;
 use ferrymq_message::{Message, Refusal, RefusalKind};
 use ferrymq_queue::{
     ConsumerSpec, ConsumerStatus, DeleteConditions, Delivery, EnqueueOptions, Outcome, QueueCounts,

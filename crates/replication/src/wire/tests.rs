@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use ferrymq_broker::NodeId;
+use ferrymq_catalog::NodeId;
 use ferrymq_message::{Message, MessageParts, RefusalKind};
 use ferrymq_queue::Delivery;
 

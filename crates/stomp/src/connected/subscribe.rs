@@ -2,6 +2,7 @@
 
 use base64::prelude::*;
 use ferrymq_broker::BindingSpec;
+use ferrymq_catalog::DestinationName;
 use ferrymq_message::codec::Put;
 use ferrymq_message::{MAX_NAME_LEN, Table};
 use ferrymq_queue::{ConsumerId, ConsumerSpec, DeleteConditions, QueueSpec};
@@ -219,7 +220,7 @@ impl Connected {
             None if spec.durable => durable_queue_name(key, frame.get("id").ok_or_else(no_id)?),
             None => format!("stomp-subscription-{}", self.gateway.core().ids.unique_name()),
         };
-        let destination = ferrymq_broker::DestinationName::Queue(&queue);
+        let destination = DestinationName::Queue(&queue);
         let arguments = selector(frame);
         let binding =
             BindingSpec { source: exchange, destination, key, arguments: arguments.as_table() };

@@ -44,10 +44,10 @@ pub(super) const KEYS: &[Key] = &[
         "loopback_users.<user>",
         "",
         "Whether the user may connect only from the broker's machine, as `guest` may",
-        |it, value| store_membership(&mut it.broker.loopback_users, value),
+        |it, value| store_membership(&mut it.broker.login.loopback_users, value),
     ),
     key("loopback_users", "", "`none` lets every user connect from anywhere", |it, value| {
-        value.none().map(|()| it.broker.loopback_users.clear())
+        value.none().map(|()| it.broker.login.loopback_users.clear())
     }),
     key(
         "anonymous_login_user",
@@ -55,14 +55,14 @@ pub(super) const KEYS: &[Key] = &[
         "The user of a client that names none. `none` refuses such clients",
         |it, value| {
             if value.is("none") {
-                it.broker.anonymous_login = None;
+                it.broker.login.anonymous_login = None;
             }
-            let login = it.broker.anonymous_login.as_mut();
+            let login = it.broker.login.anonymous_login.as_mut();
             login.map_or(Ok(()), |(user, _)| store(user, value.name()))
         },
     ),
     key("anonymous_login_pass", "guest", "That user's password", |it, value| {
-        let login = it.broker.anonymous_login.as_mut();
+        let login = it.broker.login.anonymous_login.as_mut();
         login.map_or(Ok(()), |(_, password)| store(password, value.password()))
     }),
     key(
@@ -73,7 +73,7 @@ pub(super) const KEYS: &[Key] = &[
             let algorithm = HashAlgorithm::from_name(value.text).ok_or_else(|| {
                 expected("rabbit_password_hashing_sha256, _sha512 or _md5, or argon2id")
             });
-            store(&mut it.broker.password_hashing, algorithm)
+            store(&mut it.broker.login.password_hashing, algorithm)
         },
     ),
     key(
@@ -110,7 +110,7 @@ pub(super) const KEYS: &[Key] = &[
         "ssl_cert_login_from",
         "distinguished_name",
         "Which name in a certificate is the user's. Or `common_name`, or `subject_alternative_name`",
-        |it, value| store(&mut it.broker.certificate_name, certificate_name(value)),
+        |it, value| store(&mut it.broker.login.certificate_name, certificate_name(value)),
     ),
     key(
         "mqtt.ssl_cert_client_id_from",
@@ -185,7 +185,7 @@ pub(super) fn finish(Config { access, broker, amqp, mqtt, .. }: &mut Config) {
         CertificateName::Alternative(..) => CertificateName::Alternative(kind, index),
         name => name,
     };
-    broker.certificate_name = refine(broker.certificate_name, access.user_name);
+    broker.login.certificate_name = refine(broker.login.certificate_name, access.user_name);
     mqtt.certificate_client_id = mqtt.certificate_client_id.map(|it| refine(it, access.client_id));
     if let Some(tags) = access.default_tags.take() {
         broker.default_tags = tags;
@@ -193,6 +193,6 @@ pub(super) fn finish(Config { access, broker, amqp, mqtt, .. }: &mut Config) {
     if !access.mechanisms.is_empty() {
         amqp.mechanisms = access.mechanisms.values().copied().collect();
     }
-    broker.uses_accounts =
+    broker.login.uses_accounts =
         access.backends.is_empty() || access.backends.values().any(|it| *it == Backend::Accounts);
 }

@@ -192,7 +192,7 @@ fn place_listener(addresses: &mut Addresses, value: &Value) -> Parsed<()> {
 
 pub(super) fn finish(config: &mut Config) {
     let system = rustix::system::uname();
-    config.broker.host_name = Some(system.nodename().to_string_lossy().into_owned());
+    config.broker.login.host_name = Some(system.nodename().to_string_lossy().into_owned());
     let management = &mut config.services[Service::Management];
     match config.old_management {
         OldManagement { address, is_tls: true } => management.secure.sole().update(address),

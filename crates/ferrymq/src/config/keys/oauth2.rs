@@ -187,6 +187,6 @@ pub(super) fn finish(config: &mut Config) -> Result<(), String> {
         };
         settings.scope_aliases.insert(alias, scopes);
     }
-    config.broker.tokens = Some(ferrymq_oauth2::verifier(settings)?);
+    config.broker.login.tokens = Some(ferrymq_oauth2::verifier(settings)?);
     Ok(())
 }

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use ferrymq_broker::NodeId;
+use ferrymq_catalog::NodeId;
 use ferrymq_message::codec::Cursor;
 use ferrymq_replication::Change;
 use ferrymq_store::{Record, Records};

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::mem;
 use std::rc::Rc;
 
-use ferrymq_broker::NodeId;
+use ferrymq_catalog::NodeId;
 use ferrymq_store::disk::SimulatedDisk;
 
 use super::member::{Member, Pace, on_sound_disk};

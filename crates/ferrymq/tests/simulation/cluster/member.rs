@@ -6,7 +6,7 @@ use std::num::NonZeroUsize;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use ferrymq_broker::NodeId;
+use ferrymq_catalog::NodeId;
 use ferrymq_replication::{ClusterNode, Dispatcher, JoinParams};
 use ferrymq_store::Workers;
 use ferrymq_store::disk::SimulatedDisk;

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
-use ferrymq_broker::NodeId;
+use ferrymq_catalog::NodeId;
 use ferrymq_store::Records;
 
 use super::catalog_log::CatalogLog;

@@ -3,7 +3,7 @@
 
 use std::mem;
 
-use ferrymq_broker::NodeId;
+use ferrymq_catalog::NodeId;
 use ferrymq_replication::{OutgoingFrame, Transport};
 use ferrymq_store::Records;
 use ferrymq_task::{Promise, Resolver};

@@ -196,7 +196,7 @@ pub(super) fn finish(config: &mut Config, warnings: &mut Vec<String>) -> Result<
     let user = keys.administrator.take().unwrap_or_else(|| "admin".to_owned());
     match keys.administrator_password.take().filter(|it| !it.is_empty()) {
         Some(password) if config.open_mq.is_managed => {
-            config.broker.local_administrator = Some((user, password));
+            config.broker.login.local_administrator = Some((user, password));
         }
         Some(_) => warnings
             .push("imq.imqcmd.password has no effect unless imq.jmsra.managed is true".to_owned()),

@@ -1,0 +1,293 @@
+//! The access checks, against the permissions that the catalogue holds.
+
+use std::fmt::Display;
+use std::iter;
+use std::sync::Arc;
+
+use ferrymq_access::{
+    Grantee, KeyRule, PermissionSource, Principal, Right, Role, TopicAccess, TopicKey, TopicSubject,
+};
+use ferrymq_message::{HasPattern, Refusal, RefusalKind, Resource, RoutingKey};
+use ferrymq_queue::QueueHandle;
+
+use crate::binding::{Binding, Destination};
+use crate::catalog::Catalog;
+use crate::definitions::Definitions;
+use crate::exchange::Exchange;
+use crate::mqtt_queues::is_group_queue;
+use crate::names::{DIRECT_REPLY_TO, JMS_SHARED};
+use crate::vhost::Vhost;
+use crate::vhost_error::VhostError;
+
+impl Definitions {
+    /// The tags of `principal`, or `None` if it needs none.
+    pub fn tags<'a>(&'a self, principal: &'a Principal) -> Option<&'a [String]> {
+        match &principal.permission_source {
+            PermissionSource::Account => {
+                Some(self.users.get(&principal.name).map_or(&[], |it| &it.tags))
+            }
+            PermissionSource::Token(token) => Some(token.tags()),
+            PermissionSource::Unlimited => None,
+        }
+    }
+
+    /// The virtual host of that name, if `principal` may enter it.
+    pub fn authorize_vhost(&self, principal: &Principal, name: &str) -> Result<&Vhost, VhostError> {
+        let vhost =
+            self.vhosts.get(name).ok_or_else(|| VhostError::NotFound { vhost: name.into() })?;
+        if !vhost.is_accessible_to(principal) {
+            return Err(VhostError::Forbidden {
+                vhost: name.into(),
+                user: principal.name().into(),
+            });
+        }
+        Ok(vhost)
+    }
+
+    pub fn has_role(&self, principal: &Principal, role: Role) -> bool {
+        self.tags(principal).is_none_or(|tags| role.is_among(tags))
+    }
+
+    pub fn authorize_role(&self, principal: &Principal, role: Role) -> Result<(), Refusal> {
+        if self.has_role(principal, role) {
+            return Ok(());
+        }
+        Err(RefusalKind::AccessRefused.because(format_args!(
+            "user '{}' lacks the tag {}",
+            principal.name,
+            role.tag()
+        )))
+    }
+}
+
+impl Vhost {
+    pub(crate) fn is_accessible_to(&self, user: &Principal) -> bool {
+        match &user.permission_source {
+            PermissionSource::Account => self.permissions.contains_key(&user.name),
+            PermissionSource::Token(token) => token.scopes().iter().any(|it| it.is_for(&self.name)),
+            PermissionSource::Unlimited => true,
+        }
+    }
+
+    pub fn authorize_queue(
+        &self,
+        user: &Principal,
+        right: Right,
+        name: &str,
+    ) -> Result<(), Refusal> {
+        self.authorize(user, right, Resource::queue(&self.name, name))
+    }
+
+    pub fn authorize_exchange(
+        &self,
+        user: &Principal,
+        right: Right,
+        name: &str,
+    ) -> Result<(), Refusal> {
+        self.authorize(user, right, Resource::exchange(&self.name, name))
+    }
+
+    pub fn topic_access<'a>(&'a self, subject: TopicSubject<'a>) -> TopicAccess<'a> {
+        let principal = subject.principal;
+        let patterns =
+            self.topic_permissions.get(&principal.name).filter(|_| principal.is_account());
+        TopicAccess { subject, patterns, vhost: &self.name }
+    }
+
+    #[inline]
+    pub(crate) fn topic_access_of<'a>(&'a self, grantee: &'a Grantee) -> TopicAccess<'a> {
+        if grantee.has_permission_snapshot() {
+            grantee.snapshot_access(&self.name)
+        } else {
+            self.topic_access(grantee.subject())
+        }
+    }
+
+    /// A copy of `grantee` that keeps the topic permissions that its account has now.
+    pub fn with_permission_snapshot(&self, grantee: &Grantee) -> Grantee {
+        grantee.with_permission_snapshot(self.topic_access_of(grantee).patterns)
+    }
+
+    /// Checks a routing key for writing or a binding key for reading, if `exchange` routes by
+    /// topic. An account with no topic permissions there may use any key.
+    pub fn authorize_key<'a>(
+        &self,
+        subject: TopicSubject,
+        right: Right,
+        exchange: &str,
+        routing_key: impl Into<RoutingKey<'a>>,
+    ) -> Result<(), Refusal> {
+        let rule = self.topic_access(subject).rule(right, exchange);
+        let Some(rule) = rule.filter(|_| self.routes_by_topic(exchange)) else { return Ok(()) };
+        self.authorize_by_rule(&rule, subject.principal, right, exchange, routing_key.into())
+    }
+
+    /// Checks the keys of a message that comes to `exchange` from another exchange, or as a dead
+    /// letter. A token with no scope for that exchange is like an account with no topic
+    /// permissions.
+    pub(crate) fn authorize_forwarding(
+        &self,
+        writer: TopicAccess,
+        exchange: &Exchange,
+        routing_keys: &[RoutingKey],
+    ) -> Result<(), Refusal> {
+        let rule = exchange.routes_by_topic().then(|| writer.rule(Right::Write, &exchange.name));
+        let Some(rule) = rule.flatten().filter(|it| it.names_exchange()) else { return Ok(()) };
+        routing_keys.iter().try_for_each(|routing_key| {
+            self.authorize_by_rule(
+                &rule,
+                writer.subject.principal,
+                Right::Write,
+                &exchange.name,
+                *routing_key,
+            )
+        })
+    }
+
+    /// Whether one of those who made `binding` may read a message that it matches by `routing_key`,
+    /// and write it to where the binding leads.
+    #[inline]
+    pub(crate) fn binding_allows(
+        &self,
+        source: &Exchange,
+        binding: &Arc<Binding>,
+        routing_key: RoutingKey,
+        all_keys: &[RoutingKey],
+    ) -> bool {
+        let may_pass = |creator: &Grantee| {
+            let creator = self.topic_access_of(creator);
+            if !creator.may_be_restricted() {
+                return true;
+            }
+            let reading = source.routes_by_topic().then(|| creator.rule(Right::Read, &source.name));
+            let next = binding.destination.exchange().and_then(|name| self.exchanges.get(name));
+            reading.flatten().is_none_or(|it| it.allows_through(routing_key, binding.pattern()))
+                && next.is_none_or(|it| self.authorize_forwarding(creator, it, all_keys).is_ok())
+        };
+        if binding.sole_account().is_some_and(|user| !self.topic_permissions.contains_key(user)) {
+            return true;
+        }
+        let creators = binding.creators();
+        creators.is_empty() || creators.iter().any(may_pass)
+    }
+
+    /// Every member of a shared subscription may read its queue, which also holds what only other
+    /// members may read. So one whose topics are limited gets at it only by subscribing.
+    pub fn authorize_unfiltered_read(
+        &self,
+        subject: TopicSubject,
+        queue: &QueueHandle,
+    ) -> Result<(), Refusal> {
+        let reader = self.topic_access(subject);
+        let is_shared_and_limited = |binding: &Arc<Binding>| {
+            (is_group_queue(queue) || binding.other_arguments().get(JMS_SHARED).is_some())
+                && self.routes_by_topic(&binding.source)
+                && reader.rule(Right::Read, &binding.source).is_some()
+        };
+        if reader.may_be_restricted()
+            && self.iter_bindings_to(Destination::Queue(queue.clone())).any(is_shared_and_limited)
+        {
+            let what = format_args!("all topics in {}, a shared subscription,", queue.resource());
+            return Err(refused(subject.principal, Right::Read, what));
+        }
+        Ok(())
+    }
+
+    /// Whether a consumer may go on. If the queue is only its own subscription, what counts is
+    /// also whether it could still make the bindings.
+    pub fn authorize_consumer(
+        &self,
+        subject: TopicSubject,
+        queue: &QueueHandle,
+        is_topic_subscriber: bool,
+    ) -> Result<(), Refusal> {
+        let user = subject.principal;
+        if !queue.name.starts_with(DIRECT_REPLY_TO) {
+            self.authorize_queue(user, Right::Read, &queue.name)?;
+        }
+        if !is_topic_subscriber {
+            self.authorize_unfiltered_read(subject, queue)?;
+        }
+        if is_topic_subscriber || queue.owner.is_some() {
+            for binding in self.iter_bindings_to(Destination::Queue(queue.clone())) {
+                self.authorize_exchange(user, Right::Read, &binding.source)?;
+                let key = RoutingKey { dotted: &binding.key(), topic: binding.filter() };
+                self.authorize_key(subject, Right::Read, &binding.source, key)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Whoever writes a key to the MQTT exchange also writes the topic that MQTT clients see.
+    fn authorize_by_rule(
+        &self,
+        rule: &KeyRule,
+        user: &Principal,
+        right: Right,
+        exchange: &str,
+        routing_key: RoutingKey,
+    ) -> Result<(), Refusal> {
+        let writes_topic = right == Right::Write && *exchange == *self.mqtt_exchange;
+        let as_topic = writes_topic.then(|| rule.key_as_topic(routing_key)).flatten();
+        let mut forms = iter::once(routing_key).chain(as_topic.as_deref().map(RoutingKey::from));
+        match forms.find(|form| !rule.allows(&TopicKey::of_routing_key(*form))) {
+            Some(form) => Err(self.refuse_key(user, right, exchange, form)),
+            None => Ok(()),
+        }
+    }
+
+    fn refuse_key(
+        &self,
+        user: &Principal,
+        right: Right,
+        exchange: &str,
+        key: RoutingKey,
+    ) -> Refusal {
+        let exchange = Resource::exchange(&self.name, exchange);
+        // The dotted form alone would hide why a level with a dot in it is not the user's.
+        let topic = key.topic.filter(|it| it.contains('.'));
+        let as_written = topic.map(|it| format!(" (written '{it}')")).unwrap_or_default();
+        refused(user, right, format_args!("topic '{}'{as_written} in {exchange}", key.dotted))
+    }
+
+    fn authorize(&self, user: &Principal, right: Right, resource: Resource) -> Result<(), Refusal> {
+        let is_allowed = match &user.permission_source {
+            PermissionSource::Account => {
+                self.permissions.get(&user.name).is_some_and(|it| it.allows(right, resource.name))
+            }
+            PermissionSource::Token(token) => {
+                token.scopes().iter().any(|it| it.allows(right, &self.name, resource.name))
+            }
+            PermissionSource::Unlimited => true,
+        };
+        if is_allowed { Ok(()) } else { Err(refused(user, right, resource)) }
+    }
+}
+
+fn refused(user: &Principal, right: Right, what: impl Display) -> Refusal {
+    RefusalKind::AccessRefused
+        .because(format_args!("{right} access to {what} refused for user '{}'", user.name))
+}
+
+impl Catalog {
+    pub fn has_role(&self, principal: &Principal, role: Role) -> bool {
+        self.read().has_role(principal, role)
+    }
+
+    pub fn tags(&self, principal: &Principal) -> Vec<String> {
+        self.read()
+            .tags(principal)
+            .map_or_else(|| vec![Role::Administrator.tag().to_owned()], <[String]>::to_vec)
+    }
+
+    /// Whether the virtual host is there, and `principal` has permissions in it.
+    pub fn may_access_vhost(&self, principal: &Principal, vhost: &str) -> bool {
+        self.read().authorize_vhost(principal, vhost).is_ok()
+    }
+
+    /// An administrator with every right, for work that needs no permissions: they could grant
+    /// themselves any.
+    pub fn elevate(&self, principal: &Principal) -> Option<Principal> {
+        self.has_role(principal, Role::Administrator).then(|| principal.unlimited())
+    }
+}

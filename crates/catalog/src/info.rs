@@ -1,0 +1,283 @@
+//! Copies of what is in the catalogue, for operators to look at. Each list is sorted by name, and
+//! empty for a virtual host that is not there. An iterator has no order, and copies little at a time.
+//! Whoever asks decides who may see what.
+
+use std::cmp::{Ordering, Reverse};
+use std::sync::Arc;
+
+use ferrymq_access::{Permissions, TopicPermissions};
+use ferrymq_message::{TableBuf, Value};
+use ferrymq_queue::{
+    ConsumerInfo, ExchangeStats, Policy, QueueHandle, QueueInfo, Reading, Stat, Stats,
+};
+
+use crate::binding::{Binding, Destination, DestinationName};
+use crate::catalog::Catalog;
+use crate::exchange::Exchange;
+use crate::exchange_spec::ExchangeSpec;
+use crate::names::DIRECT_REPLY_TO;
+use crate::user::User;
+use crate::vhost::{TopicLifetime, Vhost, VhostSpec};
+
+/// The field of the table in which a parameter's value is kept.
+pub const PARAMETER_VALUE: &str = "value";
+
+pub struct VhostInfo {
+    pub name: Arc<str>,
+    pub spec: VhostSpec,
+    pub traffic: Stats,
+    pub exchanges: usize,
+}
+
+/// Sums over queues. Those that run on other nodes add only to the number of queues.
+#[derive(Default)]
+pub struct QueueTotals {
+    pub queues: usize,
+    pub consumers: u64,
+    /// Only the ready and the unacknowledged messages are summed.
+    pub depths: Stats,
+}
+
+pub struct ExchangeInfo {
+    pub name: Arc<str>,
+    pub spec: ExchangeSpec,
+    pub policy: Option<Arc<Policy>>,
+    /// The messages that were published to it, and those of them that reached a queue.
+    pub published: Reading,
+    pub routed: Reading,
+}
+
+pub struct BindingInfo {
+    pub source: Arc<str>,
+    pub destination: Arc<str>,
+    pub is_to_queue: bool,
+    pub key: Box<str>,
+    pub arguments: TableBuf,
+}
+
+pub struct Grant {
+    pub user: Arc<str>,
+    pub permissions: Permissions,
+}
+
+pub struct TopicGrant {
+    pub user: Arc<str>,
+    pub exchange: Arc<str>,
+    pub permissions: TopicPermissions,
+}
+
+impl Catalog {
+    pub fn users(&self) -> Vec<(Arc<str>, User)> {
+        self.read().users.iter().map(|(name, user)| (name.clone(), user.clone())).collect()
+    }
+
+    pub fn user(&self, name: &str) -> Option<User> {
+        self.read().users.get(name).cloned()
+    }
+
+    /// Gives `read` the value of a global parameter.
+    pub fn parameter<T>(&self, name: &str, read: impl FnOnce(Value) -> Option<T>) -> Option<T> {
+        read(self.read().parameters.get(name)?.as_table().get(PARAMETER_VALUE)?)
+    }
+
+    pub fn cluster_name(&self) -> String {
+        let set = self.parameter("cluster_name", |value| value.as_str().map(str::to_owned));
+        set.or_else(|| self.default_cluster_name.clone()).unwrap_or_else(|| "ferrymq".to_owned())
+    }
+
+    pub fn parameter_names(&self) -> Vec<Arc<str>> {
+        self.read().parameters.keys().cloned().collect()
+    }
+
+    pub fn vhosts(&self) -> Vec<VhostInfo> {
+        let mut all: Vec<_> = self.read().vhosts.values().map(|it| self.vhost_info(it)).collect();
+        all.sort_by(|one, other| one.name.cmp(&other.name));
+        all
+    }
+
+    pub fn vhost(&self, name: &str) -> Option<VhostInfo> {
+        self.in_vhost(name, |vhost| Some(self.vhost_info(vhost)))
+    }
+
+    pub fn grants(&self, vhost: &str) -> Vec<Grant> {
+        self.in_vhost(vhost, |vhost| {
+            let grants = vhost.permissions.iter();
+            grants.map(|(user, it)| Grant { user: user.clone(), permissions: it.clone() }).collect()
+        })
+    }
+
+    pub fn topic_grants(&self, vhost: &str) -> Vec<TopicGrant> {
+        self.in_vhost(vhost, |vhost| {
+            let of_users = vhost.topic_permissions.iter().flat_map(|(user, by_exchange)| {
+                by_exchange.iter().map(|(exchange, permissions)| TopicGrant {
+                    user: user.clone(),
+                    exchange: exchange.clone(),
+                    permissions: permissions.clone(),
+                })
+            });
+            of_users.collect()
+        })
+    }
+
+    pub fn policies(&self, vhost: &str) -> Vec<Arc<Policy>> {
+        self.in_vhost(vhost, |vhost| vhost.policies.iter().cloned().collect())
+    }
+
+    pub fn exchanges(&self, vhost: &str) -> Vec<ExchangeInfo> {
+        let mut all: Vec<_> = self
+            .in_vhost(vhost, |it| it.exchanges.values().map(|it| self.exchange_info(it)).collect());
+        all.sort_by(|one, other| one.name.cmp(&other.name));
+        all
+    }
+
+    pub fn exchange(&self, vhost: &str, name: &str) -> Option<ExchangeInfo> {
+        self.in_vhost(vhost, |vhost| vhost.exchanges.get(name).map(|it| self.exchange_info(it)))
+    }
+
+    pub fn queues(&self, vhost: &str) -> Vec<QueueInfo> {
+        let mut all: Vec<_> = self.listed_queues(vhost).collect();
+        all.sort_by(|one, other| one.name.cmp(&other.name));
+        all.iter().map(|it| it.operations().info()).collect()
+    }
+
+    /// The queues that operators are shown. The name of one for direct replies is its secret.
+    pub fn listed_queues(&self, vhost: &str) -> impl Iterator<Item = QueueHandle> {
+        self.queue_handles(vhost).filter(|queue| !queue.name.starts_with(DIRECT_REPLY_TO))
+    }
+
+    pub fn iter_queues(&self, vhost: &str) -> impl Iterator<Item = QueueInfo> {
+        self.listed_queues(vhost).map(|it| it.operations().info())
+    }
+
+    pub fn queue_totals(&self, vhost: &str) -> QueueTotals {
+        let mut totals = QueueTotals::default();
+        for queue in self.iter_queues(vhost) {
+            totals.queues += 1;
+            totals.consumers += u64::from(queue.consumers);
+            for depth in [Stat::Ready, Stat::Unacked] {
+                totals.depths.0[depth as usize] = totals.depths[depth] + queue.stats[depth];
+            }
+        }
+        totals
+    }
+
+    pub fn queue(&self, vhost: &str, name: &str) -> Option<QueueInfo> {
+        self.queue_handle(vhost, name).map(|it| it.operations().info())
+    }
+
+    pub fn queue_handle(&self, vhost: &str, name: &str) -> Option<QueueHandle> {
+        self.in_vhost(vhost, |vhost| vhost.queues.get(name).cloned())
+    }
+
+    /// How many queues there are, with those that are not listed.
+    pub fn queue_count(&self, vhost: &str) -> usize {
+        self.in_vhost(vhost, |vhost| vhost.queues.len())
+    }
+
+    pub fn topics(&self, vhost: &str) -> Vec<(Arc<str>, TopicLifetime)> {
+        self.in_vhost(vhost, |vhost| {
+            vhost.topics.iter().map(|(name, it)| (name.clone(), *it)).collect()
+        })
+    }
+
+    pub fn topic(&self, vhost: &str, name: &str) -> Option<TopicLifetime> {
+        self.in_vhost(vhost, |vhost| vhost.topics.get(name).copied())
+    }
+
+    pub fn has_queue(&self, vhost: &str, name: &str) -> bool {
+        self.in_vhost(vhost, |vhost| vhost.queues.contains_key(name))
+    }
+
+    /// The consumers of one queue. Gets that hold a message are among them.
+    pub fn consumers(&self, vhost: &str, queue: &str) -> Vec<ConsumerInfo> {
+        self.queue_handle(vhost, queue).map(|it| it.operations().consumers()).unwrap_or_default()
+    }
+
+    pub fn iter_consumers(&self, vhost: &str) -> impl Iterator<Item = ConsumerInfo> {
+        self.listed_queues(vhost).flat_map(|it| it.operations().consumers())
+    }
+
+    /// All bindings but those of the default exchange, which are implied.
+    pub fn bindings(&self, vhost: &str) -> Vec<BindingInfo> {
+        sorted(self.iter_bindings(vhost))
+    }
+
+    pub fn iter_bindings(&self, vhost: &str) -> impl Iterator<Item = BindingInfo> {
+        self.binding_handles(vhost).map(|it| BindingInfo::of(&it))
+    }
+
+    pub fn bindings_from(&self, vhost: &str, exchange: &str) -> Vec<BindingInfo> {
+        sorted(self.iter_bindings_from(vhost, exchange))
+    }
+
+    /// This copies a pointer for each of the bindings at once.
+    pub fn iter_bindings_from(
+        &self,
+        vhost: &str,
+        exchange: &str,
+    ) -> impl Iterator<Item = BindingInfo> {
+        let from = |vhost: &Vhost| vhost.exchanges.get(exchange).map(|it| it.router.bindings());
+        self.in_vhost(vhost, from).into_iter().flatten().map(|it| BindingInfo::of(&it))
+    }
+
+    pub fn bindings_to(&self, vhost: &str, destination: DestinationName) -> Vec<BindingInfo> {
+        let to = |vhost: &Vhost| {
+            Some(vhost.bindings_to(match destination {
+                DestinationName::Queue(name) => Destination::Queue(vhost.queues.get(name)?.clone()),
+                DestinationName::Exchange(name) => Destination::Exchange(name.into()),
+            }))
+        };
+        sorted(self.in_vhost(vhost, to).iter().flatten().map(|it| BindingInfo::of(it)))
+    }
+
+    fn in_vhost<T: Default>(&self, vhost: &str, read: impl FnOnce(&Vhost) -> T) -> T {
+        self.read().vhosts.get(vhost).map(read).unwrap_or_default()
+    }
+
+    fn vhost_info(&self, vhost: &Vhost) -> VhostInfo {
+        VhostInfo {
+            name: vhost.name.clone(),
+            spec: vhost.spec.clone(),
+            traffic: Stats(vhost.traffic.read(self.timers.now())),
+            exchanges: vhost.exchanges.len(),
+        }
+    }
+
+    fn exchange_info(&self, exchange: &Exchange) -> ExchangeInfo {
+        let ExchangeStats { published, routed } = exchange.meter.read(self.timers.now());
+        let Exchange { name, spec, policy, .. } = exchange;
+        ExchangeInfo {
+            name: name.clone(),
+            spec: spec.clone(),
+            policy: policy.clone(),
+            published,
+            routed,
+        }
+    }
+}
+
+impl BindingInfo {
+    pub fn of(binding: &Binding) -> Self {
+        Self {
+            source: binding.source.clone(),
+            destination: binding.destination.name().clone(),
+            is_to_queue: matches!(binding.destination, Destination::Queue(_)),
+            key: binding.key().into(),
+            arguments: binding.arguments(),
+        }
+    }
+
+    /// The order of lists.
+    pub fn compare(&self, other: &Self) -> Ordering {
+        let [one, other] = [self, other].map(|it| {
+            (&it.source, &it.destination, &it.key, Reverse(it.is_to_queue), &it.arguments)
+        });
+        one.cmp(&other)
+    }
+}
+
+fn sorted(bindings: impl Iterator<Item = BindingInfo>) -> Vec<BindingInfo> {
+    let mut infos: Vec<_> = bindings.collect();
+    infos.sort_by(BindingInfo::compare);
+    infos
+}

@@ -1,0 +1,56 @@
+//! The catalogue: users, virtual hosts, policies, exchanges, queues and bindings, the access checks
+//! against them, and routing through them. It knows no connection and logs nothing.
+//!
+//! Definitions change only through an edit of the broker's, which compares and sets under one lock
+//! and logs all its changes as one. Whoever keeps a result watches the
+//! [generation](Catalog::generation). Whoever goes through all queues or bindings takes them in
+//! chunks, since a waiting edit holds up every reader behind it.
+
+mod binding;
+mod catalog;
+mod checks;
+mod claims;
+mod creators;
+mod definitions;
+mod exchange;
+mod exchange_spec;
+mod generations;
+mod ids;
+mod info;
+mod mqtt_queues;
+mod names;
+mod queue_tables;
+mod router;
+mod routing;
+mod tap;
+mod topic_acl;
+mod user;
+mod vhost;
+mod vhost_error;
+
+pub use self::binding::{Binding, Destination, DestinationName};
+pub use self::catalog::{Catalog, CatalogSettings};
+pub use self::claims::ClaimKind;
+pub use self::definitions::{Definition, Definitions};
+pub use self::exchange::Exchange;
+pub use self::exchange_spec::{ExchangeKind, ExchangeSpec};
+pub use self::generations::{Dependency, Generations};
+pub use self::ids::{IdSource, NodeId};
+pub use self::info::{
+    BindingInfo, ExchangeInfo, Grant, PARAMETER_VALUE, QueueTotals, TopicGrant, VhostInfo,
+};
+pub use self::mqtt_queues::{
+    MQTT_SHARED, SessionQueue, group_queue_name, is_group_queue, owns_queue, session_of_queue,
+};
+pub use self::names::{DIRECT_REPLY_TO, EVENT_EXCHANGE, JMS_SHARED, TOPIC_EXCHANGE};
+pub use self::queue_tables::{CHUNK_LEN, QueuesById, VhostQueues};
+pub use self::router::SelectorMismatches;
+pub use self::routing::{
+    FurtherExchanges, Publisher, RouteResult, Step, route_with_steps, route_with_taps,
+};
+pub use self::tap::Tap;
+pub use self::tap::buffer::{TapBuffer, TapMode, TappedMessage, TappedMessages};
+pub use self::tap::writer::{RoutedMessage, TapWriter};
+pub use self::user::User;
+pub use self::vhost::{TopicLifetime, Vhost, VhostSpec};
+pub use self::vhost_error::VhostError;

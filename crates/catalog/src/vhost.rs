@@ -1,0 +1,147 @@
+//! A virtual host, and all that is defined in it.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use ferrymq_access::{Grantee, Permissions, TopicPermissions};
+use ferrymq_message::{Refusal, Resource, Table, Timestamp};
+use ferrymq_queue::{Policies, Policy, QueueHandle, QueueRules, QueueType, Traffic};
+use ferrymq_store::Id;
+
+use crate::binding::{Binding, Destination};
+use crate::exchange::Exchange;
+use crate::queue_tables::VhostQueues;
+use crate::tap::Tap;
+
+#[derive(Debug, Clone, Default)]
+pub struct VhostSpec {
+    pub description: String,
+    pub tags: Vec<String>,
+    /// The type of queues that are declared with none, and could have any.
+    pub default_queue_type: Option<QueueType>,
+    pub max_connections: Option<u32>,
+    pub max_queues: Option<u32>,
+}
+
+/// How long the entry of a JMS topic lasts.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum TopicLifetime {
+    /// An administrator made the topic, and it survives a restart.
+    Durable,
+    /// A client's use made the topic, and it lasts until the broker stops.
+    Automatic,
+    /// The topic goes with the gateway that made it.
+    Temporary,
+}
+
+pub struct Vhost {
+    pub name: Arc<str>,
+    pub spec: VhostSpec,
+    /// When the virtual host was made. An older delayed message was for a deleted one of the same
+    /// name.
+    pub created: Timestamp,
+    /// The exchange whose keys are MQTT's topics.
+    pub mqtt_exchange: Arc<str>,
+    /// The permissions by user, and the topic permissions by user and exchange.
+    pub permissions: BTreeMap<Arc<str>, Permissions>,
+    pub topic_permissions: BTreeMap<Arc<str>, BTreeMap<Arc<str>, TopicPermissions>>,
+    pub policies: Policies,
+    pub exchanges: HashMap<Arc<str>, Exchange>,
+    pub queues: VhostQueues,
+    /// The queues that do not expire before their next consumer has come.
+    pub expiry_holds: BTreeSet<Id>,
+    pub bindings: BTreeSet<Arc<Binding>>,
+    /// Who declared each queue that names a dead-letter exchange, and each exchange that names an
+    /// alternate. Their topic permissions hold for what goes that way.
+    pub declarers: BTreeMap<Destination, Grantee>,
+    /// The JMS topics. Routing knows nothing of them. They let a topic be listed, owned or missing.
+    pub topics: BTreeMap<Arc<str>, TopicLifetime>,
+    /// One copy for all the queues that have no rules of their own.
+    plain_rules: OnceLock<Arc<QueueRules>>,
+    pub traffic: Arc<Traffic>,
+    pub taps: Vec<Arc<Tap>>,
+}
+
+impl Vhost {
+    pub(crate) fn new(
+        name: Arc<str>,
+        spec: VhostSpec,
+        created: Timestamp,
+        mqtt_exchange: Arc<str>,
+    ) -> Self {
+        Self {
+            name,
+            spec,
+            created,
+            mqtt_exchange,
+            permissions: BTreeMap::new(),
+            topic_permissions: BTreeMap::new(),
+            policies: Policies::default(),
+            exchanges: Exchange::standard().map(|it| (it.name.clone(), it)).collect(),
+            queues: VhostQueues::default(),
+            expiry_holds: BTreeSet::new(),
+            bindings: BTreeSet::new(),
+            declarers: BTreeMap::new(),
+            topics: BTreeMap::new(),
+            plain_rules: OnceLock::new(),
+            traffic: Arc::default(),
+            taps: Vec::new(),
+        }
+    }
+
+    pub fn exchange(&self, name: &str) -> Result<&Exchange, Refusal> {
+        self.exchanges.get(name).ok_or_else(|| Resource::exchange(&self.name, name).not_found())
+    }
+
+    pub fn routes_by_topic(&self, exchange: &str) -> bool {
+        self.exchanges.get(exchange).is_some_and(Exchange::routes_by_topic)
+    }
+
+    pub fn queue(&self, name: &str) -> Result<&QueueHandle, Refusal> {
+        self.queues.get(name).ok_or_else(|| Resource::queue(&self.name, name).not_found())
+    }
+
+    /// Applies the policies anew to the exchanges that the `changed` ones match.
+    pub(crate) fn apply_policies_to_exchanges(&mut self, changed: &[Arc<Policy>]) {
+        let is_touched = |name: &str| changed.iter().any(|it| it.matches(name, None));
+        for exchange in self.exchanges.values_mut().filter(|it| is_touched(&it.name)) {
+            exchange.apply_policies(&self.policies);
+        }
+    }
+
+    /// Whether the queue's arguments or policies have it deleted once it goes unused.
+    pub fn can_expire(&self, queue: &QueueHandle) -> bool {
+        self.rules(queue, None).expires.is_some()
+    }
+
+    fn rules(&self, queue: &QueueHandle, consumer_timeout: Option<Duration>) -> QueueRules {
+        let policies = self.policies.applying_to_queue(&queue.name, queue.spec.queue_type());
+        QueueRules::new(queue, policies, consumer_timeout)
+    }
+
+    pub fn set_rules(&self, queue: &QueueHandle, consumer_timeout: Option<Duration>) {
+        let mut rules = self.rules(queue, consumer_timeout);
+        if self.expiry_holds.contains(&queue.id) {
+            rules.expires = None;
+        }
+        queue.operations().set_rules(if rules.is_plain(consumer_timeout) {
+            self.plain_rules.get_or_init(|| rules.into()).clone()
+        } else {
+            rules.into()
+        });
+    }
+
+    pub fn bindings_to(&self, destination: Destination) -> Vec<Arc<Binding>> {
+        self.iter_bindings_to(destination).cloned().collect()
+    }
+
+    pub fn iter_bindings_to(
+        &self,
+        destination: Destination,
+    ) -> impl Iterator<Item = &Arc<Binding>> {
+        let lowest = Binding::new(Arc::default(), destination, "", Table::default());
+        let from_first = self.bindings.range::<Binding, _>(&lowest..);
+        from_first.take_while(move |binding| binding.destination == lowest.destination)
+    }
+}

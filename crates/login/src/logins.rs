@@ -1,0 +1,235 @@
+//! Logging in. The answer may have to wait: for a back end, for a slow hash, or because it is a
+//! refusal.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use ferrymq_access::{
+    Attempt, Credentials, HashingThreads, LoginError, PasswordHash, Principal, Throttle, is_token,
+};
+use ferrymq_catalog::{Catalog, IdSource};
+use ferrymq_task::Timers;
+use parking_lot::Mutex;
+use sha2::{Digest, Sha256};
+
+use crate::peer::Peer;
+use crate::settings::{GUEST, LoginSettings};
+
+const REFUSAL_DELAY: Duration = Duration::from_secs(1);
+const GUEST_PASSWORD: &[u8] = GUEST.as_bytes();
+
+pub struct Logins {
+    settings: LoginSettings,
+    catalog: Arc<Catalog>,
+    ids: Arc<IdSource>,
+    timers: Timers,
+    throttle: Mutex<Throttle>,
+    hashers: HashingThreads,
+}
+
+impl Logins {
+    pub fn new(
+        settings: LoginSettings,
+        catalog: Arc<Catalog>,
+        ids: Arc<IdSource>,
+        timers: Timers,
+    ) -> Self {
+        Self {
+            settings,
+            catalog,
+            ids,
+            timers,
+            throttle: Mutex::default(),
+            hashers: HashingThreads::default(),
+        }
+    }
+
+    /// Every protocol logs in here, and this picks the back end for each kind of credentials.
+    pub async fn login(
+        &self,
+        credentials: Credentials<'_>,
+        peer: &Peer,
+    ) -> Result<Principal, LoginError> {
+        match credentials {
+            Credentials::Password { password, .. }
+            | Credentials::DefaultUser { password, .. }
+            | Credentials::PasswordOrLocalAdministrator { password, .. }
+                if self.settings.tokens.is_some() && is_token(password) =>
+            {
+                self.log_in_with_token(password).await
+            }
+            Credentials::Token(token) => self.log_in_with_token(token).await,
+            Credentials::Certificate => self.log_in_with_certificate(peer),
+            Credentials::Anonymous => self.log_in_anonymously(peer).await,
+            Credentials::PasswordOrLocalAdministrator { user, password }
+                if peer.is_loopback && self.is_local_administrator(user, password) =>
+            {
+                // The wait keeps a guess from being told sooner that it is right.
+                let attempt = self.wait_for_turn(user, password, peer).await?;
+                self.throttle.lock().note_success(attempt);
+                Ok(Principal::account(user.into()).unlimited())
+            }
+            Credentials::Password { user, password }
+            | Credentials::PasswordOrLocalAdministrator { user, password }
+            | Credentials::DefaultUser { user, password } => {
+                // These checks come before that of the password, so that their refusals say nothing
+                // of it.
+                self.check_address(user, peer)?;
+                let is_default_user = matches!(credentials, Credentials::DefaultUser { .. });
+                if is_default_user || (user, password) == (GUEST, GUEST_PASSWORD) {
+                    self.check_login_without_secret(user, peer)?;
+                }
+                self.log_in_with_password(user, password, peer).await
+            }
+        }
+    }
+
+    /// Whether `guest`/`guest`, which everybody knows, would let somebody in.
+    pub fn has_guest_login(&self) -> bool {
+        self.password_of(GUEST).verify(GUEST_PASSWORD)
+    }
+
+    /// Whether other machines, and pages of any site, are kept from using that login.
+    pub fn is_guest_loopback_only(&self) -> bool {
+        self.is_loopback_only(GUEST)
+    }
+
+    /// A digest that changes when an account's password does. `None` if it has no password.
+    pub fn password_fingerprint(&self, user: &str) -> Option<[u8; 32]> {
+        let hash = self.password_of(user);
+        (!hash.as_bytes().is_empty()).then(|| Sha256::digest(hash.as_bytes()).into())
+    }
+
+    /// Takes up an earlier login, unless the password has changed since. The caller must have kept
+    /// the fingerprint itself: one that a client brings proves nothing.
+    pub fn restore_login(&self, user: &str, fingerprint: &[u8; 32]) -> Option<Principal> {
+        (self.password_fingerprint(user)? == *fingerprint).then(|| Principal::account(user.into()))
+    }
+
+    /// Whether a login that was made earlier, and is kept as a session, may be used by `peer`.
+    pub fn check_resumed(&self, principal: &Principal, peer: &Peer) -> Result<(), LoginError> {
+        if !principal.is_account() {
+            return Ok(());
+        }
+        let user = principal.name();
+        self.check_address(user, peer)?;
+        // A slow hash that no login has proven since the start may be that of `guest`. One
+        // new login settles that.
+        if user == GUEST && self.password_of(user).verify_quickly(GUEST_PASSWORD) != Some(false) {
+            self.check_login_without_secret(user, peer)?;
+        }
+        Ok(())
+    }
+
+    /// Hashes a new password. With Argon2id that takes tens of milliseconds.
+    pub fn hash_password(&self, password: &[u8]) -> PasswordHash {
+        PasswordHash::new(self.settings.password_hashing, self.ids.unguessable(), password)
+    }
+
+    async fn log_in_with_token(&self, token: &[u8]) -> Result<Principal, LoginError> {
+        let Some(verifier) = &self.settings.tokens else {
+            return Err(LoginError::BadToken("auth_backends does not have oauth2".to_owned()));
+        };
+        match verifier.verify(&String::from_utf8_lossy(token), self.timers.now()).await {
+            Ok(token) => Ok(Principal::with_token(token)),
+            Err(cause) => {
+                self.timers.sleep(REFUSAL_DELAY).await;
+                Err(LoginError::BadToken(cause))
+            }
+        }
+    }
+
+    fn log_in_with_certificate(&self, peer: &Peer) -> Result<Principal, LoginError> {
+        let name = peer.certificate().and_then(|it| it.name(self.settings.certificate_name));
+        let name = name.ok_or(LoginError::NoCertificate)?;
+        self.check_address(name, peer)?;
+        if !(self.settings.uses_accounts && self.catalog.read().users.contains_key(name)) {
+            return Err(LoginError::UnknownHolder(name.to_owned()));
+        }
+        Ok(Principal::account(name.into()))
+    }
+
+    /// Nobody is guessing in an anonymous login, so nothing is slowed down.
+    async fn log_in_anonymously(&self, peer: &Peer) -> Result<Principal, LoginError> {
+        let (user, password) =
+            self.settings.anonymous_login.as_ref().ok_or(LoginError::NoAnonymousUser)?;
+        self.check_address(user, peer)?;
+        self.check_login_without_secret(user, peer)?;
+        if !self.is_password_of(user, password.as_bytes()).await? {
+            return Err(LoginError::NoAnonymousUser);
+        }
+        Ok(Principal::account(user.as_str().into()))
+    }
+
+    async fn log_in_with_password(
+        &self,
+        user: &str,
+        password: &[u8],
+        peer: &Peer,
+    ) -> Result<Principal, LoginError> {
+        let attempt = self.wait_for_turn(user, password, peer).await?;
+        if self.is_password_of(user, password).await? {
+            self.throttle.lock().note_success(attempt);
+            return Ok(Principal::account(user.into()));
+        }
+        self.throttle.lock().note_failure(attempt, self.timers.uptime());
+        self.timers.sleep(REFUSAL_DELAY).await;
+        Err(LoginError::BadCredentials)
+    }
+
+    /// Holds an attempt back for as long as earlier failures call for.
+    async fn wait_for_turn(
+        &self,
+        user: &str,
+        password: &[u8],
+        peer: &Peer,
+    ) -> Result<Attempt, LoginError> {
+        let attempt = self.throttle.lock().identify(peer.address.ip(), user, password);
+        let allowed_at = self.throttle.lock().next_allowed_at(attempt, self.timers.uptime());
+        self.timers.sleep_until(allowed_at.ok_or(LoginError::Busy)?).await;
+        Ok(attempt)
+    }
+
+    /// Digests are compared, so that the time says nothing of the password.
+    fn is_local_administrator(&self, user: &str, password: &[u8]) -> bool {
+        self.settings.local_administrator.as_ref().is_some_and(|(name, expected)| {
+            name == user && Sha256::digest(expected) == Sha256::digest(password)
+        })
+    }
+
+    async fn is_password_of(&self, user: &str, password: &[u8]) -> Result<bool, LoginError> {
+        let hash = self.password_of(user);
+        match hash.verify_quickly(password) {
+            Some(is_right) => Ok(is_right),
+            None => self.hashers.verify(hash, password).await.ok_or(LoginError::Busy),
+        }
+    }
+
+    fn password_of(&self, user: &str) -> PasswordHash {
+        let definitions = self.catalog.read();
+        let user = definitions.users.get(user).filter(|_| self.settings.uses_accounts);
+        user.map(|user| user.password.clone()).unwrap_or_default()
+    }
+
+    fn is_loopback_only(&self, user: &str) -> bool {
+        self.settings.loopback_users.iter().any(|it| it == user)
+            && self.catalog.read().users.contains_key(user)
+    }
+
+    fn check_address(&self, user: &str, peer: &Peer) -> Result<(), LoginError> {
+        if !peer.is_loopback && self.is_loopback_only(user) {
+            return Err(LoginError::LoopbackOnly(user.to_owned()));
+        }
+        Ok(())
+    }
+
+    /// Only being local guards such a login, and any site can have a browser connect from loopback.
+    fn check_login_without_secret(&self, user: &str, peer: &Peer) -> Result<(), LoginError> {
+        match peer.check_request(self.settings.host_name.as_deref()) {
+            Err(cause) if self.is_loopback_only(user) => {
+                Err(LoginError::NotLocal { user: user.to_owned(), cause })
+            }
+            _ => Ok(()),
+        }
+    }
+}
