@@ -21,9 +21,9 @@ pub(crate) type EntryChanges = BTreeMap<Vec<u8>, Option<Vec<u8>>>;
 
 /// Where a batch of records comes from.
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Origin {
-    /// This process has just written it.
-    Append,
+pub(crate) enum Origin<'a> {
+    /// This process has just written it. Whoever appended its blocks has summed them.
+    Append { block_checksums: &'a [u32] },
     /// It was read from disk, so it is checked, and its transient messages are left out.
     Replay,
 }
@@ -118,6 +118,7 @@ impl Index {
         origin: Origin,
     ) -> Result<(), Malformed> {
         let mut input = Cursor::new(records);
+        let mut blocks = 0;
         while !input.is_empty() {
             match Record::decode(&mut input)? {
                 Record::Put { key, value } => {
@@ -131,17 +132,22 @@ impl Index {
                     self.settle(queue, seqs);
                 }
                 Record::Enqueue { targets, messages, block } => {
-                    if origin == Origin::Replay {
-                        check_block(block, messages)?;
-                        self.check_targets(targets.clone(), messages)?;
-                    }
+                    let checksum = match origin {
+                        Origin::Append { block_checksums } => block_checksums[blocks],
+                        Origin::Replay => {
+                            check_block(block, messages)?;
+                            self.check_targets(targets.clone(), messages)?;
+                            crc32fast::hash(block)
+                        }
+                    };
+                    blocks += 1;
                     let block = Block {
                         file,
                         offset: offset + (records.len() - input.rest().len() - block.len()) as u64,
                         len: block.len() as u32,
-                        checksum: crc32fast::hash(block),
+                        checksum,
                     };
-                    let takes_effect = |target: &Target| target.durable || origin == Origin::Append;
+                    let takes_effect = |target: &Target| target.durable || origin != Origin::Replay;
                     self.enqueue(targets.flatten().filter(takes_effect), block, messages);
                 }
             }

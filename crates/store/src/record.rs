@@ -76,6 +76,14 @@ impl Records {
         iter::from_fn(move || Record::decode(&mut input).ok())
     }
 
+    /// The blocks of messages, in order.
+    pub(crate) fn blocks(&self) -> impl Iterator<Item = &[u8]> {
+        self.iter().filter_map(|record| match record {
+            Record::Enqueue { block, .. } => Some(block),
+            _ => None,
+        })
+    }
+
     /// Divides them by what `place` says of each entry's key, and of `None` for all other records.
     pub fn sorted<P: Ord>(&self, place: impl Fn(Option<&[u8]>) -> P) -> BTreeMap<P, Self> {
         let (mut input, mut parts) = (Cursor::new(&self.bytes), BTreeMap::<P, Self>::new());

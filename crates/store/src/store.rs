@@ -8,6 +8,7 @@ use std::mem;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use parking_lot::{Condvar, Mutex, RwLock};
+use smallvec::SmallVec;
 
 use crate::files::Folder;
 use crate::index::Index;
@@ -95,6 +96,8 @@ enum Durability {
 pub(crate) struct WriteBuffer {
     /// Room for the batch header, then records.
     pub bytes: Vec<u8>,
+    /// The checksum of each block of messages among them, in order.
+    pub block_checksums: Vec<u32>,
     pub must_sync: bool,
     /// What is committed once this batch is synced.
     pub end: Position,
@@ -105,7 +108,13 @@ pub(crate) struct WriteBuffer {
 impl Default for WriteBuffer {
     fn default() -> Self {
         let bytes = vec![0; BATCH_HEADER_LEN];
-        Self { bytes, must_sync: false, end: Position::default(), reads: Vec::new() }
+        Self {
+            bytes,
+            block_checksums: Vec::new(),
+            must_sync: false,
+            end: Position::default(),
+            reads: Vec::new(),
+        }
     }
 }
 
@@ -121,6 +130,7 @@ impl WriteBuffer {
     pub(crate) fn reset(&mut self) {
         self.bytes.truncate(BATCH_HEADER_LEN);
         self.bytes.shrink_to(2 * CONGESTED_BYTES);
+        self.block_checksums.clear();
         self.must_sync = false;
     }
 }
@@ -287,8 +297,11 @@ impl Store {
 
 impl Log for Store {
     fn append(&self, records: &Records) -> Appended {
+        // There is one writer, so what each caller can do for it is done here, before its lock.
+        let block_checksums: SmallVec<[u32; 8]> = records.blocks().map(crc32fast::hash).collect();
         let mut work = self.work.lock();
         work.batch.bytes.extend_from_slice(&records.bytes);
+        work.batch.block_checksums.extend_from_slice(&block_checksums);
         work.appended.0 += 1;
         if records.may_wait {
             work.unhurried_appends = work.unhurried_appends.saturating_add(1);

@@ -95,7 +95,8 @@ impl Writer {
         let mut index = store.index.lock();
         index.is_ahead_of_sync = !self.segment.is_synced();
         if let Some(offset) = offset {
-            let applied = index.apply(file, offset, batch.records(), Origin::Append);
+            let origin = Origin::Append { block_checksums: &batch.block_checksums };
+            let applied = index.apply(file, offset, batch.records(), origin);
             applied.expect("records decode as they were encoded");
         }
         self.live_extents = index.files.get(&file).map_or(0, |usage| usage.extents.len() as u64);
