@@ -1,6 +1,5 @@
 //! A connection's hold on its session: starting, resuming or taking it over.
 
-use std::mem;
 use std::sync::Arc;
 
 use ferrymq_access::Right;
@@ -163,9 +162,6 @@ impl Attachment {
         }
         state.expires_at = None;
         state.timer = None;
-        if mem::take(&mut state.has_entries_in_doubt) {
-            state.is_logged_as_endless = false;
-        }
         let mut locked = LockedSession { key: &key, state, connection: &mut connection };
         let restored = lease.as_ref().map_or(Ok(()), |lease| locked.restore_subscriptions(lease));
         if restored.is_ok() {

@@ -18,7 +18,7 @@ use crate::session::key::SessionKey;
 use crate::session::locked::LockedSession;
 use crate::session::map::SessionMap;
 use crate::session::ownership::{SessionGuard, SessionOwnership};
-use crate::session::state::{Session, SessionInner, SessionState};
+use crate::session::state::{LoggedLifetime, Session, SessionInner, SessionState};
 use crate::session::subscriptions::TopicFilter;
 
 pub struct Sessions {
@@ -206,7 +206,11 @@ impl Sessions {
         connection.gateway.shut_down().await;
         let state = &mut session.lock().state;
         state.logged = state.logged.max(connection.gateway.tickets.appended);
-        state.has_entries_in_doubt = connection.gateway.tickets.has_promises_in_doubt();
+        if state.logged_lifetime == LoggedLifetime::Endless
+            && connection.gateway.tickets.has_promises_in_doubt()
+        {
+            state.logged_lifetime = LoggedLifetime::EndlessInDoubt;
+        }
     }
 
     /// Publishes the will and ends the session, if their times have come. Returns whether it has
@@ -245,10 +249,10 @@ impl Sessions {
         let mut batch = Batch::default();
         {
             let state = &mut session.lock().state;
-            if state.expires_at.is_none() || !state.is_logged_as_endless {
+            if state.expires_at.is_none() || state.logged_lifetime == LoggedLifetime::Timed {
                 return;
             }
-            state.is_logged_as_endless = false;
+            state.logged_lifetime = LoggedLifetime::Timed;
             state.save_lifetime(&key, &mut batch.queues.records);
         }
         batch.apply(&self.core, self.core.now()).finish().await;

@@ -44,11 +44,7 @@ pub(super) struct SessionState {
     pub expiry: u32,
     /// When the session ends. `None` while a client is connected.
     pub expires_at: Option<Timestamp>,
-    /// Whether the session's entry says that it lasts for ever, and gives no time. Coming and going
-    /// then need not be logged.
-    pub is_logged_as_endless: bool,
-    /// Whether the last connection ended before it knew that all it had logged was committed.
-    pub has_entries_in_doubt: bool,
+    pub logged_lifetime: LoggedLifetime,
     pub subscriptions: Subscriptions,
     /// The ids of QoS 2 publications that the client has not yet released. One whose outcome was
     /// pending has that with it, and does not count if it fails.
@@ -62,6 +58,18 @@ pub(super) struct SessionState {
     pub timer: Option<Box<Timer>>,
     /// All that earlier connections did is safe once this commits.
     pub logged: Position,
+}
+
+/// What a session's entry says of how long the session lasts.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(super) enum LoggedLifetime {
+    /// It gives a time or an interval, or there is no entry.
+    #[default]
+    Timed,
+    /// It says "for ever" and gives no time, so coming and going need not be logged.
+    Endless,
+    /// It was logged as endless by a connection that ended before it knew of the commit.
+    EndlessInDoubt,
 }
 
 /// The part of a session that lasts only as long as a connection.
@@ -180,7 +188,8 @@ impl SessionState {
 
     /// Logs how long the session lasts, unless its entry says all that a restart needs.
     pub(super) fn save_lifetime(&mut self, key: &SessionKey, records: &mut Records) {
-        if !self.is_stored || (self.expiry == FOREVER && self.is_logged_as_endless) {
+        let is_logged = self.expiry == FOREVER && self.logged_lifetime == LoggedLifetime::Endless;
+        if !self.is_stored || is_logged {
             return;
         }
         let mut value = Vec::new();
@@ -188,7 +197,13 @@ impl SessionState {
         value.put_u64(self.expires_at.unwrap_or_default().0);
         records.put(&key.entry_key(EntryKind::Session), &value);
         records.allow_waiting();
-        self.is_logged_as_endless = self.expiry == FOREVER && self.expires_at.is_none();
+        self.note_logged_lifetime();
+    }
+
+    fn note_logged_lifetime(&mut self) {
+        let is_endless = self.expiry == FOREVER && self.expires_at.is_none();
+        self.logged_lifetime =
+            if is_endless { LoggedLifetime::Endless } else { LoggedLifetime::Timed };
     }
 
     pub(super) fn erase(&self, key: &SessionKey, records: &mut Records) {
@@ -217,7 +232,7 @@ impl SessionState {
                 self.expiry = entry.value.u32()?;
                 self.expires_at =
                     Some(Timestamp(entry.value.u64()?)).filter(|expires_at| expires_at.0 > 0);
-                self.is_logged_as_endless = self.expiry == FOREVER && self.expires_at.is_none();
+                self.note_logged_lifetime();
             }
             EntryKind::Subscription => {
                 self.subscriptions
