@@ -5,7 +5,7 @@ use ferrymq_message::{Message, Timestamp};
 use ferrymq_queue::{AppliedLocally, DeferredEffects, QueueContext};
 use ferrymq_store::{Appended, Records};
 
-use crate::batch::{Applied, Applying, Batch};
+use crate::batch::{Applied, ApplyResult, Batch};
 use crate::core::Core;
 use crate::dead_letter::rejected::add_rejected;
 use crate::delayed::message::DelayedMessage;
@@ -13,14 +13,14 @@ use crate::replication::RETRY_AFTER;
 
 impl Batch {
     #[inline]
-    pub(crate) fn apply(mut self, core: &Core, now: Timestamp) -> Applying {
+    pub(crate) fn apply(mut self, core: &Core, now: Timestamp) -> ApplyResult {
         if let Some(applying) = core.replication.forward(&mut self, now) {
             return applying;
         }
         if self.moves_rejected {
             add_rejected(core, &mut self, now);
         }
-        Applying::Done(self.apply_in(&core.context, core, now))
+        ApplyResult::Done(self.apply_in(&core.context, core, now))
     }
 
     /// Applies a batch whose queues all run in `context`, and does all that follows from it.

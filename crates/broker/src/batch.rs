@@ -65,13 +65,13 @@ impl Batch {
     }
 }
 
-pub enum Applying {
+pub enum ApplyResult {
     Done(Applied),
     /// Parts of the batch wait for other parts to commit. Later batches must not overtake them.
     InStages(Pending<Applied>),
 }
 
-impl Applying {
+impl ApplyResult {
     pub async fn finish(self) -> Applied {
         match self {
             Self::Done(applied) => applied,

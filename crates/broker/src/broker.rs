@@ -81,7 +81,7 @@ impl Broker {
             cluster_name: settings.cluster_name.clone(),
         };
         let catalog = Arc::new(Catalog::new(catalog_settings, timers.clone()));
-        let connections = Arc::new(Connections::new(ids.boot(), timers.clone()));
+        let connections = Arc::new(Connections::new(ids.boot_id(), timers.clone()));
         let core = Arc::new_cyclic(|this: &Weak<Core>| {
             let context = Arc::new(QueueContext::new(pool.clone(), timers.clone(), this.clone()));
             let core = this.clone();
@@ -153,6 +153,6 @@ fn delivered_marks(catalog: &Catalog) -> Vec<u8> {
     let definitions = catalog.read();
     let queues = definitions.queues.values().filter_map(QueueHandle::as_local);
     StoredQueues::write_delivered_marks(
-        queues.filter(|it| it.survives_restart()).flat_map(LocalQueue::delivery_marks),
+        queues.filter(|it| it.survives_restart()).flat_map(LocalQueue::first_undelivered_by_lane),
     )
 }

@@ -36,7 +36,7 @@ mod tap_reader;
 
 pub use self::admin::Administration;
 pub use self::alarms::{Alarm, Alarms, ResourceMonitor};
-pub use self::batch::{Applied, Applying, Batch, RoomCheck};
+pub use self::batch::{Applied, ApplyResult, Batch, RoomCheck};
 pub use self::broker::{Broker, BrokerSetup};
 pub use self::claim::Claim;
 pub use self::connections::Connections;
@@ -68,7 +68,7 @@ pub use self::session::locked::LockedSession;
 pub use self::session::ownership::{SessionGuard, SessionOwnership};
 pub use self::session::pool::PoolingLog;
 pub use self::session::registry::Sessions;
-pub use self::session::sink::{PacketSink, Sending};
+pub use self::session::sink::{PacketSink, SendOptions};
 pub use self::session::subscriptions::{SendRetained, SubscriptionOptions, TopicFilter};
 pub use self::settings::Settings;
 pub use self::tap_reader::{TapReader, TapSpec};

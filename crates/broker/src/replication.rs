@@ -14,7 +14,7 @@ use ferrymq_queue::{LocalQueue, QueueHandle, QueueIdentity, QueueOperations, Que
 use ferrymq_store::{EntryValues, Records};
 use ferrymq_task::{Pending, Promise};
 
-use crate::batch::{Applying, Batch};
+use crate::batch::{ApplyResult, Batch};
 use crate::retained::key::RetainedKey;
 use crate::session::key::SessionKey;
 
@@ -65,7 +65,7 @@ pub trait Replication: Any + Send + Sync {
     fn is_remote(&self, batch: &Batch) -> bool;
 
     /// Takes the whole of `batch` if it [is remote](Self::is_remote).
-    fn forward(&self, batch: &mut Batch, now: Timestamp) -> Option<Applying>;
+    fn forward(&self, batch: &mut Batch, now: Timestamp) -> Option<ApplyResult>;
 
     /// As [`forward`](Self::forward), for dead letters from `source`. The promise says whether they
     /// have arrived.

@@ -10,7 +10,7 @@ use ferrymq_store::{EntryRead, EntryValues, LocalLog, Records};
 use ferrymq_task::{KeyedLock, Pending, Promise, ready};
 use futures_channel::oneshot;
 
-use crate::batch::{Applying, Batch};
+use crate::batch::{ApplyResult, Batch};
 use crate::replication::{Replication, StorageKind, StorageLayout, WriteLease};
 use crate::retained::key::RetainedKey;
 use crate::session::key::SessionKey;
@@ -65,7 +65,7 @@ impl Replication for Standalone {
         false
     }
 
-    fn forward(&self, _: &mut Batch, _: Timestamp) -> Option<Applying> {
+    fn forward(&self, _: &mut Batch, _: Timestamp) -> Option<ApplyResult> {
         None
     }
 

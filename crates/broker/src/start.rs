@@ -44,7 +44,7 @@ impl Broker {
             // These are read by whoever opens the broker.
             EntryKind::Seeded | EntryKind::Progress | EntryKind::Node => Ok(()),
             EntryKind::Delivered => stored.read_delivered_marks(entry.value),
-            EntryKind::Lifetimes | EntryKind::Attempts => stored.read_queue_state(entry),
+            EntryKind::Lifetimes | EntryKind::RequeueCounts => stored.read_queue_state(entry),
             EntryKind::Claim
             | EntryKind::Parameter
             | EntryKind::User

@@ -27,10 +27,10 @@ impl IdSource {
 
     /// 22 URL-safe characters that nobody can guess.
     pub fn unique_name(&self) -> String {
-        BASE64_URL_SAFE_NO_PAD.encode(self.unguessable::<16>())
+        BASE64_URL_SAFE_NO_PAD.encode(self.random_bytes::<16>())
     }
 
-    pub fn boot(&self) -> u64 {
+    pub fn boot_id(&self) -> u64 {
         self.boot
     }
 
@@ -38,7 +38,7 @@ impl IdSource {
         Id { boot: self.boot, serial: self.next_serial.fetch_add(1, Ordering::Relaxed) }
     }
 
-    pub fn unguessable<const N: usize>(&self) -> [u8; N] {
+    pub fn random_bytes<const N: usize>(&self) -> [u8; N] {
         derive(&self.secret, self.new_id().serial)
     }
 }

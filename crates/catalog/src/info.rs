@@ -55,12 +55,12 @@ pub struct BindingInfo {
     pub arguments: TableBuf,
 }
 
-pub struct Grant {
+pub struct UserPermissions {
     pub user: Arc<str>,
     pub permissions: Permissions,
 }
 
-pub struct TopicGrant {
+pub struct UserTopicPermissions {
     pub user: Arc<str>,
     pub exchange: Arc<str>,
     pub permissions: TopicPermissions,
@@ -99,17 +99,19 @@ impl Catalog {
         self.in_vhost(name, |vhost| Some(self.vhost_info(vhost)))
     }
 
-    pub fn grants(&self, vhost: &str) -> Vec<Grant> {
+    pub fn permissions(&self, vhost: &str) -> Vec<UserPermissions> {
         self.in_vhost(vhost, |vhost| {
-            let grants = vhost.permissions.iter();
-            grants.map(|(user, it)| Grant { user: user.clone(), permissions: it.clone() }).collect()
+            let entries = vhost.permissions.iter();
+            entries
+                .map(|(user, it)| UserPermissions { user: user.clone(), permissions: it.clone() })
+                .collect()
         })
     }
 
-    pub fn topic_grants(&self, vhost: &str) -> Vec<TopicGrant> {
+    pub fn topic_permissions(&self, vhost: &str) -> Vec<UserTopicPermissions> {
         self.in_vhost(vhost, |vhost| {
             let of_users = vhost.topic_permissions.iter().flat_map(|(user, by_exchange)| {
-                by_exchange.iter().map(|(exchange, permissions)| TopicGrant {
+                by_exchange.iter().map(|(exchange, permissions)| UserTopicPermissions {
                     user: user.clone(),
                     exchange: exchange.clone(),
                     permissions: permissions.clone(),

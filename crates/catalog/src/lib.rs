@@ -37,7 +37,8 @@ pub use self::exchange_spec::{ExchangeKind, ExchangeSpec};
 pub use self::generations::{Dependency, Generations};
 pub use self::ids::{IdSource, NodeId};
 pub use self::info::{
-    BindingInfo, ExchangeInfo, Grant, PARAMETER_VALUE, QueueTotals, TopicGrant, VhostInfo,
+    BindingInfo, ExchangeInfo, PARAMETER_VALUE, QueueTotals, UserPermissions, UserTopicPermissions,
+    VhostInfo,
 };
 pub use self::mqtt_queues::{
     MQTT_SHARED, SessionQueue, group_queue_name, is_group_queue, owns_queue, session_of_queue,

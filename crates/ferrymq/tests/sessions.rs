@@ -33,7 +33,7 @@ fn machine() -> Machine {
 }
 
 fn depth(machine: &Machine, queue: &str) -> u64 {
-    at_once(machine.gateway().count_queue(queue)).unwrap().messages
+    at_once(machine.gateway().declare_queue_passive(queue)).unwrap().messages
 }
 
 fn amqp_publish() -> Vec<u8> {

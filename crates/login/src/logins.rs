@@ -123,7 +123,7 @@ impl Logins {
 
     /// Hashes a new password. With Argon2id that takes tens of milliseconds.
     pub fn hash_password(&self, password: &[u8]) -> PasswordHash {
-        PasswordHash::new(self.settings.password_hashing, self.ids.unguessable(), password)
+        PasswordHash::new(self.settings.password_hashing, self.ids.random_bytes(), password)
     }
 
     async fn log_in_with_token(&self, token: &[u8]) -> Result<Principal, LoginError> {

@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, HashMap};
 use std::num::NonZeroU32;
 
-use ferrymq_broker::{Gateway, OutgoingPublish, PacketSink, Sending, Ticket};
+use ferrymq_broker::{Gateway, OutgoingPublish, PacketSink, SendOptions, Ticket};
 use ferrymq_message::{Message, Timestamp};
 use ferrymq_net::{Ack, Body, Outbox, Output, ReplyKind};
 use ferrymq_task::Promise;
@@ -151,16 +151,16 @@ impl PacketSink for Deliveries<'_, '_> {
     }
 
     #[inline]
-    fn publish(&mut self, publication: &OutgoingPublish, sending: Sending) -> bool {
+    fn publish(&mut self, publication: &OutgoingPublish, options: SendOptions) -> bool {
         let OutgoingPublish { message, topic, qos, retain, subscription_ids } = publication;
         let flags =
-            if sending.duplicate { DUPLICATE } else { 0 } | (*qos as u8) << 1 | u8::from(*retain);
-        self.send(message, topic.as_deref(), flags, subscription_ids, sending)
+            if options.duplicate { DUPLICATE } else { 0 } | (*qos as u8) << 1 | u8::from(*retain);
+        self.send(message, topic.as_deref(), flags, subscription_ids, options)
     }
 
     #[inline]
     fn publish_plain(&mut self, message: &Message, now: Timestamp) -> bool {
-        self.send(message, None, 0, &[], Sending { id: 0, duplicate: false, after: None, now })
+        self.send(message, None, 0, &[], SendOptions { id: 0, duplicate: false, after: None, now })
     }
 
     fn send_pubrel(&mut self, id: u16) {
@@ -176,7 +176,7 @@ impl Deliveries<'_, '_> {
         topic: Option<&str>,
         flags: u8,
         ids: &[NonZeroU32],
-        sending: Sending,
+        options: SendOptions,
     ) -> bool {
         let foreign_topic;
         let topic = match topic.map(str::as_bytes).or(message.mqtt_topic()) {
@@ -186,16 +186,16 @@ impl Deliveries<'_, '_> {
                 foreign_topic.as_bytes()
             }
         };
-        let publish = Publish { flags, topic, id: sending.id, properties: &[], message };
+        let publish = Publish { flags, topic, id: options.id, properties: &[], message };
         if self.writer.encoder.version == Version::V5 {
             self.properties.clear();
-            put_message_properties(message, sending.now, &mut self.properties);
+            put_message_properties(message, options.now, &mut self.properties);
             for id in ids {
                 put_property(&mut self.properties, SUBSCRIPTION_ID, Value::Number(id.get()));
             }
         }
-        (self.writer.aliases.is_some() && self.write_with_alias(publish, sending.after))
-            || self.write(publish, sending.after)
+        (self.writer.aliases.is_some() && self.write_with_alias(publish, options.after))
+            || self.write(publish, options.after)
     }
 
     /// Returns false if there is no alias to be had, or no room for one.

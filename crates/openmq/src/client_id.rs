@@ -64,7 +64,7 @@ impl ClientIds {
             self.0.lock().entry(id.name.clone()).and_modify(|it| it.claim = Some(claim));
         } else if sharing == Sharing::Exclusive
             || IS_UNSHARED
-                .ask_others(broker, &id.name)
+                .call_others(broker, &id.name)
                 .find(|is_unshared| *is_unshared)
                 .await
                 .is_some()

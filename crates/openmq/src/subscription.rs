@@ -77,7 +77,7 @@ impl Client {
     /// Deletes a durable subscription, with its messages.
     pub(crate) async fn unsubscribe(&mut self, name: &str) -> Result<(), OpenMqError> {
         let queue = subscription_queue::named(DURABLE, self.client_id().unwrap_or_default(), name);
-        match self.gateway.count_queue(&queue).await {
+        match self.gateway.declare_queue_passive(&queue).await {
             Err(refusal) if refusal.kind == RefusalKind::Unavailable => Err(refusal.into()),
             Err(_) => {
                 Err(Status::NotFound

@@ -29,8 +29,8 @@ const TIMED_GROUPS: u32 = 16;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum ConsumerRole {
-    Subscriber,
-    /// A subscriber that waits to become the single active one.
+    Active,
+    /// A consumer that waits to become the single active one.
     Standby,
     /// A `basic.get`, which wants one message or to hear that there is none.
     Get,
@@ -118,7 +118,7 @@ impl Consumer {
             spec: options.spec,
             connection,
             tag,
-            role: if options.is_get { ConsumerRole::Get } else { ConsumerRole::Subscriber },
+            role: if options.is_get { ConsumerRole::Get } else { ConsumerRole::Active },
             priority: options.priority,
             cursor: cursor.map(Box::new),
             awaits_page: false,
@@ -153,9 +153,10 @@ impl Consumer {
         self.extras.get_or_insert_default().timed_out = Some(timeout);
     }
 
+    /// Whether the consumer is active or on standby, and so is one that the queue counts.
     #[inline]
-    pub(crate) fn is_subscriber(&self) -> bool {
-        matches!(self.role, ConsumerRole::Subscriber | ConsumerRole::Standby)
+    pub(crate) fn is_registered(&self) -> bool {
+        matches!(self.role, ConsumerRole::Active | ConsumerRole::Standby)
     }
 
     /// The weight of all that the consumer holds, in its buffer or unacked.

@@ -38,20 +38,20 @@ impl Consumers {
     }
 
     #[inline]
-    pub(crate) fn subscribers(&self) -> u32 {
-        self.count(Consumer::is_subscriber, RoundRobin::subscribers)
+    pub(crate) fn registered(&self) -> u32 {
+        self.count(Consumer::is_registered, RoundRobin::registered)
     }
 
-    /// Whether there is a subscriber or a get.
+    /// Whether there is a registered consumer or a get.
     #[inline]
     pub(crate) fn has_consumers(&self) -> bool {
-        self.subscribers() + self.gets() > 0
+        self.registered() + self.gets() > 0
     }
 
     /// Whether some consumer takes whatever is next, with no cursor of its own.
     #[inline]
     pub(crate) fn has_head_consumers(&self) -> bool {
-        self.subscribers() + self.gets() > self.cursors()
+        self.registered() + self.gets() > self.cursors()
     }
 
     #[inline]
@@ -72,13 +72,13 @@ impl Consumers {
     }
 
     pub(crate) fn is_exclusive(&self) -> bool {
-        self.sole_subscriber().is_some_and(|it| it.spec.exclusive)
+        self.sole_registered().is_some_and(|it| it.spec.exclusive)
     }
 
-    /// Whether the only subscriber would rather lose messages than have more than `ready` wait.
+    /// Whether the only registered consumer would rather lose messages than have more than `ready` wait.
     #[inline]
     pub(crate) fn drops_when_stalled(&self, ready: u64) -> bool {
-        self.sole_subscriber().is_some_and(|consumer| {
+        self.sole_registered().is_some_and(|consumer| {
             (1..=ready).contains(&consumer.spec.drop_when_stalled_above.into())
                 && consumer.waker.inbox.is_stalled()
         })
@@ -153,7 +153,7 @@ impl Consumers {
         Some((slot, need))
     }
 
-    /// `single_active` says whether only one subscriber of the queue is served at a time.
+    /// `single_active` says whether only one consumer of the queue is served at a time.
     pub(crate) fn add(&mut self, consumer: Consumer, single_active: bool) -> ConsumerSlot {
         let Some(attached) = self.0.take() else {
             let members = Members::One(consumer);
@@ -267,8 +267,8 @@ impl Consumers {
     }
 
     #[inline]
-    fn sole_subscriber(&self) -> Option<&Consumer> {
-        self.one().filter(|it| it.is_subscriber()).or_else(|| self.many()?.sole_subscriber())
+    fn sole_registered(&self) -> Option<&Consumer> {
+        self.one().filter(|it| it.is_registered()).or_else(|| self.many()?.sole_registered())
     }
 
     /// How many consumers are of some kind, which a round robin keeps count of.

@@ -48,7 +48,7 @@ impl QueueState {
     pub(crate) fn info(&self, queue: &QueueIdentity, now: Timestamp) -> QueueInfo {
         let unacked_bytes = self.unacked_bytes();
         let with_capacity =
-            self.consumers.with_capacity().filter(|it| it.role == ConsumerRole::Subscriber);
+            self.consumers.with_capacity().filter(|it| it.role == ConsumerRole::Active);
         QueueInfo {
             stats: self.meter.read(now, self.gauges()),
             ready_bytes: self.ready_bytes(),
@@ -57,7 +57,7 @@ impl QueueState {
             waiting_bytes: self.waiting_bytes(),
             unacked_bytes,
             memory: (size_of::<Self>() + self.ready_memory()) as u64 + unacked_bytes,
-            consumers: self.consumers.subscribers(),
+            consumers: self.consumers.registered(),
             consumers_with_capacity: with_capacity.count() as u32,
             is_here: true,
             ..QueueInfo::without_stats(queue, &self.rules)
@@ -72,7 +72,7 @@ impl QueueState {
             tag: consumer.tag.clone(),
             spec: consumer.spec,
             arguments: consumer.arguments(),
-            is_active: consumer.is_subscriber(),
+            is_active: consumer.is_registered(),
             is_standby: consumer.role == ConsumerRole::Standby,
             unacked: consumer.unacked_len(),
         };

@@ -13,7 +13,7 @@ pub struct Delivery {
     pub priority: u8,
     pub seq: u64,
     /// How often the message has been requeued.
-    pub attempts: u32,
+    pub requeues: u32,
     pub redelivered: bool,
     /// Whether the log holds the message for this queue, and has to be told when it leaves.
     pub logged: bool,
@@ -23,12 +23,12 @@ impl Delivery {
     /// Whether the log may have the message, or a count of its deliveries.
     #[inline]
     pub(crate) fn may_be_in_log(&self) -> bool {
-        self.logged || self.attempts > 0
+        self.logged || self.requeues > 0
     }
 
     #[inline]
     pub(crate) fn new(message: Message, priority: u8, seq: u64) -> Self {
-        Self { message, priority, seq, attempts: 0, redelivered: false, logged: false }
+        Self { message, priority, seq, requeues: 0, redelivered: false, logged: false }
     }
 
     /// A message that has been read from the log.
@@ -45,7 +45,7 @@ impl Delivery {
     /// How often the message has been delivered, including this time. After a crash the earlier
     /// times may count as one.
     pub fn delivery_count(&self) -> u32 {
-        self.attempts.max(self.redelivered.into()).saturating_add(1)
+        self.requeues.max(self.redelivered.into()).saturating_add(1)
     }
 
     /// No other message of the queue has the same position.

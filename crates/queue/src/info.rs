@@ -49,7 +49,7 @@ pub struct ConsumerInfo {
     pub tag: Box<[u8]>,
     pub spec: ConsumerSpec,
     pub arguments: TableBuf,
-    /// Whether the consumer is a subscriber. If not, it is a get, or it was cancelled and still
+    /// Whether the consumer is registered. If not, it is a get, or it was cancelled and still
     /// holds messages.
     pub is_active: bool,
     /// Whether the consumer waits to become the single active consumer.

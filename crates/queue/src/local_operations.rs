@@ -75,7 +75,7 @@ impl QueueOperations for LocalQueue {
     ) -> Result<AddedConsumer, Refusal> {
         let (slot, _) = self.run(|queue, effects| {
             let is_taken = queue.consumers.is_exclusive()
-                || (options.spec.exclusive && queue.consumers.subscribers() > 0);
+                || (options.spec.exclusive && queue.consumers.registered() > 0);
             if queue.is_deleted {
                 Err(self.resource().not_found())
             } else if is_taken && !options.is_get {
@@ -95,8 +95,8 @@ impl QueueOperations for LocalQueue {
         match self.0.kind {
             QueueType::Classic => {}
             QueueType::Quorum => {
-                for delivery in deliveries.make_own().iter_mut().filter(|it| it.attempts > 0) {
-                    let count = Value::Integer(delivery.attempts.into());
+                for delivery in deliveries.make_own().iter_mut().filter(|it| it.requeues > 0) {
+                    let count = Value::Integer(delivery.requeues.into());
                     delivery.message = delivery.message.with_header("x-delivery-count", count);
                 }
             }
@@ -125,7 +125,7 @@ impl QueueOperations for LocalQueue {
     fn cancel(&self, slot: ConsumerSlot) -> Cancelled {
         let (should_auto_delete, position) = self.run(|queue, effects| {
             queue.cancel(slot, effects.uptime);
-            self.spec.auto_delete && queue.has_lost_all_subscribers()
+            self.spec.auto_delete && queue.has_lost_all_consumers()
         });
         Cancelled { should_auto_delete, position }
     }
@@ -135,7 +135,7 @@ impl QueueOperations for LocalQueue {
             queue.cancel(slot, effects.uptime);
             queue.settle(slot, EVERY_SERIAL, Outcome::Requeue, effects);
             queue.consumers.remove(slot);
-            self.spec.auto_delete && queue.has_lost_all_subscribers()
+            self.spec.auto_delete && queue.has_lost_all_consumers()
         });
         Cancelled { should_auto_delete, position }
     }
@@ -287,8 +287,8 @@ impl LocalQueue {
     }
 
     /// For each lane, where its undelivered messages start.
-    pub fn delivery_marks(&self) -> Vec<(Id, u64)> {
-        self.inspect(|queue| queue.delivery_marks(self.id))
+    pub fn first_undelivered_by_lane(&self) -> Vec<(Id, u64)> {
+        self.inspect(|queue| queue.first_undelivered_by_lane(self.id))
     }
 
     /// About how much has to be read to measure the queue.

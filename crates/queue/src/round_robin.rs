@@ -18,12 +18,12 @@ pub(crate) struct RoundRobin {
     turns: VecDeque<ConsumerSlot>,
     /// The consumers that have a [`ReadCursor`], first the one that has waited longest for a read.
     with_cursor: VecDeque<ConsumerSlot>,
-    /// In a queue with a single active consumer, the other subscribers, oldest first.
+    /// In a queue with a single active consumer, the other registered ones, oldest first.
     standby: Option<VecDeque<ConsumerSlot>>,
-    subscribers: u32,
+    registered: u32,
     gets: u32,
-    /// The subscriber, if it is the only one there has been since the queue last had none.
-    sole_subscriber: Option<ConsumerSlot>,
+    /// The registered consumer, if it is the only one there has been since the queue last had none.
+    sole_registered: Option<ConsumerSlot>,
     /// The weight of all that the consumers hold.
     weight: usize,
 }
@@ -38,8 +38,8 @@ impl RoundRobin {
     }
 
     #[inline]
-    pub(crate) fn subscribers(&self) -> u32 {
-        self.subscribers
+    pub(crate) fn registered(&self) -> u32 {
+        self.registered
     }
 
     #[inline]
@@ -58,8 +58,8 @@ impl RoundRobin {
     }
 
     #[inline]
-    pub(crate) fn sole_subscriber(&self) -> Option<&Consumer> {
-        self.get(self.sole_subscriber?)
+    pub(crate) fn sole_registered(&self) -> Option<&Consumer> {
+        self.get(self.sole_registered?)
     }
 
     #[inline]
@@ -122,13 +122,13 @@ impl RoundRobin {
         let slot = ConsumerSlot(self.slots.vacant_key());
         if consumer.role == ConsumerRole::Get {
             self.gets += 1;
-        } else if consumer.is_subscriber() {
-            if let Some(standby) = self.standby.as_mut().filter(|_| self.subscribers > 0) {
+        } else if consumer.is_registered() {
+            if let Some(standby) = self.standby.as_mut().filter(|_| self.registered > 0) {
                 consumer.role = ConsumerRole::Standby;
                 standby.push_back(slot);
             }
-            self.sole_subscriber = (self.subscribers == 0).then_some(slot);
-            self.subscribers += 1;
+            self.sole_registered = (self.registered == 0).then_some(slot);
+            self.registered += 1;
         }
         if consumer.cursor.is_some() {
             self.with_cursor.push_back(slot);
@@ -142,7 +142,7 @@ impl RoundRobin {
     /// Stops dispatching to a consumer.
     pub(crate) fn cancel(&mut self, slot: ConsumerSlot) {
         let consumer = &mut self.slots[slot.0];
-        self.subscribers -= u32::from(consumer.is_subscriber());
+        self.registered -= u32::from(consumer.is_registered());
         self.gets -= u32::from(consumer.role == ConsumerRole::Get);
         let role = mem::replace(&mut consumer.role, ConsumerRole::Cancelled);
         let is_another = |it: &ConsumerSlot| *it != slot;
@@ -152,12 +152,12 @@ impl RoundRobin {
         if consumer.cursor.take().is_some() {
             self.with_cursor.retain(is_another);
         }
-        self.sole_subscriber = self.sole_subscriber.filter(is_another);
+        self.sole_registered = self.sole_registered.filter(is_another);
         match (role, &mut self.standby) {
             (ConsumerRole::Standby, Some(standby)) => standby.retain(is_another),
-            (ConsumerRole::Subscriber, Some(standby)) => {
+            (ConsumerRole::Active, Some(standby)) => {
                 if let Some(successor) = standby.pop_front() {
-                    self.update(successor, |it| it.role = ConsumerRole::Subscriber);
+                    self.update(successor, |it| it.role = ConsumerRole::Active);
                 }
             }
             _ => {}

@@ -45,7 +45,7 @@ pub(crate) struct QueueState {
     /// When the queue was last declared, or last had a consumer.
     pub last_used: Uptime,
     pub meter: QueueMeter,
-    has_lost_subscriber: bool,
+    has_lost_consumer: bool,
     pub is_deleted: bool,
 }
 
@@ -78,7 +78,7 @@ impl QueueState {
             is_reading: false,
             last_used: now,
             meter: QueueMeter::default(),
-            has_lost_subscriber: false,
+            has_lost_consumer: false,
             is_deleted: false,
         }
     }
@@ -90,9 +90,9 @@ impl QueueState {
         }
     }
 
-    pub(crate) fn delivery_marks(&self, id: Id) -> Vec<(Id, u64)> {
+    pub(crate) fn first_undelivered_by_lane(&self, id: Id) -> Vec<(Id, u64)> {
         match &self.contents {
-            Contents::Backlog(backlog) => backlog.delivery_marks(id).collect(),
+            Contents::Backlog(backlog) => backlog.first_undelivered_by_lane(id).collect(),
             Contents::Stream(_) => Vec::new(),
         }
     }
@@ -103,7 +103,7 @@ impl QueueState {
             Contents::Backlog(backlog) => backlog.len(),
             Contents::Stream(stream) => stream.len(),
         };
-        QueueCounts { messages, consumers: self.consumers.subscribers() }
+        QueueCounts { messages, consumers: self.consumers.registered() }
     }
 
     pub(crate) fn has_room(&self, count: u64, bytes: u64) -> bool {
@@ -269,7 +269,7 @@ impl QueueState {
                 .map(ReadCursor::Selection),
         };
         if let Some(backlog) = self.backlog() {
-            backlog.note_interest(now);
+            backlog.mark_active(now);
         }
         let consumer = Consumer::new(waker, options, cursor, first_serial);
         self.consumers.add(consumer, spec.has_single_active_consumer())
@@ -398,9 +398,9 @@ impl QueueState {
         }
     }
 
-    /// Whether the queue has had a subscriber, and has none now.
-    pub(crate) fn has_lost_all_subscribers(&self) -> bool {
-        self.has_lost_subscriber && self.consumers.subscribers() == 0 && !self.is_deleted
+    /// Whether the queue has had a registered consumer, and has none now.
+    pub(crate) fn has_lost_all_consumers(&self) -> bool {
+        self.has_lost_consumer && self.consumers.registered() == 0 && !self.is_deleted
     }
 
     /// Stops dispatching to a consumer, and takes back its buffer.
@@ -409,7 +409,7 @@ impl QueueState {
         if consumer.role != ConsumerRole::Cancelled {
             self.last_used = now;
         }
-        self.has_lost_subscriber |= consumer.is_subscriber();
+        self.has_lost_consumer |= consumer.is_registered();
         self.consumers.cancel(slot);
         self.take_back_buffer(slot);
     }

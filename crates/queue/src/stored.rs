@@ -6,14 +6,14 @@ use std::collections::BTreeMap;
 use ferrymq_message::codec::{Cursor, Malformed, Put};
 use ferrymq_store::{Backlog, Entry, EntryKind, Id, Records};
 
-use crate::attempts::attempts_key;
 use crate::lane_id::{lane_id, split_lane_id};
+use crate::requeue_counts::requeue_counts_key;
 
 /// What the log holds of one queue.
 #[derive(Default)]
 pub struct StoredQueue {
     pub(crate) lanes: Vec<StoredLane>,
-    pub(crate) attempts: Vec<StoredAttempts>,
+    pub(crate) requeue_counts: Vec<StoredRequeueCount>,
     /// Whether the queue has a [`EntryKind::Lifetimes`] entry.
     pub(crate) has_ttls: bool,
 }
@@ -26,7 +26,7 @@ pub(crate) struct StoredLane {
 }
 
 /// How often one message has been requeued.
-pub(crate) struct StoredAttempts {
+pub(crate) struct StoredRequeueCount {
     pub priority: u8,
     pub seq: u64,
     pub count: u32,
@@ -37,8 +37,8 @@ impl StoredQueue {
         for lane in self.lanes {
             records.settle(lane_id(queue, lane.priority), lane.backlog.seqs);
         }
-        for StoredAttempts { priority, seq, .. } in self.attempts {
-            records.delete(&attempts_key(lane_id(queue, priority), seq));
+        for StoredRequeueCount { priority, seq, .. } in self.requeue_counts {
+            records.delete(&requeue_counts_key(lane_id(queue, priority), seq));
         }
         if self.has_ttls {
             records.delete(&EntryKind::Lifetimes.key(&[&queue.to_bytes()]));
@@ -84,13 +84,13 @@ impl StoredQueues {
         Ok(())
     }
 
-    /// Reads an entry of [`EntryKind::Lifetimes`] or [`EntryKind::Attempts`].
+    /// Reads an entry of [`EntryKind::Lifetimes`] or [`EntryKind::RequeueCounts`].
     pub fn read_queue_state(&mut self, mut entry: Entry) -> Result<(), Malformed> {
         let (queue, priority) = split_lane_id(Id::decode(&mut Cursor::new(entry.key.bytes()?))?);
         let stored = self.0.entry(queue).or_default();
         match entry.kind {
             EntryKind::Lifetimes => stored.has_ttls = true,
-            _ => stored.attempts.push(StoredAttempts {
+            _ => stored.requeue_counts.push(StoredRequeueCount {
                 priority,
                 seq: Cursor::new(entry.key.bytes()?).u64()?,
                 count: entry.value.u32()?,

@@ -242,7 +242,7 @@ impl Calls {
 
     /// As [`notify`](Self::notify), with an answer. If there can be none, `on_response` is called
     /// at once.
-    pub(crate) fn call(
+    pub(crate) fn call_with_callback(
         &self,
         location: Location,
         request: Request,
@@ -265,13 +265,9 @@ impl Calls {
     }
 
     /// Sends a request at once. The answer is `None` if the location's owner changes or goes first.
-    pub(crate) fn ask_once(
-        &self,
-        location: Location,
-        request: Request,
-    ) -> Pending<Option<Response>> {
+    pub(crate) fn call(&self, location: Location, request: Request) -> Pending<Option<Response>> {
         let (sender, response) = oneshot::channel();
-        let call = self.call(location, request, |response| _ = sender.send(response));
+        let call = self.call_with_callback(location, request, |response| _ = sender.send(response));
         Box::pin(async {
             let _call = call;
             response.await.ok().flatten()
@@ -279,14 +275,14 @@ impl Calls {
     }
 
     /// Asks each new owner again, for up to [`MAX_WAIT`] in all.
-    pub(crate) async fn ask(
+    pub(crate) async fn call_with_retry(
         &self,
         placement: &Placement,
         request: impl Fn() -> Request,
     ) -> Option<Response> {
         let deadline = self.timers.uptime() + MAX_WAIT;
         while !self.is_halted() && self.timers.uptime() < deadline {
-            let response = self.ask_once(self.members.locate(placement)?, request());
+            let response = self.call(self.members.locate(placement)?, request());
             if let Some(response) = self.timers.timeout_at(deadline, response).await? {
                 return Some(response);
             }
@@ -469,7 +465,7 @@ mod tests {
         let calls = Calls::new(members.into(), sender.into(), Timers::new(Arc::new(SystemClock)));
         let shard = Location::Shard(0);
         let count_open = || calls.state.lock().locations[&shard].calls.len();
-        let response = calls.ask_once(shard, Request::Entries(Vec::new()));
+        let response = calls.call(shard, Request::Entries(Vec::new()));
         assert_eq!(count_open(), 1);
         drop(response);
         assert_eq!(count_open(), 0);

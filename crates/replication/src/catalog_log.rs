@@ -38,7 +38,7 @@ impl RecordLog {
         match entry.kind {
             EntryKind::Delivered
             | EntryKind::Lifetimes
-            | EntryKind::Attempts
+            | EntryKind::RequeueCounts
             | EntryKind::Prepared => Self::ThisNode,
             kind if EntryKind::OF_SESSIONS.contains(&kind) => {
                 let vhost = entry.name().unwrap_or_default();

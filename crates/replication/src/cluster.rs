@@ -45,7 +45,7 @@ pub struct Cluster {
     /// A client that connects here holds this until its session is here.
     pub(crate) acquisitions: KeyedLock<SessionKey>,
     /// The timer of the next look for sessions that no node has in its memory.
-    pub(crate) orphan_search: Mutex<Option<Timer>>,
+    pub(crate) unowned_session_search: Mutex<Option<Timer>>,
     /// The broker owns the cluster, so these are weak. They are set once it is made.
     pub(crate) broker: OnceLock<(Weak<Core>, Weak<Sessions>)>,
     pub(crate) this: Weak<Self>,
@@ -73,7 +73,7 @@ impl Cluster {
             open_shards: (0..shards).map(|_| Mutex::default()).collect(),
             rpc_handlers: RwLock::default(),
             acquisitions: KeyedLock::default(),
-            orphan_search: Mutex::default(),
+            unowned_session_search: Mutex::default(),
             broker: OnceLock::new(),
             this: this.clone(),
             transport,

@@ -209,7 +209,7 @@ impl Dispatcher {
             Request::HandOver { vhost, client_id } => {
                 let handover = self.handover();
                 self.core.timers.spawn_later(async move {
-                    if handover.give(&SessionKey { vhost, client_id }, caller.node).await {
+                    if handover.hand_over(&SessionKey { vhost, client_id }, caller.node).await {
                         caller.respond_once_edits_are_committed(Response::Yes);
                     } else {
                         caller.respond(Response::No);
@@ -247,7 +247,7 @@ impl Dispatcher {
             owner.probe_ownership();
         }
         if self.is_first {
-            self.core.timers.spawn_later(self.handover().adopt_orphans());
+            self.core.timers.spawn_later(self.handover().load_unowned_sessions());
         }
     }
 

@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::mem;
 use std::sync::Arc;
 
-use ferrymq_broker::{Applied, Applying, Batch, Core, MAX_WAIT, RoomCheck};
+use ferrymq_broker::{Applied, ApplyResult, Batch, Core, MAX_WAIT, RoomCheck};
 use ferrymq_message::Timestamp;
 use ferrymq_queue::{
     DeferredEffects, EnqueueOptions, Outcome, QueueHandle, QueueOperations, QueueType, RoutedRun,
@@ -66,9 +66,14 @@ pub(crate) fn has_remote_queues(batch: &Batch) -> bool {
     queues.any(|queue| queue.as_local().is_none())
 }
 
-pub(crate) fn forward_batch(cluster: &Cluster, mut batch: Batch, now: Timestamp) -> Applying {
+pub(crate) fn forward_batch(cluster: &Cluster, mut batch: Batch, now: Timestamp) -> ApplyResult {
     if let Some(check) = batch.room_check.take() {
-        return Applying::InStages(Box::pin(forward_if_room(cluster.shared(), *check, batch, now)));
+        return ApplyResult::InStages(Box::pin(forward_if_room(
+            cluster.shared(),
+            *check,
+            batch,
+            now,
+        )));
     }
     let mut forwarding = Forwarding::new(cluster, cluster.core(), &batch, now);
     let mut settlements = mem::take(&mut batch.queues.settlements);
@@ -90,7 +95,7 @@ pub(crate) fn forward_batch(cluster: &Cluster, mut batch: Batch, now: Timestamp)
         forwarding.note(shared);
     }
     if needs_order && forwarding.count_logs([&messages, &entries, &settlements]) > 1 {
-        return Applying::InStages(Box::pin(forwarding.apply_in_stages(
+        return ApplyResult::InStages(Box::pin(forwarding.apply_in_stages(
             messages,
             entries,
             settlements,
@@ -99,7 +104,7 @@ pub(crate) fn forward_batch(cluster: &Cluster, mut batch: Batch, now: Timestamp)
     messages.append(entries);
     messages.append(settlements);
     forwarding.apply(messages);
-    Applying::Done(forwarding.applied)
+    ApplyResult::Done(forwarding.applied)
 }
 
 /// For dead letters, which nobody takes back. The promise says whether they have arrived.

@@ -75,24 +75,24 @@ impl Handover {
 
     /// Ends the session's connection here, and gives it to `successor` once its shard has all that
     /// was done here. Returns false if `successor` has to ask again.
-    pub(crate) async fn give(&self, key: &SessionKey, successor: NodeId) -> bool {
+    pub(crate) async fn hand_over(&self, key: &SessionKey, successor: NodeId) -> bool {
         let guard = self.sessions.lock(key).await;
         // A client here gets the session first. Otherwise two nodes that both want it would pass it
         // back and forth, and neither would ever have it.
         if self.cluster.acquisitions.is_locked(key) {
             return false;
         }
-        self.sessions.evict(&guard).await;
+        self.sessions.unload(&guard).await;
         self.pass_claim(key, Some(successor)).await;
         true
     }
 
     /// Loads this node's part of the sessions whose nodes are gone, and those that it has the claim
     /// of but not in memory, so that their wills are published and they expire.
-    pub(crate) async fn adopt_orphans(self) {
+    pub(crate) async fn load_unowned_sessions(self) {
         // A shard that stays down is waited for only once, so that the others get their turn.
         let mut silent_shards = HashSet::new();
-        for key in self.find_orphans() {
+        for key in self.find_unowned_sessions() {
             let shard = self.shard_of(&key);
             if silent_shards.contains(&shard) {
                 continue;
@@ -108,7 +108,7 @@ impl Handover {
             }
         }
         if !silent_shards.is_empty() {
-            self.adopt_orphans_later();
+            self.load_unowned_sessions_later();
         }
     }
 
@@ -136,23 +136,23 @@ impl Handover {
             drop(guard);
             let request =
                 Request::HandOver { vhost: key.vhost.clone(), client_id: key.client_id.clone() };
-            let response = calls.ask_once(Location::Node(holder), request);
+            let response = calls.call(Location::Node(holder), request);
             match self.core.timers.timeout_at(deadline, response).await {
                 Some(Some(Response::No)) => self.core.timers.sleep(ASK_AGAIN_AFTER).await,
                 Some(_) if !calls.is_halted() => {}
                 _ => break,
             }
         }
-        self.adopt_orphans_later();
+        self.load_unowned_sessions_later();
         Err(RefusalKind::Unavailable
             .because("the cluster cannot hand over this client id's session now"))
     }
 
-    fn find_orphans(&self) -> Vec<SessionKey> {
+    fn find_unowned_sessions(&self) -> Vec<SessionKey> {
         let members = &self.cluster.members;
         let assigned_shards = members.assigned_shards();
         let definitions = self.core.catalog.read();
-        let mut orphans = Vec::new();
+        let mut unowned = Vec::new();
         for (claim, holder) in definitions.claims_under(ClaimKind::Session.key(&[])) {
             let Some([vhost, client_id]) = ClaimKind::Session.names(claim) else { continue };
             let is_for_this_node = match holder.filter(|it| members.contains(*it)) {
@@ -160,19 +160,19 @@ impl Handover {
                 None => assigned_shards[usize::from(members.shard_of(vhost, client_id))],
             };
             if is_for_this_node {
-                orphans.push(SessionKey { vhost: vhost.into(), client_id: client_id.into() });
+                unowned.push(SessionKey { vhost: vhost.into(), client_id: client_id.into() });
             }
         }
         drop(definitions);
-        orphans.retain(|key| !self.sessions.contains(key));
-        orphans
+        unowned.retain(|key| !self.sessions.contains(key));
+        unowned
     }
 
     /// A hand-over has failed, and may have left this node with a claim but not the session.
-    fn adopt_orphans_later(&self) {
+    fn load_unowned_sessions_later(&self) {
         let this = self.clone();
-        let adopt = move || this.core.timers.spawn(this.clone().adopt_orphans());
-        *self.cluster.orphan_search.lock() = Some(self.core.timers.after(MAX_WAIT, adopt));
+        let load = move || this.core.timers.spawn(this.clone().load_unowned_sessions());
+        *self.cluster.unowned_session_search.lock() = Some(self.core.timers.after(MAX_WAIT, load));
     }
 
     /// Loads a session for a client, who is about to change it.
@@ -202,7 +202,7 @@ impl Handover {
         }
         let request =
             || Request::Entries(EntryKind::OF_SESSIONS.map(|kind| key.entry_key(kind)).into());
-        let Some(Response::Entries(entries)) = self.ask_shard(key, request).await else {
+        let Some(Response::Entries(entries)) = self.call_shard(key, request).await else {
             return Err(LoadError::NoAnswer);
         };
         self.sessions.load(guard, &entries).await.map_err(|Malformed| {
@@ -223,8 +223,8 @@ impl Handover {
                 return Err(other);
             }
             edit.claim(claim, Some(members.own_id));
-            let is_orphan = holder.is_some_and(|it| it != members.own_id);
-            Ok(if is_orphan { Claimed::FromLostNode } else { Claimed::InOrder })
+            let is_unowned = holder.is_some_and(|it| it != members.own_id);
+            Ok(if is_unowned { Claimed::FromLostNode } else { Claimed::InOrder })
         };
         self.core.edit(take).await.0
     }
@@ -232,24 +232,28 @@ impl Handover {
     /// If this node holds the claim, gives it to `successor` or else gives it up.
     async fn pass_claim(&self, key: &SessionKey, successor: Option<NodeId>) {
         // The answer means that the shard has committed all that this node has sent it.
-        if self.ask_shard(key, || Request::Entries(Vec::new())).await.is_none() {
-            return self.adopt_orphans_later();
+        if self.call_shard(key, || Request::Entries(Vec::new())).await.is_none() {
+            return self.load_unowned_sessions_later();
         }
         let members = &self.cluster.members;
         let claim = claim_key(key);
         let pass = |edit: &mut Edit| match successor {
             _ if edit.definitions.claims.get(&claim) != Some(&Some(members.own_id)) => {}
             // The successor may have gone since it asked, and then nobody would look for this
-            // orphan.
-            Some(successor) if !members.contains(successor) => self.adopt_orphans_later(),
+            // session.
+            Some(successor) if !members.contains(successor) => self.load_unowned_sessions_later(),
             Some(_) => edit.claim(claim, successor),
             None => _ = edit.release_claim(claim),
         };
         self.core.edit(pass).await;
     }
 
-    async fn ask_shard(&self, key: &SessionKey, request: impl Fn() -> Request) -> Option<Response> {
-        self.cluster.calls.ask(&Placement::Shard(self.shard_of(key)), request).await
+    async fn call_shard(
+        &self,
+        key: &SessionKey,
+        request: impl Fn() -> Request,
+    ) -> Option<Response> {
+        self.cluster.calls.call_with_retry(&Placement::Shard(self.shard_of(key)), request).await
     }
 
     fn shard_of(&self, key: &SessionKey) -> u16 {

@@ -101,7 +101,7 @@ impl ClusterNode {
     }
 }
 
-/// The claims on sessions stay, until other nodes adopt those.
+/// The claims on sessions stay, until other nodes take those over.
 fn end_claims(edit: &mut Edit, node: NodeId) {
     let held = edit.definitions.claims.iter().filter(|(_, holder)| **holder == Some(node));
     let ended =

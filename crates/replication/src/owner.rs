@@ -106,7 +106,7 @@ impl LocationOwner {
         let mut last_batch_by_node = HashMap::new();
         for (key, value) in replay.entries {
             let read = |entry: Entry| match entry.kind {
-                EntryKind::Lifetimes | EntryKind::Attempts => stored.read_queue_state(entry),
+                EntryKind::Lifetimes | EntryKind::RequeueCounts => stored.read_queue_state(entry),
                 EntryKind::Progress => {
                     let (node, last_batch) = read_progress(entry)?;
                     if cluster.members.contains(node) {

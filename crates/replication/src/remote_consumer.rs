@@ -197,7 +197,7 @@ impl RemoteConsumer {
             }
             _ => {}
         };
-        let call = self.registry.calls.call(self.location, request, on_response);
+        let call = self.registry.calls.call_with_callback(self.location, request, on_response);
         self.note_request_sent(call.epoch);
         self.attach_call = Some(call);
         let timers = self.registry.calls.timers.clone();

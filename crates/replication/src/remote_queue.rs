@@ -123,7 +123,7 @@ impl RemoteQueue {
     }
 
     /// The request is sent when this is first polled.
-    fn ask(
+    fn call(
         &self,
         request: QueueRequest,
     ) -> impl Future<Output = Result<Response, Refusal>> + use<> {
@@ -131,7 +131,10 @@ impl RemoteQueue {
         let queue = self.identity.clone();
         let placement = self.placement.clone();
         async move {
-            match calls.ask(&placement, || Request::Queue { queue: queue.id, request }).await {
+            match calls
+                .call_with_retry(&placement, || Request::Queue { queue: queue.id, request })
+                .await
+            {
                 Some(Response::Refused(it)) if it.kind == RefusalKind::NotFound => {
                     Err(queue.resource().not_found())
                 }
@@ -145,8 +148,8 @@ impl RemoteQueue {
         }
     }
 
-    fn ask_for_counts(&self, request: QueueRequest) -> Pending<Result<QueueCounts, Refusal>> {
-        let response = self.ask(request);
+    fn call_for_counts(&self, request: QueueRequest) -> Pending<Result<QueueCounts, Refusal>> {
+        let response = self.call(request);
         Box::pin(async {
             match response.await? {
                 Response::Counts(counts) => Ok(counts),
@@ -189,7 +192,7 @@ impl QueueOperations for RemoteQueue {
     }
 
     fn has_room(&self, count: u64, bytes: u64) -> Pending<bool> {
-        let response = self.ask(QueueRequest::HasRoom { count, bytes });
+        let response = self.call(QueueRequest::HasRoom { count, bytes });
         Box::pin(async { matches!(response.await, Ok(Response::Yes)) })
     }
 
@@ -203,7 +206,7 @@ impl QueueOperations for RemoteQueue {
     }
 
     fn count(&self) -> Pending<Result<QueueCounts, Refusal>> {
-        self.ask_for_counts(QueueRequest::Count)
+        self.call_for_counts(QueueRequest::Count)
     }
 
     fn add_consumer(
@@ -274,7 +277,7 @@ impl QueueOperations for RemoteQueue {
 
     fn peek(&self, from: QueuePosition, scope: PeekScope) -> Pending<PeekedPage> {
         let includes_held = scope == PeekScope::Unsettled;
-        let response = self.ask(QueueRequest::Peek { from, includes_held });
+        let response = self.call(QueueRequest::Peek { from, includes_held });
         Box::pin(async {
             match response.await {
                 Ok(Response::Page(deliveries, next)) => PeekedPage {
@@ -290,7 +293,7 @@ impl QueueOperations for RemoteQueue {
         if let Err(refusal) = self.identity.refuse_if_stream("queue.purge") {
             return ready(Err(refusal));
         }
-        let counts = self.ask_for_counts(QueueRequest::Purge);
+        let counts = self.call_for_counts(QueueRequest::Purge);
         Box::pin(async { Ok((counts.await?.messages, Position::default())) })
     }
 
@@ -316,7 +319,7 @@ impl QueueOperations for RemoteQueue {
         &self,
         conditions: DeleteConditions,
     ) -> Option<Pending<Result<QueueCounts, Refusal>>> {
-        self.location().map(|_| self.ask_for_counts(QueueRequest::Delete(conditions)))
+        self.location().map(|_| self.call_for_counts(QueueRequest::Delete(conditions)))
     }
 
     fn info(&self) -> QueueInfo {

@@ -119,7 +119,8 @@ impl QueueStatsRequest {
                 keys.entry(node.clone()).or_default().push((vhost.clone(), name.clone()));
             }
         }
-        let responses = QUEUES.ask_each(core, keys.iter().map(|(node, keys)| (node.clone(), keys)));
+        let responses =
+            QUEUES.call_each(core, keys.iter().map(|(node, keys)| (node.clone(), keys)));
         Self { keys, responses, received: Vec::new() }
     }
 
@@ -154,7 +155,7 @@ impl RemoteQueueStats {
 /// Each exchange is given with its virtual host.
 pub async fn exchanges(core: &Core, exchanges: &mut [(Arc<str>, ExchangeInfo)]) {
     let keys = exchanges.iter().map(|(vhost, it)| (vhost.clone(), it.name.clone())).collect();
-    for (_, parts) in EXCHANGES.ask_others(core, &keys).all().await {
+    for (_, parts) in EXCHANGES.call_others(core, &keys).all().await {
         for ((_, exchange), part) in exchanges.iter_mut().zip(parts) {
             let Some(ExchangePart { published, routed }) = part else { continue };
             exchange.published = exchange.published + published.into();
@@ -166,7 +167,7 @@ pub async fn exchanges(core: &Core, exchanges: &mut [(Arc<str>, ExchangeInfo)]) 
 /// The traffic of each also gains how many messages its queues on other nodes hold.
 pub async fn vhosts(core: &Core, vhosts: &mut [VhostInfo]) {
     let names = vhosts.iter().map(|it| it.name.clone()).collect();
-    for (_, parts) in VHOSTS.ask_others(core, &names).all().await {
+    for (_, parts) in VHOSTS.call_others(core, &names).all().await {
         for (vhost, part) in vhosts.iter_mut().zip(parts) {
             vhost.traffic = vhost.traffic + part.map(Stats::from).unwrap_or_default();
         }

@@ -6,7 +6,8 @@ use std::sync::Arc;
 
 use bytes::BufMut;
 use ferrymq_broker::{
-    Applying, Batch, Replication, RetainedKey, SessionKey, StorageKind, StorageLayout, WriteLease,
+    ApplyResult, Batch, Replication, RetainedKey, SessionKey, StorageKind, StorageLayout,
+    WriteLease,
 };
 use ferrymq_catalog::{Definition, NodeId};
 use ferrymq_message::Timestamp;
@@ -96,7 +97,7 @@ impl Replication for Cluster {
         has_more_than_messages || has_remote_queues(batch)
     }
 
-    fn forward(&self, batch: &mut Batch, now: Timestamp) -> Option<Applying> {
+    fn forward(&self, batch: &mut Batch, now: Timestamp) -> Option<ApplyResult> {
         self.is_remote(batch).then(|| forward_batch(self, mem::take(batch), now))
     }
 
@@ -121,7 +122,7 @@ impl Replication for Cluster {
         let calls = self.calls.clone();
         Box::pin(async move {
             // A whole key is the prefix of no other.
-            let response = calls.ask(&shard, || Request::Entries(keys.clone())).await?;
+            let response = calls.call_with_retry(&shard, || Request::Entries(keys.clone())).await?;
             let Response::Entries(found) = response else { return None };
             let mut found: HashMap<_, _> = found.into_iter().collect();
             Some(keys.iter().map(|key| found.remove(key)).collect())

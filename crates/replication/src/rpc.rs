@@ -106,7 +106,7 @@ where
     }
 
     /// The request leaves at once. The caller limits the wait, and gets `None` if the node goes.
-    pub fn ask(
+    pub fn call(
         &self,
         cluster: &Cluster,
         node: &str,
@@ -117,11 +117,11 @@ where
     }
 
     /// Asks every other node that runs. The requests leave at once.
-    pub fn ask_others(&self, core: &Core, request: &Q) -> Responses<A> {
-        self.ask_each(core, other_nodes(core).into_iter().map(|node| (node, request)))
+    pub fn call_others(&self, core: &Core, request: &Q) -> Responses<A> {
+        self.call_each(core, other_nodes(core).into_iter().map(|node| (node, request)))
     }
 
-    pub(crate) fn ask_each<'a>(
+    pub(crate) fn call_each<'a>(
         &self,
         core: &Core,
         requests: impl IntoIterator<Item = (Arc<str>, &'a Q)>,
@@ -145,7 +145,7 @@ where
             return ready(None);
         };
         let response =
-            cluster.calls.ask_once(location, Request::Rpc { name: self.name.to_owned(), request });
+            cluster.calls.call(location, Request::Rpc { name: self.name.to_owned(), request });
         Box::pin(async {
             match response.await {
                 Some(Response::Bytes(response)) => Some(response),

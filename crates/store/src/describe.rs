@@ -11,7 +11,7 @@ pub fn describe_entry(key: &[u8]) -> String {
     // `name` is the index of the part of the key that names the entry.
     let (noun, name) = match entry.kind {
         EntryKind::Seeded => ("the note that the defaults were made", None),
-        EntryKind::Delivered | EntryKind::Attempts => {
+        EntryKind::Delivered | EntryKind::RequeueCounts => {
             ("a note of which messages were delivered", None)
         }
         EntryKind::Lifetimes => ("a note that a queue's messages expire", None),

@@ -11,7 +11,7 @@ pub enum EntryKind {
     Delivered = 0x02,
     /// That a queue has held messages with a time to live of their own.
     Lifetimes = 0x03,
-    Attempts = 0x04,
+    RequeueCounts = 0x04,
     /// In a replicated shard: the last work of a node that it has logged.
     Progress = 0x05,
     /// A node of the cluster.
@@ -61,7 +61,7 @@ impl EntryKind {
         Self::Seeded,
         Self::Delivered,
         Self::Lifetimes,
-        Self::Attempts,
+        Self::RequeueCounts,
         Self::Progress,
         Self::Node,
         Self::Claim,

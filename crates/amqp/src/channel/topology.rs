@@ -62,7 +62,7 @@ impl Channel {
             } => {
                 let (name, counts) = if passive || name.starts_with(DIRECT_REPLY_TO) {
                     let name = queue_name(name, &self.last_declared)?;
-                    (name.into(), gateway.count_queue(name).await?)
+                    (name.into(), gateway.declare_queue_passive(name).await?)
                 } else {
                     let spec =
                         QueueSpec { durable, exclusive, auto_delete, arguments: arguments.into() };

@@ -9,7 +9,7 @@ use ferrymq_message::{Message, MessageParts, Properties, Resource, Timestamp, Va
 use ferrymq_queue::{Discard, EnqueueOptions, Queues};
 use ferrymq_store::{MAX_RUN_BYTES, Page, Records};
 
-use crate::batch::{Applying, Batch};
+use crate::batch::{ApplyResult, Batch};
 use crate::core::Core;
 use crate::delayed::message::DelayedMessage;
 use crate::replication::RETRY_AFTER;
@@ -48,7 +48,7 @@ async fn route_until_stored(core: Arc<Core>, page: Arc<Page>, records: Records) 
 }
 
 /// Routes the messages of `page`. `records` settle the page.
-fn route_page(core: &Core, page: &Page, records: Records) -> Applying {
+fn route_page(core: &Core, page: &Page, records: Records) -> ApplyResult {
     let now = core.now();
     let mut batch = Batch { waits_without_limit: true, ..Batch::default() };
     batch.queues.records = records;

@@ -103,7 +103,7 @@ impl Gateway {
     }
 
     /// A passive declaration.
-    pub async fn count_queue(&mut self, name: &str) -> Result<QueueCounts, Refusal> {
+    pub async fn declare_queue_passive(&mut self, name: &str) -> Result<QueueCounts, Refusal> {
         let find = |view: &TopologyView| {
             (!view.is_reply_address(name)).then(|| view.find_queue(name).cloned()).transpose()
         };

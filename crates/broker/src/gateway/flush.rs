@@ -9,7 +9,7 @@ use std::task::Waker;
 use ferrymq_queue::Stat;
 use ferrymq_task::{Pending, Promise, poll_once};
 
-use crate::batch::{Applied, Applying, Batch};
+use crate::batch::{Applied, ApplyResult, Batch};
 use crate::edit::Edit;
 use crate::gateway::Gateway;
 use crate::gateway::outcome::PublishOutcome;
@@ -98,11 +98,11 @@ impl Gateway {
             self.run_in_order(async move { batch.apply(&core, now).finish().await })
         } else {
             match batch.apply(&self.requester.core, now) {
-                Applying::Done(applied) => {
+                ApplyResult::Done(applied) => {
                     self.tickets.note(&applied);
                     applied
                 }
-                Applying::InStages(stages) => self.run_in_order(stages),
+                ApplyResult::InStages(stages) => self.run_in_order(stages),
             }
         };
         let outcome = match applied.remote_accepted {

@@ -10,7 +10,7 @@ pub(super) struct AttachedConsumer {
     pub slot: ConsumerSlot,
 }
 
-pub(super) struct Settled {
+pub(super) struct ConsumerSettlement {
     pub consumer: ConsumerId,
     pub serials: Range<u64>,
     pub outcome: Outcome,
@@ -18,7 +18,7 @@ pub(super) struct Settled {
 
 /// Settlements in order. Those in a row of one consumer become one.
 #[derive(Default)]
-pub(super) struct Settlements(Vec<Settled>);
+pub(super) struct Settlements(Vec<ConsumerSettlement>);
 
 impl Settlements {
     #[inline]
@@ -30,7 +30,7 @@ impl Settlements {
             {
                 last.serials.end = serials.end;
             }
-            _ => self.0.push(Settled { consumer, serials, outcome }),
+            _ => self.0.push(ConsumerSettlement { consumer, serials, outcome }),
         }
     }
 
@@ -42,7 +42,7 @@ impl Settlements {
         self.0.is_empty()
     }
 
-    pub(super) fn iter(&self) -> impl Iterator<Item = &Settled> {
+    pub(super) fn iter(&self) -> impl Iterator<Item = &ConsumerSettlement> {
         self.0.iter()
     }
 
@@ -52,7 +52,7 @@ impl Settlements {
         self,
         consumers: &SmallMap<ConsumerId, AttachedConsumer>,
     ) -> Vec<Settlement> {
-        let resolve = |Settled { consumer, serials, outcome }| {
+        let resolve = |ConsumerSettlement { consumer, serials, outcome }| {
             let AttachedConsumer { queue, slot } = consumers.get(&consumer)?;
             Some(Settlement { queue: queue.clone(), slot: *slot, serials, outcome })
         };

@@ -139,7 +139,7 @@ impl TicketTracker {
     }
 
     /// Whether any promise that tickets wait for has failed, or still may.
-    pub(crate) fn has_promises_in_doubt(&self) -> bool {
+    pub(crate) fn has_pending_or_failed_promises(&self) -> bool {
         self.promises.as_ref().is_some_and(|promises| {
             let sealed = promises.waits.iter().map(|(_, promise)| promise);
             !sealed.chain(&promises.unsealed).all(Promise::has_succeeded)

@@ -11,7 +11,7 @@ use ferrymq_store::EntryKind;
 
 use crate::session::in_flight::{Awaiting, OutgoingPublish, StoredIn};
 use crate::session::locked::LockedSession;
-use crate::session::sink::{PacketSink, Sending};
+use crate::session::sink::{PacketSink, SendOptions};
 use crate::session::subscriptions::{TopicFilter, topic_in_group};
 
 /// A packet with which the client ends a delivery.
@@ -183,7 +183,7 @@ impl LockedSession<'_> {
         let id = if qos == Qos::AtMostOnce { 0 } else { self.state.next_packet_id() };
         let after = (qos == Qos::ExactlyOnce && self.state.is_stored)
             .then(|| self.connection.gateway.ticket());
-        let is_sent = sink.publish(&publication, Sending { id, duplicate: false, after, now });
+        let is_sent = sink.publish(&publication, SendOptions { id, duplicate: false, after, now });
         if !is_sent {
             self.note_discard(Discard::TooLarge);
         }

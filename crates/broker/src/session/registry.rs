@@ -91,7 +91,7 @@ impl Sessions {
     }
 
     /// Closes and forgets a session that goes on at another node.
-    pub async fn evict(self: &Arc<Self>, guard: &SessionGuard) {
+    pub async fn unload(self: &Arc<Self>, guard: &SessionGuard) {
         let Some(session) = self.map.remove(guard.key()) else { return };
         self.disconnect(&session, Some(CloseReason::TakenOver)).await;
         self.publish_will_and_expire(&session).await;
@@ -207,9 +207,9 @@ impl Sessions {
         let state = &mut session.lock().state;
         state.logged = state.logged.max(connection.gateway.tickets.appended);
         if state.logged_lifetime == LoggedLifetime::Endless
-            && connection.gateway.tickets.has_promises_in_doubt()
+            && connection.gateway.tickets.has_pending_or_failed_promises()
         {
-            state.logged_lifetime = LoggedLifetime::EndlessInDoubt;
+            state.logged_lifetime = LoggedLifetime::EndlessUnconfirmed;
         }
     }
 

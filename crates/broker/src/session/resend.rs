@@ -9,7 +9,7 @@ use ferrymq_task::poll_once;
 use crate::session::in_flight::{Awaiting, InFlightDelivery, OutgoingPublish};
 use crate::session::locked::LockedSession;
 use crate::session::resend_page::{Publications, ResendPage};
-use crate::session::sink::{PacketSink, Sending};
+use crate::session::sink::{PacketSink, SendOptions};
 use crate::session::subscriptions::TopicFilter;
 
 impl LockedSession<'_> {
@@ -76,9 +76,9 @@ impl LockedSession<'_> {
         sink: &mut impl PacketSink,
     ) {
         let now = self.connection.gateway.now();
-        let sending = Sending { id, duplicate: true, after: None, now };
+        let options = SendOptions { id, duplicate: true, after: None, now };
         let reason = match publication {
-            Some(it) if sink.publish(&it, sending) => return self.state.in_flight.note_resent(),
+            Some(it) if sink.publish(&it, options) => return self.state.in_flight.note_resent(),
             Some(_) => Discard::TooLarge,
             None => Discard::Damaged,
         };

@@ -11,7 +11,7 @@ pub trait PacketSink {
 
     /// Sends a PUBLISH. Returns false if the client cannot take a packet that large. It then counts
     /// as delivered.
-    fn publish(&mut self, publication: &OutgoingPublish, sending: Sending) -> bool;
+    fn publish(&mut self, publication: &OutgoingPublish, options: SendOptions) -> bool;
 
     /// As [`publish`](Self::publish), at QoS 0 and with no flag or subscription identifier.
     fn publish_plain(&mut self, message: &Message, now: Timestamp) -> bool;
@@ -21,7 +21,7 @@ pub trait PacketSink {
 }
 
 #[derive(Debug, Clone, Copy)]
-pub struct Sending {
+pub struct SendOptions {
     /// The packet id, which is zero at QoS 0.
     pub id: u16,
     pub duplicate: bool,

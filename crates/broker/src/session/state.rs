@@ -69,7 +69,7 @@ pub(super) enum LoggedLifetime {
     /// It says "for ever" and gives no time, so coming and going need not be logged.
     Endless,
     /// It was logged as endless by a connection that ended before it knew of the commit.
-    EndlessInDoubt,
+    EndlessUnconfirmed,
 }
 
 /// The part of a session that lasts only as long as a connection.

@@ -134,7 +134,7 @@ fn queues_that_feed_each_other_do_so_in_instalments() {
         rig.topology(|topology| topology.bind(binding)).unwrap();
     }
     rig.publish(["amq.fanout", ""], 0, 8, Properties::default());
-    let at_once = at_once(rig.gateway.count_queue("witness")).unwrap().messages;
+    let at_once = at_once(rig.gateway.declare_queue_passive("witness")).unwrap().messages;
     // One copy for each way through the six that visits none twice.
     assert!(at_once < 1100, "{at_once}");
     assert_eq!(rig.depth("witness"), 1957);

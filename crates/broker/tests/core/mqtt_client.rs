@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use ferrymq_access::Principal;
 use ferrymq_broker::{
-    Attachment, FinalAck, Gateway, OutgoingPublish, PacketSink, SendRetained, Sending,
+    Attachment, FinalAck, Gateway, OutgoingPublish, PacketSink, SendOptions, SendRetained,
     SessionRequest, SubscriptionOptions, TopicFilter,
 };
 use ferrymq_message::{Address, Draft, Message, MqttPublish, Properties, Qos, Timestamp};
@@ -29,7 +29,7 @@ impl PacketSink for Sink {
         true
     }
 
-    fn publish(&mut self, publication: &OutgoingPublish, sending: Sending) -> bool {
+    fn publish(&mut self, publication: &OutgoingPublish, sending: SendOptions) -> bool {
         let OutgoingPublish { message, qos, retain, .. } = publication.clone();
         self.0.push(Received {
             id: sending.id,

@@ -384,7 +384,7 @@ impl Rig {
 
     pub(crate) fn depth(&mut self, queue: &str) -> u64 {
         self.work();
-        at_once(self.gateway.count_queue(queue)).unwrap().messages
+        at_once(self.gateway.declare_queue_passive(queue)).unwrap().messages
     }
 
     /// A consumer that acknowledges, and is dealt nothing between two [pulls](Self::pull).

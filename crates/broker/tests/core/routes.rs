@@ -271,8 +271,8 @@ fn a_declaration_that_changes_nothing_takes_no_write_lock() {
         at_once(gateway.declare_named_queue("b", spec.clone())).unwrap();
         at_once(gateway.bind(to_queue("x", "key", "a"))).unwrap();
         at_once(gateway.declare_bound_queue(spec, to_queue("x", "key", "c"))).unwrap();
-        at_once(gateway.count_queue("a")).unwrap();
-        at_once(gateway.count_queue("absent")).unwrap_err();
+        at_once(gateway.declare_queue_passive("a")).unwrap();
+        at_once(gateway.declare_queue_passive("absent")).unwrap_err();
         at_once(gateway.view_topology(|view| view.check_exchange("x"))).unwrap();
         rig.broker.catalog.write_locks()
     };

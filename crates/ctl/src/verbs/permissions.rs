@@ -13,9 +13,9 @@ use crate::invocation::Exit;
 #[command(rename_all = "snake_case")]
 pub(super) enum Verb {
     /// Sets a user's permissions in a virtual host
-    SetPermissions(Grant),
+    SetPermissions(Patterns),
     /// Sets a user's permissions in every virtual host that there is now
-    SetPermissionsGlobally(Grant),
+    SetPermissionsGlobally(Patterns),
     /// Shuts a user out of a virtual host
     ClearPermissions { username: String },
     /// Lists the permissions in a virtual host
@@ -40,7 +40,7 @@ pub(super) enum Verb {
 }
 
 #[derive(clap::Args)]
-pub(super) struct Grant {
+pub(super) struct Patterns {
     username: String,
     /// A regular expression for the names that the user may declare and delete
     configure: String,
@@ -118,7 +118,7 @@ impl Verb {
     }
 }
 
-impl Grant {
+impl Patterns {
     fn apply(&self, cx: &Context, vhost: &str) -> Result<()> {
         cx.find_user(&self.username, Exit::NoUser)?;
         cx.find_vhost(vhost, Exit::Unavailable)?;

@@ -150,7 +150,7 @@ fn peek(
         numbers.extend(page.iter().map(|it| number_in(it.message.body())));
         cursor = rest;
     }
-    let counts = broker.finish(gateway.count_queue(queue))?.unwrap();
+    let counts = broker.finish(gateway.declare_queue_passive(queue))?.unwrap();
     assert_eq!(numbers.len() as u64, counts.messages, "{queue} miscounts its messages");
     assert_eq!(counts.consumers, 0, "{queue} has a consumer whose client is gone");
     Ok(numbers)

@@ -6,7 +6,7 @@ use hyper::StatusCode;
 use serde_json::Value;
 
 use super::merge_kind::ClusterMerge;
-use super::relay::{NodeResponse, ask_others};
+use super::relay::{NodeResponse, call_others};
 use super::sum;
 use crate::answer::{Error, Response, respond_json};
 use crate::call::ApiCall;
@@ -18,7 +18,7 @@ pub(crate) async fn run(route: &Route, call: &ApiCall) -> Result<Response, Error
     let own = route.handler.run(call).await.unwrap_or_else(Error::into_response);
     match call.cluster_merge {
         ClusterMerge::FirstOtherThan(usual) if own.status() == usual => {
-            let mut others = ask_others(route, call);
+            let mut others = call_others(route, call);
             let found = others.find(|it| it.status != usual).await;
             match (found, others.unresponsive_nodes().first()) {
                 (Some(response), _) => Ok(response.into_response()),
@@ -27,7 +27,7 @@ pub(crate) async fn run(route: &Route, call: &ApiCall) -> Result<Response, Error
             }
         }
         ClusterMerge::Rows if own.status().is_success() => {
-            let mut others = ask_others(route, call);
+            let mut others = call_others(route, call);
             let responses = others.all().await;
             if let Some(node) =
                 others.unresponsive_nodes().first().filter(|_| call.flag("complete"))
@@ -37,7 +37,7 @@ pub(crate) async fn run(route: &Route, call: &ApiCall) -> Result<Response, Error
             call.on_blocking_pool(|call| join_rows(call, own, responses)).await
         }
         ClusterMerge::Sum(fields) if own.status().is_success() => {
-            let responses = ask_others(route, call).all().await;
+            let responses = call_others(route, call).all().await;
             call.on_blocking_pool(move |_| Ok(add_up(own, &responses, fields))).await
         }
         _ => Ok(own),

@@ -29,7 +29,7 @@ pub(crate) struct NodeResponse {
     body: String,
 }
 
-pub(super) fn ask_others(route: &Route, call: &ApiCall) -> Responses<NodeResponse> {
+pub(super) fn call_others(route: &Route, call: &ApiCall) -> Responses<NodeResponse> {
     let request = RelayedRequest {
         route: (route.method.to_owned(), route.path.to_owned()),
         caller: RemotePrincipal::new(call.broker(), &call.principal),
@@ -37,7 +37,7 @@ pub(super) fn ask_others(route: &Route, call: &ApiCall) -> Responses<NodeRespons
         query: call.query.clone(),
         reason: call.headers.get(REASON_HEADER).map(|it| it.as_bytes().to_vec()),
     };
-    RELAY.ask_others(call.broker(), &request)
+    RELAY.call_others(call.broker(), &request)
 }
 
 impl NodeResponse {

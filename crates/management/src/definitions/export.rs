@@ -55,8 +55,8 @@ fn global(call: &ApiCall) -> Result<GlobalDefinitions, Error> {
     Ok(GlobalDefinitions {
         users: broker.catalog.users().iter().map(|it| it.describe(call)).collect(),
         vhosts: broker.catalog.vhosts().iter().map(|it| vhosts::definition(broker, it)).collect(),
-        permissions: permissions::grants(call)?,
-        topic_permissions: permissions::topic_grants(call)?,
+        permissions: permissions::permissions(call)?,
+        topic_permissions: permissions::topic_permissions(call)?,
         global_parameters: parameters::globals(broker),
     })
 }

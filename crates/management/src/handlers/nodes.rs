@@ -78,7 +78,7 @@ impl Item for NodeInfo {
 }
 
 async fn describe_all(call: &ApiCall) -> Result<Vec<NodeInfo>, Error> {
-    let others = STATUS.ask_others(call.broker(), &()).all().await;
+    let others = STATUS.call_others(call.broker(), &()).all().await;
     let own = call.on_blocking_pool(|call| Ok(own_status(&call.state))).await?;
     let mut statuses = HashMap::<_, _>::from_iter(others);
     statuses.insert(call.node_name().clone(), own);

@@ -3,7 +3,7 @@
 use ferrymq_access::{Permissions, TopicPermissions};
 use ferrymq_api::{Listing, PermissionInfo, TopicPermissionInfo};
 use ferrymq_broker::Administration;
-use ferrymq_catalog::{Catalog, Grant, TopicGrant};
+use ferrymq_catalog::{Catalog, UserPermissions, UserTopicPermissions};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -89,11 +89,11 @@ impl Item for TopicPermissionInfo {
 }
 
 pub(crate) async fn all(call: &ApiCall) -> Answer<Listing<PermissionInfo>> {
-    list(call, grants).await
+    list(call, permissions).await
 }
 
 pub(crate) async fn one(call: &ApiCall) -> Answer<PermissionInfo> {
-    found(call.on_blocking_pool(grants).await?.pop())
+    found(call.on_blocking_pool(permissions).await?.pop())
 }
 
 pub(crate) async fn put(call: &ApiCall) -> Answer {
@@ -106,12 +106,12 @@ pub(crate) async fn delete(call: &ApiCall) -> Answer {
 }
 
 pub(crate) async fn all_topic(call: &ApiCall) -> Answer<Listing<TopicPermissionInfo>> {
-    list(call, topic_grants).await
+    list(call, topic_permissions).await
 }
 
 pub(crate) async fn topic_of_pair(call: &ApiCall) -> Answer<Vec<TopicPermissionInfo>> {
-    let grants = call.on_blocking_pool(topic_grants).await?;
-    found(Some(grants).filter(|grants| !grants.is_empty()))
+    let entries = call.on_blocking_pool(topic_permissions).await?;
+    found(Some(entries).filter(|entries| !entries.is_empty()))
 }
 
 pub(crate) async fn put_topic(call: &ApiCall) -> Answer {
@@ -124,35 +124,41 @@ pub(crate) async fn delete_topic(call: &ApiCall) -> Answer {
     let admin = call.administer()?;
     let vhost = call.vhost()?;
     let user = call.part("user");
-    let mut grants = call.broker().catalog.topic_grants(vhost);
-    grants.retain(|it| {
+    let mut entries = call.broker().catalog.topic_permissions(vhost);
+    entries.retain(|it| {
         *it.user == *user && call.part_if_any("exchange").is_none_or(|name| *it.exchange == *name)
     });
-    for grant in &grants {
-        admin.set_topic_permissions(vhost, user, &grant.exchange, None).await?;
+    for entry in &entries {
+        admin.set_topic_permissions(vhost, user, &entry.exchange, None).await?;
     }
-    deleted(!grants.is_empty())
+    deleted(!entries.is_empty())
 }
 
 /// The permissions of the virtual host and the user that the path names, if it does.
-pub(crate) fn grants(call: &ApiCall) -> Result<Vec<PermissionInfo>, Error> {
-    let describe = |(vhost, Grant { user, permissions })| {
+pub(crate) fn permissions(call: &ApiCall) -> Result<Vec<PermissionInfo>, Error> {
+    let describe = |(vhost, UserPermissions { user, permissions })| {
         let [configure, write, read] = permissions.patterns().map(str::to_owned);
         PermissionInfo { user, vhost, configure, write, read }
     };
     let wanted = wanted_user(call)?;
-    let grants = call.across(Catalog::grants)?.into_iter();
-    Ok(grants.filter(|(_, it)| wanted.is_none_or(|user| *it.user == *user)).map(describe).collect())
+    let entries = call.across(Catalog::permissions)?.into_iter();
+    Ok(entries
+        .filter(|(_, it)| wanted.is_none_or(|user| *it.user == *user))
+        .map(describe)
+        .collect())
 }
 
-pub(crate) fn topic_grants(call: &ApiCall) -> Result<Vec<TopicPermissionInfo>, Error> {
-    let describe = |(vhost, TopicGrant { user, exchange, permissions })| {
+pub(crate) fn topic_permissions(call: &ApiCall) -> Result<Vec<TopicPermissionInfo>, Error> {
+    let describe = |(vhost, UserTopicPermissions { user, exchange, permissions })| {
         let [write, read] = permissions.patterns().map(str::to_owned);
         TopicPermissionInfo { user, vhost, exchange, write, read }
     };
     let wanted = wanted_user(call)?;
-    let grants = call.across(Catalog::topic_grants)?.into_iter();
-    Ok(grants.filter(|(_, it)| wanted.is_none_or(|user| *it.user == *user)).map(describe).collect())
+    let entries = call.across(Catalog::topic_permissions)?.into_iter();
+    Ok(entries
+        .filter(|(_, it)| wanted.is_none_or(|user| *it.user == *user))
+        .map(describe)
+        .collect())
 }
 
 fn wanted_user(call: &ApiCall) -> Result<Option<&str>, Error> {

@@ -119,7 +119,7 @@ pub(crate) async fn all(call: &ApiCall) -> Answer<Listing<UserInfo>> {
 pub(crate) async fn without_permissions(call: &ApiCall) -> Answer<Listing<UserInfo>> {
     list(call, |call| {
         let granted: HashSet<_> =
-            call.across(Catalog::grants)?.into_iter().map(|(_, grant)| grant.user).collect();
+            call.across(Catalog::permissions)?.into_iter().map(|(_, entry)| entry.user).collect();
         let mut users = call.broker().catalog.users();
         users.retain(|(name, _)| !granted.contains(name));
         Ok(users)

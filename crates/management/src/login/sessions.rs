@@ -150,7 +150,7 @@ impl ConsoleSessions {
         let secret = new.is_some().then(new_secret);
         let new = secret.as_ref().map(digest).zip(new);
         let stored = new.as_ref().and_then(|(secret, session)| Stored::of(*secret, session));
-        let mut others = CHANGE.ask_others(broker, &(ended.clone(), stored));
+        let mut others = CHANGE.call_others(broker, &(ended.clone(), stored));
         let sessions = self.clone();
         spawn_blocking(move || sessions.apply(&ended, new)).await??;
         others.all().await;

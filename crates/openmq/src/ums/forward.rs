@@ -81,7 +81,7 @@ struct CancelOnDrop<'a> {
 impl Drop for CancelOnDrop<'_> {
     fn drop(&mut self) {
         if let Some(id) = self.id {
-            drop(FINISH.ask(self.cluster, self.owner, &(id, Finish::Cancelled)));
+            drop(FINISH.call(self.cluster, self.owner, &(id, Finish::Cancelled)));
         }
     }
 }
@@ -146,7 +146,7 @@ impl Ums {
         };
         let mut cancel = CancelOnDrop { cluster, owner: &owner, id: Some(id) };
         let answer = tokio::select! {
-            answer = timeout(FORWARD_TIME, RUN.ask(cluster, &owner, &forwarded)) => answer,
+            answer = timeout(FORWARD_TIME, RUN.call(cluster, &owner, &forwarded)) => answer,
             _ = listener.changed(), if verb == Verb::Receive => {
                 return Err(Status::Error.because(CloseReason::Shutdown));
             }
@@ -161,7 +161,8 @@ impl Ums {
         reply.message = Some(message.map_err(|_| lost())?.into());
         let response = api.write(reply).await?;
         cancel.id = None;
-        let taken = timeout(HANDOVER_TIME, FINISH.ask(cluster, &owner, &(id, Finish::Taken))).await;
+        let taken =
+            timeout(HANDOVER_TIME, FINISH.call(cluster, &owner, &(id, Finish::Taken))).await;
         // With no answer it may be acknowledged, and is better given twice than never.
         if taken == Ok(Some(false)) { Err(lost()) } else { Ok(response) }
     }

@@ -19,7 +19,7 @@ impl Backlog {
         }
         while self.is_over_limit(rules) && effects.has_room_for_dead_letters() {
             let Some(first) = self.take_first(Lane::pop) else { break };
-            self.demand.note(first.message.weight(), effects.uptime);
+            self.consumption.note(first.message.weight(), effects.uptime);
             self.dead_letter_or_drop(first, DeadLetterReason::MaxLength, rules, effects);
         }
         if let Some(waiting) = &mut self.waiting {
@@ -62,7 +62,7 @@ impl Backlog {
                 return effects.wake_at_deadline(deadline);
             }
             if let Next::Here(expired) = self.lanes[index].pop() {
-                self.demand.note(expired.message.weight(), effects.uptime);
+                self.consumption.note(expired.message.weight(), effects.uptime);
                 self.dead_letter_or_drop(expired, DeadLetterReason::Expired, rules, effects);
             }
         }

@@ -50,20 +50,20 @@ impl Backlog {
         let weight = lane.weight();
         let has_paged = lane.has_paged();
         if !has_paged && consumers.with_capacity().next().is_some() {
-            self.demand.note(0, now);
+            self.consumption.note(0, now);
             if weight == 0 {
                 return true;
             }
         }
         // The queues of a fan-out share the allowance, since each would spill a copy of its own.
-        let allowance = match (self.demand.is_idle(now), effects.memory) {
+        let allowance = match (self.consumption.is_idle(now), effects.memory) {
             (true, MemoryPressure::Low) if !has_paged => SHORT_LANE / run.fan_out,
             (true, _) => return false,
             (false, MemoryPressure::Exhausted) => self.allowance_past_budget(consumers, now),
             (false, _) => {
                 let least = if consumers.has_consumers() { SHORT_LANE } else { 0 };
                 let share = DRAINING_LANE / run.fan_out;
-                share.max(self.demand.recent_weight(now)).clamp(least, DRAINING_LANE)
+                share.max(self.consumption.recent_weight(now)).clamp(least, DRAINING_LANE)
             }
         };
         weight + run.weight as u64 <= allowance as u64
@@ -85,7 +85,7 @@ impl Backlog {
                 continue;
             }
             let allowance = match effects.memory {
-                _ if self.demand.is_idle(now) => 0,
+                _ if self.consumption.is_idle(now) => 0,
                 MemoryPressure::Exhausted => self.allowance_past_budget(consumers, now),
                 _ => DRAINING_LANE,
             };
@@ -100,7 +100,7 @@ impl Backlog {
                 lane.evict(if consumers.has_consumers() { allowance } else { 0 }, effects);
             }
             if lane.weight_in_memory() > 0 {
-                effects.wake_at(self.demand.idle_from());
+                effects.wake_at(self.consumption.idle_from());
             }
         }
     }
@@ -108,7 +108,8 @@ impl Backlog {
     /// The least that is worth a read, and so also how far reading keeps ahead of consumers. It is
     /// the same at any pressure, or reading and evicting could take turns with nothing delivered.
     pub(super) fn small_page_bytes(&self, now: Uptime) -> usize {
-        (self.demand.recent_weight(now) / PAGES_PER_SECOND).clamp(MIN_PAGE_BYTES, MAX_PAGE_BYTES)
+        (self.consumption.recent_weight(now) / PAGES_PER_SECOND)
+            .clamp(MIN_PAGE_BYTES, MAX_PAGE_BYTES)
     }
 
     /// How much is read at once for consumers.
@@ -126,7 +127,7 @@ impl Backlog {
         if consumers.has_consumers() {
             two_pages
         } else {
-            two_pages.min(self.demand.recent_weight(now))
+            two_pages.min(self.consumption.recent_weight(now))
         }
     }
 }

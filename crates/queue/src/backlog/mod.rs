@@ -19,10 +19,10 @@ use crate::backlog::lanes::Lanes;
 use crate::backlog::waiting::WaitingDeadLetters;
 use crate::consumer::ReadCursor;
 use crate::consumers::Consumers;
+use crate::consumption_rate::ConsumptionRate;
 use crate::dead_letter::{DeadLetter, DeadLetterReason, DeadLetters};
 use crate::delivery::Delivery;
 use crate::delivery_list::{DeliveryList, SharedRun};
-use crate::demand::Demand;
 use crate::discards::Discard;
 use crate::effects::Effects;
 use crate::expiry::{Expiry, deadline};
@@ -33,7 +33,7 @@ use crate::queue_type::QueueType;
 use crate::rules::{Overflow, QueueRules};
 use crate::run::{Enqueued, LogWrite, MessageRun};
 use crate::spec::QueueIdentity;
-use crate::stored::{StoredAttempts, StoredLane, StoredQueue};
+use crate::stored::{StoredLane, StoredQueue, StoredRequeueCount};
 
 /// A quorum queue has two lanes: for priorities above this, and for the rest.
 const QUORUM_NORMAL_PRIORITY: u8 = 4;
@@ -50,7 +50,7 @@ pub(crate) struct Backlog {
     /// The priority of a message that has none.
     default_priority: u8,
     lanes: Lanes,
-    demand: Demand,
+    consumption: ConsumptionRate,
     /// How many a quorum queue has served from its high lane since the last from the other.
     high_streak: u8,
     /// Whether the queue has a [`EntryKind::Lifetimes`] entry.
@@ -70,7 +70,7 @@ impl Backlog {
             max_priority: max_priority.and_then(|it| it.try_into().ok()).unwrap_or(implied_max),
             default_priority: if is_jms { JMS_DEFAULT_PRIORITY } else { 0 },
             lanes: Lanes::default(),
-            demand: Demand::default(),
+            consumption: ConsumptionRate::default(),
             high_streak: 0,
             has_logged_ttls: false,
             waiting: None,
@@ -90,13 +90,13 @@ impl Backlog {
                 *lane.ensure_expiry() = Expiry::recovered(now);
             }
         }
-        for StoredAttempts { priority, seq, count } in stored.attempts {
-            self.lanes.of(priority).attempts().recover(seq, count);
+        for StoredRequeueCount { priority, seq, count } in stored.requeue_counts {
+            self.lanes.of(priority).requeue_counts().recover(seq, count);
         }
     }
 
     /// For each lane of the queue `id`, where its undelivered messages start.
-    pub(crate) fn delivery_marks(&self, id: Id) -> impl Iterator<Item = (Id, u64)> {
+    pub(crate) fn first_undelivered_by_lane(&self, id: Id) -> impl Iterator<Item = (Id, u64)> {
         self.lanes
             .iter()
             .filter(|lane| lane.len() > 0)
@@ -109,8 +109,8 @@ impl Backlog {
     }
 
     /// A consumer has come, so the head is about to be wanted.
-    pub(crate) fn note_interest(&mut self, now: Uptime) {
-        self.demand.note(0, now);
+    pub(crate) fn mark_active(&mut self, now: Uptime) {
+        self.consumption.note(0, now);
     }
 
     pub(crate) fn lanes(&self) -> &[Lane] {
@@ -311,7 +311,7 @@ impl Backlog {
     #[inline]
     fn note_dispatched(&mut self, weight: usize, now: Uptime) {
         if weight > 0 {
-            self.demand.note(weight, now);
+            self.consumption.note(weight, now);
         }
     }
 
@@ -358,8 +358,8 @@ impl Backlog {
         effects: &mut Effects,
     ) {
         delivery.redelivered = true;
-        delivery.attempts = delivery.attempts.saturating_add(1);
-        if rules.delivery_limit.is_some_and(|limit| u64::from(delivery.attempts) > limit) {
+        delivery.requeues = delivery.requeues.saturating_add(1);
+        if rules.delivery_limit.is_some_and(|limit| u64::from(delivery.requeues) > limit) {
             return self.dead_letter_or_drop(
                 delivery,
                 DeadLetterReason::DeliveryLimit,
@@ -368,8 +368,8 @@ impl Backlog {
             );
         }
         if self.is_quorum {
-            let attempts = self.lanes.of(delivery.priority).attempts();
-            attempts.record(effects.lane_id(delivery.priority), &delivery, effects.records());
+            let requeue_counts = self.lanes.of(delivery.priority).requeue_counts();
+            requeue_counts.record(effects.lane_id(delivery.priority), &delivery, effects.records());
         }
         self.put_back(delivery, consumers);
     }

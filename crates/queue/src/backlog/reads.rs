@@ -158,7 +158,7 @@ impl Backlog {
         {
             return Some(lane);
         }
-        if self.demand.is_idle(effects.uptime) {
+        if self.consumption.is_idle(effects.uptime) {
             return None;
         }
         let ahead = self.small_page_bytes(effects.uptime);

@@ -10,13 +10,13 @@ use std::sync::Arc;
 
 use ferrymq_message::{Message, Timestamp};
 
-use crate::attempts::Attempts;
 use crate::delivery::Delivery;
 use crate::effects::Effects;
 use crate::expiry::{Expiry, PagedHead};
 use crate::lane::in_memory::InMemory;
 use crate::lane::paged::PagedRanges;
 use crate::measure::SizeScan;
+use crate::requeue_counts::RequeueCounts;
 use crate::run::MessageRun;
 use crate::unsynced::UnsyncedRuns;
 
@@ -44,7 +44,7 @@ pub(crate) struct Lane {
 #[derive(Default)]
 struct Extras {
     unsynced: UnsyncedRuns,
-    attempts: Attempts,
+    requeue_counts: RequeueCounts,
     /// Without this, no message of the lane has a time to live of its own.
     expiry: Option<Expiry>,
     /// This is set while somebody wants the size of the recovered bodies.
@@ -174,8 +174,8 @@ impl Lane {
         self.change_extras(|it| it.unsynced.mark_synced(first_seq));
     }
 
-    pub(crate) fn attempts(&mut self) -> &mut Attempts {
-        &mut self.extras().attempts
+    pub(crate) fn requeue_counts(&mut self) -> &mut RequeueCounts {
+        &mut self.extras().requeue_counts
     }
 
     #[inline]
@@ -322,8 +322,8 @@ impl Lane {
     #[inline]
     pub(crate) fn remove_from_log(&mut self, delivery: &Delivery, effects: &mut Effects) {
         let seqs = delivery.seq..delivery.seq + 1;
-        if delivery.attempts > 0 {
-            self.forget_attempts(seqs.clone(), effects);
+        if delivery.requeues > 0 {
+            self.forget_requeue_counts(seqs.clone(), effects);
         }
         if delivery.logged {
             effects.remove_from_log(self.priority, seqs);
@@ -338,7 +338,7 @@ impl Lane {
             let starts = iter::once(0).chain(outstanding.iter().map(|seq| seq + 1));
             let ends = outstanding.iter().copied().chain([self.next_seq]);
             for gap in starts.zip(ends).map(|(start, end)| start..end).filter(|it| !it.is_empty()) {
-                self.forget_attempts(gap.clone(), effects);
+                self.forget_requeue_counts(gap.clone(), effects);
                 effects.remove_from_log(self.priority, gap);
             }
         }
@@ -403,9 +403,9 @@ impl Lane {
         if self.unmeasured.contains(&delivery.seq) { 0 } else { body_bytes(&delivery.message) }
     }
 
-    fn forget_attempts(&mut self, seqs: Range<u64>, effects: &mut Effects) {
+    fn forget_requeue_counts(&mut self, seqs: Range<u64>, effects: &mut Effects) {
         let lane = effects.lane_id(self.priority);
-        self.change_extras(|it| it.attempts.forget(lane, seqs, effects.records()));
+        self.change_extras(|it| it.requeue_counts.forget(lane, seqs, effects.records()));
     }
 
     #[inline]
@@ -423,8 +423,11 @@ impl Lane {
     fn change_extras(&mut self, change: impl FnOnce(&mut Extras)) {
         self.extras.take_if(|extras| {
             change(extras);
-            let Extras { unsynced, attempts, expiry, size_scan } = &**extras;
-            unsynced.is_empty() && attempts.is_empty() && expiry.is_none() && size_scan.is_none()
+            let Extras { unsynced, requeue_counts, expiry, size_scan } = &**extras;
+            unsynced.is_empty()
+                && requeue_counts.is_empty()
+                && expiry.is_none()
+                && size_scan.is_none()
         });
     }
 }

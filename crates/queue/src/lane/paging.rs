@@ -78,10 +78,10 @@ impl Lane {
         let Some(in_memory) = &mut self.in_memory else { return };
         let evicted = in_memory.split_off(kept);
         for alike in
-            evicted.chunk_by(|one, next| follows(one, next) && one.attempts == next.attempts)
+            evicted.chunk_by(|one, next| follows(one, next) && one.requeues == next.requeues)
         {
-            if alike[0].attempts > 0 {
-                self.attempts().remember(seqs_of(alike), alike[0].attempts);
+            if alike[0].requeues > 0 {
+                self.requeue_counts().remember(seqs_of(alike), alike[0].requeues);
             }
         }
         let (logged, unlogged): (Vec<_>, Vec<_>) = evicted.into_iter().partition(|it| it.logged);
@@ -121,10 +121,10 @@ impl Lane {
     fn find_in(&self, span: &ReadSpan, page: Page) -> (Vec<Delivery>, Range<u64>) {
         let mut deliveries = Vec::with_capacity(page.messages.len());
         let covered = self.paged.find_in(span, page, |PagedMessage { seq, bytes, is_spilled }| {
-            let attempts = self.extras.as_ref().map_or(0, |it| it.attempts.of(seq));
+            let requeues = self.extras.as_ref().map_or(0, |it| it.requeue_counts.of(seq));
             deliveries.push(Delivery {
-                attempts,
-                redelivered: attempts > 0 || seq < self.redelivered_below,
+                requeues,
+                redelivered: requeues > 0 || seq < self.redelivered_below,
                 // A spilled message's copy leaves the log as soon as the message is in memory.
                 logged: !is_spilled,
                 ..Delivery::from_log(bytes, self.priority, seq)

@@ -63,7 +63,7 @@ struct DeliveryLayout {
     message: Message,
     priority: u8,
     seq: u64,
-    attempts: u32,
+    requeues: u32,
     redelivered: bool,
     logged: bool,
 }

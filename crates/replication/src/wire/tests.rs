@@ -21,7 +21,7 @@ fn delivery() -> WireDelivery {
         message: message(),
         priority: 4,
         seq: 5,
-        attempts: 6,
+        requeues: 6,
         redelivered: true,
         logged: false,
     })

@@ -94,7 +94,9 @@ impl Scene {
     fn depth(&mut self, queue: &str) -> u64 {
         self.gateway = self.another_gateway();
         self.nodes.run_until_idle();
-        on_sound_disk(self.nodes.finish(self.gateway.count_queue(queue))).unwrap().messages
+        on_sound_disk(self.nodes.finish(self.gateway.declare_queue_passive(queue)))
+            .unwrap()
+            .messages
     }
 
     /// A transaction that acknowledges a delivery from [`FAR`] and publishes to `queue`.

@@ -4,18 +4,18 @@ use ferrymq_task::Uptime;
 
 /// What has been taken counts half as much after each tick.
 const TICK_MILLIS: u64 = 500;
-/// A queue is idle from this tick after its last demand, so after one second at the least.
+/// A queue is idle from this tick after its last use, so after one second at the least.
 const IDLE_TICKS: u32 = 3;
 
 #[derive(Default)]
-pub(crate) struct Demand {
+pub(crate) struct ConsumptionRate {
     /// The tick from which the queue is idle.
     idle_from: u32,
-    /// The weight that has been taken, as of the last demand.
+    /// The weight that has been taken, as of the last use.
     weight: u32,
 }
 
-impl Demand {
+impl ConsumptionRate {
     /// Messages of this weight have been taken. It is zero if somebody has only asked for some.
     #[inline]
     pub(crate) fn note(&mut self, weight: usize, now: Uptime) {
@@ -53,13 +53,13 @@ mod tests {
 
     #[test]
     fn it_follows_the_last_second_and_then_goes_idle() {
-        let mut demand = Demand::default();
-        assert!(demand.is_idle(Uptime(0)));
+        let mut consumption = ConsumptionRate::default();
+        assert!(consumption.is_idle(Uptime(0)));
         for millis in 0..10_000 {
-            demand.note(1000, Uptime(millis));
+            consumption.note(1000, Uptime(millis));
         }
-        assert!((990_000..=1_000_000).contains(&demand.recent_weight(Uptime(9999))));
-        assert!(!demand.is_idle(Uptime(10_999)) && demand.is_idle(Uptime(11_000)));
-        assert_eq!(demand.recent_weight(Uptime(60_000)), 0);
+        assert!((990_000..=1_000_000).contains(&consumption.recent_weight(Uptime(9999))));
+        assert!(!consumption.is_idle(Uptime(10_999)) && consumption.is_idle(Uptime(11_000)));
+        assert_eq!(consumption.recent_weight(Uptime(60_000)), 0);
     }
 }

@@ -11,16 +11,16 @@ use rangemap::RangeMap;
 use crate::delivery::Delivery;
 
 #[derive(Default)]
-pub(crate) struct Attempts {
+pub(crate) struct RequeueCounts {
     counts: RangeMap<u64, u32>,
     are_logged: bool,
 }
 
-pub(crate) fn attempts_key(lane: Id, seq: u64) -> Vec<u8> {
-    EntryKind::Attempts.key(&[&lane.to_bytes(), &seq.to_be_bytes()])
+pub(crate) fn requeue_counts_key(lane: Id, seq: u64) -> Vec<u8> {
+    EntryKind::RequeueCounts.key(&[&lane.to_bytes(), &seq.to_be_bytes()])
 }
 
-impl Attempts {
+impl RequeueCounts {
     #[inline]
     pub(crate) fn of(&self, seq: u64) -> u32 {
         self.counts.get(&seq).copied().unwrap_or(0)
@@ -41,8 +41,8 @@ impl Attempts {
 
     /// Remembers the delivery's count, and logs it.
     pub(crate) fn record(&mut self, lane: Id, delivery: &Delivery, records: &mut Records) {
-        self.recover(delivery.seq, delivery.attempts);
-        records.put(&attempts_key(lane, delivery.seq), &delivery.attempts.to_be_bytes());
+        self.recover(delivery.seq, delivery.requeues);
+        records.put(&requeue_counts_key(lane, delivery.seq), &delivery.requeues.to_be_bytes());
     }
 
     /// `seqs` is not empty.
@@ -50,7 +50,7 @@ impl Attempts {
         if self.are_logged {
             for (counted, _) in self.counts.overlapping(&seqs) {
                 for seq in counted.start.max(seqs.start)..counted.end.min(seqs.end) {
-                    records.delete(&attempts_key(lane, seq));
+                    records.delete(&requeue_counts_key(lane, seq));
                 }
             }
         }
