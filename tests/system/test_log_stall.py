@@ -33,5 +33,5 @@ def test_clients_are_served_while_the_log_stalls_and_its_last_lines_survive(
         finally:
             process.kill()
     assert process.returncode == 0
-    assert log.count("closed a STOMP connection") == REFUSALS
+    assert log.count("closed a connection") == REFUSALS
     assert "stopping" in log

@@ -12,6 +12,7 @@ mod levels;
 mod locality;
 mod password;
 mod pattern;
+mod pcre;
 mod permissions;
 mod principal;
 mod right;

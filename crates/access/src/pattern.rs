@@ -1,5 +1,5 @@
-//! The regular expressions of permissions and policies. They are unanchored, and may look ahead
-//! as RabbitMQ's do: `^(?!amq\.)` is a common one.
+//! The regular expressions of permissions, policies and filters. They are unanchored, and mean what
+//! they mean in RabbitMQ.
 
 use std::sync::Arc;
 
@@ -8,6 +8,7 @@ use ferrymq_message::{Refusal, RefusalKind};
 
 use crate::key::TopicKey;
 use crate::levels::{VARIABLES, Variables, with_whole_levels};
+use crate::pcre::{bytes_as_characters, translate};
 
 const MAX_PATTERN_BYTES: usize = 16 << 10;
 /// A match that needs more steps back than this counts as none.
@@ -22,7 +23,8 @@ pub struct NamePattern {
 
 impl NamePattern {
     pub fn new(source: &str) -> Result<Self, Refusal> {
-        let regex = (![".*", "^.*", ""].contains(&source)).then(|| compile(source, source));
+        let regex =
+            (![".*", "^.*", ""].contains(&source)).then(|| compile(&translate(source), source));
         Ok(Self { source: source.into(), regex: regex.transpose()? })
     }
 
@@ -31,7 +33,13 @@ impl NamePattern {
     }
 
     pub fn matches(&self, name: &str) -> bool {
-        self.regex.as_ref().is_none_or(|regex| regex.is_match(name).unwrap_or(false))
+        self.regex.as_ref().is_none_or(|regex| is_match(regex, name))
+    }
+}
+
+impl PartialEq for NamePattern {
+    fn eq(&self, other: &Self) -> bool {
+        self.source == other.source
     }
 }
 
@@ -50,22 +58,23 @@ pub struct KeyPattern {
 
 impl KeyPattern {
     pub(super) fn new(source: &str) -> Result<Self, Refusal> {
+        let translated = translate(source);
         let substitute = |with: fn(&str) -> String| {
             let replace = |text: String, name| text.replace(&format!("{{{name}}}"), &with(name));
-            VARIABLES.into_iter().fold(source.to_owned(), replace)
+            VARIABLES.into_iter().fold(translated.clone(), replace)
         };
         let referring = substitute(|name| format!(r"\k<{name}>"));
-        if referring == source {
+        if referring == translated {
             return Ok(Self { plain: NamePattern::new(source)?, by_levels: None });
         }
         compile(&substitute(|_| "x".to_owned()), source)?;
         let values = VARIABLES.map(|name| format!(r"(?<{name}>(?>[^\n]*))\n")).concat();
         let after_values = |it: &str| compile(&format!(r"\A{values}[^\n]*?(?m:{it})"), source);
         let plain = NamePattern { source: source.into(), regex: Some(after_values(&referring)?) };
-        Ok(Self { plain, by_levels: Some(after_values(&with_whole_levels(source))?) })
+        Ok(Self { plain, by_levels: Some(after_values(&with_whole_levels(&translated))?) })
     }
 
-    pub(super) fn as_str(&self) -> &str {
+    pub fn as_str(&self) -> &str {
         self.plain.as_str()
     }
 
@@ -78,7 +87,8 @@ impl KeyPattern {
     }
 
     pub(super) fn may_have_explicit_wildcards(&self) -> bool {
-        self.as_str().contains(['#', '[']) || self.as_str().contains(r"\*")
+        self.as_str().contains(['#', '['])
+            || [r"\*", r"\Q"].iter().any(|it| self.as_str().contains(it))
     }
 
     /// A variable that has no value, or one that a binding would take for a wildcard, matches
@@ -95,12 +105,15 @@ impl KeyPattern {
             value.filter(|it| !it.contains(['*', '#', '+', '\n'])).unwrap_or(&longer_than_key)
         });
         let encoded = values.map(|value| key.encode_value(value)).join("\n");
-        let is_match = by_levels.is_match(&format!("{encoded}\n{}", key.text)).unwrap_or(false);
         // Within an exception, a variable that matches less would let the pattern allow more.
-        is_match
+        is_match(by_levels, &format!("{encoded}\n{}", key.text))
             && (!self.has_exceptions()
                 || self.plain.matches(&format!("{}\n{}", values.join("\n"), key.dotted())))
     }
+}
+
+fn is_match(regex: &Regex, subject: &str) -> bool {
+    regex.is_match(&*bytes_as_characters(subject)).unwrap_or(false)
 }
 
 fn compile(pattern: &str, as_written: &str) -> Result<Arc<Regex>, Refusal> {
@@ -124,6 +137,50 @@ mod tests {
         assert!(NamePattern::new("orders").unwrap().matches("all-orders-1"));
         let not_reserved = NamePattern::new(r"^(?!amq\.).*").unwrap();
         assert!(not_reserved.matches("q") && !not_reserved.matches("amq.gen"));
+    }
+
+    /// The answers are those of `re:run` in the Erlang that RabbitMQ 4.2 runs on.
+    #[test]
+    fn a_pattern_means_what_it_means_in_rabbitmq() {
+        for (source, name, expected) in [
+            (r"^\w+$", "order_1", true),
+            (r"^\w+$", "café", false),
+            (r"^\d$", "٣", false),
+            (r"^[\d]+$", "٣", false),
+            (r"^\D+$", "٣", true),
+            (r"^\s$", "\u{2003}", false),
+            (r"^[^\W_]+$", "a_b", false),
+            (r"^.$", "é", false),
+            (r"^..$", "é", true),
+            (r"^[éa]+\.é$", "éa.é", true),
+            (r"(?i)^k$", "\u{212A}", false),
+            (r"\bq\b", "a.q.b", true),
+            (r"\bq\b", "aq", false),
+            (r"a\Bq", "aq", true),
+            (r"^\Qa.b*\E$", "a.b*", true),
+            (r"^\Qa.b\E$", "axb", false),
+            (r"^\Q(a [b", "(a [b", true),
+            (r"^[\Q]-^\E]+$", "]-^", true),
+            (r"(?<!tmp\.)orders", "tmp.orders", false),
+            (r"(?<=eu\.|asia\.)orders", "asia.orders", true),
+            (r"^[\w.-]+$", "a-b.c", true),
+            (r"^[a-c-e]+$", "b-e", true),
+            (r"^[a-c-e]+$", "d", false),
+            (r"^[+--]+$", ",", true),
+            (r"^[a[]+$", "a[", true),
+            (r"^[]a]+$", "a]", true),
+            (r"^[a&&b~~]+$", "a&b~", true),
+            (r"^[[:digit:]_]+$", "1_", true),
+            (r"^a\hb$", "a b", true),
+            (r"^\<a\>\_\/\@\ $", "<a>_/@ ", true),
+            (r"^a{x}$", "a{x}", true),
+        ] {
+            let pattern = NamePattern::new(source).unwrap();
+            assert_eq!(pattern.matches(name), expected, "{name} under {source}");
+        }
+        for invalid in ["[a", "a\\", "(a", "[z-a]"] {
+            assert!(NamePattern::new(invalid).is_err(), "{invalid}");
+        }
     }
 
     #[test]
@@ -164,6 +221,8 @@ mod tests {
             (r"^({username}|(a|b)c)-", "ann", "ann-1", true),
             (r"{username}\.", "ann", "joann/x", false),
             (r"{username}\.", "ann", "ann/x", true),
+            (r"^\Qusers.{username}.\E\w+$", "zoë", "users/zoë/x", true),
+            (r"^\Qusers.{username}.\E", "ann", "users/ann.smith/x", false),
             (r"^{username}-.*", "ann", "ann-phone/x", true),
             (r"^dev-(?:x|{username})$", "ann", "dev-ann", true),
             (r"^v1\.2\.{username}\.[a-z.]+$", "ann", "v1.2/ann/notes.txt", true),

@@ -24,12 +24,20 @@ impl Permissions {
     }
 
     pub fn allows(&self, right: Right, name: &str) -> bool {
-        let pattern = match right {
+        let pattern = self.of(right);
+        !pattern.as_str().is_empty() && pattern.matches(name)
+    }
+
+    pub fn pattern(&self, right: Right) -> &str {
+        self.of(right).as_str()
+    }
+
+    fn of(&self, right: Right) -> &NamePattern {
+        match right {
             Right::Configure => &self.configure,
             Right::Write => &self.write,
             Right::Read => &self.read,
-        };
-        !pattern.as_str().is_empty() && pattern.matches(name)
+        }
     }
 
     /// The patterns as [`new`](Self::new) takes them.

@@ -171,6 +171,7 @@ impl Open {
         match (Method::decode(&frame.payload, Side::Client)?, self.channels.get_mut(&frame.channel))
         {
             (Method::ConnectionClose(_), _) => {
+                self.context.gateway.note_goodbye();
                 // A client that has its answer may declare its exclusive queues again at once.
                 self.context.gateway.shut_down().await;
                 self.context.reply_and_close(Method::ConnectionCloseOk, out);
@@ -220,11 +221,12 @@ impl Open {
             self.channels.get_mut(&number).filter(|_| exception.is_confined_to_channel());
         match confined.and_then(Option::take) {
             Some(channel) => {
+                self.context.gateway.log_refusal(&exception.text);
                 channel.end(&mut self.context);
                 self.context.reply(number, Method::ChannelClose(close), out);
             }
             None => {
-                tracing::warn!(peer = %self.peer.address, cause = ?exception.text, "closed an AMQP connection");
+                self.context.gateway.note_client_error(&exception.text);
                 self.context.reply_and_close(Method::ConnectionClose(close), out);
             }
         }

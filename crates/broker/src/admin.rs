@@ -7,6 +7,7 @@ use ferrymq_catalog::{Definition, PARAMETER_VALUE, User, VhostSpec};
 use ferrymq_message::{MAX_NAME_LEN, Refusal, RefusalKind, TableBuf, Value};
 use ferrymq_queue::DeleteConditions;
 
+use crate::audit::audit;
 use crate::broker::Broker;
 use crate::edit::Edit;
 
@@ -16,17 +17,20 @@ const QUEUES_PER_EDIT: usize = 1024;
 /// The right to administer. Each change holds for open connections when its method returns, and is
 /// durable after the next [sync](crate::Core::sync). The methods that return a flag say whether the
 /// thing was there before.
-pub struct Administration<'a>(&'a Broker);
+pub struct Administration<'a> {
+    broker: &'a Broker,
+    principal: Principal,
+}
 
 impl Broker {
     pub fn administer(&self, principal: &Principal) -> Result<Administration<'_>, Refusal> {
         self.catalog.read().authorize_role(principal, Role::Administrator)?;
-        Ok(Administration(self))
+        Ok(Administration { broker: self, principal: principal.clone() })
     }
 
     /// Removes what lies outside the catalogue, if there is no such virtual host.
     pub async fn clean_up_vhost(&self, vhost: &str) {
-        if !self.catalog.read().vhosts.contains_key(vhost) {
+        if !self.catalog.has_vhost(vhost) {
             self.sessions.end_all(vhost).await;
             self.retained.remove_all(vhost);
             self.prepared.remove_all(vhost, self.log());
@@ -45,14 +49,20 @@ impl Administration<'_> {
         self.edit(|edit| {
             let current = edit.definitions.users.get(&name).cloned();
             let was_there = current.is_some();
-            edit.define(Definition::User { name, user: make(current)? });
+            let user = make(current.clone())?;
+            self.log_user(&name, current.as_ref(), &user);
+            edit.define(Definition::User { name, user });
             Ok(was_there)
         })
         .await
     }
 
     pub async fn delete_user(&self, name: &str) -> Result<bool, Refusal> {
-        self.edit(|edit| Ok(edit.delete_user(&name.into()))).await
+        let was_there = self.edit(|edit| Ok(edit.delete_user(&name.into()))).await?;
+        if was_there {
+            audit!(self.principal, user = ?name, "deleted a user");
+        }
+        Ok(was_there)
     }
 
     /// Adds or replaces a virtual host. `make` is given it as it is now.
@@ -64,12 +74,17 @@ impl Administration<'_> {
         let name = checked_name("vhost", name)?;
         // A crash may have come between the deletion of a virtual host of this name and its
         // clean-up.
-        self.0.clean_up_vhost(&name).await;
+        self.broker.clean_up_vhost(&name).await;
         self.edit(|edit| {
             let current = edit.definitions.vhosts.get(&name);
             let was_there = current.is_some();
-            let created = current.map_or(self.0.now(), |it| it.created);
+            let created = current.map_or(self.broker.now(), |it| it.created);
             let spec = make(current.map(|it| it.spec.clone()))?;
+            match current {
+                None => audit!(self.principal, vhost = ?name, "added a virtual host"),
+                Some(current) if current.spec == spec => {}
+                Some(_) => audit!(self.principal, vhost = ?name, tags = ?spec.tags, max_connections = spec.max_connections, max_queues = spec.max_queues, "changed a virtual host"),
+            }
             edit.define(Definition::Vhost { name, spec, created });
             Ok(was_there)
         })
@@ -83,11 +98,14 @@ impl Administration<'_> {
             .edit(|edit| {
                 // The connections are closed first, so that clients hear this reason and not that
                 // their queues have gone.
-                self.0.connections.close_all_in(&name);
+                self.broker.connections.close_all_in(&name);
                 Ok(edit.delete_vhost(&name))
             })
             .await?;
-        self.0.clean_up_vhost(&name).await;
+        if was_there {
+            audit!(self.principal, vhost = ?name, "deleted a virtual host");
+        }
+        self.broker.clean_up_vhost(&name).await;
         Ok(was_there)
     }
 
@@ -101,6 +119,21 @@ impl Administration<'_> {
         self.edit(|edit| {
             edit.definitions.user(user)?;
             let current = edit.definitions.vhost(vhost)?.permissions.get(user).cloned();
+            match new.as_ref().map(Permissions::patterns) {
+                same if same == current.as_ref().map(Permissions::patterns) => {}
+                Some([configure, write, read]) => {
+                    audit!(
+                        self.principal,
+                        ?user,
+                        ?vhost,
+                        ?configure,
+                        ?write,
+                        ?read,
+                        "set permissions"
+                    );
+                }
+                None => audit!(self.principal, ?user, ?vhost, "cleared permissions"),
+            }
             Ok(replace(edit, current, new, |permissions| Definition::Permissions {
                 vhost: vhost.into(),
                 user: user.into(),
@@ -122,6 +155,23 @@ impl Administration<'_> {
             edit.definitions.user(user)?;
             let of_user = edit.definitions.vhost(vhost)?.topic_permissions.get(user);
             let current = of_user.and_then(|it| it.get(exchange)).cloned();
+            match new.as_ref().map(TopicPermissions::patterns) {
+                same if same == current.as_ref().map(TopicPermissions::patterns) => {}
+                Some([write, read]) => {
+                    audit!(
+                        self.principal,
+                        ?user,
+                        ?vhost,
+                        ?exchange,
+                        ?write,
+                        ?read,
+                        "set topic permissions"
+                    );
+                }
+                None => {
+                    audit!(self.principal, ?user, ?vhost, ?exchange, "cleared topic permissions")
+                }
+            }
             Ok(replace(edit, current, new, |permissions| Definition::TopicPermissions {
                 vhost: vhost.into(),
                 user: user.into(),
@@ -141,19 +191,42 @@ impl Administration<'_> {
         let new = value.map(|value| TableBuf::from_iter([(PARAMETER_VALUE, value)]));
         self.edit(|edit| {
             let current = edit.definitions.parameters.get(&name).cloned();
+            // A value may hold a secret.
+            match &new {
+                same if *same == current => {}
+                Some(_) => audit!(self.principal, ?name, "set a global parameter"),
+                None => audit!(self.principal, ?name, "cleared a global parameter"),
+            }
             Ok(replace(edit, current, new, |value| Definition::Parameter { name, value }))
         })
         .await
     }
 
+    fn log_user(&self, name: &str, old: Option<&User>, new: &User) {
+        let User { password, tags, max_connections, max_channels } = new;
+        let Some(old) = old else {
+            return audit!(self.principal, user = ?name, ?tags, "added a user");
+        };
+        if old.password.as_bytes() != password.as_bytes() {
+            let verb = if password.as_bytes().is_empty() { "cleared" } else { "set" };
+            audit!(self.principal, user = ?name, "{verb} a user's password");
+        }
+        if old.tags != *tags {
+            audit!(self.principal, user = ?name, ?tags, "set a user's tags");
+        }
+        if (old.max_connections, old.max_channels) != (*max_connections, *max_channels) {
+            audit!(self.principal, user = ?name, max_connections, max_channels, "set a user's limits");
+        }
+    }
+
     /// Leaves a virtual host that is being deleted no more queues than one edit can take along
     /// without holding up the others.
     async fn delete_most_queues(&self, vhost: &str) -> Result<(), Refusal> {
-        let catalog = &self.0.catalog;
+        let catalog = &self.broker.catalog;
         if catalog.queue_count(vhost) <= QUEUES_PER_EDIT {
             return Ok(());
         }
-        self.0.connections.close_all_in(vhost);
+        self.broker.connections.close_all_in(vhost);
         let mut remaining = catalog.queue_handles(vhost).peekable();
         while catalog.queue_count(vhost) > QUEUES_PER_EDIT && remaining.peek().is_some() {
             let queues: Vec<_> = remaining.by_ref().take(QUEUES_PER_EDIT).collect();
@@ -165,7 +238,7 @@ impl Administration<'_> {
             })
             .await?;
             // The wait lets others have the lock, and keeps the log from falling behind.
-            self.0.sync().await;
+            self.broker.sync().await;
         }
         Ok(())
     }
@@ -174,8 +247,8 @@ impl Administration<'_> {
         &self,
         change: impl FnOnce(&mut Edit) -> Result<T, Refusal>,
     ) -> Result<T, Refusal> {
-        let lease = self.0.lease_for_client().await?;
-        let (result, _) = self.0.edit_with(&lease, change);
+        let lease = self.broker.lease_for_client().await?;
+        let (result, _) = self.broker.edit_with(&lease, change);
         result
     }
 }

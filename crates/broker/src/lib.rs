@@ -11,6 +11,7 @@
 mod admin;
 mod alarms;
 mod apply;
+mod audit;
 mod backlogs;
 mod batch;
 mod broker;
@@ -36,6 +37,7 @@ mod tap_reader;
 
 pub use self::admin::Administration;
 pub use self::alarms::{Alarm, Alarms, ResourceMonitor};
+pub use self::audit::AUDIT;
 pub use self::batch::{Applied, ApplyResult, Batch, RoomCheck};
 pub use self::broker::{Broker, BrokerSetup};
 pub use self::claim::Claim;

@@ -68,6 +68,10 @@ impl Catalog {
         self.read().write_locks
     }
 
+    pub fn has_vhost(&self, name: &str) -> bool {
+        self.read().vhosts.contains_key(name)
+    }
+
     /// The queues of a virtual host, in any order. No lock is held between two of them.
     pub fn queue_handles(&self, vhost: &str) -> impl Iterator<Item = QueueHandle> {
         self.read_queue_chunks(vhost, |_, queues| Vec::from_iter(queues.into_iter().cloned()))

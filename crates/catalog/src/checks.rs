@@ -19,6 +19,10 @@ use crate::names::{DIRECT_REPLY_TO, JMS_SHARED};
 use crate::vhost::Vhost;
 use crate::vhost_error::VhostError;
 
+const BY_SCOPES: &str = "whose token has no scope for that";
+/// A refusal quotes this many characters of a pattern.
+const MAX_QUOTED_PATTERN: usize = 200;
+
 impl Definitions {
     /// The tags of `principal`, or `None` if it needs none.
     pub fn tags<'a>(&'a self, principal: &'a Principal) -> Option<&'a [String]> {
@@ -188,7 +192,7 @@ impl Vhost {
             && self.iter_bindings_to(Destination::Queue(queue.clone())).any(is_shared_and_limited)
         {
             let what = format_args!("all topics in {}, a shared subscription,", queue.resource());
-            return Err(refused(subject.principal, Right::Read, what));
+            return Err(refused(subject.principal, Right::Read, what, "whose topics are limited"));
         }
         Ok(())
     }
@@ -231,13 +235,14 @@ impl Vhost {
         let as_topic = writes_topic.then(|| rule.key_as_topic(routing_key)).flatten();
         let mut forms = iter::once(routing_key).chain(as_topic.as_deref().map(RoutingKey::from));
         match forms.find(|form| !rule.allows(&TopicKey::of_routing_key(*form))) {
-            Some(form) => Err(self.refuse_key(user, right, exchange, form)),
+            Some(form) => Err(self.refuse_key(rule, user, right, exchange, form)),
             None => Ok(()),
         }
     }
 
     fn refuse_key(
         &self,
+        rule: &KeyRule,
         user: &Principal,
         right: Right,
         exchange: &str,
@@ -247,26 +252,45 @@ impl Vhost {
         // The dotted form alone would hide why a level with a dot in it is not the user's.
         let topic = key.topic.filter(|it| it.contains('.'));
         let as_written = topic.map(|it| format!(" (written '{it}')")).unwrap_or_default();
-        refused(user, right, format_args!("topic '{}'{as_written} in {exchange}", key.dotted))
+        let what = format_args!("topic '{}'{as_written} in {exchange}", key.dotted);
+        match rule {
+            KeyRule::Pattern(pattern, _) => {
+                refused(user, right, what, by_pattern(pattern.as_str()))
+            }
+            KeyRule::Scopes(_) => refused(user, right, what, BY_SCOPES),
+        }
     }
 
     fn authorize(&self, user: &Principal, right: Right, resource: Resource) -> Result<(), Refusal> {
-        let is_allowed = match &user.permission_source {
-            PermissionSource::Account => {
-                self.permissions.get(&user.name).is_some_and(|it| it.allows(right, resource.name))
+        match &user.permission_source {
+            PermissionSource::Account => match self.permissions.get(&user.name) {
+                Some(it) if it.allows(right, resource.name) => Ok(()),
+                Some(it) => Err(refused(user, right, resource, by_pattern(it.pattern(right)))),
+                None => Err(refused(user, right, resource, "who has no permissions there")),
+            },
+            PermissionSource::Token(token)
+                if !token.scopes().iter().any(|it| it.allows(right, &self.name, resource.name)) =>
+            {
+                Err(refused(user, right, resource, BY_SCOPES))
             }
-            PermissionSource::Token(token) => {
-                token.scopes().iter().any(|it| it.allows(right, &self.name, resource.name))
-            }
-            PermissionSource::Unlimited => true,
-        };
-        if is_allowed { Ok(()) } else { Err(refused(user, right, resource)) }
+            PermissionSource::Token(_) | PermissionSource::Unlimited => Ok(()),
+        }
     }
 }
 
-fn refused(user: &Principal, right: Right, what: impl Display) -> Refusal {
+/// Up to the user's name these are RabbitMQ's words. `cause` says what about the user has refused.
+#[cold]
+fn refused(user: &Principal, right: Right, what: impl Display, cause: impl Display) -> Refusal {
+    let user = &user.name;
     RefusalKind::AccessRefused
-        .because(format_args!("{right} access to {what} refused for user '{}'", user.name))
+        .because(format_args!("{right} access to {what} refused for user '{user}', {cause}"))
+}
+
+fn by_pattern(pattern: &str) -> String {
+    match pattern.char_indices().nth(MAX_QUOTED_PATTERN) {
+        Some((end, _)) => format!("whose pattern for that starts with '{}'", &pattern[..end]),
+        None => format!("whose pattern for that is '{pattern}'"),
+    }
 }
 
 impl Catalog {

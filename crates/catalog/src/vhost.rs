@@ -14,7 +14,7 @@ use crate::exchange::Exchange;
 use crate::queue_tables::VhostQueues;
 use crate::tap::Tap;
 
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct VhostSpec {
     pub description: String,
     pub tags: Vec<String>,

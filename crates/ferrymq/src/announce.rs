@@ -10,6 +10,9 @@ use sd_notify::NotifyState;
 use crate::node::{Node, Setup};
 use crate::{listeners, logging};
 
+/// Tools that start RabbitMQ, such as Testcontainers, wait for these words in its log.
+const STARTUP_COMPLETE: &str = "Server startup complete";
+
 pub(crate) fn ready(node: &Node, broker: &Broker) {
     let Setup { config, data_dir, .. } = &node.setup;
     let version = env!("CARGO_PKG_VERSION");
@@ -26,6 +29,7 @@ pub(crate) fn ready(node: &Node, broker: &Broker) {
         let table = listeners::table(config, endpoints);
         let data_dir = data_dir.display();
         tracing::info!(version, "ready");
+        tracing::info!("{STARTUP_COMPLETE}");
         // A terminal shows the table below the lines of the start.
         logging::flush();
         // Nobody may be reading this, and that is no reason to stop.
@@ -40,6 +44,7 @@ pub(crate) fn ready(node: &Node, broker: &Broker) {
             tracing::info!(service, at, "listening");
         }
         tracing::info!(version, data_dir = %data_dir.display(), "ready");
+        tracing::info!("{STARTUP_COMPLETE}");
     }
 }
 

@@ -8,6 +8,7 @@ mod control;
 mod definitions;
 mod imqbrokerd;
 mod listeners;
+mod log_allowance;
 mod log_queue;
 mod logging;
 mod node;

@@ -146,6 +146,7 @@ impl BoundListeners {
                         server.serve(socket, handshake, session);
                     } else {
                         let rules = limited(configured(ferrymq_mqtt::websocket_rules(), websocket));
+                        let rules = ferrymq_mqtt::with_default_paths(rules);
                         server.serve_websockets(socket, handshake, rules, on_one_path(session));
                     }
                 }

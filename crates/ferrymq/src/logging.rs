@@ -13,11 +13,12 @@ use ferrymq_supervisor::{before_exit, keep_running};
 use tokio::runtime::{self, Runtime};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tracing::level_filters::LevelFilter;
-use tracing_subscriber::filter::Targets;
+use tracing_subscriber::filter::{FilterExt, Targets};
 use tracing_subscriber::fmt;
 use tracing_subscriber::prelude::*;
 use tracing_subscriber::{Layer, Registry};
 
+use crate::log_allowance::LogAllowance;
 use crate::log_queue::LogQueue;
 
 /// How long a [`flush`] waits for a destination that has stalled.
@@ -25,6 +26,7 @@ const FLUSH_TIME: Duration = Duration::from_secs(5);
 
 /// A queue for each destination, once the log has started.
 static QUEUES: OnceLock<Vec<Arc<LogQueue>>> = OnceLock::new();
+static ALLOWANCE: OnceLock<LogAllowance> = OnceLock::new();
 
 /// What logrotate's rules and operators send to daemons. Each would otherwise end the process.
 const REOPENING_SIGNALS: [(&str, SignalKind); 3] = [
@@ -71,11 +73,13 @@ impl LogSettings {
         let mut queues = Vec::new();
         let mut file_queue = None;
         let mut failure = None;
+        let mut most_verbose = LevelFilter::OFF;
         if let Some(path) = self.file_path(data_dir) {
             match open(&path) {
                 Ok(file) => {
                     let mut file = LogFile { path, file };
                     let queue = start_queue("the log file", move |line| file.write(line))?;
+                    most_verbose = self.level_of(&self.file);
                     layers.push(self.layer(&self.file, queue.clone()));
                     queues.push(queue.clone());
                     file_queue = Some(queue);
@@ -85,11 +89,18 @@ impl LogSettings {
         }
         if self.has_console || failure.is_some() {
             let queue = start_queue("standard error", |line| io::stderr().write_all(line))?;
+            most_verbose = most_verbose.max(self.level_of(&self.console));
             layers.push(self.layer(&self.console, queue.clone()));
             queues.push(queue);
         }
         QUEUES.get_or_init(|| queues);
         flush_before_failures();
+        let allowance = ALLOWANCE.get_or_init(|| LogAllowance::new(runtime.handle().clone()));
+        layers.push(Box::new(allowance.clone()));
+        // The cluster says what matters of its NATS client in its own words.
+        let wanted =
+            Targets::new().with_default(most_verbose).with_target("async_nats", LevelFilter::OFF);
+        let layers = layers.with_filter(wanted.and(allowance.clone()));
         tracing::subscriber::set_global_default(Registry::default().with(layers))?;
         if let Some((file, error)) = failure {
             tracing::error!(?file, %error, "logging here instead; change log.file or log.dir");
@@ -117,15 +128,16 @@ impl LogSettings {
         Some(self.folder.clone().unwrap_or_else(|| data_dir.join("log")).join(name))
     }
 
+    fn level_of(&self, form: &LogFormat) -> LevelFilter {
+        form.level.unwrap_or(self.level)
+    }
+
     fn layer(
         &self,
         form: &LogFormat,
         queue: Arc<LogQueue>,
     ) -> Box<dyn Layer<Registry> + Send + Sync> {
-        // The cluster says what matters of its NATS client in its own words.
-        let level = Targets::new()
-            .with_default(form.level.unwrap_or(self.level))
-            .with_target("async_nats", LevelFilter::OFF);
+        let level = self.level_of(form);
         let layer = fmt::layer().with_writer(queue).with_target(false).log_internal_errors(false);
         if form.is_json {
             layer.json().flatten_event(true).with_filter(level).boxed()
@@ -137,6 +149,9 @@ impl LogSettings {
 
 /// Blocks until the lines so far are written. Call it before the process ends or is replaced.
 pub(crate) fn flush() {
+    if let Some(allowance) = ALLOWANCE.get() {
+        allowance.report();
+    }
     let deadline = Instant::now() + FLUSH_TIME;
     for queue in QUEUES.get().into_iter().flatten() {
         queue.flush_by(deadline);

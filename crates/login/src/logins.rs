@@ -54,7 +54,7 @@ impl Logins {
             Credentials::Password { password, .. }
             | Credentials::DefaultUser { password, .. }
             | Credentials::PasswordOrLocalAdministrator { password, .. }
-                if self.settings.tokens.is_some() && is_token(password) =>
+                if self.takes_for_token(password) =>
             {
                 self.log_in_with_token(password).await
             }
@@ -82,6 +82,10 @@ impl Logins {
                 self.log_in_with_password(user, password, peer).await
             }
         }
+    }
+
+    pub fn takes_for_token(&self, password: &[u8]) -> bool {
+        self.settings.tokens.is_some() && is_token(password)
     }
 
     /// Whether `guest`/`guest`, which everybody knows, would let somebody in.
@@ -173,6 +177,9 @@ impl Logins {
             return Ok(Principal::account(user.into()));
         }
         self.throttle.lock().note_failure(attempt, self.timers.uptime());
+        // A client may have put its token in the wrong field.
+        let user = if is_token(user.as_bytes()) { "a token" } else { user };
+        tracing::warn!(peer = %peer.address, ?user, "a login has failed");
         self.timers.sleep(REFUSAL_DELAY).await;
         Err(LoginError::BadCredentials)
     }

@@ -1,6 +1,6 @@
 //! Who is at the other end of a connection, as far as the transport can tell.
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -56,6 +56,21 @@ impl Peer {
         self.is_loopback && self.check_request(host_name).is_ok()
     }
 
+    /// Whether `host`, which may have a port, is how the peer could know the broker's machine.
+    /// `host_name` is the machine's own. No name is resolved, and a client may give any.
+    pub fn is_name_of_broker(&self, host: &str, host_name: Option<&str>) -> bool {
+        let is_address = host.parse::<SocketAddr>().is_ok()
+            || host.trim_matches(['[', ']']).parse::<IpAddr>().is_ok();
+        let with_port = host.rsplit_once(':').filter(|(_, port)| port.parse::<u16>().is_ok());
+        let name = with_port.map_or(host, |(name, _)| name);
+        let is_this_machine = |own: &str| first_label(own).eq_ignore_ascii_case(first_label(name));
+        let in_request = self.request.as_ref().and_then(|it| it.host.as_ref());
+        is_address
+            || is_this_machine("localhost")
+            || host_name.is_some_and(is_this_machine)
+            || in_request.is_some_and(|it| it.host.eq_ignore_ascii_case(name))
+    }
+
     pub(crate) fn check_request(&self, host_name: Option<&str>) -> Result<(), NonLocalRequest> {
         self.request.as_ref().map_or(Ok(()), |request| request.check_is_local(host_name))
     }
@@ -63,6 +78,10 @@ impl Peer {
     pub fn certificate(&self) -> Option<&Certificate> {
         self.tls.as_ref()?.certificate.as_ref()
     }
+}
+
+fn first_label(name: &str) -> &str {
+    name.split_once('.').map_or(name, |(label, _)| label)
 }
 
 #[derive(Debug)]

@@ -117,7 +117,8 @@ impl Management {
         set(header::CONTENT_SECURITY_POLICY, "default-src 'none'; frame-ancestors 'none'");
         set(header::X_CONTENT_TYPE_OPTIONS, "nosniff");
         if needs_login {
-            set(header::WWW_AUTHENTICATE, "Basic realm=\"FerryMQ\", charset=\"UTF-8\"");
+            // Some clients, such as Perl's, send their password only to the realm that they expect.
+            set(header::WWW_AUTHENTICATE, "Basic realm=\"RabbitMQ Management\", charset=\"UTF-8\"");
         }
         if let Some(origin) = allowed_origin {
             set(header::ACCESS_CONTROL_ALLOW_METHODS, "GET, HEAD, PUT, POST, DELETE");

@@ -22,7 +22,7 @@ pub(crate) async fn connect(
     encoder: Encoder,
     connection: &NewConnection,
 ) -> Result<Connected, MqttError> {
-    let NewConnection { broker, settings, peer } = connection;
+    let NewConnection { broker, settings, .. } = connection;
     let mut input = Cursor::new(body);
     let Dialect { version, is_bridge } = Dialect::decode(&mut input)?;
     let packet = Connect::decode(input, version)?;
@@ -102,7 +102,7 @@ pub(crate) async fn connect(
                 .then(|| Duration::from_millis(u64::from(keep_alive) * 1500)),
         },
     };
-    Ok(Connected::new(attachment, writer, negotiated, peer.address))
+    Ok(Connected::new(attachment, writer, negotiated))
 }
 
 fn assign_client_id(

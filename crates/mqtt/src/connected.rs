@@ -1,7 +1,5 @@
 //! A connection that has its session: what each packet does there.
 
-use std::net::SocketAddr;
-
 use ferrymq_broker::{
     Attachment, FinalAck, Gateway, LockedSession, PublishOutcome, QueueDeleted, SendRetained,
     SubscriptionOptions, TopicFilter, WriteLease,
@@ -43,7 +41,6 @@ pub(crate) struct Connected {
 struct Client {
     writer: PacketWriter,
     negotiated: Negotiated,
-    peer: SocketAddr,
     /// The topics of the client's aliases.
     aliases: Vec<Option<Box<str>>>,
     topic_bytes: usize,
@@ -67,9 +64,8 @@ impl Connected {
         attachment: Attachment,
         writer: PacketWriter,
         negotiated: Negotiated,
-        peer: SocketAddr,
     ) -> Self {
-        let client = Client { writer, negotiated, peer, aliases: Vec::new(), topic_bytes: 0 };
+        let client = Client { writer, negotiated, aliases: Vec::new(), topic_bytes: 0 };
         Self { attachment, client }
     }
 
@@ -224,6 +220,7 @@ impl Client {
                 if reason == SUCCESS {
                     session.withdraw_will();
                 }
+                session.gateway().note_goodbye();
                 self.end(Vec::new(), Ending::Normal, session);
             }
         }
@@ -364,13 +361,16 @@ impl Client {
         let packet = self.writer.encoder.results(kind, id, &reasons);
         self.writer.encoder.expect_to_fit(&packet)?;
         self.writer.push_packet(session.gateway().ticket(), packet);
-        results.into_iter().filter_map(Result::err).try_for_each(|error| self.tolerate(error))
+        results
+            .into_iter()
+            .filter_map(Result::err)
+            .try_for_each(|error| self.tolerate(error, session))
     }
 
     /// Accounts for a refused message, unless the refusal ends the connection.
     #[cold]
     fn drop_refused(&self, refusal: Refusal, session: &mut LockedSession) -> Result<(), MqttError> {
-        self.tolerate(refusal.into())?;
+        self.tolerate(refusal.into(), session)?;
         let gateway = session.gateway();
         let place = format_args!("the MQTT publications of user '{}'", gateway.principal().name());
         gateway.core().context.discards.note(Discard::Forbidden, 1, place);
@@ -379,18 +379,17 @@ impl Client {
 
     /// Fails unless the connection may outlive `error`.
     #[cold]
-    fn tolerate(&self, error: MqttError) -> Result<(), MqttError> {
+    fn tolerate(&self, error: MqttError, session: &mut LockedSession) -> Result<(), MqttError> {
         if self.negotiated.disconnects_on_refusal || error.reason != reason::NOT_AUTHORIZED {
             return Err(error);
         }
-        // This is no warning, since a client could then fill the log as fast as it can publish.
-        tracing::debug!(peer = %self.peer, cause = ?error.detail, "refused an MQTT client a topic");
+        session.gateway().log_refusal(&error.detail);
         Ok(())
     }
 
     #[cold]
     fn fail(&mut self, error: &MqttError, session: &mut LockedSession) {
-        tracing::warn!(peer = %self.peer, cause = ?error.detail, "closed an MQTT connection");
+        session.gateway().note_client_error(&error.detail);
         let ending = if [MALFORMED_PACKET, PROTOCOL_ERROR].contains(&error.reason) {
             Ending::Malformed
         } else {

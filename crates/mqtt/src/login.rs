@@ -5,7 +5,7 @@ use std::sync::Arc;
 use ferrymq_access::{Credentials, LoginError};
 use ferrymq_broker::{Broker, ClientInfo, Gateway, Protocol};
 use ferrymq_catalog::VhostError;
-use ferrymq_message::{TableBuf, Value};
+use ferrymq_message::{MAX_NAME_LEN, TableBuf, Value};
 use ferrymq_net::Peer;
 
 use crate::Settings;
@@ -42,6 +42,13 @@ impl NewConnection {
                 NOT_AUTHORIZED.because(error)
             }
             LoginError::Busy => SERVER_BUSY.because(error),
+            // These words are the same whether or not the virtual host is there.
+            LoginError::BadCredentials
+                if let Some((vhost, _)) = packet.user_name.and_then(|it| it.rsplit_once(':')) =>
+            {
+                BAD_USER_NAME_OR_PASSWORD
+                    .because(format_args!("{error}, or there is no virtual host '{vhost}'"))
+            }
             _ => BAD_USER_NAME_OR_PASSWORD.because(error),
         })?;
         let client_info = ClientInfo {
@@ -76,9 +83,14 @@ impl NewConnection {
         }
         self.check_client_id(packet.client_id)?;
         let certificate = self.peer.certificate().filter(|_| self.settings.certificate_login);
-        match (packet.user_name, packet.password, certificate) {
+        // A login form that is left blank still sets the flags of both fields.
+        let is_blank = packet.user_name.is_none_or(str::is_empty)
+            && packet.password.is_none_or(<[u8]>::is_empty);
+        let (name, password) =
+            if is_blank { (None, None) } else { (packet.user_name, packet.password) };
+        match (name, password, certificate) {
             (Some(name), Some(password), _) => {
-                let (vhost, user) = name.rsplit_once(':').unzip();
+                let (vhost, user) = self.split_user_name(name, password).unzip();
                 Ok((
                     Credentials::Password { user: user.unwrap_or(name), password },
                     vhost.map(str::to_owned),
@@ -94,6 +106,18 @@ impl NewConnection {
                 .because("give a user name and password, since mqtt.allow_anonymous is false")),
             _ => Err(BAD_USER_NAME_OR_PASSWORD.because("give both a user name and a password")),
         }
+    }
+
+    /// Splits `vhost:user`. A name with colons, such as a MAC address, is all the user's unless it
+    /// starts with a virtual host that is there.
+    fn split_user_name<'a>(&self, name: &'a str, password: &[u8]) -> Option<(&'a str, &'a str)> {
+        // A token names its own user, so a mistyped virtual host must not pass for one.
+        if self.broker.logins.takes_for_token(password) {
+            return name.rsplit_once(':');
+        }
+        let colons = name.rmatch_indices(':').map(|(at, _)| at).filter(|at| *at <= MAX_NAME_LEN);
+        let mut readings = colons.map(|at| (&name[..at], &name[at + 1..]));
+        readings.find(|(vhost, _)| self.broker.catalog.has_vhost(vhost))
     }
 
     /// A certificate fixes the client id, however its holder logs in.

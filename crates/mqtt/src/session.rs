@@ -13,6 +13,7 @@ use ferrymq_queue::{CloseReason, Inbox};
 use crate::Settings;
 use crate::codec::connect::{encoder_for, named_version};
 use crate::codec::encode::{Encoder, packet};
+use crate::codec::packet::check_flags;
 use crate::codec::reason::{self, MALFORMED_PACKET, MqttError, PROTOCOL_ERROR};
 use crate::codec::{kind, split_packet};
 use crate::connect::connect;
@@ -171,9 +172,10 @@ fn refuse(peer: &Peer, error: &MqttError, encoder: Encoder, out: &mut Output) {
 
 /// Something that is not MQTT is refused at its first byte.
 fn split_connect<'a>(input: &mut &'a [u8], max_size: usize) -> Result<Option<&'a [u8]>, MqttError> {
-    if input.first().is_some_and(|first| *first != kind::CONNECT) {
+    if input.first().is_some_and(|first| first & 0xf0 != kind::CONNECT) {
         return Err(PROTOCOL_ERROR.because("the first packet is not CONNECT"));
     }
     let version = named_version(&mut Cursor::new(input));
-    Ok(split_packet(input, version, max_size)?.map(|(_, body)| body))
+    let Some((first, body)) = split_packet(input, version, max_size)? else { return Ok(None) };
+    check_flags(first, version).map(|()| Some(body))
 }

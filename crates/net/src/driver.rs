@@ -11,7 +11,7 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
-use ferrymq_queue::{CloseReason, Inbox};
+use ferrymq_queue::{CloseReason, EndReason, Inbox};
 use ferrymq_task::{Clock, SystemClock, Uptime};
 use tokio::task::yield_now;
 
@@ -223,7 +223,8 @@ impl<T: OverTcp, S: Session> Driver<T, S> {
         let (due, _) = self.deadlines.next(heartbeat.unwrap_or_default());
         let wakeup = self.registration.wakeup();
         if has_just_logged_in || wakeup <= now || due < wakeup {
-            let next = act_on_deadlines(&mut self.deadlines, now, connection, &mut out);
+            let next =
+                act_on_deadlines(&mut self.deadlines, now, connection, &self.inbox, &mut out);
             self.registration.wake_at(next);
         }
 
@@ -260,6 +261,7 @@ fn act_on_deadlines<S: Session>(
     deadlines: &mut Deadlines,
     now: Uptime,
     connection: &mut Connection<S>,
+    inbox: &Inbox,
     out: &mut Output,
 ) -> Uptime {
     let heartbeat = connection.session().heartbeat().unwrap_or_default();
@@ -269,7 +271,10 @@ fn act_on_deadlines<S: Session>(
             return due;
         }
         match action {
-            Action::Close => connection.close(CloseReason::IdleTimeout, out),
+            Action::Close => {
+                inbox.note_end(EndReason::Closed(CloseReason::IdleTimeout));
+                connection.close(CloseReason::IdleTimeout, out);
+            }
             Action::SendHeartbeat => {
                 connection.write_heartbeat(out);
                 deadlines.note_sent(now);

@@ -40,6 +40,21 @@ pub enum CloseReason {
     InternalError,
 }
 
+/// Why a connection has ended, for the log.
+#[derive(Debug, Clone, Default, PartialEq, Eq, thiserror::Error)]
+pub enum EndReason {
+    #[default]
+    #[error("the connection was lost, or the client left without a word")]
+    Lost,
+    #[error("the client has closed it")]
+    Goodbye,
+    /// The client has sent something that is malformed or refused.
+    #[error("{0}")]
+    ClientError(Box<str>),
+    #[error("{0}")]
+    Closed(CloseReason),
+}
+
 /// A connection's notifications. It names the consumers that are ready and never holds a message,
 /// so it stays small however far its reader lags.
 #[derive(Debug, Default)]
@@ -56,7 +71,9 @@ pub struct Inbox {
 struct InboxState {
     ready: VecDeque<ConsumerId>,
     wants_turn: bool,
-    close_reason: Option<CloseReason>,
+    end_reason: EndReason,
+    /// Whether the connection has yet to hear that it is [closed](EndReason::Closed).
+    must_close: bool,
     unread_at_hang_up: Option<u64>,
     waker: Option<Waker>,
 }
@@ -73,7 +90,23 @@ impl Inbox {
     }
 
     pub fn close(&self, close_reason: CloseReason) {
-        self.notify(|state| _ = state.close_reason.get_or_insert(close_reason));
+        self.notify(|state| {
+            if !mem::replace(&mut state.must_close, true) {
+                state.end_reason = EndReason::Closed(close_reason);
+            }
+        });
+    }
+
+    /// The connection is ending of its own accord. The first reason stands.
+    pub fn note_end(&self, reason: EndReason) {
+        let mut state = self.state.lock();
+        if state.end_reason == EndReason::Lost {
+            state.end_reason = reason;
+        }
+    }
+
+    pub fn end_reason(&self) -> EndReason {
+        self.state.lock().end_reason.clone()
     }
 
     pub fn next_ready(&self) -> Option<ConsumerId> {
@@ -83,8 +116,10 @@ impl Inbox {
     /// Whether the connection should take a turn. If not, `waker` hears when that may have changed.
     pub fn poll(&self, waker: &Waker, can_deliver: bool) -> Result<bool, CloseReason> {
         let mut state = self.state.lock();
-        if let Some(close_reason) = state.close_reason.take() {
-            return Err(close_reason);
+        if mem::take(&mut state.must_close)
+            && let EndReason::Closed(close_reason) = &state.end_reason
+        {
+            return Err(close_reason.clone());
         }
         let has_work = mem::take(&mut state.wants_turn) || (can_deliver && !state.ready.is_empty());
         if !has_work && !state.waker.as_ref().is_some_and(|known| known.will_wake(waker)) {

@@ -78,7 +78,7 @@ pub use self::delivery::{Delivery, Outcome, QueueCounts, QueuePosition};
 pub use self::delivery_list::DeliveryList;
 pub use self::discards::{Discard, Discards};
 pub use self::handle::{QueueHandle, Queues};
-pub use self::inbox::{CloseReason, ConsumerId, Inbox};
+pub use self::inbox::{CloseReason, ConsumerId, EndReason, Inbox};
 pub use self::info::{ConsumerInfo, QueueInfo};
 pub use self::lane_id::split_lane_id;
 pub use self::local::{DeadLetterMove, DeferredEffects, LocalQueue, QueueContext, QueueHost};

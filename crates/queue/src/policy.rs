@@ -77,7 +77,7 @@ impl ApplyTo {
     }
 }
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq)]
 pub struct Policy {
     pub kind: PolicyKind,
     pub name: Arc<str>,

@@ -53,7 +53,7 @@ impl NewConnection {
             Some((user, password)) => (Some(user.as_str()), Some(password.as_slice())),
             None => (name("login")?, frame.get("passcode")),
         };
-        let vhost = name("host")?.unwrap_or(&settings.default_vhost);
+        let vhost = self.vhost(name("host")?);
 
         let credentials = self.credentials(login, passcode)?;
         let verdict = broker.logins.login(credentials, peer).await;
@@ -100,12 +100,26 @@ impl NewConnection {
         Ok(Connected::new(gateway, settings.clone(), peer, negotiated))
     }
 
+    /// The standard advises a client to send the name of the machine that it has connected to.
+    fn vhost<'a>(&'a self, host: Option<&'a str>) -> &'a str {
+        let Self { broker, settings, peer, .. } = self;
+        let own_name = broker.settings.login.host_name.as_deref();
+        let is_vhost = |host: &&str| {
+            broker.catalog.has_vhost(host)
+                || !(host.is_empty() || peer.is_name_of_broker(host, own_name))
+        };
+        host.filter(is_vhost).unwrap_or(&settings.default_vhost)
+    }
+
     fn credentials<'a>(
         &'a self,
         login: Option<&'a str>,
         passcode: Option<&'a [u8]>,
     ) -> Result<Credentials<'a>, Error> {
         let Self { broker, settings, peer, .. } = self;
+        // A login form that is left blank still sends both headers.
+        let is_blank = login.is_none_or(str::is_empty) && passcode.is_none_or(<[u8]>::is_empty);
+        let (login, passcode) = if is_blank { (None, None) } else { (login, passcode) };
         match (login, passcode, &settings.default_login) {
             (Some(user), Some(password), _) => Ok(Credentials::Password { user, password }),
             (None, None, _) if settings.certificate_login && peer.certificate().is_some() => {

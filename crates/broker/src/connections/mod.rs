@@ -1,6 +1,7 @@
 //! The open connections of every protocol: listing them, and counting them against their limits.
 
 pub(crate) mod info;
+pub(crate) mod log;
 pub(crate) mod name;
 pub(crate) mod recheck;
 

@@ -7,10 +7,11 @@ use ferrymq_access::Principal;
 use ferrymq_catalog::VhostError;
 use ferrymq_login::Peer;
 use ferrymq_message::{Refusal, RefusalKind};
-use ferrymq_queue::{DeleteConditions, Inbox};
+use ferrymq_queue::{DeleteConditions, EndReason, Inbox};
 
 use crate::connections::ConnectionLimits;
 use crate::connections::info::{ChannelMode, ClientInfo, ConnectionInfo};
+use crate::connections::log::{log_end, log_refusal, log_start};
 use crate::core::Core;
 use crate::events::{Event, describe_connection};
 use crate::gateway::Gateway;
@@ -49,6 +50,7 @@ impl Gateway {
         );
         let connection = core.connections.add(connection, limits)?;
         drop(definitions);
+        log_start(&connection);
         announce(core, &connection, "connection.created");
         gateway.requester.client_id = connection.client_id.clone();
         gateway.connection = Some(connection);
@@ -108,6 +110,23 @@ impl Gateway {
         }
     }
 
+    /// The client has said that it leaves.
+    pub fn note_goodbye(&self) {
+        self.inbox.note_end(EndReason::Goodbye);
+    }
+
+    /// The connection is about to be closed for something that its client has sent.
+    pub fn note_client_error(&self, cause: &str) {
+        self.inbox.note_end(EndReason::ClientError(cause.into()));
+    }
+
+    /// Logs a refusal that the connection outlives.
+    pub fn log_refusal(&self, cause: &str) {
+        if let Some(connection) = &self.connection {
+            log_refusal(connection, cause);
+        }
+    }
+
     /// Does what dropping the gateway would, and waits until that is done on this node. Afterwards
     /// the gateway serves only for its tickets.
     pub async fn shut_down(&mut self) {
@@ -129,6 +148,7 @@ impl Gateway {
         }
         if let Some(connection) = self.connection.take() {
             self.core().connections.remove(&connection);
+            log_end(&connection);
             announce(self.core(), &connection, "connection.closed");
         }
     }

@@ -8,6 +8,7 @@ use ferrymq_message::{Refusal, RefusalKind, Resource};
 use ferrymq_queue::arguments::DEAD_LETTER_EXCHANGE;
 use ferrymq_queue::{Churn, Policy, PolicyKind, QueueHandle, QueueSpec};
 
+use crate::audit::audit;
 use crate::edit::Edit;
 use crate::gateway::requester::Requester;
 use crate::gateway::topology_view::{BindingSpec, TopologyView, refuse_default_exchange};
@@ -116,7 +117,26 @@ impl Topology<'_, '_> {
     /// Returns whether there was one.
     pub fn set_policy(&mut self, policy: Policy) -> Result<bool, Refusal> {
         self.authorize_policies(policy.kind)?;
-        let was_there = self.vhost()?.policies.get(policy.kind, &policy.name).is_some();
+        let current = self.vhost()?.policies.get(policy.kind, &policy.name);
+        let was_there = current.is_some();
+        if current.is_none_or(|it| **it != policy) {
+            let Requester { principal, vhost, .. } = self.requester;
+            let Policy { kind, name, priority, definition, .. } = &policy;
+            let pattern = policy.pattern();
+            let entries = definition.as_table().iter();
+            let definition: Vec<_> =
+                entries.map(|(key, value)| format!("{}={value}", key.escape_ascii())).collect();
+            audit!(
+                principal,
+                ?vhost,
+                ?kind,
+                ?name,
+                ?pattern,
+                priority,
+                ?definition,
+                "set a policy"
+            );
+        }
         self.edit.define(Definition::Policy {
             vhost: self.requester.vhost.clone(),
             policy: Arc::new(policy),
@@ -129,7 +149,9 @@ impl Topology<'_, '_> {
         self.authorize_policies(kind)?;
         let vhost = self.requester.vhost.clone();
         let policy = self.vhost()?.policies.get(kind, name).cloned();
-        Ok(policy.is_some_and(|policy| self.edit.undefine(&Definition::Policy { vhost, policy })))
+        let Some(policy) = policy else { return Ok(false) };
+        audit!(self.requester.principal, ?vhost, ?kind, ?name, "cleared a policy");
+        Ok(self.edit.undefine(&Definition::Policy { vhost, policy }))
     }
 
     pub(super) fn create_queue(&mut self, name: &str, spec: QueueSpec) -> QueueHandle {

@@ -6,9 +6,9 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
+use ferrymq_access::NamePattern;
 use ferrymq_api::{PluginChange, PluginState};
 use ferrymq_ctl::{Control, DataDir, Error, Exit};
-use regex::Regex;
 use serde_json::{Value, json};
 
 use super::PluginFile;
@@ -63,7 +63,8 @@ struct Names {
 #[derive(clap::Args)]
 struct Listing {
     /// Only plugins whose names match this regular expression
-    pattern: Option<Regex>,
+    #[arg(value_parser = |text: &str| NamePattern::new(text).map_err(|it| it.detail.into_string()))]
+    pattern: Option<NamePattern>,
     /// Only those that are on
     #[arg(short = 'e', long, visible_short_alias = 'E', visible_alias = "implicitly-enabled")]
     enabled: bool,
@@ -219,7 +220,7 @@ impl Listing {
     fn show(&self, target: &PluginTarget) -> Result<String> {
         let mut rows = target.states()?;
         rows.retain(|(name, is_on)| {
-            self.pattern.as_ref().is_none_or(|it| it.is_match(name)) && (*is_on || !self.enabled)
+            self.pattern.as_ref().is_none_or(|it| it.matches(name)) && (*is_on || !self.enabled)
         });
         Ok(match self.formatter {
             Some(_) => {

@@ -2,9 +2,9 @@
 
 use std::cmp::Ordering;
 
+use ferrymq_access::NamePattern;
 use ferrymq_api::Listing;
 use hyper::StatusCode;
-use regex::{Regex, RegexBuilder};
 use serde_json::Value;
 
 use super::columns::{at, keep_columns};
@@ -24,8 +24,24 @@ pub(super) struct Selection<T> {
     first: FirstRows<NumberedRow<T>, Order<T>>,
     counts: Counts,
     page: Option<Page>,
-    name: Option<Regex>,
+    name: Option<NameFilter>,
     search: Option<String>,
+}
+
+/// Neither kind tells upper case from lower.
+enum NameFilter {
+    /// A part of the name, in lower case.
+    Text(String),
+    Pattern(NamePattern),
+}
+
+impl NameFilter {
+    fn matches(&self, name: &str) -> bool {
+        match self {
+            Self::Text(text) => name.to_lowercase().contains(text),
+            Self::Pattern(pattern) => pattern.matches(name),
+        }
+    }
 }
 
 /// The rows to show. In a cluster, any of a node's first rows may end up on the joined page.
@@ -38,9 +54,11 @@ impl<T: Listed> Selection<T> {
     pub(super) fn new(call: &ApiCall) -> Result<Self, Error> {
         let page = Page::of(call)?;
         let name = call.option("name").filter(|_| page.is_some()).map(|wanted| {
-            let pattern =
-                if call.flag("use_regex") { wanted.to_owned() } else { regex::escape(wanted) };
-            RegexBuilder::new(&pattern).case_insensitive(true).build().map_err(Error::bad_request)
+            if !call.flag("use_regex") {
+                return Ok(NameFilter::Text(wanted.to_lowercase()));
+            }
+            let pattern = NamePattern::new(&format!("(?i){wanted}"));
+            pattern.map(NameFilter::Pattern).map_err(|it| Error::bad_request(it.detail))
         });
         let order: Order<T> =
             if call.flag("sort_reverse") { |one, other| ascending(other, one) } else { ascending };
@@ -79,7 +97,7 @@ impl<T: Listed> Selection<T> {
             let mut others = T::SEARCHED.iter().filter_map(|it| item.quick_column(call, it));
             has_it(&item.name()) || others.any(|it| it.as_str().is_some_and(has_it))
         };
-        self.name.as_ref().is_none_or(|pattern| pattern.is_match(&item.name()))
+        self.name.as_ref().is_none_or(|filter| filter.matches(&item.name()))
             && self.search.as_ref().is_none_or(is_found)
     }
 

@@ -85,6 +85,7 @@ async fn log_in_by_form(state: &State, form: &[u8], peer: &Peer) -> Result<Conso
             principal.name()
         )));
     }
+    tracing::info!(peer = %peer.address, user = ?principal.name, "a user has logged in to the console");
     let ends = broker.now() + state.settings.session_lifetime;
     Ok(ConsoleSession::new(principal, fingerprint, ends))
 }

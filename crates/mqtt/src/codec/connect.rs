@@ -52,7 +52,8 @@ pub(crate) struct Connect<'a> {
 
 /// What the start of a CONNECT says, if that has come.
 pub(crate) fn named_version(input: &mut Cursor) -> Version {
-    let is_connect = input.u8() == Ok(kind::CONNECT) && try_varint(input, Version::V3_1_1).is_ok();
+    let is_connect = input.u8().is_ok_and(|first| first & 0xf0 == kind::CONNECT)
+        && try_varint(input, Version::V3_1_1).is_ok();
     let dialect = Dialect::decode(input).ok().filter(|_| is_connect);
     dialect.map_or(Version::V3_1_1, |it| it.version)
 }

@@ -92,11 +92,11 @@ pub(crate) fn decode_ack(
     expect_end(input).map(|()| (id, reason))
 }
 
+/// Checks the flags of any packet but a PUBLISH. MQTT 3.1 reserves none, and its clients set them
+/// as they like.
 #[inline]
-fn check_flags(first: u8, version: Version) -> Result<(), MqttError> {
-    // MQTT 3.1 marks whatever it sends again as a duplicate.
-    let flags = first & if version == Version::V3_1 { 0x07 } else { 0x0f };
-    if flags != kind::fixed_flags(first & 0xf0) {
+pub(crate) fn check_flags(first: u8, version: Version) -> Result<(), MqttError> {
+    if first & 0x0f != kind::fixed_flags(first & 0xf0) && version != Version::V3_1 {
         return Err(MALFORMED_PACKET
             .because(format_args!("packet type {} has the wrong flags", first >> 4)));
     }

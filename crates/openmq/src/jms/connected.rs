@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use ferrymq_broker::PublishOutcome;
 use ferrymq_message::Value;
-use ferrymq_net::{Output, Peer};
+use ferrymq_net::Output;
 use ferrymq_queue::{Inbox, Outcome};
 use ferrymq_task::Timers;
 
@@ -33,7 +33,6 @@ pub(super) struct Connected {
     transactions: Transactions,
     browsing: Browsing,
     offer: Offer,
-    has_logged_refusal: bool,
     /// This is `None` once the connection has shut down.
     registration: Option<Registration>,
 }
@@ -68,7 +67,6 @@ impl Connected {
             inbox,
             browsing: Browsing::default(),
             offer,
-            has_logged_refusal: false,
         }
     }
 
@@ -209,6 +207,7 @@ impl Connected {
             kind::SET_CLIENT_ID => self.set_client_id(packet).await?,
             // What the reply tells the client must be so by then: its client id is free again.
             kind::GOODBYE => {
+                self.client.gateway.note_goodbye();
                 self.shut_down().await;
                 Reply::ok()
             }
@@ -223,13 +222,6 @@ impl Connected {
     pub(super) fn deliver(&mut self, out: &mut Output) -> Result<(), OpenMqError> {
         self.browsing.advance(&self.inbox, self.client.gateway.now(), out);
         self.sessions.deliver(&mut self.client, &self.inbox, out)
-    }
-
-    /// A send that is not persistent asks for no reply, so only the log can say that it failed.
-    pub(super) fn log_first_refusal(&mut self, error: &OpenMqError, peer: &Peer) {
-        if !std::mem::replace(&mut self.has_logged_refusal, true) {
-            tracing::warn!(peer = %peer.address, cause = ?error.reason, "refused a JMS request that wants no reply");
-        }
     }
 
     fn try_send(

@@ -114,6 +114,12 @@ impl JmsConnection {
     }
 
     fn answer(&mut self, request: Request, answer: Answer) {
+        // A send that is not persistent asks for no reply, so only the log can say that it failed.
+        if let (Err(error), Some(gateway)) = (&answer, self.gateway())
+            && (!request.wants_reply || error.status == Status::Forbidden)
+        {
+            gateway.log_refusal(&error.reason);
+        }
         if request.wants_reply {
             // The client knows a consumer's id only from this reply.
             let kind = if request.kind == kind::ADD_CONSUMER {
@@ -122,8 +128,6 @@ impl JmsConnection {
                 ReplyKind::Ordinary
             };
             self.enqueue(answer.unwrap_or_else(Reply::from).to(request), kind);
-        } else if let (Err(error), Phase::Connected(connected)) = (answer, &mut self.phase) {
-            connected.log_first_refusal(&error, &self.peer);
         }
     }
 
@@ -161,8 +165,13 @@ impl JmsConnection {
         self.enqueue(goodbye(GoodbyeReason::Error, reason), ReplyKind::Last(Ending::Normal));
     }
 
-    fn log_closing(&self, reason: &str) {
-        tracing::warn!(peer = %self.peer.address, cause = ?reason, "closed a JMS connection");
+    fn log_closing(&mut self, reason: &str) {
+        match self.gateway() {
+            Some(gateway) => gateway.note_client_error(reason),
+            None => {
+                tracing::warn!(peer = %self.peer.address, cause = ?reason, "refused a JMS connection")
+            }
+        }
     }
 
     fn gateway(&mut self) -> Option<&mut Gateway> {

@@ -101,7 +101,7 @@ impl StompSession {
                 return self.fail(&error.reason, receipt);
             }
             Err(error) => {
-                tracing::warn!(peer = %self.peer.address, cause = ?error.reason, "refused an Open MQ STOMP connection");
+                self.log_refused_connection(&error.reason);
                 return self.refuse("CONNECT", &error, receipt);
             }
         };
@@ -158,6 +158,7 @@ impl StompSession {
     /// A client that has its receipt may connect with the same client id at once.
     async fn disconnect(&mut self, command: &Command<'_>) {
         if let Some(connected) = &mut self.connected {
+            connected.client.gateway.note_goodbye();
             connected.shut_down().await;
         }
         let receipt = command.get("receipt").map(|id| self.syntax.receipt(id));
@@ -180,13 +181,23 @@ impl StompSession {
     }
 
     fn refuse(&mut self, command: &str, error: &OpenMqError, receipt: Option<&str>) {
+        if let Some(gateway) = self.gateway() {
+            gateway.log_refusal(&error.reason);
+        }
         let frame = self.syntax.error(&format!("{command}: {}", error.reason), receipt);
         self.enqueue(frame, ReplyKind::Ordinary);
     }
 
     fn fail(&mut self, reason: &str, receipt: Option<&str>) {
-        tracing::warn!(peer = %self.peer.address, cause = ?reason, "closed an Open MQ STOMP connection");
+        match self.gateway() {
+            Some(gateway) => gateway.note_client_error(reason),
+            None => self.log_refused_connection(reason),
+        }
         self.enqueue(self.syntax.error(reason, receipt), LAST);
+    }
+
+    fn log_refused_connection(&self, cause: &str) {
+        tracing::warn!(peer = %self.peer.address, ?cause, "refused an Open MQ STOMP connection");
     }
 
     fn enqueue(&mut self, frame: Vec<u8>, kind: ReplyKind) {

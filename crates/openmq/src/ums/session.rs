@@ -171,6 +171,7 @@ impl Session {
     /// When this returns, nothing that the session has received can come again.
     pub(super) async fn close(&mut self) -> Result<(), OpenMqError> {
         self.has_ended = true;
+        self.client.gateway.note_goodbye();
         if self.transaction.is_some() {
             self.roll_back()?;
         }

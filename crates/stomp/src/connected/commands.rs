@@ -126,6 +126,7 @@ impl Connected {
             CommandKind::DeclareAndRetry => self.declare_and_retry(frame).await?,
             CommandKind::Confirm(outcome) => self.confirm_when_decided(frame, outcome).await?,
             CommandKind::Disconnect => {
+                self.gateway.note_goodbye();
                 // A client that has its receipt may subscribe to the same exclusive queues at once.
                 self.gateway.shut_down().await;
                 let receipt =

@@ -10,7 +10,6 @@ mod temp_queues;
 mod transactions;
 
 use std::collections::{HashSet, VecDeque};
-use std::net::SocketAddr;
 use std::sync::Arc;
 
 use ferrymq_broker::{Gateway, RetainedScan};
@@ -38,7 +37,6 @@ pub(crate) struct Connected {
     gateway: Gateway,
     pub inbox: Arc<Inbox>,
     settings: Arc<Settings>,
-    peer: SocketAddr,
     parser: Parser,
     version: Version,
     pub heartbeat: Heartbeat,
@@ -67,7 +65,6 @@ impl Connected {
             gateway,
             inbox: peer.inbox.clone(),
             settings,
-            peer: peer.address,
             parser: Parser::default(),
             version,
             heartbeat,
@@ -92,7 +89,9 @@ impl Connected {
     #[cold]
     fn fail(&mut self, error: &Error, receipt: Option<&[u8]>) {
         if error.ending.is_some() {
-            tracing::warn!(peer = %self.peer, cause = ?error.detail.trim_end(), "closed a STOMP connection");
+            self.gateway.note_client_error(error.detail.trim_end());
+        } else {
+            self.gateway.log_refusal(error.detail.trim_end());
         }
         let mut frame = Vec::new();
         error.encode(receipt.map(|id| ("receipt-id", id)), self.version, &mut frame);
