@@ -13,7 +13,7 @@ RUN useradd --system --uid 999 --user-group --home-dir /var/lib/ferrymq ferrymq 
     && install -d -o ferrymq -g ferrymq -m 700 /var/lib/ferrymq \
     && install -d /etc/rabbitmq/conf.d \
     && ferrymq links /usr/local/bin
-ENV FERRYMQ_DATA_DIR=/var/lib/ferrymq RABBITMQ_CONFIG_FILE=/etc/rabbitmq/rabbitmq.conf
+ENV FERRYMQ_IMAGE=true FERRYMQ_DATA_DIR=/var/lib/ferrymq RABBITMQ_CONFIG_FILE=/etc/rabbitmq/rabbitmq.conf
 USER 999
 VOLUME /var/lib/ferrymq
 EXPOSE 1883 5672 7670 7676 8888 15672 15674 15675 15692 61613

@@ -44,4 +44,4 @@ JKS = b"\xfe\xed\xfe\xed\0\0\0\2\0\0\0\2" + b"".join(it + CERTIFICATE for it in 
 PKCS12 = openssl(
     "pkcs12 -export -nomac -keypbe NONE -certpbe NONE -passout pass:p", BOTH
 )
-SEEDS = [b"4" + JKS, b"4" + literal(PKCS12)]
+SEEDS = [b"6" + JKS, b"6" + literal(PKCS12)]

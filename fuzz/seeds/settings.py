@@ -17,5 +17,8 @@ SEEDS = [
     b"2! a\nimq.service.activelist=jms,\\\n  wsjms\nimq.jms.tcp.port : 1\nimq.message.max_size 70m\n",
     b"2imq.keystore.file.dirpath=${imq.etchome}${/}a\nimq.home=\\u00e9\nimq.wsjms.services=mqstomp\n",
     b"3imq.keystore.password{014D5101F4}=1:YQ==\n",
+    b'4% a\n[{rabbit, [{tcp_listeners, [{"::1", 1}]}, {loopback_users, [<<"a">>]}, {disk_free_limit, {mem_relative, 1.0}}]}].',
+    b"4[{rabbitmq_auth_backend_oauth2, [{scope_aliases, #{<<\"a\">> => ['b', 16#f]}}]}].",
+    b'5export NODE_PORT="${A:-1}"\nif a; then B=`c`; fi\nSERVER_START_ARGS="$D \\\n -rabbit heartbeat 1"\n',
     *(b"%d%s = 1\n" % (2 * it.startswith("imq."), it.encode()) for it in sorted(KEYS)),
 ]

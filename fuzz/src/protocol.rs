@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use ferrymq_login::{Peer};
+use ferrymq_login::Peer;
 use ferrymq_message::codec::{Cursor, Malformed, Put};
 use ferrymq_net::WebSocketSession;
 use ferrymq_openmq::{ClientType, Offer, jms_session, websocket_session};

@@ -11,7 +11,14 @@ use ferrymq_net::{TlsFiles, TlsServer, TlsSettings};
 use sha1::{Digest, Sha1};
 use tempfile::TempDir;
 
-const SETTINGS: [&str; 4] = ["rabbitmq.conf", "enabled_plugins", "config.properties", "passfile"];
+const SETTINGS: [&str; 6] = [
+    "rabbitmq.conf",
+    "enabled_plugins",
+    "config.properties",
+    "passfile",
+    "advanced.config",
+    "rabbitmq-env.conf",
+];
 const JKS_MAGIC: &[u8] = b"\xfe\xed\xfe\xed";
 
 static FOLDER: LazyLock<TempDir> = LazyLock::new(|| {
@@ -38,8 +45,8 @@ fn open_key_store(mut bytes: Vec<u8>) {
 }
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| match input {
-    [kind @ b'0'..=b'3', text @ ..] => read_settings(SETTINGS[usize::from(kind - b'0')], text),
-    [b'4', ..] => steps(input).into_iter().for_each(|(_, bytes)| open_key_store(bytes)),
+    [kind @ b'0'..=b'5', text @ ..] => read_settings(SETTINGS[usize::from(kind - b'0')], text),
+    [b'6', ..] => steps(input).into_iter().for_each(|(_, bytes)| open_key_store(bytes)),
     [_, text @ ..] => select(text),
     [] => {}
 });

@@ -1,11 +1,13 @@
-"""What a PUT of a user, or an import of definitions, makes of the fields that it leaves out."""
+"""What an import of definitions, or a PUT of a user, makes of missing fields and of faults."""
 
 import base64
 import hashlib
+import json
 
 import pytest
 from amqp_clients import QUORUM
 from api_client import Api
+from broker import ferrymq as run
 from commands import Commands
 
 
@@ -120,3 +122,85 @@ def test_an_imported_queue_is_durable_unless_it_says_otherwise(broker, api):
     api.post("definitions", "/", queues=queues)
     broker.restart("kill")
     assert [it["name"] for it in api.get("queues")] == ["silent"]
+
+
+SHOP = {
+    "vhosts": [{"name": "shop"}],
+    "users": [{"name": "ops", "password": "secret", "tags": "management"}],
+    "queues": [{"name": "orders", "vhost": "shop"}],
+}
+TO_NOWHERE = {"source": "gone", "destination": "orders", "destination_type": "queue"}
+RIGHTS = dict.fromkeys(["configure", "write", "read"], ".*")
+FAULTS = {
+    "gone": {"bindings": [{"vhost": "shop", **TO_NOWHERE}]},
+    "x-odd": {"exchanges": [{"vhost": "shop", "name": "e", "type": "x-odd"}]},
+    "nobody": {"permissions": [{"vhost": "shop", "user": "nobody", **RIGHTS}]},
+    "typo": {"exchanges": [{"vhost": "typo", "name": "e", "type": "direct"}]},
+}
+
+
+@pytest.mark.parametrize("named", FAULTS)
+def test_a_file_with_a_fault_changes_nothing(broker, api, named):
+    before = api.get("definitions")
+    answer = api.request("POST", "definitions", json=SHOP | FAULTS[named])
+    assert answer.status_code == 400 and named in answer.json()["reason"]
+    assert api.get("definitions") == before
+    assert "ops" not in broker.log
+
+
+@pytest.mark.parametrize("named", FAULTS)
+def test_config_check_fails_where_a_start_would(tmp_path, named):
+    conf, file = tmp_path / "rabbitmq.conf", tmp_path / "d.json"
+    conf.write_text("load_definitions = d.json")
+    check = ("config", "check", conf, "--data-dir", tmp_path / "data")
+    file.write_text(json.dumps(SHOP))
+    assert run(*check).returncode == 0
+    file.write_text(json.dumps(SHOP | FAULTS[named]))
+    done = run(*check)
+    assert done.returncode == 1 and named in done.stderr
+    assert not (tmp_path / "data").exists()
+
+
+def test_a_file_may_build_on_what_is_there(broker, api):
+    api.post("definitions", **SHOP)
+    api.put("exchanges", "shop", "gone", type="direct")
+    rights = [{"vhost": "shop", "user": "ops", **RIGHTS}]
+    api.post("definitions", permissions=rights, **FAULTS["gone"])
+    assert len(api.get("bindings", "shop", "e", "gone", "q", "orders")) == 1
+
+
+def test_an_import_says_what_it_added_and_replaced(broker):
+    ferrymq = Commands(broker.data)
+    first, again = (
+        ferrymq("import_definitions", stdin=json.dumps(SHOP)) for _ in range(2)
+    )
+    assert "Added: queues 1, users 1, vhosts 1. Replaced: nothing." in first
+    assert "Added: nothing. Replaced: user 'ops', vhost 'shop'." in again
+
+
+@pytest.mark.parametrize(
+    "other",
+    [
+        {"name": "shop", "version": "1.0.0", "dependencies": {}},
+        {"error": "not_authorised", "reason": "Login failed"},
+        [{"name": "orders"}],
+    ],
+)
+def test_other_json_is_refused_in_plain_words(broker, api, other):
+    answer = api.request("POST", "definitions", json=other)
+    assert answer.status_code == 400
+    assert "holds no definitions" in answer.json()["reason"]
+
+
+def test_what_rabbitmq_imports_is_imported(broker, api):
+    cap = {"vhost": "/", "name": "cap", "pattern": "^jobs", "priority": 1.0}
+    answer = api.request(
+        "POST",
+        "definitions",
+        json={
+            "policies": [{**cap, "definition": {"max-length": 10}}],
+            "users": [{"name": "ops", "password_hash": "c2hvcnQ=", "tags": ""}],
+        },
+    )
+    assert "user 'ops' has no password" in answer.json()["warnings"][0]
+    assert api.get("policies", "/", "cap")["priority"] == 1

@@ -160,3 +160,10 @@ def test_a_command_for_another_machines_node_is_refused(broker, api, tmp_path):
     assert api.status("GET", "queues", "/", "jobs") == 200
     rabbitmqctl(*deletion, f"rabbit@{socket.gethostname().upper()}")
     assert api.status("GET", "queues", "/", "jobs") == 404
+
+
+def test_feature_flags(broker, rabbitmqctl):
+    listed = rabbitmqctl("-q", "list_feature_flags").splitlines()
+    assert listed[0] == "name\tstate" and "quorum_queue\tenabled" in listed
+    refused = rabbitmqctl.run("enable_feature_flag", "khepri_db")
+    assert refused.returncode != 0 and "no feature flag" in refused.stderr

@@ -143,14 +143,13 @@ def test_a_password_that_is_not_utf8_does_not_leave_the_stock_one(check):
     ],
 )
 def test_erlangs_arguments(check, name):
-    complaint = stop(check(**{name: '+S 2 -rabbit default_pass <<"s3cret">>'}))
-    assert f"{name}: " in complaint and "rabbit's default_pass" in complaint
+    complaint = stop(check(**{name: '+S 2 -rabbit credential_validator "s3cret"'}))
+    assert f"{name}: " in complaint and "credential_validator" in complaint
     assert "s3cret" not in complaint
-    done = check(
-        **{name: "+S 2:2 -rabbit loopback_users [] disk_free_limit 2147483648"}
-    )
-    assert done.returncode == 0
-    assert (f"{name} has no effect" in done.stderr) == name.startswith("RABBITMQ")
+    listeners = 'tcp_listeners [{"127.0.0.2",5672}]'
+    done = check(**{name: f"+S 2:2 -rabbit disk_free_limit 2147483648 {listeners}"})
+    assert "127.0.0.2:5672" in done.stdout
+    assert ("no +S" in done.stderr) == name.startswith("RABBITMQ")
 
 
 @pytest.mark.parametrize(
@@ -160,42 +159,59 @@ def test_erlangs_arguments(check, name):
 @pytest.mark.usefixtures("system")
 def test_erlangs_terms_are_found_wherever_rabbitmq_looks(check, tmp_path, name):
     (tmp_path / name).write_text(TERMS)
-    assert f"{tmp_path / name}:2: " in stop(check())
+    done = check()
+    assert "127.0.0.2:5672" in done.stdout and str(tmp_path / name) in done.stdout
 
 
 @pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
-def test_an_address_in_advanced_config_stops_the_start(idle_broker, tmp_path, newline):
-    text = '% ours\n[{rabbitmq_management,\n\t[{tcp_config, [{ip, "127.0.0.1"}]}]}].\n'
+def test_a_check_of_certificates_in_erlang_stops_the_start(
+    idle_broker, tmp_path, newline
+):
+    text = "% ours\n[{rabbit,\n\t[{ssl_options, [{verify_fun, {ours, check}}]}]}].\n"
     (tmp_path / "advanced.config").write_text(text, "utf-8-sig", newline=newline)
     complaint = idle_broker.complaint()
-    assert "advanced.config:3: " in complaint and "tcp_config" in complaint
+    assert "advanced.config:3: " in complaint and "verify_fun" in complaint
 
 
 @pytest.mark.parametrize(
     ("line", "named"),
     [
         ("CONFIG_FILE=/srv/other", "CONFIG_FILE"),
-        ("export RABBITMQ_ENABLED_PLUGINS=''", "RABBITMQ_ENABLED_PLUGINS"),
-        ("ENABLED_PLUGINS_FILE=/srv/plugins", "ENABLED_PLUGINS_FILE"),
         ('if true; then NODE_IP_ADDRESS="127.0.0.1"; fi', "NODE_IP_ADDRESS"),
-        ('SERVER_START_ARGS="$MORE \\\n -rabbit tcp_listeners []"', "tcp_listeners"),
-        (': "${{NODE_IP_ADDRESS:=127.0.0.1}}"', "NODE_IP_ADDRESS"),
+        ("NODE_IP_ADDRESS=$(hostname -i)", "NODE_IP_ADDRESS"),
         (". /etc/default/rabbitmq", "another file"),
-        ("CONFIG_FILE={folder}/rabbit.prod # as it is", None),
-        ("ENABLED_PLUGINS_FILE={folder}/enabled_plugins", None),
-        ("NODE_IP_ADDRESS=", None),
-        ('ERL_SSL_PATH=/ssl\nCTL_ERL_ARGS="-proto_dist inet_tls"', None),
-        ("NODENAME=rabbit@auth-1", None),
     ],
 )
-def test_rabbitmq_env_conf(check, tmp_path, line, named):
+def test_what_only_a_shell_could_tell_stops_the_start(check, tmp_path, line, named):
+    (tmp_path / "rabbitmq-env.conf").write_text(f"#NODE_PORT=1\n{line}\n")
+    complaint = stop(check())
+    assert "rabbitmq-env.conf:2: " in complaint and named in complaint
+
+
+@pytest.mark.parametrize(
+    ("line", "address"),
+    [
+        ('export RABBITMQ_NODE_IP_ADDRESS="127.0.0.2"', "127.0.0.2:5672"),
+        (': "${{NODE_IP_ADDRESS:=127.0.0.2}}"', "127.0.0.2:5672"),
+        ("PORT=5000\nNODE_PORT=$PORT", "[::]:5000"),
+        ('SERVER_START_ARGS="$MORE \\\n -rabbit tcp_listeners [5001]"', "[::]:5001"),
+        ("CONFIG_FILE={folder}/rabbit.prod # as it is", "[::]:5672"),
+        ("NODE_IP_ADDRESS=", "[::]:5672"),
+        ('ERL_SSL_PATH=/ssl\nCTL_ERL_ARGS="-proto_dist inet_tls"', "[::]:5672"),
+        ("NODENAME=rabbit@auth-1", "[::]:5672"),
+    ],
+)
+def test_rabbitmq_env_conf_takes_effect(check, tmp_path, line, address):
     text = f"#NODE_IP_ADDRESS=127.0.0.1\n{line.format(folder=tmp_path)}\n"
     (tmp_path / "rabbitmq-env.conf").write_text(text)
     done = check()
-    if named:
-        assert "rabbitmq-env.conf:2: " in stop(done) and named in done.stderr
-    else:
-        assert done.returncode == 0 and "has no effect" in done.stderr
+    assert f"AMQP 0-9-1  {address}" in done.stdout, done.stderr
+
+
+def test_rabbitmq_env_conf_chooses_plugins_unless_the_process_does(check, tmp_path):
+    (tmp_path / "rabbitmq-env.conf").write_text("ENABLED_PLUGINS=''")
+    assert services(check()) == {"AMQP 0-9-1"}
+    assert "MQTT" in services(check(RABBITMQ_ENABLED_PLUGINS="rabbitmq_mqtt"))
 
 
 @pytest.mark.parametrize(

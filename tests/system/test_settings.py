@@ -137,8 +137,10 @@ def test_a_retired_variable_stops_the_start(conf):
     ("text", "code", "message"),
     [
         ("%% ssl\n[].\n", 0, ""),
-        ("[{rabbit, [{delegate_count, 8}]}].", 0, "advanced.config has no effect"),
-        ('[{rabbit,\n[{default_pass, <<"s3cret">>}]}].', 1, "advanced.config:2: "),
+        ("[{rabbit, [{delegate_count, 8}]}].", 0, "delegate_count has no effect"),
+        ('[{rabbit,\n[{default_pass, <<"s3cret">>}]}].', 0, ""),
+        ('[{rabbit,\n[{default_pass, <<"s3cret">}]}].', 1, "advanced.config:2: "),
+        ('[{rabbit,\n[{heartbeat, "s3cret"}]}].', 1, "advanced.config:2: "),
     ],
 )
 def test_advanced_config(conf, text, code, message):
@@ -294,3 +296,13 @@ def test_definitions_are_read_exactly_or_not_at_all(idle_broker, tmp_path):
     commands("authenticate_user", "ann", stdin="gr\u00fcn")
     refusal = commands.fails("import_definitions", stdin=text.encode("cp1252"))
     assert "line 2 is not UTF-8" in refusal
+
+
+def test_a_default_user_that_comes_too_late_gets_a_warning(idle_broker):
+    idle_broker.start("default_user = ops\ndefault_pass = s3cret")
+    assert "are no login here" not in idle_broker.log
+    idle_broker.stop()
+    idle_broker.start("default_user = ops\ndefault_pass = an0ther\ndefault_vhost = b")
+    assert "ferrymq change_password" in idle_broker.log
+    assert "ferrymq add_vhost" in idle_broker.log
+    assert "an0ther" not in idle_broker.log

@@ -315,3 +315,21 @@ def test_a_page_in_a_browser(broker, chromium):
         frame = "<iframe sandbox=allow-scripts srcdoc=x></iframe>"
         page.set_content(frame)
         assert "origin 'null'" in page.frames[-1].evaluate(script, url)
+
+
+@pytest.mark.parametrize(
+    ("env", "config", "gets_in"),
+    [
+        ({"FERRYMQ_IMAGE": "true", "RABBITMQ_DEFAULT_USER": "guest"}, "", True),
+        ({"FERRYMQ_IMAGE": "true"}, "", False),
+        ({"RABBITMQ_DEFAULT_USER": "guest"}, "", False),
+        (
+            {"FERRYMQ_IMAGE": "true", "RABBITMQ_DEFAULT_USER": "guest"},
+            "loopback_users.guest = true",
+            False,
+        ),
+    ],
+)
+def test_the_image_lets_in_a_guest_who_is_named(idle_broker, env, config, gets_in):
+    idle_broker.start(config, env=env)
+    assert (the_api({"X-Forwarded-For": "192.0.2.1"}, *GUEST) is None) == gets_in

@@ -1,5 +1,7 @@
 //! Exported definitions. The export of one virtual host leaves out every `vhost`.
 
+use std::collections::BTreeMap;
+use std::fmt;
 use std::sync::Arc;
 
 use schemars::JsonSchema;
@@ -33,10 +35,30 @@ pub struct GlobalDefinitions {
     pub global_parameters: Vec<GlobalParameter>,
 }
 
-/// What an import has left out. An import that has left out nothing is answered with no body.
-#[derive(Serialize, Deserialize, JsonSchema)]
-pub struct ImportWarnings {
+/// What an import has done. One with no warning is answered with no body, unless `report` is asked for.
+#[derive(Default, Serialize, Deserialize, JsonSchema)]
+pub struct ImportReport {
+    /// How many are new, by the name of their list.
+    pub added: BTreeMap<String, u64>,
+    /// Each definition that has taken the place of one of its name.
+    pub replaced: Vec<String>,
+    /// What has been left out.
     pub warnings: Vec<String>,
+}
+
+/// It names only the first few that were replaced.
+impl fmt::Display for ImportReport {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        const MAX_NAMED: usize = 20;
+        let added = self.added.iter().map(|(list, count)| format!("{list} {count}"));
+        let mut replaced: Vec<_> = self.replaced.iter().take(MAX_NAMED).cloned().collect();
+        if self.replaced.len() > MAX_NAMED {
+            replaced.push(format!("and {} more", self.replaced.len() - MAX_NAMED));
+        }
+        let [added, replaced] = [added.collect(), replaced]
+            .map(|all| if all.is_empty() { "nothing".to_owned() } else { all.join(", ") });
+        write!(f, "Added: {added}. Replaced: {replaced}.")
+    }
 }
 
 #[derive(Serialize, JsonSchema)]

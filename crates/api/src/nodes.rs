@@ -137,3 +137,17 @@ pub struct ClusterNode {
     /// How many it owns.
     pub shards: usize,
 }
+
+/// A feature that FerryMQ has, under the name of RabbitMQ's flag for it.
+#[derive(Serialize, JsonSchema)]
+pub struct FeatureFlag {
+    pub name: &'static str,
+    pub desc: &'static str,
+    /// It is always `enabled`.
+    pub state: &'static str,
+    /// It is always `required`.
+    pub stability: &'static str,
+    /// It is empty. Strict clients insist on this field, and on the next.
+    pub doc_url: &'static str,
+    pub provided_by: &'static str,
+}

@@ -10,7 +10,7 @@ use std::thread;
 use std::time::Duration;
 
 use anyhow::bail;
-use ferrymq_api::ImportWarnings;
+use ferrymq_api::ImportReport;
 use http_body_util::Full;
 use hyper::Request;
 use hyper::body::Incoming;
@@ -89,12 +89,17 @@ impl Control {
     }
 
     /// Also tells the user what was left out.
-    pub(crate) fn import_definitions(&self, path: &str, json: Vec<u8>) -> Result<(), Error> {
-        let answer: Option<ImportWarnings> = typed(self.call(Request::post(path), json)?)?;
-        for warning in answer.into_iter().flat_map(|it| it.warnings) {
+    pub(crate) fn import_definitions(
+        &self,
+        path: &str,
+        json: Vec<u8>,
+    ) -> Result<ImportReport, Error> {
+        let request = Request::post(format!("{path}?report=true"));
+        let report: ImportReport = typed(self.call(request, json)?)?;
+        for warning in &report.warnings {
             remark(format_args!("Warning: {warning}"));
         }
-        Ok(())
+        Ok(report)
     }
 
     /// The broker holds its folder's lock until all is synced.

@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 use std::path::Path;
 
-use ferrymq_broker::Broker;
+use ferrymq_broker::{Broker, Settings};
 use ferrymq_ctl::DataDir;
 use sd_notify::NotifyState;
 
@@ -23,6 +23,7 @@ pub(crate) fn ready(node: &Node, broker: &Broker) {
             folder_option(data_dir)
         );
     }
+    warn_of_ignored_defaults(broker, data_dir);
     tell_systemd(NotifyState::Ready);
     let endpoints = node.endpoints();
     if config.log.allows_banner() {
@@ -45,6 +46,31 @@ pub(crate) fn ready(node: &Node, broker: &Broker) {
         }
         tracing::info!(version, data_dir = %data_dir.display(), "ready");
         tracing::info!("{STARTUP_COMPLETE}");
+    }
+}
+
+/// Whoever changes these settings later expects a change, and finds only a login that fails.
+fn warn_of_ignored_defaults(broker: &Broker, data_dir: &Path) {
+    let Settings { default_user: user, default_password, default_vhost, .. } = &*broker.settings;
+    let stock = Settings::default();
+    let when = "only for a new data folder without load_definitions";
+    let option = folder_option(data_dir);
+    if broker.settings.login.uses_accounts
+        && (user, default_password) != (&stock.default_user, &stock.default_password)
+        && !broker.logins.has_login(user, default_password.as_bytes())
+    {
+        let verb = if broker.catalog.user(user).is_some() { "change_password" } else { "add_user" };
+        tracing::warn!(
+            ?user,
+            "default_user and default_pass count {when}, and are no login here; \
+             to make them one, run: ferrymq {verb} USER{option}"
+        );
+    }
+    if *default_vhost != stock.default_vhost && !broker.catalog.has_vhost(default_vhost) {
+        tracing::warn!(
+            vhost = ?default_vhost,
+            "default_vhost is made {when}; to make it now, run: ferrymq add_vhost NAME{option}"
+        );
     }
 }
 

@@ -3,10 +3,11 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Error, Result, anyhow, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use ferrymq_access::Principal;
-use ferrymq_broker::Broker;
+use ferrymq_api::ImportReport;
+use ferrymq_broker::{Broker, Settings};
 use ferrymq_message::Value;
 use sha2::{Digest, Sha256};
 
@@ -51,6 +52,18 @@ impl Definitions {
         Ok(Self { files, digest })
     }
 
+    /// Tries the import as on a new data folder, and returns its warnings.
+    pub(crate) fn check(self, settings: &Settings) -> Result<Vec<String>> {
+        let broker =
+            ferrymq_management::broker_for_dry_run(settings.clone()).map_err(Error::msg)?;
+        let runtime = tokio::runtime::Builder::new_current_thread().build()?;
+        let mut warnings = Vec::new();
+        for (file, report) in runtime.block_on(import_files(self.files, &broker))? {
+            warnings.extend(report.warnings.iter().map(|it| format!("{}: {it}", file.display())));
+        }
+        Ok(warnings)
+    }
+
     pub(crate) async fn import(self, broker: &Arc<Broker>) -> Result<()> {
         let last =
             broker.catalog.parameter(DIGEST_PARAMETER, |value| value.as_str().map(str::to_owned));
@@ -58,14 +71,11 @@ impl Definitions {
             tracing::info!("the definitions have not changed, and are not imported again");
             return Ok(());
         }
-        for (file, json) in self.files {
-            let warnings = ferrymq_management::import_definitions(broker, json)
-                .await
-                .map_err(|cause| anyhow!("cannot import {}: {cause}", file.display()))?;
-            for warning in &warnings {
+        for (file, report) in import_files(self.files, broker).await? {
+            for warning in &report.warnings {
                 tracing::warn!(?file, ?warning, "left out a definition");
             }
-            tracing::info!(?file, "imported definitions");
+            tracing::info!(?file, outcome = ?report.to_string(), "imported definitions");
         }
         // The digest is logged last, so an import that a crash cuts short is made again.
         if let Some(digest) = &self.digest {
@@ -74,6 +84,20 @@ impl Definitions {
         }
         Ok(())
     }
+}
+
+async fn import_files(
+    files: Vec<(PathBuf, Vec<u8>)>,
+    broker: &Arc<Broker>,
+) -> Result<Vec<(PathBuf, ImportReport)>> {
+    let mut reports = Vec::new();
+    for (file, json) in files {
+        let report = ferrymq_management::import_definitions(broker, json)
+            .await
+            .map_err(|cause| anyhow!("cannot import {}: {cause}", file.display()))?;
+        reports.push((file, report));
+    }
+    Ok(reports)
 }
 
 fn digest(files: &[(PathBuf, Vec<u8>)]) -> String {

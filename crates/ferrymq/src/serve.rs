@@ -21,7 +21,7 @@ use tokio::runtime::Runtime;
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::cluster_node::StartOver;
-use crate::config::{Config, ConfigFile, Environment, OpenMqSources};
+use crate::config::{Config, ConfigFile, OpenMqSources};
 use crate::control::ControlSocket;
 use crate::definitions::Definitions;
 use crate::listeners::Plan;
@@ -55,7 +55,7 @@ impl Options {
     fn serve(self, data_dir: &DataDir) -> Result<Stop> {
         logging::catch_signals().context("cannot catch signals")?;
         // All that can be wrong with the settings shows before recovery, which may take a while.
-        let environment = Environment::of_process();
+        let environment = self.config.environment()?;
         let data_dir = data_dir.to_serve()?;
         let (mut config, warnings) = Config::load(&self.config, &self.open_mq, &environment)?;
         let plugin_file = PluginFile::find(&self.config, &environment, &data_dir);

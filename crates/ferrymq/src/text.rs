@@ -15,6 +15,11 @@ pub(crate) fn read(path: &Path, max_bytes: u64) -> Result<String> {
     Ok(encoding_rs::UTF_8.decode(&read_bytes(path, max_bytes)?).0.into_owned())
 }
 
+/// As [`read`], for a text whose values may span lines. Each line then ends in a line feed.
+pub(crate) fn read_with_line_feeds(path: &Path, max_bytes: u64) -> Result<String> {
+    Ok(lines(&read(path, max_bytes)?).map(|(_, line)| line).collect::<Vec<_>>().join("\n"))
+}
+
 pub(crate) fn read_bytes(path: &Path, max_bytes: u64) -> Result<Vec<u8>> {
     let mut bytes = Vec::new();
     File::open(path)

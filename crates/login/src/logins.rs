@@ -90,7 +90,12 @@ impl Logins {
 
     /// Whether `guest`/`guest`, which everybody knows, would let somebody in.
     pub fn has_guest_login(&self) -> bool {
-        self.password_of(GUEST).verify(GUEST_PASSWORD)
+        self.has_login(GUEST, GUEST_PASSWORD)
+    }
+
+    /// Whether an account has that password. This takes as long as its hash does.
+    pub fn has_login(&self, user: &str, password: &[u8]) -> bool {
+        self.password_of(user).verify(password)
     }
 
     /// Whether other machines, and pages of any site, are kept from using that login.

@@ -173,6 +173,9 @@ pub(crate) fn lenient<'de, D: Deserializer<'de>, T: DeserializeOwned>(
         Json::String(text) => Json::from_str(&text).unwrap_or(Json::String(text)),
         other => other,
     };
+    // Some languages write every number with a point.
+    let is_whole = |number: &f64| json.is_f64() && (*number as i64) as f64 == *number;
+    let json = json.as_f64().filter(is_whole).map_or(json, |number| (number as i64).into());
     T::deserialize(json).map_err(de::Error::custom)
 }
 

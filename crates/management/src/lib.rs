@@ -28,7 +28,7 @@ mod settings;
 mod state;
 mod wait;
 
-pub use definitions::import_definitions;
+pub use definitions::{broker_for_dry_run, import_definitions};
 pub use json::parse_json;
 pub use node::{DiskAlarm, Listener, Node, Resources};
 pub use server::{Management, Port};

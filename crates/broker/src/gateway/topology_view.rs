@@ -53,6 +53,10 @@ impl<'a> TopologyView<'a> {
         self.vhost().is_ok_and(|vhost| vhost.queues.contains_key(name))
     }
 
+    pub fn has_binding(&self, spec: BindingSpec) -> bool {
+        self.find_binding(spec).is_some()
+    }
+
     pub fn topic(&self, name: &str) -> Option<TopicLifetime> {
         self.vhost().ok()?.topics.get(name).copied()
     }

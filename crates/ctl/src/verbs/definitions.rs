@@ -72,8 +72,8 @@ fn import(cx: &Context, file: &Path) -> Result<()> {
     };
     let json =
         read.map_err(|error| Exit::BadData.because(format!("cannot read {name}: {error}")))?;
-    cx.broker.import_definitions("/api/definitions", json)?;
-    cx.announce("The definitions are imported.");
+    let report = cx.broker.import_definitions("/api/definitions", json)?;
+    cx.announce(format_args!("The definitions are imported. {report}"));
     Ok(())
 }
 

@@ -6,6 +6,7 @@ mod connections;
 mod context;
 mod definitions;
 mod diagnostics;
+mod feature_flags;
 mod limits;
 mod node;
 mod parameters;
@@ -49,6 +50,8 @@ enum Verb {
     Connections(connections::Verb),
     #[command(flatten)]
     Definitions(definitions::Verb),
+    #[command(flatten)]
+    FeatureFlags(feature_flags::Verb),
 }
 
 /// A verb, with the options that all verbs share.
@@ -71,6 +74,7 @@ impl Operation {
             Verb::Queues(verb) => verb.run(cx),
             Verb::Connections(verb) => verb.run(cx),
             Verb::Definitions(verb) => verb.run(cx),
+            Verb::FeatureFlags(verb) => verb.run(cx),
         }
     }
 }

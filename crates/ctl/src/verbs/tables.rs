@@ -101,6 +101,12 @@ pub(super) const VHOST_LIMITS: TableSpec = TableSpec {
 pub(super) const USER_LIMITS: TableSpec =
     TableSpec { plain: "user", special: &[("limits", "/value", Document)], default: "user limits" };
 
+pub(super) const FEATURE_FLAGS: TableSpec = TableSpec {
+    plain: "name state stability provided_by desc doc_url",
+    special: &[],
+    default: "name state",
+};
+
 #[cfg(test)]
 mod tests {
     use ferrymq_api::*;
@@ -134,5 +140,6 @@ mod tests {
         check::<GlobalParameter>(&GLOBAL_PARAMETERS);
         check::<VhostLimits>(&VHOST_LIMITS);
         check::<UserLimits>(&USER_LIMITS);
+        check::<FeatureFlag>(&FEATURE_FLAGS);
     }
 }

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 use ferrymq_ctl::DataDir;
 
-use super::{Config, ConfigFile, Environment, OpenMqSources, reference};
+use super::{Config, ConfigFile, OpenMqSources, reference};
 use crate::definitions::Definitions;
 use crate::listeners;
 use crate::listeners::Plan;
@@ -53,7 +53,7 @@ impl Check {
             self.open_mq.properties = self.file.take_if(is_java);
         }
         let file = ConfigFile { chosen: self.file.or(self.config.chosen) };
-        let environment = Environment::of_process();
+        let environment = file.environment()?;
         let (config, warnings) = Config::load(&file, &self.open_mq, &environment)?;
         let plugins = PluginFile::find(&file, &environment, &data_dir.to_operate()?).at_start()?;
         for warning in warnings.into_iter().chain(plugins.warnings()) {
@@ -61,7 +61,9 @@ impl Check {
         }
         let plan =
             Plan::new(&config, config.endpoints(&plugins.services(&config), self.bind_options)?)?;
-        Definitions::read(&config.definitions)?;
+        for warning in Definitions::read(&config.definitions)?.check(&config.broker)? {
+            eprintln!("warning: {warning}");
+        }
         let files: Vec<_> = config.files.iter().map(|it| it.display().to_string()).collect();
         let verdict = match &files[..] {
             [] if !self.open_mq.definitions.is_empty() => {

@@ -3,15 +3,21 @@
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 
+use super::Findings;
+
 #[derive(Debug, Default)]
-pub(crate) struct Environment(pub BTreeMap<String, String>);
+pub(crate) struct Environment {
+    pub variables: BTreeMap<String, String>,
+    /// What reading `rabbitmq-env.conf` has found.
+    pub findings: Findings,
+}
 
 impl Environment {
-    pub(crate) fn of_process() -> Self {
+    pub(super) fn of_process() -> Self {
         let text = |(name, value): (OsString, OsString)| {
             Some((name.into_string().ok()?, value.to_string_lossy().into_owned()))
         };
-        Self(std::env::vars_os().filter_map(text).collect())
+        Self { variables: std::env::vars_os().filter_map(text).collect(), ..Self::default() }
     }
 
     /// An empty variable counts as unset, since that is how Compose passes on one that is.
@@ -20,6 +26,6 @@ impl Environment {
     }
 
     pub(crate) fn get_or_empty(&self, name: &str) -> Option<&str> {
-        self.0.get(name).map(String::as_str)
+        self.variables.get(name).map(String::as_str)
     }
 }

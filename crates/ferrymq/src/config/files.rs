@@ -3,12 +3,12 @@
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 
 use super::Environment;
 use crate::text;
 
-const VARIABLE: &str = "RABBITMQ_CONFIG_FILE";
+pub(super) const VARIABLE: &str = "RABBITMQ_CONFIG_FILE";
 
 #[derive(clap::Args, Debug, Default, Clone)]
 pub(crate) struct ConfigFile {
@@ -37,12 +37,7 @@ impl ConfigFile {
     pub(super) fn conf_files(&self, environment: &Environment) -> Result<Vec<PathBuf>> {
         // A package or an image names the usual place, whether or not anything is there.
         let main = self.path(environment).filter(|path| self.chosen.is_some() || is_there(path));
-        if let Some(path) = &main
-            && path.extension().is_some_and(|it| it == "config")
-        {
-            bail!("{} is in Erlang's syntax; write its settings as rabbitmq.conf", path.display());
-        }
-        let mut files = Vec::from_iter(main);
+        let mut files = Vec::from_iter(main.filter(|path| !is_erlang(path)));
         match environment.get("RABBITMQ_CONFIG_FILES") {
             Some(named) => files.extend(named_files(named)?),
             None => {
@@ -54,12 +49,15 @@ impl ConfigFile {
         Ok(files)
     }
 
-    /// `advanced.config`, and a main file of the old kind.
+    /// A main file of the old kind, and then `advanced.config`.
     pub(super) fn erlang_files(&self, environment: &Environment) -> Vec<PathBuf> {
-        let mut files = self.find("RABBITMQ_ADVANCED_CONFIG_FILE", "advanced.config", environment);
-        files.extend(self.folder(environment).map(|folder| folder.join("rabbitmq.config")));
-        files.extend(environment.get(VARIABLE).map(|stem| format!("{stem}.config").into()));
-        distinct(files)
+        if let Some(chosen) = self.chosen.clone().filter(|it| is_erlang(it) && !is_there(it)) {
+            // Reading it then says that it is missing.
+            return vec![chosen];
+        }
+        let main = self.path(environment).map(|main| main.with_extension("config"));
+        let advanced = self.find("RABBITMQ_ADVANCED_CONFIG_FILE", "advanced.config", environment);
+        distinct(main.into_iter().chain(advanced))
     }
 
     pub(super) fn shell_files(&self, environment: &Environment) -> Vec<PathBuf> {
@@ -73,7 +71,8 @@ impl ConfigFile {
         let system = system_folder(environment);
         if let Some(main) = self.path(environment)
             && !read.contains(&main)
-            && !main.ends_with("etc/rabbitmq/rabbitmq.conf")
+            && !is_there(&main.with_extension("config"))
+            && !is_usual(&main)
         {
             warnings.push(format!("{VARIABLE} names {}, which is not there", main.display()));
         }
@@ -112,6 +111,14 @@ pub(super) fn with_conf_ending(name: &str) -> PathBuf {
     let longer = path.with_added_extension("conf");
     let is_whole = path.is_file() || (name.ends_with(".conf") && !longer.is_file());
     if is_whole { path } else { longer }
+}
+
+pub(super) fn is_usual(main: &Path) -> bool {
+    main.ends_with("etc/rabbitmq/rabbitmq.conf")
+}
+
+fn is_erlang(path: &Path) -> bool {
+    path.extension().is_some_and(|it| it == "config")
 }
 
 fn system_folder(environment: &Environment) -> PathBuf {

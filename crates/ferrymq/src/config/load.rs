@@ -24,7 +24,7 @@ impl Config {
         open_mq: &OpenMqSources,
         environment: &Environment,
     ) -> Result<(Self, Vec<String>)> {
-        let mut findings = Findings::default();
+        let mut findings = environment.findings.clone();
         let mut lines = sources::read(file, environment, &mut findings)?;
         let folder = file.folder(environment).unwrap_or_default();
         open_mq.read(&mut lines, &folder, environment, &mut findings)?;
@@ -94,10 +94,10 @@ impl Config {
     }
 }
 
-/// Reads `rabbitmq.conf`, `enabled_plugins`, `config.properties` and `passfile` in `folder`.
+/// Reads RabbitMQ's files, `config.properties` and `passfile` in `folder`.
 pub fn read_settings(folder: &Path) -> Result<()> {
     let file = ConfigFile { chosen: Some(folder.join("rabbitmq.conf")) };
-    let environment = Environment::default();
+    let environment = file.complete(Environment::default())?;
     let [properties, passfile] = ["config.properties", "passfile"].map(|it| Some(folder.join(it)));
     Config::load(
         &file,

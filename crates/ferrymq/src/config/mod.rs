@@ -1,7 +1,9 @@
 //! Settings, from RabbitMQ's files and environment variables, and from Open MQ's properties.
 
 mod command;
+mod env_conf;
 mod environment;
+mod erlang;
 mod files;
 mod findings;
 mod keys;
@@ -11,12 +13,12 @@ mod partial;
 mod pattern;
 mod properties;
 mod reference;
+mod shell;
 mod sources;
 mod syntax;
 #[cfg(test)]
 mod tests;
 mod tls;
-mod unsupported_files;
 mod value;
 
 use std::collections::{BTreeMap, BTreeSet};

@@ -1,9 +1,10 @@
-//! Where settings come from: `rabbitmq.conf`, then `conf.d`, then the environment.
+//! Where settings come from: `rabbitmq.conf`, `conf.d`, Erlang's terms, and the environment.
 
 use anyhow::Result;
 
+use super::erlang::{self, ARGUMENT_VARIABLES};
 use super::syntax::{self, Line};
-use super::{ConfigFile, Environment, Findings, unsupported_files};
+use super::{ConfigFile, Environment, Findings};
 use crate::text::{self, MAX_SETTINGS_BYTES};
 
 /// Variables that stand for a key.
@@ -26,27 +27,40 @@ pub(super) fn read(
     environment: &Environment,
     findings: &mut Findings,
 ) -> Result<Vec<Line>> {
-    let mut lines = Vec::new();
+    let mut lines = Vec::from_iter(guest_in_image(environment));
     for path in file.conf_files(environment)? {
         let text = text::read(&path, MAX_SETTINGS_BYTES)?;
         lines.extend(syntax::parse(&path.display().to_string(), &text, environment, findings));
         findings.files.push(path);
     }
     findings.warnings.extend(file.warnings(environment)?);
-    unsupported_files::report(file, environment, findings)?;
+    let mut terms = erlang::Reader::new(&mut lines, findings);
+    for path in file.erlang_files(environment) {
+        terms.read_file(&path)?;
+    }
+    for name in ARGUMENT_VARIABLES {
+        terms.read_arguments(name, environment.get(name).unwrap_or_default());
+    }
     lines.extend(variables(environment, findings));
     lines.extend(amqp_listener(environment, &lines));
     Ok(lines)
+}
+
+/// No client of a container is on its loopback, so whoever names `guest` there means it to get in.
+fn guest_in_image(environment: &Environment) -> Option<Line> {
+    const USER: &str = "RABBITMQ_DEFAULT_USER";
+    environment.get("FERRYMQ_IMAGE")?;
+    (environment.get(USER)? == "guest").then(|| line(USER, "loopback_users.guest", "false".into()))
 }
 
 fn variables(environment: &Environment, findings: &mut Findings) -> Vec<Line> {
     let is_retired = |name: &&String| {
         RETIRED_VARIABLES.iter().any(|it| name.starts_with(it)) && environment.get(name).is_some()
     };
-    findings.problems.extend(environment.0.keys().filter(is_retired).map(|name| {
+    findings.problems.extend(environment.variables.keys().filter(is_retired).map(|name| {
         format!("{name} is not read, by RabbitMQ's image either; use a key in rabbitmq.conf")
     }));
-    for (name, value) in &environment.0 {
+    for (name, value) in &environment.variables {
         if name.starts_with("RABBITMQ_") && value.contains(char::REPLACEMENT_CHARACTER) {
             findings.problems.push(format!("{name} is not UTF-8 text"));
         }

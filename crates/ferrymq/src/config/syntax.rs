@@ -17,6 +17,13 @@ pub(super) struct Line {
 }
 
 impl Line {
+    /// Whether its key is `key`, or one below that.
+    pub(super) fn is_within(&self, key: &str) -> bool {
+        self.key.split_at_checked(key.len()).is_some_and(|(start, rest)| {
+            start.eq_ignore_ascii_case(key) && (rest.is_empty() || rest.starts_with('.'))
+        })
+    }
+
     /// The first word of its key, in lower case.
     pub(super) fn family(&self) -> String {
         self.key.split('.').next().unwrap_or_default().to_ascii_lowercase()

@@ -10,7 +10,10 @@ use crate::service::{BindOptions, Service};
 
 fn load(text: &str) -> Result<(Config, Vec<String>), String> {
     let variables = [("REGION", "eu"), ("TRICKY", "a#'$(REGION)")];
-    let environment = Environment(variables.map(|(name, it)| (name.into(), it.into())).into());
+    let environment = Environment {
+        variables: variables.map(|(name, it)| (name.into(), it.into())).into(),
+        ..Environment::default()
+    };
     let mut findings = Findings::default();
     let lines = syntax::parse("f", text, &environment, &mut findings);
     Config::from_lines(&lines, Path::new("/etc"), findings).map_err(|error| error.to_string())
@@ -122,7 +125,8 @@ fn a_fault_names_its_line_and_its_cause_and_no_secret() {
     for (line, cause) in [
         ("default_pass s3cret", "expected a line of the form key = value"),
         ("default_pass: s3cret==", "expected a line of the form key = value"),
-        ("czNjcmV0czNjcmV0==", "this is not a setting; the nearest key is "),
+        ("czNjcmV0czNjcmV0==", "this is not a setting; `ferrymq config reference`"),
+        ("max_queues = 5", "max_queues is not a setting; `ferrymq config reference`"),
         ("default_pas = s3cret", "default_pas is not a setting; the nearest key is default_pass"),
         (
             "listener.tcp.own = 1",

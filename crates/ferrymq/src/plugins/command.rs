@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 use super::PluginFile;
 use super::file::VARIABLE;
 use super::known::{self, Kind, PLUGINS};
-use crate::config::{ConfigFile, Environment};
+use crate::config::ConfigFile;
 
 #[derive(clap::Args)]
 pub(crate) struct Command {
@@ -116,7 +116,7 @@ impl Command {
                 answer => return Ok(answer.map(|_| PluginTarget::Broker(control))?),
             }
         }
-        let file = PluginFile::recall(&self.config, &Environment::of_process(), &data_dir);
+        let file = PluginFile::recall(&self.config, &self.config.environment()?, &data_dir);
         Ok(PluginTarget::File { file, data_dir })
     }
 }

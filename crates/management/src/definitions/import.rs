@@ -1,5 +1,5 @@
-//! An import adds and replaces, and never deletes, so it can be repeated. It stops at the first
-//! thing that is wrong, and names it. What only RabbitMQ has is left out with a warning.
+//! An import adds and replaces, and never deletes, so it can be repeated. A dry run comes first, so a
+//! file with a fault changes nothing. What only RabbitMQ has is left out with a warning.
 
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
@@ -7,27 +7,25 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use ferrymq_access::Principal;
-use ferrymq_api::ImportWarnings;
-use ferrymq_broker::{Administration, Broker, Gateway, Topology};
+use ferrymq_api::ImportReport;
+use ferrymq_broker::{Administration, Broker, Gateway, Settings, Topology};
 use ferrymq_catalog::DestinationName;
 use ferrymq_queue::PolicyKind;
-use schemars::JsonSchema;
 use serde::Deserialize;
-use serde_json::Value;
 use tokio::task::coop::consume_budget;
+use tracing::instrument::WithSubscriber;
+use tracing::subscriber::NoSubscriber;
 
+use super::format::{Bound, Component, Definitions, DestinationType, Granted, Named};
 use super::release::Release;
+use super::scratch::ScratchBroker;
 use crate::answer::{Answer, Error, Typed, document, done};
 use crate::call::{ApiCall, PROTOCOL};
-use crate::handlers::bindings::Binding;
 use crate::handlers::exchanges::Exchange;
 use crate::handlers::limits::{Limited, change_vhost};
-use crate::handlers::parameters::{OPERATOR_POLICY, Parameter, VHOST_LIMITS};
-use crate::handlers::permissions::{Rights, TopicRights};
+use crate::handlers::parameters::{OPERATOR_POLICY, VHOST_LIMITS};
 use crate::handlers::policies::Rule;
 use crate::handlers::queues::Queue;
-use crate::handlers::users::Account;
-use crate::handlers::vhosts::Metadata;
 use crate::json::{self, Fields};
 
 /// The names that the broker makes, and that nobody can declare.
@@ -37,79 +35,6 @@ const MQTT_SESSION: &str = "mqtt-subscription-";
 const OWN_PARAMETERS: [&str; 2] = ["internal_cluster_id", "imported_definition_hash_value"];
 /// Policy keys for mirroring and federation start so.
 const FOREIGN_KEYS: [&str; 3] = ["ha-", "federation-", "queue-master-"];
-
-#[derive(Deserialize, JsonSchema)]
-pub(crate) struct Definitions {
-    /// The release of RabbitMQ that exported them.
-    rabbitmq_version: Option<Value>,
-    /// An older name for the same.
-    rabbit_version: Option<Value>,
-    users: Option<Vec<Named<Account>>>,
-    vhosts: Option<Vec<Named<Vhost>>>,
-    permissions: Option<Vec<Granted<Rights>>>,
-    topic_permissions: Option<Vec<Granted<TopicRights>>>,
-    global_parameters: Option<Vec<Named<Parameter>>>,
-    parameters: Option<Vec<Named<Component>>>,
-    policies: Option<Vec<Named<Rule>>>,
-    exchanges: Option<Vec<Named<Exchange>>>,
-    queues: Option<Vec<Named<Queue>>>,
-    bindings: Option<Vec<Bound>>,
-}
-
-#[derive(Deserialize, JsonSchema)]
-#[schemars(rename = "Named{T}")]
-struct Named<T> {
-    name: String,
-    vhost: Option<String>,
-    #[serde(flatten)]
-    it: T,
-}
-
-#[derive(Deserialize, JsonSchema)]
-#[schemars(rename = "Granted{T}")]
-struct Granted<T> {
-    user: String,
-    vhost: String,
-    #[serde(flatten)]
-    it: T,
-}
-
-#[derive(Deserialize, JsonSchema)]
-struct Vhost {
-    metadata: Option<VhostFields>,
-    #[serde(flatten)]
-    rest: VhostFields,
-}
-
-#[derive(Default, Deserialize, JsonSchema)]
-struct VhostFields {
-    protected_from_deletion: Option<bool>,
-    #[serde(flatten)]
-    kept: Metadata,
-}
-
-#[derive(Deserialize, JsonSchema)]
-struct Component {
-    component: String,
-    value: Value,
-}
-
-#[derive(Deserialize, JsonSchema)]
-struct Bound {
-    vhost: Option<String>,
-    source: String,
-    destination: String,
-    destination_type: DestinationType,
-    #[serde(flatten)]
-    it: Binding,
-}
-
-#[derive(Deserialize, JsonSchema)]
-#[serde(rename_all = "lowercase")]
-enum DestinationType {
-    Queue,
-    Exchange,
-}
 
 #[derive(Clone, Copy, PartialEq)]
 enum Origin {
@@ -127,132 +52,187 @@ struct Import<'a> {
     origin: Origin,
     release: Option<Release>,
     gateways: HashMap<String, Gateway>,
-    warnings: Vec<String>,
+    report: ImportReport,
 }
 
-pub(crate) async fn import(call: &ApiCall) -> Answer<ImportWarnings> {
+/// What has become of one definition.
+#[derive(Clone, Copy)]
+enum Outcome {
+    Added,
+    Replaced,
+    /// It was there already and stays as it is, or it is left out.
+    Unchanged,
+}
+
+impl Outcome {
+    fn of_storing(was_there: bool) -> Self {
+        if was_there { Self::Replaced } else { Self::Added }
+    }
+}
+
+pub(crate) async fn import(call: &ApiCall) -> Answer<ImportReport> {
     import_from(Origin::File, call).await
 }
 
-pub(crate) async fn migrate(call: &ApiCall) -> Answer<ImportWarnings> {
+pub(crate) async fn migrate(call: &ApiCall) -> Answer<ImportReport> {
     import_from(Origin::Migration, call).await
 }
 
-async fn import_from(origin: Origin, call: &ApiCall) -> Answer<ImportWarnings> {
+async fn import_from(origin: Origin, call: &ApiCall) -> Answer<ImportReport> {
     let vhost = call.part_if_any("vhost").map(|_| call.vhost()).transpose()?;
-    let json = call.body.clone();
-    let warnings = Import::run(call.broker(), &call.principal, vhost, origin, json).await?;
-    if warnings.is_empty() {
-        return Ok(Typed::new(done()?.response));
-    }
-    for warning in &warnings {
+    let import = Import::new(call.broker(), &call.principal, vhost, origin)?;
+    let report = import.check_and_apply(call.body.clone()).await?;
+    for warning in &report.warnings {
         tracing::warn!(?warning, "while importing definitions");
     }
-    document(ImportWarnings { warnings })
+    if report.warnings.is_empty() && !call.flag("report") {
+        return Ok(Typed::new(done()?.response));
+    }
+    document(report)
 }
 
-/// Returns the warnings. The import is durable after the broker's next [sync](Broker::sync).
+/// The import is durable after the broker's next [sync](Broker::sync).
 pub async fn import_definitions(
     broker: &Arc<Broker>,
     json: Vec<u8>,
-) -> Result<Vec<String>, String> {
-    Import::run(broker, &Principal::operator(), None, Origin::File, json.into())
-        .await
-        .map_err(|error| error.reason)
+) -> Result<ImportReport, String> {
+    let import = async {
+        let import = Import::new(broker, &Principal::operator(), None, Origin::File)?;
+        import.check_and_apply(json.into()).await
+    };
+    import.await.map_err(|error| error.reason)
 }
 
-/// Imports one definition, which an error names as `what`. A long import lets other tasks run.
-async fn step<T>(what: String, work: impl Future<Output = Result<T, Error>>) -> Result<(), Error> {
-    consume_budget().await;
-    match work.await {
-        Ok(_) => Ok(()),
-        Err(error) => Err(Error::bad_request(format_args!("{what}: {}", error.reason))),
-    }
+/// A broker with these settings and a new data folder, which stores nothing.
+pub fn broker_for_dry_run(settings: Settings) -> Result<Arc<Broker>, String> {
+    Ok(ScratchBroker::new(settings).map_err(|error| error.reason)?.broker)
 }
 
 impl<'a> Import<'a> {
-    async fn run(
+    fn new(
         broker: &'a Arc<Broker>,
         caller: &Principal,
         vhost: Option<&'a str>,
         origin: Origin,
-        json: Bytes,
-    ) -> Result<Vec<String>, Error> {
-        let admin = broker.administer(caller)?;
-        let mut all: Definitions = json::parse(json, broker.limits().nesting).await?;
-        let principal = broker.catalog.elevate(caller).unwrap_or_else(|| caller.clone());
-        let version = all.rabbitmq_version.as_ref().or(all.rabbit_version.as_ref());
-        let release = version.and_then(Value::as_str).and_then(Release::parse);
-        let mut import = Self {
+    ) -> Result<Self, Error> {
+        Ok(Self {
             broker,
-            admin,
-            principal,
+            admin: broker.administer(caller)?,
+            principal: broker.catalog.elevate(caller).unwrap_or_else(|| caller.clone()),
             vhost,
             origin,
-            release,
+            release: None,
             gateways: HashMap::new(),
-            warnings: Vec::new(),
-        };
-        if vhost.is_none() {
-            import.accounts(&mut all).await?;
+            report: ImportReport::default(),
+        })
+    }
+
+    async fn check_and_apply(self, json: Bytes) -> Result<ImportReport, Error> {
+        let nesting = self.broker.limits().nesting;
+        Definitions::check_is_one(json.clone(), nesting).await?;
+        let all = json::parse(json.clone(), nesting).await?;
+        // The log must not tell of changes that were only tried.
+        self.dry_run(all).with_subscriber(NoSubscriber::new()).await.map_err(|error| {
+            Error::bad_request(format_args!("{}; nothing has been imported", error.reason))
+        })?;
+        self.apply(json::parse(json, nesting).await?).await
+    }
+
+    async fn dry_run(&self, all: Definitions) -> Result<(), Error> {
+        let scratch = ScratchBroker::like(self.broker, &all, self.vhost).await?;
+        let import = Import::new(&scratch.broker, &Principal::operator(), self.vhost, self.origin)?;
+        import.apply(all).await.map(drop)
+    }
+
+    async fn apply(mut self, mut all: Definitions) -> Result<ImportReport, Error> {
+        self.release = all.release();
+        if self.vhost.is_none() {
+            self.accounts(&mut all).await?;
         }
         // Policies go first, since each has to be tried on every queue that is there.
         for Named { name, vhost, it } in all.policies.into_iter().flatten() {
-            step(format!("policy '{name}'"), import.policy(PolicyKind::Ordinary, &name, vhost, it))
-                .await?;
+            let outcome = self.policy(PolicyKind::Ordinary, &name, vhost, it).await;
+            self.note("policies", format!("policy '{name}'"), outcome).await?;
         }
         for parameter in all.parameters.into_iter().flatten() {
-            step(format!("parameter '{}'", parameter.name), import.parameter(parameter)).await?;
+            let what = format!("parameter '{}'", parameter.name);
+            let outcome = self.parameter(parameter).await;
+            self.note("parameters", what, outcome).await?;
         }
         for exchange in all.exchanges.into_iter().flatten() {
-            step(format!("exchange '{}'", exchange.name), import.exchange(exchange)).await?;
+            let what = format!("exchange '{}'", exchange.name);
+            let outcome = self.exchange(exchange).await;
+            self.note("exchanges", what, outcome).await?;
         }
         for queue in all.queues.into_iter().flatten() {
-            step(format!("queue '{}'", queue.name), import.queue(queue)).await?;
+            let what = format!("queue '{}'", queue.name);
+            let outcome = self.queue(queue).await;
+            self.note("queues", what, outcome).await?;
         }
         for it in all.bindings.iter().flatten() {
-            step(
-                format!("the binding from '{}' to '{}'", it.source, it.destination),
-                import.binding(it),
-            )
-            .await?;
+            let what = format!("the binding from '{}' to '{}'", it.source, it.destination);
+            let outcome = self.binding(it).await;
+            self.note("bindings", what, outcome).await?;
         }
-        Ok(import.warnings)
+        Ok(self.report)
+    }
+
+    /// Accounts for one definition of `list`, which an error or the report names as `what`. A long
+    /// import lets other tasks run here.
+    async fn note(
+        &mut self,
+        list: &str,
+        what: String,
+        outcome: Result<Outcome, Error>,
+    ) -> Result<(), Error> {
+        match outcome.map_err(|it| Error::bad_request(format_args!("{what}: {}", it.reason)))? {
+            Outcome::Added => *self.report.added.entry(list.to_owned()).or_default() += 1,
+            Outcome::Replaced => self.report.replaced.push(what),
+            Outcome::Unchanged => {}
+        }
+        consume_budget().await;
+        Ok(())
     }
 
     async fn accounts(&mut self, all: &mut Definitions) -> Result<(), Error> {
-        let admin = &self.admin;
         for Named { name, mut it, .. } in all.users.take().into_iter().flatten() {
             if let Some(algorithm) = self.release.and_then(Release::implied_hash_algorithm) {
                 it.assume_algorithm(algorithm);
             }
-            step(format!("user '{name}'"), it.store(self.broker, admin, &name)).await?;
+            if let Some(cause) = it.take_unusable_hash(self.broker) {
+                self.report.warnings.push(format!("user '{name}' has no password, since {cause}"));
+            }
+            let stored = it.store(self.broker, &self.admin, &name).await;
+            self.note("users", format!("user '{name}'"), stored.map(Outcome::of_storing)).await?;
         }
         for Named { name, it, .. } in all.vhosts.take().into_iter().flatten() {
             let inner = it.metadata.unwrap_or_default();
             let outer = it.rest;
             if inner.protected_from_deletion.or(outer.protected_from_deletion) == Some(true) {
-                self.warnings.push(format!(
+                self.report.warnings.push(format!(
                     "vhost '{name}': protected_from_deletion is left out, so it can be deleted"
                 ));
             }
-            step(format!("vhost '{name}'"), inner.kept.or(outer.kept).store(admin, &name)).await?;
+            let stored = inner.kept.or(outer.kept).store(&self.admin, &name).await;
+            let outcome = stored.map(Outcome::of_storing);
+            self.note("vhosts", format!("vhost '{name}'"), outcome).await?;
         }
         // The narrower kind goes first, so that nobody has the wider without it for a moment.
         for Granted { user, vhost, it } in all.topic_permissions.iter().flatten() {
-            step(
-                format!("the topic permissions of '{user}' in '{vhost}'"),
-                it.store(admin, vhost, user),
-            )
-            .await?;
+            let outcome = it.store(&self.admin, vhost, user).await.map(Outcome::of_storing);
+            let what = format!("the topic permissions of '{user}' in '{vhost}'");
+            self.note("topic_permissions", what, outcome).await?;
         }
         for Granted { user, vhost, it } in all.permissions.iter().flatten() {
-            step(format!("the permissions of '{user}' in '{vhost}'"), it.store(admin, vhost, user))
-                .await?;
+            let outcome = it.store(&self.admin, vhost, user).await.map(Outcome::of_storing);
+            let what = format!("the permissions of '{user}' in '{vhost}'");
+            self.note("permissions", what, outcome).await?;
         }
         for Named { name, it, .. } in all.global_parameters.iter().flatten() {
             if !OWN_PARAMETERS.contains(&name.as_str()) {
-                step(format!("global parameter '{name}'"), it.store(admin, name)).await?;
+                let outcome = it.store(&self.admin, name).await.map(Outcome::of_storing);
+                self.note("global_parameters", format!("global parameter '{name}'"), outcome)
+                    .await?;
             }
         }
         Ok(())
@@ -264,25 +244,25 @@ impl<'a> Import<'a> {
         name: &str,
         vhost: Option<String>,
         mut rule: Rule,
-    ) -> Result<(), Error> {
+    ) -> Result<Outcome, Error> {
         let is_foreign = |key: &[u8]| FOREIGN_KEYS.iter().any(|it| key.starts_with(it.as_bytes()));
         let definition = rule.definition.0.as_table();
         for (key, _) in definition.iter().filter(|(key, _)| is_foreign(key)) {
             let key = String::from_utf8_lossy(key);
-            self.warnings.push(format!(
+            self.report.warnings.push(format!(
                 "policy '{name}': {key} is left out, as FerryMQ has nothing like it"
             ));
         }
         // Even an empty policy keeps those of lower priority off its queues.
         rule.definition = Fields(definition.filter(|key| !is_foreign(key)));
         let policy = rule.to_policy(kind, name)?;
-        self.edit(vhost, |topology| Ok(topology.set_policy(policy).map(drop)?)).await
+        self.edit(vhost, |topology| Ok(topology.set_policy(policy).map(Outcome::of_storing)?)).await
     }
 
     async fn parameter(
         &mut self,
         Named { name, vhost, it }: Named<Component>,
-    ) -> Result<(), Error> {
+    ) -> Result<Outcome, Error> {
         match it.component.as_str() {
             OPERATOR_POLICY => {
                 let rule = Rule::deserialize(it.value).map_err(Error::bad_request)?;
@@ -290,22 +270,29 @@ impl<'a> Import<'a> {
             }
             VHOST_LIMITS => {
                 let limits = Fields::deserialize(it.value).map_err(Error::bad_request)?;
+                let mut had_limits = false;
                 change_vhost(&self.admin, &self.place(vhost)?, |spec| {
+                    had_limits = !spec.describe_limits().is_empty();
                     spec.replace_limits(limits.0.as_table())
                 })
-                .await
+                .await?;
+                Ok(Outcome::of_storing(had_limits))
             }
             other => {
-                self.warnings
+                self.report
+                    .warnings
                     .push(format!("parameter '{name}' is left out, as FerryMQ has no {other}"));
-                Ok(())
+                Ok(Outcome::Unchanged)
             }
         }
     }
 
-    async fn exchange(&mut self, Named { name, vhost, it }: Named<Exchange>) -> Result<(), Error> {
+    async fn exchange(
+        &mut self,
+        Named { name, vhost, it }: Named<Exchange>,
+    ) -> Result<Outcome, Error> {
         if name.is_empty() || name.starts_with(RESERVED) {
-            return Ok(());
+            return Ok(Outcome::Unchanged);
         }
         let spec = it.into_spec(&name)?;
         self.declare(
@@ -316,9 +303,12 @@ impl<'a> Import<'a> {
         .await
     }
 
-    async fn queue(&mut self, Named { name, vhost, mut it }: Named<Queue>) -> Result<(), Error> {
+    async fn queue(
+        &mut self,
+        Named { name, vhost, mut it }: Named<Queue>,
+    ) -> Result<Outcome, Error> {
         if name.starts_with(RESERVED) {
-            return Ok(());
+            return Ok(Outcome::Unchanged);
         }
         let is_migrated = self.origin == Origin::Migration;
         it.assume_durable();
@@ -350,43 +340,45 @@ impl<'a> Import<'a> {
         vhost: Option<String>,
         is_there: impl FnOnce(&Topology) -> bool,
         declare: impl FnOnce(&mut Topology) -> Result<(), Error>,
-    ) -> Result<(), Error> {
+    ) -> Result<Outcome, Error> {
         match self.edit(vhost, |topology| Ok((is_there(topology), declare(topology)))).await? {
             (true, Err(error)) => {
-                self.warnings.push(format!("left as it is: {}", error.reason));
-                Ok(())
+                self.report.warnings.push(format!("left as it is: {}", error.reason));
+                Ok(Outcome::Unchanged)
             }
-            (_, outcome) => outcome,
+            (true, Ok(())) => Ok(Outcome::Unchanged),
+            (false, declared) => declared.map(|()| Outcome::Added),
         }
     }
 
     async fn binding(
         &mut self,
         Bound { vhost, source, destination, destination_type, it }: &Bound,
-    ) -> Result<(), Error> {
+    ) -> Result<Outcome, Error> {
         let destination = match destination_type {
             DestinationType::Queue if source.is_empty() || destination.starts_with(RESERVED) => {
-                return Ok(());
+                return Ok(Outcome::Unchanged);
             }
             DestinationType::Queue => DestinationName::Queue(destination),
             DestinationType::Exchange => DestinationName::Exchange(destination),
         };
-        let is_bound = self
+        let outcome = self
             .edit(vhost.clone(), |topology| {
                 let is_foreign = source.starts_with("amq.rabbitmq.")
                     && topology.view().check_exchange(source).is_err();
                 if is_foreign {
-                    Ok(false)
-                } else {
-                    topology.bind(it.spec(source, destination)?)?;
-                    Ok(true)
+                    return Ok(None);
                 }
+                let spec = it.spec(source, destination)?;
+                let was_there = topology.view().has_binding(spec);
+                topology.bind(spec)?;
+                Ok(Some(if was_there { Outcome::Unchanged } else { Outcome::Added }))
             })
             .await?;
-        if !is_bound {
-            self.warnings.push(format!("a binding is left out, as FerryMQ has no {source}"));
+        if outcome.is_none() {
+            self.report.warnings.push(format!("a binding is left out, as FerryMQ has no {source}"));
         }
-        Ok(())
+        Ok(outcome.unwrap_or(Outcome::Unchanged))
     }
 
     fn place(&self, named: Option<String>) -> Result<String, Error> {

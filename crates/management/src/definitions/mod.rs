@@ -1,9 +1,12 @@
 //! Definitions in RabbitMQ's format: of the whole broker, or of the virtual host in the path.
 
 mod export;
+mod format;
 mod import;
 mod release;
+mod scratch;
 
 pub(crate) use export::export;
-pub use import::import_definitions;
-pub(crate) use import::{Definitions, import, migrate};
+pub(crate) use format::Definitions;
+pub use import::{broker_for_dry_run, import_definitions};
+pub(crate) use import::{import, migrate};

@@ -6,6 +6,7 @@ pub(crate) mod connections;
 pub(crate) mod control;
 pub(crate) mod exchanges;
 pub(crate) mod explain;
+pub(crate) mod feature_flags;
 pub(crate) mod health;
 pub(crate) mod limits;
 mod message;

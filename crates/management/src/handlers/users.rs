@@ -51,6 +51,14 @@ impl Account {
         self.hashing_algorithm.get_or_insert_with(|| algorithm.name().to_owned());
     }
 
+    /// RabbitMQ imports a hash that no password can match. Returns what is wrong with such a one.
+    pub(crate) fn take_unusable_hash(&mut self, broker: &Broker) -> Option<Box<str>> {
+        let bytes = BASE64_STANDARD.decode(self.password_hash.as_ref()?).ok()?;
+        let refusal = PasswordHash::import(self.algorithm(broker, &bytes).ok()?, &bytes).err()?;
+        self.password_hash = Some(String::new());
+        Some(refusal.detail)
+    }
+
     /// Returns whether the user was there before.
     pub(crate) async fn store(
         self,

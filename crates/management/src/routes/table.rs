@@ -9,8 +9,9 @@ use crate::answer::{Answer, document};
 use crate::call::ApiCall;
 use crate::handlers::policies::{OPERATOR, ORDINARY};
 use crate::handlers::{
-    backup, bindings, connections, control, exchanges, explain, health, limits, messages, mqtt,
-    nodes, open_mq, overview, parameters, permissions, policies, queues, tail, users, vhosts,
+    backup, bindings, connections, control, exchanges, explain, feature_flags, health, limits,
+    messages, mqtt, nodes, open_mq, overview, parameters, permissions, policies, queues, tail,
+    users, vhosts,
 };
 use crate::{definitions, openapi};
 
@@ -26,6 +27,9 @@ pub(crate) static ROUTES: &[Route] = &[
     put("/api/cluster-name", &parameters::set_cluster_name, "Name the cluster")
         .needs(Administrator)
         .takes::<ferrymq_api::Name>(),
+    get("/api/feature-flags", &feature_flags::all, "The features, under RabbitMQ's names"),
+    put("/api/feature-flags/{name}/enable", &feature_flags::enable, "Succeeds if it is among them")
+        .needs(Administrator),
     get("/api/whoami", &users::whoami, "The caller's name and tags"),
     get("/api/openapi.json", &describe, "This description"),
     get("/api/health/checks/alarms", &health::alarms, "Whether memory and disk are within limits")
@@ -277,11 +281,13 @@ pub(crate) static ROUTES: &[Route] = &[
         .needs(Administrator),
     post("/api/definitions", &definitions::import, "Import it, also as a form's field named file")
         .needs(Administrator)
+        .asks(&["report"])
         .takes::<definitions::Definitions>(),
     get("/api/definitions/{vhost}", &definitions::export, "Export one virtual host")
         .needs(Administrator),
     post("/api/definitions/{vhost}", &definitions::import, "Import into one virtual host")
         .needs(Administrator)
+        .asks(&["report"])
         .takes::<definitions::Definitions>(),
     get("/control/health", &health::everything, "Both alarms and is-in-service").for_operator(),
     get("/control/backup", &backup::backup, "A copy of the data folder").for_operator(),

@@ -44,7 +44,10 @@ pub(super) const KEYS: &[Key] = &[
         "loopback_users.<user>",
         "",
         "Whether the user may connect only from the broker's machine, as `guest` may",
-        |it, value| store_membership(&mut it.broker.login.loopback_users, value),
+        |it, value| {
+            store_membership(&mut it.broker.login.loopback_users, value)
+                .map_err(|_| ValueError::Ignored("as in RabbitMQ, only `true` limits a user"))
+        },
     ),
     key("loopback_users", "", "`none` lets every user connect from anywhere", |it, value| {
         value.none().map(|()| it.broker.login.loopback_users.clear())

@@ -92,10 +92,18 @@ impl Table {
     pub(super) fn suggest(&self, key: &str) -> String {
         let words = pattern::words(key);
         let known = self.0.iter().map(|(pattern, _)| pattern::fill(pattern, &words));
-        let (nearest, distance) = text::nearest(key, known).unwrap_or_default();
-        // What is nothing like a key may be part of a secret that has lost its line.
-        let subject = if distance <= key.len() / 2 { key } else { "this" };
-        format!("{subject} is not a setting; the nearest key is {nearest}")
+        let spelt_out = known.filter(|it| !it.ends_with('*'));
+        let (nearest, distance) = text::nearest(key, spelt_out).unwrap_or_default();
+        let is_like_a_key = key.contains(['_', '.'])
+            && key.bytes().all(|it| it.is_ascii_lowercase() || b"_.".contains(&it));
+        if distance <= (key.len() / 4).max(1) {
+            format!("{key} is not a setting; the nearest key is {nearest}")
+        } else if is_like_a_key || distance <= key.len() / 2 {
+            format!("{key} is not a setting; `ferrymq config reference` lists them")
+        } else {
+            // This may be part of a secret that has lost its line.
+            "this is not a setting; `ferrymq config reference` lists them".to_owned()
+        }
     }
 }
 
