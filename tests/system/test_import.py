@@ -163,7 +163,9 @@ def test_config_check_fails_where_a_start_would(tmp_path, named):
 
 def test_a_file_may_build_on_what_is_there(broker, api):
     api.post("definitions", **SHOP)
-    api.put("exchanges", "shop", "gone", type="direct")
+    api.post(
+        "definitions", exchanges=[{"vhost": "shop", "name": "gone", "type": "direct"}]
+    )
     rights = [{"vhost": "shop", "user": "ops", **RIGHTS}]
     api.post("definitions", permissions=rights, **FAULTS["gone"])
     assert len(api.get("bindings", "shop", "e", "gone", "q", "orders")) == 1
