@@ -300,9 +300,9 @@ mod tests {
     #[test]
     fn every_way_of_cutting_a_stream_gives_the_same_frames() {
         let stream =
-            b"\r\nA\r\nk:a\\cb\r\nk:2\r\n\r\nbody\0\n\0B\ncontent-length:3\n\nx\0y\0C\n\n\0";
+            b"\r\nA\r\nk:a\\cb\r\nk:2\r\n\r\nbody\0\n\0SEND\ncontent-length:3\n\nx\0y\0C\n\n\0";
         for piece in 1..stream.len() {
-            assert_eq!(parse(stream, piece, Version::V1_2), ["A a:b body", "B  x\\x00y", "C  "]);
+            assert_eq!(parse(stream, piece, Version::V1_2), ["A a:b body", "SEND  x\\x00y", "C  "]);
         }
     }
 
@@ -315,7 +315,7 @@ mod tests {
     fn each_limit_is_enforced_without_waiting_for_the_end() {
         let many_headers = format!("A\n{}", "k:v\n".repeat(MAX_HEADERS + 1));
         for (stream, cause) in [
-            (&b"A\ncontent-length:9\n\n"[..], "A body may have 8 bytes."),
+            (&b"SEND\ncontent-length:9\n\n"[..], "A body may have 8 bytes."),
             (b"A\n\n123456789", "A body may have 8 bytes."),
             (&[b'A'; MAX_HEAD_BYTES], "The headers may have 65536 bytes together."),
             (many_headers.as_bytes(), "A frame may have 1000 headers."),
