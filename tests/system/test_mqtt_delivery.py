@@ -64,7 +64,7 @@ def test_lowering_the_qos_keeps_the_order(broker, mqtt, restarts):
         client = mqtt.lasting(client_id=client.client_id)
     messages = client.drain(at_least=10)
     assert numbers(messages) == list(range(10))
-    assert [it.qos for it in messages[:3] + messages[5:]] == [1] * 3 + [0] * 5
+    assert [it.qos for it in messages] == [1] * 5 + [0] * 5
 
 
 def test_raising_the_qos_keeps_the_order(broker, mqtt, amqp):

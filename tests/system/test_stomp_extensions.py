@@ -214,7 +214,7 @@ def test_a_pong_counts_as_a_heart_beat(stomp):
 
 @pytest.mark.parametrize("port", [WEB_STOMP_PORT, WEB_MQTT_PORT], ids=["stomp", "mqtt"])
 @pytest.mark.parametrize(
-    ("path", "status"), [("/ws", 426), ("/", 404), ("/stomp/info?t=1", 404)]
+    ("path", "status"), [("/ws", 426), ("/other", 404), ("/stomp/info?t=1", 404)]
 )
 def test_a_plain_get_is_pointed_to_the_websocket(port, path, status):
     connection = http.client.HTTPConnection(HOST, port, timeout=WAIT)

@@ -92,11 +92,6 @@ pub(crate) fn is_connect(command: &[u8]) -> bool {
     matches!(command, b"CONNECT" | b"STOMP")
 }
 
-#[inline]
-fn may_have_body(command: &[u8]) -> bool {
-    matches!(command, b"SEND" | b"MESSAGE" | b"ERROR")
-}
-
 /// Returns the command of the frame that `input` starts with, even if the frame is not whole.
 /// No command is longer than 16 bytes.
 #[inline]
@@ -143,11 +138,12 @@ impl Parser {
         };
         let too_large = || Error::malformed(format_args!("A body may have {max_body} bytes.\n"));
         let limit = start + max_body + 1;
-        // Some clients copy a message's headers into their ACK, which has no body.
-        let length = if may_have_body(frame.command) {
-            frame.number::<usize>("content-length").map_err(|it| Error::malformed(it.detail))?
-        } else {
-            None
+        // Some clients copy a message's headers into their ACK or NACK, which has no body.
+        let length = match frame.command {
+            b"ACK" | b"NACK" => None,
+            _ => {
+                frame.number::<usize>("content-length").map_err(|it| Error::malformed(it.detail))?
+            }
         };
         let end = match length.or_else(|| memchr(0, &input[start..])) {
             Some(length) if length > max_body => return Err(too_large()),

@@ -5,6 +5,7 @@
 
 use std::mem;
 use std::task::Waker;
+use std::time::Duration;
 
 use ferrymq_queue::Stat;
 use ferrymq_task::{Pending, Promise, poll_once};
@@ -65,6 +66,17 @@ impl Gateway {
                 remote_commits,
                 ..Applied::default()
             }
+        });
+    }
+
+    /// No later ticket is safe before the wall clock has left its present millisecond.
+    pub(crate) fn await_next_millisecond(&mut self) {
+        let timers = self.requester.core.timers.clone();
+        // The two clocks do not tick at the same moment.
+        let due = timers.uptime() + Duration::from_millis(2);
+        self.run_in_order(async move {
+            timers.sleep_until(due).await;
+            Applied::default()
         });
     }
 

@@ -73,6 +73,11 @@ impl LockedSession<'_> {
         if previous.is_some_and(|it| it.queue() < options.queue()) {
             self.send_routed_qos0_first();
         }
+        if previous.is_some_and(|it| it.downgraded_at.is_none()) && options.downgraded_at.is_some()
+        {
+            // The SUBACK waits until the lower QoS holds.
+            self.connection.gateway.await_next_millisecond();
+        }
         // A wildcard that the user's permissions allow explicitly widens what the subscriber may
         // read.
         let alone = self.connection.gateway.topic_acl(iter::once(Pattern::Filter(filter.topics)));

@@ -99,8 +99,9 @@ impl SubscriptionOptions {
     /// These options in the place of `previous`, for a subscription that is not shared.
     pub(super) fn replacing(self, previous: Self, now: Timestamp) -> Self {
         let stays = self.qos == Qos::AtMostOnce && previous.queue() == SessionQueue::Qos1;
-        let now = NonZeroU64::new(now.0).unwrap_or(NonZeroU64::MIN);
-        Self { downgraded_at: stays.then(|| previous.downgraded_at.unwrap_or(now)), ..self }
+        // A message that is already waiting may be of this very millisecond.
+        let next = NonZeroU64::MIN.saturating_add(now.0);
+        Self { downgraded_at: stays.then(|| previous.downgraded_at.unwrap_or(next)), ..self }
     }
 
     /// Which of the session's two queues takes its messages.

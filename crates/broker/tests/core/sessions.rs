@@ -8,7 +8,7 @@ use ferrymq_message::Qos;
 use tracing::field::Field;
 use tracing::{Event, Metadata, Subscriber, span};
 
-use crate::mqtt_client::{Client, draft, numbers_of, request, to};
+use crate::mqtt_client::{Client, draft, numbers_of, publish, request, to};
 use crate::rig::{Rig, persistent};
 
 const HOUR: u64 = 3_600_000;
@@ -58,6 +58,19 @@ fn raising_the_qos_lets_nothing_overtake_a_message_that_is_on_its_way() {
         received.extend(client.take_turn());
     }
     assert_eq!(numbers_of(&received), [0, 1]);
+}
+
+#[test]
+fn lowering_the_qos_spares_a_message_of_the_same_millisecond() {
+    let mut rig = Rig::new();
+    let client = Client::connect(&rig, "client");
+    client.subscribe("t", Qos::AtLeastOnce);
+    publish(&mut rig, to("t", Qos::AtLeastOnce), 0, 8);
+    client.subscribe("t", Qos::AtMostOnce);
+    rig.pass(2);
+    publish(&mut rig, to("t", Qos::AtLeastOnce), 1, 8);
+    let is_acknowledged: Vec<_> = client.receive(&mut rig).iter().map(|it| it.id != 0).collect();
+    assert_eq!(is_acknowledged, [true, false]);
 }
 
 #[test]
