@@ -54,7 +54,7 @@ class Provider(contextlib.ExitStack):
     def __init__(self, folder, certified=HOST):
         super().__init__()
         self.pages, self.requests = {}, []
-        root = authority(folder)
+        self.root = root = authority(folder)
         self.authority = root.certificate
         self._ended = threading.Event()
 

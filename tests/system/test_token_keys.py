@@ -211,6 +211,16 @@ def test_the_provider_is_verified_by_the_systems_authorities(
         assert ("invalid peer certificate" in idle_broker.log) != works
 
 
+@pytest.mark.parametrize("lasts", [-60, 600])
+def test_an_authority_that_is_out_of_date_vouches_for_no_provider(
+    idle_broker, provider, admits, lasts
+):
+    provider.publish(signer := Signer())
+    provider.authority = provider.root.reissue(provider.root, lasts).certificate
+    idle_broker.start(settings(*trusting(provider)))
+    assert admits(signer.token()) == (lasts > 0)
+
+
 @pytest.mark.parametrize(
     "line",
     [

@@ -2,14 +2,19 @@
 
 use std::sync::Arc;
 
+use ferrymq_trust::Authority;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
-use rustls::crypto::{WebPkiSupportedAlgorithms, aws_lc_rs};
+use rustls::client::{verify_server_cert_signed_by_trust_anchor, verify_server_name};
+use rustls::crypto::{
+    WebPkiSupportedAlgorithms, aws_lc_rs, verify_tls12_signature, verify_tls13_signature,
+};
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
-use rustls::{ClientConfig, DigitallySignedStruct, Error, RootCertStore, SignatureScheme};
+use rustls::server::ParsedCertificate;
+use rustls::{ClientConfig, DigitallySignedStruct, Error, SignatureScheme};
 pub use tokio_rustls::TlsConnector;
 
 pub enum Trust {
-    /// A server's certificate must be for its name, and from one of these.
+    /// A server's certificate must be for its name, and from one of these that is valid.
     Authorities(Vec<CertificateDer<'static>>),
     /// Any certificate will do, so anybody on the path can pose as the server.
     Anybody,
@@ -26,21 +31,71 @@ pub fn connector(trust: Trust, identity: Option<Identity>) -> Result<TlsConnecto
     let algorithms = provider.signature_verification_algorithms;
     let builder = ClientConfig::builder_with_provider(provider.into());
     let builder = builder.with_safe_default_protocol_versions()?;
-    let builder = match trust {
-        Trust::Authorities(authorities) => {
-            let mut roots = RootCertStore::empty();
-            roots.add_parsable_certificates(authorities);
-            builder.with_root_certificates(roots)
+    let verifier: Arc<dyn ServerCertVerifier> = match trust {
+        Trust::Authorities(all) => {
+            let authorities = all.iter().filter_map(Authority::new).collect();
+            Arc::new(CertifiedServer { authorities, algorithms })
         }
-        Trust::Anybody => {
-            builder.dangerous().with_custom_certificate_verifier(Arc::new(AnyServer(algorithms)))
-        }
+        Trust::Anybody => Arc::new(AnyServer(algorithms)),
     };
+    let builder = builder.dangerous().with_custom_certificate_verifier(verifier);
     let config = match identity {
         Some(Identity { chain, key }) => builder.with_client_auth_cert(chain, key)?,
         None => builder.with_no_client_auth(),
     };
     Ok(Arc::new(config).into())
+}
+
+/// It makes the checks of rustls's own verifier, with the authorities that are valid at the time.
+#[derive(Debug)]
+struct CertifiedServer {
+    authorities: Vec<Authority>,
+    algorithms: WebPkiSupportedAlgorithms,
+}
+
+impl ServerCertVerifier for CertifiedServer {
+    fn verify_server_cert(
+        &self,
+        own: &CertificateDer,
+        intermediates: &[CertificateDer],
+        name: &ServerName,
+        _: &[u8],
+        now: UnixTime,
+    ) -> Result<ServerCertVerified, Error> {
+        let own = ParsedCertificate::try_from(own)?;
+        let (roots, _) = ferrymq_trust::valid_at(&self.authorities, now);
+        verify_server_cert_signed_by_trust_anchor(
+            &own,
+            &roots,
+            intermediates,
+            now,
+            self.algorithms.all,
+        )?;
+        verify_server_name(&own, name)?;
+        Ok(ServerCertVerified::assertion())
+    }
+
+    fn verify_tls12_signature(
+        &self,
+        message: &[u8],
+        own: &CertificateDer,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, Error> {
+        verify_tls12_signature(message, own, signature, &self.algorithms)
+    }
+
+    fn verify_tls13_signature(
+        &self,
+        message: &[u8],
+        own: &CertificateDer,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, Error> {
+        verify_tls13_signature(message, own, signature, &self.algorithms)
+    }
+
+    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+        self.algorithms.supported_schemes()
+    }
 }
 
 /// It checks no signature either, since that would refuse the old certificates that rustls cannot

@@ -1,22 +1,16 @@
 //! Who vouches for a client's certificate today.
-//!
-//! To rustls every certificate in `cacertfile` is a trust anchor, and it never looks at an anchor's
-//! dates. So it is given only those that are in date, and is given them anew when that changes.
+//! The verifier is made anew whenever an authority comes into date or goes out of it.
 
-use std::ops::RangeInclusive;
 use std::sync::Arc;
 
+use ferrymq_trust::Authority;
 use parking_lot::Mutex;
 use rustls::client::danger::HandshakeSignatureValid;
 use rustls::crypto::{CryptoProvider, verify_tls12_signature, verify_tls13_signature};
 use rustls::pki_types::{CertificateDer, UnixTime};
 use rustls::server::WebPkiClientVerifier;
 use rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
-use rustls::{
-    CertificateError, DigitallySignedStruct, DistinguishedName, Error, RootCertStore,
-    SignatureScheme,
-};
-use x509_parser::prelude::X509Certificate;
+use rustls::{CertificateError, DigitallySignedStruct, DistinguishedName, Error, SignatureScheme};
 
 use super::certificate;
 use super::credentials::Certificates;
@@ -34,39 +28,12 @@ pub(super) struct Authorities {
     anchors: Mutex<Anchors>,
 }
 
-#[derive(Debug)]
-struct Authority {
-    der: CertificateDer<'static>,
-    name: String,
-    subject: Vec<u8>,
-    issuer: Vec<u8>,
-    /// Both ends are in seconds since 1970.
-    validity: RangeInclusive<i64>,
-}
-
 #[derive(Debug, Default)]
 struct Anchors {
     /// Which authorities were in date when `verifier` was made.
     in_date: Vec<bool>,
     /// This is `None` if no authority is valid.
     verifier: Option<Arc<dyn ClientCertVerifier>>,
-}
-
-impl Authority {
-    fn new(der: &CertificateDer<'static>, parsed: &X509Certificate) -> Self {
-        let validity = parsed.validity();
-        Self {
-            der: der.clone(),
-            name: certificate::distinguished_name(parsed.subject()),
-            subject: parsed.subject().as_raw().to_vec(),
-            issuer: parsed.issuer().as_raw().to_vec(),
-            validity: validity.not_before.timestamp()..=validity.not_after.timestamp(),
-        }
-    }
-
-    fn is_in_date(&self, now: UnixTime) -> bool {
-        self.validity.contains(&now.as_secs().cast_signed())
-    }
 }
 
 impl Authorities {
@@ -77,8 +44,7 @@ impl Authorities {
         is_mandatory: bool,
         provider: Arc<CryptoProvider>,
     ) -> Option<Self> {
-        let read = |der| Some(Authority::new(der, &certificate::parse(der)?));
-        let all: Vec<_> = certificates.iter().filter_map(read).collect();
+        let all: Vec<_> = certificates.iter().filter_map(Authority::new).collect();
         let issuers = all.iter().filter(|_| trusts_holders).map(|it| &it.issuer);
         let mut names: Vec<_> = all.iter().map(|it| &it.subject).chain(issuers).collect();
         names.sort();
@@ -99,35 +65,18 @@ impl Authorities {
         let in_date: Vec<_> = self.all.iter().map(|it| it.is_in_date(now)).collect();
         let mut anchors = self.anchors.lock();
         if anchors.in_date != in_date {
-            let mut roots = RootCertStore::empty();
-            roots.add_parsable_certificates(self.valid(now).iter().map(|it| it.der.clone()));
+            let (roots, expired) = ferrymq_trust::valid_at(&self.all, now);
+            for authority in expired.iter().filter_map(|it| certificate::parse(&it.der)) {
+                tracing::warn!(
+                    subject = ?certificate::distinguished_name(authority.subject()),
+                    "an authority vouches for no client, since it or its issuer is out of date"
+                );
+            }
             let builder =
                 WebPkiClientVerifier::builder_with_provider(Arc::new(roots), self.provider.clone());
             *anchors = Anchors { in_date, verifier: builder.build().ok() };
         }
         anchors.verifier.clone()
-    }
-
-    /// An authority is valid while it is in date, and its issuer is valid too or is not in the file.
-    fn valid(&self, now: UnixTime) -> Vec<&Authority> {
-        let (mut valid, mut expired): (Vec<_>, Vec<_>) =
-            self.all.iter().partition(|it| it.is_in_date(now));
-        // A renewed issuer has the subject of the one that it replaces.
-        let has_subject =
-            |among: &[&Authority], name: &[u8]| among.iter().any(|it| it.subject == name);
-        while let Some(orphan) = valid
-            .iter()
-            .position(|it| has_subject(&expired, &it.issuer) && !has_subject(&valid, &it.issuer))
-        {
-            expired.push(valid.swap_remove(orphan));
-        }
-        for authority in expired {
-            tracing::warn!(
-                subject = ?authority.name,
-                "an authority vouches for no client, since it or its issuer is out of date"
-            );
-        }
-        valid
     }
 }
 
