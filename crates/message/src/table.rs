@@ -46,7 +46,11 @@ impl<'a> Table<'a> {
     /// Whether the table has no more than `depth` levels, with its own.
     #[inline]
     pub fn is_within(self, depth: usize) -> bool {
-        depth >= MAX_DEPTH || check_items(self.0, Container::Table, depth).is_ok()
+        // Each level below the first takes a type and a length, so most tables are too short for more.
+        const LEVEL_BYTES: usize = 5;
+        depth >= MAX_DEPTH
+            || self.0.len() < depth * LEVEL_BYTES
+            || check_items(self.0, Container::Table, depth).is_ok()
     }
 
     pub fn as_bytes(self) -> &'a [u8] {

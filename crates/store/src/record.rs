@@ -16,8 +16,10 @@ pub const MAX_RUN_MESSAGES: usize = 4096;
 /// Messages are read back a run at a time, so only a lone message should be larger than this.
 pub const MAX_RUN_BYTES: usize = 256 << 10;
 
-/// A tag and two lengths take no more than this.
-const PUT_OVERHEAD: usize = 16;
+/// A record's tag, with its lengths and counts, takes no more than this.
+const OVERHEAD: usize = 16;
+/// The length of a message takes no more than this.
+const MAX_LENGTH_BYTES: usize = 5;
 
 const PUT: u8 = 1;
 const DELETE: u8 = 2;
@@ -108,7 +110,7 @@ impl Records {
 
     pub fn put(&mut self, key: &[u8], value: &[u8]) {
         self.durable = true;
-        self.bytes.reserve(PUT_OVERHEAD + key.len() + value.len());
+        self.bytes.reserve(OVERHEAD + key.len() + value.len());
         self.record(PUT, |out| {
             out.put_varbytes(key);
             out.put_slice(value);
@@ -124,7 +126,7 @@ impl Records {
     pub fn enqueue<'a>(
         &mut self,
         targets: &[Target],
-        messages: impl ExactSizeIterator<Item = &'a [u8]>,
+        messages: impl ExactSizeIterator<Item = &'a [u8]> + Clone,
     ) {
         let mut list = TargetList::default();
         for target in targets {
@@ -137,10 +139,12 @@ impl Records {
     pub fn enqueue_to_list<'a>(
         &mut self,
         targets: &TargetList,
-        messages: impl ExactSizeIterator<Item = &'a [u8]>,
+        messages: impl ExactSizeIterator<Item = &'a [u8]> + Clone,
     ) {
         assert!((1..=MAX_RUN_MESSAGES).contains(&messages.len()));
         self.durable |= targets.has_durable;
+        let block: usize = messages.clone().map(|it| MAX_LENGTH_BYTES + it.len()).sum();
+        self.bytes.reserve(OVERHEAD + targets.bytes.len() + block);
         self.record(ENQUEUE, |out| {
             out.put_sized(|out| out.put_slice(&targets.bytes));
             out.put_u16(messages.len() as u16);
@@ -150,6 +154,7 @@ impl Records {
 
     /// Forgets whichever of these messages the queue has.
     pub fn settle(&mut self, queue: Id, seqs: Range<u64>) {
+        self.bytes.reserve(OVERHEAD + size_of::<Id>() + size_of_val(&seqs));
         self.record(SETTLE, |out| {
             out.put_slice(&queue.to_bytes());
             out.put_varint(seqs.start);
