@@ -49,6 +49,7 @@ class Neighbour:
         return (
             f"listeners.ssl.default = {HOST}:{5671 + offset}\n"
             f"management.ssl.ip = {HOST}\nmanagement.ssl.port = {15671 + offset}\n"
+            f"prometheus.tcp.ip = {HOST}\nprometheus.tcp.port = {15692 + offset}\n"
         ) + "".join(
             tls_settings(
                 self.authority.server(),
@@ -94,7 +95,7 @@ def _running(command, **options):
 
 
 @contextlib.contextmanager
-def rabbitmq(folder):
+def rabbitmq(folder, settings="", plugins=()):
     """It has an epmd and a home folder of its own, so that it leaves nothing behind."""
     neighbour = Neighbour(folder)
     offset, log = neighbour.offset, folder / "rabbitmq.log"
@@ -109,7 +110,8 @@ def rabbitmq(folder):
         "ERL_FLAGS": "+sbwt none +sbwtdcpu none +sbwtdio none",
         "RABBIT_PREFIX": str(RABBITMQ.parent),
         "RABBIT_STATE": str(folder / "rabbitmq"),
-        "RABBIT_CONF": neighbour.settings(offset),
+        "RABBIT_CONF": neighbour.settings(offset) + settings,
+        "RABBIT_PLUGINS": ",".join(["rabbitmq_prometheus", *plugins]),
     }
     start = [ROOT / "bench/rabbitmq", str(offset)]
     with (

@@ -1,25 +1,35 @@
 """The links that stand in for RabbitMQ's tools. One transcript must hold for both rabbitmqctls."""
 
+import copy
 import json
+import re
 import shlex
 import socket
-from pathlib import Path
 
 import neighbour
 import pytest
 from amqp_clients import AMQP_PORT, connect
 from commands import Commands
+from transcript import transcript
 
 
-def transcript():
-    text = Path(__file__).with_name("rabbitmqctl.txt").read_text().replace("→", "\t")
-    for entry in text.split("\n$ ")[1:]:
-        command, *lines = entry.splitlines()
-        code = int(lines.pop()[2:]) if lines and lines[-1].startswith("! ") else 0
-        yield command, lines, code
+def fits(lines, expected):
+    """Whether each expected line has one of its own among `lines`, and a last "..." the rest."""
+    lines = list(lines)
+    has_rest = expected[-1:] == ["..."]
+    for wanted in sorted(
+        expected[: -1 if has_rest else None], key=lambda it: it == "*"
+    ):
+        pattern = ".*".join(map(re.escape, wanted.split("…")))
+        found = [it for it in lines if wanted == "*" or re.fullmatch(pattern, it)]
+        if not found:
+            return False
+        lines.remove(found[0])
+    return has_rest or not lines
 
 
-def replay(rabbitmqctl, open_connection):
+def replay(rabbitmqctl, open_connection, folder):
+    definitions = folder / "definitions.json"
     rabbitmqctl("add_vhost", "scene")
     rabbitmqctl("set_permissions", "-p", "scene", "guest", ".*", ".*", ".*")
     channel = open_connection().channel()
@@ -30,14 +40,16 @@ def replay(rabbitmqctl, open_connection):
     channel.basic_consume("q1", print, consumer_tag="reader")
     differences = []
     for command, expected, code in transcript():
-        done = rabbitmqctl.run(*shlex.split(command))
+        words = shlex.split(command)
+        tool = copy.copy(rabbitmqctl)
+        if words[0] == "rabbitmq-diagnostics":
+            tool.program = tool.program.with_name(words.pop(0))
+        done = tool.run(*(definitions if it == "FILE" else it for it in words))
         lines = [line for line in done.stdout.splitlines() if line]
         if "json" in command:
             is_same = json.loads(done.stdout) == json.loads("".join(expected))
         else:
-            own = {at for at, line in enumerate(expected) if line == "*"}
-            lines = ["*" if at in own else line for at, line in enumerate(lines)]
-            is_same = sorted(lines) == sorted(expected)
+            is_same = fits(lines, expected)
         if not is_same or done.returncode != code or bool(done.stderr) != bool(code):
             differences.append(f"$ {command}: {done}")
     assert not differences, "\n".join(differences)
@@ -48,8 +60,8 @@ def rabbitmqctl(idle_broker, tmp_path):
     return Commands(idle_broker.data).link(tmp_path / "bin", "rabbitmqctl")
 
 
-def test_the_transcript_holds_for_the_link(broker, rabbitmqctl):
-    replay(rabbitmqctl, lambda: connect(vhost="scene", heartbeat=0))
+def test_the_transcript_holds_for_the_link(broker, rabbitmqctl, tmp_path):
+    replay(rabbitmqctl, lambda: connect(vhost="scene", heartbeat=0), tmp_path)
 
 
 @neighbour.needs_rabbitmq
@@ -59,7 +71,7 @@ def test_the_transcript_holds_for_the_real_tool(tmp_path):
     with neighbour.rabbitmq(tmp_path) as rabbitmq:
         real = Commands(tmp_path, neighbour.RABBITMQ / "rabbitmqctl")
         real.env = rabbitmq.env
-        replay(real, lambda: rabbitmq.connect("scene"))
+        replay(real, lambda: rabbitmq.connect("scene"), tmp_path)
 
 
 @pytest.mark.parametrize(

@@ -1,10 +1,14 @@
 //! A client's certificate, and which of its names stands for a user.
 
+use ferrymq_message::Timestamp;
+
 #[derive(Debug, Default)]
 pub struct Certificate {
     /// Distinguished names, as RFC 4514 writes them.
     pub subject: String,
     pub issuer: String,
+    pub not_before: Timestamp,
+    pub not_after: Timestamp,
     pub common_name: Option<String>,
     pub alternative_names: Vec<(AlternativeName, String)>,
 }

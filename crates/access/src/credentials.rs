@@ -53,12 +53,12 @@ pub enum LoginError {
     UnknownHolder(String),
     #[error(
         "anonymous logins need the user of anonymous_login_user, by default guest/guest; \
-         give a user name and password"
+         give a user name and password, which `ferrymq add_client NAME` makes"
     )]
     NoAnonymousUser,
     #[error(
-        "user '{0}' can only connect from localhost; use another user, \
-         or set loopback_users.{0} = false"
+        "user '{0}' can only connect from localhost; give this client a user of its own, by \
+         running on the broker's machine: ferrymq add_client NAME"
     )]
     LoopbackOnly(String),
     #[error(

@@ -7,6 +7,7 @@ use ferrymq_net::{Ack, Ending, Interest, Outbox, Output, ReplyKind};
 use ferrymq_queue::{ConsumerId, Inbox};
 use ferrymq_task::Promise;
 use hashbrown::HashMap;
+use smallvec::SmallVec;
 
 use crate::codec::Method;
 use crate::handshake::Negotiated;
@@ -62,6 +63,13 @@ impl Ack for Confirm {
 }
 
 impl Confirm {
+    fn channel_and_tag(&self) -> (u16, u64) {
+        let (Self::Ack { channel, tag, .. }
+        | Self::Nack { channel, tag }
+        | Self::Pending { channel, tag, .. }) = self;
+        (*channel, *tag)
+    }
+
     fn encode(self, out: &mut Vec<u8>) {
         match self {
             Self::Ack { channel, tag, multiple } => {
@@ -139,7 +147,14 @@ impl ConnectionContext {
     }
 
     pub(crate) fn send_safe_replies(&mut self, out: &mut Output) {
-        self.outbox.send_safe_with(&mut self.gateway, out, Confirm::encode);
+        let mut sent = SmallVec::<[_; 2]>::new();
+        self.outbox.send_safe_with(&mut self.gateway, out, |confirm, out| {
+            sent.push(confirm.channel_and_tag());
+            confirm.encode(out);
+        });
+        for (channel, tag) in sent {
+            self.gateway.describe_channel(channel, |it| it.outcomes_sent = tag);
+        }
     }
 
     fn enqueue(

@@ -16,7 +16,7 @@ use crate::{Mechanism, Settings};
 /// What Celery's py-amqp has sent for the same protocol.
 pub(crate) const OLD_PROTOCOL_HEADER: [u8; 8] = *b"AMQP\x01\x01\x00\x09";
 
-const PROTOCOL: Protocol = Protocol { name: "AMQP 0-9-1", label: "amqp091" };
+pub(crate) const PROTOCOL: Protocol = Protocol { name: "AMQP 0-9-1", label: "amqp091" };
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 const FRAME_MIN: u32 = 4096;
 
@@ -131,7 +131,7 @@ impl Handshake {
         let credentials = self.mechanism.credentials(response.0);
         let credentials =
             credentials.ok_or_else(|| refusal(mechanism, "the response is malformed"))?;
-        let verdict = self.broker.logins.login(credentials, peer).await;
+        let verdict = self.broker.logins.login(credentials, peer, PROTOCOL.label).await;
         self.step = Step::LoggedIn(verdict.map_err(|error| refusal(mechanism, error))?);
         if let Some(Value::Table(capabilities)) = properties.get("capabilities") {
             let has = |name| capabilities.get(name).is_some_and(Value::is_true);

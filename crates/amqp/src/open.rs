@@ -15,7 +15,7 @@ use crate::codec::{
 };
 use crate::context::ConnectionContext;
 use crate::exception::{CHANNEL_ERROR, COMMAND_INVALID, Exception, NOT_ALLOWED, UNEXPECTED_FRAME};
-use crate::handshake::Negotiated;
+use crate::handshake::{Negotiated, PROTOCOL};
 
 pub(crate) struct Open {
     context: ConnectionContext,
@@ -187,7 +187,11 @@ impl Open {
         let gateway = &mut self.context.gateway;
         // A password does not run out, so there is nothing to renew.
         if gateway.principal().has_token() {
-            let verdict = gateway.core().logins.login(Credentials::Token(token), &self.peer).await;
+            let verdict = gateway
+                .core()
+                .logins
+                .login(Credentials::Token(token), &self.peer, PROTOCOL.label)
+                .await;
             let principal = verdict.map_err(|error| NOT_ALLOWED.because(error))?;
             gateway
                 .renew(principal)

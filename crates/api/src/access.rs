@@ -6,8 +6,8 @@ use std::sync::Arc;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-/// The limits that are set, by names such as `max-connections`.
-pub type Limits = BTreeMap<String, u32>;
+/// The limits that are set, by names such as `max-connections`. -1 is no limit.
+pub type Limits = BTreeMap<String, i64>;
 
 #[derive(Serialize, JsonSchema)]
 pub struct CurrentUser {
@@ -68,4 +68,19 @@ pub struct UserLimits {
     pub user: Arc<str>,
     #[serde(flatten)]
     pub limits: LimitValues,
+}
+
+/// The logins on one protocol since the start.
+#[derive(Serialize, JsonSchema)]
+pub struct LoginAttempts {
+    pub protocol: &'static str,
+    pub auth_attempts: u64,
+    pub auth_attempts_failed: u64,
+    pub auth_attempts_succeeded: u64,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct HashedPassword {
+    /// In base64.
+    pub ok: String,
 }

@@ -1,5 +1,7 @@
 //! What the answers of many routes share.
 
+use std::collections::BTreeSet;
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -46,9 +48,23 @@ pub struct Name {
 }
 
 /// A check that fails has the HTTP status 503.
-#[derive(Serialize, JsonSchema)]
-#[serde(tag = "status", rename_all = "lowercase")]
-pub enum Health {
+#[derive(Default, Serialize, Deserialize, JsonSchema)]
+pub struct Health {
+    pub status: HealthStatus,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
+    /// The port that was asked about.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub port: Option<u16>,
+    /// Those that have a listener, if one was asked about.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub protocols: Option<BTreeSet<String>>,
+}
+
+#[derive(Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum HealthStatus {
+    #[default]
     Ok,
-    Failed { reason: String },
+    Failed,
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Object, Rate};
+use crate::{Object, Rate, TrafficStats};
 
 /// The fields by which commands choose connections.
 #[derive(Serialize, Deserialize, JsonSchema)]
@@ -36,6 +36,7 @@ pub struct ConnectionInfo {
     pub ssl_cipher: Option<String>,
     pub peer_cert_subject: Option<String>,
     pub peer_cert_issuer: Option<String>,
+    pub peer_cert_validity: Option<String>,
     /// In milliseconds since 1970.
     pub connected_at: u64,
     /// The heartbeat, in seconds.
@@ -52,6 +53,10 @@ pub struct ConnectionInfo {
     pub recv_oct_details: Rate,
     pub send_oct: u64,
     pub send_oct_details: Rate,
+    /// How many reads and writes have moved those bytes.
+    pub recv_cnt: u64,
+    pub send_cnt: u64,
+    pub message_stats: TrafficStats,
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -76,6 +81,8 @@ pub struct ChannelInfo {
     pub user: Arc<str>,
     pub node: Arc<str>,
     pub state: &'static str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub idle_since: Option<String>,
     pub connection_details: ConnectionSummary,
     pub confirm: bool,
     pub transactional: bool,
@@ -83,6 +90,10 @@ pub struct ChannelInfo {
     pub global_prefetch_count: u16,
     pub consumer_count: usize,
     pub messages_unacknowledged: usize,
+    pub messages_unconfirmed: u64,
+    pub messages_uncommitted: usize,
+    pub acks_uncommitted: usize,
+    pub message_stats: TrafficStats,
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -104,6 +115,8 @@ pub struct ConsumerInfo {
     /// `up`, or `waiting` behind a single active consumer.
     pub activity_status: &'static str,
     pub arguments: Object,
+    /// In milliseconds. It is null if there is none.
+    pub consumer_timeout: Option<u64>,
     pub messages_unacknowledged: usize,
 }
 

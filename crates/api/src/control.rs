@@ -38,3 +38,10 @@ pub struct MovedMessage {
     /// How much of its time to live it has used at the other broker.
     pub age_ms: u64,
 }
+
+/// A line of the settings, for a broker that runs.
+#[derive(Serialize, Deserialize)]
+pub struct SettingChange {
+    pub key: String,
+    pub value: String,
+}

@@ -16,6 +16,9 @@ pub struct ExportedDefinitions {
     pub rabbitmq_version: &'static str,
     pub product_name: &'static str,
     pub product_version: &'static str,
+    /// `cluster`, or `single_virtual_host`.
+    pub rabbitmq_definition_format: &'static str,
+    pub explanation: String,
     pub parameters: Vec<VhostParameter>,
     pub policies: Vec<PolicyInfo>,
     pub queues: Vec<QueueDefinition>,
@@ -23,11 +26,23 @@ pub struct ExportedDefinitions {
     pub bindings: Vec<BindingDefinition>,
     #[serde(flatten)]
     pub global: Option<GlobalDefinitions>,
+    #[serde(flatten)]
+    pub origin: Option<OriginalVhost>,
+}
+
+/// What the export of one virtual host says of that itself.
+#[derive(Serialize, JsonSchema)]
+pub struct OriginalVhost {
+    pub original_vhost_name: Arc<str>,
+    pub description: String,
+    pub metadata: VhostMetadata,
+    pub limits: Limits,
 }
 
 /// What belongs to no virtual host, and so is only in the export of the whole broker.
 #[derive(Serialize, JsonSchema)]
 pub struct GlobalDefinitions {
+    pub original_cluster_name: String,
     pub users: Vec<UserInfo>,
     pub vhosts: Vec<VhostDefinition>,
     pub permissions: Vec<PermissionInfo>,
@@ -75,6 +90,7 @@ pub struct VhostMetadata {
     pub description: String,
     pub tags: Vec<String>,
     pub default_queue_type: &'static str,
+    pub protected_from_deletion: bool,
 }
 
 #[derive(Serialize, Deserialize, JsonSchema)]

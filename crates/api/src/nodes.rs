@@ -71,6 +71,9 @@ pub struct ListenerInfo {
     pub node: Arc<str>,
     /// By RabbitMQ's name, such as `amqp/ssl` or `http/web-stomp`.
     pub protocol: String,
+    /// FerryMQ's name for it, such as `Web STOMP`.
+    #[serde(default)]
+    pub service: String,
     pub ip_address: IpAddr,
     pub port: u16,
     pub tls: bool,
@@ -80,6 +83,7 @@ pub struct ListenerInfo {
 #[derive(Clone, Serialize, Deserialize, JsonSchema)]
 pub struct ExchangeType {
     pub name: String,
+    pub description: String,
     pub enabled: bool,
 }
 
@@ -116,6 +120,46 @@ pub struct NodeStatus {
     pub disk_free_alarm_cause: Option<String>,
     pub fd_used: u64,
     pub fd_total: u64,
+    /// The connections and listeners. They share `sockets_total`, the limit of descriptors, with the files.
+    pub sockets_used: u64,
+    pub sockets_total: u64,
+    /// The tasks, of which each connection is one. So that limit holds for them too.
+    pub proc_used: u64,
+    pub proc_total: u64,
+    /// The tasks that wait for a thread.
+    pub run_queue: u64,
+    pub rabbitmq_version: String,
+    pub mem_calculation_strategy: String,
+    pub config_files: Vec<String>,
+    pub log_files: Vec<String>,
+    #[serde(flatten)]
+    pub churn: ChurnRates,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct NodeMemory<Total> {
+    pub memory: MemoryBreakdown<Total>,
+}
+
+/// In bytes, or else in percent of the total.
+#[derive(Serialize, JsonSchema)]
+pub struct MemoryBreakdown<Total> {
+    /// The classic queues, with their messages.
+    pub queue_procs: u64,
+    pub quorum_queue_procs: u64,
+    pub stream_queue_procs: u64,
+    /// All else.
+    pub other_system: u64,
+    pub strategy: &'static str,
+    pub total: Total,
+}
+
+/// The three are the same: what the process has in memory.
+#[derive(Serialize, JsonSchema)]
+pub struct MemoryTotals {
+    pub rss: u64,
+    pub allocated: u64,
+    pub erlang: u64,
 }
 
 #[derive(Serialize, Deserialize, JsonSchema)]
@@ -150,4 +194,14 @@ pub struct FeatureFlag {
     /// It is empty. Strict clients insist on this field, and on the next.
     pub doc_url: &'static str,
     pub provided_by: &'static str,
+}
+
+/// The part of a node that commands read. One that gives no answer has no alarm.
+#[derive(Deserialize)]
+pub struct NodeAlarms {
+    pub name: Arc<str>,
+    #[serde(default)]
+    pub mem_alarm: bool,
+    #[serde(default)]
+    pub disk_free_alarm: bool,
 }

@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-#[derive(Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
 pub struct Rate {
     /// For each second.
     pub rate: f64,
@@ -58,7 +58,7 @@ pub struct QueueStats {
     pub dropped_qos0_details: Rate,
 }
 
-/// The messages of a virtual host, a protocol or the whole broker.
+/// The messages of a channel, a connection, a virtual host, a protocol or the whole broker.
 #[derive(Serialize, JsonSchema)]
 pub struct TrafficStats {
     #[serde(flatten)]
@@ -79,7 +79,7 @@ pub struct ExchangeStats {
     pub publish_out_details: Rate,
 }
 
-#[derive(Serialize, JsonSchema)]
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
 pub struct ChurnRates {
     pub connection_created: u64,
     pub connection_created_details: Rate,

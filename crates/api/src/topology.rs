@@ -70,14 +70,55 @@ pub struct QueueInfo {
     pub consumer_capacity: f64,
     pub consumer_utilisation: f64,
     pub memory: u64,
-    /// It is absent until the queue has measured its backlog after a start.
+    pub exclusive_consumer_tag: Option<String>,
+    pub single_active_consumer_tag: Option<String>,
+    /// The `timestamp` property of the oldest message, ready or unacknowledged.
+    pub head_message_timestamp: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub message_bytes: Option<u64>,
+    pub idle_since: Option<String>,
+    pub messages_persistent: u64,
+    pub messages_ram: u64,
+    pub messages_ready_ram: u64,
+    pub messages_unacknowledged_ram: u64,
+    pub messages_paged_out: u64,
     pub message_bytes_unacknowledged: u64,
-    /// The dead letters of a quorum queue that wait for a route.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub messages_dlx: Option<u64>,
+    pub message_bytes_ram: u64,
+    /// These are absent until the queue has measured its backlog after a start.
+    #[serde(flatten)]
+    pub sizes: Option<QueueSizes>,
+    /// A classic queue does not have these.
+    #[serde(flatten)]
+    pub replicas: Option<QueueReplicas>,
+    #[serde(flatten)]
+    pub quorum: Option<QuorumQueueFigures>,
     pub message_stats: QueueStats,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct QueueSizes {
+    pub message_bytes: u64,
+    pub message_bytes_persistent: u64,
+    pub message_bytes_paged_out: u64,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct QueueReplicas {
+    /// The same as `node`.
+    pub leader: Option<Arc<str>>,
+    /// The nodes that may run the queue, and those of them that are up.
+    pub members: Vec<Arc<str>>,
+    pub online: Vec<Arc<str>>,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct QuorumQueueFigures {
+    /// It is null if there is none.
+    pub delivery_limit: Option<u64>,
+    /// The messages that wait to be delivered again.
+    pub messages_delayed: u64,
+    /// The dead letters that wait for a route.
+    pub messages_dlx: u64,
+    pub message_bytes_dlx: u64,
 }
 
 /// Only the queues of a cluster have this.

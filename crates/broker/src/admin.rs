@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use ferrymq_access::{Permissions, Principal, Role, TopicPermissions};
-use ferrymq_catalog::{Definition, PARAMETER_VALUE, User, VhostSpec};
+use ferrymq_catalog::{Definition, Definitions, PARAMETER_VALUE, User, VhostSpec};
 use ferrymq_message::{MAX_NAME_LEN, Refusal, RefusalKind, TableBuf, Value};
 use ferrymq_queue::DeleteConditions;
 
@@ -83,7 +83,7 @@ impl Administration<'_> {
             match current {
                 None => audit!(self.principal, vhost = ?name, "added a virtual host"),
                 Some(current) if current.spec == spec => {}
-                Some(_) => audit!(self.principal, vhost = ?name, tags = ?spec.tags, max_connections = spec.max_connections, max_queues = spec.max_queues, "changed a virtual host"),
+                Some(_) => audit!(self.principal, vhost = ?name, tags = ?spec.tags, max_connections = spec.max_connections, max_queues = spec.max_queues, protected = spec.is_protected_from_deletion, "changed a virtual host"),
             }
             edit.define(Definition::Vhost { name, spec, created });
             Ok(was_there)
@@ -93,9 +93,11 @@ impl Administration<'_> {
 
     pub async fn delete_vhost(&self, name: &str) -> Result<bool, Refusal> {
         let name: Arc<str> = name.into();
+        check_unprotected(&self.broker.catalog.read(), &name)?;
         self.delete_most_queues(&name).await?;
         let was_there = self
             .edit(|edit| {
+                check_unprotected(&edit.definitions, &name)?;
                 // The connections are closed first, so that clients hear this reason and not that
                 // their queues have gone.
                 self.broker.connections.close_all_in(&name);
@@ -231,6 +233,7 @@ impl Administration<'_> {
         while catalog.queue_count(vhost) > QUEUES_PER_EDIT && remaining.peek().is_some() {
             let queues: Vec<_> = remaining.by_ref().take(QUEUES_PER_EDIT).collect();
             self.edit(|edit| {
+                check_unprotected(&edit.definitions, vhost)?;
                 for queue in &queues {
                     _ = edit.delete_queue(queue, DeleteConditions::default());
                 }
@@ -266,6 +269,15 @@ fn replace<T>(
         (None, None) => {}
     }
     was_there
+}
+
+fn check_unprotected(definitions: &Definitions, vhost: &str) -> Result<(), Refusal> {
+    if definitions.vhosts.get(vhost).is_some_and(|it| it.spec.is_protected_from_deletion) {
+        return Err(RefusalKind::PreconditionFailed.because(format_args!(
+            "vhost '{vhost}' is protected from deletion; disable_vhost_deletion_protection lifts that"
+        )));
+    }
+    Ok(())
 }
 
 fn checked_name(what: &str, name: &str) -> Result<Arc<str>, Refusal> {

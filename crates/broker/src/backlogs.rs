@@ -38,7 +38,9 @@ impl BacklogOwner {
     fn of(queue: &QueueInfo) -> Self {
         let vhost = queue.vhost.clone();
         match session_of_queue(&queue.name) {
-            Some(client_id) if queue.consumers == 0 && owns_queue(client_id, &queue.name) => {
+            Some(client_id)
+                if queue.figures.consumers == 0 && owns_queue(client_id, &queue.name) =>
+            {
                 Self::OfflineSession { vhost, client_id: client_id.to_owned() }
             }
             _ => Self::Queue { vhost, name: queue.name.clone() },
@@ -67,7 +69,7 @@ impl Core {
         let mut sizes = HashMap::<_, u64>::new();
         for queue in vhosts.iter().flat_map(|vhost| self.catalog.listed_queues(vhost)) {
             let queue = queue.operations().info_without_reading();
-            let bytes = queue.ready_bytes + queue.unacked_bytes + queue.waiting_bytes;
+            let bytes = queue.volume().bytes + queue.figures.waiting_dead_letters.bytes;
             if bytes > 0 && queue.shard.is_some() == (storage == StorageKind::ReplicatedLog) {
                 *sizes.entry(BacklogOwner::of(&queue)).or_default() += bytes;
             }

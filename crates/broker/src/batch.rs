@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use ferrymq_catalog::RouteResult;
 use ferrymq_message::{Message, Timestamp};
-use ferrymq_queue::{QueueBatch, QueueContext, QueueHandle};
+use ferrymq_queue::{ByQueueType, QueueBatch, QueueContext, QueueHandle};
 use ferrymq_store::Position;
 use ferrymq_task::{Pending, Promise};
 
@@ -90,7 +90,7 @@ pub struct Applied {
     /// What must commit before more is published, if that log is behind.
     pub congested_until: Position,
     pub was_refused: bool,
-    pub acknowledged: usize,
+    pub acknowledged: ByQueueType<usize>,
     /// What other logs have to commit.
     pub remote_commits: Vec<Promise>,
     /// One of those commits, if its log is behind.

@@ -13,18 +13,24 @@ pub enum ExchangeKind {
     Topic,
     Headers,
     ConsistentHash,
+    ModulusHash,
+    Random,
+    LocalRandom,
     /// An exchange that holds a message for its `x-delay`, and then routes it as its
     /// `x-delayed-type` says.
     Delayed,
 }
 
 impl ExchangeKind {
-    pub const ALL: [Self; 6] = [
+    pub const ALL: [Self; 9] = [
         Self::Direct,
         Self::Fanout,
         Self::Topic,
         Self::Headers,
         Self::ConsistentHash,
+        Self::ModulusHash,
+        Self::Random,
+        Self::LocalRandom,
         Self::Delayed,
     ];
 
@@ -35,7 +41,24 @@ impl ExchangeKind {
             Self::Topic => "topic",
             Self::Headers => "headers",
             Self::ConsistentHash => "x-consistent-hash",
+            Self::ModulusHash => "x-modulus-hash",
+            Self::Random => "x-random",
+            Self::LocalRandom => "x-local-random",
             Self::Delayed => "x-delayed-message",
+        }
+    }
+
+    pub fn description(self) -> &'static str {
+        match self {
+            Self::Direct => "Follows the bindings that have the message's key",
+            Self::Fanout => "Follows every binding",
+            Self::Topic => "Follows the bindings whose pattern matches the message's key",
+            Self::Headers => "Follows the bindings that match the message's headers",
+            Self::ConsistentHash => "Follows one binding, by a hash and the bindings' weights",
+            Self::ModulusHash => "Follows one binding, by a hash of the message's key",
+            Self::Random => "Follows one binding at random",
+            Self::LocalRandom => "Follows one binding at random, to a queue on the same node",
+            Self::Delayed => "Holds a message for its x-delay, and then routes it",
         }
     }
 

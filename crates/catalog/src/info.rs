@@ -7,9 +7,7 @@ use std::sync::Arc;
 
 use ferrymq_access::{Permissions, TopicPermissions};
 use ferrymq_message::{TableBuf, Value};
-use ferrymq_queue::{
-    ConsumerInfo, ExchangeStats, Policy, QueueHandle, QueueInfo, Reading, Stat, Stats,
-};
+use ferrymq_queue::{ConsumerInfo, Policy, QueueHandle, QueueInfo, Stat, Stats};
 
 use crate::binding::{Binding, Destination, DestinationName};
 use crate::catalog::Catalog;
@@ -34,7 +32,7 @@ pub struct VhostInfo {
 pub struct QueueTotals {
     pub queues: usize,
     pub consumers: u64,
-    /// Only the ready and the unacknowledged messages are summed.
+    /// Only [`Stat::DEPTHS`] are summed.
     pub depths: Stats,
 }
 
@@ -42,9 +40,10 @@ pub struct ExchangeInfo {
     pub name: Arc<str>,
     pub spec: ExchangeSpec,
     pub policy: Option<Arc<Policy>>,
-    /// The messages that were published to it, and those of them that reached a queue.
-    pub published: Reading,
-    pub routed: Reading,
+    /// What has become of the messages that were published to it.
+    pub stats: Stats,
+    /// How many bindings start there.
+    pub bindings: usize,
 }
 
 pub struct BindingInfo {
@@ -155,8 +154,8 @@ impl Catalog {
         let mut totals = QueueTotals::default();
         for queue in self.iter_queues(vhost) {
             totals.queues += 1;
-            totals.consumers += u64::from(queue.consumers);
-            for depth in [Stat::Ready, Stat::Unacked] {
+            totals.consumers += u64::from(queue.figures.consumers);
+            for depth in Stat::DEPTHS {
                 totals.depths.0[depth as usize] = totals.depths[depth] + queue.stats[depth];
             }
         }
@@ -184,6 +183,10 @@ impl Catalog {
 
     pub fn topic(&self, vhost: &str, name: &str) -> Option<TopicLifetime> {
         self.in_vhost(vhost, |vhost| vhost.topics.get(name).copied())
+    }
+
+    pub fn has_exchange(&self, vhost: &str, name: &str) -> bool {
+        self.in_vhost(vhost, |vhost| vhost.exchanges.contains_key(name))
     }
 
     pub fn has_queue(&self, vhost: &str, name: &str) -> bool {
@@ -246,14 +249,13 @@ impl Catalog {
     }
 
     fn exchange_info(&self, exchange: &Exchange) -> ExchangeInfo {
-        let ExchangeStats { published, routed } = exchange.meter.read(self.timers.now());
         let Exchange { name, spec, policy, .. } = exchange;
         ExchangeInfo {
             name: name.clone(),
             spec: spec.clone(),
             policy: policy.clone(),
-            published,
-            routed,
+            stats: exchange.meter.read(self.timers.now()),
+            bindings: exchange.bindings,
         }
     }
 }

@@ -10,7 +10,7 @@ use ferrymq_message::{
     TopicIndex, header_match,
 };
 
-use crate::binding::Binding;
+use crate::binding::{Binding, Destination};
 use crate::exchange_spec::{ExchangeKind, ExchangeSpec};
 
 /// Bindings that match the same keys, by what their selectors need.
@@ -24,6 +24,17 @@ pub(crate) enum Router {
     Headers(ConditionIndex<Arc<Binding>>),
     /// The bindings are grouped by weight.
     Hash(BTreeMap<u32, BTreeSet<Arc<Binding>>>, HashedField),
+    /// The bindings are sorted by the name of their destination, as on every node and after every
+    /// restart.
+    OneOf(Vec<Arc<Binding>>, Choice),
+}
+
+/// How an exchange picks the one binding that a message follows.
+pub(crate) enum Choice {
+    ByKey,
+    AtRandom,
+    /// A queue on another node is never picked.
+    AtRandomHere,
 }
 
 #[derive(Default)]
@@ -50,6 +61,9 @@ impl Router {
                 HashedField::from_arguments(spec.arguments.as_table())
                     .unwrap_or(HashedField::RoutingKey),
             ),
+            ExchangeKind::ModulusHash => Self::OneOf(Vec::new(), Choice::ByKey),
+            ExchangeKind::Random => Self::OneOf(Vec::new(), Choice::AtRandom),
+            ExchangeKind::LocalRandom => Self::OneOf(Vec::new(), Choice::AtRandomHere),
             ExchangeKind::Direct | ExchangeKind::Delayed => Self::Direct(HashMap::new()),
             ExchangeKind::Fanout => Self::Fanout(BySelector::default()),
             ExchangeKind::Topic => Self::Topic(Box::default()),
@@ -73,6 +87,11 @@ impl Router {
             }
             Self::Hash(weights, _) => {
                 weights.entry(weight(binding)).or_default().insert(binding.clone());
+            }
+            Self::OneOf(bindings, _) => {
+                if let Err(index) = position(bindings, binding) {
+                    bindings.insert(index, binding.clone());
+                }
             }
         }
     }
@@ -105,6 +124,11 @@ impl Router {
                     weights.remove(&weight);
                 }
             }
+            Self::OneOf(bindings, _) => {
+                if let Ok(index) = position(bindings, binding) {
+                    bindings.remove(index);
+                }
+            }
         }
     }
 
@@ -119,6 +143,7 @@ impl Router {
                 topics.with_selector.values().for_each(|it| it.for_each(&mut add));
             }
             Self::Hash(weights, _) => weights.values().flatten().for_each(add),
+            Self::OneOf(bindings, _) => bindings.iter().for_each(add),
         }
         all
     }
@@ -174,7 +199,18 @@ impl Router {
                 }
                 !matches!(field, HashedField::RoutingKey)
             }
+            Self::OneOf(bindings, choice) => {
+                if let Some(chosen) = choice.among(bindings, routing_key.dotted, input) {
+                    found(chosen);
+                }
+                !matches!(choice, Choice::ByKey)
+            }
         }
+    }
+
+    /// Whether a message's `CC` and `BCC` keys are routed too.
+    pub(crate) fn takes_further_keys(&self) -> bool {
+        !matches!(self, Self::OneOf(..))
     }
 
     /// What a binding is indexed by, besides its key.
@@ -184,6 +220,36 @@ impl Router {
             _ => binding.selector().map(Selector::clauses).unwrap_or_default(),
         }
     }
+}
+
+impl Choice {
+    fn among<'a>(
+        &self,
+        bindings: &'a [Arc<Binding>],
+        key: &str,
+        input: &SelectorInput,
+    ) -> Option<&'a Arc<Binding>> {
+        match self {
+            Self::ByKey => {
+                let hash = HashedField::RoutingKey.hash_of(key, &input.properties);
+                bindings.get(hash.checked_rem(bindings.len() as u64)? as usize)
+            }
+            Self::AtRandom => fastrand::choice(bindings),
+            Self::AtRandomHere => {
+                let here = bindings.iter().filter(|it| match &it.destination {
+                    Destination::Queue(queue) => queue.as_local().is_some(),
+                    Destination::Exchange(_) => true,
+                });
+                fastrand::choice(here.collect::<Vec<_>>())
+            }
+        }
+    }
+}
+
+fn position(bindings: &[Arc<Binding>], binding: &Arc<Binding>) -> Result<usize, usize> {
+    bindings.binary_search_by_key(&(binding.destination.name(), binding), |it| {
+        (it.destination.name(), it)
+    })
 }
 
 fn weight(binding: &Binding) -> u32 {

@@ -206,7 +206,8 @@ pub fn route_with_steps<'a>(
             let exchange = vhost.exchanges.get(name).filter(|it| it.name != first.name);
             to_visit.extend(exchange.filter(|it| seen.insert(&it.name)));
         };
-        for routing_key in routing_keys {
+        let key_count = if exchange.router.takes_further_keys() { routing_keys.len() } else { 1 };
+        for routing_key in routing_keys.iter().take(key_count) {
             if exchange.name.is_empty() {
                 found.queues.extend(vhost.queues.get(routing_key.dotted).cloned());
             }

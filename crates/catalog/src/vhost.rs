@@ -22,6 +22,7 @@ pub struct VhostSpec {
     pub default_queue_type: Option<QueueType>,
     pub max_connections: Option<u32>,
     pub max_queues: Option<u32>,
+    pub is_protected_from_deletion: bool,
 }
 
 /// How long the entry of a JMS topic lasts.

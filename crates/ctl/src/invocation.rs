@@ -8,6 +8,7 @@ use std::process::{self, ExitCode};
 use anyhow::Result;
 use clap::{Arg, Command, Parser};
 
+use crate::help;
 use crate::links::Tool;
 use crate::output::Printable;
 
@@ -78,19 +79,29 @@ pub fn parse<P: Parser>(tool: Tool) -> P {
                     .all(|part| !part.is_empty() && part.bytes().all(|it| it.is_ascii_alphabetic()))
         };
         allow_one_dash(&mut arguments, is_word);
+    } else if tool == Tool::RabbitmqServer {
+        allow_one_dash(&mut arguments, |name| name == "detached");
     } else {
         put_verb_first(&P::command(), &mut arguments);
         if arguments.get(1).is_some_and(|verb| verb == "serve" || verb == "config") {
             allow_one_dash(&mut arguments, |name| name == "passfile");
         }
     }
-    P::try_parse_from(arguments).unwrap_or_else(|error| {
+    let matches = help::with_groups(P::command()).try_get_matches_from(arguments);
+    matches.and_then(|it| P::from_arg_matches(&it)).unwrap_or_else(|error| {
         if tool == Tool::Ferrymq || !error.use_stderr() {
             error.exit();
         }
         _ = error.print();
         process::exit(if is_open_mq { 1 } else { Exit::Usage as i32 })
     })
+}
+
+/// The verb among this process's arguments, as `P` would find it.
+pub fn verb<P: Parser>() -> Option<String> {
+    let mut arguments: Vec<OsString> = std::env::args_os().collect();
+    put_verb_first(&P::command(), &mut arguments);
+    Some(arguments.get(1)?.to_str()?.to_owned())
 }
 
 /// Open MQ's tools write long options with one dash.
@@ -138,7 +149,7 @@ pub fn conclude(tool: Tool, outcome: Result<()>) -> ExitCode {
     let report = format!("{error:#}");
     let lines: Vec<_> = report.lines().map(|line| Printable(line).to_string()).collect();
     let (lead, code) = match (tool, error.downcast_ref::<Failure>()) {
-        (Tool::Ferrymq, _) => ("ferrymq: ", 1),
+        (Tool::Ferrymq | Tool::RabbitmqServer, _) => ("ferrymq: ", 1),
         (Tool::Imqbrokerd, _) => ("imqbrokerd: ", 1),
         (Tool::Imqcmd, _) => ("imqcmd: ", 1),
         (_, Some(failure)) => ("Error:\n", failure.exit as u8),

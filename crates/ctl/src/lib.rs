@@ -7,6 +7,7 @@ pub mod completions;
 mod control;
 mod data_dir;
 mod exchange_options;
+mod help;
 mod http;
 mod imqcmd;
 mod instance;
@@ -26,7 +27,7 @@ pub use data_dir::DataDir;
 pub use http::Error;
 pub use imqcmd::Imqcmd;
 pub use instance::{Instance, USUAL_INSTANCE};
-pub use invocation::{Exit, NodeOptions, conclude, parse};
+pub use invocation::{Exit, NodeOptions, conclude, parse, verb};
 pub use verbs::{Cluster, Diagnostics, Operation};
 
 /// In the data folder of a cluster's node: its name and then its cluster's id, each on a line.

@@ -16,14 +16,16 @@ pub enum Tool {
     Rabbitmqctl,
     RabbitmqDiagnostics,
     RabbitmqPlugins,
+    RabbitmqServer,
     Imqbrokerd,
     Imqcmd,
 }
 
-const LINKS: [(&str, Tool); 5] = [
+const LINKS: [(&str, Tool); 6] = [
     ("rabbitmqctl", Tool::Rabbitmqctl),
     ("rabbitmq-diagnostics", Tool::RabbitmqDiagnostics),
     ("rabbitmq-plugins", Tool::RabbitmqPlugins),
+    ("rabbitmq-server", Tool::RabbitmqServer),
     ("imqbrokerd", Tool::Imqbrokerd),
     ("imqcmd", Tool::Imqcmd),
 ];

@@ -94,9 +94,5 @@ fn folder_option(data_dir: &Path) -> String {
     }
     let path = std::path::absolute(data_dir).unwrap_or_else(|_| data_dir.to_owned());
     let path = path.to_string_lossy();
-    if path.chars().all(|it| it.is_alphanumeric() || "/._-".contains(it)) {
-        format!(" --data-dir {path}")
-    } else {
-        format!(" --data-dir '{}'", path.replace('\'', r"'\''"))
-    }
+    shlex::try_quote(&path).map(|path| format!(" --data-dir {path}")).unwrap_or_default()
 }

@@ -7,10 +7,11 @@ use clap::{ArgAction, CommandFactory, Parser, Subcommand};
 use ferrymq_ctl::links::{self, Tool};
 use ferrymq_ctl::{
     Cluster, DataDir, Diagnostics, Imqcmd, NodeOptions, Operation, backup, completions, conclude,
-    migrate, parse, publish, store, tail,
+    migrate, parse, publish, store, tail, verb,
 };
 
 use crate::imqbrokerd::Imqbrokerd;
+use crate::rabbitmq_server::RabbitmqServer;
 use crate::{config, plugins, serve};
 
 /// A message broker for AMQP 0-9-1, STOMP and MQTT. With no command, it serves.
@@ -34,15 +35,15 @@ enum Command {
     Plugins(plugins::Command),
     /// Shows the cluster that the broker is a node of
     Cluster(Cluster),
+    /// Sends a message
+    Publish(publish::Options),
+    /// Shows the messages that pass through an exchange, and takes none from anyone
+    Tail(tail::Options),
     /// Copies the data folder of a running or stopped broker
     Backup(backup::Options),
     /// Checks or repairs the data folder of a stopped broker
     #[command(subcommand)]
     Store(store::Command),
-    /// Sends a message
-    Publish(publish::Options),
-    /// Shows the messages that pass through an exchange, and takes none from anyone
-    Tail(tail::Options),
     /// Copies a running RabbitMQ's definitions here, and moves its messages
     Migrate(migrate::Options),
     /// Makes the links through which this program stands in for rabbitmqctl and other tools
@@ -104,9 +105,13 @@ pub fn main() -> ExitCode {
             let RabbitmqPlugins { command, data_dir, .. } = parse(tool);
             command.run(&data_dir)
         }
-        Tool::Rabbitmqctl => {
-            let Rabbitmqctl { operation, data_dir, .. } = parse(tool);
-            operation.run(&data_dir, tool)
+        Tool::RabbitmqServer => parse::<RabbitmqServer>(tool).run(),
+        Tool::Rabbitmqctl => operate(),
+        // RabbitMQ's two tools share their lists.
+        Tool::RabbitmqDiagnostics
+            if verb::<Rabbitmqctl>().is_some_and(|it| it.starts_with("list_")) =>
+        {
+            operate()
         }
         Tool::RabbitmqDiagnostics => {
             let RabbitmqDiagnostics { diagnostics, data_dir, .. } = parse(tool);
@@ -114,6 +119,11 @@ pub fn main() -> ExitCode {
         }
     };
     conclude(tool, outcome)
+}
+
+fn operate() -> Result<()> {
+    let Rabbitmqctl { operation, data_dir, .. } = parse(Tool::Rabbitmqctl);
+    operation.run(&data_dir, Tool::Rabbitmqctl)
 }
 
 fn run(Ferrymq { command, data_dir }: Ferrymq) -> Result<()> {

@@ -14,6 +14,7 @@ mod logging;
 mod node;
 mod open_mq;
 mod plugins;
+mod rabbitmq_server;
 mod reclaimer;
 mod resources;
 mod restart;

@@ -21,6 +21,7 @@ pub(crate) struct Plan(Vec<(Endpoint, HandshakeSettings)>);
 pub(crate) struct RunningService {
     pub server: Server,
     pub endpoints: Vec<Endpoint>,
+    pub tls: Vec<Arc<TlsServer>>,
 }
 
 impl Plan {
@@ -119,12 +120,14 @@ impl BoundListeners {
             let service = endpoint.service;
             let broker = broker.clone();
             let management = management.clone();
-            let RunningService { server, endpoints } =
+            let RunningService { server, endpoints, tls } =
                 open.entry(service).or_insert_with(|| RunningService {
                     server: Server::new(config.services[service].max_connections),
                     endpoints: Vec::new(),
+                    tls: Vec::new(),
                 });
             endpoints.push(endpoint);
+            tls.extend(handshake.tls.clone());
             // JSON STOMP needs the most: four times the body that it holds, and its headers.
             let max_frame = 4 * u64::from(config.broker.max_message_size) + (1 << 20);
             let limited = |rules| WebSocketRules { max_frame, ..rules };

@@ -10,13 +10,14 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use ferrymq_supervisor::{before_exit, keep_running};
+use parking_lot::Mutex;
 use tokio::runtime::{self, Runtime};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::filter::{FilterExt, Targets};
-use tracing_subscriber::fmt;
 use tracing_subscriber::prelude::*;
 use tracing_subscriber::{Layer, Registry};
+use tracing_subscriber::{fmt, reload};
 
 use crate::log_allowance::LogAllowance;
 use crate::log_queue::LogQueue;
@@ -26,7 +27,11 @@ const FLUSH_TIME: Duration = Duration::from_secs(5);
 
 /// A queue for each destination, once the log has started.
 static QUEUES: OnceLock<Vec<Arc<LogQueue>>> = OnceLock::new();
+/// What gives each filter of the log another level.
+static LEVEL_SETTERS: Mutex<Vec<LevelSetter>> = Mutex::new(Vec::new());
 static ALLOWANCE: OnceLock<LogAllowance> = OnceLock::new();
+
+type LevelSetter = Box<dyn Fn(LevelFilter) + Send>;
 
 /// What logrotate's rules and operators send to daemons. Each would otherwise end the process.
 const REOPENING_SIGNALS: [(&str, SignalKind); 3] = [
@@ -97,9 +102,7 @@ impl LogSettings {
         flush_before_failures();
         let allowance = ALLOWANCE.get_or_init(|| LogAllowance::new(runtime.handle().clone()));
         layers.push(Box::new(allowance.clone()));
-        // The cluster says what matters of its NATS client in its own words.
-        let wanted =
-            Targets::new().with_default(most_verbose).with_target("async_nats", LevelFilter::OFF);
+        let wanted = adjustable(most_verbose, wanted_targets);
         let layers = layers.with_filter(wanted.and(allowance.clone()));
         tracing::subscriber::set_global_default(Registry::default().with(layers))?;
         if let Some((file, error)) = failure {
@@ -122,7 +125,7 @@ impl LogSettings {
         !(self.has_console && self.console.is_json)
     }
 
-    fn file_path(&self, data_dir: &Path) -> Option<PathBuf> {
+    pub(crate) fn file_path(&self, data_dir: &Path) -> Option<PathBuf> {
         let is_implied = self.folder.is_some() || !self.has_console;
         let name = self.file_name.clone().unwrap_or(is_implied.then(|| "ferrymq.log".into()))?;
         Some(self.folder.clone().unwrap_or_else(|| data_dir.join("log")).join(name))
@@ -137,7 +140,7 @@ impl LogSettings {
         form: &LogFormat,
         queue: Arc<LogQueue>,
     ) -> Box<dyn Layer<Registry> + Send + Sync> {
-        let level = self.level_of(form);
+        let level = adjustable(self.level_of(form), |level| level);
         let layer = fmt::layer().with_writer(queue).with_target(false).log_internal_errors(false);
         if form.is_json {
             layer.json().flatten_event(true).with_filter(level).boxed()
@@ -145,6 +148,26 @@ impl LogSettings {
             layer.with_filter(level).boxed()
         }
     }
+}
+
+/// The cluster says what matters of its NATS client in its own words.
+fn wanted_targets(level: LevelFilter) -> Targets {
+    Targets::new().with_default(level).with_target("async_nats", LevelFilter::OFF)
+}
+
+/// A filter that [`set_level`] makes anew.
+fn adjustable<F: Send + Sync + 'static>(
+    level: LevelFilter,
+    make: fn(LevelFilter) -> F,
+) -> reload::Layer<F, Registry> {
+    let (filter, handle) = reload::Layer::new(make(level));
+    LEVEL_SETTERS.lock().push(Box::new(move |level| _ = handle.reload(make(level))));
+    filter
+}
+
+/// Sets the level of every destination.
+pub(crate) fn set_level(level: LevelFilter) {
+    LEVEL_SETTERS.lock().iter().for_each(|set| set(level));
 }
 
 /// Blocks until the lines so far are written. Call it before the process ends or is replaced.

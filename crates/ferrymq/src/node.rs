@@ -9,6 +9,7 @@ use std::sync::{Arc, OnceLock, Weak};
 use anyhow::{Context, Result};
 use ferrymq_broker::Broker;
 use ferrymq_management::{Listener, Management, Resources};
+use ferrymq_net::LoadedCertificate;
 use ferrymq_openmq::Stop;
 use ferrymq_replication::Cluster;
 use ferrymq_store::Store;
@@ -20,6 +21,7 @@ use tokio::task::{JoinSet, spawn_blocking};
 
 use crate::config::Config;
 use crate::listeners::{BoundListeners, Plan, RunningService};
+use crate::logging;
 use crate::plugins::{PluginFile, Plugins};
 use crate::resources::MachineMonitor;
 use crate::service::{BindOptions, Endpoint, Service};
@@ -171,14 +173,50 @@ impl ferrymq_management::Node for Node {
         &self.setup.data_dir
     }
 
+    fn config_files(&self) -> &[PathBuf] {
+        &self.setup.config.files
+    }
+
+    fn log_file(&self) -> Option<PathBuf> {
+        self.setup.config.log.file_path(&self.setup.data_dir)
+    }
+
     fn listeners(&self) -> Vec<Listener> {
-        let describe = |endpoint: Endpoint| Listener {
-            protocol: endpoint.service.info().protocol.get(endpoint.is_tls),
-            address: endpoint.address(),
-            is_tls: endpoint.is_tls,
-            path: endpoint.path(&self.setup.config).unwrap_or_default(),
-        };
-        self.endpoints().into_iter().map(describe).collect()
+        let mut listeners = Vec::new();
+        for RunningService { server, endpoints, .. } in self.state.lock().open.values() {
+            listeners.extend(endpoints.iter().map(|endpoint| Listener {
+                protocol: endpoint.service.info().protocol.get(endpoint.is_tls),
+                service: endpoint.service.info().name,
+                address: endpoint.address(),
+                is_tls: endpoint.is_tls,
+                path: endpoint.path(&self.setup.config).unwrap_or_default(),
+                is_full: server.is_full(),
+            }));
+        }
+        listeners
+    }
+
+    fn certificates(&self) -> Vec<LoadedCertificate> {
+        let servers: Vec<_> =
+            self.state.lock().open.values().flat_map(|it| it.tls.clone()).collect();
+        servers.iter().flat_map(|it| it.certificates()).collect()
+    }
+
+    fn change_setting(&self, key: &str, value: &str) -> Result<(), String> {
+        let config = Config::with_one(key, value).map_err(|error| error.to_string())?;
+        match key.split('.').next() {
+            Some("vm_memory_high_watermark") => {
+                self.resources.set_memory_limit(config.resource_limits.memory);
+            }
+            Some("disk_free_limit") => {
+                self.resources.set_disk_free_limit(config.resource_limits.disk_free);
+            }
+            _ if key == "log.default.level" => logging::set_level(config.log.level),
+            _ => return Err(format!("{key} changes only at a start")),
+        }
+        self.broker.alarms.read_monitor();
+        tracing::info!(?key, ?value, "changed a setting until the next start");
+        Ok(())
     }
 
     fn stomp_topic_exchange(&self) -> &str {

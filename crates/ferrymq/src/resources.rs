@@ -1,7 +1,7 @@
 //! What the operating system says of this process and its disk, and when that is an alarm.
 
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
@@ -44,8 +44,10 @@ pub(crate) struct MachineMonitor {
     broker: Weak<Broker>,
     store: Weak<Store>,
     data_dir: PathBuf,
-    memory_limit: u64,
-    disk_free_limit: u64,
+    /// The machine's memory, or the container's if that is less.
+    total_memory: Option<u64>,
+    memory_limit: AtomicU64,
+    disk_free_limit: AtomicU64,
     is_disk_unmeasured: AtomicBool,
     /// The backlogs that were last named, with where they lie and when they were found.
     backlogs: Mutex<Option<(StorageKind, Instant, String)>>,
@@ -61,39 +63,57 @@ struct Space {
 }
 
 impl MachineMonitor {
-    /// From now on, the broker raises its alarms by what this measures. This also sizes its
-    /// budget for messages.
+    /// From now on, the broker raises its alarms by what this measures.
     pub(crate) fn start(
         broker: &Arc<Broker>,
         store: &Arc<Store>,
         data_dir: &Path,
         limits: &ResourceLimits,
     ) -> Arc<Self> {
-        let total = of_process(|system, process| {
+        let total_memory = of_process(|system, process| {
             let of_container = process.cgroup_limits().map(|it| it.total_memory);
             system.total_memory().min(of_container.unwrap_or(u64::MAX))
         });
-        let bytes = |limit| match limit {
-            Limit::Bytes(bytes) => Some(bytes),
-            Limit::ShareOfMemory(share) => total.map(|it| (it as f64 * share) as u64),
-        };
-        if let Some(limit) = bytes(limits.memory) {
-            broker
-                .context
-                .memory
-                .set_limit((limit / BUDGET_DIVISOR).try_into().unwrap_or(usize::MAX));
-        }
         let monitor = Arc::new(Self {
             broker: Arc::downgrade(broker),
             store: Arc::downgrade(store),
             data_dir: data_dir.to_owned(),
-            memory_limit: bytes(limits.memory).unwrap_or(u64::MAX),
-            disk_free_limit: bytes(limits.disk_free).unwrap_or(0),
+            total_memory,
+            memory_limit: u64::MAX.into(),
+            disk_free_limit: 0.into(),
             is_disk_unmeasured: AtomicBool::new(false),
             backlogs: Mutex::default(),
         });
+        monitor.set_memory_limit(limits.memory);
+        monitor.set_disk_free_limit(limits.disk_free);
         broker.alarms.watch(monitor.clone());
         monitor
+    }
+
+    /// This also sizes the broker's budget for messages.
+    pub(crate) fn set_memory_limit(&self, limit: Limit) {
+        let Some((bytes, broker)) = self.bytes(limit).zip(self.broker.upgrade()) else { return };
+        self.memory_limit.store(bytes, Ordering::Relaxed);
+        broker.context.memory.set_limit((bytes / BUDGET_DIVISOR).try_into().unwrap_or(usize::MAX));
+    }
+
+    pub(crate) fn set_disk_free_limit(&self, limit: Limit) {
+        self.disk_free_limit.store(self.bytes(limit).unwrap_or(0), Ordering::Relaxed);
+    }
+
+    fn bytes(&self, limit: Limit) -> Option<u64> {
+        match limit {
+            Limit::Bytes(bytes) => Some(bytes),
+            Limit::ShareOfMemory(share) => self.total_memory.map(|it| (it as f64 * share) as u64),
+        }
+    }
+
+    fn memory_limit(&self) -> u64 {
+        self.memory_limit.load(Ordering::Relaxed)
+    }
+
+    fn disk_free_limit(&self) -> u64 {
+        self.disk_free_limit.load(Ordering::Relaxed)
     }
 
     /// This also counts the descriptors, which takes long.
@@ -108,10 +128,10 @@ impl MachineMonitor {
             of_process(|_, it| (it.open_files(), it.open_files_limit())).unwrap_or_default();
         Resources {
             memory,
-            memory_limit: self.memory_limit,
-            memory_alarm: (memory > self.memory_limit).then(|| MEMORY_CAUSE.to_owned()),
+            memory_limit: self.memory_limit(),
+            memory_alarm: (memory > self.memory_limit()).then(|| MEMORY_CAUSE.to_owned()),
             disk_free: space.disk_free.map_err(|error| error.to_string()),
-            disk_free_limit: self.disk_free_limit,
+            disk_free_limit: self.disk_free_limit(),
             disk_alarm: self.disk_alarm(&space),
             files: files.unwrap_or(0) as u64,
             files_limit: files_limit.unwrap_or(0) as u64,
@@ -122,7 +142,7 @@ impl MachineMonitor {
     fn memory(&self) -> u64 {
         let resident = || memory_stats::memory_stats().map_or(0, |it| it.physical_mem as u64);
         let memory = resident();
-        if memory <= self.memory_limit {
+        if memory <= self.memory_limit() {
             return memory;
         }
         // An allocator at rest keeps what has been freed.
@@ -159,8 +179,8 @@ impl MachineMonitor {
     fn shortage(&self, space: &Space) -> Option<(StorageKind, String)> {
         if let Err(cause) = &space.replicated_headroom {
             Some((StorageKind::ReplicatedLog, cause.clone()))
-        } else if let Some(free) = space.disk_free.ok().filter(|it| *it < self.disk_free_limit) {
-            let [free, limit] = [free, self.disk_free_limit].map(|it| it / 1_000_000);
+        } else if let Some(free) = space.disk_free.ok().filter(|it| *it < self.disk_free_limit()) {
+            let [free, limit] = [free, self.disk_free_limit()].map(|it| it / 1_000_000);
             let cause = format!("free disk space, {free} MB, is below disk_free_limit, {limit} MB");
             Some((StorageKind::DataFolder, cause))
         } else {
@@ -197,11 +217,12 @@ impl ResourceMonitor for MachineMonitor {
     fn headroom(&self) -> Result<u64, Alarm> {
         let memory = self.memory();
         let space = self.space();
-        let in_memory = self.memory_limit.checked_sub(memory).ok_or(Alarm::Memory)?;
+        let in_memory = self.memory_limit().checked_sub(memory).ok_or(Alarm::Memory)?;
         if self.shortage(&space).is_some() {
             return Err(Alarm::Disk);
         }
-        let on_disk = space.disk_free.map_or(u64::MAX, |free| free - self.disk_free_limit);
+        let on_disk =
+            space.disk_free.map_or(u64::MAX, |free| free.saturating_sub(self.disk_free_limit()));
         Ok(in_memory.min(on_disk).min(space.replicated_headroom.unwrap_or(0)))
     }
 

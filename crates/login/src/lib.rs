@@ -4,6 +4,6 @@ mod logins;
 mod peer;
 mod settings;
 
-pub use self::logins::Logins;
+pub use self::logins::{Attempts, Logins};
 pub use self::peer::{Peer, Tls};
 pub use self::settings::{GUEST, LoginSettings};

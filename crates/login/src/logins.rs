@@ -1,6 +1,7 @@
 //! Logging in. The answer may have to wait: for a back end, for a slow hash, or because it is a
 //! refusal.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -25,6 +26,13 @@ pub struct Logins {
     timers: Timers,
     throttle: Mutex<Throttle>,
     hashers: HashingThreads,
+    attempts: Mutex<BTreeMap<&'static str, Attempts>>,
+}
+
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Attempts {
+    pub succeeded: u64,
+    pub failed: u64,
 }
 
 impl Logins {
@@ -41,11 +49,31 @@ impl Logins {
             timers,
             throttle: Mutex::default(),
             hashers: HashingThreads::default(),
+            attempts: Mutex::default(),
         }
     }
 
-    /// Every protocol logs in here, and this picks the back end for each kind of credentials.
+    /// Every protocol logs in here. The attempt is counted under the name `protocol`.
     pub async fn login(
+        &self,
+        credentials: Credentials<'_>,
+        peer: &Peer,
+        protocol: &'static str,
+    ) -> Result<Principal, LoginError> {
+        let verdict = self.check_credentials(credentials, peer).await;
+        let mut attempts = self.attempts.lock();
+        let Attempts { succeeded, failed } = attempts.entry(protocol).or_default();
+        *(if verdict.is_ok() { succeeded } else { failed }) += 1;
+        verdict
+    }
+
+    /// The logins since the start, by protocol.
+    pub fn attempts(&self) -> BTreeMap<&'static str, Attempts> {
+        self.attempts.lock().clone()
+    }
+
+    /// Picks the back end for each kind of credentials.
+    async fn check_credentials(
         &self,
         credentials: Credentials<'_>,
         peer: &Peer,

@@ -6,11 +6,13 @@ use std::str::FromStr;
 use base64::prelude::*;
 use bytes::Bytes;
 use ferrymq_api::Object;
-use ferrymq_message::{ArrayBuf, Nesting, Table, TableBuf, Value};
+use ferrymq_message::{ArrayBuf, Nesting, Table, TableBuf, Timestamp, Value};
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::de::{self, DeserializeOwned};
 use serde::{Deserialize, Deserializer};
 use serde_json::{Map, Value as Json};
+use time::OffsetDateTime;
+use time::format_description::well_known::Rfc3339;
 use tokio::task::spawn_blocking;
 
 use crate::answer::Error;
@@ -183,6 +185,12 @@ pub(crate) fn lenient<'de, D: Deserializer<'de>, T: DeserializeOwned>(
 pub(crate) fn secret<'de, D: Deserializer<'de>>(input: D) -> Result<Option<String>, D::Error> {
     Option::deserialize(Json::deserialize(input)?)
         .map_err(|_| de::Error::custom("a password or its hash must be text, in quotes"))
+}
+
+/// A time as RFC 3339 writes it, unless its year has over four digits.
+pub(crate) fn date(time: Timestamp) -> Option<String> {
+    let time = OffsetDateTime::from_unix_timestamp_nanos(i128::from(time.0) * 1_000_000).ok()?;
+    time.format(&Rfc3339).ok()
 }
 
 /// The API gives rates to one decimal place.

@@ -2,9 +2,10 @@
 
 use std::io::Read;
 use std::net::SocketAddr;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use ferrymq_net::LoadedCertificate;
 use ferrymq_openmq::Stop;
 use futures_util::future::BoxFuture;
 
@@ -13,7 +14,18 @@ pub trait Node: Send + Sync {
 
     fn data_dir(&self) -> &Path;
 
+    fn config_files(&self) -> &[PathBuf];
+
+    fn log_file(&self) -> Option<PathBuf>;
+
     fn listeners(&self) -> Vec<Listener>;
+
+    /// The certificates that the listeners show and trust. This reads files, and is called on the
+    /// blocking pool.
+    fn certificates(&self) -> Vec<LoadedCertificate>;
+
+    /// Changes a setting until the broker stops. The error says why it cannot.
+    fn change_setting(&self, key: &str, value: &str) -> Result<(), String>;
 
     /// Where STOMP's `/topic/` leads.
     fn stomp_topic_exchange(&self) -> &str;
@@ -42,10 +54,13 @@ pub trait Node: Send + Sync {
 pub struct Listener {
     /// By RabbitMQ's name, such as `amqp/ssl` or `http/web-stomp`.
     pub protocol: &'static str,
+    pub service: &'static str,
     pub address: SocketAddr,
     pub is_tls: bool,
     /// The path of its URL, if it has one.
     pub path: String,
+    /// Whether its service has as many connections as it may.
+    pub is_full: bool,
 }
 
 /// What the process uses, and may use, in bytes or in descriptors.

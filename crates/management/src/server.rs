@@ -16,6 +16,7 @@ use hyper::body::Incoming;
 use hyper::header::{self, HeaderMap, HeaderName, HeaderValue};
 use hyper::{Method, Request, StatusCode};
 use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::runtime::Handle;
 use tokio::sync::Semaphore;
 
 use crate::answer::{Error, Response, empty};
@@ -53,7 +54,14 @@ pub struct Management {
 impl Management {
     pub fn new(broker: Arc<Broker>, node: Arc<dyn Node>, settings: Settings) -> Arc<Self> {
         let sessions = ConsoleSessions::load(broker.clone(), node.data_dir());
-        let state = Arc::new(State { broker, node, settings, sessions, started: Instant::now() });
+        let state = Arc::new(State {
+            broker,
+            node,
+            settings,
+            sessions,
+            started: Instant::now(),
+            runtime: Handle::current(),
+        });
         remote_stats::register_rpcs(&state.broker);
         relayed::register_rpcs(&state);
         handlers::nodes::register_rpcs(&state);

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use ferrymq_broker::Broker;
+use tokio::runtime::Handle;
 
 use crate::login::ConsoleSessions;
 use crate::{Node, Settings};
@@ -14,4 +15,6 @@ pub(crate) struct State {
     pub settings: Settings,
     pub sessions: Arc<ConsoleSessions>,
     pub started: Instant,
+    /// The runtime that serves the connections.
+    pub runtime: Handle,
 }

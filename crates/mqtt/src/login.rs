@@ -36,7 +36,7 @@ impl NewConnection {
         client_id: &str,
     ) -> Result<Gateway, MqttError> {
         let (credentials, named_vhost) = self.credentials(packet)?;
-        let verdict = self.broker.logins.login(credentials, &self.peer).await;
+        let verdict = self.broker.logins.login(credentials, &self.peer, "mqtt").await;
         let principal = verdict.map_err(|error| match error {
             LoginError::LoopbackOnly(_) | LoginError::NotLocal { .. } => {
                 NOT_AUTHORIZED.because(error)

@@ -47,6 +47,8 @@ pub use proxy::Proxies;
 pub use server::{Server, accept};
 pub use session::{Heartbeat, Interest, Session};
 pub use socket::{SocketOptions, bind};
-pub use tls::{ClientCertificates, TlsFiles, TlsServer, TlsSettings, TlsVersion};
+pub use tls::{
+    ClientCertificates, LoadedCertificate, TlsFiles, TlsServer, TlsSettings, TlsVersion,
+};
 pub use wait::closed;
 pub use websocket::{END_OF_MESSAGE, Upgrade, WebSocketRules, WebSocketSession};

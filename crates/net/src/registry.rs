@@ -69,6 +69,11 @@ impl Registry {
         }
     }
 
+    pub(crate) fn is_full(&self) -> bool {
+        let connections = self.connections.lock();
+        connections.inboxes.len() - connections.over_limit >= self.max_connections
+    }
+
     /// The error names the limit.
     pub(crate) fn register(
         self: &Arc<Self>,

@@ -96,6 +96,11 @@ impl Server {
         Self { tasks, registry }
     }
 
+    /// Whether a further client would be refused.
+    pub fn is_full(&self) -> bool {
+        self.registry.is_full()
+    }
+
     /// Runs a session from `new_session` for each client of `listener`.
     pub fn serve<S: Session>(
         &mut self,

@@ -212,7 +212,8 @@ impl Client {
         // Trying first costs nothing while a queue is there.
         match self.publish(to, envelope, transaction)? {
             PublishOutcome::Unroutable if to.domain == Domain::Queue => {
-                self.gateway.note_retry();
+                let encoded = envelope.encode(self.gateway.now());
+                self.gateway.note_retry(envelope.draft(&encoded, to).body);
                 Ok(Some(UnfinishedSend::NeedsDestination))
             }
             PublishOutcome::Routed | PublishOutcome::Unroutable => Ok(None),

@@ -161,7 +161,7 @@ impl Client {
         let broker = &self.service.broker;
         let vhost = self.service.vhost();
         let found = remote_stats::queues(broker, broker.catalog.queue(vhost, queue)).await;
-        let Some(consumers) = found.first().map(|it| it.info.consumers) else {
+        let Some(consumers) = found.first().map(|it| it.info.figures.consumers) else {
             return Ok(());
         };
         let mut bindings = broker.catalog.bindings_to(vhost, DestinationName::Queue(queue));

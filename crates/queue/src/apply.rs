@@ -11,6 +11,7 @@ use crate::handle::QueueHandle;
 use crate::local::{DeadLetterMove, DeferredEffects, LocalQueue, QueueContext};
 use crate::locked::Commands;
 use crate::log_callbacks::UnsyncedLanes;
+use crate::queue_type::ByQueueType;
 use crate::run::{Enqueued, LogWrite};
 
 /// One thing to do to a queue, by its index in the batch.
@@ -30,7 +31,7 @@ pub struct AppliedLocally {
     /// Whether a publisher has to wait for that append.
     pub is_durable: bool,
     pub was_refused: bool,
-    pub acknowledged: usize,
+    pub acknowledged: ByQueueType<usize>,
 }
 
 impl QueueBatch {
@@ -60,7 +61,7 @@ impl QueueBatch {
                         Step::Settle(index) => {
                             let Settlement { slot, serials, outcome, .. } =
                                 &settlements[index as usize];
-                            applied.acknowledged +=
+                            applied.acknowledged[local.spec.queue_type() as usize] +=
                                 queue.settle(*slot, serials.clone(), *outcome, effects);
                         }
                         Step::FinishMove(index) => {

@@ -1,5 +1,6 @@
 //! The queue arguments that the broker knows. Without their `x-`, most are also keys of policies.
 
+use std::cmp;
 use std::time::Duration;
 
 use ferrymq_message::{MAX_NAME_LEN, Value};
@@ -16,6 +17,8 @@ pub struct Argument {
     /// The types of queue that take this argument.
     pub(crate) types: &'static [QueueType],
     pub(crate) source: Source,
+    /// What an operator policy's value does to an ordinary policy's. `None` if it may have none.
+    pub(crate) by_operator: Option<Override>,
 }
 
 /// Where a queue's value comes from.
@@ -25,8 +28,17 @@ pub(crate) enum Source {
     Declaration,
     /// The declaration, or else the policy.
     DeclarationOrPolicy,
-    /// The lowest of the declaration's, the policy's and the operator policy's.
+    /// The policy, or else the declaration.
+    PolicyOrDeclaration,
+    /// The lower of the two.
     Lowest,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Override {
+    Lowers,
+    Raises,
+    Replaces,
 }
 
 /// What an argument's value must be.
@@ -40,6 +52,8 @@ enum ValueType {
 }
 
 const COUNT: ValueType = ValueType::Integer { min: 0, max: i64::MAX };
+const POSITIVE: ValueType = ValueType::Integer { min: 1, max: i64::MAX };
+const QUORUM: &[QueueType] = &[QueueType::Quorum];
 const CLASSIC_AND_QUORUM: &[QueueType] = &[QueueType::Classic, QueueType::Quorum];
 const EVERY_TYPE: &[QueueType] = &[QueueType::Classic, QueueType::Quorum, QueueType::Stream];
 
@@ -49,7 +63,8 @@ const fn argument(
     types: &'static [QueueType],
     source: Source,
 ) -> Argument {
-    Argument { name, value_type, types, source }
+    let by_operator = if matches!(source, Source::Lowest) { Some(Override::Lowers) } else { None };
+    Argument { name, value_type, types, source, by_operator }
 }
 
 pub const QUEUE_TYPE: Argument = argument(
@@ -72,12 +87,8 @@ pub const SINGLE_ACTIVE: Argument = argument(
 );
 pub(crate) const MESSAGE_TTL: Argument =
     argument("x-message-ttl", COUNT, CLASSIC_AND_QUORUM, Source::Lowest);
-pub(crate) const EXPIRES: Argument = argument(
-    "x-expires",
-    ValueType::Integer { min: 1, max: i64::MAX },
-    CLASSIC_AND_QUORUM,
-    Source::Lowest,
-);
+pub(crate) const EXPIRES: Argument =
+    argument("x-expires", POSITIVE, CLASSIC_AND_QUORUM, Source::Lowest);
 pub const MAX_LENGTH: Argument =
     argument("x-max-length", COUNT, CLASSIC_AND_QUORUM, Source::Lowest);
 pub const MAX_BYTES: Argument = argument("x-max-length-bytes", COUNT, EVERY_TYPE, Source::Lowest);
@@ -86,7 +97,7 @@ pub(crate) const MAX_AGE: Argument =
 pub(crate) const DELIVERY_LIMIT: Argument = argument(
     "x-delivery-limit",
     ValueType::Integer { min: -1, max: i64::MAX },
-    &[QueueType::Quorum],
+    QUORUM,
     Source::Lowest,
 );
 pub const OVERFLOW: Argument = argument(
@@ -94,7 +105,8 @@ pub const OVERFLOW: Argument = argument(
     ValueType::OneOf(&["drop-head", "reject-publish", "reject-publish-dlx"]),
     CLASSIC_AND_QUORUM,
     Source::DeclarationOrPolicy,
-);
+)
+.which_an_operator(Override::Replaces);
 pub const DEAD_LETTER_EXCHANGE: Argument = argument(
     "x-dead-letter-exchange",
     ValueType::Name,
@@ -110,11 +122,23 @@ pub const DEAD_LETTER_KEY: Argument = argument(
 pub(crate) const DEAD_LETTER_STRATEGY: Argument = argument(
     "x-dead-letter-strategy",
     ValueType::OneOf(&["at-most-once", "at-least-once"]),
-    &[QueueType::Quorum],
+    QUORUM,
     Source::DeclarationOrPolicy,
 );
 pub(crate) const CONSUMER_TIMEOUT: Argument =
     argument("x-consumer-timeout", COUNT, CLASSIC_AND_QUORUM, Source::DeclarationOrPolicy);
+pub(crate) const RETRY_TYPE: Argument = argument(
+    "x-delayed-retry-type",
+    ValueType::OneOf(&["all", "failed", "returned", "disabled"]),
+    QUORUM,
+    Source::PolicyOrDeclaration,
+)
+.which_an_operator(Override::Replaces);
+pub(crate) const RETRY_MIN: Argument =
+    argument("x-delayed-retry-min", POSITIVE, QUORUM, Source::Lowest)
+        .which_an_operator(Override::Raises);
+pub(crate) const RETRY_MAX: Argument =
+    argument("x-delayed-retry-max", POSITIVE, QUORUM, Source::Lowest);
 
 /// The arguments that are checked at a declaration and compared at the next. Others are kept and
 /// ignored.
@@ -133,9 +157,34 @@ pub(crate) const KNOWN: &[Argument] = &[
     DEAD_LETTER_KEY,
     DEAD_LETTER_STRATEGY,
     CONSUMER_TIMEOUT,
+    RETRY_TYPE,
+    RETRY_MIN,
+    RETRY_MAX,
 ];
 
 impl Argument {
+    const fn which_an_operator(self, by_operator: Override) -> Self {
+        Self { by_operator: Some(by_operator), ..self }
+    }
+
+    /// The lower of two values of a limit.
+    pub(crate) fn lower<'a>(&self, one: Value<'a>, other: Value<'a>) -> Value<'a> {
+        cmp::min_by_key(one, other, |it| self.magnitude(*it))
+    }
+
+    pub(crate) fn higher<'a>(&self, one: Value<'a>, other: Value<'a>) -> Value<'a> {
+        cmp::max_by_key(one, other, |it| self.magnitude(*it))
+    }
+
+    /// A negative number is no limit, and so is the highest.
+    fn magnitude(&self, value: Value) -> u64 {
+        let magnitude = match self.value_type {
+            ValueType::Age => value.as_str().and_then(parse_age).map(|it| it.as_secs()),
+            _ => value.as_integer().map(i64::cast_unsigned),
+        };
+        magnitude.unwrap_or(u64::MAX)
+    }
+
     pub(crate) fn policy_key(&self) -> &'static str {
         self.name.trim_start_matches("x-")
     }

@@ -35,8 +35,8 @@ impl ConsumerStatus {
     pub fn check(self) -> Result<(), Refusal> {
         let Self::TimedOut(timeout) = self else { return Ok(()) };
         Err(RefusalKind::PreconditionFailed.because(format_args!(
-            "delivery acknowledgement timed out after {} ms; raise consumer_timeout or the queue's \
-             x-consumer-timeout, or set either to 0 to turn this off",
+            "delivery acknowledgement timed out after {} ms; raise consumer_timeout or the \
+             x-consumer-timeout of the queue or consumer, or set it to 0 to turn this off",
             timeout.as_millis()
         )))
     }

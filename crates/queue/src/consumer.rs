@@ -15,6 +15,7 @@ use crate::consumer_ref::ConsumerWaker;
 use crate::delivery::Delivery;
 use crate::delivery_list::{DeliveryList, SharedRun};
 use crate::effects::Effects;
+use crate::rules::QueueRules;
 use crate::selection::Selection;
 use crate::stream::reader::Reader;
 use crate::unacked::Unacked;
@@ -136,6 +137,13 @@ impl Consumer {
 
     pub(crate) fn arguments(&self) -> TableBuf {
         self.extras.as_ref().map(|it| it.arguments.clone()).unwrap_or_default()
+    }
+
+    /// How long the consumer may hold a delivery.
+    #[inline]
+    pub(crate) fn timeout(&self, rules: &QueueRules) -> Option<Duration> {
+        let arguments = self.extras.as_ref().map(|it| it.arguments.as_table());
+        rules.timeout_of(&self.spec, arguments.unwrap_or_default())
     }
 
     /// Whether this stands in for a consumer on some node, which lists it itself.

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use ferrymq_access::TopicAcl;
 use ferrymq_message::{Nesting, Refusal, RefusalKind, Selector, Table, TableBuf, Timestamp};
 
+use crate::arguments::CONSUMER_TIMEOUT;
 use crate::queue_type::QueueType;
 use crate::spec::QueueIdentity;
 use crate::stats::Stat;
@@ -96,6 +97,10 @@ impl ConsumerOptions {
         let priority = arguments.get(PRIORITY).map_or(Some(0), |it| it.as_integer());
         let priority =
             priority.ok_or_else(|| resource.invalid_argument(PRIORITY, "it must be an integer"))?;
+        if let Some(timeout) = arguments.get(CONSUMER_TIMEOUT.name) {
+            let refuse = |problem| resource.invalid_argument(CONSUMER_TIMEOUT.name, problem);
+            CONSUMER_TIMEOUT.check(timeout).map_err(refuse)?;
+        }
         let mut reader = None;
         if queue.spec.queue_type() == QueueType::Stream {
             // A stream has no end, so only credit keeps a reader from being sent all of it.

@@ -16,7 +16,7 @@ impl QueueContext {
         Self {
             log,
             timers,
-            queue_totals: Arc::default(),
+            totals: Arc::default(),
             discards: Arc::new(Discards::new(warnings.clone())),
             warnings,
             memory: Arc::default(),

@@ -1,12 +1,19 @@
 //! Keeping a queue's counts, and reading them for operators.
 
+use std::borrow::Cow;
+
 use ferrymq_message::Timestamp;
 
+use crate::backlog::Backlog;
 use crate::consumer::{Consumer, ConsumerRole};
-use crate::info::{ConsumerInfo, QueueInfo};
+use crate::delivery::Delivery;
+use crate::info::{ConsumerInfo, QueueFigures, QueueInfo};
 use crate::queue_meter::Gauges;
-use crate::spec::QueueIdentity;
+use crate::queue_type::QueueType;
+use crate::spec::{QueueIdentity, QueueSpec};
 use crate::state::{Contents, QueueState};
+use crate::stats::Stat;
+use crate::tally::{Tally, Volume};
 
 impl QueueState {
     /// Brings the meter up to date. Every command starts with this.
@@ -26,42 +33,71 @@ impl QueueState {
         Gauges { ready: self.counts().messages, unacked: unacked as u64 }
     }
 
-    /// The size of the bodies of the ready messages.
-    fn ready_bytes(&self) -> u64 {
-        match &self.contents {
-            Contents::Backlog(backlog) => backlog.estimated_bytes(),
-            Contents::Stream(stream) => stream.bytes,
-        }
-    }
-
-    /// The size of the bodies that consumers hold, where those are no longer ready.
-    fn unacked_bytes(&self) -> u64 {
-        match &self.contents {
-            Contents::Backlog(_) => {
-                let outstanding = self.consumers.iter().flat_map(|(_, it)| it.outstanding());
-                outstanding.map(|delivery| delivery.message.body().len() as u64).sum()
-            }
-            Contents::Stream(_) => 0,
-        }
-    }
-
     pub(crate) fn info(&self, queue: &QueueIdentity, now: Timestamp) -> QueueInfo {
-        let unacked_bytes = self.unacked_bytes();
+        let mut stats = self.meter.read(now, self.gauges());
+        stats.0[Stat::Delayed as usize].value = self.delayed().messages;
+        let mut figures = match &self.contents {
+            Contents::Backlog(backlog) => self.figures_of_backlog(backlog),
+            Contents::Stream(stream) => {
+                QueueFigures { ready_bytes: stream.bytes, ..QueueFigures::default() }
+            }
+        };
+        let first_active =
+            self.consumers.iter().map(|(_, it)| it).find(|it| it.role == ConsumerRole::Active);
+        let tag_if = |applies: fn(&Consumer, &QueueSpec) -> bool| {
+            first_active.filter(|it| applies(it, &queue.spec)).map(|it| it.tag.clone())
+        };
         let with_capacity =
             self.consumers.with_capacity().filter(|it| it.role == ConsumerRole::Active);
-        QueueInfo {
-            stats: self.meter.read(now, self.gauges()),
-            ready_bytes: self.ready_bytes(),
-            is_measured: self.unmeasured_bytes() == 0,
-            waiting_dead_letters: self.waiting_dead_letters(),
-            waiting_bytes: self.waiting_bytes(),
-            unacked_bytes,
-            memory: (size_of::<Self>() + self.ready_memory()) as u64 + unacked_bytes,
-            consumers: self.consumers.registered(),
-            consumers_with_capacity: with_capacity.count() as u32,
+        figures.memory = (size_of::<Self>() + self.ready_memory()) as u64 + figures.unacked_bytes;
+        figures.consumers = self.consumers.registered();
+        figures.consumers_with_capacity = with_capacity.count() as u32;
+        figures.exclusive_consumer_tag = tag_if(|consumer, _| consumer.spec.exclusive);
+        figures.single_active_consumer_tag = tag_if(|_, queue| queue.has_single_active_consumer());
+        figures.idle_since = self.meter.idle_since(now).map(|it| it.0);
+        let mut info = QueueInfo {
+            stats,
+            figures,
             is_here: true,
             ..QueueInfo::without_stats(queue, &self.rules)
+        };
+        if !queue.survives_restart() {
+            info.figures.transient = info.volume();
+        } else if queue.spec.queue_type() == QueueType::Quorum {
+            info.figures.transient = Volume::default();
         }
+        info
+    }
+
+    fn figures_of_backlog(&self, backlog: &Backlog) -> QueueFigures {
+        let mut unacked = Tally::default();
+        let mut oldest_unacked: Option<Cow<Delivery>> = None;
+        for delivery in self.consumers.iter().flat_map(|(_, it)| it.outstanding()) {
+            unacked += Tally::of(&delivery.message);
+            if oldest_unacked.as_ref().is_none_or(|it| delivery.position() < it.position()) {
+                oldest_unacked = Some(delivery);
+            }
+        }
+        let mut figures = QueueFigures {
+            ready_bytes: backlog.estimated_bytes(),
+            is_unmeasured: !backlog.is_measured(),
+            unacked_bytes: unacked.bytes,
+            delayed_bytes: backlog.delayed().bytes,
+            waiting_dead_letters: Volume {
+                messages: backlog.waiting_dead_letters(),
+                bytes: backlog.waiting_bytes(),
+            },
+            transient: unacked.transient,
+            head_timestamp: oldest_unacked.and_then(|it| it.message.properties().timestamp),
+            ..QueueFigures::default()
+        };
+        for lane in backlog.lanes() {
+            figures.ready_in_memory += lane.volume_in_memory();
+            figures.transient += lane.transient();
+            let timestamps = [figures.head_timestamp, lane.head_timestamp()];
+            figures.head_timestamp = timestamps.into_iter().flatten().min();
+        }
+        figures
     }
 
     pub(crate) fn consumer_infos(&self, queue: &QueueIdentity) -> Vec<ConsumerInfo> {
@@ -75,6 +111,7 @@ impl QueueState {
             is_active: consumer.is_registered(),
             is_standby: consumer.role == ConsumerRole::Standby,
             unacked: consumer.unacked_len(),
+            timeout: consumer.timeout(&self.rules),
         };
         self.consumers.iter().map(|(_, it)| it).filter(|it| !it.is_proxy()).map(info).collect()
     }

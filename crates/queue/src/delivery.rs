@@ -59,7 +59,11 @@ impl Delivery {
 pub enum Outcome {
     Acknowledge,
     Reject,
+    /// The delivery has failed, and the message goes back to its position.
     Requeue,
+    /// The consumer gives the message back. Only a queue with delayed retries tells this from a
+    /// failure.
+    Return,
     /// The message goes back to its position, as if it had not been delivered.
     PutBack,
     /// The message is rejected, but with no dead-letter exchange it goes to the dead message queue.
@@ -71,7 +75,7 @@ pub enum Outcome {
 impl Outcome {
     /// Whether the message is to leave its queue, and not to be delivered again.
     pub fn removes_message(self) -> bool {
-        !matches!(self, Self::Requeue | Self::PutBack)
+        !matches!(self, Self::Requeue | Self::Return | Self::PutBack)
     }
 }
 

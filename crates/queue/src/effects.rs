@@ -64,11 +64,6 @@ impl Counts {
     pub(crate) fn iter(&self) -> impl Iterator<Item = (Stat, u64)> {
         self.0.iter().copied()
     }
-
-    #[inline]
-    pub(crate) fn is_empty(&self) -> bool {
-        self.0.is_empty()
-    }
 }
 
 impl Effects {

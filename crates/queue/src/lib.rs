@@ -50,6 +50,7 @@ mod policy;
 mod queue_meter;
 mod queue_type;
 mod requeue_counts;
+mod retry_delay;
 mod round_robin;
 mod rules;
 mod run;
@@ -59,6 +60,7 @@ mod state;
 mod stats;
 mod stored;
 mod stream;
+mod tally;
 mod topic_acl;
 mod unacked;
 mod unsynced;
@@ -72,14 +74,15 @@ pub use self::consumer::{BOOKKEEPING_WEIGHT, MAX_BUFFER_WEIGHT};
 pub use self::consumer_options::{ConsumerMetadata, ConsumerOptions, ConsumerSpec};
 pub use self::consumer_ref::{ConsumerSlot, ConsumerWaker};
 pub use self::dead_letter::{
-    DEAD_MESSAGE_QUEUE, DeadLetter, DeadLetterReason, DeadLetterRoute, DeadLetters,
+    DEAD_MESSAGE_QUEUE, DeadLetter, DeadLetterReason, DeadLetterRoute, DeadLetterStrategy,
+    DeadLetters,
 };
 pub use self::delivery::{Delivery, Outcome, QueueCounts, QueuePosition};
 pub use self::delivery_list::DeliveryList;
 pub use self::discards::{Discard, Discards};
 pub use self::handle::{QueueHandle, Queues};
 pub use self::inbox::{CloseReason, ConsumerId, EndReason, Inbox};
-pub use self::info::{ConsumerInfo, QueueInfo};
+pub use self::info::{ConsumerInfo, QueueFigures, QueueInfo};
 pub use self::lane_id::split_lane_id;
 pub use self::local::{DeadLetterMove, DeferredEffects, LocalQueue, QueueContext, QueueHost};
 pub use self::measure::SizeScan;
@@ -89,13 +92,15 @@ pub use self::peek::Peek;
 pub use self::policy::{
     ALTERNATE_EXCHANGE, AppliedPolicies, ApplyTo, Policies, Policy, PolicyKind,
 };
-pub use self::queue_type::QueueType;
+pub use self::queue_meter::ClientMeter;
+pub use self::queue_type::{ByQueueType, QueueType};
 pub use self::rules::QueueRules;
 pub use self::run::{EnqueueOptions, MessageRun};
 pub use self::spec::{Declaration, DeleteConditions, QueueIdentity, QueueSpec};
 pub use self::stats::{
-    ByteCounts, ByteMeter, CHURNS, Churn, ExchangeMeter, ExchangeStats, Stat, Stats, Traffic,
+    ByteCounts, ByteMeter, CHURNS, Churn, ExchangeMeter, NodeTotals, Stat, Stats, Traffic,
 };
 pub use self::stored::{StoredQueue, StoredQueues};
 pub use self::stream::reader::OFFSET;
+pub use self::tally::Volume;
 pub use self::unacked::Unacked;

@@ -18,7 +18,7 @@ use crate::queue_type::QueueType;
 use crate::rules::QueueRules;
 use crate::spec::{QueueIdentity, RecentDeclarations};
 use crate::state::{QueueRead, QueueState};
-use crate::stats::Traffic;
+use crate::stats::NodeTotals;
 use crate::stored::StoredQueue;
 
 /// What a group of queues shares: one log, and with all others the timers, the host and the budget.
@@ -26,8 +26,7 @@ use crate::stored::StoredQueue;
 pub struct QueueContext {
     pub log: Arc<dyn Log>,
     pub timers: Timers,
-    /// What the queues have counted, including those that are gone.
-    pub queue_totals: Arc<Traffic>,
+    pub totals: Arc<NodeTotals>,
     pub discards: Arc<Discards>,
     pub warnings: BoundedLog,
     pub memory: Arc<MemoryBudget>,

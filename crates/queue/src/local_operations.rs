@@ -180,7 +180,7 @@ impl QueueOperations for LocalQueue {
         let mut locked = self.lock();
         let queue = &locked.queue;
         let counts = queue.counts();
-        let messages = counts.messages + queue.waiting_dead_letters();
+        let messages = counts.messages + queue.waiting_dead_letters() + queue.delayed().messages;
         let has_expired =
             queue.expires_at().is_some_and(|end| end <= self.context().timers.uptime());
         let refuse = |why| {

@@ -9,9 +9,10 @@ use ferrymq_task::Due;
 use parking_lot::MutexGuard;
 use smallvec::SmallVec;
 
-use crate::effects::{Counts, Effects};
+use crate::effects::Effects;
 use crate::local::{DeferredEffects, LocalQueue, QueueContext, StateAndTimers};
 use crate::state::QueueState;
+use crate::stats::Stat;
 
 pub(crate) type LockedQueue<'a> = MutexGuard<'a, StateAndTimers>;
 
@@ -22,8 +23,8 @@ pub(crate) type LockedQueue<'a> = MutexGuard<'a, StateAndTimers>;
 pub(crate) struct Commands<'a> {
     context: &'a QueueContext,
     effects: Effects,
-    /// What the commands have counted, of that which the node sums over its queues.
-    totals: Counts,
+    /// How many messages the queues have taken in.
+    enqueued: u64,
     still_locked: SmallVec<[LockedQueue<'a>; 1]>,
 }
 
@@ -33,7 +34,7 @@ impl<'a> Commands<'a> {
         Self {
             context,
             effects: Effects::new(now, context.timers.uptime()),
-            totals: Counts::default(),
+            enqueued: 0,
             still_locked: SmallVec::new(),
         }
     }
@@ -66,9 +67,8 @@ impl<'a> Commands<'a> {
     #[inline]
     pub(crate) fn finish(self, appended: Option<Appended>, deferred: &mut DeferredEffects) {
         drop(self.still_locked);
-        if !self.totals.is_empty() {
-            let totals = self.totals.iter().map(|(stat, amount)| (stat as usize, amount));
-            self.context.queue_totals.add(self.effects.now, totals);
+        if self.enqueued > 0 {
+            self.context.totals.add_enqueued(self.enqueued);
         }
         if let Some(appended) = appended {
             deferred.note_append(appended.position);
@@ -91,8 +91,12 @@ impl<'a> Commands<'a> {
         context.memory.account(memory, locked.queue.memory());
         for (stat, amount) in effects.counts.iter() {
             locked.queue.meter.add(stat, amount);
-            if stat.is_summed_over_queues() {
-                self.totals.add(stat, amount);
+            if stat == Stat::Published {
+                self.enqueued += amount;
+            } else if stat.is_loss() {
+                let strategy = locked.queue.rules.dead_letter_strategy();
+                let losses = context.totals.of_losses(local.spec.queue_type(), strategy);
+                losses.add(effects.now, [(stat as usize, amount)]);
             }
         }
         for (reason, count) in effects.discards.drain(..) {

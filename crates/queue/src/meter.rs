@@ -32,6 +32,11 @@ pub(crate) fn period_of(now: Timestamp) -> u32 {
     (now.0 / PERIOD) as u32
 }
 
+/// When a period ends.
+pub(crate) fn end_of(period: u32) -> Timestamp {
+    Timestamp((u64::from(period) + 1) * PERIOD)
+}
+
 /// The rate of a value that has changed by so much since the previous period began.
 pub(crate) fn rate(change: i64, now: Timestamp) -> f64 {
     change as f64 / ((PERIOD + now.0 % PERIOD) as f64 / 1000.0)

@@ -5,15 +5,17 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use ferrymq_access::NamePattern;
-use ferrymq_message::{Refusal, RefusalKind, Table, TableBuf};
+use ferrymq_message::{Refusal, RefusalKind, Table, TableBuf, Value};
 
-use crate::arguments::{KNOWN, Source};
+use crate::arguments::{Argument, KNOWN, Override, RETRY_MAX, RETRY_MIN, RETRY_TYPE, Source};
 use crate::queue_type::QueueType;
 
 pub const ALTERNATE_EXCHANGE: &str = "alternate-exchange";
 
 /// Keys that tune how RabbitMQ stores or places a queue. They are accepted, and mean nothing here.
-const WITHOUT_EFFECT: [&str; 8] = [
+const WITHOUT_EFFECT: [&str; 10] = [
+    "consumer-disconnected-timeout",
+    "initial-cluster-size",
     "max-in-memory-bytes",
     "max-in-memory-length",
     "queue-leader-locator",
@@ -27,7 +29,7 @@ const WITHOUT_EFFECT: [&str; 8] = [
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum PolicyKind {
     Ordinary,
-    /// An operator policy sets only limits, which neither an argument nor an ordinary policy can
+    /// An operator policy mostly sets limits, which neither an argument nor an ordinary policy can
     /// raise.
     Operator,
 }
@@ -107,7 +109,7 @@ impl Policy {
                 KNOWN.iter().find(|it| it.policy_key() == key && it.source != Source::Declaration);
             match (argument, kind) {
                 (Some(argument), _)
-                    if kind == PolicyKind::Ordinary || argument.source == Source::Lowest =>
+                    if kind == PolicyKind::Ordinary || argument.by_operator.is_some() =>
                 {
                     argument.check(value)
                 }
@@ -119,6 +121,7 @@ impl Policy {
             }
             .map_err(|problem| refuse(format!("{key}: {problem}")))?;
         }
+        check_retry_delay(definition).map_err(refuse)?;
         let pattern = NamePattern::new(pattern).map_err(|error| refuse(error.detail.into()))?;
         Ok(Self {
             kind,
@@ -140,11 +143,46 @@ impl Policy {
     }
 }
 
+fn check_retry_delay(definition: Table) -> Result<(), String> {
+    let [kind, min, max] = [RETRY_TYPE, RETRY_MIN, RETRY_MAX].map(|it| it.policy_key());
+    let number = |key| definition.get(key).and_then(Value::as_integer);
+    let is_on = definition.get(kind).and_then(Value::as_str).is_some_and(|it| it != "disabled");
+    match (number(min), number(max)) {
+        (None, _) if is_on => Err(format!("{kind} needs {min}")),
+        (Some(least), Some(most)) if most < least => Err(format!("{max} is below {min}")),
+        _ => Ok(()),
+    }
+}
+
 /// The policies that apply to one queue.
 #[derive(Debug, Clone, Default)]
 pub struct AppliedPolicies {
     pub ordinary: Option<Arc<Policy>>,
     pub operator: Option<Arc<Policy>>,
+}
+
+impl AppliedPolicies {
+    /// What the two policies together give an argument.
+    pub(crate) fn value(&self, argument: &Argument) -> Option<Value<'_>> {
+        let [ordinary, operator] = [&self.ordinary, &self.operator]
+            .map(|policy| policy.as_ref()?.definition.as_table().get(argument.policy_key()));
+        match (ordinary, operator, argument.by_operator) {
+            (Some(one), Some(other), Some(Override::Lowers)) => Some(argument.lower(one, other)),
+            (Some(one), Some(other), Some(Override::Raises)) => Some(argument.higher(one, other)),
+            _ => operator.or(ordinary),
+        }
+    }
+
+    /// The keys of both policies, each with the value that counts.
+    pub fn definition(&self) -> BTreeMap<&[u8], Value<'_>> {
+        let policies = self.ordinary.iter().chain(&self.operator);
+        let entries = policies.flat_map(|policy| policy.definition.as_table().iter());
+        let merge = |(key, own)| {
+            let argument = KNOWN.iter().find(|it| it.policy_key().as_bytes() == key);
+            (key, argument.and_then(|it| self.value(it)).unwrap_or(own))
+        };
+        entries.map(merge).collect()
+    }
 }
 
 #[derive(Default)]

@@ -4,7 +4,7 @@
 use ferrymq_message::Timestamp;
 use smallvec::SmallVec;
 
-use crate::meter::{PeriodStarts, Reading, Roll, period_of, rate};
+use crate::meter::{PeriodStarts, Reading, Roll, end_of, period_of, rate};
 use crate::stats::{Stat, Stats};
 
 #[derive(Default)]
@@ -28,7 +28,7 @@ struct Counter {
 }
 
 /// How many messages a queue has now.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub(crate) struct Gauges {
     pub ready: u64,
     pub unacked: u64,
@@ -80,6 +80,11 @@ impl QueueMeter {
         stats
     }
 
+    /// Since when nothing has happened, if that is a few seconds ago and anything has at all.
+    pub(crate) fn idle_since(&self, now: Timestamp) -> Option<Timestamp> {
+        Some(end_of(self.period)).filter(|end| self.period > 0 && *end <= now)
+    }
+
     #[inline]
     fn counter(&mut self, stat: Stat) -> &mut Counter {
         if stat == Stat::Published {
@@ -92,6 +97,28 @@ impl QueueMeter {
             others.len() - 1
         });
         &mut others[index].1
+    }
+}
+
+/// The same for a connection or a channel, which holds no messages.
+#[derive(Default)]
+pub struct ClientMeter(QueueMeter);
+
+impl ClientMeter {
+    #[inline]
+    pub fn add(&mut self, now: Timestamp, amounts: &[(Stat, u64)]) {
+        self.0.roll(now, Gauges::default());
+        for (stat, amount) in amounts.iter().filter(|(_, amount)| *amount > 0) {
+            self.0.add(*stat, *amount);
+        }
+    }
+
+    pub fn read(&self, now: Timestamp) -> Stats {
+        self.0.read(now, Gauges::default())
+    }
+
+    pub fn idle_since(&self, now: Timestamp) -> Option<Timestamp> {
+        self.0.idle_since(now)
     }
 }
 

@@ -3,13 +3,17 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use ferrymq_message::Value;
+use ferrymq_message::{Table, Value};
 
 use crate::arguments;
 use crate::arguments::{Argument, JMS_PRIORITIES, Source, parse_age};
-use crate::dead_letter::{DEAD_MESSAGE_QUEUE, DeadLetterReason, DeadLetterRoute};
+use crate::consumer_options::ConsumerSpec;
+use crate::dead_letter::{
+    DEAD_MESSAGE_QUEUE, DeadLetterReason, DeadLetterRoute, DeadLetterStrategy,
+};
 use crate::policy::AppliedPolicies;
 use crate::queue_type::QueueType;
+use crate::retry_delay::RetryDelay;
 use crate::spec::QueueIdentity;
 
 const DEFAULT_DELIVERY_LIMIT: u64 = 20;
@@ -40,7 +44,9 @@ pub struct QueueRules {
     /// Whether expired messages go to the dead message queue, as they do from a durable queue that
     /// Open MQ's clients have made.
     keeps_expired: bool,
-    pub(crate) consumer_timeout: Option<Duration>,
+    consumer_timeout: Option<Duration>,
+    is_stream: bool,
+    pub(crate) retry_delay: Option<RetryDelay>,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -60,31 +66,30 @@ impl QueueRules {
         let spec = &queue.spec;
         let kind = spec.queue_type();
         let is_dead_message_queue = *queue.name == *DEAD_MESSAGE_QUEUE && kind != QueueType::Stream;
-        let values = |argument: &Argument| {
+        let value = |argument: &Argument| {
             let is_exempt =
                 is_dead_message_queue && DROPPING.iter().any(|it| it.name == argument.name);
-            let [policy, operator] = [&policies.ordinary, &policies.operator].map(|policy| {
-                let policy = policy.as_ref().filter(|_| !is_exempt)?;
-                policy.definition.as_table().get(argument.policy_key())
-            });
-            let mut values = [
-                spec.get(argument),
-                policy,
-                operator.filter(|_| argument.source == Source::Lowest),
-            ];
-            // As in RabbitMQ, here alone the policy goes before the argument.
-            if kind == QueueType::Quorum && argument.name == arguments::OVERFLOW.name {
-                values.swap(0, 1);
-            }
-            let applies = argument.types.contains(&kind);
-            // The lowest of several counts, or else the first.
-            let count = if argument.source == Source::Lowest { values.len() } else { 1 };
-            values.into_iter().flatten().filter(move |_| applies).take(count)
+            let declared = spec.get(argument);
+            let by_policy = policies.value(argument).filter(|_| !is_exempt);
+            // As in RabbitMQ, a quorum queue's policy decides on overflow, unlike a classic one's.
+            let is_policy_first = argument.source == Source::PolicyOrDeclaration
+                || (kind == QueueType::Quorum && argument.name == arguments::OVERFLOW.name);
+            let value = match (declared, by_policy) {
+                (Some(one), Some(other)) if argument.source == Source::Lowest => {
+                    Some(argument.lower(one, other))
+                }
+                _ if is_policy_first => by_policy.or(declared),
+                _ => declared.or(by_policy),
+            };
+            value.filter(|_| argument.types.contains(&kind))
         };
-        let text = |argument| values(argument).next().and_then(Value::as_str);
+        let text = |argument| value(argument).and_then(Value::as_str);
         // A negative number is no limit, and so becomes the highest.
-        let number =
-            |argument| values(argument).filter_map(Value::as_integer).map(i64::cast_unsigned).min();
+        let number = |argument| value(argument).and_then(Value::as_integer).map(i64::cast_unsigned);
+        // A queue may have been stored with any value, from before an argument was known.
+        let valid_number = |argument: &'static Argument| {
+            value(argument).filter(|it| argument.check(*it).is_ok()).and(number(argument))
+        };
         let dead_letter_route =
             text(&arguments::DEAD_LETTER_EXCHANGE).map(|exchange| DeadLetterRoute {
                 exchange: exchange.into(),
@@ -104,10 +109,7 @@ impl QueueRules {
                 .or(is_dead_message_queue.then_some(DEAD_MESSAGE_QUEUE_LENGTH)),
             max_bytes: number(&arguments::MAX_BYTES)
                 .or(is_dead_message_queue.then_some(DEAD_MESSAGE_QUEUE_BYTES)),
-            max_age: values(&arguments::MAX_AGE)
-                .filter_map(Value::as_str)
-                .filter_map(parse_age)
-                .min(),
+            max_age: text(&arguments::MAX_AGE).and_then(parse_age),
             overflow: match text(&arguments::OVERFLOW) {
                 Some("reject-publish") => Overflow::Reject,
                 Some("reject-publish-dlx") => Overflow::RejectAndDeadLetter,
@@ -122,7 +124,22 @@ impl QueueRules {
             consumer_timeout: own_timeout
                 .or(consumer_timeout)
                 .filter(|it| !it.is_zero() && kind != QueueType::Stream),
+            is_stream: kind == QueueType::Stream,
+            retry_delay: RetryDelay::new(
+                text(&arguments::RETRY_TYPE),
+                valid_number(&arguments::RETRY_MIN),
+                valid_number(&arguments::RETRY_MAX),
+            ),
         }
+    }
+
+    /// How long a consumer with these arguments may hold a delivery.
+    #[inline]
+    pub fn timeout_of(&self, consumer: &ConsumerSpec, arguments: Table) -> Option<Duration> {
+        let own = arguments.get(arguments::CONSUMER_TIMEOUT.name).and_then(Value::as_integer);
+        let timeout = own.map(|it| Duration::from_millis(it.cast_unsigned()));
+        let is_timed = consumer.acknowledges && !consumer.has_no_timeout && !self.is_stream;
+        timeout.or(self.consumer_timeout).filter(|it| is_timed && !it.is_zero())
     }
 
     /// Whether no argument or policy has set anything, so that the broker's own timeout is all.
@@ -142,6 +159,8 @@ impl QueueRules {
                 is_default_delivery_limit: false,
                 keeps_expired: false,
                 consumer_timeout: own,
+                is_stream: false,
+                retry_delay: None,
             } if *own == consumer_timeout
         )
     }
@@ -153,6 +172,15 @@ impl QueueRules {
             DeadLetterReason::DeliveryLimit => self.is_default_delivery_limit,
             DeadLetterReason::Expired => self.keeps_expired,
             DeadLetterReason::Rejected | DeadLetterReason::MaxLength => false,
+        }
+    }
+
+    /// What becomes of the queue's dead letters.
+    pub(crate) fn dead_letter_strategy(&self) -> DeadLetterStrategy {
+        match &self.dead_letter_route {
+            None => DeadLetterStrategy::Disabled,
+            Some(route) if route.at_least_once => DeadLetterStrategy::AtLeastOnce,
+            Some(_) => DeadLetterStrategy::AtMostOnce,
         }
     }
 

@@ -5,6 +5,8 @@ use std::sync::{Arc, OnceLock};
 use ferrymq_message::Message;
 use ferrymq_store::{MAX_RUN_BYTES, MAX_RUN_MESSAGES, Target};
 
+use crate::tally::{Tally, Volume};
+
 /// Making a shared list of messages pays from this many messages, and this many queues.
 const MIN_SHARED: usize = 4;
 
@@ -44,6 +46,13 @@ pub struct MessageRun {
 }
 
 impl MessageRun {
+    #[inline]
+    pub(crate) fn tally(&self) -> Tally {
+        let all = Volume { messages: self.messages.len() as u64, bytes: self.bytes };
+        let transient = if self.persistent { Volume::default() } else { all };
+        Tally { weight: self.weight, bytes: self.bytes, transient }
+    }
+
     /// One list of the messages for all the run's queues, if that is worth having. The run is
     /// complete by now.
     #[inline]

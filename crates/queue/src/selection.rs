@@ -141,4 +141,11 @@ impl Selection {
             cursor.found.insert(delivery.seq);
         }
     }
+
+    /// As [`note_return`](Self::note_return), for a message that has to be read to be tested.
+    pub(crate) fn note_paged_return(&mut self, priority: u8, seq: u64) {
+        if let Some(cursor) = self.cursors.get_mut(&priority).filter(|it| seq < it.next) {
+            cursor.rewind(cursor.found.first().map_or(seq, |found| seq.min(*found)));
+        }
+    }
 }

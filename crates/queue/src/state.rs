@@ -30,6 +30,7 @@ use crate::stats::Stat;
 use crate::stored::StoredQueue;
 use crate::stream::Stream;
 use crate::stream::reader::Reader;
+use crate::tally::Volume;
 
 pub(crate) const EVERY_SERIAL: Range<u64> = 0..u64::MAX;
 /// What consumers hold counts against the budget in steps of this, so that a queue with a few small
@@ -195,6 +196,9 @@ impl QueueState {
             return None;
         }
         self.time_out_consumers(effects);
+        if let Contents::Backlog(backlog) = &mut self.contents {
+            backlog.release_delayed(&mut self.consumers, effects);
+        }
         self.dispatch(effects);
         match &mut self.contents {
             Contents::Backlog(backlog) => {
@@ -292,10 +296,10 @@ impl QueueState {
             backlog.note_delivered(&deliveries, spec.acknowledges, effects);
         }
         if spec.acknowledges && !spec.has_no_timeout && !deliveries.is_empty() {
-            let timeout = self.rules.consumer_timeout;
+            let timeout = self.consumers.get(slot).timeout(&self.rules);
             self.consumers.update(slot, |it| it.start_timing(effects.uptime, timeout));
-            let due = self.consumers.next_timeout().or(timeout.map(|it| effects.uptime + it));
-            self.consumers.set_next_timeout(due);
+            let dues = [self.consumers.next_timeout(), timeout.map(|it| effects.uptime + it)];
+            self.consumers.set_next_timeout(dues.into_iter().flatten().min());
         }
         let consumer = self.consumers.get(slot);
         let is_answered =
@@ -350,7 +354,9 @@ impl QueueState {
                 effects.count(Stat::Rejected, 1);
                 effects.dead_letters.push(DeadLetter::new(delivery, DeadLetterReason::Rejected));
             }
-            (Contents::Backlog(_), Outcome::Requeue | Outcome::PutBack) => returned.push(delivery),
+            (Contents::Backlog(_), Outcome::Requeue | Outcome::Return | Outcome::PutBack) => {
+                returned.push(delivery)
+            }
             (Contents::Stream(_), _) => {}
         };
         let settled = self.consumers.update(slot, |it| it.settle(serials, on_settled));
@@ -358,7 +364,7 @@ impl QueueState {
             for delivery in returned {
                 match outcome {
                     Outcome::PutBack => backlog.put_back(delivery, &mut self.consumers),
-                    _ => backlog.requeue(delivery, rules, &mut self.consumers, effects),
+                    _ => backlog.requeue(delivery, outcome, rules, &mut self.consumers, effects),
                 }
             }
         }
@@ -384,17 +390,18 @@ impl QueueState {
         }
     }
 
-    pub(crate) fn waiting_bytes(&self) -> u64 {
-        match &self.contents {
-            Contents::Backlog(backlog) => backlog.waiting_bytes(),
-            Contents::Stream(_) => 0,
-        }
-    }
-
     pub(crate) fn waiting_dead_letters(&self) -> u64 {
         match &self.contents {
             Contents::Backlog(backlog) => backlog.waiting_dead_letters(),
             Contents::Stream(_) => 0,
+        }
+    }
+
+    /// The messages that wait to be delivered again.
+    pub(crate) fn delayed(&self) -> Volume {
+        match &self.contents {
+            Contents::Backlog(backlog) => backlog.delayed(),
+            Contents::Stream(_) => Volume::default(),
         }
     }
 
@@ -425,7 +432,7 @@ impl QueueState {
 
     pub(crate) fn purge(&mut self, effects: &mut Effects) -> u64 {
         let Contents::Backlog(backlog) = &mut self.contents else { return 0 };
-        let purged = backlog.len();
+        let purged = backlog.len() + backlog.delayed().messages;
         backlog.purge(&self.consumers, effects);
         purged
     }
@@ -519,15 +526,13 @@ impl QueueState {
         if self.consumers.next_timeout().is_none_or(|due| due > now) {
             return;
         }
-        let Some(timeout) = self.rules.consumer_timeout else {
-            return self.consumers.set_next_timeout(None);
-        };
-        let consumers = self.consumers.iter();
-        let dues =
-            consumers.filter_map(|(slot, it)| Some((slot, it.oldest_unacked_at()? + timeout)));
-        let (overdue, waiting): (Vec<_>, Vec<_>) = dues.partition(|(_, due)| *due <= now);
-        self.consumers.set_next_timeout(waiting.into_iter().map(|(_, due)| due).min());
-        for (slot, _) in overdue {
+        let dues = self.consumers.iter().filter_map(|(slot, consumer)| {
+            let timeout = consumer.timeout(&self.rules)?;
+            Some((slot, timeout, consumer.oldest_unacked_at()? + timeout))
+        });
+        let (overdue, waiting): (Vec<_>, Vec<_>) = dues.partition(|(.., due)| *due <= now);
+        self.consumers.set_next_timeout(waiting.into_iter().map(|(.., due)| due).min());
+        for (slot, timeout, _) in overdue {
             self.consumers.update(slot, |consumer| {
                 consumer.time_out(timeout);
                 consumer.mark_ready(effects);

@@ -1,10 +1,13 @@
 //! What is counted, of queues, virtual hosts and protocols.
 
 use std::ops::{Add, Index};
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use ferrymq_message::Timestamp;
 
+use crate::dead_letter::DeadLetterStrategy;
 use crate::meter::{Reading, SharedMeter};
+use crate::queue_type::{ByQueueType, QueueType};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Stat {
@@ -35,12 +38,14 @@ pub enum Stat {
     OverDeliveryLimit,
     /// Messages that were dropped at QoS 0, for a subscriber that was not reading.
     DroppedWhenStalled,
-    /// These two are how many messages there are now.
+    /// These three are how many messages there are now.
     Ready,
     Unacked,
+    /// Messages that wait to be delivered again.
+    Delayed,
 }
 
-pub(crate) const STATS: usize = Stat::Unacked as usize + 1;
+pub(crate) const STATS: usize = Stat::Delayed as usize + 1;
 
 /// The messages of a virtual host or of a protocol.
 pub type Traffic = SharedMeter<STATS>;
@@ -49,6 +54,11 @@ pub type Traffic = SharedMeter<STATS>;
 pub struct Stats(pub [Reading; STATS]);
 
 impl Stats {
+    /// All the messages that there are now.
+    pub fn depth(&self) -> Reading {
+        self[Stat::Ready] + self[Stat::Unacked] + self[Stat::Delayed]
+    }
+
     /// The messages that were delivered or fetched, with or without acknowledgement.
     pub fn deliver_get(&self) -> Reading {
         self[Stat::Delivered]
@@ -75,17 +85,48 @@ impl Add for Stats {
 }
 
 impl Stat {
-    /// Whether the node sums this over its queues. What queues hand out, the protocols count.
-    pub(crate) fn is_summed_over_queues(self) -> bool {
+    pub const DEPTHS: [Self; 3] = [Self::Ready, Self::Unacked, Self::Delayed];
+
+    /// Whether the message has left its queue without being acknowledged.
+    pub(crate) fn is_loss(self) -> bool {
         matches!(
             self,
-            Self::Published
-                | Self::Rejected
+            Self::Rejected
                 | Self::Expired
                 | Self::Overflowed
                 | Self::OverDeliveryLimit
                 | Self::DroppedWhenStalled
         )
+    }
+}
+
+/// What all the queues of a node have counted, including those that are gone. What queues hand out,
+/// the protocols count.
+#[derive(Default)]
+pub struct NodeTotals {
+    enqueued: AtomicU64,
+    /// The index is the type of the queues, and then their dead-letter strategy.
+    losses: ByQueueType<[Traffic; 3]>,
+}
+
+impl NodeTotals {
+    /// The messages that queues have taken in.
+    pub fn enqueued(&self) -> u64 {
+        self.enqueued.load(Ordering::Relaxed)
+    }
+
+    /// How many have left such queues for the reason that `stat` counts.
+    pub fn losses(&self, kind: QueueType, strategy: DeadLetterStrategy, stat: Stat) -> u64 {
+        self.losses[kind as usize][strategy as usize].totals()[stat as usize]
+    }
+
+    #[inline]
+    pub(crate) fn add_enqueued(&self, messages: u64) {
+        self.enqueued.fetch_add(messages, Ordering::Relaxed);
+    }
+
+    pub(crate) fn of_losses(&self, kind: QueueType, strategy: DeadLetterStrategy) -> &Traffic {
+        &self.losses[kind as usize][strategy as usize]
     }
 }
 
@@ -119,42 +160,54 @@ impl Add for ByteCounts<u64> {
 }
 
 #[derive(Debug, Default)]
-pub struct ByteMeter(SharedMeter<2>);
+pub struct ByteMeter {
+    bytes: SharedMeter<2>,
+    /// How many reads and writes have moved them.
+    calls: ByteCounts<AtomicU64>,
+}
 
 impl ByteMeter {
+    /// Only the connection's own task calls this.
     #[inline]
     pub(crate) fn add(&self, now: Timestamp, ByteCounts { received, sent }: ByteCounts<u64>) {
-        self.0.add(now, [received, sent].into_iter().enumerate());
+        self.bytes.add(now, [received, sent].into_iter().enumerate());
+        for (calls, bytes) in [(&self.calls.received, received), (&self.calls.sent, sent)] {
+            calls.store(calls.load(Ordering::Relaxed) + u64::from(bytes > 0), Ordering::Relaxed);
+        }
+    }
+
+    pub fn calls(&self) -> ByteCounts<u64> {
+        let [received, sent] =
+            [&self.calls.received, &self.calls.sent].map(|it| it.load(Ordering::Relaxed));
+        ByteCounts { received, sent }
     }
 
     pub fn read(&self, now: Timestamp) -> ByteCounts<Reading> {
-        let [received, sent] = self.0.read(now);
+        let [received, sent] = self.bytes.read(now);
         ByteCounts { received, sent }
     }
 
     pub fn totals(&self) -> ByteCounts<u64> {
-        let [received, sent] = self.0.totals();
+        let [received, sent] = self.bytes.totals();
         ByteCounts { received, sent }
     }
 }
 
-/// The messages that were published to an exchange, and those of them that reached a queue.
+/// What has become of the messages that were published to an exchange.
 #[derive(Debug, Default)]
-pub struct ExchangeMeter(SharedMeter<2>);
-
-pub struct ExchangeStats {
-    pub published: Reading,
-    pub routed: Reading,
-}
+pub struct ExchangeMeter(SharedMeter<{ Stat::Confirmed as usize + 1 }>);
 
 impl ExchangeMeter {
+    /// The stats are those up to [`Stat::Confirmed`].
     #[inline]
-    pub fn add(&self, now: Timestamp, published: u64, routed: u64) {
-        self.0.add(now, [published, routed].into_iter().enumerate());
+    pub fn add(&self, now: Timestamp, amounts: &[(Stat, u64)]) {
+        self.0.add(now, amounts.iter().map(|(stat, amount)| (*stat as usize, *amount)));
     }
 
-    pub fn read(&self, now: Timestamp) -> ExchangeStats {
-        let [published, routed] = self.0.read(now);
-        ExchangeStats { published, routed }
+    pub fn read(&self, now: Timestamp) -> Stats {
+        let readings = self.0.read(now);
+        let mut stats = Stats::default();
+        stats.0[..readings.len()].copy_from_slice(&readings);
+        stats
     }
 }

@@ -174,7 +174,7 @@ impl Forwarding {
             }
             let settled = consumer.settle(settlement.serials, settlement.outcome, batch);
             if settlement.outcome == Outcome::Acknowledge {
-                self.applied.acknowledged += settled;
+                self.applied.acknowledged[settlement.queue.spec.queue_type() as usize] += settled;
             }
         }
         stage.remote.retain(|_, batch| !batch.settlements.is_empty());
@@ -300,7 +300,9 @@ impl Forwarding {
             applied.durable = applied.durable.max(here.durable);
             applied.congested_until = applied.congested_until.max(here.congested_until);
             applied.was_refused |= here.was_refused;
-            applied.acknowledged += here.acknowledged;
+            for (sum, count) in applied.acknowledged.iter_mut().zip(here.acknowledged) {
+                *sum += count;
+            }
         }
     }
 

@@ -18,7 +18,7 @@ use ferrymq_message::{Message, Qos, Refusal, Value};
 use ferrymq_queue::{
     BOOKKEEPING_WEIGHT, Collected, ConsumerInfo, ConsumerMetadata, ConsumerOptions, ConsumerSpec,
     ConsumerStatus, ConsumerWaker, Delivery, DeliveryList, Inbox, MAX_BUFFER_WEIGHT, OFFSET,
-    Outcome, QueueIdentity, QueueType, Stat, Unacked,
+    Outcome, QueueIdentity, QueueRules, QueueType, Stat, Unacked,
 };
 use ferrymq_task::Pending;
 use futures_channel::oneshot;
@@ -367,7 +367,7 @@ impl RemoteConsumer {
         self.send_credit(credit, put_back);
     }
 
-    pub(crate) fn info(&self) -> ConsumerInfo {
+    pub(crate) fn info(&self, rules: &QueueRules) -> ConsumerInfo {
         ConsumerInfo {
             vhost: self.queue.vhost.clone(),
             queue: self.queue.name.clone(),
@@ -378,6 +378,7 @@ impl RemoteConsumer {
             is_active: !self.is_get && self.status == ConsumerStatus::Active,
             is_standby: false,
             unacked: self.unacked.len(),
+            timeout: rules.timeout_of(&self.spec, self.metadata.arguments.as_table()),
         }
     }
 

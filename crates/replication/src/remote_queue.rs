@@ -331,6 +331,7 @@ impl QueueOperations for RemoteQueue {
     }
 
     fn consumers(&self) -> Vec<ConsumerInfo> {
-        self.all_own_consumers().iter().map(|it| it.lock().info()).collect()
+        let rules = self.rules.lock().clone();
+        self.all_own_consumers().iter().map(|it| it.lock().info(&rules)).collect()
     }
 }

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use ferrymq_broker::Core;
 use ferrymq_catalog::{ExchangeInfo, VhostInfo};
-use ferrymq_queue::{QueueHandle, QueueInfo, Reading, Stats};
+use ferrymq_queue::{QueueFigures, QueueHandle, QueueInfo, Reading, Stats};
 use serde::{Deserialize, Serialize};
 
 use crate::rpc::{Responses, Rpc, decode, other_nodes};
@@ -18,7 +18,7 @@ const TIMEOUT: Duration = Duration::from_secs(2);
 
 // Each response has an item for each name, which is `None` if the node has no part in that.
 const QUEUES: Rpc<Vec<Key>, Vec<Option<QueuePart>>> = Rpc::new("queue-stats").with_timeout(TIMEOUT);
-const EXCHANGES: Rpc<Vec<Key>, Vec<Option<ExchangePart>>> =
+const EXCHANGES: Rpc<Vec<Key>, Vec<Option<WireStats>>> =
     Rpc::new("exchange-stats").with_timeout(TIMEOUT);
 const VHOSTS: Rpc<Vec<Arc<str>>, Vec<Option<WireStats>>> =
     Rpc::new("vhost-stats").with_timeout(TIMEOUT);
@@ -39,19 +39,7 @@ struct WireStats(Vec<WireReading>);
 #[derive(Clone, Serialize, Deserialize)]
 struct QueuePart {
     stats: WireStats,
-    ready_bytes: u64,
-    unacked_bytes: u64,
-    memory: u64,
-    consumers: u32,
-    consumers_with_capacity: u32,
-    is_measured: bool,
-    waiting_dead_letters: u64,
-}
-
-#[derive(Serialize, Deserialize)]
-struct ExchangePart {
-    published: WireReading,
-    routed: WireReading,
+    figures: QueueFigures,
 }
 
 /// Makes this node answer the others. An answer may go through every queue, and so is made on the
@@ -63,10 +51,7 @@ pub fn register_rpcs(core: &Core) {
         queues.map(|queue| queue.filter(|it| it.is_here).map(QueuePart::of)).collect()
     });
     EXCHANGES.register_blocking(core, state, |catalog, keys| {
-        let part = |it: ExchangeInfo| ExchangePart {
-            published: it.published.into(),
-            routed: it.routed.into(),
-        };
+        let part = |it: ExchangeInfo| it.stats.into();
         keys.iter().map(|(vhost, name)| catalog.exchange(vhost, name).map(part)).collect()
     });
     VHOSTS.register_blocking(core, state, |catalog, names| {
@@ -157,9 +142,7 @@ pub async fn exchanges(core: &Core, exchanges: &mut [(Arc<str>, ExchangeInfo)]) 
     let keys = exchanges.iter().map(|(vhost, it)| (vhost.clone(), it.name.clone())).collect();
     for (_, parts) in EXCHANGES.call_others(core, &keys).all().await {
         for ((_, exchange), part) in exchanges.iter_mut().zip(parts) {
-            let Some(ExchangePart { published, routed }) = part else { continue };
-            exchange.published = exchange.published + published.into();
-            exchange.routed = exchange.routed + routed.into();
+            exchange.stats = exchange.stats + part.map(Stats::from).unwrap_or_default();
         }
     }
 }
@@ -176,27 +159,12 @@ pub async fn vhosts(core: &Core, vhosts: &mut [VhostInfo]) {
 
 impl QueuePart {
     fn of(queue: QueueInfo) -> Self {
-        Self {
-            stats: queue.stats.into(),
-            ready_bytes: queue.ready_bytes,
-            unacked_bytes: queue.unacked_bytes,
-            memory: queue.memory,
-            consumers: queue.consumers,
-            consumers_with_capacity: queue.consumers_with_capacity,
-            is_measured: queue.is_measured,
-            waiting_dead_letters: queue.waiting_dead_letters,
-        }
+        Self { stats: queue.stats.into(), figures: queue.figures }
     }
 
     fn put_into(self, queue: &mut QueueInfo) {
         queue.stats = self.stats.into();
-        queue.ready_bytes = self.ready_bytes;
-        queue.unacked_bytes = self.unacked_bytes;
-        queue.memory = self.memory;
-        queue.consumers = self.consumers;
-        queue.consumers_with_capacity = self.consumers_with_capacity;
-        queue.is_measured = self.is_measured;
-        queue.waiting_dead_letters = self.waiting_dead_letters;
+        queue.figures = self.figures;
     }
 }
 

@@ -56,7 +56,7 @@ impl NewConnection {
         let vhost = self.vhost(name("host")?);
 
         let credentials = self.credentials(login, passcode)?;
-        let verdict = broker.logins.login(credentials, peer).await;
+        let verdict = broker.logins.login(credentials, peer, "stomp").await;
         let principal = verdict.map_err(|error| refusal(login.unwrap_or("guest"), &error))?;
         let client_info = ClientInfo {
             protocol,

@@ -257,7 +257,7 @@ impl Consumers {
     }
 
     pub(super) fn requeue_all(&mut self, context: &mut ConnectionContext) {
-        self.settle(EVERY_TAG, Outcome::Requeue, context);
+        self.settle(EVERY_TAG, Outcome::Return, context);
     }
 
     /// After a rollback these deliveries are unacknowledged again, and are not redelivered.

@@ -37,12 +37,14 @@ impl Channel {
             }
             Method::BasicNack { tag, multiple, requeue } => {
                 let tags = self.consumers.covered_tags(tag, multiple)?;
-                return Ok(self.settle(tags, rejection(requeue), context));
+                let outcome = if requeue { Outcome::Return } else { Outcome::Reject };
+                return Ok(self.settle(tags, outcome, context));
             }
             Method::BasicReject { tag, requeue } => {
                 let multiple = false;
                 let tags = self.consumers.covered_tags(tag, multiple)?;
-                return Ok(self.settle(tags, rejection(requeue), context));
+                let outcome = if requeue { Outcome::Requeue } else { Outcome::Reject };
+                return Ok(self.settle(tags, outcome, context));
             }
             Method::BasicCancel { tag, no_wait } => {
                 self.consumers.cancel(tag, context);
@@ -89,7 +91,7 @@ impl Channel {
             }
 
             Method::TxRollback => {
-                let (transaction, settled) = self.take_transaction()?;
+                let (transaction, settled) = self.take_transaction(context)?;
                 context.gateway.roll_back(transaction);
                 self.consumers.unsettle(settled);
                 Some(Method::TxRollbackOk)
@@ -132,7 +134,10 @@ impl Channel {
         context: &mut ConnectionContext,
     ) -> Handled {
         match &mut self.mode {
-            Mode::Transactional { settled, .. } => self.consumers.stage(tags, outcome, settled),
+            Mode::Transactional { settled, .. } => {
+                self.consumers.stage(tags, outcome, settled);
+                self.describe_transaction(context);
+            }
             _ => self.consumers.settle(tags, outcome, context),
         }
         Handled::Done
@@ -162,10 +167,11 @@ impl Channel {
         context: &mut ConnectionContext,
         out: &mut Output<'_>,
     ) -> Result<(), Exception> {
-        let (mut transaction, settled) = self.take_transaction()?;
+        let (mut transaction, settled) = self.take_transaction(context)?;
         for it in &settled {
             transaction.settle(it.consumer, it.serial..it.serial + 1, it.outcome);
         }
+        context.gateway.publish_on_channel(self.number);
         for message in context.gateway.commit(transaction).await? {
             self.write_return(&message.to_draft(), context, out);
         }
@@ -176,18 +182,29 @@ impl Channel {
         Ok(())
     }
 
-    fn take_transaction(&mut self) -> Result<(Transaction, Vec<StagedSettlement>), Exception> {
+    /// Tells operators what the channel's transaction holds.
+    pub(super) fn describe_transaction(&self, context: &mut ConnectionContext) {
+        if let Mode::Transactional { transaction, settled } = &self.mode {
+            context.gateway.describe_channel(self.number, |it| {
+                it.uncommitted_messages = transaction.messages();
+                it.uncommitted_settlements = settled.len();
+            });
+        }
+    }
+
+    fn take_transaction(
+        &mut self,
+        context: &mut ConnectionContext,
+    ) -> Result<(Transaction, Vec<StagedSettlement>), Exception> {
         match &mut self.mode {
             Mode::Transactional { transaction, settled } => {
-                Ok((mem::take(transaction), mem::take(settled)))
+                let taken = (mem::take(transaction), mem::take(settled));
+                self.describe_transaction(context);
+                Ok(taken)
             }
             _ => {
                 Err(RefusalKind::PreconditionFailed.because("channel is not transactional").into())
             }
         }
     }
-}
-
-fn rejection(requeue: bool) -> Outcome {
-    if requeue { Outcome::Requeue } else { Outcome::Reject }
 }

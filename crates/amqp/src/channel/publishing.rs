@@ -122,8 +122,11 @@ impl Channel {
         let draft =
             &Draft { properties: readdressed.as_deref().unwrap_or(draft.properties), ..*draft };
         if let Mode::Transactional { transaction, .. } = &mut self.mode {
-            return Ok(context.gateway.stage(transaction, draft, mandatory)?);
+            context.gateway.stage(transaction, draft, mandatory)?;
+            self.describe_transaction(context);
+            return Ok(());
         }
+        context.gateway.publish_on_channel(self.number);
         let outcome = context.gateway.publish(draft)?;
         if mandatory && matches!(outcome, PublishOutcome::Unroutable) {
             context.gateway.note_return();

@@ -9,10 +9,11 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use ferrymq_access::Principal;
 use ferrymq_login::{Peer, Tls};
 use ferrymq_message::{Table, TableBuf, Timestamp};
-use ferrymq_queue::{ByteCounts, CloseReason, Inbox, Reading};
+use ferrymq_queue::{ByteCounts, ClientMeter, CloseReason, Inbox, Reading, Stat, Stats};
 use ferrymq_task::{Timer, Timers};
 use parking_lot::Mutex;
 
+use crate::connections::channel::{Channel, ChannelInfo, ChannelStatus, Subject, SubjectCounts};
 use crate::connections::name::Name;
 
 /// A client's properties are kept for operators to see, unless they are longer than this.
@@ -39,15 +40,6 @@ pub struct ClientInfo {
     pub heartbeat: u32,
     pub frame_max: u32,
     pub channel_max: u16,
-}
-
-#[derive(Debug, Clone, Copy, Default)]
-pub struct ChannelMode {
-    pub confirms: bool,
-    pub is_transactional: bool,
-    /// The prefetch count of each consumer, and then of all together.
-    pub prefetch: u16,
-    pub shared_prefetch: u16,
 }
 
 /// There is one for each device of a fleet, so what most connections lack is boxed.
@@ -87,7 +79,8 @@ struct Details {
 struct State {
     /// The principal, unless it is the account of the connection's user.
     principal: Option<Principal>,
-    channels: BTreeMap<u16, ChannelMode>,
+    channels: BTreeMap<u16, Box<Channel>>,
+    meter: ClientMeter,
     /// The timer that closes the connection when its token ends.
     _expiry: Option<Box<Timer>>,
 }
@@ -179,8 +172,29 @@ impl ConnectionInfo {
         [if self.is_websocket { "Web " } else { "" }, self.protocol.name].concat()
     }
 
-    pub fn channels(&self) -> BTreeMap<u16, ChannelMode> {
-        self.state.lock().as_ref().map(|it| it.channels.clone()).unwrap_or_default()
+    pub fn channels(&self, now: Timestamp) -> Vec<ChannelInfo> {
+        let state = self.state.lock();
+        let channels = state.iter().flat_map(|it| &it.channels);
+        channels.map(|(number, channel)| channel.info(*number, now)).collect()
+    }
+
+    /// A channel's totals for each exchange and queue that it has used. It forgets those that are
+    /// gone, by the word of `exists`.
+    pub fn counts_by_subject(
+        &self,
+        channel: u16,
+        exists: impl Fn(&Subject) -> bool,
+    ) -> Vec<(Subject, SubjectCounts)> {
+        let mut all = self.with_channel(channel, |it| it.counts_by_subject()).unwrap_or_default();
+        for (gone, _) in all.extract_if(.., |(subject, _)| !exists(subject)) {
+            self.with_channel(channel, |it| it.forget(&gone));
+        }
+        all
+    }
+
+    /// The messages that the connection has published and been given.
+    pub fn stats(&self, now: Timestamp) -> Stats {
+        self.state.lock().as_ref().map(|it| it.meter.read(now)).unwrap_or_default()
     }
 
     pub fn channel_count(&self) -> usize {
@@ -220,15 +234,52 @@ impl ConnectionInfo {
         state._expiry = expiry;
     }
 
-    pub(crate) fn change_channel(&self, number: u16, change: impl FnOnce(&mut ChannelMode)) {
-        self.change_channels(|channels| channels.get_mut(&number).map(change));
+    pub(crate) fn change_channel(&self, number: u16, change: impl FnOnce(&mut ChannelStatus)) {
+        self.with_channel(number, |it| change(&mut it.status));
     }
 
-    pub(super) fn change_channels<T>(
+    pub(super) fn add_channel(&self, number: u16) {
+        self.state.lock().get_or_insert_default().channels.insert(number, Box::default());
+    }
+
+    /// Returns whether it was there.
+    pub(super) fn remove_channel(&self, number: u16) -> bool {
+        self.state.lock().as_mut().is_some_and(|it| it.channels.remove(&number).is_some())
+    }
+
+    /// Counts for the connection, and for the channel if it has that.
+    #[inline]
+    pub(crate) fn count(
         &self,
-        change: impl FnOnce(&mut BTreeMap<u16, ChannelMode>) -> T,
-    ) -> T {
-        change(&mut self.state.lock().get_or_insert_default().channels)
+        now: Timestamp,
+        channel: u16,
+        subject: impl FnOnce() -> Subject,
+        amounts: &[(Stat, u64)],
+    ) {
+        let mut state = self.state.lock();
+        let state = state.get_or_insert_default();
+        state.meter.add(now, amounts);
+        if let Some(channel) = state.channels.get_mut(&channel) {
+            channel.count(now, subject(), amounts);
+        }
+    }
+
+    pub(crate) fn count_in_total(&self, now: Timestamp, amounts: &[(Stat, u64)]) {
+        self.state.lock().get_or_insert_default().meter.add(now, amounts);
+    }
+
+    pub(crate) fn count_on_channel(
+        &self,
+        now: Timestamp,
+        channel: u16,
+        subject: Subject,
+        amounts: &[(Stat, u64)],
+    ) {
+        self.with_channel(channel, |it| it.count(now, subject, amounts));
+    }
+
+    fn with_channel<T>(&self, number: u16, act: impl FnOnce(&mut Channel) -> T) -> Option<T> {
+        self.state.lock().as_mut()?.channels.get_mut(&number).map(|it| act(it))
     }
 
     pub(crate) fn principal(&self) -> Principal {

@@ -1,8 +1,10 @@
 //! The open connections of every protocol: listing them, and counting them against their limits.
 
+pub(crate) mod channel;
 pub(crate) mod info;
 pub(crate) mod log;
 pub(crate) mod name;
+pub(crate) mod protocol_meter;
 pub(crate) mod recheck;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
@@ -13,17 +15,18 @@ use std::sync::Arc;
 
 use ferrymq_catalog::{CHUNK_LEN, VhostError};
 use ferrymq_message::{Refusal, RefusalKind};
-use ferrymq_queue::{ByteCounts, CHURNS, Churn, QueueInfo, Reading, SharedMeter, Stats, Traffic};
+use ferrymq_queue::{ByteCounts, CHURNS, Churn, QueueInfo, Reading, SharedMeter};
 use ferrymq_task::Timers;
 use hashbrown::HashTable;
 use parking_lot::Mutex;
 
-use crate::connections::info::{ChannelMode, ConnectionInfo};
+use crate::connections::info::ConnectionInfo;
 use crate::connections::name::Name;
+use crate::connections::protocol_meter::{ProtocolMeter, ProtocolStats};
 
 pub struct Connections {
     open: Mutex<OpenConnections>,
-    protocols: Mutex<BTreeMap<&'static str, Arc<Traffic>>>,
+    protocols: Mutex<BTreeMap<&'static str, Arc<ProtocolMeter>>>,
     churn: SharedMeter<CHURNS>,
     /// What the ids of all gateways here start with.
     boot: u64,
@@ -42,6 +45,8 @@ struct OpenConnections {
     numbered: u64,
     /// The bytes from and to the connections that have closed.
     past_bytes: ByteCounts<u64>,
+    /// The reads and writes that have moved them.
+    past_calls: ByteCounts<u64>,
 }
 
 #[derive(Default)]
@@ -101,14 +106,10 @@ impl Connections {
         self.by_serial(queue.owner.filter(|it| it.boot == self.boot)?.serial)
     }
 
-    /// The messages of each protocol that has been used, by its label.
-    pub fn traffic(&self) -> Vec<(&'static str, Stats)> {
+    /// The messages of each protocol that has been used.
+    pub fn traffic(&self) -> Vec<ProtocolStats> {
         let now = self.timers.now();
-        self.protocols
-            .lock()
-            .iter()
-            .map(|(label, meter)| (*label, Stats(meter.read(now))))
-            .collect()
+        self.protocols.lock().iter().map(|(label, meter)| meter.read(label, now)).collect()
     }
 
     /// The bytes from and to all connections since the start.
@@ -116,6 +117,16 @@ impl Connections {
         // Under one lock, a connection that is closing counts exactly once.
         let open = self.open.lock();
         open.by_serial.values().fold(open.past_bytes, |sum, it| sum + it.total_bytes())
+    }
+
+    /// The reads and writes that have moved those bytes.
+    pub fn socket_calls(&self) -> ByteCounts<u64> {
+        let open = self.open.lock();
+        open.by_serial.values().fold(open.past_calls, |sum, it| sum + it.inbox.bytes.calls())
+    }
+
+    pub fn count(&self) -> usize {
+        self.open.lock().by_serial.len()
     }
 
     pub fn churn(&self, churn: Churn) -> Reading {
@@ -136,7 +147,7 @@ impl Connections {
         self.churn.add(self.timers.now(), [(churn as usize, count as u64)]);
     }
 
-    pub(crate) fn protocol_meter(&self, label: &'static str) -> Arc<Traffic> {
+    pub(crate) fn protocol_meter(&self, label: &'static str) -> Arc<ProtocolMeter> {
         self.protocols.lock().entry(label).or_default().clone()
     }
 
@@ -175,6 +186,7 @@ impl Connections {
         let channels = connection.channel_count();
         let mut open = self.open.lock();
         open.past_bytes = open.past_bytes + connection.total_bytes();
+        open.past_calls = open.past_calls + connection.inbox.bytes.calls();
         open.by_serial.remove(&connection.serial());
         let hash = open.hasher.hash_one(connection.key());
         if let Ok(found) = open.by_name.find_entry(hash, |it| it.serial() == connection.serial()) {
@@ -212,13 +224,13 @@ impl Connections {
             }
             of_user.channels += 1;
         }
-        connection.change_channels(|it| it.insert(number, ChannelMode::default()));
+        connection.add_channel(number);
         self.note_churn(Churn::ChannelOpened, 1);
         Ok(())
     }
 
     pub(crate) fn close_channel(&self, connection: &ConnectionInfo, number: u16) {
-        if connection.change_channels(|it| it.remove(&number)).is_none() {
+        if !connection.remove_channel(number) {
             return;
         }
         if let Some(of_user) = self.open.lock().by_user.get_mut(&connection.user) {

@@ -60,6 +60,7 @@ pub fn decode_definition(
                 default_queue_type: QueueType::from_name(entry.text()?),
                 max_connections: read_limit(&mut entry)?,
                 max_queues: read_limit(&mut entry)?,
+                is_protected_from_deletion: !entry.value.is_empty() && entry.flag()?,
             };
             Definition::Vhost { name: scope, spec, created }
         }

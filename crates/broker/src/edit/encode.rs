@@ -76,6 +76,9 @@ pub(crate) fn entry_value(definition: &Definition, replication: &dyn Replication
             put_tags(&mut out, &spec.tags);
             out.put_varbytes(spec.default_queue_type.map_or("", QueueType::name).as_bytes());
             put_limits(&mut out, [spec.max_connections, spec.max_queues]);
+            if spec.is_protected_from_deletion {
+                out.put_u8(1);
+            }
         }
         Definition::TopicPermissions { permissions, .. } => {
             put_texts(&mut out, &permissions.patterns())

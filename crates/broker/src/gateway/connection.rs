@@ -10,7 +10,8 @@ use ferrymq_message::{Refusal, RefusalKind};
 use ferrymq_queue::{DeleteConditions, EndReason, Inbox};
 
 use crate::connections::ConnectionLimits;
-use crate::connections::info::{ChannelMode, ClientInfo, ConnectionInfo};
+use crate::connections::channel::ChannelStatus;
+use crate::connections::info::{ClientInfo, ConnectionInfo};
 use crate::connections::log::{log_end, log_refusal, log_start};
 use crate::core::Core;
 use crate::events::{Event, describe_connection};
@@ -53,7 +54,7 @@ impl Gateway {
         log_start(&connection);
         announce(core, &connection, "connection.created");
         gateway.requester.client_id = connection.client_id.clone();
-        gateway.connection = Some(connection);
+        gateway.stats.meters.connection = Some(connection);
         Ok(gateway)
     }
 
@@ -81,7 +82,7 @@ impl Gateway {
         self.flush();
         self.requester.principal = principal.clone();
         self.routes = Routes::default();
-        if let Some(connection) = &self.connection {
+        if let Some(connection) = self.connection() {
             connection.set_principal(principal, &self.core().timers);
             // Only the gateway's own queues are reviewed, since a whole fleet renews within a
             // token's lifetime.
@@ -92,20 +93,28 @@ impl Gateway {
 
     /// Notes a new channel, in a protocol that has them. The core only lists and counts channels.
     pub fn open_channel(&mut self, number: u16) -> Result<(), Refusal> {
-        let Some(connection) = &self.connection else { return Ok(()) };
+        let Some(connection) = self.connection() else { return Ok(()) };
         let Requester { core, principal, .. } = &self.requester;
         let limit = core.catalog.read().account(principal).and_then(|it| it.max_channels);
         core.connections.open_channel(connection, number, limit)
     }
 
-    pub fn describe_channel(&mut self, number: u16, change: impl FnOnce(&mut ChannelMode)) {
-        if let Some(connection) = &self.connection {
+    pub fn describe_channel(&mut self, number: u16, change: impl FnOnce(&mut ChannelStatus)) {
+        if let Some(connection) = self.connection() {
             connection.change_channel(number, change);
         }
     }
 
+    /// What is published from now on is counted for this channel.
+    #[inline]
+    pub fn publish_on_channel(&mut self, number: u16) {
+        self.stats.channel = number;
+    }
+
     pub fn close_channel(&mut self, number: u16) {
-        if let Some(connection) = &self.connection {
+        // A new channel may get the same number, and must not get its counts.
+        self.flush();
+        if let Some(connection) = self.connection() {
             self.core().connections.close_channel(connection, number);
         }
     }
@@ -122,7 +131,7 @@ impl Gateway {
 
     /// Logs a refusal that the connection outlives.
     pub fn log_refusal(&self, cause: &str) {
-        if let Some(connection) = &self.connection {
+        if let Some(connection) = self.connection() {
             log_refusal(connection, cause);
         }
     }
@@ -146,7 +155,7 @@ impl Gateway {
                 }
             });
         }
-        if let Some(connection) = self.connection.take() {
+        if let Some(connection) = self.stats.meters.connection.take() {
             self.core().connections.remove(&connection);
             log_end(&connection);
             announce(self.core(), &connection, "connection.closed");

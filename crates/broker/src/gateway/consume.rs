@@ -107,16 +107,16 @@ impl Gateway {
     /// until [`resume_consumers`](Self::resume_consumers), which is how several consumers share one
     /// window.
     pub fn collect(&mut self, consumer: ConsumerId, limit: usize) -> Collected {
-        let Some(AttachedConsumer { queue, slot }) = self.consumers.get(&consumer) else {
+        let Some(attached) = self.consumers.get(&consumer) else {
             return Collected { status: ConsumerStatus::Ended, ..Collected::default() };
         };
-        let (collected, position) = queue.operations().collect(*slot, limit);
+        let (collected, position) = attached.queue.operations().collect(attached.slot, limit);
         self.tickets.note_append(position);
         if let Some((now, amounts)) = &collected.counted {
-            self.stats.add(*now, amounts);
+            self.stats.meters.count_delivered(*now, attached, amounts);
         }
         if self.is_over_unacked_limit()
-            && let Some(connection) = &self.connection
+            && let Some(connection) = &self.stats.meters.connection
             && !mem::replace(&mut self.has_logged_unacked_limit, true)
         {
             tracing::warn!(peer = %connection.address(), "a consumer is sent nothing more for now: {}", self.describe_unacked_limit());
@@ -171,7 +171,7 @@ impl Gateway {
     /// [closed](Self::close_consumer).
     pub fn cancel(&mut self, consumer: ConsumerId) {
         self.flush();
-        if let Some(AttachedConsumer { queue, slot }) = self.consumers.get(&consumer) {
+        if let Some(AttachedConsumer { queue, slot, .. }) = self.consumers.get(&consumer) {
             let queue = queue.clone();
             let Cancelled { should_auto_delete, position } = queue.operations().cancel(*slot);
             self.tickets.note_append(position);
@@ -184,7 +184,7 @@ impl Gateway {
     /// Ends a consumer, and requeues what it holds.
     pub fn close_consumer(&mut self, consumer: ConsumerId) {
         self.flush();
-        let Some(AttachedConsumer { queue, slot }) = self.consumers.remove(&consumer) else {
+        let Some(AttachedConsumer { queue, slot, .. }) = self.consumers.remove(&consumer) else {
             return;
         };
         if self.tickets.unfinished().is_some() {
@@ -270,15 +270,15 @@ impl Gateway {
         }
         self.consumers_made += 1;
         let consumer = ConsumerId::from(self.consumers_made);
-        let is_topic_subscriber = options.spec.is_topic_subscriber;
-        options.metadata.connection = self.connection.as_ref().map(|it| it.serial());
+        let ConsumerSpec { is_topic_subscriber, channel, .. } = options.spec;
+        options.metadata.connection = self.connection().map(|it| it.serial());
         options.max_unacked_size = self.requester.core.settings.max_unacked_size;
         let AddedConsumer { slot, attach_result } = queue.operations().add_consumer(
             ConsumerWaker { inbox: self.inbox.clone(), consumer },
             options,
             self.next_serial,
         )?;
-        self.consumers.insert(consumer, AttachedConsumer { queue: queue.clone(), slot });
+        self.consumers.insert(consumer, AttachedConsumer { queue: queue.clone(), slot, channel });
         self.recheck(&queue, is_topic_subscriber).inspect_err(|_| self.close_consumer(consumer))?;
         self.end_expiry_hold(&queue);
         Ok((consumer, attach_result))

@@ -34,7 +34,8 @@ impl Gateway {
     pub(super) fn end_expiry_hold(&self, queue: &QueueHandle) {
         let core = &self.requester.core;
         let is_held = |vhost: &Vhost| vhost.expiry_holds.contains(&queue.id);
-        if self.connection.is_some() && core.catalog.read().vhost(&queue.vhost).is_ok_and(is_held) {
+        if self.connection().is_some() && core.catalog.read().vhost(&queue.vhost).is_ok_and(is_held)
+        {
             let hold = Definition::ExpiryHold(queue.clone());
             core.spawn_edit(move |edit| _ = edit.undefine(&hold));
         }

@@ -7,7 +7,7 @@ use std::mem;
 use std::task::Waker;
 use std::time::Duration;
 
-use ferrymq_queue::Stat;
+use ferrymq_queue::Outcome;
 use ferrymq_task::{Pending, Promise, poll_once};
 
 use crate::batch::{Applied, ApplyResult, Batch};
@@ -34,14 +34,13 @@ impl Gateway {
     pub(super) fn flush_for_outcome(&mut self) -> PublishOutcome {
         self.batch.take_if(|batch| batch.is_empty() && self.settlements.is_empty());
         let has_work = !(self.batch.is_none() && self.settlements.is_empty());
-        let (outcome, acknowledged) =
-            if has_work { self.apply_batch() } else { (PublishOutcome::Routed, 0) };
+        let outcome = if has_work { self.apply_batch() } else { PublishOutcome::Routed };
         let core = &self.requester.core;
         if self.stats.has_published() {
             self.tickets.note_routing(&*core.replication);
         }
         let now = self.now.take();
-        self.stats.report(&self.requester, acknowledged, || now.unwrap_or_else(|| core.now()));
+        self.stats.report(&self.requester, || now.unwrap_or_else(|| core.now()));
         self.tap_writer.report();
         self.tickets.seal(core.log(), &self.inbox);
         outcome
@@ -98,12 +97,17 @@ impl Gateway {
         applied
     }
 
-    /// Returns the outcome, and how many messages were acknowledged. It stands apart because most
-    /// flushes of a turn find nothing to do.
+    /// This stands apart because most flushes of a turn find nothing to do.
     #[inline(never)]
-    fn apply_batch(&mut self) -> (PublishOutcome, usize) {
+    fn apply_batch(&mut self) -> PublishOutcome {
         let now = self.now();
         let mut batch = self.batch.take().map_or_else(Batch::default, |batch| *batch);
+        for settlement in self.settlements.iter().filter(|it| it.outcome == Outcome::Acknowledge) {
+            if let Some(consumer) = self.consumers.get(&settlement.consumer) {
+                let count = settlement.serials.end.saturating_sub(settlement.serials.start);
+                self.stats.meters.count_acknowledged_on_channel(now, consumer, count);
+            }
+        }
         batch.queues.settlements = mem::take(&mut self.settlements).resolve(&self.consumers);
         let applied = if self.tickets.unfinished().is_some() {
             let core = self.requester.core.clone();
@@ -117,12 +121,12 @@ impl Gateway {
                 ApplyResult::InStages(stages) => self.run_in_order(stages),
             }
         };
-        let outcome = match applied.remote_accepted {
+        self.stats.meters.count_acknowledged(now, applied.acknowledged);
+        match applied.remote_accepted {
             _ if applied.was_refused => PublishOutcome::Refused,
             Some(accepted) => PublishOutcome::Pending(accepted),
             None => PublishOutcome::Routed,
-        };
-        (outcome, applied.acknowledged)
+        }
     }
 
     /// Returns promises in the place of the outcome.
@@ -132,12 +136,10 @@ impl Gateway {
         let (committed, resolve_committed) = Promise::pending();
         let (accepted, resolve_accepted) = Promise::pending();
         let core = self.requester.core.clone();
-        let traffic = self.stats.traffic.clone();
+        let meters = self.stats.meters.clone();
         self.requester.core.timers.spawn(async move {
             let applied = work.await;
-            for meter in traffic {
-                meter.add(core.now(), [(Stat::Acknowledged as usize, applied.acknowledged as u64)]);
-            }
+            meters.count_acknowledged(core.now(), applied.acknowledged);
             applied.accepted().then(|is_accepted| resolve_accepted.resolve(is_accepted));
             applied
                 .committed(&core.context)

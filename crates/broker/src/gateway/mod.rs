@@ -43,15 +43,13 @@ use crate::core::Core;
 use crate::gateway::requester::Requester;
 use crate::gateway::route_cache::Routes;
 use crate::gateway::settlements::{AttachedConsumer, Settlements};
-use crate::gateway::stats::GatewayStats;
+use crate::gateway::stats::{GatewayStats, Meters};
 use crate::gateway::ticket_tracker::TicketTracker;
 
 /// Dropping a gateway requeues what its consumers hold, and deletes its exclusive queues.
 pub struct Gateway {
     pub(crate) requester: Requester,
     pub(crate) inbox: Arc<Inbox>,
-    /// The connection that the gateway serves, if it serves one.
-    pub(crate) connection: Option<Arc<ConnectionInfo>>,
     /// The catalogue's generation of permissions when the gateway was made.
     permissions_generation: u64,
     stats: GatewayStats,
@@ -112,11 +110,11 @@ impl Gateway {
                 adds_client_id: false,
             },
             inbox,
-            connection: None,
-            stats: GatewayStats::new([
-                vhost.traffic.clone(),
-                core.connections.protocol_meter(label),
-            ]),
+            stats: GatewayStats::new(Meters {
+                vhost: vhost.traffic.clone(),
+                protocol: core.connections.protocol_meter(label),
+                connection: None,
+            }),
             tap_writer: TapWriter::new(label),
             routes: Routes::default(),
             batch: None,
@@ -137,6 +135,12 @@ impl Gateway {
     #[inline]
     pub fn core(&self) -> &Arc<Core> {
         &self.requester.core
+    }
+
+    /// The connection that the gateway serves, if it serves one.
+    #[inline]
+    pub(crate) fn connection(&self) -> Option<&Arc<ConnectionInfo>> {
+        self.stats.meters.connection.as_ref()
     }
 
     /// How often the gateway has had to look for a route in the catalogue.

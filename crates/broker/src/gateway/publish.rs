@@ -56,8 +56,8 @@ impl Gateway {
     }
 
     /// The message that has just found no queue is published again, and counts only then.
-    pub fn note_retry(&mut self) {
-        self.stats.uncount_unroutable();
+    pub fn note_retry(&mut self, body: &[u8]) {
+        self.stats.uncount_unroutable(body);
     }
 
     /// Publishes a message. `entries` are logged in one append with it, unless it is refused.
@@ -145,12 +145,12 @@ impl Gateway {
         let options = PublishOptions::of(draft, &self.requester)?;
         let now = self.now();
         let route = self.routes.get(&self.requester, &draft.address)?;
-        if !self.stats.has_exchange()
-            && let Some(connection) = &self.connection
+        if self.stats.source().is_none()
+            && let Some(connection) = &self.stats.meters.connection
         {
             connection.has_published.store(true, Ordering::Relaxed);
         }
-        self.stats.select_exchange(&self.requester, &route.meter, now);
+        self.stats.select_route(&self.requester, route, now);
         let is_plain =
             !(options.has_more_keys || options.retain || options.delivery_time.is_some());
         let batched = match route.queues.as_ref().filter(|queues| is_plain && !queues.may_refuse) {
@@ -183,7 +183,7 @@ impl Gateway {
                 batched
             }
         };
-        self.stats.count_published();
+        self.stats.count_published(draft.body);
         Ok(batched)
     }
 

@@ -8,6 +8,8 @@ use ferrymq_queue::{ConsumerId, ConsumerSlot, Outcome, QueueHandle, Settlement};
 pub(super) struct AttachedConsumer {
     pub queue: QueueHandle,
     pub slot: ConsumerSlot,
+    /// It is zero in a protocol that has none.
+    pub channel: u16,
 }
 
 pub(super) struct ConsumerSettlement {
@@ -53,7 +55,7 @@ impl Settlements {
         consumers: &SmallMap<ConsumerId, AttachedConsumer>,
     ) -> Vec<Settlement> {
         let resolve = |ConsumerSettlement { consumer, serials, outcome }| {
-            let AttachedConsumer { queue, slot } = consumers.get(&consumer)?;
+            let AttachedConsumer { queue, slot, .. } = consumers.get(&consumer)?;
             Some(Settlement { queue: queue.clone(), slot: *slot, serials, outcome })
         };
         self.0.into_iter().filter_map(resolve).collect()

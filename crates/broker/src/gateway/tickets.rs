@@ -32,12 +32,11 @@ impl Gateway {
     #[cold]
     fn count_if_accepted(&mut self, accepted: &Promise) {
         self.stats.count_unconfirmed();
-        let traffic = self.stats.traffic.clone();
+        let Some(source) = self.stats.source().cloned() else { return };
+        let meters = self.stats.meters.clone();
         let core = self.requester.core.clone();
         accepted.then(move |is_accepted| {
-            for meter in traffic {
-                meter.add(core.now(), [(Stat::Confirmed as usize, is_accepted.into())]);
-            }
+            meters.count_published(core.now(), &source, &[(Stat::Confirmed, is_accepted.into())]);
         });
     }
 

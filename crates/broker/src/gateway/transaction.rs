@@ -34,6 +34,10 @@ impl Transaction {
         self.settlements.push(consumer, serials, outcome);
     }
 
+    pub fn messages(&self) -> usize {
+        self.messages.len()
+    }
+
     /// How many settlements the transaction holds, with those in a row counted as one.
     pub fn settlements(&self) -> usize {
         self.settlements.len()
@@ -151,7 +155,7 @@ impl Gateway {
         serials: Range<u64>,
     ) -> Result<(), Refusal> {
         match self.consumers.get(&consumer) {
-            Some(AttachedConsumer { queue, slot })
+            Some(AttachedConsumer { queue, slot, .. })
                 if queue.operations().has_taken_back(*slot, serials) =>
             {
                 Err(RefusalKind::PreconditionFailed.because(format_args!(

@@ -37,7 +37,9 @@ impl Gateway {
         let mut messages: Vec<_> =
             transaction.messages.into_iter().map(|it| (Arc::default(), it.message)).collect();
         for settled in transaction.settlements.iter() {
-            if let Some(AttachedConsumer { queue, slot }) = self.consumers.get(&settled.consumer) {
+            if let Some(AttachedConsumer { queue, slot, .. }) =
+                self.consumers.get(&settled.consumer)
+            {
                 let unacked_messages =
                     queue.operations().unacked_messages(*slot, settled.serials.clone());
                 messages.extend(

@@ -89,7 +89,7 @@ fn describe(session: &Session) -> SessionInfo {
     SessionInfo {
         vhost: session.key.vhost.clone(),
         client_id: session.key.client_id.clone(),
-        connection: connection.as_ref().and_then(|it| it.gateway.connection.clone()),
+        connection: connection.as_ref().and_then(|it| it.gateway.connection().cloned()),
         expiry: state.expiry,
         expires_at: state.expires_at.filter(|_| state.expiry != FOREVER),
         subscriptions: state

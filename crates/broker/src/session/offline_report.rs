@@ -80,14 +80,14 @@ fn check(
             due.push((queue, info, offline));
         }
     }
-    due.sort_by_key(|(_, info, _)| Reverse(info.ready_bytes));
+    due.sort_by_key(|(_, info, _)| Reverse(info.figures.ready_bytes));
     for (queue, info, offline) in due.iter().take(MAX_REPORTED) {
         tracing::warn!(
             vhost = ?queue.vhost,
             session = ?session_of_queue(&queue.name).unwrap_or_default(),
             offline_hours = offline.as_secs() / 3600,
             messages = ready_messages(info),
-            bytes = info.ready_bytes,
+            bytes = info.figures.ready_bytes,
             "an MQTT session has long been offline, and holds a large backlog; delete it, or set \
              mqtt.max_session_expiry_interval_seconds"
         );
@@ -112,8 +112,8 @@ fn session_queues(catalog: &Catalog) -> Vec<QueueHandle> {
 /// A queue that runs on another node has no stats here, so only its own node reports it.
 fn unattended_backlog(queue: QueueHandle) -> Option<(QueueHandle, QueueInfo)> {
     let info = queue.operations().info_without_reading();
-    let is_large = ready_messages(&info) >= MANY_MESSAGES || info.ready_bytes >= MANY_BYTES;
-    (is_large && info.consumers == 0).then_some((queue, info))
+    let is_large = ready_messages(&info) >= MANY_MESSAGES || info.figures.ready_bytes >= MANY_BYTES;
+    (is_large && info.figures.consumers == 0).then_some((queue, info))
 }
 
 fn ready_messages(info: &QueueInfo) -> u64 {

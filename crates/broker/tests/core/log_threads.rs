@@ -14,9 +14,9 @@ fn dispatched_by_a_sync(arguments: Fields) -> [u64; 2] {
     rig.work();
     rig.publish(["", "q"], 0, 8, persistent());
     rig.work_on_disk();
-    let by_the_log = rig.info("q").unacked_bytes / 8;
+    let by_the_log = rig.info("q").figures.unacked_bytes / 8;
     rig.work();
-    [by_the_log, rig.info("q").unacked_bytes / 8]
+    [by_the_log, rig.info("q").figures.unacked_bytes / 8]
 }
 
 #[test]
@@ -33,7 +33,7 @@ fn dead_letters_that_a_sync_causes_are_routed_by_the_timers() {
     rig.work();
     rig.publish(["", "q"], 0, 8, persistent());
     rig.work_on_disk();
-    assert_eq!(rig.info("dead").ready_bytes, 0);
+    assert_eq!(rig.info("dead").figures.ready_bytes, 0);
     assert_eq!(rig.depth("dead"), 1);
 }
 
@@ -46,8 +46,9 @@ fn a_sync_leaves_most_of_a_large_fan_out_to_the_timers() {
         at_once(rig.gateway.consume(&name, b"", ConsumerSpec::default(), Table::default()))
             .unwrap();
     }
-    let dispatched =
-        |rig: &Rig| rig.broker.catalog.queues("/").iter().filter(|it| it.unacked_bytes > 0).count();
+    let dispatched = |rig: &Rig| {
+        rig.broker.catalog.queues("/").iter().filter(|it| it.figures.unacked_bytes > 0).count()
+    };
     rig.work();
     rig.publish(["amq.fanout", ""], 0, 8, persistent());
     rig.work_on_disk();

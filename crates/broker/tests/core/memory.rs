@@ -90,7 +90,7 @@ fn a_large_requeue_is_evicted_at_once() {
         rig.pull(worker, 1);
     }
     rig.gateway.close_consumer(worker);
-    assert_eq!((rig.memory(), rig.info("q").ready_bytes), (0, 35 * MIB as u64));
+    assert_eq!((rig.memory(), rig.info("q").figures.ready_bytes), (0, 35 * MIB as u64));
 }
 
 #[test]
@@ -180,7 +180,7 @@ fn slow_consumers_give_way_and_a_drain_past_the_budget_reads_large_pages() {
     let greedy = rig.consume("backlog", &[]);
     rig.pull(greedy, 150);
     rig.pull(slow, 1);
-    assert!(rig.info("slow").memory < 128 * KIB as u64);
+    assert!(rig.info("slow").figures.memory < 128 * KIB as u64);
 
     let reads = rig.reads();
     assert_eq!(numbers(&rig.drain("backlog")), Vec::from_iter(150..1024));

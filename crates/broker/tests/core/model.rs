@@ -10,11 +10,12 @@ use std::cmp::Reverse;
 use fastrand::Rng;
 use ferrymq_broker::PublishOutcome;
 use ferrymq_message::{Properties, Value};
-use ferrymq_queue::{ConsumerId, Delivery, Outcome, PeekScope, Stat};
+use ferrymq_queue::{ConsumerId, Delivery, Outcome, PeekScope, QueueInfo, Stat, Volume};
 
 use crate::rig::{QUORUM, Rig, TO_DEAD, at_once, number, numbers, table};
 
 const STEP: u64 = 10_000;
+const RETRY_DELAY: u64 = 5 * STEP / 2;
 const COLOURS: i64 = 3;
 const BUDGETS: [usize; 3] = [32 << 20, 300_000, 0];
 /// What a message that a consumer holds takes in memory besides its body, at the most.
@@ -29,6 +30,7 @@ struct QueueRules {
     max_bytes: Option<u64>,
     rejects: bool,
     delivery_limit: Option<u32>,
+    delays_retries: bool,
 }
 
 #[derive(Debug, Clone)]
@@ -56,6 +58,8 @@ struct World {
     rules: QueueRules,
     budget: usize,
     ready: Vec<Item>,
+    /// Each with the uptime at which it is ready again.
+    delayed: Vec<(u64, Item)>,
     consumers: Vec<Consumer>,
     /// Since the last check: the number and the reason.
     dead: Vec<(u64, String)>,
@@ -69,7 +73,7 @@ fn time_to_live(rng: &mut Rng) -> u64 {
 impl QueueRules {
     fn random(rng: &mut Rng) -> Self {
         let is_quorum = rng.u8(..3) == 0;
-        Self {
+        let rules = Self {
             is_quorum,
             max_priority: if is_quorum { 0 } else { [0, 3][rng.usize(..2)] },
             ttl: (rng.u8(..4) == 0).then(|| 10 * STEP + time_to_live(rng)),
@@ -77,7 +81,11 @@ impl QueueRules {
             max_bytes: (rng.u8(..4) == 0).then(|| rng.u64(..2_000_000)),
             rejects: rng.bool(),
             delivery_limit: is_quorum.then(|| rng.u32(..4)),
-        }
+            delays_retries: false,
+        };
+        // A limit would act between a release and an expiry of one step.
+        let is_limited = rules.max_length.or(rules.max_bytes).is_some();
+        Self { delays_retries: is_quorum && !is_limited && rng.u8(..3) > 0, ..rules }
     }
 
     fn arguments(&self) -> Vec<(&'static str, Value<'static>)> {
@@ -87,13 +95,16 @@ impl QueueRules {
             ("x-max-length", self.max_length),
             ("x-max-length-bytes", self.max_bytes),
             ("x-delivery-limit", self.delivery_limit.map(Into::into)),
+            ("x-delayed-retry-min", self.delays_retries.then_some(RETRY_DELAY)),
         ];
         let numbers = numbers
             .into_iter()
             .filter_map(|(name, it)| Some((name, Value::Integer(it?.cast_signed()))));
         let overflow =
             ("x-overflow", Value::text(if self.rejects { "reject-publish" } else { "drop-head" }));
-        numbers.chain(TO_DEAD).chain([overflow]).chain(self.is_quorum.then_some(QUORUM)).collect()
+        let retries = self.delays_retries.then_some(("x-delayed-retry-type", Value::text("all")));
+        let optional = self.is_quorum.then_some(QUORUM).into_iter().chain(retries);
+        numbers.chain(TO_DEAD).chain([overflow]).chain(optional).collect()
     }
 
     fn is_exceeded(&self, ready: &[Item], newcomer: Option<&Item>) -> bool {
@@ -118,6 +129,7 @@ impl World {
             rules,
             budget,
             ready: Vec::new(),
+            delayed: Vec::new(),
             consumers: Vec::new(),
             dead: Vec::new(),
             published: 0,
@@ -142,10 +154,18 @@ impl World {
             self.dead.push((self.ready.remove(0).number, "maxlen".to_owned()));
         }
         self.rig.pass(STEP);
+        self.release_and_expire();
+        self.check();
+    }
+
+    fn release_and_expire(&mut self) {
+        let now = self.rig.broker.timers.uptime().0;
+        let due = self.delayed.extract_if(.., |(due, _)| *due <= now);
+        self.ready.extend(due.map(|(_, item)| item));
+        self.ready.sort_by_key(|item| (Reverse(item.priority), item.number));
         let now = self.rig.now();
         let expired = self.ready.extract_if(.., |item| item.deadline.is_some_and(|it| it <= now));
         self.dead.extend(expired.map(|item| (item.number, "expired".to_owned())));
-        self.check();
     }
 
     fn check(&mut self) {
@@ -153,9 +173,10 @@ impl World {
         let held: usize = self.consumers.iter().map(|consumer| consumer.held.len()).sum();
         let info = self.rig.info("q");
         assert_eq!(info.stats[Stat::Unacked].value, held as u64);
-        if info.is_measured {
-            assert_eq!(info.ready_bytes, self.ready.iter().map(|it| it.size).sum());
+        if !info.figures.is_unmeasured {
+            assert_eq!(info.figures.ready_bytes, self.ready.iter().map(|it| it.size).sum());
         }
+        self.check_figures(&info);
         if self.rng.u8(..8) == 0 {
             assert_eq!(
                 numbers(&self.rig.peek("q")),
@@ -180,8 +201,25 @@ impl World {
         assert_eq!(found, std::mem::take(&mut self.dead));
         if self.budget == 0 {
             self.rig.idle();
-            let most = info.unacked_bytes + held as u64 * MAX_OVERHEAD;
+            let most = info.figures.unacked_bytes + held as u64 * MAX_OVERHEAD;
             assert!(self.rig.memory() as u64 <= most, "a ready message is in memory");
+            self.release_and_expire();
+        }
+    }
+
+    fn check_figures(&self, info: &QueueInfo) {
+        assert_eq!(info.stats[Stat::Delayed].value, self.delayed.len() as u64);
+        let held = || self.consumers.iter().flat_map(|it| &it.held).map(|(_, item)| item);
+        let transient = self.ready.iter().chain(held()).filter(|it| !it.is_durable);
+        let expected = Volume {
+            messages: transient.clone().count() as u64,
+            bytes: transient.map(|it| it.size).sum(),
+        };
+        assert_eq!(info.figures.transient, expected);
+        // Each message has its number as its timestamp.
+        if !info.figures.is_unmeasured && self.rules.max_priority == 0 {
+            let oldest = self.ready.iter().chain(held()).map(|it| it.number).min();
+            assert_eq!(info.figures.head_timestamp, oldest);
         }
     }
 
@@ -226,6 +264,7 @@ impl World {
             let properties = Properties {
                 headers: Some(headers.as_table()),
                 priority: Some(priority),
+                timestamp: Some(item.number),
                 delivery_mode: is_persistent.then_some(Properties::PERSISTENT),
                 expiration: expiration.as_deref().map(str::as_bytes),
                 ..Properties::default()
@@ -314,7 +353,8 @@ impl World {
                 Outcome::PutBack,
                 Outcome::RejectToDeadMessageQueue,
                 Outcome::Expire,
-            ][self.rng.usize(..6)];
+                Outcome::Return,
+            ][self.rng.usize(..7)];
             self.rig.gateway.settle(id, serial..serial + 1, outcome);
             match outcome {
                 Outcome::Acknowledge => {}
@@ -322,17 +362,20 @@ impl World {
                     self.dead.push((item.number, "rejected".to_owned()))
                 }
                 Outcome::Expire => self.dead.push((item.number, "expired".to_owned())),
-                Outcome::Requeue => self.requeue(item),
+                Outcome::Requeue | Outcome::Return => self.requeue(item, outcome),
                 Outcome::PutBack => self.ready.push(item),
             }
         }
     }
 
-    fn requeue(&mut self, mut item: Item) {
+    fn requeue(&mut self, mut item: Item, outcome: Outcome) {
         item.is_redelivered = true;
-        item.attempts += u32::from(self.rules.is_quorum);
+        let is_failure = outcome == Outcome::Requeue || !self.rules.delays_retries;
+        item.attempts += u32::from(self.rules.is_quorum && is_failure);
         if self.rules.delivery_limit.is_some_and(|limit| item.attempts > limit) {
             self.dead.push((item.number, "delivery_limit".to_owned()));
+        } else if self.rules.delays_retries {
+            self.delayed.push((self.rig.broker.timers.uptime().0 + RETRY_DELAY, item));
         } else {
             self.ready.push(item);
         }
@@ -348,12 +391,16 @@ impl World {
     fn unsubscribe(&mut self) {
         let Some(consumer) = self.consumers.pop() else { return };
         self.rig.gateway.close_consumer(consumer.id);
-        consumer.held.into_iter().for_each(|(_, item)| self.requeue(item));
+        consumer.held.into_iter().for_each(|(_, item)| self.requeue(item, Outcome::Requeue));
     }
 
     fn purge(&mut self) {
-        assert_eq!(at_once(self.rig.gateway.purge("q")), Ok(self.ready.len() as u64));
+        assert_eq!(
+            at_once(self.rig.gateway.purge("q")),
+            Ok((self.ready.len() + self.delayed.len()) as u64)
+        );
         self.ready.clear();
+        self.delayed.clear();
     }
 
     fn restart(&mut self) {
@@ -367,6 +414,7 @@ impl World {
             let held = self.consumers.drain(..).flat_map(|consumer| consumer.held);
             self.ready.extend(held.map(|(_, item)| Item { is_redelivered: true, ..item }));
         }
+        self.ready.extend(self.delayed.drain(..).map(|(_, item)| item));
         self.ready.retain(|item| item.is_durable);
     }
 }

@@ -154,7 +154,8 @@ fn a_bad_policy_is_refused_by_its_key() {
         (Ordinary, "", ("ha-mode", Value::text("all")), "ha-mode: it is not a key"),
         (Ordinary, "", ("max-length", Value::text("5")), "max-length: '5' is not an integer"),
         (Ordinary, "", ("max-priority", Value::Integer(5)), "max-priority: it is not a key"),
-        (Operator, "", ("overflow", Value::text("drop-head")), "overflow: it is not a key"),
+        (Operator, "", ("consumer-timeout", Value::Integer(5)), "timeout: it is not a key"),
+        (Ordinary, "", ("delayed-retry-type", Value::text("all")), "needs delayed-retry-min"),
         (Ordinary, "(", max_length(1)[0], "not a regular expression"),
     ] {
         let refusal = Policy::new(kind, "p", pattern, ApplyTo::All, 0, table(&[field]).as_table())

@@ -30,16 +30,16 @@ fn a_start_measures_a_short_backlog() {
     rig.work();
     assert!(measured.has_succeeded());
     let info = rig.info("q");
-    assert_eq!((info.is_measured, info.ready_bytes), (true, 4000));
+    assert_eq!((!info.figures.is_unmeasured, info.figures.ready_bytes), (true, 4000));
 }
 
 #[test]
 fn any_other_is_measured_when_somebody_asks() {
     let mut rig = recovered();
-    assert_eq!((rig.reads(), rig.info("q").is_measured), (0, false));
+    assert_eq!((rig.reads(), !rig.info("q").figures.is_unmeasured), (0, false));
     rig.work();
     let info = rig.info("q");
-    assert_eq!((info.is_measured, info.ready_bytes), (true, 4000));
+    assert_eq!((!info.figures.is_unmeasured, info.figures.ready_bytes), (true, 4000));
 }
 
 #[test]
@@ -54,7 +54,7 @@ fn a_list_of_many_queues_has_a_few_measured_each_second() {
     let list = |rig: &mut Rig| {
         let queues = rig.broker.catalog.queues("/");
         rig.work();
-        queues.iter().filter(|it| it.is_measured).count()
+        queues.iter().filter(|it| !it.figures.is_unmeasured).count()
     };
     assert_eq!([list(&mut rig), list(&mut rig), list(&mut rig)], [0, 64, 64]);
     assert_eq!(rig.reads(), 64);

@@ -19,7 +19,7 @@ fn rejected(count: u64, size: usize) -> Rig {
 }
 
 fn waiting(rig: &Rig) -> u64 {
-    rig.info("q").waiting_dead_letters
+    rig.info("q").figures.waiting_dead_letters.messages
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpStream};
 
 use anyhow::{Context as _, Result};
-use ferrymq_api::{BrokerSummary, ListenerInfo};
+use ferrymq_api::{BrokerSummary, ListenerInfo, NodeAlarms};
 use serde_json::json;
 
 use super::node::{self, CHECK_TIMEOUT};
@@ -31,6 +31,21 @@ enum Check {
     Status,
     /// Shows the nodes of the cluster, their shards, and whether there is a quorum
     ClusterStatus,
+    /// Prints the release of RabbitMQ that the broker stands in for
+    ServerVersion,
+    /// Lists the alarms of all nodes
+    #[command(name = "alarms")]
+    ListAlarms,
+    /// Lists the broker's listeners
+    Listeners,
+    /// Succeeds if no certificate of a listener ends within some time
+    #[command(name = "check_certificate_expiration")]
+    Certificates {
+        #[arg(long, default_value_t = 4)]
+        within: u32,
+        #[arg(long, default_value = "weeks", value_parser = ["days", "weeks", "months", "years"])]
+        unit: String,
+    },
     /// Succeeds if the broker has started, and its journal gets synced
     #[command(name = "check_running", visible_aliases = ["is_running", "check_virtual_hosts"])]
     Running,
@@ -60,6 +75,21 @@ impl Diagnostics {
             Check::Ping => return node::Verb::Ping.run(cx),
             Check::Status => return status::print_status(cx),
             Check::ClusterStatus => return cluster::print_status(cx),
+            Check::ServerVersion => {
+                let broker: BrokerSummary = cx.broker.read("/api/overview")?;
+                cx.preface(format_args!("Asking node {} for its RabbitMQ version...", broker.node));
+                return node::Verb::Version.run(cx);
+            }
+            Check::ListAlarms => return print_alarms(cx),
+            Check::Listeners => return print_listeners(cx),
+            Check::Certificates { within, unit } => {
+                let node = cx.broker.read::<BrokerSummary>("/api/overview")?.node;
+                cx.preface(format_args!(
+                    "Checking certificate expiration for all certificates on node {node} ..."
+                ));
+                ask(&format!("certificate-expiration/{within}/{unit}"))?;
+                format!("No certificates are expiring within {within} {unit}.")
+            }
             Check::Running => {
                 ask("is-in-service")?;
                 "FerryMQ is fully booted and running".to_owned()
@@ -89,6 +119,40 @@ impl Diagnostics {
             _ => print(finding),
         }
     }
+}
+
+fn print_alarms(cx: &Context) -> Result<()> {
+    let own = cx.broker.read::<BrokerSummary>("/api/overview")?.node;
+    cx.preface(format_args!("Asking node {own} to report any known resource alarms ..."));
+    let (mut local, mut global) = (Vec::new(), Vec::new());
+    for node in cx.broker.read::<Vec<NodeAlarms>>("/api/nodes")? {
+        let kinds = [("Memory", node.mem_alarm), ("Free disk space", node.disk_free_alarm)];
+        let raised = kinds.into_iter().filter(|(_, is_raised)| *is_raised);
+        let lines = if node.name == own { &mut local } else { &mut global };
+        lines.extend(raised.map(|(kind, _)| format!("{kind} alarm on node {}", node.name)));
+    }
+    match (cx.formatter, local.is_empty() && global.is_empty()) {
+        (Formatter::Json, true) => print_json(&json!({"result": "ok", "node": own, "alarms": []})),
+        (Formatter::Json, false) => {
+            let message = format!("Node {own} reported alarms");
+            print_json(
+                &json!({"result": "ok", "local": local, "global": global, "message": message}),
+            )
+        }
+        (_, true) => print(format_args!("Node {own} reported no alarms, local or clusterwide")),
+        (_, false) => local.iter().chain(&global).try_for_each(print),
+    }
+}
+
+fn print_listeners(cx: &Context) -> Result<()> {
+    let broker: BrokerSummary = cx.broker.read("/api/overview")?;
+    let node = &broker.node;
+    if cx.formatter == Formatter::Json {
+        let listeners: Vec<_> = broker.own_listeners().map(status::listener_to_json).collect();
+        return print_json(&json!({"result": "ok", "node": node, "listeners": listeners}));
+    }
+    cx.preface(format_args!("Asking node {node} to report its protocol listeners ..."));
+    broker.own_listeners().map(status::listener_line).try_for_each(print)
 }
 
 /// Returns the ports.

@@ -149,7 +149,8 @@ impl LimitScope {
         let listed: Vec<LimitValues> = cx.broker.read(&self.path(path!("/{}", name)))?;
         match listed.first() {
             Some(item) => print_json(&json!(item.value)),
-            None if cx.formatter == Formatter::Table => print(""),
+            // rabbitmqctl prints this for a virtual host, but an empty object for a user.
+            None if cx.formatter == Formatter::Table && self.noun == VHOST.noun => print(""),
             None => print_json(&json!({})),
         }
     }

@@ -1,5 +1,6 @@
 //! rabbitmqctl's verbs, under its names and with its arguments, wording and exit codes.
 
+mod add_client;
 mod cluster;
 mod columns;
 mod connections;
@@ -13,6 +14,7 @@ mod parameters;
 mod permissions;
 mod policies;
 mod queues;
+mod settings;
 mod status;
 mod tables;
 mod users;
@@ -32,6 +34,8 @@ pub use diagnostics::Diagnostics;
 enum Verb {
     #[command(flatten)]
     Node(node::Verb),
+    #[command(flatten)]
+    Settings(settings::Verb),
     #[command(flatten)]
     Users(users::Verb),
     #[command(flatten)]
@@ -65,6 +69,7 @@ impl Operation {
         let cx = &mut Context::new(self.options, data_dir, tool)?;
         match self.verb {
             Verb::Node(verb) => verb.run(cx),
+            Verb::Settings(verb) => verb.run(cx),
             Verb::Users(verb) => verb.run(cx),
             Verb::Permissions(verb) => verb.run(cx),
             Verb::Vhosts(verb) => verb.run(cx),

@@ -4,13 +4,14 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context as _, Result};
-use ferrymq_api::BrokerSummary;
+use ferrymq_api::{BrokerSummary, ClusterInfo};
 use hyper::Request;
 use serde_json::{Value, json};
 
 use super::{Context, cluster, status};
 use crate::Error;
 use crate::http::{if_found, path};
+use crate::invocation::Exit;
 use crate::output::{Formatter, print, print_json};
 
 pub(super) const CHECK_TIMEOUT: Duration = Duration::from_secs(5);
@@ -40,6 +41,8 @@ pub(super) enum Verb {
         #[arg(short = 'P', long, hide = true)]
         pid: Option<u32>,
     },
+    /// Waits until so many nodes of the cluster run
+    AwaitOnlineNodes { count: usize },
     /// Stops the broker, and waits until it has let go of its data folder
     #[command(visible_alias = "shutdown")]
     Stop {
@@ -81,6 +84,7 @@ impl Verb {
                 cx.result("Ping succeeded")
             }
             Self::AwaitStartup { .. } => await_startup(cx),
+            Self::AwaitOnlineNodes { count } => await_online_nodes(cx, count),
             Self::Stop { no_wait, .. } => stop(cx, no_wait),
             Self::Version => {
                 let version = if cx.is_rabbitmqctl {
@@ -115,6 +119,27 @@ fn await_startup(cx: &Context) -> Result<()> {
             }
             outcome => return Ok(outcome?),
         }
+    }
+}
+
+fn await_online_nodes(cx: &Context, count: usize) -> Result<()> {
+    let timeout = cx.broker.timeout;
+    let deadline = Instant::now() + timeout;
+    await_startup(cx)?;
+    let cluster = || cx.broker.read::<ClusterInfo>("/api/cluster");
+    cx.announce(format_args!(
+        "Will wait for at least {count} nodes to join the cluster of {}. Timeout: {} seconds.",
+        cluster()?.node,
+        timeout.as_secs()
+    ));
+    loop {
+        let running = cluster()?.nodes.iter().filter(|it| it.running).count();
+        if running >= count {
+            return Ok(());
+        } else if Instant::now() >= deadline {
+            return Err(Exit::Software.because(format!("Timed out with {running} running")));
+        }
+        thread::sleep(STARTUP_POLL);
     }
 }
 

@@ -1,8 +1,8 @@
-//! Global parameters, of which the cluster's name is one.
+//! Parameters: those of virtual hosts, and the global ones, of which the cluster's name is one.
 
 use anyhow::{Context as _, Result};
 use ferrymq_api::Name;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::Context;
 use super::context::document;
@@ -12,6 +12,12 @@ use crate::http::{if_found, path};
 #[derive(clap::Subcommand)]
 #[command(rename_all = "snake_case")]
 pub(super) enum Verb {
+    /// Sets a virtual host's vhost-limits, or an operator_policy
+    SetParameter { component: String, name: String, value: String },
+    /// Removes such a parameter
+    ClearParameter { component: String, name: String },
+    /// Lists the parameters of a virtual host
+    ListParameters,
     /// Stores a JSON value under a name
     SetGlobalParameter { name: String, value: String },
     /// Removes a global parameter
@@ -24,7 +30,32 @@ pub(super) enum Verb {
 
 impl Verb {
     pub(super) fn run(self, cx: &Context) -> Result<()> {
+        let vhost = &cx.vhost;
         match self {
+            Self::SetParameter { component, name, value } => {
+                cx.announce(format_args!(
+                    "Setting runtime parameter \"{name}\" for component \"{component}\" to \
+                     \"{value}\" in vhost \"{vhost}\" ..."
+                ));
+                let path =
+                    path!("/api/parameters/{}/{}/{}", &component, cx.existing_vhost()?, &name);
+                cx.broker.put(path, &json!({ "value": document(&value)? }))?;
+            }
+            Self::ClearParameter { component, name } => {
+                cx.announce(format_args!(
+                    "Clearing runtime parameter \"{name}\" for component \"{component}\" on vhost \
+                     \"{vhost}\" ..."
+                ));
+                let path = path!("/api/parameters/{}/{}/{}", &component, vhost, &name);
+                if_found(cx.broker.delete(path))?.context("Parameter does not exist")?;
+            }
+            Self::ListParameters => {
+                cx.preface(format_args!("Listing runtime parameters for vhost \"{vhost}\" ..."));
+                let vhost = cx.existing_vhost()?;
+                let mut parameters: Vec<Value> = cx.broker.read("/api/parameters")?;
+                parameters.retain(|it| it["vhost"] == vhost);
+                cx.table(&tables::PARAMETERS.default_columns()?, &parameters)?;
+            }
             Self::SetGlobalParameter { name, value } => {
                 cx.announce(format_args!(
                     "Setting global runtime parameter \"{name}\" to \"{value}\" ..."

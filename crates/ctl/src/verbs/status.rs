@@ -1,7 +1,9 @@
 //! `status`. The labels and JSON keys are rabbitmqctl's, wherever FerryMQ has the figure.
 
+use std::net::IpAddr;
+
 use anyhow::Result;
-use ferrymq_api::{BrokerSummary, Name, NodeStatus};
+use ferrymq_api::{BrokerSummary, ListenerInfo, Name, NodeStatus};
 use indicatif::HumanBytes;
 use serde_json::{Value, json};
 
@@ -64,22 +66,13 @@ impl Status {
             format!("Virtual host count: {vhost_count}"),
             String::new(),
         ];
-        lines.extend(broker.own_listeners().map(|it| {
-            format!("Interface: {}, port: {}, protocol: {}", it.ip_address, it.port, it.protocol)
-        }));
+        lines.extend(broker.own_listeners().map(listener_line));
         lines
     }
 
     fn to_json(&self) -> Value {
         let Self { broker, node, vhost_count, data_dir } = self;
-        let listeners = broker.own_listeners().map(|it| {
-            json!({
-                "node": it.node,
-                "protocol": it.protocol,
-                "interface": it.ip_address,
-                "port": it.port,
-            })
-        });
+        let listeners = broker.own_listeners().map(listener_to_json);
         json!({
             "product_name": broker.product_name,
             "product_version": broker.product_version,
@@ -104,4 +97,31 @@ impl Status {
             "listeners": listeners.collect::<Value>(),
         })
     }
+}
+
+pub(super) fn listener_line(listener: &ListenerInfo) -> String {
+    let ListenerInfo { port, protocol, .. } = listener;
+    let (interface, purpose) = (interface(listener), purpose(listener));
+    format!("Interface: {interface}, port: {port}, protocol: {protocol}, purpose: {purpose}")
+}
+
+pub(super) fn listener_to_json(listener: &ListenerInfo) -> Value {
+    json!({
+        "node": listener.node,
+        "protocol": listener.protocol,
+        "interface": interface(listener),
+        "port": listener.port,
+        "purpose": purpose(listener),
+    })
+}
+
+fn interface(listener: &ListenerInfo) -> String {
+    match listener.ip_address {
+        IpAddr::V4(address) => address.to_string(),
+        IpAddr::V6(address) => format!("[{address}]"),
+    }
+}
+
+fn purpose(listener: &ListenerInfo) -> String {
+    format!("{}{}", listener.service, if listener.tls { " over TLS" } else { "" })
 }

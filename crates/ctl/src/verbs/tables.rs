@@ -8,15 +8,18 @@ use crate::output::Kind::{Document, Fields, Pid, Plain, Protocol};
 pub(super) const SOURCE_KIND: &str = "source_kind";
 
 pub(super) const VHOSTS: TableSpec = TableSpec {
-    plain: "name description tags default_queue_type tracing",
-    special: &[],
+    plain: "name description tags default_queue_type tracing protected_from_deletion",
+    special: &[("metadata", "/metadata", Document), ("cluster_state", "/cluster_state", Document)],
     default: "name",
 };
 
 pub(super) const QUEUES: TableSpec = TableSpec {
     plain: "name type state node durable auto_delete exclusive policy operator_policy consumers \
             messages messages_ready messages_unacknowledged message_bytes \
-            message_bytes_ready message_bytes_unacknowledged memory",
+            message_bytes_ready message_bytes_unacknowledged memory consumer_capacity \
+            consumer_utilisation exclusive_consumer_tag head_message_timestamp leader members \
+            online message_bytes_persistent message_bytes_ram messages_persistent messages_ram \
+            messages_ready_ram messages_unacknowledged_ram",
     special: &[
         ("arguments", "/arguments", Fields),
         ("effective_policy_definition", "/effective_policy_definition", Document),
@@ -44,7 +47,7 @@ pub(super) const BINDINGS: TableSpec = TableSpec {
 pub(super) const CONNECTIONS: TableSpec = TableSpec {
     plain: "name user vhost state node host port peer_host peer_port ssl ssl_protocol ssl_cipher \
             peer_cert_subject peer_cert_issuer auth_mechanism timeout frame_max channel_max \
-            channels connected_at recv_oct send_oct",
+            channels connected_at recv_oct send_oct recv_cnt send_cnt peer_cert_validity",
     special: &[
         ("pid", "/name", Pid),
         ("protocol", "/protocol", Protocol),
@@ -55,7 +58,7 @@ pub(super) const CONNECTIONS: TableSpec = TableSpec {
 
 pub(super) const CHANNELS: TableSpec = TableSpec {
     plain: "name number user vhost transactional confirm consumer_count messages_unacknowledged \
-            prefetch_count",
+            prefetch_count messages_unconfirmed messages_uncommitted acks_uncommitted",
     special: &[("pid", "/name", Pid), ("connection", "/connection_details/name", Pid)],
     default: "pid user consumer_count messages_unacknowledged",
 };
@@ -87,6 +90,15 @@ pub(super) const POLICIES: TableSpec = TableSpec {
     plain: "vhost name pattern apply-to priority",
     special: &[("definition", "/definition", Document)],
     default: "vhost name pattern apply-to definition priority",
+};
+
+pub(super) const LOGIN_ATTEMPTS: TableSpec =
+    TableSpec::plain("protocol auth_attempts auth_attempts_failed auth_attempts_succeeded");
+
+pub(super) const PARAMETERS: TableSpec = TableSpec {
+    plain: "component name",
+    special: &[("value", "/value", Document)],
+    default: "component name value",
 };
 
 pub(super) const GLOBAL_PARAMETERS: TableSpec =
@@ -137,6 +149,8 @@ mod tests {
         check::<ClusterNode>(&NODES);
         check::<UserInfo>(&USERS);
         check::<PolicyInfo>(&POLICIES);
+        check::<LoginAttempts>(&LOGIN_ATTEMPTS);
+        check::<VhostParameter>(&PARAMETERS);
         check::<GlobalParameter>(&GLOBAL_PARAMETERS);
         check::<VhostLimits>(&VHOST_LIMITS);
         check::<UserLimits>(&USER_LIMITS);

@@ -1,10 +1,13 @@
 //! Users, their passwords and their tags.
 
-use anyhow::Result;
-use ferrymq_api::PasswordCheck;
+use anyhow::{Result, anyhow};
+use base64::prelude::*;
+use ferrymq_access::{HashAlgorithm, PasswordHash};
+use ferrymq_api::{BrokerSummary, PasswordCheck};
 use serde_json::{Value, json};
 
 use super::Context;
+use super::add_client::AddClient;
 use super::tables;
 use crate::http::{if_found, path};
 use crate::invocation::Exit;
@@ -13,6 +16,8 @@ use crate::{Error, password};
 #[derive(clap::Subcommand)]
 #[command(rename_all = "snake_case")]
 pub(super) enum Verb {
+    /// Adds a user for a device or a service, with its permissions, and prints how to connect
+    AddClient(AddClient),
     /// Adds a user, with no tags and no permissions
     AddUser {
         #[command(flatten)]
@@ -37,6 +42,16 @@ pub(super) enum Verb {
     },
     /// Lists users and their tags
     ListUsers,
+    /// Prints a hash of a password, for definitions. It needs no broker
+    HashPassword {
+        /// If left out, it is asked for, or read from standard input
+        password: Option<String>,
+        /// sha256, sha512, md5 or argon2id
+        #[arg(long = "hashing-algorithm", value_name = "NAME", default_value = "sha256")]
+        algorithm: String,
+    },
+    /// Lists how many logins have succeeded and failed, by protocol
+    ListNodeAuthAttemptStats,
 }
 
 #[derive(clap::Args)]
@@ -55,6 +70,7 @@ impl Login {
 impl Verb {
     pub(super) fn run(self, cx: &Context) -> Result<()> {
         match self {
+            Self::AddClient(client) => client.run(cx),
             Self::AddUser { login, pre_hashed_password } => add(cx, login, pre_hashed_password),
             Self::DeleteUser { username } => {
                 cx.announce(format_args!("Deleting user \"{username}\" ..."));
@@ -82,6 +98,14 @@ impl Verb {
                 cx.preface("Listing users ...");
                 cx.list(&tables::USERS.default_columns()?, "/api/users")
             }
+            Self::HashPassword { password, algorithm } => hash(cx, password, &algorithm),
+            Self::ListNodeAuthAttemptStats => {
+                let node = cx.broker.read::<BrokerSummary>("/api/overview")?.node;
+                cx.preface("Listing authentication");
+                cx.preface(format_args!(" attempts for node \"{node}\" ..."));
+                let path = path!("/api/auth/attempts/{}", &node);
+                cx.list(&tables::LOGIN_ATTEMPTS.default_columns()?, path)
+            }
         }
     }
 }
@@ -100,6 +124,18 @@ fn add(cx: &Context, login: Login, is_hashed: bool) -> Result<()> {
     cx.broker.put(user, &json!({ field: password, "tags": [] }))?;
     cx.announce("Done. The user can open no virtual host until set_permissions allows it.");
     Ok(())
+}
+
+fn hash(cx: &Context, password: Option<String>, algorithm: &str) -> Result<()> {
+    let unknown = || Exit::Usage.because(format!("There is no algorithm {algorithm}"));
+    let algorithm = HashAlgorithm::from_name(algorithm).ok_or_else(unknown)?;
+    let password = password.map_or_else(password::read, Ok)?;
+    let mut salt = [0; 16];
+    getrandom::fill(&mut salt).map_err(|error| anyhow!("cannot get random bytes: {error}"))?;
+    // rabbitmqctl repeats the password here.
+    cx.preface("Will hash password");
+    let hash = PasswordHash::new(algorithm, salt, password.as_bytes());
+    cx.result(&BASE64_STANDARD.encode(hash.as_bytes()))
 }
 
 /// The broker keeps the user's tags and limits.

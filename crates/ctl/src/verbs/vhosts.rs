@@ -6,8 +6,12 @@ use serde_json::json;
 use super::Context;
 use super::columns::Choice;
 use super::tables;
+use crate::Error;
 use crate::http::path;
 use crate::invocation::Exit;
+
+/// The status with which the deletion of a protected virtual host is refused.
+const PROTECTED: u16 = 412;
 
 #[derive(clap::Subcommand)]
 #[command(rename_all = "snake_case")]
@@ -20,6 +24,10 @@ pub(super) enum Verb {
     SetVhostTags { name: String, tags: Vec<String> },
     /// Deletes a virtual host, with everything in it
     DeleteVhost { name: String },
+    /// Keeps a virtual host from being deleted
+    EnableVhostDeletionProtection { name: String },
+    /// Allows that again
+    DisableVhostDeletionProtection { name: String },
     /// Lists virtual hosts
     ListVhosts(Choice),
 }
@@ -60,7 +68,28 @@ impl Verb {
             Self::DeleteVhost { name } => {
                 cx.announce(format_args!("Deleting vhost \"{name}\" ..."));
                 cx.find_vhost(&name, Exit::BadData)?;
-                cx.broker.delete(path!("/api/vhosts/{}", &name))?;
+                match cx.broker.delete(path!("/api/vhosts/{}", &name)) {
+                    Err(Error::Refused { status: PROTECTED, reason }) => {
+                        Err(Exit::BadData.because(reason))
+                    }
+                    outcome => Ok(outcome.map(drop)?),
+                }
+            }
+            Self::EnableVhostDeletionProtection { name } => {
+                cx.announce(format_args!(
+                    "Protecting virtual host \"{name}\" from removal by updating its metadata..."
+                ));
+                cx.find_vhost(&name, Exit::BadData)?;
+                cx.broker.post(path!("/api/vhosts/{}/deletion/protection", &name), &json!({}))?;
+                Ok(())
+            }
+            Self::DisableVhostDeletionProtection { name } => {
+                cx.announce(format_args!(
+                    "Removing deletion protection from virtual host \"{name}\" by updating its \
+                     metadata..."
+                ));
+                cx.find_vhost(&name, Exit::BadData)?;
+                cx.broker.delete(path!("/api/vhosts/{}/deletion/protection", &name))?;
                 Ok(())
             }
             Self::ListVhosts(choice) => {

@@ -31,6 +31,13 @@ impl Config {
         Self::from_lines(&lines, &folder, findings)
     }
 
+    /// The defaults, but for one key.
+    pub(crate) fn with_one(key: &str, value: &str) -> Result<Self> {
+        let [place, key, value] = ["the command", key, value].map(str::to_owned);
+        let line = Line { place, key, value, java_folder: None };
+        Ok(Self::from_lines(&[line], Path::new(""), Findings::default())?.0)
+    }
+
     pub(super) fn from_lines(
         lines: &[Line],
         folder: &Path,

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use ferrymq_api::{ExportedDefinitions, GlobalDefinitions};
+use ferrymq_api::{ExportedDefinitions, GlobalDefinitions, OriginalVhost};
 use ferrymq_broker::RABBITMQ_VERSION;
 use ferrymq_catalog::Catalog;
 use ferrymq_queue::PolicyKind;
@@ -10,14 +10,24 @@ use ferrymq_queue::PolicyKind;
 use crate::VERSION;
 use crate::answer::{Answer, Error, document};
 use crate::call::ApiCall;
+use crate::handlers::limits::Limited;
 use crate::handlers::{bindings, exchanges, parameters, permissions, policies, queues, vhosts};
 use crate::listing::Item;
 
 pub(crate) async fn export(call: &ApiCall) -> Answer<ExportedDefinitions> {
     call.on_blocking_pool(|call| {
         let mut definitions = of_vhosts(call)?;
-        if call.part_if_any("vhost").is_some() {
+        if let Some(name) = call.part_if_any("vhost") {
+            let vhost = call.broker().catalog.vhost(name).ok_or_else(Error::not_found)?;
             leave_out_vhost(&mut definitions);
+            definitions.rabbitmq_definition_format = "single_virtual_host";
+            definitions.explanation = format!("Definitions of virtual host '{name}'");
+            definitions.origin = Some(OriginalVhost {
+                metadata: vhosts::definition(call.broker(), &vhost).metadata,
+                limits: vhost.spec.describe_limits(),
+                original_vhost_name: vhost.name,
+                description: vhost.spec.description,
+            });
         } else {
             definitions.global = Some(global(call)?);
         }
@@ -41,18 +51,22 @@ fn of_vhosts(call: &ApiCall) -> Result<ExportedDefinitions, Error> {
         rabbitmq_version: RABBITMQ_VERSION,
         product_name: "FerryMQ",
         product_version: VERSION,
+        rabbitmq_definition_format: "cluster",
+        explanation: format!("Definitions of cluster '{}'", call.broker().catalog.cluster_name()),
         parameters: parameters::of_vhosts(call)?,
         policies: policies.iter().map(|it| it.describe(call)).collect(),
         queues: queues.iter().map(|(_, queue)| queues::definition(queue)).collect(),
         exchanges: exchanges.iter().map(|(vhost, it)| exchanges::definition(vhost, it)).collect(),
         bindings: bindings.iter().map(|(vhost, it)| bindings::definition(vhost, it)).collect(),
         global: None,
+        origin: None,
     })
 }
 
 fn global(call: &ApiCall) -> Result<GlobalDefinitions, Error> {
     let broker = call.broker();
     Ok(GlobalDefinitions {
+        original_cluster_name: broker.catalog.cluster_name(),
         users: broker.catalog.users().iter().map(|it| it.describe(call)).collect(),
         vhosts: broker.catalog.vhosts().iter().map(|it| vhosts::definition(broker, it)).collect(),
         permissions: permissions::permissions(call)?,

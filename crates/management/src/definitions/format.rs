@@ -72,16 +72,9 @@ pub(super) struct Granted<T> {
 
 #[derive(Deserialize, JsonSchema)]
 pub(super) struct Vhost {
-    pub(super) metadata: Option<VhostFields>,
+    pub(super) metadata: Option<Metadata>,
     #[serde(flatten)]
-    pub(super) rest: VhostFields,
-}
-
-#[derive(Default, Deserialize, JsonSchema)]
-pub(super) struct VhostFields {
-    pub(super) protected_from_deletion: Option<bool>,
-    #[serde(flatten)]
-    pub(super) kept: Metadata,
+    pub(super) rest: Metadata,
 }
 
 #[derive(Deserialize, JsonSchema)]

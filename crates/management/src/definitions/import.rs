@@ -206,14 +206,8 @@ impl<'a> Import<'a> {
             self.note("users", format!("user '{name}'"), stored.map(Outcome::of_storing)).await?;
         }
         for Named { name, it, .. } in all.vhosts.take().into_iter().flatten() {
-            let inner = it.metadata.unwrap_or_default();
-            let outer = it.rest;
-            if inner.protected_from_deletion.or(outer.protected_from_deletion) == Some(true) {
-                self.report.warnings.push(format!(
-                    "vhost '{name}': protected_from_deletion is left out, so it can be deleted"
-                ));
-            }
-            let stored = inner.kept.or(outer.kept).store(&self.admin, &name).await;
+            let stored =
+                it.metadata.unwrap_or_default().or(it.rest).store(&self.admin, &name).await;
             let outcome = stored.map(Outcome::of_storing);
             self.note("vhosts", format!("vhost '{name}'"), outcome).await?;
         }

@@ -1,38 +1,29 @@
-//! Connections of every protocol, their channels and their consumers.
+//! Connections of every protocol, and their consumers.
 //!
 //! A user without the tag `monitoring` sees only their own connections and channels.
 
 use std::cmp::Ordering;
-use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use ferrymq_access::Role;
 use ferrymq_api::{
-    self as api, BindingSource, ChannelDetails, ChannelInfo, ConnectionDetails, ConnectionIdentity,
-    ConnectionSummary, ConsumerChannel, ConsumerWithBindings, Listing, QueueName,
+    self as api, BindingSource, ConnectionDetails, ConnectionIdentity, ConnectionSummary,
+    ConsumerChannel, ConsumerWithBindings, Listing, QueueName,
 };
-use ferrymq_broker::{ChannelMode, ConnectionInfo};
+use ferrymq_broker::ConnectionInfo;
 use ferrymq_catalog::DestinationName;
 use ferrymq_queue::ByteCounts;
 use ferrymq_queue::ConsumerInfo;
 use serde_json::Value;
 
-use super::stats::rate;
+use super::stats::{self, rate};
 use crate::answer::{Answer, Error, done};
 use crate::call::{ApiCall, REASON_HEADER};
-use crate::json::{from_bytes, from_table};
-use crate::listing::{Item, Listed, list, list_each, narrowed};
+use crate::json::{date, from_bytes, from_table};
+use crate::listing::{Item, Listed, list_each, narrowed};
 
 /// How many of the bindings of a consumer's queue are shown.
 const MAX_BINDINGS: usize = 20;
-
-struct Channel {
-    connection: Arc<ConnectionInfo>,
-    number: u16,
-    mode: ChannelMode,
-    consumers: usize,
-    unacked: usize,
-}
 
 pub(super) fn visible(call: &ApiCall) -> Result<impl Iterator<Item = Arc<ConnectionInfo>>, Error> {
     Ok(call.broker().connections.iter().filter(is_visible(call)?))
@@ -50,12 +41,12 @@ fn is_visible(call: &ApiCall) -> Result<impl Fn(&Arc<ConnectionInfo>) -> bool, E
     })
 }
 
-fn named(call: &ApiCall, name: &str) -> Result<Arc<ConnectionInfo>, Error> {
+pub(super) fn named(call: &ApiCall, name: &str) -> Result<Arc<ConnectionInfo>, Error> {
     call.broker().connections.by_name(name).filter(is_visible(call)?).ok_or_else(Error::not_found)
 }
 
 /// The connection that the path names, or else all that it covers.
-fn addressed(call: &ApiCall) -> Result<Vec<Arc<ConnectionInfo>>, Error> {
+pub(super) fn addressed(call: &ApiCall) -> Result<Vec<Arc<ConnectionInfo>>, Error> {
     match call.part_if_any("name") {
         Some(name) => Ok(vec![named(call, name)?]),
         None => Ok(visible(call)?.collect()),
@@ -112,24 +103,6 @@ pub(crate) async fn close(call: &ApiCall) -> Answer {
     done()
 }
 
-pub(crate) async fn channels(call: &ApiCall) -> Answer<Listing<ChannelInfo>> {
-    list(call, |call| Ok(channels_of(call, addressed(call)?))).await
-}
-
-pub(crate) async fn channel(call: &ApiCall) -> Answer<ChannelDetails> {
-    call.on_blocking_pool(|call| {
-        let name = call.part("name");
-        let (connection_name, _) = name.rsplit_once(" (").ok_or_else(Error::not_found)?;
-        let channels = channels_of(call, vec![named(call, connection_name)?]);
-        let channel = channels.iter().find(|it| it.name() == name).ok_or_else(Error::not_found)?;
-        let consumers = consumers_of(call, &channel.connection).into_iter();
-        let consumers = consumers.filter(|it| it.is_active && it.spec.channel == channel.number);
-        let consumer_details = consumers.map(|it| it.describe(call)).collect();
-        narrowed(call, ChannelDetails { channel: channel.describe(call), consumer_details })
-    })
-    .await
-}
-
 pub(crate) async fn consumers(call: &ApiCall) -> Answer<Listing<api::ConsumerInfo>> {
     list_each(call, |call, found| {
         for vhost in call.vhosts()? {
@@ -141,7 +114,7 @@ pub(crate) async fn consumers(call: &ApiCall) -> Answer<Listing<api::ConsumerInf
     .await
 }
 
-fn consumers_of(call: &ApiCall, connection: &ConnectionInfo) -> Vec<ConsumerInfo> {
+pub(super) fn consumers_of(call: &ApiCall, connection: &ConnectionInfo) -> Vec<ConsumerInfo> {
     let consumers = call.broker().catalog.iter_consumers(&connection.vhost);
     let mut own: Vec<_> =
         consumers.filter(|it| it.connection == Some(connection.serial())).collect();
@@ -149,27 +122,7 @@ fn consumers_of(call: &ApiCall, connection: &ConnectionInfo) -> Vec<ConsumerInfo
     own
 }
 
-fn channels_of(call: &ApiCall, connections: Vec<Arc<ConnectionInfo>>) -> Vec<Channel> {
-    let mut channels = BTreeMap::new();
-    let mut vhosts = BTreeSet::new();
-    for connection in connections {
-        for (number, mode) in connection.channels() {
-            vhosts.insert(connection.vhost.clone());
-            let connection = connection.clone();
-            let place = (Some(connection.serial()), number);
-            channels.insert(place, Channel { connection, number, mode, consumers: 0, unacked: 0 });
-        }
-    }
-    for consumer in vhosts.iter().flat_map(|vhost| call.broker().catalog.iter_consumers(vhost)) {
-        if let Some(channel) = channels.get_mut(&(consumer.connection, consumer.spec.channel)) {
-            channel.consumers += usize::from(consumer.is_active);
-            channel.unacked += consumer.unacked;
-        }
-    }
-    channels.into_values().collect()
-}
-
-fn channel_name(connection: &ConnectionInfo, number: u16) -> String {
+pub(super) fn channel_name(connection: &ConnectionInfo, number: u16) -> String {
     format!("{} ({number})", connection.name())
 }
 
@@ -212,7 +165,9 @@ impl Item for Arc<ConnectionInfo> {
     fn describe(&self, call: &ApiCall) -> api::ConnectionInfo {
         let tls = self.tls();
         let certificate = tls.and_then(|it| it.certificate.as_ref());
-        let ByteCounts { received, sent } = self.bytes(call.broker().now());
+        let now = call.broker().now();
+        let ByteCounts { received, sent } = self.bytes(now);
+        let calls = self.inbox.bytes.calls();
         let mut client_properties = from_table(self.properties());
         if let Some(client_id) = self.client_id.as_deref() {
             client_properties.insert("client_id".to_owned(), client_id.into());
@@ -241,6 +196,8 @@ impl Item for Arc<ConnectionInfo> {
             ssl_cipher: tls.map(|it| it.cipher.clone()),
             peer_cert_subject: certificate.map(|it| it.subject.clone()),
             peer_cert_issuer: certificate.map(|it| it.issuer.clone()),
+            peer_cert_validity: certificate
+                .and_then(|it| Some(format!("{} - {}", date(it.not_before)?, date(it.not_after)?))),
             connected_at: self.connected.0,
             timeout: self.heartbeat,
             frame_max: self.frame_max,
@@ -253,35 +210,9 @@ impl Item for Arc<ConnectionInfo> {
             recv_oct_details: rate(received),
             send_oct: sent.value,
             send_oct_details: rate(sent),
-        }
-    }
-}
-
-impl Listed for Channel {
-    fn name(&self) -> String {
-        channel_name(&self.connection, self.number)
-    }
-}
-
-impl Item for Channel {
-    type Info = ChannelInfo;
-
-    fn describe(&self, call: &ApiCall) -> ChannelInfo {
-        let Self { connection, number, mode, consumers, unacked } = self;
-        ChannelInfo {
-            name: self.name(),
-            number: *number,
-            vhost: connection.vhost.clone(),
-            user: connection.user.clone(),
-            node: call.node_name().clone(),
-            state: "running",
-            connection_details: summary(connection),
-            confirm: mode.confirms,
-            transactional: mode.is_transactional,
-            prefetch_count: mode.prefetch,
-            global_prefetch_count: mode.shared_prefetch,
-            consumer_count: *consumers,
-            messages_unacknowledged: *unacked,
+            recv_cnt: calls.received,
+            send_cnt: calls.sent,
+            message_stats: stats::of_traffic(&self.stats(now)),
         }
     }
 }
@@ -320,6 +251,7 @@ impl Item for ConsumerInfo {
             active: !self.is_standby,
             activity_status: if self.is_standby { "waiting" } else { "up" },
             arguments: from_table(self.arguments.as_table()),
+            consumer_timeout: self.timeout.map(|it| it.as_millis() as u64),
             messages_unacknowledged: self.unacked,
         }
     }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use ferrymq_api::{Deposit, MovedMessage, PasswordCheck, PluginChange, PluginState};
+use ferrymq_api::{Deposit, MovedMessage, PasswordCheck, PluginChange, PluginState, SettingChange};
 use ferrymq_message::{Address, Draft};
 use ferrymq_openmq::Stop;
 
@@ -57,6 +57,16 @@ pub(crate) async fn set_plugins(call: &ApiCall) -> Answer {
     let PluginChange { names, enabled } = call.json().await?;
     call.state.node.clone().set_plugins(names, enabled).await.map_err(Error::bad_request)?;
     done()
+}
+
+pub(crate) async fn change_setting(call: &ApiCall) -> Answer {
+    let SettingChange { key, value } = call.json().await?;
+    // A new limit is measured against at once, which reads files.
+    call.on_blocking_pool(move |call| {
+        call.state.node.change_setting(&key, &value).map_err(Error::bad_request)?;
+        done()
+    })
+    .await
 }
 
 pub(crate) async fn authenticate(call: &ApiCall) -> Answer {

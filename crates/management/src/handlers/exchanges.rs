@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use ferrymq_api::{self as api, ExchangeDefinition, ExchangeStats, Listing};
 use ferrymq_catalog::{Catalog, ExchangeInfo, ExchangeKind, ExchangeSpec};
+use ferrymq_queue::Stat;
 use ferrymq_replication::remote_stats;
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -104,10 +105,10 @@ impl Item for (Arc<str>, ExchangeInfo) {
             definition: definition(vhost, exchange),
             policy: exchange.policy.as_ref().map(|policy| policy.name.clone()),
             message_stats: ExchangeStats {
-                publish_in: exchange.published.value,
-                publish_in_details: rate(exchange.published),
-                publish_out: exchange.routed.value,
-                publish_out_details: rate(exchange.routed),
+                publish_in: exchange.stats[Stat::Published].value,
+                publish_in_details: rate(exchange.stats[Stat::Published]),
+                publish_out: exchange.stats[Stat::Routed].value,
+                publish_out_details: rate(exchange.stats[Stat::Routed]),
             },
         }
     }

@@ -42,7 +42,7 @@ pub(crate) async fn explain(call: &ApiCall) -> Answer<RouteExplanation> {
     let queues: Vec<_> = queues.take(MAX_QUEUES).collect();
     let queues = remote_stats::queues(call.broker(), queues).await;
     let queues = queues.into_iter().map(|it| it.info).map(|queue| ReachedQueue {
-        consumers: queue.consumers,
+        consumers: queue.figures.consumers,
         messages_ready: queue.stats[Stat::Ready].value,
         name: queue.name,
     });

@@ -1,17 +1,20 @@
 //! Health checks. One that fails is answered with 503 and its reason.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
-use ferrymq_access::Role;
-use ferrymq_api::Health;
-use ferrymq_message::{Address, Draft, Properties};
-use ferrymq_queue::{ConsumerSpec, QueueSpec};
+use ferrymq_access::{NamePattern, Role};
+use ferrymq_api::{Health, HealthStatus};
+use ferrymq_message::{Address, Draft, Properties, Resource};
+use ferrymq_queue::{ConsumerSpec, QueueSpec, QueueType};
 use ferrymq_replication::Cluster;
 use hyper::StatusCode;
 
 use super::messages::fetch;
+use super::nodes;
 use crate::answer::{Answer, Error, Typed, document, respond_json};
 use crate::call::ApiCall;
+use crate::json::date;
 use crate::wait;
 
 const SYNC_TIMEOUT: Duration = Duration::from_secs(5);
@@ -45,14 +48,70 @@ pub(crate) async fn port_listener(call: &ApiCall) -> Answer<Health> {
     let port: u16 =
         call.part("port").parse().map_err(|_| Error::bad_request("that is not a port"))?;
     let is_open = call.state.node.listeners().iter().any(|it| it.address.port() == port);
-    verdict((!is_open).then(|| format!("nothing listens on port {port}")))
+    let failure = (!is_open).then(|| format!("nothing listens on port {port}"));
+    verdict_with(Health { port: Some(port), ..Health::default() }, failure)
 }
 
 pub(crate) async fn protocol_listener(call: &ApiCall) -> Answer<Health> {
     let listeners = call.state.node.listeners();
     let is_missing = |asked: &&str| listeners.iter().all(|it| it.protocol != protocol(asked));
     let asked = call.part("protocols").to_lowercase();
-    verdict(asked.split(',').find(is_missing).map(|asked| format!("nothing listens for {asked}")))
+    let failure = asked.split(',').find(is_missing).map(|it| format!("nothing listens for {it}"));
+    let protocols = listeners.iter().map(|it| it.protocol.to_owned()).collect();
+    verdict_with(Health { protocols: Some(protocols), ..Health::default() }, failure)
+}
+
+pub(crate) async fn connection_limit(call: &ApiCall) -> Answer<Health> {
+    let full = call.state.node.listeners().into_iter().find(|it| it.is_full);
+    verdict(full.map(|it| format!("{} has as many connections as it may", it.protocol)))
+}
+
+pub(crate) async fn certificate_expiration(call: &ApiCall) -> Answer<Health> {
+    let (within, unit) = (call.part("within"), call.part("unit"));
+    let count: u32 =
+        within.parse().map_err(|_| Error::bad_request("the time must be a whole number"))?;
+    let days = match unit {
+        "days" => 1,
+        "weeks" => 7,
+        "months" => 31,
+        "years" => 366,
+        _ => return Err(Error::bad_request("the unit must be days, weeks, months or years")),
+    };
+    let horizon = call.broker().now() + Duration::from_hours(24 * days) * count;
+    let certificates = call.on_blocking_pool(|call| Ok(call.state.node.certificates())).await?;
+    let expiring = certificates.into_iter().filter(|it| it.not_after < horizon).map(|it| {
+        let end = date(it.not_after).unwrap_or_default();
+        format!("the certificate of {} in {} ends at {end}", it.subject, it.file.display())
+    });
+    let expiring: BTreeSet<_> = expiring.collect();
+    verdict((!expiring.is_empty()).then(|| Vec::from_iter(expiring).join("; ")))
+}
+
+/// Each quorum queue, or each that the path's virtual host and pattern cover, must have a node.
+pub(crate) async fn queue_leaders(call: &ApiCall) -> Answer<Health> {
+    let pattern = call.part_if_any("pattern").map(NamePattern::new).transpose()?;
+    call.on_blocking_pool(move |call| {
+        let vhosts = call.vhosts()?;
+        let mut queues = vhosts.iter().flat_map(|vhost| call.broker().catalog.iter_queues(vhost));
+        let leaderless = queues.find(|queue| {
+            queue.spec.queue_type() == QueueType::Quorum
+                && !queue.is_here
+                && queue.node.is_none()
+                && pattern.as_ref().is_none_or(|it| it.matches(&queue.name))
+        });
+        verdict(
+            leaderless.map(|it| format!("no node runs {}", Resource::queue(&it.vhost, &it.name))),
+        )
+    })
+    .await
+}
+
+/// It is not found unless the path names this node.
+pub(crate) async fn of_node(call: &ApiCall) -> Answer<Health> {
+    if nodes::named(call)? != *call.node_name() {
+        return Err(Error::not_found());
+    }
+    everything(call).await
 }
 
 /// Sends a message through a queue of its own.
@@ -95,6 +154,13 @@ fn protocol(name: &str) -> &str {
 }
 
 fn verdict(failure: Option<String>) -> Answer<Health> {
-    let Some(reason) = failure else { return document(Health::Ok) };
-    Ok(Typed::new(respond_json(StatusCode::SERVICE_UNAVAILABLE, &Health::Failed { reason })))
+    verdict_with(Health::default(), failure)
+}
+
+fn verdict_with(health: Health, failure: Option<String>) -> Answer<Health> {
+    if failure.is_none() {
+        return document(health);
+    }
+    let failed = Health { status: HealthStatus::Failed, reason: failure, ..health };
+    Ok(Typed::new(respond_json(StatusCode::SERVICE_UNAVAILABLE, &failed)))
 }

@@ -12,6 +12,9 @@ use crate::call::ApiCall;
 use crate::json::lenient;
 use crate::listing::{Item, Listed, list};
 
+/// A limit that is set to be none. It is kept, since a tool that has set it expects to find it.
+const UNLIMITED: u32 = u32::MAX;
+
 #[derive(Deserialize, JsonSchema)]
 pub(crate) struct LimitValue {
     /// A negative one is no limit.
@@ -23,18 +26,20 @@ pub(crate) trait Limited: Clone {
     fn limits(&mut self) -> [(&'static str, &mut Option<u32>); 2];
 
     fn describe_limits(&self) -> Limits {
-        let set = |(name, limit): (&str, &mut Option<u32>)| Some((name.to_owned(), (*limit)?));
+        let number = |limit| if limit == UNLIMITED { -1 } else { i64::from(limit) };
+        let set =
+            |(name, limit): (&str, &mut Option<u32>)| Some((name.to_owned(), number((*limit)?)));
         self.clone().limits().into_iter().filter_map(set).collect()
     }
 
-    fn set_limit(&mut self, name: &str, value: i64) -> Result<(), Refusal> {
+    fn set_limit(&mut self, name: &str, value: Option<i64>) -> Result<(), Refusal> {
         let limits = self.limits();
         let names = limits.each_ref().map(|(name, _)| *name).join(" and ");
         let (_, limit) = limits.into_iter().find(|(it, _)| *it == name).ok_or_else(|| {
             RefusalKind::PreconditionFailed
                 .because(format_args!("the limits are {names}, not '{name}'"))
         })?;
-        *limit = value.try_into().ok();
+        *limit = value.map(|it| it.try_into().unwrap_or(UNLIMITED));
         Ok(())
     }
 
@@ -45,7 +50,7 @@ pub(crate) trait Limited: Clone {
                 || RefusalKind::PreconditionFailed.because("a limit must be a whole number");
             self.set_limit(
                 &String::from_utf8_lossy(name),
-                value.as_integer().ok_or_else(no_number)?,
+                Some(value.as_integer().ok_or_else(no_number)?),
             )
         })
     }
@@ -115,11 +120,11 @@ fn user_limits(call: &ApiCall) -> Result<Vec<UserLimits>, Error> {
 
 pub(crate) async fn set(call: &ApiCall) -> Answer {
     let LimitValue { value } = call.json().await?;
-    change(call, value).await
+    change(call, Some(value)).await
 }
 
 pub(crate) async fn clear(call: &ApiCall) -> Answer {
-    change(call, -1).await
+    change(call, None).await
 }
 
 pub(crate) async fn change_vhost(
@@ -131,7 +136,7 @@ pub(crate) async fn change_vhost(
     Ok(())
 }
 
-async fn change(call: &ApiCall, value: i64) -> Answer {
+async fn change(call: &ApiCall, value: Option<i64>) -> Answer {
     let admin = call.administer()?;
     let name = call.part("name");
     if let Some(user) = call.part_if_any("user") {

@@ -166,7 +166,7 @@ pub(crate) async fn get(call: &ApiCall) -> Answer<Vec<FetchedMessage>> {
     let outcome = match ackmode {
         AckMode::AckRequeueFalse => Outcome::Acknowledge,
         AckMode::RejectRequeueFalse => Outcome::Reject,
-        AckMode::AckRequeueTrue | AckMode::RejectRequeueTrue => Outcome::Requeue,
+        AckMode::AckRequeueTrue | AckMode::RejectRequeueTrue => Outcome::Return,
     };
     let fetched = held.settle_from(0, outcome);
     wait::finish(&mut held.gateway).await?;

@@ -1,7 +1,9 @@
 //! The handlers, by what they are about.
 
+pub(crate) mod auth;
 pub(crate) mod backup;
 pub(crate) mod bindings;
+pub(crate) mod channels;
 pub(crate) mod connections;
 pub(crate) mod control;
 pub(crate) mod exchanges;

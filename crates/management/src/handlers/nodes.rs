@@ -1,17 +1,26 @@
 //! The nodes and shards of a cluster. A single machine is one node, and has no shards.
 
 use std::collections::HashMap;
+use std::path::PathBuf;
 use std::sync::Arc;
 
-use ferrymq_api::{ClusterInfo, ClusterNode, Listing, NodeInfo, NodeStatus};
+use ferrymq_api::{
+    ClusterInfo, ClusterNode, Listing, MemoryBreakdown, MemoryTotals, NodeInfo, NodeMemory,
+    NodeStatus,
+};
+use ferrymq_broker::RABBITMQ_VERSION;
+use ferrymq_queue::ByQueueType;
 use ferrymq_replication::{Cluster, Rpc};
 
 use super::overview::exchange_types;
+use super::stats;
 use crate::answer::{Answer, Error, deleted, document};
 use crate::call::ApiCall;
 use crate::listing::{Item, Listed, list_of, narrowed};
 use crate::state::State;
 
+/// Memory is measured as the resident set.
+const MEMORY_STRATEGY: &str = "rss";
 const STATUS: Rpc<(), NodeStatus> = Rpc::new("node-status");
 
 pub(crate) fn register_rpcs(state: &Arc<State>) {
@@ -40,13 +49,77 @@ pub(crate) async fn all(call: &ApiCall) -> Answer<Listing<NodeInfo>> {
 }
 
 pub(crate) async fn one(call: &ApiCall) -> Answer<NodeInfo> {
-    let name = call.part("name");
-    if name == &**call.node_name() {
+    let name = named(call)?;
+    if name == *call.node_name() {
         let status = call.on_blocking_pool(|call| Ok(own_status(&call.state))).await?;
-        return narrowed(call, describe(name.into(), Some(status)));
+        return narrowed(call, describe(name, Some(status)));
     }
-    let node = describe_all(call).await?.into_iter().find(|it| *it.name == *name);
+    let node = describe_all(call).await?.into_iter().find(|it| it.name == name);
     narrowed(call, node.ok_or_else(Error::not_found)?)
+}
+
+pub(crate) async fn memory(call: &ApiCall) -> Answer<NodeMemory<MemoryTotals>> {
+    document(NodeMemory { memory: own_memory(call).await? })
+}
+
+pub(crate) async fn relative_memory(call: &ApiCall) -> Answer<NodeMemory<u64>> {
+    let memory = own_memory(call).await?;
+    let percent = |bytes: u64| (bytes * 100).div_ceil(memory.total.rss.max(1));
+    let memory = MemoryBreakdown {
+        queue_procs: percent(memory.queue_procs),
+        quorum_queue_procs: percent(memory.quorum_queue_procs),
+        stream_queue_procs: percent(memory.stream_queue_procs),
+        other_system: percent(memory.other_system),
+        strategy: memory.strategy,
+        total: percent(memory.total.rss),
+    };
+    document(NodeMemory { memory })
+}
+
+/// It is not found unless the path names this node.
+async fn own_memory(call: &ApiCall) -> Result<MemoryBreakdown<MemoryTotals>, Error> {
+    if named(call)? != *call.node_name() {
+        return Err(Error::not_found());
+    }
+    call.on_blocking_pool(|call| Ok(memory_breakdown(&call.state))).await
+}
+
+/// This looks at every queue.
+pub(crate) fn memory_breakdown(state: &State) -> MemoryBreakdown<MemoryTotals> {
+    let catalog = &state.broker.catalog;
+    let mut by_type = ByQueueType::<u64>::default();
+    for vhost in catalog.vhosts() {
+        for queue in catalog.iter_queues(&vhost.name) {
+            by_type[queue.spec.queue_type() as usize] += queue.figures.memory;
+        }
+    }
+    let [classic, quorum, streams] = by_type;
+    let rss = state.node.resources().memory;
+    MemoryBreakdown {
+        queue_procs: classic,
+        quorum_queue_procs: quorum,
+        stream_queue_procs: streams,
+        other_system: rss.saturating_sub(classic + quorum + streams),
+        strategy: MEMORY_STRATEGY,
+        total: MemoryTotals { rss, allocated: rss, erlang: rss },
+    }
+}
+
+/// The node in the path. Tools take RabbitMQ's usual name for granted, so `rabbit@HOST` is the node
+/// on that host, and this one if there are several.
+pub(super) fn named(call: &ApiCall) -> Result<Arc<str>, Error> {
+    let asked = call.part("name");
+    let own = call.node_name();
+    let first_label = |host: &str| host.split('.').next().unwrap_or(host).to_lowercase();
+    let host = asked.strip_prefix("rabbit@").map(first_label);
+    let is_meant = |name: &Arc<str>| {
+        let is_on_host = name.split_once('@').map(|(_, it)| first_label(it)) == host;
+        **name == *asked || (host.is_some() && is_on_host)
+    };
+    if is_meant(own) || asked == "rabbit@localhost" {
+        return Ok(own.clone());
+    }
+    known_nodes(call).into_iter().map(|(name, _)| name).find(is_meant).ok_or_else(Error::not_found)
 }
 
 pub(crate) async fn forget(call: &ApiCall) -> Answer {
@@ -56,7 +129,7 @@ pub(crate) async fn forget(call: &ApiCall) -> Answer {
 }
 
 /// Each node's name, and whether it runs.
-pub(super) fn known_nodes(call: &ApiCall) -> Vec<(Arc<str>, bool)> {
+pub(crate) fn known_nodes(call: &ApiCall) -> Vec<(Arc<str>, bool)> {
     match Cluster::of(call.broker()) {
         Some(cluster) => cluster.nodes().into_iter().map(|it| (it.name, it.is_running)).collect(),
         None => vec![(call.node_name().clone(), true)],
@@ -92,6 +165,8 @@ fn describe(name: Arc<str>, status: Option<NodeStatus>) -> NodeInfo {
 
 fn own_status(state: &State) -> NodeStatus {
     let resources = state.node.resources();
+    let tasks = state.runtime.metrics();
+    let text = |path: &PathBuf| path.to_string_lossy().into_owned();
     let plugins = state.node.plugins().into_iter().filter(|(_, is_enabled)| *is_enabled);
     NodeStatus {
         being_drained: false,
@@ -112,5 +187,15 @@ fn own_status(state: &State) -> NodeStatus {
         disk_free_alarm_cause: resources.disk_alarm.map(|it| it.cause),
         fd_used: resources.files,
         fd_total: resources.files_limit,
+        sockets_used: (state.broker.connections.count() + state.node.listeners().len()) as u64,
+        sockets_total: resources.files_limit,
+        proc_used: tasks.num_alive_tasks() as u64,
+        proc_total: resources.files_limit,
+        run_queue: tasks.global_queue_depth() as u64,
+        rabbitmq_version: RABBITMQ_VERSION.to_owned(),
+        mem_calculation_strategy: MEMORY_STRATEGY.to_owned(),
+        config_files: state.node.config_files().iter().map(text).collect(),
+        log_files: state.node.log_file().iter().map(text).collect(),
+        churn: stats::churn(&state.broker),
     }
 }

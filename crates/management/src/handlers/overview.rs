@@ -10,7 +10,7 @@ use ferrymq_queue::Stats;
 
 use super::{connections, stats};
 use crate::VERSION;
-use crate::answer::{Answer, Error};
+use crate::answer::{Answer, Error, document};
 use crate::call::ApiCall;
 use crate::listing::narrowed;
 
@@ -29,6 +29,10 @@ pub(crate) const SUMMED: &[&str] = &[
 
 pub(crate) async fn overview(call: &ApiCall) -> Answer<Overview> {
     call.on_blocking_pool(|call| narrowed(call, describe(call)?)).await
+}
+
+pub(crate) async fn version(_: &ApiCall) -> Answer<&'static str> {
+    document(RABBITMQ_VERSION)
 }
 
 fn describe(call: &ApiCall) -> Result<Overview, Error> {
@@ -75,8 +79,11 @@ fn describe(call: &ApiCall) -> Result<Overview, Error> {
 }
 
 fn monitoring_totals(broker: &Broker) -> MonitoringTotals {
-    let by_protocol =
-        broker.connections.traffic().into_iter().map(|(name, it)| (name, stats::of_traffic(&it)));
+    let by_protocol = broker
+        .connections
+        .traffic()
+        .into_iter()
+        .map(|it| (it.label, stats::of_traffic(&it.total())));
     MonitoringTotals {
         messages_delayed: broker.delayed.count(),
         message_stats_by_protocol: by_protocol.collect(),
@@ -86,13 +93,20 @@ fn monitoring_totals(broker: &Broker) -> MonitoringTotals {
 
 pub(super) fn exchange_types() -> Vec<ExchangeType> {
     let kinds = ExchangeKind::ALL.iter();
-    kinds.map(|kind| ExchangeType { name: kind.name().to_owned(), enabled: true }).collect()
+    kinds
+        .map(|kind| ExchangeType {
+            name: kind.name().to_owned(),
+            description: kind.description().to_owned(),
+            enabled: true,
+        })
+        .collect()
 }
 
 fn listeners(call: &ApiCall) -> Vec<ListenerInfo> {
     let listeners = call.state.node.listeners().into_iter().map(|it| ListenerInfo {
         node: call.node_name().clone(),
         protocol: it.protocol.to_owned(),
+        service: it.service.to_owned(),
         ip_address: it.address.ip(),
         port: it.address.port(),
         tls: it.is_tls,

@@ -3,15 +3,17 @@
 
 use ferrymq_api::{GlobalParameter, Listing, Name, VhostParameter, VhostParameterValue};
 use ferrymq_broker::{Administration, Broker};
+use ferrymq_message::Table;
 use ferrymq_queue::PolicyKind;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{limits, policies};
+use super::limits::{self, Limited, change_vhost};
+use super::policies::{self, OPERATOR, Rule};
 use crate::answer::{Answer, Error, deleted, document, done, found, stored};
 use crate::call::ApiCall;
-use crate::json::{ValueBuf, from_value};
+use crate::json::{Fields, ValueBuf, from_value};
 use crate::listing::{Item, Listed, list};
 
 pub(crate) const VHOST_LIMITS: &str = "vhost-limits";
@@ -82,22 +84,54 @@ pub(crate) async fn set_cluster_name(call: &ApiCall) -> Answer {
 }
 
 pub(crate) async fn all(call: &ApiCall) -> Answer<Listing<VhostParameter>> {
-    list(call, |call| {
-        let mut parameters = of_vhosts(call)?;
-        if let Some(component) = call.part_if_any("component") {
-            parameters.retain(|it| it.component == component);
-        }
-        Ok(parameters)
-    })
-    .await
+    list(call, addressed).await
 }
 
-pub(crate) async fn unsupported(call: &ApiCall) -> Answer {
-    Err(Error::bad_request(format_args!(
-        "FerryMQ has no parameters of the component '{}': it has no shovels and no federation, and \
-         limits and operator policies have routes of their own",
-        call.part("component")
-    )))
+pub(crate) async fn one(call: &ApiCall) -> Answer<VhostParameter> {
+    found(addressed(call)?.pop())
+}
+
+pub(crate) async fn put(call: &ApiCall) -> Answer {
+    let admin = call.administer()?;
+    let Parameter { value } = call.json().await?;
+    let was_there = !addressed(call)?.is_empty();
+    match call.part("component") {
+        VHOST_LIMITS => {
+            let Fields(limits) = Fields::deserialize(value).map_err(Error::bad_request)?;
+            change_vhost(&admin, call.vhost()?, |it| it.replace_limits(limits.as_table())).await?;
+        }
+        OPERATOR_POLICY => {
+            let rule = Rule::deserialize(value).map_err(Error::bad_request)?;
+            let policy = rule.to_policy(PolicyKind::Operator, call.part("name"))?;
+            call.elevated_gateway()?.topology(|topology| topology.set_policy(policy)).await?;
+        }
+        other => {
+            return Err(Error::bad_request(format_args!(
+                "FerryMQ has no parameters of the component '{other}', but only of {VHOST_LIMITS} \
+                 and {OPERATOR_POLICY}: it has no shovels and no federation"
+            )));
+        }
+    }
+    stored(was_there)
+}
+
+pub(crate) async fn delete(call: &ApiCall) -> Answer {
+    let admin = call.administer()?;
+    match addressed(call)?.pop().ok_or_else(Error::not_found)?.value {
+        VhostParameterValue::Limits(_) => {
+            change_vhost(&admin, call.vhost()?, |it| it.replace_limits(Table::default())).await?;
+            done()
+        }
+        VhostParameterValue::OperatorPolicy(_) => policies::delete::<OPERATOR>(call).await,
+    }
+}
+
+/// The parameters that the path covers.
+fn addressed(call: &ApiCall) -> Result<Vec<VhostParameter>, Error> {
+    let fits = |part, value: &str| call.part_if_any(part).is_none_or(|it| it == value);
+    let mut parameters = of_vhosts(call)?;
+    parameters.retain(|it| fits("component", it.component) && fits("name", &it.name));
+    Ok(parameters)
 }
 
 pub(crate) fn globals(broker: &Broker) -> Vec<GlobalParameter> {

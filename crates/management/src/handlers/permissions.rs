@@ -110,7 +110,8 @@ pub(crate) async fn all_topic(call: &ApiCall) -> Answer<Listing<TopicPermissionI
 }
 
 pub(crate) async fn topic_of_pair(call: &ApiCall) -> Answer<Vec<TopicPermissionInfo>> {
-    let entries = call.on_blocking_pool(topic_permissions).await?;
+    let mut entries = call.on_blocking_pool(topic_permissions).await?;
+    entries.retain(|it| call.part_if_any("exchange").is_none_or(|name| *it.exchange == *name));
     found(Some(entries).filter(|entries| !entries.is_empty()))
 }
 

@@ -4,11 +4,11 @@ use std::cmp::Ordering;
 use std::sync::Arc;
 
 use ferrymq_api::{
-    self as api, Listing, Object, QueueDefinition, QueueDetails, QueuePlacement, QueueSettings,
-    QueueState, QueueSummary,
+    self as api, Listing, Object, QueueDefinition, QueueDetails, QueuePlacement, QueueReplicas,
+    QueueSettings, QueueSizes, QueueState, QueueSummary, QuorumQueueFigures,
 };
 use ferrymq_broker::{Broker, Topology};
-use ferrymq_message::Value as Field;
+use ferrymq_message::{Timestamp, Value as Field};
 use ferrymq_queue::{DeleteConditions, QueueHandle, QueueInfo, QueueSpec, QueueType, Stat};
 use ferrymq_replication::Cluster;
 use ferrymq_replication::remote_stats::{self, QueueStatus, RemoteQueueStats};
@@ -16,10 +16,11 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
 
+use super::nodes::known_nodes;
 use super::{connections, stats};
 use crate::answer::{Answer, Error, deleted, done, stored};
 use crate::call::ApiCall;
-use crate::json::{Fields, from_table, lenient};
+use crate::json::{Fields, date, from_bytes, from_table, from_value, lenient};
 use crate::listing::{Handle, Item, Listed, list_with_stats, narrowed};
 use crate::names::checked_name;
 
@@ -181,9 +182,9 @@ impl Listed for QueueStatus {
         Some(match column {
             "vhost" => (*queue.vhost).into(),
             "node" => (**node_of(queue, call)?).into(),
-            "consumers" => queue.consumers.into(),
-            "messages" => (stats[Stat::Ready].value + stats[Stat::Unacked].value).into(),
-            "memory" => queue.memory.into(),
+            "consumers" => queue.figures.consumers.into(),
+            "messages" => stats.depth().value.into(),
+            "memory" => queue.figures.memory.into(),
             "messages_ready" => stats[Stat::Ready].value.into(),
             "messages_unacknowledged" => stats[Stat::Unacked].value.into(),
             "message_stats.publish_details.rate" => stats[Stat::Published].rate.into(),
@@ -200,12 +201,12 @@ impl Item for QueueStatus {
         let Self { info: queue, is_up } = self;
         let policy = queue.policies.ordinary.as_ref().map(|it| it.name.clone());
         let operator_policy = queue.policies.operator.as_ref().map(|it| it.name.clone());
-        let can_take_more = queue.consumers_with_capacity > 0
-            || (queue.consumers > 0 && queue.stats[Stat::Ready].value == 0);
-        let capacity = if can_take_more { 1.0 } else { 0.0 };
+        let figures = &queue.figures;
+        let capacity = if queue.has_consumer_capacity() { 1.0 } else { 0.0 };
         let is_clustered = Cluster::of(call.broker()).is_some();
         let queue_type = queue.spec.queue_type();
-        let ready_bytes = queue.is_measured.then_some(queue.ready_bytes);
+        let is_measured = !figures.is_unmeasured;
+        let node = node_of(queue, call).cloned();
         api::QueueInfo {
             summary: QueueSummary {
                 settings: QueueSettings {
@@ -215,20 +216,43 @@ impl Item for QueueStatus {
                 depths: stats::depths(&queue.stats),
                 kind: queue_type.name().to_owned(),
                 state: if *is_up { QueueState::Running } else { QueueState::Down },
-                message_bytes_ready: ready_bytes,
+                message_bytes_ready: is_measured.then_some(figures.ready_bytes),
             },
             exclusive: queue.spec.exclusive,
-            node: node_of(queue, call).cloned(),
+            node: node.clone(),
             placement: is_clustered.then_some(QueuePlacement { shard: queue.shard }),
             policy,
             operator_policy,
-            consumers: queue.consumers,
+            consumers: figures.consumers,
             consumer_capacity: capacity,
             consumer_utilisation: capacity,
-            memory: queue.memory,
-            message_bytes: ready_bytes.map(|ready| ready + queue.unacked_bytes),
-            message_bytes_unacknowledged: queue.unacked_bytes,
-            messages_dlx: (queue_type == QueueType::Quorum).then_some(queue.waiting_dead_letters),
+            memory: figures.memory,
+            exclusive_consumer_tag: figures.exclusive_consumer_tag.as_deref().map(from_bytes),
+            single_active_consumer_tag: figures
+                .single_active_consumer_tag
+                .as_deref()
+                .map(from_bytes),
+            head_message_timestamp: figures.head_timestamp,
+            idle_since: figures.idle_since.map(Timestamp).and_then(date),
+            messages_persistent: queue.persistent().messages,
+            messages_ram: queue.in_memory().messages,
+            messages_ready_ram: figures.ready_in_memory.messages,
+            messages_unacknowledged_ram: queue.stats[Stat::Unacked].value,
+            messages_paged_out: queue.paged_out().messages,
+            message_bytes_unacknowledged: figures.unacked_bytes,
+            message_bytes_ram: queue.in_memory().bytes,
+            sizes: is_measured.then(|| QueueSizes {
+                message_bytes: queue.volume().bytes,
+                message_bytes_persistent: queue.persistent().bytes,
+                message_bytes_paged_out: queue.paged_out().bytes,
+            }),
+            replicas: (queue_type != QueueType::Classic).then(|| replicas(call, node)),
+            quorum: (queue_type == QueueType::Quorum).then(|| QuorumQueueFigures {
+                delivery_limit: queue.delivery_limit,
+                messages_delayed: queue.stats[Stat::Delayed].value,
+                messages_dlx: figures.waiting_dead_letters.messages,
+                message_bytes_dlx: figures.waiting_dead_letters.bytes,
+            }),
             message_stats: stats::of_queue(&queue.stats),
         }
     }
@@ -239,19 +263,17 @@ fn node_of<'a>(queue: &'a QueueInfo, call: &'a ApiCall) -> Option<&'a Arc<str>> 
     if queue.is_here { Some(call.node_name()) } else { queue.node.as_ref() }
 }
 
-/// The policy's keys, with the operator policy's limits where those are lower.
+/// Any node can take a replicated queue over.
+fn replicas(call: &ApiCall, leader: Option<Arc<str>>) -> QueueReplicas {
+    let nodes = known_nodes(call);
+    let running = nodes.iter().filter(|(_, is_running)| *is_running);
+    let online = running.map(|(name, _)| name.clone()).collect();
+    QueueReplicas { leader, members: nodes.into_iter().map(|(name, _)| name).collect(), online }
+}
+
 fn effective_definition(queue: &QueueInfo) -> Object {
-    let mut effective = Object::new();
-    for policy in queue.policies.ordinary.iter().chain(&queue.policies.operator) {
-        for (key, value) in from_table(policy.definition.as_table()) {
-            // A negative number is no limit.
-            let known = effective.get(&key).and_then(Value::as_u64);
-            if known.is_none_or(|known| value.as_u64().is_some_and(|new| new < known)) {
-                effective.insert(key, value);
-            }
-        }
-    }
-    effective
+    let definition = queue.policies.definition().into_iter();
+    definition.map(|(key, value)| (from_bytes(key), from_value(value))).collect()
 }
 
 #[cfg(test)]

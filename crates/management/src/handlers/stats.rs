@@ -16,7 +16,7 @@ pub(super) fn sum<'a>(queues: impl IntoIterator<Item = &'a QueueInfo>) -> Stats 
 }
 
 pub(super) fn depths(stats: &Stats) -> Depths {
-    let all = stats[Ready] + stats[Unacked];
+    let all = stats.depth();
     Depths {
         messages: all.value,
         messages_details: rate(all),

@@ -4,13 +4,16 @@ use ferrymq_access::Permissions;
 use ferrymq_api::{self as api, Listing, VhostDefinition, VhostMetadata};
 use ferrymq_broker::{Administration, Broker};
 use ferrymq_catalog::{Catalog, VhostInfo};
+use ferrymq_message::{Refusal, RefusalKind};
 use ferrymq_queue::QueueType;
 use ferrymq_replication::remote_stats;
+use hyper::StatusCode;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use super::limits::change_vhost;
 use super::{nodes, stats};
-use crate::answer::{Answer, Error, deleted, stored};
+use crate::answer::{Answer, Error, deleted, done, stored};
 use crate::call::ApiCall;
 use crate::json::Tags;
 use crate::listing::{Item, Listed, list_of, narrowed};
@@ -22,6 +25,7 @@ pub(crate) struct Metadata {
     tags: Option<Tags>,
     #[serde(alias = "defaultqueuetype")]
     default_queue_type: Option<String>,
+    protected_from_deletion: Option<bool>,
 }
 
 impl Metadata {
@@ -32,6 +36,7 @@ impl Metadata {
             description: self.description.or(other.description),
             tags: self.tags.or(other.tags),
             default_queue_type: types.find(|name| name != "undefined"),
+            protected_from_deletion: self.protected_from_deletion.or(other.protected_from_deletion),
         }
     }
 
@@ -40,12 +45,13 @@ impl Metadata {
         let kind = self.default_queue_type.as_deref().map(|name| match name {
             "" | "undefined" => Ok(None),
             // RabbitMQ also takes, and then exports, the name of the type's Erlang module.
-            "rabbit_classic_queue" => Ok(Some(QueueType::Classic)),
-            "rabbit_quorum_queue" => Ok(Some(QueueType::Quorum)),
-            "rabbit_stream_queue" => Ok(Some(QueueType::Stream)),
-            _ => QueueType::from_name(name).map(Some).ok_or_else(|| {
-                Error::bad_request("default_queue_type must be classic, quorum or stream")
-            }),
+            _ => QueueType::ALL
+                .into_iter()
+                .find(|it| [it.name(), it.erlang_module()].contains(&name))
+                .map(Some)
+                .ok_or_else(|| {
+                    Error::bad_request("default_queue_type must be classic, quorum or stream")
+                }),
         });
         let kind = kind.transpose()?;
         Ok(admin
@@ -54,6 +60,8 @@ impl Metadata {
                 spec.description = self.description.unwrap_or(spec.description);
                 spec.tags = self.tags.map_or(spec.tags, Tags::into_list);
                 spec.default_queue_type = kind.unwrap_or(spec.default_queue_type);
+                spec.is_protected_from_deletion =
+                    self.protected_from_deletion.unwrap_or(spec.is_protected_from_deletion);
                 Ok(spec)
             })
             .await?)
@@ -92,7 +100,21 @@ pub(crate) async fn put(call: &ApiCall) -> Answer {
 }
 
 pub(crate) async fn delete(call: &ApiCall) -> Answer {
-    deleted(call.administer()?.delete_vhost(call.part("vhost")).await?)
+    match call.administer()?.delete_vhost(call.part("vhost")).await {
+        Err(Refusal { kind: RefusalKind::PreconditionFailed, detail, .. }) => {
+            Err(Error::new(StatusCode::PRECONDITION_FAILED, "precondition_failed", detail))
+        }
+        outcome => deleted(outcome?),
+    }
+}
+
+pub(crate) async fn protect<const IS_PROTECTED: bool>(call: &ApiCall) -> Answer {
+    change_vhost(&call.administer()?, call.vhost()?, |spec| {
+        spec.is_protected_from_deletion = IS_PROTECTED;
+        Ok(())
+    })
+    .await?;
+    done()
 }
 
 pub(crate) fn definition(broker: &Broker, vhost: &VhostInfo) -> VhostDefinition {
@@ -102,6 +124,7 @@ pub(crate) fn definition(broker: &Broker, vhost: &VhostInfo) -> VhostDefinition 
         description: spec.description.clone(),
         tags: spec.tags.clone(),
         default_queue_type: queue_type.name(),
+        protected_from_deletion: spec.is_protected_from_deletion,
     };
     VhostDefinition { name: name.clone(), inline_metadata: metadata.clone(), metadata }
 }

@@ -7,13 +7,14 @@ use ferrymq_broker::Broker;
 use ferrymq_login::Peer;
 
 use crate::answer::Error;
+use crate::call::PROTOCOL;
 
 pub(super) async fn check_credentials(
     broker: &Arc<Broker>,
     credentials: Credentials<'_>,
     peer: &Peer,
 ) -> Result<Principal, Error> {
-    broker.logins.login(credentials, peer).await.map_err(|error| {
+    broker.logins.login(credentials, peer, PROTOCOL).await.map_err(|error| {
         tracing::warn!(peer = %peer.address, cause = ?error.to_string(), "refused an HTTP request");
         Error::unauthorized(error)
     })

@@ -9,9 +9,9 @@ use crate::answer::{Answer, document};
 use crate::call::ApiCall;
 use crate::handlers::policies::{OPERATOR, ORDINARY};
 use crate::handlers::{
-    backup, bindings, connections, control, exchanges, explain, feature_flags, health, limits,
-    messages, mqtt, nodes, open_mq, overview, parameters, permissions, policies, queues, tail,
-    users, vhosts,
+    auth, backup, bindings, channels, connections, control, exchanges, explain, feature_flags,
+    health, limits, messages, mqtt, nodes, open_mq, overview, parameters, permissions, policies,
+    queues, tail, users, vhosts,
 };
 use crate::{definitions, openapi};
 
@@ -22,6 +22,18 @@ pub(crate) static ROUTES: &[Route] = &[
         .needs(Monitoring),
     get("/api/nodes/{name}", &nodes::one, "One node").needs(Monitoring),
     delete("/api/nodes/{name}", &nodes::forget, "Forget a stopped node").needs(Administrator),
+    get("/api/nodes/{name}/memory", &nodes::memory, "What takes its memory")
+        .needs(Monitoring)
+        .at_holder(),
+    get("/api/nodes/{name}/memory/relative", &nodes::relative_memory, "The same, in percent")
+        .needs(Monitoring)
+        .at_holder(),
+    get("/api/version", &overview::version, "The release of RabbitMQ that FerryMQ stands in for"),
+    get("/api/auth/attempts/{name}", &auth::attempts, "A node's logins, by protocol")
+        .needs(Monitoring)
+        .at_holder(),
+    get("/api/auth/hash_password/{password}", &auth::hash_password, "A hash for password_hash")
+        .needs(Administrator),
     get("/api/cluster", &nodes::cluster, "The nodes, the owner of each shard, and the quorum"),
     get("/api/cluster-name", &parameters::cluster_name, "The cluster's name"),
     put("/api/cluster-name", &parameters::set_cluster_name, "Name the cluster")
@@ -61,6 +73,54 @@ pub(crate) static ROUTES: &[Route] = &[
         &health::protocol_listener,
         "Whether each of these protocols has a listener",
     ),
+    get(
+        "/api/health/checks/metadata-store/initialized",
+        &health::in_service,
+        "The same as is-in-service",
+    ),
+    get(
+        "/api/health/checks/metadata-store/initialized/with-data",
+        &health::in_service,
+        "The same as is-in-service",
+    ),
+    get(
+        "/api/health/checks/reached-target-cluster-size",
+        &health::in_service,
+        "The same as is-in-service",
+    ),
+    get(
+        "/api/health/checks/below-node-connection-limit",
+        &health::connection_limit,
+        "Whether every service would take another connection",
+    ),
+    get(
+        "/api/health/checks/certificate-expiration/{within}/{unit}",
+        &health::certificate_expiration,
+        "Whether every certificate lasts so many days, weeks, months or years",
+    )
+    .needs(Monitoring),
+    get(
+        "/api/health/checks/quorum-queues-without-elected-leaders/all-vhosts",
+        &health::queue_leaders,
+        "Whether a node runs each quorum queue",
+    ),
+    get(
+        "/api/health/checks/quorum-queues-without-elected-leaders/all-vhosts/pattern/{pattern}",
+        &health::queue_leaders,
+        "The same, for those whose name matches",
+    ),
+    get(
+        "/api/health/checks/quorum-queues-without-elected-leaders/vhost/{vhost}",
+        &health::queue_leaders,
+        "The same, in a virtual host",
+    ),
+    get(
+        "/api/health/checks/quorum-queues-without-elected-leaders/vhost/{vhost}/pattern/{pattern}",
+        &health::queue_leaders,
+        "The same, with both",
+    ),
+    get("/api/healthchecks/node/{name}", &health::of_node, "The same as the next, of one node")
+        .at_holder(),
     get("/api/healthchecks/node", &health::everything, "Both alarms and is-in-service"),
     get("/api/aliveness-test/{vhost}", &health::aliveness, "Send a message through a queue"),
     list("/api/connections", &connections::all, "The connections of every protocol").joined(),
@@ -69,17 +129,15 @@ pub(crate) static ROUTES: &[Route] = &[
     delete("/api/connections/{name}", &connections::close, "Close it, for the reason in X-Reason")
         .asks(&["node"])
         .at_holder(),
-    list("/api/connections/{name}/channels", &connections::channels, "Its channels").at_holder(),
+    list("/api/connections/{name}/channels", &channels::all, "Its channels").at_holder(),
     list("/api/connections/username/{user}", &connections::all, "A user's connections").joined(),
     delete("/api/connections/username/{user}", &connections::close, "Close them")
         .unanimous(StatusCode::NO_CONTENT),
     list("/api/vhosts/{vhost}/connections", &connections::all, "A virtual host's connections")
         .joined(),
-    list("/api/vhosts/{vhost}/channels", &connections::channels, "A virtual host's channels")
-        .joined(),
-    list("/api/channels", &connections::channels, "The AMQP channels").joined(),
-    get("/api/channels/{name}", &connections::channel, "One channel, with its consumers")
-        .at_holder(),
+    list("/api/vhosts/{vhost}/channels", &channels::all, "A virtual host's channels").joined(),
+    list("/api/channels", &channels::all, "The AMQP channels").joined(),
+    get("/api/channels/{name}", &channels::one, "One channel, with its consumers").at_holder(),
     list("/api/consumers", &connections::consumers, "The consumers of every protocol").joined(),
     list("/api/consumers/{vhost}", &connections::consumers, "A virtual host's consumers").joined(),
     list("/api/exchanges", &exchanges::all, "The exchanges"),
@@ -166,6 +224,18 @@ pub(crate) static ROUTES: &[Route] = &[
         .takes::<vhosts::Metadata>(),
     delete("/api/vhosts/{vhost}", &vhosts::delete, "Delete it, with all that is in it")
         .needs(Administrator),
+    post(
+        "/api/vhosts/{vhost}/deletion/protection",
+        &vhosts::protect::<true>,
+        "Refuse to delete it",
+    )
+    .needs(Administrator),
+    delete(
+        "/api/vhosts/{vhost}/deletion/protection",
+        &vhosts::protect::<false>,
+        "Allow that again",
+    )
+    .needs(Administrator),
     list("/api/vhosts/{vhost}/permissions", &permissions::all, "Its permissions")
         .needs(Administrator),
     list("/api/vhosts/{vhost}/topic-permissions", &permissions::all_topic, "Its topic permissions")
@@ -218,6 +288,12 @@ pub(crate) static ROUTES: &[Route] = &[
     .takes::<permissions::TopicRights>(),
     delete("/api/topic-permissions/{vhost}/{user}", &permissions::delete_topic, "Lift them all")
         .needs(Administrator),
+    get(
+        "/api/topic-permissions/{vhost}/{user}/{exchange}",
+        &permissions::topic_of_pair,
+        "Those for an exchange",
+    )
+    .needs(Administrator),
     delete(
         "/api/topic-permissions/{vhost}/{user}/{exchange}",
         &permissions::delete_topic,
@@ -271,12 +347,15 @@ pub(crate) static ROUTES: &[Route] = &[
         .needs(Policymaker),
     list("/api/parameters/{component}/{vhost}", &parameters::all, "Those in one virtual host")
         .needs(Policymaker),
-    put(
-        "/api/parameters/{component}/{vhost}/{name}",
-        &parameters::unsupported,
-        "Refused, with the reason",
-    )
-    .needs(Policymaker),
+    get("/api/parameters/{component}/{vhost}/{name}", &parameters::one, "One parameter")
+        .needs(Policymaker),
+    put("/api/parameters/{component}/{vhost}/{name}", &parameters::put, "Set it")
+        .needs(Administrator)
+        .takes::<parameters::Parameter>(),
+    delete("/api/parameters/{component}/{vhost}/{name}", &parameters::delete, "Delete it")
+        .needs(Administrator),
+    get("/api/all-configuration", &definitions::export, "The same as the next")
+        .needs(Administrator),
     get("/api/definitions", &definitions::export, "Export everything but messages")
         .needs(Administrator),
     post("/api/definitions", &definitions::import, "Import it, also as a form's field named file")
@@ -310,6 +389,8 @@ pub(crate) static ROUTES: &[Route] = &[
     post("/control/durables/destroy", &open_mq::destroy_durable, "Delete one").for_operator(),
     get("/control/plugins", &control::plugins, "The plugins").for_operator(),
     post("/control/plugins", &control::set_plugins, "Enable or disable some").for_operator(),
+    post("/control/settings", &control::change_setting, "Change a limit or the log's level")
+        .for_operator(),
     post("/control/authenticate", &control::authenticate, "Check a password").for_operator(),
     post("/control/definitions", &definitions::migrate, "Take in another broker's definitions")
         .for_operator(),

@@ -2,11 +2,15 @@
 
 use std::fmt::Write;
 use std::net::IpAddr;
+use std::path::{Path, PathBuf};
 
 use ferrymq_access::{AlternativeName, Certificate};
+use ferrymq_message::Timestamp;
 use rustls::pki_types::CertificateDer;
 use x509_parser::asn1_rs::{BmpString, Tag, ToDer};
-use x509_parser::prelude::{AttributeTypeAndValue, GeneralName, X509Certificate, X509Name};
+use x509_parser::prelude::{
+    ASN1Time, AttributeTypeAndValue, GeneralName, X509Certificate, X509Name,
+};
 
 use super::credentials::Certificates;
 
@@ -49,6 +53,8 @@ pub(super) fn describe(
     Ok(Some(Certificate {
         subject: distinguished_name(own.subject()),
         issuer: distinguished_name(own.issuer()),
+        not_before: timestamp(own.validity().not_before),
+        not_after: timestamp(own.validity().not_after),
         common_name: (!common_names.is_empty()).then(|| common_names.join(",")),
         alternative_names: alternatives.filter_map(alternative_name).collect(),
     }))
@@ -68,6 +74,26 @@ pub(super) fn complete(chain: &Certificates, authorities: &Certificates) -> Cert
         chain.push(issuer.clone());
     }
     chain
+}
+
+/// A certificate that a listener shows or trusts.
+#[derive(Debug, Clone)]
+pub struct LoadedCertificate {
+    pub file: PathBuf,
+    pub subject: String,
+    pub not_after: Timestamp,
+}
+
+pub(super) fn loaded(file: &Path, all: &Certificates) -> impl Iterator<Item = LoadedCertificate> {
+    all.iter().filter_map(parse).map(move |it| LoadedCertificate {
+        file: file.to_owned(),
+        subject: distinguished_name(it.subject()),
+        not_after: timestamp(it.validity().not_after),
+    })
+}
+
+fn timestamp(time: ASN1Time) -> Timestamp {
+    Timestamp(u64::try_from(time.timestamp()).unwrap_or(0) * 1000)
 }
 
 pub(super) fn public_key<'a>(der: &'a CertificateDer) -> Option<&'a [u8]> {

@@ -9,6 +9,7 @@ use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use rustls::{ServerConfig, SupportedCipherSuite, version};
 
 use super::authorities::Authorities;
+use super::certificate::LoadedCertificate;
 use super::credentials::Credentials;
 use super::files::Contents;
 use super::{ClientCertificates, TlsFiles, TlsSettings, TlsVersion, certificate};
@@ -18,6 +19,7 @@ pub(super) struct Configuration {
     pub server: Arc<ServerConfig>,
     /// This is the verifier inside `server`, which rustls does not give back.
     pub verifier: Arc<dyn ClientCertVerifier>,
+    pub certificates: Arc<[LoadedCertificate]>,
 }
 
 pub(super) fn configure(
@@ -60,7 +62,10 @@ pub(super) fn configure(
         config.session_storage = Arc::new(NoServerSessionStorage {});
         config.send_tls13_tickets = 0;
     }
-    Ok(Configuration { server: Arc::new(config), verifier })
+    let (own_file, _) = settings.files.identity();
+    let trusted = certificate::loaded(settings.files.authorities(), &credentials.authorities);
+    let certificates = certificate::loaded(own_file, &credentials.chain).chain(trusted).collect();
+    Ok(Configuration { server: Arc::new(config), verifier, certificates })
 }
 
 /// The pair is matched here, since rustls would refuse a certificate of version 1, which clients

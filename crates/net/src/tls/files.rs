@@ -45,6 +45,14 @@ impl TlsFiles {
             Self::KeyStore(path) => (path, path),
         }
     }
+
+    /// The file that the authorities are in, if there are any.
+    pub(super) fn authorities(&self) -> &Path {
+        match self {
+            Self::Pem { authorities: Some(path), .. } => path,
+            _ => self.identity().0,
+        }
+    }
 }
 
 impl Contents {

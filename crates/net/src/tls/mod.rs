@@ -21,6 +21,7 @@ use tokio::net::TcpStream;
 use tokio_rustls::TlsAcceptor;
 use tokio_rustls::server::TlsStream;
 
+pub use self::certificate::LoadedCertificate;
 use self::config::Configuration;
 use self::files::Contents;
 pub use self::files::TlsFiles;
@@ -49,6 +50,12 @@ impl TlsServer {
         Ok(Arc::new(Self { settings, current, last_read: Mutex::new(Ok(contents)) }))
     }
 
+    /// What the next client would be shown, and checked against. This reads the files.
+    pub fn certificates(&self) -> Vec<LoadedCertificate> {
+        self.renew();
+        self.current.lock().config.certificates.to_vec()
+    }
+
     pub(crate) async fn accept(
         self: &Arc<Self>,
         socket: TcpStream,
@@ -57,7 +64,7 @@ impl TlsServer {
             let server = self.clone();
             tokio::task::spawn_blocking(move || server.renew()).await?;
         }
-        let Configuration { server, verifier } = self.current.lock().config.clone();
+        let Configuration { server, verifier, .. } = self.current.lock().config.clone();
         let stream = (TlsAcceptor::from(server).accept(socket).await)
             .map_err(|error| io::Error::new(error.kind(), format!("TLS failed: {error}")))?;
         let (_, connection) = stream.get_ref();

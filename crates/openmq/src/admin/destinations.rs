@@ -207,9 +207,9 @@ fn sum_up(name: Arc<str>, kind: DestinationKind, queues: &[&QueueInfo]) -> Desti
         temporary: false,
         durable: false,
         limits: DestinationLimits::default(),
-        consumers: sum(|it| it.consumers.into()),
+        consumers: sum(|it| it.figures.consumers.into()),
         messages: sum(|it| it.stats[Stat::Ready].value) + unacknowledged,
         unacknowledged,
-        bytes: sum(|it| it.ready_bytes + it.unacked_bytes),
+        bytes: sum(|it| it.volume().bytes),
     }
 }

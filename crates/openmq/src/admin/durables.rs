@@ -37,7 +37,7 @@ pub async fn list_durables(core: &Core, topic: Option<&str>) -> Result<Vec<Durab
                 name: name.to_owned(),
                 topic: Destination::of_binding_key(&binding.key).name,
                 is_shared: binding.arguments.as_table().get(JMS_SHARED).is_some(),
-                consumers: queue.consumers.into(),
+                consumers: queue.figures.consumers.into(),
                 messages: queue.stats[Stat::Ready].value + queue.stats[Stat::Unacked].value,
             });
         }

@@ -106,7 +106,7 @@ impl Handshake {
         } else {
             Credentials::Password { user, password }
         };
-        let verdict = service.broker.logins.login(credentials, peer).await;
+        let verdict = service.broker.logins.login(credentials, peer, PROTOCOL.label).await;
         let principal = verdict.map_err(|error| match error {
             LoginError::LoopbackOnly(_) | LoginError::NotLocal { .. } => {
                 Status::Forbidden.because(error)

@@ -126,7 +126,7 @@ impl StompSession {
         heart_beats: HeartBeats,
     ) -> Result<Client, OpenMqError> {
         let service = &self.service;
-        let verdict = service.broker.logins.login(credentials, &self.peer).await;
+        let verdict = service.broker.logins.login(credentials, &self.peer, "mqstomp").await;
         let principal = verdict.map_err(|error| Status::InvalidLogin.because(error))?;
         let client_id = match client_id {
             Some(name) => {

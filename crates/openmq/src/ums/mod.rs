@@ -160,7 +160,7 @@ impl Ums {
         credentials: Credentials<'_>,
         peer: &Peer,
     ) -> Result<Principal, OpenMqError> {
-        self.service.broker.logins.login(credentials, peer).await.map_err(|error| {
+        self.service.broker.logins.login(credentials, peer, "ums").await.map_err(|error| {
             tracing::warn!(peer = %peer.address, cause = ?error.to_string(), "refused a UMS request");
             Status::InvalidLogin.because(error)
         })

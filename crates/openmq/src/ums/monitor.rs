@@ -249,11 +249,11 @@ impl Counts {
         let unacknowledged = queue.stats[Stat::Unacked].value;
         Self {
             messages: queue.stats[Stat::Ready].value + unacknowledged,
-            bytes: queue.ready_bytes + queue.unacked_bytes,
+            bytes: queue.volume().bytes,
             unacknowledged,
             received: queue.stats[Stat::Published].value,
             delivered: queue.stats.deliver_get().value,
-            consumers: queue.consumers,
+            consumers: queue.figures.consumers,
         }
     }
 

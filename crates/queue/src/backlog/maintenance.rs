@@ -22,8 +22,8 @@ impl Backlog {
             self.consumption.note(first.message.weight(), effects.uptime);
             self.dead_letter_or_drop(first, DeadLetterReason::MaxLength, rules, effects);
         }
-        if let Some(waiting) = &mut self.waiting {
-            waiting.maintain(effects);
+        if let Some(set_aside) = &mut self.set_aside {
+            set_aside.waiting.maintain(effects);
         }
     }
 

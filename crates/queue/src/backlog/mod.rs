@@ -1,9 +1,11 @@
 //! A queue's ready messages: a lane for each priority in use, and the order of serving them.
 
+pub(crate) mod delayed_retries;
 mod lanes;
 pub(crate) mod maintenance;
 mod memory;
 pub(crate) mod reads;
+mod requeueing;
 pub(crate) mod waiting;
 
 use std::mem;
@@ -15,6 +17,7 @@ use ferrymq_task::Uptime;
 
 use crate::arguments;
 use crate::arguments::JMS_PRIORITIES;
+use crate::backlog::delayed_retries::DelayedRetries;
 use crate::backlog::lanes::Lanes;
 use crate::backlog::waiting::WaitingDeadLetters;
 use crate::consumer::ReadCursor;
@@ -34,6 +37,7 @@ use crate::rules::{Overflow, QueueRules};
 use crate::run::{Enqueued, LogWrite, MessageRun};
 use crate::spec::QueueIdentity;
 use crate::stored::{StoredLane, StoredQueue, StoredRequeueCount};
+use crate::tally::Volume;
 
 /// A quorum queue has two lanes: for priorities above this, and for the rest.
 const QUORUM_NORMAL_PRIORITY: u8 = 4;
@@ -55,7 +59,14 @@ pub(crate) struct Backlog {
     high_streak: u8,
     /// Whether the queue has a [`EntryKind::Lifetimes`] entry.
     has_logged_ttls: bool,
-    waiting: Option<Box<WaitingDeadLetters>>,
+    set_aside: Option<Box<SetAside>>,
+}
+
+/// The messages of a quorum queue that are neither ready nor with a consumer.
+#[derive(Default)]
+struct SetAside {
+    waiting: WaitingDeadLetters,
+    delayed: DelayedRetries,
 }
 
 impl Backlog {
@@ -73,7 +84,7 @@ impl Backlog {
             consumption: ConsumptionRate::default(),
             high_streak: 0,
             has_logged_ttls: false,
-            waiting: None,
+            set_aside: None,
         }
     }
 
@@ -118,17 +129,23 @@ impl Backlog {
     }
 
     pub(crate) fn waiting_dead_letters(&self) -> u64 {
-        self.waiting.as_ref().map_or(0, |waiting| waiting.len())
+        self.set_aside.as_ref().map_or(0, |it| it.waiting.len())
     }
 
     pub(crate) fn waiting_bytes(&self) -> u64 {
-        self.waiting.as_ref().map_or(0, |waiting| waiting.bytes())
+        self.set_aside.as_ref().map_or(0, |it| it.waiting.bytes())
+    }
+
+    /// The messages that wait to be delivered again.
+    pub(crate) fn delayed(&self) -> Volume {
+        let volume = |it: &DelayedRetries| Volume { messages: it.len(), bytes: it.bytes() };
+        self.set_aside.as_ref().map(|it| volume(&it.delayed)).unwrap_or_default()
     }
 
     /// Dead letters that wait are tried again if the catalogue has changed.
     pub(crate) fn check_routes(&mut self, generation: u64, now: Uptime) {
-        if let Some(waiting) = &mut self.waiting {
-            waiting.check_routes(generation, now);
+        if let Some(set_aside) = &mut self.set_aside {
+            set_aside.waiting.check_routes(generation, now);
         }
     }
 
@@ -154,13 +171,13 @@ impl Backlog {
         self.lanes.iter().map(Lane::estimated_bytes).sum()
     }
 
-    /// Whether the queue would take `count` more messages, with bodies of `bytes` in all. Dead
-    /// letters that wait take up room, or a missing route would let a limited queue fill the disk.
+    /// Whether the queue would take `count` more messages, with bodies of `bytes` in all. What
+    /// is set aside takes up room, or a missing route would let a limited queue fill the disk.
     pub(crate) fn has_room(&self, count: u64, bytes: u64, rules: &QueueRules) -> bool {
         !(rules.may_refuse()
             && rules.is_exceeded_by(
-                self.len() + self.waiting_dead_letters() + count,
-                self.estimated_bytes() + self.waiting_bytes() + bytes,
+                self.len() + self.waiting_dead_letters() + self.delayed().messages + count,
+                self.estimated_bytes() + self.waiting_bytes() + self.delayed().bytes + bytes,
             ))
     }
 
@@ -338,42 +355,6 @@ impl Backlog {
         }
     }
 
-    /// Takes back a message that its consumer never saw.
-    pub(crate) fn put_back(&mut self, delivery: Delivery, consumers: &mut Consumers) {
-        let lane = self.lanes.of(delivery.priority);
-        consumers.for_each_cursor(|cursor| {
-            if let ReadCursor::Selection(selection) = cursor {
-                selection.note_return(lane, &delivery);
-            }
-        });
-        lane.requeue(delivery);
-    }
-
-    /// Takes back a message whose delivery has failed.
-    pub(crate) fn requeue(
-        &mut self,
-        mut delivery: Delivery,
-        rules: &QueueRules,
-        consumers: &mut Consumers,
-        effects: &mut Effects,
-    ) {
-        delivery.redelivered = true;
-        delivery.requeues = delivery.requeues.saturating_add(1);
-        if rules.delivery_limit.is_some_and(|limit| u64::from(delivery.requeues) > limit) {
-            return self.dead_letter_or_drop(
-                delivery,
-                DeadLetterReason::DeliveryLimit,
-                rules,
-                effects,
-            );
-        }
-        if self.is_quorum {
-            let requeue_counts = self.lanes.of(delivery.priority).requeue_counts();
-            requeue_counts.record(effects.lane_id(delivery.priority), &delivery, effects.records());
-        }
-        self.put_back(delivery, consumers);
-    }
-
     /// A message that is no longer ready becomes a dead letter, or else leaves for good.
     pub(crate) fn dead_letter_or_drop(
         &mut self,
@@ -428,18 +409,14 @@ impl Backlog {
             let of_lane = outstanding.iter().filter(|(priority, _)| *priority == lane.priority());
             lane.purge(&of_lane.map(|(_, seq)| *seq).collect::<Vec<_>>(), effects);
         }
-        if let Some(waiting) = &mut self.waiting {
-            waiting.purge(effects);
-        }
+        self.purge_set_aside(effects);
     }
 
     pub(crate) fn delete(&mut self, effects: &mut Effects) {
         for lane in self.lanes.iter_mut() {
             lane.purge(&[], effects);
         }
-        if let Some(waiting) = &mut self.waiting {
-            waiting.purge(effects);
-        }
+        self.purge_set_aside(effects);
         if self.has_logged_ttls {
             let key = lifetimes_key(effects.queue);
             effects.records().delete(&key);
@@ -447,7 +424,15 @@ impl Backlog {
     }
 
     fn waiting(&mut self) -> &mut WaitingDeadLetters {
-        self.waiting.get_or_insert_default()
+        &mut self.set_aside.get_or_insert_default().waiting
+    }
+
+    /// The lanes take the delayed messages out of the log, with all else that no consumer holds.
+    fn purge_set_aside(&mut self, effects: &mut Effects) {
+        if let Some(set_aside) = &mut self.set_aside {
+            set_aside.waiting.purge(effects);
+            set_aside.delayed = DelayedRetries::default();
+        }
     }
 
     fn bytes(&self) -> u64 {

@@ -16,6 +16,8 @@ use crate::selection::Selection;
 
 /// The size of a read that looks through a lane. A selector's matches in it stay in memory.
 const SCAN_PAGE_BYTES: usize = 256 << 10;
+/// The size of a read that wants only the first message.
+const HEAD_PAGE_BYTES: usize = 4 << 10;
 /// So many of the highest lanes are read ahead. Lower ones are not about to be served.
 const LANES_READ_AHEAD: usize = 2;
 
@@ -24,7 +26,7 @@ const LANES_READ_AHEAD: usize = 2;
 pub(crate) enum ReadReason {
     Head,
     Sweep,
-    /// The size of recovered bodies has to be learnt.
+    /// The size of recovered bodies has to be learnt, or the timestamp of the first message.
     Measure,
     /// The dead letters that wait are to be routed again.
     Retry,
@@ -70,17 +72,22 @@ impl Backlog {
     ) -> Option<(ReadReason, PageRequest)> {
         self.lanes.iter().find_map(|lane| {
             let measures = rules.max_bytes.is_some() || lane.is_in_size_scan();
-            let (read_reason, next) = match lane.first_unmeasured().filter(|_| measures) {
-                Some(next) => (ReadReason::Measure, next),
-                None => (ReadReason::Sweep, lane.expiry()?.sweep?.next_seq),
-            };
-            Some((read_reason, lane.to_read(next, SCAN_PAGE_BYTES)?))
+            let sweep = lane.expiry().and_then(|it| it.sweep);
+            if let Some(next) = lane.first_unmeasured().filter(|_| measures) {
+                Some((ReadReason::Measure, lane.to_read(next, SCAN_PAGE_BYTES)?))
+            } else if let Some(sweep) = sweep {
+                Some((ReadReason::Sweep, lane.to_read(sweep.next_seq, SCAN_PAGE_BYTES)?))
+            } else if lane.lacks_head_timestamp() {
+                Some((ReadReason::Measure, lane.to_read(0, HEAD_PAGE_BYTES)?))
+            } else {
+                None
+            }
         })
     }
 
     #[inline]
     pub(crate) fn waiting_to_read(&self) -> Option<(ReadReason, PageRequest)> {
-        Some((ReadReason::Retry, self.waiting.as_ref()?.to_read()?))
+        Some((ReadReason::Retry, self.set_aside.as_ref()?.waiting.to_read()?))
     }
 
     pub(crate) fn before_read(&mut self) {

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 
 use crate::delivery::Delivery;
+use crate::tally::Tally;
 
 /// A removal moves no more than this many messages within a deque.
 const MAX_SHIFTED: usize = 64;
@@ -17,7 +18,7 @@ pub(super) struct InMemory {
     /// Messages that have been in memory since they were enqueued.
     arrived: VecDeque<Delivery>,
     out_of_order: BTreeMap<u64, Delivery>,
-    weight: usize,
+    tally: Tally,
 }
 
 impl InMemory {
@@ -28,23 +29,23 @@ impl InMemory {
 
     #[inline]
     pub(super) fn weight(&self) -> usize {
-        self.weight
+        self.tally.weight
     }
 
-    /// Adds the newest messages of the lane, which have this `weight` in all.
+    pub(super) fn tally(&self) -> Tally {
+        self.tally
+    }
+
+    /// Adds the newest messages of the lane, whose sum is `tally`.
     #[inline]
-    pub(super) fn add_arrived(
-        &mut self,
-        deliveries: impl Iterator<Item = Delivery>,
-        weight: usize,
-    ) {
+    pub(super) fn add_arrived(&mut self, deliveries: impl Iterator<Item = Delivery>, tally: Tally) {
         self.arrived.extend(deliveries);
-        self.weight += weight;
+        self.tally += tally;
     }
 
-    /// Adds messages from the log, which are sorted and have this `weight` in all.
-    pub(super) fn add_read(&mut self, deliveries: Vec<Delivery>, weight: usize) {
-        self.weight += weight;
+    /// Adds messages from the log, which are sorted and whose sum is `tally`.
+    pub(super) fn add_read(&mut self, deliveries: Vec<Delivery>, tally: Tally) {
+        self.tally += tally;
         match (self.read.back(), deliveries.first()) {
             (None, _) => self.read = deliveries.into(),
             (Some(last), Some(first)) if last.seq < first.seq => self.read.extend(deliveries),
@@ -53,7 +54,7 @@ impl InMemory {
     }
 
     pub(super) fn add_returned(&mut self, delivery: Delivery) {
-        self.weight += delivery.message.weight();
+        self.tally += Tally::of(&delivery.message);
         self.out_of_order.insert(delivery.seq, delivery);
     }
 
@@ -86,7 +87,7 @@ impl InMemory {
             _ => return self.remove(self.first().filter(|it| it.seq < limit)?.seq),
         };
         let first = only_deque.pop_front_if(|it| it.seq < limit)?;
-        self.weight -= first.message.weight();
+        self.tally -= Tally::of(&first.message);
         Some(first)
     }
 
@@ -97,7 +98,7 @@ impl InMemory {
         let delivery = at_a_front
             .or_else(|| self.out_of_order.remove(&seq))
             .or_else(|| self.remove_amid_deque(seq))?;
-        self.weight -= delivery.message.weight();
+        self.tally -= Tally::of(&delivery.message);
         Some(delivery)
     }
 
@@ -114,16 +115,18 @@ impl InMemory {
             *deque = kept;
         }
         removed.sort_by_key(|it| it.seq);
-        self.weight -= removed.iter().map(|it| it.message.weight()).sum::<usize>();
+        self.tally -= Tally::of_all(&removed);
         removed
     }
 
     /// Keeps the fewest first messages that reach the weight `kept`, and takes the rest, in order.
     pub(super) fn split_off(&mut self, kept: usize) -> Vec<Delivery> {
         let mut rest = Vec::new();
-        while let Some(last) = self.last().filter(|it| self.weight - it.message.weight() >= kept) {
+        while let Some(last) = self.last().filter(|it| self.weight() - it.message.weight() >= kept)
+        {
             let seq = last.seq;
-            self.weight -= last.message.weight();
+            let tally = Tally::of(&last.message);
+            self.tally -= tally;
             let is_last = |it: &mut Delivery| it.seq == seq;
             let last = self.read.pop_back_if(is_last).or_else(|| self.arrived.pop_back_if(is_last));
             rest.extend(last.or_else(|| self.out_of_order.remove(&seq)));

@@ -1,5 +1,6 @@
 //! The ready messages of one priority, in order. Each is either in memory or paged out to the log.
 
+mod figures;
 mod in_memory;
 mod paged;
 mod paging;
@@ -10,14 +11,17 @@ use std::sync::Arc;
 
 use ferrymq_message::{Message, Timestamp};
 
+use crate::backlog::delayed_retries::LoggedMessage;
 use crate::delivery::Delivery;
 use crate::effects::Effects;
 use crate::expiry::{Expiry, PagedHead};
+use crate::lane::figures::PagedTimestamp;
 use crate::lane::in_memory::InMemory;
 use crate::lane::paged::PagedRanges;
 use crate::measure::SizeScan;
 use crate::requeue_counts::RequeueCounts;
 use crate::run::MessageRun;
+use crate::tally::{Tally, Volume};
 use crate::unsynced::UnsyncedRuns;
 
 /// There may be millions of lanes, so one whose messages are all paged owns no allocation.
@@ -28,8 +32,8 @@ pub(crate) struct Lane {
     next_seq: u64,
     /// Nothing from here on has ever been delivered.
     pub first_undelivered: u64,
-    /// What `first_undelivered` was at the restart. Recovered messages below it count as
-    /// redelivered.
+    /// Messages below this count as redelivered when they are read from the log. It starts as
+    /// what `first_undelivered` was at the restart.
     redelivered_below: u64,
     /// The bytes of all bodies, except the recovered ones that have not been read yet.
     bytes: u64,
@@ -49,6 +53,9 @@ struct Extras {
     expiry: Option<Expiry>,
     /// This is set while somebody wants the size of the recovered bodies.
     size_scan: Option<Arc<SizeScan>>,
+    /// The paged messages that are not persistent.
+    paged_transient: Volume,
+    paged_timestamp: Option<PagedTimestamp>,
 }
 
 /// What comes next in a lane.
@@ -219,9 +226,10 @@ impl Lane {
     ) {
         let (skipped, added) = run.messages.split_at(skipped);
         self.note_arrivals(run, added);
-        self.bytes += run.bytes - skipped.iter().map(body_bytes).sum::<u64>();
-        let weight = run.weight - skipped.iter().map(Message::weight).sum::<usize>();
-        self.in_memory.get_or_insert_default().add_arrived(deliveries, weight);
+        let mut tally = run.tally();
+        skipped.iter().for_each(|it| tally -= Tally::of(it));
+        self.bytes += tally.bytes;
+        self.in_memory.get_or_insert_default().add_arrived(deliveries, tally);
     }
 
     /// Adds a run that goes to the log, without keeping it in memory.
@@ -229,16 +237,35 @@ impl Lane {
     pub(crate) fn extend_paged(&mut self, run: &MessageRun, seqs: Range<u64>) {
         self.note_arrivals(run, &run.messages);
         self.bytes += run.bytes;
+        self.note_paged_message(seqs.start, || run.messages[0].properties().timestamp);
         self.paged.add(seqs, run.messages.len() as u64, run.weight as u64);
+        self.note_paged_out(run.tally());
     }
 
     pub(crate) fn requeue(&mut self, delivery: Delivery) {
-        match delivery.message.expires() {
-            deadline @ Some(_) => self.ensure_expiry().note_return(deadline),
-            None => self.change_expiry(|expiry| expiry.note_return(None)),
-        }
+        self.note_return(delivery.message.expires());
         self.bytes += self.measured_bytes(&delivery);
         self.in_memory.get_or_insert_default().add_returned(delivery);
+    }
+
+    /// As [`requeue`](Self::requeue), for a message that has been delivered and is in the log.
+    pub(crate) fn requeue_paged(&mut self, message: &LoggedMessage) {
+        let LoggedMessage { seq, tally, expires, timestamp, .. } = *message;
+        self.note_return(expires);
+        self.bytes += if self.unmeasured.contains(&seq) { 0 } else { tally.bytes };
+        self.note_paged_message(seq, || timestamp);
+        if self.paged.is_extracted(seq) {
+            self.paged.restore(seq, tally.weight as u64);
+        } else {
+            self.paged.add(seq..seq + 1, 1, tally.weight as u64);
+        }
+        self.note_paged_out(tally);
+    }
+
+    /// The message counts as redelivered when it is read from the log, although it has no count of
+    /// requeues. So do those before it.
+    pub(crate) fn mark_redelivered(&mut self, seq: u64) {
+        self.redelivered_below = self.redelivered_below.max(seq + 1);
     }
 
     /// The first message that may be delivered.
@@ -371,6 +398,14 @@ impl Lane {
         }
     }
 
+    /// A message with this deadline of its own is about to come back.
+    fn note_return(&mut self, deadline: Option<Timestamp>) {
+        match deadline {
+            Some(_) => self.ensure_expiry().note_return(deadline),
+            None => self.change_expiry(|expiry| expiry.note_return(None)),
+        }
+    }
+
     #[inline]
     fn note_removal(&mut self, delivery: &Delivery) {
         self.bytes -= self.measured_bytes(delivery);
@@ -395,6 +430,8 @@ impl Lane {
         self.change_extras(|extras| {
             extras.expiry = None;
             extras.size_scan = None;
+            extras.paged_transient = Volume::default();
+            extras.paged_timestamp = None;
         });
     }
 
@@ -423,11 +460,20 @@ impl Lane {
     fn change_extras(&mut self, change: impl FnOnce(&mut Extras)) {
         self.extras.take_if(|extras| {
             change(extras);
-            let Extras { unsynced, requeue_counts, expiry, size_scan } = &**extras;
+            let Extras {
+                unsynced,
+                requeue_counts,
+                expiry,
+                size_scan,
+                paged_transient,
+                paged_timestamp,
+            } = &**extras;
             unsynced.is_empty()
                 && requeue_counts.is_empty()
                 && expiry.is_none()
                 && size_scan.is_none()
+                && paged_transient.messages == 0
+                && paged_timestamp.is_none()
         });
     }
 }

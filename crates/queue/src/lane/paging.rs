@@ -10,6 +10,7 @@ use crate::lane::paged::{Extraction, PagedMessage};
 use crate::lane::{Lane, body_bytes};
 use crate::page_request::{PageRequest, ReadSpan};
 use crate::run::RunSize;
+use crate::tally::Tally;
 
 /// What [`Lane::page_in`] has done.
 pub(crate) struct PagedIn {
@@ -37,7 +38,7 @@ impl Lane {
         &mut self,
         span: &ReadSpan,
         page: Page,
-        wanted: impl FnMut(&Delivery) -> bool,
+        mut wanted: impl FnMut(&Delivery) -> bool,
         effects: &mut Effects,
     ) -> PagedIn {
         let (mut deliveries, covered) = self.find_in(span, page);
@@ -46,18 +47,30 @@ impl Lane {
         {
             self.measure_up_to(covered.end, &deliveries);
         }
-        let found = deliveries.len();
-        deliveries.retain(wanted);
+        let is_first_page = covered.start <= self.paged.first_seq();
+        let mut first_left = None;
+        deliveries.retain(|delivery| {
+            let is_wanted = wanted(delivery);
+            if !is_wanted {
+                first_left.get_or_insert_with(|| delivery.clone());
+            }
+            is_wanted
+        });
         let seqs: Vec<_> = deliveries.iter().map(|it| it.seq).collect();
-        let weight = weight_of(&deliveries);
+        let tally = Tally::of_all(&deliveries);
+        let weight = tally.weight as u64;
         let end = covered.end;
-        let is_complete = seqs.len() == found;
+        let is_complete = first_left.is_none();
         let extraction = Extraction { covered, seqs: &seqs, is_complete, weight };
         self.paged.extract(extraction, |copies| effects.remove_from_log(self.priority, copies));
         self.change_expiry(|expiry| expiry.note_paged_in(&seqs));
+        self.note_paged_in(tally);
+        if is_first_page {
+            self.note_first_page(first_left.as_ref(), deliveries.last());
+        }
         if !deliveries.is_empty() {
             deliveries.shrink_to_fit();
-            self.in_memory.get_or_insert_default().add_read(deliveries, weight as usize);
+            self.in_memory.get_or_insert_default().add_read(deliveries, tally);
         }
         if !self.unmeasured.is_empty() {
             self.measure_up_to(self.paged.first_from(self.unmeasured.start), &[]);
@@ -77,6 +90,10 @@ impl Lane {
     pub(crate) fn evict(&mut self, kept: usize, effects: &mut Effects) {
         let Some(in_memory) = &mut self.in_memory else { return };
         let evicted = in_memory.split_off(kept);
+        if let Some(Delivery { seq, message, .. }) = evicted.first() {
+            self.note_paged_message(*seq, || message.properties().timestamp);
+        }
+        self.note_paged_out(Tally::of_all(&evicted));
         for alike in
             evicted.chunk_by(|one, next| follows(one, next) && one.requeues == next.requeues)
         {

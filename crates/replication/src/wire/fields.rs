@@ -77,6 +77,7 @@ pub(super) enum OutcomeLayout {
     PutBack,
     RejectToDeadMessageQueue,
     Expire,
+    Return,
 }
 
 #[derive(Serialize, Deserialize)]

@@ -40,8 +40,11 @@ fn batches() -> Frame {
             is_dead_letter: true,
         },
     });
-    use Outcome::{Acknowledge, Expire, PutBack, Reject, RejectToDeadMessageQueue, Requeue};
-    for outcome in [Acknowledge, Reject, Requeue, PutBack, RejectToDeadMessageQueue, Expire] {
+    use Outcome::{
+        Acknowledge, Expire, PutBack, Reject, RejectToDeadMessageQueue, Requeue, Return,
+    };
+    for outcome in [Acknowledge, Reject, Requeue, PutBack, RejectToDeadMessageQueue, Expire, Return]
+    {
         batch.settle(7, 8, outcome);
     }
     let mut batches = Batches::default();

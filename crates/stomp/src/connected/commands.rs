@@ -100,7 +100,7 @@ impl Connected {
             b"COMMIT" => return Ok(Some(CommandKind::Commit)),
             b"ACK" => self.acknowledge(frame, Outcome::Acknowledge)?,
             b"NACK" if frame.flag("requeue").unwrap_or(self.settings.nack_requeues) => {
-                self.acknowledge(frame, Outcome::Requeue)?
+                self.acknowledge(frame, Outcome::Return)?
             }
             b"NACK" => self.acknowledge(frame, Outcome::Reject)?,
             b"BEGIN" => self.transactions.begin(frame, self.gateway.core().limits())?,

@@ -184,7 +184,7 @@ impl Connected {
         }
         match self.gateway.publish(&draft).map_err(explain)? {
             PublishOutcome::Unroutable if matches!(destination, Destination::Queue(_)) => {
-                self.gateway.note_retry();
+                self.gateway.note_retry(draft.body);
                 Ok(Sent::FoundNoQueue)
             }
             PublishOutcome::Routed | PublishOutcome::Unroutable => {

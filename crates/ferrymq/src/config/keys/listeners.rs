@@ -96,7 +96,7 @@ pub(super) const KEYS: &[Key] = &[
         |it, value| store(&mut it.services[value.service].login_time, value.milliseconds()),
     ),
     key(
-        "{connection_max,ranch_connection_max,mqtt.max_connections,stomp.max_connections,web_mqtt.max_connections,web_stomp.max_connections,imq.jms.max_connections,imq.wsjms.max_connections,imq.portmapper.max_connections,ums.max_connections,management.max_connections,prometheus.max_connections,web_stomp_examples.max_connections}",
+        "{connection_max,ranch_connection_max,max_connections,mqtt.max_connections,stomp.max_connections,web_mqtt.max_connections,web_stomp.max_connections,imq.jms.max_connections,imq.wsjms.max_connections,imq.portmapper.max_connections,ums.max_connections,management.max_connections,management.tcp.max_connections,management.ssl.max_connections,prometheus.max_connections,prometheus.tcp.max_connections,prometheus.ssl.max_connections,web_stomp_examples.max_connections}",
         "infinity",
         "How many connections the service may have, on all its listeners. One more is [refused](limits.md#past-a-limit)",
         |it, value| {

@@ -91,8 +91,9 @@ impl Table {
     /// What to say of a key that is not here.
     pub(super) fn suggest(&self, key: &str) -> String {
         let words = pattern::words(key);
-        let known = self.0.iter().map(|(pattern, _)| pattern::fill(pattern, &words));
-        let spelt_out = known.filter(|it| !it.ends_with('*'));
+        // Whatever were filled in for a star would be no real key.
+        let known = self.0.iter().filter(|(pattern, _)| !pattern.ends_with('*'));
+        let spelt_out = known.map(|(pattern, _)| pattern::fill(pattern, &words));
         let (nearest, distance) = text::nearest(key, spelt_out).unwrap_or_default();
         let is_like_a_key = key.contains(['_', '.'])
             && key.bytes().all(|it| it.is_ascii_lowercase() || b"_.".contains(&it));

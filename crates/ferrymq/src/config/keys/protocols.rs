@@ -59,7 +59,7 @@ pub(super) const AMQP: &[Key] = &[
         },
     ),
     key(
-        "channel_max",
+        "{channel_max,max_channels_per_connection}",
         "2047",
         "How many channels a connection may have. 0 is 65535",
         |it, value| {

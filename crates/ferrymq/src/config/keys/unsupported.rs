@@ -91,11 +91,11 @@ pub(super) const IGNORED: &[Key] = &[
     ),
     ignored("{web_mqtt,web_stomp}.use_file_handle_cache", ERLANG),
     ignored(
-        "{cluster_formation.*,cluster_partition_handling,cluster_partition_handling.*,cluster_keepalive_interval,cluster_tags.*,node_tags.*,nodename,distributed_cookie,distribution.*,net_ticktime,queue_leader_locator,queue_master_locator,mirroring_sync_batch_size,mirroring_sync_max_throughput,quorum_queue.*,aws.*,management.restrictions.quorum_queue_replica_operations.disabled}",
+        "{cluster_formation.*,consumer_disconnected_timeout,cluster_partition_handling,cluster_partition_handling.*,cluster_keepalive_interval,cluster_tags.*,node_tags.*,nodename,distributed_cookie,distribution.*,net_ticktime,queue_leader_locator,queue_master_locator,mirroring_sync_batch_size,mirroring_sync_max_throughput,quorum_queue.*,aws.*,management.restrictions.quorum_queue_replica_operations.disabled}",
         "it is for RabbitMQ's clustering",
     ),
     ignored(
-        "{stream.*,federation.*,shovel.*,tracing.*,session_max_per_connection,link_max_per_session}",
+        "{stream.*,federation.*,shovel.*,amqp_client.*,amqp10_client.*,tracing.*,session_max_per_connection,link_max_per_session}",
         "FerryMQ has no stream protocol, federation, shovel, tracing or AMQP 1.0",
     ),
     ignored("auth_cache.*", "FerryMQ has no back end that needs a cache"),
@@ -161,7 +161,9 @@ pub(super) const IGNORED: &[Key] = &[
         "{management.tcp,management.ssl,management.listener.server,prometheus.tcp,prometheus.ssl}.{compress,idle_timeout,inactivity_timeout,request_timeout,shutdown_timeout,max_keepalive}",
         FIXED_HTTP,
     ),
-    ignored("management.cors.max_age", FIXED_HTTP),
+    ignored("management.{cors.max_age,http.hide_allow_header}", FIXED_HTTP),
+    ignored("management.definitions.require_json_extension", "an upload counts by what it holds"),
+    ignored("management.credential_encryption_secret", "the console keeps no password"),
     ignored(
         "{collect_statistics,collect_statistics_interval,management_agent.*,prometheus.filter_aggregated_queue_metrics_pattern}",
         CURRENT_FIGURES,
@@ -184,7 +186,10 @@ pub(super) const IGNORED: &[Key] = &[
         "true",
         "the API's description always needs a login",
     ),
-    ignored("management.http_log_dir", "FerryMQ keeps no log of requests"),
+    ignored(
+        "{management.http_log_dir,http_dispatch.access_log_dir}",
+        "FerryMQ keeps no log of requests",
+    ),
     ignored_unless("event_exchange.protocol", "amqp_0_9_1", "events are AMQP 0-9-1 messages"),
     ignored_unless(
         "log.{exchange,syslog,journald}",
@@ -194,7 +199,7 @@ pub(super) const IGNORED: &[Key] = &[
     ignored("log.{exchange,syslog,journald}.*", "logs go to standard error or a file"),
     ignored("log.{file,default}.rotation.*", "rotate the file with logrotate"),
     ignored(
-        "log.{connection,channel,queue,mirroring,federation,upgrade,ra}.{level,file,rotation.*}",
+        "log.{connection,channel,queue,mirroring,federation,upgrade,ra,user}.{level,file,rotation.*}",
         "FerryMQ's log has no categories",
     ),
     ignored_unless("log.console.stdio", "stderr", "the console is standard error"),
