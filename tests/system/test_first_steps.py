@@ -91,9 +91,7 @@ def test_a_client_with_a_prefix_reaches_nothing_else(broker, mqtt):
     sensor.publish("home/a.b (1)/door", b"open", qos=1)
     assert sensor.payloads(1) == [b"open"]
     for outside in ("home/#", "home/a.b (1)0/#", "home/aXb (1)/#"):
-        assert mqtt(V5, "a.b", **mqtt_login).subscribe_all([(outside, 0)]).codes == [
-            0x87
-        ]
+        assert mqtt(V5, "a.b", **mqtt_login).subscribe_all([(outside, 0)]) == [0x87]
     with Client(**login) as client:
         with channel_error(403):
             client.channel().basic_get("mqtt-subscription-otherqos1")

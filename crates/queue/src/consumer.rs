@@ -143,7 +143,7 @@ impl Consumer {
     #[inline]
     pub(crate) fn timeout(&self, rules: &QueueRules) -> Option<Duration> {
         let arguments = self.extras.as_ref().map(|it| it.arguments.as_table());
-        rules.timeout_of(&self.spec, arguments.unwrap_or_default())
+        rules.timeout_of(self.spec.is_timed(), arguments.unwrap_or_default())
     }
 
     /// Whether this stands in for a consumer on some node, which lists it itself.

@@ -32,6 +32,12 @@ pub struct ConsumerSpec {
 }
 
 impl ConsumerSpec {
+    /// Whether a consumer timeout applies to it.
+    #[inline]
+    pub fn is_timed(&self) -> bool {
+        self.acknowledges && !self.has_no_timeout
+    }
+
     /// What a delivery to this consumer counts as.
     pub fn delivery_stat(&self, is_get: bool) -> Stat {
         match (is_get, self.acknowledges) {

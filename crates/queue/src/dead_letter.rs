@@ -89,11 +89,3 @@ impl DeadLetters {
         Self { letters, is_retry: false, generation: 0 }
     }
 }
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum DeadLetterStrategy {
-    /// The queue has no dead-letter exchange.
-    Disabled,
-    AtMostOnce,
-    AtLeastOnce,
-}

@@ -24,6 +24,7 @@ mod consumption_rate;
 mod context;
 mod counting;
 mod dead_letter;
+mod dead_letter_strategy;
 mod deferred;
 mod delivery;
 mod delivery_list;
@@ -74,9 +75,9 @@ pub use self::consumer::{BOOKKEEPING_WEIGHT, MAX_BUFFER_WEIGHT};
 pub use self::consumer_options::{ConsumerMetadata, ConsumerOptions, ConsumerSpec};
 pub use self::consumer_ref::{ConsumerSlot, ConsumerWaker};
 pub use self::dead_letter::{
-    DEAD_MESSAGE_QUEUE, DeadLetter, DeadLetterReason, DeadLetterRoute, DeadLetterStrategy,
-    DeadLetters,
+    DEAD_MESSAGE_QUEUE, DeadLetter, DeadLetterReason, DeadLetterRoute, DeadLetters,
 };
+pub use self::dead_letter_strategy::DeadLetterStrategy;
 pub use self::delivery::{Delivery, Outcome, QueueCounts, QueuePosition};
 pub use self::delivery_list::DeliveryList;
 pub use self::discards::{Discard, Discards};

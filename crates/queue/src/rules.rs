@@ -7,10 +7,8 @@ use ferrymq_message::{Table, Value};
 
 use crate::arguments;
 use crate::arguments::{Argument, JMS_PRIORITIES, Source, parse_age};
-use crate::consumer_options::ConsumerSpec;
-use crate::dead_letter::{
-    DEAD_MESSAGE_QUEUE, DeadLetterReason, DeadLetterRoute, DeadLetterStrategy,
-};
+use crate::dead_letter::{DEAD_MESSAGE_QUEUE, DeadLetterReason, DeadLetterRoute};
+use crate::dead_letter_strategy::DeadLetterStrategy;
 use crate::policy::AppliedPolicies;
 use crate::queue_type::QueueType;
 use crate::retry_delay::RetryDelay;
@@ -133,13 +131,12 @@ impl QueueRules {
         }
     }
 
-    /// How long a consumer with these arguments may hold a delivery.
+    /// How long a consumer with these arguments may hold a delivery, if it `is_timed` at all.
     #[inline]
-    pub fn timeout_of(&self, consumer: &ConsumerSpec, arguments: Table) -> Option<Duration> {
+    pub fn timeout_of(&self, is_timed: bool, arguments: Table) -> Option<Duration> {
         let own = arguments.get(arguments::CONSUMER_TIMEOUT.name).and_then(Value::as_integer);
         let timeout = own.map(|it| Duration::from_millis(it.cast_unsigned()));
-        let is_timed = consumer.acknowledges && !consumer.has_no_timeout && !self.is_stream;
-        timeout.or(self.consumer_timeout).filter(|it| is_timed && !it.is_zero())
+        timeout.or(self.consumer_timeout).filter(|it| is_timed && !self.is_stream && !it.is_zero())
     }
 
     /// Whether no argument or policy has set anything, so that the broker's own timeout is all.

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use ferrymq_message::Timestamp;
 
-use crate::dead_letter::DeadLetterStrategy;
+use crate::dead_letter_strategy::DeadLetterStrategy;
 use crate::meter::{Reading, SharedMeter};
 use crate::queue_type::{ByQueueType, QueueType};
 

@@ -378,7 +378,7 @@ impl RemoteConsumer {
             is_active: !self.is_get && self.status == ConsumerStatus::Active,
             is_standby: false,
             unacked: self.unacked.len(),
-            timeout: rules.timeout_of(&self.spec, self.metadata.arguments.as_table()),
+            timeout: rules.timeout_of(self.spec.is_timed(), self.metadata.arguments.as_table()),
         }
     }
 

@@ -13,7 +13,8 @@ use crate::json::lenient;
 use crate::listing::{Item, Listed, list};
 
 /// A limit that is set to be none. It is kept, since a tool that has set it expects to find it.
-const UNLIMITED: u32 = u32::MAX;
+/// A record stores the one number above it for a limit that is not set.
+const UNLIMITED: u32 = u32::MAX - 1;
 
 #[derive(Deserialize, JsonSchema)]
 pub(crate) struct LimitValue {
@@ -39,7 +40,7 @@ pub(crate) trait Limited: Clone {
             RefusalKind::PreconditionFailed
                 .because(format_args!("the limits are {names}, not '{name}'"))
         })?;
-        *limit = value.map(|it| it.try_into().unwrap_or(UNLIMITED));
+        *limit = value.map(|it| it.try_into().unwrap_or(UNLIMITED).min(UNLIMITED));
         Ok(())
     }
 

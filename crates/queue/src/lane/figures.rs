@@ -1,19 +1,8 @@
 //! What a lane keeps only for operators: how much of it is transient, and the timestamp at its head.
 
 use crate::delivery::Delivery;
-use crate::lane::{Lane, Next};
+use crate::lane::{Lane, Next, PagedTimestamp};
 use crate::tally::{Tally, Volume};
-
-/// The `timestamp` property of the first paged message, in a lane whose messages have one.
-#[derive(Clone, Copy)]
-pub(super) enum PagedTimestamp {
-    Known {
-        seq: u64,
-        timestamp: u64,
-    },
-    /// That message has been paged in, and the next has not been read.
-    Unknown,
-}
 
 impl Lane {
     pub(crate) fn volume_in_memory(&self) -> Volume {

@@ -15,7 +15,6 @@ use crate::backlog::delayed_retries::LoggedMessage;
 use crate::delivery::Delivery;
 use crate::effects::Effects;
 use crate::expiry::{Expiry, PagedHead};
-use crate::lane::figures::PagedTimestamp;
 use crate::lane::in_memory::InMemory;
 use crate::lane::paged::PagedRanges;
 use crate::measure::SizeScan;
@@ -56,6 +55,17 @@ struct Extras {
     /// The paged messages that are not persistent.
     paged_transient: Volume,
     paged_timestamp: Option<PagedTimestamp>,
+}
+
+/// The `timestamp` property of the first paged message, in a lane whose messages have one.
+#[derive(Clone, Copy)]
+enum PagedTimestamp {
+    Known {
+        seq: u64,
+        timestamp: u64,
+    },
+    /// That message has been paged in, and the next has not been read.
+    Unknown,
 }
 
 /// What comes next in a lane.
