@@ -31,6 +31,7 @@
       community.rabbitmq.rabbitmq_user_limits:
         user: ann
         max_connections: 5
+        max_channels: 50
     - name: Set a policy
       community.rabbitmq.rabbitmq_policy:
         name: short

@@ -59,7 +59,7 @@ def test_ansible_sets_a_broker_up_and_then_finds_nothing_to_change(
     run(*command, env=env, stdin=subprocess.DEVNULL)
     queue = api.get("queues", "shop", "jobs")
     assert queue["effective_policy_definition"] == {"max-length": 5}
-    assert api.get("users", "ann")["limits"] == {"max-connections": 5}
+    assert api.get("users", "ann")["limits"]["max-connections"] == 5
     again = run(*command, env=env, stdin=subprocess.DEVNULL)
     assert "changed=0" in again, again
 

@@ -58,7 +58,6 @@ def test_a_remote_sensor_follows_the_advice_of_its_refusal(idle_broker, machines
     ferrymq = serve_on(own, idle_broker)
     publish = [
         "mosquitto_pub",
-        "-V5",
         "-h",
         BROKER,
         "-t",
@@ -66,7 +65,7 @@ def test_a_remote_sensor_follows_the_advice_of_its_refusal(idle_broker, machines
         "-m",
         "1",
     ]
-    assert run_on(sensor, *publish).returncode != 0
+    assert "not authorised" in run_on(sensor, *publish).stderr
     eventually(lambda: "ferrymq add_client NAME" in idle_broker.log)
     assert "loopback_users" not in idle_broker.log
 
@@ -89,7 +88,7 @@ def test_a_client_with_a_prefix_reaches_nothing_else(broker, mqtt):
     sensor = mqtt(V5, "a.b-1", **mqtt_login)
     sensor.subscribe("home/a.b (1)/#", qos=1)
     sensor.publish("home/a.b (1)/door", b"open", qos=1)
-    assert sensor.payloads(1) == [b"open"]
+    assert sensor.payloads(1) == ["open"]
     for outside in ("home/#", "home/a.b (1)0/#", "home/aXb (1)/#"):
         assert mqtt(V5, "a.b", **mqtt_login).subscribe_all([(outside, 0)]) == [0x87]
     with Client(**login) as client:

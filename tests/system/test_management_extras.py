@@ -247,7 +247,7 @@ def test_the_overview_dashboard_finds_publishers_and_their_confirms(mqtt):
     publisher = mqtt()
     publisher.publish("t", "m", 1)
     metrics = scrape()
-    assert metrics["rabbitmq_global_publishers",] == 1
+    assert metrics["rabbitmq_global_publishers", "mqtt50"] == 1
     assert metrics["rabbitmq_global_messages_received_confirm_total", "mqtt50"] == 1
 
 
@@ -297,10 +297,11 @@ def test_a_password_without_its_quotes_is_not_repeated(api, field):
     assert "quotes" in reason and "20481632" not in reason
 
 
-def test_an_import_warns_that_a_vhost_loses_its_protection(api):
+def test_an_import_and_an_export_keep_a_vhosts_protection(api):
     vhost = {"name": "v", "metadata": {"protected_from_deletion": True}}
-    (warning,) = api.post("definitions", vhosts=[vhost]).json()["warnings"]
-    assert "vhost 'v': protected_from_deletion" in warning
+    api.post("definitions", vhosts=[vhost])
+    assert api.status("DELETE", "vhosts", "v") == 412
+    assert api.get("definitions", "v")["metadata"]["protected_from_deletion"]
 
 
 def test_the_openapi_description_is_valid(api):

@@ -20,6 +20,7 @@ def names(broker, api, mqtt):
     api.post("definitions", **json.loads(SAMPLE.read_text()))
     api.grant("telemetry", "guest")
     api.put("user-limits", "device", "max-channels", value=5)
+    api.put("vhost-limits", "telemetry", "max-queues", value=50)
     device = mqtt.lasting(client_id="c", username="telemetry:guest")
     device.subscribe("t", 1)
     device.retain("t", "kept")
@@ -40,6 +41,10 @@ def names(broker, api, mqtt):
                 "component": "vhost-limits",
             },
             "nodes": {"name": channel["node"]},
+            "auth": {"name": channel["node"], "password": "p"},
+            "healthchecks": {"name": channel["node"]},
+            "health": {"within": 1, "unit": "days"},
+            "parameters": {"name": "limits"},
             "connections": {
                 "name": channel["connection_details"]["name"],
                 "user": "guest",

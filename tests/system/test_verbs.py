@@ -45,7 +45,7 @@ def test_status_describes_the_broker(broker, ferrymq):
     assert status["totals"] == totals
     assert status["alarms"] == []
     assert status["memory"]["total"]["rss"] > 0
-    assert f"port: {AMQP_PORT}, protocol: amqp\n" in shown
+    assert f"port: {AMQP_PORT}, protocol: amqp, purpose: " in shown
     os.kill(status["pid"], signal.SIGTERM)
     assert broker.wait() == 0
 
@@ -136,14 +136,17 @@ def test_a_table_is_aligned_and_json_is_typed(broker, ferrymq):
     ("verb", "may_be_empty"),
     [
         ("list_vhosts", ""),
-        ("list_queues", "policy operator_policy"),
+        (
+            "list_queues",
+            "policy operator_policy head_message_timestamp leader members online",
+        ),
         ("list_exchanges", "policy"),
         ("list_bindings", ""),
         ("list_channels", ""),
         ("list_consumers", ""),
         (
             "list_connections",
-            "ssl_protocol ssl_cipher peer_cert_subject peer_cert_issuer",
+            "ssl_protocol ssl_cipher peer_cert_subject peer_cert_issuer peer_cert_validity",
         ),
     ],
 )
@@ -286,8 +289,7 @@ def test_bash_completes_verbs_and_their_options(ferrymq):
 
 
 def test_every_command_has_help(ferrymq):
-    listing = ferrymq("--help").split("Commands:\n")[1].split("\n\n")[0]
-    verbs = [line.split()[0] for line in listing.splitlines()]
+    verbs = re.findall(r"(?m)^  (\w+)  ", ferrymq("--help"))
     assert len(verbs) > 50
     for verb in verbs:
         shown = ferrymq("help", verb)

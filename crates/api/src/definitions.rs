@@ -80,17 +80,24 @@ impl fmt::Display for ImportReport {
 pub struct VhostDefinition {
     pub name: Arc<str>,
     pub metadata: VhostMetadata,
-    // RabbitMQ has the same fields in both places.
+    // RabbitMQ has these fields in both places.
     #[serde(flatten)]
-    pub inline_metadata: VhostMetadata,
+    pub description: VhostDescription,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct VhostMetadata {
+    #[serde(flatten)]
+    pub description: VhostDescription,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub protected_from_deletion: bool,
 }
 
 #[derive(Clone, Serialize, JsonSchema)]
-pub struct VhostMetadata {
+pub struct VhostDescription {
     pub description: String,
     pub tags: Vec<String>,
     pub default_queue_type: &'static str,
-    pub protected_from_deletion: bool,
 }
 
 #[derive(Serialize, Deserialize, JsonSchema)]

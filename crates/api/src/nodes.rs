@@ -96,8 +96,11 @@ pub struct NodeInfo {
     pub running: bool,
     #[serde(flatten)]
     pub status: Option<NodeStatus>,
+    #[serde(flatten)]
+    pub churn: Option<ChurnRates>,
 }
 
+// Nodes send this to each other in an encoding that cannot flatten a field.
 #[derive(Clone, Serialize, Deserialize, JsonSchema)]
 pub struct NodeStatus {
     pub being_drained: bool,
@@ -132,8 +135,6 @@ pub struct NodeStatus {
     pub mem_calculation_strategy: String,
     pub config_files: Vec<String>,
     pub log_files: Vec<String>,
-    #[serde(flatten)]
-    pub churn: ChurnRates,
 }
 
 #[derive(Serialize, JsonSchema)]

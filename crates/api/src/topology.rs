@@ -17,6 +17,7 @@ pub struct VhostInfo {
     pub definition: VhostDefinition,
     #[serde(flatten)]
     pub depths: Depths,
+    pub protected_from_deletion: bool,
     pub tracing: bool,
     /// For each node, `running` or `nodedown`.
     pub cluster_state: BTreeMap<Arc<str>, &'static str>,

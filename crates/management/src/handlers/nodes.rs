@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use ferrymq_api::{
-    ClusterInfo, ClusterNode, Listing, MemoryBreakdown, MemoryTotals, NodeInfo, NodeMemory,
-    NodeStatus,
+    ChurnRates, ClusterInfo, ClusterNode, Listing, MemoryBreakdown, MemoryTotals, NodeInfo,
+    NodeMemory, NodeStatus,
 };
 use ferrymq_broker::RABBITMQ_VERSION;
 use ferrymq_queue::ByQueueType;
@@ -21,7 +21,9 @@ use crate::state::State;
 
 /// Memory is measured as the resident set.
 const MEMORY_STRATEGY: &str = "rss";
-const STATUS: Rpc<(), NodeStatus> = Rpc::new("node-status");
+const STATUS: Rpc<(), Report> = Rpc::new("node-status");
+
+type Report = (NodeStatus, ChurnRates);
 
 pub(crate) fn register_rpcs(state: &Arc<State>) {
     STATUS.register_blocking(&state.broker, state, |state, ()| own_status(&state));
@@ -159,16 +161,17 @@ async fn describe_all(call: &ApiCall) -> Result<Vec<NodeInfo>, Error> {
     Ok(nodes.map(|(name, _)| describe(name.clone(), statuses.remove(&name))).collect())
 }
 
-fn describe(name: Arc<str>, status: Option<NodeStatus>) -> NodeInfo {
-    NodeInfo { name, kind: "disc", running: status.is_some(), status }
+fn describe(name: Arc<str>, report: Option<Report>) -> NodeInfo {
+    let (status, churn) = report.unzip();
+    NodeInfo { name, kind: "disc", running: status.is_some(), status, churn }
 }
 
-fn own_status(state: &State) -> NodeStatus {
+fn own_status(state: &State) -> Report {
     let resources = state.node.resources();
     let tasks = state.runtime.metrics();
     let text = |path: &PathBuf| path.to_string_lossy().into_owned();
     let plugins = state.node.plugins().into_iter().filter(|(_, is_enabled)| *is_enabled);
-    NodeStatus {
+    let status = NodeStatus {
         being_drained: false,
         partitions: Vec::new(),
         os_pid: std::process::id().to_string(),
@@ -196,6 +199,6 @@ fn own_status(state: &State) -> NodeStatus {
         mem_calculation_strategy: MEMORY_STRATEGY.to_owned(),
         config_files: state.node.config_files().iter().map(text).collect(),
         log_files: state.node.log_file().iter().map(text).collect(),
-        churn: stats::churn(&state.broker),
-    }
+    };
+    (status, stats::churn(&state.broker))
 }

@@ -1,7 +1,7 @@
 //! Virtual hosts.
 
 use ferrymq_access::Permissions;
-use ferrymq_api::{self as api, Listing, VhostDefinition, VhostMetadata};
+use ferrymq_api::{self as api, Listing, VhostDefinition, VhostDescription, VhostMetadata};
 use ferrymq_broker::{Administration, Broker};
 use ferrymq_catalog::{Catalog, VhostInfo};
 use ferrymq_message::{Refusal, RefusalKind};
@@ -120,13 +120,16 @@ pub(crate) async fn protect<const IS_PROTECTED: bool>(call: &ApiCall) -> Answer 
 pub(crate) fn definition(broker: &Broker, vhost: &VhostInfo) -> VhostDefinition {
     let VhostInfo { name, spec, .. } = vhost;
     let queue_type = spec.default_queue_type.unwrap_or(broker.settings.default_queue_type);
-    let metadata = VhostMetadata {
+    let description = VhostDescription {
         description: spec.description.clone(),
         tags: spec.tags.clone(),
         default_queue_type: queue_type.name(),
+    };
+    let metadata = VhostMetadata {
+        description: description.clone(),
         protected_from_deletion: spec.is_protected_from_deletion,
     };
-    VhostDefinition { name: name.clone(), inline_metadata: metadata.clone(), metadata }
+    VhostDefinition { name: name.clone(), description, metadata }
 }
 
 impl Listed for VhostInfo {
@@ -147,6 +150,7 @@ impl Item for VhostInfo {
         api::VhostInfo {
             definition: definition(call.broker(), self),
             depths: stats::depths(&stats),
+            protected_from_deletion: self.spec.is_protected_from_deletion,
             tracing: false,
             cluster_state: states.collect(),
             message_stats: stats::of_traffic(&self.traffic),
