@@ -14,7 +14,7 @@ NEW_KEY = {
     "ec": ["-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256"],
     "rsa": ["-newkey", "rsa:2048"],
 }
-AUTHORITY = ["basicConstraints=critical,CA:TRUE", "keyUsage=keyCertSign"]
+AUTHORITY = ["basicConstraints=critical,CA:TRUE", "keyUsage=keyCertSign,cRLSign"]
 
 
 def openssl(*arguments):
@@ -26,8 +26,9 @@ class Identity:
     certificate: Path
     key: Path
 
-    def issue(self, subject, names=None, kind="ec"):
+    def issue(self, subject, names=None, kind="ec", list_at=None):
         extensions = ["basicConstraints=CA:FALSE"]
+        extensions += [f"crlDistributionPoints=URI:{list_at}"] if list_at else []
         extensions += [f"subjectAltName={names}"] if names else []
         return _make(self.key.parent, subject, extensions, self, kind)
 
@@ -54,6 +55,23 @@ class Identity:
         new, path = builder.sign(key, hashes.SHA256()), self.key.with_name(unique())
         path.write_bytes(new.public_bytes(serialization.Encoding.PEM))
         return Identity(path, holder.key)
+
+    def revocation_list(self, *revoked, lasts=datetime.timedelta(days=1), as_der=False):
+        now = datetime.datetime.now(datetime.UTC)
+        serials = (
+            x509.load_der_x509_certificate(it.der).serial_number for it in revoked
+        )
+        builder = x509.CertificateRevocationListBuilder(
+            x509.load_der_x509_certificate(self.der).subject,
+            now - datetime.timedelta(days=1),
+            now + lasts,
+            revoked_certificates=[
+                x509.RevokedCertificateBuilder(it, now).build() for it in serials
+            ],
+        )
+        key = serialization.load_pem_private_key(self.key.read_bytes(), None)
+        encoding = serialization.Encoding.DER if as_der else serialization.Encoding.PEM
+        return builder.sign(key, hashes.SHA256()).public_bytes(encoding)
 
     def followed_by(self, *others):
         """The same key, with a file of several certificates."""

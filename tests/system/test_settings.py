@@ -54,7 +54,7 @@ def test_a_key_with_no_meaning_here_gets_one_warning(idle_broker):
 
 
 def test_check_tells_every_problem(conf):
-    conf.write_text("hearbeat = 5\nauth_backends.1 = ldap\n\nchannel_max = s3cret\n")
+    conf.write_text("hearbeat = 5\nauth_backends.1 = amqp\n\nchannel_max = s3cret\n")
     done = check(conf)
     assert (done.returncode, done.stdout) == (1, "")
     assert (

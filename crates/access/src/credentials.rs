@@ -66,6 +66,8 @@ pub enum LoginError {
          and this request {cause}"
     )]
     NotLocal { user: String, cause: NonLocalRequest },
+    #[error("a login back end has not answered; try again later")]
+    BackendDown,
     #[error("too many logins are waiting to be checked; try again later")]
     Busy,
 }

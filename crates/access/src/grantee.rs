@@ -18,7 +18,8 @@ const TOKEN: u8 = 2;
 const UNLIMITED: u8 = 3;
 
 /// A principal whose rights are kept with something that it has made. An account goes by its
-/// permissions as they are at each check, and a token by the scopes that it had.
+/// permissions as they are at each check, and a token by the scopes that it had. A back end is asked
+/// once, as the thing is made.
 #[derive(Clone)]
 pub struct Grantee {
     pub(super) principal: Principal,
@@ -59,11 +60,15 @@ impl Grantee {
         client_id: Option<Arc<str>>,
         is_needed: impl Fn(&Scope) -> bool,
     ) -> Self {
-        let PermissionSource::Token(token) = &principal.permission_source else {
-            return Self { principal: principal.clone(), client_id, permission_snapshot: None };
+        let principal = match &principal.permission_source {
+            PermissionSource::Account { .. } => Principal::account(principal.name.clone()),
+            PermissionSource::Token(token) => {
+                let scopes = token.scopes().iter().filter(|it| is_needed(it)).cloned().collect();
+                Self::with_scopes(principal.name.clone(), scopes).principal
+            }
+            PermissionSource::External(_) | PermissionSource::Unlimited => principal.unlimited(),
         };
-        let scopes = token.scopes().iter().filter(|it| is_needed(it)).cloned().collect();
-        Self { client_id, ..Self::with_scopes(principal.name.clone(), scopes) }
+        Self { principal, client_id, permission_snapshot: None }
     }
 
     pub fn with_scopes(user: Arc<str>, scopes: Vec<Scope>) -> Self {
@@ -133,8 +138,8 @@ impl Grantee {
         out.put_varbytes(self.principal.name.as_bytes());
         out.put_varbytes(self.client_id().unwrap_or_default().as_bytes());
         match (&self.principal.permission_source, &self.permission_snapshot) {
-            (PermissionSource::Account, None) => out.put_u8(ACCOUNT),
-            (PermissionSource::Account, Some(patterns)) => {
+            (PermissionSource::Account { .. }, None) => out.put_u8(ACCOUNT),
+            (PermissionSource::Account { .. }, Some(patterns)) => {
                 out.put_u8(FROZEN_ACCOUNT);
                 out.put_varint(patterns.len() as u64);
                 for (exchange, permissions) in patterns.iter() {
@@ -151,16 +156,19 @@ impl Grantee {
                     scope.encode(out);
                 }
             }
-            (PermissionSource::Unlimited, _) => out.put_u8(UNLIMITED),
+            (PermissionSource::External(_) | PermissionSource::Unlimited, _) => {
+                out.put_u8(UNLIMITED)
+            }
         }
     }
 
     pub fn decode(input: &mut Cursor) -> Result<Self, Malformed> {
         let name: Arc<str> = utf8(input.bytes()?)?.into();
         let client_id = Some(utf8(input.bytes()?)?).filter(|it| !it.is_empty()).map(Into::into);
+        let account = PermissionSource::Account { backend_tags: None };
         let (permission_source, permission_snapshot) = match input.u8()? {
-            ACCOUNT => (PermissionSource::Account, None),
-            FROZEN_ACCOUNT => (PermissionSource::Account, Some(Arc::new(decode_patterns(input)?))),
+            ACCOUNT => (account, None),
+            FROZEN_ACCOUNT => (account, Some(Arc::new(decode_patterns(input)?))),
             TOKEN => {
                 let scopes = (0..input.varint()?).map(|_| Scope::decode(input));
                 let scopes = scopes.collect::<Result<_, _>>()?;

@@ -3,8 +3,11 @@
 //!
 //! The broker keeps the accounts, and decides when to check.
 
+mod access_request;
+mod backend;
 mod certificate;
 mod credentials;
+mod external;
 mod grantee;
 mod hashing;
 mod key;
@@ -22,8 +25,13 @@ mod throttle;
 mod token_verifier;
 mod topic_acl;
 
+pub use self::access_request::{AccessRequest, ResourceAccess};
+pub use self::backend::{
+    Authorizer, BackendError, BackendResult, Login, LoginBackend, LoginRequest,
+};
 pub use self::certificate::{AlternativeName, Certificate, CertificateName};
 pub use self::credentials::{Credentials, LoginError};
+pub use self::external::{Denial, ExternalPermissions, ExternalUser, PermissionSnapshot};
 pub use self::grantee::Grantee;
 pub use self::hashing::HashingThreads;
 pub use self::key::TopicKey;

@@ -1,10 +1,11 @@
-//! Who is acting: an account, the holder of a token, or the operator.
+//! Who is acting: an account, the holder of a token, a user of a back end, or the operator.
 
 use std::fmt;
 use std::sync::Arc;
 
 use ferrymq_message::Timestamp;
 
+use crate::external::ExternalPermissions;
 use crate::scope::Scope;
 
 /// Proof of a login, without which nothing in the broker can be used.
@@ -18,8 +19,12 @@ pub struct Principal {
 #[derive(Debug, Clone)]
 pub enum PermissionSource {
     /// The rights are those that the catalogue has under the principal's name, at each check.
-    Account,
+    Account {
+        /// The tags from the back end that has checked the login, if one has.
+        backend_tags: Option<Arc<[String]>>,
+    },
     Token(Arc<dyn Token>),
+    External(Arc<ExternalPermissions>),
     Unlimited,
 }
 
@@ -31,7 +36,16 @@ impl Principal {
 
     /// An account whose password or certificate has been checked.
     pub fn account(name: Arc<str>) -> Self {
-        Self { name, permission_source: PermissionSource::Account }
+        Self { name, permission_source: PermissionSource::Account { backend_tags: None } }
+    }
+
+    /// An account whose login a back end has checked, and given these tags.
+    pub fn account_by_backend(name: Arc<str>, tags: Arc<[String]>) -> Self {
+        Self { name, permission_source: PermissionSource::Account { backend_tags: Some(tags) } }
+    }
+
+    pub fn external(name: Arc<str>, permissions: ExternalPermissions) -> Self {
+        Self { name, permission_source: PermissionSource::External(Arc::new(permissions)) }
     }
 
     pub fn with_token(token: Arc<dyn Token>) -> Self {
@@ -61,7 +75,50 @@ impl Principal {
     }
 
     pub fn is_account(&self) -> bool {
-        matches!(self.permission_source, PermissionSource::Account)
+        matches!(self.permission_source, PermissionSource::Account { .. })
+    }
+
+    /// Whether the name alone stands for the principal, since no back end has had a part.
+    pub fn is_plain_account(&self) -> bool {
+        matches!(self.permission_source, PermissionSource::Account { backend_tags: None })
+    }
+
+    /// Whether the account of the principal's name is its own, whoever gives the permissions.
+    pub fn has_account(&self) -> bool {
+        self.is_account() || self.external_permissions().is_some_and(|it| it.user().has_account)
+    }
+
+    #[inline]
+    pub fn external_permissions(&self) -> Option<&Arc<ExternalPermissions>> {
+        if let PermissionSource::External(it) = &self.permission_source { Some(it) } else { None }
+    }
+
+    #[inline]
+    pub fn is_external(&self) -> bool {
+        self.external_permissions().is_some()
+    }
+
+    /// A copy whose external permissions, if it has such, are what `change` makes of them.
+    pub fn map_external(
+        &self,
+        change: impl FnOnce(&ExternalPermissions) -> ExternalPermissions,
+    ) -> Self {
+        match self.external_permissions() {
+            Some(permissions) => Self::external(self.name.clone(), change(permissions)),
+            None => self.clone(),
+        }
+    }
+
+    /// Asks the principal's back end, if it has one, for all that `checks` would miss.
+    pub async fn prefetch(&self, mut checks: impl FnMut()) {
+        let Some(permissions) = self.external_permissions() else { return };
+        loop {
+            permissions.begin_attempt();
+            checks();
+            if !permissions.fetch_missing().await {
+                break;
+            }
+        }
     }
 
     /// The scopes of the principal's token, if it has one.

@@ -4,16 +4,22 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Right {
     Configure,
     Write,
     Read,
 }
 
+impl Right {
+    pub fn name(self) -> &'static str {
+        ["configure", "write", "read"][self as usize]
+    }
+}
+
 impl fmt::Display for Right {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str(["configure", "write", "read"][*self as usize])
+        f.write_str(self.name())
     }
 }
 

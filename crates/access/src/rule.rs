@@ -35,7 +35,7 @@ impl<'a> TopicAccess<'a> {
     pub fn rule(self, right: Right, exchange: &'a str) -> Option<KeyRule<'a>> {
         let TopicSubject { principal, client_id } = self.subject;
         match &principal.permission_source {
-            PermissionSource::Account => {
+            PermissionSource::Account { .. } => {
                 let pattern = self.patterns?.get(exchange)?.pattern(right);
                 let variables =
                     Variables { username: &principal.name, client_id, vhost: self.vhost };
@@ -47,7 +47,8 @@ impl<'a> TopicAccess<'a> {
                 let is_limited = !keys.globs().any(Glob::matches_everything);
                 is_limited.then_some(KeyRule::Scopes(keys))
             }
-            PermissionSource::Unlimited => None,
+            // A back end is asked about each key that is published or bound, and has no rule.
+            PermissionSource::External(_) | PermissionSource::Unlimited => None,
         }
     }
 }

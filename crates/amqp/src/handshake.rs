@@ -7,7 +7,7 @@ use std::sync::Arc;
 use ferrymq_access::Principal;
 use ferrymq_broker::{Broker, ClientInfo, Gateway, Protocol, RABBITMQ_VERSION};
 use ferrymq_message::{RefusalKind, TableBuf, Value};
-use ferrymq_net::{Output, Peer};
+use ferrymq_net::{LoginContext, Output, Peer};
 
 use crate::codec::{LongString, Method, Side};
 use crate::exception::{COMMAND_INVALID, Exception, NOT_ALLOWED};
@@ -131,7 +131,8 @@ impl Handshake {
         let credentials = self.mechanism.credentials(response.0);
         let credentials =
             credentials.ok_or_else(|| refusal(mechanism, "the response is malformed"))?;
-        let verdict = self.broker.logins.login(credentials, peer, PROTOCOL.label).await;
+        let verdict =
+            self.broker.logins.login(credentials, peer, LoginContext::new(PROTOCOL.label)).await;
         self.step = Step::LoggedIn(verdict.map_err(|error| refusal(mechanism, error))?);
         if let Some(Value::Table(capabilities)) = properties.get("capabilities") {
             let has = |name| capabilities.get(name).is_some_and(Value::is_true);
@@ -146,13 +147,8 @@ impl Handshake {
         Ok(())
     }
 
-    /// Handles the methods after the login. Returns the gateway once the connection is open.
-    pub(crate) fn handle(
-        &mut self,
-        method: Method,
-        peer: &Peer,
-        out: &mut Output,
-    ) -> Result<Option<Gateway>, Exception> {
+    /// Handles the method between the login and `connection.open`.
+    pub(crate) fn tune(&mut self, method: Method) -> Result<(), Exception> {
         match (&self.step, method) {
             (
                 Step::LoggedIn(principal),
@@ -167,25 +163,36 @@ impl Handshake {
                 self.negotiated.heartbeat = heartbeat;
                 self.step = Step::Tuned(principal.clone());
             }
-            (Step::Tuned(principal), Method::ConnectionOpen { vhost }) => {
-                let client_info = ClientInfo {
-                    protocol: &PROTOCOL,
-                    mechanism: self.mechanism.name(),
-                    client_id: None,
-                    properties: mem::take(&mut self.client_properties),
-                    heartbeat: self.negotiated.heartbeat.into(),
-                    frame_max: self.negotiated.frame_max,
-                    channel_max: self.negotiated.channel_max,
-                };
-                let gateway =
-                    Gateway::connect(&self.broker, principal.clone(), vhost, peer, client_info);
-                let gateway = gateway.map_err(|error| NOT_ALLOWED.because(error))?;
-                out.frame(|out| Method::ConnectionOpenOk.encode(0, out));
-                return Ok(Some(gateway));
-            }
             _ => return Err(self.unexpected_method()),
         }
-        Ok(None)
+        Ok(())
+    }
+
+    /// Handles the payload of `connection.open`.
+    pub(crate) async fn open(
+        &mut self,
+        payload: &[u8],
+        peer: &Peer,
+        out: &mut Output<'_>,
+    ) -> Result<Gateway, Exception> {
+        let (Step::Tuned(principal), Method::ConnectionOpen { vhost }) =
+            (&self.step, Method::decode(payload, Side::Client)?)
+        else {
+            return Err(self.unexpected_method());
+        };
+        let client_info = ClientInfo {
+            protocol: &PROTOCOL,
+            mechanism: self.mechanism.name(),
+            client_id: None,
+            properties: mem::take(&mut self.client_properties),
+            heartbeat: self.negotiated.heartbeat.into(),
+            frame_max: self.negotiated.frame_max,
+            channel_max: self.negotiated.channel_max,
+        };
+        let gateway = Gateway::connect(&self.broker, principal.clone(), vhost, peer, client_info);
+        let gateway = gateway.await.map_err(|error| NOT_ALLOWED.because(error))?;
+        out.frame(|out| Method::ConnectionOpenOk.encode(0, out));
+        Ok(gateway)
     }
 
     pub(crate) fn unexpected_method(&self) -> Exception {

@@ -5,7 +5,7 @@ use std::mem;
 use ferrymq_access::Credentials;
 use ferrymq_broker::Gateway;
 use ferrymq_message::codec::Cursor;
-use ferrymq_net::{FrameHandler, Interest, Output, Peer, Step};
+use ferrymq_net::{FrameHandler, Interest, LoginContext, Output, Peer, Step};
 use hashbrown::HashMap;
 
 use crate::channel::{Channel, Handled};
@@ -24,6 +24,13 @@ pub(crate) struct Open {
     channels: HashMap<u16, Option<Box<Channel>>>,
     /// What the client was last told.
     is_blocked: bool,
+}
+
+/// What an open connection may have to wait for.
+pub(crate) enum Wait {
+    Method(MethodFrame),
+    /// The user's back end is asked about a message, whose last frame stays in the input.
+    FetchPermissions,
 }
 
 /// A copy of a method frame whose handling may have to wait.
@@ -51,8 +58,11 @@ impl Open {
         self.context.interest()
     }
 
-    /// Handles a method that may have to wait.
-    pub(crate) async fn perform(&mut self, frame: MethodFrame, out: &mut Output<'_>) {
+    pub(crate) async fn perform(&mut self, wait: Wait, out: &mut Output<'_>) {
+        let Wait::Method(frame) = wait else {
+            self.context.gateway.fetch_permissions().await;
+            return;
+        };
         self.context.gateway.flush();
         if let Err(exception) = self.perform_method(&frame, out).await {
             self.fail(frame.channel, &exception, frame.id, out);
@@ -75,8 +85,8 @@ impl Open {
         }
     }
 
-    /// Sets `cause` to the method that an exception would be about. Returns the method if it may
-    /// have to wait, and so has not been handled.
+    /// Sets `cause` to the method that an exception would be about. Returns what the frame
+    /// has to wait for, if it has not been handled.
     #[inline]
     fn handle(
         &mut self,
@@ -84,7 +94,7 @@ impl Open {
         frames: &mut Frames,
         cause: &mut MethodId,
         out: &mut Output,
-    ) -> Result<Option<MethodFrame>, Exception> {
+    ) -> Result<Option<Wait>, Exception> {
         let context = &mut self.context;
         let number = frame.channel;
         let (id, fields) = match (frame.kind, number) {
@@ -97,10 +107,10 @@ impl Open {
             (METHOD, _) => Fields::of(frame.payload)?,
             _ => {
                 *cause = BASIC_PUBLISH;
-                if let Some(channel) = self.channels.get_mut(&number).ok_or_else(not_open)? {
-                    channel.receive_content(frame, context, out)?;
-                }
-                return Ok(None);
+                return match self.channels.get_mut(&number).ok_or_else(not_open)? {
+                    Some(channel) => channel.receive_content(frame, context, out).map(wait_for),
+                    None => Ok(None),
+                };
             }
         };
         *cause = id;
@@ -108,11 +118,12 @@ impl Open {
         if let Some(Some(channel)) = channel {
             channel.expect_no_content()?;
             if id == BASIC_PUBLISH {
-                channel.begin_publishing(fields.publish()?, frames, context, out)?;
-                return Ok(None);
+                let publish = fields.publish()?;
+                return channel.begin_publishing(publish, frames, context, out).map(wait_for);
             }
         }
-        let copy = || MethodFrame { channel: number, id, payload: frame.payload.into() };
+        let copy =
+            || Wait::Method(MethodFrame { channel: number, id, payload: frame.payload.into() });
         match (fields.method(id, Side::Client)?, channel) {
             (Method::ConnectionClose(_) | Method::ConnectionUpdateSecret { .. }, _)
                 if number == 0 =>
@@ -190,7 +201,7 @@ impl Open {
             let verdict = gateway
                 .core()
                 .logins
-                .login(Credentials::Token(token), &self.peer, PROTOCOL.label)
+                .login(Credentials::Token(token), &self.peer, LoginContext::new(PROTOCOL.label))
                 .await;
             let principal = verdict.map_err(|error| NOT_ALLOWED.because(error))?;
             gateway
@@ -238,7 +249,7 @@ impl Open {
 }
 
 impl FrameHandler for Open {
-    type Operation = MethodFrame;
+    type Operation = Wait;
 
     #[inline]
     fn takes_frames(&self) -> bool {
@@ -251,7 +262,7 @@ impl FrameHandler for Open {
     }
 
     #[inline]
-    fn handle_frame(&mut self, input: &mut &[u8], out: &mut Output) -> Step<MethodFrame> {
+    fn handle_frame(&mut self, input: &mut &[u8], out: &mut Output) -> Step<Wait> {
         let frame_max = self.context.negotiated.frame_max;
         let mut frames = Frames { input: Cursor::new(input), frame_max };
         let mut cause = MethodId::default();
@@ -259,6 +270,7 @@ impl FrameHandler for Open {
         match frames.next_frame() {
             Ok(Some(frame)) => match self.handle(frame, &mut frames, &mut cause, out) {
                 Ok(None) => {}
+                Ok(Some(Wait::FetchPermissions)) => return Step::Await(Wait::FetchPermissions),
                 Ok(Some(method)) => step = Step::Await(method),
                 Err(exception) => self.fail(frame.channel, &exception, cause, out),
             },
@@ -268,6 +280,11 @@ impl FrameHandler for Open {
         *input = frames.input.rest();
         step
     }
+}
+
+#[inline]
+fn wait_for(content: Handled) -> Option<Wait> {
+    (content == Handled::MayWait).then_some(Wait::FetchPermissions)
 }
 
 fn not_open() -> Exception {

@@ -19,7 +19,7 @@ use crate::codec::{
 };
 use crate::exception::{CONNECTION_FORCED, Exception, INTERNAL_ERROR};
 use crate::handshake::{Handshake, OLD_PROTOCOL_HEADER};
-use crate::open::{MethodFrame, Open};
+use crate::open::{Open, Wait};
 
 /// A client may miss two heartbeats.
 const HEARTBEATS_TO_SILENCE: u32 = 3;
@@ -42,7 +42,9 @@ enum Phase {
 enum Operation {
     /// This holds the payload of `connection.start-ok`.
     LogIn(Box<[u8]>),
-    Method(MethodFrame),
+    /// This holds the id and the payload of `connection.open`.
+    Open(MethodId, Box<[u8]>),
+    Opened(Wait),
 }
 
 impl AmqpSession {
@@ -81,12 +83,10 @@ impl AmqpSession {
             method if handshake.is_login(&method) => {
                 return Ok(Step::Await(Operation::LogIn(payload.into())));
             }
-            method => {
-                if let Some(gateway) = handshake.handle(method, &self.peer, out)? {
-                    self.phase =
-                        Phase::Open(Box::new(Open::new(gateway, &self.peer, handshake.negotiated)));
-                }
+            Method::ConnectionOpen { .. } => {
+                return Ok(Step::Await(Operation::Open(id, payload.into())));
             }
+            method => handshake.tune(method)?,
         }
         Ok(Step::Next)
     }
@@ -136,7 +136,7 @@ impl AsyncSession for AmqpSession {
             return Some(login);
         }
         let Phase::Open(open) = &mut self.phase else { return None };
-        input.feed(&mut **open, out).map(Operation::Method)
+        input.feed(&mut **open, out).map(Operation::Opened)
     }
 
     async fn perform(&mut self, operation: Operation, out: &mut Output<'_>) {
@@ -146,7 +146,16 @@ impl AsyncSession for AmqpSession {
                     self.refuse(&exception, START_OK, out);
                 }
             }
-            (Operation::Method(frame), Phase::Open(open)) => open.perform(frame, out).await,
+            (Operation::Open(id, payload), Phase::Handshake(handshake)) => {
+                match handshake.open(&payload, &self.peer, out).await {
+                    Ok(gateway) => {
+                        let open = Open::new(gateway, &self.peer, handshake.negotiated);
+                        self.phase = Phase::Open(Box::new(open));
+                    }
+                    Err(exception) => self.refuse(&exception, id, out),
+                }
+            }
+            (Operation::Opened(wait), Phase::Open(open)) => open.perform(wait, out).await,
             _ => unreachable!("an operation runs in the phase that gave it"),
         }
     }

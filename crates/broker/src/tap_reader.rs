@@ -29,6 +29,19 @@ pub struct TapReader {
 }
 
 impl Gateway {
+    /// Asks the user's back end about all that a tap would watch now. It sees nothing else.
+    pub async fn prefetch_for_tap(&mut self, spec: TapSpec<'_>) {
+        self.prefetch(|Gateway { requester, inbox, .. }| {
+            let buffer = TapBuffer::new(spec.mode, inbox.clone());
+            let tap = Tap::new(requester.principal.clone(), spec.exchange, spec.pattern, buffer);
+            if let Ok(vhost) = requester.core.catalog.read().vhost(&requester.vhost) {
+                vhost.check_all_for_tap(&tap);
+                _ = vhost.authorize_tap(&tap);
+            }
+        })
+        .await;
+    }
+
     /// Places a tap, which sees every message that is routed after this returns. The gateway's
     /// inbox is woken when there is one to [take](TapReader::take).
     pub fn tap(&self, spec: TapSpec) -> Result<TapReader, Refusal> {
@@ -36,7 +49,7 @@ impl Gateway {
         let vhost = self.requester.vhost.clone();
         core.limits().check_levels(spec.pattern)?;
         let buffer = TapBuffer::new(spec.mode, self.inbox.clone());
-        let principal = self.requester.principal.clone();
+        let principal = self.requester.principal.map_external(|it| it.snapshot().into());
         let tap = Arc::new(Tap::new(principal, spec.exchange, spec.pattern, buffer));
         let (placed, _) = core.edit_locally(|edit| {
             let in_vhost = edit.definitions.vhost(&vhost)?;

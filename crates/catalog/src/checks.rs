@@ -5,7 +5,8 @@ use std::iter;
 use std::sync::Arc;
 
 use ferrymq_access::{
-    Grantee, KeyRule, PermissionSource, Principal, Right, Role, TopicAccess, TopicKey, TopicSubject,
+    AccessRequest, Grantee, KeyRule, PermissionSource, Principal, Right, Role, TopicAccess,
+    TopicKey, TopicSubject,
 };
 use ferrymq_message::{HasPattern, Refusal, RefusalKind, Resource, RoutingKey};
 use ferrymq_queue::QueueHandle;
@@ -24,15 +25,18 @@ const BY_SCOPES: &str = "whose token has no scope for that";
 const MAX_QUOTED_PATTERN: usize = 200;
 
 impl Definitions {
-    /// The tags of `principal`, or `None` if it needs none.
-    pub fn tags<'a>(&'a self, principal: &'a Principal) -> Option<&'a [String]> {
-        match &principal.permission_source {
-            PermissionSource::Account => {
-                Some(self.users.get(&principal.name).map_or(&[], |it| &it.tags))
-            }
-            PermissionSource::Token(token) => Some(token.tags()),
-            PermissionSource::Unlimited => None,
-        }
+    /// The tags of `principal`: those of its account, and those from its login. `None` if it needs
+    /// none.
+    fn tags<'a>(&'a self, principal: &'a Principal) -> Option<[&'a [String]; 2]> {
+        Some(match &principal.permission_source {
+            PermissionSource::Account { backend_tags } => [
+                self.users.get(&principal.name).map_or(&[], |it| &it.tags),
+                backend_tags.as_deref().unwrap_or_default(),
+            ],
+            PermissionSource::Token(token) => [&[], token.tags()],
+            PermissionSource::External(permissions) => [&[], &permissions.user().tags],
+            PermissionSource::Unlimited => return None,
+        })
     }
 
     /// The virtual host of that name, if `principal` may enter it.
@@ -49,7 +53,7 @@ impl Definitions {
     }
 
     pub fn has_role(&self, principal: &Principal, role: Role) -> bool {
-        self.tags(principal).is_none_or(|tags| role.is_among(tags))
+        self.tags(principal).is_none_or(|tags| tags.iter().any(|it| role.is_among(it)))
     }
 
     pub fn authorize_role(&self, principal: &Principal, role: Role) -> Result<(), Refusal> {
@@ -67,8 +71,9 @@ impl Definitions {
 impl Vhost {
     pub(crate) fn is_accessible_to(&self, user: &Principal) -> bool {
         match &user.permission_source {
-            PermissionSource::Account => self.permissions.contains_key(&user.name),
+            PermissionSource::Account { .. } => self.permissions.contains_key(&user.name),
             PermissionSource::Token(token) => token.scopes().iter().any(|it| it.is_for(&self.name)),
+            PermissionSource::External(it) => it.check(AccessRequest::vhost(&self.name)).is_ok(),
             PermissionSource::Unlimited => true,
         }
     }
@@ -121,9 +126,31 @@ impl Vhost {
         exchange: &str,
         routing_key: impl Into<RoutingKey<'a>>,
     ) -> Result<(), Refusal> {
+        if subject.principal.is_external() {
+            let key = routing_key.into().dotted;
+            return self.authorize_key_externally(subject.principal, right, exchange, key);
+        }
         let rule = self.topic_access(subject).rule(right, exchange);
         let Some(rule) = rule.filter(|_| self.routes_by_topic(exchange)) else { return Ok(()) };
         self.authorize_by_rule(&rule, subject.principal, right, exchange, routing_key.into())
+    }
+
+    #[cold]
+    fn authorize_key_externally(
+        &self,
+        user: &Principal,
+        right: Right,
+        exchange: &str,
+        key: &str,
+    ) -> Result<(), Refusal> {
+        let permissions = user.external_permissions().filter(|_| self.routes_by_topic(exchange));
+        let Some(permissions) = permissions else { return Ok(()) };
+        permissions.check(AccessRequest::topic(&self.name, exchange, key, right)).map_err(
+            |denial| {
+                let exchange = Resource::exchange(&self.name, exchange);
+                refused(user, right, format_args!("topic '{key}' in {exchange}"), denial)
+            },
+        )
     }
 
     /// Checks the keys of a message that comes to `exchange` from another exchange, or as a dead
@@ -183,13 +210,18 @@ impl Vhost {
         queue: &QueueHandle,
     ) -> Result<(), Refusal> {
         let reader = self.topic_access(subject);
-        let is_shared_and_limited = |binding: &Arc<Binding>| {
+        let is_shared = |binding: &&Arc<Binding>| {
             (is_group_queue(queue) || binding.other_arguments().get(JMS_SHARED).is_some())
                 && self.routes_by_topic(&binding.source)
-                && reader.rule(Right::Read, &binding.source).is_some()
         };
+        let shared = || self.iter_bindings_to(Destination::Queue(queue.clone())).filter(is_shared);
+        if subject.principal.is_external() {
+            return shared().try_for_each(|it| {
+                self.authorize_key(subject, Right::Read, &it.source, &*it.key())
+            });
+        }
         if reader.may_be_restricted()
-            && self.iter_bindings_to(Destination::Queue(queue.clone())).any(is_shared_and_limited)
+            && shared().any(|binding| reader.rule(Right::Read, &binding.source).is_some())
         {
             let what = format_args!("all topics in {}, a shared subscription,", queue.resource());
             return Err(refused(subject.principal, Right::Read, what, "whose topics are limited"));
@@ -206,6 +238,10 @@ impl Vhost {
         is_topic_subscriber: bool,
     ) -> Result<(), Refusal> {
         let user = subject.principal;
+        // No change of the catalogue changes what a back end has allowed.
+        if user.is_external() {
+            return Ok(());
+        }
         if !queue.name.starts_with(DIRECT_REPLY_TO) {
             self.authorize_queue(user, Right::Read, &queue.name)?;
         }
@@ -263,7 +299,7 @@ impl Vhost {
 
     fn authorize(&self, user: &Principal, right: Right, resource: Resource) -> Result<(), Refusal> {
         match &user.permission_source {
-            PermissionSource::Account => match self.permissions.get(&user.name) {
+            PermissionSource::Account { .. } => match self.permissions.get(&user.name) {
                 Some(it) if it.allows(right, resource.name) => Ok(()),
                 Some(it) => Err(refused(user, right, resource, by_pattern(it.pattern(right)))),
                 None => Err(refused(user, right, resource, "who has no permissions there")),
@@ -273,6 +309,9 @@ impl Vhost {
             {
                 Err(refused(user, right, resource, BY_SCOPES))
             }
+            PermissionSource::External(permissions) => permissions
+                .check(AccessRequest::resource(resource, right))
+                .map_err(|denial| refused(user, right, resource, denial)),
             PermissionSource::Token(_) | PermissionSource::Unlimited => Ok(()),
         }
     }
@@ -299,9 +338,11 @@ impl Catalog {
     }
 
     pub fn tags(&self, principal: &Principal) -> Vec<String> {
-        self.read()
-            .tags(principal)
-            .map_or_else(|| vec![Role::Administrator.tag().to_owned()], <[String]>::to_vec)
+        let definitions = self.read();
+        let Some([own, from_login]) = definitions.tags(principal) else {
+            return vec![Role::Administrator.tag().to_owned()];
+        };
+        own.iter().chain(from_login.iter().filter(|it| !own.contains(it))).cloned().collect()
     }
 
     /// Whether the virtual host is there, and `principal` has permissions in it.

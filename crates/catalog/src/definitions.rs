@@ -142,7 +142,7 @@ impl Definitions {
 
     /// The account of `principal`. The bearer of a token has none, whatever its name.
     pub fn account(&self, principal: &Principal) -> Option<&User> {
-        self.users.get(&principal.name).filter(|_| principal.is_account())
+        self.users.get(&principal.name).filter(|_| principal.has_account())
     }
 
     /// Adds or replaces a definition. `None` if something that it refers to is missing. A policy

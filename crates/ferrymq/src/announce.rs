@@ -55,7 +55,7 @@ fn warn_of_ignored_defaults(broker: &Broker, data_dir: &Path) {
     let stock = Settings::default();
     let when = "only for a new data folder without load_definitions";
     let option = folder_option(data_dir);
-    if broker.settings.login.uses_accounts
+    if broker.settings.login.uses_accounts()
         && (user, default_password) != (&stock.default_user, &stock.default_password)
         && !broker.logins.has_login(user, default_password.as_bytes())
     {

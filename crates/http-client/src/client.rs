@@ -1,4 +1,4 @@
-//! Fetching a JSON document by its URL, within limits.
+//! Fetching a document by its URL, within limits.
 
 use std::io;
 
@@ -6,6 +6,7 @@ use bytes::Bytes;
 use http_body_util::Full;
 use hyper::body::Incoming;
 use hyper::header::{ACCEPT, AUTHORIZATION, HOST, LOCATION, USER_AGENT};
+use hyper::http::request::Builder;
 use hyper::{Request, Response, StatusCode};
 use percent_encoding::percent_decode_str;
 use tokio::time::{Instant, timeout_at};
@@ -66,19 +67,24 @@ impl Client {
         let address = url.host_str().zip(url.port_or_known_default());
         let (host, port) =
             address.filter(|_| url.scheme() == scheme).ok_or(Error::Scheme(scheme))?;
-        let mut head = Request::get(&url[Position::BeforePath..Position::AfterQuery])
-            .header(HOST, &url[Position::BeforeHost..Position::AfterPort])
-            .header(USER_AGENT, concat!("FerryMQ/", env!("CARGO_PKG_VERSION")))
-            .header(ACCEPT, "application/json");
-        if !url.username().is_empty() || url.password().is_some() {
-            let decoded = |text| percent_decode_str(text).decode_utf8_lossy();
-            let password = decoded(url.password().unwrap_or_default());
-            head = head
-                .header(AUTHORIZATION, basic_authorization(&decoded(url.username()), &password));
-        }
+        let head = request_to(url).uri(&url[Position::BeforePath..Position::AfterQuery]);
+        let head = head.header(ACCEPT, "application/json, */*;q=0.9");
         let request = head.body(Full::default()).map_err(io::Error::other)?;
         Ok(send(connect(host, port, self.tls.as_ref()).await?, request).await?)
     }
+}
+
+/// The headers of every request, with the user and the password that `url` has.
+pub(crate) fn request_to(url: &Url) -> Builder {
+    let head = Request::builder()
+        .header(HOST, &url[Position::BeforeHost..Position::AfterPort])
+        .header(USER_AGENT, concat!("FerryMQ/", env!("CARGO_PKG_VERSION")));
+    if url.username().is_empty() && url.password().is_none() {
+        return head;
+    }
+    let decoded = |text| percent_decode_str(text).decode_utf8_lossy();
+    let password = decoded(url.password().unwrap_or_default());
+    head.header(AUTHORIZATION, basic_authorization(&decoded(url.username()), &password))
 }
 
 #[cfg(test)]

@@ -1,16 +1,18 @@
-//! The HTTP/1.1 client of the broker and of its commands. Each request has a connection of its own,
-//! and goes through no proxy.
+//! The HTTP/1.1 client of the broker and of its commands. It goes through no proxy.
 //!
 //! [`Client`] fetches a small document by its URL. [`connect`], [`send`] and [`read_body`] are its
 //! steps, for a caller that has its own socket or reads a body bit by bit. That caller limits the
-//! wait itself.
+//! wait itself. Only a [`FormClient`] uses a connection for more than one request.
 
 mod client;
 mod connect;
 mod exchange;
+mod form;
 pub mod tls;
 
 pub use client::{Client, Error};
 pub use connect::{Stream, connect};
 pub use exchange::{basic_authorization, read_body, send};
+pub use form::{FormClient, FormMethod};
+pub use hyper::StatusCode;
 pub use url::Url;

@@ -1,16 +1,20 @@
 //! Which servers a TLS client trusts.
 
+use std::fs;
+use std::path::Path;
 use std::sync::Arc;
 
 use ferrymq_trust::Authority;
+pub use rustls::ClientConfig;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::client::{verify_server_cert_signed_by_trust_anchor, verify_server_name};
 use rustls::crypto::{
     WebPkiSupportedAlgorithms, aws_lc_rs, verify_tls12_signature, verify_tls13_signature,
 };
+use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
 use rustls::server::ParsedCertificate;
-use rustls::{ClientConfig, DigitallySignedStruct, Error, SignatureScheme};
+use rustls::{DigitallySignedStruct, Error, SignatureScheme, version};
 pub use tokio_rustls::TlsConnector;
 
 pub enum Trust {
@@ -26,11 +30,44 @@ pub struct Identity {
     pub key: PrivateKeyDer<'static>,
 }
 
+impl Trust {
+    /// The authorities in the file that the setting `key` names, or else the system's.
+    pub fn load(file: Option<&Path>, key: &str) -> Result<Self, String> {
+        let Some(file) = file else {
+            let certificates = rustls_native_certs::load_native_certs().certs;
+            if certificates.is_empty() {
+                return Err(format!(
+                    "this system trusts no certificate authority, so no server can be verified: \
+                     install ca-certificates, or set {key}"
+                ));
+            }
+            return Ok(Self::Authorities(certificates));
+        };
+        let failure = |cause: &dyn std::fmt::Display| format!("{key}: {}: {cause}", file.display());
+        let text = fs::read_to_string(file).map_err(|error| failure(&error))?;
+        let text = text.trim_start_matches('\u{feff}');
+        match CertificateDer::pem_slice_iter(text.as_bytes()).collect::<Result<Vec<_>, _>>() {
+            Ok(certificates) if !certificates.is_empty() => Ok(Self::Authorities(certificates)),
+            _ => Err(failure(&"the file does not hold certificates in PEM")),
+        }
+    }
+}
+
 pub fn connector(trust: Trust, identity: Option<Identity>) -> Result<TlsConnector, Error> {
+    let offers_tls_1_2 = true;
+    config(trust, identity, offers_tls_1_2).map(Into::into)
+}
+
+pub fn config(
+    trust: Trust,
+    identity: Option<Identity>,
+    offers_tls_1_2: bool,
+) -> Result<Arc<ClientConfig>, Error> {
     let provider = aws_lc_rs::default_provider();
     let algorithms = provider.signature_verification_algorithms;
     let builder = ClientConfig::builder_with_provider(provider.into());
-    let builder = builder.with_safe_default_protocol_versions()?;
+    let versions = if offers_tls_1_2 { rustls::DEFAULT_VERSIONS } else { &[&version::TLS13] };
+    let builder = builder.with_protocol_versions(versions)?;
     let verifier: Arc<dyn ServerCertVerifier> = match trust {
         Trust::Authorities(all) => {
             let authorities = all.iter().filter_map(Authority::new).collect();
@@ -43,7 +80,7 @@ pub fn connector(trust: Trust, identity: Option<Identity>) -> Result<TlsConnecto
         Some(Identity { chain, key }) => builder.with_client_auth_cert(chain, key)?,
         None => builder.with_no_client_auth(),
     };
-    Ok(Arc::new(config).into())
+    Ok(Arc::new(config))
 }
 
 /// It makes the checks of rustls's own verifier, with the authorities that are valid at the time.

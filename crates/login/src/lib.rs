@@ -1,9 +1,14 @@
 //! Logging in: from a client's credentials to a principal, on every protocol.
 
+mod accounts;
+mod cache;
+mod chain;
 mod logins;
 mod peer;
 mod settings;
 
+pub use self::cache::CachedBackend;
+pub use self::chain::LoginContext;
 pub use self::logins::{Attempts, Logins};
 pub use self::peer::{Peer, Tls};
-pub use self::settings::{GUEST, LoginSettings};
+pub use self::settings::{Backend, BackendPair, GUEST, LoginSettings};

@@ -6,26 +6,27 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ferrymq_access::{
-    Attempt, Credentials, HashingThreads, LoginError, PasswordHash, Principal, Throttle, is_token,
+    Attempt, Credentials, LoginError, PasswordHash, Principal, Throttle, is_token,
 };
 use ferrymq_catalog::{Catalog, IdSource};
 use ferrymq_task::Timers;
 use parking_lot::Mutex;
 use sha2::{Digest, Sha256};
 
+use crate::accounts::Accounts;
+use crate::chain::{ChainLogin, LoginContext};
 use crate::peer::Peer;
-use crate::settings::{GUEST, LoginSettings};
+use crate::settings::{Backend, GUEST, LoginSettings};
 
 const REFUSAL_DELAY: Duration = Duration::from_secs(1);
 const GUEST_PASSWORD: &[u8] = GUEST.as_bytes();
 
 pub struct Logins {
     settings: LoginSettings,
-    catalog: Arc<Catalog>,
+    accounts: Accounts,
     ids: Arc<IdSource>,
     timers: Timers,
     throttle: Mutex<Throttle>,
-    hashers: HashingThreads,
     attempts: Mutex<BTreeMap<&'static str, Attempts>>,
 }
 
@@ -43,26 +44,25 @@ impl Logins {
         timers: Timers,
     ) -> Self {
         Self {
+            accounts: Accounts::new(catalog, settings.uses_accounts()),
             settings,
-            catalog,
             ids,
             timers,
             throttle: Mutex::default(),
-            hashers: HashingThreads::default(),
             attempts: Mutex::default(),
         }
     }
 
-    /// Every protocol logs in here. The attempt is counted under the name `protocol`.
+    /// Every protocol logs in here.
     pub async fn login(
         &self,
         credentials: Credentials<'_>,
         peer: &Peer,
-        protocol: &'static str,
+        context: LoginContext<'_>,
     ) -> Result<Principal, LoginError> {
-        let verdict = self.check_credentials(credentials, peer).await;
+        let verdict = self.check_credentials(credentials, peer, context).await;
         let mut attempts = self.attempts.lock();
-        let Attempts { succeeded, failed } = attempts.entry(protocol).or_default();
+        let Attempts { succeeded, failed } = attempts.entry(context.protocol).or_default();
         *(if verdict.is_ok() { succeeded } else { failed }) += 1;
         verdict
     }
@@ -77,18 +77,28 @@ impl Logins {
         &self,
         credentials: Credentials<'_>,
         peer: &Peer,
+        context: LoginContext<'_>,
     ) -> Result<Principal, LoginError> {
         match credentials {
-            Credentials::Password { password, .. }
-            | Credentials::DefaultUser { password, .. }
-            | Credentials::PasswordOrLocalAdministrator { password, .. }
+            Credentials::Password { user, password }
+            | Credentials::DefaultUser { user, password }
+            | Credentials::PasswordOrLocalAdministrator { user, password }
                 if self.takes_for_token(password) =>
             {
-                self.log_in_with_token(password).await
+                match self.log_in_with_token(password).await {
+                    // A back end may take tokens of its own as passwords.
+                    Err(error) if self.settings.has_external_logins() => {
+                        self.check_address(user, peer)?;
+                        self.log_in_with_password(user, password, peer, context)
+                            .await
+                            .or(Err(error))
+                    }
+                    verdict => verdict,
+                }
             }
             Credentials::Token(token) => self.log_in_with_token(token).await,
-            Credentials::Certificate => self.log_in_with_certificate(peer),
-            Credentials::Anonymous => self.log_in_anonymously(peer).await,
+            Credentials::Certificate => self.log_in_with_certificate(peer, context).await,
+            Credentials::Anonymous => self.log_in_anonymously(peer, context).await,
             Credentials::PasswordOrLocalAdministrator { user, password }
                 if peer.is_loopback && self.is_local_administrator(user, password) =>
             {
@@ -107,7 +117,16 @@ impl Logins {
                 if is_default_user || (user, password) == (GUEST, GUEST_PASSWORD) {
                     self.check_login_without_secret(user, peer)?;
                 }
-                self.log_in_with_password(user, password, peer).await
+                self.log_in_with_password(user, password, peer, context).await
+            }
+        }
+    }
+
+    /// Empties the cache that is in front of the back ends.
+    pub fn clear_cache(&self) {
+        for backend in self.settings.chain.iter().flat_map(|it| [&it.authn, &it.authz]) {
+            if let Backend::External(backend) = backend {
+                backend.clear_cache();
             }
         }
     }
@@ -123,7 +142,7 @@ impl Logins {
 
     /// Whether an account has that password. This takes as long as its hash does.
     pub fn has_login(&self, user: &str, password: &[u8]) -> bool {
-        self.password_of(user).verify(password)
+        self.accounts.password_of(user).verify(password)
     }
 
     /// Whether other machines, and pages of any site, are kept from using that login.
@@ -133,7 +152,7 @@ impl Logins {
 
     /// A digest that changes when an account's password does. `None` if it has no password.
     pub fn password_fingerprint(&self, user: &str) -> Option<[u8; 32]> {
-        let hash = self.password_of(user);
+        let hash = self.accounts.password_of(user);
         (!hash.as_bytes().is_empty()).then(|| Sha256::digest(hash.as_bytes()).into())
     }
 
@@ -145,14 +164,16 @@ impl Logins {
 
     /// Whether a login that was made earlier, and is kept as a session, may be used by `peer`.
     pub fn check_resumed(&self, principal: &Principal, peer: &Peer) -> Result<(), LoginError> {
-        if !principal.is_account() {
+        if principal.has_token() {
             return Ok(());
         }
         let user = principal.name();
         self.check_address(user, peer)?;
         // A slow hash that no login has proven since the start may be that of `guest`. One
         // new login settles that.
-        if user == GUEST && self.password_of(user).verify_quickly(GUEST_PASSWORD) != Some(false) {
+        if user == GUEST
+            && self.accounts.password_of(user).verify_quickly(GUEST_PASSWORD) != Some(false)
+        {
             self.check_login_without_secret(user, peer)?;
         }
         Ok(())
@@ -176,26 +197,30 @@ impl Logins {
         }
     }
 
-    fn log_in_with_certificate(&self, peer: &Peer) -> Result<Principal, LoginError> {
+    async fn log_in_with_certificate(
+        &self,
+        peer: &Peer,
+        context: LoginContext<'_>,
+    ) -> Result<Principal, LoginError> {
         let name = peer.certificate().and_then(|it| it.name(self.settings.certificate_name));
         let name = name.ok_or(LoginError::NoCertificate)?;
         self.check_address(name, peer)?;
-        if !(self.settings.uses_accounts && self.catalog.read().users.contains_key(name)) {
-            return Err(LoginError::UnknownHolder(name.to_owned()));
-        }
-        Ok(Principal::account(name.into()))
+        let principal = self.try_chain(name, None, peer, context).await?;
+        principal.ok_or_else(|| LoginError::UnknownHolder(name.to_owned()))
     }
 
     /// Nobody is guessing in an anonymous login, so nothing is slowed down.
-    async fn log_in_anonymously(&self, peer: &Peer) -> Result<Principal, LoginError> {
+    async fn log_in_anonymously(
+        &self,
+        peer: &Peer,
+        context: LoginContext<'_>,
+    ) -> Result<Principal, LoginError> {
         let (user, password) =
             self.settings.anonymous_login.as_ref().ok_or(LoginError::NoAnonymousUser)?;
         self.check_address(user, peer)?;
         self.check_login_without_secret(user, peer)?;
-        if !self.is_password_of(user, password.as_bytes()).await? {
-            return Err(LoginError::NoAnonymousUser);
-        }
-        Ok(Principal::account(user.as_str().into()))
+        let principal = self.try_chain(user, Some(password.as_bytes()), peer, context).await?;
+        principal.ok_or(LoginError::NoAnonymousUser)
     }
 
     async fn log_in_with_password(
@@ -203,18 +228,37 @@ impl Logins {
         user: &str,
         password: &[u8],
         peer: &Peer,
+        context: LoginContext<'_>,
     ) -> Result<Principal, LoginError> {
         let attempt = self.wait_for_turn(user, password, peer).await?;
-        if self.is_password_of(user, password).await? {
-            self.throttle.lock().note_success(attempt);
-            return Ok(Principal::account(user.into()));
-        }
+        let error = match self.try_chain(user, Some(password), peer, context).await {
+            Ok(Some(principal)) => {
+                self.throttle.lock().note_success(attempt);
+                return Ok(principal);
+            }
+            Ok(None) => LoginError::BadCredentials,
+            // The rest of the chain has refused the password, so this was a guess like any other.
+            Err(LoginError::BackendDown) => LoginError::BackendDown,
+            Err(error) => return Err(error),
+        };
         self.throttle.lock().note_failure(attempt, self.timers.uptime());
         // A client may have put its token in the wrong field.
         let user = if is_token(user.as_bytes()) { "a token" } else { user };
         tracing::warn!(peer = %peer.address, ?user, "a login has failed");
         self.timers.sleep(REFUSAL_DELAY).await;
-        Err(LoginError::BadCredentials)
+        Err(error)
+    }
+
+    async fn try_chain(
+        &self,
+        user: &str,
+        password: Option<&[u8]>,
+        peer: &Peer,
+        context: LoginContext<'_>,
+    ) -> Result<Option<Principal>, LoginError> {
+        let Self { accounts, timers, settings, .. } = self;
+        let address = peer.address.ip();
+        ChainLogin { accounts, timers, user, password, context, address }.run(&settings.chain).await
     }
 
     /// Holds an attempt back for as long as earlier failures call for.
@@ -237,23 +281,9 @@ impl Logins {
         })
     }
 
-    async fn is_password_of(&self, user: &str, password: &[u8]) -> Result<bool, LoginError> {
-        let hash = self.password_of(user);
-        match hash.verify_quickly(password) {
-            Some(is_right) => Ok(is_right),
-            None => self.hashers.verify(hash, password).await.ok_or(LoginError::Busy),
-        }
-    }
-
-    fn password_of(&self, user: &str) -> PasswordHash {
-        let definitions = self.catalog.read();
-        let user = definitions.users.get(user).filter(|_| self.settings.uses_accounts);
-        user.map(|user| user.password.clone()).unwrap_or_default()
-    }
-
     fn is_loopback_only(&self, user: &str) -> bool {
         self.settings.loopback_users.iter().any(|it| it == user)
-            && self.catalog.read().users.contains_key(user)
+            && (self.settings.has_external_logins() || self.accounts.contains(user))
     }
 
     fn check_address(&self, user: &str, peer: &Peer) -> Result<(), LoginError> {

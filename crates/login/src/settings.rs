@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use ferrymq_access::{CertificateName, HashAlgorithm, TokenVerifier};
+use ferrymq_access::{CertificateName, HashAlgorithm, LoginBackend, TokenVerifier};
 
 /// The name and the password of the login that everybody knows.
 pub const GUEST: &str = "guest";
@@ -22,9 +22,41 @@ pub struct LoginSettings {
     pub password_hashing: HashAlgorithm,
     /// Which name in a client's certificate is its user.
     pub certificate_name: CertificateName,
-    /// Whether the catalogue's users can log in.
-    pub uses_accounts: bool,
+    /// Who checks a password or a certificate's name. They are tried in this order.
+    pub chain: Vec<BackendPair>,
     pub tokens: Option<Arc<dyn TokenVerifier>>,
+}
+
+#[derive(Debug, Clone)]
+pub struct BackendPair {
+    /// It checks the login.
+    pub authn: Backend,
+    /// It says what the user may do.
+    pub authz: Backend,
+}
+
+#[derive(Debug, Clone)]
+pub enum Backend {
+    /// The catalogue's users.
+    Internal,
+    External(Arc<dyn LoginBackend>),
+}
+
+impl BackendPair {
+    pub(crate) fn takes_accounts(&self) -> bool {
+        matches!(self.authn, Backend::Internal)
+    }
+}
+
+impl LoginSettings {
+    /// Whether the catalogue's users can log in with their passwords.
+    pub fn uses_accounts(&self) -> bool {
+        self.chain.iter().any(BackendPair::takes_accounts)
+    }
+
+    pub(crate) fn has_external_logins(&self) -> bool {
+        !self.chain.iter().all(BackendPair::takes_accounts)
+    }
 }
 
 impl Default for LoginSettings {
@@ -36,7 +68,7 @@ impl Default for LoginSettings {
             local_administrator: None,
             password_hashing: HashAlgorithm::default(),
             certificate_name: CertificateName::default(),
-            uses_accounts: true,
+            chain: vec![BackendPair { authn: Backend::Internal, authz: Backend::Internal }],
             tokens: None,
         }
     }

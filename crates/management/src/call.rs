@@ -100,6 +100,19 @@ impl ApiCall {
         self.broker().catalog.has_role(&self.principal, role)
     }
 
+    /// Asks the caller's back end about each virtual host that the request may be about.
+    pub(crate) async fn prefetch_vhosts(&self) {
+        let (catalog, settings) = (&self.broker().catalog, &self.broker().settings);
+        let check = |vhost: &str| _ = catalog.may_access_vhost(&self.principal, vhost);
+        let check_all = || match self.part_if_any("vhost") {
+            Some(vhost) => check(vhost),
+            // Open MQ's routes name no virtual host, and work in the default one.
+            None if self.has_role(Role::Monitoring) => check(&settings.default_vhost),
+            None => catalog.vhosts().iter().for_each(|it| check(&it.name)),
+        };
+        self.principal.prefetch(check_all).await;
+    }
+
     /// The virtual host in the path, which the caller may look into.
     pub(crate) fn vhost(&self) -> Result<&str, Error> {
         let name = self.part("vhost");

@@ -49,6 +49,8 @@ pub struct Management {
     router: Router,
     read_permits: Arc<Semaphore>,
     change_permits: Arc<Semaphore>,
+    /// These are for the users of login back ends, whose handlers may wait for those.
+    external_permits: Arc<Semaphore>,
 }
 
 impl Management {
@@ -71,6 +73,7 @@ impl Management {
             router: Router::new(ROUTES),
             read_permits: Arc::new(Semaphore::new(MAX_HANDLERS)),
             change_permits: Arc::new(Semaphore::new(MAX_HANDLERS)),
+            external_permits: Arc::new(Semaphore::new(MAX_HANDLERS)),
         })
     }
 
@@ -194,7 +197,12 @@ impl Management {
         };
         // What only the operator may ask, such as to stop, stores nothing and needs no quorum.
         let is_change = !head.method.is_safe() && required_access != RequiredAccess::Operator;
-        let permits = if is_change { &self.change_permits } else { &self.read_permits };
+        call.prefetch_vhosts().await;
+        let permits = match is_change {
+            _ if call.principal.is_external() => &self.external_permits,
+            true => &self.change_permits,
+            false => &self.read_permits,
+        };
         let permit = permits.clone().acquire_owned().await;
         // As a task of its own, a handler is not cut short if its client hangs up.
         let handler = tokio::spawn(async move {

@@ -46,6 +46,19 @@ struct Client {
     topic_bytes: usize,
 }
 
+/// What a connection that has its session may have to wait for.
+pub(crate) enum Wait {
+    ChangeSubscriptions(SubscriptionPacket),
+    /// The user's back end is asked about a PUBLISH, which stays in the input.
+    FetchPermissions,
+}
+
+/// Whether a PUBLISH has been handled, or has to wait for the user's back end.
+enum Published {
+    Yes,
+    NeedsPermissions,
+}
+
 /// A SUBSCRIBE or an UNSUBSCRIBE, not yet decoded.
 pub(crate) struct SubscriptionPacket {
     first: u8,
@@ -77,17 +90,23 @@ impl Connected {
         &self.client.writer
     }
 
-    pub(crate) fn receive(
-        &mut self,
-        input: &mut Input,
-        out: &mut Output,
-    ) -> Option<SubscriptionPacket> {
+    pub(crate) fn receive(&mut self, input: &mut Input, out: &mut Output) -> Option<Wait> {
         self.with_lock(|client, session| {
             input.feed(&mut PacketHandler { client, session, scratch: Scratch::default() }, out)
         })?
     }
 
-    pub(crate) async fn change_subscriptions(&mut self, packet: SubscriptionPacket) {
+    pub(crate) async fn perform(&mut self, wait: Wait) {
+        match wait {
+            Wait::ChangeSubscriptions(packet) => self.change_subscriptions(packet).await,
+            Wait::FetchPermissions => self.attachment.fetch_permissions().await,
+        }
+    }
+
+    async fn change_subscriptions(&mut self, packet: SubscriptionPacket) {
+        while self.with_lock(|client, session| client.must_fetch(&packet, session)) == Some(true) {
+            self.attachment.fetch_permissions().await;
+        }
         let lease = self.attachment.write_lease().await;
         self.with_lock(|client, session| {
             let changed = match &lease {
@@ -135,7 +154,7 @@ impl Connected {
 }
 
 impl FrameHandler for PacketHandler<'_, '_> {
-    type Operation = SubscriptionPacket;
+    type Operation = Wait;
 
     #[inline]
     fn takes_frames(&self) -> bool {
@@ -148,26 +167,32 @@ impl FrameHandler for PacketHandler<'_, '_> {
     }
 
     #[inline]
-    fn handle_frame(&mut self, input: &mut &[u8], out: &mut Output) -> Step<SubscriptionPacket> {
+    fn handle_frame(&mut self, input: &mut &[u8], out: &mut Output) -> Step<Wait> {
         let Self { client, session, scratch } = self;
         if client.topic_bytes > TOPIC_BYTES_PER_TURN {
             out.defer_input();
             return Step::Stop;
         }
         let version = client.writer.encoder.version;
+        let whole_input = *input;
         let outcome = match split_packet(input, version, client.negotiated.max_packet_size) {
             Ok(Some((first, body))) => match first & 0xf0 {
                 kind::PUBLISH => {
-                    decode_publish(first, body, version).and_then(|(publication, id)| {
-                        client.publish(publication, id, session, scratch)
-                    })
+                    let published = decode_publish(first, body, version)
+                        .and_then(|(it, id)| client.publish(it, id, session, scratch));
+                    if matches!(published, Ok(Published::NeedsPermissions)) {
+                        *input = whole_input;
+                        return Step::Await(Wait::FetchPermissions);
+                    }
+                    published.map(drop)
                 }
                 kind @ (kind::PUBACK | kind::PUBREC | kind::PUBREL | kind::PUBCOMP) => {
                     decode_ack(first, body, version)
                         .map(|(id, reason)| client.acknowledge(kind, id, reason, session))
                 }
                 kind::SUBSCRIBE | kind::UNSUBSCRIBE => {
-                    return Step::Await(SubscriptionPacket { first, body: body.into() });
+                    let packet = SubscriptionPacket { first, body: body.into() };
+                    return Step::Await(Wait::ChangeSubscriptions(packet));
                 }
                 _ => client.handle(first, body, session),
             },
@@ -182,6 +207,22 @@ impl FrameHandler for PacketHandler<'_, '_> {
 }
 
 impl Client {
+    /// Whether the user's back end has to be asked about the packet's filters.
+    fn must_fetch(&self, packet: &SubscriptionPacket, session: &mut LockedSession) -> bool {
+        if !session.gateway().principal().is_external() {
+            return false;
+        }
+        match Packet::decode(packet.first, &packet.body, self.writer.encoder.version) {
+            Ok(Packet::Subscribe { requests, .. }) => session.must_fetch_to_change(
+                requests.into_iter().map(|(filter, options, _)| (filter, Some(options))),
+            ),
+            Ok(Packet::Unsubscribe { filters, .. }) => {
+                session.must_fetch_to_change(filters.into_iter().map(|filter| (filter, None)))
+            }
+            _ => false,
+        }
+    }
+
     fn change_subscriptions(
         &mut self,
         packet: &SubscriptionPacket,
@@ -234,7 +275,7 @@ impl Client {
         id: u16,
         session: &mut LockedSession,
         scratch: &mut Scratch,
-    ) -> Result<(), MqttError> {
+    ) -> Result<Published, MqttError> {
         if publication.qos > Qos::AtMostOnce && self.writer.encoder.version == Version::V5 {
             self.check_receive_maximum(id)?;
         }
@@ -242,17 +283,30 @@ impl Client {
         self.topic_bytes += topic.len();
         let draft =
             to_draft(&IncomingPublish { topic, ..publication }, session.gateway().now(), scratch);
+        if session.gateway().must_fetch_to_publish(&draft) {
+            return Ok(Published::NeedsPermissions);
+        }
         let (kind, outcome) = match publication.qos {
             Qos::AtMostOnce => {
-                return session
-                    .gateway()
-                    .publish(&draft)
-                    .map(drop)
-                    .or_else(|refusal| self.drop_refused(refusal, session));
+                if let Err(refusal) = session.gateway().publish(&draft) {
+                    self.drop_refused(refusal, session)?;
+                }
+                return Ok(Published::Yes);
             }
             Qos::AtLeastOnce => (kind::PUBACK, session.gateway().publish(&draft)),
             Qos::ExactlyOnce => (kind::PUBREC, session.publish_once(id, &draft)),
         };
+        self.answer_publish(kind, id, outcome, session).map(|()| Published::Yes)
+    }
+
+    #[inline]
+    fn answer_publish(
+        &mut self,
+        kind: u8,
+        id: u16,
+        outcome: Result<PublishOutcome, Refusal>,
+        session: &mut LockedSession,
+    ) -> Result<(), MqttError> {
         let (outcome, reason_if_refused) = match outcome {
             // MQTT 3 cannot say no. Unanswered, the client sends it again when it next connects.
             Ok(PublishOutcome::Refused) if self.writer.encoder.version < Version::V5 => {

@@ -6,7 +6,7 @@ use ferrymq_access::{Credentials, LoginError};
 use ferrymq_broker::{Broker, ClientInfo, Gateway, Protocol};
 use ferrymq_catalog::VhostError;
 use ferrymq_message::{MAX_NAME_LEN, TableBuf, Value};
-use ferrymq_net::Peer;
+use ferrymq_net::{LoginContext, Peer};
 
 use crate::Settings;
 use crate::codec::Version;
@@ -14,7 +14,7 @@ use crate::codec::connect::Connect;
 use crate::codec::properties::AUTHENTICATION_METHOD;
 use crate::codec::reason::{
     BAD_AUTHENTICATION_METHOD, BAD_USER_NAME_OR_PASSWORD, CLIENT_IDENTIFIER_NOT_VALID, MqttError,
-    NOT_AUTHORIZED, QUOTA_EXCEEDED, SERVER_BUSY,
+    NOT_AUTHORIZED, QUOTA_EXCEEDED, SERVER_BUSY, SERVER_UNAVAILABLE,
 };
 
 /// Global parameters that choose a virtual host: by a certificate's subject, and by the port.
@@ -36,12 +36,16 @@ impl NewConnection {
         client_id: &str,
     ) -> Result<Gateway, MqttError> {
         let (credentials, named_vhost) = self.credentials(packet)?;
-        let verdict = self.broker.logins.login(credentials, &self.peer, "mqtt").await;
+        let vhost = named_vhost.unwrap_or_else(|| self.default_vhost());
+        let context =
+            LoginContext { protocol: "mqtt", vhost: Some(&vhost), client_id: Some(client_id) };
+        let verdict = self.broker.logins.login(credentials, &self.peer, context).await;
         let principal = verdict.map_err(|error| match error {
             LoginError::LoopbackOnly(_) | LoginError::NotLocal { .. } => {
                 NOT_AUTHORIZED.because(error)
             }
             LoginError::Busy => SERVER_BUSY.because(error),
+            LoginError::BackendDown => SERVER_UNAVAILABLE.because(error),
             // These words are the same whether or not the virtual host is there.
             LoginError::BadCredentials
                 if let Some((vhost, _)) = packet.user_name.and_then(|it| it.rsplit_once(':')) =>
@@ -64,9 +68,8 @@ impl NewConnection {
             frame_max: 0,
             channel_max: 0,
         };
-        let vhost = named_vhost.unwrap_or_else(|| self.default_vhost());
         let gateway = Gateway::connect(&self.broker, principal, &vhost, &self.peer, client_info);
-        gateway.map_err(|error| match error {
+        gateway.await.map_err(|error| match error {
             VhostError::NotFound { .. } => BAD_USER_NAME_OR_PASSWORD.because(error),
             VhostError::Forbidden { .. } => NOT_AUTHORIZED.because(error),
             VhostError::Full { .. } => QUOTA_EXCEEDED.because(error),

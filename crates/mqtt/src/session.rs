@@ -17,7 +17,7 @@ use crate::codec::packet::check_flags;
 use crate::codec::reason::{self, MALFORMED_PACKET, MqttError, PROTOCOL_ERROR};
 use crate::codec::{kind, split_packet};
 use crate::connect::connect;
-use crate::connected::{Connected, SubscriptionPacket};
+use crate::connected::{Connected, Wait};
 use crate::login::NewConnection;
 
 pub fn new_session(broker: Arc<Broker>, settings: Arc<Settings>, peer: Peer) -> impl Session {
@@ -38,7 +38,7 @@ enum Phase {
 
 pub(crate) enum Operation {
     Connect { body: Box<[u8]>, encoder: Encoder },
-    ChangeSubscriptions(SubscriptionPacket),
+    Connected(Wait),
 }
 
 impl AsyncSession for MqttConnection {
@@ -48,9 +48,7 @@ impl AsyncSession for MqttConnection {
     fn receive(&mut self, input: &mut Input, out: &mut Output) -> Option<Operation> {
         match &mut self.phase {
             Phase::New(connection) => input.feed(&mut **connection, out),
-            Phase::Connected(connected) => {
-                connected.receive(input, out).map(Operation::ChangeSubscriptions)
-            }
+            Phase::Connected(connected) => connected.receive(input, out).map(Operation::Connected),
         }
     }
 
@@ -62,8 +60,8 @@ impl AsyncSession for MqttConnection {
                     Err(error) => refuse(&connection.peer, &error, encoder, out),
                 }
             }
-            (Operation::ChangeSubscriptions(packet), Phase::Connected(connected)) => {
-                connected.change_subscriptions(packet).await;
+            (Operation::Connected(wait), Phase::Connected(connected)) => {
+                connected.perform(wait).await
             }
             _ => unreachable!("an operation runs in the phase that gave it"),
         }

@@ -37,7 +37,7 @@ pub use body::{Body, EncodeText, encode_all};
 pub use buffered::Socket;
 pub use coalescing::coalesce_wakeups;
 pub use connection::Connection;
-pub use ferrymq_login::Peer;
+pub use ferrymq_login::{LoginContext, Peer};
 pub use handshake::HandshakeSettings;
 pub use input::{FrameHandler, Input, Step};
 pub use origin::Origins;
@@ -48,7 +48,8 @@ pub use server::{Server, accept};
 pub use session::{Heartbeat, Interest, Session};
 pub use socket::{SocketOptions, bind};
 pub use tls::{
-    ClientCertificates, LoadedCertificate, TlsFiles, TlsServer, TlsSettings, TlsVersion,
+    ClientCertificates, LoadedCertificate, RevocationCheck, RevocationSettings, TlsFiles,
+    TlsServer, TlsSettings, TlsVersion, read_client_identity,
 };
 pub use wait::closed;
 pub use websocket::{END_OF_MESSAGE, Upgrade, WebSocketRules, WebSocketSession};

@@ -1,21 +1,18 @@
 //! Fetches a provider's key set over HTTPS, from a given address or by OpenID discovery.
 
 use std::fmt;
-use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
 use ferrymq_http_client::tls::{self, Trust};
 use ferrymq_http_client::{Client, Url};
-use rustls::pki_types::CertificateDer;
-use rustls::pki_types::pem::PemObject;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tokio::time::Instant;
 
 use crate::Settings;
-use crate::key::{Jwk, Key, read_text};
+use crate::key::{Jwk, Key};
 use crate::key_set::{Keys, Source};
 
 /// Discovery and the key set may take this long together, and so may a client that logs in wait.
@@ -53,12 +50,10 @@ impl Provider {
             }
             (None, None) => return Ok(None),
         };
-        let trust = match &settings.https_cacertfile {
-            _ if !settings.https_verify => Trust::Anybody,
-            Some(path) => Trust::Authorities(read_authorities(path).map_err(|cause| {
-                format!("auth_oauth2.https.cacertfile: {}: {cause}", path.display())
-            })?),
-            None => Trust::Authorities(system_authorities()?),
+        let trust = if settings.https_verify {
+            Trust::load(settings.https_cacertfile.as_deref(), "auth_oauth2.https.cacertfile")?
+        } else {
+            Trust::Anybody
         };
         let client = Client {
             tls: Some(tls::connector(trust, None).map_err(|error| error.to_string())?),
@@ -124,23 +119,4 @@ fn discovery_uri(issuer: &str, settings: &Settings) -> String {
     let path = settings.discovery_endpoint_path.trim_start_matches('/');
     let mark = if query.is_empty() { "" } else { "?" };
     format!("{}/{path}{mark}{query}", base.trim_end_matches('/'))
-}
-
-fn read_authorities(path: &Path) -> Result<Vec<CertificateDer<'static>>, String> {
-    let text = read_text(path)?;
-    match CertificateDer::pem_slice_iter(text.as_bytes()).collect::<Result<Vec<_>, _>>() {
-        Ok(certificates) if !certificates.is_empty() => Ok(certificates),
-        _ => Err("the file does not hold certificates in PEM".into()),
-    }
-}
-
-fn system_authorities() -> Result<Vec<CertificateDer<'static>>, String> {
-    let certificates = rustls_native_certs::load_native_certs().certs;
-    if certificates.is_empty() {
-        return Err("this system trusts no certificate authority, so the provider of tokens \
-                    cannot be verified: install ca-certificates, or set \
-                    auth_oauth2.https.cacertfile"
-            .into());
-    }
-    Ok(certificates)
 }

@@ -1,7 +1,6 @@
 //! One of Open MQ's clients, on any of its services: its gateway, its client id, and its sending.
 
 use std::collections::BTreeSet;
-use std::mem;
 use std::sync::Arc;
 
 use ferrymq_broker::{Gateway, PublishOutcome, Topology, Transaction};
@@ -36,7 +35,8 @@ pub(crate) struct Client {
 
 /// What a send still has to wait for.
 pub(crate) enum UnfinishedSend {
-    /// The message has not been published, because its destination has to be created first.
+    /// The message has not been published, because its destination has to be created first, or
+    /// the user's back end asked about it.
     NeedsDestination,
     /// The message has been published, and a queue on another node may yet refuse it.
     Pending(PublishOutcome),
@@ -170,11 +170,8 @@ impl Client {
                 self.gateway.delete_queue(name, DeleteConditions::default()).await?;
             }
             Domain::Topic if self.temporary_topics.contains(name) => {
-                let delete = |topology: &mut Topology| {
-                    self.temporary_topics.remove(name);
-                    topology.delete_topic(name, TopicLifetime::Temporary)
-                };
-                self.gateway.topology(delete).await?;
+                self.gateway.topology(|it| it.delete_topic(name, TopicLifetime::Temporary)).await?;
+                self.temporary_topics.remove(name);
             }
             _ => {
                 return Err(Status::NotAllowed
@@ -191,7 +188,7 @@ impl Client {
     /// A send that is not persistent hears of no failure, so its producer is told beforehand.
     pub(crate) async fn check_producer(&mut self, to: &Destination) -> Result<(), OpenMqError> {
         to.check_is_single()?;
-        self.gateway.check_address(&to.address())?;
+        self.gateway.with_permissions(|it| it.check_address(&to.address())).await?;
         self.ensure_exists(to).await
     }
 
@@ -206,7 +203,9 @@ impl Client {
         let size =
             self.service.broker.settings.check_message_size(envelope.java_body().len() as u64);
         size.map_err(|refusal| Status::TooLarge.because(refusal.detail))?;
-        if (to.domain == Domain::Topic || transaction.is_some()) && self.must_create(to)? {
+        if ((to.domain == Domain::Topic || transaction.is_some()) && self.must_create(to)?)
+            || self.must_fetch_to_send(to, envelope)
+        {
             return Ok(Some(UnfinishedSend::NeedsDestination));
         }
         // Trying first costs nothing while a queue is there.
@@ -233,6 +232,9 @@ impl Client {
         let outcome = match unfinished {
             UnfinishedSend::NeedsDestination => {
                 self.ensure_exists(to).await?;
+                while self.must_fetch_to_send(to, envelope) {
+                    self.gateway.fetch_permissions().await;
+                }
                 self.publish(to, envelope, transaction)?
             }
             UnfinishedSend::Pending(outcome) => outcome,
@@ -258,15 +260,25 @@ impl Client {
         // Nobody else would delete them, so this tries again if the cluster takes too long.
         while !self.temporary_topics.is_empty() {
             let delete_all = |topology: &mut Topology| {
-                for name in mem::take(&mut self.temporary_topics) {
-                    _ = topology.delete_topic(&name, TopicLifetime::Temporary);
+                for name in &self.temporary_topics {
+                    _ = topology.delete_topic(name, TopicLifetime::Temporary);
                 }
                 Ok::<_, OpenMqError>(())
             };
-            _ = self.gateway.topology(delete_all).await;
+            if self.gateway.topology(delete_all).await.is_ok() {
+                self.temporary_topics.clear();
+            }
         }
         self.gateway.shut_down().await;
         self.release_client_id().await;
+    }
+
+    #[inline]
+    fn must_fetch_to_send(&mut self, to: &Destination, envelope: &mut Envelope) -> bool {
+        self.gateway.principal().is_external() && {
+            let encoded = envelope.encode(self.gateway.now());
+            self.gateway.must_fetch_to_publish(&envelope.draft(&encoded, to))
+        }
     }
 
     /// A message that joins a transaction counts as routed.

@@ -2,8 +2,7 @@
 
 use std::sync::Arc;
 
-use ferrymq_access::{Principal, Scope, Token};
-use ferrymq_broker::Core;
+use ferrymq_access::{PermissionSnapshot, PermissionSource, Principal, Scope, Token};
 use ferrymq_message::Timestamp;
 use serde::{Deserialize, Serialize};
 
@@ -13,7 +12,9 @@ pub struct RemotePrincipal(Login);
 #[derive(Serialize, Deserialize)]
 enum Login {
     Operator,
-    Account(String),
+    /// The tags are those of a back end that has checked the login.
+    Account(String, Option<Arc<[String]>>),
+    External(String, PermissionSnapshot),
     Token(TokenPermissions),
 }
 
@@ -25,22 +26,30 @@ struct TokenPermissions {
 }
 
 impl RemotePrincipal {
-    pub fn new(core: &Core, principal: &Principal) -> Self {
+    /// The other node goes by what a back end has allowed so far, and asks it nothing.
+    pub fn new(principal: &Principal) -> Self {
         let user = principal.name().to_owned();
-        Self(if principal.is_account() {
-            Login::Account(user)
-        } else if principal.has_token() {
-            let scopes = principal.scopes().to_vec();
-            Login::Token(TokenPermissions { user, tags: core.catalog.tags(principal), scopes })
-        } else {
-            Login::Operator
+        Self(match &principal.permission_source {
+            PermissionSource::Account { backend_tags } => {
+                Login::Account(user, backend_tags.clone())
+            }
+            PermissionSource::Token(token) => {
+                let (tags, scopes) = (token.tags().to_vec(), token.scopes().to_vec());
+                Login::Token(TokenPermissions { user, tags, scopes })
+            }
+            PermissionSource::External(permissions) => {
+                Login::External(user, permissions.snapshot())
+            }
+            PermissionSource::Unlimited => Login::Operator,
         })
     }
 
     pub fn into_principal(self) -> Principal {
         match self.0 {
             Login::Operator => Principal::operator(),
-            Login::Account(user) => Principal::account(user.into()),
+            Login::Account(user, None) => Principal::account(user.into()),
+            Login::Account(user, Some(tags)) => Principal::account_by_backend(user.into(), tags),
+            Login::External(user, snapshot) => Principal::external(user.into(), snapshot.into()),
             Login::Token(it) => Principal::with_token(Arc::new(it)),
         }
     }

@@ -6,7 +6,7 @@ use ferrymq_access::{Credentials, LoginError, is_token};
 use ferrymq_broker::{Broker, ClientInfo, Gateway, Protocol};
 use ferrymq_catalog::VhostError;
 use ferrymq_message::TableBuf;
-use ferrymq_net::{Output, Peer};
+use ferrymq_net::{LoginContext, Output, Peer};
 
 use crate::connected::{Connected, Negotiated};
 use crate::error::Error;
@@ -56,7 +56,8 @@ impl NewConnection {
         let vhost = self.vhost(name("host")?);
 
         let credentials = self.credentials(login, passcode)?;
-        let verdict = broker.logins.login(credentials, peer, "stomp").await;
+        let context = LoginContext { protocol: "stomp", vhost: Some(vhost), client_id: None };
+        let verdict = broker.logins.login(credentials, peer, context).await;
         let principal = verdict.map_err(|error| refusal(login.unwrap_or("guest"), &error))?;
         let client_info = ClientInfo {
             protocol,
@@ -67,16 +68,14 @@ impl NewConnection {
             frame_max: 0,
             channel_max: 0,
         };
-        let gateway =
-            Gateway::connect(broker, principal, vhost, peer, client_info).map_err(|error| {
-                match error {
-                    VhostError::Full { .. } => Error::new("Bad CONNECT", error),
-                    _ => Error::new(
-                        "Bad CONNECT",
-                        format_args!("Virtual host '{vhost}' access denied"),
-                    ),
+        let gateway = Gateway::connect(broker, principal, vhost, peer, client_info).await.map_err(
+            |error| match error {
+                VhostError::Full { .. } => Error::new("Bad CONNECT", error),
+                _ => {
+                    Error::new("Bad CONNECT", format_args!("Virtual host '{vhost}' access denied"))
                 }
-            })?;
+            },
+        )?;
 
         let session = format!("session-{}", broker.ids.unique_name());
         if is_connect(frame.command) {

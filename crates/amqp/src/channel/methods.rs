@@ -17,7 +17,7 @@ use crate::exception::Exception;
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Handled {
     Done,
-    /// Nothing has been done, and the method is one for [`Channel::perform`].
+    /// Nothing has been done. A method is then one for [`Channel::perform`].
     MayWait,
 }
 

@@ -5,7 +5,7 @@ use ferrymq_catalog::DIRECT_REPLY_TO;
 use ferrymq_message::{Address, Draft, Properties, RefusalKind};
 use ferrymq_net::Output;
 
-use super::{Channel, Mode, PartialMessage};
+use super::{Channel, Handled, Mode, PartialMessage};
 use crate::codec::{BODY, Frame, Frames, HEADER, Method, Publish, content_header, put_content};
 use crate::context::ConnectionContext;
 use crate::exception::{Exception, FRAME_ERROR, UNEXPECTED_FRAME};
@@ -16,6 +16,24 @@ const MAX_ASSEMBLING: u64 = 256 << 20;
 const HAS_REPLY_TO: u8 = 0x02;
 /// The reply code of a mandatory message that reached no queue.
 const NO_ROUTE: u16 = 312;
+
+impl PartialMessage {
+    fn properties_if_completed_by<'a>(
+        &'a self,
+        frame: Frame<'a>,
+    ) -> Result<Option<&'a [u8]>, Exception> {
+        let (missing, properties) = match &self.properties {
+            Some(it) => (self.size.abs_diff((self.body.len() + frame.payload.len()) as u64), &**it),
+            None => content_header(frame.payload)?,
+        };
+        Ok((missing == 0).then_some(properties))
+    }
+
+    fn draft<'a>(&'a self, properties: &'a [u8]) -> Draft<'a> {
+        let address = Address::Exchange { name: &self.exchange, key: &self.key };
+        Draft { address, properties, has_text_headers: false, jms: &[], body: &self.body }
+    }
+}
 
 impl Channel {
     #[inline]
@@ -28,6 +46,7 @@ impl Channel {
         }
     }
 
+    /// If the message has to wait for the user's back end, nothing has been done.
     #[inline]
     pub(crate) fn begin_publishing(
         &mut self,
@@ -35,7 +54,7 @@ impl Channel {
         frames: &mut Frames,
         context: &mut ConnectionContext,
         out: &mut Output,
-    ) -> Result<(), Exception> {
+    ) -> Result<Handled, Exception> {
         let Publish { exchange, key, mandatory, immediate } = publish;
         if immediate {
             return Err(RefusalKind::NotImplemented.because("immediate=true").into());
@@ -48,7 +67,10 @@ impl Channel {
                 jms: &[],
                 body,
             };
-            return self.publish(&draft, mandatory, context, out);
+            if context.gateway.must_fetch_to_publish(&draft) {
+                return Ok(Handled::MayWait);
+            }
+            return self.publish(&draft, mandatory, context, out).map(|()| Handled::Done);
         }
         self.partial = Some(Box::new(PartialMessage {
             exchange: exchange.to_vec(),
@@ -58,21 +80,28 @@ impl Channel {
             size: 0,
             body: Vec::new(),
         }));
-        Ok(())
+        Ok(Handled::Done)
     }
 
+    /// If the message has to wait for the user's back end, nothing has been done with the frame.
     pub(crate) fn receive_content(
         &mut self,
         frame: Frame,
         context: &mut ConnectionContext,
         out: &mut Output,
-    ) -> Result<(), Exception> {
+    ) -> Result<Handled, Exception> {
         let expected = |partial: &&mut Box<PartialMessage>| {
             frame.kind == if partial.properties.is_some() { BODY } else { HEADER }
         };
         let partial = self.partial.as_mut().filter(expected);
         let partial = partial
             .ok_or_else(|| UNEXPECTED_FRAME.because("a content frame is out of sequence"))?;
+        if context.gateway.principal().is_external()
+            && let Some(properties) = partial.properties_if_completed_by(frame)?
+            && context.gateway.must_fetch_to_publish(&partial.draft(properties))
+        {
+            return Ok(Handled::MayWait);
+        }
         if frame.kind == HEADER {
             let (size, properties) = content_header(frame.payload)?;
             context.gateway.core().settings.check_message_size(size)?;
@@ -97,17 +126,10 @@ impl Channel {
         if partial.body.len() as u64 == partial.size
             && let Some(whole) = self.take_partial(context)
         {
-            let address = Address::Exchange { name: &whole.exchange, key: &whole.key };
-            let draft = Draft {
-                address,
-                properties: whole.properties.as_deref().unwrap_or_default(),
-                has_text_headers: false,
-                jms: &[],
-                body: &whole.body,
-            };
+            let draft = whole.draft(whole.properties.as_deref().unwrap_or_default());
             self.publish(&draft, whole.mandatory, context, out)?;
         }
-        Ok(())
+        Ok(Handled::Done)
     }
 
     #[inline]

@@ -119,7 +119,7 @@ impl ConnectionInfo {
             details: has_details.then(details),
             state: Mutex::default(),
         };
-        if !principal.is_account() {
+        if !principal.is_plain_account() {
             connection.set_principal(principal.clone(), timers);
         }
         connection

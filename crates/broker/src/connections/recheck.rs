@@ -58,10 +58,10 @@ impl ConnectionInfo {
 fn reauthorize<'a>(definitions: &'a Definitions, connection: &ConnectionInfo) -> Option<&'a Vhost> {
     let principal = connection.principal();
     match definitions.authorize_vhost(&principal, &connection.vhost) {
-        Ok(vhost) => return Some(vhost),
-        Err(_) if principal.is_account() && definitions.account(&principal).is_none() => {
+        _ if principal.has_account() && definitions.account(&principal).is_none() => {
             connection.close(&format!("user '{}' is deleted", connection.user));
         }
+        Ok(vhost) => return Some(vhost),
         Err(VhostError::NotFound { vhost }) => {
             connection.close(&format!("vhost '{vhost}' is deleted"))
         }

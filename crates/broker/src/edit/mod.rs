@@ -112,6 +112,10 @@ impl Edit<'_> {
             return false;
         }
         self.note_change(definition);
+        // An account may have no permissions to lose, if a back end has them.
+        if let Definition::User { name, .. } = definition {
+            self.users_with_new_permissions.insert(name.clone());
+        }
         if let Definition::Queue(queue) = definition {
             self.note_queue(queue, Churn::QueueDeleted, "queue.deleted");
         }

@@ -21,7 +21,7 @@ use crate::gateway::route_cache::Routes;
 
 impl Gateway {
     /// A gateway for a connection, which is listed and counted for as long as the gateway lasts.
-    pub fn connect(
+    pub async fn connect(
         core: &Core,
         principal: Principal,
         vhost: &str,
@@ -29,6 +29,17 @@ impl Gateway {
         client: ClientInfo,
     ) -> Result<Self, VhostError> {
         peer.check_limit()?;
+        principal.prefetch(|| _ = core.catalog.may_access_vhost(&principal, vhost)).await;
+        Self::connect_now(core, principal, vhost, peer, client)
+    }
+
+    fn connect_now(
+        core: &Core,
+        principal: Principal,
+        vhost: &str,
+        peer: &Peer,
+        client: ClientInfo,
+    ) -> Result<Self, VhostError> {
         // The lock is held until the connection is listed, so no change of its rights can pass it
         // by.
         let definitions = core.catalog.read();
@@ -58,7 +69,8 @@ impl Gateway {
         Ok(gateway)
     }
 
-    /// A gateway for one request, whose messages are counted under `label`.
+    /// A gateway for one request, whose messages are counted under `label`. A back end must have
+    /// been [asked](Principal::prefetch) about the virtual host.
     pub fn for_request(
         core: &Core,
         principal: Principal,

@@ -31,6 +31,7 @@ impl Gateway {
         arguments: Table<'_>,
     ) -> Result<ConsumerId, Refusal> {
         self.finish_earlier_work().await;
+        self.prefetch(|it| _ = it.consumable_queue(queue, spec)).await;
         let (consumer, attach_result) = self.start_consuming(queue, tag, spec, arguments)?;
         if let Some(attach_result) = attach_result {
             attach_result.await.inspect_err(|_| self.close_consumer(consumer))?;
@@ -47,11 +48,7 @@ impl Gateway {
         spec: ConsumerSpec,
         arguments: Table,
     ) -> Result<(ConsumerId, AttachResult), Refusal> {
-        let queue = if spec.is_topic_subscriber {
-            self.readable_queue(queue)?
-        } else {
-            self.authorize_unfiltered(queue)?
-        };
+        let queue = self.consumable_queue(queue, spec)?;
         let core = self.core();
         let mut options = ConsumerOptions::consume(
             &queue,
@@ -70,7 +67,7 @@ impl Gateway {
     /// A consumer that ends with one message, or with none if the queue is empty.
     pub async fn get(&mut self, queue: &str, spec: ConsumerSpec) -> Result<ConsumerId, Refusal> {
         self.finish_earlier_work().await;
-        let queue = self.authorize_unfiltered(queue)?;
+        let queue = self.with_permissions(|it| it.authorize_unfiltered(queue)).await?;
         if spec.acknowledges && self.is_over_unacked_limit() {
             return Err(RefusalKind::PreconditionFailed.because(self.describe_unacked_limit()));
         }
@@ -229,7 +226,8 @@ impl Gateway {
     /// this.
     pub async fn purge(&mut self, queue: &str) -> Result<u64, Refusal> {
         self.finish_earlier_work().await;
-        let (purged, position) = self.authorize_unfiltered(queue)?.operations().purge().await?;
+        let queue = self.with_permissions(|it| it.authorize_unfiltered(queue)).await?;
+        let (purged, position) = queue.operations().purge().await?;
         self.tickets.depend_on(position);
         Ok(purged)
     }
@@ -240,7 +238,15 @@ impl Gateway {
         self.consumers.values().map(|it| &it.queue).filter(move |queue| seen.insert(queue.id))
     }
 
-    fn readable_queue(&mut self, name: &str) -> Result<QueueHandle, Refusal> {
+    fn consumable_queue(&mut self, name: &str, spec: ConsumerSpec) -> Result<QueueHandle, Refusal> {
+        if spec.is_topic_subscriber {
+            self.readable_queue(name)
+        } else {
+            self.authorize_unfiltered(name)
+        }
+    }
+
+    pub(crate) fn readable_queue(&mut self, name: &str) -> Result<QueueHandle, Refusal> {
         self.flush();
         let definitions = self.requester.core.catalog.read();
         let vhost = definitions.vhost(&self.requester.vhost)?;

@@ -18,13 +18,21 @@ use crate::replication::WriteLease;
 
 impl Gateway {
     /// Runs `change` as one edit. A [ticket](Self::ticket) taken afterwards says when it is safe.
+    /// It runs again if it fails for want of a back end's answer.
     pub async fn topology<T, E: From<Refusal>>(
         &mut self,
-        change: impl FnOnce(&mut Topology) -> Result<T, E>,
+        change: impl FnOnce(&mut Topology) -> Result<T, E> + Clone,
     ) -> Result<T, E> {
         self.finish_earlier_work().await;
-        let lease = self.core().lease_for_client().await?;
-        self.topology_with(&lease, change)
+        loop {
+            self.begin_attempt();
+            let lease = self.core().lease_for_client().await?;
+            match self.topology_with(&lease, change.clone()) {
+                Err(_) if self.has_missed_permissions() => drop(lease),
+                result => return result,
+            }
+            self.fetch_permissions().await;
+        }
     }
 
     /// As [`topology`](Self::topology), for a caller who has waited for the lease already.
@@ -47,6 +55,7 @@ impl Gateway {
     /// saw is safe.
     pub async fn view_topology<T>(&mut self, read: impl FnOnce(&TopologyView) -> T) -> T {
         self.finish_earlier_work().await;
+        self.begin_attempt();
         self.inspect_topology(read)
     }
 
@@ -113,7 +122,15 @@ impl Gateway {
         }
     }
 
-    /// As [`Topology::declare_queue`], for a queue with a name. Returns whether it was there.
+    /// Declares a queue that the broker names, and returns the name.
+    pub async fn declare_generated_queue(&mut self, spec: QueueSpec) -> Result<Arc<str>, Refusal> {
+        // A back end is asked about the name, so each attempt needs the same.
+        let name = format!("amq.gen-{}", self.core().ids.unique_name());
+        self.topology(|topology| topology.declare_queue_of_any_name(&name, spec)).await?;
+        Ok(name.into())
+    }
+
+    /// As [`Topology::declare_queue`]. Returns whether it was there.
     pub async fn declare_named_queue(
         &mut self,
         name: &str,
@@ -129,12 +146,16 @@ impl Gateway {
         .await
     }
 
-    /// As [`Topology::declare_queue`], with the queue's counts.
+    /// As [`Topology::declare_queue`], with the queue's counts. The broker names the queue if
+    /// `name` is empty.
     pub async fn declare_queue(
         &mut self,
         name: &str,
         spec: QueueSpec,
     ) -> Result<(Arc<str>, QueueCounts), Refusal> {
+        if name.is_empty() {
+            return Ok((self.declare_generated_queue(spec).await?, QueueCounts::default()));
+        }
         let redeclare = |view: &TopologyView| view.redeclare_queue(name, &spec).cloned();
         if let Some(queue) = self.view_topology(redeclare).await {
             match queue.operations().count().await {

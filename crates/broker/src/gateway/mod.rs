@@ -14,6 +14,7 @@ pub(crate) mod flush;
 pub(crate) mod jms;
 pub(crate) mod outcome;
 pub(crate) mod permissions;
+pub(crate) mod prefetch;
 pub(crate) mod publish;
 pub(crate) mod publish_options;
 pub(crate) mod requester;

@@ -120,7 +120,7 @@ impl Gateway {
     }
 
     /// Fails if publishing the draft now would. It changes nothing.
-    pub(super) fn check_publish(&mut self, draft: &Draft) -> Result<(), Refusal> {
+    pub fn check_publish(&mut self, draft: &Draft) -> Result<(), Refusal> {
         let options = PublishOptions::of(draft, &self.requester)?;
         let route = self.routes.get(&self.requester, &draft.address)?;
         if options.has_more_keys || route.queues.is_none() {

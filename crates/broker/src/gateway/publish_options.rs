@@ -201,9 +201,11 @@ fn authorize_more_keys(
     let vhost = definitions.vhost(&requester.vhost)?;
     for field in headers.iter() {
         if let (CC | BCC, Value::Array(keys)) = field {
-            keys.texts().flat_map(str::from_utf8).try_for_each(|key| {
-                vhost.authorize_key(requester.topic_subject(), Right::Write, exchange, key)
-            })?;
+            let subject = requester.topic_subject();
+            let keys = keys.texts().flat_map(str::from_utf8);
+            let checks = keys.map(|key| vhost.authorize_key(subject, Right::Write, exchange, key));
+            // Every key is checked, so that a back end is asked about all after one attempt.
+            checks.fold(Ok(()), Result::and)?;
         }
     }
     Ok(())

@@ -40,11 +40,7 @@ impl Gateway {
     /// With no filter that is all, also those that start with `$`. This may look at every topic.
     pub fn retained_topics(&self, filter: Option<&str>) -> Result<Vec<RetainedTopic>, Refusal> {
         let Requester { core, vhost, .. } = &self.requester;
-        let key = topic::to_key(filter.unwrap_or("#"));
-        self.authorize_scan(
-            &core.settings.mqtt_exchange,
-            RoutingKey { dotted: &key, topic: filter },
-        )?;
+        self.authorize_filter(filter)?;
         let pattern = filter.map_or(Pattern::Key("#"), Pattern::Filter);
         let mut topics = Vec::new();
         if let Some(mut scan) = RetainedScan::start(&core.retained, vhost, pattern) {
@@ -57,6 +53,11 @@ impl Gateway {
             topics.retain(|it| allows_topic(&acl, it.topic()));
         }
         Ok(topics)
+    }
+
+    /// Asks the user's back end what [`retained_topics`](Self::retained_topics) has to know.
+    pub async fn prefetch_for_retained(&mut self, filter: Option<&str>) {
+        self.prefetch(|it| _ = it.authorize_filter(filter)).await;
     }
 
     /// Up to `limit` more messages that the user may read. A page may be empty although the scan is
@@ -80,6 +81,12 @@ impl Gateway {
         self.routes.get(&self.requester, &Address::Mqtt(publish))?;
         let key = RetainedKey { vhost: self.requester.vhost.clone(), topic: topic.to_owned() };
         Ok(self.requester.core.retained.remove(key, self.batch.get_or_insert_default()))
+    }
+
+    fn authorize_filter(&self, filter: Option<&str>) -> Result<(), Refusal> {
+        let key = topic::to_key(filter.unwrap_or("#"));
+        let exchange = &self.requester.core.settings.mqtt_exchange;
+        self.authorize_scan(exchange, RoutingKey { dotted: &key, topic: filter })
     }
 
     fn authorize_scan(&self, exchange: &str, key: RoutingKey) -> Result<(), Refusal> {

@@ -71,9 +71,15 @@ impl Topology<'_, '_> {
         Ok(())
     }
 
-    /// Declares a queue, and returns its name. The broker names it if `name` is empty.
+    /// Declares a queue, and returns its name.
     pub fn declare_queue(&mut self, name: &str, spec: QueueSpec) -> Result<Arc<str>, Refusal> {
-        self.find_or_create_queue(name, spec).map(|queue| queue.name.clone())
+        if name.is_empty() {
+            return Err(RefusalKind::PreconditionFailed.because("a queue needs a name"));
+        }
+        if !self.has_queue(name) {
+            refuse_reserved_name(Resource::queue(&self.requester.vhost, name))?;
+        }
+        self.declare_queue_of_any_name(name, spec)
     }
 
     /// Declares the queue that `binding` leads to, and binds it. If the user could not then
@@ -84,10 +90,9 @@ impl Topology<'_, '_> {
         binding: BindingSpec,
     ) -> Result<(), Refusal> {
         let name = binding.destination.as_str();
-        self.view().authorize_binding(binding)?;
-        self.vhost()?.authorize_queue(&self.requester.principal, Right::Read, name)?;
+        self.view().authorize_subscription(binding)?;
         let selector = self.view().validate_binding(binding)?;
-        self.find_or_create_queue(name, spec)?;
+        self.declare_queue(name, spec)?;
         let new = self.view().resolve(binding)?.with_selector(selector);
         let replaced = self.view().replaced_by(&new, binding);
         self.add_binding(new)?;
@@ -173,29 +178,24 @@ impl Topology<'_, '_> {
         self.edit.definitions.authorize_role(&self.requester.principal, role)
     }
 
-    fn find_or_create_queue(
+    pub(super) fn declare_queue_of_any_name(
         &mut self,
         name: &str,
         mut spec: QueueSpec,
-    ) -> Result<QueueHandle, Refusal> {
+    ) -> Result<Arc<str>, Refusal> {
         let core = &self.requester.core;
-        let generated = name.is_empty().then(|| format!("amq.gen-{}", core.ids.unique_name()));
-        let name = generated.as_deref().unwrap_or(name);
         let current = self.view().check_queue_declaration(name, &mut spec)?;
         core.connections.note_churn(Churn::QueueDeclared, 1);
         if let Some(queue) = current {
             queue.operations().touch();
-            return Ok(queue.clone());
-        }
-        if generated.is_none() {
-            refuse_reserved_name(Resource::queue(&self.requester.vhost, name))?;
+            return Ok(queue.name.clone());
         }
         self.view().check_new_queue(name, &spec)?;
         let queue = self.create_queue(name, spec);
         if queue.spec.get(&DEAD_LETTER_EXCHANGE).is_some() {
             self.note_declarer(Destination::Queue(queue.clone()));
         }
-        Ok(queue)
+        Ok(queue.name.clone())
     }
 
     /// Defines a binding that has been checked, with the requester among its creators.

@@ -174,7 +174,15 @@ impl<'a> TopologyView<'a> {
             .then_some(&**current)
     }
 
-    pub(super) fn authorize_binding(&self, spec: BindingSpec) -> Result<(), Refusal> {
+    /// Checks that the user may declare the queue of `binding`, bind it, and consume from it.
+    pub(crate) fn authorize_subscription(&self, binding: BindingSpec) -> Result<(), Refusal> {
+        let (user, queue) = (&self.requester.principal, binding.destination.as_str());
+        self.authorize_binding(binding)?;
+        self.vhost()?.authorize_queue(user, Right::Read, queue)?;
+        self.vhost()?.authorize_queue(user, Right::Configure, queue)
+    }
+
+    pub(crate) fn authorize_binding(&self, spec: BindingSpec) -> Result<(), Refusal> {
         let vhost = self.vhost()?;
         let user = &self.requester.principal;
         refuse_default_exchange(spec.source)?;

@@ -69,6 +69,7 @@ impl Gateway {
     /// room for those that go there.
     pub async fn check_transaction(&mut self, transaction: &Transaction) -> Result<(), Refusal> {
         self.finish_earlier_work().await;
+        self.prefetch_to_commit(transaction).await;
         let mut needs = BTreeMap::new();
         for StagedMessage { message, .. } in &transaction.messages {
             let Requester { core, vhost, client_id, .. } = &self.requester;
@@ -113,9 +114,20 @@ impl Gateway {
     /// As in AMQP, a queue that is full refuses its own messages and the rest takes effect. Returns
     /// the mandatory messages that no queue took. Reply behind a [barrier](Self::barrier).
     pub async fn commit(&mut self, transaction: Transaction) -> Result<Vec<Message>, Refusal> {
+        self.prefetch_to_commit(&transaction).await;
         let returned = self.route_transaction(&transaction)?;
         self.apply_transaction(transaction.settlements).await?;
         Ok(returned)
+    }
+
+    /// The answers that the messages were staged under may have been forgotten since.
+    async fn prefetch_to_commit(&mut self, transaction: &Transaction) {
+        self.prefetch(|gateway| {
+            for StagedMessage { message, .. } in &transaction.messages {
+                _ = gateway.check_publish(&message.to_draft());
+            }
+        })
+        .await;
     }
 
     /// Puts the messages in a batch of their own. Returns the mandatory ones that no queue takes.

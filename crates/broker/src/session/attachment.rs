@@ -16,6 +16,7 @@ use crate::session::key::SessionKey;
 use crate::session::locked::LockedSession;
 use crate::session::registry::Sessions;
 use crate::session::state::{Session, SessionConnection, SessionInner, SessionState};
+use crate::session::subscribe::check_restoring;
 use crate::session::will::Will;
 
 /// What a client's CONNECT asks for.
@@ -75,11 +76,11 @@ impl Attachment {
         let client_id = known_id.unwrap_or_else(|| request.client_id.into());
         gateway.requester.client_id = Some(client_id.clone());
         let key = SessionKey { vhost: gateway.requester.vhost.clone(), client_id };
-        authorize_takeover(&gateway, &key)?;
+        gateway.with_permissions(|it| authorize_takeover(it, &key)).await?;
         ensure_mqtt_exchange(&sessions.core, &key.vhost).await;
         let mut will = None;
         if let Some((draft, delay)) = &request.will {
-            let message = gateway.checked_will(draft)?;
+            let message = gateway.with_permissions(|it| it.checked_will(draft)).await?;
             will = Some(Box::new(Will {
                 author: gateway.requester.as_writer(),
                 message,
@@ -112,6 +113,15 @@ impl Attachment {
         Some(result)
     }
 
+    /// As [`Gateway::fetch_permissions`], with the session unlocked.
+    pub async fn fetch_permissions(&self) {
+        let permissions =
+            self.with_lock(|it| it.gateway().principal().external_permissions().cloned());
+        if let Some(permissions) = permissions.flatten() {
+            permissions.fetch_missing().await;
+        }
+    }
+
     /// What subscribing and unsubscribing need. Use it the next time that the session is locked,
     /// and drop it.
     pub async fn write_lease(&self) -> Result<WriteLease, Refusal> {
@@ -139,13 +149,20 @@ impl Attachment {
             }
         }
         let has_ended = sessions.publish_will_and_expire(&session).await;
-        let imported =
+        let mut imported =
             if has_ended { import_session(&core, &key, clean_start).await } else { None };
         let origin = match &imported {
             Some(_) => Origin::Imported,
             None if has_ended => Origin::New,
             None => Origin::Resumed,
         };
+        if origin != Origin::New {
+            let check = |gateway: &mut Gateway| match &mut imported {
+                Some(state) => check_restoring(gateway, &key, state),
+                None => check_restoring(gateway, &key, &session.lock().state),
+            };
+            connection.gateway.prefetch(check).await;
+        }
         let lease = match origin {
             Origin::New => None,
             Origin::Resumed | Origin::Imported => Some(core.replication.write_lease().await),

@@ -67,19 +67,19 @@ impl Sessions {
     /// the permission for that. Returns whether there was such a session.
     pub async fn delete(
         self: &Arc<Self>,
-        gateway: &Gateway,
+        gateway: &mut Gateway,
         client_id: &str,
     ) -> Result<bool, Refusal> {
         let key =
             SessionKey { vhost: gateway.requester.vhost.clone(), client_id: client_id.into() };
-        for which in SessionQueue::BOTH {
+        let authorize = |gateway: &mut Gateway| {
             let definitions = self.core.catalog.read();
-            definitions.vhost(&key.vhost)?.authorize_queue(
-                gateway.principal(),
-                Right::Configure,
-                &which.name(client_id),
-            )?;
-        }
+            let vhost = definitions.vhost(&key.vhost)?;
+            SessionQueue::BOTH.iter().try_for_each(|which| {
+                vhost.authorize_queue(gateway.principal(), Right::Configure, &which.name(client_id))
+            })
+        };
+        gateway.with_permissions(authorize).await?;
         Ok(self.end(key).await)
     }
 }

@@ -9,6 +9,7 @@ use ferrymq_queue::arguments::QUEUE_TYPE;
 use ferrymq_queue::{ConsumerSpec, QueueSpec, QueueType};
 use ferrymq_store::EntryKind;
 
+use crate::gateway::Gateway;
 use crate::gateway::topology_view::BindingSpec;
 use crate::replication::WriteLease;
 use crate::session::key::SessionKey;
@@ -37,6 +38,12 @@ impl SubscriptionBinding {
         }
     }
 
+    fn check(&self, gateway: &mut Gateway) {
+        _ = gateway.inspect_topology(|view| {
+            view.authorize_subscription(self.spec(&view.requester.core.settings))
+        });
+    }
+
     fn spec<'a>(&'a self, settings: &'a Settings) -> BindingSpec<'a> {
         BindingSpec {
             source: &settings.mqtt_exchange,
@@ -47,7 +54,38 @@ impl SubscriptionBinding {
     }
 }
 
+/// Makes the checks that [restoring](LockedSession::restore_subscriptions) a session will, so that
+/// a back end can be asked beforehand.
+pub(super) fn check_restoring(gateway: &mut Gateway, key: &SessionKey, state: &SessionState) {
+    for (filter, options) in state.subscriptions.iter() {
+        if let Some(filter) = TopicFilter::parse(filter) {
+            SubscriptionBinding::new(key, filter, options).check(gateway);
+        }
+    }
+    for queue in SessionQueue::BOTH.map(|which| which.name(&key.client_id)) {
+        if gateway.core().catalog.has_queue(&key.vhost, &queue) {
+            _ = gateway.readable_queue(&queue);
+        }
+    }
+}
+
 impl LockedSession<'_> {
+    /// As [`Gateway::must_fetch`], for subscribing to each filter that has options, and
+    /// unsubscribing from each that has none.
+    pub fn must_fetch_to_change<'a>(
+        &mut self,
+        changes: impl Iterator<Item = (TopicFilter<'a>, Option<SubscriptionOptions>)>,
+    ) -> bool {
+        self.connection.gateway.must_fetch(|gateway| {
+            for (filter, options) in changes {
+                let previous = self.state.subscriptions.get(filter.as_written);
+                for options in options.into_iter().chain(previous) {
+                    SubscriptionBinding::new(self.key, filter, options).check(gateway);
+                }
+            }
+        })
+    }
+
     /// Adds a subscription, or replaces the one with the same filter.
     pub fn subscribe(
         &mut self,

@@ -1,6 +1,7 @@
 //! The core through its own interface, on a simulated disk and a clock that the test sets.
 
 mod alarms;
+mod backends;
 mod clocks;
 mod consumers;
 mod dead_letters;

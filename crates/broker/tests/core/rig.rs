@@ -326,7 +326,7 @@ impl Rig {
         }
     }
 
-    pub(crate) fn topology<T>(&mut self, change: impl FnOnce(&mut Topology) -> T) -> T {
+    pub(crate) fn topology<T>(&mut self, change: impl FnOnce(&mut Topology) -> T + Clone) -> T {
         at_once(self.gateway.topology(|it| Ok::<_, Refusal>(change(it)))).unwrap()
     }
 

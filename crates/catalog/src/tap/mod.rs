@@ -8,7 +8,7 @@ pub(crate) mod permissions;
 pub(crate) mod writer;
 
 use ferrymq_access::Principal;
-use ferrymq_message::{OwnedPattern, TopicIndex, topic};
+use ferrymq_message::{OwnedPattern, RoutingKey, TopicIndex, topic};
 
 use crate::tap::buffer::TapBuffer;
 
@@ -16,6 +16,8 @@ pub struct Tap {
     pub principal: Principal,
     exchange: Option<Box<str>>,
     patterns: TopicIndex<OwnedPattern>,
+    /// The pattern as a binding key.
+    key: Box<str>,
     pub buffer: TapBuffer,
 }
 
@@ -27,12 +29,26 @@ impl Tap {
         pattern: &str,
         buffer: TapBuffer,
     ) -> Self {
+        let is_filter = topic::is_valid_filter(pattern);
+        let as_key = || topic::to_key(pattern);
+        let key = if is_filter && pattern.contains(['/', '+']) { as_key() } else { pattern.into() };
         let mut patterns = TopicIndex::default();
-        patterns.insert(&OwnedPattern::Key(pattern.into()));
-        if topic::is_valid_filter(pattern) {
-            patterns.insert(&OwnedPattern::Filter(pattern.into()));
+        if principal.is_external() {
+            // A back end is asked about this one key, so the tap must see no more than it matches.
+            patterns.insert(&OwnedPattern::Key(key.as_str().into()));
+        } else {
+            patterns.insert(&OwnedPattern::Key(pattern.into()));
+            if is_filter {
+                patterns.insert(&OwnedPattern::Filter(pattern.into()));
+            }
         }
-        Self { principal, exchange: exchange.map(Into::into), patterns, buffer }
+        Self { principal, exchange: exchange.map(Into::into), patterns, key: key.into(), buffer }
+    }
+
+    fn matches(&self, routing_key: RoutingKey) -> bool {
+        let mut has_matched = false;
+        self.patterns.matches(routing_key, |_| has_matched = true);
+        has_matched
     }
 
     pub fn is_on(&self, exchange: &str) -> bool {

@@ -9,6 +9,12 @@ use crate::names::EVENT_EXCHANGE;
 use crate::tap::Tap;
 use crate::vhost::Vhost;
 
+impl Tap {
+    fn watches(&self, exchange: &str) -> bool {
+        self.is_on(exchange) || (self.exchange.is_none() && exchange != EVENT_EXCHANGE)
+    }
+}
+
 impl Vhost {
     /// Whether `tap` asks for a message that passes `exchange`, and its user could have consumed
     /// it.
@@ -19,31 +25,41 @@ impl Vhost {
         exchange: &Exchange,
         routing_key: RoutingKey,
     ) -> bool {
-        let user = &tap.principal;
         let name = &*exchange.name;
-        let mut is_wanted = false;
-        if tap.is_on(name) || (tap.exchange.is_none() && name != EVENT_EXCHANGE) {
-            tap.patterns.matches(routing_key, |_| is_wanted = true);
-        }
-        if !is_wanted {
+        if !(tap.watches(name) && tap.matches(routing_key)) {
             return false;
         }
         if !name.is_empty() {
-            return self.authorize_exchange(user, Right::Read, name).is_ok()
-                && self
-                    .authorize_key(
-                        TopicSubject { principal: user, client_id: None },
-                        Right::Read,
-                        name,
-                        routing_key,
-                    )
-                    .is_ok();
+            return self.may_tap_exchange(tap, name, routing_key);
         }
         // Nothing can be bound to the default exchange, so the queue's own rules decide.
+        let user = &tap.principal;
         let is_private =
             self.queues.get(routing_key.dotted).is_some_and(|queue| queue.owner.is_some());
         self.authorize_queue(user, Right::Read, routing_key.dotted).is_ok()
             && (!is_private || definitions.has_role(user, Role::Administrator))
+    }
+
+    /// Makes each check that a message may need which passes the exchanges and queues of today, so
+    /// that a back end can be asked beforehand.
+    pub fn check_all_for_tap(&self, tap: &Tap) {
+        for name in self.exchanges.keys().filter(|it| !it.is_empty() && tap.watches(it)) {
+            self.may_tap_exchange(tap, name, RoutingKey::from(&*tap.key));
+        }
+        if tap.watches("") {
+            for queue in self.queues.values().filter(|it| tap.matches((&*it.name).into())) {
+                _ = self.authorize_queue(&tap.principal, Right::Read, &queue.name);
+            }
+        }
+    }
+
+    fn may_tap_exchange(&self, tap: &Tap, name: &str, routing_key: RoutingKey) -> bool {
+        let principal = &tap.principal;
+        // A back end is asked about the pattern, as it would be for a binding.
+        let key = if principal.is_external() { (&*tap.key).into() } else { routing_key };
+        let subject = TopicSubject { principal, client_id: None };
+        self.authorize_exchange(principal, Right::Read, name).is_ok()
+            && self.authorize_key(subject, Right::Read, name, key).is_ok()
     }
 
     /// Whether there is anything here that `tap` may watch.
@@ -59,6 +75,10 @@ impl Vhost {
             None | Some("") => Ok(()),
             Some(name) => {
                 self.authorize_exchange(user, Right::Read, name)?;
+                if user.is_external() {
+                    let subject = TopicSubject { principal: user, client_id: None };
+                    self.authorize_key(subject, Right::Read, name, &*tap.key)?;
+                }
                 self.exchange(name).map(drop)
             }
         }

@@ -42,6 +42,8 @@ pub(super) enum Verb {
     },
     /// Lists users and their tags
     ListUsers,
+    /// Forgets what login back ends have answered, which auth_cache keeps
+    ClearAuthBackendCache,
     /// Prints a hash of a password, for definitions. It needs no broker
     HashPassword {
         /// If left out, it is asked for, or read from standard input
@@ -97,6 +99,11 @@ impl Verb {
             Self::ListUsers => {
                 cx.preface("Listing users ...");
                 cx.list(&tables::USERS.default_columns()?, "/api/users")
+            }
+            Self::ClearAuthBackendCache => {
+                cx.announce("Clearing the cache of the login back ends on this node ...");
+                cx.broker.post("/control/auth-cache/clear", &())?;
+                Ok(())
             }
             Self::HashPassword { password, algorithm } => hash(cx, password, &algorithm),
             Self::ListNodeAuthAttemptStats => {

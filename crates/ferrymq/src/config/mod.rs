@@ -62,7 +62,9 @@ pub(crate) struct Config {
     // What follows means something only in combination, once all lines are read.
     access: partial::AccessKeys,
     alarms: partial::AlarmLimits,
+    http_login: partial::HttpLoginKeys,
     imq: keys::open_mq::ServiceKeys,
+    ldap: partial::LdapKeys,
     oauth2: partial::OAuth2Keys,
     old_management: partial::OldManagement,
 }

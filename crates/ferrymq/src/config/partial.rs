@@ -1,27 +1,85 @@
 //! The values of keys that mean something only in combination, kept until all lines are read.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use ferrymq_access::AlternativeName;
 use ferrymq_amqp::Mechanism;
 
 use super::pattern::Rank;
+use super::tls::ClientTlsOptions;
 use crate::resources::Limit;
 use crate::service::Address;
 
 #[derive(Debug, Default)]
 pub(super) struct AccessKeys {
     pub default_tags: Option<Vec<String>>,
-    pub backends: BTreeMap<String, Backend>,
+    pub backends: BTreeMap<Rank, BackendNames>,
+    pub cache: CacheKeys,
     pub mechanisms: BTreeMap<Rank, Mechanism>,
     pub user_name: Alternative,
     pub client_id: Alternative,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub(super) enum Backend {
-    Accounts,
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum BackendName {
+    Internal,
+    Ldap,
+    Http,
+    Cache,
     Tokens,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct BackendNames {
+    pub authn: Option<BackendName>,
+    pub authz: Option<BackendName>,
+}
+
+impl BackendNames {
+    /// `authn` and `authz`. One that is named alone does both.
+    pub(super) fn both(&self) -> [BackendName; 2] {
+        [self.authn.or(self.authz), self.authz.or(self.authn)]
+            .map(|it| it.unwrap_or(BackendName::Internal))
+    }
+}
+
+#[derive(Debug)]
+pub(super) struct CacheKeys {
+    pub backends: BackendNames,
+    pub lifetime: Duration,
+    pub keeps_refusals: bool,
+}
+
+impl Default for CacheKeys {
+    fn default() -> Self {
+        let lifetime = Duration::from_secs(15);
+        Self { backends: BackendNames::default(), lifetime, keeps_refusals: false }
+    }
+}
+
+#[derive(Debug, Default)]
+pub(super) struct LdapKeys {
+    pub settings: ferrymq_ldap::Settings,
+    pub servers: BTreeMap<Rank, String>,
+    pub uses_tls: bool,
+    pub starts_tls: bool,
+    pub tls: ClientTlsOptions,
+    pub dn_lookup_bind: BindKeys,
+    pub other_bind: BindKeys,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct BindKeys {
+    pub is_anonymous: Option<bool>,
+    pub name: Option<String>,
+    pub password: Option<String>,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct HttpLoginKeys {
+    pub settings: ferrymq_http_login::Settings,
+    pub tls: ClientTlsOptions,
 }
 
 /// Which of a certificate's alternative names is meant.
@@ -34,13 +92,6 @@ pub(super) struct Alternative {
 impl Default for Alternative {
     fn default() -> Self {
         Self { kind: AlternativeName::Dns, index: 0 }
-    }
-}
-
-impl AccessKeys {
-    /// Whether `auth_backends` names OAuth 2.
-    pub(super) fn uses_tokens(&self) -> bool {
-        self.backends.values().any(|it| *it == Backend::Tokens)
     }
 }
 

@@ -6,6 +6,8 @@ use super::{Environment, Findings};
 use crate::text;
 
 pub(super) const MAX_KEY_BYTES: usize = 512;
+/// A value of several lines stands between two of these.
+const BLOCK_QUOTE: &str = "'''";
 
 pub(super) struct Line {
     /// A file and line, or a variable.
@@ -37,9 +39,20 @@ pub(super) fn parse(
     findings: &mut Findings,
 ) -> Vec<Line> {
     let mut lines = Vec::new();
-    for (number, line) in text::lines(text).filter(|(_, line)| !uncommented(line).is_empty()) {
+    let mut rest = text::lines(text);
+    while let Some((number, line)) = rest.next() {
+        if uncommented(line).is_empty() {
+            continue;
+        }
         let place = format!("{file}:{number}");
-        match split(line).and_then(|(key, value)| Ok((key, interpolate(value, environment)?))) {
+        let setting = split(line).and_then(|(key, value)| {
+            let value = match value {
+                Some(value) => interpolate(value, environment),
+                None => interpolate(&take_block(&mut rest)?, environment),
+            };
+            Ok((key, value?))
+        });
+        match setting {
             Ok((key, value)) => {
                 lines.push(Line { place, key: key.to_owned(), value, java_folder: None })
             }
@@ -53,8 +66,24 @@ fn uncommented(text: &str) -> &str {
     text.split('#').next().unwrap_or_default().trim()
 }
 
-/// A `#` starts a comment anywhere, except in a value in single quotes.
-fn split(line: &str) -> Result<(&str, &str), String> {
+/// The lines up to the one that closes a value of several lines.
+fn take_block<'a>(lines: &mut impl Iterator<Item = (usize, &'a str)>) -> Result<String, String> {
+    let mut block = Vec::new();
+    for (_, line) in lines {
+        let end = line.split_once(BLOCK_QUOTE).filter(|(_, after)| uncommented(after).is_empty());
+        block.push(end.map_or(line, |(last, _)| last));
+        if end.is_some() {
+            let block = block.join("\n").trim().to_owned();
+            let is_text = !block.contains(char::REPLACEMENT_CHARACTER);
+            return is_text.then_some(block).ok_or_else(|| NOT_UTF8.to_owned());
+        }
+    }
+    Err(format!("a value that starts with {BLOCK_QUOTE} must end with that"))
+}
+
+/// A `#` starts a comment anywhere, except in a value in single quotes. The value is `None` if it
+/// is on the lines that follow.
+fn split(line: &str) -> Result<(&str, Option<&str>), String> {
     let visible = uncommented(line);
     if visible.contains('\0') {
         return Err(NOT_UTF8.to_owned());
@@ -70,6 +99,9 @@ fn split(line: &str) -> Result<(&str, &str), String> {
         .map(|(key, rest)| (key.trim(), rest.trim_start()))
         .filter(|(key, _)| is_key(key))
         .ok_or("expected a line of the form key = value")?;
+    if uncommented(rest) == BLOCK_QUOTE {
+        return Ok((key, None));
+    }
     let value = match rest.strip_prefix('\'') {
         Some(quoted) => {
             let closed = quoted.split_once('\'').filter(|(_, after)| uncommented(after).is_empty());
@@ -85,7 +117,7 @@ fn split(line: &str) -> Result<(&str, &str), String> {
     if [key, value].iter().any(|it| it.contains(char::REPLACEMENT_CHARACTER)) {
         return Err(NOT_UTF8.to_owned());
     }
-    Ok((key, value))
+    Ok((key, Some(value)))
 }
 
 const NOT_UTF8: &str = "the line is not UTF-8 text; save the file as UTF-8";

@@ -148,12 +148,16 @@ fn a_fault_names_its_line_and_its_cause_and_no_secret() {
             "default_permissions.read = (s3cret",
             "default_permissions.read must be a regular expression",
         ),
-        ("auth_backends.1 = ldap", "auth_backends.1 cannot be honoured: "),
+        ("auth_backends.1 = amqp", "auth_backends.1 cannot be honoured: "),
         (
-            "auth_ldap.dn_lookup_bind.password = s3cret",
-            "auth_ldap.dn_lookup_bind.password cannot be",
+            "auth_ldap.ssl_options.key.RSAPrivateKey = s3cret",
+            "auth_ldap.ssl_options.key.RSAPrivateKey cannot be",
         ),
-        ("web_stomp.ssl.crl_check = peer", "web_stomp.ssl.crl_check cannot be honoured: "),
+        ("auth_http.user_path = ann:s3cret@host", "auth_http.user_path must be an address"),
+        (
+            "auth_http.ssl_options.crl_check = peer",
+            "auth_http.ssl_options.crl_check cannot be honoured: ",
+        ),
         ("web_mqtt.allow_origins.1 = example.com", "web_mqtt.allow_origins.1 must be an origin"),
     ] {
         let problem = load(&format!("# first\r\n\n{line}")).unwrap_err();
@@ -170,7 +174,7 @@ fn all_problems_are_told_at_once_up_to_a_limit() {
 
 #[test]
 fn only_the_last_line_of_a_key_counts() {
-    let text = "auth_backends.1 = ldap\nerlang.K = true\nAUTH_BACKENDS.1 = internal\nerlang.K = false\n\
+    let text = "auth_backends.1 = amqp\nerlang.K = true\nAUTH_BACKENDS.1 = internal\nerlang.K = false\n\
                 log.exchange = false\nssl_options.crl_check = false";
     let (_, warnings) = load(text).unwrap();
     assert_eq!(

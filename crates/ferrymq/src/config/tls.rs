@@ -2,10 +2,18 @@
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
 
-use ferrymq_net::{ClientCertificates, TlsFiles, TlsSettings, TlsVersion};
+use ferrymq_http_client::tls::{self, ClientConfig, Trust};
+use ferrymq_net::{
+    ClientCertificates, RevocationCheck, RevocationSettings, TlsFiles, TlsSettings, TlsVersion,
+    read_client_identity,
+};
 
 use super::pattern::Rank;
+
+const CRL_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(Debug, Default)]
 pub(crate) struct TlsOptions {
@@ -21,6 +29,28 @@ pub(crate) struct TlsOptions {
     pub(super) ciphers: BTreeMap<Rank, String>,
     pub(super) prefers_own_ciphers: bool,
     pub(super) forgets_sessions: bool,
+    pub(super) crl_check: Option<RevocationCheck>,
+    pub(super) crl_sources: BTreeMap<String, CrlSource>,
+}
+
+/// Its keys come on lines of their own.
+#[derive(Debug, Default)]
+pub(super) struct CrlSource {
+    pub is_http: Option<bool>,
+    pub path: Option<PathBuf>,
+    pub timeout: Option<Duration>,
+}
+
+/// A family for which the broker is the client.
+#[derive(Debug, Default)]
+pub(super) struct ClientTlsOptions {
+    pub authority_file: Option<PathBuf>,
+    pub trusts_anybody: bool,
+    pub certificate_file: Option<PathBuf>,
+    pub key_file: Option<PathBuf>,
+    pub key_password: Option<String>,
+    /// This is `None` unless the settings list versions.
+    pub offers_tls_1_2: Option<bool>,
 }
 
 impl TlsOptions {
@@ -50,11 +80,54 @@ impl TlsOptions {
         Ok(TlsSettings {
             client_certificates,
             max_intermediates: self.depth,
+            revocation: self.crl_check.map(|check| self.revocation(check, family)).transpose()?,
             versions: self.versions.clone().unwrap_or(usual.versions.clone()),
             ciphers: self.ciphers.values().cloned().collect(),
             prefers_own_ciphers: self.prefers_own_ciphers,
             resumes_sessions: !self.forgets_sessions,
             ..usual
         })
+    }
+
+    fn revocation(
+        &self,
+        check: RevocationCheck,
+        family: &str,
+    ) -> Result<RevocationSettings, String> {
+        let http_timeout = self.crl_sources.is_empty().then_some(CRL_TIMEOUT);
+        let mut settings = RevocationSettings { check, folders: Vec::new(), http_timeout };
+        for (label, source) in &self.crl_sources {
+            match source {
+                CrlSource { is_http: Some(true), path: None, timeout } => {
+                    settings.http_timeout = Some(timeout.unwrap_or(CRL_TIMEOUT));
+                }
+                CrlSource { is_http: Some(false), path: Some(path), timeout: None } => {
+                    settings.folders.push(path.clone());
+                }
+                _ => {
+                    return Err(format!(
+                        "{family}.crl_sources.{label} must be dir with a .path, or http with at most a .timeout"
+                    ));
+                }
+            }
+        }
+        Ok(settings)
+    }
+}
+
+impl ClientTlsOptions {
+    /// `family` is how the keys start.
+    pub(super) fn config(&self, family: &str) -> Result<Arc<ClientConfig>, String> {
+        let trust = if self.trusts_anybody {
+            Trust::Anybody
+        } else {
+            Trust::load(self.authority_file.as_deref(), &format!("{family}.cacertfile"))?
+        };
+        let identity = self.certificate_file.as_ref().map(|certificate| {
+            let key = self.key_file.as_ref().unwrap_or(certificate);
+            read_client_identity(certificate, key, self.key_password.as_deref())
+        });
+        tls::config(trust, identity.transpose()?, self.offers_tls_1_2.unwrap_or(true))
+            .map_err(|error| format!("{family}: {error}"))
     }
 }

@@ -32,7 +32,7 @@ pub(crate) struct NodeResponse {
 pub(super) fn call_others(route: &Route, call: &ApiCall) -> Responses<NodeResponse> {
     let request = RelayedRequest {
         route: (route.method.to_owned(), route.path.to_owned()),
-        caller: RemotePrincipal::new(call.broker(), &call.principal),
+        caller: RemotePrincipal::new(&call.principal),
         parts: call.parts.clone(),
         query: call.query.clone(),
         reason: call.headers.get(REASON_HEADER).map(|it| it.as_bytes().to_vec()),

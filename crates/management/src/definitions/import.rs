@@ -332,8 +332,8 @@ impl<'a> Import<'a> {
     async fn declare(
         &mut self,
         vhost: Option<String>,
-        is_there: impl FnOnce(&Topology) -> bool,
-        declare: impl FnOnce(&mut Topology) -> Result<(), Error>,
+        is_there: impl FnOnce(&Topology) -> bool + Clone,
+        declare: impl FnOnce(&mut Topology) -> Result<(), Error> + Clone,
     ) -> Result<Outcome, Error> {
         match self.edit(vhost, |topology| Ok((is_there(topology), declare(topology)))).await? {
             (true, Err(error)) => {
@@ -384,7 +384,7 @@ impl<'a> Import<'a> {
     async fn edit<T>(
         &mut self,
         vhost: Option<String>,
-        change: impl FnOnce(&mut Topology) -> Result<T, Error>,
+        change: impl FnOnce(&mut Topology) -> Result<T, Error> + Clone,
     ) -> Result<T, Error> {
         let vhost = self.place(vhost)?;
         let gateway = match self.gateways.entry(vhost) {

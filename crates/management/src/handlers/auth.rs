@@ -4,7 +4,7 @@ use base64::prelude::*;
 use ferrymq_api::{HashedPassword, LoginAttempts};
 
 use super::nodes;
-use crate::answer::{Answer, Error, document};
+use crate::answer::{Answer, Error, document, done};
 use crate::call::ApiCall;
 
 pub(crate) async fn attempts(call: &ApiCall) -> Answer<Vec<LoginAttempts>> {
@@ -28,4 +28,9 @@ pub(crate) async fn hash_password(call: &ApiCall) -> Answer<HashedPassword> {
         document(HashedPassword { ok: BASE64_STANDARD.encode(hash.as_bytes()) })
     })
     .await
+}
+
+pub(crate) async fn clear_cache(call: &ApiCall) -> Answer {
+    call.broker().logins.clear_cache();
+    done()
 }

@@ -32,8 +32,11 @@ pub(crate) struct Question {
 }
 
 pub(crate) async fn explain(call: &ApiCall) -> Answer<RouteExplanation> {
-    let gateway = call.gateway()?;
+    let mut gateway = call.gateway()?;
     let question: Question = call.json().await?;
+    gateway
+        .prefetch(|it| _ = with_draft(call, &question, |draft, _| it.check_publish(draft)))
+        .await;
     let vhost = call.part("vhost");
     let (explanation, declares_queue) =
         call.on_blocking_pool(move |call| ask(call, &gateway, &question)).await?;
@@ -63,6 +66,19 @@ fn ask(
     gateway: &Gateway,
     question: &Question,
 ) -> Result<(Explanation, bool), Error> {
+    with_draft(call, question, |draft, declares_queue| {
+        let explanation = gateway.explain(draft)?;
+        let declares_queue = declares_queue && explanation.queues.is_empty();
+        Ok((explanation, declares_queue))
+    })?
+}
+
+/// Gives `work` the message in question, and whether its sender would declare a missing queue.
+fn with_draft<T>(
+    call: &ApiCall,
+    question: &Question,
+    work: impl FnOnce(&Draft, bool) -> T,
+) -> Result<T, Error> {
     let topic_exchange = call.state.node.stomp_topic_exchange();
     let stomp =
         question.destination.as_deref().map(|it| ferrymq_stomp::route_of(it, topic_exchange));
@@ -76,10 +92,8 @@ fn ask(
     };
     let properties = &question.properties.encode()?;
     let has_text_headers = question.exchange.is_none();
-    let explanation =
-        gateway.explain(&Draft { address, properties, has_text_headers, jms: &[], body: &[] })?;
-    let declares_queue = explanation.queues.is_empty() && stomp.is_some_and(|it| it.declares);
-    Ok((explanation, declares_queue))
+    let draft = Draft { address, properties, has_text_headers, jms: &[], body: &[] };
+    Ok(work(&draft, stomp.as_ref().is_some_and(|it| it.declares)))
 }
 
 fn by_key<'a>(exchange: &'a str, key: &'a str) -> Address<'a> {

@@ -123,13 +123,15 @@ pub(crate) async fn aliveness(call: &ApiCall) -> Answer<Health> {
     let spec = QueueSpec { exclusive: true, ..QueueSpec::default() };
     let name = format!("aliveness-test-{}", call.broker().ids.unique_name());
     gateway.topology(|topology| topology.declare_queue(&name, spec)).await?;
-    gateway.publish(&Draft {
+    let draft = Draft {
         address: Address::Exchange { name: b"", key: name.as_bytes() },
         properties: &Properties::default().to_vec(),
         has_text_headers: false,
         jms: &[],
         body: b"alive",
-    })?;
+    };
+    gateway.prefetch_to_publish(&draft).await;
+    gateway.publish(&draft)?;
     let fetched = fetch(call, &mut gateway, &name, ConsumerSpec::default()).await?;
     gateway.shut_down().await;
     verdict(fetched.is_none().then(|| "the test message did not arrive".to_owned()))

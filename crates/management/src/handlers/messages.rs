@@ -3,7 +3,9 @@
 use ferrymq_api::{FetchedMessage, PeekedMessage, Published, Replayed};
 use ferrymq_broker::{Gateway, PublishOutcome};
 use ferrymq_message::{Address, Draft, Message, RefusalKind};
-use ferrymq_queue::{ConsumerId, ConsumerSpec, ConsumerStatus, Delivery, Outcome, PeekScope, Stat};
+use ferrymq_queue::{
+    ConsumerId, ConsumerSpec, ConsumerStatus, Delivery, Outcome, Peek, PeekScope, Stat,
+};
 use ferrymq_replication::remote_stats;
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -142,7 +144,7 @@ pub(crate) async fn publish(call: &ApiCall) -> Answer<Published> {
     let Publish { routing_key, payload, payload_encoding, properties } = call.json().await?;
     let properties = properties.encode()?;
     let body = call.on_blocking_pool(move |_| payload_encoding.decode(payload)).await?;
-    let outcome = gateway.publish(&Draft {
+    let draft = Draft {
         address: Address::Exchange {
             name: call.exchange("name").as_bytes(),
             key: routing_key.as_bytes(),
@@ -151,7 +153,9 @@ pub(crate) async fn publish(call: &ApiCall) -> Answer<Published> {
         has_text_headers: false,
         jms: &[],
         body: &body,
-    })?;
+    };
+    gateway.prefetch_to_publish(&draft).await;
+    let outcome = gateway.publish(&draft)?;
     wait::finish(&mut gateway).await?;
     if outcome.is_refused().await {
         return Err(Error::bad_request("a queue that is full refused the message"));
@@ -183,7 +187,7 @@ pub(crate) async fn peek(call: &ApiCall) -> Answer<Vec<PeekedMessage>> {
     let count = call.number("count")?.unwrap_or(DEFAULT_PEEK);
     let truncate = call.number("truncate")?;
     let mut to_skip: usize = call.number("skip")?.unwrap_or(0);
-    let mut next = Some(call.gateway()?.peek(call.part("name"), PeekScope::Ready)?);
+    let mut next = Some(start_peeking(call, &mut call.gateway()?).await?);
     let mut shown = Vec::new();
     let mut bytes = 0;
     while let Some(peek) = next.take_if(|_| shown.len() < count && bytes < MAX_HELD_BYTES) {
@@ -208,11 +212,15 @@ pub(crate) async fn peek(call: &ApiCall) -> Answer<Vec<PeekedMessage>> {
     call.on_blocking_pool(move |_| document(shown.into_iter().map(describe).collect())).await
 }
 
+async fn start_peeking(call: &ApiCall, gateway: &mut Gateway) -> Result<Peek, Error> {
+    Ok(gateway.with_permissions(|it| it.peek(call.part("name"), PeekScope::Ready)).await?)
+}
+
 /// Goes through no more than the queue holds at the start, since a letter may die again at once.
 pub(crate) async fn replay(call: &ApiCall) -> Answer<Replayed> {
     let mut held = Held::new(call)?;
     let Replay { count, skip } = call.json().await?;
-    held.gateway.peek(call.part("name"), PeekScope::Ready)?;
+    start_peeking(call, &mut held.gateway).await?;
     let queue = call.broker().catalog.queue(call.part("vhost"), call.part("name"));
     let ready = match remote_stats::queues(call.broker(), queue).await.pop() {
         Some(queue) if !queue.is_up => return Err(Error::unavailable("the queue is down")),
@@ -227,7 +235,8 @@ pub(crate) async fn replay(call: &ApiCall) -> Answer<Replayed> {
             continue;
         }
         let last = held.messages.len() - 1;
-        match held.gateway.replay_dead_letter(&held.messages[last].delivery.message) {
+        let letter = &held.messages[last].delivery.message;
+        match held.gateway.with_permissions(|it| it.replay_dead_letter(letter)).await {
             Ok(()) => {
                 held.settle_from(last, Outcome::Acknowledge);
                 report.replayed += 1;

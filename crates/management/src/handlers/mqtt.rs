@@ -54,14 +54,15 @@ pub(crate) async fn session(call: &ApiCall) -> Answer<MqttSessionInfo> {
 }
 
 pub(crate) async fn end_session(call: &ApiCall) -> Answer {
-    let gateway = call.gateway()?;
-    deleted(call.broker().sessions.delete(&gateway, call.part("client_id")).await?)
+    let mut gateway = call.gateway()?;
+    deleted(call.broker().sessions.delete(&mut gateway, call.part("client_id")).await?)
 }
 
 pub(crate) async fn retained(call: &ApiCall) -> Answer<Listing<RetainedMessage>> {
     let truncate = call.number("truncate")?.or(Some(DEFAULT_TRUNCATE));
     let has_timed_out = Arc::<AtomicBool>::default();
     let shared = has_timed_out.clone();
+    call.gateway()?.prefetch_for_retained(call.option("filter")).await;
     let listing = list(call, move |call| {
         let topics = retained_topics(call, call.option("filter"))?;
         let item = |topic| Retained { topic, truncate, has_timed_out: shared.clone() };
@@ -75,6 +76,7 @@ pub(crate) async fn retained(call: &ApiCall) -> Answer<Listing<RetainedMessage>>
 }
 
 pub(crate) async fn one_retained(call: &ApiCall) -> Answer<RetainedMessage> {
+    call.gateway()?.prefetch_for_retained(Some(exact_topic(call)?)).await;
     call.on_blocking_pool(|call| {
         let topic = retained_topics(call, Some(exact_topic(call)?))?.pop();
         let message = read_retained(call, &topic.ok_or_else(Error::not_found)?)?;
@@ -85,7 +87,8 @@ pub(crate) async fn one_retained(call: &ApiCall) -> Answer<RetainedMessage> {
 
 pub(crate) async fn clear_retained(call: &ApiCall) -> Answer {
     let mut gateway = call.gateway()?;
-    let was_there = gateway.forget_retained(exact_topic(call)?)?;
+    let topic = exact_topic(call)?;
+    let was_there = gateway.with_permissions(|it| it.forget_retained(topic)).await?;
     wait::finish(&mut gateway).await?;
     deleted(was_there)
 }

@@ -28,7 +28,7 @@ use crate::names::checked_name;
 pub(crate) const SUMMED: &[&str] = &["consumer_details", "owner_pid_details"];
 const QUEUE_TYPE: &str = "x-queue-type";
 
-#[derive(Deserialize, JsonSchema)]
+#[derive(Clone, Deserialize, JsonSchema)]
 pub(crate) struct Queue {
     /// By default false, but true in an import, as in RabbitMQ.
     #[serde(default, deserialize_with = "lenient")]

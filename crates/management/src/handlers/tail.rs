@@ -50,24 +50,26 @@ struct Feed {
 }
 
 pub(crate) async fn tail(call: &ApiCall) -> Answer {
-    open(call, Some(call.exchange("name")), TapMode::Full, Form::Tail).map(Typed::new)
+    open(call, Some(call.exchange("name")), TapMode::Full, Form::Tail).await.map(Typed::new)
 }
 
 pub(crate) async fn live(call: &ApiCall) -> Answer<LiveLine> {
     let exchange = call.option("exchange").map(|it| if it == "amq.default" { "" } else { it });
     let truncate = call.number("truncate")?.unwrap_or(DEFAULT_TRUNCATE);
-    open(call, exchange, TapMode::Sampled, Form::Live { truncate }).map(Typed::new)
+    open(call, exchange, TapMode::Sampled, Form::Live { truncate }).await.map(Typed::new)
 }
 
-fn open(
+async fn open(
     call: &ApiCall,
     exchange: Option<&str>,
     mode: TapMode,
     form: Form,
 ) -> Result<Response, Error> {
     let pattern = checked_name("a pattern", call.option("key").unwrap_or("#"))?;
+    let (mut gateway, spec) = (call.gateway()?, TapSpec { exchange, pattern, mode });
+    gateway.prefetch_for_tap(spec).await;
     let feed = Feed {
-        reader: call.gateway()?.tap(TapSpec { exchange, pattern, mode })?,
+        reader: gateway.tap(spec)?,
         broker: call.broker().clone(),
         principal: call.principal.clone(),
         session: call.session.clone(),

@@ -116,7 +116,7 @@ pub(crate) async fn whoami(call: &ApiCall) -> Answer<CurrentUser> {
     document(CurrentUser {
         name: principal.name().to_owned(),
         tags: call.broker().catalog.tags(principal),
-        is_internal_user: !principal.has_token(),
+        is_internal_user: !(principal.has_token() || principal.is_external()),
     })
 }
 

@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use ferrymq_access::{Credentials, Principal, Role};
+use ferrymq_access::{Credentials, LoginError, Principal, Role};
 use ferrymq_broker::Broker;
-use ferrymq_login::Peer;
+use ferrymq_login::{LoginContext, Peer};
 
 use crate::answer::Error;
 use crate::call::PROTOCOL;
@@ -14,9 +14,12 @@ pub(super) async fn check_credentials(
     credentials: Credentials<'_>,
     peer: &Peer,
 ) -> Result<Principal, Error> {
-    broker.logins.login(credentials, peer, PROTOCOL).await.map_err(|error| {
+    broker.logins.login(credentials, peer, LoginContext::new(PROTOCOL)).await.map_err(|error| {
         tracing::warn!(peer = %peer.address, cause = ?error.to_string(), "refused an HTTP request");
-        Error::unauthorized(error)
+        match error {
+            LoginError::BackendDown => Error::unavailable(error),
+            _ => Error::unauthorized(error),
+        }
     })
 }
 

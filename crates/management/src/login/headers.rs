@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use base64::prelude::*;
-use ferrymq_access::{Credentials, Principal};
+use ferrymq_access::{Credentials, ExternalPermissions, Principal};
 use ferrymq_broker::Broker;
 use ferrymq_login::Peer;
 use hyper::HeaderMap;
@@ -29,7 +29,8 @@ pub(crate) async fn identify(
 ) -> Result<(Principal, Option<Arc<ConsoleSession>>), Error> {
     if headers.contains_key(TOKEN_HEADER) {
         let session = find_session(state, headers, peer)?;
-        return Ok((session.principal.clone(), Some(session)));
+        let principal = session.principal.map_external(ExternalPermissions::without_answers);
+        return Ok((principal, Some(session)));
     }
     Ok((log_in(&state.broker, headers, peer).await?, None))
 }

@@ -56,9 +56,9 @@ struct Stored {
 }
 
 impl Stored {
-    /// A login by token is not stored.
+    /// A login by a token or a back end is not stored.
     fn of(secret: Digest, session: &ConsoleSession) -> Option<Self> {
-        let user = session.principal.name().to_owned();
+        let user = Some(&session.principal).filter(|it| it.is_plain_account())?.name().to_owned();
         Some(Self { secret, user, fingerprint: session.fingerprint?, ends: session.ends.0 })
     }
 
@@ -78,18 +78,21 @@ impl Stored {
 impl ConsoleSession {
     pub(super) fn new(principal: Principal, fingerprint: Option<Digest>, ends: Timestamp) -> Self {
         let ends = principal.expires().map_or(ends, |expires| expires.min(ends));
-        let fingerprint = fingerprint.filter(|_| principal.is_account());
+        let fingerprint = fingerprint.filter(|_| principal.has_account());
         Self { principal, fingerprint, ends, is_closed: AtomicBool::new(false) }
     }
 
     /// A session ends with its time, a logout, a new password, or its account.
     pub(crate) fn check(&self, broker: &Broker) -> Result<(), Error> {
         let is_open = !self.is_closed.load(Ordering::Relaxed) && broker.now() < self.ends;
+        let user = &self.principal;
+        // An account whose login a back end has checked need have no password here.
         let has_same_password = || {
-            self.fingerprint.is_some()
-                && self.fingerprint == broker.logins.password_fingerprint(self.principal.name())
+            (self.fingerprint.is_some() || !user.is_plain_account())
+                && self.fingerprint == broker.logins.password_fingerprint(user.name())
+                && broker.catalog.user(user.name()).is_some()
         };
-        if is_open && (self.principal.has_token() || has_same_password()) {
+        if is_open && (!user.has_account() || has_same_password()) {
             return Ok(());
         }
         Err(no_session())

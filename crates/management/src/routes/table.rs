@@ -391,6 +391,8 @@ pub(crate) static ROUTES: &[Route] = &[
     post("/control/plugins", &control::set_plugins, "Enable or disable some").for_operator(),
     post("/control/settings", &control::change_setting, "Change a limit or the log's level")
         .for_operator(),
+    post("/control/auth-cache/clear", &auth::clear_cache, "Forget what back ends have answered")
+        .for_operator(),
     post("/control/authenticate", &control::authenticate, "Check a password").for_operator(),
     post("/control/definitions", &definitions::migrate, "Take in another broker's definitions")
         .for_operator(),

@@ -21,6 +21,7 @@ pub(crate) const UNSUPPORTED_PROTOCOL_VERSION: Reason = Reason(0x84);
 pub(crate) const CLIENT_IDENTIFIER_NOT_VALID: Reason = Reason(0x85);
 pub(crate) const BAD_USER_NAME_OR_PASSWORD: Reason = Reason(0x86);
 pub(crate) const NOT_AUTHORIZED: Reason = Reason(0x87);
+pub(crate) const SERVER_UNAVAILABLE: Reason = Reason(0x88);
 pub(crate) const SERVER_BUSY: Reason = Reason(0x89);
 pub(crate) const SERVER_SHUTTING_DOWN: Reason = Reason(0x8b);
 pub(crate) const BAD_AUTHENTICATION_METHOD: Reason = Reason(0x8c);
@@ -66,7 +67,7 @@ impl Reason {
             SUCCESS => Some(0),
             UNSUPPORTED_PROTOCOL_VERSION => Some(1),
             CLIENT_IDENTIFIER_NOT_VALID => Some(2),
-            IMPLEMENTATION_SPECIFIC_ERROR | SERVER_BUSY => Some(3),
+            IMPLEMENTATION_SPECIFIC_ERROR | SERVER_UNAVAILABLE | SERVER_BUSY => Some(3),
             BAD_USER_NAME_OR_PASSWORD => Some(4),
             NOT_AUTHORIZED | QUOTA_EXCEEDED => Some(5),
             _ => None,

@@ -104,7 +104,7 @@ pub(super) fn parse<'a>(der: &'a CertificateDer) -> Option<X509Certificate<'a>> 
     x509_parser::parse_x509_certificate(der).ok().map(|(_, certificate)| certificate)
 }
 
-fn is_root(certificate: &X509Certificate) -> bool {
+pub(super) fn is_root(certificate: &X509Certificate) -> bool {
     certificate.subject() == certificate.issuer()
 }
 

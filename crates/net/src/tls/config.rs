@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use ferrymq_trust::Authority;
 use rustls::crypto::{CryptoProvider, aws_lc_rs};
 use rustls::server::danger::ClientCertVerifier;
 use rustls::server::{NoServerSessionStorage, WebPkiClientVerifier};
@@ -20,6 +21,7 @@ pub(super) struct Configuration {
     /// This is the verifier inside `server`, which rustls does not give back.
     pub verifier: Arc<dyn ClientCertVerifier>,
     pub certificates: Arc<[LoadedCertificate]>,
+    pub authorities: Arc<[Authority]>,
 }
 
 pub(super) fn configure(
@@ -65,7 +67,8 @@ pub(super) fn configure(
     let (own_file, _) = settings.files.identity();
     let trusted = certificate::loaded(settings.files.authorities(), &credentials.authorities);
     let certificates = certificate::loaded(own_file, &credentials.chain).chain(trusted).collect();
-    Ok(Configuration { server: Arc::new(config), verifier, certificates })
+    let authorities = credentials.authorities.iter().filter_map(Authority::new).collect();
+    Ok(Configuration { server: Arc::new(config), verifier, certificates, authorities })
 }
 
 /// The pair is matched here, since rustls would refuse a certificate of version 1, which clients

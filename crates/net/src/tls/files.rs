@@ -3,6 +3,8 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use ferrymq_http_client::tls::Identity;
+
 use super::credentials::{Credentials, Snapshot};
 use super::{key_store, pem_files};
 
@@ -70,6 +72,16 @@ impl Contents {
                 .map_err(|cause| format!("cannot use {}: {cause}", store.path.display())),
         }
     }
+}
+
+/// Reads what the broker shows when it is a server's client, from files as a listener's are.
+pub fn read_client_identity(
+    certificate: &Path,
+    key: &Path,
+    password: Option<&str>,
+) -> Result<Identity, String> {
+    let chain = pem_files::certificates(&read(certificate)?)?;
+    Ok(Identity { chain, key: pem_files::key(&read(key)?, password)? })
 }
 
 fn read(path: &Path) -> Result<Snapshot, String> {

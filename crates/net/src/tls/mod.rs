@@ -7,6 +7,7 @@ mod credentials;
 mod files;
 mod key_store;
 mod pem_files;
+mod revocation;
 mod settings;
 
 use std::io;
@@ -24,7 +25,9 @@ use tokio_rustls::server::TlsStream;
 pub use self::certificate::LoadedCertificate;
 use self::config::Configuration;
 use self::files::Contents;
-pub use self::files::TlsFiles;
+pub use self::files::{TlsFiles, read_client_identity};
+use self::revocation::Revocation;
+pub use self::revocation::{RevocationCheck, RevocationSettings};
 pub use self::settings::{ClientCertificates, TlsSettings, TlsVersion};
 
 /// The files are looked at only when a client comes, and no more often than this.
@@ -32,6 +35,7 @@ const RENEWAL_INTERVAL: Duration = Duration::from_secs(1);
 
 pub struct TlsServer {
     settings: TlsSettings,
+    revocation: Option<Revocation>,
     current: Mutex<Current>,
     /// What the files held when last read, usable or not, so that each fault is reported once.
     last_read: Mutex<Result<Contents, String>>,
@@ -47,7 +51,8 @@ impl TlsServer {
         let contents = settings.files.read()?;
         let config = config::configure(&settings, &contents)?;
         let current = Mutex::new(Current { config, checked: Instant::now() });
-        Ok(Arc::new(Self { settings, current, last_read: Mutex::new(Ok(contents)) }))
+        let revocation = settings.revocation.as_ref().map(Revocation::load).transpose()?;
+        Ok(Arc::new(Self { settings, revocation, current, last_read: Mutex::new(Ok(contents)) }))
     }
 
     /// What the next client would be shown, and checked against. This reads the files.
@@ -64,7 +69,8 @@ impl TlsServer {
             let server = self.clone();
             tokio::task::spawn_blocking(move || server.renew()).await?;
         }
-        let Configuration { server, verifier, .. } = self.current.lock().config.clone();
+        let Configuration { server, verifier, authorities, .. } =
+            self.current.lock().config.clone();
         let stream = (TlsAcceptor::from(server).accept(socket).await)
             .map_err(|error| io::Error::new(error.kind(), format!("TLS failed: {error}")))?;
         let (_, connection) = stream.get_ref();
@@ -75,6 +81,9 @@ impl TlsServer {
         {
             (verifier.verify_client_cert(own, intermediates, UnixTime::now()))
                 .map_err(|error| io::Error::other(format!("TLS failed: {error}")))?;
+        }
+        if let Some(revocation) = self.revocation.as_ref().filter(|_| !chain.is_empty()) {
+            Box::pin(revocation.check(chain, &authorities)).await.map_err(io::Error::other)?;
         }
         let tls = Tls {
             version: match connection.protocol_version() {
@@ -102,6 +111,7 @@ impl TlsServer {
     fn renew(&self) {
         // A disk that hangs should hold up one client, not one more each second.
         let Some(mut last_read) = self.last_read.try_lock() else { return };
+        self.revocation.iter().for_each(Revocation::renew);
         let read = self.settings.files.read();
         if read == *last_read {
             return;

@@ -1,6 +1,7 @@
 //! The settings of a listener's TLS.
 
 use super::files::TlsFiles;
+use super::revocation::RevocationSettings;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum TlsVersion {
@@ -22,6 +23,7 @@ pub struct TlsSettings {
     pub client_certificates: ClientCertificates,
     /// How many certificates may lie between a client's and its authority.
     pub max_intermediates: Option<usize>,
+    pub revocation: Option<RevocationSettings>,
     pub versions: Vec<TlsVersion>,
     /// These are IANA's or OpenSSL's names, the most preferred first. An empty list stands for all.
     pub ciphers: Vec<String>,
@@ -37,6 +39,7 @@ impl TlsSettings {
             key_password,
             client_certificates: ClientCertificates::NotAsked,
             max_intermediates: None,
+            revocation: None,
             versions: vec![TlsVersion::V1_3, TlsVersion::V1_2],
             ciphers: Vec::new(),
             prefers_own_ciphers: false,

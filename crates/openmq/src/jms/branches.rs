@@ -44,7 +44,7 @@ pub(crate) fn register_branch_rpcs(open_branches: &Arc<OpenBranches>) {
 
 /// Leaves out the branches of a node that is down, which a later scan finds.
 pub(super) async fn prepared(gateway: &mut Gateway) -> Vec<Xid> {
-    let user = RemotePrincipal::new(gateway.core(), gateway.principal());
+    let user = RemotePrincipal::new(gateway.principal());
     let mut answers = RECOVER.call_others(gateway.core(), &user);
     let others = answers.all().await.into_iter().filter_map(|(_, it)| it).flatten();
     gateway.prepared().await.into_iter().chain(others).collect()
@@ -67,7 +67,7 @@ pub(super) async fn act(
     let Some(cluster) = Cluster::of(broker).filter(|_| !was_here) else { return Ok(was_here) };
     let mut silent: Vec<_> = cluster.nodes().into_iter().map(|it| it.name).collect();
     silent.retain(|it| it != cluster.name());
-    let question = (RemotePrincipal::new(broker, gateway.principal()), xid.to_vec(), action);
+    let question = (RemotePrincipal::new(gateway.principal()), xid.to_vec(), action);
     let mut answers = ACT.call_others(broker, &question);
     while let Some((node, was_there)) = answers.next().await {
         match was_there.transpose().map_err(refused)? {

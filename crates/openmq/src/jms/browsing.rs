@@ -61,6 +61,16 @@ enum Purpose {
 }
 
 impl Browsing {
+    /// Whether the user's back end has to be asked about the queue that `packet` is to read.
+    pub(super) fn must_fetch_permissions(&self, packet: &Packet, client: &mut Client) -> bool {
+        client.gateway.must_fetch(|gateway| {
+            let browse = packet.id_of("JMQConsumerID").and_then(|id| self.browses.get(&id));
+            if let Some(queue) = packet.destination().ok().or(browse.map(|it| it.queue.clone())) {
+                _ = gateway.peek(&queue.name, PeekScope::Unsettled);
+            }
+        })
+    }
+
     /// Starts to list a queue's message ids. Returns a reply only if there is nothing to read.
     pub(super) fn list(
         &mut self,

@@ -43,6 +43,8 @@ pub(super) enum Handled {
     NoReply,
     /// The packet is one for [`Connected::perform`].
     Await(Continuation),
+    /// Nothing has been done. The packet is handled again once the user's back end has been asked.
+    NeedsPermissions,
 }
 
 /// What remains to be done for a packet that may have to wait.
@@ -122,6 +124,9 @@ impl Connected {
             kind::VERIFY_DESTINATION => {
                 selector_arguments(packet.text("JMQSelector"))?;
                 reply_if_missing(client, &packet.destination()?).unwrap_or_else(Reply::ok)
+            }
+            kind::BROWSE | kind::DELIVER if browsing.must_fetch_permissions(packet, client) => {
+                return Ok(Handled::NeedsPermissions);
             }
             kind::BROWSE => {
                 return Ok(browsing.list(packet, client)?.map_or(Handled::NoReply, Handled::Reply));

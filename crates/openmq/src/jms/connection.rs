@@ -58,6 +58,8 @@ enum Operation {
     LogIn(Authenticate),
     Packet(Request, Box<[u8]>, Continuation),
     Branch(BranchRequest),
+    /// The packet that needs them stays in the input.
+    FetchPermissions,
 }
 
 impl JmsConnection {
@@ -78,6 +80,7 @@ impl JmsConnection {
             }
             return Err(error());
         }
+        let whole_input = *input;
         let Some(bytes) = input.split_off(..size) else { return Ok(Step::Stop) };
         let decoded = packet.fill(bytes);
         match &mut self.phase {
@@ -98,6 +101,10 @@ impl JmsConnection {
             Phase::Connected(connected) => match decoded.and_then(|()| connected.handle(&packet)) {
                 Ok(Handled::Reply(reply)) => self.answer(request, Ok(reply)),
                 Ok(Handled::NoReply) => {}
+                Ok(Handled::NeedsPermissions) => {
+                    *input = whole_input;
+                    return Ok(Step::Await(Operation::FetchPermissions));
+                }
                 Ok(Handled::Await(continuation)) => {
                     return Ok(Step::Await(Operation::Packet(request, bytes.into(), continuation)));
                 }
@@ -259,6 +266,9 @@ impl AsyncSession for JmsConnection {
             }
             (Operation::Branch(request), Phase::Connected(connected)) => {
                 connected.act_on_branch(request).await;
+            }
+            (Operation::FetchPermissions, Phase::Connected(connected)) => {
+                connected.client.gateway.fetch_permissions().await;
             }
             _ => unreachable!("an operation runs in the phase that gave it"),
         }

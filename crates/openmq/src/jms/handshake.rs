@@ -9,7 +9,7 @@ use ferrymq_access::{Credentials, LoginError};
 use ferrymq_broker::{ClientInfo, Gateway, Protocol};
 use ferrymq_message::codec::Cursor;
 use ferrymq_message::{TableBuf, Value};
-use ferrymq_net::{Output, Peer};
+use ferrymq_net::{LoginContext, Output, Peer};
 
 use super::admin_service;
 use super::offer::Offer;
@@ -106,7 +106,8 @@ impl Handshake {
         } else {
             Credentials::Password { user, password }
         };
-        let verdict = service.broker.logins.login(credentials, peer, PROTOCOL.label).await;
+        let verdict =
+            service.broker.logins.login(credentials, peer, LoginContext::new(PROTOCOL.label)).await;
         let principal = verdict.map_err(|error| match error {
             LoginError::LoopbackOnly(_) | LoginError::NotLocal { .. } => {
                 Status::Forbidden.because(error)
@@ -129,7 +130,8 @@ impl Handshake {
             channel_max: 0,
         };
         let gateway =
-            Gateway::connect(&service.broker, principal, service.vhost(), peer, client_info)?;
+            Gateway::connect(&service.broker, principal, service.vhost(), peer, client_info)
+                .await?;
         Ok(Client::new(gateway, service.clone(), self.connection_id))
     }
 }

@@ -55,7 +55,7 @@ impl Connections {
     /// Closes a connection of `user` on any node, and waits until it has gone.
     pub(super) async fn end(&self, broker: &Broker, id: u64, user: &Principal) {
         if !self.end_local(id, user).await {
-            let mut answers = END.call_others(broker, &(id, RemotePrincipal::new(broker, user)));
+            let mut answers = END.call_others(broker, &(id, RemotePrincipal::new(user)));
             answers.find(|was_there| *was_there).await;
         }
     }

@@ -7,8 +7,8 @@ use ferrymq_access::Credentials;
 use ferrymq_broker::{ClientInfo, Gateway, Protocol, Ticket};
 use ferrymq_message::TableBuf;
 use ferrymq_net::{
-    AsyncSession, ControlFrames, Ending, FrameHandler, Heartbeat, Input, Interest, Outbox, Output,
-    Peer, ReplyKind, Session, Step, Suspendable,
+    AsyncSession, ControlFrames, Ending, FrameHandler, Heartbeat, Input, Interest, LoginContext,
+    Outbox, Output, Peer, ReplyKind, Session, Step, Suspendable,
 };
 use ferrymq_queue::{CloseReason, Inbox};
 use ferrymq_stomp::codec::HeartBeats;
@@ -126,7 +126,11 @@ impl StompSession {
         heart_beats: HeartBeats,
     ) -> Result<Client, OpenMqError> {
         let service = &self.service;
-        let verdict = service.broker.logins.login(credentials, &self.peer, "mqstomp").await;
+        let verdict = service
+            .broker
+            .logins
+            .login(credentials, &self.peer, LoginContext::new("mqstomp"))
+            .await;
         let principal = verdict.map_err(|error| Status::InvalidLogin.because(error))?;
         let client_id = match client_id {
             Some(name) => {
@@ -147,7 +151,8 @@ impl StompSession {
             channel_max: 0,
         };
         let gateway =
-            Gateway::connect(&service.broker, principal, service.vhost(), &self.peer, client_info)?;
+            Gateway::connect(&service.broker, principal, service.vhost(), &self.peer, client_info)
+                .await?;
         let mut client = Client::new(gateway, service.clone(), service.new_id());
         if let Some(client_id) = client_id {
             client.set_client_id(client_id);

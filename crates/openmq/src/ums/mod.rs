@@ -23,7 +23,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Once};
 
 use ferrymq_access::{Credentials, Principal};
-use ferrymq_login::Peer;
+use ferrymq_login::{LoginContext, Peer};
 use ferrymq_queue::CloseReason;
 
 use tokio::sync::watch;
@@ -143,7 +143,7 @@ impl Ums {
     ) -> Result<Session, OpenMqError> {
         let credentials = fields.credentials()?.unwrap_or(Credentials::Anonymous);
         let principal = self.log_in(credentials, peer).await?;
-        Session::open(&self.service, principal, credentials.mechanism(), peer, is_transacted)
+        Session::open(&self.service, principal, credentials.mechanism(), peer, is_transacted).await
     }
 
     async fn resume(&self, fields: &Fields, peer: &Peer) -> Result<SidGuard, OpenMqError> {
@@ -160,7 +160,7 @@ impl Ums {
         credentials: Credentials<'_>,
         peer: &Peer,
     ) -> Result<Principal, OpenMqError> {
-        self.service.broker.logins.login(credentials, peer, "ums").await.map_err(|error| {
+        self.service.broker.logins.login(credentials, peer, LoginContext::new("ums")).await.map_err(|error| {
             tracing::warn!(peer = %peer.address, cause = ?error.to_string(), "refused a UMS request");
             Status::InvalidLogin.because(error)
         })

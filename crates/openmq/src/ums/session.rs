@@ -50,7 +50,7 @@ pub(super) struct Receive<'a> {
 }
 
 impl Session {
-    pub(super) fn open(
+    pub(super) async fn open(
         service: &Arc<Service>,
         principal: Principal,
         mechanism: &'static str,
@@ -69,7 +69,8 @@ impl Session {
             channel_max: 0,
         };
         let gateway =
-            Gateway::connect(&service.broker, principal, service.vhost(), &peer, client_info)?;
+            Gateway::connect(&service.broker, principal, service.vhost(), &peer, client_info)
+                .await?;
         Ok(Self {
             client: Client::new(gateway, service.clone(), service.new_id()),
             inbox: peer.inbox,

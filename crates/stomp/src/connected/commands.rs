@@ -90,7 +90,9 @@ impl Connected {
             b"SEND" => {
                 return Ok(match self.try_send(frame, scratch)? {
                     Sent::Done => None,
-                    Sent::NeedsDeclaration => Some(CommandKind::DeclareAndSend),
+                    Sent::NeedsDeclaration | Sent::NeedsPermissions => {
+                        Some(CommandKind::DeclareAndSend)
+                    }
                     Sent::FoundNoQueue => Some(CommandKind::DeclareAndRetry),
                     Sent::Pending(outcome) => Some(CommandKind::Confirm(outcome)),
                 });

@@ -17,6 +17,8 @@ pub(super) enum Sent {
     Done,
     /// Nothing has been done, and the frame is one for [`Connected::declare_and_send`].
     NeedsDeclaration,
+    /// The same, since the user's back end has to be asked.
+    NeedsPermissions,
     /// Its `/queue` is not there, and the frame is one for [`Connected::declare_and_retry`].
     FoundNoQueue,
     /// Another node decides, and the frame is one for [`Connected::confirm_when_decided`].
@@ -74,10 +76,13 @@ impl Connected {
             }
             _ => {}
         }
-        match self.publish(frame, &destination, text, &properties)? {
-            Sent::FoundNoQueue => self.declare_and_retry(frame).await,
-            Sent::Pending(outcome) => self.confirm_when_decided(frame, outcome).await,
-            Sent::Done | Sent::NeedsDeclaration => Ok(()),
+        loop {
+            match self.publish(frame, &destination, text, &properties)? {
+                Sent::NeedsPermissions => _ = self.gateway.fetch_permissions().await,
+                Sent::FoundNoQueue => return self.declare_and_retry(frame).await,
+                Sent::Pending(outcome) => return self.confirm_when_decided(frame, outcome).await,
+                Sent::Done | Sent::NeedsDeclaration => return Ok(()),
+            }
         }
     }
 
@@ -91,6 +96,7 @@ impl Connected {
         self.encode_properties(frame, &mut properties)?;
         let draft =
             draft(destination.route(&self.settings.topic_exchange), &properties, frame.body);
+        self.gateway.prefetch_to_publish(&draft).await;
         let outcome = self.gateway.publish(&draft)?;
         self.confirm_when_decided(frame, outcome).await
     }
@@ -168,6 +174,9 @@ impl Connected {
             other => other.route(&self.settings.topic_exchange),
         };
         let draft = draft(route, properties, frame.body);
+        if self.gateway.must_fetch_to_publish(&draft) {
+            return Ok(Sent::NeedsPermissions);
+        }
         let explain = |refusal: Refusal| match (refusal.kind, destination) {
             (RefusalKind::NotFound, Destination::Exchange { prefix: Prefix::Omitted, .. }) => {
                 destination::unknown(text)

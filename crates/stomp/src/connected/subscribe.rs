@@ -1,7 +1,7 @@
 //! SUBSCRIBE and UNSUBSCRIBE, and the queues that subscriptions to exchanges get.
 
 use base64::prelude::*;
-use ferrymq_broker::BindingSpec;
+use ferrymq_broker::{BindingSpec, Gateway};
 use ferrymq_catalog::DestinationName;
 use ferrymq_message::codec::Put;
 use ferrymq_message::{MAX_NAME_LEN, Table};
@@ -105,11 +105,9 @@ impl Connected {
         }
         if let Some((exchange, key)) = binding.filter(|_| frame.flag("x-retained") == Some(true)) {
             let arguments = selector(frame);
-            self.scans.extend(
-                self.gateway
-                    .scan_retained(exchange, key, arguments.as_table())?
-                    .map(|scan| (consumer, scan)),
-            );
+            let scan = |it: &mut Gateway| it.scan_retained(exchange, key, arguments.as_table());
+            let scan = self.gateway.with_permissions(scan).await?;
+            self.scans.extend(scan.map(|scan| (consumer, scan)));
         }
         Ok(())
     }

@@ -33,7 +33,7 @@ impl TempQueues {
     ) -> Result<&TempQueue, Refusal> {
         if !self.0.contains_key(name) {
             let spec = QueueSpec { exclusive: true, auto_delete: true, ..QueueSpec::default() };
-            let queue = gateway.topology(|topology| topology.declare_queue("", spec)).await?;
+            let queue = gateway.declare_generated_queue(spec).await?;
             self.0.insert(name.into(), TempQueue { queue, subscribers: 0 });
         }
         Ok(&self.0[name])

@@ -3,8 +3,11 @@
 use super::term::{Kind, Term};
 
 /// The applications whose settings FerryMQ has, and what their keys start with.
-const APPLICATIONS: [(&str, &str); 9] = [
+const APPLICATIONS: [(&str, &str); 12] = [
     ("rabbit", ""),
+    ("rabbitmq_auth_backend_cache", "auth_cache."),
+    ("rabbitmq_auth_backend_http", "auth_http."),
+    ("rabbitmq_auth_backend_ldap", "auth_ldap."),
     ("rabbitmq_auth_backend_oauth2", "auth_oauth2."),
     ("rabbitmq_event_exchange", "event_exchange."),
     ("rabbitmq_management", "management."),
@@ -16,7 +19,7 @@ const APPLICATIONS: [(&str, &str); 9] = [
 ];
 
 /// The last words of a key in Erlang, and what `rabbitmq.conf` has for them. All others are alike.
-const RENAMED: [(&str, &str); 25] = [
+const RENAMED: [(&str, &str); 32] = [
     ("tcp_listeners", "listeners.tcp"),
     ("ssl_listeners", "listeners.ssl"),
     ("tcp_config", "tcp"),
@@ -32,6 +35,13 @@ const RENAMED: [(&str, &str); 25] = [
     ("max_http_body_size", "http.max_body_size"),
     ("stomp.default_user.login", "stomp.default_user"),
     ("stomp.default_user.passcode", "stomp.default_pass"),
+    ("auth_ldap.pool_size", "auth_ldap.connection_pool_size"),
+    ("vhost_access_query", "queries.vhost_access"),
+    ("resource_access_query", "queries.resource_access"),
+    ("topic_access_query", "queries.topic_access"),
+    ("tag_queries", "queries.tags"),
+    ("ssl_hostname_verification", "ssl_options.hostname_verification"),
+    ("server_name_indication", "sni"),
     ("extra_scopes_source", "additional_scopes_key"),
     ("key_config.algorithms", "algorithms"),
     ("key_config.default_key", "default_key"),
@@ -94,6 +104,14 @@ impl Steps {
             "default_permissions" => self.permissions(key, term),
             "vm_memory_high_watermark" | "disk_free_limit" => self.limit(key, term),
             "auth_backends" => self.backends(key, term),
+            "cached_backend" => self.backend(key, term),
+            "dn_lookup_bind" | "other_bind" => self.bind(key, term),
+            "crl_cache" => self.crl_sources(&key.replace("crl_cache", "crl_sources"), term),
+            _ if key.starts_with("auth_ldap.queries.") => {
+                self.set(key.to_owned(), term.to_string(), term)
+            }
+            // FerryMQ always takes a wildcard in a server's name, which is all that this is used for.
+            "customize_hostname_check" if key.starts_with("auth_") => Some(()),
             "scope_aliases" => self.scope_aliases(key, term),
             "additional_scopes_key" => self.set(key.to_owned(), words(term)?, term),
             "formatter" => {
@@ -186,15 +204,42 @@ impl Steps {
         self.set(format!("{key}.{kind}"), value.text()?, value)
     }
 
-    /// Each is one module, or a pair of the one that logs users in and the one that has their rights.
     fn backends(&mut self, key: &str, term: &Term) -> Option<()> {
         self.clear(key);
-        (1..).zip(term.items()?).try_for_each(|(number, backend)| {
-            let Some((for_logins, for_rights)) = backend.pair() else {
-                return self.set(format!("{key}.{number}"), backend.text()?, backend);
-            };
-            self.set(format!("{key}.{number}.authn"), for_logins, backend)?;
-            self.set(format!("{key}.{number}.authz"), words(for_rights)?, backend)
+        (1..).zip(term.items()?).try_for_each(|(at, it)| self.backend(&format!("{key}.{at}"), it))
+    }
+
+    /// It is one module, or a pair of the one that logs users in and the one that has their rights.
+    fn backend(&mut self, key: &str, term: &Term) -> Option<()> {
+        self.clear(key);
+        let Some((for_logins, for_rights)) = term.pair() else {
+            return self.set(key.to_owned(), term.text()?, term);
+        };
+        self.set(format!("{key}.authn"), for_logins, term)?;
+        self.set(format!("{key}.authz"), words(for_rights)?, term)
+    }
+
+    /// It is an atom, or a DN and its password.
+    fn bind(&mut self, key: &str, term: &Term) -> Option<()> {
+        self.clear(key);
+        let Some((dn, password)) = term.pair() else {
+            return self.set(key.to_owned(), term.text()?, term);
+        };
+        self.set(format!("{key}.user_dn"), dn, term)?;
+        self.set(format!("{key}.password"), password.text()?, term)
+    }
+
+    /// It is `{module, {internal, [{http, timeout} or {dir, path}]}}`.
+    fn crl_sources(&mut self, key: &str, term: &Term) -> Option<()> {
+        let is_known =
+            |(module, _): &(&str, _)| ["ssl_crl_cache", "ssl_crl_hash_dir"].contains(module);
+        let (_, sources) = term.pair().filter(is_known)?.1.pair()?;
+        self.clear(key);
+        (1..).zip(sources.items()?).try_for_each(|(number, source)| {
+            let (kind, value) = source.pair()?;
+            let option = if kind == "dir" { "path" } else { "timeout" };
+            self.set(format!("{key}.{number}"), kind, source)?;
+            self.set(format!("{key}.{number}.{option}"), value.text()?, source)
         })
     }
 

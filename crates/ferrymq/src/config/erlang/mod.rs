@@ -2,6 +2,7 @@
 //! of Erlang. Each becomes the lines that `rabbitmq.conf` would have for it.
 
 mod keys;
+pub(super) mod ldap_query;
 mod security;
 mod term;
 

@@ -29,13 +29,8 @@ const TUNING_WORDS: [&str; 4] =
     ["acceptors", "cowboy_opts", "ssl_handshake_timeout", "track_auth_attempt_source"];
 
 /// These set up ports and connections that FerryMQ does not have.
-const ABSENT_APPLICATIONS: [&str; 5] = [
-    "rabbitmq_amqp1_0",
-    "rabbitmq_auth_backend_cache",
-    "rabbitmq_federation",
-    "rabbitmq_shovel",
-    "rabbitmq_stream",
-];
+const ABSENT_APPLICATIONS: [&str; 4] =
+    ["rabbitmq_amqp1_0", "rabbitmq_federation", "rabbitmq_shovel", "rabbitmq_stream"];
 
 pub(super) fn may_restrict(application: &str, key: &str) -> bool {
     let application = application.to_ascii_lowercase();

@@ -1,5 +1,6 @@
 //! Erlang's terms, as a file of settings has them.
 
+use std::fmt;
 use std::iter::Peekable;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::str::Chars;
@@ -60,6 +61,25 @@ impl Term {
         match &parts[..] {
             [Self { kind: Kind::Atom(name) | Kind::Text(name), .. }, value] => Some((name, value)),
             _ => None,
+        }
+    }
+}
+
+/// Parsing what is written gives the same term, unless it is of another kind.
+impl fmt::Display for Term {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        let quoted = |text: &str, quote: &str| {
+            let escaped = text.replace('\\', "\\\\").replace(quote, &format!("\\{quote}"));
+            format!("{quote}{escaped}{quote}")
+        };
+        let joined = |all: &[Self]| all.iter().map(Self::to_string).collect::<Vec<_>>().join(", ");
+        match &self.kind {
+            Kind::Atom(name) => out.write_str(&quoted(name, "'")),
+            Kind::Text(text) => out.write_str(&quoted(text, "\"")),
+            Kind::Number(digits) => out.write_str(digits),
+            Kind::List(items) => write!(out, "[{}]", joined(items)),
+            Kind::Tuple(parts) => write!(out, "{{{}}}", joined(parts)),
+            Kind::Other => out.write_str("{}"),
         }
     }
 }

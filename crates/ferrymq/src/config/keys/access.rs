@@ -5,7 +5,7 @@ use ferrymq_amqp::Mechanism;
 
 use super::{Key, ValueError, key, some, store, store_membership};
 use crate::config::Config;
-use crate::config::partial::{Alternative, Backend};
+use crate::config::partial::Alternative;
 use crate::config::value::{Parsed, Value, expected};
 use crate::service::Service;
 
@@ -80,12 +80,6 @@ pub(super) const KEYS: &[Key] = &[
         },
     ),
     key(
-        "auth_backends.<n>{,.authn,.authz}",
-        "",
-        "`internal` or `oauth2`. With none, `internal`. Any other stops the start, as does a pair that differs",
-        add_backend,
-    ),
-    key(
         "auth_mechanisms.<n>",
         "",
         "What AMQP clients may log in by: `PLAIN`, `AMQPLAIN`, `ANONYMOUS`, or `EXTERNAL` for a certificate. With none, the first three",
@@ -143,24 +137,6 @@ pub(super) const KEYS: &[Key] = &[
     }),
 ];
 
-fn add_backend(config: &mut Config, value: &Value) -> Parsed<()> {
-    let backend = value.choice(&[
-        ("internal", Backend::Accounts),
-        ("rabbit_auth_backend_internal", Backend::Accounts),
-        ("oauth", Backend::Tokens),
-        ("oauth2", Backend::Tokens),
-        ("rabbit_auth_backend_oauth2", Backend::Tokens),
-    ]);
-    let backend =
-        backend.map_err(|_| ValueError::Refused("FerryMQ's back ends are internal and oauth2"))?;
-    if *config.access.backends.entry(value.label()).or_insert(backend) != backend {
-        return Err(ValueError::Refused(
-            "the back end that logs a user in also says what the user may do",
-        ));
-    }
-    Ok(())
-}
-
 fn permission(value: &Value) -> Parsed<String> {
     let valid = Permissions::new([value.text; 3]).map(|_| value.text.to_owned());
     valid.map_err(|_| expected("a regular expression"))
@@ -196,6 +172,4 @@ pub(super) fn finish(Config { access, broker, amqp, mqtt, .. }: &mut Config) {
     if !access.mechanisms.is_empty() {
         amqp.mechanisms = access.mechanisms.values().copied().collect();
     }
-    broker.login.uses_accounts =
-        access.backends.is_empty() || access.backends.values().any(|it| *it == Backend::Accounts);
 }

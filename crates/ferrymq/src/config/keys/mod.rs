@@ -3,8 +3,12 @@
 //! After a change, run `ferrymq config reference > docs/settings.md`.
 
 mod access;
+mod backends;
+mod client_tls;
 mod cluster;
 mod declaration;
+mod http_login;
+mod ldap;
 mod limits;
 mod listeners;
 mod oauth2;
@@ -33,6 +37,10 @@ pub(super) const SECTIONS: &[(&str, &[Key])] = &[
     ("WebSocket", listeners::WEBSOCKET),
     ("TLS", tls::KEYS),
     ("Logins", access::KEYS),
+    ("Login back ends", backends::KEYS),
+    ("LDAP", ldap::KEYS),
+    ("Login by an HTTP service", http_login::KEYS),
+    ("TLS to a login back end", client_tls::KEYS),
     ("Tokens", oauth2::KEYS),
     ("Messages and AMQP", protocols::AMQP),
     ("MQTT", protocols::MQTT),
@@ -56,7 +64,8 @@ pub(super) fn finish(config: &mut Config, warnings: &mut Vec<String>) -> Result<
     operation::finish(config, warnings);
     cluster::check(config)?;
     open_mq::finish(config, warnings)?;
-    oauth2::finish(config)
+    let has_tokens = backends::finish(config)?;
+    if has_tokens { oauth2::finish(config) } else { Ok(()) }
 }
 
 /// All keys, with their alternatives written out.

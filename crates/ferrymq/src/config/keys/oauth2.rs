@@ -4,13 +4,11 @@ use std::mem::take;
 
 use ferrymq_oauth2::Algorithm;
 
-use super::{Key, ValueError, key, some, store};
+use super::client_tls::{check_depth, verifies};
+use super::{Key, key, some, store};
 use crate::config::Config;
 use crate::config::partial::OAuth2Keys;
 use crate::config::value::{Parsed, Value};
-
-/// The most intermediate certificates that rustls follows.
-const CHAIN_DEPTH: usize = 6;
 
 pub(super) const KEYS: &[Key] = &[
     key(
@@ -154,14 +152,7 @@ pub(super) const KEYS: &[Key] = &[
         "auth_oauth2.https.depth",
         "10",
         "The provider's chain may have 6 intermediate certificates. A lower number stops the start",
-        |_, value| {
-            if value.limit()? < CHAIN_DEPTH {
-                return Err(ValueError::Refused(
-                    "FerryMQ follows up to 6 intermediate certificates; remove the line",
-                ));
-            }
-            Ok(())
-        },
+        |_, value| check_depth(value),
     ),
 ];
 
@@ -169,15 +160,8 @@ fn text(value: &Value) -> Parsed<String> {
     Ok(value.text.to_owned())
 }
 
-fn verifies(value: &Value) -> Parsed<bool> {
-    value.choice(&[("verify_peer", true), ("verify_none", false)])
-}
-
 pub(super) fn finish(config: &mut Config) -> Result<(), String> {
     let OAuth2Keys { mut settings, user_claims, aliases, verify } = take(&mut config.oauth2);
-    if !config.access.uses_tokens() {
-        return Ok(());
-    }
     settings.preferred_username_claims = user_claims.into_values().collect();
     settings.https_verify = verify.unwrap_or(settings.https_verify);
     for (label, pair) in aliases {

@@ -1,8 +1,10 @@
 //! The same keys in each family of TLS settings.
 
-use ferrymq_net::TlsVersion;
+use ferrymq_net::{RevocationCheck, TlsVersion};
 
+use super::client_tls::verifies;
 use super::{Key, ValueError, key, some, store};
+use crate::config::tls::CrlSource;
 use crate::config::value::Value;
 use crate::config::{Config, TlsOptions};
 
@@ -40,10 +42,7 @@ pub(super) const KEYS: &[Key] = &[
         tls!("verify"),
         "verify_none",
         "`verify_peer` asks clients for a certificate",
-        |it, value| {
-            let verifies = value.choice(&[("verify_peer", true), ("verify_none", false)]);
-            store(&mut family(it, value).verifies_clients, verifies)
-        },
+        |it, value| store(&mut family(it, value).verifies_clients, verifies(value)),
     ),
     key(
         tls!("fail_if_no_peer_cert"),
@@ -56,6 +55,40 @@ pub(super) const KEYS: &[Key] = &[
         "",
         "How many intermediates a client may show. A chain never has more than 6",
         |it, value| some(&mut family(it, value).depth, value.number(0..=255)),
+    ),
+    key(
+        tls!("crl_check"),
+        "false",
+        "`true` refuses a client with a [revoked certificate](tls.md#revoking-a-certificate) in its chain, or with one that no current list covers. `peer` checks only its own, and `best_effort` passes one with no list",
+        |it, value| {
+            let check = value.choice(&[
+                ("false", None),
+                ("true", Some(RevocationCheck::WholeChain)),
+                ("peer", Some(RevocationCheck::Peer)),
+                ("best_effort", Some(RevocationCheck::BestEffort)),
+            ]);
+            store(&mut family(it, value).crl_check, check)
+        },
+    ),
+    key(
+        tls!("crl_sources.<n>"),
+        "",
+        "Where the lists are: `dir`, or `http` for the addresses in the certificates. With none, `http`",
+        |it, value| {
+            some(
+                &mut crl_source(it, value).is_http,
+                value.choice(&[("http", true), ("dir", false)]),
+            )
+        },
+    ),
+    key(tls!("crl_sources.<n>.path"), "", "The folder of a `dir`", |it, value| {
+        some(&mut crl_source(it, value).path, value.path())
+    }),
+    key(
+        tls!("crl_sources.<n>.timeout"),
+        "",
+        "How many milliseconds `http` waits for a list, if not 5000",
+        |it, value| some(&mut crl_source(it, value).timeout, value.milliseconds()),
     ),
     key(
         tls!("versions.<n>"),
@@ -102,4 +135,8 @@ pub(super) const KEYS: &[Key] = &[
 
 fn family<'a>(config: &'a mut Config, value: &Value) -> &'a mut TlsOptions {
     &mut config.services[value.service].tls
+}
+
+fn crl_source<'a>(config: &'a mut Config, value: &Value) -> &'a mut CrlSource {
+    family(config, value).crl_sources.entry(value.label()).or_default()
 }

@@ -1,10 +1,9 @@
 //! RabbitMQ's keys for what FerryMQ does not have.
 
+use super::client_tls::NO_SERVER_REVOCATION;
 use super::tls::tls;
 use super::{Key, ignored, ignored_unless, refused, refused_unless};
 
-const NO_REVOCATION: &str = "FerryMQ checks no revocation lists";
-const NO_BACKEND: &str = "FerryMQ has its own users and OAuth 2 tokens, and no other back end";
 pub(super) const NO_STAMPS: &str =
     "FerryMQ stamps no messages, so consumers would trust what a publisher wrote";
 const ERLANG: &str = "it tunes Erlang, or RabbitMQ's own storage";
@@ -12,14 +11,11 @@ const CURRENT_FIGURES: &str = "FerryMQ's figures are always on, and current";
 const FIXED_HTTP: &str = "FerryMQ's HTTP limits are fixed";
 
 pub(super) const REFUSED: &[Key] = &[
-    refused("{auth_ldap,auth_http,rabbitmq_auth_backend_amqp}.*", NO_BACKEND),
     refused("http_dispatch.auth_backends.*", "HTTP logins use auth_backends, like all others"),
     refused(
         "trust_store.*",
         "FerryMQ trusts the authorities in cacertfile, and keeps no list of clients",
     ),
-    refused_unless(tls!("crl_check"), "false", NO_REVOCATION),
-    refused("ssl_options.crl_sources.*", NO_REVOCATION),
     refused(
         tls!("{cert,key.*,psk_identity}"),
         "FerryMQ takes its identity from certfile and keyfile",
@@ -55,7 +51,7 @@ pub(super) const REFUSED: &[Key] = &[
         "management.{csp.policy,hsts.policy,headers.*}",
         "the API's security headers are fixed; let a proxy in front set others",
     ),
-    refused_unless("auth_oauth2.https.crl_check", "false", NO_REVOCATION),
+    refused_unless("auth_oauth2.https.crl_check", "false", NO_SERVER_REVOCATION),
     refused(
         "auth_oauth2.{resource_servers.*,oauth_providers.*,default_oauth_provider}",
         "FerryMQ has one resource server and one provider; set them directly under auth_oauth2",
@@ -98,7 +94,6 @@ pub(super) const IGNORED: &[Key] = &[
         "{stream.*,federation.*,shovel.*,amqp_client.*,amqp10_client.*,tracing.*,session_max_per_connection,link_max_per_session}",
         "FerryMQ has no stream protocol, federation, shovel, tracing or AMQP 1.0",
     ),
-    ignored("auth_cache.*", "FerryMQ has no back end that needs a cache"),
     ignored(
         "ssl_handshake_timeout",
         "the TLS handshake counts towards handshake_timeout or login_timeout",
