@@ -7,6 +7,7 @@ import requests
 from amqp_clients import QUORUM, await_close, connection_error, unique
 from cluster import SHARDS, Cluster
 from commands import Commands
+from login_service import LoginService
 from playwright.sync_api import expect
 from provider import Signer, public_pem
 from stomp_clients import HOST, WAIT
@@ -15,12 +16,20 @@ SIGNER = Signer()
 
 
 @pytest.fixture(scope="module")
-def shared(tmp_path_factory):
+def service():
+    with LoginService() as service:
+        yield service
+
+
+@pytest.fixture(scope="module")
+def shared(tmp_path_factory, service):
     folder = tmp_path_factory.mktemp("cluster")
     (folder / "key.pem").write_bytes(public_pem(SIGNER.key))
     settings = {
         "auth_backends.1": "internal",
         "auth_backends.2": "oauth2",
+        "auth_backends.3": "http",
+        **dict(line.split(" = ") for line in service.settings.splitlines()),
         "auth_oauth2.resource_server_id": "rabbitmq",
         "auth_oauth2.signing_keys.one": folder / "key.pem",
     }
@@ -194,6 +203,19 @@ def test_a_token_has_the_same_rights_on_the_other_nodes(nodes, vhost):
     api = nodes[0].api("ann", token)
     assert column(api.get("connections"), "user") == ["ann"]
     assert api.get("consumers") == []
+
+
+def test_a_back_ends_user_has_the_same_rights_on_the_other_nodes(nodes, vhost):
+    hidden = nodes[0].api().own("vhosts", unique("secret"))
+    nodes[0].api().put("vhosts", hidden)
+    for client in (
+        nodes[1].amqp(vhost=vhost, user="ann", password="secret"),
+        nodes[1].amqp(vhost=hidden),
+    ):
+        client.consume(client.queue(QUORUM))
+    api = nodes[0].api("ann", "secret")
+    assert column(api.get("connections"), "user") == ["ann"]
+    assert [it["queue"]["vhost"] for it in api.get("consumers")] == [vhost]
 
 
 def test_an_mqtt_session_is_shown_and_ended_from_any_node(nodes):

@@ -42,9 +42,11 @@ struct HttpUser {
 
 impl Settings {
     pub fn uses_tls(&self) -> bool {
+        self.urls().iter().any(|url| url.scheme() == "https")
+    }
+
+    fn urls(&self) -> [&Url; 4] {
         [&self.user_path, &self.vhost_path, &self.resource_path, &self.topic_path]
-            .iter()
-            .any(|url| url.scheme() == "https")
     }
 }
 
@@ -81,10 +83,8 @@ impl HttpBackend {
             self.client.submit(self.settings.method, url, form).await
         };
         let answer = tokio::time::timeout(self.settings.timeout, submitting).await;
-        // The rest of an address may hold a password or an API key.
-        let failure = |cause: &dyn fmt::Display| {
-            BackendError(format!("{}{}: {cause}", url.host_str().unwrap_or_default(), url.path()))
-        };
+        let failure =
+            |cause: &dyn fmt::Display| BackendError(format!("{}: {cause}", without_secrets(url)));
         let body = match answer.unwrap_or(Err(Error::Timeout)) {
             Ok(body) => String::from_utf8_lossy(&body).to_lowercase(),
             Err(Error::Status(StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN)) => {
@@ -148,15 +148,20 @@ impl Authorizer for HttpUser {
     }
 }
 
-/// It leaves out the addresses, which may hold a password or an API key.
 impl fmt::Debug for Settings {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        out.debug_struct("Settings").finish_non_exhaustive()
+        let Self { method, timeout, connection_timeout, .. } = self;
+        (method, self.urls().map(without_secrets), timeout, connection_timeout).fmt(out)
     }
 }
 
 impl fmt::Debug for HttpBackend {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        out.debug_struct("HttpBackend").finish_non_exhaustive()
+        self.settings.fmt(out)
     }
+}
+
+/// The rest of an address may hold a password or an API key.
+fn without_secrets(url: &Url) -> String {
+    format!("{}{}", url.origin().ascii_serialization(), url.path())
 }

@@ -99,8 +99,8 @@ pub(super) const KEYS: &[Key] = &[
     ),
     key(
         "auth_ldap.{dn_lookup_bind,other_bind}",
-        "as_user",
-        "Who looks the DN up, and who runs the queries: the user, or `anon` for nobody",
+        "",
+        "Who looks the DN up, and who runs the queries: `as_user`, as with no such line, or `anon` for nobody",
         |it, value| {
             let is_anonymous = value.choice(&[("as_user", false), ("anon", true)]);
             some(&mut bind_keys(&mut it.ldap, value).is_anonymous, is_anonymous)

@@ -158,6 +158,9 @@ pub(super) const WEBSOCKET: &[Key] = &[
             Ok(())
         },
     ),
+    key("{web_mqtt,web_stomp}.allow_origins", "", "`none` empties that list", |it, value| {
+        value.none().map(|()| it.services[value.service].websocket.allowed_origins.clear())
+    }),
     key(
         "{web_mqtt,web_stomp}.hsts.policy",
         "",

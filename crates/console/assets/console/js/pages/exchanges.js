@@ -19,7 +19,16 @@ import { bindingsCard } from "./bindings.js";
 import { publish } from "./publish.js";
 import { remove } from "./removal.js";
 
-const TYPES = ["topic", "direct", "fanout", "headers", "x-consistent-hash", "x-delayed-message"];
+const TYPES = [
+  "topic",
+  "direct",
+  "fanout",
+  "headers",
+  "x-consistent-hash",
+  "x-modulus-hash",
+  "x-random",
+  "x-delayed-message",
+];
 
 /** @param {Exchange} it */
 function features(it) {

@@ -176,7 +176,8 @@ function whyNot({ verdict, routing_key: bound }, type, key) {
   if (verdict === "withheld") return "its maker’s topic permissions say no";
   if (verdict === "deselected") return "its selector says no";
   if (type === "headers") return "other headers";
-  if (type === "x-consistent-hash") return "the hash picks another";
+  if (type.endsWith("-hash")) return "the hash picks another";
+  if (type.endsWith("-random")) return "chance has picked another";
   if (bound.toLowerCase() === key.toLowerCase()) return "letter case differs";
   if (type === "direct" && /[*#]/.test(bound)) return "wildcards need a topic exchange";
   if (bound.includes("/") !== key.includes("/")) return "words are parted by dots, not slashes";
