@@ -8,6 +8,7 @@ from amqp_clients import Client, channel_error, connect, eventually, refusal
 from api_client import Api
 from certificates import authority
 from commands import Commands
+from console_client import Console
 from jms_client import Kind, Refusal, place
 from live import Live
 from login_service import LoginService, usual_answer
@@ -172,6 +173,49 @@ def test_the_api_is_allowed_and_denied(broker, api, mqtt):
     assert ann.status("GET", "queues", "secret") == 401
     watching = {"exchange": "amq.topic", "key": "secret/#"}
     assert ann.status("GET", "live", "/", params=watching) == 401
+
+
+def test_no_route_leads_round_a_denied_topic(broker, service):
+    def answer(path, it):
+        is_denied = path == "topic" and it["routing_key"] != "own.#"
+        return "deny" if is_denied else usual_answer(path, it)
+
+    service.answer = answer
+    with Client(**ANN) as c:
+        fanout, direct = c.exchange("fanout"), c.exchange("direct")
+        c.ch.exchange_bind("amq.topic", direct, "own.#")
+        for denied in [
+            lambda it: it.exchange_bind("amq.topic", fanout, "own.#"),
+            lambda it: it.exchange_bind("amq.topic", direct, "other"),
+            lambda it: it.exchange_declare(
+                "x", arguments={"alternate-exchange": "amq.topic"}
+            ),
+            lambda it: it.queue_declare(
+                "q", arguments={"x-dead-letter-exchange": "amq.topic"}
+            ),
+        ]:
+            with channel_error(403, "write access to topic"):
+                denied(c.channel())
+
+
+def test_an_account_of_the_same_name_is_another_user(broker, api):
+    api.put("users", "ann", password="own", tags="")
+    api.grant("/", "ann")
+    with Client(user="ann", password="own"):
+        assert Api(**ANN).get("connections") == []
+
+
+def test_closing_a_users_connections_ends_their_console_session(broker):
+    console = Console()
+    assert console.log_in(**DEVICE).ok and console.is_logged_in()
+    Commands(broker.data)("close_all_user_connections", "ann", "gone")
+    assert not console.is_logged_in()
+
+
+def test_a_failure_about_a_vhost_is_no_refusal(broker, service, mqtt):
+    service.answer = lambda path, _: "allow management" if path == "user" else (500, "")
+    assert Api(**ANN).status("GET", "queues") == 503
+    assert mqtt.raw().connect(**DEVICE).reason == UNAVAILABLE
 
 
 def test_a_denial_is_not_remembered(broker, service):

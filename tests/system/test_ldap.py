@@ -97,6 +97,7 @@ def test_no_name_or_password_changes_what_is_asked(start, finding):
         (f"ann+uid=ann{ending}", "ann-secret"),
         (f"uid=ann,{PEOPLE}", "ann-secret"),
         (f"ann{ending}\0", "ann-secret"),
+        (f"ann{ending} ", "ann-secret"),
     ]
 
     def status(attempt):
@@ -145,6 +146,8 @@ HOLDS_FOR_BOB = {
     f'{{in_group, "cn=company,{GROUPS}"}}': False,
     f'{{in_group, "cn=team,{GROUPS}", "member"}}': True,
     '{exists, "${user_dn}"}': True,
+    """{'not', {equals, {attribute, "cn=mistyped,${user_dn}", "sn"}, "y"}}""": False,
+    """{'not', {equals, {attribute, "${user_dn}", "title"}, "y"}}""": True,
     f"{{'not', {ADMINS}}}": True,
     f"{{'not', {MISSING}}}": False,
     f"{{'or', [{MISSING}, {NESTED}]}}": True,
@@ -211,9 +214,8 @@ def test_a_certificate_names_a_user_of_the_directory(start, ca, stomp):
         tls_settings(ca.server(), ca),
         BY_PATTERN,
         AS_READER,
-        f"auth_ldap.queries.vhost_access = {ADMINS}\n",
     )
-    for name, answer in [("ann", "CONNECTED"), ("bob", "ERROR")]:
+    for name, answer in [("ann", "CONNECTED"), ("nobody", "ERROR")]:
         link = TlsLink(61614 + OFFSET, ca.trusting(ca.issue(f"/CN={name}")))
         assert stomp.raw(link).login(login=None, passcode=None).command == answer
 

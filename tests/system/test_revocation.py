@@ -59,7 +59,7 @@ def test_a_new_list_counts_without_a_restart(start, ca, lists, gets_in, stomp):
     assert "the certificate of CN=bob is revoked" in broker.log
     with pytest.raises((OSError, Closed)):
         stomp.raw(TlsLink(STOMPS, context, session=first.sock.session)).login()
-    (lists / "a.r0").write_bytes(ca.revocation_list()[:100])
+    (lists / "a.r0").write_bytes(ca.revocation_list() + ca.revocation_list(bob)[:100])
     eventually(
         lambda: gets_in(ann) and "cannot read a revocation" in broker.log, "it is read"
     )
@@ -100,7 +100,7 @@ def test_a_list_that_is_old_or_forged_vouches_for_nobody(
 def test_a_list_of_version_1_as_openssl_writes_it(start, ca, lists, gets_in, tmp_path):
     ann, bob = ca.issue("/CN=ann"), ca.issue("/CN=bob")
     (index := tmp_path / "index").touch()
-    config = f"[ca]\ndefault_ca = a\n[a]\ndatabase = {index}\ndefault_md = sha256\n"
+    config = f"[ca]\ndefault_ca = a\n[a]\ndatabase = {index}\ndefault_md = sha512\n"
     (tmp_path / "ca.cnf").write_text(config)
     signing = [
         "-config",

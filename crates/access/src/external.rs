@@ -156,6 +156,27 @@ impl ExternalPermissions {
         true
     }
 
+    /// Whether the back end has failed the operation under way.
+    pub fn has_failed(&self) -> bool {
+        self.answers.lock().has_failed
+    }
+
+    /// Whether the back end still allows all that it has, for work that goes on without checks. It is
+    /// asked only once those answers are outdated.
+    pub async fn confirm_answers(&self) -> bool {
+        let Some((_, timers)) = &self.backend else { return true };
+        if timers.uptime().since(self.answers.lock().allowed_since) < LIFETIME {
+            return true;
+        }
+        let allowed = self.answers.lock().allowed.clone();
+        self.begin_attempt();
+        self.answers.lock().missing = allowed;
+        self.fetch_missing().await;
+        let mut answers = self.answers.lock();
+        answers.is_retrying = false;
+        answers.denied.is_empty() && !answers.has_failed
+    }
+
     /// The same login with no answers, for work that runs beside other work of that login.
     pub fn without_answers(&self) -> Self {
         match self.backend.clone() {

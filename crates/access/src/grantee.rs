@@ -107,9 +107,8 @@ impl Grantee {
 
     /// Whether `other` is the same MQTT session, under whichever user, or else the same user.
     pub fn is_same_holder(&self, other: &Self) -> bool {
-        let is_same_user = self.principal.name == other.principal.name
-            && self.principal.has_token() == other.principal.has_token();
-        self.client_id == other.client_id && (self.client_id.is_some() || is_same_user)
+        self.client_id == other.client_id
+            && (self.client_id.is_some() || self.principal.is_same_user(&other.principal))
     }
 
     /// A copy that keeps `patterns`, which are the topic permissions that its account has now.

@@ -98,6 +98,18 @@ impl Principal {
         self.external_permissions().is_some()
     }
 
+    /// An account, the bearer of a token and a back end's user may share a name.
+    pub fn is_same_user(&self, other: &Self) -> bool {
+        self.name == other.name
+            && self.has_token() == other.has_token()
+            && self.has_account() == other.has_account()
+    }
+
+    /// Whether a back end has left a check of the last operation unanswered.
+    pub fn has_backend_failed(&self) -> bool {
+        self.external_permissions().is_some_and(|it| it.has_failed())
+    }
+
     /// A copy whose external permissions, if it has such, are what `change` makes of them.
     pub fn map_external(
         &self,
@@ -109,7 +121,8 @@ impl Principal {
         }
     }
 
-    /// Asks the principal's back end, if it has one, for all that `checks` would miss.
+    /// Asks the principal's back end, if it has one, for all that `checks` would miss. A gateway has a
+    /// call of its own for this, which also keeps its routes up to date.
     pub async fn prefetch(&self, mut checks: impl FnMut()) {
         let Some(permissions) = self.external_permissions() else { return };
         loop {

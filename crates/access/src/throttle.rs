@@ -67,7 +67,8 @@ impl Throttle {
             IpAddr::V4(address) => address.to_bits().into(),
             IpAddr::V6(address) => address.to_bits() >> 64 << 64,
         };
-        let source = self.hasher.hash_one((network, user));
+        // A directory takes a name in any letter case.
+        let source = self.hasher.hash_one((network, user.to_lowercase()));
         Attempt { source, guess: self.hasher.hash_one((source, password)) }
     }
 

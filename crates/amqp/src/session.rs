@@ -43,8 +43,8 @@ enum Operation {
     /// This holds the payload of `connection.start-ok`.
     LogIn(Box<[u8]>),
     /// This holds the id and the payload of `connection.open`.
-    Open(MethodId, Box<[u8]>),
-    Opened(Wait),
+    EnterVhost(MethodId, Box<[u8]>),
+    OfConnection(Wait),
 }
 
 impl AmqpSession {
@@ -84,7 +84,7 @@ impl AmqpSession {
                 return Ok(Step::Await(Operation::LogIn(payload.into())));
             }
             Method::ConnectionOpen { .. } => {
-                return Ok(Step::Await(Operation::Open(id, payload.into())));
+                return Ok(Step::Await(Operation::EnterVhost(id, payload.into())));
             }
             method => handshake.tune(method)?,
         }
@@ -136,7 +136,7 @@ impl AsyncSession for AmqpSession {
             return Some(login);
         }
         let Phase::Open(open) = &mut self.phase else { return None };
-        input.feed(&mut **open, out).map(Operation::Opened)
+        input.feed(&mut **open, out).map(Operation::OfConnection)
     }
 
     async fn perform(&mut self, operation: Operation, out: &mut Output<'_>) {
@@ -146,7 +146,7 @@ impl AsyncSession for AmqpSession {
                     self.refuse(&exception, START_OK, out);
                 }
             }
-            (Operation::Open(id, payload), Phase::Handshake(handshake)) => {
+            (Operation::EnterVhost(id, payload), Phase::Handshake(handshake)) => {
                 match handshake.open(&payload, &self.peer, out).await {
                     Ok(gateway) => {
                         let open = Open::new(gateway, &self.peer, handshake.negotiated);
@@ -155,7 +155,7 @@ impl AsyncSession for AmqpSession {
                     Err(exception) => self.refuse(&exception, id, out),
                 }
             }
-            (Operation::Opened(wait), Phase::Open(open)) => open.perform(wait, out).await,
+            (Operation::OfConnection(wait), Phase::Open(open)) => open.perform(wait, out).await,
             _ => unreachable!("an operation runs in the phase that gave it"),
         }
     }

@@ -135,7 +135,18 @@ impl Vhost {
         self.authorize_by_rule(&rule, subject.principal, right, exchange, routing_key.into())
     }
 
-    #[cold]
+    /// Checks a route that `user` makes into `exchange`, for the keys that `binding_key` matches. A
+    /// back end cannot be asked as each message takes it, so it is asked now. Anybody else's rule
+    /// holds for each message.
+    pub fn authorize_route_into(
+        &self,
+        user: &Principal,
+        exchange: &str,
+        binding_key: &str,
+    ) -> Result<(), Refusal> {
+        self.authorize_key_externally(user, Right::Write, exchange, binding_key)
+    }
+
     fn authorize_key_externally(
         &self,
         user: &Principal,

@@ -6,6 +6,8 @@ pub enum VhostError {
     NotFound { vhost: Box<str> },
     #[error("access to vhost '{vhost}' refused for user '{user}'")]
     Forbidden { vhost: Box<str>, user: Box<str> },
+    #[error("a login back end has not answered; try again later")]
+    BackendDown,
     #[error("connection refused: the {whose}'s connection limit ({limit}) is reached")]
     Full { whose: &'static str, limit: u32 },
 }

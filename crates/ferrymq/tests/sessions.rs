@@ -171,7 +171,7 @@ fn transactions_and_qos_2_are_delivered_only_after_their_sync() {
 
 #[test]
 fn guest_is_refused_from_elsewhere_and_told_the_remedy() {
-    let remedy = "set loopback_users.guest = false";
+    let remedy = "ferrymq add_client NAME";
     for (protocol, hello) in
         [(Amqp, amqp_hello()), (Stomp, STOMP_HELLO.into()), (Mqtt, MQTT_HELLO.into())]
     {

@@ -93,17 +93,28 @@ impl LdapBackend {
             }
         };
         if own.is_none() {
-            // A directory that is down lets nobody in, even if no query would ask it.
             session.search_as(&searcher);
-            session.ensure_bound().await?;
         }
-        if dn.is_none() {
-            dn = self.look_up(&request.user, session).await?;
-        }
+        let dn = match dn {
+            Some(dn) => Some(dn),
+            None if self.settings.dn_lookup_attribute.is_some() => {
+                self.look_up(&request.user, session).await?
+            }
+            None if own.is_some() => Some(user_dn_pattern.as_dn(&variables)),
+            // No bind has shown that there is such a user.
+            None => {
+                let dn = user_dn_pattern.as_dn(&variables);
+                session
+                    .find(&dn, SearchScope::Object, Filter::Any)
+                    .await?
+                    .and_then(|mut it| it.pop())
+            }
+        };
+        let Some(dn) = dn else { return Ok(None) };
         Ok(Some(LdapUser {
             backend: self.clone(),
             name: request.user.clone(),
-            dn: dn.unwrap_or_else(|| user_dn_pattern.as_dn(&variables)),
+            dn,
             client_id: request.client_id.clone(),
             searcher,
         }))
@@ -135,8 +146,7 @@ impl LdapBackend {
 impl LoginBackend for LdapBackend {
     fn log_in(self: Arc<Self>, request: LoginRequest) -> Pending<BackendResult<Option<Login>>> {
         self.clone().within_timeout(async move {
-            // A server may take a NUL for the end of a name, even one that is escaped.
-            if request.user.is_empty() || request.user.contains(char::is_control) {
+            if !is_plain_name(&request.user) {
                 return Ok(None);
             }
             let mut session = Session::new(&self.pool, &self.settings);
@@ -206,6 +216,15 @@ impl fmt::Debug for LdapBackend {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         self.settings.fmt(out)
     }
+}
+
+/// A server passes over extra spaces, and may take a NUL for the end of a name. Such a name would be
+/// another user's, and yet count apart in the broker.
+fn is_plain_name(user: &str) -> bool {
+    let is_word = |word: &str| {
+        !word.is_empty() && !word.contains(|it: char| it.is_control() || it.is_whitespace())
+    };
+    user.split(' ').all(is_word)
 }
 
 /// Active Directory's names have the form `DOMAIN\user`.

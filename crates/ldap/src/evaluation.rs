@@ -51,14 +51,18 @@ impl Evaluation<'_, '_> {
             Query::And(all) => self.first_that_is(false, all).await?,
             Query::Or(all) => self.first_that_is(true, all).await?,
             Query::Equals(one, other) => {
-                let (one, other) = (self.texts(one).await?, self.texts(other).await?);
-                Some((one == other && !one.is_empty()) || any_pair(&one, &other, |a, b| a == b))
+                let both = self.texts(one).await?.zip(self.texts(other).await?);
+                both.map(|(one, other)| {
+                    (one == other && !one.is_empty()) || any_pair(&one, &other, |a, b| a == b)
+                })
             }
             Query::Match(subject, regex) => {
-                let subjects = self.texts(subject).await?;
                 let regexes = match regex {
-                    Texts::One(template) => vec![template.as_regex(self.variables)],
+                    Texts::One(template) => Some(vec![template.as_regex(self.variables)]),
                     Texts::Attribute { .. } => self.texts(regex).await?,
+                };
+                let Some((subjects, regexes)) = self.texts(subject).await?.zip(regexes) else {
+                    return Ok(None);
                 };
                 let patterns: Result<Vec<_>, _> =
                     regexes.iter().map(|it| NamePattern::new(it)).collect();
@@ -113,9 +117,9 @@ impl Evaluation<'_, '_> {
         Ok(Some(false))
     }
 
-    async fn texts(&mut self, texts: &Texts) -> BackendResult<Vec<String>> {
+    async fn texts(&mut self, texts: &Texts) -> BackendResult<Option<Vec<String>>> {
         match texts {
-            Texts::One(template) => Ok(vec![template.as_text(self.variables)]),
+            Texts::One(template) => Ok(Some(vec![template.as_text(self.variables)])),
             Texts::Attribute { object, name } => {
                 self.session.read(&object.as_dn(self.variables), name).await
             }

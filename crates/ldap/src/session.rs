@@ -63,7 +63,7 @@ impl<'a> Session<'a> {
     }
 
     /// Binds as the one who searches, and fails if that is refused.
-    pub(crate) async fn ensure_bound(&mut self) -> BackendResult<()> {
+    async fn ensure_bound(&mut self) -> BackendResult<()> {
         let identity = self.identity.clone();
         if self.bind(&identity).await? {
             return Ok(());
@@ -82,11 +82,15 @@ impl<'a> Session<'a> {
         Ok(found.map(|entries| entries.into_iter().map(|it| it.dn).collect()))
     }
 
-    /// An object that is not there has no values.
-    pub(crate) async fn read(&mut self, dn: &str, attribute: &str) -> BackendResult<Vec<String>> {
+    /// The attribute's values. `None` if there is no such object.
+    pub(crate) async fn read(
+        &mut self,
+        dn: &str,
+        attribute: &str,
+    ) -> BackendResult<Option<Vec<String>>> {
         let found = self.search(dn, SearchScope::Object, Filter::Any, attribute).await?;
-        let attributes = found.into_iter().flatten().flat_map(|it| it.attrs);
-        Ok(attributes.flat_map(|(_, values)| values).collect())
+        let object = found.and_then(|mut it| it.pop());
+        Ok(object.map(|it| it.attrs.into_values().flatten().collect()))
     }
 
     pub(crate) fn finish(mut self) {

@@ -89,9 +89,10 @@ impl Logins {
                     // A back end may take tokens of its own as passwords.
                     Err(error) if self.settings.has_external_logins() => {
                         self.check_address(user, peer)?;
-                        self.log_in_with_password(user, password, peer, context)
-                            .await
-                            .or(Err(error))
+                        match self.log_in_with_password(user, password, peer, context).await {
+                            Err(LoginError::BadCredentials) => Err(error),
+                            verdict => verdict,
+                        }
                     }
                     verdict => verdict,
                 }
@@ -282,8 +283,12 @@ impl Logins {
     }
 
     fn is_loopback_only(&self, user: &str) -> bool {
-        self.settings.loopback_users.iter().any(|it| it == user)
-            && (self.settings.has_external_logins() || self.accounts.contains(user))
+        let users = &self.settings.loopback_users;
+        if self.settings.has_external_logins() {
+            // A directory takes a name in any letter case.
+            return users.iter().any(|it| it.to_lowercase() == user.to_lowercase());
+        }
+        users.iter().any(|it| it == user) && self.accounts.contains(user)
     }
 
     fn check_address(&self, user: &str, peer: &Peer) -> Result<(), LoginError> {

@@ -99,6 +99,7 @@ impl From<VhostError> for Error {
     fn from(error: VhostError) -> Self {
         match error {
             VhostError::NotFound { .. } => Self::new(StatusCode::NOT_FOUND, "not_found", error),
+            VhostError::BackendDown => Self::unavailable(error),
             _ => Self::unauthorized(error),
         }
     }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use ferrymq_access::{Principal, Role};
 use ferrymq_broker::{Administration, Broker, Gateway};
-use ferrymq_catalog::Catalog;
+use ferrymq_catalog::{Catalog, VhostError};
 use ferrymq_queue::Inbox;
 use hyper::HeaderMap;
 use serde::de::DeserializeOwned;
@@ -101,7 +101,7 @@ impl ApiCall {
     }
 
     /// Asks the caller's back end about each virtual host that the request may be about.
-    pub(crate) async fn prefetch_vhosts(&self) {
+    pub(crate) async fn prefetch_vhosts(&self) -> Result<(), Error> {
         let (catalog, settings) = (&self.broker().catalog, &self.broker().settings);
         let check = |vhost: &str| _ = catalog.may_access_vhost(&self.principal, vhost);
         let check_all = || match self.part_if_any("vhost") {
@@ -111,6 +111,15 @@ impl ApiCall {
             None => catalog.vhosts().iter().for_each(|it| check(&it.name)),
         };
         self.principal.prefetch(check_all).await;
+        self.check_backend()
+    }
+
+    /// An answer must not leave out what a back end has failed to say anything about.
+    pub(crate) fn check_backend(&self) -> Result<(), Error> {
+        if self.principal.has_backend_failed() {
+            return Err(VhostError::BackendDown.into());
+        }
+        Ok(())
     }
 
     /// The virtual host in the path, which the caller may look into.

@@ -197,7 +197,7 @@ impl Management {
         };
         // What only the operator may ask, such as to stop, stores nothing and needs no quorum.
         let is_change = !head.method.is_safe() && required_access != RequiredAccess::Operator;
-        call.prefetch_vhosts().await;
+        call.prefetch_vhosts().await?;
         let permits = match is_change {
             _ if call.principal.is_external() => &self.external_permits,
             true => &self.change_permits,

@@ -54,8 +54,8 @@ pub(crate) enum Wait {
 }
 
 /// Whether a PUBLISH has been handled, or has to wait for the user's back end.
-enum Published {
-    Yes,
+enum Handled {
+    Done,
     NeedsPermissions,
 }
 
@@ -180,7 +180,7 @@ impl FrameHandler for PacketHandler<'_, '_> {
                 kind::PUBLISH => {
                     let published = decode_publish(first, body, version)
                         .and_then(|(it, id)| client.publish(it, id, session, scratch));
-                    if matches!(published, Ok(Published::NeedsPermissions)) {
+                    if matches!(published, Ok(Handled::NeedsPermissions)) {
                         *input = whole_input;
                         return Step::Await(Wait::FetchPermissions);
                     }
@@ -275,7 +275,7 @@ impl Client {
         id: u16,
         session: &mut LockedSession,
         scratch: &mut Scratch,
-    ) -> Result<Published, MqttError> {
+    ) -> Result<Handled, MqttError> {
         if publication.qos > Qos::AtMostOnce && self.writer.encoder.version == Version::V5 {
             self.check_receive_maximum(id)?;
         }
@@ -284,19 +284,19 @@ impl Client {
         let draft =
             to_draft(&IncomingPublish { topic, ..publication }, session.gateway().now(), scratch);
         if session.gateway().must_fetch_to_publish(&draft) {
-            return Ok(Published::NeedsPermissions);
+            return Ok(Handled::NeedsPermissions);
         }
         let (kind, outcome) = match publication.qos {
             Qos::AtMostOnce => {
                 if let Err(refusal) = session.gateway().publish(&draft) {
                     self.drop_refused(refusal, session)?;
                 }
-                return Ok(Published::Yes);
+                return Ok(Handled::Done);
             }
             Qos::AtLeastOnce => (kind::PUBACK, session.gateway().publish(&draft)),
             Qos::ExactlyOnce => (kind::PUBREC, session.publish_once(id, &draft)),
         };
-        self.answer_publish(kind, id, outcome, session).map(|()| Published::Yes)
+        self.answer_publish(kind, id, outcome, session).map(|()| Handled::Done)
     }
 
     #[inline]

@@ -72,6 +72,7 @@ impl NewConnection {
         gateway.await.map_err(|error| match error {
             VhostError::NotFound { .. } => BAD_USER_NAME_OR_PASSWORD.because(error),
             VhostError::Forbidden { .. } => NOT_AUTHORIZED.because(error),
+            VhostError::BackendDown => SERVER_UNAVAILABLE.because(error),
             VhostError::Full { .. } => QUOTA_EXCEEDED.because(error),
         })
     }

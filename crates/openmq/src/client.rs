@@ -37,7 +37,7 @@ pub(crate) struct Client {
 pub(crate) enum UnfinishedSend {
     /// The message has not been published, because its destination has to be created first, or
     /// the user's back end asked about it.
-    NeedsDestination,
+    Unpublished,
     /// The message has been published, and a queue on another node may yet refuse it.
     Pending(PublishOutcome),
 }
@@ -206,14 +206,14 @@ impl Client {
         if ((to.domain == Domain::Topic || transaction.is_some()) && self.must_create(to)?)
             || self.must_fetch_to_send(to, envelope)
         {
-            return Ok(Some(UnfinishedSend::NeedsDestination));
+            return Ok(Some(UnfinishedSend::Unpublished));
         }
         // Trying first costs nothing while a queue is there.
         match self.publish(to, envelope, transaction)? {
             PublishOutcome::Unroutable if to.domain == Domain::Queue => {
                 let encoded = envelope.encode(self.gateway.now());
                 self.gateway.note_retry(envelope.draft(&encoded, to).body);
-                Ok(Some(UnfinishedSend::NeedsDestination))
+                Ok(Some(UnfinishedSend::Unpublished))
             }
             PublishOutcome::Routed | PublishOutcome::Unroutable => Ok(None),
             PublishOutcome::Refused => Err(queue_is_full(to)),
@@ -230,7 +230,7 @@ impl Client {
         transaction: Option<&mut Transaction>,
     ) -> Result<(), OpenMqError> {
         let outcome = match unfinished {
-            UnfinishedSend::NeedsDestination => {
+            UnfinishedSend::Unpublished => {
                 self.ensure_exists(to).await?;
                 while self.must_fetch_to_send(to, envelope) {
                     self.gateway.fetch_permissions().await;

@@ -70,7 +70,9 @@ impl NewConnection {
         };
         let gateway = Gateway::connect(broker, principal, vhost, peer, client_info).await.map_err(
             |error| match error {
-                VhostError::Full { .. } => Error::new("Bad CONNECT", error),
+                VhostError::Full { .. } | VhostError::BackendDown => {
+                    Error::new("Bad CONNECT", error)
+                }
                 _ => {
                     Error::new("Bad CONNECT", format_args!("Virtual host '{vhost}' access denied"))
                 }

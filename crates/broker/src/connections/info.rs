@@ -213,9 +213,9 @@ impl ConnectionInfo {
         self.has_published.load(Ordering::Relaxed)
     }
 
-    /// Whether `principal` is who logged in here. A token and an account may share a name.
+    /// Whether `principal` is who logged in here.
     pub fn belongs_to(&self, principal: &Principal) -> bool {
-        self.user == principal.name && self.principal().has_token() == principal.has_token()
+        self.user == principal.name && self.principal().is_same_user(principal)
     }
 
     pub fn close(&self, reason: &str) {

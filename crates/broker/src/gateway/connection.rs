@@ -30,6 +30,9 @@ impl Gateway {
     ) -> Result<Self, VhostError> {
         peer.check_limit()?;
         principal.prefetch(|| _ = core.catalog.may_access_vhost(&principal, vhost)).await;
+        if principal.has_backend_failed() {
+            return Err(VhostError::BackendDown);
+        }
         Self::connect_now(core, principal, vhost, peer, client)
     }
 

@@ -28,7 +28,7 @@ impl Gateway {
             self.begin_attempt();
             let lease = self.core().lease_for_client().await?;
             match self.topology_with(&lease, change.clone()) {
-                Err(_) if self.has_missed_permissions() => drop(lease),
+                Err(_) if self.has_missing_permissions() => drop(lease),
                 result => return result,
             }
             self.fetch_permissions().await;
@@ -126,8 +126,8 @@ impl Gateway {
     pub async fn declare_generated_queue(&mut self, spec: QueueSpec) -> Result<Arc<str>, Refusal> {
         // A back end is asked about the name, so each attempt needs the same.
         let name = format!("amq.gen-{}", self.core().ids.unique_name());
-        self.topology(|topology| topology.declare_queue_of_any_name(&name, spec)).await?;
-        Ok(name.into())
+        let is_generated = true;
+        self.topology(|topology| topology.find_or_create_queue(&name, is_generated, spec)).await
     }
 
     /// As [`Topology::declare_queue`]. Returns whether it was there.

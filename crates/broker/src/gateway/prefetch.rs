@@ -55,14 +55,14 @@ impl Gateway {
             self.begin_attempt();
             match attempt(self) {
                 Ok(value) => return Ok(value),
-                Err(error) if !self.has_missed_permissions() => return Err(error),
+                Err(error) if !self.has_missing_permissions() => return Err(error),
                 Err(_) => {}
             }
             self.fetch_permissions().await;
         }
     }
 
-    pub(super) fn has_missed_permissions(&self) -> bool {
+    pub(super) fn has_missing_permissions(&self) -> bool {
         self.principal().external_permissions().is_some_and(|it| it.has_missing())
     }
 

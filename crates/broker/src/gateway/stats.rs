@@ -34,8 +34,13 @@ pub(super) struct GatewayStats {
     pub meters: Meters,
     /// The channel of the next message, or zero in a protocol that has none.
     pub channel: u16,
-    /// What `counts` are for.
-    source: Option<Source>,
+    /// It is boxed, since many clients never publish.
+    publisher: Option<Box<PublisherStats>>,
+}
+
+/// What has been published since the last report.
+struct PublisherStats {
+    source: Source,
     counts: Counts,
     sizes: Sizes<u32>,
     /// Where the first of the unroutable messages was going, if dropping them is a loss.
@@ -118,14 +123,7 @@ fn add(meters: [&Traffic; 2], now: Timestamp, amounts: &[(Stat, u64)]) {
 
 impl GatewayStats {
     pub(super) fn new(meters: Meters) -> Self {
-        Self {
-            meters,
-            channel: 0,
-            source: None,
-            counts: Counts::default(),
-            sizes: Sizes::default(),
-            unroutable_to: None,
-        }
+        Self { meters, channel: 0, publisher: None }
     }
 
     /// What is [counted](Self::count_published) from now on was published on this route.
@@ -133,79 +131,91 @@ impl GatewayStats {
     pub(super) fn select_route(&mut self, requester: &Requester, route: &Route, now: Timestamp) {
         let is_same =
             |it: &Source| Arc::ptr_eq(&it.meter, &route.meter) && it.channel == self.channel;
-        if !self.source.as_ref().is_some_and(is_same) {
-            self.report(requester, || now);
-            let (exchange, meter) = (route.exchange.clone(), route.meter.clone());
-            self.source = Some(Source { exchange, meter, channel: self.channel });
+        if self.source().is_some_and(is_same) {
+            return;
+        }
+        self.report(requester, || now);
+        let (exchange, meter) = (route.exchange.clone(), route.meter.clone());
+        let source = Source { exchange, meter, channel: self.channel };
+        match &mut self.publisher {
+            Some(publisher) => publisher.source = source,
+            None => {
+                let (counts, sizes) = Default::default();
+                let publisher = PublisherStats { source, counts, sizes, unroutable_to: None };
+                self.publisher = Some(Box::new(publisher));
+            }
         }
     }
 
     /// Where the last message was published.
     #[inline]
     pub(super) fn source(&self) -> Option<&Source> {
-        self.source.as_ref()
+        self.publisher.as_ref().map(|it| &it.source)
     }
 
     /// Whether anything has been published since the last report.
     pub(super) fn has_published(&self) -> bool {
-        self.counts.published > 0
+        self.publisher.as_ref().is_some_and(|it| it.counts.published > 0)
     }
 
     #[inline]
     pub(super) fn count_published(&mut self, body: &[u8]) {
-        self.counts.published += 1;
-        self.sizes.add(body.len());
+        self.count(|it| {
+            it.counts.published += 1;
+            it.sizes.add(body.len());
+        });
     }
 
     #[inline]
     pub(super) fn count_confirmed(&mut self) {
-        self.counts.confirmed += 1;
+        self.count(|it| it.counts.confirmed += 1);
     }
 
     pub(super) fn count_unconfirmed(&mut self) {
-        self.counts.unconfirmed += 1;
+        self.count(|it| it.counts.unconfirmed += 1);
     }
 
     pub(super) fn count_returned(&mut self) {
-        self.counts.returned += 1;
+        self.count(|it| it.counts.returned += 1);
     }
 
     /// Takes back the count of the last message, which found no queue.
     pub(super) fn uncount_unroutable(&mut self, body: &[u8]) {
-        self.counts.published -= 1;
-        self.counts.unroutable -= 1;
-        self.sizes.take_back(body.len());
+        self.count(|it| {
+            it.counts.published -= 1;
+            it.counts.unroutable -= 1;
+            it.sizes.take_back(body.len());
+        });
     }
 
     /// A message on this route has found no queue. A topic with no subscriber loses nothing.
     pub(super) fn count_unroutable(&mut self, requester: &Requester, route: &Route) {
+        let Some(publisher) = &mut self.publisher else { return };
         let exchange = &*route.exchange;
         let is_topic =
             exchange == TOPIC_EXCHANGE || exchange == requester.core.settings.mqtt_exchange;
-        let has_dropped = self.counts.unroutable > self.counts.returned;
+        let has_dropped = publisher.counts.unroutable > publisher.counts.returned;
         if !is_topic && !has_dropped {
             let place = match exchange {
                 "" => Resource::queue(&requester.vhost, &route.key),
                 exchange => Resource::exchange(&requester.vhost, exchange),
             };
-            self.unroutable_to = Some(place.to_string().into());
+            publisher.unroutable_to = Some(place.to_string().into());
         }
-        self.counts.unroutable += 1;
+        publisher.counts.unroutable += 1;
     }
 
     #[inline]
     pub(super) fn report(&mut self, requester: &Requester, now: impl FnOnce() -> Timestamp) {
-        if self.counts == Counts::default() {
-            return;
-        }
+        let publisher = self.publisher.as_mut().filter(|it| it.counts != Counts::default());
+        let Some(publisher) = publisher else { return };
         let Counts { published, unroutable, returned, confirmed, unconfirmed } =
-            mem::take(&mut self.counts);
+            mem::take(&mut publisher.counts);
         let dropped = unroutable.saturating_sub(returned).into();
-        if let Some(place) = self.unroutable_to.take() {
+        if let Some(place) = publisher.unroutable_to.take() {
             requester.core.context.discards.note(Discard::Unroutable, dropped, place);
         }
-        let Some(source) = &self.source else { return };
-        self.meters.protocol.add_sizes(mem::take(&mut self.sizes));
+        self.meters.protocol.add_sizes(mem::take(&mut publisher.sizes));
         let amounts = [
             (Stat::Published, published.into()),
             (Stat::Routed, (published - unroutable).into()),
@@ -214,6 +224,14 @@ impl GatewayStats {
             (Stat::Answered, (confirmed + unconfirmed).into()),
             (Stat::Confirmed, confirmed.into()),
         ];
-        self.meters.count_published(now(), source, &amounts);
+        self.meters.count_published(now(), &publisher.source, &amounts);
+    }
+
+    /// Nothing is counted before a route has been selected.
+    #[inline]
+    fn count(&mut self, add: impl FnOnce(&mut PublisherStats)) {
+        if let Some(publisher) = &mut self.publisher {
+            add(publisher);
+        }
     }
 }

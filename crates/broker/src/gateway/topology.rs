@@ -11,7 +11,7 @@ use ferrymq_queue::{Churn, Policy, PolicyKind, QueueHandle, QueueSpec};
 use crate::audit::audit;
 use crate::edit::Edit;
 use crate::gateway::requester::Requester;
-use crate::gateway::topology_view::{BindingSpec, TopologyView, refuse_default_exchange};
+use crate::gateway::topology_view::{ANY_KEY, BindingSpec, TopologyView, refuse_default_exchange};
 
 const RESERVED_PREFIX: &str = "amq.";
 
@@ -42,6 +42,7 @@ impl Topology<'_, '_> {
         if let Some(alternate) = spec.alternate() {
             vhost.authorize_exchange(user, Right::Read, name)?;
             vhost.authorize_exchange(user, Right::Write, alternate)?;
+            vhost.authorize_route_into(user, alternate, ANY_KEY)?;
         }
         let has_alternate = spec.alternate().is_some();
         self.edit.define(Definition::Exchange {
@@ -76,10 +77,8 @@ impl Topology<'_, '_> {
         if name.is_empty() {
             return Err(RefusalKind::PreconditionFailed.because("a queue needs a name"));
         }
-        if !self.has_queue(name) {
-            refuse_reserved_name(Resource::queue(&self.requester.vhost, name))?;
-        }
-        self.declare_queue_of_any_name(name, spec)
+        let is_generated = false;
+        self.find_or_create_queue(name, is_generated, spec)
     }
 
     /// Declares the queue that `binding` leads to, and binds it. If the user could not then
@@ -178,9 +177,10 @@ impl Topology<'_, '_> {
         self.edit.definitions.authorize_role(&self.requester.principal, role)
     }
 
-    pub(super) fn declare_queue_of_any_name(
+    pub(super) fn find_or_create_queue(
         &mut self,
         name: &str,
+        is_generated: bool,
         mut spec: QueueSpec,
     ) -> Result<Arc<str>, Refusal> {
         let core = &self.requester.core;
@@ -189,6 +189,9 @@ impl Topology<'_, '_> {
         if let Some(queue) = current {
             queue.operations().touch();
             return Ok(queue.name.clone());
+        }
+        if !is_generated {
+            refuse_reserved_name(Resource::queue(&self.requester.vhost, name))?;
         }
         self.view().check_new_queue(name, &spec)?;
         let queue = self.create_queue(name, spec);

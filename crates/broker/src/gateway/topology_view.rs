@@ -6,14 +6,17 @@ use std::sync::Arc;
 
 use ferrymq_access::Right;
 use ferrymq_catalog::{
-    Binding, DIRECT_REPLY_TO, Definitions, Destination, DestinationName, ExchangeSpec,
-    TopicLifetime, Vhost,
+    Binding, DIRECT_REPLY_TO, Definitions, Destination, DestinationName, ExchangeKind,
+    ExchangeSpec, TopicLifetime, Vhost,
 };
 use ferrymq_message::{Refusal, RefusalKind, Resource, SELECTOR, Selector, Table, Value};
 use ferrymq_queue::arguments::{DEAD_LETTER_EXCHANGE, DEAD_LETTER_KEY};
 use ferrymq_queue::{Churn, DEAD_MESSAGE_QUEUE, QueueHandle, QueueSpec, QueueType};
 
 use crate::gateway::requester::Requester;
+
+/// The binding key that matches every routing key.
+pub(super) const ANY_KEY: &str = "#";
 
 #[derive(Debug, Clone, Copy)]
 pub struct BindingSpec<'a> {
@@ -149,6 +152,8 @@ impl<'a> TopologyView<'a> {
             vhost.authorize_exchange(&self.requester.principal, Right::Write, exchange)?;
             if let Some(key) = spec.get(&DEAD_LETTER_KEY).and_then(Value::as_str) {
                 vhost.authorize_key(self.requester.topic_subject(), Right::Write, exchange, key)?;
+            } else {
+                vhost.authorize_route_into(&self.requester.principal, exchange, ANY_KEY)?;
             }
         }
         if let Some(max) = vhost.spec.max_queues.filter(|max| vhost.queues.len() >= *max as usize) {
@@ -191,6 +196,11 @@ impl<'a> TopologyView<'a> {
             DestinationName::Exchange(name) => {
                 refuse_default_exchange(name)?;
                 vhost.authorize_exchange(user, Right::Write, name)?;
+                let goes_by_key = vhost.exchanges.get(spec.source).is_some_and(|it| {
+                    matches!(it.spec.routes_as(), ExchangeKind::Direct | ExchangeKind::Topic)
+                });
+                let key = if goes_by_key { spec.key } else { ANY_KEY };
+                vhost.authorize_route_into(user, name, key)?;
             }
         }
         vhost.authorize_exchange(user, Right::Read, spec.source)?;

@@ -78,3 +78,19 @@ fn a_transaction_commits_although_its_answers_have_been_forgotten() {
     assert!(backend.requests.load(Ordering::Relaxed) > asked);
     assert_eq!(rig.depth("q"), 5000);
 }
+
+#[test]
+fn work_that_makes_no_checks_has_its_answers_confirmed_each_minute() {
+    let rig = Rig::new();
+    let (mut gateway, backend) = connect(&rig);
+    publish(&mut gateway, "a").unwrap();
+    let is_confirmed =
+        || at_once(gateway.principal().external_permissions().unwrap().confirm_answers());
+    rig.jump(LIFETIME);
+    assert!(is_confirmed());
+    backend.denies.store(true, Ordering::Relaxed);
+    rig.jump(LIFETIME - 1);
+    assert!(is_confirmed());
+    rig.jump(1);
+    assert!(!is_confirmed());
+}

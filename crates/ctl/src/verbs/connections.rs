@@ -95,8 +95,7 @@ impl Verb {
                 cx.announce(format_args!(
                     "Closing connections of user {username}, reason: {reason}..."
                 ));
-                let found = find(cx, |it| *it.user == *username)?;
-                found.iter().try_for_each(|it| close(cx, it, &reason))
+                close_at(cx, path!("/api/connections/username/{}", &username), &reason)
             }
         }
     }
@@ -115,8 +114,12 @@ fn find(
 /// A connection that has just gone by itself is as good as closed.
 fn close(cx: &Context, connection: &ConnectionIdentity, reason: &str) -> Result<()> {
     let ConnectionIdentity { name, node, .. } = connection;
-    let request = Request::delete(path!("/api/connections/{}?node={}", name, node))
-        .header("x-reason", Printable(reason).to_string().as_bytes());
+    close_at(cx, path!("/api/connections/{}?node={}", name, node), reason)
+}
+
+fn close_at(cx: &Context, path: &str, reason: &str) -> Result<()> {
+    let request =
+        Request::delete(path).header("x-reason", Printable(reason).to_string().as_bytes());
     if_found(cx.broker.call(request, Vec::new()))?;
     Ok(())
 }

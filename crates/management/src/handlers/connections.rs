@@ -100,6 +100,9 @@ pub(crate) async fn close(call: &ApiCall) -> Answer {
     for connection in &connections {
         connection.close(reason.as_deref().unwrap_or("Closed via management plugin"));
     }
+    if let Some(user) = call.part_if_any("user").filter(|_| call.has_role(Role::Administrator)) {
+        call.state.sessions.close_external_of(user);
+    }
     done()
 }
 

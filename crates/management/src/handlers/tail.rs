@@ -68,6 +68,7 @@ async fn open(
     let pattern = checked_name("a pattern", call.option("key").unwrap_or("#"))?;
     let (mut gateway, spec) = (call.gateway()?, TapSpec { exchange, pattern, mode });
     gateway.prefetch_for_tap(spec).await;
+    call.check_backend()?;
     let feed = Feed {
         reader: gateway.tap(spec)?,
         broker: call.broker().clone(),
@@ -97,7 +98,7 @@ impl Feed {
             _ = timeout(TICK, news).await;
             // Under a flood there is always news, and other tasks need the thread too.
             tokio::task::yield_now().await;
-            let lines = match (self.take(), self.form) {
+            let lines = match (self.take().await, self.form) {
                 (Ok(tapped), _) => self.lines(&tapped),
                 (Err(_), Form::Tail) => return None,
                 (Err(error), Form::Live { .. }) => {
@@ -110,10 +111,15 @@ impl Feed {
         }
     }
 
-    fn take(&self) -> Result<TappedMessages, Error> {
+    async fn take(&self) -> Result<TappedMessages, Error> {
         self.session.iter().try_for_each(|session| session.check(&self.broker))?;
         if self.principal.expires().is_some_and(|it| it <= self.broker.now()) {
             return Err(Error::unauthorized("the token has expired"));
+        }
+        if let Some(permissions) = self.principal.external_permissions()
+            && !permissions.confirm_answers().await
+        {
+            return Err(Error::unauthorized("the login back end no longer allows this"));
         }
         allow_role(&self.broker, &self.principal, Role::Management)?;
         Ok(self.reader.take()?)

@@ -140,6 +140,14 @@ impl ConsoleSessions {
         self.open.lock().get(&digest(secret)).cloned()
     }
 
+    /// Ends the sessions of a back end's user or a token's bearer, which no change of an account would end.
+    /// They are in no file, and only this node has them.
+    pub(crate) fn close_external_of(&self, user: &str) {
+        let open = self.open.lock();
+        let own = open.values().filter(|it| it.principal.name() == user);
+        own.filter(|it| !it.principal.is_plain_account()).for_each(|it| it.close());
+    }
+
     /// Ends some sessions and opens another, whose secret it returns once that is synced.
     pub(super) async fn replace(
         self: &Arc<Self>,

@@ -35,15 +35,20 @@ pub(super) fn certificates(file: &Snapshot) -> Result<Certificates, String> {
 
 /// Fails unless there is at least one section of that kind.
 fn sections(Snapshot { path, bytes }: &Snapshot, kind: &str) -> Result<Vec<pem::Pem>, String> {
-    const BEGIN: &[u8] = b"-----BEGIN ";
     let file = path.display();
-    // The parser stops in silence at a section with no end, as a file has while it is written.
-    let begun = bytes.windows(BEGIN.len()).filter(|it| *it == BEGIN).count();
-    let sections = pem::parse_many(bytes).ok().filter(|sections| sections.len() == begun);
-    let mut sections = sections.ok_or_else(|| format!("{file} is damaged or cut short"))?;
+    let mut sections =
+        all_sections(bytes).ok_or_else(|| format!("{file} is damaged or cut short"))?;
     sections.retain(|section| section.tag().ends_with(kind));
     if sections.is_empty() {
         return Err(format!("{file} holds no {} in PEM form", kind.to_lowercase()));
     }
     Ok(sections)
+}
+
+/// The parser stops in silence at a section with no end, as a file has while it is written. This
+/// gives `None` then.
+pub(super) fn all_sections(bytes: &[u8]) -> Option<Vec<pem::Pem>> {
+    const BEGIN: &[u8] = b"-----BEGIN ";
+    let begun = bytes.windows(BEGIN.len()).filter(|it| *it == BEGIN).count();
+    pem::parse_many(bytes).ok().filter(|sections| sections.len() == begun)
 }

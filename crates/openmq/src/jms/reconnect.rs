@@ -62,9 +62,7 @@ impl Connections {
 
     /// Returns whether this node had the connection.
     async fn end_local(&self, id: u64, user: &Principal) -> bool {
-        let is_own = |it: &&Entry| {
-            it.user.name() == user.name() && it.user.is_account() == user.is_account()
-        };
+        let is_own = |it: &&Entry| it.user.is_same_user(user);
         let alive = self.0.lock().get(&id).filter(is_own).map(|lost| {
             lost.inbox.close(CloseReason::TakenOver);
             lost.alive.subscribe()

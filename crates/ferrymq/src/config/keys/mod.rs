@@ -65,7 +65,7 @@ pub(super) fn finish(config: &mut Config, warnings: &mut Vec<String>) -> Result<
     cluster::check(config)?;
     open_mq::finish(config, warnings)?;
     let has_tokens = backends::finish(config)?;
-    if has_tokens { oauth2::finish(config) } else { Ok(()) }
+    oauth2::finish(config, has_tokens)
 }
 
 /// All keys, with their alternatives written out.

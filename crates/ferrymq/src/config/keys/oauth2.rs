@@ -160,8 +160,11 @@ fn text(value: &Value) -> Parsed<String> {
     Ok(value.text.to_owned())
 }
 
-pub(super) fn finish(config: &mut Config) -> Result<(), String> {
+pub(super) fn finish(config: &mut Config, is_used: bool) -> Result<(), String> {
     let OAuth2Keys { mut settings, user_claims, aliases, verify } = take(&mut config.oauth2);
+    if !is_used {
+        return Ok(());
+    }
     settings.preferred_username_claims = user_claims.into_values().collect();
     settings.https_verify = verify.unwrap_or(settings.https_verify);
     for (label, pair) in aliases {

@@ -13,18 +13,23 @@ use x509_parser::num_bigint::BigUint;
 use x509_parser::parse_x509_crl;
 use x509_parser::prelude::{GeneralName, ReasonCode, X509Certificate};
 
+use super::issuer::Issuer;
+use crate::tls::certificate::distinguished_name;
+use crate::tls::pem_files::all_sections;
+
 pub(super) const MAX_LIST_BYTES: usize = 64 << 20;
 
 pub(super) struct RevocationList {
     der: Vec<u8>,
     issuer: Vec<u8>,
-    /// In seconds since 1970.
+    /// Both are in seconds since 1970.
+    pub this_update: i64,
     next_update: Option<i64>,
     revoked: HashSet<BigUint>,
     /// A list that is not whole for any certificate, such as a delta, has none.
     scope: Option<Scope>,
-    /// Each key that has been tried, and whether it has signed the list.
-    signers: Mutex<Vec<(Vec<u8>, bool)>>,
+    /// Each issuer of its name that has been tried, and whether that has signed it.
+    signers: Mutex<Vec<(Issuer, bool)>>,
 }
 
 /// The certificates that a list is whole for.
@@ -45,7 +50,8 @@ pub(super) enum Status {
 
 /// Reads one list in DER, or any number in PEM.
 pub(super) fn read_lists(bytes: &[u8]) -> Result<Vec<Arc<RevocationList>>, String> {
-    let sections = pem::parse_many(bytes).unwrap_or_default();
+    let unreadable = || "it is no revocation list, or is cut short".to_owned();
+    let sections = all_sections(bytes).ok_or_else(unreadable)?;
     let ders: Vec<_> = if sections.is_empty() {
         vec![bytes.to_vec()]
     } else {
@@ -56,12 +62,12 @@ pub(super) fn read_lists(bytes: &[u8]) -> Result<Vec<Arc<RevocationList>>, Strin
             .collect()
     };
     let lists = ders.into_iter().map(|der| RevocationList::new(der).map(Arc::new));
-    lists.collect::<Option<_>>().ok_or_else(|| "it is no revocation list, or is cut short".into())
+    lists.collect::<Option<_>>().ok_or_else(unreadable)
 }
 
 pub(super) fn status<'a>(
     certificate: &X509Certificate,
-    issuer: &X509Certificate,
+    issuer: &Issuer,
     lists: impl Iterator<Item = &'a RevocationList>,
     now: UnixTime,
 ) -> Status {
@@ -108,6 +114,7 @@ impl RevocationList {
         });
         Some(Self {
             issuer: list.issuer().as_raw().to_vec(),
+            this_update: list.last_update().timestamp(),
             next_update: list.next_update().map(|it| it.timestamp()),
             revoked: revoked.map(|it| it.serial().clone()).collect(),
             scope,
@@ -117,16 +124,22 @@ impl RevocationList {
     }
 
     /// Only authorities on a verified path get here, so few keys are ever tried.
-    fn is_signed_by(&self, issuer: &X509Certificate) -> bool {
-        if self.issuer != issuer.subject().as_raw() {
+    pub(super) fn is_signed_by(&self, issuer: &Issuer) -> bool {
+        if self.issuer != issuer.name {
             return false;
         }
-        let key = issuer.public_key();
-        let known = self.signers.lock().iter().find(|(it, _)| it == key.raw).map(|it| it.1);
+        let known = self.signers.lock().iter().find(|(it, _)| it == issuer).map(|it| it.1);
         known.unwrap_or_else(|| {
+            let Ok((_, list)) = parse_x509_crl(&self.der) else { return false };
             let has_signed =
-                parse_x509_crl(&self.der).is_ok_and(|(_, list)| list.verify_signature(key).is_ok());
-            self.signers.lock().push((key.raw.to_vec(), has_signed));
+                issuer.has_signed(list.tbs_cert_list.as_ref(), &list.signature_value.data);
+            if !has_signed {
+                tracing::warn!(
+                    issuer = ?distinguished_name(list.issuer()),
+                    "a revocation list does not count: it is signed with another key, or with SHA-1"
+                );
+            }
+            self.signers.lock().push((issuer.clone(), has_signed));
             has_signed
         })
     }

@@ -4,6 +4,7 @@
 //! trusted authority has signed is ever asked, and a resumed session is checked too.
 
 mod folder;
+mod issuer;
 mod list;
 mod remote;
 
@@ -18,6 +19,7 @@ use webpki::{EndEntityCert, KeyUsage};
 use x509_parser::prelude::X509Certificate;
 
 use self::folder::Folder;
+use self::issuer::Issuer;
 use self::list::{Status, distribution_points, status};
 use self::remote::RemoteLists;
 use super::certificate::{distinguished_name, is_root, parse};
@@ -76,12 +78,13 @@ impl Revocation {
         let path: Vec<_> = path.iter().filter_map(parse).collect();
         let depth = if self.check == RevocationCheck::Peer { 1 } else { usize::MAX };
         for [certificate, issuer] in path.array_windows().take(depth) {
+            let signer = Issuer::of(issuer);
             let mut lists: Vec<_> = self.folders.iter().flat_map(Folder::lists).collect();
             if let Some(remote) = &self.remote {
-                lists.extend(remote.lists_at(distribution_points(certificate)).await);
+                lists.extend(remote.lists_at(distribution_points(certificate), &signer).await);
             }
             let name = |it: &X509Certificate| distinguished_name(it.subject());
-            match status(certificate, issuer, lists.iter().map(Arc::as_ref), now) {
+            match status(certificate, &signer, lists.iter().map(Arc::as_ref), now) {
                 Status::Revoked => {
                     return Err(format!("the certificate of {} is revoked", name(certificate)));
                 }
@@ -127,11 +130,12 @@ fn issuer_of(
     now: UnixTime,
 ) -> Option<CertificateDer<'static>> {
     let certificate = parse(certificate)?;
+    let (signed, signature) =
+        (certificate.tbs_certificate.as_ref(), &certificate.signature_value.data);
     let has_signed = |authority: &&Authority| {
         authority.subject == certificate.issuer().as_raw()
             && authority.is_in_date(now)
-            && parse(&authority.der)
-                .is_some_and(|it| certificate.verify_signature(Some(it.public_key())).is_ok())
+            && parse(&authority.der).is_some_and(|it| Issuer::of(&it).has_signed(signed, signature))
     };
     authorities.iter().find(has_signed).map(|it| it.der.clone())
 }

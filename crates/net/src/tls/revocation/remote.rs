@@ -9,6 +9,7 @@ use parking_lot::Mutex;
 use tokio::task::spawn_blocking;
 use tokio::time::Instant;
 
+use super::issuer::Issuer;
 use super::list::{MAX_LIST_BYTES, RevocationList, read_lists};
 
 /// A list is fetched again when a client comes this long after it was.
@@ -38,20 +39,24 @@ impl RemoteLists {
         Self { timeout, known: Mutex::default() }
     }
 
-    pub(super) async fn lists_at(&self, addresses: Vec<String>) -> Vec<Arc<RevocationList>> {
+    pub(super) async fn lists_at(
+        &self,
+        addresses: Vec<String>,
+        issuer: &Issuer,
+    ) -> Vec<Arc<RevocationList>> {
         let urls = addresses.iter().filter_map(|it| it.parse::<Url>().ok());
         let urls: Vec<_> = urls.filter(|it| it.scheme() == "http").take(MAX_ADDRESSES).collect();
         let mut all = Vec::new();
         for url in urls {
             let mut fetched = self.entry(&url).lock_owned().await;
-            let timeout = self.timeout;
             if fetched.next_fetch.is_some_and(|it| Instant::now() < it) {
                 all.extend_from_slice(&fetched.lists);
                 continue;
             }
+            let (issuer, timeout) = (issuer.clone(), self.timeout);
             // The fetch goes on for the others if this client hangs up.
             let renewed = tokio::spawn(async move {
-                fetched.renew(&url, timeout).await;
+                fetched.renew(&url, issuer, timeout).await;
                 fetched.lists.clone()
             });
             all.extend(renewed.await.unwrap_or_default());
@@ -69,8 +74,13 @@ impl RemoteLists {
 }
 
 impl Fetched {
-    async fn renew(&mut self, url: &Url, timeout: Duration) {
-        let pause = match fetch(url, timeout).await {
+    /// Anybody on the path can answer, so only a list that is signed and no older takes the place of
+    /// the last.
+    async fn renew(&mut self, url: &Url, issuer: Issuer, timeout: Duration) {
+        let since = self.lists.iter().map(|it| it.this_update).max().unwrap_or(i64::MIN);
+        let is_newer =
+            move |it: &Arc<RevocationList>| it.this_update >= since && it.is_signed_by(&issuer);
+        let pause = match fetch(url, timeout, is_newer).await {
             Ok(lists) => {
                 self.lists = lists;
                 REFRESH_AFTER
@@ -84,7 +94,15 @@ impl Fetched {
     }
 }
 
-async fn fetch(url: &Url, timeout: Duration) -> Result<Vec<Arc<RevocationList>>, String> {
+async fn fetch(
+    url: &Url,
+    timeout: Duration,
+    is_newer: impl Fn(&Arc<RevocationList>) -> bool + Send + 'static,
+) -> Result<Vec<Arc<RevocationList>>, String> {
     let body = CLIENT.get(url, Instant::now() + timeout).await.map_err(|it| it.to_string())?;
-    spawn_blocking(move || read_lists(&body)).await.map_err(|it| it.to_string())?
+    let read = move || {
+        let lists = Some(read_lists(&body)?).filter(|it| it.iter().any(is_newer));
+        lists.ok_or_else(|| "it is not the issuer's, or is older than the last".to_owned())
+    };
+    spawn_blocking(read).await.map_err(|it| it.to_string())?
 }
