@@ -24,7 +24,7 @@ def launch_chromium():
 
 
 @contextlib.contextmanager
-def strict_page(chromium):
+def strict_page(chromium, **options):
     """Fails if a script throws, or the content security policy has to step in."""
     faults = []
 
@@ -32,7 +32,7 @@ def strict_page(chromium):
         if "Security Policy" in message.text or "Trusted" in message.text:
             faults.append(message.text)
 
-    with chromium.new_context(reduced_motion="reduce") as context:
+    with chromium.new_context(reduced_motion="reduce", **options) as context:
         page = context.new_page()
         page.set_default_timeout(PATIENCE)
         page.on("pageerror", lambda error: faults.append(error.stack))

@@ -5,10 +5,12 @@ import contextlib
 import pytest
 from api_client import Api
 from broker import Broker
+from console_pages import log_in, url
 from jms_client import Jms
 from mqtt_clients import MqttClients
 from openmq_clients import Clients
 from pages import launch_chromium, strict_page
+from playwright.sync_api import expect
 from stomp_clients import Amqp, StompClients
 
 
@@ -75,3 +77,11 @@ def chromium():
 def page(chromium):
     with strict_page(chromium) as page:
         yield page
+
+
+@pytest.fixture
+def console(broker, page):
+    page.goto(url())
+    log_in(page)
+    expect(page.get_by_role("heading", name="Overview")).to_be_visible()
+    return page

@@ -7,6 +7,8 @@ import requests
 from amqp_clients import QUORUM, await_close, connection_error, unique
 from cluster import SHARDS, Cluster
 from commands import Commands
+from console_pages import card, log_in
+from live import Live
 from login_service import LoginService
 from playwright.sync_api import expect
 from provider import Signer, public_pem
@@ -359,15 +361,46 @@ def test_a_node_is_forgotten_once_it_has_stopped_and_has_no_queues(nodes, vhost)
     assert name in column(nodes[1].api().get("cluster")["nodes"], "name")
 
 
+def test_findings_and_histories_are_those_of_all_nodes(nodes, vhost, page):
+    api, far = nodes[0].api(), nodes[2].amqp(vhost=vhost)
+    queue = far.queue({"x-dead-letter-exchange": "gone"})
+    far.send(queue, "a", "b")
+    far.publish("amq.direct", "astray")
+    findings = api.poll("findings", vhost, until=lambda it: len(it) >= 2)
+    assert [(it["kind"], it["node"]) for it in findings[:2]] == [
+        ("unroutable", nodes[2].name),
+        ("dead_letter_route", nodes[2].name),
+    ]
+    assert column(api.get("client-events", vhost=vhost), "node") == [nodes[2].name]
+
+    def is_sampled(history):
+        return [*history["samples"].values()][-1]["messages_ready"] == 2
+
+    api.poll("history", "queues", vhost, queue, until=is_sampled)
+    page.goto(web(nodes[1], f"/#/queues/{vhost}/{queue}"))
+    log_in(page)
+    expect(card(page, "Findings")).to_contain_text("there is no exchange “gone”")
+
+
+def test_live_learns_that_another_nodes_queue_has_refused(nodes, vhost):
+    full = {"x-max-length": 1, "x-overflow": "reject-publish"}
+    queue, api = nodes[2].amqp(vhost=vhost).queue(full), nodes[0].api()
+    with Live(api, vhost) as live:
+        for _ in range(2):
+            message = {"routing_key": queue, "payload": "m"}
+            api.request(
+                "POST", "exchanges", vhost, "amq.default", "publish", json=message
+            )
+        assert [live.item()["refused"] for _ in range(2)] == [False, True]
+
+
 def test_the_console_shows_nodes_and_what_is_on_them(nodes, vhost, page):
     def row(scope, text):
         return scope.get_by_role("row").filter(has_text=text)
 
     queue = labelled(nodes[2], "far away", vhost=vhost).queue()
     page.goto(web(nodes[0], "/"))
-    page.fill("[name=username]", "guest")
-    page.fill("[name=password]", "guest")
-    page.keyboard.press("Enter")
+    log_in(page)
     page.get_by_role("link", name="Connections", exact=True).click()
     expect(row(page, "far away")).to_contain_text(nodes[2].name)
     page.get_by_role("link", name="Cluster", exact=True).click()

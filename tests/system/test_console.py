@@ -2,57 +2,14 @@
 
 import json
 import re
-from urllib.parse import quote
 
 import pytest
-from api_client import HTTP_PORT
+from console_pages import PHONE, answer, card, log_in, press, url, watch
 from pages import PATIENCE
 from playwright.sync_api import expect
 from stomp_clients import AMQP_PORT, HOST, eventually
 
 MARKUP = "<img src=x onerror=alert(1)>"
-
-
-def url(*path, query=""):
-    fragment = "/".join(quote(part, safe="") for part in path)
-    return f"http://{HOST}:{HTTP_PORT}/#/{fragment}{query}"
-
-
-def log_in(page, username="guest", password="guest"):
-    page.fill("[name=username]", username)
-    page.fill("[name=password]", password)
-    page.keyboard.press("Enter")
-
-
-@pytest.fixture
-def console(broker, page):
-    page.goto(url())
-    log_in(page)
-    expect(page.get_by_role("heading", name="Overview")).to_be_visible()
-    return page
-
-
-def press(scope, name):
-    scope.get_by_role("button", name=name, exact=True).click()
-
-
-def card(page, title):
-    return page.get_by_role("region", name=title, exact=True)
-
-
-def answer(page, action, fields=()):
-    """Fills in the dialog, by its labels, and waits for it to go."""
-    dialog = page.get_by_role("dialog")
-    for label, value in dict(fields).items():
-        dialog.get_by_label(label, exact=True).fill(value)
-    press(dialog, action)
-    expect(dialog).to_have_count(0)
-
-
-def watch(page, query=""):
-    page.goto(url("live", query=query))
-    expect(page.get_by_text("Watching")).to_be_visible()
-    return card(page, "Messages").get_by_role("listitem")
 
 
 def test_logging_in_leads_to_the_address_that_was_asked_for(broker, page):
@@ -84,8 +41,8 @@ def test_the_overview_has_figures_and_connection_strings(console, mqtt):
 @pytest.mark.parametrize(
     ("setting", "alarm"),
     [
-        ("disk_free_limit.absolute = 900000GB", "Disk alarm"),
-        ("vm_memory_high_watermark.absolute = 1MB", "Memory alarm"),
+        ("disk_free_limit.absolute = 900000GB", "below disk_free_limit"),
+        ("vm_memory_high_watermark.absolute = 1MB", "vm_memory_high_watermark allows"),
     ],
 )
 def test_an_alarm_is_shown_with_whom_it_blocks(idle_broker, page, mqtt, setting, alarm):
@@ -97,7 +54,7 @@ def test_an_alarm_is_shown_with_whom_it_blocks(idle_broker, page, mqtt, setting,
     mqtt(client_id="idle")
     mqtt(client_id="eager").publish("a")
     page.goto(url("connections"))
-    rows = page.locator("tbody tr")
+    rows = page.locator("table").first.locator("tbody tr")
     expect(rows.filter(has_text="blocked")).to_contain_text(["eager"])
     expect(rows.filter(has_not_text="blocked")).to_contain_text(["idle"])
 
@@ -110,7 +67,7 @@ def test_declare_bind_publish_purge_and_delete(console, amqp):
     expect(console.get_by_text("No queues yet")).to_be_visible()
     press(console, "Declare a queue")
     answer(console, "Declare", {"Name": "a/b?c#d", "Most messages": "5"})
-    expect(console.get_by_text("x-max-length 5")).to_be_visible()
+    expect(card(console, "Settings")).to_contain_text("max-length5its argument")
     press(console, "Bind")
     answer(console, "Bind", {"From exchange": "orders", "Binding key": "order.#"})
     card(console, "Bindings").get_by_role("link", name="orders").click()
@@ -270,7 +227,7 @@ def test_mqtt_clients_are_listed_closed_and_forgotten(console, api, mqtt):
     client.retain("door", b"open")
     console.goto(url("connections", query="?q=logger"))
     console.locator("tbody").get_by_role("link").click()
-    expect(card(console, "Subscriptions")).to_contain_text("amq.topic sensor.#")
+    expect(card(console, "Subscriptions")).to_contain_text("amq.topic sensor/#")
     press(console, "Close connection")
     answer(console, "Disconnect")
     console.goto(url("sessions"))
@@ -348,7 +305,7 @@ def test_a_user_sees_only_their_own_until_their_session_ends(broker, page, api):
 
 
 def test_markup_stays_text_on_every_page_and_fits_a_phone(console, api, amqp, mqtt):
-    console.set_viewport_size({"width": 360, "height": 740})
+    console.set_viewport_size(PHONE)
     amqp.exchange("topic", MARKUP)
     amqp.queue(MARKUP, MARKUP, MARKUP, {MARKUP: MARKUP})
     api.put("users", MARKUP, password="secret", tags=MARKUP)
@@ -430,7 +387,7 @@ def test_the_focus_stays_among_live_messages_when_its_row_goes(console, mqtt):
 
 
 def test_a_phone_shows_every_link_and_tells_virtual_hosts_apart(console, api):
-    console.set_viewport_size({"width": 360, "height": 740})
+    console.set_viewport_size(PHONE)
     api.put("vhosts", "staging")
     console.goto(url("admin"))
     console.reload()

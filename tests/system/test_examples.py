@@ -41,6 +41,13 @@ def test_a_dashboard_shows_readings(example, mqtt, title):
     expect(page.locator("#status")).to_contain_text("CONNECT")
 
 
+@pytest.mark.parametrize("title", ["Web STOMP", "JSON STOMP"])
+def test_a_title_is_the_key_as_it_was_published(example, mqtt, title):
+    page = example(title)
+    mqtt().publish("sensor/küche/aa:bb\\c 5%", b"1", qos=1)
+    expect(page.locator("article h2")).to_have_text("sensor.küche.aa:bb\\c 5%")
+
+
 def test_the_receiver_takes_messages_by_ums(example, amqp):
     page = example("UMS")
     page.get_by_role("button", name="Send one").click()

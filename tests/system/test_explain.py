@@ -55,6 +55,58 @@ def test_it_tells_why_each_binding_is_passed_over(broker, api, amqp):
     assert answer["queue_count"] == 0
 
 
+def reasons(answer):
+    return [it["reason"] for hop in answer["hops"] for it in hop["bindings"]]
+
+
+def test_a_header_of_another_type_or_spelling_is_named(broker, api, amqp):
+    queue = amqp.queue()
+    for arguments in ({"colour": "red"}, {"size": 2}, {"Shape": "round"}):
+        amqp.channel.queue_bind(queue, "amq.headers", arguments=arguments)
+    for selector in ("size = 2", "count = '3'", "size = '5'"):
+        amqp.channel.queue_bind(queue, "amq.fanout", "", {"x-selector": selector})
+    properties = {"headers": {"size": "2", "shape": "round", "count": 3}}
+    *near, far = reasons(explain(api, exchange="amq.headers", properties=properties))
+    assert set(near) == {
+        "wants the number 2 in “size”, not the text “2”",
+        "wants the header “Shape”, not “shape”",
+    }
+    assert far == "wants the header “colour”"
+    assert set(reasons(explain(api, exchange="amq.fanout", properties=properties))) == {
+        "has a selector that wants the number 2 in “size”, not the text “2”",
+        "has a selector that wants the text “3” in “count”, not the number 3",
+        "has a selector that says no",
+    }
+
+
+def test_the_way_to_an_expected_queue_goes_through_exchanges(broker, api, amqp):
+    inner = amqp.exchange("direct")
+    amqp.channel.exchange_bind(inner, "amq.topic", "orders.*")
+    wanted, other = amqp.queue("orders.new", inner), amqp.queue("order.#")
+    answer = explain(api, topic="order/new", queue=wanted)
+    assert answer["expected"] == {"exists": True, "is_reached": False}
+    assert (reasons(answer), reached(answer)) == (
+        ["wants “orders”, not “order”"],
+        {other},
+    )
+    assert explain(api, topic="orders/new", queue=wanted)["expected"]["is_reached"]
+    assert not explain(api, topic="a", queue="gone")["expected"]["exists"]
+
+
+@pytest.mark.parametrize("limit", ["x-max-length", "x-max-length-bytes"])
+def test_a_full_queue_is_said_to_refuse_or_to_drop(broker, api, amqp, limit):
+    arguments = {
+        "refuses": {limit: 1, "x-overflow": "reject-publish"},
+        "drops_oldest": {limit: 1},
+        None: {limit: 2},
+    }
+    queues = {amqp.queue("a", arguments=it): name for name, it in arguments.items()}
+    assert {it["overflow"] for it in explain(api, topic="a")["queues"]} == {None}
+    amqp.publish("a", b"m")
+    answer = explain(api, topic="a")
+    assert {it["name"]: it["overflow"] for it in answer["queues"]} == queues
+
+
 def test_dead_ends(broker, api, amqp):
     astray = amqp.exchange("direct", arguments={"alternate-exchange": "gone"})
     (hop,) = explain(api, exchange=astray)["hops"]

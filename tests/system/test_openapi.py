@@ -66,6 +66,8 @@ def names(broker, api, mqtt):
 
 
 def segments(path, names):
+    if path.startswith("/api/history/"):
+        return ["history", *segments(path.replace("/history", ""), names)]
     words = path.split("/")[2:]
     parts = names[""] | names.get(words[0], {})
     return [re.sub(r"{(\w+)}", lambda it: str(parts[it[1]]), word) for word in words]

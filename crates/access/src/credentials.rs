@@ -28,6 +28,16 @@ pub enum Credentials<'a> {
 }
 
 impl Credentials<'_> {
+    /// The user that they name.
+    pub fn user(&self) -> Option<&str> {
+        match self {
+            Self::Password { user, .. }
+            | Self::DefaultUser { user, .. }
+            | Self::PasswordOrLocalAdministrator { user, .. } => Some(user),
+            Self::Token(_) | Self::Certificate | Self::Anonymous => None,
+        }
+    }
+
     /// The nearest mechanism of SASL.
     pub fn mechanism(self) -> &'static str {
         match self {

@@ -95,6 +95,11 @@ impl PasswordHash {
         self.algorithm
     }
 
+    /// A digest that changes when the password does. `None` if there is no password.
+    pub fn fingerprint(&self) -> Option<[u8; 32]> {
+        (!self.bytes.is_empty()).then(|| Sha256::digest(&self.bytes).into())
+    }
+
     pub fn as_bytes(&self) -> &[u8] {
         &self.bytes
     }

@@ -5,10 +5,14 @@ use std::fmt::Display;
 use ferrymq_message::codec::Malformed;
 use ferrymq_message::{Refusal, RefusalKind};
 
-use crate::codec::{Close, DecodeError, MAX_SHORT_STRING, MethodId};
+use crate::codec::{
+    Close, DecodeError, EXCHANGE_DECLARE, MAX_SHORT_STRING, MethodId, QUEUE_DECLARE,
+};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Code(pub u16, &'static str);
+
+const NOT_FOUND: u16 = 404;
 
 pub(crate) const CONNECTION_FORCED: Code = Code(320, "CONNECTION_FORCED");
 pub(crate) const FRAME_ERROR: Code = Code(501, "FRAME_ERROR");
@@ -32,6 +36,11 @@ pub(crate) struct Exception {
 }
 
 impl Exception {
+    /// A passive declaration is how a client asks whether something is there.
+    pub(crate) fn is_answer_to_probe(&self, cause: MethodId) -> bool {
+        self.code == NOT_FOUND && [EXCHANGE_DECLARE, QUEUE_DECLARE].contains(&cause)
+    }
+
     /// Any other exception closes the whole connection.
     pub(crate) fn is_confined_to_channel(&self) -> bool {
         (400..500).contains(&self.code)
@@ -48,7 +57,7 @@ impl From<Refusal> for Exception {
     fn from(refusal: Refusal) -> Self {
         let code = match refusal.kind {
             RefusalKind::AccessRefused => 403,
-            RefusalKind::NotFound => 404,
+            RefusalKind::NotFound => NOT_FOUND,
             RefusalKind::ResourceLocked => 405,
             RefusalKind::PreconditionFailed => 406,
             RefusalKind::SyntaxError => 502,

@@ -46,7 +46,7 @@ pub(crate) struct Negotiated {
 }
 
 pub(crate) struct Handshake {
-    broker: Arc<Broker>,
+    pub broker: Arc<Broker>,
     settings: Arc<Settings>,
     step: Step,
     mechanism: Mechanism,

@@ -236,7 +236,11 @@ impl Open {
             self.channels.get_mut(&number).filter(|_| exception.is_confined_to_channel());
         match confined.and_then(Option::take) {
             Some(channel) => {
-                self.context.gateway.log_refusal(&exception.text);
+                if exception.is_answer_to_probe(cause) {
+                    self.context.gateway.note_failed_probe(&exception.text);
+                } else {
+                    self.context.gateway.note_refusal(&exception.text);
+                }
                 channel.end(&mut self.context);
                 self.context.reply(number, Method::ChannelClose(close), out);
             }

@@ -50,6 +50,13 @@ enum Operation {
 impl AmqpSession {
     fn refuse(&self, exception: &Exception, cause: MethodId, out: &mut Output) {
         tracing::warn!(peer = %self.peer.address, cause = ?exception.text, "refused an AMQP connection");
+        if let Phase::Handshake(handshake) = &self.phase {
+            handshake.broker.client_history.note_refused_connection(
+                &self.peer,
+                "amqp",
+                &exception.text,
+            );
+        }
         out.frame(|out| Method::ConnectionClose(exception.to_close(cause)).encode(0, out));
         out.finish(Ending::Normal);
     }

@@ -6,6 +6,8 @@ use std::sync::Arc;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::ListenerInfo;
+
 /// The limits that are set, by names such as `max-connections`. -1 is no limit.
 pub type Limits = BTreeMap<String, i64>;
 
@@ -15,6 +17,27 @@ pub struct CurrentUser {
     pub tags: Vec<String>,
     /// False for a login by token.
     pub is_internal_user: bool,
+}
+
+/// Where the caller may connect.
+#[derive(Serialize, JsonSchema)]
+pub struct Access {
+    /// Those that they may enter. The tag `monitoring` lets them look into others too.
+    pub vhosts: Vec<VhostAccess>,
+    /// Where a client goes that names no virtual host, or cannot.
+    pub default_vhost: String,
+    /// Those of the node that answers.
+    pub listeners: Vec<ListenerInfo>,
+    pub may_change_password: bool,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct VhostAccess {
+    pub name: Arc<str>,
+    /// Whether they may read none of its exchanges and queues.
+    pub reads_nothing: bool,
+    /// Whether topic permissions keep some keys from them.
+    pub has_topic_limits: bool,
 }
 
 /// The answer to a login at the console.

@@ -149,10 +149,14 @@ pub struct ConsumerWithBindings {
     pub consumer: ConsumerInfo,
     /// The first of the bindings that feed its queue.
     pub bindings: Vec<BindingSource>,
+    pub binding_count: usize,
 }
 
 #[derive(Serialize, JsonSchema)]
 pub struct BindingSource {
     pub source: Arc<str>,
     pub routing_key: Box<str>,
+    /// The filter as its client wrote it, if the binding is an MQTT subscription.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub filter: Option<Box<str>>,
 }

@@ -55,6 +55,10 @@ pub struct GlobalDefinitions {
 pub struct ImportReport {
     /// How many are new, by the name of their list.
     pub added: BTreeMap<String, u64>,
+    /// The first 100 of those.
+    pub first_added: Vec<String>,
+    /// The users that were there, and now have another password or none.
+    pub changed_passwords: Vec<String>,
     /// Each definition that has taken the place of one of its name.
     pub replaced: Vec<String>,
     /// What has been left out.
@@ -72,7 +76,11 @@ impl fmt::Display for ImportReport {
         }
         let [added, replaced] = [added.collect(), replaced]
             .map(|all| if all.is_empty() { "nothing".to_owned() } else { all.join(", ") });
-        write!(f, "Added: {added}. Replaced: {replaced}.")
+        write!(f, "Added: {added}. Replaced: {replaced}.")?;
+        match self.changed_passwords.len() {
+            0 => Ok(()),
+            count => write!(f, " Passwords changed: {count}."),
+        }
     }
 }
 

@@ -74,6 +74,15 @@ pub struct MessageInfo {
     pub summary: MessageSummary,
     pub properties: MessageProperties,
     pub published_at: u64,
+    /// How it was published, if that was by MQTT.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub mqtt: Option<MqttFlags>,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct MqttFlags {
+    pub qos: u8,
+    pub retain: bool,
 }
 
 #[derive(Serialize, Deserialize, JsonSchema)]
@@ -124,6 +133,8 @@ pub struct LiveMessage {
     /// The protocol that it came by.
     pub origin: &'static str,
     pub delayed: bool,
+    /// Whether one of its queues was full, and refused it.
+    pub refused: bool,
     /// The first of the queues that it was routed to.
     pub queues: Vec<String>,
     pub queue_count: usize,

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 use crate::{
     BindingDefinition, ConnectionSummary, ConsumerInfo, Depths, ExchangeDefinition, ExchangeStats,
@@ -67,6 +68,8 @@ pub struct QueueInfo {
     pub placement: Option<QueuePlacement>,
     pub policy: Option<Arc<str>>,
     pub operator_policy: Option<Arc<str>>,
+    /// What holds of its arguments and policies, by the keys that a policy has for them.
+    pub effective_settings: BTreeMap<&'static str, QueueSetting>,
     pub consumers: u32,
     pub consumer_capacity: f64,
     pub consumer_utilisation: f64,
@@ -93,6 +96,13 @@ pub struct QueueInfo {
     #[serde(flatten)]
     pub quorum: Option<QuorumQueueFigures>,
     pub message_stats: QueueStats,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct QueueSetting {
+    pub value: Value,
+    /// `argument`, `policy` or `operator_policy`.
+    pub source: &'static str,
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -169,6 +179,8 @@ pub struct RouteExplanation {
     pub queue_count: usize,
     /// Whether sending to this STOMP destination would declare its queue.
     pub declares_queue: bool,
+    /// What becomes of the queue that the question names.
+    pub expected: Option<ExpectedQueue>,
 }
 
 /// An exchange that the message would pass.
@@ -190,6 +202,16 @@ pub struct TriedBinding {
     pub definition: BindingDefinition,
     /// `followed`, `deselected`, `withheld` or `unmatched`.
     pub verdict: &'static str,
+    /// Why the message does not follow it, in words that go on from "the binding".
+    pub reason: Option<String>,
+    /// Whether it misses by so little that it was probably meant to match.
+    pub is_slip: bool,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct ExpectedQueue {
+    pub exists: bool,
+    pub is_reached: bool,
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -197,4 +219,6 @@ pub struct ReachedQueue {
     pub name: Arc<str>,
     pub consumers: u32,
     pub messages_ready: u64,
+    /// If the queue is full, `refuses` the message or `drops_oldest` for it.
+    pub overflow: Option<&'static str>,
 }

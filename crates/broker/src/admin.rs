@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use ferrymq_access::{Permissions, Principal, Role, TopicPermissions};
+use ferrymq_access::{PasswordHash, Permissions, Principal, Role, TopicPermissions};
 use ferrymq_catalog::{Definition, Definitions, PARAMETER_VALUE, User, VhostSpec};
 use ferrymq_message::{MAX_NAME_LEN, Refusal, RefusalKind, TableBuf, Value};
 use ferrymq_queue::DeleteConditions;
@@ -28,6 +28,24 @@ impl Broker {
         Ok(Administration { broker: self, principal: principal.clone() })
     }
 
+    /// Gives an account a new password, unless its password is no longer the one with this
+    /// [fingerprint](ferrymq_login::Logins::password_fingerprint). That takes no tag.
+    pub async fn change_own_password(
+        &self,
+        principal: &Principal,
+        fingerprint: [u8; 32],
+        password: PasswordHash,
+    ) -> Result<(), Refusal> {
+        let own = Administration { broker: self, principal: principal.clone() };
+        let change = |current: Option<User>| {
+            let user = current.filter(|it| it.password.fingerprint() == Some(fingerprint));
+            let changed =
+                || RefusalKind::PreconditionFailed.because("the password has just changed");
+            Ok(User { password, ..user.ok_or_else(changed)? })
+        };
+        own.put_user(principal.name(), change).await.map(drop)
+    }
+
     /// Removes what lies outside the catalogue, if there is no such virtual host.
     pub async fn clean_up_vhost(&self, vhost: &str) {
         if !self.catalog.has_vhost(vhost) {
@@ -50,6 +68,9 @@ impl Administration<'_> {
             let current = edit.definitions.users.get(&name).cloned();
             let was_there = current.is_some();
             let user = make(current.clone())?;
+            if !Role::Administrator.is_among(&user.tags) {
+                self.check_is_not_last_administrator(&edit.definitions, &name)?;
+            }
             self.log_user(&name, current.as_ref(), &user);
             edit.define(Definition::User { name, user });
             Ok(was_there)
@@ -58,7 +79,12 @@ impl Administration<'_> {
     }
 
     pub async fn delete_user(&self, name: &str) -> Result<bool, Refusal> {
-        let was_there = self.edit(|edit| Ok(edit.delete_user(&name.into()))).await?;
+        let was_there = self
+            .edit(|edit| {
+                self.check_is_not_last_administrator(&edit.definitions, name)?;
+                Ok(edit.delete_user(&name.into()))
+            })
+            .await?;
         if was_there {
             audit!(self.principal, user = ?name, "deleted a user");
         }
@@ -202,6 +228,27 @@ impl Administration<'_> {
             Ok(replace(edit, current, new, |value| Definition::Parameter { name, value }))
         })
         .await
+    }
+
+    /// The operator, a token's bearer and a back end's user do not depend on an account, and so
+    /// may remove the last.
+    fn check_is_not_last_administrator(
+        &self,
+        definitions: &Definitions,
+        name: &str,
+    ) -> Result<(), Refusal> {
+        let is_administrator = |user: &User| Role::Administrator.is_among(&user.tags);
+        let is_last = definitions.users.get(name).is_some_and(is_administrator)
+            && !definitions
+                .users
+                .iter()
+                .any(|(other, it)| **other != *name && is_administrator(it));
+        if is_last && self.principal.is_plain_account() {
+            return Err(RefusalKind::PreconditionFailed.because(format_args!(
+                "user '{name}' is the last administrator; give another user that tag first"
+            )));
+        }
+        Ok(())
     }
 
     fn log_user(&self, name: &str, old: Option<&User>, new: &User) {

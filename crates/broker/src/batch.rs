@@ -7,7 +7,7 @@ use ferrymq_catalog::RouteResult;
 use ferrymq_message::{Message, Timestamp};
 use ferrymq_queue::{ByQueueType, QueueBatch, QueueContext, QueueHandle};
 use ferrymq_store::Position;
-use ferrymq_task::{Pending, Promise};
+use ferrymq_task::{Pending, Promise, Resolver};
 
 use crate::delayed::message::DelayedMessage;
 use crate::retained::key::RetainedKey;
@@ -30,6 +30,8 @@ pub struct Batch {
     /// Whether its stages wait for another node beyond [`MAX_WAIT`](crate::MAX_WAIT). What was sent
     /// there arrives in the end, so a caller that gave up and tried again would double it.
     pub waits_without_limit: bool,
+    /// These tell taps whether the queues have taken the messages that they have seen.
+    pub(crate) watchers: Vec<Resolver>,
 }
 
 /// Queues on other nodes that must all have room for one more message, or the batch is dropped.

@@ -4,7 +4,7 @@ use std::ops::Deref;
 use std::sync::{Arc, Weak};
 
 use ferrymq_catalog::{Catalog, CatalogSettings, IdSource};
-use ferrymq_login::Logins;
+use ferrymq_login::{ClientHistory, Logins};
 use ferrymq_queue::{LocalQueue, QueueContext, QueueHandle, StoredQueues};
 use ferrymq_store::{EntryKind, Error, LocalLog, Position, Records, Replay, StoredEntries};
 use ferrymq_task::{Clock, Timers};
@@ -24,6 +24,7 @@ use crate::session::pool::PoolingLog;
 use crate::session::registry::Sessions;
 use crate::settings::Settings;
 use crate::standalone::Standalone;
+use crate::unroutable::UnroutableSamples;
 
 /// The memory for pooled messages that have been read in order to be sent again.
 const POOLED_CACHE_BYTES: usize = 4 << 20;
@@ -82,6 +83,7 @@ impl Broker {
         };
         let catalog = Arc::new(Catalog::new(catalog_settings, timers.clone()));
         let connections = Arc::new(Connections::new(ids.boot_id(), timers.clone()));
+        let client_history = Arc::new(ClientHistory::new(timers.clone()));
         let core = Arc::new_cyclic(|this: &Weak<Core>| {
             let context = Arc::new(QueueContext::new(pool.clone(), timers.clone(), this.clone()));
             let core = this.clone();
@@ -102,8 +104,11 @@ impl Broker {
                     settings.login.clone(),
                     catalog.clone(),
                     ids.clone(),
+                    client_history.clone(),
                     timers.clone(),
                 ),
+                client_history,
+                unroutable: UnroutableSamples::default(),
                 alarms: Arc::new(Alarms::new(connections.clone(), timers.clone())),
                 layout: replication.layout(),
                 prepared: PreparedTransactions::default(),

@@ -4,7 +4,7 @@ use std::iter;
 use std::sync::{Arc, Weak};
 
 use ferrymq_catalog::{Catalog, IdSource};
-use ferrymq_login::Logins;
+use ferrymq_login::{ClientHistory, Logins};
 use ferrymq_message::{Limits, Message, Timestamp};
 use ferrymq_queue::QueueContext;
 use ferrymq_store::Log;
@@ -19,6 +19,7 @@ use crate::prepared::PreparedTransactions;
 use crate::replication::{Replication, StorageLayout};
 use crate::retained::RetainedMessages;
 use crate::settings::Settings;
+use crate::unroutable::UnroutableSamples;
 
 /// Each part has its own lock and its own methods. What takes several of them at once is a
 /// [`Batch`](crate::Batch) or an [`Edit`](crate::Edit).
@@ -33,8 +34,10 @@ pub struct Core {
     pub delayed: DelayedMessages,
     pub connections: Arc<Connections>,
     pub logins: Logins,
+    pub client_history: Arc<ClientHistory>,
     pub alarms: Arc<Alarms>,
     pub replication: Arc<dyn Replication>,
+    pub(crate) unroutable: UnroutableSamples,
     pub(crate) layout: StorageLayout,
     pub(crate) prepared: PreparedTransactions,
     /// Messages in flight that MQTT sessions have read in order to resend them, by their digests.

@@ -5,7 +5,8 @@
 //! is covered by a [`Ticket`]. `docs/architecture.md` has a map of the modules.
 //!
 //! Locks are taken in this order: one session, the catalogue, queues by ascending id, the delayed
-//! messages, the retained messages, the connections, a tap, the bounded log, the pool of messages
+//! messages, the retained messages, the connections, a tap, the bounded log and the other records of
+//! recent events, the pool of messages
 //! in flight; and last of all the timers, an inbox or the log. Nothing waits or does I/O under any of them.
 
 mod admin;
@@ -34,6 +35,8 @@ mod settings;
 mod standalone;
 mod start;
 mod tap_reader;
+mod trace;
+mod unroutable;
 
 pub use self::admin::Administration;
 pub use self::alarms::{Alarm, Alarms, ResourceMonitor};
@@ -50,7 +53,7 @@ pub use self::delayed::DelayedMessages;
 pub use self::edit::Edit;
 pub use self::edit::decode::decode_definition;
 pub use self::gateway::Gateway;
-pub use self::gateway::explain::{BindingMatch, Explanation, Hop};
+pub use self::gateway::explain::Explanation;
 pub use self::gateway::outcome::PublishOutcome;
 pub use self::gateway::ticket_tracker::Ticket;
 pub use self::gateway::topology::Topology;
@@ -69,6 +72,7 @@ pub use self::session::in_flight::OutgoingPublish;
 pub use self::session::info::{SessionHandle, SessionInfo};
 pub use self::session::key::SessionKey;
 pub use self::session::locked::LockedSession;
+pub use self::session::offline_report::has_large_backlog;
 pub use self::session::ownership::{SessionGuard, SessionOwnership};
 pub use self::session::pool::PoolingLog;
 pub use self::session::registry::Sessions;
@@ -76,6 +80,10 @@ pub use self::session::sink::{PacketSink, SendOptions};
 pub use self::session::subscriptions::{SendRetained, SubscriptionOptions, TopicFilter};
 pub use self::settings::Settings;
 pub use self::tap_reader::{TapReader, TapSpec};
+pub use self::trace::{
+    BindingMatch, Hop, Trace, TraceScope, TriedBinding, dead_letters_find_queue,
+};
+pub use self::unroutable::{Unroutable, UnroutableAddress, UnroutableSample};
 
 /// The release of RabbitMQ that FerryMQ stands in for. Clients choose their behaviour by it.
 pub const RABBITMQ_VERSION: &str = "4.2.5";

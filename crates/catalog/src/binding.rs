@@ -17,7 +17,7 @@ const MQTT_FILTER: &str = "x-mqtt-filter";
 const MQTT_NO_LOCAL: &str = "x-mqtt-no-local";
 
 /// Where a binding leads, by name.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum DestinationName<'a> {
     Queue(&'a str),
     Exchange(&'a str),

@@ -24,6 +24,18 @@ const BY_SCOPES: &str = "whose token has no scope for that";
 /// A refusal quotes this many characters of a pattern.
 const MAX_QUOTED_PATTERN: usize = 200;
 
+/// Among more queues than this, a user is taken to have one to read.
+const MAX_TRIED_QUEUES: usize = 1000;
+
+/// What a user's permissions keep from them in a virtual host.
+#[derive(Default)]
+pub struct ReadingLimits {
+    /// They may read none of its exchanges and queues.
+    pub nothing: bool,
+    /// They may read only some keys of a topic exchange.
+    pub topics: bool,
+}
+
 impl Definitions {
     /// The tags of `principal`: those of its account, and those from its login. `None` if it needs
     /// none.
@@ -359,6 +371,27 @@ impl Catalog {
     /// Whether the virtual host is there, and `principal` has permissions in it.
     pub fn may_access_vhost(&self, principal: &Principal, vhost: &str) -> bool {
         self.read().authorize_vhost(principal, vhost).is_ok()
+    }
+
+    /// `None` if `principal` may not enter the virtual host. A back end's answers are not known
+    /// beforehand, so its user has no limits here.
+    pub fn reading_limits(&self, principal: &Principal, vhost: &str) -> Option<ReadingLimits> {
+        let definitions = self.read();
+        let vhost = definitions.authorize_vhost(principal, vhost).ok()?;
+        if principal.is_external() {
+            return Some(ReadingLimits::default());
+        }
+        let exchanges = || vhost.exchanges.values().filter(|it| !it.name.is_empty());
+        let may_read = |resource| vhost.authorize(principal, Right::Read, resource).is_ok();
+        let topics = vhost.topic_access(TopicSubject { principal, client_id: None });
+        let is_limited =
+            |it: &Exchange| it.routes_by_topic() && topics.rule(Right::Read, &it.name).is_some();
+        Some(ReadingLimits {
+            nothing: !exchanges().any(|it| may_read(Resource::exchange(&vhost.name, &it.name)))
+                && vhost.queues.len() <= MAX_TRIED_QUEUES
+                && !vhost.queues.values().any(|it| may_read(it.resource())),
+            topics: exchanges().any(is_limited),
+        })
     }
 
     /// An administrator with every right, for work that needs no permissions: they could grant

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use ferrymq_message::exchange_name;
 use ferrymq_queue::{ALTERNATE_EXCHANGE, ExchangeMeter, Policies, Policy, PolicyKind};
 
 use crate::binding::Binding;
@@ -74,6 +75,6 @@ impl Exchange {
             .policy
             .as_ref()
             .and_then(|it| it.definition.as_table().get(ALTERNATE_EXCHANGE)?.as_str());
-        self.alternate = self.spec.alternate().or(by_policy).map(Into::into);
+        self.alternate = self.spec.alternate().or(by_policy).map(exchange_name).map(Into::into);
     }
 }

@@ -51,6 +51,8 @@ pub struct BindingInfo {
     pub destination: Arc<str>,
     pub is_to_queue: bool,
     pub key: Box<str>,
+    /// The filter as its client wrote it, if the binding is an MQTT subscription.
+    pub filter: Option<Box<str>>,
     pub arguments: TableBuf,
 }
 
@@ -133,6 +135,16 @@ impl Catalog {
 
     pub fn exchange(&self, vhost: &str, name: &str) -> Option<ExchangeInfo> {
         self.in_vhost(vhost, |vhost| vhost.exchanges.get(name).map(|it| self.exchange_info(it)))
+    }
+
+    /// Each exchange whose alternate is not there, with the name of that.
+    pub fn missing_alternates(&self, vhost: &str) -> Vec<(Arc<str>, Box<str>)> {
+        self.in_vhost(vhost, |vhost| {
+            let alternates =
+                vhost.exchanges.values().filter_map(|it| Some((it, it.alternate.as_ref()?)));
+            let missing = alternates.filter(|(_, name)| !vhost.exchanges.contains_key(&***name));
+            missing.map(|(exchange, name)| (exchange.name.clone(), name.clone())).collect()
+        })
     }
 
     pub fn queues(&self, vhost: &str) -> Vec<QueueInfo> {
@@ -264,6 +276,7 @@ impl BindingInfo {
     pub fn of(binding: &Binding) -> Self {
         Self {
             source: binding.source.clone(),
+            filter: binding.filter().map(Into::into),
             destination: binding.destination.name().clone(),
             is_to_queue: matches!(binding.destination, Destination::Queue(_)),
             key: binding.key().into(),

@@ -17,6 +17,7 @@ mod exchange_spec;
 mod generations;
 mod ids;
 mod info;
+mod miss;
 mod mqtt_queues;
 mod names;
 mod queue_tables;
@@ -30,6 +31,7 @@ mod vhost_error;
 
 pub use self::binding::{Binding, Destination, DestinationName};
 pub use self::catalog::{Catalog, CatalogSettings};
+pub use self::checks::ReadingLimits;
 pub use self::claims::ClaimKind;
 pub use self::definitions::{Definition, Definitions};
 pub use self::exchange::Exchange;
@@ -40,6 +42,7 @@ pub use self::info::{
     BindingInfo, ExchangeInfo, PARAMETER_VALUE, QueueTotals, UserPermissions, UserTopicPermissions,
     VhostInfo,
 };
+pub use self::miss::{Unmatched, why_deselected};
 pub use self::mqtt_queues::{
     MQTT_SHARED, SessionQueue, group_queue_name, is_group_queue, owns_queue, session_of_queue,
 };

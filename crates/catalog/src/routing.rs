@@ -74,6 +74,7 @@ impl RouteResult {
             message: message.clone(),
             queues: Queues::new(self.queues.clone()),
             is_delayed: !self.delays.is_empty(),
+            accepted: None,
         });
     }
 }

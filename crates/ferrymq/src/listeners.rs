@@ -122,7 +122,10 @@ impl BoundListeners {
             let management = management.clone();
             let RunningService { server, endpoints, tls } =
                 open.entry(service).or_insert_with(|| RunningService {
-                    server: Server::new(config.services[service].max_connections),
+                    server: Server::new(
+                        config.services[service].max_connections,
+                        broker.client_history.clone(),
+                    ),
                     endpoints: Vec::new(),
                     tls: Vec::new(),
                 });

@@ -247,6 +247,10 @@ impl ferrymq_management::Node for Node {
         self.resources.report()
     }
 
+    fn memory_and_free_disk(&self) -> (u64, Option<u64>) {
+        (self.resources.memory(), self.resources.disk_free().ok())
+    }
+
     fn stop(&self, stop: Stop) {
         _ = self.stop.set(stop);
     }

@@ -139,7 +139,7 @@ impl MachineMonitor {
     }
 
     /// Memory that has been freed raises no alarm, and keeps none up.
-    fn memory(&self) -> u64 {
+    pub(crate) fn memory(&self) -> u64 {
         let resident = || memory_stats::memory_stats().map_or(0, |it| it.physical_mem as u64);
         let memory = resident();
         if memory <= self.memory_limit() {
@@ -161,7 +161,7 @@ impl MachineMonitor {
     }
 
     /// The log says when the disk can no longer be measured, and when it can again.
-    fn disk_free(&self) -> rustix::io::Result<u64> {
+    pub(crate) fn disk_free(&self) -> rustix::io::Result<u64> {
         let free = rustix::fs::statvfs(&self.data_dir).map(|it| it.f_bavail * it.f_frsize);
         match (self.is_disk_unmeasured.swap(free.is_err(), Ordering::Relaxed), free) {
             (false, Err(error)) => tracing::warn!(

@@ -146,7 +146,7 @@ impl Options {
                 is_synced = broker.sync() => ensure!(is_synced, "the store closed during recovery"),
             }
             if let Some(tail) = store.torn_tail() {
-                broker.context.discards.note(Discard::CutTail, 1, tail);
+                broker.context.discards.note(Discard::CutTail, 1, &format_args!("{tail}"));
             }
             broker.measure_backlogs().await;
             let (node, management) = Node::start(setup, plugins, plan, broker.clone())?;

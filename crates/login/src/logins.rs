@@ -15,6 +15,7 @@ use sha2::{Digest, Sha256};
 
 use crate::accounts::Accounts;
 use crate::chain::{ChainLogin, LoginContext};
+use crate::history::{ClientHistory, ClientName};
 use crate::peer::Peer;
 use crate::settings::{Backend, GUEST, LoginSettings};
 
@@ -25,6 +26,7 @@ pub struct Logins {
     settings: LoginSettings,
     accounts: Accounts,
     ids: Arc<IdSource>,
+    history: Arc<ClientHistory>,
     timers: Timers,
     throttle: Mutex<Throttle>,
     attempts: Mutex<BTreeMap<&'static str, Attempts>>,
@@ -41,12 +43,14 @@ impl Logins {
         settings: LoginSettings,
         catalog: Arc<Catalog>,
         ids: Arc<IdSource>,
+        history: Arc<ClientHistory>,
         timers: Timers,
     ) -> Self {
         Self {
             accounts: Accounts::new(catalog, settings.uses_accounts()),
             settings,
             ids,
+            history,
             timers,
             throttle: Mutex::default(),
             attempts: Mutex::default(),
@@ -61,6 +65,15 @@ impl Logins {
         context: LoginContext<'_>,
     ) -> Result<Principal, LoginError> {
         let verdict = self.check_credentials(credentials, peer, context).await;
+        if let Err(error) = &verdict {
+            let client = ClientName {
+                user: credentials.user().map(|it| name_for_operators(it).into()),
+                is_account: false,
+                vhost: context.vhost.map(Into::into),
+                client_id: context.client_id.map(Into::into),
+            };
+            self.history.note_refused_login(client, peer, context.protocol, &error.to_string());
+        }
         let mut attempts = self.attempts.lock();
         let Attempts { succeeded, failed } = attempts.entry(context.protocol).or_default();
         *(if verdict.is_ok() { succeeded } else { failed }) += 1;
@@ -153,8 +166,7 @@ impl Logins {
 
     /// A digest that changes when an account's password does. `None` if it has no password.
     pub fn password_fingerprint(&self, user: &str) -> Option<[u8; 32]> {
-        let hash = self.accounts.password_of(user);
-        (!hash.as_bytes().is_empty()).then(|| Sha256::digest(hash.as_bytes()).into())
+        self.accounts.password_of(user).fingerprint()
     }
 
     /// Takes up an earlier login, unless the password has changed since. The caller must have kept
@@ -243,8 +255,7 @@ impl Logins {
             Err(error) => return Err(error),
         };
         self.throttle.lock().note_failure(attempt, self.timers.uptime());
-        // A client may have put its token in the wrong field.
-        let user = if is_token(user.as_bytes()) { "a token" } else { user };
+        let user = name_for_operators(user);
         tracing::warn!(peer = %peer.address, ?user, "a login has failed");
         self.timers.sleep(REFUSAL_DELAY).await;
         Err(error)
@@ -307,4 +318,9 @@ impl Logins {
             _ => Ok(()),
         }
     }
+}
+
+/// A client may have put its token in the wrong field.
+fn name_for_operators(user: &str) -> &str {
+    if is_token(user.as_bytes()) { "a token" } else { user }
 }

@@ -7,6 +7,8 @@ use bytes::Bytes;
 use ferrymq_access::{Principal, Role};
 use ferrymq_broker::{Administration, Broker, Gateway};
 use ferrymq_catalog::{Catalog, VhostError};
+use ferrymq_login::Peer;
+use ferrymq_message::exchange_name;
 use ferrymq_queue::Inbox;
 use hyper::HeaderMap;
 use serde::de::DeserializeOwned;
@@ -33,6 +35,8 @@ pub(crate) struct ApiCall {
     pub principal: Principal,
     /// A request of the console has one.
     pub session: Option<Arc<ConsoleSession>>,
+    /// `None` if the request has come by the control socket, or from another node.
+    pub peer: Option<Peer>,
     /// The parts of the path that the route names, decoded.
     pub parts: Vec<(String, String)>,
     pub query: Vec<(String, String)>,
@@ -72,7 +76,7 @@ impl ApiCall {
 
     /// A part that names an exchange.
     pub(crate) fn exchange(&self, part: &str) -> &str {
-        Some(self.part(part)).filter(|name| *name != "amq.default").unwrap_or_default()
+        exchange_name(self.part(part))
     }
 
     /// A value of the query. An empty value counts as absent.

@@ -104,6 +104,11 @@ fn convert(json: &Json, take: &mut dyn FnMut(Value)) -> Result<(), Error> {
     match json {
         Json::Null => take(Value::Void),
         Json::Bool(value) => take(Value::Bool(*value)),
+        Json::Number(number) if number.is_u64() && !number.is_i64() => {
+            return Err(Error::bad_request(format_args!(
+                "{number} is more than a table's whole numbers hold; put it in quotes"
+            )));
+        }
         Json::Number(number) => {
             take(
                 number
@@ -150,7 +155,7 @@ impl JsonSchema for Fields {
 }
 
 /// A list, or one text with commas between.
-#[derive(Deserialize, JsonSchema)]
+#[derive(Clone, Deserialize, JsonSchema)]
 #[serde(untagged, expecting = "expected a list of tags, or one text with commas between them")]
 pub(crate) enum Tags {
     List(Vec<String>),

@@ -8,9 +8,11 @@
 
 mod answer;
 mod call;
+mod charts;
 mod cluster;
 mod cross_site;
 mod definitions;
+mod findings;
 mod handlers;
 mod json;
 mod listing;

@@ -47,6 +47,9 @@ pub trait Node: Send + Sync {
     /// This counts the open descriptors, and is called on the blocking pool.
     fn resources(&self) -> Resources;
 
+    /// The part of [`resources`](Self::resources) that is quick to measure.
+    fn memory_and_free_disk(&self) -> (u64, Option<u64>);
+
     fn stop(&self, stop: Stop);
 }
 

@@ -35,6 +35,7 @@ async fn run(state: Arc<State>, request: RelayedRequest) -> Result<Response, Err
         is_relayed: true,
         principal: caller.into_principal(),
         session: None,
+        peer: None,
         parts,
         query,
         headers,

@@ -21,8 +21,10 @@ use tokio::sync::Semaphore;
 
 use crate::answer::{Error, Response, empty};
 use crate::call::ApiCall;
+use crate::charts::{Charts, keep_sampling};
 use crate::cluster::ClusterMerge;
 use crate::cross_site::is_cross_site;
+use crate::findings::Stalls;
 use crate::login::{self, ConsoleSession, ConsoleSessions};
 use crate::routes::{ROUTES, RequiredAccess, Route, Router};
 use crate::state::State;
@@ -61,6 +63,8 @@ impl Management {
             node,
             settings,
             sessions,
+            charts: Charts::default(),
+            stalls: Stalls::default(),
             started: Instant::now(),
             runtime: Handle::current(),
         });
@@ -68,6 +72,7 @@ impl Management {
         relayed::register_rpcs(&state);
         handlers::nodes::register_rpcs(&state);
         state.sessions.register_rpcs();
+        tokio::spawn(keep_sampling(Arc::downgrade(&state)));
         Arc::new(Self {
             state,
             router: Router::new(ROUTES),
@@ -189,6 +194,7 @@ impl Management {
             is_relayed: false,
             principal,
             session,
+            peer: port.peer().cloned(),
             parts,
             query: form_urlencoded::parse(query.as_bytes()).into_owned().collect(),
             body,

@@ -6,6 +6,8 @@ use std::time::Instant;
 use ferrymq_broker::Broker;
 use tokio::runtime::Handle;
 
+use crate::charts::Charts;
+use crate::findings::Stalls;
 use crate::login::ConsoleSessions;
 use crate::{Node, Settings};
 
@@ -14,6 +16,8 @@ pub(crate) struct State {
     pub node: Arc<dyn Node>,
     pub settings: Settings,
     pub sessions: Arc<ConsoleSessions>,
+    pub charts: Charts,
+    pub stalls: Stalls,
     pub started: Instant,
     /// The runtime that serves the connections.
     pub runtime: Handle,

@@ -1,6 +1,7 @@
 //! Matching for headers exchanges.
 
 use crate::condition_index::{Clause, Term};
+use crate::near_miss::Distance;
 use crate::selector::SELECTOR;
 use crate::table::{Table, Value};
 
@@ -14,10 +15,58 @@ pub fn has_valid_mode(arguments: Table) -> bool {
 /// Whether a binding with these `arguments` matches a message with these `headers`.
 pub fn matches(arguments: Table, headers: Table) -> bool {
     let mut wanted = wanted(arguments);
-    // A void value asks only that the header be there.
-    let is_met =
-        |(name, value)| headers.get(name).is_some_and(|it| [Value::Void, it].contains(&value));
+    let is_met = |(name, value)| is_met(name, value, headers);
     if mode(arguments).starts_with("any") { wanted.any(is_met) } else { wanted.all(is_met) }
+}
+
+/// How near a binding comes to headers that it does not match, and words for why that go on from
+/// "the binding".
+pub fn miss(arguments: Table, headers: Table) -> (Distance, String) {
+    let unmet = wanted(arguments).filter(|(name, value)| !is_met(name, *value, headers));
+    let unmet: Vec<_> = unmet.map(|(name, value)| why_unmet(name, value, headers)).collect();
+    let slips = unmet.iter().filter(|(is_slip, _)| *is_slip).count();
+    let distance = match slips {
+        1.. if mode(arguments).starts_with("any") => Distance::of_parts(0, 1, 1),
+        _ => Distance::of_parts(unmet.len() - slips, slips, wanted(arguments).count()),
+    };
+    match unmet.into_iter().min_by_key(|(is_slip, _)| !is_slip) {
+        Some((_, reason)) => (distance, reason),
+        None => (Distance::FAR, "wants any of no headers".to_owned()),
+    }
+}
+
+/// Words for a header that has another value than is wanted.
+pub fn wants_other(name: &[u8], wanted: Value, given: Value) -> String {
+    let typed = |value| match value {
+        Value::Text(_) | Value::Bytes(_) => format!("the text “{value}”"),
+        Value::Integer(_) => format!("the number {value}"),
+        Value::Float(_) | Value::Decimal { .. } => format!("the decimal number {value}"),
+        Value::Timestamp(_) => format!("the time {value}"),
+        _ => value.to_string(),
+    };
+    let name = String::from_utf8_lossy(name);
+    format!("wants {} in “{name}”, not {}", typed(wanted), typed(given))
+}
+
+/// A void value asks only that the header be there.
+#[inline]
+fn is_met(name: &[u8], wanted: Value, headers: Table) -> bool {
+    headers.get(name).is_some_and(|it| [Value::Void, it].contains(&wanted))
+}
+
+/// The flag says whether the two differ only in type, letter case or spaces.
+fn why_unmet(name: &[u8], wanted: Value, headers: Table) -> (bool, String) {
+    let is_alike =
+        |one: &[u8], other: &[u8]| one.trim_ascii().eq_ignore_ascii_case(other.trim_ascii());
+    if let Some(given) = headers.get(name) {
+        let is_slip = is_alike(wanted.to_string().as_bytes(), given.to_string().as_bytes());
+        return (is_slip, wants_other(name, wanted, given));
+    }
+    let missing = format!("wants the header “{}”", String::from_utf8_lossy(name));
+    match headers.iter().find(|(other, _)| is_alike(name, other)) {
+        Some((other, _)) => (true, format!("{missing}, not “{}”", String::from_utf8_lossy(other))),
+        None => (false, missing),
+    }
 }
 
 /// What a message's [`terms`] must satisfy if a binding with these `arguments` is to match.

@@ -40,6 +40,14 @@ pub struct Refusal {
     pub detail: Box<str>,
 }
 
+/// What operators and permissions call the default exchange, whose name is empty.
+const DEFAULT_EXCHANGE_ALIAS: &str = "amq.default";
+
+/// The name of the exchange that somebody has called `written`. No other can be called `amq.default`.
+pub fn exchange_name(written: &str) -> &str {
+    if written == DEFAULT_EXCHANGE_ALIAS { "" } else { written }
+}
+
 /// An exchange or queue, as a refusal names it.
 #[derive(Clone, Copy)]
 pub struct Resource<'a> {
@@ -54,7 +62,11 @@ impl<'a> Resource<'a> {
     }
 
     pub fn exchange(vhost: &'a str, name: &'a str) -> Self {
-        Self { kind: "exchange", name: if name.is_empty() { "amq.default" } else { name }, vhost }
+        Self {
+            kind: "exchange",
+            name: if name.is_empty() { DEFAULT_EXCHANGE_ALIAS } else { name },
+            vhost,
+        }
     }
 
     pub fn not_found(self) -> Refusal {

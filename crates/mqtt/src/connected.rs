@@ -427,7 +427,7 @@ impl Client {
         self.tolerate(refusal.into(), session)?;
         let gateway = session.gateway();
         let place = format_args!("the MQTT publications of user '{}'", gateway.principal().name());
-        gateway.core().context.discards.note(Discard::Forbidden, 1, place);
+        gateway.core().context.discards.note(Discard::Forbidden, 1, &place);
         Ok(())
     }
 
@@ -437,7 +437,7 @@ impl Client {
         if self.negotiated.disconnects_on_refusal || error.reason != reason::NOT_AUTHORIZED {
             return Err(error);
         }
-        session.gateway().log_refusal(&error.detail);
+        session.gateway().note_refusal(&error.detail);
         Ok(())
     }
 

@@ -57,7 +57,7 @@ impl AsyncSession for MqttConnection {
             (Operation::Connect { body, encoder }, Phase::New(connection)) => {
                 match connect(&body, encoder, connection).await {
                     Ok(connected) => self.phase = Phase::Connected(Box::new(connected)),
-                    Err(error) => refuse(&connection.peer, &error, encoder, out),
+                    Err(error) => refuse(connection, &error, encoder, out),
                 }
             }
             (Operation::Connected(wait), Phase::Connected(connected)) => {
@@ -121,7 +121,7 @@ impl FrameHandler for NewConnection {
                 });
             }
             Ok(None) => {}
-            Err(error) => refuse(&self.peer, &error, encoder_for(packet), out),
+            Err(error) => refuse(self, &error, encoder_for(packet), out),
         }
         Step::Stop
     }
@@ -162,7 +162,9 @@ impl ControlFrames for Control {
     }
 }
 
-fn refuse(peer: &Peer, error: &MqttError, encoder: Encoder, out: &mut Output) {
+fn refuse(connection: &NewConnection, error: &MqttError, encoder: Encoder, out: &mut Output) {
+    let NewConnection { broker, peer, .. } = connection;
+    broker.client_history.note_refused_connection(peer, "mqtt", &error.detail);
     tracing::warn!(peer = %peer.address, cause = ?error.detail, "refused an MQTT connection");
     out.frame(|out| out.extend_from_slice(&encoder.refuse(error)));
     out.finish(if error.reason == MALFORMED_PACKET { Ending::Malformed } else { Ending::Normal });

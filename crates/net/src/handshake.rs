@@ -4,6 +4,7 @@ use std::io::{self, ErrorKind};
 use std::sync::Arc;
 use std::time::Duration;
 
+use ferrymq_login::ClientHistory;
 use tokio::net::TcpStream;
 use tokio::time::{Instant, sleep_until};
 use tokio_rustls::server::TlsStream;
@@ -36,6 +37,7 @@ impl HandshakeSettings {
         socket: TcpStream,
         peer: &mut Peer,
         deadline: Instant,
+        history: &ClientHistory,
     ) -> Option<MaybeTls> {
         let inbox = peer.inbox.clone();
         let error = tokio::select! {
@@ -53,6 +55,11 @@ impl HandshakeSettings {
             tracing::debug!(peer = %peer.address, %listener, "a client left during the handshake");
         } else {
             tracing::warn!(peer = %peer.address, %listener, ?cause, "refused a connection");
+            history.note_refused_connection(
+                peer,
+                if self.tls.is_some() { "tls" } else { "proxy" },
+                &cause,
+            );
         }
         None
     }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
+use ferrymq_login::ClientHistory;
 use ferrymq_supervisor::keep_running;
 use ferrymq_task::{Clock, SystemClock, Uptime};
 use tokio::net::{TcpListener, TcpStream};
@@ -31,6 +32,7 @@ const MAX_ACCEPTING_TASKS: usize = 4;
 pub struct Server {
     /// Those that accept clients, and one for the connections' deadlines.
     tasks: JoinSet<()>,
+    history: Arc<ClientHistory>,
     registry: Arc<Registry>,
 }
 
@@ -88,12 +90,12 @@ where
 impl Server {
     /// A client that comes while `max_connections` are open is refused where it would have
     /// been let in, since only there does every protocol have words for it.
-    pub fn new(max_connections: usize) -> Self {
+    pub fn new(max_connections: usize, history: Arc<ClientHistory>) -> Self {
         let registry = Arc::new(Registry::new(max_connections));
         let mut tasks = JoinSet::new();
         let shared = registry.clone();
         tasks.spawn(async move { keep_running("deadlines", || shared.wake_at_deadlines()).await });
-        Self { tasks, registry }
+        Self { tasks, history, registry }
     }
 
     /// Whether a further client would be refused.
@@ -157,8 +159,16 @@ impl Server {
         let registry = self.registry.clone();
         let was_full = AtomicBool::new(false);
         let address = listener.local_addr().ok().filter(|it| !it.ip().is_unspecified());
-        let acceptor =
-            Arc::new(Acceptor { listener, address, registry, handshake, spawner, was_full });
+        let history = self.history.clone();
+        let acceptor = Arc::new(Acceptor {
+            listener,
+            address,
+            registry,
+            handshake,
+            history,
+            spawner,
+            was_full,
+        });
         for _ in 0..Handle::current().metrics().num_workers().min(MAX_ACCEPTING_TASKS) {
             let acceptor = acceptor.clone();
             self.tasks.spawn(async move {
@@ -175,6 +185,7 @@ struct Acceptor<S> {
     address: Option<SocketAddr>,
     registry: Arc<Registry>,
     handshake: HandshakeSettings,
+    history: Arc<ClientHistory>,
     spawner: S,
     /// Whether the last client met a limit of connections.
     was_full: AtomicBool,
@@ -215,7 +226,7 @@ impl<S: Spawner> Acceptor<S> {
         mut accepted: Accepted,
         deadline: Instant,
     ) {
-        match self.handshake.run(socket, &mut accepted.peer, deadline).await {
+        match self.handshake.run(socket, &mut accepted.peer, deadline, &self.history).await {
             Some(MaybeTls::Plain(socket)) => self.spawner.spawn(socket, accepted),
             Some(MaybeTls::Tls(stream)) => self.spawner.spawn(stream, accepted),
             None => {}

@@ -15,9 +15,9 @@ impl QueueContext {
         let warnings = BoundedLog::new(timers.clone());
         Self {
             log,
-            timers,
             totals: Arc::default(),
-            discards: Arc::new(Discards::new(warnings.clone())),
+            discards: Arc::new(Discards::new(warnings.clone(), timers.clone())),
+            timers,
             warnings,
             memory: Arc::default(),
             host,

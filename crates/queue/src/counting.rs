@@ -72,8 +72,10 @@ impl QueueState {
     fn figures_of_backlog(&self, backlog: &Backlog) -> QueueFigures {
         let mut unacked = Tally::default();
         let mut oldest_unacked: Option<Cow<Delivery>> = None;
+        let mut most_requeues = 0;
         for delivery in self.consumers.iter().flat_map(|(_, it)| it.outstanding()) {
             unacked += Tally::of(&delivery.message);
+            most_requeues = most_requeues.max(delivery.requeues);
             if oldest_unacked.as_ref().is_none_or(|it| delivery.position() < it.position()) {
                 oldest_unacked = Some(delivery);
             }
@@ -88,12 +90,14 @@ impl QueueState {
                 bytes: backlog.waiting_bytes(),
             },
             transient: unacked.transient,
+            most_requeues,
             head_timestamp: oldest_unacked.and_then(|it| it.message.properties().timestamp),
             ..QueueFigures::default()
         };
         for lane in backlog.lanes() {
             figures.ready_in_memory += lane.volume_in_memory();
             figures.transient += lane.transient();
+            figures.most_requeues = figures.most_requeues.max(lane.head_requeues());
             let timestamps = [figures.head_timestamp, lane.head_timestamp()];
             figures.head_timestamp = timestamps.into_iter().flatten().min();
         }

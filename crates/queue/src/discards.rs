@@ -1,9 +1,19 @@
 //! Messages that the broker drops. Each is counted by its reason, and none goes unlogged.
 
-use std::fmt::Display;
+use std::fmt::{self, Display};
+use std::num::NonZeroUsize;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
 
-use ferrymq_task::BoundedLog;
+use ferrymq_message::Resource;
+use ferrymq_task::{BoundedLog, Timers, Uptime};
+use lru::LruCache;
+use parking_lot::Mutex;
+
+/// For each reason, so many places are remembered.
+const MAX_PLACES: NonZeroUsize = NonZeroUsize::new(100).unwrap();
+/// A place is forgotten when it has dropped nothing for this long.
+const REMEMBERED: Duration = Duration::from_secs(600);
 
 /// Why a message was dropped.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -114,23 +124,85 @@ impl Discard {
     }
 }
 
+/// Where messages are dropped. Its text names that for an operator.
+pub trait Place: Display {
+    fn vhost(&self) -> Option<&str> {
+        None
+    }
+
+    fn queue(&self) -> Option<&str> {
+        None
+    }
+}
+
+impl Place for Resource<'_> {
+    fn vhost(&self) -> Option<&str> {
+        Some(self.vhost)
+    }
+
+    fn queue(&self) -> Option<&str> {
+        (self.kind == "queue").then_some(self.name)
+    }
+}
+
+impl Place for fmt::Arguments<'_> {}
+
+/// What one place has lately dropped for one reason.
+#[derive(Clone)]
+pub struct RecentDiscards {
+    pub reason: Discard,
+    pub place: String,
+    pub vhost: Option<Box<str>>,
+    pub queue: Option<Box<str>>,
+    pub count: u64,
+    pub last: Uptime,
+}
+
 pub struct Discards {
     totals: [AtomicU64; Discard::ALL.len()],
+    /// For each reason, by the text of the place.
+    recent: [Mutex<LruCache<String, RecentDiscards>>; Discard::ALL.len()],
     log: BoundedLog,
+    timers: Timers,
 }
 
 impl Discards {
-    pub(crate) fn new(log: BoundedLog) -> Self {
-        Self { totals: Default::default(), log }
+    pub(crate) fn new(log: BoundedLog, timers: Timers) -> Self {
+        let recent = Discard::ALL.map(|_| Mutex::new(LruCache::sparse(MAX_PLACES)));
+        Self { totals: Default::default(), recent, log, timers }
     }
 
-    /// `place` names the queue or the exchange. The caller may hold any lock but the timers'.
-    pub fn note(&self, reason: Discard, count: u64, place: impl Display) {
-        if count > 0 {
-            self.totals[reason as usize].fetch_add(count, Ordering::Relaxed);
-            let event = format_args!("discarded messages ({}): {}", reason.name(), reason.cause());
-            self.log.warn(event, count, place);
+    /// The caller may hold any lock but the timers'.
+    pub fn note(&self, reason: Discard, count: u64, place: &impl Place) {
+        if count == 0 {
+            return;
         }
+        self.totals[reason as usize].fetch_add(count, Ordering::Relaxed);
+        let text = place.to_string();
+        let event = format_args!("discarded messages ({}): {}", reason.name(), reason.cause());
+        self.log.warn(event, count, &text);
+
+        let now = self.timers.uptime();
+        let mut recent = self.recent[reason as usize].lock();
+        match recent.get_mut(&text).filter(|it| now.since(it.last) < REMEMBERED) {
+            Some(known) => (known.count, known.last) = (known.count + count, now),
+            None => {
+                let [vhost, queue] = [place.vhost(), place.queue()].map(|it| it.map(Into::into));
+                let place = text.clone();
+                recent.put(text, RecentDiscards { reason, place, vhost, queue, count, last: now });
+            }
+        }
+    }
+
+    pub fn recent(&self) -> Vec<RecentDiscards> {
+        let now = self.timers.uptime();
+        let mut all = Vec::new();
+        for of_reason in &self.recent {
+            let places = of_reason.lock();
+            let places = places.iter().map(|(_, it)| it);
+            all.extend(places.filter(|it| now.since(it.last) < REMEMBERED).cloned());
+        }
+        all
     }
 
     pub fn total(&self, reason: Discard) -> u64 {

@@ -90,6 +90,10 @@ impl Queues {
         Self { may_refuse, handles: same.map_or_else(|| handles.into(), |it| it.handles) }
     }
 
+    pub fn handles(&self) -> &[QueueHandle] {
+        &self.handles
+    }
+
     pub fn names(&self) -> impl ExactSizeIterator<Item = &str> {
         self.handles.iter().map(|queue| &*queue.name)
     }

@@ -62,6 +62,7 @@ pub struct Inbox {
     state: Mutex<InboxState>,
     stalled: AtomicBool,
     blocked: AtomicBool,
+    was_refused: AtomicBool,
     /// The weight of what the connection's consumers have not yet settled.
     pub unacked: AtomicUsize,
     pub bytes: ByteMeter,
@@ -103,6 +104,11 @@ impl Inbox {
         if state.end_reason == EndReason::Lost {
             state.end_reason = reason;
         }
+    }
+
+    /// The client is not let in. Returns whether that has been said before.
+    pub fn note_refused(&self) -> bool {
+        self.was_refused.swap(true, Ordering::Relaxed)
     }
 
     pub fn end_reason(&self) -> EndReason {

@@ -3,13 +3,15 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use ferrymq_message::TableBuf;
+use ferrymq_message::{TableBuf, Value};
 use ferrymq_store::Id;
 use serde::{Deserialize, Serialize};
 
+use crate::arguments::{KNOWN, QUEUE_TYPE};
 use crate::consumer_options::ConsumerSpec;
-use crate::policy::AppliedPolicies;
-use crate::rules::QueueRules;
+use crate::policy::Policy;
+use crate::queue_type::QueueType;
+use crate::rules::{QueueRules, resolve};
 use crate::spec::{QueueIdentity, QueueSpec};
 use crate::stats::{Stat, Stats};
 use crate::tally::Volume;
@@ -18,11 +20,9 @@ pub struct QueueInfo {
     pub vhost: Arc<str>,
     pub name: Arc<str>,
     pub spec: QueueSpec,
-    pub policies: AppliedPolicies,
+    pub rules: Arc<QueueRules>,
     pub stats: Stats,
     pub figures: QueueFigures,
-    /// How often a message may be requeued.
-    pub delivery_limit: Option<u64>,
     /// The node that runs the queue now, unless it is in this node's own store.
     pub node: Option<Arc<str>>,
     /// The shard that a replicated queue is in.
@@ -59,6 +59,17 @@ pub struct QueueFigures {
     pub head_timestamp: Option<u64>,
     /// In milliseconds since 1970.
     pub idle_since: Option<u64>,
+    /// The most times that a message has been requeued, of those that are out or next in turn.
+    pub most_requeues: u32,
+}
+
+/// The value of an argument that holds for a queue.
+pub struct Setting<'a> {
+    /// The argument's name as a policy has it.
+    pub key: &'static str,
+    pub value: Value<'a>,
+    /// The policy that has given it, unless the declaration has.
+    pub policy: Option<&'a Policy>,
 }
 
 pub struct ConsumerInfo {
@@ -81,15 +92,14 @@ pub struct ConsumerInfo {
 
 impl QueueInfo {
     /// The info of a queue that does not run here.
-    pub fn without_stats(queue: &QueueIdentity, rules: &QueueRules) -> Self {
+    pub fn without_stats(queue: &QueueIdentity, rules: &Arc<QueueRules>) -> Self {
         Self {
             vhost: queue.vhost.clone(),
             name: queue.name.clone(),
             spec: queue.spec.clone(),
-            policies: rules.policies.clone(),
+            rules: rules.clone(),
             stats: Stats::default(),
             figures: QueueFigures::default(),
-            delivery_limit: rules.delivery_limit.filter(|it| it.cast_signed() >= 0),
             node: None,
             shard: None,
             is_here: false,
@@ -123,6 +133,34 @@ impl QueueInfo {
         let mut paged_out = self.volume();
         paged_out -= self.in_memory();
         paged_out
+    }
+
+    /// Leaves out what is overridden, and what this type of queue ignores.
+    pub fn settings(&self) -> impl Iterator<Item = Setting<'_>> {
+        let policies = &self.rules.policies;
+        KNOWN.iter().filter(|it| it.name != QUEUE_TYPE.name).filter_map(move |argument| {
+            let key = argument.policy_key();
+            let value = resolve(&self.name, &self.spec, policies, argument)?;
+            let mut applied = policies.operator.iter().chain(&policies.ordinary);
+            let policy = applied.find(|it| it.definition.as_table().get(key) == Some(value));
+            let is_declared = self.spec.get(argument) == Some(value);
+            Some(Setting { key, value, policy: policy.filter(|_| !is_declared).map(|it| &**it) })
+        })
+    }
+
+    /// Whether one more message, with a body of so many bytes, would be over a limit of length. The
+    /// queue then [refuses](QueueRules::may_refuse) it, or else drops its oldest.
+    pub fn is_full_for(&self, bytes: u64) -> bool {
+        let QueueFigures { ready_bytes, delayed_bytes, waiting_dead_letters, .. } = self.figures;
+        let mut waiting = Volume { messages: self.stats[Stat::Ready].value, bytes: ready_bytes };
+        if self.rules.may_refuse() {
+            waiting += Volume { messages: self.stats[Stat::Delayed].value, bytes: delayed_bytes };
+            waiting += waiting_dead_letters;
+        }
+        let is_taken_at_once = self.figures.consumers_with_capacity > 0 && !self.rules.may_refuse();
+        self.spec.queue_type() != QueueType::Stream
+            && !is_taken_at_once
+            && self.rules.is_exceeded_by(waiting.messages + 1, waiting.bytes + bytes)
     }
 
     /// Whether a consumer would be given a new message at once.

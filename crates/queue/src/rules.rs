@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use ferrymq_message::{Table, Value};
+use ferrymq_message::{Table, Value, exchange_name};
 
 use crate::arguments;
 use crate::arguments::{Argument, JMS_PRIORITIES, Source, parse_age};
@@ -12,7 +12,7 @@ use crate::dead_letter_strategy::DeadLetterStrategy;
 use crate::policy::AppliedPolicies;
 use crate::queue_type::QueueType;
 use crate::retry_delay::RetryDelay;
-use crate::spec::QueueIdentity;
+use crate::spec::{QueueIdentity, QueueSpec};
 
 const DEFAULT_DELIVERY_LIMIT: u64 = 20;
 /// The dead message queue takes no more expired messages once it has this many, or this many bytes.
@@ -28,8 +28,8 @@ const DROPPING: [&Argument; 4] = [
 
 #[derive(Debug, Clone, Default)]
 pub struct QueueRules {
-    pub(crate) policies: AppliedPolicies,
-    pub(crate) message_ttl: Option<Duration>,
+    pub policies: AppliedPolicies,
+    pub message_ttl: Option<Duration>,
     /// How long the queue may go unused.
     pub expires: Option<Duration>,
     pub(crate) max_length: Option<u64>,
@@ -63,24 +63,8 @@ impl QueueRules {
     ) -> Self {
         let spec = &queue.spec;
         let kind = spec.queue_type();
-        let is_dead_message_queue = *queue.name == *DEAD_MESSAGE_QUEUE && kind != QueueType::Stream;
-        let value = |argument: &Argument| {
-            let is_exempt =
-                is_dead_message_queue && DROPPING.iter().any(|it| it.name == argument.name);
-            let declared = spec.get(argument);
-            let by_policy = policies.value(argument).filter(|_| !is_exempt);
-            // As in RabbitMQ, a quorum queue's policy decides on overflow, unlike a classic one's.
-            let is_policy_first = argument.source == Source::PolicyOrDeclaration
-                || (kind == QueueType::Quorum && argument.name == arguments::OVERFLOW.name);
-            let value = match (declared, by_policy) {
-                (Some(one), Some(other)) if argument.source == Source::Lowest => {
-                    Some(argument.lower(one, other))
-                }
-                _ if is_policy_first => by_policy.or(declared),
-                _ => declared.or(by_policy),
-            };
-            value.filter(|_| argument.types.contains(&kind))
-        };
+        let is_dead_message_queue = is_dead_message_queue(&queue.name, kind);
+        let value = |argument: &Argument| resolve(&queue.name, spec, &policies, argument);
         let text = |argument| value(argument).and_then(Value::as_str);
         // A negative number is no limit, and so becomes the highest.
         let number = |argument| value(argument).and_then(Value::as_integer).map(i64::cast_unsigned);
@@ -90,7 +74,7 @@ impl QueueRules {
         };
         let dead_letter_route =
             text(&arguments::DEAD_LETTER_EXCHANGE).map(|exchange| DeadLetterRoute {
-                exchange: exchange.into(),
+                exchange: exchange_name(exchange).into(),
                 key: text(&arguments::DEAD_LETTER_KEY).map(Into::into),
                 at_least_once: text(&arguments::DEAD_LETTER_STRATEGY) == Some("at-least-once"),
             });
@@ -182,7 +166,7 @@ impl QueueRules {
     }
 
     #[inline]
-    pub(crate) fn is_limited(&self) -> bool {
+    pub fn is_limited(&self) -> bool {
         self.max_length.is_some() || self.max_bytes.is_some()
     }
 
@@ -190,9 +174,43 @@ impl QueueRules {
         self.is_limited() && self.overflow != Overflow::DropHead
     }
 
+    /// How often a message may be requeued.
+    pub fn delivery_limit(&self) -> Option<u64> {
+        self.delivery_limit.filter(|it| it.cast_signed() >= 0)
+    }
+
     /// Whether so many messages, with bodies of `bytes` in all, are over a limit.
     pub(crate) fn is_exceeded_by(&self, messages: u64, bytes: u64) -> bool {
         self.max_length.is_some_and(|max| messages > max)
             || self.max_bytes.is_some_and(|max| bytes > max)
     }
+}
+
+fn is_dead_message_queue(name: &str, kind: QueueType) -> bool {
+    name == DEAD_MESSAGE_QUEUE && kind != QueueType::Stream
+}
+
+/// The value that holds, of those that a queue's declaration and its policies give an argument.
+pub(crate) fn resolve<'a>(
+    name: &str,
+    spec: &'a QueueSpec,
+    policies: &'a AppliedPolicies,
+    argument: &Argument,
+) -> Option<Value<'a>> {
+    let kind = spec.queue_type();
+    let is_exempt =
+        is_dead_message_queue(name, kind) && DROPPING.iter().any(|it| it.name == argument.name);
+    let declared = spec.get(argument);
+    let by_policy = policies.value(argument).filter(|_| !is_exempt);
+    // As in RabbitMQ, a quorum queue's policy decides on overflow, unlike a classic one's.
+    let is_policy_first = argument.source == Source::PolicyOrDeclaration
+        || (kind == QueueType::Quorum && argument.name == arguments::OVERFLOW.name);
+    let value = match (declared, by_policy) {
+        (Some(one), Some(other)) if argument.source == Source::Lowest => {
+            Some(argument.lower(one, other))
+        }
+        _ if is_policy_first => by_policy.or(declared),
+        _ => declared.or(by_policy),
+    };
+    value.filter(|_| argument.types.contains(&kind))
 }

@@ -90,8 +90,10 @@ impl FrameHandler for Connecting {
 
 impl Connecting {
     fn refuse(&self, error: &Error, out: &mut Output) {
-        let peer = self.connection.peer.address;
-        tracing::warn!(%peer, cause = ?error.detail.trim_end(), "refused a STOMP connection");
+        let NewConnection { broker, peer, .. } = &self.connection;
+        let cause = error.detail.trim_end();
+        tracing::warn!(peer = %peer.address, ?cause, "refused a STOMP connection");
+        broker.client_history.note_refused_connection(peer, "stomp", cause);
         out.frame(|out| error.encode(None, Version::V1_0, out));
         out.finish(error.ending.unwrap_or(Ending::Normal));
     }

@@ -15,6 +15,8 @@ pub const CONNECTION_CLASS: u16 = 10;
 
 pub const START_OK: MethodId = (10, 11);
 
+pub const EXCHANGE_DECLARE: MethodId = (40, 10);
+pub const QUEUE_DECLARE: MethodId = (50, 10);
 pub const BASIC_PUBLISH: MethodId = (60, 40);
 const BASIC_DELIVER: MethodId = (60, 60);
 

@@ -16,6 +16,6 @@ pub use frame::{
     content_header, put_content, put_content_header, put_heartbeat, start_body_frame,
 };
 pub use method::{
-    BASIC_PUBLISH, Binding, CONNECTION_CLASS, Close, Consume, Deliver, Fields, Method, MethodId,
-    Publish, START_OK, Side, message_count, peek_method,
+    BASIC_PUBLISH, Binding, CONNECTION_CLASS, Close, Consume, Deliver, EXCHANGE_DECLARE, Fields,
+    Method, MethodId, Publish, QUEUE_DECLARE, START_OK, Side, message_count, peek_method,
 };

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use ferrymq_access::Principal;
-use ferrymq_login::{Peer, Tls};
+use ferrymq_login::{ClientName, Peer, Tls};
 use ferrymq_message::{Table, TableBuf, Timestamp};
 use ferrymq_queue::{ByteCounts, ClientMeter, CloseReason, Inbox, Reading, Stat, Stats};
 use ferrymq_task::{Timer, Timers};
@@ -166,6 +166,15 @@ impl ConnectionInfo {
     /// The name that the client gave its connection.
     pub fn client_provided_name(&self) -> Option<&str> {
         self.properties().get("connection_name")?.as_str()
+    }
+
+    pub fn client_name(&self) -> ClientName {
+        ClientName {
+            user: Some(self.user.clone()),
+            is_account: self.principal().is_account(),
+            vhost: Some(self.vhost.clone()),
+            client_id: self.client_id.clone(),
+        }
     }
 
     pub fn protocol_name(&self) -> String {

@@ -1,12 +1,12 @@
 //! Where dead letters go: by their queue's dead-letter exchange, or to the dead message queue.
 
-use std::mem;
+use std::{fmt, mem};
 
 use ferrymq_catalog::{RouteResult, TapWriter};
 use ferrymq_message::{Message, Timestamp};
 use ferrymq_queue::{
     DEAD_MESSAGE_QUEUE, DeadLetter, DeadLetterMove, DeadLetterReason, DeadLetterRoute, DeadLetters,
-    Discard, EnqueueOptions, QueueIdentity, QueueRules, Queues, x_death,
+    Discard, EnqueueOptions, Place, QueueIdentity, QueueRules, Queues, x_death,
 };
 
 use crate::batch::Batch;
@@ -170,13 +170,34 @@ impl<'a> DeadLetterRouter<'a> {
 
     fn report(&self, failure: Discard, count: u64) {
         let exchange = self.rules.dead_letter_route.as_ref().map_or("", |route| &route.exchange);
-        let queue = self.queue.resource();
-        let place = format_args!("{queue}, whose dead-letter exchange is '{exchange}'");
+        let place = DeadEnd { queue: self.queue, exchange };
         if self.is_at_least_once() {
             let event = format_args!("dead letters wait for a route: {}", failure.cause());
             self.core.context.warnings.warn(event, count, place);
         } else {
-            self.core.context.discards.note(failure, count, place);
+            self.core.context.discards.note(failure, count, &place);
         }
+    }
+}
+
+/// A queue whose dead letters have found no way on.
+struct DeadEnd<'a> {
+    queue: &'a QueueIdentity,
+    exchange: &'a str,
+}
+
+impl fmt::Display for DeadEnd<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{}, whose dead-letter exchange is '{}'", self.queue.resource(), self.exchange)
+    }
+}
+
+impl Place for DeadEnd<'_> {
+    fn vhost(&self) -> Option<&str> {
+        Some(&self.queue.vhost)
+    }
+
+    fn queue(&self) -> Option<&str> {
+        Some(&self.queue.name)
     }
 }

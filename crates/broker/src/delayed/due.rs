@@ -55,9 +55,11 @@ fn route_page(core: &Core, page: &Page, records: Records) -> ApplyResult {
     for (_, bytes) in &page.messages {
         match DelayedMessage::decode(bytes) {
             Ok(message) => message.route_due(core, now, EnqueueOptions::default(), &mut batch),
-            Err(Malformed) => {
-                core.context.discards.note(Discard::Damaged, 1, "the delayed messages")
-            }
+            Err(Malformed) => core.context.discards.note(
+                Discard::Damaged,
+                1,
+                &format_args!("the delayed messages"),
+            ),
         }
     }
     batch.apply(core, now)
@@ -75,7 +77,7 @@ impl DelayedMessage {
     ) {
         let Self { vhost, exchange, mut message, is_delay, .. } = self;
         let source = Resource::exchange(&vhost, &exchange);
-        let discard = || core.context.discards.note(Discard::DelayedUnroutable, 1, source);
+        let discard = || core.context.discards.note(Discard::DelayedUnroutable, 1, &source);
         if core.catalog.read().vhosts.get(&vhost).is_none_or(|it| it.created > message.published())
         {
             return discard();

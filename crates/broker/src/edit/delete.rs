@@ -94,11 +94,11 @@ impl Edit<'_> {
         let Ok(QueueCounts { messages, .. }) = self.delete_queue(queue, conditions) else { return };
         let discards = &self.core.context.discards;
         if queue.survives_restart() {
-            discards.note(Discard::QueueAbandoned, messages, queue.resource());
+            discards.note(Discard::QueueAbandoned, messages, &queue.resource());
         } else {
             // Each subscriber has one of its own, so a line for each would flood the log.
             let place = format_args!("temporary queues in vhost '{}'", queue.vhost);
-            discards.note(Discard::QueueAbandoned, messages, place);
+            discards.note(Discard::QueueAbandoned, messages, &place);
         }
     }
 

@@ -46,7 +46,7 @@ impl Gateway {
             if !is_admitted {
                 let place =
                     format_args!("a connection of '{}' to vhost '{vhost}'", principal.name());
-                core.context.discards.note(Discard::DroppedAtHangUp, 1, place);
+                core.context.discards.note(Discard::DroppedAtHangUp, 1, &place);
                 self.inbox.close(CloseReason::Forced("the client hung up during an alarm".into()));
             }
             is_admitted

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use ferrymq_access::Principal;
 use ferrymq_catalog::VhostError;
-use ferrymq_login::Peer;
+use ferrymq_login::{ClientEventKind, ClientName, Peer};
 use ferrymq_message::{Refusal, RefusalKind};
 use ferrymq_queue::{DeleteConditions, EndReason, Inbox};
 
@@ -22,6 +22,22 @@ use crate::gateway::route_cache::Routes;
 impl Gateway {
     /// A gateway for a connection, which is listed and counted for as long as the gateway lasts.
     pub async fn connect(
+        core: &Core,
+        principal: Principal,
+        vhost: &str,
+        peer: &Peer,
+        client: ClientInfo,
+    ) -> Result<Self, VhostError> {
+        let (user, is_account) = (principal.name.clone(), principal.is_account());
+        let (protocol, client_id) = (client.protocol.name, client.client_id.clone());
+        Self::enter(core, principal, vhost, peer, client).await.inspect_err(|error| {
+            let client =
+                ClientName { user: Some(user), is_account, vhost: Some(vhost.into()), client_id };
+            core.client_history.note_refused_login(client, peer, protocol, &error.to_string());
+        })
+    }
+
+    async fn enter(
         core: &Core,
         principal: Principal,
         vhost: &str,
@@ -144,8 +160,17 @@ impl Gateway {
         self.inbox.note_end(EndReason::ClientError(cause.into()));
     }
 
-    /// Logs a refusal that the connection outlives.
-    pub fn log_refusal(&self, cause: &str) {
+    /// Notes a refusal that the connection outlives, in the log and in its client's history.
+    pub fn note_refusal(&self, cause: &str) {
+        if let Some(connection) = self.connection() {
+            log_refusal(connection, cause);
+            add_to_history(self.core(), connection, ClientEventKind::refused(cause));
+        }
+    }
+
+    /// As [`note_refusal`](Self::note_refusal), for one by which a sound client learns that
+    /// something is not there. That is no part of its history.
+    pub fn note_failed_probe(&self, cause: &str) {
         if let Some(connection) = self.connection() {
             log_refusal(connection, cause);
         }
@@ -173,6 +198,8 @@ impl Gateway {
         if let Some(connection) = self.stats.meters.connection.take() {
             self.core().connections.remove(&connection);
             log_end(&connection);
+            let (connected, reason) = (connection.connected, connection.inbox.end_reason());
+            add_to_history(self.core(), &connection, ClientEventKind::Ended { connected, reason });
             announce(self.core(), &connection, "connection.closed");
         }
     }
@@ -182,6 +209,11 @@ impl Drop for Gateway {
     fn drop(&mut self) {
         self.start_shutting_down();
     }
+}
+
+fn add_to_history(core: &Core, connection: &ConnectionInfo, kind: ClientEventKind) {
+    let (client, protocol) = (connection.client_name(), connection.protocol.name);
+    core.client_history.note(client, connection.address(), protocol, kind);
 }
 
 fn announce(core: &Core, connection: &ConnectionInfo, key: &'static str) {

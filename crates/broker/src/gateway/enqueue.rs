@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use ferrymq_access::Right;
 use ferrymq_message::{Address, Draft, Message, MessageParts, Properties, Refusal, RefusalKind};
-use ferrymq_queue::{EnqueueOptions, Queues, x_death};
+use ferrymq_queue::{EnqueueOptions, QueueInfo, Queues, x_death};
 
 use crate::gateway::Gateway;
 use crate::gateway::publish_options::PublishOptions;
@@ -44,6 +44,12 @@ impl Gateway {
             self.enqueue_unrefusable(&queue, message);
         }
         Ok(())
+    }
+
+    /// The queue that [`replay_dead_letter`](Self::replay_dead_letter) would send the letter to.
+    pub fn replay_target(&self, letter: &Message) -> Option<QueueInfo> {
+        let (queue, _) = x_death::restore_original(letter, self.core().now())?;
+        self.core().catalog.queue(&self.requester.vhost, queue)
     }
 
     /// Adds a dead letter to the batch, for the queue that last dead-lettered it. Settle the letter

@@ -102,6 +102,7 @@ impl Gateway {
     fn apply_batch(&mut self) -> PublishOutcome {
         let now = self.now();
         let mut batch = self.batch.take().map_or_else(Batch::default, |batch| *batch);
+        let watchers = mem::take(&mut batch.watchers);
         for settlement in self.settlements.iter().filter(|it| it.outcome == Outcome::Acknowledge) {
             if let Some(consumer) = self.consumers.get(&settlement.consumer) {
                 let count = settlement.serials.end.saturating_sub(settlement.serials.start);
@@ -122,6 +123,9 @@ impl Gateway {
             }
         };
         self.stats.meters.count_acknowledged(now, applied.acknowledged);
+        for watcher in watchers {
+            applied.accepted().then(|is_accepted| watcher.resolve(is_accepted));
+        }
         match applied.remote_accepted {
             _ if applied.was_refused => PublishOutcome::Refused,
             Some(accepted) => PublishOutcome::Pending(accepted),

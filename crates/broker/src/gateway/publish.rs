@@ -7,6 +7,7 @@ use ferrymq_catalog::{RouteResult, RoutedMessage};
 use ferrymq_message::{Address, Draft, Message, MessageParts, Properties, Qos, Refusal, Timestamp};
 use ferrymq_queue::{EnqueueOptions, Queues};
 use ferrymq_store::Records;
+use ferrymq_task::Promise;
 
 use crate::batch::RoomCheck;
 use crate::delayed::message::DelayedMessage;
@@ -161,7 +162,7 @@ impl Gateway {
                         RoutedMessage::new(Message::new(&parts), queues)
                     });
                 }
-                self.stats.count_unroutable(&self.requester, route);
+                self.stats.count_unroutable(&self.requester, route, now);
                 Batched::Unroutable
             }
             Some(queues) => {
@@ -178,7 +179,7 @@ impl Gateway {
                 let batched = self.route_slow_path(draft, &options, mode)?;
                 if batched == Batched::Unroutable {
                     let route = self.routes.get(&self.requester, &draft.address)?;
-                    self.stats.count_unroutable(&self.requester, route);
+                    self.stats.count_unroutable(&self.requester, route, now);
                 }
                 batched
             }
@@ -220,7 +221,7 @@ impl Gateway {
         if mode == PublishMode::AllOrNone && route.queues.may_refuse {
             self.flush_before_message(now);
             if !has_room_here(&route.queues, &message) {
-                self.copy_to_taps(&route, &message, now);
+                self.copy_to_taps(&route, &message, now, || Some(Promise::failed()));
                 return Ok(Batched::Refused);
             }
         }
@@ -232,7 +233,12 @@ impl Gateway {
             core.retained.retain_if_asked(vhost, &message, client_id.as_ref(), batch);
             route = self.find_route(draft, options, &message).unwrap_or(route);
         }
-        self.copy_to_taps(&route, &message, now);
+        let mut watcher = None;
+        self.copy_to_taps(&route, &message, now, || {
+            let (accepted, resolver) = route.queues.may_refuse.then(Promise::pending)?;
+            watcher = Some(resolver);
+            Some(accepted)
+        });
         let MessageRoute { queues, found } = route;
         if queues.may_refuse && mode != PublishMode::Transactional {
             self.flush_before_message(now);
@@ -241,6 +247,7 @@ impl Gateway {
             }
         }
         let batch = self.batch.get_or_insert_default();
+        batch.watchers.extend(watcher);
         batch.delay(&found, &self.requester.vhost, &message, now);
         if queues.is_empty() {
             let is_delayed = !found.delays.is_empty();
@@ -292,11 +299,18 @@ impl Gateway {
         Ok(MessageRoute { queues: Queues::new(mem::take(&mut found.queues)), found })
     }
 
-    fn copy_to_taps(&mut self, route: &MessageRoute, message: &Message, now: Timestamp) {
+    fn copy_to_taps(
+        &mut self,
+        route: &MessageRoute,
+        message: &Message,
+        now: Timestamp,
+        accepted: impl FnOnce() -> Option<Promise>,
+    ) {
         self.tap_writer.copy(&route.found.taps, now, || RoutedMessage {
             message: message.clone(),
             queues: route.queues.clone(),
             is_delayed: !route.found.delays.is_empty(),
+            accepted: accepted(),
         });
     }
 

@@ -83,9 +83,16 @@ impl Gateway {
         Ok(self.requester.core.retained.remove(key, self.batch.get_or_insert_default()))
     }
 
+    /// With no filter, the topic ACL picks what the user may read. A back end's user has none, and
+    /// so needs the right to all.
     fn authorize_filter(&self, filter: Option<&str>) -> Result<(), Refusal> {
+        let Requester { core, vhost, principal, .. } = &self.requester;
+        let exchange = &core.settings.mqtt_exchange;
+        if filter.is_none() && !principal.is_external() {
+            let definitions = core.catalog.read();
+            return definitions.vhost(vhost)?.authorize_exchange(principal, Right::Read, exchange);
+        }
         let key = topic::to_key(filter.unwrap_or("#"));
-        let exchange = &self.requester.core.settings.mqtt_exchange;
         self.authorize_scan(exchange, RoutingKey { dotted: &key, topic: filter })
     }
 

@@ -2,6 +2,7 @@
 
 use std::iter;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU32;
 
 use ferrymq_access::Right;
 use ferrymq_catalog::{
@@ -22,7 +23,7 @@ pub(super) struct Route {
     pub meter: Arc<ExchangeMeter>,
     /// The dotted form, which may be too long for AMQP.
     pub key: Box<str>,
-    topic: Option<String>,
+    pub topic: Option<String>,
     /// The queues, or `None` where they depend on the message's properties.
     pub queues: Option<Queues>,
     /// The taps on the way to `queues`.
@@ -30,6 +31,8 @@ pub(super) struct Route {
     further_exchanges: FurtherExchanges,
     /// Whether the user has topic permissions, or a token.
     may_be_restricted: bool,
+    /// The period in which the route was last sampled for leading to no queue.
+    pub sampled_in: AtomicU32,
 }
 
 /// An address as a key: the exchange, which is implied for a topic, and the key or topic.
@@ -94,6 +97,7 @@ impl Route {
             taps: Box::default(),
             further_exchanges: FurtherExchanges::new(),
             may_be_restricted: vhost.topic_access(requester.topic_subject()).may_be_restricted(),
+            sampled_in: AtomicU32::new(0),
         };
         route.set_result(found);
         Ok(route)
@@ -150,6 +154,7 @@ impl Route {
             self.meter = exchange.meter.clone();
         }
         self.key = key;
+        self.sampled_in = AtomicU32::new(0);
         match mqtt_topic(address) {
             Some(topic) => topic.clone_into(self.topic.get_or_insert_default()),
             None => self.topic = None,

@@ -2,6 +2,7 @@
 
 use std::mem;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use ferrymq_catalog::TOPIC_EXCHANGE;
 use ferrymq_message::{Resource, Timestamp};
@@ -13,6 +14,10 @@ use crate::connections::protocol_meter::{ProtocolMeter, Sizes};
 use crate::gateway::requester::Requester;
 use crate::gateway::routes::Route;
 use crate::gateway::settlements::AttachedConsumer;
+use crate::unroutable::{MAX_SAMPLED_KEY, Samples, UnroutableAddress, UnroutableSample};
+
+/// A route that leads to no queue is sampled once in each such period.
+const SAMPLE_PERIOD_MS: u64 = 10_000;
 
 /// All that a gateway's messages are counted in, but for exchanges and queues.
 #[derive(Clone)]
@@ -44,7 +49,9 @@ struct PublisherStats {
     counts: Counts,
     sizes: Sizes<u32>,
     /// Where the first of the unroutable messages was going, if dropping them is a loss.
-    unroutable_to: Option<Box<str>>,
+    unroutable_to: Option<(Arc<str>, Box<str>)>,
+    /// Samples of the unroutable messages, each after how many of those there were with it.
+    samples: Vec<(u32, UnroutableSample)>,
 }
 
 #[derive(Default, PartialEq)]
@@ -140,8 +147,8 @@ impl GatewayStats {
         match &mut self.publisher {
             Some(publisher) => publisher.source = source,
             None => {
-                let (counts, sizes) = Default::default();
-                let publisher = PublisherStats { source, counts, sizes, unroutable_to: None };
+                let (counts, sizes, unroutable_to, samples) = Default::default();
+                let publisher = PublisherStats { source, counts, sizes, unroutable_to, samples };
                 self.publisher = Some(Box::new(publisher));
             }
         }
@@ -182,27 +189,37 @@ impl GatewayStats {
     /// Takes back the count of the last message, which found no queue.
     pub(super) fn uncount_unroutable(&mut self, body: &[u8]) {
         self.count(|it| {
+            it.samples.pop_if(|(number, _)| *number == it.counts.unroutable);
             it.counts.published -= 1;
             it.counts.unroutable -= 1;
+            it.unroutable_to.take_if(|_| it.counts.unroutable == 0);
             it.sizes.take_back(body.len());
         });
     }
 
-    /// A message on this route has found no queue. A topic with no subscriber loses nothing.
-    pub(super) fn count_unroutable(&mut self, requester: &Requester, route: &Route) {
+    /// A message on this route has found no queue.
+    pub(super) fn count_unroutable(
+        &mut self,
+        requester: &Requester,
+        route: &Route,
+        now: Timestamp,
+    ) {
         let Some(publisher) = &mut self.publisher else { return };
-        let exchange = &*route.exchange;
-        let is_topic =
-            exchange == TOPIC_EXCHANGE || exchange == requester.core.settings.mqtt_exchange;
+        let is_loss = is_loss(requester, &route.exchange);
         let has_dropped = publisher.counts.unroutable > publisher.counts.returned;
-        if !is_topic && !has_dropped {
-            let place = match exchange {
-                "" => Resource::queue(&requester.vhost, &route.key),
-                exchange => Resource::exchange(&requester.vhost, exchange),
-            };
-            publisher.unroutable_to = Some(place.to_string().into());
+        if is_loss && !has_dropped {
+            publisher.unroutable_to = Some((route.exchange.clone(), route.key.clone()));
         }
         publisher.counts.unroutable += 1;
+        let period = (now.0 / SAMPLE_PERIOD_MS) as u32;
+        if route.sampled_in.load(Ordering::Relaxed) != period
+            && route.key.len() <= MAX_SAMPLED_KEY
+            && samples_of(requester, is_loss).admit(now)
+        {
+            route.sampled_in.store(period, Ordering::Relaxed);
+            let sample = sample(requester, self.meters.connection.as_deref(), route, now);
+            publisher.samples.push((publisher.counts.unroutable, sample));
+        }
     }
 
     #[inline]
@@ -212,8 +229,8 @@ impl GatewayStats {
         let Counts { published, unroutable, returned, confirmed, unconfirmed } =
             mem::take(&mut publisher.counts);
         let dropped = unroutable.saturating_sub(returned).into();
-        if let Some(place) = publisher.unroutable_to.take() {
-            requester.core.context.discards.note(Discard::Unroutable, dropped, place);
+        if unroutable > 0 {
+            publisher.report_unroutable(requester, dropped);
         }
         self.meters.protocol.add_sizes(mem::take(&mut publisher.sizes));
         let amounts = [
@@ -233,5 +250,52 @@ impl GatewayStats {
         if let Some(publisher) = &mut self.publisher {
             add(publisher);
         }
+    }
+}
+
+impl PublisherStats {
+    fn report_unroutable(&mut self, requester: &Requester, dropped: u64) {
+        if let Some((exchange, key)) = self.unroutable_to.take() {
+            let place = match &*exchange {
+                "" => Resource::queue(&requester.vhost, &key),
+                exchange => Resource::exchange(&requester.vhost, exchange),
+            };
+            requester.core.context.discards.note(Discard::Unroutable, dropped, &place);
+        }
+        for (_, sample) in mem::take(&mut self.samples) {
+            samples_of(requester, is_loss(requester, &sample.address.exchange)).add(sample);
+        }
+    }
+}
+
+/// A topic with no subscriber loses nothing.
+fn is_loss(requester: &Requester, exchange: &str) -> bool {
+    exchange != TOPIC_EXCHANGE && exchange != requester.core.settings.mqtt_exchange
+}
+
+fn samples_of(requester: &Requester, is_loss: bool) -> &Samples {
+    let samples = &requester.core.unroutable;
+    if is_loss { &samples.losses } else { &samples.topics }
+}
+
+#[cold]
+fn sample(
+    requester: &Requester,
+    connection: Option<&ConnectionInfo>,
+    route: &Route,
+    time: Timestamp,
+) -> UnroutableSample {
+    UnroutableSample {
+        address: UnroutableAddress {
+            vhost: requester.vhost.clone(),
+            exchange: route.exchange.clone(),
+            key: route.key.clone(),
+            topic: route.topic.as_deref().map(Into::into),
+        },
+        depends_on_properties: route.queues.is_none(),
+        publisher: requester.principal.clone(),
+        client_id: requester.client_id.clone(),
+        address_of_publisher: connection.map(ConnectionInfo::address),
+        time,
     }
 }

@@ -185,7 +185,7 @@ impl RetainedMessages {
         let expired = state.remove_expired(now, SWEEP_TOPICS);
         for of_vhost in expired.chunk_by(|one, other| one.vhost == other.vhost) {
             let place = format_args!("the retained messages of vhost '{}'", of_vhost[0].vhost);
-            self.context.discards.note(Discard::Expired, of_vhost.len() as u64, place);
+            self.context.discards.note(Discard::Expired, of_vhost.len() as u64, &place);
         }
         self.replication.log_retained_removals(expired);
         state.sweep = None;

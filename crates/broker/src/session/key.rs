@@ -4,6 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use ferrymq_message::codec::Malformed;
+use ferrymq_queue::Place;
 use ferrymq_store::{Entry, EntryKind};
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -15,6 +16,12 @@ pub struct SessionKey {
 impl fmt::Display for SessionKey {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         write!(f, "MQTT session '{}' in vhost '{}'", self.client_id, self.vhost)
+    }
+}
+
+impl Place for SessionKey {
+    fn vhost(&self) -> Option<&str> {
+        Some(&self.vhost)
     }
 }
 

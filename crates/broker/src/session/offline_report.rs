@@ -112,8 +112,12 @@ fn session_queues(catalog: &Catalog) -> Vec<QueueHandle> {
 /// A queue that runs on another node has no stats here, so only its own node reports it.
 fn unattended_backlog(queue: QueueHandle) -> Option<(QueueHandle, QueueInfo)> {
     let info = queue.operations().info_without_reading();
-    let is_large = ready_messages(&info) >= MANY_MESSAGES || info.figures.ready_bytes >= MANY_BYTES;
-    (is_large && info.figures.consumers == 0).then_some((queue, info))
+    (has_large_backlog(&info) && info.figures.consumers == 0).then_some((queue, info))
+}
+
+/// Whether a session's queue holds so much that an operator should hear of it.
+pub fn has_large_backlog(queue: &QueueInfo) -> bool {
+    ready_messages(queue) >= MANY_MESSAGES || queue.figures.ready_bytes >= MANY_BYTES
 }
 
 fn ready_messages(info: &QueueInfo) -> u64 {

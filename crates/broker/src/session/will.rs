@@ -69,7 +69,7 @@ impl Will {
             core.context.discards.note(
                 Discard::Forbidden,
                 1,
-                format_args!("the will of {session}"),
+                &format_args!("the will of {session}"),
             );
             let ((), position) = core.edit(|edit| edit.records.delete(&key)).await;
             return position;
@@ -91,7 +91,7 @@ impl Will {
                 core.context.discards.note(
                     Discard::Forbidden,
                     1,
-                    format_args!("the will of {session}: {refusal}"),
+                    &format_args!("the will of {session}: {refusal}"),
                 );
                 true
             }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use ferrymq_access::{Permissions, Principal, TopicPermissions};
-use ferrymq_broker::{BindingSpec, Gateway, PublishOutcome, TapReader, TapSpec};
+use ferrymq_broker::{BindingSpec, Gateway, PublishOutcome, TapReader, TapSpec, TraceScope};
 use ferrymq_catalog::{DestinationName, ExchangeKind, ExchangeSpec, TapMode, User, VhostSpec};
 use ferrymq_message::{
     Address, Draft, MqttPublish, Properties, Qos, RefusalKind, Table, TableBuf, Value, topic,
@@ -190,7 +190,10 @@ fn a_cached_route_is_always_the_same_as_a_fresh_one() {
                 assert_eq!(history.publish(&mut cached, &draft), expected, "{seed}, {step}");
                 if expected.outcome == Ok(PublishOutcome::Routed) {
                     // An explanation tries every selector, and uses no index of them.
-                    let mut explained = fresh.explain(&draft).unwrap().queues;
+                    let scope = TraceScope { max_matches: 1, max_misses: 1, toward: None };
+                    let trace = fresh.explain(&draft, scope).unwrap().trace;
+                    let mut explained: Vec<Box<str>> =
+                        trace.queues.names().map(Into::into).collect();
                     explained.sort();
                     assert!(explained.iter().map(|it| &**it).eq(expected.queues), "{seed}, {step}");
                     routed += 1;
@@ -304,7 +307,8 @@ fn a_policy_reaches_many_queues_and_their_virtual_host_goes_in_several_edits() {
     }
     rig.set_policy("^q", &[("max-length", Value::Integer(5))]);
     let broker = rig.broker.clone();
-    let with_policy = broker.catalog.iter_queues("/").filter(|it| it.policies.ordinary.is_some());
+    let with_policy =
+        broker.catalog.iter_queues("/").filter(|it| it.rules.policies.ordinary.is_some());
     assert_eq!([with_policy.count(), broker.catalog.iter_bindings("/").count()], [COUNT; 2]);
 
     let admin = broker.administer(&Principal::operator()).unwrap();

@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use ferrymq_message::{Message, Timestamp};
 use ferrymq_queue::{Inbox, Queues};
+use ferrymq_task::Promise;
 use parking_lot::Mutex;
 
 /// So much may wait for a reader that is slow.
@@ -38,6 +39,8 @@ pub struct TappedMessage {
     pub origin: &'static str,
     /// Whether an exchange further on holds it back.
     pub is_delayed: bool,
+    /// Succeeds when the queues have taken the message, if one of them may refuse it.
+    pub accepted: Option<Promise>,
     pub(super) queues: Queues,
 }
 

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use ferrymq_message::{Message, Timestamp};
 use ferrymq_queue::Queues;
+use ferrymq_task::Promise;
 
 use crate::tap::Tap;
 use crate::tap::buffer::TappedMessage;
@@ -16,11 +17,13 @@ pub struct RoutedMessage {
     pub queues: Queues,
     /// Whether an exchange further on holds the message back.
     pub is_delayed: bool,
+    /// Succeeds when the queues have taken the message, if one of them may refuse it.
+    pub accepted: Option<Promise>,
 }
 
 impl RoutedMessage {
     pub fn new(message: Message, queues: &Queues) -> Self {
-        Self { message, queues: queues.clone(), is_delayed: false }
+        Self { message, queues: queues.clone(), is_delayed: false, accepted: None }
     }
 }
 
@@ -48,8 +51,15 @@ impl TapWriter {
         let origin = self.origin;
         for tap in taps {
             if tap.buffer.is_open(time) {
-                let RoutedMessage { message, queues, is_delayed } = (*routed).clone();
-                tap.buffer.push(TappedMessage { message, time, origin, is_delayed, queues });
+                let RoutedMessage { message, queues, is_delayed, accepted } = (*routed).clone();
+                tap.buffer.push(TappedMessage {
+                    message,
+                    time,
+                    origin,
+                    is_delayed,
+                    accepted,
+                    queues,
+                });
                 continue;
             }
             match self.missed.iter_mut().find(|(it, _)| Arc::ptr_eq(it, tap)) {

@@ -13,12 +13,21 @@ function encode(command, headers, body = "") {
   return `${command}\n${lines.join("")}\n${body}\0`;
 }
 
+/** @param {string} value A header's, in which STOMP 1.2 escapes what would end or split its line. */
+function unescape(value) {
+  /** @type {Record<string, string>} */
+  const escaped = { c: ":", n: "\n", r: "\r" };
+  return value.replace(/\\(.)/g, (_, letter) => escaped[letter] ?? letter);
+}
+
 /** @param {string} frame The broker sends one to each WebSocket message. */
 function decode(frame) {
   const blank = frame.indexOf("\n\n");
   const [command, ...lines] = frame.slice(0, blank).split("\n");
   // Of a repeated header the first counts.
-  const headers = Object.fromEntries(lines.reverse().map((line) => line.split(/:(.*)/, 2)));
+  const headers = Object.fromEntries(
+    lines.reverse().map((line) => line.split(/:(.*)/, 2).map(unescape)),
+  );
   return { command, headers, body: frame.slice(blank + 2, frame.lastIndexOf("\0")) };
 }
 
@@ -51,7 +60,8 @@ whenAsked("http/web-stomp", address, ({ url, username, password }, signal) => {
       pretend(socket, (destination, text) => socket.send(encode("SEND", { destination }, text)));
     }
     if (command === "RECEIPT") say("Connected. Readings show as they come.");
-    if (command === "MESSAGE") show(headers.destination, body);
+    // A destination is encoded as the path of a URL is.
+    if (command === "MESSAGE") show(decodeURIComponent(headers.destination), body);
     if (command === "ERROR") say((farewell = `${headers.message}: ${body}`));
   };
 });

@@ -7,6 +7,7 @@ mod connections;
 mod context;
 mod definitions;
 mod diagnostics;
+mod doctor;
 mod feature_flags;
 mod limits;
 mod node;

@@ -8,7 +8,7 @@ use ferrymq_api::{BrokerSummary, ClusterInfo};
 use hyper::Request;
 use serde_json::{Value, json};
 
-use super::{Context, cluster, status};
+use super::{Context, cluster, doctor, status};
 use crate::Error;
 use crate::http::{if_found, path};
 use crate::invocation::Exit;
@@ -31,6 +31,8 @@ pub(super) enum Verb {
     /// Succeeds if the broker is healthy
     #[command(alias = "node_health_check")]
     Health,
+    /// Says what is wrong and what to do about it, and succeeds if nothing is
+    Doctor,
     /// Succeeds if the broker answers, healthy or not
     Ping,
     /// Waits until the broker answers
@@ -74,6 +76,7 @@ impl Verb {
                 cx.broker.get("/control/health").context("Health check failed")?;
                 cx.result("Health check passed")
             }
+            Self::Doctor => doctor::print_findings(cx),
             Self::Ping => {
                 cx.broker.timeout = cx.timeout.unwrap_or(CHECK_TIMEOUT);
                 cx.preface(format_args!(

@@ -11,6 +11,7 @@ use super::add_client::AddClient;
 use super::tables;
 use crate::http::{if_found, path};
 use crate::invocation::Exit;
+use crate::output::remark;
 use crate::{Error, password};
 
 #[derive(clap::Subcommand)]
@@ -94,6 +95,7 @@ impl Verb {
                 cx.announce(format_args!("Setting tags for user \"{username}\" to [{listed}] ..."));
                 cx.find_user(&username, Exit::NoUser)?;
                 cx.broker.put(path!("/api/users/{}/tags", &username), &json!({ "tags": tags }))?;
+                remark_on_unknown_tags(cx, &tags);
                 Ok(())
             }
             Self::ListUsers => {
@@ -161,5 +163,18 @@ fn authenticate(cx: &Context, login: Login) -> Result<()> {
         Err(Error::Refused { status: 400, reason }) => Err(Exit::BadData
             .because(format!("Error: failed to authenticate user \"{username}\"\n{reason}"))),
         Err(error) => Err(error.into()),
+    }
+}
+
+/// RabbitMQ takes any tag in silence, and scripts that run it may fail at a word on standard error.
+fn remark_on_unknown_tags(cx: &Context, tags: &[String]) {
+    const KNOWN: [&str; 5] =
+        ["management", "policymaker", "monitoring", "administrator", "impersonator"];
+    let given = tags.iter().flat_map(|it| it.split(',')).map(str::trim);
+    for tag in given.filter(|it| !cx.is_rabbitmqctl && !it.is_empty() && !KNOWN.contains(it)) {
+        remark(format_args!(
+            "The tag \"{tag}\" allows nothing. Those that do are {}.",
+            KNOWN.join(", ")
+        ));
     }
 }

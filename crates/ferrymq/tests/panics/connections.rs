@@ -129,8 +129,11 @@ fn serve(place: Place) -> (Server, SocketAddr, Arc<Broker>) {
     at_once(gateway(&broker).topology(|it| it.declare_queue("q", spec))).unwrap();
     let listener =
         ferrymq_net::bind(Some(Ipv4Addr::LOCALHOST.into()), 0, &SocketOptions::default()).unwrap();
-    let (mut server, address, shared) =
-        (Server::new(2), listener.local_addr().unwrap(), broker.clone());
+    let (mut server, address, shared) = (
+        Server::new(2, broker.client_history.clone()),
+        listener.local_addr().unwrap(),
+        broker.clone(),
+    );
     let handshake =
         HandshakeSettings { proxies: None, tls: None, login_time: Duration::from_secs(60) };
     server.serve(listener, handshake, move |peer| Fragile {

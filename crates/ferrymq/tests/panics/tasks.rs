@@ -7,10 +7,12 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 use std::{env, io};
 
+use ferrymq_login::ClientHistory;
 use ferrymq_net::{HandshakeSettings, Server, SocketOptions};
 use ferrymq_store::disk::SimulatedDisk;
 use ferrymq_store::{Log, Opened, Records, Store};
 use ferrymq_supervisor::{keep_running, spawn_critical};
+use ferrymq_task::{SystemClock, Timers};
 use rustix::io::Errno;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
@@ -28,7 +30,8 @@ async fn a_listener_goes_on_after_a_panic_in_its_accept_loop() {
     let address = listener.local_addr().unwrap();
     let handshake = HandshakeSettings { proxies: None, tls: None, login_time: TIMEOUT };
     let is_first = AtomicBool::new(true);
-    let mut server = Server::new(1);
+    let mut server =
+        Server::new(1, Arc::new(ClientHistory::new(Timers::new(Arc::new(SystemClock)))));
     server.serve_streams(listener, handshake, move |mut stream, _| {
         assert!(!is_first.swap(false, Ordering::Relaxed), "planted");
         async move { stream.write_all(b"served").await.unwrap() }

@@ -7,7 +7,8 @@ use ferrymq_message::Nesting;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
-use serde_json::Value;
+use serde_json::{Value, json};
+use tokio::task::spawn_blocking;
 
 use super::release::Release;
 use crate::answer::Error;
@@ -101,15 +102,34 @@ pub(super) enum DestinationType {
 }
 
 impl Definitions {
-    /// Refuses JSON that is something else, which would otherwise pass for empty definitions.
-    pub(super) async fn check_is_one(json: Bytes, nesting: Nesting) -> Result<(), Error> {
-        let _: IgnoredAny = json::parse(json.clone(), nesting).await?;
-        match json::parse::<BTreeMap<String, IgnoredAny>>(json, nesting).await {
-            Ok(keys) if keys.is_empty() || LISTS.iter().any(|it| keys.contains_key(*it)) => Ok(()),
-            _ => Err(Error::bad_request(format_args!(
+    /// The error says what is wrong with the file, and where.
+    pub(super) async fn read(json: Bytes, nesting: Nesting) -> Result<Self, Error> {
+        if json.trim_ascii().is_empty() {
+            return Err(Error::bad_request("the file is empty"));
+        }
+        json::parse::<IgnoredAny>(json.clone(), nesting).await.map_err(|error| {
+            Error::bad_request(format_args!(
+                "definitions are JSON, as an export writes it, and this is something else or is damaged ({})",
+                error.reason
+            ))
+        })?;
+        // Other JSON would pass for empty definitions.
+        let keys = json::parse::<BTreeMap<String, IgnoredAny>>(json.clone(), nesting).await;
+        if !keys.is_ok_and(|keys| keys.is_empty() || LISTS.iter().any(|it| keys.contains_key(*it)))
+        {
+            return Err(Error::bad_request(format_args!(
                 "this JSON holds no definitions, which are an object with any of the lists {}",
                 LISTS.join(", ")
-            ))),
+            )));
+        }
+        match json::parse(json.clone(), nesting).await {
+            Err(error) => {
+                let whole = json::parse(json, nesting).await?;
+                Err(spawn_blocking(move || find_fault(&whole))
+                    .await?
+                    .map_or(error, Error::bad_request))
+            }
+            read => read,
         }
     }
 
@@ -117,4 +137,25 @@ impl Definitions {
         let version = self.rabbitmq_version.as_ref().or(self.rabbit_version.as_ref());
         version.and_then(Value::as_str).and_then(Release::parse)
     }
+}
+
+/// Names the first list or entry that cannot be read.
+fn find_fault(whole: &Value) -> Option<String> {
+    LISTS.into_iter().find_map(|list| {
+        let entries = match &whole[list] {
+            Value::Null => return None,
+            Value::Array(entries) => entries,
+            _ => return Some(format!("'{list}' must be a list, in square brackets")),
+        };
+        entries.iter().zip(1..).find_map(|(entry, number)| {
+            let error = Definitions::deserialize(json!({ list: [entry] })).err()?.to_string();
+            let fault = match error.strip_prefix("missing field ") {
+                _ if !entry.is_object() => "must be an object, in curly brackets".to_owned(),
+                Some(field) => format!("lacks the field {}", field.replace('`', "'")),
+                None => format!("has a wrong value ({error})"),
+            };
+            let name = entry["name"].as_str().map(|it| format!(", '{it}',")).unwrap_or_default();
+            Some(format!("entry {number} of '{list}'{name} {fault}"))
+        })
+    })
 }

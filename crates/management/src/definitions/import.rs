@@ -1,8 +1,8 @@
 //! An import adds and replaces, and never deletes, so it can be repeated. A dry run comes first, so a
 //! file with a fault changes nothing. What only RabbitMQ has is left out with a warning.
 
-use std::collections::HashMap;
 use std::collections::hash_map::Entry;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -26,8 +26,10 @@ use crate::handlers::limits::{Limited, change_vhost};
 use crate::handlers::parameters::{OPERATOR_POLICY, VHOST_LIMITS};
 use crate::handlers::policies::Rule;
 use crate::handlers::queues::Queue;
-use crate::json::{self, Fields};
+use crate::json::Fields;
 
+/// So many of the definitions that are added are named.
+const MAX_NAMED: usize = 100;
 /// The names that the broker makes, and that nobody can declare.
 const RESERVED: &str = "amq.";
 const MQTT_SESSION: &str = "mqtt-subscription-";
@@ -46,6 +48,8 @@ enum Origin {
 struct Import<'a> {
     broker: &'a Arc<Broker>,
     admin: Administration<'a>,
+    caller: Principal,
+    /// The caller, with every right.
     principal: Principal,
     /// If set, everything goes there, and what belongs to no virtual host is passed over.
     vhost: Option<&'a str>,
@@ -81,6 +85,9 @@ pub(crate) async fn migrate(call: &ApiCall) -> Answer<ImportReport> {
 async fn import_from(origin: Origin, call: &ApiCall) -> Answer<ImportReport> {
     let vhost = call.part_if_any("vhost").map(|_| call.vhost()).transpose()?;
     let import = Import::new(call.broker(), &call.principal, vhost, origin)?;
+    if call.flag("dry_run") {
+        return document(import.dry_run(call.body.clone()).await?);
+    }
     let report = import.check_and_apply(call.body.clone()).await?;
     for warning in &report.warnings {
         tracing::warn!(?warning, "while importing definitions");
@@ -118,6 +125,7 @@ impl<'a> Import<'a> {
         Ok(Self {
             broker,
             admin: broker.administer(caller)?,
+            caller: caller.clone(),
             principal: broker.catalog.elevate(caller).unwrap_or_else(|| caller.clone()),
             vhost,
             origin,
@@ -128,20 +136,22 @@ impl<'a> Import<'a> {
     }
 
     async fn check_and_apply(self, json: Bytes) -> Result<ImportReport, Error> {
-        let nesting = self.broker.limits().nesting;
-        Definitions::check_is_one(json.clone(), nesting).await?;
-        let all = json::parse(json.clone(), nesting).await?;
-        // The log must not tell of changes that were only tried.
-        self.dry_run(all).with_subscriber(NoSubscriber::new()).await.map_err(|error| {
-            Error::bad_request(format_args!("{}; nothing has been imported", error.reason))
-        })?;
-        self.apply(json::parse(json, nesting).await?).await
+        self.dry_run(json.clone()).await?;
+        let all = Definitions::read(json, self.broker.limits().nesting).await?;
+        self.apply(all).await
     }
 
-    async fn dry_run(&self, all: Definitions) -> Result<(), Error> {
-        let scratch = ScratchBroker::like(self.broker, &all, self.vhost).await?;
-        let import = Import::new(&scratch.broker, &Principal::operator(), self.vhost, self.origin)?;
-        import.apply(all).await.map(drop)
+    /// What the import would do.
+    async fn dry_run(&self, json: Bytes) -> Result<ImportReport, Error> {
+        let all = Definitions::read(json, self.broker.limits().nesting).await?;
+        let try_out = async {
+            let scratch = ScratchBroker::like(self.broker, &all, self.vhost).await?;
+            Import::new(&scratch.broker, &self.caller, self.vhost, self.origin)?.apply(all).await
+        };
+        // The log must not tell of changes that were only tried.
+        try_out.with_subscriber(NoSubscriber::new()).await.map_err(|error| {
+            Error::bad_request(format_args!("{}; nothing has been imported", error.reason))
+        })
     }
 
     async fn apply(mut self, mut all: Definitions) -> Result<ImportReport, Error> {
@@ -186,7 +196,12 @@ impl<'a> Import<'a> {
         outcome: Result<Outcome, Error>,
     ) -> Result<(), Error> {
         match outcome.map_err(|it| Error::bad_request(format_args!("{what}: {}", it.reason)))? {
-            Outcome::Added => *self.report.added.entry(list.to_owned()).or_default() += 1,
+            Outcome::Added => {
+                *self.report.added.entry(list.to_owned()).or_default() += 1;
+                if self.report.first_added.len() < MAX_NAMED {
+                    self.report.first_added.push(what);
+                }
+            }
             Outcome::Replaced => self.report.replaced.push(what),
             Outcome::Unchanged => {}
         }
@@ -195,12 +210,26 @@ impl<'a> Import<'a> {
     }
 
     async fn accounts(&mut self, all: &mut Definitions) -> Result<(), Error> {
-        for Named { name, mut it, .. } in all.users.take().into_iter().flatten() {
+        let mut users = all.users.take().unwrap_or_default();
+        // A file may hand the tag on, and there has to be an administrator at each step. Entries of
+        // one name stay in their order.
+        let administrators: HashSet<_> = users
+            .iter()
+            .filter(|it| it.it.has_administrator_tag())
+            .map(|it| it.name.clone())
+            .collect();
+        users.sort_by_key(|it| !administrators.contains(&it.name));
+        for Named { name, mut it, .. } in users {
             if let Some(algorithm) = self.release.and_then(Release::implied_hash_algorithm) {
                 it.assume_algorithm(algorithm);
             }
             if let Some(cause) = it.take_unusable_hash(self.broker) {
                 self.report.warnings.push(format!("user '{name}' has no password, since {cause}"));
+            }
+            if let Some(current) = self.broker.catalog.user(&name)
+                && it.changes_password(current.password).await?
+            {
+                self.report.changed_passwords.push(name.clone());
             }
             let stored = it.store(self.broker, &self.admin, &name).await;
             self.note("users", format!("user '{name}'"), stored.map(Outcome::of_storing)).await?;

@@ -4,9 +4,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use ferrymq_access::Principal;
-use ferrymq_broker::{Broker, BrokerSetup, Gateway, Settings};
-use ferrymq_catalog::VhostSpec;
+use ferrymq_access::{Principal, Role};
+use ferrymq_broker::{BindingSpec, Broker, BrokerSetup, Gateway, Settings};
+use ferrymq_catalog::{BindingInfo, DestinationName, VhostSpec};
 use ferrymq_message::{Refusal, Value};
 use ferrymq_queue::QueueHandle;
 use ferrymq_queue::arguments::QUEUE_TYPE;
@@ -32,6 +32,8 @@ pub(super) struct ScratchBroker {
 struct Mentioned<'a> {
     exchanges: BTreeSet<&'a str>,
     queues: BTreeSet<&'a str>,
+    /// Where its bindings lead.
+    destinations: BTreeSet<DestinationName<'a>>,
     sets_limits: bool,
 }
 
@@ -54,11 +56,19 @@ impl ScratchBroker {
     ) -> Result<Self, Error> {
         let mut this = Self::new(Settings { seeds_defaults: false, ..(*real.settings).clone() })?;
         let admin = this.broker.administer(&Principal::operator())?;
-        let with_permissions = file.permissions.iter().flatten().map(|it| &it.user);
-        let with_topics = file.topic_permissions.iter().flatten().map(|it| &it.user);
-        for name in with_permissions.chain(with_topics) {
-            if let Some(user) = real.catalog.user(name) {
-                admin.put_user(name, |_| Ok(user)).await?;
+        let with_permissions = file.permissions.iter().flatten().map(|it| &*it.user);
+        let with_topics = file.topic_permissions.iter().flatten().map(|it| &*it.user);
+        let users = file.users.iter().flatten().map(|it| &*it.name);
+        let named: BTreeSet<_> = users.chain(with_permissions).chain(with_topics).collect();
+        // The file must not take the tag from the last administrator.
+        for (name, user) in real.catalog.users() {
+            if named.contains(&*name) || Role::Administrator.is_among(&user.tags) {
+                admin.put_user(&name, |_| Ok(user)).await?;
+            }
+        }
+        for name in file.global_parameters.iter().flatten().map(|it| &it.name) {
+            if real.catalog.parameter(name, |_| Some(())).is_some() {
+                admin.set_parameter(name, Some(Value::Void)).await?;
             }
         }
         for (vhost, mentioned) in mentioned_by(file, into) {
@@ -94,6 +104,22 @@ impl ScratchBroker {
             copy_queue(&queue, &mut gateway).await?;
             consume_budget().await;
         }
+        for destination in mentioned.destinations {
+            copy_bindings(real, vhost, destination, &mut gateway).await;
+        }
+        for policy in real.catalog.policies(vhost) {
+            gateway.topology(|it| it.set_policy((*policy).clone())).await?;
+        }
+        let is_copied = |user: &str| self.broker.catalog.user(user).is_some();
+        for it in real.catalog.permissions(vhost).into_iter().filter(|it| is_copied(&it.user)) {
+            admin.set_permissions(vhost, &it.user, Some(it.permissions)).await?;
+        }
+        for it in real.catalog.topic_permissions(vhost).into_iter().filter(|it| is_copied(&it.user))
+        {
+            admin
+                .set_topic_permissions(vhost, &it.user, &it.exchange, Some(it.permissions))
+                .await?;
+        }
         admin.put_vhost(vhost, |_| Ok(spec)).await?;
         self.gateways.push(gateway);
         Ok(())
@@ -110,6 +136,25 @@ async fn copy_queue(queue: &QueueHandle, gateway: &mut Gateway) -> Result<(), Re
     gateway.topology(|it| it.declare_queue(name, spec)).await.map(drop)
 }
 
+/// One whose source has not been copied is left out, and the file does not have it either.
+async fn copy_bindings(
+    real: &Broker,
+    vhost: &str,
+    destination: DestinationName<'_>,
+    gateway: &mut Gateway,
+) {
+    for BindingInfo { source, key, arguments, .. } in real.catalog.bindings_to(vhost, destination) {
+        let spec = BindingSpec {
+            source: &source,
+            destination,
+            key: &key,
+            arguments: arguments.as_table(),
+        };
+        _ = gateway.topology(|it| it.bind(spec)).await;
+        consume_budget().await;
+    }
+}
+
 fn mentioned_by<'a>(
     file: &'a Definitions,
     into: Option<&'a str>,
@@ -119,7 +164,8 @@ fn mentioned_by<'a>(
     let of_permissions = file.permissions.iter().flatten().map(|it| &*it.vhost);
     let of_topics = file.topic_permissions.iter().flatten().map(|it| &*it.vhost);
     let of_policies = file.policies.iter().flatten().map(|it| place(&it.vhost));
-    for vhost in of_permissions.chain(of_topics).chain(of_policies) {
+    let named = file.vhosts.iter().flatten().map(|it| &*it.name);
+    for vhost in named.chain(of_permissions).chain(of_topics).chain(of_policies) {
         all.entry(vhost).or_default();
     }
     for parameter in file.parameters.iter().flatten() {
@@ -133,12 +179,16 @@ fn mentioned_by<'a>(
         all.entry(place(&queue.vhost)).or_default().queues.insert(&queue.name);
     }
     for binding in file.bindings.iter().flatten() {
-        let Mentioned { exchanges, queues, .. } = all.entry(place(&binding.vhost)).or_default();
+        let Mentioned { exchanges, queues, destinations, .. } =
+            all.entry(place(&binding.vhost)).or_default();
         exchanges.insert(&binding.source);
-        match binding.destination_type {
-            DestinationType::Queue => queues.insert(&binding.destination),
-            DestinationType::Exchange => exchanges.insert(&binding.destination),
+        let name = &*binding.destination;
+        let (names, destination) = match binding.destination_type {
+            DestinationType::Queue => (queues, DestinationName::Queue(name)),
+            DestinationType::Exchange => (exchanges, DestinationName::Exchange(name)),
         };
+        names.insert(name);
+        destinations.insert(destination);
     }
     all
 }

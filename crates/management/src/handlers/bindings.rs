@@ -216,8 +216,15 @@ fn addressed(call: &ApiCall) -> Result<BindingInfo, Error> {
 }
 
 fn implied(queue: Arc<str>) -> BindingInfo {
-    let (source, arguments) = Default::default();
-    BindingInfo { source, key: (*queue).into(), destination: queue, is_to_queue: true, arguments }
+    let (source, filter, arguments) = Default::default();
+    BindingInfo {
+        source,
+        filter,
+        key: (*queue).into(),
+        destination: queue,
+        is_to_queue: true,
+        arguments,
+    }
 }
 
 fn all_implied(catalog: &Catalog, vhost: &str) -> impl Iterator<Item = BindingInfo> {

@@ -11,7 +11,7 @@ use ferrymq_api::{
     ConsumerChannel, ConsumerWithBindings, Listing, QueueName,
 };
 use ferrymq_broker::ConnectionInfo;
-use ferrymq_catalog::DestinationName;
+use ferrymq_catalog::{BindingInfo, DestinationName};
 use ferrymq_queue::ByteCounts;
 use ferrymq_queue::ConsumerInfo;
 use serde_json::Value;
@@ -77,9 +77,16 @@ pub(crate) async fn one(call: &ApiCall) -> Answer<ConnectionDetails> {
 fn with_bindings(call: &ApiCall, consumer: &ConsumerInfo) -> ConsumerWithBindings {
     let bindings =
         call.broker().catalog.bindings_to(&consumer.vhost, DestinationName::Queue(&consumer.queue));
-    let bindings = bindings.into_iter().take(MAX_BINDINGS);
-    let bindings = bindings.map(|it| BindingSource { source: it.source, routing_key: it.key });
-    ConsumerWithBindings { consumer: consumer.describe(call), bindings: bindings.collect() }
+    let source = |BindingInfo { source, key, filter, .. }| BindingSource {
+        source,
+        routing_key: key,
+        filter,
+    };
+    ConsumerWithBindings {
+        consumer: consumer.describe(call),
+        binding_count: bindings.len(),
+        bindings: bindings.into_iter().take(MAX_BINDINGS).map(source).collect(),
+    }
 }
 
 pub(crate) async fn close(call: &ApiCall) -> Answer {

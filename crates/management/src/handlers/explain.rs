@@ -1,9 +1,9 @@
 //! Where a message would go, and why.
 
-use ferrymq_api::{ReachedQueue, RouteExplanation, RouteHop, TriedBinding};
-use ferrymq_broker::{BindingMatch, Explanation, Gateway, Hop};
-use ferrymq_message::{Address, Draft, MqttPublish, Qos, topic};
-use ferrymq_queue::Stat;
+use ferrymq_api::{ExpectedQueue, ReachedQueue, RouteExplanation, RouteHop, TriedBinding};
+use ferrymq_broker::{BindingMatch, Explanation, Gateway, Hop, TraceScope};
+use ferrymq_message::{Address, Draft, MqttPublish, Qos, exchange_name, topic};
+use ferrymq_queue::{QueueHandle, QueueInfo, Stat};
 use ferrymq_replication::remote_stats;
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -15,6 +15,9 @@ use crate::call::ApiCall;
 
 /// How many of the queues that are reached are described.
 const MAX_QUEUES: usize = 100;
+/// How many bindings of one exchange are listed: of those that match, and of those that do not.
+const USUAL_SCOPE: TraceScope = TraceScope { max_matches: 100, max_misses: 5, toward: None };
+const WIDEST_SCOPE: TraceScope = TraceScope { max_matches: 1000, max_misses: 1000, toward: None };
 
 /// A question has one of `exchange`, `topic` and `destination`.
 #[derive(Deserialize, JsonSchema)]
@@ -29,6 +32,11 @@ pub(crate) struct Question {
     #[serde(default)]
     #[schemars(with = "Option<GivenProperties>")]
     properties: GivenProperties,
+    /// The queue that the message is meant for. Only the bindings on the way there are then listed.
+    queue: Option<String>,
+    /// Whether to list up to 1,000 of an exchange's bindings that do not match, instead of 5.
+    #[serde(default)]
+    all: bool,
 }
 
 pub(crate) async fn explain(call: &ApiCall) -> Answer<RouteExplanation> {
@@ -38,26 +46,40 @@ pub(crate) async fn explain(call: &ApiCall) -> Answer<RouteExplanation> {
         .prefetch(|it| _ = with_draft(call, &question, |draft, _| it.check_publish(draft)))
         .await;
     let vhost = call.part("vhost");
-    let (explanation, declares_queue) =
+    let expected = question.queue.clone();
+    let (Explanation { exchange, key, refusal, trace }, declares_queue) =
         call.on_blocking_pool(move |call| ask(call, &gateway, &question)).await?;
-    let queues =
-        explanation.queues.iter().filter_map(|name| call.broker().catalog.queue(vhost, name));
-    let queues: Vec<_> = queues.take(MAX_QUEUES).collect();
-    let queues = remote_stats::queues(call.broker(), queues).await;
-    let queues = queues.into_iter().map(|it| it.info).map(|queue| ReachedQueue {
+    let expected = expected.as_deref();
+    let is_expected = |it: &&QueueHandle| Some(&*it.name) == expected;
+    // Whatever else is left out, these decide the verdict.
+    let mut queues: Vec<_> = trace.queues.handles().iter().collect();
+    queues.sort_by_cached_key(|it| (!is_expected(it), !it.operations().may_refuse()));
+    let queues = queues.into_iter().take(MAX_QUEUES).map(|it| it.operations().info());
+    let queues = remote_stats::queues(call.broker(), Vec::from_iter(queues)).await;
+    document(RouteExplanation {
+        exchange,
+        routing_key: key,
+        refusal: refusal.map(|it| it.detail.into()),
+        hops: trace.hops.iter().map(|hop| describe(vhost, hop)).collect(),
+        queues: queues.into_iter().map(|it| describe_queue(it.info)).collect(),
+        queue_count: trace.queues.handles().len(),
+        declares_queue,
+        expected: expected.map(|name| ExpectedQueue {
+            exists: call.broker().catalog.has_queue(vhost, name),
+            is_reached: trace.queues.names().any(|it| it == name),
+        }),
+    })
+}
+
+/// The question has no body, so a queue is full if it has no room for one byte.
+fn describe_queue(queue: QueueInfo) -> ReachedQueue {
+    let overflow = if queue.rules.may_refuse() { "refuses" } else { "drops_oldest" };
+    ReachedQueue {
         consumers: queue.figures.consumers,
         messages_ready: queue.stats[Stat::Ready].value,
+        overflow: queue.is_full_for(1).then_some(overflow),
         name: queue.name,
-    });
-    document(RouteExplanation {
-        exchange: explanation.exchange,
-        routing_key: explanation.key,
-        refusal: explanation.refusal.map(|it| it.detail.into()),
-        hops: explanation.hops.iter().map(|hop| describe(vhost, hop)).collect(),
-        queues: queues.collect(),
-        queue_count: explanation.queues.len(),
-        declares_queue,
-    })
+    }
 }
 
 /// The explanation, and whether a STOMP client would make the queue by sending.
@@ -67,8 +89,10 @@ fn ask(
     question: &Question,
 ) -> Result<(Explanation, bool), Error> {
     with_draft(call, question, |draft, declares_queue| {
-        let explanation = gateway.explain(draft)?;
-        let declares_queue = declares_queue && explanation.queues.is_empty();
+        let scope = if question.all { WIDEST_SCOPE } else { USUAL_SCOPE };
+        let explanation =
+            gateway.explain(draft, TraceScope { toward: question.queue.as_deref(), ..scope })?;
+        let declares_queue = declares_queue && explanation.trace.queues.is_empty();
         Ok((explanation, declares_queue))
     })?
 }
@@ -84,8 +108,7 @@ fn with_draft<T>(
         question.destination.as_deref().map(|it| ferrymq_stomp::route_of(it, topic_exchange));
     let stomp = stomp.transpose().map_err(Error::bad_request)?;
     let address = match (question.exchange.as_deref(), question.topic.as_deref(), &stomp) {
-        (Some("amq.default"), None, None) => by_key("", &question.routing_key),
-        (Some(exchange), None, None) => by_key(exchange, &question.routing_key),
+        (Some(exchange), None, None) => by_key(exchange_name(exchange), &question.routing_key),
         (None, Some(topic), None) => by_topic(topic)?,
         (None, None, Some(route)) => by_key(&route.exchange, &route.key),
         _ => return Err(Error::bad_request("give one of exchange, topic and destination")),
@@ -108,14 +131,19 @@ fn by_topic(topic: &str) -> Result<Address<'_>, Error> {
 }
 
 fn describe(vhost: &str, hop: &Hop) -> RouteHop {
-    let bindings = hop.bindings.iter().map(|(binding, verdict)| {
-        let verdict = match verdict {
+    let bindings = hop.bindings.iter().map(|tried| {
+        let verdict = match tried.verdict {
             BindingMatch::Followed => "followed",
             BindingMatch::SelectorMismatch => "deselected",
             BindingMatch::Forbidden => "withheld",
-            BindingMatch::Unmatched => "unmatched",
+            BindingMatch::Unmatched(_) => "unmatched",
         };
-        TriedBinding { definition: bindings::definition(vhost, binding), verdict }
+        TriedBinding {
+            definition: bindings::definition(vhost, &tried.binding),
+            verdict,
+            reason: tried.reason.clone(),
+            is_slip: tried.is_slip(),
+        }
     });
     RouteHop {
         exchange: hop.exchange.clone(),

@@ -2,7 +2,7 @@
 
 use base64::prelude::*;
 use ferrymq_api::{
-    MessageContent, MessageInfo, MessageProperties, MessageSummary, PayloadEncoding,
+    MessageContent, MessageInfo, MessageProperties, MessageSummary, MqttFlags, PayloadEncoding,
 };
 use ferrymq_message::{Message, Properties};
 use schemars::JsonSchema;
@@ -117,6 +117,9 @@ pub(super) fn describe(message: &Message, truncate: Option<usize>) -> MessageInf
         },
         properties: properties(message),
         published_at: message.published().0,
+        mqtt: message
+            .mqtt_topic()
+            .map(|_| MqttFlags { qos: message.qos() as u8, retain: message.is_retained() }),
     }
 }
 

@@ -2,9 +2,9 @@
 
 use ferrymq_api::{FetchedMessage, PeekedMessage, Published, Replayed};
 use ferrymq_broker::{Gateway, PublishOutcome};
-use ferrymq_message::{Address, Draft, Message, RefusalKind};
+use ferrymq_message::{Address, Draft, Message, Refusal, RefusalKind};
 use ferrymq_queue::{
-    ConsumerId, ConsumerSpec, ConsumerStatus, Delivery, Outcome, Peek, PeekScope, Stat,
+    ConsumerId, ConsumerSpec, ConsumerStatus, Delivery, Outcome, Peek, PeekScope, QueueInfo, Stat,
 };
 use ferrymq_replication::remote_stats;
 use schemars::JsonSchema;
@@ -236,7 +236,12 @@ pub(crate) async fn replay(call: &ApiCall) -> Answer<Replayed> {
         }
         let last = held.messages.len() - 1;
         let letter = &held.messages[last].delivery.message;
-        match held.gateway.with_permissions(|it| it.replay_dead_letter(letter)).await {
+        let outcome =
+            match check_displaces_none(call, held.gateway.replay_target(letter), letter).await {
+                Ok(()) => held.gateway.with_permissions(|it| it.replay_dead_letter(letter)).await,
+                refused => refused,
+            };
+        match outcome {
             Ok(()) => {
                 held.settle_from(last, Outcome::Acknowledge);
                 report.replayed += 1;
@@ -253,4 +258,22 @@ pub(crate) async fn replay(call: &ApiCall) -> Answer<Replayed> {
     held.settle_from(0, Outcome::PutBack);
     wait::finish(&mut held.gateway).await?;
     document(report)
+}
+
+/// A full queue that drops its oldest would lose a live message for each dead one.
+async fn check_displaces_none(
+    call: &ApiCall,
+    target: Option<QueueInfo>,
+    letter: &Message,
+) -> Result<(), Refusal> {
+    let target = target.filter(|it| it.rules.is_limited() && !it.rules.may_refuse());
+    match remote_stats::queues(call.broker(), target).await.pop() {
+        Some(queue) if queue.info.is_full_for(letter.body().len() as u64) => {
+            Err(RefusalKind::PreconditionFailed.because(format_args!(
+                "queue '{}' is full, and would drop a message that waits there",
+                queue.info.name
+            )))
+        }
+        _ => Ok(()),
+    }
 }

@@ -1,15 +1,18 @@
 //! The handlers, by what they are about.
 
+pub(crate) mod account;
 pub(crate) mod auth;
 pub(crate) mod backup;
 pub(crate) mod bindings;
 pub(crate) mod channels;
+pub(crate) mod client_events;
 pub(crate) mod connections;
 pub(crate) mod control;
 pub(crate) mod exchanges;
 pub(crate) mod explain;
 pub(crate) mod feature_flags;
 pub(crate) mod health;
+pub(crate) mod history;
 pub(crate) mod limits;
 mod message;
 pub(crate) mod messages;

@@ -102,7 +102,7 @@ pub(super) fn exchange_types() -> Vec<ExchangeType> {
         .collect()
 }
 
-fn listeners(call: &ApiCall) -> Vec<ListenerInfo> {
+pub(super) fn listeners(call: &ApiCall) -> Vec<ListenerInfo> {
     let listeners = call.state.node.listeners().into_iter().map(|it| ListenerInfo {
         node: call.node_name().clone(),
         protocol: it.protocol.to_owned(),

@@ -5,11 +5,13 @@ use std::sync::Arc;
 
 use ferrymq_api::{
     self as api, Listing, Object, QueueDefinition, QueueDetails, QueuePlacement, QueueReplicas,
-    QueueSettings, QueueSizes, QueueState, QueueSummary, QuorumQueueFigures,
+    QueueSetting, QueueSettings, QueueSizes, QueueState, QueueSummary, QuorumQueueFigures,
 };
 use ferrymq_broker::{Broker, Topology};
 use ferrymq_message::{Timestamp, Value as Field};
-use ferrymq_queue::{DeleteConditions, QueueHandle, QueueInfo, QueueSpec, QueueType, Stat};
+use ferrymq_queue::{
+    DeleteConditions, PolicyKind, QueueHandle, QueueInfo, QueueSpec, QueueType, Setting, Stat,
+};
 use ferrymq_replication::Cluster;
 use ferrymq_replication::remote_stats::{self, QueueStatus, RemoteQueueStats};
 use schemars::JsonSchema;
@@ -199,8 +201,8 @@ impl Item for QueueStatus {
 
     fn describe(&self, call: &ApiCall) -> api::QueueInfo {
         let Self { info: queue, is_up } = self;
-        let policy = queue.policies.ordinary.as_ref().map(|it| it.name.clone());
-        let operator_policy = queue.policies.operator.as_ref().map(|it| it.name.clone());
+        let policy = queue.rules.policies.ordinary.as_ref().map(|it| it.name.clone());
+        let operator_policy = queue.rules.policies.operator.as_ref().map(|it| it.name.clone());
         let figures = &queue.figures;
         let capacity = if queue.has_consumer_capacity() { 1.0 } else { 0.0 };
         let is_clustered = Cluster::of(call.broker()).is_some();
@@ -223,6 +225,7 @@ impl Item for QueueStatus {
             placement: is_clustered.then_some(QueuePlacement { shard: queue.shard }),
             policy,
             operator_policy,
+            effective_settings: queue.settings().map(|it| (it.key, describe_setting(it))).collect(),
             consumers: figures.consumers,
             consumer_capacity: capacity,
             consumer_utilisation: capacity,
@@ -248,7 +251,7 @@ impl Item for QueueStatus {
             }),
             replicas: (queue_type != QueueType::Classic).then(|| replicas(call, node)),
             quorum: (queue_type == QueueType::Quorum).then(|| QuorumQueueFigures {
-                delivery_limit: queue.delivery_limit,
+                delivery_limit: queue.rules.delivery_limit(),
                 messages_delayed: queue.stats[Stat::Delayed].value,
                 messages_dlx: figures.waiting_dead_letters.messages,
                 message_bytes_dlx: figures.waiting_dead_letters.bytes,
@@ -271,8 +274,17 @@ fn replicas(call: &ApiCall, leader: Option<Arc<str>>) -> QueueReplicas {
     QueueReplicas { leader, members: nodes.into_iter().map(|(name, _)| name).collect(), online }
 }
 
+fn describe_setting(setting: Setting) -> QueueSetting {
+    let source = match setting.policy.map(|it| it.kind) {
+        None => "argument",
+        Some(PolicyKind::Ordinary) => "policy",
+        Some(PolicyKind::Operator) => "operator_policy",
+    };
+    QueueSetting { value: from_value(setting.value), source }
+}
+
 fn effective_definition(queue: &QueueInfo) -> Object {
-    let definition = queue.policies.definition().into_iter();
+    let definition = queue.rules.policies.definition().into_iter();
     definition.map(|(key, value)| (from_bytes(key), from_value(value))).collect()
 }
 

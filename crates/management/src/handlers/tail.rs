@@ -11,7 +11,9 @@ use ferrymq_access::{Principal, Role};
 use ferrymq_api::{Dropped, LiveLine, LiveMessage};
 use ferrymq_broker::{Broker, TapReader, TapSpec};
 use ferrymq_catalog::{TapMode, TappedMessage, TappedMessages};
+use ferrymq_message::exchange_name;
 use ferrymq_queue::Inbox;
+use ferrymq_task::Promise;
 use http_body_util::{BodyExt, StreamBody};
 use hyper::StatusCode;
 use hyper::body::Frame;
@@ -27,6 +29,8 @@ use crate::names::checked_name;
 
 /// While no message comes, this is how often it looks at the reader's rights.
 const TICK: Duration = Duration::from_secs(1);
+/// A queue on another node has this long to say whether it has refused a message.
+const OUTCOME_WAIT: Duration = Duration::from_secs(3);
 const DEFAULT_TRUNCATE: usize = 64 << 10;
 /// How many of a message's queues are named.
 const MAX_QUEUES: usize = 10;
@@ -54,7 +58,7 @@ pub(crate) async fn tail(call: &ApiCall) -> Answer {
 }
 
 pub(crate) async fn live(call: &ApiCall) -> Answer<LiveLine> {
-    let exchange = call.option("exchange").map(|it| if it == "amq.default" { "" } else { it });
+    let exchange = call.option("exchange").map(exchange_name);
     let truncate = call.number("truncate")?.unwrap_or(DEFAULT_TRUNCATE);
     open(call, exchange, TapMode::Sampled, Form::Live { truncate }).await.map(Typed::new)
 }
@@ -99,7 +103,13 @@ impl Feed {
             // Under a flood there is always news, and other tasks need the thread too.
             tokio::task::yield_now().await;
             let lines = match (self.take().await, self.form) {
-                (Ok(tapped), _) => self.lines(&tapped),
+                (Ok(tapped), Form::Tail) => self.lines(&tapped),
+                (Ok(tapped), Form::Live { .. }) => {
+                    let outcomes = tapped.seen.iter().filter_map(|it| it.accepted.as_ref());
+                    _ = timeout(OUTCOME_WAIT, Promise::all(outcomes.map(Promise::ended).collect()))
+                        .await;
+                    self.lines(&tapped)
+                }
                 (Err(_), Form::Tail) => return None,
                 (Err(error), Form::Live { .. }) => {
                     return Some((line(&LiveLine::End(error.into_body())), None));
@@ -143,6 +153,7 @@ impl Feed {
             seen_at: tapped.time.0,
             origin: tapped.origin,
             delayed: tapped.is_delayed,
+            refused: tapped.accepted.as_ref().and_then(Promise::outcome) == Some(false),
             queues: tapped.queues().take(MAX_QUEUES).map(str::to_owned).collect(),
             queue_count: tapped.queues().len(),
         })))

@@ -4,8 +4,8 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use base64::prelude::*;
-use ferrymq_access::{HashAlgorithm, PasswordHash};
-use ferrymq_api::{CurrentUser, Listing, UserInfo};
+use ferrymq_access::{HashAlgorithm, PasswordHash, Role};
+use ferrymq_api::{Listing, UserInfo};
 use ferrymq_broker::{Administration, Broker};
 use ferrymq_catalog::{Catalog, User};
 use ferrymq_message::RefusalKind;
@@ -15,7 +15,7 @@ use tokio::task::coop::consume_budget;
 use tokio::task::spawn_blocking;
 
 use super::limits::Limited;
-use crate::answer::{Answer, Error, deleted, document, done, stored};
+use crate::answer::{Answer, Error, deleted, done, stored};
 use crate::call::ApiCall;
 use crate::json::{Fields, Tags, secret};
 use crate::listing::{Item, Listed, list, narrowed};
@@ -57,6 +57,20 @@ impl Account {
         let refusal = PasswordHash::import(self.algorithm(broker, &bytes).ok()?, &bytes).err()?;
         self.password_hash = Some(String::new());
         Some(refusal.detail)
+    }
+
+    pub(crate) fn has_administrator_tag(&self) -> bool {
+        self.tags.clone().is_some_and(|it| Role::Administrator.is_among(&it.into_list()))
+    }
+
+    /// Whether a user who has the hash `current` would be left with another password, or with none.
+    pub(crate) async fn changes_password(&self, current: PasswordHash) -> Result<bool, Error> {
+        if let Some(password) = self.password.clone().filter(|it| !it.is_empty()) {
+            // The hash may be slow by design.
+            return Ok(spawn_blocking(move || !current.verify(password.as_bytes())).await?);
+        }
+        let new = self.password_hash.as_deref().unwrap_or_default();
+        Ok(BASE64_STANDARD.encode(current.as_bytes()) != new)
     }
 
     /// Returns whether the user was there before.
@@ -109,15 +123,6 @@ impl Account {
             (None, configured) => Ok(configured),
         }
     }
-}
-
-pub(crate) async fn whoami(call: &ApiCall) -> Answer<CurrentUser> {
-    let principal = &call.principal;
-    document(CurrentUser {
-        name: principal.name().to_owned(),
-        tags: call.broker().catalog.tags(principal),
-        is_internal_user: !(principal.has_token() || principal.is_external()),
-    })
 }
 
 pub(crate) async fn all(call: &ApiCall) -> Answer<Listing<UserInfo>> {

@@ -9,11 +9,11 @@ use crate::answer::{Answer, document};
 use crate::call::ApiCall;
 use crate::handlers::policies::{OPERATOR, ORDINARY};
 use crate::handlers::{
-    auth, backup, bindings, channels, connections, control, exchanges, explain, feature_flags,
-    health, limits, messages, mqtt, nodes, open_mq, overview, parameters, permissions, policies,
-    queues, tail, users, vhosts,
+    account, auth, backup, bindings, channels, client_events, connections, control, exchanges,
+    explain, feature_flags, health, history, limits, messages, mqtt, nodes, open_mq, overview,
+    parameters, permissions, policies, queues, tail, users, vhosts,
 };
-use crate::{definitions, openapi};
+use crate::{definitions, findings, openapi};
 
 pub(crate) static ROUTES: &[Route] = &[
     get("/api/overview", &overview::overview, "The broker, its totals and its listeners")
@@ -42,7 +42,35 @@ pub(crate) static ROUTES: &[Route] = &[
     get("/api/feature-flags", &feature_flags::all, "The features, under RabbitMQ's names"),
     put("/api/feature-flags/{name}/enable", &feature_flags::enable, "Succeeds if it is among them")
         .needs(Administrator),
-    get("/api/whoami", &users::whoami, "The caller's name and tags"),
+    get("/api/whoami", &account::whoami, "The caller's name and tags"),
+    get("/api/whoami/access", &account::access, "Where the caller may connect"),
+    put("/api/whoami/password", &account::change_password, "Change the caller's own password")
+        .takes::<account::PasswordChange>(),
+    list("/api/findings", &findings::all, "What is wrong, and what to do about it").joined(),
+    list(
+        "/api/findings/{vhost}",
+        &findings::all,
+        "The same, of a virtual host or one of its queues",
+    )
+    .joined()
+    .asks(&["complete", "queue"]),
+    list("/api/client-events", &client_events::all, "Clients' connections, drops and refusals")
+        .joined()
+        .asks(&["complete", "client_id", "user", "vhost", "peer_host"]),
+    get("/api/history", &history::of_broker, "The last hour of the broker's figures")
+        .summing(history::SUMMED),
+    get("/api/history/queues/{vhost}/{name}", &history::of_queue, "The same, of a queue")
+        .summing(history::SUMMED),
+    get("/api/history/exchanges/{vhost}/{name}", &history::of_exchange, "The same, of an exchange")
+        .summing(history::SUMMED),
+    get("/api/history/connections/{name}", &history::of_connection, "The same, of a connection")
+        .at_holder(),
+    get(
+        "/api/history/mqtt/sessions/{vhost}/{client_id}",
+        &history::of_session,
+        "The same, of a session's queues",
+    )
+    .summing(history::SUMMED),
     get("/api/openapi.json", &describe, "This description"),
     get("/api/health/checks/alarms", &health::alarms, "Whether memory and disk are within limits")
         .unanimous(StatusCode::OK),
@@ -360,13 +388,13 @@ pub(crate) static ROUTES: &[Route] = &[
         .needs(Administrator),
     post("/api/definitions", &definitions::import, "Import it, also as a form's field named file")
         .needs(Administrator)
-        .asks(&["report"])
+        .asks(&["report", "dry_run"])
         .takes::<definitions::Definitions>(),
     get("/api/definitions/{vhost}", &definitions::export, "Export one virtual host")
         .needs(Administrator),
     post("/api/definitions/{vhost}", &definitions::import, "Import into one virtual host")
         .needs(Administrator)
-        .asks(&["report"])
+        .asks(&["report", "dry_run"])
         .takes::<definitions::Definitions>(),
     get("/control/health", &health::everything, "Both alarms and is-in-service").for_operator(),
     get("/control/backup", &backup::backup, "A copy of the data folder").for_operator(),

@@ -81,6 +81,7 @@ pub(super) fn complete(chain: &Certificates, authorities: &Certificates) -> Cert
 pub struct LoadedCertificate {
     pub file: PathBuf,
     pub subject: String,
+    pub not_before: Timestamp,
     pub not_after: Timestamp,
 }
 
@@ -88,6 +89,7 @@ pub(super) fn loaded(file: &Path, all: &Certificates) -> impl Iterator<Item = Lo
     all.iter().filter_map(parse).map(move |it| LoadedCertificate {
         file: file.to_owned(),
         subject: distinguished_name(it.subject()),
+        not_before: timestamp(it.validity().not_before),
         not_after: timestamp(it.validity().not_after),
     })
 }

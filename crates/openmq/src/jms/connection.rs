@@ -125,7 +125,7 @@ impl JmsConnection {
         if let (Err(error), Some(gateway)) = (&answer, self.gateway())
             && (!request.wants_reply || error.status == Status::Forbidden)
         {
-            gateway.log_refusal(&error.reason);
+            gateway.note_refusal(&error.reason);
         }
         if request.wants_reply {
             // The client knows a consumer's id only from this reply.
@@ -176,7 +176,11 @@ impl JmsConnection {
         match self.gateway() {
             Some(gateway) => gateway.note_client_error(reason),
             None => {
-                tracing::warn!(peer = %self.peer.address, cause = ?reason, "refused a JMS connection")
+                tracing::warn!(peer = %self.peer.address, cause = ?reason, "refused a JMS connection");
+                self.service
+                    .broker
+                    .client_history
+                    .note_refused_connection(&self.peer, "jms", reason);
             }
         }
     }

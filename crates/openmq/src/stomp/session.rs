@@ -187,7 +187,7 @@ impl StompSession {
 
     fn refuse(&mut self, command: &str, error: &OpenMqError, receipt: Option<&str>) {
         if let Some(gateway) = self.gateway() {
-            gateway.log_refusal(&error.reason);
+            gateway.note_refusal(&error.reason);
         }
         let frame = self.syntax.error(&format!("{command}: {}", error.reason), receipt);
         self.enqueue(frame, ReplyKind::Ordinary);
@@ -203,6 +203,7 @@ impl StompSession {
 
     fn log_refused_connection(&self, cause: &str) {
         tracing::warn!(peer = %self.peer.address, ?cause, "refused an Open MQ STOMP connection");
+        self.service.broker.client_history.note_refused_connection(&self.peer, "mqstomp", cause);
     }
 
     fn enqueue(&mut self, frame: Vec<u8>, kind: ReplyKind) {

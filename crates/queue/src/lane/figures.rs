@@ -28,6 +28,11 @@ impl Lane {
         }
     }
 
+    /// How often the first of the messages in memory has been requeued.
+    pub(crate) fn head_requeues(&self) -> u32 {
+        self.in_memory.as_ref().and_then(|it| it.first()).map_or(0, |it| it.requeues)
+    }
+
     /// Whether the first message has to be read for its timestamp.
     pub(crate) fn lacks_head_timestamp(&self) -> bool {
         matches!(self.paged_timestamp(), Some(PagedTimestamp::Unknown))

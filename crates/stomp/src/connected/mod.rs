@@ -91,7 +91,7 @@ impl Connected {
         if error.ending.is_some() {
             self.gateway.note_client_error(error.detail.trim_end());
         } else {
-            self.gateway.log_refusal(error.detail.trim_end());
+            self.gateway.note_refusal(error.detail.trim_end());
         }
         let mut frame = Vec::new();
         error.encode(receipt.map(|id| ("receipt-id", id)), self.version, &mut frame);

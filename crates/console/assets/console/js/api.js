@@ -1,13 +1,22 @@
 // Requests to the broker, and the page's half of the session.
 
 /** @typedef {Record<string, string | number | boolean | undefined>} Query */
+import { parseJson } from "./json.js";
 
 const TOKEN = `ferrymq-token ${location.pathname}`;
 /** In milliseconds, for an answer that only reads. */
 const PATIENCE = 20_000;
 
-/** Tells of `lost` and `found`, for the connection, and `ended`, for the session. */
+/**
+ * Tells of `lost` and `found`, for the connection. Of the session it tells `ended`, and `replaced`
+ * when another tab has logged in or out.
+ */
 export const news = new EventTarget();
+
+addEventListener(
+  "storage",
+  ({ key }) => key === TOKEN && news.dispatchEvent(new Event("replaced")),
+);
 
 export class ApiError extends Error {
   /**
@@ -62,7 +71,8 @@ export function url(path, query = {}) {
  * @param {RequestInit} options
  */
 export async function request(address, options = {}) {
-  const headers = { "x-csrf-token": localStorage.getItem(TOKEN) ?? "none" };
+  const token = localStorage.getItem(TOKEN);
+  const headers = { "x-csrf-token": token ?? "none" };
   const response = await fetch(address, { ...options, headers }).catch((error) => {
     throw error.name === "AbortError" ? error : lost();
   });
@@ -70,6 +80,9 @@ export async function request(address, options = {}) {
   // A proxy's page for a broker that is down.
   if (!response.ok && !isJson) throw lost();
   news.dispatchEvent(new Event("found"));
+  // The refusal of an earlier session says nothing of the present one.
+  if (!response.ok && token !== localStorage.getItem(TOKEN))
+    throw new ApiError("The login has changed.", "lost");
   if (!response.ok) throw refused(await response.json(), response.status);
   return response;
 }
@@ -83,7 +96,20 @@ export async function request(address, options = {}) {
  */
 export async function get(path, query, signal) {
   const signals = [AbortSignal.timeout(PATIENCE), ...(signal ? [signal] : [])];
-  return (await request(url(path, query), { signal: AbortSignal.any(signals) })).json();
+  const response = await request(url(path, query), { signal: AbortSignal.any(signals) });
+  return parseJson(await response.text());
+}
+
+/**
+ * @template T
+ * @param {string[]} path
+ * @returns {Promise<T | null>} Null if there is no such thing.
+ */
+export function find(path) {
+  return get(path).catch((error) => {
+    if (error instanceof ApiError && error.status === 404) return null;
+    throw error;
+  });
 }
 
 /**
@@ -91,12 +117,13 @@ export async function get(path, query, signal) {
  * @param {"PUT" | "POST" | "DELETE"} method
  * @param {string[]} path
  * @param {object} [body] A file goes as it is, and anything else as JSON.
+ * @param {Query} [query]
  * @returns {Promise<T>}
  */
-export async function send(method, path, body) {
+export async function send(method, path, body, query) {
   const content = body instanceof Blob ? body : JSON.stringify(body);
-  const response = await request(url(path), { method, body: content });
-  return JSON.parse((await response.text()) || "{}");
+  const response = await request(url(path, query), { method, body: content });
+  return parseJson((await response.text()) || "{}");
 }
 
 export const hasLoggedIn = () => localStorage.getItem(TOKEN) !== null;

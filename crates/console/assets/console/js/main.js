@@ -3,8 +3,9 @@
 import { loadAccount } from "./account.js";
 import { ApiError, hasLoggedIn, logIn, logOut, news, reasonOf } from "./api.js";
 import { h } from "./dom.js";
+import { forgetAll } from "./memory.js";
+import { changePassword } from "./pages/password.js";
 import { applyTheme, brand, showShell } from "./shell.js";
-import { forgetCharts } from "./ui/chart.js";
 import { form } from "./ui/form.js";
 
 const RETRY = 2000;
@@ -12,10 +13,14 @@ const RETRY = 2000;
 /** Aborted when the shell is taken down. */
 let shell = new AbortController();
 
+function leave() {
+  shell.abort();
+  forgetAll();
+}
+
 /** @param {string} remark */
 function showLogin(remark = "") {
-  shell.abort();
-  forgetCharts();
+  leave();
   document.title = "Log in · FerryMQ";
   const fields = [
     { name: "username", label: "User name", autocomplete: "username" },
@@ -35,18 +40,23 @@ function showLogin(remark = "") {
 
 async function enter() {
   await loadAccount();
+  leave();
   shell = new AbortController();
   const { signal } = shell;
   news.addEventListener("ended", () => showLogin("Your session has ended."), { signal });
-  showShell(signal, () =>
-    logOut().then(
-      () => showLogin(),
-      (error) => showLogin(reasonOf(error)),
-    ),
-  );
+  showShell(signal, {
+    logOut: () =>
+      logOut().then(
+        () => showLogin(),
+        (error) => showLogin(reasonOf(error)),
+      ),
+    changePassword: () =>
+      changePassword(() => showLogin("Your password is changed. Log in with the new one.")),
+  });
 }
 
 function start() {
+  leave();
   if (!hasLoggedIn()) return showLogin();
   enter().catch((error) => {
     if (!(error instanceof ApiError && error.kind === "lost")) return showLogin();
@@ -55,5 +65,6 @@ function start() {
   });
 }
 
+news.addEventListener("replaced", start);
 applyTheme();
 start();

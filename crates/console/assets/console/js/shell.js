@@ -11,7 +11,8 @@ import { adminPage } from "./pages/admin/index.js";
 import { clusterPage } from "./pages/cluster.js";
 import { connectionPage, connectionsPage } from "./pages/connections.js";
 import { exchangePage, exchangesPage } from "./pages/exchanges.js";
-import { explainPage } from "./pages/explain.js";
+import { explainPage } from "./pages/explain/index.js";
+import { findingsPage } from "./pages/findings.js";
 import { livePage } from "./pages/live/index.js";
 import { overviewPage } from "./pages/overview.js";
 import { queuePage } from "./pages/queue.js";
@@ -20,7 +21,7 @@ import { retainedListPage, retainedPage } from "./pages/retained.js";
 import { sessionPage, sessionsPage } from "./pages/sessions.js";
 import { icon } from "./ui/icons.js";
 import { empty, iconButton, notice } from "./ui/parts.js";
-import { View, href } from "./view.js";
+import { View, href, lastHref } from "./view.js";
 
 const THEME = "ferrymq-theme";
 
@@ -30,6 +31,7 @@ const THEME = "ferrymq-theme";
  */
 const SECTIONS = [
   { path: "", title: "Overview", icon: "overview", all: overviewPage },
+  { path: "findings", title: "Findings", icon: "warn", all: findingsPage },
   { path: "cluster", title: "Cluster", icon: "cluster", all: clusterPage },
   { path: "live", title: "Live", icon: "live", all: livePage },
   { path: "explain", title: "Explain a route", icon: "route", all: explainPage },
@@ -91,20 +93,29 @@ export function brand() {
   return h("a", { class: "brand", href: href([]) }, logo, h("span", "", "Ferry", h("b", "", "MQ")));
 }
 
-/** @param {string | undefined} current */
-function links(current) {
+/**
+ * The link to a list leads back to its last search and page, unless that is being shown.
+ * @param {string[]} current
+ */
+function links([current, ...rest]) {
   const shown = SECTIONS.filter((it) => it.path !== "cluster" || account.isClustered);
-  return shown.map(({ path, title, icon: name, group }) => [
-    group && h("span", "group", group),
-    h("a", { href: href([path]), "aria-current": path === current && "page" }, icon(name), title),
-  ]);
+  return shown.map(({ path, title, icon: name, group, one }) => {
+    const target = one && (path !== current || rest.length > 0) ? lastHref([path]) : href([path]);
+    const link = h(
+      "a",
+      { href: target, "aria-current": path === current && "page" },
+      icon(name),
+      title,
+    );
+    return [group && h("span", "group", group), link];
+  });
 }
 
 /**
  * @param {AbortSignal} signal Takes it down.
- * @param {() => unknown} logOut
+ * @param {{ logOut: () => unknown, changePassword: () => unknown }} session
  */
-export function showShell(signal, logOut) {
+export function showShell(signal, { logOut, changePassword }) {
   const nav = h("nav", { "aria-label": "Pages" });
   const main = h("main", { tabindex: -1 });
   const connection = h("div", { class: "connection", role: "status" });
@@ -112,6 +123,7 @@ export function showShell(signal, logOut) {
     "div",
     "user",
     h("span", { class: "who", title: account.tags.join(", ") }, account.name),
+    account.mayChangePassword && iconButton("key", "Change your password", changePassword),
     iconButton("theme", "Switch between light and dark", switchTheme),
     iconButton("exit", "Log out", logOut),
   );
@@ -137,7 +149,7 @@ export function showShell(signal, logOut) {
     const [first, ...rest] = view.path;
     const section = SECTIONS.find((it) => it.path === first);
     document.title = [...rest.slice(-1), section?.title, "FerryMQ"].filter(Boolean).join(" · ");
-    patch(nav, links(first));
+    patch(nav, links(view.path));
     view.show((rest.length > 0 && section?.one) || section?.all || unknownPage, main);
     if (String(before?.path) === String(view.path)) {
       (document.getElementById(focused || "") ?? main).focus({ preventScroll: true });

@@ -27,7 +27,6 @@
  * @property {Depths} queue_totals
  * @property {{ connections: number, consumers: number, queues: number }} object_totals
  * @property {Record<string, Traffic>} [message_stats_by_protocol]
- * @property {Listener[]} [listeners]
  *
  * @typedef {{ name: string, running: boolean, uptime: number, mem_used: number, mem_limit: number,
  *   mem_alarm: boolean, disk_free: number | null, disk_free_limit: number,
@@ -45,11 +44,14 @@
  * @property {boolean} active
  * @property {number} prefetch_count
  * @property {number} messages_unacknowledged
- * @property {{ source: string, routing_key: string }[]} [bindings]
+ * @property {{ source: string, routing_key: string, filter?: string }[]} [bindings]
+ * @property {number} [binding_count]
  *
  * @typedef {Depths & { name: string, vhost: string, type: string, durable: boolean,
  *   exclusive: boolean, auto_delete: boolean, arguments: Table, policy: string | null,
- *   effective_policy_definition: Table, consumers: number, message_bytes?: number,
+ *   operator_policy: string | null, effective_policy_definition: Table, messages_dlx?: number,
+ *   effective_settings: Record<string, { value: unknown, source: string }>,
+ *   consumers: number, message_bytes?: number,
  *   node: string | null, shard?: number | null, state: string,
  *   message_stats: Flow, consumer_details?: Consumer[] }} Queue
  *
@@ -77,17 +79,35 @@
  *
  * @typedef {{ exchange: string, routing_key: string, topic: string, payload: string,
  *   payload_bytes: number, payload_encoding: "string" | "base64", published_at: number,
- *   properties: Table & { headers?: Table }, redelivered?: boolean }} Message
+ *   properties: Table & { headers?: Table }, redelivered?: boolean,
+ *   mqtt?: { qos: number, retain: boolean } }} Message
  * @typedef {Message & { qos: number, expires_at: number | null }} Retained
- * @typedef {Message & { seen_at: number, origin: string, delayed: boolean, queues: string[],
- *   queue_count: number }} Sighting
+ * @typedef {Message & { seen_at: number, origin: string, delayed: boolean, refused: boolean,
+ *   queues: string[], queue_count: number }} Sighting
  *
- * @typedef {Binding & { verdict: "followed" | "deselected" | "withheld" | "unmatched" }} TriedBinding
+ * @typedef {Binding & { verdict: "followed" | "deselected" | "withheld" | "unmatched",
+ *   reason: string | null, is_slip: boolean }} TriedBinding
  * @typedef {{ exchange: string, type: string, delay: number | null, alternate: string | null,
  *   bindings: TriedBinding[], binding_count: number }} Hop
  * @typedef {{ exchange: string, routing_key: string, refusal: string | null, hops: Hop[],
- *   queues: { name: string, consumers: number, messages_ready: number }[], queue_count: number,
- *   declares_queue: boolean }} Explanation
+ *   queues: ReachedQueue[], queue_count: number, declares_queue: boolean,
+ *   expected: { exists: boolean, is_reached: boolean } | null }} Explanation
+ * @typedef {{ name: string, consumers: number, messages_ready: number,
+ *   overflow: "refuses" | "drops_oldest" | null }} ReachedQueue
+ *
+ * @typedef {{ kind: string, severity: "critical" | "warning", problem: string, advice: string,
+ *   vhost?: string, queue?: string, exchange?: string, routing_key?: string, topic?: string,
+ *   client_id?: string, peer_host?: string }} Finding
+ * @typedef {{ time: number, kind: string, reason: string | null, count: number,
+ *   client_id: string | null, user: string | null, peer_host: string }} ClientEvent
+ * @typedef {Record<string, Record<string, number>>} Samples By their time.
+ * @typedef {{ samples: Samples, node_samples?: Samples }} History
+ *
+ * @typedef {{ name: string, reads_nothing: boolean, has_topic_limits: boolean }} VhostAccess
+ * @typedef {{ vhosts: VhostAccess[], default_vhost: string, listeners: Listener[],
+ *   may_change_password: boolean }} Access
+ * @typedef {{ added: Record<string, number>, first_added: string[], replaced: string[],
+ *   changed_passwords: string[], warnings: string[] }} ImportReport
  *
  * @typedef {{ name: string, tags: string[], password_hash?: string }} User
  * @typedef {{ user: string, vhost: string, configure: string, write: string, read: string }} Grant

@@ -7,6 +7,7 @@
  */
 import { ApiError, get, queryString, reasonOf } from "./api.js";
 import { h, nodes, patch } from "./dom.js";
+import { newMemory } from "./memory.js";
 import { empty, notice } from "./ui/parts.js";
 
 /**
@@ -16,9 +17,15 @@ import { empty, notice } from "./ui/parts.js";
 export const href = (path, query = {}) =>
   `#/${path.map(encodeURIComponent).join("/")}${queryString(query)}`;
 
+/** @type {Map<string, Query>} The query that each of the main pages last had. */
+const lastQueries = newMemory();
+
+/** @param {string[]} path Of a list, which is shown as the user left it. */
+export const lastHref = (path) => href(path, lastQueries.get(href(path)));
+
 /** @param {string[]} path */
 export function go(path) {
-  location.hash = href(path);
+  location.hash = lastHref(path);
 }
 
 /**
@@ -55,6 +62,8 @@ export class View {
       new URLSearchParams(`=${part.replace(/[+&]/g, encodeURIComponent)}`).get("") ?? "";
     this.path = path.split("/").map(decode);
     this.query = Object.fromEntries(new URLSearchParams(query.join("?")));
+    if (this.path.length === 1 || this.path[0] === "admin")
+      lastQueries.set(href(this.path), this.query);
     const { signal } = this;
     document.addEventListener("visibilitychange", () => this.refresh(), { signal });
   }
@@ -131,7 +140,11 @@ export class View {
   #report(error) {
     const isMissing = error instanceof ApiError && error.status === 404;
     const isShown = error !== null && !(error instanceof ApiError && error.kind === "lost");
-    const back = h("a", { class: "button", href: href(this.path.slice(0, 1)) }, "Back to the list");
+    const back = h(
+      "a",
+      { class: "button", href: lastHref(this.path.slice(0, 1)) },
+      "Back to the list",
+    );
     const missing = empty("search", "It is not there", "It may have been deleted or closed.", back);
     this.#content.hidden = isMissing;
     patch(this.#problem, isMissing ? missing : isShown && notice("bad", reasonOf(error)));

@@ -8,6 +8,7 @@
  * @typedef {{ name: string, to?: "queue" | "exchange" }} End Without `to`, bindings start there.
  */
 import { send } from "../api.js";
+import { otherArguments, shortened, writtenKey } from "../format.js";
 import { ask, confirmFirst } from "../ui/dialog.js";
 import { namesOf, parseTable, tableField } from "../ui/form.js";
 import { exchangeLink, queueLink } from "../ui/links.js";
@@ -60,9 +61,9 @@ export function bindingsCard(view, vhost, end) {
     {
       title: "Binding key",
       sort: "routing_key",
-      cell: (it) => (it.routing_key ? code(it.routing_key) : muted("none")),
+      cell: (it) => (it.routing_key ? code(shortened(writtenKey(it))) : muted("none")),
     },
-    { title: "Arguments", class: "wide minor", cell: (it) => chips(it.arguments) },
+    { title: "Arguments", class: "wide minor", cell: (it) => chips(otherArguments(it)) },
     {
       title: "",
       class: "tools",
@@ -103,6 +104,7 @@ function bind(view, vhost, { name, to }) {
           name: "other",
           label: "From exchange",
           required: true,
+          isName: true,
           suggest: namesOf("exchanges", vhost),
         },
       ]
@@ -111,6 +113,7 @@ function bind(view, vhost, { name, to }) {
           name: "other",
           label: "To",
           required: true,
+          isName: true,
           suggest: namesOf("queues", vhost),
           isHalf: true,
         },
@@ -129,6 +132,7 @@ function bind(view, vhost, { name, to }) {
     {
       name: "bindingKey",
       label: "Binding key",
+      isName: true,
       hint: "On a topic exchange, * is one word and # is any number of them.",
     },
     tableField("more", "Arguments, as JSON", '{"x-match": "all", "region": "eu"}'),
@@ -151,11 +155,9 @@ function bind(view, vhost, { name, to }) {
  * @param {View} view
  * @param {Binding} binding
  */
-function unbind(
-  view,
-  { vhost, source, destination, destination_type, routing_key, properties_key },
-) {
-  const consequence = `Messages will no longer go from “${source}” to “${destination}” by the key “${routing_key}”.`;
+function unbind(view, binding) {
+  const { vhost, source, destination, destination_type, properties_key } = binding;
+  const consequence = `Messages will no longer go from “${source}” to “${destination}” by the key “${writtenKey(binding)}”.`;
   confirmFirst("Unbind", `“${destination}”`, consequence, async () => {
     await send("DELETE", [...pathOf(vhost, source, destination_type, destination), properties_key]);
     view.refresh();

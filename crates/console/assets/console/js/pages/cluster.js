@@ -9,20 +9,8 @@ import { account, hasTag } from "../account.js";
 import { h, patch } from "../dom.js";
 import { bytes, count, duration, plural } from "../format.js";
 import { figure, table } from "../ui/list.js";
-import { badge, card, empty, heading, muted, notice } from "../ui/parts.js";
-
-/**
- * What is wrong with it, a sentence each.
- * @param {Cluster} cluster
- */
-export function faultsOf({ quorum, nodes, shards }) {
-  const ownerless = shards.filter((owner) => owner === null).length;
-  return [
-    !quorum && "There is no quorum: this node cannot reach most of the NATS servers.",
-    ...nodes.map((it) => !it.running && `${it.name} is down, and its classic queues with it.`),
-    ownerless > 0 && `An owner is missing for ${plural(ownerless, "shard")}.`,
-  ].filter(Boolean);
-}
+import { badge, card, empty, heading, muted } from "../ui/parts.js";
+import { firstFindings } from "./findings.js";
 
 /** @type {Page} */
 export function clusterPage(view) {
@@ -43,15 +31,11 @@ export function clusterPage(view) {
       plural(cluster.nodes.length, "node"),
       plural(cluster.shards.length, "shard"),
     ];
-    patch(
-      head,
-      heading(["Cluster", quorum], about.join(" · ")),
-      faultsOf(cluster).map((it) => notice("bad", it)),
-    );
+    patch(head, heading(["Cluster", quorum], about.join(" · ")));
     patch(nodes, card("Nodes", null, nodeTable(cluster, machines)));
     patch(shards, card("Shards", null, shardTable(cluster)));
   });
-  return [head, nodes, shards];
+  return [head, firstFindings(view), nodes, shards];
 }
 
 /**

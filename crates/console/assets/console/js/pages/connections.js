@@ -7,8 +7,8 @@
  */
 import { account, hasTag } from "../account.js";
 import { h, patch } from "../dom.js";
-import { bytes, count, duration, family, moment } from "../format.js";
-import { meter } from "../ui/chart.js";
+import { bytes, count, duration, family, moment, shortened } from "../format.js";
+import { meter, withHistory } from "../ui/chart.js";
 import { vhostPicker } from "../ui/form.js";
 import { connectionLink, link, queueLink } from "../ui/links.js";
 import { figure, pagedList, shortTable, withNode, withVhost } from "../ui/list.js";
@@ -26,6 +26,7 @@ import {
   protocolBadge,
   tableRows,
 } from "../ui/parts.js";
+import { eventsCard } from "./events.js";
 import { remove } from "./removal.js";
 
 /** @param {number} value */
@@ -91,7 +92,11 @@ export function connectionsPage(view) {
             "Connect a client under your name. Seeing those of others takes the tag monitoring.",
           ),
   });
-  return [heading("Connections", "The clients of every protocol."), h("div", "card", list)];
+  return [
+    heading("Connections", "The clients of every protocol."),
+    h("div", "card", list),
+    eventsCard(view),
+  ];
 }
 
 /** @type {Page} */
@@ -99,7 +104,10 @@ export function connectionPage(view) {
   const [, name = ""] = view.path;
   const path = ["connections", name];
   const [head, subscriptions, details] = [h("div", "stack"), h("div"), h("div", "columns")];
-  const traffic = meter(path, "Traffic", byteRate);
+  const [traffic, events] = [meter("Traffic", byteRate), h("div")];
+  withHistory(view, path, ({ samples }) =>
+    traffic.fill(samples, (it) => ({ "From it": it.recv_oct, "To it": it.send_oct })),
+  );
   const close = () =>
     remove({
       action: "Disconnect",
@@ -127,6 +135,10 @@ export function connectionPage(view) {
     );
     traffic.add({ "From it": it.recv_oct_details.rate, "To it": it.send_oct_details.rate });
     patch(subscriptions, card("Subscriptions", null, subscriptionTable(it.consumer_details ?? [])));
+    if (!events.hasChildNodes()) {
+      const { client_id, user, vhost, peer_host } = it;
+      events.append(eventsCard(view, client_id ? { client_id, vhost } : { user, peer_host }));
+    }
     const properties = tableRows(it.client_properties);
     patch(
       details,
@@ -134,7 +146,7 @@ export function connectionPage(view) {
       properties.length > 0 && card("Client properties", null, facts(properties)),
     );
   }, 1000);
-  return [head, traffic.element, subscriptions, details];
+  return [head, traffic.element, subscriptions, details, events];
 }
 
 /** @param {Connection} it */
@@ -162,12 +174,15 @@ function subscriptionTable(consumers) {
   if (consumers.length === 0)
     return empty("queue", "No subscriptions", "This client consumes from no queue.");
   /** @param {Consumer} consumer */
-  const sources = ({ bindings = [] }) =>
-    h(
+  function sources({ queue, bindings = [], binding_count = 0 }) {
+    const more = binding_count - bindings.length;
+    return h(
       "span",
       "chips",
-      bindings.map((it) => chips({ [it.source]: it.routing_key })),
+      bindings.map((it) => chips({ [it.source]: shortened(it.filter ?? it.routing_key) })),
+      more > 0 && link(`and ${count(more)} more`, "queues", queue.vhost, queue.name),
     );
+  }
   return shortTable(
     [
       { title: "Queue", cell: (it) => queueLink(it.queue.vhost, it.queue.name) },

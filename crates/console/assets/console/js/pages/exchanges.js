@@ -8,7 +8,7 @@
 import { send } from "../api.js";
 import { h, patch } from "../dom.js";
 import { rate } from "../format.js";
-import { meter } from "../ui/chart.js";
+import { meter, withHistory } from "../ui/chart.js";
 import { ask } from "../ui/dialog.js";
 import { given, parseTable, tableField, vhostField, vhostPicker } from "../ui/form.js";
 import { exchangeLink } from "../ui/links.js";
@@ -18,6 +18,7 @@ import { go, href } from "../view.js";
 import { bindingsCard } from "./bindings.js";
 import { publish } from "./publish.js";
 import { remove } from "./removal.js";
+import { checkTargets } from "./targets.js";
 
 const TYPES = [
   "topic",
@@ -36,7 +37,7 @@ function features(it) {
     it.durable && "durable",
     it.internal && "internal",
     it.auto_delete && "auto-delete",
-    it.policy && "policy",
+    it.policy && `policy ${it.policy}`,
   ];
   return h(
     "span",
@@ -88,26 +89,35 @@ export function exchangesPage(view) {
 /** @param {string} [place] */
 function declareExchange(place) {
   const fields = [
-    { name: "name", label: "Name", required: true },
+    { name: "name", label: "Name", required: true, isName: true },
     vhostField(place),
     { name: "type", label: "Type", options: TYPES, isHalf: true },
-    { name: "alternate", label: "Alternate exchange", placeholder: "None", isHalf: true },
+    {
+      name: "alternate",
+      label: "Alternate exchange",
+      placeholder: "None",
+      isHalf: true,
+      isName: true,
+    },
     tableField("more", "Other arguments, as JSON", '{"x-delayed-type": "topic"}'),
     { name: "durable", label: "Durable", type: "checkbox", value: true, isHalf: true },
     { name: "internal", label: "Internal", type: "checkbox", isHalf: true },
     { name: "autoDelete", label: "Delete with its last binding", type: "checkbox" },
   ];
-  ask({ title: "Declare an exchange", action: "Declare", fields }, async (values) => {
-    const path = ["exchanges", values.vhost ?? "", values.name ?? ""];
+  ask({ title: "Declare an exchange", action: "Declare", fields }, async (values, confirm) => {
+    const { vhost = "", name = "" } = values;
+    const path = ["exchanges", vhost, name];
+    const all = {
+      ...given({ "alternate-exchange": values.alternate }),
+      ...parseTable("The arguments", values.more),
+    };
+    await checkTargets(vhost, all, confirm);
     await send("PUT", path, {
       type: values.type,
       durable: "durable" in values,
       internal: "internal" in values,
       auto_delete: "autoDelete" in values,
-      arguments: {
-        ...given({ "alternate-exchange": values.alternate }),
-        ...parseTable("The arguments", values.more),
-      },
+      arguments: all,
     });
     go(path);
   });
@@ -117,7 +127,10 @@ function declareExchange(place) {
 export function exchangePage(view) {
   const [, vhost = "", name = ""] = view.path;
   const path = ["exchanges", vhost, name];
-  const [about, flow] = [h("span", "chips"), meter(path, "Rates", rate)];
+  const [about, flow] = [h("span", "chips"), meter("Rates", rate)];
+  withHistory(view, path, ({ samples }) =>
+    flow.fill(samples, (it) => ({ Published: it.publish_in, "Reached a queue": it.publish_out })),
+  );
   view.poll(async () => {
     /** @type {Exchange} */
     const exchange = await view.get(path);

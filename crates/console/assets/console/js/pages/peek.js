@@ -8,7 +8,7 @@
  */
 import { ApiError, reasonOf, send } from "../api.js";
 import { h, patch } from "../dom.js";
-import { bytes, count, moment, plural } from "../format.js";
+import { bytes, count, moment, plural, shortened } from "../format.js";
 import { ask, openDialog } from "../ui/dialog.js";
 import { queueLink } from "../ui/links.js";
 import { pager, table } from "../ui/list.js";
@@ -48,7 +48,7 @@ export function peekCard(view, vhost, name) {
   }
 
   function replayAll() {
-    const text = `Each dead letter in “${name}” leaves it, for the queue where it last died.`;
+    const text = `Each dead letter in “${name}” leaves it, for the queue where it last died. One that would push a message out of a full queue stays.`;
     ask({ title: "Send all dead letters back?", text, action: "Send back" }, () => replay({}));
   }
 
@@ -74,7 +74,11 @@ export function peekCard(view, vhost, name) {
   /** @type {Column<Row>[]} */
   const usual = [
     { title: "#", class: "minor", cell: (it) => muted(count(it.place + 1)) },
-    { title: "Routing key", class: "minor", cell: (it) => code(it.message.routing_key) },
+    {
+      title: "Key or topic",
+      class: "minor",
+      cell: ({ message }) => code(shortened(message.mqtt ? message.topic : message.routing_key)),
+    },
     { title: "Body", class: "wide clipped", cell: opener },
   ];
   /** @type {Column<Row>[]} */

@@ -2,13 +2,13 @@
 
 /**
  * @import { Consumer, Queue } from "../types.js"
- * @import { Page } from "../view.js"
+ * @import { Page, View } from "../view.js"
  */
 import { account } from "../account.js";
 import { send } from "../api.js";
 import { h, patch } from "../dom.js";
-import { bytes, compact, count, plural, rate } from "../format.js";
-import { meter } from "../ui/chart.js";
+import { bytes, compact, count, listed, plural, rate } from "../format.js";
+import { meter, withHistory } from "../ui/chart.js";
 import { confirmFirst } from "../ui/dialog.js";
 import { connectionLink } from "../ui/links.js";
 import { figure, shortTable } from "../ui/list.js";
@@ -16,7 +16,6 @@ import {
   badge,
   button,
   card,
-  chips,
   code,
   empty,
   heading,
@@ -26,34 +25,45 @@ import {
   toast,
 } from "../ui/parts.js";
 import { bindingsCard } from "./bindings.js";
+import { firstFindings } from "./findings.js";
 import { peekCard } from "./peek.js";
 import { publish } from "./publish.js";
 import { queueBadges } from "./queues.js";
 import { remove } from "./removal.js";
+import { settingsCard } from "./settings.js";
 
 /** @type {Page} */
 export function queuePage(view) {
   const [, vhost = "", name = ""] = view.path;
   const path = ["queues", vhost, name];
   const [about, tiles, consumers] = [h("span", "chips"), h("div", "tiles"), h("div")];
-  const [depth, flow] = [meter(path, "Backlog", compact), meter(path, "Rates", rate)];
+  const [actions, settings] = [h("div", "actions"), h("div")];
+  const [depth, flow] = [meter("Backlog", compact), meter("Rates", rate)];
   const peek = peekCard(view, vhost, name);
-  let ready = 0;
 
+  withHistory(view, path, ({ samples }) => {
+    depth.fill(samples, (it) => ({
+      Ready: it.messages_ready,
+      Unacknowledged: it.messages_unacknowledged,
+    }));
+    flow.fill(samples, (it) => ({ In: it.publish, Out: it.deliver_get, Acknowledged: it.ack }));
+  });
   view.poll(async () => {
     /** @type {Queue} */
     const queue = await view.get(path);
-    const { message_stats: stats, messages_unacknowledged: unacknowledged } = queue;
-    const settings = { ...queue.effective_policy_definition, ...queue.arguments };
-    delete settings["x-queue-type"];
-    ready = queue.messages_ready;
-    purger.hidden = queue.type === "stream";
+    const {
+      message_stats: stats,
+      messages_ready: ready,
+      messages_unacknowledged: unacknowledged,
+    } = queue;
     const place = [
       `Queue in virtual host ${vhost}`,
       account.isClustered && queue.node && `on ${queue.node}`,
       typeof queue.shard === "number" && `in shard ${queue.shard}`,
     ];
-    patch(about, place.filter(Boolean).join(", "), queueBadges(queue), chips(settings));
+    patch(about, place.filter(Boolean).join(", "), queueBadges(queue));
+    patch(actions, actionsOf(view, queue));
+    patch(settings, settingsCard(queue));
     const isStuck = queue.consumers === 0 && ready > 0;
     patch(
       tiles,
@@ -86,11 +96,31 @@ export function queuePage(view) {
     peek.follow(queue);
   }, 1000);
 
+  return [
+    heading(name, about, actions),
+    firstFindings(view, { vhost, query: { queue: name } }),
+    tiles,
+    h("div", "columns low", depth.element, flow.element),
+    peek.element,
+    settings,
+    bindingsCard(view, vhost, { to: "queue", name }),
+    consumers,
+  ];
+}
+
+/**
+ * @param {View} view
+ * @param {Queue} queue
+ */
+function actionsOf(view, queue) {
+  const { vhost, name, messages_ready: ready, messages_unacknowledged: held } = queue;
+  const path = ["queues", vhost, name];
+  const staying = held > 0 ? ` Consumers keep the ${count(held)} that they hold.` : "";
   const purge = () =>
     confirmFirst(
       "Purge",
       `“${name}”`,
-      `Its ${plural(ready, "ready message")} will be gone for good.`,
+      `Its ${plural(ready, "ready message")} will be gone for good.${staying}`,
       async () => {
         await send("DELETE", [...path, "contents"]);
         toast("The queue is purged.");
@@ -101,26 +131,39 @@ export function queuePage(view) {
     remove({
       action: "Delete",
       what: `“${name}”`,
-      consequence: `The queue goes, with its bindings and ${plural(ready, "ready message")}.`,
+      consequence: whatGoesWith(queue),
       path,
       done: "The queue is deleted.",
       list: "queues",
     });
-  const purger = button("Purge", purge, undefined, "danger");
-  const actions = [
+  return [
     button("Publish", () => publish(view, vhost, "amq.default", name), "send"),
-    purger,
+    queue.type !== "stream" && button("Purge", purge, undefined, "danger"),
     button("Delete", erase, "trash", "danger"),
   ];
-  const bindings = bindingsCard(view, vhost, { to: "queue", name });
-  return [
-    heading(name, about, actions),
-    tiles,
-    h("div", "columns low", depth.element, flow.element),
-    peek.element,
-    bindings,
-    consumers,
+}
+
+/** @param {Queue} queue */
+function whatGoesWith({
+  state,
+  messages,
+  messages_ready: ready,
+  messages_unacknowledged: held,
+  ...queue
+}) {
+  if (state === "down")
+    return "The queue goes, with all its messages. It is down, so their number is unknown.";
+  const [delayed, dead] = [messages - ready - held, queue.messages_dlx ?? 0];
+  const losses = [
+    "its bindings",
+    plural(ready, "ready message"),
+    held > 0 && `${plural(held, "message")} that consumers hold and have not acknowledged`,
+    delayed > 0 && `${plural(delayed, "message")} waiting for a retry`,
+    dead > 0 && `${plural(dead, "dead letter")} waiting for a route`,
   ];
+  const cancelled =
+    queue.consumers > 0 ? ` That cancels ${plural(queue.consumers, "consumer")}.` : "";
+  return `The queue goes, with ${listed(losses)}.${cancelled}`;
 }
 
 /** @param {Consumer[]} consumers */

@@ -5,20 +5,21 @@
  * @import { Column } from "../ui/list.js"
  * @import { Page } from "../view.js"
  */
+import { usualVhost } from "../account.js";
 import { send } from "../api.js";
 import { h } from "../dom.js";
 import { rate } from "../format.js";
 import { ask } from "../ui/dialog.js";
-import { given, parseTable, tableField, vhostField, vhostPicker } from "../ui/form.js";
+import { given, namesOf, parseTable, tableField, vhostField, vhostPicker } from "../ui/form.js";
 import { queueLink } from "../ui/links.js";
 import { figure, pagedList, withNode, withVhost } from "../ui/list.js";
 import { badge, button, empty, heading } from "../ui/parts.js";
 import { go } from "../view.js";
+import { checkTargets } from "./targets.js";
 
 /** @param {Queue} queue */
-export function queueBadges({ type, durable, exclusive, auto_delete, policy, ...queue }) {
-  const has = (/** @type {string} */ name) =>
-    `x-${name}` in queue.arguments || name in queue.effective_policy_definition;
+export function queueBadges({ type, durable, exclusive, auto_delete, ...queue }) {
+  const has = (/** @type {string} */ name) => name in queue.effective_settings;
   const marks = [
     durable && "durable",
     exclusive && "exclusive",
@@ -26,7 +27,8 @@ export function queueBadges({ type, durable, exclusive, auto_delete, policy, ...
     has("message-ttl") && "TTL",
     (has("max-length") || has("max-length-bytes")) && "limit",
     has("dead-letter-exchange") && "DLX",
-    policy && "policy",
+    queue.policy && `policy ${queue.policy}`,
+    queue.operator_policy && `operator policy ${queue.operator_policy}`,
   ];
   return h(
     "span",
@@ -99,7 +101,7 @@ export function queuesPage(view) {
 /** @param {string} [place] */
 function declareQueue(place) {
   const fields = [
-    { name: "name", label: "Name", required: true },
+    { name: "name", label: "Name", required: true, isName: true },
     vhostField(place),
     {
       name: "type",
@@ -110,9 +112,22 @@ function declareQueue(place) {
         "quorum",
         "stream",
       ],
-      isHalf: true,
     },
-    { name: "deadLetters", label: "Dead-letter exchange", placeholder: "None", isHalf: true },
+    {
+      name: "deadLetters",
+      label: "Dead-letter exchange",
+      placeholder: "None",
+      isHalf: true,
+      isName: true,
+      suggest: namesOf("exchanges", place || usualVhost()),
+    },
+    {
+      name: "deadLetterKey",
+      label: "Dead-letter key",
+      placeholder: "The message's own",
+      isHalf: true,
+      isName: true,
+    },
     { name: "ttl", label: "Message TTL, in ms", type: "number", placeholder: "None", isHalf: true },
     {
       name: "length",
@@ -125,18 +140,23 @@ function declareQueue(place) {
     { name: "durable", label: "Durable", type: "checkbox", value: true, isHalf: true },
     { name: "autoDelete", label: "Delete after its last consumer", type: "checkbox", isHalf: true },
   ];
-  ask({ title: "Declare a queue", action: "Declare", fields }, async (values) => {
+  ask({ title: "Declare a queue", action: "Declare", fields }, async (values, confirm) => {
     const { vhost = "", name = "", ttl, length } = values;
     const usual = given({
       "x-queue-type": values.type,
       "x-dead-letter-exchange": values.deadLetters,
+      "x-dead-letter-routing-key": values.deadLetterKey,
       "x-message-ttl": ttl && Number(ttl),
       "x-max-length": length && Number(length),
     });
+    const all = { ...usual, ...parseTable("The arguments", values.more) };
+    // This is the name that every client and every other broker has for it.
+    if (all["x-dead-letter-exchange"] === "amq.default") all["x-dead-letter-exchange"] = "";
+    await checkTargets(vhost, all, confirm);
     await send("PUT", ["queues", vhost, name], {
       durable: "durable" in values,
       auto_delete: "autoDelete" in values,
-      arguments: { ...usual, ...parseTable("The arguments", values.more) },
+      arguments: all,
     });
     go(["queues", vhost, name]);
   });

@@ -23,7 +23,12 @@ export function retainedListPage(view) {
   const vhost = view.query.vhost ?? usualVhost();
   /** @type {Column<Retained>[]} */
   const columns = [
-    { title: "Topic", sort: "name", cell: (it) => link(it.topic, "retained", vhost, it.topic) },
+    {
+      title: "Topic",
+      class: "wide",
+      sort: "name",
+      cell: (it) => link(it.topic, "retained", vhost, it.topic),
+    },
     { title: "Body", class: "wide clipped", cell: (it) => h("span", "preview", preview(it)) },
     { title: "QoS", class: "minor", cell: (it) => badge(`QoS ${it.qos}`) },
     {
@@ -72,10 +77,7 @@ export function retainedPage(view) {
     if (known === (known = JSON.stringify(it))) return;
     patch(details);
     details.append(
-      messageDetails(vhost, it, [
-        ["QoS", it.qos],
-        ["Expires", it.expires_at && moment(it.expires_at)],
-      ]),
+      messageDetails(vhost, it, [["Expires", it.expires_at && moment(it.expires_at)]]),
     );
   });
 

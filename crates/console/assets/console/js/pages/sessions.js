@@ -6,13 +6,14 @@
  * @import { Page } from "../view.js"
  */
 import { h, patch } from "../dom.js";
-import { compact, count, duration, moment } from "../format.js";
-import { meter } from "../ui/chart.js";
+import { compact, count, duration, moment, plural, shortened } from "../format.js";
+import { meter, withHistory } from "../ui/chart.js";
 import { vhostPicker } from "../ui/form.js";
 import { connectionLink, link, queueLink } from "../ui/links.js";
 import { figure, pagedList, shortTable, withVhost } from "../ui/list.js";
 import { badge, button, card, code, empty, facts, heading, muted } from "../ui/parts.js";
 import { href } from "../view.js";
+import { eventsCard } from "./events.js";
 import { remove } from "./removal.js";
 
 /** The session expiry interval that MQTT has for never. */
@@ -25,7 +26,9 @@ const state = (it) => (it.connected ? badge("online", "good") : badge("offline",
 /** @param {MqttSession} session */
 function filters({ subscriptions }) {
   const more = subscriptions.length - SHOWN_FILTERS;
-  const shown = subscriptions.slice(0, SHOWN_FILTERS).map((it) => h("code", "chip", it.filter));
+  const shown = subscriptions
+    .slice(0, SHOWN_FILTERS)
+    .map((it) => h("code", "chip", shortened(it.filter)));
   return h("span", "chips", shown, more > 0 && muted(`and ${count(more)} more`));
 }
 
@@ -78,11 +81,22 @@ export function sessionPage(view) {
   const [, vhost = "", id = ""] = view.path;
   const path = ["mqtt", "sessions", vhost, id];
   const [about, details] = [h("span", "chips"), h("div", "columns")];
-  const backlog = meter(path, "Messages", compact);
+  const backlog = meter("Messages", compact);
+  const actions = h("div", "actions");
+  withHistory(view, path, ({ samples }) =>
+    backlog.fill(samples, (it) => ({
+      Waiting: it.messages_ready,
+      "In flight": it.messages_unacknowledged,
+    })),
+  );
   view.poll(async () => {
     /** @type {MqttSession} */
     const session = await view.get(path);
     patch(about, `MQTT session in virtual host ${vhost}`, state(session));
+    patch(
+      actions,
+      button("End session", () => end(session), "trash", "danger"),
+    );
     backlog.add({ Waiting: session.messages_ready, "In flight": session.messages_in_flight });
     patch(
       details,
@@ -91,19 +105,21 @@ export function sessionPage(view) {
     );
   }, 1000);
 
-  const end = () =>
+  /** @param {MqttSession} session */
+  const end = ({ messages_ready, messages_in_flight }) =>
     remove({
       action: "End",
       what: `the session of “${id}”`,
-      consequence: "Its subscriptions and waiting messages go, and its client is disconnected.",
+      consequence: `Its subscriptions go, with ${plural(messages_ready, "waiting message")} and ${count(messages_in_flight)} in flight. Its client is disconnected.`,
       path,
       done: "The session has ended.",
       list: "sessions",
     });
   return [
-    heading(id, about, button("End session", end, "trash", "danger")),
+    heading(id, about, actions),
     backlog.element,
     details,
+    eventsCard(view, { client_id: id, vhost }),
   ];
 }
 

@@ -1,26 +1,22 @@
-// Line charts over time. The broker keeps no history, so a chart starts when it is first shown.
+// Line charts over time.
 
 /**
+ * @import { History, Samples } from "../types.js"
+ * @import { View } from "../view.js"
  * @typedef {[time: number, value: number]} Point
  * @typedef {{ name: string, colour: string, points: Point[] }} Series
  * @typedef {(value: number) => string} Format
  */
 import { h, patch, svg } from "../dom.js";
 import { clock } from "../format.js";
-import { card, muted } from "./parts.js";
+import { card, muted, oneLine } from "./parts.js";
 
 /** In milliseconds: the least and the most time that a chart spans. */
-const [MIN_SPAN, MAX_SPAN] = [30_000, 600_000];
+const [MIN_SPAN, MAX_SPAN] = [30_000, 3_600_000];
 /** A line is broken where nothing was measured for this long. */
 const GAP = 20_000;
-/** How many charts keep their lines for when the user comes back. */
-const MAX_KEPT = 40;
-
-/** @type {Map<string, Map<string, Series>>} */
-const kept = new Map();
-
-/** Whoever logs in next may have no right to these figures. */
-export const forgetCharts = () => kept.clear();
+/** The time between two of the broker's samples. */
+const SAMPLE_INTERVAL = 10_000;
 
 /** @param {number} index */
 export const seriesColour = (index) => `var(--series-${index % 6})`;
@@ -47,6 +43,7 @@ function ticks(low, high, least) {
  */
 export function lineChart(format, isMeter) {
   const [legend, plot, times] = [h("div", "legend"), h("div", "plot"), h("div", "times")];
+  const element = h("figure", "chart", legend, plot, times);
   /** @type {Series[]} */
   let shown = [];
   /** Where the pointer is, from 0 to 1. */
@@ -83,6 +80,8 @@ export function lineChart(format, isMeter) {
     const rules = scale.map((it) =>
       h("div", { class: "rule", style: `top: ${y(it)}%` }, h("span", "", format(it))),
     );
+    const widest = Math.max(...scale.map((it) => format(it).length));
+    element.style.setProperty("--label-length", String(widest));
     const frame = { viewBox: "0 0 100 100", preserveAspectRatio: "none", "aria-hidden": "true" };
     const cursor =
       pointer >= 0 &&
@@ -98,7 +97,7 @@ export function lineChart(format, isMeter) {
         h(
           "span",
           { style: `--colour: ${colour}` },
-          h("span", "", name),
+          oneLine(name),
           h("b", "", point ? format(point[1]) : "–"),
         ),
       ),
@@ -112,7 +111,7 @@ export function lineChart(format, isMeter) {
     draw();
   };
   return {
-    element: h("figure", "chart", legend, plot, times),
+    element,
     /** @param {Series[]} series Each with a point at least. */
     show(series) {
       shown = series;
@@ -134,35 +133,65 @@ function unbroken(points) {
 
 /**
  * A card with a chart of figures that are measured again and again.
- * @param {string[]} owner The path of what is measured.
  * @param {string} title
  * @param {Format} format
  * @param {(name: string, index: number) => string} colourOf
  */
-export function meter(owner, title, format, colourOf = (_, index) => seriesColour(index)) {
-  const [key, chart] = [JSON.stringify([...owner, title]), lineChart(format, true)];
-  const lines = kept.get(key) ?? new Map();
-  kept.delete(key);
-  kept.set(key, lines);
-  [...kept.keys()].slice(0, -MAX_KEPT).forEach((oldest) => kept.delete(oldest));
-  chart.show([...lines.values()]);
-  const note = muted("");
+export function meter(title, format, colourOf = (_, index) => seriesColour(index)) {
+  const [chart, note] = [lineChart(format, true), muted("")];
+  /** @type {{ time: number, figures: Record<string, number> }[]} */
+  let measured = [];
+
+  function draw() {
+    const names = Object.keys(measured.at(-1)?.figures ?? {});
+    /** @returns {Point[]} */
+    const pointsOf = (/** @type {string} */ name) =>
+      measured.map(({ time, figures }) => [time, figures[name] ?? 0]);
+    chart.show(
+      names.map((name, index) => ({ name, colour: colourOf(name, index), points: pointsOf(name) })),
+    );
+  }
+
+  draw();
   return {
     element: card(title, note, chart.element),
     /** @param {Record<string, number>} figures */
     add(figures, remark = "") {
+      const time = Date.now();
+      measured = [...measured.filter((it) => time - it.time < MAX_SPAN), { time, figures }];
       patch(note, remark);
-      const now = Date.now();
-      /** @type {Series[]} */
-      const series = Object.entries(figures).map(([name, value], index) => {
-        /** @type {Point[]} */
-        const before = lines.get(name)?.points ?? [];
-        const recent = before.filter(([time]) => now - time < MAX_SPAN);
-        return { name, colour: colourOf(name, index), points: [...recent, [now, value]] };
+      draw();
+    },
+    /**
+     * Puts the broker's samples in the place of all that was measured before the last of them.
+     * @param {Samples | undefined} samples
+     * @param {(sample: Record<string, number>) => Record<string, number | undefined>} pick
+     */
+    fill(samples = {}, pick) {
+      const last = Math.max(0, ...Object.keys(samples).map(Number));
+      // The last sample is of now, whatever the broker's clock says.
+      const age = Date.now() - last;
+      const shift = age - Math.min(SAMPLE_INTERVAL, Math.max(0, age));
+      const earlier = Object.entries(samples).map(([time, sample]) => {
+        const figures = Object.entries(pick(sample)).map(([name, value]) => [name, value ?? 0]);
+        return { time: Number(time) + shift, figures: Object.fromEntries(figures) };
       });
-      lines.clear();
-      series.forEach((it) => lines.set(it.name, it));
-      chart.show(series);
+      if (earlier.length === 0) return;
+      measured = [...earlier, ...measured.filter((it) => it.time > last + shift)];
+      draw();
     },
   };
+}
+
+/**
+ * Fetches an object's last hour, and again after the page has been hidden.
+ * @param {View} view
+ * @param {string[]} path The object's, in the API.
+ * @param {(history: History) => void} use
+ */
+export function withHistory(view, path, use) {
+  // The page's own requests report whatever makes this one fail.
+  const load = () => document.hidden || view.get(["history", ...path]).then(use, () => {});
+  document.addEventListener("visibilitychange", load, { signal: view.signal });
+  load();
 }

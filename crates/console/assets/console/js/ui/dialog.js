@@ -2,7 +2,7 @@
 
 /**
  * @import { Child } from "../dom.js"
- * @import { Field, Values } from "./form.js"
+ * @import { Confirm, Field, Values } from "./form.js"
  */
 import { h } from "../dom.js";
 import { form } from "./form.js";
@@ -33,18 +33,18 @@ export function openDialog(title, content, kind = "") {
  * @param {Field[]} [question.fields]
  * @param {string} question.action
  * @param {boolean} [question.isDestructive] The focus then starts on Cancel.
- * @param {(values: Values) => Promise<unknown>} submit
+ * @param {(values: Values, confirm: Confirm) => Promise<unknown>} submit
  */
 export function ask({ title, text, fields = [], action, isDestructive }, submit) {
   const cancel = button("Cancel", () => dialog.close());
-  const confirm = h("button", `button primary ${isDestructive ? "danger" : ""}`, action);
-  const content = form(fields, [cancel, confirm], async (values) => {
-    await submit(values);
+  const primary = h("button", `button primary ${isDestructive ? "danger" : ""}`, action);
+  const content = form(fields, [cancel, primary], async (values, confirm) => {
+    await submit(values, confirm);
     dialog.close();
   });
-  const dialog = openDialog(title, [text && h("p", "", text), content]);
+  const dialog = openDialog(title, [text && h("div", "text", text), content]);
   const first = content.querySelector("input:not([type=hidden], [readonly]), select, textarea");
-  (first instanceof HTMLElement ? first : isDestructive ? cancel : confirm).focus();
+  (first instanceof HTMLElement ? first : isDestructive ? cancel : primary).focus();
 }
 
 /**

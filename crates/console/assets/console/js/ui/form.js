@@ -5,6 +5,8 @@
  * @import { Table } from "../types.js"
  * @import { View } from "../view.js"
  * @typedef {Record<string, string>} Values A checkbox that is off is missing.
+ * @typedef {(question: string, answer: string) => void} Confirm Stops the submission and shows the
+ *   question, unless the user has seen it and has pressed the button again, which `answer` labels.
  *
  * @typedef {object} Field
  * @property {string} name
@@ -19,38 +21,75 @@
  * @property {boolean} [required]
  * @property {boolean} [readonly]
  * @property {boolean} [isHalf]
+ * @property {boolean} [isName] Spaces around what is typed are dropped.
  */
 import { account, loadVhosts, usualVhost } from "../account.js";
 import { get, reasonOf } from "../api.js";
 import { h, patch } from "../dom.js";
+import { parseJson } from "../json.js";
 import { icon } from "./icons.js";
 import { notice } from "./parts.js";
 
 /** In milliseconds after the last key. */
 const TYPING_PAUSE = 200;
 
+class Question extends Error {}
+
 /**
  * @param {Field[]} fields
  * @param {Child} buttons
- * @param {(values: Values) => unknown} submit
+ * @param {(values: Values, confirm: Confirm) => unknown} submit
  */
 export function form(fields, buttons, submit) {
   const problem = h("div", { role: "alert", class: "problem" });
   const element = h("form", "form", fields.map(field), problem, h("footer", "", buttons));
+  const primary = element.querySelector("footer .primary");
+  const label = primary?.textContent ?? "";
+  /** @type {Set<string>} The questions that have been asked about the present values. */
+  const asked = new Set();
+
+  /** @type {Confirm} */
+  function confirm(question, answer) {
+    if (asked.has(question)) return;
+    asked.add(question);
+    primary?.replaceChildren(answer);
+    throw new Question(question);
+  }
+
+  element.oninput = () => {
+    if (asked.size === 0) return;
+    asked.clear();
+    primary?.replaceChildren(label);
+    patch(problem);
+  };
   element.onsubmit = async (event) => {
     event.preventDefault();
     if (element.ariaBusy) return;
     element.ariaBusy = "true";
     patch(problem);
     try {
-      const entries = [...new FormData(element)].map(([name, value]) => [name, String(value)]);
-      await submit(Object.fromEntries(entries));
+      await submit(valuesOf(element, fields), confirm);
     } catch (error) {
-      patch(problem, notice("bad", reasonOf(error)));
+      patch(problem, notice(error instanceof Question ? "warn" : "bad", reasonOf(error)));
     }
     element.ariaBusy = null;
   };
   return element;
+}
+
+/**
+ * @param {HTMLFormElement} element
+ * @param {Field[]} fields
+ * @returns {Values}
+ */
+function valuesOf(element, fields) {
+  const entries = [...new FormData(element)].map(([name, value]) => [name, String(value)]);
+  const values = Object.fromEntries(entries);
+  for (const { name, label, required } of fields.filter((it) => it.isName && !it.readonly)) {
+    values[name] = values[name].trim();
+    if (required && values[name] === "") throw new Error(`“${label}” has nothing but spaces.`);
+  }
+  return values;
 }
 
 /** @param {Field} it */
@@ -203,7 +242,7 @@ export const tableField = (name, label, placeholder) => ({
  */
 export function parseTable(what, text = "") {
   try {
-    const table = JSON.parse(text.trim() || "{}");
+    const table = parseJson(text.trim() || "{}");
     if (table?.constructor === Object) return table;
   } catch (error) {
     throw new Error(`${what}: ${reasonOf(error)}`, { cause: error });

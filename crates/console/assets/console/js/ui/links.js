@@ -1,14 +1,14 @@
 // Links to the pages of objects.
 
 import { h } from "../dom.js";
-import { exchangeName } from "../format.js";
+import { exchangeName, shortened } from "../format.js";
 import { href } from "../view.js";
 
 /**
  * @param {string} text
  * @param {string[]} path
  */
-export const link = (text, ...path) => h("a", { class: "name", href: href(path) }, text);
+export const link = (text, ...path) => h("a", { class: "name", href: href(path) }, shortened(text));
 
 /**
  * @param {string} vhost

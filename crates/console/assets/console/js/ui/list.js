@@ -37,7 +37,9 @@ export function table(columns, items, head = plainHead) {
     h(
       "tr",
       "",
-      columns.map((column) => h("td", column.class ?? "", column.cell(item))),
+      columns.map((column) =>
+        h("td", { class: column.class, "data-title": column.title }, column.cell(item)),
+      ),
     );
   const parts = [h("thead", "", h("tr", "", columns.map(head))), h("tbody", "", items.map(row))];
   return h("div", "scroller", h("table", "", parts));
@@ -126,12 +128,14 @@ export function pager(position, page, hasMore, turn) {
  * @param {Child} [list.tools]
  * @param {string} [list.key] Tells it from the view's other lists.
  * @param {number} [list.size]
+ * @param {string} [list.newestBy] The time that it is sorted by, unless the user picks a column.
+ * @param {boolean} [list.isStacked] A phone then shows all cells of a row, one below the other.
  */
 export function pagedList(
   view,
-  { path, query, columns, none, search, tools, key = "", size = PAGE_SIZE },
+  { path, query, columns, none, search, tools, key = "", size = PAGE_SIZE, newestBy, isStacked },
 ) {
-  const body = h("div", "list", h("div", "loading"));
+  const body = h("div", isStacked ? "list stacked" : "list", h("div", "loading"));
   const state = (/** @type {string} */ name) => view.query[key + name] ?? "";
   const change = (/** @type {Record<string, string>} */ changes) => {
     const all = Object.entries({ page: "", ...changes });
@@ -171,13 +175,17 @@ export function pagedList(
   }
 
   view.poll(async () => {
-    const order = { sort: state("sort"), sort_reverse: state("reverse") !== "" };
+    const order = state("sort")
+      ? { sort: state("sort"), sort_reverse: state("reverse") !== "" }
+      : { sort: newestBy, sort_reverse: Boolean(newestBy) };
     const place = { search: state("q"), page: state("page") || 1, page_size: size };
     try {
       patch(body, draw(await view.get(path, { ...query, ...order, ...place })));
     } catch (error) {
       if (!(error instanceof ApiError && error.kind === "page_out_of_range")) throw error;
-      change({});
+      /** @type {Paged<T>} */
+      const { page_count } = await view.get(path, { ...query, ...place, page: 1 });
+      change({ page: String(Math.max(1, page_count)) });
     }
   });
   const box = search && searchBox(search, state("q"), (q) => change({ q }));

@@ -6,7 +6,7 @@
  * @typedef {{ reason: string, queue: string, count: number, time: number }} Death
  */
 import { h, patch } from "../dom.js";
-import { bytes, count, exchangeName, family, moment } from "../format.js";
+import { bytes, count, exchangeName, moment } from "../format.js";
 import { href } from "../view.js";
 import { exchangeLink, queueLink } from "./links.js";
 import { code, facts, linkButton, muted, notice, segments, tableRows } from "./parts.js";
@@ -152,9 +152,8 @@ export function messageDetails(vhost, message, more = []) {
         ` on ${moment(it.time * 1000)}`,
       );
     });
-  const isRetained = "qos" in message;
-  const cameByMqtt =
-    isRetained || ("origin" in message && family(String(message.origin)) === "MQTT");
+  const { mqtt } = message;
+  const cameByMqtt = mqtt !== undefined || "qos" in message;
   // Headers can decide a route, but a URL holds only so much.
   const asked = Object.keys(headers).length > 0 && JSON.stringify(headers);
   const question = {
@@ -170,6 +169,8 @@ export function messageDetails(vhost, message, more = []) {
       ["Exchange", exchangeLink(vhost, exchange)],
       ["Routing key", code(key)],
       ["MQTT topic", (cameByMqtt || exchange === "amq.topic") && code(message.topic)],
+      ["QoS", "qos" in message ? String(message.qos) : mqtt?.qos],
+      ["Retain", mqtt && (mqtt.retain ? "yes" : "no")],
       ["Published", moment(message.published_at)],
       ...more,
     ]),

@@ -7,10 +7,12 @@
  * @typedef {"good" | "info" | "warn" | "bad"} Tone
  */
 import { h } from "../dom.js";
-import { family, plain } from "../format.js";
+import { family, plain, shortened } from "../format.js";
 import { icon } from "./icons.js";
 
 const TOAST_TIME = 5000;
+/** So many characters at the end of a name stay in sight when its line is too short. */
+const NAME_END = 12;
 
 /**
  * @param {Child} title
@@ -89,6 +91,17 @@ export function protocolBadge(name, text = name) {
 
 /** @param {Child} text */
 export const code = (text) => h("code", "", text);
+
+/** @param {string} name For one line, which cuts it in the middle if it has to. */
+export function oneLine(name) {
+  const letters = [...shortened(name)];
+  const parts = [letters.slice(0, -NAME_END), letters.slice(-NAME_END)];
+  return h(
+    "span",
+    "one-line",
+    parts.map((it) => it.length > 0 && h("span", "", it.join(""))),
+  );
+}
 
 /** @param {Child} text */
 export const muted = (text) => h("span", "muted", text);

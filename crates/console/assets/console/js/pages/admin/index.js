@@ -4,7 +4,7 @@
 import { hasTag } from "../../account.js";
 import { h } from "../../dom.js";
 import { empty, heading } from "../../ui/parts.js";
-import { href } from "../../view.js";
+import { lastHref } from "../../view.js";
 import { definitionsTab } from "./definitions.js";
 import { permissionsTab } from "./permissions.js";
 import { policiesTab } from "./policies.js";
@@ -24,7 +24,11 @@ export function adminPage(view) {
   const allowed = TABS.filter((it) => it.isForAll || hasTag("administrator"));
   const current = allowed.find((it) => it.path === (view.path[1] || allowed[0]?.path));
   const links = allowed.map((it) =>
-    h("a", { href: href(["admin", it.path]), "aria-current": it === current && "page" }, it.title),
+    h(
+      "a",
+      { href: lastHref(["admin", it.path]), "aria-current": it === current && "page" },
+      it.title,
+    ),
   );
   const content =
     current?.page(view) ??

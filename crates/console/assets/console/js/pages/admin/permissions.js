@@ -7,7 +7,9 @@
  * @import { Page, View } from "../../view.js"
  */
 import { account, usualVhost } from "../../account.js";
+import { find } from "../../api.js";
 import { h } from "../../dom.js";
+import { listed } from "../../format.js";
 import { ask } from "../../ui/dialog.js";
 import { namesOf } from "../../ui/form.js";
 import { pagedList } from "../../ui/list.js";
@@ -63,6 +65,7 @@ export function permissionsTab(view) {
   const [search, grants] = pagedList(view, {
     path: ["permissions"],
     columns,
+    isStacked: true,
     search: "Search users",
     none: () =>
       empty("shield", "No permissions", "Nobody can connect until you grant them a virtual host."),
@@ -71,6 +74,7 @@ export function permissionsTab(view) {
     path: ["topic-permissions"],
     columns: topicColumns,
     key: "topic-",
+    isStacked: true,
     search: "Search users",
     none: () =>
       empty(
@@ -106,6 +110,7 @@ function holderFields(grant) {
       required: true,
       readonly: Boolean(grant),
       suggest: namesOf("users"),
+      isName: true,
       isHalf: true,
     },
     {
@@ -133,7 +138,13 @@ function editGrant(view, grant) {
   ];
   ask(
     { title: "Set permissions", text, action: "Save", fields },
-    ({ vhost = "", user = "", ...rights }) => save(view, ["permissions", vhost, user], rights),
+    async ({ vhost = "", user = "", ...rights }, confirm) => {
+      const path = ["permissions", vhost, user];
+      /** @type {Grant | null} */
+      const other = grant ? null : await find(path);
+      if (other) confirm(replacing(`“${user}” has permissions in “${vhost}”`, other), "Replace");
+      await save(view, path, rights);
+    },
   );
 }
 
@@ -152,13 +163,34 @@ function editTopicGrant(view, grant) {
       value: grant?.exchange ?? "amq.topic",
       required: true,
       readonly: Boolean(grant),
+      isName: true,
     },
     { name: "write", label: "Write", value: grant?.write ?? ".*" },
     { name: "read", label: "Read", value: grant?.read ?? ".*" },
   ];
   ask(
     { title: "Set topic permissions", text, action: "Save", fields },
-    ({ vhost = "", user = "", ...rights }) =>
-      save(view, ["topic-permissions", vhost, user], rights),
+    async ({ vhost = "", user = "", ...rights }, confirm) => {
+      const path = ["topic-permissions", vhost, user];
+      /** @type {TopicGrant[] | null} */
+      const others = grant ? null : await find(path);
+      const other = others?.find((it) => it.exchange === rights.exchange);
+      if (other)
+        confirm(
+          replacing(`“${user}” has topic permissions on “${other.exchange}”`, other),
+          "Replace",
+        );
+      await save(view, path, rights);
+    },
   );
+}
+
+/**
+ * @param {string} start
+ * @param {{ configure?: string, write: string, read: string }} rights
+ */
+function replacing(start, { configure, write, read }) {
+  const given = Object.entries({ configure, write, read }).filter(([, it]) => it !== undefined);
+  const rights = given.map(([right, it]) => `${right} ${it ? `“${it}”` : "nothing"}`);
+  return `${start} already: ${listed(rights)}. Replace them?`;
 }

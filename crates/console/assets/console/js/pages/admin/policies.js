@@ -7,11 +7,13 @@
  * @typedef {{ path: string, title: string, noun: string, mayChange: boolean, advice: string }} Kind
  */
 import { hasTag } from "../../account.js";
+import { find } from "../../api.js";
 import { h } from "../../dom.js";
 import { ask } from "../../ui/dialog.js";
 import { parseTable, tableField, vhostField } from "../../ui/form.js";
 import { pagedList, withVhost } from "../../ui/list.js";
 import { badge, button, card, chips, code, empty } from "../../ui/parts.js";
+import { checkTargets } from "../targets.js";
 import { rowTools, save } from "./changes.js";
 
 const TARGETS = ["queues", "exchanges", "all", "classic_queues", "quorum_queues", "streams"];
@@ -65,6 +67,7 @@ function policyCard(view, kind) {
     path: [path],
     columns: withVhost(columns),
     key: `${path}-`,
+    isStacked: true,
     none: () => empty("shield", `No ${title.toLowerCase()}`, advice),
   });
   return card(title, mayChange && button(`Add ${noun}`, () => edit(view, kind), "plus"), list);
@@ -76,9 +79,16 @@ function policyCard(view, kind) {
  * @param {Policy} [policy]
  */
 function edit(view, { path, noun }, policy) {
-  const definition = tableField("definition", "Definition, as JSON", '{"max-length": 10000}');
+  const area = tableField("definition", "Definition, as JSON", '{"max-length": 10000}');
   const fields = [
-    { name: "name", label: "Name", value: policy?.name, required: true, readonly: Boolean(policy) },
+    {
+      name: "name",
+      label: "Name",
+      value: policy?.name,
+      required: true,
+      readonly: Boolean(policy),
+      isName: true,
+    },
     policy
       ? { name: "vhost", label: "Virtual host", type: "hidden", value: policy.vhost }
       : vhostField(),
@@ -104,16 +114,25 @@ function edit(view, { path, noun }, policy) {
       value: policy?.priority ?? 0,
       isHalf: true,
     },
-    { ...definition, value: policy && JSON.stringify(policy.definition, null, 2), required: true },
+    { ...area, value: policy && JSON.stringify(policy.definition, null, 2), required: true },
   ];
   ask(
     { title: `${policy ? "Edit" : "Add"} ${noun}`, action: "Save", fields },
-    ({ vhost = "", name = "", ...terms }) =>
-      save(view, [path, vhost, name], {
+    async ({ vhost = "", name = "", ...terms }, confirm) => {
+      const definition = parseTable("The definition", terms.definition);
+      /** @type {Policy | null} */
+      const other = policy ? null : await find([path, vhost, name]);
+      if (other) {
+        const rule = `${other.pattern} and ${JSON.stringify(other.definition)}`;
+        confirm(`There is ${noun} “${name}” already, with ${rule}. Replace it?`, "Replace");
+      }
+      await checkTargets(vhost, definition, confirm);
+      await save(view, [path, vhost, name], {
         pattern: terms.pattern,
         "apply-to": terms.applyTo,
         priority: Number(terms.priority),
-        definition: parseTable("The definition", terms.definition),
-      }),
+        definition,
+      });
+    },
   );
 }

@@ -2,19 +2,29 @@
 
 /**
  * @import { User } from "../../types.js"
+ * @import { Confirm } from "../../ui/form.js"
  * @import { Column } from "../../ui/list.js"
  * @import { Page, View } from "../../view.js"
  */
+import { account } from "../../account.js";
+import { find } from "../../api.js";
 import { h } from "../../dom.js";
+import { listed } from "../../format.js";
 import { ask } from "../../ui/dialog.js";
 import { pagedList } from "../../ui/list.js";
 import { badge, button, empty, muted } from "../../ui/parts.js";
 import { href } from "../../view.js";
 import { rowTools, save } from "./changes.js";
 
+const TAGS = ["management", "policymaker", "monitoring", "administrator", "impersonator"];
+
 /** @type {Page} */
 export function usersTab(view) {
-  const consequence = "Their permissions go too, and their connections are closed.";
+  /** @param {User} it */
+  const consequence = (it) =>
+    it.name === account.name
+      ? "This is you. Your permissions go too, your connections are closed, and you are logged out."
+      : "Their permissions go too, and their connections are closed.";
   /** @type {Column<User>[]} */
   const columns = [
     { title: "Name", sort: "name", cell: (it) => h("b", "", it.name) },
@@ -25,7 +35,7 @@ export function usersTab(view) {
         h(
           "span",
           "chips",
-          it.tags.map((tag) => badge(tag, "info")),
+          it.tags.map((tag) => badge(tag, TAGS.includes(tag) ? "info" : "")),
         ),
     },
     {
@@ -50,7 +60,7 @@ export function usersTab(view) {
         rowTools(view, {
           path: ["users", it.name],
           what: `user “${it.name}”`,
-          consequence,
+          consequence: consequence(it),
           edit: () => edit(view, it),
         }),
     },
@@ -70,7 +80,14 @@ export function usersTab(view) {
  */
 function edit(view, user) {
   const fields = [
-    { name: "name", label: "Name", value: user?.name, required: true, readonly: Boolean(user) },
+    {
+      name: "name",
+      label: "Name",
+      value: user?.name,
+      required: true,
+      readonly: Boolean(user),
+      isName: true,
+    },
     {
       name: "password",
       label: "Password",
@@ -88,13 +105,38 @@ function edit(view, user) {
   ];
   ask(
     { title: user ? "Edit a user" : "Add a user", action: "Save", fields },
-    async ({ name = "", password, tags }) => {
+    async ({ name = "", password, tags: typed = "" }, confirm) => {
       // The API would take it for an edit, and replace the password of whoever has that name.
-      if (!user && (await view.get(["users", name]).catch(() => null)))
+      if (!user && (await find(["users", name])))
         throw new Error(`There is a user “${name}” already.`);
+      const tags = readTags(typed, user, confirm);
       // A PUT of the whole user with no password would clear it.
       if (password) await save(view, ["users", name], { password, tags });
       else await save(view, ["users", name, "tags"], { tags });
     },
   );
+}
+
+/**
+ * @param {string} typed
+ * @param {User | undefined} user As they are now.
+ * @param {Confirm} confirm
+ */
+function readTags(typed, user, confirm) {
+  const tags = typed
+    .split(/[\s,;]+/)
+    .filter(Boolean)
+    .map((it) => TAGS.find((known) => known === it.toLowerCase()) ?? it);
+  for (const tag of tags.filter((it) => !TAGS.includes(it) && !user?.tags.includes(it))) {
+    const meant = TAGS.find((it) => it.startsWith(tag.toLowerCase().slice(0, 3)));
+    const advice = meant ? `Did you mean “${meant}”?` : `Those that do are ${listed(TAGS)}.`;
+    confirm(`The tag “${tag}” allows nothing. ${advice}`, "Save anyway");
+  }
+  if (
+    user?.name === account.name &&
+    user.tags.includes("administrator") &&
+    !tags.includes("administrator")
+  )
+    confirm("This is you. Without the tag administrator you cannot take this back.", "Save anyway");
+  return tags;
 }

@@ -6,8 +6,9 @@
  * @import { Page, View } from "../../view.js"
  */
 import { hasTag, loadVhosts } from "../../account.js";
+import { find } from "../../api.js";
 import { h } from "../../dom.js";
-import { rate } from "../../format.js";
+import { plural, rate } from "../../format.js";
 import { ask } from "../../ui/dialog.js";
 import { figure, pagedList } from "../../ui/list.js";
 import { badge, button, empty, muted } from "../../ui/parts.js";
@@ -17,14 +18,12 @@ import { rowTools, save } from "./changes.js";
 /** @type {Page} */
 export function vhostsTab(view) {
   const mayChange = hasTag("administrator");
-  const consequence =
-    "All its queues, messages, exchanges and permissions go for good, and its connections are closed.";
   /** @param {Vhost} it */
   const tools = (it) =>
     rowTools(view, {
       path: ["vhosts", it.name],
       what: `virtual host “${it.name}”`,
-      consequence,
+      consequence: `All its queues, exchanges and permissions go for good, with ${plural(it.messages, "message")}. Its connections are closed.`,
       edit: () => edit(view, it),
     });
   /** @type {Column<Vhost>[]} */
@@ -71,7 +70,14 @@ export function vhostsTab(view) {
  */
 function edit(view, vhost) {
   const fields = [
-    { name: "name", label: "Name", value: vhost?.name, required: true, readonly: Boolean(vhost) },
+    {
+      name: "name",
+      label: "Name",
+      value: vhost?.name,
+      required: true,
+      readonly: Boolean(vhost),
+      isName: true,
+    },
     { name: "description", label: "Description", value: vhost?.description },
     {
       name: "default_queue_type",
@@ -81,7 +87,12 @@ function edit(view, vhost) {
     },
   ];
   const title = vhost ? "Edit a virtual host" : "Add a virtual host";
-  ask({ title, action: "Save", fields }, async ({ name = "", ...metadata }) => {
+  ask({ title, action: "Save", fields }, async ({ name = "", ...metadata }, confirm) => {
+    if (!vhost && (await find(["vhosts", name])))
+      confirm(
+        `There is a virtual host “${name}” already. Replace its description and its default queue type?`,
+        "Replace",
+      );
     await save(view, ["vhosts", name], metadata);
     await loadVhosts();
   });

@@ -6,18 +6,19 @@
  * @import { Entry } from "./recording.js"
  */
 import { h, patch } from "../../dom.js";
-import { clock, count, family, plural } from "../../format.js";
+import { clock, count, family, plural, shortened } from "../../format.js";
 import { openDialog } from "../../ui/dialog.js";
 import { queueLink } from "../../ui/links.js";
 import { messageDetails, preview } from "../../ui/message.js";
-import { badge, muted, protocolBadge } from "../../ui/parts.js";
+import { badge, muted, oneLine, protocolBadge } from "../../ui/parts.js";
 
 export const MAX_ROWS = 100;
 /** In milliseconds: how long the rows stand still after the pointer or the focus has moved there. */
 const AIMING = 1500;
 
 /** @param {Sighting} message */
-function fate({ queue_count, delayed }) {
+function fate({ queue_count, delayed, refused }) {
+  if (refused) return badge("refused", "bad");
   if (queue_count > 0) return muted(plural(queue_count, "queue"));
   return delayed ? badge("delayed", "info") : badge("no queue", "warn");
 }
@@ -35,8 +36,13 @@ export function openEntry(vhost, { message, name }) {
   const passage = [
     ["Came by", protocolBadge(family(origin))],
     ["Routed to", queue_count > 0 ? reached : fate(message)],
+    [
+      "Refused",
+      message.refused &&
+        (queue_count > 1 ? "by one of them, which is full" : "since the queue is full"),
+    ],
   ];
-  openDialog(name || "Message", messageDetails(vhost, message, passage), "drawer");
+  openDialog(shortened(name) || "Message", messageDetails(vhost, message, passage), "drawer");
 }
 
 /** @param {string} vhost */
@@ -60,7 +66,7 @@ export function feed(vhost) {
         muted(`.${String(message.seen_at % 1000).padStart(3, "0")}`),
       ),
       h("span", "origin", protocolBadge(family(message.origin))),
-      h("span", "topic", name.slice(0, 200) || muted("no key")),
+      h("span", "topic", name ? oneLine(name) : muted("no key")),
       h("span", "preview", preview(message)),
       h("span", "fate", fate(message)),
     ];

@@ -1,9 +1,17 @@
 // Where is my message? Those that pass, of every protocol, and none is taken from anyone.
 
-/** @import { Page } from "../../view.js" */
+/**
+ * @import { Access } from "../../types.js"
+ * @import { Page } from "../../view.js"
+ * @typedef {object} Capture
+ * @property {Recording} recording
+ * @property {Recording | null} held What has come since the pause began.
+ * @property {Tally} tally
+ */
 import { usualVhost } from "../../account.js";
 import { h, patch } from "../../dom.js";
 import { count, plural, rate } from "../../format.js";
+import { newMemory } from "../../memory.js";
 import { form, namesOf, searchBox, vhostPicker } from "../../ui/form.js";
 import { SHOWN_BYTES } from "../../ui/message.js";
 import {
@@ -19,8 +27,9 @@ import {
 } from "../../ui/parts.js";
 import { sleep } from "../../view.js";
 import { MAX_ROWS, feed, openEntry } from "./feed.js";
+import { hintOfAccess, hintOfPattern } from "./hints.js";
 import { plot } from "./plot.js";
-import { Entry, Recent, Recording } from "./recording.js";
+import { Entry, Recording } from "./recording.js";
 import { watch } from "./stream.js";
 import { topicTree } from "./tree.js";
 
@@ -56,12 +65,30 @@ class Tally {
   }
 }
 
+/** @type {Map<string, Capture>} The one that was last left while paused, by what it watches. */
+const paused = newMemory();
+
 /** @type {Page} */
 export function livePage(view) {
   const { vhost = usualVhost(), exchange, key = "#" } = view.query;
-  let [recording, tally] = [new Recording(), new Tally()];
-  /** @type {Recent | null} What has come since the pause began. */
-  let held = null;
+  const watched = JSON.stringify([vhost, exchange || "", key]);
+  const resumed = paused.get(watched);
+  paused.delete(watched);
+  let { recording, held, tally } = resumed ?? {
+    recording: new Recording(),
+    held: null,
+    tally: new Tally(),
+  };
+  view.signal.addEventListener("abort", () => {
+    if (!held) return;
+    paused.clear();
+    paused.set(watched, { recording, held, tally });
+  });
+  /** Why the list lacks some messages. */
+  let gap =
+    resumed && "Nothing was watched while you were on another page, so a last value may be old.";
+  /** @type {string | undefined} */
+  let accessHint;
   /** @type {"opening" | "watching" | "lost" | Error} */
   let state = "opening";
   let isStale = true;
@@ -73,13 +100,16 @@ export function livePage(view) {
   }
 
   function togglePause() {
-    if (held) recording.add(held.entries);
-    held = held ? null : new Recent();
+    if (held) recording.append(held);
+    if (held?.forgotten)
+      gap = `The list lacks the first ${plural(held.forgotten, "message")} that came during the pause.`;
+    held = held ? null : new Recording();
     draw();
   }
 
   function clear() {
-    [recording, tally, held] = [new Recording(), new Tally(), held && new Recent()];
+    [recording, tally, held] = [new Recording(), new Tally(), held && new Recording()];
+    gap = undefined;
     draw();
   }
 
@@ -90,12 +120,12 @@ export function livePage(view) {
     h("div", "actions"),
   ];
   const [messages, chart] = [feed(vhost), plot((field) => change({ plot: field }))];
-  const tree = topicTree((topic) => change({ topic }));
+  const [tree, treeRemark] = [topicTree((topic) => change({ topic })), muted("")];
 
   function drawStatus() {
     const { shown, all } = tally.rates();
     const mode = held ? badge("Paused", "warn") : h("span", "badge good beating", "Watching");
-    const waiting = held && `, ${count(held.entries.length)} waiting`;
+    const waiting = held && `, ${count(held.entries.length + held.forgotten)} waiting`;
     const missed = tally.missed > 0 && `, ${count(tally.missed)} not sampled`;
     if (state === "watching")
       patch(
@@ -125,7 +155,13 @@ export function livePage(view) {
       state instanceof Error
         ? notice("bad", state.message)
         : all > shown && notice("warn", sampling),
+      [hintOfPattern(key), accessHint, gap].map((it) => it && notice("info", it)),
     );
+    const doubts = [
+      tally.missed > 0 && "Not every message was sampled, so a last value may be old.",
+      recording.hasForgottenTopics && "The topics that were longest silent are left out.",
+    ];
+    patch(treeRemark, doubts.filter(Boolean).join(" "));
   }
 
   function draw() {
@@ -183,6 +219,11 @@ export function livePage(view) {
   }
 
   animate();
+  view.poll(async () => {
+    /** @type {Access} */
+    const { vhosts } = await view.get(["whoami", "access"]);
+    accessHint = hintOfAccess(vhosts.find((it) => it.name === vhost));
+  }, 10_000);
   watch(vhost, { exchange, key, truncate: SHOWN_BYTES }, view.signal, {
     hear(seen, missed) {
       tally.add(seen.length, missed);
@@ -201,12 +242,14 @@ export function livePage(view) {
       name: "key",
       label: "Topic pattern",
       value: key,
+      isName: true,
       placeholder: "sensor/+/temperature or order.#",
     },
     {
       name: "exchange",
       label: "Exchange",
       value: exchange,
+      isName: true,
       placeholder: "All exchanges",
       suggest: namesOf("exchanges", vhost),
     },
@@ -228,6 +271,6 @@ export function livePage(view) {
     heading("Live", status, controls),
     h("div", "card", question),
     warning,
-    h("div", "live", card("Topics", null, tree.element), stream),
+    h("div", "live", card("Topics", treeRemark, tree.element), stream),
   ];
 }

@@ -14,6 +14,19 @@ const MAX_LINES = 6;
 const MAX_FIELDS = 100;
 /** Of one line, the newest. */
 const MAX_POINTS = 1000;
+/** In seconds. */
+const YEAR = 365 * 86_400;
+
+/**
+ * By its name, or by being within a year of now in seconds, or in a thousandth of those, or finer.
+ * @param {string} name
+ * @param {number} value
+ */
+function looksLikeTime(name, value) {
+  const isNow = (/** @type {number} */ perSecond) =>
+    Math.abs(value / perSecond - Date.now() / 1000) < YEAR;
+  return /(^|[._])(t|ts|time|timestamp|date|at)$/i.test(name) || [1, 1e3, 1e6, 1e9].some(isNow);
+}
 
 /** @param {(field: string) => void} choose */
 export function plot(choose) {
@@ -27,7 +40,8 @@ export function plot(choose) {
     element,
     /**
      * @param {Entry[]} entries
-     * @param {string | undefined} wanted Unless they have it, the field that most of them have.
+     * @param {string | undefined} wanted Unless they have it, the field that most of them have,
+     *   but no time if there is another.
      */
     show(entries, wanted) {
       /** @type {Map<string, number>} */
@@ -39,7 +53,12 @@ export function plot(choose) {
         .sort(([, one], [, other]) => other - one)
         .slice(0, MAX_FIELDS)
         .map(([name]) => name);
-      const field = [wanted, select.value].find((it) => it && fields.has(it)) ?? common[0];
+      const isTime = (/** @type {string} */ name) =>
+        looksLikeTime(name, entries.findLast((it) => it.numbers.has(name))?.numbers.get(name) ?? 0);
+      const field =
+        [wanted, select.value].find((it) => it && fields.has(it)) ??
+        common.find((it) => !isTime(it)) ??
+        common[0];
       element.hidden = field === undefined;
       if (field === undefined) return;
       patch(select, optionList([...new Set([field, ...common])].sort(), field));

@@ -7,7 +7,7 @@ import { jsonOf } from "../../ui/message.js";
 const MAX_ENTRIES = 5000;
 /** In characters, which is what a message costs here. */
 const MAX_WEIGHT = 16 << 20;
-export const MAX_TOPICS = 2000;
+const MAX_TOPICS = 2000;
 /** How much of a message's JSON is searched for numbers. */
 const [MAX_FIELDS, MAX_FIELD_DEPTH] = [32, 4];
 /** The field of a body that is nothing but a number. */
@@ -58,9 +58,11 @@ function collectNumbers(json, path, found) {
 }
 
 /** The newest entries, oldest first. */
-export class Recent {
+class Recent {
   /** @type {Entry[]} */
   entries = [];
+  /** How many older ones it has had. */
+  forgotten = 0;
   #weight = 0;
 
   /** @param {Entry[]} more */
@@ -74,6 +76,7 @@ export class Recent {
       this.#weight -= this.entries[surplus++]?.weight ?? 0;
     }
     this.entries.splice(0, surplus);
+    this.forgotten += surplus;
   }
 }
 
@@ -85,6 +88,7 @@ export class Recording extends Recent {
    * @type {Map<string, Topic>}
    */
   topics = new Map();
+  hasForgottenTopics = false;
   #weight = 0;
 
   /**
@@ -93,14 +97,27 @@ export class Recording extends Recent {
    */
   add(more) {
     super.add(more);
-    for (const last of more) {
-      const count = this.#forget(last.message.topic) + 1;
-      this.topics.set(last.message.topic, { last, count });
+    this.#count(more.map((last) => ({ last, count: 1 })));
+  }
+
+  /** @param {Recording} later Its topics have their last values, even of messages that it lacks. */
+  append(later) {
+    super.add(later.entries);
+    this.#count(later.topics.values());
+    this.hasForgottenTopics ||= later.hasForgottenTopics;
+  }
+
+  /** @param {Iterable<Topic>} more */
+  #count(more) {
+    for (const { last, count } of more) {
+      const before = this.#forget(last.message.topic);
+      this.topics.set(last.message.topic, { last, count: before + count });
       this.#weight += last.weight;
     }
     for (const oldest of this.topics.keys()) {
       if (this.topics.size <= MAX_TOPICS && this.#weight <= MAX_WEIGHT) break;
       this.#forget(oldest);
+      this.hasForgottenTopics = true;
     }
   }
 

@@ -8,6 +8,7 @@
  * @property {(state: "watching" | "lost" | Error) => void} change An error is the end.
  */
 import { ApiError, lost, refused, request, url } from "../../api.js";
+import { parseJson } from "../../json.js";
 import { sleep } from "../../view.js";
 
 /** In milliseconds. The broker writes a line every second, so this much silence is a lost line. */
@@ -66,7 +67,7 @@ async function read(address, signal, attempt, listener) {
     if (done) return;
     const lines = (rest + value).split("\n");
     rest = lines.pop() ?? "";
-    const items = lines.map((line) => JSON.parse(line));
+    const items = lines.map((line) => parseJson(line));
     const missed = items.reduce((sum, it) => sum + (it.dropped ?? 0), 0);
     listener.hear(
       items.filter((it) => "payload" in it),

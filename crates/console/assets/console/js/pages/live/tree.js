@@ -8,7 +8,7 @@ import { h, patch } from "../../dom.js";
 import { compact, count } from "../../format.js";
 import { icon } from "../../ui/icons.js";
 import { preview } from "../../ui/message.js";
-import { empty } from "../../ui/parts.js";
+import { empty, oneLine } from "../../ui/parts.js";
 
 const MAX_ROWS = 300;
 /** Levels beyond these are shown as one. */
@@ -100,7 +100,7 @@ export function topicTree(select) {
           onclick: () => select(isSelected ? "" : path),
         };
         const cells = [
-          h("span", "word", word.slice(0, 200) || "∅"),
+          h("span", "word", oneLine(word || "∅")),
           h("span", "preview", last && preview(last.message)),
           h("small", "", compact(branch.count)),
         ];
