@@ -1,7 +1,7 @@
 //! Holding publishers back while memory or disk is short.
 //!
-//! The monitor is read only while somebody publishes or an alarm lasts, so an idle broker does
-//! nothing. A reading wakes another thread, so it is taken no more often than the limits need.
+//! The monitor is read only while somebody publishes or an alarm lasts.
+//! A reading wakes another thread, so it is taken no more often than the limits need.
 
 use std::sync::atomic::{AtomicU8, AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};

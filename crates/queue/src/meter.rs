@@ -1,6 +1,5 @@
-//! Counters that know their recent rate. Whoever changes one also keeps its rate up to date, and
-//! nothing samples them. So an idle broker does no work, and a first reading is as good as any
-//! other.
+//! Counters that know their recent rate. Whoever changes one also keeps its rate up to date, so a
+//! rate needs no timer, and a first reading is as good as any other.
 
 use std::array;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
