@@ -25,6 +25,17 @@ pub enum Credentials<'a> {
     Certificate,
     /// The login that the broker's settings give a client that names no user.
     Anonymous,
+    /// What a client gives on a listener of this realm, where no account counts.
+    InRealm {
+        realm: &'a str,
+        user: Option<&'a str>,
+        password: Option<&'a [u8]>,
+    },
+    /// A name from the certificate that a client has shown on such a listener.
+    CertifiedInRealm {
+        realm: &'a str,
+        user: &'a str,
+    },
 }
 
 impl Credentials<'_> {
@@ -33,7 +44,9 @@ impl Credentials<'_> {
         match self {
             Self::Password { user, .. }
             | Self::DefaultUser { user, .. }
-            | Self::PasswordOrLocalAdministrator { user, .. } => Some(user),
+            | Self::PasswordOrLocalAdministrator { user, .. }
+            | Self::CertifiedInRealm { user, .. } => Some(user),
+            Self::InRealm { user, .. } => *user,
             Self::Token(_) | Self::Certificate | Self::Anonymous => None,
         }
     }
@@ -44,9 +57,10 @@ impl Credentials<'_> {
             Self::Password { .. }
             | Self::DefaultUser { .. }
             | Self::PasswordOrLocalAdministrator { .. }
+            | Self::InRealm { user: Some(_), .. }
             | Self::Token(_) => "PLAIN",
-            Self::Certificate => "EXTERNAL",
-            Self::Anonymous => "ANONYMOUS",
+            Self::Certificate | Self::CertifiedInRealm { .. } => "EXTERNAL",
+            Self::Anonymous | Self::InRealm { user: None, .. } => "ANONYMOUS",
         }
     }
 }
@@ -66,6 +80,10 @@ pub enum LoginError {
          give a user name and password, which `ferrymq add_client NAME` makes"
     )]
     NoAnonymousUser,
+    #[error("give a user name and password from the password_file, since allow_anonymous is false")]
+    AnonymousNotAllowed,
+    #[error("nobody can log in, since there is no password_file and allow_anonymous is false")]
+    NoPasswordFile,
     #[error(
         "user '{0}' can only connect from localhost; give this client a user of its own, by \
          running on the broker's machine: ferrymq add_client NAME"

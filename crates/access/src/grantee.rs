@@ -9,6 +9,7 @@ use ferrymq_message::codec::{Cursor, Malformed, Put, utf8};
 
 use crate::permissions::TopicPermissions;
 use crate::principal::{PermissionSource, Principal, Token, TopicSubject};
+use crate::realm::{Proof, RealmLogin};
 use crate::rule::{AccountPatterns, TopicAccess};
 use crate::scope::Scope;
 
@@ -16,9 +17,10 @@ const ACCOUNT: u8 = 0;
 const FROZEN_ACCOUNT: u8 = 1;
 const TOKEN: u8 = 2;
 const UNLIMITED: u8 = 3;
+const REALM: u8 = 4;
 
-/// A principal whose rights are kept with something that it has made. An account goes by its
-/// permissions as they are at each check, and a token by the scopes that it had. A back end is asked
+/// A principal whose rights are kept with something that it has made. An account or the user of a
+/// realm goes by the rights that it has at each check, and a token by the scopes that it had. A back end is asked
 /// once, as the thing is made.
 #[derive(Clone)]
 pub struct Grantee {
@@ -66,6 +68,11 @@ impl Grantee {
                 let scopes = token.scopes().iter().filter(|it| is_needed(it)).cloned().collect();
                 Self::with_scopes(principal.name.clone(), scopes).principal
             }
+            PermissionSource::Realm(login) => stored_login(
+                principal.name.clone(),
+                login.realm.clone(),
+                login.proof.is_anonymous(),
+            ),
             PermissionSource::External(_) | PermissionSource::Unlimited => principal.unlimited(),
         };
         Self { principal, client_id, permission_snapshot: None }
@@ -129,6 +136,7 @@ impl Grantee {
         TopicAccess {
             subject: self.subject(),
             patterns: self.permission_snapshot.as_deref(),
+            acl: None,
             vhost,
         }
     }
@@ -155,6 +163,11 @@ impl Grantee {
                     scope.encode(out);
                 }
             }
+            (PermissionSource::Realm(login), _) => {
+                out.put_u8(REALM);
+                out.put_varbytes(login.realm.as_bytes());
+                out.put_u8(login.proof.is_anonymous().into());
+            }
             (PermissionSource::External(_) | PermissionSource::Unlimited, _) => {
                 out.put_u8(UNLIMITED)
             }
@@ -174,6 +187,10 @@ impl Grantee {
                 return Ok(Self { client_id, ..Self::with_scopes(name, scopes) });
             }
             UNLIMITED => (PermissionSource::Unlimited, None),
+            REALM => {
+                let realm = utf8(input.bytes()?)?.into();
+                (stored_login(name.clone(), realm, input.u8()? != 0).permission_source, None)
+            }
             _ => return Err(Malformed),
         };
         Ok(Self {
@@ -194,6 +211,11 @@ impl PartialEq for Grantee {
     fn eq(&self, other: &Self) -> bool {
         self.is_same_holder(other) && self.to_bytes() == other.to_bytes()
     }
+}
+
+fn stored_login(name: Arc<str>, realm: Arc<str>, is_anonymous: bool) -> Principal {
+    let login = RealmLogin { realm, proof: Proof::Stored { is_anonymous } };
+    Principal { name, permission_source: PermissionSource::Realm(Arc::new(login)) }
 }
 
 fn decode_patterns(input: &mut Cursor) -> Result<AccountPatterns, Malformed> {

@@ -4,6 +4,7 @@
 //! The broker keeps the accounts, and decides when to check.
 
 mod access_request;
+mod acl;
 mod backend;
 mod certificate;
 mod credentials;
@@ -13,11 +14,14 @@ mod hashing;
 mod key;
 mod levels;
 mod locality;
+mod mosquitto_hash;
 mod password;
+mod password_file;
 mod pattern;
 mod pcre;
 mod permissions;
 mod principal;
+mod realm;
 mod right;
 mod rule;
 mod scope;
@@ -26,6 +30,7 @@ mod token_verifier;
 mod topic_acl;
 
 pub use self::access_request::{AccessRequest, ResourceAccess};
+pub use self::acl::{Acl, AclAccess, AclRule, AclRules, AclVerdict, UserAcl};
 pub use self::backend::{
     Authorizer, BackendError, BackendResult, Login, LoginBackend, LoginRequest,
 };
@@ -38,9 +43,11 @@ pub use self::key::TopicKey;
 pub use self::levels::Variables;
 pub use self::locality::{HeaderHost, NonLocalRequest, WebRequest};
 pub use self::password::{HashAlgorithm, PasswordHash};
+pub use self::password_file::PasswordFile;
 pub use self::pattern::{KeyPattern, NamePattern};
 pub use self::permissions::{Permissions, TopicPermissions};
 pub use self::principal::{PermissionSource, Principal, Token, TopicSubject};
+pub use self::realm::{Proof, Realm, RealmLogin, Realms};
 pub use self::right::{Right, Role};
 pub use self::rule::{KeyRule, ScopedKeys, TopicAccess};
 pub use self::scope::{Glob, GlobPart, Scope};

@@ -1,4 +1,4 @@
-//! Password hashes: RabbitMQ's salted digests, and Argon2id.
+//! Password hashes: RabbitMQ's salted digests, Mosquitto's, and Argon2id.
 
 use std::fmt;
 use std::sync::{Arc, OnceLock};
@@ -9,6 +9,8 @@ use ferrymq_message::{Refusal, RefusalKind};
 use md5::Md5;
 use sha2::{Digest, Sha256, Sha512};
 use subtle::ConstantTimeEq;
+
+use crate::mosquitto_hash::MosquittoHash;
 
 const SALT_LEN: usize = 4;
 /// The most memory that checking an imported Argon2 hash may take, and the most passes over it.
@@ -22,9 +24,12 @@ pub enum HashAlgorithm {
     Sha512,
     Md5,
     Argon2id,
+    /// Only a password file has these.
+    Mosquitto,
 }
 
 impl HashAlgorithm {
+    /// Those that an account may have.
     pub const ALL: [Self; 4] = [Self::Sha256, Self::Sha512, Self::Md5, Self::Argon2id];
 
     pub fn name(self) -> &'static str {
@@ -33,6 +38,7 @@ impl HashAlgorithm {
             Self::Sha512 => "rabbit_password_hashing_sha512",
             Self::Md5 => "rabbit_password_hashing_md5",
             Self::Argon2id => "argon2id",
+            Self::Mosquitto => "mosquitto",
         }
     }
 
@@ -45,7 +51,7 @@ impl HashAlgorithm {
     }
 }
 
-/// A salt and then the digest of salt and password, or for Argon2id its PHC string. The default,
+/// A salt and then the digest of salt and password, or else the hash as text. The default,
 /// which is empty, matches no password.
 #[derive(Clone, Default)]
 pub struct PasswordHash {
@@ -76,6 +82,7 @@ impl PasswordHash {
                     it.m_cost() <= MAX_ARGON2_KIB && it.t_cost() <= MAX_ARGON2_PASSES
                 })
             }
+            HashAlgorithm::Mosquitto => MosquittoHash::parse(bytes).is_some(),
             _ => bytes.len() == salted(algorithm, &[0; SALT_LEN], b"").len(),
         };
         if !is_usable && !bytes.is_empty() {
@@ -110,9 +117,11 @@ impl PasswordHash {
             (_, None) => Some(false),
             // Both answers are quick, or neither. Were only the right one, a guesser could hang up
             // on every slow check before it is made, and so before the guess is counted.
-            (HashAlgorithm::Argon2id, _) => {
-                self.cached_digest.get().map(|it| it.ct_eq(&self.quick_digest(password)).into())
-            }
+            (HashAlgorithm::Argon2id, _) => self.verify_by_cache(password),
+            (HashAlgorithm::Mosquitto, _) => self.verify_by_cache(password).or_else(|| {
+                let is_quick = MosquittoHash::parse(&self.bytes).is_none_or(|it| it.is_quick());
+                is_quick.then(|| self.verify_in_full(password))
+            }),
             (algorithm, Some(salt)) => {
                 Some(salted(algorithm, salt, password).ct_eq(&self.bytes).into())
             }
@@ -121,14 +130,24 @@ impl PasswordHash {
 
     /// Checks a password, which may take tens of milliseconds.
     pub fn verify(&self, password: &[u8]) -> bool {
-        self.verify_quickly(password).unwrap_or_else(|| {
-            let is_right = parse_phc(&self.bytes)
-                .is_some_and(|hash| Argon2::default().verify_password(password, &hash).is_ok());
-            if is_right {
-                _ = self.cached_digest.set(self.quick_digest(password));
-            }
-            is_right
-        })
+        self.verify_quickly(password).unwrap_or_else(|| self.verify_in_full(password))
+    }
+
+    fn verify_by_cache(&self, password: &[u8]) -> Option<bool> {
+        self.cached_digest.get().map(|it| it.ct_eq(&self.quick_digest(password)).into())
+    }
+
+    fn verify_in_full(&self, password: &[u8]) -> bool {
+        let is_right = if self.algorithm == HashAlgorithm::Mosquitto {
+            MosquittoHash::parse(&self.bytes).is_some_and(|hash| hash.verify(password))
+        } else {
+            parse_phc(&self.bytes)
+                .is_some_and(|hash| Argon2::default().verify_password(password, &hash).is_ok())
+        };
+        if is_right {
+            _ = self.cached_digest.set(self.quick_digest(password));
+        }
+        is_right
     }
 
     fn quick_digest(&self, password: &[u8]) -> [u8; 32] {

@@ -1,4 +1,5 @@
-//! Who is acting: an account, the holder of a token, a user of a back end, or the operator.
+//! Who is acting: an account, the holder of a token, a user of a back end or of a realm, or the
+//! operator.
 
 use std::fmt;
 use std::sync::Arc;
@@ -6,6 +7,7 @@ use std::sync::Arc;
 use ferrymq_message::Timestamp;
 
 use crate::external::ExternalPermissions;
+use crate::realm::RealmLogin;
 use crate::scope::Scope;
 
 /// Proof of a login, without which nothing in the broker can be used.
@@ -25,6 +27,8 @@ pub enum PermissionSource {
     },
     Token(Arc<dyn Token>),
     External(Arc<ExternalPermissions>),
+    /// The user may publish and subscribe on the MQTT exchange, as far as the realm's ACL allows.
+    Realm(Arc<RealmLogin>),
     Unlimited,
 }
 
@@ -98,11 +102,16 @@ impl Principal {
         self.external_permissions().is_some()
     }
 
-    /// An account, the bearer of a token and a back end's user may share a name.
+    pub fn realm_login(&self) -> Option<&RealmLogin> {
+        if let PermissionSource::Realm(it) = &self.permission_source { Some(it) } else { None }
+    }
+
+    /// An account, the bearer of a token and the user of a back end or a realm may share a name.
     pub fn is_same_user(&self, other: &Self) -> bool {
         self.name == other.name
             && self.has_token() == other.has_token()
             && self.has_account() == other.has_account()
+            && self.realm_login().map(|it| &it.realm) == other.realm_login().map(|it| &it.realm)
     }
 
     /// Whether a back end has left a check of the last operation unanswered.

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use ferrymq_message::{Pattern, RoutingKey};
 
+use crate::acl::UserAcl;
 use crate::key::TopicKey;
 use crate::levels::Variables;
 use crate::pattern::KeyPattern;
@@ -22,13 +23,15 @@ pub struct TopicAccess<'a> {
     pub subject: TopicSubject<'a>,
     /// The account's topic permissions. `None` for a token, and for an account that has none.
     pub patterns: Option<&'a AccountPatterns>,
+    /// What holds on the MQTT exchange besides any [rule](Self::rule).
+    pub acl: Option<UserAcl<'a>>,
     pub vhost: &'a str,
 }
 
 impl<'a> TopicAccess<'a> {
     /// Whether a rule may apply. If not, any key may be used on any exchange.
     pub fn may_be_restricted(&self) -> bool {
-        self.patterns.is_some() || self.subject.principal.has_token()
+        self.patterns.is_some() || self.acl.is_some() || self.subject.principal.has_token()
     }
 
     /// The rule for that right on `exchange`. `None` if any key may be used there.
@@ -48,7 +51,8 @@ impl<'a> TopicAccess<'a> {
                 is_limited.then_some(KeyRule::Scopes(keys))
             }
             // A back end is asked about each key that is published or bound, and has no rule.
-            PermissionSource::External(_) | PermissionSource::Unlimited => None,
+            PermissionSource::External(_) => None,
+            PermissionSource::Realm(_) | PermissionSource::Unlimited => None,
         }
     }
 }

@@ -12,6 +12,7 @@ use ferrymq_message::{
     HasPattern, Message, OwnedPattern, RoutingKey, TopicIndex, with_routing_keys,
 };
 
+use crate::acl::AclSnapshot;
 use crate::grantee::Grantee;
 use crate::key::TopicKey;
 use crate::right::Right;
@@ -19,6 +20,8 @@ use crate::right::Right;
 pub struct TopicAcl {
     /// The subscriber, with a [snapshot of its permissions](Grantee::with_permission_snapshot).
     pub reader: Grantee,
+    /// Its rules from an ACL file, if it has such and `exchange` is MQTT's.
+    pub rules: Option<AclSnapshot>,
     pub vhost: Arc<str>,
     pub exchange: Arc<str>,
     /// Whether the subscriber is sent topics, and not routing keys.
@@ -44,6 +47,11 @@ impl TopicAcl {
     }
 
     pub fn allows(&self, routing_key: RoutingKey) -> bool {
+        let (user, client_id) = (self.reader.principal().name(), self.reader.client_id());
+        let rules = self.rules.as_ref().map(|it| it.of(user, client_id));
+        if rules.is_some_and(|it| !it.allows(Right::Read, routing_key)) {
+            return false;
+        }
         let reader = self.reader.snapshot_access(&self.vhost);
         let Some(rule) = reader.rule(Right::Read, &self.exchange) else { return true };
         let as_topic = self.is_mqtt.then(|| rule.key_as_topic(routing_key)).flatten();
@@ -55,8 +63,17 @@ impl TopicAcl {
         is_allowed
     }
 
-    /// Encodes the filter for another node. Filters with the same bytes are the same.
+    /// Encodes the filter for another node.
     pub fn encode(&self) -> Vec<u8> {
+        let mut out = vec![self.rules.is_some().into()];
+        if let Some(rules) = &self.rules {
+            rules.encode(&mut out);
+        }
+        out.extend(self.encode_all_but_rules());
+        out
+    }
+
+    fn encode_all_but_rules(&self) -> Vec<u8> {
         let mut out = Vec::new();
         self.reader.encode(&mut out);
         out.put_varbytes(self.vhost.as_bytes());
@@ -76,6 +93,7 @@ impl TopicAcl {
 
     pub fn decode(bytes: &[u8]) -> Result<Self, Malformed> {
         let mut input = Cursor::new(bytes);
+        let rules = (input.u8()? != 0).then(|| AclSnapshot::decode(&mut input)).transpose()?;
         let reader = Grantee::decode(&mut input)?;
         let vhost = utf8(input.bytes()?)?.into();
         let exchange = utf8(input.bytes()?)?.into();
@@ -87,12 +105,20 @@ impl TopicAcl {
             let kind = if input.u8()? == 0 { OwnedPattern::Key } else { OwnedPattern::Filter };
             explicit_wildcards.insert(&kind(utf8(input.bytes()?)?.into()));
         }
-        Ok(Self { reader, vhost, exchange, is_mqtt, unrestricted_sources, explicit_wildcards })
+        Ok(Self {
+            reader,
+            rules,
+            vhost,
+            exchange,
+            is_mqtt,
+            unrestricted_sources,
+            explicit_wildcards,
+        })
     }
 }
 
 impl PartialEq for TopicAcl {
     fn eq(&self, other: &Self) -> bool {
-        self.encode() == other.encode()
+        self.rules == other.rules && self.encode_all_but_rules() == other.encode_all_but_rules()
     }
 }

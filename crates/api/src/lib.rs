@@ -5,6 +5,7 @@
 //! needs a few fields of a large answer, those are a struct of their own, flattened into it.
 
 mod access;
+mod acl;
 mod common;
 mod connections;
 mod control;
@@ -19,6 +20,7 @@ mod stats;
 mod topology;
 
 pub use access::*;
+pub use acl::*;
 pub use common::*;
 pub use connections::*;
 pub use control::*;

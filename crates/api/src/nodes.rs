@@ -78,6 +78,9 @@ pub struct ListenerInfo {
     pub port: u16,
     pub tls: bool,
     pub path: String,
+    /// Whether its logins come from `mosquitto.conf`, so that it takes no account.
+    #[serde(default)]
+    pub in_realm: bool,
 }
 
 #[derive(Clone, Serialize, Deserialize, JsonSchema)]

@@ -51,6 +51,8 @@ impl Broker {
         if !self.catalog.has_vhost(vhost) {
             self.sessions.end_all(vhost).await;
             self.retained.remove_all(vhost);
+            self.system_topics.forget(vhost);
+            self.context.discards.forget_vhost(vhost);
             self.prepared.remove_all(vhost, self.log());
         }
     }

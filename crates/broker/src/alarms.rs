@@ -40,6 +40,11 @@ pub trait ResourceMonitor: Send + Sync {
     fn cause(&self, _alarm: Alarm) -> Option<String> {
         None
     }
+
+    /// How many bytes of memory the process has.
+    fn memory_used(&self) -> Option<u64> {
+        None
+    }
 }
 
 /// The states besides the alarms: no reading is due, or one is.
@@ -96,6 +101,11 @@ impl Alarms {
                 alarms.read_monitor();
             }
         });
+    }
+
+    /// This may block.
+    pub(crate) fn memory_used(&self) -> Option<u64> {
+        self.monitor.get()?.memory_used()
     }
 
     /// Raises or clears the alarm by what the monitor says now. This may block.

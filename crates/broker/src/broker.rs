@@ -24,6 +24,8 @@ use crate::session::pool::PoolingLog;
 use crate::session::registry::Sessions;
 use crate::settings::Settings;
 use crate::standalone::Standalone;
+use crate::system_topics::measure::measure;
+use crate::system_topics::watch::SystemTopics;
 use crate::unroutable::UnroutableSamples;
 
 /// The memory for pooled messages that have been read in order to be sent again.
@@ -80,6 +82,7 @@ impl Broker {
             consumer_timeout: settings.consumer_timeout,
             mqtt_exchange: settings.mqtt_exchange.as_str().into(),
             cluster_name: settings.cluster_name.clone(),
+            realms: settings.realms.clone(),
         };
         let catalog = Arc::new(Catalog::new(catalog_settings, timers.clone()));
         let connections = Arc::new(Connections::new(ids.boot_id(), timers.clone()));
@@ -110,6 +113,7 @@ impl Broker {
                 client_history,
                 unroutable: UnroutableSamples::default(),
                 alarms: Arc::new(Alarms::new(connections.clone(), timers.clone())),
+                system_topics: SystemTopics::new(settings.sys_interval, timers.clone()),
                 layout: replication.layout(),
                 prepared: PreparedTransactions::default(),
                 pooled_messages: Mutex::new(MessageCache::new(POOLED_CACHE_BYTES)),
@@ -123,7 +127,13 @@ impl Broker {
                 replication,
             }
         });
-        Self { sessions: Arc::new(Sessions::new(core.clone(), ownership)), core, pool }
+        let sessions = Arc::new(Sessions::new(core.clone(), ownership));
+        let (weak_core, weak_sessions) = (Arc::downgrade(&core), Arc::downgrade(&sessions));
+        let started = core.uptime();
+        core.system_topics.measure_with(Arc::new(move |vhost| {
+            measure(&*weak_core.upgrade()?, &*weak_sessions.upgrade()?, vhost, started)
+        }));
+        Self { sessions, core, pool }
     }
 
     /// Ends a clean stop, once every gateway is gone and [no task is left](Timers::when_idle). It

@@ -19,6 +19,7 @@ use crate::prepared::PreparedTransactions;
 use crate::replication::{Replication, StorageLayout};
 use crate::retained::RetainedMessages;
 use crate::settings::Settings;
+use crate::system_topics::watch::SystemTopics;
 use crate::unroutable::UnroutableSamples;
 
 /// Each part has its own lock and its own methods. What takes several of them at once is a
@@ -38,6 +39,7 @@ pub struct Core {
     pub alarms: Arc<Alarms>,
     pub replication: Arc<dyn Replication>,
     pub(crate) unroutable: UnroutableSamples,
+    pub(crate) system_topics: SystemTopics,
     pub(crate) layout: StorageLayout,
     pub(crate) prepared: PreparedTransactions,
     /// Messages in flight that MQTT sessions have read in order to resend them, by their digests.

@@ -1,7 +1,9 @@
 //! What an operator can set in the core.
 
+use std::sync::Arc;
 use std::time::Duration;
 
+use ferrymq_access::Realms;
 use ferrymq_login::{GUEST, LoginSettings};
 use ferrymq_message::{Limits, Refusal, RefusalKind};
 use ferrymq_queue::QueueType;
@@ -17,11 +19,15 @@ pub struct Settings {
     pub default_permissions: [String; 3],
     pub default_vhost: String,
     pub login: LoginSettings,
+    /// What Mosquitto's files hold at the start.
+    pub realms: Option<Arc<Realms>>,
     /// The longest body, in bytes.
     pub max_message_size: u32,
     pub limits: Limits,
     /// The topic exchange that MQTT publishes to and subscribes on.
     pub mqtt_exchange: String,
+    /// How often the figures under `$SYS` are renewed. With `None` there are none.
+    pub sys_interval: Option<Duration>,
     /// How long a consumer may hold a delivery unsettled, unless its queue says otherwise.
     pub consumer_timeout: Option<Duration>,
     /// About how many bytes a connection may hold unsettled.
@@ -30,6 +36,8 @@ pub struct Settings {
     pub default_queue_type: QueueType,
     /// The cluster's name, until the global parameter of that name is set.
     pub cluster_name: Option<String>,
+    /// Whether the log tells of each connection that starts, or ends without a fault.
+    pub logs_connections: bool,
     /// The virtual host that hears the events of all others too.
     pub event_vhost: Option<String>,
 }
@@ -44,13 +52,16 @@ impl Default for Settings {
             default_permissions: [".*"; 3].map(str::to_owned),
             default_vhost: "/".to_owned(),
             login: LoginSettings::default(),
+            realms: None,
             max_message_size: 16 << 20,
             limits: Limits::default(),
             mqtt_exchange: "amq.topic".to_owned(),
+            sys_interval: Some(Duration::from_secs(10)),
             consumer_timeout: Some(Duration::from_secs(30 * 60)),
             max_unacked_size: 40 << 20,
             default_queue_type: QueueType::Classic,
             cluster_name: None,
+            logs_connections: true,
             event_vhost: None,
         }
     }

@@ -7,6 +7,7 @@ use std::sync::{Arc, PoisonError};
 use std::time::Duration;
 
 use crossbeam_utils::sync::{ShardedLock, ShardedLockReadGuard, ShardedLockWriteGuard};
+use ferrymq_access::Realms;
 use ferrymq_queue::QueueHandle;
 use ferrymq_task::Timers;
 
@@ -23,6 +24,7 @@ pub struct CatalogSettings {
     pub mqtt_exchange: Arc<str>,
     /// The cluster's name, until the global parameter of that name is set.
     pub cluster_name: Option<String>,
+    pub realms: Option<Arc<Realms>>,
 }
 
 pub struct Catalog {
@@ -41,6 +43,7 @@ impl Catalog {
         let definitions = Definitions {
             consumer_timeout: settings.consumer_timeout,
             mqtt_exchange: settings.mqtt_exchange,
+            realms: settings.realms,
             ..Definitions::default()
         };
         Self {

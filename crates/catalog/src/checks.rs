@@ -47,6 +47,7 @@ impl Definitions {
             ],
             PermissionSource::Token(token) => [&[], token.tags()],
             PermissionSource::External(permissions) => [&[], &permissions.user().tags],
+            PermissionSource::Realm(_) => [&[], &[]],
             PermissionSource::Unlimited => return None,
         })
     }
@@ -86,6 +87,7 @@ impl Vhost {
             PermissionSource::Account { .. } => self.permissions.contains_key(&user.name),
             PermissionSource::Token(token) => token.scopes().iter().any(|it| it.is_for(&self.name)),
             PermissionSource::External(it) => it.check(AccessRequest::vhost(&self.name)).is_ok(),
+            PermissionSource::Realm(_) => self.realms.as_ref().is_some_and(|it| it.admits(user)),
             PermissionSource::Unlimited => true,
         }
     }
@@ -112,13 +114,15 @@ impl Vhost {
         let principal = subject.principal;
         let patterns =
             self.topic_permissions.get(&principal.name).filter(|_| principal.is_account());
-        TopicAccess { subject, patterns, vhost: &self.name }
+        let acl = self.realms.as_ref().and_then(|it| it.acl_of(subject));
+        TopicAccess { subject, patterns, acl, vhost: &self.name }
     }
 
     #[inline]
     pub(crate) fn topic_access_of<'a>(&'a self, grantee: &'a Grantee) -> TopicAccess<'a> {
         if grantee.has_permission_snapshot() {
-            grantee.snapshot_access(&self.name)
+            let acl = self.topic_access(grantee.subject()).acl;
+            TopicAccess { acl, ..grantee.snapshot_access(&self.name) }
         } else {
             self.topic_access(grantee.subject())
         }
@@ -130,7 +134,8 @@ impl Vhost {
     }
 
     /// Checks a routing key for writing or a binding key for reading, if `exchange` routes by
-    /// topic. An account with no topic permissions there may use any key.
+    /// topic. An account with no topic permissions there may use any key. An ACL lets anybody bind,
+    /// and then decides on each message.
     pub fn authorize_key<'a>(
         &self,
         subject: TopicSubject,
@@ -138,13 +143,18 @@ impl Vhost {
         exchange: &str,
         routing_key: impl Into<RoutingKey<'a>>,
     ) -> Result<(), Refusal> {
+        let routing_key = routing_key.into();
+        let access = self.topic_access(subject);
+        if right == Right::Write {
+            self.authorize_topic_write(access, exchange, routing_key)?;
+        }
         if subject.principal.is_external() {
-            let key = routing_key.into().dotted;
+            let key = routing_key.dotted;
             return self.authorize_key_externally(subject.principal, right, exchange, key);
         }
-        let rule = self.topic_access(subject).rule(right, exchange);
+        let rule = access.rule(right, exchange);
         let Some(rule) = rule.filter(|_| self.routes_by_topic(exchange)) else { return Ok(()) };
-        self.authorize_by_rule(&rule, subject.principal, right, exchange, routing_key.into())
+        self.authorize_by_rule(&rule, subject.principal, right, exchange, routing_key)
     }
 
     /// Checks a route that `user` makes into `exchange`, for the keys that `binding_key` matches. A
@@ -185,6 +195,9 @@ impl Vhost {
         exchange: &Exchange,
         routing_keys: &[RoutingKey],
     ) -> Result<(), Refusal> {
+        for routing_key in routing_keys {
+            self.authorize_topic_write(writer, &exchange.name, *routing_key)?;
+        }
         let rule = exchange.routes_by_topic().then(|| writer.rule(Right::Write, &exchange.name));
         let Some(rule) = rule.flatten().filter(|it| it.names_exchange()) else { return Ok(()) };
         routing_keys.iter().try_for_each(|routing_key| {
@@ -216,9 +229,13 @@ impl Vhost {
             let reading = source.routes_by_topic().then(|| creator.rule(Right::Read, &source.name));
             let next = binding.destination.exchange().and_then(|name| self.exchanges.get(name));
             reading.flatten().is_none_or(|it| it.allows_through(routing_key, binding.pattern()))
+                && (self.acl_on(creator, &source.name))
+                    .is_none_or(|it| it.allows(Right::Read, routing_key))
                 && next.is_none_or(|it| self.authorize_forwarding(creator, it, all_keys).is_ok())
         };
-        if binding.sole_account().is_some_and(|user| !self.topic_permissions.contains_key(user)) {
+        if self.realms.is_none()
+            && binding.sole_account().is_some_and(|user| !self.topic_permissions.contains_key(user))
+        {
             return true;
         }
         let creators = binding.creators();
@@ -232,6 +249,7 @@ impl Vhost {
         subject: TopicSubject,
         queue: &QueueHandle,
     ) -> Result<(), Refusal> {
+        self.authorize_unfiltered_use(subject, &queue.name)?;
         let reader = self.topic_access(subject);
         let is_shared = |binding: &&Arc<Binding>| {
             (is_group_queue(queue) || binding.other_arguments().get(JMS_SHARED).is_some())
@@ -335,7 +353,12 @@ impl Vhost {
             PermissionSource::External(permissions) => permissions
                 .check(AccessRequest::resource(resource, right))
                 .map_err(|denial| refused(user, right, resource, denial)),
-            PermissionSource::Token(_) | PermissionSource::Unlimited => Ok(()),
+            PermissionSource::Realm(_) if !self.is_open_to_realms(right, resource) => {
+                Err(refused(user, right, resource, "who has no account, and may use only topics"))
+            }
+            PermissionSource::Token(_)
+            | PermissionSource::Realm(_)
+            | PermissionSource::Unlimited => Ok(()),
         }
     }
 }
@@ -390,7 +413,7 @@ impl Catalog {
             nothing: !exchanges().any(|it| may_read(Resource::exchange(&vhost.name, &it.name)))
                 && vhost.queues.len() <= MAX_TRIED_QUEUES
                 && !vhost.queues.values().any(|it| may_read(it.resource())),
-            topics: exchanges().any(is_limited),
+            topics: topics.acl.is_some() || exchanges().any(is_limited),
         })
     }
 

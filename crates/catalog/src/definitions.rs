@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use ferrymq_access::{Grantee, Permissions, Principal, TopicPermissions};
+use ferrymq_access::{Grantee, Permissions, Principal, Realms, TopicPermissions};
 use ferrymq_message::{Refusal, RefusalKind, TableBuf, Timestamp};
 use ferrymq_queue::{Policy, QueueHandle};
 use ferrymq_store::Position;
@@ -119,9 +119,22 @@ pub struct Definitions {
     /// The timeout of queues that set none of their own.
     pub(crate) consumer_timeout: Option<Duration>,
     pub(crate) mqtt_exchange: Arc<str>,
+    /// These come from this node's files, and are not stored.
+    pub(crate) realms: Option<Arc<Realms>>,
 }
 
 impl Definitions {
+    pub fn realms(&self) -> Option<&Arc<Realms>> {
+        self.realms.as_ref()
+    }
+
+    pub fn set_realms(&mut self, realms: Arc<Realms>) {
+        for vhost in self.vhosts.values_mut() {
+            vhost.realms = (vhost.name == realms.vhost).then(|| realms.clone());
+        }
+        self.realms = Some(realms);
+    }
+
     pub fn vhost(&self, name: &str) -> Result<&Vhost, Refusal> {
         let not_found = || RefusalKind::NotFound.because(format_args!("no vhost '{name}'"));
         self.vhosts.get(name).ok_or_else(not_found)
@@ -155,7 +168,8 @@ impl Definitions {
             Definition::Vhost { name, spec, created } => match self.vhosts.entry(name.clone()) {
                 Entry::Occupied(mut vhost) => vhost.get_mut().spec = spec,
                 Entry::Vacant(place) => {
-                    place.insert(Vhost::new(name, spec, created, self.mqtt_exchange.clone()));
+                    let (exchange, realms) = (self.mqtt_exchange.clone(), self.realms.clone());
+                    place.insert(Vhost::new(name, spec, created, exchange, realms));
                 }
             },
             Definition::TopicPermissions { vhost, user, exchange, permissions } => {

@@ -255,7 +255,7 @@ impl Catalog {
         VhostInfo {
             name: vhost.name.clone(),
             spec: vhost.spec.clone(),
-            traffic: Stats(vhost.traffic.read(self.timers.now())),
+            traffic: Stats(vhost.meter.messages.read(self.timers.now())),
             exchanges: vhost.exchanges.len(),
         }
     }

@@ -6,6 +6,7 @@
 //! [generation](Catalog::generation). Whoever goes through all queues or bindings takes them in
 //! chunks, since a waiting edit holds up every reader behind it.
 
+mod acl_checks;
 mod binding;
 mod catalog;
 mod checks;
@@ -28,6 +29,7 @@ mod topic_acl;
 mod user;
 mod vhost;
 mod vhost_error;
+mod vhost_meter;
 
 pub use self::binding::{Binding, Destination, DestinationName};
 pub use self::catalog::{Catalog, CatalogSettings};
@@ -46,7 +48,11 @@ pub use self::miss::{Unmatched, why_deselected};
 pub use self::mqtt_queues::{
     MQTT_SHARED, SessionQueue, group_queue_name, is_group_queue, owns_queue, session_of_queue,
 };
-pub use self::names::{DIRECT_REPLY_TO, EVENT_EXCHANGE, JMS_SHARED, TOPIC_EXCHANGE};
+pub use self::names::{
+    DIRECT_REPLY_TO, EVENT_EXCHANGE, GENERATED_QUEUE, JMS_DURABLE_SUBSCRIPTION, JMS_SHARED,
+    JMS_SHARED_SUBSCRIPTION, JMS_SUBSCRIPTION, MQTT_SUBSCRIPTION, STOMP_SUBSCRIPTION,
+    TOPIC_EXCHANGE,
+};
 pub use self::queue_tables::{CHUNK_LEN, QueuesById, VhostQueues};
 pub use self::router::SelectorMismatches;
 pub use self::routing::{
@@ -58,3 +64,4 @@ pub use self::tap::writer::{RoutedMessage, TapWriter};
 pub use self::user::User;
 pub use self::vhost::{TopicLifetime, Vhost, VhostSpec};
 pub use self::vhost_error::VhostError;
+pub use self::vhost_meter::{VhostMeter, VhostTotal};

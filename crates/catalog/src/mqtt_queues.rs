@@ -3,7 +3,8 @@
 use ferrymq_message::Qos;
 use ferrymq_queue::QueueHandle;
 
-const PREFIX: &str = "mqtt-subscription-";
+use crate::names::MQTT_SUBSCRIPTION as PREFIX;
+
 /// The argument that marks the queue of a shared subscription.
 pub const MQTT_SHARED: &str = "x-mqtt-shared";
 

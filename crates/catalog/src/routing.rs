@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use ferrymq_access::TopicAccess;
+use ferrymq_access::{TopicAccess, TopicSubject};
 use ferrymq_message::{Message, Refusal, RoutingKey, SelectorInput, Timestamp, with_routing_keys};
 use ferrymq_queue::{QueueHandle, Queues};
 use smallvec::SmallVec;
@@ -80,14 +80,14 @@ impl RouteResult {
 }
 
 impl Catalog {
-    /// Routes one message by all its keys and headers. `client_id` is its publisher's.
-    /// A dead letter goes only where the declarer of its queue may write.
+    /// Routes one message by all its keys and headers. A dead letter goes only where the declarer
+    /// of its queue may write.
     pub fn find_queues(
         &self,
         vhost: &str,
         exchange: &str,
         message: &Message,
-        client_id: Option<&str>,
+        publisher: Option<TopicSubject>,
     ) -> Result<RouteResult, Refusal> {
         with_routing_keys(message, |routing_keys, input| {
             let definitions = self.read();
@@ -99,6 +99,10 @@ impl Catalog {
             {
                 return Ok(RouteResult { refusal: Some(refusal), ..RouteResult::default() });
             }
+            // A publisher's way has been checked already, but not the topics that subscribers see.
+            let access = publisher.map(|it| vhost.topic_access(it));
+            let writer = writer.or(access.filter(|it| it.acl.is_some()));
+            let client_id = publisher.and_then(|it| it.client_id);
             Ok(route_with_taps(
                 &definitions,
                 vhost,
@@ -212,8 +216,14 @@ pub fn route_with_steps<'a>(
             if exchange.name.is_empty() {
                 found.queues.extend(vhost.queues.get(routing_key.dotted).cloned());
             }
+            // What lies under `$SYS` goes to MQTT's subscriptions alone.
+            let is_system = vhost.is_system_topic(&exchange.name, *routing_key);
+            matched |= is_system;
             let try_binding = |binding: &Arc<Binding>| {
-                if !vhost.binding_allows(exchange, binding, *routing_key, routing_keys) {
+                if (is_system && (binding.filter().is_none() || routing_key.topic.is_none()))
+                    || !vhost.binding_allows(exchange, binding, *routing_key, routing_keys)
+                    || !vhost.may_write_as_seen(writer, binding, *routing_key)
+                {
                     return note(Step::Forbidden(binding));
                 }
                 found.depends_on_properties |= binding.selector().is_some();

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use ferrymq_access::{Grantee, Right, Scope, TopicAcl, TopicSubject};
+use ferrymq_access::{Grantee, KeyRule, Right, Scope, TopicAccess, TopicAcl, TopicSubject};
 use ferrymq_message::{HasPattern, OwnedPattern, Pattern, TopicIndex};
 use ferrymq_queue::QueueHandle;
 
@@ -20,12 +20,17 @@ impl Vhost {
         exchange: &str,
         patterns: impl Iterator<Item = Pattern<'a>>,
     ) -> Option<TopicAcl> {
-        let rule = self.topic_access(subject).rule(Right::Read, exchange)?;
-        let exchange = self.exchanges.get(exchange).filter(|it| it.routes_by_topic())?;
+        let access = self.topic_access(subject);
+        if !self.limits_reading(access, exchange) {
+            return None;
+        }
+        let rules = self.acl_on(access, exchange).map(|it| it.snapshot());
+        let rule = access.rule(Right::Read, exchange);
+        let exchange = self.exchanges.get(exchange)?;
         let mut patterns = patterns.peekable();
         let is_mqtt = matches!(patterns.peek(), Some(Pattern::Filter(_)));
         let mut explicit_wildcards = TopicIndex::default();
-        if rule.may_have_explicit_wildcards() {
+        if let Some(rule) = rule.filter(KeyRule::may_have_explicit_wildcards) {
             for pattern in patterns.filter(|it| !rule.explicit_wildcards(*it).is_empty()) {
                 explicit_wildcards.insert(&OwnedPattern::from(pattern));
             }
@@ -38,6 +43,7 @@ impl Vhost {
         ));
         Some(TopicAcl {
             reader,
+            rules,
             vhost: self.name.clone(),
             exchange: exchange.name.clone(),
             is_mqtt,
@@ -52,26 +58,28 @@ impl Vhost {
         subject: TopicSubject,
         queue: &QueueHandle,
     ) -> Option<Arc<TopicAcl>> {
-        if !self.topic_access(subject).may_be_restricted() {
+        let access = self.topic_access(subject);
+        if !access.may_be_restricted() {
             return None;
         }
         let bindings = || self.iter_bindings_to(Destination::Queue(queue.clone()));
         // A session's queue may hold messages although its last binding has gone.
         let is_mqtt = session_of_queue(&queue.name).is_some();
-        let exchange = if is_mqtt {
-            &*self.mqtt_exchange
-        } else {
-            bindings().map(|it| &*it.source).find(|it| self.routes_by_topic(it))?
-        };
+        let limited =
+            || bindings().map(|it| &*it.source).find(|it| self.limits_reading(access, it));
+        let exchange =
+            if is_mqtt || access.acl.is_some() { &*self.mqtt_exchange } else { limited()? };
         let patterns = bindings().filter(|it| *it.source == *exchange).map(HasPattern::pattern);
         let acl = self.topic_acl(subject, exchange, patterns)?;
-        let is_unrestricted = |source: &&str| {
-            !self.routes_by_topic(source)
-                || self.topic_access(subject).rule(Right::Read, source).is_none()
-        };
+        let is_unrestricted = |source: &&str| !self.limits_reading(access, source);
         let sources = bindings().map(|it| &*it.source).filter(|it| *it != exchange);
         let unrestricted_sources =
             sources.filter(is_unrestricted).map(|it| it.as_bytes().into()).collect();
         Some(Arc::new(TopicAcl { is_mqtt, unrestricted_sources, ..acl }))
+    }
+
+    fn limits_reading(&self, reader: TopicAccess, exchange: &str) -> bool {
+        (reader.rule(Right::Read, exchange).is_some() || self.acl_on(reader, exchange).is_some())
+            && self.routes_by_topic(exchange)
     }
 }

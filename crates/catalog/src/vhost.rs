@@ -4,15 +4,16 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use ferrymq_access::{Grantee, Permissions, TopicPermissions};
+use ferrymq_access::{Grantee, Permissions, Realms, TopicPermissions};
 use ferrymq_message::{Refusal, Resource, Table, Timestamp};
-use ferrymq_queue::{Policies, Policy, QueueHandle, QueueRules, QueueType, Traffic};
+use ferrymq_queue::{Policies, Policy, QueueHandle, QueueRules, QueueType};
 use ferrymq_store::Id;
 
 use crate::binding::{Binding, Destination};
 use crate::exchange::Exchange;
 use crate::queue_tables::VhostQueues;
 use crate::tap::Tap;
+use crate::vhost_meter::VhostMeter;
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct VhostSpec {
@@ -47,6 +48,8 @@ pub struct Vhost {
     /// The permissions by user, and the topic permissions by user and exchange.
     pub permissions: BTreeMap<Arc<str>, Permissions>,
     pub topic_permissions: BTreeMap<Arc<str>, BTreeMap<Arc<str>, TopicPermissions>>,
+    /// The realms, if this is their virtual host.
+    pub realms: Option<Arc<Realms>>,
     pub policies: Policies,
     pub exchanges: HashMap<Arc<str>, Exchange>,
     pub queues: VhostQueues,
@@ -60,7 +63,7 @@ pub struct Vhost {
     pub topics: BTreeMap<Arc<str>, TopicLifetime>,
     /// One copy for all the queues that have no rules of their own.
     plain_rules: OnceLock<Arc<QueueRules>>,
-    pub traffic: Arc<Traffic>,
+    pub meter: Arc<VhostMeter>,
     pub taps: Vec<Arc<Tap>>,
 }
 
@@ -74,8 +77,10 @@ impl Vhost {
         spec: VhostSpec,
         created: Timestamp,
         mqtt_exchange: Arc<str>,
+        realms: Option<Arc<Realms>>,
     ) -> Self {
         Self {
+            realms: realms.filter(|it| it.vhost == name),
             name,
             spec,
             created,
@@ -90,7 +95,7 @@ impl Vhost {
             declarers: BTreeMap::new(),
             topics: BTreeMap::new(),
             plain_rules: OnceLock::new(),
-            traffic: Arc::default(),
+            meter: Arc::default(),
             taps: Vec::new(),
         }
     }

@@ -9,6 +9,8 @@ use crate::{Control, Instance, instance};
 
 /// Where the packaged service keeps its data.
 const SERVICE_FOLDER: &str = "/var/lib/ferrymq";
+/// Where a broker keeps its data on the `mosquitto.conf` of Mosquitto's package, or of its image.
+const MOSQUITTO_FOLDERS: [&str; 2] = ["/var/lib/mosquitto/ferrymq", "/mosquitto/data/ferrymq"];
 
 #[derive(clap::Args, Debug, Default, Clone)]
 pub struct DataDir {
@@ -25,18 +27,27 @@ impl DataDir {
     }
 
     /// The folder of the broker to operate. Unless one is chosen, that is the user's own while a
-    /// broker runs there, and otherwise the service's, if it is installed.
+    /// broker runs there, or else one that runs in Mosquitto's place, or else the service's, if it is
+    /// installed.
     pub fn to_operate(&self) -> Result<PathBuf> {
         if let Some(chosen) = self.chosen() {
             return Ok(chosen);
         }
         let service = Path::new(SERVICE_FOLDER);
+        let mut usual = user_data_dir().into_iter().chain(MOSQUITTO_FOLDERS.map(PathBuf::from));
+        if let Some(folder) = usual.find(|it| Control::new(it).is_listening()) {
+            return Ok(folder);
+        }
         match user_data_dir() {
             own if !service.is_dir() => own,
-            Ok(own) if Control::new(&own).is_listening() => Ok(own),
             Ok(own) if own.is_dir() && service.read_dir().is_err() => Ok(own),
             _ => Ok(service.to_owned()),
         }
+    }
+
+    /// `folder`, unless one is chosen.
+    pub fn or(&self, folder: Option<PathBuf>) -> Self {
+        Self { data_dir: self.chosen().or(folder) }
     }
 
     /// The instance's, unless one is chosen.

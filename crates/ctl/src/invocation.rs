@@ -150,6 +150,7 @@ pub fn conclude(tool: Tool, outcome: Result<()>) -> ExitCode {
     let lines: Vec<_> = report.lines().map(|line| Printable(line).to_string()).collect();
     let (lead, code) = match (tool, error.downcast_ref::<Failure>()) {
         (Tool::Ferrymq | Tool::RabbitmqServer, _) => ("ferrymq: ", 1),
+        (Tool::Mosquitto, _) => ("mosquitto: ", 1),
         (Tool::Imqbrokerd, _) => ("imqbrokerd: ", 1),
         (Tool::Imqcmd, _) => ("imqcmd: ", 1),
         (_, Some(failure)) => ("Error:\n", failure.exit as u8),

@@ -19,15 +19,17 @@ pub enum Tool {
     RabbitmqServer,
     Imqbrokerd,
     Imqcmd,
+    Mosquitto,
 }
 
-const LINKS: [(&str, Tool); 6] = [
+const LINKS: [(&str, Tool); 7] = [
     ("rabbitmqctl", Tool::Rabbitmqctl),
     ("rabbitmq-diagnostics", Tool::RabbitmqDiagnostics),
     ("rabbitmq-plugins", Tool::RabbitmqPlugins),
     ("rabbitmq-server", Tool::RabbitmqServer),
     ("imqbrokerd", Tool::Imqbrokerd),
     ("imqcmd", Tool::Imqcmd),
+    ("mosquitto", Tool::Mosquitto),
 ];
 
 impl Tool {
@@ -51,10 +53,20 @@ impl Options {
         let folder = self.folder.display();
         let binary = env::current_exe()?.canonicalize()?;
         let is_ours = |link: &Path| link.canonicalize().is_ok_and(|target| target == binary);
-        let links = LINKS.map(|(name, _)| self.folder.join(name));
-        for link in &links {
-            let is_free = link.symlink_metadata().is_err() || is_ours(link);
-            ensure!(is_free, "{} is something else; remove it first", link.display());
+        let mut links = Vec::new();
+        for (name, tool) in LINKS {
+            let link = self.folder.join(name);
+            if link.symlink_metadata().is_err() || is_ours(&link) {
+                links.push(link);
+                continue;
+            }
+            // Mosquitto stays installed for its clients and its `mosquitto_passwd`.
+            ensure!(
+                tool == Tool::Mosquitto,
+                "{} is something else; remove it first",
+                link.display()
+            );
+            eprintln!("{} is something else, and stays", link.display());
         }
         fs::create_dir_all(&self.folder).with_context(|| format!("cannot create {folder}"))?;
         for link in links.iter().filter(|link| !is_ours(link)) {

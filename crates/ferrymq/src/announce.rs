@@ -8,6 +8,7 @@ use ferrymq_ctl::DataDir;
 use sd_notify::NotifyState;
 
 use crate::node::{Node, Setup};
+use crate::service::Service;
 use crate::{listeners, logging};
 
 /// Tools that start RabbitMQ, such as Testcontainers, wait for these words in its log.
@@ -28,6 +29,15 @@ pub(crate) fn ready(node: &Node, broker: &Broker) {
     let endpoints = node.endpoints();
     if config.log.allows_banner() {
         let table = listeners::table(config, endpoints);
+        let has_console = node.endpoints().iter().any(|it| it.service == Service::Management);
+        let hint = if config.mosquitto.is_on && !has_console {
+            format!(
+                "For the web console, run: ferrymq open_console NAME{}\n",
+                folder_option(data_dir)
+            )
+        } else {
+            String::new()
+        };
         let data_dir = data_dir.display();
         tracing::info!(version, "ready");
         tracing::info!("{STARTUP_COMPLETE}");
@@ -36,7 +46,7 @@ pub(crate) fn ready(node: &Node, broker: &Broker) {
         // Nobody may be reading this, and that is no reason to stop.
         _ = write!(
             io::stdout(),
-            "FerryMQ {version} is ready, with its data in {data_dir}\n\n{table}\n"
+            "FerryMQ {version} is ready, with its data in {data_dir}\n\n{table}\n{hint}"
         );
     } else {
         for endpoint in endpoints {

@@ -12,7 +12,7 @@ use ferrymq_ctl::{
 
 use crate::imqbrokerd::Imqbrokerd;
 use crate::rabbitmq_server::RabbitmqServer;
-use crate::{config, plugins, serve};
+use crate::{config, mosquitto, plugins, serve};
 
 /// A message broker for AMQP 0-9-1, STOMP and MQTT. With no command, it serves.
 #[derive(Parser)]
@@ -101,6 +101,7 @@ pub fn main() -> ExitCode {
         Tool::Ferrymq => run(parse(tool)),
         Tool::Imqbrokerd => parse::<Imqbrokerd>(tool).run(),
         Tool::Imqcmd => parse::<Imqcmd>(tool).run(),
+        Tool::Mosquitto => parse::<mosquitto::command::Command>(tool).run(),
         Tool::RabbitmqPlugins => {
             let RabbitmqPlugins { command, data_dir, .. } = parse(tool);
             command.run(&data_dir)

@@ -8,12 +8,14 @@ use std::sync::Arc;
 use anyhow::{Result, anyhow};
 use ferrymq_broker::Broker;
 use ferrymq_management::{Management, Port};
-use ferrymq_net::{HandshakeSettings, Peer, Server, Session, TlsServer, WebSocketRules};
+use ferrymq_net::{
+    HandshakeSettings, Peer, Server, Session, SocketOptions, TlsServer, WebSocketRules,
+};
 use ferrymq_openmq::{Listing, Ums, jms_session};
 use tokio::net::TcpListener;
 
 use crate::config::Config;
-use crate::service::{Endpoint, Service, WebSocketOptions};
+use crate::service::{Endpoint, Group, Service, WebSocketOptions};
 
 /// Listeners whose settings and TLS files are in order, and which are yet to be opened.
 pub(crate) struct Plan(Vec<(Endpoint, HandshakeSettings)>);
@@ -33,18 +35,25 @@ impl Plan {
             let settings = &config.services[service];
             let (tls_service, family) = service.tls_keys();
             let named = config.open_mq.listener(&endpoint);
-            let owner = (tls_service, endpoint.open_mq);
+            let of_mosquitto = config.mosquitto_listener(&endpoint);
+            let owner = (tls_service, endpoint.open_mq, endpoint.mosquitto);
             if endpoint.is_tls && !tls_servers.contains_key(&owner) {
-                let (name, settings) = match named {
-                    Some(named) => (&named.name, config.open_mq.tls(named)),
-                    None => (&family, config.services[tls_service].tls.settings(&family)),
+                let (name, settings) = match (named, of_mosquitto.and_then(|it| it.tls.settings()))
+                {
+                    (Some(named), _) => (named.name.clone(), config.open_mq.tls(named)),
+                    (_, Some(settings)) => {
+                        (format!("the listener {}", endpoint.port), Ok(settings))
+                    }
+                    _ => (family.clone(), config.services[tls_service].tls.settings(&family)),
                 };
                 let server = settings
                     .and_then(|it| TlsServer::load(it).map_err(|cause| format!("{name}: {cause}")));
                 tls_servers.insert(owner, server.map_err(anyhow::Error::msg)?);
             }
             let handshake = HandshakeSettings {
-                proxies: settings.is_proxied.then(|| config.proxies.clone()),
+                proxies: of_mosquitto
+                    .map_or(settings.is_proxied, |it| it.is_proxied)
+                    .then(|| config.proxies.clone()),
                 tls: tls_servers.get(&owner).filter(|_| endpoint.is_tls).cloned(),
                 login_time: settings.login_time,
             };
@@ -63,7 +72,8 @@ impl Plan {
         self.0.sort_by_key(|(endpoint, _)| endpoint.is_optional);
         let mut bound = Vec::new();
         for (endpoint, handshake) in self.0 {
-            let options = &config.services[endpoint.service].socket;
+            let is_v6_only = endpoint.mosquitto.is_some() && endpoint.ip.is_some();
+            let options = &SocketOptions { is_v6_only, ..config.services[endpoint.service].socket };
             match ferrymq_net::bind(endpoint.ip, endpoint.port, options) {
                 Ok(socket) => {
                     let address = socket.local_addr()?;
@@ -108,7 +118,7 @@ impl BoundListeners {
         broker: &Arc<Broker>,
         management: &Arc<Management>,
         open_mq: &Arc<ferrymq_openmq::Service>,
-    ) -> BTreeMap<Service, RunningService> {
+    ) -> BTreeMap<Group, RunningService> {
         // Open MQ's services open all at once, or none of them is here.
         if self.0.iter().any(|(endpoint, ..)| endpoint.open_mq.is_some()) {
             open_mq.announce(self.listings(config));
@@ -120,12 +130,12 @@ impl BoundListeners {
             let service = endpoint.service;
             let broker = broker.clone();
             let management = management.clone();
+            let of_mosquitto = config.mosquitto_listener(&endpoint);
+            let max_connections = (of_mosquitto.and_then(|it| it.max_connections))
+                .unwrap_or(config.services[service].max_connections);
             let RunningService { server, endpoints, tls } =
-                open.entry(service).or_insert_with(|| RunningService {
-                    server: Server::new(
-                        config.services[service].max_connections,
-                        broker.client_history.clone(),
-                    ),
+                open.entry(endpoint.group()).or_insert_with(|| RunningService {
+                    server: Server::new(max_connections, broker.client_history.clone()),
                     endpoints: Vec::new(),
                     tls: Vec::new(),
                 });
@@ -144,7 +154,10 @@ impl BoundListeners {
                     server.serve(socket, handshake, session);
                 }
                 Service::Mqtt | Service::WebMqtt => {
-                    let settings = Arc::new(config.mqtt.clone());
+                    let settings = Arc::new(match of_mosquitto {
+                        Some(listener) => config.mosquitto.mqtt_settings(listener, &config.mqtt),
+                        None => config.mqtt.clone(),
+                    });
                     let session = move |peer| {
                         ferrymq_mqtt::new_session(broker.clone(), settings.clone(), peer)
                     };
@@ -152,7 +165,10 @@ impl BoundListeners {
                         server.serve(socket, handshake, session);
                     } else {
                         let rules = limited(configured(ferrymq_mqtt::websocket_rules(), websocket));
-                        let rules = ferrymq_mqtt::with_default_paths(rules);
+                        let rules = match of_mosquitto {
+                            Some(listener) => on_any_path(rules, &listener.allowed_origins),
+                            None => ferrymq_mqtt::with_default_paths(rules),
+                        };
                         server.serve_websockets(socket, handshake, rules, on_one_path(session));
                     }
                 }
@@ -220,6 +236,15 @@ fn on_one_path<S: Session>(
     move |peer, _| Box::new(new_session(peer))
 }
 
+fn on_any_path(rules: WebSocketRules, allowed_origins: &[String]) -> WebSocketRules {
+    WebSocketRules {
+        takes_any_path: true,
+        allowed_origins: allowed_origins.to_vec(),
+        origins_setting: "websockets_origin".to_owned(),
+        ..rules
+    }
+}
+
 fn configured(usual: WebSocketRules, options: &WebSocketOptions) -> WebSocketRules {
     WebSocketRules {
         path: options.path.clone(),
@@ -242,6 +267,7 @@ impl Endpoint {
             Service::Management => config.management.path_prefix.as_str(),
             Service::Prometheus => &config.management.metrics_path,
             Service::Examples => "",
+            _ if self.mosquitto.is_some() => "/",
             Service::WebJms => {
                 &format!("/{}", config.open_mq.listener(self).map_or("", |it| &it.name))
             }
@@ -272,7 +298,11 @@ fn explain(error: &io::Error, endpoint: Endpoint, config: &Config) -> anyhow::Er
     let Endpoint { service, is_tls, ip, port, .. } = endpoint;
     let name = service.info().name;
     let named = config.open_mq.listener(&endpoint);
-    let setting = named.map_or_else(|| service.port_key(is_tls), |it| it.port_key.clone());
+    let setting = match named {
+        Some(named) => named.port_key.clone(),
+        None if endpoint.mosquitto.is_some() => "another listener".to_owned(),
+        None => service.port_key(is_tls),
+    };
     match (error.kind(), ip) {
         (io::ErrorKind::AddrInUse, _) => {
             anyhow!(

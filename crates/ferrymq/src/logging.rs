@@ -49,6 +49,8 @@ pub(crate) struct LogSettings {
     pub folder: Option<PathBuf>,
     /// This is `None` unless the settings name a file, or say that there is none.
     pub file_name: Option<Option<PathBuf>>,
+    /// Whether SIGHUP also reloads settings, and so has a line of its own.
+    pub is_reloaded_on_hangup: bool,
 }
 
 #[derive(Debug, Default)]
@@ -66,6 +68,7 @@ impl Default for LogSettings {
             file: LogFormat::default(),
             folder: None,
             file_name: None,
+            is_reloaded_on_hangup: false,
         }
     }
 }
@@ -113,8 +116,10 @@ impl LogSettings {
             // The stream outlives a restart of its task, so that no signal is missed.
             let signals = tokio::sync::Mutex::new(signal(kind)?);
             let file_queue = file_queue.clone();
+            let told =
+                (!(self.is_reloaded_on_hangup && kind == SignalKind::hangup())).then_some(name);
             runtime.spawn(async move {
-                keep_running(name, || reopen_on(&signals, name, file_queue.as_deref())).await;
+                keep_running(name, || reopen_on(&signals, told, file_queue.as_deref())).await;
             });
         }
         Ok(())
@@ -208,14 +213,20 @@ pub(crate) fn catch_signals() -> io::Result<()> {
     REOPENING_SIGNALS.into_iter().try_for_each(|(_, kind)| signal(kind).map(drop))
 }
 
-async fn reopen_on(signals: &tokio::sync::Mutex<Signal>, name: &str, file: Option<&LogQueue>) {
+async fn reopen_on(
+    signals: &tokio::sync::Mutex<Signal>,
+    name: Option<&str>,
+    file: Option<&LogQueue>,
+) {
     let mut signals = signals.lock().await;
     while signals.recv().await.is_some() {
         if let Some(file) = file {
             // Even an empty line reopens the file, whatever the level.
             file.push(Vec::new());
         }
-        tracing::info!("got {name}, which reopens a log file; new settings need a restart");
+        if let Some(name) = name {
+            tracing::info!("got {name}, which reopens a log file; new settings need a restart");
+        }
     }
 }
 

@@ -24,7 +24,7 @@ use crate::listeners::{BoundListeners, Plan, RunningService};
 use crate::logging;
 use crate::plugins::{PluginFile, Plugins};
 use crate::resources::MachineMonitor;
-use crate::service::{BindOptions, Endpoint, Service};
+use crate::service::{BindOptions, Endpoint, Group};
 
 /// What a node is started from.
 pub(crate) struct Setup {
@@ -52,7 +52,7 @@ pub(crate) struct Node {
 
 struct State {
     plugins: Plugins,
-    open: BTreeMap<Service, RunningService>,
+    open: BTreeMap<Group, RunningService>,
 }
 
 impl Node {
@@ -141,7 +141,7 @@ impl Node {
         let mut state = self.state.lock();
         state.plugins = plugins;
         let gone = of_other_services(&before, &after);
-        Ok(gone.iter().filter_map(|endpoint| state.open.remove(&endpoint.service)).collect())
+        Ok(gone.iter().filter_map(|endpoint| state.open.remove(&endpoint.group())).collect())
     }
 }
 
@@ -153,9 +153,9 @@ fn node_name(broker: &Broker) -> Arc<str> {
     format!("ferrymq@{host}").into()
 }
 
-/// Those of `endpoints` whose service has none among `others`.
+/// Those of `endpoints` whose group has none among `others`.
 fn of_other_services(endpoints: &[Endpoint], others: &[Endpoint]) -> Vec<Endpoint> {
-    let is_absent = |endpoint: &Endpoint| others.iter().all(|it| it.service != endpoint.service);
+    let is_absent = |endpoint: &Endpoint| others.iter().all(|it| it.group() != endpoint.group());
     endpoints.iter().copied().filter(is_absent).collect()
 }
 
@@ -191,6 +191,7 @@ impl ferrymq_management::Node for Node {
                 is_tls: endpoint.is_tls,
                 path: endpoint.path(&self.setup.config).unwrap_or_default(),
                 is_full: server.is_full(),
+                is_in_realm: endpoint.mosquitto.is_some(),
             }));
         }
         listeners

@@ -1,15 +1,12 @@
 //! `rabbitmq-server`, which is `ferrymq serve` with that script's one option.
 
-use std::env;
 use std::fs::{DirBuilder, File};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
-use std::os::unix::process::CommandExt;
-use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result};
 use ferrymq_ctl::DataDir;
 
-use crate::serve;
+use crate::{detach, serve};
 
 /// Runs FerryMQ, as RabbitMQ's script runs RabbitMQ.
 #[derive(clap::Parser)]
@@ -26,27 +23,16 @@ pub(crate) struct RabbitmqServer {
 
 impl RabbitmqServer {
     pub(crate) fn run(self) -> Result<()> {
-        if !self.detached {
+        if !self.detached || detach::is_detached() {
             return self.serve.run(&self.data_dir);
         }
-        // A broker that kept the caller's output open would keep a script waiting.
         let folder = self.data_dir.to_serve()?.join("log");
         let path = folder.join("console.log");
         let made = DirBuilder::new().recursive(true).mode(0o700).create(&folder);
         let output = made
             .and_then(|()| File::options().append(true).create(true).mode(0o640).open(&path))
             .with_context(|| format!("cannot write {}", path.display()))?;
-        let arguments = env::args_os().skip(1).filter(|it| it != "-detached" && it != "--detached");
-        Command::new(env::current_exe()?)
-            .arg0("ferrymq")
-            .arg("serve")
-            .args(arguments)
-            .stdin(Stdio::null())
-            .stdout(output.try_clone()?)
-            .stderr(output)
-            .process_group(0)
-            .spawn()
-            .context("cannot start the broker")?;
+        detach::start_again(Some(output))?;
         eprintln!("The broker is starting, and prints to {}", path.display());
         Ok(())
     }

@@ -214,6 +214,10 @@ impl MachineMonitor {
 }
 
 impl ResourceMonitor for MachineMonitor {
+    fn memory_used(&self) -> Option<u64> {
+        Some(self.memory())
+    }
+
     fn headroom(&self) -> Result<u64, Alarm> {
         let memory = self.memory();
         let space = self.space();

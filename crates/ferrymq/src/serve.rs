@@ -25,6 +25,8 @@ use crate::config::{Config, ConfigFile, OpenMqSources};
 use crate::control::ControlSocket;
 use crate::definitions::Definitions;
 use crate::listeners::Plan;
+use crate::mosquitto::process::{self, PidFile};
+use crate::mosquitto::{realms, reload, start};
 use crate::node::{Node, Setup};
 use crate::plugins::PluginFile;
 use crate::service::{BindOptions, Enabled, Service};
@@ -41,6 +43,10 @@ pub(crate) struct Options {
 }
 
 impl Options {
+    pub(crate) fn new(config: ConfigFile, bind_options: BindOptions) -> Self {
+        Self { config, bind_options, ..Self::default() }
+    }
+
     pub(crate) fn run(self, data_dir: &DataDir) -> Result<()> {
         let is_restarted_by_parent = self.open_mq.is_managed || self.open_mq.reads_stdin;
         let outcome = self.serve(data_dir);
@@ -56,8 +62,9 @@ impl Options {
         logging::catch_signals().context("cannot catch signals")?;
         // All that can be wrong with the settings shows before recovery, which may take a while.
         let environment = self.config.environment()?;
-        let data_dir = data_dir.to_serve()?;
-        let (mut config, warnings) = Config::load(&self.config, &self.open_mq, &environment)?;
+        let (mut config, mut warnings) = Config::load(&self.config, &self.open_mq, &environment)?;
+        let data_dir = process::enter(&config.mosquitto, data_dir, &mut warnings)?;
+        config.broker.realms = realms::read(&config, None)?;
         let plugin_file = PluginFile::find(&self.config, &environment, &data_dir);
         let plugins = plugin_file.at_start()?;
         let services = plugins.services(&config);
@@ -74,6 +81,8 @@ impl Options {
         let runtime = runtime::start().context("cannot start the runtime")?;
         config.log.start(&data_dir, &runtime)?;
         warnings.into_iter().chain(plugins.warnings()).for_each(|it| tracing::warn!("{it}"));
+        let _pid_file = PidFile::write(&config.mosquitto);
+        let hangups = runtime.block_on(async { signal(SignalKind::hangup()) })?;
         if let Err(error) = plugin_file.remember(&data_dir) {
             tracing::warn!(
                 "`ferrymq plugins` will need --config while the broker is stopped: {error}"
@@ -134,6 +143,7 @@ impl Options {
         };
         let outcome = runtime.block_on(async {
             definitions.import(&broker).await?;
+            start::prepare(&setup.config, &broker).await?;
             let mut lost = pin!(async {
                 match &nats {
                     Some(nats) => nats.halted().await,
@@ -157,6 +167,7 @@ impl Options {
                 () = signalled => (Stop::ShutDown, false),
                 stop = node.asked_to_stop() => (stop, false),
                 cause = lost => (start_over(&cause), true),
+                never = reload::on_each(hangups, self.config, &node, &broker) => never,
             };
             if !is_lost {
                 announce::stopping();
@@ -190,6 +201,9 @@ fn start_over(cause: &ferrymq_nats::Error) -> Stop {
 fn log_sources(Setup { config, plugin_file, .. }: &Setup, services: &BTreeMap<Service, Enabled>) {
     for file in &config.files {
         tracing::info!(?file, "read the settings");
+    }
+    if let Some(realms) = &config.broker.realms {
+        tracing::info!(files = ?realms::describe(realms), "read passwords and rules");
     }
     if let Some(source) = plugin_file.source() {
         tracing::info!(source, "read the list of plugins");

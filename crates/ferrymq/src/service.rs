@@ -227,6 +227,17 @@ pub(crate) struct Endpoint {
     pub is_optional: bool,
     /// Which of Open MQ's named services it is.
     pub open_mq: Option<usize>,
+    /// Which of Mosquitto's listeners it belongs to.
+    pub mosquitto: Option<usize>,
+}
+
+/// Endpoints that share a limit of connections, and open and close together.
+pub(crate) type Group = (Service, Option<usize>);
+
+impl Endpoint {
+    pub(crate) fn group(&self) -> Group {
+        (self.service, self.mosquitto)
+    }
 }
 
 impl BindOptions {
@@ -254,6 +265,7 @@ impl BindOptions {
             is_named: true,
             is_optional: false,
             open_mq: None,
+            mosquitto: None,
         })
     }
 }

@@ -8,6 +8,7 @@ use anyhow::{Context, Result, ensure};
 
 /// The size that a file of settings or plugins may have.
 pub(crate) const MAX_SETTINGS_BYTES: u64 = 4 << 20;
+pub(crate) const NOT_UTF8: &str = "the line is not UTF-8 text; save the file as UTF-8";
 
 /// Reads UTF-8, or what a byte order mark says. A byte that is neither becomes U+FFFD, which does no
 /// harm in a comment.
@@ -27,6 +28,11 @@ pub(crate) fn read_bytes(path: &Path, max_bytes: u64) -> Result<Vec<u8>> {
         .with_context(|| format!("cannot read {}", path.display()))?;
     ensure!(bytes.len() as u64 <= max_bytes, "{} is over {} MiB", path.display(), max_bytes >> 20);
     Ok(bytes)
+}
+
+/// A file that cannot be looked at counts as there, so that reading it fails and says why.
+pub(crate) fn is_there(path: &Path) -> bool {
+    path.try_exists().unwrap_or(true)
 }
 
 /// The lines are numbered from 1, whichever way they end.

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use ferrymq_access::{HashingThreads, LoginError, PasswordHash};
+use ferrymq_access::{HashingThreads, LoginError, PasswordHash, Realms};
 use ferrymq_catalog::Catalog;
 
 pub(crate) struct Accounts {
@@ -32,11 +32,22 @@ impl Accounts {
         password: Option<&[u8]>,
     ) -> Result<bool, LoginError> {
         let Some(password) = password else { return Ok(self.contains(user)) };
-        let hash = self.password_of(user);
+        self.verify(self.password_of(user), password).await
+    }
+
+    pub(crate) async fn verify(
+        &self,
+        hash: PasswordHash,
+        password: &[u8],
+    ) -> Result<bool, LoginError> {
         match hash.verify_quickly(password) {
             Some(is_right) => Ok(is_right),
             None => self.hashers.verify(hash, password).await.ok_or(LoginError::Busy),
         }
+    }
+
+    pub(crate) fn realms(&self) -> Option<Arc<Realms>> {
+        self.catalog.read().realms().cloned()
     }
 
     pub(crate) fn password_of(&self, user: &str) -> PasswordHash {

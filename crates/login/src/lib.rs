@@ -6,6 +6,7 @@ mod chain;
 mod history;
 mod logins;
 mod peer;
+mod realm;
 mod settings;
 
 pub use self::cache::CachedBackend;

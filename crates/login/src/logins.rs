@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ferrymq_access::{
-    Attempt, Credentials, LoginError, PasswordHash, Principal, Throttle, is_token,
+    Attempt, Credentials, LoginError, PasswordHash, Principal, Proof, Realms, Throttle, is_token,
 };
 use ferrymq_catalog::{Catalog, IdSource};
 use ferrymq_task::Timers;
@@ -17,6 +17,7 @@ use crate::accounts::Accounts;
 use crate::chain::{ChainLogin, LoginContext};
 use crate::history::{ClientHistory, ClientName};
 use crate::peer::Peer;
+use crate::realm::RealmEntry;
 use crate::settings::{Backend, GUEST, LoginSettings};
 
 const REFUSAL_DELAY: Duration = Duration::from_secs(1);
@@ -113,6 +114,14 @@ impl Logins {
             Credentials::Token(token) => self.log_in_with_token(token).await,
             Credentials::Certificate => self.log_in_with_certificate(peer, context).await,
             Credentials::Anonymous => self.log_in_anonymously(peer, context).await,
+            Credentials::InRealm { realm, user, password } => {
+                self.log_in_to_realm(realm, user, password, peer).await
+            }
+            Credentials::CertifiedInRealm { realm, user } => {
+                let realms = self.accounts.realms();
+                let entry = RealmEntry::find(realms.as_deref(), realm);
+                Ok(entry.ok_or(LoginError::BadCredentials)?.admit(Some(user), Proof::Certificate))
+            }
             Credentials::PasswordOrLocalAdministrator { user, password }
                 if peer.is_loopback && self.is_local_administrator(user, password) =>
             {
@@ -236,6 +245,24 @@ impl Logins {
         principal.ok_or(LoginError::NoAnonymousUser)
     }
 
+    async fn log_in_to_realm(
+        &self,
+        realm: &str,
+        user: Option<&str>,
+        password: Option<&[u8]>,
+        peer: &Peer,
+    ) -> Result<Principal, LoginError> {
+        let realms = self.accounts.realms();
+        let entry = RealmEntry::find(realms.as_deref(), realm).ok_or(LoginError::BadCredentials)?;
+        let Some(user) = user.filter(|_| entry.realm.passwords.is_some()) else {
+            return entry.without_password(user);
+        };
+        let password = password.ok_or(LoginError::BadCredentials)?;
+        self.throttled(user, password, peer, entry.with_password(user, password, &self.accounts))
+            .await
+    }
+
+    /// The shared realm's passwords count on every listener, after all of the chain.
     async fn log_in_with_password(
         &self,
         user: &str,
@@ -243,8 +270,27 @@ impl Logins {
         peer: &Peer,
         context: LoginContext<'_>,
     ) -> Result<Principal, LoginError> {
+        let check = async {
+            let verdict = self.try_chain(user, Some(password), peer, context).await;
+            let realms = self.accounts.realms().filter(|_| matches!(verdict, Ok(None)));
+            match RealmEntry::find(realms.as_deref(), Realms::SHARED) {
+                Some(entry) => entry.with_password(user, password, &self.accounts).await,
+                None => verdict,
+            }
+        };
+        self.throttled(user, password, peer, check).await
+    }
+
+    /// Makes a `check` of a password in its turn, and delays a refusal.
+    async fn throttled(
+        &self,
+        user: &str,
+        password: &[u8],
+        peer: &Peer,
+        check: impl Future<Output = Result<Option<Principal>, LoginError>>,
+    ) -> Result<Principal, LoginError> {
         let attempt = self.wait_for_turn(user, password, peer).await?;
-        let error = match self.try_chain(user, Some(password), peer, context).await {
+        let error = match check.await {
             Ok(Some(principal)) => {
                 self.throttle.lock().note_success(attempt);
                 return Ok(principal);

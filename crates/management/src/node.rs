@@ -64,6 +64,8 @@ pub struct Listener {
     pub path: String,
     /// Whether its service has as many connections as it may.
     pub is_full: bool,
+    /// Whether its clients log in to a realm, and not as accounts.
+    pub is_in_realm: bool,
 }
 
 /// What the process uses, and may use, in bytes or in descriptors.

@@ -19,6 +19,40 @@ pub fn is_valid_filter(filter: &str) -> bool {
     filter == "#" || (!filter.is_empty() && before_hash.split('/').all(is_plain_or_plus))
 }
 
+/// Whether a valid filter matches a topic. A leading wildcard matches none that starts with `$`.
+pub fn matches(filter: &str, topic: &str) -> bool {
+    if topic.starts_with('$') && filter.starts_with(['+', '#']) {
+        return false;
+    }
+    let mut levels = topic.split('/');
+    for wanted in filter.split('/') {
+        match (wanted, levels.next()) {
+            ("#", _) => return true,
+            ("+", Some(_)) => {}
+            (wanted, level) if level == Some(wanted) => {}
+            _ => return false,
+        }
+    }
+    levels.next().is_none()
+}
+
+/// Whether a topic, a filter or a routing key lies under `$SYS`, which is the broker's own.
+#[inline]
+pub fn is_system(topic: &str) -> bool {
+    topic.strip_prefix("$SYS").is_some_and(|rest| rest.is_empty() || rest.starts_with(['/', '.']))
+}
+
+/// Why [`is_closed_to`] may say yes.
+pub const ONLY_THE_BROKER: &str = "only the broker writes under $SYS";
+
+/// Whether no permission lets a client write `topic`. Under `$SYS` it has only its state as a
+/// bridge.
+#[inline]
+pub fn is_closed_to(topic: &str, client_id: Option<&str>) -> bool {
+    let bridge = || topic.strip_prefix("$SYS/broker/connection/")?.strip_suffix("/state");
+    is_system(topic) && (client_id.is_none() || bridge() != client_id)
+}
+
 /// How many levels a topic or filter has. A dot makes one too, for publishers on other protocols.
 pub fn levels(topic: &str) -> usize {
     topic.split(['/', '.']).count()
@@ -86,6 +120,20 @@ mod tests {
         }
         for filter in ["", "a#", "#/a", "#/#", "a/#/b", "a+", "a/+b", "a\0"] {
             assert!(!is_valid_filter(filter), "{filter}");
+        }
+    }
+
+    #[test]
+    fn a_filter_matches_as_the_standard_says() {
+        for (filter, topic) in
+            [("a/#", "a"), ("+/+", "/"), ("a/+/#", "a/b/c"), ("$SYS/#", "$SYS/a")]
+        {
+            assert!(matches(filter, topic), "{filter} {topic}");
+        }
+        for (filter, topic) in
+            [("a/+", "a"), ("a", "a/"), ("#", "$SYS"), ("a/b", "a.b"), ("a/b", "a")]
+        {
+            assert!(!matches(filter, topic), "{filter} {topic}");
         }
     }
 

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use ferrymq_broker::{Attachment, Broker, OpenedSession, SessionRequest};
+use ferrymq_message::Qos;
 use ferrymq_message::codec::Cursor;
 use ferrymq_net::Heartbeat;
 
@@ -10,9 +11,10 @@ use crate::Settings;
 use crate::codec::connect::{Connect, Dialect};
 use crate::codec::encode::Encoder;
 use crate::codec::properties::{self as property, Value, put_property};
-use crate::codec::reason::{CLIENT_IDENTIFIER_NOT_VALID, MqttError};
+use crate::codec::reason::{CLIENT_IDENTIFIER_NOT_VALID, MqttError, NOT_AUTHORIZED};
 use crate::codec::{MAX_PACKET_SIZE, Version};
 use crate::connected::{Connected, Negotiated};
+use crate::features::Features;
 use crate::login::NewConnection;
 use crate::mapping::{Scratch, to_draft};
 use crate::writer::PacketWriter;
@@ -29,7 +31,16 @@ pub(crate) async fn connect(
     let asked = |id| packet.properties.number(id);
 
     let mut granted = Vec::new();
-    let assigned_id = assign_client_id(&packet, version, broker)?;
+    let made_up_id = assign_client_id(&packet, version, broker, settings)?;
+    let prefix = &settings.client_id_prefix;
+    if !made_up_id.as_deref().unwrap_or(packet.client_id).starts_with(prefix) {
+        return Err(
+            NOT_AUTHORIZED.because("the client id does not start as clientid_prefixes asks")
+        );
+    }
+    let assigned_id = connection.user_as_client_id(&packet)?.or(made_up_id);
+    let features = Features { max_qos: settings.max_qos, allows_retain: settings.allows_retain };
+    packet.will.as_ref().map_or(Ok(()), |will| features.check(will))?;
     let keep_alive = keep_alive(&packet, version, settings)?;
     let client_id = assigned_id.as_deref().unwrap_or(packet.client_id);
     let gateway = connection.log_in(&packet, version, client_id).await?;
@@ -72,7 +83,13 @@ pub(crate) async fn connect(
     if keep_alive != packet.keep_alive {
         grant(property::SERVER_KEEP_ALIVE, Value::Number(keep_alive.into()));
     }
-    if let Some(id) = &assigned_id {
+    if features.max_qos < Qos::ExactlyOnce {
+        grant(property::MAXIMUM_QOS, Value::Number(features.max_qos as u32));
+    }
+    if !features.allows_retain {
+        grant(property::RETAIN_AVAILABLE, Value::Number(0));
+    }
+    if let Some(id) = assigned_id.as_ref().filter(|_| packet.client_id.is_empty()) {
         grant(property::ASSIGNED_CLIENT_ID, Value::Text(id.as_bytes()));
     }
     // The flag does not change the size of the packet.
@@ -91,6 +108,7 @@ pub(crate) async fn connect(
 
     let negotiated = Negotiated {
         is_bridge,
+        features,
         max_packet_size,
         max_aliases: settings.max_aliases,
         receive_maximum: settings.receive_maximum,
@@ -109,6 +127,7 @@ fn assign_client_id(
     packet: &Connect,
     version: Version,
     broker: &Broker,
+    settings: &Settings,
 ) -> Result<Option<String>, MqttError> {
     match (packet.client_id, version) {
         ("", Version::V3_1) => {
@@ -117,7 +136,9 @@ fn assign_client_id(
         ("", Version::V3_1_1) if !packet.clean_start => {
             Err(CLIENT_IDENTIFIER_NOT_VALID.because("a persistent session needs a client id"))
         }
-        ("", _) => Ok(Some(broker.ids.unique_name())),
+        ("", _) if !settings.assigns_client_ids => Err(CLIENT_IDENTIFIER_NOT_VALID
+            .because("give a client id, since allow_zero_length_clientid is false")),
+        ("", _) => Ok(Some(settings.assigned_id_prefix.clone() + &broker.ids.unique_name())),
         _ => Ok(None),
     }
 }

@@ -13,6 +13,7 @@ use crate::codec::packet::{IncomingPublish, Packet, decode_ack, decode_publish};
 use crate::codec::properties::TOPIC_ALIAS;
 use crate::codec::reason::{self, MALFORMED_PACKET, MqttError, PROTOCOL_ERROR, Reason, SUCCESS};
 use crate::codec::{Version, kind, split_packet};
+use crate::features::Features;
 use crate::mapping::{Scratch, to_draft};
 use crate::writer::PacketWriter;
 
@@ -23,6 +24,7 @@ const TOPIC_BYTES_PER_TURN: usize = 1 << 20;
 /// What the client and the broker agreed on in CONNECT and CONNACK.
 pub(crate) struct Negotiated {
     pub is_bridge: bool,
+    pub features: Features,
     pub max_packet_size: usize,
     pub max_aliases: u16,
     pub receive_maximum: u16,
@@ -276,6 +278,7 @@ impl Client {
         session: &mut LockedSession,
         scratch: &mut Scratch,
     ) -> Result<Handled, MqttError> {
+        self.negotiated.features.check(&publication)?;
         if publication.qos > Qos::AtMostOnce && self.writer.encoder.version == Version::V5 {
             self.check_receive_maximum(id)?;
         }
@@ -371,8 +374,9 @@ impl Client {
         lease: &WriteLease,
         session: &mut LockedSession,
     ) -> Result<(), MqttError> {
-        let is_bridge = self.negotiated.is_bridge;
+        let Negotiated { is_bridge, features, .. } = self.negotiated;
         let results = requests.into_iter().map(|(filter, mut options, retained)| {
+            options.qos = options.qos.min(features.max_qos);
             // A bridge gets no echo, and has to know what to retain on its own side.
             options.no_local |= is_bridge;
             options.retain_as_published |= is_bridge;

@@ -3,15 +3,17 @@
 mod codec;
 mod connect;
 mod connected;
+mod features;
 mod login;
 mod mapping;
+pub mod mosquitto_db;
 mod session;
 mod settings;
 mod writer;
 
 use ferrymq_net::WebSocketRules;
 pub use session::new_session;
-pub use settings::Settings;
+pub use settings::{RealmSettings, Settings};
 
 const USUAL_PATH: &str = "/ws";
 /// What client libraries ask for unless they are told a path.

@@ -8,7 +8,6 @@ use ferrymq_catalog::VhostError;
 use ferrymq_message::{MAX_NAME_LEN, TableBuf, Value};
 use ferrymq_net::{LoginContext, Peer};
 
-use crate::Settings;
 use crate::codec::Version;
 use crate::codec::connect::Connect;
 use crate::codec::properties::AUTHENTICATION_METHOD;
@@ -16,6 +15,7 @@ use crate::codec::reason::{
     BAD_AUTHENTICATION_METHOD, BAD_USER_NAME_OR_PASSWORD, CLIENT_IDENTIFIER_NOT_VALID, MqttError,
     NOT_AUTHORIZED, QUOTA_EXCEEDED, SERVER_BUSY, SERVER_UNAVAILABLE,
 };
+use crate::settings::{RealmSettings, Settings};
 
 /// Global parameters that choose a virtual host: by a certificate's subject, and by the port.
 const VHOST_BY_SUBJECT: &str = "mqtt_default_vhosts";
@@ -35,7 +35,15 @@ impl NewConnection {
         version: Version,
         client_id: &str,
     ) -> Result<Gateway, MqttError> {
-        let (credentials, named_vhost) = self.credentials(packet)?;
+        if packet.properties.get(AUTHENTICATION_METHOD).is_some() {
+            return Err(BAD_AUTHENTICATION_METHOD.because("log in with a user name and password"));
+        }
+        let (credentials, named_vhost) = match &self.settings.realm {
+            Some(realm) => {
+                (self.realm_credentials(packet, realm)?, Some(self.settings.vhost.clone()))
+            }
+            None => self.credentials(packet)?,
+        };
         let vhost = named_vhost.unwrap_or_else(|| self.default_vhost());
         let context =
             LoginContext { protocol: "mqtt", vhost: Some(&vhost), client_id: Some(client_id) };
@@ -46,6 +54,7 @@ impl NewConnection {
             }
             LoginError::Busy => SERVER_BUSY.because(error),
             LoginError::BackendDown => SERVER_UNAVAILABLE.because(error),
+            _ if self.settings.realm.is_some() => NOT_AUTHORIZED.because(error),
             // These words are the same whether or not the virtual host is there.
             LoginError::BadCredentials
                 if let Some((vhost, _)) = packet.user_name.and_then(|it| it.rsplit_once(':')) =>
@@ -77,21 +86,42 @@ impl NewConnection {
         })
     }
 
+    /// The user name, on a listener where that stands for the client id too.
+    pub(crate) fn user_as_client_id<'a>(
+        &'a self,
+        packet: &Connect<'a>,
+    ) -> Result<Option<String>, MqttError> {
+        let Some(realm) = self.settings.realm.as_ref().filter(|it| it.user_is_client_id) else {
+            return Ok(None);
+        };
+        let user = self.realm_credentials(packet, realm)?.user().map(str::to_owned);
+        let needed = || NOT_AUTHORIZED.because("use_username_as_clientid needs a user name");
+        user.ok_or_else(needed).map(Some)
+    }
+
+    fn realm_credentials<'a>(
+        &'a self,
+        packet: &Connect<'a>,
+        RealmSettings { name: realm, certificate_name, .. }: &'a RealmSettings,
+    ) -> Result<Credentials<'a>, MqttError> {
+        let Some(which) = certificate_name else {
+            let (user, password) = given_login(packet);
+            return Ok(Credentials::InRealm { realm, user, password });
+        };
+        let user = self.peer.certificate().and_then(|it| it.name(*which)).ok_or_else(|| {
+            BAD_USER_NAME_OR_PASSWORD.because("the client has shown no certificate with a name")
+        })?;
+        Ok(Credentials::CertifiedInRealm { realm, user })
+    }
+
     /// Also returns the virtual host that the credentials name.
     fn credentials<'a>(
         &self,
         packet: &Connect<'a>,
     ) -> Result<(Credentials<'a>, Option<String>), MqttError> {
-        if packet.properties.get(AUTHENTICATION_METHOD).is_some() {
-            return Err(BAD_AUTHENTICATION_METHOD.because("log in with a user name and password"));
-        }
         self.check_client_id(packet.client_id)?;
         let certificate = self.peer.certificate().filter(|_| self.settings.certificate_login);
-        // A login form that is left blank still sets the flags of both fields.
-        let is_blank = packet.user_name.is_none_or(str::is_empty)
-            && packet.password.is_none_or(<[u8]>::is_empty);
-        let (name, password) =
-            if is_blank { (None, None) } else { (packet.user_name, packet.password) };
+        let (name, password) = given_login(packet);
         match (name, password, certificate) {
             (Some(name), Some(password), _) => {
                 let (vhost, user) = self.split_user_name(name, password).unzip();
@@ -148,4 +178,11 @@ impl NewConnection {
             _ => None,
         })
     }
+}
+
+/// A login form that is left blank still sets the flags of both fields.
+fn given_login<'a>(packet: &Connect<'a>) -> (Option<&'a str>, Option<&'a [u8]>) {
+    let is_blank =
+        packet.user_name.is_none_or(str::is_empty) && packet.password.is_none_or(<[u8]>::is_empty);
+    if is_blank { (None, None) } else { (packet.user_name, packet.password) }
 }

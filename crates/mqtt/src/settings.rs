@@ -1,6 +1,9 @@
 //! What operators can set.
 
+use std::sync::Arc;
+
 use ferrymq_access::CertificateName;
+use ferrymq_message::Qos;
 
 #[derive(Debug, Clone)]
 pub struct Settings {
@@ -29,6 +32,23 @@ pub struct Settings {
     pub max_aliases: u16,
     /// Whether a client that lacks the permission for a topic or filter loses its connection.
     pub disconnects_on_refusal: bool,
+    pub max_qos: Qos,
+    pub allows_retain: bool,
+    /// Whether a client may leave its id to the broker, and how such an id starts.
+    pub assigns_client_ids: bool,
+    pub assigned_id_prefix: String,
+    /// How every client id has to start.
+    pub client_id_prefix: String,
+    /// With this, clients log in to a realm, and the settings about other logins do not count.
+    pub realm: Option<RealmSettings>,
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct RealmSettings {
+    pub name: Arc<str>,
+    /// The name in a client's certificate that is its user, whatever its CONNECT says.
+    pub certificate_name: Option<CertificateName>,
+    pub user_is_client_id: bool,
 }
 
 impl Default for Settings {
@@ -48,6 +68,12 @@ impl Default for Settings {
             max_packet_size: None,
             max_aliases: 16,
             disconnects_on_refusal: true,
+            max_qos: Qos::ExactlyOnce,
+            allows_retain: true,
+            assigns_client_ids: true,
+            assigned_id_prefix: String::new(),
+            client_id_prefix: String::new(),
+            realm: None,
         }
     }
 }

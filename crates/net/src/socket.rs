@@ -15,13 +15,22 @@ pub struct SocketOptions {
     pub keepalive: bool,
     pub send_buffer: Option<usize>,
     pub receive_buffer: Option<usize>,
+    /// Whether a listener on all IPv6 addresses leaves those of IPv4 alone.
+    pub is_v6_only: bool,
 }
 
 impl Default for SocketOptions {
     fn default() -> Self {
         // Replies are batched by turn, so none should wait further.
         let nodelay = true;
-        Self { backlog: 65535, nodelay, keepalive: false, send_buffer: None, receive_buffer: None }
+        Self {
+            backlog: 65535,
+            nodelay,
+            keepalive: false,
+            send_buffer: None,
+            receive_buffer: None,
+            is_v6_only: false,
+        }
     }
 }
 
@@ -38,7 +47,7 @@ pub fn bind(ip: Option<IpAddr>, port: u16, options: &SocketOptions) -> io::Resul
         }
     };
     if ip.is_ipv6() {
-        socket.set_only_v6(false)?;
+        socket.set_only_v6(options.is_v6_only)?;
     }
     socket.set_reuse_address(true)?;
     socket.set_tcp_nodelay(options.nodelay)?;
@@ -71,6 +80,7 @@ mod tests {
             keepalive: true,
             send_buffer: buffer,
             receive_buffer: buffer,
+            is_v6_only: false,
         };
         for options in [SocketOptions::default(), chosen] {
             let listener = bind(Some(Ipv4Addr::LOCALHOST.into()), 0, &options).unwrap();

@@ -1,13 +1,12 @@
 //! The names of the queues that stand for subscriptions to a topic.
 
+pub(crate) use ferrymq_catalog::{
+    JMS_DURABLE_SUBSCRIPTION as DURABLE, JMS_SHARED_SUBSCRIPTION as SHARED,
+    JMS_SUBSCRIPTION as UNNAMED,
+};
 use ferrymq_message::MAX_NAME_LEN;
 
 use crate::envelope::fingerprint;
-
-/// How the names start.
-pub(crate) const UNNAMED: &str = "jms-subscription-";
-pub(crate) const DURABLE: &str = "jms-durable-";
-pub(crate) const SHARED: &str = "jms-shared-";
 
 /// The queue of a subscription that has a name. One that would be too long ends in a fingerprint.
 pub(crate) fn named(start: &str, client_id: &str, name: &str) -> String {

@@ -39,6 +39,7 @@ pub fn websocket_rules(
     let mut all = types.iter().map(|&kind| WebSocketRules {
         protocol: "Open MQ's protocols",
         path: format!("/{service}/{}", kind.name()),
+        takes_any_path: false,
         other_paths: Vec::new(),
         subprotocols: if kind == ClientType::Jms { &[] } else { &["v12.stomp"] },
         needs_subprotocol: false,

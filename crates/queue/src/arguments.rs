@@ -102,7 +102,7 @@ pub(crate) const DELIVERY_LIMIT: Argument = argument(
 );
 pub const OVERFLOW: Argument = argument(
     "x-overflow",
-    ValueType::OneOf(&["drop-head", "reject-publish", "reject-publish-dlx"]),
+    ValueType::OneOf(&["drop-head", "drop-new", "reject-publish", "reject-publish-dlx"]),
     CLASSIC_AND_QUORUM,
     Source::DeclarationOrPolicy,
 )

@@ -1,5 +1,6 @@
 //! Messages that the broker drops. Each is counted by its reason, and none goes unlogged.
 
+use std::collections::BTreeMap;
 use std::fmt::{self, Display};
 use std::num::NonZeroUsize;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -162,6 +163,8 @@ pub struct Discards {
     totals: [AtomicU64; Discard::ALL.len()],
     /// For each reason, by the text of the place.
     recent: [Mutex<LruCache<String, RecentDiscards>>; Discard::ALL.len()],
+    /// For each virtual host, how many found a queue full or a subscriber not reading.
+    over_limits: Mutex<BTreeMap<Box<str>, u64>>,
     log: BoundedLog,
     timers: Timers,
 }
@@ -169,7 +172,7 @@ pub struct Discards {
 impl Discards {
     pub(crate) fn new(log: BoundedLog, timers: Timers) -> Self {
         let recent = Discard::ALL.map(|_| Mutex::new(LruCache::sparse(MAX_PLACES)));
-        Self { totals: Default::default(), recent, log, timers }
+        Self { totals: Default::default(), recent, over_limits: Mutex::default(), log, timers }
     }
 
     /// The caller may hold any lock but the timers'.
@@ -178,6 +181,14 @@ impl Discards {
             return;
         }
         self.totals[reason as usize].fetch_add(count, Ordering::Relaxed);
+        if let (Discard::MaxLength | Discard::SlowSubscriber, Some(vhost)) = (reason, place.vhost())
+        {
+            let mut by_vhost = self.over_limits.lock();
+            match by_vhost.get_mut(vhost) {
+                Some(total) => *total += count,
+                None => _ = by_vhost.insert(vhost.into(), count),
+            }
+        }
         let text = place.to_string();
         let event = format_args!("discarded messages ({}): {}", reason.name(), reason.cause());
         self.log.warn(event, count, &text);
@@ -192,6 +203,14 @@ impl Discards {
                 recent.put(text, RecentDiscards { reason, place, vhost, queue, count, last: now });
             }
         }
+    }
+
+    pub fn over_limits_in(&self, vhost: &str) -> u64 {
+        self.over_limits.lock().get(vhost).copied().unwrap_or_default()
+    }
+
+    pub fn forget_vhost(&self, vhost: &str) {
+        self.over_limits.lock().remove(vhost);
     }
 
     pub fn recent(&self) -> Vec<RecentDiscards> {

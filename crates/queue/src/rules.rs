@@ -51,6 +51,8 @@ pub struct QueueRules {
 pub(crate) enum Overflow {
     #[default]
     DropHead,
+    /// What arrives over the limit is dropped, and its publisher is not told.
+    DropNew,
     Reject,
     RejectAndDeadLetter,
 }
@@ -93,6 +95,7 @@ impl QueueRules {
                 .or(is_dead_message_queue.then_some(DEAD_MESSAGE_QUEUE_BYTES)),
             max_age: text(&arguments::MAX_AGE).and_then(parse_age),
             overflow: match text(&arguments::OVERFLOW) {
+                Some("drop-new") => Overflow::DropNew,
                 Some("reject-publish") => Overflow::Reject,
                 Some("reject-publish-dlx") => Overflow::RejectAndDeadLetter,
                 None if is_dead_message_queue => Overflow::Reject,
@@ -171,7 +174,13 @@ impl QueueRules {
     }
 
     pub fn may_refuse(&self) -> bool {
-        self.is_limited() && self.overflow != Overflow::DropHead
+        self.is_limited()
+            && matches!(self.overflow, Overflow::Reject | Overflow::RejectAndDeadLetter)
+    }
+
+    #[inline]
+    pub fn drops_new(&self) -> bool {
+        self.overflow == Overflow::DropNew
     }
 
     /// How often a message may be requeued.

@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use ferrymq_access::{PermissionSnapshot, PermissionSource, Principal, Scope, Token};
+use ferrymq_access::{
+    PermissionSnapshot, PermissionSource, Principal, Proof, RealmLogin, Scope, Token,
+};
 use ferrymq_message::Timestamp;
 use serde::{Deserialize, Serialize};
 
@@ -16,6 +18,8 @@ enum Login {
     Account(String, Option<Arc<[String]>>),
     External(String, PermissionSnapshot),
     Token(TokenPermissions),
+    /// The realm, and the user unless it is anonymous.
+    Realm(String, Option<String>),
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -40,6 +44,9 @@ impl RemotePrincipal {
             PermissionSource::External(permissions) => {
                 Login::External(user, permissions.snapshot())
             }
+            PermissionSource::Realm(login) => {
+                Login::Realm(login.realm.to_string(), (!login.proof.is_anonymous()).then_some(user))
+            }
             PermissionSource::Unlimited => Login::Operator,
         })
     }
@@ -50,6 +57,10 @@ impl RemotePrincipal {
             Login::Account(user, None) => Principal::account(user.into()),
             Login::Account(user, Some(tags)) => Principal::account_by_backend(user.into(), tags),
             Login::External(user, snapshot) => Principal::external(user.into(), snapshot.into()),
+            Login::Realm(realm, user) => {
+                let proof = Proof::Stored { is_anonymous: user.is_none() };
+                RealmLogin::principal(realm.into(), user.as_deref(), proof)
+            }
             Login::Token(it) => Principal::with_token(Arc::new(it)),
         }
     }

@@ -29,13 +29,14 @@ pub(crate) fn log_refusal(connection: &ConnectionInfo, cause: &str) {
     log_about!(connection, Level::WARN, ?cause, "refused a request");
 }
 
-pub(crate) fn log_end(connection: &ConnectionInfo) {
+pub(crate) fn log_end(connection: &ConnectionInfo, logs_all: bool) {
     match connection.inbox.end_reason() {
         EndReason::ClientError(cause) => {
             log_about!(connection, Level::WARN, ?cause, "closed a connection");
         }
-        reason => {
+        reason if logs_all => {
             log_about!(connection, Level::INFO, cause = ?reason.to_string(), "a connection has ended");
         }
+        _ => {}
     }
 }

@@ -4,7 +4,7 @@ use std::mem;
 use std::sync::Arc;
 
 use ferrymq_access::Principal;
-use ferrymq_catalog::VhostError;
+use ferrymq_catalog::{VhostError, VhostMeter, VhostTotal};
 use ferrymq_login::{ClientEventKind, ClientName, Peer};
 use ferrymq_message::{Refusal, RefusalKind};
 use ferrymq_queue::{DeleteConditions, EndReason, Inbox};
@@ -81,7 +81,10 @@ impl Gateway {
         );
         let connection = core.connections.add(connection, limits)?;
         drop(definitions);
-        log_start(&connection);
+        gateway.vhost_meter().note_connection();
+        if core.settings.logs_connections {
+            log_start(&connection);
+        }
         announce(core, &connection, "connection.created");
         gateway.requester.client_id = connection.client_id.clone();
         gateway.stats.meters.connection = Some(connection);
@@ -150,6 +153,11 @@ impl Gateway {
         }
     }
 
+    #[inline]
+    pub(crate) fn vhost_meter(&self) -> &VhostMeter {
+        &self.stats.meters.vhost
+    }
+
     /// The client has said that it leaves.
     pub fn note_goodbye(&self) {
         self.inbox.note_end(EndReason::Goodbye);
@@ -197,7 +205,11 @@ impl Gateway {
         }
         if let Some(connection) = self.stats.meters.connection.take() {
             self.core().connections.remove(&connection);
-            log_end(&connection);
+            let (meter, bytes) = (self.vhost_meter(), connection.total_bytes());
+            meter.add(VhostTotal::ConnectionsClosed, 1);
+            meter.add(VhostTotal::PastBytesReceived, bytes.received);
+            meter.add(VhostTotal::PastBytesSent, bytes.sent);
+            log_end(&connection, self.core().settings.logs_connections);
             let (connected, reason) = (connection.connected, connection.inbox.end_reason());
             add_to_history(self.core(), &connection, ClientEventKind::Ended { connected, reason });
             announce(self.core(), &connection, "connection.closed");

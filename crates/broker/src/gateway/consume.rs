@@ -58,7 +58,8 @@ impl Gateway {
             core.now(),
             core.limits().nesting,
         )?;
-        if spec.is_topic_subscriber {
+        // An exclusive queue is this gateway's alone, so routing has checked all that it holds.
+        if spec.is_topic_subscriber && queue.owner.is_none() {
             options.acl = self.subscription_acl(&queue);
         }
         self.attach_consumer(queue, options)

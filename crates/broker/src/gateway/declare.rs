@@ -6,7 +6,7 @@
 use std::sync::Arc;
 
 use ferrymq_access::Right;
-use ferrymq_catalog::ExchangeSpec;
+use ferrymq_catalog::{ExchangeSpec, GENERATED_QUEUE};
 use ferrymq_message::{Refusal, RefusalKind};
 use ferrymq_queue::{DeleteConditions, QueueCounts, QueueSpec};
 use ferrymq_task::ready;
@@ -125,7 +125,7 @@ impl Gateway {
     /// Declares a queue that the broker names, and returns the name.
     pub async fn declare_generated_queue(&mut self, spec: QueueSpec) -> Result<Arc<str>, Refusal> {
         // A back end is asked about the name, so each attempt needs the same.
-        let name = format!("amq.gen-{}", self.core().ids.unique_name());
+        let name = format!("{GENERATED_QUEUE}{}", self.core().ids.unique_name());
         let is_generated = true;
         self.topology(|topology| topology.find_or_create_queue(&name, is_generated, spec)).await
     }

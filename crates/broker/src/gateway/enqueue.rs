@@ -5,13 +5,14 @@
 
 use std::time::Duration;
 
-use ferrymq_access::Right;
+use ferrymq_access::{Right, Role};
 use ferrymq_message::{Address, Draft, Message, MessageParts, Properties, Refusal, RefusalKind};
 use ferrymq_queue::{EnqueueOptions, QueueInfo, Queues, x_death};
 
 use crate::gateway::Gateway;
 use crate::gateway::publish_options::PublishOptions;
-use crate::gateway::routes::text;
+use crate::gateway::requester::Requester;
+use crate::gateway::routes::{resolve, text};
 
 impl Gateway {
     /// Adds all the messages to the batch, or none. They come from another broker, whose `x-death`
@@ -61,6 +62,36 @@ impl Gateway {
             x_death::restore_original(letter, self.now()).ok_or_else(not_dead)?;
         let queue = self.writable_queue(queue)?;
         self.enqueue_unrefusable(&queue, message);
+        Ok(())
+    }
+
+    /// Keeps a message from another broker as its topic's retained one, and routes it nowhere.
+    pub fn adopt_retained(&mut self, draft: &Draft) -> Result<(), Refusal> {
+        let Requester { core, principal, .. } = &self.requester;
+        core.catalog.read().authorize_role(principal, Role::Administrator)?;
+        let message = self.unchecked_message(draft)?;
+        let Requester { core, vhost, .. } = &self.requester;
+        core.retained.retain_if_asked(vhost, &message, None, self.batch.get_or_insert_default());
+        Ok(())
+    }
+
+    /// Makes the message of a draft, whether or not the user could publish it.
+    pub(crate) fn unchecked_message(&mut self, draft: &Draft) -> Result<Message, Refusal> {
+        let now = self.now();
+        let options = PublishOptions::of(draft, &self.requester)?;
+        let (exchange, key) = resolve(&self.requester, &draft.address)?;
+        Ok(Message::new(&options.parts(draft, exchange, &key, now)))
+    }
+
+    /// For a session's own queue, which takes no permission.
+    pub(crate) fn enqueue_unchecked(
+        &mut self,
+        queue: &str,
+        message: Message,
+    ) -> Result<(), Refusal> {
+        let Requester { core, vhost, .. } = &self.requester;
+        let queue = core.catalog.read().vhost(vhost)?.queue(queue)?.clone();
+        self.enqueue_unrefusable(&Queues::new(vec![queue]), message);
         Ok(())
     }
 

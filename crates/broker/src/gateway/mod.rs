@@ -112,7 +112,7 @@ impl Gateway {
             },
             inbox,
             stats: GatewayStats::new(Meters {
-                vhost: vhost.traffic.clone(),
+                vhost: vhost.meter.clone(),
                 protocol: core.connections.protocol_meter(label),
                 connection: None,
             }),

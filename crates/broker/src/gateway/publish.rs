@@ -287,14 +287,18 @@ impl Gateway {
         options: &PublishOptions,
         message: &Message,
     ) -> Result<MessageRoute, Refusal> {
-        let Requester { core, vhost, client_id, .. } = &self.requester;
+        let Requester { core, vhost, .. } = &self.requester;
         let route = self.routes.get(&self.requester, &draft.address)?;
         if let Some(queues) = route.queues.clone().filter(|_| !options.has_more_keys) {
             let found = RouteResult { taps: route.taps.to_vec(), ..RouteResult::default() };
             return Ok(MessageRoute { queues, found });
         }
-        let mut found =
-            core.catalog.find_queues(vhost, &route.exchange, message, client_id.as_deref())?;
+        let mut found = core.catalog.find_queues(
+            vhost,
+            &route.exchange,
+            message,
+            Some(self.requester.topic_subject()),
+        )?;
         found.delays().try_for_each(|delay| check_delay(Properties::DELAY, delay))?;
         Ok(MessageRoute { queues: Queues::new(mem::take(&mut found.queues)), found })
     }

@@ -3,7 +3,7 @@
 
 use std::iter;
 
-use ferrymq_access::{Right, TopicAcl};
+use ferrymq_access::{Right, Role, TopicAcl};
 use ferrymq_message::{
     Address, Message, MqttPublish, Pattern, Qos, Refusal, Resource, RoutingKey, Selector, Table,
     topic,
@@ -65,6 +65,9 @@ impl Gateway {
     pub fn next_retained(&self, scan: &mut RetainedScan, limit: usize) -> Option<Vec<Message>> {
         let waker = self.inbox.clone().into();
         let mut page = scan.next_page(&self.requester.core.retained, limit, &waker)?;
+        if let Pattern::Key(_) = scan.pattern() {
+            page.retain(|message| !topic::is_system(&message.topic()));
+        }
         if let Some(acl) = self.topic_acl(iter::once(scan.pattern())) {
             page.retain(|message| match scan.pattern() {
                 Pattern::Key(_) => acl.allows_message(message),
@@ -78,7 +81,11 @@ impl Gateway {
     /// message.
     pub fn forget_retained(&mut self, topic: &str) -> Result<bool, Refusal> {
         let publish = MqttPublish { topic, qos: Qos::AtMostOnce, retain: true, properties: &[] };
-        self.routes.get(&self.requester, &Address::Mqtt(publish))?;
+        // Nobody else could clear the state of a bridge that has gone for good.
+        let Requester { core, principal, .. } = &self.requester;
+        if !(topic::is_system(topic) && core.catalog.has_role(principal, Role::Administrator)) {
+            self.routes.get(&self.requester, &Address::Mqtt(publish))?;
+        }
         let key = RetainedKey { vhost: self.requester.vhost.clone(), topic: topic.to_owned() };
         Ok(self.requester.core.retained.remove(key, self.batch.get_or_insert_default()))
     }

@@ -4,7 +4,7 @@ use std::mem;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use ferrymq_catalog::TOPIC_EXCHANGE;
+use ferrymq_catalog::{TOPIC_EXCHANGE, VhostMeter, VhostTotal};
 use ferrymq_message::{Resource, Timestamp};
 use ferrymq_queue::{ByQueueType, Discard, ExchangeMeter, Stat, Traffic};
 
@@ -22,7 +22,7 @@ const SAMPLE_PERIOD_MS: u64 = 10_000;
 /// All that a gateway's messages are counted in, but for exchanges and queues.
 #[derive(Clone)]
 pub(super) struct Meters {
-    pub vhost: Arc<Traffic>,
+    pub vhost: Arc<VhostMeter>,
     pub protocol: Arc<ProtocolMeter>,
     pub connection: Option<Arc<ConnectionInfo>>,
 }
@@ -68,7 +68,7 @@ impl Meters {
     #[inline]
     pub(super) fn count_published(&self, now: Timestamp, source: &Source, amounts: &[(Stat, u64)]) {
         source.meter.add(now, amounts);
-        add([&self.vhost, &self.protocol.of_publishers], now, amounts);
+        add([&self.vhost.messages, &self.protocol.of_publishers], now, amounts);
         if let Some(connection) = &self.connection {
             let subject = || Subject::Exchange(Some(source.exchange.clone()));
             connection.count(now, source.channel, subject, amounts);
@@ -86,7 +86,7 @@ impl Meters {
             return;
         }
         let of_protocol = &self.protocol.of_consumers[queue.spec.queue_type() as usize];
-        add([&self.vhost, of_protocol], now, amounts);
+        add([&self.vhost.messages, of_protocol], now, amounts);
         if let Some(connection) = &self.connection {
             connection.count(now, *channel, || Subject::Queue(Some(queue.name.clone())), amounts);
         }
@@ -98,7 +98,7 @@ impl Meters {
         let by_type = self.protocol.of_consumers.iter().zip(counts);
         for (of_protocol, count) in by_type.filter(|(_, count)| *count > 0) {
             let amounts = &[(Stat::Acknowledged, count as u64)];
-            add([&self.vhost, of_protocol], now, amounts);
+            add([&self.vhost.messages, of_protocol], now, amounts);
             if let Some(connection) = &self.connection {
                 connection.count_in_total(now, amounts);
             }
@@ -232,6 +232,7 @@ impl GatewayStats {
         if unroutable > 0 {
             publisher.report_unroutable(requester, dropped);
         }
+        self.meters.vhost.add(VhostTotal::BodyBytesPublished, publisher.sizes.bytes);
         self.meters.protocol.add_sizes(mem::take(&mut publisher.sizes));
         let amounts = [
             (Stat::Published, published.into()),

@@ -147,6 +147,10 @@ impl<'a> TopologyView<'a> {
     /// The checks that only a queue that is not there yet has to pass.
     pub(super) fn check_new_queue(&self, name: &str, spec: &QueueSpec) -> Result<(), Refusal> {
         let vhost = self.vhost()?;
+        // Neither dead letters nor a stream's readers pass a topic ACL.
+        if spec.get(&DEAD_LETTER_EXCHANGE).is_some() || spec.queue_type() == QueueType::Stream {
+            vhost.authorize_unfiltered_use(self.requester.topic_subject(), name)?;
+        }
         if let Some(exchange) = spec.get(&DEAD_LETTER_EXCHANGE).and_then(Value::as_str) {
             vhost.authorize_queue(&self.requester.principal, Right::Read, name)?;
             vhost.authorize_exchange(&self.requester.principal, Right::Write, exchange)?;

@@ -72,13 +72,18 @@ impl Gateway {
         self.prefetch_to_commit(transaction).await;
         let mut needs = BTreeMap::new();
         for StagedMessage { message, .. } in &transaction.messages {
-            let Requester { core, vhost, client_id, .. } = &self.requester;
+            let Requester { core, vhost, .. } = &self.requester;
             let route = self.routes.get(&self.requester, &message.to_draft().address)?;
             let queues = match route.queues.clone() {
                 Some(queues) => queues,
                 None => Queues::new(
                     core.catalog
-                        .find_queues(vhost, &route.exchange, message, client_id.as_deref())?
+                        .find_queues(
+                            vhost,
+                            &route.exchange,
+                            message,
+                            Some(self.requester.topic_subject()),
+                        )?
                         .queues,
                 ),
             };

@@ -160,6 +160,14 @@ impl RetainedMessages {
         state.topics.iter().map(|(vhost, topics)| (vhost.clone(), sum(topics))).collect()
     }
 
+    /// How many messages a virtual host has, and the size of their bodies. This looks at each topic.
+    pub(crate) fn volume(&self, vhost: &str) -> (u64, u64) {
+        let state = self.state.read();
+        let summaries = state.topics.get(vhost).into_iter().flat_map(SortedTopics::iter);
+        summaries
+            .fold((0, 0), |(count, bytes), (_, it)| (count + 1, bytes + u64::from(it.body_size)))
+    }
+
     /// Returns the message's version.
     fn insert(
         self: &Arc<Self>,

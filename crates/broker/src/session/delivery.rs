@@ -4,7 +4,7 @@
 //! of the session, with its packet id and in one append, before it is sent: after a crash it goes
 //! out again under that id. Memory keeps no message that is in an entry.
 
-use ferrymq_catalog::SessionQueue;
+use ferrymq_catalog::{SessionQueue, VhostTotal};
 use ferrymq_message::Qos;
 use ferrymq_queue::{ConsumerId, ConsumerStatus, DeliveryList, Discard, Outcome};
 use ferrymq_store::EntryKind;
@@ -30,6 +30,9 @@ impl LockedSession<'_> {
     /// Sends what is due, as far as the sink and the window have room.
     pub fn deliver(&mut self, sink: &mut impl PacketSink) -> Result<(), QueueDeleted> {
         let is_current = self.take_qos0_count() && self.resend(sink) && self.send_retained(sink);
+        if self.connection.system.is_some() {
+            self.send_system_topics(sink);
+        }
         let is_behind = !is_current || self.connection.qos0_drain.is_some();
         let mut has_caught_up = std::mem::replace(&mut self.connection.is_catching_up, is_behind);
         let inbox = self.connection.gateway.inbox.clone();
@@ -142,7 +145,9 @@ impl LockedSession<'_> {
             self.send_from_qos0_queue(&collected.deliveries, sink);
             return Ok(());
         }
+        let mut bytes = 0;
         for (serial, delivery) in (collected.first_serial..).zip(collected.deliveries.into_vec()) {
+            bytes += delivery.message.body().len();
             let publication = match shared.zip(group) {
                 Some((options, filter)) => {
                     let topic = topic_in_group(filter, &delivery.message);
@@ -154,12 +159,15 @@ impl LockedSession<'_> {
             };
             self.send(publication, StoredIn::Queue(consumer, serial), sink);
         }
+        self.count_delivered(bytes);
         Ok(())
     }
 
     fn send_from_qos0_queue(&mut self, deliveries: &DeliveryList, sink: &mut impl PacketSink) {
         let now = self.connection.gateway.now();
+        let mut bytes = 0;
         for message in deliveries.messages() {
+            bytes += message.body().len();
             if !self.state.subscriptions.is_plain_delivery(message) {
                 let subscriptions = &mut self.state.subscriptions;
                 let publication =
@@ -169,6 +177,13 @@ impl LockedSession<'_> {
                 self.note_discard(Discard::TooLarge);
             }
         }
+        self.count_delivered(bytes);
+    }
+
+    #[inline]
+    fn count_delivered(&self, body_bytes: usize) {
+        let meter = self.connection.gateway.vhost_meter();
+        meter.add(VhostTotal::BodyBytesDelivered, body_bytes as u64);
     }
 
     #[inline]
@@ -206,7 +221,7 @@ impl LockedSession<'_> {
     }
 
     /// Adds a message in flight that the session itself keeps.
-    fn keep_in_session(
+    pub(super) fn keep_in_session(
         &mut self,
         id: u16,
         awaiting: Awaiting,

@@ -28,6 +28,12 @@ pub struct SessionInfo {
     pub will_topic: Option<String>,
 }
 
+pub(crate) struct SessionCounts {
+    pub is_offline: bool,
+    pub own_subscriptions: usize,
+    pub shared_subscriptions: usize,
+}
+
 /// A session that has been found, and not yet looked at.
 pub struct SessionHandle(Arc<Session>);
 
@@ -42,6 +48,16 @@ impl SessionHandle {
 
     pub fn info(&self) -> SessionInfo {
         describe(&self.0)
+    }
+
+    pub(crate) fn counts(&self) -> SessionCounts {
+        let SessionInner { state, connection } = &*self.0.lock();
+        let shared_subscriptions = state.subscriptions.shared().count();
+        SessionCounts {
+            is_offline: connection.is_none() && state.is_stored,
+            own_subscriptions: state.subscriptions.iter().count() - shared_subscriptions,
+            shared_subscriptions,
+        }
     }
 }
 

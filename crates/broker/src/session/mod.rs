@@ -4,6 +4,7 @@
 //! and works on it only under the session's lock. So a takeover never comes in the middle of a
 //! batch, and the old connection can do nothing after it.
 
+pub(crate) mod adopt;
 pub(crate) mod attachment;
 pub(crate) mod definitions;
 pub(crate) mod delivery;
@@ -24,8 +25,10 @@ pub(crate) mod registry;
 pub(crate) mod resend;
 pub(crate) mod resend_page;
 pub(crate) mod send_retained;
+pub(crate) mod send_system;
 pub(crate) mod sink;
 pub(crate) mod state;
 pub(crate) mod subscribe;
 pub(crate) mod subscriptions;
+pub(crate) mod system_reader;
 pub(crate) mod will;

@@ -6,6 +6,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
+use ferrymq_catalog::VhostTotal;
 use ferrymq_message::codec::Malformed;
 use ferrymq_message::{Refusal, Timestamp};
 use ferrymq_queue::CloseReason;
@@ -286,6 +287,9 @@ impl Sessions {
             && self.publish_will_and_expire(&session).await
         {
             self.forget(&guard);
+            if let Ok(vhost) = self.core.catalog.read().vhost(&key.vhost) {
+                vhost.meter.add(VhostTotal::SessionsExpired, 1);
+            }
         }
     }
 }

@@ -20,6 +20,7 @@ use crate::session::pending_retained::PendingRetained;
 use crate::session::qos0_drain::Qos0Drain;
 use crate::session::resend_page::ResendPage;
 use crate::session::subscriptions::{SubscriptionOptions, Subscriptions};
+use crate::session::system_reader::SystemReader;
 use crate::session::will::Will;
 
 /// The expiry of a session that never ends.
@@ -84,6 +85,7 @@ pub(super) struct SessionConnection {
     pub is_catching_up: bool,
     pub qos0_drain: Option<Box<Qos0Drain>>,
     pub resend_page: Option<Box<ResendPage>>,
+    pub system: Option<Box<SystemReader>>,
 }
 
 /// The consumers of shared subscriptions with their filters, and the other way round.
@@ -108,6 +110,7 @@ impl SessionConnection {
             is_catching_up: false,
             qos0_drain: None,
             resend_page: None,
+            system: None,
         }
     }
 

@@ -127,6 +127,7 @@ impl LockedSession<'_> {
         if wants_retained && !filter.is_shared() {
             self.start_sending_retained(filter);
         }
+        self.start_sending_system(filter, wants_retained);
         Ok(())
     }
 
@@ -141,6 +142,7 @@ impl LockedSession<'_> {
             return Ok(false);
         };
         self.stop_sending_retained(filter.as_written);
+        self.stop_sending_system(filter);
         if let Some(groups) = &mut self.connection.groups
             && let Some(consumer) = groups.by_filter.remove(filter.as_written)
         {
@@ -181,6 +183,7 @@ impl LockedSession<'_> {
         for (filter, options) in &all {
             if let Some(filter) = TopicFilter::parse(filter) {
                 self.establish(lease, filter, *options)?;
+                self.start_sending_system(filter, false);
                 has_queue[options.queue() as usize] |= !filter.is_shared();
             }
         }
@@ -213,14 +216,14 @@ impl LockedSession<'_> {
         });
     }
 
-    fn has_own_queue(&self, which: SessionQueue) -> bool {
+    pub(super) fn has_own_queue(&self, which: SessionQueue) -> bool {
         let SessionKey { vhost, client_id } = self.key;
         self.connection.gateway.core().catalog.has_queue(vhost, &which.name(client_id))
     }
 
     /// Makes a subscription's queue and binding, and the consumer of a shared one. Returns the name
     /// of the queue.
-    fn establish(
+    pub(super) fn establish(
         &mut self,
         lease: &WriteLease,
         filter: TopicFilter,
@@ -249,7 +252,7 @@ impl LockedSession<'_> {
         if filter.is_shared() || self.state.subscriptions.get(filter.as_written) != Some(options) {
             return false;
         }
-        let spec = queue_spec(self.state, filter);
+        let spec = queue_spec(self.state, filter.is_shared());
         self.connection.gateway.flush();
         self.connection.gateway.inspect_topology(|view| {
             view.has_bound_queue(&spec, binding.spec(&view.requester.core.settings))
@@ -277,7 +280,7 @@ impl LockedSession<'_> {
                 topology.edit.definitions.vhost(&self.key.vhost)?.queues.get(&binding.queue);
             let spec = match current.filter(|it| it.survives_restart() && state.is_stored) {
                 Some(current) => current.spec.clone(),
-                None => queue_spec(state, filter),
+                None => queue_spec(state, filter.is_shared()),
             };
             topology.declare_bound_queue(spec, binding.spec(settings))?;
             if let Some(outdated) = outdated {
@@ -344,9 +347,9 @@ impl LockedSession<'_> {
     }
 }
 
-fn queue_spec(state: &SessionState, filter: TopicFilter) -> QueueSpec {
+pub(super) fn queue_spec(state: &SessionState, is_shared: bool) -> QueueSpec {
     let mut arguments = TableBuf::default();
-    if filter.is_shared() {
+    if is_shared {
         arguments.push(MQTT_SHARED, Value::Bool(true));
     }
     // The queue is classic whatever the default: a quorum queue's delivery limit would drop
@@ -354,7 +357,7 @@ fn queue_spec(state: &SessionState, filter: TopicFilter) -> QueueSpec {
     arguments.push(QUEUE_TYPE.name, Value::text(QueueType::Classic.name()));
     QueueSpec {
         durable: true,
-        exclusive: !state.is_stored && !filter.is_shared(),
+        exclusive: !state.is_stored && !is_shared,
         auto_delete: false,
         arguments,
     }

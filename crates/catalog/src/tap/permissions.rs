@@ -58,7 +58,9 @@ impl Vhost {
         // A back end is asked about the pattern, as it would be for a binding.
         let key = if principal.is_external() { (&*tap.key).into() } else { routing_key };
         let subject = TopicSubject { principal, client_id: None };
+        let acl = self.acl_on(self.topic_access(subject), name);
         self.authorize_exchange(principal, Right::Read, name).is_ok()
+            && acl.is_none_or(|it| it.allows(Right::Read, key))
             && self.authorize_key(subject, Right::Read, name, key).is_ok()
     }
 

@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 
 use super::Context;
 use super::add_client::AddClient;
+use super::open_console::OpenConsole;
 use super::tables;
 use crate::http::{if_found, path};
 use crate::invocation::Exit;
@@ -19,6 +20,8 @@ use crate::{Error, password};
 pub(super) enum Verb {
     /// Adds a user for a device or a service, with its permissions, and prints how to connect
     AddClient(AddClient),
+    /// Turns the web console on, adds an administrator for it, and prints where it is
+    OpenConsole(OpenConsole),
     /// Adds a user, with no tags and no permissions
     AddUser {
         #[command(flatten)]
@@ -74,6 +77,7 @@ impl Verb {
     pub(super) fn run(self, cx: &Context) -> Result<()> {
         match self {
             Self::AddClient(client) => client.run(cx),
+            Self::OpenConsole(client) => client.run(cx),
             Self::AddUser { login, pre_hashed_password } => add(cx, login, pre_hashed_password),
             Self::DeleteUser { username } => {
                 cx.announce(format_args!("Deleting user \"{username}\" ..."));

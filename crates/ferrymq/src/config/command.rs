@@ -10,6 +10,7 @@ use super::{Config, ConfigFile, OpenMqSources, reference};
 use crate::definitions::Definitions;
 use crate::listeners;
 use crate::listeners::Plan;
+use crate::mosquitto::{process, realms, start};
 use crate::plugins::PluginFile;
 use crate::service::BindOptions;
 
@@ -18,7 +19,11 @@ pub(crate) enum Command {
     /// Reads the settings as a start would, and says what is wrong with them
     Check(Check),
     /// Prints every key, with its meaning and default
-    Reference,
+    Reference {
+        /// Prints those of mosquitto.conf instead
+        #[arg(long)]
+        mosquitto: bool,
+    },
 }
 
 #[derive(clap::Args)]
@@ -38,7 +43,8 @@ impl Command {
     pub(crate) fn run(self, data_dir: &DataDir) -> Result<()> {
         let report = match self {
             Self::Check(check) => check.run(data_dir)?,
-            Self::Reference => reference::page(),
+            Self::Reference { mosquitto: false } => reference::page(),
+            Self::Reference { mosquitto: true } => reference::mosquitto_page(),
         };
         // A reader may have seen enough.
         _ = io::stdout().write_all(report.as_bytes());
@@ -52,15 +58,21 @@ impl Check {
         if self.open_mq.properties.is_none() {
             self.open_mq.properties = self.file.take_if(is_java);
         }
-        let file = ConfigFile { chosen: self.file.or(self.config.chosen) };
+        let file = ConfigFile::from(self.file.or(self.config.chosen));
         let environment = file.environment()?;
         let (config, warnings) = Config::load(&file, &self.open_mq, &environment)?;
-        let plugins = PluginFile::find(&file, &environment, &data_dir.to_operate()?).at_start()?;
+        let data_dir = process::data_folder(&config.mosquitto, data_dir)?;
+        let plugins = PluginFile::find(&file, &environment, &data_dir).at_start()?;
         for warning in warnings.into_iter().chain(plugins.warnings()) {
             eprintln!("warning: {warning}");
         }
         let plan =
             Plan::new(&config, config.endpoints(&plugins.services(&config), self.bind_options)?)?;
+        realms::read(&config, None)?;
+        // A later start may not read the file any more.
+        if let Err(error) = start::check_database(&config.mosquitto) {
+            eprintln!("warning: a first start would stop: {error:#}");
+        }
         for warning in Definitions::read(&config.definitions)?.check(&config.broker)? {
             eprintln!("warning: {warning}");
         }

@@ -37,7 +37,12 @@ struct Assigned {
 impl ConfigFile {
     /// The process's environment, with what `rabbitmq-env.conf` adds to it.
     pub(crate) fn environment(&self) -> Result<Environment> {
-        self.complete(Environment::of_process())
+        let mut environment = Environment::of_process();
+        if self.is_mosquitto() {
+            environment.variables.retain(|name, _| !name.starts_with(PREFIX));
+            return Ok(environment);
+        }
+        self.complete(environment)
     }
 
     pub(super) fn complete(&self, mut environment: Environment) -> Result<Environment> {

@@ -1,23 +1,46 @@
-//! Which of RabbitMQ's files there are, and where.
+//! Which files of settings there are, and where.
 
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
-use super::Environment;
-use crate::text;
+use super::keys::Table;
+use super::{Environment, mosquitto_syntax};
+use crate::text::{self, is_there};
 
 pub(super) const VARIABLE: &str = "RABBITMQ_CONFIG_FILE";
 
 #[derive(clap::Args, Debug, Default, Clone)]
 pub(crate) struct ConfigFile {
-    /// A rabbitmq.conf, with conf.d and enabled_plugins beside it [default: $RABBITMQ_CONFIG_FILE]
+    /// A rabbitmq.conf, with conf.d and enabled_plugins beside it, or a mosquitto.conf [default: $RABBITMQ_CONFIG_FILE]
     #[arg(long = "config", value_name = "FILE", global = true)]
     pub chosen: Option<PathBuf>,
+    /// The options of the command `mosquitto`, whose file is Mosquitto's whatever it holds.
+    #[arg(skip)]
+    pub mosquitto: Option<MosquittoOptions>,
+}
+
+#[derive(Debug, Default, Clone)]
+pub(crate) struct MosquittoOptions {
+    pub ports: Vec<u16>,
+    pub is_verbose: bool,
+}
+
+impl From<Option<PathBuf>> for ConfigFile {
+    fn from(chosen: Option<PathBuf>) -> Self {
+        Self { chosen, mosquitto: None }
+    }
 }
 
 impl ConfigFile {
+    /// If so, none of RabbitMQ's files and variables count.
+    pub(crate) fn is_mosquitto(&self) -> bool {
+        let is_key = |key: &str| Table::of_mosquitto().find(key).is_some() || key == "include_dir";
+        self.mosquitto.is_some()
+            || self.chosen.as_deref().is_some_and(|it| mosquitto_syntax::is_mosquitto(it, is_key))
+    }
+
     pub(super) fn path(&self, environment: &Environment) -> Option<PathBuf> {
         self.chosen.clone().or_else(|| environment.get(VARIABLE).map(with_conf_ending))
     }
@@ -35,6 +58,12 @@ impl ConfigFile {
 
     /// The files in the syntax of `rabbitmq.conf`, in the order in which they are read.
     pub(super) fn conf_files(&self, environment: &Environment) -> Result<Vec<PathBuf>> {
+        if self.is_mosquitto() {
+            let own = self.chosen.as_ref().map(|it| it.with_file_name(mosquitto_syntax::OWN_FILE));
+            return Ok(Vec::from_iter(
+                own.filter(|it| is_there(it) && Some(it) != self.chosen.as_ref()),
+            ));
+        }
         // A package or an image names the usual place, whether or not anything is there.
         let main = self.path(environment).filter(|path| self.chosen.is_some() || is_there(path));
         let mut files = Vec::from_iter(main.filter(|path| !is_erlang(path)));
@@ -132,11 +161,6 @@ fn named_files(named: &str) -> Result<Vec<PathBuf>> {
         None if Path::new(named).is_file() => Ok(vec![named.into()]),
         None => text::files_in(Path::new(named.trim_end_matches('*')), None),
     }
-}
-
-/// A file that cannot be looked at counts as there, so that reading it fails and says why.
-fn is_there(path: &Path) -> bool {
-    path.try_exists().unwrap_or(true)
 }
 
 pub(super) fn identity(path: &Path) -> PathBuf {

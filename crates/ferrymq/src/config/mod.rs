@@ -1,4 +1,5 @@
-//! Settings, from RabbitMQ's files and environment variables, and from Open MQ's properties.
+//! Settings, from RabbitMQ's files and environment variables, Mosquitto's files, and Open MQ's
+//! properties.
 
 mod command;
 mod env_conf;
@@ -8,6 +9,7 @@ mod files;
 mod findings;
 mod keys;
 mod load;
+mod mosquitto_syntax;
 mod open_mq_sources;
 mod partial;
 mod pattern;
@@ -29,16 +31,18 @@ use ferrymq_net::Proxies;
 
 pub(crate) use self::command::Command;
 pub(crate) use self::environment::Environment;
-pub(crate) use self::files::ConfigFile;
+pub(crate) use self::files::{ConfigFile, MosquittoOptions};
 pub(crate) use self::findings::Findings;
 pub use self::load::read_settings;
 pub(crate) use self::open_mq_sources::OpenMqSources;
 pub(crate) use self::tls::TlsOptions;
 use crate::definitions::DefinitionsSettings;
 use crate::logging::LogSettings;
+use crate::mosquitto::listener::{Listener, Protocol};
+use crate::mosquitto::settings::Mosquitto;
 use crate::open_mq::OpenMq;
 use crate::resources::ResourceLimits;
-use crate::service::{BindOptions, Enabled, Endpoint, Service, Services};
+use crate::service::{Address, BindOptions, Enabled, Endpoint, Service, Services};
 
 #[derive(Debug, Default)]
 pub(crate) struct Config {
@@ -50,6 +54,7 @@ pub(crate) struct Config {
     pub ums: ferrymq_openmq::UmsSettings,
     pub management: ferrymq_management::Settings,
     pub resource_limits: ResourceLimits,
+    pub mosquitto: Mosquitto,
     pub open_mq: OpenMq,
     pub services: Services,
     pub proxies: Proxies,
@@ -76,7 +81,7 @@ impl Config {
         services: &BTreeMap<Service, Enabled>,
         bind_options: BindOptions,
     ) -> Result<Vec<Endpoint>> {
-        let mut all = Vec::new();
+        let mut all = self.mosquitto_endpoints(bind_options)?;
         for (&service, &enabled) in services {
             let endpoints = match service {
                 Service::PortMapper | Service::Jms | Service::WebJms => {
@@ -88,13 +93,40 @@ impl Config {
             // several brokers on one machine, so there these two wait for a setting as the rest do.
             let is_managed = self.open_mq.is_managed;
             let is_implied = matches!(service, Service::Amqp | Service::Ums);
-            let is_requested = enabled == Enabled::OnRequest && !(is_managed && is_implied);
+            // Beside Mosquitto's listeners, AMQP and MQTT listen only where a setting says.
+            let needs_name = (is_managed && is_implied)
+                || (self.mosquitto.is_on && matches!(service, Service::Amqp | Service::Mqtt));
+            let is_requested = enabled == Enabled::OnRequest && !needs_name;
             for endpoint in endpoints {
                 if endpoint.is_named || is_requested {
                     all.push(endpoint);
-                } else if !is_managed || endpoint.open_mq.is_some() {
+                } else if !(is_managed || self.mosquitto.is_on) || endpoint.open_mq.is_some() {
                     all.extend(self.services.follow_amqp(endpoint));
                 }
+            }
+        }
+        Ok(all)
+    }
+
+    /// The listener of `mosquitto.conf` that `endpoint` is one address of.
+    pub(crate) fn mosquitto_listener(&self, endpoint: &Endpoint) -> Option<&Listener> {
+        self.mosquitto.listeners.get(endpoint.mosquitto?)
+    }
+
+    fn mosquitto_endpoints(&self, bind_options: BindOptions) -> Result<Vec<Endpoint>> {
+        let mut all = Vec::new();
+        for (index, listener) in self.mosquitto.listeners.iter().enumerate() {
+            let is_web = listener.protocol == Protocol::WebSockets;
+            let service = if is_web { Service::WebMqtt } else { Service::Mqtt };
+            for ip in &listener.addresses {
+                let address = Address { ip: *ip, port: None };
+                let endpoint = bind_options.endpoint(
+                    service,
+                    listener.tls.is_on(),
+                    address,
+                    listener.port(),
+                )?;
+                all.push(Endpoint { mosquitto: Some(index), ..endpoint });
             }
         }
         Ok(all)

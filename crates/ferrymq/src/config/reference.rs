@@ -1,11 +1,19 @@
 //! The reference page, written from the declared keys.
 
-use super::keys::{Handling, Key, SECTIONS};
+use super::keys::{Handling, Key, SECTIONS, mosquitto};
 use super::pattern;
 
 pub(super) fn page() -> String {
-    let mut page = include_str!("reference.md").to_owned();
-    for (heading, keys) in SECTIONS {
+    with_tables(include_str!("reference.md"), SECTIONS)
+}
+
+pub(super) fn mosquitto_page() -> String {
+    with_tables(include_str!("mosquitto_reference.md"), mosquitto::SECTIONS)
+}
+
+fn with_tables(introduction: &str, sections: &[(&str, &[Key])]) -> String {
+    let mut page = introduction.to_owned();
+    for (heading, keys) in sections {
         let columns = match keys.first().map(|key| &key.handling) {
             Some(Handling::Honoured { .. }) => "| Key | Meaning | Default |\n|---|---|---|",
             _ => "| Key | Why | Unless it is |\n|---|---|---|",

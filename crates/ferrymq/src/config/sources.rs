@@ -33,6 +33,9 @@ pub(super) fn read(
         lines.extend(syntax::parse(&path.display().to_string(), &text, environment, findings));
         findings.files.push(path);
     }
+    if file.is_mosquitto() {
+        return Ok(lines);
+    }
     findings.warnings.extend(file.warnings(environment)?);
     let mut terms = erlang::Reader::new(&mut lines, findings);
     for path in file.erlang_files(environment) {

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use super::{Environment, Findings};
-use crate::text;
+use crate::text::{self, NOT_UTF8};
 
 pub(super) const MAX_KEY_BYTES: usize = 512;
 /// A value of several lines stands between two of these.
@@ -119,8 +119,6 @@ fn split(line: &str) -> Result<(&str, Option<&str>), String> {
     }
     Ok((key, Some(value)))
 }
-
-const NOT_UTF8: &str = "the line is not UTF-8 text; save the file as UTF-8";
 
 /// Puts each variable's value in the place of `$(NAME)`. That value is not searched again.
 fn interpolate(mut value: &str, environment: &Environment) -> Result<String, String> {

@@ -16,7 +16,9 @@ fn load(text: &str) -> Result<(Config, Vec<String>), String> {
     };
     let mut findings = Findings::default();
     let lines = syntax::parse("f", text, &environment, &mut findings);
-    Config::from_lines(&lines, Path::new("/etc"), findings).map_err(|error| error.to_string())
+    Config::default()
+        .with_lines(&lines, Path::new("/etc"), findings)
+        .map_err(|error| error.to_string())
 }
 
 fn config(text: &str) -> Config {
@@ -44,7 +46,7 @@ fn the_reference_page_is_current() {
 fn no_key_is_declared_twice_or_hidden_by_another() {
     let table = Table::new();
     let mut seen = HashSet::new();
-    for (pattern, _) in &table.0 {
+    for (pattern, _) in &table.keys {
         assert!(seen.insert(pattern), "{pattern}");
         assert_eq!(table.find(&example(pattern)).unwrap().pattern, pattern);
     }

@@ -74,7 +74,7 @@ impl TlsOptions {
         let files = TlsFiles::Pem {
             key: self.key_file.clone().unwrap_or_else(|| certificate_file.clone()),
             certificate: certificate_file,
-            authorities: self.authority_file.clone(),
+            authorities: Vec::from_iter(self.authority_file.clone()),
         };
         let usual = TlsSettings::new(files, self.key_password.clone());
         Ok(TlsSettings {

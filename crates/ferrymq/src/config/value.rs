@@ -25,6 +25,8 @@ pub(super) enum ValueError {
     Partly(&'static str),
     /// Starting without it would be less safe than its author believes.
     Refused(&'static str),
+    /// The same, for the plugin of this name.
+    NoPlugin(String),
 }
 
 /// The right side of a line, and what its left side says about it.

@@ -40,6 +40,9 @@ impl PluginFile {
             return Self { path: named.into(), if_missing: Plugins::requested([]), variable };
         }
         let own = data_dir.join(NAME);
+        if config.is_mosquitto() {
+            return Self { path: own, if_missing: Plugins::requested([]), variable };
+        }
         let beside = config.folder(environment).map(|folder| folder.join(NAME));
         let is_writable =
             |file: &PathBuf| access(file.with_file_name("."), Access::WRITE_OK).is_ok();

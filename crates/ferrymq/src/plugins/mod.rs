@@ -46,6 +46,12 @@ impl Plugins {
                 services.insert(service, enabled);
             }
         }
+        // Beside Mosquitto's settings no plugin is on by default, so a setting alone has to do.
+        for service in Service::ALL.iter().copied().filter(|it| config.mentions(*it)) {
+            if config.mosquitto.is_on && !service.is_open_mq() {
+                services.entry(service).or_insert(Enabled::ByDefault);
+            }
+        }
         for service in Service::ALL.iter().copied().filter(|it| it.is_open_mq()) {
             let by_settings = config.mentions(service).then_some(Enabled::ByDefault);
             services.extend(self.enabled(OPEN_MQ).or(by_settings).map(|it| (service, it)));

@@ -1,6 +1,7 @@
 //! The handlers, by what they are about.
 
 pub(crate) mod account;
+pub(crate) mod acl;
 pub(crate) mod auth;
 pub(crate) mod backup;
 pub(crate) mod bindings;

@@ -111,6 +111,7 @@ pub(super) fn listeners(call: &ApiCall) -> Vec<ListenerInfo> {
         port: it.address.port(),
         tls: it.is_tls,
         path: it.path,
+        in_realm: it.is_in_realm,
     });
     listeners.collect()
 }

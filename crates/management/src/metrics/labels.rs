@@ -1,5 +1,6 @@
 //! Keeps the ids and addresses of clients out of the metrics that anybody may read.
 
+use ferrymq_catalog::{JMS_DURABLE_SUBSCRIPTION, JMS_SHARED_SUBSCRIPTION, MQTT_SUBSCRIPTION};
 use std::borrow::Cow;
 use std::hash::{BuildHasher, RandomState};
 use std::sync::LazyLock;
@@ -25,7 +26,7 @@ fn split_at_client_id(queue: &str) -> Option<[&str; 3]> {
     if let Some(owner) = queue.strip_prefix(TEMPORARY_QUEUE) {
         return Some([TEMPORARY_QUEUE, owner, ""]);
     }
-    let prefixes = ["mqtt-subscription-", "jms-durable-", "jms-shared-"];
+    let prefixes = [MQTT_SUBSCRIPTION, JMS_DURABLE_SUBSCRIPTION, JMS_SHARED_SUBSCRIPTION];
     let (prefix, rest) = prefixes.into_iter().find_map(|it| Some((it, queue.strip_prefix(it)?)))?;
     let id = if prefix.starts_with("mqtt") {
         rest.strip_suffix("qos0").or_else(|| rest.strip_suffix("qos1"))?

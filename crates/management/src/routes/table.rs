@@ -9,7 +9,7 @@ use crate::answer::{Answer, document};
 use crate::call::ApiCall;
 use crate::handlers::policies::{OPERATOR, ORDINARY};
 use crate::handlers::{
-    account, auth, backup, bindings, channels, client_events, connections, control, exchanges,
+    account, acl, auth, backup, bindings, channels, client_events, connections, control, exchanges,
     explain, feature_flags, health, history, limits, messages, mqtt, nodes, open_mq, overview,
     parameters, permissions, policies, queues, tail, users, vhosts,
 };
@@ -299,6 +299,12 @@ pub(crate) static ROUTES: &[Route] = &[
         .takes::<permissions::Rights>(),
     delete("/api/permissions/{vhost}/{user}", &permissions::delete, "Take them away")
         .needs(Administrator),
+    get("/api/acl", &acl::realms, "The password files and ACL files of mosquitto.conf")
+        .needs(Administrator),
+    list("/api/acl/rules", &acl::rules, "The rules of one").needs(Administrator).asks(&["realm"]),
+    get("/api/acl/check", &acl::check, "What they let a client do with a topic")
+        .needs(Administrator)
+        .asks(&["realm", "user", "client_id", "topic"]),
     list("/api/topic-permissions", &permissions::all_topic, "All topic permissions")
         .needs(Administrator),
     get(

@@ -35,6 +35,8 @@ pub(crate) const TOPIC_ALIAS_INVALID: Reason = Reason(0x94);
 pub(crate) const PACKET_TOO_LARGE: Reason = Reason(0x95);
 pub(crate) const QUOTA_EXCEEDED: Reason = Reason(0x97);
 pub(crate) const ADMINISTRATIVE_ACTION: Reason = Reason(0x98);
+pub(crate) const RETAIN_NOT_SUPPORTED: Reason = Reason(0x9a);
+pub(crate) const QOS_NOT_SUPPORTED: Reason = Reason(0x9b);
 pub(crate) const MAXIMUM_CONNECT_TIME: Reason = Reason(0xa0);
 
 impl Reason {

@@ -14,8 +14,8 @@ pub enum TlsFiles {
         certificate: PathBuf,
         key: PathBuf,
         /// These authorities verify clients. They also supply the intermediate certificates that
-        /// the server's own chain lacks.
-        authorities: Option<PathBuf>,
+        /// the server's own chain lacks. Each is a file, or a folder of such.
+        authorities: Vec<PathBuf>,
     },
     /// JKS or PKCS #12. As in Java, each certificate in it is trusted, and may vouch for others.
     KeyStore(PathBuf),
@@ -34,7 +34,7 @@ impl TlsFiles {
             Self::Pem { certificate, key, authorities } => Contents::Pem {
                 certificate: read(certificate)?,
                 key: read(key)?,
-                authorities: authorities.as_deref().map(read).transpose()?,
+                authorities: read_authorities(authorities)?,
             },
             Self::KeyStore(path) => Contents::KeyStore(read(path)?),
         })
@@ -51,7 +51,7 @@ impl TlsFiles {
     /// The file that the authorities are in, if there are any.
     pub(super) fn authorities(&self) -> &Path {
         match self {
-            Self::Pem { authorities: Some(path), .. } => path,
+            Self::Pem { authorities, .. } if !authorities.is_empty() => &authorities[0],
             _ => self.identity().0,
         }
     }
@@ -88,4 +88,25 @@ fn read(path: &Path) -> Result<Snapshot, String> {
     let bytes =
         fs::read(path).map_err(|error| format!("cannot read {}: {error}", path.display()))?;
     Ok(Snapshot { path: path.to_owned(), bytes })
+}
+
+/// Joins all the files, under the first path. Of a folder, those count that hold a certificate.
+fn read_authorities(paths: &[PathBuf]) -> Result<Option<Snapshot>, String> {
+    let mut bytes = Vec::new();
+    for path in paths {
+        let files = match fs::read_dir(path) {
+            Ok(entries) => {
+                let mut inside: Vec<_> = entries.flatten().map(|it| it.path()).collect();
+                inside.sort();
+                let readable = inside.iter().filter(|it| it.is_file()).flat_map(|it| read(it));
+                readable.filter(|it| pem_files::certificates(it).is_ok()).collect()
+            }
+            Err(_) => vec![read(path)?],
+        };
+        for file in files {
+            bytes.extend(file.bytes);
+            bytes.push(b'\n');
+        }
+    }
+    Ok(paths.first().map(|path| Snapshot { path: path.clone(), bytes }))
 }

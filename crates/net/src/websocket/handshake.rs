@@ -45,7 +45,8 @@ pub(super) fn answer(
         Err(_) => ("400 Bad Request", "That was not an HTTP request.".to_owned()),
         Ok(Status::Complete(len)) => {
             let path = parsed.path.and_then(|path| path.split('?').next());
-            match all().find(|it| Some(&*it.path) == path).map(|it| (it, upgrade(&parsed, it))) {
+            let found = all().find(|it| it.takes_any_path || Some(&*it.path) == path);
+            match found.map(|it| (it, upgrade(&parsed, it))) {
                 Some((rules, Ok(response))) => {
                     out.extend_from_slice(response.as_bytes());
                     let headers = parsed.headers.iter().map(|it| (it.name, it.value));

@@ -15,6 +15,8 @@ pub struct WebSocketRules {
     /// The protocol's name, for the answer to a request that is not an upgrade.
     pub protocol: &'static str,
     pub path: String,
+    /// Whether any other path counts as that one.
+    pub takes_any_path: bool,
     /// The rules for the listener's other paths.
     pub other_paths: Vec<Arc<WebSocketRules>>,
     /// The most preferred comes first.
@@ -46,6 +48,7 @@ impl WebSocketRules {
         Self {
             protocol,
             path,
+            takes_any_path: false,
             other_paths: Vec::new(),
             subprotocols: &[],
             needs_subprotocol: false,

@@ -1,6 +1,8 @@
 //! What a backlog does with no consumer's help: it drops what has expired, and what is over its
 //! limit.
 
+use std::ops::Range;
+
 use crate::backlog::Backlog;
 use crate::dead_letter::DeadLetterReason;
 use crate::effects::Effects;
@@ -52,6 +54,27 @@ impl Backlog {
             self.len().saturating_sub(unsynced),
             self.bytes().saturating_sub(unsynced_bytes),
         )
+    }
+
+    /// Drops as many of the last of `arrived` as are over a limit.
+    #[cold]
+    pub(super) fn drop_newest(
+        &mut self,
+        priority: u8,
+        arrived: Range<u64>,
+        rules: &QueueRules,
+        effects: &mut Effects,
+    ) {
+        let mut dropped = Vec::new();
+        for seq in arrived.rev() {
+            if !rules.is_exceeded_by(self.len(), self.estimated_bytes()) {
+                break;
+            }
+            dropped.extend(self.lanes.of(priority).remove(seq));
+        }
+        for delivery in dropped.into_iter().rev() {
+            self.dead_letter_or_drop(delivery, DeadLetterReason::MaxLength, rules, effects);
+        }
     }
 
     fn expire_head(&mut self, index: usize, rules: &QueueRules, effects: &mut Effects) {

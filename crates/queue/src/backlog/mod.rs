@@ -238,7 +238,12 @@ impl Backlog {
             dispatched = count;
             self.note_dispatched(weight, effects.uptime);
         }
-        let paged = dispatched == 0 && !self.admits(run, priority, consumers, effects);
+        // Only what is in memory can be dropped at once.
+        let may_overflow = rules.drops_new()
+            && !consumers.has_own_limit()
+            && rules.is_exceeded_by(self.len() + count, self.estimated_bytes() + run.bytes);
+        let paged =
+            dispatched == 0 && !may_overflow && !self.admits(run, priority, consumers, effects);
         let lane = self.lanes.of(priority);
         if paged {
             let is_head = lane.len() == 0;
@@ -250,6 +255,9 @@ impl Backlog {
             lane.extend(run, dispatched, deliveries(dispatched));
         }
         lane.has_logged |= logged || paged;
+        if may_overflow {
+            self.drop_newest(priority, first + dispatched as u64..first + count, rules, effects);
+        }
         if durable && run.has_ttls && !mem::replace(&mut self.has_logged_ttls, true) {
             let key = lifetimes_key(effects.queue);
             effects.records().put(&key, &[]);

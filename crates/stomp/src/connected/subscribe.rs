@@ -2,7 +2,7 @@
 
 use base64::prelude::*;
 use ferrymq_broker::{BindingSpec, Gateway};
-use ferrymq_catalog::DestinationName;
+use ferrymq_catalog::{DestinationName, STOMP_SUBSCRIPTION};
 use ferrymq_message::codec::Put;
 use ferrymq_message::{MAX_NAME_LEN, Table};
 use ferrymq_queue::{ConsumerId, ConsumerSpec, DeleteConditions, QueueSpec};
@@ -216,7 +216,7 @@ impl Connected {
             Some(name) if (1..=MAX_NAME_LEN).contains(&name.len()) => name.to_owned(),
             Some(_) => return Err(Error::invalid_value("x-queue-name", "of 1 to 255 bytes")),
             None if spec.durable => durable_queue_name(key, frame.get("id").ok_or_else(no_id)?),
-            None => format!("stomp-subscription-{}", self.gateway.core().ids.unique_name()),
+            None => format!("{STOMP_SUBSCRIPTION}{}", self.gateway.core().ids.unique_name()),
         };
         let destination = DestinationName::Queue(&queue);
         let arguments = selector(frame);
@@ -237,7 +237,7 @@ fn durable_queue_name(key: &str, id: &[u8]) -> String {
             pair.put_bytes16(text);
         }
     }
-    format!("stomp-subscription-{}", BASE64_URL_SAFE_NO_PAD.encode(Md5::digest(pair)))
+    format!("{STOMP_SUBSCRIPTION}{}", BASE64_URL_SAFE_NO_PAD.encode(Md5::digest(pair)))
 }
 
 #[cfg(test)]

@@ -17,7 +17,12 @@
  * @typedef {Flow & { drop_unroutable_details: Rate, return_unroutable_details: Rate }} Traffic
  * @typedef {{ messages: number, messages_ready: number, messages_unacknowledged: number }} Depths
  * @typedef {{ node: string, protocol: string, ip_address: string, port: number, path: string,
- *   tls: boolean }} Listener
+ *   tls: boolean, in_realm: boolean }} Listener
+ * @typedef {{ name: string, allow_anonymous: boolean, password_file: string | null, users: number,
+ *   acl_file: string | null, rules: number }} Realm
+ * @typedef {{ line: number, section: string, user: string | null, access: string,
+ *   topic: string }} AclRule
+ * @typedef {{ allowed: boolean, reason: string, line: number | null }} AclAnswer
  *
  * @typedef {object} Overview
  * @property {string} product_version

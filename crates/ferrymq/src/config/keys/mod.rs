@@ -1,6 +1,7 @@
 //! Every key, declared once. Reading, checking and `docs/settings.md` all come from here.
 //!
-//! After a change, run `ferrymq config reference > docs/settings.md`.
+//! After a change, run `ferrymq config reference > docs/settings.md`, or the same with `--mosquitto`
+//! for `docs/mosquitto-settings.md`.
 
 mod access;
 mod backends;
@@ -11,6 +12,7 @@ mod http_login;
 mod ldap;
 mod limits;
 mod listeners;
+pub(super) mod mosquitto;
 mod oauth2;
 pub(super) mod open_mq;
 mod operation;
@@ -59,6 +61,9 @@ pub(super) const SECTIONS: &[(&str, &[Key])] = &[
 
 /// Works out what keys mean together, once all are set.
 pub(super) fn finish(config: &mut Config, warnings: &mut Vec<String>) -> Result<(), String> {
+    if config.mosquitto.is_on {
+        mosquitto::finish(config, warnings)?;
+    }
     listeners::finish(config);
     access::finish(config);
     operation::finish(config, warnings);
@@ -69,7 +74,11 @@ pub(super) fn finish(config: &mut Config, warnings: &mut Vec<String>) -> Result<
 }
 
 /// All keys, with their alternatives written out.
-pub(super) struct Table(pub Vec<(String, &'static Key)>);
+pub(super) struct Table {
+    pub keys: Vec<(String, &'static Key)>,
+    /// The command that lists them.
+    reference: &'static str,
+}
 
 /// A key as a line spells it.
 pub(super) struct Found<'a> {
@@ -80,15 +89,24 @@ pub(super) struct Found<'a> {
 
 impl Table {
     pub(super) fn new() -> Self {
-        let keys = SECTIONS.iter().flat_map(|(_, keys)| *keys);
+        Self::of(SECTIONS, "ferrymq config reference")
+    }
+
+    /// Mosquitto's keys stand apart, since some are spelt as others are and mean something else.
+    pub(super) fn of_mosquitto() -> Self {
+        Self::of(mosquitto::SECTIONS, "ferrymq config reference --mosquitto")
+    }
+
+    fn of(sections: &[(&str, &'static [Key])], reference: &'static str) -> Self {
+        let keys = sections.iter().flat_map(|(_, keys)| *keys);
         let expand =
             |key: &'static Key| pattern::expand(key.pattern).into_iter().map(move |it| (it, key));
-        Self(keys.flat_map(expand).collect())
+        Self { keys: keys.flat_map(expand).collect(), reference }
     }
 
     pub(super) fn find(&self, key: &str) -> Option<Found<'_>> {
         let words = pattern::words(key);
-        self.0.iter().find_map(|(pattern, key)| {
+        self.keys.iter().find_map(|(pattern, key)| {
             Some(Found {
                 pattern,
                 handling: &key.handling,
@@ -101,7 +119,7 @@ impl Table {
     pub(super) fn suggest(&self, key: &str) -> String {
         let words = pattern::words(key);
         // Whatever were filled in for a star would be no real key.
-        let known = self.0.iter().filter(|(pattern, _)| !pattern.ends_with('*'));
+        let known = self.keys.iter().filter(|(pattern, _)| !pattern.ends_with('*'));
         let spelt_out = known.map(|(pattern, _)| pattern::fill(pattern, &words));
         let (nearest, distance) = text::nearest(key, spelt_out).unwrap_or_default();
         let is_like_a_key = key.contains(['_', '.'])
@@ -109,10 +127,10 @@ impl Table {
         if distance <= (key.len() / 4).max(1) {
             format!("{key} is not a setting; the nearest key is {nearest}")
         } else if is_like_a_key || distance <= key.len() / 2 {
-            format!("{key} is not a setting; `ferrymq config reference` lists them")
+            format!("{key} is not a setting; `{}` lists them", self.reference)
         } else {
             // This may be part of a secret that has lost its line.
-            "this is not a setting; `ferrymq config reference` lists them".to_owned()
+            format!("this is not a setting; `{}` lists them", self.reference)
         }
     }
 }

@@ -1,5 +1,7 @@
 //! What each protocol offers and allows.
 
+use std::time::Duration;
+
 use ferrymq_queue::QueueType;
 
 use super::{Key, key, some, store};
@@ -138,6 +140,18 @@ pub(super) const MQTT: &[Key] = &[
         "16",
         "How many topic aliases a connection has, in each direction",
         |it, value| store(&mut it.mqtt.max_aliases, value.number(0..=u16::MAX)),
+    ),
+    key(
+        "mqtt.sys_interval",
+        "10",
+        "After how many seconds [`$SYS`](mqtt.md#sys) has new figures. 0 is no figures",
+        |it, value| {
+            let seconds = value.number(0..=u32::MAX).map(|it| Duration::from_secs(it.into()));
+            store(
+                &mut it.broker.sys_interval,
+                seconds.map(|it| Some(it).filter(|it| !it.is_zero())),
+            )
+        },
     ),
     key(
         "mqtt.disconnect_on_unauthorized",

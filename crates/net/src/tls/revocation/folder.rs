@@ -1,4 +1,4 @@
-//! The revocation lists in a folder, whose files may change at any time.
+//! The revocation lists in a folder or in one file, which may change at any time.
 
 use std::collections::BTreeMap;
 use std::fs::{self, Metadata};
@@ -46,8 +46,12 @@ impl Folder {
     fn read(&self) -> io::Result<()> {
         let known = self.files.lock().clone();
         let mut files = BTreeMap::new();
-        for entry in fs::read_dir(&self.path)? {
-            let path = entry?.path();
+        let paths = if self.path.is_file() {
+            vec![self.path.clone()]
+        } else {
+            fs::read_dir(&self.path)?.map(|it| Ok(it?.path())).collect::<io::Result<_>>()?
+        };
+        for path in paths {
             let Some(metadata) = fs::metadata(&path).ok().filter(Metadata::is_file) else {
                 continue;
             };

@@ -77,7 +77,12 @@ function listenerTable({ listeners, default_vhost }, vhost) {
       {
         title: "Connection string",
         class: "wide",
-        cell: (it) => [copyable(it.url), mustBeNamed && howToName(it.service, vhost)],
+        cell: (it) => [
+          copyable(it.url),
+          it.isInRealm
+            ? h("small", "", "for the users of mosquitto.conf, and not for accounts")
+            : mustBeNamed && howToName(it.service, vhost),
+        ],
       },
     ],
     usable.map((it) => describe(it, vhost ?? "")).flatMap(withStomp),
@@ -115,6 +120,7 @@ function describe(listener, vhost) {
     name,
     tls,
     port,
+    isInRealm: listener.in_realm,
     address: isEverywhere ? "all" : ip,
     url: `${tls ? secure : scheme}://${login}${host}:${port}${rest}${endpoint}`,
   };

@@ -5,6 +5,7 @@ import { hasTag } from "../../account.js";
 import { h } from "../../dom.js";
 import { empty, heading } from "../../ui/parts.js";
 import { lastHref } from "../../view.js";
+import { aclTab } from "./acl.js";
 import { definitionsTab } from "./definitions.js";
 import { permissionsTab } from "./permissions.js";
 import { policiesTab } from "./policies.js";
@@ -14,6 +15,7 @@ import { vhostsTab } from "./vhosts.js";
 const TABS = [
   { path: "users", title: "Users", page: usersTab },
   { path: "permissions", title: "Permissions", page: permissionsTab },
+  { path: "acl", title: "Access rules", page: aclTab },
   { path: "vhosts", title: "Virtual hosts", page: vhostsTab, isForAll: true },
   { path: "policies", title: "Policies", page: policiesTab, isForAll: true },
   { path: "definitions", title: "Definitions", page: definitionsTab },

@@ -1,0 +1,56 @@
+//! Filling a new session with what another broker had stored for it.
+//!
+//! Nothing here is routed or delivered. The session's client finds it all when it next connects.
+
+use ferrymq_catalog::SessionQueue;
+use ferrymq_message::{Draft, Qos, Refusal};
+
+use crate::replication::WriteLease;
+use crate::session::in_flight::{Awaiting, OutgoingPublish};
+use crate::session::locked::LockedSession;
+use crate::session::subscribe::queue_spec;
+use crate::session::subscriptions::{SubscriptionOptions, TopicFilter};
+
+impl LockedSession<'_> {
+    pub fn adopt_subscription(
+        &mut self,
+        lease: &WriteLease,
+        filter: TopicFilter,
+        options: SubscriptionOptions,
+    ) -> Result<(), Refusal> {
+        self.state.subscriptions.check_room_for(filter, self.connection.gateway.core().limits())?;
+        self.establish(lease, filter, options).map(drop)
+    }
+
+    /// Adds a message that waits to be sent, at the QoS of its draft.
+    pub fn adopt_queued(&mut self, lease: &WriteLease, draft: &Draft) -> Result<(), Refusal> {
+        let message = self.connection.gateway.unchecked_message(draft)?;
+        let which =
+            if message.qos() == Qos::AtMostOnce { SessionQueue::Qos0 } else { SessionQueue::Qos1 };
+        let queue = which.name(&self.key.client_id);
+        if !self.has_own_queue(which) {
+            let spec = queue_spec(self.state, false);
+            self.connection.gateway.topology_with(lease, |it| it.declare_queue(&queue, spec))?;
+        }
+        self.connection.gateway.enqueue_unchecked(&queue, message)
+    }
+
+    /// Adds a delivery that has been sent under `id`. With no draft, only its PUBREL is left.
+    pub fn adopt_in_flight(&mut self, id: u16, draft: Option<&Draft>) -> Result<(), Refusal> {
+        let message = draft.map(|it| self.connection.gateway.unchecked_message(it)).transpose()?;
+        let publication = message.map(|message| OutgoingPublish {
+            qos: message.qos(),
+            retain: message.is_retained(),
+            message,
+            topic: None,
+            subscription_ids: Vec::new(),
+        });
+        let awaiting = match publication.as_ref().map(|it| it.qos) {
+            Some(Qos::ExactlyOnce) => Awaiting::Pubrec,
+            Some(_) => Awaiting::Puback,
+            None => Awaiting::Pubcomp,
+        };
+        self.keep_in_session(id, awaiting, publication);
+        Ok(())
+    }
+}
