@@ -30,6 +30,8 @@ pub enum Wanted<'a> {
 /// The nearer of two misses is the smaller.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Distance {
+    /// Whether the two may well differ on purpose, as “online” and “offline” do.
+    may_be_meant: bool,
     /// The cost for each thing that is asked for. So of two bindings that are wrong in one word,
     /// the one that is right in more is nearer.
     relative: u32,
@@ -38,10 +40,10 @@ pub struct Distance {
 
 impl Distance {
     /// The distance of a binding that says nothing about the message.
-    pub const FAR: Self = Self { relative: u32::MAX, cost: u32::MAX };
+    pub const FAR: Self = Self { may_be_meant: true, relative: u32::MAX, cost: u32::MAX };
 
     fn new(cost: u32, asked_for: usize) -> Self {
-        Self { relative: cost / asked_for.max(1) as u32, cost }
+        Self { may_be_meant: true, relative: cost / asked_for.max(1) as u32, cost }
     }
 
     /// Of the things that are `asked_for`, some are `wrong`, and some only nearly right.
@@ -52,6 +54,12 @@ impl Distance {
     /// Whether somebody has probably meant the two to match.
     pub fn is_slip(self) -> bool {
         self.cost <= TYPO
+    }
+
+    /// Whether it is a slip with at most one letter wrong, missing, surplus or swapped. Only that
+    /// is worth telling somebody who has not asked.
+    pub fn is_evident_slip(self) -> bool {
+        !self.may_be_meant
     }
 }
 
@@ -89,6 +97,8 @@ enum Difference {
 #[derive(Clone, Copy, Default)]
 struct Alignment {
     cost: u32,
+    /// The edits of letters that make the paired words alike.
+    edits: u32,
     first: Option<Difference>,
 }
 
@@ -103,7 +113,8 @@ impl<'a> KeyMiss<'a> {
     pub fn distance(self) -> Distance {
         let (wanted, given) = self.words(self.forgiven());
         let literals = wanted.iter().filter(|it| it.wildcard.is_none()).count();
-        Distance::new(align(&wanted, &given).cost, literals)
+        let Alignment { cost, edits, .. } = align(&wanted, &given);
+        Distance { may_be_meant: cost > TYPO || edits > 1, ..Distance::new(cost, literals) }
     }
 
     /// Words that go on from "the binding".
@@ -233,6 +244,14 @@ impl<'a> KeyMiss<'a> {
     }
 }
 
+/// The one of `names` that `typed` is most probably a slip for.
+pub fn nearest_slip<T: AsRef<str>>(typed: &str, names: impl Iterator<Item = T>) -> Option<T> {
+    let distance =
+        |name: &str| KeyMiss { wanted: Wanted::Name(name), given: typed.into() }.distance();
+    let slips = names.map(|it| (distance(it.as_ref()), it)).filter(|(it, _)| it.is_slip());
+    slips.min_by_key(|(distance, _)| *distance).map(|(_, name)| name)
+}
+
 impl Alignment {
     /// Of two that cost the same, a person sees the one that is right for longer.
     fn rank(&self) -> (u32, Reverse<(usize, bool)>) {
@@ -247,7 +266,8 @@ impl Alignment {
     }
 
     fn then(self, cost: u32, difference: Difference) -> Self {
-        Self { cost: self.cost + cost, first: self.first.or((cost > 0).then_some(difference)) }
+        let first = self.first.or((cost > 0).then_some(difference));
+        Self { cost: self.cost + cost, first, ..self }
     }
 }
 
@@ -265,10 +285,13 @@ fn align(wanted: &[Word], given: &[Word]) -> Alignment {
         let mut diagonal = row[0];
         row[0] = missing(diagonal);
         for (index, word) in given.iter().enumerate() {
-            let cost =
-                want.wildcard.map_or_else(|| word_cost(&want.compared, &word.compared), |_| 0);
+            let (cost, edits) = match want.wildcard {
+                Some(_) => (0, 0),
+                None => cost_and_edits(&want.compared, &word.compared),
+            };
+            let paired = Alignment { edits: diagonal.edits + edits, ..diagonal };
             let ways = [
-                diagonal.then(cost, Difference::Unlike { wanted: at, given: index }),
+                paired.then(cost, Difference::Unlike { wanted: at, given: index }),
                 missing(row[index + 1]),
                 row[index].then(unless_many(alone(word)), Difference::Surplus { given: index }),
             ];
@@ -281,19 +304,20 @@ fn align(wanted: &[Word], given: &[Word]) -> Alignment {
 
 /// Words that differ in a digit are the names of two things, such as two devices, however alike
 /// they look.
-fn word_cost(one: &str, other: &str) -> u32 {
+fn cost_and_edits(one: &str, other: &str) -> (u32, u32) {
     let longest = one.len().max(other.len());
     let share_an_end = one.bytes().next() == other.bytes().next()
         || one.bytes().next_back() == other.bytes().next_back();
     if one == other {
-        0
+        (0, 0)
     } else if !share_an_end
         || longest > MAX_TYPED_WORD
         || one.bytes().chain(other.bytes()).any(|it| it.is_ascii_digit())
     {
-        WHOLE_WORD
+        (WHOLE_WORD, longest as u32)
     } else {
-        (WHOLE_WORD as usize * strsim::osa_distance(one, other)).div_ceil(longest) as u32
+        let edits = strsim::osa_distance(one, other) as u32;
+        ((WHOLE_WORD * edits).div_ceil(longest as u32), edits)
     }
 }
 
@@ -359,6 +383,22 @@ mod tests {
         assert!(keys.map(distance).is_sorted_by(|one, other| one < other));
         assert_eq!(keys.map(|it| distance(it).is_slip()), [true, true, false, false]);
         assert!(!against_topic(filter("device17/+"), "device18/up", |it| it.distance().is_slip()));
+    }
+
+    #[test]
+    fn a_slip_is_evident_with_one_edit_at_most() {
+        for (wanted, topic, is_evident) in [
+            ("a/+/temprature", "a/b/temperature", true),
+            ("a/craeted", "a/created", true),
+            ("/A.*.b ", "a/x/b", true),
+            ("a/+/offline", "a/b/online", false),
+            ("a/unlocked", "a/locked", false),
+            ("sensors/temprature", "sensor/temperature", false),
+            ("a/b", "a/c", false),
+        ] {
+            let distance = against_topic(filter(wanted), topic, |it| it.distance());
+            assert_eq!(distance.is_evident_slip(), is_evident, "{wanted}");
+        }
     }
 
     #[test]
