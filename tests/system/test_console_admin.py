@@ -46,6 +46,7 @@ def test_an_import_shows_what_it_will_do_first(console, api, amqp, tmp_path):
         {"name": "eve", "password": "p"},
     ]
     file["queues"] += [{"name": "fresh", "vhost": "/"}]
+    file["policies"][0]["priority"] = 1
     before = api.get("definitions")
     plan = api.ok("POST", "definitions", params={"dry_run": "true"}, json=file).json()
 
@@ -54,9 +55,11 @@ def test_an_import_shows_what_it_will_do_first(console, api, amqp, tmp_path):
         ["user 'ada'"]
     )
     expect(card(console, "It adds 1 queue and 1 user").locator("li")).to_have_text(
-        ["user 'eve'", "queue 'fresh'"]
+        ["user 'eve'", "queue 'fresh' in '/'"]
     )
-    expect(card(console, "It replaces")).to_contain_text("policy 'caps'")
+    expect(card(console, "It replaces").locator("li")).to_have_text(
+        ["user 'ada'", "policy 'caps' in '/'"]
+    )
     assert api.get("definitions") == before
     assert (
         api.ok("POST", "definitions", params={"report": "true"}, json=file).json()

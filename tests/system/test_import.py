@@ -173,11 +173,87 @@ def test_a_file_may_build_on_what_is_there(broker, api):
 
 def test_an_import_says_what_it_added_and_replaced(broker):
     ferrymq = Commands(broker.data)
-    first, again = (
-        ferrymq("import_definitions", stdin=json.dumps(SHOP)) for _ in range(2)
+    changed = {
+        "vhosts": [{"name": "shop", "description": "new"}],
+        "users": [{"name": "ops", "password": "another"}],
+    }
+    first, same, again = (
+        ferrymq("import_definitions", stdin=json.dumps(it))
+        for it in (SHOP, SHOP, SHOP | changed)
     )
+    assert "Added: nothing. Replaced: nothing." in same
     assert "Added: queues 1, users 1, vhosts 1. Replaced: nothing." in first
     assert "Added: nothing. Replaced: user 'ops', vhost 'shop'." in again
+
+
+def dry_run(api, file):
+    return api.ok("POST", "definitions", params={"dry_run": "true"}, json=file).json()
+
+
+def test_a_dry_run_names_only_what_would_change(broker, api):
+    api.post("definitions", **SHOP)
+    api.grant("shop", "ops")
+    api.put("topic-permissions", "shop", "ops", exchange="x", write="", read="")
+    rule = {"pattern": ".", "definition": {"message-ttl": 5, "max-length": 1}}
+    api.put("policies", "shop", "caps", **rule)
+    api.put("operator-policies", "shop", "op", **rule)
+    api.put("vhost-limits", "shop", "max-queues", value=5)
+    api.put("global-parameters", "site", value={"b": 1, "a": [2]})
+    file = api.get("definitions")
+    assert not any(dry_run(api, file).values())
+
+    def of_ops(key):
+        (entry,) = [it for it in file[key] if "ops" in it.values()]
+        return entry
+
+    of_ops("users")["tags"] = ["administrator"]
+    of_ops("permissions")["read"] = of_ops("topic_permissions")["read"] = "^a"
+    file["policies"][0]["priority"] = 1
+    for it in file["global_parameters"]:
+        it["value"] = 1 if it["name"] == "site" else it["value"]
+    limits, imposed = (it["value"] for it in file["parameters"])
+    limits["max-queues"], imposed["priority"] = 6, 1
+    assert dry_run(api, file)["replaced"] == [
+        "user 'ops' (tags from 'management' to 'administrator')",
+        "the topic permissions of 'ops' in 'shop'",
+        "the permissions of 'ops' in 'shop'",
+        "global parameter 'site'",
+        "policy 'caps' in 'shop'",
+        "the limits in 'shop'",
+        "operator policy 'op' in 'shop'",
+    ]
+
+
+def test_an_import_warns_of_a_tag_that_looks_like_a_role(broker, api):
+    meant = {
+        "admin": "administrator",
+        "administrator management": "administrator,management",
+        "Monitoring": "monitoring",
+        "managment": "management",
+    }
+    tags = [*meant, "billing", "policymaker"]
+    plan = dry_run(api, {"users": [{"name": "eve", "tags": tags}]})
+    assert plan["warnings"] == [
+        f"user 'eve': the tag '{tag}' allows nothing. Was '{role}' meant?"
+        for tag, role in meant.items()
+    ]
+
+
+def test_a_safeguard_holds_unless_it_is_clearly_off(broker, api, amqp):
+    queue = amqp.queue("k", exchange := amqp.exchange("direct"))
+    amqp.publish("k", b"m", exchange)
+    for value in "=1", "=True", "=maybe", "=", "":
+        for name in "dry_run", "dry-run", "dry_run=false&dry_run":
+            api.ok("POST", "definitions", params=name + value, json=SHOP)
+        for path, name in (
+            (("queues", "/", queue), "if-empty"),
+            (("queues", "/", queue), "if_empty"),
+            (("exchanges", "/", exchange), "if-unused"),
+        ):
+            assert api.status("DELETE", *path, params=name + value) == 400
+    assert api.status("GET", "vhosts", "shop") == 404
+    api.ok("POST", "definitions", params="dry_run=False", json=SHOP)
+    assert api.status("GET", "vhosts", "shop") == 200
 
 
 @pytest.mark.parametrize(

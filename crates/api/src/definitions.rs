@@ -59,9 +59,9 @@ pub struct ImportReport {
     pub first_added: Vec<String>,
     /// The users that were there, and now have another password or none.
     pub changed_passwords: Vec<String>,
-    /// Each definition that has taken the place of one of its name.
+    /// Each definition that has taken the place of a different one of its name.
     pub replaced: Vec<String>,
-    /// What has been left out.
+    /// What has been left out, and what looks like a slip.
     pub warnings: Vec<String>,
 }
 

@@ -89,6 +89,14 @@ impl ApiCall {
         self.option(name) == Some("true")
     }
 
+    /// A flag that keeps a request from doing harm. It is set if the query has it at all, however
+    /// it is spelt, with any value that is not clearly false.
+    pub(crate) fn safeguard(&self, name: &str) -> bool {
+        let letters = |name: &str| name.replace(['-', '_'], "").to_lowercase();
+        let is_false = |value: &str| ["false", "0", "no"].contains(&&*value.to_lowercase());
+        self.query.iter().any(|(it, value)| letters(it) == letters(name) && !is_false(value))
+    }
+
     pub(crate) fn number<T: FromStr>(&self, name: &str) -> Result<Option<T>, Error> {
         let number = self.option(name).map(str::parse).transpose();
         number.map_err(|_| Error::bad_request(format_args!("{name} must be a whole number")))

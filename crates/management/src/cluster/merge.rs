@@ -30,7 +30,7 @@ pub(crate) async fn run(route: &Route, call: &ApiCall) -> Result<Response, Error
             let mut others = call_others(route, call);
             let responses = others.all().await;
             if let Some(node) =
-                others.unresponsive_nodes().first().filter(|_| call.flag("complete"))
+                others.unresponsive_nodes().first().filter(|_| call.safeguard("complete"))
             {
                 return Err(no_answer_from(node));
             }

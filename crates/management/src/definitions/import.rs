@@ -9,7 +9,7 @@ use bytes::Bytes;
 use ferrymq_access::Principal;
 use ferrymq_api::ImportReport;
 use ferrymq_broker::{Administration, Broker, Gateway, Settings, Topology};
-use ferrymq_catalog::DestinationName;
+use ferrymq_catalog::{DestinationName, User};
 use ferrymq_queue::PolicyKind;
 use serde::Deserialize;
 use tokio::task::coop::consume_budget;
@@ -17,8 +17,10 @@ use tracing::instrument::WithSubscriber;
 use tracing::subscriber::NoSubscriber;
 
 use super::format::{Bound, Component, Definitions, DestinationType, Granted, Named};
+use super::outcome::{Outcome, Stored};
 use super::release::Release;
 use super::scratch::ScratchBroker;
+use super::tags;
 use crate::answer::{Answer, Error, Typed, document, done};
 use crate::call::{ApiCall, PROTOCOL};
 use crate::handlers::exchanges::Exchange;
@@ -26,6 +28,7 @@ use crate::handlers::limits::{Limited, change_vhost};
 use crate::handlers::parameters::{OPERATOR_POLICY, VHOST_LIMITS};
 use crate::handlers::policies::Rule;
 use crate::handlers::queues::Queue;
+use crate::handlers::users::Account;
 use crate::json::Fields;
 
 /// So many of the definitions that are added are named.
@@ -59,21 +62,6 @@ struct Import<'a> {
     report: ImportReport,
 }
 
-/// What has become of one definition.
-#[derive(Clone, Copy)]
-enum Outcome {
-    Added,
-    Replaced,
-    /// It was there already and stays as it is, or it is left out.
-    Unchanged,
-}
-
-impl Outcome {
-    fn of_storing(was_there: bool) -> Self {
-        if was_there { Self::Replaced } else { Self::Added }
-    }
-}
-
 pub(crate) async fn import(call: &ApiCall) -> Answer<ImportReport> {
     import_from(Origin::File, call).await
 }
@@ -85,7 +73,7 @@ pub(crate) async fn migrate(call: &ApiCall) -> Answer<ImportReport> {
 async fn import_from(origin: Origin, call: &ApiCall) -> Answer<ImportReport> {
     let vhost = call.part_if_any("vhost").map(|_| call.vhost()).transpose()?;
     let import = Import::new(call.broker(), &call.principal, vhost, origin)?;
-    if call.flag("dry_run") {
+    if call.safeguard("dry_run") {
         return document(import.dry_run(call.body.clone()).await?);
     }
     let report = import.check_and_apply(call.body.clone()).await?;
@@ -161,26 +149,33 @@ impl<'a> Import<'a> {
         }
         // Policies go first, since each has to be tried on every queue that is there.
         for Named { name, vhost, it } in all.policies.into_iter().flatten() {
+            let what = format!("policy '{name}'{}", self.in_vhost(&vhost));
             let outcome = self.policy(PolicyKind::Ordinary, &name, vhost, it).await;
-            self.note("policies", format!("policy '{name}'"), outcome).await?;
+            self.note("policies", what, outcome).await?;
         }
         for parameter in all.parameters.into_iter().flatten() {
-            let what = format!("parameter '{}'", parameter.name);
+            let what = match parameter.it.component.as_str() {
+                OPERATOR_POLICY => format!("operator policy '{}'", parameter.name),
+                VHOST_LIMITS => "the limits".to_owned(),
+                _ => format!("parameter '{}'", parameter.name),
+            };
+            let what = what + &self.in_vhost(&parameter.vhost);
             let outcome = self.parameter(parameter).await;
             self.note("parameters", what, outcome).await?;
         }
         for exchange in all.exchanges.into_iter().flatten() {
-            let what = format!("exchange '{}'", exchange.name);
+            let what = format!("exchange '{}'{}", exchange.name, self.in_vhost(&exchange.vhost));
             let outcome = self.exchange(exchange).await;
             self.note("exchanges", what, outcome).await?;
         }
         for queue in all.queues.into_iter().flatten() {
-            let what = format!("queue '{}'", queue.name);
+            let what = format!("queue '{}'{}", queue.name, self.in_vhost(&queue.vhost));
             let outcome = self.queue(queue).await;
             self.note("queues", what, outcome).await?;
         }
         for it in all.bindings.iter().flatten() {
-            let what = format!("the binding from '{}' to '{}'", it.source, it.destination);
+            let place = self.in_vhost(&it.vhost);
+            let what = format!("the binding from '{}' to '{}'{place}", it.source, it.destination);
             let outcome = self.binding(it).await;
             self.note("bindings", what, outcome).await?;
         }
@@ -219,46 +214,69 @@ impl<'a> Import<'a> {
             .map(|it| it.name.clone())
             .collect();
         users.sort_by_key(|it| !administrators.contains(&it.name));
-        for Named { name, mut it, .. } in users {
-            if let Some(algorithm) = self.release.and_then(Release::implied_hash_algorithm) {
-                it.assume_algorithm(algorithm);
-            }
-            if let Some(cause) = it.take_unusable_hash(self.broker) {
-                self.report.warnings.push(format!("user '{name}' has no password, since {cause}"));
-            }
-            if let Some(current) = self.broker.catalog.user(&name)
-                && it.changes_password(current.password).await?
-            {
-                self.report.changed_passwords.push(name.clone());
-            }
-            let stored = it.store(self.broker, &self.admin, &name).await;
-            self.note("users", format!("user '{name}'"), stored.map(Outcome::of_storing)).await?;
+        for Named { name, it, .. } in users {
+            let before = self.broker.catalog.user(&name);
+            let outcome = self.user(&name, it, before.as_ref()).await;
+            let before = before.as_ref().map(|it| &*it.tags);
+            let after = self.broker.catalog.user(&name).unwrap_or_default().tags;
+            self.report.warnings.extend(tags::slips(&name, before.unwrap_or_default(), &after));
+            let what = format!("user '{name}'{}", tags::change(before, &after));
+            self.note("users", what, outcome).await?;
         }
+        let stored = self.stored();
         for Named { name, it, .. } in all.vhosts.take().into_iter().flatten() {
-            let stored =
-                it.metadata.unwrap_or_default().or(it.rest).store(&self.admin, &name).await;
-            let outcome = stored.map(Outcome::of_storing);
+            let store = it.metadata.unwrap_or_default().or(it.rest).store(&self.admin, &name);
+            let outcome = Outcome::of(|| stored.vhost(&name), store).await;
             self.note("vhosts", format!("vhost '{name}'"), outcome).await?;
         }
         // The narrower kind goes first, so that nobody has the wider without it for a moment.
         for Granted { user, vhost, it } in all.topic_permissions.iter().flatten() {
-            let outcome = it.store(&self.admin, vhost, user).await.map(Outcome::of_storing);
+            let read = || stored.topic_permissions(vhost, user, &it.exchange);
+            let outcome = Outcome::of(read, it.store(&self.admin, vhost, user)).await;
             let what = format!("the topic permissions of '{user}' in '{vhost}'");
             self.note("topic_permissions", what, outcome).await?;
         }
         for Granted { user, vhost, it } in all.permissions.iter().flatten() {
-            let outcome = it.store(&self.admin, vhost, user).await.map(Outcome::of_storing);
+            let read = || stored.permissions(vhost, user);
+            let outcome = Outcome::of(read, it.store(&self.admin, vhost, user)).await;
             let what = format!("the permissions of '{user}' in '{vhost}'");
             self.note("permissions", what, outcome).await?;
         }
         for Named { name, it, .. } in all.global_parameters.iter().flatten() {
             if !OWN_PARAMETERS.contains(&name.as_str()) {
-                let outcome = it.store(&self.admin, name).await.map(Outcome::of_storing);
+                let read = || stored.global_parameter(name);
+                let outcome = Outcome::of(read, it.store(&self.admin, name)).await;
                 self.note("global_parameters", format!("global parameter '{name}'"), outcome)
                     .await?;
             }
         }
         Ok(())
+    }
+
+    async fn user(
+        &mut self,
+        name: &str,
+        mut it: Account,
+        before: Option<&User>,
+    ) -> Result<Outcome, Error> {
+        if let Some(algorithm) = self.release.and_then(Release::implied_hash_algorithm) {
+            it.assume_algorithm(algorithm);
+        }
+        if let Some(cause) = it.take_unusable_hash(self.broker) {
+            self.report.warnings.push(format!("user '{name}' has no password, since {cause}"));
+        }
+        let changes_password = match before {
+            Some(user) => it.changes_password(user.password.clone()).await?,
+            None => false,
+        };
+        it.store(self.broker, &self.admin, name).await?;
+        if changes_password {
+            self.report.changed_passwords.push(name.to_owned());
+            return Ok(Outcome::Replaced);
+        }
+        // The same password gets another hash each time, so the hashes are not compared.
+        let rest = |it: &User| (it.password.algorithm(), it.tags.clone(), it.describe_limits());
+        Ok(Outcome::between(before.map(rest), self.broker.catalog.user(name).as_ref().map(rest)))
     }
 
     async fn policy(
@@ -279,7 +297,9 @@ impl<'a> Import<'a> {
         // Even an empty policy keeps those of lower priority off its queues.
         rule.definition = Fields(definition.filter(|key| !is_foreign(key)));
         let policy = rule.to_policy(kind, name)?;
-        self.edit(vhost, |topology| Ok(topology.set_policy(policy).map(Outcome::of_storing)?)).await
+        let (stored, vhost) = (self.stored(), self.place(vhost)?);
+        let store = self.edit(Some(vhost.clone()), |topology| Ok(topology.set_policy(policy)?));
+        Outcome::of(|| stored.policy(&vhost, kind, name), store).await
     }
 
     async fn parameter(
@@ -293,13 +313,10 @@ impl<'a> Import<'a> {
             }
             VHOST_LIMITS => {
                 let limits = Fields::deserialize(it.value).map_err(Error::bad_request)?;
-                let mut had_limits = false;
-                change_vhost(&self.admin, &self.place(vhost)?, |spec| {
-                    had_limits = !spec.describe_limits().is_empty();
-                    spec.replace_limits(limits.0.as_table())
-                })
-                .await?;
-                Ok(Outcome::of_storing(had_limits))
+                let (stored, vhost) = (self.stored(), self.place(vhost)?);
+                let store =
+                    change_vhost(&self.admin, &vhost, |it| it.replace_limits(limits.0.as_table()));
+                Outcome::of(|| stored.limits(&vhost), store).await
             }
             other => {
                 self.report
@@ -402,6 +419,15 @@ impl<'a> Import<'a> {
             self.report.warnings.push(format!("a binding is left out, as FerryMQ has no {source}"));
         }
         Ok(outcome.unwrap_or(Outcome::Unchanged))
+    }
+
+    fn stored(&self) -> Stored<'a> {
+        Stored(self.broker)
+    }
+
+    /// Words to follow a definition's name.
+    fn in_vhost(&self, named: &Option<String>) -> String {
+        self.vhost.or(named.as_deref()).map(|it| format!(" in '{it}'")).unwrap_or_default()
     }
 
     fn place(&self, named: Option<String>) -> Result<String, Error> {

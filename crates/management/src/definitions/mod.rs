@@ -3,8 +3,10 @@
 mod export;
 mod format;
 mod import;
+mod outcome;
 mod release;
 mod scratch;
+mod tags;
 
 pub(crate) use export::export;
 pub(crate) use format::Definitions;

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use ferrymq_access::{Principal, Role};
 use ferrymq_broker::{BindingSpec, Broker, BrokerSetup, Gateway, Settings};
-use ferrymq_catalog::{BindingInfo, DestinationName, VhostSpec};
+use ferrymq_catalog::{BindingInfo, DestinationName, PARAMETER_VALUE, VhostSpec};
 use ferrymq_message::{Refusal, Value};
 use ferrymq_queue::QueueHandle;
 use ferrymq_queue::arguments::QUEUE_TYPE;
@@ -67,8 +67,9 @@ impl ScratchBroker {
             }
         }
         for name in file.global_parameters.iter().flatten().map(|it| &it.name) {
-            if real.catalog.parameter(name, |_| Some(())).is_some() {
-                admin.set_parameter(name, Some(Value::Void)).await?;
+            let current = real.catalog.read().parameters.get(name.as_str()).cloned();
+            if let Some(current) = current {
+                admin.set_parameter(name, current.as_table().get(PARAMETER_VALUE)).await?;
             }
         }
         for (vhost, mentioned) in mentioned_by(file, into) {

@@ -70,7 +70,7 @@ pub(crate) async fn delete(call: &ApiCall) -> Answer {
     call.gateway()?
         .topology(|topology| {
             let was_there = topology.view().check_exchange(name).is_ok();
-            topology.delete_exchange(name, call.flag("if-unused"))?;
+            topology.delete_exchange(name, call.safeguard("if-unused"))?;
             deleted(was_there)
         })
         .await

@@ -23,7 +23,7 @@ pub(crate) struct Rights {
 /// Regular expressions for keys, in which `{username}`, `{client_id}` and `{vhost}` stand for text.
 #[derive(Deserialize, JsonSchema)]
 pub(crate) struct TopicRights {
-    exchange: String,
+    pub exchange: String,
     write: String,
     read: String,
 }

@@ -73,7 +73,7 @@ pub(crate) fn of_kind(call: &ApiCall, kind: PolicyKind) -> Result<Vec<VhostPolic
     Ok(policies)
 }
 
-pub(super) fn rule(policy: &Policy) -> PolicyRule {
+pub(crate) fn rule(policy: &Policy) -> PolicyRule {
     PolicyRule {
         pattern: policy.pattern().to_owned(),
         definition: from_table(policy.definition.as_table()),

@@ -118,8 +118,8 @@ pub(crate) async fn put(call: &ApiCall) -> Answer {
 
 pub(crate) async fn delete(call: &ApiCall) -> Answer {
     let conditions = DeleteConditions {
-        if_unused: call.flag("if-unused"),
-        if_empty: call.flag("if-empty"),
+        if_unused: call.safeguard("if-unused"),
+        if_empty: call.safeguard("if-empty"),
         if_expired: false,
     };
     deleted(call.gateway()?.delete_queue(call.part("name"), conditions).await?.is_some())

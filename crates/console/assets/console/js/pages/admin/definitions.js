@@ -91,7 +91,7 @@ function describe({ added, first_added, replaced, changed_passwords: users, warn
     ),
     part("It replaces", replaced),
     part(`It adds ${listed(kinds)}`, first_added, total),
-    part("It leaves out", warnings),
+    part("Warnings", warnings),
     h("p", "", "Nothing is deleted."),
   );
 }
