@@ -70,6 +70,38 @@ def test_queues_that_do_not_move(broker, api, amqp):
         eventually(lambda: api.get("findings") == [], "both have gone")
 
 
+@pytest.mark.slow
+@pytest.mark.timeout(180)
+def test_consumers_that_never_acknowledge_although_nothing_waits(broker, api, amqp):
+    """Beside them are a slow job, a slow worker and a delay, which are all sound."""
+    depths = {"prefetch": 5, "unlimited": 500, "one-job": 1, "slow": 5}
+    with Client() as worker:
+        for name, depth in depths.items():
+            worker.send(amqp.queue(name=name), *["m"] * depth)
+            inbox = worker.consume(name, prefetch=0 if name == "unlimited" else 5)
+            inbox.wait(depth)
+            if name == "slow":
+                inbox.ack(0)
+        delay = amqp.queue(arguments={"x-dead-letter-exchange": ""})
+        amqp.publish(delay, b"m", "", expiration="600000")
+        eventually(lambda: api.get("findings"), "one is stuck", 2 * STALL)
+        findings = api.poll("findings", until=lambda it: len(it) > 1)
+    assert [(it["kind"], it["queue"]) for it in findings] == [
+        ("consumers_stuck", "prefetch"),
+        ("consumers_stuck", "unlimited"),
+    ]
+    assert findings[1]["problem"].endswith("They hold 500 messages.")
+
+
+def test_an_operator_who_gets_and_requeues_makes_no_loop(broker, api, amqp):
+    queue = amqp.queue()
+    amqp.publish(queue, b"m", "")
+    get = {"count": 1, "ackmode": "ack_requeue_true", "encoding": "auto"}
+    for _ in range(12):
+        assert len(api.ok("POST", "queues", "/", queue, "get", json=get).json()) == 1
+    assert api.get("findings") == []
+
+
 def test_a_message_that_keeps_coming_back(broker, api, amqp):
     queue = amqp.queue()
     amqp.publish(queue, b"poison", "")
@@ -97,6 +129,35 @@ def test_discards_are_found_with_their_queue_and_cause(broker, api, amqp):
             lambda queue=queue: of_kind(api, "discards", "/", queue=queue), cause
         )
         assert cause in finding["problem"]
+
+
+def test_a_retained_message_that_expires_is_no_finding(broker, api, mqtt):
+    mqtt().retain("weather", "rain", message_expiry=1)
+    eventually(lambda: "retained messages of" in broker.log, "it expires")
+    assert api.get("findings") == []
+
+
+def test_a_finding_goes_with_its_queue_or_exchange(broker, api, amqp):
+    ring = amqp.queue("a", arguments={"x-max-length": 0})
+    direct, headers = amqp.exchange("direct"), amqp.exchange("headers")
+    later = amqp.exchange("x-delayed-message", arguments={"x-delayed-type": "direct"})
+    amqp.channel.queue_bind(ring, headers, arguments={"kind": "a"})
+    for exchange in "amq.topic", direct, headers, later:
+        amqp.publish("a", b"m", exchange, headers={"x-delay": 1})
+    api.poll("findings", until=lambda it: len(it) == 4)
+    amqp.channel.queue_delete(ring)
+    amqp.queue(name=ring)
+    for exchange in direct, headers, later:
+        amqp.channel.exchange_delete(exchange)
+    assert api.get("findings") == []
+
+
+def test_a_finding_stays_if_a_deletion_was_its_cause(broker, api, amqp):
+    unused = amqp.queue(arguments={"x-expires": 1000})
+    amqp.publish(unused, b"m", "")
+    assert "went unused" in found(api, "discards")["problem"]
+    amqp.publish(unused, b"m", "")
+    assert f"no queue “{unused}”" in found(api, "unroutable")["problem"]
 
 
 def test_an_unroutable_message_with_its_publisher_and_the_nearest_binding(
@@ -131,6 +192,64 @@ def test_a_topic_is_found_only_if_a_subscriber_has_nearly_asked_for_it(
     assert finding["topic"] == "sensor/hall/temperature"
     assert "as “hall”" in finding["problem"]
     assert "has dots where MQTT needs slashes" in finding["problem"]
+
+
+def test_words_that_differ_on_purpose_are_no_typo(broker, api, mqtt):
+    for word in "offline", "unlocked", "temprature":
+        mqtt.subscriber(f"devices/+/{word}")
+    pump = mqtt()
+    for word in "online", "locked", "temperature":
+        pump.publish(f"devices/pump/{word}", qos=1)
+    assert found(api, "unroutable")["topic"] == "devices/pump/temperature"
+
+
+def bind_many(api, exchange, queue, count):
+    way = {"source": exchange, "destination": queue, "destination_type": "queue"}
+    bindings = [way | {"routing_key": f"cmd.dev{it}"} for it in range(count)]
+    api.post("definitions", "/", bindings=bindings)
+
+
+def test_a_typo_stays_found_in_a_fleet(broker, api, amqp, mqtt):
+    readings, sensor = amqp.queue("sensor.*.temprature"), mqtt()
+    bind_many(api, "amq.topic", amqp.queue(), 1000)
+
+    def publish_harmless(numbers):
+        for number in numbers:
+            sensor.publish(f"log/{number}", qos=1)
+
+    # These use up one request's comparisons before it comes to the typo.
+    sensor.publish("sensor/hall/temperature", qos=1)
+    publish_harmless(range(60))
+    assert found(api, "unroutable")["queue"] == readings
+    for start in range(100, 300, 60):
+        publish_harmless(range(start, start + 60))
+        mqtt.subscriber(f"command/{start}")
+        assert [it["queue"] for it in api.get("findings")] == [readings]
+    amqp.channel.queue_unbind(readings, "amq.topic", "sensor.*.temprature")
+    assert api.get("findings") == []
+
+
+def test_the_bindings_of_other_exchanges_cost_a_sample_nothing(broker, api, amqp):
+    bind_many(api, "amq.direct", amqp.queue(), 1000)
+    amqp.queue("order.craeted")
+    for key in "order.created", *(f"log.{it}" for it in range(60)):
+        amqp.publish(key)
+    assert [it["routing_key"] for it in api.get("findings")] == ["order.created"]
+
+
+def test_one_request_looks_for_only_so_many_meant_names(broker, api):
+    route = {"x-dead-letter-exchange": ""}
+    queues = [
+        {"name": f"{n}.work", "arguments": route | {"x-dead-letter-routing-key": key}}
+        for n in range(400)
+        for key in [f"{n}.wrok"]
+    ]
+    api.post("definitions", "/", queues=queues)
+    findings = api.get("findings")
+    without = [it["queue"] for it in findings if "meant?" not in it["problem"]]
+    assert (len(findings), len(without)) == (400, 350)
+    (finding,) = api.get("findings", "/", queue=without[0])
+    assert f"Was “{without[0]}” meant?" in finding["problem"]
 
 
 @pytest.mark.parametrize(
@@ -210,6 +329,16 @@ def test_a_client_that_keeps_being_refused(idle_broker, api, mqtt, tmp_path):
         assert "keeps being refused" in problem and "3 times" in problem
 
 
+def test_a_client_that_is_refused_another_name_each_time(broker, api):
+    name = api.user()
+    api.grant("/", name, configure="")
+    for number in range(3):
+        with Client(user=name, password="secret") as client, channel_error(403):
+            client.ch.queue_declare(f"reply.{number}", exclusive=True)
+    problem = found(api, "client_refused")["problem"]
+    assert "3 times" in problem and "queue 'reply.2'" in problem
+
+
 def test_an_offline_session_with_a_large_backlog(broker, api, mqtt):
     device = mqtt.lasting(client_id="logger")
     device.subscribe("a", 1)
@@ -287,6 +416,22 @@ def test_doctor_and_the_console_say_the_same(broker, console, amqp):
     expect(console).to_have_url(url("queues", "/", names[-1]))
     expect(card(console, "Findings").locator(".notice")).to_contain_text(
         [findings[-1]["problem"]]
+    )
+
+
+def test_what_goes_on_comes_first_and_each_kind_once(broker, console, api, amqp, mqtt):
+    for _ in range(4):
+        amqp.queue("a", arguments={"x-max-length": 0})
+        amqp.queue(arguments={"x-dead-letter-exchange": "gone"})
+        mqtt(client_id="meter")
+    amqp.publish("a")
+    amqp.publish("astray", b"", "amq.direct")
+    findings = api.poll("findings", until=lambda it: len(it) == 10)
+    firsts = ["shared_client_id", "dead_letter_route", "discards", "unroutable"]
+    further = ["dead_letter_route"] * 3 + ["discards"] * 3
+    assert [it["kind"] for it in findings] == firsts + further
+    expect(card(console, "Findings").locator(".notice")).to_contain_text(
+        ["share the id", "go nowhere", "being discarded", "reach no queue"]
     )
 
 

@@ -56,6 +56,25 @@ def test_a_history_is_bounded_and_its_user_sees_it(broker, api):
     assert api.status("GET", "client-events", params={"peer_host": "x"}) == 400
 
 
+def test_a_new_account_has_nothing_of_a_deleted_namesake(broker, api):
+    name = api.user("management")
+    api.grant("/", name)
+    own = Api(name, "secret")
+    with Client(user=name, password="secret") as client:
+        client.publish("amq.direct", "private.key")
+    own.poll("client-events", until=lambda it: it[-1]["kind"] == "closed")
+    api.put("users", name, password="secret", tags="management,policymaker")
+    assert (len(own.get("client-events")), len(own.get("findings"))) == (2, 1)
+
+    api.delete("users", name)
+    api.put("users", name, password="secret", tags="management")
+    api.grant("/", name)
+    assert own.get("client-events") == own.get("findings") == []
+    assert len(api.get("client-events", user=name)) == 2
+    with Client(user=name, password="secret"):
+        assert told(own.get("client-events")) == [("connected", None)]
+
+
 @pytest.mark.slow
 def test_a_chart_opens_with_what_has_happened_before(broker, page, api, amqp, mqtt):
     queue, device = amqp.queue("a"), mqtt.lasting(client_id="logger")

@@ -40,7 +40,8 @@ pub struct FindingSubject {
     pub peer_host: Option<IpAddr>,
 }
 
-/// A list of findings has them in this order.
+/// A list has each node's first finding of each kind in this order, and then the others. What goes
+/// on comes before what has happened.
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum FindingKind {
@@ -48,16 +49,16 @@ pub enum FindingKind {
     MemoryAlarm,
     DiskAlarm,
     CertificateExpiry,
-    Discards,
-    Unroutable,
-    DeadLetterRoute,
-    AlternateExchange,
     ConsumersStuck,
-    RedeliveryLoop,
     NoConsumer,
     SharedClientId,
+    RedeliveryLoop,
     ClientRefused,
     OfflineBacklog,
+    DeadLetterRoute,
+    AlternateExchange,
+    Discards,
+    Unroutable,
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -37,6 +37,7 @@ mod start;
 mod tap_reader;
 mod trace;
 mod unroutable;
+mod unroutable_report;
 
 pub use self::admin::Administration;
 pub use self::alarms::{Alarm, Alarms, ResourceMonitor};
@@ -83,7 +84,8 @@ pub use self::tap_reader::{TapReader, TapSpec};
 pub use self::trace::{
     BindingMatch, Hop, Trace, TraceScope, TriedBinding, dead_letters_find_queue,
 };
-pub use self::unroutable::{Unroutable, UnroutableAddress, UnroutableSample};
+pub use self::unroutable::{UnroutableAddress, UnroutableSample};
+pub use self::unroutable_report::Unroutable;
 
 /// The release of RabbitMQ that FerryMQ stands in for. Clients choose their behaviour by it.
 pub const RABBITMQ_VERSION: &str = "4.2.5";

@@ -1,7 +1,7 @@
 //! The walk that a message would take, written down and not acted on.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use ferrymq_catalog::{
@@ -18,7 +18,7 @@ use ferrymq_queue::{DeadLetterRoute, Queues};
 #[derive(Clone, Copy)]
 pub struct TraceScope<'a> {
     pub max_matches: usize,
-    /// Unless this is zero, a trace goes through all the virtual host's bindings.
+    /// Unless this is zero, a trace goes through all the bindings that it is given.
     pub max_misses: usize,
     /// If given, only the bindings on a way to this queue count.
     pub toward: Option<&'a str>,
@@ -50,12 +50,17 @@ pub struct TriedBinding {
     pub verdict: BindingMatch,
     /// Why the message does not follow it, in words that go on from "the binding".
     pub reason: Option<String>,
+    pub(crate) handle: Weak<Binding>,
 }
 
 impl TriedBinding {
     /// Whether it misses by so little that it was probably meant to match.
     pub fn is_slip(&self) -> bool {
         matches!(self.verdict, BindingMatch::Unmatched(distance) if distance.is_slip())
+    }
+
+    pub(crate) fn is_evident_slip(&self) -> bool {
+        matches!(self.verdict, BindingMatch::Unmatched(distance) if distance.is_evident_slip())
     }
 }
 
@@ -94,6 +99,18 @@ pub(crate) fn trace(
     message: &Message,
     scope: TraceScope,
 ) -> Result<Trace, Refusal> {
+    trace_among(catalog, vhost, exchange, message, scope, catalog.binding_handles(vhost))
+}
+
+/// A [`trace`] that looks for the nearest misses only among `candidates`.
+pub(crate) fn trace_among(
+    catalog: &Catalog,
+    vhost: &str,
+    exchange: &str,
+    message: &Message,
+    scope: TraceScope,
+    candidates: impl Iterator<Item = Arc<Binding>>,
+) -> Result<Trace, Refusal> {
     with_routing_keys(message, |keys, input| {
         let mut visits = Vec::new();
         let found = {
@@ -109,8 +126,7 @@ pub(crate) fn trace(
         let counts = |binding: &Binding| way.as_ref().is_none_or(|it| it.has(binding));
         let probe = Probe { message, key: keys[0], input };
         if scope.max_misses > 0 {
-            let bindings = catalog.binding_handles(vhost).filter(|it| counts(it));
-            add_misses(&mut visits, probe, bindings, scope.max_misses);
+            add_misses(&mut visits, probe, candidates.filter(|it| counts(it)), scope.max_misses);
         }
         let into_hop = |mut visit: Visit| {
             visit.matches.retain(|(_, binding)| counts(binding));
@@ -213,7 +229,8 @@ impl Visit {
                 }
                 BindingMatch::Unmatched(_) => Some(probe.at(&hop).reason(&binding)),
             };
-            TriedBinding { binding: BindingInfo::of(&binding), verdict, reason }
+            let handle = Arc::downgrade(&binding);
+            TriedBinding { binding: BindingInfo::of(&binding), verdict, reason, handle }
         };
         let bindings = matches.into_iter().take(max_matches).chain(misses).map(describe).collect();
         Hop { bindings, ..hop }

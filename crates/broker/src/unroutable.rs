@@ -14,8 +14,7 @@ use ferrymq_message::{Message, MessageParts, Timestamp};
 use lru::LruCache;
 use parking_lot::Mutex;
 
-use crate::core::Core;
-use crate::trace::{TraceScope, TriedBinding, trace};
+use crate::trace::TriedBinding;
 
 const MAX_SAMPLES: NonZeroUsize = NonZeroUsize::new(500).unwrap();
 /// A longer topic is not sampled.
@@ -24,8 +23,8 @@ const REMEMBERED: Duration = Duration::from_secs(600);
 /// Each sample spends this many milliseconds, and spending may run so far ahead of the clock.
 const SAMPLE_MS: u64 = 5;
 const CREDIT_MS: u64 = 500;
-/// One report compares samples with so many bindings in all, the newest samples first.
-const MAX_COMPARISONS: usize = 50_000;
+/// Up to so many samples with a slip are kept while newer ones make room.
+const MAX_SPARED: usize = 50;
 
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct UnroutableAddress {
@@ -48,9 +47,18 @@ pub struct UnroutableSample {
     pub time: Timestamp,
 }
 
-pub struct Unroutable {
+#[derive(Clone)]
+pub(crate) struct Entry {
     pub sample: UnroutableSample,
-    pub nearest: Option<TriedBinding>,
+    pub verdict: Option<Verdict>,
+}
+
+/// What came of comparing a sample with the bindings on its way.
+#[derive(Clone)]
+pub(crate) struct Verdict {
+    /// The catalogue's generation at that time.
+    pub generation: u64,
+    pub nearest: Option<Arc<TriedBinding>>,
 }
 
 /// A topic with no subscriber loses nothing, and is so usual that its samples would crowd out the
@@ -63,7 +71,7 @@ pub(crate) struct UnroutableSamples {
 
 pub(crate) struct Samples {
     spent_until: AtomicU64,
-    by_address: Mutex<LruCache<UnroutableAddress, UnroutableSample>>,
+    by_address: Mutex<LruCache<UnroutableAddress, Entry>>,
 }
 
 impl Default for Samples {
@@ -85,58 +93,100 @@ impl Samples {
     }
 
     pub(crate) fn add(&self, sample: UnroutableSample) {
-        self.by_address.lock().put(sample.address.clone(), sample);
+        let mut entries = self.by_address.lock();
+        let verdict = entries.pop(&sample.address).and_then(|it| it.verdict);
+        if entries.len() == MAX_SAMPLES.get() {
+            let mut oldest = entries.iter().rev().take(MAX_SPARED);
+            let spare = oldest.find(|(_, it)| !it.has_slip() || !it.is_recent(sample.time));
+            if let Some(address) = spare.map(|(address, _)| address.clone()) {
+                entries.pop(&address);
+            }
+        }
+        entries.put(sample.address.clone(), Entry { sample, verdict });
     }
 
-    fn recent(&self, now: Timestamp) -> Vec<UnroutableSample> {
-        let samples = self.by_address.lock();
-        samples
-            .iter()
-            .map(|(_, it)| it)
-            .filter(|it| now.since(it.time) < REMEMBERED)
-            .cloned()
-            .collect()
+    /// The newest is first.
+    pub(crate) fn recent(&self, now: Timestamp) -> Vec<Entry> {
+        let entries = self.by_address.lock();
+        entries.iter().map(|(_, it)| it).filter(|it| it.is_recent(now)).cloned().collect()
+    }
+
+    pub(crate) fn keep_verdict(&self, of: &Entry) {
+        if let Some(entry) = self.by_address.lock().peek_mut(&of.sample.address) {
+            entry.verdict.clone_from(&of.verdict);
+        }
     }
 }
 
-impl Core {
-    /// The sampled addresses that still lead to no queue, the newest first. A topic is among them
-    /// only if a binding looks as if it was meant for it.
-    pub fn recent_unroutable(
-        &self,
-        is_wanted: impl Fn(&UnroutableSample) -> bool,
-    ) -> Vec<Unroutable> {
-        let mut comparisons = MAX_COMPARISONS;
-        let mut examine = |samples: &Samples| -> Vec<_> {
-            let wanted = samples.recent(self.now()).into_iter().filter(&is_wanted);
-            wanted.filter_map(|sample| self.examine(sample, &mut comparisons)).collect()
-        };
-        let mut found = examine(&self.unroutable.losses);
-        let has_slip = |it: &Unroutable| it.nearest.as_ref().is_some_and(TriedBinding::is_slip);
-        found.extend(examine(&self.unroutable.topics).into_iter().filter(has_slip));
-        found
+impl Entry {
+    fn is_recent(&self, now: Timestamp) -> bool {
+        now.since(self.sample.time) < REMEMBERED
     }
 
-    /// Routes the sample anew. It has no properties, so where those decide it stands as it is.
-    fn examine(&self, sample: UnroutableSample, comparisons: &mut usize) -> Option<Unroutable> {
-        let UnroutableAddress { vhost, exchange, key, topic } = &sample.address;
-        let bindings = self.catalog.read().vhost(vhost).ok()?.binding_count();
-        if sample.depends_on_properties {
-            return Some(Unroutable { sample, nearest: None });
-        }
-        let may_compare = bindings <= *comparisons;
-        if may_compare {
-            *comparisons -= bindings;
-        }
-        let scope = TraceScope { max_matches: 1, max_misses: may_compare.into(), toward: None };
-        let message = Message::new(&MessageParts {
-            key: if topic.is_some() { &[] } else { key.as_bytes() },
-            mqtt_topic: topic.as_deref().unwrap_or_default().as_bytes(),
+    pub(crate) fn nearest(&self) -> Option<&Arc<TriedBinding>> {
+        self.verdict.as_ref()?.nearest.as_ref()
+    }
+
+    pub(crate) fn has_slip(&self) -> bool {
+        self.nearest().is_some_and(|it| it.is_evident_slip())
+    }
+}
+
+impl UnroutableAddress {
+    /// A message to this address, with no properties.
+    pub(crate) fn message(&self) -> Message {
+        Message::new(&MessageParts {
+            key: if self.topic.is_some() { &[] } else { self.key.as_bytes() },
+            mqtt_topic: self.topic.as_deref().unwrap_or_default().as_bytes(),
             ..MessageParts::default()
-        });
-        let trace = trace(&self.catalog, vhost, exchange, &message, scope).ok()?;
-        let tried = trace.hops.into_iter().flat_map(|it| it.bindings);
-        let nearest = tried.filter(|it| it.reason.is_some()).min_by_key(|it| it.verdict);
-        trace.queues.is_empty().then_some(Unroutable { sample, nearest })
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Weak;
+
+    use ferrymq_catalog::BindingInfo;
+    use ferrymq_message::TableBuf;
+    use ferrymq_message::near_miss::{KeyMiss, Wanted};
+
+    use super::*;
+    use crate::trace::BindingMatch;
+
+    fn sample(key: &str) -> UnroutableSample {
+        let (vhost, exchange) = ("/".into(), "amq.topic".into());
+        UnroutableSample {
+            address: UnroutableAddress { vhost, exchange, key: key.into(), topic: None },
+            depends_on_properties: false,
+            publisher: Principal::operator(),
+            client_id: None,
+            address_of_publisher: None,
+            time: Timestamp(0),
+        }
+    }
+
+    #[test]
+    fn harmless_samples_do_not_crowd_out_a_slip() {
+        let miss = KeyMiss { wanted: Wanted::Name("craeted"), given: "created".into() };
+        let binding = BindingInfo {
+            source: "amq.topic".into(),
+            destination: "q".into(),
+            is_to_queue: true,
+            key: "craeted".into(),
+            filter: None,
+            arguments: TableBuf::default(),
+        };
+        let verdict = BindingMatch::Unmatched(miss.distance());
+        let nearest = TriedBinding { binding, verdict, reason: None, handle: Weak::new() };
+        let verdict = Some(Verdict { generation: 0, nearest: Some(nearest.into()) });
+        let samples = Samples::default();
+        samples.add(sample("created"));
+        samples.keep_verdict(&Entry { sample: sample("created"), verdict });
+        samples.add(sample("created"));
+        (0..2 * MAX_SAMPLES.get()).for_each(|it| samples.add(sample(&it.to_string())));
+        let kept = samples.recent(Timestamp(0));
+        assert_eq!(kept.len(), MAX_SAMPLES.get());
+        assert_eq!(kept.iter().filter(|it| it.has_slip()).count(), 1);
     }
 }

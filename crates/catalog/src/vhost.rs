@@ -65,10 +65,6 @@ pub struct Vhost {
 }
 
 impl Vhost {
-    pub fn binding_count(&self) -> usize {
-        self.exchanges.values().map(|it| it.bindings).sum()
-    }
-
     pub(crate) fn new(
         name: Arc<str>,
         spec: VhostSpec,

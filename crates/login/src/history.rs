@@ -2,10 +2,13 @@
 //!
 //! An open connection is not in it, so one that simply stays costs nothing here.
 
+use std::collections::HashMap;
 use std::net::{IpAddr, SocketAddr};
 use std::num::NonZeroUsize;
 use std::sync::Arc;
+use std::time::Duration;
 
+use ferrymq_access::Principal;
 use ferrymq_message::Timestamp;
 use ferrymq_queue::EndReason;
 use ferrymq_task::Timers;
@@ -19,6 +22,8 @@ const MAX_CLIENTS: NonZeroUsize = NonZeroUsize::new(10_000).unwrap();
 const MAX_EVENTS: usize = 20;
 /// A client chooses its names, and with them much of a cause. So many bytes of each are kept.
 const MAX_TEXT: usize = 300;
+/// A refusal after a longer pause is an event of its own, so that old ones do not pass for recent.
+const MAX_PAUSE: Duration = Duration::from_secs(60);
 
 /// A client, as far as it has said who it is.
 #[derive(Clone, Default)]
@@ -62,12 +67,33 @@ enum Key {
 pub struct ClientHistory {
     /// A reader shares each list, so that it holds the lock only briefly.
     clients: Mutex<LruCache<Key, Arc<Vec<ClientEvent>>>>,
+    /// When each account was added. What is older under its name was a deleted namesake's.
+    accounts: Mutex<HashMap<Arc<str>, Timestamp>>,
     timers: Timers,
 }
 
 impl ClientHistory {
     pub fn new(timers: Timers) -> Self {
-        Self { clients: Mutex::new(LruCache::sparse(MAX_CLIENTS)), timers }
+        Self {
+            clients: Mutex::new(LruCache::sparse(MAX_CLIENTS)),
+            accounts: Mutex::default(),
+            timers,
+        }
+    }
+
+    pub fn note_new_account(&self, name: &Arc<str>) {
+        let now = self.timers.now();
+        self.accounts.lock().insert(name.clone(), now);
+    }
+
+    pub fn forget_account(&self, name: &str) {
+        self.accounts.lock().remove(name);
+    }
+
+    /// Nothing that began before this time was done by the principal's account.
+    pub fn account_since(&self, principal: &Principal) -> Timestamp {
+        let since = self.accounts.lock().get(principal.name()).copied();
+        since.filter(|_| principal.has_account()).unwrap_or_default()
     }
 
     /// For each client its events, the oldest first.
@@ -137,13 +163,21 @@ impl ClientName {
 }
 
 impl ClientEvent {
-    /// Counts `earlier` as part of this event, if it is the same refusal.
+    pub fn began(&self) -> Timestamp {
+        match self.kind {
+            ClientEventKind::Ended { connected, .. } => connected,
+            ClientEventKind::Refused { .. } => self.time,
+        }
+    }
+
+    /// Counts `earlier` as part of this event, if it is the same refusal and was shortly before.
     fn take_in_repeat(&mut self, earlier: &Self) -> bool {
         match (&mut self.kind, &earlier.kind) {
             (
                 ClientEventKind::Refused { cause, times },
                 ClientEventKind::Refused { cause: earlier_cause, times: before },
             ) if cause == earlier_cause
+                && self.time.since(earlier.time) <= MAX_PAUSE
                 && self.client.user == earlier.client.user
                 && self.address.ip() == earlier.address.ip() =>
             {
@@ -170,6 +204,19 @@ mod tests {
     use ferrymq_task::SystemClock;
 
     use super::*;
+
+    #[test]
+    fn a_refusal_after_a_pause_is_no_repeat() {
+        let at = |time| ClientEvent {
+            client: ClientName::default(),
+            address: ([127, 0, 0, 1], 1).into(),
+            protocol: "mqtt",
+            time: Timestamp(time),
+            kind: ClientEventKind::refused("no"),
+        };
+        assert!(at(60_000).take_in_repeat(&at(0)));
+        assert!(!at(60_001).take_in_repeat(&at(0)));
+    }
 
     #[test]
     fn it_is_bounded_in_clients_events_and_text() {

@@ -29,6 +29,8 @@ pub struct ConsumerSpec {
     pub is_topic_subscriber: bool,
     /// The consumer's channel, or zero in a protocol that has none.
     pub channel: u16,
+    /// Whether an operator takes messages through the API. One that comes back has not failed.
+    pub is_for_operator: bool,
 }
 
 impl ConsumerSpec {

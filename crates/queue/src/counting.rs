@@ -7,12 +7,12 @@ use ferrymq_message::Timestamp;
 use crate::backlog::Backlog;
 use crate::consumer::{Consumer, ConsumerRole};
 use crate::delivery::Delivery;
-use crate::info::{ConsumerInfo, QueueFigures, QueueInfo};
+use crate::info::{ConsumerInfo, QueueFigures, QueueInfo, QueueSummary};
 use crate::queue_meter::Gauges;
 use crate::queue_type::QueueType;
 use crate::spec::{QueueIdentity, QueueSpec};
 use crate::state::{Contents, QueueState};
-use crate::stats::Stat;
+use crate::stats::{Stat, Stats};
 use crate::tally::{Tally, Volume};
 
 impl QueueState {
@@ -33,9 +33,18 @@ impl QueueState {
         Gauges { ready: self.counts().messages, unacked: unacked as u64 }
     }
 
-    pub(crate) fn info(&self, queue: &QueueIdentity, now: Timestamp) -> QueueInfo {
+    fn stats(&self, now: Timestamp) -> Stats {
         let mut stats = self.meter.read(now, self.gauges());
         stats.0[Stat::Delayed as usize].value = self.delayed().messages;
+        stats
+    }
+
+    pub(crate) fn summary(&self, now: Timestamp) -> QueueSummary {
+        QueueSummary { stats: self.stats(now), consumers: self.consumers.registered() }
+    }
+
+    pub(crate) fn info(&self, queue: &QueueIdentity, now: Timestamp) -> QueueInfo {
+        let stats = self.stats(now);
         let mut figures = match &self.contents {
             Contents::Backlog(backlog) => self.figures_of_backlog(backlog),
             Contents::Stream(stream) => {
@@ -90,17 +99,18 @@ impl QueueState {
                 bytes: backlog.waiting_bytes(),
             },
             transient: unacked.transient,
-            most_requeues,
             head_timestamp: oldest_unacked.and_then(|it| it.message.properties().timestamp),
             ..QueueFigures::default()
         };
         for lane in backlog.lanes() {
             figures.ready_in_memory += lane.volume_in_memory();
             figures.transient += lane.transient();
-            figures.most_requeues = figures.most_requeues.max(lane.head_requeues());
+            figures.has_ttls |= lane.expiry().is_some_and(|it| it.has_ttls());
+            most_requeues = most_requeues.max(lane.head_requeues());
             let timestamps = [figures.head_timestamp, lane.head_timestamp()];
             figures.head_timestamp = timestamps.into_iter().flatten().min();
         }
+        figures.most_requeues = if self.has_client_requeued { most_requeues } else { 0 };
         figures
     }
 

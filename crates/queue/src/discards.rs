@@ -2,13 +2,17 @@
 
 use std::fmt::{self, Display};
 use std::num::NonZeroUsize;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use ferrymq_message::Resource;
+use ferrymq_store::Id;
 use ferrymq_task::{BoundedLog, Timers, Uptime};
 use lru::LruCache;
 use parking_lot::Mutex;
+
+use crate::spec::QueueIdentity;
 
 /// For each reason, so many places are remembered.
 const MAX_PLACES: NonZeroUsize = NonZeroUsize::new(100).unwrap();
@@ -130,18 +134,37 @@ pub trait Place: Display {
         None
     }
 
-    fn queue(&self) -> Option<&str> {
+    fn subject(&self) -> Option<Subject> {
         None
     }
+}
+
+/// What has dropped messages. The id tells a queue from a later one of its name.
+#[derive(Clone, PartialEq)]
+pub enum Subject {
+    Queue { id: Id, name: Arc<str> },
+    Exchange(Arc<str>),
 }
 
 impl Place for Resource<'_> {
     fn vhost(&self) -> Option<&str> {
         Some(self.vhost)
     }
+}
 
-    fn queue(&self) -> Option<&str> {
-        (self.kind == "queue").then_some(self.name)
+impl Display for QueueIdentity {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        self.resource().fmt(f)
+    }
+}
+
+impl Place for QueueIdentity {
+    fn vhost(&self) -> Option<&str> {
+        Some(&self.vhost)
+    }
+
+    fn subject(&self) -> Option<Subject> {
+        Some(Subject::Queue { id: self.id, name: self.name.clone() })
     }
 }
 
@@ -153,7 +176,7 @@ pub struct RecentDiscards {
     pub reason: Discard,
     pub place: String,
     pub vhost: Option<Box<str>>,
-    pub queue: Option<Box<str>>,
+    pub subject: Option<Subject>,
     pub count: u64,
     pub last: Uptime,
 }
@@ -182,14 +205,17 @@ impl Discards {
         let event = format_args!("discarded messages ({}): {}", reason.name(), reason.cause());
         self.log.warn(event, count, &text);
 
-        let now = self.timers.uptime();
+        let (now, subject) = (self.timers.uptime(), place.subject());
         let mut recent = self.recent[reason as usize].lock();
-        match recent.get_mut(&text).filter(|it| now.since(it.last) < REMEMBERED) {
+        match recent
+            .get_mut(&text)
+            .filter(|it| it.subject == subject && now.since(it.last) < REMEMBERED)
+        {
             Some(known) => (known.count, known.last) = (known.count + count, now),
             None => {
-                let [vhost, queue] = [place.vhost(), place.queue()].map(|it| it.map(Into::into));
-                let place = text.clone();
-                recent.put(text, RecentDiscards { reason, place, vhost, queue, count, last: now });
+                let (vhost, place) = (place.vhost().map(Into::into), text.clone());
+                recent
+                    .put(text, RecentDiscards { reason, place, vhost, subject, count, last: now });
             }
         }
     }

@@ -59,8 +59,18 @@ pub struct QueueFigures {
     pub head_timestamp: Option<u64>,
     /// In milliseconds since 1970.
     pub idle_since: Option<u64>,
-    /// The most times that a message has been requeued, of those that are out or next in turn.
+    /// The most times that a message has been requeued, of those that are out or next in turn. It
+    /// is zero unless the last requeue was a client's.
     pub most_requeues: u32,
+    /// Whether ready messages may have a time to live of their own.
+    pub has_ttls: bool,
+}
+
+/// What a queue can tell without looking at a message.
+#[derive(Clone, Copy)]
+pub struct QueueSummary {
+    pub stats: Stats,
+    pub consumers: u32,
 }
 
 /// The value of an argument that holds for a queue.
@@ -91,6 +101,10 @@ pub struct ConsumerInfo {
 }
 
 impl QueueInfo {
+    pub fn summary(&self) -> QueueSummary {
+        QueueSummary { stats: self.stats, consumers: self.figures.consumers }
+    }
+
     /// The info of a queue that does not run here.
     pub fn without_stats(queue: &QueueIdentity, rules: &Arc<QueueRules>) -> Self {
         Self {
@@ -151,6 +165,17 @@ impl QueueInfo {
     /// Whether one more message, with a body of so many bytes, would be over a limit of length. The
     /// queue then [refuses](QueueRules::may_refuse) it, or else drops its oldest.
     pub fn is_full_for(&self, bytes: u64) -> bool {
+        let is_over = |it: Volume| self.rules.is_exceeded_by(it.messages + 1, it.bytes + bytes);
+        self.counted_for_limits().is_some_and(is_over)
+    }
+
+    /// The largest body that stays within the queue's limit of bytes, if such a limit applies.
+    pub fn room_in_bytes(&self) -> Option<u64> {
+        Some(self.rules.max_bytes?.saturating_sub(self.counted_for_limits()?.bytes))
+    }
+
+    /// `None` if no limit of length would apply to a new message.
+    fn counted_for_limits(&self) -> Option<Volume> {
         let QueueFigures { ready_bytes, delayed_bytes, waiting_dead_letters, .. } = self.figures;
         let mut waiting = Volume { messages: self.stats[Stat::Ready].value, bytes: ready_bytes };
         if self.rules.may_refuse() {
@@ -158,9 +183,7 @@ impl QueueInfo {
             waiting += waiting_dead_letters;
         }
         let is_taken_at_once = self.figures.consumers_with_capacity > 0 && !self.rules.may_refuse();
-        self.spec.queue_type() != QueueType::Stream
-            && !is_taken_at_once
-            && self.rules.is_exceeded_by(waiting.messages + 1, waiting.bytes + bytes)
+        (self.spec.queue_type() != QueueType::Stream && !is_taken_at_once).then_some(waiting)
     }
 
     /// Whether a consumer would be given a new message at once.

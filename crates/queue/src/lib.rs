@@ -80,10 +80,10 @@ pub use self::dead_letter::{
 pub use self::dead_letter_strategy::DeadLetterStrategy;
 pub use self::delivery::{Delivery, Outcome, QueueCounts, QueuePosition};
 pub use self::delivery_list::DeliveryList;
-pub use self::discards::{Discard, Discards, Place, RecentDiscards};
+pub use self::discards::{Discard, Discards, Place, RecentDiscards, Subject};
 pub use self::handle::{QueueHandle, Queues};
 pub use self::inbox::{CloseReason, ConsumerId, EndReason, Inbox};
-pub use self::info::{ConsumerInfo, QueueFigures, QueueInfo, Setting};
+pub use self::info::{ConsumerInfo, QueueFigures, QueueInfo, QueueSummary, Setting};
 pub use self::lane_id::split_lane_id;
 pub use self::local::{DeadLetterMove, DeferredEffects, LocalQueue, QueueContext, QueueHost};
 pub use self::measure::SizeScan;

@@ -19,7 +19,7 @@ use crate::dead_letter::DeadLetters;
 use crate::delivery::{Outcome, QueueCounts, QueuePosition};
 use crate::discards::Discard;
 use crate::inbox::Inbox;
-use crate::info::{ConsumerInfo, QueueInfo};
+use crate::info::{ConsumerInfo, QueueInfo, QueueSummary};
 use crate::lane_id::lane_id;
 use crate::local::{DeadLetterMove, LocalQueue, QueueContext};
 use crate::measure::SizeScan;
@@ -228,6 +228,10 @@ impl QueueOperations for LocalQueue {
 
     fn info_without_reading(&self) -> QueueInfo {
         self.inspect(|queue| queue.info(self, self.context().timers.now()))
+    }
+
+    fn summary(&self) -> Option<QueueSummary> {
+        Some(self.inspect(|queue| queue.summary(self.context().timers.now())))
     }
 
     fn consumers(&self) -> Vec<ConsumerInfo> {

@@ -100,7 +100,7 @@ impl<'a> Commands<'a> {
             }
         }
         for (reason, count) in effects.discards.drain(..) {
-            context.discards.note(reason, count, &local.resource());
+            context.discards.note(reason, count, &**local);
         }
         match (effects.wall_wakeup, effects.steady_wakeup) {
             // Consumers may soon need the timers again, and setting one costs more than keeping it.

@@ -14,7 +14,7 @@ use crate::consumer_options::ConsumerOptions;
 use crate::consumer_ref::{ConsumerSlot, ConsumerWaker};
 use crate::delivery::{Delivery, QueueCounts, QueuePosition};
 use crate::inbox::Inbox;
-use crate::info::{ConsumerInfo, QueueInfo};
+use crate::info::{ConsumerInfo, QueueInfo, QueueSummary};
 use crate::rules::QueueRules;
 use crate::spec::{DeleteConditions, QueueIdentity};
 
@@ -100,6 +100,10 @@ pub trait QueueOperations: Any + Send + Sync {
 
     /// For the broker's own visits to every queue, which can do with an estimate of the size.
     fn info_without_reading(&self) -> QueueInfo;
+
+    /// Unlike the info, this does not go through what consumers hold. `None` if the queue runs on
+    /// another node.
+    fn summary(&self) -> Option<QueueSummary>;
 
     /// The consumers that belong to this node's connections.
     fn consumers(&self) -> Vec<ConsumerInfo>;

@@ -47,6 +47,8 @@ pub(crate) struct QueueState {
     pub last_used: Uptime,
     pub meter: QueueMeter,
     has_lost_consumer: bool,
+    /// Whether the last requeue was a client's, and not an operator's.
+    pub has_client_requeued: bool,
     pub is_deleted: bool,
 }
 
@@ -80,6 +82,7 @@ impl QueueState {
             last_used: now,
             meter: QueueMeter::default(),
             has_lost_consumer: false,
+            has_client_requeued: false,
             is_deleted: false,
         }
     }
@@ -360,6 +363,9 @@ impl QueueState {
             (Contents::Stream(_), _) => {}
         };
         let settled = self.consumers.update(slot, |it| it.settle(serials, on_settled));
+        if !returned.is_empty() && outcome != Outcome::PutBack {
+            self.has_client_requeued = !self.consumers.get(slot).spec.is_for_operator;
+        }
         if let Contents::Backlog(backlog) = &mut self.contents {
             for delivery in returned {
                 match outcome {

@@ -16,7 +16,7 @@ use ferrymq_queue::{
     AddedConsumer, Cancelled, Collected, ConsumerInfo, ConsumerOptions, ConsumerSlot,
     ConsumerWaker, DeleteConditions, Inbox, LocalQueue, PeekScope, PeekedPage, QueueContext,
     QueueCounts, QueueHandle, QueueIdentity, QueueInfo, QueueOperations, QueuePosition, QueueRules,
-    QueueType, StoredQueue,
+    QueueSummary, QueueType, StoredQueue,
 };
 use ferrymq_store::{Position, Records};
 use ferrymq_task::{Pending, ready};
@@ -328,6 +328,10 @@ impl QueueOperations for RemoteQueue {
 
     fn info_without_reading(&self) -> QueueInfo {
         self.describe(LocalQueue::info_without_reading)
+    }
+
+    fn summary(&self) -> Option<QueueSummary> {
+        self.running_here()?.summary()
     }
 
     fn consumers(&self) -> Vec<ConsumerInfo> {

@@ -6,7 +6,7 @@ use ferrymq_catalog::{RouteResult, TapWriter};
 use ferrymq_message::{Message, Timestamp};
 use ferrymq_queue::{
     DEAD_MESSAGE_QUEUE, DeadLetter, DeadLetterMove, DeadLetterReason, DeadLetterRoute, DeadLetters,
-    Discard, EnqueueOptions, Place, QueueIdentity, QueueRules, Queues, x_death,
+    Discard, EnqueueOptions, Place, QueueIdentity, QueueRules, Queues, Subject, x_death,
 };
 
 use crate::batch::Batch;
@@ -197,7 +197,7 @@ impl Place for DeadEnd<'_> {
         Some(&self.queue.vhost)
     }
 
-    fn queue(&self) -> Option<&str> {
-        Some(&self.queue.name)
+    fn subject(&self) -> Option<Subject> {
+        self.queue.subject()
     }
 }

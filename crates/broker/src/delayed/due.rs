@@ -1,12 +1,13 @@
 //! Routing delayed messages when their time has come.
 
+use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
 use ferrymq_catalog::TapWriter;
 use ferrymq_message::codec::Malformed;
 use ferrymq_message::{Message, MessageParts, Properties, Resource, Timestamp, Value};
-use ferrymq_queue::{Discard, EnqueueOptions, Queues};
+use ferrymq_queue::{Discard, EnqueueOptions, Place, Queues, Subject};
 use ferrymq_store::{MAX_RUN_BYTES, Page, Records};
 
 use crate::batch::{ApplyResult, Batch};
@@ -76,8 +77,11 @@ impl DelayedMessage {
         batch: &mut Batch,
     ) {
         let Self { vhost, exchange, mut message, is_delay, .. } = self;
-        let source = Resource::exchange(&vhost, &exchange);
-        let discard = || core.context.discards.note(Discard::DelayedUnroutable, 1, &source);
+        let discard = || {
+            let is_there = core.catalog.has_exchange(&vhost, &exchange);
+            let source = Source { exchange: Resource::exchange(&vhost, &exchange), is_there };
+            core.context.discards.note(Discard::DelayedUnroutable, 1, &source);
+        };
         if core.catalog.read().vhosts.get(&vhost).is_none_or(|it| it.created > message.published())
         {
             return discard();
@@ -115,5 +119,28 @@ impl DelayedMessage {
             };
             batch.queues.push(&Queues::new(found.queues), message, options);
         }
+    }
+}
+
+/// The exchange of a message that has found no queue.
+struct Source<'a> {
+    exchange: Resource<'a>,
+    /// If not, its deletion is the cause, and the discard stays worth reporting without it.
+    is_there: bool,
+}
+
+impl fmt::Display for Source<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        self.exchange.fmt(f)
+    }
+}
+
+impl Place for Source<'_> {
+    fn vhost(&self) -> Option<&str> {
+        Some(self.exchange.vhost)
+    }
+
+    fn subject(&self) -> Option<Subject> {
+        self.is_there.then(|| Subject::Exchange(self.exchange.name.into()))
     }
 }

@@ -95,7 +95,7 @@ impl Edit<'_> {
         let replication = &*self.core.replication;
         let key = entry_key(&definition, replication);
         let entry = key.map(|key| (key, entry_value(&definition, replication)));
-        self.note_change(&definition);
+        self.note_addition(&definition);
         if let Definition::Queue(queue) = &definition {
             self.note_queue(queue, Churn::QueueCreated, "queue.created");
         }
@@ -111,7 +111,7 @@ impl Edit<'_> {
         if self.definitions.remove(definition).is_none() {
             return false;
         }
-        self.note_change(definition);
+        self.note_removal(definition);
         // An account may have no permissions to lose, if a back end has them.
         if let Definition::User { name, .. } = definition {
             self.users_with_new_permissions.insert(name.clone());
@@ -127,13 +127,13 @@ impl Edit<'_> {
 
     /// Applies a definition that another node has logged and announced.
     pub fn replay_definition(&mut self, definition: Definition) -> Result<(), Malformed> {
-        self.note_change(&definition);
+        self.note_addition(&definition);
         self.definitions.insert(definition).ok_or(Malformed)
     }
 
     /// Applies a deletion that another node has logged and announced.
     pub fn replay_deletion(&mut self, definition: &Definition) -> Result<(), Malformed> {
-        self.note_change(definition);
+        self.note_removal(definition);
         self.definitions.remove(definition).ok_or(Malformed)
     }
 
@@ -160,6 +160,23 @@ impl Edit<'_> {
             change(&mut vhost.taps);
             self.core.catalog.generations.mark_vhost(&vhost.name);
             self.has_changed_routes = true;
+        }
+    }
+
+    /// The definition is about to be added, or to replace one.
+    fn note_addition(&mut self, definition: &Definition) {
+        self.note_change(definition);
+        if let Definition::User { name, .. } = definition
+            && !self.definitions.users.contains_key(name)
+        {
+            self.core.client_history.note_new_account(name);
+        }
+    }
+
+    fn note_removal(&mut self, definition: &Definition) {
+        self.note_change(definition);
+        if let Definition::User { name, .. } = definition {
+            self.core.client_history.forget_account(name);
         }
     }
 

@@ -1,100 +1,18 @@
-//! Taking samples of every object, and reading those of one.
+//! Taking samples of every object.
 
-use std::sync::{Arc, Weak};
+use std::sync::Weak;
 use std::time::{Duration, Instant};
 
-use ferrymq_api::Samples;
-use ferrymq_catalog::session_of_queue;
-use ferrymq_message::Timestamp;
-use ferrymq_queue::{QueueHandle, Reading, Stat, Stats};
-use ferrymq_store::Id;
-use parking_lot::Mutex;
+use ferrymq_queue::{Reading, Stat, Stats};
 use tokio::task::spawn_blocking;
 
-use super::table::Series::{Level, Rate};
-use super::table::{SLOT_MS, Series, Table, slot_of};
+use super::samples::Charts;
+use super::table::{SLOT_MS, slot_of};
 use crate::state::State;
 
 /// The pause after a round is at least so many times as long as the round, so that sampling takes
 /// half a percent of a core however many objects there are.
 const PAUSE_FACTOR: u32 = 200;
-
-const OF_MESSAGES: [Series; 5] = [
-    Level("messages_ready"),
-    Level("messages_unacknowledged"),
-    Rate("publish"),
-    Rate("deliver_get"),
-    Rate("ack"),
-];
-
-pub(crate) struct Charts {
-    vhosts: Mutex<Table<Arc<str>, 5>>,
-    protocols: Mutex<Table<&'static str, 2>>,
-    queues: Mutex<Table<Id, 5>>,
-    /// These stand apart, so that a fleet leaves room for the other queues.
-    session_queues: Mutex<Table<Id, 5>>,
-    exchanges: Mutex<Table<(Arc<str>, Arc<str>), 2>>,
-    connections: Mutex<Table<u64, 2>>,
-    node: Mutex<Table<(), 2>>,
-}
-
-impl Default for Charts {
-    fn default() -> Self {
-        Self {
-            vhosts: Table::new(OF_MESSAGES).into(),
-            protocols: Table::new([Rate("publish"), Rate("deliver_get")]).into(),
-            queues: Table::new(OF_MESSAGES).into(),
-            session_queues: Table::new(OF_MESSAGES).into(),
-            exchanges: Table::new([Rate("publish_in"), Rate("publish_out")]).into(),
-            connections: Table::new([Rate("recv_oct"), Rate("send_oct")]).into(),
-            node: Table::new([Level("mem_used"), Level("disk_free")]).into(),
-        }
-    }
-}
-
-/// Each of these adds one object's figures up to `now` to `samples`.
-impl Charts {
-    pub(crate) fn read_vhost(&self, name: &Arc<str>, now: Timestamp, samples: &mut Samples) {
-        self.vhosts.lock().read(name, slot_of(now), "", samples);
-    }
-
-    /// The name of each figure ends in a dot and its protocol's label.
-    pub(crate) fn read_protocols(&self, now: Timestamp, samples: &mut Samples) {
-        let protocols = self.protocols.lock();
-        for label in protocols.keys() {
-            protocols.read(label, slot_of(now), &format!(".{label}"), samples);
-        }
-    }
-
-    /// Only the node that runs a queue has samples of it.
-    pub(crate) fn read_queue(&self, queue: &QueueHandle, now: Timestamp, samples: &mut Samples) {
-        if queue.operations().info_without_reading().is_here {
-            self.table_of(queue).lock().read(&queue.id, slot_of(now), "", samples);
-        }
-    }
-
-    pub(crate) fn read_exchange(
-        &self,
-        vhost: &str,
-        name: &str,
-        now: Timestamp,
-        samples: &mut Samples,
-    ) {
-        self.exchanges.lock().read(&(vhost.into(), name.into()), slot_of(now), "", samples);
-    }
-
-    pub(crate) fn read_connection(&self, serial: u64, now: Timestamp, samples: &mut Samples) {
-        self.connections.lock().read(&serial, slot_of(now), "", samples);
-    }
-
-    pub(crate) fn read_node(&self, now: Timestamp, samples: &mut Samples) {
-        self.node.lock().read(&(), slot_of(now), "", samples);
-    }
-
-    fn table_of(&self, queue: &QueueHandle) -> &Mutex<Table<Id, 5>> {
-        if session_of_queue(&queue.name).is_some() { &self.session_queues } else { &self.queues }
-    }
-}
 
 /// Goes on for as long as somebody else keeps the state.
 pub(crate) async fn keep_sampling(state: Weak<State>) {
@@ -116,10 +34,9 @@ fn take_round(State { broker, node, charts, stalls, .. }: &State) {
     for vhost in broker.catalog.vhosts() {
         let mut totals = vhost.traffic;
         for handle in broker.catalog.listed_queues(&vhost.name) {
-            let queue = handle.operations().info_without_reading();
-            if queue.is_here {
+            if let Some(queue) = handle.operations().summary() {
                 charts.table_of(&handle).lock().add(slot, handle.id, of_messages(&queue.stats));
-                stalls.observe(handle.id, &queue, broker.uptime());
+                stalls.observe(&handle, &queue, broker.uptime());
                 for depth in Stat::DEPTHS {
                     totals.0[depth as usize] = totals[depth] + queue.stats[depth];
                 }

@@ -18,27 +18,28 @@ const LATELY: Duration = Duration::from_secs(300);
 /// A device that has lost its network also takes over from itself, but after a longer connection.
 const SHORT_CONNECTION: Duration = Duration::from_secs(60);
 
-/// An address, a user and a cause. A client may make up a new id for each attempt.
+/// An address, a user and a protocol. A client may make up a new id for each attempt, and a new
+/// name for what it is refused.
 type RefusalKey<'a> = (IpAddr, Option<&'a str>, &'a str);
 
 pub(super) fn examine(report: &mut Report) {
     let (now, is_visible) = (report.broker.now(), is_visible(report.call));
     let clients = report.broker.client_history.clients();
-    let mut refusals = BTreeMap::<RefusalKey, (u32, &ClientEvent)>::new();
+    let mut refusals = BTreeMap::<RefusalKey, (u32, &ClientEvent, &str)>::new();
     for events in &clients {
         let is_wanted = |it: &&ClientEvent| {
             now.since(it.time) < LATELY
-                && is_visible(&it.client)
+                && is_visible(&it.client, it.began())
                 && report.covers(it.client.vhost.as_deref())
         };
         let recent: Vec<_> = events.iter().filter(is_wanted).collect();
         for event in &recent {
             let Some((cause, times)) = refusal_of(event) else { continue };
-            let key = (event.address.ip(), event.client.user.as_deref(), cause);
-            let (sum, last) = refusals.entry(key).or_insert((0, event));
+            let key = (event.address.ip(), event.client.user.as_deref(), event.protocol);
+            let (sum, last, last_cause) = refusals.entry(key).or_insert((0, event, cause));
             *sum = sum.saturating_add(times);
-            if event.time > last.time {
-                *last = event;
+            if event.time >= last.time {
+                (*last, *last_cause) = (event, cause);
             }
         }
         let takeovers: Vec<_> = recent.into_iter().filter(|it| is_quick_takeover(it)).collect();
@@ -46,17 +47,17 @@ pub(super) fn examine(report: &mut Report) {
             report.warn(FindingKind::SharedClientId, subject(takeovers[0]), shared_id(&takeovers));
         }
     }
-    for ((address, user, cause), (times, last)) in refusals {
+    for ((address, user, _), (times, last, cause)) in refusals {
         if times < OFTEN {
             continue;
         }
         let id = last.client.client_id.as_ref().map(|it| format!(" “{it}”")).unwrap_or_default();
         let user = user.map(|it| format!(", as the user “{it}”,")).unwrap_or_default();
         let problem = format!(
-            "The client{id} at {address}{user} keeps being refused: {}. That has happened {times} \
-             times, the last {} ago.",
-            cause.trim_end_matches('.'),
-            time_span(now.since(last.time))
+            "The client{id} at {address}{user} keeps being refused. That has happened {times} \
+             times, the last {} ago: {}.",
+            time_span(now.since(last.time)),
+            cause.trim_end_matches('.')
         );
         let advice = "Correct the client, or give it what it lacks. If it is not yours, keep its address out.";
         report.warn(FindingKind::ClientRefused, subject(last), Diagnosis::new(problem, advice));

@@ -17,13 +17,18 @@ use super::words::{counted, in_vhost, megabytes, named, time_span};
 const UNREAD: Duration = Duration::from_secs(15);
 /// A queue counts as growing for this long after its last message.
 const GROWING: Duration = Duration::from_secs(600);
+/// Consumers are stuck if they settle nothing for this long while messages wait for them.
 const UNACKNOWLEDGED: Duration = Duration::from_secs(30);
+/// If none waits, the work may just be slow. So they get longer, and longer still if the queue has
+/// seen that they do acknowledge.
+const NEVER_ACKNOWLEDGED: Duration = Duration::from_secs(60);
+const LONG_JOB: Duration = Duration::from_secs(300);
 const MANY_REQUEUES: u32 = 10;
 
 pub(super) fn examine(report: &mut Report) {
     let catalog = &report.broker.catalog;
     for vhost in report.vhosts.clone() {
-        let mut routes = DeadLetterRoutes::new(catalog, &vhost);
+        let mut routes = DeadLetterRoutes::new(&vhost);
         let only_queue = report.only_queue;
         let examine = |queue| examine_one(report, &queue, &mut routes);
         match only_queue {
@@ -38,13 +43,13 @@ fn examine_one(report: &mut Report, handle: &QueueHandle, routes: &mut DeadLette
     if !queue.is_here {
         return;
     }
-    let stall = report.call.state.stalls.of(handle.id, &queue, report.broker.uptime());
+    let stall = report.call.state.stalls.of(handle, &queue.summary(), report.broker.uptime());
     let findings = [
         (FindingKind::NoConsumer, stall.and_then(|it| no_consumer(&queue, it))),
         (FindingKind::ConsumersStuck, stall.and_then(|it| consumers_stuck(&queue, it))),
         (FindingKind::RedeliveryLoop, redelivery_loop(&queue)),
         (FindingKind::OfflineBacklog, offline_backlog(&queue)),
-        (FindingKind::DeadLetterRoute, routes.diagnose(&queue)),
+        (FindingKind::DeadLetterRoute, routes.diagnose(report, &queue)),
     ];
     for (kind, diagnosis) in findings {
         let Some(diagnosis) = diagnosis else { continue };
@@ -61,9 +66,12 @@ fn examine_one(report: &mut Report, handle: &QueueHandle, routes: &mut DeadLette
 fn no_consumer(queue: &QueueInfo, stall: Stall) -> Option<Diagnosis> {
     // Messages wait in such a queue on purpose, until they go on as dead letters.
     let is_for_delaying = queue.rules.dead_letter_route.is_some()
-        && (queue.rules.message_ttl.is_some() || queue.stats[Stat::Expired].value > 0);
+        && (queue.rules.message_ttl.is_some()
+            || queue.figures.has_ttls
+            || queue.stats[Stat::Expired].value > 0);
     let is_growing = stall.since_publish.is_some_and(|it| it < GROWING);
-    if queue.figures.consumers > 0 || stall.still_for < UNREAD || !is_growing || is_for_delaying {
+    let is_unread = queue.figures.consumers == 0 && queue.stats[Stat::Ready].value > 0;
+    if !is_unread || stall.still_for < UNREAD || !is_growing || is_for_delaying {
         return None;
     }
     let problem = format!(
@@ -81,16 +89,30 @@ fn no_consumer(queue: &QueueInfo, stall: Stall) -> Option<Diagnosis> {
 }
 
 fn consumers_stuck(queue: &QueueInfo, stall: Stall) -> Option<Diagnosis> {
-    let (figures, held) = (&queue.figures, queue.stats[Stat::Unacked].value);
-    let is_stuck = figures.consumers > 0 && figures.consumers_with_capacity == 0 && held > 0;
-    (is_stuck && stall.still_for >= UNACKNOWLEDGED).then(|| {
+    let (figures, stats) = (&queue.figures, &queue.stats);
+    let [ready, held] = [Stat::Ready, Stat::Unacked].map(|it| stats[it].value);
+    if figures.consumers == 0 || held == 0 {
+        return None;
+    }
+    let is_backed_up = ready > 0 && figures.consumers_with_capacity == 0;
+    let patience = if is_backed_up {
+        UNACKNOWLEDGED
+    } else if held <= figures.consumers.into() {
+        // Each may have one job, which holds up no other.
+        return None;
+    } else if (stats[Stat::Acknowledged] + stats[Stat::Rejected]).value == 0 {
+        NEVER_ACKNOWLEDGED
+    } else {
+        LONG_JOB
+    };
+    (stall.unsettled_for >= patience).then(|| {
         let problem = format!(
-            "The consumers of the {} are at their prefetch, and have acknowledged nothing for at \
-             least {}. They hold {}, with {} more waiting.",
+            "The consumers of the {}{} have acknowledged nothing for at least {}. They hold {}{}.",
             name(queue),
-            time_span(stall.still_for),
+            if is_backed_up { " are at their prefetch, and" } else { "" },
+            time_span(stall.unsettled_for),
             counted(held, "message"),
-            queue.stats[Stat::Ready].value
+            if ready > 0 { format!(", with {ready} more waiting") } else { String::new() }
         );
         let advice = "See whether they hang, or forget to acknowledge. Closing a consumer's \
                       connection puts back what it holds. If the work takes this long, add consumers.";

@@ -6,6 +6,7 @@ use ferrymq_access::Role;
 use ferrymq_api::{Finding, FindingKind, FindingSubject, Severity};
 use ferrymq_broker::Broker;
 
+use super::missing::MissingNames;
 use crate::answer::Error;
 use crate::call::ApiCall;
 
@@ -16,6 +17,7 @@ pub(super) struct Report<'a> {
     pub vhosts: Vec<Arc<str>>,
     pub only_queue: Option<&'a str>,
     pub is_for_monitor: bool,
+    pub missing: MissingNames<'a>,
     found: &'a mut dyn FnMut(Finding),
 }
 
@@ -39,6 +41,7 @@ impl<'a> Report<'a> {
             vhosts: call.vhosts()?,
             only_queue: call.option("queue"),
             is_for_monitor: call.has_role(Role::Monitoring),
+            missing: MissingNames::new(&call.broker().catalog),
             found,
         })
     }

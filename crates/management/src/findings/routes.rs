@@ -5,37 +5,34 @@ use std::sync::Arc;
 
 use ferrymq_api::{FindingKind, FindingSubject};
 use ferrymq_broker::{Unroutable, UnroutableAddress, UnroutableSample, dead_letters_find_queue};
-use ferrymq_catalog::{Catalog, DIRECT_REPLY_TO};
+use ferrymq_catalog::DIRECT_REPLY_TO;
 use ferrymq_message::Resource;
 use ferrymq_queue::{DeadLetterRoute, QueueInfo};
 
 use super::report::{Diagnosis, Report};
-use super::words::{counted, in_vhost, named, suggestion, time_span};
+use super::words::{counted, in_vhost, named, time_span};
 
 /// So many addresses of one exchange are reported, since a key may have an id in it.
 const MAX_PER_EXCHANGE: usize = 5;
-/// A name that may have been meant is looked for among so many.
-const MAX_NAMES: usize = 10_000;
 
 type ExchangeAndKey = (Box<str>, Option<Box<str>>);
 
 /// The dead-letter routes of one virtual host. A policy gives many queues the same.
 pub(super) struct DeadLetterRoutes<'a> {
-    catalog: &'a Catalog,
     vhost: &'a str,
     faults: HashMap<ExchangeAndKey, Option<String>>,
 }
 
 impl<'a> DeadLetterRoutes<'a> {
-    pub(super) fn new(catalog: &'a Catalog, vhost: &'a str) -> Self {
-        Self { catalog, vhost, faults: HashMap::new() }
+    pub(super) fn new(vhost: &'a str) -> Self {
+        Self { vhost, faults: HashMap::new() }
     }
 
-    pub(super) fn diagnose(&mut self, queue: &QueueInfo) -> Option<Diagnosis> {
+    pub(super) fn diagnose(&mut self, report: &Report, queue: &QueueInfo) -> Option<Diagnosis> {
         let route = queue.rules.dead_letter_route.as_ref()?;
         let waiting = queue.figures.waiting_dead_letters.messages;
         let known = self.faults.entry((route.exchange.clone(), route.key.clone()));
-        let fault = known.or_insert_with(|| fault_of(self.catalog, self.vhost, route));
+        let fault = known.or_insert_with(|| fault_of(report, self.vhost, route));
         let fault = fault.as_deref().or((waiting > 0).then_some("no queue takes them."))?;
         let fate = match waiting {
             0 if route.at_least_once => "Until then, they wait in the queue.".to_owned(),
@@ -52,28 +49,18 @@ impl<'a> DeadLetterRoutes<'a> {
     }
 }
 
-fn fault_of(catalog: &Catalog, vhost: &str, route: &DeadLetterRoute) -> Option<String> {
-    let name = &*route.exchange;
+fn fault_of(report: &Report, vhost: &str, route: &DeadLetterRoute) -> Option<String> {
+    let (catalog, name) = (&report.broker.catalog, &*route.exchange);
     if !catalog.has_exchange(vhost, name) {
-        return Some(no_exchange(catalog, vhost, name));
+        return Some(report.missing.no_exchange(vhost, name));
     } else if dead_letters_find_queue(catalog, vhost, route) {
         return None;
     }
     Some(match &route.key {
-        Some(key) if name.is_empty() => no_queue(catalog, vhost, key),
+        Some(key) if name.is_empty() => report.missing.no_queue(vhost, key),
         Some(key) => format!("the exchange “{name}” has no queue for the key “{key}”."),
         None => format!("nothing is bound to the exchange “{name}”."),
     })
-}
-
-fn no_exchange(catalog: &Catalog, vhost: &str, name: &str) -> String {
-    let names = catalog.exchanges(vhost).into_iter().take(MAX_NAMES).map(|it| it.name);
-    format!("there is no exchange “{name}”.{}", suggestion(name, names))
-}
-
-fn no_queue(catalog: &Catalog, vhost: &str, name: &str) -> String {
-    let names = catalog.listed_queues(vhost).take(MAX_NAMES).map(|it| it.name.clone());
-    format!("there is no queue “{name}”.{}", suggestion(name, names))
 }
 
 /// Every node knows every exchange, so only the one that was asked does this.
@@ -87,7 +74,7 @@ pub(super) fn examine_alternates(report: &mut Report) {
             let problem = format!(
                 "The alternate of the {} leads nowhere: {}",
                 named(Resource::exchange(&vhost, &exchange)),
-                no_exchange(catalog, &vhost, &alternate)
+                report.missing.no_exchange(&vhost, &alternate)
             );
             let advice = "Declare it and bind a queue to it, or correct its name. Until then, what matches no binding is dropped.";
             let (vhost, exchange) = (Some(vhost.clone()), Some(exchange));
@@ -100,9 +87,11 @@ pub(super) fn examine_alternates(report: &mut Report) {
 /// A key may tell of a message's content, so only its publisher and those who monitor see it.
 pub(super) fn examine_unroutable(report: &mut Report) {
     let caller = &report.call.principal;
-    let is_wanted = |UnroutableSample { address, publisher, .. }: &UnroutableSample| {
+    let caller_since = report.broker.client_history.account_since(caller);
+    let is_wanted = |UnroutableSample { address, publisher, time, .. }: &UnroutableSample| {
+        let is_own = publisher.is_same_user(caller) && *time >= caller_since;
         report.covers(Some(&address.vhost))
-            && (report.is_for_monitor || publisher.is_same_user(caller))
+            && (report.is_for_monitor || is_own)
             && !address.key.starts_with(DIRECT_REPLY_TO)
     };
     let mut reported = HashMap::<(Arc<str>, Arc<str>), usize>::new();
@@ -140,7 +129,7 @@ fn diagnose_unroutable(report: &Report, Unroutable { sample, nearest }: &Unrouta
     let way = sample.address_of_publisher.map_or("over HTTP".to_owned(), |it| format!("from {it}"));
     let cause = match nearest {
         _ if exchange.is_empty() => {
-            format!(" It seems that {}", no_queue(&report.broker.catalog, vhost, key))
+            format!(" It seems that {}", report.missing.no_queue(vhost, key))
         }
         _ if sample.depends_on_properties => " Their headers decide the route.".to_owned(),
         Some(tried) => format!(

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use ferrymq_catalog::session_of_queue;
-use ferrymq_queue::{QueueInfo, QueueType, Stat};
+use ferrymq_queue::{QueueIdentity, QueueSummary, QueueType, Stat};
 use ferrymq_store::Id;
 use ferrymq_task::Uptime;
 use parking_lot::Mutex;
@@ -18,49 +18,73 @@ pub(crate) struct Stalls(Mutex<HashMap<Id, Observation>>);
 pub(super) struct Stall {
     /// Nothing has been delivered or settled in this time.
     pub still_for: Duration,
+    /// Nothing has been settled in this time, and consumers have held messages throughout or not
+    /// at all.
+    pub unsettled_for: Duration,
     /// `None` if nothing has been published since the start.
     pub since_publish: Option<Duration>,
 }
 
 struct Observation {
     /// How many messages have been delivered or settled, and whether there is a consumer.
-    progress: (u64, bool),
-    progress_at: Uptime,
-    published: u64,
-    published_at: Uptime,
+    moved: Watched<(u64, bool)>,
+    /// How many have been settled, and whether consumers hold any.
+    settled: Watched<(u64, bool)>,
+    published: Watched<u64>,
     seen_at: Uptime,
 }
 
+/// A figure, and since when it has had that value.
+struct Watched<T>(T, Uptime);
+
+impl<T: PartialEq> Watched<T> {
+    /// For how long the figure has had this `value`.
+    fn look(&mut self, value: T, now: Uptime) -> Duration {
+        if self.0 != value {
+            *self = Self(value, now);
+        }
+        now.since(self.1)
+    }
+}
+
 impl Stalls {
-    pub(crate) fn observe(&self, id: Id, queue: &QueueInfo, now: Uptime) {
-        self.of(id, queue, now);
+    pub(crate) fn observe(&self, queue: &QueueIdentity, summary: &QueueSummary, now: Uptime) {
+        self.of(queue, summary, now);
     }
 
     /// A stream keeps its messages, and so does an offline session. Neither is stalled.
-    pub(super) fn of(&self, id: Id, queue: &QueueInfo, now: Uptime) -> Option<Stall> {
-        let (stats, has_consumer) = (&queue.stats, queue.figures.consumers > 0);
-        if stats[Stat::Ready].value == 0
+    pub(super) fn of(
+        &self,
+        queue: &QueueIdentity,
+        QueueSummary { stats, consumers }: &QueueSummary,
+        now: Uptime,
+    ) -> Option<Stall> {
+        let [ready, held, published] =
+            [Stat::Ready, Stat::Unacked, Stat::Published].map(|it| stats[it].value);
+        let has_consumer = *consumers > 0;
+        if ready + held == 0
             || queue.spec.queue_type() == QueueType::Stream
             || (!has_consumer && session_of_queue(&queue.name).is_some())
         {
             return None;
         }
-        let moved = stats.deliver_get() + stats[Stat::Acknowledged] + stats[Stat::Rejected];
-        let (progress, published) = ((moved.value, has_consumer), stats[Stat::Published].value);
-        let new =
-            Observation { progress, progress_at: now, published, published_at: now, seen_at: now };
+        let removed = stats[Stat::Acknowledged] + stats[Stat::Rejected];
+        let moved = ((removed + stats.deliver_get()).value, has_consumer);
+        // Requeues are not counted, but the deliveries that follow them are.
+        let settled = removed + stats[Stat::DeliveredAutoAck] + stats[Stat::Redelivered];
+        let settled = (settled.value, has_consumer && held > 0);
         let mut all = self.0.lock();
-        let known = all.entry(id).or_insert(new);
-        if known.progress != progress {
-            (known.progress, known.progress_at) = (progress, now);
-        }
-        if known.published != published {
-            (known.published, known.published_at) = (published, now);
-        }
+        let known = all.entry(queue.id).or_insert(Observation {
+            moved: Watched(moved, now),
+            settled: Watched(settled, now),
+            published: Watched(published, now),
+            seen_at: now,
+        });
         known.seen_at = now;
         Some(Stall {
-            still_for: now.since(known.progress_at),
-            since_publish: (published > 0).then(|| now.since(known.published_at)),
+            still_for: known.moved.look(moved, now),
+            unsettled_for: known.settled.look(settled, now),
+            since_publish: Some(known.published.look(published, now)).filter(|_| published > 0),
         })
     }
 

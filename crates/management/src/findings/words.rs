@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use ferrymq_message::Resource;
-use ferrymq_message::near_miss::{KeyMiss, Wanted};
 
 pub(super) fn counted(count: u64, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
@@ -29,13 +28,4 @@ pub(super) fn named(Resource { kind, name, vhost }: Resource) -> String {
 
 pub(super) fn in_vhost(vhost: &str) -> String {
     if vhost == "/" { String::new() } else { format!(" in virtual host “{vhost}”") }
-}
-
-/// A sentence that offers the one of `names` that `typed` is a slip for, or else nothing.
-pub(super) fn suggestion(typed: &str, names: impl Iterator<Item = impl AsRef<str>>) -> String {
-    let distance =
-        |name: &str| KeyMiss { wanted: Wanted::Name(name), given: typed.into() }.distance();
-    let nearest = names.map(|it| (distance(it.as_ref()), it)).min_by_key(|(distance, _)| *distance);
-    let slip = nearest.filter(|(distance, _)| distance.is_slip());
-    slip.map(|(_, name)| format!(" Was “{}” meant?", name.as_ref())).unwrap_or_default()
 }

@@ -16,12 +16,15 @@ use crate::answer::{Answer, Error};
 use crate::call::ApiCall;
 use crate::listing::{Item, Listed, list_each};
 
-pub(crate) fn is_visible(call: &ApiCall) -> impl Fn(&ClientName) -> bool {
+/// Whether the caller may see what a client has begun at some time.
+pub(crate) fn is_visible(call: &ApiCall) -> impl Fn(&ClientName, Timestamp) -> bool {
     let (sees_all, caller) = (call.has_role(Role::Monitoring), &call.principal);
-    move |client| {
+    let caller_since = call.broker().client_history.account_since(caller);
+    move |client, began| {
         sees_all
             || (client.is_account
                 && caller.is_account()
+                && began >= caller_since
                 && client.user.as_deref() == Some(caller.name()))
     }
 }
@@ -32,9 +35,9 @@ pub(crate) async fn all(call: &ApiCall) -> Answer<Listing<ClientEventInfo>> {
         let host = host.map_err(|_| Error::bad_request("peer_host must be an IP address"))?;
         let names = ["client_id", "user", "vhost"].map(|it| call.option(it));
         let is_visible = is_visible(call);
-        let is_wanted = |client: &ClientName, address: IpAddr| {
+        let is_wanted = |client: &ClientName, address: IpAddr, began| {
             let own = [&client.client_id, &client.user, &client.vhost];
-            is_visible(client)
+            is_visible(client, began)
                 && host.is_none_or(|it| it == address)
                 && names
                     .iter()
@@ -43,7 +46,9 @@ pub(crate) async fn all(call: &ApiCall) -> Answer<Listing<ClientEventInfo>> {
         };
         let node = call.node_name();
         for events in call.broker().client_history.clients() {
-            for event in events.iter().filter(|it| is_wanted(&it.client, it.address.ip())) {
+            for event in
+                events.iter().filter(|it| is_wanted(&it.client, it.address.ip(), it.began()))
+            {
                 let ClientEvent { client, address, protocol, time, kind } = event;
                 let row = |kind, time| describe(kind, time, client, *address, protocol, node);
                 match kind {
@@ -62,7 +67,7 @@ pub(crate) async fn all(call: &ApiCall) -> Answer<Listing<ClientEventInfo>> {
         }
         for open in call.broker().connections.iter() {
             let (client, address) = (open.client_name(), open.address());
-            if is_wanted(&client, address.ip()) {
+            if is_wanted(&client, address.ip(), open.connected) {
                 let protocol = open.protocol.name;
                 found(describe("connected", open.connected, &client, address, protocol, node));
             }

@@ -90,7 +90,8 @@ impl Held {
         if self.gateway.is_over_unacked_limit() {
             return Ok(false);
         }
-        let spec = ConsumerSpec { acknowledges: true, ..ConsumerSpec::default() };
+        let spec =
+            ConsumerSpec { acknowledges: true, is_for_operator: true, ..ConsumerSpec::default() };
         let Some(fetched) = fetch(call, &mut self.gateway, call.part("name"), spec).await? else {
             return Ok(false);
         };

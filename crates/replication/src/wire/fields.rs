@@ -46,6 +46,7 @@ pub(super) struct ConsumerSpecLayout {
     has_no_timeout: bool,
     is_topic_subscriber: bool,
     channel: u16,
+    is_for_operator: bool,
 }
 
 #[derive(Serialize, Deserialize)]

@@ -26,7 +26,7 @@ use crate::placement::Location;
 
 /// Nodes work together only if they have the same. Any change to the bytes of a frame raises it,
 /// and so does one to what they carry as bytes: a filter, or a service's questions and answers.
-pub const PROTOCOL_VERSION: u32 = 4;
+pub const PROTOCOL_VERSION: u32 = 5;
 
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Frame {

@@ -68,6 +68,7 @@ fn requests() -> Vec<Request> {
         has_no_timeout: true,
         is_topic_subscriber: false,
         channel: 4,
+        is_for_operator: true,
     };
     let options = AttachRequest { spec, is_get: true, arguments: vec![5], acl: Some(vec![6]) };
     let conditions = DeleteConditions { if_unused: true, if_empty: false, if_expired: true };

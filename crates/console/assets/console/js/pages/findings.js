@@ -13,6 +13,8 @@ import { empty, heading, notice } from "../ui/parts.js";
 import { href } from "../view.js";
 
 const SHOWN = 4;
+/** Each node of a cluster puts its own first of a kind in front, so more are fetched. */
+const FETCHED = 40;
 
 /**
  * Where to look further, by the name of each link.
@@ -64,11 +66,13 @@ export function firstFindings(view, { vhost, query, hear } = {}) {
   view.poll(async () => {
     const path = vhost ? ["findings", vhost] : ["findings"];
     /** @type {Paged<Finding>} */
-    const { items, filtered_count: total } = await view.get(path, {
+    const { items: fetched, filtered_count: total } = await view.get(path, {
       ...query,
       page: 1,
-      page_size: SHOWN,
+      page_size: FETCHED,
     });
+    const firsts = fetched.filter((it) => it === fetched.find(({ kind }) => kind === it.kind));
+    const items = [...new Set([...firsts, ...fetched])].slice(0, SHOWN);
     const all = h("a", { href: href(["findings"], { vhost }) }, `See all ${count(total)} findings`);
     patch(
       element,
