@@ -88,3 +88,22 @@ def test_a_full_queue_is_not_shown_as_taking_the_message(console, amqp):
     page = explain(console, topic="a")
     expect(page).to_contain_text("It would be refused. There is no room in “strict”")
     expect(page.locator(".notice.good")).to_have_count(0)
+
+
+def test_a_queue_that_is_nearly_full_by_bytes(console, amqp):
+    limit = {"x-max-length-bytes": 1000, "x-overflow": "reject-publish"}
+    amqp.queue("a", name="strict", arguments=limit)
+    amqp.queue("a", name="ring", arguments={"x-max-length-bytes": 950})
+    amqp.queue("a", name="vast", arguments={"x-max-length-bytes": 1 << 30})
+    for _ in range(3):
+        amqp.publish("a", bytes(300))
+    page = explain(console, topic="a", queue="strict")
+    expect(page.locator(".notice.warn")).to_have_text(
+        [
+            "“ring” pushes out its oldest messages for a body over 50 bytes.",
+            "“strict” refuses a body over 100 bytes.",
+        ]
+    )
+    expect(page.locator(".notice.good")).to_have_count(0)
+    amqp.publish("a", bytes(100))
+    expect(explain(console, topic="a")).to_contain_text("It would be refused")

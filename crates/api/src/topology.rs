@@ -221,4 +221,14 @@ pub struct ReachedQueue {
     pub messages_ready: u64,
     /// If the queue is full, `refuses` the message or `drops_oldest` for it.
     pub overflow: Option<&'static str>,
+    /// Only a queue that is not full, but would be for some body that the broker accepts, has this.
+    pub room: Option<QueueRoom>,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct QueueRoom {
+    /// The largest body that fits.
+    pub bytes: u64,
+    /// What the queue does with a larger one: it `refuses` that, or `drops_oldest` for it.
+    pub overflow: &'static str,
 }

@@ -1,6 +1,8 @@
 //! Where a message would go, and why.
 
-use ferrymq_api::{ExpectedQueue, ReachedQueue, RouteExplanation, RouteHop, TriedBinding};
+use ferrymq_api::{
+    ExpectedQueue, QueueRoom, ReachedQueue, RouteExplanation, RouteHop, TriedBinding,
+};
 use ferrymq_broker::{BindingMatch, Explanation, Gateway, Hop, TraceScope};
 use ferrymq_message::{Address, Draft, MqttPublish, Qos, exchange_name, topic};
 use ferrymq_queue::{QueueHandle, QueueInfo, Stat};
@@ -61,7 +63,7 @@ pub(crate) async fn explain(call: &ApiCall) -> Answer<RouteExplanation> {
         routing_key: key,
         refusal: refusal.map(|it| it.detail.into()),
         hops: trace.hops.iter().map(|hop| describe(vhost, hop)).collect(),
-        queues: queues.into_iter().map(|it| describe_queue(it.info)).collect(),
+        queues: queues.into_iter().map(|it| describe_queue(call, it.info)).collect(),
         queue_count: trace.queues.handles().len(),
         declares_queue,
         expected: expected.map(|name| ExpectedQueue {
@@ -72,12 +74,16 @@ pub(crate) async fn explain(call: &ApiCall) -> Answer<RouteExplanation> {
 }
 
 /// The question has no body, so a queue is full if it has no room for one byte.
-fn describe_queue(queue: QueueInfo) -> ReachedQueue {
+fn describe_queue(call: &ApiCall, queue: QueueInfo) -> ReachedQueue {
     let overflow = if queue.rules.may_refuse() { "refuses" } else { "drops_oldest" };
+    let is_full = queue.is_full_for(1);
+    let largest_body = u64::from(call.broker().settings.max_message_size);
+    let room = queue.room_in_bytes().filter(|it| !is_full && *it < largest_body);
     ReachedQueue {
         consumers: queue.figures.consumers,
         messages_ready: queue.stats[Stat::Ready].value,
-        overflow: queue.is_full_for(1).then_some(overflow),
+        overflow: is_full.then_some(overflow),
+        room: room.map(|bytes| QueueRoom { bytes, overflow }),
         name: queue.name,
     }
 }

@@ -93,7 +93,8 @@
  *   queues: ReachedQueue[], queue_count: number, declares_queue: boolean,
  *   expected: { exists: boolean, is_reached: boolean } | null }} Explanation
  * @typedef {{ name: string, consumers: number, messages_ready: number,
- *   overflow: "refuses" | "drops_oldest" | null }} ReachedQueue
+ *   overflow: Overflow | null, room: { bytes: number, overflow: Overflow } | null }} ReachedQueue
+ * @typedef {"refuses" | "drops_oldest"} Overflow
  *
  * @typedef {{ kind: string, severity: "critical" | "warning", problem: string, advice: string,
  *   vhost?: string, queue?: string, exchange?: string, routing_key?: string, topic?: string,

@@ -8,6 +8,8 @@ import { MAX_DEPTH } from "./diagram.js";
 
 /** So many bindings that nearly match are told of. */
 const MAX_SLIPS = 3;
+/** So many queues with little room are told of, those with the least first. */
+const MAX_TIGHT = 3;
 
 /**
  * @param {Explanation} it
@@ -66,8 +68,9 @@ function whyNot(it) {
 function expectation({ expected, queues }, name, [nearest]) {
   if (!expected?.exists) return notice("bad", `There is no queue “${name}”.`);
   if (expected.is_reached) {
-    const isRefused = queues.some((it) => it.name === name && it.overflow === "refuses");
-    return !isRefused && notice("good", h("b", "", `It reaches “${name}”.`));
+    const queue = queues.find((it) => it.name === name);
+    const tone = queue && mayRefuse(queue) ? "info" : "good";
+    return queue?.overflow !== "refuses" && notice(tone, h("b", "", `It reaches “${name}”.`));
   }
   const cause = nearest
     ? whyNot(nearest)
@@ -78,6 +81,19 @@ function expectation({ expected, queues }, name, [nearest]) {
 /** @param {ReachedQueue[]} queues */
 const named = (queues) =>
   queues.length === 1 ? `“${queues[0]?.name}”` : `${count(queues.length)} queues`;
+
+/** @param {ReachedQueue} queue */
+const mayRefuse = ({ overflow, room }) => (overflow ?? room?.overflow) === "refuses";
+
+/** @param {ReachedQueue[]} queues */
+function littleRoom(queues) {
+  const tight = queues.flatMap(({ name, room }) => (room ? [{ name, ...room }] : []));
+  tight.sort((one, other) => one.bytes - other.bytes);
+  return tight.slice(0, MAX_TIGHT).map(({ name, bytes, overflow }) => {
+    const deed = overflow === "refuses" ? "refuses" : "pushes out its oldest messages for";
+    return notice("warn", `“${name}” ${deed} a body over ${plural(bytes, "byte")}.`);
+  });
+}
 
 /** @param {Explanation} explanation */
 function arrival({ queues, queue_count }) {
@@ -96,7 +112,7 @@ function arrival({ queues, queue_count }) {
       ),
     taking > 0 &&
       notice(
-        refusing.length > 0 ? "info" : "good",
+        queues.some(mayRefuse) ? "info" : "good",
         h("b", "", `It reaches ${plural(taking, refusing.length > 0 ? "other queue" : "queue")}.`),
         waits,
       ),
@@ -105,6 +121,7 @@ function arrival({ queues, queue_count }) {
         "warn",
         `There is no room in ${named(dropping)}, so it would push out the oldest message there.`,
       ),
+    littleRoom(queues),
   ];
 }
 
