@@ -368,8 +368,8 @@ def test_findings_and_histories_are_those_of_all_nodes(nodes, vhost, page):
     far.publish("amq.direct", "astray")
     findings = api.poll("findings", vhost, until=lambda it: len(it) >= 2)
     assert [(it["kind"], it["node"]) for it in findings[:2]] == [
-        ("unroutable", nodes[2].name),
         ("dead_letter_route", nodes[2].name),
+        ("unroutable", nodes[2].name),
     ]
     assert column(api.get("client-events", vhost=vhost), "node") == [nodes[2].name]
 
