@@ -7,6 +7,7 @@ from api_client import Api
 from broker import Broker
 from console_pages import log_in, url
 from jms_client import Jms
+from mosquitto_site import Site
 from mqtt_clients import MqttClients
 from openmq_clients import Clients
 from pages import launch_chromium, strict_page
@@ -24,6 +25,13 @@ def idle_broker(tmp_path):
 @pytest.fixture
 def broker(idle_broker):
     return idle_broker.start()
+
+
+@pytest.fixture
+def site(tmp_path):
+    """Mosquitto's files, which nothing serves yet."""
+    with Site(tmp_path) as site:
+        yield site
 
 
 @pytest.fixture

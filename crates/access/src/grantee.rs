@@ -9,7 +9,7 @@ use ferrymq_message::codec::{Cursor, Malformed, Put, utf8};
 
 use crate::permissions::TopicPermissions;
 use crate::principal::{PermissionSource, Principal, Token, TopicSubject};
-use crate::realm::{Proof, RealmLogin};
+use crate::realm_login::{Proof, RealmLogin};
 use crate::rule::{AccountPatterns, TopicAccess};
 use crate::scope::Scope;
 

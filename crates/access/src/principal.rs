@@ -7,7 +7,7 @@ use std::sync::Arc;
 use ferrymq_message::Timestamp;
 
 use crate::external::ExternalPermissions;
-use crate::realm::RealmLogin;
+use crate::realm_login::{Proof, RealmLogin};
 use crate::scope::Scope;
 
 /// Proof of a login, without which nothing in the broker can be used.
@@ -50,6 +50,14 @@ impl Principal {
 
     pub fn external(name: Arc<str>, permissions: ExternalPermissions) -> Self {
         Self { name, permission_source: PermissionSource::External(Arc::new(permissions)) }
+    }
+
+    /// A client with no `user` is called `anonymous`.
+    pub fn in_realm(realm: Arc<str>, user: Option<&str>, proof: Proof) -> Self {
+        Self {
+            name: user.unwrap_or("anonymous").into(),
+            permission_source: PermissionSource::Realm(Arc::new(RealmLogin { realm, proof })),
+        }
     }
 
     pub fn with_token(token: Arc<dyn Token>) -> Self {

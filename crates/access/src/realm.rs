@@ -8,6 +8,7 @@ use crate::acl::{Acl, UserAcl};
 use crate::password::PasswordHash;
 use crate::password_file::PasswordFile;
 use crate::principal::{PermissionSource, Principal, TopicSubject};
+use crate::realm_login::{Proof, RealmLogin};
 
 #[derive(Debug, Default)]
 pub struct Realm {
@@ -82,49 +83,5 @@ impl Realms {
             }
             _ => None,
         }
-    }
-}
-
-#[derive(Debug)]
-pub struct RealmLogin {
-    pub realm: Arc<str>,
-    pub proof: Proof,
-}
-
-impl RealmLogin {
-    /// What a client is called that gives no name.
-    pub const ANONYMOUS: &str = "anonymous";
-
-    pub fn principal(realm: Arc<str>, user: Option<&str>, proof: Proof) -> Principal {
-        Principal {
-            name: user.unwrap_or(Self::ANONYMOUS).into(),
-            permission_source: PermissionSource::Realm(Arc::new(Self { realm, proof })),
-        }
-    }
-}
-
-/// What a client has shown. Its login lasts as long as its realm takes that.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Proof {
-    Anonymous,
-    /// A user name, which a realm with no passwords takes unchecked.
-    Name,
-    /// The password of the hash whose fingerprint starts with these bytes.
-    Password([u8; 8]),
-    Certificate,
-    /// The login is kept with what it has made, or comes from another node.
-    Stored {
-        is_anonymous: bool,
-    },
-}
-
-impl Proof {
-    pub fn of_password(hash: &PasswordHash) -> Self {
-        let fingerprint = hash.fingerprint().unwrap_or_default();
-        Self::Password(std::array::from_fn(|index| fingerprint[index]))
-    }
-
-    pub fn is_anonymous(self) -> bool {
-        matches!(self, Self::Anonymous | Self::Stored { is_anonymous: true })
     }
 }

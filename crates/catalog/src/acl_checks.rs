@@ -75,6 +75,22 @@ impl Vhost {
         acl.allows(Right::Write, RoutingKey { dotted: &topic::to_key(&seen), topic: Some(&seen) })
     }
 
+    /// When a delay ends, the writer is no longer known, and so a key could not be checked
+    /// [as it is seen](Self::may_write_as_seen).
+    pub fn authorize_delayed_key(
+        &self,
+        writer: TopicSubject,
+        exchange: &str,
+    ) -> Result<(), Refusal> {
+        if self.acl_on(self.topic_access(writer), exchange).is_some() {
+            return Err(RefusalKind::AccessRefused.because(format_args!(
+                "user '{}', whose topics the acl_file limits, may delay a message only over MQTT",
+                writer.principal.name
+            )));
+        }
+        Ok(())
+    }
+
     /// Any client may take up any subscription, whose queue may hold what only an earlier holder
     /// could read. So under an ACL, nothing may leave such a queue but through a topic ACL.
     pub fn authorize_unfiltered_use(

@@ -113,8 +113,11 @@ impl Control {
         }
     }
 
+    /// This needs no runtime, so a broker can call it too.
     pub(crate) fn is_listening(&self) -> bool {
-        self.connect().is_ok()
+        SocketPath::new(&self.data_dir)
+            .and_then(|it| std::os::unix::net::UnixStream::connect(&it))
+            .is_ok()
     }
 
     pub(crate) fn call(&self, head: request::Builder, body: Vec<u8>) -> Result<Value, Error> {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use ferrymq_access::{LoginError, Principal, Proof, Realm, RealmLogin, Realms};
+use ferrymq_access::{LoginError, Principal, Proof, Realm, Realms};
 
 use crate::accounts::Accounts;
 
@@ -41,6 +41,6 @@ impl<'a> RealmEntry<'a> {
     }
 
     pub(crate) fn admit(&self, user: Option<&str>, proof: Proof) -> Principal {
-        RealmLogin::principal(self.name.clone(), user, proof)
+        Principal::in_realm(self.name.clone(), user, proof)
     }
 }

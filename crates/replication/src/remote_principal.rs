@@ -2,9 +2,7 @@
 
 use std::sync::Arc;
 
-use ferrymq_access::{
-    PermissionSnapshot, PermissionSource, Principal, Proof, RealmLogin, Scope, Token,
-};
+use ferrymq_access::{PermissionSnapshot, PermissionSource, Principal, Proof, Scope, Token};
 use ferrymq_message::Timestamp;
 use serde::{Deserialize, Serialize};
 
@@ -59,7 +57,7 @@ impl RemotePrincipal {
             Login::External(user, snapshot) => Principal::external(user.into(), snapshot.into()),
             Login::Realm(realm, user) => {
                 let proof = Proof::Stored { is_anonymous: user.is_none() };
-                RealmLogin::principal(realm.into(), user.as_deref(), proof)
+                Principal::in_realm(realm.into(), user.as_deref(), proof)
             }
             Login::Token(it) => Principal::with_token(Arc::new(it)),
         }

@@ -75,12 +75,13 @@ impl Gateway {
         Ok(())
     }
 
-    /// Makes the message of a draft, whether or not the user could publish it.
+    /// Makes the message of a draft, whether or not the user could publish it, and as nobody's.
     pub(crate) fn unchecked_message(&mut self, draft: &Draft) -> Result<Message, Refusal> {
         let now = self.now();
         let options = PublishOptions::of(draft, &self.requester)?;
         let (exchange, key) = resolve(&self.requester, &draft.address)?;
-        Ok(Message::new(&options.parts(draft, exchange, &key, now)))
+        let parts = options.parts(draft, exchange, &key, now);
+        Ok(Message::new(&MessageParts { mqtt_publisher: &[], ..parts }))
     }
 
     /// For a session's own queue, which takes no permission.

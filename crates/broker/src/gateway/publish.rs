@@ -124,7 +124,7 @@ impl Gateway {
     pub fn check_publish(&mut self, draft: &Draft) -> Result<(), Refusal> {
         let options = PublishOptions::of(draft, &self.requester)?;
         let route = self.routes.get(&self.requester, &draft.address)?;
-        if options.has_more_keys || route.queues.is_none() {
+        if options.has_more_keys || options.delivery_time.is_some() || route.queues.is_none() {
             let message = self.authorized_message(draft, &options)?;
             if options.due_after(self.now()).is_none() {
                 self.find_route(draft, &options, &message)?;
@@ -275,6 +275,11 @@ impl Gateway {
             bcc_keys: options.bcc_keys.unwrap_or_default(),
             ..options.parts(draft, &route.exchange, &route.key, now)
         });
+        if options.due_after(now).is_some() && route.topic.is_none() {
+            let Requester { core, vhost, .. } = &self.requester;
+            let writer = self.requester.topic_subject();
+            core.catalog.read().vhost(vhost)?.authorize_delayed_key(writer, &route.exchange)?;
+        }
         if options.has_more_keys || route.queues.is_none() {
             route.authorize_whole_route(&self.requester, &message)?;
         }

@@ -38,12 +38,11 @@ impl LockedSession<'_> {
     /// Adds a delivery that has been sent under `id`. With no draft, only its PUBREL is left.
     pub fn adopt_in_flight(&mut self, id: u16, draft: Option<&Draft>) -> Result<(), Refusal> {
         let message = draft.map(|it| self.connection.gateway.unchecked_message(it)).transpose()?;
-        let publication = message.map(|message| OutgoingPublish {
-            qos: message.qos(),
-            retain: message.is_retained(),
-            message,
-            topic: None,
-            subscription_ids: Vec::new(),
+        let publication = message.map(|message| {
+            let (qos, retain) = (message.qos(), message.is_retained());
+            let subscriptions = &mut self.state.subscriptions;
+            let matched = subscriptions.apply(SessionQueue::Qos1, message, &self.key.client_id);
+            OutgoingPublish { qos, retain, ..matched }
         });
         let awaiting = match publication.as_ref().map(|it| it.qos) {
             Some(Qos::ExactlyOnce) => Awaiting::Pubrec,

@@ -80,7 +80,11 @@ impl Attachment {
         ensure_mqtt_exchange(&sessions.core, &key.vhost).await;
         let mut will = None;
         if let Some((draft, delay)) = &request.will {
-            let message = gateway.with_permissions(|it| it.checked_will(draft)).await?;
+            // As in Mosquitto, a realm's rules are asked only when the will is due.
+            let message = match gateway.principal().realm_login() {
+                Some(_) => gateway.unchecked_message(draft)?,
+                None => gateway.with_permissions(|it| it.checked_will(draft)).await?,
+            };
             will = Some(Box::new(Will {
                 author: gateway.requester.as_writer(),
                 message,

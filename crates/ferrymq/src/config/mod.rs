@@ -26,7 +26,7 @@ mod value;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 use ferrymq_net::Proxies;
 
 pub(crate) use self::command::Command;
@@ -118,8 +118,9 @@ impl Config {
         for (index, listener) in self.mosquitto.listeners.iter().enumerate() {
             let is_web = listener.protocol == Protocol::WebSockets;
             let service = if is_web { Service::WebMqtt } else { Service::Mqtt };
-            for ip in &listener.addresses {
-                let address = Address { ip: *ip, port: None };
+            let named = |cause| anyhow!("the listener {}: {cause}", listener.name());
+            for ip in listener.resolve().map_err(named)? {
+                let address = Address { ip, port: None };
                 let endpoint = bind_options.endpoint(
                     service,
                     listener.tls.is_on(),

@@ -43,12 +43,45 @@ fn the_reference_page_is_current() {
 }
 
 #[test]
+fn the_page_of_mosquittos_keys_is_current() {
+    let is_current =
+        include_str!("../../../../docs/mosquitto-settings.md") == reference::mosquitto_page();
+    assert!(
+        is_current,
+        "run: cargo run -- config reference --mosquitto > docs/mosquitto-settings.md"
+    );
+}
+
+#[test]
 fn no_key_is_declared_twice_or_hidden_by_another() {
-    let table = Table::new();
-    let mut seen = HashSet::new();
-    for (pattern, _) in &table.keys {
-        assert!(seen.insert(pattern), "{pattern}");
-        assert_eq!(table.find(&example(pattern)).unwrap().pattern, pattern);
+    for table in [Table::new(), Table::of_mosquitto()] {
+        let mut seen = HashSet::new();
+        for (pattern, _) in &table.keys {
+            assert!(seen.insert(pattern), "{pattern}");
+            assert_eq!(table.find(&example(pattern)).unwrap().pattern, pattern);
+        }
+    }
+}
+
+#[test]
+fn each_documented_default_of_mosquittos_keys_is_the_real_one() {
+    let table = Table::of_mosquitto();
+    let set = |config: &mut Config, key: &str, value: &str| {
+        let [place, key, value] = ["f", key, value].map(str::to_owned);
+        let line = syntax::Line { place, key, value, java_folder: None };
+        table.find(&line.key).unwrap().set(config, &line, Path::new("")).unwrap();
+    };
+    let mut config = Config::default();
+    keys::mosquitto::start(&mut config);
+    config.mosquitto.listener();
+    let untouched = format!("{config:?}");
+    for (pattern, key) in &table.keys {
+        if let Handling::Honoured { default, .. } = key.handling
+            && !default.is_empty()
+        {
+            set(&mut config, pattern, default);
+            assert!(format!("{config:?}") == untouched, "{pattern}");
+        }
     }
 }
 

@@ -35,8 +35,6 @@ pub(crate) struct Listener {
     pub allow_anonymous: Option<bool>,
     pub assigned_id_prefix: Option<String>,
     pub security: Security,
-    /// Where it listens, once all lines are read. `None` stands for all addresses.
-    pub addresses: Vec<Option<IpAddr>>,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -85,7 +83,7 @@ impl Listener {
         place.map_or_else(|| self.port().to_string(), |place| format!("{} {place}", self.port()))
     }
 
-    /// Finds the addresses of its interface or its host.
+    /// Finds the addresses of its interface or its host. `None` stands for all.
     pub(crate) fn resolve(&self) -> Result<Vec<Option<IpAddr>>, String> {
         let mut ips: Vec<IpAddr> = match (&self.interface, self.host.as_deref(), self.is_ipv6) {
             (Some(interface), ..) => addresses_of(interface)?,

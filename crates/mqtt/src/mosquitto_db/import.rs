@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use ferrymq_access::{Principal, Proof, RealmLogin};
+use ferrymq_access::{Principal, Proof};
 use ferrymq_broker::{Attachment, Broker, Gateway, LockedSession, SessionRequest, WriteLease};
 use ferrymq_message::codec::{Cursor, Put};
 use ferrymq_message::{Draft, Refusal, RefusalKind, Timestamp, topic};
@@ -206,7 +206,7 @@ impl Import<'_> {
     fn principal_of(&self, session: &Session) -> Principal {
         let known = session.client.login.and_then(|(port, user)| {
             let proof = Proof::Stored { is_anonymous: user.is_none() };
-            Some(RealmLogin::principal((self.realm_of_port)(port)?, user, proof))
+            Some(Principal::in_realm((self.realm_of_port)(port)?, user, proof))
         });
         known.unwrap_or_else(Principal::operator)
     }

@@ -258,7 +258,7 @@ fn ciphers(value: &Value) -> Parsed<String> {
     ))
 }
 
-/// Decides which listeners open, as Mosquitto does, and finds their addresses.
+/// Decides which listeners open, as Mosquitto does.
 pub(super) fn finish(mosquitto: &mut Mosquitto, warnings: &mut Vec<String>) -> Result<(), String> {
     let default = mem::take(mosquitto.listener_at(0));
     mosquitto.listeners.remove(0);
@@ -287,11 +287,11 @@ pub(super) fn finish(mosquitto: &mut Mosquitto, warnings: &mut Vec<String>) -> R
         warnings.push("-p has no effect: the settings name a listener".to_owned());
     }
     mosquitto.listeners.retain(|it| it.protocol != Protocol::Other);
-    for listener in &mut mosquitto.listeners {
-        let resolved =
-            listener.tls.check().map_err(str::to_owned).and_then(|()| listener.resolve());
-        listener.addresses =
-            resolved.map_err(|cause| format!("the listener {}: {cause}", listener.name()))?;
+    for listener in &mosquitto.listeners {
+        listener
+            .tls
+            .check()
+            .map_err(|cause| format!("the listener {}: {cause}", listener.name()))?;
     }
     for (name, security) in mosquitto.realms() {
         let has_certificates = mosquitto
