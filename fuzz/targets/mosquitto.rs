@@ -4,13 +4,34 @@
 #![no_main]
 
 use std::pin::pin;
+use std::sync::Arc;
 use std::task::Waker;
 
 use ferrymq_access::{Acl, PasswordFile, Right};
 use ferrymq_fuzz::{Machine, steps};
 use ferrymq_message::{RoutingKey, topic};
-use ferrymq_mqtt::mosquitto_db::{Database, import};
+use ferrymq_mqtt::mosquitto_db::{Database, ImportSettings, import};
 use ferrymq_task::poll_once;
+
+struct Settings;
+
+impl ImportSettings for Settings {
+    fn vhost(&self) -> &str {
+        "/"
+    }
+
+    fn max_session_expiry(&self) -> u32 {
+        u32::MAX
+    }
+
+    fn realm_of_port(&self, _: u16) -> Option<Arc<str>> {
+        None
+    }
+
+    fn is_bridge(&self, client_id: &str) -> bool {
+        client_id == "b"
+    }
+}
 
 fn read_database(file: &[u8]) {
     let database = match Database::read(file) {
@@ -19,7 +40,7 @@ fn read_database(file: &[u8]) {
     };
     let mut machine = Machine::without_disk();
     let broker = machine.broker.clone();
-    let mut importing = pin!(import(&broker, "/", &database, &|_| None));
+    let mut importing = pin!(import(&broker, &database, &Settings));
     while poll_once(&mut importing, Waker::noop()).is_none() {
         machine.work().unwrap();
     }

@@ -3,6 +3,7 @@
 import re
 
 import pytest
+from api_client import Api
 from mosquitto_site import SECURED
 from mqtt_clients import NO_LOCAL, V311, Kind
 
@@ -137,3 +138,34 @@ def test_without_persistence_it_is_not_read_and_all_is_stored(site, storing, dat
     site.start(settings)
     assert site.lasting("admin", "away").payloads(1200)[-1] == "1200"
     assert site.received(site.subscriber("admin"), "admin") == ["a"]
+
+
+def test_a_message_for_many_sessions_is_stored_once(site, storing):
+    site.start(storing, "mosquitto")
+    for number in range(100):
+        device = site.lasting("admin", f"device-{number}")
+        device.subscribe("firmware", 1)
+        device.disconnect()
+    site.client("admin").publish("firmware", bytes(1 << 20), 1)
+    site.stop()
+    site.start(storing)
+    assert len(site.lasting("admin", "device-99").receive().payload) == 1 << 20
+    assert sum(it.lstat().st_size for it in site.ferrymq.data.rglob("*")) < 50 << 20
+
+
+def test_nothing_is_imported_to_collect_messages_for_ever(site, storing):
+    bridge = "connection cloud\naddress {host}:{tls_port}\nremote_clientid edge\ntopic # out 1\n"
+    site.start(storing + bridge, "mosquitto")
+    admin = site.client("admin")
+    admin.publish("a", "waits", 1)
+    site.client("admin", "brief", clean=False).subscribe("#", 1)
+    site.client("admin", "old", V311, clean=False).subscribe("#", 1)
+    site.stop()
+
+    site.start(storing + bridge + "persistent_client_expiration 1h\n")
+    site.commands("open_console", "owner", "secret")
+    with Api("owner", "secret") as api:
+        sessions = {it["client_id"]: it for it in api.get("mqtt", "sessions")}
+    assert sorted(sessions) == ["local.edge", "old"]
+    assert sessions["local.edge"]["subscriptions"] == []
+    assert sessions["old"]["expiry_interval"] == 3600

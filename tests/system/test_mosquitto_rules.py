@@ -185,10 +185,17 @@ def test_the_queue_of_anothers_session_is_no_way_round(opened, has_account):
     for topic in "plant/secret/code", "plant/open":
         opened.client("admin").publish(topic, topic, 1)
     password = add_account(opened, "dashboard") if has_account else None
-    queue, unused = (f"mqtt-subscription-{it}qos1" for it in ("victim", "next"))
+    queue, unused = "mqtt-subscription-victimqos1", "stomp-subscription-next"
     for attempt in [
         lambda it: it.basic_get(queue),
         lambda it: it.basic_consume(queue, print),
+        lambda it: it.queue_delete(queue),
+        lambda it: it.queue_bind(queue, "amq.topic", "plant.#"),
+        lambda it: it.basic_publish("", queue, b"x"),
+        lambda it: it.basic_publish(
+            "", "a", b"x", pika.BasicProperties(headers={"CC": [queue]})
+        ),
+        lambda it: it.queue_declare("mqtt-subscription-nextqos1", durable=True),
         lambda it: it.queue_declare(
             unused, durable=True, arguments={"x-dead-letter-exchange": "amq.topic"}
         ),
@@ -198,6 +205,14 @@ def test_the_queue_of_anothers_session_is_no_way_round(opened, has_account):
     ]:
         with pytest.raises(REFUSED, match="403"):
             attempt(channel_of(opened, "dashboard", password))
+    thief = stomp_of(opened, "dashboard")
+    lasting = {"x-queue-name": queue, "durable": "true", "auto-delete": "false"}
+    thief.transmit("SUBSCRIBE", lasting, destination="/topic/#", id="1")
+    assert "only its MQTT session" in thief.error().text
+    assert opened.lasting("admin", "victim").payloads(2) == [
+        "plant/secret/code",
+        "plant/open",
+    ]
 
 
 def test_a_user_of_the_password_file_has_nothing_but_topics(opened):

@@ -253,6 +253,15 @@ def test_a_full_queue_keeps_its_oldest_and_its_publisher_is_not_held_up(
     assert site.received(back, "admin") == []
 
 
+def test_a_limit_spares_a_burst_for_a_subscriber_that_reads(site, which):
+    site.start(SECURED + "max_queued_messages 1000\n", which)
+    reader, publisher = site.subscriber("admin"), site.client("admin")
+    publisher.write(
+        b"".join(publisher.publish_packet("a", str(it)) for it in range(5000))
+    )
+    assert reader.payloads(5000)[-1] == "4999"
+
+
 def test_sys_obeys_the_rules_and_takes_only_a_bridges_state(site, which):
     site.start(SECURED + "sys_interval 1\n", which)
     everything = site.subscriber("admin")

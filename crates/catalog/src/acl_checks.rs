@@ -4,7 +4,7 @@ use ferrymq_access::{Right, TopicAccess, TopicSubject, UserAcl};
 use ferrymq_message::{Refusal, RefusalKind, Resource, RoutingKey, topic};
 
 use crate::binding::Binding;
-use crate::names::{GENERATED_QUEUE, is_subscription_queue};
+use crate::names::{GENERATED_QUEUE, MQTT_SUBSCRIPTION, is_subscription_queue};
 use crate::vhost::Vhost;
 
 impl Vhost {
@@ -86,6 +86,22 @@ impl Vhost {
             return Err(RefusalKind::AccessRefused.because(format_args!(
                 "user '{}', whose topics the acl_file limits, may delay a message only over MQTT",
                 writer.principal.name
+            )));
+        }
+        Ok(())
+    }
+
+    /// Checks a use of `queue` that is not an MQTT session's own. Whoever is held to a realm's
+    /// files must not take from another's session, change it, or put into it what no rule has seen.
+    pub fn authorize_use_by_name(&self, user: TopicAccess, queue: &str) -> Result<(), Refusal> {
+        let principal = user.subject.principal;
+        if queue.starts_with(MQTT_SUBSCRIPTION)
+            && (user.acl.is_some() || principal.realm_login().is_some())
+        {
+            return Err(RefusalKind::AccessRefused.because(format_args!(
+                "access to {} refused for user '{}', since only its MQTT session may use it",
+                Resource::queue(&self.name, queue),
+                principal.name
             )));
         }
         Ok(())

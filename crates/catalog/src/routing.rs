@@ -214,7 +214,10 @@ pub fn route_with_steps<'a>(
         let key_count = if exchange.router.takes_further_keys() { routing_keys.len() } else { 1 };
         for routing_key in routing_keys.iter().take(key_count) {
             if exchange.name.is_empty() {
-                found.queues.extend(vhost.queues.get(routing_key.dotted).cloned());
+                match writer.map(|it| vhost.authorize_use_by_name(it, routing_key.dotted)) {
+                    Some(Err(refusal)) => found.refusal = Some(refusal),
+                    _ => found.queues.extend(vhost.queues.get(routing_key.dotted).cloned()),
+                }
             }
             // What lies under `$SYS` goes to MQTT's subscriptions alone.
             let is_system = vhost.is_system_topic(&exchange.name, *routing_key);

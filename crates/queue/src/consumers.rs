@@ -84,11 +84,6 @@ impl Consumers {
         })
     }
 
-    /// Whether the only consumer has [a limit](Self::drops_when_stalled) on what waits for it.
-    pub(crate) fn has_own_limit(&self) -> bool {
-        self.sole_registered().is_some_and(|it| it.spec.drop_when_stalled_above > 0)
-    }
-
     #[inline]
     pub(crate) fn next_timeout(&self) -> Option<Uptime> {
         self.0.as_ref().map(|it| it.next_timeout).filter(|it| *it != NEVER)

@@ -46,27 +46,22 @@ pub struct AclRule {
     /// Whether `%u` and `%c` in the filter stand for a user name and a client id.
     pub is_pattern: bool,
     pub filter: Arc<str>,
-    /// A filter with no variable that matches whatever `filter` can.
+    /// The filter with `+` for each level that has a variable.
     indexed_as: Arc<str>,
 }
 
 impl AclRule {
     pub(super) fn new(line: u32, access: AclAccess, is_pattern: bool, filter: &str) -> Self {
         let filter: Arc<str> = filter.into();
-        let variable = [USER, CLIENT_ID].iter().filter_map(|it| filter.find(it)).min();
-        // A name may have slashes, so any number of levels may follow.
-        let indexed_as = match variable.filter(|_| is_pattern) {
-            Some(at) => {
-                let level_start = filter[..at].rfind('/').map_or(0, |slash| slash + 1);
-                format!("{}#", &filter[..level_start]).into()
-            }
-            None => filter.clone(),
+        let has_variable =
+            |text: &str| is_pattern && (text.contains(USER) || text.contains(CLIENT_ID));
+        let indexed_as = if has_variable(&filter) {
+            let levels = filter.split('/').map(|it| if has_variable(it) { "+" } else { it });
+            levels.collect::<Vec<_>>().join("/").into()
+        } else {
+            filter.clone()
         };
         Self { is_grant: access != AclAccess::Deny, line, access, is_pattern, filter, indexed_as }
-    }
-
-    pub(super) fn has_variables(&self) -> bool {
-        !Arc::ptr_eq(&self.filter, &self.indexed_as)
     }
 }
 
@@ -113,6 +108,14 @@ impl AclRules {
             }
         });
         lowest
+    }
+
+    /// As [`decide`](Self::decide), but `applies` is asked about every rule.
+    pub(super) fn decide_among_all(
+        &self,
+        applies: impl Fn(&AclRule) -> bool,
+    ) -> Option<Arc<AclRule>> {
+        self.in_order.iter().filter(|it| applies(it)).min().cloned()
     }
 
     pub(super) fn encode(&self, out: &mut Vec<u8>) {

@@ -14,6 +14,7 @@ topic read a topic with spaces
 pattern deny shared/locked
 pattern read shared/#
 pattern users/%u/#
+pattern read %u/#
 pattern write devices/id-%c/100%
 ";
 
@@ -44,6 +45,9 @@ fn own_rules_come_before_patterns_and_denials_before_grants() {
         (Some("%c"), "bob", Write, "users/bob/a", false),
         (None, "c", Write, "users//a", false),
         (None, "a/b", Write, "devices/id-a/b/100%", true),
+        (Some("$SYS"), "c", Read, "$SYS/a", false),
+        (Some("$SYS/a"), "c", Read, "$SYS/a", false),
+        (Some("a/b"), "c", Read, "a/b/c", true),
         (Some("+"), "c", Read, "users/bob/a", false),
         (Some("bob"), "#", Read, "shared/open", false),
         (Some("ann"), "#", Read, "home/door", true),

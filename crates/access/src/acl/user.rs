@@ -61,19 +61,29 @@ impl UserAcl<'_> {
         if let Some(rule) = own {
             return AclVerdict::Rule(rule);
         }
-        let has_wildcard = |name: Option<&str>| name.is_some_and(|it| it.contains(['+', '#']));
-        if !self.patterns.is_empty() && (has_wildcard(self.user) || has_wildcard(self.client_id)) {
+        let names = [self.user, self.client_id];
+        if !self.patterns.is_empty() && names.iter().flatten().any(|it| it.contains(['+', '#'])) {
             return AclVerdict::WildcardInName;
         }
-        let matches = |filter: String| match &seen_as {
-            Some(topic) => topic::matches(&filter.replace('.', "/"), topic),
-            None => key.topic.is_some_and(|topic| topic::matches(&filter, topic)),
+        let topic = seen_as.as_deref().or(key.topic).unwrap_or_default();
+        let matches = |filter: String| match seen_as {
+            Some(_) => topic::matches(&filter.replace('.', "/"), topic),
+            None => topic::matches(&filter, topic),
         };
         let applies = |rule: &AclRule| {
+            // A name must not make a pattern one for the topics that start with `$`.
             rule.access.is_about(right)
-                && (!rule.has_variables() || self.fill_in(&rule.filter).is_some_and(matches))
+                && (rule.filter.starts_with('$') || !topic.starts_with('$'))
+                && self.fill_in(&rule.filter).is_some_and(matches)
         };
-        self.patterns.decide(key, applies).map_or(AclVerdict::NoRule, AclVerdict::Rule)
+        // The index takes a level with a variable for one level, which a slash in a name is not.
+        // In a routing key neither is a dot, be it the name's or the pattern's.
+        let rule = if seen_as.is_some() || names.iter().flatten().any(|it| it.contains('/')) {
+            self.patterns.decide_among_all(applies)
+        } else {
+            self.patterns.decide(key, applies)
+        };
+        rule.map_or(AclVerdict::NoRule, AclVerdict::Rule)
     }
 
     /// The pattern with the client's names, unless it needs one that the client lacks.

@@ -251,7 +251,7 @@ impl Gateway {
         self.flush();
         let definitions = self.requester.core.catalog.read();
         let vhost = definitions.vhost(&self.requester.vhost)?;
-        vhost.authorize_queue(&self.requester.principal, Right::Read, name)?;
+        self.requester.authorize_queue(vhost, Right::Read, name)?;
         self.requester.check_owner(vhost.queue(name)?).cloned()
     }
 

@@ -184,7 +184,7 @@ impl Gateway {
     ) -> Result<Option<u64>, Refusal> {
         let start_deleting = |topology: &mut Topology| {
             let vhost = topology.vhost()?;
-            vhost.authorize_queue(&topology.requester.principal, Right::Configure, name)?;
+            topology.requester.authorize_queue(vhost, Right::Configure, name)?;
             let Some(queue) = vhost.queues.get(name) else { return Ok(None) };
             let queue = topology.requester.check_owner(queue)?.clone();
             Ok(Some(match queue.operations().delete_at_owner(conditions) {

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use ferrymq_access::{Right, Role};
 use ferrymq_message::{Address, Draft, Message, MessageParts, Properties, Refusal, RefusalKind};
-use ferrymq_queue::{EnqueueOptions, QueueInfo, Queues, x_death};
+use ferrymq_queue::{EnqueueOptions, QueueHandle, QueueInfo, Queues, x_death};
 
 use crate::gateway::Gateway;
 use crate::gateway::publish_options::PublishOptions;
@@ -84,15 +84,12 @@ impl Gateway {
         Ok(Message::new(&MessageParts { mqtt_publisher: &[], ..parts }))
     }
 
-    /// For a session's own queue, which takes no permission.
-    pub(crate) fn enqueue_unchecked(
-        &mut self,
-        queue: &str,
-        message: Message,
-    ) -> Result<(), Refusal> {
-        let Requester { core, vhost, .. } = &self.requester;
-        let queue = core.catalog.read().vhost(vhost)?.queue(queue)?.clone();
-        self.enqueue_unrefusable(&Queues::new(vec![queue]), message);
+    /// Adds a message from another broker to all these queues, so that it is stored once.
+    pub fn adopt_queued(&mut self, queues: &[&str], draft: &Draft) -> Result<(), Refusal> {
+        let handles = queues.iter().map(|name| self.writable_handle(name));
+        let queues = Queues::new(handles.collect::<Result<_, _>>()?);
+        let message = self.unchecked_message(draft)?;
+        self.enqueue_unrefusable(&queues, message);
         Ok(())
     }
 
@@ -106,9 +103,14 @@ impl Gateway {
     }
 
     fn writable_queue(&self, name: &str) -> Result<Queues, Refusal> {
+        Ok(Queues::new(vec![self.writable_handle(name)?]))
+    }
+
+    fn writable_handle(&self, name: &str) -> Result<QueueHandle, Refusal> {
         let definitions = self.requester.core.catalog.read();
         let vhost = definitions.vhost(&self.requester.vhost)?;
         vhost.authorize_exchange(&self.requester.principal, Right::Write, "")?;
-        Ok(Queues::new(vec![vhost.queue(name)?.clone()]))
+        vhost.authorize_use_by_name(vhost.topic_access(self.requester.topic_subject()), name)?;
+        vhost.queue(name).cloned()
     }
 }

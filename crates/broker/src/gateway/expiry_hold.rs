@@ -16,7 +16,7 @@ impl Topology<'_, '_> {
     /// that cannot expire, or that has a consumer on this node.
     pub fn hold_expiry(&mut self, name: &str) -> Result<(), Refusal> {
         let vhost = self.vhost()?;
-        vhost.authorize_queue(&self.requester.principal, Right::Configure, name)?;
+        self.requester.authorize_queue(vhost, Right::Configure, name)?;
         let queue = vhost.queue(name)?.clone();
         if vhost.expiry_holds.contains(&queue.id) || !vhost.can_expire(&queue) {
             return Ok(());

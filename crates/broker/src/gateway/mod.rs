@@ -109,6 +109,7 @@ impl Gateway {
                 id: core.ids.new_id(),
                 client_id: None,
                 adds_client_id: false,
+                is_session: false,
             },
             inbox,
             stats: GatewayStats::new(Meters {

@@ -121,10 +121,10 @@ impl<'a> TopologyView<'a> {
         name: &str,
         spec: &mut QueueSpec,
     ) -> Result<Option<&'a QueueHandle>, Refusal> {
-        let Requester { core, principal, id, .. } = self.requester;
+        let Requester { core, id, .. } = self.requester;
         let vhost = self.vhost()?;
         let resource = Resource::queue(&vhost.name, name);
-        vhost.authorize_queue(principal, Right::Configure, name)?;
+        self.requester.authorize_queue(vhost, Right::Configure, name)?;
         let current = vhost.queues.get(name);
         // A classic queue that is older than the default can still be declared as it always was.
         if current.is_none_or(|it| it.spec.queue_type() != QueueType::Classic) {
@@ -152,7 +152,7 @@ impl<'a> TopologyView<'a> {
             vhost.authorize_unfiltered_use(self.requester.topic_subject(), name)?;
         }
         if let Some(exchange) = spec.get(&DEAD_LETTER_EXCHANGE).and_then(Value::as_str) {
-            vhost.authorize_queue(&self.requester.principal, Right::Read, name)?;
+            self.requester.authorize_queue(vhost, Right::Read, name)?;
             vhost.authorize_exchange(&self.requester.principal, Right::Write, exchange)?;
             if let Some(key) = spec.get(&DEAD_LETTER_KEY).and_then(Value::as_str) {
                 vhost.authorize_key(self.requester.topic_subject(), Right::Write, exchange, key)?;
@@ -196,7 +196,9 @@ impl<'a> TopologyView<'a> {
         let user = &self.requester.principal;
         refuse_default_exchange(spec.source)?;
         match spec.destination {
-            DestinationName::Queue(name) => vhost.authorize_queue(user, Right::Write, name)?,
+            DestinationName::Queue(name) => {
+                self.requester.authorize_queue(vhost, Right::Write, name)?
+            }
             DestinationName::Exchange(name) => {
                 refuse_default_exchange(name)?;
                 vhost.authorize_exchange(user, Right::Write, name)?;

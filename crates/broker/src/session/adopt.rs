@@ -22,17 +22,13 @@ impl LockedSession<'_> {
         self.establish(lease, filter, options).map(drop)
     }
 
-    /// Adds a message that waits to be sent, at the QoS of its draft.
-    pub fn adopt_queued(&mut self, lease: &WriteLease, draft: &Draft) -> Result<(), Refusal> {
-        let message = self.connection.gateway.unchecked_message(draft)?;
-        let which =
-            if message.qos() == Qos::AtMostOnce { SessionQueue::Qos0 } else { SessionQueue::Qos1 };
-        let queue = which.name(&self.key.client_id);
+    /// Makes sure of a queue that messages are to wait in, although no subscription may need it.
+    pub fn adopt_queue(&mut self, lease: &WriteLease, which: SessionQueue) -> Result<(), Refusal> {
         if !self.has_own_queue(which) {
-            let spec = queue_spec(self.state, false);
-            self.connection.gateway.topology_with(lease, |it| it.declare_queue(&queue, spec))?;
+            let (name, spec) = (which.name(&self.key.client_id), queue_spec(self.state, false));
+            self.connection.gateway.topology_with(lease, |it| it.declare_queue(&name, spec))?;
         }
-        self.connection.gateway.enqueue_unchecked(&queue, message)
+        Ok(())
     }
 
     /// Adds a delivery that has been sent under `id`. With no draft, only its PUBREL is left.

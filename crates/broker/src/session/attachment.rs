@@ -75,6 +75,7 @@ impl Attachment {
         let known_id = gateway.requester.client_id.take().filter(|it| **it == *request.client_id);
         let client_id = known_id.unwrap_or_else(|| request.client_id.into());
         gateway.requester.client_id = Some(client_id.clone());
+        gateway.requester.is_session = true;
         let key = SessionKey { vhost: gateway.requester.vhost.clone(), client_id };
         gateway.with_permissions(|it| authorize_takeover(it, &key)).await?;
         ensure_mqtt_exchange(&sessions.core, &key.vhost).await;

@@ -4,11 +4,11 @@ use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow};
-use ferrymq_access::Principal;
+use ferrymq_access::{Principal, Realms};
 use ferrymq_broker::{Broker, Gateway};
 use ferrymq_catalog::MQTT_SUBSCRIPTION;
 use ferrymq_message::{TableBuf, Value};
-use ferrymq_mqtt::mosquitto_db::{self, Database};
+use ferrymq_mqtt::mosquitto_db::{self, Database, ImportSettings};
 use ferrymq_queue::{ApplyTo, Policy, PolicyKind};
 
 use super::settings::Mosquitto;
@@ -58,17 +58,34 @@ pub(crate) fn check_database(mosquitto: &Mosquitto) -> Result<()> {
 async fn import(path: &Path, config: &Config, broker: &Arc<Broker>) -> Result<()> {
     let bytes = text::read_bytes(path, MAX_DATABASE_BYTES)?;
     let database = parse(path, &bytes)?;
-    let mosquitto = &config.mosquitto;
-    let realm_of_port = |port: u16| {
-        let on_port =
-            mosquitto.listeners.iter().filter(|it| it.port() == port || !mosquitto.is_per_listener);
-        let mut realms = on_port.map(|it| mosquitto.realm_of(it));
-        realms.next().filter(|first| !mosquitto.is_per_listener || realms.all(|it| it == *first))
-    };
-    let report = mosquitto_db::import(broker, &config.mqtt.vhost, &database, &realm_of_port).await;
+    let report = mosquitto_db::import(broker, &database, config).await;
     let report = report.with_context(|| format!("cannot import {}", path.display()))?;
     tracing::info!(file = ?path, outcome = ?report.to_string(), "imported Mosquitto's data");
     Ok(())
+}
+
+impl ImportSettings for Config {
+    fn vhost(&self) -> &str {
+        &self.mqtt.vhost
+    }
+
+    fn max_session_expiry(&self) -> u32 {
+        self.mqtt.max_session_expiry
+    }
+
+    fn realm_of_port(&self, port: u16) -> Option<Arc<str>> {
+        let mosquitto = &self.mosquitto;
+        if !mosquitto.is_per_listener {
+            return Some(Realms::SHARED.into());
+        }
+        let mut on_port = mosquitto.listeners.iter().filter(|it| it.port() == port);
+        on_port.next().filter(|_| on_port.next().is_none()).map(|it| mosquitto.realm_of(it))
+    }
+
+    fn is_bridge(&self, client_id: &str) -> bool {
+        client_id.starts_with("local.")
+            || self.mosquitto.bridge_ids.iter().any(|it| it == client_id)
+    }
 }
 
 fn parse<'a>(path: &Path, bytes: &'a [u8]) -> Result<Database<'a>> {

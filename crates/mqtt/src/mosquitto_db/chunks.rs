@@ -12,6 +12,7 @@ use ferrymq_message::{Qos, topic};
 
 use crate::codec::packet::IncomingPublish;
 use crate::codec::properties::{self as property, Properties};
+use crate::codec::reason::MALFORMED_PACKET;
 use crate::codec::{Version, as_string};
 
 const MAGIC: &[u8] = b"\0\xb5\0mosquitto db";
@@ -47,11 +48,16 @@ pub(super) struct StoredMessage<'a> {
     pub publish: IncomingPublish<'a>,
     /// In seconds since 1970.
     pub expires: Option<i64>,
+    /// Some releases store properties with values that MQTT forbids. These are left out.
+    pub has_lost_properties: bool,
 }
 
 #[derive(Clone, Copy, Default)]
 pub(super) struct Client<'a> {
-    /// When its session ends, in seconds since 1970.
+    /// For how many seconds its session outlives a connection, unless that is for ever.
+    pub interval: Option<u32>,
+    /// When its session ends, in seconds since 1970. If it is to last for ever, this comes from
+    /// `persistent_client_expiration`.
     pub expires: Option<i64>,
     /// The port that it last came to, and its user name there. An older file has neither.
     pub login: Option<(u16, Option<&'a str>)>,
@@ -153,8 +159,9 @@ fn read_message<'a>(body: &mut Cursor<'a>) -> Result<Chunk<'a>, Cause> {
     }
     let payload = body.take(payload_len as usize)?;
     let properties = properties(body, &property::FORWARDED)?;
+    let (has_lost_properties, properties) = (properties.is_none(), properties.unwrap_or_default());
     let publish = IncomingPublish { topic, qos, retain, properties, payload };
-    Ok(Chunk::Message { id, message: StoredMessage { publish, expires } })
+    Ok(Chunk::Message { id, message: StoredMessage { publish, expires, has_lost_properties } })
 }
 
 fn read_delivery<'a>(body: &mut Cursor<'a>) -> Result<Chunk<'a>, Cause> {
@@ -207,13 +214,12 @@ fn read_subscription<'a>(body: &mut Cursor<'a>) -> Result<Chunk<'a>, Cause> {
 }
 
 fn read_client<'a>(body: &mut Cursor<'a>, version: u32) -> Result<Chunk<'a>, Cause> {
-    let expires = i64::from_ne_bytes(body.array()?);
-    let interval = body.u32()?;
-    let expires = Some(expires).filter(|it| *it > 0 && interval != u32::MAX);
+    let expires = Some(i64::from_ne_bytes(body.array()?)).filter(|it| *it > 0);
+    let interval = Some(body.u32()?).filter(|it| *it != u32::MAX);
     let (_last_packet_id, id_len) = (body.u16()?, body.u16()?);
     if version < VERSION_WITH_USERS {
         let id = client_id(body, id_len)?;
-        return Ok(Chunk::Client { id, client: Client { expires, login: None } });
+        return Ok(Chunk::Client { id, client: Client { interval, expires, login: None } });
     }
     let (port, user_len) = (body.u16()?, body.u16()?);
     // The struct is padded to a multiple of 8 bytes, except on 32-bit x86.
@@ -221,7 +227,7 @@ fn read_client<'a>(body: &mut Cursor<'a>, version: u32) -> Result<Chunk<'a>, Cau
     body.take(padding.filter(|it| matches!(it, 0 | 4)).ok_or(Malformed)?)?;
     let id = client_id(body, id_len)?;
     let user = Some(text(body, user_len)?).filter(|it| !it.is_empty());
-    Ok(Chunk::Client { id, client: Client { expires, login: Some((port, user)) } })
+    Ok(Chunk::Client { id, client: Client { interval, expires, login: Some((port, user)) } })
 }
 
 fn qos(level: u8) -> Result<Qos, Cause> {
@@ -236,9 +242,13 @@ fn client_id<'a>(body: &mut Cursor<'a>, len: u16) -> Result<&'a str, Cause> {
     Some(text(body, len)?).filter(|it| !it.is_empty()).ok_or(Cause("a client has no id"))
 }
 
-fn properties<'a>(body: &mut Cursor<'a>, allowed: &[u8]) -> Result<Properties<'a>, Cause> {
+/// `None` if they are well formed, but not allowed.
+fn properties<'a>(body: &mut Cursor<'a>, allowed: &[u8]) -> Result<Option<Properties<'a>>, Cause> {
     if body.is_empty() {
-        return Ok(Properties::default());
+        return Ok(Some(Properties::default()));
     }
-    Properties::decode(body, Version::V5, allowed).map_err(|_| Cause("properties are malformed"))
+    match Properties::decode(body, Version::V5, allowed) {
+        Err(error) if error.reason == MALFORMED_PACKET => Err(Cause("properties are malformed")),
+        decoded => Ok(decoded.ok()),
+    }
 }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use ferrymq_broker::{SubscriptionOptions, TopicFilter};
 
-use super::chunks::{Chunk, Chunks, Client, Damage, Delivery, StoredMessage};
+use super::chunks::{Chunk, Chunks, Client, Damage, Delivery, Stage, StoredMessage};
 
 /// It borrows the bodies from the file's bytes.
 #[derive(Default)]
@@ -20,6 +20,12 @@ pub(super) struct Session<'a> {
     pub client: Client<'a>,
     pub subscriptions: Vec<(TopicFilter<'a>, SubscriptionOptions)>,
     pub deliveries: Vec<Delivery>,
+}
+
+impl Session<'_> {
+    pub(super) fn at(&self, stage: Stage) -> impl Iterator<Item = &Delivery> {
+        self.deliveries.iter().filter(move |it| it.stage == stage)
+    }
 }
 
 impl<'a> Database<'a> {

@@ -1,14 +1,16 @@
 //! Giving a broker what a database holds. Doing so again, after a crash, comes to the same.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
 use ferrymq_access::{Principal, Proof};
 use ferrymq_broker::{Attachment, Broker, Gateway, LockedSession, SessionRequest, WriteLease};
+use ferrymq_catalog::SessionQueue;
 use ferrymq_message::codec::{Cursor, Put};
-use ferrymq_message::{Draft, Refusal, RefusalKind, Timestamp, topic};
+use ferrymq_message::{Draft, Qos, Refusal, RefusalKind, Timestamp, topic};
 
-use super::chunks::{Delivery, Stage, StoredMessage};
+use super::chunks::{Client, Delivery, Stage, StoredMessage};
 use super::database::{Database, Session};
 use crate::codec::Version;
 use crate::codec::packet::IncomingPublish;
@@ -19,6 +21,20 @@ use crate::mapping::{Scratch, to_draft};
 const BYTES_PER_SYNC: usize = 16 << 20;
 /// What a session, a subscription or a message counts as, besides any body.
 const ITEM_BYTES: usize = 512;
+
+/// What the settings say of the sessions.
+pub trait ImportSettings: Sync {
+    fn vhost(&self) -> &str;
+
+    /// The limit in seconds, or `u32::MAX` for none.
+    fn max_session_expiry(&self) -> u32;
+
+    /// The realm of the clients that have come to `port`, if that is known.
+    fn realm_of_port(&self, port: u16) -> Option<Arc<str>>;
+
+    /// Whether a session with this id, which has come to no port, is the near end of a bridge.
+    fn is_bridge(&self, client_id: &str) -> bool;
+}
 
 #[derive(Debug, Default)]
 pub struct ImportReport {
@@ -32,9 +48,9 @@ pub struct ImportReport {
 
 struct Import<'a> {
     broker: &'a Arc<Broker>,
-    vhost: &'a str,
+    settings: &'a dyn ImportSettings,
     database: &'a Database<'a>,
-    realm_of_port: &'a (dyn Fn(u16) -> Option<Arc<str>> + Sync),
+    gateway: Gateway,
     report: ImportReport,
     unsynced_bytes: usize,
 }
@@ -42,26 +58,31 @@ struct Import<'a> {
 /// Call this before any client can connect. A session replaces one that has its client id.
 pub async fn import(
     broker: &Arc<Broker>,
-    vhost: &str,
     database: &Database<'_>,
-    realm_of_port: &(dyn Fn(u16) -> Option<Arc<str>> + Sync),
+    settings: &dyn ImportSettings,
 ) -> Result<ImportReport, Refusal> {
+    let gateway = gateway(broker, Principal::operator(), settings.vhost())?;
     let report = ImportReport::default();
-    let mut import = Import { broker, vhost, database, realm_of_port, report, unsynced_bytes: 0 };
+    let mut import = Import { broker, settings, database, gateway, report, unsynced_bytes: 0 };
     import.retained().await?;
-    let mut with_unreleased = Vec::new();
+    let (mut imported, mut with_unreleased) = (Vec::new(), Vec::new());
     for (client_id, session) in &database.sessions {
         let named = |refusal: Refusal| {
             refusal.kind.because(format_args!("the session of {client_id:?}: {}", refusal.detail))
         };
-        let attachment = import.session(client_id, session).await.map_err(named)?;
-        if session.deliveries.iter().any(|it| it.stage == Stage::Unreleased) {
-            with_unreleased.extend(attachment.map(|it| (it, session)));
+        let Some(attachment) = import.session(client_id, session).await.map_err(named)? else {
+            continue;
+        };
+        imported.push((*client_id, session));
+        if session.at(Stage::Unreleased).next().is_some() {
+            with_unreleased.push((attachment, session));
         }
     }
+    import.queued(&imported).await?;
+    import.gateway.flush();
     // Mosquitto routes these only at their PUBREL. Here that is done now that all sessions are there.
     for (attachment, session) in with_unreleased {
-        for delivery in session.deliveries.iter().filter(|it| it.stage == Stage::Unreleased) {
+        for delivery in session.at(Stage::Unreleased) {
             attachment.with_lock(|locked| import.publish_unreleased(locked, delivery));
         }
     }
@@ -70,32 +91,36 @@ pub async fn import(
 
 impl Import<'_> {
     async fn retained(&mut self) -> Result<(), Refusal> {
-        let mut gateway = self.gateway(Principal::operator())?;
         for id in &self.database.retained {
             let message = &self.database.messages[id];
-            let publish = IncomingPublish { retain: true, ..message.publish };
-            let adopt = |draft: &Draft| gateway.adopt_retained(draft);
-            self.report.retained += usize::from(self.with_draft(message, publish, adopt)?);
-            if self.unsynced_bytes > BYTES_PER_SYNC {
-                gateway.flush();
-                self.sync().await;
-            }
+            let adopt = |gateway: &mut Gateway, draft: &Draft| gateway.adopt_retained(draft);
+            let is_adopted = self.with_draft(message, message.publish.qos, true, adopt)?;
+            self.report.retained += usize::from(is_adopted);
+            self.sync_if_due().await;
         }
-        gateway.flush();
         Ok(())
     }
 
-    /// Gives `None` for a session that has expired.
+    /// Makes a session with all but its queued messages. Gives `None` if it has expired.
     async fn session(
         &mut self,
         client_id: &str,
         session: &Session<'_>,
     ) -> Result<Option<Attachment>, Refusal> {
-        let expiry =
-            session.client.expires.map_or(u32::MAX, |it| seconds_until(it, self.broker.now()));
+        let has_no_port = session.client.login.is_none_or(|(port, _)| port == 0);
+        let is_bridge = has_no_port && self.settings.is_bridge(client_id);
+        let expiry = if is_bridge { u32::MAX } else { self.expiry_of(session.client) };
         if expiry == 0 {
             self.report.expired += 1;
             return Ok(None);
+        }
+        // Nothing would ever take from its queue what these bring.
+        let subscriptions = if is_bridge { &[][..] } else { &session.subscriptions };
+        if is_bridge {
+            tracing::warn!(
+                ?client_id,
+                "imported what waits for a bridge, without its subscriptions"
+            );
         }
         let request = SessionRequest {
             client_id,
@@ -105,68 +130,88 @@ impl Import<'_> {
             receive_maximum: 1,
             drop_when_stalled_above: 0,
         };
-        let gateway = self.gateway(self.principal_of(session))?;
-        let attachment =
-            Attachment::open(&self.broker.sessions, gateway, &request).await?.attachment;
-        let lease = attachment.write_lease().await?;
-        let subscribe = |locked: &mut LockedSession| {
-            let mut all = session.subscriptions.iter();
-            all.try_for_each(|(filter, options)| {
-                locked.adopt_subscription(&lease, *filter, *options)
-            })
+        let gateway = gateway(self.broker, self.principal_of(session), self.settings.vhost())?;
+        let opened = Attachment::open(&self.broker.sessions, gateway, &request).await?;
+        let lease = opened.attachment.write_lease().await?;
+        let fill = |locked: &mut LockedSession| {
+            for (filter, options) in subscriptions {
+                locked.adopt_subscription(&lease, *filter, *options)?;
+            }
+            session.deliveries.iter().try_for_each(|it| self.delivery(locked, &lease, it))
         };
-        attachment.with_lock(subscribe).transpose()?;
+        opened.attachment.with_lock(fill).transpose()?;
         drop(lease);
         self.report.sessions += 1;
-        self.report.subscriptions += session.subscriptions.len();
-        self.unsynced_bytes += ITEM_BYTES * (1 + session.subscriptions.len());
+        self.report.subscriptions += subscriptions.len();
+        self.unsynced_bytes += ITEM_BYTES * (1 + subscriptions.len());
+        self.sync_if_due().await;
+        Ok(Some(opened.attachment))
+    }
 
-        let mut rest =
-            session.deliveries.iter().filter(|it| it.stage != Stage::Unreleased).peekable();
-        while rest.peek().is_some() {
-            self.sync().await;
-            let lease = attachment.write_lease().await?;
-            let adopt_some = |locked: &mut LockedSession| {
-                while let Some(delivery) = rest.next_if(|_| self.unsynced_bytes <= BYTES_PER_SYNC) {
-                    self.delivery(locked, &lease, delivery)?;
-                }
-                Ok(())
-            };
-            let taken_over =
-                || RefusalKind::Unavailable.because("its client has connected meanwhile");
-            attachment.with_lock(adopt_some).unwrap_or_else(|| Err(taken_over()))?;
-        }
-        self.sync().await;
-        Ok(Some(attachment))
+    /// For how many more seconds a session lasts.
+    fn expiry_of(&self, Client { interval, expires, .. }: Client) -> u32 {
+        let max = self.settings.max_session_expiry();
+        let expires = expires.filter(|_| interval.is_some() || max != u32::MAX);
+        let left = expires.map(|it| seconds_until(it, self.broker.now()));
+        left.into_iter().chain(interval).fold(max, u32::min)
     }
 
     fn delivery(
         &mut self,
         locked: &mut LockedSession,
         lease: &WriteLease,
-        delivery: &Delivery,
+        &Delivery { message, packet_id, qos, retain, stage }: &Delivery,
     ) -> Result<(), Refusal> {
-        let Delivery { packet_id, qos, retain, stage, .. } = *delivery;
-        let message = &self.database.messages[&delivery.message];
-        let publish = IncomingPublish { qos, retain, ..message.publish };
-        let is_adopted = match stage {
+        let message = &self.database.messages[&message];
+        let is_in_flight = match stage {
+            Stage::Queued => locked.adopt_queue(lease, queue_for(qos)).map(|()| false),
             Stage::Received => locked.adopt_in_flight(packet_id, None).map(|()| true),
-            // Mosquitto's own figures would be false here.
-            _ if topic::is_system(publish.topic) => Ok(false),
-            Stage::Sent => {
-                self.with_draft(message, publish, |it| locked.adopt_in_flight(packet_id, Some(it)))
+            Stage::Sent if !is_figure(message) => {
+                self.with_draft(message, qos, retain, |_, draft| {
+                    locked.adopt_in_flight(packet_id, Some(draft))
+                })
             }
-            _ => self.with_draft(message, publish, |it| locked.adopt_queued(lease, it)),
+            Stage::Sent | Stage::Unreleased => Ok(false),
         };
-        self.report.queued += usize::from(is_adopted?);
+        self.report.queued += usize::from(is_in_flight?);
         Ok(())
+    }
+
+    /// Merges the sessions' queues, so that each keeps its order, and a message that is next in
+    /// several of them is stored once.
+    async fn queued(&mut self, sessions: &[(&str, &Session<'_>)]) -> Result<(), Refusal> {
+        let mut queues: Vec<_> = sessions.iter().map(|(_, it)| it.at(Stage::Queued)).collect();
+        let mut by_next = BTreeMap::<_, Vec<usize>>::new();
+        let mut advanced = Vec::from_iter(0..sessions.len());
+        loop {
+            for index in advanced {
+                if let Some(next) = queues[index].next() {
+                    by_next.entry((next.message, next.qos, next.retain)).or_default().push(index);
+                }
+            }
+            let Some(((id, qos, retain), takers)) = by_next.pop_first() else { return Ok(()) };
+            let message = &self.database.messages[&id];
+            let names: Vec<_> =
+                takers.iter().map(|it| queue_for(qos).name(sessions[*it].0)).collect();
+            let names: Vec<_> = names.iter().map(String::as_str).collect();
+            let adopt = |gateway: &mut Gateway, draft: &Draft| gateway.adopt_queued(&names, draft);
+            if !is_figure(message) && self.with_draft(message, qos, retain, adopt)? {
+                self.report.queued += takers.len();
+            }
+            self.sync_if_due().await;
+            advanced = takers;
+        }
     }
 
     /// A message that its client may no longer publish is dropped, as any other of its would be.
     fn publish_unreleased(&mut self, locked: &mut LockedSession, delivery: &Delivery) {
         let message = &self.database.messages[&delivery.message];
-        let publish = |draft: &Draft| locked.publish_once(delivery.packet_id, draft).map(drop);
-        if let Err(refusal) = self.with_draft(message, message.publish, publish) {
+        let publish = |_: &mut Gateway, draft: &Draft| {
+            locked.publish_once(delivery.packet_id, draft).map(drop)
+        };
+        if let Err(refusal) =
+            self.with_draft(message, delivery.qos, message.publish.retain, publish)
+        {
             tracing::warn!(cause = ?refusal.detail, "left out a message of mosquitto.db");
         }
     }
@@ -175,8 +220,9 @@ impl Import<'_> {
     fn with_draft(
         &mut self,
         message: &StoredMessage,
-        publish: IncomingPublish,
-        adopt: impl FnOnce(&Draft) -> Result<(), Refusal>,
+        qos: Qos,
+        retain: bool,
+        adopt: impl FnOnce(&mut Gateway, &Draft) -> Result<(), Refusal>,
     ) -> Result<bool, Refusal> {
         let now = self.broker.now();
         let lifetime = message.expires.map(|it| seconds_until(it, now));
@@ -184,8 +230,11 @@ impl Import<'_> {
             self.report.expired += 1;
             return Ok(false);
         }
+        let mut publish = IncomingPublish { qos, retain, ..message.publish };
+        if message.has_lost_properties {
+            tracing::warn!(topic = ?publish.topic, "imported a message without its properties, which MQTT forbids");
+        }
         let with_expiry = lifetime.map(|seconds| encode_with_expiry(publish.properties, seconds));
-        let mut publish = publish;
         if let Some(encoded) = &with_expiry {
             let allowed = [&property::FORWARDED[..], &[property::MESSAGE_EXPIRY]].concat();
             let decoded = Properties::decode(&mut Cursor::new(encoded), Version::V5, &allowed);
@@ -198,7 +247,9 @@ impl Import<'_> {
                 .kind
                 .because(format_args!("a message of {:?}: {}", publish.topic, refusal.detail))
         };
-        adopt(&to_draft(&publish, now, &mut Scratch::default())).map_err(named).map(|()| true)
+        let mut scratch = Scratch::default();
+        let draft = to_draft(&publish, now, &mut scratch);
+        adopt(&mut self.gateway, &draft).map_err(named).map(|()| true)
     }
 
     /// A client whose listener is not known has everything queued. Its rules then hold once it
@@ -206,22 +257,32 @@ impl Import<'_> {
     fn principal_of(&self, session: &Session) -> Principal {
         let known = session.client.login.and_then(|(port, user)| {
             let proof = Proof::Stored { is_anonymous: user.is_none() };
-            Some(Principal::in_realm((self.realm_of_port)(port)?, user, proof))
+            Some(Principal::in_realm(self.settings.realm_of_port(port)?, user, proof))
         });
         known.unwrap_or_else(Principal::operator)
     }
 
-    fn gateway(&self, principal: Principal) -> Result<Gateway, Refusal> {
-        Gateway::for_request(self.broker, principal, self.vhost, "import", Arc::default())
-            .map_err(|error| RefusalKind::AccessRefused.because(error))
-    }
-
-    async fn sync(&mut self) {
+    async fn sync_if_due(&mut self) {
         if self.unsynced_bytes > BYTES_PER_SYNC {
             self.unsynced_bytes = 0;
+            self.gateway.flush();
             self.broker.sync().await;
         }
     }
+}
+
+fn gateway(broker: &Broker, principal: Principal, vhost: &str) -> Result<Gateway, Refusal> {
+    Gateway::for_request(broker, principal, vhost, "import", Arc::default())
+        .map_err(|error| RefusalKind::AccessRefused.because(error))
+}
+
+fn queue_for(qos: Qos) -> SessionQueue {
+    if qos == Qos::AtMostOnce { SessionQueue::Qos0 } else { SessionQueue::Qos1 }
+}
+
+/// Mosquitto's figures would be false here.
+fn is_figure(message: &StoredMessage) -> bool {
+    topic::is_system(message.publish.topic)
 }
 
 /// This is zero for a time that has passed, and never means "for ever".

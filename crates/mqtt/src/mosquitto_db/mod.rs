@@ -8,4 +8,4 @@ mod tests;
 
 pub use self::chunks::Damage;
 pub use self::database::Database;
-pub use self::import::{ImportReport, import};
+pub use self::import::{ImportReport, ImportSettings, import};

@@ -49,6 +49,14 @@ fn a_file_that_is_cut_names_the_record_that_is() {
 }
 
 #[test]
+fn a_property_that_mqtt_forbids_is_no_damage() {
+    let mut parts = parts();
+    let fields = &parts[2][8..parts[2].len() - 3];
+    parts[2] = chunk(2, &[fields, b"\x04\x08\0\x01#"]);
+    assert!(Database::read(&parts.concat()).unwrap().messages[&7].has_lost_properties);
+}
+
+#[test]
 fn a_message_that_is_missing_is_damage() {
     let mut parts = parts().to_vec();
     parts.remove(2);

@@ -3,12 +3,19 @@
 
 use std::ops::Range;
 
+use ferrymq_task::Uptime;
+
 use crate::backlog::Backlog;
+use crate::consumers::Consumers;
 use crate::dead_letter::DeadLetterReason;
 use crate::effects::Effects;
 use crate::expiry::{deadline, has_expired};
 use crate::lane::{Lane, Next};
 use crate::rules::{Overflow, QueueRules};
+use crate::run::MessageRun;
+
+/// In messages and in bytes.
+const BURST: (u64, u64) = (1 << 16, 64 << 20);
 
 impl Backlog {
     #[inline]
@@ -53,6 +60,24 @@ impl Backlog {
         rules.is_exceeded_by(
             self.len().saturating_sub(unsynced),
             self.bytes().saturating_sub(unsynced_bytes),
+        )
+    }
+
+    /// Whether `run` takes a queue that drops new messages over its limit. A publisher's batch
+    /// arrives all at once, so while a consumer is taking messages there is room for a burst.
+    pub(super) fn is_too_long_with(
+        &self,
+        run: &MessageRun,
+        rules: &QueueRules,
+        consumers: &Consumers,
+        now: Uptime,
+    ) -> bool {
+        let is_consumed = consumers.with_capacity().next().is_some()
+            || (consumers.has_consumers() && !self.consumption.is_idle(now));
+        let (spare_messages, spare_bytes) = if is_consumed { BURST } else { (0, 0) };
+        rules.is_exceeded_by(
+            (self.len() + run.messages.len() as u64).saturating_sub(spare_messages),
+            (self.estimated_bytes() + run.bytes).saturating_sub(spare_bytes),
         )
     }
 

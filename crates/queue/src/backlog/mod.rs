@@ -239,9 +239,8 @@ impl Backlog {
             self.note_dispatched(weight, effects.uptime);
         }
         // Only what is in memory can be dropped at once.
-        let may_overflow = rules.drops_new()
-            && !consumers.has_own_limit()
-            && rules.is_exceeded_by(self.len() + count, self.estimated_bytes() + run.bytes);
+        let may_overflow =
+            rules.drops_new() && self.is_too_long_with(run, rules, consumers, effects.uptime);
         let paged =
             dispatched == 0 && !may_overflow && !self.admits(run, priority, consumers, effects);
         let lane = self.lanes.of(priority);

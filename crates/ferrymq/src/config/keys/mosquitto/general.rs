@@ -35,9 +35,18 @@ pub(super) const MESSAGES: &[Key] = &[
         some(&mut it.mosquitto.persistence_file, output(value))
     }),
     key(
+        "local_clientid",
+        "",
+        "The id of a bridge's session in that file, whose subscriptions are not imported",
+        |it, value| {
+            it.mosquitto.bridge_ids.push(value.name()?);
+            Ok(())
+        },
+    ),
+    key(
         "persistent_client_expiration",
         "",
-        "A limit on how long a session outlives its connection, such as `14d`. The units are `h`, `d`, `w`, `m` and `y`",
+        "A limit on how long a session outlives its connection, such as `14d`. The units are `s`, `h`, `d`, `w`, `m` and `y`",
         |it, value| store(&mut it.mqtt.max_session_expiry, period(value)),
     ),
     key(

@@ -24,7 +24,7 @@ pub(super) const REFUSED: &[Key] = &[
 
 pub(super) const IGNORED: &[Key] = &[
     ignored(
-        "{connection,address,addresses,topic,cleansession,clientid,idle_timeout,keepalive_interval,local_cleansession,local_clientid,local_password,local_username,notification_topic,notifications,notifications_local_only,password,username,remote_clientid,remote_password,remote_username,restart_timeout,round_robin,start_type,threshold,try_private}",
+        "{connection,address,addresses,topic,cleansession,clientid,idle_timeout,keepalive_interval,local_cleansession,local_password,local_username,notification_topic,notifications,notifications_local_only,password,username,remote_clientid,remote_password,remote_username,restart_timeout,round_robin,start_type,threshold,try_private}",
         NO_BRIDGES,
     ),
     ignored(
