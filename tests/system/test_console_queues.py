@@ -141,7 +141,7 @@ def test_retained_messages_are_those_that_topic_permissions_allow(
     api.put(
         "topic-permissions", "/", name, exchange="amq.topic", write="", read=r"^own\."
     )
-    for topic in "own/door", "other/door", "$SYS/door":
+    for topic in "own/door", "other/door", "$app/door":
         client.retain(topic, b"open")
     page.goto(url("retained"))
     log_in(page, name, "secret")

@@ -6,12 +6,14 @@ from pathlib import Path
 
 import pytest
 from amqp_clients import Client
-from api_client import HTTP_PORT
+from api_client import HTTP_PORT, Api
 from jsonschema import Draft202012Validator
 
 SAMPLE = Path(__file__).parents[1] / "samples/definitions.json"
 # The body of the first has no end, and the second is the description itself.
 UNCHECKED = ["/api/live/{vhost}", "/api/openapi.json"]
+# A broker on Mosquitto's files answers these, in a test of their own.
+OF_MOSQUITTO = ["/api/acl", "/api/acl/rules", "/api/acl/check"]
 
 
 @pytest.fixture
@@ -82,7 +84,7 @@ def validator(description, path, method):
 def test_every_get_answers_as_it_is_described(api, names):
     description = api.get("openapi.json")
     for path, methods in description["paths"].items():
-        if "get" not in methods or path in UNCHECKED:
+        if "get" not in methods or path in UNCHECKED + OF_MOSQUITTO:
             continue
         described = validator(description, path, "get")
         answer = api.get(*segments(path, names))
@@ -90,6 +92,17 @@ def test_every_get_answers_as_it_is_described(api, names):
         described.validate(answer)
         if any(it["name"] == "page" for it in methods["get"]["parameters"]):
             described.validate(api.get(*segments(path, names), page=1))
+
+
+def test_mosquittos_rules_answer_as_they_are_described(site):
+    site.start()
+    site.commands("open_console", "owner", "secret")
+    with Api("owner", "secret") as api:
+        description = api.get("openapi.json")
+        for path in OF_MOSQUITTO:
+            answer = api.get(*path.split("/")[2:], topic="plant/a", user="dashboard")
+            assert answer, path
+            validator(description, path, "get").validate(answer)
 
 
 def test_posts_answer_as_they_are_described(api, names):
