@@ -10,12 +10,14 @@ use hashbrown::HashMap;
 use smallvec::SmallVec;
 
 use crate::codec::Method;
-use crate::handshake::Negotiated;
+use crate::handshake::{Handshake, Negotiated};
 
 pub(crate) struct ConnectionContext {
     pub gateway: Gateway,
     pub inbox: Arc<Inbox>,
     pub negotiated: Negotiated,
+    /// See [`Settings::sole_queue`](crate::Settings::sole_queue).
+    pub sole_queue: Option<Arc<str>>,
     /// The channel of each consumer.
     pub consumers: HashMap<ConsumerId, u16>,
     /// The bytes announced by the messages that are only partly here.
@@ -86,11 +88,12 @@ impl Confirm {
 }
 
 impl ConnectionContext {
-    pub(crate) fn new(gateway: Gateway, inbox: Arc<Inbox>, negotiated: Negotiated) -> Self {
+    pub(crate) fn new(gateway: Gateway, inbox: Arc<Inbox>, handshake: &Handshake) -> Self {
         Self {
             gateway,
             inbox,
-            negotiated,
+            negotiated: handshake.negotiated,
+            sole_queue: handshake.settings.sole_queue.clone(),
             consumers: HashMap::new(),
             assembling: 0,
             is_getting: false,

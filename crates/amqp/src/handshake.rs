@@ -9,7 +9,7 @@ use ferrymq_broker::{Broker, ClientInfo, Gateway, Protocol, RABBITMQ_VERSION};
 use ferrymq_message::{RefusalKind, TableBuf, Value};
 use ferrymq_net::{LoginContext, Output, Peer};
 
-use crate::codec::{LongString, Method, Side};
+use crate::codec::{FRAME_MIN, LongString, Method, Side};
 use crate::exception::{COMMAND_INVALID, Exception, NOT_ALLOWED};
 use crate::{Mechanism, Settings};
 
@@ -18,7 +18,6 @@ pub(crate) const OLD_PROTOCOL_HEADER: [u8; 8] = *b"AMQP\x01\x01\x00\x09";
 
 pub(crate) const PROTOCOL: Protocol = Protocol { name: "AMQP 0-9-1", label: "amqp091" };
 const VERSION: &str = env!("CARGO_PKG_VERSION");
-const FRAME_MIN: u32 = 4096;
 
 const CAPABILITIES: [&str; 9] = [
     "authentication_failure_close",
@@ -47,7 +46,7 @@ pub(crate) struct Negotiated {
 
 pub(crate) struct Handshake {
     pub broker: Arc<Broker>,
-    settings: Arc<Settings>,
+    pub settings: Arc<Settings>,
     step: Step,
     mechanism: Mechanism,
     client_properties: TableBuf,
@@ -72,7 +71,8 @@ impl Handshake {
             CAPABILITIES.iter().map(|name| (name, Value::Bool(true))).collect();
         let properties = TableBuf::from_iter([
             ("capabilities", Value::Table(capabilities.as_table())),
-            ("cluster_name", Value::text(&broker.catalog.cluster_name())),
+            ("cluster_name", Value::text(&broker.catalog.announced_name())),
+            ("cluster_id", Value::text(&broker.catalog.cluster_id())),
             ("platform", Value::text("Rust")),
             // Clients choose their behaviour by these two.
             ("product", Value::text("RabbitMQ")),

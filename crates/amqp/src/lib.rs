@@ -1,6 +1,7 @@
-//! AMQP 0-9-1 with RabbitMQ's extensions: a codec, and a session on the broker's core.
+//! AMQP 0-9-1 with RabbitMQ's extensions: a codec, a session on the broker's core, and a client.
 
 mod channel;
+pub mod client;
 pub mod codec;
 mod context;
 mod exception;

@@ -15,7 +15,7 @@ use crate::codec::{
 };
 use crate::context::ConnectionContext;
 use crate::exception::{CHANNEL_ERROR, COMMAND_INVALID, Exception, NOT_ALLOWED, UNEXPECTED_FRAME};
-use crate::handshake::{Negotiated, PROTOCOL};
+use crate::handshake::{Handshake, Negotiated, PROTOCOL};
 
 pub(crate) struct Open {
     context: ConnectionContext,
@@ -41,9 +41,9 @@ pub(crate) struct MethodFrame {
 }
 
 impl Open {
-    pub(crate) fn new(gateway: Gateway, peer: &Peer, negotiated: Negotiated) -> Self {
+    pub(crate) fn new(gateway: Gateway, peer: &Peer, handshake: &Handshake) -> Self {
         Self {
-            context: ConnectionContext::new(gateway, peer.inbox.clone(), negotiated),
+            context: ConnectionContext::new(gateway, peer.inbox.clone(), handshake),
             peer: peer.clone(),
             channels: HashMap::new(),
             is_blocked: false,

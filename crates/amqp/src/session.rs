@@ -156,7 +156,7 @@ impl AsyncSession for AmqpSession {
             (Operation::EnterVhost(id, payload), Phase::Handshake(handshake)) => {
                 match handshake.open(&payload, &self.peer, out).await {
                     Ok(gateway) => {
-                        let open = Open::new(gateway, &self.peer, handshake.negotiated);
+                        let open = Open::new(gateway, &self.peer, handshake);
                         self.phase = Phase::Open(Box::new(open));
                     }
                     Err(exception) => self.refuse(&exception, id, out),

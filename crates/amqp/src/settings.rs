@@ -1,5 +1,7 @@
 //! What operators can set.
 
+use std::sync::Arc;
+
 use crate::Mechanism;
 
 #[derive(Debug, Clone)]
@@ -12,6 +14,9 @@ pub struct Settings {
     pub initial_frame_max: u32,
     /// They are offered in this order.
     pub mechanisms: Vec<Mechanism>,
+    /// If a link sets this, its messages go into that queue, under whatever exchange and key they
+    /// are published with.
+    pub sole_queue: Option<Arc<str>>,
 }
 
 impl Default for Settings {
@@ -23,6 +28,7 @@ impl Default for Settings {
             channel_max: 2047,
             initial_frame_max: 128 << 10,
             mechanisms,
+            sole_queue: None,
         }
     }
 }

@@ -39,6 +39,15 @@ pub struct MovedMessage {
     pub age_ms: u64,
 }
 
+#[derive(Serialize, Deserialize)]
+pub struct MovedRetained {
+    pub topic: String,
+    /// The whole PUBLISH of MQTT 5, in base64.
+    pub packet: String,
+    /// Without this, a topic that has a message here keeps that.
+    pub replaces: bool,
+}
+
 /// A line of the settings, for a broker that runs.
 #[derive(Serialize, Deserialize)]
 pub struct SettingChange {

@@ -167,7 +167,7 @@ pub struct GlobalParameter {
     pub value: Value,
 }
 
-/// A virtual host's limits, or one of its operator policies.
+/// A virtual host's limits, one of its operator policies, or what a link is made from.
 #[derive(Clone, Serialize, JsonSchema)]
 pub struct VhostParameter {
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -182,4 +182,5 @@ pub struct VhostParameter {
 pub enum VhostParameterValue {
     Limits(Limits),
     OperatorPolicy(PolicyRule),
+    Link(Value),
 }

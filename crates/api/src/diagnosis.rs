@@ -49,6 +49,7 @@ pub enum FindingKind {
     MemoryAlarm,
     DiskAlarm,
     CertificateExpiry,
+    LinkDown,
     ConsumersStuck,
     NoConsumer,
     SharedClientId,

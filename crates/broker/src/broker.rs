@@ -1,7 +1,7 @@
 //! The broker as a whole: putting its parts together on a log, and closing it.
 
 use std::ops::Deref;
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, OnceLock, Weak};
 
 use ferrymq_catalog::{Catalog, CatalogSettings, IdSource};
 use ferrymq_login::{ClientHistory, Logins};
@@ -111,6 +111,7 @@ impl Broker {
                     timers.clone(),
                 ),
                 client_history,
+                observer: OnceLock::new(),
                 unroutable: UnroutableSamples::default(),
                 alarms: Arc::new(Alarms::new(connections.clone(), timers.clone())),
                 system_topics: SystemTopics::new(settings.sys_interval, timers.clone()),

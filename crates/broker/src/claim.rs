@@ -17,8 +17,8 @@ pub struct Claim {
 
 impl Claim {
     /// Claims `name`, or gives `None` if it is taken.
-    pub async fn take(core: &Core, name: &str) -> Result<Option<Self>, Refusal> {
-        let key = ClaimKind::Name.key(&[name]);
+    pub async fn take(core: &Core, kind: ClaimKind, name: &str) -> Result<Option<Self>, Refusal> {
+        let key = kind.key(&[name]);
         let take = |edit: &mut Edit| {
             let is_free = !edit.definitions.claims.contains_key(&key);
             if is_free {

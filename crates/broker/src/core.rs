@@ -1,7 +1,7 @@
 //! The parts of the broker that all gateways share.
 
 use std::iter;
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, OnceLock, Weak};
 
 use ferrymq_catalog::{Catalog, IdSource};
 use ferrymq_login::{ClientHistory, Logins};
@@ -15,6 +15,7 @@ use crate::alarms::Alarms;
 use crate::connections::Connections;
 use crate::delayed::DelayedMessages;
 use crate::message_cache::MessageCache;
+use crate::observer::CatalogObserver;
 use crate::prepared::PreparedTransactions;
 use crate::replication::{Replication, StorageLayout};
 use crate::retained::RetainedMessages;
@@ -38,6 +39,7 @@ pub struct Core {
     pub client_history: Arc<ClientHistory>,
     pub alarms: Arc<Alarms>,
     pub replication: Arc<dyn Replication>,
+    pub observer: OnceLock<Arc<dyn CatalogObserver>>,
     pub(crate) unroutable: UnroutableSamples,
     pub(crate) system_topics: SystemTopics,
     pub(crate) layout: StorageLayout,

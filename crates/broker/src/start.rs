@@ -3,8 +3,9 @@
 use std::sync::Arc;
 
 use ferrymq_access::Permissions;
-use ferrymq_catalog::{Definition, User, VhostSpec};
+use ferrymq_catalog::{CLUSTER_ID, Definition, PARAMETER_VALUE, User, VhostSpec};
 use ferrymq_message::codec::Malformed;
+use ferrymq_message::{TableBuf, Value};
 use ferrymq_queue::{QueueHandle, SizeScan, StoredQueues};
 use ferrymq_store::{
     Entry, EntryKind, Error, Position, Records, Replay, StoredEntries, UnreadableEntry,
@@ -19,6 +20,8 @@ use crate::replication::WriteLease;
 const MEASURED_AT_START: u64 = 64 << 20;
 /// A queue counts as at least this much, since even the shortest takes a read.
 const MIN_QUEUE_BYTES: u64 = 16 << 10;
+/// The id is part of names that people read. This many characters hold 60 random bits.
+const CLUSTER_ID_LEN: usize = 10;
 
 impl Broker {
     /// Takes in what the log held, and returns the stored messages of queues that have no
@@ -52,6 +55,7 @@ impl Broker {
             | EntryKind::Permissions
             | EntryKind::TopicPermissions
             | EntryKind::Policy
+            | EntryKind::LinkParameter
             | EntryKind::Exchange
             | EntryKind::Topic
             | EntryKind::Queue
@@ -105,12 +109,24 @@ impl Broker {
 
     /// Ends a start. Serve nobody until the returned position commits.
     pub fn finish_start(&self, lease: &WriteLease) -> Position {
+        self.ensure_cluster_id(lease);
         // The marks go stale with the first delivery, so a crash must not find them.
         let mut records = Records::default();
         records.delete(&EntryKind::Delivered.key(&[]));
         self.pool.delete_unreferenced(&mut records);
         self.sessions.resume_after_restart(lease, &mut records);
         self.log().append(&records).position
+    }
+
+    fn ensure_cluster_id(&self, lease: &WriteLease) {
+        if self.catalog.cluster_id().is_empty() {
+            let id = self.ids.unique_name();
+            let value =
+                TableBuf::from_iter([(PARAMETER_VALUE, Value::text(&id[..CLUSTER_ID_LEN]))]);
+            self.edit_with(lease, |edit| {
+                edit.define(Definition::Parameter { name: CLUSTER_ID.into(), value });
+            });
+        }
     }
 
     /// Starts measuring the recovered backlogs that a start waits for: those that a limit depends

@@ -152,6 +152,13 @@ impl Binding {
         }
     }
 
+    /// The arguments, without those that only an MQTT subscription here has a use for.
+    pub fn portable_arguments(&self) -> TableBuf {
+        let is_of_mqtt =
+            |name: &[u8]| [MQTT_FILTER, MQTT_NO_LOCAL].map(str::as_bytes).contains(&name);
+        self.other_arguments().filter(|name| !is_of_mqtt(name))
+    }
+
     /// The arguments, unless they are only those of an MQTT subscription.
     pub(crate) fn other_arguments(&self) -> Table<'_> {
         match &self.criteria {

@@ -20,6 +20,8 @@ pub enum ClaimKind {
     GroupMember,
     /// A temporary JMS topic, by virtual host and name.
     Topic,
+    /// The running of a link to another broker, by its id.
+    Link,
 }
 
 impl ClaimKind {

@@ -14,6 +14,7 @@ use crate::binding::{Binding, Destination};
 use crate::exchange::Exchange;
 use crate::exchange_spec::ExchangeSpec;
 use crate::ids::NodeId;
+use crate::link_parameter::LinkParameter;
 use crate::queue_tables::QueuesById;
 use crate::user::User;
 use crate::vhost::{TopicLifetime, Vhost, VhostSpec};
@@ -50,6 +51,10 @@ pub enum Definition {
     Policy {
         vhost: Arc<str>,
         policy: Arc<Policy>,
+    },
+    LinkParameter {
+        vhost: Arc<str>,
+        parameter: Arc<LinkParameter>,
     },
     Exchange {
         vhost: Arc<str>,
@@ -93,12 +98,13 @@ impl Definition {
             | Self::Permissions { .. }
             | Self::TopicPermissions { .. }
             | Self::Policy { .. }
+            | Self::LinkParameter { .. }
             | Self::Exchange { .. } => true,
         }
     }
 
     pub fn affects_routes(&self) -> bool {
-        !matches!(self, Self::Claim { .. })
+        !matches!(self, Self::Claim { .. } | Self::LinkParameter { .. })
     }
 }
 
@@ -185,6 +191,9 @@ impl Definitions {
                 let changed: Vec<_> = replaced.into_iter().chain([policy]).collect();
                 vhost.apply_policies_to_exchanges(&changed);
             }
+            Definition::LinkParameter { vhost, parameter } => {
+                self.vhosts.get_mut(&vhost)?.link_parameters.insert(parameter);
+            }
             Definition::Exchange { vhost, name, spec } => {
                 let vhost = self.vhosts.get_mut(&vhost)?;
                 vhost.exchanges.insert(name.clone(), Exchange::new(name, spec, &vhost.policies));
@@ -245,6 +254,9 @@ impl Definitions {
                 let vhost = self.vhosts.get_mut(vhost)?;
                 let removed = vhost.policies.remove(policy)?;
                 vhost.apply_policies_to_exchanges(&[removed]);
+            }
+            Definition::LinkParameter { vhost, parameter } => {
+                self.vhosts.get_mut(vhost)?.link_parameters.remove(parameter)?;
             }
             Definition::Exchange { vhost, name, .. } => {
                 self.vhosts.get_mut(vhost)?.exchanges.remove(name)?;

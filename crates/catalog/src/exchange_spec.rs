@@ -19,10 +19,12 @@ pub enum ExchangeKind {
     /// An exchange that holds a message for its `x-delay`, and then routes it as its
     /// `x-delayed-type` says.
     Delayed,
+    /// The exchange through which a federated RabbitMQ takes messages from here.
+    FederationUpstream,
 }
 
 impl ExchangeKind {
-    pub const ALL: [Self; 9] = [
+    pub const ALL: [Self; 10] = [
         Self::Direct,
         Self::Fanout,
         Self::Topic,
@@ -32,6 +34,7 @@ impl ExchangeKind {
         Self::Random,
         Self::LocalRandom,
         Self::Delayed,
+        Self::FederationUpstream,
     ];
 
     pub fn name(self) -> &'static str {
@@ -45,6 +48,7 @@ impl ExchangeKind {
             Self::Random => "x-random",
             Self::LocalRandom => "x-local-random",
             Self::Delayed => "x-delayed-message",
+            Self::FederationUpstream => "x-federation-upstream",
         }
     }
 
@@ -59,6 +63,7 @@ impl ExchangeKind {
             Self::Random => "Follows one binding at random",
             Self::LocalRandom => "Follows one binding at random, to a queue on the same node",
             Self::Delayed => "Holds a message for its x-delay, and then routes it",
+            Self::FederationUpstream => "Follows every binding, for a downstream broker",
         }
     }
 

@@ -151,6 +151,7 @@ impl Generations {
             Definition::Declarer { destination: Destination::Queue(_), .. }
             | Definition::Claim { .. }
             | Definition::Parameter { .. }
+            | Definition::LinkParameter { .. }
             | Definition::Topic { .. }
             | Definition::ExpiryHold(_) => {}
         }

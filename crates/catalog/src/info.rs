@@ -13,12 +13,16 @@ use crate::binding::{Binding, Destination, DestinationName};
 use crate::catalog::Catalog;
 use crate::exchange::Exchange;
 use crate::exchange_spec::ExchangeSpec;
+use crate::link_parameter::LinkParameter;
 use crate::names::DIRECT_REPLY_TO;
 use crate::user::User;
 use crate::vhost::{TopicLifetime, Vhost, VhostSpec};
 
 /// The field of the table in which a parameter's value is kept.
 pub const PARAMETER_VALUE: &str = "value";
+/// The global parameter that holds [the id](Catalog::cluster_id).
+pub const CLUSTER_ID: &str = "internal_cluster_id";
+const USUAL_NAME: &str = "ferrymq";
 
 pub struct VhostInfo {
     pub name: Arc<str>,
@@ -82,12 +86,45 @@ impl Catalog {
     }
 
     pub fn cluster_name(&self) -> String {
-        let set = self.parameter("cluster_name", |value| value.as_str().map(str::to_owned));
-        set.or_else(|| self.default_cluster_name.clone()).unwrap_or_else(|| "ferrymq".to_owned())
+        self.chosen_cluster_name().unwrap_or_else(|| USUAL_NAME.to_owned())
     }
 
+    /// What tells this broker, or its cluster, from every other. It is made at the first start.
+    pub fn cluster_id(&self) -> String {
+        self.text_parameter(CLUSTER_ID).unwrap_or_default()
+    }
+
+    /// The name that AMQP clients are told. Federation knows a broker by it, so two that nobody has
+    /// named must differ.
+    pub fn announced_name(&self) -> String {
+        self.chosen_cluster_name().unwrap_or_else(|| format!("{USUAL_NAME}-{}", self.cluster_id()))
+    }
+
+    fn chosen_cluster_name(&self) -> Option<String> {
+        self.text_parameter("cluster_name").or_else(|| self.default_cluster_name.clone())
+    }
+
+    fn text_parameter(&self, name: &str) -> Option<String> {
+        self.parameter(name, |value| value.as_str().map(str::to_owned))
+    }
+
+    /// The cluster's id is left out, since no other broker may take it over.
     pub fn parameter_names(&self) -> Vec<Arc<str>> {
-        self.read().parameters.keys().cloned().collect()
+        self.read().parameters.keys().filter(|it| ***it != *CLUSTER_ID).cloned().collect()
+    }
+
+    pub fn link_parameters(&self, vhost: &str) -> Vec<Arc<LinkParameter>> {
+        let all = self.in_vhost(vhost, |it| Some(it.link_parameters.iter().cloned().collect()));
+        all.unwrap_or_default()
+    }
+
+    pub fn link_parameter(
+        &self,
+        vhost: &str,
+        component: &str,
+        name: &str,
+    ) -> Option<Arc<LinkParameter>> {
+        self.in_vhost(vhost, |it| it.link_parameters.get(component, name).cloned())
     }
 
     pub fn vhosts(&self) -> Vec<VhostInfo> {

@@ -18,6 +18,7 @@ mod exchange_spec;
 mod generations;
 mod ids;
 mod info;
+mod link_parameter;
 mod miss;
 mod mqtt_queues;
 mod names;
@@ -41,9 +42,10 @@ pub use self::exchange_spec::{ExchangeKind, ExchangeSpec};
 pub use self::generations::{Dependency, Generations};
 pub use self::ids::{IdSource, NodeId};
 pub use self::info::{
-    BindingInfo, ExchangeInfo, PARAMETER_VALUE, QueueTotals, UserPermissions, UserTopicPermissions,
-    VhostInfo,
+    BindingInfo, CLUSTER_ID, ExchangeInfo, PARAMETER_VALUE, QueueTotals, UserPermissions,
+    UserTopicPermissions, VhostInfo,
 };
+pub use self::link_parameter::{LinkParameter, LinkParameters};
 pub use self::miss::{Unmatched, why_deselected};
 pub use self::mqtt_queues::{
     MQTT_SHARED, SessionQueue, group_queue_name, is_group_queue, owns_queue, session_of_queue,

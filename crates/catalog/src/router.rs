@@ -65,7 +65,10 @@ impl Router {
             ExchangeKind::Random => Self::OneOf(Vec::new(), Choice::AtRandom),
             ExchangeKind::LocalRandom => Self::OneOf(Vec::new(), Choice::AtRandomHere),
             ExchangeKind::Direct | ExchangeKind::Delayed => Self::Direct(HashMap::new()),
-            ExchangeKind::Fanout => Self::Fanout(BySelector::default()),
+            // The downstream broker drops what has made too many hops.
+            ExchangeKind::Fanout | ExchangeKind::FederationUpstream => {
+                Self::Fanout(BySelector::default())
+            }
             ExchangeKind::Topic => Self::Topic(Box::default()),
             ExchangeKind::Headers => Self::Headers(ConditionIndex::default()),
         }

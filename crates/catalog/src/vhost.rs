@@ -11,6 +11,7 @@ use ferrymq_store::Id;
 
 use crate::binding::{Binding, Destination};
 use crate::exchange::Exchange;
+use crate::link_parameter::LinkParameters;
 use crate::queue_tables::VhostQueues;
 use crate::tap::Tap;
 use crate::vhost_meter::VhostMeter;
@@ -51,6 +52,7 @@ pub struct Vhost {
     /// The realms, if this is their virtual host.
     pub realms: Option<Arc<Realms>>,
     pub policies: Policies,
+    pub link_parameters: LinkParameters,
     pub exchanges: HashMap<Arc<str>, Exchange>,
     pub queues: VhostQueues,
     /// The queues that do not expire before their next consumer has come.
@@ -84,6 +86,7 @@ impl Vhost {
             permissions: BTreeMap::new(),
             topic_permissions: BTreeMap::new(),
             policies: Policies::default(),
+            link_parameters: LinkParameters::default(),
             exchanges: Exchange::standard().map(|it| (it.name.clone(), it)).collect(),
             queues: VhostQueues::default(),
             expiry_holds: BTreeSet::new(),

@@ -5,7 +5,7 @@ use std::fmt::Write;
 use clap::Command;
 
 /// Each group's heading, after the name of its first command.
-const HEADINGS: [(&str, &str); 14] = [
+const HEADINGS: [(&str, &str); 15] = [
     ("serve", "Run the broker"),
     ("publish", "Send and watch messages"),
     ("backup", "Keep and move data"),
@@ -17,6 +17,7 @@ const HEADINGS: [(&str, &str); 14] = [
     ("add_vhost", "Virtual hosts"),
     ("set_policy", "Policies"),
     ("set_vhost_limits", "Limits and parameters"),
+    ("list_links", "Links to other brokers"),
     ("list_queues", "Queues and routing"),
     ("list_connections", "Connections"),
     ("export_definitions", "Definitions and feature flags"),

@@ -137,7 +137,7 @@ fn run(Ferrymq { command, data_dir }: Ferrymq) -> Result<()> {
         Command::Store(command) => command.run(&data_dir),
         Command::Publish(options) => options.run(&data_dir),
         Command::Tail(options) => options.run(&data_dir),
-        Command::Migrate(options) => options.run(&data_dir),
+        Command::Migrate(options) => options.run(&data_dir, crate::plugins::why_unavailable),
         Command::Links(options) => options.run(),
         Command::Completions(options) => options.run(Ferrymq::command()),
         Command::Operate(operation) => operation.run(&data_dir, Tool::Ferrymq),

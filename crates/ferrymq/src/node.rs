@@ -8,6 +8,7 @@ use std::sync::{Arc, OnceLock, Weak};
 
 use anyhow::{Context, Result};
 use ferrymq_broker::Broker;
+use ferrymq_links::Links;
 use ferrymq_management::{Listener, Management, Resources};
 use ferrymq_net::LoadedCertificate;
 use ferrymq_openmq::Stop;
@@ -62,6 +63,7 @@ impl Node {
         plugins: Plugins,
         plan: Plan,
         broker: Arc<Broker>,
+        links: Arc<Links>,
     ) -> Result<(Arc<Self>, Arc<Management>)> {
         let bound = plan.bind(&setup.config)?;
         let open_mq =
@@ -80,7 +82,7 @@ impl Node {
             stop: SetOnce::new(),
         });
         let management =
-            Management::new(broker, node.clone(), node.setup.config.management.clone());
+            Management::new(broker, links, node.clone(), node.setup.config.management.clone());
         node.management.get_or_init(|| Arc::downgrade(&management));
         node.serve(bound, &management);
         Ok((node, management))

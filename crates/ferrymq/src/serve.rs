@@ -10,6 +10,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 use ferrymq_broker::{Broker, BrokerSetup};
 use ferrymq_ctl::DataDir;
 use ferrymq_ctl::store::{ADVICE, with_advice};
+use ferrymq_links::Links;
 use ferrymq_openmq::Stop;
 use ferrymq_queue::Discard;
 use ferrymq_replication::ClusterNode;
@@ -159,7 +160,9 @@ impl Options {
                 broker.context.discards.note(Discard::CutTail, 1, &format_args!("{tail}"));
             }
             broker.measure_backlogs().await;
-            let (node, management) = Node::start(setup, plugins, plan, broker.clone())?;
+            let links = Links::start(&broker, setup.config.links.clone()).await;
+            let (node, management) =
+                Node::start(setup, plugins, plan, broker.clone(), links.clone())?;
             let commands_ended = control.serve(management)?;
             log_sources(&node.setup, &services);
             announce::ready(&node, &broker);
@@ -171,6 +174,7 @@ impl Options {
             };
             if !is_lost {
                 announce::stopping();
+                links.shut_down().await;
                 if let Some(nats) = &nats {
                     nats.prepare_to_leave();
                 }

@@ -11,7 +11,7 @@ mod form;
 pub mod tls;
 
 pub use client::{Client, Error};
-pub use connect::{Stream, connect};
+pub use connect::{Stream, connect, connect_tcp, start_tls};
 pub use exchange::{basic_authorization, read_body, send};
 pub use form::{FormClient, FormMethod};
 pub use hyper::StatusCode;

@@ -20,6 +20,8 @@ pub use tokio_rustls::TlsConnector;
 pub enum Trust {
     /// A server's certificate must be for its name, and from one of these that is valid.
     Authorities(Vec<CertificateDer<'static>>),
+    /// The same, but the certificate may be for any name.
+    AnyName(Vec<CertificateDer<'static>>),
     /// Any certificate will do, so anybody on the path can pose as the server.
     Anybody,
 }
@@ -31,25 +33,33 @@ pub struct Identity {
 }
 
 impl Trust {
-    /// The authorities in the file that the setting `key` names, or else the system's.
+    /// Trusts [those authorities](load_authorities).
     pub fn load(file: Option<&Path>, key: &str) -> Result<Self, String> {
-        let Some(file) = file else {
-            let certificates = rustls_native_certs::load_native_certs().certs;
-            if certificates.is_empty() {
-                return Err(format!(
-                    "this system trusts no certificate authority, so no server can be verified: \
-                     install ca-certificates, or set {key}"
-                ));
-            }
-            return Ok(Self::Authorities(certificates));
-        };
-        let failure = |cause: &dyn std::fmt::Display| format!("{key}: {}: {cause}", file.display());
-        let text = fs::read_to_string(file).map_err(|error| failure(&error))?;
-        let text = text.trim_start_matches('\u{feff}');
-        match CertificateDer::pem_slice_iter(text.as_bytes()).collect::<Result<Vec<_>, _>>() {
-            Ok(certificates) if !certificates.is_empty() => Ok(Self::Authorities(certificates)),
-            _ => Err(failure(&"the file does not hold certificates in PEM")),
+        load_authorities(file, key).map(Self::Authorities)
+    }
+}
+
+/// The authorities in the file that the setting `key` names, or else the system's.
+pub fn load_authorities(
+    file: Option<&Path>,
+    key: &str,
+) -> Result<Vec<CertificateDer<'static>>, String> {
+    let Some(file) = file else {
+        let certificates = rustls_native_certs::load_native_certs().certs;
+        if certificates.is_empty() {
+            return Err(format!(
+                "this system trusts no certificate authority, so no server can be verified: \
+                 install ca-certificates, or set {key}"
+            ));
         }
+        return Ok(certificates);
+    };
+    let failure = |cause: &dyn std::fmt::Display| format!("{key}: {}: {cause}", file.display());
+    let text = fs::read_to_string(file).map_err(|error| failure(&error))?;
+    let text = text.trim_start_matches('\u{feff}');
+    match CertificateDer::pem_slice_iter(text.as_bytes()).collect::<Result<Vec<_>, _>>() {
+        Ok(certificates) if !certificates.is_empty() => Ok(certificates),
+        _ => Err(failure(&"the file does not hold certificates in PEM")),
     }
 }
 
@@ -68,10 +78,11 @@ pub fn config(
     let builder = ClientConfig::builder_with_provider(provider.into());
     let versions = if offers_tls_1_2 { rustls::DEFAULT_VERSIONS } else { &[&version::TLS13] };
     let builder = builder.with_protocol_versions(versions)?;
+    let checks_name = matches!(trust, Trust::Authorities(_));
     let verifier: Arc<dyn ServerCertVerifier> = match trust {
-        Trust::Authorities(all) => {
+        Trust::Authorities(all) | Trust::AnyName(all) => {
             let authorities = all.iter().filter_map(Authority::new).collect();
-            Arc::new(CertifiedServer { authorities, algorithms })
+            Arc::new(CertifiedServer { authorities, checks_name, algorithms })
         }
         Trust::Anybody => Arc::new(AnyServer(algorithms)),
     };
@@ -87,6 +98,7 @@ pub fn config(
 #[derive(Debug)]
 struct CertifiedServer {
     authorities: Vec<Authority>,
+    checks_name: bool,
     algorithms: WebPkiSupportedAlgorithms,
 }
 
@@ -108,7 +120,9 @@ impl ServerCertVerifier for CertifiedServer {
             now,
             self.algorithms.all,
         )?;
-        verify_server_name(&own, name)?;
+        if self.checks_name {
+            verify_server_name(&own, name)?;
+        }
         Ok(ServerCertVerified::assertion())
     }
 

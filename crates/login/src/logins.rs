@@ -65,6 +65,9 @@ impl Logins {
         peer: &Peer,
         context: LoginContext<'_>,
     ) -> Result<Principal, LoginError> {
+        if let Some(principal) = &peer.principal {
+            return Ok(Principal::clone(principal));
+        }
         let verdict = self.check_credentials(credentials, peer, context).await;
         if let Err(error) = &verdict {
             let client = ClientName {

@@ -4,7 +4,7 @@ use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::time::Instant;
 
-use ferrymq_access::{Certificate, NonLocalRequest, WebRequest};
+use ferrymq_access::{Certificate, NonLocalRequest, Principal, WebRequest};
 use ferrymq_catalog::VhostError;
 use ferrymq_queue::Inbox;
 
@@ -26,6 +26,8 @@ pub struct Peer {
     /// The limit of connections, if its service had reached that. The client is served only to be
     /// told so.
     pub exceeded_limit: Option<u32>,
+    /// A client within the broker is this user, whatever login it gives.
+    pub principal: Option<Arc<Principal>>,
 }
 
 impl Peer {
@@ -42,6 +44,7 @@ impl Peer {
             inbox: Arc::default(),
             login_deadline: None,
             exceeded_limit: None,
+            principal: None,
         }
     }
 

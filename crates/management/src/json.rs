@@ -6,7 +6,8 @@ use std::str::FromStr;
 use base64::prelude::*;
 use bytes::Bytes;
 use ferrymq_api::Object;
-use ferrymq_message::{ArrayBuf, Nesting, Table, TableBuf, Timestamp, Value};
+use ferrymq_message::{Nesting, Table, TableBuf, Timestamp, Value};
+use ferrymq_net::json::to_table;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::de::{self, DeserializeOwned};
 use serde::{Deserialize, Deserializer};
@@ -16,7 +17,6 @@ use time::format_description::well_known::Rfc3339;
 use tokio::task::spawn_blocking;
 
 use crate::answer::Error;
-use crate::names::checked_name;
 
 /// A larger body is parsed on the blocking pool.
 const MAX_INLINE_BYTES: usize = 64 << 10;
@@ -76,55 +76,14 @@ pub(crate) struct ValueBuf(TableBuf);
 
 impl ValueBuf {
     pub(crate) fn new(json: &Json) -> Result<Self, Error> {
-        to_table(&Map::from_iter([(String::new(), json.clone())])).map(Self)
+        to_table(&Map::from_iter([(String::new(), json.clone())]))
+            .map(Self)
+            .map_err(Error::bad_request)
     }
 
     pub(crate) fn as_value(&self) -> Value<'_> {
         self.0.as_table().get("").unwrap_or(Value::Void)
     }
-}
-
-fn to_table(object: &Map<String, Json>) -> Result<TableBuf, Error> {
-    let table = unchecked_table(object)?;
-    Table::parse(table.as_table().as_bytes())
-        .map_err(|_| Error::bad_request("a table is nested too deep"))?;
-    Ok(table)
-}
-
-fn unchecked_table(object: &Map<String, Json>) -> Result<TableBuf, Error> {
-    let mut table = TableBuf::default();
-    for (name, json) in object {
-        let name = checked_name("a name in a table", name)?;
-        convert(json, &mut |value| table.push(name, value))?;
-    }
-    Ok(table)
-}
-
-fn convert(json: &Json, take: &mut dyn FnMut(Value)) -> Result<(), Error> {
-    match json {
-        Json::Null => take(Value::Void),
-        Json::Bool(value) => take(Value::Bool(*value)),
-        Json::Number(number) if number.is_u64() && !number.is_i64() => {
-            return Err(Error::bad_request(format_args!(
-                "{number} is more than a table's whole numbers hold; put it in quotes"
-            )));
-        }
-        Json::Number(number) => {
-            take(
-                number
-                    .as_i64()
-                    .map_or(Value::Float(number.as_f64().unwrap_or_default()), Value::Integer),
-            );
-        }
-        Json::String(text) => take(Value::text(text)),
-        Json::Array(items) => {
-            let mut array = ArrayBuf::default();
-            items.iter().try_for_each(|item| convert(item, &mut |value| array.push(value)))?;
-            take(array.as_value());
-        }
-        Json::Object(object) => take(Value::Table(unchecked_table(object)?.as_table())),
-    }
-    Ok(())
 }
 
 /// A JSON object that stands for a table. RabbitMQ writes an empty one as `[]` at times.
@@ -134,9 +93,7 @@ pub(crate) struct Fields(pub TableBuf);
 impl<'de> Deserialize<'de> for Fields {
     fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
         match Json::deserialize(input)? {
-            Json::Object(object) => {
-                to_table(&object).map(Self).map_err(|it| de::Error::custom(it.reason))
-            }
+            Json::Object(object) => to_table(&object).map(Self).map_err(de::Error::custom),
             Json::Null => Ok(Self::default()),
             Json::Array(items) if items.is_empty() => Ok(Self::default()),
             _ => Err(de::Error::custom("expected an object")),

@@ -8,6 +8,7 @@ use std::time::Instant;
 use bytes::Bytes;
 use ferrymq_access::Principal;
 use ferrymq_broker::Broker;
+use ferrymq_links::Links;
 use ferrymq_login::Peer;
 use ferrymq_net::Origins;
 use ferrymq_net::http::{self, BodyError};
@@ -56,10 +57,16 @@ pub struct Management {
 }
 
 impl Management {
-    pub fn new(broker: Arc<Broker>, node: Arc<dyn Node>, settings: Settings) -> Arc<Self> {
+    pub fn new(
+        broker: Arc<Broker>,
+        links: Arc<Links>,
+        node: Arc<dyn Node>,
+        settings: Settings,
+    ) -> Arc<Self> {
         let sessions = ConsoleSessions::load(broker.clone(), node.data_dir());
         let state = Arc::new(State {
             broker,
+            links,
             node,
             settings,
             sessions,

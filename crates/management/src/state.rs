@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use ferrymq_broker::Broker;
+use ferrymq_links::Links;
 use tokio::runtime::Handle;
 
 use crate::charts::Charts;
@@ -13,6 +14,7 @@ use crate::{Node, Settings};
 
 pub(crate) struct State {
     pub broker: Arc<Broker>,
+    pub links: Arc<Links>,
     pub node: Arc<dyn Node>,
     pub settings: Settings,
     pub sessions: Arc<ConsoleSessions>,

@@ -7,7 +7,6 @@ use ferrymq_message::Qos;
 use ferrymq_message::codec::Cursor;
 use ferrymq_net::Heartbeat;
 
-use crate::Settings;
 use crate::codec::connect::{Connect, Dialect};
 use crate::codec::encode::Encoder;
 use crate::codec::properties::{self as property, Value, put_property};
@@ -18,6 +17,7 @@ use crate::features::Features;
 use crate::login::NewConnection;
 use crate::mapping::{Scratch, to_draft};
 use crate::writer::PacketWriter;
+use crate::{Settings, bridging};
 
 pub(crate) async fn connect(
     body: &[u8],
@@ -43,7 +43,10 @@ pub(crate) async fn connect(
     packet.will.as_ref().map_or(Ok(()), |will| features.check(will))?;
     let keep_alive = keep_alive(&packet, version, settings)?;
     let client_id = assigned_id.as_deref().unwrap_or(packet.client_id);
-    let gateway = connection.log_in(&packet, version, client_id).await?;
+    let mut gateway = connection.log_in(&packet, version, client_id).await?;
+    if settings.ignores_alarms {
+        gateway.ignore_alarms();
+    }
     let asked_expiry = match version {
         Version::V5 => asked(property::SESSION_EXPIRY).unwrap_or(0),
         _ if packet.clean_start => 0,
@@ -92,6 +95,11 @@ pub(crate) async fn connect(
     if let Some(id) = assigned_id.as_ref().filter(|_| packet.client_id.is_empty()) {
         grant(property::ASSIGNED_CLIENT_ID, Value::Text(id.as_bytes()));
     }
+    let is_own_kind = packet.properties.user(bridging::BROKER_ID).is_some();
+    if is_own_kind {
+        let id = bridging::id_of(broker, gateway.vhost());
+        grant(property::USER, Value::Pair(bridging::BROKER_ID.as_bytes(), id.as_bytes()));
+    }
     // The flag does not change the size of the packet.
     let session_present = false;
     encoder.expect_to_fit(&encoder.accept(session_present, &granted))?;
@@ -102,6 +110,7 @@ pub(crate) async fn connect(
         encoder,
         settings.max_aliases.min(asked(property::TOPIC_ALIAS_MAXIMUM).unwrap_or(0) as u16),
     );
+    writer.sends_bridge_path = is_own_kind;
     attachment.with_lock(|session| {
         writer.push_packet(session.gateway().ticket(), encoder.accept(session_present, &granted))
     });

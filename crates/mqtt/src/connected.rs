@@ -4,10 +4,12 @@ use ferrymq_broker::{
     Attachment, FinalAck, Gateway, LockedSession, PublishOutcome, QueueDeleted, SendRetained,
     SubscriptionOptions, TopicFilter, WriteLease,
 };
+use ferrymq_message::codec::Put;
 use ferrymq_message::{Qos, Refusal};
 use ferrymq_net::{Ending, FrameHandler, Heartbeat, Input, Output, ReplyKind, Step};
 use ferrymq_queue::Discard;
 
+use crate::bridging::PROBE;
 use crate::codec::encode::packet;
 use crate::codec::packet::{IncomingPublish, Packet, decode_ack, decode_publish};
 use crate::codec::properties::TOPIC_ALIAS;
@@ -393,6 +395,11 @@ impl Client {
         lease: &WriteLease,
         session: &mut LockedSession,
     ) -> Result<(), MqttError> {
+        if self.negotiated.is_bridge && filters.iter().any(|it| it.as_written() == PROBE) {
+            let mut topic = Vec::new();
+            topic.put_bytes16(PROBE.as_bytes());
+            self.writer.push_packet(session.gateway().ticket(), packet(kind::PUBLISH, &topic));
+        }
         let mut results = Vec::new();
         for filter in filters {
             results.push(match session.unsubscribe(lease, filter) {

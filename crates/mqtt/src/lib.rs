@@ -1,5 +1,7 @@
-//! MQTT 3.1, 3.1.1 and 5: a codec, and a connection to a session that the broker's core keeps.
+//! MQTT 3.1, 3.1.1 and 5: a codec, a connection to a session that the broker's core keeps, and a client.
 
+mod bridging;
+pub mod client;
 mod codec;
 mod connect;
 mod connected;
@@ -7,11 +9,13 @@ mod features;
 mod login;
 mod mapping;
 pub mod mosquitto_db;
+mod retained;
 mod session;
 mod settings;
 mod writer;
 
 use ferrymq_net::WebSocketRules;
+pub use retained::{adopt_retained, encode_retained};
 pub use session::new_session;
 pub use settings::{RealmSettings, Settings};
 

@@ -10,6 +10,7 @@ use ferrymq_message::{
     Address, Draft, MAX_NAME_LEN, Message, MqttPublish, Properties, Qos, TableBuf, Timestamp, topic,
 };
 
+use crate::bridging;
 use crate::codec::packet::IncomingPublish;
 use crate::codec::properties::{self as property, Value, put_property};
 use crate::codec::{as_string, is_string};
@@ -81,7 +82,7 @@ fn map_properties(publication: &IncomingPublish, now: Timestamp, scratch: &mut S
     }
     scratch.forwarded.clear();
     for (id, value) in publication.properties.iter() {
-        if property::FORWARDED.contains(&id) {
+        if property::FORWARDED.contains(&id) && !is_bridge_path(value) {
             put_property(&mut scratch.forwarded, id, value);
         }
         match (id, value) {
@@ -116,6 +117,19 @@ fn map_properties(publication: &IncomingPublish, now: Timestamp, scratch: &mut S
     properties.timestamp = properties.expiration.map(|_| now.as_secs());
     scratch.properties.clear();
     properties.encode(&mut scratch.properties);
+}
+
+pub(crate) fn is_bridge_path(value: Value) -> bool {
+    matches!(value, Value::Pair(name, _) if name == bridging::PATH.as_bytes())
+}
+
+/// A message from another protocol has all its headers as user properties anyway.
+#[cold]
+pub(crate) fn put_bridge_path(message: &Message, out: &mut Vec<u8>) {
+    let path = message.mqtt_topic().and_then(|_| message.properties().header(bridging::PATH));
+    if let Some(Header::Text(path)) = path {
+        put_property(out, property::USER, Value::Pair(bridging::PATH.as_bytes(), path));
+    }
 }
 
 fn is_reserved(name: &[u8]) -> bool {

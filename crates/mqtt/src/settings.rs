@@ -39,6 +39,8 @@ pub struct Settings {
     pub assigned_id_prefix: String,
     /// How every client id has to start.
     pub client_id_prefix: String,
+    /// Whether the client is a bridge within the broker, which stops at an alarm by itself.
+    pub ignores_alarms: bool,
     /// With this, clients log in to a realm, and the settings about other logins do not count.
     pub realm: Option<RealmSettings>,
 }
@@ -73,6 +75,7 @@ impl Default for Settings {
             assigns_client_ids: true,
             assigned_id_prefix: String::new(),
             client_id_prefix: String::new(),
+            ignores_alarms: false,
             realm: None,
         }
     }

@@ -13,7 +13,7 @@ use crate::codec::packet::DUPLICATE;
 use crate::codec::properties::{SUBSCRIPTION_ID, TOPIC_ALIAS, Value, put_property};
 use crate::codec::reason::{IMPLEMENTATION_SPECIFIC_ERROR, Reason, SUCCESS};
 use crate::codec::{Version, kind};
-use crate::mapping::put_message_properties;
+use crate::mapping::{put_bridge_path, put_message_properties};
 
 pub(crate) struct PacketWriter {
     pub encoder: Encoder,
@@ -22,6 +22,8 @@ pub(crate) struct PacketWriter {
     /// The packet ids of the client's QoS 2 publications that await their PUBREL, in MQTT 5.
     unreleased: BTreeSet<u16>,
     has_sent_connack: bool,
+    /// Whether the client is [a bridge of FerryMQ](crate::bridging).
+    pub sends_bridge_path: bool,
     /// The first topics that the client is sent keep their aliases for the whole connection.
     aliases: Option<Box<Aliases>>,
 }
@@ -50,6 +52,7 @@ impl PacketWriter {
             unsent_pubacks: 0,
             unreleased: BTreeSet::new(),
             has_sent_connack: false,
+            sends_bridge_path: false,
             aliases: (max_aliases > 0)
                 .then(|| Box::new(Aliases { by_topic: HashMap::new(), max: max_aliases })),
         }
@@ -190,6 +193,9 @@ impl Deliveries<'_, '_> {
         if self.writer.encoder.version == Version::V5 {
             self.properties.clear();
             put_message_properties(message, options.now, &mut self.properties);
+            if self.writer.sends_bridge_path {
+                put_bridge_path(message, &mut self.properties);
+            }
             for id in ids {
                 put_property(&mut self.properties, SUBSCRIPTION_ID, Value::Number(id.get()));
             }

@@ -17,7 +17,7 @@ use tokio::task::yield_now;
 
 use crate::buffered::BufferedSocket;
 use crate::deadlines::{Action, Deadlines};
-use crate::hang_up::{HangUpWatch, OverTcp, Probe};
+use crate::hang_up::{HangUpWatch, Probe, Transport};
 use crate::output::LongBodies;
 use crate::registry::Registration;
 use crate::{Connection, Heartbeat, Output, Session, coalescing};
@@ -71,7 +71,7 @@ enum Turn {
     Last,
 }
 
-impl<T: OverTcp, S: Session> Driver<T, S> {
+impl<T: Transport, S: Session> Driver<T, S> {
     /// Serves the connection in a task of its own.
     pub(crate) fn spawn(
         socket: T,
@@ -142,7 +142,7 @@ impl<T: OverTcp, S: Session> Driver<T, S> {
         let Some(connection) = &mut self.connection else { return Poll::Ready(Ok(Turn::Last)) };
         let tcp = self.socket.inner().tcp();
         let mut needs_heartbeat = false;
-        if self.inbox.is_blocked() {
+        if let Some(tcp) = tcp.filter(|_| self.inbox.is_blocked()) {
             let silence_limit = connection.session().heartbeat().and_then(|it| it.silence_limit);
             let watch = match &mut self.hang_up_watch {
                 Some(watch) => watch,
@@ -155,7 +155,7 @@ impl<T: OverTcp, S: Session> Driver<T, S> {
                 Poll::Ready(Probe::NeedsHeartbeat) => needs_heartbeat = true,
                 Poll::Pending => {}
             }
-        } else if let Some(watch) = self.hang_up_watch.take() {
+        } else if let Some((watch, tcp)) = self.hang_up_watch.take().zip(tcp) {
             watch.stop(tcp)?;
         }
         let has_sent = self.socket.send_unsent(cx);

@@ -7,6 +7,7 @@ use std::time::Duration;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::{ioctl_fionread, retry_on_intr};
 use socket2::{SockRef, TcpKeepalive};
+use tokio::io::DuplexStream;
 use tokio::net::TcpStream;
 use tokio::time::{Instant, Interval, interval_at};
 use tokio_rustls::server::TlsStream;
@@ -28,20 +29,27 @@ const END_OF_INPUT: PollFlags = PollFlags::RDHUP;
 #[cfg(not(target_os = "linux"))]
 const END_OF_INPUT: PollFlags = PollFlags::empty();
 
-/// A stream whose TCP socket can be asked directly.
-pub(crate) trait OverTcp: Socket {
-    fn tcp(&self) -> &TcpStream;
+/// A stream that the driver can serve.
+pub(crate) trait Transport: Socket {
+    /// The TCP socket below the stream, which can be asked directly.
+    fn tcp(&self) -> Option<&TcpStream>;
 }
 
-impl OverTcp for TcpStream {
-    fn tcp(&self) -> &TcpStream {
-        self
+impl Transport for TcpStream {
+    fn tcp(&self) -> Option<&TcpStream> {
+        Some(self)
     }
 }
 
-impl OverTcp for Box<TlsStream<TcpStream>> {
-    fn tcp(&self) -> &TcpStream {
-        self.get_ref().0
+impl Transport for Box<TlsStream<TcpStream>> {
+    fn tcp(&self) -> Option<&TcpStream> {
+        Some(self.get_ref().0)
+    }
+}
+
+impl Transport for DuplexStream {
+    fn tcp(&self) -> Option<&TcpStream> {
+        None
     }
 }
 

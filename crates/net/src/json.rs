@@ -1,4 +1,7 @@
-//! The limit on JSON that its parser has no setting for.
+//! The limit on JSON that its parser has no setting for, and JSON as a table.
+
+use ferrymq_message::{ArrayBuf, MAX_NAME_LEN, Table, TableBuf, Value};
+use serde_json::{Map, Value as Json};
 
 #[derive(Debug, PartialEq, thiserror::Error)]
 #[error("JSON may be nested {0} deep")]
@@ -18,6 +21,51 @@ pub fn check_nesting(json: &[u8], max: usize) -> Result<(), TooDeep> {
             (b']' | b'}', false) => depth = depth.saturating_sub(1),
             _ => {}
         }
+    }
+    Ok(())
+}
+
+/// The error says what no table can hold.
+pub fn to_table(object: &Map<String, Json>) -> Result<TableBuf, String> {
+    let table = unchecked_table(object)?;
+    Table::parse(table.as_table().as_bytes()).map_err(|_| "a table is nested too deep")?;
+    Ok(table)
+}
+
+fn unchecked_table(object: &Map<String, Json>) -> Result<TableBuf, String> {
+    let mut table = TableBuf::default();
+    for (name, json) in object {
+        if name.len() > MAX_NAME_LEN {
+            return Err(format!("a name in a table may have {MAX_NAME_LEN} bytes"));
+        }
+        convert(json, &mut |value| table.push(name, value))?;
+    }
+    Ok(table)
+}
+
+fn convert(json: &Json, take: &mut dyn FnMut(Value)) -> Result<(), String> {
+    match json {
+        Json::Null => take(Value::Void),
+        Json::Bool(value) => take(Value::Bool(*value)),
+        Json::Number(number) if number.is_u64() && !number.is_i64() => {
+            return Err(format!(
+                "{number} is more than a table's whole numbers hold; put it in quotes"
+            ));
+        }
+        Json::Number(number) => {
+            take(
+                number
+                    .as_i64()
+                    .map_or(Value::Float(number.as_f64().unwrap_or_default()), Value::Integer),
+            );
+        }
+        Json::String(text) => take(Value::text(text)),
+        Json::Array(items) => {
+            let mut array = ArrayBuf::default();
+            items.iter().try_for_each(|item| convert(item, &mut |value| array.push(value)))?;
+            take(array.as_value());
+        }
+        Json::Object(object) => take(Value::Table(unchecked_table(object)?.as_table())),
     }
     Ok(())
 }

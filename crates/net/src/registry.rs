@@ -95,6 +95,12 @@ impl Registry {
         }
     }
 
+    /// A connection within the process takes no descriptor, and no limit here applies to it.
+    pub(crate) fn register_in_process(self: &Arc<Self>, inbox: &Arc<Inbox>) -> Registration {
+        let key = self.connections.lock().inboxes.insert(inbox.clone()) as u32;
+        Registration { registry: self.clone(), wakeup: NEVER, key, is_over_limit: false }
+    }
+
     /// Gives each connection a turn when its wake-up is due. This never ends.
     pub(crate) async fn wake_at_deadlines(&self) {
         loop {

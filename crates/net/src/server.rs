@@ -1,11 +1,14 @@
 //! Accepting connections, and giving each a task.
 
 use std::io;
-use std::net::SocketAddr;
+use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
+use ferrymq_access::Principal;
+use ferrymq_broker::MAX_WAIT;
+use ferrymq_http_client::Stream;
 use ferrymq_login::ClientHistory;
 use ferrymq_supervisor::keep_running;
 use ferrymq_task::{Clock, SystemClock, Uptime};
@@ -16,7 +19,8 @@ use tokio::time::Instant;
 
 use crate::driver::Driver;
 use crate::handshake::MaybeTls;
-use crate::hang_up::OverTcp;
+use crate::hang_up::Transport;
+use crate::in_process::InProcessStream;
 use crate::registry::{Registration, Registry};
 use crate::{
     Connection, HandshakeSettings, Peer, Session, Socket, WebSocketRules, WebSocketSession, http,
@@ -44,7 +48,7 @@ struct Accepted {
 
 /// Gives each accepted connection a task of its own, which is no larger than its stream needs.
 trait Spawner: Send + Sync + 'static {
-    fn spawn(&self, stream: impl OverTcp, accepted: Accepted);
+    fn spawn(&self, stream: impl Transport, accepted: Accepted);
 }
 
 struct SessionSpawner<F> {
@@ -55,7 +59,7 @@ struct SessionSpawner<F> {
 impl<S: Session, F: Fn(Peer) -> S + Send + Sync + 'static> Spawner for SessionSpawner<F> {
     fn spawn(
         &self,
-        stream: impl OverTcp,
+        stream: impl Transport,
         Accepted { peer, login_deadline, registration }: Accepted,
     ) {
         let Self { new_session, websocket } = self;
@@ -72,7 +76,7 @@ where
     T: Future<Output = ()> + Send + 'static,
     F: Fn(Box<dyn Socket>, Peer) -> T + Send + Sync + 'static,
 {
-    fn spawn(&self, stream: impl OverTcp, Accepted { peer, registration, .. }: Accepted) {
+    fn spawn(&self, stream: impl Transport, Accepted { peer, registration, .. }: Accepted) {
         let serving = match peer.check_limit() {
             Ok(()) => Ok(self.0(Box::new(stream), peer)),
             Err(cause) => Err(Box::pin(http::refuse_over_limit(stream, peer, cause))),
@@ -144,10 +148,33 @@ impl Server {
         self.listen(listener, handshake, StreamSpawner(serve));
     }
 
-    /// Stops listening, tells every client why, and waits until all connections have ended.
+    /// Runs a session for a client within the broker, which is `principal` whatever login it gives.
+    /// Returns the client's end.
+    pub fn connect_in_process<S: Session>(
+        &self,
+        principal: Principal,
+        new_session: impl FnOnce(Peer) -> S,
+    ) -> Box<dyn Stream> {
+        let nowhere = SocketAddr::from((Ipv4Addr::UNSPECIFIED, 0));
+        let peer = Peer { principal: Some(Arc::new(principal)), ..Peer::direct(nowhere, nowhere) };
+        let inbox = peer.inbox.clone();
+        let (client_end, server_end) = InProcessStream::new(inbox.clone());
+        let registration = self.registry.register_in_process(&inbox);
+        let login_deadline = SystemClock.uptime() + MAX_WAIT;
+        let connection = Connection::new(new_session(peer), None);
+        Driver::spawn(server_end, connection, inbox, login_deadline, registration);
+        Box::new(client_end)
+    }
+
+    /// Tells every client that the broker stops, and waits until all connections have ended.
+    pub async fn close_connections(&self) {
+        self.registry.close_all().await;
+    }
+
+    /// Stops listening, and [closes the connections](Self::close_connections).
     pub async fn shut_down(mut self) {
         self.tasks.shutdown().await;
-        self.registry.close_all().await;
+        self.close_connections().await;
     }
 
     fn listen(

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use ferrymq_broker::{Broker, Claim};
+use ferrymq_catalog::ClaimKind;
 use ferrymq_message::MAX_NAME_LEN;
 use ferrymq_replication::{Cluster, Rpc};
 use parking_lot::Mutex;
@@ -60,7 +61,9 @@ impl ClientIds {
         let is_claimed = self.0.lock().get(name).is_some_and(|it| it.claim.is_some());
         if is_claimed || Cluster::of(broker).is_none() {
             return Ok(id);
-        } else if let Some(claim) = Claim::take(broker, &format!("jms-client-id:{name}")).await? {
+        } else if let Some(claim) =
+            Claim::take(broker, ClaimKind::Name, &format!("jms-client-id:{name}")).await?
+        {
             self.0.lock().entry(id.name.clone()).and_modify(|it| it.claim = Some(claim));
         } else if sharing == Sharing::Exclusive
             || IS_UNSHARED

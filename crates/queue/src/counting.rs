@@ -39,6 +39,11 @@ impl QueueState {
         stats
     }
 
+    pub(crate) fn has_demand(&self, now: Timestamp) -> bool {
+        self.stats(now)[Stat::Ready].value == 0
+            && self.consumers.with_capacity().any(|it| it.priority >= 0)
+    }
+
     pub(crate) fn summary(&self, now: Timestamp) -> QueueSummary {
         QueueSummary { stats: self.stats(now), consumers: self.consumers.registered() }
     }

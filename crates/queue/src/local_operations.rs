@@ -234,6 +234,10 @@ impl QueueOperations for LocalQueue {
         Some(self.inspect(|queue| queue.summary(self.context().timers.now())))
     }
 
+    fn has_demand(&self) -> Option<bool> {
+        Some(self.inspect(|queue| queue.has_demand(self.context().timers.now())))
+    }
+
     fn consumers(&self) -> Vec<ConsumerInfo> {
         self.inspect(|queue| queue.consumer_infos(self))
     }

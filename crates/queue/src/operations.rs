@@ -105,6 +105,10 @@ pub trait QueueOperations: Any + Send + Sync {
     /// another node.
     fn summary(&self) -> Option<QueueSummary>;
 
+    /// Whether the queue is empty while a consumer could take more, unless that has a priority below
+    /// zero. `None` if the queue runs on another node.
+    fn has_demand(&self) -> Option<bool>;
+
     /// The consumers that belong to this node's connections.
     fn consumers(&self) -> Vec<ConsumerInfo>;
 }

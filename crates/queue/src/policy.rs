@@ -8,6 +8,7 @@ use ferrymq_access::NamePattern;
 use ferrymq_message::{Refusal, RefusalKind, Table, TableBuf, Value};
 
 use crate::arguments::{Argument, KNOWN, Override, RETRY_MAX, RETRY_MIN, RETRY_TYPE, Source};
+use crate::federation::{self, Upstreams};
 use crate::queue_type::QueueType;
 
 pub const ALTERNATE_EXCHANGE: &str = "alternate-exchange";
@@ -87,6 +88,7 @@ pub struct Policy {
     pub apply_to: ApplyTo,
     pub priority: i64,
     pub definition: TableBuf,
+    pub upstreams: Option<Upstreams>,
 }
 
 impl Policy {
@@ -116,6 +118,7 @@ impl Policy {
                 (None, PolicyKind::Ordinary) if key == ALTERNATE_EXCHANGE => {
                     value.as_str().map(drop).ok_or_else(|| "it must be text".to_owned())
                 }
+                (None, PolicyKind::Ordinary) if federation::KEYS.contains(&&*key) => Ok(()),
                 (None, _) if WITHOUT_EFFECT.contains(&&*key) => Ok(()),
                 _ => Err("it is not a key of such a policy".to_owned()),
             }
@@ -130,6 +133,7 @@ impl Policy {
             apply_to,
             priority,
             definition: definition.into(),
+            upstreams: Upstreams::of(definition).map_err(refuse)?,
         })
     }
 

@@ -334,6 +334,10 @@ impl QueueOperations for RemoteQueue {
         self.running_here()?.summary()
     }
 
+    fn has_demand(&self) -> Option<bool> {
+        self.running_here()?.has_demand()
+    }
+
     fn consumers(&self) -> Vec<ConsumerInfo> {
         let rules = self.rules.lock().clone();
         self.all_own_consumers().iter().map(|it| it.lock().info(&rules)).collect()

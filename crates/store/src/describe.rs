@@ -22,6 +22,7 @@ pub fn describe_entry(key: &[u8]) -> String {
         EntryKind::Permissions => ("the permissions of user", Some(1)),
         EntryKind::TopicPermissions => ("topic permissions of user", Some(1)),
         EntryKind::Policy => ("policy", Some(2)),
+        EntryKind::LinkParameter => ("the parameter of link", Some(2)),
         EntryKind::Exchange => ("exchange", Some(1)),
         EntryKind::Topic => ("JMS topic", Some(1)),
         EntryKind::Queue => ("queue", Some(1)),

@@ -24,6 +24,8 @@ pub enum EntryKind {
     Permissions = 0x28,
     TopicPermissions = 0x29,
     Policy = 0x2c,
+    /// A shovel, an upstream or a bridge.
+    LinkParameter = 0x2d,
     Exchange = 0x30,
     Topic = 0x38,
     Queue = 0x40,
@@ -57,7 +59,7 @@ impl EntryKind {
         Self::PendingRetained,
     ];
 
-    const ALL: [Self; 28] = [
+    const ALL: [Self; 29] = [
         Self::Seeded,
         Self::Delivered,
         Self::Lifetimes,
@@ -71,6 +73,7 @@ impl EntryKind {
         Self::Permissions,
         Self::TopicPermissions,
         Self::Policy,
+        Self::LinkParameter,
         Self::Exchange,
         Self::Topic,
         Self::Queue,

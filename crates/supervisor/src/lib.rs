@@ -29,10 +29,8 @@ pub fn before_exit(hook: fn()) {
 /// Only dropping this future stops it.
 pub async fn keep_running<T: Future<Output = ()>>(name: &str, mut start: impl FnMut() -> T) {
     loop {
-        let cause = match catch_panic(async { start().await }).await {
-            Ok(()) => "it has ended".to_owned(),
-            Err(panic) => describe(&*panic),
-        };
+        let outcome = catch_panic(async { start().await }).await;
+        let cause = outcome.err().unwrap_or_else(|| "it has ended".to_owned());
         tracing::error!(task = name, ?cause, "restarting a task");
         tokio::time::sleep(RESTART_PAUSE).await;
     }
@@ -59,11 +57,12 @@ pub fn spawn_critical<E: Display>(
     })
 }
 
-async fn catch_panic(task: impl Future<Output = ()>) -> thread::Result<()> {
+/// The error describes the panic.
+pub async fn catch_panic<T>(task: impl Future<Output = T>) -> Result<T, String> {
     let mut task = pin!(task);
     poll_fn(|cx| match catch_unwind(AssertUnwindSafe(|| task.as_mut().poll(cx))) {
         Ok(progress) => progress.map(Ok),
-        Err(panic) => Poll::Ready(Err(panic)),
+        Err(panic) => Poll::Ready(Err(describe(&*panic))),
     })
     .await
 }

@@ -1,5 +1,7 @@
 //! Putting a published message together from its frames, and handing it to the broker.
 
+use std::time::Duration;
+
 use ferrymq_broker::PublishOutcome;
 use ferrymq_catalog::DIRECT_REPLY_TO;
 use ferrymq_message::{Address, Draft, Properties, RefusalKind};
@@ -149,7 +151,13 @@ impl Channel {
             return Ok(());
         }
         context.gateway.publish_on_channel(self.number);
-        let outcome = context.gateway.publish(draft)?;
+        let outcome = match &context.sole_queue {
+            None => context.gateway.publish(draft)?,
+            Some(queue) => {
+                context.gateway.enqueue_migrated(queue, &[(*draft, Duration::ZERO)])?;
+                PublishOutcome::Routed
+            }
+        };
         if mandatory && matches!(outcome, PublishOutcome::Unroutable) {
             context.gateway.note_return();
             self.write_return(draft, context, out);

@@ -14,6 +14,8 @@ pub const BODY: u8 = 3;
 pub const HEARTBEAT: u8 = 8;
 
 pub const FRAME_END: u8 = 0xce;
+/// Each peer takes a frame of this size.
+pub const FRAME_MIN: u32 = 4096;
 const OVERHEAD: usize = 8;
 const BASIC_CLASS: u16 = 60;
 

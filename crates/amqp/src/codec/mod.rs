@@ -12,8 +12,8 @@ mod tests;
 pub use error::DecodeError;
 pub use field::{LongString, MAX_SHORT_STRING, Name};
 pub use frame::{
-    BODY, FRAME_END, Frame, Frames, HEADER, HEARTBEAT, METHOD, PROTOCOL_HEADER, body_pieces,
-    content_header, put_content, put_content_header, put_heartbeat, start_body_frame,
+    BODY, FRAME_END, FRAME_MIN, Frame, Frames, HEADER, HEARTBEAT, METHOD, PROTOCOL_HEADER,
+    body_pieces, content_header, put_content, put_content_header, put_heartbeat, start_body_frame,
 };
 pub use method::{
     BASIC_PUBLISH, Binding, CONNECTION_CLASS, Close, Consume, Deliver, EXCHANGE_DECLARE, Fields,

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use ferrymq_access::{Grantee, HashAlgorithm, PasswordHash, Permissions, TopicPermissions};
 use ferrymq_catalog::{
-    Binding, Definition, Definitions, Destination, ExchangeKind, ExchangeSpec, NodeId,
-    TopicLifetime, User, VhostSpec,
+    Binding, Definition, Definitions, Destination, ExchangeKind, ExchangeSpec, LinkParameter,
+    NodeId, TopicLifetime, User, VhostSpec,
 };
 use ferrymq_message::codec::{Cursor, Malformed, utf8};
 use ferrymq_message::{Resource, Selector, Table, Timestamp};
@@ -87,6 +87,16 @@ pub fn decode_definition(
             let policy = Policy::new(kind, name, pattern, apply_to, priority, definition)
                 .map_err(|_| Malformed)?;
             Definition::Policy { vhost: scope, policy: Arc::new(policy) }
+        }
+        EntryKind::LinkParameter => {
+            let parameter = LinkParameter {
+                component: entry.name()?.into(),
+                name: entry.name()?.into(),
+                value: entry.text()?.into(),
+                maker: Grantee::decode(&mut entry.value)?,
+                is_paused: entry.flag()?,
+            };
+            Definition::LinkParameter { vhost: scope, parameter: Arc::new(parameter) }
         }
         EntryKind::Exchange => {
             let spec = ExchangeSpec {

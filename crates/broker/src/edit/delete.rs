@@ -23,6 +23,7 @@ impl Edit<'_> {
         let queues: Vec<_> = vhost.queues.values().cloned().collect();
         let exchanges: Vec<_> = vhost.exchanges.keys().cloned().collect();
         let policies: Vec<_> = vhost.policies.iter().cloned().collect();
+        let parameters: Vec<_> = vhost.link_parameters.iter().cloned().collect();
         let topics = vhost.topics.clone();
         let users: Vec<_> =
             vhost.permissions.keys().chain(vhost.topic_permissions.keys()).cloned().collect();
@@ -42,6 +43,9 @@ impl Edit<'_> {
         }
         for (topic, lifetime) in topics {
             self.undefine(&Definition::Topic { vhost: name.clone(), name: topic, lifetime });
+        }
+        for parameter in parameters {
+            self.undefine(&Definition::LinkParameter { vhost: name.clone(), parameter });
         }
         for policy in policies {
             self.undefine(&Definition::Policy { vhost: name.clone(), policy });

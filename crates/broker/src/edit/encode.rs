@@ -30,6 +30,10 @@ pub(crate) fn entry_key(definition: &Definition, replication: &dyn Replication) 
         Definition::Policy { vhost, policy } => {
             EntryKind::Policy.key(&[vhost.as_bytes(), &[policy.kind as u8], policy.name.as_bytes()])
         }
+        Definition::LinkParameter { vhost, parameter } => {
+            let parts = [vhost, &parameter.component, &parameter.name];
+            EntryKind::LinkParameter.key(&parts.map(|it| it.as_bytes()))
+        }
         Definition::Exchange { vhost, name, .. } => {
             EntryKind::Exchange.key(&[vhost.as_bytes(), name.as_bytes()])
         }
@@ -89,6 +93,11 @@ pub(crate) fn entry_value(definition: &Definition, replication: &dyn Replication
             out.put_u8(policy.apply_to as u8);
             out.put_i64(policy.priority);
             out.put_varbytes(policy.definition.as_table().as_bytes());
+        }
+        Definition::LinkParameter { parameter, .. } => {
+            out.put_varbytes(parameter.value.as_bytes());
+            parameter.maker.encode(&mut out);
+            out.put_u8(parameter.is_paused.into());
         }
         Definition::Exchange { spec, .. } => {
             out.put_varbytes(spec.kind.name().as_bytes());

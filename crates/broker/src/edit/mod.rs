@@ -20,6 +20,7 @@ use ferrymq_store::{Position, Records};
 use crate::core::Core;
 use crate::edit::encode::{entry_key, entry_value};
 use crate::events::{Event, describe_queue};
+use crate::observer::CatalogChange;
 use crate::replication::{MAX_WAIT, WriteLease};
 
 pub struct Edit<'a> {
@@ -165,7 +166,7 @@ impl Edit<'_> {
 
     /// The definition is about to be added, or to replace one.
     fn note_addition(&mut self, definition: &Definition) {
-        self.note_change(definition);
+        self.note_change(CatalogChange::Addition, definition);
         if let Definition::User { name, .. } = definition
             && !self.definitions.users.contains_key(name)
         {
@@ -174,7 +175,7 @@ impl Edit<'_> {
     }
 
     fn note_removal(&mut self, definition: &Definition) {
-        self.note_change(definition);
+        self.note_change(CatalogChange::Removal, definition);
         if let Definition::User { name, .. } = definition {
             self.core.client_history.forget_account(name);
         }
@@ -182,7 +183,10 @@ impl Edit<'_> {
 
     /// Notes all that follows from a definition that is about to be added or replaced, or that is
     /// removed.
-    fn note_change(&mut self, definition: &Definition) {
+    fn note_change(&mut self, change: CatalogChange, definition: &Definition) {
+        if let Some(observer) = self.core.observer.get() {
+            observer.observe(change, definition, &self.definitions);
+        }
         self.core.catalog.generations.mark(definition, &self.definitions);
         self.has_changed_routes |= definition.affects_routes();
         match definition {

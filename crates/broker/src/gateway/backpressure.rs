@@ -36,10 +36,18 @@ impl Gateway {
         self.core().alarms.current().filter(|_| !must_decide)
     }
 
+    /// Lets every message past an alarm, for a client within the broker that stops by itself. Its
+    /// acknowledgements, which may end the alarm, then never wait behind a message.
+    pub fn ignore_alarms(&mut self) {
+        self.alarm_state.passes_alarm = Some(true);
+    }
+
     /// A client that has hung up has the rest of its input taken, or else its connection closed.
     #[cold]
     fn passes_alarm(&mut self) -> bool {
-        let Some(unread) = self.inbox.unread_at_hang_up() else { return false };
+        let Some(unread) = self.inbox.unread_at_hang_up() else {
+            return self.alarm_state.passes_alarm == Some(true);
+        };
         *self.alarm_state.passes_alarm.get_or_insert_with(|| {
             let Requester { core, principal, vhost, .. } = &self.requester;
             let is_admitted = core.alarms.admit_last_input(unread);

@@ -105,6 +105,12 @@ impl Gateway {
         Ok(Self::new(core, principal, vhost, label, inbox))
     }
 
+    /// Makes the gateway of a request act as the MQTT client with that id would.
+    pub fn with_client_id(mut self, client_id: &str) -> Self {
+        self.requester.client_id = Some(client_id.into());
+        self
+    }
+
     /// Goes on under a newer token of the same user, with that token's rights and lifetime.
     pub async fn renew(&mut self, principal: Principal) -> Result<(), Refusal> {
         if principal.name != self.requester.principal.name || !principal.has_token() {

@@ -150,6 +150,10 @@ impl Gateway {
         self.routes.misses()
     }
 
+    pub fn vhost(&self) -> &str {
+        &self.requester.vhost
+    }
+
     pub fn principal(&self) -> &Principal {
         &self.requester.principal
     }

@@ -227,6 +227,10 @@ impl<'a> TopologyView<'a> {
         let vhost = self.vhost()?;
         let source = vhost.exchange(spec.source)?.name.clone();
         let destination = match spec.destination {
+            // As in RabbitMQ, an import may bind another connection's exclusive queue.
+            DestinationName::Queue(name) if self.requester.principal.is_unlimited() => {
+                Destination::Queue(vhost.queue(name)?.clone())
+            }
             DestinationName::Queue(name) => Destination::Queue(self.find_queue(name)?.clone()),
             DestinationName::Exchange(name) => {
                 Destination::Exchange(vhost.exchange(name)?.name.clone())

@@ -1,5 +1,7 @@
 //! A session that its connection has locked.
 
+use std::sync::Arc;
+
 use ferrymq_message::{Draft, Refusal};
 use ferrymq_store::{EntryKind, Records};
 use ferrymq_task::Promise;
@@ -60,6 +62,10 @@ impl LockedSession<'_> {
             self.connection.gateway.records().delete(&key);
         }
         self.state.awaiting_pubrel.remove(&id).is_some_and(|accepted| was_accepted(&accepted))
+    }
+
+    pub fn filters(&self) -> Vec<Arc<str>> {
+        self.state.subscriptions.iter().map(|(filter, _)| filter.clone()).collect()
     }
 
     pub fn set_expiry(&mut self, seconds: u32) {

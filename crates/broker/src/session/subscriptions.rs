@@ -45,6 +45,15 @@ impl<'a> TopicFilter<'a> {
         is_valid.then_some(Self { as_written, group, topics })
     }
 
+    pub fn as_written(&self) -> &'a str {
+        self.as_written
+    }
+
+    /// The filter without its group.
+    pub fn topics(&self) -> &'a str {
+        self.topics
+    }
+
     pub fn is_shared(&self) -> bool {
         self.group.is_some()
     }

@@ -12,6 +12,7 @@ use percent_encoding::percent_decode_str;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 
+use crate::http::path;
 use crate::wait::within;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -89,6 +90,19 @@ pub(super) struct Tls {
 }
 
 impl Tls {
+    /// The same, as the query of an AMQP URI.
+    pub(super) fn as_query(&self) -> Result<String> {
+        let mut options = Vec::new();
+        for (key, file) in
+            [("cacertfile", &self.cacert), ("certfile", &self.cert), ("keyfile", &self.key)]
+        {
+            if let Some(file) = file.as_ref().map(std::path::absolute).transpose()? {
+                options.push(path!("{}={}", key, &file.to_string_lossy()).clone());
+            }
+        }
+        Ok(options.join("&"))
+    }
+
     fn connector(&self) -> Result<TlsConnector> {
         let unreadable = |file: &PathBuf| format!("cannot read {}", file.display());
         let certificates = |file| {

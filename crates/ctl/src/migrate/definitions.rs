@@ -6,6 +6,7 @@ use anyhow::{Context, Result};
 use ferrymq_api::{Name, PasswordCheck, PermissionInfo};
 use serde_json::Value;
 
+use super::follow;
 use super::source::Source;
 use crate::http::{if_found, items, path, text};
 use crate::output::{print, remark};
@@ -13,9 +14,23 @@ use crate::{Control, Error};
 
 const GUEST: &str = "guest";
 
-pub(super) fn copy(source: &Source, broker: &Control) -> Result<()> {
+/// What an earlier `--follow` has made at the source is left out.
+pub(super) fn read(source: &Source) -> Result<Value> {
     let mut definitions = source.get("/api/definitions")?;
     add_vhost_metadata(&mut definitions, &source.get("/api/vhosts")?);
+    let is_own = |it: &Value| {
+        ["name", "source", "destination"].iter().any(|key| follow::is_own(text(&it[key])))
+    };
+    for section in ["exchanges", "queues", "bindings"] {
+        if let Some(Value::Array(entries)) = definitions.get_mut(section) {
+            entries.retain(|it| !is_own(it));
+        }
+    }
+    Ok(definitions)
+}
+
+pub(super) fn copy(source: &Source, broker: &Control) -> Result<()> {
+    let definitions = read(source)?;
     let had_guest_login = has_guest_login(broker)?;
     broker
         .import_definitions("/control/definitions", definitions.to_string().into_bytes())

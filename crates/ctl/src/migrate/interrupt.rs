@@ -10,6 +10,10 @@ use crate::wait::RUNTIME;
 static IS_REQUESTED: AtomicBool = AtomicBool::new(false);
 
 pub(super) fn listen() -> io::Result<()> {
+    static IS_LISTENING: AtomicBool = AtomicBool::new(false);
+    if IS_LISTENING.swap(true, Ordering::Relaxed) {
+        return Ok(());
+    }
     let _entered = RUNTIME.enter();
     for kind in [SignalKind::interrupt(), SignalKind::terminate()] {
         let mut signals = signal(kind)?;
@@ -26,4 +30,9 @@ pub(super) fn listen() -> io::Result<()> {
 
 pub(super) fn is_requested() -> bool {
     IS_REQUESTED.load(Ordering::Relaxed)
+}
+
+/// The request has been met, and the next one counts as a first.
+pub(super) fn forget() {
+    IS_REQUESTED.store(false, Ordering::Relaxed);
 }

@@ -50,15 +50,8 @@ impl Inventory {
     /// The list of all queues silently leaves out the virtual hosts that the user cannot enter, so
     /// each is asked for by name.
     fn with(query: &str, source: &Source, vhost: Option<&str>) -> Result<Self> {
-        let vhosts = match vhost {
-            Some(vhost) => vec![vhost.to_owned()],
-            None => {
-                let listed = source.get("/api/vhosts?columns=name")?;
-                items(&listed).iter().map(|it| text(&it["name"]).to_owned()).collect()
-            }
-        };
         let mut inventory = Self::default();
-        for vhost in vhosts {
+        for vhost in source.vhosts(vhost)? {
             match source.get(&format!("{}?{query}", path!("/api/queues/{}", &vhost))) {
                 Ok(queues) => {
                     inventory.queues.extend_from_slice(items(&queues));
@@ -150,12 +143,6 @@ fn delayed_messages(source: &Source, vhost: &str) -> Result<Vec<String>> {
         format!("The exchange {name} in {vhost}: {count} delayed at the source, and not yet due")
     };
     Ok(waiting.map(describe).collect())
-}
-
-/// RabbitMQ has no way to list its retained messages.
-pub(super) fn serves_mqtt(source: &Source) -> Result<bool> {
-    let overview = source.get("/api/overview")?;
-    Ok(items(&overview["listeners"]).iter().any(|it| text(&it["protocol"]).contains("mqtt")))
 }
 
 fn count(figure: &Value) -> u64 {

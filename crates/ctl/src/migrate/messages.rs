@@ -143,9 +143,6 @@ fn check_nothing_stays(source: &Source, vhost: Option<&str>, queues: &[Queue]) -
     if interrupt::is_requested() {
         bail!("interrupted; run this again to move the rest");
     }
-    if inventory::serves_mqtt(source)? {
-        _ = print("Retained MQTT messages, if there are any, are not moved: publish them again.");
-    }
     if unfinished > 0 {
         bail!("messages may remain in {unfinished} place(s); see to them, and run this again");
     }

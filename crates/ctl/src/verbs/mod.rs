@@ -10,6 +10,7 @@ mod diagnostics;
 mod doctor;
 mod feature_flags;
 mod limits;
+mod links;
 mod new_login;
 mod node;
 mod open_console;
@@ -52,6 +53,8 @@ enum Verb {
     #[command(flatten)]
     Parameters(parameters::Verb),
     #[command(flatten)]
+    Links(links::Verb),
+    #[command(flatten)]
     Queues(queues::Verb),
     #[command(flatten)]
     Connections(connections::Verb),
@@ -79,6 +82,7 @@ impl Operation {
             Verb::Policies(verb) => verb.run(cx),
             Verb::Limits(verb) => verb.run(cx),
             Verb::Parameters(verb) => verb.run(cx),
+            Verb::Links(verb) => verb.run(cx),
             Verb::Queues(verb) => verb.run(cx),
             Verb::Connections(verb) => verb.run(cx),
             Verb::Definitions(verb) => verb.run(cx),

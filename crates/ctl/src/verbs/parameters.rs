@@ -12,7 +12,7 @@ use crate::http::{if_found, path};
 #[derive(clap::Subcommand)]
 #[command(rename_all = "snake_case")]
 pub(super) enum Verb {
-    /// Sets a virtual host's vhost-limits, or an operator_policy
+    /// Sets a shovel, a federation-upstream, an mqtt-bridge or another parameter
     SetParameter { component: String, name: String, value: String },
     /// Removes such a parameter
     ClearParameter { component: String, name: String },
@@ -32,14 +32,18 @@ impl Verb {
     pub(super) fn run(self, cx: &Context) -> Result<()> {
         let vhost = &cx.vhost;
         match self {
-            Self::SetParameter { component, name, value } => {
+            Self::SetParameter { component, name, value: given } => {
+                let document = document(&given)?;
+                let mut hidden = document.clone();
+                ferrymq_links::hide_passwords(&mut hidden);
+                let value = if hidden == document { given } else { hidden.to_string() };
                 cx.announce(format_args!(
                     "Setting runtime parameter \"{name}\" for component \"{component}\" to \
                      \"{value}\" in vhost \"{vhost}\" ..."
                 ));
                 let path =
                     path!("/api/parameters/{}/{}/{}", &component, cx.existing_vhost()?, &name);
-                cx.broker.put(path, &json!({ "value": document(&value)? }))?;
+                cx.broker.put(path, &json!({ "value": document }))?;
             }
             Self::ClearParameter { component, name } => {
                 cx.announce(format_args!(

@@ -113,7 +113,11 @@ fn find<'a>(table: &'a Table, line: &Line, findings: &mut Findings) -> Option<Fo
 fn report(outcome: Parsed<()>, line: &Line, findings: &mut Findings) {
     let Line { place, key, value, java_folder } = line;
     let quotes = if java_folder.is_some() { JAVA_QUOTES } else { QUOTES };
-    let is_quoted = value.len() > 1 && value.starts_with('"') && value.ends_with('"');
+    // Quotes in a bridge's topic line mark words.
+    let is_quoted = !key.eq_ignore_ascii_case("topic")
+        && value.len() > 1
+        && value.starts_with('"')
+        && value.ends_with('"');
     let Findings { warnings, problems, .. } = findings;
     let (list, finding) = match outcome {
         Ok(()) if is_quoted => (warnings, quotes.to_owned()),

@@ -52,6 +52,7 @@ pub(crate) struct Config {
     pub mqtt: ferrymq_mqtt::Settings,
     pub stomp: ferrymq_stomp::Settings,
     pub ums: ferrymq_openmq::UmsSettings,
+    pub links: ferrymq_links::Settings,
     pub management: ferrymq_management::Settings,
     pub resource_limits: ResourceLimits,
     pub mosquitto: Mosquitto,

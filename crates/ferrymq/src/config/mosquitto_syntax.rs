@@ -117,14 +117,15 @@ impl Reader<'_> {
     }
 }
 
-/// The key and the value, unless the line has none. A `#` after a blank starts a comment.
+/// The key and the value, unless the line has none. A `#` after a blank starts a comment, except in
+/// a bridge's topic or password.
 fn split(line: &str) -> Option<(&str, &str)> {
+    const KEYS_WITH_HASH: [&str; 3] = ["topic", "password", "remote_password"];
+    let line = Some(line.trim()).filter(|it| !it.is_empty() && !it.starts_with('#'))?;
+    let (key, rest) = line.split_at(line.find(char::is_whitespace).unwrap_or(line.len()));
+    let has_comments = !KEYS_WITH_HASH.iter().any(|it| key.eq_ignore_ascii_case(it));
     let is_comment =
-        |(at, _): &(usize, &str)| line[..*at].chars().next_back().is_none_or(char::is_whitespace);
-    let end = line.match_indices('#').find(is_comment).map_or(line.len(), |(at, _)| at);
-    let line = Some(line[..end].trim()).filter(|it| !it.is_empty())?;
-    Some(
-        line.split_once(char::is_whitespace)
-            .map_or((line, ""), |(key, rest)| (key, rest.trim_start())),
-    )
+        |(at, _): &(usize, &str)| has_comments && rest[..*at].ends_with(char::is_whitespace);
+    let end = rest.match_indices('#').find(is_comment).map_or(rest.len(), |(at, _)| at);
+    Some((key, rest[..end].trim()))
 }

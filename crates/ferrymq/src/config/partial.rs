@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use ferrymq_access::AlternativeName;
 use ferrymq_amqp::Mechanism;
+use ferrymq_net::ClientTls;
 
 use super::pattern::Rank;
-use super::tls::ClientTlsOptions;
 use crate::resources::Limit;
 use crate::service::Address;
 
@@ -64,7 +64,7 @@ pub(super) struct LdapKeys {
     pub servers: BTreeMap<Rank, String>,
     pub uses_tls: bool,
     pub starts_tls: bool,
-    pub tls: ClientTlsOptions,
+    pub tls: ClientTls,
     pub dn_lookup_bind: BindKeys,
     pub other_bind: BindKeys,
 }
@@ -79,7 +79,7 @@ pub(super) struct BindKeys {
 #[derive(Debug, Default)]
 pub(super) struct HttpLoginKeys {
     pub settings: ferrymq_http_login::Settings,
-    pub tls: ClientTlsOptions,
+    pub tls: ClientTls,
 }
 
 /// Which of a certificate's alternative names is meant.

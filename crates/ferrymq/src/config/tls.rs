@@ -2,13 +2,10 @@
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
-use std::sync::Arc;
 use std::time::Duration;
 
-use ferrymq_http_client::tls::{self, ClientConfig, Trust};
 use ferrymq_net::{
     ClientCertificates, RevocationCheck, RevocationSettings, TlsFiles, TlsSettings, TlsVersion,
-    read_client_identity,
 };
 
 use super::pattern::Rank;
@@ -39,18 +36,6 @@ pub(super) struct CrlSource {
     pub is_http: Option<bool>,
     pub path: Option<PathBuf>,
     pub timeout: Option<Duration>,
-}
-
-/// A family for which the broker is the client.
-#[derive(Debug, Default)]
-pub(super) struct ClientTlsOptions {
-    pub authority_file: Option<PathBuf>,
-    pub trusts_anybody: bool,
-    pub certificate_file: Option<PathBuf>,
-    pub key_file: Option<PathBuf>,
-    pub key_password: Option<String>,
-    /// This is `None` unless the settings list versions.
-    pub offers_tls_1_2: Option<bool>,
 }
 
 impl TlsOptions {
@@ -112,22 +97,5 @@ impl TlsOptions {
             }
         }
         Ok(settings)
-    }
-}
-
-impl ClientTlsOptions {
-    /// `family` is how the keys start.
-    pub(super) fn config(&self, family: &str) -> Result<Arc<ClientConfig>, String> {
-        let trust = if self.trusts_anybody {
-            Trust::Anybody
-        } else {
-            Trust::load(self.authority_file.as_deref(), &format!("{family}.cacertfile"))?
-        };
-        let identity = self.certificate_file.as_ref().map(|certificate| {
-            let key = self.key_file.as_ref().unwrap_or(certificate);
-            read_client_identity(certificate, key, self.key_password.as_deref())
-        });
-        tls::config(trust, identity.transpose()?, self.offers_tls_1_2.unwrap_or(true))
-            .map_err(|error| format!("{family}: {error}"))
     }
 }

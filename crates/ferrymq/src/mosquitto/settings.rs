@@ -28,8 +28,8 @@ pub(crate) struct Mosquitto {
     pub has_persistence: bool,
     pub persistence_location: Option<PathBuf>,
     pub persistence_file: Option<PathBuf>,
-    /// The ids that bridges have on this side, unless they start with `local.`.
-    pub bridge_ids: Vec<String>,
+    /// The name of the bridge that is being read.
+    pub current_bridge: Option<String>,
     pub max_queued_messages: Option<u32>,
     pub max_queued_bytes: Option<u32>,
     pub pid_file: Option<PathBuf>,

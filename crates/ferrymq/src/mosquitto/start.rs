@@ -84,7 +84,11 @@ impl ImportSettings for Config {
 
     fn is_bridge(&self, client_id: &str) -> bool {
         client_id.starts_with("local.")
-            || self.mosquitto.bridge_ids.iter().any(|it| it == client_id)
+            || self
+                .links
+                .bridges
+                .values()
+                .any(|it| it.local_client_id.as_deref() == Some(client_id))
     }
 }
 

@@ -53,6 +53,14 @@ pub(super) const PLUGINS: &[Plugin] = &[
     plugin("rabbitmq_consistent_hash_exchange", Kind::BuiltIn, None),
     plugin("rabbitmq_delayed_message_exchange", Kind::BuiltIn, None),
     plugin("rabbitmq_event_exchange", Kind::BuiltIn, None),
+    plugin("rabbitmq_exchange_federation", Kind::BuiltIn, None),
+    plugin("rabbitmq_federation", Kind::BuiltIn, None),
+    plugin("rabbitmq_federation_management", Kind::BuiltIn, MANAGEMENT),
+    plugin("rabbitmq_federation_prometheus", Kind::BuiltIn, PROMETHEUS),
+    plugin("rabbitmq_queue_federation", Kind::BuiltIn, None),
+    plugin("rabbitmq_shovel", Kind::BuiltIn, None),
+    plugin("rabbitmq_shovel_management", Kind::BuiltIn, MANAGEMENT),
+    plugin("rabbitmq_shovel_prometheus", Kind::BuiltIn, PROMETHEUS),
     plugin("rabbitmq_management_agent", Kind::BuiltIn, None),
     plugin("rabbitmq_random_exchange", Kind::BuiltIn, None),
     plugin("rabbitmq_web_dispatch", Kind::BuiltIn, None),
@@ -65,17 +73,9 @@ pub(super) const PLUGINS: &[Plugin] = &[
     plugin("rabbitmq_top", Kind::NoOp, MANAGEMENT),
     plugin("rabbitmq_amqp1_0", Kind::Unsupported, None),
     plugin("rabbitmq_auth_backend_internal_loopback", Kind::Unsupported, None),
-    plugin("rabbitmq_exchange_federation", Kind::Unsupported, None),
-    plugin("rabbitmq_federation", Kind::Unsupported, None),
-    plugin("rabbitmq_federation_management", Kind::Unsupported, MANAGEMENT),
-    plugin("rabbitmq_federation_prometheus", Kind::Unsupported, PROMETHEUS),
     plugin("rabbitmq_jms_topic_exchange", Kind::Unsupported, None),
-    plugin("rabbitmq_queue_federation", Kind::Unsupported, None),
     plugin("rabbitmq_recent_history_exchange", Kind::Unsupported, None),
     plugin("rabbitmq_sharding", Kind::Unsupported, None),
-    plugin("rabbitmq_shovel", Kind::Unsupported, None),
-    plugin("rabbitmq_shovel_management", Kind::Unsupported, MANAGEMENT),
-    plugin("rabbitmq_shovel_prometheus", Kind::Unsupported, PROMETHEUS),
     plugin("rabbitmq_stream", Kind::Unsupported, None),
     plugin("rabbitmq_stream_management", Kind::Unsupported, MANAGEMENT),
     plugin("rabbitmq_tracing", Kind::Unsupported, MANAGEMENT),
@@ -93,7 +93,7 @@ pub(super) fn with_needs(name: &str) -> impl Iterator<Item = &str> {
 }
 
 /// Why FerryMQ cannot give what `name` asks for.
-pub(super) fn why_unavailable(name: &str) -> Option<String> {
+pub(crate) fn why_unavailable(name: &str) -> Option<String> {
     match find(name) {
         Some(plugin) => {
             (plugin.kind == Kind::Unsupported).then(|| format!("FerryMQ does not have {name}"))

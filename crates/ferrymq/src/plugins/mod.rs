@@ -10,6 +10,7 @@ use anyhow::{Result, bail};
 
 pub(crate) use self::command::Command;
 pub(crate) use self::file::PluginFile;
+pub(crate) use self::known::why_unavailable;
 use self::known::{Kind, OPEN_MQ, PLUGINS};
 use crate::config::Config;
 use crate::service::{Enabled, Service};

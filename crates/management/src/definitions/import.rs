@@ -10,8 +10,10 @@ use ferrymq_access::Principal;
 use ferrymq_api::ImportReport;
 use ferrymq_broker::{Administration, Broker, Gateway, Settings, Topology};
 use ferrymq_catalog::{DestinationName, User};
+use ferrymq_links::{NewParameter, Parameters};
 use ferrymq_queue::PolicyKind;
 use serde::Deserialize;
+use serde_json::Value;
 use tokio::task::coop::consume_budget;
 use tracing::instrument::WithSubscriber;
 use tracing::subscriber::NoSubscriber;
@@ -38,14 +40,16 @@ const RESERVED: &str = "amq.";
 const MQTT_SESSION: &str = "mqtt-subscription-";
 /// Each broker keeps these global parameters for itself.
 const OWN_PARAMETERS: [&str; 2] = ["internal_cluster_id", "imported_definition_hash_value"];
-/// Policy keys for mirroring and federation start so.
-const FOREIGN_KEYS: [&str; 3] = ["ha-", "federation-", "queue-master-"];
+/// Policy keys for mirroring start so.
+const FOREIGN_KEYS: [&str; 2] = ["ha-", "queue-master-"];
 
 #[derive(Clone, Copy, PartialEq)]
 enum Origin {
     File,
     /// A broker that still runs, and whose clients have yet to move here.
     Migration,
+    /// The same, for a dry run in which each fault is a warning.
+    MigrationCheck,
 }
 
 struct Import<'a> {
@@ -67,7 +71,8 @@ pub(crate) async fn import(call: &ApiCall) -> Answer<ImportReport> {
 }
 
 pub(crate) async fn migrate(call: &ApiCall) -> Answer<ImportReport> {
-    import_from(Origin::Migration, call).await
+    let is_check = call.flag("every_fault") && call.safeguard("dry_run");
+    import_from(if is_check { Origin::MigrationCheck } else { Origin::Migration }, call).await
 }
 
 async fn import_from(origin: Origin, call: &ApiCall) -> Answer<ImportReport> {
@@ -190,15 +195,17 @@ impl<'a> Import<'a> {
         what: String,
         outcome: Result<Outcome, Error>,
     ) -> Result<(), Error> {
-        match outcome.map_err(|it| Error::bad_request(format_args!("{what}: {}", it.reason)))? {
-            Outcome::Added => {
+        match outcome.map_err(|it| format!("{what}: {}", it.reason)) {
+            Err(fault) if self.origin == Origin::MigrationCheck => self.report.warnings.push(fault),
+            Err(fault) => return Err(Error::bad_request(fault)),
+            Ok(Outcome::Added) => {
                 *self.report.added.entry(list.to_owned()).or_default() += 1;
                 if self.report.first_added.len() < MAX_NAMED {
                     self.report.first_added.push(what);
                 }
             }
-            Outcome::Replaced => self.report.replaced.push(what),
-            Outcome::Unchanged => {}
+            Ok(Outcome::Replaced) => self.report.replaced.push(what),
+            Ok(Outcome::Unchanged) => {}
         }
         consume_budget().await;
         Ok(())
@@ -318,6 +325,9 @@ impl<'a> Import<'a> {
                     change_vhost(&self.admin, &vhost, |it| it.replace_limits(limits.0.as_table()));
                 Outcome::of(|| stored.limits(&vhost), store).await
             }
+            other if let Some(component) = ferrymq_links::Component::from_name(other) => {
+                self.link_parameter(component, &name, vhost, &it.value).await
+            }
             other => {
                 self.report
                     .warnings
@@ -325,6 +335,28 @@ impl<'a> Import<'a> {
                 Ok(Outcome::Unchanged)
             }
         }
+    }
+
+    /// Until a migration ends, its links still run on the other broker.
+    async fn link_parameter(
+        &mut self,
+        component: ferrymq_links::Component,
+        name: &str,
+        vhost: Option<String>,
+        value: &Value,
+    ) -> Result<Outcome, Error> {
+        let (stored, vhost) = (self.stored(), &self.place(vhost)?);
+        if let Some(protocol) = foreign_protocol(value) {
+            let warning =
+                format!("shovel '{name}' is left out, as FerryMQ's shovels have no {protocol}");
+            self.report.warnings.push(warning);
+            return Ok(Outcome::Unchanged);
+        }
+        let parameters = Parameters { broker: self.broker, user: &self.principal, vhost };
+        let is_paused = self.origin != Origin::File;
+        let store =
+            async { Ok(parameters.set(NewParameter { component, name, value, is_paused }).await?) };
+        Outcome::of(|| stored.link_parameter(vhost, component.name(), name), store).await
     }
 
     async fn exchange(
@@ -350,7 +382,7 @@ impl<'a> Import<'a> {
         if name.starts_with(RESERVED) {
             return Ok(Outcome::Unchanged);
         }
-        let is_migrated = self.origin == Origin::Migration;
+        let is_migrated = self.origin != Origin::File;
         it.assume_durable();
         if is_migrated || self.release.is_some_and(Release::exports_classic_queues_untyped) {
             it.assume_classic();
@@ -457,4 +489,8 @@ impl<'a> Import<'a> {
         };
         gateway.topology(change).await
     }
+}
+
+fn foreign_protocol(shovel: &Value) -> Option<&'static str> {
+    ["src-protocol", "dest-protocol"].iter().any(|it| shovel[it] == "amqp10").then_some("AMQP 1.0")
 }

@@ -77,6 +77,10 @@ impl Stored<'_> {
         self.in_vhost(vhost, |it| Some(to_json(&policies::rule(it.policies.get(kind, name)?))))
     }
 
+    pub(super) fn link_parameter(self, vhost: &str, component: &str, name: &str) -> Option<Value> {
+        serde_json::from_str(&self.0.catalog.link_parameter(vhost, component, name)?.value).ok()
+    }
+
     fn in_vhost<T>(self, name: &str, read: impl FnOnce(&Vhost) -> Option<T>) -> Option<T> {
         read(self.0.catalog.read().vhosts.get(name)?)
     }

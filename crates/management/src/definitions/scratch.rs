@@ -111,6 +111,10 @@ impl ScratchBroker {
         for policy in real.catalog.policies(vhost) {
             gateway.topology(|it| it.set_policy((*policy).clone())).await?;
         }
+        for it in real.catalog.link_parameters(vhost) {
+            let place = [vhost, &it.component, &it.name];
+            self.broker.change_link_parameter(None, place, |_| Some((*it).clone())).await?;
+        }
         let is_copied = |user: &str| self.broker.catalog.user(user).is_some();
         for it in real.catalog.permissions(vhost).into_iter().filter(|it| is_copied(&it.user)) {
             admin.set_permissions(vhost, &it.user, Some(it.permissions)).await?;

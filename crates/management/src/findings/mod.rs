@@ -5,6 +5,7 @@
 
 mod clients;
 mod discards;
+mod links;
 mod missing;
 mod node;
 mod order;
@@ -41,6 +42,7 @@ fn examine(report: &mut Report) {
     if report.only_queue.is_none() {
         routes::examine_alternates(report);
         clients::examine(report);
+        links::examine(report);
         node::examine(report);
     }
 }

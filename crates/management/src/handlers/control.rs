@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use ferrymq_api::{Deposit, MovedMessage, PasswordCheck, PluginChange, PluginState, SettingChange};
+use ferrymq_api::{
+    Deposit, MovedMessage, MovedRetained, PasswordCheck, PluginChange, PluginState, SettingChange,
+};
 use ferrymq_message::{Address, Draft};
 use ferrymq_openmq::Stop;
 
@@ -88,6 +90,19 @@ pub(crate) async fn enqueue_migrated(call: &ApiCall) -> Answer {
     let queue = call.part("name");
     gateway.topology(|topology| topology.hold_expiry(queue)).await?;
     gateway.enqueue_migrated(queue, &drafts)?;
+    wait::finish(&mut gateway).await?;
+    done()
+}
+
+pub(crate) async fn adopt_retained(call: &ApiCall) -> Answer {
+    let messages: Vec<MovedRetained> = call.json().await?;
+    let mut gateway = call.publishing_gateway()?;
+    for MovedRetained { topic, packet, replaces } in messages {
+        if replaces || gateway.retained_topics(Some(&topic))?.is_empty() {
+            let packet = Encoding::Base64.decode(packet)?;
+            ferrymq_mqtt::adopt_retained(&mut gateway, &packet)?;
+        }
+    }
     wait::finish(&mut gateway).await?;
     done()
 }

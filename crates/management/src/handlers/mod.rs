@@ -15,6 +15,7 @@ pub(crate) mod feature_flags;
 pub(crate) mod health;
 pub(crate) mod history;
 pub(crate) mod limits;
+pub(crate) mod links;
 mod message;
 pub(crate) mod messages;
 pub(crate) mod mqtt;

@@ -92,7 +92,7 @@ fn monitoring_totals(broker: &Broker) -> MonitoringTotals {
 }
 
 pub(super) fn exchange_types() -> Vec<ExchangeType> {
-    let kinds = ExchangeKind::ALL.iter();
+    let kinds = ExchangeKind::ALL.iter().filter(|it| **it != ExchangeKind::FederationUpstream);
     kinds
         .map(|kind| ExchangeType {
             name: kind.name().to_owned(),

@@ -1,8 +1,9 @@
-//! Global parameters, the cluster's name among them, and the view of limits and operator policies
-//! as parameters that RabbitMQ's exports have.
+//! Global parameters, the cluster's name among them, and those of a virtual host: what links are made
+//! from, and the view of limits and operator policies that RabbitMQ's exports have.
 
 use ferrymq_api::{GlobalParameter, Listing, Name, VhostParameter, VhostParameterValue};
 use ferrymq_broker::{Administration, Broker};
+use ferrymq_links::{Component, NewParameter, Parameters};
 use ferrymq_message::Table;
 use ferrymq_queue::PolicyKind;
 use schemars::JsonSchema;
@@ -92,8 +93,11 @@ pub(crate) async fn one(call: &ApiCall) -> Answer<VhostParameter> {
 }
 
 pub(crate) async fn put(call: &ApiCall) -> Answer {
-    let admin = call.administer()?;
     let Parameter { value } = call.json().await?;
+    if let Some(component) = Component::from_name(call.part("component")) {
+        return set_link_parameter(call, component, &value).await;
+    }
+    let admin = call.administer()?;
     let was_there = !addressed(call)?.is_empty();
     match call.part("component") {
         VHOST_LIMITS => {
@@ -106,9 +110,10 @@ pub(crate) async fn put(call: &ApiCall) -> Answer {
             call.elevated_gateway()?.topology(|topology| topology.set_policy(policy)).await?;
         }
         other => {
+            let of_links = Component::ALL.map(Component::name).join(", ");
             return Err(Error::bad_request(format_args!(
-                "FerryMQ has no parameters of the component '{other}', but only of {VHOST_LIMITS} \
-                 and {OPERATOR_POLICY}: it has no shovels and no federation"
+                "FerryMQ has no parameters of the component '{other}', but only of {of_links}, \
+                 {VHOST_LIMITS} and {OPERATOR_POLICY}"
             )));
         }
     }
@@ -116,14 +121,37 @@ pub(crate) async fn put(call: &ApiCall) -> Answer {
 }
 
 pub(crate) async fn delete(call: &ApiCall) -> Answer {
-    let admin = call.administer()?;
-    match addressed(call)?.pop().ok_or_else(Error::not_found)?.value {
-        VhostParameterValue::Limits(_) => {
-            change_vhost(&admin, call.vhost()?, |it| it.replace_limits(Table::default())).await?;
-            done()
-        }
-        VhostParameterValue::OperatorPolicy(_) => policies::delete::<OPERATOR>(call).await,
+    if let Some(component) = Component::from_name(call.part("component")) {
+        return clear_link_parameter(call, component).await;
     }
+    let admin = call.administer()?;
+    if addressed(call)?.pop().ok_or_else(Error::not_found)?.component == OPERATOR_POLICY {
+        return policies::delete::<OPERATOR>(call).await;
+    }
+    change_vhost(&admin, call.vhost()?, |it| it.replace_limits(Table::default())).await?;
+    done()
+}
+
+pub(super) fn link_parameters<'a>(call: &'a ApiCall, vhost: &'a str) -> Parameters<'a> {
+    Parameters { broker: call.broker(), user: &call.principal, vhost }
+}
+
+async fn set_link_parameter(call: &ApiCall, component: Component, value: &Value) -> Answer {
+    let (vhost, name) = (call.vhost()?, call.part("name"));
+    if component == Component::Bridge && call.state.links.has_bridge_of_file(vhost, name) {
+        return Err(Error::bad_request(format_args!("mosquitto.conf has a bridge '{name}'")));
+    }
+    let new = NewParameter { component, name, value, is_paused: false };
+    let was_there = link_parameters(call, vhost).set(new).await?;
+    call.state.links.settled().await;
+    stored(was_there)
+}
+
+pub(super) async fn clear_link_parameter(call: &ApiCall, component: Component) -> Answer {
+    let was_there =
+        link_parameters(call, call.vhost()?).clear(component, call.part("name")).await?;
+    call.state.links.settled().await;
+    deleted(was_there)
 }
 
 /// The parameters that the path covers.
@@ -152,7 +180,14 @@ pub(crate) fn of_vhosts(call: &ApiCall) -> Result<Vec<VhostParameter>, Error> {
         name: policy.name.clone(),
         value: VhostParameterValue::OperatorPolicy(policies::rule(&policy)),
     });
-    Ok(limits.chain(policies).collect())
+    let of_links = call.across(|_, vhost| link_parameters(call, vhost).all())?.into_iter();
+    let of_links = of_links.map(|(vhost, it)| VhostParameter {
+        vhost: Some(vhost),
+        component: it.component.name(),
+        name: it.name,
+        value: VhostParameterValue::Link(it.value),
+    });
+    Ok(limits.chain(policies).chain(of_links).collect())
 }
 
 fn global(broker: &Broker, name: &str) -> Option<GlobalParameter> {

@@ -4,6 +4,7 @@ mod exposition;
 mod families;
 mod global;
 mod labels;
+mod links;
 mod node;
 mod objects;
 mod totals;
@@ -61,11 +62,13 @@ fn expose_all(call: &ApiCall, detail: Detail, out: &mut Exposition) {
     node::expose(call, is_wanted, out);
     global::expose(broker, out);
     totals.expose_counts(out);
+    links::expose_counts(call, out);
     match detail {
         Detail::Sums => totals.expose_sums(broker, out),
         Detail::EachObject => {
             let vhosts = broker.catalog.vhosts().into_iter().map(|it| it.name).collect();
             Objects { call, vhosts, is_wanted }.expose(out);
+            links::expose_each(call, out);
         }
     }
     out.prefix = "";

@@ -10,8 +10,8 @@ use crate::call::ApiCall;
 use crate::handlers::policies::{OPERATOR, ORDINARY};
 use crate::handlers::{
     account, acl, auth, backup, bindings, channels, client_events, connections, control, exchanges,
-    explain, feature_flags, health, history, limits, messages, mqtt, nodes, open_mq, overview,
-    parameters, permissions, policies, queues, tail, users, vhosts,
+    explain, feature_flags, health, history, limits, links, messages, mqtt, nodes, open_mq,
+    overview, parameters, permissions, policies, queues, tail, users, vhosts,
 };
 use crate::{definitions, findings, openapi};
 
@@ -375,8 +375,12 @@ pub(crate) static ROUTES: &[Route] = &[
         .takes::<parameters::Parameter>(),
     delete("/api/global-parameters/{name}", &parameters::delete_global, "Delete it")
         .needs(Administrator),
-    list("/api/parameters", &parameters::all, "Limits and operator policies, as parameters")
-        .needs(Policymaker),
+    list(
+        "/api/parameters",
+        &parameters::all,
+        "What links are made from, limits, and operator policies",
+    )
+    .needs(Policymaker),
     list("/api/parameters/{component}", &parameters::all, "Those of one component")
         .needs(Policymaker),
     list("/api/parameters/{component}/{vhost}", &parameters::all, "Those in one virtual host")
@@ -384,10 +388,46 @@ pub(crate) static ROUTES: &[Route] = &[
     get("/api/parameters/{component}/{vhost}/{name}", &parameters::one, "One parameter")
         .needs(Policymaker),
     put("/api/parameters/{component}/{vhost}/{name}", &parameters::put, "Set it")
-        .needs(Administrator)
+        .needs(Policymaker)
         .takes::<parameters::Parameter>(),
     delete("/api/parameters/{component}/{vhost}/{name}", &parameters::delete, "Delete it")
-        .needs(Administrator),
+        .needs(Policymaker),
+    list("/api/links", &links::all, "The shovels, federation links and bridges").joined(),
+    list("/api/links/{vhost}", &links::all, "A virtual host's links").joined(),
+    post("/api/links/{vhost}/{id}/restart", &links::restart, "Have one connect anew")
+        .needs(Policymaker)
+        .at_holder(),
+    list("/api/shovels", &links::shovels, "The shovels, as RabbitMQ lists them").joined(),
+    list("/api/shovels/{vhost}", &links::shovels, "A virtual host's shovels").joined(),
+    get("/api/shovels/vhost/{vhost}/{name}", &links::shovel, "One shovel").at_holder(),
+    delete("/api/shovels/vhost/{vhost}/{name}", &links::delete_shovel, "Delete it")
+        .needs(Policymaker),
+    delete("/api/shovels/vhost/{vhost}/{name}/restart", &links::restart, "Have it connect anew")
+        .needs(Policymaker)
+        .at_holder(),
+    list(
+        "/api/federation-links",
+        &links::federation,
+        "The federation links, as RabbitMQ lists them",
+    )
+    .joined(),
+    list("/api/federation-links/state/down", &links::federation_down, "Those that are not running")
+        .joined(),
+    list("/api/federation-links/{vhost}", &links::federation, "A virtual host's federation links")
+        .joined(),
+    list(
+        "/api/federation-links/{vhost}/state/down",
+        &links::federation_down,
+        "Those that are not running",
+    )
+    .joined(),
+    delete(
+        "/api/federation-links/vhost/{vhost}/{id}/{node}/restart",
+        &links::restart,
+        "Have one connect anew",
+    )
+    .needs(Policymaker)
+    .at_holder(),
     get("/api/all-configuration", &definitions::export, "The same as the next")
         .needs(Administrator),
     get("/api/definitions", &definitions::export, "Export everything but messages")
@@ -430,6 +470,16 @@ pub(crate) static ROUTES: &[Route] = &[
     post("/control/authenticate", &control::authenticate, "Check a password").for_operator(),
     post("/control/definitions", &definitions::migrate, "Take in another broker's definitions")
         .for_operator(),
+    post("/control/links/release", &links::release_all, "Start the links that have come with them")
+        .for_operator(),
+    post("/control/links/release/{vhost}", &links::release_all, "The same, in one virtual host")
+        .for_operator(),
+    post(
+        "/control/retained/{vhost}",
+        &control::adopt_retained,
+        "Take in another broker's retained messages",
+    )
+    .for_operator(),
     get("/control/tail/{vhost}/{name}", &tail::tail, "Watch an exchange")
         .for_operator()
         .asks(&["key"]),

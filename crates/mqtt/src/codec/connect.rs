@@ -1,7 +1,7 @@
 //! The CONNECT packet.
 
 use ferrymq_message::Qos;
-use ferrymq_message::codec::Cursor;
+use ferrymq_message::codec::{Cursor, Put};
 
 use super::encode::Encoder;
 use super::packet::{IncomingPublish, topic_name};
@@ -69,6 +69,17 @@ pub(crate) fn encoder_for(packet: &[u8]) -> Encoder {
 }
 
 impl Dialect {
+    pub(crate) fn encode(self, out: &mut Vec<u8>) {
+        let bridge = if self.is_bridge { BRIDGE } else { 0 };
+        let (name, level): (&[u8], _) = match self.version {
+            Version::V3_1 => (b"MQIsdp", 3 | bridge),
+            Version::V3_1_1 => (b"MQTT", 4 | bridge),
+            Version::V5 => (b"MQTT", 5),
+        };
+        out.put_bytes16(name);
+        out.push(level);
+    }
+
     pub(crate) fn decode(input: &mut Cursor) -> Result<Self, MqttError> {
         let name = input.bytes16()?;
         let level = input.u8()?;

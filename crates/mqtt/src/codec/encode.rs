@@ -64,7 +64,7 @@ impl Encoder {
     }
 
     #[inline(always)]
-    fn has_room_for(self, remaining_len: usize) -> bool {
+    pub(crate) fn has_room_for(self, remaining_len: usize) -> bool {
         1 + varint_len(remaining_len) + remaining_len <= self.max_size
     }
 

@@ -16,7 +16,7 @@ use self::reason::{MALFORMED_PACKET, MqttError, PACKET_TOO_LARGE};
 pub(crate) const MAX_PACKET_SIZE: usize = 5 + 0x0fff_ffff;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Version {
+pub enum Version {
     V3_1,
     V3_1_1,
     V5,

@@ -23,6 +23,7 @@ pub(crate) const AUTHENTICATION_DATA: u8 = 0x16;
 pub(crate) const REQUEST_PROBLEM_INFORMATION: u8 = 0x17;
 pub(crate) const WILL_DELAY: u8 = 0x18;
 pub(crate) const REQUEST_RESPONSE_INFORMATION: u8 = 0x19;
+const RESPONSE_INFORMATION: u8 = 0x1a;
 pub(crate) const SERVER_REFERENCE: u8 = 0x1c;
 pub(crate) const REASON_STRING: u8 = 0x1f;
 pub(crate) const RECEIVE_MAXIMUM: u8 = 0x21;
@@ -32,6 +33,28 @@ pub(crate) const MAXIMUM_QOS: u8 = 0x24;
 pub(crate) const RETAIN_AVAILABLE: u8 = 0x25;
 pub(crate) const USER: u8 = 0x26;
 pub(crate) const MAXIMUM_PACKET_SIZE: u8 = 0x27;
+const WILDCARDS_AVAILABLE: u8 = 0x28;
+const SUBSCRIPTION_IDS_AVAILABLE: u8 = 0x29;
+const SHARING_AVAILABLE: u8 = 0x2a;
+
+pub(crate) const OF_CONNACK: [u8; 16] = [
+    SESSION_EXPIRY,
+    ASSIGNED_CLIENT_ID,
+    SERVER_KEEP_ALIVE,
+    AUTHENTICATION_METHOD,
+    AUTHENTICATION_DATA,
+    RESPONSE_INFORMATION,
+    SERVER_REFERENCE,
+    REASON_STRING,
+    RECEIVE_MAXIMUM,
+    TOPIC_ALIAS_MAXIMUM,
+    MAXIMUM_QOS,
+    RETAIN_AVAILABLE,
+    MAXIMUM_PACKET_SIZE,
+    WILDCARDS_AVAILABLE,
+    SUBSCRIPTION_IDS_AVAILABLE,
+    SHARING_AVAILABLE,
+];
 
 /// The properties of a message that its subscribers get unchanged.
 pub(crate) const FORWARDED: [u8; 5] =
@@ -63,7 +86,10 @@ fn encoding(id: u8) -> Option<Encoding> {
         | REQUEST_PROBLEM_INFORMATION
         | REQUEST_RESPONSE_INFORMATION
         | MAXIMUM_QOS
-        | RETAIN_AVAILABLE => Encoding::Byte,
+        | RETAIN_AVAILABLE
+        | WILDCARDS_AVAILABLE
+        | SUBSCRIPTION_IDS_AVAILABLE
+        | SHARING_AVAILABLE => Encoding::Byte,
         SERVER_KEEP_ALIVE | RECEIVE_MAXIMUM | TOPIC_ALIAS_MAXIMUM | TOPIC_ALIAS => {
             Encoding::TwoBytes
         }
@@ -74,6 +100,7 @@ fn encoding(id: u8) -> Option<Encoding> {
         | ASSIGNED_CLIENT_ID
         | AUTHENTICATION_METHOD
         | SERVER_REFERENCE
+        | RESPONSE_INFORMATION
         | REASON_STRING => Encoding::Text,
         CORRELATION_DATA | AUTHENTICATION_DATA => Encoding::Binary,
         USER => Encoding::Pair,
@@ -107,7 +134,7 @@ impl<'a> Properties<'a> {
         while !input.is_empty() {
             let id = input.u8()?;
             let encoding = encoding(id).ok_or_else(|| {
-                MALFORMED_PACKET.because(format_args!("a client does not send property {id:#04x}"))
+                MALFORMED_PACKET.because(format_args!("there is no property {id:#04x}"))
             })?;
             let value = decode_value(encoding, &mut input, string_bytes)?;
             if id != USER && !allowed.contains(&id) {
@@ -153,6 +180,15 @@ impl<'a> Properties<'a> {
             return None;
         }
         self.iter().find(|(found, _)| *found == id).map(|(_, value)| value)
+    }
+
+    /// The value of the first user property of that name.
+    pub(crate) fn user(self, wanted: &str) -> Option<&'a [u8]> {
+        self.get(USER)?;
+        self.iter().find_map(|(_, value)| match value {
+            Value::Pair(name, text) if name == wanted.as_bytes() => Some(text),
+            _ => None,
+        })
     }
 
     #[inline]

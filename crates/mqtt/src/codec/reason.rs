@@ -63,6 +63,17 @@ impl Reason {
         MqttError { reason: self, detail: detail.to_string().into() }
     }
 
+    pub(crate) fn from_return_code(code: u8) -> Self {
+        match code {
+            1 => UNSUPPORTED_PROTOCOL_VERSION,
+            2 => CLIENT_IDENTIFIER_NOT_VALID,
+            3 => SERVER_UNAVAILABLE,
+            4 => BAD_USER_NAME_OR_PASSWORD,
+            5 => NOT_AUTHORIZED,
+            _ => Self(code),
+        }
+    }
+
     /// MQTT 3's return code for a CONNACK. A malformed CONNECT gets none.
     pub(crate) fn as_return_code(self) -> Option<u8> {
         match self {

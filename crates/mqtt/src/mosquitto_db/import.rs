@@ -114,14 +114,8 @@ impl Import<'_> {
             self.report.expired += 1;
             return Ok(None);
         }
-        // Nothing would ever take from its queue what these bring.
+        // A bridge makes its own subscriptions, if the settings still have it.
         let subscriptions = if is_bridge { &[][..] } else { &session.subscriptions };
-        if is_bridge {
-            tracing::warn!(
-                ?client_id,
-                "imported what waits for a bridge, without its subscriptions"
-            );
-        }
         let request = SessionRequest {
             client_id,
             clean_start: true,

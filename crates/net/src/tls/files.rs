@@ -3,8 +3,6 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use ferrymq_http_client::tls::Identity;
-
 use super::credentials::{Credentials, Snapshot};
 use super::{key_store, pem_files};
 
@@ -74,24 +72,14 @@ impl Contents {
     }
 }
 
-/// Reads what the broker shows when it is a server's client, from files as a listener's are.
-pub fn read_client_identity(
-    certificate: &Path,
-    key: &Path,
-    password: Option<&str>,
-) -> Result<Identity, String> {
-    let chain = pem_files::certificates(&read(certificate)?)?;
-    Ok(Identity { chain, key: pem_files::key(&read(key)?, password)? })
-}
-
-fn read(path: &Path) -> Result<Snapshot, String> {
+pub(super) fn read(path: &Path) -> Result<Snapshot, String> {
     let bytes =
         fs::read(path).map_err(|error| format!("cannot read {}: {error}", path.display()))?;
     Ok(Snapshot { path: path.to_owned(), bytes })
 }
 
 /// Joins all the files, under the first path. Of a folder, those count that hold a certificate.
-fn read_authorities(paths: &[PathBuf]) -> Result<Option<Snapshot>, String> {
+pub(super) fn read_authorities(paths: &[PathBuf]) -> Result<Option<Snapshot>, String> {
     let mut bytes = Vec::new();
     for path in paths {
         let files = match fs::read_dir(path) {

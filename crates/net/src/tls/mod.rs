@@ -2,6 +2,7 @@
 
 mod authorities;
 mod certificate;
+mod client;
 mod config;
 mod credentials;
 mod files;
@@ -23,9 +24,10 @@ use tokio_rustls::TlsAcceptor;
 use tokio_rustls::server::TlsStream;
 
 pub use self::certificate::LoadedCertificate;
+pub use self::client::{ClientTls, Verification};
 use self::config::Configuration;
 use self::files::Contents;
-pub use self::files::{TlsFiles, read_client_identity};
+pub use self::files::TlsFiles;
 use self::revocation::Revocation;
 pub use self::revocation::{RevocationCheck, RevocationSettings};
 pub use self::settings::{ClientCertificates, TlsSettings, TlsVersion};

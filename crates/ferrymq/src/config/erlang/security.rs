@@ -28,7 +28,7 @@ const SECURITY_WORDS: [&str; 19] = [
 const TUNING_WORDS: [&str; 4] =
     ["acceptors", "cowboy_opts", "ssl_handshake_timeout", "track_auth_attempt_source"];
 
-/// These set up ports and connections that FerryMQ does not have.
+/// These set up ports and connections that FerryMQ does not open.
 const ABSENT_APPLICATIONS: [&str; 4] =
     ["rabbitmq_amqp1_0", "rabbitmq_federation", "rabbitmq_shovel", "rabbitmq_stream"];
 

@@ -1,8 +1,9 @@
-//! How the broker verifies the server of a login back end, and what it shows to that.
+//! How the broker verifies the server of a login back end or of a link, and what it shows to that.
+
+use ferrymq_net::{ClientTls, Verification};
 
 use super::{Key, ValueError, ignored, ignored_unless, key, refused, refused_unless, some, store};
 use crate::config::Config;
-use crate::config::tls::ClientTlsOptions;
 use crate::config::value::{Parsed, Value};
 
 /// The most intermediate certificates that rustls follows.
@@ -12,7 +13,7 @@ pub(super) const NO_SERVER_REVOCATION: &str =
 
 macro_rules! client_tls {
     ($ending:literal) => {
-        concat!("{auth_ldap,auth_http}.ssl_options", $ending)
+        concat!("{auth_ldap,auth_http,amqp_client}.ssl_options", $ending)
     };
 }
 
@@ -27,7 +28,11 @@ pub(super) const KEYS: &[Key] = &[
         client_tls!(".verify"),
         "verify_peer",
         "With `verify_none`, whoever can pose as the server gets the passwords",
-        |it, value| store(&mut family(it, value).trusts_anybody, verifies(value).map(|it| !it)),
+        |it, value| {
+            let verification =
+                if verifies(value)? { Verification::Full } else { Verification::Off };
+            store(&mut family(it, value).verification, Ok(verification))
+        },
     ),
     key(client_tls!(".certfile"), "", "A certificate to show to the server", |it, value| {
         some(&mut family(it, value).certificate_file, value.path())
@@ -93,10 +98,13 @@ pub(super) fn check_depth(value: &Value) -> Parsed<()> {
     Ok(())
 }
 
-fn family<'a>(config: &'a mut Config, value: &Value) -> &'a mut ClientTlsOptions {
-    if value.key.to_ascii_lowercase().starts_with("auth_ldap") {
+fn family<'a>(config: &'a mut Config, value: &Value) -> &'a mut ClientTls {
+    let key = value.key.to_ascii_lowercase();
+    if key.starts_with("auth_ldap") {
         &mut config.ldap.tls
-    } else {
+    } else if key.starts_with("auth_http") {
         &mut config.http_login.tls
+    } else {
+        &mut config.links.amqp_tls
     }
 }

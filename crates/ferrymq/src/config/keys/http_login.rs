@@ -68,6 +68,7 @@ fn url(value: &Value) -> Parsed<Url> {
 pub(super) fn backend(
     HttpLoginKeys { settings, tls }: HttpLoginKeys,
 ) -> Result<HttpBackend, String> {
-    let config = settings.uses_tls().then(|| tls.config("auth_http.ssl_options")).transpose()?;
+    let config =
+        settings.uses_tls().then(|| tls.config("auth_http.ssl_options.cacertfile")).transpose()?;
     Ok(HttpBackend::new(settings, config.map(Into::into)))
 }

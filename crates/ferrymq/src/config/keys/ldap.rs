@@ -164,7 +164,7 @@ fn bind(keys: BindKeys, key: &str) -> Result<Bind, String> {
 }
 
 pub(super) fn backend(keys: LdapKeys) -> Result<LdapBackend, String> {
-    let tls = || keys.tls.config("auth_ldap.ssl_options");
+    let tls = || keys.tls.config("auth_ldap.ssl_options.cacertfile");
     let security = match (keys.uses_tls, keys.starts_tls) {
         (false, false) => Security::Plain,
         (true, false) => Security::Tls(tls()?),

@@ -42,7 +42,7 @@ pub(super) const SECTIONS: &[(&str, &[Key])] = &[
     ("Login back ends", backends::KEYS),
     ("LDAP", ldap::KEYS),
     ("Login by an HTTP service", http_login::KEYS),
-    ("TLS to a login back end", client_tls::KEYS),
+    ("TLS to a login back end or another broker", client_tls::KEYS),
     ("Tokens", oauth2::KEYS),
     ("Messages and AMQP", protocols::AMQP),
     ("MQTT", protocols::MQTT),

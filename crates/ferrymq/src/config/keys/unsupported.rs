@@ -91,8 +91,12 @@ pub(super) const IGNORED: &[Key] = &[
         "it is for RabbitMQ's clustering",
     ),
     ignored(
-        "{stream.*,federation.*,shovel.*,amqp_client.*,amqp10_client.*,tracing.*,session_max_per_connection,link_max_per_session}",
-        "FerryMQ has no stream protocol, federation, shovel, tracing or AMQP 1.0",
+        "{stream.*,amqp10_client.*,tracing.*,session_max_per_connection,link_max_per_session}",
+        "FerryMQ has no stream protocol, tracing or AMQP 1.0",
+    ),
+    ignored(
+        "{federation.*,shovel.*,amqp_client.*}",
+        "a link has all its settings in its parameter",
     ),
     ignored(
         "ssl_handshake_timeout",

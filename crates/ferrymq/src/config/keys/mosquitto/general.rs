@@ -35,15 +35,6 @@ pub(super) const MESSAGES: &[Key] = &[
         some(&mut it.mosquitto.persistence_file, output(value))
     }),
     key(
-        "local_clientid",
-        "",
-        "The id of a bridge's session in that file, whose subscriptions are not imported",
-        |it, value| {
-            it.mosquitto.bridge_ids.push(value.name()?);
-            Ok(())
-        },
-    ),
-    key(
         "persistent_client_expiration",
         "",
         "A limit on how long a session outlives its connection, such as `14d`. The units are `s`, `h`, `d`, `w`, `m` and `y`",

@@ -1,5 +1,6 @@
 //! The keys of `mosquitto.conf`. They set what the other keys do, wherever the two mean the same.
 
+mod bridges;
 mod general;
 mod listeners;
 mod unsupported;
@@ -13,6 +14,7 @@ pub(in crate::config) const SECTIONS: &[(&str, &[Key])] = &[
     ("TLS", listeners::TLS),
     ("Access", listeners::ACCESS),
     ("Messages and sessions", general::MESSAGES),
+    ("Bridges", bridges::KEYS),
     ("The process and its log", general::PROCESS),
     ("Keys that stop the start", unsupported::REFUSED),
     ("Keys that have no effect", unsupported::IGNORED),
@@ -32,5 +34,6 @@ pub(in crate::config) fn finish(
     warnings: &mut Vec<String>,
 ) -> Result<(), String> {
     general::finish(config);
+    bridges::finish(config)?;
     listeners::finish(&mut config.mosquitto, warnings)
 }

@@ -3,7 +3,15 @@
 use crate::config::keys::{Key, ignored, ignored_unless, refused, refused_unless};
 
 pub(super) const REFUSED: &[Key] = &[
-    refused("{psk_file,psk_hint}", "FerryMQ has no TLS with pre-shared keys"),
+    refused(
+        "{psk_file,psk_hint,bridge_identity,bridge_psk}",
+        "FerryMQ has no TLS with pre-shared keys",
+    ),
+    refused_unless(
+        "bridge_require_ocsp",
+        "false",
+        "FerryMQ does not ask whether a server's certificate is revoked",
+    ),
     refused(
         "mount_point",
         "FerryMQ cannot confine a listener to a prefix of topics; give it an acl_file",
@@ -23,13 +31,11 @@ pub(super) const REFUSED: &[Key] = &[
 ];
 
 pub(super) const IGNORED: &[Key] = &[
+    ignored("{idle_timeout,threshold}", "a bridge stays connected"),
+    ignored("bridge_{ciphers,ciphers_tls1.3}", "a bridge offers only ciphers that are safe"),
     ignored(
-        "{connection,address,addresses,topic,cleansession,clientid,idle_timeout,keepalive_interval,local_cleansession,local_password,local_username,notification_topic,notifications,notifications_local_only,password,username,remote_clientid,remote_password,remote_username,restart_timeout,round_robin,start_type,threshold,try_private}",
-        NO_BRIDGES,
-    ),
-    ignored(
-        "bridge_{alpn,attempt_unsubscribe,bind_address,cafile,capath,certfile,ciphers,ciphers_tls1.3,identity,insecure,keyfile,max_packet_size,max_topic_alias,outgoing_retain,protocol_version,psk,receive_maximum,reload_type,require_ocsp,session_expiry_interval,tcp_keepalive,tcp_user_timeout,tls_use_os_certs,tls_version}",
-        NO_BRIDGES,
+        "bridge_{max_topic_alias,reload_type,tcp_keepalive,tcp_user_timeout}",
+        "it tunes Mosquitto's own workings",
     ),
     ignored(
         "{autosave_interval,autosave_on_changes}",
@@ -82,5 +88,3 @@ pub(super) const IGNORED: &[Key] = &[
         "it tunes Mosquitto's own workings",
     ),
 ];
-
-const NO_BRIDGES: &str = "FerryMQ opens no bridges";

@@ -1,0 +1,116 @@
+//! `--follow`: both brokers serve, while clients move one at a time.
+//!
+//! A message is routed on the broker that it is published to, so both keep the same bindings. Shovels
+//! of this broker then take it to where its queue has consumers. A queue that only one broker has gets
+//! a mirror on the other, with its bindings. Each round starts from what the brokers have, so the
+//! command can be run again after a crash.
+
+mod shovels;
+mod topology;
+mod vhost;
+
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use serde_json::Value;
+
+use self::topology::OWN_PREFIX;
+pub(super) use self::topology::is_own;
+use self::vhost::{Left, Phase, Vhost};
+use super::address::Address;
+use super::amqp::CONNECTION_NAME;
+use super::interrupt;
+use super::source::Source;
+use crate::Control;
+use crate::http::{items, text};
+use crate::output::{print, remark};
+
+const ROUND_INTERVAL: Duration = Duration::from_secs(1);
+/// How long the mirrors get to run empty at the end.
+const ENDING_TIME: Duration = Duration::from_secs(60);
+
+#[derive(Clone, Copy)]
+struct Brokers<'a> {
+    source: &'a Source,
+    amqp: &'a Address,
+    here: &'a Control,
+}
+
+/// Returns after Ctrl-C, once all that it has made is gone. It fails if the source still has consumers.
+pub(super) fn run(
+    source: &Source,
+    amqp: &Address,
+    here: &Control,
+    vhost: Option<&str>,
+) -> Result<()> {
+    let brokers = Brokers { source, amqp, here };
+    let mut vhosts: Vec<_> =
+        source.vhosts(vhost)?.into_iter().map(|it| Vhost::new(brokers, it)).collect();
+    interrupt::listen()?;
+    let mut last_line = describe(source, &round(&mut vhosts, Phase::Following)?)?;
+    _ = print("Both brokers are live. Move the clients one at a time, and press Ctrl-C to end.");
+    _ = print(&last_line);
+    while !interrupt::is_requested() {
+        thread::sleep(ROUND_INTERVAL);
+        // Either broker may be restarting, and the shovels see that through.
+        let outcome = round(&mut vhosts, Phase::Following).and_then(|it| describe(source, &it));
+        let line =
+            outcome.as_ref().map_or_else(|error| format!("Warning: {error:#}"), String::clone);
+        match outcome {
+            _ if line == last_line => {}
+            Ok(_) => _ = print(&line),
+            Err(_) => remark(&line),
+        }
+        last_line = line;
+    }
+    let left = end(&mut vhosts).context("cannot end; run this again")?;
+    interrupt::forget();
+    ensure!(
+        left.consumers == 0,
+        "the brokers are apart again, and the source still has {} consumer(s); its messages stay there",
+        left.consumers
+    );
+    Ok(())
+}
+
+fn round(vhosts: &mut [Vhost], phase: Phase) -> Result<Left> {
+    let mut left = Left::default();
+    let outcomes: Vec<_> = vhosts.iter_mut().map(|it| it.align(phase, &mut left)).collect();
+    outcomes.into_iter().collect::<Result<()>>().map(|()| left)
+}
+
+fn end(vhosts: &mut [Vhost]) -> Result<Left> {
+    let deadline = Instant::now() + ENDING_TIME;
+    loop {
+        let left = round(vhosts, Phase::Ending)?;
+        if !left.has_own_objects {
+            return Ok(left);
+        }
+        ensure!(Instant::now() < deadline, "messages still wait in the queues {OWN_PREFIX}*");
+        thread::sleep(ROUND_INTERVAL / 4);
+    }
+}
+
+fn describe(source: &Source, Left { messages, queues, .. }: &Left) -> Result<String> {
+    const MAX_NAMED: usize = 5;
+    let connections =
+        source.get("/api/connections?columns=user,peer_host,protocol,client_properties")?;
+    let is_client = |it: &&Value| {
+        let name = text(&it["client_properties"]["connection_name"]);
+        name != CONNECTION_NAME
+            && !name.contains(OWN_PREFIX)
+            && !text(&it["protocol"]).starts_with("Direct")
+    };
+    let name = |it: &Value| format!("{} from {}", text(&it["user"]), text(&it["peer_host"]));
+    let mut clients: Vec<_> = items(&connections).iter().filter(is_client).map(name).collect();
+    let count = clients.len();
+    clients.sort();
+    clients.dedup();
+    let more = if clients.len() > MAX_NAMED { ", …" } else { "" };
+    clients.truncate(MAX_NAMED);
+    let named = if count == 0 { String::new() } else { format!(" ({}{more})", clients.join(", ")) };
+    Ok(format!(
+        "Left at the source: {count} connection(s){named}, and {messages} message(s) in {queues} queue(s)."
+    ))
+}

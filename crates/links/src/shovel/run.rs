@@ -1,0 +1,175 @@
+//! A shovel's connections, and the queues that it needs.
+
+use ferrymq_amqp::client::{ACCESS_REFUSED, Delivery};
+use ferrymq_amqp::codec::Method;
+use ferrymq_message::{Table, TableBuf};
+use ferrymq_queue::QueueSpec;
+
+use super::rewrite::Rewriter;
+use super::spec::{DeleteAfter, Destination, Queue, ShovelSpec, Source};
+use crate::amqp::end::{AmqpEnd, own_queue_arguments, own_queue_name};
+use crate::amqp::transfer::{Consumer, Forwarding, Transfer};
+use crate::amqp::uri::AmqpUri;
+use crate::failure::Failure;
+use crate::link::{Cleanup, Link};
+
+struct Shovelling<'a> {
+    link: &'a Link,
+    spec: &'a ShovelSpec,
+    source_uri: AmqpUri,
+    rewriter: Rewriter<'a>,
+}
+
+/// From here on, what is published to a source exchange of this broker waits for the shovel.
+pub(crate) async fn prepare(link: &Link, spec: &ShovelSpec) -> Result<(), Failure> {
+    let is_here = spec.source_uris.iter().all(|it| it.remote.is_none());
+    if is_here && matches!(spec.source, Source::Exchange { .. }) {
+        _ = open_source(link, spec).await?.0.client.close().await;
+    }
+    Ok(())
+}
+
+/// Succeeds once the link has been asked to stop, or has moved all that it is to. `remaining` is how
+/// many more messages that are, and outlasts a connection.
+pub(crate) async fn run(
+    link: &Link,
+    spec: &ShovelSpec,
+    remaining: &mut Option<u64>,
+) -> Result<(), Failure> {
+    let (source, queue, destination) = match open_destination(link, spec).await {
+        Ok(destination) => {
+            let (source, queue) = open_source(link, spec).await?;
+            (source, queue, destination)
+        }
+        Err(failure) => {
+            // What is published to the exchange meanwhile has to wait somewhere.
+            if matches!(spec.source, Source::Exchange { .. })
+                && let Ok((mut source, _)) = open_source(link, spec).await
+            {
+                _ = source.client.close().await;
+            }
+            return Err(failure);
+        }
+    };
+    shovel(link, spec, [source, destination], &queue, remaining).await
+}
+
+async fn shovel(
+    link: &Link,
+    spec: &ShovelSpec,
+    [mut source, destination]: [AmqpEnd; 2],
+    queue: &str,
+    remaining: &mut Option<u64>,
+) -> Result<(), Failure> {
+    *remaining = match (*remaining, spec.delete_after) {
+        (Some(count), _) | (None, DeleteAfter::Count(count)) => Some(count),
+        (None, DeleteAfter::QueueLength) => Some(source.queue_length(queue).await?.into()),
+        (None, DeleteAfter::Never) => None,
+    };
+    link.report(|it| it.remaining = *remaining);
+    let tag = &format!("shovel-{}", link.id);
+    let consumer = Consumer { queue, tag, arguments: spec.consumer_arguments.as_table() };
+    let rewriter = Rewriter::new(link, spec, &source.uri, &destination.uri);
+    let shovelling = Shovelling { link, spec, source_uri: source.uri.clone(), rewriter };
+    let ends = [source, destination];
+    let mut transfer = Transfer::new(link, spec.transfer, consumer, shovelling, ends);
+    transfer.remaining = *remaining;
+    let outcome = transfer.run().await;
+    *remaining = transfer.remaining;
+    outcome
+}
+
+/// Deletes the queue that a shovel from an exchange has made.
+pub(crate) async fn clean_up(
+    link: &Link,
+    spec: &ShovelSpec,
+    cleanup: Cleanup,
+) -> Result<(), Failure> {
+    let Source::Exchange { name, key } = &spec.source else { return Ok(()) };
+    let queue = queue_for(link, name, key);
+    let mut source = AmqpEnd::connect(link, &spec.source_uris).await?;
+    if cleanup == Cleanup::DeleteIfEmpty {
+        let (destination, arguments) = (queue.as_str().into(), Table::default());
+        source
+            .call(&Method::QueueUnbind { destination, source: name.into(), key, arguments })
+            .await?;
+    }
+    let outcome = source.delete_queue(&queue, cleanup).await;
+    _ = source.client.close().await;
+    outcome
+}
+
+/// Also returns the queue to consume from.
+async fn open_source(link: &Link, spec: &ShovelSpec) -> Result<(AmqpEnd, String), Failure> {
+    let mut source = AmqpEnd::connect(link, &spec.source_uris).await?;
+    let queue = match &spec.source {
+        Source::Queue(queue) => ensure(&mut source, queue).await.map(|()| queue.name.clone())?,
+        Source::Exchange { name, key } => subscribe(link, &mut source, name, key).await?,
+    };
+    Ok((source, queue))
+}
+
+/// The queue is durable, so that nothing is lost while the shovel is down. RabbitMQ's shovel has a
+/// temporary one, and so its user may have no right to any other.
+async fn subscribe(
+    link: &Link,
+    source: &mut AmqpEnd,
+    exchange: &str,
+    key: &str,
+) -> Result<String, Failure> {
+    let mut queue = queue_for(link, exchange, key);
+    match source.ensure_queue(&queue, &durable(own_queue_arguments("shovel"))).await {
+        Err(failure) if failure.code == Some(ACCESS_REFUSED) => {
+            queue = source
+                .declare_queue("", &QueueSpec { exclusive: true, ..QueueSpec::default() })
+                .await?;
+            link.note_error(&format_args!(
+                "{failure}, so messages wait only while the shovel is connected"
+            ));
+        }
+        declared => declared?,
+    }
+    source.bind_queue(&queue, exchange, key).await.map(|()| queue)
+}
+
+fn queue_for(link: &Link, exchange: &str, key: &str) -> String {
+    own_queue_name(link, "shovel", exchange, key)
+}
+
+async fn open_destination(link: &Link, spec: &ShovelSpec) -> Result<AmqpEnd, Failure> {
+    let uris = &spec.destination_uris;
+    if let Destination::QueueWithAddress(queue) = &spec.destination {
+        let sole_queue = Some(queue.as_str().into());
+        let settings = ferrymq_amqp::Settings { sole_queue, ..Default::default() };
+        return AmqpEnd::connect_here(link, &uris[0], settings).await;
+    }
+    let mut destination = AmqpEnd::connect(link, uris).await?;
+    if let Destination::Queue(queue) = &spec.destination {
+        ensure(&mut destination, queue).await?;
+    }
+    Ok(destination)
+}
+
+async fn ensure(end: &mut AmqpEnd, Queue { name, arguments }: &Queue) -> Result<(), Failure> {
+    match arguments {
+        Some(arguments) => end.ensure_queue(name, &durable(arguments.clone())).await,
+        None => end.queue_length(name).await.map(drop),
+    }
+}
+
+fn durable(arguments: TableBuf) -> QueueSpec {
+    QueueSpec { durable: true, arguments, ..QueueSpec::default() }
+}
+
+impl Forwarding for Shovelling<'_> {
+    async fn reopen_destination(&mut self) -> Result<AmqpEnd, Failure> {
+        let destination = open_destination(self.link, self.spec).await?;
+        self.rewriter = Rewriter::new(self.link, self.spec, &self.source_uri, &destination.uri);
+        Ok(destination)
+    }
+
+    #[inline]
+    fn rewrite<'a>(&'a mut self, delivery: Delivery<'a>) -> Option<Delivery<'a>> {
+        Some(self.rewriter.rewrite(delivery))
+    }
+}
