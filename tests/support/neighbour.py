@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import signal
 import subprocess
 import time
 from pathlib import Path
@@ -81,7 +82,14 @@ def ferrymq(folder):
     neighbour = Neighbour(folder)
     with Broker(folder) as broker, neighbour.http:
         settings = neighbour.settings(0) + "management.tcp.port = 15672\n"
-        broker.start(command=broker.command(settings, neighbour.offset))
+        command = broker.command(settings, neighbour.offset)
+        broker.start(command=command)
+
+        def kill_and_start():
+            broker.kill()
+            broker.start(command=command)
+
+        neighbour.kill_and_start = kill_and_start
         yield neighbour
 
 
@@ -113,16 +121,31 @@ def rabbitmq(folder, settings="", plugins=()):
         "RABBIT_CONF": neighbour.settings(offset) + settings,
         "RABBIT_PLUGINS": ",".join(["rabbitmq_prometheus", *plugins]),
     }
-    start = [ROOT / "bench/rabbitmq", str(offset)]
-    with (
-        log.open("w") as output,
-        _running([RABBITMQ / "epmd"], env=neighbour.env),
-        _running(start, env=neighbour.env, stdout=output, stderr=output) as server,
-        neighbour.http,
-    ):
-        deadline = time.monotonic() + BOOT_SECONDS
-        while "completed with" not in log.read_text():
-            is_coming = server.poll() is None and time.monotonic() < deadline
-            assert is_coming, log.read_text()
-            time.sleep(0.2)
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(_running([RABBITMQ / "epmd"], env=neighbour.env))
+        stack.enter_context(neighbour.http)
+        server = None
+
+        def start():
+            nonlocal server
+            output = stack.enter_context(log.open("w"))
+            streams = {"stdout": output, "stderr": output}
+            command = [ROOT / "bench/rabbitmq", str(offset)]
+            # The script and Erlang's process get a group of their own, to be killed together.
+            server = stack.enter_context(
+                _running(command, env=neighbour.env, process_group=0, **streams)
+            )
+            deadline = time.monotonic() + BOOT_SECONDS
+            while "completed with" not in log.read_text():
+                is_coming = server.poll() is None and time.monotonic() < deadline
+                assert is_coming, log.read_text()
+                time.sleep(0.2)
+
+        def kill_and_start():
+            os.killpg(server.pid, signal.SIGKILL)
+            server.wait()
+            start()
+
+        start()
+        neighbour.kill_and_start = kill_and_start
         yield neighbour

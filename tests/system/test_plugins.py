@@ -76,12 +76,12 @@ def test_a_file_that_is_no_list_stops_the_start(idle_broker, file):
 
 
 def test_what_ferrymq_lacks_is_told_and_stays_in_the_file(idle_broker, file, plugins):
-    names = "rabbitmq_mqt,rabbitmq_peer_discovery_k8s,rabbitmq_shovel_management"
+    names = "rabbitmq_mqt,rabbitmq_peer_discovery_k8s,rabbitmq_stream_management"
     file.write_text(f"[{names}].")
     idle_broker.start()
     assert listening() == {"amqp", "management"}
     assert "the nearest is rabbitmq_mqtt" in idle_broker.log
-    assert "does not have rabbitmq_shovel_management" in idle_broker.log
+    assert "does not have rabbitmq_stream_management" in idle_broker.log
     assert "k8s" not in idle_broker.log
     plugins("enable", "rabbitmq_stomp")
     assert file.read_text() == f"[{names},rabbitmq_stomp].\n"
@@ -142,7 +142,7 @@ def test_an_offline_change_waits_for_the_next_start(idle_broker, file, plugins):
 
 @pytest.mark.parametrize("is_running", [True, False])
 def test_set_leaves_only_what_it_names(idle_broker, file, plugins, is_running):
-    file.write_text("[rabbitmq_management,rabbitmq_shovel].")
+    file.write_text("[rabbitmq_management,rabbitmq_stream].")
     idle_broker.start()
     if not is_running:
         idle_broker.stop()
@@ -183,7 +183,7 @@ def test_other_plugins(idle_broker, plugins, is_running):
         idle_broker.start()
     assert "built in" in plugins("enable", "rabbitmq_consistent_hash_exchange")
     assert "no effect" in plugins("enable", "rabbitmq_peer_discovery_k8s")
-    assert "does not have" in plugins("enable", "rabbitmq_shovel", code=1)
+    assert "does not have" in plugins("enable", "rabbitmq_stream", code=1)
     assert "nearest is rabbitmq_mqtt" in plugins("disable", "mqtt", code=1)
 
 

@@ -22,7 +22,7 @@ pub(super) enum Verb {
     /// Lists the federation links of all virtual hosts
     FederationStatus {
         /// Only those that are not running
-        #[arg(long)]
+        #[arg(long = "only-down")]
         only_down: bool,
     },
     /// Has the link with that id connect anew, whatever its kind

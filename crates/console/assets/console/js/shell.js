@@ -4,7 +4,7 @@
  * @import { IconName } from "./ui/icons.js"
  * @import { Page } from "./view.js"
  */
-import { account } from "./account.js";
+import { account, hasTag } from "./account.js";
 import { news } from "./api.js";
 import { h, patch } from "./dom.js";
 import { adminPage } from "./pages/admin/index.js";
@@ -13,6 +13,7 @@ import { connectionPage, connectionsPage } from "./pages/connections.js";
 import { exchangePage, exchangesPage } from "./pages/exchanges.js";
 import { explainPage } from "./pages/explain/index.js";
 import { findingsPage } from "./pages/findings.js";
+import { linksPage } from "./pages/links/index.js";
 import { livePage } from "./pages/live/index.js";
 import { overviewPage } from "./pages/overview.js";
 import { queuePage } from "./pages/queue.js";
@@ -57,6 +58,7 @@ const SECTIONS = [
     all: connectionsPage,
     one: connectionPage,
   },
+  { path: "links", title: "Links", icon: "link", all: linksPage },
   {
     path: "sessions",
     title: "Sessions",
@@ -98,7 +100,12 @@ export function brand() {
  * @param {string[]} current
  */
 function links([current, ...rest]) {
-  const shown = SECTIONS.filter((it) => it.path !== "cluster" || account.isClustered);
+  /** @type {Record<string, boolean>} */
+  const isOffered = {
+    cluster: account.isClustered,
+    links: hasTag("policymaker") || hasTag("monitoring"),
+  };
+  const shown = SECTIONS.filter((it) => isOffered[it.path] ?? true);
   return shown.map(({ path, title, icon: name, group, one }) => {
     const target = one && (path !== current || rest.length > 0) ? lastHref([path]) : href([path]);
     const link = h(

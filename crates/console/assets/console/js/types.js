@@ -125,4 +125,23 @@
  *   "apply-to": string, definition: Table }} Policy
  */
 
+/**
+ * @typedef {object} Link
+ * @property {string} id
+ * @property {string} vhost
+ * @property {string} name
+ * @property {string} kind
+ * @property {string} component
+ * @property {string | null} parameter
+ * @property {string} source
+ * @property {string} destination
+ * @property {string} node
+ * @property {"starting" | "running" | "blocked" | "down" | "paused"} state
+ * @property {number} forwarded
+ * @property {number} rate
+ * @property {{ time: number, text: string } | null} last_error
+ *
+ * @typedef {{ vhost: string, name: string, value: { uri: string | string[] } }} Upstream
+ */
+
 export {};

@@ -29,6 +29,7 @@ function placesOf({ kind, vhost = "", queue, exchange, routing_key, topic, clien
     "Open the queue": !isSession && queue && href(["queues", vhost, queue]),
     "Open the exchange":
       kind === "alternate_exchange" && href(["exchanges", vhost, exchange ?? ""]),
+    "Open the links": kind === "link_down" && href(["links"], { vhost }),
     "See its history": peer_host && href(["connections"], { "events-q": client_id ?? peer_host }),
   };
 }
