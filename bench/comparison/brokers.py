@@ -116,27 +116,31 @@ class Bench:
     # Those of peers that are installed apart. `None` for one that is not there.
     binaries: dict[str, str | None]
     has_failed: bool = False
+    # Which core a broker is pinned to, and RabbitMQ's further plugins.
+    core: int = 0
+    plugins: str = ""
 
     def has(self, name: str) -> bool:
         return self.binaries.get(name, name) is not None
 
-    def _offset_of(self, name: str) -> int:
+    def offset_of(self, name: str) -> int:
         return self.offset + 10 * [FERRYMQ, "RabbitMQ", *self.binaries].index(name)
 
     @contextlib.contextmanager
     def running(
         self, name: str, folder: Path, is_pinned: bool = True
     ) -> Iterator[Running]:
-        offset = self._offset_of(name)
+        offset = self.offset_of(name)
         if any(is_listening(port + offset) for port in PORTS):
             sys.exit(f"something listens at offset {offset}; choose another")
         command, settings = self._command(name, folder, is_pinned)
         (folder / "conf").write_text(settings)
         ports = (MQTT_PORT,) if name in self.binaries else PORTS
         env = {**os.environ, "RABBIT_STATE": str(folder), "RABBIT_CONF": settings}
+        env["RABBIT_PLUGINS"] = self.plugins
         start = time.monotonic()
         with subprocess.Popen(
-            (pinned(0) if is_pinned else []) + command,
+            (pinned(self.core) if is_pinned else []) + command,
             env=env,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL if name == FERRYMQ else None,
@@ -156,7 +160,7 @@ class Bench:
         command: list[object] = [*(pinned(1) if broker.is_pinned else [])]
         command += [BUILT / "loadgen", scenario, *options, "--timeout", 900]
         command += ["--peer", broker.name, "--pid", broker.pid]
-        command += ["--offset", self._offset_of(broker.name), "--seconds", self.seconds]
+        command += ["--offset", self.offset_of(broker.name), "--seconds", self.seconds]
         command += ["--authority", broker.folder / "certificate.pem"]
         report = report_of(command)
         self.has_failed |= not report["ok"]
@@ -167,7 +171,7 @@ class Bench:
     ) -> tuple[list[str], str]:
         """And the text of its settings."""
         # FerryMQ adds the offset by itself.
-        offset = 0 if name == FERRYMQ else self._offset_of(name)
+        offset = 0 if name == FERRYMQ else self.offset_of(name)
         values = {
             "folder": folder,
             "cores": 1 if is_pinned else len(os.sched_getaffinity(0)),

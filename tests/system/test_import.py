@@ -282,3 +282,16 @@ def test_what_rabbitmq_imports_is_imported(broker, api):
     )
     assert "user 'ops' has no password" in answer.json()["warnings"][0]
     assert api.get("policies", "/", "cap")["priority"] == 1
+
+
+def test_a_queue_that_the_broker_has_named_counts_and_can_be_bound(broker, api, amqp):
+    name = amqp.ch.queue_declare("", exclusive=True).method.queue
+    api.put("vhost-limits", "/", "max-queues", value=2)
+    binding = {"source": "amq.topic", "destination_type": "queue", "routing_key": "k"}
+    bindings = [binding | {"destination": it} for it in (name, "amq.gen-elsewhere")]
+    api.post("definitions", "/", queues=[{"name": "one"}], bindings=bindings)
+    assert len(api.get("bindings", "/", "e", "amq.topic", "q", name)) == 1
+    assert (
+        api.status("POST", "definitions", "/", json={"queues": [{"name": "two"}]})
+        == 400
+    )

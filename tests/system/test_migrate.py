@@ -370,7 +370,9 @@ def test_messages_that_another_ferrymq_delays_are_not_overlooked(tmp_path, ferry
 
 def test_messages_in_an_exclusive_queue_are_not_overlooked(old, ferrymq):
     old.ch.queue_declare("private", exclusive=True)
-    assert "Retained MQTT messages" in ferrymq(*old.migration)
+    assert "Copied 0 retained MQTT message(s). RabbitMQ gives only" in ferrymq(
+        *old.migration
+    )
     old.ch.confirm_delivery()
     old.ch.basic_publish("", "private", "mine")
     assert "1 still at the source, in an exclusive" in ferrymq.fails(*old.migration)

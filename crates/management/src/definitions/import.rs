@@ -428,7 +428,7 @@ impl<'a> Import<'a> {
         Bound { vhost, source, destination, destination_type, it }: &Bound,
     ) -> Result<Outcome, Error> {
         let destination = match destination_type {
-            DestinationType::Queue if source.is_empty() || destination.starts_with(RESERVED) => {
+            DestinationType::Queue if source.is_empty() => {
                 return Ok(Outcome::Unchanged);
             }
             DestinationType::Queue => DestinationName::Queue(destination),
@@ -436,6 +436,10 @@ impl<'a> Import<'a> {
         };
         let outcome = self
             .edit(vhost.clone(), |topology| {
+                // Another broker has named that queue, and no import can declare it.
+                if matches!(destination, DestinationName::Queue(it) if it.starts_with(RESERVED) && !topology.has_queue(it)) {
+                    return Ok(Some(Outcome::Unchanged));
+                }
                 let is_foreign = source.starts_with("amq.rabbitmq.")
                     && topology.view().check_exchange(source).is_err();
                 if is_foreign {

@@ -136,8 +136,9 @@ async fn copy_queue(queue: &QueueHandle, gateway: &mut Gateway) -> Result<(), Re
     if spec.get(&QUEUE_TYPE).is_none() {
         spec.arguments.push(QUEUE_TYPE.name, Value::text(queue.spec.queue_type().name()));
     }
-    // A queue that the broker has named counts only towards the limit.
-    let name = if queue.name.starts_with("amq.") { "" } else { &queue.name };
+    // Nobody can declare the name of a queue that the broker has named. It counts towards the limit.
+    let name =
+        &queue.name.strip_prefix("amq.").map_or(queue.name.to_string(), |it| format!("amq-{it}"));
     gateway.topology(|it| it.declare_queue(name, spec)).await.map(drop)
 }
 

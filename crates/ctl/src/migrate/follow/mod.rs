@@ -48,7 +48,7 @@ pub(super) fn run(
     let mut vhosts: Vec<_> =
         source.vhosts(vhost)?.into_iter().map(|it| Vhost::new(brokers, it)).collect();
     interrupt::listen()?;
-    let mut last_line = describe(source, &round(&mut vhosts, Phase::Following)?)?;
+    let mut last_line = describe(source, &sound_round(&mut vhosts, Phase::Following)?)?;
     _ = print("Both brokers are live. Move the clients one at a time, and press Ctrl-C to end.");
     _ = print(&last_line);
     while !interrupt::is_requested() {
@@ -80,10 +80,22 @@ fn round(vhosts: &mut [Vhost], phase: Phase) -> Result<Left> {
     outcomes.into_iter().collect::<Result<()>>().map(|()| left)
 }
 
+/// A round fails if a client deletes something just then, so it gets several tries.
+fn sound_round(vhosts: &mut [Vhost], phase: Phase) -> Result<Left> {
+    const TRIES: usize = 5;
+    for _ in 1..TRIES {
+        if let Ok(left) = round(vhosts, phase) {
+            return Ok(left);
+        }
+        thread::sleep(ROUND_INTERVAL);
+    }
+    round(vhosts, phase)
+}
+
 fn end(vhosts: &mut [Vhost]) -> Result<Left> {
     let deadline = Instant::now() + ENDING_TIME;
     loop {
-        let left = round(vhosts, Phase::Ending)?;
+        let left = sound_round(vhosts, Phase::Ending)?;
         if !left.has_own_objects {
             return Ok(left);
         }
