@@ -285,7 +285,7 @@ def test_what_rabbitmq_imports_is_imported(broker, api):
 
 
 def test_a_queue_that_the_broker_has_named_counts_and_can_be_bound(broker, api, amqp):
-    name = amqp.ch.queue_declare("", exclusive=True).method.queue
+    name = amqp.channel.queue_declare("", exclusive=True).method.queue
     api.put("vhost-limits", "/", "max-queues", value=2)
     binding = {"source": "amq.topic", "destination_type": "queue", "routing_key": "k"}
     bindings = [binding | {"destination": it} for it in (name, "amq.gen-elsewhere")]

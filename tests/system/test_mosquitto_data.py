@@ -162,7 +162,7 @@ def test_nothing_is_imported_to_collect_messages_for_ever(site, storing):
     site.client("admin", "old", V311, clean=False).subscribe("#", 1)
     site.stop()
 
-    site.start(storing + bridge + "persistent_client_expiration 1h\n")
+    site.start(storing + "persistent_client_expiration 1h\n")
     site.commands("open_console", "owner", "secret")
     with Api("owner", "secret") as api:
         sessions = {it["client_id"]: it for it in api.get("mqtt", "sessions")}

@@ -8,6 +8,8 @@ import pytest
 from amqp_clients import Client
 from api_client import HTTP_PORT, Api
 from jsonschema import Draft202012Validator
+from links import Side
+from ports import free_offset
 
 SAMPLE = Path(__file__).parents[1] / "samples/definitions.json"
 # The body of the first has no end, and the second is the description itself.
@@ -23,6 +25,12 @@ def names(broker, api, mqtt):
     api.grant("telemetry", "guest")
     api.put("user-limits", "device", "max-channels", value=5)
     api.put("vhost-limits", "telemetry", "max-queues", value=50)
+    telemetry = Side(vhost="telemetry")
+    here = "amqp:///telemetry"
+    telemetry.shovel("s", src_uri=here, src_queue="a", dest_uri=here, dest_queue="b")
+    telemetry.federate("amq.direct", Side(free_offset(), "/"))
+    telemetry.link("s")
+    telemetry.link("amq.direct", "down")
     device = mqtt.lasting(client_id="c", username="telemetry:guest")
     device.subscribe("t", 1)
     device.retain("t", "kept")
@@ -47,6 +55,7 @@ def names(broker, api, mqtt):
             "healthchecks": {"name": channel["node"]},
             "health": {"within": 1, "unit": "days", "pattern": "^q"},
             "parameters": {"name": "limits"},
+            "shovels": {"name": "s"},
             "connections": {
                 "name": channel["connection_details"]["name"],
                 "user": "guest",

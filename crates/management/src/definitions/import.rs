@@ -12,6 +12,7 @@ use ferrymq_broker::{Administration, Broker, Gateway, Settings, Topology};
 use ferrymq_catalog::{DestinationName, User};
 use ferrymq_links::{NewParameter, Parameters};
 use ferrymq_queue::PolicyKind;
+use hyper::StatusCode;
 use serde::Deserialize;
 use serde_json::Value;
 use tokio::task::coop::consume_budget;
@@ -346,17 +347,19 @@ impl<'a> Import<'a> {
         value: &Value,
     ) -> Result<Outcome, Error> {
         let (stored, vhost) = (self.stored(), &self.place(vhost)?);
-        if let Some(protocol) = foreign_protocol(value) {
-            let warning =
-                format!("shovel '{name}' is left out, as FerryMQ's shovels have no {protocol}");
-            self.report.warnings.push(warning);
-            return Ok(Outcome::Unchanged);
-        }
         let parameters = Parameters { broker: self.broker, user: &self.principal, vhost };
         let is_paused = self.origin != Origin::File;
         let store =
             async { Ok(parameters.set(NewParameter { component, name, value, is_paused }).await?) };
-        Outcome::of(|| stored.link_parameter(vhost, component.name(), name), store).await
+        match Outcome::of(|| stored.link_parameter(vhost, component.name(), name), store).await {
+            // It may ask for what only RabbitMQ has, such as AMQP 1.0.
+            Err(error) if error.status == StatusCode::BAD_REQUEST => {
+                let (component, cause) = (component.name(), error.reason);
+                self.report.warnings.push(format!("{component} '{name}' is left out: {cause}"));
+                Ok(Outcome::Unchanged)
+            }
+            outcome => outcome,
+        }
     }
 
     async fn exchange(
@@ -493,8 +496,4 @@ impl<'a> Import<'a> {
         };
         gateway.topology(change).await
     }
-}
-
-fn foreign_protocol(shovel: &Value) -> Option<&'static str> {
-    ["src-protocol", "dest-protocol"].iter().any(|it| shovel[it] == "amqp10").then_some("AMQP 1.0")
 }
