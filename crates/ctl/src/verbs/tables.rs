@@ -119,6 +119,19 @@ pub(super) const FEATURE_FLAGS: TableSpec = TableSpec {
     default: "name state",
 };
 
+pub(super) const LINKS: TableSpec = TableSpec {
+    plain: "id name kind state source destination forwarded rate pending maker node",
+    special: &[("last_error", "/last_error/text", Plain)],
+    default: "id name kind state source destination forwarded last_error",
+};
+
+pub(super) const SHOVELS: TableSpec =
+    TableSpec::plain("name vhost type state src_uri dest_uri forwarded reason timestamp");
+
+pub(super) const FEDERATION_LINKS: TableSpec = TableSpec::plain(
+    "id vhost type exchange queue upstream upstream_exchange upstream_queue uri status error timestamp",
+);
+
 #[cfg(test)]
 mod tests {
     use ferrymq_api::*;
@@ -157,16 +170,3 @@ mod tests {
         check::<FeatureFlag>(&FEATURE_FLAGS);
     }
 }
-
-pub(super) const LINKS: TableSpec = TableSpec {
-    plain: "id name kind state source destination forwarded rate pending maker node",
-    special: &[("last_error", "/last_error/text", Plain)],
-    default: "id name kind state source destination forwarded last_error",
-};
-
-pub(super) const SHOVELS: TableSpec =
-    TableSpec::plain("name vhost type state src_uri dest_uri forwarded reason timestamp");
-
-pub(super) const FEDERATION_LINKS: TableSpec = TableSpec::plain(
-    "id vhost type exchange queue upstream upstream_exchange upstream_queue uri status error timestamp",
-);

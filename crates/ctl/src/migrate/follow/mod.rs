@@ -5,6 +5,7 @@
 //! a mirror on the other, with its bindings. Each round starts from what the brokers have, so the
 //! command can be run again after a crash.
 
+mod brokers;
 mod shovels;
 mod topology;
 mod vhost;
@@ -15,6 +16,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
+use self::brokers::Brokers;
 use self::topology::OWN_PREFIX;
 pub(super) use self::topology::is_own;
 use self::vhost::{Left, Phase, Vhost};
@@ -29,13 +31,6 @@ use crate::output::{print, remark};
 const ROUND_INTERVAL: Duration = Duration::from_secs(1);
 /// How long the mirrors get to run empty at the end.
 const ENDING_TIME: Duration = Duration::from_secs(60);
-
-#[derive(Clone, Copy)]
-struct Brokers<'a> {
-    source: &'a Source,
-    amqp: &'a Address,
-    here: &'a Control,
-}
 
 /// Returns after Ctrl-C, once all that it has made is gone. It fails if the source still has consumers.
 pub(super) fn run(

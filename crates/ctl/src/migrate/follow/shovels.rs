@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::Result;
 use serde_json::{Value, json};
 
-use super::Brokers;
+use super::brokers::Brokers;
 use super::topology::{is_own, own_name};
 use crate::http::{if_found, items, path, text};
 

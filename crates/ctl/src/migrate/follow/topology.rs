@@ -7,7 +7,7 @@ use anyhow::Result;
 use hyper::Method;
 use serde_json::{Value, json};
 
-use super::Brokers;
+use super::brokers::Brokers;
 use crate::Error;
 use crate::http::{if_found, items, path, text};
 

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use anyhow::{Context, Result};
 use ferrymq_amqp::client::Depth;
 
-use super::Brokers;
+use super::brokers::Brokers;
 use super::shovels::Shovels;
 use super::topology::{Binding, Side, Topology, is_own, own_name};
 use crate::migrate::amqp::Connection;
