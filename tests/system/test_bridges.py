@@ -326,3 +326,100 @@ def test_nothing_is_lost_while_either_side_is_killed(broker, here, far, connect,
         for (_, _, port), each in zip(flows, traffic, strict=True):
             each.finish()
             each.check(take_until(connect(port, **lasting), "end"))
+
+
+def test_a_retained_message_crosses_once_and_an_old_one_does_not_come_back(
+    here, mosquitto, connect
+):
+    near = connect(MQTT_PORT)
+    bridge(here, free_port(), "t both 2")
+    for text in "123":
+        near.retain("t", text, 2)
+    mosquitto.start()
+    remote = connect(mosquitto.port, "t")
+    bridge(here, mosquitto.port, "t both 2")
+    assert take_until(remote, "3") == ["1", "2", "3"]
+    here.link("b", pending=0)
+    mosquitto.stop()
+    here.link("b", "down")
+    near.retain("t", "4", 2)
+    near.subscribe("t", 2)
+    mosquitto.start()
+    here.link("b")
+    connect(mosquitto.port).publish("t", "end", 2)
+    assert take_until(near, "end") == ["4", "end"]
+
+
+def test_a_message_that_is_too_large_for_this_broker_is_counted_and_passed_over(
+    idle_broker, mosquitto, connect
+):
+    idle_broker.start("max_message_size = 1024\n")
+    mosquitto.start()
+    here, near, remote = Side(), connect(MQTT_PORT, "t"), connect(mosquitto.port)
+    bridge(here, mosquitto.port, "t in 2")
+    here.link("b")
+    for size, qos in ((2000, 1), (3 << 20, 0), (3 << 20, 1), (3 << 20, 2)):
+        remote.publish("t", "x" * size, qos)
+    remote.publish("t", "end", 2)
+    assert take(near) == ("t", "end")
+    assert "too large" in here.link("b", forwarded=1)["last_error"]["text"]
+
+
+def test_a_message_that_the_far_side_forbids_holds_no_other_up(
+    here, other_ferrymq, connect
+):
+    there = Side(other_ferrymq.offset)
+    user = there.api.user()
+    there.api.grant("/", user)
+    there.api.put(
+        "topic-permissions", "/", user, exchange="amq.topic", write="^allowed$", read=""
+    )
+    remote, near = connect(other_ferrymq.port, "#"), connect(MQTT_PORT)
+    bridge(
+        here,
+        other_ferrymq.port,
+        "#",
+        username=user,
+        password="secret",
+        notifications=False,
+    )
+    for topic in ("forbidden", "allowed"):
+        near.publish(topic, "m", 1)
+    assert take(remote) == ("allowed", "m")
+    assert "not authorized" in here.link("b")["last_error"]["text"]
+
+
+def test_a_full_queue_blocks_a_bridge_and_order_is_kept(here, other_ferrymq, connect):
+    there, near = Side(other_ferrymq.offset), connect(MQTT_PORT)
+    there.queue(
+        "q",
+        "amq.topic",
+        "t",
+        **{"x-max-length-bytes": 10, "x-overflow": "reject-publish"},
+    )
+    texts = ["first", "second and", "3"]
+    bridge(here, free_port(), "t")
+    for text in texts:
+        near.publish("t", text, 1)
+    bridge(here, other_ferrymq.port, "t")
+    here.link("b", "blocked")
+    assert there.texts("q", "3") == texts
+
+
+def test_a_bridge_goes_back_to_its_first_address_once_that_lets_it_in(
+    here, mosquitto, other_ferrymq
+):
+    mosquitto.start()
+    first, second = (f"{HOST}:{it.port}" for it in (other_ferrymq, mosquitto))
+    bridge(
+        here, 0, "t", address=f"{first} {second}", username="edge", password="secret"
+    )
+    since = here.link("b", destination=second)["since"]
+    eventually(
+        lambda: here.link("b")["last_error"], "the first is tried again", RECOVERY
+    )
+    assert here.link("b")["since"] == since
+    there = Side(other_ferrymq.offset)
+    there.api.put("users", "edge", password="secret", tags="")
+    there.api.grant("/", "edge")
+    here.link("b", destination=first)

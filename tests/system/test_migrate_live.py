@@ -225,3 +225,38 @@ def test_a_check_names_all_that_would_not_be_served(ferrymq, rabbitmq, api):
     ):
         assert fault in output
     assert api.get("definitions") == before
+
+
+def test_the_end_brings_retained_messages_up_to_date_and_keeps_those_from_here(
+    ferrymq, other_ferrymq
+):
+    old = Side(other_ferrymq.offset, unique("v"))
+    login = {"username": f"{old.vhost}:guest"}
+    with contextlib.closing(mqtt_client(1883 + old.offset, **login)) as client:
+        for topic in ("moved", "changed", "cleared"):
+            client.retain(topic, "online")
+        with following(ferrymq, other_ferrymq, old) as process:
+            for topic, text in (
+                ("moved", "offline"),
+                ("changed", "new"),
+                ("cleared", ""),
+            ):
+                client.retain(topic, text)
+            with contextlib.closing(mqtt_client(MQTT_PORT, **login)) as moved:
+                moved.retain("moved", "online")
+            end(process)
+    retained = Side(vhost=old.vhost).api.get("mqtt", "retained", old.vhost)
+    assert {it["topic"]: it["payload"] for it in retained} == {
+        "moved": "online",
+        "changed": "new",
+    }
+    old.api.delete("vhosts", old.vhost)
+
+
+def test_what_a_killed_command_has_left_is_taken_down(ferrymq, source, old):
+    old.queue("work")
+    with Consumer(old, "work", []), following(ferrymq, source, old):
+        new = Side(vhost=old.vhost)
+        new.link("ferrymq.migration.push.work")
+    ferrymq("migrate", source.url(), "-p", old.vhost, "--only", "messages")
+    assert names(old, "queues", "exchanges") == names(new, "queues", "links") == []

@@ -84,7 +84,7 @@ def test_what_ferrymq_lacks_is_told_and_stays_in_the_file(idle_broker, file, plu
     assert "does not have rabbitmq_stream_management" in idle_broker.log
     assert "k8s" not in idle_broker.log
     plugins("enable", "rabbitmq_stomp")
-    assert file.read_text() == f"[{names},rabbitmq_stomp].\n"
+    assert file.read_text() == f"[{names}].\n".replace("k8s,", "k8s,rabbitmq_stomp,")
 
 
 def test_a_running_broker_changes_at_once_and_for_good(broker, plugins, stomp, mqtt):

@@ -310,3 +310,155 @@ def test_definitions_keep_links_and_commands_manage_them(broker, here, there, tm
         f'rabbitmq_link_up{{vhost="/",kind="shovel",name="s",id="{first["id"]}"}} 1'
         in metrics
     )
+
+
+def test_no_message_overtakes_one_that_a_full_queue_has_refused(here, there):
+    here.queue("a")
+    there.queue("b", **{"x-max-length": 20, "x-overflow": "reject-publish"})
+    here.publish("", "a", *numbers(400))
+    with there.channel() as channel:
+        channel.basic_qos(prefetch_count=1)
+        messages = channel.consume("b", inactivity_timeout=0)
+        next(messages)
+        here.shovel("s", src_queue="a", dest_uri=there.uri(), dest_queue="b")
+        texts = []
+        for method, _, body in messages:
+            if method:
+                texts.append(body.decode())
+                channel.basic_ack(method.delivery_tag)
+            if len(texts) == 400:
+                break
+    assert texts == numbers(400)
+
+
+def test_a_message_that_is_too_large_holds_the_link_up_and_stays(idle_broker, there):
+    idle_broker.start("max_message_size = 1024\n")
+    here = Side()
+    there.queue("a", **{"x-queue-type": "quorum", "x-delivery-limit": 1})
+    there.publish("", "a", "first", "x" * 2000, "last")
+    here.shovel("s", src_uri=there.uri(), src_queue="a", dest_queue="b")
+    assert "2000 bytes" in here.link("s", "blocked", forwarded=1)["last_error"]["text"]
+    assert len(there.api.get("consumers", there.vhost)) == 1
+    idle_broker.stop()
+    idle_broker.start()
+    assert [len(it) for it in here.texts("b", "last")] == [5, 2000, 4]
+
+
+def test_no_property_of_a_message_stops_or_misleads_a_shovel(here):
+    here.queue("a")
+    user = here.api.user("policymaker")
+    here.api.grant("/", user)
+    properties = pika.BasicProperties(user_id="guest", headers={"CC": ["a"]})
+    here.publish("", "a", "one", properties=properties)
+    value = {
+        "src-uri": "amqp://",
+        "src-queue": "a",
+        "dest-uri": "amqp://",
+        "dest-queue": "b",
+    }
+    with Api(user, "secret") as api:
+        api.put("parameters", "shovel", "/", "s", value=value)
+    here.link("s", forwarded=1, pending=0)
+    here.publish("", "a", "end")
+    (_, arrived, _), _ = here.receive("b", "end")
+    assert arrived.headers == {"x-original-cc": ["a"], "x-original-user-id": "guest"}
+
+
+@pytest.mark.parametrize("mode", ["on-publish", "no-ack"])
+def test_a_link_with_no_confirms_stays_up(here, there, mode):
+    here.queue("a")
+    there.queue("b", "amq.topic")
+    here.shovel(
+        "s",
+        src_queue="a",
+        dest_uri=there.uri(),
+        dest_exchange="amq.topic",
+        ack_mode=mode,
+    )
+    for text in ("one", "two"):
+        here.publish("", "a", text)
+        assert there.texts("b", text) == [text]
+    here.link("s", last_error=None)
+
+
+def test_a_shovel_goes_on_in_a_stream_where_it_was(broker, here, there):
+    there.queue("log", **{"x-queue-type": "stream"})
+    there.publish("", "log", "one")
+    first = {"x-stream-offset": "first"}
+    here.shovel(
+        "s",
+        src_uri=there.uri(),
+        src_queue="log",
+        src_consumer_args=first,
+        dest_queue="b",
+    )
+    here.link("s", forwarded=1)
+    broker.stop()
+    there.publish("", "log", "two")
+    broker.start()
+    assert here.texts("b", "two") == ["one", "two"]
+
+
+def test_links_bind_again_to_an_exchange_that_is_made_anew(here, there):
+    for side in (here, there):
+        side.exchange("x")
+    here.queue("q", "x")
+    here.federate("x", there)
+    here.shovel("s", src_uri=there.uri(), src_exchange="x", dest_queue="b")
+    for name in "xs":
+        here.link(name)
+    there.api.delete("exchanges", there.vhost, "x")
+    there.exchange("x")
+    path = ("exchanges", there.vhost, "x", "bindings", "source")
+    eventually(lambda: len(there.api.get(*path)) == 2, "both have bound again", 40)
+
+
+def test_a_link_loses_what_its_maker_loses(here, there):
+    user = here.api.user("administrator")
+    here.api.grant("/", user)
+    far = {
+        "src-uri": there.uri(),
+        "src-queue": "a",
+        "dest-uri": there.uri(),
+        "dest-queue": "b",
+    }
+    as_guest = far | {"src-uri": "amqp://guest@"}
+    of_exchange = {
+        "src-uri": "amqp://",
+        "src-exchange": "amq.topic",
+        "dest-uri": there.uri(),
+    }
+    with Api(user, "secret") as api:
+        for name, value in (("far", far), ("as", as_guest), ("x", of_exchange)):
+            api.put("parameters", "shovel", "/", name, value=value)
+            here.link(name)
+    here.api.put("users", user, "tags", tags="policymaker")
+    assert "needs an administrator" in here.link("as", "down")["last_error"]["text"]
+    here.api.delete("users", user)
+    here.api.put("users", user, password="other", tags="policymaker")
+    here.api.grant("/", user)
+    here.link("far", "down")
+    with Api(user, "other") as api:
+        assert "guest:guest" not in api.ok("GET", "parameters").text
+    here.api.delete("shovels", "vhost", "/", "x")
+    assert [it["name"] for it in here.api.get("queues")] == ["a"]
+
+
+def test_a_set_that_changes_an_upstream_has_its_own_makers_rights(here):
+    closed = Side(vhost="closed")
+    here.set("federation-upstream", "up", {"uri": "amqp:///closed", "queue": "public"})
+    here.queue("q")
+    user = here.api.user("policymaker")
+    here.api.grant("/", user)
+    with Api(user, "secret") as api:
+        members = [{"upstream": "up", "queue": "payments"}]
+        api.put("parameters", "federation-upstream-set", "/", "mine", value=members)
+        api.put(
+            "policies",
+            "/",
+            "p",
+            pattern="^q$",
+            definition={"federation-upstream-set": "mine"},
+        )
+    assert "closed" in here.link("q", "down")["last_error"]["text"]
+    assert closed.api.get("queues", "closed") == []

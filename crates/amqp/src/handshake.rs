@@ -19,6 +19,9 @@ pub(crate) const OLD_PROTOCOL_HEADER: [u8; 8] = *b"AMQP\x01\x01\x00\x09";
 pub(crate) const PROTOCOL: Protocol = Protocol { name: "AMQP 0-9-1", label: "amqp091" };
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 
+/// A capability of clients that only FerryMQ knows.
+pub(crate) const REFUSALS_IN_ORDER: &str = "refusals_in_order";
+
 const CAPABILITIES: [&str; 9] = [
     "authentication_failure_close",
     "basic.nack",
@@ -42,6 +45,9 @@ pub(crate) struct Negotiated {
     pub takes_cancels: bool,
     /// Whether the client understands `connection.blocked`.
     pub takes_blocked: bool,
+    /// Whether a `basic.nack` holds for all later messages of its channel, until `confirm.select` comes
+    /// again. A link asks for that, so that no message overtakes one that a full queue has refused.
+    pub refuses_in_order: bool,
 }
 
 pub(crate) struct Handshake {
@@ -97,6 +103,7 @@ impl Handshake {
             heartbeat: 0,
             takes_cancels: false,
             takes_blocked: false,
+            refuses_in_order: false,
         };
         Self {
             broker,
@@ -138,6 +145,7 @@ impl Handshake {
             let has = |name| capabilities.get(name).is_some_and(Value::is_true);
             self.negotiated.takes_cancels = has("consumer_cancel_notify");
             self.negotiated.takes_blocked = has("connection.blocked");
+            self.negotiated.refuses_in_order = has(REFUSALS_IN_ORDER);
         }
         self.client_properties = properties.into();
         let Settings { channel_max, frame_max, heartbeat, .. } = *self.settings;

@@ -42,10 +42,11 @@ pub struct MovedMessage {
 #[derive(Serialize, Deserialize)]
 pub struct MovedRetained {
     pub topic: String,
-    /// The whole PUBLISH of MQTT 5, in base64.
-    pub packet: String,
-    /// Without this, a topic that has a message here keeps that.
-    pub replaces: bool,
+    /// The whole PUBLISH of MQTT 5, in base64. With none, the topic is cleared.
+    pub packet: Option<String>,
+    /// For a topic that has been copied before, the times between which that was. It changes only if it
+    /// still has that copy. Any other changes only if it has no message.
+    pub copied_between: Option<[u64; 2]>,
 }
 
 /// A line of the settings, for a broker that runs.

@@ -91,6 +91,11 @@ impl CatalogObserver for CatalogWatch {
         };
         match definition {
             Definition::LinkParameter { .. } => self.note_change(),
+            Definition::User { .. } | Definition::Permissions { .. }
+                if all.vhosts.keys().any(|it| with_links(it).is_some()) =>
+            {
+                self.note_change()
+            }
             Definition::Policy { vhost, .. } if with_links(vhost).is_some() => self.note_change(),
             Definition::Exchange { vhost, .. } if federates(vhost) => self.note_change(),
             Definition::Queue(queue) if !queue.spec.exclusive && federates(&queue.vhost) => {

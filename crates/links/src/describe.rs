@@ -36,7 +36,7 @@ impl LinkHandle {
     }
 
     pub fn is_paused(&self) -> bool {
-        self.planned.is_paused
+        self.planned.terms.is_paused
     }
 
     pub fn runs_here(&self) -> bool {
@@ -55,7 +55,7 @@ impl LinkHandle {
 
     pub fn info(&self, node: &Arc<str>) -> Option<LinkInfo> {
         let (report, key) = (self.report()?, &self.link.key);
-        let [forwarded] = self.link.status.forwarded.read(self.link.broker().now());
+        let forwarded = self.link.forwarded();
         let [source, destination] = self.ends(&report);
         let (component, parameter) = self.parameter();
         let is_of_file = matches!(self.planned.work, Work::BridgeOfFile(..));

@@ -2,7 +2,7 @@
 
 use std::fmt::Display;
 
-use ferrymq_amqp::client::NOT_FOUND;
+use ferrymq_amqp::client::{NOT_FOUND, PRECONDITION_FAILED};
 use ferrymq_catalog::VhostError;
 use ferrymq_message::Refusal;
 use ferrymq_net::ClientError;
@@ -14,6 +14,8 @@ pub(crate) struct Failure {
     text: String,
     /// The code with which a broker has refused something.
     pub code: Option<u16>,
+    /// Whether the destination is there, and has no room.
+    pub is_refusal: bool,
 }
 
 /// How a failure names the end that is this broker.
@@ -21,7 +23,16 @@ pub(crate) const THIS_BROKER: &str = "this broker";
 
 impl Failure {
     pub(crate) fn new(text: impl Display) -> Self {
-        Self { text: text.to_string(), code: None }
+        Self { text: text.to_string(), code: None, is_refusal: false }
+    }
+
+    pub(crate) fn into_refusal(self) -> Self {
+        Self { is_refusal: true, ..self }
+    }
+
+    /// Both brokers have this code and this word for it.
+    pub(crate) fn is_about_user_id(&self) -> bool {
+        self.code == Some(PRECONDITION_FAILED) && self.text.contains("user_id property")
     }
 
     /// A message for a queue by its name has come back.
@@ -29,13 +40,14 @@ impl Failure {
         Self {
             text: format!("{broker} does not have the queue that a message is for"),
             code: Some(NOT_FOUND),
+            is_refusal: false,
         }
     }
 
     #[cold]
     pub(crate) fn of(broker: &str, error: ClientError) -> Self {
         let code = if let ClientError::Refused { code, .. } = error { Some(code) } else { None };
-        Self { text: format!("{broker} {error}"), code }
+        Self { text: format!("{broker} {error}"), code, is_refusal: false }
     }
 }
 

@@ -2,13 +2,13 @@
 
 use std::fmt::{self, Display};
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use ferrymq_access::Principal;
 use ferrymq_api::LinkState;
 use ferrymq_broker::Broker;
 use ferrymq_net::Server;
-use ferrymq_queue::{Discard, Place};
+use ferrymq_queue::{Discard, Place, Reading};
 use tokio::sync::SetOnce;
 
 use crate::catalog_watch::CatalogWatch;
@@ -46,6 +46,8 @@ pub(crate) struct Link {
     pub prepared: SetOnce<()>,
     /// This is set once the link has cleaned up, and another may take its place.
     pub stopped: SetOnce<()>,
+    /// Whether the destination has refused a message for its `user_id`.
+    pub moves_user_id: AtomicBool,
 }
 
 impl Link {
@@ -59,6 +61,7 @@ impl Link {
             stop: SetOnce::new(),
             prepared: SetOnce::new(),
             stopped: SetOnce::new(),
+            moves_user_id: AtomicBool::new(false),
         }
     }
 
@@ -102,6 +105,11 @@ impl Link {
     pub(crate) fn note_discard(&self, reason: Discard, cause: &dyn Display) {
         self.broker().context.discards.note(reason, 1, self);
         self.note_error(cause);
+    }
+
+    pub(crate) fn forwarded(&self) -> Reading {
+        let [forwarded] = self.status.forwarded.read(self.broker().now());
+        forwarded
     }
 
     pub(crate) fn count(&self, forwarded: u64, pending: usize) {

@@ -13,11 +13,13 @@ use parking_lot::Mutex;
 use tokio::task::spawn_blocking;
 use tokio::time::{Instant, sleep, timeout};
 
-use crate::bridge::{session, state};
+use crate::bridge::session;
+use crate::bridge::state::BridgeState;
 use crate::catalog_watch::CatalogWatch;
 use crate::describe::LinkHandle;
 use crate::key::{LinkKey, LinkKind};
 use crate::link::{Cleanup, Link, Shared};
+use crate::memory::Remembered;
 use crate::plan::{self, Plan, Planned};
 use crate::{Component, Settings, runner};
 
@@ -139,23 +141,24 @@ impl Links {
         }
         state.stopping.retain(|_, link| !link.stopped.initialized());
         for (key, handle) in mem::take(&mut state.current) {
-            match plan.get(&key) {
+            match plan.links.get(&key) {
                 Some(next) if *next == *handle.planned => {
-                    plan.remove(&key);
+                    plan.links.remove(&key);
                     state.current.insert(key, handle);
                 }
                 Some(next) => state.stop(&handle, handle.planned.work.cleanup_for(&next.work)),
+                None if plan.incomplete.contains(&key.vhost) => state.stop(&handle, Cleanup::Keep),
                 None => state.stop(&handle, Cleanup::Delete),
             }
         }
-        for (key, planned) in plan {
+        for (key, planned) in plan.links {
             self.spawn(state, key, planned.into());
         }
     }
 
     fn spawn(&self, state: &mut State, key: LinkKey, planned: Arc<Planned>) {
         let predecessor = state.stopping.get(&key).cloned();
-        let maker = planned.maker.principal().clone();
+        let maker = planned.terms.maker.principal().clone();
         let link = Arc::new(Link::new(self.shared.clone(), key.clone(), maker));
         tokio::spawn(runner::serve(link.clone(), planned.clone(), predecessor));
         state.current.insert(key, LinkHandle { link, planned });
@@ -167,7 +170,7 @@ impl Links {
         for vhost in catalog.vhosts().into_iter().map(|it| it.name) {
             for parameter in catalog.link_parameters(&vhost) {
                 let name = parameter.name.clone();
-                let is_former = *parameter.component == *state::COMPONENT
+                let is_former = *parameter.component == *BridgeState::COMPONENT
                     && !self.has_bridge_of_file(&vhost, &name)
                     && catalog.link_parameter(&vhost, Component::Bridge.name(), &name).is_none();
                 if is_former {

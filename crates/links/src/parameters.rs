@@ -8,9 +8,8 @@ use ferrymq_catalog::LinkParameter;
 use ferrymq_message::{MAX_NAME_LEN, Refusal, RefusalKind};
 use serde_json::Value;
 
-use crate::spec::{ALL_UPSTREAMS, Component, Demands, hide_passwords};
-
-const MAX_VALUE_BYTES: usize = 256 << 10;
+use crate::rights::{Demands, authorize_vhost};
+use crate::spec::{ALL_UPSTREAMS, Component, hide_passwords};
 
 /// One user's view of the parameters in a virtual host.
 #[derive(Clone, Copy)]
@@ -56,13 +55,13 @@ impl Parameters<'_> {
         let text = value.to_string();
         let demands = self.check(component, name, value, text.len());
         let demands = demands.map_err(|cause| RefusalKind::PreconditionFailed.because(cause))?;
-        self.authorize_demands(demands).await?;
+        let maker = self.maker_for(demands).await?;
         let replace = |current: Option<&LinkParameter>| {
             Some(LinkParameter {
                 component: component.name().into(),
                 name: name.into(),
                 value: text.into(),
-                maker: Grantee::new(self.user, None, |_| true),
+                maker,
                 is_paused: is_paused && current.is_none_or(|it| it.is_paused),
             })
         };
@@ -89,7 +88,11 @@ impl Parameters<'_> {
         let role =
             if component == Component::Bridge { Role::Administrator } else { Role::Policymaker };
         self.broker.catalog.read().authorize_role(self.user, role)?;
-        if self.is_administrator() { Ok(()) } else { self.authorize_vhost(self.vhost) }
+        if self.is_administrator() {
+            Ok(())
+        } else {
+            authorize_vhost(&self.broker.catalog, self.user, self.vhost)
+        }
     }
 
     fn check(
@@ -103,45 +106,24 @@ impl Parameters<'_> {
             Err(format!("a parameter's name must have 1 to {MAX_NAME_LEN} bytes"))
         } else if component == Component::UpstreamSet && name == ALL_UPSTREAMS {
             Err(format!("the set '{ALL_UPSTREAMS}' is there already, and has every upstream"))
-        } else if size > MAX_VALUE_BYTES {
-            Err(format!("the value may have {} KiB", MAX_VALUE_BYTES >> 10))
+        } else if size > component.max_value_bytes() {
+            Err(format!("the value may have {} KiB", component.max_value_bytes() >> 10))
         } else {
-            component.check(value, self.vhost)
+            component.check(value, self.vhost, self.user)
         }
     }
 
-    async fn authorize_demands(
-        self,
-        Demands { uris, mut privilege }: Demands,
-    ) -> Result<(), Refusal> {
-        self.authorize_vhost(self.vhost)?;
-        // Nobody could ask the back end later, so the link would have every right.
-        if self.user.is_external() {
-            privilege = privilege.or(Some("a link of a back end's user"));
+    /// Whose rights the links have. A tag from a token or a back end is not known later, so what takes
+    /// such an administrator gets every right.
+    async fn maker_for(self, mut demands: Demands) -> Result<Grantee, Refusal> {
+        let Self { broker, user, vhost } = self;
+        if user.is_external() {
+            demands.privilege = demands.privilege.or(Some("a link of a back end's user"));
         }
-        if uris.iter().any(|it| it.names_files) {
-            privilege = privilege.or(Some("a URI that names files of this machine"));
-        }
-        for uri in uris.iter().filter(|it| it.remote.is_none()) {
-            if uri.user.as_ref().is_some_and(|it| it != self.user.name()) {
-                privilege = privilege.or(Some("a URI with no host that names another user"));
-            } else if !self.user.is_unlimited() {
-                self.user.prefetch(|| _ = self.authorize_vhost(&uri.vhost)).await;
-                self.authorize_vhost(&uri.vhost)?;
-            }
-        }
-        match privilege.filter(|_| !self.is_administrator()) {
-            Some(what) => {
-                Err(RefusalKind::AccessRefused
-                    .because(format_args!("{what} needs an administrator")))
-            }
-            None => Ok(()),
-        }
-    }
-
-    fn authorize_vhost(self, vhost: &str) -> Result<(), Refusal> {
-        let access = self.broker.catalog.read().authorize_vhost(self.user, vhost).map(drop);
-        access.map_err(|error| RefusalKind::AccessRefused.because(error))
+        user.prefetch(|| _ = demands.authorize(&broker.catalog, user, vhost)).await;
+        demands.authorize(&broker.catalog, user, vhost)?;
+        let is_elevated = demands.privilege.is_some() && !user.is_plain_account();
+        Ok(Grantee::new(&if is_elevated { user.unlimited() } else { user.clone() }, None, |_| true))
     }
 
     async fn change(
@@ -158,9 +140,9 @@ impl Parameters<'_> {
         self.broker.catalog.has_role(self.user, Role::Administrator)
     }
 
-    /// An import's links have the name of its administrator, who may since have lost that tag.
+    /// The links of an import or of a deleted account have a user's name too, and are not theirs.
     fn is_maker_of(self, parameter: &LinkParameter) -> bool {
         let maker = parameter.maker.principal();
-        !maker.is_unlimited() && maker.is_same_user(self.user)
+        (maker.is_account() || !maker.scopes().is_empty()) && maker.is_same_user(self.user)
     }
 }

@@ -1,6 +1,6 @@
 //! Which links the catalogue and the settings ask for.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use ferrymq_access::{Grantee, Principal};
@@ -14,19 +14,33 @@ use crate::amqp::end::PURPOSE;
 use crate::bridge::spec::BridgeSpec;
 use crate::federation::spec::{SetMember, UpstreamSpec};
 use crate::key::{LinkKey, LinkKind};
+use crate::rights::Demands;
 use crate::shovel::spec::ShovelSpec;
 use crate::spec::{ALL_UPSTREAMS, Component};
 
+/// The limit is for each virtual host, so that no tenant can push another's links out.
 const MAX_LINKS: usize = 10_000;
 
-pub(crate) type Plan = BTreeMap<LinkKey, Planned>;
+#[derive(Default)]
+pub(crate) struct Plan {
+    pub links: BTreeMap<LinkKey, Planned>,
+    /// The virtual hosts in which a link is left out that nobody has deleted.
+    pub incomplete: BTreeSet<Arc<str>>,
+}
 
 /// A link is started anew whenever this changes.
 #[derive(PartialEq)]
 pub(crate) struct Planned {
     pub work: Work,
+    pub terms: Terms,
+}
+
+#[derive(Clone, PartialEq)]
+pub(crate) struct Terms {
     pub maker: Grantee,
     pub is_paused: bool,
+    /// Why the maker may no longer have the link.
+    pub refusal: Option<String>,
 }
 
 pub(crate) enum Work {
@@ -55,27 +69,30 @@ impl PartialEq for Work {
 }
 
 /// An upstream as a policy gets it, by itself or through a set.
-#[derive(Clone)]
 struct Upstream {
     name: Arc<str>,
     spec: Arc<UpstreamSpec>,
-    maker: Grantee,
-    is_paused: bool,
+    terms: Terms,
 }
+
+/// The parameters of one component, each with its value.
+type ByName = BTreeMap<Arc<str>, (Arc<LinkParameter>, Value)>;
 
 struct Planner<'a> {
     broker: &'a Broker,
     settings: &'a Settings,
     vhost: &'a Arc<str>,
     plan: &'a mut Plan,
+    /// How many more links the virtual host may have.
+    room: usize,
 }
 
 /// This goes through every queue of a virtual host that federates any.
 pub(crate) fn make(broker: &Broker, settings: &Settings) -> Plan {
-    let mut plan = Plan::new();
+    let mut plan = Plan::default();
     let vhosts: Vec<_> = broker.catalog.read().vhosts.keys().cloned().collect();
     for vhost in &vhosts {
-        Planner { broker, settings, vhost, plan: &mut plan }.add_all();
+        Planner { broker, settings, vhost, plan: &mut plan, room: MAX_LINKS }.add_all();
     }
     plan
 }
@@ -83,45 +100,38 @@ pub(crate) fn make(broker: &Broker, settings: &Settings) -> Plan {
 impl Planner<'_> {
     fn add_all(&mut self) {
         let parameters = self.broker.catalog.link_parameters(self.vhost);
-        let of = |component: Component| {
-            let of_kind = parameters.iter().filter(move |it| *it.component == *component.name());
-            of_kind.map(|it| (&**it, serde_json::from_str(&it.value).unwrap_or(Value::Null)))
+        let of = |component: Component| -> ByName {
+            let value = |it: &LinkParameter| serde_json::from_str(&it.value).unwrap_or(Value::Null);
+            let of_kind = parameters.iter().filter(|it| *it.component == *component.name());
+            of_kind.map(|it| (it.name.clone(), (it.clone(), value(it)))).collect()
         };
-        let tls = &self.settings.amqp_tls;
-        for (parameter, value) in of(Component::Shovel) {
-            let work = ShovelSpec::parse(&value, tls)
-                .map(|it| Work::Shovel(it.into(), parameter.value.clone()));
-            self.add_parameter(LinkKind::Shovel, parameter, work);
+        for (name, (parameter, value)) in of(Component::Shovel) {
+            if let Some(spec) =
+                self.valid(&name, ShovelSpec::parse(&value, &self.settings.amqp_tls))
+            {
+                let terms =
+                    self.terms(&parameter, &Demands::of_shovel(&spec, parameter.maker.principal()));
+                let work = Work::Shovel(spec.into(), parameter.value.clone());
+                self.add(LinkKind::Shovel, &name, None, Planned { work, terms });
+            }
         }
-        for (parameter, value) in of(Component::Bridge) {
-            let work = BridgeSpec::parse(&value).map(|it| Work::Bridge(it.into()));
-            self.add_parameter(LinkKind::Bridge, parameter, work);
+        for (name, (parameter, value)) in of(Component::Bridge) {
+            if let Some(spec) = self.valid(&name, BridgeSpec::parse(&value)) {
+                let terms = self.terms(&parameter, &Demands::of_bridge());
+                self.add(
+                    LinkKind::Bridge,
+                    &name,
+                    None,
+                    Planned { work: Work::Bridge(spec.into()), terms },
+                );
+            }
         }
         if **self.vhost == self.settings.bridge_vhost {
             self.add_bridges_of_file();
         }
-        let upstreams: BTreeMap<_, _> =
-            of(Component::Upstream).map(|it| (&*it.0.name, it)).collect();
+        let upstreams = of(Component::Upstream);
         if !upstreams.is_empty() {
-            let sets = of(Component::UpstreamSet).map(|it| (&*it.0.name, it)).collect();
-            self.add_federation(&upstreams, &sets);
-        }
-    }
-
-    fn add_parameter(
-        &mut self,
-        kind: LinkKind,
-        parameter: &LinkParameter,
-        work: Result<Work, String>,
-    ) {
-        let LinkParameter { name, maker, is_paused, .. } = parameter;
-        if let Some(work) = self.valid(name, work) {
-            self.add(
-                kind,
-                name,
-                None,
-                Planned { work, maker: maker.clone(), is_paused: *is_paused },
-            );
+            self.add_federation(&upstreams, &of(Component::UpstreamSet));
         }
     }
 
@@ -129,140 +139,138 @@ impl Planner<'_> {
         for (name, spec) in &self.settings.bridges {
             let work = Work::BridgeOfFile(spec.clone(), self.settings.host_name.as_str().into());
             let maker = Grantee::new(&Principal::operator(), None, |_| false);
-            self.add(
-                LinkKind::Bridge,
-                &name.as_str().into(),
-                None,
-                Planned { work, maker, is_paused: false },
-            );
+            let terms = Terms { maker, is_paused: false, refusal: None };
+            self.add(LinkKind::Bridge, &name.as_str().into(), None, Planned { work, terms });
         }
     }
 
     fn add_federation(&mut self, upstreams: &ByName, sets: &ByName) {
-        let catalog = &self.broker.catalog;
+        let (catalog, vhost) = (&self.broker.catalog, self.vhost);
         let mut policies = Policies::default();
-        let mut chosen = BTreeMap::new();
-        for policy in catalog.policies(self.vhost) {
-            if let Some(wanted) = &policy.upstreams {
-                chosen.insert(policy.name.clone(), self.choose(wanted, upstreams, sets));
-            }
-            policies.insert(policy);
-        }
-        if chosen.is_empty() {
+        catalog.policies(vhost).into_iter().for_each(|it| _ = policies.insert(it));
+        if policies.iter().all(|it| it.upstreams.is_none()) {
             return;
         }
-        let upstreams_of = |name: &str, queue: Option<QueueType>| {
-            let policy = policies.applying(PolicyKind::Ordinary, name, queue);
-            policy.and_then(|it| chosen.get(&it.name)).into_iter().flatten()
-        };
-        for exchange in catalog.exchanges(self.vhost) {
-            if !exchange.name.is_empty() && !exchange.spec.internal {
-                for upstream in upstreams_of(&exchange.name, None) {
-                    let (there, work) =
-                        (&upstream.spec.exchange, Work::Exchange(upstream.spec.clone()));
-                    self.add_federated(
-                        LinkKind::FederatedExchange,
-                        &exchange.name,
-                        upstream,
-                        there,
-                        work,
-                    );
+        let exchanges = catalog
+            .exchanges(vhost)
+            .into_iter()
+            .filter(|it| !it.name.is_empty() && !it.spec.internal);
+        let queues = catalog.queue_handles(vhost).filter(can_be_federated);
+        let all =
+            exchanges.map(|it| (it.name, None)).chain(queues.map(|it| (it.name.clone(), Some(it))));
+        // A policy's upstreams are read when it first applies, so each makes at least one link.
+        let mut by_policy = BTreeMap::new();
+        for (name, queue) in all {
+            let queue_type = queue.as_ref().map(|it| it.spec.queue_type());
+            let Some(policy) = policies.applying(PolicyKind::Ordinary, &name, queue_type) else {
+                continue;
+            };
+            let Some(wanted) = &policy.upstreams else { continue };
+            for upstream in by_policy
+                .entry(policy.name.clone())
+                .or_insert_with(|| self.choose(wanted, upstreams, sets))
+            {
+                if !self.add_federated(&name, queue.as_ref(), upstream) {
+                    return;
                 }
-            }
-        }
-        for queue in catalog.queue_handles(self.vhost).filter(can_be_federated) {
-            for upstream in upstreams_of(&queue.name, Some(queue.spec.queue_type())) {
-                let (there, work) =
-                    (&upstream.spec.queue, Work::Queue(upstream.spec.clone(), queue.clone()));
-                self.add_federated(LinkKind::FederatedQueue, &queue.name, upstream, there, work);
             }
         }
     }
 
-    fn choose(&self, wanted: &Upstreams, upstreams: &ByName, sets: &ByName) -> Vec<Upstream> {
-        let is_wanted = |name: &str| match wanted {
-            Upstreams::One(one) => **one == *name,
-            Upstreams::Set(set) => **set == *ALL_UPSTREAMS,
-            Upstreams::Matching(pattern) => pattern.matches(name),
-        };
+    fn choose(&mut self, wanted: &Upstreams, upstreams: &ByName, sets: &ByName) -> Vec<Upstream> {
         if let Upstreams::Set(name) = wanted
             && let Some((set, value)) = sets.get(&**name)
         {
             let members = self.valid(name, SetMember::parse_set(value)).unwrap_or_default();
             let of_member = |member: SetMember| {
                 let (upstream, value) = upstreams.get(&*member.upstream)?;
-                // Whoever gives the address answers for it.
-                let maker = if member.fields.contains_key("uri") { set } else { upstream };
-                self.upstream(upstream, &member.applied_to(value), &maker.maker)
+                // Whoever changes an upstream answers for what comes of that.
+                let maker = if member.fields.is_empty() { upstream } else { set }.maker.clone();
+                self.upstream(
+                    &LinkParameter { maker, ..(**upstream).clone() },
+                    &member.applied_to(value),
+                )
             };
             return members.into_iter().filter_map(of_member).collect();
         }
+        let is_wanted = |name: &str| match wanted {
+            Upstreams::One(one) => **one == *name,
+            Upstreams::Set(set) => **set == *ALL_UPSTREAMS,
+            Upstreams::Matching(pattern) => pattern.matches(name),
+        };
         let wanted = upstreams.iter().filter(|(name, _)| is_wanted(name));
-        wanted.filter_map(|(_, (it, value))| self.upstream(it, value, &it.maker)).collect()
+        wanted.filter_map(|(_, (parameter, value))| self.upstream(parameter, value)).collect()
     }
 
-    fn upstream(
+    fn upstream(&mut self, parameter: &LinkParameter, value: &Value) -> Option<Upstream> {
+        let spec = UpstreamSpec::parse(value, self.vhost, &self.settings.amqp_tls);
+        let spec = self.valid(&parameter.name, spec)?;
+        let terms =
+            self.terms(parameter, &Demands::of_uris(&spec.uris, parameter.maker.principal()));
+        Some(Upstream { name: parameter.name.clone(), spec: spec.into(), terms })
+    }
+
+    fn terms(
         &self,
-        parameter: &LinkParameter,
-        value: &Value,
-        maker: &Grantee,
-    ) -> Option<Upstream> {
-        let LinkParameter { name, is_paused, .. } = parameter;
-        let spec =
-            self.valid(name, UpstreamSpec::parse(value, self.vhost, &self.settings.amqp_tls))?;
-        Some(Upstream {
-            name: name.clone(),
-            spec: spec.into(),
+        LinkParameter { maker, is_paused, .. }: &LinkParameter,
+        demands: &Demands,
+    ) -> Terms {
+        let refusal = demands.authorize(&self.broker.catalog, maker.principal(), self.vhost).err();
+        Terms {
             maker: maker.clone(),
             is_paused: *is_paused,
-        })
+            refusal: refusal.map(|it| it.detail.to_string()),
+        }
     }
 
     fn add_federated(
         &mut self,
-        kind: LinkKind,
         name: &Arc<str>,
+        queue: Option<&QueueHandle>,
         upstream: &Upstream,
-        name_there: &Option<Arc<str>>,
-        work: Work,
-    ) {
+    ) -> bool {
+        let spec = &upstream.spec;
+        let (kind, name_there, work) = match queue {
+            Some(queue) => {
+                (LinkKind::FederatedQueue, &spec.queue, Work::Queue(spec.clone(), queue.clone()))
+            }
+            None => (LinkKind::FederatedExchange, &spec.exchange, Work::Exchange(spec.clone())),
+        };
         let names = [upstream.name.clone(), name_there.as_ref().unwrap_or(name).clone()];
-        let planned =
-            Planned { work, maker: upstream.maker.clone(), is_paused: upstream.is_paused };
-        self.add(kind, name, Some(names), planned);
+        self.add(kind, name, Some(names), Planned { work, terms: upstream.terms.clone() })
     }
 
+    /// Returns whether there was room.
     fn add(
         &mut self,
         kind: LinkKind,
         name: &Arc<str>,
         upstream: Option<[Arc<str>; 2]>,
         planned: Planned,
-    ) {
+    ) -> bool {
         let key = LinkKey { vhost: self.vhost.clone(), name: name.clone(), kind, upstream };
-        if self.plan.len() < MAX_LINKS {
-            self.plan.insert(key, planned);
-        } else {
-            let event = format_args!("a link is not started, since there may be {MAX_LINKS}");
-            self.broker.context.warnings.warn(event, 1, key);
+        if self.room == 0 {
+            self.leave_out(&format!("{key}, since a vhost may have {MAX_LINKS}"));
+            return false;
         }
+        self.room -= 1;
+        self.plan.links.insert(key, planned);
+        true
     }
 
     /// Each value has been checked as it was set, but perhaps by another release.
-    fn valid<T>(&self, name: &str, parsed: Result<T, String>) -> Option<T> {
-        let warn = |cause: &String| {
-            let place = format!("'{name}' in vhost '{}': {cause}", self.vhost);
-            self.broker.context.warnings.warn(
-                format_args!("a parameter cannot be used"),
-                1,
-                &place,
-            );
-        };
-        parsed.inspect_err(warn).ok()
+    fn valid<T>(&mut self, name: &str, parsed: Result<T, String>) -> Option<T> {
+        let vhost = self.vhost;
+        parsed
+            .inspect_err(|cause| self.leave_out(&format!("'{name}' in vhost '{vhost}': {cause}")))
+            .ok()
+    }
+
+    fn leave_out(&mut self, what: &str) {
+        self.plan.incomplete.insert(self.vhost.clone());
+        self.broker.context.warnings.warn(format_args!("a link is not started"), 1, what);
     }
 }
-
-type ByName<'a> = BTreeMap<&'a str, (&'a LinkParameter, Value)>;
 
 /// No queue upstream could have the name of one that the broker has named.
 fn can_be_federated(queue: &QueueHandle) -> bool {

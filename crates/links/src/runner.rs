@@ -15,7 +15,7 @@ use crate::backoff::Backoff;
 use crate::bridge::run::Bridge;
 use crate::failure::Failure;
 use crate::link::{Cleanup, Link};
-use crate::plan::{Planned, Work};
+use crate::plan::{Planned, Terms, Work};
 use crate::spec::Component;
 use crate::status::Report;
 use crate::{bridge, federation, shovel};
@@ -46,16 +46,16 @@ pub(crate) async fn serve(link: Arc<Link>, planned: Arc<Planned>, predecessor: O
     let mut runner =
         Runner { link: &link, work, claim: None, remaining: None, is_first_attempt: true };
     tokio::select! {
-        () = runner.run(planned.is_paused) => {}
+        () = runner.run(&planned.terms) => {}
         () = async { link.stop.wait().await; sleep(STOPPING_TIME).await } => {}
     }
     _ = link.prepared.set(());
     let cleanup = *link.stop.wait().await;
     *link.status.report.lock() = None;
-    if cleanup != Cleanup::Keep && !planned.is_paused {
+    if cleanup != Cleanup::Keep && !planned.terms.is_paused {
         let outcome = timeout(CLEANUP_TIME, runner.clean_up(cleanup)).await;
         if let Err(failure) = outcome.unwrap_or_else(|_| Err(Failure::new("that takes too long"))) {
-            tracing::warn!(link = ?link.to_string(), cause = ?failure.to_string(), "cannot clean up after a link");
+            tracing::warn!(link = ?link.to_string(), cause = ?failure.to_string(), "cannot clean up after a link, so what it has made at the far side may be left");
         }
     }
     if let Some(claim) = runner.claim {
@@ -66,14 +66,17 @@ pub(crate) async fn serve(link: Arc<Link>, planned: Arc<Planned>, predecessor: O
 
 impl Runner<'_> {
     /// Returns once the link has been asked to stop, or has nothing more to do.
-    async fn run(&mut self, is_paused: bool) {
+    async fn run(&mut self, terms: &Terms) {
         let link = self.link;
         let mut backoff = self.work.reconnect();
         while self.wait_for_turn().await {
-            if is_paused {
+            if terms.is_paused {
                 return link.set_state(LinkState::Paused);
+            } else if let Some(refusal) = &terms.refusal {
+                link.note_error(&format_args!("its maker may no longer have it: {refusal}"));
+                return link.set_state(LinkState::Down);
             }
-            let started = Instant::now();
+            let (started, forwarded) = (Instant::now(), link.forwarded().value);
             let outcome = catch_panic(self.attempt()).await;
             _ = link.prepared.set(());
             let Err(failure) = outcome.unwrap_or_else(|panic| Err(Failure::new(panic))) else {
@@ -85,11 +88,12 @@ impl Runner<'_> {
             let has_run = link
                 .state()
                 .is_some_and(|it| matches!(it, LinkState::Running | LinkState::Blocked));
-            if has_run && started.elapsed() > STABLE_TIME {
+            let makes_room = failure.is_refusal && link.forwarded().value > forwarded;
+            if makes_room || (has_run && started.elapsed() > STABLE_TIME) {
                 backoff = self.work.reconnect();
             }
             link.note_error(&failure);
-            link.set_state(LinkState::Down);
+            link.set_state(if failure.is_refusal { LinkState::Blocked } else { LinkState::Down });
             let Some(wait) = backoff.as_mut().map(Backoff::next_wait) else { return };
             _ = timeout(wait, link.stop.wait()).await;
         }
@@ -135,7 +139,7 @@ impl Runner<'_> {
 
     async fn attempt(&mut self) -> Result<(), Failure> {
         let (link, is_first) = (self.link, std::mem::take(&mut self.is_first_attempt));
-        link.broker().catalog.read().authorize_vhost(&link.maker, &link.key.vhost)?;
+
         let name_there = link.key.upstream.as_ref().map_or("", |[_, name]| name);
         let prepared = || _ = link.prepared.set(());
         match self.work {
@@ -184,10 +188,12 @@ impl Runner<'_> {
 
     /// If another node has the claim, that one cleans up.
     async fn clean_up(&mut self, cleanup: Cleanup) -> Result<(), Failure> {
-        let link = self.link;
         if matches!(self.work, Work::Queue(..)) || !self.take_turn().await {
             return Ok(());
         }
+        // It deletes only what the link has made, which its maker may no longer be allowed to.
+        let Link { shared, key, maker, .. } = self.link;
+        let link = &Link::new(shared.clone(), key.clone(), maker.unlimited());
         let name_there = link.key.upstream.as_ref().map_or("", |[_, name]| name);
         match self.work {
             Work::Shovel(spec, _) => shovel::run::clean_up(link, spec, cleanup).await,

@@ -1,12 +1,14 @@
 //! The kinds of parameter that links are made from.
 
+use ferrymq_access::Principal;
 use ferrymq_net::ClientTls;
 use serde_json::{Value, json};
 
-use crate::amqp::uri::{AmqpUri, HIDDEN, with_hidden_passwords};
+use crate::amqp::uri::{HIDDEN, with_hidden_passwords};
 use crate::bridge::spec::{BridgeSpec, PASSWORD_KEYS};
 use crate::federation::spec::{SetMember, UpstreamSpec};
-use crate::shovel::spec::{Destination, ShovelSpec};
+use crate::rights::Demands;
+use crate::shovel::spec::ShovelSpec;
 
 /// The set that every virtual host has, of all its upstreams.
 pub(crate) const ALL_UPSTREAMS: &str = "all";
@@ -18,14 +20,6 @@ pub enum Component {
     Upstream,
     UpstreamSet,
     Bridge,
-}
-
-/// What a value asks for that not every user may have.
-#[derive(Default)]
-pub(crate) struct Demands {
-    pub uris: Vec<AmqpUri>,
-    /// What is only for an administrator.
-    pub privilege: Option<&'static str>,
 }
 
 impl Component {
@@ -45,31 +39,36 @@ impl Component {
     }
 
     /// The error says what is wrong with the value, and quotes none of it.
-    pub(crate) fn check(self, value: &Value, vhost: &str) -> Result<Demands, String> {
+    pub(crate) fn check(
+        self,
+        value: &Value,
+        vhost: &str,
+        maker: &Principal,
+    ) -> Result<Demands, String> {
         let tls = &ClientTls::default();
-        let mut demands = Demands::default();
-        match self {
-            Self::Shovel => {
-                let spec = ShovelSpec::parse(value, tls)?;
-                demands.uris.extend(spec.uris().cloned());
-                let keeps_address = matches!(spec.destination, Destination::QueueWithAddress(_));
-                demands.privilege = keeps_address.then_some("dest-keep-address");
+        Ok(match self {
+            Self::Shovel => Demands::of_shovel(&ShovelSpec::parse(value, tls)?, maker),
+            Self::Upstream => {
+                Demands::of_uris(&UpstreamSpec::parse(value, vhost, tls)?.uris, maker)
             }
-            Self::Upstream => demands.uris = UpstreamSpec::parse(value, vhost, tls)?.uris,
             Self::UpstreamSet => {
                 // The upstream itself may come later, so the member's fields are tried on any.
                 let any_upstream = json!({"uri": "amqp://upstream"});
+                let mut uris = Vec::new();
                 for member in SetMember::parse_set(value)? {
-                    let spec = UpstreamSpec::parse(&member.applied_to(&any_upstream), vhost, tls)?;
-                    demands.uris.extend(spec.uris);
+                    uris.extend(
+                        UpstreamSpec::parse(&member.applied_to(&any_upstream), vhost, tls)?.uris,
+                    );
                 }
+                Demands::of_uris(&uris, maker)
             }
-            Self::Bridge => {
-                BridgeSpec::parse(value)?;
-                demands.privilege = Some("a bridge");
-            }
-        }
-        Ok(demands)
+            Self::Bridge => BridgeSpec::parse(value).map(|_| Demands::of_bridge())?,
+        })
+    }
+
+    /// Each link of an upstream may have a copy of it, so that is the smallest.
+    pub(crate) fn max_value_bytes(self) -> usize {
+        if self == Self::Upstream { 16 << 10 } else { 256 << 10 }
     }
 }
 

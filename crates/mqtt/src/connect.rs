@@ -121,7 +121,9 @@ pub(crate) async fn connect(
         max_packet_size,
         max_aliases: settings.max_aliases,
         receive_maximum: settings.receive_maximum,
-        disconnects_on_refusal: settings.disconnects_on_refusal,
+        // A bridge would send the refused message again, and never get past it.
+        disconnects_on_refusal: settings.disconnects_on_refusal && !is_own_kind,
+        refuses_in_order: is_own_kind,
         max_expiry: Some(settings.max_session_expiry).filter(|_| asked_expiry > 0),
         heartbeat: Heartbeat {
             send_every: None,

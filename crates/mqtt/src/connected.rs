@@ -31,6 +31,9 @@ pub(crate) struct Negotiated {
     pub max_aliases: u16,
     pub receive_maximum: u16,
     pub disconnects_on_refusal: bool,
+    /// Whether a message that a full queue refuses takes all later ones of the connection with it. A
+    /// bridge sends them again, in their order.
+    pub refuses_in_order: bool,
     /// How far DISCONNECT may raise the session's expiry, if CONNECT asked for one.
     pub max_expiry: Option<u32>,
     pub heartbeat: Heartbeat,
@@ -48,6 +51,7 @@ struct Client {
     /// The topics of the client's aliases.
     aliases: Vec<Option<Box<str>>>,
     topic_bytes: usize,
+    is_refusing: bool,
 }
 
 /// What a connection that has its session may have to wait for.
@@ -82,7 +86,8 @@ impl Connected {
         writer: PacketWriter,
         negotiated: Negotiated,
     ) -> Self {
-        let client = Client { writer, negotiated, aliases: Vec::new(), topic_bytes: 0 };
+        let client =
+            Client { writer, negotiated, aliases: Vec::new(), topic_bytes: 0, is_refusing: false };
         Self { attachment, client }
     }
 
@@ -298,9 +303,13 @@ impl Client {
                 }
                 return Ok(Handled::Done);
             }
+            Qos::AtLeastOnce if self.is_refusing => (kind::PUBACK, Ok(PublishOutcome::Refused)),
+            Qos::ExactlyOnce if self.is_refusing => (kind::PUBREC, Ok(PublishOutcome::Refused)),
             Qos::AtLeastOnce => (kind::PUBACK, session.gateway().publish(&draft)),
             Qos::ExactlyOnce => (kind::PUBREC, session.publish_once(id, &draft)),
         };
+        self.is_refusing =
+            self.negotiated.refuses_in_order && matches!(outcome, Ok(PublishOutcome::Refused));
         self.answer_publish(kind, id, outcome, session).map(|()| Handled::Done)
     }
 

@@ -9,7 +9,6 @@ use crate::codec::packet::decode_publish;
 use crate::codec::{MAX_PACKET_SIZE, Version, split_packet};
 use crate::mapping::{Scratch, to_draft};
 
-/// The same message gives the same bytes, whatever its packet id.
 pub fn encode_retained(message: &Publication) -> Vec<u8> {
     let message = Publication { id: 1, is_duplicate: false, retain: true, ..*message };
     let mut packet = Vec::new();

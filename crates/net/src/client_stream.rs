@@ -41,6 +41,8 @@ pub enum ClientError {
     /// The server has sent what its protocol or a limit does not allow.
     #[error("sent {0}")]
     Unacceptable(String),
+    #[error("has a message of {size} bytes, where max_message_size allows {max}")]
+    TooLarge { size: u64, max: u64 },
 }
 
 pub struct KeepAlive {

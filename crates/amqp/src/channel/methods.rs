@@ -78,6 +78,7 @@ impl Channel {
             Method::AccessRequest => Some(Method::AccessRequestOk),
             Method::ConfirmSelect { no_wait } => {
                 self.select(Mode::Confirming { published: 0 })?;
+                self.is_refusing = false;
                 context.gateway.describe_channel(self.number, |it| it.confirms = true);
                 (!no_wait).then_some(Method::ConfirmSelectOk)
             }

@@ -25,6 +25,8 @@ pub(crate) struct Channel {
     consumers: Consumers,
     /// What an empty queue name stands for.
     last_declared: Option<Arc<str>>,
+    /// See [`Negotiated::refuses_in_order`](crate::handshake::Negotiated::refuses_in_order).
+    is_refusing: bool,
 }
 
 enum Mode {
@@ -52,6 +54,7 @@ impl Channel {
             partial: None,
             consumers: Consumers::new(number),
             last_declared: None,
+            is_refusing: false,
         }
     }
 

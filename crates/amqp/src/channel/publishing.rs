@@ -152,6 +152,7 @@ impl Channel {
         }
         context.gateway.publish_on_channel(self.number);
         let outcome = match &context.sole_queue {
+            _ if self.is_refusing => PublishOutcome::Refused,
             None => context.gateway.publish(draft)?,
             Some(queue) => {
                 context.gateway.enqueue_migrated(queue, &[(*draft, Duration::ZERO)])?;
@@ -164,6 +165,8 @@ impl Channel {
         }
         if let Mode::Confirming { published } = &mut self.mode {
             *published += 1;
+            self.is_refusing =
+                context.negotiated.refuses_in_order && matches!(outcome, PublishOutcome::Refused);
             context.confirm(self.number, *published, outcome);
         }
         Ok(())

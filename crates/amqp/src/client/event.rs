@@ -139,8 +139,7 @@ impl EventDecoder {
     fn check_size(&self, size: u64) -> Result<(), ClientError> {
         let max = self.max_body_size;
         if size > max {
-            let what = format!("a message of {size} bytes, where max_message_size allows {max}");
-            return Err(ClientError::Unacceptable(what));
+            return Err(ClientError::TooLarge { size, max });
         }
         Ok(())
     }

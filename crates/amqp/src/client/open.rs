@@ -9,11 +9,17 @@ use super::event::EventDecoder;
 use super::{CHANNEL, Client};
 use crate::Mechanism;
 use crate::codec::{FRAME_END, FRAME_MIN, HEARTBEAT, LongString, Method, PROTOCOL_HEADER};
+use crate::handshake::REFUSALS_IN_ORDER;
 
 const FRAME_MAX: u32 = 128 << 10;
 const HEARTBEAT_FRAME: &[u8] = &[HEARTBEAT, 0, 0, 0, 0, 0, 0, FRAME_END];
-const CAPABILITIES: [&str; 4] =
-    ["authentication_failure_close", "basic.nack", "connection.blocked", "consumer_cancel_notify"];
+const CAPABILITIES: [&str; 5] = [
+    "authentication_failure_close",
+    "basic.nack",
+    "connection.blocked",
+    "consumer_cancel_notify",
+    REFUSALS_IN_ORDER,
+];
 /// A server's names go into each message that is federated from it.
 const MAX_NAME_BYTES: usize = 1024;
 

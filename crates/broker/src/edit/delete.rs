@@ -13,6 +13,7 @@ impl Edit<'_> {
         let vhosts: Vec<_> = self.definitions.vhosts.keys().cloned().collect();
         for vhost in &vhosts {
             self.snapshot_permissions(vhost, name);
+            self.disown_links(vhost, name);
             self.revoke(vhost, name);
         }
         self.undefine(&Definition::User { name: name.clone(), user: Default::default() })

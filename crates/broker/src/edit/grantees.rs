@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use ferrymq_access::Grantee;
-use ferrymq_catalog::{Binding, Definition, Destination};
+use ferrymq_catalog::{Binding, Definition, Destination, LinkParameter};
 
 use crate::edit::Edit;
 
@@ -19,6 +19,18 @@ impl Edit<'_> {
         if current.is_none_or(|it| *it.creators() != creators) {
             let binding = Arc::new(binding.with_creators(creators));
             self.define(Definition::Binding { vhost: vhost.clone(), binding });
+        }
+    }
+
+    /// The links of an account that is deleted have no rights, and pass to no later account of its name.
+    pub(super) fn disown_links(&mut self, vhost: &Arc<str>, user: &Arc<str>) {
+        let all =
+            self.definitions.vhosts.get(vhost).into_iter().flat_map(|it| it.link_parameters.iter());
+        let own: Vec<_> = all.filter(|it| it.maker.follows_account(user)).cloned().collect();
+        for parameter in own {
+            let maker = Grantee::with_scopes(user.clone(), Vec::new());
+            let parameter = Arc::new(LinkParameter { maker, ..(*parameter).clone() });
+            self.define(Definition::LinkParameter { vhost: vhost.clone(), parameter });
         }
     }
 

@@ -1,6 +1,8 @@
 //! `--check`: what the source has that this broker would not serve. It changes nothing on either.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::thread;
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use ferrymq_api::{ImportReport, PluginState};
@@ -15,6 +17,8 @@ use crate::output::print;
 /// Why FerryMQ cannot give what a plugin of that name does, if it cannot.
 pub type WhyUnavailable = fn(&str) -> Option<String>;
 
+/// A RabbitMQ that has just started names its plugins only with its first statistics.
+const STATISTICS_TIME: Duration = Duration::from_secs(12);
 const PROTOCOLS: [&str; 7] =
     ["AMQP 0-9", "AMQP 0-8", "MQTT", "STOMP", "Web MQTT", "Web STOMP", "Direct"];
 
@@ -66,7 +70,16 @@ fn plugins(
     broker: &Control,
     why_unavailable: WhyUnavailable,
 ) -> Result<Vec<String>> {
-    let nodes = source.get("/api/nodes?columns=enabled_plugins")?;
+    let deadline = Instant::now() + STATISTICS_TIME;
+    let nodes = loop {
+        let nodes = source.get("/api/nodes?columns=enabled_plugins")?;
+        if items(&nodes).iter().any(|it| it["enabled_plugins"].is_array()) {
+            break nodes;
+        } else if Instant::now() > deadline {
+            return Ok(vec!["the source does not say which it has".to_owned()]);
+        }
+        thread::sleep(STATISTICS_TIME / 20);
+    };
     let names = items(&nodes).iter().flat_map(|it| items(&it["enabled_plugins"])).map(text);
     let here: Vec<PluginState> = broker.read("/control/plugins")?;
     let fault = |name: &str| {

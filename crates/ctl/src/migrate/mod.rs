@@ -84,6 +84,8 @@ impl Options {
         if self.follow {
             retained.copy(vhost)?;
             follow::run(&source, &amqp, &broker, vhost)?;
+        } else {
+            follow::clean_up(&source, &amqp, &broker, vhost)?;
         }
         let moved = messages::move_all(&source, &amqp, &broker, vhost);
         if !interrupt::is_requested() {

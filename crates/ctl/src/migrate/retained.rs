@@ -4,7 +4,6 @@
 //! from the bindings of its subscribers, and from the operator.
 
 use std::collections::{BTreeSet, HashMap};
-use std::hash::{BuildHasher, RandomState};
 use std::mem;
 use std::time::Duration;
 
@@ -13,6 +12,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use ferrymq_api::MovedRetained;
 use ferrymq_message::{Qos, topic};
 use ferrymq_mqtt::client::{AckKind, Client, ConnectOptions, Event, Subscription, Version};
+use ferrymq_task::{Clock, SystemClock};
 use tokio::time::{Instant, timeout_at};
 
 use super::address::Address;
@@ -34,36 +34,43 @@ pub(super) struct Retained<'a> {
     broker: &'a Control,
     /// The topics that the operator has named.
     named: &'a [String],
-    /// A digest of each message that has been copied, by virtual host and topic.
-    copied: HashMap<(String, String), u64>,
-    hasher: RandomState,
+    /// What the first call has copied, by virtual host, and between which times.
+    earlier: HashMap<String, BTreeSet<String>>,
+    earlier_times: Option<[u64; 2]>,
+    /// The topics that have been read in the present virtual host.
+    seen: BTreeSet<String>,
     batch: Vec<MovedRetained>,
     batch_bytes: usize,
 }
 
 impl<'a> Retained<'a> {
     pub(super) fn new(source: &'a Source, broker: &'a Control, named: &'a [String]) -> Self {
-        let (copied, hasher) = Default::default();
-        Self { source, broker, named, copied, hasher, batch: Vec::new(), batch_bytes: 0 }
+        let (earlier, seen, batch) = Default::default();
+        Self { source, broker, named, earlier, earlier_times: None, seen, batch, batch_bytes: 0 }
     }
 
-    /// A topic that has a message here keeps it, unless the source's has changed since the last call.
+    /// Whatever a client has retained or cleared here stays so. A second call brings the rest up to date.
     /// A failure gets a warning, since the source may not let its administrator use MQTT.
     pub(super) fn copy(&mut self, vhost: Option<&str>) -> Result<()> {
         if !self.source.serves_mqtt()? {
             return Ok(());
         }
+        let (start, mut count) = (SystemClock.now().0, 0);
         for vhost in self.source.vhosts(vhost)? {
-            if let Err(error) = self.copy_vhost(&vhost) {
+            let outcome = self.copy_vhost(&vhost);
+            self.store(&vhost)?;
+            if let Err(error) = outcome {
                 remark(format_args!(
-                    "Warning: retained MQTT messages in {vhost} are not copied: {error:#}"
+                    "Warning: not all retained MQTT messages in {vhost} are copied: {error:#}"
                 ));
             }
+            count += self.seen.len();
+            self.earlier.insert(vhost, mem::take(&mut self.seen));
         }
+        self.earlier_times = Some([start, SystemClock.now().0]);
         _ = print(format_args!(
-            "Copied {} retained MQTT message(s). RabbitMQ gives only those whose exact topic has a \
-             subscriber, or is named with --retained.",
-            self.copied.len()
+            "Copied {count} retained MQTT message(s). RabbitMQ gives only those whose exact topic has a \
+             subscriber, or is named with --retained."
         ));
         Ok(())
     }
@@ -79,17 +86,23 @@ impl<'a> Retained<'a> {
             .filter(|it| !it.contains('*'))
             .map(topic::from_key)
             .filter(|it| topic::is_valid(it));
-        let copied =
-            self.copied.keys().filter(|(of, _)| of == vhost).map(|(_, topic)| topic.clone());
+        let earlier = self.earlier.get(vhost).cloned().unwrap_or_default();
         let all = ["#".to_owned()].into_iter().chain(self.named.iter().cloned());
-        let filters: Vec<_> =
-            all.chain(exact).chain(copied).collect::<BTreeSet<_>>().into_iter().collect();
+        let filters: Vec<_> = all
+            .chain(exact)
+            .chain(earlier.iter().cloned())
+            .collect::<BTreeSet<_>>()
+            .into_iter()
+            .collect();
         for filters in filters.chunks(FILTERS_PER_SESSION) {
             let mut client = self.connect(&listener, vhost)?;
             self.read(&mut client, vhost, filters)?;
             RUNTIME.block_on(client.close());
         }
-        self.store(vhost)
+        for topic in &earlier - &self.seen {
+            self.add(vhost, &topic, None)?;
+        }
+        Ok(())
     }
 
     /// RabbitMQ has had MQTT 5 since 3.13.
@@ -133,8 +146,12 @@ impl<'a> Retained<'a> {
                 }
                 Some(Event::Publish(message)) => {
                     let id = (message.qos > Qos::AtMostOnce).then_some(message.id);
-                    if message.retain {
-                        self.add(vhost, message.topic, &ferrymq_mqtt::encode_retained(&message))?;
+                    if message.retain && self.seen.insert(message.topic.to_owned()) {
+                        self.add(
+                            vhost,
+                            message.topic,
+                            Some(ferrymq_mqtt::encode_retained(&message)),
+                        )?;
                         last_news = Instant::now();
                     }
                     if let Some(id) = id {
@@ -155,18 +172,21 @@ impl<'a> Retained<'a> {
         }
     }
 
-    fn add(&mut self, vhost: &str, topic: &str, packet: &[u8]) -> Result<()> {
-        let digest = self.hasher.hash_one(packet);
-        let earlier = self.copied.insert((vhost.to_owned(), topic.to_owned()), digest);
-        if earlier != Some(digest) {
-            self.batch_bytes += packet.len();
-            let (topic, packet) = (topic.to_owned(), BASE64_STANDARD.encode(packet));
-            self.batch.push(MovedRetained { topic, packet, replaces: earlier.is_some() });
-        }
+    fn add(&mut self, vhost: &str, topic: &str, packet: Option<Vec<u8>>) -> Result<()> {
+        let was_copied = self.earlier.get(vhost).is_some_and(|it| it.contains(topic));
+        self.batch_bytes += topic.len() + packet.as_ref().map_or(0, Vec::len);
+        self.batch.push(MovedRetained {
+            topic: topic.to_owned(),
+            packet: packet.map(|it| BASE64_STANDARD.encode(it)),
+            copied_between: self.earlier_times.filter(|_| was_copied),
+        });
         if self.batch_bytes < BATCH_BYTES { Ok(()) } else { self.store(vhost) }
     }
 
     fn store(&mut self, vhost: &str) -> Result<()> {
+        if self.batch.is_empty() {
+            return Ok(());
+        }
         self.batch_bytes = 0;
         self.broker.post(path!("/control/retained/{}", vhost), &mem::take(&mut self.batch))?;
         Ok(())

@@ -168,5 +168,8 @@ mod tests {
         check::<VhostLimits>(&VHOST_LIMITS);
         check::<UserLimits>(&USER_LIMITS);
         check::<FeatureFlag>(&FEATURE_FLAGS);
+        check::<LinkInfo>(&LINKS);
+        check::<ShovelInfo>(&SHOVELS);
+        check::<FederationLinkInfo>(&FEDERATION_LINKS);
     }
 }

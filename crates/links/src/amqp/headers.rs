@@ -2,7 +2,7 @@
 
 use std::iter;
 
-use ferrymq_message::{ArrayBuf, Table, TableBuf, Value};
+use ferrymq_message::{ArrayBuf, Properties, Table, TableBuf, Value};
 
 /// The tables in the array `name`, the latest first.
 pub(crate) fn entries<'a>(headers: Table<'a>, name: &str) -> impl Iterator<Item = Table<'a>> {
@@ -27,4 +27,11 @@ pub(crate) fn with_header(headers: Table, name: &str, value: Value) -> TableBuf 
     let mut headers = headers.filter(|it| it != name.as_bytes());
     headers.push(name, value);
     headers
+}
+
+/// For a message that goes into one queue, and would also go into those that its `CC` names.
+pub(crate) fn without_cc(headers: Table) -> Option<TableBuf> {
+    let keys = headers.get(Properties::CC)?;
+    let others = headers.filter(|it| it != Properties::CC.as_bytes());
+    Some(with_header(others.as_table(), "x-original-cc", keys))
 }

@@ -1,12 +1,14 @@
 //! Moving messages from a queue at one end to the other end, in order.
 
 use std::future::pending;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use ferrymq_amqp::client::{Delivery, Event, out_of_turn};
-use ferrymq_amqp::codec::{Consume, Method, Publish};
+use ferrymq_amqp::client::{Delivery, Event, answers_no_request, out_of_turn};
+use ferrymq_amqp::codec::{Binding, Consume, Method, Publish};
 use ferrymq_api::LinkState;
 use ferrymq_message::Table;
+use ferrymq_net::ClientError;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::end::AmqpEnd;
@@ -29,6 +31,8 @@ const DEMAND_CHECKS: Backoff = Backoff::new(Duration::from_millis(2), Duration::
 const CLOSING_TIME: Duration = Duration::from_secs(1);
 /// The code with which a broker closes its connections as it stops.
 const CONNECTION_FORCED: u16 = 320;
+/// An exchange that is deleted and made again has lost the binding, and nothing tells the link.
+const REBIND_INTERVAL: Duration = Duration::from_secs(5);
 
 /// When a message is acknowledged at its source.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -75,6 +79,9 @@ pub(crate) trait Forwarding: Send {
     /// The message as the destination is to get it, if it is to get it.
     fn rewrite<'a>(&'a mut self, delivery: Delivery<'a>) -> Option<Delivery<'a>>;
 
+    /// So many more of the messages are acknowledged at the source.
+    fn note_acknowledged(&mut self, _count: u64) {}
+
     /// Whether messages are to be taken from the source now.
     fn has_demand(&self) -> Result<bool, Failure> {
         Ok(true)
@@ -86,6 +93,8 @@ pub(crate) struct Consumer<'a> {
     pub queue: &'a str,
     pub tag: &'a str,
     pub arguments: Table<'a>,
+    /// The exchange and the key by which the link's own queue is fed.
+    pub binding: Option<[&'a str; 2]>,
 }
 
 pub(crate) struct Transfer<'a, F> {
@@ -100,6 +109,10 @@ pub(crate) struct Transfer<'a, F> {
     pub remaining: Option<u64>,
     is_consuming: bool,
     is_stopping: bool,
+    /// The next message is too large. Hanging up would count against the delivery limit of all that
+    /// have been sent, so the link stays connected.
+    is_held_up: bool,
+    next_rebind: Instant,
     lockstep_until: Option<Instant>,
     /// These two start again with each message that is forwarded.
     after_nack: Backoff,
@@ -134,6 +147,8 @@ impl<'a, F: Forwarding> Transfer<'a, F> {
             remaining: None,
             is_consuming: false,
             is_stopping: false,
+            is_held_up: false,
+            next_rebind: Instant::now() + REBIND_INTERVAL,
             lockstep_until: None,
             after_nack: AFTER_NACK,
             after_loss: spec.reconnect,
@@ -173,6 +188,8 @@ impl<'a, F: Forwarding> Transfer<'a, F> {
                     )));
                     let wait = self.after_nack.next_wait();
                     self.wait_at_source(wait).await?;
+                    // This lets a FerryMQ take messages again, which has refused all since the first.
+                    self.destination.client.send(&Method::ConfirmSelect { no_wait: true });
                     self.unconfirmed.rewind();
                 }
             }
@@ -204,6 +221,10 @@ impl<'a, F: Forwarding> Transfer<'a, F> {
     /// The source keeps its connection, so that nothing counts as delivered twice there.
     async fn replace_destination(&mut self, failure: Failure) -> Result<(), Failure> {
         self.acknowledge();
+        // The messages that are held have been rewritten already, so the link starts anew.
+        if failure.is_about_user_id() && !self.link.moves_user_id.swap(true, Ordering::Relaxed) {
+            return Err(failure);
+        }
         let keeps_messages = self.spec.ack_mode == AckMode::OnConfirm;
         let Some(backoff) = self.after_loss.as_mut().filter(|_| keeps_messages) else {
             return Err(failure);
@@ -267,8 +288,29 @@ impl<'a, F: Forwarding> Transfer<'a, F> {
                 return Ok(());
             }
             let demand_check = F::FOLLOWS_DEMAND.then(|| demand_checks.next_wait());
-            self.wait_for_news(demand_check).await?;
+            let rebind = self.rebind_if_due();
+            self.wait_for_news(demand_check.or(rebind)).await?;
         }
+    }
+
+    /// Returns how long it is until the next time.
+    fn rebind_if_due(&mut self) -> Option<Duration> {
+        let ([exchange, key], now) = (self.consumer.binding?, Instant::now());
+        if self.next_rebind <= now {
+            self.next_rebind = now + REBIND_INTERVAL;
+            if self.source.client.stream.has_room() {
+                let (destination, source, arguments) =
+                    (self.consumer.queue.into(), exchange.into(), Table::default());
+                self.source.client.send(&Method::QueueBind(Binding {
+                    destination,
+                    source,
+                    key,
+                    no_wait: true,
+                    arguments,
+                }));
+            }
+        }
+        Some(self.next_rebind - now)
     }
 
     async fn wait_for_news(&mut self, at_most: Option<Duration>) -> Result<(), Interruption> {
@@ -299,6 +341,7 @@ impl<'a, F: Forwarding> Transfer<'a, F> {
     fn takes_deliveries(&self) -> bool {
         let held = self.unconfirmed.len();
         !self.is_stopping
+            && !self.is_held_up
             && held < self.spec.prefetch.into()
             && self.remaining.is_none_or(|it| (held as u64) < it)
             && self.unconfirmed.has_room()
@@ -310,7 +353,16 @@ impl<'a, F: Forwarding> Transfer<'a, F> {
         let mut has_taken = false;
         while self.takes_deliveries() {
             let AmqpEnd { client, name, .. } = &mut self.source;
-            match client.next_event().map_err(|error| Failure::of(name, error))? {
+            let event = match client.next_event() {
+                Err(error @ ClientError::TooLarge { .. }) => {
+                    self.link.note_error(&Failure::of(name, error));
+                    self.link.set_state(LinkState::Blocked);
+                    self.is_held_up = true;
+                    break;
+                }
+                event => event.map_err(|error| Failure::of(name, error))?,
+            };
+            match event {
                 None => break,
                 Some(Event::Delivery(delivery)) => {
                     self.unconfirmed.push(delivery.tag, self.forwarding.rewrite(delivery));
@@ -347,6 +399,7 @@ impl<'a, F: Forwarding> Transfer<'a, F> {
                 }
                 // A return comes before its confirm, and does not say which message it is.
                 Event::Returned => return Err(Failure::no_queue_at(name)),
+                Event::Method(method) if answers_no_request(&method) => {}
                 Event::Method(method) => return Err(Failure::of(name, out_of_turn(&method))),
                 Event::Delivery(_) | Event::Nothing => {}
             }
@@ -389,7 +442,10 @@ impl<'a, F: Forwarding> Transfer<'a, F> {
         }
         self.after_nack.reset();
         self.after_loss = self.spec.reconnect;
-        self.link.set_state(LinkState::Running);
+        self.forwarding.note_acknowledged(finished.count);
+        if !self.is_held_up {
+            self.link.set_state(LinkState::Running);
+        }
     }
 
     fn wants_messages(&self) -> Result<bool, Failure> {

@@ -10,6 +10,7 @@ use ferrymq_message::Qos;
 use ferrymq_mqtt::client::{
     AckKind, Client, Event, Granted, PROBE, Publication, Subscription, describe_reason,
 };
+use ferrymq_net::ClientError;
 use ferrymq_queue::Discard;
 use tokio::time::sleep;
 
@@ -54,6 +55,11 @@ struct State<'a> {
     /// The bridge's own requests to the far side that are unanswered. Their ids could be those of
     /// messages, so nothing is taken from the local session meanwhile.
     requests: Requests,
+    /// The filters that the far side has refused.
+    refused: Vec<String>,
+    /// The size of the first message that has gone out, and whether any has been answered.
+    first_size: Option<usize>,
+    has_had_answer: bool,
     /// The messages whose sender has yet to get its last answer. The flag is set for one that has gone
     /// out at QoS 1 in the place of 2.
     outgoing: HashMap<u16, bool>,
@@ -103,6 +109,9 @@ impl<'a> Relay<'a> {
             own_id: here.broker_id.unwrap_or_default(),
             granted,
             requests: Requests::default(),
+            refused: Vec::new(),
+            first_size: None,
+            has_had_answer: false,
             outgoing: HashMap::new(),
             incoming: HashSet::new(),
             own_releases: HashSet::new(),
@@ -128,6 +137,10 @@ impl<'a> Relay<'a> {
     pub(super) fn unsubscribe(&mut self, filter: &str) {
         self.state.requests.unsubscriptions += 1;
         self.far.unsubscribe(self.state.requests.next_id(), filter);
+    }
+
+    pub(super) fn is_refused(&self, filter: &str) -> bool {
+        self.state.refused.iter().any(|it| it == filter)
     }
 
     /// Tells the far side of the bridge's state.
@@ -199,7 +212,7 @@ impl<'a> Relay<'a> {
         tokio::select! {
             errors = exchange_both(streams) => match errors {
                 [Some(error), _] => Err(Failure::of(THIS_BROKER, error)),
-                [_, Some(error)] => Err(Failure::of(&self.state.address, error)),
+                [_, Some(error)] => Err(self.state.explain(error)),
                 [None, None] => Ok(()),
             },
             () = sleep(ALARM_CHECK_INTERVAL), if !self.state.held.is_empty() => Ok(()),
@@ -248,6 +261,14 @@ impl<'a> Relay<'a> {
                         receipt(&it)
                     }
                     Some(Event::Publish(publication)) => state.take_in(publication, local),
+                    Some(Event::TooLarge { qos, id }) => {
+                        let cause = format_args!(
+                            "a message of {} is too large for {THIS_BROKER}",
+                            state.address
+                        );
+                        state.link.note_discard(Discard::TooLarge, &cause);
+                        receipt(&Publication { qos, id, ..Publication::default() })
+                    }
                     Some(Event::Ack { kind, id, reason }) => {
                         state.on_ack_from_far_side(kind, id, reason, local)?;
                         None
@@ -284,6 +305,17 @@ fn receipt(publication: &Publication) -> Answer {
 }
 
 impl State<'_> {
+    /// In MQTT 3 a broker can only hang up on a message that it will never take.
+    fn explain(&self, error: ClientError) -> Failure {
+        let failure = Failure::of(&self.address, error);
+        match self.first_size.filter(|_| !self.has_had_answer) {
+            Some(size) => Failure::new(format_args!(
+                "{failure}, before it took a message of {size} bytes; if that is too large there, set bridge_max_packet_size"
+            )),
+            None => failure,
+        }
+    }
+
     fn may_retain(&self) -> bool {
         self.spec.sends_retain && self.granted.allows_retain
     }
@@ -316,6 +348,7 @@ impl State<'_> {
             self.forwarded += 1;
         } else {
             self.outgoing.insert(message.id, qos < message.qos);
+            self.first_size.get_or_insert(message.payload.len());
             return None;
         }
         receipt(&message)
@@ -408,6 +441,7 @@ impl State<'_> {
             AckKind::PubComp => _ = self.outgoing.remove(&id),
             AckKind::PubAck | AckKind::PubRec => {
                 let Some(&is_lowered) = self.outgoing.get(&id) else { return Ok(()) };
+                self.has_had_answer = true;
                 if self.is_taken(&self.address, reason)? {
                     self.forwarded += 1;
                 } else {
@@ -431,7 +465,7 @@ impl State<'_> {
         let failure =
             Failure::new(format_args!("{broker} refuses a message: {}", describe_reason(reason)));
         if !LASTING_REFUSALS.contains(&reason) {
-            return Err(failure);
+            return Err(failure.into_refusal());
         }
         self.link.note_error(&failure);
         Ok(false)
@@ -444,6 +478,7 @@ impl State<'_> {
         {
             let (address, why) = (&self.address, describe_reason(reason));
             self.link.note_error(&format_args!("{address} refuses the filter '{filter}': {why}"));
+            self.refused.push(filter);
         }
     }
 }

@@ -16,6 +16,7 @@ use super::state::BridgeState;
 use super::topics::Direction;
 use crate::failure::Failure;
 use crate::link::Link;
+use crate::memory::Remembered;
 
 const UP: &[u8] = b"1";
 const DOWN: &[u8] = b"0";
@@ -31,6 +32,8 @@ pub(crate) struct Bridge<'a> {
     state: BridgeState,
     endpoints: Vec<Endpoint>,
     notification_topic: String,
+    /// A connection to the first address, which has been made while another was in use.
+    first_again: Option<FarSide>,
 }
 
 impl<'a> Bridge<'a> {
@@ -42,7 +45,7 @@ impl<'a> Bridge<'a> {
         host_name: Option<&str>,
     ) -> Result<Self, Failure> {
         let (broker, name) = (link.broker(), &link.key.name);
-        let stored = BridgeState::load(broker, &link.key);
+        let stored = BridgeState::load(link);
         let earlier_local_id = stored.as_ref().map(|it| it.local_client_id.clone());
         let mut state = stored.unwrap_or_else(|| {
             let own_name = host_name.map_or_else(|| broker.catalog.announced_name(), str::to_owned);
@@ -58,10 +61,17 @@ impl<'a> Bridge<'a> {
         if let Some(earlier) = earlier_local_id.filter(|it| *it != state.local_client_id) {
             session::retire(link, &earlier).await?;
         }
-        state.save(broker, &link.key).await?;
+        state.save(link).await?;
         let usual_topic = || format!("$SYS/broker/connection/{}/state", state.client_id);
         let notification_topic = spec.notification_topic.clone().unwrap_or_else(usual_topic);
-        let this = Self { link, spec, state, endpoints: spec.endpoints(), notification_topic };
+        let mut this = Self {
+            link,
+            spec,
+            state,
+            endpoints: spec.endpoints(),
+            notification_topic,
+            first_again: None,
+        };
         if spec.keeps_backlog() {
             this.subscribe_here(SendRetained::IfNew).await?;
         } else {
@@ -73,12 +83,18 @@ impl<'a> Bridge<'a> {
     /// Succeeds once the link has been asked to stop.
     pub(crate) async fn run(mut self) -> Result<(), Failure> {
         while !self.link.stop.initialized() {
-            let (index, far) = self.connect().await?;
+            let (index, far) = match self.first_again.take() {
+                Some(far) => (0, far),
+                None => self.connect().await?,
+            };
             let outcome = self.relay(index, far).await;
             if !self.spec.keeps_backlog() {
                 session::end(self.link, &self.state.local_client_id).await?;
             }
-            outcome?;
+            // Two addresses of one broker make the new connection end the old.
+            if self.first_again.is_none() {
+                outcome?;
+            }
         }
         Ok(())
     }
@@ -93,9 +109,7 @@ impl<'a> Bridge<'a> {
         let (spec, count) = (self.spec, self.endpoints.len());
         let is_last_used = |it: &Endpoint| self.state.address == Some(it.to_string());
         let last = self.endpoints.iter().position(is_last_used).filter(|_| spec.is_round_robin);
-        let will =
-            Will { topic: &self.notification_topic, payload: DOWN, retain: spec.sends_retain };
-        let dialler = Dialler::new(self.link, spec, self.notifies_far_side().then_some(will));
+        let dialler = dialler(self.link, spec, &self.notification_topic);
         let mut outcome = Err(Failure::new("there is no address"));
         for index in (0..count).map(|it| (it + last.map_or(0, |last| last + 1)) % count) {
             outcome = dialler
@@ -118,9 +132,11 @@ impl<'a> Bridge<'a> {
             Some(ending) => Ok(ending),
             None => {
                 // The far side has now forgotten the filters of lines that have gone.
-                let filters = self.spec.topics.filters(Direction::In);
-                self.state.filters.retain(|it| filters.contains_key(&**it));
-                self.state.save(link.broker(), &link.key).await?;
+                let filters = self.spec.topics.filters(Direction::In).into_iter();
+                let granted = filters.filter(|(filter, _)| !relay.is_refused(filter));
+                self.state.filters =
+                    granted.map(|(it, qos)| (it.to_owned(), Some(qos as u8))).collect();
+                self.state.save(link).await?;
                 link.report(|it| it.destination = Some(address.clone()));
                 link.note_running();
                 self.notify_here(UP);
@@ -132,7 +148,7 @@ impl<'a> Bridge<'a> {
         };
         match ending {
             Ok(Ending::OwnKind) => _ = self.state.own_kind.insert(address),
-            Ok(Ending::Stopped) if self.notifies_far_side() => {
+            Ok(Ending::Stopped) if self.spec.notifies_far_side() => {
                 relay.notify(&self.notification_topic, DOWN)
             }
             Ok(Ending::Stopped) => {}
@@ -148,20 +164,28 @@ impl<'a> Bridge<'a> {
     /// Connects to the session here, and makes the requests that the one there needs.
     async fn attach(&mut self, far: FarSide) -> Result<Relay<'a>, Failure> {
         let (link, spec) = (self.link, self.spec);
-        if self.state.address.as_ref() != Some(&far.address) || !spec.keeps_backlog() {
+        let is_new_session = self.state.address.as_ref() != Some(&far.address);
+        // Before the first connection, subscribing has queued the retained messages.
+        if (is_new_session && self.state.has_connected) || !spec.keeps_backlog() {
             self.subscribe_here(SendRetained::Always).await?;
         }
-        let filters = spec.topics.filters(Direction::In);
+        let mut filters = spec.topics.filters(Direction::In);
         if !far.granted.session_present {
             self.state.filters.clear();
         }
         let only_outgoing = spec.topics.only_outgoing().filter(|_| far.granted.session_present);
-        let mut stale: Vec<_> = self.state.filters.iter().cloned().collect();
+        let mut stale: Vec<_> = self.state.filters.keys().cloned().collect();
         stale.extend(only_outgoing.map(str::to_owned));
         stale.retain(|it| spec.unsubscribes && !filters.contains_key(&**it));
         self.state.address = Some(far.address.clone());
-        self.state.filters.extend(filters.keys().map(|it| (*it).to_owned()));
-        self.state.save(link.broker(), &link.key).await?;
+        self.state.has_connected = true;
+        // In MQTT 3, subscribing again would bring retained messages that are older than those here.
+        if !is_new_session && far.client.version() < Version::V5 {
+            filters
+                .retain(|filter, qos| self.state.filters.get(*filter) != Some(&Some(*qos as u8)));
+        }
+        self.state.filters.extend(filters.keys().map(|it| ((*it).to_owned(), None)));
+        self.state.save(link).await?;
 
         let window = match far.client.version() {
             Version::V5 => far.granted.receive_maximum.clamp(1, MAX_WINDOW),
@@ -171,38 +195,37 @@ impl<'a> Bridge<'a> {
         let mut relay = Relay::new(link, spec, local, far);
         stale.iter().for_each(|filter| relay.unsubscribe(filter));
         filters.into_iter().for_each(|(filter, qos)| relay.subscribe(filter, qos));
-        if self.notifies_far_side() {
+        if self.spec.notifies_far_side() {
             relay.notify(&self.notification_topic, UP);
         }
         Ok(relay)
     }
 
     /// Returns when the link is to stop, or its first address answers again.
-    async fn reason_to_leave(&self, index: usize) {
+    async fn reason_to_leave(&mut self, index: usize) {
+        let link = self.link;
         let first_is_back = async {
             if index == 0 || self.spec.is_round_robin {
                 return pending().await;
             }
             loop {
                 sleep(FIRST_ADDRESS_INTERVAL).await;
-                if self.endpoints[0].dial("bridge_cafile").await.is_ok() {
-                    return;
+                let dialler = dialler(link, self.spec, &self.notification_topic);
+                match dialler.connect(&self.endpoints[0], &mut self.state).await {
+                    Ok(far) => return self.first_again = Some(far),
+                    Err(failure) => link.note_error(&failure),
                 }
             }
         };
         tokio::select! {
-            _ = self.link.stop.wait() => {}
+            _ = link.stop.wait() => {}
             () = first_is_back => {}
         }
     }
 
-    async fn subscribe_here(&self, retained: SendRetained) -> Result<(), Failure> {
+    async fn subscribe_here(&mut self, retained: SendRetained) -> Result<(), Failure> {
         let filters = self.spec.topics.filters(Direction::Out);
         session::subscribe(self.link, &self.state.local_client_id, &filters, retained).await
-    }
-
-    fn notifies_far_side(&self) -> bool {
-        self.spec.notifies && !self.spec.notifies_only_here
     }
 
     fn notify_here(&self, state: &[u8]) {
@@ -215,11 +238,16 @@ impl<'a> Bridge<'a> {
     }
 }
 
+fn dialler<'a>(link: &'a Link, spec: &'a BridgeSpec, notification_topic: &'a str) -> Dialler<'a> {
+    let will = Will { topic: notification_topic, payload: DOWN, retain: spec.sends_retain };
+    Dialler::new(link, spec, spec.notifies_far_side().then_some(will))
+}
+
 /// Ends both sessions of a bridge that has been deleted.
 pub(crate) async fn clean_up(link: &Link, spec: &BridgeSpec) -> Result<(), Failure> {
-    let Some(state) = BridgeState::load(link.broker(), &link.key) else { return Ok(()) };
+    let Some(state) = BridgeState::load(link) else { return Ok(()) };
     session::end(link, &state.local_client_id).await?;
-    BridgeState::forget(link.broker(), &link.key).await?;
+    BridgeState::forget(link).await?;
     let is_last_used = |it: &Endpoint| state.address == Some(it.to_string());
     match spec.endpoints().into_iter().find(is_last_used) {
         Some(endpoint) => Dialler::new(link, spec, None).clear(&endpoint, &state.client_id).await,

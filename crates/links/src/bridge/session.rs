@@ -13,6 +13,7 @@ use ferrymq_mqtt::client::{Client, ConnectOptions, Granted, Version};
 use super::state::BridgeState;
 use crate::failure::{Failure, THIS_BROKER};
 use crate::link::Link;
+use crate::memory::Remembered;
 
 /// What the bridge's own requests are counted under.
 const PROTOCOL: &str = "mqtt50";
@@ -73,9 +74,9 @@ pub(super) async fn retire(link: &Link, client_id: &str) -> Result<(), Failure> 
 
 /// For a bridge that is no longer in `mosquitto.conf`. If it comes back, it sends what was waiting.
 pub(crate) async fn retire_without_bridge(link: &Link) -> Result<(), Failure> {
-    let Some(state) = BridgeState::load(link.broker(), &link.key) else { return Ok(()) };
+    let Some(state) = BridgeState::load(link) else { return Ok(()) };
     retire(link, &state.local_client_id).await?;
-    BridgeState::forget(link.broker(), &link.key).await.map_err(Failure::from)
+    BridgeState::forget(link).await.map_err(Failure::from)
 }
 
 pub(super) async fn end(link: &Link, client_id: &str) -> Result<(), Failure> {

@@ -45,7 +45,7 @@ pub struct BridgeSpec {
     pub(super) sends_retain: bool,
     pub(super) unsubscribes: bool,
     pub(super) notifies: bool,
-    pub(super) notifies_only_here: bool,
+    notifies_only_here: bool,
     pub(super) notification_topic: Option<String>,
     backoff: Backoff,
     starts_once: bool,
@@ -203,6 +203,10 @@ impl BridgeSpec {
     /// gives up what waits here.
     pub(super) fn keeps_backlog(&self) -> bool {
         self.local_clean_session != Some(true)
+    }
+
+    pub(super) fn notifies_far_side(&self) -> bool {
+        self.notifies && !self.notifies_only_here
     }
 
     pub(super) fn session_expiry(&self) -> u32 {

@@ -1,16 +1,10 @@
-//! What a bridge remembers from one start to the next. It is a parameter that no user sees.
+//! What a bridge remembers from one start to the next.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
-use ferrymq_access::{Grantee, Principal};
-use ferrymq_broker::Broker;
-use ferrymq_catalog::LinkParameter;
-use ferrymq_message::Refusal;
 use serde::{Deserialize, Serialize};
 
-use crate::key::LinkKey;
-
-pub(crate) const COMPONENT: &str = "mqtt-bridge-state";
+use crate::memory::Remembered;
 
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -18,41 +12,15 @@ pub(crate) struct BridgeState {
     /// The ids of the two sessions. One that was made from a host's name outlasts that name.
     pub client_id: String,
     pub local_client_id: String,
+    pub has_connected: bool,
     /// The far side whose session has been sent the retained messages.
     pub address: Option<String>,
-    /// What that session may be subscribed to.
-    pub filters: BTreeSet<String>,
+    /// What that session may be subscribed to, with the QoS once it is known to be.
+    pub filters: BTreeMap<String, Option<u8>>,
     /// The addresses at which a FerryMQ has answered.
     pub own_kind: BTreeSet<String>,
 }
 
-impl BridgeState {
-    pub(crate) fn load(broker: &Broker, key: &LinkKey) -> Option<Self> {
-        let stored = broker.catalog.link_parameter(&key.vhost, COMPONENT, &key.name)?;
-        serde_json::from_str(&stored.value).ok()
-    }
-
-    /// Writes nothing if nothing has changed.
-    pub(super) async fn save(&self, broker: &Broker, key: &LinkKey) -> Result<(), Refusal> {
-        let parameter = LinkParameter {
-            component: COMPONENT.into(),
-            name: key.name.clone(),
-            value: serde_json::json!(self).to_string().into(),
-            maker: Grantee::new(&Principal::operator(), None, |_| false),
-            is_paused: false,
-        };
-        replace(broker, key, Some(parameter)).await
-    }
-
-    pub(super) async fn forget(broker: &Broker, key: &LinkKey) -> Result<(), Refusal> {
-        replace(broker, key, None).await
-    }
-}
-
-async fn replace(
-    broker: &Broker,
-    key: &LinkKey,
-    new: Option<LinkParameter>,
-) -> Result<(), Refusal> {
-    broker.change_link_parameter(None, [&key.vhost, COMPONENT, &key.name], |_| new).await.map(drop)
+impl Remembered for BridgeState {
+    const COMPONENT: &str = "mqtt-bridge-state";
 }

@@ -23,8 +23,10 @@ use crate::link::Link;
 pub(super) const SUFFIXES: [&str; 2] = ["A", "B"];
 /// So many requests are sent before their replies are read.
 const BATCH_LEN: usize = 200;
-/// Nothing tells a link that one of the two exchanges has been deleted, so it asks this often.
-const CHECK_INTERVAL: Duration = Duration::from_secs(30);
+/// Nothing tells a link that an exchange has been deleted, with its bindings. So it repeats those this
+/// often, or after so many times as long as that takes.
+const CHECK_INTERVAL: Duration = Duration::from_secs(10);
+const REST_FACTOR: u32 = 100;
 
 pub(super) struct UpstreamBindings<'a> {
     link: &'a Link,
@@ -62,10 +64,7 @@ impl<'a> UpstreamBindings<'a> {
         if has_first && has_second {
             // The last change from one to the other was cut short, so either may lack bindings.
             this.declare_internal_exchange().await?;
-            let all: Vec<_> = this.watch.all().into_iter().map(|it| (Change::Bind, it)).collect();
-            for batch in all.chunks(BATCH_LEN) {
-                this.send(batch).await?;
-            }
+            this.send_all().await?;
             this.end.delete_exchange(&internal_exchange(queue, second)).await?;
         }
         let (old, new) = if has_first { (first, second) } else { (second, first) };
@@ -83,8 +82,10 @@ impl<'a> UpstreamBindings<'a> {
             let outcome = tokio::select! {
                 () = self.watch.has_changes.notified() => self.send_changes().await,
                 () = sleep_until(next_check) => {
-                    next_check = Instant::now() + CHECK_INTERVAL;
-                    self.check_exchanges().await
+                    let started = Instant::now();
+                    let checked = self.check().await;
+                    next_check = Instant::now() + CHECK_INTERVAL.max(started.elapsed() * REST_FACTOR);
+                    checked
                 }
                 failure = listen(&mut self.end) => Err(failure),
             };
@@ -111,7 +112,7 @@ impl<'a> UpstreamBindings<'a> {
         self.end.bind_queue(self.queue, &name, "").await
     }
 
-    async fn check_exchanges(&mut self) -> Result<(), Failure> {
+    async fn check(&mut self) -> Result<(), Failure> {
         for name in [self.exchange, &internal_exchange(self.queue, self.suffix)] {
             if !self.end.has_exchange(name).await? {
                 let upstream = &self.end.name;
@@ -119,6 +120,14 @@ impl<'a> UpstreamBindings<'a> {
                     "{upstream} no longer has the exchange '{name}'"
                 )));
             }
+        }
+        self.send_all().await
+    }
+
+    async fn send_all(&mut self) -> Result<(), Failure> {
+        let all: Vec<_> = self.watch.all().into_iter().map(|it| (Change::Bind, it)).collect();
+        for batch in all.chunks(BATCH_LEN) {
+            self.send(batch).await?;
         }
         Ok(())
     }

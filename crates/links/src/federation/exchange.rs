@@ -40,7 +40,7 @@ pub(crate) async fn run(link: &Link, spec: &UpstreamSpec, exchange: &str) -> Res
     let downstream = Place::downstream(link);
     let federating = Federating { link, spec, downstream, entry, properties: Vec::new() };
     let tag = &format!("federation-link-{}", link.id);
-    let consumer = Consumer { queue, tag, arguments: Table::default() };
+    let consumer = Consumer { queue, tag, arguments: Table::default(), binding: None };
     let mut transfer =
         Transfer::new(link, spec.transfer, consumer, federating, [source, destination]);
     tokio::select! {
@@ -122,7 +122,7 @@ impl Forwarding for Federating<'_> {
         let mut entry = self.entry.clone();
         entry.push("redelivered", Value::Bool(delivery.is_redelivered));
         let headers = with_entry(headers, RECEIVED_FROM, &entry, |_| true);
-        let user_id = properties.user_id.filter(|_| self.spec.trusts_user_id);
+        let user_id = properties.user_id.filter(|_| self.spec.keeps_user_id(self.link));
         self.properties.clear();
         Properties { headers: Some(headers.as_table()), user_id, ..properties }
             .encode(&mut self.properties);

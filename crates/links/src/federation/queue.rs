@@ -7,7 +7,7 @@ use ferrymq_queue::QueueHandle;
 use super::hops::RECEIVED_FROM;
 use super::spec::UpstreamSpec;
 use crate::amqp::end::AmqpEnd;
-use crate::amqp::headers::{entries, with_entry, with_header};
+use crate::amqp::headers::{entries, with_entry, with_header, without_cc};
 use crate::amqp::transfer::{Consumer, Forwarding, Transfer};
 use crate::failure::Failure;
 use crate::link::Link;
@@ -39,7 +39,7 @@ pub(crate) async fn run(
     // The upstream's own consumers go first, and this one makes no demand there.
     let arguments = TableBuf::from_iter([("x-priority", Value::Integer(-1))]);
     let tag = &consumer_tag(link, spec);
-    let consumer = Consumer { queue: name, tag, arguments: arguments.as_table() };
+    let consumer = Consumer { queue: name, tag, arguments: arguments.as_table(), binding: None };
     Transfer::new(link, spec.transfer, consumer, federating, [source, destination]).run().await
 }
 
@@ -71,12 +71,7 @@ impl Federating<'_> {
                 Value::Text(delivery.key),
             );
         }
-        // The message has been to those queues already.
-        if let Some(keys) = own.get(Properties::CC) {
-            let others = headers.as_table().filter(|it| it != Properties::CC.as_bytes());
-            headers = with_header(others.as_table(), "x-original-cc", keys);
-        }
-        headers
+        without_cc(headers.as_table()).unwrap_or(headers)
     }
 }
 
@@ -92,7 +87,7 @@ impl Forwarding for Federating<'_> {
         // This broker says what is wrong with properties that are malformed.
         let Ok(properties) = Properties::decode(delivery.properties) else { return Some(message) };
         let headers = self.headers(properties.headers.unwrap_or_default(), &delivery);
-        let user_id = properties.user_id.filter(|_| self.spec.trusts_user_id);
+        let user_id = properties.user_id.filter(|_| self.spec.keeps_user_id(self.link));
         self.properties.clear();
         Properties { headers: Some(headers.as_table()), user_id, ..properties }
             .encode(&mut self.properties);

@@ -1,6 +1,7 @@
 //! The values of an upstream's parameter, and of a set's.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use ferrymq_api::Object;
 use ferrymq_message::{TableBuf, Value as Argument};
@@ -11,8 +12,9 @@ use crate::amqp::end::own_queue_arguments;
 use crate::amqp::transfer::TransferSpec;
 use crate::amqp::uri::AmqpUri;
 use crate::fields::Fields;
+use crate::link::Link;
 
-const MAX_SET_LEN: usize = 1000;
+const MAX_SET_LEN: usize = 100;
 
 #[derive(PartialEq)]
 pub(crate) struct UpstreamSpec {
@@ -57,6 +59,10 @@ impl UpstreamSpec {
             transfer: TransferSpec::read(&mut fields, "prefetch-count")?,
         };
         fields.finish().map(|()| spec)
+    }
+
+    pub(super) fn keeps_user_id(&self, link: &Link) -> bool {
+        self.trusts_user_id && !link.moves_user_id.load(Ordering::Relaxed)
     }
 }
 

@@ -1,5 +1,6 @@
 //! Shovels, as RabbitMQ's dynamic ones.
 
+mod position;
 mod rewrite;
 pub(crate) mod run;
 pub(crate) mod spec;

@@ -1,10 +1,12 @@
 //! What a shovel changes of a message: its address, and if asked, its properties and headers.
 
+use std::sync::atomic::Ordering;
+
 use ferrymq_amqp::client::Delivery;
 use ferrymq_message::{Properties, TableBuf, Value};
 
 use super::spec::{Destination, ShovelSpec};
-use crate::amqp::headers::{with_entry, with_header};
+use crate::amqp::headers::{with_entry, with_header, without_cc};
 use crate::amqp::uri::AmqpUri;
 use crate::link::Link;
 
@@ -14,6 +16,8 @@ pub(super) struct Rewriter<'a> {
     /// The shovel's entry in `x-shovelled`, if it adds one.
     entry: Option<TableBuf>,
     properties: Vec<u8>,
+    is_for_queue: bool,
+    moves_user_id: bool,
 }
 
 impl<'a> Rewriter<'a> {
@@ -40,7 +44,9 @@ impl<'a> Rewriter<'a> {
                 .map(|(key, text)| (key, Value::text(text)))
                 .collect()
         });
-        Self { link, spec, entry, properties: Vec::new() }
+        let is_for_queue = matches!(spec.destination, Destination::Queue(_));
+        let moves_user_id = link.moves_user_id.load(Ordering::Relaxed);
+        Self { link, spec, entry, properties: Vec::new(), is_for_queue, moves_user_id }
     }
 
     #[inline]
@@ -55,18 +61,35 @@ impl<'a> Rewriter<'a> {
                 message.key = key.as_deref().map_or(message.key, str::as_bytes);
             }
         }
-        let has_changes =
-            self.entry.is_some() || self.spec.adds_timestamp || self.spec.properties.is_some();
         // The destination says what is wrong with properties that are malformed.
-        if has_changes && let Ok(properties) = Properties::decode(message.properties) {
+        if let Ok(properties) = Properties::decode(message.properties)
+            && self.changes(&properties)
+        {
             self.change(properties);
             message.properties = &self.properties;
         }
         message
     }
 
-    fn change(&mut self, own: Properties) {
-        let mut headers = own.headers.map(TableBuf::from);
+    #[inline]
+    fn changes(&self, own: &Properties) -> bool {
+        self.entry.is_some()
+            || self.spec.adds_timestamp
+            || self.spec.properties.is_some()
+            || (self.is_for_queue && own.header(Properties::CC).is_some())
+            || (self.moves_user_id && own.user_id.is_some())
+    }
+
+    fn change(&mut self, mut own: Properties) {
+        let renamed = own.headers.filter(|_| self.is_for_queue).and_then(without_cc);
+        let mut headers = renamed.or_else(|| own.headers.map(TableBuf::from));
+        if let Some(user) = own.user_id.take_if(|_| self.moves_user_id) {
+            headers = Some(with_header(
+                headers.unwrap_or_default().as_table(),
+                "x-original-user-id",
+                Value::Text(user),
+            ));
+        }
         if let Some(entry) = &self.entry {
             let earlier = headers.unwrap_or_default();
             headers = Some(with_entry(earlier.as_table(), "x-shovelled", entry, |_| true));

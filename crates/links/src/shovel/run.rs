@@ -1,10 +1,11 @@
 //! A shovel's connections, and the queues that it needs.
 
-use ferrymq_amqp::client::{ACCESS_REFUSED, Delivery};
+use ferrymq_amqp::client::{ACCESS_REFUSED, Delivery, PRECONDITION_FAILED};
 use ferrymq_amqp::codec::Method;
 use ferrymq_message::{Table, TableBuf};
 use ferrymq_queue::QueueSpec;
 
+use super::position::{OFFSET, Offsets, Position, Progress};
 use super::rewrite::Rewriter;
 use super::spec::{DeleteAfter, Destination, Queue, ShovelSpec, Source};
 use crate::amqp::end::{AmqpEnd, own_queue_arguments, own_queue_name};
@@ -12,12 +13,14 @@ use crate::amqp::transfer::{Consumer, Forwarding, Transfer};
 use crate::amqp::uri::AmqpUri;
 use crate::failure::Failure;
 use crate::link::{Cleanup, Link};
+use crate::memory::Remembered;
 
 struct Shovelling<'a> {
     link: &'a Link,
     spec: &'a ShovelSpec,
     source_uri: AmqpUri,
     rewriter: Rewriter<'a>,
+    offsets: Offsets<'a>,
 }
 
 /// From here on, what is published to a source exchange of this broker waits for the shovel.
@@ -68,14 +71,39 @@ async fn shovel(
     };
     link.report(|it| it.remaining = *remaining);
     let tag = &format!("shovel-{}", link.id);
-    let consumer = Consumer { queue, tag, arguments: spec.consumer_arguments.as_table() };
+    let progress = Progress::load(link, spec);
+    let resuming = progress.resuming(spec);
+    let arguments = resuming.as_ref().unwrap_or(&spec.consumer_arguments).as_table();
+    let binding =
+        if let Source::Exchange { name, key } = &spec.source { Some([&**name, key]) } else { None };
+    let consumer = Consumer { queue, tag, arguments, binding };
     let rewriter = Rewriter::new(link, spec, &source.uri, &destination.uri);
-    let shovelling = Shovelling { link, spec, source_uri: source.uri.clone(), rewriter };
+    let shovelling = Shovelling {
+        link,
+        spec,
+        source_uri: source.uri.clone(),
+        rewriter,
+        offsets: progress.offsets(),
+    };
     let ends = [source, destination];
     let mut transfer = Transfer::new(link, spec.transfer, consumer, shovelling, ends);
     transfer.remaining = *remaining;
-    let outcome = transfer.run().await;
+    let outcome = tokio::select! {
+        outcome = transfer.run() => outcome,
+        failure = progress.keep_saving() => Err(failure),
+    };
     *remaining = transfer.remaining;
+    match &outcome {
+        // The source is no stream, and its messages only have the header from one.
+        Err(failure)
+            if resuming.is_some()
+                && failure.code == Some(PRECONDITION_FAILED)
+                && failure.to_string().contains(OFFSET) =>
+        {
+            Position::forget(link).await?
+        }
+        _ => progress.save().await?,
+    }
     outcome
 }
 
@@ -85,6 +113,8 @@ pub(crate) async fn clean_up(
     spec: &ShovelSpec,
     cleanup: Cleanup,
 ) -> Result<(), Failure> {
+    // Its virtual host may have gone with it.
+    _ = Position::forget(link).await;
     let Source::Exchange { name, key } = &spec.source else { return Ok(()) };
     let queue = queue_for(link, name, key);
     let mut source = AmqpEnd::connect(link, &spec.source_uris).await?;
@@ -170,6 +200,11 @@ impl Forwarding for Shovelling<'_> {
 
     #[inline]
     fn rewrite<'a>(&'a mut self, delivery: Delivery<'a>) -> Option<Delivery<'a>> {
+        self.offsets.note_delivery(&delivery);
         Some(self.rewriter.rewrite(delivery))
+    }
+
+    fn note_acknowledged(&mut self, count: u64) {
+        self.offsets.note_acknowledged(count);
     }
 }

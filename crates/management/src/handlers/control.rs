@@ -97,10 +97,17 @@ pub(crate) async fn enqueue_migrated(call: &ApiCall) -> Answer {
 pub(crate) async fn adopt_retained(call: &ApiCall) -> Answer {
     let messages: Vec<MovedRetained> = call.json().await?;
     let mut gateway = call.publishing_gateway()?;
-    for MovedRetained { topic, packet, replaces } in messages {
-        if replaces || gateway.retained_topics(Some(&topic))?.is_empty() {
-            let packet = Encoding::Base64.decode(packet)?;
-            ferrymq_mqtt::adopt_retained(&mut gateway, &packet)?;
+    for MovedRetained { topic, packet, copied_between } in messages {
+        let may_change = match (gateway.retained_topics(Some(&topic))?.pop(), copied_between) {
+            (Some(here), Some([start, end])) => (start..=end).contains(&here.published().0),
+            (here, earlier) => here.is_none() && earlier.is_none(),
+        };
+        match packet {
+            _ if !may_change => {}
+            Some(packet) => {
+                ferrymq_mqtt::adopt_retained(&mut gateway, &Encoding::Base64.decode(packet)?)?
+            }
+            None => _ = gateway.forget_retained(&topic)?,
         }
     }
     wait::finish(&mut gateway).await?;

@@ -38,7 +38,7 @@ pub struct ConnectOptions<'a> {
     pub session_expiry: u32,
     pub keep_alive: u16,
     pub receive_maximum: u16,
-    /// A larger message is an error. The server is not told, since it would drop that in silence.
+    /// A larger message is passed over. The server is not told, since it would drop that in silence.
     pub max_payload_size: usize,
     pub will: Option<Will<'a>>,
 }
@@ -86,6 +86,7 @@ impl Client {
             stream,
             encoder: Encoder::new(version, granted.max_packet_size),
             max_incoming_size: options.max_payload_size + MAX_OVERHEAD_BYTES,
+            skipping: 0,
             properties: Vec::new(),
         };
         Ok((client, granted))

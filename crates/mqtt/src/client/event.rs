@@ -12,6 +12,11 @@ use crate::codec::{Version, kind};
 
 pub enum Event<'a> {
     Publish(Publication<'a>),
+    /// A PUBLISH has been passed over, since it is larger than the client takes.
+    TooLarge {
+        qos: Qos,
+        id: u16,
+    },
     /// A reason from 0x80 up is a refusal.
     Ack {
         kind: AckKind,

@@ -3,6 +3,7 @@
 
 mod connect;
 mod event;
+mod too_large;
 
 use bytes::BufMut;
 use ferrymq_message::Qos;
@@ -11,6 +12,7 @@ use ferrymq_net::{ClientError, ClientStream, answered};
 
 pub use self::connect::{ConnectOptions, Granted, UNSUPPORTED_VERSION, Will};
 pub use self::event::{AckKind, Event, Publication, describe_reason};
+use self::too_large::{Skipped, skip_too_large};
 use crate::bridging::PATH;
 pub use crate::bridging::PROBE;
 pub use crate::codec::Version;
@@ -25,6 +27,8 @@ pub struct Client {
     pub stream: ClientStream,
     encoder: Encoder,
     max_incoming_size: usize,
+    /// How much of a message that is too large has yet to be passed over.
+    skipping: usize,
     properties: Vec<u8>,
 }
 
@@ -45,6 +49,12 @@ impl Client {
     #[inline]
     pub fn next_event(&mut self) -> Result<Option<Event<'_>>, ClientError> {
         let version = self.encoder.version;
+        let (max, skipping) = (self.max_incoming_size, &mut self.skipping);
+        match self.stream.input.take(|it| skip_too_large(it, version, max, skipping))? {
+            Skipped::Nothing => {}
+            Skipped::NeedsInput => return Ok(None),
+            Skipped::Message { qos, id } => return Ok(Some(Event::TooLarge { qos, id })),
+        }
         let packet = self.stream.input.take(|it| split_packet(it, version, self.max_incoming_size));
         packet?.map(|(first, body)| Event::decode(first, body, version)).transpose()
     }

@@ -43,7 +43,7 @@ pub(crate) fn split_packet<'a>(
 
 /// Returns `None` if the input ends within the number.
 #[inline]
-fn try_varint(input: &mut Cursor, version: Version) -> Result<Option<u32>, MqttError> {
+pub(crate) fn try_varint(input: &mut Cursor, version: Version) -> Result<Option<u32>, MqttError> {
     let mut value = 0;
     for shift in [0, 7, 14, 21] {
         let Ok(byte) = input.u8() else { return Ok(None) };

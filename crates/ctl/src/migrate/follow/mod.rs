@@ -23,7 +23,7 @@ use self::vhost::{Left, Phase, Vhost};
 use super::address::Address;
 use super::amqp::CONNECTION_NAME;
 use super::interrupt;
-use super::source::Source;
+use super::source::{Source, Unreachable};
 use crate::Control;
 use crate::http::{items, text};
 use crate::output::{print, remark};
@@ -40,10 +40,10 @@ pub(super) fn run(
     vhost: Option<&str>,
 ) -> Result<()> {
     let brokers = Brokers { source, amqp, here };
-    let mut vhosts: Vec<_> =
-        source.vhosts(vhost)?.into_iter().map(|it| Vhost::new(brokers, it)).collect();
+    let mut vhosts = open_vhosts(brokers, vhost)?;
     interrupt::listen()?;
-    let mut last_line = describe(source, &sound_round(&mut vhosts, Phase::Following)?)?;
+    let first = sound_round(&mut vhosts, Phase::Following).and_then(|it| describe(source, &it));
+    let mut last_line = first.inspect_err(|_| _ = end(&mut vhosts))?;
     _ = print("Both brokers are live. Move the clients one at a time, and press Ctrl-C to end.");
     _ = print(&last_line);
     while !interrupt::is_requested() {
@@ -67,6 +67,35 @@ pub(super) fn run(
         left.consumers
     );
     Ok(())
+}
+
+/// Takes down what a command that was killed has left.
+pub(super) fn clean_up(
+    source: &Source,
+    amqp: &Address,
+    here: &Control,
+    vhost: Option<&str>,
+) -> Result<()> {
+    let shovels = here.get("/api/parameters/shovel")?;
+    if items(&shovels).iter().any(|it| is_own(text(&it["name"]))) {
+        end(&mut open_vhosts(Brokers { source, amqp, here }, vhost)?)?;
+    }
+    Ok(())
+}
+
+/// One that the user may not enter is named, and left out.
+fn open_vhosts<'a>(brokers: Brokers<'a>, chosen: Option<&str>) -> Result<Vec<Vhost<'a>>> {
+    let mut vhosts = Vec::new();
+    for name in brokers.source.vhosts(chosen)? {
+        match brokers.source.open(brokers.amqp, &name) {
+            Ok(connection) => vhosts.push(Vhost::new(brokers, name, connection)),
+            Err(error) if chosen.is_some() || error.is::<Unreachable>() => return Err(error),
+            Err(error) => {
+                remark(format_args!("Warning: the virtual host {name} is left out: {error:#}"))
+            }
+        }
+    }
+    Ok(vhosts)
 }
 
 fn round(vhosts: &mut [Vhost], phase: Phase) -> Result<Left> {

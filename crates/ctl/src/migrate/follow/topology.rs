@@ -109,6 +109,10 @@ impl<'a> Topology<'a> {
         self.bindings.range(first..).map(|(it, _)| it).take_while(move |it| it.destination == queue)
     }
 
+    pub(super) fn has_exchange(&self, name: &str) -> bool {
+        self.exchanges.contains_key(name)
+    }
+
     pub(super) fn own_exchanges(&self) -> impl Iterator<Item = &String> {
         self.exchanges.keys().filter(|it| is_own(it))
     }

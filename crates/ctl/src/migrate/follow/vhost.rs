@@ -49,18 +49,23 @@ struct Round<'a> {
     needed: BTreeSet<String>,
     /// What goes wrong with one queue does not hold up the others.
     first_error: Option<anyhow::Error>,
+    has_lost_source: bool,
 }
 
 impl<'a> Vhost<'a> {
-    pub(super) fn new(brokers: Brokers<'a>, name: String) -> Self {
-        Self { brokers, name, connection: None, common: BTreeSet::new() }
+    pub(super) fn new(brokers: Brokers<'a>, name: String, connection: Connection) -> Self {
+        Self { brokers, name, connection: Some(connection), common: BTreeSet::new() }
     }
 
     pub(super) fn align(&mut self, phase: Phase, left: &mut Left) -> Result<()> {
         let (brokers, vhost) = (self.brokers, &*self.name);
         let mut connection = match self.connection.take() {
             Some(open) => open,
-            None => brokers.source.open(brokers.amqp, vhost)?,
+            None => {
+                // A broker that has restarted may have lost bindings that no client has removed.
+                self.common.clear();
+                brokers.source.open(brokers.amqp, vhost)?
+            }
         };
         let mut round = Round {
             brokers,
@@ -72,6 +77,7 @@ impl<'a> Vhost<'a> {
             shovels: Shovels::read(brokers, vhost)?,
             needed: BTreeSet::new(),
             first_error: None,
+            has_lost_source: false,
         };
         round.share_bindings(&mut self.common);
         round.follow_consumers(left)?;
@@ -79,9 +85,9 @@ impl<'a> Vhost<'a> {
         round.keep_mirrors(Side::Here);
         round.shovels.apply()?;
         left.has_own_objects |= round.remove_unneeded()? || round.shovels.has_any();
-        round.first_error.map_or(Ok(()), Err)?;
-        self.connection = Some(connection);
-        Ok(())
+        let outcome = round.first_error.map_or(Ok(()), Err);
+        self.connection = (!round.has_lost_source).then_some(connection);
+        outcome
     }
 }
 
@@ -116,7 +122,8 @@ impl<'a> Round<'a> {
         for binding in all {
             let is_on_both =
                 source.bindings.contains_key(binding) && here.bindings.contains_key(binding);
-            if !is_on_both && common.contains(binding) {
+            let has_ends = |it: &Topology| it.has_exchange(&binding.source);
+            if !is_on_both && common.contains(binding) && has_ends(source) && has_ends(here) {
                 self.note(&binding.destination, source.unbind(binding).and(here.unbind(binding)));
             } else if is_on_both {
                 common.insert(binding.clone());
@@ -135,6 +142,7 @@ impl<'a> Round<'a> {
         let source = self.source;
         for queue in source.queues.difference(&source.exclusive).filter(|it| !is_own(it)) {
             let depth = self.connection.depth(queue);
+            self.has_lost_source |= depth.is_err();
             let Some(Depth { ready, consumers }) = self.note(queue, depth) else { continue };
             let consumers = consumers.saturating_sub(self.shovels.pulls_from(queue).into());
             left.messages += u64::from(ready);

@@ -1,0 +1,103 @@
+//! How far a shovel has come in a stream, which does not keep that for its consumers.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use ferrymq_amqp::client::Delivery;
+use ferrymq_message::{Properties, TableBuf, Value};
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+use tokio::time::sleep;
+
+use super::spec::ShovelSpec;
+use crate::amqp::headers::with_header;
+use crate::failure::Failure;
+use crate::key::digest;
+use crate::link::Link;
+use crate::memory::Remembered;
+
+pub(super) const OFFSET: &str = "x-stream-offset";
+/// After a crash, the messages of so long a time are sent again.
+const SAVE_INTERVAL: Duration = Duration::from_secs(1);
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Position {
+    /// Stands for the source and the consumer's arguments. A shovel with others starts anew.
+    source: String,
+    /// The offset of the last message that the destination has confirmed.
+    offset: Option<i64>,
+}
+
+impl Remembered for Position {
+    const COMPONENT: &str = "shovel-state";
+}
+
+pub(super) struct Progress<'a> {
+    link: &'a Link,
+    position: Mutex<Position>,
+}
+
+/// The offsets of the messages that are on their way.
+pub(super) struct Offsets<'a> {
+    progress: &'a Progress<'a>,
+    /// This is `None` once a message has shown that the source is no stream.
+    pending: Option<VecDeque<i64>>,
+}
+
+impl<'a> Progress<'a> {
+    pub(super) fn load(link: &'a Link, spec: &ShovelSpec) -> Self {
+        let arguments = String::from_utf8_lossy(spec.consumer_arguments.as_table().as_bytes());
+        let source =
+            digest([&*spec.source_uris[0].to_string(), &spec.source.to_string(), &arguments]);
+        let stored = Position::load(link).filter(|it| it.source == source);
+        Self { link, position: Mutex::new(stored.unwrap_or(Position { source, offset: None })) }
+    }
+
+    /// The consumer's arguments to go on with, if there is anything to go on from.
+    pub(super) fn resuming(&self, spec: &ShovelSpec) -> Option<TableBuf> {
+        let next = Value::Integer(self.position.lock().offset?.saturating_add(1));
+        Some(with_header(spec.consumer_arguments.as_table(), OFFSET, next))
+    }
+
+    pub(super) fn offsets(&'a self) -> Offsets<'a> {
+        Offsets { progress: self, pending: Some(VecDeque::new()) }
+    }
+
+    pub(super) async fn save(&self) -> Result<(), Failure> {
+        let position = self.position.lock().clone();
+        if position.offset.is_some() {
+            position.save(self.link).await?;
+        }
+        Ok(())
+    }
+
+    /// Goes on until it fails.
+    pub(super) async fn keep_saving(&self) -> Failure {
+        loop {
+            sleep(SAVE_INTERVAL).await;
+            if let Err(failure) = self.save().await {
+                return failure;
+            }
+        }
+    }
+}
+
+impl Offsets<'_> {
+    #[inline]
+    pub(super) fn note_delivery(&mut self, delivery: &Delivery) {
+        let Some(pending) = &mut self.pending else { return };
+        let offset = || Properties::decode(delivery.properties).ok()?.header(OFFSET)?.as_integer();
+        match offset() {
+            Some(offset) => pending.push_back(offset),
+            None => self.pending = None,
+        }
+    }
+
+    pub(super) fn note_acknowledged(&mut self, count: u64) {
+        if let Some(pending) = &mut self.pending
+            && let Some(offset) = pending.drain(..pending.len().min(count as usize)).next_back()
+        {
+            self.progress.position.lock().offset = Some(offset);
+        }
+    }
+}
