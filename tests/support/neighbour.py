@@ -149,3 +149,25 @@ def rabbitmq(folder, settings="", plugins=()):
         start()
         neighbour.kill_and_start = kill_and_start
         yield neighbour
+
+
+def fixtures(plugins=()):
+    """A module's `rabbitmq` and `other_ferrymq`, and a fixture that gives each in turn."""
+
+    @pytest.fixture(scope="module", name="rabbitmq")
+    def real(tmp_path_factory):
+        with rabbitmq(tmp_path_factory.mktemp("rabbitmq"), plugins=plugins) as running:
+            yield running
+
+    @pytest.fixture(scope="module")
+    def other_ferrymq(tmp_path_factory):
+        with ferrymq(tmp_path_factory.mktemp("ferrymq")) as running:
+            yield running
+
+    @pytest.fixture(
+        params=["other_ferrymq", pytest.param("rabbitmq", marks=needs_rabbitmq)]
+    )
+    def either(request):
+        return request.getfixturevalue(request.param)
+
+    return real, other_ferrymq, either

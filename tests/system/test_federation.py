@@ -12,25 +12,7 @@ PLUGINS = ["rabbitmq_federation_management", "rabbitmq_shovel_management"]
 QUORUM = {"x-queue-type": "quorum"}
 
 
-@pytest.fixture(scope="module")
-def rabbitmq(tmp_path_factory):
-    with neighbour.rabbitmq(
-        tmp_path_factory.mktemp("rabbitmq"), plugins=PLUGINS
-    ) as running:
-        yield running
-
-
-@pytest.fixture(scope="module")
-def other_ferrymq(tmp_path_factory):
-    with neighbour.ferrymq(tmp_path_factory.mktemp("ferrymq")) as running:
-        yield running
-
-
-@pytest.fixture(
-    params=["other_ferrymq", pytest.param("rabbitmq", marks=neighbour.needs_rabbitmq)]
-)
-def other(request):
-    return request.getfixturevalue(request.param)
+rabbitmq, other_ferrymq, other = neighbour.fixtures(PLUGINS)
 
 
 @pytest.fixture

@@ -31,16 +31,7 @@ pytestmark = pytest.mark.timeout(180)
 WINDOW = 1000
 
 
-@pytest.fixture(scope="module")
-def rabbitmq(tmp_path_factory):
-    with neighbour.rabbitmq(tmp_path_factory.mktemp("rabbitmq")) as running:
-        yield running
-
-
-@pytest.fixture(scope="module")
-def other_ferrymq(tmp_path_factory):
-    with neighbour.ferrymq(tmp_path_factory.mktemp("ferrymq")) as running:
-        yield running
+rabbitmq, other_ferrymq, source = neighbour.fixtures()
 
 
 class Old:
@@ -68,13 +59,6 @@ class Old:
 
     def depth(self, queue):
         return self.ch.queue_declare(queue, passive=True).method.message_count
-
-
-@pytest.fixture(
-    params=["other_ferrymq", pytest.param("rabbitmq", marks=neighbour.needs_rabbitmq)]
-)
-def source(request):
-    return request.getfixturevalue(request.param)
 
 
 @pytest.fixture

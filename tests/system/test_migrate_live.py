@@ -14,25 +14,7 @@ pytestmark = pytest.mark.timeout(240)
 PLUGINS = ["rabbitmq_shovel", "rabbitmq_recent_history_exchange"]
 
 
-@pytest.fixture(scope="module")
-def rabbitmq(tmp_path_factory):
-    with neighbour.rabbitmq(
-        tmp_path_factory.mktemp("rabbitmq"), plugins=PLUGINS
-    ) as running:
-        yield running
-
-
-@pytest.fixture(scope="module")
-def other_ferrymq(tmp_path_factory):
-    with neighbour.ferrymq(tmp_path_factory.mktemp("ferrymq")) as running:
-        yield running
-
-
-@pytest.fixture(
-    params=["other_ferrymq", pytest.param("rabbitmq", marks=neighbour.needs_rabbitmq)]
-)
-def source(request):
-    return request.getfixturevalue(request.param)
+rabbitmq, other_ferrymq, source = neighbour.fixtures(PLUGINS)
 
 
 @pytest.fixture

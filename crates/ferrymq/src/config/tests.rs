@@ -74,6 +74,7 @@ fn each_documented_default_of_mosquittos_keys_is_the_real_one() {
     let mut config = Config::default();
     keys::mosquitto::start(&mut config);
     config.mosquitto.listener();
+    set(&mut config, "connection", "bridge");
     let untouched = format!("{config:?}");
     for (pattern, key) in &table.keys {
         if let Handling::Honoured { default, .. } = key.handling

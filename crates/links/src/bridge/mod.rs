@@ -5,6 +5,8 @@
 //! and QoS 2 is exactly once with no state in between.
 
 mod far_side;
+mod flow;
+mod path;
 mod relay;
 pub(crate) mod run;
 pub(crate) mod session;

@@ -1,7 +1,7 @@
 //! What a bridge is set up with. The lines of `mosquitto.conf` and the fields of a parameter have the
 //! same keys.
 
-use std::fmt::{self, Display};
+use std::fmt::Display;
 use std::net::IpAddr;
 use std::ops::RangeInclusive;
 use std::str::FromStr;
@@ -22,7 +22,7 @@ const MAX_TOPIC_LINES: usize = 1000;
 const MAX_ID_BYTES: usize = 200;
 const USUAL_PORT: u16 = 1883;
 
-#[derive(Clone, PartialEq)]
+#[derive(Debug, Clone, PartialEq)]
 pub struct BridgeSpec {
     /// Their TLS and their local address come from the fields below.
     addresses: Vec<Endpoint>,
@@ -37,7 +37,7 @@ pub struct BridgeSpec {
     pub(super) version: Version,
     pub(super) tries_private: bool,
     pub(super) clean_session: bool,
-    local_clean_session: Option<bool>,
+    local_clean_session: bool,
     session_expiry: Option<u32>,
     pub(super) keep_alive: u16,
     pub(super) receive_maximum: u16,
@@ -73,7 +73,7 @@ impl Default for BridgeSpec {
             version: Version::V3_1_1,
             tries_private: true,
             clean_session: false,
-            local_clean_session: None,
+            local_clean_session: false,
             session_expiry: None,
             keep_alive: 60,
             receive_maximum: 1000,
@@ -105,7 +105,7 @@ impl BridgeSpec {
             "bridge_protocol_version" => self.version = text.choice(&VERSIONS)?,
             "try_private" => self.tries_private = text.flag()?,
             "cleansession" => self.clean_session = text.flag()?,
-            "local_cleansession" => self.local_clean_session = Some(text.flag()?),
+            "local_cleansession" => self.local_clean_session = text.flag()?,
             "bridge_session_expiry_interval" => {
                 self.session_expiry = Some(text.number(0..=u32::MAX)?);
             }
@@ -141,7 +141,7 @@ impl BridgeSpec {
                 tls.verification =
                     if text.flag()? { Verification::AnyName } else { Verification::Full };
             }
-            "bridge_tls_version" => tls.offers_tls_1_2 = Some(text.choice(&OFFERS_TLS_1_2)?),
+            "bridge_tls_version" => tls.offers_tls_1_2 = text.choice(&OFFERS_TLS_1_2)?,
             "bridge_alpn" => tls.alpn = Some(text.up_to(u8::MAX.into())?),
             _ => return Err(BridgeKeyError::Unknown),
         }
@@ -202,7 +202,7 @@ impl BridgeSpec {
     /// `cleansession` is often set because the far side has no sessions. Only `local_cleansession`
     /// gives up what waits here.
     pub(super) fn keeps_backlog(&self) -> bool {
-        self.local_clean_session != Some(true)
+        !self.local_clean_session
     }
 
     pub(super) fn notifies_far_side(&self) -> bool {
@@ -235,18 +235,11 @@ impl BridgeSpec {
     }
 }
 
-/// The password is left out.
-impl fmt::Debug for BridgeSpec {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.debug_struct("BridgeSpec").field("addresses", &self.addresses).finish_non_exhaustive()
-    }
-}
-
 const VERSIONS: [(&str, Version); 3] =
     [("mqttv31", Version::V3_1), ("mqttv311", Version::V3_1_1), ("mqttv50", Version::V5)];
 const START_TYPES: [(&str, bool); 2] = [("automatic", false), ("once", true)];
-const OFFERS_TLS_1_2: [(&str, bool); 3] =
-    [("tlsv1.1", true), ("tlsv1.2", true), ("tlsv1.3", false)];
+const OFFERS_TLS_1_2: [(&str, Option<bool>); 3] =
+    [("tlsv1.1", None), ("tlsv1.2", None), ("tlsv1.3", Some(false))];
 
 #[derive(Clone, Copy)]
 struct Text<'a>(&'a str);
