@@ -20,6 +20,7 @@ from broker import ROOT, Broker
 from commands import Commands
 from jms_client import Jms, xid
 from jms_client import Kind as JmsKind
+from links import Side
 from mqtt_clients import NO_LOCAL, RETAIN_AS_PUBLISHED, Kind, MqttClients, Will
 from provider import Signer, public_pem
 from stomp_clients import StompClients
@@ -289,6 +290,19 @@ def make_in_flight(scratch, target):
     save(broker.data, target)
 
 
+def make_links(scratch, target):
+    """It has a shovel that a user has made, and that has moved a stream's first message."""
+    with Broker(scratch).start() as broker:
+        here = Side()
+        here.queue("log", **STREAM)
+        here.publish("", "log", "first")
+        start = {"x-stream-offset": "first"}
+        here.shovel("s", src_queue="log", src_consumer_args=start, dest_queue="moved")
+        here.link("s", forwarded=1)
+        broker.restart("stop")
+    save(broker.data, target)
+
+
 MAKERS = {
     "1": make_version_1,
     "2-messages": make_messages,
@@ -296,6 +310,7 @@ MAKERS = {
     "2-rights": make_rights,
     "3-shared": make_shared,
     "3-in-flight": make_in_flight,
+    "3-links": make_links,
 }
 
 if __name__ == "__main__":

@@ -20,6 +20,7 @@ from data_folders import (
 )
 from jms_client import Kind as JmsKind
 from jms_client import xid
+from links import Side
 from mqtt_clients import Kind
 from openmq_clients import ADMIN, monitor
 
@@ -172,3 +173,12 @@ def test_mqtt_sessions(version_1, mqtt):
     heir = mqtt.subscriber("wills", 1)
     mqtt(client_id="testator")
     assert heir.payloads(1) == ["last words"]
+
+
+def test_a_stored_shovel_has_its_maker_and_its_place(idle_broker):
+    shutil.copytree(SAMPLES / "3-links", idle_broker.data)
+    idle_broker.start()
+    here = Side()
+    here.link("s", maker="guest")
+    here.publish("", "log", "second")
+    assert here.texts("moved", "second") == ["first", "second"]
