@@ -26,8 +26,9 @@ pub(super) enum Verb {
         only_down: bool,
     },
     /// Has the link with that id connect anew, whatever its kind
-    #[command(visible_alias = "restart_federation_link")]
     RestartLink { id: String },
+    /// The same, under RabbitMQ's name
+    RestartFederationLink { id: String },
 }
 
 impl Verb {
@@ -66,7 +67,7 @@ impl Verb {
                 };
                 cx.list(&tables::FEDERATION_LINKS.default_columns()?, path)?;
             }
-            Self::RestartLink { id } => {
+            Self::RestartLink { id } | Self::RestartFederationLink { id } => {
                 cx.announce(format_args!("Restarting link {id} ..."));
                 let links: Vec<LinkInfo> = cx.broker.read("/api/links")?;
                 let link = links
