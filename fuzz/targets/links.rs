@@ -90,6 +90,8 @@ async fn talk(broker: &Arc<Broker>, kind: u8, steps: &[(u8, Vec<u8>)]) {
         }
         let connection =
             if control & TO_NEWEST == 0 { connections.first() } else { connections.last() };
+        // A step that is not answered would otherwise hold up the next.
+        _ = connection.unwrap().set_nodelay(true);
         _ = connection.unwrap().try_write(bytes);
     }
     // A port that is closed this way is free at once.

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use ferrymq_broker::PublishOutcome;
 use ferrymq_catalog::DIRECT_REPLY_TO;
-use ferrymq_message::{Address, Draft, Properties, RefusalKind};
+use ferrymq_message::{Address, Draft, Properties, Refusal, RefusalKind};
 use ferrymq_net::Output;
 
 use super::{Channel, Handled, Mode, PartialMessage};
@@ -151,13 +151,12 @@ impl Channel {
             return Ok(());
         }
         context.gateway.publish_on_channel(self.number);
-        let outcome = match &context.sole_queue {
-            _ if self.is_refusing => PublishOutcome::Refused,
-            None => context.gateway.publish(draft)?,
-            Some(queue) => {
-                context.gateway.enqueue_migrated(queue, &[(*draft, Duration::ZERO)])?;
-                PublishOutcome::Routed
-            }
+        let outcome = if self.is_refusing {
+            PublishOutcome::Refused
+        } else if context.sole_queue.is_some() {
+            enqueue_in_sole_queue(draft, context)?
+        } else {
+            context.gateway.publish(draft)?
         };
         if mandatory && matches!(outcome, PublishOutcome::Unroutable) {
             context.gateway.note_return();
@@ -208,4 +207,14 @@ impl Channel {
             );
         });
     }
+}
+
+#[cold]
+fn enqueue_in_sole_queue(
+    draft: &Draft,
+    context: &mut ConnectionContext,
+) -> Result<PublishOutcome, Refusal> {
+    let queue = context.sole_queue.as_deref().unwrap_or_default();
+    context.gateway.enqueue_migrated(queue, &[(*draft, Duration::ZERO)])?;
+    Ok(PublishOutcome::Routed)
 }

@@ -14,17 +14,7 @@ import { compact, moment } from "../../format.js";
 import { confirmFirst } from "../../ui/dialog.js";
 import { vhostPicker } from "../../ui/form.js";
 import { figure, pagedList, withNode, withVhost } from "../../ui/list.js";
-import {
-  badge,
-  button,
-  card,
-  code,
-  empty,
-  heading,
-  iconButton,
-  muted,
-  toast,
-} from "../../ui/parts.js";
+import { badge, button, card, code, empty, heading, iconButton, toast } from "../../ui/parts.js";
 import { addBridge, addShovel, addUpstream } from "./forms.js";
 
 /** @type {Record<Link["state"], Tone>} */
@@ -88,7 +78,12 @@ function tools(view, { vhost, id, kind, name, component, parameter }) {
 function ends({ kind, source, destination, last_error }) {
   return [
     h("div", "", `${source} ${kind === "bridge" ? "⇄" : "→"} ${destination}`),
-    last_error && h("small", "muted", `Last error, ${moment(last_error.time)}: ${last_error.text}`),
+    last_error &&
+      h(
+        "div",
+        "muted",
+        h("small", "", `Last error, ${moment(last_error.time)}: ${last_error.text}`),
+      ),
   ];
 }
 
@@ -100,7 +95,7 @@ export function linksPage(view) {
     {
       title: "Name",
       sort: "name",
-      cell: (it) => [h("b", "", it.name), h("div", "", muted(it.kind))],
+      cell: (it) => h("div", "", h("b", "", it.name), h("div", "muted", it.kind)),
     },
     { title: "State", sort: "state", cell: (it) => badge(it.state, TONES[it.state]) },
     { title: "From and to", class: "wide", cell: ends },
