@@ -4,6 +4,7 @@ import neighbour
 import pytest
 from cluster import Cluster
 from links import Side, Traffic, mqtt_client
+from ports import free_port
 from stomp_clients import HOST
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(240)]
@@ -46,3 +47,26 @@ def test_links_move_with_a_killed_node_and_lose_nothing(tmp_path):
         for client in (subscriber, publisher):
             client.close()
         assert sorted(it["name"] for it in here.api.get("links")) == ["b", "q", "s"]
+
+
+def test_a_full_queue_of_another_node_refuses_in_order(tmp_path):
+    (tmp_path / "other").mkdir()
+    with Cluster(tmp_path) as cluster, neighbour.ferrymq(tmp_path / "other") as other:
+        entry, owner, _ = (Side(it.offset) for it in cluster.start().nodes)
+        edge, texts = Side(other.offset), ["first", "second and", "3"]
+        limit = {"x-max-length-bytes": 10, "x-overflow": "reject-publish"}
+        for name in "sb":
+            owner.queue(name, "amq.topic", name, **limit)
+        edge.queue("s")
+        edge.publish("", "s", *texts)
+        edge.shovel("s", src_queue="s", dest_uri=entry.uri(), dest_queue="s")
+        edge.set("mqtt-bridge", "b", {"address": f"{HOST}:{free_port()}", "topic": "b"})
+        edge.publish("amq.topic", "b", *texts)
+        edge.set(
+            "mqtt-bridge",
+            "b",
+            {"address": f"{HOST}:{1883 + entry.offset}", "topic": "b"},
+        )
+        for name in "sb":
+            edge.link(name, "blocked")
+            assert owner.texts(name, "3") == texts

@@ -18,6 +18,8 @@ pub(crate) struct ConnectionContext {
     pub negotiated: Negotiated,
     /// See [`Settings::sole_queue`](crate::Settings::sole_queue).
     pub sole_queue: Option<Arc<str>>,
+    /// Whether another node has taken the last message, which decides if the next is refused.
+    pub awaited_outcome: Option<Promise>,
     /// The channel of each consumer.
     pub consumers: HashMap<ConsumerId, u16>,
     /// The bytes announced by the messages that are only partly here.
@@ -94,6 +96,7 @@ impl ConnectionContext {
             inbox,
             negotiated: handshake.negotiated,
             sole_queue: handshake.settings.sole_queue.clone(),
+            awaited_outcome: None,
             consumers: HashMap::new(),
             assembling: 0,
             is_getting: false,

@@ -6,6 +6,7 @@ use ferrymq_access::Credentials;
 use ferrymq_broker::Gateway;
 use ferrymq_message::codec::Cursor;
 use ferrymq_net::{FrameHandler, Interest, LoginContext, Output, Peer, Step};
+use ferrymq_task::Promise;
 use hashbrown::HashMap;
 
 use crate::channel::{Channel, Handled};
@@ -31,6 +32,8 @@ pub(crate) enum Wait {
     Method(MethodFrame),
     /// The user's back end is asked about a message, whose last frame stays in the input.
     FetchPermissions,
+    /// A queue on another node may refuse the last message of that channel.
+    Outcome(u16, Promise),
 }
 
 /// A copy of a method frame whose handling may have to wait.
@@ -59,9 +62,18 @@ impl Open {
     }
 
     pub(crate) async fn perform(&mut self, wait: Wait, out: &mut Output<'_>) {
-        let Wait::Method(frame) = wait else {
-            self.context.gateway.fetch_permissions().await;
-            return;
+        let frame = match wait {
+            Wait::Method(frame) => frame,
+            Wait::FetchPermissions => {
+                self.context.gateway.fetch_permissions().await;
+                return;
+            }
+            Wait::Outcome(number, accepted) => {
+                if let Some(Some(channel)) = self.channels.get_mut(&number) {
+                    channel.is_refusing = !accepted.await;
+                }
+                return;
+            }
         };
         self.context.gateway.flush();
         if let Err(exception) = self.perform_method(&frame, out).await {
@@ -273,7 +285,11 @@ impl FrameHandler for Open {
         let mut step = Step::Next;
         match frames.next_frame() {
             Ok(Some(frame)) => match self.handle(frame, &mut frames, &mut cause, out) {
-                Ok(None) => {}
+                Ok(None) => {
+                    if let Some(accepted) = self.context.awaited_outcome.take() {
+                        step = Step::Await(Wait::Outcome(frame.channel, accepted));
+                    }
+                }
                 Ok(Some(Wait::FetchPermissions)) => return Step::Await(Wait::FetchPermissions),
                 Ok(Some(method)) => step = Step::Await(method),
                 Err(exception) => self.fail(frame.channel, &exception, cause, out),

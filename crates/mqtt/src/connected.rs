@@ -8,6 +8,7 @@ use ferrymq_message::codec::Put;
 use ferrymq_message::{Qos, Refusal};
 use ferrymq_net::{Ending, FrameHandler, Heartbeat, Input, Output, ReplyKind, Step};
 use ferrymq_queue::Discard;
+use ferrymq_task::Promise;
 
 use crate::bridging::PROBE;
 use crate::codec::encode::packet;
@@ -59,11 +60,15 @@ pub(crate) enum Wait {
     ChangeSubscriptions(SubscriptionPacket),
     /// The user's back end is asked about a PUBLISH, which stays in the input.
     FetchPermissions,
+    /// A queue on another node may refuse the last message.
+    Outcome(Promise),
 }
 
-/// Whether a PUBLISH has been handled, or has to wait for the user's back end.
+/// How far a PUBLISH has come.
 enum Handled {
     Done,
+    /// The next one has to wait until this one is accepted or refused.
+    Pending(Promise),
     NeedsPermissions,
 }
 
@@ -109,6 +114,7 @@ impl Connected {
         match wait {
             Wait::ChangeSubscriptions(packet) => self.change_subscriptions(packet).await,
             Wait::FetchPermissions => self.attachment.fetch_permissions().await,
+            Wait::Outcome(accepted) => self.client.is_refusing = !accepted.await,
         }
     }
 
@@ -189,11 +195,16 @@ impl FrameHandler for PacketHandler<'_, '_> {
                 kind::PUBLISH => {
                     let published = decode_publish(first, body, version)
                         .and_then(|(it, id)| client.publish(it, id, session, scratch));
-                    if matches!(published, Ok(Handled::NeedsPermissions)) {
-                        *input = whole_input;
-                        return Step::Await(Wait::FetchPermissions);
+                    match published {
+                        Ok(Handled::NeedsPermissions) => {
+                            *input = whole_input;
+                            return Step::Await(Wait::FetchPermissions);
+                        }
+                        Ok(Handled::Pending(accepted)) => {
+                            return Step::Await(Wait::Outcome(accepted));
+                        }
+                        published => published.map(drop),
                     }
-                    published.map(drop)
                 }
                 kind @ (kind::PUBACK | kind::PUBREC | kind::PUBREL | kind::PUBCOMP) => {
                     decode_ack(first, body, version)
@@ -308,9 +319,14 @@ impl Client {
             Qos::AtLeastOnce => (kind::PUBACK, session.gateway().publish(&draft)),
             Qos::ExactlyOnce => (kind::PUBREC, session.publish_once(id, &draft)),
         };
-        self.is_refusing =
-            self.negotiated.refuses_in_order && matches!(outcome, Ok(PublishOutcome::Refused));
-        self.answer_publish(kind, id, outcome, session).map(|()| Handled::Done)
+        let mut handled = Handled::Done;
+        match &outcome {
+            _ if !self.negotiated.refuses_in_order => {}
+            Ok(PublishOutcome::Refused) => self.is_refusing = true,
+            Ok(PublishOutcome::Pending(accepted)) => handled = Handled::Pending(accepted.clone()),
+            _ => {}
+        }
+        self.answer_publish(kind, id, outcome, session).map(|()| handled)
     }
 
     #[inline]

@@ -26,7 +26,7 @@ pub(crate) struct Channel {
     /// What an empty queue name stands for.
     last_declared: Option<Arc<str>>,
     /// See [`Negotiated::refuses_in_order`](crate::handshake::Negotiated::refuses_in_order).
-    is_refusing: bool,
+    pub is_refusing: bool,
 }
 
 enum Mode {

@@ -164,8 +164,14 @@ impl Channel {
         }
         if let Mode::Confirming { published } = &mut self.mode {
             *published += 1;
-            self.is_refusing =
-                context.negotiated.refuses_in_order && matches!(outcome, PublishOutcome::Refused);
+            match &outcome {
+                _ if !context.negotiated.refuses_in_order => {}
+                PublishOutcome::Refused => self.is_refusing = true,
+                PublishOutcome::Pending(accepted) => {
+                    context.awaited_outcome = Some(accepted.clone())
+                }
+                PublishOutcome::Routed | PublishOutcome::Unroutable => {}
+            }
             context.confirm(self.number, *published, outcome);
         }
         Ok(())

@@ -19,6 +19,7 @@ const REPLY_SUCCESS: u16 = 200;
 /// The codes with which a server closes a channel.
 pub const ACCESS_REFUSED: u16 = 403;
 pub const NOT_FOUND: u16 = 404;
+pub const RESOURCE_LOCKED: u16 = 405;
 pub const PRECONDITION_FAILED: u16 = 406;
 
 pub struct Client {

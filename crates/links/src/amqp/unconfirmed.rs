@@ -125,8 +125,11 @@ impl Unconfirmed {
         }
     }
 
-    /// The messages that were refused are sent again, in their order.
+    /// The messages that were refused are sent again, in their order. So are later ones that the
+    /// destination took once it had room again, since it has those too early.
     pub(super) fn rewind(&mut self) {
+        let later = self.held.iter_mut().skip_while(|it| it.stage != Stage::Unsent);
+        later.filter(|it| it.stage == Stage::Forwarded).for_each(|it| it.stage = Stage::Unsent);
         self.next_index = self.first_index;
         self.has_refused = false;
     }
@@ -167,18 +170,19 @@ impl Unconfirmed {
 
 #[cfg(test)]
 mod tests {
-    use std::collections::BTreeSet;
+    use std::collections::{BTreeMap, BTreeSet};
 
     use super::*;
 
     /// The destination confirms and refuses in any order, and at times loses its channel.
     #[test]
-    fn no_message_is_acknowledged_before_it_is_confirmed_or_sent_again_after() {
+    fn no_message_is_acknowledged_before_it_is_confirmed_and_the_last_copies_are_in_order() {
         for seed in 0..200 {
             let mut random = fastrand::Rng::with_seed(seed);
             let mut window = Unconfirmed::default();
             let (mut last_tag, mut last_number, mut acknowledged) = (0u64, 0, 0);
             let (mut open, mut done) = (Vec::<(u64, u64)>::new(), BTreeSet::new());
+            let (mut earlier_numbers, mut last_copies) = (0, BTreeMap::new());
             while acknowledged < 100 {
                 match random.u8(..20) {
                     0..5 => {
@@ -197,26 +201,30 @@ mod tests {
                         done.extend(is_skipped.then_some(last_tag));
                         window.push(last_tag, (!is_skipped).then_some(message));
                     }
-                    5..11 => {
+                    5..11 if !window.has_refused() => {
                         let Some([_, _, properties, body]) = window.next_to_send(true) else {
                             continue;
                         };
                         let tag = u64::from_be_bytes(body.try_into().unwrap());
                         assert_eq!(properties, b"pp");
-                        assert!(!done.contains(&tag) && open.iter().all(|it| it.1 != tag));
+                        assert!(tag > acknowledged && open.iter().all(|it| it.1 != tag));
                         last_number += 1;
-                        open.push((last_number, tag));
+                        open.push((earlier_numbers + last_number, tag));
                     }
                     11..18 if !open.is_empty() => {
                         let at = random.usize(..open.len());
                         let (multiple, is_taken) = (random.bool(), random.u8(..4) > 0);
-                        window.confirm(open[at].0, multiple, is_taken);
+                        window.confirm(open[at].0 - earlier_numbers, multiple, is_taken);
                         let answered = open.drain(if multiple { 0 } else { at }..=at);
-                        done.extend(answered.filter(|_| is_taken).map(|it| it.1));
+                        for (number, tag) in answered.filter(|_| is_taken) {
+                            done.insert(tag);
+                            last_copies.insert(tag, number);
+                        }
                     }
-                    18 => window.rewind(),
+                    18 if open.is_empty() => window.rewind(),
                     19 => {
                         window.start_over();
+                        earlier_numbers += last_number;
                         (open, last_number) = (Vec::new(), 0);
                     }
                     _ => window.confirm(last_number + 1, random.bool(), true),
@@ -225,8 +233,8 @@ mod tests {
                 acknowledged += finished.count;
                 assert!(finished.count == 0 || finished.last_tag == acknowledged);
                 assert!((1..=acknowledged).all(|tag| done.contains(&tag)));
-                assert!(!done.contains(&(acknowledged + 1)));
             }
+            assert!(last_copies.range(..=acknowledged).map(|(_, number)| number).is_sorted());
         }
     }
 }
