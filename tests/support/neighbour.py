@@ -61,6 +61,18 @@ class Neighbour:
             for family in ("ssl_options", "management.ssl")
         )
 
+    @contextlib.contextmanager
+    def killed(self):
+        self.kill()
+        try:
+            yield
+        finally:
+            self.start()
+
+    def kill_and_start(self):
+        self.kill()
+        self.start()
+
     def url(self, login="guest:guest", tls=False):
         scheme, port = ("https", 15671) if tls else ("http", 15672)
         return f"{scheme}://{login}@{HOST}:{port + self.offset}"
@@ -85,11 +97,10 @@ def ferrymq(folder):
         command = broker.command(settings, neighbour.offset)
         broker.start(command=command)
 
-        def kill_and_start():
-            broker.kill()
-            broker.start(command=command)
-
-        neighbour.kill_and_start = kill_and_start
+        neighbour.kill, neighbour.start = (
+            broker.kill,
+            lambda: broker.start(command=command),
+        )
         yield neighbour
 
 
@@ -141,13 +152,12 @@ def rabbitmq(folder, settings="", plugins=()):
                 assert is_coming, log.read_text()
                 time.sleep(0.2)
 
-        def kill_and_start():
+        def kill():
             os.killpg(server.pid, signal.SIGKILL)
             server.wait()
-            start()
 
         start()
-        neighbour.kill_and_start = kill_and_start
+        neighbour.kill, neighbour.start = kill, start
         yield neighbour
 
 

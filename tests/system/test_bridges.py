@@ -350,23 +350,34 @@ def test_a_retained_message_crosses_once_and_an_old_one_does_not_come_back(
     assert take_until(near, "end") == ["4", "end"]
 
 
-def test_a_message_that_is_too_large_for_this_broker_is_counted_and_passed_over(
+def test_a_message_that_is_too_large_for_this_broker_stays_at_the_far_side(
     idle_broker, mosquitto, connect
 ):
     idle_broker.start("max_message_size = 1024\n")
     mosquitto.start()
     here, near, remote = Side(), connect(MQTT_PORT, "t"), connect(mosquitto.port)
+    here.queue("q", "amq.topic", "t")
     bridge(here, mosquitto.port, "t in 2")
     here.link("b")
-    for size, qos in ((2000, 1), (3 << 20, 0), (3 << 20, 1), (3 << 20, 2)):
+    for size, qos in ((2000, 1), (3 << 20, 0), (3 << 20, 1), (4 << 20, 2)):
         remote.publish("t", "x" * size, qos)
     remote.publish("t", "end", 2)
     assert take(near) == ("t", "end")
-    assert "too large" in here.link("b", forwarded=1)["last_error"]["text"]
+    assert "too large" in here.link("b", forwarded=1, pending=0)["last_error"]["text"]
+    idle_broker.stop()
+    idle_broker.start()
+    sizes = [len(it) for it in here.texts("q", "x" * (4 << 20))]
+    assert sizes == [len("end"), 2000, 3 << 20, 4 << 20]
 
 
-def test_a_message_that_the_far_side_forbids_holds_no_other_up(
-    here, other_ferrymq, connect
+def refused(side, until):
+    messages = side.receive("mqtt-bridge-refused.b", until)
+    return [(method.routing_key, text) for method, _, text in messages]
+
+
+@pytest.mark.parametrize("qos", [1, 2])
+def test_what_the_far_side_will_never_take_is_kept_and_holds_no_other_up(
+    broker, here, other_ferrymq, connect, qos
 ):
     there = Side(other_ferrymq.offset)
     user = there.api.user()
@@ -375,18 +386,60 @@ def test_a_message_that_the_far_side_forbids_holds_no_other_up(
         "topic-permissions", "/", user, exchange="amq.topic", write="^allowed$", read=""
     )
     remote, near = connect(other_ferrymq.port, "#"), connect(MQTT_PORT)
-    bridge(
-        here,
-        other_ferrymq.port,
-        "#",
-        username=user,
-        password="secret",
-        notifications=False,
-    )
-    for topic in ("forbidden", "allowed"):
-        near.publish(topic, "m", 1)
+    keys = {"username": user, "password": "secret", "notifications": False}
+    keys["bridge_max_packet_size"] = 8 << 20
+    # The first four have more than the bridge keeps copies of.
+    texts = [it * (6 << 20) for it in "abcd"] + ["e"]
+    bridge(here, free_port(), "# out 2")
+    near.publish("allowed", "x" * (9 << 20), qos)
+    for text in texts:
+        near.publish("forbidden", text, qos)
+    near.publish("allowed", "m", qos)
+    bridge(here, other_ferrymq.port, "# out 2", **keys)
     assert take(remote) == ("allowed", "m")
-    assert "not authorized" in here.link("b")["last_error"]["text"]
+    here.api.poll(
+        "queues", "/", "mqtt-bridge-refused.b", until=lambda it: it["messages"] >= 6
+    )
+    assert "not authorized" in here.link("b", pending=0)["last_error"]["text"]
+    broker.restart("kill")
+    assert refused(here, "e") == [("allowed", "x" * (9 << 20))] + [
+        ("forbidden", it) for it in texts
+    ]
+
+
+def test_what_this_broker_will_never_take_is_kept(here, mosquitto, connect):
+    mosquitto.start()
+    near, remote = connect(MQTT_PORT, "#"), connect(mosquitto.port)
+    bridge(here, mosquitto.port, "former in")
+    here.link("b")
+    bridge(here, mosquitto.port, "a/# in 2", bridge_attempt_unsubscribe=False)
+    here.link("b")
+    here.api.put(
+        "topic-permissions",
+        "/",
+        "guest",
+        exchange="amq.topic",
+        write="yes|SYS",
+        read=".*",
+    )
+    for topic, qos in (("former", 1), ("a/no", 1), ("a/no", 2), ("a/yes", 2)):
+        remote.publish(topic, qos, qos)
+    assert take(near) == ("a/yes", "2")
+    assert refused(here, "2") == [("former", "1"), ("a.no", "1"), ("a.no", "2")]
+
+
+def test_a_session_at_a_far_side_that_is_down_is_ended_later(
+    broker, here, other_ferrymq
+):
+    there = Side(other_ferrymq.offset)
+    bridge(here, other_ferrymq.port, "t in")
+    here.link("b")
+    with other_ferrymq.killed():
+        here.api.delete("parameters", "mqtt-bridge", "/", "b")
+        broker.restart("kill")
+    eventually(
+        lambda: there.api.get("mqtt", "sessions") == [], "it has ended", RECOVERY
+    )
 
 
 def test_a_full_queue_blocks_a_bridge_and_order_is_kept(here, other_ferrymq, connect):

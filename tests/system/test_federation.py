@@ -168,3 +168,59 @@ def test_no_link_loses_a_message_while_either_side_is_killed(
         for (*_, target, queue), each in zip(flows, traffic, strict=True):
             each.finish()
             each.check(target.texts(queue, "end"))
+
+
+def test_queues_at_a_far_side_that_is_down_are_deleted_later(
+    broker, here, there, other
+):
+    for side in (here, there):
+        side.exchange("x")
+    here.federate("x", there)
+    here.shovel("s", src_uri=there.uri(), src_exchange="x", dest_queue="b")
+    for name in "xs":
+        here.link(name)
+    assert len(there.api.get("queues", there.vhost)) == 2
+    with other.killed():
+        here.api.delete("policies", "/", "x")
+        here.api.delete("parameters", "shovel", "/", "s")
+        broker.restart("kill")
+    eventually(
+        lambda: there.api.get("queues", there.vhost) == [], "both have gone", RECOVERY
+    )
+
+
+def test_queues_at_the_far_side_go_with_the_virtual_host(broker, there):
+    here = Side(vhost="short-lived")
+    here.exchange("x")
+    here.federate("x", there)
+    here.link("x")
+    here.api.delete("vhosts", here.vhost)
+    eventually(
+        lambda: there.api.get("queues", there.vhost) == [], "it has gone", RECOVERY
+    )
+
+
+@pytest.mark.parametrize("kind", ["stream", "classic", "quorum"])
+def test_a_shovel_misses_nothing_while_it_is_down_before_its_first_message(
+    broker, here, there, kind
+):
+    there.queue("log", **{"x-queue-type": kind})
+    here.shovel("s", src_uri=there.uri(), src_queue="log", dest_queue="b")
+    here.link("s")
+    broker.kill()
+    there.publish("", "log", "one", "two")
+    broker.start()
+    assert here.link("s")["last_error"] is None
+    assert here.texts("b", "two") == ["one", "two"]
+
+
+def test_the_other_brokers_own_shovels_work_with_this_one(here, there):
+    texts = [str(it) for it in range(200)]
+    for name, source, ends in (("in", there, "dest_uri"), ("out", here, "src_uri")):
+        source.queue(name, **QUORUM)
+        source.publish("", name, *texts)
+        uris = {"src_uri": there.uri(), "dest_uri": there.uri(), ends: here.uri()}
+        destination = here if source is there else there
+        destination.queue(name, **QUORUM)
+        there.shovel(name, src_queue=name, dest_queue=name, **uris)
+        assert destination.texts(name, "199") == texts

@@ -4,6 +4,7 @@ import contextlib
 import signal
 
 import neighbour
+import pika
 import pytest
 from commands import Commands
 from links import RECOVERY, Side, Traffic, mqtt_client
@@ -131,7 +132,9 @@ def test_temporary_subscribers_and_new_bindings_hear_both_brokers(ferrymq, sourc
                 )
                 assert sorted(subscriber.taken) == [("k", "across"), ("k", "at home")]
             eventually(
-                lambda other=other: names(other, "queues") == [],
+                lambda other=other: (
+                    names(other, "queues") == ["ferrymq.migration.replies"]
+                ),
                 "the mirror has gone",
                 RECOVERY,
             )
@@ -242,3 +245,58 @@ def test_what_a_killed_command_has_left_is_taken_down(ferrymq, source, old):
         new.link("ferrymq.migration.push.work")
     ferrymq("migrate", source.url(), "-p", old.vhost, "--only", "messages")
     assert names(old, "queues", "exchanges") == names(new, "queues", "links") == []
+
+
+@pytest.mark.parametrize("reply_queue", ["", "mine", "amq.rabbitmq.reply-to"])
+@pytest.mark.parametrize("moved", ["client", "server"])
+def test_a_call_is_answered_across_the_brokers(
+    ferrymq, source, old, moved, reply_queue
+):
+    old.queue("calls")
+    with following(ferrymq, source, old) as process:
+        new = Side(vhost=old.vhost)
+        sides = (new, old) if moved == "client" else (old, new)
+        with sides[0].channel() as client, sides[1].channel() as server:
+            if not reply_queue.startswith("amq."):
+                reply_queue = client.queue_declare(
+                    reply_queue, exclusive=True
+                ).method.queue
+            replies = client.consume(
+                reply_queue, auto_ack=True, inactivity_timeout=0.05
+            )
+            next(replies)
+            for name in ("amq.rabbitmq.reply-to.gone", "no queue", reply_queue):
+                client.basic_publish(
+                    "",
+                    "calls",
+                    name,
+                    pika.BasicProperties(reply_to=name, correlation_id="7"),
+                )
+            for _, asked, name in server.consume(
+                "calls", auto_ack=True, inactivity_timeout=RECOVERY
+            ):
+                assert (asked.reply_to == "no queue") == (name == b"no queue")
+                answer = pika.BasicProperties(correlation_id=asked.correlation_id)
+                server.basic_publish("", asked.reply_to, "done", answer)
+                if name.decode() == reply_queue:
+                    break
+            eventually(
+                lambda: next(replies)[2] == b"done", "the reply has come", RECOVERY
+            )
+        end(process)
+    assert (
+        names(old, "queues", "exchanges")
+        == names(new, "queues", "exchanges", "links")
+        == []
+    )
+
+
+def test_following_goes_on_after_the_source_has_restarted(ferrymq, source, old):
+    old.exchange("orders")
+    old.queue("work", "orders")
+    with following(ferrymq, source, old) as process:
+        source.kill_and_start()
+        with Consumer(Side(vhost=old.vhost), "work", []) as consumer:
+            old.publish("orders", "k", "after")
+            consumer.await_text("after")
+        end(process)

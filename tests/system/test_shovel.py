@@ -462,3 +462,34 @@ def test_a_set_that_changes_an_upstream_has_its_own_makers_rights(here):
         )
     assert "closed" in here.link("q", "down")["last_error"]["text"]
     assert closed.api.get("queues", "closed") == []
+
+
+def test_a_shovel_that_is_changed_leaves_no_queue_that_grows(here, there):
+    def queues():
+        return {it["name"] for it in there.api.get("queues", there.vhost)}
+
+    source = {"src_exchange": "amq.topic", "dest_queue": "b"}
+    here.shovel("s", src_uri=there.uri(), src_exchange_key="a", **source)
+    here.link("s")
+    (first,) = queues()
+    here.shovel("s", src_uri=there.uri(), src_exchange_key="b", **source)
+    eventually(
+        lambda: len(queues() - {first}) == 1 == len(queues()),
+        "only the new one is left",
+    )
+
+
+def test_a_virtual_host_has_a_limit_of_links(here):
+    here.set(
+        "federation-upstream",
+        "u",
+        {"uri": f"amqp://{HOST}:{free_port()}", "reconnect-delay": 3600},
+    )
+    exchanges = [{"name": f"x{it}", "type": "fanout"} for it in range(10_001)]
+    here.api.post("definitions", "/", exchanges=exchanges)
+    here.api.put(
+        "policies", "/", "p", pattern="^x", definition={"federation-upstream": "u"}
+    )
+    eventually(
+        lambda: len(here.api.get("links")) == 10_000, "all but one are listed", 60
+    )

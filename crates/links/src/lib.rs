@@ -28,6 +28,8 @@ mod settings;
 mod shovel;
 mod spec;
 mod status;
+mod subscriptions;
+mod sweep;
 
 pub use self::bridge::spec::{BridgeKeyError, BridgeSpec};
 pub use self::describe::LinkHandle;

@@ -9,11 +9,14 @@ use ferrymq_api::LinkState;
 use ferrymq_broker::Broker;
 use ferrymq_net::Server;
 use ferrymq_queue::{Discard, Place, Reading};
-use tokio::sync::SetOnce;
+use parking_lot::Mutex;
+use tokio::sync::{Notify, SetOnce};
 
+use crate::Settings;
 use crate::catalog_watch::CatalogWatch;
 use crate::key::LinkKey;
 use crate::status::{Report, Status};
+use crate::subscriptions::Subscriptions;
 
 /// What all links share.
 pub(crate) struct Shared {
@@ -21,15 +24,15 @@ pub(crate) struct Shared {
     /// The sessions of the ends that are this broker.
     pub server: Server,
     pub watch: Arc<CatalogWatch>,
+    pub settings: Settings,
+    /// A link that has started or stopped may have left a subscription behind.
+    pub sweep_wanted: Notify,
 }
 
-/// What becomes of the queue in which messages wait for a link that stops.
+/// What becomes of the messages that wait for a link that stops.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Cleanup {
-    /// The link is going to use it again.
     Keep,
-    /// The link has been changed to use another. No more messages come to this one.
-    DeleteIfEmpty,
     /// The link has been deleted.
     Delete,
 }
@@ -48,6 +51,8 @@ pub(crate) struct Link {
     pub stopped: SetOnce<()>,
     /// Whether the destination has refused a message for its `user_id`.
     pub moves_user_id: AtomicBool,
+    /// The stored ones go with the virtual host, before the link can delete what they name.
+    pub subscriptions: Mutex<Option<Subscriptions>>,
 }
 
 impl Link {
@@ -62,7 +67,13 @@ impl Link {
             prepared: SetOnce::new(),
             stopped: SetOnce::new(),
             moves_user_id: AtomicBool::new(false),
+            subscriptions: Mutex::default(),
         }
+    }
+
+    /// The link as it deletes what it has made, which its maker may no longer be allowed to.
+    pub(crate) fn for_cleanup(shared: &Arc<Shared>, key: &LinkKey) -> Self {
+        Self::new(shared.clone(), key.clone(), Principal::operator())
     }
 
     pub(crate) fn broker(&self) -> &Arc<Broker> {
@@ -89,6 +100,7 @@ impl Link {
     /// Both ends are connected.
     pub(crate) fn note_running(&self) {
         self.set_state(LinkState::Running);
+        self.shared.sweep_wanted.notify_one();
         tracing::info!(link = ?self.key.to_string(), "a link is running");
     }
 

@@ -1,15 +1,15 @@
 //! All the links of a node, which are kept in line with the catalogue.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::mem;
 use std::sync::Arc;
 use std::time::Duration;
 
-use ferrymq_access::Principal;
 use ferrymq_broker::Broker;
 use ferrymq_net::Server;
 use ferrymq_supervisor::keep_running;
 use parking_lot::Mutex;
+use tokio::sync::Notify;
 use tokio::task::spawn_blocking;
 use tokio::time::{Instant, sleep, timeout};
 
@@ -21,7 +21,7 @@ use crate::key::{LinkKey, LinkKind};
 use crate::link::{Cleanup, Link, Shared};
 use crate::memory::Remembered;
 use crate::plan::{self, Plan, Planned};
-use crate::{Component, Settings, runner};
+use crate::{Component, Settings, runner, sweep};
 
 /// The longest wait for links to follow a change, or to stop with the broker.
 const SETTLING_TIME: Duration = Duration::from_secs(5);
@@ -29,8 +29,7 @@ const SETTLING_TIME: Duration = Duration::from_secs(5);
 const REST_FACTOR: u32 = 4;
 
 pub struct Links {
-    shared: Arc<Shared>,
-    settings: Settings,
+    pub(crate) shared: Arc<Shared>,
     state: Mutex<State>,
 }
 
@@ -39,7 +38,17 @@ struct State {
     current: BTreeMap<LinkKey, LinkHandle>,
     /// For each key, the last link that was asked to stop.
     stopping: BTreeMap<LinkKey, Arc<Link>>,
+    /// See [`Plan::incomplete`].
+    incomplete: BTreeSet<Arc<str>>,
     is_shut_down: bool,
+}
+
+/// What has become of the link with some key.
+pub(crate) enum Standing {
+    Current(LinkHandle),
+    Deleted,
+    /// It does not run, although it may not have been deleted.
+    LeftOut,
 }
 
 impl Links {
@@ -48,10 +57,20 @@ impl Links {
         let watch = Arc::new(CatalogWatch::new());
         _ = broker.observer.set(watch.clone());
         let server = Server::new(usize::MAX, broker.client_history.clone());
-        let shared = Arc::new(Shared { broker: broker.clone(), server, watch });
-        let this = Arc::new(Self { shared, settings, state: Mutex::default() });
+        let shared = Arc::new(Shared {
+            broker: broker.clone(),
+            server,
+            watch,
+            settings,
+            sweep_wanted: Notify::new(),
+        });
+        let this = Arc::new(Self { shared, state: Mutex::default() });
         let links = this.clone();
         tokio::spawn(async move { keep_running("links", || links.follow_catalog()).await });
+        let links = this.clone();
+        tokio::spawn(async move {
+            keep_running("sweep of links", || sweep::keep_sweeping(&links)).await
+        });
         this.settled().await;
         this.retire_former_bridges().await;
         this
@@ -64,7 +83,8 @@ impl Links {
     }
 
     pub fn has_bridge_of_file(&self, vhost: &str, name: &str) -> bool {
-        vhost == self.settings.bridge_vhost && self.settings.bridges.contains_key(name)
+        vhost == self.shared.settings.bridge_vhost
+            && self.shared.settings.bridges.contains_key(name)
     }
 
     /// The link connects anew, and keeps what waits for it.
@@ -106,6 +126,17 @@ impl Links {
         _ = timeout(SETTLING_TIME, stopping).await;
     }
 
+    pub(crate) fn standing(&self, key: &LinkKey) -> Standing {
+        let state = self.state.lock();
+        match state.current.get(key) {
+            Some(handle) => Standing::Current(handle.clone()),
+            None if state.is_shut_down || state.incomplete.contains(&key.vhost) => {
+                Standing::LeftOut
+            }
+            None => Standing::Deleted,
+        }
+    }
+
     async fn stopped(&self) {
         let stopping: Vec<_> = self.state.lock().stopping.values().cloned().collect();
         for link in stopping {
@@ -120,7 +151,8 @@ impl Links {
             let (count, started) = (*changes.borrow_and_update(), Instant::now());
             let this = self.clone();
             let Ok(plan) =
-                spawn_blocking(move || plan::make(&this.shared.broker, &this.settings)).await
+                spawn_blocking(move || plan::make(&this.shared.broker, &this.shared.settings))
+                    .await
             else {
                 return;
             };
@@ -146,7 +178,7 @@ impl Links {
                     plan.links.remove(&key);
                     state.current.insert(key, handle);
                 }
-                Some(next) => state.stop(&handle, handle.planned.work.cleanup_for(&next.work)),
+                Some(_) => state.stop(&handle, Cleanup::Keep),
                 None if plan.incomplete.contains(&key.vhost) => state.stop(&handle, Cleanup::Keep),
                 None => state.stop(&handle, Cleanup::Delete),
             }
@@ -154,6 +186,7 @@ impl Links {
         for (key, planned) in plan.links {
             self.spawn(state, key, planned.into());
         }
+        state.incomplete = plan.incomplete;
     }
 
     fn spawn(&self, state: &mut State, key: LinkKey, planned: Arc<Planned>) {
@@ -180,7 +213,7 @@ impl Links {
                         kind: LinkKind::Bridge,
                         upstream: None,
                     };
-                    let link = Link::new(self.shared.clone(), key, Principal::operator());
+                    let link = Link::for_cleanup(&self.shared, &key);
                     let retiring = timeout(SETTLING_TIME, session::retire_without_bridge(&link));
                     if let Ok(Err(failure)) = retiring.await {
                         link.note_error(&failure);

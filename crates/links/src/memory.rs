@@ -1,5 +1,7 @@
 //! What a link remembers from one start to the next. It is a parameter that no user sees.
 
+use std::sync::Arc;
+
 use ferrymq_access::{Grantee, Principal};
 use ferrymq_catalog::LinkParameter;
 use ferrymq_message::Refusal;
@@ -8,36 +10,53 @@ use serde::de::DeserializeOwned;
 
 use crate::link::Link;
 
-pub(crate) trait Remembered: Serialize + DeserializeOwned + Sync {
+pub(crate) trait Remembered: Serialize + DeserializeOwned + Clone + Send + Sync {
     const COMPONENT: &str;
 
-    fn load(link: &Link) -> Option<Self> {
-        let stored = link.broker().catalog.link_parameter(
-            &link.key.vhost,
-            Self::COMPONENT,
-            &link.key.name,
-        )?;
-        serde_json::from_str(&stored.value).ok()
+    fn name(link: &Link) -> &str {
+        &link.key.name
     }
 
-    /// Writes nothing if nothing has changed.
+    fn of(parameter: &LinkParameter) -> Option<Self> {
+        serde_json::from_str(&parameter.value).ok()
+    }
+
+    fn load(link: &Link) -> Option<Self> {
+        let catalog = &link.broker().catalog;
+        Self::of(&*catalog.link_parameter(&link.key.vhost, Self::COMPONENT, Self::name(link))?)
+    }
+
     fn save(&self, link: &Link) -> impl Future<Output = Result<(), Refusal>> + Send {
-        let parameter = LinkParameter {
-            component: Self::COMPONENT.into(),
-            name: link.key.name.clone(),
-            value: serde_json::json!(self).to_string().into(),
-            maker: Grantee::new(&Principal::operator(), None, |_| false),
-            is_paused: false,
-        };
-        replace(link, Self::COMPONENT, Some(parameter))
+        Self::update(link, |_| Some(self.clone()))
     }
 
     fn forget(link: &Link) -> impl Future<Output = Result<(), Refusal>> + Send {
-        replace(link, Self::COMPONENT, None)
+        Self::update(link, |_| None)
     }
-}
 
-async fn replace(link: &Link, component: &str, new: Option<LinkParameter>) -> Result<(), Refusal> {
-    let place = [&link.key.vhost, component, &link.key.name];
-    link.broker().change_link_parameter(None, place, |_| new).await.map(drop)
+    /// If nothing changes, this neither writes nor waits for the catalogue.
+    fn update(
+        link: &Link,
+        change: impl Fn(Option<Self>) -> Option<Self> + Send + Sync,
+    ) -> impl Future<Output = Result<(), Refusal>> + Send {
+        async move {
+            let place @ [vhost, component, name] =
+                [&*link.key.vhost, Self::COMPONENT, Self::name(link)];
+            let replace = |current: Option<&LinkParameter>| {
+                let value = change(current.and_then(Self::of))?;
+                Some(LinkParameter {
+                    component: component.into(),
+                    name: name.into(),
+                    value: serde_json::json!(value).to_string().into(),
+                    maker: Grantee::new(&Principal::operator(), None, |_| false),
+                    is_paused: false,
+                })
+            };
+            let current = link.broker().catalog.link_parameter(vhost, component, name);
+            if replace(current.as_deref()).map(Arc::new) != current {
+                link.broker().change_link_parameter(None, place, replace).await?;
+            }
+            Ok(())
+        }
+    }
 }

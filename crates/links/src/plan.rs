@@ -10,7 +10,7 @@ use ferrymq_queue::{Policies, PolicyKind, QueueHandle, QueueType, Upstreams};
 use serde_json::Value;
 
 use crate::Settings;
-use crate::amqp::end::PURPOSE;
+use crate::amqp::own_queue::PURPOSE;
 use crate::bridge::spec::BridgeSpec;
 use crate::federation::spec::{SetMember, UpstreamSpec};
 use crate::key::{LinkKey, LinkKind};

@@ -10,19 +10,20 @@ use ferrymq_catalog::{ClaimKind, LinkParameter};
 use ferrymq_supervisor::catch_panic;
 use tokio::time::{Instant, sleep, timeout};
 
-use crate::amqp::uri::share_a_place;
 use crate::backoff::Backoff;
 use crate::bridge::run::Bridge;
 use crate::failure::Failure;
 use crate::link::{Cleanup, Link};
+use crate::memory::Remembered;
 use crate::plan::{Planned, Terms, Work};
+use crate::shovel::position::Progress;
 use crate::spec::Component;
 use crate::status::Report;
+use crate::subscriptions::Subscriptions;
 use crate::{bridge, federation, shovel};
 
-/// How long a link that is asked to stop gets to finish its messages, and then to clean up.
+/// How long a link that is asked to stop gets to finish its messages.
 const STOPPING_TIME: Duration = Duration::from_secs(3);
-const CLEANUP_TIME: Duration = Duration::from_secs(10);
 /// After a connection that has lasted this long, the waits start again from the first.
 const STABLE_TIME: Duration = Duration::from_secs(10);
 /// How often a node looks whether it can run a link, if nothing tells it sooner.
@@ -42,6 +43,7 @@ pub(crate) async fn serve(link: Arc<Link>, planned: Arc<Planned>, predecessor: O
     if let Some(predecessor) = predecessor {
         predecessor.stopped.wait().await;
     }
+    Subscriptions::copy_to(&link);
     let work = &planned.work;
     let mut runner =
         Runner { link: &link, work, claim: None, remaining: None, is_first_attempt: true };
@@ -52,11 +54,11 @@ pub(crate) async fn serve(link: Arc<Link>, planned: Arc<Planned>, predecessor: O
     _ = link.prepared.set(());
     let cleanup = *link.stop.wait().await;
     *link.status.report.lock() = None;
-    if cleanup != Cleanup::Keep && !planned.terms.is_paused {
-        let outcome = timeout(CLEANUP_TIME, runner.clean_up(cleanup)).await;
-        if let Err(failure) = outcome.unwrap_or_else(|_| Err(Failure::new("that takes too long"))) {
-            tracing::warn!(link = ?link.to_string(), cause = ?failure.to_string(), "cannot clean up after a link, so what it has made at the far side may be left");
-        }
+    if cleanup == Cleanup::Delete
+        && let Err(failure) = runner.clean_up().await
+    {
+        link.note_error(&format_args!("cannot clean up after it yet: {failure}"));
+        link.shared.sweep_wanted.notify_one();
     }
     if let Some(claim) = runner.claim {
         claim.release().await;
@@ -144,11 +146,13 @@ impl Runner<'_> {
         let prepared = || _ = link.prepared.set(());
         match self.work {
             Work::Shovel(spec, value) => {
+                let progress = Progress::load(link, spec);
+                progress.save().await?;
                 if is_first {
                     shovel::run::prepare(link, spec).await?;
                 }
                 prepared();
-                shovel::run::run(link, spec, &mut self.remaining).await?;
+                shovel::run::run(link, spec, &progress, &mut self.remaining).await?;
                 if self.remaining == Some(0) {
                     self.delete_shovel(value).await?;
                 }
@@ -187,21 +191,19 @@ impl Runner<'_> {
     }
 
     /// If another node has the claim, that one cleans up.
-    async fn clean_up(&mut self, cleanup: Cleanup) -> Result<(), Failure> {
+    async fn clean_up(&mut self) -> Result<(), Failure> {
         if matches!(self.work, Work::Queue(..)) || !self.take_turn().await {
             return Ok(());
         }
-        // It deletes only what the link has made, which its maker may no longer be allowed to.
-        let Link { shared, key, maker, .. } = self.link;
-        let link = &Link::new(shared.clone(), key.clone(), maker.unlimited());
-        let name_there = link.key.upstream.as_ref().map_or("", |[_, name]| name);
+        let link = &Link::for_cleanup(&self.link.shared, &self.link.key);
         match self.work {
-            Work::Shovel(spec, _) => shovel::run::clean_up(link, spec, cleanup).await,
-            Work::Exchange(spec) => {
-                federation::exchange::clean_up(link, spec, name_there, cleanup).await
-            }
-            Work::Bridge(spec) => bridge::run::clean_up(link, spec).await,
-            Work::Queue(..) | Work::BridgeOfFile(..) => Ok(()),
+            Work::Shovel(..) => shovel::run::clean_up(link).await?,
+            Work::Bridge(_) => bridge::run::clean_up(link).await?,
+            Work::Exchange(_) | Work::Queue(..) | Work::BridgeOfFile(..) => {}
+        }
+        match Subscriptions::load(link).or_else(|| self.link.subscriptions.lock().take()) {
+            Some(subscriptions) => subscriptions.delete_unused(link, None).await,
+            None => Ok(()),
         }
     }
 }
@@ -216,17 +218,5 @@ impl Work {
             }
             Self::Bridge(spec) | Self::BridgeOfFile(spec, _) => spec.reconnect(),
         }
-    }
-
-    /// What becomes of the messages that wait for this work, as `next` takes its place.
-    pub(crate) fn cleanup_for(&self, next: &Self) -> Cleanup {
-        let is_same_queue = match (self, next) {
-            (Self::Shovel(old, _), Self::Shovel(new, _)) => {
-                old.source == new.source && share_a_place(&old.source_uris, &new.source_uris)
-            }
-            (Self::Exchange(old), Self::Exchange(new)) => share_a_place(&old.uris, &new.uris),
-            _ => true,
-        };
-        if is_same_queue { Cleanup::Keep } else { Cleanup::DeleteIfEmpty }
     }
 }

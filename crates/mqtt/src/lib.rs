@@ -1,5 +1,6 @@
 //! MQTT 3.1, 3.1.1 and 5: a codec, a connection to a session that the broker's core keeps, and a client.
 
+mod adopt;
 mod bridging;
 pub mod client;
 mod codec;
@@ -9,13 +10,12 @@ mod features;
 mod login;
 mod mapping;
 pub mod mosquitto_db;
-mod retained;
 mod session;
 mod settings;
 mod writer;
 
+pub use adopt::{adopt_queued, adopt_retained};
 use ferrymq_net::WebSocketRules;
-pub use retained::{adopt_retained, encode_retained};
 pub use session::new_session;
 pub use settings::{RealmSettings, Settings};
 

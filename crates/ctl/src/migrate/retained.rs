@@ -11,7 +11,9 @@ use anyhow::{Result, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use ferrymq_api::MovedRetained;
 use ferrymq_message::{Qos, topic};
-use ferrymq_mqtt::client::{AckKind, Client, ConnectOptions, Event, Subscription, Version};
+use ferrymq_mqtt::client::{
+    AckKind, Client, ConnectOptions, Event, Publication, Subscription, Version,
+};
 use ferrymq_task::{Clock, SystemClock};
 use tokio::time::{Instant, timeout_at};
 
@@ -150,7 +152,7 @@ impl<'a> Retained<'a> {
                         self.add(
                             vhost,
                             message.topic,
-                            Some(ferrymq_mqtt::encode_retained(&message)),
+                            Some(Publication { retain: true, ..message }.to_packet()),
                         )?;
                         last_news = Instant::now();
                     }

@@ -3,18 +3,17 @@
 use std::sync::Arc;
 
 use ferrymq_access::{Principal, Role};
-use ferrymq_amqp::client::{Client, Login, NOT_FOUND, Opening, ServerIdentity};
+use ferrymq_amqp::client::{Client, Depth, Login, NOT_FOUND, Opening, ServerIdentity};
 use ferrymq_amqp::codec::{Binding, Method};
 use ferrymq_catalog::ExchangeSpec;
-use ferrymq_message::{Table, TableBuf, Value};
+use ferrymq_message::Table;
 use ferrymq_net::{ClientError, Stream};
 use ferrymq_queue::QueueSpec;
 use tokio::time::timeout;
 
 use super::uri::{AmqpUri, Remote};
 use crate::failure::{Failure, THIS_BROKER};
-use crate::key::digest;
-use crate::link::{Cleanup, Link};
+use crate::link::Link;
 
 pub(crate) struct AmqpEnd {
     pub client: Client,
@@ -97,10 +96,9 @@ impl AmqpEnd {
         self.client.call(request).await.map_err(|error| Failure::of(&self.name, error))
     }
 
-    /// How many messages are ready in a queue, which has to be there.
-    pub(crate) async fn queue_length(&mut self, name: &str) -> Result<u32, Failure> {
-        let depth = self.client.queue_depth(name).await;
-        depth.map(|it| it.ready).map_err(|error| Failure::of(&self.name, error))
+    /// The queue has to be there.
+    pub(crate) async fn queue_depth(&mut self, name: &str) -> Result<Depth, Failure> {
+        self.client.queue_depth(name).await.map_err(|error| Failure::of(&self.name, error))
     }
 
     /// A queue that is there stays as it is.
@@ -109,7 +107,7 @@ impl AmqpEnd {
         name: &str,
         spec: &QueueSpec,
     ) -> Result<(), Failure> {
-        match self.queue_length(name).await {
+        match self.queue_depth(name).await {
             Err(failure) if failure.code == Some(NOT_FOUND) => {
                 self.declare_queue(name, spec).await.map(drop)
             }
@@ -155,19 +153,7 @@ impl AmqpEnd {
         .await
     }
 
-    /// A queue that is only to be deleted if it is empty, and is not, makes this fail.
-    pub(crate) async fn delete_queue(
-        &mut self,
-        name: &str,
-        cleanup: Cleanup,
-    ) -> Result<(), Failure> {
-        if cleanup == Cleanup::DeleteIfEmpty
-            && let left @ 1.. = self.queue_length(name).await?
-        {
-            let place = &self.name;
-            let text = format_args!("{left} messages are left in the queue '{name}' of {place}");
-            return Err(Failure::new(text));
-        }
+    pub(crate) async fn delete_queue(&mut self, name: &str) -> Result<(), Failure> {
         let name = name.into();
         self.call(&Method::QueueDelete { name, if_unused: false, if_empty: false, no_wait: false })
             .await
@@ -235,20 +221,4 @@ fn check_is_no_way_round_loopback(
         )));
     }
     Ok(())
-}
-
-/// Marks a queue or an exchange as a link's own, which no policy federates.
-pub(crate) const PURPOSE: &str = "x-internal-purpose";
-
-pub(crate) fn own_queue_arguments(purpose: &str) -> TableBuf {
-    TableBuf::from_iter([(PURPOSE, Value::text(purpose))])
-}
-
-/// The name of the queue in which messages of `exchange` wait for a link. No other link of any
-/// broker has it, and it stays the same if this broker is renamed.
-pub(crate) fn own_queue_name(link: &Link, purpose: &str, exchange: &str, key: &str) -> String {
-    const MAX_SHOWN_BYTES: usize = 180;
-    let shown = &exchange[..exchange.floor_char_boundary(MAX_SHOWN_BYTES)];
-    let broker = link.broker().catalog.cluster_id();
-    format!("{purpose}: {shown} -> ferrymq-{broker} {}", digest([&*link.id, exchange, key]))
 }

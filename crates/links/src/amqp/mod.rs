@@ -3,6 +3,7 @@
 
 pub(crate) mod end;
 pub(crate) mod headers;
+pub(crate) mod own_queue;
 pub(crate) mod transfer;
 mod unconfirmed;
 pub(crate) mod uri;

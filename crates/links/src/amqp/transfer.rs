@@ -1,6 +1,7 @@
 //! Moving messages from a queue at one end to the other end, in order.
 
 use std::future::pending;
+use std::pin::Pin;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
@@ -49,6 +50,8 @@ pub(crate) struct TransferSpec {
     pub prefetch: u16,
     /// This is `None` for a link that does not connect again.
     pub reconnect: Option<Backoff>,
+    /// Whether a message for a queue by its name is dropped, and not held, if that queue is missing.
+    pub drops_unroutable: bool,
 }
 
 impl TransferSpec {
@@ -64,9 +67,12 @@ impl TransferSpec {
             ack_mode: fields.choice("ack-mode", &modes)?.unwrap_or(AckMode::OnConfirm),
             prefetch: if prefetch == 0 { u16::MAX } else { prefetch },
             reconnect: Backoff::starting_at(fields.number("reconnect-delay", 0..=u32::MAX)?),
+            drops_unroutable: false,
         })
     }
 }
+
+pub(crate) type BoxFuture<'a> = Pin<Box<dyn Future<Output = Result<(), Failure>> + Send + 'a>>;
 
 /// What a kind of link does with each message.
 pub(crate) trait Forwarding: Send {
@@ -75,6 +81,11 @@ pub(crate) trait Forwarding: Send {
 
     /// Connects to the destination again, and declares what it needs.
     fn reopen_destination(&mut self) -> impl Future<Output = Result<AmqpEnd, Failure>> + Send;
+
+    /// Makes what the destination needs for this message, if anything is missing.
+    fn prepare(&mut self, _delivery: &Delivery) -> Option<BoxFuture<'_>> {
+        None
+    }
 
     /// The message as the destination is to get it, if it is to get it.
     fn rewrite<'a>(&'a mut self, delivery: Delivery<'a>) -> Option<Delivery<'a>>;
@@ -275,7 +286,7 @@ impl<'a, F: Forwarding> Transfer<'a, F> {
             loop {
                 self.send();
                 self.acknowledge();
-                if !self.take_deliveries().map_err(Interruption::OfSource)? {
+                if !self.take_deliveries().await.map_err(Interruption::OfSource)? {
                     break;
                 }
                 demand_checks.reset();
@@ -349,7 +360,7 @@ impl<'a, F: Forwarding> Transfer<'a, F> {
     }
 
     /// Returns whether there were any.
-    fn take_deliveries(&mut self) -> Result<bool, Failure> {
+    async fn take_deliveries(&mut self) -> Result<bool, Failure> {
         let mut has_taken = false;
         while self.takes_deliveries() {
             let AmqpEnd { client, name, .. } = &mut self.source;
@@ -365,6 +376,9 @@ impl<'a, F: Forwarding> Transfer<'a, F> {
             match event {
                 None => break,
                 Some(Event::Delivery(delivery)) => {
+                    if let Some(preparing) = self.forwarding.prepare(&delivery) {
+                        preparing.await?;
+                    }
                     self.unconfirmed.push(delivery.tag, self.forwarding.rewrite(delivery));
                     has_taken = true;
                 }
@@ -418,7 +432,7 @@ impl<'a, F: Forwarding> Transfer<'a, F> {
                 self.unconfirmed.next_to_send(is_confirmed)
         {
             // A message for a queue by its name is lost if that queue has gone.
-            let mandatory = exchange.is_empty();
+            let mandatory = exchange.is_empty() && !self.spec.drops_unroutable;
             client.publish(
                 Publish { exchange, key, mandatory, immediate: false },
                 properties,

@@ -25,6 +25,7 @@ pub(crate) struct AmqpUri {
     pub names_files: bool,
     /// The URI without its login and its query.
     shown: String,
+    whole: String,
 }
 
 #[derive(Clone, PartialEq)]
@@ -70,8 +71,8 @@ const NO_SCHEME: &str = "it must start with amqp:// or amqps://";
 
 impl AmqpUri {
     pub(crate) fn here(vhost: &str) -> Self {
-        let shown = "amqp://".to_owned();
-        Self { remote: None, user: None, vhost: vhost.to_owned(), names_files: false, shown }
+        let (shown, whole) = ("amqp://".to_owned(), "amqp://".to_owned());
+        Self { remote: None, user: None, vhost: vhost.to_owned(), names_files: false, shown, whole }
     }
 
     /// Reads the value of `key`, which is one URI or a list. `tls` is what the query starts from.
@@ -92,7 +93,7 @@ impl AmqpUri {
         all.iter().map(|it| parse(it).map_err(|cause| format!("{key}: {cause}"))).collect()
     }
 
-    fn parse(uri: &str, usual_vhost: &str, tls: &ClientTls) -> Result<Self, String> {
+    pub(super) fn parse(uri: &str, usual_vhost: &str, tls: &ClientTls) -> Result<Self, String> {
         let parts = Parts::of(uri)?;
         let scheme = parts.scheme.to_ascii_lowercase();
         let (usual_port, tls) = match &*scheme {
@@ -115,7 +116,8 @@ impl AmqpUri {
             return Err("its password has been hidden from you; give the real one".to_owned());
         }
         let shown = format!("{scheme}://{}{}", parts.address, parts.path);
-        let mut this = Self { remote: None, user, vhost, names_files: false, shown };
+        let mut this =
+            Self { remote: None, user, vhost, names_files: false, shown, whole: uri.to_owned() };
         if !parts.address.is_empty() {
             let mut remote = Remote {
                 endpoint: Endpoint { tls, ..Endpoint::parse(parts.address, usual_port)? },
@@ -132,6 +134,11 @@ impl AmqpUri {
         Ok(this)
     }
 
+    /// The URI as it was given, which is not to be shown.
+    pub(super) fn with_login(&self) -> &str {
+        &self.whole
+    }
+
     /// `None` if the client's certificate is the login.
     pub(crate) fn user_and_password(&self) -> Option<(&str, &str)> {
         let remote = self.remote.as_ref();
@@ -141,7 +148,7 @@ impl AmqpUri {
     }
 
     /// Whether both lead to one virtual host of one broker, as far as their text tells.
-    fn is_same_place(&self, other: &Self) -> bool {
+    pub(super) fn is_same_place(&self, other: &Self) -> bool {
         let host = |it: &Self| it.remote.as_ref().map(|it| it.endpoint.host.clone());
         let port = |it: &Self| it.remote.as_ref().map(|it| it.endpoint.port);
         let is_tls = |it: &Self| it.remote.as_ref().is_some_and(|it| it.endpoint.tls.is_some());
@@ -192,10 +199,6 @@ impl fmt::Display for AmqpUri {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         f.write_str(&self.shown)
     }
-}
-
-pub(crate) fn share_a_place(some: &[AmqpUri], others: &[AmqpUri]) -> bool {
-    some.iter().any(|one| others.iter().any(|other| one.is_same_place(other)))
 }
 
 /// The same URI, with no password in its login or its query.

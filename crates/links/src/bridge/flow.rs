@@ -1,14 +1,16 @@
 //! What becomes of each packet that either of a bridge's sessions sends.
 
 use std::collections::{HashMap, HashSet};
+use std::fmt::Display;
 
 use ferrymq_api::LinkState;
 use ferrymq_message::Qos;
-use ferrymq_mqtt::client::{AckKind, Client, Granted, Publication, describe_reason};
+use ferrymq_mqtt::client::{AckKind, Client, Granted, Publication, Version, describe_reason};
 use ferrymq_net::ClientError;
 use ferrymq_queue::Discard;
 
 use super::path::extend_path;
+use super::refused::{Copies, Refused, queue_name};
 use super::spec::BridgeSpec;
 use super::topics::Direction;
 use crate::failure::{Failure, THIS_BROKER};
@@ -29,14 +31,17 @@ pub(super) struct Flow<'a> {
     /// messages, so nothing is taken from the local session meanwhile.
     pub requests: Requests,
     /// The filters that the far side has refused.
-    pub refused: Vec<String>,
+    pub refused_filters: Vec<String>,
+    /// The messages that are yet to be put into the bridge's queue.
+    pub refused: Vec<Refused>,
+    copies: Copies,
     /// The size of the first message that has gone out, and whether any has been answered.
     first_size: Option<usize>,
     has_had_answer: bool,
-    /// The messages whose sender has yet to get its last answer. The flag is set for one that has gone
-    /// out at QoS 1 in the place of 2.
-    pub outgoing: HashMap<u16, bool>,
-    pub incoming: HashSet<u16>,
+    /// The messages whose sender has yet to get its last answer.
+    pub outgoing: HashMap<u16, Outgoing>,
+    /// Each has its copy, as an [`Outgoing`] does.
+    pub incoming: HashMap<u16, Option<Vec<u8>>>,
     /// The ids whose next PUBCOMP from this broker answers the bridge's own PUBREL.
     own_releases: HashSet<u16>,
     /// Packets for this broker, which wait for an alarm to end.
@@ -45,6 +50,13 @@ pub(super) struct Flow<'a> {
     pub forwarded: u64,
     path: Vec<u8>,
     pub is_stopping: bool,
+}
+
+pub(super) struct Outgoing {
+    /// Whether it has gone out at QoS 1 in the place of 2.
+    is_lowered: bool,
+    /// There is a copy while the message may be refused, if there was room for one.
+    copy: Option<Vec<u8>>,
 }
 
 #[derive(Default)]
@@ -92,11 +104,13 @@ impl<'a> Flow<'a> {
             own_id: here.broker_id.unwrap_or_default(),
             granted,
             requests: Requests::default(),
+            refused_filters: Vec::new(),
             refused: Vec::new(),
+            copies: Copies::default(),
             first_size: None,
             has_had_answer: false,
             outgoing: HashMap::new(),
-            incoming: HashSet::new(),
+            incoming: HashMap::new(),
             own_releases: HashSet::new(),
             held: Vec::new(),
             unsent_answers: 0,
@@ -143,16 +157,53 @@ impl<'a> Flow<'a> {
         let qos = message.qos.min(most).min(self.granted.max_qos);
         let retain = message.retain && self.spec.sends_retain && self.granted.allows_retain;
         if !far.publish(&Publication { topic: &topic, qos, retain, ..message }, path) {
-            let cause = format_args!("a message on '{topic}' is too large for {}", self.address);
-            self.link.note_discard(Discard::TooLarge, &cause);
+            let cause = format!("a message on '{topic}' is too large for {}", self.address);
+            self.refuse(Direction::Out, &message, Discard::TooLarge, &cause);
         } else if qos == Qos::AtMostOnce {
             self.forwarded += 1;
+            return receipt(&message);
         } else {
-            self.outgoing.insert(message.id, qos < message.qos);
+            let may_be_refused = far.version() == Version::V5;
+            let copy = may_be_refused.then(|| self.copies.make(&message)).flatten();
+            self.outgoing.insert(message.id, Outgoing { is_lowered: qos < message.qos, copy });
             self.first_size.get_or_insert(message.payload.len());
-            return None;
         }
-        receipt(&message)
+        None
+    }
+
+    /// A message at QoS 0 is not kept, and is counted for that `reason`.
+    #[cold]
+    fn refuse(
+        &mut self,
+        direction: Direction,
+        message: &Publication,
+        reason: Discard,
+        cause: &dyn Display,
+    ) {
+        match receipt(message) {
+            Some(receipt) => {
+                self.keep(Refused { direction, packet: message.to_packet(), receipt }, cause)
+            }
+            None => self.link.note_discard(reason, cause),
+        }
+    }
+
+    fn keep(&mut self, message: Refused, cause: &dyn Display) {
+        let queue = queue_name(self.link);
+        self.link.note_error(&format_args!("{cause}; it is kept in the queue '{queue}'"));
+        self.refused.push(message);
+    }
+
+    /// No queue here could have the message. Unanswered, it comes again on each connection.
+    #[cold]
+    pub(super) fn note_too_large(&self, qos: Qos) {
+        let cause = format_args!("a message of {} is too large for {THIS_BROKER}", self.address);
+        match qos {
+            Qos::AtMostOnce => self.link.note_discard(Discard::TooLarge, &cause),
+            _ => self
+                .link
+                .note_error(&format_args!("{cause}, and is left there; raise max_message_size")),
+        }
     }
 
     pub(super) fn take_in(&mut self, message: Publication, local: &mut Client) -> Answer {
@@ -161,9 +212,9 @@ impl<'a> Flow<'a> {
         }
         // The far side may publish here only where the lines say.
         let Some((topic, _)) = self.spec.topics.route(Direction::In, message.topic) else {
-            let cause = format_args!("no topic line lets in what {} has sent", self.address);
-            self.link.note_discard(Discard::Forbidden, &cause);
-            return receipt(&message);
+            let cause = format!("no topic line lets in what {} has sent", self.address);
+            self.refuse(Direction::In, &message, Discard::Forbidden, &cause);
+            return None;
         };
         let mut path = None;
         if let Some(far_id) = &self.granted.broker_id {
@@ -185,18 +236,19 @@ impl<'a> Flow<'a> {
         {
             local.acknowledge(AckKind::PubRel, message.id);
         }
-        let is_sent = local.publish(&Publication { topic: &topic, ..message }, path);
+        let message = Publication { topic: &topic, ..message };
+        let is_sent = local.publish(&message, path);
         if alarm.is_some() || !self.held.is_empty() {
             self.held.extend(local.stream.output.drain(start..));
         }
         if !is_sent {
-            let cause = format_args!("a message on '{topic}' is too large for {THIS_BROKER}");
-            self.link.note_discard(Discard::TooLarge, &cause);
-            return receipt(&message);
+            self.note_too_large(message.qos);
         } else if message.qos == Qos::AtMostOnce {
             self.forwarded += 1;
         } else {
-            self.incoming.insert(message.id);
+            let copy = self.copies.make(&message);
+            // A far side may use an id twice.
+            self.copies.take(&mut self.incoming.insert(message.id, copy).flatten());
         }
         None
     }
@@ -214,13 +266,16 @@ impl<'a> Flow<'a> {
             }
             AckKind::PubRel => {}
             AckKind::PubComp if self.own_releases.remove(&id) => return Ok(None),
-            AckKind::PubComp => _ = self.incoming.remove(&id),
+            AckKind::PubComp => _ = self.copies.take(&mut self.incoming.remove(&id).flatten()),
             AckKind::PubAck | AckKind::PubRec => {
-                // The session has counted a message that it has refused for good.
-                self.forwarded += u64::from(self.is_taken(THIS_BROKER, reason)?);
+                let copy = self.incoming.get_mut(&id).and_then(|it| self.copies.take(it));
                 if kind == AckKind::PubAck {
                     self.incoming.remove(&id);
                 }
+                if reason >= FIRST_REFUSAL {
+                    return self.on_refusal(Direction::In, reason, copy, (kind, id)).map(|()| None);
+                }
+                self.forwarded += 1;
             }
         }
         far.acknowledge(kind, id);
@@ -239,37 +294,45 @@ impl<'a> Flow<'a> {
                 return Ok(());
             }
             AckKind::PubRel => {}
-            AckKind::PubComp => _ = self.outgoing.remove(&id),
+            AckKind::PubComp => {
+                _ = self.copies.take(&mut self.outgoing.remove(&id).and_then(|it| it.copy))
+            }
             AckKind::PubAck | AckKind::PubRec => {
-                let Some(&is_lowered) = self.outgoing.get(&id) else { return Ok(()) };
+                let Some(sent) = self.outgoing.get_mut(&id) else { return Ok(()) };
+                let (copy, is_lowered) = (self.copies.take(&mut sent.copy), sent.is_lowered);
                 self.has_had_answer = true;
-                if self.is_taken(&self.address, reason)? {
-                    self.forwarded += 1;
-                } else {
-                    self.link.broker().context.discards.note(Discard::Forbidden, 1, self.link);
-                }
                 if kind == AckKind::PubAck {
                     self.outgoing.remove(&id);
                     kind = if is_lowered { AckKind::PubRec } else { kind };
                 }
+                if reason >= FIRST_REFUSAL {
+                    return self.on_refusal(Direction::Out, reason, copy, (kind, id));
+                }
+                self.forwarded += 1;
             }
         }
         local.acknowledge(kind, id);
         Ok(())
     }
 
-    /// Fails if the message is to be sent again, which MQTT does only on a new connection.
-    fn is_taken(&self, broker: &str, reason: u8) -> Result<bool, Failure> {
-        if reason < FIRST_REFUSAL {
-            return Ok(true);
-        }
+    /// Fails if the message is to be sent again, which MQTT does only on a new connection. One that
+    /// has no copy is then among the first, and gets one.
+    #[cold]
+    fn on_refusal(
+        &mut self,
+        direction: Direction,
+        reason: u8,
+        copy: Option<Vec<u8>>,
+        receipt: (AckKind, u16),
+    ) -> Result<(), Failure> {
+        let broker = if direction == Direction::In { THIS_BROKER } else { &self.address };
         let failure =
             Failure::new(format_args!("{broker} refuses a message: {}", describe_reason(reason)));
-        if !LASTING_REFUSALS.contains(&reason) {
+        let Some(packet) = copy.filter(|_| LASTING_REFUSALS.contains(&reason)) else {
             return Err(failure.into_refusal());
-        }
-        self.link.note_error(&failure);
-        Ok(false)
+        };
+        self.keep(Refused { direction, packet, receipt }, &failure);
+        Ok(())
     }
 
     /// The other lines go on working, as in Mosquitto.
@@ -279,7 +342,7 @@ impl<'a> Flow<'a> {
         {
             let (address, why) = (&self.address, describe_reason(reason));
             self.link.note_error(&format_args!("{address} refuses the filter '{filter}': {why}"));
-            self.refused.push(filter);
+            self.refused_filters.push(filter);
         }
     }
 }

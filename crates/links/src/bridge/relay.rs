@@ -7,12 +7,13 @@ use std::time::Duration;
 use ferrymq_api::LinkState;
 use ferrymq_message::Qos;
 use ferrymq_mqtt::client::{Client, Event, Granted, PROBE, Publication, Subscription};
-use ferrymq_queue::Discard;
 use tokio::time::sleep;
 
 use super::far_side::FarSide;
 use super::flow::{Flow, receipt};
+use super::refused::{self, Refused};
 use super::spec::BridgeSpec;
+use super::topics::Direction;
 use crate::failure::{Failure, THIS_BROKER};
 use crate::link::Link;
 use crate::pair::exchange_both;
@@ -64,7 +65,7 @@ impl<'a> Relay<'a> {
     }
 
     pub(super) fn is_refused(&self, filter: &str) -> bool {
-        self.flow.refused.iter().any(|it| it == filter)
+        self.flow.refused_filters.iter().any(|it| it == filter)
     }
 
     /// Tells the far side of the bridge's state.
@@ -84,6 +85,7 @@ impl<'a> Relay<'a> {
             if let Some(ending) = self.take_from_far_side()? {
                 return Ok(Some(ending));
             }
+            self.keep_refused().await?;
         }
         Ok(None)
     }
@@ -96,6 +98,7 @@ impl<'a> Relay<'a> {
             if let Some(ending) = self.take_from_far_side()? {
                 return Ok(ending);
             }
+            self.keep_refused().await?;
             let Flow { link, forwarded, outgoing, incoming, is_stopping, .. } = &mut self.flow;
             let (pending, is_stopping) = (outgoing.len() + incoming.len(), *is_stopping);
             link.count(mem::take(forwarded), pending);
@@ -116,6 +119,23 @@ impl<'a> Relay<'a> {
     /// Lets this broker have the acknowledgements that the far side has sent before it failed.
     pub(super) async fn close_here(mut self) {
         self.local.close().await;
+    }
+
+    async fn keep_refused(&mut self) -> Result<(), Failure> {
+        if self.flow.refused.is_empty() {
+            return Ok(());
+        }
+        let kept = refused::keep(self.flow.link, mem::take(&mut self.flow.refused)).await?;
+        for Refused { direction, receipt: (kind, id), .. } in kept {
+            match direction {
+                Direction::Out => self.local.acknowledge(kind, id),
+                Direction::In => {
+                    self.far.acknowledge(kind, id);
+                    self.flow.unsent_answers += 1;
+                }
+            }
+        }
+        Ok(())
     }
 
     fn reads_here(&self) -> bool {
@@ -185,13 +205,9 @@ impl<'a> Relay<'a> {
                         receipt(&it)
                     }
                     Some(Event::Publish(publication)) => flow.take_in(publication, local),
-                    Some(Event::TooLarge { qos, id }) => {
-                        let cause = format_args!(
-                            "a message of {} is too large for {THIS_BROKER}",
-                            flow.address
-                        );
-                        flow.link.note_discard(Discard::TooLarge, &cause);
-                        receipt(&Publication { qos, id, ..Publication::default() })
+                    Some(Event::TooLarge { qos }) => {
+                        flow.note_too_large(qos);
+                        None
                     }
                     Some(Event::Ack { kind, id, reason }) => {
                         flow.on_ack_from_far_side(kind, id, reason, local)?;

@@ -8,6 +8,7 @@ use ferrymq_mqtt::client::{Version, Will};
 use ferrymq_net::{ClientError, Endpoint, answered};
 use tokio::time::{sleep, timeout};
 
+use super::far_session::FarSession;
 use super::far_side::{Dialler, FarSide};
 use super::relay::{Ending, Relay};
 use super::session;
@@ -17,6 +18,7 @@ use super::topics::Direction;
 use crate::failure::Failure;
 use crate::link::Link;
 use crate::memory::Remembered;
+use crate::subscriptions::Subscription;
 
 const UP: &[u8] = b"1";
 const DOWN: &[u8] = b"0";
@@ -164,6 +166,10 @@ impl<'a> Bridge<'a> {
     /// Connects to the session here, and makes the requests that the one there needs.
     async fn attach(&mut self, far: FarSide) -> Result<Relay<'a>, Failure> {
         let (link, spec) = (self.link, self.spec);
+        if let Some(bridge) = spec.parameter.clone() {
+            let (address, client_id) = (far.address.clone(), self.state.client_id.clone());
+            Subscription::Session(FarSession { bridge, address, client_id }).remember(link).await?;
+        }
         let is_new_session = self.state.address.as_ref() != Some(&far.address);
         // Before the first connection, subscribing has queued the retained messages.
         if (is_new_session && self.state.has_connected) || !spec.keeps_backlog() {
@@ -243,14 +249,9 @@ fn dialler<'a>(link: &'a Link, spec: &'a BridgeSpec, notification_topic: &'a str
     Dialler::new(link, spec, spec.notifies_far_side().then_some(will))
 }
 
-/// Ends both sessions of a bridge that has been deleted.
-pub(crate) async fn clean_up(link: &Link, spec: &BridgeSpec) -> Result<(), Failure> {
+/// Ends the session here of a bridge that has been deleted.
+pub(crate) async fn clean_up(link: &Link) -> Result<(), Failure> {
     let Some(state) = BridgeState::load(link) else { return Ok(()) };
     session::end(link, &state.local_client_id).await?;
-    BridgeState::forget(link).await?;
-    let is_last_used = |it: &Endpoint| state.address == Some(it.to_string());
-    match spec.endpoints().into_iter().find(is_last_used) {
-        Some(endpoint) => Dialler::new(link, spec, None).clear(&endpoint, &state.client_id).await,
-        None => Ok(()),
-    }
+    Ok(BridgeState::forget(link).await?)
 }

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use ferrymq_access::Principal;
 use ferrymq_broker::{
     Attachment, Gateway, LockedSession, SendRetained, SessionRequest, SubscriptionOptions,
     TopicFilter,
@@ -18,9 +19,8 @@ use crate::memory::Remembered;
 /// What the bridge's own requests are counted under.
 const PROTOCOL: &str = "mqtt50";
 
-fn gateway(link: &Link) -> Result<Gateway, Failure> {
-    let (maker, vhost) = (link.maker.clone(), &link.key.vhost);
-    Ok(Gateway::for_request(link.broker(), maker, vhost, PROTOCOL, Arc::default())?)
+pub(super) fn gateway(link: &Link, user: Principal) -> Result<Gateway, Failure> {
+    Ok(Gateway::for_request(link.broker(), user, &link.key.vhost, PROTOCOL, Arc::default())?)
 }
 
 /// Gives the session these subscriptions and no others. It does so with no connection, which would be
@@ -39,7 +39,9 @@ pub(super) async fn subscribe(
         receive_maximum: 1,
         drop_when_stalled_above: 0,
     };
-    let opened = Attachment::open(&link.broker().sessions, gateway(link)?, &request).await?;
+    let opened =
+        Attachment::open(&link.broker().sessions, gateway(link, link.maker.clone())?, &request)
+            .await?;
     let lease = opened.attachment.write_lease().await?;
     let change = |session: &mut LockedSession| {
         for (filter, qos) in
@@ -80,7 +82,7 @@ pub(crate) async fn retire_without_bridge(link: &Link) -> Result<(), Failure> {
 }
 
 pub(super) async fn end(link: &Link, client_id: &str) -> Result<(), Failure> {
-    link.broker().sessions.delete(&mut gateway(link)?, client_id).await?;
+    link.broker().sessions.delete(&mut gateway(link, link.maker.clone())?, client_id).await?;
     Ok(())
 }
 
@@ -128,7 +130,7 @@ pub(super) fn notify(
     let properties =
         Properties { delivery_mode: Some(Properties::PERSISTENT), ..Properties::default() };
     let publish = MqttPublish { topic, qos: Qos::AtLeastOnce, retain: true, properties: &[] };
-    let mut gateway = gateway(link)?.with_client_id(client_id);
+    let mut gateway = gateway(link, link.maker.clone())?.with_client_id(client_id);
     gateway.publish(&Draft {
         address: Address::Mqtt(publish),
         properties: &properties.to_vec(),

@@ -49,6 +49,8 @@ pub struct BridgeSpec {
     pub(super) notification_topic: Option<String>,
     backoff: Backoff,
     starts_once: bool,
+    /// A bridge of `mosquitto.conf` has no parameter.
+    pub(super) parameter: Option<Value>,
 }
 
 #[derive(Debug)]
@@ -85,6 +87,7 @@ impl Default for BridgeSpec {
             notification_topic: None,
             backoff: Backoff::USUAL,
             starts_once: false,
+            parameter: None,
         }
     }
 }
@@ -171,7 +174,7 @@ impl BridgeSpec {
 
     /// Reads a parameter, where a list stands for several lines.
     pub(crate) fn parse(value: &Value) -> Result<Self, String> {
-        let mut spec = Self::default();
+        let mut spec = Self { parameter: Some(value.clone()), ..Self::default() };
         for (key, value) in value.as_object().ok_or("the value must be a JSON object")? {
             let values = value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice);
             for value in values.iter().filter(|it| !it.is_null()) {

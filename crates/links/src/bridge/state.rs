@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::memory::Remembered;
 
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct BridgeState {
     /// The ids of the two sessions. One that was made from a host's name outlasts that name.

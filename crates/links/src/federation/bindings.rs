@@ -14,8 +14,9 @@ use ferrymq_message::{TableBuf, Value};
 use tokio::time::{Instant, sleep_until};
 
 use super::hops::{BOUND_FROM, Place};
-use crate::amqp::end::{AmqpEnd, own_queue_arguments};
+use crate::amqp::end::AmqpEnd;
 use crate::amqp::headers::{entries, with_entry};
+use crate::amqp::own_queue::own_queue_arguments;
 use crate::binding_watch::{BindingWatch, Change, Criteria};
 use crate::failure::Failure;
 use crate::link::Link;

@@ -9,11 +9,13 @@ use ferrymq_queue::QueueSpec;
 use super::bindings::{SUFFIXES, UpstreamBindings, internal_exchange};
 use super::hops::{Place, RECEIVED_FROM};
 use super::spec::UpstreamSpec;
-use crate::amqp::end::{AmqpEnd, own_queue_name};
+use crate::amqp::end::AmqpEnd;
 use crate::amqp::headers::{entries, with_entry};
+use crate::amqp::own_queue::{OwnQueue, own_queue_name};
 use crate::amqp::transfer::{Consumer, Forwarding, Transfer};
 use crate::failure::Failure;
-use crate::link::{Cleanup, Link};
+use crate::link::Link;
+use crate::subscriptions::Subscription;
 
 struct Federating<'a> {
     link: &'a Link,
@@ -29,8 +31,14 @@ pub(crate) async fn run(link: &Link, spec: &UpstreamSpec, exchange: &str) -> Res
     let destination = AmqpEnd::downstream(link).await?;
     let mut commands = AmqpEnd::connect(link, &spec.uris).await?;
     let uri = commands.uri.clone();
-    let queue = &queue_for(link, exchange);
+    let queue = &own_queue_name(link, "federation", exchange, "");
     declare(link, spec, &mut commands, [exchange, queue]).await?;
+    let mut own_queue = OwnQueue::new(&uri, queue);
+    own_queue.exchanges = SUFFIXES.map(|it| internal_exchange(queue, it)).into();
+    match Subscription::Queue(own_queue) {
+        subscription if spec.keeps_queue => subscription.forget(link).await?,
+        subscription => subscription.remember(link).await?,
+    }
     let mut bindings =
         UpstreamBindings::establish(link, commands, [exchange, queue], spec.max_hops).await?;
 
@@ -49,29 +57,6 @@ pub(crate) async fn run(link: &Link, spec: &UpstreamSpec, exchange: &str) -> Res
     }
     bindings.close().await;
     Ok(())
-}
-
-pub(crate) async fn clean_up(
-    link: &Link,
-    spec: &UpstreamSpec,
-    exchange: &str,
-    cleanup: Cleanup,
-) -> Result<(), Failure> {
-    if spec.keeps_queue {
-        return Ok(());
-    }
-    let queue = queue_for(link, exchange);
-    let mut upstream = AmqpEnd::connect(link, &spec.uris).await?;
-    for suffix in SUFFIXES {
-        upstream.delete_exchange(&internal_exchange(&queue, suffix)).await?;
-    }
-    let outcome = upstream.delete_queue(&queue, cleanup).await;
-    _ = upstream.client.close().await;
-    outcome
-}
-
-fn queue_for(link: &Link, exchange: &str) -> String {
-    own_queue_name(link, "federation", exchange, "")
 }
 
 /// An exchange that is missing upstream is made like the one here.
@@ -97,7 +82,7 @@ async fn declare(
             link.note_error(&format_args!(
                 "the queue upstream keeps its old settings, since {failure}"
             ));
-            upstream.queue_length(queue).await.map(drop).map_err(|_| failure)
+            upstream.queue_depth(queue).await.map(drop).map_err(|_| failure)
         }
         declared => declared.map(drop),
     }

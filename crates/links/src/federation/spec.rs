@@ -8,7 +8,7 @@ use ferrymq_message::{TableBuf, Value as Argument};
 use ferrymq_net::ClientTls;
 use serde_json::Value;
 
-use crate::amqp::end::own_queue_arguments;
+use crate::amqp::own_queue::own_queue_arguments;
 use crate::amqp::transfer::TransferSpec;
 use crate::amqp::uri::AmqpUri;
 use crate::fields::Fields;

@@ -1,6 +1,7 @@
 //! Shovels, as RabbitMQ's dynamic ones.
 
-mod position;
+pub(crate) mod position;
+mod replies;
 mod rewrite;
 pub(crate) mod run;
 pub(crate) mod spec;

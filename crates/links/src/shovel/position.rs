@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::time::sleep;
 
-use super::spec::ShovelSpec;
+use super::spec::{ShovelSpec, Source};
 use crate::amqp::headers::with_header;
 use crate::failure::Failure;
 use crate::key::digest;
@@ -24,17 +24,28 @@ const SAVE_INTERVAL: Duration = Duration::from_secs(1);
 pub(super) struct Position {
     /// Stands for the source and the consumer's arguments. A shovel with others starts anew.
     source: String,
-    /// The offset of the last message that the destination has confirmed.
-    offset: Option<i64>,
+    start: Start,
+}
+
+/// Where the next consumer starts.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+enum Start {
+    /// The arguments say where, or the source is no stream.
+    AsGiven,
+    /// The shovel is to have what has come since this second, and has had no message yet.
+    At(u64),
+    /// The destination has confirmed the message with this offset.
+    After(i64),
 }
 
 impl Remembered for Position {
     const COMPONENT: &str = "shovel-state";
 }
 
-pub(super) struct Progress<'a> {
+pub(crate) struct Progress<'a> {
     link: &'a Link,
     position: Mutex<Position>,
+    is_new: bool,
 }
 
 /// The offsets of the messages that are on their way.
@@ -45,30 +56,41 @@ pub(super) struct Offsets<'a> {
 }
 
 impl<'a> Progress<'a> {
-    pub(super) fn load(link: &'a Link, spec: &ShovelSpec) -> Self {
+    pub(crate) fn load(link: &'a Link, spec: &ShovelSpec) -> Self {
         let arguments = String::from_utf8_lossy(spec.consumer_arguments.as_table().as_bytes());
         let source =
             digest([&*spec.source_uris[0].to_string(), &spec.source.to_string(), &arguments]);
         let stored = Position::load(link).filter(|it| it.source == source);
-        Self { link, position: Mutex::new(stored.unwrap_or(Position { source, offset: None })) }
+        let is_new = stored.is_none();
+        let given = spec.consumer_arguments.as_table().get(OFFSET);
+        let starts_now = matches!(spec.source, Source::Queue(_))
+            && given.is_none_or(|it| it.as_str() == Some("next"));
+        let start =
+            if starts_now { Start::At(link.broker().now().as_secs()) } else { Start::AsGiven };
+        Self { link, position: Mutex::new(stored.unwrap_or(Position { source, start })), is_new }
     }
 
     /// The consumer's arguments to go on with, if there is anything to go on from.
     pub(super) fn resuming(&self, spec: &ShovelSpec) -> Option<TableBuf> {
-        let next = Value::Integer(self.position.lock().offset?.saturating_add(1));
-        Some(with_header(spec.consumer_arguments.as_table(), OFFSET, next))
+        let offset = match self.position.lock().start {
+            Start::At(seconds) if !self.is_new => Value::Timestamp(seconds),
+            Start::After(offset) => Value::Integer(offset.saturating_add(1)),
+            Start::At(_) | Start::AsGiven => return None,
+        };
+        Some(with_header(spec.consumer_arguments.as_table(), OFFSET, offset))
+    }
+
+    pub(super) fn note_no_stream(&self) {
+        self.position.lock().start = Start::AsGiven;
     }
 
     pub(super) fn offsets(&'a self) -> Offsets<'a> {
         Offsets { progress: self, pending: Some(VecDeque::new()) }
     }
 
-    pub(super) async fn save(&self) -> Result<(), Failure> {
+    pub(crate) async fn save(&self) -> Result<(), Failure> {
         let position = self.position.lock().clone();
-        if position.offset.is_some() {
-            position.save(self.link).await?;
-        }
-        Ok(())
+        Ok(position.save(self.link).await?)
     }
 
     /// Goes on until it fails.
@@ -89,7 +111,10 @@ impl Offsets<'_> {
         let offset = || Properties::decode(delivery.properties).ok()?.header(OFFSET)?.as_integer();
         match offset() {
             Some(offset) => pending.push_back(offset),
-            None => self.pending = None,
+            None => {
+                self.pending = None;
+                self.progress.note_no_stream();
+            }
         }
     }
 
@@ -97,7 +122,7 @@ impl Offsets<'_> {
         if let Some(pending) = &mut self.pending
             && let Some(offset) = pending.drain(..pending.len().min(count as usize)).next_back()
         {
-            self.progress.position.lock().offset = Some(offset);
+            self.progress.position.lock().start = Start::After(offset);
         }
     }
 }

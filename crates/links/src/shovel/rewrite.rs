@@ -5,6 +5,7 @@ use std::sync::atomic::Ordering;
 use ferrymq_amqp::client::Delivery;
 use ferrymq_message::{Properties, TableBuf, Value};
 
+use super::replies::Replies;
 use super::spec::{Destination, ShovelSpec};
 use crate::amqp::headers::{with_entry, with_header, without_cc};
 use crate::amqp::uri::AmqpUri;
@@ -18,6 +19,7 @@ pub(super) struct Rewriter<'a> {
     properties: Vec<u8>,
     is_for_queue: bool,
     moves_user_id: bool,
+    pub replies: Option<Replies<'a>>,
 }
 
 impl<'a> Rewriter<'a> {
@@ -46,7 +48,11 @@ impl<'a> Rewriter<'a> {
         });
         let is_for_queue = matches!(spec.destination, Destination::Queue(_));
         let moves_user_id = link.moves_user_id.load(Ordering::Relaxed);
-        Self { link, spec, entry, properties: Vec::new(), is_for_queue, moves_user_id }
+        let replies = spec
+            .reply_exchange
+            .as_ref()
+            .map(|it| Replies::new(link, it, [source.clone(), destination.clone()]));
+        Self { link, spec, entry, properties: Vec::new(), is_for_queue, moves_user_id, replies }
     }
 
     #[inline]
@@ -78,6 +84,7 @@ impl<'a> Rewriter<'a> {
             || self.spec.properties.is_some()
             || (self.is_for_queue && own.header(Properties::CC).is_some())
             || (self.moves_user_id && own.user_id.is_some())
+            || self.replies.as_ref().is_some_and(|it| it.replacement(own).is_some())
     }
 
     fn change(&mut self, mut own: Properties) {
@@ -104,6 +111,7 @@ impl<'a> Rewriter<'a> {
         }
         let given = self.spec.properties.as_deref().and_then(|it| Properties::decode(it).ok());
         let given = given.unwrap_or_default();
+        let reply_to = self.replies.as_ref().and_then(|it| it.replacement(&own)).map(str::as_bytes);
         self.properties.clear();
         Properties {
             content_type: given.content_type.or(own.content_type),
@@ -112,7 +120,7 @@ impl<'a> Rewriter<'a> {
             delivery_mode: given.delivery_mode.or(own.delivery_mode),
             priority: given.priority.or(own.priority),
             correlation_id: given.correlation_id.or(own.correlation_id),
-            reply_to: given.reply_to.or(own.reply_to),
+            reply_to: given.reply_to.or(reply_to).or(own.reply_to),
             expiration: given.expiration.or(own.expiration),
             message_id: given.message_id.or(own.message_id),
             timestamp: given.timestamp.or(own.timestamp),

@@ -1,19 +1,20 @@
 //! A shovel's connections, and the queues that it needs.
 
 use ferrymq_amqp::client::{ACCESS_REFUSED, Delivery, PRECONDITION_FAILED};
-use ferrymq_amqp::codec::Method;
-use ferrymq_message::{Table, TableBuf};
+use ferrymq_message::TableBuf;
 use ferrymq_queue::QueueSpec;
 
 use super::position::{OFFSET, Offsets, Position, Progress};
 use super::rewrite::Rewriter;
 use super::spec::{DeleteAfter, Destination, Queue, ShovelSpec, Source};
-use crate::amqp::end::{AmqpEnd, own_queue_arguments, own_queue_name};
-use crate::amqp::transfer::{Consumer, Forwarding, Transfer};
+use crate::amqp::end::AmqpEnd;
+use crate::amqp::own_queue::{OwnQueue, own_queue_arguments, own_queue_name};
+use crate::amqp::transfer::{BoxFuture, Consumer, Forwarding, Transfer};
 use crate::amqp::uri::AmqpUri;
 use crate::failure::Failure;
-use crate::link::{Cleanup, Link};
+use crate::link::Link;
 use crate::memory::Remembered;
+use crate::subscriptions::Subscription;
 
 struct Shovelling<'a> {
     link: &'a Link,
@@ -37,6 +38,25 @@ pub(crate) async fn prepare(link: &Link, spec: &ShovelSpec) -> Result<(), Failur
 pub(crate) async fn run(
     link: &Link,
     spec: &ShovelSpec,
+    progress: &Progress<'_>,
+    remaining: &mut Option<u64>,
+) -> Result<(), Failure> {
+    let is_resuming = progress.resuming(spec).is_some();
+    let mut outcome = connect_and_shovel(link, spec, progress, remaining).await;
+    let refuses_offset =
+        |it: &Failure| it.code == Some(PRECONDITION_FAILED) && it.to_string().contains(OFFSET);
+    if is_resuming && outcome.as_ref().is_err_and(refuses_offset) {
+        progress.note_no_stream();
+        outcome = connect_and_shovel(link, spec, progress, remaining).await;
+    }
+    progress.save().await?;
+    outcome
+}
+
+async fn connect_and_shovel(
+    link: &Link,
+    spec: &ShovelSpec,
+    progress: &Progress<'_>,
     remaining: &mut Option<u64>,
 ) -> Result<(), Failure> {
     let (source, queue, destination) = match open_destination(link, spec).await {
@@ -54,7 +74,7 @@ pub(crate) async fn run(
             return Err(failure);
         }
     };
-    shovel(link, spec, [source, destination], &queue, remaining).await
+    shovel(link, spec, [source, destination], &queue, progress, remaining).await
 }
 
 async fn shovel(
@@ -62,21 +82,20 @@ async fn shovel(
     spec: &ShovelSpec,
     [mut source, destination]: [AmqpEnd; 2],
     queue: &str,
+    progress: &Progress<'_>,
     remaining: &mut Option<u64>,
 ) -> Result<(), Failure> {
     *remaining = match (*remaining, spec.delete_after) {
         (Some(count), _) | (None, DeleteAfter::Count(count)) => Some(count),
-        (None, DeleteAfter::QueueLength) => Some(source.queue_length(queue).await?.into()),
+        (None, DeleteAfter::QueueLength) => Some(source.queue_depth(queue).await?.ready.into()),
         (None, DeleteAfter::Never) => None,
     };
     link.report(|it| it.remaining = *remaining);
     let tag = &format!("shovel-{}", link.id);
-    let progress = Progress::load(link, spec);
+
     let resuming = progress.resuming(spec);
     let arguments = resuming.as_ref().unwrap_or(&spec.consumer_arguments).as_table();
-    let binding =
-        if let Source::Exchange { name, key } = &spec.source { Some([&**name, key]) } else { None };
-    let consumer = Consumer { queue, tag, arguments, binding };
+    let consumer = Consumer { queue, tag, arguments, binding: spec.source.binding() };
     let rewriter = Rewriter::new(link, spec, &source.uri, &destination.uri);
     let shovelling = Shovelling {
         link,
@@ -93,40 +112,11 @@ async fn shovel(
         failure = progress.keep_saving() => Err(failure),
     };
     *remaining = transfer.remaining;
-    match &outcome {
-        // The source is no stream, and its messages only have the header from one.
-        Err(failure)
-            if resuming.is_some()
-                && failure.code == Some(PRECONDITION_FAILED)
-                && failure.to_string().contains(OFFSET) =>
-        {
-            Position::forget(link).await?
-        }
-        _ => progress.save().await?,
-    }
     outcome
 }
 
-/// Deletes the queue that a shovel from an exchange has made.
-pub(crate) async fn clean_up(
-    link: &Link,
-    spec: &ShovelSpec,
-    cleanup: Cleanup,
-) -> Result<(), Failure> {
-    // Its virtual host may have gone with it.
-    _ = Position::forget(link).await;
-    let Source::Exchange { name, key } = &spec.source else { return Ok(()) };
-    let queue = queue_for(link, name, key);
-    let mut source = AmqpEnd::connect(link, &spec.source_uris).await?;
-    if cleanup == Cleanup::DeleteIfEmpty {
-        let (destination, arguments) = (queue.as_str().into(), Table::default());
-        source
-            .call(&Method::QueueUnbind { destination, source: name.into(), key, arguments })
-            .await?;
-    }
-    let outcome = source.delete_queue(&queue, cleanup).await;
-    _ = source.client.close().await;
-    outcome
+pub(crate) async fn clean_up(link: &Link) -> Result<(), Failure> {
+    Ok(Position::forget(link).await?)
 }
 
 /// Also returns the queue to consume from.
@@ -147,7 +137,7 @@ async fn subscribe(
     exchange: &str,
     key: &str,
 ) -> Result<String, Failure> {
-    let mut queue = queue_for(link, exchange, key);
+    let mut queue = own_queue_name(link, "shovel", exchange, key);
     match source.ensure_queue(&queue, &durable(own_queue_arguments("shovel"))).await {
         Err(failure) if failure.code == Some(ACCESS_REFUSED) => {
             queue = source
@@ -157,13 +147,14 @@ async fn subscribe(
                 "{failure}, so messages wait only while the shovel is connected"
             ));
         }
-        declared => declared?,
+        Err(failure) => return Err(failure),
+        Ok(()) => {
+            let mut own_queue = OwnQueue::new(&source.uri, &queue);
+            own_queue.binding = Some([exchange, key].map(str::to_owned));
+            Subscription::Queue(own_queue).remember(link).await?;
+        }
     }
     source.bind_queue(&queue, exchange, key).await.map(|()| queue)
-}
-
-fn queue_for(link: &Link, exchange: &str, key: &str) -> String {
-    own_queue_name(link, "shovel", exchange, key)
 }
 
 async fn open_destination(link: &Link, spec: &ShovelSpec) -> Result<AmqpEnd, Failure> {
@@ -183,7 +174,7 @@ async fn open_destination(link: &Link, spec: &ShovelSpec) -> Result<AmqpEnd, Fai
 async fn ensure(end: &mut AmqpEnd, Queue { name, arguments }: &Queue) -> Result<(), Failure> {
     match arguments {
         Some(arguments) => end.ensure_queue(name, &durable(arguments.clone())).await,
-        None => end.queue_length(name).await.map(drop),
+        None => end.queue_depth(name).await.map(drop),
     }
 }
 
@@ -196,6 +187,13 @@ impl Forwarding for Shovelling<'_> {
         let destination = open_destination(self.link, self.spec).await?;
         self.rewriter = Rewriter::new(self.link, self.spec, &self.source_uri, &destination.uri);
         Ok(destination)
+    }
+
+    #[inline]
+    fn prepare(&mut self, delivery: &Delivery) -> Option<BoxFuture<'_>> {
+        let replies = self.rewriter.replies.as_mut()?;
+        let queue = replies.unchecked(delivery.properties)?;
+        Some(Box::pin(replies.check(queue)))
     }
 
     #[inline]

@@ -32,6 +32,8 @@ pub(crate) struct ShovelSpec {
     pub properties: Option<Vec<u8>>,
     pub adds_forward_headers: bool,
     pub adds_timestamp: bool,
+    /// Where the replies go, at the destination, that are for queues which only the source has.
+    pub reply_exchange: Option<String>,
     pub transfer: TransferSpec,
 }
 
@@ -90,7 +92,11 @@ impl ShovelSpec {
                 .map_err(|cause| format!("dest-publish-properties: {cause}"))?,
             adds_forward_headers: fields.flag("dest-add-forward-headers")?,
             adds_timestamp: fields.flag("dest-add-timestamp-header")?,
-            transfer: TransferSpec::read(&mut fields, "src-prefetch-count")?,
+            reply_exchange: fields.name("dest-reply-exchange")?.filter(|it| !it.is_empty()),
+            transfer: TransferSpec {
+                drops_unroutable: fields.flag("dest-drop-unroutable")?,
+                ..TransferSpec::read(&mut fields, "src-prefetch-count")?
+            },
             source_uris,
             destination_uris,
         };
@@ -122,6 +128,13 @@ impl ShovelSpec {
             }
         }
         all
+    }
+}
+
+impl Source {
+    /// The exchange and the key.
+    pub(crate) fn binding(&self) -> Option<[&str; 2]> {
+        if let Self::Exchange { name, key } = self { Some([name, key]) } else { None }
     }
 }
 

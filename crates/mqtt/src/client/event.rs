@@ -15,7 +15,6 @@ pub enum Event<'a> {
     /// A PUBLISH has been passed over, since it is larger than the client takes.
     TooLarge {
         qos: Qos,
-        id: u16,
     },
     /// A reason from 0x80 up is a refusal.
     Ack {

@@ -53,7 +53,7 @@ impl Client {
         match self.stream.input.take(|it| skip_too_large(it, version, max, skipping))? {
             Skipped::Nothing => {}
             Skipped::NeedsInput => return Ok(None),
-            Skipped::Message { qos, id } => return Ok(Some(Event::TooLarge { qos, id })),
+            Skipped::Message(qos) => return Ok(Some(Event::TooLarge { qos })),
         }
         let packet = self.stream.input.take(|it| split_packet(it, version, self.max_incoming_size));
         packet?.map(|(first, body)| Event::decode(first, body, version)).transpose()

@@ -1,4 +1,4 @@
-//! Passing over a PUBLISH that is too large, with no more of it in memory than its topic.
+//! Passing over a PUBLISH that is too large, with none of it in memory.
 
 use ferrymq_message::Qos;
 use ferrymq_message::codec::Cursor;
@@ -10,10 +10,7 @@ pub(super) enum Skipped {
     /// The input starts with a packet that is to be read.
     Nothing,
     NeedsInput,
-    Message {
-        qos: Qos,
-        id: u16,
-    },
+    Message(Qos),
 }
 
 /// `skipping` is how many bytes of the last such message are yet to come.
@@ -33,9 +30,6 @@ pub(super) fn skip_too_large(
     let qos = Qos::from_level(first >> 1 & 3)
         .filter(|_| first & 0xf0 == kind::PUBLISH && size > max_size);
     let Some(qos) = qos else { return Ok(Skipped::Nothing) };
-    let Ok(id) = fields.bytes16().and_then(|_topic| fields.u16()) else {
-        return Ok(Skipped::NeedsInput);
-    };
     *skipping = size;
-    Ok(Skipped::Message { qos, id })
+    Ok(Skipped::Message(qos))
 }

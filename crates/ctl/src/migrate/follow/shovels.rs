@@ -6,7 +6,7 @@ use anyhow::Result;
 use serde_json::{Value, json};
 
 use super::brokers::Brokers;
-use super::topology::{is_own, own_name};
+use super::topology::{REPLIES, Side, is_own, own_name};
 use crate::http::{if_found, items, path, text};
 
 /// A shovel takes only what a queue's other consumers have no room for.
@@ -55,7 +55,7 @@ impl<'a> Shovels<'a> {
     /// Each message keeps its exchange and its key.
     pub(super) fn pull(&mut self, from: &str, to: &str) -> Result<()> {
         let [here, source] = self.uris()?;
-        let ends = json!({"src-uri": source, "dest-uri": here, "dest-queue": to, "dest-keep-address": true});
+        let ends = json!({"src-uri": source, "dest-uri": here, "dest-queue": to, "dest-keep-address": true, "dest-reply-exchange": REPLIES});
         self.want(own_name("pull", from), from, ends);
         Ok(())
     }
@@ -63,8 +63,20 @@ impl<'a> Shovels<'a> {
     /// Each message keeps its key, since `exchange` leads to one queue whatever that is.
     pub(super) fn push(&mut self, from: &str, exchange: &str) -> Result<()> {
         let [here, source] = self.uris()?;
-        let ends = json!({"src-uri": here, "dest-uri": source, "dest-exchange": exchange});
+        let ends = json!({"src-uri": here, "dest-uri": source, "dest-exchange": exchange, "dest-reply-exchange": REPLIES});
         self.want(own_name("push", from), from, ends);
+        Ok(())
+    }
+
+    /// Takes the replies that are published on `side` to the queues that their keys name on the other.
+    pub(super) fn return_replies(&mut self, side: Side) -> Result<()> {
+        let [here, source] = self.uris()?;
+        let (role, from, to) = match side {
+            Side::Source => ("pull", source, here),
+            Side::Here => ("push", here, source),
+        };
+        let ends = json!({"src-uri": from, "dest-uri": to, "dest-exchange": "", "dest-drop-unroutable": true, "dest-reply-exchange": REPLIES});
+        self.want(own_name(role, REPLIES), REPLIES, ends);
         Ok(())
     }
 

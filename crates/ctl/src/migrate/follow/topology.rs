@@ -14,6 +14,10 @@ use crate::http::{if_found, items, path, text};
 /// All that `--follow` makes, on either broker, has a name that starts so.
 pub(super) const OWN_PREFIX: &str = "ferrymq.migration.";
 
+/// On either broker, the exchange and the queue of the replies that are for clients of the other.
+/// The shovels make queues whose names start so too.
+pub(super) const REPLIES: &str = "ferrymq.migration.replies";
+
 pub(in crate::migrate) fn is_own(name: &str) -> bool {
     name.starts_with(OWN_PREFIX)
 }
@@ -44,6 +48,20 @@ pub(super) struct Binding {
     pub key: String,
     /// The arguments are JSON.
     pub arguments: String,
+}
+
+impl Binding {
+    /// A binding of `queue` to a fanout `exchange`.
+    pub(super) fn of_all(exchange: &str, queue: &str) -> Self {
+        let (key, arguments) = (String::new(), "{}".to_owned());
+        Self {
+            destination: queue.to_owned(),
+            is_to_queue: true,
+            source: exchange.to_owned(),
+            key,
+            arguments,
+        }
+    }
 }
 
 pub(super) struct Topology<'a> {

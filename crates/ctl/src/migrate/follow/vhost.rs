@@ -7,7 +7,7 @@ use ferrymq_amqp::client::Depth;
 
 use super::brokers::Brokers;
 use super::shovels::Shovels;
-use super::topology::{Binding, Side, Topology, is_own, own_name};
+use super::topology::{Binding, REPLIES, Side, Topology, is_own, own_name};
 use crate::migrate::amqp::Connection;
 use crate::migrate::target::queue_with_counts;
 
@@ -80,6 +80,8 @@ impl<'a> Vhost<'a> {
             has_lost_source: false,
         };
         round.share_bindings(&mut self.common);
+        round.return_replies(Side::Source)?;
+        round.return_replies(Side::Here)?;
         round.follow_consumers(left)?;
         round.keep_mirrors(Side::Source);
         round.keep_mirrors(Side::Here);
@@ -165,11 +167,26 @@ impl<'a> Round<'a> {
     fn push(&mut self, from: &str, to: &str) -> Result<()> {
         let exchange = own_name("to", to);
         self.needed.insert(exchange.clone());
-        let (destination, key, arguments) = (to.to_owned(), String::new(), "{}".to_owned());
-        let binding =
-            Binding { destination, is_to_queue: true, source: exchange.clone(), key, arguments };
-        self.source.bind(&binding, self.here)?;
+        self.source.bind(&Binding::of_all(&exchange, to), self.here)?;
         self.shovels.push(from, &exchange)
+    }
+
+    /// Looks after the replies that are published on `side`, for clients of the other broker.
+    fn return_replies(&mut self, side: Side) -> Result<()> {
+        let (own, opposite) = match side {
+            Side::Source => (self.source, Side::Here),
+            Side::Here => (self.here, Side::Source),
+        };
+        if self.phase == Phase::Ending
+            && (!own.queues.contains(REPLIES) || self.is_empty(opposite, REPLIES)?)
+        {
+            return Ok(());
+        }
+        own.declare_queue(REPLIES)?;
+        own.bind(&Binding::of_all(REPLIES, REPLIES), own)?;
+        self.needed.insert(REPLIES.to_owned());
+        self.needed.extend(own.queues.iter().filter(|it| it.starts_with(REPLIES)).cloned());
+        self.shovels.return_replies(side)
     }
 
     /// Looks after the mirrors of the queues that are on `side`.
@@ -237,11 +254,11 @@ impl<'a> Round<'a> {
                     side.delete_queue(queue)?;
                 }
             }
-        }
-        for exchange in self.source.own_exchanges() {
-            has_any = true;
-            if !self.needed.contains(exchange) {
-                self.source.delete_exchange(exchange)?;
+            for exchange in side.own_exchanges() {
+                has_any = true;
+                if !self.needed.contains(exchange) {
+                    side.delete_exchange(exchange)?;
+                }
             }
         }
         Ok(has_any)
