@@ -363,7 +363,10 @@ def test_a_message_that_is_too_large_for_this_broker_stays_at_the_far_side(
         remote.publish("t", "x" * size, qos)
     remote.publish("t", "end", 2)
     assert take(near) == ("t", "end")
-    assert "too large" in here.link("b", forwarded=1, pending=0)["last_error"]["text"]
+    assert (
+        "too large"
+        in here.link("b", "blocked", forwarded=1, pending=0)["last_error"]["text"]
+    )
     idle_broker.stop()
     idle_broker.start()
     sizes = [len(it) for it in here.texts("q", "x" * (4 << 20))]
@@ -425,7 +428,7 @@ def test_what_this_broker_will_never_take_is_kept(here, mosquitto, connect):
     for topic, qos in (("former", 1), ("a/no", 1), ("a/no", 2), ("a/yes", 2)):
         remote.publish(topic, qos, qos)
     assert take(near) == ("a/yes", "2")
-    assert refused(here, "2") == [("former", "1"), ("a.no", "1"), ("a.no", "2")]
+    assert refused(here, "2") == [("a.no", "1"), ("a.no", "2")]
 
 
 def test_a_session_at_a_far_side_that_is_down_is_ended_later(
@@ -476,3 +479,29 @@ def test_a_bridge_goes_back_to_its_first_address_once_that_lets_it_in(
     there.api.put("users", "edge", password="secret", tags="")
     there.api.grant("/", "edge")
     here.link("b", destination=first)
+
+
+def test_a_session_goes_with_its_id_unless_another_bridge_has_that(here, other_ferrymq):
+    there = Side(other_ferrymq.offset)
+
+    def sessions():
+        return [it["client_id"] for it in there.api.get("mqtt", "sessions")]
+
+    for client_id in ("one", "two"):
+        bridge(here, other_ferrymq.port, "t in", remote_clientid=client_id)
+        eventually(lambda wanted=client_id: sessions() == [wanted], "it alone is there")
+    with other_ferrymq.killed():
+        bridge(
+            here,
+            other_ferrymq.port,
+            "t in",
+            name="new",
+            remote_clientid="two",
+            restart_timeout=600,
+        )
+        here.link("new", "down")
+        here.api.delete("parameters", "mqtt-bridge", "/", "b")
+    there.publish("amq.topic", "t", "waiting")
+    here.queue("q", "amq.topic", "t")
+    bridge(here, other_ferrymq.port, "t in", name="new", remote_clientid="two")
+    assert here.texts("q", "waiting") == ["waiting"]

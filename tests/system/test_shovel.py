@@ -493,3 +493,44 @@ def test_a_virtual_host_has_a_limit_of_links(here):
     eventually(
         lambda: len(here.api.get("links")) == 10_000, "all but one are listed", 60
     )
+
+
+def test_a_request_goes_on_if_its_reply_cannot_be_given_a_way_back(here, there):
+    there.queue("b")
+    there.api.put("vhost-limits", there.vhost, "max-queues", value=1)
+    here.queue("a", **{"x-queue-type": "quorum", "x-delivery-limit": 1})
+    request = pika.BasicProperties(reply_to="amq.rabbitmq.reply-to.somebody")
+    here.publish("", "a", "request", properties=request)
+    here.shovel(
+        "s",
+        src_queue="a",
+        dest_uri=there.uri(),
+        dest_queue="b",
+        dest_reply_exchange="amq.fanout",
+    )
+    ((_, properties, _),) = there.receive("b", "request")
+    assert properties.reply_to == request.reply_to
+    assert "no way back" in here.link("s")["last_error"]["text"]
+
+
+def test_a_shovel_keeps_its_place_in_a_stream_when_it_gets_another_uri(here, there):
+    there.queue("log", **{"x-queue-type": "stream"})
+    here.shovel("s", src_uri=there.uri(), src_queue="log", dest_queue="b")
+    here.link("s")
+    there.publish("", "log", "one")
+    here.link("s", forwarded=1)
+    here.shovel(
+        "s",
+        src_uri=there.uri(),
+        src_queue="log",
+        dest_uri=there.uri(port=free_port()),
+        dest_queue="b",
+    )
+    there.publish("", "log", "two")
+    here.shovel(
+        "s",
+        src_uri=[there.uri(port=free_port()), there.uri()],
+        src_queue="log",
+        dest_queue="b",
+    )
+    assert here.texts("b", "two") == ["one", "two"]

@@ -29,6 +29,8 @@ pub(crate) enum Subscription {
 pub(crate) struct Subscriptions {
     pub key: LinkKey,
     all: Vec<Subscription>,
+    /// The second since which one of them has failed to be deleted.
+    pub failing_since: Option<u64>,
 }
 
 impl Remembered for Subscriptions {
@@ -42,12 +44,13 @@ impl Remembered for Subscriptions {
 impl Subscription {
     pub(crate) async fn remember(self, link: &Link) -> Result<(), Refusal> {
         let add = |stored: Option<Subscriptions>| {
-            let mut all = stored.map_or_else(Vec::new, |it| it.all);
+            let (mut all, failing_since) =
+                stored.map(|it| (it.all, it.failing_since)).unwrap_or_default();
             match all.iter_mut().find(|it| it.is_same(&self)) {
                 Some(known) => known.clone_from(&self),
                 None => all.push(self.clone()),
             }
-            Some(Subscriptions { key: link.key.clone(), all })
+            Some(Subscriptions { key: link.key.clone(), all, failing_since })
         };
         Subscriptions::update(link, add).await?;
         Subscriptions::copy_to(link);
@@ -58,6 +61,7 @@ impl Subscription {
         let remove = |stored: Option<Subscriptions>| {
             let mut stored = stored?;
             stored.all.retain(|it| !it.is_same(self));
+            stored.failing_since = None;
             (!stored.all.is_empty()).then_some(stored)
         };
         Subscriptions::update(link, remove).await?;
@@ -74,7 +78,6 @@ impl Subscription {
         }
     }
 
-    /// Nothing tells whether two addresses are one MQTT broker, so a session lasts as its bridge does.
     fn is_used_by(&self, work: &Work) -> bool {
         match (self, work) {
             (Self::Queue(queue), Work::Shovel(spec, _)) => {
@@ -82,12 +85,17 @@ impl Subscription {
                     && queue.is_at_one_of(&spec.source_uris)
             }
             (Self::Queue(queue), Work::Exchange(spec)) => queue.is_at_one_of(&spec.uris),
+            (Self::Session(session), Work::Bridge(spec)) => session.is_used_by(spec),
             _ => true,
         }
     }
 }
 
 impl Subscriptions {
+    pub(crate) fn failing_from(self, second: u64) -> Self {
+        Self { failing_since: Some(second), ..self }
+    }
+
     pub(crate) fn copy_to(link: &Link) {
         *link.subscriptions.lock() = Self::load(link);
     }

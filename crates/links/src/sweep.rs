@@ -10,8 +10,9 @@ use ferrymq_catalog::ClaimKind;
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::backoff::Backoff;
+use crate::bridge;
 use crate::failure::Failure;
-use crate::key::LinkKey;
+use crate::key::{LinkKey, LinkKind};
 use crate::link::Link;
 use crate::links::{Links, Standing};
 use crate::memory::Remembered;
@@ -24,7 +25,6 @@ const LONGEST_REST: Duration = Duration::from_secs(60);
 const PATIENCE: Duration = Duration::from_hours(7 * 24);
 
 struct Retry {
-    failing_since: Instant,
     due: Instant,
     backoff: Backoff,
 }
@@ -39,16 +39,10 @@ pub(crate) async fn keep_sweeping(links: &Arc<Links>) {
             if retries.get(&key).is_some_and(|it| it.due > Instant::now()) {
                 continue;
             }
-            let has_waited =
-                retries.get(&key).is_some_and(|it| it.failing_since.elapsed() > PATIENCE);
             let link = Link::for_cleanup(&links.shared, &key);
             let now = Instant::now();
-            let retry = retries.entry(key).or_insert(Retry {
-                failing_since: now,
-                due: now,
-                backoff: Backoff::USUAL,
-            });
-            if let Err(failure) = sweep(links, &link, has_waited).await {
+            let retry = retries.entry(key).or_insert(Retry { due: now, backoff: Backoff::USUAL });
+            if let Err(failure) = sweep(links, &link).await {
                 link.note_error(&format_args!("cannot clean up after it yet: {failure}"));
             }
             retry.due = Instant::now() + retry.backoff.next_wait();
@@ -80,7 +74,7 @@ async fn with_unused_subscriptions(links: &Links) -> BTreeSet<LinkKey> {
     of_links.filter_map(|it| key_if_unused(Subscriptions::of(it)?)).collect()
 }
 
-async fn sweep(links: &Links, link: &Link, gives_up: bool) -> Result<(), Failure> {
+async fn sweep(links: &Links, link: &Link) -> Result<(), Failure> {
     let mut claim = None;
     if matches!(links.standing(&link.key), Standing::Deleted) {
         // No node starts a new link of that name meanwhile.
@@ -95,14 +89,19 @@ async fn sweep(links: &Links, link: &Link, gives_up: bool) -> Result<(), Failure
     };
     let work = planned.as_ref().map(|it| &it.work);
     let Some(subscriptions) = Subscriptions::load(link) else { return Ok(()) };
-    match subscriptions.clone().delete_unused(link, work).await {
-        Err(failure) if gives_up => {
-            tracing::warn!(link = ?link.to_string(), cause = ?failure.to_string(), "a link's queue or session at the far side is left there");
-            for subscription in subscriptions.unused(work) {
-                subscription.forget(link).await?;
-            }
-            Ok(())
-        }
-        outcome => outcome,
+    if work.is_none() && link.key.kind == LinkKind::Bridge {
+        bridge::run::clean_up(link).await?;
     }
+    let Err(failure) = subscriptions.clone().delete_unused(link, work).await else { return Ok(()) };
+    let now = link.broker().now().as_secs();
+    let since = subscriptions.failing_since.unwrap_or(now);
+    if now.saturating_sub(since) < PATIENCE.as_secs() {
+        Subscriptions::update(link, |stored| Some(stored?.failing_from(since))).await?;
+        return Err(failure);
+    }
+    tracing::warn!(link = ?link.to_string(), cause = ?failure.to_string(), "a link's queue or session at the far side is left there");
+    for subscription in subscriptions.unused(work) {
+        subscription.forget(link).await?;
+    }
+    Ok(())
 }

@@ -72,7 +72,7 @@ impl TransferSpec {
     }
 }
 
-pub(crate) type BoxFuture<'a> = Pin<Box<dyn Future<Output = Result<(), Failure>> + Send + 'a>>;
+pub(crate) type BoxFuture<'a> = Pin<Box<dyn Future<Output = ()> + Send + 'a>>;
 
 /// What a kind of link does with each message.
 pub(crate) trait Forwarding: Send {
@@ -377,7 +377,7 @@ impl<'a, F: Forwarding> Transfer<'a, F> {
                 None => break,
                 Some(Event::Delivery(delivery)) => {
                     if let Some(preparing) = self.forwarding.prepare(&delivery) {
-                        preparing.await?;
+                        preparing.await;
                     }
                     self.unconfirmed.push(delivery.tag, self.forwarding.rewrite(delivery));
                     has_taken = true;

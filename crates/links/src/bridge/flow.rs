@@ -158,7 +158,13 @@ impl<'a> Flow<'a> {
         let retain = message.retain && self.spec.sends_retain && self.granted.allows_retain;
         if !far.publish(&Publication { topic: &topic, qos, retain, ..message }, path) {
             let cause = format!("a message on '{topic}' is too large for {}", self.address);
-            self.refuse(Direction::Out, &message, Discard::TooLarge, &cause);
+            match receipt(&message) {
+                Some(receipt) => self.keep(
+                    Refused { direction: Direction::Out, packet: message.to_packet(), receipt },
+                    &cause,
+                ),
+                None => self.link.note_discard(Discard::TooLarge, &cause),
+            }
         } else if qos == Qos::AtMostOnce {
             self.forwarded += 1;
             return receipt(&message);
@@ -171,23 +177,6 @@ impl<'a> Flow<'a> {
         None
     }
 
-    /// A message at QoS 0 is not kept, and is counted for that `reason`.
-    #[cold]
-    fn refuse(
-        &mut self,
-        direction: Direction,
-        message: &Publication,
-        reason: Discard,
-        cause: &dyn Display,
-    ) {
-        match receipt(message) {
-            Some(receipt) => {
-                self.keep(Refused { direction, packet: message.to_packet(), receipt }, cause)
-            }
-            None => self.link.note_discard(reason, cause),
-        }
-    }
-
     fn keep(&mut self, message: Refused, cause: &dyn Display) {
         let queue = queue_name(self.link);
         self.link.note_error(&format_args!("{cause}; it is kept in the queue '{queue}'"));
@@ -198,12 +187,11 @@ impl<'a> Flow<'a> {
     #[cold]
     pub(super) fn note_too_large(&self, qos: Qos) {
         let cause = format_args!("a message of {} is too large for {THIS_BROKER}", self.address);
-        match qos {
-            Qos::AtMostOnce => self.link.note_discard(Discard::TooLarge, &cause),
-            _ => self
-                .link
-                .note_error(&format_args!("{cause}, and is left there; raise max_message_size")),
+        if qos == Qos::AtMostOnce {
+            return self.link.note_discard(Discard::TooLarge, &cause);
         }
+        self.link.note_error(&format_args!("{cause}, and is left there; raise max_message_size"));
+        self.link.set_state(LinkState::Blocked);
     }
 
     pub(super) fn take_in(&mut self, message: Publication, local: &mut Client) -> Answer {
@@ -212,9 +200,9 @@ impl<'a> Flow<'a> {
         }
         // The far side may publish here only where the lines say.
         let Some((topic, _)) = self.spec.topics.route(Direction::In, message.topic) else {
-            let cause = format!("no topic line lets in what {} has sent", self.address);
-            self.refuse(Direction::In, &message, Discard::Forbidden, &cause);
-            return None;
+            let cause = format_args!("no topic line lets in what {} has sent", self.address);
+            self.link.note_discard(Discard::Forbidden, &cause);
+            return receipt(&message);
         };
         let mut path = None;
         if let Some(far_id) = &self.granted.broker_id {

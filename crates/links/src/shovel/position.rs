@@ -7,7 +7,7 @@ use ferrymq_amqp::client::Delivery;
 use ferrymq_message::{Properties, TableBuf, Value};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 
 use super::spec::{ShovelSpec, Source};
 use crate::amqp::headers::with_header;
@@ -24,6 +24,8 @@ const SAVE_INTERVAL: Duration = Duration::from_secs(1);
 pub(super) struct Position {
     /// Stands for the source and the consumer's arguments. A shovel with others starts anew.
     source: String,
+    /// The source's URIs, with no logins. They may change, as long as one stays.
+    places: Vec<String>,
     start: Start,
 }
 
@@ -45,7 +47,8 @@ impl Remembered for Position {
 pub(crate) struct Progress<'a> {
     link: &'a Link,
     position: Mutex<Position>,
-    is_new: bool,
+    /// When the position was made, unless it was stored.
+    made: Option<Instant>,
 }
 
 /// The offsets of the messages that are on their way.
@@ -58,22 +61,26 @@ pub(super) struct Offsets<'a> {
 impl<'a> Progress<'a> {
     pub(crate) fn load(link: &'a Link, spec: &ShovelSpec) -> Self {
         let arguments = String::from_utf8_lossy(spec.consumer_arguments.as_table().as_bytes());
-        let source =
-            digest([&*spec.source_uris[0].to_string(), &spec.source.to_string(), &arguments]);
-        let stored = Position::load(link).filter(|it| it.source == source);
-        let is_new = stored.is_none();
+        let source = digest([&*spec.source.to_string(), &arguments]);
+        let places: Vec<_> = spec.source_uris.iter().map(ToString::to_string).collect();
+        let stored = Position::load(link)
+            .filter(|it| it.source == source && it.places.iter().any(|it| places.contains(it)));
+        let made = stored.is_none().then(Instant::now);
         let given = spec.consumer_arguments.as_table().get(OFFSET);
         let starts_now = matches!(spec.source, Source::Queue(_))
             && given.is_none_or(|it| it.as_str() == Some("next"));
         let start =
             if starts_now { Start::At(link.broker().now().as_secs()) } else { Start::AsGiven };
-        Self { link, position: Mutex::new(stored.unwrap_or(Position { source, start })), is_new }
+        let start = stored.map_or(start, |it| it.start);
+        Self { link, position: Mutex::new(Position { source, places, start }), made }
     }
 
     /// The consumer's arguments to go on with, if there is anything to go on from.
     pub(super) fn resuming(&self, spec: &ShovelSpec) -> Option<TableBuf> {
+        // Any other queue refuses an offset, and its broker logs that. So a prompt start names none.
+        let is_prompt = self.made.is_some_and(|it| it.elapsed() < Duration::from_secs(1));
         let offset = match self.position.lock().start {
-            Start::At(seconds) if !self.is_new => Value::Timestamp(seconds),
+            Start::At(seconds) if !is_prompt => Value::Timestamp(seconds),
             Start::After(offset) => Value::Integer(offset.saturating_add(1)),
             Start::At(_) | Start::AsGiven => return None,
         };

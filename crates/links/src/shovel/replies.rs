@@ -24,6 +24,8 @@ const REPLY_TIME: Duration = Duration::from_secs(5 * 60);
 /// What the brokers have said of a reply queue holds for so long.
 const CHECK_INTERVAL: Duration = Duration::from_secs(5);
 const MAX_KNOWN: usize = 10_000;
+/// Any publisher can make up the names of reply queues.
+const MAX_REPLACEMENTS: usize = 10_000;
 
 pub(super) struct Replies<'a> {
     link: &'a Link,
@@ -35,6 +37,8 @@ pub(super) struct Replies<'a> {
     /// The reply queues that have been checked, each with the queue in its place if it needs one.
     known: HashMap<String, Option<String>>,
     known_since: Instant,
+    /// When each queue that has been made was last declared.
+    replacements: HashMap<String, Instant>,
 }
 
 fn reply_to<'a>(properties: &Properties<'a>) -> Option<&'a str> {
@@ -50,6 +54,7 @@ impl<'a> Replies<'a> {
             ends: None,
             known: HashMap::new(),
             known_since: Instant::now(),
+            replacements: HashMap::new(),
         }
     }
 
@@ -58,6 +63,7 @@ impl<'a> Replies<'a> {
         let queue = reply_to(&Properties::decode(properties).ok()?)?;
         if self.known_since.elapsed() > CHECK_INTERVAL || self.known.len() >= MAX_KNOWN {
             self.known.clear();
+            self.replacements.retain(|_, declared| declared.elapsed() < REPLY_TIME);
             self.known_since = Instant::now();
         }
         (!self.known.contains_key(queue)).then(|| queue.to_owned())
@@ -68,15 +74,20 @@ impl<'a> Replies<'a> {
         self.known.get(reply_to(properties)?)?.as_deref()
     }
 
-    pub(super) async fn check(&mut self, queue: String) -> Result<(), Failure> {
+    /// If that fails, the request goes on as it is. It is worth more than its reply.
+    pub(super) async fn check(&mut self, queue: String) {
         // A broker hangs up on connections that have been idle, since they send no heartbeats.
         let was_connected = self.ends.is_some();
-        let replacement = match self.find_replacement(&queue).await {
-            Err(_) if was_connected => self.find_replacement(&queue).await?,
-            outcome => outcome?,
+        let outcome = match self.find_replacement(&queue).await {
+            Err(failure) if was_connected && failure.code.is_none() => {
+                self.find_replacement(&queue).await
+            }
+            outcome => outcome,
         };
-        self.known.insert(queue, replacement);
-        Ok(())
+        let note = |failure: &Failure| {
+            self.link.note_error(&format_args!("a reply has no way back, since {failure}"))
+        };
+        self.known.insert(queue, outcome.inspect_err(note).ok().flatten());
     }
 
     /// A `reply_to` that names no queue of the source means something else, and stays.
@@ -96,6 +107,14 @@ impl<'a> Replies<'a> {
             || (!has_queue(&mut destination, queue).await? && has_queue(&mut source, queue).await?)
         {
             let (name, spec) = self.replacement_for(queue);
+            if self.replacements.len() >= MAX_REPLACEMENTS && !self.replacements.contains_key(&name)
+            {
+                self.ends = Some([source, destination]);
+                return Err(Failure::new(format_args!(
+                    "{MAX_REPLACEMENTS} reply queues are in use"
+                )));
+            }
+            self.replacements.insert(name.clone(), Instant::now());
             // Declaring it again puts its expiry off.
             replacement = Some(destination.declare_queue(&name, &spec).await?);
         }
@@ -105,8 +124,8 @@ impl<'a> Replies<'a> {
 
     fn replacement_for(&self, queue: &str) -> (String, QueueSpec) {
         let id = digest([self.exchange, queue]);
-        let shown =
-            &self.exchange[..self.exchange.floor_char_boundary(MAX_NAME_LEN - id.len() - 1)];
+        let shown = self.exchange.trim_start_matches("amq.");
+        let shown = &shown[..shown.floor_char_boundary(MAX_NAME_LEN - id.len() - 1)];
         let arguments = TableBuf::from_iter([
             ("x-queue-type", Value::text("classic")),
             ("x-message-ttl", Value::Integer(0)),

@@ -41,11 +41,10 @@ pub(crate) async fn run(
     progress: &Progress<'_>,
     remaining: &mut Option<u64>,
 ) -> Result<(), Failure> {
-    let is_resuming = progress.resuming(spec).is_some();
     let mut outcome = connect_and_shovel(link, spec, progress, remaining).await;
     let refuses_offset =
         |it: &Failure| it.code == Some(PRECONDITION_FAILED) && it.to_string().contains(OFFSET);
-    if is_resuming && outcome.as_ref().is_err_and(refuses_offset) {
+    if progress.resuming(spec).is_some() && outcome.as_ref().is_err_and(refuses_offset) {
         progress.note_no_stream();
         outcome = connect_and_shovel(link, spec, progress, remaining).await;
     }
