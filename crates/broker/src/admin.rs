@@ -53,7 +53,10 @@ impl Broker {
             self.retained.remove_all(vhost);
             self.system_topics.forget(vhost);
             self.context.discards.forget_vhost(vhost);
-            self.prepared.remove_all(vhost, self.log());
+            match self.replication.shared_prepared() {
+                Some(shared) => shared.remove_all(crate::prepared::key_prefix(vhost)),
+                None => self.prepared.remove_all(vhost, self.log()),
+            }
         }
     }
 }

@@ -3,7 +3,7 @@
 //! The monitor is read only while somebody publishes or an alarm lasts.
 //! A reading wakes another thread, so it is taken no more often than the limits need.
 
-use std::sync::atomic::{AtomicU8, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -29,6 +29,9 @@ pub enum Alarm {
     Memory = 2,
     #[error("low on disk")]
     Disk,
+    /// This holds back only those publishers who wait for the cluster.
+    #[error("no quorum")]
+    NoQuorum,
 }
 
 /// What tells how much memory and disk is left. It may block, as on a disk that hangs.
@@ -54,6 +57,7 @@ const READING_DUE: u8 = 1;
 pub struct Alarms {
     monitor: OnceLock<Arc<dyn ResourceMonitor>>,
     state: AtomicU8,
+    has_quorum: AtomicBool,
     /// The bytes that were left before the nearest limit, at the last reading.
     headroom: AtomicU64,
     /// How much of [`HANG_UP_ALLOWANCE`] this alarm has used.
@@ -71,6 +75,7 @@ impl Alarms {
         Self {
             monitor: OnceLock::new(),
             state: AtomicU8::new(IDLE),
+            has_quorum: AtomicBool::new(true),
             headroom: AtomicU64::new(0),
             let_through: AtomicU64::new(0),
             timer: Mutex::default(),
@@ -91,6 +96,23 @@ impl Alarms {
     pub fn current(&self) -> Option<Alarm> {
         let state = self.state.load(Ordering::Relaxed);
         [Alarm::Memory, Alarm::Disk].into_iter().find(|alarm| *alarm as u8 == state)
+    }
+
+    #[inline]
+    pub(crate) fn has_quorum(&self) -> bool {
+        self.has_quorum.load(Ordering::Relaxed)
+    }
+
+    pub fn set_quorum(&self, has_quorum: bool) {
+        if self.has_quorum.swap(has_quorum, Ordering::Relaxed) != has_quorum {
+            self.wake_connections();
+        }
+    }
+
+    fn wake_connections(&self) {
+        for connection in self.connections.iter() {
+            connection.inbox.request_turn();
+        }
     }
 
     /// Has the blocking pool [read the monitor](Self::read_monitor), unless it is doing so.
@@ -127,9 +149,7 @@ impl Alarms {
             (Some(alarm), None) => {
                 tracing::info!("no longer {alarm}: publishers go on");
                 self.let_through.store(0, Ordering::Relaxed);
-                for connection in self.connections.iter() {
-                    connection.inbox.request_turn();
-                }
+                self.wake_connections();
             }
             _ => {}
         }

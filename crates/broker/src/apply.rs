@@ -7,20 +7,33 @@ use ferrymq_store::{Appended, Records};
 
 use crate::batch::{Applied, ApplyResult, Batch};
 use crate::core::Core;
-use crate::dead_letter::rejected::add_rejected;
 use crate::delayed::message::DelayedMessage;
 use crate::replication::RETRY_AFTER;
 
 impl Batch {
     #[inline]
-    pub(crate) fn apply(mut self, core: &Core, now: Timestamp) -> ApplyResult {
+    pub fn apply(mut self, core: &Core, now: Timestamp) -> ApplyResult {
         if let Some(applying) = core.replication.forward(&mut self, now) {
             return applying;
         }
         if self.moves_rejected {
-            add_rejected(core, &mut self, now);
+            self.add_rejected(core, now);
+            let _outgoing = core.replication.move_to_outbox(&core.context, &mut self);
+            return ApplyResult::Done(self.apply_in(&core.context, core, now));
         }
         ApplyResult::Done(self.apply_in(&core.context, core, now))
+    }
+
+    /// Applies a batch that takes messages out of the log of `context`, wherever they go.
+    pub(crate) fn apply_at_source(
+        mut self,
+        context: &QueueContext,
+        core: &Core,
+        now: Timestamp,
+        deferred: &mut DeferredEffects,
+    ) {
+        let _outgoing = core.replication.move_to_outbox(context, &mut self);
+        self.apply_deferring(context, core, now, deferred);
     }
 
     /// Applies a batch whose queues all run in `context`, and does all that follows from it.
@@ -32,7 +45,7 @@ impl Batch {
 
     /// As [`apply_in`](Self::apply_in), but what follows from it is left in `deferred`.
     #[inline]
-    pub fn apply_deferring(
+    fn apply_deferring(
         self,
         context: &QueueContext,
         core: &Core,
@@ -44,8 +57,9 @@ impl Batch {
             message.clamp_published_time(&core.catalog);
         }
         let has_retained = !retained.is_empty();
+        let schedule = (!delayed.is_empty()).then(|| core.delayed.schedule_of(context)).flatten();
         let add_records = |records: &mut Records| {
-            let delayed = (!delayed.is_empty()).then(|| core.delayed.add(delayed, records));
+            let delayed = schedule.as_ref().map(|it| it.add(delayed, records));
             let retained = has_retained.then(|| core.retained.save(retained, records));
             (delayed, retained)
         };

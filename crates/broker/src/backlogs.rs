@@ -74,9 +74,7 @@ impl Core {
                 *sizes.entry(BacklogOwner::of(&queue)).or_default() += bytes;
             }
         }
-        if storage == StorageKind::DataFolder {
-            sizes.insert(BacklogOwner::DelayedMessages, self.delayed.bytes());
-        }
+        sizes.insert(BacklogOwner::DelayedMessages, self.delayed.bytes(storage));
         if storage == self.layout.catalog_storage {
             for (vhost, bytes) in self.retained.bytes() {
                 sizes.insert(BacklogOwner::RetainedMessages { vhost }, bytes);

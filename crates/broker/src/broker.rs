@@ -14,7 +14,6 @@ use crate::alarms::Alarms;
 use crate::connections::Connections;
 use crate::core::Core;
 use crate::delayed::DelayedMessages;
-use crate::delayed::due::route_due_messages;
 use crate::message_cache::MessageCache;
 use crate::prepared::PreparedTransactions;
 use crate::replication::{Replication, WriteLease};
@@ -89,12 +88,6 @@ impl Broker {
         let client_history = Arc::new(ClientHistory::new(timers.clone()));
         let core = Arc::new_cyclic(|this: &Weak<Core>| {
             let context = Arc::new(QueueContext::new(pool.clone(), timers.clone(), this.clone()));
-            let core = this.clone();
-            let on_due = move || {
-                if let Some(core) = core.upgrade() {
-                    core.timers.spawn(route_due_messages(core.clone()));
-                }
-            };
             Core {
                 retained: Arc::new(RetainedMessages::new(
                     &settings,
@@ -102,7 +95,7 @@ impl Broker {
                     context.clone(),
                     replication.clone(),
                 )),
-                delayed: DelayedMessages::new(timers.clone(), on_due),
+                delayed: DelayedMessages::new(context.clone(), this.clone()),
                 logins: Logins::new(
                     settings.login.clone(),
                     catalog.clone(),

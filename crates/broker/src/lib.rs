@@ -46,7 +46,7 @@ mod unroutable_report;
 pub use self::admin::Administration;
 pub use self::alarms::{Alarm, Alarms, ResourceMonitor};
 pub use self::audit::AUDIT;
-pub use self::batch::{Applied, ApplyResult, Batch, RoomCheck};
+pub use self::batch::{Applied, ApplyResult, Batch, Condition, RoomCheck};
 pub use self::broker::{Broker, BrokerSetup};
 pub use self::claim::Claim;
 pub use self::connections::Connections;
@@ -54,7 +54,8 @@ pub use self::connections::channel::{ChannelInfo, Subject, SubjectCounts};
 pub use self::connections::info::{ClientInfo, ConnectionInfo, Protocol};
 pub use self::connections::protocol_meter::{ProtocolStats, SIZE_BOUNDS};
 pub use self::core::Core;
-pub use self::delayed::DelayedMessages;
+pub use self::delayed::message::DelayedMessage;
+pub use self::delayed::{DelayedMessages, is_delayed_bucket};
 pub use self::edit::Edit;
 pub use self::edit::decode::decode_definition;
 pub use self::gateway::Gateway;
@@ -64,12 +65,17 @@ pub use self::gateway::ticket_tracker::Ticket;
 pub use self::gateway::topology::Topology;
 pub use self::gateway::topology_view::{BindingSpec, TopologyView};
 pub use self::gateway::transaction::Transaction;
-pub use self::gateway::two_phase::{Decision, ROLLED_BACK};
+pub use self::gateway::two_phase::{Decision, ROLLED_BACK, rolled_back};
 pub use self::observer::{CatalogChange, CatalogObserver};
+pub use self::prepared::MAX_PREPARED_BYTES;
 pub use self::repair_plan::{is_stored_message, plan_repair};
-pub use self::replication::{MAX_WAIT, Replication, StorageKind, StorageLayout, WriteLease};
+pub use self::replication::{
+    KeyAndValue, MAX_WAIT, Replication, SharedPrepared, StorageKind, StorageLayout, WriteLease,
+    wait_for_cluster,
+};
 pub use self::retained::RetainedMessages;
 pub use self::retained::key::RetainedKey;
+pub use self::retained::route::RetainedRoute;
 pub use self::retained::scan::{RetainedScan, RetainedTopic};
 pub use self::retained::state::RetainedState;
 pub use self::session::attachment::{Attachment, OpenedSession, SessionRequest};

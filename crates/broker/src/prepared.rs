@@ -4,14 +4,14 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use ferrymq_message::codec::{Malformed, Put};
+use ferrymq_message::codec::{Cursor, Malformed, Put, utf8};
 use ferrymq_message::{Message, Refusal, RefusalKind};
 use ferrymq_store::{Entry, EntryKind, Log, Position, Records};
 use ferrymq_task::{KeyGuard, KeyedLock};
 use parking_lot::Mutex;
 
-/// The most that all prepared transactions may hold. Each counts as 1 KiB more than its messages.
-const MAX_WEIGHT: usize = 1 << 30;
+/// The most that the prepared transactions of one log may hold. Each counts as 1 KiB more than its messages.
+pub const MAX_PREPARED_BYTES: usize = 1 << 30;
 
 /// A virtual host, and the id that the transaction's manager gave it.
 pub(crate) type TransactionName = (Arc<str>, Vec<u8>);
@@ -43,6 +43,14 @@ impl PreparedTransaction {
         1024 + self.messages.iter().map(|(_, message)| message.weight()).sum::<usize>()
     }
 
+    pub(crate) fn decode(mut value: Cursor) -> Result<Self, Malformed> {
+        let user = utf8(value.bytes()?)?.into();
+        let messages = (0..value.varint()?)
+            .map(|_| Ok((utf8(value.bytes()?)?.into(), Message::decode(value.bytes()?)?)))
+            .collect::<Result<_, _>>()?;
+        Ok(Self { user, messages })
+    }
+
     pub(crate) fn encode(&self) -> Vec<u8> {
         let mut out = Vec::new();
         out.put_varbytes(self.user.as_bytes());
@@ -53,6 +61,15 @@ impl PreparedTransaction {
         }
         out
     }
+}
+
+pub(crate) fn prepared_already() -> Refusal {
+    RefusalKind::PreconditionFailed.because("a transaction of that id is prepared already")
+}
+
+/// What the keys of a virtual host's transactions start with.
+pub(crate) fn key_prefix(vhost: &str) -> Vec<u8> {
+    EntryKind::Prepared.key(&[vhost.as_bytes()])
 }
 
 pub(crate) fn entry_key((vhost, id): &TransactionName) -> Vec<u8> {
@@ -88,11 +105,12 @@ impl PreparedTransactions {
     ) -> Result<(), Refusal> {
         let state = self.state.lock();
         if state.by_name.contains_key(name) {
-            return Err(RefusalKind::PreconditionFailed
-                .because("a transaction of that id is prepared already"));
-        } else if state.weight + transaction.weight() > MAX_WEIGHT {
-            return Err(RefusalKind::PreconditionFailed
-                .because(format_args!("prepared transactions may hold {} MiB", MAX_WEIGHT >> 20)));
+            return Err(prepared_already());
+        } else if state.weight + transaction.weight() > MAX_PREPARED_BYTES {
+            return Err(RefusalKind::PreconditionFailed.because(format_args!(
+                "prepared transactions may hold {} MiB",
+                MAX_PREPARED_BYTES >> 20
+            )));
         }
         Ok(())
     }
@@ -121,11 +139,7 @@ impl PreparedTransactions {
 
     pub(crate) fn recover(&self, mut entry: Entry) -> Result<(), Malformed> {
         let name = (entry.name()?.into(), entry.key.bytes()?.to_vec());
-        let user = entry.text()?.into();
-        let messages = (0..entry.value.varint()?)
-            .map(|_| Ok((entry.text()?.into(), Message::decode(entry.value.bytes()?)?)))
-            .collect::<Result<_, _>>()?;
-        self.insert(name, PreparedTransaction { user, messages }, Position::default());
+        self.insert(name, PreparedTransaction::decode(entry.value)?, Position::default());
         Ok(())
     }
 
@@ -137,7 +151,7 @@ impl PreparedTransactions {
     }
 }
 
-pub(crate) fn delete_entry(name: &TransactionName, log: &dyn Log) -> Position {
+fn delete_entry(name: &TransactionName, log: &dyn Log) -> Position {
     let mut records = Records::default();
     records.delete(&entry_key(name));
     log.append(&records).position

@@ -4,15 +4,17 @@
 //! the core does the same in both cases, and waits only where it is handed something to wait for.
 
 use std::any::Any;
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
 use ferrymq_catalog::{Definition, NodeId};
-use ferrymq_message::Timestamp;
+
 use ferrymq_message::codec::{Cursor, Malformed};
-use ferrymq_queue::{LocalQueue, QueueHandle, QueueIdentity, QueueOperations, QueueType};
+use ferrymq_message::{Refusal, Timestamp};
+use ferrymq_queue::{QueueContext, QueueHandle, QueueIdentity, QueueOperations, QueueType};
 use ferrymq_store::{EntryValues, Records};
-use ferrymq_task::{Pending, Promise};
+use ferrymq_task::{Pending, Promise, Timers};
 
 use crate::batch::{ApplyResult, Batch};
 use crate::retained::key::RetainedKey;
@@ -67,14 +69,19 @@ pub trait Replication: Any + Send + Sync {
     /// Takes the whole of `batch` if it [is remote](Self::is_remote).
     fn forward(&self, batch: &mut Batch, now: Timestamp) -> Option<ApplyResult>;
 
-    /// As [`forward`](Self::forward), for dead letters from `source`. The promise says whether they
-    /// have arrived.
-    fn forward_dead_letters(
-        &self,
-        source: &LocalQueue,
-        batch: &mut Batch,
-        now: Timestamp,
-    ) -> Option<Promise>;
+    /// For a batch that is about to be applied to the log of `context`. What it has for other logs
+    /// becomes an entry of that one, which sees it there exactly once. Keep the result until the
+    /// batch is appended.
+    fn move_to_outbox(&self, context: &QueueContext, batch: &mut Batch) -> Option<Box<dyn Any>>;
+
+    /// Takes the retained messages out of `batch` if another log keeps them, and promises their commit.
+    fn share_retained(&self, batch: &mut Batch) -> Option<Promise>;
+
+    /// Where prepared transactions are, unless they are in this node's own log.
+    fn shared_prepared(&self) -> Option<&dyn SharedPrepared>;
+
+    /// Fails once the cluster has had no quorum for longer than an election takes.
+    fn check_quorum(&self) -> Result<(), Refusal>;
 
     /// Reads entries from the log that keeps that session's, after all that this node has sent
     /// there. It gives `None` if that log does not answer.
@@ -90,6 +97,37 @@ pub trait Replication: Any + Send + Sync {
     /// Logs that retained messages have gone without a batch. The retained messages are still
     /// locked.
     fn log_retained_removals(&self, keys: Vec<RetainedKey>);
+}
+
+/// The entries of prepared transactions that a cluster keeps. Each answer is as of the call or later.
+pub trait SharedPrepared: Sync {
+    fn read(&self, key: Vec<u8>) -> Pending<Result<Option<Vec<u8>>, Refusal>>;
+
+    /// The entries whose keys start so, each with no more of its value than `max_len`.
+    fn list(&self, prefix: Vec<u8>, max_len: usize) -> Pending<Result<Vec<KeyAndValue>, Refusal>>;
+
+    /// Deletes those of a virtual host that has gone, in the shards that this node runs.
+    fn remove_all(&self, prefix: Vec<u8>);
+}
+
+pub type KeyAndValue = (Vec<u8>, Vec<u8>);
+
+/// Waits for other nodes, for up to [`MAX_WAIT`] and while `check_quorum` passes.
+pub async fn wait_for_cluster<T>(
+    timers: &Timers,
+    check_quorum: impl Fn() -> Result<(), Refusal>,
+    future: impl Future<Output = T>,
+) -> Result<Option<T>, Refusal> {
+    const CHECK_INTERVAL: Duration = Duration::from_secs(1);
+    let (mut future, deadline) = (pin!(future), timers.uptime() + MAX_WAIT);
+    while timers.uptime() < deadline {
+        check_quorum()?;
+        let next_check = deadline.min(timers.uptime() + CHECK_INTERVAL);
+        if let Some(outcome) = timers.timeout_at(next_check, &mut future).await {
+            return Ok(Some(outcome));
+        }
+    }
+    Ok(None)
 }
 
 /// While one of these lasts, no other node changes the catalogue. Several may last at once on one

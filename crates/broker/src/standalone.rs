@@ -1,17 +1,18 @@
 //! A broker on one machine: its own log keeps everything, and it waits for nobody.
 
+use std::any::Any;
 use std::sync::Arc;
 
 use ferrymq_catalog::{Definition, NodeId};
 use ferrymq_message::codec::{Cursor, Malformed};
 use ferrymq_message::{Refusal, Timestamp};
-use ferrymq_queue::{LocalQueue, QueueHandle, QueueIdentity, QueueOperations};
+use ferrymq_queue::{QueueContext, QueueHandle, QueueIdentity, QueueOperations};
 use ferrymq_store::{EntryRead, EntryValues, LocalLog, Records};
 use ferrymq_task::{KeyedLock, Pending, Promise, ready};
 use futures_channel::oneshot;
 
 use crate::batch::{ApplyResult, Batch};
-use crate::replication::{Replication, StorageKind, StorageLayout, WriteLease};
+use crate::replication::{Replication, SharedPrepared, StorageKind, StorageLayout, WriteLease};
 use crate::retained::key::RetainedKey;
 use crate::session::key::SessionKey;
 use crate::session::ownership::{SessionGuard, SessionOwnership};
@@ -69,8 +70,20 @@ impl Replication for Standalone {
         None
     }
 
-    fn forward_dead_letters(&self, _: &LocalQueue, _: &mut Batch, _: Timestamp) -> Option<Promise> {
+    fn move_to_outbox(&self, _: &QueueContext, _: &mut Batch) -> Option<Box<dyn Any>> {
         None
+    }
+
+    fn share_retained(&self, _: &mut Batch) -> Option<Promise> {
+        None
+    }
+
+    fn shared_prepared(&self) -> Option<&dyn SharedPrepared> {
+        None
+    }
+
+    fn check_quorum(&self) -> Result<(), Refusal> {
+        Ok(())
     }
 
     fn read_session_entries(

@@ -45,7 +45,13 @@ impl Broker {
     ) -> Result<(), Malformed> {
         match entry.kind {
             // These are read by whoever opens the broker.
-            EntryKind::Seeded | EntryKind::Progress | EntryKind::Node => Ok(()),
+            EntryKind::Seeded
+            | EntryKind::Progress
+            | EntryKind::Node
+            | EntryKind::Outbox
+            | EntryKind::OutboxProgress
+            | EntryKind::InDoubt
+            | EntryKind::Taken => Ok(()),
             EntryKind::Delivered => stored.read_delivered_marks(entry.value),
             EntryKind::Lifetimes | EntryKind::RequeueCounts => stored.read_queue_state(entry),
             EntryKind::Claim
@@ -66,6 +72,7 @@ impl Broker {
                 let definition = decode_definition(entry, self, &definitions, stored)?;
                 definitions.insert(definition).ok_or(Malformed)
             }
+            EntryKind::Prepared if self.replication.shared_prepared().is_some() => Ok(()),
             EntryKind::Prepared => self.prepared.recover(entry),
             EntryKind::Retained => self.retained.recover(entry),
             EntryKind::PooledMessage => self.pool.recover(&entry),

@@ -234,6 +234,7 @@ impl ResourceMonitor for MachineMonitor {
         match alarm {
             Alarm::Memory => Some(MEMORY_CAUSE.to_owned()),
             Alarm::Disk => self.disk_alarm(&self.space()).map(|it| it.cause),
+            Alarm::NoQuorum => None,
         }
     }
 }

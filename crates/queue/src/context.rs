@@ -15,6 +15,7 @@ impl QueueContext {
         let warnings = BoundedLog::new(timers.clone());
         Self {
             log,
+            shard: None,
             totals: Arc::default(),
             discards: Arc::new(Discards::new(warnings.clone(), timers.clone())),
             timers,
@@ -27,8 +28,8 @@ impl QueueContext {
     }
 
     /// The context of queues that share everything with these but the log.
-    pub fn with_log(&self, log: Arc<dyn Log>) -> Self {
-        Self { log, ..self.clone() }
+    pub fn of_shard(&self, number: u16, log: Arc<dyn Log>) -> Self {
+        Self { log, shard: Some(number), ..self.clone() }
     }
 
     /// The position of all that has been appended to the log so far.

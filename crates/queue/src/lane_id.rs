@@ -6,7 +6,7 @@ use ferrymq_store::Id;
 const PRIORITY_SHIFT: u32 = 56;
 
 #[inline]
-pub(crate) fn lane_id(queue: Id, priority: u8) -> Id {
+pub fn lane_id(queue: Id, priority: u8) -> Id {
     Id { serial: queue.serial | u64::from(priority) << PRIORITY_SHIFT, ..queue }
 }
 

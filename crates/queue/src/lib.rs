@@ -86,7 +86,7 @@ pub use self::federation::Upstreams;
 pub use self::handle::{QueueHandle, Queues};
 pub use self::inbox::{CloseReason, ConsumerId, EndReason, Inbox};
 pub use self::info::{ConsumerInfo, QueueFigures, QueueInfo, QueueSummary, Setting};
-pub use self::lane_id::split_lane_id;
+pub use self::lane_id::{lane_id, split_lane_id};
 pub use self::local::{DeadLetterMove, DeferredEffects, LocalQueue, QueueContext, QueueHost};
 pub use self::measure::SizeScan;
 pub use self::meter::{Reading, SharedMeter};

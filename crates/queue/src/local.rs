@@ -25,6 +25,8 @@ use crate::stored::StoredQueue;
 #[derive(Clone)]
 pub struct QueueContext {
     pub log: Arc<dyn Log>,
+    /// The number of the replicated shard whose log that is.
+    pub shard: Option<u16>,
     pub timers: Timers,
     pub totals: Arc<NodeTotals>,
     pub discards: Arc<Discards>,

@@ -21,7 +21,7 @@ pub struct StoredQueue {
 pub(crate) struct StoredLane {
     pub priority: u8,
     pub backlog: Backlog,
-    /// Where the undelivered messages start. Only a clean shutdown records this.
+    /// Where the undelivered messages start. Only a shard and a clean shutdown record this.
     pub first_undelivered: Option<u64>,
 }
 
@@ -74,14 +74,19 @@ impl StoredQueues {
     /// Reads the value of [`EntryKind::Delivered`].
     pub fn read_delivered_marks(&mut self, mut marks: Cursor) -> Result<(), Malformed> {
         while !marks.is_empty() {
-            let (queue, priority) = split_lane_id(Id::decode(&mut marks)?);
-            let mark = marks.varint()?;
-            let lanes = &mut self.0.entry(queue).or_default().lanes;
-            if let Some(lane) = lanes.iter_mut().find(|lane| lane.priority == priority) {
-                lane.first_undelivered = Some(mark);
-            }
+            self.set_first_undelivered(Id::decode(&mut marks)?, marks.varint()?);
         }
         Ok(())
+    }
+
+    pub fn set_first_undelivered(&mut self, lane: Id, seq: u64) {
+        let (queue, priority) = split_lane_id(lane);
+        let lanes = self.0.get_mut(&queue).into_iter().flat_map(|it| &mut it.lanes);
+        lanes.filter(|it| it.priority == priority).for_each(|it| it.first_undelivered = Some(seq));
+    }
+
+    pub fn has_messages(&self, queue: Id) -> bool {
+        self.0.get(&queue).is_some_and(|it| !it.lanes.is_empty())
     }
 
     /// Reads an entry of [`EntryKind::Lifetimes`] or [`EntryKind::RequeueCounts`].

@@ -8,9 +8,11 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::mem;
 use std::sync::{Arc, Weak};
+use std::time::Duration;
 
-use ferrymq_broker::MAX_WAIT;
+use ferrymq_broker::{MAX_WAIT, wait_for_cluster};
 use ferrymq_catalog::NodeId;
+use ferrymq_message::{Refusal, RefusalKind};
 use ferrymq_task::{Pending, Promise, Resolver, Timers, Uptime};
 use futures_channel::oneshot;
 use parking_lot::Mutex;
@@ -27,6 +29,9 @@ const CONGESTED_BYTES: usize = 2 << 20;
 /// batch uncommitted for [`MAX_WAIT`].
 const OVERLOADED_BYTES: usize = 32 << 20;
 
+/// A node knows of an outage after 5 s, and NATS can take 11 s to elect a leader.
+const ELECTION_TIME: Duration = Duration::from_secs(7);
+
 /// The callback is given `None` if the location's owner has changed or gone.
 type OnResponse = Box<dyn FnOnce(Option<Response>) + Send>;
 
@@ -42,6 +47,8 @@ struct CallState {
     locations: BTreeMap<Location, Outstanding>,
     last_call: u64,
     is_halted: bool,
+    /// Since when this node has known that there is no quorum.
+    quorum_lost_at: Option<Uptime>,
 }
 
 #[derive(Default)]
@@ -183,7 +190,7 @@ impl Calls {
         let mut frames = BTreeMap::<NodeId, Batches>::new();
         let mut forwarded = Vec::new();
         for (location, batch) in parts {
-            let may_refuse = batch.runs.iter().any(|it| !it.options.ignores_length_limit);
+            let may_refuse = batch.may_be_refused();
             let call = if may_refuse { state.new_call() } else { 0 };
             let outstanding = state.at(location, &self.members);
             let Some(outstanding) = outstanding.filter(|it| batch.may_apply_in(it.epoch)) else {
@@ -290,6 +297,35 @@ impl Calls {
         None
     }
 
+    /// As [`call_with_retry`](Self::call_with_retry), for a client, who is told if there is no quorum.
+    pub(crate) async fn call_for_client(
+        &self,
+        placement: &Placement,
+        request: impl Fn() -> Request,
+    ) -> Result<Option<Response>, Refusal> {
+        let check_quorum = || match placement {
+            Placement::Shard(_) => self.check_quorum(),
+            Placement::Node(_) => Ok(()),
+        };
+        let response =
+            wait_for_cluster(&self.timers, check_quorum, self.call_with_retry(placement, request));
+        Ok(response.await?.flatten())
+    }
+
+    pub(crate) fn note_quorum(&self, has_quorum: bool) {
+        let lost_at = &mut self.state.lock().quorum_lost_at;
+        *lost_at = (!has_quorum).then(|| lost_at.unwrap_or_else(|| self.timers.uptime()));
+    }
+
+    pub(crate) fn check_quorum(&self) -> Result<(), Refusal> {
+        let lost_at = self.state.lock().quorum_lost_at;
+        if lost_at.is_some_and(|it| it + ELECTION_TIME <= self.timers.uptime()) {
+            return Err(RefusalKind::Unavailable
+                .because("no quorum: this node cannot reach most of the NATS servers"));
+        }
+        Ok(())
+    }
+
     /// A promise that the batches so far are committed.
     pub(crate) fn all_committed(&self) -> Promise {
         let state = self.state.lock();
@@ -361,7 +397,8 @@ impl Calls {
             let mut calls = mem::take(&mut outstanding.calls);
             for mut uncommitted in mem::take(&mut outstanding.batches) {
                 let batch = &uncommitted.batch;
-                if (uncommitted.was_sent && !batch.is_durable) || !batch.may_apply_in(epoch) {
+                let is_for_one_owner = !batch.is_durable || batch.condition.is_some();
+                if (uncommitted.was_sent && is_for_one_owner) || !batch.may_apply_in(epoch) {
                     outstanding.weight -= uncommitted.weight;
                     notifications.commits.push((uncommitted.resolver, !batch.is_durable));
                     continue;

@@ -32,14 +32,15 @@ pub(crate) enum RecordLog {
 impl RecordLog {
     /// For a record with that key, or for one that is no entry.
     pub(crate) fn of(key: Option<&[u8]>, members: &Members) -> Self {
-        let Some(mut entry) = key.and_then(|key| Entry::new(key, &[]).ok()) else {
+        let Some((key, mut entry)) = key.and_then(|key| Some((key, Entry::new(key, &[]).ok()?)))
+        else {
             return Self::ThisNode;
         };
         match entry.kind {
-            EntryKind::Delivered
-            | EntryKind::Lifetimes
-            | EntryKind::RequeueCounts
-            | EntryKind::Prepared => Self::ThisNode,
+            EntryKind::Delivered | EntryKind::Lifetimes | EntryKind::RequeueCounts => {
+                Self::ThisNode
+            }
+            EntryKind::Prepared => Self::Shard(members.shard_of_key(key)),
             kind if EntryKind::OF_SESSIONS.contains(&kind) => {
                 let vhost = entry.name().unwrap_or_default();
                 let client_id = entry.name().unwrap_or_default();

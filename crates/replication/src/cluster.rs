@@ -6,7 +6,6 @@ use std::sync::{Arc, OnceLock, Weak};
 
 use ferrymq_broker::{Core, SessionKey, Sessions};
 use ferrymq_catalog::NodeId;
-use ferrymq_queue::QueueContext;
 use ferrymq_task::{KeyedLock, Promise, Timer, Timers};
 use parking_lot::{Mutex, RwLock};
 
@@ -14,11 +13,13 @@ use crate::calls::Calls;
 use crate::catalog_log::CatalogLog;
 use crate::dispatch_queues::{DispatchQueues, DispatcherEvent};
 use crate::members::{Members, NodeInfo};
+use crate::open_log::OpenLog;
 use crate::placement::Placement;
 use crate::remote_consumer::RemoteConsumers;
 use crate::responder::RpcHandler;
 use crate::retained::RetainedSharing;
 use crate::sender::FrameSender;
+use crate::transaction::Committing;
 use crate::transport::{ShardTakeover, Transport};
 
 /// Who this node is in its cluster.
@@ -40,7 +41,10 @@ pub struct Cluster {
     pub(crate) retained: Arc<RetainedSharing>,
     pub(crate) consumers: Arc<RemoteConsumers>,
     /// By number: the shards that run here. They change only while the catalogue is locked.
-    pub(crate) open_shards: Box<[Mutex<Option<Arc<QueueContext>>>]>,
+    pub(crate) open_shards: Box<[Mutex<Option<Arc<OpenLog>>>]>,
+    /// It is set as the node joins.
+    pub(crate) own_log: OnceLock<Arc<OpenLog>>,
+    pub(crate) committing: Arc<Committing>,
     pub(crate) rpc_handlers: RwLock<HashMap<&'static str, RpcHandler>>,
     /// A client that connects here holds this until its session is here.
     pub(crate) acquisitions: KeyedLock<SessionKey>,
@@ -71,6 +75,8 @@ impl Cluster {
             retained: Arc::default(),
             consumers: Arc::new(RemoteConsumers::new(calls.clone())),
             open_shards: (0..shards).map(|_| Mutex::default()).collect(),
+            own_log: OnceLock::new(),
+            committing: Arc::default(),
             rpc_handlers: RwLock::default(),
             acquisitions: KeyedLock::default(),
             unowned_session_search: Mutex::default(),
@@ -117,6 +123,21 @@ impl Cluster {
         self.transport.has_quorum()
     }
 
+    /// The transport calls this when [that](Self::has_quorum) may have changed.
+    pub fn note_quorum(&self, has_quorum: bool) {
+        self.calls.note_quorum(has_quorum);
+        self.core().alarms.set_quorum(has_quorum);
+    }
+
+    /// The shards that this node ought to run, and does not.
+    pub fn shards_down(&self) -> Vec<u16> {
+        let shards = (0..).zip(self.assigned_shards()).zip(&self.open_shards);
+        shards
+            .filter(|((_, is_assigned), open)| *is_assigned && open.lock().is_none())
+            .map(|((it, _), _)| it)
+            .collect()
+    }
+
     /// See [`Transport::storage_headroom`].
     pub fn storage_headroom(&self) -> Result<u64, String> {
         self.transport.storage_headroom()
@@ -145,6 +166,10 @@ impl Cluster {
     /// This node has lost its place. All that waits for another node fails, now and from now on.
     pub fn halt(&self) {
         self.calls.halt();
+    }
+
+    pub(crate) fn own_log(&self) -> &Arc<OpenLog> {
+        self.own_log.get().expect("a node opens its own log before its broker")
     }
 
     pub(crate) fn shared(&self) -> Arc<Self> {

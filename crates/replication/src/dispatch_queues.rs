@@ -14,7 +14,7 @@ use crate::placement::Location;
 use crate::transport::ShardTakeover;
 use crate::wire::{Batches, Frame};
 
-pub(crate) const FIRST_DISPATCHER: usize = 0;
+const FIRST_DISPATCHER: usize = 0;
 
 pub(crate) enum DispatcherEvent {
     /// The frame waits, with all behind it from that node, until the catalogue has that revision.
@@ -36,6 +36,10 @@ pub(crate) enum DispatcherEvent {
     ConsumerReady(Location, ConsumerKey),
     /// The log of that location has committed more.
     Committed(Location),
+    /// A period of that location's [marks](crate::delivery_marks) has ended.
+    EndOfPeriod(Location),
+    /// The prepared transactions under that prefix have lost their virtual host.
+    RemovePrepared(u16, Vec<u8>),
 }
 
 /// A node, and its number for one of its consumers.
@@ -69,10 +73,12 @@ impl DispatchQueues {
             }
             DispatcherEvent::Frame { frame: Frame::Request { location, .. }, .. }
             | DispatcherEvent::ConsumerReady(location, _)
+            | DispatcherEvent::EndOfPeriod(location)
             | DispatcherEvent::Committed(location) => self.dispatcher_of(location),
             DispatcherEvent::Frame { .. } => FIRST_DISPATCHER,
             DispatcherEvent::OpenShard(ShardTakeover { shard, .. })
             | DispatcherEvent::CloseShard(shard)
+            | DispatcherEvent::RemovePrepared(shard, _)
             | DispatcherEvent::ShardOpened(shard, _) => self.dispatcher_of(Location::Shard(shard)),
         };
         self.post_to(dispatcher, event);

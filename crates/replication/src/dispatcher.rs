@@ -10,7 +10,7 @@ use ferrymq_catalog::NodeId;
 
 use crate::caller::Caller;
 use crate::cluster::Cluster;
-use crate::dispatch_queues::{DispatcherEvent, FIRST_DISPATCHER};
+use crate::dispatch_queues::DispatcherEvent;
 use crate::handover::Handover;
 use crate::owner::LocationOwner;
 use crate::placement::Location;
@@ -37,18 +37,15 @@ pub struct Dispatcher {
 }
 
 impl Dispatcher {
+    /// The first dispatcher is given the owner of the node's own store.
     pub(crate) fn new(
-        number: usize,
+        own_store: Option<LocationOwner>,
         broker: &Broker,
         cluster: Arc<Cluster>,
         events: mpsc::Receiver<DispatcherEvent>,
     ) -> Self {
-        let is_first = number == FIRST_DISPATCHER;
-        let mut owners = BTreeMap::new();
-        if is_first {
-            let own_store = LocationOwner::of_own_store(broker.shared(), cluster.clone());
-            owners.insert(Location::Node(cluster.id()), own_store);
-        }
+        let is_first = own_store.is_some();
+        let owners = own_store.map(|it| (Location::Node(cluster.id()), it)).into_iter().collect();
         Self {
             is_first,
             core: broker.shared(),
@@ -127,6 +124,14 @@ impl Dispatcher {
                 self.active.insert(location);
             }
             DispatcherEvent::Committed(location) => _ = self.active.insert(location),
+            DispatcherEvent::EndOfPeriod(location) => {
+                self.owners.get_mut(&location).into_iter().for_each(LocationOwner::end_period)
+            }
+            DispatcherEvent::RemovePrepared(shard, prefix) => {
+                if let Some(owner) = self.owners.get_mut(&Location::Shard(shard)) {
+                    owner.remove_prepared(&prefix);
+                }
+            }
         }
     }
 
@@ -243,8 +248,7 @@ impl Dispatcher {
             for new in self.members.iter().filter(|it| !before.contains(it)) {
                 owner.announce(*new);
             }
-            // A node that has gone may have taken the shard, and told only some of the others.
-            owner.probe_ownership();
+            owner.note_new_members();
         }
         if self.is_first {
             self.core.timers.spawn_later(self.handover().load_unowned_sessions());

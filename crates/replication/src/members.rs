@@ -73,6 +73,11 @@ impl Members {
         (placement_hash([vhost.as_bytes(), name.as_bytes()]) % u64::from(self.shards)) as u16
     }
 
+    /// The shard of a prepared transaction's entry.
+    pub(crate) fn shard_of_key(&self, key: &[u8]) -> u16 {
+        (placement_hash([key, &[]]) % u64::from(self.shards)) as u16
+    }
+
     /// The placement of a queue that is being declared here.
     pub(crate) fn place(&self, queue: &QueueIdentity) -> Placement {
         match session_of_queue(&queue.name).filter(|_| queue.survives_restart()) {

@@ -14,6 +14,8 @@ use ferrymq_task::Timers;
 use crate::cluster::{Cluster, JoinParams};
 use crate::dispatch_queues::DispatchQueues;
 use crate::dispatcher::Dispatcher;
+use crate::open_log::OpenLog;
+use crate::owner::LocationOwner;
 use crate::placement::Placement;
 use crate::remote_queue::RemoteQueue;
 
@@ -35,6 +37,8 @@ impl ClusterNode {
         threads: NonZeroUsize,
     ) -> Result<(Self, Vec<Dispatcher>), Error> {
         let timers = Timers::new(setup.clock.clone());
+        // Each start makes an edit, so the revision is an epoch of the node's own store.
+        let epoch = params.revision;
         let shards = NonZeroUsize::new(params.shards.into()).unwrap_or(NonZeroUsize::MIN);
         let (queues, receivers) = DispatchQueues::new(threads.min(shards));
         let cluster = Cluster::new(params, timers.clone(), queues);
@@ -49,6 +53,21 @@ impl ClusterNode {
             read.map_err(|Malformed| UnreadableEntry { key: key.clone() })?;
         }
         let is_new = !replay.entries.contains_key(&EntryKind::Seeded.key(&[]));
+        let own_log =
+            cluster.own_log.get_or_init(|| OpenLog::new(&cluster, broker.context.clone(), epoch));
+        let mut own_store =
+            LocationOwner::of_own_store(broker.shared(), cluster.clone(), own_log.clone());
+        for (key, value) in &replay.entries {
+            let read = |entry: Entry| {
+                if entry.kind == EntryKind::Prepared {
+                    cluster.move_prepared_to_shard(own_log, key, value);
+                }
+                own_store.recover_shared_entry(entry)
+            };
+            Entry::new(key, value)
+                .and_then(read)
+                .map_err(|Malformed| UnreadableEntry { key: key.clone() })?;
+        }
         // A queue can be deleted while its node is down.
         let mut deleted = Records::default();
         broker.recover(replay.into())?.remove_from_log(&mut deleted);
@@ -63,9 +82,10 @@ impl ClusterNode {
         node.broker.edit_with(&lease, |edit| {
             node.replace_incarnation(edit, node.cluster.name().clone(), Some(node.cluster.id()))
         });
+        let mut own_store = Some(own_store);
         let new_dispatcher =
-            |(number, events)| Dispatcher::new(number, &node.broker, node.cluster.clone(), events);
-        let dispatchers = receivers.into_iter().enumerate().map(new_dispatcher).collect();
+            |events| Dispatcher::new(own_store.take(), &node.broker, node.cluster.clone(), events);
+        let dispatchers = receivers.into_iter().map(new_dispatcher).collect();
         Ok((node, dispatchers))
     }
 

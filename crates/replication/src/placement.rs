@@ -3,15 +3,37 @@
 use std::cmp::Reverse;
 use std::sync::Arc;
 
+use bytes::BufMut;
 use ferrymq_catalog::NodeId;
+use ferrymq_message::codec::{Cursor, Malformed, Put, utf8};
+use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 /// Where a queue's messages are kept, for all of its life.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) enum Placement {
     /// In that node's own store.
     Node(Arc<str>),
     Shard(u16),
+}
+
+impl Placement {
+    pub(crate) fn encode(&self, out: &mut Vec<u8>) {
+        match self {
+            Self::Node(name) => out.put_varbytes(name.as_bytes()),
+            Self::Shard(number) => {
+                out.put_varbytes(&[]);
+                out.put_u16(*number);
+            }
+        }
+    }
+
+    pub(crate) fn decode(input: &mut Cursor) -> Result<Self, Malformed> {
+        Ok(match utf8(input.bytes()?)? {
+            "" => Self::Shard(input.u16()?),
+            name => Self::Node(name.into()),
+        })
+    }
 }
 
 /// Where calls go. A node that starts again is another location.

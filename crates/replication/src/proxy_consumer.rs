@@ -99,7 +99,7 @@ impl ProxyConsumer {
         }
         self.sent += 1;
         let deliveries = deliveries.into_vec().into_iter().map(WireDelivery).collect();
-        Some(Deliveries { deliveries, first_serial, ready, status })
+        Some(Deliveries { deliveries, first_serial, ready, status, taken: Vec::new() })
     }
 
     pub(crate) fn grant(&mut self, taken: u64, credit: usize, put_back: Range<u64>) {

@@ -6,7 +6,6 @@
 //! settlement of it fails.
 
 use std::collections::{BTreeMap, VecDeque};
-use std::hash::{DefaultHasher, Hash, Hasher};
 use std::mem;
 use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -26,20 +25,16 @@ use parking_lot::Mutex;
 
 use crate::calls::{Calls, OpenCall};
 use crate::placement::Location;
-use crate::wire::{AttachRequest, Deliveries, ForwardedBatch, Request, Response, WireDelivery};
+use crate::taken::fingerprint;
+use crate::wire::{
+    AttachRequest, Deliveries, ForwardedBatch, Request, Response, Taken, WireDelivery, WireId,
+};
 
-/// Exactly once holds through a move of the shard for a window of up to this many messages.
+/// A new proxy may send so many messages again before its shard has heard that they are taken.
 const MAX_RECENT_QOS2: usize = 1024;
 
 fn unacked_weight(delivery: &Delivery) -> usize {
     delivery.message.weight() + BOOKKEEPING_WEIGHT
-}
-
-/// The position alone is not unique, since an empty queue restarts at 0 on a new owner.
-fn fingerprint(delivery: &Delivery) -> u64 {
-    let mut hasher = DefaultHasher::new();
-    (delivery.priority, delivery.seq, delivery.message.as_bytes()).hash(&mut hasher);
-    hasher.finish()
 }
 
 /// This node's remote consumers, by the numbers that their proxies know them under.
@@ -225,7 +220,7 @@ impl RemoteConsumer {
             Request::Detach { consumer: self.number, next_proxy_serial: self.next_proxy_serial },
         );
         // The proxy requeues the unacked deliveries, so this only forgets them here.
-        self.settle(0..u64::MAX, Outcome::Requeue, &mut ForwardedBatch::default());
+        self.settle(0..u64::MAX, Outcome::Requeue, false, &mut ForwardedBatch::default());
         self.registry.attached.lock().remove(&self.number);
     }
 
@@ -246,6 +241,11 @@ impl RemoteConsumer {
                 );
             } else {
                 batch.settle(self.number, self.next_proxy_serial, Outcome::Acknowledge);
+                batch.taken.extend(is_repeat.then(|| Taken {
+                    queue: WireId(self.queue.id),
+                    consumer: self.number,
+                    fingerprint: fingerprint(&delivery),
+                }));
             }
             self.next_proxy_serial += 1;
             deliveries.extend((!is_repeat).then_some(delivery));
@@ -290,6 +290,7 @@ impl RemoteConsumer {
         &mut self,
         serials: Range<u64>,
         outcome: Outcome,
+        is_strict: bool,
         batch: &mut ForwardedBatch,
     ) -> usize {
         let mut count = 0;
@@ -297,13 +298,19 @@ impl RemoteConsumer {
         self.unacked.remove(serials, |serial, (there, delivery)| {
             count += 1;
             weight += unacked_weight(&delivery);
-            if serial >= self.first_serial_of_proxy {
+            let has_proxy = serial >= self.first_serial_of_proxy;
+            if has_proxy {
                 batch.settle(self.number, there, outcome);
             }
-            let is_once =
-                self.spec.is_topic_subscriber && delivery.message.qos() == Qos::ExactlyOnce;
+            // A strict settlement fails with its whole batch.
+            let is_once = self.spec.is_topic_subscriber
+                && delivery.message.qos() == Qos::ExactlyOnce
+                && !is_strict;
             if is_once && outcome == Outcome::Acknowledge {
-                self.recent_qos2.push_front(fingerprint(&delivery));
+                let (consumer, fingerprint) =
+                    (if has_proxy { self.number } else { 0 }, fingerprint(&delivery));
+                batch.taken.push(Taken { queue: WireId(self.queue.id), consumer, fingerprint });
+                self.recent_qos2.push_front(fingerprint);
                 self.recent_qos2.truncate(MAX_RECENT_QOS2);
             }
         });
@@ -408,6 +415,7 @@ impl RemoteConsumer {
             self.next_proxy_serial = sent.first_serial;
             self.arrived = sent.deliveries.into_iter().map(|WireDelivery(it)| it).collect();
         }
+        sent.taken.into_iter().for_each(|it| self.recent_qos2.push_front(it));
         self.ready = sent.ready;
         self.status = sent.status;
         self.frames += 1;

@@ -42,7 +42,9 @@ impl ClusterNode {
             self.cluster.catalog_log.advance(revision);
             Ok(())
         };
-        self.broker.edit_locally(apply).0
+        let (outcome, _) = self.broker.edit_locally(apply);
+        self.cluster.retained.note_remote_edits();
+        outcome
     }
 
     fn apply_change(&self, edit: &mut Edit, change: &Change) -> Result<(), Malformed> {

@@ -104,6 +104,19 @@ impl RemoteQueue {
         }
     }
 
+    /// The answer is `None` if the queue is down. One that has been deleted refuses nothing.
+    pub(crate) fn ask_for_room(
+        &self,
+        count: u64,
+        bytes: u64,
+    ) -> impl Future<Output = Option<bool>> + use<> {
+        let (calls, placement, queue) =
+            (self.calls.clone(), self.placement.clone(), self.identity.id);
+        let request =
+            move || Request::Queue { queue, request: QueueRequest::HasRoom { count, bytes } };
+        async move { Some(!matches!(calls.call_with_retry(&placement, request).await?, Response::No)) }
+    }
+
     pub(crate) fn consumer(&self, slot: ConsumerSlot) -> Arc<Mutex<RemoteConsumer>> {
         self.consumers.lock()[slot.0].clone()
     }
@@ -132,8 +145,8 @@ impl RemoteQueue {
         let placement = self.placement.clone();
         async move {
             match calls
-                .call_with_retry(&placement, || Request::Queue { queue: queue.id, request })
-                .await
+                .call_for_client(&placement, || Request::Queue { queue: queue.id, request })
+                .await?
             {
                 Some(Response::Refused(it)) if it.kind == RefusalKind::NotFound => {
                     Err(queue.resource().not_found())
@@ -161,12 +174,12 @@ impl RemoteQueue {
 
 fn unreachable(queue: &QueueIdentity, placement: &Placement) -> Refusal {
     let queue = queue.resource();
-    RefusalKind::NotFound.because(match placement {
-        Placement::Node(node) => {
-            format!("home node '{node}' of durable {queue} is down or inaccessible")
-        }
-        Placement::Shard(shard) => format!("shard {shard} of {queue} has no owner that answers"),
-    })
+    match placement {
+        Placement::Node(node) => RefusalKind::NotFound
+            .because(format_args!("home node '{node}' of durable {queue} is down or inaccessible")),
+        Placement::Shard(shard) => RefusalKind::Unavailable
+            .because(format_args!("shard {shard} of {queue} has no owner that answers")),
+    }
 }
 
 impl QueueOperations for RemoteQueue {
@@ -192,8 +205,8 @@ impl QueueOperations for RemoteQueue {
     }
 
     fn has_room(&self, count: u64, bytes: u64) -> Pending<bool> {
-        let response = self.call(QueueRequest::HasRoom { count, bytes });
-        Box::pin(async { matches!(response.await, Ok(Response::Yes)) })
+        let answer = self.ask_for_room(count, bytes);
+        Box::pin(async { answer.await == Some(true) })
     }
 
     fn touch(&self) {

@@ -1,25 +1,27 @@
 //! The cluster as the core sees it.
 
+use std::any::Any;
 use std::collections::HashMap;
 use std::mem;
 use std::sync::Arc;
 
 use bytes::BufMut;
 use ferrymq_broker::{
-    ApplyResult, Batch, Replication, RetainedKey, SessionKey, StorageKind, StorageLayout,
-    WriteLease,
+    ApplyResult, Batch, Replication, RetainedKey, SessionKey, SharedPrepared, StorageKind,
+    StorageLayout, WriteLease,
 };
 use ferrymq_catalog::{Definition, NodeId};
-use ferrymq_message::Timestamp;
-use ferrymq_message::codec::{Cursor, Malformed, Put, utf8};
+use ferrymq_message::codec::{Cursor, Malformed};
+use ferrymq_message::{Refusal, Timestamp};
 use ferrymq_queue::{
-    LocalQueue, QueueHandle, QueueIdentity, QueueOperations, QueueType, StoredQueue,
+    QueueContext, QueueHandle, QueueIdentity, QueueOperations, QueueType, StoredQueue,
 };
 use ferrymq_store::{EntryValues, Id, Records};
 use ferrymq_task::{Pending, Promise};
 
 use crate::cluster::Cluster;
-use crate::forward::{forward_batch, forward_dead_letters, has_remote_queues};
+use crate::forward::{forward_batch, has_remote_queues};
+use crate::open_log::keep_running_queues;
 use crate::placement::Placement;
 use crate::remote_queue::RemoteQueue;
 use crate::wire::{Request, Response};
@@ -62,13 +64,7 @@ impl Replication for Cluster {
     }
 
     fn write_placement(&self, queue: &QueueHandle, out: &mut Vec<u8>) {
-        match self.placement_of(queue) {
-            Placement::Node(name) => out.put_varbytes(name.as_bytes()),
-            Placement::Shard(number) => {
-                out.put_varbytes(&[]);
-                out.put_u16(number);
-            }
-        }
+        self.placement_of(queue).encode(out);
         // One machine stores only queues that are durable and have no owner.
         out.put_u8(queue.spec.durable.into());
         if let Some(owner) = queue.owner {
@@ -81,10 +77,7 @@ impl Replication for Cluster {
         input: &mut Cursor,
         queue: &mut QueueIdentity,
     ) -> Result<Option<Arc<dyn QueueOperations>>, Malformed> {
-        let placement = match utf8(input.bytes()?)? {
-            "" => Placement::Shard(input.u16()?),
-            name => Placement::Node(name.into()),
-        };
+        let placement = Placement::decode(input)?;
         queue.spec.durable = input.u8()? != 0;
         queue.owner = Id::decode(input).ok();
         queue.spec.exclusive = queue.owner.is_some();
@@ -92,8 +85,9 @@ impl Replication for Cluster {
     }
 
     fn is_remote(&self, batch: &Batch) -> bool {
-        let has_more_than_messages =
-            !(batch.queues.records.is_empty() && batch.retained.is_empty());
+        let has_more_than_messages = !(batch.queues.records.is_empty()
+            && batch.retained.is_empty()
+            && batch.delayed.is_empty());
         has_more_than_messages || has_remote_queues(batch)
     }
 
@@ -101,16 +95,29 @@ impl Replication for Cluster {
         self.is_remote(batch).then(|| forward_batch(self, mem::take(batch), now))
     }
 
-    fn forward_dead_letters(
-        &self,
-        source: &LocalQueue,
-        batch: &mut Batch,
-        now: Timestamp,
-    ) -> Option<Promise> {
-        let core = self.core();
-        let is_from_shard = !Arc::ptr_eq(source.context(), &core.context);
-        (is_from_shard || has_remote_queues(batch))
-            .then(|| forward_dead_letters(self, &core, mem::take(batch), now))
+    fn move_to_outbox(&self, context: &QueueContext, batch: &mut Batch) -> Option<Box<dyn Any>> {
+        let log = match context.shard {
+            Some(number) => self.open_shards[usize::from(number)].lock().clone(),
+            None => Some(self.own_log().clone()),
+        };
+        let Some(log) = log.filter(|it| Arc::ptr_eq(&it.context.log, &context.log)) else {
+            // The log has been closed, and nothing of the batch will count.
+            keep_running_queues(batch, context);
+            return None;
+        };
+        Some(Box::new(log.move_to_outbox(batch, None)?))
+    }
+
+    fn share_retained(&self, batch: &mut Batch) -> Option<Promise> {
+        Some(self.retained.share_from(batch, &self.core())?.committed)
+    }
+
+    fn shared_prepared(&self) -> Option<&dyn SharedPrepared> {
+        Some(self)
+    }
+
+    fn check_quorum(&self) -> Result<(), Refusal> {
+        self.calls.check_quorum()
     }
 
     fn read_session_entries(
@@ -135,7 +142,7 @@ impl Replication for Cluster {
 
     fn log_retained_removals(&self, keys: Vec<RetainedKey>) {
         if !keys.is_empty() {
-            self.retained.share(keys, self.core());
+            self.retained.share(keys, Vec::new(), &self.core());
         }
     }
 }
@@ -144,6 +151,13 @@ impl Cluster {
     pub(crate) fn placement_of(&self, queue: &QueueHandle) -> Placement {
         RemoteQueue::of(queue)
             .map_or_else(|| self.members.own_placement(), |it| it.placement.clone())
+    }
+
+    pub(crate) fn is_in(&self, queue: &QueueHandle, log: &Placement) -> bool {
+        match RemoteQueue::of(queue) {
+            Some(remote) => remote.placement == *log,
+            None => matches!(log, Placement::Node(name) if name == self.name()),
+        }
     }
 
     /// `None` for a queue in this node's own store. The catalogue is locked for writing.
@@ -165,8 +179,8 @@ impl Cluster {
             self.calls.clone(),
             self.consumers.clone(),
         );
-        if let Some(context) = open_shard {
-            queue.start_here(&self.core(), StoredQueue::default(), context);
+        if let Some(log) = open_shard {
+            queue.start_here(&self.core(), StoredQueue::default(), log.context.clone());
         }
         Some(Arc::new(queue))
     }

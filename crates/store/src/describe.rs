@@ -15,7 +15,13 @@ pub fn describe_entry(key: &[u8]) -> String {
             ("a note of which messages were delivered", None)
         }
         EntryKind::Lifetimes => ("a note that a queue's messages expire", None),
-        EntryKind::Progress | EntryKind::Node | EntryKind::Claim => ("a note of a cluster's", None),
+        EntryKind::Progress
+        | EntryKind::Outbox
+        | EntryKind::OutboxProgress
+        | EntryKind::InDoubt
+        | EntryKind::Taken
+        | EntryKind::Node
+        | EntryKind::Claim => ("a note of a cluster's", None),
         EntryKind::Parameter => ("global parameter", Some(0)),
         EntryKind::User => ("user", Some(0)),
         EntryKind::Vhost => ("vhost", Some(0)),

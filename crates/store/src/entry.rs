@@ -7,7 +7,7 @@ use ferrymq_message::codec::{Cursor, Malformed, Put, utf8};
 pub enum EntryKind {
     /// The default user and virtual host have been made, and must not come back once deleted.
     Seeded = 0x01,
-    /// Written at a clean stop: how far each queue had been delivered.
+    /// How far each queue had been delivered at a clean stop, or in a shard how far one may have been.
     Delivered = 0x02,
     /// That a queue has held messages with a time to live of their own.
     Lifetimes = 0x03,
@@ -19,6 +19,14 @@ pub enum EntryKind {
     Claim = 0x07,
     /// A global parameter.
     Parameter = 0x08,
+    /// In a cluster: what a log has committed for other logs, and they may not have yet.
+    Outbox = 0x09,
+    /// In a cluster: the last that a log has taken from another's outbox.
+    OutboxProgress = 0x0a,
+    /// In a cluster: what a transaction has taken from a log's queues, until its outcome is known.
+    InDoubt = 0x0b,
+    /// In a shard: a message that a queue still has, although its session has taken it.
+    Taken = 0x0c,
     User = 0x10,
     Vhost = 0x20,
     Permissions = 0x28,
@@ -59,7 +67,7 @@ impl EntryKind {
         Self::PendingRetained,
     ];
 
-    const ALL: [Self; 29] = [
+    const ALL: [Self; 33] = [
         Self::Seeded,
         Self::Delivered,
         Self::Lifetimes,
@@ -68,6 +76,10 @@ impl EntryKind {
         Self::Node,
         Self::Claim,
         Self::Parameter,
+        Self::Outbox,
+        Self::OutboxProgress,
+        Self::InDoubt,
+        Self::Taken,
         Self::User,
         Self::Vhost,
         Self::Permissions,

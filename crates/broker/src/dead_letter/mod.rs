@@ -1,4 +1,5 @@
-//! Taking dead letters from their queue to where they go. In one log that is one append.
+//! Taking dead letters from their queue to where they go. They leave it in one append with
+//! their arrival, or with an entry that sees them to another log.
 
 pub(crate) mod rejected;
 mod router;
@@ -6,7 +7,6 @@ mod router;
 use std::sync::Arc;
 use std::time::Duration;
 
-use ferrymq_message::Timestamp;
 use ferrymq_queue::{DeadLetterMove, DeferredEffects};
 use ferrymq_task::Promise;
 
@@ -19,7 +19,7 @@ use crate::replication::RETRY_AFTER;
 /// `deferred`.
 pub(crate) fn move_dead_letters(
     core: Arc<Core>,
-    moving: DeadLetterMove,
+    mut moving: DeadLetterMove,
     deferred: &mut DeferredEffects,
 ) {
     let now = core.now();
@@ -31,24 +31,10 @@ pub(crate) fn move_dead_letters(
             });
         }
     }
-    if let Some(batch) = route_or_forward(&core, moving, now) {
-        batch.apply_deferring(&core.context, &core, now, deferred);
-    }
-}
-
-/// Returns a batch that makes the whole move, unless the letters are on their way to another log.
-fn route_or_forward(core: &Core, mut moving: DeadLetterMove, now: Timestamp) -> Option<Batch> {
-    let mut batch = Batch::default();
-    route_dead_letters(core, &mut moving, now, &mut batch);
-    let Some(arrival) = core.replication.forward_dead_letters(&moving.queue, &mut batch, now)
-    else {
-        batch.queues.moves.push(moving);
-        return Some(batch);
-    };
-    arrival.then(
-        |has_arrived| if has_arrived { moving.finish() } else { moving.retry_after(RETRY_AFTER) },
-    );
-    None
+    let (mut batch, context) = (Batch::default(), moving.queue.context().clone());
+    route_dead_letters(&core, &mut moving, now, &mut batch);
+    batch.queues.moves.push(moving);
+    batch.apply_at_source(&context, &core, now, deferred);
 }
 
 /// A promise that the virtual host has its dead message queue, on every node.

@@ -42,12 +42,12 @@ pub(super) fn route_dead_letters(
 
 /// Routes the dead letters of one queue.
 pub(super) struct DeadLetterRouter<'a> {
-    core: &'a Core,
-    queue: &'a QueueIdentity,
-    rules: &'a QueueRules,
+    pub core: &'a Core,
+    pub queue: &'a QueueIdentity,
+    pub rules: &'a QueueRules,
     /// Whether the letters have been waiting for a route.
-    is_retry: bool,
-    now: Timestamp,
+    pub is_retry: bool,
+    pub now: Timestamp,
 }
 
 impl<'a> DeadLetterRouter<'a> {
@@ -64,10 +64,9 @@ impl<'a> DeadLetterRouter<'a> {
     /// Whether the dead message queue has to be made before these letters are routed.
     pub(super) fn lacks_dead_message_queue(&self, dead_letters: &DeadLetters) -> bool {
         let has_no_route = |letter: &DeadLetter| {
-            self.rules
-                .dead_letter_route
-                .as_ref()
-                .is_none_or(|route| self.find_queues(letter, route).is_err())
+            self.rules.dead_letter_route.as_ref().is_none_or(|route| {
+                self.find_queues(&letter.delivery.message, letter.reason, route).is_err()
+            })
         };
         let mut falling_back =
             dead_letters.letters.iter().filter(|it| self.falls_back(it.reason)).peekable();
@@ -78,13 +77,16 @@ impl<'a> DeadLetterRouter<'a> {
 
     /// Adds one letter to `batch`, or says why it has nowhere to go.
     fn route(&self, letter: &DeadLetter, batch: &mut Batch) -> Result<(), Discard> {
-        let reason = letter.reason;
+        let (message, reason) = (&letter.delivery.message, letter.reason);
         let outcome = match self.rules.dead_letter_route.as_deref() {
             // A full queue must not drop the letter either.
-            Some(route) if self.is_retry || self.falls_back(reason) => {
-                self.send(letter, &DeadLetterRoute { at_least_once: true, ..route.clone() }, batch)
-            }
-            Some(route) => self.send(letter, route, batch),
+            Some(route) if self.is_retry || self.falls_back(reason) => self.send(
+                message,
+                reason,
+                &DeadLetterRoute { at_least_once: true, ..route.clone() },
+                batch,
+            ),
+            Some(route) => self.send(message, reason, route, batch),
             None => Err(reason.discard()),
         };
         if outcome.is_ok() || !self.falls_back(reason) {
@@ -94,17 +96,18 @@ impl<'a> DeadLetterRouter<'a> {
             let event = "moved messages to mq.sys.dmq: they passed the default delivery limit";
             self.core.context.warnings.warn(event, 1, self.queue.resource());
         }
-        self.send(letter, &DeadLetterRoute::to_dead_message_queue(reason), batch)
+        self.send(message, reason, &DeadLetterRoute::to_dead_message_queue(reason), batch)
     }
 
-    fn send(
+    pub(super) fn send(
         &self,
-        letter: &DeadLetter,
+        message: &Message,
+        reason: DeadLetterReason,
         route: &DeadLetterRoute,
         batch: &mut Batch,
     ) -> Result<(), Discard> {
         let vhost = &self.queue.vhost;
-        let (message, found) = self.find_queues(letter, route)?;
+        let (message, found) = self.find_queues(message, reason, route)?;
         if batch.retry_if_unreachable(&found, vhost, &route.exchange, &message, self.now) {
             return Ok(());
         }
@@ -122,19 +125,14 @@ impl<'a> DeadLetterRouter<'a> {
         Ok(())
     }
 
-    /// The message that `letter` becomes on this route, and where it goes.
+    /// The dead letter that `message` becomes on this route, and where it goes.
     fn find_queues(
         &self,
-        letter: &DeadLetter,
+        message: &Message,
+        reason: DeadLetterReason,
         route: &DeadLetterRoute,
     ) -> Result<(Message, RouteResult), Discard> {
-        let message = x_death::make_dead_letter(
-            &letter.delivery.message,
-            letter.reason,
-            self.queue,
-            route,
-            self.now,
-        );
+        let message = x_death::make_dead_letter(message, reason, self.queue, route, self.now);
         let found =
             self.core.catalog.find_queues(&self.queue.vhost, &route.exchange, &message, None);
         let mut found = found.map_err(|_| Discard::DeadLetterExchangeMissing)?;

@@ -2,57 +2,46 @@
 
 use std::fmt;
 use std::sync::Arc;
-use std::time::Duration;
 
 use ferrymq_catalog::TapWriter;
 use ferrymq_message::codec::Malformed;
 use ferrymq_message::{Message, MessageParts, Properties, Resource, Timestamp, Value};
-use ferrymq_queue::{Discard, EnqueueOptions, Place, Queues, Subject};
+use ferrymq_queue::{DeferredEffects, Discard, EnqueueOptions, Place, Queues, Subject};
 use ferrymq_store::{MAX_RUN_BYTES, Page, Records};
 
-use crate::batch::{ApplyResult, Batch};
+use crate::batch::Batch;
 use crate::core::Core;
 use crate::delayed::message::DelayedMessage;
-use crate::replication::RETRY_AFTER;
-
-/// A page stays in memory until all its queues have stored it. While that takes long, further
-/// pages are read at about this rate.
-const UNSTORED_BYTES_PER_MS: usize = 1024;
+use crate::delayed::schedule::Schedule;
 
 /// Handles one page of the first bucket, if that is due. The timer then starts this anew.
-pub(crate) async fn route_due_messages(core: Arc<Core>) {
-    let Some(bucket) = core.delayed.start_reading() else { return };
-    let span = bucket.span;
-    let Some(page) = core.context.read(span.id(), bucket.seqs.clone(), MAX_RUN_BYTES).await else {
+pub(super) async fn route_due_messages(core: Arc<Core>, schedule: Arc<Schedule>) {
+    let Some(bucket) = schedule.start_reading() else { return };
+    let (span, context) = (bucket.span, &schedule.context);
+    let Some(page) = context.read(span.id(), bucket.seqs.clone(), MAX_RUN_BYTES).await else {
         return;
     };
-    let page = Arc::new(page);
     let mut records = Records::default();
     records.settle(span.id(), bucket.seqs.start..page.next);
     if let Some(narrower) = span.level().checked_sub(1) {
-        core.delayed.narrow(&page, narrower, records, core.log());
+        schedule.narrow(&page, narrower, records);
     } else {
-        // A page that waits for another node goes on in the background, and holds up no later one.
-        let bytes: usize = page.messages.iter().map(|(_, it)| it.len()).sum();
-        let pause = Duration::from_millis((bytes / UNSTORED_BYTES_PER_MS) as u64);
-        let routing = route_until_stored(core.clone(), page.clone(), records);
-        core.timers.timeout(pause, core.timers.to_completion(routing)).await;
+        let mut batch = route_page(&core, &page);
+        if let Some(shared) = core.replication.share_retained(&mut batch)
+            && !shared.await
+        {
+            return;
+        }
+        batch.queues.records = records;
+        let mut deferred = DeferredEffects::default();
+        batch.apply_at_source(context, &core, core.now(), &mut deferred);
+        deferred.execute();
     }
     bucket.finish(&page);
 }
 
-/// An attempt fails only if a node that it needs has gone, and the next one then avoids that node.
-async fn route_until_stored(core: Arc<Core>, page: Arc<Page>, records: Records) {
-    while route_page(&core, &page, records.clone()).finish().await.has_failed {
-        core.timers.sleep(RETRY_AFTER).await;
-    }
-}
-
-/// Routes the messages of `page`. `records` settle the page.
-fn route_page(core: &Core, page: &Page, records: Records) -> ApplyResult {
-    let now = core.now();
-    let mut batch = Batch { waits_without_limit: true, ..Batch::default() };
-    batch.queues.records = records;
+fn route_page(core: &Core, page: &Page) -> Batch {
+    let (now, mut batch) = (core.now(), Batch::default());
     for (_, bytes) in &page.messages {
         match DelayedMessage::decode(bytes) {
             Ok(message) => message.route_due(core, now, EnqueueOptions::default(), &mut batch),
@@ -63,7 +52,7 @@ fn route_page(core: &Core, page: &Page, records: Records) -> ApplyResult {
             ),
         }
     }
-    batch.apply(core, now)
+    batch
 }
 
 impl DelayedMessage {

@@ -8,7 +8,8 @@ use ferrymq_message::codec::{Cursor, Malformed, Put, utf8};
 use ferrymq_message::{Message, MessageParts, Timestamp};
 
 /// A message, and the exchange where its routing goes on when it is due.
-pub(crate) struct DelayedMessage {
+#[derive(Clone)]
+pub struct DelayedMessage {
     pub due: Timestamp,
     pub vhost: Arc<str>,
     pub exchange: Arc<str>,
@@ -18,7 +19,7 @@ pub(crate) struct DelayedMessage {
 }
 
 impl DelayedMessage {
-    pub(super) fn encode(&self) -> Vec<u8> {
+    pub fn encode(&self) -> Vec<u8> {
         let mut out = Vec::with_capacity(self.message.weight());
         out.put_u64(self.due.0);
         out.put_u8(self.is_delay.into());
@@ -28,7 +29,7 @@ impl DelayedMessage {
         out
     }
 
-    pub(crate) fn decode(bytes: &[u8]) -> Result<Self, Malformed> {
+    pub fn decode(bytes: &[u8]) -> Result<Self, Malformed> {
         let mut input = Cursor::new(bytes);
         Ok(Self {
             due: Timestamp(input.u64()?),

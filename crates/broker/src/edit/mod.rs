@@ -21,7 +21,7 @@ use crate::core::Core;
 use crate::edit::encode::{entry_key, entry_value};
 use crate::events::{Event, describe_queue};
 use crate::observer::CatalogChange;
-use crate::replication::{MAX_WAIT, WriteLease};
+use crate::replication::{MAX_WAIT, WriteLease, wait_for_cluster};
 
 pub struct Edit<'a> {
     pub definitions: ShardedLockWriteGuard<'a, Definitions>,
@@ -46,7 +46,9 @@ impl Core {
     /// The lease for an edit that a client waits for. The broker's own [edits](Self::edit) must
     /// happen, and so wait for as long as it takes.
     pub(crate) async fn lease_for_client(&self) -> Result<WriteLease, Refusal> {
-        self.timers.timeout(MAX_WAIT, self.replication.write_lease()).await.ok_or_else(|| {
+        let (lease, check_quorum) =
+            (self.replication.write_lease(), || self.replication.check_quorum());
+        wait_for_cluster(&self.timers, check_quorum, lease).await?.ok_or_else(|| {
             RefusalKind::Unavailable.because(format_args!(
                 "another node has kept the definitions locked for {} seconds",
                 MAX_WAIT.as_secs()

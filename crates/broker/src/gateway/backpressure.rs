@@ -1,6 +1,7 @@
 //! When nothing more is to be read from a client: while a log is behind, or an alarm is up.
 
 use std::mem;
+use std::sync::atomic::Ordering;
 
 use ferrymq_queue::{CloseReason, Discard};
 
@@ -29,11 +30,20 @@ impl Gateway {
     /// The alarm that the client's next message waits for.
     pub fn blocking_alarm(&self) -> Option<Alarm> {
         if !self.alarm_state.has_message_waiting {
-            return None;
+            return self.waits_for_quorum().then_some(Alarm::NoQuorum);
         }
         let must_decide =
             self.alarm_state.passes_alarm.is_none() && self.inbox.unread_at_hang_up().is_some();
         self.core().alarms.current().filter(|_| !must_decide)
+    }
+
+    /// What a publisher has sent to a queue of this node alone may still be confirmed.
+    #[inline]
+    fn waits_for_quorum(&self) -> bool {
+        !self.core().alarms.has_quorum()
+            && self.connection().is_some_and(|it| it.has_published.load(Ordering::Relaxed))
+            && self.tickets.has_pending_or_failed_promises()
+            && self.inbox.unread_at_hang_up().is_none()
     }
 
     /// Lets every message past an alarm, for a client within the broker that stops by itself. Its

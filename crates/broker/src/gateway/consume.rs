@@ -165,6 +165,16 @@ impl Gateway {
         self.batch().has_strict_settlements = true;
     }
 
+    /// All that is in the batch takes effect together or not at all, as a transaction does.
+    pub(crate) fn make_atomic(&mut self) {
+        self.make_settlements_strict();
+        self.batch().is_atomic = true;
+    }
+
+    pub(crate) fn is_atomic(&self) -> bool {
+        self.batch.as_ref().is_some_and(|it| it.is_atomic)
+    }
+
     /// The consumer is given nothing more. It keeps what it holds until it is
     /// [closed](Self::close_consumer).
     pub fn cancel(&mut self, consumer: ConsumerId) {

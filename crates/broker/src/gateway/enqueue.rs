@@ -62,6 +62,7 @@ impl Gateway {
             x_death::restore_original(letter, self.now()).ok_or_else(not_dead)?;
         let queue = self.writable_queue(queue)?;
         self.enqueue_unrefusable(&queue, message);
+        self.make_atomic();
         Ok(())
     }
 

@@ -16,6 +16,8 @@ use crate::gateway::outcome::PublishOutcome;
 use crate::gateway::publish_options::{PublishOptions, check_delay, properties_without_bcc};
 use crate::gateway::requester::Requester;
 use crate::gateway::routes::Route;
+use crate::replication::StorageKind;
+use crate::retained::route::RetainedRoute;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum PublishMode {
@@ -230,8 +232,15 @@ impl Gateway {
             // subscriber that has come between gets it.
             let Requester { core, vhost, client_id, .. } = &self.requester;
             let batch = self.batch.get_or_insert_default();
+            let earlier = batch.retained.len();
             core.retained.retain_if_asked(vhost, &message, client_id.as_ref(), batch);
             route = self.find_route(draft, options, &message).unwrap_or(route);
+            self.note_retained_route(
+                earlier,
+                &message,
+                mode.enqueue_options(draft, options),
+                &route.queues,
+            );
         }
         let mut watcher = None;
         self.copy_to_taps(&route, &message, now, || {
@@ -259,6 +268,30 @@ impl Gateway {
             PublishMode::Single | PublishMode::Transactional => queues.may_refuse,
         };
         Ok(if is_refusable { Batched::Refusable } else { Batched::Accepted })
+    }
+
+    /// The message has been retained if the batch has more topics than `earlier`.
+    fn note_retained_route(
+        &mut self,
+        earlier: usize,
+        message: &Message,
+        options: EnqueueOptions,
+        queues: &Queues,
+    ) {
+        let Requester { core, principal, client_id, .. } = &self.requester;
+        let batch = self.batch.get_or_insert_default();
+        if core.layout.catalog_storage == StorageKind::ReplicatedLog
+            && let Some(key) = batch.retained.get(earlier)
+        {
+            batch.retained_routes.push(RetainedRoute {
+                key: key.clone(),
+                message: message.clone(),
+                options,
+                publisher: principal.clone(),
+                client_id: client_id.clone(),
+                queues: queues.clone(),
+            });
+        }
     }
 
     /// Makes the message, if its publisher may send it wherever its properties lead.

@@ -192,6 +192,7 @@ impl Gateway {
     /// Adds a transaction's settlements to the batch, which has no others.
     pub(super) fn settle_in_transaction(&mut self, settlements: Settlements) {
         self.batch().has_strict_settlements = !settlements.is_empty();
+        self.batch().is_atomic = true;
         self.settlements = settlements;
     }
 

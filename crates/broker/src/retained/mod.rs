@@ -7,6 +7,7 @@ pub(crate) mod index;
 pub(crate) mod key;
 pub(crate) mod message;
 pub(crate) mod read;
+pub(crate) mod route;
 pub(crate) mod scan;
 pub(crate) mod state;
 

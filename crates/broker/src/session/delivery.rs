@@ -145,6 +145,13 @@ impl LockedSession<'_> {
             self.send_from_qos0_queue(&collected.deliveries, sink);
             return Ok(());
         }
+        // Another member would get a message again whose settlement is lost.
+        let is_strict = shared.is_some_and(|it| it.qos == Qos::ExactlyOnce)
+            && collected.deliveries.messages().any(|it| it.qos() == Qos::ExactlyOnce);
+        if is_strict {
+            self.connection.gateway.flush();
+            self.connection.gateway.make_atomic();
+        }
         let mut bytes = 0;
         for (serial, delivery) in (collected.first_serial..).zip(collected.deliveries.into_vec()) {
             bytes += delivery.message.body().len();
@@ -158,6 +165,9 @@ impl LockedSession<'_> {
                 }
             };
             self.send(publication, StoredIn::Queue(consumer, serial), sink);
+        }
+        if is_strict {
+            self.connection.gateway.flush();
         }
         self.count_delivered(bytes);
         Ok(())
@@ -196,8 +206,9 @@ impl LockedSession<'_> {
         let qos = publication.qos;
         let now = self.connection.gateway.now();
         let id = if qos == Qos::AtMostOnce { 0 } else { self.state.next_packet_id() };
-        let after = (qos == Qos::ExactlyOnce && self.state.is_stored)
-            .then(|| self.connection.gateway.ticket());
+        let is_logged = || self.state.is_stored || self.connection.gateway.is_atomic();
+        let after =
+            (qos == Qos::ExactlyOnce && is_logged()).then(|| self.connection.gateway.ticket());
         let is_sent = sink.publish(&publication, SendOptions { id, duplicate: false, after, now });
         if !is_sent {
             self.note_discard(Discard::TooLarge);

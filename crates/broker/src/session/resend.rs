@@ -80,6 +80,10 @@ impl LockedSession<'_> {
         let reason = match publication {
             Some(it) if sink.publish(&it, options) => return self.state.in_flight.note_resent(),
             Some(_) => Discard::TooLarge,
+            // In a cluster the message has never left a shared subscription's queue.
+            None if self.connection.gateway.core().replication.node_id().is_some() => {
+                return self.end_in_flight(id);
+            }
             None => Discard::Damaged,
         };
         self.end_in_flight(id);

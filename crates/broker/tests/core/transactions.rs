@@ -68,7 +68,7 @@ fn an_answer_about_a_prepared_transaction_waits_for_what_another_gateway_did_to_
         assert!(other.last_safe() >= ticket);
     };
     at_once(rig.gateway.prepare(b"x", Transaction::default())).unwrap();
-    waits(&mut rig, |other| at_once(other.prepared()) == [b"x"]);
-    assert!(at_once(rig.gateway.decide(b"x", Decision::Commit)));
-    waits(&mut rig, |other| !at_once(other.decide(b"x", Decision::Commit)));
+    waits(&mut rig, |other| at_once(other.prepared()).unwrap() == [b"x"]);
+    assert!(at_once(rig.gateway.decide(b"x", Decision::Commit)).unwrap());
+    waits(&mut rig, |other| !at_once(other.decide(b"x", Decision::Commit)).unwrap());
 }

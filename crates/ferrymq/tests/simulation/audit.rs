@@ -27,8 +27,7 @@ pub(crate) fn declare_topology(broker: &mut impl Deployment, world: &World) -> R
             QUORUM => vec![kind("quorum"), ("x-delivery-limit", number(2))],
             EXPIRING => vec![("x-message-ttl", number(300)), ("x-max-length", number(4))],
             STREAM => vec![kind("stream")],
-            // A will is lost if its queue is down.
-            ARCHIVE if world.is_cluster() => vec![kind("quorum")],
+            ARCHIVE if world.is_cluster() && world.chance(50) => vec![kind("quorum")],
             _ => Vec::new(),
         });
         // The limit is never reached, but each publisher has to wait for the queue's verdict.
@@ -79,7 +78,12 @@ pub(crate) fn audit(broker: &mut impl Deployment, world: &World) -> Result<(), D
         let mut gateway = machine.gateway();
         sessions.extend(machine.broker.sessions.list("/"));
         catalogs.push(read_catalog(&machine.broker, &mut gateway));
-        prepared.extend(broker.finish(gateway.prepared())?.iter().map(|xid| transaction_of(xid)));
+        prepared = broker
+            .finish(gateway.prepared())?
+            .unwrap()
+            .iter()
+            .map(|xid| transaction_of(xid))
+            .collect();
     }
     assert!(catalogs.iter().all(|it| *it == catalogs[0]), "the nodes disagree: {catalogs:#?}");
     let mut definitions = catalogs.swap_remove(0);

@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use ferrymq_task::Clock;
 
+use crate::clients::SHARED_QUEUE;
 use crate::repeats::AllowedRepeats;
 use crate::workload::{
     EXPIRING, Message, Number, ON_TOPIC, PRIORITY, QUORUM, STREAM, To, is_session_queue,
@@ -39,6 +40,11 @@ struct QueueCopy {
     is_promised: bool,
     keeps_order: bool,
     was_delivered: bool,
+    /// Whether an MQTT client has taken it at QoS 2.
+    was_received: bool,
+    /// Whether it has been delivered with no mark that it is redelivered.
+    was_unmarked: bool,
+    may_be_rolled_back: bool,
     /// Whether no later audit may find it. An earlier delivery may still be on its way.
     is_gone_for_good: bool,
     /// How often a client has asked to settle it.
@@ -70,7 +76,9 @@ pub(crate) struct Ledger {
     /// If so, what one request does in several queues takes effect together, and requests take
     /// effect in the order in which they were sent.
     has_one_log: bool,
-    pub repeats: AllowedRepeats,
+    repeats: AllowedRepeats,
+    /// The last message that had been written when a node was last lost.
+    last_before_loss: Number,
     /// The messages whose publishers have had no answer on their present connections.
     unanswered: BTreeSet<Number>,
     prints: bool,
@@ -108,6 +116,7 @@ impl Ledger {
             clock,
             has_one_log: topology == Topology::OneMachine,
             repeats: AllowedRepeats::default(),
+            last_before_loss: 0,
             unanswered: BTreeSet::new(),
             prints,
             messages: Vec::new(),
@@ -122,16 +131,16 @@ impl Ledger {
     }
 
     pub(crate) fn note_shard_move(&mut self) {
-        self.repeats.note_shard_move(self.messages.len() as Number);
+        self.repeats.note_move(self.messages.len() as Number);
     }
 
     pub(crate) fn note_node_loss(&mut self) {
-        self.repeats.note_node_loss(self.messages.len() as Number);
+        self.note_shard_move();
+        self.last_before_loss = self.messages.len() as Number;
     }
 
     /// In a cluster, what that client has had no answer for may arrive after what it sends next.
     pub(crate) fn note_cut(&mut self, client: &'static str) {
-        self.repeats.note_cut(client);
         let is_own = |number: &Number| self.messages[*number as usize - 1].publisher == client;
         for number in self.unanswered.extract_if(.., is_own).collect::<Vec<_>>() {
             if !self.has_one_log {
@@ -162,6 +171,9 @@ impl Ledger {
                 is_promised: is_sure && message.is_persistent,
                 keeps_order: message.due.is_none(),
                 was_delivered: false,
+                was_received: false,
+                was_unmarked: false,
+                may_be_rolled_back: false,
                 is_gone_for_good: false,
                 settlements: 0,
                 in_doubt: None,
@@ -169,9 +181,7 @@ impl Ledger {
             self.copies.insert((message.number, queue), copy);
         }
         self.note(format_args!("wrote {message:?}"));
-        if message.due.is_some() {
-            self.repeats.note_staged(message.number);
-        }
+
         self.unanswered.insert(message.number);
         self.messages.push(message);
         message
@@ -194,14 +204,21 @@ impl Ledger {
         // Nothing of a transaction is delivered before its sync, and nothing that it settled after.
         if let Some(id) = self.copy(queue, number).in_doubt {
             let is_committed = self.transactions[id].published.contains(&number);
-            self.conclude(id, is_committed);
+            // In a cluster the delivery may be older than the one that the transaction settles.
+            if is_committed || self.has_one_log {
+                self.conclude(id, is_committed);
+            }
         }
+        assert!(
+            !self.copy(queue, number).was_received,
+            "{queue} delivered m{number} twice at QoS 2"
+        );
         self.expect(queue, number, QUEUED);
         let message = self.message(number);
-        let may_repeat = self.repeats.may_be_delivered_again(queue, number);
+        let may_repeat = self.repeats.may_be_delivered_again(number);
         // In a cluster a client's last connection may hold messages for a while, except in MQTT.
         let is_alone = self.consumers[queue] == 1
-            && (self.has_one_log || (is_session_queue(queue) && !may_repeat));
+            && (self.has_one_log || (is_session_queue(queue) && number > self.last_before_loss));
         let copy = self.copy(queue, number);
         if !may_repeat {
             copy.places &= UNSTORED;
@@ -220,6 +237,19 @@ impl Ledger {
         }
     }
 
+    /// The application has it now, and must never be given it again.
+    pub(crate) fn receive_once(&mut self, queue: Queue, number: Number) {
+        self.confirm_settled(queue, number, Settlement::Acknowledge);
+        self.copy(queue, number).was_received = true;
+    }
+
+    /// A delivery that is not marked as redelivered is the first, unless a rollback has made it anew.
+    pub(crate) fn check_first_delivery(&mut self, queue: Queue, number: Number) {
+        let copy = self.copy(queue, number);
+        let is_repeat = std::mem::replace(&mut copy.was_unmarked, true) && !copy.may_be_rolled_back;
+        assert!(!is_repeat, "{queue} delivered m{number} again, and not as redelivered");
+    }
+
     /// Every reader of the stream starts at its first message, and must find the same at each place.
     pub(crate) fn see_in_stream(&mut self, index: usize, number: Number) {
         match self.stream.get(index) {
@@ -236,7 +266,7 @@ impl Ledger {
 
     pub(crate) fn confirm_settled(&mut self, queue: Queue, number: Number, settlement: Settlement) {
         self.note(format_args!("{queue} confirmed {settlement:?} of m{number}"));
-        if !self.repeats.may_be_delivered_again(queue, number) {
+        if !self.repeats.may_be_delivered_again(number) {
             self.copy(queue, number).narrow(settlement.place());
         }
     }
@@ -250,7 +280,7 @@ impl Ledger {
         settlement: Settlement,
     ) {
         self.confirm_settled(queue, number, settlement);
-        self.copy(queue, number).is_gone_for_good |= settlement == Settlement::Acknowledge;
+        self.copy(queue, number).is_gone_for_good = true;
     }
 
     /// All that a queue has been sent so far, and that may be there.
@@ -262,7 +292,8 @@ impl Ledger {
 
     /// The rollback of a prepared transaction puts a message at the end of its queue.
     pub(crate) fn exempt_from_order(&mut self, queue: Queue, number: Number) {
-        self.copy(queue, number).keeps_order = false;
+        let copy = self.copy(queue, number);
+        (copy.keeps_order, copy.may_be_rolled_back) = (false, true);
     }
 
     pub(crate) fn reserve(&mut self) -> TransactionId {
@@ -291,7 +322,7 @@ impl Ledger {
             return;
         };
         self.transactions[id].is_in_doubt = true;
-        let in_doubt = self.has_one_log.then_some(id);
+        let in_doubt = Some(id);
         for number in published {
             self.send(number);
             self.copies_of(number).for_each(|(_, copy)| copy.in_doubt = in_doubt);
@@ -299,6 +330,10 @@ impl Ledger {
         for (queue, number, settlement) in settled {
             self.settle(queue, number, settlement);
             self.copy(queue, number).in_doubt = in_doubt;
+            // Another log than the one that decides holds it in doubt, and may have to put it back.
+            if !self.has_one_log {
+                self.exempt_from_order(queue, number);
+            }
         }
     }
 
@@ -323,8 +358,8 @@ impl Ledger {
         for (queue, number, settlement) in settled {
             self.copy(queue, number).in_doubt = None;
             if is_committed {
-                self.confirm_settled(queue, number, settlement);
-            } else {
+                self.confirm_strictly(queue, number, settlement);
+            } else if self.has_one_log || self.copy(queue, number).settlements == 1 {
                 self.copy(queue, number).narrow(UNSTORED | stored_in(queue));
             }
         }
@@ -357,10 +392,7 @@ impl Ledger {
         let mut places = BTreeMap::new();
         let mut place = |queue, number, place| {
             let found: &mut Places = places.entry((number, queue)).or_default();
-            let is_allowed = *found == 0
-                || self.repeats.may_be_stored_twice(queue, number)
-                || (*found & place != QUEUED && self.repeats.may_be_delivered_again(queue, number));
-            assert!(is_allowed, "m{number} is there twice, in {queue} or its dead letters");
+            assert!(*found == 0, "m{number} is there twice, in {queue} or its dead letters");
             *found |= place;
         };
         for (&queue, Contents { queued, dead, .. }) in found {
@@ -384,9 +416,9 @@ impl Ledger {
         }
         for (&(number, queue), &place) in &places {
             self.expect(queue, number, place);
-            let may_be_copy = self.repeats.may_be_stored_twice(queue, number);
+
             let copy = self.copy(queue, number);
-            let is_back = copy.is_gone_for_good && place & QUEUED != 0 && !may_be_copy;
+            let is_back = copy.is_gone_for_good && place & QUEUED != 0;
             assert!(!is_back, "m{number} is in {queue}, but its acknowledgement was confirmed");
             copy.places = place;
             copy.narrow(place);
@@ -427,19 +459,8 @@ impl Ledger {
         id: TransactionId,
         found: &BTreeMap<(Number, Queue), Places>,
     ) -> Option<bool> {
-        let Transaction { published, settled, .. } = &self.transactions[id];
-        if self.has_one_log {
-            let first = *published.first()?;
-            return Some(found.range((first, "")..(first + 1, "")).next().is_some());
-        }
-        // A cluster commits the acknowledgements only after all the messages.
-        let was_acknowledged_here = |&(queue, number, _): &(Queue, Number, Settlement)| {
-            let copy = &self.copies[&(number, queue)];
-            copy.settlements == 1
-                && copy.places & UNSTORED == 0
-                && !found.contains_key(&(number, queue))
-        };
-        settled.iter().any(was_acknowledged_here).then_some(true)
+        let first = *self.transactions[id].published.first()?;
+        Some(found.range((first, "")..(first + 1, "")).next().is_some())
     }
 
     fn check_order(&mut self, queue: Queue, numbers: &[Number]) {
@@ -449,7 +470,7 @@ impl Ledger {
             let Message { publisher, priority, .. } = self.message(number);
             let is_by_priority = queue != PRIORITY || priority <= last_priority;
             let is_in_turn = !self.copy(queue, number).keeps_order
-                || self.repeats.may_be_stored_twice(queue, number)
+                || queue == SHARED_QUEUE && !self.has_one_log
                 || last.insert((publisher, priority), number) < Some(number);
             assert!(
                 is_by_priority && is_in_turn,
@@ -463,11 +484,8 @@ impl Ledger {
         let is_early = self.message(number).due > Some(self.clock.now().0);
         assert!(!is_early, "m{number} is in {queue} before its time");
         let mut places = self.copy(queue, number).places;
-        // A dead letter leaves its queue only once its target has it.
-        let may_return = places & DEAD != 0 && self.repeats.may_be_delivered_again(queue, number);
-        let may_repeat = self.repeats.may_be_stored_twice(queue, number)
-            || self.repeats.may_reach_next_connection(queue, number);
-        if may_return || (places != UNSTORED && may_repeat) {
+        // A rejection that a move has undone leaves the message in its queue.
+        if places & DEAD != 0 && self.repeats.may_be_delivered_again(number) {
             places |= stored_in(queue);
         }
         let fault = if places == UNSTORED { "was never stored" } else { "had left" };

@@ -208,7 +208,7 @@ impl Connected {
             kind::PREPARE_TRANSACTION => transactions.prepare(packet, client, consumers).await?,
             kind::COMMIT_TRANSACTION => transactions.commit(packet, client, consumers).await?,
             kind::ROLLBACK_TRANSACTION => transactions.roll_back(packet, client, consumers).await?,
-            kind::RECOVER_TRANSACTION => Transactions::recover(packet, &mut client.gateway).await,
+            kind::RECOVER_TRANSACTION => Transactions::recover(packet, &mut client.gateway).await?,
             kind::SET_CLIENT_ID => self.set_client_id(packet).await?,
             // What the reply tells the client must be so by then: its client id is free again.
             kind::GOODBYE => {

@@ -254,13 +254,13 @@ impl Transactions {
     }
 
     /// All branches come at the start of a scan. More at a later call would keep the scan going for ever.
-    pub(super) async fn recover(packet: &Packet<'_>, gateway: &mut Gateway) -> Reply {
-        let xids = if xa_flags(packet) & START_SCAN != 0 {
-            branches::prepared(gateway).await
-        } else {
-            Vec::new()
-        };
-        Reply::ok().int("JMQQuantity", xids.len() as i32).body(xids.concat())
+    pub(super) async fn recover(
+        packet: &Packet<'_>,
+        gateway: &mut Gateway,
+    ) -> Result<Reply, OpenMqError> {
+        let xids =
+            if xa_flags(packet) & START_SCAN != 0 { gateway.prepared().await? } else { Vec::new() };
+        Ok(Reply::ok().int("JMQQuantity", xids.len() as i32).body(xids.concat()))
     }
 
     pub(super) fn roll_back_session(

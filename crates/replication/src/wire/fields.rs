@@ -6,6 +6,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use ferrymq_broker::{Condition, DelayedMessage};
 use ferrymq_catalog::NodeId;
 use ferrymq_message::{Message, Refusal, RefusalKind};
 use ferrymq_queue::{
@@ -27,7 +28,7 @@ pub(super) enum LocationLayout {
 
 #[derive(Serialize, Deserialize)]
 #[serde(remote = "NodeId")]
-struct NodeIdLayout(u64);
+pub(super) struct NodeIdLayout(u64);
 
 #[derive(Serialize, Deserialize)]
 #[serde(remote = "Id")]
@@ -145,6 +146,29 @@ impl MessageLayout {
     }
 }
 
+/// A delayed message travels as it is stored.
+struct DelayedLayout;
+
+impl DelayedLayout {
+    fn serialize<S: Serializer>(
+        message: &DelayedMessage,
+        serializer: S,
+    ) -> Result<S::Ok, S::Error> {
+        serializer.serialize_bytes(&message.encode())
+    }
+
+    fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<DelayedMessage, D::Error> {
+        DelayedMessage::decode(Deserialize::deserialize(deserializer)?).map_err(Error::custom)
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "Condition")]
+struct ConditionLayout {
+    key: Vec<u8>,
+    is_present: bool,
+}
+
 /// Records travel as they are stored.
 pub(super) struct RecordsLayout;
 
@@ -165,7 +189,7 @@ impl RecordsLayout {
 
 // Serde applies a layout only to a whole field, so what is in a list or an option has a wrapper.
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct WireId(#[serde(with = "IdLayout")] pub Id);
 
 #[derive(Serialize, Deserialize)]
@@ -176,6 +200,12 @@ pub(crate) struct WirePosition(#[serde(with = "QueuePositionLayout")] pub QueueP
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct WireMessage(#[serde(with = "MessageLayout")] pub Message);
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct WireDelayed(#[serde(with = "DelayedLayout")] pub DelayedMessage);
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct WireCondition(#[serde(with = "ConditionLayout")] pub Condition);
 
 /// The messages of a run, which all locations that take the run share.
 pub(crate) type MessageList = Arc<[WireMessage]>;

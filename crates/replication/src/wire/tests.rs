@@ -2,13 +2,16 @@
 
 use std::time::Duration;
 
+use ferrymq_broker::{Condition, DelayedMessage};
 use ferrymq_catalog::NodeId;
-use ferrymq_message::{Message, MessageParts, RefusalKind};
-use ferrymq_queue::Delivery;
+use ferrymq_message::{Message, MessageParts, RefusalKind, Timestamp};
+use ferrymq_queue::{Delivery, EnqueueOptions, Outcome};
 
 use super::*;
+use crate::placement::Placement;
 
 const QUEUE: Id = Id { boot: 1, serial: 2 };
+const TRANSACTION: TransactionId = TransactionId { node: NodeId(9), number: 14 };
 const SHARD: Location = Location::Shard(3);
 const POSITION: QueuePosition = QueuePosition { priority: 4, seq: 5 };
 
@@ -47,6 +50,19 @@ fn batches() -> Frame {
     {
         batch.settle(7, 8, outcome);
     }
+    let (vhost, exchange) = ("/".into(), "x".into());
+    batch.delayed.push(WireDelayed(DelayedMessage {
+        due: Timestamp(15),
+        vhost,
+        exchange,
+        message: message(),
+        is_delay: true,
+    }));
+    batch.taken.push(Taken { queue: WireId(QUEUE), consumer: 7, fingerprint: 16 });
+    batch.condition = Some(WireCondition(Condition { key: vec![1], is_present: true }));
+    let participants = vec![Placement::Shard(3), Placement::Node("n".into())];
+    batch.commit = Some(Box::new(Commit { id: TRANSACTION, participants, moves_rejected: true }));
+    batch.origin = Some((Placement::Shard(3), OutboxSeq { epoch: 10, number: 17 }));
     let mut batches = Batches::default();
     batches.add(NumberedBatch {
         location: Location::Node(NodeId(9)),
@@ -86,6 +102,10 @@ fn requests() -> Vec<Request> {
         of_queue(QueueRequest::Delete(conditions)),
         of_queue(QueueRequest::Peek { from: POSITION, includes_held: true }),
         Request::Entries(vec![vec![1, 2]]),
+        Request::CurrentEntries { prefix: vec![1], max_len: 2 },
+        Request::IsCommitting(TRANSACTION),
+        Request::IsInOutbox(TRANSACTION),
+        Request::AwaitOutbox(TRANSACTION),
         Request::HandOver { vhost: "/".into(), client_id: "c".into() },
         Request::Rpc { name: "s".into(), request: vec![1] },
     ]
@@ -122,8 +142,13 @@ fn frames() -> Vec<Frame> {
     ];
     let timed_out = ConsumerStatus::TimedOut(Duration::from_secs(9));
     for status in [ConsumerStatus::Active, ConsumerStatus::Ended, timed_out] {
-        let deliveries =
-            Deliveries { deliveries: vec![delivery()], first_serial: 8, ready: 9, status };
+        let deliveries = Deliveries {
+            deliveries: vec![delivery()],
+            first_serial: 8,
+            ready: 9,
+            status,
+            taken: vec![16],
+        };
         frames.push(Frame::Deliveries { consumer: 7, deliveries });
     }
     for request in requests() {

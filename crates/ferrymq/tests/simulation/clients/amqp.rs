@@ -7,7 +7,7 @@ use super::worker::{Client, Subscription};
 use crate::connection::Outcome;
 use crate::ledger::Settlement;
 use crate::support::{Protocol, amqp_frame, amqp_hello, amqp_method};
-use crate::workload::{Message, STREAM, TOPIC, To, body};
+use crate::workload::{Message, QUORUM, STREAM, TOPIC, To, body, number_in};
 
 const BASIC_ACK: [u8; 2] = [60, 80];
 const BASIC_DELIVER: [u8; 2] = [60, 60];
@@ -20,6 +20,7 @@ pub(super) struct Amqp {
     confirmed: u64,
     answered: u64,
     delivery_tag: Vec<u8>,
+    is_redelivered: bool,
 }
 
 fn frame(input: &[u8]) -> Option<((u8, Vec<u8>), usize)> {
@@ -41,7 +42,13 @@ impl Amqp {
     pub(super) async fn log_in(subscription: Subscription) -> Outcome<Self> {
         subscription.connection.dial(Protocol::Amqp);
         subscription.connection.send(&amqp_hello());
-        let mut client = Self { subscription, confirmed: 0, answered: 0, delivery_tag: Vec::new() };
+        let mut client = Self {
+            subscription,
+            confirmed: 0,
+            answered: 0,
+            delivery_tag: Vec::new(),
+            is_redelivered: false,
+        };
         for reply in [[10, 10], [10, 30], [10, 41], [20, 11]] {
             client.expect(reply).await?;
         }
@@ -97,6 +104,10 @@ impl Amqp {
             1 => {}
             2 => return Ok(false),
             _ => {
+                let Subscription { connection, queue, .. } = &self.subscription;
+                if *queue == QUORUM && !self.is_redelivered && self.subscription.is_listening() {
+                    connection.world.ledger().check_first_delivery(queue, number_in(&payload));
+                }
                 self.subscription.put(&payload, &self.delivery_tag);
                 return Ok(false);
             }
@@ -107,6 +118,7 @@ impl Amqp {
             BASIC_DELIVER => {
                 fields.bytes8().unwrap();
                 self.delivery_tag = fields.take(8).unwrap().to_vec();
+                self.is_redelivered = fields.u8().unwrap() != 0;
             }
             BASIC_ACK => self.confirmed = fields.u64().unwrap(),
             _ if REFUSALS.contains(&method) => {

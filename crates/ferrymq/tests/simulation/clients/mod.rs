@@ -14,6 +14,7 @@ use std::pin::Pin;
 use std::rc::Rc;
 use std::task::{Context, Waker};
 
+pub(crate) use self::mqtt::SHARED_QUEUE;
 pub(crate) use self::xa::transaction_of;
 use crate::connection::Connection;
 use crate::workload::{EXPIRING, Message, PLAIN, PRIORITY, QUORUM, STREAM, To, WORK_QUEUES};

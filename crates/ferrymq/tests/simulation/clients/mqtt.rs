@@ -11,7 +11,7 @@ use crate::support::Protocol;
 use crate::workload::{ARCHIVE, Message, Number, TOPIC, To, body, number_in};
 use crate::world::Event;
 
-pub(super) const SHARED_QUEUE: &str = "mqtt-subscription-g/t:shared";
+pub(crate) const SHARED_QUEUE: &str = "mqtt-subscription-g/t:shared";
 
 const CONNECT: u8 = 0x10;
 const CONNACK: u8 = 0x20;
@@ -142,7 +142,7 @@ async fn publish_until_cut(client: &Mqtt, in_flight: &mut Vec<InFlight>) -> Outc
     let will = world.chance(30).then(|| {
         let will = world.ledger().write(plain_message(connection, To::Queue(ARCHIVE))).number;
         world.ledger().exempt_from_order(ARCHIVE, will);
-        world.ledger().repeats.note_staged(will);
+
         world.ledger().send(will);
         will
     });
@@ -165,9 +165,7 @@ async fn publish_until_cut(client: &Mqtt, in_flight: &mut Vec<InFlight>) -> Outc
     };
     for publication in &*in_flight {
         world.count(Event::Qos2Resent);
-        if !publication.is_released {
-            world.ledger().repeats.note_staged(publication.message.number);
-        }
+
         transmit(publication, DUPLICATE);
     }
     loop {
@@ -262,8 +260,7 @@ async fn take_until_cut(
             if !is_qos_2 || unreleased.insert(id) {
                 world.ledger().deliver(queue, number);
                 world.ledger().settle(queue, number, Acknowledge);
-                // The application has it now, and must never be given it again.
-                is_qos_2.then(|| world.ledger().confirm_settled(queue, number, Acknowledge));
+                is_qos_2.then(|| world.ledger().receive_once(queue, number));
                 world.count(if is_qos_2 { Event::Qos2Delivery } else { Event::Delivery });
             }
             client.send(if is_qos_2 { PUBREC } else { PUBACK }, &[&id]);

@@ -31,6 +31,10 @@ impl Subscription {
         }
     }
 
+    pub(super) fn is_listening(&self) -> bool {
+        !self.is_leaving
+    }
+
     pub(super) fn put(&mut self, body: &[u8], tag: &[u8]) {
         if !self.is_leaving {
             self.connection.world.ledger().deliver(self.queue, number_in(body));

@@ -59,11 +59,8 @@ async fn connect(
         let transaction = fill(&mut client).await?;
         for (queue, number, _) in &transaction.settled {
             world.ledger().exempt_from_order(queue, *number);
-            world.ledger().repeats.note_prepared(queue, *number);
         }
-        for number in &transaction.published {
-            world.ledger().repeats.note_staged(*number);
-        }
+
         world.ledger().enter(id, transaction);
         // A branch that has ended is prepared by the broker if its connection goes.
         world.ledger().ask(&format!("prepared {id}"), 1);
@@ -114,7 +111,7 @@ async fn finish(
     Ok(())
 }
 
-/// A cluster leaves out the branches of a node that is down or slow, so the manager asks again.
+/// Another node may still be preparing the branch of a connection that has gone, so the manager asks again.
 fn learn_presence(connection: &Connection, name: &str, is_there: bool) -> Outcome {
     let world = &connection.world;
     let is_calm = world.is_winding_down.get() && !connection.has_seen_fault();

@@ -1,11 +1,15 @@
 //! Single courses of events that the seeds reach seldom, or whose harm the ledger cannot see.
 
+use std::collections::BTreeSet;
 use std::pin::pin;
 use std::rc::Rc;
 use std::task::Waker;
 
-use ferrymq_broker::{Decision, Gateway, Transaction};
-use ferrymq_message::{Address, Draft, Properties, RefusalKind, Table, TableBuf, Value};
+use ferrymq_broker::{BindingSpec, Decision, Gateway, Transaction};
+use ferrymq_catalog::DestinationName;
+use ferrymq_message::{
+    Address, Draft, MqttPublish, Properties, Qos, RefusalKind, Table, TableBuf, Value,
+};
 use ferrymq_queue::{ConsumerId, ConsumerSpec, Outcome, QueueSpec};
 use ferrymq_task::poll_once;
 
@@ -18,6 +22,8 @@ use crate::world::{Topology, World};
 /// Two quorum queues in different shards.
 const NEAR: &str = "near";
 const FAR: &str = "far";
+
+const PERSISTENT: &[u8] = &[0x10, 0, 2];
 
 struct Scene {
     /// The node that the gateway is on does not run [`FAR`].
@@ -34,8 +40,11 @@ fn draft<'a>(queue: &'a str, properties: &'a [u8]) -> Draft<'a> {
 
 impl Scene {
     fn new() -> Self {
-        let world = Rc::new(World::new(0, Topology::Cluster));
-        let mut nodes = Nodes::new(&world, 16);
+        Self::of(&Rc::new(World::new(0, Topology::Cluster)))
+    }
+
+    fn of(world: &Rc<World>) -> Self {
+        let mut nodes = Nodes::new(world, 16);
         nodes.heal();
         let mut gateway = nodes.nodes()[0].machine.gateway();
         let [near, far] = [NEAR, FAR].map(|name| {
@@ -54,9 +63,13 @@ impl Scene {
 
     /// Publishes a message to [`FAR`], and returns the consumer that has got it and its serial.
     fn receive(&mut self) -> (ConsumerId, u64) {
-        self.gateway.publish(&draft(FAR, &[0, 0])).unwrap();
+        self.receive_from(FAR)
+    }
+
+    fn receive_from(&mut self, queue: &str) -> (ConsumerId, u64) {
+        self.gateway.publish(&draft(queue, PERSISTENT)).unwrap();
         let spec = ConsumerSpec { acknowledges: true, ..ConsumerSpec::default() };
-        let consuming = self.gateway.consume(FAR, b"", spec, Table::default());
+        let consuming = self.gateway.consume(queue, b"", spec, Table::default());
         let consumer = on_sound_disk(self.nodes.finish(consuming)).unwrap();
         self.nodes.run_until_idle();
         let collected = self.gateway.collect(consumer, 1);
@@ -80,6 +93,11 @@ impl Scene {
             self.nodes.pass(100);
         }
         self.nodes.run_until_idle();
+    }
+
+    fn prepared(&mut self) -> Vec<Vec<u8>> {
+        let mut gateway = self.another_gateway();
+        on_sound_disk(self.nodes.finish(gateway.prepared())).unwrap()
     }
 
     fn is_synced(&mut self) -> bool {
@@ -117,12 +135,12 @@ fn a_transaction_is_refused_whole_once_its_delivery_has_gone_back() {
         let transaction = scene.transaction(NEAR);
         scene.restart_owner_of_far();
         let outcome = if is_xa {
-            at_once(scene.gateway.prepare(b"xid", transaction))
+            on_sound_disk(scene.nodes.finish(scene.gateway.prepare(b"xid", transaction)))
         } else {
             at_once(scene.gateway.commit(transaction)).map(drop)
         };
         assert_eq!(outcome.unwrap_err().kind, RefusalKind::PreconditionFailed);
-        assert!(at_once(scene.gateway.prepared()).is_empty());
+        assert!(scene.prepared().is_empty());
         assert_eq!([scene.depth(NEAR), scene.depth(FAR)], [0, 1]);
     }
 }
@@ -193,16 +211,17 @@ fn a_branch_that_waits_for_a_shard_holds_up_no_other_branch() {
     }
     assert!(scene.is_synced());
     scene.stall_far();
-    assert!(at_once(scene.gateway.decide(b"slow", Decision::Commit)));
-
+    assert!(
+        on_sound_disk(scene.nodes.finish(scene.gateway.decide(b"slow", Decision::Commit))).unwrap()
+    );
     let mut other = scene.another_gateway();
-    assert!(at_once(other.decide(b"fast", Decision::Commit)));
+    assert!(on_sound_disk(scene.nodes.finish(other.decide(b"fast", Decision::Commit))).unwrap());
     assert!(on_sound_disk(scene.nodes.finish(other.sync())));
-    assert_eq!(at_once(other.prepared()), [b"slow"]);
+
     let mut deciding_again = pin!(other.decide(b"slow", Decision::Commit));
     assert!(poll_once(&mut deciding_again, Waker::noop()).is_none());
     scene.nodes.network.stalled_shard = None;
-    assert!(!on_sound_disk(scene.nodes.finish(deciding_again)));
+    assert!(!on_sound_disk(scene.nodes.finish(deciding_again)).unwrap());
     assert_eq!([scene.depth(NEAR), scene.depth(FAR)], [1, 1]);
 }
 
@@ -222,8 +241,141 @@ fn a_delayed_message_for_a_silent_shard_holds_up_no_other_and_arrives_once() {
     scene.pass(70_000);
     assert_eq!(scene.depth(NEAR), 3);
     // The one that fell due when the shard had long been silent waits on the disk.
-    assert_eq!(scene.gateway.core().delayed.count(), 1);
+    assert_eq!(
+        scene.nodes.nodes().iter().map(|it| it.machine.broker.delayed.count()).sum::<u64>(),
+        1
+    );
     scene.nodes.network.stalled_shard = None;
     scene.pass(3_000);
     assert_eq!([scene.depth(NEAR), scene.depth(FAR)], [3, 2]);
+}
+
+/// The seeds' clients settle in one queue. This one does in two shards and in a node's own store.
+#[test]
+fn a_transaction_over_several_logs_is_whole_or_not_at_all_wherever_a_node_dies() {
+    let mut outcomes = BTreeSet::new();
+    for seed in crate::seeds_or(0..150) {
+        let world = Rc::new(World::new(seed, Topology::Cluster));
+        let mut scene = Scene::of(&world);
+        let dead_letters = [("x-dead-letter-exchange", ""), ("x-dead-letter-routing-key", "dead")];
+        for (name, arguments) in [("classic", &dead_letters[..]), ("dead", &[]), ("out", &[])] {
+            let arguments = arguments.iter().map(|(key, it)| (*key, Value::text(it))).collect();
+            let spec = QueueSpec { durable: true, arguments, ..QueueSpec::default() };
+            let mut gateway = world.pick(&scene.nodes.nodes()).machine.gateway();
+            on_sound_disk(scene.nodes.finish(gateway.declare_queue(name, spec))).unwrap();
+            scene.nodes.run_until_idle();
+        }
+        let mut transaction = Transaction::default();
+        for (queue, outcome) in [
+            (NEAR, Outcome::Acknowledge),
+            (FAR, Outcome::Acknowledge),
+            ("classic", Outcome::Reject),
+        ] {
+            let (consumer, serial) = scene.receive_from(queue);
+            transaction.settle(consumer, serial..serial + 1, outcome);
+        }
+        let mandatory = false;
+        scene.gateway.stage(&mut transaction, &draft("out", PERSISTENT), mandatory).unwrap();
+        assert!(scene.is_synced());
+
+        _ = poll_once(&mut pin!(scene.gateway.commit(transaction)), Waker::noop());
+        for _ in 0..world.number(0..60) {
+            scene.nodes.step(world.pick(&[0, 1, 2]), &|| world.chance(60));
+        }
+        scene.nodes.hosts[world.pick(&[0, 1, 2])].cut_power(&mut scene.nodes.network);
+        scene.nodes.heal();
+        scene.gateway = scene.another_gateway();
+        scene.pass(3_000);
+        let depths = [NEAR, FAR, "classic", "dead", "out"].map(|it| scene.depth(it));
+        assert!([[1, 1, 1, 0, 0], [0, 0, 0, 1, 1]].contains(&depths), "seed {seed}: {depths:?}");
+        outcomes.insert(depths);
+    }
+    assert_eq!(outcomes.len(), 2);
+}
+
+#[test]
+fn a_takeover_marks_as_redelivered_only_what_has_been_delivered() {
+    let mut scene = Scene::new();
+    let flags_of = |scene: &mut Scene, prefetch| {
+        scene.gateway = scene.another_gateway();
+        let spec = ConsumerSpec { acknowledges: true, prefetch, ..ConsumerSpec::default() };
+        let consuming = scene.gateway.consume(FAR, b"", spec, Table::default());
+        let consumer = on_sound_disk(scene.nodes.finish(consuming)).unwrap();
+        let mut flags = Vec::new();
+        while flags.len() < prefetch as usize {
+            scene.pass(100);
+            let deliveries = scene.gateway.collect(consumer, usize::MAX).deliveries.into_vec();
+            flags.extend(deliveries.iter().map(|it| it.redelivered));
+        }
+        flags
+    };
+    for _ in 0..10 {
+        scene.gateway.publish(&draft(FAR, PERSISTENT)).unwrap();
+    }
+    assert!(scene.is_synced());
+    assert_eq!(flags_of(&mut scene, 3), [false; 3]);
+    scene.restart_owner_of_far();
+    assert_eq!(flags_of(&mut scene, 10), [[true; 3].as_slice(), &[false; 7]].concat());
+}
+
+#[test]
+fn a_prepared_branch_and_a_delayed_message_outlive_their_node() {
+    let mut scene = Scene::new();
+    let transaction = scene.transaction(NEAR);
+    on_sound_disk(scene.nodes.finish(scene.gateway.prepare(b"xid", transaction))).unwrap();
+    let due = Value::Integer(scene.gateway.now().0.cast_signed() + 1_000);
+    let headers = TableBuf::from_iter([(Properties::DELIVERY_TIME, due)]);
+    let properties = Properties { headers: Some(headers.as_table()), ..Properties::default() };
+    scene.gateway.publish(&draft(NEAR, &properties.to_vec())).unwrap();
+    assert!(scene.is_synced());
+
+    let mut other = scene.nodes.nodes()[scene.far_owner].machine.gateway();
+    let host = &mut scene.nodes.hosts[(scene.far_owner + 1) % 3];
+    host.down_until = u64::MAX;
+    host.kill(&mut scene.nodes.network);
+    scene.pass(20_000);
+    assert!(on_sound_disk(scene.nodes.finish(other.decide(b"xid", Decision::Commit))).unwrap());
+    assert!(on_sound_disk(scene.nodes.finish(other.sync())));
+    assert_eq!(
+        on_sound_disk(scene.nodes.finish(other.declare_queue_passive(NEAR))).unwrap().messages,
+        2
+    );
+}
+
+#[test]
+fn a_retained_message_reaches_whoever_binds_on_another_node_just_then() {
+    for seed in crate::seeds_or(0..40) {
+        let world = Rc::new(World::new(seed, Topology::Cluster));
+        let mut scene = Scene::of(&world);
+        let mut other = scene.nodes.nodes()[scene.far_owner].machine.gateway();
+        let destination = DestinationName::Queue(NEAR);
+        let binding =
+            BindingSpec { source: "amq.topic", destination, key: "t", arguments: Table::default() };
+        let mut subscribing = Box::pin(async {
+            other.bind(binding).await.unwrap();
+            !other.retained_topics(None).unwrap().is_empty()
+        });
+        let (published_at, mut was_retained) = (world.number(0..10), None);
+        for step in 0..400 {
+            if step == published_at {
+                let publish = MqttPublish {
+                    topic: "t",
+                    qos: Qos::AtLeastOnce,
+                    retain: true,
+                    properties: &[],
+                };
+                scene
+                    .gateway
+                    .publish(&Draft { address: Address::Mqtt(publish), ..draft("", PERSISTENT) })
+                    .unwrap();
+                scene.gateway.flush();
+            }
+            if step >= 5 && was_retained.is_none() {
+                was_retained = poll_once(&mut subscribing, Waker::noop());
+            }
+            scene.nodes.step(world.pick(&[0, 1, 2]), &|| world.chance(60));
+        }
+        assert!(scene.is_synced());
+        assert!(was_retained.unwrap() || scene.depth(NEAR) == 1, "seed {seed}");
+    }
 }

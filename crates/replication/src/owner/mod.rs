@@ -2,32 +2,35 @@
 //!
 //! Replies that promise durability are sent in order, each once all before it is committed.
 
+mod batches;
+mod open;
+mod queues;
+
 use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::sync::Arc;
 use std::task::Wake;
 
-use ferrymq_broker::{Batch, Core, PoolingLog};
+use ferrymq_broker::Core;
 use ferrymq_catalog::NodeId;
-use ferrymq_message::codec::{Cursor, Malformed};
 use ferrymq_message::{Refusal, RefusalKind};
-use ferrymq_queue::{
-    EnqueueOptions, LocalQueue, PeekScope, PeekedPage, QueueContext, QueueCounts, QueueHandle,
-    QueueOperations, QueueType, Queues, StoredQueues,
-};
-use ferrymq_store::{Entry, EntryKind, Id, Position, Records, Replay, UnreadableEntry};
+use ferrymq_queue::{LocalQueue, QueueContext, QueueHandle, QueueType, split_lane_id};
+use ferrymq_store::{EntryKind, Id, Position, Records};
+use ferrymq_task::Timer;
 
 use crate::caller::Caller;
 use crate::cluster::Cluster;
+use crate::delivery_marks::{DeliveryMarks, PERIOD};
 use crate::dispatch_queues::{ConsumerKey, DispatcherEvent};
-use crate::placement::{Location, Placement};
+use crate::open_log::OpenLog;
+use crate::outbox::progress::OutboxProgress;
+use crate::placement::Location;
+use crate::prepared::PreparedKeys;
 use crate::proxy_consumer::ProxyConsumer;
 use crate::remote_queue::RemoteQueue;
 use crate::sender::FrameSender;
+use crate::taken::TakenMessages;
 use crate::transport::ShardLog;
-use crate::wire::{
-    AttachRequest, Deliveries, Frame, NumberedBatch, QueueRequest, Request, Response, WireDelivery,
-    WireId, WireMessage, WirePosition,
-};
+use crate::wire::{AttachRequest, Deliveries, Frame, Request, Response, WireDelivery};
 
 pub(crate) struct LocationOwner {
     pub epoch: u64,
@@ -35,10 +38,17 @@ pub(crate) struct LocationOwner {
     cluster: Arc<Cluster>,
     location: Location,
     context: Arc<QueueContext>,
+    log: Arc<OpenLog>,
     /// `None` for the node's own store.
     shard_log: Option<Arc<dyn ShardLog>>,
     /// The last batch of each node that earlier owners logged.
     last_batch_by_node: HashMap<NodeId, u64>,
+    outbox_progress: OutboxProgress,
+    prepared: PreparedKeys,
+    taken: TakenMessages,
+    marks: DeliveryMarks,
+    /// It runs while deliveries flow.
+    end_of_period: Option<Timer>,
     proxies: BTreeMap<ConsumerKey, ProxyConsumer>,
     outgoing: VecDeque<(Position, Outgoing)>,
     /// The last position that the log was asked to announce.
@@ -49,7 +59,8 @@ enum Outgoing {
     Committed(NodeId, u64),
     Frame(NodeId, Frame),
     Response(Caller, Response),
-    Entries(Caller, Vec<Vec<u8>>),
+    /// The entries under these prefixes, with so much of each value.
+    Entries(Caller, Vec<Vec<u8>>, usize),
 }
 
 /// Tells the dispatcher that a proxy has something to send.
@@ -65,90 +76,7 @@ impl Wake for ProxyWaker {
     }
 }
 
-fn progress_key(node: NodeId) -> Vec<u8> {
-    EntryKind::Progress.key(&[&node.0.to_be_bytes()])
-}
-
-/// A node, and the number of its last batch.
-fn read_progress(mut entry: Entry) -> Result<(NodeId, u64), Malformed> {
-    Ok((NodeId(Cursor::new(entry.key.bytes()?).u64()?), entry.value.u64()?))
-}
-
 impl LocationOwner {
-    pub(crate) fn of_own_store(core: Arc<Core>, cluster: Arc<Cluster>) -> Self {
-        Self {
-            epoch: 0,
-            location: Location::Node(cluster.id()),
-            context: core.context.clone(),
-            shard_log: None,
-            last_batch_by_node: HashMap::new(),
-            proxies: BTreeMap::new(),
-            outgoing: VecDeque::new(),
-            notify_requested_at: Position::default(),
-            core,
-            cluster,
-        }
-    }
-
-    /// Rebuilds the shard's queues, as a restart would.
-    pub(crate) fn of_shard(
-        core: Arc<Core>,
-        cluster: Arc<Cluster>,
-        number: u16,
-        epoch: u64,
-        log: Arc<dyn ShardLog>,
-        replay: Replay,
-    ) -> Result<Self, UnreadableEntry> {
-        let pool = Arc::new(PoolingLog::new(log.clone()));
-        let context = Arc::new(core.context.with_log(pool.clone()));
-        let mut stored = StoredQueues::new(replay.backlogs);
-        let mut outdated = Records::default();
-        let mut last_batch_by_node = HashMap::new();
-        for (key, value) in replay.entries {
-            let read = |entry: Entry| match entry.kind {
-                EntryKind::Lifetimes | EntryKind::RequeueCounts => stored.read_queue_state(entry),
-                EntryKind::Progress => {
-                    let (node, last_batch) = read_progress(entry)?;
-                    if cluster.members.contains(node) {
-                        last_batch_by_node.insert(node, last_batch);
-                    } else {
-                        outdated.delete(&progress_key(node));
-                    }
-                    Ok(())
-                }
-                // A damaged entry of a session is for the node that takes the session to refuse.
-                _ => pool.recover(&entry).or(Ok(())),
-            };
-            Entry::new(&key, &value).and_then(read).map_err(|Malformed| UnreadableEntry { key })?;
-        }
-        // From here on a new queue starts by itself.
-        *cluster.open_shards[usize::from(number)].lock() = Some(context.clone());
-        RemoteQueue::for_each_at(&core.catalog, &Placement::Shard(number), |queue| {
-            if queue.running_here().is_none() {
-                queue.start_here(&core, stored.take(queue.identity().id), context.clone());
-            }
-        });
-        // A queue can be deleted while its shard has no owner.
-        stored.remove_from_log(&mut outdated);
-        log.append(&outdated);
-        let location = Location::Shard(number);
-        Ok(Self {
-            epoch,
-            location,
-            context,
-            shard_log: Some(log),
-            last_batch_by_node,
-            ..Self::of_own_store(core, cluster)
-        })
-    }
-
-    pub(crate) fn close(self) {
-        let Location::Shard(number) = self.location else { return };
-        *self.cluster.open_shards[usize::from(number)].lock() = None;
-        let placement = Placement::Shard(number);
-        RemoteQueue::for_each_at(&self.core.catalog, &placement, RemoteQueue::stop_here);
-    }
-
     pub(crate) fn announce(&self, to: NodeId) {
         if let Location::Shard(shard) = self.location {
             let committed = self.last_batch_by_node.get(&to).copied().unwrap_or(0);
@@ -220,8 +148,27 @@ impl LocationOwner {
                 Ok(queue) => self.serve_queue(caller, queue, request),
                 Err(refusal) => caller.respond(Response::Refused(refusal)),
             },
-            Request::Entries(prefixes) => {
-                self.send_after(self.context.end_of_log(), Outgoing::Entries(caller, prefixes))
+            Request::Entries(prefixes) => self.send_after(
+                self.context.end_of_log(),
+                Outgoing::Entries(caller, prefixes, usize::MAX),
+            ),
+            Request::CurrentEntries { prefix, max_len } => {
+                self.send_as_owner(Outgoing::Entries(caller, vec![prefix], max_len))
+            }
+            Request::IsCommitting(id) => {
+                caller.respond(self.cluster.committing.contains(id).into())
+            }
+            Request::IsInOutbox(id) => {
+                self.send_as_owner(Outgoing::Response(caller, self.log.outbox.contains(id).into()))
+            }
+            Request::AwaitOutbox(id) => {
+                let outbox = self.log.outbox.clone();
+                // The next owner of a log that has closed is asked again.
+                self.log.outbox.when_delivered(id).then(move |is_delivered| {
+                    if !outbox.is_closed() {
+                        caller.respond(is_delivered.into())
+                    }
+                });
             }
             Request::HandOver { .. } | Request::Rpc { .. } => caller.respond(Response::No),
         }
@@ -230,15 +177,44 @@ impl LocationOwner {
     /// Sends a consumer its next deliveries, if there are any and it is ready for them.
     pub(crate) fn send_deliveries(&mut self, (node, consumer): ConsumerKey) {
         let Some(proxy) = self.proxies.get_mut(&(node, consumer)) else { return };
-        let Some(deliveries) = proxy.next_deliveries() else { return };
+        let Some(mut deliveries) = proxy.next_deliveries() else { return };
+        let (queue, log) = (&proxy.queue, &*self.context.log);
+        let each = || deliveries.deliveries.iter().map(|WireDelivery(it)| it);
+        let needed = match queue.spec.queue_type() {
+            _ if self.shard_log.is_none() => Position::default(),
+            // A message that the log might yet lose would come again, and not as redelivered. Queues
+            // of the other types deliver only what is committed.
+            QueueType::Classic => self.context.end_of_log(),
+            QueueType::Quorum => self.marks.cover(queue.id, each(), log),
+            QueueType::Stream => Position::default(),
+        };
+        deliveries.taken = self.taken.among(queue.id, each());
         let frame = Frame::Deliveries { consumer, deliveries };
-        // A message that the log might yet lose would come again, and not as redelivered. Queues of
-        // the other types deliver only what is committed.
-        if self.shard_log.is_some() && proxy.queue.spec.queue_type() == QueueType::Classic {
-            self.send_after(self.context.end_of_log(), Outgoing::Frame(node, frame));
+        if needed > log.committed() {
+            self.send_after(needed, Outgoing::Frame(node, frame));
         } else {
             self.cluster.sender.send(node, frame);
         }
+        self.time_period();
+    }
+
+    pub(crate) fn end_period(&mut self) {
+        self.end_of_period = None;
+        self.marks.end_period(&*self.context.log);
+        let is_there = |lane| self.core.catalog.read().queues.get(&split_lane_id(lane).0).is_some();
+        self.marks.prune(is_there, &*self.context.log);
+        self.time_period();
+    }
+
+    /// What waits for a node goes there once that is back.
+    pub(crate) fn note_new_members(&self) {
+        self.log.outbox.send();
+        // A node that has gone may have taken the shard, and told only some of the others.
+        self.probe_ownership();
+    }
+
+    pub(crate) fn remove_prepared(&mut self, prefix: &[u8]) {
+        self.context.log.append(&self.prepared.remove(|key| key.starts_with(prefix)));
     }
 
     /// Sends what has waited for the log, as far as that has committed.
@@ -254,12 +230,14 @@ impl LocationOwner {
                 Outgoing::Committed(node, number) => _ = last_batches.insert(node, number),
                 Outgoing::Frame(node, frame) => sender.send(node, frame),
                 Outgoing::Response(caller, response) => caller.respond(response),
-                Outgoing::Entries(caller, prefixes) => {
+                Outgoing::Entries(caller, prefixes, max_len) => {
                     let entries = self
                         .shard_log
                         .iter()
                         .flat_map(|log| prefixes.iter().flat_map(|it| log.entries(it)));
-                    caller.respond(Response::Entries(entries.collect()));
+                    let mut entries: Vec<_> = entries.collect();
+                    entries.iter_mut().for_each(|(_, value)| value.truncate(max_len));
+                    caller.respond(Response::Entries(entries));
                 }
             }
         }
@@ -276,47 +254,6 @@ impl LocationOwner {
                 Box::new(move |_| sender.post(DispatcherEvent::Committed(location))),
             );
         }
-    }
-
-    /// `messages` has those of each of the batch's runs.
-    pub(crate) fn apply<'a>(
-        &mut self,
-        caller: Caller,
-        numbered: NumberedBatch,
-        messages: impl Iterator<Item = &'a [WireMessage]>,
-    ) {
-        let NumberedBatch { number, is_resent, batch: forwarded, .. } = numbered;
-        let mut batch = Batch::default();
-        for (run, messages) in forwarded.runs.iter().zip(messages) {
-            let queues = Queues::new(
-                run.queues
-                    .iter()
-                    .flat_map(|WireId(id)| self.queue(*id))
-                    .map(QueueHandle::Local)
-                    .collect(),
-            );
-            let options = EnqueueOptions {
-                ignores_length_limit: run.options.ignores_length_limit || is_resent,
-                ..run.options
-            };
-            for WireMessage(message) in messages.iter().filter(|_| !queues.is_empty()) {
-                batch.queues.push(&queues, message.clone(), options);
-            }
-        }
-        batch.queues.records = forwarded.records.clone();
-        if forwarded.is_durable && self.shard_log.is_some() {
-            batch.queues.progress.put(&progress_key(caller.node), &number.to_be_bytes());
-        }
-        let settlements = forwarded.settlements.iter().filter_map(|it| {
-            let proxy = self.proxies.get(&(caller.node, it.consumer))?;
-            Some(proxy.settlement(it.serials.clone(), it.outcome))
-        });
-        batch.queues.settlements = settlements.collect();
-        let applied = batch.apply_in(&self.context, &self.core, self.core.now());
-        let needs_sync = forwarded.is_durable || !forwarded.settlements.is_empty();
-        let position = if needs_sync { applied.last_append } else { Position::default() };
-        self.send_after(position, Outgoing::Committed(caller.node, number));
-        caller.respond(if applied.was_refused { Response::No } else { Response::Yes });
     }
 
     fn attach(&mut self, caller: Caller, number: u64, queue: Id, request: AttachRequest) {
@@ -339,43 +276,6 @@ impl LocationOwner {
         }
     }
 
-    fn serve_queue(&mut self, caller: Caller, queue: LocalQueue, request: QueueRequest) {
-        match request {
-            QueueRequest::Count => caller.respond(Response::Counts(queue.count_now())),
-            QueueRequest::HasRoom { count, bytes } => {
-                caller.respond(if queue.has_room_now(count, bytes) {
-                    Response::Yes
-                } else {
-                    Response::No
-                });
-            }
-            QueueRequest::Purge => match queue.purge_now() {
-                Ok((messages, position)) => {
-                    let response = Response::Counts(QueueCounts { messages, consumers: 0 });
-                    self.send_after(position, Outgoing::Response(caller, response));
-                }
-                Err(refusal) => caller.respond(Response::Refused(refusal)),
-            },
-            QueueRequest::Delete(conditions) => {
-                let core = self.core.clone();
-                self.core.timers.spawn(async move {
-                    let queue = QueueHandle::Local(queue);
-                    let (outcome, _) =
-                        core.edit(|edit| edit.delete_queue(&queue, conditions)).await;
-                    caller.respond_once_edits_are_committed(
-                        outcome.map_or_else(Response::Refused, Response::Counts),
-                    );
-                });
-            }
-            QueueRequest::Peek { from, includes_held } => self.core.timers.spawn(async move {
-                let scope = if includes_held { PeekScope::Unsettled } else { PeekScope::Ready };
-                let PeekedPage { deliveries, next } = queue.peek(from, scope).await;
-                let deliveries = deliveries.into_iter().map(WireDelivery).collect();
-                caller.respond(Response::Page(deliveries, next.map(WirePosition)));
-            }),
-        }
-    }
-
     fn delete_if_unused(&self, to_auto_delete: Option<LocalQueue>) {
         if let Some(queue) = to_auto_delete {
             self.core.spawn_edit(move |edit| edit.delete_unused_queue(&QueueHandle::Local(queue)));
@@ -389,6 +289,20 @@ impl LocationOwner {
         };
         let queue = self.core.catalog.read().queues.get(&id).and_then(running);
         queue.ok_or_else(|| RefusalKind::NotFound.because("the queue has been deleted"))
+    }
+
+    fn time_period(&mut self) {
+        if self.marks.has_flowing_lanes() && self.end_of_period.is_none() {
+            let (sender, location) = (self.cluster.sender.clone(), self.location);
+            let post = move || sender.post(DispatcherEvent::EndOfPeriod(location));
+            self.end_of_period = Some(self.core.timers.after(PERIOD, post));
+        }
+    }
+
+    /// For an answer that would be wrong if another node had taken the shard.
+    fn send_as_owner(&mut self, outgoing: Outgoing) {
+        self.probe_ownership();
+        self.send_after(self.context.end_of_log(), outgoing);
     }
 
     fn send_after(&mut self, position: Position, outgoing: Outgoing) {

@@ -1,0 +1,85 @@
+//! A log that this node writes, with what ties it to other logs: its own store, or a shard's.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Weak};
+
+use ferrymq_broker::{Applied, Batch, Core};
+use ferrymq_queue::{QueueContext, QueueHandle};
+use parking_lot::Mutex;
+
+use crate::cluster::Cluster;
+use crate::in_doubt::{InDoubt, in_doubt_key};
+use crate::outbox::{NewItem, Outbox};
+use crate::placement::Placement;
+use crate::remote_queue::RemoteQueue;
+use crate::split::split_runs;
+use crate::wire::{Commit, TransactionId};
+
+pub(crate) struct OpenLog {
+    pub placement: Placement,
+    pub context: Arc<QueueContext>,
+    pub outbox: Arc<Outbox>,
+    pub in_doubt: Mutex<BTreeMap<TransactionId, InDoubt>>,
+    pub cluster: Weak<Cluster>,
+}
+
+impl OpenLog {
+    /// The `epoch` is above that of all who have run the log before.
+    pub(crate) fn new(cluster: &Cluster, context: Arc<QueueContext>, epoch: u64) -> Arc<Self> {
+        let placement =
+            context.shard.map_or_else(|| cluster.members.own_placement(), Placement::Shard);
+        Arc::new(Self {
+            outbox: Outbox::new(placement.clone(), epoch, context.clone(), cluster.calls.clone()),
+            placement,
+            context,
+            in_doubt: Mutex::default(),
+            cluster: cluster.this.clone(),
+        })
+    }
+
+    /// Applies a batch whose messages may be for any queues of the catalogue.
+    pub(crate) fn apply(&self, core: &Core, mut batch: Batch, commit: Option<&Commit>) -> Applied {
+        let now = core.now();
+        if commit.is_some_and(|it| it.moves_rejected) {
+            batch.add_rejected(core, now);
+        }
+        let _item = self.move_to_outbox(&mut batch, commit);
+        batch.apply_in(&self.context, core, now)
+    }
+
+    /// Leaves in `batch` only the queues that run on this log.
+    pub(crate) fn move_to_outbox(
+        &self,
+        batch: &mut Batch,
+        commit: Option<&Commit>,
+    ) -> Option<NewItem> {
+        let cluster = self.cluster.upgrade()?;
+        let other_log = |queue: &QueueHandle| {
+            (!cluster.is_in(queue, &self.placement)).then(|| cluster.placement_of(queue))
+        };
+        let mut parts = split_runs(batch, other_log);
+        keep_running_queues(batch, &self.context);
+        if let Some(Commit { id, participants, .. }) = commit {
+            for participant in participants {
+                let part = parts.entry(participant.clone()).or_default();
+                part.records.delete(&in_doubt_key(*id));
+                part.is_durable = true;
+            }
+        }
+        let id = commit.map(|it| it.id);
+        (!parts.is_empty()).then(|| self.outbox.add(id, parts, &mut batch.queues.progress))
+    }
+}
+
+/// Replaces each handle of the runs by its queue, if that runs in `context`, and drops the others.
+pub(crate) fn keep_running_queues(batch: &mut Batch, context: &QueueContext) {
+    let running = |queue: &QueueHandle| {
+        let local = RemoteQueue::of(queue)
+            .map_or_else(|| queue.as_local().cloned(), RemoteQueue::running_here)?;
+        Arc::ptr_eq(&local.context().log, &context.log).then_some(QueueHandle::Local(local))
+    };
+    for run in &mut batch.queues.runs {
+        run.queues = run.queues.iter().filter_map(running).collect();
+    }
+    batch.queues.runs.retain(|run| !run.queues.is_empty());
+}

@@ -1,0 +1,90 @@
+//! Applying the batches that nodes send to a location.
+
+use ferrymq_broker::Batch;
+use ferrymq_queue::{EnqueueOptions, QueueHandle, Queues};
+use ferrymq_store::Position;
+
+use super::open::progress_key;
+use super::{LocationOwner, Outgoing};
+use crate::caller::Caller;
+use crate::wire::{ForwardedBatch, NumberedBatch, WireCondition, WireDelayed, WireId, WireMessage};
+
+impl LocationOwner {
+    /// `messages` has those of each of the batch's runs.
+    pub(crate) fn apply<'a>(
+        &mut self,
+        caller: Caller,
+        NumberedBatch { number, is_resent, batch: forwarded, .. }: NumberedBatch,
+        messages: impl Iterator<Item = &'a [WireMessage]>,
+    ) {
+        let mut batch = Batch::default();
+        if forwarded.is_durable && self.shard_log.is_some() {
+            batch.queues.progress.put(&progress_key(caller.node), &number.to_be_bytes());
+        }
+        let holds = |WireCondition(it): &_| self.prepared.allow(it, &forwarded.records);
+        let is_allowed = forwarded.condition.as_ref().is_none_or(holds);
+        let is_new = forwarded.origin.as_ref().is_none_or(|(source, seq)| {
+            let records = forwarded.is_durable.then_some(&mut batch.queues.progress);
+            self.outbox_progress.advance(source, *seq, records)
+        });
+        let is_wanted = is_allowed && is_new;
+        if is_wanted {
+            self.add_messages(&forwarded, messages, is_resent, &mut batch);
+            self.add_entries_and_settlements(&caller, &forwarded, &mut batch);
+        }
+        let applied = match forwarded.commit.as_deref().filter(|_| is_wanted) {
+            Some(commit) => self.log.apply(&self.core, batch, Some(commit)),
+            None => batch.apply_in(&self.context, &self.core, self.core.now()),
+        };
+        let needs_sync = forwarded.is_durable || !forwarded.settlements.is_empty();
+        let position = if needs_sync { applied.last_append } else { Position::default() };
+        self.send_after(position, Outgoing::Committed(caller.node, number));
+        caller.respond((is_allowed && !applied.was_refused).into());
+    }
+
+    fn add_messages<'a>(
+        &self,
+        forwarded: &ForwardedBatch,
+        messages: impl Iterator<Item = &'a [WireMessage]>,
+        is_resent: bool,
+        batch: &mut Batch,
+    ) {
+        let find = |WireId(id): &WireId| match forwarded.commit {
+            Some(_) => self.core.catalog.read().queues.get(id).cloned(),
+            None => self.queue(*id).ok().map(QueueHandle::Local),
+        };
+        for (run, messages) in forwarded.runs.iter().zip(messages) {
+            let queues = Queues::new(run.queues.iter().filter_map(find).collect());
+            let ignores_length_limit = run.options.ignores_length_limit || is_resent;
+            let options = EnqueueOptions { ignores_length_limit, ..run.options };
+            for WireMessage(message) in messages.iter().filter(|_| !queues.is_empty()) {
+                batch.queues.push(&queues, message.clone(), options);
+            }
+        }
+        batch.delayed = forwarded.delayed.iter().map(|WireDelayed(it)| it.clone()).collect();
+    }
+
+    fn add_entries_and_settlements(
+        &mut self,
+        caller: &Caller,
+        forwarded: &ForwardedBatch,
+        batch: &mut Batch,
+    ) {
+        batch.queues.records = forwarded.records.clone();
+        self.prepared.follow(&forwarded.records);
+        self.log.note_in_doubt(&forwarded.records);
+        let proxy = |consumer| self.proxies.get(&(caller.node, consumer));
+        for taken in forwarded.taken.iter().filter(|_| self.shard_log.is_some()) {
+            let is_settled = proxy(taken.consumer).is_some();
+            self.taken.note(
+                (taken.queue.0, taken.fingerprint),
+                is_settled,
+                &mut batch.queues.progress,
+            );
+        }
+        let settlements = forwarded.settlements.iter();
+        let settlements = settlements
+            .filter_map(|it| Some(proxy(it.consumer)?.settlement(it.serials.clone(), it.outcome)));
+        batch.queues.settlements = settlements.collect();
+    }
+}
