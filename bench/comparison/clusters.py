@@ -1,4 +1,4 @@
-"""Three nodes of each broker on loopback. Each function gives their port offsets."""
+"""Three nodes of each broker on loopback. Each function gives them once they are one cluster."""
 
 import contextlib
 import os
@@ -6,7 +6,9 @@ import secrets
 import subprocess
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from .brokers import ROOT, START_SECONDS, is_listening
@@ -15,16 +17,26 @@ from .brokers import ROOT, START_SECONDS, is_listening
 SHARDS = 64
 
 
+@dataclass
+class Node:
+    name: str
+    offset: int
+    send_signal: Callable[[int], None]
+
+
 @contextlib.contextmanager
-def ferrymq(folder: Path) -> Iterator[list[int]]:
+def ferrymq(folder: Path) -> Iterator[list[Node]]:
     from support.cluster import Cluster
 
     with Cluster(folder, {"cluster.shards": SHARDS}) as cluster:
-        yield [node.offset for node in cluster.start().nodes]
+        yield [
+            Node(it.name, it.offset, partial(os.kill, it.pid))
+            for it in cluster.start().nodes
+        ]
 
 
 @contextlib.contextmanager
-def rabbitmq(folder: Path) -> Iterator[list[int]]:
+def rabbitmq(folder: Path) -> Iterator[list[Node]]:
     """With an epmd and a home folder of their own, so that they leave nothing behind."""
     from neighbour import RABBITMQ
     from ports import free_offset, free_port
@@ -51,7 +63,9 @@ def rabbitmq(folder: Path) -> Iterator[list[int]]:
 
         def launch(*command: object, **more: str) -> subprocess.Popen[bytes]:
             words = [*map(str, command)]
-            process = subprocess.Popen(words, env=env | more, stdout=subprocess.DEVNULL)
+            process = subprocess.Popen(
+                words, env=env | more, stdout=subprocess.DEVNULL, process_group=0
+            )
             running.enter_context(process)
             running.callback(process.terminate)
             return process
@@ -70,7 +84,10 @@ def rabbitmq(folder: Path) -> Iterator[list[int]]:
             time.sleep(0.2)
         if _replicas(offsets[0]) != len(offsets):
             sys.exit("RabbitMQ's nodes did not form one cluster")
-        yield offsets
+        yield [
+            Node(f"reference{offset}@localhost", offset, partial(os.killpg, it.pid))
+            for offset, it in zip(offsets, nodes, strict=True)
+        ]
 
 
 def _replicas(offset: int) -> int:

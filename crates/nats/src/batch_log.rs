@@ -4,14 +4,12 @@
 //! into stream records, and counts once the last of them is stored. Only one is ever on its way:
 //! after a takeover, a former writer's second record would match the new sequence.
 
-use std::ops::{Range, RangeInclusive};
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::{BufMut, Bytes};
 use ferrymq_message::codec::{Cursor, Malformed, Put};
 use ferrymq_replication::Change;
-use ferrymq_store::UnreadableEntry;
 use ferrymq_store::{Fenced, Records};
 use ferrymq_supervisor::keep_running;
 use futures_util::{StreamExt, TryStreamExt, future, stream};
@@ -20,146 +18,23 @@ use tokio::sync::watch;
 use tokio::task::JoinSet;
 
 use crate::index::Index;
+use crate::part::{PART_BYTES, Part, READ_AHEAD, ReadError, read_within};
 use crate::random::random;
+use crate::snapshot;
 use crate::stream::JetStream;
 
-/// In base 64, as JetStream returns it, a record still fits the usual `max_payload`.
-const PART_BYTES: usize = 512 << 10;
-/// How many records are read at once.
-pub(crate) const READ_AHEAD: usize = 16;
 /// With each batch at least this much of the oldest is looked through, while the log is too long.
 const COPY_BYTES: usize = 128 << 10;
 /// A log may take twice what it holds and this much more. Then its oldest batches are copied forward.
 const SLACK_BYTES: u64 = 4 << 20;
 /// The slack of many logs would otherwise keep the disk alarm up with every queue empty.
 const SHORTAGE_SLACK_BYTES: u64 = 32 << 10;
-/// Each attempt goes to another leader, if there is one.
-const READ_ATTEMPTS: u32 = 8;
-const READ_PAUSE: Duration = Duration::from_millis(500);
-
-#[derive(Debug, thiserror::Error)]
-pub(crate) enum ReadError {
-    /// Another writer has gone on, and no longer needs it.
-    #[error("the record has been purged")]
-    Purged,
-    #[error("no replica of {0} has a sound record {1}")]
-    Damaged(String, u64),
-    #[error(transparent)]
-    Unreadable(UnreadableEntry),
-}
-
-/// One record of the stream.
-struct Part {
-    /// The oldest batch that is needed to replay the log up to here.
-    floor: u64,
-    /// Which of its batch's parts it is.
-    number: u32,
-    is_last: bool,
-    bytes: Bytes,
-}
-
-impl Part {
-    fn encode(&self, seq: u64) -> Bytes {
-        let mut out = Vec::with_capacity(self.bytes.len() + 17);
-        out.put_u64(self.floor);
-        out.put_u32(self.number);
-        out.put_u8(self.is_last.into());
-        out.put_slice(&self.bytes);
-        out.put_u32(checksum(seq, &out));
-        out.into()
-    }
-
-    fn decode(seq: u64, record: Bytes) -> Option<Self> {
-        let (rest, sum) = record.split_last_chunk()?;
-        let mut input = Cursor::new(rest);
-        let floor = input.u64().ok()?;
-        let number = input.u32().ok()?;
-        let is_last = input.u8().ok()? != 0;
-        let bytes = record.slice_ref(input.rest());
-        (u32::from_be_bytes(*sum) == checksum(seq, rest)).then_some(Self {
-            floor,
-            number,
-            is_last,
-            bytes,
-        })
-    }
-
-    /// Reads at least the first of `seqs`. A stored record never changes and its checksum covers its
-    /// sequence, so one that decodes is right, whichever replica has given it.
-    async fn read_some(
-        stream: &JetStream,
-        seqs: RangeInclusive<u64>,
-    ) -> Result<Vec<Self>, ReadError> {
-        if seqs.end() - seqs.start() >= READ_AHEAD as u64 {
-            let records = seqs.clone().zip(stream.read_many(seqs.clone()).await);
-            let parts: Vec<_> = records.map_while(|(seq, it)| Self::decode(seq, it)).collect();
-            if !parts.is_empty() {
-                return Ok(parts);
-            }
-        }
-        future::try_join_all(seqs.take(READ_AHEAD).map(|seq| Self::read(stream, seq))).await
-    }
-
-    /// A damaged replica can lead, and then leaves records out without a word.
-    async fn read(stream: &JetStream, seq: u64) -> Result<Self, ReadError> {
-        for attempt in 0..READ_ATTEMPTS {
-            if let Some(part) = stream.get(seq).await.and_then(|it| Self::decode(seq, it.into())) {
-                return Ok(part);
-            } else if seq < *stream.seqs().await.start() && is_no_longer_needed(stream, seq).await {
-                return Err(ReadError::Purged);
-            } else if attempt > 0 {
-                tracing::warn!(
-                    stream = stream.name,
-                    seq,
-                    "a record is missing or damaged; trying another replica"
-                );
-                stream.change_leader().await;
-            }
-            tokio::time::sleep(READ_PAUSE).await;
-        }
-        Err(ReadError::Damaged(stream.name.clone(), seq))
-    }
-}
-
-/// Whether the last record says that `seq` is no longer needed.
-async fn is_no_longer_needed(stream: &JetStream, seq: u64) -> bool {
-    let last = *stream.seqs().await.end();
-    stream
-        .get(last)
-        .await
-        .and_then(|it| Part::decode(last, it.into()))
-        .is_some_and(|it| it.floor > seq)
-}
-
-fn checksum(seq: u64, bytes: &[u8]) -> u32 {
-    let mut hasher = crc32fast::Hasher::new();
-    hasher.update(&seq.to_be_bytes());
-    hasher.update(bytes);
-    hasher.finalize()
-}
-
 /// The header, and where the copies and the new records start.
 fn sections(batch: &[u8]) -> Result<(&[u8], [usize; 2]), Malformed> {
     let mut input = Cursor::new(batch);
     let (header, copied) = (input.bytes()?, input.varint()? as usize);
     let start = batch.len() - input.rest().len();
     input.take(copied).map(|_| (header, [start, start + copied]))
-}
-
-/// Reads at least those bytes of a batch, and how far into the batch they start.
-pub(crate) async fn read_within(
-    stream: &JetStream,
-    batch: u64,
-    bytes: Range<usize>,
-) -> Result<(usize, Vec<u8>), ReadError> {
-    let numbers = bytes.start / PART_BYTES..bytes.end.div_ceil(PART_BYTES);
-    let parts =
-        stream::iter(numbers.clone()).map(|number| Part::read(stream, batch + number as u64));
-    let join = |mut whole: Vec<u8>, part: Part| {
-        whole.extend_from_slice(&part.bytes);
-        future::ok(whole)
-    };
-    Ok((numbers.start * PART_BYTES, parts.buffered(READ_AHEAD).try_fold(Vec::new(), join).await?))
 }
 
 pub(crate) struct BatchLog {
@@ -171,6 +46,8 @@ pub(crate) struct BatchLog {
     /// The header of the last whole batch.
     pub header: Option<Vec<u8>>,
     floor: u64,
+    /// Whether the next batch is a snapshot, which the index is to be made from.
+    starts_at_snapshot: bool,
     /// The parts read so far of a batch whose writer may have died.
     unfinished: Vec<u8>,
     /// These two make the id of each record that it writes.
@@ -185,7 +62,12 @@ impl BatchLog {
     /// Reads all that is needed. What is not is purged `grace` after this has written a batch.
     pub(crate) async fn open(stream: JetStream, grace: Duration) -> Result<Self, ReadError> {
         let end = *stream.seqs().await.end();
-        let floor = if end == 0 { 1 } else { Part::read(&stream, end).await?.floor.max(1) };
+        let last = if end == 0 { None } else { Some(Part::read(&stream, end).await?) };
+        let floor = last.as_ref().map_or(1, |it| it.floor.max(1));
+        let mut snapshot = None;
+        if let Some(last) = last.filter(|_| stream.is_shard) {
+            snapshot = Some(snapshot::find(&stream, end, last).await?).filter(|it| *it >= floor);
+        }
         let (purge_to, floors) = watch::channel(0);
         let mut purging = JoinSet::new();
         let name = format!("purge of {}", stream.name);
@@ -197,7 +79,8 @@ impl BatchLog {
         let mut this = Self {
             stream,
             index: Arc::default(),
-            last_seq: floor - 1,
+            last_seq: snapshot.unwrap_or(floor) - 1,
+            starts_at_snapshot: snapshot.is_some(),
             header: None,
             floor,
             unfinished: Vec::new(),
@@ -238,6 +121,9 @@ impl BatchLog {
         let batch = std::mem::take(&mut self.unfinished);
         let apply = |(header, starts): (&[u8], _)| {
             self.header = Some(header.to_vec());
+            if std::mem::take(&mut self.starts_at_snapshot) {
+                *self.index.lock() = snapshot::restore(header)?;
+            }
             self.index.lock().apply(first, &batch, starts, changes)
         };
         sections(&batch)

@@ -17,8 +17,9 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::{Notify, oneshot};
 
 use crate::Error;
-use crate::batch_log::{BatchLog, ReadError};
+use crate::batch_log::BatchLog;
 use crate::failure_detector::{FailureDetector, Heartbeat};
+use crate::part::ReadError;
 
 /// What each batch of the catalogue's log starts with.
 #[derive(Default, Serialize, Deserialize)]

@@ -1,10 +1,12 @@
-//! Frames from one node to another, each once and in order, over core NATS, which may drop any.
+//! Frames from one node to another, each once and in order, over a [direct](crate::direct) connection
+//! that may break, or over core NATS, which may drop any.
 //!
 //! A channel is a stream of bytes each way. A packet has the sender, how much that has received,
 //! and the offset of the bytes that follow. What is not acknowledged in time is sent again.
 
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
+use std::{io, mem};
 
 use async_nats::Subscriber;
 use bytes::{Buf, BufMut, Bytes, BytesMut};
@@ -12,16 +14,26 @@ use ferrymq_catalog::NodeId;
 use ferrymq_message::codec::Cursor;
 use ferrymq_replication::{Cluster, OutgoingFrame};
 use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
 use tokio::sync::mpsc;
 use tokio::time::{MissedTickBehavior, interval};
 
+use crate::connection::Reminder;
+use crate::direct::{Connection, Direct};
 use crate::failure_detector::FailureDetector;
 use crate::subjects::node_subject;
 
 const PACKET_BYTES: usize = 256 << 10;
+const HEADER_BYTES: usize = 24;
+pub(crate) const MAX_PACKET_BYTES: usize = HEADER_BYTES + PACKET_BYTES;
 /// How much may be unacknowledged. It is well below what makes NATS drop a slow client.
 const WINDOW_BYTES: usize = 4 << 20;
 const RESEND_AFTER: Duration = Duration::from_millis(250);
+/// A direct connection loses nothing while it works, so it is given up only after this long.
+const DIRECT_RESEND_AFTER: Duration = Duration::from_secs(1);
+/// The wait for the next attempt at one, after it has worked and after it has not.
+const RECONNECT_AFTER: Duration = Duration::from_secs(1);
+const RETRY_AFTER: Duration = Duration::from_secs(10);
 /// An acknowledgement waits no longer than this for bytes to go with.
 const TICK: Duration = Duration::from_millis(20);
 
@@ -42,6 +54,9 @@ struct Channel {
     /// A frame could not be read. None behind it is delivered: batches are confirmed by the
     /// last number, so the confirm of a later one would cover what was lost.
     is_broken: bool,
+    direct: Option<Connection>,
+    /// No direct connection is tried before this.
+    connect_at: Option<Instant>,
 }
 
 impl Channel {
@@ -50,14 +65,42 @@ impl Channel {
         self.outgoing.put_slice(frame);
     }
 
+    fn patience(&self) -> Duration {
+        if self.direct.is_some() { DIRECT_RESEND_AFTER } else { RESEND_AFTER }
+    }
+
+    /// What is on its way is sent again, since the new way may overtake it.
+    fn switch_to(&mut self, direct: Option<Connection>, now: Instant) {
+        if mem::replace(&mut self.direct, direct).is_some() {
+            self.connect_at = Some(now + RECONNECT_AFTER);
+        }
+        self.sent = 0;
+        self.resend_at = None;
+    }
+
+    /// The other node has sent again through NATS what this one has acknowledged directly.
+    fn note_repeat(&mut self, now: Instant) {
+        if self.direct.as_ref().is_some_and(|it| it.opened + 2 * DIRECT_RESEND_AFTER < now) {
+            self.switch_to(None, now);
+        }
+    }
+
+    fn should_connect(&self, now: Instant) -> bool {
+        self.direct.is_none()
+            && !self.outgoing.is_empty()
+            && self.connect_at.is_none_or(|it| it <= now)
+    }
+
     fn is_idle(&self) -> bool {
         self.outgoing.is_empty() && self.unacknowledged_bytes == 0
     }
 
     fn next_packet(&mut self, from: NodeId, now: Instant, is_tick: bool) -> Option<Bytes> {
         if self.resend_at.take_if(|due| *due <= now).is_some() {
-            self.sent = 0;
+            self.switch_to(None, now);
             self.is_probing = true;
+        } else if self.direct.as_ref().is_some_and(Connection::is_closed) {
+            self.switch_to(None, now);
         }
         let window = if self.is_probing { PACKET_BYTES } else { WINDOW_BYTES };
         let end = self.outgoing.len().min(self.sent + PACKET_BYTES).min(window).max(self.sent);
@@ -66,21 +109,27 @@ impl Channel {
         {
             return None;
         }
-        let mut packet = Vec::with_capacity(24 + end - self.sent);
+        let mut packet = Vec::with_capacity(HEADER_BYTES + end - self.sent);
         packet.put_u64(from.0);
         packet.put_u64(self.received);
         packet.put_u64(self.acknowledged + self.sent as u64);
         packet.put_slice(&self.outgoing[self.sent..end]);
-        self.resend_at = self.resend_at.or((end > 0).then(|| now + RESEND_AFTER));
+        self.resend_at = self.resend_at.or((end > 0).then(|| now + self.patience()));
         self.sent = end;
         self.unacknowledged_bytes = 0;
         Some(packet.into())
     }
 
     /// Takes what follows the sender in a packet. `deliver` returns whether it could read the frame.
-    fn take(&mut self, mut packet: Cursor, now: Instant, mut deliver: impl FnMut(&[u8]) -> bool) {
+    /// Returns whether the packet had only bytes that were known.
+    fn take(
+        &mut self,
+        mut packet: Cursor,
+        now: Instant,
+        mut deliver: impl FnMut(&[u8]) -> bool,
+    ) -> bool {
         // A packet that is cut short is not acknowledged, and so comes again.
-        let (Ok(acknowledged), Ok(offset)) = (packet.u64(), packet.u64()) else { return };
+        let (Ok(acknowledged), Ok(offset)) = (packet.u64(), packet.u64()) else { return false };
         let progress =
             (acknowledged.saturating_sub(self.acknowledged) as usize).min(self.outgoing.len());
         if progress > 0 {
@@ -88,7 +137,7 @@ impl Channel {
             self.acknowledged += progress as u64;
             self.sent = self.sent.saturating_sub(progress);
             self.is_probing = false;
-            self.resend_at = (self.sent > 0).then(|| now + RESEND_AFTER);
+            self.resend_at = (self.sent > 0).then(|| now + self.patience());
         }
         self.unacknowledged_bytes += packet.rest().len();
         let known = self.received.checked_sub(offset);
@@ -107,6 +156,7 @@ impl Channel {
                 *buffer = BytesMut::new();
             }
         }
+        known.is_some() && new.is_empty() && !packet.rest().is_empty()
     }
 }
 
@@ -114,6 +164,8 @@ impl Channel {
 pub(crate) async fn run(
     cluster: &Cluster,
     detector: &FailureDetector,
+    direct: Option<&Direct>,
+    mut direct_packets: mpsc::Receiver<Bytes>,
     mut packets: Subscriber,
     mut frames: mpsc::UnboundedReceiver<(NodeId, OutgoingFrame)>,
 ) {
@@ -121,6 +173,8 @@ pub(crate) async fn run(
     let mut ticks = interval(TICK);
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
     let mut gathered = Vec::new();
+    let mut connecting = FuturesUnordered::new();
+    let mut reminder = Reminder::first_after(RETRY_AFTER);
     loop {
         let mut is_tick = false;
         tokio::select! {
@@ -130,11 +184,20 @@ pub(crate) async fn run(
                 }
             }
             Some(packet) = packets.next() => {
-                let mut packet = Cursor::new(&packet.payload);
-                // A probe is empty.
-                let Ok(from) = packet.u64().map(NodeId) else { continue };
-                let deliver = |frame: &[u8]| deliver(cluster, detector, from, frame);
-                channels.entry(from).or_default().take(packet, Instant::now(), deliver);
+                if let Some(channel) = take_packet(cluster, detector, &mut channels, &packet.payload) {
+                    channel.note_repeat(Instant::now());
+                }
+            }
+            Some(packet) = direct_packets.recv() => {
+                take_packet(cluster, detector, &mut channels, &packet);
+            }
+            Some((node, connected)) = connecting.next() => {
+                let channel = channels.entry(node).or_default();
+                match connected {
+                    Ok(connection) => channel.switch_to(Some(connection), Instant::now()),
+                    Err(error) if reminder.is_due() => note_no_connection(cluster, node, &error),
+                    Err(_) => {}
+                }
             }
             _ = ticks.tick(), if !channels.values().all(Channel::is_idle) => {
                 is_tick = true;
@@ -143,11 +206,43 @@ pub(crate) async fn run(
             else => return,
         }
         for (to, channel) in &mut channels {
-            while let Some(packet) = channel.next_packet(cluster.id(), Instant::now(), is_tick) {
-                _ = detector.nats.client.publish(node_subject(*to), packet).await;
+            let (to, now) = (*to, Instant::now());
+            if channel.should_connect(now)
+                && let Some((direct, contact)) = direct.zip(detector.contact_of(to))
+            {
+                channel.connect_at = Some(now + RETRY_AFTER);
+                connecting.push(async move { (to, direct.connect(contact).await) });
+            }
+            while let Some(packet) = channel.next_packet(cluster.id(), now, is_tick) {
+                match &channel.direct {
+                    Some(connection) => connection.send(packet),
+                    None => _ = detector.nats.client.publish(node_subject(to), packet).await,
+                }
             }
         }
     }
+}
+
+fn note_no_connection(cluster: &Cluster, node: NodeId, error: &io::Error) {
+    if let Some(node) = cluster.name_of(node) {
+        tracing::info!(%node, "no direct connection, so messages go through NATS: {error}");
+    }
+}
+
+/// Returns the channel if the packet is a repeat.
+fn take_packet<'a>(
+    cluster: &Cluster,
+    detector: &FailureDetector,
+    channels: &'a mut HashMap<NodeId, Channel>,
+    packet: &[u8],
+) -> Option<&'a mut Channel> {
+    let mut packet = Cursor::new(packet);
+    // A probe is empty.
+    let from = NodeId(packet.u64().ok()?);
+    let channel = channels.entry(from).or_default();
+    channel
+        .take(packet, Instant::now(), |frame| deliver(cluster, detector, from, frame))
+        .then_some(channel)
 }
 
 /// The sender of a frame that cannot be read is expelled. That fails all the work which it waits

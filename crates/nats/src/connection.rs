@@ -13,9 +13,9 @@ use futures_util::StreamExt;
 use parking_lot::Mutex;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
-use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
+use crate::read_budget::ReadBudget;
 use crate::storage::Storage;
 use crate::timeouts::MAX_APPEND_GAP;
 use crate::{Error, Settings};
@@ -28,8 +28,6 @@ const MAX_TIMEOUT: Duration = Duration::from_secs(5);
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
 const REMINDER_INTERVAL: Duration = Duration::from_secs(30);
 const MIN_PAYLOAD: usize = 1 << 20;
-/// Many replies to one request have no flow control, and a server drops a client that is 64 MB behind.
-const MAX_BULK_READS: usize = 8;
 
 #[derive(Clone)]
 pub(crate) struct Nats {
@@ -37,7 +35,7 @@ pub(crate) struct Nats {
     pub storage: Arc<Storage>,
     /// The first and the last append that was stored since the last outage.
     contact: Arc<Mutex<(Instant, Instant)>>,
-    bulk_reads: Arc<Semaphore>,
+    pub reads: Arc<ReadBudget>,
 }
 
 /// Why a request to JetStream has no result.
@@ -115,7 +113,7 @@ impl Nats {
                         client,
                         storage: Arc::default(),
                         contact: Arc::new(Mutex::new((Instant::now(), Instant::now()))),
-                        bulk_reads: Arc::new(Semaphore::new(MAX_BULK_READS)),
+                        reads: Arc::new(ReadBudget::new()),
                     };
                     return nats.check_server().map(|()| nats);
                 }
@@ -164,14 +162,21 @@ impl Nats {
         }
     }
 
+    /// One attempt at a reply that may be large. It is `None` if it has a status.
+    pub(crate) async fn request_one(&self, subject: String, payload: Bytes) -> Option<Bytes> {
+        let request =
+            Request { payload: Some(payload), headers: None, timeout: Some(None), inbox: None };
+        let reply = self.reads.reply(self.client.send_request(subject, request)).await?.ok()?;
+        reply.status.is_none().then_some(reply.payload)
+    }
+
     /// The replies to one request, up to the first that has a status or is late.
     pub(crate) async fn request_many(&self, subject: String, payload: Bytes) -> Option<Vec<Bytes>> {
-        let _permit = self.bulk_reads.acquire().await;
         let inbox = self.client.new_inbox();
         let mut replies = self.client.subscribe(inbox.clone()).await.ok()?;
         self.client.publish_with_reply(subject, inbox, payload).await.ok()?;
         let mut all = Vec::new();
-        while let Ok(Some(reply)) = timeout(FIRST_TIMEOUT, replies.next()).await
+        while let Some(Some(reply)) = self.reads.reply(replies.next()).await
             && reply.status.is_none()
         {
             all.push(reply.payload);

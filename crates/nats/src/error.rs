@@ -50,4 +50,6 @@ pub enum Error {
     NoQuorum,
     #[error("a task of the cluster has panicked")]
     Panicked,
+    #[error("cannot listen for other nodes: {0}; check cluster.direct.ip and cluster.direct.port")]
+    Listen(String),
 }

@@ -20,9 +20,10 @@ use tokio::time::{sleep, timeout};
 
 use crate::Error;
 use crate::connection::{Nats, Reminder, Retry};
+use crate::direct::Contact;
 use crate::stream::JetStream;
 use crate::subjects::{HEARTBEAT_SUBJECT, node_subject};
-use crate::timeouts::{MAX_ABSENCE, NodeTimeout};
+use crate::timeouts::{MAX_ABSENCE, MAX_APPEND_GAP, NodeTimeout};
 
 const HEARTBEAT_INTERVAL: Duration = Duration::from_millis(500);
 const TICK: Duration = Duration::from_millis(200);
@@ -30,6 +31,8 @@ const TICK: Duration = Duration::from_millis(200);
 const QUIET: Duration = Duration::from_millis(800);
 /// After an outage the others need this long to be heard again.
 const RECOVERY: Duration = Duration::from_secs(2);
+/// With no append stored for so long, a node echoes the others' heartbeats.
+const ECHO_AFTER: Duration = Duration::from_secs(1);
 /// With no append stored for so long, a node tries the next server.
 const NEXT_SERVER: Duration = Duration::from_secs(2);
 /// With no append stored for so long, a node says that it has no quorum.
@@ -43,8 +46,24 @@ pub(crate) struct Heartbeat {
     pub wants_lease: bool,
 }
 
+/// A heartbeat as it is sent, behind the version.
+#[derive(Serialize, Deserialize)]
+struct Announcement {
+    from: NodeId,
+    heartbeat: Heartbeat,
+    /// The milliseconds since its sender started.
+    sent: u64,
+    contact: Option<Contact>,
+    /// Only during an outage: the last `sent` of each node that its sender does not count as gone.
+    echoes: Vec<(NodeId, u64)>,
+}
+
 struct Peer {
     heartbeat: Heartbeat,
+    sent: Option<u64>,
+    contact: Option<Contact>,
+    /// When this node sent the last heartbeat that the peer has echoed.
+    echoed: Option<Instant>,
     heard: Instant,
     /// Since when nothing has listened on its subject.
     absent_since: Option<Instant>,
@@ -52,7 +71,14 @@ struct Peer {
 
 impl Peer {
     fn new(heartbeat: Heartbeat) -> Self {
-        Self { heartbeat, heard: Instant::now(), absent_since: None }
+        Self {
+            heartbeat,
+            sent: None,
+            contact: None,
+            echoed: None,
+            heard: Instant::now(),
+            absent_since: None,
+        }
     }
 }
 
@@ -60,6 +86,8 @@ pub(crate) struct FailureDetector {
     id: NodeId,
     pub nats: Nats,
     node_timeout: NodeTimeout,
+    started: Instant,
+    contact: Option<Contact>,
     known: Mutex<Known>,
     /// This wakes the task that follows the catalogue's log.
     pub wakeup: Notify,
@@ -75,6 +103,8 @@ struct Known {
     departed: HashSet<NodeId>,
     /// Those that have sent a frame which this node cannot read.
     unreadable: HashSet<NodeId>,
+    /// Those that this node has set out to expel.
+    expelled: HashSet<NodeId>,
     lease_holder: Option<NodeId>,
     head: u64,
 }
@@ -90,11 +120,18 @@ impl Known {
 }
 
 impl FailureDetector {
-    pub(crate) fn new(id: NodeId, nats: Nats, node_timeout: NodeTimeout) -> Self {
+    pub(crate) fn new(
+        id: NodeId,
+        nats: Nats,
+        node_timeout: NodeTimeout,
+        contact: Option<Contact>,
+    ) -> Self {
         Self {
             id,
             nats,
             node_timeout,
+            started: Instant::now(),
+            contact,
             known: Mutex::default(),
             wakeup: Notify::new(),
             must_send: Notify::new(),
@@ -165,10 +202,60 @@ impl FailureDetector {
         self.nats.since_stored() < NO_QUORUM
     }
 
+    /// Whether all members are without a quorum together, and have the same catalogue. None then changes
+    /// that, and none expels this node before [`MAX_ABSENCE`] after the heartbeat that it has echoed.
+    pub(crate) fn is_vouched_for(&self) -> bool {
+        let known = self.known.lock();
+        let vouches = |peer: &Peer| {
+            peer.heartbeat.seq == known.own.seq
+                && peer.echoed.is_some_and(|it| it.elapsed() <= MAX_APPEND_GAP)
+        };
+        let mut others = known.members.iter().filter(|it| **it != self.id).peekable();
+        others.peek().is_some()
+            && known.head <= known.own.seq
+            && others.all(|it| known.peers.get(it).is_some_and(vouches))
+    }
+
+    pub(crate) fn contact_of(&self, node: NodeId) -> Option<Contact> {
+        self.known.lock().peers.get(&node)?.contact.clone()
+    }
+
+    pub(crate) fn node_with_key(&self, key: &[u8]) -> Option<NodeId> {
+        let known = self.known.lock();
+        let has_key = |peer: &Peer| peer.contact.as_ref().is_some_and(|it| it.key == key);
+        known.peers.iter().find(|(_, peer)| has_key(peer)).map(|(id, _)| *id)
+    }
+
+    fn announcement(&self) -> Announcement {
+        let known = self.known.lock();
+        let is_in_outage = self.nats.since_stored() > ECHO_AFTER;
+        let echoed = known.members.iter().filter(|it| is_in_outage && !known.expelled.contains(it));
+        Announcement {
+            from: self.id,
+            heartbeat: known.own,
+            sent: self.started.elapsed().as_millis() as u64,
+            contact: self.contact.clone(),
+            echoes: echoed.filter_map(|it| Some((*it, known.peers.get(it)?.sent?))).collect(),
+        }
+    }
+
+    fn note_announcement(
+        &self,
+        Announcement { from, heartbeat, sent, contact, echoes }: Announcement,
+    ) {
+        let own = echoes.into_iter().find(|(node, _)| *node == self.id);
+        let echoed =
+            own.and_then(|(_, sent)| self.started.checked_add(Duration::from_millis(sent)));
+        let mut known = self.known.lock();
+        known.head = known.head.max(heartbeat.seq);
+        known
+            .peers
+            .insert(from, Peer { sent: Some(sent), contact, echoed, ..Peer::new(heartbeat) });
+    }
+
     pub(crate) async fn send_heartbeats(&self) {
         loop {
-            let heartbeat =
-                postcard::to_stdvec(&(PROTOCOL_VERSION, self.id, self.known.lock().own));
+            let heartbeat = postcard::to_stdvec(&(PROTOCOL_VERSION, self.announcement()));
             let heartbeat = heartbeat.expect("a vector takes any heartbeat");
             _ = self.nats.client.publish(HEARTBEAT_SUBJECT, heartbeat.into()).await;
             _ = timeout(HEARTBEAT_INTERVAL, self.must_send.notified()).await;
@@ -185,11 +272,8 @@ impl FailureDetector {
         let mut reminder = Reminder::first_after(Duration::ZERO);
         while let Some(message) = heartbeats.next().await {
             match decode_heartbeat(&message.payload) {
-                Ok((from, heartbeat)) if from != self.id => {
-                    let mut known = self.known.lock();
-                    known.head = known.head.max(heartbeat.seq);
-                    known.peers.insert(from, Peer::new(heartbeat));
-                    drop(known);
+                Ok(announcement) if announcement.from != self.id => {
+                    self.note_announcement(announcement);
                     self.wakeup.notify_one();
                     after_each();
                 }
@@ -222,21 +306,24 @@ impl FailureDetector {
 
     /// Calls `expel` for each member that is gone, until it says yes. Ends when this node has to give up.
     pub(crate) async fn expel_gone_members(&self, expel: impl Fn(NodeId) -> bool) -> Error {
-        let mut expelled = HashSet::new();
+        let mut last_vouched = Instant::now();
         let mut last_move = Instant::now();
         loop {
             tokio::join!(sleep(TICK), self.probe());
             let members = self.known.lock().members.clone();
             for member in members.into_iter().filter(|it| *it != self.id && self.is_gone(*it)) {
-                if !expelled.contains(&member) && expel(member) {
-                    expelled.insert(member);
+                if self.known.lock().expelled.insert(member) && !expel(member) {
+                    self.known.lock().expelled.remove(&member);
                 }
             }
             self.wakeup.notify_one();
             let outage = self.nats.since_stored();
+            if self.is_vouched_for() {
+                last_vouched = Instant::now();
+            }
             if let Err(error) = self.nats.check_server() {
                 return error;
-            } else if outage > self.node_timeout.max_outage() {
+            } else if outage.min(last_vouched.elapsed()) > self.node_timeout.max_outage() {
                 return Error::NoQuorum;
             } else if outage.min(last_move.elapsed()) > NEXT_SERVER {
                 last_move = Instant::now();
@@ -282,7 +369,7 @@ enum BadHeartbeat {
 }
 
 /// Every version starts its heartbeats with its number.
-fn decode_heartbeat(bytes: &[u8]) -> Result<(NodeId, Heartbeat), BadHeartbeat> {
+fn decode_heartbeat(bytes: &[u8]) -> Result<Announcement, BadHeartbeat> {
     match postcard::take_from_bytes(bytes)? {
         (PROTOCOL_VERSION, rest) => Ok(postcard::from_bytes(rest)?),
         (other, _) => Err(BadHeartbeat::Version(other)),

@@ -1,7 +1,8 @@
 //! Whether this node can be sure that it is still a member.
 //!
 //! It can while its appends have been stored with no outage since it last caught up with the
-//! catalogue: the others expel only a node that has been out of reach for longer.
+//! catalogue: the others expel only a node that has been out of reach for longer. It also can
+//! while all the others [vouch for it](FailureDetector::is_vouched_for).
 
 use std::mem;
 use std::time::{Duration, Instant};
@@ -11,6 +12,7 @@ use parking_lot::Mutex;
 
 use crate::catalog::SharedCatalog;
 use crate::connection::Nats;
+use crate::failure_detector::FailureDetector;
 
 const TICK: Duration = Duration::from_millis(100);
 
@@ -27,8 +29,9 @@ struct State {
 
 impl MembershipCheck {
     /// `None` if it is sure now.
-    pub(crate) fn confirm(&self, nats: &Nats) -> Option<Promise> {
-        if self.is_proven(nats) {
+    pub(crate) fn confirm(&self, detector: &FailureDetector) -> Option<Promise> {
+        if self.is_proven(&detector.nats) || (!self.0.lock().is_halted && detector.is_vouched_for())
+        {
             return None;
         }
         let mut state = self.0.lock();
@@ -51,15 +54,18 @@ impl MembershipCheck {
     /// Proves the membership anew after each outage. Ends once the node is not a member.
     pub(crate) async fn run(
         &self,
-        nats: &Nats,
+        detector: &FailureDetector,
         catalog: &SharedCatalog,
         is_member: impl Fn() -> bool,
     ) {
+        let nats = &detector.nats;
         loop {
             let since = nats.healthy_since();
             if since.is_some() && !self.is_proven(nats) {
-                catalog.catch_up().await;
+                // The quorum may go again meanwhile.
+                tokio::select! { () = catalog.catch_up() => {} () = self.serve_while_vouched_for(detector) => {} }
             }
+            self.release_if_vouched_for(detector);
             let waiting = {
                 let mut state = self.0.lock();
                 if state.is_halted || !is_member() {
@@ -76,6 +82,20 @@ impl MembershipCheck {
                 resolver.succeed();
             }
             tokio::time::sleep(TICK).await;
+        }
+    }
+
+    async fn serve_while_vouched_for(&self, detector: &FailureDetector) {
+        loop {
+            tokio::time::sleep(TICK).await;
+            self.release_if_vouched_for(detector);
+        }
+    }
+
+    fn release_if_vouched_for(&self, detector: &FailureDetector) {
+        if detector.is_vouched_for() {
+            let waiting = mem::take(&mut self.0.lock().waiting);
+            waiting.into_iter().for_each(Resolver::succeed);
         }
     }
 

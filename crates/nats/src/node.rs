@@ -15,11 +15,13 @@ use tokio::runtime::Builder;
 use tokio::sync::{mpsc, watch};
 use tokio::time::{sleep, timeout};
 
-use crate::batch_log::{BatchLog, ReadError};
+use crate::batch_log::BatchLog;
 use crate::checks::Checks;
 use crate::connection::Nats;
+use crate::direct::Direct;
 use crate::failure_detector::FailureDetector;
 use crate::metadata::ClusterMetadata;
+use crate::part::ReadError;
 use crate::random::random;
 use crate::stream::JetStream;
 use crate::subjects::{HEARTBEAT_SUBJECT, node_subject};
@@ -29,6 +31,10 @@ use crate::{Error, Settings, channel, shard, upgrade};
 /// How long a clean stop waits for other nodes and for NATS.
 const LEAVING_TIME: Duration = Duration::from_secs(5);
 
+const QUORUM_CHECK_INTERVAL: Duration = Duration::from_millis(200);
+/// So many packets from direct connections wait for their channels.
+const DIRECT_PACKETS: usize = 64;
+
 pub type CatalogEntries = BTreeMap<Vec<u8>, Vec<u8>>;
 
 pub struct NatsNode {
@@ -36,6 +42,7 @@ pub struct NatsNode {
     metadata: ClusterMetadata,
     /// The packets from other nodes and the frames for them wait here until it serves.
     unread: Option<(Subscriber, mpsc::UnboundedReceiver<Outgoing>)>,
+    direct: Option<Arc<Direct>>,
     is_leaving: Arc<AtomicBool>,
 }
 
@@ -74,7 +81,7 @@ impl NatsNode {
         self.run_assigned_shards(node);
         transport.spawn(async |it| {
             let is_member = || !it.detector.has_departed(it.id);
-            it.membership.run(&it.detector.nats, &it.catalog, is_member).await;
+            it.membership.run(&it.detector, &it.catalog, is_member).await;
         });
         // A node where nobody publishes names its own largest queues too.
         let mut shortages = transport.detector.nats.storage.shortages();
@@ -85,8 +92,25 @@ impl NatsNode {
             }
         });
         let cluster = node.cluster.clone();
-        transport
-            .spawn(async move |it| channel::run(&cluster, &it.detector, packets, frames).await);
+        transport.spawn(async move |it| {
+            loop {
+                cluster.note_quorum(it.detector.has_quorum());
+                sleep(QUORUM_CHECK_INTERVAL).await;
+            }
+        });
+        let (incoming, direct_packets) = mpsc::channel(DIRECT_PACKETS);
+        if let Some(direct) = self.direct.clone() {
+            transport.spawn(async move |it| {
+                if let Err(error) = direct.accept(&it.detector, incoming).await {
+                    tracing::error!("cannot take direct connections from other nodes: {error}");
+                }
+            });
+        }
+        let (cluster, direct) = (node.cluster.clone(), self.direct.clone());
+        transport.spawn(async move |it| {
+            channel::run(&cluster, &it.detector, direct.as_deref(), direct_packets, packets, frames)
+                .await
+        });
         Ok(())
     }
 
@@ -148,7 +172,17 @@ impl NatsNode {
         nats.note_stored();
         let index = batch_log.index.clone();
         let (frames, unsent) = mpsc::unbounded_channel();
-        let detector = FailureDetector::new(id, nats, settings.node_timeout);
+        let unavailable = |error: io::Error| Error::Listen(error.to_string());
+        let direct = if settings.is_direct {
+            Some(Arc::new(Direct::listen(settings).await.map_err(unavailable)?))
+        } else {
+            None
+        };
+        let contact = direct.as_ref().map(|it| it.contact()).transpose().map_err(unavailable)?;
+        if let Some(contact) = &contact {
+            tracing::info!(address = %contact.address, "listening for other nodes");
+        }
+        let detector = FailureDetector::new(id, nats, settings.node_timeout, contact);
         let transport = Arc::new(NatsTransport::new(id, detector, frames));
         let shards = metadata.shards;
         transport.spawn(async move |it| it.halt(checks.watch(shards).await));
@@ -176,6 +210,7 @@ impl NatsNode {
             transport,
             metadata,
             unread: Some((packets, unsent)),
+            direct,
             is_leaving: Arc::default(),
         };
         Ok((node, params, entries))

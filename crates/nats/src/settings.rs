@@ -1,5 +1,6 @@
 //! How a node finds NATS, and what it assumes of it.
 
+use std::net::IpAddr;
 use std::path::PathBuf;
 
 use crate::timeouts::NodeTimeout;
@@ -24,6 +25,11 @@ pub struct Settings {
     /// Counts only when the cluster is founded.
     pub shards: u16,
     pub node_timeout: NodeTimeout,
+    /// Whether nodes connect to each other, and where this one listens for that. With no address it is
+    /// the one that reaches NATS, and with port zero any that is free.
+    pub is_direct: bool,
+    pub direct_ip: Option<IpAddr>,
+    pub direct_port: u16,
 }
 
 impl Default for Settings {
@@ -42,6 +48,9 @@ impl Default for Settings {
             allows_no_login: false,
             shards: 64,
             node_timeout: NodeTimeout::default(),
+            is_direct: true,
+            direct_ip: None,
+            direct_port: 0,
         }
     }
 }

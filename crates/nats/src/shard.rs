@@ -16,9 +16,11 @@ use parking_lot::Mutex;
 use tokio::sync::{Notify, oneshot, watch};
 use tokio::task::{JoinError, JoinSet};
 
-use crate::batch_log::{BatchLog, READ_AHEAD, ReadError, read_within};
+use crate::batch_log::BatchLog;
 use crate::catalog::SharedCatalog;
 use crate::index::Index;
+use crate::part::{READ_AHEAD, ReadError, read_within};
+use crate::snapshot::Snapshots;
 use crate::stream::JetStream;
 
 /// A read that has looked its messages up has this long to fetch them.
@@ -95,6 +97,7 @@ impl NatsShardLog {
     async fn write(self: &Arc<Self>, batch_log: &mut BatchLog) -> Result<Fenced, ReadError> {
         let mut shortages = self.stream.nats.storage.shortages();
         let mut answering = JoinSet::new();
+        let mut snapshots = Snapshots::after(batch_log.header.as_deref());
         loop {
             let (records, reads, end) = {
                 let unwritten = &mut *self.unwritten.lock();
@@ -106,7 +109,8 @@ impl NatsShardLog {
             };
             if !records.is_empty() || batch_log.is_too_long() {
                 let copies = batch_log.copies(records.as_bytes().len()).await?;
-                if let Err(fenced) = batch_log.commit(Vec::new(), &copies, &records).await {
+                let header = snapshots.header(batch_log.last_seq + 1, &mut self.index.lock());
+                if let Err(fenced) = batch_log.commit(header, &copies, &records).await {
                     return Ok(fenced);
                 }
                 self.announce_commit(end);
@@ -265,7 +269,8 @@ async fn run(
     let mut batch_log = BatchLog::open(stream.clone(), PURGE_GRACE).await?;
     let nothing = Records::default();
     // An empty batch fences the last owner, and shows that nothing was missed.
-    while batch_log.commit(Vec::new(), &nothing, &nothing).await.is_err() {
+    let header = |log: &BatchLog| Snapshots::after(log.header.as_deref()).plain_header();
+    while batch_log.commit(header(&batch_log), &nothing, &nothing).await.is_err() {
         batch_log.follow(*stream.seqs().await.end(), None).await?;
     }
     // Otherwise a queue that it has yet to hear of would be taken for one that is deleted.

@@ -22,12 +22,15 @@ const WRONG_LAST_SEQUENCE: u32 = 10071;
 
 const BULK_READ_RECORDS: u64 = 4096;
 const BULK_READ_BYTES: usize = 2 << 20;
+/// No record is larger, not even in base 64.
+const MAX_RECORD_BYTES: usize = 700 << 10;
 
 #[derive(Clone)]
 pub(crate) struct JetStream {
     pub nats: Nats,
     pub name: String,
     pub subject: String,
+    pub is_shard: bool,
 }
 
 #[derive(Deserialize)]
@@ -60,12 +63,22 @@ struct Message {
 
 impl JetStream {
     pub(crate) fn catalog(nats: &Nats) -> Self {
-        Self { nats: nats.clone(), name: "FMQ_META".into(), subject: "fmq.meta".into() }
+        Self {
+            nats: nats.clone(),
+            name: "FMQ_META".into(),
+            subject: "fmq.meta".into(),
+            is_shard: false,
+        }
     }
 
     /// The records of this stream are empty probes. A stored probe proves that there is a quorum.
     pub(crate) fn quorum_probes(nats: &Nats) -> Self {
-        Self { nats: nats.clone(), name: "FMQ_NODES".into(), subject: "fmq.lease".into() }
+        Self {
+            nats: nats.clone(),
+            name: "FMQ_NODES".into(),
+            subject: "fmq.lease".into(),
+            is_shard: false,
+        }
     }
 
     pub(crate) fn shard(nats: &Nats, number: u16) -> Self {
@@ -73,6 +86,7 @@ impl JetStream {
             nats: nats.clone(),
             name: format!("FMQ_LOG_{number}"),
             subject: format!("fmq.log.{number}"),
+            is_shard: true,
         }
     }
 
@@ -119,12 +133,23 @@ impl JetStream {
     pub(crate) async fn get(&self, seq: u64) -> Option<Vec<u8>> {
         let mut retry = Retry::new();
         loop {
-            match self.try_api("MSG.GET", &json!({"seq": seq}), &mut retry).await {
+            let reservation = self.nats.reads.reserve(MAX_RECORD_BYTES, self.is_shard).await;
+            let found = self.try_api("MSG.GET", &json!({"seq": seq}), &mut retry).await;
+            drop(reservation);
+            match found {
                 Ok(Found { message }) => return BASE64_STANDARD.decode(message.data).ok(),
                 Err(error) if error.err_code == NO_MESSAGE => return None,
                 Err(error) => retry.pause(&format!("read {}", self.name), error).await,
             }
         }
+    }
+
+    /// One attempt at a record, at a fraction of what [`get`](Self::get) costs. It goes to any replica,
+    /// which may be behind or damaged.
+    pub(crate) async fn read_one(&self, seq: u64) -> Option<Bytes> {
+        let _reservation = self.nats.reads.reserve(MAX_RECORD_BYTES, self.is_shard).await;
+        let subject = format!("$JS.API.DIRECT.GET.{}", self.name);
+        self.nats.request_one(subject, json!({"seq": seq}).to_string().into()).await
     }
 
     /// One attempt at the first records of `seqs`, many times as fast as [`get`](Self::get). It goes
@@ -137,6 +162,8 @@ impl JetStream {
             "max_bytes": BULK_READ_BYTES,
         });
         let subject = format!("$JS.API.DIRECT.GET.{}", self.name);
+        let _reservation =
+            self.nats.reads.reserve(BULK_READ_BYTES + MAX_RECORD_BYTES, self.is_shard).await;
         self.nats.request_many(subject, request.to_string().into()).await.unwrap_or_default()
     }
 

@@ -11,10 +11,13 @@ use std::time::Duration;
 pub(crate) const MAX_APPEND_GAP: Duration = Duration::from_millis(2500);
 /// A node is expelled once nothing has listened on its subject for this long. That is enough for
 /// it to move from a server that is cut off to the next.
-pub(crate) const MAX_ABSENCE: Duration = Duration::from_millis(3500);
+pub(crate) const MAX_ABSENCE: Duration = Duration::from_millis(3000);
 
 /// A check of the servers that has got no answer is repeated after this long.
 pub(crate) const RECHECK_PAUSE: Duration = Duration::from_secs(1);
+
+/// An election in NATS can take 11 s, and a second server may fail during it.
+const LEAST_PATIENCE: Duration = Duration::from_secs(30);
 
 const _: () = assert!(MAX_APPEND_GAP.as_millis() < MAX_ABSENCE.as_millis());
 const _: () = assert!(MAX_ABSENCE.as_millis() < *NodeTimeout::MILLISECONDS.start() as u128);
@@ -25,12 +28,12 @@ pub struct NodeTimeout(Duration);
 
 impl Default for NodeTimeout {
     fn default() -> Self {
-        Self(Duration::from_secs(15))
+        Self(Duration::from_millis(6500))
     }
 }
 
 impl NodeTimeout {
-    /// With the least of these, a node still outwaits an election in NATS, which can take 11 s.
+    /// With the least of these, a node whose server freezes still reaches the next in time.
     pub const MILLISECONDS: RangeInclusive<u32> = 6_000..=300_000;
 
     /// A value outside [`Self::MILLISECONDS`] counts as the nearest within.
@@ -45,12 +48,12 @@ impl NodeTimeout {
 
     /// A node that has had no quorum for this long closes its clients and starts over.
     pub(crate) fn max_outage(self) -> Duration {
-        self.0 * 2
+        LEAST_PATIENCE.max(self.0 * 2)
     }
 
     /// The catalogue's old records stay for longer than a member can lag before it is expelled.
     /// A node that misses some all the same starts over.
     pub(crate) fn purge_grace(self) -> Duration {
-        self.0 * 2
+        LEAST_PATIENCE.max(self.0 * 2)
     }
 }

@@ -118,7 +118,7 @@ impl Transport for NatsTransport {
     }
 
     fn confirm_membership(&self) -> Option<Promise> {
-        self.membership.confirm(&self.detector.nats)
+        self.membership.confirm(&self.detector)
     }
 
     fn has_quorum(&self) -> bool {

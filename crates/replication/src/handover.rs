@@ -17,6 +17,8 @@ use ferrymq_message::codec::Malformed;
 use ferrymq_message::{Refusal, RefusalKind};
 use ferrymq_store::EntryKind;
 use ferrymq_task::{KeyedLock, Pending, Uptime};
+use futures_util::{StreamExt, stream};
+use parking_lot::Mutex;
 
 use crate::cluster::Cluster;
 use crate::placement::{Location, Placement};
@@ -24,6 +26,9 @@ use crate::wire::{Request, Response};
 
 /// How long a node waits for a session that a client is taking on the node that holds it.
 const ASK_AGAIN_AFTER: Duration = Duration::from_millis(50);
+
+/// The claims of so many sessions are taken in one turn at the lease.
+const CONCURRENT_LOADS: usize = 512;
 
 #[derive(Clone)]
 pub(crate) struct Handover {
@@ -91,25 +96,30 @@ impl Handover {
     /// of but not in memory, so that their wills are published and they expire.
     pub(crate) async fn load_unowned_sessions(self) {
         // A shard that stays down is waited for only once, so that the others get their turn.
-        let mut silent_shards = HashSet::new();
-        for key in self.find_unowned_sessions() {
+        let silent_shards = Mutex::new(HashSet::new());
+        let load = async |key| {
             let shard = self.shard_of(&key);
-            if silent_shards.contains(&shard) {
-                continue;
+            if !silent_shards.lock().contains(&shard)
+                && let Err(LoadError::NoAnswer) = self.load_unowned(&key).await
+            {
+                silent_shards.lock().insert(shard);
             }
-            let guard = self.sessions.lock(&key).await;
-            if self.take_claim(&key).await.is_err() {
-                continue;
-            }
-            match self.load(&guard).await {
-                Ok(()) => self.sessions.leave_unknown_groups(&guard).await,
-                Err(LoadError::NoAnswer) => _ = silent_shards.insert(shard),
-                Err(LoadError::Damaged) => {}
-            }
-        }
-        if !silent_shards.is_empty() {
+        };
+        stream::iter(self.find_unowned_sessions())
+            .for_each_concurrent(CONCURRENT_LOADS, load)
+            .await;
+        if !silent_shards.lock().is_empty() {
             self.load_unowned_sessions_later();
         }
+    }
+
+    async fn load_unowned(&self, key: &SessionKey) -> Result<(), LoadError> {
+        let guard = self.sessions.lock(key).await;
+        if self.take_claim(key).await.is_ok() {
+            self.load(&guard).await?;
+            self.sessions.leave_unknown_groups(&guard).await;
+        }
+        Ok(())
     }
 
     async fn acquire(

@@ -53,7 +53,7 @@ where
         Self { name, timeout: DEFAULT_TIMEOUT, types: PhantomData }
     }
 
-    pub(crate) const fn with_timeout(self, timeout: Duration) -> Self {
+    pub const fn with_timeout(self, timeout: Duration) -> Self {
         Self { timeout, ..self }
     }
 

@@ -24,6 +24,10 @@ pub(crate) async fn in_service(call: &ApiCall) -> Answer<Health> {
     if let Err(error) = wait::check_quorum(call.broker()) {
         return verdict(Some(error.reason));
     }
+    let down = Cluster::of(call.broker()).map(Cluster::shards_down).unwrap_or_default();
+    if !down.is_empty() {
+        return verdict(Some(format!("the shards {down:?} of this node are down")));
+    }
     verdict(wait::synced(call.broker(), SYNC_TIMEOUT).await.err().map(|error| error.reason))
 }
 

@@ -12,11 +12,12 @@ use serde::{Deserialize, Serialize};
 use super::open_branches::{BranchAction, BranchOutcome, OpenBranches};
 use crate::error::{OpenMqError, Status};
 
-/// This limits the wait for the connection of a branch that has stopped answering.
+/// This limits the wait for a node, or for the connection of a branch, that has stopped answering.
 const MAX_WAIT: Duration = Duration::from_secs(30);
 
 /// The answer says whether that node has rolled the branch back, or has it ready for the `Action`.
-const ACT: Rpc<(RemotePrincipal, Vec<u8>, Action), Result<bool, String>> = Rpc::new("xa-act");
+const ACT: Rpc<(RemotePrincipal, Vec<u8>, Action), Result<bool, String>> =
+    Rpc::new("xa-act").with_timeout(MAX_WAIT);
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) enum Action {

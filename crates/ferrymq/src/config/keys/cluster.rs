@@ -1,5 +1,7 @@
 //! Being a node of a cluster.
 
+use std::net::IpAddr;
+
 use ferrymq_nats::NodeTimeout;
 
 use super::{Key, key, some, store};
@@ -61,6 +63,28 @@ pub(super) const KEYS: &[Key] = &[
         |it, value| store(&mut it.cluster.allows_no_login, value.flag()),
     ),
     key(
+        "cluster.direct",
+        "true",
+        "Whether nodes [connect to each other](cluster.md#direct-connections), and so spare NATS most messages",
+        |it, value| store(&mut it.cluster.is_direct, value.flag()),
+    ),
+    key(
+        "cluster.direct.ip",
+        "",
+        "The address on which a node listens for that, and which it tells the others. Without it, the one that reaches NATS",
+        |it, value| {
+            let one = |ip: IpAddr| {
+                (!ip.is_unspecified())
+                    .then_some(Some(ip))
+                    .ok_or_else(|| expected("one address of this machine"))
+            };
+            store(&mut it.cluster.direct_ip, value.ip().and_then(one))
+        },
+    ),
+    key("cluster.direct.port", "", "Its port. Without it, any that is free", |it, value| {
+        store(&mut it.cluster.direct_port, value.port())
+    }),
+    key(
         "cluster.shards",
         "64",
         "How many replicated shards there are. It counts only when the cluster is founded",
@@ -68,8 +92,8 @@ pub(super) const KEYS: &[Key] = &[
     ),
     key(
         "cluster.node_timeout",
-        "15000",
-        "Milliseconds, from 6000 to 300000, after which a silent node is [expelled](cluster.md#the-node-timeout). A node that has no quorum for twice as long starts over",
+        "6500",
+        "Milliseconds, from 6000 to 300000, after which a silent node is [expelled](cluster.md#the-node-timeout). A node that is cut off for twice as long, and at least 30 s, starts over",
         |it, value| {
             let millis = value.number(NodeTimeout::MILLISECONDS);
             store(&mut it.cluster.node_timeout, millis.map(NodeTimeout::from_millis))

@@ -2,6 +2,8 @@
 //!
 //! It follows from the batches alone, so writing, following and replaying are the same code.
 
+mod encoding;
+
 use std::collections::BTreeMap;
 use std::ops::Range;
 
@@ -23,6 +25,8 @@ pub(crate) struct Index {
     /// By queue and first sequence number.
     extents: BTreeMap<(Id, u64), Extent>,
     usage: BatchUsage,
+    entry_bytes: u64,
+    written_at_snapshot: u64,
 }
 
 #[derive(Default)]
@@ -121,8 +125,7 @@ impl Index {
             match record {
                 Record::Put { key, value } => {
                     self.remove_entry(key);
-                    self.usage.add(seq, (key.len() + value.len()) as u64);
-                    self.entries.insert(key.into(), (value.into(), seq));
+                    self.insert_entry(key, value, seq);
                     if let Some(changes) = changes {
                         changes.push(Change::put(key, value));
                     }
@@ -283,9 +286,18 @@ impl Index {
         }
     }
 
+    fn insert_entry(&mut self, key: &[u8], value: &[u8], batch: u64) {
+        let bytes = (key.len() + value.len()) as u64;
+        self.usage.add(batch, bytes);
+        self.entry_bytes += bytes;
+        self.entries.insert(key.into(), (value.into(), batch));
+    }
+
     fn remove_entry(&mut self, key: &[u8]) -> Option<Vec<u8>> {
         let (value, batch) = self.entries.remove(key)?;
-        self.usage.remove(batch, (key.len() + value.len()) as u64);
+        let bytes = (key.len() + value.len()) as u64;
+        self.usage.remove(batch, bytes);
+        self.entry_bytes -= bytes;
         Some(value)
     }
 
@@ -380,6 +392,14 @@ mod tests {
             } else if key[0] > 20 {
                 records.delete(&key);
                 entries.remove(&key);
+            }
+            if seq % 100 == 0 {
+                let mut snapshot = Vec::new();
+                index.encode(&mut snapshot);
+                let restored = Index::decode(Cursor::new(&snapshot)).unwrap();
+                assert_eq!(contents(&restored, &log), contents(&index, &log));
+                assert_eq!(restored.usage.live, index.usage.live);
+                index = restored;
             }
             index.apply(seq, records.as_bytes(), [0, 0], None).unwrap();
             log.insert(seq, records.as_bytes().to_vec());
