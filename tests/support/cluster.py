@@ -59,11 +59,11 @@ class Node(Member):
         self._links.append(client.conn)
         return client
 
-    def confirming(self):
+    def confirming(self, **login):
         """A bare AMQP connection in confirm mode, for when an answer may not come."""
         wire = Wire(5672 + self.offset)
         self._links.append(wire.sock)
-        assert isinstance(wire.open().call(Confirm.Select()), Confirm.SelectOk)
+        assert isinstance(wire.open(**login).call(Confirm.Select()), Confirm.SelectOk)
         return wire
 
     def api(self, *login):

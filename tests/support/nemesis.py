@@ -7,8 +7,8 @@ import time
 from history import Fault
 
 BLOWS = ("kill", "freeze", "cut_off")
-# A node that is merely silent keeps its shards for 15 s. No other pause comes near that.
-TAKEOVER_PAUSE = 10
+# A node that is merely silent keeps its shards for 6.5 s, which is the only long pause that it causes.
+TAKEOVER_PAUSE = 5
 LONGEST_HOLD = 20
 
 

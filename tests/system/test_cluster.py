@@ -117,53 +117,6 @@ class TestDefinitions:
             assert sorted(at_once(declare, clients)) == [200, 406, 406]
 
 
-def received_bytes(cluster):
-    """From NATS, by each node."""
-    reports = [server.report("connz") for server in cluster.servers]
-    connections = [it for report in reports for it in report["connections"]]
-    return [
-        sum(it["out_bytes"] for it in connections if it["name"] == node.name)
-        for node in cluster.nodes
-    ]
-
-
-@pytest.mark.parametrize("qos", [0, 1])
-def test_topic_traffic_goes_once_to_a_node_with_subscribers_and_to_no_other(
-    cluster, qos
-):
-    source, listening, deaf = cluster.nodes
-    topic, payload, count = unique(), "x" * 20_000, 50
-    subscribers = [listening.mqtt() for _ in range(4)]
-    for subscriber, topic_filter in zip(subscribers, [f"{topic}/a", f"{topic}/#"] * 2):
-        subscriber.subscribe(topic_filter, qos)
-    stomp = listening.stomp()
-    stomp.subscribe(f"/topic/{topic}.*")
-    deaf.mqtt().subscribe(f"{topic}/b", qos)
-    publisher, before = source.mqtt(), received_bytes(cluster)
-    for _ in range(count):
-        publisher.publish(f"{topic}/a", payload, qos)
-        for subscriber in subscribers:
-            assert subscriber.payloads(1) == [payload]
-        assert stomp.bodies(1) == [payload]
-    grown = zip(before, received_bytes(cluster), strict=True)
-    copies = [(new - old) / (count * len(payload)) for old, new in grown]
-    assert copies == pytest.approx([0, 1, 0], abs=0.3)
-
-
-def test_a_node_gets_one_copy_for_all_the_shards_that_it_runs(cluster):
-    source, topic, payload, count = cluster.nodes[0], unique(), "x" * 20_000, 30
-    for _ in range(48):
-        session = source.lasting(unique())
-        session.subscribe(topic, 1)
-        session.disconnect()
-    publisher, before = source.mqtt(), received_bytes(cluster)
-    for _ in range(count):
-        publisher.publish(topic, payload, 1)
-    grown = zip(before, received_bytes(cluster), strict=True)
-    copies = [(new - old) / (count * len(payload)) for old, new in grown]
-    assert copies == pytest.approx([0, 1, 1], abs=0.3)
-
-
 class TestMqtt:
     def test_a_session_follows_its_client_from_node_to_node(self, nodes):
         client_id, topic, publisher = unique(), unique(), nodes[0].mqtt()

@@ -90,6 +90,8 @@ def test_a_shard_with_an_entry_that_cannot_be_read_stays_down(cluster, streams, 
     words = "cannot be read; a newer FerryMQ may have written it; the shard stays down"
     node.wait_until(lambda: node.log.count(words) >= 2, "says so")
     assert not has_input(publisher, 0)
+    health = node.api().request("GET", "health", "checks", "is-in-service")
+    assert (health.status_code, "shards [0, 1]" in health.text) == (503, True)
 
 
 def test_a_session_that_cannot_be_read_holds_up_no_other(cluster, streams):
@@ -137,6 +139,7 @@ class Garbler(Relay):
 
 def test_a_frame_that_cannot_be_read_is_not_confirmed(cluster):
     sender, owner, _ = cluster.nodes
+    sender.settings["cluster.direct"] = "false"
     with Garbler(cluster.servers[0].port) as garbler:
         sender.settings["cluster.nats.servers"] = f"nats://{HOST}:{garbler.port}"
         start_together([owner, sender])

@@ -2,26 +2,27 @@
 
 import os
 import select
+import shutil
+import time
 
 import pytest
 from amqp_clients import QUORUM, bodies, publish_frames, unique
 from api_client import HTTP_PORT
 from cluster import Cluster, start_together
 from commands import Commands
-from fault_load import PERSISTENT, read_all
+from fault_load import PERSISTENT, has_input, read_all
 from member import RECOVERY
 from mqtt_clients import Kind, Will
-from pika.exceptions import ChannelClosedByBroker
-from pika.spec import Basic, Queue
+from pika.exceptions import AMQPError, ChannelClosedByBroker
+from pika.spec import Basic, BasicProperties, Connection, Queue
 from stomp_clients import HOST, eventually
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(150)]
 CLASSIC = {"x-queue-type": "classic"}
 MIB = 1 << 20
+HEARS_BLOCKED = {"capabilities": {"connection.blocked": True}}
 # Enough of a kind for each node to own some.
 SPREAD = 8
-# Longer than a node waits for NATS before it tries again.
-SILENCE = 6
 
 
 @pytest.fixture(scope="module")
@@ -170,7 +171,7 @@ def test_without_a_quorum_nothing_is_acknowledged_and_nothing_is_lost(cluster):
     queue, classic = client.queue(QUORUM), client.queue(CLASSIC)
     session.subscribe(topic, 1)
     client.send(queue, "before")
-    publishers = [node.confirming() for node in cluster.nodes]
+    publishers = [node.confirming(**HEARS_BLOCKED) for node in cluster.nodes]
     declarer, mqtt, stomp = first.confirming(), second.mqtt(), third.stomp()
     for server in cluster.servers[:2]:
         server.kill()
@@ -182,21 +183,118 @@ def test_without_a_quorum_nothing_is_acknowledged_and_nothing_is_lost(cluster):
     stomp.transmit(
         "SEND", body="during", destination=f"/amq/queue/{queue}", receipt="r"
     )
+    for publisher in publishers:
+        assert has_input(publisher, RECOVERY)
+        assert publisher.method().reason == "no quorum"
     waiting = [*publishers, declarer, mqtt.link, stomp.link, session.link]
-    assert select.select([it.sock for it in waiting], [], [], SILENCE)[0] == []
-    # For all that a node knows by now it has been expelled, and its queues deleted.
-    publishers.append(first.confirming())
-    publishers[-1].send(*publish_frames(1, classic, b"local", PERSISTENT))
+    assert select.select([it.sock for it in waiting], [], [], 1)[0] == []
+    # All nodes are without a quorum together, so none has changed anything.
+    second.amqp().send(classic, "local")
     assert bodies([client.get(classic)]) == ["local"]
-    assert select.select([publishers[-1].sock], [], [], 1)[0] == []
 
     cluster.start()
-    assert all(isinstance(it.method(), Basic.Ack) for it in publishers)
+    for publisher in publishers:
+        assert has_input(publisher, RECOVERY)
+        assert {type(publisher.method()) for _ in range(2)} == {
+            Basic.Ack,
+            Connection.Unblocked,
+        }
     assert isinstance(declarer.method(), Queue.DeclareOk)
     assert mqtt.expect(Kind.PUBACK).reason == 0
     assert stomp.expect("RECEIPT")["receipt-id"] == "r"
     assert bodies(client.drain(queue)) == ["before"] + ["during"] * 4
     assert session.payloads(1) == ["during"]
+
+
+def test_without_a_quorum_commands_say_so_and_a_node_that_may_be_expelled_confirms_nothing(
+    cluster,
+):
+    first, _, third = cluster.nodes
+    client, publisher = first.amqp(), first.confirming(**HEARS_BLOCKED)
+    queue, classic = client.queue(QUORUM), client.queue(CLASSIC)
+    client.send(queue, "kept")
+    for server in cluster.servers[:2]:
+        server.kill()
+    third.freeze()
+
+    def is_refused():
+        try:
+            client.conn.channel().queue_declare(queue, passive=True)
+        except AMQPError as error:
+            return "no quorum" in str(error)
+
+    eventually(is_refused, "a declaration is refused", RECOVERY)
+    client = first.amqp()
+    purge = first.api().request("DELETE", "queues", "/", queue, "contents")
+    assert (purge.status_code, "no quorum" in purge.text) == (503, True)
+    publisher.send(*publish_frames(1, classic, b"local", PERSISTENT))
+    assert publisher.method().reason == "no quorum"
+    assert bodies([client.get(classic)]) == ["local"]
+    assert not has_input(publisher, 1)
+    assert bodies(cluster.start().nodes[0].amqp().drain(queue)) == ["kept"]
+
+
+def test_the_wills_of_a_killed_node_are_published_once(cluster):
+    victim, other, _ = cluster.nodes
+    client, topic, names = other.amqp(), unique(), [unique() for _ in range(300)]
+    queue = client.queue(QUORUM)
+    other.api().post("bindings", "/", "e", "amq.topic", "q", queue, routing_key=topic)
+    devices = [victim.mqtt(it, will=Will(topic, it, 1)) for it in names]
+    # The node dies while it publishes the first of them.
+    for device in devices[:150]:
+        device.close()
+    victim.kill()
+    other.wait_until(lambda: client.depth(queue) >= len(names), "has all wills")
+    for name in names:
+        other.mqtt(name).disconnect()
+    assert sorted(bodies(client.drain(queue))) == sorted(names)
+
+
+def test_a_delayed_message_comes_while_the_node_that_took_it_is_down(cluster):
+    victim, other, _ = cluster.nodes
+    client = other.amqp()
+    queue = client.queue(QUORUM)
+    due = {"x-delivery-time": int(time.time() * 1000) + 2000}
+    properties = b"".join(BasicProperties(delivery_mode=2, headers=due).encode())
+    publisher = victim.confirming()
+    publisher.send(*publish_frames(1, queue, b"later", properties))
+    assert isinstance(publisher.method(), Basic.Ack)
+    victim.kill()
+    other.wait_until(lambda: client.depth(queue) > 0, "has the message")
+    assert bodies(client.drain(queue)) == ["later"]
+
+
+@pytest.mark.parametrize("harm", ["damaged", "replaced"])
+def test_each_nats_server_in_turn_may_be(cluster, harm):
+    """After each, the owners die, so that their successors have to read the logs."""
+    client = cluster.nodes[0].amqp()
+    queues, sent = (
+        [client.queue(QUORUM) for _ in range(4)],
+        [f"body-{harm}-{it}" for it in range(50)],
+    )
+    for queue in queues:
+        client.send(queue, *sent)
+    # Nothing mends damage, so two sound replicas are left only after one turn.
+    for server in cluster.servers[: 1 if harm == "damaged" else 3]:
+        server.stop()
+        if harm == "damaged":
+            blocks = [
+                it
+                for it in server.folder.rglob("*.blk")
+                if b"body-damaged" in it.read_bytes()
+            ]
+            assert blocks
+            for block in blocks:
+                block.write_bytes(
+                    block.read_bytes().replace(b"body-damaged-2", b"body-damaged-9")
+                )
+        else:
+            shutil.rmtree(next(server.folder.rglob("jetstream")))
+        server.start()
+    for node in cluster.nodes:
+        node.kill()
+    client = cluster.start().nodes[0].amqp()
+    assert [bodies(client.drain(queue)) for queue in queues] == [sent] * 4
 
 
 def test_a_backlog_beyond_the_memory_budget_outlives_its_owner(cluster):

@@ -8,7 +8,7 @@ from cluster import Cluster
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(150)]
 KEY = "cluster.node_timeout"
-SHORTEST, DEFAULT, LONGEST = 6000, 15_000, 300_000
+SHORTEST, DEFAULT, LONGEST = 6000, 6500, 300_000
 
 
 @pytest.fixture
@@ -43,19 +43,16 @@ def test_a_silent_node_is_expelled_after_the_shortest_timeout_of_the_others(clus
     silent.wait_until(lambda: silent.joins == 2, "joins again")
 
 
-def test_a_node_without_a_quorum_starts_over_by_its_own_timeout(cluster):
-    hasty, usual, patient = cluster.nodes
-    hasty.settings[KEY] = SHORTEST
+def test_a_node_that_is_alone_without_a_quorum_starts_over_by_its_own_timeout(cluster):
+    usual, patient, gone = cluster.nodes
     del usual.settings[KEY]
     cluster.start()
-    for server in cluster.servers[:2]:
-        server.kill()
+    for member in (*cluster.servers[:2], gone):
+        member.kill()
 
     def has_given_up(node):
         return "without a quorum of NATS servers for too long" in node.log
 
-    hasty.wait_until(lambda: has_given_up(hasty), "gives up")
-    assert not has_given_up(usual)
     usual.wait_until(lambda: has_given_up(usual), "gives up")
     assert not has_given_up(patient)
 

@@ -138,17 +138,16 @@ def test_a_branch_is_prepared_through_another_node(nodes, jms, name):
     assert manager.message(consumer).body == b"sent"
 
 
-def test_a_prepared_branch_is_decided_through_any_node(nodes, jms, name):
+def test_a_prepared_branch_is_decided_while_its_node_is_down(nodes, jms, name):
     preparer, manager, branch = at(nodes[2], jms), at(nodes[0], jms), xid(name)
     consumer = manager.consume(name)
     preparer.send(name, b"sent", transaction=preparer.begin(branch))
     preparer.request(Kind.PREPARE, branch)
     assert manager.recover() == [branch]
     nodes[2].kill()
-    with pytest.raises(Refusal, match="does not answer"):
-        manager.request(Kind.COMMIT, branch)
-    nodes[2].start().wait_until(manager.recover, "tells of its branch")
+    assert manager.recover() == [branch]
     manager.request(Kind.COMMIT, branch)
     assert manager.message(consumer).body == b"sent"
+    nodes[2].start()
     with pytest.raises(Refusal, match="no such transaction"):
         manager.request(Kind.COMMIT, branch)

@@ -3,6 +3,7 @@
 //! The monitor is read only while somebody publishes or an alarm lasts.
 //! A reading wakes another thread, so it is taken no more often than the limits need.
 
+use std::mem;
 use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
@@ -54,10 +55,20 @@ pub trait ResourceMonitor: Send + Sync {
 const IDLE: u8 = 0;
 const READING_DUE: u8 = 1;
 
+#[derive(Default)]
+struct Causes {
+    own: Option<Alarm>,
+    /// An alarm of another node, whose queues this one's publishers would fill further.
+    elsewhere: Option<Alarm>,
+    /// It is told of each change of `own`, in their order.
+    listener: Option<Box<dyn Fn(Option<Alarm>) + Send>>,
+}
+
 pub struct Alarms {
     monitor: OnceLock<Arc<dyn ResourceMonitor>>,
     state: AtomicU8,
     has_quorum: AtomicBool,
+    causes: Mutex<Causes>,
     /// The bytes that were left before the nearest limit, at the last reading.
     headroom: AtomicU64,
     /// How much of [`HANG_UP_ALLOWANCE`] this alarm has used.
@@ -76,6 +87,7 @@ impl Alarms {
             monitor: OnceLock::new(),
             state: AtomicU8::new(IDLE),
             has_quorum: AtomicBool::new(true),
+            causes: Mutex::default(),
             headroom: AtomicU64::new(0),
             let_through: AtomicU64::new(0),
             timer: Mutex::default(),
@@ -91,7 +103,7 @@ impl Alarms {
         self.read_monitor();
     }
 
-    /// The alarm that was up at the last reading.
+    /// The alarm that was up at the last reading, here or on another node.
     #[inline]
     pub fn current(&self) -> Option<Alarm> {
         let state = self.state.load(Ordering::Relaxed);
@@ -135,23 +147,52 @@ impl Alarms {
         let Some(monitor) = self.monitor.get() else { return };
         let reading = monitor.headroom();
         let alarm = reading.err();
-        let mut timer = self.timer.lock();
         self.headroom.store(reading.unwrap_or(0), Ordering::Relaxed);
-        let before = self.current();
-        self.state.store(alarm.map_or(IDLE, |it| it as u8), Ordering::Relaxed);
-        *timer = alarm.map(|_| self.read_after(LONGEST_INTERVAL));
-        drop(timer);
+        let mut before = None;
+        self.change_causes(|causes| {
+            before = mem::replace(&mut causes.own, alarm);
+            if let Some(listener) = causes.listener.as_ref().filter(|_| before != alarm) {
+                listener(alarm);
+            }
+        });
         match (before, alarm) {
             (before, Some(alarm)) if before != Some(alarm) => {
                 let cause = monitor.cause(alarm).map(|it| format!("; {it}")).unwrap_or_default();
                 tracing::warn!("{alarm}: publishers are held back{cause}")
             }
-            (Some(alarm), None) => {
-                tracing::info!("no longer {alarm}: publishers go on");
-                self.let_through.store(0, Ordering::Relaxed);
-                self.wake_connections();
-            }
+            (Some(alarm), None) => tracing::info!("no longer {alarm}: publishers go on"),
             _ => {}
+        }
+    }
+
+    /// The alarm that this node's own memory or disk has raised.
+    pub fn own(&self) -> Option<Alarm> {
+        self.causes.lock().own
+    }
+
+    /// Tells `listener` of [that](Self::own) now, and of each change. It takes the place of any other.
+    pub fn listen(&self, listener: impl Fn(Option<Alarm>) + Send + 'static) {
+        let mut causes = self.causes.lock();
+        listener(causes.own);
+        causes.listener = Some(Box::new(listener));
+    }
+
+    pub fn set_elsewhere(self: &Arc<Self>, alarm: Option<Alarm>) {
+        if self.causes.lock().elsewhere != alarm {
+            self.change_causes(|causes| causes.elsewhere = alarm);
+        }
+    }
+
+    fn change_causes(self: &Arc<Self>, change: impl FnOnce(&mut Causes)) {
+        let (mut timer, mut causes) = (self.timer.lock(), self.causes.lock());
+        change(&mut causes);
+        let (before, alarm) = (self.current(), causes.own.or(causes.elsewhere));
+        self.state.store(alarm.map_or(IDLE, |it| it as u8), Ordering::Relaxed);
+        *timer = alarm.map(|_| self.read_after(LONGEST_INTERVAL));
+        drop((timer, causes));
+        if before.is_some() && alarm.is_none() {
+            self.let_through.store(0, Ordering::Relaxed);
+            self.wake_connections();
         }
     }
 

@@ -80,6 +80,9 @@ pub trait Replication: Any + Send + Sync {
     /// Where prepared transactions are, unless they are in this node's own log.
     fn shared_prepared(&self) -> Option<&dyn SharedPrepared>;
 
+    /// How many connections that user and that virtual host have on the other nodes that answer.
+    fn count_connections(&self, user: &str, vhost: &str) -> Pending<[u32; 2]>;
+
     /// Fails once the cluster has had no quorum for longer than an election takes.
     fn check_quorum(&self) -> Result<(), Refusal>;
 

@@ -82,6 +82,10 @@ impl Replication for Standalone {
         None
     }
 
+    fn count_connections(&self, _: &str, _: &str) -> Pending<[u32; 2]> {
+        ready([0; 2])
+    }
+
     fn check_quorum(&self) -> Result<(), Refusal> {
         Ok(())
     }

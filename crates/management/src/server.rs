@@ -54,6 +54,7 @@ pub struct Management {
     change_permits: Arc<Semaphore>,
     /// These are for the users of login back ends, whose handlers may wait for those.
     external_permits: Arc<Semaphore>,
+    _feeds: Arc<handlers::tail::Feeds>,
 }
 
 impl Management {
@@ -81,6 +82,7 @@ impl Management {
         state.sessions.register_rpcs();
         tokio::spawn(keep_sampling(Arc::downgrade(&state)));
         Arc::new(Self {
+            _feeds: handlers::tail::register_rpcs(&state.broker),
             state,
             router: Router::new(ROUTES),
             read_permits: Arc::new(Semaphore::new(MAX_HANDLERS)),

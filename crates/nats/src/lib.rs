@@ -14,6 +14,7 @@ mod connection;
 mod direct;
 mod error;
 mod failure_detector;
+mod gathering;
 mod index;
 mod membership;
 mod metadata;

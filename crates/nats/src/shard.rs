@@ -7,7 +7,7 @@ use std::mem;
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use ferrymq_replication::{Cluster, ShardLog, ShardTakeover};
 use ferrymq_store::{Appended, Fenced, Log, OnCommit, Page, Position, Read, Records};
@@ -18,6 +18,7 @@ use tokio::task::{JoinError, JoinSet};
 
 use crate::batch_log::BatchLog;
 use crate::catalog::SharedCatalog;
+use crate::gathering::Gathering;
 use crate::index::Index;
 use crate::part::{READ_AHEAD, ReadError, read_within};
 use crate::snapshot::Snapshots;
@@ -97,6 +98,7 @@ impl NatsShardLog {
     async fn write(self: &Arc<Self>, batch_log: &mut BatchLog) -> Result<Fenced, ReadError> {
         let mut shortages = self.stream.nats.storage.shortages();
         let mut answering = JoinSet::new();
+        let mut gathering = Gathering::default();
         let mut snapshots = Snapshots::after(batch_log.header.as_deref());
         loop {
             let (records, reads, end) = {
@@ -110,10 +112,15 @@ impl NatsShardLog {
             if !records.is_empty() || batch_log.is_too_long() {
                 let copies = batch_log.copies(records.as_bytes().len()).await?;
                 let header = snapshots.header(batch_log.last_seq + 1, &mut self.index.lock());
+                let started = Instant::now();
                 if let Err(fenced) = batch_log.commit(header, &copies, &records).await {
                     return Ok(fenced);
                 }
+                let sizes = [records.as_bytes().len(), self.unwritten_len()];
                 self.announce_commit(end);
+                gathering
+                    .wait(sizes, started.elapsed(), async |len| self.wait_for_records(len).await)
+                    .await;
             } else if reads.is_empty() {
                 tokio::select! {
                     () = self.has_work.notified() => {}
@@ -128,6 +135,16 @@ impl NatsShardLog {
             for read in reads {
                 answering.spawn(self.clone().answer(read));
             }
+        }
+    }
+
+    fn unwritten_len(&self) -> usize {
+        self.unwritten.lock().records.as_bytes().len()
+    }
+
+    async fn wait_for_records(&self, len: usize) {
+        while self.unwritten_len() < len {
+            self.has_work.notified().await;
         }
     }
 

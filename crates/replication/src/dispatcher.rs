@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::mem;
 use std::sync::{Arc, mpsc};
 
-use ferrymq_broker::{Broker, Core, SessionKey, Sessions};
+use ferrymq_broker::{Alarm, Broker, Core, SessionKey, Sessions};
 use ferrymq_catalog::NodeId;
 
 use crate::caller::Caller;
@@ -16,7 +16,7 @@ use crate::owner::LocationOwner;
 use crate::placement::Location;
 use crate::responder::Responder;
 use crate::transport::ShardTakeover;
-use crate::wire::{Batches, Frame, NumberedBatch, Request, Response};
+use crate::wire::{Batches, Frame, NumberedBatch, Request, Response, WireAlarm};
 
 /// After this many events it sends what has been committed, however many more there are.
 const EVENTS_PER_ROUND: usize = 64;
@@ -34,6 +34,8 @@ pub struct Dispatcher {
     owners: BTreeMap<Location, LocationOwner>,
     /// The locations that may have something to send at the end of this round.
     active: BTreeSet<Location>,
+    /// The alarms of other nodes.
+    alarms: BTreeMap<NodeId, Alarm>,
 }
 
 impl Dispatcher {
@@ -57,6 +59,7 @@ impl Dispatcher {
             members: Vec::new(),
             early: BTreeMap::new(),
             active: BTreeSet::new(),
+            alarms: BTreeMap::new(),
         }
     }
 
@@ -166,7 +169,14 @@ impl Dispatcher {
         }
         let cluster = &self.cluster;
         match frame {
+            Frame::Alarm(alarm) => {
+                self.alarms.remove(&from);
+                self.alarms.extend(alarm.map(|WireAlarm(it)| (from, it)));
+                self.core.alarms.set_elsewhere(self.alarms.values().next().copied());
+            }
             Frame::Batches(Batches { messages, batches, .. }) => {
+                // This has the node watch its memory and disk, although no client publishes here.
+                _ = self.core.alarms.admit_message();
                 for (numbered, indexes) in batches {
                     let NumberedBatch { location, epoch, call, .. } = numbered;
                     self.active.insert(location);
@@ -251,8 +261,22 @@ impl Dispatcher {
             owner.note_new_members();
         }
         if self.is_first {
+            self.share_alarms();
             self.core.timers.spawn_later(self.handover().load_unowned_sessions());
         }
+    }
+
+    fn share_alarms(&mut self) {
+        self.alarms.retain(|node, _| self.members.contains(node));
+        self.core.alarms.set_elsewhere(self.alarms.values().next().copied());
+        let others: Vec<_> =
+            self.members.iter().copied().filter(|it| *it != self.cluster.id()).collect();
+        let sender = self.cluster.sender.clone();
+        self.core.alarms.listen(move |alarm| {
+            for node in &others {
+                sender.send(*node, Frame::Alarm(alarm.map(WireAlarm)));
+            }
+        });
     }
 
     fn handover(&self) -> Handover {

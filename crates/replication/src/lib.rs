@@ -10,6 +10,7 @@ mod caller;
 mod calls;
 mod catalog_log;
 mod cluster;
+mod connection_counts;
 mod delivery_marks;
 mod dispatch_queues;
 mod dispatcher;

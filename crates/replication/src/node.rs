@@ -12,6 +12,7 @@ use ferrymq_store::{Entry, EntryKind, Error, Records, Replay, UnreadableEntry};
 use ferrymq_task::Timers;
 
 use crate::cluster::{Cluster, JoinParams};
+use crate::connection_counts;
 use crate::dispatch_queues::DispatchQueues;
 use crate::dispatcher::Dispatcher;
 use crate::open_log::OpenLog;
@@ -47,6 +48,7 @@ impl ClusterNode {
             .broker
             .get_or_init(|| (Arc::downgrade(&broker.shared()), Arc::downgrade(&broker.sessions)));
 
+        connection_counts::register(&broker.shared());
         let nodes = EntryKind::Node.key(&[]);
         for (key, value) in replay.entries.iter().filter(|(key, _)| key.starts_with(&nodes)) {
             let read = Entry::new(key, value).and_then(|entry| cluster.members.read_entry(entry));

@@ -20,6 +20,7 @@ use ferrymq_store::{EntryValues, Id, Records};
 use ferrymq_task::{Pending, Promise};
 
 use crate::cluster::Cluster;
+use crate::connection_counts::count_elsewhere;
 use crate::forward::{forward_batch, has_remote_queues};
 use crate::open_log::keep_running_queues;
 use crate::placement::Placement;
@@ -114,6 +115,10 @@ impl Replication for Cluster {
 
     fn shared_prepared(&self) -> Option<&dyn SharedPrepared> {
         Some(self)
+    }
+
+    fn count_connections(&self, user: &str, vhost: &str) -> Pending<[u32; 2]> {
+        count_elsewhere(&self.core(), user, vhost)
     }
 
     fn check_quorum(&self) -> Result<(), Refusal> {

@@ -29,8 +29,10 @@ impl FrameSender {
 
     pub(crate) fn send(&self, to: NodeId, frame: Frame) {
         // These may speak of a queue or a node that the receiver has yet to hear of.
-        let needs_catalog =
-            matches!(frame, Frame::Batches(_) | Frame::Request { .. } | Frame::ShardOpened { .. });
+        let needs_catalog = matches!(
+            frame,
+            Frame::Batches(_) | Frame::Request { .. } | Frame::ShardOpened { .. } | Frame::Alarm(_)
+        );
         let revision = if needs_catalog { self.revision() } else { 0 };
         if to == self.own_id {
             self.post(DispatcherEvent::Frame { from: to, revision, frame });

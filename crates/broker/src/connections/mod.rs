@@ -56,15 +56,37 @@ struct UserConnections {
 }
 
 impl OpenConnections {
+    fn count(&self, user: &str, vhost: &str) -> [u32; 2] {
+        [
+            self.by_user.get(user).map_or(0, |it| it.connections),
+            self.by_vhost.get(vhost).copied().unwrap_or(0),
+        ]
+    }
+
     fn find(&self, name: Name) -> Option<&Arc<ConnectionInfo>> {
         self.by_name.find(self.hasher.hash_one(name), |it| it.key() == name)
     }
 }
 
 /// How many connections the user and the virtual host of a new one may have.
+#[derive(Clone, Copy)]
 pub(crate) struct ConnectionLimits {
     pub of_user: Option<u32>,
     pub of_vhost: Option<u32>,
+}
+
+impl ConnectionLimits {
+    /// Fails unless there is room for one more, beside those of the user and of the virtual host.
+    pub(crate) fn check(self, [of_user, of_vhost]: [u32; 2]) -> Result<(), VhostError> {
+        for (whose, limit, count) in
+            [("user", self.of_user, of_user), ("vhost", self.of_vhost, of_vhost)]
+        {
+            if let Some(limit) = limit.filter(|limit| count >= *limit) {
+                return Err(VhostError::Full { whose, limit });
+            }
+        }
+        Ok(())
+    }
 }
 
 impl Connections {
@@ -129,6 +151,11 @@ impl Connections {
         self.open.lock().by_serial.len()
     }
 
+    /// How many connections that user has, and that virtual host.
+    pub fn count_of(&self, user: &str, vhost: &str) -> [u32; 2] {
+        self.open.lock().count(user, vhost)
+    }
+
     pub fn churn(&self, churn: Churn) -> Reading {
         self.churn.read(self.timers.now())[churn as usize]
     }
@@ -151,21 +178,15 @@ impl Connections {
         self.protocols.lock().entry(label).or_default().clone()
     }
 
+    /// Also returns the [counts](Self::count_of) from before.
     pub(crate) fn add(
         &self,
         mut connection: ConnectionInfo,
         limits: ConnectionLimits,
-    ) -> Result<Arc<ConnectionInfo>, VhostError> {
+    ) -> Result<(Arc<ConnectionInfo>, [u32; 2]), VhostError> {
         let mut open = self.open.lock();
-        let of_user = open.by_user.get(&connection.user).map_or(0, |it| it.connections);
-        let of_vhost = open.by_vhost.get(&connection.vhost).copied().unwrap_or(0);
-        for (whose, limit, count) in
-            [("user", limits.of_user, of_user), ("vhost", limits.of_vhost, of_vhost)]
-        {
-            if let Some(limit) = limit.filter(|limit| count >= *limit) {
-                return Err(VhostError::Full { whose, limit });
-            }
-        }
+        let earlier = open.count(&connection.user, &connection.vhost);
+        limits.check(earlier)?;
         if open.find(connection.key()).is_some() {
             open.numbered += 1;
             connection.set_number(NonZeroU64::new(open.numbered));
@@ -179,7 +200,7 @@ impl Connections {
         *open.by_vhost.entry(connection.vhost.clone()).or_default() += 1;
         drop(open);
         self.note_churn(Churn::ConnectionOpened, 1);
-        Ok(connection)
+        Ok((connection, earlier))
     }
 
     pub(crate) fn remove(&self, connection: &ConnectionInfo) {

@@ -49,16 +49,24 @@ impl Gateway {
         if principal.has_backend_failed() {
             return Err(VhostError::BackendDown);
         }
-        Self::connect_now(core, principal, vhost, peer, client)
+        let (gateway, limits, here) = Self::connect_now(core, principal, vhost, peer, client)?;
+        // The connection counts here before the others are asked, so no two nodes give away one place.
+        if limits.of_user.or(limits.of_vhost).is_some() {
+            let elsewhere =
+                core.replication.count_connections(gateway.principal().name(), vhost).await;
+            limits.check([here[0] + elsewhere[0], here[1] + elsewhere[1]])?;
+        }
+        Ok(gateway)
     }
 
+    /// Also returns its limits, and how many earlier connections of this node count against them.
     fn connect_now(
         core: &Core,
         principal: Principal,
         vhost: &str,
         peer: &Peer,
         client: ClientInfo,
-    ) -> Result<Self, VhostError> {
+    ) -> Result<(Self, ConnectionLimits, [u32; 2]), VhostError> {
         // The lock is held until the connection is listed, so no change of its rights can pass it
         // by.
         let definitions = core.catalog.read();
@@ -79,7 +87,7 @@ impl Gateway {
             client,
             &core.timers,
         );
-        let connection = core.connections.add(connection, limits)?;
+        let (connection, earlier) = core.connections.add(connection, limits)?;
         drop(definitions);
         gateway.vhost_meter().note_connection();
         if core.settings.logs_connections {
@@ -88,7 +96,7 @@ impl Gateway {
         announce(core, &connection, "connection.created");
         gateway.requester.client_id = connection.client_id.clone();
         gateway.stats.meters.connection = Some(connection);
-        Ok(gateway)
+        Ok((gateway, limits, earlier))
     }
 
     /// A gateway for one request, whose messages are counted under `label`. A back end must have

@@ -36,7 +36,7 @@ fn critical(report: &mut Report, kind: FindingKind, problem: String, advice: &st
 /// virtual host.
 fn alarms(report: &mut Report) {
     report.broker.alarms.read_monitor();
-    if report.broker.alarms.current().is_none() {
+    if report.broker.alarms.own().is_none() {
         return;
     }
     let resources = report.call.state.node.resources();

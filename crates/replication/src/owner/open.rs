@@ -151,8 +151,9 @@ impl LocationOwner {
         outdated: &mut Records,
     ) -> Result<(), Malformed> {
         let node = NodeId(Cursor::new(entry.key.bytes()?).u64()?);
+        let last_batch = entry.value.u64()?;
         if self.cluster.members.contains(node) {
-            self.last_batch_by_node.insert(node, entry.value.u64()?);
+            self.last_batch_by_node.insert(node, last_batch);
         } else {
             outdated.delete(&progress_key(node));
         }

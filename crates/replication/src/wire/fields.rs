@@ -6,7 +6,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use ferrymq_broker::{Condition, DelayedMessage};
+use ferrymq_broker::{Alarm, Condition, DelayedMessage};
 use ferrymq_catalog::NodeId;
 use ferrymq_message::{Message, Refusal, RefusalKind};
 use ferrymq_queue::{
@@ -133,6 +133,14 @@ enum RefusalKindLayout {
     Unavailable,
 }
 
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "Alarm")]
+enum AlarmLayout {
+    Memory,
+    Disk,
+    NoQuorum,
+}
+
 /// A message travels as it is stored.
 struct MessageLayout;
 
@@ -206,6 +214,9 @@ pub(crate) struct WireDelayed(#[serde(with = "DelayedLayout")] pub DelayedMessag
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct WireCondition(#[serde(with = "ConditionLayout")] pub Condition);
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct WireAlarm(#[serde(with = "AlarmLayout")] pub Alarm);
 
 /// The messages of a run, which all locations that take the run share.
 pub(crate) type MessageList = Arc<[WireMessage]>;

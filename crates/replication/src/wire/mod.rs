@@ -21,7 +21,8 @@ use self::fields::{
     QueueCountsLayout, QueuePositionLayout, RefusalLayout,
 };
 pub(crate) use self::fields::{
-    MessageList, WireCondition, WireDelayed, WireDelivery, WireId, WireMessage, WirePosition,
+    MessageList, WireAlarm, WireCondition, WireDelayed, WireDelivery, WireId, WireMessage,
+    WirePosition,
 };
 use crate::placement::Location;
 
@@ -63,6 +64,8 @@ pub(crate) enum Frame {
         consumer: u64,
         deliveries: Deliveries,
     },
+    /// The alarm that the sender has now.
+    Alarm(Option<WireAlarm>),
 }
 
 impl Frame {

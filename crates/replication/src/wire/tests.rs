@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use ferrymq_broker::{Condition, DelayedMessage};
+use ferrymq_broker::{Alarm, Condition, DelayedMessage};
 use ferrymq_catalog::NodeId;
 use ferrymq_message::{Message, MessageParts, RefusalKind, Timestamp};
 use ferrymq_queue::{Delivery, EnqueueOptions, Outcome};
@@ -137,6 +137,7 @@ fn responses() -> Vec<Response> {
 fn frames() -> Vec<Frame> {
     let mut frames = vec![
         batches(),
+        Frame::Alarm(Some(WireAlarm(Alarm::Disk))),
         Frame::ShardOpened { shard: 3, epoch: 10, committed: 12 },
         Frame::Committed { location: SHARD, epoch: 10, number: 12 },
     ];

@@ -1,5 +1,7 @@
 //! Endless bodies of the messages that pass, one line of JSON each.
 
+mod other_nodes;
+
 use std::convert::Infallible;
 use std::future::poll_fn;
 use std::sync::Arc;
@@ -18,9 +20,11 @@ use http_body_util::{BodyExt, StreamBody};
 use hyper::StatusCode;
 use hyper::body::Frame;
 use hyper::header::HeaderValue;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use tokio::time::timeout;
 
+pub(crate) use self::other_nodes::{Feeds, register_rpcs};
+use self::other_nodes::{OtherNodes, Watch};
 use super::message;
 use crate::answer::{Answer, Error, Response, Typed, respond, to_json};
 use crate::call::ApiCall;
@@ -35,7 +39,7 @@ const DEFAULT_TRUNCATE: usize = 64 << 10;
 /// How many of a message's queues are named.
 const MAX_QUEUES: usize = 10;
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 enum Form {
     /// Whole messages and `{"dropped": N}`, and nothing else.
     Tail,
@@ -44,6 +48,13 @@ enum Form {
     Live { truncate: usize },
 }
 
+impl Form {
+    fn mode(self) -> TapMode {
+        if self == Self::Tail { TapMode::Full } else { TapMode::Sampled }
+    }
+}
+
+/// What passes on this node.
 struct Feed {
     broker: Arc<Broker>,
     principal: Principal,
@@ -54,23 +65,18 @@ struct Feed {
 }
 
 pub(crate) async fn tail(call: &ApiCall) -> Answer {
-    open(call, Some(call.exchange("name")), TapMode::Full, Form::Tail).await.map(Typed::new)
+    open(call, Some(call.exchange("name")), Form::Tail).await.map(Typed::new)
 }
 
 pub(crate) async fn live(call: &ApiCall) -> Answer<LiveLine> {
     let exchange = call.option("exchange").map(exchange_name);
     let truncate = call.number("truncate")?.unwrap_or(DEFAULT_TRUNCATE);
-    open(call, exchange, TapMode::Sampled, Form::Live { truncate }).await.map(Typed::new)
+    open(call, exchange, Form::Live { truncate }).await.map(Typed::new)
 }
 
-async fn open(
-    call: &ApiCall,
-    exchange: Option<&str>,
-    mode: TapMode,
-    form: Form,
-) -> Result<Response, Error> {
+async fn open(call: &ApiCall, exchange: Option<&str>, form: Form) -> Result<Response, Error> {
     let pattern = checked_name("a pattern", call.option("key").unwrap_or("#"))?;
-    let (mut gateway, spec) = (call.gateway()?, TapSpec { exchange, pattern, mode });
+    let (mut gateway, spec) = (call.gateway()?, TapSpec { exchange, pattern, mode: form.mode() });
     gateway.prefetch_for_tap(spec).await;
     call.check_backend()?;
     let feed = Feed {
@@ -81,9 +87,15 @@ async fn open(
         inbox: call.inbox.clone(),
         form,
     };
-    let frames = futures_util::stream::unfold(Some(feed), async |feed| {
-        let (lines, feed) = feed?.next().await?;
-        Some((Ok::<_, Infallible>(Frame::data(Bytes::from(lines))), feed))
+    let others = OtherNodes::watch(call.broker(), Watch::new(&gateway, spec, form)).await;
+    let frames = futures_util::stream::unfold(Some((feed, others)), async |state| {
+        let (feed, mut others) = state?;
+        let (lines, rest) = match (feed.next(&mut others).await, feed.form) {
+            (Ok(lines), _) => (lines, Some((feed, others))),
+            (Err(_), Form::Tail) => return None,
+            (Err(error), Form::Live { .. }) => (line(&LiveLine::End(error.into_body())), None),
+        };
+        Some((Ok::<_, Infallible>(Frame::data(Bytes::from(lines))), rest))
     });
     let mut response = respond(StatusCode::OK, "application/x-ndjson", "");
     // Or nginx would hold the lines back.
@@ -92,33 +104,41 @@ async fn open(
 }
 
 impl Feed {
-    /// The next lines, and the feed unless they are its last.
-    async fn next(self) -> Option<(String, Option<Self>)> {
+    /// The next lines of any node.
+    async fn next(&self, others: &mut OtherNodes) -> Result<String, Error> {
         loop {
-            let news = poll_fn(|cx| match self.inbox.poll_without_deliveries(cx.waker()) {
-                Ok(false) => Poll::Pending,
-                _ => Poll::Ready(()),
-            });
-            _ = timeout(TICK, news).await;
-            // Under a flood there is always news, and other tasks need the thread too.
-            tokio::task::yield_now().await;
-            let lines = match (self.take().await, self.form) {
-                (Ok(tapped), Form::Tail) => self.lines(&tapped),
-                (Ok(tapped), Form::Live { .. }) => {
-                    let outcomes = tapped.seen.iter().filter_map(|it| it.accepted.as_ref());
-                    _ = timeout(OUTCOME_WAIT, Promise::all(outcomes.map(Promise::ended).collect()))
-                        .await;
-                    self.lines(&tapped)
-                }
-                (Err(_), Form::Tail) => return None,
-                (Err(error), Form::Live { .. }) => {
-                    return Some((line(&LiveLine::End(error.into_body())), None));
-                }
+            let from_others = tokio::select! {
+                () = self.wait_for_news() => String::new(),
+                lines = others.next() => lines,
             };
+            let lines = self.next_here().await? + &from_others;
             if !lines.is_empty() {
-                return Some((lines, Some(self)));
+                return Ok(lines);
+            } else if self.form != Form::Tail {
+                return Ok(line(&LiveLine::Dropped(Dropped { dropped: 0 })));
             }
         }
+    }
+
+    /// Returns after a tick at the latest.
+    async fn wait_for_news(&self) {
+        let news = poll_fn(|cx| match self.inbox.poll_without_deliveries(cx.waker()) {
+            Ok(false) => Poll::Pending,
+            _ => Poll::Ready(()),
+        });
+        _ = timeout(TICK, news).await;
+    }
+
+    /// The lines of what has passed here. Fails once the reader may no longer see them.
+    async fn next_here(&self) -> Result<String, Error> {
+        // Under a flood there is always news, and other tasks need the thread too.
+        tokio::task::yield_now().await;
+        let tapped = self.take().await?;
+        if self.form != Form::Tail {
+            let outcomes = tapped.seen.iter().filter_map(|it| it.accepted.as_ref());
+            _ = timeout(OUTCOME_WAIT, Promise::all(outcomes.map(Promise::ended).collect())).await;
+        }
+        Ok(self.lines(&tapped))
     }
 
     async fn take(&self) -> Result<TappedMessages, Error> {
@@ -137,8 +157,7 @@ impl Feed {
 
     fn lines(&self, TappedMessages { seen, missed }: &TappedMessages) -> String {
         let mut lines: String = seen.iter().map(|it| self.describe(it)).collect();
-        let is_heartbeat = seen.is_empty() && self.form != Form::Tail;
-        if *missed > 0 || is_heartbeat {
+        if *missed > 0 {
             lines += &line(&LiveLine::Dropped(Dropped { dropped: *missed }));
         }
         lines
