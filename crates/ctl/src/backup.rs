@@ -1,25 +1,31 @@
-//! `ferrymq backup`: a copy of the data folder, on which a broker can start.
+//! `ferrymq backup`: a copy of the data folder, on which a broker can start. A cluster's backup has
+//! one for each node, and its logs.
 
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Read};
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use bytes::{Buf, Bytes};
 use ferrymq_store::disk::RealDisk;
 use ferrymq_store::{Snapshot, save_snapshot};
 use http_body_util::BodyExt;
 use hyper::Request;
 use hyper::body::Incoming;
+use serde::{Deserialize, Serialize};
 
+use crate::output::print;
 use crate::store::{check, with_advice};
 use crate::wait::within;
-use crate::{Control, DataDir, Error};
+use crate::{Control, DataDir, Error, NODE_FILE, write_node_file};
 
 /// The one setting that may be kept in the data folder.
 const PLUGIN_FILE: &str = "enabled_plugins";
+/// In a cluster's backup: what NATS held.
+pub const LOGS_FILE: &str = "logs";
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -28,33 +34,96 @@ pub struct Options {
     target: PathBuf,
 }
 
+/// A cluster's backup starts with this, as JSON. Then come its logs, in pieces that each start with
+/// their length `u32` and of which the last is empty, and then a snapshot of each node.
+#[derive(Serialize, Deserialize)]
+pub struct Manifest {
+    pub cluster_id: String,
+    pub nodes: Vec<String>,
+    /// The nodes that have queues, and are down.
+    pub left_out: Vec<String>,
+}
+
 impl Options {
     pub fn run(&self, data_dir: &DataDir) -> Result<()> {
         let source = data_dir.to_operate()?;
         let target = &self.target;
-        let snapshot = take_snapshot(&source)?;
+        let is_node = source.join(NODE_FILE).exists();
+        let backup = open_backup(&source, is_node)?;
         let is_empty = match fs::read_dir(target) {
             // A file system of its own has this folder.
             Ok(mut names) => names.all(|it| it.is_ok_and(|it| it.file_name() == "lost+found")),
             Err(error) => error.kind() == ErrorKind::NotFound,
         };
         ensure!(is_empty, "{} is not a new or empty folder", target.display());
-        let disk = Arc::new(RealDisk::lock(target)?);
-        copy_plugin_file(&source, target).with_context(|| format!("cannot copy {PLUGIN_FILE}"))?;
-        save_snapshot(snapshot, disk.clone())?;
-        check(target, disk).context("the copy is made, but fails its check")
+        let disk = RealDisk::lock(target)?;
+        if is_node {
+            save_cluster(backup, &source, target)
+        } else {
+            save_store(backup, &source, target, disk)
+        }
     }
 }
 
-fn take_snapshot(source: &Path) -> Result<Box<dyn Read>> {
+fn open_backup(source: &Path, is_node: bool) -> Result<Box<dyn Read>> {
     let broker = Control::new(source);
     Ok(match broker.open(Request::get("/control/backup"), Vec::new()) {
+        Err(Error::NotRunning(_)) if is_node => {
+            bail!(
+                "a stopped node's folder is only part of its cluster; back up through a node that runs"
+            )
+        }
         Err(Error::NotRunning(_)) => {
             let disk = Arc::new(RealDisk::inspect(source)?);
             Box::new(Snapshot::of_stopped(disk).map_err(with_advice)?)
         }
         body => Box::new(Download { body: body?, piece: Bytes::new(), timeout: broker.timeout }),
     })
+}
+
+fn save_store(snapshot: impl Read, source: &Path, target: &Path, disk: RealDisk) -> Result<()> {
+    let disk = Arc::new(disk);
+    copy_plugin_file(source, target).with_context(|| format!("cannot copy {PLUGIN_FILE}"))?;
+    save_snapshot(snapshot, disk.clone())?;
+    check(target, disk).context("the copy is made, but fails its check")
+}
+
+/// The file of the logs gets its name last, so no part of a backup can be restored.
+fn save_cluster(mut backup: impl Read, source: &Path, target: &Path) -> Result<()> {
+    let Manifest { cluster_id, nodes, left_out } =
+        Manifest::deserialize(&mut serde_json::Deserializer::from_reader(&mut backup))?;
+    let logs = target.join(LOGS_FILE);
+    let draft = logs.with_extension("new");
+    save_logs(&mut backup, &draft).with_context(|| format!("cannot finish {}", logs.display()))?;
+    for name in &nodes {
+        let folder = target.join(name);
+        ensure!(folder.file_name() == Some(name.as_ref()), "{name:?} cannot name a folder");
+        let disk = RealDisk::lock(&folder)?;
+        write_node_file(&folder, name, &cluster_id)?;
+        save_store(&mut backup, source, &folder, disk)?;
+    }
+    fs::rename(draft, &logs)?;
+    File::open(target)?.sync_all()?;
+    print(format_args!("{} has the definitions and all that is replicated.", logs.display()))?;
+    ensure!(
+        left_out.is_empty(),
+        "the backup is made, but lacks the classic queues of the nodes that are down: {}",
+        left_out.join(", ")
+    );
+    Ok(())
+}
+
+fn save_logs(backup: &mut impl Read, file: &Path) -> io::Result<()> {
+    // It has the hashes of passwords.
+    let mut out = File::options().write(true).create_new(true).mode(0o600).open(file)?;
+    loop {
+        let mut len = [0; 4];
+        backup.read_exact(&mut len)?;
+        match u32::from_be_bytes(len) {
+            0 => return out.sync_all(),
+            len => io::copy(&mut backup.take(len.into()), &mut out)?,
+        };
+    }
 }
 
 fn copy_plugin_file(source: &Path, target: &Path) -> io::Result<()> {
@@ -67,7 +136,7 @@ fn copy_plugin_file(source: &Path, target: &Path) -> io::Result<()> {
     Ok(())
 }
 
-/// A snapshot as the broker sends it. It is read only as far as its own end.
+/// A backup as the broker sends it. It is read only as far as its own end.
 struct Download {
     body: Incoming,
     piece: Bytes,

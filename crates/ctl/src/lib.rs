@@ -14,6 +14,7 @@ mod instance;
 mod invocation;
 pub mod links;
 pub mod migrate;
+mod node_file;
 mod output;
 mod password;
 pub mod publish;
@@ -28,7 +29,5 @@ pub use http::Error;
 pub use imqcmd::Imqcmd;
 pub use instance::{Instance, USUAL_INSTANCE};
 pub use invocation::{Exit, NodeOptions, conclude, parse, verb};
+pub use node_file::{NODE_FILE, write_node_file};
 pub use verbs::{Cluster, Diagnostics, Operation};
-
-/// In the data folder of a cluster's node: its name and then its cluster's id, each on a line.
-pub const NODE_FILE: &str = "node";

@@ -1,11 +1,11 @@
 //! A broker as a node of a cluster: its name, and joining.
 
-use std::fs::{self, File};
-use std::io::{ErrorKind, Write};
+use std::fs;
+use std::io::ErrorKind;
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use ferrymq_ctl::NODE_FILE;
+use ferrymq_ctl::{NODE_FILE, write_node_file};
 use ferrymq_nats::{Error, NatsNode, Settings};
 use ferrymq_replication::JoinParams;
 use ferrymq_store::{Replay, StoredEntries};
@@ -51,7 +51,7 @@ pub(crate) async fn connect(
             Err(error) => bail!(error),
         };
     if cluster.is_none() {
-        write(&file, &name, node.cluster_id())
+        write_node_file(data_dir, &name, node.cluster_id())
             .with_context(|| format!("cannot write {}", file.display()))?;
     }
     tracing::info!(node = name, shards = params.shards, "joining the cluster");
@@ -71,15 +71,6 @@ fn read(file: &Path) -> Result<Option<(String, String)>> {
         [name, cluster] => Ok(Some((name.to_owned(), cluster.to_owned()))),
         _ => bail!("{} must hold the node's name and its cluster's id", file.display()),
     }
-}
-
-fn write(file: &Path, name: &str, cluster: &str) -> std::io::Result<()> {
-    let draft = file.with_extension("new");
-    let mut out = File::create(&draft)?;
-    writeln!(out, "{name}\n{cluster}")?;
-    out.sync_all()?;
-    fs::rename(&draft, file)?;
-    file.parent().map_or(Ok(()), |folder| File::open(folder)?.sync_all())
 }
 
 fn new_name() -> Result<String> {

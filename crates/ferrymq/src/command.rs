@@ -10,6 +10,7 @@ use ferrymq_ctl::{
     migrate, parse, publish, store, tail, verb,
 };
 
+use crate::backup::restore;
 use crate::imqbrokerd::Imqbrokerd;
 use crate::rabbitmq_server::RabbitmqServer;
 use crate::{config, mosquitto, plugins, serve};
@@ -39,8 +40,10 @@ enum Command {
     Publish(publish::Options),
     /// Shows the messages that pass through an exchange, and takes none from anyone
     Tail(tail::Options),
-    /// Copies the data folder of a running or stopped broker
+    /// Copies the data of a running or stopped broker, or of its whole cluster
     Backup(backup::Options),
+    /// Puts a cluster's backup into NATS
+    Restore(restore::Options),
     /// Checks or repairs the data folder of a stopped broker
     #[command(subcommand)]
     Store(store::Command),
@@ -134,6 +137,7 @@ fn run(Ferrymq { command, data_dir }: Ferrymq) -> Result<()> {
         Command::Plugins(command) => command.run(&data_dir),
         Command::Cluster(command) => command.run(&data_dir),
         Command::Backup(options) => options.run(&data_dir),
+        Command::Restore(options) => options.run(),
         Command::Store(command) => command.run(&data_dir),
         Command::Publish(options) => options.run(&data_dir),
         Command::Tail(options) => options.run(&data_dir),

@@ -1,6 +1,7 @@
 //! The binary but for its allocator. It is a library only so that a fuzzer can read settings.
 
 mod announce;
+mod backup;
 mod cluster_node;
 mod command;
 mod config;

@@ -1,7 +1,6 @@
 //! The running process: which services listen, and the request to stop.
 
 use std::collections::BTreeMap;
-use std::io::Read;
 use std::mem;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock, Weak};
@@ -17,9 +16,10 @@ use ferrymq_store::Store;
 use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
 use sysinfo::System;
-use tokio::sync::SetOnce;
+use tokio::sync::{SetOnce, mpsc};
 use tokio::task::{JoinSet, spawn_blocking};
 
+use crate::backup::Backups;
 use crate::config::Config;
 use crate::listeners::{BoundListeners, Plan, RunningService};
 use crate::logging;
@@ -34,6 +34,7 @@ pub(crate) struct Setup {
     pub data_dir: PathBuf,
     pub plugin_file: PluginFile,
     pub store: Arc<Store>,
+    pub backups: Backups,
 }
 
 pub(crate) struct Node {
@@ -239,11 +240,13 @@ impl ferrymq_management::Node for Node {
         Box::pin(async { change.await.map_err(|error| format!("{error:#}")) })
     }
 
-    fn snapshot(&self) -> Result<Box<dyn Read + Send>, String> {
-        if Cluster::of(&self.broker).is_some() {
-            return Err("a node's folder is only part of its cluster; back up NATS's streams, and export the definitions".into());
-        }
-        Ok(Box::new(self.setup.store.snapshot().map_err(|error| error.to_string())?))
+    fn back_up(
+        self: Arc<Self>,
+        pieces: mpsc::Sender<Vec<u8>>,
+    ) -> BoxFuture<'static, Result<(), String>> {
+        Box::pin(async move {
+            self.setup.backups.send(pieces).await.map_err(|error| format!("{error:#}"))
+        })
     }
 
     fn resources(&self) -> Resources {

@@ -11,6 +11,7 @@ use ferrymq_broker::{Broker, BrokerSetup};
 use ferrymq_ctl::DataDir;
 use ferrymq_ctl::store::{ADVICE, with_advice};
 use ferrymq_links::Links;
+use ferrymq_nats::NatsNode;
 use ferrymq_openmq::Stop;
 use ferrymq_queue::Discard;
 use ferrymq_replication::ClusterNode;
@@ -21,6 +22,7 @@ use ferrymq_task::SystemClock;
 use tokio::runtime::Runtime;
 use tokio::signal::unix::{SignalKind, signal};
 
+use crate::backup::Backups;
 use crate::cluster_node::StartOver;
 use crate::config::{Config, ConfigFile, OpenMqSources};
 use crate::control::ControlSocket;
@@ -135,7 +137,10 @@ impl Options {
             .spawn(|name, work| spawn_critical(name, || work().map_err(explain_stop)))
             .context("cannot start the store's threads")?;
 
+        let logs = nats.as_ref().map(NatsNode::logs);
+        let backups = Backups::new(&broker, store.clone(), logs, runtime.handle());
         let setup = Setup {
+            backups,
             config,
             bind_options: self.bind_options,
             data_dir,

@@ -1,6 +1,5 @@
 //! What the API needs of the process that the broker runs in.
 
-use std::io::Read;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -8,6 +7,7 @@ use std::sync::Arc;
 use ferrymq_net::LoadedCertificate;
 use ferrymq_openmq::Stop;
 use futures_util::future::BoxFuture;
+use tokio::sync::mpsc;
 
 pub trait Node: Send + Sync {
     fn name(&self) -> &Arc<str>;
@@ -40,9 +40,11 @@ pub trait Node: Send + Sync {
         enabled: bool,
     ) -> BoxFuture<'static, Result<(), String>>;
 
-    /// A consistent copy of the data folder, in the store's encoding. This reads files, and is
-    /// called on the blocking pool.
-    fn snapshot(&self) -> Result<Box<dyn Read + Send>, String>;
+    /// Sends a consistent copy of the broker's data, or of its cluster's, as `ferrymq backup` reads it.
+    fn back_up(
+        self: Arc<Self>,
+        pieces: mpsc::Sender<Vec<u8>>,
+    ) -> BoxFuture<'static, Result<(), String>>;
 
     /// This counts the open descriptors, and is called on the blocking pool.
     fn resources(&self) -> Resources;

@@ -15,10 +15,11 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use tokio::time::timeout;
 
+use crate::hold::Holds;
 use crate::read_budget::ReadBudget;
 use crate::storage::Storage;
 use crate::timeouts::MAX_APPEND_GAP;
-use crate::{Error, Settings};
+use crate::{Error, LogEnds, Settings};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(1);
 /// Every request is safe to repeat, so one that may be lost is not waited for long. The limit
@@ -36,6 +37,10 @@ pub(crate) struct Nats {
     /// The first and the last append that was stored since the last outage.
     contact: Arc<Mutex<(Instant, Instant)>>,
     pub reads: Arc<ReadBudget>,
+    pub shard_appends: Holds,
+    pub purges: Holds,
+    /// How far this node has written each log.
+    pub written: Arc<Mutex<LogEnds>>,
 }
 
 /// Why a request to JetStream has no result.
@@ -114,6 +119,9 @@ impl Nats {
                         storage: Arc::default(),
                         contact: Arc::new(Mutex::new((Instant::now(), Instant::now()))),
                         reads: Arc::new(ReadBudget::new()),
+                        shard_appends: Holds::default(),
+                        purges: Holds::default(),
+                        written: Arc::default(),
                     };
                     return nats.check_server().map(|()| nats);
                 }

@@ -1,4 +1,4 @@
-//! Why a node cannot join, or has lost its place.
+//! Why a node cannot join or has lost its place, or a backup or a restore has failed.
 
 use ferrymq_replication::PROTOCOL_VERSION;
 
@@ -52,4 +52,10 @@ pub enum Error {
     Panicked,
     #[error("cannot listen for other nodes: {0}; check cluster.direct.ip and cluster.direct.port")]
     Listen(String),
+    #[error("cannot copy the logs: {0}")]
+    Backup(String),
+    #[error("cannot restore: {0}")]
+    Restore(String),
+    #[error("`ferrymq restore` has not finished with these streams; wait for it, or run it again")]
+    HalfRestored,
 }

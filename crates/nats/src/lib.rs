@@ -6,6 +6,7 @@
 //! it if another came first. Clocks only decide when to try. All of this runs on threads of its
 //! own, so that a busy broker does not look dead.
 
+mod backup;
 mod batch_log;
 mod catalog;
 mod channel;
@@ -15,6 +16,7 @@ mod direct;
 mod error;
 mod failure_detector;
 mod gathering;
+mod hold;
 mod index;
 mod membership;
 mod metadata;
@@ -32,7 +34,9 @@ mod timeouts;
 mod transport;
 mod upgrade;
 
+pub use self::backup::{Archive, LogEnds, Logs, restore};
 pub use self::error::Error;
+pub use self::hold::Hold;
 pub use self::node::{CatalogEntries, NatsNode};
 pub use self::settings::Settings;
 pub use self::timeouts::NodeTimeout;

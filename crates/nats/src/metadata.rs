@@ -7,12 +7,15 @@ use serde_json::{Value, json};
 
 use crate::Error;
 use crate::connection::{Nats, RequestError, Retry};
+use crate::random::random;
 use crate::stream::{JetStream, NO_STREAM};
 
 /// The format of the streams' records. The frames between nodes have a version of their own.
 pub(crate) const FORMAT: &str = "2";
 /// A node [raises](crate::upgrade) this one before it joins.
 pub(crate) const OLD_FORMAT: &str = "1";
+/// This stands for the format until a restore has finished.
+pub(crate) const RESTORING: &str = "restoring";
 pub(crate) const FORMAT_KEY: &str = "ferrymq.format";
 
 /// What the metadata of the catalogue's stream says of a cluster.
@@ -58,6 +61,7 @@ impl ClusterMetadata {
         let has_old_format = format == OLD_FORMAT;
         match own {
             _ if format.is_empty() => Err(lacks(FORMAT_KEY)),
+            _ if format == RESTORING => Err(Error::HalfRestored),
             _ if format != FORMAT && !has_old_format => Err(Error::Format(format)),
             _ if id.is_empty() => Err(lacks("ferrymq.cluster")),
             Some(own) if own != id => Err(Error::OtherCluster { own: own.to_owned(), found: id }),
@@ -71,14 +75,21 @@ impl ClusterMetadata {
 
     /// The catalogue comes last, so whoever finds that finds the rest. Of rival founders the first wins.
     async fn create_cluster(&self, nats: &Nats) -> Result<(), RequestError> {
-        JetStream::quorum_probes(nats).create(json!({"discard": "old", "max_msgs": 1000})).await?;
+        JetStream::create_quorum_probes(nats).await?;
         let create = async |number| JetStream::shard(nats, number).create(json!({})).await;
         stream::iter(0..self.shards).map(create).buffer_unordered(4).try_collect::<()>().await?;
-        let metadata = json!({
+        JetStream::catalog(nats).create(json!({"metadata": self.to_json()})).await
+    }
+
+    pub(crate) fn to_json(&self) -> Value {
+        json!({
             "ferrymq.cluster": self.id,
             FORMAT_KEY: FORMAT,
             "ferrymq.shards": self.shards.to_string(),
-        });
-        JetStream::catalog(nats).create(json!({"metadata": metadata})).await
+        })
     }
+}
+
+pub(crate) fn new_cluster_id() -> String {
+    format!("{:016x}", random())
 }

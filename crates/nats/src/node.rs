@@ -20,13 +20,13 @@ use crate::checks::Checks;
 use crate::connection::Nats;
 use crate::direct::Direct;
 use crate::failure_detector::FailureDetector;
-use crate::metadata::ClusterMetadata;
+use crate::metadata::{ClusterMetadata, new_cluster_id};
 use crate::part::ReadError;
 use crate::random::random;
 use crate::stream::JetStream;
 use crate::subjects::{HEARTBEAT_SUBJECT, node_subject};
 use crate::transport::{NatsTransport, Outgoing};
-use crate::{Error, Settings, channel, shard, upgrade};
+use crate::{Error, Logs, Settings, channel, shard, upgrade};
 
 /// How long a clean stop waits for other nodes and for NATS.
 const LEAVING_TIME: Duration = Duration::from_secs(5);
@@ -64,6 +64,10 @@ impl NatsNode {
 
     pub fn cluster_id(&self) -> &str {
         &self.metadata.id
+    }
+
+    pub fn logs(&self) -> Logs {
+        Logs { nats: self.transport.detector.nats.clone(), shards: self.metadata.shards }
     }
 
     /// `node` has joined with this node's membership. Only the first call counts.
@@ -245,11 +249,8 @@ async fn find_cluster(
     settings: &Settings,
     own: Option<&str>,
 ) -> Result<(ClusterMetadata, Checks), Error> {
-    let proposed = ClusterMetadata {
-        id: format!("{:016x}", random()),
-        shards: settings.shards,
-        has_old_format: false,
-    };
+    let proposed =
+        ClusterMetadata { id: new_cluster_id(), shards: settings.shards, has_old_format: false };
     let mut checks = Checks::new(nats, settings)?;
     checks.check_servers().await?;
     let metadata = ClusterMetadata::find(nats, own, proposed).await?;

@@ -50,7 +50,7 @@ impl Part {
         out.into()
     }
 
-    fn decode(seq: u64, record: Bytes) -> Option<Self> {
+    pub(crate) fn decode(seq: u64, record: Bytes) -> Option<Self> {
         let (rest, sum) = record.split_last_chunk()?;
         let mut input = Cursor::new(rest);
         let floor = input.u64().ok()?;

@@ -23,7 +23,7 @@ const WRONG_LAST_SEQUENCE: u32 = 10071;
 const BULK_READ_RECORDS: u64 = 4096;
 const BULK_READ_BYTES: usize = 2 << 20;
 /// No record is larger, not even in base 64.
-const MAX_RECORD_BYTES: usize = 700 << 10;
+pub(crate) const MAX_RECORD_BYTES: usize = 700 << 10;
 
 #[derive(Clone)]
 pub(crate) struct JetStream {
@@ -81,6 +81,10 @@ impl JetStream {
         }
     }
 
+    pub(crate) async fn create_quorum_probes(nats: &Nats) -> Result<(), RequestError> {
+        Self::quorum_probes(nats).create(json!({"discard": "old", "max_msgs": 1000})).await
+    }
+
     pub(crate) fn shard(nats: &Nats, number: u16) -> Self {
         Self {
             nats: nats.clone(),
@@ -106,6 +110,23 @@ impl JetStream {
         match self.try_api::<IgnoredAny>("CREATE", &whole, &mut Retry::new()).await {
             Err(error) if error.err_code != NAME_IN_USE => Err(error),
             _ => Ok(()),
+        }
+    }
+
+    /// One attempt.
+    pub(crate) async fn delete(&self) -> Result<(), RequestError> {
+        self.try_api::<IgnoredAny>("DELETE", &json!({}), &mut Retry::new()).await.map(drop)
+    }
+
+    /// `None` if there is no such stream.
+    pub(crate) async fn config(&self) -> Option<Value> {
+        let mut retry = Retry::new();
+        loop {
+            match self.try_info().await {
+                Ok(info) => return Some(info.config),
+                Err(error) if error.err_code == NO_STREAM => return None,
+                Err(error) => retry.pause(&format!("look for {}", self.name), error).await,
+            }
         }
     }
 
@@ -171,6 +192,9 @@ impl JetStream {
     ///
     /// `id` must be this record's alone: it lets JetStream say yes again when its first answer was lost.
     pub(crate) async fn append(&self, seq: u64, id: &str, record: Bytes) -> bool {
+        if self.is_shard {
+            self.nats.shard_appends.released().await;
+        }
         let (mut headers, mut retry) = (HeaderMap::new(), Retry::new());
         headers.insert("Nats-Expected-Last-Sequence", (seq - 1).to_string());
         headers.insert("Nats-Msg-Id", id);
@@ -179,6 +203,7 @@ impl JetStream {
             let error = match self.try_store(headers, record.clone(), &mut retry).await {
                 Ok(Stored { seq: stored }) if stored == seq => {
                     self.nats.note_stored();
+                    self.nats.written.lock().insert(self.name.clone(), seq);
                     return true;
                 }
                 Ok(Stored { seq: stored }) => format!("record {seq} was answered as {stored}"),
@@ -205,6 +230,7 @@ impl JetStream {
 
     /// One attempt to remove all below `seq`.
     pub(crate) async fn purge(&self, seq: u64) -> bool {
+        self.nats.purges.released().await;
         self.try_api::<IgnoredAny>("PURGE", &json!({"seq": seq}), &mut Retry::new()).await.is_ok()
     }
 

@@ -7,7 +7,7 @@ use ferrymq_broker::{Administration, Broker, BrokerSetup, Edit, Replication};
 use ferrymq_catalog::{ClaimKind, Definition, NodeId, TopicLifetime};
 use ferrymq_message::codec::Malformed;
 use ferrymq_message::{Refusal, RefusalKind};
-use ferrymq_queue::{DeleteConditions, QueueHandle, QueueOperations};
+use ferrymq_queue::{DeleteConditions, QueueHandle};
 use ferrymq_store::{Entry, EntryKind, Error, Records, Replay, UnreadableEntry};
 use ferrymq_task::Timers;
 
@@ -18,7 +18,6 @@ use crate::dispatcher::Dispatcher;
 use crate::open_log::OpenLog;
 use crate::owner::LocationOwner;
 use crate::placement::Placement;
-use crate::remote_queue::RemoteQueue;
 
 #[derive(Clone)]
 pub struct ClusterNode {
@@ -152,18 +151,25 @@ impl Cluster {
             if id.is_some() {
                 return refuse("is running; stop it first".to_owned());
             }
-            let placement = Placement::Node(name.into());
-            let queues = edit.definitions.queues.values().filter_map(RemoteQueue::of);
-            let there = queues.filter(|it| it.placement == placement);
-            if let Some(queue) = there.min_by_key(|it| it.identity().id) {
-                return refuse(format!(
-                    "has {}; delete its queues first",
-                    queue.identity().resource()
-                ));
+            if let Some(queue) = self.oldest_queue_on(name, edit.definitions.queues.values()) {
+                return refuse(format!("has {}; delete its queues first", queue.resource()));
             }
             self.members.remove(edit, name);
             Ok(true)
         };
         self.core().edit(forget).await.0
+    }
+
+    pub fn has_queues_on(&self, node: &str) -> bool {
+        self.oldest_queue_on(node, self.core().catalog.read().queues.values()).is_some()
+    }
+
+    fn oldest_queue_on<'a>(
+        &self,
+        node: &str,
+        queues: impl Iterator<Item = &'a QueueHandle>,
+    ) -> Option<&'a QueueHandle> {
+        let placement = Placement::Node(node.into());
+        queues.filter(|it| self.placement_of(it) == placement).min_by_key(|it| it.id)
     }
 }

@@ -56,7 +56,7 @@ pub use open::Opened;
 pub use record::{MAX_RUN_BYTES, MAX_RUN_MESSAGES, Record, Records};
 pub use recovery::TornTail;
 pub use rescue::{Fault, Loss, Survey, finish_repair};
-pub use snapshot::{Snapshot, save_snapshot};
+pub use snapshot::{Snapshot, WritePause, save_snapshot};
 pub use store::{Settings, Store};
 pub use stored_entries::StoredEntries;
 pub use targets::{Target, TargetList, Targets};

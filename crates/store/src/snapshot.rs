@@ -35,7 +35,23 @@ struct OpenFile {
     end: u64,
 }
 
+/// While it lasts the store starts no write, so nothing that is appended from now on commits.
+pub struct WritePause(Arc<Store>);
+
+impl Drop for WritePause {
+    fn drop(&mut self) {
+        self.0.work.lock().pauses -= 1;
+        self.0.write_ready.notify_one();
+    }
+}
+
 impl Store {
+    /// This lets the snapshots of several stores be of one moment.
+    pub fn pause_writing(self: &Arc<Self>) -> WritePause {
+        self.work.lock().pauses += 1;
+        WritePause(self.clone())
+    }
+
     /// The snapshot has all that is committed. Checkpoints wait only while their own file is read into memory.
     pub fn snapshot(self: &Arc<Self>) -> Result<Snapshot> {
         let mut pins = self.pins.lock();

@@ -75,6 +75,8 @@ pub(crate) struct Work {
     pub checkpointing: bool,
     /// A copy of [`Index::garbage`].
     pub garbage: u64,
+    /// How many [pauses](crate::WritePause) there are.
+    pub pauses: usize,
     pub closing: bool,
     pub closed: bool,
 }
@@ -209,6 +211,7 @@ impl Store {
         let mut work = self.work.lock();
         mem::swap(batch, &mut work.batch);
         work.is_writing = true;
+        self.write_ready.wait_while(&mut work, |it| it.pauses > 0 && !it.closing && !it.closed);
     }
 
     /// The writer's records are in the index, so their `reads` can start.

@@ -443,7 +443,7 @@ pub(crate) static ROUTES: &[Route] = &[
         .asks(&["report", "dry_run"])
         .takes::<definitions::Definitions>(),
     get("/control/health", &health::everything, "Both alarms and is-in-service").for_operator(),
-    get("/control/backup", &backup::backup, "A copy of the data folder").for_operator(),
+    get("/control/backup", &backup::backup, "A copy of the data").for_operator(),
     post("/control/stop", &control::stop, "Stop the broker").for_operator(),
     post("/control/restart", &control::restart, "Stop the broker, and start it again")
         .for_operator(),
