@@ -10,9 +10,11 @@ from threading import Event
 
 import pytest
 from amqp_clients import QUORUM, bodies, connect
-from cluster import Cluster, start_together
+from cluster import Cluster, Node, start_together
 from commands import Commands
+from jms_client import Kind, xid
 from pika import BasicProperties
+from rotation import Rotation
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(180)]
 
@@ -215,3 +217,81 @@ def test_restore_harms_no_cluster_takes_no_damage_and_can_be_repeated(
     assert "restore` has not finished" in empty.nodes[0].complaint()
     shutil.rmtree(empty.nodes[0].data)
     assert bodies(restore(backup, empty).amqp().drain(queue)) == ["kept"]
+
+
+@pytest.mark.parametrize("state", ["running", "stopped"])
+def test_a_cluster_is_founded_from_a_single_broker_that_is(empty, tmp_path, jms, state):
+    backup, large = tmp_path / "backup", "large" * 20_000
+    sent = [f"{it:04}" * 200 for it in range(1000)]
+    with Node(tmp_path / "single", {}) as single:
+        ferrymq, client = Commands(single.data), single.start().amqp()
+        ferrymq("add_user", "kept", "password")
+        kinds = (None, QUORUM, {"x-queue-type": "stream"})
+        classic, quorum, stream = (client.queue(it) for it in kinds)
+        exchange = client.exchange("fanout", durable=True)
+        for queue in (classic, quorum, stream):
+            client.ch.queue_bind(queue, exchange)
+        for text in sent:
+            client.publish(exchange, "", text, delivery_mode=2)
+        # The first is held, and the second leaves a gap.
+        channel = client.channel()
+        client.get(quorum, auto_ack=False, channel=channel)
+        client.get(quorum)
+        later = client.queue(QUORUM)
+        due = {"x-delivery-time": int(time.time() * 1000) + 12_000}
+        client.send(later, "delayed", delivery_mode=2, headers=due)
+
+        sensor = single.mqtt()
+        sensor.retain("state", b"retained")
+        devices = [single.lasting(f"device{it}") for it in range(4)]
+        for device in devices:
+            device.subscribe("commands", 1)
+        member = single.lasting("member")
+        member.subscribe("$share/group/jobs", 1)
+        member.disconnect()
+        sensor.publish("commands", large, 1)
+        for device in devices:
+            device.receive(ack=False)
+            device.disconnect()
+        sensor.publish("commands", b"waiting", 1)
+        sensor.publish("jobs", b"shared", 1)
+        with Rotation([single.offset]):
+            manager, branch = jms(), xid("branch")
+        manager.send("branched", b"prepared", transaction=manager.begin(branch))
+        manager.request(Kind.PREPARE, branch)
+
+        if state == "stopped":
+            single.stop()
+        ferrymq("backup", "--for-cluster", "--shards", "4", backup)
+
+    first = restore(backup, empty)
+    other = empty.start().nodes[1]
+    assert "already" in Commands(first.data).fails("backup", "--for-cluster", backup)
+    client = other.amqp()
+    client.publish(exchange, "", "new")
+    assert bodies(client.drain(classic)) == [*sent, "new"]
+
+    # All the rest is replicated.
+    first.stop()
+    assert "kept" in Commands(other.data)("list_users")
+    messages = client.drain(quorum)
+    assert bodies(messages) == [sent[0], *sent[2:], "new"]
+    assert messages[0].method.redelivered
+    assert state == "running" or not any(it.method.redelivered for it in messages[1:])
+    reader = client.consume(stream, 1000, arguments={"x-stream-offset": 999})
+    reader.wait(2)
+    assert bodies(reader) == [sent[999], "new"]
+    for number in range(4):
+        assert other.lasting(f"device{number}").payloads(2) == [large, "waiting"]
+    assert other.lasting("member").payloads(1) == ["shared"]
+    watcher = other.mqtt()
+    watcher.subscribe("state", 1)
+    assert watcher.payloads(1) == ["retained"]
+    with Rotation([other.offset]):
+        manager = jms()
+    assert manager.recover() == [branch]
+    manager.request(Kind.COMMIT, branch)
+    other.wait_until(lambda: client.depth(later) > 0, "has the delayed message")
+    assert bodies(client.drain(later)) == ["delayed"]
+    first.start()
+    assert manager.message(manager.consume("branched")).body == b"prepared"

@@ -218,13 +218,14 @@ def test_without_a_quorum_commands_say_so_and_a_node_that_may_be_expelled_confir
     third.freeze()
 
     def is_refused():
-        try:
-            client.conn.channel().queue_declare(queue, passive=True)
-        except AMQPError as error:
-            return "no quorum" in str(error)
+        """One that comes while an election may be going on waits for its end."""
+        wire = first.confirming()
+        wire.cast(Queue.Declare(queue=queue, passive=True))
+        return has_input(wire, 1) and "no quorum" in str(wire.method())
 
     eventually(is_refused, "a declaration is refused", RECOVERY)
-    client = first.amqp()
+    with pytest.raises(AMQPError, match="no quorum"):
+        first.amqp().queue()
     purge = first.api().request("DELETE", "queues", "/", queue, "contents")
     assert (purge.status_code, "no quorum" in purge.text) == (503, True)
     publisher.send(*publish_frames(1, classic, b"local", PERSISTENT))

@@ -20,19 +20,12 @@ use serde::{Deserialize, Serialize};
 use crate::output::print;
 use crate::store::{check, with_advice};
 use crate::wait::within;
-use crate::{Control, DataDir, Error, NODE_FILE, write_node_file};
+use crate::{Control, Error, NODE_FILE, write_node_file};
 
 /// The one setting that may be kept in the data folder.
 const PLUGIN_FILE: &str = "enabled_plugins";
 /// In a cluster's backup: what NATS held.
 pub const LOGS_FILE: &str = "logs";
-
-#[derive(clap::Args)]
-pub struct Options {
-    /// A new or empty folder
-    #[arg(value_name = "DIR")]
-    target: PathBuf,
-}
 
 /// A cluster's backup starts with this, as JSON. Then come its logs, in pieces that each start with
 /// their length `u32` and of which the last is empty, and then a snapshot of each node.
@@ -44,25 +37,40 @@ pub struct Manifest {
     pub left_out: Vec<String>,
 }
 
-impl Options {
-    pub fn run(&self, data_dir: &DataDir) -> Result<()> {
-        let source = data_dir.to_operate()?;
-        let target = &self.target;
-        let is_node = source.join(NODE_FILE).exists();
-        let backup = open_backup(&source, is_node)?;
-        let is_empty = match fs::read_dir(target) {
-            // A file system of its own has this folder.
-            Ok(mut names) => names.all(|it| it.is_ok_and(|it| it.file_name() == "lost+found")),
-            Err(error) => error.kind() == ErrorKind::NotFound,
-        };
-        ensure!(is_empty, "{} is not a new or empty folder", target.display());
-        let disk = RealDisk::lock(target)?;
-        if is_node {
-            save_cluster(backup, &source, target)
-        } else {
-            save_store(backup, &source, target, disk)
-        }
+/// The [file of the logs](LOGS_FILE) while it is written. It gets its name last of all, so no part of
+/// a backup can be restored.
+pub struct LogsFile {
+    backup: PathBuf,
+}
+
+/// Copies the broker that has the data folder `source`, or its whole cluster.
+pub fn save(source: &Path, target: &Path) -> Result<()> {
+    let is_node = source.join(NODE_FILE).exists();
+    let backup = open_backup(source, is_node)?;
+    let disk = lock_empty(target)?;
+    if is_node {
+        save_cluster(backup, source, target)
+    } else {
+        save_store(backup, source, target, disk)
     }
+}
+
+/// Copies a single broker to the folder `name` within `target`.
+pub fn save_single_broker_as(source: &Path, target: &Path, name: &str) -> Result<()> {
+    ensure!(!source.join(NODE_FILE).exists(), "{} belongs to a cluster already", source.display());
+    let backup = open_backup(source, false)?;
+    let (_lock, folder) = (lock_empty(target)?, target.join(name));
+    save_store(backup, source, &folder, RealDisk::lock(&folder)?)
+}
+
+fn lock_empty(target: &Path) -> Result<RealDisk> {
+    let is_empty = match fs::read_dir(target) {
+        // A file system of its own has this folder.
+        Ok(mut names) => names.all(|it| it.is_ok_and(|it| it.file_name() == "lost+found")),
+        Err(error) => error.kind() == ErrorKind::NotFound,
+    };
+    ensure!(is_empty, "{} is not a new or empty folder", target.display());
+    Ok(RealDisk::lock(target)?)
 }
 
 fn open_backup(source: &Path, is_node: bool) -> Result<Box<dyn Read>> {
@@ -88,13 +96,12 @@ fn save_store(snapshot: impl Read, source: &Path, target: &Path, disk: RealDisk)
     check(target, disk).context("the copy is made, but fails its check")
 }
 
-/// The file of the logs gets its name last, so no part of a backup can be restored.
 fn save_cluster(mut backup: impl Read, source: &Path, target: &Path) -> Result<()> {
     let Manifest { cluster_id, nodes, left_out } =
         Manifest::deserialize(&mut serde_json::Deserializer::from_reader(&mut backup))?;
-    let logs = target.join(LOGS_FILE);
-    let draft = logs.with_extension("new");
-    save_logs(&mut backup, &draft).with_context(|| format!("cannot finish {}", logs.display()))?;
+    let (logs, file) = LogsFile::create(target)?;
+    save_logs(&mut backup, file)
+        .with_context(|| format!("cannot finish the copy in {}", target.display()))?;
     for name in &nodes {
         let folder = target.join(name);
         ensure!(folder.file_name() == Some(name.as_ref()), "{name:?} cannot name a folder");
@@ -102,9 +109,7 @@ fn save_cluster(mut backup: impl Read, source: &Path, target: &Path) -> Result<(
         write_node_file(&folder, name, &cluster_id)?;
         save_store(&mut backup, source, &folder, disk)?;
     }
-    fs::rename(draft, &logs)?;
-    File::open(target)?.sync_all()?;
-    print(format_args!("{} has the definitions and all that is replicated.", logs.display()))?;
+    logs.finish()?;
     ensure!(
         left_out.is_empty(),
         "the backup is made, but lacks the classic queues of the nodes that are down: {}",
@@ -113,9 +118,7 @@ fn save_cluster(mut backup: impl Read, source: &Path, target: &Path) -> Result<(
     Ok(())
 }
 
-fn save_logs(backup: &mut impl Read, file: &Path) -> io::Result<()> {
-    // It has the hashes of passwords.
-    let mut out = File::options().write(true).create_new(true).mode(0o600).open(file)?;
+fn save_logs(backup: &mut impl Read, mut out: File) -> io::Result<()> {
     loop {
         let mut len = [0; 4];
         backup.read_exact(&mut len)?;
@@ -123,6 +126,26 @@ fn save_logs(backup: &mut impl Read, file: &Path) -> io::Result<()> {
             0 => return out.sync_all(),
             len => io::copy(&mut backup.take(len.into()), &mut out)?,
         };
+    }
+}
+
+impl LogsFile {
+    const DRAFT: &str = "logs.new";
+
+    /// The caller syncs the file.
+    pub fn create(backup: &Path) -> Result<(Self, File)> {
+        let draft = backup.join(Self::DRAFT);
+        // It has the hashes of passwords.
+        let file = File::options().write(true).create_new(true).mode(0o600).open(&draft);
+        let file = file.with_context(|| format!("cannot make {}", draft.display()))?;
+        Ok((Self { backup: backup.to_owned() }, file))
+    }
+
+    pub fn finish(self) -> Result<()> {
+        let logs = self.backup.join(LOGS_FILE);
+        fs::rename(self.backup.join(Self::DRAFT), &logs)?;
+        File::open(&self.backup)?.sync_all()?;
+        print(format_args!("{} has the definitions and all that is replicated.", logs.display()))
     }
 }
 

@@ -37,7 +37,7 @@ pub(crate) async fn connect(
     }
     ensure!(
         known.is_some() || replay.entries.is_empty(),
-        "{folder} holds a single broker's data; start the node in an empty folder, and bring the data over with `ferrymq migrate`"
+        "{folder} holds a single broker's data; start the node in an empty folder, and bring the data over with `ferrymq backup --for-cluster` or `ferrymq migrate`"
     );
     let (name, cluster) = known.unzip();
     let name = name.map_or_else(new_name, Ok)?;
@@ -73,7 +73,7 @@ fn read(file: &Path) -> Result<Option<(String, String)>> {
     }
 }
 
-fn new_name() -> Result<String> {
+pub(crate) fn new_name() -> Result<String> {
     let number = getrandom::u32().map_err(|error| anyhow!("cannot get random bytes: {error}"))?;
     let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
     let host: String =

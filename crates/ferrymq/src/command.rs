@@ -6,14 +6,13 @@ use anyhow::Result;
 use clap::{ArgAction, CommandFactory, Parser, Subcommand};
 use ferrymq_ctl::links::{self, Tool};
 use ferrymq_ctl::{
-    Cluster, DataDir, Diagnostics, Imqcmd, NodeOptions, Operation, backup, completions, conclude,
-    migrate, parse, publish, store, tail, verb,
+    Cluster, DataDir, Diagnostics, Imqcmd, NodeOptions, Operation, completions, conclude, migrate,
+    parse, publish, store, tail, verb,
 };
 
-use crate::backup::restore;
 use crate::imqbrokerd::Imqbrokerd;
 use crate::rabbitmq_server::RabbitmqServer;
-use crate::{config, mosquitto, plugins, serve};
+use crate::{backup, config, mosquitto, plugins, serve};
 
 /// A message broker for AMQP 0-9-1, STOMP and MQTT. With no command, it serves.
 #[derive(Parser)]
@@ -41,9 +40,9 @@ enum Command {
     /// Shows the messages that pass through an exchange, and takes none from anyone
     Tail(tail::Options),
     /// Copies the data of a running or stopped broker, or of its whole cluster
-    Backup(backup::Options),
+    Backup(backup::command::Options),
     /// Puts a cluster's backup into NATS
-    Restore(restore::Options),
+    Restore(backup::restore::Options),
     /// Checks or repairs the data folder of a stopped broker
     #[command(subcommand)]
     Store(store::Command),

@@ -7,7 +7,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use bytes::{BufMut, Bytes};
+use bytes::BufMut;
 use ferrymq_message::codec::{Cursor, Malformed, Put};
 use ferrymq_replication::Change;
 use ferrymq_store::{Fenced, Records};
@@ -18,7 +18,7 @@ use tokio::sync::watch;
 use tokio::task::JoinSet;
 
 use crate::index::Index;
-use crate::part::{PART_BYTES, Part, READ_AHEAD, ReadError, read_within};
+use crate::part::{Part, READ_AHEAD, ReadError, read_within};
 use crate::random::random;
 use crate::snapshot;
 use crate::stream::JetStream;
@@ -29,6 +29,15 @@ const COPY_BYTES: usize = 128 << 10;
 const SLACK_BYTES: u64 = 4 << 20;
 /// The slack of many logs would otherwise keep the disk alarm up with every queue empty.
 const SHORTAGE_SLACK_BYTES: u64 = 32 << 10;
+
+pub(crate) fn encode_batch(header: &[u8], copies: &Records, records: &Records) -> Vec<u8> {
+    let mut batch = Vec::new();
+    batch.put_varbytes(header);
+    batch.put_varbytes(copies.as_bytes());
+    batch.put_slice(records.as_bytes());
+    batch
+}
+
 /// The header, and where the copies and the new records start.
 fn sections(batch: &[u8]) -> Result<(&[u8], [usize; 2]), Malformed> {
     let mut input = Cursor::new(batch);
@@ -162,11 +171,8 @@ impl BatchLog {
         copies: &Records,
         records: &Records,
     ) -> Result<(), Fenced> {
-        let mut batch = Vec::new();
+        let batch = encode_batch(&header, copies, records);
         let first = self.last_seq + 1;
-        batch.put_varbytes(&header);
-        batch.put_varbytes(copies.as_bytes());
-        batch.put_slice(records.as_bytes());
         let floor = {
             let mut index = self.index.lock();
             let applied =
@@ -174,12 +180,8 @@ impl BatchLog {
             applied.expect("records decode as they were encoded");
             index.oldest_live_batch().unwrap_or(first)
         };
-        let batch = Bytes::from(batch);
-        for (number, bytes) in (0..).zip(batch.chunks(PART_BYTES)) {
-            let is_last = (number as usize + 1) * PART_BYTES >= batch.len();
-            let floor = if is_last { floor } else { self.floor };
+        for part in Part::split(&batch.into(), self.floor, floor) {
             let seq = self.last_seq + 1;
-            let part = Part { floor, number, is_last, bytes: batch.slice_ref(bytes) };
             self.attempts += 1;
             let id = format!("{:x}-{}", self.writer_id, self.attempts);
             if !self.stream.append(seq, &id, part.encode(seq)).await {

@@ -29,6 +29,12 @@ struct BatchHeader {
     revision: u64,
 }
 
+impl BatchHeader {
+    fn encode(&self) -> Vec<u8> {
+        postcard::to_stdvec(self).expect("a vector takes any header")
+    }
+}
+
 pub(crate) struct SharedCatalog {
     id: NodeId,
     detector: Arc<FailureDetector>,
@@ -286,8 +292,12 @@ struct PendingWrite {
 }
 
 fn header(lease_holder: NodeId, revision: u64) -> Vec<u8> {
-    postcard::to_stdvec(&BatchHeader { lease_holder: Some(lease_holder), revision })
-        .expect("a vector takes any header")
+    BatchHeader { lease_holder: Some(lease_holder), revision }.encode()
+}
+
+/// The header of what a catalogue holds before any node has run.
+pub(crate) fn first_header() -> Vec<u8> {
+    BatchHeader::default().encode()
 }
 
 /// A log with no batch has the default.

@@ -34,7 +34,7 @@ mod timeouts;
 mod transport;
 mod upgrade;
 
-pub use self::backup::{Archive, LogEnds, Logs, restore};
+pub use self::backup::{Archive, ArchiveWriter, LogEnds, LogWriter, Logs, restore};
 pub use self::error::Error;
 pub use self::hold::Hold;
 pub use self::node::{CatalogEntries, NatsNode};

@@ -40,6 +40,15 @@ pub(crate) struct Part {
 }
 
 impl Part {
+    /// The floor rises only with the last part, since the batch counts only then.
+    pub(crate) fn split(batch: &Bytes, old_floor: u64, floor: u64) -> impl Iterator<Item = Self> {
+        (0..).zip(batch.chunks(PART_BYTES)).map(move |(number, bytes)| {
+            let is_last = (number as usize + 1) * PART_BYTES >= batch.len();
+            let floor = if is_last { floor } else { old_floor };
+            Self { floor, number, is_last, bytes: batch.slice_ref(bytes) }
+        })
+    }
+
     pub(crate) fn encode(&self, seq: u64) -> Bytes {
         let mut out = Vec::with_capacity(self.bytes.len() + 17);
         out.put_u64(self.floor);

@@ -32,6 +32,10 @@ pub struct Settings {
     pub direct_port: u16,
 }
 
+impl Settings {
+    pub const MAX_SHARDS: u16 = 1024;
+}
+
 impl Default for Settings {
     fn default() -> Self {
         Self {

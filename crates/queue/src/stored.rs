@@ -72,9 +72,17 @@ impl StoredQueues {
     }
 
     /// Reads the value of [`EntryKind::Delivered`].
-    pub fn read_delivered_marks(&mut self, mut marks: Cursor) -> Result<(), Malformed> {
-        while !marks.is_empty() {
-            self.set_first_undelivered(Id::decode(&mut marks)?, marks.varint()?);
+    pub fn decode_delivered_marks(mut value: Cursor) -> Result<Vec<(Id, u64)>, Malformed> {
+        let mut marks = Vec::new();
+        while !value.is_empty() {
+            marks.push((Id::decode(&mut value)?, value.varint()?));
+        }
+        Ok(marks)
+    }
+
+    pub fn read_delivered_marks(&mut self, value: Cursor) -> Result<(), Malformed> {
+        for (lane, seq) in Self::decode_delivered_marks(value)? {
+            self.set_first_undelivered(lane, seq);
         }
         Ok(())
     }

@@ -50,7 +50,7 @@ pub(crate) struct StoredMarks {
     are_kept: bool,
 }
 
-fn mark_key(lane: Id) -> Vec<u8> {
+pub(crate) fn mark_key(lane: Id) -> Vec<u8> {
     EntryKind::Delivered.key(&[&lane.to_bytes()])
 }
 

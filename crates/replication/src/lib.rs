@@ -11,6 +11,7 @@ mod calls;
 mod catalog_log;
 mod cluster;
 mod connection_counts;
+mod conversion;
 mod delivery_marks;
 mod dispatch_queues;
 mod dispatcher;
@@ -42,6 +43,7 @@ mod transport;
 mod wire;
 
 pub use self::cluster::{Cluster, JoinParams};
+pub use self::conversion::{Conversion, LogContents};
 pub use self::dispatcher::Dispatcher;
 pub use self::members::NodeInfo;
 pub use self::node::ClusterNode;

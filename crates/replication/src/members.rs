@@ -144,6 +144,6 @@ impl Members {
     }
 }
 
-fn entry_key(name: &str) -> Vec<u8> {
+pub(crate) fn entry_key(name: &str) -> Vec<u8> {
     EntryKind::Node.key(&[name.as_bytes()])
 }

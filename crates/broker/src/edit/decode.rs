@@ -160,6 +160,22 @@ fn read_limit(entry: &mut Entry) -> Result<Option<u32>, Malformed> {
     Ok(Some(entry.value.u32()?).filter(|limit| *limit < u32::MAX))
 }
 
+/// Reads a queue's entry from behind its virtual host, and as far as a single broker writes it.
+pub fn decode_queue_identity(
+    vhost: Arc<str>,
+    entry: &mut Entry,
+) -> Result<QueueIdentity, Malformed> {
+    let name = entry.name()?;
+    let id = Id::decode(&mut entry.value)?;
+    let spec = QueueSpec {
+        durable: true,
+        exclusive: false,
+        auto_delete: entry.flag()?,
+        arguments: Table::parse(entry.value.bytes()?)?.into(),
+    };
+    Ok(QueueIdentity::new(id, vhost, name.into(), spec, None))
+}
+
 fn read_queue(
     vhost: Arc<str>,
     mut entry: Entry,
@@ -167,23 +183,18 @@ fn read_queue(
     known: &Definitions,
     stored: &mut StoredQueues,
 ) -> Result<QueueHandle, Malformed> {
-    let name = entry.name()?;
-    let id = Id::decode(&mut entry.value)?;
+    let mut identity = decode_queue_identity(vhost, &mut entry)?;
+    let id = identity.id;
     let same_id = known.queues.get(&id);
-    if let Some(queue) = same_id.filter(|it| it.vhost == vhost && *it.name == *name) {
+    if let Some(queue) = same_id.filter(|it| it.vhost == identity.vhost && it.name == identity.name)
+    {
         return Ok(queue.clone());
     }
     // With any of these ids the queue would write over the messages of another.
     if same_id.is_some() || split_lane_id(id).0 != id || BUCKET_IDS.contains(&id.boot) {
         return Err(Malformed);
     }
-    let spec = QueueSpec {
-        durable: true,
-        exclusive: false,
-        auto_delete: entry.flag()?,
-        arguments: Table::parse(entry.value.bytes()?)?.into(),
-    };
-    let mut identity = QueueIdentity::new(id, vhost, name.into(), spec, None);
+
     Ok(match core.replication.read_placement(&mut entry.value, &mut identity)? {
         Some(remote) => QueueHandle::Remote(remote),
         None => QueueHandle::Local(core.new_local_queue(

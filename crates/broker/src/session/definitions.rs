@@ -101,6 +101,6 @@ impl Edit<'_> {
     }
 }
 
-fn membership(vhost: &str, queue: &str, client_id: &str) -> Vec<u8> {
+pub(super) fn membership(vhost: &str, queue: &str, client_id: &str) -> Vec<u8> {
     ClaimKind::GroupMember.key(&[vhost, queue, client_id])
 }

@@ -8,6 +8,7 @@ pub(crate) mod adopt;
 pub(crate) mod attachment;
 pub(crate) mod definitions;
 pub(crate) mod delivery;
+pub(crate) mod entry_needs;
 pub(crate) mod import;
 pub(crate) mod in_flight;
 pub(crate) mod in_flight_entry;

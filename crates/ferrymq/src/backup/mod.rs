@@ -1,6 +1,8 @@
-//! What a running broker sends `ferrymq backup`, and `ferrymq restore`.
+//! `ferrymq backup` and `ferrymq restore`, and what a running broker sends for the first.
 
 mod cluster;
+pub(crate) mod command;
+mod for_cluster;
 mod participant;
 pub(crate) mod restore;
 

@@ -2,12 +2,14 @@
 
 mod archive;
 mod restore;
+mod writer;
 
 use std::collections::BTreeMap;
 
 use futures_util::future::join_all;
 
 pub use self::restore::restore;
+pub use self::writer::{ArchiveWriter, LogWriter};
 use crate::Error;
 use crate::connection::Nats;
 use crate::hold::Hold;

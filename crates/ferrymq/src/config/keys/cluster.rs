@@ -8,8 +8,6 @@ use super::{Key, key, some, store};
 use crate::config::Config;
 use crate::config::value::{Parsed, Value, expected};
 
-const MAX_SHARDS: u16 = 1024;
-
 pub(super) const KEYS: &[Key] = &[
     key(
         "cluster.nats.servers",
@@ -88,7 +86,9 @@ pub(super) const KEYS: &[Key] = &[
         "cluster.shards",
         "64",
         "How many replicated shards there are. It counts only when the cluster is founded",
-        |it, value| store(&mut it.cluster.shards, value.number(1..=MAX_SHARDS)),
+        |it, value| {
+            store(&mut it.cluster.shards, value.number(1..=ferrymq_nats::Settings::MAX_SHARDS))
+        },
     ),
     key(
         "cluster.node_timeout",
