@@ -224,6 +224,7 @@ impl ControlFrames for Control {
         let exception = match close_reason {
             CloseReason::Shutdown => forced("shutdown"),
             CloseReason::Unavailable => forced("storage unavailable"),
+            CloseReason::NoQuorum => forced("no quorum"),
             CloseReason::Forced(reason) => CONNECTION_FORCED.because(reason),
             CloseReason::Expired => {
                 RefusalKind::AccessRefused.because("the token has expired").into()

@@ -145,6 +145,7 @@ impl ControlFrames for Control {
             CloseReason::Shutdown => {
                 reason::SERVER_SHUTTING_DOWN.because("the broker is shutting down")
             }
+            CloseReason::NoQuorum => reason::UNSPECIFIED_ERROR.because("no quorum"),
             CloseReason::Unavailable => {
                 reason::UNSPECIFIED_ERROR.because("the broker cannot write to its storage")
             }

@@ -20,6 +20,9 @@ pub enum CloseReason {
     /// The log can no longer be written, so nothing more can be acknowledged.
     #[error("the broker cannot write to its storage")]
     Unavailable,
+    /// The answer to a request could not be sent before the cluster has a quorum again.
+    #[error("no quorum")]
+    NoQuorum,
     /// Another connection has claimed its session.
     #[error("another connection has taken over")]
     TakenOver,

@@ -178,6 +178,7 @@ impl ControlFrames for Control {
         let forced = |detail: &str| Error::new("connection_forced", format_args!("{detail}\n"));
         let error = match close_reason {
             CloseReason::Shutdown => forced("The broker is shutting down."),
+            CloseReason::NoQuorum => forced("The cluster has no quorum."),
             CloseReason::Unavailable => forced("The broker cannot write to its storage."),
             CloseReason::IdleTimeout if !self.has_logged_in => {
                 forced("No CONNECT frame came in time.")

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use ferrymq_access::Right;
 use ferrymq_catalog::{ExchangeSpec, GENERATED_QUEUE};
 use ferrymq_message::{Refusal, RefusalKind};
-use ferrymq_queue::{DeleteConditions, QueueCounts, QueueSpec};
+use ferrymq_queue::{CloseReason, DeleteConditions, QueueCounts, QueueSpec};
 use ferrymq_task::ready;
 
 use crate::gateway::Gateway;
@@ -64,13 +64,19 @@ impl Gateway {
     /// In a cluster an edit is acknowledged only once every member has it. So a node that is still a
     /// member has missed none that a client knows of.
     pub(crate) fn inspect_topology<T>(&mut self, read: impl FnOnce(&TopologyView) -> T) -> T {
-        let Self { requester, tickets, .. } = self;
+        let Self { requester, tickets, inbox, .. } = self;
         let definitions = requester.core.catalog.read();
         let result = read(&TopologyView { definitions: &definitions, requester });
         tickets.depend_on(definitions.logged);
         drop(definitions);
         tickets.depend_on_edits(&requester.core);
         tickets.note_routing(&*requester.core.replication);
+        // Not even a refusal could pass the ticket, and the client would wait without knowing why.
+        if requester.core.replication.check_quorum().is_err()
+            && tickets.has_pending_or_failed_promises()
+        {
+            inbox.close(CloseReason::NoQuorum);
+        }
         result
     }
 
