@@ -235,6 +235,53 @@ def test_without_a_quorum_commands_say_so_and_a_node_that_may_be_expelled_confir
     assert bodies(cluster.start().nodes[0].amqp().drain(queue)) == ["kept"]
 
 
+def test_classic_queues_confirm_while_most_nats_servers_are_frozen(cluster):
+    first = cluster.nodes[0]
+    queue, publisher, joins = (
+        first.amqp().queue(CLASSIC),
+        first.confirming(),
+        first.joins,
+    )
+    for server in cluster.servers[:2]:
+        server.freeze()
+    # A node that nobody vouches for gives up after 30 s.
+    outlasted = time.monotonic() + 33
+    while time.monotonic() < outlasted:
+        publisher.send(*publish_frames(1, queue, b"local", PERSISTENT))
+        assert has_input(publisher, RECOVERY)
+        assert isinstance(publisher.method(), Basic.Ack)
+    assert first.joins == joins
+
+
+def test_a_transaction_leaves_nothing_behind_for_a_node_that_is_gone(tmp_path):
+    with Cluster(tmp_path) as cluster:
+        first, _, gone = cluster.start().nodes
+        client = first.amqp()
+        replicated, classic = client.queue(QUORUM), gone.amqp().queue(CLASSIC)
+
+        def commit(body):
+            channel = first.amqp().channel()
+            channel.tx_select()
+            for queue in (replicated, classic):
+                channel.basic_publish("", queue, body, BasicProperties(delivery_mode=2))
+            channel.tx_commit()
+
+        def stored():
+            logs = cluster.servers[0].streams().items()
+            return sum(it["state"]["bytes"] for name, it in logs if "LOG" in name)
+
+        gone.kill()
+        # The node is not yet known to be down, so its part waits in the shard.
+        with pytest.raises(AMQPError):
+            commit(b"x" * 12 * MIB)
+        with pytest.raises(ChannelClosedByBroker, match="is not committed"):
+            commit(b"refused")
+        assert b"refused" not in [it.body for it in client.drain(replicated)]
+        client.ch.queue_delete(classic)
+        Commands(first.data)("forget_cluster_node", gone.name)
+        eventually(lambda: stored() < 8 * MIB, "the part is dropped", RECOVERY)
+
+
 def test_the_wills_of_a_killed_node_are_published_once(cluster):
     victim, other, _ = cluster.nodes
     client, topic, names = other.amqp(), unique(), [unique() for _ in range(300)]

@@ -8,6 +8,7 @@ use std::collections::{HashMap, HashSet};
 use std::time::{Duration, Instant};
 
 use async_nats::Subscriber;
+use async_nats::connection::State;
 use bytes::Bytes;
 use ferrymq_catalog::NodeId;
 use ferrymq_replication::PROTOCOL_VERSION;
@@ -35,6 +36,12 @@ const RECOVERY: Duration = Duration::from_secs(2);
 const ECHO_AFTER: Duration = Duration::from_secs(1);
 /// With no append stored for so long, a node tries the next server.
 const NEXT_SERVER: Duration = Duration::from_secs(2);
+/// An outage that lasts longer is no election. The nodes then have to meet on one server to vouch for
+/// each other, and a move past frozen servers takes seconds. So each stays for longer.
+const LONG_OUTAGE: Duration = Duration::from_secs(12);
+const NEXT_SERVER_IN_LONG_OUTAGE: Duration = Duration::from_secs(6);
+/// They may all have met on a server that is cut off.
+const NEXT_SERVER_WHILE_VOUCHED_FOR: Duration = Duration::from_secs(20);
 /// With no append stored for so long, a node says that it has no quorum.
 const NO_QUORUM: Duration = Duration::from_secs(5);
 
@@ -321,11 +328,21 @@ impl FailureDetector {
             if self.is_vouched_for() {
                 last_vouched = Instant::now();
             }
+            if self.nats.client.connection_state() != State::Connected {
+                last_move = Instant::now();
+            }
+            let stay = if outage < LONG_OUTAGE {
+                NEXT_SERVER
+            } else if last_vouched > last_move {
+                NEXT_SERVER_WHILE_VOUCHED_FOR
+            } else {
+                NEXT_SERVER_IN_LONG_OUTAGE
+            };
             if let Err(error) = self.nats.check_server() {
                 return error;
             } else if outage.min(last_vouched.elapsed()) > self.node_timeout.max_outage() {
                 return Error::NoQuorum;
-            } else if outage.min(last_move.elapsed()) > NEXT_SERVER {
+            } else if outage.min(last_move.elapsed()) > stay {
                 last_move = Instant::now();
                 _ = timeout(TICK, self.nats.client.force_reconnect()).await;
                 // The last server may have been cut off, and then it was this node that was absent.

@@ -14,14 +14,22 @@ use tokio::time::{Instant, timeout_at};
 const TOTAL_BYTES: usize = 16 << 20;
 /// The rest is kept for the catalogue, on which a takeover waits.
 const SHARDS_BYTES: usize = 12 << 20;
-/// A reply is taken for lost once no other has come for so long either.
+/// A reply is taken for lost once no other has come for so long either, or one has come that was
+/// asked for so much later.
 const MAX_SILENCE: Duration = Duration::from_secs(1);
 const MAX_WAIT: Duration = Duration::from_secs(10);
 
 pub(crate) struct ReadBudget {
     total: Semaphore,
     of_shards: Semaphore,
-    last_reply: Mutex<Instant>,
+    replies: Mutex<Replies>,
+}
+
+#[derive(Clone, Copy)]
+struct Replies {
+    last: Instant,
+    /// When the latest wait began that has had its reply.
+    latest_start: Instant,
 }
 
 pub(crate) struct Reservation<'a> {
@@ -33,7 +41,7 @@ impl ReadBudget {
         Self {
             total: Semaphore::new(TOTAL_BYTES),
             of_shards: Semaphore::new(SHARDS_BYTES),
-            last_reply: Mutex::new(Instant::now()),
+            replies: Mutex::new(Replies { last: Instant::now(), latest_start: Instant::now() }),
         }
     }
 
@@ -46,11 +54,17 @@ impl ReadBudget {
     /// Waits for a reply for as long as it may only be behind others.
     pub(crate) async fn reply<T>(&self, reply: impl Future<Output = T>) -> Option<T> {
         let (mut reply, started) = (pin!(reply), Instant::now());
-        let deadline =
-            || (started + MAX_WAIT).min(started.max(*self.last_reply.lock()) + MAX_SILENCE);
+        let deadline = || match *self.replies.lock() {
+            Replies { latest_start, .. } if latest_start > started + MAX_SILENCE => started,
+            Replies { last, .. } => (started + MAX_WAIT).min(started.max(last) + MAX_SILENCE),
+        };
         while Instant::now() < deadline() {
             if let Ok(reply) = timeout_at(deadline(), &mut reply).await {
-                *self.last_reply.lock() = Instant::now();
+                let replies = &mut *self.replies.lock();
+                *replies = Replies {
+                    last: Instant::now(),
+                    latest_start: started.max(replies.latest_start),
+                };
                 return Some(reply);
             }
         }

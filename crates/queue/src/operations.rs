@@ -29,6 +29,11 @@ pub trait QueueOperations: Any + Send + Sync {
     /// Whether the queue may turn a message away.
     fn may_refuse(&self) -> bool;
 
+    /// Whether it is durable, and the node that has it is no member now.
+    fn is_down(&self) -> bool {
+        false
+    }
+
     /// Whether a message that has no publisher to go back to must wait before it is sent there.
     fn is_unreachable(&self) -> bool;
 

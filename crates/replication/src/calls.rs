@@ -5,7 +5,7 @@
 //! is done twice. Any other request is for one owner only: a call to the last one fails, and its
 //! caller asks again.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::mem;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
@@ -336,6 +336,17 @@ impl Calls {
             .collect();
         drop(state);
         Promise::all(last)
+    }
+
+    /// A promise that succeeds once the batches so far for these logs are committed, or have failed.
+    pub(crate) fn all_ended_at(&self, logs: impl Iterator<Item = Placement>) -> Promise {
+        let locations: BTreeSet<_> = logs.filter_map(|it| self.members.locate(&it)).collect();
+        let state = self.state.lock();
+        let last =
+            |location| Some(state.locations.get(location)?.batches.back()?.committed.clone());
+        let last: Vec<_> = locations.iter().filter_map(last).collect();
+        drop(state);
+        Promise::all(last.iter().map(Promise::ended).collect())
     }
 
     pub(crate) fn is_halted(&self) -> bool {

@@ -135,6 +135,9 @@ impl OpenLog {
 
 /// The home is asked second. No location takes a batch from a node that is no member.
 async fn has_failed(cluster: &Cluster, id: TransactionId, home: &Placement) -> bool {
+    if cluster.members.is_forgotten(home) {
+        return true;
+    }
     let calls = &cluster.calls;
     let answer = calls.call(Location::Node(id.node), Request::IsCommitting(id));
     let is_given_up =

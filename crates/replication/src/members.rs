@@ -68,6 +68,13 @@ impl Members {
         }
     }
 
+    /// Whether that is the store of a node which has been taken off the list, and so is gone for good.
+    pub(crate) fn is_forgotten(&self, placement: &Placement) -> bool {
+        let nodes = self.published.read();
+        // The list is empty until this node has joined.
+        matches!(placement, Placement::Node(name) if !nodes.is_empty() && !nodes.contains_key(name))
+    }
+
     /// The shard of a replicated queue, or of a client id's session and its queues.
     pub(crate) fn shard_of(&self, vhost: &str, name: &str) -> u16 {
         (placement_hash([vhost.as_bytes(), name.as_bytes()]) % u64::from(self.shards)) as u16

@@ -199,6 +199,10 @@ impl QueueOperations for RemoteQueue {
         self.may_refuse.load(Ordering::Relaxed) || self.location().is_none()
     }
 
+    fn is_down(&self) -> bool {
+        self.identity.survives_restart() && self.location().is_none()
+    }
+
     fn is_unreachable(&self) -> bool {
         self.identity.survives_restart()
             && self.location().is_none_or(|at| self.calls.is_overloaded(at))

@@ -85,6 +85,13 @@ impl Forwarding {
         if goes_elsewhere(&batch) && !self.reserve_room(&mut batch).await {
             return self.applied.was_refused = true;
         }
+        // What goes through the outbox would overtake what this node has sent those logs itself.
+        let queues = batch.queues.runs.iter().flat_map(|it| it.queues.iter());
+        let other_logs = queues.filter(|it| is_elsewhere(it)).map(|it| cluster.placement_of(it));
+        let earlier = cluster.calls.all_ended_at(other_logs);
+        if earlier.is_pending() && !self.core.timers.fail_after(MAX_WAIT, &earlier).await {
+            return self.fail();
+        }
         let is_any_elsewhere = batch.queues.settlements.iter().any(|it| is_elsewhere(&it.queue));
         if is_any_elsewhere {
             batch.make_settlements_disjoint();

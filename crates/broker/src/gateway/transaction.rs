@@ -152,16 +152,28 @@ impl Gateway {
                     returned.push(message.clone());
                 }
                 Ok(_) => {}
-                // The catalogue has changed since the checks. The log must still get what the
-                // retained messages have in memory.
-                Err(refusal) => {
-                    let retained = mem::take(&mut self.batch().retained);
-                    *self.batch() = Batch { retained, ..Batch::default() };
-                    return Err(refusal);
-                }
+                // The catalogue has changed since the checks.
+                Err(refusal) => return Err(self.abandon_batch(refusal)),
             }
         }
+        let runs =
+            self.batch.iter().flat_map(|it| &it.queues.runs).filter(|it| it.run.is_refusable);
+        let mut queues = runs.flat_map(|it| it.queues.iter());
+        if let Some(down) = queues.find(|it| it.operations().is_down()) {
+            let refusal = RefusalKind::PreconditionFailed.because(format_args!(
+                "{} is down, so the transaction is not committed",
+                down.resource()
+            ));
+            return Err(self.abandon_batch(refusal));
+        }
         Ok(returned)
+    }
+
+    /// The log must still get what the retained messages have in memory.
+    fn abandon_batch(&mut self, refusal: Refusal) -> Refusal {
+        let retained = mem::take(&mut self.batch().retained);
+        *self.batch() = Batch { retained, ..Batch::default() };
+        refusal
     }
 
     /// Fails if the queue has taken one of these deliveries back, so that no transaction can

@@ -153,6 +153,13 @@ impl Outbox {
                         state.items.values_mut().filter(|it| it.missing.contains(placement));
                     given_up.extend(held_up.flat_map(|it| mem::take(&mut it.waiters)));
                 }
+                if self.calls.members.is_forgotten(placement) {
+                    // Its queues have been deleted.
+                    let void = destination.unsent.drain(..);
+                    sent.extend(
+                        void.map(|(seq, _)| (placement.clone(), seq, Promise::succeeded())),
+                    );
+                }
                 let Some(location) = destination.location else { continue };
                 // The lock keeps the parts in their order.
                 for (seq, mut part) in destination.unsent.drain(..) {
