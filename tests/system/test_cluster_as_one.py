@@ -1,7 +1,9 @@
 """Alarms, limits and Live, which cover the whole cluster."""
 
+import contextlib
+
 import pytest
-from amqp_clients import publish_frames, unique
+from amqp_clients import Wire, publish_frames, unique
 from cluster import Cluster
 from commands import Commands
 from fault_load import PERSISTENT, has_input
@@ -68,6 +70,23 @@ def test_a_limit_of_connections_counts_those_of_all_nodes(cluster, whose):
         third.amqp()
     finally:
         api.delete(*limit)
+
+
+@pytest.mark.parametrize("most", [1, 10])
+def test_connections_that_arrive_together_fill_a_limit_exactly(cluster, most):
+    api, limit = cluster.nodes[0].api(), ("vhost-limits", "/", "max-connections")
+    api.poll("connections", until=lambda it: it == [])
+    api.put(*limit, value=most)
+    with contextlib.ExitStack() as opened:
+        opened.callback(api.delete, *limit)
+        wires = [Wire(5672 + it.offset) for it in cluster.nodes * most]
+        for wire in map(opened.enter_context, wires):
+            wire.login()
+            wire.cast(Connection.TuneOk(2047, 131072, 0), 0)
+        for wire in wires:
+            wire.cast(Connection.Open("/"), 0)
+        answers = [type(it.method()) for it in wires]
+    assert answers.count(Connection.OpenOk) == most
 
 
 def test_live_shows_what_passes_on_any_node_once(cluster):

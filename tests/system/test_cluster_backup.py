@@ -173,6 +173,34 @@ def test_a_node_that_is_down_is_named_and_the_rest_is_backed_up(
     assert "belongs to cluster" in empty.nodes[2].complaint()
 
 
+def test_a_folder_that_has_run_after_one_restore_fits_no_other(
+    cluster, empty, tmp_path
+):
+    backup = tmp_path / "backup"
+    Commands(cluster.nodes[0].data)("backup", backup)
+    with Cluster(tmp_path / "rehearsal") as rehearsal:
+        start_together(rehearsal.servers)
+        used = restore(backup, rehearsal)
+        used.restart("stop")
+        used.stop()
+        shutil.copytree(used.data, empty.nodes[0].data, symlinks=True)
+    Commands(backup)(*restore_arguments(backup, empty))
+    assert "belongs to cluster" in empty.nodes[0].complaint()
+
+
+def test_a_backup_that_would_not_fit_is_refused(cluster, tmp_path):
+    backup, client = tmp_path / "backup", cluster.nodes[0].amqp()
+    client.send(queue := client.queue(QUORUM), "x" * (8 << 20))
+    Commands(cluster.nodes[0].data)("backup", backup)
+    client.ch.queue_delete(queue)
+    with Cluster(tmp_path / "small") as small:
+        for server in small.servers:
+            server.settings["jetstream"]["max_file_store"] = 6 << 20
+        start_together(small.servers)
+        said = Commands(backup).fails(*restore_arguments(backup, small))
+    assert "max_file_store allows 6 MiB" in said
+
+
 def test_a_frozen_node_fails_the_backup_and_the_others_go_on(cluster, tmp_path):
     first, _, frozen = cluster.nodes
     queue = (client := first.amqp()).queue()

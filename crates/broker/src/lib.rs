@@ -50,6 +50,7 @@ pub use self::batch::{Applied, ApplyResult, Batch, Condition, RoomCheck};
 pub use self::broker::{Broker, BrokerSetup};
 pub use self::claim::Claim;
 pub use self::connections::Connections;
+pub use self::connections::admission::ConnectionCounts;
 pub use self::connections::channel::{ChannelInfo, Subject, SubjectCounts};
 pub use self::connections::info::{ClientInfo, ConnectionInfo, Protocol};
 pub use self::connections::protocol_meter::{ProtocolStats, SIZE_BOUNDS};

@@ -17,6 +17,7 @@ use ferrymq_store::{EntryValues, Records};
 use ferrymq_task::{Pending, Promise, Timers};
 
 use crate::batch::{ApplyResult, Batch};
+use crate::connections::admission::ConnectionCounts;
 use crate::retained::key::RetainedKey;
 use crate::session::key::SessionKey;
 
@@ -81,7 +82,7 @@ pub trait Replication: Any + Send + Sync {
     fn shared_prepared(&self) -> Option<&dyn SharedPrepared>;
 
     /// How many connections that user and that virtual host have on the other nodes that answer.
-    fn count_connections(&self, user: &str, vhost: &str) -> Pending<[u32; 2]>;
+    fn count_connections(&self, user: &str, vhost: &str) -> Pending<ConnectionCounts>;
 
     /// Fails once the cluster has had no quorum for longer than an election takes.
     fn check_quorum(&self) -> Result<(), Refusal>;

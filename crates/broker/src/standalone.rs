@@ -12,6 +12,7 @@ use ferrymq_task::{KeyedLock, Pending, Promise, ready};
 use futures_channel::oneshot;
 
 use crate::batch::{ApplyResult, Batch};
+use crate::connections::admission::ConnectionCounts;
 use crate::replication::{Replication, SharedPrepared, StorageKind, StorageLayout, WriteLease};
 use crate::retained::key::RetainedKey;
 use crate::session::key::SessionKey;
@@ -82,8 +83,8 @@ impl Replication for Standalone {
         None
     }
 
-    fn count_connections(&self, _: &str, _: &str) -> Pending<[u32; 2]> {
-        ready([0; 2])
+    fn count_connections(&self, _: &str, _: &str) -> Pending<ConnectionCounts> {
+        ready(ConnectionCounts::default())
     }
 
     fn check_quorum(&self) -> Result<(), Refusal> {

@@ -50,7 +50,7 @@ pub(crate) async fn connect(
             }
             Err(error) => bail!(error),
         };
-    if cluster.is_none() {
+    if cluster.as_deref() != Some(node.cluster_id()) {
         write_node_file(data_dir, &name, node.cluster_id())
             .with_context(|| format!("cannot write {}", file.display()))?;
     }

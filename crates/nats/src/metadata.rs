@@ -17,6 +17,9 @@ pub(crate) const OLD_FORMAT: &str = "1";
 /// This stands for the format until a restore has finished.
 pub(crate) const RESTORING: &str = "restoring";
 pub(crate) const FORMAT_KEY: &str = "ferrymq.format";
+/// The id that the nodes' folders have in the backup which the cluster was restored from. Each node
+/// takes the cluster's own as it joins, and its folder then fits no other restore.
+pub(crate) const BACKUP_KEY: &str = "ferrymq.backup";
 
 /// What the metadata of the catalogue's stream says of a cluster.
 pub(crate) struct ClusterMetadata {
@@ -64,7 +67,9 @@ impl ClusterMetadata {
             _ if format == RESTORING => Err(Error::HalfRestored),
             _ if format != FORMAT && !has_old_format => Err(Error::Format(format)),
             _ if id.is_empty() => Err(lacks("ferrymq.cluster")),
-            Some(own) if own != id => Err(Error::OtherCluster { own: own.to_owned(), found: id }),
+            Some(own) if own != id && own != field(BACKUP_KEY) => {
+                Err(Error::OtherCluster { own: own.to_owned(), found: id })
+            }
             _ => Ok(Self {
                 id,
                 shards: shards.ok_or_else(|| lacks("ferrymq.shards"))?,

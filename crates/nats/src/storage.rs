@@ -93,6 +93,10 @@ impl Storage {
         self.state.lock().headroom()
     }
 
+    pub(crate) fn least_limit(&self) -> Option<u64> {
+        self.state.lock().readings.values().map(|(usage, _)| usage.limit).min()
+    }
+
     pub(crate) fn is_short(&self) -> bool {
         *self.is_short.borrow()
     }

@@ -2,21 +2,24 @@
 
 use std::sync::Arc;
 
-use ferrymq_broker::Core;
+use ferrymq_broker::{ConnectionCounts, Core};
 use ferrymq_task::Pending;
 
 use crate::rpc::Rpc;
 
-const COUNT: Rpc<(String, String), [u32; 2]> = Rpc::new("count-connections");
+const COUNT: Rpc<(String, String), [[u32; 2]; 2]> = Rpc::new("count-connections");
 
 pub(crate) fn register(core: &Arc<Core>) {
     COUNT.register(core, core, |core, (user, vhost)| async move {
-        core.connections.count_of(&user, &vhost)
+        let ConnectionCounts { open, undecided } = core.connections.count_of(&user, &vhost);
+        [open, undecided]
     });
 }
 
-pub(crate) fn count_elsewhere(core: &Core, user: &str, vhost: &str) -> Pending<[u32; 2]> {
+pub(crate) fn count_elsewhere(core: &Core, user: &str, vhost: &str) -> Pending<ConnectionCounts> {
     let mut responses = COUNT.call_others(core, &(user.to_owned(), vhost.to_owned()));
-    let add = |sum: [u32; 2], (_, counts): (_, [u32; 2])| [sum[0] + counts[0], sum[1] + counts[1]];
-    Box::pin(async move { responses.all().await.into_iter().fold([0; 2], add) })
+    let add = |sum, (_, [open, undecided]): (_, [_; 2])| sum + ConnectionCounts { open, undecided };
+    Box::pin(
+        async move { responses.all().await.into_iter().fold(ConnectionCounts::default(), add) },
+    )
 }

@@ -7,8 +7,8 @@ use std::sync::Arc;
 
 use bytes::BufMut;
 use ferrymq_broker::{
-    ApplyResult, Batch, Replication, RetainedKey, SessionKey, SharedPrepared, StorageKind,
-    StorageLayout, WriteLease,
+    ApplyResult, Batch, ConnectionCounts, Replication, RetainedKey, SessionKey, SharedPrepared,
+    StorageKind, StorageLayout, WriteLease,
 };
 use ferrymq_catalog::{Definition, NodeId};
 use ferrymq_message::codec::{Cursor, Malformed};
@@ -117,7 +117,7 @@ impl Replication for Cluster {
         Some(self)
     }
 
-    fn count_connections(&self, user: &str, vhost: &str) -> Pending<[u32; 2]> {
+    fn count_connections(&self, user: &str, vhost: &str) -> Pending<ConnectionCounts> {
         count_elsewhere(&self.core(), user, vhost)
     }
 

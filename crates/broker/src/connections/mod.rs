@@ -1,5 +1,6 @@
 //! The open connections of every protocol: listing them, and counting them against their limits.
 
+pub(crate) mod admission;
 pub(crate) mod channel;
 pub(crate) mod info;
 pub(crate) mod log;
@@ -20,6 +21,7 @@ use ferrymq_task::Timers;
 use hashbrown::HashTable;
 use parking_lot::Mutex;
 
+use crate::connections::admission::ConnectionCounts;
 use crate::connections::info::ConnectionInfo;
 use crate::connections::name::Name;
 use crate::connections::protocol_meter::{ProtocolMeter, ProtocolStats};
@@ -41,6 +43,8 @@ struct OpenConnections {
     by_user: HashMap<Arc<str>, UserConnections>,
     /// How many connections each virtual host has.
     by_vhost: HashMap<Arc<str>, u32>,
+    /// Those that wait to be [admitted](admission), by user and by virtual host.
+    undecided: [HashMap<Arc<str>, u32>; 2],
     /// How many names have needed a number.
     numbered: u64,
     /// The bytes from and to the connections that have closed.
@@ -56,6 +60,13 @@ struct UserConnections {
 }
 
 impl OpenConnections {
+    fn counts(&self, user: &str, vhost: &str) -> ConnectionCounts {
+        let [of_users, of_vhosts] = &self.undecided;
+        let undecided =
+            [of_users.get(user), of_vhosts.get(vhost)].map(|it| it.copied().unwrap_or(0));
+        ConnectionCounts { open: self.count(user, vhost), undecided }
+    }
+
     fn count(&self, user: &str, vhost: &str) -> [u32; 2] {
         [
             self.by_user.get(user).map_or(0, |it| it.connections),
@@ -152,8 +163,8 @@ impl Connections {
     }
 
     /// How many connections that user has, and that virtual host.
-    pub fn count_of(&self, user: &str, vhost: &str) -> [u32; 2] {
-        self.open.lock().count(user, vhost)
+    pub fn count_of(&self, user: &str, vhost: &str) -> ConnectionCounts {
+        self.open.lock().counts(user, vhost)
     }
 
     pub fn churn(&self, churn: Churn) -> Reading {
@@ -178,15 +189,13 @@ impl Connections {
         self.protocols.lock().entry(label).or_default().clone()
     }
 
-    /// Also returns the [counts](Self::count_of) from before.
     pub(crate) fn add(
         &self,
         mut connection: ConnectionInfo,
         limits: ConnectionLimits,
-    ) -> Result<(Arc<ConnectionInfo>, [u32; 2]), VhostError> {
+    ) -> Result<Arc<ConnectionInfo>, VhostError> {
         let mut open = self.open.lock();
-        let earlier = open.count(&connection.user, &connection.vhost);
-        limits.check(earlier)?;
+        limits.check(open.count(&connection.user, &connection.vhost))?;
         if open.find(connection.key()).is_some() {
             open.numbered += 1;
             connection.set_number(NonZeroU64::new(open.numbered));
@@ -200,7 +209,7 @@ impl Connections {
         *open.by_vhost.entry(connection.vhost.clone()).or_default() += 1;
         drop(open);
         self.note_churn(Churn::ConnectionOpened, 1);
-        Ok((connection, earlier))
+        Ok(connection)
     }
 
     pub(crate) fn remove(&self, connection: &ConnectionInfo) {

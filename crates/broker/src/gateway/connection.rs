@@ -4,12 +4,13 @@ use std::mem;
 use std::sync::Arc;
 
 use ferrymq_access::Principal;
-use ferrymq_catalog::{VhostError, VhostMeter, VhostTotal};
+use ferrymq_catalog::{Definitions, Vhost, VhostError, VhostMeter, VhostTotal};
 use ferrymq_login::{ClientEventKind, ClientName, Peer};
 use ferrymq_message::{Refusal, RefusalKind};
 use ferrymq_queue::{DeleteConditions, EndReason, Inbox};
 
 use crate::connections::ConnectionLimits;
+use crate::connections::admission::admit;
 use crate::connections::channel::ChannelStatus;
 use crate::connections::info::{ClientInfo, ConnectionInfo};
 use crate::connections::log::{log_end, log_refusal, log_start};
@@ -49,33 +50,26 @@ impl Gateway {
         if principal.has_backend_failed() {
             return Err(VhostError::BackendDown);
         }
-        let (gateway, limits, here) = Self::connect_now(core, principal, vhost, peer, client)?;
-        // The connection counts here before the others are asked, so no two nodes give away one place.
-        if limits.of_user.or(limits.of_vhost).is_some() {
-            let elsewhere =
-                core.replication.count_connections(gateway.principal().name(), vhost).await;
-            limits.check([here[0] + elsewhere[0], here[1] + elsewhere[1]])?;
-        }
-        Ok(gateway)
+        let _undecided = match limits_in_cluster(core, &principal, vhost)? {
+            Some(limits) => Some(admit(core, [&principal.name, vhost], limits).await?),
+            None => None,
+        };
+        Self::connect_now(core, principal, vhost, peer, client)
     }
 
-    /// Also returns its limits, and how many earlier connections of this node count against them.
     fn connect_now(
         core: &Core,
         principal: Principal,
         vhost: &str,
         peer: &Peer,
         client: ClientInfo,
-    ) -> Result<(Self, ConnectionLimits, [u32; 2]), VhostError> {
+    ) -> Result<Self, VhostError> {
         // The lock is held until the connection is listed, so no change of its rights can pass it
         // by.
         let definitions = core.catalog.read();
         let vhost = definitions.authorize_vhost(&principal, vhost)?;
         let principal = definitions.with_shared_name(principal);
-        let limits = ConnectionLimits {
-            of_user: definitions.account(&principal).and_then(|it| it.max_connections),
-            of_vhost: vhost.spec.max_connections,
-        };
+        let limits = limits_of(&definitions, &principal, vhost);
         let mut gateway =
             Self::new(core, principal, vhost, client.protocol.label, peer.inbox.clone());
         let Requester { id, principal, .. } = &gateway.requester;
@@ -87,7 +81,7 @@ impl Gateway {
             client,
             &core.timers,
         );
-        let (connection, earlier) = core.connections.add(connection, limits)?;
+        let connection = core.connections.add(connection, limits)?;
         drop(definitions);
         gateway.vhost_meter().note_connection();
         if core.settings.logs_connections {
@@ -96,7 +90,7 @@ impl Gateway {
         announce(core, &connection, "connection.created");
         gateway.requester.client_id = connection.client_id.clone();
         gateway.stats.meters.connection = Some(connection);
-        Ok((gateway, limits, earlier))
+        Ok(gateway)
     }
 
     /// A gateway for one request, whose messages are counted under `label`. A back end must have
@@ -235,6 +229,27 @@ impl Drop for Gateway {
     fn drop(&mut self) {
         self.start_shutting_down();
     }
+}
+
+fn limits_of(definitions: &Definitions, principal: &Principal, vhost: &Vhost) -> ConnectionLimits {
+    ConnectionLimits {
+        of_user: definitions.account(principal).and_then(|it| it.max_connections),
+        of_vhost: vhost.spec.max_connections,
+    }
+}
+
+/// `None` if there are none, or no other nodes to count on.
+fn limits_in_cluster(
+    core: &Core,
+    principal: &Principal,
+    vhost: &str,
+) -> Result<Option<ConnectionLimits>, VhostError> {
+    if core.replication.node_id().is_none() {
+        return Ok(None);
+    }
+    let definitions = core.catalog.read();
+    let limits = limits_of(&definitions, principal, definitions.authorize_vhost(principal, vhost)?);
+    Ok(limits.of_user.or(limits.of_vhost).map(|_| limits))
 }
 
 fn add_to_history(core: &Core, connection: &ConnectionInfo, kind: ClientEventKind) {

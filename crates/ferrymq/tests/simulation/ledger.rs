@@ -215,7 +215,8 @@ impl Ledger {
         );
         self.expect(queue, number, QUEUED);
         let message = self.message(number);
-        let may_repeat = self.repeats.may_be_delivered_again(number);
+        let may_be_older = !self.has_one_log && self.copy(queue, number).in_doubt.is_some();
+        let may_repeat = may_be_older || self.repeats.may_be_delivered_again(number);
         // In a cluster a client's last connection may hold messages for a while, except in MQTT.
         let is_alone = self.consumers[queue] == 1
             && (self.has_one_log || (is_session_queue(queue) && number > self.last_before_loss));
@@ -310,6 +311,10 @@ impl Ledger {
     pub(crate) fn confirm_commit(&mut self, id: TransactionId) {
         self.conclude(id, true);
         assert!(self.transactions[id].is_committed, "transaction {id} is lost, or a part of it");
+        for number in &self.transactions[id].published {
+            self.unanswered.remove(number);
+        }
+
         for (queue, number, settlement) in self.transactions[id].settled.clone() {
             self.confirm_strictly(queue, number, settlement);
         }
@@ -347,9 +352,6 @@ impl Ledger {
         let Transaction { published, settled, .. } = transaction.clone();
         self.note(format_args!("transaction {id} is committed: {is_committed}"));
         for number in published {
-            if is_committed {
-                self.unanswered.remove(&number);
-            }
             for (_, copy) in self.copies_of(number) {
                 copy.in_doubt = None;
                 copy.narrow(if is_committed { !UNSTORED } else { UNSTORED });
@@ -370,6 +372,13 @@ impl Ledger {
         let before = self.values(definition).clone();
         self.values(definition).push(value);
         before
+    }
+
+    /// A session that resumes makes the queue of a subscription again, if that is missing.
+    pub(crate) fn resume(&mut self, subscription: &str, queue: &str) {
+        if !self.has_one_log && self.values(subscription).contains(&1) {
+            self.ask(queue, 1);
+        }
     }
 
     /// The broker has said that it is so, and must stand by that.
@@ -445,7 +454,9 @@ impl Ledger {
 
     /// Something that an MQTT subscriber was promised and has not been given.
     pub(crate) fn undelivered(&self) -> Option<(Number, Queue)> {
-        let mut owed = self.copies.iter().filter(|(_, it)| it.places & (UNSTORED | GONE) == 0);
+        // A queue may still hold what its session has taken at QoS 2, and never delivers that again.
+        let is_owed = |it: &QueueCopy| it.places & (UNSTORED | GONE) == 0 && !it.was_received;
+        let mut owed = self.copies.iter().filter(|(_, it)| is_owed(it));
         owed.find(|((_, queue), _)| self.subscriptions.contains_key(queue)).map(|(key, _)| *key)
     }
 

@@ -29,7 +29,7 @@ pub struct Logs {
 
 /// The logs up to given ends, as the pieces of one file.
 pub struct Archive {
-    /// A restored cluster has an id of its own, so that no folder of another time can join it.
+    /// The nodes' folders in the backup get this id, so that no folder of another time passes for one.
     pub cluster_id: String,
     header: Option<Vec<u8>>,
     /// The logs that are not begun, each with its end.

@@ -164,6 +164,8 @@ impl Outbox {
                 // The lock keeps the parts in their order.
                 for (seq, mut part) in destination.unsent.drain(..) {
                     part.origin = Some((self.source.clone(), seq));
+                    // Even a transient message may have left a lasting trace, such as a dead letter.
+                    part.is_durable = true;
                     let forwarded = self.calls.forward([(location, part.clone())]);
                     sent.extend(
                         forwarded.into_iter().map(|it| (placement.clone(), seq, it.committed)),

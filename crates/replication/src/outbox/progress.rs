@@ -18,23 +18,21 @@ impl OutboxProgress {
         Ok(())
     }
 
-    /// Returns whether the part is new. If so it is noted, also in `records` if there are any.
+    /// Returns whether the part is new. If so it is noted, also in `records`.
     pub(crate) fn advance(
         &mut self,
         source: &Placement,
         seq: OutboxSeq,
-        records: Option<&mut Records>,
+        records: &mut Records,
     ) -> bool {
         let last = self.0.entry(source.clone()).or_default();
         if seq <= *last {
             return false;
         }
         *last = seq;
-        if let Some(records) = records {
-            let mut name = Vec::new();
-            source.encode(&mut name);
-            records.put(&EntryKind::OutboxProgress.key(&[&name]), &seq.to_bytes());
-        }
+        let mut name = Vec::new();
+        source.encode(&mut name);
+        records.put(&EntryKind::OutboxProgress.key(&[&name]), &seq.to_bytes());
         true
     }
 }

@@ -24,8 +24,7 @@ impl LocationOwner {
         let holds = |WireCondition(it): &_| self.prepared.allow(it, &forwarded.records);
         let is_allowed = forwarded.condition.as_ref().is_none_or(holds);
         let is_new = forwarded.origin.as_ref().is_none_or(|(source, seq)| {
-            let records = forwarded.is_durable.then_some(&mut batch.queues.progress);
-            self.outbox_progress.advance(source, *seq, records)
+            self.outbox_progress.advance(source, *seq, &mut batch.queues.progress)
         });
         let is_wanted = is_allowed && is_new;
         if is_wanted {

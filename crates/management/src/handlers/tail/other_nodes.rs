@@ -1,5 +1,5 @@
 //! What passes on the other nodes of a cluster. Each keeps a feed for the reader for as long as the
-//! reader's node goes on asking for its lines.
+//! reader's node goes on asking for that.
 
 use std::collections::{BTreeSet, HashMap};
 use std::future::pending;
@@ -14,6 +14,7 @@ use futures_util::future::BoxFuture;
 use futures_util::stream::FuturesUnordered;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
+use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::{Feed, Form, TICK};
@@ -21,8 +22,9 @@ use crate::runtime::task_spawner;
 
 /// The answer has no lines if the feed is new, or nothing has passed within a tick.
 const NEXT_LINES: Rpc<Watch, String> = Rpc::new("tail");
+const KEEP: Rpc<String, ()> = Rpc::new("tail-keep");
 const CLOSE: Rpc<String, ()> = Rpc::new("tail-close");
-/// A feed is closed if nobody has asked for its lines for so long.
+/// A feed is closed if the reader's node has said nothing of it for so long.
 const PATIENCE: Duration = Duration::from_secs(30);
 
 #[derive(Serialize, Deserialize)]
@@ -46,6 +48,8 @@ pub(super) struct OtherNodes {
     watch: Watch,
     asked: BTreeSet<Arc<str>>,
     answers: FuturesUnordered<BoxFuture<'static, (Arc<str>, String)>>,
+    /// This task keeps the feeds open while the reader pauses.
+    _keeping: JoinSet<()>,
 }
 
 impl Watch {
@@ -65,7 +69,15 @@ impl OtherNodes {
     /// Returns once the nodes that answer are watching.
     pub(super) async fn watch(broker: &Arc<Broker>, watch: Watch) -> Self {
         NEXT_LINES.call_others(broker, &watch).all().await;
+        let (mut keeping, core, id) = (JoinSet::new(), broker.clone(), watch.id.clone());
+        keeping.spawn(async move {
+            loop {
+                sleep(PATIENCE / 3).await;
+                KEEP.call_others(&core, &id);
+            }
+        });
         Self {
+            _keeping: keeping,
             broker: broker.clone(),
             watch,
             asked: BTreeSet::new(),
@@ -108,17 +120,21 @@ impl Drop for OtherNodes {
 pub(crate) fn register_rpcs(broker: &Arc<Broker>) -> Arc<Feeds> {
     let feeds = Arc::new(Feeds { broker: broker.clone(), by_id: Mutex::default() });
     NEXT_LINES.register_on(task_spawner(), broker, &feeds, Feeds::next_lines);
+    KEEP.register(broker, &feeds, |feeds, id| async move { _ = feeds.find(&id) });
     CLOSE.register(broker, &feeds, |feeds, id| async move { feeds.close(&id) });
     feeds
 }
 
 impl Feeds {
-    async fn next_lines(self: Arc<Self>, watch: Watch) -> String {
-        let known = self.by_id.lock().get_mut(&watch.id).map(|(feed, asked_at)| {
+    fn find(&self, id: &str) -> Option<Arc<Feed>> {
+        self.by_id.lock().get_mut(id).map(|(feed, asked_at)| {
             *asked_at = Instant::now();
             feed.clone()
-        });
-        match known {
+        })
+    }
+
+    async fn next_lines(self: Arc<Self>, watch: Watch) -> String {
+        match self.find(&watch.id) {
             Some(feed) => {
                 feed.wait_for_news().await;
                 feed.next_here().await.unwrap_or_default()
