@@ -201,9 +201,15 @@ impl Gateway {
         let Some(deleting) = self.topology(start_deleting).await? else { return Ok(None) };
         match deleting.await {
             Ok(counts) => Ok(Some(counts.messages)),
-            // Somebody else was quicker.
-            Err(_) if !self.core().catalog.has_queue(&self.requester.vhost, name) => Ok(None),
-            Err(refusal) => Err(refusal),
+            // Somebody else may have been quicker, and the answer then waits for that edit.
+            Err(refusal) => {
+                let is_there = |view: &TopologyView| {
+                    view.definitions
+                        .vhost(&view.requester.vhost)
+                        .is_ok_and(|it| it.queue(name).is_ok())
+                };
+                if self.view_topology(is_there).await { Err(refusal) } else { Ok(None) }
+            }
         }
     }
 }

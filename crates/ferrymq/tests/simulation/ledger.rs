@@ -441,7 +441,7 @@ impl Ledger {
             if is_waiting || places.contains_key(&(number, queue)) {
                 continue;
             }
-            let may_be_missing = copy.places & (UNSTORED | GONE) != 0;
+            let may_be_missing = copy.places & (UNSTORED | GONE) != 0 || copy.was_received;
             let unseen = unseen.entry(queue).or_default();
             if found.get(queue).is_some_and(|it| it.unseen > 0) && (may_be_missing || *unseen > 0) {
                 *unseen -= usize::from(!may_be_missing);

@@ -87,6 +87,11 @@ async fn finish(
         let listed =
             client.call(RECOVER, &[("JMQXAFlags", Property::Number(START_SCAN))], b"").await?;
         is_there = listed.body().chunks(XID_LEN).any(|it| it == xid);
+        // A scan does not wait for a prepare that is on its way to a shard. The next one finds that.
+        if !is_there && branch.decision.is_none() && world.is_cluster() {
+            return Err(Cut);
+        }
+
         learn_presence(connection, &name, is_there)?;
     } else if branch.decision.is_none() {
         is_there = client.ask(PREPARE, &[], &xid).await?.is_ok();
