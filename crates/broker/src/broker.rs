@@ -14,6 +14,7 @@ use crate::alarms::Alarms;
 use crate::connections::Connections;
 use crate::core::Core;
 use crate::delayed::DelayedMessages;
+use crate::delayed::due::due_router;
 use crate::message_cache::MessageCache;
 use crate::prepared::PreparedTransactions;
 use crate::replication::{Replication, WriteLease};
@@ -95,7 +96,7 @@ impl Broker {
                     context.clone(),
                     replication.clone(),
                 )),
-                delayed: DelayedMessages::new(context.clone(), this.clone()),
+                delayed: DelayedMessages::new(context.clone(), due_router(this.clone())),
                 logins: Logins::new(
                     settings.login.clone(),
                     catalog.clone(),

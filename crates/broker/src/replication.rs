@@ -17,7 +17,7 @@ use ferrymq_store::{EntryValues, Records};
 use ferrymq_task::{Pending, Promise, Timers};
 
 use crate::batch::{ApplyResult, Batch};
-use crate::connections::admission::ConnectionCounts;
+use crate::connections::counts::ConnectionCounts;
 use crate::retained::key::RetainedKey;
 use crate::session::key::SessionKey;
 

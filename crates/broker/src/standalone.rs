@@ -12,7 +12,7 @@ use ferrymq_task::{KeyedLock, Pending, Promise, ready};
 use futures_channel::oneshot;
 
 use crate::batch::{ApplyResult, Batch};
-use crate::connections::admission::ConnectionCounts;
+use crate::connections::counts::ConnectionCounts;
 use crate::replication::{Replication, SharedPrepared, StorageKind, StorageLayout, WriteLease};
 use crate::retained::key::RetainedKey;
 use crate::session::key::SessionKey;

@@ -27,6 +27,7 @@ mod runner;
 mod settings;
 mod shovel;
 mod spec;
+mod start;
 mod status;
 mod subscriptions;
 mod sweep;

@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use ferrymq_access::Principal;
 use ferrymq_api::LinkState;
 use ferrymq_broker::Broker;
+use ferrymq_catalog::LinkParameter;
 use ferrymq_net::Server;
 use ferrymq_queue::{Discard, Place, Reading};
 use parking_lot::Mutex;
@@ -16,7 +17,6 @@ use crate::Settings;
 use crate::catalog_watch::CatalogWatch;
 use crate::key::LinkKey;
 use crate::status::{Report, Status};
-use crate::subscriptions::Subscriptions;
 
 /// What all links share.
 pub(crate) struct Shared {
@@ -52,7 +52,7 @@ pub(crate) struct Link {
     /// Whether the destination has refused a message for its `user_id`.
     pub moves_user_id: AtomicBool,
     /// The stored ones go with the virtual host, before the link can delete what they name.
-    pub subscriptions: Mutex<Option<Subscriptions>>,
+    pub subscriptions: Mutex<Option<Arc<LinkParameter>>>,
 }
 
 impl Link {

@@ -7,7 +7,6 @@ use std::time::Duration;
 
 use ferrymq_broker::Broker;
 use ferrymq_net::Server;
-use ferrymq_supervisor::keep_running;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::task::spawn_blocking;
@@ -21,7 +20,7 @@ use crate::key::{LinkKey, LinkKind};
 use crate::link::{Cleanup, Link, Shared};
 use crate::memory::Remembered;
 use crate::plan::{self, Plan, Planned};
-use crate::{Component, Settings, runner, sweep};
+use crate::{Component, Settings, runner};
 
 /// The longest wait for links to follow a change, or to stop with the broker.
 const SETTLING_TIME: Duration = Duration::from_secs(5);
@@ -52,8 +51,7 @@ pub(crate) enum Standing {
 }
 
 impl Links {
-    /// Returns once what clients publish is kept for the links that need it.
-    pub async fn start(broker: &Arc<Broker>, settings: Settings) -> Arc<Self> {
+    pub(crate) fn new(broker: &Arc<Broker>, settings: Settings) -> Self {
         let watch = Arc::new(CatalogWatch::new());
         _ = broker.observer.set(watch.clone());
         let server = Server::new(usize::MAX, broker.client_history.clone());
@@ -64,16 +62,7 @@ impl Links {
             settings,
             sweep_wanted: Notify::new(),
         });
-        let this = Arc::new(Self { shared, state: Mutex::default() });
-        let links = this.clone();
-        tokio::spawn(async move { keep_running("links", || links.follow_catalog()).await });
-        let links = this.clone();
-        tokio::spawn(async move {
-            keep_running("sweep of links", || sweep::keep_sweeping(&links)).await
-        });
-        this.settled().await;
-        this.retire_former_bridges().await;
-        this
+        Self { shared, state: Mutex::default() }
     }
 
     /// The links of a virtual host in their order, wherever they run.
@@ -144,7 +133,7 @@ impl Links {
         }
     }
 
-    async fn follow_catalog(self: &Arc<Self>) {
+    pub(crate) async fn follow_catalog(self: &Arc<Self>) {
         let watch = &self.shared.watch;
         let mut changes = watch.changes.subscribe();
         loop {
@@ -198,7 +187,7 @@ impl Links {
     }
 
     /// Their sessions would otherwise fill the disk.
-    async fn retire_former_bridges(&self) {
+    pub(crate) async fn retire_former_bridges(&self) {
         let catalog = &self.shared.broker.catalog;
         for vhost in catalog.vhosts().into_iter().map(|it| it.name) {
             for parameter in catalog.link_parameters(&vhost) {

@@ -201,7 +201,9 @@ impl Runner<'_> {
             Work::Bridge(_) => bridge::run::clean_up(link).await?,
             Work::Exchange(_) | Work::Queue(..) | Work::BridgeOfFile(..) => {}
         }
-        match Subscriptions::load(link).or_else(|| self.link.subscriptions.lock().take()) {
+        match Subscriptions::load(link)
+            .or_else(|| Subscriptions::of(&*self.link.subscriptions.lock().take()?))
+        {
             Some(subscriptions) => subscriptions.delete_unused(link, None).await,
             None => Ok(()),
         }

@@ -97,7 +97,11 @@ impl Subscriptions {
     }
 
     pub(crate) fn copy_to(link: &Link) {
-        *link.subscriptions.lock() = Self::load(link);
+        *link.subscriptions.lock() = link.broker().catalog.link_parameter(
+            &link.key.vhost,
+            Self::COMPONENT,
+            Self::name(link),
+        );
     }
 
     /// Those that the link does not use for its present `work`. A link that is deleted has none.

@@ -19,13 +19,12 @@ use tokio::sync::mpsc;
 use tokio::time::{MissedTickBehavior, interval};
 
 use crate::connection::Reminder;
-use crate::direct::{Connection, Direct};
+use crate::direct::{Connection, Direct, MAX_PACKET_BYTES};
 use crate::failure_detector::FailureDetector;
 use crate::subjects::node_subject;
 
-const PACKET_BYTES: usize = 256 << 10;
+const PACKET_BYTES: usize = MAX_PACKET_BYTES - HEADER_BYTES;
 const HEADER_BYTES: usize = 24;
-pub(crate) const MAX_PACKET_BYTES: usize = HEADER_BYTES + PACKET_BYTES;
 /// How much may be unacknowledged. It is well below what makes NATS drop a slow client.
 const WINDOW_BYTES: usize = 4 << 20;
 const RESEND_AFTER: Duration = Duration::from_millis(250);

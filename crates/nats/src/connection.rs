@@ -1,5 +1,6 @@
 //! The connection to NATS, and whether it leads to a quorum.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
@@ -19,7 +20,7 @@ use crate::hold::Holds;
 use crate::read_budget::ReadBudget;
 use crate::storage::Storage;
 use crate::timeouts::MAX_APPEND_GAP;
-use crate::{Error, LogEnds, Settings};
+use crate::{Error, Settings};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(1);
 /// Every request is safe to repeat, so one that may be lost is not waited for long. The limit
@@ -29,6 +30,9 @@ const MAX_TIMEOUT: Duration = Duration::from_secs(5);
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
 const REMINDER_INTERVAL: Duration = Duration::from_secs(30);
 const MIN_PAYLOAD: usize = 1 << 20;
+
+/// The sequence of the last record, by the name of the stream.
+pub type LogEnds = BTreeMap<String, u64>;
 
 #[derive(Clone)]
 pub(crate) struct Nats {

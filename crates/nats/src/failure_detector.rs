@@ -21,7 +21,7 @@ use tokio::time::{sleep, timeout};
 
 use crate::Error;
 use crate::connection::{Nats, Reminder, Retry};
-use crate::direct::Contact;
+use crate::direct::contact::Contact;
 use crate::stream::JetStream;
 use crate::subjects::{HEARTBEAT_SUBJECT, node_subject};
 use crate::timeouts::{MAX_ABSENCE, MAX_APPEND_GAP, NodeTimeout};

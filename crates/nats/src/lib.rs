@@ -34,7 +34,8 @@ mod timeouts;
 mod transport;
 mod upgrade;
 
-pub use self::backup::{Archive, ArchiveWriter, LogEnds, LogWriter, Logs, restore};
+pub use self::backup::{Archive, ArchiveWriter, LogWriter, Logs, restore};
+pub use self::connection::LogEnds;
 pub use self::error::Error;
 pub use self::hold::Hold;
 pub use self::node::{CatalogEntries, NatsNode};

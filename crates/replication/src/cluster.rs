@@ -11,6 +11,7 @@ use parking_lot::{Mutex, RwLock};
 
 use crate::calls::Calls;
 use crate::catalog_log::CatalogLog;
+use crate::committing::Committing;
 use crate::dispatch_queues::{DispatchQueues, DispatcherEvent};
 use crate::members::{Members, NodeInfo};
 use crate::open_log::OpenLog;
@@ -19,7 +20,6 @@ use crate::remote_consumer::RemoteConsumers;
 use crate::responder::RpcHandler;
 use crate::retained::RetainedSharing;
 use crate::sender::FrameSender;
-use crate::transaction::Committing;
 use crate::transport::{ShardTakeover, Transport};
 
 /// Who this node is in its cluster.

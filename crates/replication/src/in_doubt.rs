@@ -1,35 +1,23 @@
 //! The messages that a transaction has taken out of a log's queues, before its home has decided it.
-//!
-//! The commit deletes their entry. If that is not soon, the log's owner asks what has become of the
-//! transaction, and puts them at the end of their queues once it can no longer commit.
-
-use std::sync::Arc;
-use std::time::Duration;
 
 use bytes::BufMut;
-use ferrymq_broker::{Batch, MAX_WAIT, rolled_back};
 use ferrymq_message::Message;
 use ferrymq_message::codec::{Cursor, Malformed, Put};
-use ferrymq_queue::{EnqueueOptions, Queues};
-use ferrymq_store::{Entry, EntryKind, Id, Record, Records};
+use ferrymq_store::{EntryKind, Id, Records};
 use ferrymq_task::Timer;
 
-use crate::cluster::Cluster;
-use crate::open_log::OpenLog;
-use crate::placement::{Location, Placement};
-use crate::wire::{Request, Response, TransactionId};
-
-const ASK_AFTER: Duration = Duration::from_secs(1);
+use crate::placement::Placement;
+use crate::wire::TransactionId;
 
 pub(crate) struct InDoubtEntry {
-    home: Placement,
+    pub home: Placement,
     /// Each comes with its queue.
     pub messages: Vec<(Id, Message)>,
 }
 
 pub(crate) struct InDoubt {
-    entry: InDoubtEntry,
-    next_question: Timer,
+    pub entry: InDoubtEntry,
+    pub next_question: Timer,
 }
 
 pub(crate) fn in_doubt_key(id: TransactionId) -> Vec<u8> {
@@ -51,100 +39,11 @@ impl InDoubtEntry {
         records.put(&in_doubt_key(id), &value);
     }
 
-    fn decode(mut value: Cursor) -> Result<Self, Malformed> {
+    pub(crate) fn decode(mut value: Cursor) -> Result<Self, Malformed> {
         let mut this = Self::new(Placement::decode(&mut value)?);
         while !value.is_empty() {
             this.messages.push((Id::decode(&mut value)?, Message::decode(value.bytes()?)?));
         }
         Ok(this)
     }
-}
-
-fn id_of(entry: &mut Entry) -> Result<TransactionId, Malformed> {
-    TransactionId::decode(Cursor::new(entry.key.bytes()?))
-}
-
-impl OpenLog {
-    pub(crate) fn hold(self: &Arc<Self>, id: TransactionId, entry: InDoubtEntry) {
-        self.in_doubt.lock().insert(id, InDoubt { entry, next_question: self.ask_later(id) });
-    }
-
-    pub(crate) fn recover_in_doubt(self: &Arc<Self>, mut entry: Entry) -> Result<(), Malformed> {
-        self.hold(id_of(&mut entry)?, InDoubtEntry::decode(entry.value)?);
-        Ok(())
-    }
-
-    /// Follows what another node's `records` do to these entries.
-    pub(crate) fn note_in_doubt(self: &Arc<Self>, records: &Records) {
-        let of_kind =
-            |key, value| Entry::new(key, value).ok().filter(|it| it.kind == EntryKind::InDoubt);
-        for record in records.iter() {
-            match record {
-                Record::Put { key, value } => {
-                    _ = of_kind(key, value).map(|it| self.recover_in_doubt(it))
-                }
-                Record::Delete { key } => {
-                    if let Some(Ok(id)) = of_kind(key, &[]).as_mut().map(id_of) {
-                        self.in_doubt.lock().remove(&id);
-                    }
-                }
-                Record::Enqueue { .. } | Record::Settle { .. } => {}
-            }
-        }
-    }
-
-    fn ask_later(self: &Arc<Self>, id: TransactionId) -> Timer {
-        let this = Arc::downgrade(self);
-        self.context.timers.after(ASK_AFTER, move || {
-            if let Some(this) = this.upgrade() {
-                this.context.timers.clone().spawn(this.resolve(id));
-            }
-        })
-    }
-
-    async fn resolve(self: Arc<Self>, id: TransactionId) {
-        let home = self.in_doubt.lock().get(&id).map(|it| it.entry.home.clone());
-        let Some((cluster, home)) = self.cluster.upgrade().zip(home) else { return };
-        let has_failed = has_failed(&cluster, id, &home).await;
-        if !has_failed {
-            if let Some(held) = self.in_doubt.lock().get_mut(&id) {
-                held.next_question = self.ask_later(id);
-            }
-            return;
-        }
-        // A transaction that has left its home's outbox has deleted the entry first.
-        let Some(InDoubt { entry, .. }) = self.in_doubt.lock().remove(&id) else { return };
-        let (core, mut batch) = (cluster.core(), Batch::default());
-        batch.queues.records.delete(&in_doubt_key(id));
-        for (queue, message) in entry.messages {
-            let queue = core.catalog.read().queues.get(&queue).cloned();
-            let options = EnqueueOptions {
-                priority: message.properties().priority,
-                ignores_length_limit: true,
-                ..EnqueueOptions::default()
-            };
-            batch.queues.push(
-                &Queues::new(queue.into_iter().collect()),
-                rolled_back(&message),
-                options,
-            );
-        }
-        self.apply(&core, batch, None);
-    }
-}
-
-/// The home is asked second. No location takes a batch from a node that is no member.
-async fn has_failed(cluster: &Cluster, id: TransactionId, home: &Placement) -> bool {
-    if cluster.members.is_forgotten(home) {
-        return true;
-    }
-    let calls = &cluster.calls;
-    let answer = calls.call(Location::Node(id.node), Request::IsCommitting(id));
-    let is_given_up =
-        matches!(calls.timers.timeout(MAX_WAIT, answer).await, Some(Some(Response::No)));
-    (is_given_up || !cluster.members.contains(id.node))
-        && matches!(
-            calls.call_with_retry(home, || Request::IsInOutbox(id)).await,
-            Some(Response::No)
-        )
 }

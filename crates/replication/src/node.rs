@@ -54,8 +54,9 @@ impl ClusterNode {
             read.map_err(|Malformed| UnreadableEntry { key: key.clone() })?;
         }
         let is_new = !replay.entries.contains_key(&EntryKind::Seeded.key(&[]));
-        let own_log =
-            cluster.own_log.get_or_init(|| OpenLog::new(&cluster, broker.context.clone(), epoch));
+        let own_log = cluster.own_log.get_or_init(|| {
+            OpenLog::new(&broker.shared(), &cluster.calls, broker.context.clone(), epoch)
+        });
         let mut own_store =
             LocationOwner::of_own_store(broker.shared(), cluster.clone(), own_log.clone());
         for (key, value) in &replay.entries {

@@ -7,11 +7,11 @@ use ferrymq_broker::{Applied, Batch, Core};
 use ferrymq_queue::{QueueContext, QueueHandle};
 use parking_lot::Mutex;
 
-use crate::cluster::Cluster;
+use crate::calls::Calls;
 use crate::in_doubt::{InDoubt, in_doubt_key};
 use crate::outbox::{NewItem, Outbox};
 use crate::placement::Placement;
-use crate::remote_queue::RemoteQueue;
+use crate::remote_queue::{RemoteQueue, placement_of};
 use crate::split::split_runs;
 use crate::wire::{Commit, TransactionId};
 
@@ -20,20 +20,27 @@ pub(crate) struct OpenLog {
     pub context: Arc<QueueContext>,
     pub outbox: Arc<Outbox>,
     pub in_doubt: Mutex<BTreeMap<TransactionId, InDoubt>>,
-    pub cluster: Weak<Cluster>,
+    pub calls: Arc<Calls>,
+    pub core: Weak<Core>,
 }
 
 impl OpenLog {
     /// The `epoch` is above that of all who have run the log before.
-    pub(crate) fn new(cluster: &Cluster, context: Arc<QueueContext>, epoch: u64) -> Arc<Self> {
+    pub(crate) fn new(
+        core: &Arc<Core>,
+        calls: &Arc<Calls>,
+        context: Arc<QueueContext>,
+        epoch: u64,
+    ) -> Arc<Self> {
         let placement =
-            context.shard.map_or_else(|| cluster.members.own_placement(), Placement::Shard);
+            context.shard.map_or_else(|| calls.members.own_placement(), Placement::Shard);
         Arc::new(Self {
-            outbox: Outbox::new(placement.clone(), epoch, context.clone(), cluster.calls.clone()),
+            outbox: Outbox::new(placement.clone(), epoch, context.clone(), calls.clone()),
             placement,
             context,
             in_doubt: Mutex::default(),
-            cluster: cluster.this.clone(),
+            calls: calls.clone(),
+            core: Arc::downgrade(core),
         })
     }
 
@@ -53,9 +60,8 @@ impl OpenLog {
         batch: &mut Batch,
         commit: Option<&Commit>,
     ) -> Option<NewItem> {
-        let cluster = self.cluster.upgrade()?;
         let other_log = |queue: &QueueHandle| {
-            (!cluster.is_in(queue, &self.placement)).then(|| cluster.placement_of(queue))
+            Some(placement_of(queue, &self.calls.members)).filter(|it| *it != self.placement)
         };
         let mut parts = split_runs(batch, other_log);
         keep_running_queues(batch, &self.context);

@@ -24,6 +24,7 @@ use parking_lot::Mutex;
 use slab::Slab;
 
 use crate::calls::Calls;
+use crate::members::Members;
 use crate::placement::{Location, Placement};
 use crate::remote_consumer::{RemoteConsumer, RemoteConsumers};
 use crate::wire::{QueueRequest, Request, Response, WireDelivery, WirePosition};
@@ -170,6 +171,10 @@ impl RemoteQueue {
             }
         })
     }
+}
+
+pub(crate) fn placement_of(queue: &QueueHandle, members: &Members) -> Placement {
+    RemoteQueue::of(queue).map_or_else(|| members.own_placement(), |it| it.placement.clone())
 }
 
 fn unreachable(queue: &QueueIdentity, placement: &Placement) -> Refusal {

@@ -24,7 +24,7 @@ use crate::connection_counts::count_elsewhere;
 use crate::forward::{forward_batch, has_remote_queues};
 use crate::open_log::keep_running_queues;
 use crate::placement::Placement;
-use crate::remote_queue::RemoteQueue;
+use crate::remote_queue::{RemoteQueue, placement_of};
 use crate::wire::{Request, Response};
 
 impl Replication for Cluster {
@@ -154,8 +154,7 @@ impl Replication for Cluster {
 
 impl Cluster {
     pub(crate) fn placement_of(&self, queue: &QueueHandle) -> Placement {
-        RemoteQueue::of(queue)
-            .map_or_else(|| self.members.own_placement(), |it| it.placement.clone())
+        placement_of(queue, &self.members)
     }
 
     pub(crate) fn is_in(&self, queue: &QueueHandle, log: &Placement) -> bool {

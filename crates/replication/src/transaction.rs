@@ -6,14 +6,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::mem;
-use std::sync::Arc;
 
 use ferrymq_broker::{Applied, Batch, MAX_WAIT};
-use ferrymq_catalog::NodeId;
 use ferrymq_queue::{Outcome, QueueHandle, QueueType, RoutedRun, Settlement};
 use ferrymq_store::Record;
 use ferrymq_task::Promise;
-use parking_lot::Mutex;
 
 use crate::catalog_log::RecordLog;
 use crate::forward::{Forwarding, SplitBatch};
@@ -21,42 +18,7 @@ use crate::in_doubt::InDoubtEntry;
 use crate::placement::{Location, Placement};
 use crate::remote_queue::RemoteQueue;
 use crate::split::{shard_of_delayed, split_runs};
-use crate::wire::{Commit, Request, Response, TransactionId, WireCondition, WireDelayed};
-
-/// The transactions of this node that may yet be committed.
-#[derive(Default)]
-pub(crate) struct Committing(Mutex<CommittingState>);
-
-#[derive(Default)]
-struct CommittingState {
-    last_number: u64,
-    open: BTreeSet<u64>,
-}
-
-/// The transaction counts as committing for as long as this lasts.
-struct OpenTransaction {
-    id: TransactionId,
-    all: Arc<Committing>,
-}
-
-impl Committing {
-    pub(crate) fn contains(&self, id: TransactionId) -> bool {
-        self.0.lock().open.contains(&id.number)
-    }
-
-    fn open(self: &Arc<Self>, node: NodeId) -> OpenTransaction {
-        let state = &mut *self.0.lock();
-        state.last_number += 1;
-        state.open.insert(state.last_number);
-        OpenTransaction { id: TransactionId { node, number: state.last_number }, all: self.clone() }
-    }
-}
-
-impl Drop for OpenTransaction {
-    fn drop(&mut self) {
-        self.all.0.lock().open.remove(&self.id.number);
-    }
-}
+use crate::wire::{Commit, Request, Response, WireCondition, WireDelayed};
 
 /// A stream keeps its messages whatever becomes of a transaction.
 fn takes_messages(settlement: &Settlement) -> bool {

@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use ferrymq_catalog::VhostError;
 
+use super::counts::ConnectionCounts;
 use super::{ConnectionLimits, Connections};
 use crate::core::Core;
 use crate::replication::MAX_WAIT;
@@ -15,29 +16,10 @@ use crate::replication::MAX_WAIT;
 const FIRST_PAUSE: Duration = Duration::from_millis(8);
 const MAX_PAUSE: Duration = Duration::from_secs(2);
 
-/// Each pair is of a user and of a virtual host.
-#[derive(Clone, Copy, Default)]
-pub struct ConnectionCounts {
-    pub open: [u32; 2],
-    pub undecided: [u32; 2],
-}
-
 /// Keep this until the connection is [listed](Connections::add).
 pub(crate) struct Undecided<'a> {
     connections: &'a Connections,
     names: [Arc<str>; 2],
-}
-
-impl std::ops::Add for ConnectionCounts {
-    type Output = Self;
-
-    fn add(self, other: Self) -> Self {
-        Self { open: sum(self.open, other.open), undecided: sum(self.undecided, other.undecided) }
-    }
-}
-
-fn sum(one: [u32; 2], other: [u32; 2]) -> [u32; 2] {
-    [one[0] + other[0], one[1] + other[1]]
 }
 
 /// Fails unless the whole cluster has room for one more connection of that user to that virtual host.
@@ -52,7 +34,7 @@ pub(crate) async fn admit<'a>(
         limits.check(here.open)?;
         let all = here + core.replication.count_connections(user, vhost).await;
         limits.check(all.open)?;
-        match limits.check(sum(all.open, all.undecided)) {
+        match limits.check(all.total()) {
             Err(_) if core.uptime() < deadline => drop(undecided),
             outcome => return outcome.map(|()| undecided),
         }

@@ -2,6 +2,7 @@
 
 pub(crate) mod admission;
 pub(crate) mod channel;
+pub(crate) mod counts;
 pub(crate) mod info;
 pub(crate) mod log;
 pub(crate) mod name;
@@ -21,7 +22,7 @@ use ferrymq_task::Timers;
 use hashbrown::HashTable;
 use parking_lot::Mutex;
 
-use crate::connections::admission::ConnectionCounts;
+use crate::connections::counts::ConnectionCounts;
 use crate::connections::info::ConnectionInfo;
 use crate::connections::name::Name;
 use crate::connections::protocol_meter::{ProtocolMeter, ProtocolStats};

@@ -1,7 +1,7 @@
 //! Routing delayed messages when their time has come.
 
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use ferrymq_catalog::TapWriter;
 use ferrymq_message::codec::Malformed;
@@ -12,10 +12,18 @@ use ferrymq_store::{MAX_RUN_BYTES, Page, Records};
 use crate::batch::Batch;
 use crate::core::Core;
 use crate::delayed::message::DelayedMessage;
-use crate::delayed::schedule::Schedule;
+use crate::delayed::schedule::{RouteDue, Schedule};
+
+pub(crate) fn due_router(core: Weak<Core>) -> RouteDue {
+    Arc::new(move |schedule| {
+        if let Some(core) = core.upgrade() {
+            core.timers.spawn(route_due_messages(core.clone(), schedule));
+        }
+    })
+}
 
 /// Handles one page of the first bucket, if that is due. The timer then starts this anew.
-pub(super) async fn route_due_messages(core: Arc<Core>, schedule: Arc<Schedule>) {
+async fn route_due_messages(core: Arc<Core>, schedule: Arc<Schedule>) {
     let Some(bucket) = schedule.start_reading() else { return };
     let (span, context) = (bucket.span, &schedule.context);
     let Some(page) = context.read(span.id(), bucket.seqs.clone(), MAX_RUN_BYTES).await else {

@@ -5,26 +5,29 @@ pub(crate) mod message;
 mod schedule;
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 
 use ferrymq_queue::QueueContext;
 use ferrymq_store::{Backlog, Id};
 use parking_lot::Mutex;
 
 pub(crate) use self::schedule::BUCKET_IDS;
-use self::schedule::Schedule;
-use crate::core::Core;
+use self::schedule::{RouteDue, Schedule};
 use crate::replication::StorageKind;
 
 pub struct DelayedMessages {
-    core: Weak<Core>,
+    route_due: RouteDue,
     own: Arc<Schedule>,
     of_shards: Mutex<BTreeMap<u16, Arc<Schedule>>>,
 }
 
 impl DelayedMessages {
-    pub(crate) fn new(context: Arc<QueueContext>, core: Weak<Core>) -> Self {
-        Self { own: Schedule::new(context, core.clone()), core, of_shards: Mutex::default() }
+    pub(crate) fn new(context: Arc<QueueContext>, route_due: RouteDue) -> Self {
+        Self {
+            own: Schedule::new(context, route_due.clone()),
+            route_due,
+            of_shards: Mutex::default(),
+        }
     }
 
     /// How many messages wait on this node and in its shards, in all virtual hosts.
@@ -53,7 +56,7 @@ impl DelayedMessages {
         backlogs: &mut BTreeMap<Id, Backlog>,
         start_queues: impl FnOnce(),
     ) {
-        let schedule = Schedule::new(context.clone(), self.core.clone());
+        let schedule = Schedule::new(context.clone(), self.route_due.clone());
         schedule.recover(backlogs);
         self.of_shards.lock().extend(context.shard.map(|it| (it, schedule.clone())));
         start_queues();

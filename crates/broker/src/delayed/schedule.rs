@@ -16,8 +16,6 @@ use ferrymq_store::{Backlog, Id, MAX_RUN_BYTES, MAX_RUN_MESSAGES, Page, Records}
 use ferrymq_task::Timer;
 use parking_lot::{Mutex, MutexGuard};
 
-use crate::core::Core;
-use crate::delayed::due::route_due_messages;
 use crate::delayed::message::DelayedMessage;
 use crate::replication::RETRY_AFTER;
 
@@ -59,6 +57,9 @@ impl Span {
 fn tick(due: Timestamp) -> u64 {
     due.0.div_ceil(TICK_MILLIS)
 }
+
+/// Starts routing what is due in a schedule.
+pub(crate) type RouteDue = Arc<dyn Fn(Arc<Schedule>) + Send + Sync>;
 
 pub(crate) struct Schedule {
     wheel: Mutex<Wheel>,
@@ -106,12 +107,12 @@ pub(crate) struct Wheel {
 }
 
 impl Schedule {
-    pub(super) fn new(context: Arc<QueueContext>, core: Weak<Core>) -> Arc<Self> {
+    pub(super) fn new(context: Arc<QueueContext>, route_due: RouteDue) -> Arc<Self> {
         Arc::new_cyclic(|this: &Weak<Self>| {
             let this = this.clone();
             let on_due = move || {
-                if let Some((core, schedule)) = core.upgrade().zip(this.upgrade()) {
-                    core.timers.spawn(route_due_messages(core.clone(), schedule));
+                if let Some(schedule) = this.upgrade() {
+                    route_due(schedule);
                 }
             };
             Self { wheel: Mutex::default(), context, on_due: Arc::new(on_due) }

@@ -5,6 +5,7 @@
 
 pub(crate) mod index;
 pub(crate) mod key;
+mod late_routing;
 pub(crate) mod message;
 pub(crate) mod read;
 pub(crate) mod route;

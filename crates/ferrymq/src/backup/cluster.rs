@@ -17,11 +17,11 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::time::{sleep, timeout};
 
+use super::output::{MAX_STALL, Output};
 use super::participant::{
     END, KEEP, MAX_PAUSE, MAX_SILENCE, NEXT_PIECE, PAUSE, Participant, RESUME, SNAPSHOT, Step,
     WRITTEN,
 };
-use super::{MAX_STALL, Output};
 
 /// The nodes are told of its end when it is dropped.
 struct Backup<'a> {

@@ -3,34 +3,27 @@
 mod cluster;
 pub(crate) mod command;
 mod for_cluster;
+mod output;
 mod participant;
 pub(crate) mod restore;
 
-use std::io::Read;
 use std::sync::Arc;
-use std::time::Duration;
 
-use anyhow::{Result, anyhow};
+use anyhow::Result;
 use ferrymq_broker::Broker;
 use ferrymq_nats::Logs;
-use ferrymq_store::{Snapshot, Store};
+use ferrymq_store::Store;
 use tokio::runtime::Handle;
 use tokio::sync::mpsc;
 use tokio::task::spawn_blocking;
 
+use self::output::{Output, next_piece};
 use self::participant::Participant;
-
-const PIECE_BYTES: u64 = 512 << 10;
-/// A backup keeps old files and records from being removed, so a command that stalls is given up.
-const MAX_STALL: Duration = Duration::from_secs(300);
 
 pub(crate) enum Backups {
     OfBroker(Arc<Store>),
     OfCluster(Arc<Participant>),
 }
-
-/// The way to the command.
-struct Output(mpsc::Sender<Vec<u8>>);
 
 impl Backups {
     /// A node of a cluster has `logs`, and from now on takes part in the backups of any node.
@@ -55,13 +48,6 @@ impl Backups {
     }
 }
 
-impl Output {
-    async fn send(&self, piece: Vec<u8>) -> Result<()> {
-        let sent = self.0.send_timeout(piece, MAX_STALL).await;
-        sent.map_err(|_| anyhow!("the command has stopped reading"))
-    }
-}
-
 async fn send_store(store: Arc<Store>, output: &Output) -> Result<()> {
     let mut snapshot = spawn_blocking(move || store.snapshot()).await??;
     loop {
@@ -72,10 +58,4 @@ async fn send_store(store: Arc<Store>, output: &Output) -> Result<()> {
             piece => output.send(piece).await?,
         }
     }
-}
-
-/// The piece is empty at the snapshot's end.
-fn next_piece(snapshot: &mut Snapshot) -> std::io::Result<Vec<u8>> {
-    let mut piece = Vec::new();
-    snapshot.take(PIECE_BYTES).read_to_end(&mut piece).map(|_| piece)
 }

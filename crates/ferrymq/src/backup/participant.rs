@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 use tokio::runtime::Handle;
 use tokio::time::{Instant, sleep};
 
-use super::next_piece;
+use super::output::next_piece;
 
 /// A node goes on writing after so long, whatever has become of the node that leads the backup.
 pub(super) const MAX_PAUSE: Duration = Duration::from_secs(5);

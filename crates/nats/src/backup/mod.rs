@@ -4,21 +4,16 @@ mod archive;
 mod restore;
 mod writer;
 
-use std::collections::BTreeMap;
-
 use futures_util::future::join_all;
 
 pub use self::restore::restore;
 pub use self::writer::{ArchiveWriter, LogWriter};
 use crate::Error;
-use crate::connection::Nats;
+use crate::connection::{LogEnds, Nats};
 use crate::hold::Hold;
 use crate::metadata::new_cluster_id;
 use crate::part::{Part, ReadError};
 use crate::stream::JetStream;
-
-/// The sequence of the last record, by the name of the stream.
-pub type LogEnds = BTreeMap<String, u64>;
 
 /// The logs of the catalogue and of the shards, as one node reaches them.
 #[derive(Clone)]

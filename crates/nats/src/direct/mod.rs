@@ -3,17 +3,17 @@
 //! Each carries packets one way, with their lengths. A channel needs none, and goes through NATS while
 //! it has none.
 
+pub(crate) mod contact;
 mod tls;
 
 use std::io;
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use async_nats::ServerAddr;
 use bytes::{Buf, Bytes, BytesMut};
 use ferrymq_catalog::NodeId;
-use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream, UdpSocket};
 use tokio::sync::{Semaphore, mpsc};
@@ -21,24 +21,19 @@ use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 use tokio_rustls::{TlsAcceptor, client, server};
 
+use self::contact::Contact;
 use self::tls::Identity;
-use crate::channel::MAX_PACKET_BYTES;
 use crate::failure_detector::FailureDetector;
 use crate::settings::Settings;
 
 const HANDSHAKE_TIME: Duration = Duration::from_secs(3);
+/// No packet is larger, with its header.
+pub(crate) const MAX_PACKET_BYTES: usize = (256 << 10) + 24;
 const MAX_HANDSHAKES: usize = 256;
 /// A node sends this once it knows the other's key.
 const WELCOME: u8 = 1;
 /// A connection that has brought nothing for so long may have lost its other end.
 const IDLE_TIME: Duration = Duration::from_secs(120);
-
-/// What a node tells the others of how to reach it.
-#[derive(Clone, Serialize, Deserialize)]
-pub(crate) struct Contact {
-    pub address: SocketAddr,
-    pub key: Vec<u8>,
-}
 
 pub(crate) struct Direct {
     listener: TcpListener,

@@ -57,7 +57,7 @@ impl LocationOwner {
     ) -> Result<Self, UnreadableEntry> {
         let pool = Arc::new(PoolingLog::new(log.clone()));
         let context = Arc::new(core.context.of_shard(number, pool.clone()));
-        let open_log = OpenLog::new(&cluster, context.clone(), epoch);
+        let open_log = OpenLog::new(&core, &cluster.calls, context.clone(), epoch);
         let mut this = Self {
             epoch,
             location: Location::Shard(number),

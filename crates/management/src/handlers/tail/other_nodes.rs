@@ -17,7 +17,7 @@ use serde::{Deserialize, Serialize};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::{Feed, Form, TICK};
+use super::feed::{Feed, Form, TICK};
 use crate::runtime::task_spawner;
 
 /// The answer has no lines if the feed is new, or nothing has passed within a tick.
