@@ -6,7 +6,7 @@ import resource
 import signal
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from .brokers import new_folder, report_of
@@ -14,7 +14,7 @@ from .clusters import SHARDS, Node
 from .races import QUORUM
 
 SCENARIOS = ["kill", "freeze", "mqtt-return", "restart"]
-Peers = dict[str, Callable[[Path], contextlib.AbstractContextManager[list[Node]]]]
+Peers = Mapping[str, Callable[[Path], contextlib.AbstractContextManager[list[Node]]]]
 
 BACKLOG = "loadgen.backlog"
 HOST = "127.0.0.1"

@@ -270,7 +270,16 @@ mod tests {
         }
         // Only a cluster has these, and its sample is in `tests/samples/cluster`.
         kinds.extend(
-            [EntryKind::Progress, EntryKind::Node, EntryKind::Claim].map(|kind| kind as u8),
+            [
+                EntryKind::Progress,
+                EntryKind::Node,
+                EntryKind::Claim,
+                EntryKind::Outbox,
+                EntryKind::OutboxProgress,
+                EntryKind::InDoubt,
+                EntryKind::Taken,
+            ]
+            .map(|kind| kind as u8),
         );
         assert_eq!(kinds, (0..=u8::MAX).filter(|it| Entry::new(&[*it], &[]).is_ok()).collect());
 
