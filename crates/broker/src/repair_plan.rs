@@ -268,7 +268,7 @@ mod tests {
             assert_eq!(plan_repair(&mut survey, false).unwrap(), [""; 0]);
             kinds.extend(survey.entries.keys().map(|key| key[0]));
         }
-        // Only a cluster has these, and its sample is in `tests/samples/cluster`.
+        // Only a cluster has these. The samples of its released formats are in `tests/samples/cluster`.
         kinds.extend(
             [
                 EntryKind::Progress,

@@ -44,6 +44,17 @@ impl Remembered for Position {
     const COMPONENT: &str = "shovel-state";
 }
 
+/// The first form in which a position was stored. Its `source` stands for the first URI too.
+#[derive(Clone, Serialize, Deserialize)]
+struct BareOffset {
+    source: String,
+    offset: i64,
+}
+
+impl Remembered for BareOffset {
+    const COMPONENT: &str = Position::COMPONENT;
+}
+
 pub(crate) struct Progress<'a> {
     link: &'a Link,
     position: Mutex<Position>,
@@ -65,13 +76,20 @@ impl<'a> Progress<'a> {
         let places: Vec<_> = spec.source_uris.iter().map(ToString::to_string).collect();
         let stored = Position::load(link)
             .filter(|it| it.source == source && it.places.iter().any(|it| places.contains(it)));
+        let stored = stored.map(|it| it.start).or_else(|| {
+            let source = digest([&*places[0], &spec.source.to_string(), &arguments]);
+            BareOffset::load(link)
+                .filter(|it| it.source == source)
+                .map(|it| Start::After(it.offset))
+        });
+
         let made = stored.is_none().then(Instant::now);
         let given = spec.consumer_arguments.as_table().get(OFFSET);
         let starts_now = matches!(spec.source, Source::Queue(_))
             && given.is_none_or(|it| it.as_str() == Some("next"));
         let start =
             if starts_now { Start::At(link.broker().now().as_secs()) } else { Start::AsGiven };
-        let start = stored.map_or(start, |it| it.start);
+        let start = stored.unwrap_or(start);
         Self { link, position: Mutex::new(Position { source, places, start }), made }
     }
 
