@@ -125,6 +125,8 @@ def test_totals_count_each_message_once(nodes, vhost):
     for client in clients:
         client.publish("amq.fanout", "")
     clients[1].get(queue)
+    # The queue's node hears that the message is settled only after the client has it.
+    nodes[0].api().poll("queues", vhost, queue, until=lambda it: it["messages"] == 2)
     for node in nodes:
         api = node.api(user, "secret")
         overview, totals = api.get("overview"), api.get("vhosts", vhost)

@@ -224,3 +224,25 @@ def test_the_other_brokers_own_shovels_work_with_this_one(here, there):
         destination.queue(name, **QUORUM)
         there.shovel(name, src_queue=name, dest_queue=name, **uris)
         assert destination.texts(name, "199") == texts
+
+
+def test_no_message_overtakes_one_that_a_full_queue_has_refused(here, there):
+    here.queue("a")
+    there.queue("b")
+    limit = {"max-length": 20, "overflow": "reject-publish"}
+    there.api.put("policies", there.vhost, "b", pattern="^b$", definition=limit)
+    sent = [str(it) for it in range(400)]
+    here.publish("", "a", *sent)
+    with there.channel() as channel:
+        channel.basic_qos(prefetch_count=1)
+        messages = channel.consume("b", inactivity_timeout=0)
+        next(messages)
+        here.shovel("s", src_queue="a", dest_uri=there.uri(), dest_queue="b")
+        texts = []
+        for method, _, body in messages:
+            if method:
+                texts.append(body.decode())
+                channel.basic_ack(method.delivery_tag)
+            if len(texts) == len(sent):
+                break
+    assert texts == sent

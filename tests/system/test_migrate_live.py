@@ -110,6 +110,27 @@ def test_clients_move_one_at_a_time_and_nothing_is_lost(ferrymq, source, old, fi
     assert names(old, "queues", "exchanges") == names(new, "queues", "links") == []
 
 
+def test_only_a_queue_that_may_refuse_is_sent_one_message_at_a_time(
+    ferrymq, source, old
+):
+    limit = {"max-length": 20, "overflow": "reject-publish"}
+    old.api.put("policies", old.vhost, "p", pattern="^by-policy$", definition=limit)
+    old.queue("by-policy")
+    old.queue("by-argument", **{f"x-{key}": it for key, it in limit.items()})
+    old.queue("plain")
+    counts = {"by-policy": None, "by-argument": None, "plain": 1000}
+    with contextlib.ExitStack() as stack:
+        for queue in counts:
+            stack.enter_context(Consumer(old, queue, []))
+        process = stack.enter_context(following(ferrymq, source, old))
+        api = Side(vhost=old.vhost).api
+        for queue, count in counts.items():
+            name = f"ferrymq.migration.push.{queue}"
+            shovel = api.get("parameters", "shovel", old.vhost, name)["value"]
+            assert shovel.get("src-prefetch-count") == count, queue
+        end(process, 1)
+
+
 def test_temporary_subscribers_and_new_bindings_hear_both_brokers(ferrymq, source, old):
     old.exchange("orders")
     old.queue("work")

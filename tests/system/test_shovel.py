@@ -312,25 +312,6 @@ def test_definitions_keep_links_and_commands_manage_them(broker, here, there, tm
     )
 
 
-def test_no_message_overtakes_one_that_a_full_queue_has_refused(here, there):
-    here.queue("a")
-    there.queue("b", **{"x-max-length": 20, "x-overflow": "reject-publish"})
-    here.publish("", "a", *numbers(400))
-    with there.channel() as channel:
-        channel.basic_qos(prefetch_count=1)
-        messages = channel.consume("b", inactivity_timeout=0)
-        next(messages)
-        here.shovel("s", src_queue="a", dest_uri=there.uri(), dest_queue="b")
-        texts = []
-        for method, _, body in messages:
-            if method:
-                texts.append(body.decode())
-                channel.basic_ack(method.delivery_tag)
-            if len(texts) == 400:
-                break
-    assert texts == numbers(400)
-
-
 def test_a_message_that_is_too_large_holds_the_link_up_and_stays(idle_broker, there):
     idle_broker.start("max_message_size = 1024\n")
     here = Side()

@@ -19,10 +19,10 @@ pub(crate) const OLD_PROTOCOL_HEADER: [u8; 8] = *b"AMQP\x01\x01\x00\x09";
 pub(crate) const PROTOCOL: Protocol = Protocol { name: "AMQP 0-9-1", label: "amqp091" };
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 
-/// A capability of clients that only FerryMQ knows.
+/// A capability that only FerryMQ knows, as a client and as a server.
 pub(crate) const REFUSALS_IN_ORDER: &str = "refusals_in_order";
 
-const CAPABILITIES: [&str; 9] = [
+const CAPABILITIES: [&str; 10] = [
     "authentication_failure_close",
     "basic.nack",
     "connection.blocked",
@@ -32,6 +32,7 @@ const CAPABILITIES: [&str; 9] = [
     "exchange_exchange_bindings",
     "per_consumer_qos",
     "publisher_confirms",
+    REFUSALS_IN_ORDER,
 ];
 
 /// What the two sides have agreed on.

@@ -26,6 +26,8 @@ pub struct Client {
     pub stream: ClientStream,
     decoder: EventDecoder,
     frame_max: u32,
+    /// Whether the server refuses every message after one that it has refused, until it is told to go on.
+    pub server_refuses_in_order: bool,
 }
 
 pub struct Depth {

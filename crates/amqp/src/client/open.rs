@@ -51,16 +51,22 @@ impl Opening {
         let mut stream = ClientStream::new(socket);
         stream.output.extend(PROTOCOL_HEADER);
         let decoder = EventDecoder::new(max_body_size);
-        let mut client = Client { stream, decoder, frame_max: FRAME_MIN };
+        let mut client =
+            Client { stream, decoder, frame_max: FRAME_MIN, server_refuses_in_order: false };
         let identify = |method: &Method| {
             let Method::ConnectionStart { properties, .. } = method else { return None };
             let [name, id] = ["cluster_name", "cluster_id"].map(|key| {
                 let text = properties.get(key)?.as_str()?;
                 (text.len() <= MAX_NAME_BYTES).then(|| text.to_owned())
             });
-            Some(ServerIdentity { name, id })
+            let refuses_in_order = matches!(
+                properties.get("capabilities"),
+                Some(Value::Table(it)) if it.get(REFUSALS_IN_ORDER).is_some()
+            );
+            Some((ServerIdentity { name, id }, refuses_in_order))
         };
-        let server = client.reply(identify).await?;
+        let (server, refuses_in_order) = client.reply(identify).await?;
+        client.server_refuses_in_order = refuses_in_order;
         Ok(Self { client, server })
     }
 

@@ -48,6 +48,8 @@ pub(crate) enum AckMode {
 pub(crate) struct TransferSpec {
     pub ack_mode: AckMode,
     pub prefetch: u16,
+    /// Whether the user has said how many messages may be on their way.
+    pub has_own_prefetch: bool,
     /// This is `None` for a link that does not connect again.
     pub reconnect: Option<Backoff>,
     /// Whether a message for a queue by its name is dropped, and not held, if that queue is missing.
@@ -62,10 +64,15 @@ impl TransferSpec {
             ("on-publish", AckMode::OnPublish),
             ("no-ack", AckMode::NoAck),
         ];
-        let prefetch = fields.number(prefetch_key, 0..=u16::MAX)?.unwrap_or(USUAL_PREFETCH);
+        let prefetch = fields.number(prefetch_key, 0..=u16::MAX)?;
         Ok(Self {
             ack_mode: fields.choice("ack-mode", &modes)?.unwrap_or(AckMode::OnConfirm),
-            prefetch: if prefetch == 0 { u16::MAX } else { prefetch },
+            prefetch: match prefetch {
+                None => USUAL_PREFETCH,
+                Some(0) => u16::MAX,
+                Some(count) => count,
+            },
+            has_own_prefetch: prefetch.is_some(),
             reconnect: Backoff::starting_at(fields.number("reconnect-delay", 0..=u32::MAX)?),
             drops_unroutable: false,
         })
@@ -211,8 +218,21 @@ impl<'a, F: Forwarding> Transfer<'a, F> {
         self.link.report(|it| it.destination = Some(self.destination.uri.to_string()));
         if self.spec.ack_mode == AckMode::OnConfirm {
             self.destination.call(&Method::ConfirmSelect { no_wait: false }).await?;
+            if self.needs_lockstep() {
+                tracing::info!(
+                    link = ?self.link.to_string(),
+                    "a shovel sends one message at a time, which keeps their order at a full queue \
+                     of another kind of broker; src-prefetch-count lets it send more"
+                );
+            }
         }
         Ok(())
+    }
+
+    /// Nothing tells whether a queue of another kind of broker has a limit, and a full one may refuse
+    /// a message and take the next. Only waiting for each confirm keeps the order there.
+    fn needs_lockstep(&self) -> bool {
+        !self.destination.client.server_refuses_in_order && !self.spec.has_own_prefetch
     }
 
     async fn start_source(&mut self) -> Result<(), Failure> {
@@ -424,10 +444,11 @@ impl<'a, F: Forwarding> Transfer<'a, F> {
     fn send(&mut self) {
         let is_confirmed = self.spec.ack_mode == AckMode::OnConfirm;
         self.lockstep_until.take_if(|until| *until < Instant::now());
+        let is_in_lockstep = self.lockstep_until.is_some() || self.needs_lockstep();
         let client = &mut self.destination.client;
         while client.stream.has_room()
             && !self.unconfirmed.has_refused()
-            && !(self.lockstep_until.is_some() && self.unconfirmed.has_in_flight())
+            && !(is_in_lockstep && self.unconfirmed.has_in_flight())
             && let Some([exchange, key, properties, body]) =
                 self.unconfirmed.next_to_send(is_confirmed)
         {

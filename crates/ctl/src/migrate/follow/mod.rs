@@ -28,7 +28,11 @@ use crate::Control;
 use crate::http::{items, text};
 use crate::output::{print, remark};
 
-const ROUND_INTERVAL: Duration = Duration::from_secs(1);
+/// A new binding gets the other broker's messages only from the next round on, so rounds follow each
+/// other closely. The pause is as long as the last round, which leaves the source's API half idle.
+const MIN_PAUSE: Duration = Duration::from_millis(20);
+/// How often what is left is printed, and how long a first or last round that has failed waits.
+const REPORT_INTERVAL: Duration = Duration::from_secs(1);
 /// How long the mirrors get to run empty at the end.
 const ENDING_TIME: Duration = Duration::from_secs(60);
 
@@ -47,9 +51,8 @@ pub(super) fn run(
     _ = print("Both brokers are live. Move the clients one at a time, and press Ctrl-C to end.");
     _ = print(&last_line);
     while !interrupt::is_requested() {
-        thread::sleep(ROUND_INTERVAL);
         // Either broker may be restarting, and the shovels see that through.
-        let outcome = round(&mut vhosts, Phase::Following).and_then(|it| describe(source, &it));
+        let outcome = follow_until_report(&mut vhosts).and_then(|it| describe(source, &it));
         let line =
             outcome.as_ref().map_or_else(|error| format!("Warning: {error:#}"), String::clone);
         match outcome {
@@ -104,6 +107,19 @@ fn round(vhosts: &mut [Vhost], phase: Phase) -> Result<Left> {
     outcomes.into_iter().collect::<Result<()>>().map(|()| left)
 }
 
+/// Returns the outcome of the last round.
+fn follow_until_report(vhosts: &mut [Vhost]) -> Result<Left> {
+    let report_time = Instant::now() + REPORT_INTERVAL;
+    loop {
+        let start = Instant::now();
+        let outcome = round(vhosts, Phase::Following);
+        thread::sleep(start.elapsed().clamp(MIN_PAUSE, REPORT_INTERVAL));
+        if Instant::now() >= report_time || interrupt::is_requested() {
+            return outcome;
+        }
+    }
+}
+
 /// A round fails if a client deletes something just then, so it gets several tries.
 fn sound_round(vhosts: &mut [Vhost], phase: Phase) -> Result<Left> {
     const TRIES: usize = 5;
@@ -111,7 +127,7 @@ fn sound_round(vhosts: &mut [Vhost], phase: Phase) -> Result<Left> {
         if let Ok(left) = round(vhosts, phase) {
             return Ok(left);
         }
-        thread::sleep(ROUND_INTERVAL);
+        thread::sleep(REPORT_INTERVAL);
     }
     round(vhosts, phase)
 }
@@ -124,7 +140,7 @@ fn end(vhosts: &mut [Vhost]) -> Result<Left> {
             return Ok(left);
         }
         ensure!(Instant::now() < deadline, "messages still wait in the queues {OWN_PREFIX}*");
-        thread::sleep(ROUND_INTERVAL / 4);
+        thread::sleep(REPORT_INTERVAL / 4);
     }
 }
 

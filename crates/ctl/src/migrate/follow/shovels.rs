@@ -11,6 +11,9 @@ use crate::http::{if_found, items, path, text};
 
 /// A shovel takes only what a queue's other consumers have no room for.
 const PRIORITY: i64 = -1000;
+/// Without a count of its own a shovel sends RabbitMQ one message at a time, to keep their order at a
+/// full queue. That is needless where no queue refuses.
+const PREFETCH: u16 = 1000;
 
 pub(super) struct Shovels<'a> {
     brokers: Brokers<'a>,
@@ -61,21 +64,27 @@ impl<'a> Shovels<'a> {
     }
 
     /// Each message keeps its key, since `exchange` leads to one queue whatever that is.
-    pub(super) fn push(&mut self, from: &str, exchange: &str) -> Result<()> {
+    pub(super) fn push(&mut self, from: &str, exchange: &str, may_refuse: bool) -> Result<()> {
         let [here, source] = self.uris()?;
-        let ends = json!({"src-uri": here, "dest-uri": source, "dest-exchange": exchange, "dest-reply-exchange": REPLIES});
+        let mut ends = json!({"src-uri": here, "dest-uri": source, "dest-exchange": exchange, "dest-reply-exchange": REPLIES});
+        if !may_refuse {
+            ends["src-prefetch-count"] = PREFETCH.into();
+        }
         self.want(own_name("push", from), from, ends);
         Ok(())
     }
 
     /// Takes the replies that are published on `side` to the queues that their keys name on the other.
-    pub(super) fn return_replies(&mut self, side: Side) -> Result<()> {
+    pub(super) fn return_replies(&mut self, side: Side, may_refuse: bool) -> Result<()> {
         let [here, source] = self.uris()?;
         let (role, from, to) = match side {
             Side::Source => ("pull", source, here),
             Side::Here => ("push", here, source),
         };
-        let ends = json!({"src-uri": from, "dest-uri": to, "dest-exchange": "", "dest-drop-unroutable": true, "dest-reply-exchange": REPLIES});
+        let mut ends = json!({"src-uri": from, "dest-uri": to, "dest-exchange": "", "dest-drop-unroutable": true, "dest-reply-exchange": REPLIES});
+        if !may_refuse {
+            ends["src-prefetch-count"] = PREFETCH.into();
+        }
         self.want(own_name(role, REPLIES), REPLIES, ends);
         Ok(())
     }

@@ -73,18 +73,22 @@ pub(super) struct Topology<'a> {
     pub queues: BTreeSet<String>,
     /// Those that only their owner can use.
     pub exclusive: BTreeSet<String>,
+    /// Those that refuse messages when they are full.
+    pub refusing: BTreeSet<String>,
     /// Each has the key by which the API deletes it.
     pub bindings: BTreeMap<Binding, String>,
 }
 
 impl<'a> Topology<'a> {
     pub(super) fn read(brokers: Brokers<'a>, side: Side, vhost: &'a str) -> Result<Self> {
-        let (exchanges, queues, exclusive, bindings) = Default::default();
-        let mut this = Self { brokers, side, vhost, exchanges, queues, exclusive, bindings };
+        let (exchanges, queues, exclusive, refusing, bindings) = Default::default();
+        let mut this =
+            Self { brokers, side, vhost, exchanges, queues, exclusive, refusing, bindings };
         let is_of_link = |it: &Value| !it["arguments"]["x-internal-purpose"].is_null();
         // The bindings are read first, so that the ends of each are known.
         let bindings = this.get(path!("/api/bindings/{}", vhost))?;
-        let columns = "?disable_stats=true&columns=name,type,durable,auto_delete,internal,exclusive,arguments";
+        let columns = "?disable_stats=true&columns=name,type,durable,auto_delete,internal,exclusive,\
+                       arguments,effective_policy_definition";
         for it in items(&this.get(&[path!("/api/exchanges/{}", vhost), columns].concat())?) {
             if !is_of_link(it) {
                 this.exchanges.insert(text(&it["name"]).to_owned(), it.clone());
@@ -94,6 +98,13 @@ impl<'a> Topology<'a> {
             let name = text(&it["name"]).to_owned();
             if it["type"] != "stream" && !is_of_link(it) {
                 this.exclusive.extend((it["exclusive"] == true).then(|| name.clone()));
+                let overflows = [
+                    &it["arguments"]["x-overflow"],
+                    &it["effective_policy_definition"]["overflow"],
+                ];
+                if overflows.iter().any(|it| text(it).starts_with("reject-publish")) {
+                    this.refusing.insert(name.clone());
+                }
                 this.queues.insert(name);
             }
         }

@@ -168,7 +168,7 @@ impl<'a> Round<'a> {
         let exchange = own_name("to", to);
         self.needed.insert(exchange.clone());
         self.source.bind(&Binding::of_all(&exchange, to), self.here)?;
-        self.shovels.push(from, &exchange)
+        self.shovels.push(from, &exchange, self.source.refusing.contains(to))
     }
 
     /// Looks after the replies that are published on `side`, for clients of the other broker.
@@ -186,7 +186,8 @@ impl<'a> Round<'a> {
         own.bind(&Binding::of_all(REPLIES, REPLIES), own)?;
         self.needed.insert(REPLIES.to_owned());
         self.needed.extend(own.queues.iter().filter(|it| it.starts_with(REPLIES)).cloned());
-        self.shovels.return_replies(side)
+        let may_refuse = self.source.refusing.iter().any(|it| self.source.exclusive.contains(it));
+        self.shovels.return_replies(side, may_refuse)
     }
 
     /// Looks after the mirrors of the queues that are on `side`.
