@@ -23,8 +23,6 @@ def test_a_node_serves_on_while_hundreds_of_clients_wait_for_a_frozen_one(cluste
     node, frozen, _ = cluster.nodes
     client = node.amqp()
     queue = client.queue()
-    # The node that has made the last edit keeps the write lease.
-    frozen.amqp().queue()
     frozen.freeze()
     waiting = [Mqtt(node.link(1883)) for _ in range(CLIENTS)]
     for number, it in enumerate(waiting):
@@ -33,7 +31,9 @@ def test_a_node_serves_on_while_hundreds_of_clients_wait_for_a_frozen_one(cluste
     client.send(queue, "served")
     assert client.get(queue).body == b"served"
     assert node.amqp().drain(queue) == []
-    assert select.select([waiting[0].link.sock], [], [], 0)[0] == []
+    # A third of the client ids are in the frozen node's shard.
+    answered, _, _ = select.select([it.link.sock for it in waiting], [], [], 0)
+    assert CLIENTS - len(answered) > CLIENTS / 4
 
     frozen.thaw()
     assert {it.expect(Kind.CONNACK, timeout=30).reason for it in waiting} == {0}

@@ -58,6 +58,15 @@ impl Broker {
                 None => self.prepared.remove_all(vhost, self.log()),
             }
         }
+        // A shard must keep its messages if the deletion is never committed.
+        if let Some(committed) = self.replication.edits_committed() {
+            let core = self.shared();
+            self.timers.spawn(async move {
+                if committed.await {
+                    core.retained.remove_orphans();
+                }
+            });
+        }
     }
 }
 

@@ -60,7 +60,7 @@ impl Batch {
         let schedule = (!delayed.is_empty()).then(|| core.delayed.schedule_of(context)).flatten();
         let add_records = |records: &mut Records| {
             let delayed = schedule.as_ref().map(|it| it.add(delayed, records));
-            let retained = has_retained.then(|| core.retained.save(retained, records));
+            let retained = has_retained.then(|| core.retained.own.save(retained, records));
             (delayed, retained)
         };
         let AppliedLocally { appended, is_durable, was_refused, acknowledged } =

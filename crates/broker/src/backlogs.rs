@@ -75,10 +75,8 @@ impl Core {
             }
         }
         sizes.insert(BacklogOwner::DelayedMessages, self.delayed.bytes(storage));
-        if storage == self.layout.catalog_storage {
-            for (vhost, bytes) in self.retained.bytes() {
-                sizes.insert(BacklogOwner::RetainedMessages { vhost }, bytes);
-            }
+        for (vhost, bytes) in self.retained.bytes(storage) {
+            *sizes.entry(BacklogOwner::RetainedMessages { vhost }).or_default() += bytes;
         }
         sizes.retain(|_, bytes| *bytes > 0);
         let mut sizes: Vec<_> =

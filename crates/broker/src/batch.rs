@@ -13,18 +13,18 @@ use ferrymq_store::Position;
 use ferrymq_task::{Pending, Promise, Resolver};
 
 use crate::delayed::message::DelayedMessage;
+use crate::retained::change::RetainedChange;
 use crate::retained::key::RetainedKey;
-use crate::retained::route::RetainedRoute;
 
 /// On one machine a batch is one append, so all of it takes effect or none does.
 #[derive(Default)]
 pub struct Batch {
     pub queues: QueueBatch,
     pub delayed: Vec<DelayedMessage>,
-    /// The topics whose retained message has changed.
-    pub retained: Vec<RetainedKey>,
-    /// In a cluster, where the messages of those topics have been routed.
-    pub retained_routes: Vec<RetainedRoute>,
+    /// On one machine, the topics whose retained message has changed in memory.
+    pub(crate) retained: Vec<RetainedKey>,
+    /// In a cluster, the changes that take effect with the batch.
+    pub retained_changes: Vec<RetainedChange>,
     pub room_check: Option<Box<RoomCheck>>,
     /// Whether the batch fails if a settlement is lost, as when its queue moves to another node.
     /// Otherwise that message is just delivered again.
@@ -58,7 +58,10 @@ pub struct RoomCheck {
 impl Batch {
     #[inline]
     pub fn is_empty(&self) -> bool {
-        self.queues.is_empty() && self.delayed.is_empty() && self.retained.is_empty()
+        self.queues.is_empty()
+            && self.delayed.is_empty()
+            && self.retained.is_empty()
+            && self.retained_changes.is_empty()
     }
 
     /// Cumulative settlements overlap, and the first counts. Afterwards each delivery is in one.

@@ -90,12 +90,13 @@ impl Broker {
         let core = Arc::new_cyclic(|this: &Weak<Core>| {
             let context = Arc::new(QueueContext::new(pool.clone(), timers.clone(), this.clone()));
             Core {
-                retained: Arc::new(RetainedMessages::new(
+                retained: RetainedMessages::new(
                     &settings,
                     setup.log,
                     context.clone(),
+                    catalog.clone(),
                     replication.clone(),
-                )),
+                ),
                 delayed: DelayedMessages::new(context.clone(), due_router(this.clone())),
                 logins: Logins::new(
                     settings.login.clone(),

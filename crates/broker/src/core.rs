@@ -32,7 +32,7 @@ pub struct Core {
     /// This node's own log, and what else its queues share.
     pub context: Arc<QueueContext>,
     pub catalog: Arc<Catalog>,
-    pub retained: Arc<RetainedMessages>,
+    pub retained: RetainedMessages,
     pub delayed: DelayedMessages,
     pub connections: Arc<Connections>,
     pub logins: Logins,
@@ -68,6 +68,11 @@ impl Core {
     #[inline]
     pub fn limits(&self) -> &Limits {
         &self.settings.limits
+    }
+
+    /// Whether the catalogue, the sessions and the retained messages are in other logs than this node's.
+    pub(crate) fn is_in_cluster(&self) -> bool {
+        self.replication.node_id().is_some()
     }
 
     /// A promise that all that has been done so far would survive a power cut.

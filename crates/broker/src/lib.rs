@@ -71,14 +71,15 @@ pub use self::observer::{CatalogChange, CatalogObserver};
 pub use self::prepared::MAX_PREPARED_BYTES;
 pub use self::repair_plan::{is_stored_message, plan_repair};
 pub use self::replication::{
-    KeyAndValue, MAX_WAIT, Replication, SharedPrepared, StorageKind, StorageLayout, WriteLease,
-    wait_for_cluster,
+    KeyAndValue, MAX_WAIT, Replication, SharedPrepared, SharedRetained, StorageKind, StorageLayout,
+    WriteLease, wait_for_cluster,
 };
 pub use self::retained::RetainedMessages;
+pub use self::retained::change::{ChangeInFlight, RetainedChange};
 pub use self::retained::key::RetainedKey;
-pub use self::retained::route::RetainedRoute;
-pub use self::retained::scan::{RetainedScan, RetainedTopic};
-pub use self::retained::state::RetainedState;
+pub use self::retained::query::{RetainedPage, RetainedQuery, RetainedRead, RetainedTopic};
+pub use self::retained::scan::{CatalogRevision, RetainedScan};
+pub use self::retained::shard::ShardRetained;
 pub use self::session::attachment::{Attachment, OpenedSession, SessionRequest};
 pub use self::session::delivery::{FinalAck, QueueDeleted};
 pub use self::session::entry_needs::SessionEntryNeeds;

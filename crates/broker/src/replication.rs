@@ -4,6 +4,7 @@
 //! the core does the same in both cases, and waits only where it is handed something to wait for.
 
 use std::any::Any;
+use std::ops::Range;
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
@@ -18,7 +19,9 @@ use ferrymq_task::{Pending, Promise, Timers};
 
 use crate::batch::{ApplyResult, Batch};
 use crate::connections::counts::ConnectionCounts;
+use crate::retained::change::ChangeInFlight;
 use crate::retained::key::RetainedKey;
+use crate::retained::query::{RetainedPage, RetainedQuery, RetainedRead};
 use crate::session::key::SessionKey;
 
 /// How long it is until work that another node did not take is tried again.
@@ -75,8 +78,8 @@ pub trait Replication: Any + Send + Sync {
     /// batch is appended.
     fn move_to_outbox(&self, context: &QueueContext, batch: &mut Batch) -> Option<Box<dyn Any>>;
 
-    /// Takes the retained messages out of `batch` if another log keeps them, and promises their commit.
-    fn share_retained(&self, batch: &mut Batch) -> Option<Promise>;
+    /// Where retained messages are, unless they are in this node's own log.
+    fn shared_retained(&self) -> Option<Arc<dyn SharedRetained>>;
 
     /// Where prepared transactions are, unless they are in this node's own log.
     fn shared_prepared(&self) -> Option<&dyn SharedPrepared>;
@@ -94,13 +97,24 @@ pub trait Replication: Any + Send + Sync {
         session: &SessionKey,
         keys: Vec<Vec<u8>>,
     ) -> Pending<Option<EntryValues>>;
+}
 
-    /// A batch has changed a retained message. The retained messages are still locked.
-    fn note_retained_change(&self, key: &RetainedKey);
+/// The retained messages that a cluster keeps in its shards.
+pub trait SharedRetained: Send + Sync {
+    /// How many edits this node's catalogue has had.
+    fn revision(&self) -> u64;
 
-    /// Logs that retained messages have gone without a batch. The retained messages are still
-    /// locked.
-    fn log_retained_removals(&self, keys: Vec<RetainedKey>);
+    /// For a change that is about to be routed. The catalogue is locked.
+    fn start_change(&self, key: &RetainedKey) -> ChangeInFlight;
+
+    /// Waits until those shards have the changes that any node has routed by a lower revision.
+    fn await_changes(&self, revision: u64, shards: Range<u16>) -> Pending<Result<(), Refusal>>;
+
+    /// The shards that may have a message for the query.
+    fn shards_for(&self, query: &RetainedQuery) -> Range<u16>;
+
+    /// The shard answers after all that this node has sent it before the first poll.
+    fn read(&self, shard: u16, read: RetainedRead) -> Pending<Result<RetainedPage, Refusal>>;
 }
 
 /// The entries of prepared transactions that a cluster keeps. Each answer is as of the call or later.
@@ -151,8 +165,6 @@ impl WriteLease {
 /// How definitions and messages are spread over logs.
 #[derive(Debug, Clone, Copy)]
 pub struct StorageLayout {
-    /// What keeps the catalogue and the retained messages.
-    pub catalog_storage: StorageKind,
     /// The type that the dead message queue has, whatever the default is.
     pub dead_message_queue_type: Option<QueueType>,
 }

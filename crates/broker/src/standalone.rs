@@ -13,8 +13,8 @@ use futures_channel::oneshot;
 
 use crate::batch::{ApplyResult, Batch};
 use crate::connections::counts::ConnectionCounts;
-use crate::replication::{Replication, SharedPrepared, StorageKind, StorageLayout, WriteLease};
-use crate::retained::key::RetainedKey;
+use crate::replication::{Replication, SharedPrepared, SharedRetained, StorageLayout, WriteLease};
+
 use crate::session::key::SessionKey;
 use crate::session::ownership::{SessionGuard, SessionOwnership};
 
@@ -24,7 +24,7 @@ pub(crate) struct Standalone {
 
 impl Replication for Standalone {
     fn layout(&self) -> StorageLayout {
-        StorageLayout { catalog_storage: StorageKind::DataFolder, dead_message_queue_type: None }
+        StorageLayout { dead_message_queue_type: None }
     }
 
     fn node_id(&self) -> Option<NodeId> {
@@ -75,7 +75,7 @@ impl Replication for Standalone {
         None
     }
 
-    fn share_retained(&self, _: &mut Batch) -> Option<Promise> {
+    fn shared_retained(&self) -> Option<Arc<dyn SharedRetained>> {
         None
     }
 
@@ -100,18 +100,6 @@ impl Replication for Standalone {
         let done = Box::new(|values| _ = sender.send(values));
         self.log.read_entries(EntryRead { keys, done });
         Box::pin(async { values.await.ok() })
-    }
-
-    fn note_retained_change(&self, _: &RetainedKey) {}
-
-    fn log_retained_removals(&self, keys: Vec<RetainedKey>) {
-        let mut records = Records::default();
-        for key in keys {
-            records.delete(&key.entry_key());
-        }
-        if !records.is_empty() {
-            self.log.append(&records);
-        }
     }
 }
 

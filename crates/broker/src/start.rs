@@ -74,7 +74,7 @@ impl Broker {
             }
             EntryKind::Prepared if self.replication.shared_prepared().is_some() => Ok(()),
             EntryKind::Prepared => self.prepared.recover(entry),
-            EntryKind::Retained => self.retained.recover(entry),
+            EntryKind::Retained => self.retained.own.recover(entry),
             EntryKind::PooledMessage => self.pool.recover(&entry),
             EntryKind::InFlight => {
                 self.pool.recover(&entry)?;

@@ -74,9 +74,14 @@ enum Criteria {
     Subscription {
         filter: Box<str>,
         no_local: bool,
+        options: OtherOptions,
     },
     Other(Box<OtherCriteria>),
 }
+
+/// The options of a subscription that routing has no use for. They are no part of its identity.
+#[derive(Clone, Copy, Default)]
+struct OtherOptions(u32);
 
 /// The key and the arguments are compared, since the rest follows from them.
 #[derive(Clone)]
@@ -110,8 +115,11 @@ impl Criteria {
         }
         let filter = agreeing_filter(key, arguments)?;
         let no_local = arguments.get(MQTT_NO_LOCAL) == Some(Value::Bool(true));
-        (count == 1 + usize::from(no_local))
-            .then(|| Self::Subscription { filter: filter.into(), no_local })
+        (count == 1 + usize::from(no_local)).then(|| Self::Subscription {
+            filter: filter.into(),
+            no_local,
+            options: OtherOptions::default(),
+        })
     }
 }
 
@@ -134,6 +142,18 @@ impl Binding {
         Self { creators: Creators::new(creators, self.destination.client_id()), ..self }
     }
 
+    /// The binding of a subscription keeps these bits for its session.
+    pub fn with_subscription_options(mut self, bits: u32) -> Self {
+        if let Criteria::Subscription { options, .. } = &mut self.criteria {
+            *options = OtherOptions(bits);
+        }
+        self
+    }
+
+    pub fn subscription_options(&self) -> u32 {
+        if let Criteria::Subscription { options, .. } = &self.criteria { options.0 } else { 0 }
+    }
+
     pub fn key(&self) -> Cow<'_, str> {
         match &self.criteria {
             Criteria::Key(key) => Cow::Borrowed(key),
@@ -145,7 +165,7 @@ impl Binding {
     /// The arguments, in their canonical form.
     pub fn arguments(&self) -> TableBuf {
         match &self.criteria {
-            Criteria::Subscription { filter, no_local } => {
+            Criteria::Subscription { filter, no_local, .. } => {
                 Self::subscription_arguments(filter, *no_local)
             }
             _ => self.other_arguments().into(),
@@ -214,7 +234,7 @@ impl Binding {
 
     /// Whether the subscriber is spared its own messages.
     #[inline]
-    pub(crate) fn is_no_local(&self) -> bool {
+    pub fn is_no_local(&self) -> bool {
         match &self.criteria {
             Criteria::Key(_) => false,
             Criteria::Subscription { no_local, .. } => *no_local,
@@ -242,6 +262,26 @@ impl PartialOrd for Binding {
 impl Ord for Binding {
     fn cmp(&self, other: &Self) -> Ordering {
         self.identity().cmp(&other.identity())
+    }
+}
+
+impl PartialEq for OtherOptions {
+    fn eq(&self, _: &Self) -> bool {
+        true
+    }
+}
+
+impl Eq for OtherOptions {}
+
+impl PartialOrd for OtherOptions {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl Ord for OtherOptions {
+    fn cmp(&self, _: &Self) -> Ordering {
+        Ordering::Equal
     }
 }
 

@@ -13,8 +13,8 @@ use crate::ids::NodeId;
 pub enum ClaimKind {
     /// A name that one connection has for itself, such as a JMS client id.
     Name,
-    /// The ownership of an MQTT session, by virtual host and client id. It outlasts its node until
-    /// another adopts the session.
+    /// The ownership of an MQTT session, by virtual host and client id. It is in the session's shard,
+    /// and not in the catalogue.
     Session,
     /// A place in a shared subscription, by virtual host, queue and client id.
     GroupMember,

@@ -122,6 +122,11 @@ impl Connected {
         while self.with_lock(|client, session| client.must_fetch(&packet, session)) == Some(true) {
             self.attachment.fetch_permissions().await;
         }
+        self.attachment.finish_earlier_work().await;
+        if self.with_lock(|client, session| client.subscribe_again(&packet, session)) != Some(false)
+        {
+            return;
+        }
         let lease = self.attachment.write_lease().await;
         self.with_lock(|client, session| {
             let changed = match &lease {
@@ -243,6 +248,23 @@ impl Client {
         }
     }
 
+    /// Answers a SUBSCRIBE that changes nothing, and so needs no lease. Returns false for any other packet.
+    fn subscribe_again(
+        &mut self,
+        packet: &SubscriptionPacket,
+        session: &mut LockedSession,
+    ) -> bool {
+        let decoded = Packet::decode(packet.first, &packet.body, self.writer.encoder.version);
+        let Ok(Packet::Subscribe { id, requests }) = decoded else { return false };
+        let is_repeat = requests
+            .iter()
+            .all(|(filter, options, _)| session.is_subscribed(*filter, self.granted(*options)));
+        if is_repeat && let Err(error) = self.subscribe(id, requests, None, session) {
+            self.fail(&error, session);
+        }
+        is_repeat
+    }
+
     fn change_subscriptions(
         &mut self,
         packet: &SubscriptionPacket,
@@ -250,7 +272,9 @@ impl Client {
         session: &mut LockedSession,
     ) -> Result<(), MqttError> {
         match Packet::decode(packet.first, &packet.body, self.writer.encoder.version)? {
-            Packet::Subscribe { id, requests } => self.subscribe(id, requests, lease, session),
+            Packet::Subscribe { id, requests } => {
+                self.subscribe(id, requests, Some(lease), session)
+            }
             Packet::Unsubscribe { id, filters } => self.unsubscribe(id, filters, lease, session),
             _ => unreachable!("the first byte gives a packet's type"),
         }
@@ -398,19 +422,24 @@ impl Client {
         &mut self,
         id: u16,
         requests: Vec<(TopicFilter, SubscriptionOptions, SendRetained)>,
-        lease: &WriteLease,
+        lease: Option<&WriteLease>,
         session: &mut LockedSession,
     ) -> Result<(), MqttError> {
-        let Negotiated { is_bridge, features, .. } = self.negotiated;
-        let results = requests.into_iter().map(|(filter, mut options, retained)| {
-            options.qos = options.qos.min(features.max_qos);
-            // A bridge gets no echo, and has to know what to retain on its own side.
-            options.no_local |= is_bridge;
-            options.retain_as_published |= is_bridge;
+        let results = requests.into_iter().map(|(filter, options, retained)| {
+            let options = self.granted(options);
             session.subscribe(lease, filter, options, retained)?;
             Ok(Reason(options.qos as u8))
         });
         self.answer(kind::SUBACK, id, results.collect(), session)
+    }
+
+    fn granted(&self, mut options: SubscriptionOptions) -> SubscriptionOptions {
+        let Negotiated { is_bridge, features, .. } = self.negotiated;
+        options.qos = options.qos.min(features.max_qos);
+        // A bridge gets no echo, and has to know what to retain on its own side.
+        options.no_local |= is_bridge;
+        options.retain_as_published |= is_bridge;
+        options
     }
 
     fn unsubscribe(

@@ -41,6 +41,7 @@ impl RecordLog {
                 Self::ThisNode
             }
             EntryKind::Prepared => Self::Shard(members.shard_of_key(key)),
+            EntryKind::Retained => Self::Shard(members.shard_of_retained(key).unwrap_or_default()),
             kind if EntryKind::OF_SESSIONS.contains(&kind) => {
                 let vhost = entry.name().unwrap_or_default();
                 let client_id = entry.name().unwrap_or_default();
@@ -94,7 +95,7 @@ impl CatalogLog {
         for (log, part) in mem::take(records).sorted(|key| RecordLog::of(key, &self.calls.members))
         {
             match log {
-                RecordLog::Catalog => self.advance(self.transport.append_edit(&part)),
+                RecordLog::Catalog => self.append_to_catalog(&part),
                 RecordLog::Shard(shard) => {
                     let sent = self
                         .calls
@@ -105,6 +106,11 @@ impl CatalogLog {
                 RecordLog::ThisNode => *records = part,
             }
         }
+    }
+
+    /// The caller has the lease and the catalogue's lock.
+    pub(crate) fn append_to_catalog(&self, records: &Records) {
+        self.advance(self.transport.append_edit(records));
     }
 
     /// The catalogue, which is still locked, has reached that revision.

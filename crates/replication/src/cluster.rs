@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock, Weak};
 
 use ferrymq_broker::{Core, SessionKey, Sessions};
 use ferrymq_catalog::NodeId;
-use ferrymq_task::{KeyedLock, Promise, Timer, Timers};
+use ferrymq_task::{KeyedLock, Promise, Timers};
 use parking_lot::{Mutex, RwLock};
 
 use crate::calls::Calls;
@@ -18,9 +18,10 @@ use crate::open_log::OpenLog;
 use crate::placement::Placement;
 use crate::remote_consumer::RemoteConsumers;
 use crate::responder::RpcHandler;
-use crate::retained::RetainedSharing;
+use crate::retained_in_flight::RetainedInFlight;
 use crate::sender::FrameSender;
 use crate::transport::{ShardTakeover, Transport};
+use crate::unmoved_retained::UnmovedRetained;
 
 /// Who this node is in its cluster.
 pub struct JoinParams {
@@ -38,7 +39,8 @@ pub struct Cluster {
     pub(crate) sender: Arc<FrameSender>,
     pub(crate) calls: Arc<Calls>,
     pub(crate) catalog_log: Arc<CatalogLog>,
-    pub(crate) retained: Arc<RetainedSharing>,
+    pub(crate) retained_in_flight: Arc<RetainedInFlight>,
+    pub(crate) unmoved_retained: Arc<UnmovedRetained>,
     pub(crate) consumers: Arc<RemoteConsumers>,
     /// By number: the shards that run here. They change only while the catalogue is locked.
     pub(crate) open_shards: Box<[Mutex<Option<Arc<OpenLog>>>]>,
@@ -48,8 +50,6 @@ pub struct Cluster {
     pub(crate) rpc_handlers: RwLock<HashMap<&'static str, RpcHandler>>,
     /// A client that connects here holds this until its session is here.
     pub(crate) acquisitions: KeyedLock<SessionKey>,
-    /// The timer of the next look for sessions that no node has in its memory.
-    pub(crate) unowned_session_search: Mutex<Option<Timer>>,
     /// The broker owns the cluster, so these are weak. They are set once it is made.
     pub(crate) broker: OnceLock<(Weak<Core>, Weak<Sessions>)>,
     pub(crate) this: Weak<Self>,
@@ -72,14 +72,15 @@ impl Cluster {
                 sender.clone(),
                 calls.clone(),
             )),
-            retained: Arc::default(),
+            retained_in_flight: Arc::default(),
+            unmoved_retained: Arc::default(),
             consumers: Arc::new(RemoteConsumers::new(calls.clone())),
             open_shards: (0..shards).map(|_| Mutex::default()).collect(),
             own_log: OnceLock::new(),
             committing: Arc::default(),
             rpc_handlers: RwLock::default(),
             acquisitions: KeyedLock::default(),
-            unowned_session_search: Mutex::default(),
+
             broker: OnceLock::new(),
             this: this.clone(),
             transport,

@@ -103,11 +103,11 @@ impl Conversion {
         let needs =
             EntryKind::OF_SESSIONS.contains(&entry.kind).then(|| SessionEntryNeeds::of(entry));
         entries.insert(key.to_vec(), value);
-        if let Some(SessionEntryNeeds { claims, pooled_message }) = needs.transpose()? {
+        if let Some(SessionEntryNeeds { membership, pooled_message }) = needs.transpose()? {
             if let Some(key) = pooled_message.filter(|it| !entries.contains_key(it)) {
                 entries.extend(replay.entries.get(&key).map(|message| (key, message.clone())));
             }
-            self.catalog.entries.extend(claims.into_iter().map(|key| (key, Vec::new())));
+            self.catalog.entries.extend(membership.map(|key| (key, Vec::new())));
         }
         Ok(())
     }

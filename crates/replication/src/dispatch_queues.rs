@@ -38,6 +38,8 @@ pub(crate) enum DispatcherEvent {
     Committed(Location),
     /// A period of that location's [marks](crate::delivery_marks) has ended.
     EndOfPeriod(Location),
+    /// The sessions that were released at that location have had time to be claimed.
+    AdoptSessions(Location),
     /// The prepared transactions under that prefix have lost their virtual host.
     RemovePrepared(u16, Vec<u8>),
 }
@@ -74,6 +76,7 @@ impl DispatchQueues {
             DispatcherEvent::Frame { frame: Frame::Request { location, .. }, .. }
             | DispatcherEvent::ConsumerReady(location, _)
             | DispatcherEvent::EndOfPeriod(location)
+            | DispatcherEvent::AdoptSessions(location)
             | DispatcherEvent::Committed(location) => self.dispatcher_of(location),
             DispatcherEvent::Frame { .. } => FIRST_DISPATCHER,
             DispatcherEvent::OpenShard(ShardTakeover { shard, .. })

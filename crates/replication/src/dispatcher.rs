@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::mem;
 use std::sync::{Arc, mpsc};
 
-use ferrymq_broker::{Alarm, Broker, Core, SessionKey, Sessions};
+use ferrymq_broker::{Alarm, Broker, Core, Sessions};
 use ferrymq_catalog::NodeId;
 
 use crate::caller::Caller;
@@ -16,7 +16,7 @@ use crate::owner::LocationOwner;
 use crate::placement::Location;
 use crate::responder::Responder;
 use crate::transport::ShardTakeover;
-use crate::wire::{Batches, Frame, NumberedBatch, Request, Response, WireAlarm};
+use crate::wire::{Batches, Frame, NumberedBatch, Request, WireAlarm};
 
 /// After this many events it sends what has been committed, however many more there are.
 const EVENTS_PER_ROUND: usize = 64;
@@ -28,7 +28,9 @@ pub struct Dispatcher {
     cluster: Arc<Cluster>,
     events: mpsc::Receiver<DispatcherEvent>,
     revision: u64,
-    members: Vec<NodeId>,
+    members: Arc<[NodeId]>,
+    /// For each shard, whether this node ought to run it.
+    assigned_shards: Vec<bool>,
     /// Frames that wait for a revision of the catalogue, by their sender.
     early: BTreeMap<NodeId, VecDeque<(u64, Frame)>>,
     owners: BTreeMap<Location, LocationOwner>,
@@ -53,10 +55,11 @@ impl Dispatcher {
             core: broker.shared(),
             sessions: broker.sessions.clone(),
             owners,
+            assigned_shards: vec![false; cluster.members.shards.into()],
             cluster,
             events,
             revision: 0,
-            members: Vec::new(),
+            members: Arc::default(),
             early: BTreeMap::new(),
             active: BTreeSet::new(),
             alarms: BTreeMap::new(),
@@ -115,7 +118,7 @@ impl Dispatcher {
                 }
             }
             DispatcherEvent::ShardOpened(shard, epoch) => {
-                let owner = self.owners.get(&Location::Shard(shard));
+                let owner = self.owners.get_mut(&Location::Shard(shard));
                 if let Some(outdated) = owner.filter(|it| it.epoch < epoch) {
                     outdated.probe_ownership();
                 }
@@ -130,6 +133,13 @@ impl Dispatcher {
             DispatcherEvent::EndOfPeriod(location) => {
                 self.owners.get_mut(&location).into_iter().for_each(LocationOwner::end_period)
             }
+            DispatcherEvent::AdoptSessions(location) => {
+                self.owners
+                    .get_mut(&location)
+                    .into_iter()
+                    .for_each(LocationOwner::end_adoption_delay);
+                self.owners.get(&location).into_iter().for_each(|it| self.adopt_sessions(it));
+            }
             DispatcherEvent::RemovePrepared(shard, prefix) => {
                 if let Some(owner) = self.owners.get_mut(&Location::Shard(shard)) {
                     owner.remove_prepared(&prefix);
@@ -142,7 +152,7 @@ impl Dispatcher {
         &mut self,
         ShardTakeover { shard, epoch, log, replay, on_unreadable }: ShardTakeover,
     ) {
-        let owner = match LocationOwner::of_shard(
+        let mut owner = match LocationOwner::of_shard(
             self.core.clone(),
             self.cluster.clone(),
             shard,
@@ -153,12 +163,13 @@ impl Dispatcher {
             Ok(owner) => owner,
             Err(entry) => return on_unreadable(entry),
         };
-        for member in &self.members {
+        for member in &*self.members {
             owner.announce(*member);
         }
         // This node may have lost the shard again while it made ready, and then nobody would write
         // to it.
-        owner.probe_ownership();
+        owner.note_members(self.members.clone(), &self.assigned_shards);
+        self.adopt_sessions(&owner);
         self.owners.insert(Location::Shard(shard), owner);
     }
 
@@ -221,14 +232,10 @@ impl Dispatcher {
                     handler(request, responder);
                 }
             }
-            Request::HandOver { vhost, client_id } => {
+            Request::HandOver(key) => {
                 let handover = self.handover();
                 self.core.timers.spawn_later(async move {
-                    if handover.hand_over(&SessionKey { vhost, client_id }, caller.node).await {
-                        caller.respond_once_edits_are_committed(Response::Yes);
-                    } else {
-                        caller.respond(Response::No);
-                    }
+                    caller.respond(handover.hand_over(&key).await.into())
                 });
             }
             request => {
@@ -243,7 +250,8 @@ impl Dispatcher {
     }
 
     fn change_members(&mut self, members: Vec<NodeId>) {
-        let before = mem::replace(&mut self.members, members);
+        let before = mem::replace(&mut self.members, members.into());
+        self.assigned_shards = self.cluster.assigned_shards();
         for gone in before.iter().filter(|it| !self.members.contains(it)) {
             self.early.remove(gone);
             if self.is_first {
@@ -254,15 +262,22 @@ impl Dispatcher {
                 owner.note_departure(*gone);
             }
         }
-        for owner in self.owners.values() {
+        for owner in self.owners.values_mut() {
             for new in self.members.iter().filter(|it| !before.contains(it)) {
                 owner.announce(*new);
             }
-            owner.note_new_members();
+            owner.note_members(self.members.clone(), &self.assigned_shards);
         }
+        self.owners.values().for_each(|it| self.adopt_sessions(it));
         if self.is_first {
             self.share_alarms();
-            self.core.timers.spawn_later(self.handover().load_unowned_sessions());
+        }
+    }
+
+    fn adopt_sessions(&self, owner: &LocationOwner) {
+        let unheld = owner.unheld_sessions();
+        if !unheld.is_empty() {
+            self.core.timers.spawn_later(self.handover().adopt(unheld));
         }
     }
 

@@ -16,7 +16,7 @@ use crate::calls::Forwarded;
 use crate::cluster::Cluster;
 use crate::placement::Location;
 use crate::remote_queue::RemoteQueue;
-use crate::split::{shard_of_delayed, split_runs};
+use crate::split::{shard_of_delayed, split_retained, split_runs};
 use crate::wire::{ForwardedBatch, WireDelayed};
 
 /// What a batch has for each other location, and for this node's own store.
@@ -57,9 +57,6 @@ pub(crate) fn forward_batch(cluster: &Cluster, mut batch: Batch, now: Timestamp)
         has_strict_settlements: batch.has_strict_settlements,
         applied: Applied::default(),
     };
-    if let Some(shared) = cluster.retained.share_from(&mut batch, &forwarding.core) {
-        forwarding.note(shared);
-    }
     if batch.is_atomic || !batch.queues.records.is_empty() {
         return ApplyResult::InStages(Box::pin(forwarding.transact(batch)));
     }
@@ -161,6 +158,7 @@ impl Forwarding {
         let members = &self.cluster.members;
         let log_for = |queue: &QueueHandle| Some(RemoteQueue::of(queue)?.placement.clone());
         let mut parts = split_runs(&mut batch, log_for);
+        split_retained(&mut batch, members, &mut parts);
         for alike in
             mem::take(&mut batch.delayed).chunk_by(|one, next| one.exchange == next.exchange)
         {

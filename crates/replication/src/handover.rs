@@ -1,34 +1,31 @@
-//! Which node has an MQTT session in its memory.
+//! Moving an MQTT session into the memory of the node that needs it.
 //!
-//! That is the node where its client last connected, which holds a claim on it in the catalogue and
-//! runs it as a single machine would. All that it stores goes to the shard of its client id. A node
-//! that wants it has the holder hand over the claim, and then reads it from there.
+//! That is the node where its client last connected, which holds a [claim](crate::session_claims) on
+//! it and runs it as a single machine would. All that it stores goes to the shard of its client id.
+//! A node that wants it has the holder release the claim, and then gets both from that shard.
 //!
 //! Whoever holds a session's guard may wait for the catalogue and for shards, but never for another
 //! node's guard.
 
-use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use ferrymq_broker::{Core, Edit, MAX_WAIT, SessionGuard, SessionKey, SessionOwnership, Sessions};
-use ferrymq_catalog::{ClaimKind, NodeId};
+use ferrymq_broker::{Core, MAX_WAIT, SessionGuard, SessionKey, SessionOwnership, Sessions};
+use ferrymq_catalog::NodeId;
 use ferrymq_message::codec::Malformed;
 use ferrymq_message::{Refusal, RefusalKind};
-use ferrymq_store::EntryKind;
-use ferrymq_task::{KeyedLock, Pending, Uptime};
+use ferrymq_task::{KeyedLock, Pending};
 use futures_util::{StreamExt, stream};
-use parking_lot::Mutex;
 
 use crate::cluster::Cluster;
 use crate::placement::{Location, Placement};
-use crate::wire::{Request, Response};
+use crate::wire::{Release, Request, Response};
 
 /// How long a node waits for a session that a client is taking on the node that holds it.
 const ASK_AGAIN_AFTER: Duration = Duration::from_millis(50);
 
-/// The claims of so many sessions are taken in one turn at the lease.
-const CONCURRENT_LOADS: usize = 512;
+/// So many sessions of one shard are adopted at a time.
+const CONCURRENT_ADOPTIONS: usize = 256;
 
 #[derive(Clone)]
 pub(crate) struct Handover {
@@ -37,16 +34,9 @@ pub(crate) struct Handover {
     pub sessions: Arc<Sessions>,
 }
 
-/// How this node has come by a session's claim.
-#[derive(PartialEq)]
-enum Claimed {
-    /// The claim was free, or this node's already.
-    InOrder,
-    FromLostNode,
-}
-
-/// Why a session could not be read from its shard.
+/// Why a session has not come into this node's memory.
 enum LoadError {
+    HeldBy(NodeId),
     NoAnswer,
     /// One of its entries cannot be read. They all stay stored as they are.
     Damaged,
@@ -62,14 +52,7 @@ impl SessionOwnership for Cluster {
     }
 
     fn release(&self, key: &SessionKey) {
-        let handover = Handover::of(self);
-        let key = key.clone();
-        self.calls.timers.spawn_later(async move {
-            let _guard = handover.sessions.lock(&key).await;
-            if !handover.sessions.contains(&key) {
-                handover.pass_claim(&key, None).await;
-            }
-        });
+        Handover::of(self).release_later(key.clone(), Release::Ended);
     }
 }
 
@@ -78,48 +61,28 @@ impl Handover {
         Self { cluster: cluster.shared(), core: cluster.core(), sessions: cluster.sessions() }
     }
 
-    /// Ends the session's connection here, and gives it to `successor` once its shard has all that
-    /// was done here. Returns false if `successor` has to ask again.
-    pub(crate) async fn hand_over(&self, key: &SessionKey, successor: NodeId) -> bool {
+    /// Ends the session's connection here, and releases its claim. Returns false if the node that
+    /// wants it has to ask again.
+    pub(crate) async fn hand_over(&self, key: &SessionKey) -> bool {
         let guard = self.sessions.lock(key).await;
         // A client here gets the session first. Otherwise two nodes that both want it would pass it
         // back and forth, and neither would ever have it.
         if self.cluster.acquisitions.is_locked(key) {
             return false;
         }
-        self.sessions.unload(&guard).await;
-        self.pass_claim(key, Some(successor)).await;
-        true
+        let was_loaded = self.sessions.unload(&guard).await;
+        self.release(&guard, if was_loaded { Release::HandedOver } else { Release::NotLoaded })
+            .await
     }
 
-    /// Loads this node's part of the sessions whose nodes are gone, and those that it has the claim
-    /// of but not in memory, so that their wills are published and they expire.
-    pub(crate) async fn load_unowned_sessions(self) {
-        // A shard that stays down is waited for only once, so that the others get their turn.
-        let silent_shards = Mutex::new(HashSet::new());
-        let load = async |key| {
-            let shard = self.shard_of(&key);
-            if !silent_shards.lock().contains(&shard)
-                && let Err(LoadError::NoAnswer) = self.load_unowned(&key).await
-            {
-                silent_shards.lock().insert(shard);
-            }
+    /// Loads sessions that no node holds, so that their wills are published and they expire.
+    pub(crate) async fn adopt(self, keys: Vec<SessionKey>) {
+        let adopt = async |key| {
+            let guard = self.sessions.lock(&key).await;
+            // After any error, another node has the session or its shard offers it again.
+            _ = self.load(&guard).await;
         };
-        stream::iter(self.find_unowned_sessions())
-            .for_each_concurrent(CONCURRENT_LOADS, load)
-            .await;
-        if !silent_shards.lock().is_empty() {
-            self.load_unowned_sessions_later();
-        }
-    }
-
-    async fn load_unowned(&self, key: &SessionKey) -> Result<(), LoadError> {
-        let guard = self.sessions.lock(key).await;
-        if self.take_claim(key).await.is_ok() {
-            self.load(&guard).await?;
-            self.sessions.leave_unknown_groups(&guard).await;
-        }
-        Ok(())
+        stream::iter(keys).for_each_concurrent(CONCURRENT_ADOPTIONS, adopt).await;
     }
 
     async fn acquire(
@@ -132,130 +95,80 @@ impl Handover {
         let _acquisition = acquisitions.lock(&key).await;
         while self.core.uptime() < deadline {
             let guard = locks.lock(&key).await;
-            let holder = match self.take_claim(&key).await {
-                Ok(claimed) => match self.load_claimed(&guard, claimed, deadline).await {
-                    Ok(()) => return Ok(guard),
-                    Err(LoadError::NoAnswer) => break,
-                    Err(LoadError::Damaged) => {
-                        return Err(RefusalKind::Unavailable
-                            .because("this client id's stored session cannot be read"));
-                    }
-                },
-                Err(holder) => holder,
+            let holder = match self.load(&guard).await {
+                Ok(()) => return Ok(guard),
+                Err(LoadError::HeldBy(holder)) => holder,
+                Err(LoadError::NoAnswer) => break,
+                Err(LoadError::Damaged) => {
+                    return Err(RefusalKind::Unavailable
+                        .because("this client id's stored session cannot be read"));
+                }
             };
             drop(guard);
-            let request =
-                Request::HandOver { vhost: key.vhost.clone(), client_id: key.client_id.clone() };
-            let response = calls.call(Location::Node(holder), request);
+            let response = calls.call(Location::Node(holder), Request::HandOver(key.clone()));
             match self.core.timers.timeout_at(deadline, response).await {
-                Some(Some(Response::No)) => self.core.timers.sleep(ASK_AGAIN_AFTER).await,
-                Some(_) if !calls.is_halted() => {}
+                Some(Some(Response::Yes)) => {}
+                // A holder that has left may still be a member for the shard's owner.
+                Some(_) if !calls.is_halted() => self.core.timers.sleep(ASK_AGAIN_AFTER).await,
                 _ => break,
             }
         }
-        self.load_unowned_sessions_later();
         Err(RefusalKind::Unavailable
             .because("the cluster cannot hand over this client id's session now"))
     }
 
-    fn find_unowned_sessions(&self) -> Vec<SessionKey> {
-        let members = &self.cluster.members;
-        let assigned_shards = members.assigned_shards();
-        let definitions = self.core.catalog.read();
-        let mut unowned = Vec::new();
-        for (claim, holder) in definitions.claims_under(ClaimKind::Session.key(&[])) {
-            let Some([vhost, client_id]) = ClaimKind::Session.names(claim) else { continue };
-            let is_for_this_node = match holder.filter(|it| members.contains(*it)) {
-                Some(holder) => holder == members.own_id,
-                None => assigned_shards[usize::from(members.shard_of(vhost, client_id))],
-            };
-            if is_for_this_node {
-                unowned.push(SessionKey { vhost: vhost.into(), client_id: client_id.into() });
-            }
-        }
-        drop(definitions);
-        unowned.retain(|key| !self.sessions.contains(key));
-        unowned
-    }
-
-    /// A hand-over has failed, and may have left this node with a claim but not the session.
-    fn load_unowned_sessions_later(&self) {
-        let this = self.clone();
-        let load = move || this.core.timers.spawn(this.clone().load_unowned_sessions());
-        *self.cluster.unowned_session_search.lock() = Some(self.core.timers.after(MAX_WAIT, load));
-    }
-
-    /// Loads a session for a client, who is about to change it.
-    async fn load_claimed(
-        &self,
-        guard: &SessionGuard,
-        claimed: Claimed,
-        deadline: Uptime,
-    ) -> Result<(), LoadError> {
-        // If the claim were fenced, what the session stores would belong to no node.
-        let committed = self.cluster.catalog_log.committed();
-        if self.core.timers.timeout_at(deadline, committed).await != Some(true) {
-            return Err(LoadError::NoAnswer);
-        }
-        self.load(guard).await?;
-        if claimed == Claimed::FromLostNode {
-            self.sessions.leave_unknown_groups(guard).await;
-        }
-        Ok(())
-    }
-
-    /// Brings a session whose claim this node holds into its memory. Damage is logged.
+    /// Claims a session, and brings it into this node's memory. Damage is logged.
     async fn load(&self, guard: &SessionGuard) -> Result<(), LoadError> {
         let key = guard.key();
-        if self.sessions.contains(key) {
-            return Ok(());
-        }
-        let request =
-            || Request::Entries(EntryKind::OF_SESSIONS.map(|kind| key.entry_key(kind)).into());
-        let Some(Response::Entries(entries)) = self.call_shard(key, request).await else {
-            return Err(LoadError::NoAnswer);
+        let is_loaded = self.sessions.contains(key);
+        let request = || Request::ClaimSession { key: key.clone(), wants_entries: !is_loaded };
+        let (entries, may_be_half_changed) = match self.call_shard(key, request).await {
+            Some(Response::Claimed { .. }) if is_loaded => return Ok(()),
+            Some(Response::Claimed { entries, may_be_half_changed }) => {
+                (entries, may_be_half_changed)
+            }
+            Some(Response::HeldBy(holder)) => return Err(LoadError::HeldBy(holder)),
+            _ => {
+                // The claim may have been granted all the same.
+                self.release_later(key.clone(), Release::NotLoaded);
+                return Err(LoadError::NoAnswer);
+            }
         };
         self.sessions.load(guard, &entries).await.map_err(|Malformed| {
             let event = "a stored entry of a session cannot be read; its client is refused";
             self.core.context.warnings.warn(event, 1, key);
             LoadError::Damaged
-        })
-    }
-
-    /// Fails with the other member that holds the claim, if one does.
-    async fn take_claim(&self, key: &SessionKey) -> Result<Claimed, NodeId> {
-        let members = &self.cluster.members;
-        let claim = claim_key(key);
-        let take = |edit: &mut Edit| {
-            let holder = edit.definitions.claims.get(&claim).copied().flatten();
-            if let Some(other) = holder.filter(|it| *it != members.own_id && members.contains(*it))
-            {
-                return Err(other);
-            }
-            edit.claim(claim, Some(members.own_id));
-            let is_unowned = holder.is_some_and(|it| it != members.own_id);
-            Ok(if is_unowned { Claimed::FromLostNode } else { Claimed::InOrder })
-        };
-        self.core.edit(take).await.0
-    }
-
-    /// If this node holds the claim, gives it to `successor` or else gives it up.
-    async fn pass_claim(&self, key: &SessionKey, successor: Option<NodeId>) {
-        // The answer means that the shard has committed all that this node has sent it.
-        if self.call_shard(key, || Request::Entries(Vec::new())).await.is_none() {
-            return self.load_unowned_sessions_later();
+        })?;
+        if may_be_half_changed {
+            self.sessions.reconcile(guard).await;
         }
-        let members = &self.cluster.members;
-        let claim = claim_key(key);
-        let pass = |edit: &mut Edit| match successor {
-            _ if edit.definitions.claims.get(&claim) != Some(&Some(members.own_id)) => {}
-            // The successor may have gone since it asked, and then nobody would look for this
-            // session.
-            Some(successor) if !members.contains(successor) => self.load_unowned_sessions_later(),
-            Some(_) => edit.claim(claim, successor),
-            None => _ = edit.release_claim(claim),
-        };
-        self.core.edit(pass).await;
+        Ok(())
+    }
+
+    /// Releases the claim, unless the session is in memory again by then.
+    fn release_later(&self, key: SessionKey, release: Release) {
+        let this = self.clone();
+        self.core.timers.spawn_later(async move {
+            let guard = this.sessions.lock(&key).await;
+            if !this.sessions.contains(&key) {
+                this.release(&guard, release).await;
+            }
+        });
+    }
+
+    /// Returns whether the shard has answered. If not, it is asked again later.
+    async fn release(&self, guard: &SessionGuard, release: Release) -> bool {
+        let key = guard.key();
+        // The next holder must find all that this one has done to the catalogue. The shard takes the
+        // request behind all that this node has sent there.
+        let edits = self.core.timers.fail_after(MAX_WAIT, &self.cluster.catalog_log.committed());
+        let request = || Request::ReleaseSession { key: key.clone(), release };
+        let is_released = edits.await && self.call_shard(key, request).await.is_some();
+        if !is_released && !self.cluster.calls.is_halted() {
+            let (this, key) = (self.clone(), key.clone());
+            self.core.timers.after(MAX_WAIT, move || this.release_later(key, release)).detach();
+        }
+        is_released
     }
 
     async fn call_shard(
@@ -263,14 +176,7 @@ impl Handover {
         key: &SessionKey,
         request: impl Fn() -> Request,
     ) -> Option<Response> {
-        self.cluster.calls.call_with_retry(&Placement::Shard(self.shard_of(key)), request).await
+        let shard = self.cluster.members.shard_of(&key.vhost, &key.client_id);
+        self.cluster.calls.call_with_retry(&Placement::Shard(shard), request).await
     }
-
-    fn shard_of(&self, key: &SessionKey) -> u16 {
-        self.cluster.members.shard_of(&key.vhost, &key.client_id)
-    }
-}
-
-fn claim_key(key: &SessionKey) -> Vec<u8> {
-    ClaimKind::Session.key(&[&key.vhost, &key.client_id])
 }

@@ -36,12 +36,16 @@ mod replication;
 mod resolution;
 mod responder;
 mod retained;
+mod retained_barrier;
+mod retained_in_flight;
 mod rpc;
 mod sender;
+mod session_claims;
 mod split;
 mod taken;
 mod transaction;
 mod transport;
+mod unmoved_retained;
 mod wire;
 
 pub use self::cluster::{Cluster, JoinParams};

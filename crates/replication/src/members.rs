@@ -85,6 +85,17 @@ impl Members {
         (placement_hash([key, &[]]) % u64::from(self.shards)) as u16
     }
 
+    /// The shard of a topic's retained message.
+    pub(crate) fn shard_of_topic(&self, vhost: &str, topic: &str) -> u16 {
+        self.shard_of(vhost, shared_levels(topic))
+    }
+
+    /// `None` for a key that is not of a retained message.
+    pub(crate) fn shard_of_retained(&self, key: &[u8]) -> Option<u16> {
+        let mut entry = Entry::new(key, &[]).ok().filter(|it| it.kind == EntryKind::Retained)?;
+        Some(self.shard_of_topic(entry.name().ok()?, entry.name().ok()?))
+    }
+
     /// The placement of a queue that is being declared here.
     pub(crate) fn place(&self, queue: &QueueIdentity) -> Placement {
         match session_of_queue(&queue.name).filter(|_| queue.survives_restart()) {
@@ -149,6 +160,11 @@ impl Members {
         self.published.write().clone_from(&edited);
         Some(edited.values().flatten().copied().collect())
     }
+}
+
+/// The first two levels of a topic or a filter.
+pub(crate) fn shared_levels(topic: &str) -> &str {
+    topic.match_indices('/').nth(1).map_or(topic, |(end, _)| &topic[..end])
 }
 
 pub(crate) fn entry_key(name: &str) -> Vec<u8> {

@@ -18,6 +18,7 @@ use crate::dispatcher::Dispatcher;
 use crate::open_log::OpenLog;
 use crate::owner::LocationOwner;
 use crate::placement::Placement;
+use crate::retained_barrier;
 
 #[derive(Clone)]
 pub struct ClusterNode {
@@ -32,7 +33,7 @@ impl ClusterNode {
     /// run. There are as many as `threads`, unless there are fewer shards.
     pub async fn join(
         setup: BrokerSetup,
-        replay: Replay,
+        mut replay: Replay,
         params: JoinParams,
         threads: NonZeroUsize,
     ) -> Result<(Self, Vec<Dispatcher>), Error> {
@@ -48,6 +49,8 @@ impl ClusterNode {
             .get_or_init(|| (Arc::downgrade(&broker.shared()), Arc::downgrade(&broker.sessions)));
 
         connection_counts::register(&broker.shared());
+        retained_barrier::register(&broker, &cluster);
+        cluster.unmoved_retained.take_from(&mut replay.entries, &cluster.members)?;
         let nodes = EntryKind::Node.key(&[]);
         for (key, value) in replay.entries.iter().filter(|(key, _)| key.starts_with(&nodes)) {
             let read = Entry::new(key, value).and_then(|entry| cluster.members.read_entry(entry));
@@ -82,6 +85,7 @@ impl ClusterNode {
         broker.finish_start(&lease);
         let node = Self { broker, cluster };
         node.broker.edit_with(&lease, |edit| {
+            drop_session_claims(edit);
             node.replace_incarnation(edit, node.cluster.name().clone(), Some(node.cluster.id()))
         });
         let mut own_store = Some(own_store);
@@ -123,12 +127,17 @@ impl ClusterNode {
     }
 }
 
-/// The claims on sessions stay, until other nodes take those over.
+/// Format 1 kept these in the catalogue. A shard needs none to find the sessions that it stores.
+fn drop_session_claims(edit: &mut Edit) {
+    let claims = edit.definitions.claims_under(ClaimKind::Session.key(&[]));
+    for key in claims.map(|(key, _)| key.to_vec()).collect::<Vec<_>>() {
+        edit.release_claim(key);
+    }
+}
+
 fn end_claims(edit: &mut Edit, node: NodeId) {
     let held = edit.definitions.claims.iter().filter(|(_, holder)| **holder == Some(node));
-    let ended =
-        held.map(|(key, _)| key.clone()).filter(|key| ClaimKind::Session.names(key).is_none());
-    for key in ended.collect::<Vec<_>>() {
+    for key in held.map(|(key, _)| key.clone()).collect::<Vec<_>>() {
         if let Some([vhost, name]) = ClaimKind::Topic.names(&key) {
             edit.undefine(&Definition::Topic {
                 vhost: vhost.into(),

@@ -1,6 +1,7 @@
 //! A log that this node writes, with what ties it to other logs: its own store, or a shard's.
 
 use std::collections::BTreeMap;
+use std::mem;
 use std::sync::{Arc, Weak};
 
 use ferrymq_broker::{Applied, Batch, Core};
@@ -12,7 +13,7 @@ use crate::in_doubt::{InDoubt, in_doubt_key};
 use crate::outbox::{NewItem, Outbox};
 use crate::placement::Placement;
 use crate::remote_queue::{RemoteQueue, placement_of};
-use crate::split::split_runs;
+use crate::split::{split_retained, split_runs};
 use crate::wire::{Commit, TransactionId};
 
 pub(crate) struct OpenLog {
@@ -64,8 +65,22 @@ impl OpenLog {
             Some(placement_of(queue, &self.calls.members)).filter(|it| *it != self.placement)
         };
         let mut parts = split_runs(batch, other_log);
+        // Only a shard's dispatcher changes its retained messages, so even those for this log go round.
+        split_retained(batch, &self.calls.members, &mut parts);
         keep_running_queues(batch, &self.context);
         if let Some(Commit { id, participants, .. }) = commit {
+            let by_shard = mem::take(&mut batch.queues.records)
+                .sorted(|key| self.calls.members.shard_of_retained(key?));
+            for (shard, mut records) in by_shard {
+                match shard {
+                    Some(shard) => parts
+                        .entry(Placement::Shard(shard))
+                        .or_default()
+                        .records
+                        .append(&mut records),
+                    None => batch.queues.records = records,
+                }
+            }
             for participant in participants {
                 let part = parts.entry(participant.clone()).or_default();
                 part.records.delete(&in_doubt_key(*id));

@@ -1,6 +1,6 @@
 //! Repeating here the edits that other nodes have made to the catalogue.
 
-use ferrymq_broker::{Edit, RetainedKey, decode_definition};
+use ferrymq_broker::{Edit, decode_definition};
 use ferrymq_catalog::{Definition, session_of_queue};
 use ferrymq_message::codec::Malformed;
 use ferrymq_queue::{DeleteConditions, StoredQueues};
@@ -43,12 +43,11 @@ impl ClusterNode {
             Ok(())
         };
         let (outcome, _) = self.broker.edit_locally(apply);
-        self.cluster.retained.note_remote_edits();
         outcome
     }
 
     fn apply_change(&self, edit: &mut Edit, change: &Change) -> Result<(), Malformed> {
-        let mut entry = Entry::new(&change.key, &change.value)?;
+        let entry = Entry::new(&change.key, &change.value)?;
         match entry.kind {
             EntryKind::Seeded => Ok(()),
             EntryKind::Node => {
@@ -60,12 +59,9 @@ impl ClusterNode {
                     members.read_entry(entry)
                 }
             }
-            EntryKind::Retained => {
-                let key = RetainedKey::of_entry(&mut entry)?;
-                let value = (!change.is_deletion).then_some(entry.value);
-                self.broker
-                    .retained
-                    .replay_change(&key, value, || self.cluster.retained.has_changed(&key))
+            EntryKind::Retained if change.is_deletion => {
+                self.cluster.unmoved_retained.forget(&change.key, &self.cluster.members);
+                Ok(())
             }
             _ => {
                 let definition = decode_definition(

@@ -7,8 +7,8 @@ use std::sync::Arc;
 
 use bytes::BufMut;
 use ferrymq_broker::{
-    ApplyResult, Batch, ConnectionCounts, Replication, RetainedKey, SessionKey, SharedPrepared,
-    StorageKind, StorageLayout, WriteLease,
+    ApplyResult, Batch, ConnectionCounts, Replication, SessionKey, SharedPrepared, SharedRetained,
+    StorageLayout, WriteLease,
 };
 use ferrymq_catalog::{Definition, NodeId};
 use ferrymq_message::codec::{Cursor, Malformed};
@@ -30,7 +30,6 @@ use crate::wire::{Request, Response};
 impl Replication for Cluster {
     fn layout(&self) -> StorageLayout {
         StorageLayout {
-            catalog_storage: StorageKind::ReplicatedLog,
             // Otherwise messages from quorum queues would come to depend on one node.
             dead_message_queue_type: Some(QueueType::Quorum),
         }
@@ -87,7 +86,7 @@ impl Replication for Cluster {
 
     fn is_remote(&self, batch: &Batch) -> bool {
         let has_more_than_messages = !(batch.queues.records.is_empty()
-            && batch.retained.is_empty()
+            && batch.retained_changes.is_empty()
             && batch.delayed.is_empty());
         has_more_than_messages || has_remote_queues(batch)
     }
@@ -109,8 +108,8 @@ impl Replication for Cluster {
         Some(Box::new(log.move_to_outbox(batch, None)?))
     }
 
-    fn share_retained(&self, batch: &mut Batch) -> Option<Promise> {
-        Some(self.retained.share_from(batch, &self.core())?.committed)
+    fn shared_retained(&self) -> Option<Arc<dyn SharedRetained>> {
+        Some(self.shared())
     }
 
     fn shared_prepared(&self) -> Option<&dyn SharedPrepared> {
@@ -139,16 +138,6 @@ impl Replication for Cluster {
             let mut found: HashMap<_, _> = found.into_iter().collect();
             Some(keys.iter().map(|key| found.remove(key)).collect())
         })
-    }
-
-    fn note_retained_change(&self, key: &RetainedKey) {
-        self.retained.note_change(key);
-    }
-
-    fn log_retained_removals(&self, keys: Vec<RetainedKey>) {
-        if !keys.is_empty() {
-            self.retained.share(keys, Vec::new(), &self.core());
-        }
     }
 }
 

@@ -7,7 +7,7 @@ use ferrymq_catalog::NodeId;
 
 use crate::dispatch_queues::{DispatchQueues, DispatcherEvent};
 use crate::transport::{OutgoingFrame, Transport};
-use crate::wire::Frame;
+use crate::wire::{Frame, Response};
 
 pub(crate) struct FrameSender {
     own_id: NodeId,
@@ -31,7 +31,11 @@ impl FrameSender {
         // These may speak of a queue or a node that the receiver has yet to hear of.
         let needs_catalog = matches!(
             frame,
-            Frame::Batches(_) | Frame::Request { .. } | Frame::ShardOpened { .. } | Frame::Alarm(_)
+            Frame::Batches(_)
+                | Frame::Request { .. }
+                | Frame::ShardOpened { .. }
+                | Frame::Alarm(_)
+                | Frame::Response { response: Response::Claimed { .. }, .. }
         );
         let revision = if needs_catalog { self.revision() } else { 0 };
         if to == self.own_id {

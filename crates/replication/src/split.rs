@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use ferrymq_broker::Batch;
+use ferrymq_broker::{Batch, RetainedChange};
 use ferrymq_queue::{EnqueueOptions, QueueHandle, QueueType, RoutedRun};
 
 use crate::members::Members;
@@ -43,6 +43,20 @@ pub(crate) fn split_runs(
     }
     batch.queues.runs.retain(|run| !run.queues.is_empty());
     parts
+}
+
+/// Moves the changes to retained messages out of `batch`, each into the part for its shard.
+pub(crate) fn split_retained(batch: &mut Batch, members: &Members, parts: &mut Parts) {
+    for change in batch.retained_changes.drain(..) {
+        let part = parts.entry(shard_of_change(members, &change)).or_default();
+        change.write(&mut part.records);
+        part.retained_in_flight.push(change.in_flight);
+        part.is_durable = true;
+    }
+}
+
+pub(crate) fn shard_of_change(members: &Members, change: &RetainedChange) -> Placement {
+    Placement::Shard(members.shard_of_topic(&change.key.vhost, &change.key.topic))
 }
 
 /// All delayed messages of one exchange share a shard, and so keep their order.

@@ -17,7 +17,7 @@ use crate::forward::{Forwarding, SplitBatch};
 use crate::in_doubt::InDoubtEntry;
 use crate::placement::{Location, Placement};
 use crate::remote_queue::RemoteQueue;
-use crate::split::{shard_of_delayed, split_runs};
+use crate::split::{shard_of_change, shard_of_delayed, split_runs};
 use crate::wire::{Commit, Request, Response, WireCondition, WireDelayed};
 
 /// A stream keeps its messages whatever becomes of a transaction.
@@ -28,10 +28,7 @@ fn takes_messages(settlement: &Settlement) -> bool {
 impl Forwarding {
     /// With one log, this ends without waiting.
     pub(crate) async fn transact(mut self, batch: Batch) -> Applied {
-        // The batch must not count as done without its retained messages.
-        if !self.applied.remote_commits.is_empty() && !self.are_commits_in_time().await {
-            self.fail();
-        } else if let Some(home) = self.choose_home(&batch) {
+        if let Some(home) = self.choose_home(&batch) {
             self.transact_at(&home, batch).await;
         } else {
             self.send_apart(batch);
@@ -42,15 +39,22 @@ impl Forwarding {
     async fn transact_at(&mut self, home: &Placement, mut batch: Batch) {
         let cluster = self.cluster.clone();
         let is_elsewhere = |queue: &QueueHandle| !cluster.is_in(queue, home);
-        let goes_elsewhere =
-            |batch: &Batch| batch.queues.runs.iter().any(|it| it.queues.iter().any(is_elsewhere));
+        let goes_elsewhere = |batch: &Batch| {
+            !batch.retained_changes.is_empty()
+                || batch.queues.runs.iter().any(|it| it.queues.iter().any(is_elsewhere))
+        };
+        // They are in flight until the outbox has delivered them.
+        let _retained: Vec<_> =
+            batch.retained_changes.iter().map(|it| it.in_flight.clone()).collect();
         if goes_elsewhere(&batch) && !self.reserve_room(&mut batch).await {
             return self.applied.was_refused = true;
         }
         // What goes through the outbox would overtake what this node has sent those logs itself.
         let queues = batch.queues.runs.iter().flat_map(|it| it.queues.iter());
         let other_logs = queues.filter(|it| is_elsewhere(it)).map(|it| cluster.placement_of(it));
-        let earlier = cluster.calls.all_ended_at(other_logs);
+        let of_retained =
+            batch.retained_changes.iter().map(|it| shard_of_change(&cluster.members, it));
+        let earlier = cluster.calls.all_ended_at(other_logs.chain(of_retained));
         if earlier.is_pending() && !self.core.timers.fail_after(MAX_WAIT, &earlier).await {
             return self.fail();
         }
@@ -132,6 +136,7 @@ impl Forwarding {
             })
             .or_else(|| settled().next())
             .or_else(|| published().find(is_shard))
+            .or_else(|| batch.retained_changes.first().map(|it| shard_of_change(members, it)))
             .or_else(|| published().next())
     }
 
@@ -261,6 +266,7 @@ impl Forwarding {
             part.is_durable |= messages.is_durable;
         }
         part.records = batch.queues.records;
+        batch.retained_changes.iter().for_each(|it| it.write(&mut part.records));
         part.delayed = batch.delayed.into_iter().map(WireDelayed).collect();
         part.condition = batch.condition.map(|it| WireCondition(*it));
         part.commit = commit.map(Box::new);

@@ -35,11 +35,6 @@ async fn route_due_messages(core: Arc<Core>, schedule: Arc<Schedule>) {
         schedule.narrow(&page, narrower, records);
     } else {
         let mut batch = route_page(&core, &page);
-        if let Some(shared) = core.replication.share_retained(&mut batch)
-            && !shared.await
-        {
-            return;
-        }
         batch.queues.records = records;
         let mut deferred = DeferredEffects::default();
         batch.apply_at_source(context, &core, core.now(), &mut deferred);

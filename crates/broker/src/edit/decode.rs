@@ -138,7 +138,8 @@ pub fn decode_definition(
                 .map_err(|_| Malformed)?;
             let binding = Binding::new(source, destination, key, arguments)
                 .with_selector(selector)
-                .with_creators(read_creators(&mut entry.value, known)?);
+                .with_creators(read_creators(&mut entry.value, known)?)
+                .with_subscription_options(entry.value.u32().unwrap_or(0));
             Definition::Binding { vhost: scope, binding: Arc::new(binding) }
         }
         _ => return Err(Malformed),

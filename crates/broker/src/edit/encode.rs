@@ -113,11 +113,15 @@ pub(crate) fn entry_value(definition: &Definition, replication: &dyn Replication
         Definition::Declarer { declarer, .. } => declarer.encode(&mut out),
         Definition::Binding { binding, .. } => {
             let creators = binding.creators();
-            if !creators.is_empty() {
+            let options = binding.subscription_options();
+            if !creators.is_empty() || options != 0 {
                 out.put_varint(creators.len() as u64);
             }
             for creator in &*creators {
                 creator.encode(&mut out);
+            }
+            if options != 0 {
+                out.put_u32(options);
             }
         }
         Definition::Topic { lifetime: TopicLifetime::Durable, .. } | Definition::ExpiryHold(_) => {}

@@ -16,8 +16,6 @@ use crate::gateway::outcome::PublishOutcome;
 use crate::gateway::publish_options::{PublishOptions, check_delay, properties_without_bcc};
 use crate::gateway::requester::Requester;
 use crate::gateway::routes::Route;
-use crate::replication::StorageKind;
-use crate::retained::route::RetainedRoute;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum PublishMode {
@@ -220,9 +218,13 @@ impl Gateway {
             return Ok(Batched::Accepted);
         }
         let mut route = self.find_route(draft, options, &message)?;
-        if mode == PublishMode::AllOrNone && route.queues.may_refuse {
+        // A message that may be refused has a batch of its own, which also retains it.
+        let needs_own_batch =
+            |route: &MessageRoute| route.queues.may_refuse && mode != PublishMode::Transactional;
+        let has_own_batch = needs_own_batch(&route);
+        if has_own_batch {
             self.flush_before_message(now);
-            if !has_room_here(&route.queues, &message) {
+            if mode == PublishMode::AllOrNone && !has_room_here(&route.queues, &message) {
                 self.copy_to_taps(&route, &message, now, || Some(Promise::failed()));
                 return Ok(Batched::Refused);
             }
@@ -231,16 +233,16 @@ impl Gateway {
             // All checks have passed. The message is routed anew once it is retained, so a
             // subscriber that has come between gets it.
             let Requester { core, vhost, client_id, .. } = &self.requester;
-            let batch = self.batch.get_or_insert_default();
-            let earlier = batch.retained.len();
-            core.retained.retain_if_asked(vhost, &message, client_id.as_ref(), batch);
-            route = self.find_route(draft, options, &message).unwrap_or(route);
-            self.note_retained_route(
-                earlier,
+            core.retained.retain_if_asked(
+                vhost,
                 &message,
-                mode.enqueue_options(draft, options),
-                &route.queues,
+                client_id.as_ref(),
+                self.batch.get_or_insert_default(),
             );
+            route = self.find_route(draft, options, &message).unwrap_or(route);
+            if needs_own_batch(&route) && !has_own_batch {
+                self.flush_before_message(now);
+            }
         }
         let mut watcher = None;
         self.copy_to_taps(&route, &message, now, || {
@@ -249,11 +251,8 @@ impl Gateway {
             Some(accepted)
         });
         let MessageRoute { queues, found } = route;
-        if queues.may_refuse && mode != PublishMode::Transactional {
-            self.flush_before_message(now);
-            if mode == PublishMode::AllOrNone {
-                self.batch().room_check = room_check_elsewhere(&queues, &message);
-            }
+        if queues.may_refuse && mode == PublishMode::AllOrNone {
+            self.batch().room_check = room_check_elsewhere(&queues, &message);
         }
         let batch = self.batch.get_or_insert_default();
         batch.watchers.extend(watcher);
@@ -268,30 +267,6 @@ impl Gateway {
             PublishMode::Single | PublishMode::Transactional => queues.may_refuse,
         };
         Ok(if is_refusable { Batched::Refusable } else { Batched::Accepted })
-    }
-
-    /// The message has been retained if the batch has more topics than `earlier`.
-    fn note_retained_route(
-        &mut self,
-        earlier: usize,
-        message: &Message,
-        options: EnqueueOptions,
-        queues: &Queues,
-    ) {
-        let Requester { core, principal, client_id, .. } = &self.requester;
-        let batch = self.batch.get_or_insert_default();
-        if core.layout.catalog_storage == StorageKind::ReplicatedLog
-            && let Some(key) = batch.retained.get(earlier)
-        {
-            batch.retained_routes.push(RetainedRoute {
-                key: key.clone(),
-                message: message.clone(),
-                options,
-                publisher: principal.clone(),
-                client_id: client_id.clone(),
-                queues: queues.clone(),
-            });
-        }
     }
 
     /// Makes the message, if its publisher may send it wherever its properties lead.

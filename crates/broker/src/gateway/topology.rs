@@ -99,6 +99,20 @@ impl Topology<'_, '_> {
         Ok(())
     }
 
+    /// Has the binding of an MQTT subscription keep these options.
+    pub(crate) fn set_subscription_options(
+        &mut self,
+        spec: BindingSpec,
+        bits: u32,
+    ) -> Result<(), Refusal> {
+        let current = self.vhost()?.bindings.get(&self.view().resolve(spec)?);
+        if let Some(current) = current.filter(|it| it.subscription_options() != bits) {
+            let binding = Arc::new(Binding::clone(current).with_subscription_options(bits));
+            self.edit.define(Definition::Binding { vhost: self.requester.vhost.clone(), binding });
+        }
+        Ok(())
+    }
+
     pub fn bind(&mut self, spec: BindingSpec) -> Result<(), Refusal> {
         let view = self.view();
         view.authorize_binding(spec)?;

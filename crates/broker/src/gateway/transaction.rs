@@ -139,7 +139,7 @@ impl Gateway {
     fn route_transaction(&mut self, transaction: &Transaction) -> Result<Vec<Message>, Refusal> {
         self.flush();
         self.staged_weight -= transaction.weight;
-        // Every check comes first, since a retained message is set as soon as it is routed.
+        // Every check comes first, since one machine sets a retained message as soon as it is routed.
         self.check_settlements(&transaction.settlements)?;
         for StagedMessage { message, .. } in &transaction.messages {
             self.check_publish(&message.to_draft())?;

@@ -8,6 +8,8 @@ use std::ops::Bound::{Excluded, Included, Unbounded};
 
 use ferrymq_message::Timestamp;
 
+use crate::retained::query::RetainedTopic;
+
 /// A block is split when it has more topics than this, or more bytes of them.
 const MAX_BLOCK_TOPICS: usize = 128;
 const MAX_BLOCK_BYTES: usize = 16 << 10;
@@ -29,6 +31,12 @@ pub(super) struct Summary {
     pub body_size: u32,
     /// Whether the message's routing key does not follow from its topic.
     pub has_own_key: bool,
+}
+
+impl Summary {
+    pub(super) fn describe(&self, topic: String) -> RetainedTopic {
+        RetainedTopic { topic, published: self.published, body_size: self.body_size }
+    }
 }
 
 /// Its keys are [sort keys](ferrymq_message::topic_order::sort_key).

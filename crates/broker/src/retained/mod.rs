@@ -1,47 +1,45 @@
 //! Retained messages: the last one for each topic of the MQTT exchange.
 //!
-//! Memory has their topics. On one machine the messages themselves are read from their entries when
-//! somebody needs them. A cluster's node has no such entries of its own, and keeps them all.
+//! One machine has them all in one [store](store). In a cluster each belongs to a [shard](shard), and a
+//! node has only those of the shards that it runs. A batch then carries each [change](change) there.
 
+pub(crate) mod change;
 pub(crate) mod index;
 pub(crate) mod key;
-mod late_routing;
 pub(crate) mod message;
+pub(crate) mod query;
 pub(crate) mod read;
-pub(crate) mod route;
 pub(crate) mod scan;
+pub(crate) mod shard;
+mod shard_scan;
 pub(crate) mod state;
+pub(crate) mod store;
+mod store_scan;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::Duration;
 
-use ferrymq_message::codec::{Cursor, Malformed};
-use ferrymq_message::{Message, Timestamp};
-use ferrymq_queue::{Discard, QueueContext};
-use ferrymq_store::{Entry, LocalLog, Records};
-use ferrymq_task::Due;
-use parking_lot::{RwLock, RwLockWriteGuard};
+use ferrymq_catalog::Catalog;
+use ferrymq_message::Message;
+use ferrymq_queue::QueueContext;
+use ferrymq_store::LocalLog;
+use parking_lot::Mutex;
 
 use crate::batch::Batch;
 use crate::replication::{Replication, StorageKind};
-use crate::retained::index::{NEVER, SortedTopics};
+use crate::retained::change::RetainedChange;
 use crate::retained::key::RetainedKey;
-use crate::retained::message::RetainedMessage;
-use crate::retained::state::RetainedState;
+use crate::retained::message::{Origin, RetainedMessage};
+use crate::retained::shard::ShardRetained;
+use crate::retained::store::RetainedStore;
 use crate::settings::Settings;
 
-/// Scans pass over what has expired, so it is removed no more often than this.
-const SWEEP_INTERVAL: Duration = Duration::from_secs(1);
-/// After about this many removals, a sweep lets others have the lock.
-const SWEEP_TOPICS: usize = 4096;
-
 pub struct RetainedMessages {
-    state: RwLock<RetainedState>,
+    /// In a cluster this stays empty.
+    pub(crate) own: Arc<RetainedStore>,
+    shards: Mutex<BTreeMap<u16, Arc<ShardRetained>>>,
     mqtt_exchange: Box<[u8]>,
-    log: Arc<dyn LocalLog>,
-    /// Whether `log` is where the messages are stored.
-    are_in_own_log: bool,
-    context: Arc<QueueContext>,
+    catalog: Arc<Catalog>,
     replication: Arc<dyn Replication>,
 }
 
@@ -50,21 +48,31 @@ impl RetainedMessages {
         settings: &Settings,
         log: Arc<dyn LocalLog>,
         context: Arc<QueueContext>,
+        catalog: Arc<Catalog>,
         replication: Arc<dyn Replication>,
     ) -> Self {
         Self {
-            state: RwLock::new(RetainedState::new()),
+            own: Arc::new(RetainedStore::new(context, Some(log))),
+            shards: Mutex::default(),
             mqtt_exchange: settings.mqtt_exchange.as_bytes().into(),
-            log,
-            are_in_own_log: replication.layout().catalog_storage == StorageKind::DataFolder,
-            context,
+            catalog,
             replication,
         }
     }
 
+    pub fn open_shard(&self, number: u16, shard: Arc<ShardRetained>) {
+        self.shards.lock().insert(number, shard);
+    }
+
+    pub fn close_shard(&self, number: u16) {
+        let closed = self.shards.lock().remove(&number);
+        closed.inspect(|it| it.store.stop_sweeping());
+    }
+
     /// Keeps `message` for its topic, to be logged with `batch`. One with no body clears the topic.
+    /// Route it after this, so that whoever subscribes meanwhile gets it one way or the other.
     pub(crate) fn retain_if_asked(
-        self: &Arc<Self>,
+        &self,
         vhost: &Arc<str>,
         message: &Message,
         author: Option<&Arc<str>>,
@@ -74,134 +82,66 @@ impl RetainedMessages {
             return;
         }
         let key = RetainedKey { vhost: vhost.clone(), topic: message.topic().into_owned() };
-        if message.body().is_empty() {
-            self.remove(key, batch);
-            return;
-        }
-        let retained = RetainedMessage { message: message.clone(), author: author.cloned() };
-        let mut state = self.state.write();
-        self.insert(&mut state, &key, retained);
-        self.replication.note_retained_change(&key);
-        batch.retained.push(key);
+        let has_body = !message.body().is_empty();
+        self.change(
+            key,
+            has_body.then(|| RetainedMessage::new(message.clone(), author.cloned())),
+            batch,
+        );
     }
 
-    /// Clears a topic, to be logged with `batch`. Returns whether it had a message.
-    pub(crate) fn remove(&self, key: RetainedKey, batch: &mut Batch) -> bool {
-        let mut state = self.state.write();
-        let had_message = state.remove(&key);
-        self.replication.note_retained_change(&key);
-        batch.retained.push(key);
-        had_message
+    /// Clears a topic, to be logged with `batch`.
+    pub(crate) fn remove(&self, key: RetainedKey, batch: &mut Batch) {
+        self.change(key, None, batch);
     }
 
+    /// Removes the messages of a virtual host that has been deleted, as far as this node has them.
     pub(crate) fn remove_all(&self, vhost: &str) {
-        let mut state = self.state.write();
-        self.replication.log_retained_removals(state.remove_all(vhost));
+        self.own.remove_all(vhost);
     }
 
-    /// Logs what these topics hold now, unless an earlier append has. Keep the guard until `records`
-    /// are appended: then the log ends with the last value, whichever of two publishers flushes last.
-    pub fn save(
-        &self,
-        mut keys: Vec<RetainedKey>,
-        records: &mut Records,
-    ) -> RwLockWriteGuard<'_, RetainedState> {
-        keys.sort_unstable();
-        keys.dedup();
-        let mut state = self.state.write();
-        let mut value = Vec::new();
-        for key in keys {
-            let Some(summary) = state.summary(&key) else {
-                records.delete(&key.entry_key());
-                continue;
-            };
-            if let Some(retained) = state.unlogged(summary.version) {
-                value.clear();
-                retained.encode(&mut value);
-                records.put(&key.entry_key(), &value);
-            }
-            if self.are_in_own_log {
-                state.note_logged(summary.version);
-            }
-        }
-        state
+    /// Removes from the shards here the messages of all virtual hosts that have been deleted.
+    pub(crate) fn remove_orphans(&self) {
+        let shards: Vec<_> = self.shards.lock().values().cloned().collect();
+        shards.iter().for_each(|it| it.remove_orphans());
     }
 
-    pub(crate) fn recover(self: &Arc<Self>, mut entry: Entry) -> Result<(), Malformed> {
-        let key = RetainedKey::of_entry(&mut entry)?;
-        let retained = RetainedMessage::decode(entry.value)?;
-        let mut state = self.state.write();
-        let version = self.insert(&mut state, &key, retained);
-        if self.are_in_own_log {
-            state.note_logged(version);
-        }
-        Ok(())
+    /// The size of the messages that this node has in that storage, by virtual host. A virtual host may
+    /// be there several times. This looks at every topic.
+    pub(crate) fn bytes(&self, storage: StorageKind) -> Vec<(Arc<str>, u64)> {
+        self.stores(storage).iter().flat_map(|it| it.bytes()).collect()
     }
 
-    /// Takes what another node has saved for a topic: the value of its entry, or `None` if it is
-    /// cleared. `has_newer` is asked under the lock whether this node has changed it since.
-    pub fn replay_change(
-        self: &Arc<Self>,
-        key: &RetainedKey,
-        value: Option<Cursor>,
-        has_newer: impl FnOnce() -> bool,
-    ) -> Result<(), Malformed> {
-        let mut state = self.state.write();
-        match value {
-            _ if has_newer() => {}
-            Some(value) => _ = self.insert(&mut state, key, RetainedMessage::decode(value)?),
-            None => _ = state.remove(key),
-        }
-        Ok(())
-    }
-
-    /// The size of the messages of each virtual host. This looks at every topic.
-    pub(crate) fn bytes(&self) -> Vec<(Arc<str>, u64)> {
-        let sum = |topics: &SortedTopics| topics.iter().map(|(_, it)| u64::from(it.size)).sum();
-        let state = self.state.read();
-        state.topics.iter().map(|(vhost, topics)| (vhost.clone(), sum(topics))).collect()
-    }
-
-    /// How many messages a virtual host has, and the size of their bodies. This looks at each topic.
+    /// How many messages of a virtual host this node has, and the size of their bodies. This looks at
+    /// each topic.
     pub(crate) fn volume(&self, vhost: &str) -> (u64, u64) {
-        let state = self.state.read();
-        let summaries = state.topics.get(vhost).into_iter().flat_map(SortedTopics::iter);
-        summaries
-            .fold((0, 0), |(count, bytes), (_, it)| (count + 1, bytes + u64::from(it.body_size)))
+        let stores =
+            [StorageKind::DataFolder, StorageKind::ReplicatedLog].map(|it| self.stores(it));
+        let volumes = stores.iter().flatten().map(|it| it.volume(vhost));
+        volumes.fold((0, 0), |(count, bytes), more| (count + more.0, bytes + more.1))
     }
 
-    /// Returns the message's version.
-    fn insert(
-        self: &Arc<Self>,
-        state: &mut RetainedState,
-        key: &RetainedKey,
-        retained: RetainedMessage,
-    ) -> u64 {
-        let summary = state.insert(key, retained);
-        self.sweep_by(state, summary.expires.max(state.last_sweep + SWEEP_INTERVAL));
-        summary.version
-    }
-
-    fn sweep_by(self: &Arc<Self>, state: &mut RetainedState, due: Timestamp) {
-        if due < NEVER && state.sweep.as_ref().is_none_or(|timer| Due::from(due) < timer.due()) {
-            let this = self.clone();
-            state.sweep = Some(self.context.timers.set(due, move || this.sweep()));
+    fn stores(&self, storage: StorageKind) -> Vec<Arc<RetainedStore>> {
+        match storage {
+            StorageKind::DataFolder => vec![self.own.clone()],
+            StorageKind::ReplicatedLog => {
+                self.shards.lock().values().map(|it| it.store.clone()).collect()
+            }
         }
     }
 
-    fn sweep(self: &Arc<Self>) {
-        let now = self.context.timers.now();
-        let mut state = self.state.write();
-        let expired = state.remove_expired(now, SWEEP_TOPICS);
-        for of_vhost in expired.chunk_by(|one, other| one.vhost == other.vhost) {
-            let place = format_args!("the retained messages of vhost '{}'", of_vhost[0].vhost);
-            self.context.discards.note(Discard::Expired, of_vhost.len() as u64, &place);
-        }
-        self.replication.log_retained_removals(expired);
-        state.sweep = None;
-        state.last_sweep = now;
-        let first = state.topics.values().map(SortedTopics::first_expiry).min().unwrap_or(NEVER);
-        let due = if first <= now { now } else { first.max(now + SWEEP_INTERVAL) };
-        self.sweep_by(&mut state, due);
+    fn change(&self, key: RetainedKey, retained: Option<RetainedMessage>, batch: &mut Batch) {
+        let Some(shared) = self.replication.shared_retained() else {
+            self.own.set(&key, retained);
+            return batch.retained.push(key);
+        };
+        // Under this lock no edit is half done, so any later route has all of the revision.
+        let definitions = self.catalog.read();
+        let Ok(vhost) = definitions.vhost(&key.vhost) else { return };
+        let (vhost_created, in_flight) = (vhost.created, shared.start_change(&key));
+        drop(definitions);
+        let origin = Origin { vhost_created, revision: in_flight.revision };
+        let value = retained.map(|it| it.encode_for_shard(origin));
+        batch.retained_changes.push(RetainedChange { key, value, in_flight });
     }
 }

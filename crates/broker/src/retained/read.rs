@@ -8,10 +8,10 @@ use ferrymq_store::EntryRead;
 use ferrymq_task::{Pending, ready};
 use futures_channel::oneshot;
 
-use crate::retained::RetainedMessages;
 use crate::retained::index::Summary;
 use crate::retained::key::RetainedKey;
 use crate::retained::message::RetainedMessage;
+use crate::retained::store::RetainedStore;
 
 /// A topic's message, with what the index said of that topic when the message was fetched. If the
 /// message was replaced during the read, this has the summary of the new one, and either message.
@@ -26,7 +26,7 @@ enum Lookup {
     OnDisk { key: RetainedKey, version: u64 },
 }
 
-impl RetainedMessages {
+impl RetainedStore {
     /// The messages of those `keys` that have one. If the log has closed, they never come.
     pub(super) fn fetch(self: &Arc<Self>, keys: Vec<RetainedKey>) -> Pending<Vec<Fetched>> {
         let state = self.state.read();
@@ -43,13 +43,13 @@ impl RetainedMessages {
             });
         }
         drop(state);
-        if entry_keys.is_empty() {
+        let Some(log) = self.entries.as_ref().filter(|_| !entry_keys.is_empty()) else {
             return ready(self.finish_fetch(lookups, Vec::new()));
-        }
+        };
         let (sender, fetched) = oneshot::channel();
         let this = self.clone();
         let done = Box::new(move |values| _ = sender.send(this.finish_fetch(lookups, values)));
-        self.log.read_entries(EntryRead { keys: entry_keys, done });
+        log.read_entries(EntryRead { keys: entry_keys, done });
         Box::pin(async {
             match fetched.await {
                 Ok(fetched) => fetched,
@@ -75,7 +75,7 @@ impl RetainedMessages {
         version: u64,
         value: Option<Vec<u8>>,
     ) -> Option<Fetched> {
-        let read = value.and_then(|value| RetainedMessage::decode(Cursor::new(&value)).ok());
+        let read = value.and_then(|value| RetainedMessage::decode(&mut Cursor::new(&value)).ok());
         let mut state = self.state.write();
         let summary = state.summary(&key)?;
         // Somebody else may have read the message meanwhile, and all should share that copy.

@@ -15,11 +15,11 @@ use crate::retained::message::RetainedMessage;
 /// The memory for messages that could be read from the log again.
 const CACHE_BYTES: usize = 8 << 20;
 
-pub struct RetainedState {
+pub(crate) struct RetainedState {
     pub(super) topics: HashMap<Arc<str>, SortedTopics>,
     /// The version of the last message that was retained.
     pub(super) version: u64,
-    /// The messages that this node's own log does not have, by their versions.
+    /// The messages that cannot be read from the log, by their versions.
     unlogged: HashMap<u64, RetainedMessage>,
     cache: MessageCache<u64, RetainedMessage>,
     /// The timer for removing what has expired, and when that was last done.
@@ -89,11 +89,11 @@ impl RetainedState {
         self.cache.insert(version, retained, weight);
     }
 
-    /// Returns whether the topic had a message.
-    pub(super) fn remove(&mut self, key: &RetainedKey) -> bool {
-        let removed =
-            self.topics.get_mut(&key.vhost).and_then(|it| it.remove(&sort_key(&key.topic)));
-        removed.inspect(|it| self.forget(it.version)).is_some()
+    pub(super) fn remove(&mut self, key: &RetainedKey) {
+        let topics = self.topics.get_mut(&key.vhost);
+        if let Some(removed) = topics.and_then(|it| it.remove(&sort_key(&key.topic))) {
+            self.forget(removed.version);
+        }
     }
 
     /// Returns the topics that had a message.

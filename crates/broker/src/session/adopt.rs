@@ -19,7 +19,7 @@ impl LockedSession<'_> {
         options: SubscriptionOptions,
     ) -> Result<(), Refusal> {
         self.state.subscriptions.check_room_for(filter, self.connection.gateway.core().limits())?;
-        self.establish(lease, filter, options).map(drop)
+        self.establish(Some(lease), filter, options).map(drop)
     }
 
     /// Makes sure of a queue that messages are to wait in, although no subscription may need it.

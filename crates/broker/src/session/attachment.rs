@@ -105,7 +105,15 @@ impl Attachment {
             )),
         };
         // A client that hangs up now must not leave the session half taken over.
-        sessions.core.timers.to_completion(Self::take_session(sessions.clone(), checked)).await
+        let core = &sessions.core;
+        let opened =
+            core.timers.to_completion(Self::take_session(sessions.clone(), checked)).await?;
+        // If its first queue were committed without it, that would be taken for an endless session.
+        if core.is_in_cluster() && !opened.session_present && request.expiry > 0 {
+            let key = &opened.attachment.session.key;
+            core.replication.read_session_entries(key, Vec::new()).await;
+        }
+        Ok(opened)
     }
 
     /// Locks the session, runs `work` and flushes the gateway, unless the session has been taken
@@ -127,14 +135,18 @@ impl Attachment {
         }
     }
 
-    /// What subscribing and unsubscribing need. Use it the next time that the session is locked,
-    /// and drop it.
-    pub async fn write_lease(&self) -> Result<WriteLease, Refusal> {
+    /// Waits until no work of the connection is left in the background.
+    pub async fn finish_earlier_work(&self) {
         if let Some(unfinished) =
             self.with_lock(|session| session.gateway().tickets.unfinished()).flatten()
         {
             unfinished.await;
         }
+    }
+
+    /// What changing subscriptions needs. Use it the next time that the session is locked, and drop it.
+    pub async fn write_lease(&self) -> Result<WriteLease, Refusal> {
+        self.finish_earlier_work().await;
         self.sessions.core.lease_for_client().await
     }
 
@@ -168,10 +180,16 @@ impl Attachment {
             };
             connection.gateway.prefetch(check).await;
         }
-        let lease = match origin {
-            Origin::New => None,
-            Origin::Resumed | Origin::Imported => Some(core.replication.write_lease().await),
+        let needs_lease = match origin {
+            Origin::New => false,
+            Origin::Imported => true,
+            Origin::Resumed => {
+                let state = &mut session.lock().state;
+                !LockedSession { key: &key, state, connection: &mut connection }
+                    .has_all_subscriptions_bound()
+            }
         };
+        let lease = if needs_lease { Some(core.replication.write_lease().await) } else { None };
 
         let mut inner = session.lock();
         let state = &mut inner.state;
@@ -185,7 +203,10 @@ impl Attachment {
         state.expires_at = None;
         state.timer = None;
         let mut locked = LockedSession { key: &key, state, connection: &mut connection };
-        let restored = lease.as_ref().map_or(Ok(()), |lease| locked.restore_subscriptions(lease));
+        let restored = match origin {
+            Origin::New => Ok(()),
+            Origin::Resumed | Origin::Imported => locked.restore_subscriptions(lease.as_ref()),
+        };
         if restored.is_ok() {
             locked.set_expiry(expiry);
             if let Some(lease) = lease.as_ref().filter(|_| origin == Origin::Imported) {

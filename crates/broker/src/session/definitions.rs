@@ -51,7 +51,7 @@ impl Edit<'_> {
         }
     }
 
-    /// Removes all that a session has in the catalogue and the log.
+    /// Removes all that a session has in the catalogue.
     pub(super) fn delete_session(&mut self, key: &SessionKey, state: &SessionState) {
         for queue in state.subscriptions.shared().filter_map(TopicFilter::group_queue) {
             self.leave_group(key, &queue);
@@ -60,7 +60,6 @@ impl Edit<'_> {
             self.delete_session_queues(key);
             let in_flight = state.in_flight.unacked() as u64;
             self.core.context.discards.note(Discard::SessionExpired, in_flight, key);
-            state.erase(key, &mut self.records);
         }
     }
 

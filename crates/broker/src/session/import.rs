@@ -3,7 +3,7 @@
 //! There a session is nothing but its queues and their bindings, and that is what an import or a
 //! migration brings. When its client first connects, they become a session again.
 
-use ferrymq_catalog::{Destination, SessionQueue, Vhost};
+use ferrymq_catalog::{Binding, Destination, SessionQueue, Vhost};
 use ferrymq_message::{HasPattern, Pattern, topic};
 use ferrymq_queue::QueueHandle;
 use ferrymq_store::EntryKind;
@@ -23,6 +23,15 @@ pub(super) fn stored_queues(vhost: &Vhost, key: &SessionKey) -> Vec<(SessionQueu
         .filter_map(find)
         .filter(|(_, queue)| queue.survives_restart())
         .collect()
+}
+
+/// The filter that a binding of a session's queue stands for, be it a subscription's or RabbitMQ's.
+pub(super) fn subscribed_filter(vhost: &Vhost, binding: &Binding) -> Option<String> {
+    let filter = match binding.pattern() {
+        Pattern::Filter(filter) => filter.to_owned(),
+        Pattern::Key(key) => key.replace('.', "/").replace('*', "+"),
+    };
+    Some(filter).filter(|it| binding.source == vhost.mqtt_exchange && topic::is_valid_filter(it))
 }
 
 /// The session that a client's queues stand for, if it has queues and no session. A clean start
@@ -48,11 +57,7 @@ fn state_from_queues(core: &Core, key: &SessionKey) -> Option<SessionState> {
     let mut state = SessionState { is_stored: true, expiry: FOREVER, ..SessionState::default() };
     for (which, queue) in queues {
         for binding in vhost.bindings_to(Destination::Queue(queue)) {
-            let filter = match binding.pattern() {
-                Pattern::Filter(filter) => filter.to_owned(),
-                Pattern::Key(key) => key.replace('.', "/").replace('*', "+"),
-            };
-            if *binding.source == core.settings.mqtt_exchange && topic::is_valid_filter(&filter) {
+            if let Some(filter) = subscribed_filter(vhost, &binding) {
                 state.subscriptions.insert(
                     filter.into(),
                     SubscriptionOptions { qos: which.qos(), ..SubscriptionOptions::default() },

@@ -27,7 +27,7 @@ impl Place for SessionKey {
 
 impl SessionKey {
     /// Reads the first two parts of the key of a session's entry.
-    pub(crate) fn of_entry(entry: &mut Entry) -> Result<Self, Malformed> {
+    pub fn of_entry(entry: &mut Entry) -> Result<Self, Malformed> {
         Ok(Self { vhost: entry.name()?.into(), client_id: entry.name()?.into() })
     }
 

@@ -22,6 +22,7 @@ pub(crate) mod pending_retained;
 pub(crate) mod pool;
 pub(crate) mod qos0_drain;
 pub(crate) mod qos_upgrade;
+pub(crate) mod reconcile;
 pub(crate) mod registry;
 pub(crate) mod resend;
 pub(crate) mod resend_page;

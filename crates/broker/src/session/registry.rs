@@ -11,6 +11,7 @@ use ferrymq_message::codec::Malformed;
 use ferrymq_message::{Refusal, Timestamp};
 use ferrymq_queue::CloseReason;
 use ferrymq_store::{Entry, Position, Records};
+use futures_util::{StreamExt, stream};
 
 use crate::batch::Batch;
 use crate::core::Core;
@@ -20,7 +21,9 @@ use crate::session::locked::LockedSession;
 use crate::session::map::SessionMap;
 use crate::session::ownership::{SessionGuard, SessionOwnership};
 use crate::session::state::{LoggedLifetime, Session, SessionInner, SessionState};
-use crate::session::subscriptions::TopicFilter;
+
+/// So many sessions of a virtual host that is deleted end at a time.
+const CONCURRENT_ENDINGS: usize = 512;
 
 pub struct Sessions {
     pub(super) core: Arc<Core>,
@@ -75,37 +78,21 @@ impl Sessions {
         Ok(())
     }
 
-    /// For a session that has been loaded after its node was lost. Its memberships and its
-    /// subscriptions are in different logs, so it may be in a group that it does not know of.
-    pub async fn leave_unknown_groups(&self, guard: &SessionGuard) {
-        let key = guard.key();
-        let Some(session) = self.map.get(key) else { return };
-        let mut groups = self.core.catalog.read().groups_of(&key.vhost, &key.client_id);
-        for known in
-            session.lock().state.subscriptions.shared().filter_map(TopicFilter::group_queue)
-        {
-            groups.retain(|queue| *queue != known);
-        }
-        for queue in groups {
-            self.core.edit(|edit| edit.leave_group(key, &queue)).await;
-        }
-    }
-
-    /// Closes and forgets a session that goes on at another node.
-    pub async fn unload(self: &Arc<Self>, guard: &SessionGuard) {
-        let Some(session) = self.map.remove(guard.key()) else { return };
+    /// Closes and forgets a session that goes on at another node. Returns whether it was here.
+    pub async fn unload(self: &Arc<Self>, guard: &SessionGuard) -> bool {
+        let Some(session) = self.map.remove(guard.key()) else { return false };
         self.disconnect(&session, Some(CloseReason::TakenOver)).await;
         self.publish_will_and_expire(&session).await;
         session.lock().state.timer = None;
+        true
     }
 
     pub(crate) async fn end_all(self: &Arc<Self>, vhost: &str) {
         let of_vhost = self.map.iter().filter(|it| *it.key.vhost == *vhost);
         let mut keys: Vec<_> = of_vhost.map(|it| it.key.clone()).collect();
         keys.sort_unstable();
-        for key in keys {
-            self.end(key).await;
-        }
+        let end = async |key| _ = self.end(key).await;
+        stream::iter(keys).for_each_concurrent(CONCURRENT_ENDINGS, end).await;
     }
 
     pub(crate) fn recover(&self, mut stored: Entry) -> Result<(), Malformed> {
@@ -229,17 +216,49 @@ impl Sessions {
         if !has_ended {
             self.set_timer(key, &mut session.lock().state);
             self.watch_offline_sessions();
+        } else if self.core.is_in_cluster() && session.lock().state.is_stored {
+            self.delete_in_steps(session).await;
         } else if session.lock().state.is_in_catalog() {
-            let lease = self.core.replication.write_lease().await;
-            let state = &mut session.lock().state;
-            let ((), position) =
-                self.core.edit_with(&lease, |edit| edit.delete_session(key, state));
-            state.logged = state.logged.max(position);
-            if state.is_stored {
-                self.last_deletion.fetch_max(state.logged.0, Ordering::AcqRel);
-            }
+            self.delete_at_once(session).await;
         }
         has_ended
+    }
+
+    async fn delete_at_once(&self, session: &Session) {
+        let lease = self.core.replication.write_lease().await;
+        let state = &mut session.lock().state;
+        let ((), position) = self.core.edit_with(&lease, |edit| {
+            edit.delete_session(&session.key, state);
+            if state.is_stored {
+                state.erase(&session.key, &mut edit.records);
+            }
+        });
+        state.logged = state.logged.max(position);
+        if state.is_stored {
+            self.last_deletion.fetch_max(state.logged.0, Ordering::AcqRel);
+        }
+    }
+
+    /// The session's shard and the catalogue commit apart. So the shard first says that the session
+    /// has ended, and whoever finds that after a crash does the rest.
+    async fn delete_in_steps(&self, session: &Session) {
+        let (core, key) = (&self.core, &session.key);
+        let mut ending = Batch::default();
+        session.lock().state.save_end(key, &mut ending.queues.records);
+        if !ending.apply(core, core.now()).finish().await.committed(&core.context).await {
+            return;
+        }
+        let lease = core.replication.write_lease().await;
+        {
+            let state = &session.lock().state;
+            core.edit_with(&lease, |edit| edit.delete_session(key, state));
+        }
+        drop(lease);
+        if core.sync().await {
+            let mut erasing = Batch::default();
+            session.lock().state.erase(key, &mut erasing.queues.records);
+            erasing.apply(core, core.now()).finish().await;
+        }
     }
 
     /// Logs when the client of an endless session left, so that its time offline counts across a
@@ -287,7 +306,10 @@ impl Sessions {
             && self.publish_will_and_expire(&session).await
         {
             self.forget(&guard);
-            if let Ok(vhost) = self.core.catalog.read().vhost(&key.vhost) {
+            // A cluster also finds here the sessions that were to end with a lost node's connections.
+            if session.lock().state.is_stored
+                && let Ok(vhost) = self.core.catalog.read().vhost(&key.vhost)
+            {
                 vhost.meter.add(VhostTotal::SessionsExpired, 1);
             }
         }

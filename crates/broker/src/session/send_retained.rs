@@ -3,15 +3,20 @@
 use ferrymq_message::{Pattern, Qos};
 use ferrymq_store::EntryKind;
 
-use crate::retained::scan::RetainedScan;
+use crate::retained::query::RetainedQuery;
+use crate::retained::scan::{CatalogRevision, RetainedScan};
 use crate::session::in_flight::{OutgoingPublish, StoredIn};
 use crate::session::locked::LockedSession;
 use crate::session::sink::PacketSink;
 use crate::session::subscriptions::{SubscriptionOptions, TopicFilter};
 
 impl LockedSession<'_> {
-    pub(super) fn start_sending_retained(&mut self, filter: TopicFilter) {
-        let Some(scan) = self.start_scan(filter.as_written) else { return };
+    pub(super) fn start_sending_retained(
+        &mut self,
+        filter: TopicFilter,
+        before_binding: CatalogRevision,
+    ) {
+        let Some(scan) = self.start_scan(filter.as_written, Some(before_binding)) else { return };
         self.state
             .pending_retained
             .get_or_insert_default()
@@ -39,7 +44,7 @@ impl LockedSession<'_> {
             self.state.pending_retained.as_mut().and_then(|pending| pending.scans.pop_first());
         let Some((position, (filter, scan))) = first else { return true };
         let options = self.state.subscriptions.get(&filter).unwrap_or_default();
-        let mut scan = scan.or_else(|| self.start_scan(&filter));
+        let mut scan = scan.or_else(|| self.start_scan(&filter, None));
         let limit = self.credit_for(options.queue());
         if let Some(scan) = scan.as_mut().filter(|_| limit > 0 && sink.has_room())
             && let Some(page) = self.connection.gateway.next_retained(scan, limit)
@@ -69,16 +74,17 @@ impl LockedSession<'_> {
         self.state.pending_retained.is_none()
     }
 
-    fn start_scan(&self, filter: &str) -> Option<RetainedScan> {
-        let key = self.key;
+    fn start_scan(
+        &self,
+        filter: &str,
+        before_binding: Option<CatalogRevision>,
+    ) -> Option<RetainedScan> {
         let options = self.state.subscriptions.get(filter)?;
-        let mut scan = RetainedScan::start(
-            &self.connection.gateway.core().retained,
-            &key.vhost,
-            Pattern::Filter(filter),
-        )?;
-        scan.excluded_author = options.no_local.then(|| key.client_id.clone());
-        scan.takes_replacements = options.qos == Qos::AtMostOnce;
-        Some(scan)
+        let query = RetainedQuery {
+            excluded_author: options.no_local.then(|| self.key.client_id.clone()),
+            takes_replacements: options.qos == Qos::AtMostOnce,
+            ..RetainedQuery::new(&self.key.vhost, Pattern::Filter(filter))
+        };
+        self.connection.gateway.core().retained.scan(query, before_binding)
     }
 }

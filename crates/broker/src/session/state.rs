@@ -203,6 +203,13 @@ impl SessionState {
         self.note_logged_lifetime();
     }
 
+    /// Logs that the session has ended, before it is erased.
+    pub(super) fn save_end(&mut self, key: &SessionKey, records: &mut Records) {
+        self.expiry = 0;
+        self.expires_at = Some(Timestamp::default());
+        self.save_lifetime(key, records);
+    }
+
     fn note_logged_lifetime(&mut self) {
         let is_endless = self.expiry == FOREVER && self.expires_at.is_none();
         self.logged_lifetime =

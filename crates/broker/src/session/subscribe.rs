@@ -4,7 +4,7 @@ use std::iter;
 use std::sync::Arc;
 
 use ferrymq_catalog::{Binding, DestinationName, MQTT_SHARED, SessionQueue};
-use ferrymq_message::{Pattern, Qos, Refusal, Table, TableBuf, Value, topic};
+use ferrymq_message::{Pattern, Refusal, Table, TableBuf, Value, topic};
 use ferrymq_queue::arguments::QUEUE_TYPE;
 use ferrymq_queue::{ConsumerSpec, QueueSpec, QueueType};
 use ferrymq_store::EntryKind;
@@ -86,10 +86,25 @@ impl LockedSession<'_> {
         })
     }
 
-    /// Adds a subscription, or replaces the one with the same filter.
+    /// Whether the session has just that subscription, and it is bound. A fleet that reconnects
+    /// changes nothing, and so needs only the catalogue's read lock.
+    pub fn is_subscribed(&mut self, filter: TopicFilter, options: SubscriptionOptions) -> bool {
+        if filter.is_shared() || self.state.subscriptions.get(filter.as_written) != Some(options) {
+            return false;
+        }
+        let binding = SubscriptionBinding::new(self.key, filter, options);
+        let spec = queue_spec(self.state, filter.is_shared());
+        self.connection.gateway.flush();
+        self.connection.gateway.inspect_topology(|view| {
+            view.has_bound_queue(&spec, binding.spec(&view.requester.core.settings))
+        })
+    }
+
+    /// Adds a subscription, or replaces the one with the same filter. It needs no lease if the session
+    /// [has it already](Self::is_subscribed).
     pub fn subscribe(
         &mut self,
-        lease: &WriteLease,
+        lease: Option<&WriteLease>,
         filter: TopicFilter,
         options: SubscriptionOptions,
         retained: SendRetained,
@@ -104,6 +119,7 @@ impl LockedSession<'_> {
         let previous = previous.filter(|_| !filter.is_shared());
         let options =
             previous.map_or(options, |it| options.replacing(it, self.connection.gateway.now()));
+        let before_binding = self.connection.gateway.catalog_revision();
         let queue = self.establish(lease, filter, options)?;
         if !filter.is_shared() {
             self.consume_own(options.queue())?;
@@ -125,7 +141,7 @@ impl LockedSession<'_> {
         let wants_retained =
             retained == SendRetained::Always || (retained == SendRetained::IfNew && is_new);
         if wants_retained && !filter.is_shared() {
-            self.start_sending_retained(filter);
+            self.start_sending_retained(filter, before_binding);
         }
         self.start_sending_system(filter, wants_retained);
         Ok(())
@@ -138,7 +154,6 @@ impl LockedSession<'_> {
         filter: TopicFilter,
     ) -> Result<bool, Refusal> {
         let Some(options) = self.state.subscriptions.get(filter.as_written) else {
-            self.unbind_unknown(lease, filter);
             return Ok(false);
         };
         self.stop_sending_retained(filter.as_written);
@@ -170,17 +185,26 @@ impl LockedSession<'_> {
         Ok(true)
     }
 
+    /// Whether [resuming](Self::restore_subscriptions) would change nothing in the catalogue.
+    pub(super) fn has_all_subscriptions_bound(&mut self) -> bool {
+        self.all_subscriptions().iter().all(|(filter, options)| {
+            TopicFilter::parse(filter).is_none_or(|it| self.is_subscribed(it, *options))
+        })
+    }
+
     /// Resumes a session's subscriptions: checks the new user's permissions, makes again whatever
-    /// has been deleted, and starts consuming.
-    pub(super) fn restore_subscriptions(&mut self, lease: &WriteLease) -> Result<(), Refusal> {
+    /// has been deleted, and starts consuming. It needs no lease if [all are
+    /// bound](Self::has_all_subscriptions_bound).
+    pub(super) fn restore_subscriptions(
+        &mut self,
+        lease: Option<&WriteLease>,
+    ) -> Result<(), Refusal> {
         // A subscription may have moved from the one queue to the other on an earlier connection.
         let mut has_queue = SessionQueue::BOTH.map(|which| self.has_own_queue(which));
         if has_queue.iter().all(|it| *it) {
             self.send_qos0_first();
         }
-        let all: Vec<_> =
-            self.state.subscriptions.iter().map(|(it, options)| (it.clone(), options)).collect();
-        for (filter, options) in &all {
+        for (filter, options) in &self.all_subscriptions() {
             if let Some(filter) = TopicFilter::parse(filter) {
                 self.establish(lease, filter, *options)?;
                 self.start_sending_system(filter, false);
@@ -197,23 +221,8 @@ impl LockedSession<'_> {
         Ok(())
     }
 
-    /// Where a binding and its subscription are in different logs, a crash can leave the binding
-    /// alone. Its client has had no answer then, and must be able to unsubscribe again.
-    fn unbind_unknown(&mut self, lease: &WriteLease, filter: TopicFilter) {
-        let gateway = &mut self.connection.gateway;
-        if filter.is_shared() || !self.state.is_stored {
-            return;
-        }
-        gateway.topology_with(lease, |topology| {
-            for qos in [Qos::AtMostOnce, Qos::AtLeastOnce] {
-                for no_local in [false, true] {
-                    let options = SubscriptionOptions { qos, no_local, ..Default::default() };
-                    let binding = SubscriptionBinding::new(self.key, filter, options);
-                    // A client that may not unbind has not bound either.
-                    _ = topology.unbind(binding.spec(&topology.edit.core.settings));
-                }
-            }
-        });
+    fn all_subscriptions(&self) -> Vec<(Arc<str>, SubscriptionOptions)> {
+        self.state.subscriptions.iter().map(|(it, options)| (it.clone(), options)).collect()
     }
 
     pub(super) fn has_own_queue(&self, which: SessionQueue) -> bool {
@@ -225,12 +234,14 @@ impl LockedSession<'_> {
     /// of the queue.
     pub(super) fn establish(
         &mut self,
-        lease: &WriteLease,
+        lease: Option<&WriteLease>,
         filter: TopicFilter,
         options: SubscriptionOptions,
     ) -> Result<String, Refusal> {
         let binding = SubscriptionBinding::new(self.key, filter, options);
-        if !self.is_bound_already(filter, options, &binding) {
+        if let Some(lease) = lease
+            && !self.is_subscribed(filter, options)
+        {
             self.bind(lease, filter, options, &binding)?;
             self.state.subscriptions.insert(filter.as_written.into(), options);
         }
@@ -240,23 +251,6 @@ impl LockedSession<'_> {
             self.consume_shared(filter.as_written.into(), &binding.queue)?;
         }
         Ok(binding.queue)
-    }
-
-    /// A fleet that reconnects changes nothing, and so needs only the catalogue's read lock.
-    fn is_bound_already(
-        &mut self,
-        filter: TopicFilter,
-        options: SubscriptionOptions,
-        binding: &SubscriptionBinding,
-    ) -> bool {
-        if filter.is_shared() || self.state.subscriptions.get(filter.as_written) != Some(options) {
-            return false;
-        }
-        let spec = queue_spec(self.state, filter.is_shared());
-        self.connection.gateway.flush();
-        self.connection.gateway.inspect_topology(|view| {
-            view.has_bound_queue(&spec, binding.spec(&view.requester.core.settings))
-        })
     }
 
     /// Makes a subscription's queue and binding, and its entry, in one edit.
@@ -283,6 +277,10 @@ impl LockedSession<'_> {
                 None => queue_spec(state, filter.is_shared()),
             };
             topology.declare_bound_queue(spec, binding.spec(settings))?;
+            if entry_key.is_some() && !filter.is_shared() && topology.edit.core.is_in_cluster() {
+                topology
+                    .set_subscription_options(binding.spec(settings), options.bits_for_binding())?;
+            }
             if let Some(outdated) = outdated {
                 topology.unbind(outdated.spec(settings))?;
             }

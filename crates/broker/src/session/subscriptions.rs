@@ -4,7 +4,7 @@ use std::num::{NonZeroU32, NonZeroU64};
 use std::sync::Arc;
 
 use bytes::BufMut;
-use ferrymq_catalog::{SessionQueue, group_queue_name};
+use ferrymq_catalog::{Binding, SessionQueue, group_queue_name};
 use ferrymq_message::codec::{Cursor, Malformed};
 use ferrymq_message::{
     Limits, Message, Qos, Refusal, RefusalKind, RoutingKey, SmallMap, Timestamp, TopicIndex, topic,
@@ -20,6 +20,12 @@ const MAX_WEIGHT: u32 = 64 << 20;
 const LEVEL_WEIGHT: usize = 64;
 /// No more of the subscriptions that match one message are named in it.
 const MAX_IDENTIFIERS: usize = 256;
+
+/// A binding keeps a subscription's identifier in its low 28 bits, and these above.
+const IDENTIFIER_BITS: u32 = (1 << 28) - 1;
+const EXACTLY_ONCE_BIT: u32 = 1 << 28;
+const RETAIN_AS_PUBLISHED_BIT: u32 = 1 << 29;
+const DOWNGRADED_BIT: u32 = 1 << 30;
 
 /// A filter has at most 64 KiB.
 fn weight(filter: &str) -> u32 {
@@ -103,6 +109,34 @@ impl SubscriptionOptions {
             identifier: NonZeroU32::new(input.u32()?),
             downgraded_at: input.u64().ok().and_then(NonZeroU64::new),
         })
+    }
+
+    /// What neither the queue nor the arguments of the subscription's binding say.
+    pub(super) fn bits_for_binding(&self) -> u32 {
+        let flags = [
+            (self.qos == Qos::ExactlyOnce, EXACTLY_ONCE_BIT),
+            (self.retain_as_published, RETAIN_AS_PUBLISHED_BIT),
+            (self.downgraded_at.is_some(), DOWNGRADED_BIT),
+        ];
+        let flags: u32 = flags.into_iter().filter(|(is_set, _)| *is_set).map(|(_, bit)| bit).sum();
+        flags | self.identifier.map_or(0, NonZeroU32::get)
+    }
+
+    /// The options of the subscription that a binding to `queue` stands for.
+    pub(super) fn of_binding(binding: &Binding, queue: SessionQueue, now: Timestamp) -> Self {
+        let bits = binding.subscription_options();
+        let is_downgraded = bits & DOWNGRADED_BIT != 0;
+        Self {
+            qos: match queue.qos() {
+                _ if is_downgraded => Qos::AtMostOnce,
+                _ if bits & EXACTLY_ONCE_BIT != 0 => Qos::ExactlyOnce,
+                qos => qos,
+            },
+            no_local: binding.is_no_local(),
+            retain_as_published: bits & RETAIN_AS_PUBLISHED_BIT != 0,
+            identifier: NonZeroU32::new(bits & IDENTIFIER_BITS),
+            downgraded_at: NonZeroU64::new(now.0).filter(|_| is_downgraded),
+        }
     }
 
     /// These options in the place of `previous`, for a subscription that is not shared.

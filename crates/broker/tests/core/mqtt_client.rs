@@ -117,7 +117,7 @@ impl Client {
         let options = SubscriptionOptions { qos, ..SubscriptionOptions::default() };
         let lease = at_once(self.0.write_lease()).unwrap();
         let outcome =
-            self.0.with_lock(|it| it.subscribe(&lease, filter, options, SendRetained::IfNew));
+            self.0.with_lock(|it| it.subscribe(Some(&lease), filter, options, SendRetained::IfNew));
         outcome.unwrap().unwrap();
     }
 

@@ -1,6 +1,6 @@
 //! Patterns on which backtracking would never end, wherever a key is matched.
 
-use ferrymq_broker::{BindingSpec, PublishOutcome, TapSpec};
+use ferrymq_broker::{BindingSpec, CatalogRevision, PublishOutcome, TapSpec};
 use ferrymq_catalog::{DestinationName, TapMode};
 use ferrymq_message::{Properties, Table, Value};
 
@@ -30,8 +30,11 @@ fn many_wildcards_cost_a_binding_a_tap_and_a_retained_scan_one_pass() {
 
         let seen = reader.take().unwrap().seen;
         assert_eq!(seen.iter().map(|it| number(&it.message)).collect::<Vec<_>>(), [1]);
-        let mut scan =
-            rig.gateway.scan_retained("amq.topic", &pattern, arguments).unwrap().unwrap();
+        let mut scan = rig
+            .gateway
+            .scan_retained(CatalogRevision::default(), "amq.topic", &pattern, arguments)
+            .unwrap()
+            .unwrap();
         let retained = rig.gateway.next_retained(&mut scan, 10).unwrap();
         assert_eq!(retained.iter().map(number).collect::<Vec<_>>(), [1]);
     }

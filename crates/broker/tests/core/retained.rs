@@ -3,13 +3,13 @@
 use std::sync::Arc;
 
 use ferrymq_access::Principal;
-use ferrymq_broker::{Gateway, SessionRequest};
+use ferrymq_broker::{CatalogRevision, Gateway, SessionRequest};
 use ferrymq_message::{Properties, Qos, Table, Value};
 use ferrymq_queue::Discard;
 use ferrymq_store::EntryKind;
 
 use crate::mqtt_client::{Client, draft, numbers_of, publish, request, retained};
-use crate::rig::{Rig, number, persistent, table};
+use crate::rig::{Rig, at_once, number, persistent, table};
 
 /// Three of these are more than the cache holds.
 const LARGE: usize = 3 << 20;
@@ -35,7 +35,7 @@ fn only_what_matches_is_read_and_subscribers_share_it() {
     fill_cache(&mut rig);
     for _ in 0..2 {
         let before = rig.reads();
-        assert_eq!(rig.gateway.retained_topics(None).unwrap().len(), 306);
+        assert_eq!(at_once(rig.gateway.retained_topics(None)).unwrap().len(), 306);
         let [one, other] = ["one", "other"].map(|client_id| {
             let client = Client::open(&rig, &SessionRequest { expiry: 0, ..request(client_id) });
             client.subscribe("dev/+/missing", Qos::AtMostOnce);
@@ -61,7 +61,7 @@ fn a_message_that_changes_while_it_is_read_arrives_only_as_published() {
     client.subscribe("t/+", Qos::AtLeastOnce);
     assert!(client.take_turn().is_empty());
     publish(&mut rig, retained("t/replaced"), 4, 8);
-    rig.gateway.forget_retained("t/removed").unwrap();
+    at_once(rig.gateway.forget_retained("t/removed")).unwrap();
     let received = client.receive(&mut rig);
     assert_eq!(numbers_of(&received), [1, 4]);
     assert!(received[0].retain && !received[1].retain);
@@ -95,7 +95,12 @@ fn a_key_that_no_topic_stands_for_is_matched_as_it_is() {
         rig.publish(["amq.topic", key], number, 8, properties);
     }
     for (pattern, expected) in [("*.c++", 0), ("*.c__", 1)] {
-        let scan = rig.gateway.scan_retained("amq.topic", pattern, Table::default());
+        let scan = rig.gateway.scan_retained(
+            CatalogRevision::default(),
+            "amq.topic",
+            pattern,
+            Table::default(),
+        );
         let page = rig.gateway.next_retained(&mut scan.unwrap().unwrap(), 10).unwrap();
         assert_eq!(page.iter().map(number).collect::<Vec<_>>(), [expected]);
     }

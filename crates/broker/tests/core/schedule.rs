@@ -72,7 +72,7 @@ fn a_publish_or_transaction_that_is_refused_for_its_delay_retains_nothing() {
         jms: &[],
         body: b"body",
     });
-    let count_retained = |rig: &Rig| rig.gateway.retained_topics(None).unwrap().len();
+    let count_retained = |rig: &mut Rig| at_once(rig.gateway.retained_topics(None)).unwrap().len();
 
     rig.gateway.publish(&refused).unwrap_err();
     let mut transaction = Transaction::default();
@@ -81,9 +81,9 @@ fn a_publish_or_transaction_that_is_refused_for_its_delay_retains_nothing() {
         rig.gateway.stage(&mut transaction, draft, mandatory).unwrap();
     }
     at_once(rig.gateway.commit(transaction)).unwrap_err();
-    assert_eq!(count_retained(&rig), 0);
+    assert_eq!(count_retained(&mut rig), 0);
     rig.gateway.publish(&sound).unwrap();
-    assert_eq!(count_retained(&rig), 1);
+    assert_eq!(count_retained(&mut rig), 1);
 }
 
 #[test]

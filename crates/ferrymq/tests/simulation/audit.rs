@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 
 use ferrymq_broker::{BindingSpec, Broker, Gateway, SessionInfo};
 use ferrymq_catalog::DestinationName;
-use ferrymq_message::{Table, TableBuf, Value};
+use ferrymq_message::{Qos, Table, TableBuf, Value};
 use ferrymq_queue::{PeekScope, QueueSpec};
 
 use crate::clients::transaction_of;
 use crate::ledger::Contents;
 use crate::node::{Deployment, Down};
-use crate::support::at_once;
+
 use crate::workload::{
     ARCHIVE, EXPIRING, Number, ON_TOPIC, PLAIN, PRIORITY, QUORUM, STREAM, TOPIC, WORK_QUEUES,
     dead_letters_of, number_in,
@@ -77,7 +77,9 @@ pub(crate) fn audit(broker: &mut impl Deployment, world: &World) -> Result<(), D
         let machine = &broker.nodes()[index].machine;
         let mut gateway = machine.gateway();
         sessions.extend(machine.broker.sessions.list("/"));
-        catalogs.push(read_catalog(&machine.broker, &mut gateway));
+        let mut catalog = read_catalog(&machine.broker);
+        catalog.extend(broker.finish(read_retained(&mut gateway))?);
+        catalogs.push(catalog);
         prepared = broker
             .finish(gateway.prepared())?
             .unwrap()
@@ -91,6 +93,8 @@ pub(crate) fn audit(broker: &mut impl Deployment, world: &World) -> Result<(), D
     for name in sessions.iter().flat_map(definitions_of_session) {
         assert!(definitions.insert(name.clone(), 1).is_none(), "{name} is on two nodes");
     }
+
+    check_subscriptions(&broker.nodes()[0].machine.broker, &sessions);
 
     let mut gateway = any_gateway(broker, world);
     let mut found = BTreeMap::new();
@@ -115,20 +119,42 @@ fn any_gateway(broker: &impl Deployment, world: &World) -> Gateway {
 }
 
 /// All that every node must know, under the names that the ledger has for it.
-fn read_catalog(broker: &Broker, gateway: &mut Gateway) -> BTreeMap<String, u64> {
+fn read_catalog(broker: &Broker) -> BTreeMap<String, u64> {
     let catalog = &broker.catalog;
     let mut names: Vec<_> =
         catalog.queues("/").iter().map(|it| format!("queue {}", it.name)).collect();
     names.extend(catalog.exchanges("/").iter().map(|it| format!("exchange {}", it.name)));
     let bindings = catalog.bindings("/");
     names.extend(bindings.iter().map(|it| format!("binding {} {}", it.source, it.destination)));
-    let mut definitions: BTreeMap<_, _> = names.into_iter().map(|name| (name, 1)).collect();
-    for topic in gateway.retained_topics(None).unwrap() {
-        // So few are all in memory.
-        let message = at_once(topic.read(&broker.retained)).unwrap();
-        definitions.insert(format!("retained {}", message.topic()), number_in(message.body()));
+    names.into_iter().map(|name| (name, 1)).collect()
+}
+
+async fn read_retained(gateway: &mut Gateway) -> BTreeMap<String, u64> {
+    let mut numbers = BTreeMap::new();
+    for found in gateway.retained_topics(None).await.unwrap() {
+        let message = gateway.core().retained.message(&"/".into(), &found.topic).await;
+        numbers.insert(
+            format!("retained {}", found.topic),
+            number_in(message.unwrap().unwrap().body()),
+        );
     }
-    definitions
+    numbers
+}
+
+/// A session's own queue is bound for just the filters that the session lists, and ends with it.
+fn check_subscriptions(broker: &Broker, sessions: &[SessionInfo]) {
+    let bindings = broker.catalog.bindings("/");
+    for queue in broker.catalog.queues("/").iter().filter(|it| it.name.ends_with("qos1")) {
+        let name = &*queue.name;
+        let session = sessions.iter().find(|it| it.queues[1] == name);
+        let session = session.unwrap_or_else(|| panic!("{name} has outlasted its session"));
+        let own = session.subscriptions.iter().filter(|(it, _)| !it.starts_with("$share/"));
+        let listed: Vec<_> = own.map(|(filter, options)| (&**filter, options.qos)).collect();
+        let to_queue =
+            bindings.iter().filter(|it| *it.destination == *name && !it.source.is_empty());
+        let bound: Vec<_> = to_queue.map(|it| (&*it.key, Qos::ExactlyOnce)).collect();
+        assert_eq!(listed, bound, "the subscriptions and the bindings of {name}");
+    }
 }
 
 fn definitions_of_session(session: &SessionInfo) -> Vec<String> {

@@ -55,7 +55,7 @@ pub(super) async fn subscribe(
                 retain_as_published: true,
                 ..SubscriptionOptions::default()
             };
-            session.subscribe(&lease, filter, options, retained)?;
+            session.subscribe(Some(&lease), filter, options, retained)?;
         }
         for stale in session.filters().iter().filter(|it| !filters.contains_key(&***it)) {
             if let Some(filter) = TopicFilter::parse(stale) {

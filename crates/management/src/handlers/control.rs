@@ -98,8 +98,9 @@ pub(crate) async fn adopt_retained(call: &ApiCall) -> Answer {
     let messages: Vec<MovedRetained> = call.json().await?;
     let mut gateway = call.publishing_gateway()?;
     for MovedRetained { topic, packet, copied_between } in messages {
-        let may_change = match (gateway.retained_topics(Some(&topic))?.pop(), copied_between) {
-            (Some(here), Some([start, end])) => (start..=end).contains(&here.published().0),
+        let may_change = match (gateway.retained_topics(Some(&topic)).await?.pop(), copied_between)
+        {
+            (Some(here), Some([start, end])) => (start..=end).contains(&here.published.0),
             (here, earlier) => here.is_none() && earlier.is_none(),
         };
         match packet {
@@ -107,7 +108,7 @@ pub(crate) async fn adopt_retained(call: &ApiCall) -> Answer {
             Some(packet) => {
                 ferrymq_mqtt::adopt_retained(&mut gateway, &Encoding::Base64.decode(packet)?)?
             }
-            None => _ = gateway.forget_retained(&topic)?,
+            None => _ = gateway.forget_retained(&topic).await?,
         }
     }
     wait::finish(&mut gateway).await?;

@@ -62,7 +62,7 @@ pub(crate) async fn retained(call: &ApiCall) -> Answer<Listing<RetainedMessage>>
     let truncate = call.number("truncate")?.or(Some(DEFAULT_TRUNCATE));
     let has_timed_out = Arc::<AtomicBool>::default();
     let shared = has_timed_out.clone();
-    call.gateway()?.prefetch_for_retained(call.option("filter")).await;
+
     let listing = list(call, move |call| {
         let topics = retained_topics(call, call.option("filter"))?;
         let item = |topic| Retained { topic, truncate, has_timed_out: shared.clone() };
@@ -76,7 +76,6 @@ pub(crate) async fn retained(call: &ApiCall) -> Answer<Listing<RetainedMessage>>
 }
 
 pub(crate) async fn one_retained(call: &ApiCall) -> Answer<RetainedMessage> {
-    call.gateway()?.prefetch_for_retained(Some(exact_topic(call)?)).await;
     call.on_blocking_pool(|call| {
         let topic = retained_topics(call, Some(exact_topic(call)?))?.pop();
         let message = read_retained(call, &topic.ok_or_else(Error::not_found)?)?;
@@ -88,7 +87,7 @@ pub(crate) async fn one_retained(call: &ApiCall) -> Answer<RetainedMessage> {
 pub(crate) async fn clear_retained(call: &ApiCall) -> Answer {
     let mut gateway = call.gateway()?;
     let topic = exact_topic(call)?;
-    let was_there = gateway.with_permissions(|it| it.forget_retained(topic)).await?;
+    let was_there = gateway.forget_retained(topic).await?;
     wait::finish(&mut gateway).await?;
     deleted(was_there)
 }
@@ -99,19 +98,20 @@ fn exact_topic(call: &ApiCall) -> Result<&str, Error> {
         .ok_or_else(|| Error::bad_request("a topic has no + or #"))
 }
 
+/// This may look at every topic, so it is for the blocking pool.
 fn retained_topics(call: &ApiCall, filter: Option<&str>) -> Result<Vec<RetainedTopic>, Error> {
     if let Some(filter) = filter.filter(|it| !topic::is_valid_filter(it)) {
         return Err(Error::bad_request(format_args!("'{filter}' is not a topic filter")));
     }
-    Ok(call.gateway()?.retained_topics(filter)?)
+    Ok(runtime::Handle::current().block_on(call.gateway()?.retained_topics(filter))?)
 }
 
-/// This waits for the disk, so it is for the blocking pool.
+/// This waits for the disk or a shard, so it is for the blocking pool.
 fn read_retained(call: &ApiCall, topic: &RetainedTopic) -> Result<Option<Message>, Error> {
-    let reading = topic.read(&call.broker().retained);
-    runtime::Handle::current()
-        .block_on(async { timeout(wait::DISK_TIMEOUT, reading).await })
-        .map_err(|_| wait::too_slow(wait::DISK_TIMEOUT))
+    let reading = call.broker().retained.message(&call.vhost()?.into(), &topic.topic);
+    let read =
+        runtime::Handle::current().block_on(async { timeout(wait::DISK_TIMEOUT, reading).await });
+    Ok(read.map_err(|_| wait::too_slow(wait::DISK_TIMEOUT))??)
 }
 
 fn describe_retained(message: &Message, truncate: Option<usize>) -> RetainedMessage {
@@ -136,13 +136,13 @@ impl Retained {
 
 impl Listed for Retained {
     fn name(&self) -> String {
-        self.topic.topic().to_owned()
+        self.topic.topic.clone()
     }
 
     fn quick_column(&self, _: &ApiCall, column: &str) -> Option<Value> {
         match column {
-            "payload_bytes" => Some(self.topic.body_size().into()),
-            "published_at" => Some(self.topic.published().0.into()),
+            "payload_bytes" => Some(self.topic.body_size.into()),
+            "published_at" => Some(self.topic.published.0.into()),
             _ => None,
         }
     }
@@ -154,7 +154,7 @@ impl Item for Retained {
     fn describe(&self, call: &ApiCall) -> RetainedMessage {
         // A topic that has been cleared since the list was made shows as MQTT has that: empty.
         let cleared = || {
-            let mqtt_topic = self.topic.topic().as_bytes();
+            let mqtt_topic = self.topic.topic.as_bytes();
             Message::new(&MessageParts { retain: true, mqtt_topic, ..MessageParts::default() })
         };
         describe_retained(&self.read(call).unwrap_or_else(cleared), self.truncate)

@@ -69,7 +69,10 @@ impl LocationOwner {
         forwarded: &ForwardedBatch,
         batch: &mut Batch,
     ) {
-        batch.queues.records = forwarded.records.clone();
+        batch.queues.records = match &self.retained {
+            Some(retained) if forwarded.commit.is_none() => retained.apply(&forwarded.records),
+            _ => forwarded.records.clone(),
+        };
         self.prepared.follow(&forwarded.records);
         self.log.note_in_doubt(&forwarded.records);
         let proxy = |consumer| self.proxies.get(&(caller.node, consumer));

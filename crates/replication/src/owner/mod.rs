@@ -5,12 +5,14 @@
 mod batches;
 mod open;
 mod queues;
+mod retained;
+mod sessions;
 
 use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::sync::Arc;
 use std::task::Wake;
 
-use ferrymq_broker::Core;
+use ferrymq_broker::{Core, KeyAndValue, ShardRetained};
 use ferrymq_catalog::NodeId;
 use ferrymq_message::{Refusal, RefusalKind};
 use ferrymq_queue::{LocalQueue, QueueContext, QueueHandle, QueueType, split_lane_id};
@@ -28,6 +30,7 @@ use crate::prepared::PreparedKeys;
 use crate::proxy_consumer::ProxyConsumer;
 use crate::remote_queue::RemoteQueue;
 use crate::sender::FrameSender;
+use crate::session_claims::SessionClaims;
 use crate::taken::TakenMessages;
 use crate::transport::ShardLog;
 use crate::wire::{AttachRequest, Deliveries, Frame, Request, Response, WireDelivery};
@@ -41,6 +44,17 @@ pub(crate) struct LocationOwner {
     log: Arc<OpenLog>,
     /// `None` for the node's own store.
     shard_log: Option<Arc<dyn ShardLog>>,
+    /// The nodes whose frames the dispatcher takes.
+    members: Arc<[NodeId]>,
+    /// Whether those would have this node run the shard.
+    is_assigned: bool,
+    /// Where the log ended after the last [probe](Self::probe_ownership).
+    last_probe: Position,
+    claims: SessionClaims,
+    /// It runs while a session has been released, and may not be claimed again.
+    adoption_delay: Option<Timer>,
+    /// `None` for the node's own store.
+    retained: Option<Arc<ShardRetained>>,
     /// The last batch of each node that earlier owners logged.
     last_batch_by_node: HashMap<NodeId, u64>,
     outbox_progress: OutboxProgress,
@@ -61,6 +75,11 @@ enum Outgoing {
     Response(Caller, Response),
     /// The entries under these prefixes, with so much of each value.
     Entries(Caller, Vec<Vec<u8>>, usize),
+    Claimed {
+        caller: Caller,
+        prefixes: Vec<Vec<u8>>,
+        may_be_half_changed: bool,
+    },
 }
 
 /// Tells the dispatcher that a proxy has something to send.
@@ -87,11 +106,11 @@ impl LocationOwner {
     }
 
     /// Only a write shows whether another node has taken the shard.
-    pub(crate) fn probe_ownership(&self) {
+    pub(crate) fn probe_ownership(&mut self) {
         if let Some(log) = &self.shard_log {
             let mut records = Records::default();
             records.delete(&EntryKind::Progress.key(&[]));
-            log.append(&records);
+            self.last_probe = log.append(&records).position;
         }
     }
 
@@ -170,7 +189,12 @@ impl LocationOwner {
                     }
                 });
             }
-            Request::HandOver { .. } | Request::Rpc { .. } => caller.respond(Response::No),
+            Request::ClaimSession { key, wants_entries } => {
+                self.claim_session(caller, &key, wants_entries)
+            }
+            Request::ReleaseSession { key, release } => self.release_session(caller, key, release),
+            Request::ReadRetained(read) => self.read_retained(caller, read),
+            Request::HandOver(_) | Request::Rpc { .. } => caller.respond(Response::No),
         }
     }
 
@@ -207,7 +231,10 @@ impl LocationOwner {
     }
 
     /// What waits for a node goes there once that is back.
-    pub(crate) fn note_new_members(&self) {
+    pub(crate) fn note_members(&mut self, members: Arc<[NodeId]>, assigned_shards: &[bool]) {
+        self.members = members;
+        self.is_assigned =
+            matches!(self.location, Location::Shard(it) if assigned_shards[usize::from(it)]);
         self.log.outbox.send();
         // A node that has gone may have taken the shard, and told only some of the others.
         self.probe_ownership();
@@ -231,13 +258,13 @@ impl LocationOwner {
                 Outgoing::Frame(node, frame) => sender.send(node, frame),
                 Outgoing::Response(caller, response) => caller.respond(response),
                 Outgoing::Entries(caller, prefixes, max_len) => {
-                    let entries = self
-                        .shard_log
-                        .iter()
-                        .flat_map(|log| prefixes.iter().flat_map(|it| log.entries(it)));
-                    let mut entries: Vec<_> = entries.collect();
+                    let mut entries = self.entries_under(&prefixes);
                     entries.iter_mut().for_each(|(_, value)| value.truncate(max_len));
                     caller.respond(Response::Entries(entries));
+                }
+                Outgoing::Claimed { caller, prefixes, may_be_half_changed } => {
+                    let entries = self.entries_under(&prefixes);
+                    caller.respond(Response::Claimed { entries, may_be_half_changed });
                 }
             }
         }
@@ -254,6 +281,11 @@ impl LocationOwner {
                 Box::new(move |_| sender.post(DispatcherEvent::Committed(location))),
             );
         }
+    }
+
+    fn entries_under(&self, prefixes: &[Vec<u8>]) -> Vec<KeyAndValue> {
+        let logs = self.shard_log.iter();
+        logs.flat_map(|log| prefixes.iter().flat_map(|it| log.entries(it))).collect()
     }
 
     fn attach(&mut self, caller: Caller, number: u64, queue: Id, request: AttachRequest) {

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::sync::Arc;
 
-use ferrymq_broker::{Core, PoolingLog, is_delayed_bucket};
+use ferrymq_broker::{Core, PoolingLog, ShardRetained, is_delayed_bucket};
 use ferrymq_catalog::NodeId;
 use ferrymq_message::codec::{Cursor, Malformed};
 use ferrymq_queue::{QueueOperations, QueueType, StoredQueues, split_lane_id};
@@ -17,8 +17,10 @@ use crate::outbox::progress::OutboxProgress;
 use crate::placement::{Location, Placement};
 use crate::prepared::PreparedKeys;
 use crate::remote_queue::RemoteQueue;
+use crate::session_claims::SessionClaims;
 use crate::taken::TakenMessages;
 use crate::transport::ShardLog;
+use crate::unmoved_retained::moved_mark;
 
 pub(super) fn progress_key(node: NodeId) -> Vec<u8> {
     EntryKind::Progress.key(&[&node.0.to_be_bytes()])
@@ -32,6 +34,12 @@ impl LocationOwner {
             context: log.context.clone(),
             log,
             shard_log: None,
+            members: Arc::default(),
+            is_assigned: false,
+            last_probe: Position::default(),
+            claims: SessionClaims::default(),
+            adoption_delay: None,
+            retained: None,
             last_batch_by_node: HashMap::new(),
             outbox_progress: OutboxProgress::default(),
             prepared: PreparedKeys::default(),
@@ -58,9 +66,11 @@ impl LocationOwner {
         let pool = Arc::new(PoolingLog::new(log.clone()));
         let context = Arc::new(core.context.of_shard(number, pool.clone()));
         let open_log = OpenLog::new(&core, &cluster.calls, context.clone(), epoch);
+        let retained = ShardRetained::new(core.catalog.clone(), context.clone());
         let mut this = Self {
             epoch,
             location: Location::Shard(number),
+            retained: Some(retained.clone()),
             shard_log: Some(log),
             ..Self::of_own_store(core.clone(), cluster.clone(), open_log.clone())
         };
@@ -79,6 +89,7 @@ impl LocationOwner {
             .collect();
         let (mut stored, mut marks) = (StoredQueues::new(backlogs), StoredMarks::default());
         let mut outdated = Records::default();
+        let mut has_moved_retained = false;
         for (key, value) in entries {
             let read = |entry: Entry| match entry.kind {
                 EntryKind::Lifetimes | EntryKind::RequeueCounts => stored.read_queue_state(entry),
@@ -91,6 +102,13 @@ impl LocationOwner {
                     this.prepared.insert(&key, value.len());
                     Ok(())
                 }
+                EntryKind::Claim => this.claims.recover(&key, entry),
+                EntryKind::Session | EntryKind::Will => this.claims.note_stored(entry),
+                EntryKind::Retained if key == moved_mark() => {
+                    has_moved_retained = true;
+                    Ok(())
+                }
+                EntryKind::Retained => retained.recover(entry, &mut outdated),
                 // A damaged entry of a session is for the node that takes the session to refuse.
                 _ => {
                     pool.recover(&entry).or(Ok(())).and_then(|()| this.recover_shared_entry(entry))
@@ -107,6 +125,11 @@ impl LocationOwner {
                 .is_ok_and(|it| core.catalog.has_vhost(it))
         };
         outdated.append(&mut this.prepared.remove(|key| !has_vhost(key)));
+
+        if !has_moved_retained {
+            cluster.unmoved_retained.move_to(number, &retained, &mut outdated)?;
+        }
+        core.retained.open_shard(number, retained);
         // From here on a new queue starts by itself.
         *cluster.open_shards[usize::from(number)].lock() = Some(open_log.clone());
         // A queue's first timer may need the schedule, whose first timer needs the queues.
@@ -119,6 +142,12 @@ impl LocationOwner {
         });
         stored.remove_from_log(&mut outdated);
         context.log.append(&outdated);
+        cluster.unmoved_retained.delete_once_committed(
+            number,
+            &context,
+            core,
+            cluster.catalog_log.clone(),
+        );
         open_log.outbox.send();
         Ok(this)
     }
@@ -138,6 +167,7 @@ impl LocationOwner {
         *self.cluster.open_shards[usize::from(number)].lock() = None;
         self.log.outbox.close();
         self.core.delayed.close_shard(number);
+        self.core.retained.close_shard(number);
         RemoteQueue::for_each_at(
             &self.core.catalog,
             &Placement::Shard(number),

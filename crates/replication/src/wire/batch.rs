@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
 
+use ferrymq_broker::ChangeInFlight;
 use ferrymq_catalog::NodeId;
 use ferrymq_queue::{EnqueueOptions, Outcome};
 use ferrymq_store::Records;
@@ -72,11 +73,14 @@ pub(crate) struct ForwardedBatch {
     /// Whether one of the queues of its runs outlasts its node.
     #[serde(skip)]
     pub has_lasting_queue: bool,
+    /// The changes to retained messages among its records are in flight for as long as it is.
+    #[serde(skip)]
+    pub retained_in_flight: Vec<ChangeInFlight>,
     pub delayed: Vec<WireDelayed>,
     pub taken: Vec<Taken>,
     /// If this does not hold, nothing is done and the answer is no. No second owner is asked.
     pub condition: Option<WireCondition>,
-    /// With this its runs may be for any queues, and the location sees them there.
+    /// With this its runs and its retained messages may be for any logs, and the location sees them there.
     pub commit: Option<Box<Commit>>,
     /// The outbox that it comes from, and its place there.
     pub origin: Option<(Placement, OutboxSeq)>,

@@ -6,9 +6,11 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use ferrymq_broker::{Alarm, Condition, DelayedMessage};
+use ferrymq_broker::{
+    Alarm, Condition, DelayedMessage, RetainedQuery, RetainedRead, RetainedTopic, SessionKey,
+};
 use ferrymq_catalog::NodeId;
-use ferrymq_message::{Message, Refusal, RefusalKind};
+use ferrymq_message::{Message, OwnedPattern, Refusal, RefusalKind, Timestamp};
 use ferrymq_queue::{
     ConsumerSpec, ConsumerStatus, DeleteConditions, Delivery, EnqueueOptions, Outcome, QueueCounts,
     QueuePosition,
@@ -141,6 +143,54 @@ enum AlarmLayout {
     NoQuorum,
 }
 
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "SessionKey")]
+pub(super) struct SessionKeyLayout {
+    vhost: Arc<str>,
+    client_id: Arc<str>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "RetainedRead")]
+pub(super) struct RetainedReadLayout {
+    #[serde(with = "RetainedQueryLayout")]
+    query: RetainedQuery,
+    routed_before: Option<u64>,
+    from: Vec<u8>,
+    limit: usize,
+    wants_messages: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "RetainedQuery")]
+struct RetainedQueryLayout {
+    vhost: Arc<str>,
+    #[serde(with = "PatternLayout")]
+    pattern: OwnedPattern,
+    excluded_author: Option<Arc<str>>,
+    takes_replacements: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "OwnedPattern")]
+enum PatternLayout {
+    Key(Arc<str>),
+    Filter(Arc<str>),
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "RetainedTopic")]
+struct RetainedTopicLayout {
+    topic: String,
+    #[serde(with = "TimestampLayout")]
+    published: Timestamp,
+    body_size: u32,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "Timestamp")]
+struct TimestampLayout(u64);
+
 /// A message travels as it is stored.
 struct MessageLayout;
 
@@ -217,6 +267,12 @@ pub(crate) struct WireCondition(#[serde(with = "ConditionLayout")] pub Condition
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct WireAlarm(#[serde(with = "AlarmLayout")] pub Alarm);
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct WireRetained(
+    #[serde(with = "RetainedTopicLayout")] pub RetainedTopic,
+    pub Option<WireMessage>,
+);
 
 /// The messages of a run, which all locations that take the run share.
 pub(crate) type MessageList = Arc<[WireMessage]>;

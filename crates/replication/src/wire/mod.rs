@@ -6,8 +6,9 @@ mod fields;
 mod tests;
 
 use std::ops::Range;
-use std::sync::Arc;
 
+use ferrymq_broker::{RetainedRead, SessionKey};
+use ferrymq_catalog::NodeId;
 use ferrymq_message::Refusal;
 use ferrymq_queue::{ConsumerSpec, ConsumerStatus, DeleteConditions, QueueCounts, QueuePosition};
 use ferrymq_store::Id;
@@ -18,17 +19,18 @@ pub(crate) use self::batch::{
 };
 use self::fields::{
     ConsumerSpecLayout, ConsumerStatusLayout, DeleteConditionsLayout, IdLayout, LocationLayout,
-    QueueCountsLayout, QueuePositionLayout, RefusalLayout,
+    NodeIdLayout, QueueCountsLayout, QueuePositionLayout, RefusalLayout, RetainedReadLayout,
+    SessionKeyLayout,
 };
 pub(crate) use self::fields::{
     MessageList, WireAlarm, WireCondition, WireDelayed, WireDelivery, WireId, WireMessage,
-    WirePosition,
+    WirePosition, WireRetained,
 };
 use crate::placement::Location;
 
 /// Nodes work together only if they have the same. Any change to the bytes of a frame raises it,
 /// and so does one to what they carry as bytes: a filter, or a service's questions and answers.
-pub const PROTOCOL_VERSION: u32 = 6;
+pub const PROTOCOL_VERSION: u32 = 7;
 
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Frame {
@@ -90,13 +92,26 @@ pub(crate) enum Request {
         options: AttachRequest,
     },
     /// What the consumer's user may read has changed.
-    SetTopicAcl { consumer: u64, acl: Option<Vec<u8>> },
+    SetTopicAcl {
+        consumer: u64,
+        acl: Option<Vec<u8>>,
+    },
     /// The consumer has dealt with `frames` frames of deliveries, and has room for `credit` messages.
-    Credit { consumer: u64, frames: u64, credit: usize, put_back: Range<u64> },
+    Credit {
+        consumer: u64,
+        frames: u64,
+        credit: usize,
+        put_back: Range<u64>,
+    },
     /// The consumer's client is not reading.
-    Stall { consumer: u64 },
+    Stall {
+        consumer: u64,
+    },
     /// The consumer is to get nothing more, and never saw the serials from `next_proxy_serial` on.
-    Cancel { consumer: u64, next_proxy_serial: u64 },
+    Cancel {
+        consumer: u64,
+        next_proxy_serial: u64,
+    },
     Queue {
         #[serde(with = "IdLayout")]
         queue: Id,
@@ -105,19 +120,49 @@ pub(crate) enum Request {
     /// The entries under each of these prefixes, once all earlier batches are committed.
     Entries(Vec<Vec<u8>>),
     /// The caller wants this MQTT session.
-    HandOver { vhost: Arc<str>, client_id: Arc<str> },
+    HandOver(#[serde(with = "SessionKeyLayout")] SessionKey),
     /// A typed call, whose request is encoded.
-    Rpc { name: String, request: Vec<u8> },
+    Rpc {
+        name: String,
+        request: Vec<u8>,
+    },
     /// As `Cancel`, and what the consumer holds is requeued.
-    Detach { consumer: u64, next_proxy_serial: u64 },
+    Detach {
+        consumer: u64,
+        next_proxy_serial: u64,
+    },
     /// As `Entries`, from an owner that has shown by a write that it still is one. Longer values are cut.
-    CurrentEntries { prefix: Vec<u8>, max_len: usize },
+    CurrentEntries {
+        prefix: Vec<u8>,
+        max_len: usize,
+    },
     /// Whether the transaction's own node may still commit it.
     IsCommitting(TransactionId),
     /// Whether the location has committed the transaction, and other logs may not know yet.
     IsInOutbox(TransactionId),
     /// The answer is yes once every log has its part of the transaction, and no if a node is down.
     AwaitOutbox(TransactionId),
+    /// The caller wants the claim on this session of the shard.
+    ClaimSession {
+        #[serde(with = "SessionKeyLayout")]
+        key: SessionKey,
+        wants_entries: bool,
+    },
+    ReleaseSession {
+        #[serde(with = "SessionKeyLayout")]
+        key: SessionKey,
+        release: Release,
+    },
+    ReadRetained(#[serde(with = "RetainedReadLayout")] RetainedRead),
+}
+
+/// Why a node gives up its claim on a session.
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Release {
+    Ended,
+    HandedOver,
+    /// The node has not had the session in its memory.
+    NotLoaded,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -159,6 +204,16 @@ pub(crate) enum Response {
     Page(Vec<WireDelivery>, Option<WirePosition>),
     Entries(Vec<(Vec<u8>, Vec<u8>)>),
     Bytes(Vec<u8>),
+    /// The caller has the session's claim. Its last holder may have died amid a change.
+    Claimed {
+        entries: Vec<(Vec<u8>, Vec<u8>)>,
+        may_be_half_changed: bool,
+    },
+    HeldBy(#[serde(with = "NodeIdLayout")] NodeId),
+    Retained {
+        found: Vec<WireRetained>,
+        next: Option<Vec<u8>>,
+    },
 }
 
 impl From<bool> for Response {

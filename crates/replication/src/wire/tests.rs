@@ -1,10 +1,10 @@
 //! The bytes of a frame of every kind.
 
+use std::sync::Arc;
 use std::time::Duration;
 
-use ferrymq_broker::{Alarm, Condition, DelayedMessage};
-use ferrymq_catalog::NodeId;
-use ferrymq_message::{Message, MessageParts, RefusalKind, Timestamp};
+use ferrymq_broker::{Alarm, Condition, DelayedMessage, RetainedQuery, RetainedTopic};
+use ferrymq_message::{Message, MessageParts, OwnedPattern, RefusalKind, Timestamp};
 use ferrymq_queue::{Delivery, EnqueueOptions, Outcome};
 
 use super::*;
@@ -75,6 +75,19 @@ fn batches() -> Frame {
     Frame::Batches(batches)
 }
 
+fn read_retained(pattern: OwnedPattern) -> Request {
+    let excluded_author = Some("c".into());
+    let query =
+        RetainedQuery { vhost: "/".into(), pattern, excluded_author, takes_replacements: true };
+    Request::ReadRetained(RetainedRead {
+        query,
+        routed_before: Some(13),
+        from: vec![1],
+        limit: 2,
+        wants_messages: false,
+    })
+}
+
 fn requests() -> Vec<Request> {
     let spec = ConsumerSpec {
         acknowledges: true,
@@ -89,6 +102,8 @@ fn requests() -> Vec<Request> {
     let options = AttachRequest { spec, is_get: true, arguments: vec![5], acl: Some(vec![6]) };
     let conditions = DeleteConditions { if_unused: true, if_empty: false, if_expired: true };
     let of_queue = |request| Request::Queue { queue: QUEUE, request };
+    let key = SessionKey { vhost: "/".into(), client_id: "c".into() };
+    let release = |release| Request::ReleaseSession { key: key.clone(), release };
     vec![
         Request::Attach { consumer: 7, queue: QUEUE, options },
         Request::SetTopicAcl { consumer: 7, acl: Some(vec![6]) },
@@ -106,12 +121,19 @@ fn requests() -> Vec<Request> {
         Request::IsCommitting(TRANSACTION),
         Request::IsInOutbox(TRANSACTION),
         Request::AwaitOutbox(TRANSACTION),
-        Request::HandOver { vhost: "/".into(), client_id: "c".into() },
+        Request::HandOver(key.clone()),
+        Request::ClaimSession { key: key.clone(), wants_entries: true },
+        release(Release::Ended),
+        release(Release::HandedOver),
+        release(Release::NotLoaded),
+        read_retained(OwnedPattern::Key("a.*".into())),
+        read_retained(OwnedPattern::Filter("a/+".into())),
         Request::Rpc { name: "s".into(), request: vec![1] },
     ]
 }
 
 fn responses() -> Vec<Response> {
+    let topic = RetainedTopic { topic: "t".into(), published: Timestamp(15), body_size: 4 };
     let mut responses = vec![
         Response::Yes,
         Response::No,
@@ -120,6 +142,12 @@ fn responses() -> Vec<Response> {
         Response::Page(vec![delivery()], Some(WirePosition(POSITION))),
         Response::Entries(vec![(vec![1], vec![2])]),
         Response::Bytes(vec![1]),
+        Response::Claimed { entries: vec![(vec![1], vec![2])], may_be_half_changed: true },
+        Response::HeldBy(NodeId(9)),
+        Response::Retained {
+            found: vec![WireRetained(topic, Some(WireMessage(message())))],
+            next: Some(vec![1]),
+        },
     ];
     let kinds = [
         RefusalKind::AccessRefused,

@@ -61,6 +61,7 @@ impl Connected {
 
         let settings = self.settings.clone();
         let topic_exchange = settings.topic_exchange.as_str();
+        let before_binding = self.gateway.catalog_revision();
         let (queue, origin, binding) = match &destination {
             Destination::Queue(name) => {
                 if QueueHeaders::are_in(frame) {
@@ -105,7 +106,9 @@ impl Connected {
         }
         if let Some((exchange, key)) = binding.filter(|_| frame.flag("x-retained") == Some(true)) {
             let arguments = selector(frame);
-            let scan = |it: &mut Gateway| it.scan_retained(exchange, key, arguments.as_table());
+            let scan = |it: &mut Gateway| {
+                it.scan_retained(before_binding, exchange, key, arguments.as_table())
+            };
             let scan = self.gateway.with_permissions(scan).await?;
             self.scans.extend(scan.map(|scan| (consumer, scan)));
         }

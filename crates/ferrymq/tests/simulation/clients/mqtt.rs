@@ -284,7 +284,7 @@ async fn change_sessions_until_cut(client: &Mqtt) -> Outcome {
     own.extend(["sessionsqos1", "h/b:shared"].map(|it| format!("queue mqtt-subscription-{it}")));
     own.iter().filter(|_| is_clean).for_each(|name| _ = world.ledger().ask(name, 0));
     if !is_clean {
-        (0..2).for_each(|it| world.ledger().resume(&own[it], &own[it + 2]));
+        world.ledger().resume(&own[0], &own[2]);
     }
     if !client.connect(is_clean, None).await? {
         own.iter().for_each(|name| world.ledger().learn(name, 0));

@@ -1,9 +1,10 @@
 //! Single courses of events that the seeds reach seldom, or whose harm the ledger cannot see.
 
 use std::collections::BTreeSet;
+use std::future::poll_fn;
 use std::pin::pin;
 use std::rc::Rc;
-use std::task::Waker;
+use std::task::{Poll, Waker};
 
 use ferrymq_broker::{BindingSpec, Decision, Gateway, Transaction};
 use ferrymq_catalog::DestinationName;
@@ -342,40 +343,84 @@ fn a_prepared_branch_and_a_delayed_message_outlive_their_node() {
     );
 }
 
+fn retained(topic: &str) -> Draft<'_> {
+    let publish = MqttPublish { topic, qos: Qos::AtLeastOnce, retain: true, properties: &[] };
+    Draft { address: Address::Mqtt(publish), ..draft("", PERSISTENT) }
+}
+
 #[test]
-fn a_retained_message_reaches_whoever_binds_on_another_node_just_then() {
-    for seed in crate::seeds_or(0..40) {
+fn a_retained_message_reaches_whoever_binds_just_then_in_exactly_one_way() {
+    let mut outcomes = BTreeSet::new();
+    for seed in crate::seeds_or(0..150) {
         let world = Rc::new(World::new(seed, Topology::Cluster));
         let mut scene = Scene::of(&world);
-        let mut other = scene.nodes.nodes()[scene.far_owner].machine.gateway();
-        let destination = DestinationName::Queue(NEAR);
-        let binding =
-            BindingSpec { source: "amq.topic", destination, key: "t", arguments: Table::default() };
+        let mut other = world.pick(&scene.nodes.nodes()).machine.gateway();
+        let (destination, arguments) = (DestinationName::Queue(NEAR), Table::default());
         let mut subscribing = Box::pin(async {
-            other.bind(binding).await.unwrap();
-            !other.retained_topics(None).unwrap().is_empty()
+            let before = other.catalog_revision();
+            other
+                .bind(BindingSpec { source: "amq.topic", destination, key: "t", arguments })
+                .await
+                .unwrap();
+            let mut scan =
+                other.scan_retained(before, "amq.topic", "t", arguments).unwrap().unwrap();
+            let mut count = 0;
+            while !scan.is_finished() {
+                let page = poll_fn(|_| {
+                    other.next_retained(&mut scan, 10).map_or(Poll::Pending, Poll::Ready)
+                });
+                count += page.await.len() as u64;
+            }
+            count
         });
-        let (published_at, mut was_retained) = (world.number(0..10), None);
-        for step in 0..400 {
-            if step == published_at {
-                let publish = MqttPublish {
-                    topic: "t",
-                    qos: Qos::AtLeastOnce,
-                    retain: true,
-                    properties: &[],
-                };
-                scene
-                    .gateway
-                    .publish(&Draft { address: Address::Mqtt(publish), ..draft("", PERSISTENT) })
-                    .unwrap();
+        // The message may be routed long before it is sent.
+        let routed_at = world.number(0..20);
+        let (sent_at, mut as_retained) = (routed_at + world.pick(&[0, 0, 200]), None);
+        for step in 0..1_500 {
+            if step == routed_at {
+                scene.gateway.publish(&retained("t")).unwrap();
+            }
+            if step == sent_at {
                 scene.gateway.flush();
             }
-            if step >= 5 && was_retained.is_none() {
-                was_retained = poll_once(&mut subscribing, Waker::noop());
+            if step >= 5 && as_retained.is_none() {
+                as_retained = poll_once(&mut subscribing, Waker::noop());
             }
             scene.nodes.step(world.pick(&[0, 1, 2]), &|| world.chance(60));
+            scene.nodes.pass(1);
         }
         assert!(scene.is_synced());
-        assert!(was_retained.unwrap() || scene.depth(NEAR) == 1, "seed {seed}");
+        let ways = [as_retained.unwrap(), scene.depth(NEAR)];
+        assert!([[1, 0], [0, 1]].contains(&ways), "seed {seed}: {ways:?}");
+        outcomes.insert(ways);
     }
+    assert_eq!(outcomes.len(), 2);
+}
+
+#[test]
+fn retained_messages_take_effect_with_their_transaction_wherever_a_node_dies() {
+    let mut outcomes = BTreeSet::new();
+    for seed in crate::seeds_or(0..150) {
+        let world = Rc::new(World::new(seed, Topology::Cluster));
+        let mut scene = Scene::of(&world);
+        let mut transaction = scene.transaction(NEAR);
+        for topic in ["a", "b", "c"] {
+            let mandatory = false;
+            scene.gateway.stage(&mut transaction, &retained(topic), mandatory).unwrap();
+        }
+        _ = poll_once(&mut pin!(scene.gateway.commit(transaction)), Waker::noop());
+        for _ in 0..world.number(0..40) {
+            scene.nodes.step(world.pick(&[0, 1, 2]), &|| world.chance(60));
+        }
+        scene.nodes.hosts[world.pick(&[0, 1, 2])].cut_power(&mut scene.nodes.network);
+        scene.nodes.heal();
+        scene.gateway = scene.another_gateway();
+        scene.pass(3_000);
+        let topics =
+            on_sound_disk(scene.nodes.finish(scene.gateway.retained_topics(None))).unwrap();
+        let counts = [topics.len() as u64, scene.depth(NEAR), scene.depth(FAR)];
+        assert!([[0, 0, 1], [3, 1, 0]].contains(&counts), "seed {seed}: {counts:?}");
+        outcomes.insert(counts);
+    }
+    assert_eq!(outcomes.len(), 2);
 }
