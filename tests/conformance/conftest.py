@@ -2,7 +2,8 @@
 
 Each file gets a broker with default settings. With OTHER_BROKER=1 they talk instead to
 whatever listens on 127.0.0.1 at the standard ports plus PORT_OFFSET. With CLUSTER=1 they
-share a cluster of three nodes, and each new connection goes to the next node.
+share a cluster of three nodes, and each new connection goes to the next node. With
+CLUSTER=sharded, that keeps all MQTT subscriptions in shards.
 """
 
 import os
@@ -22,7 +23,9 @@ IS_CLUSTER = bool(os.environ.get("CLUSTER"))
 @pytest.fixture(scope="session")
 def rotation(tmp_path_factory):
     folder = tmp_path_factory.mktemp("cluster")
-    with Cluster(folder, first_offset=PORT_OFFSET) as cluster:
+    is_sharded = os.environ["CLUSTER"] == "sharded"
+    settings = {"cluster.shard_sessions_at": 0} if is_sharded else {}
+    with Cluster(folder, settings, first_offset=PORT_OFFSET) as cluster:
         with Rotation([node.offset for node in cluster.start().nodes]) as rotation:
             yield rotation
         assert [node.joins for node in cluster.nodes] == [1, 1, 1], "one was expelled"

@@ -2,6 +2,7 @@
 
 import contextlib
 
+import pytest
 from amqp_clients import Client, Wire
 from api_client import Api
 from broker import Broker
@@ -178,3 +179,19 @@ def start_together(members):
             member.launch()
     for member in members:
         member.wait_ready()
+
+
+def fixtures(settings=None):
+    """A module's `running` cluster, and `cluster`, which lends that to each of its tests."""
+
+    @pytest.fixture(scope="module")
+    def running(tmp_path_factory):
+        with Cluster(tmp_path_factory.mktemp("cluster"), settings) as cluster:
+            yield cluster.start()
+
+    @pytest.fixture
+    def cluster(running):
+        with running.lent():
+            yield running
+
+    return running, cluster

@@ -6,24 +6,13 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from amqp_clients import QUORUM, bodies, channel_error, refusal, unique
-from cluster import Cluster
+from cluster import fixtures
 from mqtt_clients import Kind, Will
 from pika.exceptions import ChannelClosedByBroker
 
 ROUNDS = 10
 KINDS = pytest.mark.parametrize("arguments", [None, QUORUM], ids=["classic", "quorum"])
-
-
-@pytest.fixture(scope="module")
-def running(tmp_path_factory):
-    with Cluster(tmp_path_factory.mktemp("cluster")) as cluster:
-        yield cluster.start()
-
-
-@pytest.fixture
-def cluster(running):
-    with running.lent():
-        yield running
+running, cluster = fixtures()
 
 
 @pytest.fixture

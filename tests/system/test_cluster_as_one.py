@@ -4,7 +4,7 @@ import contextlib
 
 import pytest
 from amqp_clients import Wire, publish_frames, unique
-from cluster import Cluster
+from cluster import fixtures
 from commands import Commands
 from fault_load import PERSISTENT, has_input
 from live import Live
@@ -13,18 +13,7 @@ from pika.spec import Basic, Connection
 from stomp_clients import eventually
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(120)]
-
-
-@pytest.fixture(scope="module")
-def running(tmp_path_factory):
-    with Cluster(tmp_path_factory.mktemp("cluster")) as cluster:
-        yield cluster.start()
-
-
-@pytest.fixture
-def cluster(running):
-    with running.lent():
-        yield running
+running, cluster = fixtures()
 
 
 @pytest.mark.parametrize("ending", ["is cleared", "goes with its node"])

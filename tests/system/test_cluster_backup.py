@@ -10,7 +10,7 @@ from threading import Event
 
 import pytest
 from amqp_clients import QUORUM, bodies, connect
-from cluster import Cluster, Node, start_together
+from cluster import Cluster, Node, fixtures, start_together
 from commands import Commands
 from jms_client import Kind, xid
 from pika import BasicProperties
@@ -19,18 +19,7 @@ from rotation import Rotation
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(180)]
 
 TOKENS = sorted(f"token-{it}" for it in range(300))
-
-
-@pytest.fixture(scope="module")
-def running(tmp_path_factory):
-    with Cluster(tmp_path_factory.mktemp("cluster")) as cluster:
-        yield cluster.start()
-
-
-@pytest.fixture
-def cluster(running):
-    with running.lent():
-        yield running
+running, cluster = fixtures()
 
 
 @pytest.fixture

@@ -8,7 +8,7 @@ import time
 import pytest
 from amqp_clients import QUORUM, bodies, publish_frames, unique
 from api_client import HTTP_PORT
-from cluster import Cluster, start_together
+from cluster import Cluster, fixtures, start_together
 from commands import Commands
 from fault_load import PERSISTENT, has_input, read_all
 from member import RECOVERY
@@ -23,19 +23,7 @@ MIB = 1 << 20
 HEARS_BLOCKED = {"capabilities": {"connection.blocked": True}}
 # Enough of a kind for each node to own some.
 SPREAD = 8
-
-
-@pytest.fixture(scope="module")
-def running(tmp_path_factory):
-    settings = {"default_queue_type": "quorum"}
-    with Cluster(tmp_path_factory.mktemp("cluster"), settings) as cluster:
-        yield cluster.start()
-
-
-@pytest.fixture
-def cluster(running):
-    with running.lent():
-        yield running
+running, cluster = fixtures({"default_queue_type": "quorum"})
 
 
 def others(cluster, node):

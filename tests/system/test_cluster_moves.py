@@ -5,26 +5,14 @@ import time
 
 import pytest
 from amqp_clients import QUORUM, STREAM, bodies, unique
-from cluster import Cluster
+from cluster import fixtures
 from member import RECOVERY
 from mqtt_clients import Kind
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(150)]
 MIB = 1 << 20
 STORED = {"delivery_mode": 2}
-
-
-@pytest.fixture(scope="module")
-def running(tmp_path_factory):
-    settings = {"max_unacked_size": "2MiB", "mqtt.prefetch": 50}
-    with Cluster(tmp_path_factory.mktemp("cluster"), settings) as cluster:
-        yield cluster.start()
-
-
-@pytest.fixture
-def cluster(running):
-    with running.lent():
-        yield running
+running, cluster = fixtures({"max_unacked_size": "2MiB", "mqtt.prefetch": 50})
 
 
 def test_delayed_messages_and_dead_letters_wait_for_a_queue_that_is_down(cluster):

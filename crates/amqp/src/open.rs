@@ -30,8 +30,8 @@ pub(crate) struct Open {
 /// What an open connection may have to wait for.
 pub(crate) enum Wait {
     Method(MethodFrame),
-    /// The user's back end is asked about a message, whose last frame stays in the input.
-    FetchPermissions,
+    /// What a message needs is fetched, while its last frame stays in the input.
+    FetchMissing,
     /// A queue on another node may refuse the last message of that channel.
     Outcome(u16, Promise),
 }
@@ -64,8 +64,8 @@ impl Open {
     pub(crate) async fn perform(&mut self, wait: Wait, out: &mut Output<'_>) {
         let frame = match wait {
             Wait::Method(frame) => frame,
-            Wait::FetchPermissions => {
-                self.context.gateway.fetch_permissions().await;
+            Wait::FetchMissing => {
+                self.context.gateway.fetch_missing().await;
                 return;
             }
             Wait::Outcome(number, accepted) => {
@@ -290,7 +290,7 @@ impl FrameHandler for Open {
                         step = Step::Await(Wait::Outcome(frame.channel, accepted));
                     }
                 }
-                Ok(Some(Wait::FetchPermissions)) => return Step::Await(Wait::FetchPermissions),
+                Ok(Some(Wait::FetchMissing)) => return Step::Await(Wait::FetchMissing),
                 Ok(Some(method)) => step = Step::Await(method),
                 Err(exception) => self.fail(frame.channel, &exception, cause, out),
             },
@@ -304,7 +304,7 @@ impl FrameHandler for Open {
 
 #[inline]
 fn wait_for(content: Handled) -> Option<Wait> {
-    (content == Handled::MayWait).then_some(Wait::FetchPermissions)
+    (content == Handled::MayWait).then_some(Wait::FetchMissing)
 }
 
 fn not_open() -> Exception {

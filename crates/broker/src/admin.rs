@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use ferrymq_access::{PasswordHash, Permissions, Principal, Role, TopicPermissions};
-use ferrymq_catalog::{Definition, Definitions, PARAMETER_VALUE, User, VhostSpec};
+use ferrymq_catalog::{Definition, Definitions, PARAMETER_VALUE, User, Vhost, VhostSpec};
 use ferrymq_message::{MAX_NAME_LEN, Refusal, RefusalKind, TableBuf, Value};
 use ferrymq_queue::DeleteConditions;
 
@@ -64,6 +64,7 @@ impl Broker {
             self.timers.spawn(async move {
                 if committed.await {
                     core.retained.remove_orphans();
+                    core.replication.remove_orphans();
                 }
             });
         }
@@ -93,16 +94,55 @@ impl Administration<'_> {
     }
 
     pub async fn delete_user(&self, name: &str) -> Result<bool, Refusal> {
-        let was_there = self
-            .edit(|edit| {
+        let user = Arc::from(name);
+        let is_concerned =
+            |it: &&Vhost| it.sharded.is_some() && it.topic_permissions.contains_key(name);
+        let vhosts: Vec<_> = self
+            .broker
+            .catalog
+            .read()
+            .vhosts
+            .values()
+            .filter(is_concerned)
+            .map(|it| it.name.clone())
+            .collect();
+        let deleting = async {
+            if !vhosts.is_empty() {
+                self.restrict_sharded_bindings(&user, &vhosts).await?;
+            }
+            self.edit(|edit| {
                 self.check_is_not_last_administrator(&edit.definitions, name)?;
-                Ok(edit.delete_user(&name.into()))
+                Ok(edit.delete_user(&user))
             })
-            .await?;
+            .await
+        };
+        let was_there = self.broker.with_all_sessions(&vhosts, deleting).await??;
         if was_there {
             audit!(self.principal, user = ?name, "deleted a user");
         }
         Ok(was_there)
+    }
+
+    /// A user's bindings keep the topic permissions that go with the account. Shards commit apart from the
+    /// catalogue, so theirs must have them on every node before the account goes, and no more may be made.
+    async fn restrict_sharded_bindings(
+        &self,
+        user: &Arc<str>,
+        vhosts: &[Arc<str>],
+    ) -> Result<(), Refusal> {
+        self.edit(|edit| {
+            self.check_is_not_last_administrator(&edit.definitions, user)?;
+            vhosts.iter().for_each(|it| edit.revoke_access(it, user));
+            Ok(())
+        })
+        .await?;
+        self.broker.await_edits_of_all_nodes().await?;
+        self.edit(|edit| {
+            vhosts.iter().for_each(|it| edit.snapshot_permissions(it, user));
+            Ok(())
+        })
+        .await?;
+        self.broker.await_edits_of_all_nodes().await
     }
 
     /// Adds or replaces a virtual host. `make` is given it as it is now.
@@ -119,7 +159,8 @@ impl Administration<'_> {
             let current = edit.definitions.vhosts.get(&name);
             let was_there = current.is_some();
             let created = current.map_or(self.broker.now(), |it| it.created);
-            let spec = make(current.map(|it| it.spec.clone()))?;
+            let has_sharded_sessions = current.is_some_and(|it| it.spec.has_sharded_sessions);
+let spec = VhostSpec { has_sharded_sessions, ..make(current.map(|it| it.spec.clone()))? };
             match current {
                 None => audit!(self.principal, vhost = ?name, "added a virtual host"),
                 Some(current) if current.spec == spec => {}

@@ -83,7 +83,7 @@ impl Batch {
     }
 
     /// Schedules a message that nobody would take back to be routed anew from `exchange` later, if
-    /// one of its queues cannot be reached. Returns whether that is so.
+    /// one of its queues cannot be reached or its routes are not loaded. Returns whether that is so.
     pub(crate) fn retry_if_unreachable(
         &mut self,
         found: &RouteResult,
@@ -92,10 +92,13 @@ impl Batch {
         message: &Message,
         now: Timestamp,
     ) -> bool {
-        let must_wait = found.queues.iter().any(|queue| queue.operations().is_unreachable());
+        let lacks_routes = !found.missing.is_empty();
+        let must_wait =
+            lacks_routes || found.queues.iter().any(|queue| queue.operations().is_unreachable());
         if must_wait {
             self.delayed.push(DelayedMessage {
-                due: now + RETRY_AFTER,
+                // A message that is due waits for its routes.
+                due: if lacks_routes { now } else { now + RETRY_AFTER },
                 vhost: vhost.into(),
                 exchange: exchange.into(),
                 message: message.clone(),

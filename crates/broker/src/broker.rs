@@ -13,6 +13,7 @@ use parking_lot::Mutex;
 use crate::alarms::Alarms;
 use crate::connections::Connections;
 use crate::core::Core;
+use crate::dead_letter::held::HeldDeadLetters;
 use crate::delayed::DelayedMessages;
 use crate::delayed::due::due_router;
 use crate::message_cache::MessageCache;
@@ -113,6 +114,8 @@ impl Broker {
                 layout: replication.layout(),
                 prepared: PreparedTransactions::default(),
                 pooled_messages: Mutex::new(MessageCache::new(POOLED_CACHE_BYTES)),
+                last_sharding: Mutex::default(),
+                held_dead_letters: HeldDeadLetters::default(),
                 this: this.clone(),
                 settings,
                 ids,

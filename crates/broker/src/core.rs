@@ -13,6 +13,7 @@ use parking_lot::Mutex;
 
 use crate::alarms::Alarms;
 use crate::connections::Connections;
+use crate::dead_letter::held::HeldDeadLetters;
 use crate::delayed::DelayedMessages;
 use crate::message_cache::MessageCache;
 use crate::observer::CatalogObserver;
@@ -43,9 +44,12 @@ pub struct Core {
     pub(crate) unroutable: UnroutableSamples,
     pub(crate) system_topics: SystemTopics,
     pub(crate) layout: StorageLayout,
+    pub(crate) held_dead_letters: HeldDeadLetters,
     pub(crate) prepared: PreparedTransactions,
     /// Messages in flight that MQTT sessions have read in order to resend them, by their digests.
     pub(crate) pooled_messages: Mutex<MessageCache<[u8; 32], Message>>,
+    /// When a virtual host's sessions have last become sharded.
+    pub(crate) last_sharding: Mutex<Option<Uptime>>,
     pub(crate) this: Weak<Self>,
 }
 

@@ -54,6 +54,11 @@ impl Event {
         let mut batch = Batch::default();
         for vhost in self.vhosts {
             if let Ok(found) = core.catalog.find_queues(&vhost, EVENT_EXCHANGE, &message, None) {
+                if !found.missing.is_empty()
+                    && batch.retry_if_unreachable(&found, &vhost, EVENT_EXCHANGE, &message, now)
+                {
+                    continue;
+                }
                 found.copy_to_taps(&mut TapWriter::new("event"), &message, now);
                 batch.queues.push(
                     &Queues::new(found.queues),

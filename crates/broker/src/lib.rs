@@ -35,6 +35,7 @@ mod replication;
 mod retained;
 mod session;
 mod settings;
+mod sharded;
 mod standalone;
 mod start;
 mod system_topics;
@@ -58,7 +59,7 @@ pub use self::core::Core;
 pub use self::delayed::message::DelayedMessage;
 pub use self::delayed::{DelayedMessages, is_delayed_bucket};
 pub use self::edit::Edit;
-pub use self::edit::decode::{decode_definition, decode_queue_identity};
+pub use self::edit::decode::{decode_binding, decode_definition, decode_queue_identity};
 pub use self::gateway::Gateway;
 pub use self::gateway::explain::Explanation;
 pub use self::gateway::outcome::PublishOutcome;
@@ -71,8 +72,8 @@ pub use self::observer::{CatalogChange, CatalogObserver};
 pub use self::prepared::MAX_PREPARED_BYTES;
 pub use self::repair_plan::{is_stored_message, plan_repair};
 pub use self::replication::{
-    KeyAndValue, MAX_WAIT, Replication, SharedPrepared, SharedRetained, StorageKind, StorageLayout,
-    WriteLease, wait_for_cluster,
+    KeyAndValue, MAX_WAIT, Replication, ShardedChange, SharedPrepared, SharedRetained, StorageKind,
+    StorageLayout, WriteLease, wait_for_cluster,
 };
 pub use self::retained::RetainedMessages;
 pub use self::retained::change::{ChangeInFlight, RetainedChange};

@@ -278,6 +278,8 @@ mod tests {
                 EntryKind::OutboxProgress,
                 EntryKind::InDoubt,
                 EntryKind::Taken,
+                EntryKind::SessionDefinition,
+                EntryKind::Route,
             ]
             .map(|kind| kind as u8),
         );

@@ -9,7 +9,7 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use ferrymq_catalog::{Definition, NodeId};
+use ferrymq_catalog::{Definition, NodeId, Partition};
 
 use ferrymq_message::codec::{Cursor, Malformed};
 use ferrymq_message::{Refusal, Timestamp};
@@ -44,11 +44,24 @@ pub trait Replication: Any + Send + Sync {
     fn needs_entry(&self, definition: &Definition) -> bool;
 
     /// Ends an edit, under the catalogue's lock. It takes out of `records` what other logs keep.
-    fn log_edit(&self, lease: &WriteLease, records: &mut Records);
+    fn log_edit(&self, lease: &WriteLease, records: &mut Records, sharded: Vec<ShardedChange>);
+
+    /// A promise that this node has that partition of a virtual host, unless it is not sharded. The
+    /// catalogue must not be locked.
+    fn load(&self, vhost: &Arc<str>, partition: &Partition) -> Promise;
+
+    /// A virtual host's deletion has been committed, so the shards here can remove its sessions' definitions.
+    fn remove_orphans(&self);
+
+    /// Whether this node has lost its place, so that nothing that it does is committed any more.
+    fn is_halted(&self) -> bool;
 
     /// A promise that all that edits here have done or seen holds on every node.
     /// `None` if this node's own log is all there is to wait for.
     fn edits_committed(&self) -> Option<Promise>;
+
+    /// Whether the [same](Self::edits_committed) has come true for every node, once that had this one's edits.
+    fn all_edits_committed(&self) -> Pending<bool>;
 
     /// `None` if the routes of this node are surely the cluster's. Otherwise nothing that it has
     /// routed may be acknowledged before the promise succeeds.
@@ -128,6 +141,20 @@ pub trait SharedPrepared: Sync {
     fn remove_all(&self, prefix: Vec<u8>);
 }
 
+/// A change to a definition that a shard keeps.
+pub struct ShardedChange {
+    pub session: SessionKey,
+    pub vhost_created: Timestamp,
+    /// The queue that the definition is, or belongs to.
+    pub queue: QueueHandle,
+    /// For a binding, the [prefix](Partition::prefix_of) of its pattern.
+    pub prefix: String,
+    /// The entry that the definition would have in the catalogue.
+    pub key: Vec<u8>,
+    pub value: Vec<u8>,
+    pub is_deletion: bool,
+}
+
 pub type KeyAndValue = (Vec<u8>, Vec<u8>);
 
 /// Waits for other nodes, for up to [`MAX_WAIT`] and while `check_quorum` passes.
@@ -153,12 +180,18 @@ pub async fn wait_for_cluster<T>(
 #[derive(Default)]
 pub struct WriteLease {
     _guard: Option<Box<dyn Any + Send + Sync>>,
+    pub(crate) is_for_shards_only: bool,
 }
 
 impl WriteLease {
     /// Dropping `guard` gives the lease up.
     pub fn guarded_by(guard: impl Any + Send + Sync) -> Self {
-        Self { _guard: Some(Box::new(guard)) }
+        Self { _guard: Some(Box::new(guard)), is_for_shards_only: false }
+    }
+
+    /// For an edit that changes only what shards keep, and so needs nobody's leave.
+    pub(crate) fn for_shards_only() -> Self {
+        Self { _guard: None, is_for_shards_only: true }
     }
 }
 

@@ -40,6 +40,8 @@ pub struct Settings {
     pub logs_connections: bool,
     /// The virtual host that hears the events of all others too.
     pub event_vhost: Option<String>,
+    /// In a cluster, the definitions of new MQTT sessions go to shards once their virtual host has so many queues.
+    pub shard_sessions_at: usize,
 }
 
 impl Default for Settings {
@@ -63,6 +65,7 @@ impl Default for Settings {
             cluster_name: None,
             logs_connections: true,
             event_vhost: None,
+            shard_sessions_at: 100_000,
         }
     }
 }

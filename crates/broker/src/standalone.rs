@@ -3,7 +3,7 @@
 use std::any::Any;
 use std::sync::Arc;
 
-use ferrymq_catalog::{Definition, NodeId};
+use ferrymq_catalog::{Definition, NodeId, Partition};
 use ferrymq_message::codec::{Cursor, Malformed};
 use ferrymq_message::{Refusal, Timestamp};
 use ferrymq_queue::{QueueContext, QueueHandle, QueueIdentity, QueueOperations};
@@ -13,7 +13,9 @@ use futures_channel::oneshot;
 
 use crate::batch::{ApplyResult, Batch};
 use crate::connections::counts::ConnectionCounts;
-use crate::replication::{Replication, SharedPrepared, SharedRetained, StorageLayout, WriteLease};
+use crate::replication::{
+    Replication, ShardedChange, SharedPrepared, SharedRetained, StorageLayout, WriteLease,
+};
 
 use crate::session::key::SessionKey;
 use crate::session::ownership::{SessionGuard, SessionOwnership};
@@ -39,7 +41,17 @@ impl Replication for Standalone {
         definition.survives_restart()
     }
 
-    fn log_edit(&self, _: &WriteLease, _: &mut Records) {}
+    fn log_edit(&self, _: &WriteLease, _: &mut Records, _: Vec<ShardedChange>) {}
+
+    fn load(&self, _: &Arc<str>, _: &Partition) -> Promise {
+        Promise::succeeded()
+    }
+
+    fn remove_orphans(&self) {}
+
+    fn is_halted(&self) -> bool {
+        false
+    }
 
     fn edits_committed(&self) -> Option<Promise> {
         None
@@ -81,6 +93,10 @@ impl Replication for Standalone {
 
     fn shared_prepared(&self) -> Option<&dyn SharedPrepared> {
         None
+    }
+
+    fn all_edits_committed(&self) -> Pending<bool> {
+        ready(true)
     }
 
     fn count_connections(&self, _: &str, _: &str) -> Pending<ConnectionCounts> {

@@ -51,7 +51,9 @@ impl Broker {
             | EntryKind::Outbox
             | EntryKind::OutboxProgress
             | EntryKind::InDoubt
-            | EntryKind::Taken => Ok(()),
+            | EntryKind::Taken
+            | EntryKind::SessionDefinition
+            | EntryKind::Route => Ok(()),
             EntryKind::Delivered => stored.read_delivered_marks(entry.value),
             EntryKind::Lifetimes | EntryKind::RequeueCounts => stored.read_queue_state(entry),
             EntryKind::Claim

@@ -25,6 +25,8 @@ pub struct TraceScope<'a> {
 }
 
 pub struct Trace {
+    /// Whether shards have routes for the message that this node has not loaded.
+    pub lacks_routes: bool,
     /// The exchanges in the order in which they are reached. There are none if the first is not
     /// there.
     pub hops: Vec<Hop>,
@@ -133,7 +135,12 @@ pub(crate) fn trace_among(
             visit.into_hop(probe, scope.max_matches)
         };
         let hops = visits.into_iter().map(into_hop).collect();
-        Ok(Trace { hops, queues: Queues::new(found.unwrap_or_default().queues) })
+        let found = found.unwrap_or_default();
+        Ok(Trace {
+            hops,
+            queues: Queues::new(found.queues),
+            lacks_routes: !found.missing.is_empty(),
+        })
     })
 }
 
@@ -144,7 +151,8 @@ pub fn dead_letters_find_queue(catalog: &Catalog, vhost: &str, route: &DeadLette
         let exchange = definitions.vhost(vhost).and_then(|it| it.exchange(&route.exchange));
         let leads_on =
             |it: &Exchange| it.name.is_empty() || it.bindings > 0 || it.alternate.is_some();
-        return exchange.is_ok_and(leads_on);
+        return exchange.is_ok_and(leads_on)
+            || definitions.vhost(vhost).is_ok_and(|it| it.has_sharded_bindings(&route.exchange));
     };
     let message = Message::new(&MessageParts { key: key.as_bytes(), ..MessageParts::default() });
     let found = catalog.find_queues(vhost, &route.exchange, &message, None);

@@ -74,7 +74,11 @@ impl Core {
         if entry.nearest().is_some_and(|it| !self.is_still_bound(vhost, it)) {
             entry.verdict = None;
         }
-        trace.queues.is_empty().then_some(Lost { entry, samples, way: trace.hops })
+        (trace.queues.is_empty() && !trace.lacks_routes).then_some(Lost {
+            entry,
+            samples,
+            way: trace.hops,
+        })
     }
 
     fn is_still_bound(&self, vhost: &str, tried: &TriedBinding) -> bool {

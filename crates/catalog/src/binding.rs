@@ -11,7 +11,7 @@ use ferrymq_message::{
 use ferrymq_queue::QueueHandle;
 
 use crate::creators::Creators;
-use crate::mqtt_queues::{owns_queue, session_of_queue};
+use crate::mqtt_queues::client_of_queue;
 
 const MQTT_FILTER: &str = "x-mqtt-filter";
 const MQTT_NO_LOCAL: &str = "x-mqtt-no-local";
@@ -51,7 +51,7 @@ impl Destination {
     /// The client id of the MQTT session whose queue this is.
     fn client_id(&self) -> Option<&str> {
         let Self::Queue(queue) = self else { return None };
-        session_of_queue(&queue.name).filter(|it| owns_queue(it, &queue.name))
+        client_of_queue(&queue.name)
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::iter;
 use std::ops::Bound;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, PoisonError};
 use std::time::Duration;
 
@@ -34,6 +34,7 @@ pub struct Catalog {
     pub generations: Generations,
     /// This rises with changes of permissions alone.
     permissions_generation: AtomicU64,
+    has_sharded_sessions: Arc<AtomicBool>,
     pub(crate) default_cluster_name: Option<String>,
     pub(crate) timers: Timers,
 }
@@ -47,6 +48,7 @@ impl Catalog {
             ..Definitions::default()
         };
         Self {
+            has_sharded_sessions: definitions.has_sharded_sessions.clone(),
             definitions: ShardedLock::new(definitions),
             generations: Generations::new(),
             permissions_generation: AtomicU64::new(0),
@@ -69,6 +71,12 @@ impl Catalog {
     /// How often the catalogue has been locked for writing.
     pub fn write_locks(&self) -> u64 {
         self.read().write_locks
+    }
+
+    /// Whether any virtual host may have definitions that this node has not [loaded](crate::Partition).
+    #[inline]
+    pub fn has_sharded_sessions(&self) -> bool {
+        self.has_sharded_sessions.load(Ordering::Relaxed)
     }
 
     pub fn has_vhost(&self, name: &str) -> bool {

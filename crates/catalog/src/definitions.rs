@@ -2,13 +2,14 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use ferrymq_access::{Grantee, Permissions, Principal, Realms, TopicPermissions};
 use ferrymq_message::{Refusal, RefusalKind, TableBuf, Timestamp};
 use ferrymq_queue::{Policy, QueueHandle};
 use ferrymq_store::Position;
-use hashbrown::hash_map::{Entry, HashMap};
+use hashbrown::HashMap;
 
 use crate::binding::{Binding, Destination};
 use crate::exchange::Exchange;
@@ -103,6 +104,22 @@ impl Definition {
         }
     }
 
+    /// The queue that the definition is or belongs to, if a shard keeps it.
+    pub fn sharded_queue(&self) -> Option<&QueueHandle> {
+        let destination = match self {
+            Self::Queue(queue) | Self::ExpiryHold(queue) => {
+                return queue.is_sharded.then_some(queue);
+            }
+            Self::Declarer { destination, .. } => destination,
+            Self::Binding { binding, .. } => &binding.destination,
+            _ => return None,
+        };
+        match destination {
+            Destination::Queue(queue) if queue.is_sharded => Some(queue),
+            Destination::Queue(_) | Destination::Exchange(_) => None,
+        }
+    }
+
     pub fn affects_routes(&self) -> bool {
         !matches!(self, Self::Claim { .. } | Self::LinkParameter { .. })
     }
@@ -122,6 +139,8 @@ pub struct Definitions {
     /// commits.
     pub logged: Position,
     pub(crate) write_locks: u64,
+    /// Whether any virtual host has ever had them. Publishers read this without the lock.
+    pub(crate) has_sharded_sessions: Arc<AtomicBool>,
     /// The timeout of queues that set none of their own.
     pub(crate) consumer_timeout: Option<Duration>,
     pub(crate) mqtt_exchange: Arc<str>,
@@ -164,6 +183,19 @@ impl Definitions {
         self.users.get(&principal.name).filter(|_| principal.has_account())
     }
 
+    /// Applies the policies to the queue of a [route](crate::ShardedSessions::routes), unless that is defined here.
+    pub fn set_rules_of_route(&self, vhost: &str, route: &Binding) {
+        if let (Some(vhost), Destination::Queue(queue)) =
+            (self.vhosts.get(vhost), &route.destination)
+            && self
+                .queues
+                .get(&queue.id)
+                .is_none_or(|it| !std::ptr::addr_eq(it.operations(), queue.operations()))
+        {
+            vhost.set_rules(queue, self.consumer_timeout);
+        }
+    }
+
     /// Adds or replaces a definition. `None` if something that it refers to is missing. A policy
     /// reaches the queues that are there only through an edit. Recovery brings it before them.
     pub fn insert(&mut self, definition: Definition) -> Option<()> {
@@ -171,13 +203,17 @@ impl Definitions {
             Definition::Claim { key, node } => _ = self.claims.insert(key, node),
             Definition::User { name, user } => _ = self.users.insert(name, user),
             Definition::Parameter { name, value } => _ = self.parameters.insert(name, value),
-            Definition::Vhost { name, spec, created } => match self.vhosts.entry(name.clone()) {
-                Entry::Occupied(mut vhost) => vhost.get_mut().spec = spec,
-                Entry::Vacant(place) => {
-                    let (exchange, realms) = (self.mqtt_exchange.clone(), self.realms.clone());
-                    place.insert(Vhost::new(name, spec, created, exchange, realms));
+            Definition::Vhost { name, spec, created } => {
+                let (exchange, realms) = (self.mqtt_exchange.clone(), self.realms.clone());
+                let new =
+                    || Vhost::new(name.clone(), VhostSpec::default(), created, exchange, realms);
+                let vhost = self.vhosts.entry(name.clone()).or_insert_with(new);
+                if spec.has_sharded_sessions {
+                    vhost.sharded.get_or_insert_default();
+                    self.has_sharded_sessions.store(true, Ordering::Relaxed);
                 }
-            },
+                vhost.spec = VhostSpec { has_sharded_sessions: vhost.sharded.is_some(), ..spec };
+            }
             Definition::TopicPermissions { vhost, user, exchange, permissions } => {
                 let by_user = &mut self.vhosts.get_mut(&vhost)?.topic_permissions;
                 by_user.entry(user).or_default().insert(exchange, permissions);

@@ -161,6 +161,12 @@ impl Generations {
         self.set(&self.wide, Dependency::vhost(name));
     }
 
+    /// Marks the keys that start with the [prefix](crate::Partition::prefix_of).
+    pub fn mark_prefix(&self, vhost: &str, exchange: &str, prefix: &str) {
+        let words = prefix.strip_suffix('.').unwrap_or(prefix);
+        self.set(&self.narrow, Dependency::exchange(vhost, exchange).with_text(words));
+    }
+
     pub fn mark_everything(&self) {
         self.set(&self.wide, Dependency::EVERYTHING);
     }

@@ -34,7 +34,9 @@ pub struct VhostInfo {
 /// Sums over queues. Those that run on other nodes add only to the number of queues.
 #[derive(Default)]
 pub struct QueueTotals {
+    /// The queues that every node knows, and the others as far as they run here.
     pub queues: usize,
+    pub sharded_here: usize,
     pub consumers: u64,
     /// Only [`Stat::DEPTHS`] are summed.
     pub depths: Stats,
@@ -201,8 +203,10 @@ impl Catalog {
 
     pub fn queue_totals(&self, vhost: &str) -> QueueTotals {
         let mut totals = QueueTotals::default();
-        for queue in self.iter_queues(vhost) {
-            totals.queues += 1;
+        for handle in self.listed_queues(vhost) {
+            let (queue, is_sharded) = (handle.operations().info(), handle.is_sharded);
+            totals.queues += usize::from(!is_sharded);
+            totals.sharded_here += usize::from(is_sharded && queue.is_here);
             totals.consumers += u64::from(queue.figures.consumers);
             for depth in Stat::DEPTHS {
                 totals.depths.0[depth as usize] = totals.depths[depth] + queue.stats[depth];

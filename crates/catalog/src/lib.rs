@@ -25,6 +25,7 @@ mod names;
 mod queue_tables;
 mod router;
 mod routing;
+mod sharded;
 mod tap;
 mod topic_acl;
 mod user;
@@ -48,7 +49,8 @@ pub use self::info::{
 pub use self::link_parameter::{LinkParameter, LinkParameters};
 pub use self::miss::{Unmatched, why_deselected};
 pub use self::mqtt_queues::{
-    MQTT_SHARED, SessionQueue, group_queue_name, is_group_queue, owns_queue, session_of_queue,
+    MQTT_SHARED, SessionQueue, client_of_queue, group_queue_name, is_group_queue, owns_queue,
+    session_of_queue,
 };
 pub use self::names::{
     DIRECT_REPLY_TO, EVENT_EXCHANGE, GENERATED_QUEUE, JMS_DURABLE_SUBSCRIPTION, JMS_SHARED,
@@ -60,6 +62,7 @@ pub use self::router::SelectorMismatches;
 pub use self::routing::{
     FurtherExchanges, Publisher, RouteResult, Step, route_with_steps, route_with_taps,
 };
+pub use self::sharded::{Partition, ShardedSessions};
 pub use self::tap::Tap;
 pub use self::tap::buffer::{TapBuffer, TapMode, TappedMessage, TappedMessages};
 pub use self::tap::writer::{RoutedMessage, TapWriter};

@@ -59,3 +59,8 @@ pub fn session_of_queue(queue: &str) -> Option<&str> {
     let rest = queue.strip_prefix(PREFIX)?;
     Some(SessionQueue::BOTH.iter().find_map(|it| rest.strip_suffix(it.suffix())).unwrap_or(rest))
 }
+
+/// The client id of the session that a queue of that name is one of the two queues of.
+pub fn client_of_queue(queue: &str) -> Option<&str> {
+    session_of_queue(queue).filter(|it| owns_queue(it, queue))
+}

@@ -16,6 +16,7 @@ use crate::exchange::Exchange;
 use crate::generations::Dependency;
 use crate::mqtt_queues::owns_queue;
 use crate::router::SelectorMismatches;
+use crate::sharded::Partition;
 use crate::tap::Tap;
 use crate::tap::writer::{RoutedMessage, TapWriter};
 use crate::vhost::Vhost;
@@ -31,6 +32,8 @@ pub struct RouteResult {
     pub further_exchanges: FurtherExchanges,
     /// Why the message's writer may not send it through a topic exchange, which it has left out.
     pub refusal: Option<Refusal>,
+    /// The partitions that this node would have to load. Unless there are none, the rest may be wrong.
+    pub missing: Vec<Partition>,
 }
 
 /// The exchanges after the first that a route depends on. An alternate counts even if it is not
@@ -62,7 +65,7 @@ pub enum Step<'a, 'b> {
 
 impl RouteResult {
     pub fn is_empty(&self) -> bool {
-        self.queues.is_empty() && self.delays.is_empty()
+        self.queues.is_empty() && self.delays.is_empty() && self.missing.is_empty()
     }
 
     pub fn delays(&self) -> impl Iterator<Item = Duration> {
@@ -214,6 +217,7 @@ pub fn route_with_steps<'a>(
         let key_count = if exchange.router.takes_further_keys() { routing_keys.len() } else { 1 };
         for routing_key in routing_keys.iter().take(key_count) {
             if exchange.name.is_empty() {
+                found.missing.extend(vhost.missing_for_queue(routing_key.dotted));
                 match writer.map(|it| vhost.authorize_use_by_name(it, routing_key.dotted)) {
                     Some(Err(refusal)) => found.refusal = Some(refusal),
                     _ => found.queues.extend(vhost.queues.get(routing_key.dotted).cloned()),
@@ -222,7 +226,7 @@ pub fn route_with_steps<'a>(
             // What lies under `$SYS` goes to MQTT's subscriptions alone.
             let is_system = vhost.is_system_topic(&exchange.name, *routing_key);
             matched |= is_system;
-            let try_binding = |binding: &Arc<Binding>| {
+            let mut try_binding = |binding: &Arc<Binding>| {
                 if (is_system && (binding.filter().is_none() || routing_key.topic.is_none()))
                     || !vhost.binding_allows(exchange, binding, *routing_key, routing_keys)
                     || !vhost.may_write_as_seen(writer, binding, *routing_key)
@@ -242,7 +246,18 @@ pub fn route_with_steps<'a>(
                 }
             };
             let reads_properties =
-                exchange.router.matches(*routing_key, input, mismatches, try_binding);
+                exchange.router.matches(*routing_key, input, mismatches, &mut try_binding);
+            if let Some(sharded) =
+                vhost.sharded.as_ref().filter(|_| exchange.name == vhost.mqtt_exchange)
+            {
+                // The exchange has the bindings of the sessions that are loaded here.
+                let missing = sharded.matches(*routing_key, |route| {
+                    if !vhost.bindings.contains(route) {
+                        try_binding(route);
+                    }
+                });
+                found.missing.extend(missing);
+            }
             found.depends_on_properties |= reads_properties;
         }
         if !matched
@@ -253,5 +268,7 @@ pub fn route_with_steps<'a>(
             follow(alternate);
         }
     }
+    // Such a route must not be cached.
+    found.depends_on_properties |= !found.missing.is_empty();
     found
 }

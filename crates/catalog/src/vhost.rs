@@ -5,14 +5,16 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use ferrymq_access::{Grantee, Permissions, Realms, TopicPermissions};
-use ferrymq_message::{Refusal, Resource, Table, Timestamp};
+use ferrymq_message::{HasPattern, Refusal, Resource, Table, Timestamp};
 use ferrymq_queue::{Policies, Policy, QueueHandle, QueueRules, QueueType};
 use ferrymq_store::Id;
 
 use crate::binding::{Binding, Destination};
 use crate::exchange::Exchange;
 use crate::link_parameter::LinkParameters;
+use crate::mqtt_queues::{SessionQueue, client_of_queue};
 use crate::queue_tables::VhostQueues;
+use crate::sharded::{Partition, ShardedSessions};
 use crate::tap::Tap;
 use crate::vhost_meter::VhostMeter;
 
@@ -25,6 +27,8 @@ pub struct VhostSpec {
     pub max_connections: Option<u32>,
     pub max_queues: Option<u32>,
     pub is_protected_from_deletion: bool,
+    /// Whether a cluster keeps the definitions of new MQTT sessions in its shards. This is never undone.
+    pub has_sharded_sessions: bool,
 }
 
 /// How long the entry of a JMS topic lasts.
@@ -67,6 +71,8 @@ pub struct Vhost {
     plain_rules: OnceLock<Arc<QueueRules>>,
     pub meter: Arc<VhostMeter>,
     pub taps: Vec<Arc<Tap>>,
+    /// This is there if the sessions are [sharded](VhostSpec::has_sharded_sessions).
+    pub sharded: Option<Box<ShardedSessions>>,
 }
 
 impl Vhost {
@@ -96,6 +102,7 @@ impl Vhost {
             plain_rules: OnceLock::new(),
             meter: Arc::default(),
             taps: Vec::new(),
+            sharded: None,
         }
     }
 
@@ -109,6 +116,33 @@ impl Vhost {
 
     pub fn queue(&self, name: &str) -> Result<&QueueHandle, Refusal> {
         self.queues.get(name).ok_or_else(|| Resource::queue(&self.name, name).not_found())
+    }
+
+    /// The partition that has to be loaded to tell whether there is a queue of that name.
+    pub fn missing_for_queue(&self, name: &str) -> Option<Partition> {
+        let (sharded, client_id) = (self.sharded.as_ref()?, client_of_queue(name)?);
+        (!sharded.has_session(client_id)).then(|| Partition::Session(client_id.into()))
+    }
+
+    /// The queues of that session whose definitions are in its shard, if they are loaded.
+    pub fn sharded_queues(&self, client_id: &str) -> impl Iterator<Item = &QueueHandle> + use<'_> {
+        let queues = SessionQueue::BOTH.map(|it| self.queues.get(&it.name(client_id)));
+        queues.into_iter().flatten().filter(|it| it.is_sharded)
+    }
+
+    /// The [prefixes](Partition::prefix_of) of their bindings.
+    pub fn sharded_prefixes(&self, client_id: &str) -> Vec<String> {
+        let bindings_of =
+            |queue: &QueueHandle| self.iter_bindings_to(Destination::Queue(queue.clone()));
+        self.sharded_queues(client_id)
+            .flat_map(bindings_of)
+            .map(|it| Partition::prefix_of(it.pattern()))
+            .collect()
+    }
+
+    /// Whether the exchange may have bindings that this node has not loaded.
+    pub fn has_sharded_bindings(&self, exchange: &str) -> bool {
+        self.sharded.is_some() && *self.mqtt_exchange == *exchange
     }
 
     /// Applies the policies anew to the exchanges that the `changed` ones match.

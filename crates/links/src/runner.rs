@@ -169,9 +169,9 @@ impl Runner<'_> {
             Work::Bridge(spec) | Work::BridgeOfFile(spec, _) => {
                 let host_name =
                     if let Work::BridgeOfFile(_, it) = self.work { Some(&**it) } else { None };
-                let bridge = Bridge::prepare(link, spec, host_name).await?;
+                let mut bridge = Bridge::prepare(link, spec, host_name).await?;
                 if is_first {
-                    bridge.notify_down();
+                    bridge.notify_down().await;
                 }
                 prepared();
                 bridge.run().await

@@ -222,7 +222,7 @@ impl Management {
         // As a task of its own, a handler is not cut short if its client hangs up.
         let handler = tokio::spawn(async move {
             let _permit = permit;
-            let response = cluster::run(&route, &call).await?;
+            let response = run_with_definitions(&route, &call).await?;
             if is_change && response.status().is_success() {
                 wait::synced(call.broker(), DISK_TIMEOUT).await?;
             }
@@ -255,6 +255,25 @@ impl Port {
             Self::Control => None,
         }
     }
+}
+
+/// Runs a handler once this node has the definitions that it needs, of those that a cluster keeps in shards.
+async fn run_with_definitions(route: &Route, call: &ApiCall) -> Result<Response, Error> {
+    let broker = call.broker();
+    // The handler refuses a caller who may not enter the virtual host.
+    let vhosts =
+        || call.vhosts().ok().filter(|_| broker.catalog.has_sharded_sessions()).unwrap_or_default();
+    if route.needs_all_sessions {
+        return broker.with_all_sessions(&vhosts(), cluster::run(route, call)).await?;
+    }
+    if call.part_if_any("vhost").is_some()
+        && let [vhost] = &*vhosts()
+    {
+        for name in ["name", "destination"].into_iter().filter_map(|it| call.part_if_any(it)) {
+            broker.load_queue(vhost, name).await?;
+        }
+    }
+    cluster::run(route, call).await
 }
 
 /// The body of a multipart form is its field `file`.

@@ -58,8 +58,8 @@ struct Client {
 /// What a connection that has its session may have to wait for.
 pub(crate) enum Wait {
     ChangeSubscriptions(SubscriptionPacket),
-    /// The user's back end is asked about a PUBLISH, which stays in the input.
-    FetchPermissions,
+    /// What a PUBLISH needs is fetched, while that stays in the input.
+    FetchMissing,
     /// A queue on another node may refuse the last message.
     Outcome(Promise),
 }
@@ -69,7 +69,7 @@ enum Handled {
     Done,
     /// The next one has to wait until this one is accepted or refused.
     Pending(Promise),
-    NeedsPermissions,
+    NeedsFetch,
 }
 
 /// A SUBSCRIBE or an UNSUBSCRIBE, not yet decoded.
@@ -113,21 +113,21 @@ impl Connected {
     pub(crate) async fn perform(&mut self, wait: Wait) {
         match wait {
             Wait::ChangeSubscriptions(packet) => self.change_subscriptions(packet).await,
-            Wait::FetchPermissions => self.attachment.fetch_permissions().await,
+            Wait::FetchMissing => self.attachment.fetch_missing().await,
             Wait::Outcome(accepted) => self.client.is_refusing = !accepted.await,
         }
     }
 
     async fn change_subscriptions(&mut self, packet: SubscriptionPacket) {
         while self.with_lock(|client, session| client.must_fetch(&packet, session)) == Some(true) {
-            self.attachment.fetch_permissions().await;
+            self.attachment.fetch_missing().await;
         }
         self.attachment.finish_earlier_work().await;
         if self.with_lock(|client, session| client.subscribe_again(&packet, session)) != Some(false)
         {
             return;
         }
-        let lease = self.attachment.write_lease().await;
+        let lease = self.attachment.write_lease(self.client.changes_groups(&packet)).await;
         self.with_lock(|client, session| {
             let changed = match &lease {
                 Ok(lease) => client.change_subscriptions(&packet, lease, session),
@@ -201,9 +201,9 @@ impl FrameHandler for PacketHandler<'_, '_> {
                     let published = decode_publish(first, body, version)
                         .and_then(|(it, id)| client.publish(it, id, session, scratch));
                     match published {
-                        Ok(Handled::NeedsPermissions) => {
+                        Ok(Handled::NeedsFetch) => {
                             *input = whole_input;
-                            return Step::Await(Wait::FetchPermissions);
+                            return Step::Await(Wait::FetchMissing);
                         }
                         Ok(Handled::Pending(accepted)) => {
                             return Step::Await(Wait::Outcome(accepted));
@@ -244,6 +244,16 @@ impl Client {
             Ok(Packet::Unsubscribe { filters, .. }) => {
                 session.must_fetch_to_change(filters.into_iter().map(|filter| (filter, None)))
             }
+            _ => false,
+        }
+    }
+
+    fn changes_groups(&self, packet: &SubscriptionPacket) -> bool {
+        match Packet::decode(packet.first, &packet.body, self.writer.encoder.version) {
+            Ok(Packet::Subscribe { requests, .. }) => {
+                requests.iter().any(|(it, ..)| it.is_shared())
+            }
+            Ok(Packet::Unsubscribe { filters, .. }) => filters.iter().any(TopicFilter::is_shared),
             _ => false,
         }
     }
@@ -329,7 +339,7 @@ impl Client {
         let draft =
             to_draft(&IncomingPublish { topic, ..publication }, session.gateway().now(), scratch);
         if session.gateway().must_fetch_to_publish(&draft) {
-            return Ok(Handled::NeedsPermissions);
+            return Ok(Handled::NeedsFetch);
         }
         let (kind, outcome) = match publication.qos {
             Qos::AtMostOnce => {

@@ -233,7 +233,7 @@ impl Client {
             UnfinishedSend::Unpublished => {
                 self.ensure_exists(to).await?;
                 while self.must_fetch_to_send(to, envelope) {
-                    self.gateway.fetch_permissions().await;
+                    self.gateway.fetch_missing().await;
                 }
                 self.publish(to, envelope, transaction)?
             }
@@ -275,7 +275,7 @@ impl Client {
 
     #[inline]
     fn must_fetch_to_send(&mut self, to: &Destination, envelope: &mut Envelope) -> bool {
-        self.gateway.principal().is_external() && {
+        self.gateway.may_have_to_fetch() && {
             let encoded = envelope.encode(self.gateway.now());
             self.gateway.must_fetch_to_publish(&envelope.draft(&encoded, to))
         }

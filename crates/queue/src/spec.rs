@@ -112,6 +112,8 @@ pub struct QueueIdentity {
 pub struct Declaration {
     pub vhost: Arc<str>,
     pub spec: QueueSpec,
+    /// Whether its definitions are kept in a shard of a cluster, and not in the catalogue's log.
+    pub is_sharded: bool,
 }
 
 /// The declarations of the last queues that differed from those before them.
@@ -154,7 +156,12 @@ impl QueueIdentity {
         spec: QueueSpec,
         owner: Option<Id>,
     ) -> Self {
-        Self { id, name, owner, declaration: Arc::new(Declaration { vhost, spec }) }
+        Self {
+            id,
+            name,
+            owner,
+            declaration: Arc::new(Declaration { vhost, spec, is_sharded: false }),
+        }
     }
 
     /// Whether the queue survives a restart.

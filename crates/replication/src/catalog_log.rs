@@ -5,7 +5,7 @@ use std::mem;
 use std::sync::Arc;
 use std::time::Duration;
 
-use ferrymq_broker::WriteLease;
+use ferrymq_broker::{SessionKey, ShardedChange, WriteLease};
 use ferrymq_store::{Entry, EntryKind, Records};
 use ferrymq_task::Promise;
 use parking_lot::Mutex;
@@ -14,6 +14,9 @@ use crate::calls::Calls;
 use crate::members::Members;
 use crate::placement::Location;
 use crate::sender::FrameSender;
+use crate::sharded::entry::wrap;
+use crate::sharded::rounds::Rounds;
+use crate::sharded::watches::Watches;
 use crate::transport::Transport;
 use crate::wire::ForwardedBatch;
 
@@ -59,6 +62,8 @@ pub(crate) struct CatalogLog {
     /// For each shard, the commit of the last session entries that an edit has sent there. That
     /// covers the earlier ones, since a shard commits in order.
     session_entries: Mutex<BTreeMap<u16, Promise>>,
+    watches: Arc<Watches>,
+    rounds: Arc<Rounds>,
 }
 
 struct LeaseGuard(Arc<dyn Transport>);
@@ -74,8 +79,10 @@ impl CatalogLog {
         transport: Arc<dyn Transport>,
         sender: Arc<FrameSender>,
         calls: Arc<Calls>,
+        watches: Arc<Watches>,
     ) -> Self {
-        Self { transport, sender, calls, session_entries: Mutex::default() }
+        let rounds = Rounds::new(calls.clone());
+        Self { transport, sender, calls, session_entries: Mutex::default(), watches, rounds }
     }
 
     pub(crate) async fn lease(self: Arc<Self>) -> WriteLease {
@@ -91,21 +98,47 @@ impl CatalogLog {
     }
 
     /// Ends an edit, under the catalogue's lock. Leaves in `records` what this node keeps.
-    pub(crate) fn append(&self, records: &mut Records) {
-        for (log, part) in mem::take(records).sorted(|key| RecordLog::of(key, &self.calls.members))
-        {
+    pub(crate) fn append(&self, records: &mut Records, sharded: Vec<ShardedChange>) {
+        let members = &self.calls.members;
+        let mut by_shard = BTreeMap::<u16, (Records, Vec<ShardedChange>)>::new();
+        for (log, part) in mem::take(records).sorted(|key| RecordLog::of(key, members)) {
             match log {
                 RecordLog::Catalog => self.append_to_catalog(&part),
-                RecordLog::Shard(shard) => {
-                    let sent = self
-                        .calls
-                        .forward([(Location::Shard(shard), ForwardedBatch::of_records(part))]);
-                    let commits = sent.into_iter().map(|it| (shard, it.committed));
-                    self.session_entries.lock().extend(commits);
-                }
+                RecordLog::Shard(shard) => by_shard.entry(shard).or_default().0 = part,
                 RecordLog::ThisNode => *records = part,
             }
         }
+        for change in sharded {
+            let shard = members.shard_of(&change.session.vhost, &change.session.client_id);
+            by_shard.entry(shard).or_default().1.push(change);
+        }
+        for (shard, (records, changes)) in by_shard {
+            self.append_to_shard(shard, records, &changes);
+        }
+    }
+
+    fn append_to_shard(&self, shard: u16, records: Records, changes: &[ShardedChange]) {
+        let members = &self.calls.members;
+        let definitions = changes.iter().map(|it| wrap(it, members.own_id)).collect();
+        let batch = ForwardedBatch { definitions, ..ForwardedBatch::of_records(records) };
+        let Some(sent) = self.calls.forward([(Location::Shard(shard), batch)]).pop() else {
+            return;
+        };
+        for of_session in changes.chunk_by(|one, next| one.session == next.session) {
+            self.watches.note_edit(shard, of_session[0].session.clone(), &sent.committed);
+            let bindings =
+                of_session.iter().filter(|it| it.key.first() == Some(&(EntryKind::Binding as u8)));
+            self.rounds
+                .add(shard, bindings.map(|it| members.shard_of(&it.session.vhost, &it.prefix)));
+        }
+        self.session_entries.lock().insert(shard, sent.committed);
+    }
+
+    /// A promise that the routes with those prefixes hold on every node, as the session's shard has them now.
+    pub(crate) fn routes_committed(&self, session: &SessionKey, prefixes: &[String]) -> Promise {
+        let shard_of = |name| self.calls.members.shard_of(&session.vhost, name);
+        self.rounds.add(shard_of(&session.client_id), prefixes.iter().map(|it| shard_of(it)));
+        self.rounds.latest().unwrap_or_else(Promise::succeeded)
     }
 
     /// The caller has the lease and the catalogue's lock.
@@ -128,6 +161,7 @@ impl CatalogLog {
         session_entries.retain(|_, committed| !committed.has_succeeded());
         let mut parts: Vec<_> = session_entries.values().cloned().collect();
         drop(session_entries);
+        parts.extend(self.rounds.latest());
         parts.push(self.transport.when_everywhere(self.sender.revision()));
         Promise::all(parts)
     }

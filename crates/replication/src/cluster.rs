@@ -20,6 +20,7 @@ use crate::remote_consumer::RemoteConsumers;
 use crate::responder::RpcHandler;
 use crate::retained_in_flight::RetainedInFlight;
 use crate::sender::FrameSender;
+use crate::sharded::watches::{Sweeps, Watches};
 use crate::transport::{ShardTakeover, Transport};
 use crate::unmoved_retained::UnmovedRetained;
 
@@ -42,6 +43,8 @@ pub struct Cluster {
     pub(crate) retained_in_flight: Arc<RetainedInFlight>,
     pub(crate) unmoved_retained: Arc<UnmovedRetained>,
     pub(crate) consumers: Arc<RemoteConsumers>,
+    pub(crate) watches: Arc<Watches>,
+    pub(crate) sweeps: Mutex<Sweeps>,
     /// By number: the shards that run here. They change only while the catalogue is locked.
     pub(crate) open_shards: Box<[Mutex<Option<Arc<OpenLog>>>]>,
     /// It is set as the node joins.
@@ -66,12 +69,16 @@ impl Cluster {
         let members = Arc::new(Members::new(name, id, shards));
         let sender = Arc::new(FrameSender::new(id, transport.clone(), revision, events));
         let calls = Arc::new(Calls::new(members.clone(), sender.clone(), timers));
+        let watches = Watches::new(calls.clone());
         Arc::new_cyclic(|this| Self {
             catalog_log: Arc::new(CatalogLog::new(
                 transport.clone(),
                 sender.clone(),
                 calls.clone(),
+                watches.clone(),
             )),
+            watches,
+            sweeps: Mutex::default(),
             retained_in_flight: Arc::default(),
             unmoved_retained: Arc::default(),
             consumers: Arc::new(RemoteConsumers::new(calls.clone())),
@@ -167,6 +174,7 @@ impl Cluster {
     /// This node has lost its place. All that waits for another node fails, now and from now on.
     pub fn halt(&self) {
         self.calls.halt();
+        self.watches.halt();
     }
 
     pub(crate) fn own_log(&self) -> &Arc<OpenLog> {

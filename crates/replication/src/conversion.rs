@@ -4,7 +4,6 @@
 use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
 
-use bytes::BufMut;
 use ferrymq_broker::{SessionEntryNeeds, decode_queue_identity, is_delayed_bucket};
 use ferrymq_catalog::NodeId;
 use ferrymq_message::codec::{Cursor, Malformed};
@@ -71,8 +70,7 @@ impl Conversion {
             EntryKind::Queue => {
                 let queue = decode_queue_identity(entry.name()?.into(), &mut entry)?;
                 let placement = self.members.place(&queue);
-                placement.encode(&mut value);
-                value.put_u8(queue.spec.durable.into());
+                placement.encode_of_queue(&queue, &mut value);
                 if let Placement::Shard(number) = placement {
                     self.shard_of_queue.insert(queue.id, number);
                 }

@@ -40,6 +40,8 @@ pub(crate) enum DispatcherEvent {
     EndOfPeriod(Location),
     /// The sessions that were released at that location have had time to be claimed.
     AdoptSessions(Location),
+    /// A virtual host has been deleted, whose sessions that shard may have.
+    RemoveOrphans(u16),
     /// The prepared transactions under that prefix have lost their virtual host.
     RemovePrepared(u16, Vec<u8>),
 }
@@ -81,6 +83,7 @@ impl DispatchQueues {
             DispatcherEvent::Frame { .. } => FIRST_DISPATCHER,
             DispatcherEvent::OpenShard(ShardTakeover { shard, .. })
             | DispatcherEvent::CloseShard(shard)
+            | DispatcherEvent::RemoveOrphans(shard)
             | DispatcherEvent::RemovePrepared(shard, _)
             | DispatcherEvent::ShardOpened(shard, _) => self.dispatcher_of(Location::Shard(shard)),
         };

@@ -15,6 +15,7 @@ use crate::handover::Handover;
 use crate::owner::LocationOwner;
 use crate::placement::Location;
 use crate::responder::Responder;
+use crate::sharded::updates;
 use crate::transport::ShardTakeover;
 use crate::wire::{Batches, Frame, NumberedBatch, Request, WireAlarm};
 
@@ -140,6 +141,11 @@ impl Dispatcher {
                     .for_each(LocationOwner::end_adoption_delay);
                 self.owners.get(&location).into_iter().for_each(|it| self.adopt_sessions(it));
             }
+            DispatcherEvent::RemoveOrphans(shard) => {
+                let location = Location::Shard(shard);
+                self.owners.get_mut(&location).into_iter().for_each(LocationOwner::remove_orphans);
+                self.active.insert(location);
+            }
             DispatcherEvent::RemovePrepared(shard, prefix) => {
                 if let Some(owner) = self.owners.get_mut(&Location::Shard(shard)) {
                     owner.remove_prepared(&prefix);
@@ -171,6 +177,7 @@ impl Dispatcher {
         owner.note_members(self.members.clone(), &self.assigned_shards);
         self.adopt_sessions(&owner);
         self.owners.insert(Location::Shard(shard), owner);
+        self.active.insert(Location::Shard(shard));
     }
 
     fn take_frame(&mut self, from: NodeId, frame: Frame) {
@@ -196,7 +203,7 @@ impl Dispatcher {
                     {
                         let caller =
                             Caller { cluster: cluster.clone(), node: from, location, call };
-                        owner.apply(caller, numbered, indexes.iter().map(|at| &*messages[*at]));
+                        owner.apply(caller, numbered, indexes.iter().map(|at| &messages[*at]));
                     }
                 }
             }
@@ -210,12 +217,17 @@ impl Dispatcher {
             Frame::Committed { location, epoch, number } => {
                 cluster.calls.note_committed(location, epoch, number)
             }
+            Frame::Update { shard, epoch, number, update } => {
+                updates::receive(cluster, shard, epoch, number, update)
+            }
             Frame::Deliveries { consumer, deliveries } => {
                 cluster.consumers.deliver(consumer, deliveries)
             }
             Frame::ShardOpened { shard, epoch, committed } => {
                 let location = Location::Shard(shard);
+                cluster.watches.note_new_owner(shard, epoch);
                 if cluster.calls.note_owner(location, from, epoch, committed) {
+                    cluster.watches.renew(shard);
                     cluster.consumers.reattach(location, Some(epoch));
                 }
                 cluster.sender.post(DispatcherEvent::ShardOpened(shard, epoch));
@@ -269,6 +281,7 @@ impl Dispatcher {
             owner.note_members(self.members.clone(), &self.assigned_shards);
         }
         self.owners.values().for_each(|it| self.adopt_sessions(it));
+        self.active.extend(self.owners.keys());
         if self.is_first {
             self.share_alarms();
         }

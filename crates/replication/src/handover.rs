@@ -11,10 +11,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ferrymq_broker::{Core, MAX_WAIT, SessionGuard, SessionKey, SessionOwnership, Sessions};
-use ferrymq_catalog::NodeId;
+use ferrymq_catalog::{NodeId, Partition};
 use ferrymq_message::codec::Malformed;
 use ferrymq_message::{Refusal, RefusalKind};
-use ferrymq_task::{KeyedLock, Pending};
+use ferrymq_task::{KeyedLock, Pending, Promise};
 use futures_util::{StreamExt, stream};
 
 use crate::cluster::Cluster;
@@ -80,7 +80,9 @@ impl Handover {
         let adopt = async |key| {
             let guard = self.sessions.lock(&key).await;
             // After any error, another node has the session or its shard offers it again.
-            _ = self.load(&guard).await;
+            if self.load(&guard).await.is_ok() {
+                _ = self.load_definitions(&key);
+            }
         };
         stream::iter(keys).for_each_concurrent(CONCURRENT_ADOPTIONS, adopt).await;
     }
@@ -141,8 +143,33 @@ impl Handover {
         })?;
         if may_be_half_changed {
             self.sessions.reconcile(guard).await;
+            self.await_routes(key).await;
         }
         Ok(())
+    }
+
+    /// Those that its shard keeps stay here for as long as the session does.
+    fn load_definitions(&self, key: &SessionKey) -> Promise {
+        self.core.replication.load(&key.vhost, &Partition::Session(key.client_id.clone()))
+    }
+
+    /// The last holder may have died before its subscriptions held on every node. A SUBSCRIBE that is
+    /// sent again changes nothing, and so would be answered at once.
+    async fn await_routes(&self, key: &SessionKey) {
+        let timers = &self.core.timers;
+        timers.fail_after(MAX_WAIT, &self.load_definitions(key)).await;
+        let prefixes = self
+            .core
+            .catalog
+            .read()
+            .vhost(&key.vhost)
+            .map(|it| it.sharded_prefixes(&key.client_id))
+            .unwrap_or_default();
+        if !prefixes.is_empty() {
+            timers
+                .fail_after(MAX_WAIT, &self.cluster.catalog_log.routes_committed(key, &prefixes))
+                .await;
+        }
     }
 
     /// Releases the claim, unless the session is in memory again by then.

@@ -1,6 +1,6 @@
 //! Makes a broker one node of a cluster. `docs/cluster.md` has the design.
 //!
-//! Every node has the whole catalogue. A queue runs at one location: a node's own store, or a
+//! Every node has the whole catalogue, but for the [`sharded`] definitions of MQTT sessions. A queue runs at one location: a node's own store, or a
 //! replicated shard. Everywhere else its handle is a remote queue, which sends calls there.
 //!
 //! Nothing here knows of NATS or waits on a thread. The [`Transport`] carries frames and the
@@ -9,6 +9,7 @@
 mod caller;
 mod calls;
 mod catalog_log;
+mod change;
 mod cluster;
 mod committing;
 mod connection_counts;
@@ -41,6 +42,7 @@ mod retained_in_flight;
 mod rpc;
 mod sender;
 mod session_claims;
+mod sharded;
 mod split;
 mod taken;
 mod transaction;
@@ -48,12 +50,12 @@ mod transport;
 mod unmoved_retained;
 mod wire;
 
+pub use self::change::Change;
 pub use self::cluster::{Cluster, JoinParams};
 pub use self::conversion::{Conversion, LogContents};
 pub use self::dispatcher::Dispatcher;
 pub use self::members::NodeInfo;
 pub use self::node::ClusterNode;
-pub use self::remote_edits::Change;
 pub use self::remote_principal::RemotePrincipal;
 pub use self::rpc::{Responses, Rpc};
 pub use self::transport::{OutgoingFrame, ShardLog, ShardTakeover, Transport};

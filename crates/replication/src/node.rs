@@ -19,6 +19,7 @@ use crate::open_log::OpenLog;
 use crate::owner::LocationOwner;
 use crate::placement::Placement;
 use crate::retained_barrier;
+use crate::sharded::all_edits;
 
 #[derive(Clone)]
 pub struct ClusterNode {
@@ -50,6 +51,7 @@ impl ClusterNode {
 
         connection_counts::register(&broker.shared());
         retained_barrier::register(&broker, &cluster);
+        all_edits::register(&broker, &cluster);
         cluster.unmoved_retained.take_from(&mut replay.entries, &cluster.members)?;
         let nodes = EntryKind::Node.key(&[]);
         for (key, value) in replay.entries.iter().filter(|(key, _)| key.starts_with(&nodes)) {
@@ -110,8 +112,11 @@ impl ClusterNode {
     /// one.
     fn replace_incarnation(&self, edit: &mut Edit, name: Arc<str>, id: Option<NodeId>) {
         let placement = Placement::Node(name.clone());
+        // A shard removes the queues that it keeps by itself.
         let is_transient = |queue: &&QueueHandle| {
-            !queue.survives_restart() && self.cluster.placement_of(queue) == placement
+            !queue.survives_restart()
+                && !queue.is_sharded
+                && self.cluster.placement_of(queue) == placement
         };
         let mut transient: Vec<_> =
             edit.definitions.queues.values().filter(is_transient).cloned().collect();

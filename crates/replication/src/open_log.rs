@@ -13,7 +13,7 @@ use crate::in_doubt::{InDoubt, in_doubt_key};
 use crate::outbox::{NewItem, Outbox};
 use crate::placement::Placement;
 use crate::remote_queue::{RemoteQueue, placement_of};
-use crate::split::{split_retained, split_runs};
+use crate::split::{Parts, split_retained, split_runs};
 use crate::wire::{Commit, TransactionId};
 
 pub(crate) struct OpenLog {
@@ -45,13 +45,19 @@ impl OpenLog {
         })
     }
 
-    /// Applies a batch whose messages may be for any queues of the catalogue.
-    pub(crate) fn apply(&self, core: &Core, mut batch: Batch, commit: Option<&Commit>) -> Applied {
+    /// Applies a batch whose messages may be for any queues. `parts` has more that are for other logs.
+    pub(crate) fn apply(
+        &self,
+        core: &Core,
+        mut batch: Batch,
+        commit: Option<&Commit>,
+        parts: Parts,
+    ) -> Applied {
         let now = core.now();
         if commit.is_some_and(|it| it.moves_rejected) {
             batch.add_rejected(core, now);
         }
-        let _item = self.move_to_outbox(&mut batch, commit);
+        let _item = self.move_to_outbox(&mut batch, commit, parts);
         batch.apply_in(&self.context, core, now)
     }
 
@@ -60,11 +66,16 @@ impl OpenLog {
         &self,
         batch: &mut Batch,
         commit: Option<&Commit>,
+        mut parts: Parts,
     ) -> Option<NewItem> {
         let other_log = |queue: &QueueHandle| {
             Some(placement_of(queue, &self.calls.members)).filter(|it| *it != self.placement)
         };
-        let mut parts = split_runs(batch, other_log);
+        for (log, mut more) in split_runs(batch, other_log) {
+            let part = parts.entry(log).or_default();
+            part.runs.append(&mut more.runs);
+            part.is_durable |= more.is_durable;
+        }
         // Only a shard's dispatcher changes its retained messages, so even those for this log go round.
         split_retained(batch, &self.calls.members, &mut parts);
         keep_running_queues(batch, &self.context);

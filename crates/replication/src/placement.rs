@@ -6,8 +6,14 @@ use std::sync::Arc;
 use bytes::BufMut;
 use ferrymq_catalog::NodeId;
 use ferrymq_message::codec::{Cursor, Malformed, Put, utf8};
+use ferrymq_queue::QueueIdentity;
+use ferrymq_store::Id;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
+
+/// The flags in a queue's entry.
+const DURABLE: u8 = 1;
+const SHARDED: u8 = 2;
 
 /// Where a queue's messages are kept, for all of its life.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -33,6 +39,28 @@ impl Placement {
             "" => Self::Shard(input.u16()?),
             name => Self::Node(name.into()),
         })
+    }
+
+    /// Adds what a cluster keeps of a queue to the value of its entry. One machine stores only queues
+    /// that are durable and have no owner.
+    pub(crate) fn encode_of_queue(&self, queue: &QueueIdentity, out: &mut Vec<u8>) {
+        self.encode(out);
+        out.put_u8(u8::from(queue.spec.durable) * DURABLE + u8::from(queue.is_sharded) * SHARDED);
+        if let Some(owner) = queue.owner {
+            out.put_slice(&owner.to_bytes());
+        }
+    }
+
+    pub(crate) fn decode_of_queue(
+        input: &mut Cursor,
+        queue: &mut QueueIdentity,
+    ) -> Result<Self, Malformed> {
+        let (placement, flags) = (Self::decode(input)?, input.u8()?);
+        queue.spec.durable = flags & DURABLE != 0;
+        queue.is_sharded = flags & SHARDED != 0;
+        queue.owner = Id::decode(input).ok();
+        queue.spec.exclusive = queue.owner.is_some();
+        Ok(placement)
     }
 }
 

@@ -6,26 +6,8 @@ use ferrymq_message::codec::Malformed;
 use ferrymq_queue::{DeleteConditions, StoredQueues};
 use ferrymq_store::{Entry, EntryKind, UnreadableEntry};
 
+use crate::change::Change;
 use crate::node::ClusterNode;
-
-/// An entry that another node has put or deleted.
-#[derive(Clone)]
-pub struct Change {
-    pub key: Vec<u8>,
-    /// For a deletion, the value that it had.
-    pub value: Vec<u8>,
-    pub is_deletion: bool,
-}
-
-impl Change {
-    pub fn put(key: &[u8], value: &[u8]) -> Self {
-        Self { key: key.into(), value: value.into(), is_deletion: false }
-    }
-
-    pub fn deletion(key: &[u8], last_value: &[u8]) -> Self {
-        Self { key: key.into(), value: last_value.into(), is_deletion: true }
-    }
-}
 
 impl ClusterNode {
     /// Does as one edit what other nodes have done to reach `revision`.
@@ -95,6 +77,11 @@ impl ClusterNode {
             }
             Definition::Vhost { name, .. } => {
                 self.broker.connections.close_all_in(name);
+                let vhost = edit.definitions.vhosts.get(name).into_iter();
+                for sharded in vhost.flat_map(|it| it.queues.values()).cloned().collect::<Vec<_>>()
+                {
+                    edit.replay_sharded_deletion(&Definition::Queue(sharded));
+                }
                 let broker = self.broker.clone();
                 let name = name.clone();
                 self.broker.timers.spawn_later(async move { broker.clean_up_vhost(&name).await });

@@ -5,26 +5,29 @@ use std::collections::HashMap;
 use std::mem;
 use std::sync::Arc;
 
-use bytes::BufMut;
 use ferrymq_broker::{
-    ApplyResult, Batch, ConnectionCounts, Replication, SessionKey, SharedPrepared, SharedRetained,
-    StorageLayout, WriteLease,
+    ApplyResult, Batch, ConnectionCounts, Replication, SessionKey, ShardedChange, SharedPrepared,
+    SharedRetained, StorageLayout, WriteLease,
 };
-use ferrymq_catalog::{Definition, NodeId};
+use ferrymq_catalog::{Definition, NodeId, Partition};
 use ferrymq_message::codec::{Cursor, Malformed};
 use ferrymq_message::{Refusal, Timestamp};
 use ferrymq_queue::{
     QueueContext, QueueHandle, QueueIdentity, QueueOperations, QueueType, StoredQueue,
 };
-use ferrymq_store::{EntryValues, Id, Records};
+use ferrymq_store::{EntryValues, Records};
 use ferrymq_task::{Pending, Promise};
 
 use crate::cluster::Cluster;
 use crate::connection_counts::count_elsewhere;
+use crate::dispatch_queues::DispatcherEvent;
 use crate::forward::{forward_batch, has_remote_queues};
 use crate::open_log::keep_running_queues;
 use crate::placement::Placement;
 use crate::remote_queue::{RemoteQueue, placement_of};
+use crate::sharded::all_edits;
+use crate::sharded::unloading::note_load;
+use crate::split::Parts;
 use crate::wire::{Request, Response};
 
 impl Replication for Cluster {
@@ -47,8 +50,31 @@ impl Replication for Cluster {
         true
     }
 
-    fn log_edit(&self, _: &WriteLease, records: &mut Records) {
-        self.catalog_log.append(records);
+    fn log_edit(&self, _: &WriteLease, records: &mut Records, sharded: Vec<ShardedChange>) {
+        self.catalog_log.append(records, sharded);
+    }
+
+    fn load(&self, vhost: &Arc<str>, partition: &Partition) -> Promise {
+        let core = self.core();
+        let is_loaded = core
+            .catalog
+            .read()
+            .vhosts
+            .get(vhost)
+            .and_then(|it| Some(it.sharded.as_ref()?.has(partition)));
+        let Some(is_loaded) = is_loaded else { return Promise::succeeded() };
+        let loaded = self.watches.load(&(vhost.clone(), partition.clone()), is_loaded);
+        note_load(self, partition);
+        loaded
+    }
+
+    fn remove_orphans(&self) {
+        (0..self.members.shards)
+            .for_each(|it| self.sender.post(DispatcherEvent::RemoveOrphans(it)));
+    }
+
+    fn is_halted(&self) -> bool {
+        self.calls.is_halted()
     }
 
     fn edits_committed(&self) -> Option<Promise> {
@@ -64,12 +90,7 @@ impl Replication for Cluster {
     }
 
     fn write_placement(&self, queue: &QueueHandle, out: &mut Vec<u8>) {
-        self.placement_of(queue).encode(out);
-        // One machine stores only queues that are durable and have no owner.
-        out.put_u8(queue.spec.durable.into());
-        if let Some(owner) = queue.owner {
-            out.put_slice(&owner.to_bytes());
-        }
+        self.placement_of(queue).encode_of_queue(queue, out);
     }
 
     fn read_placement(
@@ -77,10 +98,7 @@ impl Replication for Cluster {
         input: &mut Cursor,
         queue: &mut QueueIdentity,
     ) -> Result<Option<Arc<dyn QueueOperations>>, Malformed> {
-        let placement = Placement::decode(input)?;
-        queue.spec.durable = input.u8()? != 0;
-        queue.owner = Id::decode(input).ok();
-        queue.spec.exclusive = queue.owner.is_some();
+        let placement = Placement::decode_of_queue(input, queue)?;
         Ok(self.remote_queue(queue, placement))
     }
 
@@ -105,7 +123,7 @@ impl Replication for Cluster {
             keep_running_queues(batch, context);
             return None;
         };
-        Some(Box::new(log.move_to_outbox(batch, None)?))
+        Some(Box::new(log.move_to_outbox(batch, None, Parts::new())?))
     }
 
     fn shared_retained(&self) -> Option<Arc<dyn SharedRetained>> {
@@ -114,6 +132,10 @@ impl Replication for Cluster {
 
     fn shared_prepared(&self) -> Option<&dyn SharedPrepared> {
         Some(self)
+    }
+
+    fn all_edits_committed(&self) -> Pending<bool> {
+        all_edits::committed(self)
     }
 
     fn count_connections(&self, user: &str, vhost: &str) -> Pending<ConnectionCounts> {

@@ -16,6 +16,7 @@ use crate::calls::Calls;
 use crate::in_doubt::{InDoubt, InDoubtEntry, in_doubt_key};
 use crate::open_log::OpenLog;
 use crate::placement::{Location, Placement};
+use crate::split::Parts;
 use crate::wire::{Request, Response, TransactionId};
 
 const ASK_AFTER: Duration = Duration::from_secs(1);
@@ -89,7 +90,7 @@ impl OpenLog {
                 options,
             );
         }
-        self.apply(&core, batch, None);
+        self.apply(&core, batch, None, Parts::new());
     }
 }
 

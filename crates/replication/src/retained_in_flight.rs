@@ -1,9 +1,9 @@
 //! The changes to retained messages that this node has routed, and their shards have yet to commit.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
-use ferrymq_task::Pending;
+use ferrymq_task::{Pending, Promise, Resolver};
 use futures_util::future::Shared;
 use parking_lot::Mutex;
 
@@ -12,10 +12,18 @@ pub(crate) type OldestChanges = Vec<(u16, u64)>;
 
 #[derive(Default)]
 pub(crate) struct RetainedInFlight {
-    /// How many there are for each shard and revision.
-    counts: Mutex<BTreeMap<(u16, u64), usize>>,
+    changes: Mutex<Changes>,
     /// The last time that this node has asked all nodes for theirs.
     pub last_survey: Mutex<Option<Shared<Pending<Arc<Survey>>>>>,
+}
+
+#[derive(Default)]
+struct Changes {
+    /// The shard and the revision of each, by its serial.
+    by_serial: BTreeMap<u64, (u16, u64)>,
+    last_serial: u64,
+    /// Each waits for the changes up to that serial.
+    waiters: VecDeque<(u64, Resolver)>,
 }
 
 /// What all nodes had in flight, once each had the catalogue up to `revision`.
@@ -27,30 +35,44 @@ pub(crate) struct Survey {
 /// The change is in flight until this is dropped.
 pub(crate) struct Guard {
     all: Arc<RetainedInFlight>,
-    key: (u16, u64),
+    serial: u64,
 }
 
 impl RetainedInFlight {
     pub(crate) fn add(self: &Arc<Self>, shard: u16, revision: u64) -> Guard {
-        let key = (shard, revision);
-        *self.counts.lock().entry(key).or_default() += 1;
-        Guard { all: self.clone(), key }
+        let changes = &mut *self.changes.lock();
+        changes.last_serial += 1;
+        changes.by_serial.insert(changes.last_serial, (shard, revision));
+        Guard { all: self.clone(), serial: changes.last_serial }
     }
 
     pub(crate) fn oldest(&self) -> OldestChanges {
-        let mut keys: Vec<_> = self.counts.lock().keys().copied().collect();
-        keys.dedup_by_key(|(shard, _)| *shard);
-        keys
+        let mut all: Vec<_> = self.changes.lock().by_serial.values().copied().collect();
+        all.sort_unstable();
+        all.dedup_by_key(|(shard, _)| *shard);
+        all
+    }
+
+    /// A promise that all that are in flight now have been committed, or have failed. It succeeds under
+    /// the lock of the calls, so only await it.
+    pub(crate) fn when_ended(&self) -> Promise {
+        let changes = &mut *self.changes.lock();
+        if changes.by_serial.is_empty() {
+            return Promise::succeeded();
+        }
+        let (promise, resolver) = Promise::pending();
+        changes.waiters.push_back((changes.last_serial, resolver));
+        promise
     }
 }
 
 impl Drop for Guard {
     fn drop(&mut self) {
-        let mut counts = self.all.counts.lock();
-        let count = counts.entry(self.key).or_insert(1);
-        *count -= 1;
-        if *count == 0 {
-            counts.remove(&self.key);
+        let changes = &mut *self.all.changes.lock();
+        changes.by_serial.remove(&self.serial);
+        let oldest = changes.by_serial.keys().next().copied().unwrap_or(u64::MAX);
+        while let Some((_, resolver)) = changes.waiters.pop_front_if(|(last, _)| *last < oldest) {
+            resolver.succeed();
         }
     }
 }

@@ -35,6 +35,7 @@ impl FrameSender {
                 | Frame::Request { .. }
                 | Frame::ShardOpened { .. }
                 | Frame::Alarm(_)
+                | Frame::Update { .. }
                 | Frame::Response { response: Response::Claimed { .. }, .. }
         );
         let revision = if needs_catalog { self.revision() } else { 0 };

@@ -35,6 +35,7 @@ pub(crate) fn split_runs(
         for (log, queues) in ids {
             parts.entry(log).or_default().runs.push(ForwardedRun {
                 queues,
+                other_log: None,
                 messages: messages.clone(),
                 options,
             });

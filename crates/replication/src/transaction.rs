@@ -17,8 +17,8 @@ use crate::forward::{Forwarding, SplitBatch};
 use crate::in_doubt::InDoubtEntry;
 use crate::placement::{Location, Placement};
 use crate::remote_queue::RemoteQueue;
-use crate::split::{shard_of_change, shard_of_delayed, split_runs};
-use crate::wire::{Commit, Request, Response, WireCondition, WireDelayed};
+use crate::split::{Parts, shard_of_change, shard_of_delayed, split_runs};
+use crate::wire::{Commit, ForwardedRun, Request, Response, WireCondition, WireDelayed};
 
 /// A stream keeps its messages whatever becomes of a transaction.
 fn takes_messages(settlement: &Settlement) -> bool {
@@ -77,6 +77,7 @@ impl Forwarding {
             return self.fail();
         }
         let (id, awaits_outbox) = (commit.id, goes_elsewhere(&batch));
+        let ends_branch = batch.condition.as_ref().is_some_and(|it| it.is_present);
         let needs_outbox =
             awaits_outbox || commit.moves_rejected || !commit.participants.is_empty();
         let Some(decided) = self.decide(home, batch, needs_outbox.then_some(commit)) else {
@@ -88,7 +89,13 @@ impl Forwarding {
             self.applied.remote_accepted.get_or_insert(decided);
             let delivered = cluster.calls.call_with_retry(home, || Request::AwaitOutbox(id));
             // Later messages would overtake what is still in the outbox.
-            if !matches!(delivered.await, Some(Response::Yes)) {
+            let is_done = match delivered.await {
+                Some(Response::Yes) => true,
+                // A queue is down, but nothing may refuse the end of a prepared branch.
+                Some(Response::No) => ends_branch,
+                _ => false,
+            };
+            if !is_done {
                 return self.applied.remote_commits.push(Promise::failed());
             }
         }
@@ -211,7 +218,8 @@ impl Forwarding {
         let mut own = None;
         for (placement, entry) in entries.into_iter().filter(|(_, it)| !it.messages.is_empty()) {
             match self.cluster.members.locate(&placement) {
-                Some(Location::Node(node)) if node == self.cluster.id() => {
+                // This node settles in its own store even if it has just been expelled.
+                _ if placement == self.cluster.members.own_placement() => {
                     entry.save(commit.id, &mut split.local.queues.records);
                     own = Some(entry);
                 }
@@ -221,7 +229,8 @@ impl Forwarding {
                     entry.save(commit.id, &mut part.records);
                     part.is_durable = true;
                 }
-                None => continue,
+                // A node that has only just left would still settle them, with no entry to bring them back.
+                None => return false,
             }
             commit.participants.push(placement);
         }
@@ -247,7 +256,8 @@ impl Forwarding {
             return None;
         };
         if location == Location::Node(self.cluster.id()) {
-            let applied = self.cluster.own_log().apply(&self.core, batch, commit.as_ref());
+            let applied =
+                self.cluster.own_log().apply(&self.core, batch, commit.as_ref(), Parts::new());
             let committed = self.core.context.when_committed(applied.last_append);
             self.note_local(applied);
             return Some(committed);
@@ -261,8 +271,15 @@ impl Forwarding {
             self.fail();
             return None;
         }
-        if let Some(messages) = split_runs(&mut batch, |_| Some(home.clone())).remove(home) {
-            part.runs = messages.runs;
+        // The home need not know the queues of other logs.
+        for (log, messages) in split_runs(&mut batch, |it| Some(self.cluster.placement_of(it))) {
+            let other_log = Some(log).filter(|it| it != home);
+            part.runs.extend(
+                messages
+                    .runs
+                    .into_iter()
+                    .map(|it| ForwardedRun { other_log: other_log.clone(), ..it }),
+            );
             part.is_durable |= messages.is_durable;
         }
         part.records = batch.queues.records;

@@ -20,6 +20,8 @@ pub fn describe_entry(key: &[u8]) -> String {
         | EntryKind::OutboxProgress
         | EntryKind::InDoubt
         | EntryKind::Taken
+        | EntryKind::SessionDefinition
+        | EntryKind::Route
         | EntryKind::Node
         | EntryKind::Claim => ("a note of a cluster's", None),
         EntryKind::Parameter => ("global parameter", Some(0)),

@@ -52,6 +52,10 @@ pub enum EntryKind {
     Will = 0x74,
     /// A subscription that has not been sent all its retained messages.
     PendingRetained = 0x75,
+    /// In a shard: a session's queue, or a definition that belongs to one.
+    SessionDefinition = 0x76,
+    /// In a shard: a binding of such a queue, under the prefix of its pattern.
+    Route = 0x77,
     /// A transaction between its two phases.
     Prepared = 0x80,
 }
@@ -67,7 +71,7 @@ impl EntryKind {
         Self::PendingRetained,
     ];
 
-    const ALL: [Self; 33] = [
+    const ALL: [Self; 35] = [
         Self::Seeded,
         Self::Delivered,
         Self::Lifetimes,
@@ -100,6 +104,8 @@ impl EntryKind {
         Self::InFlight,
         Self::Will,
         Self::PendingRetained,
+        Self::SessionDefinition,
+        Self::Route,
         Self::Prepared,
     ];
 

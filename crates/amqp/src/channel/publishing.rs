@@ -48,7 +48,7 @@ impl Channel {
         }
     }
 
-    /// If the message has to wait for the user's back end, nothing has been done.
+    /// If the message has to wait for permissions or routes, nothing has been done.
     #[inline]
     pub(crate) fn begin_publishing(
         &mut self,
@@ -85,7 +85,7 @@ impl Channel {
         Ok(Handled::Done)
     }
 
-    /// If the message has to wait for the user's back end, nothing has been done with the frame.
+    /// If the message has to wait for permissions or routes, nothing has been done with the frame.
     pub(crate) fn receive_content(
         &mut self,
         frame: Frame,
@@ -98,7 +98,7 @@ impl Channel {
         let partial = self.partial.as_mut().filter(expected);
         let partial = partial
             .ok_or_else(|| UNEXPECTED_FRAME.because("a content frame is out of sequence"))?;
-        if context.gateway.principal().is_external()
+        if context.gateway.may_have_to_fetch()
             && let Some(properties) = partial.properties_if_completed_by(frame)?
             && context.gateway.must_fetch_to_publish(&partial.draft(properties))
         {

@@ -8,6 +8,7 @@ use ferrymq_queue::{
     DEAD_MESSAGE_QUEUE, DeadLetter, DeadLetterMove, DeadLetterReason, DeadLetterRoute, DeadLetters,
     Discard, EnqueueOptions, Place, QueueIdentity, QueueRules, Queues, Subject, x_death,
 };
+use ferrymq_task::Promise;
 
 use crate::batch::Batch;
 use crate::core::Core;
@@ -59,6 +60,22 @@ impl<'a> DeadLetterRouter<'a> {
             is_retry: moving.dead_letters.is_retry,
             now,
         }
+    }
+
+    /// A promise that this node has the routes of all these letters.
+    pub(super) fn start_loading_routes(&self, dead_letters: &DeadLetters) -> Promise {
+        let Some(route) = &self.rules.dead_letter_route else { return Promise::succeeded() };
+        let load = |it: &DeadLetter| {
+            let message = x_death::make_dead_letter(
+                &it.delivery.message,
+                it.reason,
+                self.queue,
+                route,
+                self.now,
+            );
+            self.core.start_loading_routes(&self.queue.vhost, &route.exchange, &message)
+        };
+        Promise::all(dead_letters.letters.iter().map(load).collect())
     }
 
     /// Whether the dead message queue has to be made before these letters are routed.
@@ -136,7 +153,11 @@ impl<'a> DeadLetterRouter<'a> {
         let found =
             self.core.catalog.find_queues(&self.queue.vhost, &route.exchange, &message, None);
         let mut found = found.map_err(|_| Discard::DeadLetterExchangeMissing)?;
-        if found.is_empty() && found.refusal.is_some() {
+        if route.at_least_once && !found.missing.is_empty() {
+            // A scheduled letter would be dropped if it then found no queue. This one waits in its own.
+            _ = self.core.start_loading(&self.queue.vhost, &found.missing);
+            return Err(Discard::DeadLetterUnroutable);
+        } else if found.is_empty() && found.refusal.is_some() {
             return Err(Discard::Forbidden);
         } else if found.is_empty() {
             return Err(Discard::DeadLetterUnroutable);

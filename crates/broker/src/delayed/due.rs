@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::{Arc, Weak};
 
-use ferrymq_catalog::TapWriter;
+use ferrymq_catalog::{RouteResult, TapWriter};
 use ferrymq_message::codec::Malformed;
 use ferrymq_message::{Message, MessageParts, Properties, Resource, Timestamp, Value};
 use ferrymq_queue::{DeferredEffects, Discard, EnqueueOptions, Place, Queues, Subject};
@@ -34,6 +34,7 @@ async fn route_due_messages(core: Arc<Core>, schedule: Arc<Schedule>) {
     if let Some(narrower) = span.level().checked_sub(1) {
         schedule.narrow(&page, narrower, records);
     } else {
+        load_routes(&core, &page).await;
         let mut batch = route_page(&core, &page);
         batch.queues.records = records;
         let mut deferred = DeferredEffects::default();
@@ -41,6 +42,21 @@ async fn route_due_messages(core: Arc<Core>, schedule: Arc<Schedule>) {
         deferred.execute();
     }
     bucket.finish(&page);
+}
+
+async fn load_routes(core: &Core, page: &Page) {
+    if !core.catalog.has_sharded_sessions() {
+        return;
+    }
+    let load = |(_, bytes): &(u64, Arc<[u8]>)| {
+        let DelayedMessage { vhost, exchange, mut message, is_delay, .. } =
+            DelayedMessage::decode(bytes).ok()?;
+        if is_delay {
+            message = message.with_header(Properties::DELAY, Value::Integer(0));
+        }
+        Some(core.start_loading_routes(&vhost, &exchange, &message))
+    };
+    core.await_routes(page.messages.iter().filter_map(load).collect()).await;
 }
 
 fn route_page(core: &Core, page: &Page) -> Batch {
@@ -85,9 +101,13 @@ impl DelayedMessage {
         let message = Message::new(&MessageParts { published: now, ..message.parts() });
         let find_queues = || core.catalog.find_queues(&vhost, &exchange, &message, None);
         let mut found = find_queues();
+        // A transaction's message must keep its place among the others, so it waits in an outbox instead.
+        let may_wait = |it: &&RouteResult| !options.after_sync || !it.missing.is_empty();
         if found
             .as_ref()
-            .is_ok_and(|it| batch.retry_if_unreachable(it, &vhost, &exchange, &message, now))
+            .ok()
+            .filter(may_wait)
+            .is_some_and(|it| batch.retry_if_unreachable(it, &vhost, &exchange, &message, now))
         {
             return;
         }

@@ -61,6 +61,7 @@ pub fn decode_definition(
                 max_connections: read_limit(&mut entry)?,
                 max_queues: read_limit(&mut entry)?,
                 is_protected_from_deletion: !entry.value.is_empty() && entry.flag()?,
+                has_sharded_sessions: !entry.value.is_empty() && entry.flag()?,
             };
             Definition::Vhost { name: scope, spec, created }
         }
@@ -128,22 +129,41 @@ pub fn decode_definition(
             declarer: Grantee::decode(&mut entry.value)?,
         },
         EntryKind::Binding => {
-            let source = entry.name()?;
-            let exchange = vhost.and_then(|it| it.exchanges.get(source));
-            let source = exchange.map_or_else(|| source.into(), |it| it.name.clone());
-            let destination = read_destination(&mut entry, known)?;
-            let key = entry.name()?;
-            let arguments = Table::parse(entry.key.bytes()?)?;
-            let selector = Selector::of_binding(arguments, Resource::exchange(&scope, &source))
-                .map_err(|_| Malformed)?;
-            let binding = Binding::new(source, destination, key, arguments)
-                .with_selector(selector)
-                .with_creators(read_creators(&mut entry.value, known)?)
-                .with_subscription_options(entry.value.u32().unwrap_or(0));
+            let binding = read_binding(entry, &scope, known, |it| read_destination(it, known))?;
             Definition::Binding { vhost: scope, binding: Arc::new(binding) }
         }
         _ => return Err(Malformed),
     })
+}
+
+/// Reads a binding whose `destination` need not be among `known`.
+pub fn decode_binding(
+    mut entry: Entry,
+    known: &Definitions,
+    destination: Destination,
+) -> Result<Binding, Malformed> {
+    let vhost = entry.name()?;
+    read_binding(entry, vhost, known, |it| it.key.bytes().and(it.key.bytes()).map(|_| destination))
+}
+
+fn read_binding(
+    mut entry: Entry,
+    vhost: &str,
+    known: &Definitions,
+    read_destination: impl FnOnce(&mut Entry) -> Result<Destination, Malformed>,
+) -> Result<Binding, Malformed> {
+    let source = entry.name()?;
+    let exchange = known.vhosts.get(vhost).and_then(|it| it.exchanges.get(source));
+    let source = exchange.map_or_else(|| source.into(), |it| it.name.clone());
+    let destination = read_destination(&mut entry)?;
+    let key = entry.name()?;
+    let arguments = Table::parse(entry.key.bytes()?)?;
+    let selector = Selector::of_binding(arguments, Resource::exchange(vhost, &source))
+        .map_err(|_| Malformed)?;
+    Ok(Binding::new(source, destination, key, arguments)
+        .with_selector(selector)
+        .with_creators(read_creators(&mut entry.value, known)?)
+        .with_subscription_options(entry.value.u32().unwrap_or(0)))
 }
 
 fn read_creators(value: &mut Cursor, known: &Definitions) -> Result<Vec<Grantee>, Malformed> {

@@ -57,9 +57,6 @@ impl Edit<'_> {
     /// Removes a user's permissions of both kinds.
     fn revoke(&mut self, vhost: &Arc<str>, user: &Arc<str>) {
         let Some(in_vhost) = self.definitions.vhosts.get(vhost) else { return };
-        let general = in_vhost.permissions.get(user).cloned().map(|permissions| {
-            Definition::Permissions { vhost: vhost.clone(), user: user.clone(), permissions }
-        });
         let by_topic = in_vhost.topic_permissions.get(user).cloned().into_iter().flatten();
         let by_topic = by_topic.map(|(exchange, permissions)| Definition::TopicPermissions {
             vhost: vhost.clone(),
@@ -67,8 +64,22 @@ impl Edit<'_> {
             exchange,
             permissions,
         });
-        for definition in by_topic.chain(general) {
+        for definition in by_topic {
             self.undefine(&definition);
+        }
+        self.revoke_access(vhost, user);
+    }
+
+    /// Leaves the user's topic permissions.
+    pub(crate) fn revoke_access(&mut self, vhost: &Arc<str>, user: &Arc<str>) {
+        let permissions =
+            self.definitions.vhosts.get(vhost).and_then(|it| it.permissions.get(user));
+        if let Some(permissions) = permissions.cloned() {
+            self.undefine(&Definition::Permissions {
+                vhost: vhost.clone(),
+                user: user.clone(),
+                permissions,
+            });
         }
     }
 
@@ -126,8 +137,9 @@ impl Edit<'_> {
         while let Some(binding) = bindings.pop() {
             let source = binding.source.clone();
             let was_bound = self.undefine(&Definition::Binding { vhost: vhost.clone(), binding });
-            let exchange =
-                self.definitions.vhosts.get(vhost).and_then(|it| it.exchanges.get(&source));
+            let in_vhost =
+                self.definitions.vhosts.get(vhost).filter(|it| !it.has_sharded_bindings(&source));
+            let exchange = in_vhost.and_then(|it| it.exchanges.get(&source));
             if was_bound && exchange.is_some_and(|it| it.spec.auto_delete && it.bindings == 0) {
                 bindings.extend(self.remove_exchange(vhost, &source));
             }

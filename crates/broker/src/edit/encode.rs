@@ -80,9 +80,10 @@ pub(crate) fn entry_value(definition: &Definition, replication: &dyn Replication
             put_tags(&mut out, &spec.tags);
             out.put_varbytes(spec.default_queue_type.map_or("", QueueType::name).as_bytes());
             put_limits(&mut out, [spec.max_connections, spec.max_queues]);
-            if spec.is_protected_from_deletion {
-                out.put_u8(1);
-            }
+            // Flags that are not set at the end are left out.
+            let flags = [spec.is_protected_from_deletion, spec.has_sharded_sessions];
+            let count = flags.iter().rposition(|it| *it).map_or(0, |last| last + 1);
+            out.extend(flags[..count].iter().map(|it| u8::from(*it)));
         }
         Definition::TopicPermissions { permissions, .. } => {
             put_texts(&mut out, &permissions.patterns())

@@ -35,7 +35,7 @@ impl Edit<'_> {
     }
 
     /// An account's topic permissions are deleted with it. What it has made must not gain by that.
-    pub(super) fn snapshot_permissions(&mut self, vhost: &Arc<str>, user: &str) {
+    pub(crate) fn snapshot_permissions(&mut self, vhost: &Arc<str>, user: &str) {
         let in_vhost = self.definitions.vhosts.get(vhost);
         let Some(in_vhost) = in_vhost.filter(|it| it.topic_permissions.contains_key(user)) else {
             return;

@@ -6,14 +6,18 @@ pub(crate) mod encode;
 pub(crate) mod grantees;
 mod policies;
 pub(crate) mod queues;
+mod sharded;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::mem;
 use std::sync::Arc;
 
 use crossbeam_utils::sync::ShardedLockWriteGuard;
-use ferrymq_catalog::{DIRECT_REPLY_TO, Definition, Definitions, NodeId, Tap};
+use ferrymq_catalog::{
+    DIRECT_REPLY_TO, Definition, Definitions, NodeId, Partition, Tap, client_of_queue,
+};
 use ferrymq_message::codec::Malformed;
-use ferrymq_message::{Refusal, RefusalKind};
+use ferrymq_message::{HasPattern, Refusal, RefusalKind};
 use ferrymq_queue::{Churn, Policy, QueueHandle};
 use ferrymq_store::{Position, Records};
 
@@ -21,13 +25,15 @@ use crate::core::Core;
 use crate::edit::encode::{entry_key, entry_value};
 use crate::events::{Event, describe_queue};
 use crate::observer::CatalogChange;
-use crate::replication::{MAX_WAIT, WriteLease, wait_for_cluster};
+use crate::replication::{MAX_WAIT, ShardedChange, WriteLease, wait_for_cluster};
+use crate::session::key::SessionKey;
 
 pub struct Edit<'a> {
     pub definitions: ShardedLockWriteGuard<'a, Definitions>,
     /// Whatever else is put here takes effect together with the edit.
     pub records: Records,
     pub(crate) core: &'a Core,
+    sharded_changes: Vec<ShardedChange>,
     has_changed_routes: bool,
     /// These three wait until the catalogue is unlocked.
     changed_policies: BTreeMap<Arc<str>, Vec<Arc<Policy>>>,
@@ -64,7 +70,11 @@ impl Core {
     ) -> (T, Position) {
         self.edit_locally(|edit| {
             let result = change(edit);
-            self.replication.log_edit(lease, &mut edit.records);
+            self.replication.log_edit(
+                lease,
+                &mut edit.records,
+                mem::take(&mut edit.sharded_changes),
+            );
             result
         })
     }
@@ -82,6 +92,7 @@ impl Core {
             definitions: self.catalog.write(),
             records: Records::default(),
             core: self,
+            sharded_changes: Vec::new(),
             has_changed_routes: false,
             changed_policies: BTreeMap::new(),
             events: Vec::new(),
@@ -96,16 +107,18 @@ impl Edit<'_> {
     /// Adds or replaces a definition. The caller has checked that all it refers to is there.
     pub(crate) fn define(&mut self, definition: Definition) {
         let replication = &*self.core.replication;
-        let key = entry_key(&definition, replication);
+        let sharded = self.sharded_change(&definition, false);
+        let key = entry_key(&definition, replication).filter(|_| sharded.is_none());
         let entry = key.map(|key| (key, entry_value(&definition, replication)));
         self.note_addition(&definition);
         if let Definition::Queue(queue) = &definition {
             self.note_queue(queue, Churn::QueueCreated, "queue.created");
         }
-        if self.definitions.insert(definition).is_some()
-            && let Some((key, value)) = entry
-        {
-            self.records.put(&key, &value);
+        if self.definitions.insert(definition).is_some() {
+            self.sharded_changes.extend(sharded);
+            if let Some((key, value)) = entry {
+                self.records.put(&key, &value);
+            }
         }
     }
 
@@ -122,7 +135,9 @@ impl Edit<'_> {
         if let Definition::Queue(queue) = definition {
             self.note_queue(queue, Churn::QueueDeleted, "queue.deleted");
         }
-        if let Some(key) = entry_key(definition, &*self.core.replication) {
+        if let Some(change) = self.sharded_change(definition, true) {
+            self.sharded_changes.push(change);
+        } else if let Some(key) = entry_key(definition, &*self.core.replication) {
             self.records.delete(&key);
         }
         true
@@ -166,6 +181,26 @@ impl Edit<'_> {
         }
     }
 
+    /// `None` unless a shard keeps the definition.
+    fn sharded_change(&self, definition: &Definition, is_deletion: bool) -> Option<ShardedChange> {
+        let (queue, replication) = (definition.sharded_queue()?, &*self.core.replication);
+        Some(ShardedChange {
+            session: SessionKey {
+                vhost: queue.vhost.clone(),
+                client_id: client_of_queue(&queue.name)?.into(),
+            },
+            vhost_created: self.definitions.vhosts.get(&queue.vhost)?.created,
+            queue: queue.clone(),
+            prefix: match definition {
+                Definition::Binding { binding, .. } => Partition::prefix_of(binding.pattern()),
+                _ => String::new(),
+            },
+            key: entry_key(definition, replication)?,
+            value: entry_value(definition, replication),
+            is_deletion,
+        })
+    }
+
     /// The definition is about to be added, or to replace one.
     fn note_addition(&mut self, definition: &Definition) {
         self.note_change(CatalogChange::Addition, definition);
@@ -173,6 +208,12 @@ impl Edit<'_> {
             && !self.definitions.users.contains_key(name)
         {
             self.core.client_history.note_new_account(name);
+        }
+        if let Definition::Vhost { name, spec, .. } = definition
+            && spec.has_sharded_sessions
+            && self.definitions.vhosts.get(name).is_none_or(|it| it.sharded.is_none())
+        {
+            *self.core.last_sharding.lock() = Some(self.core.uptime());
         }
     }
 
@@ -226,6 +267,12 @@ impl Edit<'_> {
             let position = core.log().append(&records).position;
             if records.is_durable() {
                 definitions.logged = position;
+            }
+        }
+        for name in self.changed_policies.keys() {
+            let sharded = definitions.vhosts.get(name).and_then(|it| it.sharded.as_ref());
+            for route in sharded.into_iter().flat_map(|it| it.routes()) {
+                definitions.set_rules_of_route(name, route);
             }
         }
         if self.has_changed_routes {

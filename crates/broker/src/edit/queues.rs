@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use ferrymq_catalog::Definition;
+use ferrymq_catalog::{Definition, client_of_queue};
 use ferrymq_queue::{DEAD_MESSAGE_QUEUE, QueueHandle, QueueIdentity, QueueSpec, StoredQueue};
 use ferrymq_store::Id;
 
@@ -18,8 +18,11 @@ impl Edit<'_> {
         owner: Option<Id>,
     ) -> QueueHandle {
         let core = self.core;
-        let identity =
+        let mut identity =
             QueueIdentity::new(core.ids.new_id(), vhost.clone(), name.into(), spec, owner);
+        identity.is_sharded =
+            self.definitions.vhosts.get(vhost).is_some_and(|it| it.sharded.is_some())
+                && client_of_queue(name).is_some();
         let queue = match core.replication.place_queue(&identity) {
             Some(remote) => QueueHandle::Remote(remote),
             None => QueueHandle::Local(core.new_local_queue(

@@ -204,7 +204,12 @@ impl Gateway {
         if mem::take(&mut self.owns_queues) {
             let vhost = self.requester.vhost.clone();
             let owner = self.requester.id;
-            self.edit_in_order(move |edit| {
+            let has_only_sharded =
+                |it: &Vhost| it.queues.owned_by(owner).iter().all(|it| it.is_sharded);
+            let catalog = &self.core().catalog;
+            let needs_lease = !(catalog.has_sharded_sessions()
+                && catalog.read().vhost(&vhost).is_ok_and(has_only_sharded));
+            self.edit_in_order_with(needs_lease, move |edit| {
                 let owned = edit.definitions.vhost(&vhost).map(|it| it.queues.owned_by(owner));
                 for queue in owned.unwrap_or_default() {
                     edit.delete_abandoned_queue(&queue, DeleteConditions::default());

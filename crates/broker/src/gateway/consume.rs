@@ -31,6 +31,7 @@ impl Gateway {
         arguments: Table<'_>,
     ) -> Result<ConsumerId, Refusal> {
         self.finish_earlier_work().await;
+        self.load_queue(queue).await?;
         self.prefetch(|it| _ = it.consumable_queue(queue, spec)).await;
         let (consumer, attach_result) = self.start_consuming(queue, tag, spec, arguments)?;
         if let Some(attach_result) = attach_result {
@@ -68,6 +69,7 @@ impl Gateway {
     /// A consumer that ends with one message, or with none if the queue is empty.
     pub async fn get(&mut self, queue: &str, spec: ConsumerSpec) -> Result<ConsumerId, Refusal> {
         self.finish_earlier_work().await;
+        self.load_queue(queue).await?;
         let queue = self.with_permissions(|it| it.authorize_unfiltered(queue)).await?;
         if spec.acknowledges && self.is_over_unacked_limit() {
             return Err(RefusalKind::PreconditionFailed.because(self.describe_unacked_limit()));
@@ -237,6 +239,7 @@ impl Gateway {
     /// this.
     pub async fn purge(&mut self, queue: &str) -> Result<u64, Refusal> {
         self.finish_earlier_work().await;
+        self.load_queue(queue).await?;
         let queue = self.with_permissions(|it| it.authorize_unfiltered(queue)).await?;
         let (purged, position) = queue.operations().purge().await?;
         self.tickets.depend_on(position);

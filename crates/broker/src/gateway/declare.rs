@@ -18,7 +18,7 @@ use crate::replication::WriteLease;
 
 impl Gateway {
     /// Runs `change` as one edit. A [ticket](Self::ticket) taken afterwards says when it is safe.
-    /// It runs again if it fails for want of a back end's answer.
+    /// It runs again if it fails for want of a back end's answer, or of a partition.
     pub async fn topology<T, E: From<Refusal>>(
         &mut self,
         change: impl FnOnce(&mut Topology) -> Result<T, E> + Clone,
@@ -27,12 +27,24 @@ impl Gateway {
         loop {
             self.begin_attempt();
             let lease = self.core().lease_for_client().await?;
-            match self.topology_with(&lease, change.clone()) {
-                Err(_) if self.has_missing_permissions() => drop(lease),
-                result => return result,
+            let change = change.clone();
+            match self.topology_with(&lease, |it| (change(it), it.missing.take())) {
+                (Err(_), Some(missing)) => {
+                    drop(lease);
+                    self.requester.core.load(&self.requester.vhost, &[missing]).await?;
+                }
+                (Err(_), None) if self.has_missing_permissions() => {
+                    drop(lease);
+                    self.fetch_missing().await;
+                }
+                (result, _) => return result,
             }
-            self.fetch_permissions().await;
         }
+    }
+
+    /// Makes the queue of that name known here, if there is one.
+    pub(super) async fn load_queue(&mut self, name: &str) -> Result<(), Refusal> {
+        self.requester.core.load_queue(&self.requester.vhost, name).await
     }
 
     /// As [`topology`](Self::topology), for a caller who has waited for the lease already.
@@ -43,9 +55,9 @@ impl Gateway {
     ) -> T {
         self.flush();
         let Self { requester, owns_queues, tickets, .. } = self;
-        let (result, position) = requester
-            .core
-            .edit_with(lease, |edit| change(&mut Topology { edit, requester, owns_queues }));
+        let (result, position) = requester.core.edit_with(lease, |edit| {
+            change(&mut Topology { edit, requester, owns_queues, lease, missing: None })
+        });
         tickets.depend_on(position);
         tickets.depend_on_edits(&requester.core);
         result
@@ -119,6 +131,7 @@ impl Gateway {
 
     /// A passive declaration.
     pub async fn declare_queue_passive(&mut self, name: &str) -> Result<QueueCounts, Refusal> {
+        self.load_queue(name).await?;
         let find = |view: &TopologyView| {
             (!view.is_reply_address(name)).then(|| view.find_queue(name).cloned()).transpose()
         };
@@ -146,6 +159,7 @@ impl Gateway {
             return Ok(true);
         }
         self.topology(|topology| {
+            topology.require_queue(name)?;
             let was_there = topology.has_queue(name);
             topology.declare_queue(name, spec).map(|_| was_there)
         })
@@ -189,6 +203,7 @@ impl Gateway {
         conditions: DeleteConditions,
     ) -> Result<Option<u64>, Refusal> {
         let start_deleting = |topology: &mut Topology| {
+            topology.require_queue(name)?;
             let vhost = topology.vhost()?;
             topology.requester.authorize_queue(vhost, Right::Configure, name)?;
             let Some(queue) = vhost.queues.get(name) else { return Ok(None) };

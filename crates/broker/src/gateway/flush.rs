@@ -14,7 +14,7 @@ use crate::batch::{Applied, ApplyResult, Batch};
 use crate::edit::Edit;
 use crate::gateway::Gateway;
 use crate::gateway::outcome::PublishOutcome;
-use crate::replication::MAX_WAIT;
+use crate::replication::{MAX_WAIT, WriteLease};
 
 impl Gateway {
     /// Hands the batch to the queues and the log.
@@ -49,10 +49,26 @@ impl Gateway {
     /// Makes an edit after all earlier work, without waiting for it. A ticket covers it. If it
     /// takes longer than [`MAX_WAIT`] the gateway closes, and the edit is made all the same.
     pub(super) fn edit_in_order(&mut self, change: impl FnOnce(&mut Edit) + Send + 'static) {
+        let needs_lease = true;
+        self.edit_in_order_with(needs_lease, change);
+    }
+
+    /// An edit needs no lease if it changes only what shards keep.
+    pub(super) fn edit_in_order_with(
+        &mut self,
+        needs_lease: bool,
+        change: impl FnOnce(&mut Edit) + Send + 'static,
+    ) {
         let core = self.requester.core.clone();
         self.run_in_order(async move {
             let editor = core.clone();
-            let editing = core.timers.to_completion(async move { editor.edit(change).await });
+            let editing = core.timers.to_completion(async move {
+                if needs_lease {
+                    editor.edit(change).await
+                } else {
+                    editor.edit_with(&WriteLease::for_shards_only(), change)
+                }
+            });
             let Some(((), position)) = core.timers.timeout(MAX_WAIT, editing).await else {
                 return Applied { remote_commits: vec![Promise::failed()], ..Applied::default() };
             };

@@ -16,6 +16,7 @@ use crate::gateway::outcome::PublishOutcome;
 use crate::gateway::publish_options::{PublishOptions, check_delay, properties_without_bcc};
 use crate::gateway::requester::Requester;
 use crate::gateway::routes::Route;
+use crate::replication::MAX_WAIT;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum PublishMode {
@@ -128,6 +129,9 @@ impl Gateway {
             let message = self.authorized_message(draft, &options)?;
             if options.due_after(self.now()).is_none() {
                 self.find_route(draft, &options, &message)?;
+            } else if self.core().catalog.has_sharded_sessions() {
+                // The message may be due by the time that it is published, and then needs its routes.
+                _ = self.find_route(draft, &options, &message);
             }
         }
         Ok(())
@@ -312,6 +316,11 @@ impl Gateway {
             message,
             Some(self.requester.topic_subject()),
         )?;
+        if !found.missing.is_empty() {
+            let load = core.start_loading(vhost, &found.missing);
+            self.routes.set_load(core.timers.fail_after(MAX_WAIT, &load));
+            core.check_may_lack_routes()?;
+        }
         found.delays().try_for_each(|delay| check_delay(Properties::DELAY, delay))?;
         Ok(MessageRoute { queues: Queues::new(mem::take(&mut found.queues)), found })
     }

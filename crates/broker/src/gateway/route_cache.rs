@@ -3,6 +3,7 @@
 use std::hash::BuildHasher;
 
 use ferrymq_message::{Address, Refusal};
+use ferrymq_task::Promise;
 use hashbrown::{DefaultHashBuilder, HashTable};
 
 use crate::gateway::requester::Requester;
@@ -37,6 +38,8 @@ struct Cache {
     /// The route that was last used, since most publishers repeat themselves.
     last: usize,
     misses: u64,
+    /// The partitions that the last message has lacked.
+    load: Option<Promise>,
 }
 
 struct CachedRoute {
@@ -63,6 +66,18 @@ impl Routes {
             cache.last = cache.find_or_add(requester, address, name, generation)?;
         }
         Ok(&cache.known[cache.last].route)
+    }
+
+    pub(super) fn load(&self) -> Option<&Promise> {
+        self.0.as_ref()?.load.as_ref()
+    }
+
+    pub(super) fn take_load(&mut self) -> Option<Promise> {
+        self.0.as_mut()?.load.take()
+    }
+
+    pub(super) fn set_load(&mut self, load: Promise) {
+        self.0.get_or_insert_default().load = Some(load);
     }
 
     pub(super) fn misses(&self) -> u64 {

@@ -3,7 +3,9 @@
 use std::sync::Arc;
 
 use ferrymq_access::{Right, Role};
-use ferrymq_catalog::{Binding, Definition, Destination, ExchangeSpec, Vhost};
+use ferrymq_catalog::{
+    Binding, Definition, Destination, DestinationName, ExchangeSpec, Partition, Vhost,
+};
 use ferrymq_message::{Refusal, RefusalKind, Resource};
 use ferrymq_queue::arguments::DEAD_LETTER_EXCHANGE;
 use ferrymq_queue::{Churn, Policy, PolicyKind, QueueHandle, QueueSpec};
@@ -12,6 +14,8 @@ use crate::audit::audit;
 use crate::edit::Edit;
 use crate::gateway::requester::Requester;
 use crate::gateway::topology_view::{ANY_KEY, BindingSpec, TopologyView, refuse_default_exchange};
+use crate::replication::WriteLease;
+use crate::sharded::not_loaded;
 
 const RESERVED_PREFIX: &str = "amq.";
 
@@ -20,6 +24,9 @@ pub struct Topology<'a, 'b> {
     pub(crate) edit: &'a mut Edit<'b>,
     pub(super) requester: &'a Requester,
     pub(super) owns_queues: &'a mut bool,
+    pub(crate) lease: &'a WriteLease,
+    /// What has to be loaded before a change that has failed is tried again.
+    pub(super) missing: Option<Partition>,
 }
 
 impl Topology<'_, '_> {
@@ -65,7 +72,9 @@ impl Topology<'_, '_> {
             return Err(RefusalKind::AccessRefused
                 .because(format_args!("deletion of system {exchange} not allowed")));
         }
-        if if_unused && vhost.exchanges.get(name).is_some_and(|it| it.bindings > 0) {
+        if vhost.has_sharded_bindings(name)
+            || (if_unused && vhost.exchanges.get(name).is_some_and(|it| it.bindings > 0))
+        {
             return Err(RefusalKind::PreconditionFailed.because(format_args!("{exchange} in use")));
         }
         self.edit.delete_exchange(&self.requester.vhost, name);
@@ -114,6 +123,7 @@ impl Topology<'_, '_> {
     }
 
     pub fn bind(&mut self, spec: BindingSpec) -> Result<(), Refusal> {
+        self.require_destination(spec)?;
         let view = self.view();
         view.authorize_binding(spec)?;
         let binding = view.resolve(spec)?.with_selector(view.validate_binding(spec)?);
@@ -122,6 +132,7 @@ impl Topology<'_, '_> {
 
     /// Removes a binding. It is no error if that is not bound, or not there at all.
     pub fn unbind(&mut self, spec: BindingSpec) -> Result<(), Refusal> {
+        self.require_destination(spec)?;
         let view = self.view();
         match view.authorize_binding(spec).and_then(|()| view.resolve(spec)) {
             Ok(binding) => self.edit.unbind(&self.requester.vhost, vec![Arc::new(binding)]),
@@ -197,6 +208,7 @@ impl Topology<'_, '_> {
         is_generated: bool,
         mut spec: QueueSpec,
     ) -> Result<Arc<str>, Refusal> {
+        self.require_queue(name)?;
         let core = &self.requester.core;
         let current = self.view().check_queue_declaration(name, &mut spec)?;
         core.connections.note_churn(Churn::QueueDeclared, 1);
@@ -207,6 +219,7 @@ impl Topology<'_, '_> {
         if !is_generated {
             refuse_reserved_name(Resource::queue(&self.requester.vhost, name))?;
         }
+        self.require_all_for_new_queue()?;
         self.view().check_new_queue(name, &spec)?;
         let queue = self.create_queue(name, spec);
         if queue.spec.get(&DEAD_LETTER_EXCHANGE).is_some() {
@@ -217,9 +230,44 @@ impl Topology<'_, '_> {
 
     /// Defines a binding that has been checked, with the requester among its creators.
     pub(super) fn add_binding(&mut self, binding: Binding) -> Result<(), Refusal> {
+        if matches!(&binding.destination, Destination::Queue(it) if it.is_sharded)
+            && !self.vhost()?.has_sharded_bindings(&binding.source)
+        {
+            return Err(RefusalKind::PreconditionFailed.because(format_args!(
+                "in a virtual host this large, the queue of an MQTT session can be bound only to '{}'",
+                self.vhost()?.mqtt_exchange
+            )));
+        }
         let creators = self.requester.creators_including(self.vhost()?, &binding);
         self.edit.set_creators(&self.requester.vhost, binding, creators);
         Ok(())
+    }
+
+    /// Fails if this node cannot tell yet whether there is a queue of that name.
+    pub(super) fn require_queue(&mut self, name: &str) -> Result<(), Refusal> {
+        self.missing = self.vhost()?.missing_for_queue(name);
+        if self.missing.is_some() { Err(not_loaded()) } else { Ok(()) }
+    }
+
+    fn require_destination(&mut self, spec: BindingSpec) -> Result<(), Refusal> {
+        let DestinationName::Queue(name) = spec.destination else { return Ok(()) };
+        self.require_queue(name)
+    }
+
+    /// A limit of queues has to count those of all sessions.
+    fn require_all_for_new_queue(&mut self) -> Result<(), Refusal> {
+        let vhost = self.vhost()?;
+        match &vhost.sharded {
+            // The virtual host has been deleted and made again since the lease was chosen.
+            None if self.lease.is_for_shards_only => Err(not_loaded()),
+            Some(sharded)
+                if vhost.spec.max_queues.is_some() && !sharded.has(&Partition::AllSessions) =>
+            {
+                self.missing = Some(Partition::AllSessions);
+                Err(not_loaded())
+            }
+            _ => Ok(()),
+        }
     }
 
     pub(super) fn vhost(&self) -> Result<&Vhost, Refusal> {

@@ -111,6 +111,8 @@ impl Gateway {
             self.roll_back(transaction);
             return Err(refusal);
         }
+        // The check may have waited for another node.
+        self.prefetch_to_commit(&transaction).await;
         self.route_transaction(&transaction)?;
         self.batch().queues.ignore_length_limits();
         self.apply_transaction(transaction.settlements).await
@@ -125,7 +127,7 @@ impl Gateway {
         Ok(returned)
     }
 
-    /// The answers that the messages were staged under may have been forgotten since.
+    /// The answers and the routes that the messages were staged under may have been forgotten since.
     async fn prefetch_to_commit(&mut self, transaction: &Transaction) {
         self.prefetch(|gateway| {
             for StagedMessage { message, .. } in &transaction.messages {

@@ -112,6 +112,14 @@ impl Gateway {
         let Some(transaction) = found.filter(|it| self.may_decide(&it.user)) else {
             return Ok(false);
         };
+        if decision == Decision::Commit {
+            let published = transaction.messages.iter().filter(|(queue, _)| queue.is_empty());
+            let (core, vhost) = (&self.requester.core, &self.requester.vhost);
+            let load = |(_, it): &(_, Message)| {
+                core.start_loading_routes(vhost, &String::from_utf8_lossy(it.exchange()), it)
+            };
+            core.await_routes(published.map(load).collect()).await;
+        }
         self.records().delete(&entry_key(guard.key()));
         for (queue, message) in &transaction.messages {
             match (decision, &**queue) {

@@ -114,7 +114,7 @@ impl RetainedMessages {
 
     /// How many messages of a virtual host this node has, and the size of their bodies. This looks at
     /// each topic.
-    pub(crate) fn volume(&self, vhost: &str) -> (u64, u64) {
+    pub fn volume(&self, vhost: &str) -> (u64, u64) {
         let stores =
             [StorageKind::DataFolder, StorageKind::ReplicatedLog].map(|it| self.stores(it));
         let volumes = stores.iter().flatten().map(|it| it.volume(vhost));

@@ -45,8 +45,12 @@ impl RetainedMessages {
             None => Source::Store(StoreScan::start(&self.own, query)?),
             Some(shards) => {
                 let now = shards.revision();
-                let routed_before = before_binding.filter(|it| it.0 < now).map(|_| now);
-                Source::Shards(ShardScan::new(shards, query, routed_before))
+                let bound_at = before_binding.filter(|it| it.0 < now).map(|_| now);
+                let is_sharded =
+                    self.catalog.read().vhost(&query.vhost).is_ok_and(|it| it.sharded.is_some());
+                // A binding in a shard has no revision, so its scan leaves nothing out.
+                let edits = self.replication.edits_committed().filter(|_| is_sharded);
+                Source::Shards(ShardScan::new(shards, query, bound_at, edits))
             }
         };
         Some(RetainedScan { source, selector: None })

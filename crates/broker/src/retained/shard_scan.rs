@@ -5,7 +5,7 @@ use std::task::Waker;
 
 use ferrymq_message::topic_order::sort_key;
 use ferrymq_message::{Message, Refusal};
-use ferrymq_task::{Pending, poll_once};
+use ferrymq_task::{Pending, Promise, poll_once};
 use futures_util::future::try_join_all;
 
 use crate::replication::SharedRetained;
@@ -15,7 +15,9 @@ pub(super) struct ShardScan {
     pub query: RetainedQuery,
     shards: Arc<dyn SharedRetained>,
     /// What has been routed by this revision of the catalogue arrives as it is published.
-    routed_before: Option<u64>,
+    bound_at: Option<u64>,
+    /// Where the binding may be in a shard: a promise that every node goes by it.
+    edits: Option<Promise>,
     stage: Stage,
 }
 
@@ -35,9 +37,10 @@ impl ShardScan {
     pub(super) fn new(
         shards: Arc<dyn SharedRetained>,
         query: RetainedQuery,
-        routed_before: Option<u64>,
+        bound_at: Option<u64>,
+        edits: Option<Promise>,
     ) -> Self {
-        Self { query, shards, routed_before, stage: Stage::Locating(None) }
+        Self { query, shards, bound_at, edits, stage: Stage::Locating(None) }
     }
 
     pub(super) fn is_finished(&self) -> bool {
@@ -57,11 +60,11 @@ impl ShardScan {
         limit: usize,
         waker: &Waker,
     ) -> Option<Result<Vec<Message>, Refusal>> {
-        let Self { query, shards, routed_before, stage } = self;
+        let Self { query, shards, bound_at, edits, stage } = self;
         match stage {
             Stage::Locating(answer) => {
                 let start = || -> Pending<_> {
-                    Box::pin(locate(shards.clone(), query.clone(), *routed_before))
+                    Box::pin(locate(shards.clone(), query.clone(), *bound_at, edits.clone()))
                 };
                 let located = poll_once(answer.get_or_insert_with(start), waker)?;
                 *answer = None;
@@ -75,8 +78,8 @@ impl ShardScan {
                     return Some(Ok(Vec::new()));
                 };
                 let start = || {
-                    let (query, routed_before, from) =
-                        (query.clone(), *routed_before, from.clone());
+                    let (query, from) = (query.clone(), from.clone());
+                    let routed_before = bound_at.filter(|_| edits.is_none());
                     shards.read(
                         *shard,
                         RetainedRead { query, routed_before, from, limit, wants_messages: true },
@@ -101,10 +104,15 @@ fn take_page(page: RetainedPage, limit: usize, positions: &mut Vec<Position>) ->
 async fn locate(
     shards: Arc<dyn SharedRetained>,
     query: RetainedQuery,
-    routed_before: Option<u64>,
+    bound_at: Option<u64>,
+    edits: Option<Promise>,
 ) -> Result<Vec<Position>, Refusal> {
+    // The gateway waits for these too, and closes if they fail or take too long.
+    if let Some(edits) = edits {
+        edits.await;
+    }
     let candidates = shards.shards_for(&query);
-    if let Some(revision) = routed_before {
+    if let Some(revision) = bound_at {
         shards.await_changes(revision, candidates.clone()).await?;
     }
     if candidates.len() == 1 {

@@ -13,6 +13,7 @@ use crate::gateway::Gateway;
 use crate::replication::WriteLease;
 use crate::session::import::{import_session, stored_queues};
 use crate::session::key::SessionKey;
+use crate::session::lease::{await_lease_for, await_loaded, lease_for, shard_if_large};
 use crate::session::locked::LockedSession;
 use crate::session::registry::Sessions;
 use crate::session::state::{Session, SessionConnection, SessionInner, SessionState};
@@ -77,8 +78,10 @@ impl Attachment {
         gateway.requester.client_id = Some(client_id.clone());
         gateway.requester.is_session = true;
         let key = SessionKey { vhost: gateway.requester.vhost.clone(), client_id };
+        sessions.core.load_session(&key.vhost, &key.client_id).await?;
         gateway.with_permissions(|it| authorize_takeover(it, &key)).await?;
         ensure_mqtt_exchange(&sessions.core, &key.vhost).await;
+        shard_if_large(&sessions.core, &key.vhost).await;
         let mut will = None;
         if let Some((draft, delay)) = &request.will {
             // As in Mosquitto, a realm's rules are asked only when the will is due.
@@ -126,12 +129,10 @@ impl Attachment {
         Some(result)
     }
 
-    /// As [`Gateway::fetch_permissions`], with the session unlocked.
-    pub async fn fetch_permissions(&self) {
-        let permissions =
-            self.with_lock(|it| it.gateway().principal().external_permissions().cloned());
-        if let Some(permissions) = permissions.flatten() {
-            permissions.fetch_missing().await;
+    /// As [`Gateway::fetch_missing`], with the session unlocked.
+    pub async fn fetch_missing(&self) {
+        if let Some(fetching) = self.with_lock(|it| it.gateway().start_fetching()).flatten() {
+            fetching.await;
         }
     }
 
@@ -144,10 +145,10 @@ impl Attachment {
         }
     }
 
-    /// What changing subscriptions needs. Use it the next time that the session is locked, and drop it.
-    pub async fn write_lease(&self) -> Result<WriteLease, Refusal> {
+    /// What changing subscriptions needs, with or without shared ones. Use it the next time that the session is locked, and drop it.
+    pub async fn write_lease(&self, changes_groups: bool) -> Result<WriteLease, Refusal> {
         self.finish_earlier_work().await;
-        self.sessions.core.lease_for_client().await
+        lease_for(&self.sessions.core, &self.session.key, changes_groups).await
     }
 
     async fn take_session(
@@ -158,6 +159,8 @@ impl Attachment {
         let core = sessions.core.clone();
         let guard = sessions.acquire(key.clone()).await?;
         let session = sessions.find_or_add(&guard);
+        // The last holder's edits are here once this returns.
+        await_loaded(&core, &key).await;
         sessions.disconnect(&session, Some(CloseReason::TakenOver)).await;
         {
             let state = &mut session.lock().state;
@@ -189,7 +192,9 @@ impl Attachment {
                     .has_all_subscriptions_bound()
             }
         };
-        let lease = if needs_lease { Some(core.replication.write_lease().await) } else { None };
+        let has_groups = session.lock().state.has_groups();
+        let lease =
+            if needs_lease { Some(await_lease_for(&core, &key, has_groups).await) } else { None };
 
         let mut inner = session.lock();
         let state = &mut inner.state;

@@ -14,6 +14,7 @@ pub(crate) mod in_flight;
 pub(crate) mod in_flight_entry;
 pub(crate) mod info;
 pub(crate) mod key;
+pub(crate) mod lease;
 pub(crate) mod locked;
 pub(crate) mod map;
 pub(crate) mod offline_report;

@@ -50,7 +50,9 @@ fn follow_bindings(
     records: &mut Records,
 ) {
     let Ok(vhost) = definitions.vhost(&key.vhost) else { return };
-    let queues = stored_queues(vhost, key);
+    // A shard commits a binding of its own with the subscription.
+    let mut queues = stored_queues(vhost, key);
+    queues.retain(|(_, queue)| !queue.is_sharded);
     let mut bound = BTreeSet::new();
     for (which, queue) in &queues {
         for binding in vhost.iter_bindings_to(Destination::Queue(queue.clone())) {

@@ -17,6 +17,7 @@ use crate::batch::Batch;
 use crate::core::Core;
 use crate::replication::WriteLease;
 use crate::session::key::SessionKey;
+use crate::session::lease::{await_lease_for, await_loaded, is_sharded};
 use crate::session::locked::LockedSession;
 use crate::session::map::SessionMap;
 use crate::session::ownership::{SessionGuard, SessionOwnership};
@@ -117,7 +118,7 @@ impl Sessions {
         for session in &sessions {
             // A session is locked before the catalogue, here as everywhere.
             let state = &session.lock().state;
-            if state.subscriptions.shared().next().is_some() {
+            if state.has_groups() {
                 self.core.edit_with(lease, |edit| edit.rejoin_groups(&session.key, state));
             }
         }
@@ -216,16 +217,25 @@ impl Sessions {
         if !has_ended {
             self.set_timer(key, &mut session.lock().state);
             self.watch_offline_sessions();
-        } else if self.core.is_in_cluster() && session.lock().state.is_stored {
-            self.delete_in_steps(session).await;
         } else if session.lock().state.is_in_catalog() {
-            self.delete_at_once(session).await;
+            await_loaded(&self.core, key).await;
+            let (is_stored, has_groups) = {
+                let state = &session.lock().state;
+                (state.is_stored, state.has_groups())
+            };
+            let is_in_one_log =
+                !self.core.is_in_cluster() || (is_sharded(&self.core, key) && !has_groups);
+            if is_stored && !is_in_one_log {
+                self.delete_in_steps(session, has_groups).await;
+            } else {
+                self.delete_at_once(session, has_groups).await;
+            }
         }
         has_ended
     }
 
-    async fn delete_at_once(&self, session: &Session) {
-        let lease = self.core.replication.write_lease().await;
+    async fn delete_at_once(&self, session: &Session, has_groups: bool) {
+        let lease = await_lease_for(&self.core, &session.key, has_groups).await;
         let state = &mut session.lock().state;
         let ((), position) = self.core.edit_with(&lease, |edit| {
             edit.delete_session(&session.key, state);
@@ -241,14 +251,14 @@ impl Sessions {
 
     /// The session's shard and the catalogue commit apart. So the shard first says that the session
     /// has ended, and whoever finds that after a crash does the rest.
-    async fn delete_in_steps(&self, session: &Session) {
+    async fn delete_in_steps(&self, session: &Session, has_groups: bool) {
         let (core, key) = (&self.core, &session.key);
         let mut ending = Batch::default();
         session.lock().state.save_end(key, &mut ending.queues.records);
         if !ending.apply(core, core.now()).finish().await.committed(&core.context).await {
             return;
         }
-        let lease = core.replication.write_lease().await;
+        let lease = await_lease_for(core, key, has_groups).await;
         {
             let state = &session.lock().state;
             core.edit_with(&lease, |edit| edit.delete_session(key, state));

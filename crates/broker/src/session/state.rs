@@ -186,7 +186,11 @@ impl SessionState {
 
     /// Whether the session has queues, entries or memberships that outlast its connection.
     pub(super) fn is_in_catalog(&self) -> bool {
-        self.is_stored || self.subscriptions.shared().next().is_some()
+        self.is_stored || self.has_groups()
+    }
+
+    pub(super) fn has_groups(&self) -> bool {
+        self.subscriptions.shared().next().is_some()
     }
 
     /// Logs how long the session lasts, unless its entry says all that a restart needs.

@@ -277,7 +277,11 @@ impl LockedSession<'_> {
                 None => queue_spec(state, filter.is_shared()),
             };
             topology.declare_bound_queue(spec, binding.spec(settings))?;
-            if entry_key.is_some() && !filter.is_shared() && topology.edit.core.is_in_cluster() {
+            if entry_key.is_some()
+                && !filter.is_shared()
+                && topology.edit.core.is_in_cluster()
+                && !topology.lease.is_for_shards_only
+            {
                 topology
                     .set_subscription_options(binding.spec(settings), options.bits_for_binding())?;
             }

@@ -81,6 +81,8 @@ impl Will {
         let timestamp = properties.timestamp.map(|_| gateway.now().as_secs());
         let properties = Properties { timestamp, ..properties }.to_vec();
         let draft = Draft { properties: &properties, ..self.message.to_draft() };
+        // A will waits for its routes for as long as it takes.
+        while !core.replication.is_halted() && gateway.lacks_routes_for(&draft).await {}
         let delete_entry = |records: &mut Records| {
             records.delete(&key);
             records.allow_waiting();

@@ -115,7 +115,7 @@ impl Client {
     pub(crate) fn subscribe(&self, filter: &str, qos: Qos) {
         let filter = TopicFilter::parse(filter).unwrap();
         let options = SubscriptionOptions { qos, ..SubscriptionOptions::default() };
-        let lease = at_once(self.0.write_lease()).unwrap();
+        let lease = at_once(self.0.write_lease(filter.is_shared())).unwrap();
         let outcome =
             self.0.with_lock(|it| it.subscribe(Some(&lease), filter, options, SendRetained::IfNew));
         outcome.unwrap().unwrap();

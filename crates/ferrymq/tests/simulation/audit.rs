@@ -1,11 +1,11 @@
 //! The queues that every run starts with, and looking through all that a broker at rest holds.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use ferrymq_broker::{BindingSpec, Broker, Gateway, SessionInfo};
-use ferrymq_catalog::DestinationName;
-use ferrymq_message::{Qos, Table, TableBuf, Value};
-use ferrymq_queue::{PeekScope, QueueSpec};
+use ferrymq_broker::{BindingSpec, Broker, Gateway, SessionInfo, TraceScope};
+use ferrymq_catalog::{BindingInfo, DestinationName};
+use ferrymq_message::{Address, Draft, Qos, Table, TableBuf, Value};
+use ferrymq_queue::{PeekScope, QueueSpec, Queues};
 
 use crate::clients::transaction_of;
 use crate::ledger::Contents;
@@ -77,7 +77,12 @@ pub(crate) fn audit(broker: &mut impl Deployment, world: &World) -> Result<(), D
         let machine = &broker.nodes()[index].machine;
         let mut gateway = machine.gateway();
         sessions.extend(machine.broker.sessions.list("/"));
-        let mut catalog = read_catalog(&machine.broker);
+        let node = machine.broker.clone();
+        let routes = broker.finish(find_routes(&mut gateway))?;
+        let reading = async { (read_catalog(&node), node.catalog.bindings("/")) };
+        let (mut catalog, bindings) =
+            broker.finish(node.with_all_sessions(&["/".into()], reading))?.unwrap();
+        check_routes(routes, &bindings);
         catalog.extend(broker.finish(read_retained(&mut gateway))?);
         catalogs.push(catalog);
         prepared = broker
@@ -112,6 +117,28 @@ pub(crate) fn audit(broker: &mut impl Deployment, world: &World) -> Result<(), D
     world.ledger().audit_definitions(&definitions);
     world.count(Event::Audit);
     Ok(())
+}
+
+/// The queues that a node sends each topic to, by the routes that it has kept up to date or loads now.
+async fn find_routes(gateway: &mut Gateway) -> Vec<(&'static str, Queues)> {
+    let mut routes = Vec::new();
+    for topic in [TOPIC, "a"] {
+        let address = Address::Exchange { name: b"amq.topic", key: topic.as_bytes() };
+        let draft =
+            Draft { address, properties: &[0, 0], has_text_headers: false, jms: &[], body: b"" };
+        gateway.prefetch_to_publish(&draft).await;
+        let scope = TraceScope { max_matches: 0, max_misses: 0, toward: None };
+        routes.push((topic, gateway.explain(&draft, scope).unwrap().trace.queues));
+    }
+    routes
+}
+
+fn check_routes(routes: Vec<(&str, Queues)>, bindings: &[BindingInfo]) {
+    for (topic, queues) in routes {
+        let bound = bindings.iter().filter(|it| (&*it.source, &*it.key) == ("amq.topic", topic));
+        let bound: BTreeSet<_> = bound.map(|it| &*it.destination).collect();
+        assert_eq!(queues.names().collect::<BTreeSet<_>>(), bound, "the routes of {topic}");
+    }
 }
 
 fn any_gateway(broker: &impl Deployment, world: &World) -> Gateway {

@@ -44,7 +44,7 @@ fn seeds_or(usual: Range<u64>) -> Range<u64> {
 fn run_seed(topology: Topology, seed: u64) -> Summary {
     match topology {
         Topology::OneMachine => run::run(seed, SimulatedDisk::default()),
-        Topology::Cluster => cluster::run(seed),
+        Topology::Cluster => cluster::run(seed, 3),
     }
 }
 
@@ -101,6 +101,14 @@ fn nothing_acknowledged_is_lost_and_nothing_deleted_comes_back() {
 #[test]
 fn a_cluster_keeps_its_guarantees_and_recovers() {
     check_seeds(Topology::Cluster, USUAL_CLUSTER_SEEDS);
+}
+
+#[test]
+fn thirty_nodes_keep_the_same_guarantees() {
+    for seed in seeds_or(0..2) {
+        catch_fault(|| cluster::run(seed, 30))
+            .unwrap_or_else(|fault| panic!("seed {seed}: {fault}"));
+    }
 }
 
 #[test]

@@ -65,7 +65,10 @@ impl Node {
         let Opened { store, replay, workers } = opened.map_err(|error| down(world, &error))?;
         let log = Arc::new(DelayedLog::new(store));
         let setup = BrokerSetup {
-            settings: Settings::default(),
+            settings: Settings {
+                shard_sessions_at: world.shard_sessions_at.get(),
+                ..Settings::default()
+            },
             log: log.clone(),
             clock: world.clock.clone(),
             secret: world.secret(),

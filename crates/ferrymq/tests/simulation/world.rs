@@ -36,6 +36,8 @@ pub(crate) struct World {
     pub clock: Arc<SimulatedClock>,
     /// Nothing fails any more, and clients publish nothing more.
     pub is_winding_down: Cell<bool>,
+    /// The setting of that name, for the brokers that start from now on.
+    pub shard_sessions_at: Cell<usize>,
     topology: Topology,
     /// How often the broker has been struck or has recovered. It is well while this is even.
     health_changes: Cell<u64>,
@@ -54,6 +56,7 @@ impl World {
         Self {
             clock,
             is_winding_down: Cell::default(),
+            shard_sessions_at: Cell::new(usize::MAX),
             topology,
             health_changes: Cell::default(),
             rng: Rng::with_seed(seed).into(),

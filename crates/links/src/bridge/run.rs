@@ -102,8 +102,8 @@ impl<'a> Bridge<'a> {
     }
 
     /// The state is down until the first connection, also after a crash.
-    pub(crate) fn notify_down(&self) {
-        self.notify_here(DOWN);
+    pub(crate) async fn notify_down(&mut self) {
+        self.notify_here(DOWN).await;
     }
 
     /// Tries each address in turn. The error is that of the last.
@@ -141,9 +141,9 @@ impl<'a> Bridge<'a> {
                 self.state.save(link).await?;
                 link.report(|it| it.destination = Some(address.clone()));
                 link.note_running();
-                self.notify_here(UP);
+                self.notify_here(UP).await;
                 let ending = relay.run(self.reason_to_leave(index)).await;
-                self.notify_here(DOWN);
+                self.notify_here(DOWN).await;
                 link.count(0, 0);
                 ending
             }
@@ -234,10 +234,10 @@ impl<'a> Bridge<'a> {
         session::subscribe(self.link, &self.state.local_client_id, &filters, retained).await
     }
 
-    fn notify_here(&self, state: &[u8]) {
+    async fn notify_here(&mut self, state: &[u8]) {
         let (link, topic) = (self.link, &self.notification_topic);
         if self.spec.notifies
-            && let Err(failure) = session::notify(link, &self.state.client_id, topic, state)
+            && let Err(failure) = session::notify(link, &self.state.client_id, topic, state).await
         {
             link.note_error(&format_args!("its state is not published, since {failure}"));
         }

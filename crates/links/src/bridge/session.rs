@@ -42,7 +42,8 @@ pub(super) async fn subscribe(
     let opened =
         Attachment::open(&link.broker().sessions, gateway(link, link.maker.clone())?, &request)
             .await?;
-    let lease = opened.attachment.write_lease().await?;
+    let may_change_groups = true;
+    let lease = opened.attachment.write_lease(may_change_groups).await?;
     let change = |session: &mut LockedSession| {
         for (filter, qos) in
             filters.iter().filter_map(|(it, qos)| Some((TopicFilter::parse(it)?, qos)))
@@ -121,7 +122,7 @@ pub(super) async fn connect(
 }
 
 /// Publishes the bridge's state as the client `client_id`, who may write its own topic of `$SYS`.
-pub(super) fn notify(
+pub(super) async fn notify(
     link: &Link,
     client_id: &str,
     topic: &str,
@@ -131,13 +132,15 @@ pub(super) fn notify(
         Properties { delivery_mode: Some(Properties::PERSISTENT), ..Properties::default() };
     let publish = MqttPublish { topic, qos: Qos::AtLeastOnce, retain: true, properties: &[] };
     let mut gateway = gateway(link, link.maker.clone())?.with_client_id(client_id);
-    gateway.publish(&Draft {
+    let draft = Draft {
         address: Address::Mqtt(publish),
         properties: &properties.to_vec(),
         has_text_headers: true,
         jms: &[],
         body: state,
-    })?;
+    };
+    gateway.prefetch_to_publish(&draft).await;
+    gateway.publish(&draft)?;
     gateway.flush();
     Ok(())
 }

@@ -28,6 +28,16 @@ struct Federating<'a> {
 
 /// Succeeds once the link has been asked to stop. `exchange` is the name upstream.
 pub(crate) async fn run(link: &Link, spec: &UpstreamSpec, exchange: &str) -> Result<(), Failure> {
+    let (broker, key) = (link.broker(), &link.key);
+    let federating = federate(link, spec, exchange);
+    if *key.name != *broker.settings.mqtt_exchange {
+        return federating.await;
+    }
+    // Every MQTT subscription of a cluster has to travel upstream.
+    broker.with_all_sessions(slice::from_ref(&key.vhost), federating).await?
+}
+
+async fn federate(link: &Link, spec: &UpstreamSpec, exchange: &str) -> Result<(), Failure> {
     let destination = AmqpEnd::downstream(link).await?;
     let mut commands = AmqpEnd::connect(link, &spec.uris).await?;
     let uri = commands.uri.clone();

@@ -22,6 +22,7 @@ pub(crate) const SUMMED: &[&str] = &[
     "object_totals.connections",
     "object_totals.channels",
     "object_totals.consumers",
+    "object_totals.queues",
     "listeners",
     "messages_delayed",
     "churn_rates",
@@ -58,7 +59,10 @@ fn describe(call: &ApiCall) -> Result<Overview, Error> {
                 channels,
                 consumers: queues.iter().map(|it| it.consumers).sum(),
                 exchanges: vhosts.iter().map(|(_, vhost)| vhost.exchanges).sum(),
-                queues: queues.iter().map(|it| it.queues).sum(),
+                queues: queues
+                    .iter()
+                    .map(|it| it.sharded_here + if call.is_relayed { 0 } else { it.queues })
+                    .sum(),
             },
             listeners: sees_all.then(|| listeners(call)),
         },

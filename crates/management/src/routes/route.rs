@@ -27,6 +27,8 @@ pub(crate) struct Route {
     pub cluster_merge: ClusterMerge,
     /// Whether it answers with a [list](crate::listing).
     pub is_list: bool,
+    /// Whether it needs the queues and bindings of all MQTT sessions, which a cluster may have to load.
+    pub needs_all_sessions: bool,
     /// The names in its query, beyond those of every list.
     pub options: &'static [&'static str],
     pub body: Option<fn(&mut SchemaGenerator) -> Schema>,
@@ -46,6 +48,7 @@ pub(super) const fn get(
         required_access,
         cluster_merge: ClusterMerge::Here,
         is_list: false,
+        needs_all_sessions: false,
         options: &[],
         body: None,
     }
@@ -116,6 +119,10 @@ impl Route {
     /// The answer has that status only if it has on every node.
     pub(super) const fn unanimous(self, status: StatusCode) -> Self {
         Self { cluster_merge: ClusterMerge::FirstOtherThan(status), ..self }
+    }
+
+    pub(super) const fn with_all_sessions(self) -> Self {
+        Self { needs_all_sessions: true, ..self }
     }
 
     pub(super) const fn takes<T: JsonSchema>(self) -> Self {

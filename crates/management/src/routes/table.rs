@@ -182,7 +182,8 @@ pub(crate) static ROUTES: &[Route] = &[
         "/api/exchanges/{vhost}/{name}/bindings/source",
         &bindings::from_exchange,
         "The bindings that start there",
-    ),
+    )
+    .with_all_sessions(),
     list(
         "/api/exchanges/{vhost}/{name}/bindings/destination",
         &bindings::to_exchange,
@@ -190,9 +191,9 @@ pub(crate) static ROUTES: &[Route] = &[
     ),
     post("/api/exchanges/{vhost}/{name}/publish", &messages::publish, "Publish a message")
         .takes::<messages::Publish>(),
-    list("/api/queues", &queues::all, "The queues"),
-    list("/api/queues/detailed", &queues::all, "The same"),
-    list("/api/queues/{vhost}", &queues::all, "A virtual host's queues"),
+    list("/api/queues", &queues::all, "The queues").with_all_sessions(),
+    list("/api/queues/detailed", &queues::all, "The same").with_all_sessions(),
+    list("/api/queues/{vhost}", &queues::all, "A virtual host's queues").with_all_sessions(),
     get("/api/queues/{vhost}/{name}", &queues::one, "One queue, with its consumers")
         .summing(queues::SUMMED),
     put("/api/queues/{vhost}/{name}", &queues::put, "Declare it").takes::<queues::Queue>(),
@@ -214,8 +215,8 @@ pub(crate) static ROUTES: &[Route] = &[
         "Send its dead letters back to where they died",
     )
     .takes::<messages::Replay>(),
-    list("/api/bindings", &bindings::all, "The bindings"),
-    list("/api/bindings/{vhost}", &bindings::all, "A virtual host's bindings"),
+    list("/api/bindings", &bindings::all, "The bindings").with_all_sessions(),
+    list("/api/bindings/{vhost}", &bindings::all, "A virtual host's bindings").with_all_sessions(),
     list(
         "/api/bindings/{vhost}/e/{source}/{kind}/{destination}",
         &bindings::between,
@@ -236,6 +237,7 @@ pub(crate) static ROUTES: &[Route] = &[
     get("/api/live/{vhost}", &tail::live, "Watch messages pass, as an endless body of JSON lines")
         .asks(&["exchange", "key", "truncate"]),
     post("/api/explain/{vhost}", &explain::explain, "Tell where a message would go, and send none")
+        .with_all_sessions()
         .takes::<explain::Question>(),
     list("/api/mqtt/sessions", &mqtt::sessions, "The MQTT sessions, with their filters").joined(),
     list("/api/mqtt/sessions/{vhost}", &mqtt::sessions, "A virtual host's sessions").joined(),
@@ -429,16 +431,21 @@ pub(crate) static ROUTES: &[Route] = &[
     .needs(Policymaker)
     .at_holder(),
     get("/api/all-configuration", &definitions::export, "The same as the next")
+        .with_all_sessions()
         .needs(Administrator),
     get("/api/definitions", &definitions::export, "Export everything but messages")
+        .with_all_sessions()
         .needs(Administrator),
     post("/api/definitions", &definitions::import, "Import it, also as a form's field named file")
+        .with_all_sessions()
         .needs(Administrator)
         .asks(&["report", "dry_run"])
         .takes::<definitions::Definitions>(),
     get("/api/definitions/{vhost}", &definitions::export, "Export one virtual host")
+        .with_all_sessions()
         .needs(Administrator),
     post("/api/definitions/{vhost}", &definitions::import, "Import into one virtual host")
+        .with_all_sessions()
         .needs(Administrator)
         .asks(&["report", "dry_run"])
         .takes::<definitions::Definitions>(),
@@ -469,6 +476,7 @@ pub(crate) static ROUTES: &[Route] = &[
         .for_operator(),
     post("/control/authenticate", &control::authenticate, "Check a password").for_operator(),
     post("/control/definitions", &definitions::migrate, "Take in another broker's definitions")
+        .with_all_sessions()
         .for_operator(),
     post("/control/links/release", &links::release_all, "Start the links that have come with them")
         .for_operator(),

@@ -126,7 +126,8 @@ impl Import<'_> {
         };
         let gateway = gateway(self.broker, self.principal_of(session), self.settings.vhost())?;
         let opened = Attachment::open(&self.broker.sessions, gateway, &request).await?;
-        let lease = opened.attachment.write_lease().await?;
+        let may_change_groups = true;
+        let lease = opened.attachment.write_lease(may_change_groups).await?;
         let fill = |locked: &mut LockedSession| {
             for (filter, options) in subscriptions {
                 locked.adopt_subscription(&lease, *filter, *options)?;

@@ -62,7 +62,7 @@ enum Purpose {
 
 impl Browsing {
     /// Whether the user's back end has to be asked about the queue that `packet` is to read.
-    pub(super) fn must_fetch_permissions(&self, packet: &Packet, client: &mut Client) -> bool {
+    pub(super) fn must_fetch_missing(&self, packet: &Packet, client: &mut Client) -> bool {
         client.gateway.must_fetch(|gateway| {
             let browse = packet.id_of("JMQConsumerID").and_then(|id| self.browses.get(&id));
             if let Some(queue) = packet.destination().ok().or(browse.map(|it| it.queue.clone())) {

@@ -43,8 +43,8 @@ pub(super) enum Handled {
     NoReply,
     /// The packet is one for [`Connected::perform`].
     Await(Continuation),
-    /// Nothing has been done. The packet is handled again once the user's back end has been asked.
-    NeedsPermissions,
+    /// Nothing has been done. The packet is handled again once what it needs has been fetched.
+    NeedsFetch,
 }
 
 /// What remains to be done for a packet that may have to wait.
@@ -125,8 +125,8 @@ impl Connected {
                 selector_arguments(packet.text("JMQSelector"))?;
                 reply_if_missing(client, &packet.destination()?).unwrap_or_else(Reply::ok)
             }
-            kind::BROWSE | kind::DELIVER if browsing.must_fetch_permissions(packet, client) => {
-                return Ok(Handled::NeedsPermissions);
+            kind::BROWSE | kind::DELIVER if browsing.must_fetch_missing(packet, client) => {
+                return Ok(Handled::NeedsFetch);
             }
             kind::BROWSE => {
                 return Ok(browsing.list(packet, client)?.map_or(Handled::NoReply, Handled::Reply));

@@ -58,8 +58,8 @@ enum Operation {
     LogIn(Authenticate),
     Packet(Request, Box<[u8]>, Continuation),
     Branch(BranchRequest),
-    /// The packet that needs them stays in the input.
-    FetchPermissions,
+    /// The packet that needs it stays in the input.
+    FetchMissing,
 }
 
 impl JmsConnection {
@@ -101,9 +101,9 @@ impl JmsConnection {
             Phase::Connected(connected) => match decoded.and_then(|()| connected.handle(&packet)) {
                 Ok(Handled::Reply(reply)) => self.answer(request, Ok(reply)),
                 Ok(Handled::NoReply) => {}
-                Ok(Handled::NeedsPermissions) => {
+                Ok(Handled::NeedsFetch) => {
                     *input = whole_input;
-                    return Ok(Step::Await(Operation::FetchPermissions));
+                    return Ok(Step::Await(Operation::FetchMissing));
                 }
                 Ok(Handled::Await(continuation)) => {
                     return Ok(Step::Await(Operation::Packet(request, bytes.into(), continuation)));
@@ -271,8 +271,8 @@ impl AsyncSession for JmsConnection {
             (Operation::Branch(request), Phase::Connected(connected)) => {
                 connected.act_on_branch(request).await;
             }
-            (Operation::FetchPermissions, Phase::Connected(connected)) => {
-                connected.client.gateway.fetch_permissions().await;
+            (Operation::FetchMissing, Phase::Connected(connected)) => {
+                connected.client.gateway.fetch_missing().await;
             }
             _ => unreachable!("an operation runs in the phase that gave it"),
         }

@@ -57,7 +57,7 @@ impl Item {
             out.put_u8(part.is_durable.into());
             out.put_varbytes(part.records.as_bytes());
             out.put_varint(part.runs.len() as u64);
-            for ForwardedRun { queues, messages, options } in &part.runs {
+            for ForwardedRun { queues, messages, options, .. } in &part.runs {
                 out.put_varint(queues.len() as u64);
                 queues.iter().for_each(|WireId(id)| out.put_slice(&id.to_bytes()));
                 encode_options(*options, &mut out);
@@ -113,5 +113,10 @@ fn decode_run(input: &mut Cursor, lists: &mut Vec<MessageList>) -> Result<Forwar
             (0..input.varint()?).map(|_| Message::decode(input.bytes()?).map(WireMessage));
         lists.push(messages.collect::<Result<_, _>>()?);
     }
-    Ok(ForwardedRun { queues, messages: lists.get(index).ok_or(Malformed)?.clone(), options })
+    Ok(ForwardedRun {
+        queues,
+        other_log: None,
+        messages: lists.get(index).ok_or(Malformed)?.clone(),
+        options,
+    })
 }

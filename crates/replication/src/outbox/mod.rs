@@ -121,7 +121,7 @@ impl Outbox {
         self.state.lock().by_transaction.contains_key(&transaction)
     }
 
-    /// A promise that all logs have their parts. It fails if one of them is down.
+    /// A promise that all logs have their parts. It fails once only logs that are down lack theirs.
     pub(crate) fn when_delivered(self: &Arc<Self>, transaction: TransactionId) -> Promise {
         let (promise, resolver) = Promise::pending();
         {
@@ -130,12 +130,25 @@ impl Outbox {
             else {
                 return Promise::succeeded();
             };
-            if item.missing.iter().any(|it| self.calls.members.locate(it).is_none()) {
+            if self.is_held_up(item) {
                 return Promise::failed();
             }
             item.waiters.push(resolver);
         }
         promise
+    }
+
+    /// A promise that the items so far have been delivered, of those that only shards are waiting for.
+    pub(crate) fn when_shards_have_all(&self) -> Promise {
+        let mut state = self.state.lock();
+        let is_for_shards =
+            |it: &&mut Progress| it.missing.iter().all(|it| matches!(it, Placement::Shard(_)));
+        let wait = |item: &mut Progress| {
+            let (promise, resolver) = Promise::pending();
+            item.waiters.push(resolver);
+            promise
+        };
+        Promise::all(state.items.values_mut().filter(is_for_shards).map(wait).collect())
     }
 
     /// Sends what is committed. Call it also when the members have changed.
@@ -149,8 +162,7 @@ impl Outbox {
                 state.destinations.iter_mut().filter(|_| !state.is_closed)
             {
                 if destination.move_to(self.calls.members.locate(placement)) {
-                    let held_up =
-                        state.items.values_mut().filter(|it| it.missing.contains(placement));
+                    let held_up = state.items.values_mut().filter(|it| self.is_held_up(it));
                     given_up.extend(held_up.flat_map(|it| mem::take(&mut it.waiters)));
                 }
                 if self.calls.members.is_forgotten(placement) {
@@ -195,6 +207,10 @@ impl Outbox {
         self.state.lock().is_closed
     }
 
+    fn is_held_up(&self, item: &Progress) -> bool {
+        item.missing.iter().all(|it| self.calls.members.locate(it).is_none())
+    }
+
     fn later(self: &Arc<Self>, work: fn(&Arc<Self>)) {
         let this = self.clone();
         self.context.timers.spawn_later(async move { work(&this) });
@@ -217,6 +233,10 @@ impl Outbox {
             records.allow_waiting();
             self.context.log.append(&records);
             item.waiters.into_iter().for_each(Resolver::succeed);
+        } else if let Some(item) = state.items.get_mut(&seq).filter(|it| self.is_held_up(it)) {
+            let given_up = mem::take(&mut item.waiters);
+            drop(state);
+            given_up.into_iter().for_each(Resolver::fail);
         }
     }
 }

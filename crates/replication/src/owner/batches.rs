@@ -4,10 +4,15 @@ use ferrymq_broker::Batch;
 use ferrymq_queue::{EnqueueOptions, QueueHandle, Queues};
 use ferrymq_store::Position;
 
+use super::definitions::Notices;
 use super::open::progress_key;
 use super::{LocationOwner, Outgoing};
 use crate::caller::Caller;
-use crate::wire::{ForwardedBatch, NumberedBatch, WireCondition, WireDelayed, WireId, WireMessage};
+use crate::split::Parts;
+use crate::wire::{
+    ForwardedBatch, ForwardedRun, MessageList, NumberedBatch, WireCondition, WireDelayed, WireId,
+    WireMessage,
+};
 
 impl LocationOwner {
     /// `messages` has those of each of the batch's runs.
@@ -15,7 +20,7 @@ impl LocationOwner {
         &mut self,
         caller: Caller,
         NumberedBatch { number, is_resent, batch: forwarded, .. }: NumberedBatch,
-        messages: impl Iterator<Item = &'a [WireMessage]>,
+        messages: impl Iterator<Item = &'a MessageList>,
     ) {
         let mut batch = Batch::default();
         if forwarded.is_durable && self.shard_log.is_some() {
@@ -27,14 +32,24 @@ impl LocationOwner {
             self.outbox_progress.advance(source, *seq, &mut batch.queues.progress)
         });
         let is_wanted = is_allowed && is_new;
+        let (mut elsewhere, mut notices, mut routes) = (Parts::new(), Notices::new(), None);
         if is_wanted {
-            self.add_messages(&forwarded, messages, is_resent, &mut batch);
+            self.add_messages(&forwarded, messages, is_resent, &mut batch, &mut elsewhere);
             self.add_entries_and_settlements(&caller, &forwarded, &mut batch);
+            self.note_routes(&forwarded.records, &mut notices);
+            routes = self.edit_definitions(
+                caller.node,
+                &forwarded.definitions,
+                &mut batch.queues.records,
+                &mut notices,
+            );
         }
         let applied = match forwarded.commit.as_deref().filter(|_| is_wanted) {
-            Some(commit) => self.log.apply(&self.core, batch, Some(commit)),
+            Some(commit) => self.log.apply(&self.core, batch, Some(commit), elsewhere),
             None => batch.apply_in(&self.context, &self.core, self.core.now()),
         };
+        drop(routes);
+        self.send_notices(notices);
         let needs_sync = forwarded.is_durable || !forwarded.settlements.is_empty();
         let position = if needs_sync { applied.last_append } else { Position::default() };
         self.send_after(position, Outgoing::Committed(caller.node, number));
@@ -44,15 +59,22 @@ impl LocationOwner {
     fn add_messages<'a>(
         &self,
         forwarded: &ForwardedBatch,
-        messages: impl Iterator<Item = &'a [WireMessage]>,
+        messages: impl Iterator<Item = &'a MessageList>,
         is_resent: bool,
         batch: &mut Batch,
+        elsewhere: &mut Parts,
     ) {
         let find = |WireId(id): &WireId| match forwarded.commit {
             Some(_) => self.core.catalog.read().queues.get(id).cloned(),
             None => self.queue(*id).ok().map(QueueHandle::Local),
         };
         for (run, messages) in forwarded.runs.iter().zip(messages) {
+            if let Some(log) = &run.other_log {
+                let run =
+                    ForwardedRun { other_log: None, messages: messages.clone(), ..run.clone() };
+                elsewhere.entry(log.clone()).or_default().runs.push(run);
+                continue;
+            }
             let queues = Queues::new(run.queues.iter().filter_map(find).collect());
             let ignores_length_limit = run.options.ignores_length_limit || is_resent;
             let options = EnqueueOptions { ignores_length_limit, ..run.options };

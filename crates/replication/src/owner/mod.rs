@@ -3,6 +3,7 @@
 //! Replies that promise durability are sent in order, each once all before it is committed.
 
 mod batches;
+mod definitions;
 mod open;
 mod queues;
 mod retained;
@@ -31,9 +32,13 @@ use crate::proxy_consumer::ProxyConsumer;
 use crate::remote_queue::RemoteQueue;
 use crate::sender::FrameSender;
 use crate::session_claims::SessionClaims;
+use crate::sharded::stored::StoredDefinitions;
+use crate::sharded::watchers::Watchers;
 use crate::taken::TakenMessages;
 use crate::transport::ShardLog;
-use crate::wire::{AttachRequest, Deliveries, Frame, Request, Response, WireDelivery};
+use crate::wire::{
+    AttachRequest, Deliveries, Frame, Request, Response, Update, WireDelivery, WirePartition,
+};
 
 pub(crate) struct LocationOwner {
     pub epoch: u64,
@@ -51,6 +56,8 @@ pub(crate) struct LocationOwner {
     /// Where the log ended after the last [probe](Self::probe_ownership).
     last_probe: Position,
     claims: SessionClaims,
+    definitions: StoredDefinitions,
+    watchers: Watchers,
     /// It runs while a session has been released, and may not be claimed again.
     adoption_delay: Option<Timer>,
     /// `None` for the node's own store.
@@ -80,6 +87,12 @@ enum Outgoing {
         prefixes: Vec<Vec<u8>>,
         may_be_half_changed: bool,
     },
+    Update(NodeId, Update),
+    /// The routes that a virtual host has with that prefix.
+    Routes(NodeId, Arc<str>, Arc<str>),
+    /// The node has been sent all that it watches.
+    Renewed(NodeId),
+    AwaitWatchers(Caller),
 }
 
 /// Tells the dispatcher that a proxy has something to send.
@@ -116,6 +129,7 @@ impl LocationOwner {
 
     /// Requeues what the consumers of a node held, since it has gone.
     pub(crate) fn note_departure(&mut self, node: NodeId) {
+        self.watchers.remove_node(node);
         let lost: Vec<_> =
             self.proxies.extract_if((node, 0)..=(node, u64::MAX), |_, _| true).collect();
         for (_, proxy) in &lost {
@@ -194,6 +208,18 @@ impl LocationOwner {
             }
             Request::ReleaseSession { key, release } => self.release_session(caller, key, release),
             Request::ReadRetained(read) => self.read_retained(caller, read),
+            Request::Watch { partitions, is_renewal } => self.watch(node, partitions, is_renewal),
+            Request::Unwatch(partitions) => {
+                for WirePartition { vhost, partition } in partitions {
+                    self.watchers.remove(vhost, partition, node);
+                }
+            }
+            Request::Acknowledge { epoch, number } => {
+                if epoch == self.epoch {
+                    self.watchers.note_acknowledged(node, number);
+                }
+            }
+            Request::AwaitWatchers => self.send_as_owner(Outgoing::AwaitWatchers(caller)),
             Request::HandOver(_) | Request::Rpc { .. } => caller.respond(Response::No),
         }
     }
@@ -235,6 +261,7 @@ impl LocationOwner {
         self.members = members;
         self.is_assigned =
             matches!(self.location, Location::Shard(it) if assigned_shards[usize::from(it)]);
+        self.remove_orphans();
         self.log.outbox.send();
         // A node that has gone may have taken the shard, and told only some of the others.
         self.probe_ownership();
@@ -247,7 +274,7 @@ impl LocationOwner {
     /// Sends what has waited for the log, as far as that has committed.
     pub(crate) fn send_committed(&mut self) {
         let location = self.location;
-        let sender = &self.cluster.sender;
+        let sender = self.cluster.sender.clone();
         let committed = self.context.log.committed();
         let mut last_batches = BTreeMap::new();
         while let Some((_, next)) =
@@ -257,6 +284,10 @@ impl LocationOwner {
                 Outgoing::Committed(node, number) => _ = last_batches.insert(node, number),
                 Outgoing::Frame(node, frame) => sender.send(node, frame),
                 Outgoing::Response(caller, response) => caller.respond(response),
+                Outgoing::Update(node, update) => self.send_update(node, update),
+                Outgoing::Routes(node, vhost, prefix) => self.send_routes(node, vhost, prefix),
+                Outgoing::Renewed(node) => self.watchers.note_renewed(node),
+                Outgoing::AwaitWatchers(caller) => self.answer_once_watchers_know(caller),
                 Outgoing::Entries(caller, prefixes, max_len) => {
                     let mut entries = self.entries_under(&prefixes);
                     entries.iter_mut().for_each(|(_, value)| value.truncate(max_len));
@@ -268,13 +299,13 @@ impl LocationOwner {
                 }
             }
         }
+        self.watchers.serve(&self.members);
         for (node, number) in last_batches {
             sender.send(node, Frame::Committed { location, epoch: self.epoch, number });
         }
         if let Some((last, _)) =
             self.outgoing.back().filter(|(last, _)| *last > self.notify_requested_at)
         {
-            let sender = sender.clone();
             self.notify_requested_at = *last;
             self.context.log.on_commit(
                 *last,

@@ -18,6 +18,9 @@ use crate::placement::{Location, Placement};
 use crate::prepared::PreparedKeys;
 use crate::remote_queue::RemoteQueue;
 use crate::session_claims::SessionClaims;
+use crate::sharded::stored::StoredDefinitions;
+use crate::sharded::watchers::Watchers;
+use crate::sharded::{unloading, updates};
 use crate::taken::TakenMessages;
 use crate::transport::ShardLog;
 use crate::unmoved_retained::moved_mark;
@@ -38,6 +41,8 @@ impl LocationOwner {
             is_assigned: false,
             last_probe: Position::default(),
             claims: SessionClaims::default(),
+            definitions: StoredDefinitions::default(),
+            watchers: Watchers::default(),
             adoption_delay: None,
             retained: None,
             last_batch_by_node: HashMap::new(),
@@ -61,7 +66,7 @@ impl LocationOwner {
         number: u16,
         epoch: u64,
         log: Arc<dyn ShardLog>,
-        Replay { entries, mut backlogs }: Replay,
+        Replay { mut entries, mut backlogs }: Replay,
     ) -> Result<Self, UnreadableEntry> {
         let pool = Arc::new(PoolingLog::new(log.clone()));
         let context = Arc::new(core.context.of_shard(number, pool.clone()));
@@ -74,6 +79,13 @@ impl LocationOwner {
             shard_log: Some(log),
             ..Self::of_own_store(core.clone(), cluster.clone(), open_log.clone())
         };
+        // The queues come first, since all else of them is read by their definitions.
+        let of_definitions = EntryKind::SessionDefinition.key(&[]);
+        for (key, value) in entries.extract_if(.., |key, _| key.starts_with(&of_definitions)) {
+            this.definitions.recover(&key, &value).map_err(|Malformed| UnreadableEntry { key })?;
+        }
+        updates::open_shard(&cluster, number, epoch, this.definitions.snapshot(&[]))
+            .map_err(|Malformed| UnreadableEntry { key: of_definitions })?;
         let mut delayed = backlogs.extract_if(.., |id, _| is_delayed_bucket(*id)).collect();
         let is_quorum = |lane| {
             let definitions = core.catalog.read();
@@ -173,6 +185,7 @@ impl LocationOwner {
             &Placement::Shard(number),
             RemoteQueue::stop_here,
         );
+        self.core.edit_locally(|edit| unloading::close_shard(&self.cluster, edit, number));
     }
 
     fn recover_progress(

@@ -14,6 +14,7 @@ use super::fields::{
     EnqueueOptionsLayout, LocationLayout, MessageList, NodeIdLayout, OutcomeLayout, RecordsLayout,
     WireCondition, WireDelayed, WireId, WireMessage,
 };
+use crate::change::Change;
 use crate::placement::{Location, Placement};
 
 /// What one batch has for all the locations on one node. A message is in it once.
@@ -78,6 +79,8 @@ pub(crate) struct ForwardedBatch {
     pub retained_in_flight: Vec<ChangeInFlight>,
     pub delayed: Vec<WireDelayed>,
     pub taken: Vec<Taken>,
+    /// An edit of the definitions that the shard keeps.
+    pub definitions: Vec<Change>,
     /// If this does not hold, nothing is done and the answer is no. No second owner is asked.
     pub condition: Option<WireCondition>,
     /// With this its runs and its retained messages may be for any logs, and the location sees them there.
@@ -120,6 +123,8 @@ pub(crate) struct Taken {
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct ForwardedRun {
     pub queues: Vec<WireId>,
+    /// In a commit, the log of those queues if that is another than the location's.
+    pub other_log: Option<Placement>,
     /// They travel in [`Batches`].
     #[serde(skip)]
     pub messages: MessageList,

@@ -9,7 +9,7 @@ use std::time::Duration;
 use ferrymq_broker::{
     Alarm, Condition, DelayedMessage, RetainedQuery, RetainedRead, RetainedTopic, SessionKey,
 };
-use ferrymq_catalog::NodeId;
+use ferrymq_catalog::{NodeId, Partition};
 use ferrymq_message::{Message, OwnedPattern, Refusal, RefusalKind, Timestamp};
 use ferrymq_queue::{
     ConsumerSpec, ConsumerStatus, DeleteConditions, Delivery, EnqueueOptions, Outcome, QueueCounts,
@@ -191,6 +191,14 @@ struct RetainedTopicLayout {
 #[serde(remote = "Timestamp")]
 struct TimestampLayout(u64);
 
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "Partition")]
+enum PartitionLayout {
+    Session(Arc<str>),
+    AllSessions,
+    Topics(Arc<str>),
+}
+
 /// A message travels as it is stored.
 struct MessageLayout;
 
@@ -273,6 +281,19 @@ pub(crate) struct WireRetained(
     #[serde(with = "RetainedTopicLayout")] pub RetainedTopic,
     pub Option<WireMessage>,
 );
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct WirePartition {
+    pub vhost: Arc<str>,
+    #[serde(with = "PartitionLayout")]
+    pub partition: Partition,
+}
+
+impl From<(Arc<str>, Partition)> for WirePartition {
+    fn from((vhost, partition): (Arc<str>, Partition)) -> Self {
+        Self { vhost, partition }
+    }
+}
 
 /// The messages of a run, which all locations that take the run share.
 pub(crate) type MessageList = Arc<[WireMessage]>;

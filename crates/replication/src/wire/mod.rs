@@ -24,8 +24,9 @@ use self::fields::{
 };
 pub(crate) use self::fields::{
     MessageList, WireAlarm, WireCondition, WireDelayed, WireDelivery, WireId, WireMessage,
-    WirePosition, WireRetained,
+    WirePartition, WirePosition, WireRetained,
 };
+use crate::change::Change;
 use crate::placement::Location;
 
 /// Nodes work together only if they have the same. Any change to the bytes of a frame raises it,
@@ -68,6 +69,22 @@ pub(crate) enum Frame {
     },
     /// The alarm that the sender has now.
     Alarm(Option<WireAlarm>),
+    /// The shard's owner has committed this. It numbers the updates that it sends each node.
+    Update {
+        shard: u16,
+        epoch: u64,
+        number: u64,
+        update: Update,
+    },
+}
+
+/// News of a partition that the receiver watches.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Update {
+    pub partition: WirePartition,
+    /// Whether the changes are all that the shard has of the partition.
+    pub is_snapshot: bool,
+    pub changes: Vec<Change>,
 }
 
 impl Frame {
@@ -140,7 +157,7 @@ pub(crate) enum Request {
     IsCommitting(TransactionId),
     /// Whether the location has committed the transaction, and other logs may not know yet.
     IsInOutbox(TransactionId),
-    /// The answer is yes once every log has its part of the transaction, and no if a node is down.
+    /// The answer is yes once every log has its part of the transaction, and no once only nodes that are down lack theirs.
     AwaitOutbox(TransactionId),
     /// The caller wants the claim on this session of the shard.
     ClaimSession {
@@ -154,6 +171,19 @@ pub(crate) enum Request {
         release: Release,
     },
     ReadRetained(#[serde(with = "RetainedReadLayout")] RetainedRead),
+    /// The caller is sent a snapshot of each, and then their changes. A renewal has all that it watches.
+    Watch {
+        partitions: Vec<WirePartition>,
+        is_renewal: bool,
+    },
+    Unwatch(Vec<WirePartition>),
+    /// The caller has taken in the updates of that epoch up to this one.
+    Acknowledge {
+        epoch: u64,
+        number: u64,
+    },
+    /// The answer is yes once the shard's watchers and the shards of its routes have all that it has now.
+    AwaitWatchers,
 }
 
 /// Why a node gives up its claim on a session.

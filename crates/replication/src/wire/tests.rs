@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ferrymq_broker::{Alarm, Condition, DelayedMessage, RetainedQuery, RetainedTopic};
+use ferrymq_catalog::Partition;
 use ferrymq_message::{Message, MessageParts, OwnedPattern, RefusalKind, Timestamp};
 use ferrymq_queue::{Delivery, EnqueueOptions, Outcome};
 
@@ -35,6 +36,7 @@ fn batches() -> Frame {
     batch.records.put(b"key", b"value");
     batch.runs.push(ForwardedRun {
         queues: vec![WireId(QUEUE)],
+        other_log: Some(Placement::Shard(3)),
         messages: [WireMessage(message())].into(),
         options: EnqueueOptions {
             priority: Some(4),
@@ -59,6 +61,7 @@ fn batches() -> Frame {
         is_delay: true,
     }));
     batch.taken.push(Taken { queue: WireId(QUEUE), consumer: 7, fingerprint: 16 });
+    batch.definitions.push(Change::deletion(&[1], &[2]));
     batch.condition = Some(WireCondition(Condition { key: vec![1], is_present: true }));
     let participants = vec![Placement::Shard(3), Placement::Node("n".into())];
     batch.commit = Some(Box::new(Commit { id: TRANSACTION, participants, moves_rejected: true }));
@@ -86,6 +89,12 @@ fn read_retained(pattern: OwnedPattern) -> Request {
         limit: 2,
         wants_messages: false,
     })
+}
+
+fn partitions() -> Vec<WirePartition> {
+    let all =
+        [Partition::Session("c".into()), Partition::AllSessions, Partition::Topics("a.".into())];
+    all.map(|partition| WirePartition { vhost: "/".into(), partition }).into()
 }
 
 fn requests() -> Vec<Request> {
@@ -122,6 +131,10 @@ fn requests() -> Vec<Request> {
         Request::IsInOutbox(TRANSACTION),
         Request::AwaitOutbox(TRANSACTION),
         Request::HandOver(key.clone()),
+        Request::Watch { partitions: partitions(), is_renewal: true },
+        Request::Unwatch(partitions()),
+        Request::Acknowledge { epoch: 10, number: 12 },
+        Request::AwaitWatchers,
         Request::ClaimSession { key: key.clone(), wants_entries: true },
         release(Release::Ended),
         release(Release::HandedOver),
@@ -169,6 +182,12 @@ fn frames() -> Vec<Frame> {
         Frame::ShardOpened { shard: 3, epoch: 10, committed: 12 },
         Frame::Committed { location: SHARD, epoch: 10, number: 12 },
     ];
+    let update = Update {
+        partition: partitions().remove(0),
+        is_snapshot: true,
+        changes: vec![Change::put(&[1], &[2])],
+    };
+    frames.push(Frame::Update { shard: 3, epoch: 10, number: 12, update });
     let timed_out = ConsumerStatus::TimedOut(Duration::from_secs(9));
     for status in [ConsumerStatus::Active, ConsumerStatus::Ended, timed_out] {
         let deliveries = Deliveries {

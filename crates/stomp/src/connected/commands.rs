@@ -90,9 +90,7 @@ impl Connected {
             b"SEND" => {
                 return Ok(match self.try_send(frame, scratch)? {
                     Sent::Done => None,
-                    Sent::NeedsDeclaration | Sent::NeedsPermissions => {
-                        Some(CommandKind::DeclareAndSend)
-                    }
+                    Sent::NeedsDeclaration | Sent::NeedsFetch => Some(CommandKind::DeclareAndSend),
                     Sent::FoundNoQueue => Some(CommandKind::DeclareAndRetry),
                     Sent::Pending(outcome) => Some(CommandKind::Confirm(outcome)),
                 });

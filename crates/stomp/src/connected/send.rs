@@ -17,8 +17,8 @@ pub(super) enum Sent {
     Done,
     /// Nothing has been done, and the frame is one for [`Connected::declare_and_send`].
     NeedsDeclaration,
-    /// The same, since the user's back end has to be asked.
-    NeedsPermissions,
+    /// The same, since permissions or routes have to be fetched.
+    NeedsFetch,
     /// Its `/queue` is not there, and the frame is one for [`Connected::declare_and_retry`].
     FoundNoQueue,
     /// Another node decides, and the frame is one for [`Connected::confirm_when_decided`].
@@ -78,7 +78,7 @@ impl Connected {
         }
         loop {
             match self.publish(frame, &destination, text, &properties)? {
-                Sent::NeedsPermissions => _ = self.gateway.fetch_permissions().await,
+                Sent::NeedsFetch => _ = self.gateway.fetch_missing().await,
                 Sent::FoundNoQueue => return self.declare_and_retry(frame).await,
                 Sent::Pending(outcome) => return self.confirm_when_decided(frame, outcome).await,
                 Sent::Done | Sent::NeedsDeclaration => return Ok(()),
@@ -175,7 +175,7 @@ impl Connected {
         };
         let draft = draft(route, properties, frame.body);
         if self.gateway.must_fetch_to_publish(&draft) {
-            return Ok(Sent::NeedsPermissions);
+            return Ok(Sent::NeedsFetch);
         }
         let explain = |refusal: Refusal| match (refusal.kind, destination) {
             (RefusalKind::NotFound, Destination::Exchange { prefix: Prefix::Omitted, .. }) => {

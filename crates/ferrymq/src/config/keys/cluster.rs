@@ -91,6 +91,12 @@ pub(super) const KEYS: &[Key] = &[
         },
     ),
     key(
+        "cluster.shard_sessions_at",
+        "100000",
+        "Once a virtual host has this many queues, those of its new MQTT sessions and their subscriptions are [kept in shards](cluster.md#many-sessions)",
+        |it, value| store(&mut it.broker.shard_sessions_at, value.number(0..=usize::MAX)),
+    ),
+    key(
         "cluster.node_timeout",
         "6500",
         "Milliseconds, from 6000 to 300000, after which a silent node is [expelled](cluster.md#the-node-timeout). A node that is cut off for twice as long, and at least 30 s, starts over",

@@ -283,7 +283,7 @@ async fn change_sessions_until_cut(client: &Mqtt) -> Outcome {
     let mut own = FILTERS.map(|it| client.subscription(it)).to_vec();
     own.extend(["sessionsqos1", "h/b:shared"].map(|it| format!("queue mqtt-subscription-{it}")));
     own.iter().filter(|_| is_clean).for_each(|name| _ = world.ledger().ask(name, 0));
-    if !is_clean {
+    if !is_clean && world.shard_sessions_at.get() > 0 {
         world.ledger().resume(&own[0], &own[2]);
     }
     if !client.connect(is_clean, None).await? {

@@ -16,7 +16,7 @@ use crate::world::{Event, World};
 const LEAVING_TIME: u64 = 5_000;
 
 pub(super) struct Host {
-    pub name: &'static str,
+    pub name: String,
     /// The connections that go to this machine, by the names of their clients.
     pub clients: BTreeMap<&'static str, Connection>,
     /// The times until which the machine is frozen, is cut off, and stays down once it is.
@@ -37,7 +37,7 @@ enum Process {
 }
 
 impl Host {
-    pub(super) fn new(name: &'static str, world: &Rc<World>) -> Self {
+    pub(super) fn new(name: String, world: &Rc<World>) -> Self {
         Self {
             name,
             clients: BTreeMap::new(),
@@ -133,7 +133,7 @@ impl Host {
         if self.serving().is_none_or(Member::is_halted) {
             return;
         }
-        self.world.trace(self.name, "is stopping", b"");
+        self.world.trace(&self.name, "is stopping", b"");
         self.disconnect_clients();
         self.stop_deadline = self.world.now() + LEAVING_TIME;
         if let Process::Running(member) = &mut self.process {
@@ -160,8 +160,8 @@ impl Host {
         if network.catalog.lease_holder != Some(id) {
             return network.request_lease(id);
         }
-        self.world.trace(self.name, "joins", &self.disk.digest().to_be_bytes());
-        let member = Member::join(&self.world, network, &self.disk, self.name, id);
+        self.world.trace(&self.name, "joins", &self.disk.digest().to_be_bytes());
+        let member = Member::join(&self.world, network, &self.disk, &self.name, id);
         self.process = Process::Running(Box::new(member));
         true
     }
@@ -181,7 +181,7 @@ impl Host {
         self.frozen_until = 0;
         self.disconnect_clients();
         if let Some(id) = self.id() {
-            self.world.trace(self.name, "ends", b"");
+            self.world.trace(&self.name, "ends", b"");
             self.world.ledger().note_node_loss();
             network.note_ended(id, self.world.now());
         }

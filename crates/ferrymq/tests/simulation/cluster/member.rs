@@ -165,6 +165,7 @@ impl Member {
             {
                 self.world.trace(cluster.name(), "gets frame", &frame);
                 cluster.receive(*from, &frame).unwrap();
+                *network.received_frames.entry(self.id).or_default() += 1;
                 has_received = true;
             }
         }

@@ -24,6 +24,8 @@ pub(super) struct Network {
     pub is_lease_stuck: bool,
     /// By receiver and sender.
     pub routes: BTreeMap<(NodeId, NodeId), Route>,
+    /// How many frames each node has taken from the others.
+    pub received_frames: BTreeMap<NodeId, usize>,
     absences: BTreeMap<NodeId, Absence>,
     /// The nodes that the others have given up on. Each is expelled, even if it returns before that.
     gone: BTreeSet<NodeId>,
@@ -55,6 +57,7 @@ impl Network {
             stalled_shard: None,
             is_lease_stuck: false,
             routes: BTreeMap::new(),
+            received_frames: BTreeMap::new(),
             absences: BTreeMap::new(),
             gone: BTreeSet::new(),
         }

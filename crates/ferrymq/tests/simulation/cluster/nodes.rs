@@ -10,7 +10,6 @@ use super::network::{Network, Route};
 use crate::node::{Deployment, Down, Node};
 use crate::world::{Event, World};
 
-const NAMES: [&str; 3] = ["node-a", "node-b", "node-c"];
 /// A cluster that is left alone must be well again within this many milliseconds.
 const MAX_RECOVERY: u64 = 30_000;
 /// It must come to rest within this many rounds, in which no time passes.
@@ -19,15 +18,15 @@ const MAX_ROUNDS: usize = 5_000;
 const RETRY_TIME: u64 = 31_000;
 
 pub(super) struct Nodes {
-    pub hosts: [Host; 3],
+    pub hosts: Vec<Host>,
     pub network: Network,
     world: Rc<World>,
 }
 
 impl Nodes {
-    pub(super) fn new(world: &Rc<World>, shards: usize) -> Self {
+    pub(super) fn new(world: &Rc<World>, nodes: usize, shards: usize) -> Self {
         Self {
-            hosts: NAMES.map(|name| Host::new(name, world)),
+            hosts: (0..nodes).map(|it| Host::new(format!("node-{it:02}"), world)).collect(),
             network: Network::new(shards),
             world: world.clone(),
         }
@@ -58,8 +57,9 @@ impl Nodes {
         let world = self.world.clone();
         let until = world.now() + millis;
         let host = &mut self.hosts[index];
+        let name = host.name.clone();
         let note = |event: Event| {
-            world.trace(host.name, &format!("{event:?} until {until}"), b"");
+            world.trace(&name, &format!("{event:?} until {until}"), b"");
             world.count(event);
         };
         match world.number(0..14) {
@@ -130,7 +130,7 @@ impl Nodes {
             self.pass(RETRY_TIME);
         }
         self.run_until_idle();
-        for (name, node) in NAMES.into_iter().zip(self.nodes()) {
+        for (Host { name, .. }, node) in self.hosts.iter().zip(self.nodes()) {
             let broker = &node.machine.broker;
             let cluster = Cluster::of(broker).unwrap();
             assert!(broker.timers.when_idle().has_succeeded(), "a task of {name} never ends");
@@ -145,9 +145,11 @@ impl Nodes {
     pub(super) fn run_until_idle(&mut self) {
         for _ in 0..MAX_ROUNDS {
             let mut has_worked = false;
-            for index in 0..NAMES.len() {
-                has_worked |= self.step(index, &|| true);
+            for host in &mut self.hosts {
+                has_worked |= host.step(&mut self.network, &|| true);
+                host.update(&mut self.network);
             }
+            self.update();
             if !has_worked {
                 return;
             }
@@ -162,7 +164,7 @@ impl Nodes {
         self.world.set_well(self.is_well());
     }
 
-    /// Whether all nodes run, and each counts the three and no earlier run as members.
+    /// Whether all nodes run, and each counts them all and no earlier run as members.
     fn is_well(&self) -> bool {
         let ids = self.hosts.iter().filter_map(|host| Some(host.member()?.id));
         let knows_all = |host: &Host| {

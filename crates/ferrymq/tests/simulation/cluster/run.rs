@@ -20,20 +20,23 @@ struct Run {
     homes: Vec<usize>,
     nodes: Nodes,
     /// For each machine, how often in a hundred a worker of its node takes its step.
-    paces: [u64; 3],
+    paces: Vec<u64>,
 }
 
 /// Panics at the first fault. Returns a digest of all that was sent, received and logged.
-pub(crate) fn run(seed: u64) -> (u64, EventCounts) {
+pub(crate) fn run(seed: u64, node_count: usize) -> (u64, EventCounts) {
     // The journal draws its salts from this thread's generator.
     fastrand::seed(seed);
     let world = Rc::new(World::new(seed, Topology::Cluster));
     let actors = clients::choose_clients(&world);
+    // The sessions are in the catalogue, in shards, or first in the one and then in the others.
+    world.shard_sessions_at.set(world.pick(&[usize::MAX, 0, 0, 12]));
+    let any_host = || world.number(0..node_count as u64) as usize;
     let mut run = Run {
-        homes: actors.iter().map(|_| world.pick(&[0, 1, 2])).collect(),
+        homes: actors.iter().map(|_| any_host()).collect(),
         actors,
-        nodes: Nodes::new(&world, world.pick(&[1, 3, 5])),
-        paces: [(); 3].map(|()| world.pick(&[35, 70, 90])),
+        nodes: Nodes::new(&world, node_count, world.pick(&[1, 3, 5]) * node_count / 3),
+        paces: (0..node_count).map(|_| world.pick(&[35, 70, 90])).collect(),
         world: world.clone(),
     };
     run.nodes.heal();
@@ -61,8 +64,7 @@ impl Run {
         let steps_per_fault = world.pick(&[200, 600, 600, 5_000]);
         for _ in 0..world.number(500..3_000) {
             let actor = world.number(0..self.actors.len() as u64) as usize;
-            let host = world.pick(&[0, 1, 2]);
-            let pace = self.paces[host];
+            let host = self.any_host();
             // An edit is under way so briefly that few faults would come during one by chance.
             match (world.number(0..steps_per_fault), self.nodes.amid_edit()) {
                 (0, _) => {
@@ -76,7 +78,7 @@ impl Run {
             }
             match world.number(0..200) {
                 0..80 => self.serve(actor),
-                80..191 => _ = self.nodes.step(host, &|| world.chance(pace)),
+                80..191 => self.step_some_hosts(host),
                 191..198 => self.nodes.pass(world.number(0..world.pick(&[20, 400, 2_000]))),
                 198 => self.nodes.lose_frame(),
                 _ => {
@@ -84,6 +86,18 @@ impl Run {
                     self.actors[actor].connection.cut();
                 }
             }
+        }
+    }
+
+    fn any_host(&self) -> usize {
+        self.world.number(0..self.paces.len() as u64) as usize
+    }
+
+    /// A third of them, so that a large cluster gets as far as a small one.
+    fn step_some_hosts(&mut self, first: usize) {
+        let count = self.paces.len();
+        for host in (first..first + count / 3).map(|it| it % count) {
+            self.nodes.step(host, &|| self.world.chance(self.paces[host]));
         }
     }
 
@@ -117,7 +131,7 @@ impl Run {
         actor.poll();
         if actor.roams && actor.connection.is_dialling() && self.world.chance(50) {
             hosts[*home].clients.remove(name);
-            *home = self.world.pick(&[0, 1, 2]);
+            *home = self.world.number(0..hosts.len() as u64) as usize;
             actor.connection.note_move();
         }
         let host = &mut hosts[*home];
@@ -138,6 +152,6 @@ impl Run {
         self.nodes.come_to_rest();
         on_sound_disk(audit(&mut self.nodes, &self.world));
         // No request is left on any node, so even a client that does not roam may move now.
-        self.homes.fill_with(|| self.world.pick(&[0, 1, 2]));
+        self.homes = self.actors.iter().map(|_| self.any_host()).collect();
     }
 }

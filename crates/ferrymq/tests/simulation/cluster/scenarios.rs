@@ -45,7 +45,7 @@ impl Scene {
     }
 
     fn of(world: &Rc<World>) -> Self {
-        let mut nodes = Nodes::new(world, 16);
+        let mut nodes = Nodes::new(world, 3, 16);
         nodes.heal();
         let mut gateway = nodes.nodes()[0].machine.gateway();
         let [near, far] = [NEAR, FAR].map(|name| {
@@ -57,7 +57,7 @@ impl Scene {
         });
         assert_ne!(near.shard, far.shard);
         let far_owner =
-            nodes.hosts.iter().position(|it| Some(it.name) == far.node.as_deref()).unwrap();
+            nodes.hosts.iter().position(|it| Some(&*it.name) == far.node.as_deref()).unwrap();
         let gateway = nodes.nodes()[(far_owner + 1) % 3].machine.gateway();
         Self { gateway, nodes, far_owner, far_shard: far.shard.unwrap() }
     }
