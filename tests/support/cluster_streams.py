@@ -16,16 +16,22 @@ from pathlib import Path
 from amqp_clients import QUORUM, STREAM
 from broker import ROOT
 from cluster import Cluster, start_together
-from data_folders import LONGEST_SECONDS
+from data_folders import LONGEST_SECONDS, THE_YEAR_2120, prepare_branch
+from jms_client import Jms
 from mqtt_clients import Will
+from rotation import Rotation
 from stomp_clients import HOST, WAIT, eventually
 
 SAMPLES = ROOT / "tests/samples/cluster"
 FORMAT = "2"
 SETTINGS = {
     "cluster.shards": 2,
+    "cluster.shard_sessions_at": 20,
     "mqtt.max_session_expiry_interval_seconds": LONGEST_SECONDS,
 }
+# The first of these have their queues in the catalogue, and the others in shards.
+DEVICES = [f"device-{it}" for it in range(24)]
+FLEET = {"username": "fleet:guest", "password": "guest"}
 
 
 class JetStream:
@@ -141,10 +147,36 @@ def leave_behind(node):
     client.send("wills", "first")
 
 
+def leave_in_shards(node):
+    """What format 1 kept in the catalogue or on one node's disk."""
+    api, client = node.api(), node.amqp()
+    api.put("vhosts", "fleet")
+    api.grant("fleet", "guest")
+    for it in DEVICES:
+        device = node.mqtt(it, clean=False, session_expiry=LONGEST_SECONDS, **FLEET)
+        device.subscribe(f"{it}/#", 1)
+        device.publish(f"{it}/state", it, 1, retain=True)
+        device.receive()
+        device.disconnect()
+    graveyard = {"x-dead-letter-exchange": "", "x-dead-letter-routing-key": "dead"}
+    mortals = [f"mortal-{it}" for it in range(4)]
+    for name in ("dead", "later", "in", "out"):
+        client.ch.queue_declare(name, durable=True, arguments=QUORUM)
+    for name in mortals:
+        client.ch.queue_declare(name, durable=True, arguments=QUORUM | graveyard)
+        client.send(name, name)
+        client.reject(name)
+    eventually(lambda: client.depth("dead") == len(mortals), "the dead letters arrive")
+    client.send("later", "delayed", headers={"x-delivery-time": THE_YEAR_2120})
+    with Rotation([node.offset]), Jms() as jms:
+        prepare_branch(jms)
+
+
 def make(scratch, target):
     with Cluster(scratch, SETTINGS) as cluster:
         start_together(cluster.servers)
-        leave_behind(node := cluster.nodes[0].start())
+        leave_in_shards(node := cluster.nodes[0].start())
+        leave_behind(node)
         node.kill()
         names = ["FMQ_NODES", "FMQ_LOG_0", "FMQ_LOG_1", "FMQ_META"]
         with JetStream(cluster.servers[0]) as jet_stream:

@@ -30,10 +30,10 @@ FIRST_BATCH, BATCH_HEADER = 28, struct.Struct(">QQII")
 DEATHS = ["rejected", "expired", "maxlen", "delivery_limit"]
 FIRMWARE = bytes(range(256)) * 4
 
-# Deadlines are stored as absolute times. The nearest of these is 136 years away.
+# Deadlines are stored as absolute times. A delay may last a century at most.
 LONGEST_SECONDS = 0xFFFF_FFF0
 A_THOUSAND_YEARS = "31536000000000"
-THE_YEAR_3000 = 32_503_680_000_000
+THE_YEAR_2120 = 4_733_510_400_000
 
 
 def batches(journal):
@@ -90,7 +90,7 @@ def publish(client, age):
     client.publish("outer", "a.b", age * 2000, headers={"kind": 1}, **stored)
     blind = {"BCC": ["nobody"], "n": 1}
     client.send("mortal", age, expiration=A_THOUSAND_YEARS, headers=blind, **stored)
-    later = {"x-delivery-time": THE_YEAR_3000}
+    later = {"x-delivery-time": THE_YEAR_2120}
     client.send("classic", "delayed", headers=later, **stored)
     with StompClients() as stomp:
         stomp().send("/queue/text", age, persistent="true", n="1")
@@ -98,17 +98,22 @@ def publish(client, age):
         jms.login().send("jms", age.encode(), properties={"small": (3, 7)})
 
 
+def prepare_branch(jms):
+    """It takes a message from the queue `in`, and sends one to `out`."""
+    jms.login().start().send("in", b"taken")
+    message, branch = jms.message(jms.consume("in")), xid("branch")
+    transaction = jms.begin(branch)
+    jms.acknowledge(message, transaction)
+    jms.send("out", b"sent", transaction=transaction)
+    jms.request(JmsKind.END, branch, JMQXAFlags=(4, 0x0400_0000))
+    jms.request(JmsKind.PREPARE, branch)
+
+
 def leave_unfinished(client, mqtt):
     client.reject("quorum", requeue=True)
     client.reject("mortal")
     with Jms() as jms:
-        jms.login().start().send("in", b"taken")
-        message, branch = jms.message(jms.consume("in")), xid("branch")
-        transaction = jms.begin(branch)
-        jms.acknowledge(message, transaction)
-        jms.send("out", b"sent", transaction=transaction)
-        jms.request(JmsKind.END, branch, JMQXAFlags=(4, 0x0400_0000))
-        jms.request(JmsKind.PREPARE, branch)
+        prepare_branch(jms)
 
     def lasting(name, **options):
         return mqtt.lasting(client_id=name, session_expiry=LONGEST_SECONDS, **options)

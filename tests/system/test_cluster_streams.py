@@ -6,8 +6,10 @@ import select
 import pytest
 from amqp_clients import bodies, channel_error, publish_frames
 from cluster import Cluster, start_together
-from cluster_streams import FORMAT, SETTINGS, JetStream, restore, sample
+from cluster_streams import DEVICES, FLEET, FORMAT, SETTINGS, JetStream, restore, sample
 from fault_load import PERSISTENT
+from jms_client import Jms, Kind, xid
+from rotation import Rotation
 from stomp_clients import eventually
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(120)]
@@ -29,21 +31,7 @@ def stored_format(cluster):
     return stored_config(cluster)["metadata"]["ferrymq.format"]
 
 
-def test_a_new_cluster_has_version_2(cluster):
-    cluster.nodes[0].start()
-    assert stored_format(cluster) == "2"
-
-
-def test_version_1(cluster):
-    """Its node has crashed, and is still a member."""
-    restore(cluster, sample("1"))
-    expected = stored_config(cluster)
-    expected["metadata"]["ferrymq.format"] = "2"
-    node = cluster.nodes[0]
-    node.launch()
-    node.wait_until(lambda: "raised the cluster's streams" in node.log, "raises them")
-    node.wait_ready()
-    assert stored_config(cluster) == expected
+def check_what_was_left_behind(node):
     client = node.amqp()
     client.publish("orders", "", "new")
     first, *rest = client.drain("quorum")
@@ -59,6 +47,44 @@ def test_version_1(cluster):
     assert session.payloads(2) == ["in flight", "shared"]
     session.subscribe("+")
     assert session.receive().retain
+
+
+def test_a_new_cluster_has_version_2(cluster):
+    cluster.nodes[0].start()
+    assert stored_format(cluster) == "2"
+
+
+def test_version_1(cluster):
+    """Its node has crashed, and is still a member."""
+    restore(cluster, sample("1"))
+    expected = stored_config(cluster)
+    expected["metadata"]["ferrymq.format"] = "2"
+    node = cluster.nodes[0]
+    node.launch()
+    node.wait_until(lambda: "raised the cluster's streams" in node.log, "raises them")
+    node.wait_ready()
+    assert stored_config(cluster) == expected
+    check_what_was_left_behind(node)
+
+
+def test_version_2(cluster):
+    restore(cluster, sample("2"))
+    node = cluster.nodes[0].start()
+    check_what_was_left_behind(node)
+    client = node.amqp()
+    assert sorted(bodies(client.drain("dead"))) == [f"mortal-{it}" for it in range(4)]
+    assert node.api().get("overview")["messages_delayed"] == 1
+    with Rotation([node.offset]), Jms() as jms:
+        assert jms.login().recover() == [xid("branch")]
+        jms.request(Kind.COMMIT, xid("branch"))
+    assert (bodies(client.drain("in")), bodies(client.drain("out"))) == ([], ["sent"])
+
+    operator = node.mqtt(**FLEET)
+    operator.subscribe("+/state", 1)
+    assert sorted(operator.payloads(len(DEVICES))) == sorted(DEVICES)
+    for it in DEVICES:
+        operator.publish(f"{it}/command", "restart", 1)
+        assert node.lasting(it, **FLEET).payloads(1) == ["restart"]
 
 
 @pytest.mark.timeout(180)
