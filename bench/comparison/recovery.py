@@ -11,13 +11,13 @@ from pathlib import Path
 
 from .brokers import new_folder, report_of
 from .clusters import SHARDS, Node
+from .devices import HOST, connect_device
 from .races import QUORUM
 
 SCENARIOS = ["kill", "freeze", "mqtt-return", "restart"]
 Peers = Mapping[str, Callable[[Path], contextlib.AbstractContextManager[list[Node]]]]
 
 BACKLOG = "loadgen.backlog"
-HOST = "127.0.0.1"
 PATIENCE = 600
 
 
@@ -61,33 +61,6 @@ def takeover(nodes: list[Node], fault: int, loadgen: Path, messages: int) -> str
     return f"confirms resume after {pause:.1f} s, with {messages:,} messages waiting"
 
 
-def _packet(first: int, body: bytes) -> bytes:
-    return bytes([first, len(body)]) + body
-
-
-def _text(text: str) -> bytes:
-    return len(text).to_bytes(2) + text.encode()
-
-
-async def _connect(node: Node, number: int) -> asyncio.StreamWriter:
-    """An MQTT 3.1.1 client with a lasting session, a subscription and a will."""
-    fields = (f"device-{number}", f"gone/{number}", "gone", "guest", "guest")
-    connect = _text("MQTT") + b"\x04\xcc\x00\x00" + b"".join(map(_text, fields))
-    subscribe = b"\x00\x01" + _text(f"commands/{number}") + b"\x01"
-    while True:
-        reader, writer = await asyncio.open_connection(HOST, 1883 + node.offset)
-        with contextlib.suppress(asyncio.IncompleteReadError, ConnectionError):
-            writer.write(_packet(0x10, connect))
-            *_, is_present, code = await reader.readexactly(4)
-            if code == 0 and not is_present:
-                writer.write(_packet(0x82, subscribe))
-                await reader.readexactly(5)
-            if code == 0:
-                return writer
-        writer.close()
-        await asyncio.sleep(1)
-
-
 async def mqtt_return(nodes: list[Node], clients: int) -> str:
     """All clients of a node that is killed connect to the two others at once."""
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
@@ -96,14 +69,15 @@ async def mqtt_return(nodes: list[Node], clients: int) -> str:
     writers = []
     for first in range(0, clients, 500):
         numbers = range(first, min(first + 500, clients))
-        writers += await asyncio.gather(*(_connect(victim, it) for it in numbers))
+        connecting = (connect_device(victim.offset, it) for it in numbers)
+        writers += [writer for _, writer in await asyncio.gather(*connecting)]
     victim.send_signal(signal.SIGKILL)
     started, times = time.monotonic(), []
     for writer in writers:
         writer.close()
 
     async def come_back(number: int) -> asyncio.StreamWriter:
-        writer = await _connect(others[number % 2], number)
+        _, writer = await connect_device(others[number % 2].offset, number)
         times.append(time.monotonic() - started)
         return writer
 
