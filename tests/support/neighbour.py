@@ -45,6 +45,8 @@ class Neighbour:
         self.http = requests.Session()
         self.http.trust_env = False
         self.http.auth = ("guest", "guest")
+        # RabbitMQ closes an idle connection within seconds, and may do so as a request leaves.
+        self.http.headers["Connection"] = "close"
 
     def settings(self, offset):
         return (

@@ -378,6 +378,7 @@ def without_guest(source):
     source.api("PUT", "users", "ops", password="secret", tags="administrator")
     before = source.api("GET", "definitions")
     with Api("ops", "secret", 15672 + source.offset) as ops:
+        ops.http.headers["Connection"] = "close"
         ops.delete("users", "guest")
         try:
             yield source.url("ops:secret")
