@@ -221,6 +221,9 @@ def test_without_a_quorum_commands_say_so_and_a_node_that_may_be_expelled_confir
     assert bodies([client.get(classic)]) == ["local"]
     assert not has_input(publisher, 1)
     assert bodies(cluster.start().nodes[0].amqp().drain(queue)) == ["kept"]
+    # Each stream has an election of its own, and that of the nodes' records may end last.
+    health = ("GET", "health", "checks", "is-in-service")
+    eventually(lambda: first.api().status(*health) == 200, "it has a quorum", RECOVERY)
 
 
 def test_classic_queues_confirm_while_most_nats_servers_are_frozen(cluster):
